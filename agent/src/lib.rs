@@ -1,0 +1,1 @@
+//! Names workflows, reads the probes and applies throttles on one host.

@@ -1,0 +1,1 @@
+//! Keeps the ledger and the limits of a cluster.

@@ -1,0 +1,1 @@
+//! Tenantry's protobuf services, which are also its JSON.

@@ -1,0 +1,1 @@
+//! Workflows, units, usage and limits.

@@ -1,0 +1,1 @@
+//! How a limit is shared among the places that enforce it.

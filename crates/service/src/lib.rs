@@ -1,0 +1,1 @@
+//! What every Tenantry daemon needs.

@@ -1,0 +1,1 @@
+//! Tenantry's kernel programs and their loader.
