@@ -1,2 +1,118 @@
-//! Tasks.
-fn main() {}
+//! `cargo xtask`: the demo, tests, virtual machines and benchmarks, from a fresh machine.
+//!
+//! Every command fetches what it lacks, builds as the caller, and becomes root only for the step
+//! that needs it. `docs/testing.md` is the guide.
+
+mod artifacts;
+mod clean;
+mod host;
+mod process;
+mod provision;
+mod test;
+mod vm;
+mod workspace;
+
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::artifacts::Artifacts;
+use crate::process::Run;
+use crate::provision::tools;
+use crate::vm::{Guest, Job};
+use crate::workspace::Workspace;
+
+/// Tenantry's development tasks. Each one installs the tools that it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build Tenantry and run its demo as root
+    Demo,
+    /// Run the lints and tests, on this machine and in virtual machines
+    Test(test::Options),
+    /// Run a command as root in a throwaway virtual machine
+    Vm {
+        #[command(flatten)]
+        guest: Guest,
+        /// Kill the guest after this long
+        #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+        timeout: u64,
+        /// A program from /usr, the checkout or the target directory, and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Build in release mode and run the benchmarks as root
+    Bench {
+        /// Run only the benchmarks whose name contains this
+        filter: Option<String>,
+    },
+    /// Remove the cgroups, namespaces, disks and directories that an interrupted test left
+    Clean,
+    /// The part of `clean` that runs as root, who may have no Cargo to ask for paths
+    #[command(hide = true)]
+    Sweep { tenantry: Option<PathBuf> },
+}
+
+fn main() -> ExitCode {
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(task: Task) -> Result<ExitCode> {
+    match task {
+        Task::Demo => demo(&Workspace::locate()?),
+        Task::Test(options) => Ok(test::run(&Workspace::locate()?, &options)),
+        Task::Vm { guest, timeout, command } => {
+            in_guest(&Workspace::locate()?, guest, command, Duration::from_secs(timeout))
+        }
+        Task::Bench { filter } => bench(&Workspace::locate()?, filter),
+        Task::Clean => clean(&Workspace::locate()?),
+        Task::Sweep { tenantry } => clean::sweep(tenantry.as_deref()),
+    }
+}
+
+fn demo(workspace: &Workspace) -> Result<ExitCode> {
+    tools::ensure(&[tools::PRODUCT])?;
+    let built = Artifacts::build(workspace, &["--package=tenantry-cli"])?;
+    Err(process::as_root(built.tenantry()?, &host::diagnostic_variables())?.arg("demo").hand_over())
+}
+
+fn in_guest(
+    workspace: &Workspace,
+    guest: Guest,
+    command: Vec<String>,
+    time_limit: Duration,
+) -> Result<ExitCode> {
+    let here = env::current_dir().ok().filter(|here| here.starts_with(&workspace.root));
+    let job = Job {
+        command,
+        directory: here.unwrap_or_else(|| workspace.root.clone()),
+        tenantry: workspace.built_tenantry(),
+        programs: Vec::new(),
+        time_limit,
+    };
+    let code = guest.run(workspace, &job)?.status.code();
+    Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+}
+
+fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
+    tools::ensure(&[tools::PRODUCT, tools::TEST_BUILD])?;
+    let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
+    let targets = ["--release", "--bin=tenantry", "--bench=bench"];
+    let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
+    let mut command = host::command(workspace, built.end_to_end("bench")?, built.tenantry()?)?;
+    Err(command.args(filter).hand_over())
+}
+
+fn clean(workspace: &Workspace) -> Result<ExitCode> {
+    let variables =
+        [("TMPDIR", env::temp_dir().into()), ("PATH", env::join_paths(process::search_path())?)];
+    let mut sweep = process::as_root(env::current_exe()?, &variables)?;
+    Err(sweep.arg("sweep").args(workspace.built_tenantry()).hand_over())
+}

@@ -1,0 +1,40 @@
+//! Running an executable of `tenantry-tests` as root on this machine, in the environment it expects.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::artifacts::Executable;
+use crate::process;
+use crate::provision::{SERVERS, tools};
+use crate::workspace::Workspace;
+
+/// The variable that tells tests which binary to test.
+pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
+
+/// A command that runs `executable` as root, after fetching the tools that it calls.
+pub fn command(workspace: &Workspace, executable: &Executable, tenantry: &Path) -> Result<Command> {
+    tools::ensure(&[tools::END_TO_END])?;
+    let path = [SERVERS.launchers(workspace)?].into_iter().chain(process::search_path());
+
+    let mut variables = diagnostic_variables();
+    variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);
+    // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
+    variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));
+
+    let mut command = process::as_root(&executable.path, &variables)?;
+    command.current_dir(executable.package());
+    Ok(command)
+}
+
+/// The caller's requests for more output, which must be carried past sudo and into guests.
+pub fn diagnostic_variables() -> Vec<(&'static str, OsString)> {
+    inherited(&["RUST_BACKTRACE", "RUST_LOG", "RUST_TEST_NOCAPTURE"])
+}
+
+fn inherited(names: &[&'static str]) -> Vec<(&'static str, OsString)> {
+    names.iter().filter_map(|&name| Some((name, env::var_os(name)?))).collect()
+}

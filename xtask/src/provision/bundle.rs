@@ -1,0 +1,124 @@
+//! Debian packages that are unpacked under the target directory and never installed.
+//!
+//! No maintainer script runs, so no service starts and no boot loader learns of a kernel. Each
+//! tree has the layout of a merged `/usr`, which lets a guest lay it over the host's.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::apt;
+use crate::process::Run;
+use crate::workspace::Workspace;
+
+const LAUNCHER: &str = include_str!("../../scripts/launch.sh");
+
+/// Packages that are unpacked together, with the dependencies that this machine lacks.
+pub struct Bundle {
+    name: &'static str,
+    purpose: &'static str,
+    packages: &'static [&'static str],
+    /// The programs that must also run on the host, straight from the unpacked tree.
+    programs: &'static [&'static str],
+}
+
+/// The workloads of end-to-end tests and benchmarks.
+pub const SERVERS: Bundle = Bundle {
+    name: "servers",
+    purpose: "the workloads that tests measure",
+    packages: &["fio", "iperf3", "redis-server", "redis-tools"],
+    programs: &["fio", "iperf3", "redis-benchmark", "redis-cli", "redis-server"],
+};
+
+/// What boots a guest.
+pub const GUEST_SYSTEM: Bundle = Bundle {
+    name: "guest-system",
+    purpose: "what boots a guest",
+    packages: &["busybox-static", "dbus", "dbus-daemon", "dbus-system-bus-common", "systemd"],
+    programs: &[],
+};
+
+impl Bundle {
+    /// The root of the unpacked tree, which is fetched on first use.
+    pub fn ensure(&self, workspace: &Workspace) -> Result<PathBuf> {
+        let select = || apt::with_missing_dependencies(self.packages);
+        let what = format!("{} ({})", self.packages.join(", "), self.purpose);
+        unpack_once(workspace, self.name, &what, select, |root| self.add_launchers(root))
+    }
+
+    /// A directory to put on PATH, from which the bundle's programs find their libraries.
+    pub fn launchers(&self, workspace: &Workspace) -> Result<PathBuf> {
+        Ok(self.ensure(workspace)?.join("launchers"))
+    }
+
+    fn add_launchers(&self, root: &Path) -> Result<()> {
+        let directory = root.join("launchers");
+        fs::create_dir(&directory)?;
+        for program in self.programs {
+            let launcher = directory.join(program);
+            fs::write(&launcher, LAUNCHER)?;
+            fs::set_permissions(&launcher, Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the tree called `name`. If there is none yet, downloads the packages that `select`
+/// names, unpacks them and calls `finish` on the result. The tree appears whole or not at all.
+pub fn unpack_once(
+    workspace: &Workspace,
+    name: &str,
+    what: &str,
+    select: impl Fn() -> Result<Vec<String>>,
+    finish: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let cache = workspace.cache()?;
+    let tree = cache.join(name);
+    if tree.is_dir() {
+        return Ok(tree);
+    }
+    ensure!(apt::is_available(), "this machine has no apt, which is needed to fetch {what}");
+    eprintln!("Fetching {what} into {}, without installing", tree.display());
+
+    let staging = tempfile::tempdir_in(&cache)?;
+    let (archives, root) = (staging.path().join("archives"), staging.path().join("root"));
+    fs::create_dir(&archives)?;
+    apt::with_lists(|| apt::download(&select()?, &archives))
+        .with_context(|| format!("cannot fetch {what}"))?;
+
+    for directory in ["bin", "sbin", "lib"] {
+        let merged = Path::new("usr").join(directory);
+        fs::create_dir_all(root.join(&merged))?;
+        symlink(merged, root.join(directory))?;
+    }
+    for archive in fs::read_dir(&archives)? {
+        extract(&archive?.path(), &root)?;
+    }
+    finish(&root)?;
+
+    match fs::rename(&root, &tree) {
+        // If the tree is there after all, another xtask has just made the same one.
+        Err(error) if !tree.is_dir() => Err(error).context(format!("cannot create {name}")),
+        _ => Ok(tree),
+    }
+}
+
+/// Goes through tar because `dpkg-deb --extract` would replace the links into `usr`.
+fn extract(archive: &Path, root: &Path) -> Result<()> {
+    let mut dpkg = Command::new("dpkg-deb")
+        .arg("--fsys-tarfile")
+        .arg(archive)
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start dpkg-deb")?;
+    let unpacked = Command::new("tar")
+        .args(["--extract", "--keep-directory-symlink", "--preserve-permissions"])
+        .current_dir(root)
+        .stdin(dpkg.stdout.take().context("dpkg-deb has no output pipe")?)
+        .run();
+    ensure!(dpkg.wait()?.success(), "dpkg-deb cannot read {}", archive.display());
+    unpacked
+}

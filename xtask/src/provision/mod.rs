@@ -1,0 +1,10 @@
+//! Getting what a command needs onto the machine.
+//!
+//! Plain [`tools`] are installed. Anything that would start a service or change how the machine
+//! boots is a [`bundle`] instead: downloaded, and unpacked under the target directory.
+
+pub mod apt;
+mod bundle;
+pub mod tools;
+
+pub use bundle::{GUEST_SYSTEM, SERVERS, unpack_once};

@@ -1,0 +1,80 @@
+//! The lints: each is one command, and counts as one test.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::Run;
+use crate::provision::tools;
+use crate::workspace::Workspace;
+
+const PROBES: &str = "ebpf-probes/bpf";
+
+/// A lint, which fails if it finds a fault or cannot look for one.
+pub type Lint = fn(&Workspace) -> Result<()>;
+
+/// Every lint by name, quickest first.
+pub const ALL: [(&str, Lint); 5] = [
+    ("rustfmt", rustfmt),
+    ("shellcheck", shellcheck),
+    ("clang-format", clang_format),
+    ("clang-tidy", clang_tidy),
+    ("clippy", clippy),
+];
+
+/// Installs what the lints need. Clippy runs build scripts, so that includes what the build needs.
+pub fn prepare(workspace: &Workspace) -> Result<()> {
+    tools::ensure(&[tools::LINT, tools::PRODUCT, tools::TEST_BUILD])?;
+    tools::ensure_rust_lints(workspace)
+}
+
+fn rustfmt(workspace: &Workspace) -> Result<()> {
+    workspace.cargo().args(["fmt", "--all", "--check"]).run()
+}
+
+fn clippy(workspace: &Workspace) -> Result<()> {
+    let arguments = ["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"];
+    workspace.cargo().args(arguments).run()
+}
+
+fn clang_format(workspace: &Workspace) -> Result<()> {
+    let sources = files(workspace, PROBES, &["c", "h"])?;
+    in_checkout(workspace, "clang-format").args(["--dry-run", "-Werror"]).args(sources).run()
+}
+
+fn clang_tidy(workspace: &Workspace) -> Result<()> {
+    // Headers are checked through the sources that include them.
+    let sources = files(workspace, PROBES, &["c"])?;
+    in_checkout(workspace, "clang-tidy")
+        .args(["--quiet", "--warnings-as-errors=*"])
+        .args(sources)
+        .run()
+}
+
+fn shellcheck(workspace: &Workspace) -> Result<()> {
+    let scripts = files(workspace, "xtask/scripts", &["sh"])?;
+    in_checkout(workspace, "shellcheck").arg(".ci/run").args(scripts).run()
+}
+
+fn in_checkout(workspace: &Workspace, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(&workspace.root);
+    command
+}
+
+/// The files in `folder` with one of `extensions`. A lint of no files would pass, so none is an error.
+fn files(workspace: &Workspace, folder: &str, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(workspace.root.join(folder));
+    let mut files = Vec::new();
+    for entry in entries.with_context(|| format!("cannot list {folder}"))? {
+        let file = Path::new(folder).join(entry?.file_name());
+        if file.extension().is_some_and(|own| extensions.iter().any(|wanted| own == *wanted)) {
+            files.push(file);
+        }
+    }
+    ensure!(!files.is_empty(), "{folder} has no files to check");
+    files.sort();
+    Ok(files)
+}

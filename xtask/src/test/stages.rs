@@ -1,0 +1,187 @@
+//! What each stage runs, and where.
+//!
+//! Whatever keeps a check from running, such as a build error, a missing tool or a guest that does
+//! not boot, counts as a failure of that check.
+
+use std::cell::OnceCell;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+
+use super::tally::Tally;
+use super::{Options, Stage, libtest, lint};
+use crate::artifacts::{Artifacts, Executable};
+use crate::host;
+use crate::process::Run;
+use crate::provision::tools;
+use crate::vm::{Guest, Job, Series};
+use crate::workspace::Workspace;
+
+const PLAIN_GUESTS: [Guest; 2] = [
+    Guest { kernel: Series::V6_1, systemd: false, hybrid: false },
+    Guest { kernel: Series::V6_12, systemd: false, hybrid: false },
+];
+
+const SYSTEMD_GUESTS: [Guest; 2] = [
+    Guest { kernel: Series::V6_12, systemd: true, hybrid: false },
+    Guest { kernel: Series::V6_1, systemd: true, hybrid: true },
+];
+
+/// How long one suite may take in one guest, without and with `--full`.
+const GUEST_TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const FULL_GUEST_TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
+
+/// Runs stages, which share one build.
+pub struct Runner<'a> {
+    workspace: &'a Workspace,
+    options: &'a Options,
+    build: OnceCell<Result<Artifacts>>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(workspace: &'a Workspace, options: &'a Options) -> Self {
+        Self { workspace, options, build: OnceCell::new() }
+    }
+
+    pub fn run(&self, stage: Stage) -> Tally {
+        or_failure(match stage {
+            Stage::Lint => self.lint(),
+            Stage::Unit => self.unit(),
+            Stage::Host => self.on_host(&["kernel", "cli"]),
+            Stage::Vm => self.in_guests(&PLAIN_GUESTS, &["kernel", "whole_host"]),
+            Stage::Systemd => self.in_guests(&SYSTEMD_GUESTS, &["systemd"]),
+        })
+    }
+
+    fn lint(&self) -> Result<Tally> {
+        let filter = self.options.filter.as_deref().unwrap_or_default();
+        let mut tally = Tally::default();
+        for (name, lint) in lint::ALL.into_iter().filter(|(name, _)| name.contains(filter)) {
+            lint::prepare(self.workspace)?;
+            announce(name);
+            tally.add(name, or_failure(lint(self.workspace).map(|()| Tally::pass())));
+        }
+        Ok(tally)
+    }
+
+    fn unit(&self) -> Result<Tally> {
+        let mut tally = Tally::default();
+        for binary in self.artifacts()?.unit_tests() {
+            tally.add(binary.name(), or_failure(self.unit_binary(binary)));
+        }
+        announce("documentation tests");
+        // Leaving a package out would change the features of dependencies, and compile them again.
+        let examples = self
+            .workspace
+            .cargo()
+            .args(["test", "--doc", "--workspace", "--locked", "--no-fail-fast", "--quiet"])
+            .args(&self.options.filter)
+            .follow(None)?;
+        tally.add("documentation", libtest::doc_results(&examples));
+        Ok(tally)
+    }
+
+    fn unit_binary(&self, binary: &Executable) -> Result<Tally> {
+        let arguments = Vec::from_iter(self.options.filter.clone());
+        if !libtest::selects_any(&binary.path, &arguments)? {
+            return Ok(Tally::default());
+        }
+        announce(&format!("unit tests of {}", binary.name()));
+        let transcript = Command::new(&binary.path)
+            .args(arguments)
+            .arg("--quiet")
+            .current_dir(binary.package())
+            .env("CARGO_MANIFEST_DIR", binary.package())
+            .follow(None)?;
+        Ok(libtest::results(&transcript))
+    }
+
+    fn on_host(&self, suites: &[&str]) -> Result<Tally> {
+        let artifacts = self.artifacts()?;
+        let mut tally = Tally::default();
+        for suite in suites {
+            tally.add(suite, or_failure(self.suite(artifacts, suite, None)));
+        }
+        Ok(tally)
+    }
+
+    /// Each suite gets a boot of its own, so none sees what another did to the machine.
+    fn in_guests(&self, guests: &[Guest], suites: &[&str]) -> Result<Tally> {
+        let artifacts = self.artifacts()?;
+        let wanted = |guest: &&Guest| self.options.kernel.is_none_or(|only| only == guest.kernel);
+        let mut tally = Tally::default();
+        for &guest in guests.iter().filter(wanted) {
+            for suite in suites {
+                let results = or_failure(self.suite(artifacts, suite, Some(guest)));
+                tally.add(&format!("{suite} on {}", guest.kernel), results);
+            }
+        }
+        Ok(tally)
+    }
+
+    /// Runs an end-to-end suite as root, in `guest` or else on this machine.
+    fn suite(&self, artifacts: &Artifacts, name: &str, guest: Option<Guest>) -> Result<Tally> {
+        let (binary, tenantry) = (artifacts.end_to_end(name)?, artifacts.tenantry()?);
+        let arguments = self.suite_arguments();
+        if !libtest::selects_any(&binary.path, &arguments)? {
+            return Ok(Tally::default());
+        }
+        let transcript = match guest {
+            None => {
+                announce(&format!("{name} on this machine"));
+                host::command(self.workspace, binary, tenantry)?.args(arguments).follow(None)?
+            }
+            Some(guest) => {
+                announce(&format!("{name} on {guest}"));
+                let program = binary.path.file_name().unwrap_or_default().to_string_lossy();
+                let job = Job {
+                    command: [program.into_owned()].into_iter().chain(arguments).collect(),
+                    directory: binary.package().to_owned(),
+                    tenantry: Some(tenantry.to_owned()),
+                    programs: vec![binary.path.clone()],
+                    time_limit: self.guest_time_limit(),
+                };
+                guest.run(self.workspace, &job)?
+            }
+        };
+        Ok(libtest::results(&transcript))
+    }
+
+    fn suite_arguments(&self) -> Vec<String> {
+        // One at a time, because tests that measure the machine would disturb each other.
+        let mut arguments = vec!["--test-threads=1", "--include-ignored", "--color=never"];
+        if !self.options.full {
+            arguments.push("--skip=slow_");
+        }
+        arguments.extend(self.options.filter.as_deref());
+        arguments.into_iter().map(Into::into).collect()
+    }
+
+    fn guest_time_limit(&self) -> Duration {
+        if self.options.full { FULL_GUEST_TIME_LIMIT } else { GUEST_TIME_LIMIT }
+    }
+
+    /// Builds everything at once, whichever stages run, so that dependencies compile only once.
+    fn artifacts(&self) -> Result<&Artifacts> {
+        let build = self.build.get_or_init(|| {
+            announce("build");
+            tools::ensure(&[tools::PRODUCT, tools::TEST_BUILD])?;
+            Artifacts::build(self.workspace, &["--workspace", "--all-targets"])
+        });
+        build.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+}
+
+fn announce(what: &str) {
+    println!("== {what}");
+}
+
+/// Shows an error in full now, and keeps its first line for the list of failures.
+fn or_failure(result: Result<Tally>) -> Tally {
+    result.unwrap_or_else(|error| {
+        let message = format!("{error:#}");
+        eprintln!("error: {message}");
+        Tally::failure(message.lines().next().unwrap_or_default())
+    })
+}
