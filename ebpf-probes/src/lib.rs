@@ -1,1 +1,24 @@
-//! Tenantry's kernel programs and their loader.
+//! Tenantry's kernel programs, and a safe way to load and read them.
+//!
+//! Each resource has an object of its own, so a kernel that refuses one costs one column. Nothing
+//! is pinned: dropping a probe, or dying, takes its programs and maps out of the kernel.
+
+mod buckets;
+mod cgroups;
+mod cpu;
+mod disk;
+mod error;
+mod layout;
+mod loader;
+mod network;
+mod shared;
+mod table;
+
+pub use buckets::{BucketId, BucketTotals, Buckets, Direction, NETWORK_BURST};
+pub use cgroups::{CgroupEvent, CgroupProbe};
+pub use cpu::{CpuCounts, CpuProbe};
+pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
+pub use error::Error;
+pub use loader::{Loader, Object};
+pub use network::{NetworkCounts, NetworkProbe};
+pub use table::Owner;

@@ -1,1 +1,18 @@
-//! Workflows, units, usage and limits.
+//! The words that all of Tenantry speaks: workflows, control points, rates, usage and limits.
+//!
+//! Nothing here does I/O or reads a clock. A value of any of these types has been checked, so it
+//! is safe to print, to use as a label and to join to a path.
+
+mod label;
+mod limit;
+mod point;
+mod rate;
+mod usage;
+mod workflow;
+
+pub use label::{Label, LabelError};
+pub use limit::{Limit, LimitId, Scope, Source};
+pub use point::{Point, UnknownPoint};
+pub use rate::{Rate, RateError, Unit};
+pub use usage::{Counter, Levels, Resource, Usage};
+pub use workflow::{Workflow, WorkflowError};

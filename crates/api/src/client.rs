@@ -1,0 +1,104 @@
+//! Connecting to a daemon, over TCP or a Unix socket.
+
+use std::fmt;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use tokio::net::UnixStream;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::{Request, Status};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const KEEP_ALIVE: Duration = Duration::from_secs(2);
+const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Where a daemon listens.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// `http://HOST:PORT`
+    Http(Uri),
+    /// `unix:PATH`
+    Unix(PathBuf),
+}
+
+/// Why some text is not an address.
+#[derive(Debug, thiserror::Error)]
+#[error("write the address like http://127.0.0.1:7420 or unix:/var/lib/tenantry/controller.sock")]
+pub struct AddressError;
+
+/// What the generated clients talk through.
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+/// Adds a token to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<String>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(token) = &self.0 {
+            let mut header = AsciiMetadataValue::try_from(format!("Bearer {token}"))
+                .map_err(|_| Status::unauthenticated("a token is one line of ASCII text"))?;
+            header.set_sensitive(true);
+            request.metadata_mut().insert("authorization", header);
+        }
+        Ok(request)
+    }
+}
+
+impl Address {
+    /// Connects. A peer that goes silent is noticed within seconds, even on an idle stream.
+    pub async fn connect(&self, token: Option<String>) -> Result<Connection, tonic::transport::Error> {
+        let endpoint = |uri| {
+            Endpoint::from(uri)
+                .connect_timeout(CONNECT_TIMEOUT)
+                .http2_keep_alive_interval(KEEP_ALIVE)
+                .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
+        };
+        let channel = match self.clone() {
+            Self::Http(uri) => endpoint(uri).connect().await?,
+            Self::Unix(path) => {
+                let dial = tower::service_fn(move |_| dial(path.clone()));
+                endpoint(Uri::from_static("http://localhost")).connect_with_connector(dial).await?
+            }
+        };
+        Ok(InterceptedService::new(channel, Bearer(token)))
+    }
+}
+
+/// Goes through a descriptor of the folder, since a socket's address holds only 107 bytes.
+async fn dial(path: PathBuf) -> std::io::Result<TokioIo<UnixStream>> {
+    let path = std::path::absolute(path)?;
+    let folder = File::open(path.parent().unwrap_or(&path))?;
+    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+    let stream = UnixStream::connect(short.join(path.file_name().unwrap_or_default())).await?;
+    Ok(TokioIo::new(stream))
+}
+
+impl FromStr for Address {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        if let Some(path) = text.strip_prefix("unix:") {
+            return Ok(Self::Unix(path.into()));
+        }
+        let uri: Uri = text.trim().parse().map_err(|_| AddressError)?;
+        let bare = uri.scheme_str() == Some("http") && uri.path() == "/";
+        bare.then_some(Self::Http(uri)).ok_or(AddressError)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Http(uri) => f.write_str(uri.to_string().trim_end_matches('/')),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}

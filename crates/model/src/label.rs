@@ -1,0 +1,50 @@
+//! Names of hosts and devices.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+const MAX_BYTES: usize = 253;
+
+/// The name of a host, such as `a1.example.org`, or of a block device, such as `nvme0n1`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Label(Arc<str>);
+
+/// Why some text is not the name of a host or a device.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the name of a host or device is 1 to {MAX_BYTES} ASCII letters, digits and -_.:!")]
+pub struct LabelError;
+
+impl Label {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Label {
+    type Err = LabelError;
+
+    fn from_str(name: &str) -> Result<Self, LabelError> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:!".contains(c);
+        let fits = (1..=MAX_BYTES).contains(&name.len()) && name.chars().all(allowed);
+        fits.then(|| Self(name.into())).ok_or(LabelError)
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = LabelError;
+
+    fn try_from(name: String) -> Result<Self, LabelError> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

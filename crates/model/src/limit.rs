@@ -1,0 +1,106 @@
+//! A rate for a workflow at a point, within a scope.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::{Label, Point, Rate, Workflow};
+
+/// Tells limits apart. Setting a limit again gives it a new ID.
+pub type LimitId = u64;
+
+/// Where a limit applies. All the use within its scope counts against one rate.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    /// Every host.
+    Cluster,
+    /// One host.
+    Host(Label),
+    /// One block device, on one host.
+    Device {
+        /// The host.
+        host: Label,
+        /// The whole device, never a partition.
+        device: Label,
+    },
+}
+
+impl Scope {
+    /// The one host, if there is one.
+    pub fn host(&self) -> Option<&Label> {
+        match self {
+            Self::Cluster => None,
+            Self::Host(host) | Self::Device { host, .. } => Some(host),
+        }
+    }
+
+    /// The one device, if there is one.
+    pub fn device(&self) -> Option<&Label> {
+        match self {
+            Self::Device { device, .. } => Some(device),
+            _ => None,
+        }
+    }
+
+    /// Whether any of the scope is on `host`.
+    pub fn reaches(&self, host: &Label) -> bool {
+        self.host().is_none_or(|own| own == host)
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cluster => write!(f, "cluster"),
+            Self::Host(host) => write!(f, "host:{host}"),
+            Self::Device { host, device } => write!(f, "device:{host}/{device}"),
+        }
+    }
+}
+
+/// Who wants a limit. Limits of different sources stand side by side, and the tightest holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// A person or a script.
+    Operator,
+    /// One `tenantry run`, for as long as its command lasts.
+    Run(u64),
+}
+
+impl Source {
+    /// The name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Operator => "operator",
+            Self::Run(_) => "run",
+        }
+    }
+}
+
+/// A limit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    /// Its identity.
+    pub id: LimitId,
+    /// The workflow, whose children it also covers.
+    pub workflow: Workflow,
+    /// Where the workflow waits.
+    pub point: Point,
+    /// Where it applies.
+    pub scope: Scope,
+    /// The most that the workflow may use in all of the scope.
+    pub rate: Rate,
+    /// Who wants it.
+    pub source: Source,
+    /// When it ends by itself.
+    pub expires: Option<SystemTime>,
+    /// Why it was set.
+    pub reason: Option<String>,
+}
+
+impl Limit {
+    /// Whether setting `self` takes the place of `other`.
+    pub fn replaces(&self, other: &Self) -> bool {
+        (&self.workflow, self.point, &self.scope, self.source)
+            == (&other.workflow, other.point, &other.scope, other.source)
+    }
+}

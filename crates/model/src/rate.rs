@@ -1,0 +1,172 @@
+//! Rates, as people type and read them.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use bytesize::ByteSize;
+
+/// What a rate counts in each second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Seconds of CPU time.
+    Cores,
+    /// Bytes.
+    Bytes,
+    /// Operations.
+    Operations,
+}
+
+/// A rate that a limit can have.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    per_second: f64,
+    unit: Unit,
+}
+
+/// Why some text or number is not a rate.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RateError {
+    /// It does not start with a number, or its unit is not one of this point's.
+    #[error("that is not a rate; write {}", .0.spellings())]
+    Malformed(Unit),
+    /// It could mean bits or bytes, or lacks its `/s`.
+    #[error("the unit is ambiguous; write {}", .0.spellings())]
+    Ambiguous(Unit),
+    /// It is zero, negative, or beyond what the kernel can enforce.
+    #[error(
+        "the rate must be from {} to {}; write {}",
+        .0.show(*.0.range().start()), .0.show(*.0.range().end()), .0.spellings()
+    )]
+    OutOfRange(Unit),
+}
+
+impl Unit {
+    fn spellings(self) -> &'static str {
+        match self {
+            Self::Cores => "a number of cores, such as 0.5",
+            Self::Bytes => "it like 20MiB/s, 20MB/s or 100Mbit/s",
+            Self::Operations => "it like 500/s",
+        }
+    }
+
+    /// The lower ends are the least that cgroups can express.
+    fn range(self) -> RangeInclusive<f64> {
+        match self {
+            Self::Cores => 0.01..=1e6,
+            Self::Bytes => 1000.0..=(1u64 << 50) as f64,
+            Self::Operations => 2.0..=1e9,
+        }
+    }
+
+    /// Any amount per second, rounded for reading.
+    pub fn show(self, per_second: f64) -> String {
+        let rounded = |scale: f64| (per_second * scale).round() / scale;
+        match self {
+            Self::Cores if rounded(1e3) == 1.0 => "1 core".to_owned(),
+            Self::Cores => format!("{} cores", rounded(1e3)),
+            Self::Bytes => format!("{}/s", ByteSize(per_second.round() as u64)),
+            Self::Operations => format!("{}/s", rounded(10.0)),
+        }
+    }
+
+    fn scale_of(self, suffix: &str) -> Result<f64, RateError> {
+        match (self, suffix.to_ascii_lowercase().as_str()) {
+            (Self::Cores, "" | "core" | "cores") | (Self::Operations, "" | "/s" | "iops") => {
+                Ok(1.0)
+            }
+            (Self::Bytes, _) => bytes_in(suffix).ok_or(RateError::Ambiguous(self)),
+            _ => Err(RateError::Malformed(self)),
+        }
+    }
+}
+
+/// Only `B` is a byte and only `bit` is a bit: a lone `b` is typed for both.
+fn bytes_in(suffix: &str) -> Option<f64> {
+    let unit = suffix.strip_suffix("/s").or(suffix.strip_suffix("/S"))?;
+    let lower = unit.to_ascii_lowercase();
+    let (prefix, bytes) = match lower.strip_suffix("bit") {
+        Some(prefix) => (prefix, 0.125),
+        None => (&lower[..unit.strip_suffix('B')?.len()], 1.0),
+    };
+    let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1e3), |letter| (letter, 1024.0));
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == letter)?;
+    Some(bytes * f64::powi(base, power as i32))
+}
+
+impl Rate {
+    /// A rate in base units: cores, bytes a second or operations a second.
+    pub fn new(per_second: f64, unit: Unit) -> Result<Self, RateError> {
+        let possible = unit.range().contains(&per_second);
+        possible.then_some(Self { per_second, unit }).ok_or(RateError::OutOfRange(unit))
+    }
+
+    /// Reads `0.5`, `20MiB/s`, `100Mbit/s` or `500/s`.
+    pub fn parse(text: &str, unit: Unit) -> Result<Self, RateError> {
+        let text = text.trim();
+        let end = text.find(|c: char| !c.is_ascii_digit() && !"+-.,".contains(c));
+        let (number, suffix) = text.split_at(end.unwrap_or(text.len()));
+        let number: f64 = number.parse().map_err(|_| RateError::Malformed(unit))?;
+        if number <= 0.0 {
+            return Err(RateError::OutOfRange(unit));
+        }
+        Self::new(number * unit.scale_of(suffix.trim_start())?, unit)
+    }
+
+    /// The rate in base units.
+    pub fn per_second(self) -> f64 {
+        self.per_second
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&self.unit.show(self.per_second))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Unit::*;
+    use super::*;
+
+    fn parse(text: &str, unit: Unit) -> Result<f64, RateError> {
+        Rate::parse(text, unit).map(Rate::per_second)
+    }
+
+    #[test]
+    fn each_spelling_has_its_own_value() {
+        assert_eq!(parse("20MiB/s", Bytes), Ok(20_971_520.0));
+        assert_eq!(parse("20MB/s", Bytes), Ok(20_000_000.0));
+        assert_eq!(parse("100Mbit/s", Bytes), Ok(12_500_000.0));
+        assert_eq!(parse(" 1.5 gbit/s ", Bytes), Ok(187_500_000.0));
+        assert_eq!(parse("4096B/s", Bytes), Ok(4096.0));
+        assert_eq!(parse("500/s", Operations), Ok(500.0));
+        assert_eq!(parse(".5", Cores), Ok(0.5));
+    }
+
+    #[test]
+    fn a_unit_that_could_be_bits_or_bytes_is_not_guessed() {
+        for text in ["10M", "10mbps", "10Mb/s", "10mb/s", "10000", "10MiB", "10M/s", "1é/s"] {
+            assert_eq!(parse(text, Bytes), Err(RateError::Ambiguous(Bytes)), "{text}");
+        }
+    }
+
+    #[test]
+    fn nothing_and_nonsense_are_refused_with_the_right_spellings() {
+        for text in ["0", "-1", "0.001", "99999999"] {
+            assert_eq!(parse(text, Cores), Err(RateError::OutOfRange(Cores)), "{text}");
+        }
+        for text in ["", "NaN", "inf", "0,5", "50%", "500m", "1MB/s"] {
+            assert_eq!(parse(text, Cores), Err(RateError::Malformed(Cores)), "{text}");
+        }
+        assert!(Rate::new(f64::NAN, Bytes).is_err());
+        assert!(parse("0", Bytes).unwrap_err().to_string().contains("20MiB/s"));
+    }
+
+    #[test]
+    fn what_is_shown_can_be_typed_back() {
+        for (text, unit) in [("20.0 MiB/s", Bytes), ("0.25 cores", Cores), ("500/s", Operations)] {
+            assert_eq!(Rate::parse(text, unit).unwrap().to_string(), text);
+        }
+    }
+}

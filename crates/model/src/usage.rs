@@ -1,0 +1,199 @@
+//! What a workflow has used, and how it stands now.
+
+use std::ops::AddAssign;
+
+/// A kind of thing that workflows share. Each has a probe, which may be missing on some host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource {
+    /// The processors.
+    Cpu,
+    /// Block devices.
+    Disk,
+    /// IPv4 and IPv6.
+    Network,
+}
+
+impl Resource {
+    /// Every resource.
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Disk, Self::Network];
+
+    /// The name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Disk => "disk",
+            Self::Network => "network",
+        }
+    }
+
+    fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+/// One count within [`Usage`]; times are in nanoseconds. The order is sent and stored, so new
+/// counters go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the API's UsageRow describes each")]
+pub enum Counter {
+    CpuTime,
+    CpuWait,
+    DiskReadBytes,
+    DiskWriteBytes,
+    DiskReads,
+    DiskWrites,
+    DiskReadLatency,
+    DiskWriteLatency,
+    NetSentBytes,
+    NetReceivedBytes,
+    NetSentPackets,
+    NetReceivedPackets,
+    NetDroppedPackets,
+}
+
+const COUNTERS: usize = Counter::NetDroppedPackets as usize + 1;
+
+fn resource_at(index: usize) -> Resource {
+    match index {
+        _ if index <= Counter::CpuWait as usize => Resource::Cpu,
+        _ if index <= Counter::DiskWriteLatency as usize => Resource::Disk,
+        _ => Resource::Network,
+    }
+}
+
+/// Counters, and which of them were measured at all: unknown is not zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    counts: [u64; COUNTERS],
+    measured: u32,
+}
+
+impl Usage {
+    /// Nothing used, as far as these resources are concerned.
+    pub fn measuring(resources: impl IntoIterator<Item = Resource>) -> Self {
+        let measured = resources.into_iter().fold(0, |bits, resource| bits | resource.bit());
+        Self { measured, ..Self::default() }
+    }
+
+    /// Adds to one counter.
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        let count = &mut self.counts[counter as usize];
+        *count = count.saturating_add(amount);
+        self.measured |= resource_at(counter as usize).bit();
+    }
+
+    /// One count, if it was measured.
+    pub fn get(&self, counter: Counter) -> Option<u64> {
+        let measured = self.measured & resource_at(counter as usize).bit() != 0;
+        measured.then_some(self.counts[counter as usize])
+    }
+
+    /// A count of time, in seconds.
+    pub fn seconds(&self, counter: Counter) -> Option<f64> {
+        self.get(counter).map(|nanoseconds| nanoseconds as f64 / 1e9)
+    }
+
+    /// Whether nothing was used.
+    pub fn is_zero(&self) -> bool {
+        self.counts == [0; COUNTERS]
+    }
+
+    /// What was added since `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        self.map(|index, count| count.saturating_sub(earlier.counts[index]))
+    }
+
+    /// Every count times `factor`.
+    pub fn scaled(&self, factor: f64) -> Self {
+        self.map(|_, count| (count as f64 * factor).round() as u64)
+    }
+
+    /// The part that concerns one resource.
+    pub fn of(&self, resource: Resource) -> Self {
+        let part = self.map(|index, count| if resource_at(index) == resource { count } else { 0 });
+        Self { measured: self.measured & resource.bit(), ..part }
+    }
+
+    /// The form that is sent and stored: the measured resources as bits, then the counts up to the
+    /// last that is not zero.
+    pub fn to_words(&self) -> Vec<u64> {
+        let used = self.counts.iter().rposition(|count| *count != 0).map_or(0, |last| last + 1);
+        [self.measured.into()].iter().chain(&self.counts[..used]).copied().collect()
+    }
+
+    /// The reverse of [`Self::to_words`]. Counters that only a later version knows are left out.
+    pub fn from_words(words: &[u64]) -> Self {
+        let word = |index: usize| words.get(index).copied().unwrap_or(0);
+        Self { measured: word(0) as u32, counts: std::array::from_fn(|index| word(index + 1)) }
+    }
+
+    fn map(&self, change: impl Fn(usize, u64) -> u64) -> Self {
+        Self { counts: std::array::from_fn(|index| change(index, self.counts[index])), ..*self }
+    }
+}
+
+impl AddAssign<&Self> for Usage {
+    fn add_assign(&mut self, other: &Self) {
+        *self = self.map(|index, count| count.saturating_add(other.counts[index]));
+        self.measured |= other.measured;
+    }
+}
+
+/// Figures that go up and down. A pressure is the part of the last ten seconds, from 0 to 1, in
+/// which some task was stalled on that resource.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Levels {
+    /// Memory charged, page cache included.
+    pub memory_bytes: Option<u64>,
+    /// Stalls for a CPU.
+    pub cpu_pressure: Option<f64>,
+    /// Stalls for memory.
+    pub memory_pressure: Option<f64>,
+    /// Stalls for I/O.
+    pub io_pressure: Option<f64>,
+}
+
+/// Memory adds up. Stalls overlap in time and do not, so the worst one stands for all.
+impl AddAssign<&Self> for Levels {
+    fn add_assign(&mut self, other: &Self) {
+        let worst = |a: Option<f64>, b| a.into_iter().chain(b).reduce(f64::max);
+        let memory = self.memory_bytes.into_iter().chain(other.memory_bytes);
+        *self = Self {
+            memory_bytes: memory.reduce(u64::saturating_add),
+            cpu_pressure: worst(self.cpu_pressure, other.cpu_pressure),
+            memory_pressure: worst(self.memory_pressure, other.memory_pressure),
+            io_pressure: worst(self.io_pressure, other.io_pressure),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_with_no_probe_is_unknown_and_not_zero() {
+        let mut usage = Usage::measuring([Resource::Cpu]);
+        assert_eq!(usage.get(Counter::CpuWait), Some(0));
+        assert_eq!(usage.get(Counter::DiskReads), None);
+        usage += &Usage::measuring([Resource::Disk]);
+        assert_eq!(usage.get(Counter::DiskReads), Some(0));
+        assert_eq!(usage.of(Resource::Disk).get(Counter::CpuWait), None);
+    }
+
+    #[test]
+    fn the_stored_form_keeps_its_order() {
+        let mut usage = Usage::measuring([Resource::Cpu]);
+        usage.add(Counter::NetSentBytes, 7);
+        assert_eq!(usage.to_words(), [0b101, 0, 0, 0, 0, 0, 0, 0, 0, 7]);
+        assert_eq!(Usage::from_words(&usage.to_words()), usage);
+    }
+
+    #[test]
+    fn memory_adds_up_and_pressure_does_not() {
+        let mut levels = Levels { memory_bytes: Some(1), io_pressure: Some(0.5), ..Levels::default() };
+        levels += &Levels { memory_bytes: Some(2), io_pressure: Some(0.25), ..Levels::default() };
+        assert_eq!((levels.memory_bytes, levels.io_pressure), (Some(3), Some(0.5)));
+        assert_eq!(levels.cpu_pressure, None);
+    }
+}

@@ -1,0 +1,103 @@
+//! Max-min fair shares of a limit.
+
+use crate::Demand;
+
+/// The part of a limit that is dealt out evenly whatever the demand. It lets an idle instance show
+/// that it has woken, and it is the most that idle instances can waste.
+const FLOOR: f64 = 0.02;
+
+/// Shares that add up to `limit`. No instance gets more than it wants while another gets less, and
+/// none gets nothing.
+pub fn split(limit: f64, demands: &[Demand]) -> Vec<f64> {
+    let floor = limit * FLOOR / demands.len() as f64;
+    fill(limit, demands.iter().map(|demand| demand.rate().max(floor)).collect())
+}
+
+/// Like [`split`], for throttles that give no sign of a waiting request. Behind a mere floor, one
+/// large request would wait for minutes unseen. So the busy instances share all of `limit`, and
+/// each idle one stands by with `standby` on top, until it is seen to be busy.
+pub fn split_with_standby(limit: f64, demands: &[Demand], standby: f64) -> Vec<f64> {
+    let busy: Vec<Demand> = demands.iter().copied().filter(|d| *d != Demand::IDLE).collect();
+    let mut shares = split(limit, &busy).into_iter();
+    let share = |demand: &Demand| (*demand != Demand::IDLE).then(|| shares.next()).flatten();
+    demands.iter().map(share).map(|share| share.unwrap_or(standby)).collect()
+}
+
+/// Serves the smallest wants first, then spreads what nobody wants evenly.
+fn fill(limit: f64, mut wants: Vec<f64>) -> Vec<f64> {
+    let mut order: Vec<usize> = (0..wants.len()).collect();
+    order.sort_by(|a, b| wants[*a].total_cmp(&wants[*b]));
+    let mut left = limit;
+    for (served, &index) in order.iter().enumerate() {
+        wants[index] = wants[index].min(left / (order.len() - served) as f64);
+        left -= wants[index];
+    }
+    let spare = left / wants.len() as f64;
+    wants.into_iter().map(|share| share + spare).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// What instances with these appetites end up using, round after round under one limit.
+    fn settle(limit: f64, appetites: &[f64]) -> Vec<f64> {
+        let mut shares = split(limit, &vec![Demand::IDLE; appetites.len()]);
+        for _ in 0..3 {
+            let observe = |(wish, share): (&f64, &f64)| {
+                Demand::observed(wish.min(*share), *share, wish > share)
+            };
+            shares = split(limit, &appetites.iter().zip(&shares).map(observe).collect::<Vec<_>>());
+        }
+        appetites.iter().zip(shares).map(|(wish, share)| wish.min(share)).collect()
+    }
+
+    #[test]
+    fn two_nodes_that_want_90_and_5_of_100_both_get_it() {
+        assert_eq!(settle(100.0, &[90.0, 5.0]), [90.0, 5.0]);
+    }
+
+    #[test]
+    fn under_overload_the_sum_is_the_limit() {
+        assert_eq!(settle(100.0, &[900.0, 70.0]), [50.0, 50.0]);
+    }
+
+    #[test]
+    fn idle_instances_cost_a_busy_one_no_more_than_the_floor() {
+        let mut appetites = vec![0.0; 1000];
+        appetites[7] = 500.0;
+        assert!(settle(100.0, &appetites)[7] >= 98.0);
+    }
+
+    #[test]
+    fn standby_takes_nothing_from_the_busy() {
+        let demands = [Demand::UNBOUNDED, Demand::IDLE, Demand::UNBOUNDED];
+        assert_eq!(split_with_standby(100.0, &demands, 33.0), [50.0, 33.0, 50.0]);
+    }
+
+    fn demand() -> impl Strategy<Value = Demand> {
+        prop_oneof![Just(Demand::IDLE), Just(Demand::UNBOUNDED), (0.0..1e3).prop_map(Demand::of)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn shares_are_fair_and_fill_the_limit_and_starve_nobody(
+            limit in 0.01..1e4,
+            demands in prop::collection::vec(demand(), 1..50),
+        ) {
+            let shares = split(limit, &demands);
+            let slack = limit * 1e-9;
+            prop_assert!((shares.iter().sum::<f64>() - limit).abs() < slack);
+            let largest = shares.iter().copied().fold(0.0, f64::max);
+            for (share, demand) in shares.iter().zip(&demands) {
+                prop_assert!(*share + slack >= limit * FLOOR / demands.len() as f64);
+                prop_assert!(*share + slack >= demand.rate().min(largest));
+            }
+        }
+    }
+}

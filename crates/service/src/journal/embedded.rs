@@ -1,0 +1,147 @@
+//! A journal in one file, for a master with no standby.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
+use tokio::sync::watch;
+
+use super::{Epoch, Error, Index, Journal, Tail};
+use crate::store::{self, META};
+
+const FORMAT: u64 = 1;
+const RECORDS: TableDefinition<Index, &[u8]> = TableDefinition::new("records");
+/// At most one entry, under the index of the last record that it stands for.
+const SNAPSHOT: TableDefinition<Index, &[u8]> = TableDefinition::new("snapshot");
+
+/// A [`Journal`] in an embedded database.
+#[derive(Clone)]
+pub struct EmbeddedJournal {
+    database: Arc<Database>,
+    appended: watch::Sender<Index>,
+}
+
+impl EmbeddedJournal {
+    /// Opens or creates the file.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let database = store::open(path, FORMAT)?;
+        let last = number(&database.begin_write()?, "last")?;
+        Ok(Self { database: Arc::new(database), appended: watch::Sender::new(last) })
+    }
+
+    /// Commits `work` off the runtime's threads, unless `writer` has been fenced.
+    async fn transact<T: Send + 'static>(
+        &self,
+        writer: Option<Epoch>,
+        work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let database = self.database.clone();
+        let transact = move || -> Result<Option<T>, redb::Error> {
+            let transaction = database.begin_write()?;
+            let current = Epoch(number(&transaction, "epoch")?);
+            if writer.is_some_and(|writer| writer != current) {
+                return Ok(None);
+            }
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok(Some(result))
+        };
+        let done = tokio::task::spawn_blocking(transact).await;
+        let done = done.map_err(|panic| Error::Storage(panic.into()))?;
+        done.map_err(|error| Error::Storage(error.into()))?.ok_or(Error::Fenced)
+    }
+}
+
+fn number(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Error> {
+    Ok(transaction.open_table(META)?.get(name)?.map_or(0, |number| number.value()))
+}
+
+fn increment(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Error> {
+    let next = number(transaction, name)? + 1;
+    transaction.open_table(META)?.insert(name, next)?;
+    Ok(next)
+}
+
+impl Journal for EmbeddedJournal {
+    async fn claim(&self) -> Result<Epoch, Error> {
+        self.transact(None, |transaction| increment(transaction, "epoch").map(Epoch)).await
+    }
+
+    async fn append(&self, epoch: Epoch, record: Vec<u8>) -> Result<Index, Error> {
+        let append = move |transaction: &WriteTransaction| {
+            let index = increment(transaction, "last")?;
+            transaction.open_table(RECORDS)?.insert(index, &*record)?;
+            Ok(index)
+        };
+        let index = self.transact(Some(epoch), append).await?;
+        self.appended.send_modify(|last| *last = index.max(*last));
+        Ok(index)
+    }
+
+    async fn checkpoint(&self, epoch: Epoch, through: Index, snapshot: Vec<u8>) -> Result<(), Error> {
+        let fold = move |transaction: &WriteTransaction| {
+            transaction.open_table(RECORDS)?.retain_in(..=through, |_, _| false)?;
+            transaction.delete_table(SNAPSHOT)?;
+            transaction.open_table(SNAPSHOT)?.insert(through, &*snapshot)?;
+            Ok(())
+        };
+        self.transact(Some(epoch), fold).await
+    }
+
+    async fn read(&self, seen: Index) -> Result<Tail, Error> {
+        let read = move |transaction: &WriteTransaction| {
+            let after_seen = |table| -> Result<Vec<Vec<u8>>, redb::Error> {
+                let table: redb::Table<Index, &[u8]> = transaction.open_table(table)?;
+                table.range(seen + 1..)?.map(|entry| Ok(entry?.1.value().to_vec())).collect()
+            };
+            Ok(Tail {
+                snapshot: after_seen(SNAPSHOT)?.pop(),
+                records: after_seen(RECORDS)?,
+                last: number(transaction, "last")?,
+            })
+        };
+        self.transact(None, read).await
+    }
+
+    async fn grown_past(&self, seen: Index) {
+        // Cannot fail: `self` holds the sender.
+        self.appended.subscribe().wait_for(|last| *last > seen).await.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn records_and_their_snapshot_survive_reopening() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
+        let epoch = journal.claim().await.unwrap();
+        for record in ["a", "b", "c"] {
+            journal.append(epoch, record.into()).await.unwrap();
+        }
+        journal.checkpoint(epoch, 2, "ab".into()).await.unwrap();
+        drop(journal);
+
+        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
+        let whole = Tail { snapshot: Some("ab".into()), records: vec!["c".into()], last: 3 };
+        assert_eq!(journal.read(1).await.unwrap(), whole);
+        assert_eq!(journal.read(2).await.unwrap(), Tail { snapshot: None, ..whole });
+    }
+
+    #[tokio::test]
+    async fn a_replaced_writer_cannot_write_and_a_follower_sees_the_new_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
+        let (old, new) = (journal.claim().await.unwrap(), journal.claim().await.unwrap());
+        assert!(matches!(journal.append(old, "stale".into()).await, Err(Error::Fenced)));
+
+        let follow = async {
+            journal.grown_past(0).await;
+            journal.read(0).await.unwrap().records
+        };
+        let (followed, _) = tokio::join!(follow, journal.append(new, "fresh".into()));
+        assert_eq!(followed, [b"fresh"]);
+    }
+}

@@ -1,0 +1,99 @@
+// The part of the BPF interface that the probes use, declared here so that clang is all that a
+// build needs. The numbers are the kernel's stable ABI (linux/bpf.h).
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef _Bool bool;
+#define true 1
+#define false 0
+#define NULL ((void *)0)
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline, unused))
+
+// The kernel lets only GPL-compatible programs read its structures.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// A map is described to the loader by the types of a struct's members.
+#define MAP_NUMBER(name, number) int(*(name))[number]
+#define MAP(name, kind, key_type, value_type, entries, flags)                                      \
+    struct {                                                                                       \
+        MAP_NUMBER(type, kind);                                                                    \
+        MAP_NUMBER(max_entries, entries);                                                          \
+        MAP_NUMBER(map_flags, flags);                                                              \
+        typeof(key_type) *key;                                                                     \
+        typeof(value_type) *value;                                                                 \
+    }(name)SEC(".maps")
+
+enum {
+    MAP_HASH = 1,
+    MAP_ARRAY = 2,
+    MAP_LRU_HASH = 9,
+    MAP_QUEUE = 22,
+    MAP_SK_STORAGE = 24,
+    MAP_RINGBUF = 27,
+    MAP_TASK_STORAGE = 29,
+};
+
+enum { MAP_NO_PREALLOC = 1 << 0, MAP_CLONE = 1 << 9, MAP_MMAPABLE = 1 << 10 };
+enum { UPDATE_ANY = 0, UPDATE_IF_ABSENT = 1 };
+enum { STORAGE_CREATE = 1 };
+enum { RINGBUF_NO_WAKEUP = 1 };
+
+// Program contexts. These are stable, and must not be marked relocatable.
+struct bpf_sock {
+    u32 bound_dev_if, family, type, protocol;
+};
+
+struct __sk_buff {
+    u32 len, pkt_type, mark, queue_mapping, protocol;
+    u32 unused[37];
+    struct bpf_sock *sk;
+};
+_Static_assert(__builtin_offsetof(struct __sk_buff, sk) == 168, "as in linux/bpf.h");
+
+struct task_struct;
+
+#define HELPER(number, result, name, ...)                                                          \
+    static result (*const name)(__VA_ARGS__) __attribute__((unused)) = (void *)(number)
+
+HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
+HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
+HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
+HELPER(5, u64, bpf_ktime_get_ns, void);
+HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(26, long, bpf_skb_load_bytes, const void *skb, u32 offset, void *to, u32 length);
+HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
+HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
+HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
+HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
+HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
+HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
+HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
+HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
+HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *value,
+       u64 flags);
+HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
+
+// Questions that the loader answers from the running kernel's BTF.
+#define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
+#define FIELD_EXISTS(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): clang wants exactly this form
+#define ENUM_VALUE(type, name) __builtin_preserve_enum_value(*(typeof(type) *)name, 1)
+
+#define ATOMIC_ADD(place, amount) ((void)__sync_fetch_and_add(&(place), amount))
+
+// A kernel pointer as a plain number, which the verifier allows any arithmetic on.
+INLINE u64 address_of(const void *pointer)
+{
+    u64 address = 0;
+    bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+    return address;
+}
+
+// Copies a field from a kernel address whose type the verifier does not know.
+#define READ_FIELD(to, type, address, field)                                                       \
+    bpf_probe_read_kernel(&(to), sizeof(to), (void *)((address) + FIELD_OFFSET(type, field)))

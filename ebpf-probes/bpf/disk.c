@@ -1,0 +1,161 @@
+// Disk bytes, operations and latency, by owner and whole device.
+//
+// Reads, direct writes and metadata are charged when their bio is queued. A buffered write reaches
+// the device much later and from a kernel thread, so its bytes are charged when the page turns
+// dirty, and the bio that carries it only adds an operation for the file's last writer.
+#include "owner.h"
+#include "page_cache.h"
+#include "table.h"
+
+enum { MAX_IN_FLIGHT = 16384, MAX_DIRTY_FILES = 16384, MAX_BIOS_PER_REQUEST = 256 };
+
+struct flight {
+    u64 owner;
+    u64 queued_at;
+    u32 device;
+    u32 direction;
+};
+
+MAP(in_flight, MAP_LRU_HASH, u64, struct flight, MAX_IN_FLIGHT, 0); // by bio
+MAP(last_writer, MAP_LRU_HASH, u64, u64, MAX_DIRTY_FILES, 0);       // by address_space
+
+INLINE u32 whole_device(struct block_device *device)
+{
+    return device->bd_disk->part0->bd_dev;
+}
+
+// I/O is counted at the top of a stack of devices. These two spot it on its way further down.
+INLINE bool is_loop_worker(struct task_struct *task)
+{
+    const u32 marks = PF_KTHREAD | PF_LOCAL_THROTTLE | PF_MEMALLOC_NOIO;
+    return (task->flags & marks) == marks;
+}
+
+INLINE bool is_under_another_device(struct block_device *device)
+{
+    return device->bd_holder_dir->sd->dir.children.rb_node != NULL;
+}
+
+// A bio that a throttle held back is queued by a kernel thread, but still names its cgroup.
+INLINE u64 submitter_of(struct bio *bio, struct task_struct *task)
+{
+    if (task->flags & PF_KTHREAD) {
+        struct cgroup *cgroup = bio->bi_blkg->blkcg->css.cgroup;
+        if (cgroup->level > 0)
+            return is_v2(cgroup) ? owner_of_cgroup(cgroup) : OWNER_V1 | cgroup->kn->id;
+    }
+    return owner_of_task(task);
+}
+
+#define REQ(flag) (1U << ENUM_VALUE(enum req_flag_bits, __REQ_##flag))
+
+// The cache that a write empties, or 0 if it is not the writeback of data.
+INLINE u64 written_back_from(struct bio *bio)
+{
+    const u32 direct = REQ(SYNC) | REQ(IDLE);
+    if ((bio->bi_opf & direct) == direct || (bio->bi_opf & REQ(META)))
+        return 0;
+    u64 page = 0;
+    READ_FIELD(page, struct bio_vec, address_of(bio->bi_io_vec), bv_page);
+    return mapping_of(page);
+}
+
+SEC("tp_btf/writeback_dirty_folio")
+int disk_dirtied(const u64 *args)
+{
+    struct address_space *cache = (struct address_space *)args[1];
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!cache)
+        return 0;
+    u64 mapping = address_of(cache);
+    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_task(task);
+
+    u64 *writer = bpf_map_lookup_elem(&last_writer, &mapping);
+    if (writer)
+        *writer = owner;
+    else if (owner != OWNER_NONE || scope == ROOT_CGROUP)
+        bpf_map_update_elem(&last_writer, &mapping, &owner, UPDATE_ANY);
+
+    if (owner == OWNER_NONE || kind_of(mapping) != CACHE_OF_FILE)
+        return 0;
+    struct row *row = row_of(owner, whole_device(cache->host->i_sb->s_bdev));
+    if (row)
+        ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], folio_bytes((struct folio *)args[0]));
+    return 0;
+}
+
+SEC("tp_btf/block_bio_queue")
+int disk_queued(const u64 *args)
+{
+    struct bio *bio = (struct bio *)args[0];
+    struct task_struct *task = bpf_get_current_task_btf();
+    u32 operation = bio->bi_opf & REQ_OP_MASK;
+    u64 bytes = bio->bi_iter.bi_size;
+    if (operation > REQ_OP_WRITE || bytes == 0)
+        return 0;
+    if (is_loop_worker(task) || is_under_another_device(bio->bi_bdev))
+        return 0;
+
+    u64 owner = submitter_of(bio, task);
+    u64 mapping = operation == REQ_OP_WRITE ? written_back_from(bio) : 0;
+    if (mapping) {
+        enum cache_kind kind = kind_of(mapping);
+        // A journal lives in its device's cache too, but has a thread of its own.
+        bool is_data = kind != CACHE_OF_DEVICE || (task->flags & PF_WQ_WORKER);
+        u64 *writer = is_data ? bpf_map_lookup_elem(&last_writer, &mapping) : NULL;
+        if (writer)
+            owner = *writer;
+        if (kind == CACHE_OF_FILE)
+            bytes = 0;
+    }
+
+    struct flight flight = {
+        .owner = owner,
+        .device = whole_device(bio->bi_bdev),
+        .direction = operation == REQ_OP_WRITE ? WRITE : READ,
+    };
+    struct row *row = row_of(owner, flight.device);
+    if (!row)
+        return 0;
+    ATOMIC_ADD(row->counters[DISK_BYTES + (flight.direction & 1)], bytes);
+    ATOMIC_ADD(row->counters[DISK_OPS + (flight.direction & 1)], 1);
+    flight.queued_at = bpf_ktime_get_ns();
+    u64 address = address_of(bio);
+    bpf_map_update_elem(&in_flight, &address, &flight, UPDATE_ANY);
+    return 0;
+}
+
+// A split bio lives on as its own last piece, so that piece ends the operation.
+// Not static: the verifier then checks it once, not once for each turn of the caller's loop.
+__attribute__((noinline)) int land(u64 bio)
+{
+    struct flight *flight = bpf_map_lookup_elem(&in_flight, &bio);
+    if (!flight)
+        return 0;
+    u64 latency = bpf_ktime_get_ns() - flight->queued_at;
+    u32 direction = flight->direction & 1;
+    struct row *row = row_of(flight->owner, flight->device);
+    if (row)
+        ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
+    bpf_map_delete_elem(&in_flight, &bio);
+    return 0;
+}
+
+// Devices with a request queue report whole requests...
+SEC("tp_btf/block_rq_complete")
+int disk_rq_done(const u64 *args)
+{
+    u64 bio = address_of(((struct request *)args[0])->bio);
+    for (int seen = 0; seen < MAX_BIOS_PER_REQUEST && bio; seen++) {
+        land(bio);
+        READ_FIELD(bio, struct bio, bio, bi_next);
+    }
+    return 0;
+}
+
+// ...and the others, such as device-mapper and md, each bio.
+SEC("tp_btf/block_bio_complete")
+int disk_bio_done(const u64 *args)
+{
+    return land(address_of((struct bio *)args[1]));
+}

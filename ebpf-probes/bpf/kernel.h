@@ -1,0 +1,133 @@
+// The kernel structures that the probes read, cut down to the fields they use. The loader finds
+// each field's real offset in the running kernel's BTF, so order and omissions do not matter.
+#pragma once
+#include "bpf.h"
+
+// Macros in the kernel, and so absent from BTF.
+enum {
+    PF_WQ_WORKER = 0x20,
+    PF_MEMALLOC_NOIO = 0x80000,
+    PF_LOCAL_THROTTLE = 0x100000,
+    PF_KTHREAD = 0x200000,
+};
+enum { S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
+enum { REQ_OP_MASK = 0xff, REQ_OP_READ = 0, REQ_OP_WRITE = 1 };
+
+// Use these through ENUM_VALUE only.
+enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE };
+enum pageflags { PG_head };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct rb_root {
+    struct rb_node *rb_node;
+};
+
+struct kernfs_elem_dir {
+    struct rb_root children;
+};
+
+struct kernfs_node {
+    const char *name;
+    struct kernfs_elem_dir dir;
+    u64 id;
+};
+
+struct kobject {
+    struct kernfs_node *sd;
+};
+
+struct cgroup_root {
+    int hierarchy_id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    int level;
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+
+struct sched_info {
+    u64 run_delay;
+};
+
+struct task_struct {
+    unsigned int flags;
+    int pid;
+    u64 start_time;
+    struct sched_info sched_info;
+    struct css_set *cgroups;
+};
+
+struct gendisk {
+    struct block_device *part0;
+};
+
+struct block_device {
+    u32 bd_dev;
+    struct gendisk *bd_disk;
+    struct kobject *bd_holder_dir;
+};
+
+struct super_block {
+    struct block_device *s_bdev;
+};
+
+struct inode {
+    u16 i_mode;
+    struct super_block *i_sb;
+};
+
+struct address_space {
+    struct inode *host;
+};
+
+struct page {
+    struct address_space *mapping;
+};
+
+struct folio {
+    unsigned long _flags_1;
+    u8 _folio_order;
+};
+
+struct blkcg {
+    struct cgroup_subsys_state css;
+};
+
+struct blkcg_gq {
+    struct blkcg *blkcg;
+};
+
+struct bio_vec {
+    struct page *bv_page;
+};
+
+struct bvec_iter {
+    unsigned int bi_size;
+};
+
+struct bio {
+    struct bio *bi_next;
+    struct block_device *bi_bdev;
+    unsigned int bi_opf;
+    struct bvec_iter bi_iter;
+    struct blkcg_gq *bi_blkg;
+    struct bio_vec *bi_io_vec;
+};
+
+struct request {
+    struct bio *bio;
+};
+
+#pragma clang attribute pop

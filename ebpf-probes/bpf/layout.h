@@ -1,0 +1,49 @@
+// What the probes and their loader both read. The build fails if src/layout.rs disagrees.
+#pragma once
+#include "bpf.h"
+
+// An owner is the ID of a v2 cgroup, or one of these.
+#define OWNER_NONE 0ULL
+#define OWNER_KERNEL (1ULL << 62)
+#define OWNER_V1 (1ULL << 63) // set beside the ID of a v1 blkio cgroup
+
+enum { SLOTS = 8192, OVERFLOW_SLOT = 0, ROW_WIDTH = 8 };
+
+struct key {
+    u64 owner;
+    u64 detail; // a device number or a direction, where the table needs one
+};
+
+// One cache line of counters. They only ever grow.
+struct row {
+    u64 counters[ROW_WIDTH];
+};
+
+enum { CPU_TIME, CPU_WAIT };
+
+// Disk and network counters come in pairs: add the direction to the first of the pair.
+enum { READ, WRITE };
+enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4 };
+enum { OUT, IN };
+enum { NET_BYTES = 0, NET_PACKETS = 2, NET_DROPS = 4 };
+
+enum { BUCKETS = 4096, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 250000000 };
+
+// A token bucket, kept as the time at which it will be full again.
+struct bucket {
+    u64 full_at;
+    u64 cost;   // nanoseconds per byte, shifted left by COST_SHIFT
+    u64 parent; // the bucket of the enclosing workflow's limit
+    u64 passed; // bytes
+    u64 dropped;
+    u64 padding[3];
+};
+
+enum { CGROUP_CREATED, CGROUP_REMOVED };
+
+struct cgroup_event {
+    u64 kind;
+    u64 id;
+    u64 parent;
+    u8 name[256];
+};

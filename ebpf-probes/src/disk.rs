@@ -1,0 +1,79 @@
+//! The disk probe, `bpf/disk.c`.
+
+use std::fmt;
+
+use crate::layout::{DISK_BYTES, DISK_LATENCY, DISK_OPS, READ, WRITE};
+use crate::loader::{Attached, Hook};
+use crate::table::Table;
+use crate::{Error, Loader, Object, Owner};
+
+/// A block device's number. It prints as the kernel's files want it: `8:16`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceNumber {
+    /// The driver's part.
+    pub major: u32,
+    /// The device's part.
+    pub minor: u32,
+}
+
+impl fmt::Display for DeviceNumber {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.major, self.minor)
+    }
+}
+
+/// Use of one device in one direction, between two readings.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskCounts {
+    /// Bytes queued for the device, or dirtied and so bound for it.
+    pub bytes: u64,
+    /// Bios queued.
+    pub ops: u64,
+    /// Their times from queueing to completion, summed.
+    pub latency_ns: u64,
+}
+
+/// Measures disk bytes, operations and latency.
+pub struct DiskProbe {
+    table: Table,
+    _attached: Attached,
+}
+
+impl DiskProbe {
+    /// Starts measuring.
+    pub fn load(loader: &Loader) -> Result<Self, Error> {
+        let mut object = loader.load(Object::DISK)?;
+        let table = Table::open(&mut object)?;
+        // Completions first, so that no bio takes off unseen by them.
+        let _attached = object.attach(&[
+            ("disk_rq_done", Hook::Tracepoint("block_rq_complete")),
+            ("disk_bio_done", Hook::Tracepoint("block_bio_complete")),
+            ("disk_dirtied", Hook::Tracepoint("writeback_dirty_folio")),
+            ("disk_queued", Hook::Tracepoint("block_bio_queue")),
+        ])?;
+        Ok(Self { table, _attached })
+    }
+
+    /// Passes on each owner's reads and writes since the last call, by whole device. The device
+    /// of [`Owner::Overflow`] is not known.
+    pub fn read(&mut self, mut used: impl FnMut(Owner, Option<DeviceNumber>, [DiskCounts; 2])) {
+        const MINOR_BITS: u32 = 20;
+        self.table.read(|owner, device, counters| {
+            let device = (device != 0).then_some(DeviceNumber {
+                major: device as u32 >> MINOR_BITS,
+                minor: device as u32 & ((1 << MINOR_BITS) - 1),
+            });
+            let counts = [READ, WRITE].map(|direction| DiskCounts {
+                bytes: counters[DISK_BYTES + direction],
+                ops: counters[DISK_OPS + direction],
+                latency_ns: counters[DISK_LATENCY + direction],
+            });
+            used(owner, device, counts);
+        });
+    }
+
+    /// Frees the room of owners that are `gone`. They appear in at most one more reading.
+    pub fn recycle(&mut self, gone: impl Fn(Owner) -> bool) -> Result<(), Error> {
+        self.table.recycle(gone)
+    }
+}

@@ -1,0 +1,82 @@
+//! The Rust side of `bpf/layout.h`. The build script turns `FACTS` into static assertions for
+//! clang, so the two cannot drift apart.
+
+macro_rules! mirror {
+    ($(const $constant:ident: $kind:ty = $value:expr;)*
+     $(struct $name:ident as $c_name:literal { $($field:ident: $type:ty,)* })*) => {
+        $(pub const $constant: $kind = $value;)*
+        $(
+            #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+            #[repr(C)]
+            pub struct $name { $(pub $field: $type,)* }
+        )*
+
+        /// C expressions, each with the value that Rust relies on.
+        #[allow(dead_code, reason = "only the build script reads it")]
+        pub const FACTS: &[(&str, u64)] = &[
+            $((stringify!($constant), $constant as u64),)*
+            $(
+                (concat!("sizeof(struct ", $c_name, ")"), size_of::<$name>() as u64),
+                $((
+                    concat!("__builtin_offsetof(struct ", $c_name, ", ", stringify!($field), ")"),
+                    std::mem::offset_of!($name, $field) as u64,
+                ),)*
+            )*
+        ];
+    };
+}
+
+mirror! {
+    const OWNER_NONE: u64 = 0;
+    const OWNER_KERNEL: u64 = 1 << 62;
+    const OWNER_V1: u64 = 1 << 63;
+
+    const SLOTS: usize = 8192;
+    const OVERFLOW_SLOT: usize = 0;
+    const ROW_WIDTH: usize = 8;
+
+    const CPU_TIME: usize = 0;
+    const CPU_WAIT: usize = 1;
+    const READ: usize = 0;
+    const WRITE: usize = 1;
+    const DISK_BYTES: usize = 0;
+    const DISK_OPS: usize = 2;
+    const DISK_LATENCY: usize = 4;
+    const OUT: usize = 0;
+    const IN: usize = 1;
+    const NET_BYTES: usize = 0;
+    const NET_PACKETS: usize = 2;
+    const NET_DROPS: usize = 4;
+
+    const BUCKETS: usize = 4096;
+    const NO_BUCKET: u32 = 0;
+    const COST_SHIFT: u32 = 16;
+    const BURST_NS: u64 = 250_000_000;
+
+    const CGROUP_CREATED: u64 = 0;
+
+    struct Key as "key" {
+        owner: u64,
+        detail: u64,
+    }
+
+    struct Row as "row" {
+        counters: [u64; ROW_WIDTH],
+    }
+
+    struct Bucket as "bucket" {
+        full_at: u64,
+        cost: u64,
+        parent: u64,
+        passed: u64,
+        dropped: u64,
+        padding: [u64; 3],
+    }
+
+    struct CgroupEvent as "cgroup_event" {
+        kind: u64,
+        id: u64,
+        parent: u64,
+        name: [u8; 256],
+    }
+}

@@ -1,0 +1,148 @@
+//! Loads an embedded object into the kernel and attaches its programs.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use aya::maps::{Map, MapError};
+use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType};
+use aya::programs::{Program, ProgramError};
+use aya::{Btf, Ebpf, EbpfLoader};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::Error;
+use crate::layout::SLOTS;
+
+/// More shards would spare a large host some shared cache lines, at 1.5 MiB each.
+const MAX_SHARDS: usize = 8;
+
+/// A compiled probe.
+#[derive(Clone, Copy, Debug)]
+pub struct Object {
+    /// The name of its source file, without the ending.
+    pub name: &'static str,
+    /// The ELF file.
+    pub bytes: &'static [u8],
+}
+
+macro_rules! embed {
+    ($name:literal) => {
+        Object {
+            name: $name,
+            bytes: aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/", $name, ".o")),
+        }
+    };
+}
+
+impl Object {
+    pub(crate) const CGROUPS: Self = embed!("cgroups");
+    pub(crate) const CPU: Self = embed!("cpu");
+    pub(crate) const DISK: Self = embed!("disk");
+    pub(crate) const NETWORK: Self = embed!("network");
+
+    /// Every probe, for checking with another loader.
+    pub const ALL: [Self; 4] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK];
+}
+
+/// What all probes need in order to load. It holds the kernel's BTF, some megabytes, so drop it
+/// once they have.
+pub struct Loader {
+    btf: Btf,
+    scope: File,
+    scope_id: u64,
+    shards: usize,
+}
+
+impl Loader {
+    /// Prepares to watch the v2 cgroup at `scope`, and all below it.
+    pub fn new(scope: &Path) -> Result<Self, Error> {
+        let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
+        let no_scope = |error| Error::Scope(scope.to_owned(), error);
+        let scope = File::open(scope).map_err(no_scope)?;
+        let scope_id = scope.metadata().map_err(no_scope)?.ino();
+        let shards = aya::util::nr_cpus().unwrap_or(1).next_power_of_two().min(MAX_SHARDS);
+        Ok(Self { btf, scope, scope_id, shards })
+    }
+
+    pub(crate) fn load(&self, object: Object) -> Result<Loaded<'_>, Error> {
+        let shard_mask = self.shards as u32 - 1;
+        let page_size = rustix::param::page_size() as u64;
+        let loaded_at = kernel_now().as_nanos() as u64;
+        let ebpf = EbpfLoader::new()
+            .btf(Some(&self.btf))
+            // aya has no user-side type for task storage, which only the kernel touches.
+            .allow_unsupported_maps()
+            .override_global("scope", &self.scope_id, false)
+            .override_global("shard_mask", &shard_mask, false)
+            .override_global("page_size", &page_size, false)
+            .override_global("loaded_at", &loaded_at, false)
+            .map_max_entries("rows", (self.shards * SLOTS) as u32)
+            .load(object.bytes)
+            .map_err(|error| Error::Object(Box::new(error)))?;
+        Ok(Loaded { loader: self, ebpf })
+    }
+}
+
+/// The clock that the probes read.
+pub(crate) fn kernel_now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// Where a program runs.
+pub(crate) enum Hook {
+    Tracepoint(&'static str),
+    Packets(CgroupSkbAttachType),
+}
+
+/// An object whose maps exist, and whose programs do not run yet.
+pub(crate) struct Loaded<'a> {
+    loader: &'a Loader,
+    ebpf: Ebpf,
+}
+
+/// Keeps programs attached for as long as it lives.
+pub(crate) struct Attached {
+    _programs: Ebpf,
+}
+
+impl Loaded<'_> {
+    /// Borrows a map. It stays with the programs, which need it in order to load.
+    pub(crate) fn raw_map(&self, name: &'static str) -> Result<&Map, Error> {
+        self.ebpf.map(name).ok_or(Error::Missing(name))
+    }
+
+    /// Takes a map, which must then outlive the call to [`Self::attach`].
+    pub(crate) fn map<M>(&mut self, name: &'static str) -> Result<M, Error>
+    where
+        M: TryFrom<Map, Error = MapError>,
+    {
+        Ok(self.ebpf.take_map(name).ok_or(Error::Missing(name))?.try_into()?)
+    }
+
+    pub(crate) fn attach(mut self, hooks: &[(&'static str, Hook)]) -> Result<Attached, Error> {
+        for (name, hook) in hooks {
+            let program = self.ebpf.program_mut(name).ok_or(Error::Missing(name))?;
+            attach(self.loader, program, hook)
+                .map_err(|error| Error::Program(name, Box::new(error)))?;
+        }
+        Ok(Attached { _programs: self.ebpf })
+    }
+}
+
+fn attach(loader: &Loader, program: &mut Program, hook: &Hook) -> Result<(), ProgramError> {
+    match *hook {
+        Hook::Tracepoint(tracepoint) => {
+            let program: &mut BtfTracePoint = program.try_into()?;
+            program.load(tracepoint, &loader.btf)?;
+            program.attach()?;
+        }
+        Hook::Packets(direction) => {
+            let program: &mut CgroupSkb = program.try_into()?;
+            program.load()?;
+            // This mode means "no flags". A link always runs beside other people's programs.
+            program.attach(&loader.scope, direction, CgroupAttachMode::Single)?;
+        }
+    }
+    Ok(())
+}
