@@ -12,7 +12,7 @@
 exec 3> /dev/ttyS1
 stty raw -echo 115200 <&3
 
-# The command writes to a pipe, as it does on the host. A terminal would make some tools start a pager.
+# The command writes to a pipe, as it does on the host. On a terminal, some tools start a pager.
 mkfifo /guest/output
 cat /guest/output >&3 &
 relay=$!
@@ -26,5 +26,5 @@ wait $relay
 stty drain raw <&3
 
 echo $status > /dev/ttyS2
-# QEMU exits on a reset. This one waits for no process and no disk, whatever state they were left in.
+# QEMU exits on a reset. This one waits for no process and no disk, whatever state they are in.
 echo b > /proc/sysrq-trigger

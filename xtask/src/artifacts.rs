@@ -55,7 +55,7 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    /// Runs `cargo build` with `arguments`, as the caller: root never writes to the target directory.
+    /// Runs `cargo build` with `arguments`, as the caller and never through sudo.
     pub fn build(workspace: &Workspace, arguments: &[&str]) -> Result<Self> {
         let output = workspace
             .cargo()

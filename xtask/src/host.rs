@@ -1,4 +1,4 @@
-//! Running an executable of `tenantry-tests` as root on this machine, in the environment it expects.
+//! Running an executable of `tenantry-tests` as root on this machine, with what it expects there.
 
 use std::env;
 use std::ffi::OsString;

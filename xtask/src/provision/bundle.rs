@@ -37,7 +37,17 @@ pub const SERVERS: Bundle = Bundle {
 pub const GUEST_SYSTEM: Bundle = Bundle {
     name: "guest-system",
     purpose: "what boots a guest",
-    packages: &["busybox-static", "dbus", "dbus-daemon", "dbus-system-bus-common", "systemd"],
+    // The private libraries are named even if the host has them: its next upgrade would change them
+    // under programs that accept only their own version.
+    packages: &[
+        "busybox-static",
+        "dbus",
+        "dbus-daemon",
+        "dbus-system-bus-common",
+        "libdbus-1-3",
+        "libsystemd-shared",
+        "systemd",
+    ],
     programs: &[],
 };
 
@@ -89,11 +99,7 @@ pub fn unpack_once(
     apt::with_lists(|| apt::download(&select()?, &archives))
         .with_context(|| format!("cannot fetch {what}"))?;
 
-    for directory in ["bin", "sbin", "lib"] {
-        let merged = Path::new("usr").join(directory);
-        fs::create_dir_all(root.join(&merged))?;
-        symlink(merged, root.join(directory))?;
-    }
+    create_merged_usr(&root)?;
     for archive in fs::read_dir(&archives)? {
         extract(&archive?.path(), &root)?;
     }
@@ -104,6 +110,17 @@ pub fn unpack_once(
         Err(error) if !tree.is_dir() => Err(error).context(format!("cannot create {name}")),
         _ => Ok(tree),
     }
+}
+
+fn create_merged_usr(root: &Path) -> Result<()> {
+    for directory in ["bin", "sbin", "lib"] {
+        let merged = Path::new("usr").join(directory);
+        fs::create_dir_all(root.join(&merged))?;
+        // A guest's directory takes its mode from this one, so the umask must not decide it.
+        fs::set_permissions(root.join(&merged), Permissions::from_mode(0o755))?;
+        symlink(merged, root.join(directory))?;
+    }
+    Ok(())
 }
 
 /// Goes through tar because `dpkg-deb --extract` would replace the links into `usr`.

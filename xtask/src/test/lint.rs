@@ -64,7 +64,7 @@ fn in_checkout(workspace: &Workspace, program: &str) -> Command {
     command
 }
 
-/// The files in `folder` with one of `extensions`. A lint of no files would pass, so none is an error.
+/// The files in `folder` with one of `extensions`. None is an error, as its lint would pass.
 fn files(workspace: &Workspace, folder: &str, extensions: &[&str]) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(workspace.root.join(folder));
     let mut files = Vec::new();

@@ -111,8 +111,8 @@ impl Boot<'_> {
     }
 }
 
-/// Some cloud machines offer a `/dev/kvm` with no hardware support behind it, on which a stock kernel
-/// hangs, so being able to open it is not enough.
+/// Some cloud machines offer a `/dev/kvm` with no hardware support behind it, on which a stock
+/// kernel hangs, so being able to open it is not enough.
 fn kvm_is_usable() -> bool {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     cpuinfo.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"))
