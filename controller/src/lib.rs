@@ -1,1 +1,79 @@
-//! Keeps the ledger and the limits of a cluster.
+//! The controller: it merges what agents report, keeps history and limits, and splits each limit
+//! across the hosts in its scope.
+//!
+//! `core` owns the state and takes one event at a time. `api` turns calls into events, and
+//! `ledger::archive` writes history on a thread of its own, so that a slow disk delays no limit.
+
+mod api;
+mod core;
+mod fleet;
+mod ledger;
+mod limits;
+mod refusal;
+
+use std::fs;
+use std::net::SocketAddr;
+
+use anyhow::{Context, ensure};
+use tenantry_service::journal::EmbeddedJournal;
+use tenantry_service::{DataDir, Services, Token, write_atomically};
+use tokio::net::TcpListener;
+
+use crate::core::Core;
+pub use crate::ledger::Preview;
+use crate::ledger::archive::Archivist;
+use crate::limits::JournaledBook;
+
+/// How to run a controller.
+pub struct Options {
+    /// Where its state, socket and token are.
+    pub dir: DataDir,
+    /// Where it serves gRPC, JSON and metrics.
+    pub listen: SocketAddr,
+    /// Whether `listen` may be beyond loopback, although nothing is encrypted.
+    pub allow_plaintext: bool,
+    /// The most disk space for history.
+    pub history_bytes: u64,
+}
+
+/// Runs a controller until `end`.
+pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let Options { dir, listen, allow_plaintext, history_bytes } = options;
+    ensure!(
+        listen.ip().is_loopback() || allow_plaintext,
+        "{listen} is beyond loopback, where the token and all usage would travel unencrypted; \
+         add --allow-plaintext if you trust that network"
+    );
+    let lock = dir.lock("controller")?;
+    let tcp = TcpListener::bind(listen).await.with_context(|| {
+        format!("cannot listen on {listen}; choose another address with --listen")
+    })?;
+    let token = Token::keep(&dir.token())?;
+    let book = JournaledBook::open(EmbeddedJournal::open(&dir.path().join("limits.redb"))?).await?;
+    let (archivist, archive, cursors) =
+        Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
+    let (core, handle) = Core::new(book, archive, cursors);
+    let unix = lock.listen(&dir.controller_socket())?;
+    let url = url_of(tcp.local_addr()?);
+    write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
+
+    let mut services = Services::default();
+    services.start("archive", |stop| archivist.run(stop));
+    services.start("core", |stop| core.run(stop));
+    services.start("API", |stop| api::serve(tcp, unix, token, handle, stop));
+    tracing::info!("the controller listens on {url}");
+    let outcome = services.run_until(end).await;
+
+    // Left behind, these would only send commands to a place where nobody answers.
+    fs::remove_file(dir.controller_url()).ok();
+    fs::remove_file(dir.controller_socket()).ok();
+    outcome
+}
+
+/// How commands on this host reach a listener.
+fn url_of(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip([127, 0, 0, 1].into());
+    }
+    format!("http://{address}")
+}

@@ -8,7 +8,8 @@ use prost::Message;
 const FILES: [&str; 3] =
     ["tenantry/v1/controller.proto", "tenantry/v1/fleet.proto", "tenantry/v1/agent.proto"];
 
-const QUERIES: [&str; 4] = ["UsageRequest", "ActivityRequest", "ClearLimitsRequest", "AuditRequest"];
+const QUERIES: [&str; 4] =
+    ["UsageRequest", "ActivityRequest", "ClearLimitsRequest", "AuditRequest"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -20,7 +21,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut builder = tonic_prost_build::configure().btree_map(".");
     let public = descriptors.file.iter().filter(|file| file.name() == FILES[0]);
     for name in public.flat_map(|file| &file.message_type).map(|message| message.name()) {
-        let mut attributes = "#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]".to_owned();
+        let mut attributes =
+            "#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]".to_owned();
         if name.ends_with("Request") {
             attributes += "#[serde(default, deny_unknown_fields)]";
         }
@@ -29,11 +31,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         builder = builder.message_attribute(format!(".tenantry.v1.{name}"), attributes);
     }
-    for field in ["UsageRow.host", "UsageRow.resource", "ActivityRow.host", "ActivityRow.resource"] {
-        builder = builder.field_attribute(field, r#"#[serde(skip_serializing_if = "Option::is_none")]"#);
+    for field in ["UsageRow.host", "UsageRow.resource", "ActivityRow.host", "ActivityRow.resource"]
+    {
+        builder =
+            builder.field_attribute(field, r#"#[serde(skip_serializing_if = "Option::is_none")]"#);
     }
     builder
-        .field_attribute("SetLimitsRequest.rates", r#"#[serde(deserialize_with = "crate::json::rates")]"#)
+        .field_attribute(
+            "SetLimitsRequest.rates",
+            r#"#[serde(deserialize_with = "crate::json::rates")]"#,
+        )
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -54,7 +54,10 @@ impl Interceptor for Bearer {
 
 impl Address {
     /// Connects. A peer that goes silent is noticed within seconds, even on an idle stream.
-    pub async fn connect(&self, token: Option<String>) -> Result<Connection, tonic::transport::Error> {
+    pub async fn connect(
+        &self,
+        token: Option<String>,
+    ) -> Result<Connection, tonic::transport::Error> {
         let endpoint = |uri| {
             Endpoint::from(uri)
                 .connect_timeout(CONNECT_TIMEOUT)

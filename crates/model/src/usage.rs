@@ -133,6 +133,7 @@ impl Usage {
 }
 
 impl AddAssign<&Self> for Usage {
+    #[expect(clippy::suspicious_op_assign_impl, reason = "what either side measured is measured")]
     fn add_assign(&mut self, other: &Self) {
         *self = self.map(|index, count| count.saturating_add(other.counts[index]));
         self.measured |= other.measured;
@@ -191,7 +192,8 @@ mod tests {
 
     #[test]
     fn memory_adds_up_and_pressure_does_not() {
-        let mut levels = Levels { memory_bytes: Some(1), io_pressure: Some(0.5), ..Levels::default() };
+        let mut levels =
+            Levels { memory_bytes: Some(1), io_pressure: Some(0.5), ..Levels::default() };
         levels += &Levels { memory_bytes: Some(2), io_pressure: Some(0.25), ..Levels::default() };
         assert_eq!((levels.memory_bytes, levels.io_pressure), (Some(3), Some(0.5)));
         assert_eq!(levels.cpu_pressure, None);

@@ -37,7 +37,10 @@ mod tests {
 
     #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
-        assert_eq!(load_text("\u{feff}a = 1\r\n\r\nb = 2").unwrap(), load_text("a=1\nb=2\n").unwrap());
+        assert_eq!(
+            load_text("\u{feff}a = 1\r\n\r\nb = 2").unwrap(),
+            load_text("a=1\nb=2\n").unwrap()
+        );
     }
 
     #[test]

@@ -78,7 +78,12 @@ impl Journal for EmbeddedJournal {
         Ok(index)
     }
 
-    async fn checkpoint(&self, epoch: Epoch, through: Index, snapshot: Vec<u8>) -> Result<(), Error> {
+    async fn checkpoint(
+        &self,
+        epoch: Epoch,
+        through: Index,
+        snapshot: Vec<u8>,
+    ) -> Result<(), Error> {
         let fold = move |transaction: &WriteTransaction| {
             transaction.open_table(RECORDS)?.retain_in(..=through, |_, _| false)?;
             transaction.delete_table(SNAPSHOT)?;

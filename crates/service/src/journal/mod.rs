@@ -42,7 +42,11 @@ pub trait Journal: Send + Sync + 'static {
     fn claim(&self) -> impl Future<Output = Result<Epoch, Error>> + Send;
 
     /// Adds a record, which is durable once this returns.
-    fn append(&self, epoch: Epoch, record: Vec<u8>) -> impl Future<Output = Result<Index, Error>> + Send;
+    fn append(
+        &self,
+        epoch: Epoch,
+        record: Vec<u8>,
+    ) -> impl Future<Output = Result<Index, Error>> + Send;
 
     /// Replaces the records up to and including `through` with the state that they add up to.
     fn checkpoint(

@@ -1,0 +1,106 @@
+//! The operations of the `Controller` service. The JSON routes call these too.
+
+use std::time::Duration;
+
+use tenantry_api::v1::controller_server::Controller;
+use tenantry_api::v1::*;
+use tenantry_model::LimitId;
+use tokio::time::{Instant, sleep};
+use tonic::{Request, Response, Status};
+
+use super::Api;
+use super::access::Writer;
+use crate::core::{Event, stopping};
+use crate::ledger::view::View;
+use crate::limits::request::Request as Change;
+use crate::refusal::duration;
+
+/// How long setting a limit waits to hear that the agents enforce it.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
+const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
+
+type Outcome<T> = Result<Response<T>, Status>;
+
+impl Api {
+    async fn change<T>(
+        &self,
+        request: Request<T>,
+        kind: fn(T) -> Change,
+    ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
+        let Writer(caller) = Writer::of(&request)?;
+        let request = kind(request.into_inner());
+        self.core.ask(|reply| Event::ChangeLimits { request, caller, reply }).await
+    }
+
+    async fn confirmed(&self, ids: Vec<LimitId>) -> Result<Vec<LimitRow>, Status> {
+        let deadline = Instant::now() + CONFIRMATION_TIMEOUT;
+        loop {
+            let (limits, settled) =
+                self.core.ask(|reply| Event::ListLimits(Some(ids.clone()), reply)).await?;
+            if settled || Instant::now() >= deadline {
+                return Ok(limits);
+            }
+            sleep(CONFIRMATION_POLL).await;
+        }
+    }
+}
+
+fn period(since_seconds: Option<f64>) -> Result<Option<Duration>, Status> {
+    since_seconds.map(|seconds| duration("since_seconds", seconds)).transpose()
+}
+
+/// Limits that are not in the book are not enforced, whatever else is true of them.
+fn not_in_force(rows: Vec<LimitRow>, why: &str) -> Vec<LimitRow> {
+    rows.into_iter()
+        .map(|row| LimitRow { enforced: false, caveat: Some(why.into()), ..row })
+        .collect()
+}
+
+#[tonic::async_trait]
+impl Controller for Api {
+    async fn get_usage(&self, request: Request<UsageRequest>) -> Outcome<UsageReply> {
+        let request = request.into_inner();
+        let view = View::new(&request.workflow, &request.by)?;
+        let period = period(request.since_seconds)?;
+        let (answer, levels) = self.core.ask(|reply| Event::GetUsage(period, reply)).await?;
+        Ok(view.usage(&answer.await.map_err(stopping)??, levels.iter()).into())
+    }
+
+    async fn get_activity(&self, request: Request<ActivityRequest>) -> Outcome<ActivityReply> {
+        let view = View::new(&request.get_ref().workflow, &request.get_ref().by)?;
+        Ok(self.core.ask(|reply| Event::GetActivity(view, reply)).await?.into())
+    }
+
+    async fn list_hosts(&self, _: Request<HostsRequest>) -> Outcome<HostsReply> {
+        Ok(HostsReply { hosts: self.core.ask(Event::ListHosts).await? }.into())
+    }
+
+    async fn list_limits(&self, _: Request<LimitsRequest>) -> Outcome<LimitsReply> {
+        let (limits, _) = self.core.ask(|reply| Event::ListLimits(None, reply)).await?;
+        Ok(LimitsReply { limits }.into())
+    }
+
+    async fn set_limits(&self, request: Request<SetLimitsRequest>) -> Outcome<LimitsReply> {
+        let dry_run = request.get_ref().dry_run;
+        let (ids, rows) = self.change(request, Change::Set).await?;
+        let limits =
+            if dry_run { not_in_force(rows, "a dry run") } else { self.confirmed(ids).await? };
+        Ok(LimitsReply { limits }.into())
+    }
+
+    async fn clear_limits(&self, request: Request<ClearLimitsRequest>) -> Outcome<LimitsReply> {
+        let (_, rows) = self.change(request, Change::Clear).await?;
+        Ok(LimitsReply { limits: not_in_force(rows, "cleared") }.into())
+    }
+
+    async fn renew_limits(&self, request: Request<RenewLimitsRequest>) -> Outcome<LimitsReply> {
+        let (_, limits) = self.change(request, Change::Renew).await?;
+        Ok(LimitsReply { limits }.into())
+    }
+
+    async fn list_audit(&self, request: Request<AuditRequest>) -> Outcome<AuditReply> {
+        let period = period(request.get_ref().since_seconds)?;
+        Ok(AuditReply { changes: self.core.ask(|reply| Event::ListAudit(period, reply)).await? }
+            .into())
+    }
+}

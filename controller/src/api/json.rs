@@ -1,0 +1,172 @@
+//! The `Controller` service as JSON under `/v1/`, its OpenAPI description, and `/metrics`.
+
+use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{Extensions, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Serialize;
+use tenantry_api::v1::controller_server::Controller;
+use tenantry_api::v1::*;
+use tonic::{Code, Request, Status};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::{OpenApi, ToSchema};
+
+use super::{Api, MAX_REQUEST_BYTES};
+use crate::core::Event;
+
+type Outcome<T> = Result<Json<T>, Refusal>;
+type Parameters<T> = Result<Query<T>, QueryRejection>;
+type Body<T> = Result<Json<T>, JsonRejection>;
+
+pub(super) fn router(api: Api) -> Router {
+    Router::new()
+        .route("/v1/usage", get(usage))
+        .route("/v1/activity", get(activity))
+        .route("/v1/hosts", get(hosts))
+        .route("/v1/limits", get(limits).post(set_limits).delete(clear_limits))
+        .route("/v1/limits/renew", post(renew_limits))
+        .route("/v1/audit", get(audit))
+        .route("/v1/openapi.json", get(async || Json(description())))
+        .route("/metrics", get(metrics))
+        .fallback(async || Refusal(Status::not_found("no such route; see /v1/openapi.json")))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .with_state(api)
+}
+
+/// Totals by workflow.
+#[utoipa::path(get, path = "/v1/usage", params(UsageRequest), responses((status = OK, body = UsageReply), Problem))]
+async fn usage(State(api): State<Api>, query: Parameters<UsageRequest>) -> Outcome<UsageReply> {
+    reply(api.get_usage(Request::new(query?.0)).await)
+}
+
+/// Present rates by workflow.
+#[utoipa::path(get, path = "/v1/activity", params(ActivityRequest), responses((status = OK, body = ActivityReply), Problem))]
+async fn activity(
+    State(api): State<Api>,
+    query: Parameters<ActivityRequest>,
+) -> Outcome<ActivityReply> {
+    reply(api.get_activity(Request::new(query?.0)).await)
+}
+
+/// The connected agents.
+#[utoipa::path(get, path = "/v1/hosts", responses((status = OK, body = HostsReply), Problem))]
+async fn hosts(State(api): State<Api>) -> Outcome<HostsReply> {
+    reply(api.list_hosts(Request::new(HostsRequest {})).await)
+}
+
+/// The limits, and whether each is enforced.
+#[utoipa::path(get, path = "/v1/limits", responses((status = OK, body = LimitsReply), Problem))]
+async fn limits(State(api): State<Api>) -> Outcome<LimitsReply> {
+    reply(api.list_limits(Request::new(LimitsRequest {})).await)
+}
+
+/// Sets limits on one workflow.
+#[utoipa::path(post, path = "/v1/limits", request_body = SetLimitsRequest, security(("token" = [])),
+    responses((status = OK, body = LimitsReply), Problem))]
+async fn set_limits(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<SetLimitsRequest>,
+) -> Outcome<LimitsReply> {
+    reply(api.set_limits(from(caller, body?.0)).await)
+}
+
+/// Clears limits.
+#[utoipa::path(delete, path = "/v1/limits", params(ClearLimitsRequest), security(("token" = [])),
+    responses((status = OK, body = LimitsReply), Problem))]
+async fn clear_limits(
+    State(api): State<Api>,
+    caller: Extensions,
+    query: Parameters<ClearLimitsRequest>,
+) -> Outcome<LimitsReply> {
+    reply(api.clear_limits(from(caller, query?.0)).await)
+}
+
+/// Extends the limits of a run.
+#[utoipa::path(post, path = "/v1/limits/renew", request_body = RenewLimitsRequest, security(("token" = [])),
+    responses((status = OK, body = LimitsReply), Problem))]
+async fn renew_limits(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<RenewLimitsRequest>,
+) -> Outcome<LimitsReply> {
+    reply(api.renew_limits(from(caller, body?.0)).await)
+}
+
+/// Who changed which limit, and when.
+#[utoipa::path(get, path = "/v1/audit", params(AuditRequest), responses((status = OK, body = AuditReply), Problem))]
+async fn audit(State(api): State<Api>, query: Parameters<AuditRequest>) -> Outcome<AuditReply> {
+    reply(api.list_audit(Request::new(query?.0)).await)
+}
+
+async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Refusal> {
+    let page = api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
+}
+
+fn from<T>(caller: Extensions, message: T) -> Request<T> {
+    Request::from_parts(Default::default(), caller, message)
+}
+
+fn reply<T>(outcome: Result<tonic::Response<T>, Status>) -> Outcome<T> {
+    outcome.map(|response| Json(response.into_inner())).map_err(Refusal)
+}
+
+fn description() -> utoipa::openapi::OpenApi {
+    #[derive(OpenApi)]
+    #[openapi(
+        info(title = "Tenantry", description = "Usage and limits of a cluster's workflows."),
+        paths(usage, activity, hosts, limits, set_limits, clear_limits, renew_limits, audit)
+    )]
+    struct Routes;
+
+    let mut description = Routes::openapi();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    description.components.get_or_insert_default().add_security_scheme("token", bearer);
+    description
+}
+
+/// Why a request was refused.
+#[derive(Serialize, ToSchema, utoipa::IntoResponses)]
+#[response(status = "default")]
+struct Problem {
+    error: String,
+}
+
+/// A gRPC status, told over plain HTTP.
+pub struct Refusal(pub Status);
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(Status::invalid_argument(rejection.body_text()))
+    }
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(Status::invalid_argument(rejection.body_text()))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self.0.code() {
+            Code::InvalidArgument => StatusCode::BAD_REQUEST,
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::ResourceExhausted => StatusCode::CONFLICT,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        let mut response =
+            (status, Json(Problem { error: self.0.message().into() })).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}

@@ -1,0 +1,286 @@
+//! The controller's one queue of events, and the handler of each.
+//!
+//! The parts that it drives are deterministic. This shell alone reads the clock, waits for the
+//! journal and writes to channels.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use tenantry_api::v1::report::Part;
+use tenantry_api::v1::*;
+use tenantry_model::{Label, Levels, Limit, LimitId};
+use tenantry_service::Stop;
+use tenantry_service::journal::Journal;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{MissedTickBehavior, interval};
+use tonic::Status;
+
+use crate::fleet::{AgentId, Fleet};
+use crate::ledger::archive::{Answer, Archive};
+use crate::ledger::cursor::{Cursors, Epoch};
+use crate::ledger::rows::RowKey;
+use crate::ledger::view::View;
+use crate::ledger::{Live, Metrics, Span, unix_ms};
+use crate::limits::JournaledBook;
+use crate::limits::request::Request;
+use crate::refusal::invalid;
+
+const MAX_QUEUED_EVENTS: usize = 1024;
+/// Demand that has moved is followed this often at most.
+const RESPLIT_EVERY: Duration = Duration::from_millis(50);
+const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
+/// An agent reports every second. One that has not for this long is cut off.
+const MAX_SILENCE: Duration = Duration::from_secs(10);
+/// An agent speaks for itself, and for earlier runs that left usage unsent.
+const MAX_EPOCHS_PER_AGENT: usize = 32;
+
+pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
+
+pub enum Event {
+    AgentConnected(Host, Reply<(AgentId, watch::Receiver<Orders>)>),
+    AgentReported(AgentId, Part),
+    AgentLeft(AgentId),
+    /// Answered with the limits that were changed, as they then stood.
+    ChangeLimits {
+        request: Request,
+        caller: String,
+        reply: Reply<(Vec<LimitId>, Vec<LimitRow>)>,
+    },
+    /// Answered with all limits or those named, and whether the agents have spoken on each.
+    ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
+    GetUsage(Option<Duration>, Reply<(Answer, Vec<(RowKey, Levels)>)>),
+    GetActivity(View, Reply<ActivityReply>),
+    ListHosts(Reply<Vec<Host>>),
+    ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
+    GetMetrics(Reply<String>),
+}
+
+/// The way into the queue.
+#[derive(Clone)]
+pub struct Handle(mpsc::Sender<Event>);
+
+impl Handle {
+    pub async fn tell(&self, event: Event) -> Result<(), Status> {
+        self.0.send(event).await.map_err(stopping)
+    }
+
+    pub async fn ask<T>(&self, event: impl FnOnce(Reply<T>) -> Event) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(event(reply)).await?;
+        answer.await.map_err(stopping)?
+    }
+}
+
+pub fn stopping<E>(_: E) -> Status {
+    Status::unavailable("the controller is stopping")
+}
+
+/// An agent's stream. Dropping it ends the stream.
+struct Link {
+    orders: watch::Sender<Orders>,
+    epochs: Vec<Epoch>,
+    heard_at: Instant,
+}
+
+pub struct Core<J> {
+    events: mpsc::Receiver<Event>,
+    book: JournaledBook<J>,
+    fleet: Fleet,
+    links: HashMap<AgentId, Link>,
+    last_agent: AgentId,
+    orders_are_stale: bool,
+    cursors: Cursors,
+    archive: Archive,
+    live: Live,
+    metrics: Metrics,
+}
+
+impl<J: Journal> Core<J> {
+    pub fn new(book: JournaledBook<J>, archive: Archive, cursors: Cursors) -> (Self, Handle) {
+        let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
+        let core = Self {
+            events,
+            book,
+            fleet: Fleet::default(),
+            links: HashMap::new(),
+            last_agent: 0,
+            orders_are_stale: false,
+            cursors,
+            archive,
+            live: Live::default(),
+            metrics: Metrics::default(),
+        };
+        (core, Handle(sender))
+    }
+
+    pub async fn run(mut self, stop: Stop) -> anyhow::Result<()> {
+        let [mut resplit, mut housekeeping] = [RESPLIT_EVERY, HOUSEKEEPING_EVERY].map(interval);
+        resplit.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                Some(event) = self.events.recv() => self.handle(event, SystemTime::now()).await,
+                _ = resplit.tick(), if self.orders_are_stale => self.send_orders(SystemTime::now()),
+                _ = housekeeping.tick() => self.keep_house(SystemTime::now()).await,
+                () = stop.cancelled() => break,
+            }
+        }
+        self.archive.close(unix_ms(SystemTime::now())).await;
+        Ok(())
+    }
+
+    async fn handle(&mut self, event: Event, now: SystemTime) {
+        let start_of = |period: Duration| now.checked_sub(period).unwrap_or(UNIX_EPOCH);
+        // A reply that cannot be sent is for a caller who has hung up.
+        match event {
+            Event::AgentConnected(host, reply) => drop(reply.send(self.admit(host))),
+            Event::AgentReported(agent, part) => self.hear(agent, part, now),
+            Event::AgentLeft(agent) => self.dismiss(agent, now),
+            Event::ChangeLimits { request, caller, reply } => {
+                drop(reply.send(self.change_limits(request, caller, now).await));
+            }
+            Event::ListLimits(only, reply) => {
+                let wanted =
+                    |limit: &&Limit| only.as_ref().is_none_or(|ids| ids.contains(&limit.id));
+                let limits = self.book.book().limits().filter(wanted);
+                let settled = limits.clone().all(|limit| self.fleet.has_settled(limit));
+                drop(reply.send(Ok((self.describe(limits), settled))));
+            }
+            Event::GetUsage(period, reply) => {
+                let answer = self.archive.query(period.map(start_of).map(unix_ms), unix_ms(now));
+                drop(
+                    reply
+                        .send(answer.map(|answer| (answer, self.live.levels().cloned().collect()))),
+                );
+            }
+            Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
+            Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
+            Event::ListAudit(period, reply) => {
+                drop(reply.send(Ok(self.book.book().audit(period.map_or(UNIX_EPOCH, start_of)))));
+            }
+            Event::GetMetrics(reply) => {
+                let limits = self.describe(self.book.book().limits());
+                let page = self.metrics.render(&self.live, &limits, self.links.len());
+                drop(reply.send(page.map_err(|error| Status::internal(error.to_string()))));
+            }
+        }
+    }
+
+    fn admit(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<Orders>), Status> {
+        let name: Label = host.name.parse().map_err(|why| invalid("name", why))?;
+        self.last_agent += 1;
+        self.fleet.admit(self.last_agent, name.clone(), host)?;
+        tracing::info!("the agent on {name} connected");
+        // The agent is sent changes only, so this blank never undoes the throttles that it holds.
+        let (orders, receiver) = watch::channel(Orders::default());
+        self.links
+            .insert(self.last_agent, Link { orders, epochs: Vec::new(), heard_at: Instant::now() });
+        self.orders_are_stale = true;
+        Ok((self.last_agent, receiver))
+    }
+
+    fn dismiss(&mut self, agent: AgentId, now: SystemTime) {
+        if let Some(host) = self.fleet.host_of(agent) {
+            tracing::info!("the agent on {host} left");
+        }
+        self.links.remove(&agent);
+        self.fleet.remove(agent, now);
+        self.live.remove(agent);
+        self.orders_are_stale = true;
+    }
+
+    fn hear(&mut self, agent: AgentId, part: Part, now: SystemTime) {
+        let (Some(link), Some(host)) = (self.links.get_mut(&agent), self.fleet.host_of(agent))
+        else {
+            return;
+        };
+        link.heard_at = Instant::now();
+        match part {
+            Part::Greeting(_) => {}
+            Part::Limits(report) => {
+                self.fleet.hear(agent, report.limits);
+                self.orders_are_stale = true;
+            }
+            Part::Usage(report) => {
+                if !link.epochs.contains(&report.epoch) {
+                    if link.epochs.len() == MAX_EPOCHS_PER_AGENT {
+                        return;
+                    }
+                    link.epochs.push(report.epoch);
+                }
+                let Some(gain) = self.cursors.advance(host, &report, unix_ms(now)) else { return };
+                let span =
+                    Span::of_report(unix_ms(now).saturating_sub(report.age_ms), gain.duration_ms);
+                self.archive.record(
+                    span,
+                    &gain.rows,
+                    report.epoch,
+                    self.cursors.0[&report.epoch].clone(),
+                );
+                self.metrics.add(&gain.rows, unix_ms(now));
+                if report.age_ms == 0 {
+                    self.live.update(agent, host, &gain, &report.levels);
+                }
+            }
+        }
+    }
+
+    async fn change_limits(
+        &mut self,
+        request: Request,
+        caller: String,
+        now: SystemTime,
+    ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
+        let change = request.plan(self.book.book(), caller, now)?;
+        let ids = change.limits.iter().map(|limit| limit.id).collect();
+        let rows = self.describe(change.limits.iter());
+        if !request.is_dry_run() {
+            let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
+            self.book.commit(change).await.map_err(unstored)?;
+            self.send_orders(now);
+        }
+        Ok((ids, rows))
+    }
+
+    fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit> + Clone) -> Vec<LimitRow> {
+        let measured = self.live.measure(limits.clone());
+        let mut limits: Vec<_> = limits.collect();
+        limits.sort_by_key(|limit| (&limit.workflow, limit.point, &limit.scope, limit.source));
+        limits
+            .iter()
+            .map(|limit| self.fleet.describe(limit, measured.get(&limit.id).copied()))
+            .collect()
+    }
+
+    fn send_orders(&mut self, now: SystemTime) {
+        self.orders_are_stale = false;
+        let mut grants = self.fleet.grants(self.book.book().limits(), now);
+        let stored = self.archive.stored();
+        for (agent, link) in &self.links {
+            let orders = Orders {
+                grants: grants.remove(agent).unwrap_or_default(),
+                stored_ms: link
+                    .epochs
+                    .iter()
+                    .map(|epoch| (*epoch, stored.get(epoch).copied().unwrap_or(0)))
+                    .collect(),
+            };
+            link.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
+        }
+    }
+
+    async fn keep_house(&mut self, now: SystemTime) {
+        if let Err(error) = self.book.commit(self.book.book().expired(now)).await {
+            tracing::error!("cannot end expired limits: {:#}", anyhow::Error::new(error));
+        }
+        let silent = self.links.iter().filter(|(_, link)| link.heard_at.elapsed() > MAX_SILENCE);
+        for agent in silent.map(|(agent, _)| *agent).collect::<Vec<_>>() {
+            self.dismiss(agent, now);
+        }
+        self.fleet.forget_departed(now);
+        self.metrics.prune(unix_ms(now));
+        self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.archive.forget(epoch));
+        self.archive.hand_over(unix_ms(now));
+        self.send_orders(now);
+    }
+}

@@ -1,0 +1,263 @@
+//! The connected agents: what each says of the limits, and the share of each that it gets.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, SystemTime};
+
+use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow};
+use tenantry_model::{Label, Limit, LimitId, Resource};
+use tenantry_policy::{Demand, split, split_with_standby};
+use tonic::Status;
+
+const MAX_AGENTS: usize = 10_000;
+
+/// How long a limit counts as not enforced after an agent that enforced it has gone.
+const MOURNING: Duration = Duration::from_secs(600);
+
+/// Tells connections apart.
+pub type AgentId = u64;
+
+struct Agent {
+    host: Label,
+    description: Host,
+    enforcement: HashMap<LimitId, Enforcement>,
+}
+
+#[derive(Default)]
+pub struct Fleet {
+    agents: BTreeMap<AgentId, Agent>,
+    /// Agents that left while they held something back, and when.
+    departed: HashMap<Label, (SystemTime, Agent)>,
+}
+
+impl Fleet {
+    pub fn admit(&mut self, id: AgentId, host: Label, description: Host) -> Result<(), Status> {
+        if self.agents.len() >= MAX_AGENTS {
+            return Err(Status::resource_exhausted(format!("{MAX_AGENTS} agents are connected")));
+        }
+        self.departed.remove(&host);
+        self.agents.insert(id, Agent { host, description, enforcement: HashMap::new() });
+        Ok(())
+    }
+
+    pub fn remove(&mut self, id: AgentId, now: SystemTime) {
+        let Some(agent) = self.agents.remove(&id) else { return };
+        let same_place = |other: &Agent| {
+            other.host == agent.host && other.description.scope == agent.description.scope
+        };
+        let mattered = agent.enforcement.values().any(|report| report.present);
+        if mattered && !self.agents.values().any(same_place) && self.departed.len() < MAX_AGENTS {
+            self.departed.insert(agent.host.clone(), (now, agent));
+        }
+    }
+
+    pub fn forget_departed(&mut self, now: SystemTime) {
+        self.departed.retain(|_, (left, _)| *left + MOURNING > now);
+    }
+
+    pub fn host_of(&self, id: AgentId) -> Option<&Label> {
+        self.agents.get(&id).map(|agent| &agent.host)
+    }
+
+    pub fn hosts(&self) -> Vec<Host> {
+        let mut hosts: Vec<_> =
+            self.agents.values().map(|agent| agent.description.clone()).collect();
+        hosts.sort_by(|a, b| a.name.cmp(&b.name));
+        hosts
+    }
+
+    pub fn hear(&mut self, id: AgentId, reports: Vec<Enforcement>) {
+        if let Some(agent) = self.agents.get_mut(&id) {
+            agent.enforcement = reports.into_iter().map(|report| (report.limit, report)).collect();
+        }
+    }
+
+    /// Each agent's share of each limit that reaches it.
+    pub fn grants<'a>(
+        &self,
+        limits: impl Iterator<Item = &'a Limit>,
+        now: SystemTime,
+    ) -> HashMap<AgentId, Vec<Grant>> {
+        let mut grants: HashMap<AgentId, Vec<Grant>> = HashMap::new();
+        for limit in limits {
+            let rate = limit.rate.per_second();
+            let demand_of = |agent: &Agent| {
+                let report = agent.enforcement.get(&limit.id).filter(|report| report.present);
+                report.map(|report| Demand::of(report.demand))
+            };
+            let demands: Vec<_> =
+                self.reached_by(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
+            let even = rate / demands.len().max(1) as f64;
+            let mut shares = match limit.point.resource() {
+                Resource::Disk => split_with_standby(rate, &demands, even),
+                Resource::Cpu | Resource::Network => split(rate, &demands),
+            }
+            .into_iter();
+
+            // Where the workflow is not running, it would start with what a newcomer is due. Until
+            // all hosts have spoken, each of them may be such a newcomer.
+            let newcomer = rate / (demands.len() + self.undecided(limit).count().max(1)) as f64;
+            for (id, agent) in self.reached_by(limit) {
+                let share = demand_of(agent).and_then(|_| shares.next()).unwrap_or(newcomer);
+                let idle = demand_of(agent) == Some(Demand::IDLE);
+                grants.entry(*id).or_default().push(Grant {
+                    limit: limit.id,
+                    workflow: limit.workflow.to_string(),
+                    point: limit.point.to_string(),
+                    device: limit.scope.device().map(ToString::to_string),
+                    share,
+                    // An idle host's sliver would be a stall if work came and nobody could raise it.
+                    share_alone: if idle { share.max(even) } else { share },
+                    lease_ms: limit
+                        .expires
+                        .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
+                });
+            }
+        }
+        grants
+    }
+
+    /// Whether every agent in the limit's scope has said how it fares.
+    pub fn has_settled(&self, limit: &Limit) -> bool {
+        self.undecided(limit).next().is_none()
+    }
+
+    /// A limit, and how it fares.
+    pub fn describe(&self, limit: &Limit, measured: Option<f64>) -> LimitRow {
+        let present: Vec<_> = self.reports(limit).filter(|(_, report)| report.present).collect();
+        let failure = self.failure(limit, present.is_empty());
+        let caveat = present.iter().find_map(|(host, report)| on_host(host, &report.caveat));
+        let mut mechanisms: Vec<_> =
+            present.iter().filter_map(|(_, report)| report.mechanism.as_deref()).collect();
+        mechanisms.sort_unstable();
+        mechanisms.dedup();
+        LimitRow {
+            workflow: limit.workflow.to_string(),
+            point: limit.point.to_string(),
+            scope: limit.scope.to_string(),
+            rate: limit.rate.per_second(),
+            measured,
+            enforced: failure.is_none(),
+            caveat: failure.or(caveat),
+            mechanism: (!mechanisms.is_empty()).then(|| mechanisms.join(", ")),
+            source: limit.source.name().into(),
+            expires: limit.expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
+            burst: present.iter().map(|(_, report)| report.burst).reduce(|a, b| a + b),
+            reason: limit.reason.clone(),
+        }
+    }
+
+    fn failure(&self, limit: &Limit, nothing_present: bool) -> Option<String> {
+        let held_it =
+            |agent: &Agent| agent.enforcement.get(&limit.id).is_some_and(|report| report.present);
+        if let Some((host, _)) = self.departed.iter().find(|(_, (_, agent))| held_it(agent)) {
+            return Some(format!("{host}: the agent is no longer connected"));
+        }
+        if self.reached_by(limit).next().is_none() {
+            return Some("no agent in its scope is connected".into());
+        }
+        if let Some(agent) = self.undecided(limit).next() {
+            return Some(format!("{}: the agent has not confirmed it yet", agent.host));
+        }
+        let failure = self.reports(limit).find_map(|(host, report)| on_host(host, &report.failure));
+        failure.or(nothing_present.then(|| "nothing of this workflow runs in its scope yet".into()))
+    }
+
+    fn reached_by(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
+        self.agents.iter().filter(|(_, agent)| limit.scope.reaches(&agent.host))
+    }
+
+    fn undecided(&self, limit: &Limit) -> impl Iterator<Item = &Agent> {
+        let agents = self.reached_by(limit).map(|(_, agent)| agent);
+        agents.filter(|agent| !agent.enforcement.contains_key(&limit.id))
+    }
+
+    fn reports(&self, limit: &Limit) -> impl Iterator<Item = (&Label, &Enforcement)> {
+        self.reached_by(limit)
+            .filter_map(|(_, agent)| Some((&agent.host, agent.enforcement.get(&limit.id)?)))
+    }
+}
+
+fn on_host(host: &Label, remark: &Option<String>) -> Option<String> {
+    remark.as_ref().map(|remark| format!("{host}: {remark}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use tenantry_model::{Point, Rate, Scope, Source};
+
+    use super::*;
+
+    fn limit(scope: Scope) -> Limit {
+        Limit {
+            id: 1,
+            workflow: "etl".parse().unwrap(),
+            point: Point::Cpu,
+            scope,
+            rate: Rate::new(100.0, Point::Cpu.unit()).unwrap(),
+            source: Source::Operator,
+            expires: None,
+            reason: None,
+        }
+    }
+
+    fn fleet(demands: &[f64]) -> Fleet {
+        let mut fleet = Fleet::default();
+        for (id, demand) in (0..).zip(demands) {
+            fleet.admit(id, format!("a{id}").parse().unwrap(), Host::default()).unwrap();
+            fleet.hear(
+                id,
+                vec![Enforcement {
+                    limit: 1,
+                    present: true,
+                    demand: *demand,
+                    ..Default::default()
+                }],
+            );
+        }
+        fleet
+    }
+
+    fn shares(fleet: &Fleet, limit: &Limit) -> Vec<(AgentId, f64, f64)> {
+        let grants: BTreeMap<_, _> =
+            fleet.grants([limit].into_iter(), UNIX_EPOCH).into_iter().collect();
+        grants
+            .into_iter()
+            .map(|(id, grants)| (id, grants[0].share, grants[0].share_alone))
+            .collect()
+    }
+
+    #[test]
+    fn a_cluster_limit_follows_demand_and_leaves_an_idle_host_a_way_back() {
+        let fleet = fleet(&[f64::INFINITY, 0.0]);
+        assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 99.0, 99.0), (1, 1.0, 50.0)]);
+    }
+
+    #[test]
+    fn a_host_limit_reaches_no_other_host() {
+        let on_a1 = limit(Scope::Host("a1".parse().unwrap()));
+        assert_eq!(shares(&fleet(&[5.0, 5.0]), &on_a1), [(1, 100.0, 100.0)]);
+    }
+
+    #[test]
+    fn a_new_limit_starts_evenly_split_and_not_enforced() {
+        let (fleet, new) = (fleet(&[5.0, 5.0]), Limit { id: 2, ..limit(Scope::Cluster) });
+        assert_eq!(shares(&fleet, &new), [(0, 50.0, 50.0), (1, 50.0, 50.0)]);
+        assert!(!fleet.has_settled(&new) && !fleet.describe(&new, None).enforced);
+    }
+
+    #[test]
+    fn a_limit_is_not_enforced_while_a_host_that_held_it_is_gone() {
+        let (mut fleet, limit) = (fleet(&[5.0, 5.0]), limit(Scope::Cluster));
+        assert!(fleet.describe(&limit, None).enforced);
+        fleet.remove(1, UNIX_EPOCH);
+        let row = fleet.describe(&limit, None);
+        assert_eq!(
+            (row.enforced, row.caveat.unwrap().as_str()),
+            (false, "a1: the agent is no longer connected")
+        );
+        fleet.forget_departed(UNIX_EPOCH + MOURNING);
+        assert!(fleet.describe(&limit, None).enforced);
+    }
+}

@@ -1,0 +1,183 @@
+//! The thread that owns the history, so that a slow disk holds up nothing else.
+
+use std::collections::HashMap;
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+
+use tenantry_service::Stop;
+use tokio::sync::{mpsc, oneshot, watch};
+use tonic::Status;
+
+use super::UnixMs;
+use super::cursor::{Cursor, Cursors, Epoch};
+use super::history::{Batch, History};
+use super::rows::Rows;
+use super::thinning::Span;
+
+const STORE_EVERY_MS: u64 = 5_000;
+const TIDY_EVERY_MS: u64 = 30_000;
+const MAX_QUEUED_JOBS: usize = 64;
+/// While the disk refuses, usage waits in memory in at most this many spans.
+const MAX_UNSTORED_SPANS: usize = 600;
+
+/// For each epoch, the `elapsed_ms` of its last report that is on disk.
+pub type Stored = HashMap<Epoch, u64>;
+
+/// The answer to a query.
+pub type Answer = oneshot::Receiver<Result<Rows, Status>>;
+
+struct Job {
+    batch: Batch,
+    now: UnixMs,
+    /// From when on, if not from the beginning; and whom to tell.
+    query: Option<(Option<UnixMs>, oneshot::Sender<Result<Rows, Status>>)>,
+}
+
+/// The core's end: it gathers usage, and hands it over whenever the archivist has room.
+pub struct Archive {
+    gathered: Batch,
+    jobs: mpsc::Sender<Job>,
+    stored: watch::Receiver<Stored>,
+}
+
+impl Archive {
+    pub fn record(&mut self, span: Span, rows: &Rows, epoch: Epoch, cursor: Arc<Cursor>) {
+        self.gathered.add(span, rows);
+        self.gathered.cursors.insert(epoch, Some(cursor));
+    }
+
+    pub fn forget(&mut self, epoch: Epoch) {
+        self.gathered.cursors.insert(epoch, None);
+    }
+
+    pub fn stored(&self) -> watch::Ref<'_, Stored> {
+        self.stored.borrow()
+    }
+
+    /// Hands over what has gathered, or keeps it for next time.
+    pub fn hand_over(&mut self, now: UnixMs) {
+        if let Ok(room) = self.jobs.try_reserve() {
+            room.send(Job { batch: mem::take(&mut self.gathered), now, query: None });
+        }
+    }
+
+    /// Asks for all that was recorded from `start` on.
+    pub fn query(&mut self, start: Option<UnixMs>, now: UnixMs) -> Result<Answer, Status> {
+        let room = self
+            .jobs
+            .try_reserve()
+            .map_err(|_| Status::unavailable("the history is busy; try again"))?;
+        let (reply, answer) = oneshot::channel();
+        room.send(Job { batch: mem::take(&mut self.gathered), now, query: Some((start, reply)) });
+        Ok(answer)
+    }
+
+    /// Hands over the rest, after which the archivist stores it and ends.
+    pub async fn close(self, now: UnixMs) {
+        self.jobs.send(Job { batch: self.gathered, now, query: None }).await.ok();
+    }
+}
+
+impl Batch {
+    fn add(&mut self, span: Span, rows: &Rows) {
+        let full = self.spans.len() >= MAX_UNSTORED_SPANS;
+        let span = self.spans.keys().next_back().filter(|_| full).copied().unwrap_or(span);
+        if !rows.is_empty() {
+            self.spans.entry(span).or_default().add_part(rows, 1.0);
+        }
+    }
+}
+
+/// The thread's end.
+pub struct Archivist {
+    history: History,
+    jobs: mpsc::Receiver<Job>,
+    unstored: Batch,
+    stored: watch::Sender<Stored>,
+    /// The sum of all that is on disk, once somebody has asked for it.
+    total: Option<Rows>,
+}
+
+impl Archivist {
+    pub fn open(path: &Path, max_bytes: u64) -> anyhow::Result<(Self, Archive, Cursors)> {
+        let history = History::open(path, max_bytes)?;
+        let cursors = history.cursors()?;
+        let on_disk = cursors.0.iter().map(|(epoch, cursor)| (*epoch, cursor.elapsed_ms));
+        let (stored, stored_receiver) = watch::channel(on_disk.collect());
+        let (sender, jobs) = mpsc::channel(MAX_QUEUED_JOBS);
+        let archivist = Self { history, jobs, unstored: Batch::default(), stored, total: None };
+        Ok((
+            archivist,
+            Archive { gathered: Batch::default(), jobs: sender, stored: stored_receiver },
+            cursors,
+        ))
+    }
+
+    /// Works until the [`Archive`] is closed.
+    pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
+        tokio::task::spawn_blocking(move || self.work()).await??;
+        stop.cancelled().await;
+        Ok(())
+    }
+
+    fn work(mut self) -> anyhow::Result<()> {
+        let (mut stored_at, mut tidied_at) = (0, 0);
+        while let Some(Job { batch, now, query }) = self.jobs.blocking_recv() {
+            batch.spans.iter().for_each(|(span, rows)| self.unstored.add(*span, rows));
+            self.unstored.cursors.extend(batch.cursors);
+            if let Some((start, reply)) = query {
+                let unreadable =
+                    |error| Status::internal(format!("cannot read the history: {error:#}"));
+                reply.send(self.since(start).map_err(unreadable)).ok();
+            }
+            // The clock may step either way.
+            if now.abs_diff(stored_at) >= STORE_EVERY_MS {
+                stored_at = now;
+                self.store()
+                    .unwrap_or_else(|error| tracing::error!("cannot store usage: {error:#}"));
+            }
+            if now.abs_diff(tidied_at) >= TIDY_EVERY_MS {
+                tidied_at = now;
+                match self.history.tidy(now) {
+                    Ok(true) => self.total = None,
+                    Ok(false) => {}
+                    Err(error) => tracing::error!("cannot thin the history: {error:#}"),
+                }
+            }
+        }
+        self.store()
+    }
+
+    fn store(&mut self) -> anyhow::Result<()> {
+        self.history.store(&self.unstored)?;
+        let Batch { spans, cursors } = mem::take(&mut self.unstored);
+        if let Some(total) = &mut self.total {
+            spans.values().for_each(|rows| total.add_part(rows, 1.0));
+        }
+        self.stored.send_modify(|stored| {
+            for (epoch, cursor) in cursors {
+                match cursor {
+                    Some(cursor) => stored.insert(epoch, cursor.elapsed_ms),
+                    None => stored.remove(&epoch),
+                };
+            }
+        });
+        Ok(())
+    }
+
+    fn since(&mut self, start: Option<UnixMs>) -> anyhow::Result<Rows> {
+        let mut rows = match (start, &self.total) {
+            (Some(start), _) => self.history.since(start)?,
+            (None, Some(total)) => total.clone(),
+            (None, None) => self.total.insert(self.history.since(0)?).clone(),
+        };
+        for (span, unstored) in &self.unstored.spans {
+            let part = span.part_after(start.unwrap_or(0));
+            if part > 0.0 {
+                rows.add_part(unstored, part);
+            }
+        }
+        Ok(rows)
+    }
+}

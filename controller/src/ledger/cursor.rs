@@ -1,0 +1,146 @@
+//! Turns cumulative reports into gains, so that a lost or repeated report changes no total.
+//!
+//! Cursors are stored in the same transaction as the usage that they account for. After a crash
+//! both fall back together, and the agent's next report makes up the difference.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tenantry_api::v1::UsageReport;
+use tenantry_model::{Label, Usage, Workflow};
+
+use super::UnixMs;
+use super::rows::{RowKey, Rows};
+
+/// How long a silent agent can come back and have its usage counted.
+const KEEP_MS: u64 = 7 * 86_400_000;
+/// How many silent epochs of one host are kept, lest an agent that keeps restarting fill memory.
+const KEEP_PER_HOST: usize = 8;
+const SILENT_AFTER_MS: u64 = 60_000;
+
+/// One run of one agent.
+pub type Epoch = u64;
+
+/// The last report of an epoch.
+#[derive(Debug, PartialEq)]
+pub struct Cursor {
+    pub host: Label,
+    pub heard_at: UnixMs,
+    pub elapsed_ms: u64,
+    pub series: HashMap<u64, Usage>,
+}
+
+/// What one report adds.
+pub struct Gain {
+    pub rows: Rows,
+    /// Over how long it was used.
+    pub duration_ms: u64,
+    /// No use of everything that the host measures.
+    pub nothing: Usage,
+}
+
+#[derive(Default)]
+pub struct Cursors(pub HashMap<Epoch, Arc<Cursor>>);
+
+impl Cursors {
+    /// What `report` adds to the one before it, unless it is no newer.
+    pub fn advance(&mut self, host: &Label, report: &UsageReport, now: UnixMs) -> Option<Gain> {
+        let last = self.0.get(&report.epoch);
+        let duration_ms = report.elapsed_ms.checked_sub(last.map_or(0, |last| last.elapsed_ms));
+        let duration_ms = duration_ms.filter(|duration| *duration > 0)?;
+        // Some of these totals were stored once, and there is no telling how much. Count from here.
+        let forgotten = last.is_none() && report.stored_ms > 0;
+
+        let mut rows = Rows::default();
+        let mut totals = HashMap::with_capacity(report.series.len());
+        for series in &report.series {
+            let total = Usage::from_words(&series.usage);
+            let before = last.and_then(|last| last.series.get(&series.id));
+            let gained = before.map_or(total, |before| total.since(before));
+            totals.insert(series.id, total);
+            if !forgotten && !gained.is_zero() {
+                let workflow = series.workflow.parse().unwrap_or_else(|_| Workflow::other());
+                let device = series.device.as_ref().and_then(|device| device.parse().ok());
+                rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
+            }
+        }
+        let cursor = Cursor {
+            host: host.clone(),
+            heard_at: now,
+            elapsed_ms: report.elapsed_ms,
+            series: totals,
+        };
+        self.0.insert(report.epoch, Arc::new(cursor));
+        Some(Gain { rows, duration_ms, nothing: Usage::from_words(&report.nothing) })
+    }
+
+    /// Drops the cursors of agents that will not be back, and says which.
+    pub fn prune(&mut self, now: UnixMs) -> Vec<Epoch> {
+        let mut silent: Vec<_> =
+            self.0.iter().filter(|(_, cursor)| cursor.heard_at + SILENT_AFTER_MS < now).collect();
+        silent.sort_by_key(|(_, cursor)| (&cursor.host, std::cmp::Reverse(cursor.heard_at)));
+        let dropped: Vec<Epoch> = silent
+            .chunk_by(|(_, a), (_, b)| a.host == b.host)
+            .flat_map(|of_one_host| of_one_host.iter().enumerate())
+            .filter(|(rank, (_, cursor))| *rank >= KEEP_PER_HOST || cursor.heard_at + KEEP_MS < now)
+            .map(|(_, (epoch, _))| **epoch)
+            .collect();
+        for epoch in &dropped {
+            self.0.remove(epoch);
+        }
+        dropped
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_api::v1::Series;
+
+    use super::*;
+    use crate::ledger::rows::examples::*;
+
+    fn report(epoch: Epoch, elapsed_ms: u64, series: u64, total: u64) -> UsageReport {
+        let series =
+            Series { id: series, workflow: "w".into(), device: None, usage: cpu(total).to_words() };
+        UsageReport { epoch, elapsed_ms, series: vec![series], ..Default::default() }
+    }
+
+    fn gained(cursors: &mut Cursors, report: UsageReport) -> u64 {
+        cursors.advance(&"a1".parse().unwrap(), &report, 0).map_or(0, |gain| total_cpu(&gain.rows))
+    }
+
+    #[test]
+    fn lost_repeated_and_late_reports_change_no_total() {
+        let cursors = &mut Cursors::default();
+        let heard = [(1, 10), (1, 10), (4, 40), (2, 20), (5, 50)];
+        assert_eq!(
+            heard.map(|(at, total)| gained(cursors, report(1, at, 1, total))),
+            [10, 0, 30, 0, 10]
+        );
+    }
+
+    #[test]
+    fn a_new_epoch_or_series_counts_from_zero() {
+        let cursors = &mut Cursors::default();
+        gained(cursors, report(1, 1, 1, 100));
+        assert_eq!(gained(cursors, report(2, 1, 1, 7)), 7);
+        assert_eq!(gained(cursors, report(1, 2, 2, 5)), 5);
+    }
+
+    #[test]
+    fn an_epoch_that_was_pruned_is_not_counted_twice() {
+        let cursors = &mut Cursors::default();
+        gained(cursors, report(1, 1, 1, 100));
+        assert_eq!((cursors.prune(KEEP_MS), cursors.prune(KEEP_MS + 1)), (vec![], vec![1]));
+        assert_eq!(gained(cursors, UsageReport { stored_ms: 1, ..report(1, 2, 1, 110) }), 0);
+        assert_eq!(gained(cursors, report(1, 3, 1, 115)), 5);
+    }
+
+    #[test]
+    fn an_agent_that_keeps_restarting_leaves_few_cursors() {
+        let cursors = &mut Cursors::default();
+        (0..100).for_each(|epoch| _ = gained(cursors, report(epoch, 1, 1, 1)));
+        cursors.prune(SILENT_AFTER_MS + 1);
+        assert_eq!(cursors.0.len(), KEEP_PER_HOST);
+    }
+}

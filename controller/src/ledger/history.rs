@@ -1,0 +1,283 @@
+//! Usage on disk: one entry per span of time, thinned with age and kept under a size.
+//!
+//! Every unit of usage is in exactly one entry. Values are protobuf, in format 1.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+
+use prost::Message;
+use redb::{Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
+use tenantry_model::Usage;
+use tenantry_service::store;
+
+use super::UnixMs;
+use super::cursor::{Cursor, Cursors, Epoch};
+use super::rows::{RowKey, Rows};
+use super::thinning::{self, Span};
+
+const FORMAT: u64 = 1;
+/// By end and start.
+const SPANS: TableDefinition<(UnixMs, UnixMs), &[u8]> = TableDefinition::new("spans");
+const CURSORS: TableDefinition<Epoch, &[u8]> = TableDefinition::new("cursors");
+
+/// The database rounds a value up to a power of two, copies what it changes, and doubles its file
+/// when it grows.
+const FILE_BYTES_PER_BYTE: u64 = 8;
+
+type SpanTable<'a> = Table<'a, (UnixMs, UnixMs), &'static [u8]>;
+
+/// Usage and the cursors that account for it, to be stored together.
+#[derive(Default)]
+pub struct Batch {
+    pub spans: BTreeMap<Span, Rows>,
+    /// `None` removes a cursor.
+    pub cursors: HashMap<Epoch, Option<Arc<Cursor>>>,
+}
+
+pub struct History {
+    database: Database,
+    max_bytes: u64,
+}
+
+impl History {
+    pub fn open(path: &Path, max_file_bytes: u64) -> anyhow::Result<Self> {
+        let history = Self {
+            database: store::open(path, FORMAT)?,
+            max_bytes: max_file_bytes / FILE_BYTES_PER_BYTE,
+        };
+        history.store(&Batch::default())?;
+        Ok(history)
+    }
+
+    pub fn cursors(&self) -> anyhow::Result<Cursors> {
+        let mut cursors = Cursors::default();
+        for entry in self.database.begin_read()?.open_table(CURSORS)?.iter()? {
+            let (epoch, bytes) = entry?;
+            cursors.0.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
+        }
+        Ok(cursors)
+    }
+
+    pub fn store(&self, batch: &Batch) -> anyhow::Result<()> {
+        let transaction = self.database.begin_write()?;
+        {
+            let mut spans = transaction.open_table(SPANS)?;
+            for (span, rows) in &batch.spans {
+                add_to(&mut spans, *span, rows.clone())?;
+            }
+            let mut cursors = transaction.open_table(CURSORS)?;
+            for (epoch, cursor) in &batch.cursors {
+                match cursor {
+                    Some(cursor) => cursors.insert(epoch, &*encode_cursor(cursor))?,
+                    None => cursors.remove(epoch)?,
+                };
+            }
+        }
+        Ok(transaction.commit()?)
+    }
+
+    /// All usage after `start`. A span that began earlier counts in proportion.
+    pub fn since(&self, start: UnixMs) -> anyhow::Result<Rows> {
+        let mut total = Rows::default();
+        for entry in self.database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
+            let (key, bytes) = entry?;
+            total.add_part(&decode_rows(bytes.value())?, span_of(key.value()).part_after(start));
+        }
+        Ok(total)
+    }
+
+    /// Thins what has aged. If that is not enough to fit, thins what has not, and at last drops
+    /// the oldest. Returns whether anything was dropped.
+    pub fn tidy(&self, now: UnixMs) -> anyhow::Result<bool> {
+        let transaction = self.database.begin_write()?;
+        let mut spans = transaction.open_table(SPANS)?;
+        let mut sizes = sizes_in(&spans)?;
+        for haste in [1, 8, 64, 512] {
+            for (wider, merged) in thinning::plan(sizes.keys().copied(), now, haste) {
+                let mut rows = Rows::default();
+                for span in merged {
+                    rows.add_part(&take(&mut spans, span)?, 1.0);
+                }
+                add_to(&mut spans, wider, rows)?;
+            }
+            sizes = sizes_in(&spans)?;
+            if sizes.values().sum::<u64>() <= self.max_bytes {
+                break;
+            }
+        }
+
+        let mut excess = sizes.values().sum::<u64>().saturating_sub(self.max_bytes);
+        let dropped = excess > 0;
+        while excess > 0
+            && let Some((_, oldest)) = spans.pop_first()?
+        {
+            excess = excess.saturating_sub(oldest.value().len() as u64);
+        }
+        drop(spans);
+        transaction.commit()?;
+        Ok(dropped)
+    }
+}
+
+fn span_of((end, start): (UnixMs, UnixMs)) -> Span {
+    Span { end, start }
+}
+
+fn sizes_in(spans: &SpanTable) -> anyhow::Result<BTreeMap<Span, u64>> {
+    let sizes = spans
+        .iter()?
+        .map(|entry| entry.map(|(key, bytes)| (span_of(key.value()), bytes.value().len() as u64)));
+    Ok(sizes.collect::<Result<_, _>>()?)
+}
+
+fn take(spans: &mut SpanTable, span: Span) -> anyhow::Result<Rows> {
+    spans
+        .remove((span.end, span.start))?
+        .map_or(Ok(Rows::default()), |bytes| decode_rows(bytes.value()))
+}
+
+fn add_to(spans: &mut SpanTable, span: Span, mut rows: Rows) -> anyhow::Result<()> {
+    rows.add_part(&take(spans, span)?, 1.0);
+    spans.insert((span.end, span.start), &*encode_rows(&rows))?;
+    Ok(())
+}
+
+#[derive(Message)]
+struct StoredRows {
+    #[prost(message, repeated, tag = "1")]
+    rows: Vec<StoredRow>,
+}
+
+#[derive(Message)]
+struct StoredRow {
+    #[prost(string, tag = "1")]
+    workflow: String,
+    #[prost(string, tag = "2")]
+    host: String,
+    #[prost(string, optional, tag = "3")]
+    device: Option<String>,
+    #[prost(uint64, repeated, tag = "4")]
+    usage: Vec<u64>,
+}
+
+#[derive(Message)]
+struct StoredCursor {
+    #[prost(string, tag = "1")]
+    host: String,
+    #[prost(uint64, tag = "2")]
+    heard_at: UnixMs,
+    #[prost(uint64, tag = "3")]
+    elapsed_ms: u64,
+    #[prost(message, repeated, tag = "4")]
+    series: Vec<StoredSeries>,
+}
+
+#[derive(Message)]
+struct StoredSeries {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, repeated, tag = "2")]
+    usage: Vec<u64>,
+}
+
+fn encode_rows(rows: &Rows) -> Vec<u8> {
+    let stored = |(key, usage): (&RowKey, &Usage)| StoredRow {
+        workflow: key.workflow.as_str().into(),
+        host: key.host.as_str().into(),
+        device: key.device.as_ref().map(|device| device.as_str().into()),
+        usage: usage.to_words(),
+    };
+    StoredRows { rows: rows.iter().map(stored).collect() }.encode_to_vec()
+}
+
+fn decode_rows(bytes: &[u8]) -> anyhow::Result<Rows> {
+    let mut rows = Rows::default();
+    for row in StoredRows::decode(bytes)?.rows {
+        let device = row.device.map(|device| device.parse()).transpose()?;
+        let key = RowKey { workflow: row.workflow.parse()?, host: row.host.parse()?, device };
+        rows.add(&key, &Usage::from_words(&row.usage));
+    }
+    Ok(rows)
+}
+
+fn encode_cursor(cursor: &Cursor) -> Vec<u8> {
+    let Cursor { host, heard_at, elapsed_ms, series } = cursor;
+    let series = series.iter().map(|(id, usage)| StoredSeries { id: *id, usage: usage.to_words() });
+    StoredCursor {
+        host: host.to_string(),
+        heard_at: *heard_at,
+        elapsed_ms: *elapsed_ms,
+        series: series.collect(),
+    }
+    .encode_to_vec()
+}
+
+fn decode_cursor(bytes: &[u8]) -> anyhow::Result<Cursor> {
+    let StoredCursor { host, heard_at, elapsed_ms, series } = StoredCursor::decode(bytes)?;
+    let series =
+        series.iter().map(|series| (series.id, Usage::from_words(&series.usage))).collect();
+    Ok(Cursor { host: host.parse()?, heard_at, elapsed_ms, series })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::rows::examples::*;
+
+    const HOUR: u64 = 3_600_000;
+
+    fn batch(at: UnixMs, workflows: impl Iterator<Item = u64>) -> Batch {
+        let mut rows = Rows::default();
+        workflows.for_each(|job| rows.add(&key(&format!("etl/{job}"), "a1"), &cpu(1000)));
+        Batch { spans: [(Span::of_report(at, 1000), rows)].into(), ..Batch::default() }
+    }
+
+    #[test]
+    fn format_1_reads_whole() {
+        let rows =
+            decode_rows(b"\x0a\x12\x0a\x03etl\x12\x02a1\x1a\x03sda\x22\x02\x01\x07").unwrap();
+        let on_sda = RowKey { device: "sda".parse().ok(), ..key("etl", "a1") };
+        assert_eq!(rows.iter().collect::<Vec<_>>(), [(&on_sda, &cpu(7))]);
+
+        let cursor =
+            decode_cursor(b"\x0a\x02a1\x10\x05\x18\x06\x22\x06\x08\x03\x12\x02\x01\x07").unwrap();
+        let series = [(3, cpu(7))].into();
+        assert_eq!(
+            cursor,
+            Cursor { host: "a1".parse().unwrap(), heard_at: 5, elapsed_ms: 6, series }
+        );
+    }
+
+    #[test]
+    fn thinning_and_reopening_keep_every_total() {
+        let folder = tempfile::tempdir().unwrap();
+        let history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
+        (0..60).for_each(|second| history.store(&batch(second * 1000, 0..3)).unwrap());
+        assert_eq!(total_cpu(&history.since(50_000).unwrap()), 30_000);
+        assert!(!history.tidy(HOUR).unwrap());
+        drop(history);
+
+        let history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
+        let transaction = history.database.begin_write().unwrap();
+        assert_eq!(sizes_in(&transaction.open_table(SPANS).unwrap()).unwrap().len(), 1);
+        assert_eq!(total_cpu(&history.since(0).unwrap()), 180_000);
+        assert_eq!(total_cpu(&history.since(30_000).unwrap()), 90_000);
+    }
+
+    #[test]
+    fn the_file_stays_under_its_cap_and_keeps_the_newest() {
+        const CAP: u64 = 4 << 20;
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("history");
+        let history = History::open(&path, CAP).unwrap();
+        let mut dropped = false;
+        for hour in 0..200 {
+            history.store(&batch(hour * HOUR, hour * 500..(hour + 1) * 500)).unwrap();
+            dropped |= history.tidy(hour * HOUR).unwrap();
+            assert!(path.metadata().unwrap().len() <= CAP * 9 / 8, "hour {hour}");
+        }
+        assert!(dropped);
+        assert_eq!(total_cpu(&history.since(199 * HOUR).unwrap()), 500_000);
+    }
+}

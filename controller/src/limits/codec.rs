@@ -1,0 +1,180 @@
+//! The stored form of the book and its changes: protobuf, in the journal's format 1.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Context;
+use prost::Message;
+use tenantry_model::{Limit, Point, Rate, Scope, Source};
+
+use super::book::{Action, Book, Change};
+use crate::ledger::unix_ms;
+
+#[derive(Message)]
+struct StoredBook {
+    #[prost(message, repeated, tag = "1")]
+    limits: Vec<StoredLimit>,
+    #[prost(message, repeated, tag = "2")]
+    audit: Vec<StoredChange>,
+    #[prost(uint64, tag = "3")]
+    last_id: u64,
+}
+
+#[derive(Message)]
+struct StoredChange {
+    #[prost(uint64, tag = "1")]
+    unix_ms: u64,
+    #[prost(string, tag = "2")]
+    caller: String,
+    #[prost(string, tag = "3")]
+    action: String,
+    #[prost(message, repeated, tag = "4")]
+    limits: Vec<StoredLimit>,
+}
+
+#[derive(Message)]
+struct StoredLimit {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(string, tag = "2")]
+    workflow: String,
+    #[prost(string, tag = "3")]
+    point: String,
+    #[prost(string, optional, tag = "4")]
+    host: Option<String>,
+    #[prost(string, optional, tag = "5")]
+    device: Option<String>,
+    #[prost(double, tag = "6")]
+    rate: f64,
+    #[prost(uint64, optional, tag = "7")]
+    run: Option<u64>,
+    #[prost(uint64, optional, tag = "8")]
+    expires_unix_ms: Option<u64>,
+    #[prost(string, optional, tag = "9")]
+    reason: Option<String>,
+}
+
+pub fn encode_change(change: &Change) -> Vec<u8> {
+    StoredChange::from(change).encode_to_vec()
+}
+
+pub fn decode_change(bytes: &[u8]) -> anyhow::Result<Change> {
+    StoredChange::decode(bytes)?.try_into()
+}
+
+pub fn encode_book(book: &Book) -> Vec<u8> {
+    let limits = book.limits().map(Into::into).collect();
+    let audit = book.audit.iter().map(Into::into).collect();
+    StoredBook { limits, audit, last_id: book.last_id }.encode_to_vec()
+}
+
+pub fn decode_book(bytes: &[u8]) -> anyhow::Result<Book> {
+    let StoredBook { limits, audit, last_id } = StoredBook::decode(bytes)?;
+    let by_id = |stored: StoredLimit| Ok((stored.id, stored.try_into()?));
+    Ok(Book {
+        limits: limits.into_iter().map(by_id).collect::<anyhow::Result<_>>()?,
+        audit: audit.into_iter().map(TryInto::try_into).collect::<anyhow::Result<_>>()?,
+        last_id,
+    })
+}
+
+fn time_at(unix_ms: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(unix_ms)
+}
+
+impl From<&Change> for StoredChange {
+    fn from(change: &Change) -> Self {
+        Self {
+            unix_ms: unix_ms(change.time),
+            caller: change.caller.clone(),
+            action: change.action.name().into(),
+            limits: change.limits.iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl TryFrom<StoredChange> for Change {
+    type Error = anyhow::Error;
+
+    fn try_from(stored: StoredChange) -> anyhow::Result<Self> {
+        let action = Action::ALL.into_iter().find(|action| action.name() == stored.action);
+        Ok(Self {
+            time: time_at(stored.unix_ms),
+            caller: stored.caller,
+            action: action.context("unknown action")?,
+            limits: stored.limits.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl From<&Limit> for StoredLimit {
+    fn from(limit: &Limit) -> Self {
+        Self {
+            id: limit.id,
+            workflow: limit.workflow.to_string(),
+            point: limit.point.to_string(),
+            host: limit.scope.host().map(ToString::to_string),
+            device: limit.scope.device().map(ToString::to_string),
+            rate: limit.rate.per_second(),
+            run: if let Source::Run(run) = limit.source { Some(run) } else { None },
+            expires_unix_ms: limit.expires.map(unix_ms),
+            reason: limit.reason.clone(),
+        }
+    }
+}
+
+impl TryFrom<StoredLimit> for Limit {
+    type Error = anyhow::Error;
+
+    fn try_from(stored: StoredLimit) -> anyhow::Result<Self> {
+        let point: Point = stored.point.parse()?;
+        let scope = match (stored.host, stored.device) {
+            (Some(host), Some(device)) => {
+                Scope::Device { host: host.parse()?, device: device.parse()? }
+            }
+            (Some(host), None) => Scope::Host(host.parse()?),
+            (None, _) => Scope::Cluster,
+        };
+        Ok(Self {
+            id: stored.id,
+            workflow: stored.workflow.parse()?,
+            point,
+            scope,
+            rate: Rate::new(stored.rate, point.unit())?,
+            source: stored.run.map_or(Source::Operator, Source::Run),
+            expires: stored.expires_unix_ms.map(time_at),
+            reason: stored.reason,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Format 1, as it was first written. Never regenerate it: later releases must read it.
+    const FORMAT_1: &[u8] = b"\x08\xe8\x07\x12\x05uid 0\x1a\x03set\x22\x2d\x08\x07\x12\x03etl\
+        \x1a\x09disk-read\x22\x02a1\x2a\x03sda\x31\0\0\0\0\0\0\x30\x41\x38\x09\x40\xd0\x0f\x4a\x02hi";
+
+    #[test]
+    fn format_1_reads_whole_and_a_book_survives_a_checkpoint() {
+        let change = decode_change(FORMAT_1).unwrap();
+        let [limit] = &change.limits[..] else { panic!("{change:?}") };
+        assert_eq!(
+            (change.time, &*change.caller, change.action),
+            (time_at(1000), "uid 0", Action::Set)
+        );
+        assert_eq!(
+            format!(
+                "{} {} {} {} {}",
+                limit.id, limit.workflow, limit.point, limit.scope, limit.rate
+            ),
+            "7 etl disk-read device:a1/sda 1.0 MiB/s"
+        );
+        assert_eq!((limit.source, limit.expires), (Source::Run(9), Some(time_at(2000))));
+        assert_eq!(encode_change(&change), FORMAT_1);
+
+        let mut book = Book::default();
+        book.apply(change);
+        assert_eq!(decode_book(&encode_book(&book)).unwrap(), book);
+    }
+}
