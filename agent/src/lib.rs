@@ -1,1 +1,108 @@
-//! Names workflows, reads the probes and applies throttles on one host.
+//! The agent: it names a host's cgroups, reports what each workflow uses, and enforces the shares
+//! that the controller grants.
+//!
+//! `engine` is the one thread that touches the host. It reads through `observe`, changes things
+//! through `throttle`, and writes every change down in `undo` first. `uplink` and `local` connect
+//! it to the controller and to commands.
+
+mod attach;
+mod checkup;
+mod config;
+mod engine;
+mod homes;
+mod host;
+mod local;
+mod mandate;
+mod naming;
+mod observe;
+mod spool;
+mod stored;
+mod throttle;
+mod tree;
+mod undo;
+mod uplink;
+
+use std::path::PathBuf;
+
+use tenantry_api::Address;
+use tenantry_api::v1::Host;
+use tenantry_model::Label;
+use tenantry_service::{DataDir, Services, Token};
+use tokio::sync::{mpsc, watch};
+
+pub use crate::checkup::{Check, Verdict, checkup};
+pub use crate::config::Config;
+use crate::engine::{Engine, Wires};
+pub use crate::homes::Subtree;
+pub use crate::host::devices::device_under;
+pub use crate::host::require_root;
+use crate::local::Local;
+use crate::mandate::Mandate;
+use crate::naming::attachments::Attachments;
+pub use crate::observe::Observer;
+use crate::spool::Spool;
+use crate::undo::Journal;
+pub use crate::undo::{guard, release};
+use crate::uplink::Uplink;
+
+const MAX_QUEUED_CALLS: usize = 256;
+
+/// How to run an agent.
+pub struct Options {
+    /// Where its state and socket are.
+    pub dir: DataDir,
+    /// The cgroup whose subtree it watches.
+    pub scope: PathBuf,
+    /// Its rules.
+    pub config: Config,
+    /// The name under which it reports.
+    pub host: Label,
+    /// Where it reports to.
+    pub controller: Address,
+    /// The file with the controller's token, unless the address is a Unix socket.
+    pub token_file: Option<PathBuf>,
+}
+
+/// Runs an agent until `end`.
+///
+/// It starts its guardian by running this program again as `guardian JOURNAL`, which must call
+/// [`guard`].
+pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let Options { dir, scope, config, host, controller, token_file } = options;
+    require_root("run the agent")?;
+    token_file.as_deref().map(Token::read).transpose()?;
+    let mut observer = Observer::start(&scope, config)?;
+    let lock = dir.lock("agent")?;
+    let attachments_file = dir.path().join("attachments.json");
+    let attachments = Attachments::load(&attachments_file)?;
+    observer.tree.rename(|namer| namer.attachments = attachments);
+
+    let host = Host {
+        name: host.to_string(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        scope: observer.tree.root().path.to_string_lossy().into(),
+        problems: observer.problems(),
+    };
+    host.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
+    let (mandate_sender, mandate) = watch::channel(Mandate::blank());
+    let (usage_sender, usage) = watch::channel(None);
+    let (limits_sender, limits) = watch::channel(None);
+    let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
+    let spool = Spool::in_folder(dir.path());
+    let listener = lock.listen(&dir.agent_socket())?;
+    let wires = Wires { mandate, calls, usage: usage_sender, limits: limits_sender };
+    let engine =
+        Engine::new(observer, Journal::start(&dir)?, spool.clone(), attachments_file, wires);
+    tracing::info!("the agent watches {}", host.scope);
+    let local = Local { host: host.clone(), calls: call_sender };
+    let uplink =
+        Uplink { controller, token_file, host, spool, usage, limits, mandate: mandate_sender };
+
+    let mut services = Services::default();
+    services.start("uplink", |stop| uplink.run(stop));
+    services.start("engine", |stop| engine.run(stop));
+    services.start("agent's socket", |stop| local.serve(listener, stop));
+    let outcome = services.run_until(end).await;
+    std::fs::remove_file(dir.agent_socket()).ok();
+    outcome
+}

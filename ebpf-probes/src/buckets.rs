@@ -17,6 +17,9 @@ use crate::shared::SharedArray;
 /// less a connection would fall short of its limit.
 pub const NETWORK_BURST: Duration = Duration::from_nanos(BURST_NS);
 
+/// How many buckets one packet can draw on.
+pub const MAX_BUCKETS_IN_CHAIN: usize = crate::layout::MAX_NESTING;
+
 /// Which way a packet goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {

@@ -50,6 +50,7 @@ mirror! {
 
     const BUCKETS: usize = 4096;
     const NO_BUCKET: u32 = 0;
+    const MAX_NESTING: usize = 8;
     const COST_SHIFT: u32 = 16;
     const BURST_NS: u64 = 250_000_000;
 

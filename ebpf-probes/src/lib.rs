@@ -14,7 +14,9 @@ mod network;
 mod shared;
 mod table;
 
-pub use buckets::{BucketId, BucketTotals, Buckets, Direction, NETWORK_BURST};
+pub use buckets::{
+    BucketId, BucketTotals, Buckets, Direction, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
+};
 pub use cgroups::{CgroupEvent, CgroupProbe};
 pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};

@@ -1,0 +1,106 @@
+//! Putting a cgroup, a unit or a process into a workflow. Each call returns the cgroup's path.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use procfs::process::{FDTarget, Process};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use tenantry_model::Workflow;
+use tenantry_probes::NetworkProbe;
+
+use crate::homes;
+use crate::host::cgroupfs::{self, Pid};
+use crate::naming::attachments::Anchor;
+use crate::naming::full_unit_name;
+use crate::observe::Observer;
+use crate::tree::CgroupId;
+
+pub fn cgroup(
+    observer: &mut Observer,
+    typed: &Path,
+    workflow: Option<Workflow>,
+    file: &Path,
+) -> anyhow::Result<PathBuf> {
+    let path = match observer.mounts.unified.resolve(typed) {
+        // The name of a cgroup that is gone can still be taken away.
+        Err(_) if workflow.is_none() => Path::new("/").join(typed),
+        resolved => resolved?,
+    };
+    let scope = &observer.tree.root().path;
+    ensure!(
+        workflow.is_none() || path.starts_with(scope),
+        "this agent watches only {scope:?}; `tenantry up --scope /` or `tenantry agent` watch the whole host"
+    );
+    rename(observer, &Anchor::Cgroup(path.clone()), workflow, file)?;
+    Ok(path)
+}
+
+/// A unit that is not running has no cgroup yet, so its path is empty.
+pub fn unit(
+    observer: &mut Observer,
+    typed: &str,
+    workflow: Option<Workflow>,
+    file: &Path,
+) -> anyhow::Result<PathBuf> {
+    let unit = full_unit_name(typed);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || r":-_.\@".contains(c);
+    ensure!(
+        !typed.is_empty() && unit.len() < 256 && unit.chars().all(is_plain),
+        "{typed:?} is not the name of a systemd unit"
+    );
+    rename(observer, &Anchor::Unit(unit.clone()), workflow, file)?;
+    let tree = &observer.tree;
+    let running = tree
+        .top_down()
+        .into_iter()
+        .find(|cgroup| tree.namer().unit_at(&cgroup.path) == Some(&unit));
+    Ok(running.map(|cgroup| cgroup.path.clone()).unwrap_or_default())
+}
+
+fn rename(
+    observer: &mut Observer,
+    anchor: &Anchor,
+    workflow: Option<Workflow>,
+    file: &Path,
+) -> anyhow::Result<()> {
+    // What was used so far belongs to the old name.
+    observer.collect(Instant::now());
+    observer.tree.rename(|namer| namer.attachments.set(anchor, workflow, file))
+}
+
+pub fn process(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
+    let origin =
+        cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
+    ensure!(
+        pid != 1 && pid != std::process::id(),
+        "process {pid} is protected, and cannot be moved"
+    );
+    let was_watched = origin.starts_with(&observer.tree.root().path);
+    let leaf = homes::adopt(&observer.mounts.unified, &observer.tree.root().path, workflow, pid)?;
+    observer.follow_cgroups(Instant::now());
+    if let (Ok(probe), Some(cgroup), true) =
+        (&mut observer.probes.network, observer.tree.at(&leaf), was_watched)
+    {
+        tag_sockets(probe, pid, cgroup.id).unwrap_or_else(|error| {
+            tracing::warn!("process {pid}'s open sockets stay behind: {error:#}")
+        });
+    }
+    Ok(leaf)
+}
+
+/// A socket stays in the cgroup in which it was made, so those that are open need a tag.
+fn tag_sockets(probe: &mut NetworkProbe, pid: Pid, cgroup: CgroupId) -> anyhow::Result<()> {
+    let pid = rustix::process::Pid::from_raw(pid.try_into()?).context("there is no process 0")?;
+    let process = pidfd_open(pid, PidfdFlags::empty())?;
+    for file in Process::new(pid.as_raw_pid())?.fd()?.flatten() {
+        // It may have been closed since it was listed.
+        if let FDTarget::Socket(_) = file.target
+            && let Ok(socket) = pidfd_getfd(&process, file.fd, PidfdGetfdFlags::empty())
+        {
+            probe.tag(socket.as_fd(), cgroup)?;
+        }
+    }
+    Ok(())
+}

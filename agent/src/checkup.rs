@@ -1,0 +1,144 @@
+//! What this host can measure and enforce, found by trying.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::host::mounts::{Hierarchy, Mounts};
+use crate::host::{self, cgroupfs, systemd};
+use crate::observe::probes::Probes;
+
+/// One thing that Tenantry needs or can use.
+#[derive(Serialize)]
+pub struct Check {
+    /// What was checked.
+    pub name: String,
+    /// How it stands.
+    pub status: Verdict,
+    /// What was found, and how to get the rest.
+    pub detail: String,
+}
+
+/// How a check came out.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// All is there.
+    Ok,
+    /// The agent runs, with less than it could have.
+    Limited,
+    /// The agent cannot run.
+    Failed,
+}
+
+fn check(name: &str, status: Verdict, detail: impl Into<String>) -> Check {
+    Check { name: name.into(), status, detail: detail.into() }
+}
+
+/// Checks the host. The probes are loaded for a moment, on `scope`; nothing is changed.
+pub fn checkup(scope: &Path) -> Vec<Check> {
+    let mounts = match Mounts::find() {
+        Ok(mounts) => mounts,
+        Err(error) => return vec![check("cgroups", Verdict::Failed, format!("{error:#}"))],
+    };
+    let layout = if mounts.cpu.is_some() || mounts.blkio.is_some() { "hybrid" } else { "pure v2" };
+    let manager = if systemd::is_running() { "under systemd" } else { "without systemd" };
+    let mut checks = vec![check(
+        "cgroups",
+        Verdict::Ok,
+        format!("{layout}, at {}, {manager}", mounts.unified.root().display()),
+    )];
+    checks.extend(probes(&mounts, scope));
+    checks.extend(limits(&mounts));
+    checks.push(match Path::new("/proc/pressure/cpu").exists() {
+        true => check("pressure", Verdict::Ok, "stalls are measured"),
+        false => check(
+            "pressure",
+            Verdict::Limited,
+            "n/a; boot with psi=1, on a kernel with CONFIG_PSI=y",
+        ),
+    });
+    checks
+}
+
+fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
+    let loaded = host::require_root("load the probes")
+        .and_then(|()| Probes::load(&mounts.unified.dir(&mounts.unified.resolve(scope)?)));
+    let probes = match loaded {
+        Ok(probes) => probes,
+        Err(error) => return vec![check("probes", Verdict::Failed, format!("{error:#}"))],
+    };
+    let without = if probes.require_any().is_ok() { Verdict::Limited } else { Verdict::Failed };
+    let describe = |(probe, problem): (&str, Option<&String>)| {
+        let (gives, loses) = match probe {
+            "cpu" => ("CPU time and run-queue wait", "CPU is n/a"),
+            "disk" => ("bytes, operations and latency by device", "disk use is n/a"),
+            "network" => (
+                "bytes and packets, and limits on them",
+                "network use is n/a and cannot be limited",
+            ),
+            _ => (
+                "names for short-lived cgroups",
+                "cgroups that live under a second count as `other`",
+            ),
+        };
+        match problem {
+            None => check(&format!("{probe} probe"), Verdict::Ok, gives),
+            Some(why) => check(
+                &format!("{probe} probe"),
+                without,
+                format!("{loses}: {why}; Linux 6.1 or later has all that it needs"),
+            ),
+        }
+    };
+    probes.states().into_iter().map(describe).collect()
+}
+
+fn limits(mounts: &Mounts) -> [Check; 3] {
+    const TO_V2: &str = "boot with systemd.unified_cgroup_hierarchy=1";
+    let in_v2 =
+        |controller| cgroupfs::lists(&mounts.unified.root().join("cgroup.controllers"), controller);
+    let in_v1 = |hierarchy: &Option<Hierarchy>, file| {
+        hierarchy.as_ref().is_some_and(|v1| v1.root().join(file).exists())
+    };
+    let cpu = match (in_v2("cpu"), in_v1(&mounts.cpu, "cpu.cfs_quota_us")) {
+        (true, _) => (Verdict::Ok, "by cpu.max".to_owned()),
+        (_, true) => (Verdict::Ok, "by cpu.cfs_quota_us".into()),
+        _ => (
+            Verdict::Limited,
+            "none; use a kernel with CONFIG_CFS_BANDWIDTH=y, and mount its cpu controller".into(),
+        ),
+    };
+    let disk = match (
+        in_v2("io"),
+        in_v2("memory"),
+        in_v1(&mounts.blkio, "blkio.throttle.read_bps_device"),
+    ) {
+        (true, true, _) => (Verdict::Ok, "by io.max, writeback included".to_owned()),
+        (true, false, _) => (
+            Verdict::Limited,
+            "by io.max; buffered writes escape without the v2 memory controller".into(),
+        ),
+        (_, _, true) => (
+            Verdict::Limited,
+            format!("by blkio.throttle; buffered writes escape, unless you {TO_V2}"),
+        ),
+        _ => (
+            Verdict::Limited,
+            "none; use a kernel with CONFIG_BLK_DEV_THROTTLING=y, and mount its io controller"
+                .into(),
+        ),
+    };
+    let memory = match (in_v2("memory"), mounts.memory.is_some()) {
+        (true, _) => {
+            (Verdict::Ok, "from memory.current, where a cgroup has the controller".to_owned())
+        }
+        (_, true) => (
+            Verdict::Limited,
+            format!("only for cgroups that the v1 hierarchy has too; for all, {TO_V2}"),
+        ),
+        _ => (Verdict::Limited, "n/a; boot with cgroup_enable=memory".into()),
+    };
+    [("cpu limits", cpu), ("disk limits", disk), ("memory", memory)]
+        .map(|(name, (status, detail))| check(name, status, detail))
+}

@@ -1,0 +1,83 @@
+//! The agent's config file.
+
+use std::path::Path;
+
+use anyhow::Context;
+use globset::{GlobBuilder, GlobMatcher};
+use serde::Deserialize;
+use tenantry_model::{Label, Workflow};
+
+/// Everything in it is optional.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    host: Option<Label>,
+    #[serde(default)]
+    pub(crate) protect: Vec<Workflow>,
+    #[serde(default, rename = "rule")]
+    pub(crate) rules: Vec<Rule>,
+}
+
+impl Config {
+    /// Where the file is when nobody says.
+    pub const DEFAULT: &str = "/etc/tenantry/agent.toml";
+
+    /// Reads `file`, or else the default file if there is one.
+    pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
+        let file = file.or(Some(Path::new(Self::DEFAULT)).filter(|default| default.exists()));
+        file.map_or_else(|| Ok(Self::default()), tenantry_service::config::load)
+    }
+
+    /// The name under which this host reports.
+    pub fn host(&self) -> anyhow::Result<Label> {
+        let own = || {
+            let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+            name.parse()
+                .with_context(|| format!("cannot report as {name:?}; set another name with --host"))
+        };
+        self.host.clone().map_or_else(own, Ok)
+    }
+}
+
+/// Gives a name to the cgroups that match, and to all below them.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "WrittenRule")]
+pub(crate) struct Rule {
+    pub pattern: Pattern,
+    pub workflow: Workflow,
+}
+
+#[derive(Debug)]
+pub(crate) enum Pattern {
+    Cgroup(GlobMatcher),
+    Unit(GlobMatcher),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRule {
+    cgroup: Option<String>,
+    unit: Option<String>,
+    workflow: String,
+}
+
+impl TryFrom<WrittenRule> for Rule {
+    type Error = anyhow::Error;
+
+    fn try_from(rule: WrittenRule) -> anyhow::Result<Self> {
+        // Units' names hold backslashes, which therefore escape nothing here.
+        let glob = |text: &str| {
+            let glob =
+                GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build();
+            glob.map(|glob| glob.compile_matcher())
+        };
+        let pattern = match (rule.cgroup, rule.unit) {
+            (Some(cgroup), None) => {
+                Pattern::Cgroup(glob(&format!("/{}", cgroup.trim().trim_matches('/')))?)
+            }
+            (None, Some(unit)) => Pattern::Unit(glob(&crate::naming::full_unit_name(unit.trim()))?),
+            _ => anyhow::bail!("a rule needs either `cgroup` or `unit`, and not both"),
+        };
+        Ok(Self { pattern, workflow: Workflow::chosen(rule.workflow.trim())? })
+    }
+}

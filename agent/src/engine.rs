@@ -1,0 +1,191 @@
+//! The one thread that reads the probes and turns the knobs. It never waits for the network.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tenantry_api::v1::attach_request::Target;
+use tenantry_api::v1::{AttachReply, AttachRequest, LimitsReport, UsageReport};
+use tenantry_model::{LimitId, Workflow};
+use tenantry_service::Stop;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::mandate::Mandate;
+use crate::observe::Observer;
+use crate::spool::Spool;
+use crate::throttle::{Throttles, failed};
+use crate::undo::{Journal, Replayer};
+use crate::{attach, homes};
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// How often throttles follow demand and new cgroups, while there are any.
+const ROUND_EVERY: Duration = Duration::from_millis(250);
+
+pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
+
+/// The engine's ends of its channels.
+pub struct Wires {
+    pub mandate: watch::Receiver<Mandate>,
+    pub calls: mpsc::Receiver<Call>,
+    pub usage: watch::Sender<Option<UsageReport>>,
+    pub limits: watch::Sender<Option<LimitsReport>>,
+}
+
+enum Event {
+    Tick,
+    NewOrders,
+    Call(Call),
+    Stop,
+}
+
+pub struct Engine {
+    observer: Observer,
+    throttles: Throttles,
+    journal: Journal,
+    spool: Spool,
+    attachments_file: PathBuf,
+    wires: Wires,
+    /// The limits of the last round.
+    limits: BTreeSet<LimitId>,
+    /// Limits that `tenantry release` lifted. They stay off until they are set again.
+    released: BTreeSet<LimitId>,
+}
+
+impl Engine {
+    pub fn new(
+        observer: Observer,
+        journal: Journal,
+        spool: Spool,
+        attachments_file: PathBuf,
+        wires: Wires,
+    ) -> Self {
+        let (throttles, limits, released) = Default::default();
+        Self { observer, throttles, journal, spool, attachments_file, wires, limits, released }
+    }
+
+    pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
+        let runtime = Handle::current();
+        tokio::task::spawn_blocking(move || self.work(&runtime, &stop)).await?
+    }
+
+    fn work(mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
+        let outcome = self.serve(runtime, stop);
+        let undone = self.journal.close();
+        // The controller may be away, or stop before it has stored this.
+        let stored_ms = stored_ms(&self.wires, &self.observer);
+        let last = self.observer.report(stored_ms);
+        let spooled = self.spool.keep(&last);
+        self.wires.usage.send_replace(Some(last));
+        homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+        outcome.and(undone).and(spooled)
+    }
+
+    fn serve(&mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
+        let (mut round_at, mut report_at) = (Instant::now(), Instant::now() + ROUND_EVERY);
+        loop {
+            let wake_at = if self.limits.is_empty() { report_at } else { round_at.min(report_at) };
+            match runtime.block_on(self.next_event(wake_at, stop)) {
+                Event::Stop => return Ok(()),
+                Event::Tick => {}
+                // New shares of the same limits wait for the next round: each round makes a
+                // report, and each report new shares.
+                Event::NewOrders if self.granted() == self.limits => continue,
+                Event::NewOrders => {}
+                Event::Call((request, reply)) => {
+                    let outcome = self.attach(request);
+                    self.round()?;
+                    reply.send(outcome).ok();
+                    continue;
+                }
+            }
+            let now = Instant::now();
+            if now >= report_at {
+                report_at = (report_at + REPORT_EVERY).max(now + REPORT_EVERY / 2);
+                let stored_ms = stored_ms(&self.wires, &self.observer);
+                self.wires.usage.send_replace(Some(self.observer.report(stored_ms)));
+                homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+            }
+            self.round()?;
+            round_at = now + ROUND_EVERY;
+        }
+    }
+
+    async fn next_event(&mut self, wake_at: Instant, stop: &Stop) -> Event {
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => Event::Stop,
+            () = tokio::time::sleep_until(wake_at.into()) => Event::Tick,
+            Ok(()) = self.wires.mandate.changed() => Event::NewOrders,
+            Some(call) = self.wires.calls.recv() => Event::Call(call),
+        }
+    }
+
+    fn granted(&self) -> BTreeSet<LimitId> {
+        self.wires.mandate.borrow().shares(Instant::now()).map(|(limit, _)| limit).collect()
+    }
+
+    /// Makes the throttles match the mandate, and reports on them.
+    fn round(&mut self) -> anyhow::Result<()> {
+        let turn = self.journal.take_turn()?;
+        if let Some(replayer) = turn.replayed_by {
+            self.throttles.forget();
+            // Whatever was changed during an impatient replay goes too.
+            self.journal.undo_all();
+            if replayer == Replayer::Operator {
+                self.released.extend(&self.limits);
+            }
+        }
+        let now = Instant::now();
+        let granted: Vec<_> = self.wires.mandate.borrow().shares(now).collect();
+        self.limits = granted.iter().map(|(limit, _)| *limit).collect();
+        self.released.retain(|limit| self.limits.contains(limit));
+
+        let (mut shares, mut reports) = (Vec::new(), Vec::new());
+        for (limit, share) in granted {
+            match share {
+                _ if self.released.contains(&limit) => {
+                    reports.push(failed(
+                        limit,
+                        "lifted by `tenantry release`; set it again to resume".into(),
+                    ));
+                }
+                Ok(share) => shares.push(share),
+                Err(error) => {
+                    reports.push(failed(limit, format!("the agent cannot follow it: {error:#}")))
+                }
+            }
+        }
+        if !shares.is_empty() {
+            self.observer.follow_cgroups(now);
+        }
+        reports.extend(self.throttles.apply(&shares, &mut self.observer, &mut self.journal, now));
+        let report = Some(LimitsReport { limits: reports });
+        self.wires.limits.send_if_modified(|sent| std::mem::replace(sent, report) != *sent);
+        Ok(())
+    }
+
+    fn attach(&mut self, request: AttachRequest) -> anyhow::Result<AttachReply> {
+        let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
+        let cgroup = match request.target.context("name a cgroup, a unit or a process")? {
+            Target::Cgroup(cgroup) => attach::cgroup(
+                &mut self.observer,
+                cgroup.as_ref(),
+                workflow,
+                &self.attachments_file,
+            )?,
+            Target::Unit(unit) => {
+                attach::unit(&mut self.observer, &unit, workflow, &self.attachments_file)?
+            }
+            Target::Pid(pid) => {
+                attach::process(&mut self.observer, pid, &workflow.context("name a workflow")?)?
+            }
+        };
+        Ok(AttachReply { cgroup: cgroup.to_string_lossy().into() })
+    }
+}
+
+fn stored_ms(wires: &Wires, observer: &Observer) -> u64 {
+    wires.mandate.borrow().orders.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
+}

@@ -1,0 +1,151 @@
+//! The cgroups that Tenantry makes itself, for `run`, `attach --move` and `up`.
+//!
+//! A workflow's home spells its name, as in `tenantry.workflows/etl.workflow/nightly.workflow`, so
+//! a restarted agent needs no record of it. Processes live one level further down, in a leaf that
+//! remembers where they came from: cgroup v2 allows no processes beside throttled children.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+use tenantry_model::Workflow;
+
+use crate::host::cgroupfs::{self, Pid};
+use crate::host::mounts::{Hierarchy, Mounts};
+use crate::host::systemd::{self, DelegatedScope};
+
+const HOMES: &str = "tenantry.workflows";
+const ENDING: &str = ".workflow";
+const ORIGIN: &str = "trusted.tenantry.origin";
+
+/// The workflow whose home is at `path` below the scope. Only root can make a cgroup at the top of
+/// the scope, so the first name vouches for the rest.
+pub fn workflow_at(path: &Path) -> Option<Workflow> {
+    let path =
+        path.to_str().filter(|path| path.starts_with("tenantry") && path.ends_with(ENDING))?;
+    let parts = path.split('/').skip_while(|part| !part.ends_with(ENDING));
+    let parts: Option<Vec<_>> = parts.map(|part| part.strip_suffix(ENDING)).collect();
+    Workflow::chosen(&parts?.join("/")).ok()
+}
+
+/// Moves a process into its workflow's home, and returns the path of its new cgroup.
+pub fn adopt(
+    tree: &Hierarchy,
+    scope: &Path,
+    workflow: &Workflow,
+    pid: Pid,
+) -> anyhow::Result<PathBuf> {
+    let origin =
+        cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
+    // One that comes from another home still belongs where it was before that.
+    let origin = origin_of(&tree.dir(&origin)).unwrap_or(origin);
+    let needs_scope = scope == Path::new("/") && systemd::is_running();
+    let delegated = needs_scope.then(|| DelegatedScope::start("run")).transpose()?;
+    let top = delegated.as_ref().map_or_else(|| scope.join(HOMES), |scope| scope.path.clone());
+
+    let mut leaf = top.clone();
+    leaf.extend(workflow.parts().map(|part| format!("{part}{ENDING}")));
+    leaf.push(format!("from-{}", tree.dir(&origin).metadata().map_or(0, |dir| dir.ino())));
+    settle(tree, &leaf, &origin, pid)?;
+    drop(delegated);
+    measure_memory(tree, &top, &leaf);
+    Ok(leaf)
+}
+
+fn settle(tree: &Hierarchy, leaf: &Path, origin: &Path, pid: Pid) -> anyhow::Result<()> {
+    let dir = tree.dir(leaf);
+    fs::create_dir_all(&dir)
+        .and_then(|()| {
+            Ok(setxattr(&dir, ORIGIN, origin.as_os_str().as_bytes(), XattrFlags::empty())?)
+        })
+        .with_context(|| format!("cannot make the cgroup {}", dir.display()))?;
+    cgroupfs::move_process(pid, &dir)
+}
+
+fn origin_of(dir: &Path) -> Option<PathBuf> {
+    let mut value = [0; 4096];
+    let length = getxattr(dir, ORIGIN, &mut value[..]).ok()?;
+    Some(std::ffi::OsStr::from_bytes(&value[..length]).into())
+}
+
+/// Passes the memory controller from `top` down to `leaf`, if `top` was given it.
+fn measure_memory(tree: &Hierarchy, top: &Path, leaf: &Path) {
+    let above: Vec<_> = leaf.ancestors().skip(1).take_while(|path| path.starts_with(top)).collect();
+    for dir in above.into_iter().rev().map(|path| tree.dir(path)) {
+        if cgroupfs::lists(&dir.join("cgroup.controllers"), "memory") {
+            cgroupfs::write(&dir.join("cgroup.subtree_control"), "+memory").ok();
+        }
+    }
+}
+
+/// Removes the homes in `scope` that nobody lives in. The kernel refuses for the others.
+pub fn prune(tree: &Hierarchy, scope: &Path) {
+    for dir in bottom_up(&tree.dir(&scope.join(HOMES))) {
+        fs::remove_dir(dir).ok();
+    }
+}
+
+fn bottom_up(top: &Path) -> Vec<PathBuf> {
+    let mut dirs = vec![top.to_owned()];
+    let mut next = 0;
+    while let Some(dir) = dirs.get(next).cloned() {
+        dirs.extend(cgroupfs::children(&dir).map(|entry| entry.path()));
+        next += 1;
+    }
+    dirs.reverse();
+    dirs
+}
+
+/// The cgroups that one `tenantry up` watches.
+pub struct Subtree {
+    tree: Hierarchy,
+    path: PathBuf,
+    /// What is ours to remove afterwards.
+    made: PathBuf,
+}
+
+impl Subtree {
+    /// Makes a subtree, and moves this process into it.
+    pub fn make(name: &str) -> anyhow::Result<Self> {
+        let (tree, myself) = (Mounts::find()?.unified, std::process::id());
+        let origin = cgroupfs::cgroup_of(myself, None).context("cannot read /proc/self/cgroup")?;
+        let delegated = systemd::is_running().then(|| DelegatedScope::start("up")).transpose()?;
+        let path = delegated
+            .as_ref()
+            .map_or_else(|| format!("/tenantry-up-{name}").into(), |scope| scope.path.clone());
+        let leaf = path.join("tenantry");
+        settle(&tree, &leaf, &origin, myself)?;
+        drop(delegated);
+        measure_memory(&tree, &path, &leaf);
+        Ok(Self { tree, made: path.clone(), path })
+    }
+
+    /// Uses a cgroup that exists.
+    pub fn borrow(scope: &Path) -> anyhow::Result<Self> {
+        let tree = Mounts::find()?.unified;
+        let path = tree.resolve(scope)?;
+        Ok(Self { tree, made: path.join(HOMES), path })
+    }
+
+    /// Its path from the root of the v2 tree.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Sends every process that was moved in back where it came from, and removes what was made.
+    pub fn dissolve(self) -> anyhow::Result<()> {
+        for dir in bottom_up(&self.tree.dir(&self.made)) {
+            let origin = origin_of(&dir)
+                .map(|origin| self.tree.dir(&origin))
+                .filter(|origin| origin.is_dir());
+            let went_home = origin.is_some_and(|origin| cgroupfs::evacuate(&dir, &origin).is_ok());
+            if !went_home {
+                cgroupfs::evacuate(&dir, self.tree.root())?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Where the cgroup hierarchies are mounted.
+//!
+//! A cgroup's *path* starts at the root of its hierarchy, as in `/proc/PID/cgroup`. Its *dir* is
+//! where that is in the file system.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use procfs::process::{MountInfo, Process};
+
+#[derive(Clone, Debug)]
+pub struct Hierarchy(PathBuf);
+
+impl Hierarchy {
+    pub fn at(mount_point: PathBuf) -> Self {
+        Self(mount_point)
+    }
+
+    pub fn dir(&self, path: &Path) -> PathBuf {
+        self.0
+            .components()
+            .chain(path.components().filter(|part| *part != Component::RootDir))
+            .collect()
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// The path of an existing cgroup, from the path or the dir that somebody typed.
+    pub fn resolve(&self, typed: &Path) -> anyhow::Result<PathBuf> {
+        let path = Path::new("/").join(typed.strip_prefix(&self.0).unwrap_or(typed));
+        let is_plain = path.components().all(|part| part != Component::ParentDir);
+        ensure!(
+            is_plain && self.dir(&path).is_dir(),
+            "there is no cgroup {typed:?} in {}",
+            self.0.display()
+        );
+        Ok(path.components().collect())
+    }
+}
+
+/// The v2 tree, and the v1 hierarchies that take controllers from it on a hybrid host.
+#[derive(Clone, Debug)]
+pub struct Mounts {
+    pub unified: Hierarchy,
+    pub cpu: Option<Hierarchy>,
+    pub blkio: Option<Hierarchy>,
+    pub memory: Option<Hierarchy>,
+}
+
+impl Mounts {
+    pub fn find() -> anyhow::Result<Self> {
+        let table = Process::myself().and_then(|myself| myself.mountinfo());
+        Self::among(&table.context("cannot read the mounts in /proc/self/mountinfo")?.0)
+    }
+
+    fn among(table: &[MountInfo]) -> anyhow::Result<Self> {
+        let find = |kind: &str, controller: Option<&str>| {
+            let whole = table.iter().filter(|mount| mount.fs_type == kind && mount.root == "/");
+            whole
+                .filter(|mount| {
+                    controller.is_none_or(|name| mount.super_options.contains_key(name))
+                })
+                .map(|mount| Hierarchy::at(mount.mount_point.clone()))
+                .next()
+        };
+        Ok(Self {
+            unified: find("cgroup2", None).context(
+                "cgroup2 is not mounted; boot with systemd.unified_cgroup_hierarchy=1, or mount it \
+                 with `mount -t cgroup2 none DIR`",
+            )?,
+            cpu: find("cgroup", Some("cpu")),
+            blkio: find("cgroup", Some("blkio")),
+            memory: find("cgroup", Some("memory")),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mounts(lines: &[&str]) -> anyhow::Result<Mounts> {
+        Mounts::among(
+            &lines.iter().map(|line| MountInfo::from_line(line).unwrap()).collect::<Vec<_>>(),
+        )
+    }
+
+    #[test]
+    fn controllers_are_found_wherever_they_are_mounted_but_only_whole() {
+        let found = mounts(&[
+            "30 25 0:26 / /cg/two rw - cgroup2 cgroup2 rw",
+            "31 25 0:27 / /cg/cpuset rw - cgroup cgroup rw,cpuset",
+            "32 25 0:28 / /cg/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct",
+            "33 25 0:29 /docker/a /cg/blkio rw - cgroup cgroup rw,blkio",
+        ])
+        .unwrap();
+        assert_eq!(found.unified.dir("/a/b".as_ref()), Path::new("/cg/two/a/b"));
+        assert_eq!(found.cpu.unwrap().root(), Path::new("/cg/cpu,cpuacct"));
+        assert!(found.blkio.is_none());
+        assert!(mounts(&[]).unwrap_err().to_string().starts_with("cgroup2 is not mounted"));
+    }
+
+    #[test]
+    fn a_typed_cgroup_is_a_path_or_a_dir_and_cannot_leave_the_tree() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("a")).unwrap();
+        let tree = Hierarchy::at(root.path().into());
+        for typed in ["a".into(), "/a/".into(), root.path().join("a")] {
+            assert_eq!(tree.resolve(&typed).unwrap().as_os_str(), "/a");
+        }
+        assert!(tree.resolve("/a/../..".as_ref()).is_err());
+        assert!(tree.resolve("/b".as_ref()).is_err());
+    }
+}

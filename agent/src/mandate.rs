@@ -1,0 +1,69 @@
+//! The controller's last word, and what it means as time passes.
+
+use std::time::{Duration, Instant};
+
+use tenantry_api::v1::{Grant, Orders};
+use tenantry_model::LimitId;
+
+use crate::throttle::Share;
+
+#[derive(Clone)]
+pub struct Mandate {
+    pub orders: Orders,
+    pub received_at: Instant,
+    /// Whether the controller can still change its mind.
+    pub is_connected: bool,
+}
+
+impl Mandate {
+    pub fn blank() -> Self {
+        Self { orders: Orders::default(), received_at: Instant::now(), is_connected: false }
+    }
+
+    /// The shares whose leases have not run out, or why one makes no sense to this agent.
+    pub fn shares(&self, now: Instant) -> impl Iterator<Item = (LimitId, anyhow::Result<Share>)> {
+        let age = now.duration_since(self.received_at);
+        let lasts = move |grant: &&Grant| {
+            grant.lease_ms.is_none_or(|lease| age < Duration::from_millis(lease))
+        };
+        self.orders.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
+    }
+
+    fn share(&self, grant: &Grant) -> anyhow::Result<Share> {
+        let rate = if self.is_connected { grant.share } else { grant.share_alone };
+        anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");
+        Ok(Share {
+            limit: grant.limit,
+            workflow: grant.workflow.parse()?,
+            point: grant.point.parse()?,
+            device: grant.device.as_deref().map(str::parse).transpose()?,
+            rate,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_the_controller_a_limit_keeps_its_lone_share_until_it_expires() {
+        let grant = Grant {
+            workflow: "etl".into(),
+            point: "cpu".into(),
+            share: 0.01,
+            share_alone: 0.5,
+            lease_ms: Some(9000),
+            ..Grant::default()
+        };
+        let mandate = Mandate {
+            orders: Orders { grants: vec![grant], ..Orders::default() },
+            ..Mandate::blank()
+        };
+        let rates_after = |seconds| {
+            let shares = mandate.shares(mandate.received_at + Duration::from_secs(seconds));
+            shares.map(|(_, share)| share.unwrap().rate).collect::<Vec<_>>()
+        };
+        assert_eq!((rates_after(8), rates_after(9)), (vec![0.5], vec![]));
+    }
+}

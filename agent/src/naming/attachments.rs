@@ -1,0 +1,81 @@
+//! The names that `tenantry attach` gave, kept across restarts.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use serde::{Deserialize, Serialize};
+use tenantry_model::Workflow;
+
+use crate::stored;
+
+const FORMAT: u32 = 1;
+const MAX_ATTACHMENTS: usize = 10_000;
+
+/// What a name is attached to.
+pub enum Anchor {
+    Cgroup(PathBuf),
+    Unit(String),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Attachments {
+    cgroups: BTreeMap<PathBuf, Workflow>,
+    units: BTreeMap<String, Workflow>,
+}
+
+impl Attachments {
+    pub fn load(file: &Path) -> anyhow::Result<Self> {
+        if file.exists() { stored::load(file, FORMAT) } else { Ok(Self::default()) }
+    }
+
+    pub fn of(&self, path: &Path, unit: Option<&str>) -> Option<&Workflow> {
+        self.cgroups.get(path).or_else(|| self.units.get(unit?))
+    }
+
+    /// Gives or takes away a name. Nothing changes unless `file` does.
+    pub fn set(
+        &mut self,
+        anchor: &Anchor,
+        workflow: Option<Workflow>,
+        file: &Path,
+    ) -> anyhow::Result<()> {
+        let mut next = self.clone();
+        let is_removal = workflow.is_none();
+        let before = match (anchor, workflow) {
+            (Anchor::Cgroup(path), Some(workflow)) => next.cgroups.insert(path.clone(), workflow),
+            (Anchor::Cgroup(path), None) => next.cgroups.remove(path),
+            (Anchor::Unit(unit), Some(workflow)) => next.units.insert(unit.clone(), workflow),
+            (Anchor::Unit(unit), None) => next.units.remove(unit),
+        };
+        ensure!(!is_removal || before.is_some(), "no name is attached to that");
+        ensure!(
+            next.cgroups.len() + next.units.len() <= MAX_ATTACHMENTS,
+            "{MAX_ATTACHMENTS} names are attached already; detach some, or use rules in the config"
+        );
+        stored::save(file, FORMAT, &next)?;
+        *self = next;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_reads_whole_and_changes_survive() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("attachments.json");
+        let format_1 =
+            r#"{"format":1,"contents":{"cgroups":{"/a":"etl"},"units":{"b.service":"web"}}}"#;
+        std::fs::write(&file, format_1).unwrap();
+        let mut attachments = Attachments::load(&file).unwrap();
+        assert_eq!(attachments.of("/a".as_ref(), None).unwrap().as_str(), "etl");
+        attachments.set(&Anchor::Cgroup("/a".into()), None, &file).unwrap();
+
+        let reloaded = Attachments::load(&file).unwrap();
+        assert_eq!(reloaded.of("/a".as_ref(), None), None);
+        assert_eq!(reloaded.of("/x".as_ref(), Some("b.service")).unwrap().as_str(), "web");
+    }
+}

@@ -1,0 +1,155 @@
+//! Which workflow a cgroup belongs to, and whether it may be throttled.
+//!
+//! The nearest cgroup on the way up that somebody has named decides: by `attach`, by a rule, or as
+//! the home of a `run`. Failing that, the layout of the path does.
+
+pub mod attachments;
+mod containers;
+mod layout;
+
+use std::path::{Path, PathBuf};
+
+use tenantry_model::Workflow;
+
+use self::attachments::Attachments;
+use self::containers::Runtimes;
+use crate::config::{Config, Pattern, Rule};
+use crate::homes;
+use crate::host::{cgroupfs, systemd};
+
+/// Without these an operator could not get in to lift a limit, or the node would be declared dead.
+const PROTECTED_UNITS: [&str; 5] =
+    ["init.scope", "ssh.service", "sshd.service", "kubelet.service", "dbus.service"];
+const PROTECTED_SERVICE_PREFIXES: [&str; 3] = ["ssh@", "sshd@", "tenantry"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name {
+    pub workflow: Workflow,
+    pub protected: bool,
+    /// A container's runtime has yet to say what it is called, so ask again.
+    pub provisional: bool,
+}
+
+pub struct Namer {
+    scope: PathBuf,
+    rules: Vec<Rule>,
+    protected_workflows: Vec<Workflow>,
+    /// The root, and the cgroups of init and of this process.
+    protected_cgroups: Vec<PathBuf>,
+    runtimes: Runtimes,
+    pub attachments: Attachments,
+}
+
+impl Namer {
+    pub fn new(scope: PathBuf, config: Config, attachments: Attachments) -> Self {
+        let vital =
+            [1, std::process::id()].into_iter().filter_map(|pid| cgroupfs::cgroup_of(pid, None));
+        Self {
+            scope,
+            rules: config.rules,
+            protected_workflows: config.protect,
+            protected_cgroups: vital.chain(["/".into()]).collect(),
+            runtimes: Runtimes::under("/".into()),
+            attachments,
+        }
+    }
+
+    pub fn name(&self, path: &Path) -> Name {
+        let (workflow, provisional) =
+            match path.ancestors().find_map(|ancestor| self.given(ancestor)) {
+                Some(workflow) => (workflow, false),
+                None => layout::name(self.within_scope(path), &self.runtimes),
+            };
+        let protected = self.protected_cgroups.iter().any(|cgroup| cgroup == path)
+            || self.protected_workflows.iter().any(|protected| protected.covers(&workflow))
+            || path
+                .ancestors()
+                .filter_map(|ancestor| self.unit_at(ancestor))
+                .any(is_protected_unit);
+        Name { workflow, protected, provisional }
+    }
+
+    /// The name that somebody gave to this very cgroup.
+    fn given(&self, path: &Path) -> Option<Workflow> {
+        let unit = self.unit_at(path);
+        let matches = |rule: &&Rule| match &rule.pattern {
+            Pattern::Cgroup(glob) => glob.is_match(path),
+            Pattern::Unit(glob) => unit.is_some_and(|unit| glob.is_match(unit)),
+        };
+        let attached = self.attachments.of(path, unit).cloned();
+        attached
+            .or_else(|| homes::workflow_at(self.within_scope(path)))
+            .or_else(|| self.rules.iter().find(matches).map(|rule| rule.workflow.clone()))
+    }
+
+    pub fn unit_at<'a>(&self, path: &'a Path) -> Option<&'a str> {
+        systemd::unit_at(path).or_else(|| systemd::unit_at(self.within_scope(path)))
+    }
+
+    fn within_scope<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.scope).unwrap_or(Path::new(""))
+    }
+}
+
+fn is_protected_unit(unit: &str) -> bool {
+    let has_prefix = PROTECTED_SERVICE_PREFIXES.iter().any(|prefix| unit.starts_with(prefix));
+    PROTECTED_UNITS.contains(&unit) || (has_prefix && unit.ends_with(".service"))
+}
+
+/// As for systemctl, a name without an ending is a service's.
+pub fn full_unit_name(typed: &str) -> String {
+    let is_whole = systemd::is_unit(typed) || systemd::is_slice(typed) || typed.ends_with('*');
+    if is_whole { typed.to_owned() } else { format!("{typed}.service") }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn namer(config: &str) -> Namer {
+        let config = toml::from_str(config).unwrap();
+        Namer {
+            protected_cgroups: vec!["/".into()],
+            ..Namer::new("/".into(), config, Attachments::default())
+        }
+    }
+
+    #[test]
+    fn the_nearest_given_name_wins_and_children_inherit_it() {
+        let namer = namer(
+            "[[rule]]\ncgroup = 'batch/*/'\nworkflow = 'etl'\n\
+             [[rule]]\nunit = 'postgresql@*'\nworkflow = 'db'\n\
+             [[rule]]\ncgroup = '/system.slice'\nworkflow = 'system'",
+        );
+        let name = |path: &str| namer.name(path.as_ref()).workflow.to_string();
+        assert_eq!(name("/batch"), "batch");
+        assert_eq!(name("/batch/7/worker"), "etl");
+        assert_eq!(name("/system.slice/postgresql@16.service/inner"), "db");
+        assert_eq!(name("/system.slice/cron.service"), "system");
+        assert_eq!(name("/tenantry.workflows/etl.workflow/a.workflow/from-1"), "etl/a");
+    }
+
+    #[test]
+    fn a_user_cannot_claim_a_name_or_protection_by_making_cgroups() {
+        let namer = namer("[[rule]]\nunit = 'postgresql'\nworkflow = 'db'");
+        for forged in ["postgresql.service", "ssh.service", "tenantry.workflows/db.workflow"] {
+            let name =
+                namer.name(&Path::new("/user.slice/user-7.slice/user@7.service").join(forged));
+            assert_eq!(name.workflow.parts().next(), Some("user-7"));
+            assert!(!name.protected);
+        }
+    }
+
+    #[test]
+    fn the_way_in_and_what_the_config_lists_are_protected() {
+        let namer = namer("protect = ['db']");
+        let protected = |path: &str| namer.name(path.as_ref()).protected;
+        assert!(protected("/") && protected("/init.scope") && protected("/db/replica"));
+        assert!(
+            protected("/system.slice/ssh.service")
+                && protected("/system.slice/tenantry-agent.service")
+        );
+        assert!(!protected("/system.slice/sshguard.service") && !protected("/dbx"));
+        assert!(!protected("/tenantry.slice/tenantry-run-1.scope/etl.workflow"));
+    }
+}

@@ -1,0 +1,123 @@
+//! All the probes, of which any may be missing.
+
+use std::path::Path;
+
+use anyhow::bail;
+use tenantry_model::{Counter::*, Resource, Usage};
+use tenantry_probes::{
+    CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
+};
+
+/// A probe, or why the kernel would not have it.
+pub type Loaded<P> = Result<P, String>;
+
+pub struct Probes {
+    pub cgroups: Loaded<CgroupProbe>,
+    cpu: Loaded<CpuProbe>,
+    disk: Loaded<DiskProbe>,
+    pub network: Loaded<NetworkProbe>,
+}
+
+impl Probes {
+    pub fn load(scope_dir: &Path) -> anyhow::Result<Self> {
+        let loader = Loader::new(scope_dir)?;
+        Ok(Self {
+            cgroups: CgroupProbe::load(&loader).map_err(in_one_line),
+            cpu: CpuProbe::load(&loader).map_err(in_one_line),
+            disk: DiskProbe::load(&loader).map_err(in_one_line),
+            network: NetworkProbe::load(&loader).map_err(in_one_line),
+        })
+    }
+
+    /// Each probe's name, and why it is missing if it is.
+    pub fn states(&self) -> [(&'static str, Option<&String>); 4] {
+        [
+            ("cpu", self.cpu.as_ref().err()),
+            ("disk", self.disk.as_ref().err()),
+            ("network", self.network.as_ref().err()),
+            ("cgroup", self.cgroups.as_ref().err()),
+        ]
+    }
+
+    pub fn problems(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        self.states().into_iter().filter_map(|(probe, why)| Some((probe, why?)))
+    }
+
+    pub fn require_any(&self) -> anyhow::Result<()> {
+        if let (Err(why), Err(_), Err(_)) = (&self.cpu, &self.disk, &self.network) {
+            bail!("no probe can load, and `tenantry doctor` says more: {why}");
+        }
+        Ok(())
+    }
+
+    /// No use of all that is measured.
+    pub fn nothing(&self) -> Usage {
+        let loaded = [self.cpu.is_ok(), self.disk.is_ok(), self.network.is_ok()];
+        Usage::measuring(
+            Resource::ALL
+                .into_iter()
+                .zip(loaded)
+                .filter_map(|(resource, ok)| ok.then_some(resource)),
+        )
+    }
+
+    /// What was used since the last reading.
+    pub fn read(&mut self) -> Vec<(Owner, Option<DeviceNumber>, Usage)> {
+        let nothing = self.nothing();
+        let mut reading = Vec::new();
+        let mut book = |owner, device, counts: &[_]| {
+            let mut usage = nothing;
+            counts.iter().for_each(|(counter, count)| usage.add(*counter, *count));
+            reading.push((owner, device, usage));
+        };
+        if let Ok(cpu) = &mut self.cpu {
+            cpu.read(|owner, used| {
+                book(owner, None, &[(CpuTime, used.time_ns), (CpuWait, used.wait_ns)])
+            });
+        }
+        if let Ok(disk) = &mut self.disk {
+            disk.read(|owner, device, [read, written]| {
+                let counts = [
+                    (DiskReadBytes, read.bytes),
+                    (DiskWriteBytes, written.bytes),
+                    (DiskReads, read.ops),
+                    (DiskWrites, written.ops),
+                    (DiskReadLatency, read.latency_ns),
+                    (DiskWriteLatency, written.latency_ns),
+                ];
+                book(owner, device, &counts);
+            });
+        }
+        if let Ok(network) = &mut self.network {
+            network.read(|owner, [sent, received]| {
+                let counts = [
+                    (NetSentBytes, sent.bytes),
+                    (NetReceivedBytes, received.bytes),
+                    (NetSentPackets, sent.packets),
+                    (NetReceivedPackets, received.packets),
+                    (NetDroppedPackets, sent.drops + received.drops),
+                ];
+                book(owner, None, &counts);
+            });
+        }
+        reading
+    }
+
+    /// Frees the kernel's room for owners that are gone. Call it once after each reading.
+    pub fn recycle(&mut self, gone: impl Fn(Owner) -> bool) {
+        let outcomes = [
+            self.cpu.as_mut().map(|probe| probe.recycle(&gone)),
+            self.disk.as_mut().map(|probe| probe.recycle(&gone)),
+            self.network.as_mut().map(|probe| probe.recycle(&gone)),
+        ];
+        for error in outcomes.into_iter().filter_map(|outcome| outcome.ok()?.err()) {
+            tracing::warn!("cannot reuse a probe's counters: {}", in_one_line(error));
+        }
+    }
+}
+
+/// The verifier's log runs to thousands of lines, so only the first line of an error is kept.
+fn in_one_line(error: Error) -> String {
+    let whole = format!("{:#}", anyhow::Error::new(error));
+    whole.lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,98 @@
+//! Running totals by workflow and device, in bounded number.
+
+use std::collections::HashMap;
+
+use tenantry_api::v1;
+use tenantry_model::{Label, Usage, Workflow};
+
+/// While this many are in use, newcomers count as `other`.
+const MAX_SERIES: usize = 8192;
+/// A series ends once the controller has stored it as unchanged for this long.
+const END_AFTER_MS: u64 = 5000;
+
+struct Total {
+    id: u64,
+    usage: Usage,
+    changed_ms: u64,
+}
+
+#[derive(Default)]
+pub struct Series {
+    totals: HashMap<(Workflow, Option<Label>), Total>,
+    last_id: u64,
+}
+
+impl Series {
+    pub fn add(
+        &mut self,
+        workflow: Workflow,
+        device: Option<Label>,
+        usage: &Usage,
+        elapsed_ms: u64,
+    ) {
+        let mut key = (workflow, device);
+        if self.totals.len() >= MAX_SERIES && !self.totals.contains_key(&key) {
+            key = (Workflow::other(), None);
+        }
+        let total = self.totals.entry(key).or_insert_with(|| {
+            self.last_id += 1;
+            Total { id: self.last_id, usage: Usage::default(), changed_ms: 0 }
+        });
+        total.usage += usage;
+        total.changed_ms = elapsed_ms;
+    }
+
+    pub fn retire(&mut self, stored_ms: u64) {
+        self.totals.retain(|_, total| total.changed_ms + END_AFTER_MS > stored_ms);
+    }
+
+    pub fn totals(&self) -> Vec<v1::Series> {
+        let describe =
+            |((workflow, device), total): (&(Workflow, Option<Label>), &Total)| v1::Series {
+                id: total.id,
+                workflow: workflow.as_str().into(),
+                device: device.as_ref().map(|device| device.as_str().into()),
+                usage: total.usage.to_words(),
+            };
+        self.totals.iter().map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_model::Counter::CpuTime;
+
+    use super::*;
+
+    fn one_nanosecond() -> Usage {
+        let mut usage = Usage::default();
+        usage.add(CpuTime, 1);
+        usage
+    }
+
+    #[test]
+    fn overflow_is_counted_in_other() {
+        let mut series = Series::default();
+        (0..10_000).for_each(|job| {
+            series.add(Workflow::sanitized(&job.to_string()), None, &one_nanosecond(), 1)
+        });
+        let totals = series.totals();
+        let other = totals.iter().find(|series| series.workflow == "other").unwrap();
+        assert_eq!(totals.len(), MAX_SERIES + 1);
+        assert_eq!(Usage::from_words(&other.usage).get(CpuTime), Some(10_000 - MAX_SERIES as u64));
+    }
+
+    #[test]
+    fn a_series_ends_only_once_stored_and_comes_back_under_a_new_id() {
+        let mut series = Series::default();
+        series.add(Workflow::sanitized("etl"), None, &one_nanosecond(), 1000);
+        series.retire(0);
+        assert_eq!(series.totals()[0].id, 1);
+        series.retire(1000 + END_AFTER_MS);
+        series.add(Workflow::sanitized("etl"), None, &one_nanosecond(), 9000);
+        assert_eq!(
+            (series.totals()[0].id, &series.totals()[0].usage),
+            (2, &one_nanosecond().to_words())
+        );
+    }
+}

@@ -1,0 +1,94 @@
+//! Undoing a journal, whether its agent is dead, stuck or well.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tenantry_service::DataDir;
+
+use super::{ALIVE, JOURNALS, Record};
+use crate::host;
+
+/// An agent that is stopped in the middle of its turn would never let go.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Who replays. A living agent finds their mark, and so knows that its throttles are gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replayer {
+    /// The agent seemed stuck. It sets its throttles again.
+    Guardian,
+    /// `tenantry release`. The agent keeps off the limits that it had.
+    Operator,
+}
+
+impl Replayer {
+    fn mark(self, dir: &Path) -> PathBuf {
+        dir.join(if self == Self::Operator { "released" } else { "lapsed" })
+    }
+
+    pub(super) fn take_mark(dir: &Path) -> Option<Self> {
+        let marks = [Self::Guardian, Self::Operator].into_iter();
+        marks.filter(|replayer| fs::remove_file(replayer.mark(dir)).is_ok()).last()
+    }
+}
+
+/// Undoes the throttles of every agent on this host, or of those of one data folder, and returns
+/// how many changes that took.
+pub fn release(data: Option<&DataDir>) -> anyhow::Result<usize> {
+    host::require_root("undo throttles")?;
+    replay_all(data, Replayer::Operator)
+}
+
+pub(super) fn replay_all(data: Option<&DataDir>, replayer: Replayer) -> anyhow::Result<usize> {
+    let prefix = data.map(DataDir::fingerprint).transpose()?.unwrap_or_default();
+    let is_wanted = |name: &str| name.starts_with(&prefix) && !name.starts_with('.');
+    let journals = entries(JOURNALS.as_ref())
+        .filter(|dir| dir.file_name().and_then(|name| name.to_str()).is_some_and(is_wanted));
+    // All are tried before the first failure is told.
+    journals.map(|dir| replay(&dir, replayer)).collect::<Vec<_>>().into_iter().sum()
+}
+
+pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
+    let Ok(turn) = File::open(dir) else { return Ok(0) };
+    let deadline = Instant::now() + PATIENCE;
+    while turn.try_lock().is_err() && Instant::now() < deadline {
+        sleep(Duration::from_millis(10));
+    }
+    let is_alive = File::open(dir.join(ALIVE)).is_ok_and(|alive| alive.try_lock().is_err());
+    if is_alive {
+        File::create(replayer.mark(dir))
+            .with_context(|| format!("cannot write in {}", dir.display()))?;
+    }
+    let undone = undo_all(dir)?;
+    if !is_alive {
+        fs::remove_dir_all(dir).ok();
+    }
+    Ok(undone)
+}
+
+pub(super) fn undo_all(dir: &Path) -> anyhow::Result<usize> {
+    let mut records: Vec<_> =
+        entries(dir).filter(|file| file.extension() == Some("json".as_ref())).collect();
+    records.sort();
+    let outcomes: Vec<_> = records.iter().rev().map(|file| undo(file)).collect();
+    outcomes.into_iter().collect::<anyhow::Result<()>>()?;
+    Ok(records.len())
+}
+
+/// Undoes one record, and removes it once that is done.
+pub(super) fn undo(file: &Path) -> anyhow::Result<()> {
+    match Record::load(file).and_then(|record| record.undo()) {
+        // Unless somebody else got there first.
+        Err(error) if file.exists() => Err(error.context("cannot undo a throttle")),
+        _ => {
+            fs::remove_file(file).ok();
+            Ok(())
+        }
+    }
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}

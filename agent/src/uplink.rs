@@ -1,0 +1,118 @@
+//! The stream to the controller: reports go up and orders come down.
+//!
+//! Only the newest of each is ever waiting, so an outage of any length needs no queue.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use tenantry_api::v1::fleet_client::FleetClient;
+use tenantry_api::v1::report::Part;
+use tenantry_api::v1::{Host, LimitsReport, Report, UsageReport};
+use tenantry_api::{Address, MAX_MESSAGE_BYTES};
+use tenantry_service::{Stop, Token};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::WatchStream;
+
+use crate::mandate::Mandate;
+use crate::spool::Spool;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// How long the last report gets to reach the controller. It is in the spool too.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub struct Uplink {
+    pub controller: Address,
+    pub token_file: Option<PathBuf>,
+    pub host: Host,
+    pub spool: Spool,
+    pub usage: watch::Receiver<Option<UsageReport>>,
+    pub limits: watch::Receiver<Option<LimitsReport>>,
+    pub mandate: watch::Sender<Mandate>,
+}
+
+impl Uplink {
+    pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
+        let mut connected = std::pin::pin!(self.stay_connected());
+        stop.run_until_cancelled(&mut connected).await;
+        if !stop.is_cancelled() {
+            stop.cancelled().await;
+        } else if self.mandate.borrow().is_connected {
+            timeout(FAREWELL, connected).await.ok();
+        }
+        Ok(())
+    }
+
+    /// Returns once the engine has stopped.
+    async fn stay_connected(&self) {
+        let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
+        loop {
+            let complaint = format!(
+                "{:#}",
+                self.exchange().await.err().unwrap_or_else(|| anyhow!("it hung up"))
+            );
+            if self.mandate.send_if_modified(|mandate| std::mem::take(&mut mandate.is_connected)) {
+                (pause, last_complaint) = (FIRST_RETRY, String::new());
+            }
+            if self.usage.has_changed().is_err() {
+                return;
+            }
+            if complaint != last_complaint {
+                tracing::warn!(
+                    "no controller at {}, so usage waits and limits stay as they are: {complaint}",
+                    self.controller
+                );
+                last_complaint = complaint;
+            }
+            // Jitter keeps a fleet from coming back all at once.
+            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+    }
+
+    async fn exchange(&self) -> anyhow::Result<()> {
+        // Read each time, so that a new token needs no restart.
+        let token = self.token_file.as_deref().map(Token::read).transpose()?.map(Token::reveal);
+        let connection = self
+            .controller
+            .connect(token)
+            .await
+            .map_err(|error| anyhow!("{}", anyhow::Error::new(error).root_cause()))?;
+        let mut client = FleetClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
+
+        let spooled = self.spool.reports();
+        let mut unstored: Vec<_> =
+            spooled.iter().map(|report| (report.epoch, report.elapsed_ms)).collect();
+        let opening = [Part::Greeting(self.host.clone())]
+            .into_iter()
+            .chain(spooled.into_iter().map(Part::Usage));
+        let usage =
+            WatchStream::new(self.usage.clone()).filter_map(|report| report.map(Part::Usage));
+        let limits =
+            WatchStream::new(self.limits.clone()).filter_map(|report| report.map(Part::Limits));
+        let reports = tokio_stream::iter(opening)
+            .chain(usage.merge(limits))
+            .map(|part| Report { part: Some(part) });
+
+        let refused = |status: tonic::Status| anyhow!("{}", status.message());
+        let mut stream = client
+            .exchange(reports)
+            .await
+            .map_err(refused)
+            .context("it refused this agent")?
+            .into_inner();
+        tracing::info!("reporting to {} as {}", self.controller, self.host.name);
+        while let Some(orders) = stream.message().await.map_err(refused)? {
+            self.spool.discard(&mut unstored, &orders.stored_ms);
+            self.mandate.send_replace(Mandate {
+                orders,
+                received_at: Instant::now(),
+                is_connected: true,
+            });
+        }
+        Ok(())
+    }
+}
