@@ -1,0 +1,128 @@
+//! `tenantry agent`, `tenantry controller` and the guardian.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use bytesize::ByteSize;
+use clap::Args;
+use tenantry_agent::Config;
+use tenantry_api::Address;
+use tenantry_model::Label;
+use tracing::Level;
+
+use crate::cluster::Cluster;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
+/// The database needs some room for itself, and for the agents' last reports.
+const MIN_HISTORY: ByteSize = ByteSize::mib(16);
+
+#[derive(Args)]
+pub struct Agent {
+    /// Watch and throttle only this cgroup and those below it
+    #[arg(long, value_name = "CGROUP", default_value = "/")]
+    scope: PathBuf,
+    /// Rules for naming cgroups [default: /etc/tenantry/agent.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Report under this name [default: the config's, or the host name]
+    #[arg(long)]
+    host: Option<Label>,
+    #[command(flatten)]
+    life: Life,
+}
+
+#[derive(Args)]
+pub struct Controller {
+    /// Where to serve gRPC, JSON and metrics
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// Listen beyond loopback, although nothing is encrypted
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// The most disk space for the history of usage
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = history_size)]
+    history_size: u64,
+    #[command(flatten)]
+    life: Life,
+}
+
+/// How long a daemon lives.
+#[derive(Args)]
+pub struct Life {
+    /// End when standard input closes, and log only trouble
+    #[arg(long, hide = true)]
+    pub supervised: bool,
+}
+
+impl Life {
+    /// Starts the log. The future ends when the daemon should.
+    pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        let supervised = self.supervised;
+        log_from(if supervised { Level::WARN } else { Level::INFO });
+        let signal = tenantry_service::termination()?;
+        Ok(async move {
+            let orphaned =
+                async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+            tokio::select! {
+                () = signal => {}
+                _ = orphaned, if supervised => {}
+            }
+        })
+    }
+}
+
+fn log_from(level: Level) {
+    // Without the last setting, a closed terminal would make the log panic.
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+impl Agent {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let config = Config::load(self.config.as_deref())?;
+        let dir = cluster.data();
+        let controller =
+            cluster.controller.clone().unwrap_or_else(|| Address::Unix(dir.controller_socket()));
+        let needs_token = matches!(controller, Address::Http(_));
+        let options = tenantry_agent::Options {
+            host: self.host.map_or_else(|| config.host(), Ok)?,
+            token_file: needs_token
+                .then(|| cluster.token_file.clone().unwrap_or_else(|| dir.token())),
+            scope: self.scope,
+            dir,
+            config,
+            controller,
+        };
+        tenantry_agent::run(options, self.life.begin()?).await
+    }
+}
+
+impl Controller {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let Self { listen, allow_plaintext, history_size: history_bytes, life } = self;
+        let options = tenantry_controller::Options {
+            dir: cluster.data(),
+            listen,
+            allow_plaintext,
+            history_bytes,
+        };
+        tenantry_controller::run(options, life.begin()?).await
+    }
+}
+
+pub fn guardian(journal: &Path) -> anyhow::Result<()> {
+    log_from(Level::WARN);
+    tenantry_agent::guard(journal)
+}
+
+fn history_size(text: &str) -> anyhow::Result<u64> {
+    let size: ByteSize =
+        text.parse().map_err(|_| anyhow::anyhow!("write a size, such as 256MiB"))?;
+    ensure!(size >= MIN_HISTORY, "the history needs at least {MIN_HISTORY}");
+    Ok(size.as_u64())
+}

@@ -1,0 +1,44 @@
+//! `tenantry doctor`
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use clap::Args;
+use tenantry_agent::{Check, Verdict};
+
+use crate::output::Heading::Text;
+use crate::output::{self, Failure};
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Try the probes on this cgroup alone
+    #[arg(long, value_name = "CGROUP", default_value = "/")]
+    scope: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Doctor {
+    pub fn run(self) -> anyhow::Result<()> {
+        let checks = tenantry_agent::checkup(&self.scope);
+        let cells = |check: &Check| {
+            let status = match check.status {
+                Verdict::Ok => "ok",
+                Verdict::Limited => "limited",
+                Verdict::Failed => "FAILED",
+            };
+            vec![check.name.clone(), status.into(), check.detail.clone()]
+        };
+        if self.json {
+            output::print_json(&serde_json::json!({ "checks": checks }))?;
+        } else {
+            output::print(output::table(
+                &["CHECK", "STATUS", "DETAIL"].map(Text),
+                checks.iter().map(cells),
+            ))?;
+        }
+        ensure!(checks.iter().all(|check| check.status != Verdict::Failed), Failure::Quiet(1));
+        Ok(())
+    }
+}

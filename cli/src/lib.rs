@@ -1,1 +1,0 @@
-//! The tenantry command.

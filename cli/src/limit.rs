@@ -1,0 +1,255 @@
+//! `tenantry limit` and `tenantry release`
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::{ArgGroup, Args, Subcommand};
+use tenantry_api::v1::{
+    AuditRequest, AuditRow, ClearLimitsRequest, LimitRow, LimitsReply, LimitsRequest,
+    SetLimitsRequest,
+};
+use tenantry_model::{Label, Point, Workflow};
+
+use crate::cluster::{Cluster, answer};
+use crate::flags::{self, Limits};
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, Failure, or_unknown};
+
+#[derive(Subcommand)]
+pub enum Limit {
+    /// Limit a workflow and its children, in place of any earlier limit on the same point and scope
+    Set(Box<Set>),
+    /// Show each limit, what it measures, and whether it is enforced
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Lift limits
+    Clear(Clear),
+    /// Show who changed which limit, and why
+    Audit {
+        /// How far back to look, such as 2h [default: all that is kept]
+        #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
+        since: Option<Duration>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Set {
+    /// The workflow
+    #[arg(value_name = "NAME", value_parser = Workflow::chosen)]
+    workflow: Workflow,
+    /// Limit it on this host alone [default: the rates are for the whole cluster]
+    #[arg(long)]
+    host: Option<Label>,
+    /// End the limits after this long, such as 2h
+    #[arg(long = "for", value_name = "PERIOD", value_parser = flags::period)]
+    duration: Option<Duration>,
+    /// A note for the list and the audit trail
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Show the limits, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true))]
+pub struct Clear {
+    /// The workflow
+    #[arg(value_name = "NAME", group = "which")]
+    workflow: Option<Workflow>,
+    /// Every workflow
+    #[arg(long, group = "which")]
+    all: bool,
+    /// Only the limits on this point, such as cpu
+    #[arg(long)]
+    point: Option<Point>,
+    /// Only the limits that name this host
+    #[arg(long)]
+    host: Option<Label>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Limit {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        match self {
+            Self::Set(set) => set.run(cluster).await,
+            Self::Clear(clear) => clear.run(cluster).await,
+            Self::List { json } => show(
+                &answer(cluster.controller().await?.list_limits(LimitsRequest {})).await?,
+                json,
+            ),
+            Self::Audit { since, json } => {
+                let request =
+                    AuditRequest { since_seconds: since.map(|period| period.as_secs_f64()) };
+                let reply = answer(cluster.controller().await?.list_audit(request)).await?;
+                if json {
+                    output::print_json(&reply)
+                } else {
+                    output::print(audit_table(reply.changes))
+                }
+            }
+        }
+    }
+}
+
+impl Set {
+    async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = self
+            .limits
+            .request(&self.workflow, self.host.as_ref().map(Label::as_str), cluster)
+            .await?;
+        ensure!(
+            !request.rates.is_empty(),
+            Failure::BadUsage(
+                "give at least one limit, such as --cpu 0.5 or --disk-write 20MiB/s".into()
+            )
+        );
+        let duration_seconds = self.duration.map(|period| period.as_secs_f64());
+        let request = SetLimitsRequest {
+            duration_seconds,
+            reason: self.reason,
+            dry_run: self.dry_run,
+            ..request
+        };
+        let reply = answer(cluster.controller().await?.set_limits(request)).await?;
+        if self.dry_run && !self.json {
+            return reply.limits.iter().try_for_each(|limit| {
+                output::print(format_args!("would set {}", in_words(limit)))
+            });
+        }
+        show(&reply, self.json)
+    }
+}
+
+impl Clear {
+    async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = ClearLimitsRequest {
+            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            all: self.all,
+            point: self.point.map(|point| point.to_string()),
+            host: self.host.map(|host| host.to_string()),
+            run: None,
+        };
+        let reply = answer(cluster.controller().await?.clear_limits(request)).await?;
+        if self.json {
+            return output::print_json(&reply);
+        }
+        if reply.limits.is_empty() {
+            output::say("there was no such limit");
+        }
+        reply
+            .limits
+            .iter()
+            .try_for_each(|limit| output::print(format_args!("cleared {}", in_words(limit))))
+    }
+}
+
+pub fn release(cluster: &Cluster) -> anyhow::Result<()> {
+    let undone = tenantry_agent::release(cluster.dir.as_ref().map(|_| cluster.data()).as_ref())?;
+    output::say(format_args!(
+        "undid {undone} cgroup changes; a running agent keeps its limits lifted until they are set again or it restarts"
+    ));
+    Ok(())
+}
+
+pub fn show_rate(point: &str, rate: f64) -> String {
+    point.parse::<Point>().map_or_else(|_| rate.to_string(), |point| point.unit().show(rate))
+}
+
+fn in_words(limit: &LimitRow) -> String {
+    let LimitRow { workflow, point, scope, rate, .. } = limit;
+    output::printable(&format!("{point} {} for {workflow} ({scope})", show_rate(point, *rate)))
+}
+
+fn show(reply: &LimitsReply, json: bool) -> anyhow::Result<()> {
+    if json {
+        return output::print_json(reply);
+    }
+    if reply.limits.is_empty() {
+        output::say("there are no limits");
+        return Ok(());
+    }
+    output::print(table(&reply.limits))
+}
+
+/// The limits, with the remarks on each below them.
+pub fn table(limits: &[LimitRow]) -> String {
+    let headings = [
+        Text("WORKFLOW"),
+        Text("POINT"),
+        Text("SCOPE"),
+        Figure("RATE"),
+        Figure("MEASURED"),
+        Figure("BURST"),
+        Text("ENFORCED"),
+        Text("SOURCE"),
+        Text("EXPIRES"),
+    ];
+    let cells = |limit: &LimitRow| {
+        let burst = |amount: f64| match limit.point.parse().map(Point::unit) {
+            Ok(tenantry_model::Unit::Cores) => format!("{:.1} ms", amount * 1e3),
+            Ok(tenantry_model::Unit::Bytes) => output::bytes(amount as u64),
+            _ => format!("{}", amount.ceil()),
+        };
+        vec![
+            limit.workflow.clone(),
+            limit.point.clone(),
+            limit.scope.clone(),
+            show_rate(&limit.point, limit.rate),
+            or_unknown(limit.measured, |rate| show_rate(&limit.point, rate)),
+            or_unknown(limit.burst, burst),
+            if limit.enforced {
+                format!("by {}", limit.mechanism.as_deref().unwrap_or("n/a"))
+            } else {
+                "no".into()
+            },
+            limit.source.clone(),
+            limit.expires.clone().unwrap_or_else(|| "never".into()),
+        ]
+    };
+    let mut text = output::table(&headings, limits.iter().map(cells));
+    for limit in limits {
+        let reason = limit.reason.as_ref().map(|reason| format!("set for this reason: {reason}"));
+        for remark in limit.caveat.iter().chain(&reason) {
+            text += &format!(
+                "\n* {} {}: {}",
+                output::printable(&limit.workflow),
+                output::printable(&limit.point),
+                output::printable(remark)
+            );
+        }
+    }
+    text
+}
+
+fn audit_table(changes: Vec<AuditRow>) -> String {
+    let headings = [
+        Text("TIME"),
+        Text("CALLER"),
+        Text("ACTION"),
+        Text("WORKFLOW"),
+        Text("POINT"),
+        Text("SCOPE"),
+        Figure("RATE"),
+        Text("REASON"),
+    ];
+    let cells = |change: AuditRow| {
+        let rate = show_rate(&change.point, change.rate);
+        let AuditRow { time, caller, action, workflow, point, scope, reason, .. } = change;
+        vec![time, caller, action, workflow, point, scope, rate, reason.unwrap_or_default()]
+    };
+    output::table(&headings, changes.into_iter().map(cells))
+}

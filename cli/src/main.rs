@@ -1,0 +1,98 @@
+//! `tenantry`: the commands that people type, and a subcommand for each daemon.
+
+mod attach;
+mod cluster;
+mod daemons;
+mod demo;
+mod doctor;
+mod flags;
+mod limit;
+mod output;
+mod run;
+mod top;
+mod up;
+mod usage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::cluster::Cluster;
+
+/// Shows who uses a shared host's CPU, disks and network, and holds them to limits.
+#[derive(Parser)]
+#[command(name = "tenantry", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    cluster: Cluster,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show what this host can measure and enforce, and how to get the rest
+    Doctor(doctor::Doctor),
+    /// Run a controller and an agent on this machine, in the foreground
+    Up(up::Up),
+    /// Find a noisy neighbour and tame it, on real processes
+    Demo,
+    /// Run a command in a workflow, under limits that end with it
+    Run(run::Run),
+    /// Put a cgroup, a systemd unit or a running process into a workflow
+    Attach(attach::Attach),
+    /// Give an attached cgroup or unit its usual name back
+    Detach(attach::Detach),
+    /// Watch what each workflow uses; needs nothing else to be running
+    Top(top::Top),
+    /// Show what each workflow has used
+    Usage(usage::Usage),
+    /// Set, list and clear limits
+    #[command(subcommand)]
+    Limit(limit::Limit),
+    /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
+    Release,
+    /// Run the agent, which measures and throttles this host
+    Agent(daemons::Agent),
+    /// Run the controller, which keeps usage and limits for any number of agents
+    Controller(daemons::Controller),
+    #[command(hide = true)]
+    Guardian { journal: PathBuf },
+    #[command(hide = true)]
+    Keeper(run::Keeper),
+    #[command(hide = true, subcommand)]
+    DemoLoad(demo::Load),
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, cluster } = Arguments::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(command, &cluster));
+        // A read of standard input cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(output::fail, |()| ExitCode::SUCCESS)
+}
+
+async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
+    match command {
+        Command::Doctor(doctor) => doctor.run(),
+        Command::Up(up) => up.run(cluster).await,
+        Command::Demo => demo::run().await,
+        Command::Run(run) => run.run(cluster).await,
+        Command::Attach(attach) => attach.run(cluster).await,
+        Command::Detach(detach) => detach.run(cluster).await,
+        Command::Top(top) => top.run(cluster).await,
+        Command::Usage(usage) => usage.run(cluster).await,
+        Command::Limit(limit) => limit.run(cluster).await,
+        Command::Release => limit::release(cluster),
+        Command::Agent(agent) => agent.run(cluster).await,
+        Command::Controller(controller) => controller.run(cluster).await,
+        Command::Guardian { journal } => daemons::guardian(&journal),
+        Command::Keeper(keeper) => keeper.run(cluster).await,
+        Command::DemoLoad(load) => load.run(),
+    }
+}

@@ -1,0 +1,103 @@
+//! Data to standard output, messages to standard error, and the exit code.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+/// A failure with an exit code of its own.
+#[derive(Debug)]
+pub enum Failure {
+    /// The request itself is wrong.
+    BadUsage(String),
+    /// Whatever there was to say has been said.
+    Quiet(u8),
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::BadUsage(message) => f.write_str(message),
+            Self::Quiet(code) => write!(f, "exit code {code}"),
+        }
+    }
+}
+
+impl std::error::Error for Failure {}
+
+pub fn fail(error: anyhow::Error) -> ExitCode {
+    if let Some(Failure::Quiet(code)) = error.downcast_ref() {
+        return ExitCode::from(*code);
+    }
+    say(format_args!("error: {error:#}"));
+    ExitCode::from(if error.is::<Failure>() { 2 } else { 1 })
+}
+
+/// Writes one line of message.
+pub fn say(message: impl Display) {
+    writeln!(io::stderr(), "{}", printable(&message.to_string())).ok();
+}
+
+/// Writes data. A reader that has had enough is no error.
+pub fn print(data: impl Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{data}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::Quiet(0).into()),
+        written => Ok(written?),
+    }
+}
+
+pub fn print_json(data: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(data)?)
+}
+
+/// Text that cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+/// A column's heading, and whether it holds figures.
+#[derive(Clone, Copy)]
+pub enum Heading {
+    Text(&'static str),
+    Figure(&'static str),
+}
+
+pub fn table(headings: &[Heading], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING);
+    table.set_header(headings.iter().map(|(Heading::Text(name) | Heading::Figure(name))| name));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        if let Heading::Figure(_) = heading {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// A figure, or `n/a` if it is not measured.
+pub fn or_unknown<T>(figure: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    figure.map_or_else(|| "n/a".into(), show)
+}
+
+pub fn bytes(count: u64) -> String {
+    ByteSize(count).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_aligns_figures_and_disarms_text() {
+        let rows = [vec!["a\x1b[2J\n".into(), "1".into()], vec!["b".into(), "100".into()]];
+        let shown = table(&[Heading::Text("NAME"), Heading::Figure("N")], rows);
+        assert_eq!(shown, "NAME            N\na\\u{1b}[2J\\n    1\nb             100");
+    }
+}

@@ -1,0 +1,139 @@
+//! `tenantry run`
+//!
+//! This process joins the workflow and then becomes the command, so input, output, signals and the
+//! exit code need no passing on. Its limits are leased, and a *keeper* outside the workflow renews
+//! them until the command ends.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use tenantry_api::v1::attach_request::Target;
+use tenantry_api::v1::{
+    AttachRequest, ClearLimitsRequest, DescribeRequest, LimitRow, RenewLimitsRequest,
+    SetLimitsRequest,
+};
+use tenantry_model::Workflow;
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, Controller, answer};
+use crate::flags::Limits;
+use crate::output::{self, Failure};
+
+const LEASE: Duration = Duration::from_secs(60);
+const RENEW_EVERY: Duration = Duration::from_secs(10);
+/// How long the agent's word that the limits hold may take to reach the controller.
+const CONFIRMATION: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct Run {
+    /// The workflow; the limits cover all of it on this host
+    #[arg(short, long, value_name = "NAME", value_parser = Workflow::chosen)]
+    workflow: Workflow,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+impl Run {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        tenantry_agent::require_root("run a command in a workflow")?;
+        let mut agent = cluster.agent().await?;
+        let host = answer(agent.describe(DescribeRequest {})).await?.name;
+        let request = self.limits.request(&self.workflow, Some(&host), cluster).await?;
+        let run = fastrand::u64(..1 << 53);
+        let mut controller = None;
+        if !request.rates.is_empty() {
+            let request = SetLimitsRequest {
+                run: Some(run),
+                duration_seconds: Some(LEASE.as_secs_f64()),
+                ..request
+            };
+            answer(controller.insert(cluster.controller().await?).set_limits(request)).await?;
+            let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
+            let started = Keeper::command(run, cluster).arg("--detach").stdin(myself).status();
+            ensure!(
+                started.context("cannot start the keeper of the limits")?.success(),
+                "the keeper of the limits failed"
+            );
+        }
+
+        let target = Some(Target::Pid(std::process::id()));
+        answer(agent.attach(AttachRequest { workflow: Some(self.workflow.to_string()), target }))
+            .await?;
+        if let Some(controller) = &mut controller {
+            warn_of_gaps(controller, run).await?;
+        }
+
+        let (program, arguments) = self.command.split_first().context("there is no command")?;
+        let error = Command::new(program).args(arguments).exec();
+        output::say(format_args!("error: cannot run {program:?}: {error}"));
+        // As a shell would.
+        Err(Failure::Quiet(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }).into())
+    }
+}
+
+async fn renew(controller: &mut Controller, run: u64) -> anyhow::Result<Vec<LimitRow>> {
+    let request = RenewLimitsRequest { run, duration_seconds: LEASE.as_secs_f64() };
+    Ok(answer(controller.renew_limits(request)).await?.limits)
+}
+
+async fn warn_of_gaps(controller: &mut Controller, run: u64) -> anyhow::Result<()> {
+    let deadline = Instant::now() + CONFIRMATION;
+    let mut limits = renew(controller, run).await?;
+    while limits.iter().any(|limit| !limit.enforced) && Instant::now() < deadline {
+        sleep(Duration::from_millis(20)).await;
+        limits = renew(controller, run).await?;
+    }
+    for LimitRow { point, enforced, caveat, .. } in limits {
+        if let Some(caveat) = caveat {
+            let state = if enforced { "has a gap" } else { "is not enforced" };
+            output::say(format_args!("warning: the {point} limit {state}: {caveat}"));
+        }
+    }
+    Ok(())
+}
+
+/// Its standard input is a descriptor of the command's process.
+#[derive(Args)]
+pub struct Keeper {
+    run: u64,
+    /// Start the real keeper and exit, so that the command has no child that it did not expect
+    #[arg(long)]
+    detach: bool,
+}
+
+impl Keeper {
+    fn command(run: u64, cluster: &Cluster) -> Command {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("tenantry").args(["keeper", &run.to_string()]).args(cluster.flags());
+        command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        if self.detach {
+            return Ok(Self::command(self.run, cluster).spawn().map(drop)?);
+        }
+        rustix::thread::set_name(c"tenantry-keeper")?;
+        let (command, pause) = (std::io::stdin(), RENEW_EVERY.try_into()?);
+        while poll(&mut [PollFd::new(&command, PollFlags::IN)], Some(&pause))? == 0 {
+            // The controller may be back before the lease is over.
+            if let Ok(mut controller) = cluster.controller().await
+                && renew(&mut controller, self.run).await.is_ok_and(|limits| limits.is_empty())
+            {
+                return Ok(());
+            }
+        }
+        let request = ClearLimitsRequest { run: Some(self.run), ..ClearLimitsRequest::default() };
+        answer(cluster.controller().await?.clear_limits(request)).await.map(drop)
+    }
+}

@@ -1,0 +1,101 @@
+//! Where `top` gets its figures: from the controller, or else from probes of its own.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow};
+use tenantry_agent::{Config, Observer};
+use tenantry_api::v1::{ActivityReply, ActivityRequest, LimitRow, LimitsRequest};
+use tenantry_controller::Preview;
+use tenantry_model::Label;
+
+use crate::cluster::{Cluster, Controller, answer};
+use crate::output;
+
+pub enum Source<'a> {
+    Controller(Controller, &'a Cluster),
+    Alone(Box<Alone>),
+}
+
+pub struct Alone {
+    observer: Observer,
+    preview: Preview,
+    host: Label,
+    reported_ms: u64,
+}
+
+impl<'a> Source<'a> {
+    pub async fn open(cluster: &'a Cluster, scope: Option<&Path>) -> anyhow::Result<Self> {
+        if scope.is_none() {
+            match cluster.controller().await {
+                Ok(controller) => return Ok(Self::Controller(controller, cluster)),
+                // Whoever names a cluster does not want this host in its place.
+                Err(error) if cluster.controller.is_some() || cluster.dir.is_some() => {
+                    return Err(error);
+                }
+                Err(_) => tenantry_agent::require_root("watch this host by itself")
+                    .context("no controller is running")?,
+            }
+        }
+        let config = Config::load(None)?;
+        let host = config.host()?;
+        let observer = Observer::start(scope.unwrap_or("/".as_ref()), config)?;
+        observer
+            .problems()
+            .iter()
+            .for_each(|problem| output::say(format_args!("warning: {problem}")));
+        let mut source = Self::Alone(Box::new(Alone {
+            observer,
+            preview: Preview::default(),
+            host,
+            reported_ms: 0,
+        }));
+        // This reading holds the loading of the probes, and no whole second.
+        source.advance();
+        Ok(source)
+    }
+
+    pub fn title(&self) -> String {
+        match self {
+            Self::Controller(_, Cluster { controller: Some(address), .. }) => {
+                format!("the cluster at {address}")
+            }
+            Self::Controller(_, cluster) => {
+                format!("the cluster in {}", cluster.data().path().display())
+            }
+            Self::Alone(alone) => format!("{}, with no controller", alone.host),
+        }
+    }
+
+    /// Whether it has only just begun to count.
+    pub fn needs_time(&self) -> bool {
+        matches!(self, Self::Alone(_))
+    }
+
+    /// Moves on to the next second.
+    pub fn advance(&mut self) {
+        if let Self::Alone(alone) = self {
+            let report = alone.observer.report(alone.reported_ms);
+            alone.preview.hear(&alone.host, &report);
+            alone.reported_ms = report.elapsed_ms;
+        }
+    }
+
+    pub async fn fetch(
+        &mut self,
+        request: ActivityRequest,
+    ) -> anyhow::Result<(ActivityReply, Vec<LimitRow>)> {
+        match self {
+            Self::Alone(alone) => Ok((
+                alone
+                    .preview
+                    .activity(&request)
+                    .map_err(|status| anyhow!("{}", status.message()))?,
+                Vec::new(),
+            )),
+            Self::Controller(controller, _) => {
+                let activity = answer(controller.get_activity(request)).await?;
+                Ok((activity, answer(controller.list_limits(LimitsRequest {})).await?.limits))
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! `tenantry usage`
+
+use std::time::Duration;
+
+use clap::{Args, ValueEnum};
+use tenantry_api::v1::{UsageReply, UsageRequest, UsageRow};
+use tenantry_model::Workflow;
+
+use crate::cluster::{Cluster, answer};
+use crate::flags::{self, By};
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, bytes, or_unknown};
+
+#[derive(Args)]
+pub struct Usage {
+    /// List this workflow's children
+    #[arg(short, long, value_name = "NAME")]
+    workflow: Option<Workflow>,
+    /// How far back to look, such as 5m [default: all that is kept]
+    #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
+    since: Option<Duration>,
+    /// Give each host, or each resource of each host, a row of its own
+    #[arg(long, ignore_case = true)]
+    by: Option<By>,
+    /// The form of the output
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+impl Usage {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = UsageRequest {
+            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            since_seconds: self.since.map(|period| period.as_secs_f64()),
+            by: self.by.map(By::name),
+        };
+        let reply = answer(cluster.controller().await?.get_usage(request)).await?;
+        match if self.json { Format::Json } else { self.format } {
+            Format::Json => output::print_json(&reply),
+            Format::Csv => output::print(csv(reply)?.trim_end()),
+            Format::Table if reply.workflows.is_empty() => {
+                output::say("nothing has been used yet");
+                Ok(())
+            }
+            Format::Table => output::print(table(reply, self.by)),
+        }
+    }
+}
+
+fn table(mut reply: UsageReply, by: Option<By>) -> String {
+    let names = 1 + usize::from(by.is_some()) + usize::from(by == Some(By::Resource));
+    let figures =
+        ["CPU", "CPU WAIT", "DISK READ", "DISK WRITE", "NET SENT", "NET RECEIVED", "MEMORY"]
+            .map(Figure);
+    let headings = [&["WORKFLOW", "HOST", "RESOURCE"].map(Text)[..names], &figures].concat();
+    reply
+        .workflows
+        .sort_by(|a, b| b.cpu_seconds.unwrap_or(0.0).total_cmp(&a.cpu_seconds.unwrap_or(0.0)));
+    let cells = |row: UsageRow| {
+        let times = [row.cpu_seconds, row.cpu_wait_seconds]
+            .map(|time| or_unknown(time, |seconds| format!("{seconds:.2} s")));
+        let sizes = [
+            row.disk_read_bytes,
+            row.disk_write_bytes,
+            row.net_sent_bytes,
+            row.net_received_bytes,
+            row.memory_bytes,
+        ];
+        let names = [Some(row.name), row.host, row.resource].into_iter().flatten();
+        names.chain(times).chain(sizes.map(|size| or_unknown(size, bytes))).collect()
+    };
+    output::table(&headings, reply.workflows.into_iter().map(cells))
+}
+
+/// The same fields as the JSON. One that is not measured is empty.
+fn csv(reply: UsageReply) -> anyhow::Result<String> {
+    // A spreadsheet would take such a name for a formula.
+    let inert = |text: String| {
+        if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    };
+    let is_empty = reply.workflows.is_empty();
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    // The header comes with the first row, so there has to be one.
+    for row in reply.workflows.into_iter().chain(is_empty.then(UsageRow::default)) {
+        writer.serialize(UsageRow {
+            name: inert(row.name.clone()),
+            host: row.host.clone().map(inert),
+            ..row
+        })?;
+    }
+    let text = String::from_utf8(writer.into_inner()?)?;
+    Ok(if is_empty { text.lines().take(1).collect() } else { text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn csv_always_has_a_header_and_never_a_formula() {
+        let header = csv(UsageReply::default()).unwrap();
+        assert!(header.starts_with("name,host,resource,cpu_seconds,") && !header.contains('\n'));
+        let row = UsageRow { name: "=a,b".into(), cpu_seconds: Some(1.5), ..UsageRow::default() };
+        let text = csv(UsageReply { workflows: vec![row] }).unwrap();
+        assert!(text.starts_with(&format!("{header}\n\"'=a,b\",,,1.5,,")), "{text}");
+    }
+}
