@@ -1,1 +1,62 @@
-//! End-to-end tests and benchmarks, and their harness.
+//! The harness of the end-to-end tests and benchmarks.
+//!
+//! It makes real cgroups, disks, links and daemons, names them `tenantry-test-*`, and takes each
+//! down when it is dropped. It knows the product only as a user does, by its binary. Whatever goes
+//! wrong in here is a panic, and so a failed test.
+
+mod cgroup;
+mod cluster;
+mod disk;
+mod hosts;
+mod judge;
+mod load;
+mod network;
+mod process;
+
+pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
+pub use crate::cluster::{Agent, Cluster, Up, figure};
+pub use crate::disk::{Disk, DiskTotals};
+pub use crate::hosts::TwoHosts;
+pub use crate::judge::{assert_near, eventually, in_guest, margin, rate_over, within};
+pub use crate::load::{Load, Point};
+pub use crate::network::{Link, Namespace, Traffic};
+pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
+
+/// What tests call all that they make. `cargo xtask clean` goes by it.
+const PREFIX: &str = "tenantry-test-";
+
+/// A mebibyte.
+pub const MIB: f64 = 1_048_576.0;
+
+/// A new name for a cgroup or a namespace.
+fn fresh_name() -> String {
+    format!("{PREFIX}{:08x}", fastrand::u32(..))
+}
+
+/// A temporary folder that every user may look into.
+pub fn scratch() -> tempfile::TempDir {
+    use std::os::unix::fs::PermissionsExt;
+    let open = std::fs::Permissions::from_mode(0o755);
+    tempfile::Builder::new().prefix(PREFIX).permissions(open).tempdir().expect("a temporary folder")
+}
+
+/// A file's text.
+#[track_caller]
+pub fn read(file: impl AsRef<std::path::Path>) -> String {
+    let file = file.as_ref();
+    std::fs::read_to_string(file).unwrap_or_else(|error| panic!("{}: {error}", file.display()))
+}
+
+/// Writes a file.
+#[track_caller]
+pub fn write(file: impl AsRef<std::path::Path>, contents: impl AsRef<[u8]>) {
+    let file = file.as_ref();
+    std::fs::write(file, contents).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+}
+
+/// The number that follows the word `key` in one of the kernel's files.
+#[track_caller]
+pub fn number_after(text: &str, key: &str) -> f64 {
+    let number = text.split_whitespace().skip_while(|word| *word != key).nth(1);
+    number.and_then(|number| number.parse().ok()).unwrap_or_else(|| panic!("no {key} in {text}"))
+}

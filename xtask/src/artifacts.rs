@@ -76,11 +76,20 @@ impl Artifacts {
 
     /// The `tenantry` command.
     pub fn tenantry(&self) -> Result<&Path> {
+        self.binary("tenantry")
+    }
+
+    /// The program that plays the tests' own workloads.
+    pub fn workload(&self) -> Result<&Path> {
+        self.binary("tenantry-workload")
+    }
+
+    fn binary(&self, name: &str) -> Result<&Path> {
         self.executables
             .iter()
-            .find(|built| built.is("bin") && !built.profile.test && built.name() == "tenantry")
+            .find(|built| built.is("bin") && !built.profile.test && built.name() == name)
             .map(|built| built.path.as_path())
-            .context("the build produced no `tenantry` binary")
+            .with_context(|| format!("the build produced no `{name}` binary"))
     }
 
     /// The test or bench target of `tenantry-tests` that is called `name`.

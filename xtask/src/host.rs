@@ -18,7 +18,10 @@ pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
 /// A command that runs `executable` as root, after fetching the tools that it calls.
 pub fn command(workspace: &Workspace, executable: &Executable, tenantry: &Path) -> Result<Command> {
     tools::ensure(&[tools::END_TO_END])?;
-    let path = [SERVERS.launchers(workspace)?].into_iter().chain(process::search_path());
+    // The tests' own workloads are built beside the product.
+    let built = tenantry.parent().map(Path::to_owned);
+    let path =
+        built.into_iter().chain([SERVERS.launchers(workspace)?]).chain(process::search_path());
 
     let mut variables = diagnostic_variables();
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);

@@ -15,7 +15,7 @@ use crate::host;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Who replays. A living agent finds their mark, and so knows that its throttles are gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Replayer {
     /// The agent seemed stuck. It sets its throttles again.
     Guardian,
@@ -30,7 +30,8 @@ impl Replayer {
 
     pub(super) fn take_mark(dir: &Path) -> Option<Self> {
         let marks = [Self::Guardian, Self::Operator].into_iter();
-        marks.filter(|replayer| fs::remove_file(replayer.mark(dir)).is_ok()).last()
+        // Every mark is removed, and the operator's counts for more.
+        marks.filter(|replayer| fs::remove_file(replayer.mark(dir)).is_ok()).max()
     }
 }
 

@@ -139,7 +139,7 @@ impl<'a> Runner<'a> {
                     command: [program.into_owned()].into_iter().chain(arguments).collect(),
                     directory: binary.package().to_owned(),
                     tenantry: Some(tenantry.to_owned()),
-                    programs: vec![binary.path.clone()],
+                    programs: vec![binary.path.clone(), artifacts.workload()?.to_owned()],
                     time_limit: self.guest_time_limit(),
                 };
                 guest.run(self.workspace, &job)?

@@ -1,0 +1,135 @@
+//! Workloads for which there is no standard tool.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Parser;
+use rustix::time::{ClockId, clock_gettime};
+
+#[derive(Parser)]
+enum Workload {
+    /// Be runnable for a while, asking for no more than so many cores
+    Spin {
+        seconds: f64,
+        #[arg(default_value_t = 1.0)]
+        cores: f64,
+    },
+    /// Make cgroups below this one, work in each, and print its `cpu.stat` before removing it
+    Churn { parent: PathBuf, first: u32, count: u32, milliseconds: f64 },
+    /// Make brief connections to itself, on port 7000
+    Connect { count: u32, bytes: usize },
+    /// Park threads on a condition variable
+    Park { threads: u32, seconds: f64 },
+    /// Ten times a second, wake up and send a packet to itself
+    Tick { seconds: u32 },
+    /// Pass a byte between two threads, which makes for context switches and little else
+    PingPong { seconds: f64 },
+}
+
+fn main() -> Result<()> {
+    match Workload::parse() {
+        Workload::Spin { seconds, cores } => spin(Duration::from_secs_f64(seconds), cores),
+        Workload::Churn { parent, first, count, milliseconds } => {
+            let work = Duration::from_secs_f64(milliseconds / 1e3);
+            churn(&parent, first..first + count, work)?;
+        }
+        Workload::Connect { count, bytes } => connect(count, bytes)?,
+        Workload::Park { threads, seconds } => park(threads, Duration::from_secs_f64(seconds)),
+        Workload::Tick { seconds } => tick(seconds)?,
+        Workload::PingPong { seconds } => ping_pong(Duration::from_secs_f64(seconds))?,
+    }
+    Ok(())
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+fn work_for(amount: Duration) {
+    let done_at = cpu_time() + amount;
+    while cpu_time() < done_at {
+        (0..1000).for_each(|turn| _ = std::hint::black_box(turn));
+    }
+}
+
+fn spin(period: Duration, cores: f64) {
+    const STEP: Duration = Duration::from_millis(10);
+    let began = Instant::now();
+    let mut next = began;
+    while began.elapsed() < period {
+        work_for(STEP.mul_f64(cores));
+        // What it was denied is made up for, but not for ever.
+        next = (next + STEP).max(Instant::now() - 20 * STEP);
+        sleep(next.saturating_duration_since(Instant::now()));
+    }
+}
+
+fn churn(parent: &Path, numbers: std::ops::Range<u32>, work: Duration) -> Result<()> {
+    let mut previous: Option<(u32, PathBuf)> = None;
+    for next in
+        numbers.map(|number| Some((number, parent.join(format!("job-{number}"))))).chain([None])
+    {
+        if let Some((_, dir)) = &next {
+            fs::create_dir(dir)?;
+        }
+        fs::write(next.as_ref().map_or(parent, |(_, dir)| dir).join("cgroup.procs"), "0")?;
+        if let Some((number, dir)) = std::mem::replace(&mut previous, next) {
+            let stat = fs::read_to_string(dir.join("cpu.stat"))?;
+            println!("job-{number} {}", stat.lines().next().unwrap_or_default());
+            fs::remove_dir(dir)?;
+        }
+        work_for(work);
+    }
+    Ok(())
+}
+
+fn connect(count: u32, bytes: usize) -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:7000")?;
+    let mut message = vec![0; bytes];
+    for _ in 0..count {
+        let mut client = TcpStream::connect("127.0.0.1:7000")?;
+        client.write_all(&message)?;
+        listener.accept()?.0.read_exact(&mut message)?;
+    }
+    Ok(())
+}
+
+fn park(threads: u32, period: Duration) {
+    static NEVER: Condvar = Condvar::new();
+    static LOCK: Mutex<()> = Mutex::new(());
+    for _ in 0..threads {
+        thread::spawn(|| drop(LOCK.lock().map(|held| NEVER.wait_while(held, |()| true))));
+    }
+    sleep(period);
+}
+
+fn tick(seconds: u32) -> Result<()> {
+    let socket = UdpSocket::bind("127.0.0.1:0")?;
+    socket.connect(socket.local_addr()?)?;
+    for _ in 0..10 * seconds {
+        socket.send(b"tick")?;
+        socket.recv(&mut [0; 4])?;
+        sleep(Duration::from_millis(100));
+    }
+    Ok(())
+}
+
+fn ping_pong(period: Duration) -> Result<()> {
+    let (mut near, far) = UnixStream::pair()?;
+    thread::spawn(move || {
+        while (&far).read_exact(&mut [0]).and_then(|()| (&far).write_all(&[0])).is_ok() {}
+    });
+    let began = Instant::now();
+    while began.elapsed() < period {
+        near.write_all(&[0])?;
+        near.read_exact(&mut [0])?;
+    }
+    Ok(())
+}

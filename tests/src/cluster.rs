@@ -1,0 +1,273 @@
+//! Tenantry's daemons, started as an operator would start them.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Cgroup, Process, Run, Scope, binary, eventually, read, scratch, sh, signal, words};
+
+/// A number in a JSON row.
+#[track_caller]
+pub fn figure(row: &Value, field: &str) -> f64 {
+    row[field].as_f64().unwrap_or_else(|| panic!("no {field} in {row}"))
+}
+
+/// A daemon that logs to a file, which is shown if the test fails.
+struct Daemon {
+    process: Process,
+    log: PathBuf,
+}
+
+impl Daemon {
+    /// `launcher` goes before the command, to run it in a namespace or the like.
+    fn start(launcher: &str, name: &str, dir: &Path, flags: &str) -> Self {
+        std::fs::create_dir_all(dir).expect("a data folder");
+        let log = dir.join(format!("{name}.log"));
+        let process = sh(format!("exec {launcher} \"$TENANTRY_BIN\" {name} --dir \"$0\" {flags}"))
+            .arg(dir)
+            .stderr(File::create(&log).expect("a log"))
+            .start();
+        Self { process, log }
+    }
+
+    fn await_start(&mut self, mut is_ready: impl FnMut() -> bool) {
+        eventually("the daemon is ready", || {
+            assert!(!self.process.has_ended(), "the daemon has ended");
+            is_ready()
+        });
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if !self.process.has_ended() {
+            signal(self.process.id(), Signal::CONT);
+            self.process.end(Signal::TERM);
+        }
+        if std::thread::panicking() {
+            println!("{}:\n{}", self.log.display(), read(&self.log));
+        }
+    }
+}
+
+/// An agent of a [`Cluster`].
+pub struct Agent(Daemon);
+
+impl Agent {
+    /// Its process.
+    pub fn id(&self) -> u32 {
+        self.0.process.id()
+    }
+
+    /// Its guardian's process.
+    pub fn guardian(&self) -> u32 {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).expect("an agent");
+        let children: String =
+            threads.flatten().map(|thread| read(thread.path().join("children"))).collect();
+        children.split_whitespace().flat_map(str::parse).next().expect("a guardian")
+    }
+
+    /// The IDs of its programs in the kernel.
+    pub fn programs(&self) -> Vec<u32> {
+        let files = std::fs::read_dir(format!("/proc/{}/fdinfo", self.id())).expect("an agent");
+        let infos = files.flatten().flat_map(|file| std::fs::read_to_string(file.path()));
+        let programs = infos.filter(|info| info.contains("prog_type:"));
+        programs.map(|info| crate::number_after(&info, "prog_id:") as u32).collect()
+    }
+
+    /// Its resident memory now, and at its peak, in bytes.
+    pub fn memory(&self) -> [f64; 2] {
+        let status = read(format!("/proc/{}/status", self.id()));
+        ["VmRSS:", "VmHWM:"].map(|key| crate::number_after(&status, key) * 1024.0)
+    }
+
+    /// All that it has said.
+    pub fn log(&self) -> String {
+        read(&self.0.log)
+    }
+
+    /// Signals it, and waits for it to end.
+    pub fn end(&mut self, with: Signal) -> ExitStatus {
+        self.0.process.end(with)
+    }
+}
+
+/// A controller, and a cgroup subtree for agents to watch.
+pub struct Cluster {
+    /// The agents that it owns. They stop first, and so undo their throttles.
+    pub agents: Vec<Agent>,
+    controller: Daemon,
+    /// The subtree.
+    pub scope: Scope,
+    /// Where the controller listens.
+    pub url: String,
+    home: TempDir,
+}
+
+impl Cluster {
+    /// A controller on loopback, and an agent called `a1` that watches the subtree.
+    pub fn start() -> Self {
+        let mut cluster = Self::without_agents();
+        cluster.start_agent("", "");
+        cluster
+    }
+
+    /// A controller on loopback.
+    pub fn without_agents() -> Self {
+        Self::launch("", "--listen 127.0.0.1:0")
+    }
+
+    /// A controller with these flags, behind a `launcher`.
+    pub fn launch(launcher: &str, flags: &str) -> Self {
+        let home = scratch();
+        let mut controller = Daemon::start(launcher, "controller", home.path(), flags);
+        let url = home.path().join("controller.url");
+        controller.await_start(|| url.exists());
+        let url = read(url).trim().into();
+        Self { agents: Vec::new(), controller, scope: Scope::make(), url, home }
+    }
+
+    /// Starts `a1`, behind a `launcher` and with more `flags`. It watches the subtree, unless the
+    /// flags name a scope.
+    pub fn start_agent(&mut self, launcher: &str, flags: &str) {
+        let scope = (!flags.contains("--scope")).then(|| format!("--scope {}", self.scope.path));
+        let flags = format!("{flags} {}", scope.unwrap_or_default());
+        self.add_agent(launcher, self.dir().to_owned(), "a1", &flags);
+    }
+
+    /// Starts an agent as if on another host, which reaches the controller at `url`.
+    pub fn start_remote_agent(&mut self, launcher: &str, host: &str, scope: &Cgroup, url: &str) {
+        let token = self.dir().join("token");
+        let flags =
+            format!("--scope {} --controller {url} --token-file '{}'", scope.path, token.display());
+        self.add_agent(launcher, self.dir().join(host), host, &flags);
+    }
+
+    fn add_agent(&mut self, launcher: &str, dir: PathBuf, host: &str, flags: &str) {
+        self.agents.retain_mut(|agent| !agent.0.process.has_ended());
+        let mut daemon = Daemon::start(launcher, "agent", &dir, &format!("--host {host} {flags}"));
+        daemon.await_start(|| read(dir.join("agent.log")).contains("reporting to"));
+        self.agents.push(Agent(daemon));
+    }
+
+    /// Signals the controller, and waits for it to end.
+    pub fn end_controller(&mut self, with: Signal) {
+        self.controller.process.end(with);
+    }
+
+    /// Starts the controller again, at the same address.
+    pub fn restart_controller(&mut self) {
+        let flags = format!("--listen {}", self.url.trim_start_matches("http://"));
+        self.controller = Daemon::start("", "controller", self.home.path(), &flags);
+        let log = self.controller.log.clone();
+        self.controller.await_start(|| read(&log).contains("listens"));
+    }
+
+    /// The data folder of the controller and of `a1`.
+    pub fn dir(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// A `tenantry` command for this cluster.
+    pub fn tenantry(&self, arguments: &str) -> Command {
+        let mut command = words(&binary(), arguments);
+        command.env("TENANTRY_DIR", self.dir());
+        command
+    }
+
+    /// A call of the JSON API with the token, to which more of curl's arguments can be added.
+    pub fn curl(&self, method: &str, route: &str) -> Command {
+        let mut command =
+            words("curl", &format!("-sS --noproxy * -X {method} {}{route}", self.url));
+        let token = read(self.dir().join("token"));
+        command.args(["--fail-with-body", "--oauth2-bearer", token.trim()]);
+        command
+    }
+
+    /// The rows of `tenantry usage`, as they are now.
+    pub fn rows(&self, flags: &str) -> Vec<Value> {
+        let reply = self.tenantry(&format!("usage --json {flags}")).json();
+        reply["workflows"].as_array().expect("workflows").clone()
+    }
+
+    /// The rows of `tenantry usage`, once all that has happened is in them: when `field` has not
+    /// grown for longer than it takes an agent to report.
+    pub fn final_rows(&self, flags: &str, field: &str) -> Vec<Value> {
+        let calm = Duration::from_secs(if crate::in_guest() { 3 } else { 2 });
+        let (mut rows, mut total, mut changed_at) = (Vec::new(), 0.0, Instant::now());
+        eventually("usage stops growing", || {
+            rows = self.rows(flags);
+            let now: f64 = rows.iter().filter_map(|row| row[field].as_f64()).sum();
+            if now != total {
+                (total, changed_at) = (now, Instant::now());
+            }
+            std::thread::sleep(Duration::from_millis(200));
+            changed_at.elapsed() > calm
+        });
+        rows
+    }
+
+    /// One top-level workflow's row, once `field` has stopped growing.
+    #[track_caller]
+    pub fn final_row(&self, workflow: &str, field: &str) -> Value {
+        let rows = self.final_rows("", field);
+        let row = rows.iter().find(|row| row["name"] == workflow);
+        row.unwrap_or_else(|| panic!("no {workflow} in {rows:?}")).clone()
+    }
+
+    /// The rows of `tenantry limit list`.
+    pub fn limits(&self) -> Vec<Value> {
+        self.tenantry("limit list --json").json()["limits"].as_array().expect("limits").clone()
+    }
+
+    /// Sets one limit, insists that it is enforced, and returns its row.
+    #[track_caller]
+    pub fn limit(&self, workflow: &str, flags: &str) -> Value {
+        let reply = self.tenantry(&format!("limit set {workflow} {flags} --json")).json();
+        assert_eq!(reply["limits"][0]["enforced"], true, "{reply}");
+        reply["limits"][0].clone()
+    }
+}
+
+/// A running `tenantry up`.
+pub struct Up {
+    daemon: Daemon,
+    home: TempDir,
+}
+
+impl Up {
+    /// Starts it on any port, and waits until it is ready.
+    pub fn start(flags: &str) -> Self {
+        let home = scratch();
+        let mut daemon = Daemon::start("", "up", home.path(), &format!("--any-port {flags}"));
+        daemon.await_start(|| home.path().join("endpoints.json").exists());
+        Self { daemon, home }
+    }
+
+    /// Its data folder.
+    pub fn dir(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// What it has published.
+    pub fn endpoints(&self) -> Value {
+        serde_json::from_str(&read(self.dir().join("endpoints.json"))).expect("JSON")
+    }
+
+    /// A `tenantry` command for it.
+    pub fn tenantry(&self, arguments: &str) -> Command {
+        let mut command = words(&binary(), arguments);
+        command.env("TENANTRY_DIR", self.dir());
+        command
+    }
+
+    /// Signals it, and waits for it to end.
+    pub fn end(&mut self, with: Signal) -> ExitStatus {
+        self.daemon.process.end(with)
+    }
+}

@@ -1,0 +1,98 @@
+//! Loop devices with ext4 on them.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::{Run, read, scratch, sh};
+
+/// A disk of a test's own, mounted.
+pub struct Disk {
+    /// The whole device, such as `loop3`.
+    pub name: String,
+    /// Where its file system is mounted.
+    pub mount: PathBuf,
+    _home: TempDir,
+}
+
+/// What the kernel has counted at a device.
+#[derive(Clone, Copy, Debug)]
+pub struct DiskTotals {
+    /// Bytes read.
+    pub read: f64,
+    /// Bytes written.
+    pub written: f64,
+    /// Reads and writes, before any were merged.
+    pub ops: f64,
+}
+
+impl Disk {
+    /// A disk of 512 MiB, in a sparse file.
+    pub fn make() -> Self {
+        let home = scratch();
+        Self::build(&home.path().join("image"), 512, false, home)
+    }
+
+    /// A disk whose file system is in a partition.
+    pub fn partitioned() -> Self {
+        let home = scratch();
+        Self::build(&home.path().join("image"), 512, true, home)
+    }
+
+    /// A disk in a file on another one, which must outlive it.
+    pub fn on_top_of(lower: &Self) -> Self {
+        Self::build(&lower.mount.join("image"), 256, false, scratch())
+    }
+
+    fn build(image: &Path, mib: u32, partitioned: bool, home: TempDir) -> Self {
+        let attach = format!("truncate -s {mib}M \"$0\"; losetup --find --show --partscan \"$0\"");
+        let name = sh(attach).arg(image).ok().trim().trim_start_matches("/dev/").to_owned();
+        let disk = Self { name, mount: home.path().join("mount"), _home: home };
+        let mut node = format!("/dev/{}", disk.name);
+        if partitioned {
+            // There may be no udev to make the partition's node.
+            let sectors = (mib - 1) * 2048;
+            let script = format!(
+                "addpart {node} 1 2048 {sectors}; mknod \"$0\" b $(tr : ' ' < /sys/block/{0}/{0}p1/dev)",
+                disk.name
+            );
+            node = disk.mount.with_file_name("partition").display().to_string();
+            sh(script).arg(&node).ok();
+        }
+        // With all tables written now, no kernel thread writes them in the middle of a test.
+        let format = "mkfs.ext4 -q -b 4096 -N 1024 -E lazy_itable_init=0,nodiscard \"$0\"; \
+                      mkdir \"$1\"; mount \"$0\" \"$1\"";
+        sh(format).arg(node).arg(&disk.mount).ok();
+        disk
+    }
+
+    /// Writes a file of zeros that is on the device and not in the cache, and returns its path.
+    pub fn fill(&self, name: &str, mib: u32) -> String {
+        let file = self.mount.join(name).display().to_string();
+        sh(format!("dd if=/dev/zero of=\"$0\" bs=1M count={mib} oflag=direct conv=fsync"))
+            .arg(&file)
+            .ok();
+        file
+    }
+
+    /// Writes out this file system's dirty pages.
+    pub fn sync(&self) {
+        let mount = std::fs::File::open(&self.mount).expect("a mounted disk");
+        rustix::fs::syncfs(mount).expect("a healthy disk");
+    }
+
+    /// The device's own counts.
+    pub fn totals(&self) -> DiskTotals {
+        let text = read(format!("/sys/block/{}/stat", self.name));
+        let stat: Vec<f64> = text.split_whitespace().flat_map(str::parse).collect();
+        let ops = stat[0] + stat[1] + stat[4] + stat[5];
+        DiskTotals { read: stat[2] * 512.0, written: stat[6] * 512.0, ops }
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        let script = format!("umount --lazy \"$0\" || true; losetup --detach /dev/{}", self.name);
+        sh(script).arg(&self.mount).outcome();
+    }
+}

@@ -1,0 +1,47 @@
+//! Waiting for conditions, and comparing figures.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Whether this is a throwaway virtual machine, where a test may change anything.
+pub fn in_guest() -> bool {
+    std::env::var_os("TENANTRY_TEST_VM").is_some()
+}
+
+/// The margin `on_metal`, or a quarter under emulation.
+pub fn margin(on_metal: f64) -> f64 {
+    if in_guest() { on_metal.max(0.25) } else { on_metal }
+}
+
+/// Waits for something that has no deadline of its own.
+#[track_caller]
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    within(if in_guest() { 120.0 } else { 40.0 }, what, holds);
+}
+
+/// Waits for something that is promised within so many seconds.
+#[track_caller]
+pub fn within(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed().as_secs_f64() < seconds, "not so after {seconds} s: {what}");
+        // Under emulation, asking is itself a load.
+        sleep(Duration::from_millis(if in_guest() { 100 } else { 20 }));
+    }
+}
+
+/// How fast a counter grows during the next seconds.
+pub fn rate_over(seconds: f64, counter: impl Fn() -> f64) -> f64 {
+    let (first, began) = (counter(), Instant::now());
+    sleep(Duration::from_secs_f64(seconds));
+    (counter() - first) / began.elapsed().as_secs_f64()
+}
+
+/// Insists that `seen` is off from `truth` by no more than the part `margin`.
+#[track_caller]
+pub fn assert_near(what: &str, seen: f64, truth: f64, margin: f64) {
+    let error = seen / truth - 1.0;
+    let report = format!("{what}: {seen:.3} against {truth:.3}, off by {:+.2}%", error * 100.0);
+    println!("{report}");
+    assert!(error.abs() <= margin, "{report}, where {}% is allowed", margin * 100.0);
+}

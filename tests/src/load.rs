@@ -1,0 +1,139 @@
+//! A greedy workload for each control point, with the kernel's count of what it gets.
+
+use crate::{Cgroup, Disk, Link, MIB, Process, Run, eventually, number_after, rate_over, read, sh};
+
+/// The kernel's control points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the point of the same name")]
+pub enum Point {
+    Cpu,
+    DiskRead,
+    DiskWrite,
+    DiskIops,
+    NetOut,
+    NetIn,
+}
+
+impl Point {
+    /// All six.
+    pub const ALL: [Self; 6] =
+        [Self::Cpu, Self::DiskRead, Self::DiskWrite, Self::DiskIops, Self::NetOut, Self::NetIn];
+
+    /// As in flags and JSON.
+    pub fn name(self) -> &'static str {
+        ["cpu", "disk-read", "disk-write", "disk-iops", "net-out", "net-in"][self as usize]
+    }
+
+    /// A limit that even an emulated machine exceeds by far: as typed, and in base units.
+    pub fn modest_rate(self) -> (&'static str, f64) {
+        match self {
+            Self::Cpu => ("0.2", 0.2),
+            Self::DiskRead | Self::DiskWrite => ("4MiB/s", 4.0 * MIB),
+            Self::DiskIops => ("200/s", 200.0),
+            Self::NetOut | Self::NetIn => ("40Mbit/s", 5e6),
+        }
+    }
+}
+
+enum Gear {
+    Nothing,
+    Disk(Disk),
+    /// With the server at the far end.
+    Link(Link, Process),
+}
+
+/// Takes all that it can get at one point, for ten minutes at most.
+pub struct Load {
+    point: Point,
+    cgroup: Cgroup,
+    process: Process,
+    gear: Gear,
+}
+
+impl Load {
+    /// Starts it in `cgroup`, and waits until it runs well above the modest rate.
+    pub fn start(point: Point, cgroup: &Cgroup) -> Self {
+        let (script, gear) = match point {
+            Point::Cpu => ("tenantry-workload spin 600".into(), Gear::Nothing),
+            Point::DiskRead => fio("--rw=randread --bs=64k"),
+            Point::DiskWrite => fio("--rw=randwrite --bs=64k"),
+            Point::DiskIops => fio("--rw=randrw --bs=4k"),
+            Point::NetOut => iperf3(""),
+            Point::NetIn => iperf3("--reverse"),
+        };
+        let process = cgroup.sh(format!("exec {script}")).start();
+        let load = Self { point, cgroup: cgroup.clone(), process, gear };
+        eventually("the load runs", || load.runs_free());
+        load
+    }
+
+    /// The flags of `limit set` for the modest rate. A disk limit touches only this load's disk.
+    pub fn limit_flags(&self) -> String {
+        let path = self.disk().map(|disk| format!("--path {}", disk.mount.display()));
+        format!(
+            "--{} {} {}",
+            self.point.name(),
+            self.point.modest_rate().0,
+            path.unwrap_or_default()
+        )
+    }
+
+    /// Its disk, if it has one.
+    pub fn disk(&self) -> Option<&Disk> {
+        if let Gear::Disk(disk) = &self.gear { Some(disk) } else { None }
+    }
+
+    /// Its process.
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// What it has got so far, in the point's unit times seconds.
+    pub fn total(&self) -> f64 {
+        match (&self.gear, self.point) {
+            (Gear::Nothing, _) => self.cgroup.cpu_seconds(),
+            (Gear::Disk(disk), Point::DiskRead) => disk.totals().read,
+            (Gear::Disk(disk), Point::DiskWrite) => disk.totals().written,
+            (Gear::Disk(disk), _) => disk.totals().ops,
+            (Gear::Link(link, _), Point::NetOut) => link.traffic().sent,
+            // The link also counts what the limit goes on to drop, so this is what was read.
+            (Gear::Link(..), _) => number_after(&read(format!("/proc/{}/io", self.id())), "rchar:"),
+        }
+    }
+
+    /// Its rate during the next seconds.
+    pub fn rate_over(&self, seconds: f64) -> f64 {
+        rate_over(seconds, || self.total())
+    }
+
+    /// Whether it gets well over twice the modest rate, in the next half second.
+    pub fn runs_free(&self) -> bool {
+        self.rate_over(0.5) > 2.5 * self.point.modest_rate().1
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.cgroup.kill();
+        if let Gear::Link(_, server) = &mut self.gear {
+            server.end(rustix::process::Signal::KILL);
+        }
+    }
+}
+
+fn fio(pattern: &str) -> (String, Gear) {
+    let disk = Disk::make();
+    let script = format!(
+        "fio --name=load --thread --filename='{}' --direct=1 --time_based --runtime=600 {pattern}",
+        disk.fill("data", 16)
+    );
+    (script, Gear::Disk(disk))
+}
+
+fn iperf3(direction: &str) -> (String, Gear) {
+    let link = Link::make();
+    let server = sh(format!("exec {} iperf3 --server --one-off", link.far.enter())).start();
+    link.far.await_listener(5201);
+    let script = format!("{} iperf3 --client 10.77.0.2 --time 600 {direction}", link.near.enter());
+    (script, Gear::Link(link, server))
+}

@@ -1,0 +1,115 @@
+//! Network namespaces, and veth links between them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::{Run, eventually, fresh_name, sh, words};
+
+/// A network of a test's own, with loopback up.
+pub struct Namespace {
+    name: String,
+}
+
+/// What the kernel has counted at an interface, from the IP header on.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    /// Bytes out.
+    pub sent: f64,
+    /// Bytes in.
+    pub received: f64,
+}
+
+impl Namespace {
+    /// Makes one.
+    pub fn make() -> Self {
+        let namespace = Self { name: fresh_name() };
+        sh(format!("ip netns add {0}; ip -n {0} link set lo up", namespace.name)).ok();
+        namespace
+    }
+
+    /// What to put before a command to run it in here. `ip netns exec` would hide the cgroups.
+    pub fn enter(&self) -> String {
+        format!("nsenter --net=/run/netns/{}", self.name)
+    }
+
+    /// Joins this to `far`. The ends are 10.77.`number`.1 here and .2 there, and likewise
+    /// fd77:`number`::1 and ::2. Both are called `link<number>`.
+    pub fn join(&self, far: &Self, number: u8) {
+        let mut script = format!(
+            "ip -n {} link add link{number} type veth peer name link{number} netns {}",
+            self.name, far.name
+        );
+        for (name, end) in [(&self.name, 1), (&far.name, 2)] {
+            script += &format!(
+                "\nip -n {name} -batch - <<END
+                 address add 10.77.{number}.{end}/24 dev link{number}
+                 address add fd77:{number}::{end}/64 dev link{number} nodad
+                 link set link{number} up\nEND"
+            );
+        }
+        sh(script).ok();
+    }
+
+    /// Waits until something in here listens on a TCP port.
+    pub fn await_listener(&self, port: u16) {
+        let listening = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            fields[1].ends_with(&format!(":{port:04X}")) && fields[3] == "0A"
+        };
+        eventually("the server listens", || {
+            ["tcp", "tcp6"].iter().any(|table| self.proc_net(table).lines().any(listening))
+        });
+    }
+
+    /// An interface's counts, less the 14 bytes of each Ethernet header. Loopback counts none.
+    pub fn traffic(&self, interface: &str) -> Traffic {
+        let table = self.proc_net("dev");
+        let line = table.lines().find_map(|line| line.trim().strip_prefix(interface));
+        let counts: Vec<f64> =
+            line.expect("an interface").split([':', ' ']).flat_map(str::parse).collect();
+        let header = if interface == "lo" { 0.0 } else { 14.0 };
+        Traffic { sent: counts[8] - header * counts[9], received: counts[0] - header * counts[1] }
+    }
+
+    /// Read by a thread that visits, which is far quicker than a process under emulation.
+    fn proc_net(&self, name: &str) -> String {
+        let visit = || -> io::Result<String> {
+            let namespace = File::open(format!("/run/netns/{}", self.name))?;
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            std::fs::read_to_string(format!("/proc/thread-self/net/{name}"))
+        };
+        let text = std::thread::scope(|threads| threads.spawn(visit).join());
+        text.expect("a visit").expect("a namespace to read")
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        words("ip", &format!("netns delete {}", self.name)).outcome();
+    }
+}
+
+/// Two namespaces, joined by `link0`.
+pub struct Link {
+    /// At 10.77.0.1 and fd77:0::1.
+    pub near: Namespace,
+    /// At 10.77.0.2 and fd77:0::2.
+    pub far: Namespace,
+}
+
+impl Link {
+    /// Makes both.
+    pub fn make() -> Self {
+        let (near, far) = (Namespace::make(), Namespace::make());
+        near.join(&far, 0);
+        Self { near, far }
+    }
+
+    /// The counts at the near end.
+    pub fn traffic(&self) -> Traffic {
+        self.near.traffic("link0")
+    }
+}

@@ -1,0 +1,8 @@
+//! The commands and the API, as a user meets them.
+
+mod api;
+mod commands;
+mod mistakes;
+mod run;
+mod top;
+mod up;

@@ -1,0 +1,91 @@
+//! `tenantry top`, in a real terminal.
+
+use tempfile::TempDir;
+use tenantry_tests::*;
+
+/// A tmux server of its own.
+struct Terminal(TempDir);
+
+impl Terminal {
+    fn open(command: &str) -> Self {
+        let terminal = Self(scratch());
+        let script = format!("'{}' {command}; echo ended with $?; sleep 600", binary());
+        terminal.tmux("new-session -d -x 140 -y 20").arg(script).ok();
+        terminal
+    }
+
+    fn tmux(&self, arguments: &str) -> std::process::Command {
+        let mut command = words("tmux", "-u -f /dev/null -S");
+        command.arg(self.0.path().join("socket")).args(arguments.split_whitespace());
+        command
+    }
+
+    fn press(&self, keys: &str) {
+        self.tmux(&format!("send-keys {keys}")).ok();
+    }
+
+    /// Waits until the screen has these texts, in this order.
+    #[track_caller]
+    fn await_texts(&self, texts: &[&str]) {
+        eventually(&format!("the screen shows {texts:?}"), || {
+            let screen = self.tmux("capture-pane -p").ok();
+            let after = |rest: &str, text: &&str| Some(rest.split_once(text)?.1.to_owned());
+            texts.iter().try_fold(screen, |rest, text| after(&rest, text)).is_some()
+        });
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.tmux("capture-pane -p").outcome().stdout);
+        }
+        self.tmux("kill-server").outcome();
+    }
+}
+
+fn start_loads(scope: &Cgroup) -> [Process; 2] {
+    [("etl/nightly", 0.6), ("web", 0.1)].map(|(name, cores)| {
+        scope.child(name).sh(format!("exec tenantry-workload spin 600 {cores}")).start()
+    })
+}
+
+#[test]
+fn alone_it_sorts_drills_down_and_quits() {
+    let scope = Scope::make();
+    let _loads = start_loads(&scope);
+    let terminal = Terminal::open(&format!("top --scope {}", scope.path));
+    terminal.await_texts(&["no controller", "▼CPU", "\netl ", "\nweb "]);
+    terminal.press("Enter");
+    terminal.await_texts(&["▸ etl", "\netl/nightly "]);
+    terminal.press("Escape");
+    terminal.await_texts(&["\netl ", "\nweb "]);
+    terminal.press("r");
+    terminal.await_texts(&["▲CPU", "\nweb ", "\netl "]);
+    terminal.press("Right");
+    terminal.await_texts(&["CPU", "WAIT"]);
+    terminal.press("q");
+    terminal.await_texts(&["ended with 0"]);
+}
+
+#[test]
+fn with_a_controller_it_shows_limits_and_rides_out_an_outage() {
+    let mut cluster = Cluster::start();
+    let _loads = start_loads(&cluster.scope);
+    cluster.tenantry("limit set etl --cpu 0.4").ok();
+    let terminal = Terminal::open(&format!("top --dir '{}'", cluster.dir().display()));
+    terminal.await_texts(&["\netl ", "etl is limited to cpu 0.4 cores"]);
+    cluster.end_controller(rustix::process::Signal::KILL);
+    terminal.await_texts(&["connect"]);
+    cluster.restart_controller();
+    terminal.await_texts(&["\netl ", "\nweb "]);
+}
+
+#[test]
+fn without_a_terminal_it_prints_one_table() {
+    let scope = Scope::make();
+    let _loads = start_loads(&scope);
+    let table = words(&binary(), &format!("top --scope {}", scope.path)).ok();
+    assert!(table.starts_with("WORKFLOW") && !table.contains('\x1b'), "{table}");
+    assert_near("web's cores", number_after(&table, "web"), 0.1, 0.5);
+}

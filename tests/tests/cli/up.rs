@@ -1,0 +1,80 @@
+//! `tenantry up` and `tenantry demo`.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+fn pid_of(up: &Up, daemon: &str) -> u32 {
+    up.endpoints()["pids"][daemon][0].as_u64().unwrap_or(0) as u32
+}
+
+#[test]
+fn two_can_run_at_once_and_each_leaves_only_its_data() {
+    let ups = [Up::start(""), Up::start("")];
+    assert_ne!(ups[0].endpoints()["controller"], ups[1].endpoints()["controller"]);
+    for (mut up, signal) in ups.into_iter().zip([Signal::INT, Signal::TERM]) {
+        let cgroup = Cgroup::at(up.endpoints()["cgroup"].as_str().unwrap());
+        let daemons = ["agent", "controller"].map(|daemon| pid_of(&up, daemon));
+        assert_eq!(up.dir().join("token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        let run = up.tenantry("run -w etl --cpu 0.2 -- sleep 600").start();
+        let own = |file| read(format!("/proc/{}/{file}", run.id()));
+        eventually("it is the command", || own("comm") == "sleep\n");
+
+        assert!(up.end(signal).success());
+        assert!(!cgroup.dir.exists() && !daemons.into_iter().any(is_alive));
+        assert!(
+            !up.dir().join("endpoints.json").exists() && up.dir().join("history.redb").exists()
+        );
+        assert_eq!(own("cgroup"), read("/proc/self/cgroup"), "the command goes on where it began");
+    }
+}
+
+#[test]
+fn a_dead_controller_is_replaced_at_the_same_address() {
+    let scope = Scope::make();
+    let up = Up::start(&format!("--scope {}", scope.path));
+    let (url, first) = (up.endpoints()["controller"].take(), pid_of(&up, "controller"));
+    signal(first, Signal::KILL);
+    eventually("there is another", || ![0, first].contains(&pid_of(&up, "controller")));
+    assert_eq!(up.endpoints()["controller"], url);
+    up.tenantry("limit list --controller").arg(url.as_str().unwrap()).ok();
+}
+
+#[test]
+fn killing_up_alone_takes_its_daemons_and_throttles_along() {
+    let scope = Scope::make();
+    let mut up = Up::start(&format!("--scope {}", scope.path));
+    let load = Load::start(Point::Cpu, &scope.child("etl"));
+    up.tenantry("limit set etl --cpu 0.2").ok();
+    assert!(!load.runs_free());
+    let daemons = ["agent", "controller"].map(|daemon| pid_of(&up, daemon));
+    up.end(Signal::KILL);
+    within(10.0, "all is over", || load.runs_free() && !daemons.into_iter().any(is_alive));
+}
+
+fn assert_demo_runs(program: &str) {
+    let (temporary, cgroups) = (scratch(), || Cgroup::at("").descendants());
+    let ours = |dirs: Vec<std::path::PathBuf>| {
+        dirs.iter().filter(|dir| dir.to_string_lossy().contains("tenantry-up")).count()
+    };
+    let before = ours(cgroups());
+    let story = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
+    assert!(story.contains("limit set batch") && story.contains("All is cleaned up"), "{story}");
+    assert_eq!((temporary.path().read_dir().unwrap().count(), ours(cgroups())), (0, before));
+}
+
+#[test]
+fn the_demo_tames_the_hog_and_cleans_up() {
+    assert_demo_runs(&binary());
+}
+
+#[test]
+fn slow_a_binary_that_cargo_installs_from_git_runs_the_demo_without_its_sources() {
+    let place = scratch();
+    let script = "git -c safe.directory='*' clone --quiet .. \"$0/clone\"; cd \"$0\"; \
+                  cargo install --quiet --locked --root . --git \"file://$0/clone\" tenantry-cli; \
+                  rm -rf clone";
+    sh(script).arg(place.path()).ok();
+    assert_demo_runs(place.path().join("bin/tenantry").to_str().unwrap());
+}

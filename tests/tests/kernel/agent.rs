@@ -1,0 +1,107 @@
+//! The agent on hosts that are odd or busy.
+
+use serde_json::Value;
+use tenantry_tests::*;
+
+#[test]
+fn cgroups_with_odd_names_are_counted_under_their_paths() {
+    let cluster = Cluster::start();
+    let odd = [("a:b", "a:b"), ("slurm/uid 7/job_1", "slurm"), ("\u{1b}[2J\"$x", "__2J__x")];
+    for (path, _) in odd {
+        cluster.scope.child(path).sh("tenantry-workload spin 0.05").ok();
+    }
+    let rows = cluster.final_rows("", "cpu_seconds");
+    for (_, name) in odd {
+        assert!(rows.iter().any(|row| row["name"] == name), "no {name} in {rows:?}");
+    }
+    assert_eq!(cluster.rows("-w slurm/uid_7")[0]["name"], "slurm/uid_7/job_1");
+    assert!(cluster.agents[0].log().matches("WARN").count() <= 1);
+}
+
+#[test]
+fn rules_and_known_layouts_name_cgroups() {
+    let mut cluster = Cluster::without_agents();
+    let (config, scope) = (cluster.dir().join("agent.toml"), cluster.scope.path.clone());
+    write(&config, format!("[[rule]]\r\ncgroup = '{scope}/batch/*'\r\nworkflow = 'etl'\r\n"));
+    cluster.start_agent("", &format!("--config '{}'", config.display()));
+    let docker = format!("system.slice/docker-{}.scope", "ab".repeat(32));
+    for path in ["batch/7/worker", "system.slice/nginx.service/workers", &docker] {
+        cluster.scope.child(path).sh("tenantry-workload spin 0.05").ok();
+    }
+    let rows = cluster.final_rows("", "cpu_seconds");
+    let names: Vec<_> = rows.iter().map(|row| row["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["docker:abababababab", "etl", "nginx.service"]);
+}
+
+#[test]
+fn a_probe_that_cannot_load_costs_only_its_own_columns() {
+    let mut cluster = Cluster::without_agents();
+    // To these commands alone, the kernel seems to lack one of the disk probe's tracepoints.
+    let (types, launcher) = (cluster.dir().join("vmlinux"), cluster.dir().join("launch"));
+    let rename = "LC_ALL=C sed s/btf_trace_block_bio_queue/btf_trace_block_bio_queux/";
+    sh(format!("{rename} /sys/kernel/btf/vmlinux > \"$0\"")).arg(&types).ok();
+    write(
+        &launcher,
+        format!("mount --bind '{}' /sys/kernel/btf/vmlinux\nexec \"$@\"", types.display()),
+    );
+    let launcher = format!("unshare --mount sh -e '{}'", launcher.display());
+
+    cluster.start_agent(&launcher, "");
+    cluster.scope.child("web").sh("tenantry-workload spin 0.2").ok();
+    let row = cluster.final_row("web", "cpu_seconds");
+    assert!(figure(&row, "cpu_seconds") > 0.0 && row["net_sent_bytes"] == 0, "{row}");
+    assert_eq!([&row["disk_read_bytes"], &row["disk_write_bytes"]], [&Value::Null; 2]);
+    assert!(cluster.tenantry("usage").ok().matches("n/a").count() >= 2);
+
+    let doctor =
+        format!("{launcher} \"$TENANTRY_BIN\" doctor --json --scope {}", cluster.scope.path);
+    let report = sh(doctor).json();
+    let check = |name| report["checks"].as_array().unwrap().iter().find(|c| c["name"] == name);
+    assert_eq!(check("cpu probe").unwrap()["status"], "ok");
+    let disk = check("disk probe").unwrap();
+    assert_eq!(disk["status"], "limited");
+    assert!(disk["detail"].as_str().unwrap().contains("block_bio_queue"), "{disk}");
+}
+
+/// Makes and removes cgroups in batches, and returns the agent's memory after each.
+fn churn(cluster: &Cluster, jobs: &Cgroup, batches: u32, size: u32) -> Vec<f64> {
+    let batch = |number| {
+        let script = format!("tenantry-workload churn \"$1\" {} {size} 0.02", number * size);
+        jobs.sh(script).arg(&jobs.dir).ok();
+        let total = figure(&cluster.final_row("jobs", "cpu_seconds"), "cpu_seconds");
+        let other = cluster.rows("-w other").first().map(|row| figure(row, "cpu_seconds"));
+        assert_near("all", total + other.unwrap_or(0.0), jobs.cpu_seconds(), margin(0.01));
+        cluster.agents[0].memory()[0]
+    };
+    (0..batches).map(batch).collect()
+}
+
+#[test]
+fn cgroups_that_come_and_go_lose_no_time_and_add_no_metrics() {
+    let cluster = Cluster::start();
+    churn(&cluster, &cluster.scope.child("jobs"), 1, if in_guest() { 500 } else { 10_000 });
+    let metrics = cluster.curl("GET", "/metrics").ok();
+    assert!(metrics.contains("workflow=\"jobs\"") && metrics.lines().count() < 100, "{metrics}");
+}
+
+#[test]
+fn slow_memory_levels_off_as_cgroups_come_and_go() {
+    let cluster = Cluster::start();
+    let memory = churn(&cluster, &cluster.scope.child("jobs"), 5, 10_000);
+    // Each batch would add 4 MiB if its names were kept.
+    assert!(memory[4] < memory[2] + 4.0 * MIB, "{memory:?}");
+}
+
+#[test]
+fn slow_cgroups_beyond_the_probes_room_are_counted_in_other() {
+    let cluster = Cluster::start();
+    let (jobs, agent) = (cluster.scope.child("jobs"), cluster.agents[0].id());
+    // While the agent stands still, it frees no room.
+    signal(agent, rustix::process::Signal::STOP);
+    jobs.sh("tenantry-workload churn \"$1\" 0 10000 0.02").arg(&jobs.dir).ok();
+    signal(agent, rustix::process::Signal::CONT);
+    eventually("there is overflow", || !cluster.rows("-w other").is_empty());
+    let rows = cluster.final_rows("", "cpu_seconds");
+    let total = rows.iter().map(|row| figure(row, "cpu_seconds")).sum();
+    assert_near("all", total, jobs.cpu_seconds(), margin(0.01));
+}

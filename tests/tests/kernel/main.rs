@@ -1,0 +1,10 @@
+//! The probes and the throttles, against the kernel's own counts. These run on the host and in
+//! each guest, and touch nothing but what they make.
+
+mod accuracy;
+mod agent;
+mod attribution;
+mod failures;
+mod limits;
+mod objects;
+mod sharing;

@@ -1,0 +1,127 @@
+//! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
+
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+fn systemctl(arguments: &str) -> String {
+    words("systemctl", arguments).ok().trim().into()
+}
+
+fn whole_host() -> Cluster {
+    let mut cluster = Cluster::without_agents();
+    cluster.start_agent("", "--scope /");
+    cluster
+}
+
+/// A running service with a unit file.
+struct Service {
+    name: String,
+    cgroup: Cgroup,
+}
+
+impl Service {
+    fn start(name: &str, settings: &str) -> Self {
+        assert!(in_guest(), "this test adds units; run `cargo xtask test --only systemd`");
+        let name = format!("{name}.service");
+        let unit = format!("[Unit]\nDefaultDependencies=no\n[Service]\n{settings}\n");
+        write(format!("/run/systemd/system/{name}"), unit);
+        systemctl(&format!("start {name}"));
+        Self { cgroup: Cgroup::at(&format!("/system.slice/{name}")), name }
+    }
+
+    fn spinning(name: &str, settings: &str) -> Self {
+        let program = sh("command -v tenantry-workload").ok();
+        Self::start(name, &format!("ExecStart={} spin 600\n{settings}", program.trim()))
+    }
+
+    fn cores(&self) -> f64 {
+        rate_over(2.0, || self.cgroup.cpu_seconds())
+    }
+
+    fn property(&self, name: &str) -> String {
+        systemctl(&format!("show --value --property={name} {}", self.name))
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        words("systemctl", &format!("stop {}", self.name)).outcome();
+    }
+}
+
+#[test]
+fn a_cpu_limit_holds_through_a_reload_and_a_restart_and_then_leaves_no_trace() {
+    let (service, cluster) = (Service::spinning("hog", ""), whole_host());
+    assert_eq!(cluster.limit("hog.service", "--cpu 0.2")["mechanism"], "systemd CPUQuota");
+    assert_near("at first", service.cores(), 0.2, 0.25);
+    for action in ["daemon-reload", "restart hog.service"] {
+        systemctl(action);
+        assert_near(action, service.cores(), 0.2, 0.25);
+        let limit = &cluster.limits()[0];
+        assert!(limit["enforced"] == true && limit["caveat"].is_null(), "{limit}");
+    }
+
+    cluster.tenantry("limit clear hog.service").ok();
+    eventually("it runs free", || service.cores() > 0.6);
+    systemctl("daemon-reload");
+    assert_eq!(service.property("DropInPaths"), "");
+}
+
+#[test]
+fn a_disk_limit_holds_through_a_reload_and_a_restart() {
+    let (disk, cluster) = (Disk::make(), whole_host());
+    let job = "--name=a --thread --rw=randread --bs=64k --direct=1 --time_based --runtime=600";
+    let command = format!("ExecStart=/usr/bin/fio {job} --filename={}", disk.fill("data", 16));
+    let _service = Service::start("reader", &command);
+    let flags = format!("--disk-read 2MiB/s --path {}", disk.mount.display());
+    cluster.limit("reader.service", &flags);
+    for action in ["daemon-reload", "restart reader.service"] {
+        systemctl(action);
+        eventually("it reads", || rate_over(0.5, || disk.totals().read) > 0.0);
+        assert_near(action, rate_over(3.0, || disk.totals().read), 2.0 * MIB, 0.25);
+    }
+    cluster.tenantry("limit clear --all").ok();
+    eventually("it runs free", || rate_over(1.0, || disk.totals().read) > 6.0 * MIB);
+}
+
+#[test]
+fn a_units_own_quota_comes_back_when_the_agent_is_killed() {
+    let (service, mut cluster) = (Service::spinning("capped", "CPUQuota=60%"), whole_host());
+    cluster.tenantry("attach -w etl --unit capped").ok();
+    cluster.limit("etl", "--cpu 0.2");
+    assert_eq!(service.property("CPUQuotaPerSecUSec"), "200ms");
+    cluster.agents[0].end(Signal::KILL);
+    within(10.0, "its own quota is back", || service.property("CPUQuotaPerSecUSec") == "600ms");
+    assert_near("cores", service.cores(), 0.6, 0.25);
+}
+
+#[test]
+fn the_guardian_outlives_the_whole_of_the_agents_service() {
+    let (service, cluster) = (Service::spinning("busy", ""), Cluster::without_agents());
+    let command = format!("ExecStart={} agent --dir {}", binary(), cluster.dir().display());
+    let _agent = Service::start("tenantry-agent", &command);
+    cluster.tenantry("limit set busy.service --cpu 0.2").ok();
+    eventually("it is enforced", || cluster.limits()[0]["enforced"] == true);
+    systemctl("kill --signal=KILL tenantry-agent.service");
+    within(10.0, "it runs free", || service.cores() > 0.6);
+}
+
+#[test]
+fn run_works_in_a_delegated_scope_under_an_agent_and_under_up() {
+    assert!(in_guest(), "this test adds units; run `cargo xtask test --only systemd`");
+    let limited_run = |mut run: std::process::Command| {
+        let process = run.args(["--cpu", "0.2", "--", "tenantry-workload", "spin", "600"]).start();
+        let own = |file| read(format!("/proc/{}/{file}", process.id()));
+        eventually("it is the command", || own("comm").starts_with("tenantry-work"));
+        let cgroups = own("cgroup");
+        let path = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
+        assert!(path.starts_with("/tenantry.slice/tenantry-"), "{path}");
+        systemctl("daemon-reload");
+        assert_near("cores", rate_over(3.0, || Cgroup::at(path).cpu_seconds()), 0.2, 0.25);
+    };
+    limited_run(whole_host().tenantry("run -w etl"));
+    let mut up = Up::start("");
+    limited_run(up.tenantry("run -w etl"));
+    assert!(up.end(Signal::TERM).success());
+    eventually("no scope is left", || systemctl("list-units --quiet tenantry-*.scope").is_empty());
+}

@@ -1,0 +1,138 @@
+//! Tenantry on a whole machine with pure cgroup v2. These run only in guests.
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tenantry_tests::*;
+
+fn whole_host() -> Cluster {
+    assert!(in_guest(), "this test takes over the machine; run `cargo xtask test --only vm`");
+    let mut cluster = Cluster::without_agents();
+    cluster.start_agent("", "--scope /");
+    cluster
+}
+
+/// With no scope of its own, an agent names the test's subtree by its path.
+fn name_of(cgroup: &Cgroup) -> &str {
+    &cgroup.path[1..]
+}
+
+#[test]
+fn an_idle_host_shows_no_idle_task_and_no_wait_beyond_its_uptime() {
+    let began = std::time::Instant::now();
+    let cluster = whole_host();
+    let busy = || Cgroup::at("").cpu_seconds();
+    let total = |field| cluster.rows("").iter().map(|row| figure(row, field)).sum::<f64>();
+    eventually("it reports", || !cluster.rows("").is_empty());
+    // Counted as somebody's, idleness would come to two cores.
+    let (seen, truth) = (rate_over(5.0, || total("cpu_seconds")), rate_over(1.0, busy));
+    assert!(seen < truth + 0.5, "{seen} cores, where the kernel has {truth}");
+    for field in ["cpu_wait_seconds", "disk_read_latency_seconds", "disk_write_latency_seconds"] {
+        assert!(total(field) < began.elapsed().as_secs_f64(), "{field}");
+    }
+}
+
+#[test]
+fn all_rows_add_up_to_what_the_device_and_the_cpus_did() {
+    let (disk, cluster) = (Disk::make(), whole_host());
+    let (written, cpu) = (disk.totals().written, Cgroup::at("").cpu_seconds());
+    let script = "dd if=/dev/zero of=large bs=1M count=32; tenantry-workload spin 5; \
+                  dd if=/dev/zero of=small bs=4k count=300 oflag=sync";
+    cluster.scope.sh(script).current_dir(&disk.mount).ok();
+    disk.sync();
+
+    let rows = cluster.final_rows("--by resource", "disk_write_bytes");
+    let sum = |resource: &str, field, only: Option<&str>| -> f64 {
+        let rows = rows.iter().filter(|row| row["resource"] == resource);
+        let rows = rows.filter(|row| only.is_none_or(|name| row["name"] == name));
+        rows.map(|row| figure(row, field)).sum()
+    };
+    let bytes = |only| sum(&format!("disk:{}", disk.name), "disk_write_bytes", only);
+    assert_near("bytes", bytes(None), disk.totals().written - written, 0.02);
+    assert_near("the writer's", bytes(Some(name_of(&cluster.scope))), 33.2 * MIB, 0.02);
+    assert!(bytes(Some("unattributed")) > MIB, "the journal's writes are shown");
+    assert_near("CPU", sum("cpu", "cpu_seconds", None), Cgroup::at("").cpu_seconds() - cpu, 0.25);
+}
+
+#[test]
+fn a_disk_limit_holds_for_writeback() {
+    let (disk, cluster) = (Disk::make(), whole_host());
+    let writer = cluster.scope.child("etl");
+    let flags = format!("--disk-write 4MiB/s --path {}", disk.mount.display());
+    let script = "while [ ! -e go ]; do sleep 0.1; done; dd if=/dev/zero of=data bs=1M count=40";
+    let mut process = writer.sh(script).current_dir(&disk.mount).start();
+    eventually("it runs", || !writer.processes().is_empty());
+    assert_eq!(cluster.limit(name_of(&writer), &flags)["caveat"], Value::Null);
+    write(disk.mount.join("go"), "");
+    assert!(process.wait().success());
+
+    let before = disk.totals().written;
+    let _flush = sh("sync --file-system .").current_dir(&disk.mount).start();
+    eventually("writeback begins", || disk.totals().written > before + 4.0 * MIB);
+    assert_near("writeback", rate_over(5.0, || disk.totals().written), 4.0 * MIB, 0.25);
+}
+
+#[test]
+fn a_disk_limit_without_a_path_is_shared_by_all_disks() {
+    let cluster = whole_host();
+    let loads = ["a", "b"].map(|name| Load::start(Point::DiskRead, &cluster.scope.child(name)));
+    cluster.limit(name_of(&cluster.scope), "--disk-read 4MiB/s");
+    eventually("each has its half", || loads[0].rate_over(1.0) < 2.5 * MIB);
+    assert_near("both", rate_over(4.0, || loads[0].total() + loads[1].total()), 4.0 * MIB, 0.25);
+}
+
+#[test]
+fn limits_hold_and_release_needs_no_folder() {
+    let mut cluster = whole_host();
+    let loads = [Point::NetOut, Point::Cpu].map(|point| {
+        let cgroup = cluster.scope.child(point.name());
+        let load = Load::start(point, &cgroup);
+        cluster.limit(name_of(&cgroup), &load.limit_flags());
+        assert_near(point.name(), load.rate_over(3.0), point.modest_rate().1, 0.25);
+        load
+    });
+    cluster.end_controller(Signal::KILL);
+    words(&binary(), "release").ok();
+    for load in loads {
+        eventually("it runs free", || load.runs_free());
+    }
+}
+
+#[test]
+fn the_root_cgroup_is_never_throttled() {
+    let reply = whole_host().tenantry("limit set root --cpu 0.1 --net-in 1kB/s --json").json();
+    for limit in reply["limits"].as_array().unwrap() {
+        assert_eq!(limit["enforced"], false);
+        assert!(limit["caveat"].as_str().unwrap().contains("protected"), "{limit}");
+    }
+}
+
+#[test]
+fn memory_and_pressure_come_from_the_cgroup() {
+    let cluster = whole_host();
+    write(Cgroup::at("").dir.join("cgroup.subtree_control"), "+memory");
+    let script = "dd if=/dev/zero of=\"$1\" bs=1M count=48 status=none; \
+                  for hog in 1 2 3 4; do tenantry-workload spin 600 & done; wait";
+    let _hogs = cluster.scope.sh(script).arg(cluster.dir().join("in-memory")).start();
+    let row = || {
+        let mut rows = cluster.rows("").into_iter();
+        rows.find(|row| row["name"] == name_of(&cluster.scope)).unwrap_or_default()
+    };
+    eventually("it stalls", || row()["cpu_pressure_ratio"].as_f64().is_some_and(|part| part > 0.2));
+    let truth = read(cluster.scope.dir.join("memory.current")).trim().parse().unwrap();
+    assert_near("memory", figure(&row(), "memory_bytes"), truth, 0.05);
+}
+
+#[test]
+fn top_and_doctor_need_nothing_else_to_be_running() {
+    assert!(in_guest(), "this test watches the whole machine");
+    let scope = Scope::make();
+    let _load = Load::start(Point::Cpu, &scope);
+    let reply = words(&binary(), "top --json").json();
+    let rows = reply["workflows"].as_array().unwrap();
+    let row = rows.iter().find(|row| row["name"] == name_of(&scope)).unwrap();
+    assert_near("cores", figure(row, "cpu_cores"), 1.0, 0.25);
+
+    let report = words(&binary(), "doctor --json").json();
+    let checks = report["checks"].as_array().unwrap();
+    assert!(checks.iter().all(|check| check["status"] == "ok"), "{report:#}");
+}
