@@ -1,5 +1,6 @@
 //! How a command finds the controller and this host's agent.
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
@@ -113,6 +114,10 @@ pub async fn answer<T>(
         Ok(response) => Ok(response.into_inner()),
         Err(status) if status.code() == Code::InvalidArgument => {
             Err(Failure::BadUsage(status.message().into()).into())
+        }
+        // Only a failure on the way has a source.
+        Err(status) if status.source().is_some() => {
+            Err(anyhow!("the daemon is out of reach: {}", status.message()))
         }
         Err(status) => Err(anyhow!("{}", status.message())),
     }

@@ -1,5 +1,6 @@
 //! Tenantry's daemons, started as an operator would start them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -9,7 +10,9 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Cgroup, Process, Run, Scope, binary, eventually, read, scratch, sh, signal, words};
+use crate::{
+    Cgroup, Process, Run, Scope, binary, eventually, number_after, read, scratch, sh, signal, words,
+};
 
 /// A number in a JSON row.
 #[track_caller]
@@ -74,16 +77,21 @@ impl Agent {
 
     /// The IDs of its programs in the kernel.
     pub fn programs(&self) -> Vec<u32> {
+        self.descriptors("prog_id:", "prog_id:").into_keys().collect()
+    }
+
+    /// For each object that it holds open and that has an `id`, the figure `field` of its fdinfo.
+    pub fn descriptors(&self, id: &str, field: &str) -> BTreeMap<u32, f64> {
         let files = std::fs::read_dir(format!("/proc/{}/fdinfo", self.id())).expect("an agent");
         let infos = files.flatten().flat_map(|file| std::fs::read_to_string(file.path()));
-        let programs = infos.filter(|info| info.contains("prog_type:"));
-        programs.map(|info| crate::number_after(&info, "prog_id:") as u32).collect()
+        let infos = infos.filter(|info| info.contains(id));
+        infos.map(|info| (number_after(&info, id) as u32, number_after(&info, field))).collect()
     }
 
     /// Its resident memory now, and at its peak, in bytes.
     pub fn memory(&self) -> [f64; 2] {
         let status = read(format!("/proc/{}/status", self.id()));
-        ["VmRSS:", "VmHWM:"].map(|key| crate::number_after(&status, key) * 1024.0)
+        ["VmRSS:", "VmHWM:"].map(|key| number_after(&status, key) * 1024.0)
     }
 
     /// All that it has said.

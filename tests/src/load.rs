@@ -1,6 +1,6 @@
 //! A greedy workload for each control point, with the kernel's count of what it gets.
 
-use crate::{Cgroup, Disk, Link, MIB, Process, Run, eventually, number_after, rate_over, read, sh};
+use crate::{Cgroup, Disk, Link, MIB, Process, Run, eventually, number_after, rate_over, read};
 
 /// The kernel's control points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +38,7 @@ impl Point {
 enum Gear {
     Nothing,
     Disk(Disk),
-    /// With the server at the far end.
-    Link(Link, Process),
+    Link { link: Link, _server: Process },
 }
 
 /// Takes all that it can get at one point, for ten minutes at most.
@@ -54,14 +53,14 @@ impl Load {
     /// Starts it in `cgroup`, and waits until it runs well above the modest rate.
     pub fn start(point: Point, cgroup: &Cgroup) -> Self {
         let (script, gear) = match point {
-            Point::Cpu => ("tenantry-workload spin 600".into(), Gear::Nothing),
+            Point::Cpu => ("exec tenantry-workload spin 600".into(), Gear::Nothing),
             Point::DiskRead => fio("--rw=randread --bs=64k"),
             Point::DiskWrite => fio("--rw=randwrite --bs=64k"),
             Point::DiskIops => fio("--rw=randrw --bs=4k"),
             Point::NetOut => iperf3(""),
             Point::NetIn => iperf3("--reverse"),
         };
-        let process = cgroup.sh(format!("exec {script}")).start();
+        let process = cgroup.sh(script).start();
         let load = Self { point, cgroup: cgroup.clone(), process, gear };
         eventually("the load runs", || load.runs_free());
         load
@@ -95,9 +94,11 @@ impl Load {
             (Gear::Disk(disk), Point::DiskRead) => disk.totals().read,
             (Gear::Disk(disk), Point::DiskWrite) => disk.totals().written,
             (Gear::Disk(disk), _) => disk.totals().ops,
-            (Gear::Link(link, _), Point::NetOut) => link.traffic().sent,
+            (Gear::Link { link, .. }, Point::NetOut) => link.traffic().sent,
             // The link also counts what the limit goes on to drop, so this is what was read.
-            (Gear::Link(..), _) => number_after(&read(format!("/proc/{}/io", self.id())), "rchar:"),
+            (Gear::Link { .. }, _) => {
+                number_after(&read(format!("/proc/{}/io", self.id())), "rchar:")
+            }
         }
     }
 
@@ -115,16 +116,13 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.cgroup.kill();
-        if let Gear::Link(_, server) = &mut self.gear {
-            server.end(rustix::process::Signal::KILL);
-        }
     }
 }
 
 fn fio(pattern: &str) -> (String, Gear) {
     let disk = Disk::make();
     let script = format!(
-        "fio --name=load --thread --filename='{}' --direct=1 --time_based --runtime=600 {pattern}",
+        "exec fio --name=load --thread --filename='{}' --direct=1 --time_based --runtime=600 {pattern}",
         disk.fill("data", 16)
     );
     (script, Gear::Disk(disk))
@@ -132,8 +130,6 @@ fn fio(pattern: &str) -> (String, Gear) {
 
 fn iperf3(direction: &str) -> (String, Gear) {
     let link = Link::make();
-    let server = sh(format!("exec {} iperf3 --server --one-off", link.far.enter())).start();
-    link.far.await_listener(5201);
-    let script = format!("{} iperf3 --client 10.77.0.2 --time 600 {direction}", link.near.enter());
-    (script, Gear::Link(link, server))
+    let script = link.near.iperf3_client(&format!("10.77.0.2 {direction}"));
+    (script, Gear::Link { _server: link.far.iperf3_server(), link })
 }

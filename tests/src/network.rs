@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{Run, eventually, fresh_name, sh, words};
+use crate::{Process, Run, eventually, fresh_name, sh, words};
 
 /// A network of a test's own, with loopback up.
 pub struct Namespace {
@@ -51,6 +51,19 @@ impl Namespace {
             );
         }
         sh(script).ok();
+    }
+
+    /// Starts an iperf3 server in here.
+    pub fn iperf3_server(&self) -> Process {
+        // It would complain of every client that a test ends.
+        let server = sh(format!("exec {} iperf3 --server 2> /dev/null", self.enter())).start();
+        self.await_listener(5201);
+        server
+    }
+
+    /// A script for an iperf3 client in here that runs until it is ended.
+    pub fn iperf3_client(&self, arguments: &str) -> String {
+        format!("exec {} iperf3 --time 600 --client {arguments} 2> /dev/null", self.enter())
     }
 
     /// Waits until something in here listens on a TCP port.

@@ -74,7 +74,7 @@ impl Run for Command {
 
     #[track_caller]
     fn start(&mut self) -> Process {
-        let child = self.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
+        let child = self.process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).spawn();
         Process(child.unwrap_or_else(|error| panic!("{self:?}: {error}")))
     }
 }

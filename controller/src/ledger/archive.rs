@@ -14,6 +14,7 @@ use super::cursor::{Cursor, Cursors, Epoch};
 use super::history::{Batch, History};
 use super::rows::Rows;
 use super::thinning::Span;
+use crate::core::Reply;
 
 const STORE_EVERY_MS: u64 = 5_000;
 const TIDY_EVERY_MS: u64 = 30_000;
@@ -31,7 +32,7 @@ struct Job {
     batch: Batch,
     now: UnixMs,
     /// From when on, if not from the beginning; and whom to tell.
-    query: Option<(Option<UnixMs>, oneshot::Sender<Result<Rows, Status>>)>,
+    query: Option<(Option<UnixMs>, Reply<Rows>)>,
 }
 
 /// The core's end: it gathers usage, and hands it over whenever the archivist has room.

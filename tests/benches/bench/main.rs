@@ -1,1 +1,35 @@
-fn main() {}
+//! Benchmarks on real daemons. Each prints a table, and the run fails if a figure misses its target.
+
+mod agent;
+mod limits;
+mod probes;
+mod report;
+mod sharing;
+
+use std::process::ExitCode;
+
+use crate::report::Report;
+
+type Benchmark = fn(&mut Report);
+
+const BENCHMARKS: [(&str, Benchmark); 4] = [
+    ("limits", limits::run),
+    ("sharing", sharing::run),
+    ("agent", agent::run),
+    ("probes", probes::run),
+];
+
+fn main() -> ExitCode {
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| name.contains(&filter)).collect();
+    if chosen.is_empty() {
+        eprintln!("error: the benchmarks are {}", BENCHMARKS.map(|(name, _)| name).join(", "));
+        return ExitCode::FAILURE;
+    }
+    let mut report = Report::default();
+    for (name, run) in chosen {
+        println!("\n== {name}");
+        run(&mut report);
+    }
+    report.conclude()
+}

@@ -76,7 +76,7 @@ fn with_a_controller_it_shows_limits_and_rides_out_an_outage() {
     let terminal = Terminal::open(&format!("top --dir '{}'", cluster.dir().display()));
     terminal.await_texts(&["\netl ", "etl is limited to cpu 0.4 cores"]);
     cluster.end_controller(rustix::process::Signal::KILL);
-    terminal.await_texts(&["connect"]);
+    terminal.await_texts(&["out of reach"]);
     cluster.restart_controller();
     terminal.await_texts(&["\netl ", "\nweb "]);
 }

@@ -56,8 +56,7 @@ fn disk_operations_and_their_latency_match_what_fio_saw() {
 #[test]
 fn iperf3_is_charged_what_crosses_its_link_however_it_sends() {
     let (link, cluster) = (Link::make(), Cluster::start());
-    let _server = sh(format!("exec {} iperf3 --server", link.far.enter())).start();
-    link.far.await_listener(5201);
+    let _server = link.far.iperf3_server();
     let ways = [
         ("tcp4", "10.77.0.2 --bidir --bitrate 200M"),
         ("sendfile6", "fd77::2 --zerocopy --bidir --bitrate 200M"),

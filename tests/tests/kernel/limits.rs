@@ -69,18 +69,15 @@ fn one_limit_covers_a_workflows_scattered_cgroups_and_no_neighbour() {
 #[test]
 fn a_limit_holds_on_loopback_and_for_udp() {
     let (namespace, cluster) = (Namespace::make(), Cluster::start());
-    let _server = sh(format!("exec {} iperf3 --server", namespace.enter())).start();
     cluster.tenantry("limit set etl --net-out 500kB/s").ok();
     for flags in ["127.0.0.1 --length 8k", "::1 --udp --bitrate 50M --length 8k"] {
-        namespace.await_listener(5201);
-        let script = format!("exec {} iperf3 --time 600 --client {flags}", namespace.enter());
+        let (_server, script) = (namespace.iperf3_server(), namespace.iperf3_client(flags));
         let sent = || namespace.traffic("lo").sent;
-        let (before, mut client) = (sent(), cluster.scope.child("etl").sh(script).start());
+        let (before, _client) = (sent(), cluster.scope.child("etl").sh(script).start());
         eventually("it sends under the limit", || {
             sent() > before + 5e5 && cluster.limits()[0]["enforced"] == true
         });
         assert_near(flags, rate_over(4.0, sent), 5e5, 0.25);
-        client.end(rustix::process::Signal::INT);
     }
 }
 
@@ -191,7 +188,7 @@ fn a_quota_that_is_changed_under_a_limit_is_reported_and_kept() {
 }
 
 #[test]
-fn a_throttled_writer_does_not_slow_the_fsync_of_a_neighbour_on_its_journal() {
+fn a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal() {
     let (disk, cluster) = (Disk::make(), Cluster::start());
     let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
     // Both append, so that each of their syncs needs a commit of the journal.

@@ -31,10 +31,8 @@ fn hosts_that_want_90_and_5_of_100_get_it_and_under_overload_the_sum_is_100() {
     let send = |wants: [&str; 2]| {
         [0, 1].map(|at| {
             let Link { near, far } = &links[at];
-            let server = sh(format!("exec {} iperf3 --server --one-off", far.enter())).start();
-            far.await_listener(5201);
-            let flags = format!("--time 600 --length 32k --bitrate {}", wants[at]);
-            let client = format!("exec {} iperf3 --client 10.77.0.2 {flags}", near.enter());
+            let server = far.iperf3_server();
+            let client = near.iperf3_client(&format!("10.77.0.2 -l 32k --bitrate {}", wants[at]));
             (cgroups[at].sh(client).start(), server)
         })
     };

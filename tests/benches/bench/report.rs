@@ -1,0 +1,29 @@
+//! Figures beside their targets.
+
+use std::process::ExitCode;
+
+#[derive(Default)]
+pub struct Report {
+    met: u32,
+    missed: u32,
+}
+
+impl Report {
+    /// A figure that must not exceed `most`, in either direction.
+    pub fn at_most(&mut self, what: &str, figure: f64, most: f64, unit: &str) {
+        let is_met = figure.abs() <= most;
+        *if is_met { &mut self.met } else { &mut self.missed } += 1;
+        let verdict = if is_met { "ok" } else { "MISSED" };
+        println!("{what:<52} {figure:>8.2} {unit:<4} at most {most:<4} {verdict}");
+    }
+
+    /// How far a rate is from its limit.
+    pub fn error(&mut self, what: &str, rate: f64, limit: f64, most_percent: f64) {
+        self.at_most(what, 100.0 * (rate / limit - 1.0), most_percent, "%");
+    }
+
+    pub fn conclude(self) -> ExitCode {
+        println!("\n{} targets met, {} missed", self.met, self.missed);
+        if self.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
