@@ -136,3 +136,13 @@ fn top_and_doctor_need_nothing_else_to_be_running() {
     let checks = report["checks"].as_array().unwrap();
     assert!(checks.iter().all(|check| check["status"] == "ok"), "{report:#}");
 }
+
+#[test]
+fn a_real_time_task_is_charged_like_any_other() {
+    let cluster = whole_host();
+    cluster.scope.sh("chrt --fifo 1 tenantry-workload spin 2 0.5").ok();
+    let rows = || cluster.rows(&format!("-w {}", name_of(&cluster.scope)));
+    let seconds = || rows().first().map_or(0.0, |row| figure(row, "cpu_seconds"));
+    eventually("its time arrives", || seconds() > 0.95 * cluster.scope.cpu_seconds());
+    assert_near("CPU", seconds(), cluster.scope.cpu_seconds(), 0.05);
+}

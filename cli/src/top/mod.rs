@@ -5,15 +5,16 @@ mod screen;
 mod source;
 mod state;
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use tenantry_model::Workflow;
-use tokio::time::sleep;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use self::columns::COLUMNS;
 use self::source::Source;
@@ -23,7 +24,6 @@ use crate::flags::By;
 use crate::output;
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
-const READ_KEYS_EVERY: Duration = Duration::from_millis(40);
 
 #[derive(Args)]
 pub struct Top {
@@ -55,7 +55,7 @@ impl Top {
             .position(|column| column.key.eq_ignore_ascii_case(&self.sort))
             .unwrap_or(0);
         let mut state = State::new(self.workflow, self.by, sort);
-        if self.json || self.once || !std::io::stdout().is_terminal() {
+        if self.json || self.once || !io::stdout().is_terminal() {
             if source.needs_time() {
                 sleep(REFRESH_EVERY).await;
             }
@@ -84,29 +84,36 @@ async fn interact(
     source: &mut Source<'_>,
     state: &mut State,
 ) -> anyhow::Result<()> {
-    let (mut refreshed_at, mut reaction) = (Instant::now(), Reaction::Fetch);
-    loop {
-        if refreshed_at.elapsed() >= REFRESH_EVERY {
-            (refreshed_at, reaction) = (Instant::now(), reaction.max(Reaction::Fetch));
-            source.advance();
-        }
+    let mut events = terminal_events();
+    let mut refresh = interval_at(Instant::now() + REFRESH_EVERY, REFRESH_EVERY);
+    refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut reaction = Reaction::Fetch;
+    while reaction != Reaction::Quit {
         if reaction == Reaction::Fetch {
             match source.fetch(state.request()).await {
                 Ok((activity, limits)) => state.show(activity.workflows, limits),
                 Err(error) => state.fail(format!("{error:#}")),
             }
         }
-        match reaction {
-            Reaction::Quit => return Ok(()),
-            Reaction::Nothing => sleep(READ_KEYS_EVERY).await,
-            Reaction::Draw | Reaction::Fetch => {
-                drop(terminal.draw(|frame| screen::draw(frame, state, &source.title()))?)
+        terminal.draw(|frame| screen::draw(frame, state, &source.title()))?;
+        reaction = tokio::select! {
+            _ = refresh.tick() => {
+                source.advance();
+                Reaction::Fetch
             }
-        }
-        reaction = match event::poll(Duration::ZERO)?.then(event::read).transpose()? {
-            Some(Event::Key(key)) => state.press(key),
-            Some(_) => Reaction::Draw,
-            None => Reaction::Nothing,
+            Some(event) = events.recv() => match event? {
+                Event::Key(key) => state.press(key),
+                _ => Reaction::Draw,
+            },
         };
     }
+    Ok(())
+}
+
+/// These are read on a thread that nobody waits for: once the terminal has hung up, crossterm
+/// spins and never returns.
+fn terminal_events() -> mpsc::Receiver<io::Result<Event>> {
+    let (sender, events) = mpsc::channel(1);
+    std::thread::spawn(move || while sender.blocking_send(event::read()).is_ok() {});
+    events
 }

@@ -82,6 +82,17 @@ fn with_a_controller_it_shows_limits_and_rides_out_an_outage() {
 }
 
 #[test]
+fn it_ends_when_its_terminal_hangs_up() {
+    let scope = Scope::make();
+    let terminal = Terminal::open(&format!("top --scope {}", scope.path));
+    terminal.await_texts(&["WORKFLOW"]);
+    let shell = terminal.tmux("display-message -p #{pane_pid}").ok();
+    let top = read(format!("/proc/{0}/task/{0}/children", shell.trim())).trim().parse().unwrap();
+    drop(terminal);
+    eventually("it has ended", || !is_alive(top));
+}
+
+#[test]
 fn without_a_terminal_it_prints_one_table() {
     let scope = Scope::make();
     let _loads = start_loads(&scope);
