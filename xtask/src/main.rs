@@ -96,6 +96,7 @@ fn in_guest(
         tenantry: workspace.built_tenantry(),
         programs: Vec::new(),
         time_limit,
+        label: String::new(),
     };
     let code = guest.run(workspace, &job)?.status.code();
     Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))

@@ -30,9 +30,14 @@ pub trait Run {
     /// Returns the standard output. The standard error is shown only on failure.
     fn read(&mut self) -> Result<String>;
 
-    /// Shows the standard output as it arrives and keeps a copy. A program that outlasts `limit` is
-    /// killed, which is an error; any exit status is not.
-    fn follow(&mut self, limit: Option<Duration>) -> Result<Transcript>;
+    /// Shows the standard output as it arrives and keeps a copy. No exit status is an error.
+    fn follow(&mut self) -> Result<Transcript> {
+        self.follow_as("", Duration::MAX)
+    }
+
+    /// Like [`Self::follow`], beside other programs: each line is shown whole, after `label`. A
+    /// program that outlasts `limit` is killed, which is an error.
+    fn follow_as(&mut self, label: &str, limit: Duration) -> Result<Transcript>;
 
     /// Replaces xtask with the program, which then gets our signals and sets our exit code.
     fn hand_over(&mut self) -> Error;
@@ -52,10 +57,10 @@ impl Run for Command {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
-    fn follow(&mut self, limit: Option<Duration>) -> Result<Transcript> {
+    fn follow_as(&mut self, label: &str, limit: Duration) -> Result<Transcript> {
         self.stdin(Stdio::null()).stdout(Stdio::piped());
         let mut child = self.spawn().with_context(|| cannot_start(self))?;
-        let transcript = relay(&mut child, limit);
+        let transcript = relay(&mut child, label, limit);
         if transcript.is_err() {
             // The first error is the one worth reporting.
             let _ = child.kill().and_then(|()| child.wait());
@@ -68,28 +73,40 @@ impl Run for Command {
     }
 }
 
-fn relay(child: &mut Child, limit: Option<Duration>) -> Result<Transcript> {
+fn relay(child: &mut Child, label: &str, limit: Duration) -> Result<Transcript> {
     let started = Instant::now();
     let chunks = drain(child.stdout.take().context("the child has no output pipe")?);
-    let mut output = Vec::new();
+    let (mut output, mut shown) = (Vec::new(), 0);
     let mut exited = false;
     loop {
         match chunks.recv_timeout(POLL) {
             Ok(chunk) => {
-                io::stdout().write_all(&chunk)?;
-                io::stdout().flush()?;
                 output.extend(chunk);
+                let lines = output.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+                let ready = if label.is_empty() { output.len() } else { lines };
+                show(label, &output[shown..ready])?;
+                shown = ready;
             }
             // A daemon that a test leaked keeps the pipe open, so the end of file may never come.
             Err(RecvTimeoutError::Timeout) if exited => break,
             Err(RecvTimeoutError::Timeout) => exited = child.try_wait()?.is_some(),
             Err(RecvTimeoutError::Disconnected) => break,
         }
-        if let Some(limit) = limit.filter(|limit| !exited && started.elapsed() > *limit) {
+        if !exited && started.elapsed() > limit {
+            show(label, &output[shown..])?;
             bail!("killed after its time limit of {} s", limit.as_secs());
         }
     }
+    show(label, &output[shown..])?;
     Ok(Transcript { output: String::from_utf8_lossy(&output).into_owned(), status: child.wait()? })
+}
+
+fn show(label: &str, text: &[u8]) -> io::Result<()> {
+    let mut terminal = io::stdout().lock();
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        terminal.write_all(&[label.as_bytes(), line].concat())?;
+    }
+    terminal.flush()
 }
 
 /// Reads on a thread of its own, so that the writer never waits for us: QEMU's serial port drops
@@ -168,13 +185,13 @@ mod tests {
 
     #[test]
     fn following_returns_the_exit_status() {
-        assert_eq!(shell("exit 3").follow(None).unwrap().status.code(), Some(3));
+        assert_eq!(shell("exit 3").follow().unwrap().status.code(), Some(3));
     }
 
     #[test]
     fn a_program_that_outlasts_its_limit_is_killed() {
         let started = Instant::now();
-        assert!(shell("exec sleep 60").follow(Some(Duration::from_millis(1))).is_err());
+        assert!(shell("exec sleep 60").follow_as("", Duration::from_millis(1)).is_err());
         assert!(started.elapsed() < Duration::from_secs(30));
     }
 }

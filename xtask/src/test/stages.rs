@@ -3,8 +3,9 @@
 //! Whatever keeps a check from running, such as a build error, a missing tool or a guest that does
 //! not boot, counts as a failure of that check.
 
-use std::cell::OnceCell;
 use std::process::Command;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -29,19 +30,19 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
 ];
 
 /// How long one suite may take in one guest, without and with `--full`.
-const GUEST_TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+const GUEST_TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 const FULL_GUEST_TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 
 /// Runs stages, which share one build.
 pub struct Runner<'a> {
     workspace: &'a Workspace,
     options: &'a Options,
-    build: OnceCell<Result<Artifacts>>,
+    build: OnceLock<Result<Artifacts>>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(workspace: &'a Workspace, options: &'a Options) -> Self {
-        Self { workspace, options, build: OnceCell::new() }
+        Self { workspace, options, build: OnceLock::new() }
     }
 
     pub fn run(&self, stage: Stage) -> Tally {
@@ -77,7 +78,7 @@ impl<'a> Runner<'a> {
             .cargo()
             .args(["test", "--doc", "--workspace", "--locked", "--no-fail-fast", "--quiet"])
             .args(&self.options.filter)
-            .follow(None)?;
+            .follow()?;
         tally.add("documentation", libtest::doc_results(&examples));
         Ok(tally)
     }
@@ -93,7 +94,7 @@ impl<'a> Runner<'a> {
             .arg("--quiet")
             .current_dir(binary.package())
             .env("CARGO_MANIFEST_DIR", binary.package())
-            .follow(None)?;
+            .follow()?;
         Ok(libtest::results(&transcript))
     }
 
@@ -106,18 +107,26 @@ impl<'a> Runner<'a> {
         Ok(tally)
     }
 
-    /// Each suite gets a boot of its own, so none sees what another did to the machine.
+    /// The guests run side by side. Each suite gets a boot of its own, so none sees what another did
+    /// to the machine.
     fn in_guests(&self, guests: &[Guest], suites: &[&str]) -> Result<Tally> {
         let artifacts = self.artifacts()?;
         let wanted = |guest: &&Guest| self.options.kernel.is_none_or(|only| only == guest.kernel);
-        let mut tally = Tally::default();
-        for &guest in guests.iter().filter(wanted) {
+        let tally = Mutex::new(Tally::default());
+        let run_in = |guest: Guest| {
             for suite in suites {
                 let results = or_failure(self.suite(artifacts, suite, Some(guest)));
+                let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
                 tally.add(&format!("{suite} on {}", guest.kernel), results);
             }
-        }
-        Ok(tally)
+        };
+        thread::scope(|threads| {
+            guests
+                .iter()
+                .filter(wanted)
+                .for_each(|&guest| _ = threads.spawn(move || run_in(guest)));
+        });
+        Ok(tally.into_inner()?)
     }
 
     /// Runs an end-to-end suite as root, in `guest` or else on this machine.
@@ -130,7 +139,7 @@ impl<'a> Runner<'a> {
         let transcript = match guest {
             None => {
                 announce(&format!("{name} on this machine"));
-                host::command(self.workspace, binary, tenantry)?.args(arguments).follow(None)?
+                host::command(self.workspace, binary, tenantry)?.args(arguments).follow()?
             }
             Some(guest) => {
                 announce(&format!("{name} on {guest}"));
@@ -141,6 +150,7 @@ impl<'a> Runner<'a> {
                     tenantry: Some(tenantry.to_owned()),
                     programs: vec![binary.path.clone(), artifacts.workload()?.to_owned()],
                     time_limit: self.guest_time_limit(),
+                    label: format!("[{}] ", guest.kernel),
                 };
                 guest.run(self.workspace, &job)?
             }

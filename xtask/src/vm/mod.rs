@@ -11,6 +11,7 @@ mod qemu;
 use std::env::consts::ARCH;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -46,6 +47,8 @@ pub struct Job {
     /// Other executables to copy into the guest's memory, where they are first on PATH.
     pub programs: Vec<PathBuf>,
     pub time_limit: Duration,
+    /// What to show before each line of its output.
+    pub label: String,
 }
 
 /// The unpacked trees that a guest is made of.
@@ -60,12 +63,7 @@ impl Guest {
     /// stops, or runs out of time, before the job ends.
     pub fn run(self, workspace: &Workspace, job: &Job) -> Result<Transcript> {
         ensure!(ARCH == "x86_64", "guests run the host's programs, and so need an x86-64 host");
-        tools::ensure(&[tools::END_TO_END, tools::VM])?;
-        let parts = Parts {
-            kernel: Kernel::ensure(workspace, self.kernel)?,
-            system: GUEST_SYSTEM.ensure(workspace)?,
-            servers: SERVERS.ensure(workspace)?,
-        };
+        let parts = self.fetch(workspace)?;
         let scratch = tempfile::tempdir_in(workspace.cache()?)?;
         let initramfs = initramfs::build(workspace, self, &parts, job, scratch.path())?;
         let boot = qemu::Boot {
@@ -74,7 +72,19 @@ impl Guest {
             initramfs: &initramfs,
             scratch: scratch.path(),
         };
-        boot.run(workspace, job.time_limit)
+        boot.run(workspace, job)
+    }
+
+    fn fetch(self, workspace: &Workspace) -> Result<Parts> {
+        // Guests run side by side, but apt serves one at a time.
+        static APT: Mutex<()> = Mutex::new(());
+        let _turn = APT.lock();
+        tools::ensure(&[tools::END_TO_END, tools::VM])?;
+        Ok(Parts {
+            kernel: Kernel::ensure(workspace, self.kernel)?,
+            system: GUEST_SYSTEM.ensure(workspace)?,
+            servers: SERVERS.ensure(workspace)?,
+        })
     }
 }
 

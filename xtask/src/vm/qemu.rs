@@ -4,11 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::Guest;
+use super::{Guest, Job};
 use crate::process::{Run, Transcript};
 use crate::workspace::Workspace;
 
@@ -36,9 +35,9 @@ pub struct Boot<'a> {
 
 impl Boot<'_> {
     /// Returns the output and status of the job, not of QEMU.
-    pub fn run(&self, workspace: &Workspace, time_limit: Duration) -> Result<Transcript> {
+    pub fn run(&self, workspace: &Workspace, job: &Job) -> Result<Transcript> {
         self.command(workspace)
-            .follow(Some(time_limit))
+            .follow_as(&job.label, job.time_limit)
             .and_then(|qemu| {
                 ensure!(qemu.status.success(), "QEMU failed ({})", qemu.status);
                 Ok(Transcript { output: qemu.output, status: self.job_status()? })
@@ -54,12 +53,11 @@ impl Boot<'_> {
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        qemu.args(["-smp", "2", "-m", "2G", "-nic", "none", "-cpu", "max"]);
-        // QEMU takes the first accelerator that starts.
-        if kvm_is_usable() {
-            qemu.args(["-accel", "kvm"]);
-        }
-        qemu.args(["-accel", "tcg,thread=multi"]);
+        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max"]);
+        // With a second emulated CPU, QEMU 7.2 now and then runs stale code after the kernel has
+        // patched a tracepoint, and the guest dies of an int3.
+        let (accelerator, cpus) = if kvm_is_usable() { ("kvm", "2") } else { ("tcg", "1") };
+        qemu.args(["-accel", accelerator, "-smp", cpus]);
 
         qemu.arg("-kernel").arg(self.image).arg("-initrd").arg(self.initramfs);
         qemu.arg("-append").arg(self.kernel_arguments());
