@@ -70,13 +70,18 @@ fn rename(
     observer.tree.rename(|namer| namer.attachments.set(anchor, workflow, file))
 }
 
+/// Whether a process is init, one of Tenantry's own, or part of protected work.
+pub fn is_vital(observer: &Observer, pid: Pid) -> bool {
+    let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+    pid == 1
+        || pid == std::process::id()
+        || ["tenantry", "tenantry-guard", "tenantry-keeper"].contains(&name.trim())
+        || cgroupfs::cgroup_of(pid, None).is_some_and(|path| observer.tree.namer().is_vital(&path))
+}
+
 pub fn process(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
     let origin =
         cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
-    ensure!(
-        pid != 1 && pid != std::process::id(),
-        "process {pid} is protected, and cannot be moved"
-    );
     let was_watched = origin.starts_with(&observer.tree.root().path);
     let leaf = homes::adopt(&observer.mounts.unified, &observer.tree.root().path, workflow, pid)?;
     observer.follow_cgroups(Instant::now());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use tenantry_api::v1::attach_request::Target;
 use tenantry_api::v1::{AttachReply, AttachRequest, LimitsReport, UsageReport};
 use tenantry_model::{LimitId, Workflow};
@@ -178,7 +178,10 @@ impl Engine {
             Target::Unit(unit) => {
                 attach::unit(&mut self.observer, &unit, workflow, &self.attachments_file)?
             }
-            Target::Pid(pid) => {
+            Target::Pid(pid) if attach::is_vital(&self.observer, pid) => {
+                bail!("process {pid} is protected, and cannot be moved")
+            }
+            Target::Pid(pid) | Target::Caller(pid) => {
                 attach::process(&mut self.observer, pid, &workflow.context("name a workflow")?)?
             }
         };

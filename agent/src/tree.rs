@@ -3,6 +3,7 @@
 //! A removed cgroup is remembered for a while, since its sockets and dirty pages outlive it.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::mem;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,10 +15,16 @@ use crate::host::cgroupfs;
 use crate::host::mounts::Hierarchy;
 use crate::naming::{Name, Namer};
 
-/// Cgroups beyond these have no name, and count as `other`.
+/// Cgroups beyond these are left out, and count as `other`. Any user with a subtree can make them.
 const MAX_LIVE: usize = 32_768;
+const MAX_DEPTH: usize = 24;
+const MAX_PATH_BYTES: usize = 1024;
+/// How often those that were left out get another chance.
+const RESCAN_EVERY: Duration = Duration::from_secs(10);
+
 const MAX_REMOVED: usize = 8192;
-const REMEMBER_FOR: Duration = Duration::from_secs(60);
+/// From the last time that it was charged.
+const REMEMBER_FOR: Duration = Duration::from_secs(600);
 /// How long a container's runtime has to come up with a name.
 const ASK_AGAIN_FOR: Duration = Duration::from_secs(30);
 
@@ -33,7 +40,11 @@ pub struct Cgroup {
     pub children: BTreeSet<CgroupId>,
     pub is_live: bool,
     pub parent: Option<CgroupId>,
+    /// Whether any of its children were left out.
+    pub is_overgrown: bool,
     found_at: Instant,
+    /// Since it was removed, or last found to be still in use.
+    was_charged: bool,
 }
 
 pub struct Tree {
@@ -43,6 +54,7 @@ pub struct Tree {
     cgroups: HashMap<CgroupId, Cgroup>,
     removed: VecDeque<(Instant, CgroupId)>,
     version: u64,
+    rescan_at: Option<Instant>,
 }
 
 impl Tree {
@@ -62,6 +74,7 @@ impl Tree {
             cgroups: HashMap::new(),
             removed: VecDeque::new(),
             version: 0,
+            rescan_at: None,
         };
         tree.add(root, None, scope, now);
         Ok(tree)
@@ -73,6 +86,13 @@ impl Tree {
 
     pub fn get(&self, id: CgroupId) -> Option<&Cgroup> {
         self.cgroups.get(&id)
+    }
+
+    /// The name to charge for what a cgroup has just used.
+    pub fn charge(&mut self, id: CgroupId) -> Option<&Name> {
+        let cgroup = self.cgroups.get_mut(&id)?;
+        cgroup.was_charged = !cgroup.is_live;
+        Some(&cgroup.name)
     }
 
     pub fn children<'a>(&'a self, of: &'a Cgroup) -> impl Iterator<Item = &'a Cgroup> {
@@ -129,6 +149,10 @@ impl Tree {
     pub fn rescan(&mut self, now: Instant) {
         let mut unseen: BTreeSet<_> =
             self.all().filter(|cgroup| cgroup.is_live).map(|cgroup| cgroup.id).collect();
+        if self.rescan_at.take().is_some() {
+            self.cgroups.values_mut().for_each(|cgroup| cgroup.is_overgrown = false);
+            self.version += 1;
+        }
         let mut pending = vec![self.root];
         while let Some(parent) = pending.pop() {
             unseen.remove(&parent);
@@ -151,7 +175,10 @@ impl Tree {
     /// Forgets what is long gone, and asks again for names that were not known.
     pub fn tidy(&mut self, now: Instant) {
         while self.removed.front().is_some_and(|(when, _)| *when + REMEMBER_FOR < now) {
-            self.forget_oldest();
+            self.forget_oldest(now);
+        }
+        if self.rescan_at.is_some_and(|due| due <= now) {
+            self.rescan(now);
         }
         self.name_again(|cgroup| cgroup.name.provisional && now < cgroup.found_at + ASK_AGAIN_FOR);
     }
@@ -167,10 +194,19 @@ impl Tree {
     }
 
     fn add(&mut self, id: CgroupId, parent: Option<CgroupId>, path: PathBuf, now: Instant) {
-        if self.cgroups.contains_key(&id) || self.cgroups.len() - self.removed.len() >= MAX_LIVE {
+        if self.cgroups.contains_key(&id) {
             return;
         }
+        let fits = self.cgroups.len() - self.removed.len() < MAX_LIVE
+            && path.as_os_str().len() <= MAX_PATH_BYTES
+            && path.iter().skip(1).count() <= MAX_DEPTH;
         if let Some(parent) = parent.and_then(|parent| self.cgroups.get_mut(&parent)) {
+            if !fits {
+                parent.is_overgrown = true;
+                self.rescan_at.get_or_insert(now + RESCAN_EVERY);
+                self.version += 1;
+                return;
+            }
             parent.children.insert(id);
         }
         let name = self.namer.name(&path);
@@ -181,7 +217,9 @@ impl Tree {
             children: BTreeSet::new(),
             is_live: true,
             parent,
+            is_overgrown: false,
             found_at: now,
+            was_charged: false,
         };
         self.cgroups.insert(id, cgroup);
         self.version += 1;
@@ -199,13 +237,17 @@ impl Tree {
         }
         self.removed.push_back((now, id));
         self.version += 1;
-        if self.removed.len() > MAX_REMOVED {
-            self.forget_oldest();
+        while self.removed.len() > MAX_REMOVED {
+            self.forget_oldest(now);
         }
     }
 
-    fn forget_oldest(&mut self) {
-        if let Some((_, id)) = self.removed.pop_front() {
+    /// One that is still in use goes to the back of the queue instead.
+    fn forget_oldest(&mut self, now: Instant) {
+        let Some((_, id)) = self.removed.pop_front() else { return };
+        if self.cgroups.get_mut(&id).is_some_and(|cgroup| mem::take(&mut cgroup.was_charged)) {
+            self.removed.push_back((now, id));
+        } else {
             self.cgroups.remove(&id);
             self.version += 1;
         }
@@ -243,7 +285,10 @@ pub mod tests {
         }
         assert_eq!((tree.all().count(), tree.top_down().len()), (1 + MAX_REMOVED, 1));
         assert_eq!(tree.get(ids.end - 1).unwrap().name.workflow.as_str(), "job");
+        tree.charge(ids.end - 1);
         tree.tidy(now + 2 * REMEMBER_FOR);
+        assert_eq!(tree.all().count(), 2, "one whose socket is still in use stays");
+        tree.tidy(now + 4 * REMEMBER_FOR);
         assert_eq!(tree.all().count(), 1);
     }
 }

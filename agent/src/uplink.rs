@@ -70,6 +70,10 @@ impl Uplink {
             // Jitter keeps a fleet from coming back all at once.
             sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             pause = LONGEST_RETRY.min(pause * 2);
+            // The last word of an engine that hangs is no longer true, so wait for a new one.
+            let mut reports = self.usage.clone();
+            reports.mark_unchanged();
+            reports.changed().await.ok();
         }
     }
 

@@ -81,7 +81,10 @@ impl Cluster {
         }
         let address: Address =
             fs::read_to_string(self.data().controller_url()).ok()?.parse().ok()?;
-        address.connect(self.token().ok()?).await.ok()
+        // The file may be a dead controller's, whose port anybody can take. So the folder's own
+        // token is not sent there.
+        let token = self.token_file.as_deref().map(Token::read).transpose().ok()?;
+        address.connect(token.map(Token::reveal)).await.ok()
     }
 
     fn token(&self) -> anyhow::Result<Option<String>> {

@@ -57,16 +57,17 @@ impl Run {
                 duration_seconds: Some(LEASE.as_secs_f64()),
                 ..request
             };
+            let keeper = Keeper { request: serde_json::to_string(&request)?, detach: true };
             answer(controller.insert(cluster.controller().await?).set_limits(request)).await?;
             let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
-            let started = Keeper::command(run, cluster).arg("--detach").stdin(myself).status();
+            let started = keeper.command(cluster).stdin(myself).status();
             ensure!(
                 started.context("cannot start the keeper of the limits")?.success(),
                 "the keeper of the limits failed"
             );
         }
 
-        let target = Some(Target::Pid(std::process::id()));
+        let target = Some(Target::Caller(std::process::id()));
         answer(agent.attach(AttachRequest { workflow: Some(self.workflow.to_string()), target }))
             .await?;
         if let Some(controller) = &mut controller {
@@ -105,35 +106,44 @@ async fn warn_of_gaps(controller: &mut Controller, run: u64) -> anyhow::Result<(
 /// Its standard input is a descriptor of the command's process.
 #[derive(Args)]
 pub struct Keeper {
-    run: u64,
+    /// The request that set the limits, as JSON
+    request: String,
     /// Start the real keeper and exit, so that the command has no child that it did not expect
     #[arg(long)]
     detach: bool,
 }
 
 impl Keeper {
-    fn command(run: u64, cluster: &Cluster) -> Command {
+    fn command(&self, cluster: &Cluster) -> Command {
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("tenantry").args(["keeper", &run.to_string()]).args(cluster.flags());
+        command.arg0("tenantry").args(["keeper", &self.request]).args(cluster.flags());
+        command.args(self.detach.then_some("--detach"));
         command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         if self.detach {
-            return Ok(Self::command(self.run, cluster).spawn().map(drop)?);
+            return Ok(Self { detach: false, ..self }.command(cluster).spawn().map(drop)?);
         }
         rustix::thread::set_name(c"tenantry-keeper")?;
+        let request: SetLimitsRequest = serde_json::from_str(&self.request)?;
         let (command, pause) = (std::io::stdin(), RENEW_EVERY.try_into()?);
+        let mut renewed_at = Instant::now();
         while poll(&mut [PollFd::new(&command, PollFlags::IN)], Some(&pause))? == 0 {
-            // The controller may be back before the lease is over.
-            if let Ok(mut controller) = cluster.controller().await
-                && renew(&mut controller, self.run).await.is_ok_and(|limits| limits.is_empty())
-            {
-                return Ok(());
+            let Ok(mut controller) = cluster.controller().await else { continue };
+            // After a long outage the lease is over, although nobody has cleared the limits.
+            let held = match renewed_at.elapsed() + RENEW_EVERY < LEASE {
+                true => renew(&mut controller, request.run()).await,
+                false => answer(controller.set_limits(request.clone())).await.map(|set| set.limits),
+            };
+            match held {
+                Ok(limits) if limits.is_empty() => return Ok(()),
+                Ok(_) => renewed_at = Instant::now(),
+                Err(_) => {}
             }
         }
-        let request = ClearLimitsRequest { run: Some(self.run), ..ClearLimitsRequest::default() };
+        let request = ClearLimitsRequest { run: request.run, ..ClearLimitsRequest::default() };
         answer(cluster.controller().await?.clear_limits(request)).await.map(drop)
     }
 }

@@ -29,8 +29,8 @@ const MAX_QUEUED_EVENTS: usize = 1024;
 /// Demand that has moved is followed this often at most.
 const RESPLIT_EVERY: Duration = Duration::from_millis(50);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
-/// An agent reports every second. One that has not for this long is cut off.
-const MAX_SILENCE: Duration = Duration::from_secs(10);
+/// An agent reports every second. One that has not for this long is cut off, as its throttles lapse.
+const MAX_SILENCE: Duration = Duration::from_secs(7);
 /// An agent speaks for itself, and for earlier runs that left usage unsent.
 const MAX_EPOCHS_PER_AGENT: usize = 32;
 

@@ -10,8 +10,13 @@ use tonic::Status;
 
 const MAX_AGENTS: usize = 10_000;
 
-/// How long a limit counts as not enforced after an agent that enforced it has gone.
+/// How long a limit counts as not enforced after an agent that enforced it has gone. Its host may
+/// have left for good, so after that it is only a caveat, and at last it is forgotten.
 const MOURNING: Duration = Duration::from_secs(600);
+const REMEMBRANCE: Duration = Duration::from_secs(7 * 86_400);
+
+/// Less than this part of an even share would be a stall, if work came and nobody could raise it.
+const SLIVER: f64 = 0.25;
 
 /// Tells connections apart.
 pub type AgentId = u64;
@@ -26,7 +31,13 @@ struct Agent {
 pub struct Fleet {
     agents: BTreeMap<AgentId, Agent>,
     /// Agents that left while they held something back, and when.
-    departed: HashMap<Label, (SystemTime, Agent)>,
+    departed: HashMap<Label, Departure>,
+}
+
+struct Departure {
+    left_at: SystemTime,
+    is_recent: bool,
+    held: Vec<LimitId>,
 }
 
 impl Fleet {
@@ -44,14 +55,21 @@ impl Fleet {
         let same_place = |other: &Agent| {
             other.host == agent.host && other.description.scope == agent.description.scope
         };
-        let mattered = agent.enforcement.values().any(|report| report.present);
-        if mattered && !self.agents.values().any(same_place) && self.departed.len() < MAX_AGENTS {
-            self.departed.insert(agent.host.clone(), (now, agent));
+        let present = agent.enforcement.values().filter(|report| report.present);
+        let held: Vec<_> = present.map(|report| report.limit).collect();
+        if !held.is_empty()
+            && !self.agents.values().any(same_place)
+            && self.departed.len() < MAX_AGENTS
+        {
+            self.departed.insert(agent.host, Departure { left_at: now, is_recent: true, held });
         }
     }
 
     pub fn forget_departed(&mut self, now: SystemTime) {
-        self.departed.retain(|_, (left, _)| *left + MOURNING > now);
+        self.departed.retain(|_, departure| {
+            departure.is_recent = departure.left_at + MOURNING > now;
+            departure.left_at + REMEMBRANCE > now
+        });
     }
 
     pub fn host_of(&self, id: AgentId) -> Option<&Label> {
@@ -98,15 +116,14 @@ impl Fleet {
             let newcomer = rate / (demands.len() + self.undecided(limit).count().max(1)) as f64;
             for (id, agent) in self.reached_by(limit) {
                 let share = demand_of(agent).and_then(|_| shares.next()).unwrap_or(newcomer);
-                let idle = demand_of(agent) == Some(Demand::IDLE);
+                let is_sliver = demand_of(agent).is_some() && share < SLIVER * even;
                 grants.entry(*id).or_default().push(Grant {
                     limit: limit.id,
                     workflow: limit.workflow.to_string(),
                     point: limit.point.to_string(),
                     device: limit.scope.device().map(ToString::to_string),
                     share,
-                    // An idle host's sliver would be a stall if work came and nobody could raise it.
-                    share_alone: if idle { share.max(even) } else { share },
+                    share_alone: if is_sliver { even } else { share },
                     lease_ms: limit
                         .expires
                         .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
@@ -137,7 +154,7 @@ impl Fleet {
             rate: limit.rate.per_second(),
             measured,
             enforced: failure.is_none(),
-            caveat: failure.or(caveat),
+            caveat: failure.or(self.absentee(limit, false)).or(caveat),
             mechanism: (!mechanisms.is_empty()).then(|| mechanisms.join(", ")),
             source: limit.source.name().into(),
             expires: limit.expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
@@ -146,11 +163,17 @@ impl Fleet {
         }
     }
 
+    /// Tells of a host that held the limit, and has gone.
+    fn absentee(&self, limit: &Limit, only_recent: bool) -> Option<String> {
+        let matters =
+            |gone: &Departure| gone.held.contains(&limit.id) && (gone.is_recent || !only_recent);
+        let (host, _) = self.departed.iter().find(|(_, gone)| matters(gone))?;
+        Some(format!("{host}: the agent is no longer connected"))
+    }
+
     fn failure(&self, limit: &Limit, nothing_present: bool) -> Option<String> {
-        let held_it =
-            |agent: &Agent| agent.enforcement.get(&limit.id).is_some_and(|report| report.present);
-        if let Some((host, _)) = self.departed.iter().find(|(_, (_, agent))| held_it(agent)) {
-            return Some(format!("{host}: the agent is no longer connected"));
+        if let Some(absentee) = self.absentee(limit, true) {
+            return Some(absentee);
         }
         if self.reached_by(limit).next().is_none() {
             return Some("no agent in its scope is connected".into());
@@ -230,7 +253,7 @@ mod tests {
 
     #[test]
     fn a_cluster_limit_follows_demand_and_leaves_an_idle_host_a_way_back() {
-        let fleet = fleet(&[f64::INFINITY, 0.0]);
+        let fleet = fleet(&[f64::INFINITY, 0.1]);
         assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 99.0, 99.0), (1, 1.0, 50.0)]);
     }
 
@@ -258,6 +281,7 @@ mod tests {
             (false, "a1: the agent is no longer connected")
         );
         fleet.forget_departed(UNIX_EPOCH + MOURNING);
-        assert!(fleet.describe(&limit, None).enforced);
+        let row = fleet.describe(&limit, None);
+        assert!(row.enforced && row.caveat.is_some());
     }
 }

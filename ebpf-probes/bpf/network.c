@@ -6,7 +6,7 @@
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
 enum { DROP_IN = 0, PASS = 1, DROP_OUT = 2 };
-enum { IPPROTO_TCP = 6, MAX_LIMITED_OWNERS = 2 * SLOTS };
+enum { IPPROTO_TCP = 6, MAX_LIMITED_OWNERS = 4 * SLOTS };
 
 // An owner that overrides the socket's cgroup. Accepted sockets inherit it.
 MAP(socket_tags, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC | MAP_CLONE);

@@ -163,6 +163,11 @@ impl Cluster {
         self.agents.push(Agent(daemon));
     }
 
+    /// The controller's process.
+    pub fn controller_id(&self) -> u32 {
+        self.controller.process.id()
+    }
+
     /// Signals the controller, and waits for it to end.
     pub fn end_controller(&mut self, with: Signal) {
         self.controller.process.end(with);

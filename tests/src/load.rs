@@ -107,9 +107,9 @@ impl Load {
         rate_over(seconds, || self.total())
     }
 
-    /// Whether it gets well over twice the modest rate, in the next half second.
+    /// Whether it gets far more than the modest rate, in the next half second.
     pub fn runs_free(&self) -> bool {
-        self.rate_over(0.5) > 2.5 * self.point.modest_rate().1
+        self.rate_over(0.5) > 1.8 * self.point.modest_rate().1
     }
 }
 

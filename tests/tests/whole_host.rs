@@ -34,8 +34,8 @@ fn an_idle_host_shows_no_idle_task_and_no_wait_beyond_its_uptime() {
 #[test]
 fn all_rows_add_up_to_what_the_device_and_the_cpus_did() {
     let (disk, cluster) = (Disk::make(), whole_host());
-    let (written, cpu) = (disk.totals().written, Cgroup::at("").cpu_seconds());
-    let script = "dd if=/dev/zero of=large bs=1M count=32; tenantry-workload spin 5; \
+    let written = disk.totals().written;
+    let script = "dd if=/dev/zero of=large bs=1M count=32; \
                   dd if=/dev/zero of=small bs=4k count=300 oflag=sync";
     cluster.scope.sh(script).current_dir(&disk.mount).ok();
     disk.sync();
@@ -50,7 +50,14 @@ fn all_rows_add_up_to_what_the_device_and_the_cpus_did() {
     assert_near("bytes", bytes(None), disk.totals().written - written, 0.02);
     assert_near("the writer's", bytes(Some(name_of(&cluster.scope))), 33.2 * MIB, 0.02);
     assert!(bytes(Some("unattributed")) > MIB, "the journal's writes are shown");
-    assert_near("CPU", sum("cpu", "cpu_seconds", None), Cgroup::at("").cpu_seconds() - cpu, 0.25);
+
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    let _hogs: Vec<_> = (0..cpus).map(|_| sh("exec tenantry-workload spin 600").start()).collect();
+    let cores = || {
+        let rows = cluster.tenantry("top --json").json()["workflows"].take();
+        rows.as_array().unwrap().iter().map(|row| figure(row, "cpu_cores")).sum::<f64>()
+    };
+    eventually("the rows add up to all CPUs", || (cores() / cpus as f64 - 1.0).abs() < 0.05);
 }
 
 #[test]
@@ -145,4 +152,31 @@ fn a_real_time_task_is_charged_like_any_other() {
     let seconds = || rows().first().map_or(0.0, |row| figure(row, "cpu_seconds"));
     eventually("its time arrives", || seconds() > 0.95 * cluster.scope.cpu_seconds());
     assert_near("CPU", seconds(), cluster.scope.cpu_seconds(), 0.05);
+}
+
+#[test]
+fn a_mirror_is_counted_once_and_gets_the_whole_of_a_limit() {
+    let (home, cluster) = (scratch(), whole_host());
+    // An array with no superblock can be put together through sysfs alone.
+    let build = "modprobe raid1; echo md_mirror > /sys/module/md_mod/parameters/new_array; \
+                 md=/sys/block/md_mirror/md; echo none > $md/metadata_version; \
+                 echo raid1 > $md/level; echo 2 > $md/raid_disks; echo 65536 > $md/component_size; \
+                 for slot in 0 1; do \
+                     truncate -s 64M $slot; leg=$(basename $(losetup --find --show $slot)); \
+                     cat /sys/block/$leg/dev > $md/new_dev; echo $slot > $md/dev-$leg/slot; \
+                     echo 65536 > $md/dev-$leg/size; losetup --detach /dev/$leg; \
+                 done; echo none > $md/resync_start; echo active > $md/array_state";
+    sh(build).current_dir(&home).ok();
+    let script = "while :; do dd if=/dev/zero of=/dev/md_mirror bs=64k count=1k oflag=direct status=none; done";
+    let _writer = cluster.scope.sh(script).start();
+    let written = || {
+        let stat = read("/sys/block/md_mirror/stat");
+        512.0 * stat.split_whitespace().nth(6).unwrap().parse::<f64>().unwrap()
+    };
+    eventually("it writes", || written() > 0.0);
+    cluster.limit(name_of(&cluster.scope), "--disk-write 2MiB/s");
+    eventually("it has the whole limit", || (1.7..2.3).contains(&(rate_over(3.0, written) / MIB)));
+    cluster.scope.kill();
+    let row = cluster.final_row(name_of(&cluster.scope), "disk_write_bytes");
+    assert_near("bytes", figure(&row, "disk_write_bytes"), written(), 0.02);
 }

@@ -1,11 +1,12 @@
 //! Reading and writing cgroup files, with the path in every error.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use procfs::process::Process;
 use rustix::io::Errno;
 
 pub type Pid = u32;
@@ -73,12 +74,14 @@ pub fn children(dir: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
 
 /// Where a process is in the v1 hierarchy of `controller`, or else in the v2 tree.
 pub fn cgroup_of(pid: Pid, controller: Option<&str>) -> Option<PathBuf> {
-    let cgroups = Process::new(pid.try_into().ok()?).ok()?.cgroups().ok()?;
-    let cgroup = cgroups.into_iter().find(|cgroup| match controller {
-        Some(controller) => cgroup.controllers.iter().any(|own| own == controller),
-        None => cgroup.hierarchy == 0,
-    });
-    cgroup.map(|cgroup| cgroup.pathname.into())
+    // As bytes, since a cgroup's name need not be UTF-8.
+    let table = fs::read(format!("/proc/{pid}/cgroup")).ok()?;
+    table.split(|byte| *byte == b'\n').find_map(|line| {
+        let mut fields = line.splitn(3, |byte| *byte == b':').skip(1);
+        let mut controllers = fields.next()?.split(|byte| *byte == b',');
+        controllers.find(|own| *own == controller.unwrap_or_default().as_bytes())?;
+        Some(OsStr::from_bytes(fields.next()?).into())
+    })
 }
 
 /// Moves every process from a cgroup to `refuge`, and removes the cgroup.

@@ -12,13 +12,14 @@ use tenantry_probes::DeviceNumber;
 
 /// I/O through a stack of devices passes a throttle at each layer, so each layer is given the
 /// whole of a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layer {
     /// Backed by a file on another device.
     Loop,
     Ordinary,
-    /// Holds up another device, such as a logical volume or an array.
-    Lower,
+    /// Holds up another device, such as a logical volume or an array. Each is a layer by itself,
+    /// since mirrors carry the same bytes.
+    Lower(Label),
 }
 
 /// A whole device.
@@ -44,8 +45,8 @@ fn describe(dir: &Path) -> Option<Device> {
     };
     let mut parts = fs::read_dir(dir).ok()?.flatten().map(|entry| entry.path()).chain([dir.into()]);
     let layer = match dir.join("loop").exists() {
+        _ if parts.any(is_held) => Layer::Lower(label_of(dir)?),
         true => Layer::Loop,
-        false if parts.any(is_held) => Layer::Lower,
         false => Layer::Ordinary,
     };
     Some(Device { name: label_of(dir)?, number: attribute("dev")?, layer })

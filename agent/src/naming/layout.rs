@@ -10,23 +10,31 @@ use tenantry_model::Workflow;
 use super::containers::{Container, Runtimes};
 use crate::host::systemd::{is_slice, is_unit};
 
+/// What runtimes make above their containers. Anywhere else, a container is inside somebody's work.
+const RUNTIMES_OWN: [&str; 5] = ["docker", "libpod_parent", "kubepods", "burstable", "besteffort"];
+
 /// The workflow of the cgroup at `path` below the scope, and whether a better name may yet come.
 pub fn name(path: &Path, runtimes: &Runtimes) -> (Workflow, bool) {
     let path = path.to_string_lossy();
     let mut user = None;
     let mut among_slices = true;
+    let mut among_runtimes = true;
     let mut above = "";
     let within = |user: Option<&str>, name: &str| {
         Workflow::sanitized(&format!("{}/{name}", user.unwrap_or_default()))
     };
     for part in path.split('/') {
-        if let Some(container) = Container::at(above, part) {
+        if let Some(container) = Container::at(above, part).filter(|_| among_runtimes) {
             // Only root's runtimes are asked, so a user's container goes by its ID.
             let known = if user.is_none() { runtimes.name_of(&container) } else { None };
             let provisional = known.is_none() && user.is_none();
             return (within(user, &known.unwrap_or_else(|| container.to_string())), provisional);
         }
         let is_users_manager = user.is_some() && part.starts_with("user@");
+        // Each `run` has a scope of its own, which must not become a row of its own.
+        if among_slices && above == "tenantry.slice" && part.ends_with(".scope") {
+            return (within(user, "tenantry"), false);
+        }
         if among_slices && is_unit(part) && !is_users_manager {
             return (within(user, &part.replace(r"\x2d", "-")), false);
         }
@@ -34,6 +42,7 @@ pub fn name(path: &Path, runtimes: &Runtimes) -> (Workflow, bool) {
             user = user.or(part.strip_suffix(".slice"));
         }
         among_slices &= is_slice(part) || is_users_manager;
+        among_runtimes &= is_slice(part) || is_users_manager || RUNTIMES_OWN.contains(&part);
         above = part;
     }
     (Workflow::sanitized(user.unwrap_or(if path.is_empty() { "root" } else { &path })), false)
@@ -71,6 +80,8 @@ mod tests {
             ("a:b", "a:b"),
             ("slurm/uid 7/job.service", "slurm/uid_7/job.service"),
             ("other", "_other"),
+            ("tenantry.slice/tenantry-run-1f.scope", "tenantry"),
+            (&format!("lxc.payload.a/docker/{ID}"), &format!("lxc.payload.a/docker/{ID}")),
         ] {
             assert_eq!(named(path, "/nowhere".as_ref()), (expected.into(), false));
         }

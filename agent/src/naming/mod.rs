@@ -18,8 +18,14 @@ use crate::homes;
 use crate::host::{cgroupfs, systemd};
 
 /// Without these an operator could not get in to lift a limit, or the node would be declared dead.
-const PROTECTED_UNITS: [&str; 5] =
-    ["init.scope", "ssh.service", "sshd.service", "kubelet.service", "dbus.service"];
+const PROTECTED_UNITS: [&str; 6] = [
+    "init.scope",
+    "ssh.service",
+    "sshd.service",
+    "kubelet.service",
+    "dbus.service",
+    "dbus-broker.service",
+];
 const PROTECTED_SERVICE_PREFIXES: [&str; 3] = ["ssh@", "sshd@", "tenantry"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,12 +67,18 @@ impl Namer {
                 None => layout::name(self.within_scope(path), &self.runtimes),
             };
         let protected = self.protected_cgroups.iter().any(|cgroup| cgroup == path)
-            || self.protected_workflows.iter().any(|protected| protected.covers(&workflow))
-            || path
-                .ancestors()
-                .filter_map(|ancestor| self.unit_at(ancestor))
-                .any(is_protected_unit);
+            || self.is_listed(path, &workflow);
         Name { workflow, protected, provisional }
+    }
+
+    /// Whether each process in a cgroup is protected. Anything may run beside init or the agent.
+    pub fn is_vital(&self, path: &Path) -> bool {
+        self.is_listed(path, &self.name(path).workflow)
+    }
+
+    fn is_listed(&self, path: &Path, workflow: &Workflow) -> bool {
+        self.protected_workflows.iter().any(|protected| protected.covers(workflow))
+            || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit)
     }
 
     /// The name that somebody gave to this very cgroup.

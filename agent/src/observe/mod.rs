@@ -143,7 +143,7 @@ impl Observer {
             Owner::Kernel => return Some(Workflow::unattributed()),
             Owner::Overflow => return Some(Workflow::other()),
         };
-        Some(self.tree.get(id).map_or_else(Workflow::other, |cgroup| cgroup.name.workflow.clone()))
+        Some(self.tree.charge(id).map_or_else(Workflow::other, |name| name.workflow.clone()))
     }
 
     fn elapsed_ms(&self, now: Instant) -> u64 {

@@ -14,6 +14,7 @@ use super::knob::{Allowance, Knob, Lane, Setting, Writer, in_lane};
 use crate::undo::{Entry, Journal, Record};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+const RETRY_RELEASE_EVERY: Duration = Duration::from_secs(5);
 /// Each write lets a fresh period's worth through. So a new rate waits until leaving the old one
 /// has cost as much: a tenth of a second, at the full rate.
 const COST_OF_A_WRITE: f64 = 0.1;
@@ -32,6 +33,9 @@ pub struct Hold {
     entry: Option<Entry>,
     checked_at: Option<Instant>,
     written_at: Option<Instant>,
+    release_at: Option<Instant>,
+    /// The cgroup at the last check. A unit gets a new one with each start.
+    inode: Option<u64>,
     failure: Option<String>,
     gauges: BTreeMap<Lane, Gauge>,
 }
@@ -102,9 +106,14 @@ impl Hold {
         self.failure = failure.map(|error| format!("{error:#}"));
     }
 
-    /// Puts theirs back.
-    pub fn release(&mut self, journal: &mut Journal) -> anyhow::Result<()> {
-        self.entry.map_or(Ok(()), |entry| journal.undo(entry))
+    /// Puts theirs back, and says whether that is done. If not, it is worth calling again.
+    pub fn release(&mut self, journal: &mut Journal, now: Instant) -> bool {
+        if self.release_at.is_some_and(|due| now < due) {
+            return false;
+        }
+        self.release_at = Some(now + RETRY_RELEASE_EVERY);
+        let undone = self.entry.map_or(Ok(()), |entry| journal.undo(entry));
+        undone.inspect_err(|error| tracing::warn!("{error:#}")).is_ok()
     }
 
     fn expected(&self, lane: &Lane) -> Allowance {
@@ -114,7 +123,9 @@ impl Hold {
     fn check(&mut self, knob: &Knob, now: Instant) -> anyhow::Result<()> {
         let is_first = self.checked_at.replace(now).is_none();
         let current = knob.read()?;
-        if !knob.exists() {
+        // systemd may not have filled in a cgroup that it has only just made.
+        let is_new = std::mem::replace(&mut self.inode, knob.inode()) != self.inode && !is_first;
+        if is_new || self.inode.is_none() {
             return Ok(());
         }
         let lanes: BTreeSet<Lane> =

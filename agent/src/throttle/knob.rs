@@ -174,8 +174,13 @@ impl Knob {
 
     /// Whether its cgroup is there.
     pub fn exists(&self) -> bool {
-        let found = std::fs::metadata(&self.dir).map(|dir| dir.ino());
-        found.is_ok_and(|found| !matches!(self.writer, Writer::Agent(inode) if inode != found))
+        self.inode().is_some()
+    }
+
+    /// Which cgroup is there, if it is this knob's.
+    pub fn inode(&self) -> Option<u64> {
+        let found = std::fs::metadata(&self.dir).map(|dir| dir.ino()).ok();
+        found.filter(|found| !matches!(self.writer, Writer::Agent(inode) if inode != *found))
     }
 
     /// The nearest that this knob can come to `rate`.

@@ -18,6 +18,7 @@ use super::sites::{self, Layout, Sites};
 use crate::host::devices::{self, Device, Layer};
 use crate::host::systemd;
 use crate::observe::Observer;
+use crate::tree::{Cgroup, Tree};
 use crate::undo::Journal;
 
 const MAX_KNOBS: usize = 16_384;
@@ -92,7 +93,7 @@ impl Quotas {
             };
             hold.steer(knob, rates, any_new || any_over, journal, prepare, now);
         }
-        self.release_all_but(&plan, !any_over, journal, now);
+        self.release_all_but(&plan, !any_over, layout.tree, journal, now);
 
         let reports = planned.into_iter().map(|(share, sites, demand)| Enforcement {
             limit: share.limit,
@@ -130,18 +131,16 @@ impl Quotas {
         pens.herd((controller, hierarchy), &cgroups, layout.tree, journal)
     }
 
-    /// The lanes that a share covers, layer by layer.
+    /// The lanes that a share covers, in groups that each get the whole of it.
     fn lanes(&self, share: &Share) -> BTreeMap<Layer, Vec<Lane>> {
         if share.point == Point::Cpu {
             return [(Layer::Ordinary, vec![CPU_LANE.into()])].into();
         }
         let mut layers: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for device in self
-            .devices
-            .iter()
-            .filter(|device| share.device.as_ref().is_none_or(|only| *only == device.name))
-        {
-            layers.entry(device.layer).or_default().push(device.number.clone());
+        let is_covered =
+            |device: &&Device| share.device.as_ref().is_none_or(|only| *only == device.name);
+        for device in self.devices.iter().filter(is_covered) {
+            layers.entry(device.layer.clone()).or_default().push(device.number.clone());
         }
         layers
     }
@@ -202,23 +201,22 @@ impl Quotas {
         &mut self,
         plan: &Plan,
         await_restarts: bool,
+        tree: &Tree,
         journal: &mut Journal,
         now: Instant,
     ) {
         self.holds.retain(|knob, (hold, wanted_at)| {
-            let may_restart =
-                matches!(&knob.writer, Writer::Systemd(unit) if unit.ends_with(".service"));
-            if plan.contains_key(knob)
-                || (await_restarts
-                    && may_restart
+            // By the tree, since the plan cannot have a new cgroup that the tree has yet to hear of.
+            let is_down = |unit: &str| {
+                let is_it = |cgroup: &Cgroup| systemd::unit_at(&cgroup.path) == Some(unit);
+                unit.ends_with(".service") && !tree.top_down().into_iter().any(is_it)
+            };
+            let may_restart = || {
+                await_restarts
                     && now < *wanted_at + RESTART_GRACE
-                    && !knob.exists())
-            {
-                return true;
-            }
-            // The record stays in the journal, to be tried again when the agent stops.
-            hold.release(journal).unwrap_or_else(|error| tracing::warn!("{error:#}"));
-            false
+                    && matches!(&knob.writer, Writer::Systemd(unit) if is_down(unit))
+            };
+            plan.contains_key(knob) || may_restart() || !hold.release(journal, now)
         });
         let in_use: BTreeSet<&Path> = self.holds.keys().map(|knob| knob.dir.as_ref()).collect();
         self.cpu_pens.close(|pen| in_use.contains(pen), journal);

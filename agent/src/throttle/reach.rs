@@ -19,6 +19,8 @@ pub struct Reach {
     pub protected: Vec<CgroupId>,
     /// All but the protected, with those that were removed.
     pub members: Vec<CgroupId>,
+    /// One that has children which the agent does not know.
+    overgrown: Option<PathBuf>,
 }
 
 impl Reach {
@@ -33,6 +35,9 @@ impl Reach {
     pub fn failure(&self, tree: &Tree) -> Option<String> {
         first_inhabited(&self.protected, tree)
             .map(|path| format!("{path:?} is protected, and never throttled"))
+            .or(self.overgrown.as_ref().map(|path| {
+                format!("the cgroups below {path:?} are too many or too deep to follow")
+            }))
     }
 }
 
@@ -95,6 +100,9 @@ impl Reaches {
                     continue;
                 }
                 reach.members.push(cgroup.id);
+                if cgroup.is_overgrown {
+                    reach.overgrown = Some(cgroup.path.clone());
+                }
                 if cgroup.is_live && !is_whole(cgroup.id) {
                     reach.mixed.push(cgroup.id);
                 } else if cgroup.is_live && !cgroup.parent.is_some_and(is_whole) {

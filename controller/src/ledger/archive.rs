@@ -102,7 +102,7 @@ pub struct Archivist {
 
 impl Archivist {
     pub fn open(path: &Path, max_bytes: u64) -> anyhow::Result<(Self, Archive, Cursors)> {
-        let history = History::open(path, max_bytes)?;
+        let mut history = History::open(path, max_bytes)?;
         let cursors = history.cursors()?;
         let on_disk = cursors.0.iter().map(|(epoch, cursor)| (*epoch, cursor.elapsed_ms));
         let (stored, stored_receiver) = watch::channel(on_disk.collect());

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
-use redb::{Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
+use redb::{ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use tenantry_model::Usage;
-use tenantry_service::store;
+use tenantry_service::store::Store;
 
 use super::UnixMs;
 use super::cursor::{Cursor, Cursors, Epoch};
@@ -36,32 +36,31 @@ pub struct Batch {
 }
 
 pub struct History {
-    database: Database,
+    file: Store,
     max_bytes: u64,
 }
 
 impl History {
     pub fn open(path: &Path, max_file_bytes: u64) -> anyhow::Result<Self> {
-        let history = Self {
-            database: store::open(path, FORMAT)?,
-            max_bytes: max_file_bytes / FILE_BYTES_PER_BYTE,
-        };
+        let max_bytes = max_file_bytes / FILE_BYTES_PER_BYTE;
+        let mut history = Self { file: Store::open(path, FORMAT)?, max_bytes };
         history.store(&Batch::default())?;
         Ok(history)
     }
 
-    pub fn cursors(&self) -> anyhow::Result<Cursors> {
-        let mut cursors = Cursors::default();
-        for entry in self.database.begin_read()?.open_table(CURSORS)?.iter()? {
-            let (epoch, bytes) = entry?;
-            cursors.0.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
-        }
-        Ok(cursors)
+    pub fn cursors(&mut self) -> anyhow::Result<Cursors> {
+        self.file.with(|database| {
+            let mut cursors = Cursors::default();
+            for entry in database.begin_read()?.open_table(CURSORS)?.iter()? {
+                let (epoch, bytes) = entry?;
+                cursors.0.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
+            }
+            Ok(cursors)
+        })
     }
 
-    pub fn store(&self, batch: &Batch) -> anyhow::Result<()> {
-        let transaction = self.database.begin_write()?;
-        {
+    pub fn store(&mut self, batch: &Batch) -> anyhow::Result<()> {
+        self.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
             for (span, rows) in &batch.spans {
                 add_to(&mut spans, *span, rows.clone())?;
@@ -73,51 +72,67 @@ impl History {
                     None => cursors.remove(epoch)?,
                 };
             }
-        }
-        Ok(transaction.commit()?)
+            Ok(())
+        })
     }
 
     /// All usage after `start`. A span that began earlier counts in proportion.
-    pub fn since(&self, start: UnixMs) -> anyhow::Result<Rows> {
-        let mut total = Rows::default();
-        for entry in self.database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
-            let (key, bytes) = entry?;
-            total.add_part(&decode_rows(bytes.value())?, span_of(key.value()).part_after(start));
-        }
-        Ok(total)
+    pub fn since(&mut self, start: UnixMs) -> anyhow::Result<Rows> {
+        self.file.with(|database| {
+            let mut total = Rows::default();
+            for entry in database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
+                let (key, bytes) = entry?;
+                total
+                    .add_part(&decode_rows(bytes.value())?, span_of(key.value()).part_after(start));
+            }
+            Ok(total)
+        })
     }
 
     /// Thins what has aged. If that is not enough to fit, thins what has not, and at last drops
     /// the oldest. Returns whether anything was dropped.
-    pub fn tidy(&self, now: UnixMs) -> anyhow::Result<bool> {
-        let transaction = self.database.begin_write()?;
-        let mut spans = transaction.open_table(SPANS)?;
-        let mut sizes = sizes_in(&spans)?;
-        for haste in [1, 8, 64, 512] {
-            for (wider, merged) in thinning::plan(sizes.keys().copied(), now, haste) {
-                let mut rows = Rows::default();
-                for span in merged {
-                    rows.add_part(&take(&mut spans, span)?, 1.0);
-                }
-                add_to(&mut spans, wider, rows)?;
-            }
-            sizes = sizes_in(&spans)?;
-            if sizes.values().sum::<u64>() <= self.max_bytes {
-                break;
-            }
-        }
-
-        let mut excess = sizes.values().sum::<u64>().saturating_sub(self.max_bytes);
-        let dropped = excess > 0;
-        while excess > 0
-            && let Some((_, oldest)) = spans.pop_first()?
-        {
-            excess = excess.saturating_sub(oldest.value().len() as u64);
-        }
-        drop(spans);
-        transaction.commit()?;
-        Ok(dropped)
+    pub fn tidy(&mut self, now: UnixMs) -> anyhow::Result<bool> {
+        let max_bytes = self.max_bytes;
+        self.write(|transaction| fit(&mut transaction.open_table(SPANS)?, max_bytes, now))
     }
+
+    fn write<T>(
+        &mut self,
+        work: impl FnOnce(&WriteTransaction) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        self.file.with(|database| {
+            let transaction = database.begin_write()?;
+            let outcome = work(&transaction)?;
+            transaction.commit()?;
+            Ok(outcome)
+        })
+    }
+}
+
+fn fit(spans: &mut SpanTable, max_bytes: u64, now: UnixMs) -> anyhow::Result<bool> {
+    let mut sizes = sizes_in(spans)?;
+    for haste in [1, 8, 64, 512] {
+        for (wider, merged) in thinning::plan(sizes.keys().copied(), now, haste) {
+            let mut rows = Rows::default();
+            for span in merged {
+                rows.add_part(&take(spans, span)?, 1.0);
+            }
+            add_to(spans, wider, rows)?;
+        }
+        sizes = sizes_in(spans)?;
+        if sizes.values().sum::<u64>() <= max_bytes {
+            break;
+        }
+    }
+
+    let mut excess = sizes.values().sum::<u64>().saturating_sub(max_bytes);
+    let dropped = excess > 0;
+    while excess > 0
+        && let Some((_, oldest)) = spans.pop_first()?
+    {
+        excess = excess.saturating_sub(oldest.value().len() as u64);
+    }
+    Ok(dropped)
 }
 
 fn span_of((end, start): (UnixMs, UnixMs)) -> Span {
@@ -252,14 +267,14 @@ mod tests {
     #[test]
     fn thinning_and_reopening_keep_every_total() {
         let folder = tempfile::tempdir().unwrap();
-        let history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
+        let mut history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
         (0..60).for_each(|second| history.store(&batch(second * 1000, 0..3)).unwrap());
         assert_eq!(total_cpu(&history.since(50_000).unwrap()), 30_000);
         assert!(!history.tidy(HOUR).unwrap());
         drop(history);
 
-        let history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
-        let transaction = history.database.begin_write().unwrap();
+        let mut history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
+        let transaction = history.file.with(|database| Ok(database.begin_write()?)).unwrap();
         assert_eq!(sizes_in(&transaction.open_table(SPANS).unwrap()).unwrap().len(), 1);
         assert_eq!(total_cpu(&history.since(0).unwrap()), 180_000);
         assert_eq!(total_cpu(&history.since(30_000).unwrap()), 90_000);
@@ -270,7 +285,7 @@ mod tests {
         const CAP: u64 = 4 << 20;
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("history");
-        let history = History::open(&path, CAP).unwrap();
+        let mut history = History::open(&path, CAP).unwrap();
         let mut dropped = false;
         for hour in 0..200 {
             history.store(&batch(hour * HOUR, hour * 500..(hour + 1) * 500)).unwrap();

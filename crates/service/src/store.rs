@@ -1,6 +1,6 @@
 //! Opening an embedded database, whose format always has a version.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use redb::{Database, ReadableTable, TableDefinition};
@@ -12,8 +12,33 @@ pub const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
 
 const CACHE_BYTES: usize = 16 << 20;
 
-/// Opens or creates a database in format `version`, and leaves one of any other format untouched.
-pub fn open(path: &Path, version: u64) -> anyhow::Result<Database> {
+/// A database that recovers from a full disk.
+pub struct Store {
+    path: PathBuf,
+    version: u64,
+    database: Option<Database>,
+}
+
+impl Store {
+    /// Opens or creates a file in format `version`, and leaves one of any other format untouched.
+    pub fn open(path: &Path, version: u64) -> anyhow::Result<Self> {
+        Ok(Self { path: path.into(), version, database: Some(open(path, version)?) })
+    }
+
+    /// Lends the database. After one failed write redb refuses all others, so if `work` fails, the
+    /// file is opened afresh for the next.
+    pub fn with<T>(
+        &mut self,
+        work: impl FnOnce(&Database) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let database = self.database.take().map_or_else(|| open(&self.path, self.version), Ok)?;
+        let outcome = work(&database)?;
+        self.database = Some(database);
+        Ok(outcome)
+    }
+}
+
+fn open(path: &Path, version: u64) -> anyhow::Result<Database> {
     let open = || {
         let file = open_private(path)?;
         let database = Database::builder().set_cache_size(CACHE_BYTES).create_file(file)?;

@@ -97,3 +97,36 @@ fn history_limits_and_the_audit_trail_outlast_the_controller() {
     cluster.restart_controller();
     assert_eq!(kept(&cluster), before);
 }
+
+#[test]
+fn limits_can_be_changed_again_once_a_full_disk_has_room() {
+    let cluster = Cluster::launch("env --ignore-signal=XFSZ", "--listen 127.0.0.1:0");
+    cluster.tenantry("limit set etl --cpu 1").ok();
+    // With no room to write in any file, the controller is as good as on a full disk.
+    let allow =
+        |size| words("prlimit", &format!("--pid {} --fsize={size}:", cluster.controller_id())).ok();
+    allow("0");
+    let refused = cluster.tenantry("limit clear etl").outcome();
+    assert!(refused.code == Some(1) && cluster.limits().len() == 1, "{refused:?}");
+    allow("unlimited");
+    cluster.tenantry("limit clear etl").ok();
+    assert!(cluster.limits().is_empty());
+}
+
+#[test]
+fn idle_connections_cannot_lock_root_out() {
+    let cluster = Cluster::launch("prlimit --nofile=128", "--listen 127.0.0.1:0");
+    let address = cluster.url.trim_start_matches("http://");
+    let _idle: Vec<_> = (0..200).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
+    cluster.tenantry("limit set etl --cpu 1").ok();
+}
+
+#[test]
+fn the_token_is_not_sent_to_whoever_takes_a_dead_controllers_port() {
+    let mut cluster = Cluster::without_agents();
+    cluster.end_controller(Signal::KILL);
+    // Another controller would refuse a token that is not its own.
+    let address = cluster.url.trim_start_matches("http://");
+    let _successor = Cluster::launch("", &format!("--listen {address}"));
+    assert!(cluster.limits().is_empty());
+}

@@ -106,6 +106,7 @@ fn bad_flags() {
             ("limit clear", 2, "--all"),
             ("attach -w web --pid 1", 2, "--move"),
             ("attach -w web --pid 1 --move", 1, "protected"),
+            (&format!("attach -w web --pid {} --move", cluster.controller_id()), 1, "protected"),
             ("attach -w web --cgroup /tenantry-test-nowhere", 1, "no cgroup"),
             ("agent --scope /tenantry-test-nowhere", 1, "no cgroup"),
             ("controller --listen 0.0.0.0:0", 1, "--allow-plaintext"),

@@ -41,3 +41,14 @@ fn a_run_cannot_loosen_the_operators_limit() {
     eventually("it runs", || cluster.scope.cpu_seconds() > 0.1);
     assert_near("cores", rate_over(2.0, || cluster.scope.cpu_seconds()), 0.2, 0.25);
 }
+
+#[test]
+fn slow_limits_that_lapse_in_a_long_outage_return_with_the_controller() {
+    let mut cluster = Cluster::start();
+    let _run = cluster.tenantry("run -w etl --cpu 0.2 -- tenantry-workload spin 600").start();
+    eventually("it runs", || cluster.scope.cpu_seconds() > 0.1);
+    cluster.end_controller(Signal::KILL);
+    within(70.0, "it runs free", || rate_over(1.0, || cluster.scope.cpu_seconds()) > 0.5);
+    cluster.restart_controller();
+    eventually("it is held again", || rate_over(1.0, || cluster.scope.cpu_seconds()) < 0.3);
+}

@@ -61,7 +61,10 @@ fn assert_demo_runs(program: &str) {
     let before = ours(cgroups());
     let story = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
     assert!(story.contains("limit set batch") && story.contains("All is cleaned up"), "{story}");
-    assert_eq!((temporary.path().read_dir().unwrap().count(), ours(cgroups())), (0, before));
+    assert_eq!(
+        (temporary.path().read_dir().expect("a folder").count(), ours(cgroups())),
+        (0, before)
+    );
 }
 
 #[test]

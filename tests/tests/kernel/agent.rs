@@ -105,3 +105,13 @@ fn slow_cgroups_beyond_the_probes_room_are_counted_in_other() {
     let total = rows.iter().map(|row| figure(row, "cpu_seconds")).sum();
     assert_near("all", total, jobs.cpu_seconds(), margin(0.01));
 }
+
+#[test]
+fn cgroups_too_deep_to_follow_are_counted_in_other_and_no_limit_claims_them() {
+    let cluster = Cluster::start();
+    let _load = Load::start(Point::Cpu, &cluster.scope.child(&["etl"; 28].join("/")));
+    let reply = cluster.tenantry("limit set etl --net-out 1MB/s --json").json();
+    assert_eq!(reply["limits"][0]["enforced"], false);
+    assert!(reply["limits"][0]["caveat"].as_str().unwrap().contains("too deep"), "{reply}");
+    eventually("its time shows", || !cluster.rows("-w other").is_empty());
+}

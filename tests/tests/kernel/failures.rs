@@ -111,7 +111,7 @@ fn an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twice() {
             aya::programs::loaded_programs().flatten().all(|left| !programs.contains(&left.id()))
         });
     }
-    assert_eq!(cluster.scope.descendants(), [cgroup.dir.clone()]);
+    assert_eq!(cluster.scope.descendants(), [cgroup.dir.as_path()]);
     assert!(figure(&cluster.final_row("etl", "cpu_seconds"), "cpu_seconds") < cgroup.cpu_seconds());
 }
 

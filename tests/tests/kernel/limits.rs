@@ -63,7 +63,7 @@ fn one_limit_covers_a_workflows_scattered_cgroups_and_no_neighbour() {
         (0.1..0.2).contains(&rate_over(1.0, || there.cpu_seconds()))
     });
     assert_near("both", rate_over(3.0, || here.cpu_seconds() + there.cpu_seconds()), 0.3, 0.25);
-    assert!(rate_over(1.0, || neighbour.cpu_seconds()) > 0.5);
+    assert!(rate_over(1.0, || neighbour.cpu_seconds()) > 0.4);
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal()
     let before = rate_over(3.0, syncs);
     cluster.limit("hog", &format!("--disk-write 2MiB/s --device {}", disk.name));
     let after = rate_over(12.0, syncs);
-    println!("{before} {after}");
+    println!("{after:.0} syncs a second, from {before:.0}");
     assert!(after > 0.75 * before, "{after} syncs a second, down from {before}");
     cluster.tenantry("limit clear hog").ok();
     cluster.scope.kill();

@@ -1,13 +1,13 @@
 //! A journal in one file, for a master with no standby.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
 use tokio::sync::watch;
 
 use super::{Epoch, Error, Index, Journal, Tail};
-use crate::store::{self, META};
+use crate::store::{META, Store};
 
 const FORMAT: u64 = 1;
 const RECORDS: TableDefinition<Index, &[u8]> = TableDefinition::new("records");
@@ -17,16 +17,16 @@ const SNAPSHOT: TableDefinition<Index, &[u8]> = TableDefinition::new("snapshot")
 /// A [`Journal`] in an embedded database.
 #[derive(Clone)]
 pub struct EmbeddedJournal {
-    database: Arc<Database>,
+    store: Arc<Mutex<Store>>,
     appended: watch::Sender<Index>,
 }
 
 impl EmbeddedJournal {
     /// Opens or creates the file.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let database = store::open(path, FORMAT)?;
-        let last = number(&database.begin_write()?, "last")?;
-        Ok(Self { database: Arc::new(database), appended: watch::Sender::new(last) })
+        let mut store = Store::open(path, FORMAT)?;
+        let last = store.with(|database| Ok(number(&database.begin_write()?, "last")?))?;
+        Ok(Self { store: Arc::new(Mutex::new(store)), appended: watch::Sender::new(last) })
     }
 
     /// Commits `work` off the runtime's threads, unless `writer` has been fenced.
@@ -35,8 +35,8 @@ impl EmbeddedJournal {
         writer: Option<Epoch>,
         work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let database = self.database.clone();
-        let transact = move || -> Result<Option<T>, redb::Error> {
+        let store = self.store.clone();
+        let transact = move |database: &Database| {
             let transaction = database.begin_write()?;
             let current = Epoch(number(&transaction, "epoch")?);
             if writer.is_some_and(|writer| writer != current) {
@@ -46,7 +46,8 @@ impl EmbeddedJournal {
             transaction.commit()?;
             Ok(Some(result))
         };
-        let done = tokio::task::spawn_blocking(transact).await;
+        let in_turn = move || store.lock().unwrap_or_else(PoisonError::into_inner).with(transact);
+        let done = tokio::task::spawn_blocking(in_turn).await;
         let done = done.map_err(|panic| Error::Storage(panic.into()))?;
         done.map_err(|error| Error::Storage(error.into()))?.ok_or(Error::Fenced)
     }
