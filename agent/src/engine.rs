@@ -1,6 +1,6 @@
 //! The one thread that reads the probes and turns the knobs. It never waits for the network.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -15,14 +15,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::mandate::Mandate;
 use crate::observe::Observer;
 use crate::spool::Spool;
-use crate::throttle::{Throttles, failed};
+use crate::throttle::{Share, Throttles, failed};
 use crate::undo::{Journal, Replayer};
 use crate::{attach, homes};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// How often throttles follow demand and new cgroups, while there are any.
 const ROUND_EVERY: Duration = Duration::from_millis(250);
+/// A share that changes by this factor does not wait for the next round.
+const URGENT_RATIO: f64 = 1.5;
 
+type Granted = (LimitId, anyhow::Result<Share>);
 pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
 
 /// The engine's ends of its channels.
@@ -47,8 +50,8 @@ pub struct Engine {
     spool: Spool,
     attachments_file: PathBuf,
     wires: Wires,
-    /// The limits of the last round.
-    limits: BTreeSet<LimitId>,
+    /// The limits of the last round, with this host's share of each.
+    limits: BTreeMap<LimitId, f64>,
     /// Limits that `tenantry release` lifted. They stay off until they are set again.
     released: BTreeSet<LimitId>,
 }
@@ -89,9 +92,9 @@ impl Engine {
             match runtime.block_on(self.next_event(wake_at, stop)) {
                 Event::Stop => return Ok(()),
                 Event::Tick => {}
-                // New shares of the same limits wait for the next round: each round makes a
-                // report, and each report new shares.
-                Event::NewOrders if self.granted() == self.limits => continue,
+                // Small changes wait for the next round: each round makes a report, and each
+                // report new shares.
+                Event::NewOrders if !self.orders_are_urgent() => continue,
                 Event::NewOrders => {}
                 Event::Call((request, reply)) => {
                     let outcome = self.attach(request);
@@ -122,8 +125,16 @@ impl Engine {
         }
     }
 
-    fn granted(&self) -> BTreeSet<LimitId> {
-        self.wires.mandate.borrow().shares(Instant::now()).map(|(limit, _)| limit).collect()
+    fn granted(&self, now: Instant) -> Vec<Granted> {
+        self.wires.mandate.borrow().shares(now).collect()
+    }
+
+    /// Whether the limits are others than in the last round, or a share has changed by far.
+    fn orders_are_urgent(&self) -> bool {
+        let granted = rates(&self.granted(Instant::now()));
+        let is_far = |(old, new): (&f64, &f64)| old.max(*new) > URGENT_RATIO * old.min(*new);
+        !granted.keys().eq(self.limits.keys())
+            || self.limits.values().zip(granted.values()).any(is_far)
     }
 
     /// Makes the throttles match the mandate, and reports on them.
@@ -134,13 +145,13 @@ impl Engine {
             // Whatever was changed during an impatient replay goes too.
             self.journal.undo_all();
             if replayer == Replayer::Operator {
-                self.released.extend(&self.limits);
+                self.released.extend(self.limits.keys());
             }
         }
         let now = Instant::now();
-        let granted: Vec<_> = self.wires.mandate.borrow().shares(now).collect();
-        self.limits = granted.iter().map(|(limit, _)| *limit).collect();
-        self.released.retain(|limit| self.limits.contains(limit));
+        let granted = self.granted(now);
+        self.limits = rates(&granted);
+        self.released.retain(|limit| self.limits.contains_key(limit));
 
         let (mut shares, mut reports) = (Vec::new(), Vec::new());
         for (limit, share) in granted {
@@ -191,4 +202,9 @@ impl Engine {
 
 fn stored_ms(wires: &Wires, observer: &Observer) -> u64 {
     wires.mandate.borrow().orders.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
+}
+
+fn rates(granted: &[Granted]) -> BTreeMap<LimitId, f64> {
+    let rate = |(limit, share): &Granted| (*limit, share.as_ref().map_or(0.0, |share| share.rate));
+    granted.iter().map(rate).collect()
 }

@@ -37,7 +37,7 @@ pub struct CgroupProbe {
 
 impl CgroupProbe {
     /// Starts watching.
-    pub fn load(loader: &Loader) -> Result<Self, Error> {
+    pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::CGROUPS)?;
         let events = object.map("events")?;
         let lost = SharedArray::open(&object, "lost")?;

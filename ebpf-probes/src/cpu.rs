@@ -22,7 +22,7 @@ pub struct CpuProbe {
 
 impl CpuProbe {
     /// Starts measuring.
-    pub fn load(loader: &Loader) -> Result<Self, Error> {
+    pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::CPU)?;
         let table = Table::open(&mut object)?;
         let _attached = object.attach(&[

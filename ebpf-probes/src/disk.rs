@@ -41,7 +41,7 @@ pub struct DiskProbe {
 
 impl DiskProbe {
     /// Starts measuring.
-    pub fn load(loader: &Loader) -> Result<Self, Error> {
+    pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::DISK)?;
         let table = Table::open(&mut object)?;
         // Completions first, so that no bio takes off unseen by them.

@@ -24,6 +24,9 @@ pub enum Error {
     /// The object lacks something that the loader expects.
     #[error("the probe's object has no {0}")]
     Missing(&'static str),
+    /// One loader was asked for the same probe again.
+    #[error("the {0} probe has been loaded already")]
+    LoadedTwice(&'static str),
     /// A map could not be read or written.
     #[error("cannot use a BPF map")]
     Map(#[source] Box<aya::maps::MapError>),

@@ -1,5 +1,6 @@
 //! Loads an embedded object into the kernel and attaches its programs.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType};
 use aya::programs::{Program, ProgramError};
-use aya::{Btf, Ebpf, EbpfLoader};
+use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::Error;
@@ -50,38 +51,43 @@ impl Object {
 pub struct Loader {
     btf: Btf,
     scope: File,
-    scope_id: u64,
-    shards: usize,
+    /// Those that no probe has taken yet, by name.
+    objects: HashMap<&'static str, Result<Ebpf, EbpfError>>,
 }
 
 impl Loader {
     /// Prepares to watch the v2 cgroup at `scope`, and all below it.
     pub fn new(scope: &Path) -> Result<Self, Error> {
-        let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
         let no_scope = |error| Error::Scope(scope.to_owned(), error);
         let scope = File::open(scope).map_err(no_scope)?;
-        let scope_id = scope.metadata().map_err(no_scope)?.ino();
-        let shards = aya::util::nr_cpus().unwrap_or(1).next_power_of_two().min(MAX_SHARDS);
-        Ok(Self { btf, scope, scope_id, shards })
+        // aya reads the kernel's types for itself here. In this order, two copies never coexist.
+        let objects = relocate_all(scope.metadata().map_err(no_scope)?.ino());
+        let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
+        Ok(Self { btf, scope, objects })
     }
 
-    pub(crate) fn load(&self, object: Object) -> Result<Loaded<'_>, Error> {
-        let shard_mask = self.shards as u32 - 1;
-        let page_size = rustix::param::page_size() as u64;
-        let loaded_at = kernel_now().as_nanos() as u64;
-        let ebpf = EbpfLoader::new()
-            .btf(Some(&self.btf))
-            // aya has no user-side type for task storage, which only the kernel touches.
-            .allow_unsupported_maps()
-            .override_global("scope", &self.scope_id, false)
-            .override_global("shard_mask", &shard_mask, false)
-            .override_global("page_size", &page_size, false)
-            .override_global("loaded_at", &loaded_at, false)
-            .map_max_entries("rows", (self.shards * SLOTS) as u32)
-            .load(object.bytes)
-            .map_err(|error| Error::Object(Box::new(error)))?;
-        Ok(Loaded { loader: self, ebpf })
+    pub(crate) fn load(&mut self, object: Object) -> Result<Loaded<'_>, Error> {
+        let ebpf = self.objects.remove(object.name).ok_or(Error::LoadedTwice(object.name))?;
+        Ok(Loaded { loader: self, ebpf: ebpf.map_err(|error| Error::Object(Box::new(error)))? })
     }
+}
+
+/// Fits each object to this kernel, and makes its maps.
+fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>> {
+    let shards = aya::util::nr_cpus().unwrap_or(1).next_power_of_two().min(MAX_SHARDS);
+    let shard_mask = shards as u32 - 1;
+    let page_size = rustix::param::page_size() as u64;
+    let loaded_at = kernel_now().as_nanos() as u64;
+    let mut loader = EbpfLoader::new();
+    // aya has no user-side type for task storage, which only the kernel touches.
+    loader
+        .allow_unsupported_maps()
+        .override_global("scope", &scope_id, false)
+        .override_global("shard_mask", &shard_mask, false)
+        .override_global("page_size", &page_size, false)
+        .override_global("loaded_at", &loaded_at, false)
+        .map_max_entries("rows", (shards * SLOTS) as u32);
+    Object::ALL.map(|object| (object.name, loader.load(object.bytes))).into()
 }
 
 /// The clock that the probes read.

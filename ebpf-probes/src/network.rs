@@ -31,7 +31,7 @@ pub struct NetworkProbe {
 
 impl NetworkProbe {
     /// Starts measuring, with no limits.
-    pub fn load(loader: &Loader) -> Result<Self, Error> {
+    pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::NETWORK)?;
         let table = Table::open(&mut object)?;
         let socket_tags = object.map("socket_tags")?;

@@ -1,6 +1,10 @@
 //! A greedy workload for each control point, with the kernel's count of what it gets.
 
-use crate::{Cgroup, Disk, Link, MIB, Process, Run, eventually, number_after, rate_over, read};
+use rustix::process::Signal;
+
+use crate::{
+    Cgroup, Disk, Link, MIB, Process, Run, eventually, number_after, rate_over, read, signal,
+};
 
 /// The kernel's control points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +42,7 @@ impl Point {
 enum Gear {
     Nothing,
     Disk(Disk),
-    Link { link: Link, _server: Process },
+    Link { link: Link, server: Process },
 }
 
 /// Takes all that it can get at one point, for ten minutes at most.
@@ -87,6 +91,15 @@ impl Load {
         self.process.id()
     }
 
+    /// Stops it wanting anything, or lets it go on. A receiver's demand is its sender's doing.
+    pub fn set_busy(&self, is_busy: bool) {
+        let source = match (&self.gear, self.point) {
+            (Gear::Link { server, .. }, Point::NetIn) => server,
+            _ => &self.process,
+        };
+        signal(source.id(), if is_busy { Signal::CONT } else { Signal::STOP });
+    }
+
     /// What it has got so far, in the point's unit times seconds.
     pub fn total(&self) -> f64 {
         match (&self.gear, self.point) {
@@ -131,5 +144,5 @@ fn fio(pattern: &str) -> (String, Gear) {
 fn iperf3(direction: &str) -> (String, Gear) {
     let link = Link::make();
     let script = link.near.iperf3_client(&format!("10.77.0.2 {direction}"));
-    (script, Gear::Link { _server: link.far.iperf3_server(), link })
+    (script, Gear::Link { server: link.far.iperf3_server(), link })
 }

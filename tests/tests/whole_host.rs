@@ -65,7 +65,8 @@ fn a_disk_limit_holds_for_writeback() {
     let (disk, cluster) = (Disk::make(), whole_host());
     let writer = cluster.scope.child("etl");
     let flags = format!("--disk-write 4MiB/s --path {}", disk.mount.display());
-    let script = "while [ ! -e go ]; do sleep 0.1; done; dd if=/dev/zero of=data bs=1M count=40";
+    let script =
+        "while [ ! -e go ]; do sleep 0.1; done; dd if=/dev/zero of=data bs=1M count=40 status=none";
     let mut process = writer.sh(script).current_dir(&disk.mount).start();
     eventually("it runs", || !writer.processes().is_empty());
     assert_eq!(cluster.limit(name_of(&writer), &flags)["caveat"], Value::Null);

@@ -20,12 +20,12 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(scope_dir: &Path) -> anyhow::Result<Self> {
-        let loader = Loader::new(scope_dir)?;
+        let mut loader = Loader::new(scope_dir)?;
         Ok(Self {
-            cgroups: CgroupProbe::load(&loader).map_err(in_one_line),
-            cpu: CpuProbe::load(&loader).map_err(in_one_line),
-            disk: DiskProbe::load(&loader).map_err(in_one_line),
-            network: NetworkProbe::load(&loader).map_err(in_one_line),
+            cgroups: CgroupProbe::load(&mut loader).map_err(in_one_line),
+            cpu: CpuProbe::load(&mut loader).map_err(in_one_line),
+            disk: DiskProbe::load(&mut loader).map_err(in_one_line),
+            network: NetworkProbe::load(&mut loader).map_err(in_one_line),
         })
     }
 

@@ -7,7 +7,7 @@ use tenantry_policy::Demand;
 
 /// Long enough to span the pause of a TCP connection after a drop, or that between two large disk
 /// requests. Demand that falls away is believed after this long; demand that rises, at once.
-const WINDOW: Duration = Duration::from_millis(700);
+const WINDOW: Duration = Duration::from_millis(450);
 const MIN_STEP: Duration = Duration::from_millis(100);
 
 /// Running totals.
@@ -32,12 +32,16 @@ impl Gauge {
         }
     }
 
-    /// The demand under a throttle of `rate`. It takes two readings to tell.
-    pub fn demand(&self, rate: f64) -> Option<Demand> {
+    /// The rate that has passed. It takes two readings to tell.
+    pub fn used(&self) -> Option<f64> {
         let ((start, first), (end, last)) = (self.0.front()?, self.0.back()?);
-        let seconds =
-            Some(end.duration_since(*start).as_secs_f64()).filter(|seconds| *seconds > 0.0)?;
-        Some(Demand::observed((last.used - first.used) / seconds, rate, last.waits > first.waits))
+        (end > start).then(|| (last.used - first.used) / end.duration_since(*start).as_secs_f64())
+    }
+
+    /// The demand under a throttle of `rate`.
+    pub fn demand(&self, rate: f64) -> Option<Demand> {
+        let waited = self.0.back()?.1.waits > self.0.front()?.1.waits;
+        Some(Demand::observed(self.used()?, rate, waited))
     }
 }
 
@@ -55,7 +59,7 @@ mod tests {
         assert_eq!(step(0, 0.0, 0), None);
         assert_eq!(step(250, 2.5, 0), Some(12.0));
         assert_eq!(step(500, 5.0, 1), Some(f64::INFINITY));
-        assert_eq!(step(1000, 5.0, 1), Some(f64::INFINITY));
-        assert_eq!(step(1250, 5.0, 1), Some(0.0));
+        assert_eq!(step(750, 5.0, 1), Some(f64::INFINITY));
+        assert_eq!(step(1000, 5.0, 1), Some(0.0));
     }
 }

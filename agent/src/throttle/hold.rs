@@ -51,6 +51,12 @@ impl Hold {
         Some(Demand::of(demand.rate().min(theirs)))
     }
 
+    /// The rate that has passed in a busy lane, and the rate that may.
+    pub fn traffic(&self, lane: &Lane) -> Option<(f64, f64)> {
+        let used = self.gauges.get(lane)?.used().filter(|used| *used > 0.0)?;
+        Some((used, self.expected(lane).rate()))
+    }
+
     /// Why the last attempt to set it failed.
     pub fn failure(&self) -> Option<&String> {
         self.failure.as_ref()

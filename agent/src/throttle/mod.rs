@@ -12,6 +12,7 @@ mod pens;
 mod quotas;
 mod reach;
 mod sites;
+mod slack;
 
 use std::time::Instant;
 

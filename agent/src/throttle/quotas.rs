@@ -15,6 +15,7 @@ use super::knob::{CPU_LANE, Dial, Knob, Lane, Writer};
 use super::pens::{Pens, Whereabouts};
 use super::reach::Reaches;
 use super::sites::{self, Layout, Sites};
+use super::slack::Slack;
 use crate::host::devices::{self, Device, Layer};
 use crate::host::systemd;
 use crate::observe::Observer;
@@ -33,6 +34,7 @@ pub struct Quotas {
     /// With when each was last wanted.
     holds: BTreeMap<Knob, (Hold, Instant)>,
     limits: BTreeSet<LimitId>,
+    slack: BTreeMap<(LimitId, Layer), Slack>,
     controllers: Controllers,
     cpu_pens: Pens,
     blkio_pens: Pens,
@@ -54,6 +56,7 @@ impl Quotas {
         let limits: BTreeSet<_> = shares.iter().map(|share| share.limit).collect();
         let (any_new, any_over) =
             (!limits.is_subset(&self.limits), !self.limits.is_subset(&limits));
+        self.slack.retain(|(limit, _), _| limits.contains(limit));
         self.limits = limits;
         let devices_are_stale = any_new
             || self.devices_listed_at.is_none_or(|listed| now >= listed + LIST_DEVICES_EVERY);
@@ -169,7 +172,7 @@ impl Quotas {
         }
 
         let mut greatest = Demand::IDLE;
-        for lanes in layers.values() {
+        for (layer, lanes) in layers {
             let instances: Vec<_> = sites
                 .knobs
                 .keys()
@@ -184,13 +187,20 @@ impl Quotas {
                 Some(Demand::of(self.holds.get(*knob)?.0.demand(lane)?.rate().min(tighter)))
             });
             let (rates, demand) = divide(share, &observed.collect::<Vec<_>>(), sites.knobs.len());
+            let mut factor = 1.0;
+            if share.point == Point::DiskIops {
+                let traffic = |(knob, lane): &(&Knob, _)| self.holds.get(*knob)?.0.traffic(*lane);
+                let busy: Vec<_> = instances.iter().filter_map(traffic).collect();
+                let slack = self.slack.entry((share.limit, layer)).or_default();
+                factor = slack.factor(&busy, demand == Demand::UNBOUNDED);
+            }
             for ((knob, lane), rate) in instances.into_iter().zip(rates) {
                 let planned = plan
                     .entry(knob.clone())
                     .or_default()
                     .entry(lane.clone())
                     .or_insert_with(|| sites::ceiling(knob));
-                *planned = planned.min(rate);
+                *planned = planned.min(rate * factor);
             }
             greatest = Demand::of(greatest.rate().max(demand.rate()));
         }

@@ -1,6 +1,5 @@
 //! One limit over two hosts. Each 10 s begins at the moment that demand moves.
 
-use rustix::process::Signal;
 use tenantry_tests::*;
 
 use crate::report::Report;
@@ -11,13 +10,13 @@ pub fn run(report: &mut Report) {
     for point in [Point::Cpu, Point::NetOut, Point::NetIn] {
         let loads = hosts.cgroups("etl").map(|cgroup| Load::start(point, &cgroup));
         hosts.cluster.limit("etl", &loads[0].limit_flags());
-        for (phase, signals) in [
-            ("both busy", [Signal::CONT, Signal::CONT]),
-            ("the second falls idle", [Signal::CONT, Signal::STOP]),
-            ("demand moves to the second", [Signal::STOP, Signal::CONT]),
-            ("and back to the first", [Signal::CONT, Signal::STOP]),
+        for (phase, busy) in [
+            ("both busy", [true, true]),
+            ("the second falls idle", [true, false]),
+            ("demand moves to the second", [false, true]),
+            ("and back to the first", [true, false]),
         ] {
-            loads.iter().zip(signals).for_each(|(load, with)| signal(load.id(), with));
+            loads.iter().zip(busy).for_each(|(load, is_busy)| load.set_busy(is_busy));
             let rate = rate_over(10.0, || loads.iter().map(Load::total).sum());
             report.error(&format!("{}, {phase}", point.name()), rate, point.modest_rate().1, 10.0);
         }

@@ -18,8 +18,8 @@ fn throttled_loads(cluster: &Cluster) -> [Load; 3] {
 /// Each is looked at with the others paused, since all three would compete for the CPUs.
 fn assert_free_within_10_seconds(loads: &[Load], since: Instant) {
     for load in loads {
-        loads.iter().for_each(|other| signal(other.id(), Signal::STOP));
-        signal(load.id(), Signal::CONT);
+        loads.iter().for_each(|other| other.set_busy(false));
+        load.set_busy(true);
         within(10.0 - since.elapsed().as_secs_f64(), "it runs free", || load.runs_free());
     }
 }

@@ -1,7 +1,6 @@
 //! Limits on one host.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use tenantry_tests::*;
 
@@ -109,9 +108,8 @@ fn one_request_of_8_mib_under_1_mib_a_second_takes_about_8_seconds() {
     let mut run =
         cluster.tenantry(&format!("run -w etl --disk-read 1MiB/s --device {} --", disk.name));
     run.args(["dd", &format!("if={file}"), "of=/dev/null", "bs=8M", "count=1", "iflag=direct"]);
-    let began = Instant::now();
-    run.ok();
-    assert_near("seconds", began.elapsed().as_secs_f64(), 8.0, 0.25);
+    let said = run.env("LC_ALL", "C").outcome().stderr;
+    assert_near("seconds", number_after(&said, "copied,"), 8.0, 0.25);
 }
 
 /// A busy cgroup whose quota somebody else manages.

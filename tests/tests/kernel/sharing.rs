@@ -1,6 +1,5 @@
 //! One limit over two hosts.
 
-use rustix::process::Signal;
 use tenantry_tests::*;
 
 #[test]
@@ -13,8 +12,8 @@ fn a_cpu_limit_holds_in_total_and_follows_demand() {
     assert_near("both busy", rate_over(3.0, both), 0.4, 0.25);
 
     for (asleep, awake) in [(&loads[0], &loads[1]), (&loads[1], &loads[0])] {
-        signal(asleep.id(), Signal::STOP);
-        signal(awake.id(), Signal::CONT);
+        asleep.set_busy(false);
+        awake.set_busy(true);
         eventually("the busy host has it all", || awake.rate_over(1.0) > 0.33);
         assert_near("one busy", rate_over(2.0, both), 0.4, 0.25);
     }

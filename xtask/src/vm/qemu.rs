@@ -14,12 +14,14 @@ use crate::workspace::Workspace;
 /// How much of the console to show when a guest fails.
 const CONSOLE_LINES: usize = 40;
 
-const KERNEL_ARGUMENTS: [&str; 4] = [
+const KERNEL_ARGUMENTS: [&str; 5] = [
     "console=ttyS0 quiet",
     // A kernel bug ends the run at once.
     "oops=panic panic=-1",
     // They guard nothing here, and are slow to emulate.
     "mitigations=off",
+    // At the same addresses each time, a program's translated code can be used again.
+    "norandmaps",
     // The kernel's checks of its clocks fail by chance on a busy host, and leave it a slow one.
     "tsc=reliable no_timer_check",
 ];
@@ -53,7 +55,7 @@ impl Boot<'_> {
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max"]);
+        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max,la57=off"]);
         // With a second emulated CPU, QEMU 7.2 now and then runs stale code after the kernel has
         // patched a tracepoint, and the guest dies of an int3.
         let (accelerator, cpus) = if kvm_is_usable() { ("kvm", "2") } else { ("tcg", "1") };
