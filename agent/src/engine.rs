@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use tenantry_api::v1::attach_request::Target;
-use tenantry_api::v1::{AttachReply, AttachRequest, LimitsReport, UsageReport};
+use tenantry_api::v1::{AttachReply, AttachRequest, Enforcement, LimitsReport, UsageReport};
 use tenantry_model::{LimitId, Workflow};
 use tenantry_service::Stop;
 use tokio::runtime::Handle;
@@ -24,6 +24,8 @@ const REPORT_EVERY: Duration = Duration::from_secs(1);
 const ROUND_EVERY: Duration = Duration::from_millis(250);
 /// A share that changes by this factor does not wait for the next round.
 const URGENT_RATIO: f64 = 1.5;
+/// A change of demand by less than this part of the share is not reported.
+const JITTER: f64 = 0.02;
 
 type Granted = (LimitId, anyhow::Result<Share>);
 pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
@@ -172,9 +174,23 @@ impl Engine {
             self.observer.follow_cgroups(now);
         }
         reports.extend(self.throttles.apply(&shares, &mut self.observer, &mut self.journal, now));
-        let report = Some(LimitsReport { limits: reports });
-        self.wires.limits.send_if_modified(|sent| std::mem::replace(sent, report) != *sent);
+        if self.is_news(&reports) {
+            self.wires.limits.send_replace(Some(LimitsReport { limits: reports }));
+        }
         Ok(())
+    }
+
+    /// Demand always jitters, and telling of that would be much of what a round costs.
+    fn is_news(&self, reports: &[Enforcement]) -> bool {
+        let sent = self.wires.limits.borrow();
+        let Some(LimitsReport { limits: sent }) = &*sent else { return true };
+        let differ = |(old, new): (&Enforcement, &Enforcement)| {
+            let jitter = JITTER * self.limits.get(&new.limit).unwrap_or(&0.0);
+            (old.demand - new.demand).abs() > jitter
+                || (old.demand == 0.0) != (new.demand == 0.0)
+                || *old != Enforcement { demand: old.demand, ..new.clone() }
+        };
+        sent.len() != reports.len() || sent.iter().zip(reports).any(differ)
     }
 
     fn attach(&mut self, request: AttachRequest) -> anyhow::Result<AttachReply> {
