@@ -14,6 +14,8 @@ pub struct Config {
     host: Option<Label>,
     #[serde(default)]
     pub(crate) protect: Vec<Workflow>,
+    #[serde(default)]
+    pub(crate) trust: Vec<User>,
     #[serde(default, rename = "rule")]
     pub(crate) rules: Vec<Rule>,
 }
@@ -36,6 +38,31 @@ impl Config {
                 .with_context(|| format!("cannot report as {name:?}; set another name with --host"))
         };
         self.host.clone().map_or_else(own, Ok)
+    }
+}
+
+/// A user whose daemons may charge their work to any workflow.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "WrittenUser")]
+pub(crate) struct User(pub u32);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a user is a name in quotes, or a number")]
+enum WrittenUser {
+    Number(u32),
+    Name(String),
+}
+
+impl TryFrom<WrittenUser> for User {
+    type Error = anyhow::Error;
+
+    fn try_from(user: WrittenUser) -> anyhow::Result<Self> {
+        let name = match &user {
+            WrittenUser::Number(number) => return Ok(Self(*number)),
+            WrittenUser::Name(name) => name.trim(),
+        };
+        let known = nix::unistd::User::from_name(name)?.map(|user| user.uid.as_raw());
+        known.or(name.parse().ok()).map(Self).with_context(|| format!("there is no user {name:?}"))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tenantry_api::v1::attach_request::Target;
 use tenantry_api::v1::{AttachReply, AttachRequest, Enforcement, LimitsReport, UsageReport};
-use tenantry_model::{LimitId, Workflow};
+use tenantry_model::{AnyPoint, LimitId, Workflow};
 use tenantry_service::Stop;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -22,12 +22,14 @@ use crate::{attach, homes};
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// How often throttles follow demand and new cgroups, while there are any.
 const ROUND_EVERY: Duration = Duration::from_millis(250);
+/// News from a daemon brings the next round forward, to this long after the last.
+const LEAST_BETWEEN_ROUNDS: Duration = Duration::from_millis(50);
 /// A share that changes by this factor does not wait for the next round.
 const URGENT_RATIO: f64 = 1.5;
 /// A change of demand by less than this part of the share is not reported.
 const JITTER: f64 = 0.02;
 
-type Granted = (LimitId, anyhow::Result<Share>);
+type Granted = (LimitId, anyhow::Result<Share<AnyPoint>>);
 pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
 
 /// The engine's ends of its channels.
@@ -41,6 +43,7 @@ pub struct Wires {
 enum Event {
     Tick,
     NewOrders,
+    DaemonsChanged,
     Call(Call),
     Stop,
 }
@@ -80,6 +83,8 @@ impl Engine {
         let undone = self.journal.close();
         // The controller may be away, or stop before it has stored this.
         let stored_ms = stored_ms(&self.wires, &self.observer);
+        // With this reading, the last report has what was being held for the daemons' claims.
+        self.observer.collect(Instant::now());
         let last = self.observer.report(stored_ms);
         let spooled = self.spool.keep(&last);
         self.wires.usage.send_replace(Some(last));
@@ -88,9 +93,14 @@ impl Engine {
     }
 
     fn serve(&mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
-        let (mut round_at, mut report_at) = (Instant::now(), Instant::now() + ROUND_EVERY);
+        let (mut last_round, mut report_at) = (Instant::now(), Instant::now() + ROUND_EVERY);
+        let mut is_hurried = false;
         loop {
-            let wake_at = if self.limits.is_empty() { report_at } else { round_at.min(report_at) };
+            let wake_at = match (is_hurried, self.limits.is_empty()) {
+                (true, _) => report_at.min(last_round + LEAST_BETWEEN_ROUNDS),
+                (false, false) => report_at.min(last_round + ROUND_EVERY),
+                (false, true) => report_at,
+            };
             match runtime.block_on(self.next_event(wake_at, stop)) {
                 Event::Stop => return Ok(()),
                 Event::Tick => {}
@@ -98,6 +108,10 @@ impl Engine {
                 // report new shares.
                 Event::NewOrders if !self.orders_are_urgent() => continue,
                 Event::NewOrders => {}
+                Event::DaemonsChanged => {
+                    is_hurried = true;
+                    continue;
+                }
                 Event::Call((request, reply)) => {
                     let outcome = self.attach(request);
                     self.round()?;
@@ -113,7 +127,7 @@ impl Engine {
                 homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
             }
             self.round()?;
-            round_at = now + ROUND_EVERY;
+            (last_round, is_hurried) = (now, false);
         }
     }
 
@@ -123,6 +137,7 @@ impl Engine {
             () = stop.cancelled() => Event::Stop,
             () = tokio::time::sleep_until(wake_at.into()) => Event::Tick,
             Ok(()) = self.wires.mandate.changed() => Event::NewOrders,
+            () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.wires.calls.recv() => Event::Call(call),
         }
     }

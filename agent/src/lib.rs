@@ -2,12 +2,13 @@
 //! that the controller grants.
 //!
 //! `engine` is the one thread that touches the host. It reads through `observe`, changes things
-//! through `throttle`, and writes every change down in `undo` first. `uplink` and `local` connect
-//! it to the controller and to commands.
+//! through `throttle`, and writes every change down in `undo` first. `uplink`, `local` and `daemons`
+//! connect it to the controller, to commands and to metered daemons.
 
 mod attach;
 mod checkup;
 mod config;
+mod daemons;
 mod engine;
 mod homes;
 mod host;
@@ -32,6 +33,7 @@ use tokio::sync::{mpsc, watch};
 
 pub use crate::checkup::{Check, Verdict, checkup};
 pub use crate::config::Config;
+use crate::daemons::Door;
 use crate::engine::{Engine, Wires};
 pub use crate::homes::Subtree;
 pub use crate::host::devices::device_under;
@@ -71,6 +73,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let Options { dir, scope, config, host, controller, token_file } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
+    let trusted: Vec<_> = config.trust.iter().map(|user| user.0).collect();
     let mut observer = Observer::start(&scope, config)?;
     let lock = dir.lock("agent")?;
     let attachments_file = dir.path().join("attachments.json");
@@ -89,7 +92,18 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (limits_sender, limits) = watch::channel(None);
     let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
     let spool = Spool::in_folder(dir.path());
-    let listener = lock.listen(&dir.agent_socket())?;
+    let listener = lock.listen(&dir.agent_socket(), 0o600)?;
+    let meter_socket = dir.path().join(tenantry_meter_link::SOCKET);
+    let daemons_listener =
+        lock.listen(&meter_socket, if trusted.is_empty() { 0o600 } else { 0o666 })?;
+    let door = Door {
+        trusted,
+        cgroups: observer.mounts.unified.clone(),
+        scope: observer.tree.root().path.clone(),
+        boards: std::mem::take(&mut observer.probes.boards).into(),
+        daemons: observer.daemons.clone(),
+        calls: call_sender.clone(),
+    };
     let wires = Wires { mandate, calls, usage: usage_sender, limits: limits_sender };
     let engine =
         Engine::new(observer, Journal::start(&dir)?, spool.clone(), attachments_file, wires);
@@ -102,7 +116,10 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("uplink", |stop| uplink.run(stop));
     services.start("engine", |stop| engine.run(stop));
     services.start("agent's socket", |stop| local.serve(listener, stop));
+    services.start("daemons' socket", |stop| door.serve(daemons_listener, stop));
     let outcome = services.run_until(end).await;
-    std::fs::remove_file(dir.agent_socket()).ok();
+    for socket in [dir.agent_socket(), meter_socket] {
+        std::fs::remove_file(socket).ok();
+    }
     outcome
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{Grant, Orders};
-use tenantry_model::LimitId;
+use tenantry_model::{AnyPoint, LimitId};
 
 use crate::throttle::Share;
 
@@ -21,7 +21,10 @@ impl Mandate {
     }
 
     /// The shares whose leases have not run out, or why one makes no sense to this agent.
-    pub fn shares(&self, now: Instant) -> impl Iterator<Item = (LimitId, anyhow::Result<Share>)> {
+    pub fn shares(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (LimitId, anyhow::Result<Share<AnyPoint>>)> {
         let age = now.duration_since(self.received_at);
         let lasts = move |grant: &&Grant| {
             grant.lease_ms.is_none_or(|lease| age < Duration::from_millis(lease))
@@ -29,7 +32,7 @@ impl Mandate {
         self.orders.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
     }
 
-    fn share(&self, grant: &Grant) -> anyhow::Result<Share> {
+    fn share(&self, grant: &Grant) -> anyhow::Result<Share<AnyPoint>> {
         let rate = if self.is_connected { grant.share } else { grant.share_alone };
         anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");
         Ok(Share {

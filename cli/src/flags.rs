@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use tenantry_api::v1::{DescribeRequest, SetLimitsRequest};
-use tenantry_model::{Label, Point, Rate, RateError, Resource, Unit, Workflow};
+use tenantry_model::{AnyPoint, Label, Point, Rate, RateError, Unit, Workflow};
 
 use crate::cluster::{Cluster, answer};
 use crate::output::Failure;
@@ -39,12 +39,17 @@ pub struct Limits {
     /// Bytes received, such as 100Mbit/s
     #[arg(long, value_name = "RATE", value_parser = rate(Unit::Bytes), allow_hyphen_values = true)]
     net_in: Option<Rate>,
-    /// Any control point by name, such as cpu=0.5
+    /// Any control point by name, such as a daemon's store.rpc=500/s
     #[arg(long, value_name = "POINT=RATE", value_parser = point_and_rate)]
-    point: Vec<(Point, Rate)>,
+    point: Vec<(AnyPoint, Rate)>,
 }
 
 impl Limits {
+    /// The unit in which each `--point` was typed.
+    pub fn typed_units(&self) -> Vec<(String, Unit)> {
+        self.point.iter().map(|(point, rate)| (point.to_string(), rate.unit())).collect()
+    }
+
     /// A request for these limits, on one `host` or on all. It has no rates if none were given.
     pub async fn request(
         self,
@@ -54,18 +59,20 @@ impl Limits {
     ) -> anyhow::Result<SetLimitsRequest> {
         let flags =
             [self.cpu, self.disk_read, self.disk_write, self.disk_iops, self.net_out, self.net_in];
-        let flagged =
-            Point::ALL.into_iter().zip(flags).filter_map(|(point, rate)| Some((point, rate?)));
-        let mut rates = BTreeMap::new();
+        let flagged = Point::ALL
+            .into_iter()
+            .zip(flags)
+            .filter_map(|(point, rate)| Some((point.into(), rate?)));
+        let mut rates: BTreeMap<AnyPoint, Rate> = BTreeMap::new();
         for (point, rate) in flagged.chain(self.point) {
             ensure!(
-                rates.insert(point, rate).is_none(),
+                rates.insert(point.clone(), rate).is_none(),
                 Failure::BadUsage(format!("{point} is given twice"))
             );
         }
         let is_narrowed = self.path.is_some() || self.device.is_some();
         ensure!(
-            !is_narrowed || rates.keys().any(|point| point.resource() == Resource::Disk),
+            !is_narrowed || rates.keys().any(AnyPoint::is_disk),
             Failure::BadUsage("--path and --device narrow a disk limit; add --disk-read, --disk-write or --disk-iops".into())
         );
 
@@ -105,10 +112,11 @@ fn rate(unit: Unit) -> impl Fn(&str) -> Result<Rate, RateError> + Clone {
     move |text| Rate::parse(text, unit)
 }
 
-fn point_and_rate(text: &str) -> anyhow::Result<(Point, Rate)> {
+fn point_and_rate(text: &str) -> anyhow::Result<(AnyPoint, Rate)> {
     let (point, rate) = text.split_once('=').context("write it like disk-write=20MiB/s")?;
-    let point: Point = point.trim().parse()?;
-    Ok((point, Rate::parse(rate, point.unit())?))
+    let point: AnyPoint = point.trim().parse()?;
+    let rate = Rate::parse(rate, point.unit())?;
+    Ok((point, rate))
 }
 
 pub fn period(text: &str) -> anyhow::Result<Duration> {

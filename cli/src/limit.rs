@@ -8,7 +8,7 @@ use tenantry_api::v1::{
     AuditRequest, AuditRow, ClearLimitsRequest, LimitRow, LimitsReply, LimitsRequest,
     SetLimitsRequest,
 };
-use tenantry_model::{Label, Point, Workflow};
+use tenantry_model::{AnyPoint, Label, Unit, Workflow};
 
 use crate::cluster::{Cluster, answer};
 use crate::flags::{self, Limits};
@@ -73,7 +73,7 @@ pub struct Clear {
     all: bool,
     /// Only the limits on this point, such as cpu
     #[arg(long)]
-    point: Option<Point>,
+    point: Option<AnyPoint>,
     /// Only the limits that name this host
     #[arg(long)]
     host: Option<Label>,
@@ -107,6 +107,7 @@ impl Limit {
 
 impl Set {
     async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let typed_units = self.limits.typed_units();
         let request = self
             .limits
             .request(&self.workflow, self.host.as_ref().map(Label::as_str), cluster)
@@ -125,6 +126,21 @@ impl Set {
             ..request
         };
         let reply = answer(cluster.controller().await?.set_limits(request)).await?;
+        for limit in &reply.limits {
+            let is_mistaken = |(point, typed): &(String, Unit)| {
+                *point == limit.point
+                    && typed.name().is_some()
+                    && typed.name() != limit.unit.as_deref()
+            };
+            if let Some(unit) = limit.unit.as_ref().filter(|_| typed_units.iter().any(is_mistaken))
+            {
+                output::say(format_args!(
+                    "warning: {} counts {unit}, so this is {}",
+                    limit.point,
+                    show_rate(limit, limit.rate)
+                ));
+            }
+        }
         if self.dry_run && !self.json {
             return reply.limits.iter().try_for_each(|limit| {
                 output::print(format_args!("would set {}", in_words(limit)))
@@ -165,13 +181,14 @@ pub fn release(cluster: &Cluster) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn show_rate(point: &str, rate: f64) -> String {
-    point.parse::<Point>().map_or_else(|_| rate.to_string(), |point| point.unit().show(rate))
+/// A rate in the unit of `limit`.
+pub fn show_rate(limit: &LimitRow, rate: f64) -> String {
+    Unit::named(limit.unit.as_deref()).show(rate)
 }
 
 fn in_words(limit: &LimitRow) -> String {
     let LimitRow { workflow, point, scope, rate, .. } = limit;
-    output::printable(&format!("{point} {} for {workflow} ({scope})", show_rate(point, *rate)))
+    output::printable(&format!("{point} {} for {workflow} ({scope})", show_rate(limit, *rate)))
 }
 
 fn show(reply: &LimitsReply, json: bool) -> anyhow::Result<()> {
@@ -199,17 +216,17 @@ pub fn table(limits: &[LimitRow]) -> String {
         Text("EXPIRES"),
     ];
     let cells = |limit: &LimitRow| {
-        let burst = |amount: f64| match limit.point.parse().map(Point::unit) {
-            Ok(tenantry_model::Unit::Cores) => format!("{:.1} ms", amount * 1e3),
-            Ok(tenantry_model::Unit::Bytes) => output::bytes(amount as u64),
+        let burst = |amount: f64| match Unit::named(limit.unit.as_deref()) {
+            Unit::Cores => format!("{:.1} ms", amount * 1e3),
+            Unit::Bytes => output::bytes(amount as u64),
             _ => format!("{}", amount.ceil()),
         };
         vec![
             limit.workflow.clone(),
             limit.point.clone(),
             limit.scope.clone(),
-            show_rate(&limit.point, limit.rate),
-            or_unknown(limit.measured, |rate| show_rate(&limit.point, rate)),
+            show_rate(limit, limit.rate),
+            or_unknown(limit.measured, |rate| show_rate(limit, rate)),
             or_unknown(limit.burst, burst),
             if limit.enforced {
                 format!("by {}", limit.mechanism.as_deref().unwrap_or("n/a"))
@@ -247,7 +264,11 @@ fn audit_table(changes: Vec<AuditRow>) -> String {
         Text("REASON"),
     ];
     let cells = |change: AuditRow| {
-        let rate = show_rate(&change.point, change.rate);
+        let rate = change
+            .point
+            .parse()
+            .map_or(Unit::Declared, |point: AnyPoint| point.unit())
+            .show(change.rate);
         let AuditRow { time, caller, action, workflow, point, scope, reason, .. } = change;
         vec![time, caller, action, workflow, point, scope, rate, reason.unwrap_or_default()]
     };

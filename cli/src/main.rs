@@ -8,6 +8,7 @@ mod doctor;
 mod flags;
 mod limit;
 mod output;
+mod recent;
 mod run;
 mod top;
 mod up;
@@ -48,6 +49,10 @@ enum Command {
     Top(top::Top),
     /// Show what each workflow has used
     Usage(usage::Usage),
+    /// Show who waits behind whom at the locks and queues of metered daemons
+    Resources(recent::Recent),
+    /// Show the latency of each workflow's requests in metered daemons
+    Latency(recent::Recent),
     /// Set, list and clear limits
     #[command(subcommand)]
     Limit(limit::Limit),
@@ -87,6 +92,8 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Detach(detach) => detach.run(cluster).await,
         Command::Top(top) => top.run(cluster).await,
         Command::Usage(usage) => usage.run(cluster).await,
+        Command::Resources(recent) => recent.resources(cluster).await,
+        Command::Latency(recent) => recent.latency(cluster).await,
         Command::Limit(limit) => limit.run(cluster).await,
         Command::Release => limit::release(cluster),
         Command::Agent(agent) => agent.run(cluster).await,

@@ -18,6 +18,7 @@ use tonic::Status;
 use crate::fleet::{AgentId, Fleet};
 use crate::ledger::archive::{Answer, Archive};
 use crate::ledger::cursor::{Cursors, Epoch};
+use crate::ledger::recent::{Period, Recent};
 use crate::ledger::rows::RowKey;
 use crate::ledger::view::View;
 use crate::ledger::{Live, Metrics, Span, unix_ms};
@@ -50,6 +51,7 @@ pub enum Event {
     ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
     GetUsage(Option<Duration>, Reply<(Answer, Vec<(RowKey, Levels)>)>),
     GetActivity(View, Reply<ActivityReply>),
+    GetRecent(Duration, Reply<Period>),
     ListHosts(Reply<Vec<Host>>),
     ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
     GetMetrics(Reply<String>),
@@ -92,6 +94,7 @@ pub struct Core<J> {
     cursors: Cursors,
     archive: Archive,
     live: Live,
+    recent: Recent,
     metrics: Metrics,
 }
 
@@ -108,6 +111,7 @@ impl<J: Journal> Core<J> {
             cursors,
             archive,
             live: Live::default(),
+            recent: Recent::default(),
             metrics: Metrics::default(),
         };
         (core, Handle(sender))
@@ -154,6 +158,9 @@ impl<J: Journal> Core<J> {
                 );
             }
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
+            Event::GetRecent(period, reply) => {
+                drop(reply.send(Ok(self.recent.last(period, unix_ms(now)))));
+            }
             Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
             Event::ListAudit(period, reply) => {
                 drop(reply.send(Ok(self.book.book().audit(period.map_or(UNIX_EPOCH, start_of)))));
@@ -219,7 +226,9 @@ impl<J: Journal> Core<J> {
                 );
                 self.metrics.add(&gain.rows, unix_ms(now));
                 if report.age_ms == 0 {
-                    self.live.update(agent, host, &gain, &report.levels);
+                    let digest = report.recorded.iter().filter_map(Recorded::entry).collect();
+                    self.live.update(agent, host, &gain, &report.levels, &digest);
+                    self.recent.add(host, digest, unix_ms(now));
                 }
             }
         }
@@ -245,7 +254,7 @@ impl<J: Journal> Core<J> {
     fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit> + Clone) -> Vec<LimitRow> {
         let measured = self.live.measure(limits.clone());
         let mut limits: Vec<_> = limits.collect();
-        limits.sort_by_key(|limit| (&limit.workflow, limit.point, &limit.scope, limit.source));
+        limits.sort_by_key(|limit| (&limit.workflow, &limit.point, &limit.scope, limit.source));
         limits
             .iter()
             .map(|limit| self.fleet.describe(limit, measured.get(&limit.id).copied()))
@@ -278,6 +287,7 @@ impl<J: Journal> Core<J> {
             self.dismiss(agent, now);
         }
         self.fleet.forget_departed(now);
+        self.recent.prune(unix_ms(now));
         self.metrics.prune(unix_ms(now));
         self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.archive.forget(epoch));
         self.archive.hand_over(unix_ms(now));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow};
-use tenantry_model::{Label, Limit, LimitId, Resource};
+use tenantry_model::{AnyPoint, Label, Limit, LimitId};
 use tenantry_policy::{Demand, split, split_with_standby};
 use tonic::Status;
 
@@ -105,9 +105,9 @@ impl Fleet {
             let demands: Vec<_> =
                 self.reached_by(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
             let even = rate / demands.len().max(1) as f64;
-            let mut shares = match limit.point.resource() {
-                Resource::Disk => split_with_standby(rate, &demands, even),
-                Resource::Cpu | Resource::Network => split(rate, &demands),
+            let mut shares = match limit.point.is_disk() {
+                true => split_with_standby(rate, &demands, even),
+                false => split(rate, &demands),
             }
             .into_iter();
 
@@ -143,10 +143,14 @@ impl Fleet {
         let present: Vec<_> = self.reports(limit).filter(|(_, report)| report.present).collect();
         let failure = self.failure(limit, present.is_empty());
         let caveat = present.iter().find_map(|(host, report)| on_host(host, &report.caveat));
-        let mut mechanisms: Vec<_> =
-            present.iter().filter_map(|(_, report)| report.mechanism.as_deref()).collect();
+        let mut mechanisms: Vec<_> = present
+            .iter()
+            .filter_map(|(_, report)| report.mechanism.as_deref())
+            .flat_map(|all| all.split(", "))
+            .collect();
         mechanisms.sort_unstable();
         mechanisms.dedup();
+        let declared_unit = || present.iter().find_map(|(_, report)| report.unit.clone());
         LimitRow {
             workflow: limit.workflow.to_string(),
             point: limit.point.to_string(),
@@ -160,6 +164,7 @@ impl Fleet {
             expires: limit.expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
             burst: present.iter().map(|(_, report)| report.burst).reduce(|a, b| a + b),
             reason: limit.reason.clone(),
+            unit: limit.point.unit().name().map(Into::into).or_else(declared_unit),
         }
     }
 
@@ -182,7 +187,11 @@ impl Fleet {
             return Some(format!("{}: the agent has not confirmed it yet", agent.host));
         }
         let failure = self.reports(limit).find_map(|(host, report)| on_host(host, &report.failure));
-        failure.or(nothing_present.then(|| "nothing of this workflow runs in its scope yet".into()))
+        let absence = match limit.point {
+            AnyPoint::Kernel(_) => "nothing of this workflow runs in its scope yet",
+            AnyPoint::Daemon(_) => "no daemon in its scope has this point yet",
+        };
+        failure.or(nothing_present.then(|| absence.into()))
     }
 
     fn reached_by(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
@@ -216,7 +225,7 @@ mod tests {
         Limit {
             id: 1,
             workflow: "etl".parse().unwrap(),
-            point: Point::Cpu,
+            point: Point::Cpu.into(),
             scope,
             rate: Rate::new(100.0, Point::Cpu.unit()).unwrap(),
             source: Source::Operator,

@@ -53,7 +53,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (archivist, archive, cursors) =
         Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
     let (core, handle) = Core::new(book, archive, cursors);
-    let unix = lock.listen(&dir.controller_socket())?;
+    let unix = lock.listen(&dir.controller_socket(), 0o600)?;
     let url = url_of(tcp.local_addr()?);
     write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
 

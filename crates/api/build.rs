@@ -8,8 +8,8 @@ use prost::Message;
 const FILES: [&str; 3] =
     ["tenantry/v1/controller.proto", "tenantry/v1/fleet.proto", "tenantry/v1/agent.proto"];
 
-const QUERIES: [&str; 4] =
-    ["UsageRequest", "ActivityRequest", "ClearLimitsRequest", "AuditRequest"];
+const QUERIES: [&str; 5] =
+    ["UsageRequest", "ActivityRequest", "RecentRequest", "ClearLimitsRequest", "AuditRequest"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");

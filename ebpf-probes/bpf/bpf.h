@@ -32,6 +32,7 @@ enum {
     MAP_HASH = 1,
     MAP_ARRAY = 2,
     MAP_LRU_HASH = 9,
+    MAP_HASH_OF_MAPS = 13,
     MAP_QUEUE = 22,
     MAP_SK_STORAGE = 24,
     MAP_RINGBUF = 27,
@@ -66,6 +67,7 @@ HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(26, long, bpf_skb_load_bytes, const void *skb, u32 offset, void *to, u32 length);
+HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
 HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
@@ -81,6 +83,7 @@ HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 // Questions that the loader answers from the running kernel's BTF.
 #define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
 #define FIELD_EXISTS(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
+#define TYPE_SIZE(type) __builtin_preserve_type_info(*(type *)0, 1)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): clang wants exactly this form
 #define ENUM_VALUE(type, name) __builtin_preserve_enum_value(*(typeof(type) *)name, 1)
 

@@ -1,5 +1,6 @@
 // CPU time and run-queue wait. Both are the scheduler's own figures, so they agree with cpu.stat
 // and schedstat; timing switches with a clock is off by far more on short bursts.
+#include "board.h"
 #include "owner.h"
 #include "table.h"
 
@@ -17,9 +18,17 @@ MAP(wait_marks, MAP_TASK_STORAGE, int, struct wait_mark, 0, MAP_NO_PREALLOC);
 SEC("tp_btf/sched_stat_runtime")
 int cpu_ran(const u64 *args)
 {
-    struct row *row = row_of(owner_of_task((struct task_struct *)args[0]), 0);
-    if (row)
-        ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
+    struct task_struct *task = (struct task_struct *)args[0];
+    struct row *row = row_of(owner_of_task(task), 0);
+    if (!row)
+        return 0;
+    ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
+
+    struct thread_tally *tally = tally_of(task);
+    if (tally) {
+        tally->cpu_time = task->se.sum_exec_runtime;
+        tally->cpu_wait = task->sched_info.run_delay;
+    }
     return 0;
 }
 
@@ -32,6 +41,9 @@ int cpu_waited(const u64 *args)
     u64 owner = idle ? OWNER_NONE : owner_of_task(task);
     if (owner == OWNER_NONE)
         return 0;
+    struct thread_tally *tally = tally_of(task);
+    if (tally)
+        ATOMIC_ADD(tally->events, 1);
     struct wait_mark *mark = bpf_task_storage_get(&wait_marks, task, NULL, STORAGE_CREATE);
     if (!mark)
         return 0;

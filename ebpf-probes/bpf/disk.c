@@ -3,6 +3,7 @@
 // Reads, direct writes and metadata are charged when their bio is queued. A buffered write reaches
 // the device much later and from a kernel thread, so its bytes are charged when the page turns
 // dirty, and the bio that carries it only adds an operation for the file's last writer.
+#include "board.h"
 #include "owner.h"
 #include "page_cache.h"
 #include "table.h"
@@ -14,6 +15,7 @@ struct flight {
     u64 queued_at;
     u32 device;
     u32 direction;
+    u64 seated; // see seated_thread
 };
 
 MAP(in_flight, MAP_LRU_HASH, u64, struct flight, MAX_IN_FLIGHT, 0); // by bio
@@ -22,6 +24,30 @@ MAP(last_writer, MAP_LRU_HASH, u64, u64, MAX_DIRTY_FILES, 0);       // by addres
 INLINE u32 whole_device(struct block_device *device)
 {
     return device->bd_disk->part0->bd_dev;
+}
+
+// The process and the thread of a task that may have a seat on a board, or 0.
+INLINE u64 seated_thread(struct task_struct *task)
+{
+    u32 process = task->tgid;
+    return board_of(process) ? (u64)process << 32 | own_id(task) : 0;
+}
+
+// Not static, for the same reason as land().
+__attribute__((noinline)) int add_to_tally(u64 seated, u64 device, u64 counter, u64 amount)
+{
+    struct thread_tally *tally = seated ? tally_on(board_of(seated >> 32), seated) : NULL;
+    for (int at = 0; tally && at < DISKS_PER_THREAD; at++) {
+        struct disk_tally *disk = &tally->disks[at];
+        if (disk->device == 0)
+            disk->device = device;
+        if (disk->device == device && counter <= DISK_LATENCY + WRITE) {
+            ATOMIC_ADD(disk->counters[counter], amount);
+            ATOMIC_ADD(tally->events, 1);
+            break;
+        }
+    }
+    return 0;
 }
 
 // I/O is counted at the top of a stack of devices. These two spot it on its way further down.
@@ -78,9 +104,12 @@ int disk_dirtied(const u64 *args)
 
     if (owner == OWNER_NONE || kind_of(mapping) != CACHE_OF_FILE)
         return 0;
-    struct row *row = row_of(owner, whole_device(cache->host->i_sb->s_bdev));
+    u32 device = whole_device(cache->host->i_sb->s_bdev);
+    u64 bytes = folio_bytes((struct folio *)args[0]);
+    struct row *row = row_of(owner, device);
     if (row)
-        ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], folio_bytes((struct folio *)args[0]));
+        ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], bytes);
+    add_to_tally(seated_thread(task), device, DISK_BYTES + WRITE, bytes);
     return 0;
 }
 
@@ -113,12 +142,15 @@ int disk_queued(const u64 *args)
         .owner = owner,
         .device = whole_device(bio->bi_bdev),
         .direction = operation == REQ_OP_WRITE ? WRITE : READ,
+        .seated = seated_thread(task),
     };
     struct row *row = row_of(owner, flight.device);
     if (!row)
         return 0;
     ATOMIC_ADD(row->counters[DISK_BYTES + (flight.direction & 1)], bytes);
     ATOMIC_ADD(row->counters[DISK_OPS + (flight.direction & 1)], 1);
+    add_to_tally(flight.seated, flight.device, DISK_BYTES + flight.direction, bytes);
+    add_to_tally(flight.seated, flight.device, DISK_OPS + flight.direction, 1);
     flight.queued_at = bpf_ktime_get_ns();
     u64 address = address_of(bio);
     bpf_map_update_elem(&in_flight, &address, &flight, UPDATE_ANY);
@@ -137,6 +169,7 @@ __attribute__((noinline)) int land(u64 bio)
     struct row *row = row_of(flight->owner, flight->device);
     if (row)
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
+    add_to_tally(flight->seated, flight->device, DISK_LATENCY + direction, latency);
     bpf_map_delete_elem(&in_flight, &bio);
     return 0;
 }

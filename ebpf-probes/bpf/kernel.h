@@ -61,9 +61,25 @@ struct sched_info {
     u64 run_delay;
 };
 
+struct sched_entity {
+    u64 sum_exec_runtime;
+};
+
+struct upid {
+    int nr;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
 struct task_struct {
     unsigned int flags;
     int pid;
+    int tgid;
+    struct pid *thread_pid;
+    struct sched_entity se;
     u64 start_time;
     struct sched_info sched_info;
     struct css_set *cgroups;

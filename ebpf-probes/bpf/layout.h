@@ -39,6 +39,13 @@ struct bucket {
     u64 padding[3];
 };
 
+enum { MAX_BOARDS = 64, MAX_BOARDS_IN_CGROUP = 16 };
+
+// The processes in one cgroup that have a board, and then zeros.
+struct housemates {
+    u32 processes[MAX_BOARDS_IN_CGROUP];
+};
+
 enum { CGROUP_CREATED, CGROUP_REMOVED };
 
 struct cgroup_event {

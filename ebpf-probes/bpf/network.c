@@ -2,6 +2,7 @@
 //
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
+#include "board.h"
 #include "table.h"
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
@@ -16,6 +17,9 @@ MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
 
 // When the limits lapse unless the agent renews them; 0 while there are none.
 MAP(lease, MAP_ARRAY, u32, u64, 1, MAP_MMAPABLE);
+
+// A packet has no process, so its socket is looked for on the boards of its cgroup's daemons.
+MAP(daemons_in_cgroup, MAP_HASH, u64, struct housemates, MAX_BOARDS, 0);
 
 INLINE u64 owner_of_packet(struct __sk_buff *skb)
 {
@@ -83,6 +87,28 @@ INLINE bool admit(struct __sk_buff *skb, u64 owner, u32 direction)
     return true;
 }
 
+// Says whether the socket has a seat on this daemon's board.
+// Not static: the verifier then checks it once, not once for each turn of the caller's loop.
+__attribute__((noinline)) int add_to_tally(u32 process, u64 cookie, u32 direction, u32 bytes)
+{
+    struct board *board = board_of(process);
+    u64 seat = board ? seat_of(board->socket_ids, SOCKET_SEATS, cookie) : SOCKET_SEATS;
+    if (seat >= SOCKET_SEATS)
+        return false;
+    ATOMIC_ADD(board->sockets[seat].counters[NET_BYTES + (direction & 1)], bytes);
+    ATOMIC_ADD(board->sockets[seat].counters[NET_PACKETS + (direction & 1)], 1);
+    return true;
+}
+
+INLINE void tell_daemon(struct __sk_buff *skb, u64 owner, u32 direction)
+{
+    struct housemates *daemons = bpf_map_lookup_elem(&daemons_in_cgroup, &owner);
+    u64 cookie = daemons ? bpf_get_socket_cookie(skb) : 0;
+    for (int at = 0; cookie && at < MAX_BOARDS_IN_CGROUP && daemons->processes[at]; at++)
+        if (add_to_tally(daemons->processes[at], cookie, direction, skb->len))
+            return;
+}
+
 INLINE bool meter(struct __sk_buff *skb, u32 direction)
 {
     u64 owner = owner_of_packet(skb);
@@ -91,6 +117,7 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
     if (row && admitted) {
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
         ATOMIC_ADD(row->counters[NET_PACKETS + direction], 1);
+        tell_daemon(skb, owner, direction);
     } else if (row) {
         ATOMIC_ADD(row->counters[NET_DROPS + direction], 1);
     }

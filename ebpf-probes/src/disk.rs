@@ -16,6 +16,21 @@ pub struct DeviceNumber {
     pub minor: u32,
 }
 
+impl DeviceNumber {
+    const MINOR_BITS: u32 = 20;
+
+    /// From the one number that the kernel uses inside, where 0 is no device.
+    pub fn unpack(packed: u32) -> Option<Self> {
+        let minor = packed & ((1 << Self::MINOR_BITS) - 1);
+        (packed != 0).then_some(Self { major: packed >> Self::MINOR_BITS, minor })
+    }
+
+    /// The reverse of [`Self::unpack`].
+    pub fn pack(self) -> u32 {
+        self.major << Self::MINOR_BITS | self.minor
+    }
+}
+
 impl fmt::Display for DeviceNumber {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}:{}", self.major, self.minor)
@@ -57,18 +72,13 @@ impl DiskProbe {
     /// Passes on each owner's reads and writes since the last call, by whole device. The device
     /// of [`Owner::Overflow`] is not known.
     pub fn read(&mut self, mut used: impl FnMut(Owner, Option<DeviceNumber>, [DiskCounts; 2])) {
-        const MINOR_BITS: u32 = 20;
         self.table.read(|owner, device, counters| {
-            let device = (device != 0).then_some(DeviceNumber {
-                major: device as u32 >> MINOR_BITS,
-                minor: device as u32 & ((1 << MINOR_BITS) - 1),
-            });
             let counts = [READ, WRITE].map(|direction| DiskCounts {
                 bytes: counters[DISK_BYTES + direction],
                 ops: counters[DISK_OPS + direction],
                 latency_ns: counters[DISK_LATENCY + direction],
             });
-            used(owner, device, counts);
+            used(owner, DeviceNumber::unpack(device as u32), counts);
         });
     }
 

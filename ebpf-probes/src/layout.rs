@@ -54,6 +54,9 @@ mirror! {
     const COST_SHIFT: u32 = 16;
     const BURST_NS: u64 = 250_000_000;
 
+    const MAX_BOARDS: usize = 64;
+    const MAX_BOARDS_IN_CGROUP: usize = 16;
+
     const CGROUP_CREATED: u64 = 0;
 
     struct Key as "key" {

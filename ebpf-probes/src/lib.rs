@@ -3,6 +3,7 @@
 //! Each resource has an object of its own, so a kernel that refuses one costs one column. Nothing
 //! is pinned: dropping a probe, or dying, takes its programs and maps out of the kernel.
 
+mod boards;
 mod buckets;
 mod cgroups;
 mod cpu;
@@ -14,6 +15,7 @@ mod network;
 mod shared;
 mod table;
 
+pub use boards::Boards;
 pub use buckets::{
     BucketId, BucketTotals, Buckets, Direction, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
 };

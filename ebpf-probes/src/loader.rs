@@ -12,8 +12,8 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::Error;
 use crate::layout::SLOTS;
+use crate::{Boards, Error};
 
 /// More shards would spare a large host some shared cache lines, at 1.5 MiB each.
 const MAX_SHARDS: usize = 8;
@@ -53,6 +53,7 @@ pub struct Loader {
     scope: File,
     /// Those that no probe has taken yet, by name.
     objects: HashMap<&'static str, Result<Ebpf, EbpfError>>,
+    boards: Boards,
 }
 
 impl Loader {
@@ -63,7 +64,12 @@ impl Loader {
         // aya reads the kernel's types for itself here. In this order, two copies never coexist.
         let objects = relocate_all(scope.metadata().map_err(no_scope)?.ino());
         let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
-        Ok(Self { btf, scope, objects })
+        Ok(Self { btf, scope, objects, boards: Boards::default() })
+    }
+
+    /// The way to give daemons a board, which the probes that were loaded keep up.
+    pub fn into_boards(self) -> Boards {
+        self.boards
     }
 
     pub(crate) fn load(&mut self, object: Object) -> Result<Loaded<'_>, Error> {
@@ -103,7 +109,7 @@ pub(crate) enum Hook {
 
 /// An object whose maps exist, and whose programs do not run yet.
 pub(crate) struct Loaded<'a> {
-    loader: &'a Loader,
+    loader: &'a mut Loader,
     ebpf: Ebpf,
 }
 
@@ -132,6 +138,7 @@ impl Loaded<'_> {
             attach(self.loader, program, hook)
                 .map_err(|error| Error::Program(name, Box::new(error)))?;
         }
+        self.loader.boards.adopt(&mut self.ebpf)?;
         Ok(Attached { _programs: self.ebpf })
     }
 }

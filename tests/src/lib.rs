@@ -10,6 +10,7 @@ mod disk;
 mod hosts;
 mod judge;
 mod load;
+mod metered;
 mod network;
 mod process;
 
@@ -19,6 +20,9 @@ pub use crate::disk::{Disk, DiskTotals};
 pub use crate::hosts::TwoHosts;
 pub use crate::judge::{assert_near, eventually, in_guest, margin, rate_over, within};
 pub use crate::load::{Load, Point};
+pub use crate::metered::{
+    Churn, Comparison, NOBODY, Steady, TwoWriters, compare_four_workflows, json_lines, named,
+};
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
 

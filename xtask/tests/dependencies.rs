@@ -25,10 +25,13 @@ fn each_package_uses_only_the_layers_below_it() {
     let edges = edges();
     for (package, dependencies) in &edges {
         let allowed: &[&str] = match package.as_str() {
-            "model" | "probes" | "service" | "tests" | "xtask" => &[],
+            "model" | "meter-link" | "service" | "xtask" => &[],
+            "probes" => &["meter-link"],
+            "meter" => &["meter-link", "model", "policy"],
+            "tests" => &["meter", "meter-link"],
             "policy" | "api" => &["model"],
             "controller" => &["api", "model", "policy", "service"],
-            "agent" => &["api", "model", "policy", "probes", "service"],
+            "agent" => &["api", "meter-link", "model", "policy", "probes", "service"],
             "cli" => &["agent", "api", "controller", "model", "service"],
             _ => panic!("give {package} its place here and in ARCHITECTURE.md"),
         };

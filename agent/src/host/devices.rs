@@ -62,6 +62,13 @@ pub fn name_of(number: DeviceNumber) -> Option<Label> {
     label_of(if dir.join("partition").exists() { dir.parent()? } else { &dir })
 }
 
+/// The number of a whole device.
+pub fn number_of(name: &Label) -> Option<DeviceNumber> {
+    let number = fs::read_to_string(format!("/sys/block/{name}/dev")).ok()?;
+    let (major, minor) = number.trim().split_once(':')?;
+    Some(DeviceNumber { major: major.parse().ok()?, minor: minor.parse().ok()? })
+}
+
 /// The whole device that stores `path`, or that `path` is a node of.
 pub fn device_under(path: &Path) -> anyhow::Result<Label> {
     let path = path.canonicalize().with_context(|| format!("cannot find {path:?}"))?;

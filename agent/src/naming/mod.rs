@@ -71,6 +71,10 @@ impl Namer {
         Name { workflow, protected, provisional }
     }
 
+    pub fn protected_workflows(&self) -> &[Workflow] {
+        &self.protected_workflows
+    }
+
     /// Whether each process in a cgroup is protected. Anything may run beside init or the agent.
     pub fn is_vital(&self, path: &Path) -> bool {
         self.is_listed(path, &self.name(path).workflow)

@@ -2,24 +2,27 @@
 //!
 //! Nothing here changes the host.
 
+mod escrow;
 mod levels;
 pub mod probes;
 mod series;
 mod stand_ins;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
-use tenantry_api::v1::UsageReport;
-use tenantry_model::{Label, Workflow};
+use tenantry_api::v1::{Recorded, UsageReport};
+use tenantry_model::{Label, Usage, Workflow};
 use tenantry_probes::{DeviceNumber, Owner};
 
+use self::escrow::Escrow;
 use self::levels::Levels;
-use self::probes::Probes;
+use self::probes::{Probes, Reading};
 use self::series::Series;
 use self::stand_ins::StandIns;
 use crate::Config;
+use crate::daemons::{Daemons, Pool};
 use crate::host::mounts::Mounts;
 use crate::host::{self, devices};
 use crate::naming::Namer;
@@ -32,7 +35,11 @@ pub struct Observer {
     pub(crate) tree: Tree,
     pub(crate) probes: Probes,
     pub(crate) stand_ins: StandIns,
+    pub(crate) daemons: Daemons,
     series: Series,
+    /// What daemons did for workflows. It is apart, so that they cannot crowd the cgroups out.
+    claimed: Series,
+    escrows: HashMap<Pool, Escrow>,
     levels: Levels,
     epoch: u64,
     began: Instant,
@@ -50,13 +57,16 @@ impl Observer {
         let namer = Namer::new(scope.clone(), config, Attachments::default());
         let mut tree = Tree::new(mounts.unified.clone(), scope, namer, began)?;
         tree.rescan(began);
-        let (stand_ins, series, levels) = Default::default();
+        let (stand_ins, daemons, series, escrows, levels) = Default::default();
         Ok(Self {
             mounts,
             tree,
             probes,
             stand_ins,
+            daemons,
             series,
+            claimed: Series::apart(),
+            escrows,
             levels,
             epoch: fastrand::u64(..),
             began,
@@ -76,15 +86,21 @@ impl Observer {
         let now = Instant::now();
         self.collect(now);
         self.series.retire(stored_ms);
+        self.claimed.retire(stored_ms);
         self.tree.tidy(now);
+        let digest = std::mem::take(&mut self.daemons.lock().inbox.digest);
         UsageReport {
             epoch: self.epoch,
             elapsed_ms: self.elapsed_ms(now),
             stored_ms,
             age_ms: 0,
-            series: self.series.totals(),
+            series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
             levels: self.levels.refresh(&self.tree, &self.mounts),
             nothing: self.probes.nothing().to_words(),
+            recorded: digest
+                .iter()
+                .map(|(of, fact, count)| Recorded::new(of, fact, count))
+                .collect(),
         }
     }
 
@@ -108,15 +124,10 @@ impl Observer {
         self.follow_cgroups(now);
 
         let elapsed_ms = self.elapsed_ms(now);
-        let mut devices: HashMap<DeviceNumber, Option<Label>> = HashMap::new();
-        for (owner, device, usage) in reading {
-            // A device that is gone by now goes by its number.
-            let name =
-                |number| devices::name_of(number).or_else(|| number.to_string().parse().ok());
-            let device = device
-                .and_then(|number| devices.entry(number).or_insert_with(|| name(number)).clone());
+        let mut devices = DeviceNames::default();
+        for (owner, device, usage) in self.pay_claims(reading, &mut devices, elapsed_ms) {
             if let Some(workflow) = self.workflow_of(owner) {
-                self.series.add(workflow, device, &usage, elapsed_ms);
+                self.series.add(workflow, devices.of(device), &usage, elapsed_ms);
             }
         }
         let is_live = |id| self.tree.get(id).is_some_and(|cgroup| cgroup.is_live);
@@ -125,6 +136,44 @@ impl Observer {
             Owner::BlkioCgroup(id) => !self.stand_ins.known(id).is_some_and(is_live),
             Owner::Kernel | Owner::Overflow => false,
         });
+    }
+
+    /// Books what daemons have done for workflows, and returns the rest of the reading.
+    fn pay_claims(
+        &mut self,
+        mut reading: Reading,
+        devices: &mut DeviceNames,
+        elapsed_ms: u64,
+    ) -> Reading {
+        let mut hall = self.daemons.lock();
+        let mut claims = hall.inbox.take_claims();
+        hall.daemons.values_mut().for_each(|daemon| daemon.reports = 0);
+        let daemons = hall.daemons.values().map(|daemon| daemon.cgroup);
+        let metered: HashSet<_> = daemons.chain(claims.keys().map(|(cgroup, _)| *cgroup)).collect();
+        drop(hall);
+
+        let mut fresh: HashMap<Pool, Usage> = HashMap::new();
+        reading.retain(|(owner, device, usage)| match owner {
+            Owner::Cgroup(cgroup) if metered.contains(cgroup) => {
+                *fresh.entry((*cgroup, *device)).or_default() += usage;
+                false
+            }
+            _ => true,
+        });
+        fresh
+            .keys()
+            .chain(claims.keys())
+            .for_each(|pool| _ = self.escrows.entry(*pool).or_default());
+        self.escrows.retain(|pool @ &(cgroup, device), escrow| {
+            let pay = |workflow: &Workflow, usage: &Usage| {
+                self.claimed.add(workflow.clone(), devices.of(device), usage, elapsed_ms);
+            };
+            let claims = claims.remove(pool).unwrap_or_default();
+            let own = escrow.settle(fresh.remove(pool).unwrap_or_default(), claims, pay);
+            reading.extend((!own.is_zero()).then_some((Owner::Cgroup(cgroup), device, own)));
+            !escrow.is_empty()
+        });
+        reading
     }
 
     /// Nobody, if the owner is outside the scope.
@@ -148,5 +197,17 @@ impl Observer {
 
     fn elapsed_ms(&self, now: Instant) -> u64 {
         now.duration_since(self.began).as_millis() as u64
+    }
+}
+
+/// Looks each device up once. One that is gone by now goes by its number.
+#[derive(Default)]
+struct DeviceNames(HashMap<DeviceNumber, Option<Label>>);
+
+impl DeviceNames {
+    fn of(&mut self, number: Option<DeviceNumber>) -> Option<Label> {
+        let name =
+            |number: &_| devices::name_of(*number).or_else(|| number.to_string().parse().ok());
+        self.0.entry(number?).or_insert_with_key(name).clone()
     }
 }

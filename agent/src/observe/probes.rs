@@ -5,17 +5,21 @@ use std::path::Path;
 use anyhow::bail;
 use tenantry_model::{Counter::*, Resource, Usage};
 use tenantry_probes::{
-    CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
+    Boards, CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
 };
 
 /// A probe, or why the kernel would not have it.
 pub type Loaded<P> = Result<P, String>;
+
+/// What each owner used, of a device or else of CPU or network.
+pub type Reading = Vec<(Owner, Option<DeviceNumber>, Usage)>;
 
 pub struct Probes {
     pub cgroups: Loaded<CgroupProbe>,
     cpu: Loaded<CpuProbe>,
     disk: Loaded<DiskProbe>,
     pub network: Loaded<NetworkProbe>,
+    pub boards: Boards,
 }
 
 impl Probes {
@@ -26,6 +30,7 @@ impl Probes {
             cpu: CpuProbe::load(&mut loader).map_err(in_one_line),
             disk: DiskProbe::load(&mut loader).map_err(in_one_line),
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
+            boards: loader.into_boards(),
         })
     }
 
@@ -62,7 +67,7 @@ impl Probes {
     }
 
     /// What was used since the last reading.
-    pub fn read(&mut self) -> Vec<(Owner, Option<DeviceNumber>, Usage)> {
+    pub fn read(&mut self) -> Reading {
         let nothing = self.nothing();
         let mut reading = Vec::new();
         let mut book = |owner, device, counts: &[_]| {

@@ -23,6 +23,11 @@ pub struct Series {
 }
 
 impl Series {
+    /// A second table, whose IDs never meet those of the default one.
+    pub fn apart() -> Self {
+        Self { last_id: 1 << 48, ..Self::default() }
+    }
+
     pub fn add(
         &mut self,
         workflow: Workflow,

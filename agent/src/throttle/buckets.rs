@@ -95,6 +95,7 @@ impl NetworkLimits {
                 caveat: None,
                 mechanism: Some("cgroup_skb".into()),
                 burst: share.rate * NETWORK_BURST.as_secs_f64() + LARGEST_PACKET,
+                unit: None,
             });
         }
 

@@ -112,6 +112,16 @@ impl Hold {
         self.failure = failure.map(|error| format!("{error:#}"));
     }
 
+    /// The busy lanes in which `steer` is about to cut a rate that holds now.
+    pub fn cuts(&self, knob: &Knob, wanted: &Rates, urgent: bool, now: Instant) -> Vec<Lane> {
+        let next = self.next(knob, wanted);
+        let is_cut = |(lane, new): &(&Lane, &Allowance)| {
+            self.traffic(lane).is_some_and(|(_, old)| old.is_finite() && new.rate() < old)
+        };
+        let is_due = self.failure.is_none() && self.is_due(&next, urgent, now);
+        next.iter().filter(|lane| is_due && is_cut(lane)).map(|(lane, _)| lane.clone()).collect()
+    }
+
     /// Puts theirs back, and says whether that is done. If not, it is worth calling again.
     pub fn release(&mut self, journal: &mut Journal, now: Instant) -> bool {
         if self.release_at.is_some_and(|due| now < due) {

@@ -16,7 +16,7 @@ const DEFAULT_CPU_PERIOD_US: u64 = 100_000;
 const MAX_CPU_PERIOD_US: u64 = 1_000_000;
 const MIN_CPU_QUOTA_US: u64 = 1000;
 /// The block throttle hands out this many seconds' worth at once.
-const DISK_SLICE: f64 = 0.1;
+pub const DISK_SLICE: f64 = 0.1;
 
 /// What a knob turns down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,13 +1,15 @@
-//! Turns this host's shares of the limits into kernel throttles.
+//! Turns this host's shares of the limits into kernel throttles and orders for daemons.
 //!
 //! Each round works out afresh what should be throttled and mends the difference, so new cgroups,
 //! renamed ones and other people's changes all take the same path.
 
 mod buckets;
 mod controllers;
+mod gates;
 mod gauge;
 mod hold;
 pub mod knob;
+mod meters;
 mod pens;
 mod quotas;
 mod reach;
@@ -17,9 +19,10 @@ mod slack;
 use std::time::Instant;
 
 use tenantry_api::v1::Enforcement;
-use tenantry_model::{Label, LimitId, Point, Resource, Workflow};
+use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
 
 use self::buckets::NetworkLimits;
+use self::meters::Meters;
 use self::quotas::Quotas;
 use self::reach::Reaches;
 use crate::observe::Observer;
@@ -27,10 +30,10 @@ use crate::undo::Journal;
 
 /// What a workflow may use on this host.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Share {
+pub struct Share<P = Point> {
     pub limit: LimitId,
     pub workflow: Workflow,
-    pub point: Point,
+    pub point: P,
     pub device: Option<Label>,
     pub rate: f64,
 }
@@ -40,18 +43,22 @@ pub struct Throttles {
     reaches: Reaches,
     network: NetworkLimits,
     quotas: Quotas,
+    meters: Meters,
 }
 
 impl Throttles {
     /// Enforces `shares` and nothing else, and says how each fares.
     pub fn apply(
         &mut self,
-        shares: &[Share],
+        shares: &[Share<AnyPoint>],
         observer: &mut Observer,
         journal: &mut Journal,
         now: Instant,
     ) -> Vec<Enforcement> {
-        self.reaches.update(shares, &observer.tree);
+        let deals =
+            self.meters.deal(shares, &mut observer.daemons.lock().daemons, &observer.tree, now);
+        let shares: Vec<_> = deals.iter().filter_map(|deal| deal.for_cgroups.clone()).collect();
+        self.reaches.update(&shares, &observer.tree);
         let (network, cgroup): (Vec<_>, Vec<_>) =
             shares.iter().partition(|share| share.point.resource() == Resource::Network);
         let mut reports = self.network.apply(
@@ -62,7 +69,7 @@ impl Throttles {
             now,
         );
         reports.extend(self.quotas.apply(&cgroup, &self.reaches, observer, journal, now));
-        reports
+        self.meters.conclude(deals, reports)
     }
 
     /// Forgets the cgroup settings, after somebody else has replayed the journal.

@@ -8,14 +8,14 @@ use tenantry_api::v1::Enforcement;
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_with_standby};
 
-use super::Share;
 use super::controllers::Controllers;
 use super::hold::{Hold, Rates};
-use super::knob::{CPU_LANE, Dial, Knob, Lane, Writer};
+use super::knob::{CPU_LANE, DISK_SLICE, Dial, Knob, Lane, Writer};
 use super::pens::{Pens, Whereabouts};
 use super::reach::Reaches;
 use super::sites::{self, Layout, Sites};
 use super::slack::Slack;
+use super::{Share, gates};
 use crate::host::devices::{self, Device, Layer};
 use crate::host::systemd;
 use crate::observe::Observer;
@@ -89,6 +89,7 @@ impl Quotas {
             planned.push((share, sites, demand));
         }
 
+        self.prepare_cuts(&plan, any_new || any_over, journal, now);
         for (knob, rates) in &plan {
             let Some((hold, _)) = self.holds.get_mut(knob) else { continue };
             let prepare = |journal: &mut Journal| {
@@ -189,7 +190,8 @@ impl Quotas {
             let (rates, demand) = divide(share, &observed.collect::<Vec<_>>(), sites.knobs.len());
             let mut factor = 1.0;
             if share.point == Point::DiskIops {
-                let traffic = |(knob, lane): &(&Knob, _)| self.holds.get(*knob)?.0.traffic(*lane);
+                let traffic =
+                    |(knob, lane): &(&Knob, &Lane)| self.holds.get(*knob)?.0.traffic(lane);
                 let busy: Vec<_> = instances.iter().filter_map(traffic).collect();
                 let slack = self.slack.entry((share.limit, layer)).or_default();
                 factor = slack.factor(&busy, demand == Demand::UNBOUNDED);
@@ -205,6 +207,26 @@ impl Quotas {
             greatest = Demand::of(greatest.rate().max(demand.rate()));
         }
         greatest
+    }
+
+    /// See [`gates`]. They are not in the plan, so they open again in this round.
+    fn prepare_cuts(&mut self, plan: &Plan, urgent: bool, journal: &mut Journal, now: Instant) {
+        let mut is_any_shut = false;
+        for (knob, rates) in plan {
+            let Some(gate) = gates::gate_for(knob) else { continue };
+            // A dial that holds a limit would have to be cut itself.
+            let is_taken = plan.contains_key(&Knob { dial: gate.dial, ..knob.clone() });
+            let cuts = self.holds.get(knob).map(|(hold, _)| hold.cuts(knob, rates, urgent, now));
+            let shut: Rates = cuts.into_iter().flatten().map(|lane| (lane, 0.0)).collect();
+            if !is_taken && !shut.is_empty() {
+                let (hold, _) = self.holds.entry(gate.clone()).or_insert((Hold::default(), now));
+                hold.steer(&gate, &shut, true, journal, |_| Ok(()), now);
+                is_any_shut = true;
+            }
+        }
+        if is_any_shut {
+            std::thread::sleep(Duration::from_secs_f64(DISK_SLICE));
+        }
     }
 
     fn release_all_but(

@@ -95,7 +95,7 @@ fn status_line(state: &State) -> String {
     };
     let limits = state.limits.iter().filter(|limit| covers(&limit.workflow)).map(|limit| {
         let remark = if limit.enforced { "" } else { " (not enforced)" };
-        format!("{} {}{remark}", limit.point, show_rate(&limit.point, limit.rate))
+        format!("{} {}{remark}", limit.point, show_rate(limit, limit.rate))
     });
     limits
         .reduce(|a, b| format!("{a}, {b}"))

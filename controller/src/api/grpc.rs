@@ -5,12 +5,14 @@ use std::time::Duration;
 use tenantry_api::v1::controller_server::Controller;
 use tenantry_api::v1::*;
 use tenantry_model::LimitId;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::access::Writer;
 use crate::core::{Event, stopping};
+use crate::ledger::recent::Period;
 use crate::ledger::view::View;
 use crate::limits::request::Request as Change;
 use crate::refusal::duration;
@@ -18,6 +20,7 @@ use crate::refusal::duration;
 /// How long setting a limit waits to hear that the agents enforce it.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
+const USUAL_RECENT_PERIOD: Duration = Duration::from_secs(10);
 
 type Outcome<T> = Result<Response<T>, Status>;
 
@@ -30,6 +33,18 @@ impl Api {
         let Writer(caller) = Writer::of(&request)?;
         let request = kind(request.into_inner());
         self.core.ask(|reply| Event::ChangeLimits { request, caller, reply }).await
+    }
+
+    /// Adding up a minute of a large cluster takes a while, so it is done aside.
+    async fn summarize<T: Send + 'static>(
+        &self,
+        request: &RecentRequest,
+        summary: fn(&Period, &View) -> T,
+    ) -> Outcome<T> {
+        let view = View::new(&request.workflow, &None)?;
+        let length = period(request.since_seconds)?.unwrap_or(USUAL_RECENT_PERIOD);
+        let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
+        Ok(spawn_blocking(move || summary(&period, &view)).await.map_err(stopping)?.into())
     }
 
     async fn confirmed(&self, ids: Vec<LimitId>) -> Result<Vec<LimitRow>, Status> {
@@ -69,6 +84,14 @@ impl Controller for Api {
     async fn get_activity(&self, request: Request<ActivityRequest>) -> Outcome<ActivityReply> {
         let view = View::new(&request.get_ref().workflow, &request.get_ref().by)?;
         Ok(self.core.ask(|reply| Event::GetActivity(view, reply)).await?.into())
+    }
+
+    async fn list_resources(&self, request: Request<RecentRequest>) -> Outcome<ResourcesReply> {
+        self.summarize(request.get_ref(), Period::resources).await
+    }
+
+    async fn get_latency(&self, request: Request<RecentRequest>) -> Outcome<LatencyReply> {
+        self.summarize(request.get_ref(), Period::latency).await
     }
 
     async fn list_hosts(&self, _: Request<HostsRequest>) -> Outcome<HostsReply> {

@@ -25,6 +25,8 @@ pub(super) fn router(api: Api) -> Router {
     Router::new()
         .route("/v1/usage", get(usage))
         .route("/v1/activity", get(activity))
+        .route("/v1/resources", get(resources))
+        .route("/v1/latency", get(latency))
         .route("/v1/hosts", get(hosts))
         .route("/v1/limits", get(limits).post(set_limits).delete(clear_limits))
         .route("/v1/limits/renew", post(renew_limits))
@@ -49,6 +51,24 @@ async fn activity(
     query: Parameters<ActivityRequest>,
 ) -> Outcome<ActivityReply> {
     reply(api.get_activity(Request::new(query?.0)).await)
+}
+
+/// The locks, queues and pools of metered daemons, and who waits behind whom there.
+#[utoipa::path(get, path = "/v1/resources", params(RecentRequest), responses((status = OK, body = ResourcesReply), Problem))]
+async fn resources(
+    State(api): State<Api>,
+    query: Parameters<RecentRequest>,
+) -> Outcome<ResourcesReply> {
+    reply(api.list_resources(Request::new(query?.0)).await)
+}
+
+/// The latency of requests in metered daemons, by workflow.
+#[utoipa::path(get, path = "/v1/latency", params(RecentRequest), responses((status = OK, body = LatencyReply), Problem))]
+async fn latency(
+    State(api): State<Api>,
+    query: Parameters<RecentRequest>,
+) -> Outcome<LatencyReply> {
+    reply(api.get_latency(Request::new(query?.0)).await)
 }
 
 /// The connected agents.
@@ -119,7 +139,18 @@ fn description() -> utoipa::openapi::OpenApi {
     #[derive(OpenApi)]
     #[openapi(
         info(title = "Tenantry", description = "Usage and limits of a cluster's workflows."),
-        paths(usage, activity, hosts, limits, set_limits, clear_limits, renew_limits, audit)
+        paths(
+            usage,
+            activity,
+            resources,
+            latency,
+            hosts,
+            limits,
+            set_limits,
+            clear_limits,
+            renew_limits,
+            audit
+        )
     )]
     struct Routes;
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenantry_api::v1::Level;
-use tenantry_model::{Label, Levels, Limit, LimitId, Usage};
+use tenantry_model::{AnyPoint, Digest, Fact, Label, Levels, Limit, LimitId, Usage, Workflow};
 
 use super::cursor::Gain;
 use super::rows::RowKey;
@@ -16,12 +16,21 @@ struct Moment {
     host: Label,
     rates: Vec<(RowKey, Usage)>,
     levels: Vec<(RowKey, Levels)>,
+    /// The rate at which each workflow passes each of the daemons' points.
+    passed: Vec<(Workflow, Label, f64)>,
     /// No use of everything that this host measures.
     nothing: Usage,
 }
 
 impl Live {
-    pub fn update(&mut self, agent: AgentId, host: &Label, gain: &Gain, levels: &[Level]) {
+    pub fn update(
+        &mut self,
+        agent: AgentId,
+        host: &Label,
+        gain: &Gain,
+        levels: &[Level],
+        digest: &Digest,
+    ) {
         let per_second = 1000.0 / gain.duration_ms as f64;
         let rates = gain.rows.iter().map(|(key, usage)| (key.clone(), usage.scaled(per_second)));
         let levels = levels.iter().filter_map(|level| {
@@ -29,10 +38,17 @@ impl Live {
                 RowKey { workflow: level.workflow.parse().ok()?, host: host.clone(), device: None };
             Some((key, level.levels()))
         });
+        let passed = digest.iter().filter_map(|(workflow, fact, amount)| match fact {
+            Fact::Passed(point) => {
+                Some((workflow.clone(), point.clone(), amount as f64 * per_second))
+            }
+            _ => None,
+        });
         let moment = Moment {
             host: host.clone(),
             rates: rates.collect(),
             levels: levels.collect(),
+            passed: passed.collect(),
             nothing: gain.nothing,
         };
         self.0.insert(agent, moment);
@@ -61,15 +77,30 @@ impl Live {
         for limit in limits {
             by_workflow.entry(limit.workflow.as_str()).or_default().push(limit);
             let mut in_scope = self.0.values().filter(|moment| limit.scope.reaches(&moment.host));
-            if in_scope.any(|moment| limit.point.share_of(&moment.nothing).is_some()) {
+            let point = limit.point.kernel();
+            if in_scope
+                .any(|host| point.is_none_or(|point| point.share_of(&host.nothing).is_some()))
+            {
                 measured.insert(limit.id, 0.0);
             }
         }
+        let covering = |workflow: &Workflow| -> Vec<&Limit> {
+            workflow.lineage().filter_map(|name| by_workflow.get(name)).flatten().copied().collect()
+        };
+        for Moment { host, passed, .. } in self.0.values() {
+            for (workflow, point, rate) in passed {
+                for limit in covering(workflow).iter().filter(|limit| limit.scope.reaches(host)) {
+                    if matches!(&limit.point, AnyPoint::Daemon(limited) if limited == point) {
+                        *measured.entry(limit.id).or_default() += rate;
+                    }
+                }
+            }
+        }
         for (key, usage) in self.rates() {
-            for limit in key.workflow.lineage().filter_map(|name| by_workflow.get(name)).flatten() {
+            for limit in covering(&key.workflow) {
                 let on_device =
                     limit.scope.device().is_none_or(|only| key.device.as_ref() == Some(only));
-                if let Some(rate) = limit.point.share_of(usage)
+                if let Some(rate) = limit.point.kernel().and_then(|point| point.share_of(usage))
                     && limit.scope.reaches(&key.host)
                     && on_device
                 {

@@ -5,6 +5,7 @@ pub mod cursor;
 mod history;
 mod live;
 mod metrics;
+pub mod recent;
 pub mod rows;
 mod thinning;
 pub mod view;
@@ -12,7 +13,7 @@ pub mod view;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::{ActivityReply, ActivityRequest, UsageReport};
-use tenantry_model::Label;
+use tenantry_model::{Digest, Label};
 use tonic::Status;
 
 use self::cursor::Cursors;
@@ -39,7 +40,7 @@ impl Preview {
     /// Takes in the agent's next report.
     pub fn hear(&mut self, host: &Label, report: &UsageReport) {
         if let Some(gain) = self.cursors.advance(host, report, 0) {
-            self.live.update(0, host, &gain, &report.levels);
+            self.live.update(0, host, &gain, &report.levels, &Digest::default());
         }
     }
 

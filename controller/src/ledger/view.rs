@@ -103,12 +103,17 @@ impl View {
     }
 
     fn group_of(&self, key: &RowKey, resource: Option<String>) -> Option<Group> {
+        let host = (self.detail != Detail::Workflow).then(|| key.host.clone());
+        Some(Group { workflow: self.row_of(&key.workflow)?, host, resource })
+    }
+
+    /// The row in which a workflow is shown, if it is.
+    pub fn row_of(&self, workflow: &Workflow) -> Option<Workflow> {
         let depth = match &self.parent {
-            Some(parent) => parent.covers(&key.workflow).then(|| parent.parts().count() + 1)?,
+            Some(parent) => parent.covers(workflow).then(|| parent.parts().count() + 1)?,
             None => 1,
         };
-        let host = (self.detail != Detail::Workflow).then(|| key.host.clone());
-        Some(Group { workflow: key.workflow.truncated(depth), host, resource })
+        Some(workflow.truncated(depth))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use prost::Message;
-use tenantry_model::{Limit, Point, Rate, Scope, Source};
+use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
 
 use super::book::{Action, Book, Change};
 use crate::ledger::unix_ms;
@@ -126,7 +126,7 @@ impl TryFrom<StoredLimit> for Limit {
     type Error = anyhow::Error;
 
     fn try_from(stored: StoredLimit) -> anyhow::Result<Self> {
-        let point: Point = stored.point.parse()?;
+        let point: AnyPoint = stored.point.parse()?;
         let scope = match (stored.host, stored.device) {
             (Some(host), Some(device)) => {
                 Scope::Device { host: host.parse()?, device: device.parse()? }
@@ -137,9 +137,9 @@ impl TryFrom<StoredLimit> for Limit {
         Ok(Self {
             id: stored.id,
             workflow: stored.workflow.parse()?,
-            point,
             scope,
             rate: Rate::new(stored.rate, point.unit())?,
+            point,
             source: stored.run.map_or(Source::Operator, Source::Run),
             expires: stored.expires_unix_ms.map(time_at),
             reason: stored.reason,

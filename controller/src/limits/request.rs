@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use tenantry_api::v1::{ClearLimitsRequest, RenewLimitsRequest, SetLimitsRequest};
-use tenantry_model::{Label, Limit, Point, Rate, Resource, Scope, Source, Workflow};
+use tenantry_model::{AnyPoint, Label, Limit, Rate, Scope, Source, Workflow};
 use tonic::Status;
 
 use super::book::{Action, Book, Change};
@@ -49,13 +49,13 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
 
     let mut limits = Vec::new();
     for ((point, rate), id) in request.rates.iter().zip(book.last_id + 1..) {
-        let point: Point = point.parse().map_err(|why| invalid("rates", why))?;
+        let point: AnyPoint = point.parse().map_err(|why| invalid("rates", why))?;
         limits.push(Limit {
             id,
             workflow: workflow.clone(),
-            point,
-            scope: scope(request, point)?,
+            scope: scope(request, &point)?,
             rate: Rate::new(*rate, point.unit()).map_err(|why| invalid(point.name(), why))?,
+            point,
             source: request.run.map_or(Source::Operator, Source::Run),
             expires,
             reason: request.reason.clone(),
@@ -77,10 +77,9 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
     Ok(limits)
 }
 
-fn scope(request: &SetLimitsRequest, point: Point) -> Result<Scope, Status> {
+fn scope(request: &SetLimitsRequest, point: &AnyPoint) -> Result<Scope, Status> {
     let host: Option<Label> = optional("host", &request.host)?;
-    let device =
-        optional("device", &request.device)?.filter(|_| point.resource() == Resource::Disk);
+    let device = optional("device", &request.device)?.filter(|_| point.is_disk());
     let Some(device) = device else { return Ok(host.map_or(Scope::Cluster, Scope::Host)) };
     let host = host.or(optional("device_host", &request.device_host)?);
     let host = host.ok_or_else(|| invalid("device", "say which host it is on"))?;
@@ -89,14 +88,14 @@ fn scope(request: &SetLimitsRequest, point: Point) -> Result<Scope, Status> {
 
 fn clear(request: &ClearLimitsRequest, book: &Book) -> Result<Vec<Limit>, Status> {
     let workflow: Option<Workflow> = optional("workflow", &request.workflow)?;
-    let point: Option<Point> = optional("point", &request.point)?;
+    let point: Option<AnyPoint> = optional("point", &request.point)?;
     let host: Option<Label> = optional("host", &request.host)?;
     if workflow.is_none() && request.run.is_none() && !request.all {
         return Err(invalid("workflow", "name one, or say all=true"));
     }
     let matches = |limit: &&Limit| {
         workflow.as_ref().is_none_or(|workflow| limit.workflow == *workflow)
-            && point.is_none_or(|point| limit.point == point)
+            && point.as_ref().is_none_or(|point| limit.point == *point)
             && host.as_ref().is_none_or(|host| limit.scope.host() == Some(host))
             && request.run.is_none_or(|run| limit.source == Source::Run(run))
     };

@@ -1,8 +1,9 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Levels, Usage, Workflow};
+use tenantry_model::{Counter::*, Fact, Levels, Usage, Workflow};
 
-use crate::v1::{ActivityRow, Level, UsageRow};
+use crate::v1::recorded::{self, Behind};
+use crate::v1::{ActivityRow, Level, Recorded, UsageRow};
 
 impl UsageRow {
     /// The figures of a row, which has yet to be named.
@@ -68,5 +69,40 @@ impl Level {
     pub fn levels(&self) -> Levels {
         let Self { memory_bytes, cpu_pressure, memory_pressure, io_pressure, .. } = *self;
         Levels { memory_bytes, cpu_pressure, memory_pressure, io_pressure }
+    }
+}
+
+impl Recorded {
+    /// An entry of a digest, to be reported.
+    pub fn new(workflow: &Workflow, fact: &Fact, count: u64) -> Self {
+        let fact = match fact {
+            Fact::Operations(resource) => recorded::Fact::Operations(resource.to_string()),
+            Fact::Wait(resource) => recorded::Fact::Wait(resource.to_string()),
+            Fact::Hold(resource) => recorded::Fact::Hold(resource.to_string()),
+            Fact::Load(resource) => recorded::Fact::Load(resource.to_string()),
+            Fact::Behind(resource, holder) => recorded::Fact::Behind(Behind {
+                resource: resource.to_string(),
+                holder: holder.to_string(),
+            }),
+            Fact::Passed(point) => recorded::Fact::Passed(point.to_string()),
+            Fact::Latency(microseconds) => recorded::Fact::Latency(*microseconds),
+        };
+        Self { workflow: workflow.to_string(), count, fact: Some(fact) }
+    }
+
+    /// The entry that was reported, unless only a later version understands it.
+    pub fn entry(&self) -> Option<(Workflow, Fact, u64)> {
+        let fact = match self.fact.as_ref()? {
+            recorded::Fact::Operations(resource) => Fact::Operations(resource.parse().ok()?),
+            recorded::Fact::Wait(resource) => Fact::Wait(resource.parse().ok()?),
+            recorded::Fact::Hold(resource) => Fact::Hold(resource.parse().ok()?),
+            recorded::Fact::Load(resource) => Fact::Load(resource.parse().ok()?),
+            recorded::Fact::Behind(Behind { resource, holder }) => {
+                Fact::Behind(resource.parse().ok()?, holder.parse().ok()?)
+            }
+            recorded::Fact::Passed(point) => Fact::Passed(point.parse().ok()?),
+            recorded::Fact::Latency(microseconds) => Fact::Latency(*microseconds),
+        };
+        Some((self.workflow.parse().ok()?, fact, self.count))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use tenantry_model::{Point, Rate};
+use tenantry_model::{AnyPoint, Rate};
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a rate is a number in base units, or text such as \"20MiB/s\"")]
@@ -18,7 +18,7 @@ pub(crate) fn rates<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<Strin
     let resolve = |(name, rate): (String, Written)| match rate {
         Written::Number(number) => Ok((name, number)),
         Written::Text(text) => {
-            let point: Point = name.parse().map_err(D::Error::custom)?;
+            let point: AnyPoint = name.parse().map_err(D::Error::custom)?;
             let rate = Rate::parse(&text, point.unit())
                 .map_err(|error| D::Error::custom(format!("{point}: {error}")))?;
             Ok((name, rate.per_second()))

@@ -1,4 +1,4 @@
-//! Names of hosts and devices.
+//! Names of hosts, devices, daemons and their resources.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,14 +8,14 @@ use serde::Deserialize;
 
 const MAX_BYTES: usize = 253;
 
-/// The name of a host, such as `a1.example.org`, or of a block device, such as `nvme0n1`.
+/// The name of something that is not a workflow, such as `a1.example.org` or `nvme0n1`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Label(Arc<str>);
 
-/// Why some text is not the name of a host or a device.
+/// Why some text is not a label.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the name of a host or device is 1 to {MAX_BYTES} ASCII letters, digits and -_.:!")]
+#[error("such a name is 1 to {MAX_BYTES} ASCII letters, digits and -_.:!")]
 pub struct LabelError;
 
 impl Label {

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A value of any of these types has been checked, so it
 //! is safe to print, to use as a label and to join to a path.
 
+mod digest;
 mod label;
 mod limit;
 mod point;
@@ -10,9 +11,10 @@ mod rate;
 mod usage;
 mod workflow;
 
+pub use digest::{Digest, Fact};
 pub use label::{Label, LabelError};
 pub use limit::{Limit, LimitId, Scope, Source};
-pub use point::{Point, UnknownPoint};
+pub use point::{AnyPoint, Point, UnknownPoint};
 pub use rate::{Rate, RateError, Unit};
 pub use usage::{Counter, Levels, Resource, Usage};
 pub use workflow::{Workflow, WorkflowError};

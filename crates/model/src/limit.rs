@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use crate::{Label, Point, Rate, Workflow};
+use crate::{AnyPoint, Label, Rate, Workflow};
 
 /// Tells limits apart. Setting a limit again gives it a new ID.
 pub type LimitId = u64;
@@ -84,7 +84,7 @@ pub struct Limit {
     /// The workflow, whose children it also covers.
     pub workflow: Workflow,
     /// Where the workflow waits.
-    pub point: Point,
+    pub point: AnyPoint,
     /// Where it applies.
     pub scope: Scope,
     /// The most that the workflow may use in all of the scope.
@@ -100,7 +100,7 @@ pub struct Limit {
 impl Limit {
     /// Whether setting `self` takes the place of `other`.
     pub fn replaces(&self, other: &Self) -> bool {
-        (&self.workflow, self.point, &self.scope, self.source)
-            == (&other.workflow, other.point, &other.scope, other.source)
+        (&self.workflow, &self.point, &self.scope, self.source)
+            == (&other.workflow, &other.point, &other.scope, other.source)
     }
 }

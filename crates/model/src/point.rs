@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Counter, Resource, Unit, Usage};
+use crate::{Counter, Label, Resource, Unit, Usage};
 
-/// A control point.
+/// A control point of the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Point {
     /// Time on a CPU.
@@ -22,9 +22,22 @@ pub enum Point {
     NetIn,
 }
 
-/// A name that no control point has.
+/// Any control point.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AnyPoint {
+    /// One that every host has.
+    Kernel(Point),
+    /// One that daemons declare. Its name has a dot, so that a misspelt kernel point is not taken
+    /// for one.
+    Daemon(Label),
+}
+
+/// A name that no control point can have.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("there is no point {0:?}; the points are {all}", all = Point::ALL.map(Point::name).join(", "))]
+#[error(
+    "there is no point {0:?}; the kernel's are {all}, and a daemon's have a dot, like store.rpc",
+    all = Point::ALL.map(Point::name).join(", ")
+)]
 pub struct UnknownPoint(String);
 
 impl Point {
@@ -88,5 +101,67 @@ impl FromStr for Point {
 impl fmt::Display for Point {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+impl AnyPoint {
+    /// The kernel's point, if it is one.
+    pub fn kernel(&self) -> Option<Point> {
+        if let Self::Kernel(point) = self { Some(*point) } else { None }
+    }
+
+    /// The name in flags and in JSON.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Kernel(point) => point.name(),
+            Self::Daemon(name) => name.as_str(),
+        }
+    }
+
+    /// What rates at this point count.
+    pub fn unit(&self) -> Unit {
+        self.kernel().map_or(Unit::Declared, Point::unit)
+    }
+
+    /// Whether it is one of the kernel's points for disks.
+    pub fn is_disk(&self) -> bool {
+        self.kernel().is_some_and(|point| point.resource() == Resource::Disk)
+    }
+}
+
+impl From<Point> for AnyPoint {
+    fn from(point: Point) -> Self {
+        Self::Kernel(point)
+    }
+}
+
+impl FromStr for AnyPoint {
+    type Err = UnknownPoint;
+
+    fn from_str(name: &str) -> Result<Self, UnknownPoint> {
+        match name.to_ascii_lowercase().parse() {
+            Ok(label) if name.trim_matches('.').contains('.') => Ok(Self::Daemon(label)),
+            _ => name.parse().map(Self::Kernel),
+        }
+    }
+}
+
+impl fmt::Display for AnyPoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dot_marks_a_daemons_point_and_letter_case_does_not_matter() {
+        assert_eq!("CPU".parse(), Ok(AnyPoint::Kernel(Point::Cpu)));
+        assert_eq!("Store.RPC".parse::<AnyPoint>().unwrap().name(), "store.rpc");
+        for name in ["cpus", "cpu.", "store .rpc", ""] {
+            assert!(name.parse::<AnyPoint>().is_err(), "{name}");
+        }
     }
 }

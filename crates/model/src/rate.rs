@@ -14,6 +14,8 @@ pub enum Unit {
     Bytes,
     /// Operations.
     Operations,
+    /// Bytes or operations, whichever a daemon has declared for its point.
+    Declared,
 }
 
 /// A rate that a limit can have.
@@ -41,11 +43,28 @@ pub enum RateError {
 }
 
 impl Unit {
+    /// The name in JSON, unless only a daemon knows it.
+    pub fn name(self) -> Option<&'static str> {
+        match self {
+            Self::Cores => Some("cores"),
+            Self::Bytes => Some("bytes"),
+            Self::Operations => Some("operations"),
+            Self::Declared => None,
+        }
+    }
+
+    /// The reverse of [`Self::name`].
+    pub fn named(name: Option<&str>) -> Self {
+        let mut known = [Self::Cores, Self::Bytes, Self::Operations].into_iter();
+        known.find(|unit| unit.name() == name).unwrap_or(Self::Declared)
+    }
+
     fn spellings(self) -> &'static str {
         match self {
             Self::Cores => "a number of cores, such as 0.5",
             Self::Bytes => "it like 20MiB/s, 20MB/s or 100Mbit/s",
             Self::Operations => "it like 500/s",
+            Self::Declared => "it like 500/s or 20MiB/s",
         }
     }
 
@@ -55,6 +74,7 @@ impl Unit {
             Self::Cores => 0.01..=1e6,
             Self::Bytes => 1000.0..=(1u64 << 50) as f64,
             Self::Operations => 2.0..=1e9,
+            Self::Declared => 0.1..=(1u64 << 50) as f64,
         }
     }
 
@@ -65,16 +85,16 @@ impl Unit {
             Self::Cores if rounded(1e3) == 1.0 => "1 core".to_owned(),
             Self::Cores => format!("{} cores", rounded(1e3)),
             Self::Bytes => format!("{}/s", ByteSize(per_second.round() as u64)),
-            Self::Operations => format!("{}/s", rounded(10.0)),
+            Self::Operations | Self::Declared => format!("{}/s", rounded(10.0)),
         }
     }
 
     fn scale_of(self, suffix: &str) -> Result<f64, RateError> {
         match (self, suffix.to_ascii_lowercase().as_str()) {
-            (Self::Cores, "" | "core" | "cores") | (Self::Operations, "" | "/s" | "iops") => {
-                Ok(1.0)
-            }
-            (Self::Bytes, _) => bytes_in(suffix).ok_or(RateError::Ambiguous(self)),
+            (Self::Cores, "" | "core" | "cores")
+            | (Self::Operations, "" | "/s" | "iops")
+            | (Self::Declared, "" | "/s") => Ok(1.0),
+            (Self::Bytes | Self::Declared, _) => bytes_in(suffix).ok_or(RateError::Ambiguous(self)),
             _ => Err(RateError::Malformed(self)),
         }
     }
@@ -109,7 +129,17 @@ impl Rate {
         if number <= 0.0 {
             return Err(RateError::OutOfRange(unit));
         }
-        Self::new(number * unit.scale_of(suffix.trim_start())?, unit)
+        let rate = Self::new(number * unit.scale_of(suffix.trim_start())?, unit)?;
+        Ok(match (unit, suffix.trim_start()) {
+            (Unit::Declared, "/s") => Self { unit: Unit::Operations, ..rate },
+            (Unit::Declared, bytes) if !bytes.is_empty() => Self { unit: Unit::Bytes, ..rate },
+            _ => rate,
+        })
+    }
+
+    /// What it counts. For a daemon's point, that is what the text said, if it did.
+    pub fn unit(self) -> Unit {
+        self.unit
     }
 
     /// The rate in base units.

@@ -108,6 +108,17 @@ impl Usage {
         self.map(|_, count| (count as f64 * factor).round() as u64)
     }
 
+    /// What this claim gets of `available`, when all the claims on it come to `claimed`: the whole
+    /// of each count of which there is enough, and otherwise its proportion.
+    pub fn portion(&self, claimed: &Self, available: &Self) -> Self {
+        let portion = self.map(|index, count| {
+            let (claimed, available) = (claimed.counts[index], available.counts[index]);
+            let scaled = u128::from(count) * u128::from(available.min(claimed));
+            scaled.checked_div(claimed.into()).unwrap_or(0) as u64
+        });
+        Self { measured: available.measured, ..portion }
+    }
+
     /// The part that concerns one resource.
     pub fn of(&self, resource: Resource) -> Self {
         let part = self.map(|index, count| if resource_at(index) == resource { count } else { 0 });
@@ -129,6 +140,14 @@ impl Usage {
 
     fn map(&self, change: impl Fn(usize, u64) -> u64) -> Self {
         Self { counts: std::array::from_fn(|index| change(index, self.counts[index])), ..*self }
+    }
+}
+
+impl FromIterator<(Counter, u64)> for Usage {
+    fn from_iter<I: IntoIterator<Item = (Counter, u64)>>(counts: I) -> Self {
+        let mut usage = Self::default();
+        counts.into_iter().for_each(|(counter, count)| usage.add(counter, count));
+        usage
     }
 }
 

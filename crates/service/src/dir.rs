@@ -83,8 +83,8 @@ impl DataDir {
 }
 
 impl Lock {
-    /// Listens at `path`, for this user alone, in place of any socket that a dead daemon left.
-    pub fn listen(&self, path: &Path) -> Result<UnixListener, DirError> {
+    /// Listens at `path`, for those whom `mode` allows, in place of any socket that a dead daemon left.
+    pub fn listen(&self, path: &Path, mode: u32) -> Result<UnixListener, DirError> {
         // The socket is born in a private folder, so that nobody connects before its mode is set,
         // and is bound through a descriptor, since an address holds only 107 bytes.
         let listen = || {
@@ -94,7 +94,7 @@ impl Lock {
             let folder = File::open(nursery.path())?;
             let socket = format!("/proc/self/fd/{}/socket", folder.as_raw_fd());
             let listener = UnixListener::bind(&socket)?;
-            fs::set_permissions(&socket, Permissions::from_mode(0o600))?;
+            fs::set_permissions(&socket, Permissions::from_mode(mode))?;
             fs::rename(&socket, path)?;
             Ok(listener)
         };
@@ -142,7 +142,7 @@ mod tests {
     async fn a_socket_is_private_however_long_its_path() {
         let folder = tempfile::tempdir().unwrap();
         let dir = DataDir::new(folder.path().join("long".repeat(50)));
-        let _listener = dir.lock("agent").unwrap().listen(&dir.agent_socket()).unwrap();
+        let _listener = dir.lock("agent").unwrap().listen(&dir.agent_socket(), 0o600).unwrap();
         assert_eq!(fs::metadata(dir.agent_socket()).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod limits;
+mod meter;
 mod probes;
 mod report;
 mod sharing;
@@ -12,11 +13,15 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 4] = [
+const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("limits", limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
     ("probes", probes::run),
+    ("meter-costs", meter::costs),
+    ("meter-accuracy", meter::accuracy),
+    ("meter-limits", meter::limits),
+    ("meter-backlog", meter::backlog),
 ];
 
 fn main() -> ExitCode {

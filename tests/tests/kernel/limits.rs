@@ -49,6 +49,19 @@ fn a_net_in_limit_holds() {
 }
 
 #[test]
+fn a_disk_limit_that_is_cut_brings_neither_a_flood_nor_a_stall() {
+    let cluster = Cluster::start();
+    let load = Load::start(Point::DiskRead, &cluster.scope.child("etl"));
+    let path = load.disk().unwrap().mount.display();
+    for _ in 0..3 {
+        cluster.limit("etl", &format!("--disk-read 4MiB/s --path {path}"));
+        eventually("it has the higher rate", || (3.0..5.0).contains(&(load.rate_over(0.5) / MIB)));
+        cluster.limit("etl", &format!("--disk-read 1MiB/s --path {path}"));
+        assert_near("the lower rate", load.rate_over(1.5), MIB, 0.4);
+    }
+}
+
+#[test]
 fn one_limit_covers_a_workflows_scattered_cgroups_and_no_neighbour() {
     let cluster = Cluster::start();
     let [here, there, neighbour] = ["a", "b", "web"].map(|name| cluster.scope.child(name));

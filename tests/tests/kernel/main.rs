@@ -6,5 +6,6 @@ mod agent;
 mod attribution;
 mod failures;
 mod limits;
+mod meter;
 mod objects;
 mod sharing;

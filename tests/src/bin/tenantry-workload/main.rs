@@ -1,5 +1,7 @@
 //! Workloads for which there is no standard tool.
 
+mod metered;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
@@ -31,6 +33,15 @@ enum Workload {
     Tick { seconds: u32 },
     /// Pass a byte between two threads, which makes for context switches and little else
     PingPong { seconds: f64 },
+    /// Send back all that comes to port 7000
+    Echo {
+        #[arg(long)]
+        discard: bool,
+    },
+    /// Time a read of the thread's CPU clock
+    ThreadClock,
+    /// Be a daemon that uses the meter library
+    Metered(metered::Metered),
 }
 
 fn main() -> Result<()> {
@@ -44,8 +55,26 @@ fn main() -> Result<()> {
         Workload::Park { threads, seconds } => park(threads, Duration::from_secs_f64(seconds)),
         Workload::Tick { seconds } => tick(seconds)?,
         Workload::PingPong { seconds } => ping_pong(Duration::from_secs_f64(seconds))?,
+        Workload::Echo { discard } => echo(discard)?,
+        Workload::ThreadClock => {
+            let read = || _ = std::hint::black_box(clock_gettime(ClockId::ThreadCPUTime));
+            println!("{}", serde_json::json!({"nanoseconds": nanoseconds_for(read)}));
+        }
+        Workload::Metered(daemon) => daemon.run()?,
     }
     Ok(())
+}
+
+/// What one call of `work` takes, in the median of many rounds.
+fn nanoseconds_for(mut work: impl FnMut()) -> f64 {
+    const CALLS: u32 = 100_000;
+    let mut rounds = [(); 31].map(|()| {
+        let began = Instant::now();
+        (0..CALLS).for_each(|_| work());
+        began.elapsed()
+    });
+    rounds.sort_unstable();
+    rounds[rounds.len() / 2].as_nanos() as f64 / f64::from(CALLS)
 }
 
 fn cpu_time() -> Duration {
@@ -130,6 +159,21 @@ fn ping_pong(period: Duration) -> Result<()> {
     while began.elapsed() < period {
         near.write_all(&[0])?;
         near.read_exact(&mut [0])?;
+    }
+    Ok(())
+}
+
+fn echo(discard: bool) -> Result<()> {
+    for stream in TcpListener::bind("0.0.0.0:7000")?.incoming() {
+        let mut stream = stream?;
+        stream.set_nodelay(true)?;
+        thread::spawn(move || {
+            let mut piece = vec![0; 1 << 16];
+            while let length @ 1.. = stream.read(&mut piece)? {
+                stream.write_all(&piece[..if discard { 0 } else { length }])?;
+            }
+            anyhow::Ok(())
+        });
     }
     Ok(())
 }

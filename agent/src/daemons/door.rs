@@ -1,0 +1,132 @@
+//! The socket for metered daemons, and who may come in.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use rustix::net::SendFlags;
+use tenantry_meter_link::VERSION;
+use tenantry_meter_link::messages::{self, Hello, Orders};
+use tenantry_model::Label;
+use tenantry_probes::Boards;
+use tenantry_service::Stop;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
+
+use super::Daemons;
+use super::conversation::{self, Conversation};
+use crate::engine::Call;
+use crate::host::cgroupfs::{self, Pid};
+use crate::host::mounts::Hierarchy;
+use crate::tree::CgroupId;
+
+/// Twice as many as there are boards.
+const MAX_CONNECTIONS: usize = 128;
+/// After a refusal, so that knocking cannot keep the agent busy.
+const PAUSE: Duration = Duration::from_millis(1);
+/// `PROC_PID_INIT_INO` in the kernel.
+const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+pub struct Door {
+    /// Users, beside root.
+    pub trusted: Vec<u32>,
+    pub cgroups: Hierarchy,
+    pub scope: PathBuf,
+    pub boards: Mutex<Boards>,
+    pub daemons: Daemons,
+    pub calls: mpsc::Sender<Call>,
+}
+
+/// A daemon that has been let in.
+pub struct Guest {
+    pub name: Label,
+    pub pid: Pid,
+    pub cgroup: CgroupId,
+    pub path: PathBuf,
+}
+
+impl Door {
+    pub async fn serve(self, listener: UnixListener, stop: Stop) -> anyhow::Result<()> {
+        let (door, mut visits) = (Arc::new(self), JoinSet::new());
+        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+            while visits.try_join_next().is_some() {}
+            if let Ok((stream, _)) = accepted {
+                match door.check(&stream, visits.len()) {
+                    Ok(pid) => {
+                        visits.spawn(door.clone().visit(stream, pid));
+                        continue;
+                    }
+                    Err(why) => refuse(&stream, &why),
+                }
+            }
+            sleep(PAUSE).await;
+        }
+        Ok(())
+    }
+
+    /// Nothing is read from, or logged about, a process that fails this.
+    fn check(&self, stream: &UnixStream, connections: usize) -> anyhow::Result<Pid> {
+        let peer = stream.peer_cred()?;
+        ensure!(
+            peer.uid() == 0 || self.trusted.contains(&peer.uid()),
+            messages::untrusted(peer.uid())
+        );
+        ensure!(connections < MAX_CONNECTIONS, "{MAX_CONNECTIONS} daemons are connected");
+        ensure!(
+            std::fs::metadata("/proc/self/ns/pid")?.ino() == HOSTS_PID_NAMESPACE,
+            "the agent must be in the host's PID namespace to serve daemons"
+        );
+        Ok(peer.pid().context("the daemon's process is unknown")?.try_into()?)
+    }
+
+    async fn visit(self: Arc<Self>, mut stream: UnixStream, pid: Pid) {
+        let (guest, board) = match self.clone().admit(&mut stream, pid).await {
+            Ok(admitted) => admitted,
+            Err(why) => return refuse(&stream, &why),
+        };
+        tracing::info!("the daemon {} (process {pid}) connected", guest.name);
+        let conversation =
+            Conversation { guest: &guest, daemons: &self.daemons, calls: &self.calls };
+        let Err(why) = conversation.hold(stream, board).await;
+        tracing::info!("the daemon {} (process {pid}) left: {why:#}", guest.name);
+        spawn_blocking(move || self.boards.lock().remove(pid)).await.ok();
+    }
+
+    async fn admit(
+        self: Arc<Self>,
+        stream: &mut UnixStream,
+        pid: Pid,
+    ) -> anyhow::Result<(Guest, OwnedFd)> {
+        let Hello { version, name } = conversation::receive(stream).await?;
+        ensure!(
+            (1..=VERSION).contains(&version),
+            "the daemon speaks version {version} and the agent {VERSION}; upgrade the agent"
+        );
+        let name = name.parse().context("the daemon's name is not valid")?;
+        let path = cgroupfs::cgroup_of(pid, None).context("the daemon has ended")?;
+        ensure!(
+            path.starts_with(&self.scope),
+            "it watches only {:?}, and the daemon is in {path:?}; start the daemon with `tenantry run`, or the agent with `--scope /`",
+            self.scope
+        );
+        let cgroup = self.cgroups.dir(&path).metadata()?.ino();
+        let add =
+            move || self.boards.lock().add(pid, cgroup, |board| board.as_fd().try_clone_to_owned());
+        Ok((Guest { name, pid, cgroup, path }, spawn_blocking(add).await???))
+    }
+}
+
+fn refuse(stream: &UnixStream, why: &anyhow::Error) {
+    let mut refusal = Vec::new();
+    messages::encode(
+        &Orders { refusal: Some(format!("{why:#}")), ..Orders::default() },
+        &mut refusal,
+    );
+    rustix::net::send(stream, &refusal, SendFlags::NOSIGNAL).ok();
+}

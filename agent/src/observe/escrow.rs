@@ -1,0 +1,113 @@
+//! Moves what a daemon did for workflows out of its own row and into theirs.
+//!
+//! A daemon's reports are claims. They are paid out of what the probes have counted for its cgroup,
+//! and scaled down if they come to more, so the rows always add up to the kernel's total. Reports
+//! trail the work, so what is left of a reading is held until the next before it is the daemon's.
+
+use tenantry_model::{Usage, Workflow};
+
+use crate::daemons::Claims;
+
+#[derive(Default)]
+pub struct Escrow {
+    held: Usage,
+    /// Claims that came before the kernel's count, as for data in a socket's buffer.
+    owed: Claims,
+}
+
+impl Escrow {
+    /// Takes a `fresh` reading and the claims since the last, and pays what is due. Returns what
+    /// has turned out to be the daemon's own.
+    pub fn settle(
+        &mut self,
+        mut fresh: Usage,
+        [early, late]: [Claims; 2],
+        mut pay: impl FnMut(&Workflow, &Usage),
+    ) -> Usage {
+        let mut due = std::mem::take(&mut self.owed);
+        add(&mut due, &early);
+        pay_out(&mut due, &mut self.held, &mut pay);
+        add(&mut due, &late);
+        pay_out(&mut due, &mut fresh, &mut pay);
+
+        // Only new claims get a second chance, lest false ones pile up.
+        self.owed = early;
+        add(&mut self.owed, &late);
+        self.owed.retain(|workflow, new| {
+            *new = new.portion(new, &due[workflow]);
+            !new.is_zero()
+        });
+        std::mem::replace(&mut self.held, fresh)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.held.is_zero() && self.owed.is_empty()
+    }
+}
+
+fn add(claims: &mut Claims, more: &Claims) {
+    more.iter().for_each(|(workflow, usage)| *claims.entry(workflow.clone()).or_default() += usage);
+}
+
+fn pay_out(claims: &mut Claims, pool: &mut Usage, pay: &mut impl FnMut(&Workflow, &Usage)) {
+    let (mut claimed, available) = (Usage::default(), *pool);
+    claims.values().for_each(|claim| claimed += claim);
+    for (workflow, claim) in claims {
+        // The sum of absurd claims saturates, and then their portions could exceed the pool.
+        let portion = claim.portion(&claimed, &available);
+        let paid = portion.portion(&portion, pool);
+        if !paid.is_zero() {
+            pay(workflow, &paid);
+            (*claim, *pool) = (claim.since(&paid), pool.since(&paid));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use tenantry_model::Counter::CpuTime;
+
+    use super::*;
+
+    type Round<'a> = (u64, &'a [(&'a str, u64)], &'a [(&'a str, u64)]);
+
+    /// Each row's total after these rounds of a reading, early claims and late claims.
+    fn rows(rounds: &[Round]) -> String {
+        let cpu = |nanoseconds| Usage::from_iter([(CpuTime, nanoseconds)]);
+        let claims = |all: &[(&str, u64)]| {
+            all.iter().map(|(name, count)| (Workflow::sanitized(name), cpu(*count))).collect()
+        };
+        let (mut escrow, mut rows) = (Escrow::default(), BTreeMap::<String, u64>::new());
+        for (fresh, early, late) in rounds.iter().chain(&[(0, &[][..], &[][..]); 2]) {
+            let mut book = |name: &str, usage: &Usage| {
+                *rows.entry(name.into()).or_default() += usage.get(CpuTime).unwrap_or(0)
+            };
+            let own = escrow.settle(cpu(*fresh), [claims(early), claims(late)], |to, usage| {
+                book(to.as_str(), usage)
+            });
+            book("own", &own);
+        }
+        assert!(escrow.is_empty());
+        format!("{rows:?}")
+    }
+
+    #[test]
+    fn claims_that_trail_or_lead_the_reading_are_paid_in_full() {
+        let trailing = [(100, &[][..], &[("a", 60)][..]), (5, &[("a", 30)], &[])];
+        assert_eq!(rows(&trailing), r#"{"a": 90, "own": 15}"#);
+        assert_eq!(rows(&[(10, &[], &[("a", 50)]), (45, &[], &[])]), r#"{"a": 50, "own": 5}"#);
+    }
+
+    #[test]
+    fn false_claims_get_no_more_than_the_cgroup_used_and_do_not_linger() {
+        let lies = [("a", 3000), ("b", 1000)];
+        assert_eq!(
+            rows(&[(100, &[], &lies), (0, &[], &[]), (7, &[], &[])]),
+            r#"{"a": 75, "b": 25, "own": 7}"#
+        );
+        let absurd = rows(&[(100, &[], &[("a", u64::MAX), ("b", u64::MAX)])]);
+        assert_eq!(absurd.replace(['a', 'b'], "x"), r#"{"x": 100, "own": 0}"#);
+    }
+}

@@ -1,0 +1,293 @@
+//! Limits inside metered daemons.
+//!
+//! A limit on a daemon's point is split by demand among the daemons that have the point. One on a
+//! kernel point is split among the daemons that work for the workflow, and its own cgroups as one
+//! more party.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use tenantry_api::v1::Enforcement;
+use tenantry_meter_link::messages::{self, Orders};
+use tenantry_model::{AnyPoint, LimitId, Point, Unit};
+use tenantry_policy::{Demand, split};
+
+use super::Share;
+use crate::daemons::Daemon;
+use crate::host::cgroupfs::Pid;
+use crate::host::devices;
+use crate::tree::Tree;
+
+/// Of the host's share, dealt out evenly.
+const BURST: Duration = Duration::from_millis(250);
+/// Orders are sent this often at least, since a daemon drops those that are not renewed.
+const RENEW_EVERY: Duration = Duration::from_millis(900);
+/// How long a daemon has to confirm a limit, and for how long its demand is believed.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MECHANISM: &str = "meter";
+
+#[derive(Default)]
+pub struct Meters {
+    serial: u64,
+    limits: HashMap<LimitId, Standing>,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    /// The first orders that had it, and when.
+    serial: u64,
+    since: Instant,
+    /// What the workflow's cgroups wanted in the last round, if it has any that need a part.
+    of_cgroups: Option<Demand>,
+}
+
+/// How one limit was dealt out.
+pub struct Deal {
+    /// What is left for the kernel to enforce.
+    pub for_cgroups: Option<Share>,
+    is_disk: bool,
+    /// None while a daemon has yet to confirm a new limit.
+    among_daemons: Option<Enforcement>,
+}
+
+impl Meters {
+    /// Gives every daemon its orders.
+    pub fn deal(
+        &mut self,
+        shares: &[Share<AnyPoint>],
+        daemons: &mut BTreeMap<Pid, Daemon>,
+        tree: &Tree,
+        now: Instant,
+    ) -> Vec<Deal> {
+        let mut last = std::mem::take(&mut self.limits);
+        self.serial += u64::from(shares.iter().any(|share| !last.contains_key(&share.limit)));
+        let new = Standing { serial: self.serial, since: now, of_cgroups: None };
+        let standing = |share: &Share<_>| (share.limit, last.remove(&share.limit).unwrap_or(new));
+        self.limits = shares.iter().map(standing).collect();
+
+        for daemon in daemons.values_mut() {
+            daemon.own =
+                tree.get(daemon.cgroup).map_or(&daemon.own, |own| &own.name.workflow).clone();
+        }
+        let mut granted: HashMap<Pid, Vec<messages::Share>> = HashMap::new();
+        let deals = shares
+            .iter()
+            .map(|share| self.deal_one(share, daemons, &mut granted, tree, now))
+            .collect();
+
+        let protected = tree.namer().protected_workflows();
+        for (pid, daemon) in daemons {
+            let orders = Orders {
+                refusal: None,
+                serial: self.serial,
+                shares: granted.remove(pid).unwrap_or_default(),
+                protected: protected.iter().map(ToString::to_string).collect(),
+            };
+            if daemon.ordered_at.is_none_or(|at| now >= at + RENEW_EVERY)
+                || *daemon.orders.borrow() != orders
+            {
+                daemon.orders.send_replace(orders);
+                daemon.ordered_at = Some(now);
+            }
+        }
+        deals
+    }
+
+    fn deal_one(
+        &self,
+        share: &Share<AnyPoint>,
+        daemons: &BTreeMap<Pid, Daemon>,
+        granted: &mut HashMap<Pid, Vec<messages::Share>>,
+        tree: &Tree,
+        now: Instant,
+    ) -> Deal {
+        let (standing, kernel_point) = (&self.limits[&share.limit], share.point.kernel());
+        // The throttle on a daemon's own cgroup holds all that the daemon does.
+        let is_inside = |daemon: &Daemon| {
+            kernel_point.is_some()
+                && share.workflow.covers(&daemon.own)
+                && tree.get(daemon.cgroup).is_some_and(|cgroup| !cgroup.name.protected)
+        };
+        let mut daemons: Vec<_> = daemons.iter().filter(|(_, daemon)| !is_inside(daemon)).collect();
+        let device = match &share.device {
+            Some(name) if !daemons.is_empty() => {
+                devices::number_of(name).map(|number| number.pack())
+            }
+            _ => Some(0),
+        };
+        daemons.retain(|_| device.is_some());
+
+        let demands: Vec<_> =
+            daemons.iter().map(|(_, daemon)| demand(daemon, share, standing, now)).collect();
+        let (rates, for_cgroups) =
+            divide(share.rate, &demands, kernel_point.map(|_| standing.of_cgroups));
+        let present = demands.iter().flatten().count();
+        let least_burst = if kernel_point == Some(Point::Cpu) { 0.0 } else { 1.0 };
+        let burst =
+            |parties: usize| (share.rate * BURST.as_secs_f64() / parties as f64).max(least_burst);
+        for (((pid, _), demand), rate) in daemons.iter().zip(&demands).zip(rates) {
+            granted.entry(**pid).or_default().push(messages::Share {
+                limit: share.limit,
+                workflow: share.workflow.to_string(),
+                point: share.point.to_string(),
+                device: device.unwrap_or(0),
+                rate,
+                burst: burst(if demand.is_some() { present } else { daemons.len() }),
+            });
+        }
+
+        let serving = || {
+            daemons.iter().zip(&demands).filter_map(|((_, daemon), demand)| demand.map(|_| *daemon))
+        };
+        let unconfirmed = daemons.iter().find(|(_, daemon)| !has_confirmed(daemon, standing));
+        let failure = unconfirmed
+            .map(|(_, daemon)| format!("the daemon {} has not confirmed it", daemon.name))
+            .or_else(|| serving().find_map(|daemon| obstacle(daemon, share, tree)));
+        let report = Enforcement {
+            limit: share.limit,
+            present: present > 0,
+            demand: demands.iter().flatten().copied().sum::<Demand>().rate(),
+            failure,
+            caveat: None,
+            mechanism: (present > 0).then(|| MECHANISM.into()),
+            burst: present as f64 * burst(present.max(1)),
+            unit: serving()
+                .find_map(|daemon| unit_at(daemon, &share.point)?.name())
+                .map(Into::into),
+        };
+        let Share { limit, workflow, device, .. } = share.clone();
+        Deal {
+            for_cgroups: kernel_point.map(|point| Share {
+                limit,
+                workflow,
+                point,
+                device,
+                rate: for_cgroups,
+            }),
+            is_disk: share.point.is_disk(),
+            among_daemons: (unconfirmed.is_none() || now >= standing.since + PATIENCE)
+                .then_some(report),
+        }
+    }
+
+    /// How each limit fares in all, given how it fares in the kernel.
+    pub fn conclude(&mut self, deals: Vec<Deal>, in_kernel: Vec<Enforcement>) -> Vec<Enforcement> {
+        let mut in_kernel: HashMap<_, _> =
+            in_kernel.into_iter().map(|one| (one.limit, one)).collect();
+        let conclude = |deal: Deal| {
+            let Some(cgroups) = deal.for_cgroups.and_then(|share| in_kernel.remove(&share.limit))
+            else {
+                return deal.among_daemons;
+            };
+            // The block throttle gives no sign of a request that waits, so an idle one stands by.
+            let needs_part = cgroups.present && (cgroups.demand > 0.0 || !deal.is_disk);
+            self.limits.get_mut(&cgroups.limit)?.of_cgroups =
+                needs_part.then(|| Demand::of(cgroups.demand));
+            Some(combine(cgroups, deal.among_daemons?))
+        };
+        deals.into_iter().filter_map(conclude).collect()
+    }
+}
+
+/// A daemon that has only just come gets every limit with its first orders.
+fn has_confirmed(daemon: &Daemon, limit: &Standing) -> bool {
+    daemon.status.as_ref().is_none_or(|(status, _)| status.orders >= limit.serial)
+}
+
+/// None, unless the limit has something to act on in this daemon.
+fn demand(
+    daemon: &Daemon,
+    share: &Share<AnyPoint>,
+    standing: &Standing,
+    now: Instant,
+) -> Option<Demand> {
+    let (status, heard_at) = daemon.status.as_ref()?;
+    let told = status.demands.get(&share.limit).copied().map(Demand::of);
+    let demand = match unit_at(daemon, &share.point) {
+        Some(_) if !has_confirmed(daemon, standing) => Demand::UNBOUNDED,
+        Some(_) => told.unwrap_or(Demand::IDLE),
+        None => told.filter(|_| share.point.kernel().is_some())?,
+    };
+    Some(if now < *heard_at + PATIENCE { demand } else { Demand::IDLE })
+}
+
+fn unit_at(daemon: &Daemon, point: &AnyPoint) -> Option<Unit> {
+    let AnyPoint::Daemon(name) = point else { return None };
+    let counts_bytes = daemon.status.as_ref()?.0.points.get(name.as_str())?;
+    Some(if *counts_bytes { Unit::Bytes } else { Unit::Operations })
+}
+
+/// Why a daemon does not hold back work that the limit covers.
+fn obstacle(daemon: &Daemon, share: &Share<AnyPoint>, tree: &Tree) -> Option<String> {
+    if tree.namer().protected_workflows().iter().any(|protected| protected.covers(&share.workflow))
+    {
+        return Some(format!("{} is protected, and never throttled", share.workflow));
+    }
+    let has_no_point = daemon.status.as_ref()?.0.points.is_empty();
+    has_no_point
+        .then(|| format!("the daemon {} works for it, and has no control point", daemon.name))
+}
+
+/// The daemons' rates and the cgroups'. `cgroups` is none for a daemon's point. A party with no
+/// demand at all stands by on top of the rate, until it is seen to have work.
+fn divide(
+    rate: f64,
+    daemons: &[Option<Demand>],
+    cgroups: Option<Option<Demand>>,
+) -> (Vec<f64>, f64) {
+    let parties: Vec<_> = daemons.iter().copied().chain(cgroups).collect();
+    let present: Vec<_> = parties.iter().flatten().copied().collect();
+    let standby = rate / (daemons.len() + cgroups.iter().flatten().count()) as f64;
+    let mut shares = split(rate, &present).into_iter();
+    let rates = daemons
+        .iter()
+        .map(|demand| demand.and_then(|_| shares.next()).unwrap_or(standby))
+        .collect();
+    (rates, shares.next().unwrap_or(rate / (present.len() + 1) as f64))
+}
+
+fn combine(cgroups: Enforcement, daemons: Enforcement) -> Enforcement {
+    let failure = cgroups.failure.clone().or(daemons.failure.clone());
+    match (cgroups.present, daemons.present) {
+        (_, false) => Enforcement { failure, ..cgroups },
+        (false, true) => Enforcement { failure, ..daemons },
+        (true, true) => Enforcement {
+            demand: cgroups.demand + daemons.demand,
+            failure,
+            mechanism: Some(
+                cgroups
+                    .mechanism
+                    .iter()
+                    .map(String::as_str)
+                    .chain([MECHANISM])
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
+            burst: cgroups.burst + daemons.burst,
+            ..cgroups
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GREEDY: Option<Demand> = Some(Demand::UNBOUNDED);
+
+    #[test]
+    fn a_daemon_that_does_nothing_for_a_workflow_takes_nothing_from_its_cgroups() {
+        assert_eq!(divide(100.0, &[None], Some(GREEDY)), (vec![50.0], 100.0));
+        assert_eq!(divide(100.0, &[None], Some(None)), (vec![100.0], 100.0));
+    }
+
+    #[test]
+    fn cgroups_and_daemons_that_have_work_share_one_rate() {
+        let modest = Some(Demand::of(10.0));
+        assert_eq!(
+            divide(100.0, &[GREEDY, modest, None], Some(GREEDY)),
+            (vec![45.0, 10.0, 25.0], 45.0)
+        );
+        assert_eq!(divide(100.0, &[GREEDY, GREEDY], None).0, [50.0, 50.0]);
+    }
+}

@@ -1,0 +1,103 @@
+//! `tenantry resources` and `tenantry latency`
+
+use std::time::Duration;
+
+use clap::Args;
+use tenantry_api::v1::{LatencyRow, RecentRequest, ResourceRow};
+use tenantry_model::Workflow;
+
+use crate::cluster::{Cluster, answer};
+use crate::flags;
+use crate::output::Heading::{self, Figure, Text};
+use crate::output::{self, or_unknown};
+
+/// The JSON has them all.
+const MAX_CULPRITS: usize = 3;
+
+#[derive(Args)]
+pub struct Recent {
+    /// List this workflow's children
+    #[arg(short, long, value_name = "NAME")]
+    workflow: Option<Workflow>,
+    /// How far back to look; a minute is kept [default: 10s]
+    #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
+    since: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Recent {
+    pub async fn resources(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let reply = answer(cluster.controller().await?.list_resources(self.request())).await?;
+        if self.json {
+            return output::print_json(&reply);
+        }
+        let headings = [
+            Text("RESOURCE"),
+            Text("HOST"),
+            Figure("SLOWDOWN"),
+            Text("WORKFLOW"),
+            Figure("OPERATIONS"),
+            Figure("WAIT"),
+            Figure("HOLD"),
+            Figure("LOAD"),
+            Text("BEHIND"),
+        ];
+        show(reply.seconds, &headings, reply.resources.iter().flat_map(resource_lines).collect())
+    }
+
+    pub async fn latency(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let reply = answer(cluster.controller().await?.get_latency(self.request())).await?;
+        if self.json {
+            return output::print_json(&reply);
+        }
+        let figures = ["REQUESTS", "MEAN", "P50", "P90", "P99", "MAX"].map(Figure);
+        let headings = [&[Text("WORKFLOW")][..], &figures].concat();
+        show(reply.seconds, &headings, reply.workflows.iter().map(latency_line).collect())
+    }
+
+    fn request(&self) -> RecentRequest {
+        RecentRequest {
+            workflow: self.workflow.as_ref().map(ToString::to_string),
+            since_seconds: self.since.map(|period| period.as_secs_f64()),
+        }
+    }
+}
+
+fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::Result<()> {
+    if lines.is_empty() {
+        output::say(format_args!("no metered daemon has recorded any in the last {seconds:.0} s"));
+        return Ok(());
+    }
+    output::say(format_args!("the last {seconds:.0} s:"));
+    output::print(output::table(headings, lines))
+}
+
+fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
+    resource.workflows.iter().map(|user| {
+        let culprits = user.behind.iter().take(MAX_CULPRITS).filter(|one| one.share >= 0.005);
+        let culprits = culprits.map(|one| format!("{} {:.0}%", one.workflow, one.share * 100.0));
+        vec![
+            resource.name.clone(),
+            resource.host.clone(),
+            or_unknown(resource.slowdown, |slowdown| format!("{slowdown:.1}")),
+            user.name.clone(),
+            user.operations.to_string(),
+            time(user.wait_seconds),
+            time(user.hold_seconds),
+            time(user.load_seconds),
+            culprits.collect::<Vec<_>>().join(", "),
+        ]
+    })
+}
+
+fn latency_line(row: &LatencyRow) -> Vec<String> {
+    let times =
+        [row.mean_seconds, row.p50_seconds, row.p90_seconds, row.p99_seconds, row.max_seconds];
+    [row.name.clone(), row.requests.to_string()].into_iter().chain(times.map(time)).collect()
+}
+
+fn time(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.2} ms", seconds * 1e3) } else { format!("{seconds:.2} s") }
+}

@@ -1,0 +1,178 @@
+//! The thread that stays in touch with the agent. Requests share only memory with it.
+
+mod connection;
+mod orders;
+mod report;
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
+use tenantry_meter_link::messages::{Child, News};
+use tenantry_meter_link::{Board, SOCKET};
+use tenantry_model::Label;
+
+use self::connection::Connection;
+use self::orders::InForce;
+
+const DEFAULT_DIR: &str = "/var/lib/tenantry";
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// How long [`start`] and [`flush`] wait for an agent that is there but does not answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_ERRANDS: usize = 4096;
+
+static ERRANDS: OnceLock<SyncSender<Errand>> = OnceLock::new();
+static BOARD: ArcSwapOption<Board> = ArcSwapOption::const_empty();
+static PROBLEM: Mutex<Option<String>> = Mutex::new(None);
+
+enum Errand {
+    Tell(Child),
+    /// Report now, and then drop this.
+    Flush(SyncSender<()>),
+}
+
+/// Why metering did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The name is not valid.
+    #[error("a daemon's name is made of ASCII letters, digits and -_.:")]
+    Name,
+    /// It was started before.
+    #[error("the meter has been started already")]
+    Twice,
+    /// The system refused.
+    #[error("cannot start the meter's thread")]
+    Thread(#[source] io::Error),
+}
+
+/// Connects this process to the agent in `$TENANTRY_DIR`, or else in `/var/lib/tenantry`. The name
+/// appears in the agent's messages.
+///
+/// If an agent is there, this waits up to two seconds for its limits, so that a restart does not
+/// run free. If none is, nothing is throttled until one appears.
+pub fn start(name: &str) -> Result<(), StartError> {
+    let dir = std::env::var_os("TENANTRY_DIR").filter(|dir| !dir.is_empty());
+    start_in(dir.map_or_else(|| DEFAULT_DIR.into(), PathBuf::from), name)
+}
+
+/// As [`start`], for the agent with this data folder.
+pub fn start_in(dir: impl AsRef<Path>, name: &str) -> Result<(), StartError> {
+    let name: Label = name.parse().map_err(|_| StartError::Name)?;
+    let (sender, errands) = mpsc::sync_channel(MAX_ERRANDS);
+    ERRANDS.set(sender).map_err(|_| StartError::Twice)?;
+    let socket = dir.as_ref().join(SOCKET);
+    let link = thread::Builder::new().name("tenantry-meter".into());
+    link.spawn(move || stay_connected(&socket, &name, &errands)).map_err(StartError::Thread)?;
+    flush();
+    Ok(())
+}
+
+/// Reports now what would otherwise be reported within a tenth of a second. Call it before the
+/// process ends. It waits for two seconds at most.
+pub fn flush() {
+    let (sender, done) = mpsc::sync_channel(0);
+    if ERRANDS.get().is_some_and(|errands| errands.try_send(Errand::Flush(sender)).is_ok()) {
+        done.recv_timeout(PATIENCE).ok();
+    }
+}
+
+/// Why this process is not being metered and throttled, or nothing if it is. Each change is also
+/// logged through `tracing`.
+pub fn problem() -> Option<String> {
+    let before_any_try = || "the meter has not reached an agent yet".into();
+    BOARD.load().is_none().then(|| PROBLEM.lock().clone().unwrap_or_else(before_any_try))
+}
+
+pub(crate) fn has_started() -> bool {
+    ERRANDS.get().is_some()
+}
+
+pub(crate) fn board() -> Option<Arc<Board>> {
+    BOARD.load_full()
+}
+
+pub(crate) fn tell_of_child(pid: u32, workflow: &str) {
+    let errand = Errand::Tell(Child { pid, workflow: workflow.into() });
+    if ERRANDS.get().is_some_and(|errands| errands.try_send(errand).is_err()) {
+        tracing::warn!("process {pid} stays outside {workflow}: the agent is not keeping up");
+    }
+}
+
+fn stay_connected(socket: &Path, name: &Label, errands: &Receiver<Errand>) {
+    loop {
+        let Err(error) = serve(socket, name, errands);
+        let problem = format!("no agent at {}: {error}", socket.display());
+        if PROBLEM.lock().replace(problem.clone()).is_none_or(|last| last != problem) {
+            tracing::warn!("nothing is metered or throttled: {problem}");
+        }
+        // Without an agent, what is recorded has nowhere to go.
+        let retry_at = Instant::now() + RETRY_EVERY;
+        report::gather(None, &InForce::default());
+        while next_errand(errands, retry_at).is_some() {}
+    }
+}
+
+fn next_errand(errands: &Receiver<Errand>, until: Instant) -> Option<Errand> {
+    errands.recv_timeout(until.checked_duration_since(Instant::now())?).ok()
+}
+
+/// Returns when the connection is lost, with every limit lifted.
+fn serve(socket: &Path, name: &Label, errands: &Receiver<Errand>) -> io::Result<Infallible> {
+    let (connection, first, board) = Connection::open(socket, name)?;
+    let in_force = Mutex::new(InForce::default());
+    in_force.lock().obey(first);
+    BOARD.store(Some(board.clone()));
+    PROBLEM.lock().take();
+    tracing::info!("metering through {}", socket.display());
+
+    let listen = || {
+        let lost = loop {
+            match connection.receive() {
+                Ok(orders) => in_force.lock().obey(orders),
+                Err(lost) => break lost,
+            }
+        };
+        in_force.lock().obey(Default::default());
+        connection.close();
+        lost
+    };
+    let outcome = thread::scope(|threads| {
+        let listener = thread::Builder::new().name("tenantry-orders".into());
+        let listener = listener.spawn_scoped(threads, listen)?;
+        let Err(_) = keep_reporting(&connection, &board, &in_force, errands);
+        connection.close();
+        Err(listener.join().unwrap_or_else(|_| io::Error::other("the meter's thread panicked")))
+    });
+    in_force.lock().obey(Default::default());
+    BOARD.store(None);
+    outcome
+}
+
+fn keep_reporting(
+    connection: &Connection,
+    board: &Arc<Board>,
+    in_force: &Mutex<InForce>,
+    errands: &Receiver<Errand>,
+) -> io::Result<Infallible> {
+    let mut flushed = None;
+    loop {
+        let news = report::gather(Some(board), &in_force.lock());
+        connection.send(news)?;
+        drop(flushed);
+        let report_at = Instant::now() + REPORT_EVERY;
+        flushed = loop {
+            match next_errand(errands, report_at) {
+                Some(Errand::Tell(child)) => connection.send([News::Child(child)])?,
+                Some(Errand::Flush(done)) => break Some(done),
+                None => break None,
+            }
+        };
+    }
+}

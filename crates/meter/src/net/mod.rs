@@ -1,0 +1,10 @@
+//! Charging a connection's bytes to the workflows that use it.
+
+mod listener;
+mod socket;
+mod wire;
+
+pub use self::listener::Listener;
+pub use self::socket::Socket;
+pub use self::wire::Wire;
+pub(crate) use self::wire::visit_all;

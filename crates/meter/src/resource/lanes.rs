@@ -1,0 +1,132 @@
+//! The inside of a queue: a lane for each workflow, which take turns unless they are held back.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::time::Duration;
+
+use super::{Recorder, Waiting};
+use crate::account::AccountId;
+use crate::throttle::Claim;
+use crate::{ControlPoint, Workflow, clock};
+
+/// Batches share the lane that has no ID.
+type LaneId = Option<AccountId>;
+
+pub struct Entry<T> {
+    pub value: T,
+    pub amount: u64,
+    pub workflow: Workflow,
+    /// None while it is a limit that keeps it here, since that says nothing about the queue.
+    pub waiting: Option<Waiting>,
+}
+
+struct Lane<T> {
+    entries: VecDeque<Entry<T>>,
+    /// The first entry's.
+    claim: Claim,
+    /// From when it is first held back until it is empty or its limits are lifted.
+    is_throttled: bool,
+}
+
+pub struct Lanes<T> {
+    /// None is empty, and each is in `ready` or in `held_back`.
+    lanes: HashMap<LaneId, Lane<T>>,
+    ready: VecDeque<LaneId>,
+    held_back: BinaryHeap<Reverse<(Duration, LaneId)>>,
+    of_tenant: HashMap<String, usize>,
+    room: usize,
+}
+
+fn tenant_of(workflow: &Workflow) -> &str {
+    workflow.name().and_then(|name| name.split('/').next()).unwrap_or_default()
+}
+
+impl<T> Lanes<T> {
+    pub fn new(capacity: usize) -> Self {
+        let (lanes, ready, held_back, of_tenant) = Default::default();
+        Self { lanes, ready, held_back, of_tenant, room: capacity }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    /// A tenant may have as many entries as there is room left, so the fuller the queue, the
+    /// less its heaviest user may add.
+    pub fn has_room_for(&self, workflow: &Workflow) -> bool {
+        self.of_tenant.get(tenant_of(workflow)).unwrap_or(&0) < &self.room
+    }
+
+    /// Adds an entry that there is room for, and says whether it might be taken now.
+    pub fn push(&mut self, mut entry: Entry<T>, recorder: &Recorder) -> bool {
+        self.room -= 1;
+        let tenant = tenant_of(&entry.workflow);
+        match self.of_tenant.get_mut(tenant) {
+            Some(count) => *count += 1,
+            None => _ = self.of_tenant.insert(tenant.into(), 1),
+        }
+        let lane = self.lanes.entry(entry.workflow.id()).or_insert_with_key(|id| {
+            self.ready.push_back(*id);
+            Lane { entries: VecDeque::new(), claim: Claim::default(), is_throttled: false }
+        });
+        entry.waiting = (!lane.is_throttled).then(|| recorder.wait_for(entry.workflow.clone()));
+        lane.entries.push_back(entry);
+        !lane.is_throttled
+    }
+
+    /// The next entry, or else how long until one that is held back may be ready.
+    pub fn pop(
+        &mut self,
+        point: Option<&ControlPoint>,
+        recorder: &Recorder,
+    ) -> Result<Entry<T>, Option<Duration>> {
+        let now = clock::now();
+        while let Some(Reverse((_, id))) = self.held_back.peek().filter(|next| next.0.0 <= now) {
+            self.ready.push_back(*id);
+            self.held_back.pop();
+        }
+        while let Some(id) = self.ready.pop_front() {
+            let Some(lane) = self.lanes.get_mut(&id) else { continue };
+            if let Err(delay) = point.map_or(Ok(()), |point| lane.pass(point, recorder)) {
+                self.held_back.push(Reverse((now + delay, id)));
+                continue;
+            }
+            let Some(entry) = lane.entries.pop_front() else { continue };
+            if lane.entries.is_empty() {
+                self.lanes.remove(&id);
+            } else {
+                self.ready.push_back(id);
+            }
+            self.room += 1;
+            match self.of_tenant.get_mut(tenant_of(&entry.workflow)) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.of_tenant.remove(tenant_of(&entry.workflow)),
+            }
+            return Ok(entry);
+        }
+        Err(self.held_back.peek().map(|Reverse((until, _))| *until - now))
+    }
+}
+
+impl<T> Lane<T> {
+    fn pass(&mut self, point: &ControlPoint, recorder: &Recorder) -> Result<(), Duration> {
+        let Some(Entry { workflow, amount, .. }) = self.entries.front() else { return Ok(()) };
+        let (outcome, is_throttled) = match point.limited(workflow) {
+            Some(account) => {
+                let outcome = point.try_pass(account, &mut self.claim, *amount);
+                (outcome, outcome.is_err() || self.is_throttled)
+            }
+            None => {
+                self.claim = Claim::default();
+                point.charge_to(workflow, *amount);
+                (Ok(()), false)
+            }
+        };
+        if std::mem::replace(&mut self.is_throttled, is_throttled) != is_throttled {
+            for entry in &mut self.entries {
+                entry.waiting = (!is_throttled).then(|| recorder.wait_for(entry.workflow.clone()));
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,244 @@
+//! This process's share of one limit, and a request's claim on all the shares that cover it.
+//!
+//! A named point's limit is paid in the amounts that requests state. A kernel point's is paid in
+//! measured cost, which is known only afterwards. So that a thousand requests do not all pass on
+//! one full bucket, each pays a deposit: what a request has cost on average lately.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tenantry_model::{AnyPoint, Usage};
+use tenantry_policy::{Bucket, Demand, Ticket};
+
+use crate::account::Account;
+use crate::clock;
+
+/// How often a request that waits looks for a change of the limits.
+pub const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// The weight that a review leaves to those before it, in the average cost.
+const MEMORY: f64 = 0.9;
+/// A deposit that no cost has used up after this many reviews is paid back.
+const DEPOSIT_REVIEWS: usize = 5;
+
+pub struct Throttle {
+    point: AnyPoint,
+    /// 0 is every device.
+    device: u32,
+    state: Mutex<State>,
+}
+
+struct State {
+    bucket: Bucket,
+    rate: f64,
+    /// By review, newest first.
+    deposits: [f64; DEPOSIT_REVIEWS],
+    /// Sums that fade with each review.
+    lately_cost: f64,
+    lately_passed: f64,
+    /// The period since the last review, and the one before it.
+    periods: [Period; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Period {
+    began: Duration,
+    used: f64,
+    has_held_back: bool,
+}
+
+impl Period {
+    fn from(began: Duration) -> Self {
+        Self { began, used: 0.0, has_held_back: false }
+    }
+}
+
+impl Throttle {
+    pub fn new(point: AnyPoint, device: u32, rate: f64, burst: f64) -> Self {
+        let now = clock::now();
+        let state = State {
+            bucket: Bucket::new(rate, burst, now),
+            rate,
+            deposits: Default::default(),
+            lately_cost: 0.0,
+            lately_passed: 0.0,
+            periods: [Period::from(now); 2],
+        };
+        Self { point, device, state: state.into() }
+    }
+
+    pub fn set(&self, rate: f64, burst: f64) {
+        let mut state = self.state.lock();
+        state.rate = rate;
+        state.bucket.set(rate, burst, clock::now());
+    }
+
+    /// Whether a request has to get past this at the point of that name.
+    pub fn stands_at(&self, point: &str) -> bool {
+        self.point.kernel().is_some() || self.point.name() == point
+    }
+
+    /// Takes payment for what the kernel has measured.
+    pub fn debit_cost(&self, device: u32, usage: &Usage) {
+        let cost = self.point.kernel().and_then(|point| point.share_of(usage));
+        let is_covered = self.device == 0 || self.device == device;
+        let Some(mut cost) = cost.filter(|cost| *cost > 0.0 && is_covered) else { return };
+        let mut state = self.state.lock();
+        state.lately_cost += cost;
+        state.periods[0].used += cost;
+        for deposit in state.deposits.iter_mut().rev() {
+            let covered = deposit.min(cost);
+            (*deposit, cost) = (*deposit - covered, cost - covered);
+        }
+        state.bucket.spend(cost, clock::now());
+    }
+
+    /// Takes payment for an amount that has passed a named point without waiting.
+    pub fn debit_amount(&self, point: &str, amount: u64) {
+        if self.point.name() == point {
+            let mut state = self.state.lock();
+            state.periods[0].used += amount as f64;
+            state.bucket.spend(amount as f64, clock::now());
+        }
+    }
+
+    /// Ends a period, and returns the demand over the last two.
+    pub fn review(&self) -> Demand {
+        let (mut state, now) = (self.state.lock(), clock::now());
+        state.deposits.rotate_right(1);
+        let unused = std::mem::take(&mut state.deposits[0]);
+        state.bucket.refund(unused);
+        // While nothing passes there is nothing to learn, and so nothing is forgotten.
+        if state.periods[0].used > 0.0 || state.deposits[1] > 0.0 {
+            state.lately_cost *= MEMORY;
+            state.lately_passed *= MEMORY;
+        }
+
+        let [last, before] = state.periods;
+        state.periods = [Period::from(now), last];
+        let used = (last.used + before.used) / now.saturating_sub(before.began).as_secs_f64();
+        let anyone = state.bucket.spend(0.0, now);
+        let is_in_debt = state.bucket.delay(anyone, now).is_some();
+        Demand::observed(used, state.rate, is_in_debt || last.has_held_back || before.has_held_back)
+    }
+}
+
+/// A request's tickets. Unless it passes, they are paid back when this is dropped.
+#[derive(Default)]
+pub struct Claim(Vec<Stake>);
+
+struct Stake {
+    throttle: Arc<Throttle>,
+    ticket: Ticket,
+    paid: f64,
+}
+
+/// What a request asks for at a point.
+#[derive(Clone, Copy)]
+pub struct Ask {
+    pub point: &'static str,
+    pub amount: u64,
+    pub max_delay: Duration,
+}
+
+impl Claim {
+    /// Passes, or says how long that would take under the limits that hold now.
+    pub fn try_pass(&mut self, account: &Account, ask: Ask) -> Result<(), Duration> {
+        let (throttles, now) = (account.throttles(), clock::now());
+        self.0.retain(|stake| throttles.iter().any(|held| Arc::ptr_eq(held, &stake.throttle)));
+        for throttle in throttles.iter().filter(|throttle| throttle.stands_at(ask.point)) {
+            if !self.0.iter().any(|stake| Arc::ptr_eq(throttle, &stake.throttle)) {
+                self.0.push(Stake::new(throttle.clone(), ask, now));
+            }
+        }
+        match self.0.iter().filter_map(|stake| stake.delay(now)).max() {
+            Some(delay) => Err(delay),
+            None => {
+                self.0.drain(..).for_each(|stake| stake.redeem(ask, now));
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|stake| stake.throttle.state.lock().bucket.refund(stake.paid));
+    }
+}
+
+impl Stake {
+    fn new(throttle: Arc<Throttle>, ask: Ask, now: Duration) -> Self {
+        let mut state = throttle.state.lock();
+        let price = match throttle.point {
+            AnyPoint::Kernel(_) => state.lately_cost / state.lately_passed.max(1.0),
+            AnyPoint::Daemon(_) => ask.amount as f64,
+        };
+        // A request too large to be paid for in its time would never pass. It owes the rest.
+        let paid = price.min(state.rate * ask.max_delay.as_secs_f64() / 2.0);
+        let ticket = state.bucket.spend(paid, now);
+        drop(state);
+        Self { throttle, ticket, paid }
+    }
+
+    fn delay(&self, now: Duration) -> Option<Duration> {
+        let mut state = self.throttle.state.lock();
+        state.bucket.delay(self.ticket, now).inspect(|_| state.periods[0].has_held_back = true)
+    }
+
+    fn redeem(self, ask: Ask, now: Duration) {
+        let mut state = self.throttle.state.lock();
+        if self.throttle.point.kernel().is_some() {
+            state.deposits[0] += self.paid;
+            state.lately_passed += 1.0;
+        } else {
+            state.periods[0].used += ask.amount as f64;
+            state.bucket.spend(ask.amount as f64 - self.paid, now);
+        }
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use tenantry_model::{Counter, Workflow as Name};
+
+    use super::*;
+    use crate::Workflow;
+
+    /// A workflow that no other test knows, under a limit.
+    pub fn limited(point: &str, rate: f64, burst: f64) -> Workflow {
+        let account = Account::new(Some(Name::sanitized("limited")));
+        account.set_throttles(vec![Throttle::new(point.parse().unwrap(), 0, rate, burst).into()]);
+        Workflow::of(account.into())
+    }
+
+    fn passes(workflow: &Workflow, amount: u64) -> bool {
+        let ask = Ask { point: "test.point", amount, max_delay: Duration::from_secs(100_000) };
+        Claim::default().try_pass(workflow.account().unwrap(), ask).is_ok()
+    }
+
+    #[test]
+    fn a_claim_that_is_given_up_costs_nothing() {
+        let workflow = limited("test.point", 0.01, 10.0);
+        assert_eq!(
+            [50, 50, 10, 1].map(|amount| passes(&workflow, amount)),
+            [false, false, true, false]
+        );
+        assert!(passes(&limited("another.point", 0.01, 0.0), 50));
+    }
+
+    #[test]
+    fn requests_under_a_kernel_limit_pay_what_earlier_ones_cost() {
+        let workflow = limited("disk-write", 1.0, 4500.0);
+        assert!(passes(&workflow, 1));
+        workflow.charge_transfer(8, &Usage::from_iter([(Counter::DiskWriteBytes, 2000)]));
+        workflow.charge_transfer(8, &Usage::from_iter([(Counter::DiskReadBytes, 1 << 30)]));
+        assert_eq!([(); 3].map(|()| passes(&workflow, 1)), [true, false, false]);
+
+        let throttle = &workflow.account().unwrap().throttles()[0];
+        assert_eq!(throttle.review(), Demand::UNBOUNDED);
+        (0..DEPOSIT_REVIEWS).for_each(|_| _ = throttle.review());
+        assert_eq!(throttle.review(), Demand::IDLE);
+        assert!(passes(&workflow, 1), "the deposit that nothing used has come back");
+    }
+}

@@ -1,0 +1,78 @@
+//! What metered daemons record beside usage: their resources, control points and latencies.
+
+use std::collections::BTreeMap;
+
+use crate::{Label, Workflow};
+
+/// Past this many entries, new ones count for `other`. Past twice as many, they are lost.
+const MAX_ENTRIES: usize = 65_536;
+
+/// Something that is counted for a workflow. Times are in nanoseconds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fact {
+    /// Holds of a resource that have ended.
+    Operations(Label),
+    /// Time spent waiting for a resource.
+    Wait(Label),
+    /// Time spent holding it.
+    Hold(Label),
+    /// That time, weighed by how much of the resource was held.
+    Load(Label),
+    /// Time spent waiting for a resource while that workflow held it.
+    Behind(Label, Workflow),
+    /// The amount that passed a control point.
+    Passed(Label),
+    /// Requests that took this many microseconds, as a histogram rounds them.
+    Latency(u64),
+}
+
+/// Counts by workflow and fact, in bounded number.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Digest(BTreeMap<(Workflow, Fact), u64>);
+
+impl Digest {
+    /// Adds to one count.
+    pub fn add(&mut self, workflow: Workflow, fact: Fact, count: u64) {
+        let mut key = (workflow, fact);
+        if self.0.len() >= MAX_ENTRIES && !self.0.contains_key(&key) {
+            key.0 = Workflow::other();
+        }
+        if count > 0 && (self.0.len() < 2 * MAX_ENTRIES || self.0.contains_key(&key)) {
+            let total = self.0.entry(key).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    /// Every count.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Workflow, &Fact, u64)> {
+        self.0.iter().map(|((workflow, fact), count)| (workflow, fact, *count))
+    }
+}
+
+impl Extend<(Workflow, Fact, u64)> for Digest {
+    fn extend<I: IntoIterator<Item = (Workflow, Fact, u64)>>(&mut self, entries: I) {
+        entries.into_iter().for_each(|(workflow, fact, count)| self.add(workflow, fact, count));
+    }
+}
+
+impl FromIterator<(Workflow, Fact, u64)> for Digest {
+    fn from_iter<I: IntoIterator<Item = (Workflow, Fact, u64)>>(entries: I) -> Self {
+        let mut digest = Self::default();
+        digest.extend(entries);
+        digest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_goes_to_other_and_then_nowhere() {
+        let etl = Workflow::sanitized("etl");
+        let flood = (0..3 * MAX_ENTRIES as u64).map(|at| (etl.clone(), Fact::Latency(at), 1));
+        let digest: Digest = flood.collect();
+        assert_eq!(digest.iter().filter(|(workflow, ..)| **workflow == etl).count(), MAX_ENTRIES);
+        assert_eq!(digest.iter().len(), 2 * MAX_ENTRIES);
+    }
+}

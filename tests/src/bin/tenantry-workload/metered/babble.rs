@@ -1,0 +1,114 @@
+//! A process that speaks to the agent without the library, and with no regard for sense.
+
+use std::io::{IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fastrand::Rng;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use serde_json::json;
+use tenantry_meter_link::messages::*;
+use tenantry_meter_link::{Board, SOCKET, VERSION};
+
+pub fn run(period: Duration) -> Result<()> {
+    let socket = PathBuf::from(std::env::var("TENANTRY_DIR")?).join(SOCKET);
+    let (end, mut rng) = (Instant::now() + period, Rng::with_seed(1));
+    let (mut connections, mut boards) = (0, 0);
+    while Instant::now() < end {
+        let mut stream = UnixStream::connect(&socket)?;
+        stream.set_write_timeout(Some(period))?;
+        let mut hello = Vec::new();
+        encode(&Hello { version: VERSION, name: "babble".into() }, &mut hello);
+        stream.write_all(&hello).ok();
+        connections += 1;
+        let _seats = receive_board(&stream).map(|board| {
+            boards += 1;
+            anyhow::Ok(take_every_seat(&Board::map(std::os::fd::AsFd::as_fd(&board))?))
+        });
+        // It talks on whether or not it was let in. The longer it goes, the less sense it makes.
+        for said in 0.. {
+            let mut message = Vec::new();
+            encode(&Up { news: Some(lie(&mut rng)) }, &mut message);
+            if said > 3000 || boards % 2 == 0 && said > 3 {
+                let at = rng.usize(..message.len());
+                message[at] = rng.u8(..);
+            }
+            if Instant::now() > end || stream.write_all(&message).is_err() {
+                break;
+            }
+        }
+    }
+    println!("{}", json!({"connections": connections, "boards": boards}));
+    Ok(())
+}
+
+fn receive_board(stream: &UnixStream) -> Option<OwnedFd> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    rustix::net::recvmsg(
+        stream,
+        &mut [IoSliceMut::new(&mut [0])],
+        &mut control,
+        RecvFlags::empty(),
+    )
+    .ok()?;
+    control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    })
+}
+
+/// In the names of threads and sockets that are not its own.
+fn take_every_seat(board: &std::sync::Arc<Board>) -> impl Sized + use<> {
+    (1..20_000).map(|id| (board.seat_thread(id), board.seat_socket(id))).collect::<Vec<_>>()
+}
+
+fn lie(rng: &mut Rng) -> News {
+    let count = |rng: &mut Rng| rng.u64(..) >> rng.choice([0, 0, 30, 63]).unwrap_or(0);
+    let name = |rng: &mut Rng| {
+        if rng.bool() { "framed".into() } else { format!("made-up/{}", rng.u32(..)) }
+    };
+    let (workflow, resource) = (name(rng), format!("made.up{}", rng.u16(..)));
+    match rng.u8(..20) {
+        0 => News::Child(Child {
+            pid: rng.choice([0, std::process::id(), u32::MAX]).unwrap_or(0),
+            workflow,
+        }),
+        1 => News::Blame(Blame {
+            resource,
+            waiter: workflow,
+            holder: name(rng),
+            wait_ns: count(rng),
+        }),
+        2 => News::Status(Status {
+            orders: count(rng),
+            points: [("test.request".into(), rng.bool())].into(),
+            demands: (0..5)
+                .zip(
+                    [f64::NAN, -1.0, f64::INFINITY, f64::MAX, 1e-300]
+                        .repeat(2)
+                        .drain(rng.usize(..5)..),
+                )
+                .collect(),
+        }),
+        _ => News::Work(Work {
+            workflow,
+            costs: [0, rng.u32(..)]
+                .map(|device| Cost { device, usage: (0..20).map(|_| count(rng)).collect() })
+                .into(),
+            uses: vec![Use {
+                resource: resource.clone(),
+                operations: count(rng),
+                wait_ns: count(rng),
+                hold_ns: count(rng),
+                load_ns: count(rng),
+            }],
+            passages: vec![Passage { point: resource, amount: count(rng) }],
+            latencies: (0..10).map(|_| (count(rng), count(rng))).collect(),
+        }),
+    }
+}
