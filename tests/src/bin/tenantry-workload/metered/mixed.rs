@@ -109,7 +109,7 @@ impl Server {
                     work_for(Duration::from_micros(50));
                     yield_now().await;
                 }
-                echo(&self.own, 100, truth).await?;
+                echo(&self.own, 1400, truth).await?;
             }
             // One poll that outlasts a time slice, and a buffered write of pages that are clean.
             "heavy" => {
