@@ -18,7 +18,7 @@ use crate::host::cgroupfs::{self, Pid};
 
 /// The most processes that are moved for one child. Those that it starts later need no moving.
 const MAX_FAMILY: usize = 256;
-/// After a child that could not be found, since looking takes a read for each thread.
+/// After each child, since looking for it takes a read for each thread, and moving it a round.
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub async fn adopt_all(
@@ -27,12 +27,12 @@ pub async fn adopt_all(
     calls: &mpsc::Sender<Call>,
 ) -> anyhow::Result<Infallible> {
     loop {
+        sleep(PAUSE).await;
         let Child { pid, workflow } = children.recv().await.context("it hung up")?;
         let parent = daemon.pid;
         let child = spawn_blocking(move || find_child(parent, pid)).await?;
         // A child may well have ended by now.
         let (Some(child), Ok(workflow)) = (child, Workflow::chosen(&workflow)) else {
-            sleep(PAUSE).await;
             continue;
         };
         let mut family = vec![child];

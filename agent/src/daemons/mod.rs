@@ -1,8 +1,8 @@
 //! The metered daemons on this host.
 //!
 //! `door` lets the trusted ones in, and `conversation` talks to each. What they say is checked and
-//! added up in the `inbox`, which is all that the engine sees of them. So no daemon can make the
-//! engine wait.
+//! added up in the `inbox`, which is all that the engine sees of them. So the engine never waits for
+//! a daemon.
 
 mod children;
 mod conversation;

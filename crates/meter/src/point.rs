@@ -55,7 +55,8 @@ pub enum Refused {
 pub(crate) struct Turnstile {
     pub passed: Counters<1>,
     waiting: AtomicUsize,
-    first: tokio::sync::Mutex<()>,
+    /// With whether the last one to be first gave up.
+    first: tokio::sync::Mutex<bool>,
 }
 
 impl ControlPoint {
@@ -92,7 +93,8 @@ impl ControlPoint {
     }
 
     /// Refuses a request that has waited this long, in place of 30 seconds. Keep it below your
-    /// clients' timeout.
+    /// clients' timeout, and the same for all points of one name: a request cannot give up while one
+    /// that is more patient is ahead of it.
     pub fn max_delay(self, max_delay: Duration) -> Self {
         Self { max_delay, ..self }
     }
@@ -188,12 +190,19 @@ impl ControlPoint {
         let _place = Place::take(&turnstile.waiting, self.max_waiting)?;
         // This needs no timer, since all who are ahead have an earlier deadline.
         let deadline = clock::now().saturating_add(self.max_delay);
-        let _first = turnstile.first.lock().await;
+        let mut has_given_up = turnstile.first.lock().await;
+        // Tokens that were saved up for one who gave up are lost. In a long line all are short of
+        // time, and none would ever pass, so the next one pays afterwards.
+        let point = match std::mem::replace(&mut *has_given_up, true) {
+            true => self.max_delay(self.max_delay.min(LOOK_AGAIN)),
+            false => *self,
+        };
         let mut claim = Claim::default();
-        while let Err(delay) = self.try_pass(account, &mut claim, amount) {
+        while let Err(delay) = point.try_pass(account, &mut claim, amount) {
             let left = deadline.checked_sub(clock::now()).ok_or(Refused::TooLate)?;
             sleep(delay.min(left)).await;
         }
+        *has_given_up = false;
         Ok(())
     }
 }
@@ -232,13 +241,26 @@ mod tests {
             let waiting = [(); 3].map(|()| spawn(async move { point.pass(100).await }));
             yield_now().await;
             assert_eq!(point.pass(1).await, Err(Refused::TooMany));
-            for task in waiting {
+            for task in waiting.into_iter().rev() {
                 task.abort();
                 assert!(task.await.is_err());
             }
             point.max_delay(Duration::from_secs(5)).pass(10).await
         };
         assert_eq!(request.within(limited("test.cancel", 0.001, 10.0)).await, Ok(()));
+    }
+
+    #[tokio::test]
+    async fn requests_that_are_all_too_large_for_their_clients_patience_do_not_all_fail() {
+        let point = ControlPoint::bytes("test.overload");
+        let attempt =
+            async || tokio::time::timeout(Duration::from_millis(5), point.pass(100)).await;
+        let requests =
+            async { [attempt().await.is_ok(), attempt().await.is_ok(), attempt().await.is_ok()] };
+        assert_eq!(
+            requests.within(limited("test.overload", 10.0, 2.5)).await,
+            [false, true, false]
+        );
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::sync::Weak;
 use std::time::Duration;
 
 use super::{Recorder, Waiting};
@@ -18,6 +19,8 @@ pub struct Entry<T> {
     pub workflow: Workflow,
     /// None while it is a limit that keeps it here, since that says nothing about the queue.
     pub waiting: Option<Waiting>,
+    /// Once this is gone, nobody wants the entry, and it leaves without paying.
+    pub caller: Option<Weak<()>>,
 }
 
 struct Lane<T> {
@@ -110,7 +113,13 @@ impl<T> Lanes<T> {
 
 impl<T> Lane<T> {
     fn pass(&mut self, point: &ControlPoint, recorder: &Recorder) -> Result<(), Duration> {
-        let Some(Entry { workflow, amount, .. }) = self.entries.front() else { return Ok(()) };
+        let Some(Entry { workflow, amount, caller, .. }) = self.entries.front() else {
+            return Ok(());
+        };
+        if caller.as_ref().is_some_and(|caller| caller.strong_count() == 0) {
+            self.claim = Claim::default();
+            return Ok(());
+        }
         let (outcome, is_throttled) = match point.limited(workflow) {
             Some(account) => {
                 let outcome = point.try_pass(account, &mut self.claim, *amount);

@@ -65,13 +65,15 @@ impl ThreadPool {
     }
 
     /// Runs a job, and waits for its result. If this is cancelled before the job's turn, the job
-    /// does not run.
+    /// does not run, and pays nothing.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, PoolError> {
         let (sender, result) = oneshot::channel();
-        self.execute(move || _ = (!sender.is_closed()).then(|| sender.send(job())))?;
+        let job = Box::new(move || _ = (!sender.is_closed()).then(|| sender.send(job())));
+        let caller = Arc::new(());
+        self.0.push_for(Some(Arc::downgrade(&caller)), job, 1).map_err(|_| PoolError::Full)?;
         result.await.map_err(|_| PoolError::Panicked)
     }
 }
@@ -84,8 +86,30 @@ impl Drop for ThreadPool {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use tokio::time::timeout;
+
     use super::*;
+    use crate::throttle::tests::limited;
     use crate::{Within, Workflow};
+
+    #[tokio::test]
+    async fn cancelled_jobs_leave_their_tokens_to_the_next() {
+        let pool =
+            ThreadPool::new("test.pool", 1, 100, Some(ControlPoint::operations("test.pooled")))
+                .unwrap();
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        pool.execute(move || _ = released.recv()).unwrap();
+        let requests = async {
+            for _ in 0..10 {
+                assert!(timeout(Duration::ZERO, pool.run(|| ())).await.is_err());
+            }
+            drop(release);
+            timeout(Duration::from_secs(20), pool.run(|| 7)).await
+        };
+        assert_eq!(requests.within(limited("test.pooled", 0.001, 1.0)).await, Ok(Ok(7)));
+    }
 
     #[tokio::test]
     async fn a_job_that_panics_leaves_its_thread_alive_and_untagged() {

@@ -1,6 +1,7 @@
 //! A queue in which no workflow stands in another's way.
 
 use std::fmt;
+use std::sync::Weak;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -100,6 +101,15 @@ impl<T> Queue<T> {
 
     /// As [`Self::push`], for an entry that counts as `amount`.
     pub fn push_amount(&self, value: T, amount: u64) -> Result<(), Rejected<T>> {
+        self.push_for(None, value, amount)
+    }
+
+    pub(super) fn push_for(
+        &self,
+        caller: Option<Weak<()>>,
+        value: T,
+        amount: u64,
+    ) -> Result<(), Rejected<T>> {
         let workflow = Workflow::current();
         let mut state = self.state.lock();
         if state.is_closed {
@@ -108,7 +118,10 @@ impl<T> Queue<T> {
         if !state.lanes.has_room_for(&workflow) {
             return Err(Rejected::Full(value));
         }
-        if state.lanes.push(Entry { value, amount, workflow, waiting: None }, &self.recorder) {
+        if state
+            .lanes
+            .push(Entry { value, amount, workflow, waiting: None, caller }, &self.recorder)
+        {
             drop(state);
             self.wake_one();
         }

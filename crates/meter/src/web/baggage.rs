@@ -18,7 +18,7 @@ use std::borrow::Cow;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
-use crate::{NameError, Workflow};
+use crate::{NameError, Workflow, registry};
 
 const HEADER: HeaderName = HeaderName::from_static("baggage");
 const WORKFLOW: &str = "tenantry.workflow";
@@ -57,12 +57,25 @@ pub fn read(headers: &HeaderMap) -> Result<Workflow, BaggageError> {
             let parts = batch.split(|byte| *byte == b'|').map(|part| {
                 let part = decode(part);
                 let (name, part) = part.rsplit_once('=').ok_or(BaggageError::Batch)?;
-                Ok((Workflow::new(name)?, part.parse().map_err(|_| BaggageError::Batch)?))
+                let workflow = if name.is_empty() { Workflow::default() } else { named(name)? };
+                Ok((workflow, part.parse().map_err(|_| BaggageError::Batch)?))
             });
-            parts.collect::<Result<Vec<_>, _>>().map(Workflow::batch)
+            let mut parts = parts.collect::<Result<Vec<_>, BaggageError>>()?;
+            // With only one to delay, it can be held back like any request of that one's.
+            Ok(if parts.len() == 1 { parts.remove(0).0 } else { Workflow::batch(parts) })
         }
-        (None, Some(name)) => Ok(Workflow::new(&decode(name))?),
+        (None, Some(name)) => Ok(named(&decode(name))?),
         (None, None) => Ok(Workflow::default()),
+    }
+}
+
+/// A daemon whose table is full speaks of `other`.
+fn named(name: &str) -> Result<Workflow, NameError> {
+    let other = tenantry_model::Workflow::other();
+    if name == other.as_str() {
+        Ok(Workflow::of(registry::open(other)))
+    } else {
+        Workflow::new(name)
     }
 }
 
@@ -72,20 +85,26 @@ pub fn write(workflow: &Workflow, headers: &mut HeaderMap) {
     let Some((largest, _)) = workflow.shares().next() else { return };
     let mut own = format!("{WORKFLOW}={}", utf8_percent_encode(largest, ESCAPED));
     if workflow.name().is_none() {
-        let parts = workflow.shares().map(|(name, share)| {
-            format!("{}={}", utf8_percent_encode(name, ESCAPED), (share * WHOLE).ceil())
-        });
-        let mut bytes = 0;
-        let fitting = parts.take_while(|part| {
-            bytes += part.len() + 1;
-            bytes <= MAX_BATCH_BYTES
-        });
-        own += &format!(",{BATCH}={}", fitting.collect::<Vec<_>>().join("|"));
+        own += &format!(",{BATCH}={}", parts_of(workflow));
     }
     let is_ours = |member: &[u8]| [WORKFLOW, BATCH].map(str::as_bytes).contains(&key_of(member));
     let others = members(headers).filter(|member| !is_ours(member));
     let all = [own.as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b',');
     headers.insert(HEADER, HeaderValue::try_from(all).expect("escaped text, and parts of headers"));
+}
+
+/// What the named parts leave has no name, and is the receiver's own work.
+fn parts_of(batch: &Workflow) -> String {
+    let (mut parts, mut room, mut rest) = (Vec::new(), MAX_BATCH_BYTES - "=1000000".len(), WHOLE);
+    for (name, share) in batch.shares() {
+        let millionths = (share * WHOLE).ceil();
+        let part = format!("{}={millionths}", utf8_percent_encode(name, ESCAPED));
+        let Some(left) = room.checked_sub(part.len() + 1) else { break };
+        (room, rest) = (left, rest - millionths);
+        parts.push(part);
+    }
+    parts.extend((rest > 0.0).then(|| format!("={rest}")));
+    parts.join("|")
 }
 
 fn members(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
@@ -131,6 +150,9 @@ mod tests {
         assert_eq!(small.shares().collect::<Vec<_>>(), [("b", 0.75), ("a=1", 0.25)]);
         let huge = cross((1..=100).map(|part| (format!("{part:0>100}"), part)).collect());
         assert!(huge.shares().next().unwrap().0.ends_with("100") && huge.shares().count() < 100);
+        assert!((huge.shares().next().unwrap().1 - 100.0 / 5050.0).abs() < 1e-5);
+        assert_eq!(cross(vec![("alone".into(), 7)]).name(), Some("alone"));
+        assert_eq!(read(&headers(&["tenantry.workflow=other"])).unwrap().name(), Some("other"));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Bodies, which are read and made after the handler has returned, and by other tasks.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
@@ -9,13 +9,16 @@ use pin_project_lite::pin_project;
 
 use crate::{Wire, Workflow, thread};
 
+/// Data is charged as it is handed on. In pieces, that keeps pace with a slow client.
+const MAX_PIECE_BYTES: usize = 256 << 10;
+
 pin_project! {
     /// The body of a request or a reply behind a [`ServerLayer`](super::ServerLayer).
     pub struct Body<B> {
         #[pin]
         inner: Option<B>,
-        // In place of `inner`, why the request was refused.
-        message: Option<Bytes>,
+        // The rest of a large frame, or in place of `inner`, why the request was refused.
+        pending: Bytes,
         workflow: Workflow,
         wire: Option<Wire>,
         note: fn(&Wire, usize),
@@ -26,11 +29,23 @@ impl<B> Body<B> {
     /// Counts the head that goes before it, too.
     pub(super) fn new(inner: B, wire: Option<Wire>, note: fn(&Wire, usize)) -> Self {
         wire.iter().for_each(|wire| note(wire, 0));
-        Self { inner: Some(inner), message: None, workflow: Workflow::current(), wire, note }
+        Self {
+            inner: Some(inner),
+            pending: Bytes::new(),
+            workflow: Workflow::current(),
+            wire,
+            note,
+        }
     }
 
     pub(super) fn saying(message: Option<Bytes>) -> Self {
-        Self { inner: None, message, workflow: Workflow::default(), wire: None, note: Wire::sent }
+        Self {
+            inner: None,
+            pending: message.unwrap_or_default(),
+            workflow: Workflow::default(),
+            wire: None,
+            note: Wire::sent,
+        }
     }
 }
 
@@ -43,24 +58,46 @@ impl<B: http_body::Body<Data = Bytes>> http_body::Body for Body<B> {
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
-        let Some(inner) = this.inner.as_pin_mut() else {
-            return Poll::Ready(this.message.take().map(Frame::data).map(Ok));
-        };
         thread::serve(this.workflow, || {
-            let outcome = inner.poll_frame(context);
-            if let (Poll::Ready(Some(Ok(frame))), Some(wire)) = (&outcome, this.wire) {
-                (this.note)(wire, frame.data_ref().map_or(0, Bytes::len));
+            if this.pending.is_empty() {
+                let Some(inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
+                match ready!(inner.poll_frame(context)) {
+                    Some(Ok(frame)) if frame.is_data() => {
+                        *this.pending = frame.into_data().unwrap_or_default()
+                    }
+                    other => return Poll::Ready(other),
+                }
             }
-            outcome
+            let piece = this.pending.split_to(this.pending.len().min(MAX_PIECE_BYTES));
+            this.wire.iter().for_each(|wire| (this.note)(wire, piece.len()));
+            Poll::Ready(Some(Ok(Frame::data(piece))))
         })
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.message.is_none(), B::is_end_stream)
+        self.pending.is_empty() && self.inner.as_ref().is_none_or(B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let own = || SizeHint::with_exact(self.message.as_ref().map_or(0, Bytes::len) as u64);
-        self.inner.as_ref().map_or_else(own, B::size_hint)
+        let mut hint = self.inner.as_ref().map_or(SizeHint::with_exact(0), B::size_hint);
+        let with_pending = |bytes: u64| bytes.saturating_add(self.pending.len() as u64);
+        hint.upper().into_iter().for_each(|upper| hint.set_upper(with_pending(upper)));
+        hint.set_lower(with_pending(hint.lower()));
+        hint
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body::Body as _;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_large_frame_goes_out_whole_in_pieces() {
+        let mut body = Body::new("x".repeat(MAX_PIECE_BYTES + 7), None, Wire::sent);
+        let first = std::future::poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await;
+        assert_eq!(first.unwrap().unwrap().data_ref().unwrap().len(), MAX_PIECE_BYTES);
+        assert_eq!((body.size_hint().exact(), body.is_end_stream()), (Some(7), false));
     }
 }

@@ -53,9 +53,12 @@ impl Truth {
     }
 
     fn timed<T>(&self, side: usize, work: impl FnOnce() -> T) -> T {
-        let began = cpu_time();
+        // The clock cannot see the start of its first reading or the end of its last. Together
+        // they are one reading, which can take a microsecond, so that is timed too.
+        let [began, reread] = [cpu_time(), cpu_time()];
         let outcome = work();
-        self.cpu_ns[side].fetch_add((cpu_time() - began).as_nanos() as u64, Relaxed);
+        let used = (cpu_time() - began) + (reread - began);
+        self.cpu_ns[side].fetch_add(used.as_nanos() as u64, Relaxed);
         outcome
     }
 }
