@@ -40,9 +40,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
 
-    for probe in ["cgroups", "cpu", "disk", "network"] {
+    for probe in ["cgroups", "cpu", "disk", "network", "response"] {
         let mut checks = assertions("layout.h", layout::FACTS);
-        if probe != "cgroups" {
+        if !matches!(probe, "cgroups" | "response") {
             checks += &assertions("board.h", BOARD_FACTS);
         }
         let checks_path = out.join("layout_checks.h");

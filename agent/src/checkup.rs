@@ -77,6 +77,7 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
                 "bytes and packets, and limits on them",
                 "network use is n/a and cannot be limited",
             ),
+            "response" => ("the response time of TCP servers", "they have no latency, and no SLO"),
             _ => (
                 "names for short-lived cgroups",
                 "cgroups that live under a second count as `other`",

@@ -41,6 +41,7 @@ impl Mandate {
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
+            defers: grant.defers,
         })
     }
 }

@@ -269,6 +269,7 @@ fn audit_table(changes: Vec<AuditRow>) -> String {
             .parse()
             .map_or(Unit::Declared, |point: AnyPoint| point.unit())
             .show(change.rate);
+        let rate = if change.point.is_empty() { String::new() } else { rate };
         let AuditRow { time, caller, action, workflow, point, scope, reason, .. } = change;
         vec![time, caller, action, workflow, point, scope, rate, reason.unwrap_or_default()]
     };

@@ -5,11 +5,14 @@ mod cluster;
 mod daemons;
 mod demo;
 mod doctor;
+mod explain;
 mod flags;
 mod limit;
 mod output;
+mod policy;
 mod recent;
 mod run;
+mod simulate;
 mod top;
 mod up;
 mod usage;
@@ -49,13 +52,22 @@ enum Command {
     Top(top::Top),
     /// Show what each workflow has used
     Usage(usage::Usage),
-    /// Show who waits behind whom at the locks and queues of metered daemons
+    /// Say where a workflow's time went, and behind whom
+    Explain(explain::Explain),
+    /// Show the slowdown of each resource, and who waits behind whom there
     Resources(recent::Recent),
-    /// Show the latency of each workflow's requests in metered daemons
+    /// Show the latency of each workflow's requests
     Latency(recent::Recent),
     /// Set, list and clear limits
     #[command(subcommand)]
     Limit(limit::Limit),
+    /// Let the controller find the culprits and their rates, for fairness or a latency target
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    /// Show what the policy has changed, with the evidence
+    Decisions(policy::Decisions),
+    /// Try a policy on a model of a cluster
+    Simulate(simulate::Simulate),
     /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
     Release,
     /// Run the agent, which measures and throttles this host
@@ -95,6 +107,10 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Resources(recent) => recent.resources(cluster).await,
         Command::Latency(recent) => recent.latency(cluster).await,
         Command::Limit(limit) => limit.run(cluster).await,
+        Command::Explain(explain) => explain.run(cluster).await,
+        Command::Policy(policy) => policy.run(cluster).await,
+        Command::Decisions(decisions) => decisions.run(cluster).await,
+        Command::Simulate(simulate) => simulate.run(),
         Command::Release => limit::release(cluster),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{LatencyRow, RecentRequest, ResourceRow};
-use tenantry_model::Workflow;
+use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow};
+use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
 use crate::flags;
 use crate::output::Heading::{self, Figure, Text};
 use crate::output::{self, or_unknown};
 
-/// The JSON has them all.
+/// The JSON has more.
 const MAX_CULPRITS: usize = 3;
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ impl Recent {
 
 fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::Result<()> {
     if lines.is_empty() {
-        output::say(format_args!("no metered daemon has recorded any in the last {seconds:.0} s"));
+        output::say(format_args!("nothing was recorded in the last {seconds:.0} s"));
         return Ok(());
     }
     output::say(format_args!("the last {seconds:.0} s:"));
@@ -76,18 +76,16 @@ fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::
 
 fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
     resource.workflows.iter().map(|user| {
-        let culprits = user.behind.iter().take(MAX_CULPRITS).filter(|one| one.share >= 0.005);
-        let culprits = culprits.map(|one| format!("{} {:.0}%", one.workflow, one.share * 100.0));
         vec![
             resource.name.clone(),
             resource.host.clone(),
             or_unknown(resource.slowdown, |slowdown| format!("{slowdown:.1}")),
             user.name.clone(),
             user.operations.to_string(),
-            time(user.wait_seconds),
-            time(user.hold_seconds),
-            time(user.load_seconds),
-            culprits.collect::<Vec<_>>().join(", "),
+            show_time(user.wait_seconds),
+            show_time(user.hold_seconds),
+            show_time(user.load_seconds),
+            show_culprits(&user.behind),
         ]
     })
 }
@@ -95,9 +93,11 @@ fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
 fn latency_line(row: &LatencyRow) -> Vec<String> {
     let times =
         [row.mean_seconds, row.p50_seconds, row.p90_seconds, row.p99_seconds, row.max_seconds];
-    [row.name.clone(), row.requests.to_string()].into_iter().chain(times.map(time)).collect()
+    [row.name.clone(), row.requests.to_string()].into_iter().chain(times.map(show_time)).collect()
 }
 
-fn time(seconds: f64) -> String {
-    if seconds < 1.0 { format!("{:.2} ms", seconds * 1e3) } else { format!("{seconds:.2} s") }
+pub fn show_culprits(culprits: &[Culprit]) -> String {
+    let shown = culprits.iter().take(MAX_CULPRITS).filter(|one| one.share >= 0.005);
+    let shown = shown.map(|one| format!("{} {:.0}%", one.workflow, one.share * 100.0));
+    shown.collect::<Vec<_>>().join(", ")
 }

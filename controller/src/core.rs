@@ -4,11 +4,13 @@
 //! journal and writes to channels.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::*;
-use tenantry_model::{Label, Levels, Limit, LimitId};
+use tenantry_model::{Label, Latencies, Levels, Limit, LimitId, Workflow};
+use tenantry_policy::Seconds;
 use tenantry_service::Stop;
 use tenantry_service::journal::Journal;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -18,13 +20,15 @@ use tonic::Status;
 use crate::fleet::{AgentId, Fleet};
 use crate::ledger::archive::{Answer, Archive};
 use crate::ledger::cursor::{Cursors, Epoch};
-use crate::ledger::recent::{Period, Recent};
+use crate::ledger::moment::Moment;
+use crate::ledger::recent::{News, Period, Recent};
 use crate::ledger::rows::RowKey;
 use crate::ledger::view::View;
 use crate::ledger::{Live, Metrics, Span, unix_ms};
 use crate::limits::JournaledBook;
 use crate::limits::request::Request;
 use crate::refusal::invalid;
+use crate::steering::{Now, Steering};
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 /// Demand that has moved is followed this often at most.
@@ -34,6 +38,8 @@ const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
 const MAX_SILENCE: Duration = Duration::from_secs(7);
 /// An agent speaks for itself, and for earlier runs that left usage unsent.
 const MAX_EPOCHS_PER_AGENT: usize = 32;
+/// By how much an agent's clock may fall behind ours from one report to the next.
+const DRIFT: Seconds = 0.002;
 
 pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 
@@ -55,6 +61,11 @@ pub enum Event {
     ListHosts(Reply<Vec<Host>>),
     ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
     GetMetrics(Reply<String>),
+    PushLatency(Workflow, Latencies),
+    GetPolicy(Reply<PolicyReply>),
+    ListDecisions(Duration, Option<Workflow>, Reply<Vec<DecisionRow>>),
+    ListObservations(Reply<ObservationsReply>),
+    SetThrottles(SetThrottlesRequest, Reply<Vec<DecisionRow>>),
 }
 
 /// The way into the queue.
@@ -82,6 +93,8 @@ struct Link {
     orders: watch::Sender<Orders>,
     epochs: Vec<Epoch>,
     heard_at: Instant,
+    /// When the agent's epoch began by our clock, as its quickest report has shown.
+    origin: Seconds,
 }
 
 pub struct Core<J> {
@@ -96,12 +109,14 @@ pub struct Core<J> {
     live: Live,
     recent: Recent,
     metrics: Metrics,
+    steering: Steering,
+    began: Instant,
 }
 
 impl<J: Journal> Core<J> {
     pub fn new(book: JournaledBook<J>, archive: Archive, cursors: Cursors) -> (Self, Handle) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let core = Self {
+        let mut core = Self {
             events,
             book,
             fleet: Fleet::default(),
@@ -113,7 +128,10 @@ impl<J: Journal> Core<J> {
             live: Live::default(),
             recent: Recent::default(),
             metrics: Metrics::default(),
+            steering: Steering::new(SystemTime::now()),
+            began: Instant::now(),
         };
+        core.follow_policy(SystemTime::now());
         (core, Handle(sender))
     }
 
@@ -146,7 +164,7 @@ impl<J: Journal> Core<J> {
             Event::ListLimits(only, reply) => {
                 let wanted =
                     |limit: &&Limit| only.as_ref().is_none_or(|ids| ids.contains(&limit.id));
-                let limits = self.book.book().limits().filter(wanted);
+                let limits = self.limits().filter(wanted);
                 let settled = limits.clone().all(|limit| self.fleet.has_settled(limit));
                 drop(reply.send(Ok((self.describe(limits), settled))));
             }
@@ -166,11 +184,42 @@ impl<J: Journal> Core<J> {
                 drop(reply.send(Ok(self.book.book().audit(period.map_or(UNIX_EPOCH, start_of)))));
             }
             Event::GetMetrics(reply) => {
-                let limits = self.describe(self.book.book().limits());
-                let page = self.metrics.render(&self.live, &limits, self.links.len());
+                let limits = self.describe(self.limits());
+                let page = self.metrics.render(
+                    &self.live,
+                    &limits,
+                    &self.steering.slos(),
+                    self.links.len(),
+                );
                 drop(reply.send(page.map_err(|error| Status::internal(error.to_string()))));
             }
+            Event::PushLatency(workflow, latencies) => {
+                self.steering.push(&workflow, &latencies, self.at(now));
+                self.recent.add(News::Push(workflow, latencies.into()), unix_ms(now));
+            }
+            Event::GetPolicy(reply) => drop(reply.send(Ok(self.steering.describe()))),
+            Event::ListDecisions(period, workflow, reply) => {
+                drop(reply.send(Ok(self.steering.decisions(start_of(period), workflow.as_ref()))));
+            }
+            Event::ListObservations(reply) => drop(reply.send(Ok(self.steering.observations()))),
+            Event::SetThrottles(request, reply) => {
+                drop(reply.send(self.steering.set_throttles(request, self.at(now))));
+                self.orders_are_stale = true;
+            }
         }
+    }
+
+    fn at(&self, wall: SystemTime) -> Now {
+        Now { wall, steady: self.began.elapsed().as_secs_f64() }
+    }
+
+    /// The operator's and the policy's. They stand side by side, so the operator's are ceilings.
+    fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
+        self.book.book().limits().chain(self.steering.limits())
+    }
+
+    fn follow_policy(&mut self, now: SystemTime) {
+        self.steering.follow(self.book.book().policy(), self.at(now));
     }
 
     fn admit(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<Orders>), Status> {
@@ -180,8 +229,15 @@ impl<J: Journal> Core<J> {
         tracing::info!("the agent on {name} connected");
         // The agent is sent changes only, so this blank never undoes the throttles that it holds.
         let (orders, receiver) = watch::channel(Orders::default());
-        self.links
-            .insert(self.last_agent, Link { orders, epochs: Vec::new(), heard_at: Instant::now() });
+        self.links.insert(
+            self.last_agent,
+            Link {
+                orders,
+                epochs: Vec::new(),
+                heard_at: Instant::now(),
+                origin: Seconds::INFINITY,
+            },
+        );
         self.orders_are_stale = true;
         Ok((self.last_agent, receiver))
     }
@@ -197,6 +253,7 @@ impl<J: Journal> Core<J> {
     }
 
     fn hear(&mut self, agent: AgentId, part: Part, now: SystemTime) {
+        let at = self.at(now);
         let (Some(link), Some(host)) = (self.links.get_mut(&agent), self.fleet.host_of(agent))
         else {
             return;
@@ -226,9 +283,17 @@ impl<J: Journal> Core<J> {
                 );
                 self.metrics.add(&gain.rows, unix_ms(now));
                 if report.age_ms == 0 {
-                    let digest = report.recorded.iter().filter_map(Recorded::entry).collect();
-                    self.live.update(agent, host, &gain, &report.levels, &digest);
-                    self.recent.add(host, digest, unix_ms(now));
+                    let elapsed = report.elapsed_ms as f64 / 1e3;
+                    link.origin = (link.origin + DRIFT).min(at.steady - elapsed);
+                    let mut moment = Moment::new(host, &report, &gain, link.origin + elapsed);
+                    let limits = self.book.book().limits().chain(self.steering.limits_on(host));
+                    moment.binding.extend(
+                        limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned(),
+                    );
+                    let moment = Arc::new(moment);
+                    self.orders_are_stale |= self.steering.hear(&moment.sample, at);
+                    self.live.update(agent, &gain, &report.levels, moment.clone());
+                    self.recent.add(News::Report(moment), unix_ms(now));
                 }
             }
         }
@@ -246,6 +311,7 @@ impl<J: Journal> Core<J> {
         if !request.is_dry_run() {
             let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
             self.book.commit(change).await.map_err(unstored)?;
+            self.follow_policy(now);
             self.send_orders(now);
         }
         Ok((ids, rows))
@@ -263,7 +329,7 @@ impl<J: Journal> Core<J> {
 
     fn send_orders(&mut self, now: SystemTime) {
         self.orders_are_stale = false;
-        let mut grants = self.fleet.grants(self.book.book().limits(), now);
+        let mut grants = self.fleet.grants(self.limits(), now);
         let stored = self.archive.stored();
         for (agent, link) in &self.links {
             let orders = Orders {
@@ -287,6 +353,7 @@ impl<J: Journal> Core<J> {
             self.dismiss(agent, now);
         }
         self.fleet.forget_departed(now);
+        self.steering.expire(self.at(now));
         self.recent.prune(unix_ms(now));
         self.metrics.prune(unix_ms(now));
         self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.archive.forget(epoch));

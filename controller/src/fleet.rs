@@ -1,6 +1,6 @@
 //! The connected agents: what each says of the limits, and the share of each that it gets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow};
@@ -30,6 +30,7 @@ struct Agent {
 #[derive(Default)]
 pub struct Fleet {
     agents: BTreeMap<AgentId, Agent>,
+    by_host: BTreeSet<(Label, AgentId)>,
     /// Agents that left while they held something back, and when.
     departed: HashMap<Label, Departure>,
 }
@@ -46,12 +47,14 @@ impl Fleet {
             return Err(Status::resource_exhausted(format!("{MAX_AGENTS} agents are connected")));
         }
         self.departed.remove(&host);
+        self.by_host.insert((host.clone(), id));
         self.agents.insert(id, Agent { host, description, enforcement: HashMap::new() });
         Ok(())
     }
 
     pub fn remove(&mut self, id: AgentId, now: SystemTime) {
         let Some(agent) = self.agents.remove(&id) else { return };
+        self.by_host.remove(&(agent.host.clone(), id));
         let same_place = |other: &Agent| {
             other.host == agent.host && other.description.scope == agent.description.scope
         };
@@ -89,6 +92,14 @@ impl Fleet {
         }
     }
 
+    /// Whether a limit holds its workflow back on this agent's host.
+    pub fn is_binding(&self, id: AgentId, limit: &Limit) -> bool {
+        let report = self.agents.get(&id).and_then(|agent| agent.enforcement.get(&limit.id));
+        report.is_some_and(|report| {
+            report.present && report.failure.is_none() && report.demand.is_infinite()
+        })
+    }
+
     /// Each agent's share of each limit that reaches it.
     pub fn grants<'a>(
         &self,
@@ -124,6 +135,7 @@ impl Fleet {
                     device: limit.scope.device().map(ToString::to_string),
                     share,
                     share_alone: if is_sliver { even } else { share },
+                    defers: limit.defers,
                     lease_ms: limit
                         .expires
                         .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
@@ -195,7 +207,11 @@ impl Fleet {
     }
 
     fn reached_by(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
-        self.agents.iter().filter(|(_, agent)| limit.scope.reaches(&agent.host))
+        let reached = match limit.scope.host() {
+            Some(host) => self.by_host.range((host.clone(), 0)..=(host.clone(), AgentId::MAX)),
+            None => self.by_host.range(..),
+        };
+        reached.map(|(_, id)| (id, &self.agents[id]))
     }
 
     fn undecided(&self, limit: &Limit) -> impl Iterator<Item = &Agent> {
@@ -230,6 +246,7 @@ mod tests {
             rate: Rate::new(100.0, Point::Cpu.unit()).unwrap(),
             source: Source::Operator,
             expires: None,
+            defers: false,
             reason: None,
         }
     }

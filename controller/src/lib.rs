@@ -1,5 +1,5 @@
-//! The controller: it merges what agents report, keeps history and limits, and splits each limit
-//! across the hosts in its scope.
+//! The controller: it merges what agents report, keeps history and limits, runs the policy, and
+//! splits each limit across the hosts in its scope.
 //!
 //! `core` owns the state and takes one event at a time. `api` turns calls into events, and
 //! `ledger::archive` writes history on a thread of its own, so that a slow disk delays no limit.
@@ -10,6 +10,7 @@ mod fleet;
 mod ledger;
 mod limits;
 mod refusal;
+mod steering;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ use crate::core::Core;
 pub use crate::ledger::Preview;
 use crate::ledger::archive::Archivist;
 use crate::limits::JournaledBook;
+pub use crate::limits::parse_policy;
 
 /// How to run a controller.
 pub struct Options {

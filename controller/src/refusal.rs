@@ -7,6 +7,7 @@ use std::time::Duration;
 use tonic::Status;
 
 const MAX_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
+const MAX_REASON_BYTES: usize = 500;
 
 /// Refuses a request because of one field.
 pub fn invalid(field: &str, why: impl Display) -> Status {
@@ -19,6 +20,13 @@ pub fn optional<T: FromStr<Err: Display>>(
     text: &Option<String>,
 ) -> Result<Option<T>, Status> {
     text.as_deref().map(str::parse).transpose().map_err(|why| invalid(field, why))
+}
+
+/// Checks a note for people.
+pub fn reason(text: &str) -> Result<(), Status> {
+    let is_a_line = text.len() <= MAX_REASON_BYTES && !text.contains(char::is_control);
+    let why = || invalid("reason", format!("must be one line of at most {MAX_REASON_BYTES} bytes"));
+    is_a_line.then_some(()).ok_or_else(why)
 }
 
 /// A length of time.

@@ -8,8 +8,15 @@ use prost::Message;
 const FILES: [&str; 3] =
     ["tenantry/v1/controller.proto", "tenantry/v1/fleet.proto", "tenantry/v1/agent.proto"];
 
-const QUERIES: [&str; 5] =
-    ["UsageRequest", "ActivityRequest", "RecentRequest", "ClearLimitsRequest", "AuditRequest"];
+const QUERIES: [&str; 7] = [
+    "UsageRequest",
+    "ActivityRequest",
+    "RecentRequest",
+    "ClearLimitsRequest",
+    "AuditRequest",
+    "ExplainRequest",
+    "DecisionsRequest",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");

@@ -51,12 +51,18 @@ struct bpf_sock {
 
 struct __sk_buff {
     u32 len, pkt_type, mark, queue_mapping, protocol;
-    u32 unused[37];
+    u32 vlan[3], priority, ingress_ifindex, ifindex;
+    u32 unused[31];
     struct bpf_sock *sk;
 };
 _Static_assert(__builtin_offsetof(struct __sk_buff, sk) == 168, "as in linux/bpf.h");
 
+struct bpf_tcp_sock {
+    u32 snd_cwnd, srtt_eighths_us, rtt_min_us, snd_ssthresh, rcv_nxt, snd_nxt, snd_una, mss;
+};
+
 struct task_struct;
+struct tcp_sock;
 
 #define HELPER(number, result, name, ...)                                                          \
     static result (*const name)(__VA_ARGS__) __attribute__((unused)) = (void *)(number)
@@ -71,11 +77,13 @@ HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
 HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
+HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);
 HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
+HELPER(137, struct tcp_sock *, bpf_skc_to_tcp_sock, void *sk);
 HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *value,
        u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);

@@ -7,8 +7,11 @@
 // When the probe was loaded, on the clock of task_struct.start_time. Set by the loader.
 const volatile u64 loaded_at = 0;
 
+enum { MAX_GROUP_DEPTH = 8 };
+
 struct wait_mark {
     u64 run_delay;
+    u32 throttlings;
     bool set;
 };
 
@@ -23,6 +26,7 @@ int cpu_ran(const u64 *args)
     if (!row)
         return 0;
     ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
+    row->counters[CPU_MARKS] |= task->cpus_mask.bits[0];
 
     struct thread_tally *tally = tally_of(task);
     if (tally) {
@@ -32,7 +36,22 @@ int cpu_ran(const u64 *args)
     return 0;
 }
 
-// Charges the task that leaves the CPU with the wait that came before this turn.
+// Grows whenever a period ends in which a quota over this task, anybody's, has run out.
+INLINE u32 throttlings_of(struct task_struct *task)
+{
+    if (!FIELD_EXISTS(struct cfs_bandwidth, nr_throttled))
+        return 0;
+    u32 count = 0;
+    struct task_group *group = task->sched_task_group;
+    for (int depth = 0; depth < MAX_GROUP_DEPTH && group; depth++) {
+        count += group->cfs_bandwidth.nr_throttled;
+        group = group->parent;
+    }
+    return count;
+}
+
+// Charges the task that leaves the CPU with the wait that came before this turn. A wait for a
+// quota counts as one for a CPU in the scheduler's figure, so it is marked.
 SEC("tp_btf/sched_switch")
 int cpu_waited(const u64 *args)
 {
@@ -51,11 +70,14 @@ int cpu_waited(const u64 *args)
     u64 run_delay = task->sched_info.run_delay;
     bool predates_probe = !mark->set && task->start_time < loaded_at;
     u64 waited = predates_probe ? 0 : run_delay - mark->run_delay;
-    mark->run_delay = run_delay;
-    mark->set = true;
+    u32 throttlings = throttlings_of(task);
+    bool was_throttled = mark->set && throttlings != mark->throttlings;
+    *mark = (struct wait_mark){run_delay, throttlings, true};
 
     struct row *row = waited ? row_of(owner, 0) : NULL;
     if (row)
         ATOMIC_ADD(row->counters[CPU_WAIT], waited);
+    if (row && was_throttled)
+        ATOMIC_ADD(row->counters[CPU_THROTTLED], waited);
     return 0;
 }

@@ -1,4 +1,4 @@
-// Disk bytes, operations and latency, by owner and whole device.
+// Disk bytes, operations, latency and service time, by owner and whole device.
 //
 // Reads, direct writes and metadata are charged when their bio is queued. A buffered write reaches
 // the device much later and from a kernel thread, so its bytes are charged when the page turns
@@ -6,6 +6,7 @@
 #include "board.h"
 #include "owner.h"
 #include "page_cache.h"
+#include "service.h"
 #include "table.h"
 
 enum { MAX_IN_FLIGHT = 16384, MAX_DIRTY_FILES = 16384, MAX_BIOS_PER_REQUEST = 256 };
@@ -15,6 +16,7 @@ struct flight {
     u64 queued_at;
     u32 device;
     u32 direction;
+    u64 bytes;
     u64 seated; // see seated_thread
 };
 
@@ -41,7 +43,7 @@ __attribute__((noinline)) int add_to_tally(u64 seated, u64 device, u64 counter, 
         struct disk_tally *disk = &tally->disks[at];
         if (disk->device == 0)
             disk->device = device;
-        if (disk->device == device && counter <= DISK_LATENCY + WRITE) {
+        if (disk->device == device && counter <= DISK_SERVICE) {
             ATOMIC_ADD(disk->counters[counter], amount);
             ATOMIC_ADD(tally->events, 1);
             break;
@@ -142,6 +144,7 @@ int disk_queued(const u64 *args)
         .owner = owner,
         .device = whole_device(bio->bi_bdev),
         .direction = operation == REQ_OP_WRITE ? WRITE : READ,
+        .bytes = bio->bi_iter.bi_size,
         .seated = seated_thread(task),
     };
     struct row *row = row_of(owner, flight.device);
@@ -157,19 +160,24 @@ int disk_queued(const u64 *args)
     return 0;
 }
 
-// A split bio lives on as its own last piece, so that piece ends the operation.
+// A split bio lives on as its own last piece, so that piece ends the operation. Bios that were
+// merged are served together: the first is charged for all the `bytes`, and the others have none.
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
-__attribute__((noinline)) int land(u64 bio)
+__attribute__((noinline)) int land(u64 bio, u32 bytes)
 {
     struct flight *flight = bpf_map_lookup_elem(&in_flight, &bio);
     if (!flight)
         return 0;
-    u64 latency = bpf_ktime_get_ns() - flight->queued_at;
-    u32 direction = flight->direction & 1;
+    u64 now = bpf_ktime_get_ns(), latency = now - flight->queued_at;
+    u32 direction = flight->direction & 1, size = bytes > flight->bytes ? bytes : flight->bytes;
+    u64 service = bytes ? service_time(flight->device, direction, size, flight->queued_at, now) : 0;
     struct row *row = row_of(flight->owner, flight->device);
-    if (row)
+    if (row) {
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
+        ATOMIC_ADD(row->counters[DISK_SERVICE], service);
+    }
     add_to_tally(flight->seated, flight->device, DISK_LATENCY + direction, latency);
+    add_to_tally(flight->seated, flight->device, DISK_SERVICE, service);
     bpf_map_delete_elem(&in_flight, &bio);
     return 0;
 }
@@ -180,7 +188,7 @@ int disk_rq_done(const u64 *args)
 {
     u64 bio = address_of(((struct request *)args[0])->bio);
     for (int seen = 0; seen < MAX_BIOS_PER_REQUEST && bio; seen++) {
-        land(bio);
+        land(bio, seen == 0 ? args[2] : 0);
         READ_FIELD(bio, struct bio, bio, bi_next);
     }
     return 0;
@@ -190,5 +198,5 @@ int disk_rq_done(const u64 *args)
 SEC("tp_btf/block_bio_complete")
 int disk_bio_done(const u64 *args)
 {
-    return land(address_of((struct bio *)args[1]));
+    return land(address_of((struct bio *)args[1]), 1);
 }

@@ -65,6 +65,19 @@ struct sched_entity {
     u64 sum_exec_runtime;
 };
 
+struct cfs_bandwidth {
+    int nr_throttled;
+};
+
+struct task_group {
+    struct task_group *parent;
+    struct cfs_bandwidth cfs_bandwidth;
+};
+
+struct cpumask {
+    unsigned long bits[1];
+};
+
 struct upid {
     int nr;
 };
@@ -80,6 +93,8 @@ struct task_struct {
     int tgid;
     struct pid *thread_pid;
     struct sched_entity se;
+    struct task_group *sched_task_group;
+    struct cpumask cpus_mask;
     u64 start_time;
     struct sched_info sched_info;
     struct css_set *cgroups;
@@ -144,6 +159,22 @@ struct bio {
 
 struct request {
     struct bio *bio;
+};
+
+struct sock {
+    u32 sk_max_ack_backlog;
+};
+
+struct inet_sock {
+    struct sock sk;
+};
+
+struct inet_connection_sock {
+    struct inet_sock icsk_inet;
+};
+
+struct tcp_sock {
+    struct inet_connection_sock inet_conn;
 };
 
 #pragma clang attribute pop

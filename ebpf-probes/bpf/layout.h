@@ -7,25 +7,37 @@
 #define OWNER_KERNEL (1ULL << 62)
 #define OWNER_V1 (1ULL << 63) // set beside the ID of a v1 blkio cgroup
 
-enum { SLOTS = 8192, OVERFLOW_SLOT = 0, ROW_WIDTH = 8 };
+enum { SLOTS = 8192, MAX_SHARDS = 8, OVERFLOW_SLOT = 0, ROW_WIDTH = 8 };
 
 struct key {
     u64 owner;
     u64 detail; // a device number or a direction, where the table needs one
 };
 
-// One cache line of counters. They only ever grow.
+// One cache line of counters. They only ever grow, apart from CPU_MARKS.
 struct row {
     u64 counters[ROW_WIDTH];
 };
 
-enum { CPU_TIME, CPU_WAIT };
+// CPU_MARKS has a bit for each of the first 64 CPUs that was allowed. The agent clears it.
+enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MARKS };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
 enum { READ, WRITE };
-enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4 };
+enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4, DISK_SERVICE = 6 };
 enum { OUT, IN };
-enum { NET_BYTES = 0, NET_PACKETS = 2, NET_DROPS = 4 };
+enum {
+    NET_BYTES = 0,
+    NET_PACKETS = 2,
+    NET_DROPS = 4,
+    NET_LOOPBACK_BYTES = 6,
+    NET_UNQUEUED_PACKETS
+};
+
+// The round trips of busy senders, in microseconds. They have a row for each shard.
+enum { TRIPS, TRIP_TIME, TRIP_QUEUEING };
+
+enum { STEPS_PER_OCTAVE = 16 };
 
 enum { BUCKETS = 4096, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 250000000 };
 

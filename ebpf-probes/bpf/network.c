@@ -3,11 +3,12 @@
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
 #include "board.h"
+#include "packet.h"
 #include "table.h"
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
 enum { DROP_IN = 0, PASS = 1, DROP_OUT = 2 };
-enum { IPPROTO_TCP = 6, MAX_LIMITED_OWNERS = 4 * SLOTS };
+enum { MAX_LIMITED_OWNERS = 4 * SLOTS, LEAST_QUEUE_US = 300 };
 
 // An owner that overrides the socket's cgroup. Accepted sockets inherit it.
 MAP(socket_tags, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC | MAP_CLONE);
@@ -18,29 +19,16 @@ MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
 // When the limits lapse unless the agent renews them; 0 while there are none.
 MAP(lease, MAP_ARRAY, u32, u64, 1, MAP_MMAPABLE);
 
+MAP(trips, MAP_ARRAY, u32, struct row, MAX_SHARDS, MAP_MMAPABLE);
+
 // A packet has no process, so its socket is looked for on the boards of its cgroup's daemons.
 MAP(daemons_in_cgroup, MAP_HASH, u64, struct housemates, MAX_BOARDS, 0);
 
 INLINE u64 owner_of_packet(struct __sk_buff *skb)
 {
-    struct bpf_sock *socket = skb->sk;
-    if (socket)
-        socket = bpf_sk_fullsock(socket);
+    struct bpf_sock *socket = socket_of(skb);
     u64 *tag = socket ? bpf_sk_storage_get(&socket_tags, socket, NULL, 0) : NULL;
     return tag ? *tag : bpf_skb_cgroup_id(skb);
-}
-
-// Dropping bare ACKs would make a limit on one direction choke the other.
-INLINE bool is_empty_tcp(struct __sk_buff *skb)
-{
-    u8 ip[10] = {}, data_offset = 0;
-    bpf_skb_load_bytes(skb, 0, ip, sizeof(ip));
-    bool v4 = ip[0] >> 4 == 4;
-    u32 ip_length = v4 ? (ip[0] & 0xf) * 4 : 40;
-    if ((v4 ? ip[9] : ip[6]) != IPPROTO_TCP)
-        return false;
-    bpf_skb_load_bytes(skb, ip_length + 12, &data_offset, 1);
-    return skb->len == ip_length + (data_offset >> 4) * 4;
 }
 
 INLINE struct bucket *bucket_at(u32 index)
@@ -67,6 +55,7 @@ INLINE bool admit(struct __sk_buff *skb, u64 owner, u32 direction)
     struct bucket *bucket = bucket_at(*innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         if (bucket->full_at > now + BURST_NS) {
+            // Dropping bare ACKs would make a limit on one direction choke the other.
             if (is_empty_tcp(skb))
                 return true;
             ATOMIC_ADD(bucket->dropped, 1);
@@ -109,6 +98,28 @@ INLINE void tell_daemon(struct __sk_buff *skb, u64 owner, u32 direction)
             return;
 }
 
+// The queue on the way out shows in the round trips of TCP, as their excess over the least one.
+// Says whether this connection has one. Its length is taken only from those with two segments in
+// flight, since with fewer a delayed ACK would pass for a queue.
+INLINE bool sample_queue(struct __sk_buff *skb)
+{
+    struct bpf_sock *socket = socket_of(skb);
+    struct bpf_tcp_sock *tcp = socket ? bpf_tcp_sock(socket) : NULL;
+    if (!tcp)
+        return true;
+    u64 usual = tcp->srtt_eighths_us / 8, least = tcp->rtt_min_us;
+    if (usual < least)
+        return false;
+    u32 shard = bpf_get_smp_processor_id() & shard_mask;
+    struct row *row = bpf_map_lookup_elem(&trips, &shard);
+    if (row && tcp->snd_nxt - tcp->snd_una >= 2 * tcp->mss) {
+        ATOMIC_ADD(row->counters[TRIPS], 1);
+        ATOMIC_ADD(row->counters[TRIP_TIME], usual);
+        ATOMIC_ADD(row->counters[TRIP_QUEUEING], usual - least);
+    }
+    return usual - least > LEAST_QUEUE_US;
+}
+
 INLINE bool meter(struct __sk_buff *skb, u32 direction)
 {
     u64 owner = owner_of_packet(skb);
@@ -118,6 +129,11 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
         ATOMIC_ADD(row->counters[NET_PACKETS + direction], 1);
         tell_daemon(skb, owner, direction);
+        bool is_looped = direction == OUT && skb->ifindex == LOOPBACK_INTERFACE;
+        if (is_looped)
+            ATOMIC_ADD(row->counters[NET_LOOPBACK_BYTES], skb->len);
+        if (is_looped || (direction == OUT && !sample_queue(skb)))
+            ATOMIC_ADD(row->counters[NET_UNQUEUED_PACKETS], 1);
     } else if (row) {
         ATOMIC_ADD(row->counters[NET_DROPS + direction], 1);
     }

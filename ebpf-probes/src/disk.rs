@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::layout::{DISK_BYTES, DISK_LATENCY, DISK_OPS, READ, WRITE};
+use crate::layout::{DISK_BYTES, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE};
 use crate::loader::{Attached, Hook};
 use crate::table::Table;
 use crate::{Error, Loader, Object, Owner};
@@ -69,16 +69,19 @@ impl DiskProbe {
         Ok(Self { table, _attached })
     }
 
-    /// Passes on each owner's reads and writes since the last call, by whole device. The device
-    /// of [`Owner::Overflow`] is not known.
-    pub fn read(&mut self, mut used: impl FnMut(Owner, Option<DeviceNumber>, [DiskCounts; 2])) {
+    /// Passes on each owner's reads and writes since the last call, by whole device, and the
+    /// nanoseconds that they would have taken alone. The device of [`Owner::Overflow`] is not known.
+    pub fn read(
+        &mut self,
+        mut used: impl FnMut(Owner, Option<DeviceNumber>, [DiskCounts; 2], u64),
+    ) {
         self.table.read(|owner, device, counters| {
             let counts = [READ, WRITE].map(|direction| DiskCounts {
                 bytes: counters[DISK_BYTES + direction],
                 ops: counters[DISK_OPS + direction],
                 latency_ns: counters[DISK_LATENCY + direction],
             });
-            used(owner, DeviceNumber::unpack(device as u32), counts);
+            used(owner, DeviceNumber::unpack(device as u32), counts, counters[DISK_SERVICE]);
         });
     }
 

@@ -32,21 +32,32 @@ mirror! {
     const OWNER_V1: u64 = 1 << 63;
 
     const SLOTS: usize = 8192;
+    // More shards would spare a large host some shared cache lines, at 2 MiB each.
+    const MAX_SHARDS: usize = 8;
     const OVERFLOW_SLOT: usize = 0;
     const ROW_WIDTH: usize = 8;
 
     const CPU_TIME: usize = 0;
     const CPU_WAIT: usize = 1;
+    const CPU_THROTTLED: usize = 2;
+    const CPU_MARKS: usize = 3;
     const READ: usize = 0;
     const WRITE: usize = 1;
     const DISK_BYTES: usize = 0;
     const DISK_OPS: usize = 2;
     const DISK_LATENCY: usize = 4;
+    const DISK_SERVICE: usize = 6;
     const OUT: usize = 0;
     const IN: usize = 1;
     const NET_BYTES: usize = 0;
     const NET_PACKETS: usize = 2;
     const NET_DROPS: usize = 4;
+    const NET_LOOPBACK_BYTES: usize = 6;
+    const NET_UNQUEUED_PACKETS: usize = 7;
+    const TRIPS: usize = 0;
+    const TRIP_TIME: usize = 1;
+    const TRIP_QUEUEING: usize = 2;
+    const STEPS_PER_OCTAVE: u64 = 16;
 
     const BUCKETS: usize = 4096;
     const NO_BUCKET: u32 = 0;

@@ -12,6 +12,7 @@ mod error;
 mod layout;
 mod loader;
 mod network;
+mod response;
 mod shared;
 mod table;
 
@@ -24,5 +25,6 @@ pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;
 pub use loader::{Loader, Object};
-pub use network::{NetworkCounts, NetworkProbe};
+pub use network::{NetworkCounts, NetworkProbe, RoundTrips};
+pub use response::ResponseProbe;
 pub use table::Owner;

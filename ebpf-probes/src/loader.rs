@@ -12,11 +12,8 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::layout::SLOTS;
+use crate::layout::{MAX_SHARDS, SLOTS};
 use crate::{Boards, Error};
-
-/// More shards would spare a large host some shared cache lines, at 1.5 MiB each.
-const MAX_SHARDS: usize = 8;
 
 /// A compiled probe.
 #[derive(Clone, Copy, Debug)]
@@ -41,9 +38,11 @@ impl Object {
     pub(crate) const CPU: Self = embed!("cpu");
     pub(crate) const DISK: Self = embed!("disk");
     pub(crate) const NETWORK: Self = embed!("network");
+    pub(crate) const RESPONSE: Self = embed!("response");
 
     /// Every probe, for checking with another loader.
-    pub const ALL: [Self; 4] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK];
+    pub const ALL: [Self; 5] =
+        [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::RESPONSE];
 }
 
 /// What all probes need in order to load. It holds the kernel's BTF, some megabytes, so drop it

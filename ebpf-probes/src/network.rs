@@ -1,12 +1,14 @@
 //! The network probe, `bpf/network.c`.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::Ordering::Relaxed;
 
 use aya::maps::{MapData, SkStorage};
 use aya::programs::CgroupSkbAttachType::{Egress, Ingress};
 
-use crate::layout::{IN, NET_BYTES, NET_DROPS, NET_PACKETS, OUT};
+use crate::layout::*;
 use crate::loader::{Attached, Hook};
+use crate::shared::SharedArray;
 use crate::table::Table;
 use crate::{Buckets, Error, Loader, Object, Owner};
 
@@ -21,11 +23,23 @@ pub struct NetworkCounts {
     pub drops: u64,
 }
 
+/// The round trips of connections that had much in flight, sampled at each packet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RoundTrips {
+    /// How many samples there were.
+    pub count: u64,
+    /// Their sum.
+    pub time_us: u64,
+    /// The part of it above each connection's least.
+    pub queueing_us: u64,
+}
+
 /// Measures and limits the traffic of IPv4 and IPv6 sockets.
 pub struct NetworkProbe {
     table: Table,
     socket_tags: SkStorage<MapData, u64>,
     buckets: Buckets,
+    trips: SharedArray<Row>,
     _attached: Attached,
 }
 
@@ -36,21 +50,31 @@ impl NetworkProbe {
         let table = Table::open(&mut object)?;
         let socket_tags = object.map("socket_tags")?;
         let buckets = Buckets::open(&mut object)?;
+        let trips = SharedArray::open(&object, "trips")?;
         let _attached = object
             .attach(&[("net_out", Hook::Packets(Egress)), ("net_in", Hook::Packets(Ingress))])?;
-        Ok(Self { table, socket_tags, buckets, _attached })
+        Ok(Self { table, socket_tags, buckets, trips, _attached })
     }
 
-    /// Passes on what each owner has sent and received since the last call.
-    pub fn read(&mut self, mut used: impl FnMut(Owner, [NetworkCounts; 2])) {
+    /// Passes on what each owner has sent and received since the last call, the bytes that it
+    /// has sent over loopback, and the packets that it has sent with no sign of a queue.
+    pub fn read(&mut self, mut used: impl FnMut(Owner, [NetworkCounts; 2], [u64; 2])) {
         self.table.read(|owner, _, counters| {
             let counts = [OUT, IN].map(|direction| NetworkCounts {
                 bytes: counters[NET_BYTES + direction],
                 packets: counters[NET_PACKETS + direction],
                 drops: counters[NET_DROPS + direction],
             });
-            used(owner, counts);
+            used(owner, counts, [counters[NET_LOOPBACK_BYTES], counters[NET_UNQUEUED_PACKETS]]);
         });
+    }
+
+    /// The round trips since the last call.
+    pub fn take_round_trips(&mut self) -> RoundTrips {
+        let take =
+            |at: usize| (0..MAX_SHARDS).map(|row| self.trips.words(row)[at].swap(0, Relaxed)).sum();
+        let [count, time_us, queueing_us] = [TRIPS, TRIP_TIME, TRIP_QUEUEING].map(take);
+        RoundTrips { count, time_us, queueing_us }
     }
 
     /// Frees the room of owners that are `gone`. They appear in at most one more reading.

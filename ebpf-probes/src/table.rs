@@ -1,9 +1,10 @@
 //! Reads the counters of `bpf/table.h`, and recycles their slots.
 //!
-//! Nothing is ever zeroed: a reading is the difference from the one before. So an event that lands
+//! No count is ever zeroed: a reading is the difference from the one before. So an event that lands
 //! while its slot is being given back is late, but not lost.
 
 use std::mem::{self, offset_of};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use aya::maps::{HashMap, MapData, Queue};
@@ -48,6 +49,8 @@ pub(crate) struct Table {
     last_read: Vec<Counters>,
     /// Slots that no key leads to any more, and that wait for one more reading.
     draining: Vec<usize>,
+    /// The counter that holds bits, which each reading takes away.
+    marks: Option<usize>,
 }
 
 impl Table {
@@ -63,7 +66,13 @@ impl Table {
             free_slots,
             last_read: vec![Counters::default(); SLOTS],
             draining: Vec::new(),
+            marks: None,
         })
+    }
+
+    /// Reads one counter as bits.
+    pub(crate) fn with_marks(self, counter: usize) -> Self {
+        Self { marks: Some(counter), ..self }
     }
 
     /// Passes on what each slot has gained since the last call, with its key's owner and detail.
@@ -73,6 +82,12 @@ impl Table {
                 continue;
             }
             let now = self.sum_of_shards(slot);
+            if let Some(marks) = self.marks {
+                self.last_read[slot][marks] = 0;
+                if now[marks] != 0 {
+                    self.shards(slot).for_each(|row| row[marks].store(0, Relaxed));
+                }
+            }
             let before = mem::replace(&mut self.last_read[slot], now);
             if now != before {
                 // Read after the counters, by when the probe has written all of the key.
@@ -106,11 +121,17 @@ impl Table {
         bytemuck::cast([words[0].load(Acquire), words[1].load(Relaxed)])
     }
 
+    fn shards(&self, slot: usize) -> impl Iterator<Item = &[AtomicU64]> {
+        (slot..self.rows.len()).step_by(SLOTS).map(|index| self.rows.words(index))
+    }
+
     fn sum_of_shards(&self, slot: usize) -> Counters {
         let mut sum = Counters::default();
-        for index in (slot..self.rows.len()).step_by(SLOTS) {
-            for (total, word) in sum.iter_mut().zip(self.rows.words(index)) {
-                *total = total.wrapping_add(word.load(Acquire));
+        for row in self.shards(slot) {
+            for (at, (total, word)) in sum.iter_mut().zip(row).enumerate() {
+                let word = word.load(Acquire);
+                *total =
+                    if self.marks == Some(at) { *total | word } else { total.wrapping_add(word) };
             }
         }
         sum

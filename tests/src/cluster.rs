@@ -238,6 +238,26 @@ impl Cluster {
         self.tenantry("limit list --json").json()["limits"].as_array().expect("limits").clone()
     }
 
+    /// Applies a policy file with this text.
+    #[track_caller]
+    pub fn apply_policy(&self, text: &str, flags: &str) {
+        let file = self.dir().join("policy.toml");
+        crate::write(&file, text);
+        self.tenantry(&format!("policy apply {} {flags}", file.display())).ok();
+    }
+
+    /// As an external policy, makes a workflow let all others have the CPU first, for one lease.
+    pub fn defer(&self, workflow: &str) {
+        let throttle = serde_json::json!({"resource": "cpu", "workflow": workflow, "load": 0.5, "defers": true});
+        let body = serde_json::json!({"host": "a1", "throttles": [throttle]}).to_string();
+        self.curl("POST", "/v1/throttles").args(["--json", &body]).outcome();
+    }
+
+    /// The rows of `tenantry decisions`.
+    pub fn decisions(&self) -> Vec<Value> {
+        self.tenantry("decisions --json").json()["decisions"].as_array().expect("decisions").clone()
+    }
+
     /// Sets one limit, insists that it is enforced, and returns its row.
     #[track_caller]
     pub fn limit(&self, workflow: &str, flags: &str) -> Value {

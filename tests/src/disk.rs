@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::{Run, read, scratch, sh};
+use crate::{Process, Run, eventually, read, scratch, sh};
 
 /// A disk of a test's own, mounted.
 pub struct Disk {
@@ -12,7 +12,9 @@ pub struct Disk {
     pub name: String,
     /// Where its file system is mounted.
     pub mount: PathBuf,
-    _home: TempDir,
+    /// What serves its file, if that is not an ordinary one.
+    server: Option<Process>,
+    home: TempDir,
 }
 
 /// What the kernel has counted at a device.
@@ -44,10 +46,29 @@ impl Disk {
         Self::build(&lower.mount.join("image"), 256, false, scratch())
     }
 
+    /// A disk of 256 MiB that does one thing at a time, in 2 ms plus 10 ns a byte. It is served
+    /// from the second CPU, by a process that no test throttles.
+    pub fn slow() -> Self {
+        let home = scratch();
+        let image = home.path().join("served/image");
+        let serve =
+            "mkdir \"$0\"; exec taskset -c 1 nice -n -20 tenantry-workload slow-disk \"$0\"";
+        let server = sh(serve).arg(home.path().join("served")).start();
+        eventually("the slow disk is served", || image.exists());
+        let mut disk = Self::attach("losetup --find --show --direct-io=on \"$0\"", &image, home);
+        disk.server = Some(server);
+        disk.format(&format!("/dev/{}", disk.name));
+        disk
+    }
+
+    fn attach(script: &str, image: &Path, home: TempDir) -> Self {
+        let name = sh(script).arg(image).ok().trim().trim_start_matches("/dev/").to_owned();
+        Self { name, mount: home.path().join("mount"), server: None, home }
+    }
+
     fn build(image: &Path, mib: u32, partitioned: bool, home: TempDir) -> Self {
         let attach = format!("truncate -s {mib}M \"$0\"; losetup --find --show --partscan \"$0\"");
-        let name = sh(attach).arg(image).ok().trim().trim_start_matches("/dev/").to_owned();
-        let disk = Self { name, mount: home.path().join("mount"), _home: home };
+        let disk = Self::attach(&attach, image, home);
         let mut node = format!("/dev/{}", disk.name);
         if partitioned {
             // There may be no udev to make the partition's node.
@@ -59,11 +80,15 @@ impl Disk {
             node = disk.mount.with_file_name("partition").display().to_string();
             sh(script).arg(&node).ok();
         }
-        // With all tables written now, no kernel thread writes them in the middle of a test.
-        let format = "mkfs.ext4 -q -b 4096 -N 1024 -E lazy_itable_init=0,nodiscard \"$0\"; \
-                      mkdir \"$1\"; mount \"$0\" \"$1\"";
-        sh(format).arg(node).arg(&disk.mount).ok();
+        disk.format(&node);
         disk
+    }
+
+    fn format(&self, node: &str) {
+        // With all tables written now, no kernel thread writes them in the middle of a test.
+        let format = "mkfs.ext4 -q -b 4096 -N 2048 -E lazy_itable_init=0,nodiscard \"$0\"; \
+                      mkdir \"$1\"; mount \"$0\" \"$1\"";
+        sh(format).arg(node).arg(&self.mount).ok();
     }
 
     /// Writes a file of zeros that is on the device and not in the cache, and returns its path.
@@ -94,5 +119,10 @@ impl Drop for Disk {
     fn drop(&mut self) {
         let script = format!("umount --lazy \"$0\" || true; losetup --detach /dev/{}", self.name);
         sh(script).arg(&self.mount).outcome();
+        if let Some(server) = &mut self.server {
+            // It ends by itself once the device has let go of its file.
+            sh("umount --lazy \"$0\"").arg(self.home.path().join("served")).outcome();
+            server.await_end_for(10.0);
+        }
     }
 }

@@ -6,6 +6,7 @@
 
 mod cgroup;
 mod cluster;
+mod contest;
 mod disk;
 mod hosts;
 mod judge;
@@ -13,9 +14,11 @@ mod load;
 mod metered;
 mod network;
 mod process;
+mod siege;
 
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
 pub use crate::cluster::{Agent, Cluster, Up, figure};
+pub use crate::contest::{Arena, Contest, jain};
 pub use crate::disk::{Disk, DiskTotals};
 pub use crate::hosts::TwoHosts;
 pub use crate::judge::{assert_near, eventually, in_guest, margin, rate_over, within};
@@ -25,6 +28,7 @@ pub use crate::metered::{
 };
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
+pub use crate::siege::{Fortunes, Siege};
 
 /// What tests call all that they make. `cargo xtask clean` goes by it.
 const PREFIX: &str = "tenantry-test-";
@@ -49,6 +53,12 @@ pub fn scratch() -> tempfile::TempDir {
 pub fn read(file: impl AsRef<std::path::Path>) -> String {
     let file = file.as_ref();
     std::fs::read_to_string(file).unwrap_or_else(|error| panic!("{}: {error}", file.display()))
+}
+
+/// A number that somebody keeps overwriting. A read can overlap a write, so it takes two that agree.
+fn steady_count(file: &std::path::Path) -> f64 {
+    let steady = std::iter::repeat_with(|| [read(file), read(file)]).find(|[a, b]| a == b);
+    steady.and_then(|[count, _]| count.trim().parse().ok()).expect("a count")
 }
 
 /// Writes a file.

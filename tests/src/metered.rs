@@ -83,10 +83,7 @@ impl Steady {
 
     /// The requests that it has served, by its own count. It is there after its death too.
     pub fn total(&self) -> f64 {
-        // A read can overlap a write, so it takes two that agree.
-        let count = || read(self.folder.path().join("done"));
-        let steady = std::iter::repeat_with(|| [count(), count()]).find(|[a, b]| a == b);
-        steady.and_then(|[count, _]| count.trim().parse().ok()).expect("a count")
+        steady_count(&self.folder.path().join("done"))
     }
 
     /// Its rate during the next seconds.

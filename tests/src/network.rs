@@ -121,6 +121,17 @@ impl Link {
         Self { near, far }
     }
 
+    /// Lets no more than `rate` out of the near end, with 500 packets of queue.
+    pub fn shape(&self, rate: &str) {
+        let script = format!(
+            "ip -n {0} link set link0 gso_max_segs 4 txqueuelen 500
+             tc -n {0} qdisc add dev link0 root handle 1: htb default 1
+             tc -n {0} class add dev link0 parent 1: classid 1:1 htb rate {rate} burst 64k cburst 64k quantum 9000",
+            self.near.name
+        );
+        sh(script).ok();
+    }
+
     /// The counts at the near end.
     pub fn traffic(&self) -> Traffic {
         self.near.traffic("link0")

@@ -100,6 +100,14 @@ impl Process {
         self.0.wait().expect("a child")
     }
 
+    /// Gives it so many seconds to end by itself.
+    pub fn await_end_for(&mut self, seconds: f64) {
+        let began = std::time::Instant::now();
+        while !self.has_ended() && began.elapsed().as_secs_f64() < seconds {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+    }
+
     /// Sends the first process a signal, and waits for it to end.
     #[track_caller]
     pub fn end(&mut self, with: Signal) -> ExitStatus {

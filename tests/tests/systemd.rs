@@ -125,3 +125,26 @@ fn run_works_in_a_delegated_scope_under_an_agent_and_under_up() {
     assert!(up.end(Signal::TERM).success());
     eventually("no scope is left", || systemctl("list-units --quiet tenantry-*.scope").is_empty());
 }
+
+#[test]
+fn a_deferring_service_gets_its_own_weight_back_and_no_drop_in_stays() {
+    let weight = if is_hybrid() { "" } else { "CPUWeight=300" };
+    let (service, cluster) = (Service::spinning("hog", weight), whole_host());
+    let before = service.property("CPUWeight");
+    cluster.apply_policy("kind = 'external'", "");
+    let mechanism = if is_hybrid() { "systemd CPUQuota" } else { "cpu.idle, systemd CPUQuota" };
+    eventually("it is throttled", || {
+        cluster.defer("hog.service");
+        cluster.limits().iter().any(|limit| limit["mechanism"] == mechanism)
+    });
+    assert!(is_hybrid() || read(service.cgroup.dir.join("cpu.idle")) == "1\n");
+
+    cluster.tenantry("policy clear").ok();
+    eventually("it runs free", || service.cores() > 0.7);
+    assert!(is_hybrid() || read(service.cgroup.dir.join("cpu.weight")) == "300\n");
+    systemctl("daemon-reload");
+    assert_eq!(
+        [service.property("CPUWeight"), service.property("DropInPaths")],
+        [before, "".into()]
+    );
+}

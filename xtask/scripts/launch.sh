@@ -8,4 +8,9 @@ libraries=$root/usr/lib
 for directory in "$root"/usr/lib/*-linux-gnu "$root"/usr/lib/*-linux-gnu/ceph; do
     libraries=$libraries:$directory
 done
-LD_LIBRARY_PATH=$libraries exec "$root/usr/bin/${0##*/}" "$@"
+for program in "$root"/usr/lib/postgresql/*/bin/"${0##*/}" "$root/usr/bin/${0##*/}"; do
+    if [ -x "$program" ]; then
+        break
+    fi
+done
+LD_LIBRARY_PATH=$libraries exec "$program" "$@"

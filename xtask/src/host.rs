@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::artifacts::Executable;
 use crate::process;
-use crate::provision::{SERVERS, tools};
+use crate::provision::{POSTGRESQL, SERVERS, tools};
 use crate::workspace::Workspace;
 
 /// The variable that tells tests which binary to test.
@@ -20,8 +20,10 @@ pub fn command(workspace: &Workspace, executable: &Executable, tenantry: &Path) 
     tools::ensure(&[tools::END_TO_END])?;
     // The tests' own workloads are built beside the product.
     let built = tenantry.parent().map(Path::to_owned);
-    let path =
-        built.into_iter().chain([SERVERS.launchers(workspace)?]).chain(process::search_path());
+    let path = built
+        .into_iter()
+        .chain([SERVERS.launchers(workspace)?, POSTGRESQL.launchers(workspace)?])
+        .chain(process::search_path());
 
     let mut variables = diagnostic_variables();
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);

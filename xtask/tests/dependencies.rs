@@ -32,7 +32,7 @@ fn each_package_uses_only_the_layers_below_it() {
             "policy" | "api" => &["model"],
             "controller" => &["api", "model", "policy", "service"],
             "agent" => &["api", "meter-link", "model", "policy", "probes", "service"],
-            "cli" => &["agent", "api", "controller", "model", "service"],
+            "cli" => &["agent", "api", "controller", "model", "policy", "service"],
             _ => panic!("give {package} its place here and in ARCHITECTURE.md"),
         };
         for own in dependencies.iter().filter(|name| edges.contains_key(*name)) {
@@ -43,7 +43,8 @@ fn each_package_uses_only_the_layers_below_it() {
 
 #[test]
 fn the_model_and_the_policies_use_nothing_that_does_io() {
-    let (edges, pure) = (edges(), ["bytesize", "model", "serde", "thiserror"]);
+    let (edges, pure) =
+        (edges(), ["bytesize", "fastrand", "humantime", "model", "serde", "thiserror"]);
     for dependency in edges["model"].union(&edges["policy"]) {
         assert!(pure.contains(&dependency.as_str()), "is {dependency} free of I/O and of clocks?");
     }

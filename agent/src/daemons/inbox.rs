@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenantry_meter_link::messages::{Blame, Cost, Work};
+use tenantry_meter_link::messages::{Blame, Cost, MAX_POINTS, MAX_RESOURCES, Work};
 use tenantry_model::{Digest, Fact, Label, Usage, Workflow};
 use tenantry_probes::DeviceNumber;
 
@@ -10,7 +10,8 @@ use super::Daemon;
 use crate::tree::CgroupId;
 
 /// What further claims are for stays in the daemon's own row.
-const MAX_CLAIMS: usize = 32_768;
+const MAX_CLAIMS: usize = 49_152;
+const MAX_FACTS: usize = 65_536;
 /// So many of a daemon's reports after a reading may still tell of work from before it.
 const EARLY_REPORTS: u32 = 3;
 
@@ -23,29 +24,57 @@ pub type Claims = HashMap<Workflow, Usage>;
 pub struct Inbox {
     /// The early claims on each pool, and the later ones.
     claims: HashMap<Pool, [Claims; 2]>,
-    claim_count: usize,
-    pub digest: Digest,
+    claim_room: Room<MAX_CLAIMS>,
+    digest: Digest,
+    fact_room: Room<MAX_FACTS>,
+}
+
+/// A cgroup's daemons may have as many entries as there is room left, so none can shut others out.
+#[derive(Default)]
+struct Room<const ALL: usize> {
+    taken: usize,
+    taken_by: HashMap<CgroupId, usize>,
+}
+
+impl<const ALL: usize> Room<ALL> {
+    fn admits(&self, daemon: &Daemon) -> bool {
+        self.taken + self.taken_by.get(&daemon.cgroup).unwrap_or(&0) < ALL
+    }
+
+    fn take(&mut self, daemon: &Daemon) {
+        self.taken += 1;
+        *self.taken_by.entry(daemon.cgroup).or_default() += 1;
+    }
 }
 
 impl Inbox {
     pub fn take_claims(&mut self) -> HashMap<Pool, [Claims; 2]> {
-        self.claim_count = 0;
+        self.claim_room = Room::default();
         std::mem::take(&mut self.claims)
+    }
+
+    pub fn take_digest(&mut self) -> Digest {
+        self.fact_room = Room::default();
+        std::mem::take(&mut self.digest)
     }
 
     pub(super) fn add_work(&mut self, daemon: &Daemon, work: Work) -> anyhow::Result<()> {
         let workflow = workflow_for(daemon, &work.workflow)?;
         work.costs.iter().for_each(|cost| self.claim(daemon, &workflow, cost));
-        let mut add = |fact, count| self.digest.add(workflow.clone(), fact, count);
-        for used in work.uses {
+        let mut add = |fact, count| self.record(daemon, workflow.clone(), fact, count);
+        let mut points = Vec::new();
+        for passage in work.passages.iter().take(MAX_POINTS) {
+            let point: Label = passage.point.parse()?;
+            add(Fact::Passed(point.clone()), passage.amount);
+            points.push(point);
+        }
+        for used in work.uses.iter().take(MAX_RESOURCES) {
             let resource: Label = used.resource.parse()?;
+            points.iter().for_each(|point| add(Fact::Via(resource.clone(), point.clone()), 1));
             add(Fact::Operations(resource.clone()), used.operations);
             add(Fact::Wait(resource.clone()), used.wait_ns);
             add(Fact::Hold(resource.clone()), used.hold_ns);
             add(Fact::Load(resource), used.load_ns);
-        }
-        for passage in work.passages {
-            add(Fact::Passed(passage.point.parse()?), passage.amount);
         }
         work.latencies.into_iter().for_each(|(micros, count)| add(Fact::Latency(micros), count));
         Ok(())
@@ -53,8 +82,18 @@ impl Inbox {
 
     pub(super) fn add_blame(&mut self, daemon: &Daemon, blame: Blame) -> anyhow::Result<()> {
         let fact = Fact::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
-        self.digest.add(workflow_for(daemon, &blame.waiter)?, fact, blame.wait_ns);
+        self.record(daemon, workflow_for(daemon, &blame.waiter)?, fact, blame.wait_ns);
         Ok(())
+    }
+
+    fn record(&mut self, daemon: &Daemon, workflow: Workflow, fact: Fact, count: u64) {
+        let before = self.digest.iter().len();
+        if self.fact_room.admits(daemon) {
+            self.digest.add(workflow, fact, count);
+        }
+        if self.digest.iter().len() > before {
+            self.fact_room.take(daemon);
+        }
     }
 
     fn claim(&mut self, daemon: &Daemon, workflow: &Workflow, cost: &Cost) {
@@ -63,8 +102,8 @@ impl Inbox {
         let usage = Usage::from_words(&cost.usage);
         match self.claims.get_mut(&pool).and_then(|claims| claims[when].get_mut(workflow)) {
             Some(claim) => *claim += &usage,
-            None if self.claim_count < MAX_CLAIMS => {
-                self.claim_count += 1;
+            None if self.claim_room.admits(daemon) => {
+                self.claim_room.take(daemon);
                 self.claims.entry(pool).or_default()[when].insert(workflow.clone(), usage);
             }
             None => {}
@@ -79,4 +118,33 @@ fn workflow_for(daemon: &Daemon, name: &str) -> anyhow::Result<Workflow> {
         "other" => Workflow::other(),
         _ => Workflow::chosen(name)?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_from_one_daemon_leaves_room_for_another() {
+        let mut inbox = Inbox::default();
+        for (cgroup, count) in [(1, 100_000), (2, 10)] {
+            let daemon = Daemon {
+                name: "test".parse().unwrap(),
+                cgroup,
+                own: Workflow::sanitized(&cgroup.to_string()),
+                status: None,
+                orders: Default::default(),
+                ordered_at: None,
+                reports: 0,
+            };
+            let costs = (1..=count).map(|device| Cost { device, usage: vec![1, 1] }).collect();
+            let latencies = (1..=count).map(|micros| (micros.into(), 1)).collect();
+            inbox.add_work(&daemon, Work { costs, latencies, ..Work::default() }).unwrap();
+        }
+        assert_eq!(inbox.take_claims().keys().filter(|(cgroup, _)| *cgroup == 2).count(), 10);
+        assert_eq!(
+            inbox.take_digest().iter().filter(|(whose, ..)| whose.as_str() == "2").count(),
+            10
+        );
+    }
 }

@@ -12,13 +12,13 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
-use tenantry_api::v1::{Recorded, UsageReport};
-use tenantry_model::{Label, Usage, Workflow};
+use tenantry_api::v1::{Recorded, RoundTrip, UsageReport};
+use tenantry_model::{Digest, Fact, Label, Usage, Workflow};
 use tenantry_probes::{DeviceNumber, Owner};
 
 use self::escrow::Escrow;
 use self::levels::Levels;
-use self::probes::{Probes, Reading};
+use self::probes::{Probes, Used};
 use self::series::Series;
 use self::stand_ins::StandIns;
 use crate::Config;
@@ -43,6 +43,9 @@ pub struct Observer {
     levels: Levels,
     epoch: u64,
     began: Instant,
+    reported_at: Instant,
+    /// The response times of servers since then.
+    responses: Digest,
 }
 
 impl Observer {
@@ -70,6 +73,8 @@ impl Observer {
             levels,
             epoch: fastrand::u64(..),
             began,
+            reported_at: began,
+            responses: Digest::default(),
         })
     }
 
@@ -88,7 +93,9 @@ impl Observer {
         self.series.retire(stored_ms);
         self.claimed.retire(stored_ms);
         self.tree.tidy(now);
-        let digest = std::mem::take(&mut self.daemons.lock().inbox.digest);
+        let digests =
+            [self.daemons.lock().inbox.take_digest(), std::mem::take(&mut self.responses)];
+        let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
         UsageReport {
             epoch: self.epoch,
             elapsed_ms: self.elapsed_ms(now),
@@ -97,11 +104,23 @@ impl Observer {
             series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
             levels: self.levels.refresh(&self.tree, &self.mounts),
             nothing: self.probes.nothing().to_words(),
-            recorded: digest
+            round_trip: self.take_round_trip(),
+            recorded_ms: period.as_millis() as u64,
+            recorded: digests
                 .iter()
+                .flat_map(Digest::iter)
                 .map(|(of, fact, count)| Recorded::new(of, fact, count))
                 .collect(),
         }
+    }
+
+    fn take_round_trip(&mut self) -> Option<RoundTrip> {
+        let trips = self.probes.network.as_mut().ok()?.take_round_trips();
+        let mean = |sum_us: u64| sum_us as f64 / trips.count as f64 / 1e6;
+        (trips.count > 0).then(|| RoundTrip {
+            seconds: mean(trips.time_us),
+            queueing_seconds: mean(trips.queueing_us),
+        })
     }
 
     pub(crate) fn epoch(&self) -> u64 {
@@ -125,11 +144,15 @@ impl Observer {
 
         let elapsed_ms = self.elapsed_ms(now);
         let mut devices = DeviceNames::default();
-        for (owner, device, usage) in self.pay_claims(reading, &mut devices, elapsed_ms) {
-            if let Some(workflow) = self.workflow_of(owner) {
-                self.series.add(workflow, devices.of(device), &usage, elapsed_ms);
+        for used in self.pay_claims(reading, &mut devices, elapsed_ms) {
+            if let Some((workflow, is_protected)) = self.workflow_of(used.owner) {
+                let total =
+                    self.series.add(workflow, devices.of(used.device), &used.usage, elapsed_ms);
+                total.cpus |= used.cpus;
+                total.is_protected = is_protected;
             }
         }
+        self.collect_responses();
         let is_live = |id| self.tree.get(id).is_some_and(|cgroup| cgroup.is_live);
         self.probes.recycle(|owner| match owner {
             Owner::Cgroup(id) => !is_live(id),
@@ -138,13 +161,26 @@ impl Observer {
         });
     }
 
+    /// A metered daemon times its own requests, by workflow.
+    fn collect_responses(&mut self) {
+        let Ok(probe) = &mut self.probes.response else { return };
+        let metered: HashSet<_> =
+            self.daemons.lock().daemons.values().map(|one| one.cgroup).collect();
+        probe.read(|cgroup, microseconds, count| {
+            if let Some(server) = self.tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
+                let workflow = server.name.workflow.clone();
+                self.responses.add(workflow, Fact::Latency(microseconds), count);
+            }
+        });
+    }
+
     /// Books what daemons have done for workflows, and returns the rest of the reading.
     fn pay_claims(
         &mut self,
-        mut reading: Reading,
+        mut reading: Vec<Used>,
         devices: &mut DeviceNames,
         elapsed_ms: u64,
-    ) -> Reading {
+    ) -> Vec<Used> {
         let mut hall = self.daemons.lock();
         let mut claims = hall.inbox.take_claims();
         hall.daemons.values_mut().for_each(|daemon| daemon.reports = 0);
@@ -153,7 +189,7 @@ impl Observer {
         drop(hall);
 
         let mut fresh: HashMap<Pool, Usage> = HashMap::new();
-        reading.retain(|(owner, device, usage)| match owner {
+        reading.retain(|Used { owner, device, usage, .. }| match owner {
             Owner::Cgroup(cgroup) if metered.contains(cgroup) => {
                 *fresh.entry((*cgroup, *device)).or_default() += usage;
                 false
@@ -166,18 +202,22 @@ impl Observer {
             .for_each(|pool| _ = self.escrows.entry(*pool).or_default());
         self.escrows.retain(|pool @ &(cgroup, device), escrow| {
             let pay = |workflow: &Workflow, usage: &Usage| {
-                self.claimed.add(workflow.clone(), devices.of(device), usage, elapsed_ms);
+                let protected = self.tree.namer().protected_workflows();
+                self.claimed
+                    .add(workflow.clone(), devices.of(device), usage, elapsed_ms)
+                    .is_protected = protected.iter().any(|one| one.covers(workflow));
             };
             let claims = claims.remove(pool).unwrap_or_default();
             let own = escrow.settle(fresh.remove(pool).unwrap_or_default(), claims, pay);
-            reading.extend((!own.is_zero()).then_some((Owner::Cgroup(cgroup), device, own)));
+            let used = Used { owner: Owner::Cgroup(cgroup), device, usage: own, cpus: 0 };
+            reading.extend((!own.is_zero()).then_some(used));
             !escrow.is_empty()
         });
         reading
     }
 
-    /// Nobody, if the owner is outside the scope.
-    fn workflow_of(&mut self, owner: Owner) -> Option<Workflow> {
+    /// With whether no limit can touch it. Nobody, if the owner is outside the scope.
+    fn workflow_of(&mut self, owner: Owner) -> Option<(Workflow, bool)> {
         let id = match owner {
             Owner::Cgroup(id) => id,
             Owner::BlkioCgroup(id) => {
@@ -185,14 +225,15 @@ impl Observer {
                     Some(id) => id,
                     None => {
                         return (self.tree.root().path == Path::new("/"))
-                            .then(Workflow::unattributed);
+                            .then(|| (Workflow::unattributed(), true));
                     }
                 }
             }
-            Owner::Kernel => return Some(Workflow::unattributed()),
-            Owner::Overflow => return Some(Workflow::other()),
+            Owner::Kernel => return Some((Workflow::unattributed(), true)),
+            Owner::Overflow => return Some((Workflow::other(), true)),
         };
-        Some(self.tree.charge(id).map_or_else(Workflow::other, |name| name.workflow.clone()))
+        let name = self.tree.charge(id).map(|name| (name.workflow.clone(), name.protected));
+        Some(name.unwrap_or_else(|| (Workflow::other(), true)))
     }
 
     fn elapsed_ms(&self, now: Instant) -> u64 {

@@ -6,19 +6,27 @@ use anyhow::bail;
 use tenantry_model::{Counter::*, Resource, Usage};
 use tenantry_probes::{
     Boards, CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
+    ResponseProbe,
 };
 
 /// A probe, or why the kernel would not have it.
 pub type Loaded<P> = Result<P, String>;
 
-/// What each owner used, of a device or else of CPU or network.
-pub type Reading = Vec<(Owner, Option<DeviceNumber>, Usage)>;
+/// What an owner used, of a device or else of CPU or network.
+pub struct Used {
+    pub owner: Owner,
+    pub device: Option<DeviceNumber>,
+    pub usage: Usage,
+    /// A bit for each CPU that it was allowed to run on.
+    pub cpus: u64,
+}
 
 pub struct Probes {
     pub cgroups: Loaded<CgroupProbe>,
     cpu: Loaded<CpuProbe>,
     disk: Loaded<DiskProbe>,
     pub network: Loaded<NetworkProbe>,
+    pub response: Loaded<ResponseProbe>,
     pub boards: Boards,
 }
 
@@ -30,16 +38,18 @@ impl Probes {
             cpu: CpuProbe::load(&mut loader).map_err(in_one_line),
             disk: DiskProbe::load(&mut loader).map_err(in_one_line),
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
+            response: ResponseProbe::load(&mut loader).map_err(in_one_line),
             boards: loader.into_boards(),
         })
     }
 
     /// Each probe's name, and why it is missing if it is.
-    pub fn states(&self) -> [(&'static str, Option<&String>); 4] {
+    pub fn states(&self) -> [(&'static str, Option<&String>); 5] {
         [
             ("cpu", self.cpu.as_ref().err()),
             ("disk", self.disk.as_ref().err()),
             ("network", self.network.as_ref().err()),
+            ("response", self.response.as_ref().err()),
             ("cgroup", self.cgroups.as_ref().err()),
         ]
     }
@@ -67,21 +77,26 @@ impl Probes {
     }
 
     /// What was used since the last reading.
-    pub fn read(&mut self) -> Reading {
+    pub fn read(&mut self) -> Vec<Used> {
         let nothing = self.nothing();
         let mut reading = Vec::new();
-        let mut book = |owner, device, counts: &[_]| {
+        let mut book = |owner, device, counts: &[_], cpus| {
             let mut usage = nothing;
             counts.iter().for_each(|(counter, count)| usage.add(*counter, *count));
-            reading.push((owner, device, usage));
+            reading.push(Used { owner, device, usage, cpus });
         };
         if let Ok(cpu) = &mut self.cpu {
             cpu.read(|owner, used| {
-                book(owner, None, &[(CpuTime, used.time_ns), (CpuWait, used.wait_ns)])
+                let counts = [
+                    (CpuTime, used.time_ns),
+                    (CpuWait, used.wait_ns),
+                    (CpuThrottled, used.throttled_ns),
+                ];
+                book(owner, None, &counts, used.cpus);
             });
         }
         if let Ok(disk) = &mut self.disk {
-            disk.read(|owner, device, [read, written]| {
+            disk.read(|owner, device, [read, written], service_ns| {
                 let counts = [
                     (DiskReadBytes, read.bytes),
                     (DiskWriteBytes, written.bytes),
@@ -89,20 +104,23 @@ impl Probes {
                     (DiskWrites, written.ops),
                     (DiskReadLatency, read.latency_ns),
                     (DiskWriteLatency, written.latency_ns),
+                    (DiskService, service_ns),
                 ];
-                book(owner, device, &counts);
+                book(owner, device, &counts, 0);
             });
         }
         if let Ok(network) = &mut self.network {
-            network.read(|owner, [sent, received]| {
+            network.read(|owner, [sent, received], [looped_bytes, unqueued_packets]| {
                 let counts = [
                     (NetSentBytes, sent.bytes),
                     (NetReceivedBytes, received.bytes),
                     (NetSentPackets, sent.packets),
                     (NetReceivedPackets, received.packets),
                     (NetDroppedPackets, sent.drops + received.drops),
+                    (NetLoopbackBytes, looped_bytes),
+                    (NetUnqueuedPackets, unqueued_packets),
                 ];
-                book(owner, None, &counts);
+                book(owner, None, &counts, 0);
             });
         }
         reading
@@ -114,6 +132,7 @@ impl Probes {
             self.cpu.as_mut().map(|probe| probe.recycle(&gone)),
             self.disk.as_mut().map(|probe| probe.recycle(&gone)),
             self.network.as_mut().map(|probe| probe.recycle(&gone)),
+            self.response.as_mut().map(|probe| probe.recycle(&gone)),
         ];
         for error in outcomes.into_iter().filter_map(|outcome| outcome.ok()?.err()) {
             tracing::warn!("cannot reuse a probe's counters: {}", in_one_line(error));

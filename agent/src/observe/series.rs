@@ -10,10 +10,14 @@ const MAX_SERIES: usize = 8192;
 /// A series ends once the controller has stored it as unchanged for this long.
 const END_AFTER_MS: u64 = 5000;
 
-struct Total {
+#[derive(Default)]
+pub struct Total {
     id: u64,
     usage: Usage,
     changed_ms: u64,
+    /// A bit for each CPU that it has been allowed since the last report.
+    pub cpus: u64,
+    pub is_protected: bool,
 }
 
 #[derive(Default)]
@@ -34,32 +38,35 @@ impl Series {
         device: Option<Label>,
         usage: &Usage,
         elapsed_ms: u64,
-    ) {
+    ) -> &mut Total {
         let mut key = (workflow, device);
         if self.totals.len() >= MAX_SERIES && !self.totals.contains_key(&key) {
             key = (Workflow::other(), None);
         }
         let total = self.totals.entry(key).or_insert_with(|| {
             self.last_id += 1;
-            Total { id: self.last_id, usage: Usage::default(), changed_ms: 0 }
+            Total { id: self.last_id, ..Total::default() }
         });
         total.usage += usage;
         total.changed_ms = elapsed_ms;
+        total
     }
 
     pub fn retire(&mut self, stored_ms: u64) {
         self.totals.retain(|_, total| total.changed_ms + END_AFTER_MS > stored_ms);
     }
 
-    pub fn totals(&self) -> Vec<v1::Series> {
+    pub fn totals(&mut self) -> Vec<v1::Series> {
         let describe =
-            |((workflow, device), total): (&(Workflow, Option<Label>), &Total)| v1::Series {
+            |((workflow, device), total): (&(Workflow, Option<Label>), &mut Total)| v1::Series {
                 id: total.id,
                 workflow: workflow.as_str().into(),
                 device: device.as_ref().map(|device| device.as_str().into()),
                 usage: total.usage.to_words(),
+                cpus: std::mem::take(&mut total.cpus),
+                is_protected: total.is_protected,
             };
-        self.totals.iter().map(describe).collect()
+        self.totals.iter_mut().map(describe).collect()
     }
 }
 
@@ -79,7 +86,7 @@ mod tests {
     fn overflow_is_counted_in_other() {
         let mut series = Series::default();
         (0..10_000).for_each(|job| {
-            series.add(Workflow::sanitized(&job.to_string()), None, &one_nanosecond(), 1)
+            series.add(Workflow::sanitized(&job.to_string()), None, &one_nanosecond(), 1);
         });
         let totals = series.totals();
         let other = totals.iter().find(|series| series.workflow == "other").unwrap();

@@ -13,7 +13,7 @@ use crate::undo::{Entry, Journal, Record};
 fn needed_by(knob: &Knob) -> &'static [&'static str] {
     match knob.dial {
         _ if knob.is_v1 || matches!(knob.writer, Writer::Systemd(_)) => &[],
-        Dial::Cpu => &["cpu"],
+        Dial::Cpu | Dial::Weight => &["cpu"],
         Dial::ReadBytes | Dial::Reads => &["io"],
         Dial::WriteBytes | Dial::Writes => &["io", "memory"],
     }

@@ -18,7 +18,7 @@ pub fn gate_for(knob: &Knob) -> Option<Knob> {
         Dial::WriteBytes => Dial::Writes,
         Dial::Reads => Dial::ReadBytes,
         Dial::Writes => Dial::WriteBytes,
-        Dial::Cpu => return None,
+        Dial::Cpu | Dial::Weight => return None,
     };
     // It is open again before systemd would have heard of it.
     let gate = || Some(Knob { dial, writer: Writer::Agent(knob.inode()?), ..knob.clone() });

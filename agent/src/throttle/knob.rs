@@ -26,6 +26,8 @@ pub enum Dial {
     WriteBytes,
     Reads,
     Writes,
+    /// The claim on a contended CPU. At 0 the cgroup is idle: any other preempts it at once.
+    Weight,
 }
 
 /// What a dial is called in each place.
@@ -50,7 +52,7 @@ impl Dial {
 
     pub fn unit(self) -> Unit {
         match self {
-            Self::Cpu => Unit::Cores,
+            Self::Cpu | Self::Weight => Unit::Cores,
             Self::ReadBytes | Self::WriteBytes => Unit::Bytes,
             Self::Reads | Self::Writes => Unit::Operations,
         }
@@ -65,6 +67,7 @@ impl Dial {
         const OPS: &str = "blkio.throttle.io_serviced";
         let (v2_limit, v2_count, v1_limit, v1_count, property) = match self {
             Self::Cpu => ("", "", "cpu.cfs_quota_us", ("", ""), "CPUQuota"),
+            Self::Weight => ("", "", "cpu.shares", ("", ""), "CPUWeight"),
             Self::ReadBytes => (
                 "rbps",
                 "rbytes",
@@ -153,6 +156,7 @@ impl Knob {
         match (self.is_v1, self.dial) {
             (true, dial) => dial.v1_file(),
             (false, Dial::Cpu) => "cpu.max",
+            (false, Dial::Weight) => "cpu.weight",
             (false, _) => "io.max",
         }
     }
@@ -162,6 +166,13 @@ impl Knob {
             Writer::Agent(_) => self.limit_file().into(),
             Writer::Systemd(_) => format!("systemd {}", self.dial.words().property),
         }
+    }
+
+    /// The weight that goes with a CPU quota. On v1, systemd cannot make a unit idle.
+    pub fn weight(&self) -> Option<Self> {
+        let is_beyond_systemd = self.is_v1 && matches!(self.writer, Writer::Systemd(_));
+        (self.dial == Dial::Cpu && !is_beyond_systemd)
+            .then(|| Self { dial: Dial::Weight, ..self.clone() })
     }
 
     /// The files in which systemd keeps this knob.
@@ -195,6 +206,7 @@ impl Knob {
                     .clamp(CPU_PERIOD_US, MAX_CPU_PERIOD_US);
                 ((rate * period as f64).max(MIN_CPU_QUOTA_US as f64), period)
             }
+            (Dial::Weight, _) => (rate, 1),
             // The kernel refuses 1.
             _ => (rate.max(2.0), 1),
         };
@@ -213,6 +225,12 @@ impl Knob {
     /// What the kernel enforces now.
     pub fn read(&self) -> anyhow::Result<Setting> {
         let mut text = cgroupfs::read(&self.file(self.limit_file()))?;
+        if self.dial == Dial::Weight {
+            let is_idle = cgroupfs::read(&self.file("cpu.idle"))?.trim() == "1";
+            let weight = if is_idle { Some(0) } else { text.trim().parse().ok() };
+            let allowance = |_| (CPU_LANE.into(), Allowance { amount: weight, period: 1 });
+            return Ok(weight.map(allowance).into_iter().collect());
+        }
         if self.dial != Dial::Cpu {
             let key =
                 if self.is_v1 { String::new() } else { format!("{}=", self.dial.words().v2_limit) };
@@ -257,6 +275,13 @@ impl Knob {
                     }
                     write(file, or("-1"))?;
                 }
+                (_, Dial::Weight) => {
+                    write("cpu.idle", u8::from(*amount == Some(0)).to_string())?;
+                    // A cgroup that stops being idle has the default weight.
+                    if let Some(weight @ 1..) = amount {
+                        write(file, weight.to_string())?;
+                    }
+                }
                 (false, dial) => cgroupfs::unless_gone(write(
                     file,
                     format!("{lane} {}={}", dial.words().v2_limit, or("max")),
@@ -269,7 +294,9 @@ impl Knob {
 
     fn assignment(&self, lane: &str, allowance: Allowance) -> String {
         let value = match (self.dial, allowance.amount) {
-            (Dial::Cpu, None) => String::new(),
+            (Dial::Cpu | Dial::Weight, None) => String::new(),
+            (Dial::Weight, Some(0)) => "idle".into(),
+            (Dial::Weight, Some(weight)) => weight.to_string(),
             (Dial::Cpu, Some(_)) => format!("{}%", (allowance.rate() * 1e4).round() / 100.0),
             (_, None) => format!("/dev/block/{lane} infinity"),
             (_, Some(amount)) => format!("/dev/block/{lane} {amount}"),

@@ -155,7 +155,7 @@ impl Meters {
                 .find_map(|daemon| unit_at(daemon, &share.point)?.name())
                 .map(Into::into),
         };
-        let Share { limit, workflow, device, .. } = share.clone();
+        let Share { limit, workflow, device, defers, .. } = share.clone();
         Deal {
             for_cgroups: kernel_point.map(|point| Share {
                 limit,
@@ -163,6 +163,7 @@ impl Meters {
                 point,
                 device,
                 rate: for_cgroups,
+                defers,
             }),
             is_disk: share.point.is_disk(),
             among_daemons: (unconfirmed.is_none() || now >= standing.since + PATIENCE)

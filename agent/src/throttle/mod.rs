@@ -36,6 +36,8 @@ pub struct Share<P = Point> {
     pub point: P,
     pub device: Option<Label>,
     pub rate: f64,
+    /// Whether it also lets all others go first.
+    pub defers: bool,
 }
 
 #[derive(Default)]

@@ -86,6 +86,9 @@ impl Quotas {
                 if share.point == Point::Cpu { &on_cpu } else { &on_disk },
             );
             let demand = self.plan(share, &mut sites, &mut plan, now);
+            if share.defers {
+                self.defer(&sites, &mut plan, now);
+            }
             planned.push((share, sites, demand));
         }
 
@@ -209,6 +212,15 @@ impl Quotas {
         greatest
     }
 
+    /// A quota makes a hog run less often, but each time for as long. Only an idle cgroup gets out
+    /// of the way of a short request.
+    fn defer(&mut self, sites: &Sites, plan: &mut Plan, now: Instant) {
+        for weight in sites.knobs.keys().filter_map(Knob::weight) {
+            self.holds.entry(weight.clone()).or_insert_with(|| (Hold::default(), now)).1 = now;
+            plan.insert(weight, [(CPU_LANE.into(), 0.0)].into());
+        }
+    }
+
     /// See [`gates`]. They are not in the plan, so they open again in this round.
     fn prepare_cuts(&mut self, plan: &Plan, urgent: bool, journal: &mut Journal, now: Instant) {
         let mut is_any_shut = false;
@@ -268,7 +280,12 @@ impl Quotas {
             format!("buffered writes escape it {lack}; direct and synced writes do not")
         });
         let theirs = held().find_map(|(knob, hold)| hold.caveat(knob, plan.get(knob)?));
-        let mechanisms: BTreeSet<_> = sites.knobs.keys().map(Knob::mechanism).collect();
+        let weights = sites.knobs.keys().filter(|_| share.defers).filter_map(Knob::weight);
+        let is_idle = |weight: &Knob| {
+            self.holds.get(weight).is_some_and(|(hold, _)| hold.failure().is_none())
+        };
+        let idle = weights.filter(is_idle).map(|_| "cpu.idle".into());
+        let mechanisms: BTreeSet<_> = sites.knobs.keys().map(Knob::mechanism).chain(idle).collect();
         Enforcement {
             failure: sites
                 .failure

@@ -141,6 +141,7 @@ mod tests {
             point: Point::Cpu,
             device: None,
             rate: 1.0,
+            defers: false,
         };
         let mut reaches = Reaches::default();
         reaches.update(&[share("etl"), share("etl/a/1")], &tree);

@@ -65,7 +65,12 @@ impl Top {
                 return output::print_json(&activity);
             }
             state.show(activity.workflows, limits);
-            return output::print(columns::table(&state.rows, self.by));
+            state.bottleneck = activity.bottleneck;
+            let bottleneck =
+                state.bottleneck_line().map(|line| format!("\n\n{}", output::printable(&line)));
+            return output::print(
+                columns::table(&state.rows, self.by) + &bottleneck.unwrap_or_default(),
+            );
         }
 
         let end = tenantry_service::termination()?;
@@ -91,7 +96,10 @@ async fn interact(
     while reaction != Reaction::Quit {
         if reaction == Reaction::Fetch {
             match source.fetch(state.request()).await {
-                Ok((activity, limits)) => state.show(activity.workflows, limits),
+                Ok((activity, limits)) => {
+                    state.show(activity.workflows, limits);
+                    state.bottleneck = activity.bottleneck;
+                }
                 Err(error) => state.fail(format!("{error:#}")),
             }
         }

@@ -16,13 +16,17 @@ const MAX_NAME_WIDTH: usize = 36;
 
 pub fn draw(frame: &mut Frame, state: &State, source: &str) {
     let line = Constraint::Length(1);
-    let [title, body, status, keys] =
-        Layout::vertical([line, Constraint::Fill(1), line, line]).areas(frame.area());
+    let [title, body, bottleneck, status, keys] =
+        Layout::vertical([line, Constraint::Fill(1), line, line, line]).areas(frame.area());
     let within = state.parent.as_ref().map(|parent| format!(" ▸ {parent}")).unwrap_or_default();
     frame
         .render_widget(Line::from(printable(&format!("Tenantry: {source}{within}"))).bold(), title);
     let mut cursor = TableState::new().with_selected(state.cursor());
     frame.render_stateful_widget(table(state, body.width), body, &mut cursor);
+    frame.render_widget(
+        Line::from(printable(&state.bottleneck_line().unwrap_or_default())).bold(),
+        bottleneck,
+    );
     frame.render_widget(Line::from(printable(&status_line(state))), status);
     frame.render_widget(Line::from(KEYS).dim(), keys);
 }

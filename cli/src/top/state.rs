@@ -1,11 +1,12 @@
 //! What `top` shows, and how keys change it.
 
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use tenantry_api::v1::{ActivityRequest, ActivityRow, LimitRow};
+use tenantry_api::v1::{ActivityRequest, ActivityRow, Bottleneck, LimitRow};
 use tenantry_model::Workflow;
 
 use super::columns::{COLUMNS, names};
 use crate::flags::By;
+use crate::recent::show_culprits;
 
 const PAGE: usize = 20;
 
@@ -28,6 +29,7 @@ pub struct State {
     pub ascending: bool,
     pub rows: Vec<ActivityRow>,
     pub limits: Vec<LimitRow>,
+    pub bottleneck: Option<Bottleneck>,
     pub failure: Option<String>,
     /// The names of the chosen row, which keeps the cursor as the order changes. Until one is
     /// chosen, the cursor stays on top.
@@ -53,7 +55,15 @@ impl State {
 
     /// Old figures would pass for present ones, so they go.
     pub fn fail(&mut self, why: String) {
-        (self.rows, self.failure) = (Vec::new(), Some(why));
+        (self.rows, self.bottleneck, self.failure) = (Vec::new(), None, Some(why));
+    }
+
+    pub fn bottleneck_line(&self) -> Option<String> {
+        let Bottleneck { resource, host, slowdown, workflows } = self.bottleneck.as_ref()?;
+        Some(format!(
+            "Bottleneck: {resource} on {host}, slowdown {slowdown:.1}, loaded by {}",
+            show_culprits(workflows)
+        ))
     }
 
     pub fn cursor(&self) -> usize {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenantry_api::v1::controller_server::Controller;
 use tenantry_api::v1::*;
-use tenantry_model::LimitId;
+use tenantry_model::{LimitId, Workflow};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
@@ -12,15 +12,19 @@ use tonic::{Request, Response, Status};
 use super::Api;
 use super::access::Writer;
 use crate::core::{Event, stopping};
+use crate::ledger::explain::explain;
 use crate::ledger::recent::Period;
 use crate::ledger::view::View;
 use crate::limits::request::Request as Change;
-use crate::refusal::duration;
+use crate::refusal::{duration, invalid, optional};
+use crate::steering;
 
 /// How long setting a limit waits to hear that the agents enforce it.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
 const USUAL_RECENT_PERIOD: Duration = Duration::from_secs(10);
+const USUAL_EXPLAINED_PERIOD: Duration = Duration::from_secs(30);
+const USUAL_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
 
 type Outcome<T> = Result<Response<T>, Status>;
 
@@ -92,6 +96,64 @@ impl Controller for Api {
 
     async fn get_latency(&self, request: Request<RecentRequest>) -> Outcome<LatencyReply> {
         self.summarize(request.get_ref(), Period::latency).await
+    }
+
+    async fn push_latency(
+        &self,
+        request: Request<PushLatencyRequest>,
+    ) -> Outcome<PushLatencyReply> {
+        Writer::of(&request)?;
+        let (workflow, latencies) = steering::request::latencies(request.get_ref())?;
+        self.core.tell(Event::PushLatency(workflow, latencies)).await?;
+        Ok(PushLatencyReply {}.into())
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Outcome<ExplainReply> {
+        let ExplainRequest { workflow, since_seconds } = request.into_inner();
+        let workflow: Workflow = workflow.parse().map_err(|why| invalid("workflow", why))?;
+        let length = period(since_seconds)?.unwrap_or(USUAL_EXPLAINED_PERIOD);
+        let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
+        Ok(spawn_blocking(move || explain(&period, &workflow)).await.map_err(stopping)?.into())
+    }
+
+    async fn get_policy(&self, _: Request<PolicyRequest>) -> Outcome<PolicyReply> {
+        Ok(self.core.ask(Event::GetPolicy).await?.into())
+    }
+
+    async fn apply_policy(&self, request: Request<ApplyPolicyRequest>) -> Outcome<PolicyReply> {
+        self.change(request, Change::ApplyPolicy).await?;
+        Ok(self.core.ask(Event::GetPolicy).await?.into())
+    }
+
+    async fn clear_policy(&self, request: Request<PolicyRequest>) -> Outcome<PolicyReply> {
+        let cleared = self.core.ask(Event::GetPolicy).await?;
+        self.change(request, |_| Change::ClearPolicy).await?;
+        Ok(cleared.into())
+    }
+
+    async fn list_decisions(&self, request: Request<DecisionsRequest>) -> Outcome<DecisionsReply> {
+        let workflow = optional("workflow", &request.get_ref().workflow)?;
+        let length = period(request.get_ref().since_seconds)?.unwrap_or(USUAL_DECISIONS_PERIOD);
+        let decisions =
+            self.core.ask(|reply| Event::ListDecisions(length, workflow, reply)).await?;
+        Ok(DecisionsReply { decisions }.into())
+    }
+
+    async fn list_observations(
+        &self,
+        _: Request<ObservationsRequest>,
+    ) -> Outcome<ObservationsReply> {
+        Ok(self.core.ask(Event::ListObservations).await?.into())
+    }
+
+    async fn set_throttles(
+        &self,
+        request: Request<SetThrottlesRequest>,
+    ) -> Outcome<DecisionsReply> {
+        Writer::of(&request)?;
+        let decisions =
+            self.core.ask(|reply| Event::SetThrottles(request.into_inner(), reply)).await?;
+        Ok(DecisionsReply { decisions }.into())
     }
 
     async fn list_hosts(&self, _: Request<HostsRequest>) -> Outcome<HostsReply> {

@@ -26,11 +26,16 @@ pub(super) fn router(api: Api) -> Router {
         .route("/v1/usage", get(usage))
         .route("/v1/activity", get(activity))
         .route("/v1/resources", get(resources))
-        .route("/v1/latency", get(latency))
+        .route("/v1/latency", get(latency).post(push_latency))
+        .route("/v1/explain", get(explain))
         .route("/v1/hosts", get(hosts))
         .route("/v1/limits", get(limits).post(set_limits).delete(clear_limits))
         .route("/v1/limits/renew", post(renew_limits))
         .route("/v1/audit", get(audit))
+        .route("/v1/policy", get(policy).post(apply_policy).delete(clear_policy))
+        .route("/v1/decisions", get(decisions))
+        .route("/v1/observations", get(observations))
+        .route("/v1/throttles", post(set_throttles))
         .route("/v1/openapi.json", get(async || Json(description())))
         .route("/metrics", get(metrics))
         .fallback(async || Refusal(Status::not_found("no such route; see /v1/openapi.json")))
@@ -53,7 +58,7 @@ async fn activity(
     reply(api.get_activity(Request::new(query?.0)).await)
 }
 
-/// The locks, queues and pools of metered daemons, and who waits behind whom there.
+/// The slowdown of each resource, and who waits behind whom there.
 #[utoipa::path(get, path = "/v1/resources", params(RecentRequest), responses((status = OK, body = ResourcesReply), Problem))]
 async fn resources(
     State(api): State<Api>,
@@ -62,7 +67,7 @@ async fn resources(
     reply(api.list_resources(Request::new(query?.0)).await)
 }
 
-/// The latency of requests in metered daemons, by workflow.
+/// The latency of requests, by workflow.
 #[utoipa::path(get, path = "/v1/latency", params(RecentRequest), responses((status = OK, body = LatencyReply), Problem))]
 async fn latency(
     State(api): State<Api>,
@@ -122,6 +127,76 @@ async fn audit(State(api): State<Api>, query: Parameters<AuditRequest>) -> Outco
     reply(api.list_audit(Request::new(query?.0)).await)
 }
 
+/// Takes latencies that an application has measured itself.
+#[utoipa::path(post, path = "/v1/latency", request_body = PushLatencyRequest, security(("token" = [])),
+    responses((status = OK, body = PushLatencyReply), Problem))]
+async fn push_latency(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<PushLatencyRequest>,
+) -> Outcome<PushLatencyReply> {
+    reply(api.push_latency(from(caller, body?.0)).await)
+}
+
+/// Where a workflow's time went, and behind whom.
+#[utoipa::path(get, path = "/v1/explain", params(ExplainRequest), responses((status = OK, body = ExplainReply), Problem))]
+async fn explain(
+    State(api): State<Api>,
+    query: Parameters<ExplainRequest>,
+) -> Outcome<ExplainReply> {
+    reply(api.explain(Request::new(query?.0)).await)
+}
+
+/// The policy, its SLOs and its throttles.
+#[utoipa::path(get, path = "/v1/policy", responses((status = OK, body = PolicyReply), Problem))]
+async fn policy(State(api): State<Api>) -> Outcome<PolicyReply> {
+    reply(api.get_policy(Request::new(PolicyRequest {})).await)
+}
+
+/// Runs a policy.
+#[utoipa::path(post, path = "/v1/policy", request_body = ApplyPolicyRequest, security(("token" = [])),
+    responses((status = OK, body = PolicyReply), Problem))]
+async fn apply_policy(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<ApplyPolicyRequest>,
+) -> Outcome<PolicyReply> {
+    reply(api.apply_policy(from(caller, body?.0)).await)
+}
+
+/// Ends the policy.
+#[utoipa::path(delete, path = "/v1/policy", security(("token" = [])),
+    responses((status = OK, body = PolicyReply), Problem))]
+async fn clear_policy(State(api): State<Api>, caller: Extensions) -> Outcome<PolicyReply> {
+    reply(api.clear_policy(from(caller, PolicyRequest {})).await)
+}
+
+/// What policies have changed, with the evidence.
+#[utoipa::path(get, path = "/v1/decisions", params(DecisionsRequest), responses((status = OK, body = DecisionsReply), Problem))]
+async fn decisions(
+    State(api): State<Api>,
+    query: Parameters<DecisionsRequest>,
+) -> Outcome<DecisionsReply> {
+    reply(api.list_decisions(Request::new(query?.0)).await)
+}
+
+/// What the running policy sees.
+#[utoipa::path(get, path = "/v1/observations", responses((status = OK, body = ObservationsReply), Problem))]
+async fn observations(State(api): State<Api>) -> Outcome<ObservationsReply> {
+    reply(api.list_observations(Request::new(ObservationsRequest {})).await)
+}
+
+/// Sets an external policy's throttles on one host.
+#[utoipa::path(post, path = "/v1/throttles", request_body = SetThrottlesRequest, security(("token" = [])),
+    responses((status = OK, body = DecisionsReply), Problem))]
+async fn set_throttles(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<SetThrottlesRequest>,
+) -> Outcome<DecisionsReply> {
+    reply(api.set_throttles(from(caller, body?.0)).await)
+}
+
 async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Refusal> {
     let page = api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
@@ -149,7 +224,15 @@ fn description() -> utoipa::openapi::OpenApi {
             set_limits,
             clear_limits,
             renew_limits,
-            audit
+            audit,
+            push_latency,
+            explain,
+            policy,
+            apply_policy,
+            clear_policy,
+            decisions,
+            observations,
+            set_throttles
         )
     )]
     struct Routes;
@@ -189,7 +272,7 @@ impl IntoResponse for Refusal {
             Code::Unauthenticated => StatusCode::UNAUTHORIZED,
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
-            Code::ResourceExhausted => StatusCode::CONFLICT,
+            Code::ResourceExhausted | Code::FailedPrecondition => StatusCode::CONFLICT,
             Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

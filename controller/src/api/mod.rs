@@ -23,7 +23,7 @@ use self::access::{Peer, TcpPeer};
 use crate::core::Handle;
 
 /// The largest request other than an agent's report.
-const MAX_REQUEST_BYTES: usize = 64 << 10;
+const MAX_REQUEST_BYTES: usize = 320 << 10;
 const MAX_TCP_CONNECTIONS: u64 = 16_384;
 /// How long calls under way get to finish.
 const DRAIN: Duration = Duration::from_secs(1);

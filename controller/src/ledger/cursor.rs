@@ -3,7 +3,7 @@
 //! Cursors are stored in the same transaction as the usage that they account for. After a crash
 //! both fall back together, and the agent's next report makes up the difference.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tenantry_api::v1::UsageReport;
@@ -31,12 +31,17 @@ pub struct Cursor {
 }
 
 /// What one report adds.
+#[derive(Default)]
 pub struct Gain {
     pub rows: Rows,
     /// Over how long it was used.
     pub duration_ms: u64,
     /// No use of everything that the host measures.
     pub nothing: Usage,
+    /// A bit for each CPU that a workflow may run on, where that is known.
+    pub cpus: HashMap<Workflow, u64>,
+    /// Those that the agent would not throttle.
+    pub protected: HashSet<Workflow>,
 }
 
 #[derive(Default)]
@@ -51,7 +56,8 @@ impl Cursors {
         // Some of these totals were stored once, and there is no telling how much. Count from here.
         let forgotten = last.is_none() && report.stored_ms > 0;
 
-        let mut rows = Rows::default();
+        let mut gain =
+            Gain { duration_ms, nothing: Usage::from_words(&report.nothing), ..Gain::default() };
         let mut totals = HashMap::with_capacity(report.series.len());
         for series in &report.series {
             let total = Usage::from_words(&series.usage);
@@ -61,7 +67,9 @@ impl Cursors {
             if !forgotten && !gained.is_zero() {
                 let workflow = series.workflow.parse().unwrap_or_else(|_| Workflow::other());
                 let device = series.device.as_ref().and_then(|device| device.parse().ok());
-                rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
+                gain.cpus.extend((series.cpus != 0).then(|| (workflow.clone(), series.cpus)));
+                gain.protected.extend(series.is_protected.then(|| workflow.clone()));
+                gain.rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
             }
         }
         let cursor = Cursor {
@@ -71,7 +79,7 @@ impl Cursors {
             series: totals,
         };
         self.0.insert(report.epoch, Arc::new(cursor));
-        Some(Gain { rows, duration_ms, nothing: Usage::from_words(&report.nothing) })
+        Some(gain)
     }
 
     /// Drops the cursors of agents that will not be back, and says which.
@@ -100,8 +108,13 @@ mod tests {
     use crate::ledger::rows::examples::*;
 
     fn report(epoch: Epoch, elapsed_ms: u64, series: u64, total: u64) -> UsageReport {
-        let series =
-            Series { id: series, workflow: "w".into(), device: None, usage: cpu(total).to_words() };
+        let series = Series {
+            id: series,
+            workflow: "w".into(),
+            device: None,
+            usage: cpu(total).to_words(),
+            ..Series::default()
+        };
         UsageReport { epoch, elapsed_ms, series: vec![series], ..Default::default() }
     }
 

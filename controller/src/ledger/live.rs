@@ -1,57 +1,58 @@
 //! The present: each connected agent's last second, and its workflows' levels.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use tenantry_api::v1::Level;
-use tenantry_model::{AnyPoint, Digest, Fact, Label, Levels, Limit, LimitId, Usage, Workflow};
+use tenantry_api::v1::{Bottleneck, Level};
+use tenantry_model::{AnyPoint, Levels, Limit, LimitId, Usage, Workflow};
+use tenantry_policy::Sample;
 
 use super::cursor::Gain;
+use super::moment::Moment;
+use super::recent::culprits;
 use super::rows::RowKey;
 use crate::fleet::AgentId;
 
 #[derive(Default)]
-pub struct Live(HashMap<AgentId, Moment>);
+pub struct Live(HashMap<AgentId, Latest>);
 
-struct Moment {
-    host: Label,
+struct Latest {
+    moment: Arc<Moment>,
     rates: Vec<(RowKey, Usage)>,
     levels: Vec<(RowKey, Levels)>,
-    /// The rate at which each workflow passes each of the daemons' points.
-    passed: Vec<(Workflow, Label, f64)>,
     /// No use of everything that this host measures.
     nothing: Usage,
 }
 
 impl Live {
-    pub fn update(
-        &mut self,
-        agent: AgentId,
-        host: &Label,
-        gain: &Gain,
-        levels: &[Level],
-        digest: &Digest,
-    ) {
+    pub fn update(&mut self, agent: AgentId, gain: &Gain, levels: &[Level], moment: Arc<Moment>) {
         let per_second = 1000.0 / gain.duration_ms as f64;
         let rates = gain.rows.iter().map(|(key, usage)| (key.clone(), usage.scaled(per_second)));
         let levels = levels.iter().filter_map(|level| {
-            let key =
-                RowKey { workflow: level.workflow.parse().ok()?, host: host.clone(), device: None };
-            Some((key, level.levels()))
+            let (workflow, host) = (level.workflow.parse().ok()?, moment.sample.host.clone());
+            Some((RowKey { workflow, host, device: None }, level.levels()))
         });
-        let passed = digest.iter().filter_map(|(workflow, fact, amount)| match fact {
-            Fact::Passed(point) => {
-                Some((workflow.clone(), point.clone(), amount as f64 * per_second))
-            }
-            _ => None,
-        });
-        let moment = Moment {
-            host: host.clone(),
-            rates: rates.collect(),
-            levels: levels.collect(),
-            passed: passed.collect(),
-            nothing: gain.nothing,
-        };
-        self.0.insert(agent, moment);
+        let (rates, levels) = (rates.collect(), levels.collect());
+        self.0.insert(agent, Latest { moment, rates, levels, nothing: gain.nothing });
+    }
+
+    /// Each host's last second.
+    pub fn samples(&self) -> impl Iterator<Item = &Sample> {
+        self.0.values().map(|latest| &latest.moment.sample)
+    }
+
+    /// The overloaded resource that is furthest above its threshold.
+    pub fn bottleneck(&self) -> Option<Bottleneck> {
+        let of_hosts =
+            self.samples().filter_map(|sample| Some((sample.bottleneck()?, &sample.host)));
+        let (resource, host) = of_hosts.max_by(|a, b| a.0.overload().total_cmp(&b.0.overload()))?;
+        let users = resource.grouped(|workflow| workflow.truncated(1)).users;
+        Some(Bottleneck {
+            resource: resource.name.to_string(),
+            host: host.to_string(),
+            slowdown: resource.slowdown()?,
+            workflows: culprits(users.into_iter().map(|user| (user.workflow, user.load))),
+        })
     }
 
     pub fn remove(&mut self, agent: AgentId) {
@@ -60,14 +61,14 @@ impl Live {
 
     /// Usage a second. A workflow that is there but idle has a row of zeros.
     pub fn rates(&self) -> impl Iterator<Item = (&RowKey, &Usage)> {
-        self.0.values().flat_map(|moment| {
-            let idle = moment.levels.iter().map(|(key, _)| (key, &moment.nothing));
-            moment.rates.iter().map(|(key, usage)| (key, usage)).chain(idle)
+        self.0.values().flat_map(|latest| {
+            let idle = latest.levels.iter().map(|(key, _)| (key, &latest.nothing));
+            latest.rates.iter().map(|(key, usage)| (key, usage)).chain(idle)
         })
     }
 
     pub fn levels(&self) -> impl Iterator<Item = &(RowKey, Levels)> {
-        self.0.values().flat_map(|moment| &moment.levels)
+        self.0.values().flat_map(|latest| &latest.levels)
     }
 
     /// The rate that counts against each limit, for those whose point is measured in their scope.
@@ -76,7 +77,8 @@ impl Live {
         let mut by_workflow: HashMap<&str, Vec<&Limit>> = HashMap::new();
         for limit in limits {
             by_workflow.entry(limit.workflow.as_str()).or_default().push(limit);
-            let mut in_scope = self.0.values().filter(|moment| limit.scope.reaches(&moment.host));
+            let mut in_scope =
+                self.0.values().filter(|host| limit.scope.reaches(&host.moment.sample.host));
             let point = limit.point.kernel();
             if in_scope
                 .any(|host| point.is_none_or(|point| point.share_of(&host.nothing).is_some()))
@@ -87,8 +89,9 @@ impl Live {
         let covering = |workflow: &Workflow| -> Vec<&Limit> {
             workflow.lineage().filter_map(|name| by_workflow.get(name)).flatten().copied().collect()
         };
-        for Moment { host, passed, .. } in self.0.values() {
-            for (workflow, point, rate) in passed {
+        for Latest { moment, .. } in self.0.values() {
+            let host = &moment.sample.host;
+            for ((workflow, point), rate) in &moment.passed {
                 for limit in covering(workflow).iter().filter(|limit| limit.scope.reaches(host)) {
                     if matches!(&limit.point, AnyPoint::Daemon(limited) if limited == point) {
                         *measured.entry(limit.id).or_default() += rate;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
-use tenantry_api::v1::LimitRow;
+use tenantry_api::v1::{LimitRow, SloRow};
 use tenantry_model::{Counter, Counter::*, Levels, Resource, Usage};
 
 use super::rows::{RowKey, Rows};
@@ -72,6 +72,7 @@ impl Metrics {
         &self,
         live: &Live,
         limits: &[LimitRow],
+        slos: &[SloRow],
         agents: usize,
     ) -> prometheus::Result<String> {
         let page = Page(Registry::new_custom(Some("tenantry".into()), None)?);
@@ -88,6 +89,26 @@ impl Metrics {
                         .set(value);
                 }
             }
+        }
+
+        let help = "Wait plus service over service, in the last second.";
+        let family = page.gauges("resource_slowdown_ratio", help, &["resource", "host"])?;
+        let resources =
+            live.samples().flat_map(|one| one.resources.iter().map(move |at| (at, &one.host)));
+        for (resource, host) in resources.take(MAX_SERIES) {
+            if let Some(slowdown) = resource.slowdown() {
+                family.with_label_values(&[resource.name.as_str(), host.as_str()]).set(slowdown);
+            }
+        }
+        let labels = ["workflow", "statistic"];
+        let target =
+            page.gauges("slo_target_seconds", "The latency that is not to be exceeded.", &labels)?;
+        let latency =
+            page.gauges("slo_latency_seconds", "The latency on the worst host.", &labels)?;
+        for slo in slos {
+            let values = [&slo.workflow, &slo.statistic];
+            target.with_label_values(&values).set(slo.target_seconds);
+            slo.latency_seconds.inspect(|seconds| latency.with_label_values(&values).set(*seconds));
         }
 
         let mut counts = BTreeMap::from([("true", 0.0), ("false", 0.0)]);
@@ -153,7 +174,7 @@ mod tests {
         let mut metrics = Metrics::default();
         metrics.add(&rows, 0);
 
-        let page = metrics.render(&Live::default(), &[], 1).unwrap();
+        let page = metrics.render(&Live::default(), &[], &[], 1).unwrap();
         assert!(
             page.contains(
                 "\ntenantry_workflow_cpu_seconds_total{host=\"a1\",workflow=\"etl\"} 1.5\n"
@@ -163,6 +184,6 @@ mod tests {
         assert!(!page.contains("job") && !page.contains("net_sent"), "{page}");
 
         metrics.prune(IDLE_MS);
-        assert!(!metrics.render(&Live::default(), &[], 1).unwrap().contains("etl"));
+        assert!(!metrics.render(&Live::default(), &[], &[], 1).unwrap().contains("etl"));
     }
 }

@@ -2,9 +2,11 @@
 
 pub mod archive;
 pub mod cursor;
+pub mod explain;
 mod history;
 mod live;
 mod metrics;
+pub mod moment;
 pub mod recent;
 pub mod rows;
 mod thinning;
@@ -13,12 +15,13 @@ pub mod view;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::{ActivityReply, ActivityRequest, UsageReport};
-use tenantry_model::{Digest, Label};
+use tenantry_model::Label;
 use tonic::Status;
 
 use self::cursor::Cursors;
 pub use self::live::Live;
 pub use self::metrics::Metrics;
+use self::moment::Moment;
 pub use self::thinning::Span;
 use self::view::View;
 
@@ -40,7 +43,12 @@ impl Preview {
     /// Takes in the agent's next report.
     pub fn hear(&mut self, host: &Label, report: &UsageReport) {
         if let Some(gain) = self.cursors.advance(host, report, 0) {
-            self.live.update(0, host, &gain, &report.levels, &Digest::default());
+            self.live.update(
+                0,
+                &gain,
+                &report.levels,
+                Moment::new(host, report, &gain, 0.0).into(),
+            );
         }
     }
 

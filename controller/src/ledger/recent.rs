@@ -1,4 +1,4 @@
-//! The last minute of what metered daemons have recorded, and the summaries of it.
+//! The last minute of waits and latencies, and the summaries of it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -7,45 +7,52 @@ use std::time::Duration;
 use tenantry_api::v1::{
     Culprit, LatencyReply, LatencyRow, ResourceRow, ResourceUser, ResourcesReply,
 };
-use tenantry_model::{Digest, Fact, Label, Workflow};
+use tenantry_model::{Label, Latencies, Statistic, Workflow};
+use tenantry_policy::{Resource, Seconds, User};
 
 use super::UnixMs;
+use super::moment::Moment;
 use super::view::View;
 
 const KEEP_MS: u64 = 60_000;
-/// Past this many counts in all, the oldest reports go sooner.
-const MAX_ENTRIES: usize = 500_000;
+/// Past this many rows in all, the oldest reports go sooner.
+const MAX_ROWS: usize = 500_000;
+const MAX_CULPRITS: usize = 10;
 
-struct Report {
-    heard_at: UnixMs,
-    host: Label,
-    digest: Digest,
+#[derive(Clone)]
+pub enum News {
+    Report(Arc<Moment>),
+    /// Latencies that an application has measured itself.
+    Push(Workflow, Arc<Latencies>),
 }
 
 #[derive(Default)]
 pub struct Recent {
-    reports: VecDeque<Arc<Report>>,
-    entries: usize,
-    /// When the last report that was dropped had come.
+    /// With when each came, and its rows.
+    news: VecDeque<(UnixMs, usize, News)>,
+    rows: usize,
+    /// When the last that was dropped had come.
     whole_since: UnixMs,
 }
 
 impl Recent {
-    pub fn add(&mut self, host: &Label, digest: Digest, now: UnixMs) {
-        if digest.iter().len() > 0 {
-            self.entries += digest.iter().len();
-            self.reports.push_back(Report { heard_at: now, host: host.clone(), digest }.into());
-            self.prune(now);
-        }
+    pub fn add(&mut self, news: News, now: UnixMs) {
+        let rows = match &news {
+            News::Report(moment) => moment.size(),
+            News::Push(_, latencies) => 1 + latencies.buckets(),
+        };
+        self.rows += rows;
+        self.news.push_back((now, rows, news));
+        self.prune(now);
     }
 
     pub fn prune(&mut self, now: UnixMs) {
-        while let Some(oldest) = self.reports.front()
-            && (self.entries > MAX_ENTRIES || oldest.heard_at + KEEP_MS <= now)
+        while let Some(&(heard_at, rows, _)) = self.news.front()
+            && (self.rows > MAX_ROWS || heard_at + KEEP_MS <= now)
         {
-            self.entries -= oldest.digest.iter().len();
-            self.whole_since = oldest.heard_at;
-            self.reports.pop_front();
+            self.rows -= rows;
+            self.whole_since = heard_at;
+            self.news.pop_front();
         }
     }
 
@@ -53,135 +60,132 @@ impl Recent {
     pub fn last(&self, length: Duration, now: UnixMs) -> Period {
         let start =
             now.saturating_sub(KEEP_MS.min(length.as_millis() as u64)).max(self.whole_since);
-        let reports = self.reports.iter().filter(|report| report.heard_at > start).cloned();
-        Period { seconds: now.saturating_sub(start) as f64 / 1e3, reports: reports.collect() }
+        let news = self.news.iter().filter(|(heard_at, ..)| *heard_at > start);
+        let news = news.map(|(.., news)| news.clone()).collect();
+        Period { seconds: now.saturating_sub(start) as f64 / 1e3, news }
     }
 }
 
 pub struct Period {
-    seconds: f64,
-    reports: Vec<Arc<Report>>,
-}
-
-#[derive(Default)]
-struct Resource {
-    /// Of all workflows, whether they are shown or not.
-    wait: f64,
-    hold: f64,
-    users: BTreeMap<Workflow, (ResourceUser, BTreeMap<Workflow, f64>)>,
+    pub seconds: Seconds,
+    news: Vec<News>,
 }
 
 impl Period {
-    fn entries(&self) -> impl Iterator<Item = (&Label, (&Workflow, &Fact, u64))> {
-        self.reports.iter().flat_map(|one| one.digest.iter().map(|entry| (&one.host, entry)))
+    pub fn moments(&self) -> impl Iterator<Item = &Moment> {
+        self.news
+            .iter()
+            .filter_map(|news| if let News::Report(moment) = news { Some(&**moment) } else { None })
     }
 
     pub fn resources(&self, view: &View) -> ResourcesReply {
-        let mut resources: BTreeMap<_, Resource> = BTreeMap::new();
-        for (host, (workflow, fact, count)) in self.entries() {
-            let (Fact::Operations(name)
-            | Fact::Wait(name)
-            | Fact::Hold(name)
-            | Fact::Load(name)
-            | Fact::Behind(name, _)) = fact
-            else {
-                continue;
-            };
-            resources.entry((name, host)).or_default().add(view, workflow, fact, count);
+        let mut seen: BTreeMap<(&Label, &Label), Vec<(&Resource, Seconds)>> = BTreeMap::new();
+        for Moment { sample, .. } in self.moments() {
+            for resource in &sample.resources {
+                seen.entry((&resource.name, &sample.host))
+                    .or_default()
+                    .push((resource, sample.length));
+            }
         }
-        resources.retain(|_, resource| !resource.users.is_empty());
-        let rows = resources.into_iter().map(|((name, host), resource)| resource.row(name, host));
-        ResourcesReply { seconds: self.seconds, resources: rows.collect() }
+        let rows = seen.iter().map(|((_, host), seen)| resource_row(host, seen, view));
+        let resources = rows.filter(|row| !row.workflows.is_empty()).collect();
+        ResourcesReply { seconds: self.seconds, resources }
     }
 
     pub fn latency(&self, view: &View) -> LatencyReply {
-        let mut histograms: BTreeMap<Workflow, BTreeMap<u64, f64>> = BTreeMap::new();
-        for (_, (workflow, fact, count)) in self.entries() {
-            if let (Fact::Latency(microseconds), Some(row)) = (fact, view.row_of(workflow)) {
-                *histograms.entry(row).or_default().entry(*microseconds).or_default() +=
-                    count as f64;
-            }
-        }
-        let rows = histograms.iter().map(|(workflow, histogram)| latency_row(workflow, histogram));
-        LatencyReply { seconds: self.seconds, workflows: rows.collect() }
-    }
-}
-
-impl Resource {
-    fn add(&mut self, view: &View, workflow: &Workflow, fact: &Fact, count: u64) {
-        let seconds = count as f64 / 1e9;
-        match fact {
-            Fact::Wait(_) => self.wait += seconds,
-            Fact::Hold(_) => self.hold += seconds,
-            _ => {}
-        }
-        let Some(row) = view.row_of(workflow) else { return };
-        let (user, behind) = self.users.entry(row).or_default();
-        match fact {
-            Fact::Operations(_) => user.operations = user.operations.saturating_add(count),
-            Fact::Wait(_) => user.wait_seconds += seconds,
-            Fact::Hold(_) => user.hold_seconds += seconds,
-            Fact::Load(_) => user.load_seconds += seconds,
-            Fact::Behind(_, holder) => {
-                let holder = view.row_of(holder).unwrap_or_else(|| holder.truncated(1));
-                *behind.entry(holder).or_default() += seconds;
-            }
-            Fact::Passed(_) | Fact::Latency(_) => {}
-        }
-    }
-
-    fn row(self, name: &Label, host: &Label) -> ResourceRow {
-        let user = |(name, (user, behind)): (Workflow, (_, BTreeMap<Workflow, f64>))| {
-            let total: f64 = behind.values().sum();
-            let culprit = |(holder, seconds): (Workflow, f64)| Culprit {
-                workflow: holder.to_string(),
-                share: seconds / total,
-            };
-            let mut behind: Vec<_> = behind.into_iter().map(culprit).collect();
-            behind.sort_by(|a, b| b.share.total_cmp(&a.share));
-            ResourceUser { name: name.to_string(), behind, ..user }
+        let (mut measured, mut pushed) = (BTreeMap::new(), BTreeMap::new());
+        let add = |all: &mut BTreeMap<Workflow, Latencies>, workflow, latencies| {
+            view.row_of(workflow)
+                .into_iter()
+                .for_each(|row| *all.entry(row).or_default() += latencies);
         };
-        let mut workflows: Vec<_> = self.users.into_iter().map(user).collect();
-        workflows.sort_by(|a, b| b.load_seconds.total_cmp(&a.load_seconds));
-        let slowdown = (self.hold > 0.0).then(|| (self.wait + self.hold) / self.hold);
-        ResourceRow { name: name.to_string(), host: host.to_string(), slowdown, workflows }
+        for news in &self.news {
+            match news {
+                News::Push(workflow, latencies) => add(&mut pushed, workflow, &**latencies),
+                News::Report(moment) => {
+                    moment
+                        .sample
+                        .latencies
+                        .iter()
+                        .for_each(|(of, own)| add(&mut measured, of, own));
+                }
+            }
+        }
+        // They are the same requests, and the application has the better view of them.
+        let row = |(workflow, latencies)| {
+            (workflow, latency_row(workflow, latencies, pushed.contains_key(workflow)))
+        };
+        let rows: BTreeMap<_, _> = measured.iter().chain(&pushed).map(row).collect();
+        LatencyReply { seconds: self.seconds, workflows: rows.into_values().collect() }
     }
 }
 
-/// From counts by microseconds.
-fn latency_row(workflow: &Workflow, histogram: &BTreeMap<u64, f64>) -> LatencyRow {
-    let requests: f64 = histogram.values().sum();
-    let total: f64 = histogram.iter().map(|(micros, count)| *micros as f64 * count).sum();
-    let quantile = |part: f64| {
-        let mut seen = 0.0;
-        let reached = histogram.iter().find(|(_, count)| {
-            seen += *count;
-            seen >= part * requests
-        });
-        reached.map_or(0.0, |(micros, _)| *micros as f64 / 1e6)
+/// Largest share first.
+pub fn culprits(blame: impl IntoIterator<Item = (Workflow, f64)>) -> Vec<Culprit> {
+    let mut blame: Vec<_> = blame.into_iter().filter(|(_, wait)| *wait > 0.0).collect();
+    let total: f64 = blame.iter().map(|(_, wait)| wait).sum();
+    blame.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let culprit = |(holder, wait): &(Workflow, f64)| Culprit {
+        workflow: holder.to_string(),
+        share: wait / total,
     };
+    blame.iter().take(MAX_CULPRITS).map(culprit).collect()
+}
+
+/// From each sight of one resource, with its length.
+fn resource_row(host: &Label, seen: &[(&Resource, Seconds)], view: &View) -> ResourceRow {
+    let seconds: Seconds = seen.iter().map(|(_, length)| length).sum();
+    let parts = seen
+        .iter()
+        .flat_map(|(one, length)| one.users.iter().map(move |user| user.scaled(length / seconds)));
+    let mean = Resource { users: parts.collect(), ..seen[0].0.clone() };
+    let mean =
+        mean.grouped(|workflow| view.row_of(workflow).unwrap_or_else(|| workflow.truncated(1)));
+    let row = |user: &User| ResourceUser {
+        name: user.workflow.to_string(),
+        operations: (user.operations * seconds).round() as u64,
+        wait_seconds: user.wait * seconds,
+        hold_seconds: user.hold * seconds,
+        load_seconds: user.load * seconds,
+        behind: culprits(mean.blame(user)),
+    };
+    let shown = mean.users.iter().filter(|user| view.row_of(&user.workflow).is_some());
+    let mut workflows: Vec<_> = shown.map(row).collect();
+    workflows.sort_by(|a, b| b.load_seconds.total_cmp(&a.load_seconds));
+    ResourceRow {
+        name: mean.name.to_string(),
+        host: host.to_string(),
+        slowdown: mean.slowdown(),
+        threshold: mean.threshold,
+        workflows,
+    }
+}
+
+fn latency_row(workflow: &Workflow, latencies: &Latencies, is_pushed: bool) -> LatencyRow {
+    let percentile = |percent| latencies.seconds(Statistic::Percentile(percent));
     LatencyRow {
         name: workflow.to_string(),
-        requests: requests as u64,
-        mean_seconds: total / requests / 1e6,
-        p50_seconds: quantile(0.5),
-        p90_seconds: quantile(0.9),
-        p99_seconds: quantile(0.99),
-        max_seconds: quantile(1.0),
+        requests: latencies.requests(),
+        mean_seconds: latencies.seconds(Statistic::Mean),
+        p50_seconds: percentile(50.0),
+        p90_seconds: percentile(90.0),
+        p99_seconds: percentile(99.0),
+        max_seconds: percentile(100.0),
+        source: if is_pushed { "pushed" } else { "measured" }.into(),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tenantry_model::Fact;
+
     use super::*;
+    use crate::ledger::moment::examples::moment;
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    fn add(recent: &mut Recent, host: &str, now: UnixMs, entries: &[(&str, Fact, u64)]) {
-        let entries = entries
-            .iter()
-            .map(|(name, fact, count)| (Workflow::sanitized(name), fact.clone(), *count));
-        recent.add(&host.parse().unwrap(), entries.collect(), now);
+    fn add(recent: &mut Recent, host: &str, now: UnixMs, facts: &[(&str, Fact, u64)]) {
+        recent.add(News::Report(moment(host, &[], facts).into()), now);
     }
 
     #[test]

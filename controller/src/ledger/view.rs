@@ -64,6 +64,7 @@ impl View {
         };
         ActivityReply {
             workflows: self.group(live.rates(), live.levels()).into_iter().map(row).collect(),
+            bottleneck: live.bottleneck(),
         }
     }
 

@@ -1,10 +1,12 @@
-//! The limits in force and the changes that led to them, as a deterministic state machine.
+//! The limits and the policy in force, and the changes that led to them, as a deterministic state machine.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::SystemTime;
 
 use tenantry_api::v1::AuditRow;
 use tenantry_model::{Limit, LimitId};
+
+use super::Applied;
 
 /// The most changes that the audit trail keeps.
 const MAX_AUDIT: usize = 10_000;
@@ -16,15 +18,20 @@ pub enum Action {
     Expire,
     /// Moves the expiry of a run's limits. It happens all the time, and is not audited.
     Renew,
+    ApplyPolicy,
+    ClearPolicy,
 }
 
-/// One action on some limits, all at once.
+/// One action on some limits, all at once, or on the policy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub time: SystemTime,
     pub caller: String,
     pub action: Action,
     pub limits: Vec<Limit>,
+    /// The one to apply. The audit trail keeps only the note on it.
+    pub policy: Option<Applied>,
+    pub note: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -32,6 +39,7 @@ pub struct Book {
     pub(super) limits: BTreeMap<LimitId, Limit>,
     pub(super) audit: VecDeque<Change>,
     pub(super) last_id: LimitId,
+    pub(super) policy: Option<Applied>,
 }
 
 impl Book {
@@ -39,7 +47,14 @@ impl Book {
         self.limits.values()
     }
 
-    pub fn apply(&mut self, change: Change) {
+    pub fn policy(&self) -> Option<&Applied> {
+        self.policy.as_ref()
+    }
+
+    pub fn apply(&mut self, mut change: Change) {
+        if matches!(change.action, Action::ApplyPolicy | Action::ClearPolicy) {
+            self.policy = change.policy.take();
+        }
         for limit in &change.limits {
             self.limits.retain(|_, old| !limit.replaces(old));
             if matches!(change.action, Action::Set | Action::Renew) {
@@ -59,7 +74,14 @@ impl Book {
     pub fn expired(&self, now: SystemTime) -> Change {
         let over = self.limits().filter(|limit| limit.expires.is_some_and(|end| end <= now));
         let limits = over.cloned().collect();
-        Change { time: now, caller: "controller".into(), action: Action::Expire, limits }
+        Change {
+            time: now,
+            caller: "controller".into(),
+            action: Action::Expire,
+            limits,
+            policy: None,
+            note: None,
+        }
     }
 
     /// The audit trail from `start` on, oldest first.
@@ -70,22 +92,33 @@ impl Book {
 }
 
 impl Change {
+    pub fn is_empty(&self) -> bool {
+        self.limits.is_empty() && self.note.is_none()
+    }
+
     fn rows(&self) -> impl Iterator<Item = AuditRow> {
-        self.limits.iter().map(|limit| AuditRow {
+        let row = || AuditRow {
             time: humantime::format_rfc3339_seconds(self.time).to_string(),
             caller: self.caller.clone(),
             action: self.action.name().into(),
+            ..AuditRow::default()
+        };
+        let on_policy = self.note.clone().map(|note| AuditRow { reason: Some(note), ..row() });
+        let on_limits = self.limits.iter().map(move |limit| AuditRow {
             workflow: limit.workflow.to_string(),
             point: limit.point.to_string(),
             scope: limit.scope.to_string(),
             rate: limit.rate.per_second(),
             reason: limit.reason.clone(),
-        })
+            ..row()
+        });
+        on_limits.chain(on_policy)
     }
 }
 
 impl Action {
-    pub const ALL: [Self; 4] = [Self::Set, Self::Clear, Self::Expire, Self::Renew];
+    pub const ALL: [Self; 6] =
+        [Self::Set, Self::Clear, Self::Expire, Self::Renew, Self::ApplyPolicy, Self::ClearPolicy];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -93,6 +126,8 @@ impl Action {
             Self::Clear => "clear",
             Self::Expire => "expire",
             Self::Renew => "renew",
+            Self::ApplyPolicy => "apply-policy",
+            Self::ClearPolicy => "clear-policy",
         }
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Context;
 use prost::Message;
 use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
 
+use super::Applied;
 use super::book::{Action, Book, Change};
 use crate::ledger::unix_ms;
 
@@ -17,6 +18,16 @@ struct StoredBook {
     audit: Vec<StoredChange>,
     #[prost(uint64, tag = "3")]
     last_id: u64,
+    #[prost(message, optional, tag = "4")]
+    policy: Option<StoredPolicy>,
+}
+
+#[derive(Message)]
+struct StoredPolicy {
+    #[prost(string, tag = "1")]
+    text: String,
+    #[prost(bool, tag = "2")]
+    is_shadow: bool,
 }
 
 #[derive(Message)]
@@ -29,6 +40,10 @@ struct StoredChange {
     action: String,
     #[prost(message, repeated, tag = "4")]
     limits: Vec<StoredLimit>,
+    #[prost(message, optional, tag = "5")]
+    policy: Option<StoredPolicy>,
+    #[prost(string, optional, tag = "6")]
+    note: Option<String>,
 }
 
 #[derive(Message)]
@@ -64,16 +79,18 @@ pub fn decode_change(bytes: &[u8]) -> anyhow::Result<Change> {
 pub fn encode_book(book: &Book) -> Vec<u8> {
     let limits = book.limits().map(Into::into).collect();
     let audit = book.audit.iter().map(Into::into).collect();
-    StoredBook { limits, audit, last_id: book.last_id }.encode_to_vec()
+    StoredBook { limits, audit, last_id: book.last_id, policy: book.policy().map(Into::into) }
+        .encode_to_vec()
 }
 
 pub fn decode_book(bytes: &[u8]) -> anyhow::Result<Book> {
-    let StoredBook { limits, audit, last_id } = StoredBook::decode(bytes)?;
+    let StoredBook { limits, audit, last_id, policy } = StoredBook::decode(bytes)?;
     let by_id = |stored: StoredLimit| Ok((stored.id, stored.try_into()?));
     Ok(Book {
         limits: limits.into_iter().map(by_id).collect::<anyhow::Result<_>>()?,
         audit: audit.into_iter().map(TryInto::try_into).collect::<anyhow::Result<_>>()?,
         last_id,
+        policy: policy.map(TryInto::try_into).transpose()?,
     })
 }
 
@@ -88,6 +105,8 @@ impl From<&Change> for StoredChange {
             caller: change.caller.clone(),
             action: change.action.name().into(),
             limits: change.limits.iter().map(Into::into).collect(),
+            policy: change.policy.as_ref().map(Into::into),
+            note: change.note.clone(),
         }
     }
 }
@@ -102,7 +121,23 @@ impl TryFrom<StoredChange> for Change {
             caller: stored.caller,
             action: action.context("unknown action")?,
             limits: stored.limits.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            policy: stored.policy.map(TryInto::try_into).transpose()?,
+            note: stored.note,
         })
+    }
+}
+
+impl From<&Applied> for StoredPolicy {
+    fn from(policy: &Applied) -> Self {
+        Self { text: policy.text.clone(), is_shadow: policy.is_shadow }
+    }
+}
+
+impl TryFrom<StoredPolicy> for Applied {
+    type Error = anyhow::Error;
+
+    fn try_from(stored: StoredPolicy) -> anyhow::Result<Self> {
+        Self::new(stored.text, stored.is_shadow)
     }
 }
 
@@ -142,6 +177,7 @@ impl TryFrom<StoredLimit> for Limit {
             point,
             source: stored.run.map_or(Source::Operator, Source::Run),
             expires: stored.expires_unix_ms.map(time_at),
+            defers: false,
             reason: stored.reason,
         })
     }
@@ -154,6 +190,8 @@ mod tests {
     /// Format 1, as it was first written. Never regenerate it: later releases must read it.
     const FORMAT_1: &[u8] = b"\x08\xe8\x07\x12\x05uid 0\x1a\x03set\x22\x2d\x08\x07\x12\x03etl\
         \x1a\x09disk-read\x22\x02a1\x2a\x03sda\x31\0\0\0\0\0\0\x30\x41\x38\x09\x40\xd0\x0f\x4a\x02hi";
+    const POLICY_IN_FORMAT_1: &[u8] =
+        b"\x1a\x0capply-policy\x2a\x13\x0a\x0fkind='external'\x10\x01";
 
     #[test]
     fn format_1_reads_whole_and_a_book_survives_a_checkpoint() {
@@ -175,6 +213,8 @@ mod tests {
 
         let mut book = Book::default();
         book.apply(change);
+        book.apply(decode_change(POLICY_IN_FORMAT_1).unwrap());
+        assert_eq!(book.policy().unwrap().summary(), "external, in shadow");
         assert_eq!(decode_book(&encode_book(&book)).unwrap(), book);
     }
 }

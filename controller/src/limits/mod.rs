@@ -1,8 +1,9 @@
-//! The limits and their audit trail.
+//! The limits, the policy file and their audit trail.
 //!
 //! `request` turns a call into a [`Change`], the journal makes it durable, and only then does the
 //! [`Book`] apply it. Replaying the journal therefore gives the same book.
 
+mod applied;
 mod book;
 mod codec;
 pub mod request;
@@ -10,6 +11,7 @@ pub mod request;
 use anyhow::Context;
 use tenantry_service::journal::{self, Epoch, Journal};
 
+pub use self::applied::{Applied, parse_policy};
 pub use self::book::{Book, Change};
 
 /// Records between two checkpoints.
@@ -45,7 +47,7 @@ impl<J: Journal> JournaledBook<J> {
 
     /// Makes a change durable, and then applies it.
     pub async fn commit(&mut self, change: Change) -> Result<(), journal::Error> {
-        if change.limits.is_empty() {
+        if change.is_empty() {
             return Ok(());
         }
         let index = self.journal.append(self.epoch, codec::encode_change(&change)).await?;

@@ -1,33 +1,48 @@
-//! Checks a request about limits, and works out the change that it asks for.
+//! Checks a request about limits or the policy, and works out the change that it asks for.
 
 use std::time::SystemTime;
 
-use tenantry_api::v1::{ClearLimitsRequest, RenewLimitsRequest, SetLimitsRequest};
+use tenantry_api::v1::{
+    ApplyPolicyRequest, ClearLimitsRequest, RenewLimitsRequest, SetLimitsRequest,
+};
 use tenantry_model::{AnyPoint, Label, Limit, Rate, Scope, Source, Workflow};
 use tonic::Status;
 
+use super::Applied;
 use super::book::{Action, Book, Change};
-use crate::refusal::{duration, invalid, optional};
+use crate::refusal::{duration, invalid, optional, reason};
 
 const MAX_LIMITS: usize = 10_000;
-const MAX_REASON_BYTES: usize = 500;
 
-/// A request that would change the limits.
+/// A request that would change the book.
 pub enum Request {
     Set(SetLimitsRequest),
     Clear(ClearLimitsRequest),
     Renew(RenewLimitsRequest),
+    ApplyPolicy(ApplyPolicyRequest),
+    ClearPolicy,
 }
 
 impl Request {
     /// The change that this request makes to `book`.
     pub fn plan(&self, book: &Book, caller: String, time: SystemTime) -> Result<Change, Status> {
+        let mut policy = None;
         let (action, limits) = match self {
             Self::Set(request) => (Action::Set, set(request, book, time)?),
             Self::Clear(request) => (Action::Clear, clear(request, book)?),
             Self::Renew(request) => (Action::Renew, renew(request, book, time)?),
+            Self::ApplyPolicy(ApplyPolicyRequest { text, shadow }) => {
+                policy =
+                    Some(Applied::new(text.clone(), *shadow).map_err(|why| invalid("text", why))?);
+                (Action::ApplyPolicy, Vec::new())
+            }
+            Self::ClearPolicy => (Action::ClearPolicy, Vec::new()),
         };
-        Ok(Change { time, caller, action, limits })
+        let note = policy
+            .as_ref()
+            .or(book.policy().filter(|_| action == Action::ClearPolicy))
+            .map(Applied::summary);
+        Ok(Change { time, caller, action, limits, policy, note })
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -39,13 +54,7 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
     let workflow = Workflow::chosen(&request.workflow).map_err(|why| invalid("workflow", why))?;
     let term = request.duration_seconds.map(|seconds| duration("duration_seconds", seconds));
     let expires = term.transpose()?.map(|term| now + term);
-    let is_a_line = |text: &str| text.len() <= MAX_REASON_BYTES && !text.contains(char::is_control);
-    if !request.reason.as_deref().is_none_or(is_a_line) {
-        return Err(invalid(
-            "reason",
-            format!("must be one line of at most {MAX_REASON_BYTES} bytes"),
-        ));
-    }
+    request.reason.as_deref().map(reason).transpose()?;
 
     let mut limits = Vec::new();
     for ((point, rate), id) in request.rates.iter().zip(book.last_id + 1..) {
@@ -58,6 +67,7 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
             point,
             source: request.run.map_or(Source::Operator, Source::Run),
             expires,
+            defers: false,
             reason: request.reason.clone(),
         });
     }

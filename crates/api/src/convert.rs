@@ -2,7 +2,7 @@
 
 use tenantry_model::{Counter::*, Fact, Levels, Usage, Workflow};
 
-use crate::v1::recorded::{self, Behind};
+use crate::v1::recorded::{self, Behind, Via};
 use crate::v1::{ActivityRow, Level, Recorded, UsageRow};
 
 impl UsageRow {
@@ -84,6 +84,10 @@ impl Recorded {
                 resource: resource.to_string(),
                 holder: holder.to_string(),
             }),
+            Fact::Via(resource, point) => recorded::Fact::Via(Via {
+                resource: resource.to_string(),
+                point: point.to_string(),
+            }),
             Fact::Passed(point) => recorded::Fact::Passed(point.to_string()),
             Fact::Latency(microseconds) => recorded::Fact::Latency(*microseconds),
         };
@@ -99,6 +103,9 @@ impl Recorded {
             recorded::Fact::Load(resource) => Fact::Load(resource.parse().ok()?),
             recorded::Fact::Behind(Behind { resource, holder }) => {
                 Fact::Behind(resource.parse().ok()?, holder.parse().ok()?)
+            }
+            recorded::Fact::Via(Via { resource, point }) => {
+                Fact::Via(resource.parse().ok()?, point.parse().ok()?)
             }
             recorded::Fact::Passed(point) => Fact::Passed(point.parse().ok()?),
             recorded::Fact::Latency(microseconds) => Fact::Latency(*microseconds),

@@ -99,15 +99,16 @@ impl ThreadSeat {
         [THREAD_CPU_TIME, THREAD_CPU_WAIT].map(|at| self.tally()[at].load(Relaxed))
     }
 
-    /// Takes each device's bytes, operations and latency, for reads and then writes in each pair.
-    pub fn take_disks(&self, mut used: impl FnMut(u32, [u64; 6])) {
+    /// Takes each device's bytes, operations and latency, for reads and then writes in each pair,
+    /// and its service time.
+    pub fn take_disks(&self, mut used: impl FnMut(u32, [u64; DISK_WORDS - 1])) {
         for disk in self.disks() {
             let device = disk[0].load(Relaxed) as u32;
             if device == 0 {
                 return;
             }
             let counts = std::array::from_fn(|at| take(&disk[1 + at]));
-            if counts != [0; 6] {
+            if counts != [0; DISK_WORDS - 1] {
                 used(device, counts);
             }
         }

@@ -28,8 +28,15 @@ const LEAST_FOR_REPORTER_NS: u64 = 10 * TRUST_NS;
 /// In place of an account's ID.
 const BATCH: u64 = u64::MAX;
 
-const DISK_COUNTERS: [Counter; 6] =
-    [DiskReadBytes, DiskWriteBytes, DiskReads, DiskWrites, DiskReadLatency, DiskWriteLatency];
+const DISK_COUNTERS: [Counter; 7] = [
+    DiskReadBytes,
+    DiskWriteBytes,
+    DiskReads,
+    DiskWrites,
+    DiskReadLatency,
+    DiskWriteLatency,
+    DiskService,
+];
 
 static THREADS: Roster<Shared> = Roster::new();
 
@@ -169,7 +176,7 @@ impl Shared {
     }
 }
 
-fn charge_disk(workflow: &Workflow, device: u32, counts: [u64; 6]) {
+fn charge_disk(workflow: &Workflow, device: u32, counts: [u64; 7]) {
     workflow.charge_transfer(device, &DISK_COUNTERS.into_iter().zip(counts).collect());
 }
 

@@ -1,4 +1,4 @@
-//! What metered daemons record beside usage: their resources, control points and latencies.
+//! What is recorded beside usage: the resources and control points of daemons, and latencies.
 
 use std::collections::BTreeMap;
 
@@ -22,6 +22,8 @@ pub enum Fact {
     Behind(Label, Workflow),
     /// The amount that passed a control point.
     Passed(Label),
+    /// Reports in which it used that resource and passed that point, both in one daemon.
+    Via(Label, Label),
     /// Requests that took this many microseconds, as a histogram rounds them.
     Latency(u64),
 }

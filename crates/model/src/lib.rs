@@ -5,6 +5,7 @@
 
 mod digest;
 mod label;
+mod latencies;
 mod limit;
 mod point;
 mod rate;
@@ -13,6 +14,7 @@ mod workflow;
 
 pub use digest::{Digest, Fact};
 pub use label::{Label, LabelError};
+pub use latencies::{Latencies, Statistic, show_time};
 pub use limit::{Limit, LimitId, Scope, Source};
 pub use point::{AnyPoint, Point, UnknownPoint};
 pub use rate::{Rate, RateError, Unit};

@@ -64,6 +64,8 @@ pub enum Source {
     Operator,
     /// One `tenantry run`, for as long as its command lasts.
     Run(u64),
+    /// The policy, for as long as it renews the limit.
+    Policy,
 }
 
 impl Source {
@@ -72,6 +74,7 @@ impl Source {
         match self {
             Self::Operator => "operator",
             Self::Run(_) => "run",
+            Self::Policy => "policy",
         }
     }
 }
@@ -93,6 +96,8 @@ pub struct Limit {
     pub source: Source,
     /// When it ends by itself.
     pub expires: Option<SystemTime>,
+    /// Whether the workflow also lets all others go first, where the point can do that.
+    pub defers: bool,
     /// Why it was set.
     pub reason: Option<String>,
 }

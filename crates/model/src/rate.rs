@@ -120,6 +120,11 @@ impl Rate {
         possible.then_some(Self { per_second, unit }).ok_or(RateError::OutOfRange(unit))
     }
 
+    /// The rate nearest to `per_second` that a limit can have.
+    pub fn nearest(per_second: f64, unit: Unit) -> Self {
+        Self { per_second: per_second.max(*unit.range().start()).min(*unit.range().end()), unit }
+    }
+
     /// Reads `0.5`, `20MiB/s`, `100Mbit/s` or `500/s`.
     pub fn parse(text: &str, unit: Unit) -> Result<Self, RateError> {
         let text = text.trim();

@@ -34,7 +34,7 @@ impl Resource {
 /// One count within [`Usage`]; times are in nanoseconds. The order is sent and stored, so new
 /// counters go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the API's UsageRow describes each")]
+#[allow(missing_docs, reason = "the API's UsageRow describes the others")]
 pub enum Counter {
     CpuTime,
     CpuWait,
@@ -49,14 +49,24 @@ pub enum Counter {
     NetSentPackets,
     NetReceivedPackets,
     NetDroppedPackets,
+    /// The part of `CpuWait` in which a quota had run out.
+    CpuThrottled,
+    /// The time that disk operations would have taken with the device to themselves.
+    DiskService,
+    /// The part of `NetSentBytes` that stayed on the host.
+    NetLoopbackBytes,
+    /// The part of `NetSentPackets` that stayed on the host, or whose connection showed no queue.
+    NetUnqueuedPackets,
 }
 
-const COUNTERS: usize = Counter::NetDroppedPackets as usize + 1;
+const COUNTERS: usize = Counter::NetUnqueuedPackets as usize + 1;
 
 fn resource_at(index: usize) -> Resource {
     match index {
         _ if index <= Counter::CpuWait as usize => Resource::Cpu,
         _ if index <= Counter::DiskWriteLatency as usize => Resource::Disk,
+        _ if index == Counter::CpuThrottled as usize => Resource::Cpu,
+        _ if index == Counter::DiskService as usize => Resource::Disk,
         _ => Resource::Network,
     }
 }

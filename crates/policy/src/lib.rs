@@ -1,12 +1,24 @@
-//! How one limit is shared among the places that enforce it, and the bucket that enforces a share.
+//! Who gets how much. Nothing here does I/O or reads a clock.
 //!
-//! The controller splits a limit across hosts, and each agent splits its share across cgroups,
-//! devices and daemons, with the same code. Nothing here does I/O or reads a clock.
+//! - A limit is [`split`] among the places that enforce it, and a [`Bucket`] enforces a share. The
+//!   controller and the agents use the same code for that.
+//! - A [`Policy`] looks at a [`Sample`] of one host, and says whom to throttle there.
+//! - The [`Governor`] runs a policy for every host, within the [`Rules`] of the policy file.
+//! - The [`simulator`] runs a governor on a queueing model.
 
 mod bucket;
 mod demand;
+mod governor;
+mod policies;
+mod rules;
+mod sample;
+pub mod simulator;
 mod split;
 
 pub use bucket::{Bucket, Ticket};
 pub use demand::Demand;
+pub use governor::{Action, Decision, Governor, Held, LEASE};
+pub use policies::{Goal, Policy, Standing, Throttle, Throttles, Verdict};
+pub use rules::{Kind, Rules, Target, Terms};
+pub use sample::{ANY_LANE, Resource, Sample, Seconds, User};
 pub use split::{split, split_with_standby};

@@ -11,15 +11,25 @@ const MAX_BYTES: u64 = 1 << 20;
 
 /// Reads a config file. An error is one line, and names the line of the file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+    parse(&read(path)?).map_err(|why| anyhow!("{}, {why}", path.display()))
+}
+
+/// The text of a config file.
+pub fn read(path: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(text.len() as u64 <= MAX_BYTES, "{} is larger than 1 MiB", path.display());
-    toml::from_str(&text).map_err(|error| {
+    Ok(text)
+}
+
+/// Parses a config file's text. An error begins with the line.
+pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    toml::from_str(text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
         let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
+        anyhow!("line {line}: {}", error.message())
     })
 }
 

@@ -3,6 +3,7 @@
 mod agent;
 mod limits;
 mod meter;
+mod policies;
 mod probes;
 mod report;
 mod sharing;
@@ -13,7 +14,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 8] = [
+const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("limits", limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
@@ -22,6 +23,11 @@ const BENCHMARKS: [(&str, Benchmark); 8] = [
     ("meter-accuracy", meter::accuracy),
     ("meter-limits", meter::limits),
     ("meter-backlog", meter::backlog),
+    ("policy-redis", policies::redis),
+    ("policy-postgresql-reader", policies::postgresql_reader),
+    ("policy-postgresql-writer", policies::postgresql_writer),
+    ("policy-fairness", policies::fairness),
+    ("policy-dominant", policies::dominant),
 ];
 
 fn main() -> ExitCode {

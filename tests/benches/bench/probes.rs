@@ -58,6 +58,15 @@ pub fn run(_: &mut Report) {
     cluster.limit("load", "--net-out 100Gbit/s --net-in 100Gbit/s");
     measure("the same, under limits that are not reached", &["net_out", "net_in"], &wait);
     drop(client);
+    let _echo = cgroup.sh(format!("exec {} tenantry-workload echo", link.far.enter())).start();
+    link.far.await_listener(7000);
+    let asking = sh(format!(
+        "exec {} tenantry-workload ask lines 10.77.0.2:7000 1 1e9 ping",
+        link.near.enter()
+    ))
+    .start();
+    measure("a TCP server's requests and replies", &["request_came", "reply_left"], &wait);
+    drop(asking);
 
     measure("5,000 cgroups that come and go", &["cgroup_created", "cgroup_removed"], &|| {
         run(&format!("tenantry-workload churn '{}' 0 5000 0", cgroup.dir.display()));

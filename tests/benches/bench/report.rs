@@ -11,10 +11,18 @@ pub struct Report {
 impl Report {
     /// A figure that must not exceed `most`, in either direction.
     pub fn at_most(&mut self, what: &str, figure: f64, most: f64, unit: &str) {
-        let is_met = figure.abs() <= most;
+        self.judge(what, figure, unit, figure.abs() <= most, &format!("at most {most}"));
+    }
+
+    /// A figure that must not fall below `least`.
+    pub fn at_least(&mut self, what: &str, figure: f64, least: f64, unit: &str) {
+        self.judge(what, figure, unit, figure >= least, &format!("at least {least}"));
+    }
+
+    fn judge(&mut self, what: &str, figure: f64, unit: &str, is_met: bool, target: &str) {
         *if is_met { &mut self.met } else { &mut self.missed } += 1;
         let verdict = if is_met { "ok" } else { "MISSED" };
-        println!("{what:<52} {figure:>8.2} {unit:<4} at most {most:<4} {verdict}");
+        println!("{what:<52} {figure:>8.2} {unit:<4} {target:<12} {verdict}");
     }
 
     /// How far a rate is from its limit.

@@ -9,3 +9,4 @@ mod limits;
 mod meter;
 mod objects;
 mod sharing;
+mod waits;

@@ -33,6 +33,14 @@ pub const SERVERS: Bundle = Bundle {
     programs: &["fio", "iperf3", "redis-benchmark", "redis-cli", "redis-server"],
 };
 
+/// The unmodified database of the SLO experiments.
+pub const POSTGRESQL: Bundle = Bundle {
+    name: "postgresql",
+    purpose: "the database that tests protect",
+    packages: &["postgresql-15", "postgresql-client-15", "libpq5"],
+    programs: &["initdb", "pgbench", "postgres", "psql"],
+};
+
 /// What boots a guest.
 pub const GUEST_SYSTEM: Bundle = Bundle {
     name: "guest-system",

@@ -7,4 +7,4 @@ pub mod apt;
 mod bundle;
 pub mod tools;
 
-pub use bundle::{GUEST_SYSTEM, SERVERS, unpack_once};
+pub use bundle::{GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};

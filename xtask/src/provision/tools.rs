@@ -46,6 +46,7 @@ pub const END_TO_END: &[Tool] = &[
     tool("losetup", "mount", "attaches and mounts test disks"),
     tool("setpriv", "util-linux", "drops privileges and enters namespaces"),
     tool("curl", "curl", "calls the HTTP API"),
+    tool("jq", "jq", "runs the example of an external policy"),
     tool("tmux", "tmux", "drives the terminal interface"),
     tool("cc", "gcc", "compiles test workloads"),
     tool("git", "git", "makes clean copies of the checkout"),

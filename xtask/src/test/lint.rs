@@ -55,7 +55,11 @@ fn clang_tidy(workspace: &Workspace) -> Result<()> {
 
 fn shellcheck(workspace: &Workspace) -> Result<()> {
     let scripts = files(workspace, "xtask/scripts", &["sh"])?;
-    in_checkout(workspace, "shellcheck").arg(".ci/run").args(scripts).run()
+    in_checkout(workspace, "shellcheck")
+        .arg(".ci/run")
+        .args(scripts)
+        .args(files(workspace, "examples", &["sh"])?)
+        .run()
 }
 
 fn in_checkout(workspace: &Workspace, program: &str) -> Command {

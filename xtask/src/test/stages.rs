@@ -49,7 +49,7 @@ impl<'a> Runner<'a> {
         or_failure(match stage {
             Stage::Lint => self.lint(),
             Stage::Unit => self.unit(),
-            Stage::Host => self.on_host(&["kernel", "cli", "meter"]),
+            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy"]),
             Stage::Vm => self.in_guests(&PLAIN_GUESTS, &["kernel", "whole_host"]),
             Stage::Systemd => self.in_guests(&SYSTEMD_GUESTS, &["systemd"]),
         })

@@ -1,6 +1,8 @@
 //! Workloads for which there is no standard tool.
 
+mod ask;
 mod metered;
+mod slow_disk;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -38,6 +40,12 @@ enum Workload {
         #[arg(long)]
         discard: bool,
     },
+    /// In so many threads, compute for so many milliseconds and then read a block, over and over
+    Mix { threads: u32, milliseconds: f64, file: Option<PathBuf> },
+    /// Time the answers of a server
+    Ask(ask::Ask),
+    /// Mount a file system whose one file is a slow disk
+    SlowDisk { mount: PathBuf },
     /// Time a read of the thread's CPU clock
     ThreadClock,
     /// Be a daemon that uses the meter library
@@ -56,6 +64,11 @@ fn main() -> Result<()> {
         Workload::Tick { seconds } => tick(seconds)?,
         Workload::PingPong { seconds } => ping_pong(Duration::from_secs_f64(seconds))?,
         Workload::Echo { discard } => echo(discard)?,
+        Workload::Mix { threads, milliseconds, file } => {
+            mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
+        }
+        Workload::Ask(client) => client.run()?,
+        Workload::SlowDisk { mount } => slow_disk::serve(&mount)?,
         Workload::ThreadClock => {
             let read = || _ = std::hint::black_box(clock_gettime(ClockId::ThreadCPUTime));
             println!("{}", serde_json::json!({"nanoseconds": nanoseconds_for(read)}));
@@ -98,6 +111,18 @@ fn spin(period: Duration, cores: f64) {
         next = (next + STEP).max(Instant::now() - 20 * STEP);
         sleep(next.saturating_duration_since(Instant::now()));
     }
+}
+
+fn mix(threads: u32, work: Duration, file: Option<&Path>) -> Result<()> {
+    let (file, began) = (file.map(metered::Direct::open).transpose()?, Instant::now());
+    let repeat = || {
+        while began.elapsed() < Duration::from_secs(900) {
+            work_for(work);
+            file.iter().try_for_each(|file| file.read(2 * fastrand::u64(..128))).expect("a read");
+        }
+    };
+    thread::scope(|all| (0..threads).for_each(|_| _ = all.spawn(repeat)));
+    Ok(())
 }
 
 fn churn(parent: &Path, numbers: std::ops::Range<u32>, work: Duration) -> Result<()> {

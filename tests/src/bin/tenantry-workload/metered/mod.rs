@@ -4,6 +4,7 @@
 mod babble;
 mod contend;
 mod costs;
+mod crowd;
 mod flood;
 mod mixed;
 mod relay;
@@ -44,6 +45,8 @@ enum Role {
     Back { file: PathBuf },
     /// Let `hog` and `victim` fight over each kind of resource
     Contend { seconds: f64 },
+    /// Let workflows crowd one lock or one pool
+    Crowd(crowd::Crowd),
     /// Time the requests of `web`, without and with so many of `etl` waiting
     Flood { requests: usize, rounds: usize },
     /// Run a script as a child, in the workflow `etl`
@@ -87,6 +90,7 @@ impl Role {
             Self::Middle => relay::middle().await,
             Self::Back { file } => relay::back(&file).await,
             Self::Contend { seconds } => contend::run(Duration::from_secs_f64(seconds)),
+            Self::Crowd(crowd) => crowd.run(),
             Self::Flood { requests, rounds } => flood::run(requests, rounds).await,
             Self::Parent { script } => Workflow::new("etl")?.scope(|| {
                 tenantry_meter::spawn_process(Command::new("sh").args(["-c", &script]))?.wait()?;
@@ -99,7 +103,7 @@ impl Role {
 }
 
 /// A file that is read and written past the cache, a block at a time.
-struct Direct(File);
+pub struct Direct(File);
 
 const BLOCK: usize = 64 << 10;
 
@@ -107,12 +111,12 @@ const BLOCK: usize = 64 << 10;
 struct Block([u8; BLOCK]);
 
 impl Direct {
-    fn open(file: &Path) -> Result<Self> {
+    pub fn open(file: &Path) -> Result<Self> {
         let flags = OFlags::DIRECT.bits().cast_signed();
         Ok(Self(File::options().read(true).write(true).custom_flags(flags).open(file)?))
     }
 
-    fn read(&self, block: u64) -> Result<()> {
+    pub fn read(&self, block: u64) -> Result<()> {
         Ok(self.0.read_exact_at(&mut Block([0; BLOCK]).0, block * BLOCK as u64)?)
     }
 

@@ -1,0 +1,133 @@
+//! `tenantry explain`
+
+use std::time::Duration;
+
+use clap::Args;
+use tenantry_api::v1::{ExplainReply, ExplainRequest, Remedy, Wait};
+use tenantry_model::{Unit, Workflow, show_time};
+
+use crate::cluster::{Cluster, answer};
+use crate::flags;
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, or_unknown, printable};
+use crate::recent::show_culprits;
+
+/// The JSON has them all.
+const MAX_ROWS: usize = 10;
+/// Waiting for less than this part of the time in service is not worth a remedy.
+const NEGLIGIBLE: f64 = 0.1;
+
+#[derive(Args)]
+pub struct Explain {
+    /// The workflow, with its children
+    #[arg(value_name = "NAME")]
+    workflow: Workflow,
+    /// How far back to look; a minute is kept [default: 30s]
+    #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
+    since: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Explain {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let since_seconds = self.since.map(|period| period.as_secs_f64());
+        let request = ExplainRequest { workflow: self.workflow.to_string(), since_seconds };
+        let reply = answer(cluster.controller().await?.explain(request)).await?;
+        if self.json { output::print_json(&reply) } else { output::print(in_words(&reply)) }
+    }
+}
+
+fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String {
+    let Some(longest) = waits.first() else {
+        return format!(
+            "{workflow} has done nothing in the last {seconds:.0} s. `tenantry top` shows what runs."
+        );
+    };
+    let waited: f64 = waits.iter().map(|wait| wait.seconds).sum();
+    let served: f64 = waits.iter().filter_map(|wait| wait.service_seconds).sum();
+    let mut lines = vec![format!(
+        "In the last {seconds:.0} s, {workflow} was served for {} and waited for {}, summed over its threads.",
+        show_time(served),
+        show_time(waited)
+    )];
+    match waited > NEGLIGIBLE * served {
+        true => lines.extend(diagnosis(workflow, longest)),
+        false => lines.push("Nothing that Tenantry measures holds it up.".into()),
+    }
+    let headings =
+        [Text("RESOURCE"), Text("HOST"), Figure("WAITED"), Figure("SERVED"), Text("BEHIND")];
+    let cells = |wait: &Wait| {
+        let point = wait.point.as_ref().map(|point| format!(" at {point}")).unwrap_or_default();
+        let times = [show_time(wait.seconds), or_unknown(wait.service_seconds, show_time)];
+        [
+            &[wait.resource.clone() + &point, wait.host.clone()][..],
+            &times,
+            &[show_culprits(&wait.behind)],
+        ]
+        .concat()
+    };
+    let table = output::table(&headings, waits.iter().take(MAX_ROWS).map(cells));
+    lines.iter().map(|line| printable(line) + "\n").collect::<String>() + "\n" + &table
+}
+
+/// The cause of the longest wait, and the way out.
+fn diagnosis(workflow: &str, wait: &Wait) -> Vec<String> {
+    let Wait { resource, host, .. } = wait;
+    let most = format!("The longest wait, {}, was", show_time(wait.seconds));
+    match (&wait.point, wait.behind.first()) {
+        (Some(point), _) => vec![
+            format!("{most} for its own {point} limit on {host}. No neighbour is to blame."),
+            "It may be on a workflow or cgroup above it. Those that Tenantry has set are listed by:".into(),
+            "    tenantry limit list".into(),
+        ],
+        (None, None) if resource == "memory" => vec![
+            format!(
+                "{most} for memory reclaim on {host}. No neighbour is to blame that Tenantry could throttle."
+            ),
+            "Raise its memory limit, or free memory on the host.".into(),
+        ],
+        (None, Some(worst)) if worst.workflow != workflow => {
+            let cause = format!(
+                "{most} for {resource} on {host}, {:.0}% of it behind {}.",
+                100.0 * worst.share,
+                worst.workflow
+            );
+            let advice = match &wait.remedy {
+                Some(remedy) => vec![
+                    format!(
+                        "This would halve what {} takes there; `tenantry policy` can find the right rate by itself:",
+                        worst.workflow
+                    ),
+                    format!("    {}", command(remedy, host)),
+                ],
+                None => vec![format!("No limit can hold {} back there.", worst.workflow)],
+            };
+            [vec![cause], advice].concat()
+        }
+        (None, _) => vec![format!(
+            "{most} for {resource} on {host}, mostly behind its own work. It needs more of that, not a limit on others."
+        )],
+    }
+}
+
+fn command(Remedy { workflow, point, device, rate, unit }: &Remedy, host: &str) -> String {
+    let limit = match Unit::named(unit.as_deref()) {
+        Unit::Cores => format!("--{point} {rate:.2}"),
+        Unit::Declared => format!("--point {point}={rate:.1}"),
+        unit => format!("--{point} {}", unit.show(*rate).replace(' ', "")),
+    };
+    let device =
+        device.as_ref().map(|device| format!(" --device {}", word(device))).unwrap_or_default();
+    let flags = format!("{limit} --host {}{device} --for 1h", word(host));
+    match workflow.starts_with('-') {
+        true => format!("sudo tenantry limit set {flags} -- {workflow}"),
+        false => format!("sudo tenantry limit set {} {flags}", word(workflow)),
+    }
+}
+
+/// Of the characters in names, a shell acts only on these.
+fn word(name: &str) -> String {
+    if name.contains(['~', '!']) { format!("'{name}'") } else { name.into() }
+}

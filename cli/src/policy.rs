@@ -1,0 +1,197 @@
+//! `tenantry policy` and `tenantry decisions`
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use tenantry_api::v1::*;
+use tenantry_model::{AnyPoint, Unit, Workflow, show_time};
+use tenantry_policy::{Kind, Rules, Terms};
+use tenantry_service::config;
+
+use crate::cluster::{Cluster, answer};
+use crate::flags;
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, or_unknown, printable};
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// Read a policy file and say what it means; needs no controller
+    Check { file: PathBuf },
+    /// Run a policy, in place of the one that runs
+    Apply {
+        file: PathBuf,
+        /// Throttle nothing, and only record what it would begin with
+        #[arg(long)]
+        shadow: bool,
+    },
+    /// Show the policy, how its SLOs fare, and whom it throttles
+    Show {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End the policy, and lift its throttles
+    Clear,
+}
+
+#[derive(Args)]
+pub struct Decisions {
+    /// Only those about this workflow
+    #[arg(short, long, value_name = "NAME")]
+    workflow: Option<Workflow>,
+    /// How far back to look [default: 1h]
+    #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
+    since: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Policy {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        match self {
+            Self::Check { file } => output::print(meaning(&read(&file)?.1)),
+            Self::Apply { file, shadow } => {
+                let (text, rules) = read(&file)?;
+                let request = ApplyPolicyRequest { text, shadow };
+                answer(cluster.controller().await?.apply_policy(request)).await?;
+                let how = if shadow { "in shadow, and throttles nothing" } else { "now" };
+                output::say(format_args!(
+                    "the policy runs {how}; `tenantry decisions` shows what it decides"
+                ));
+                output::print(meaning(&rules))
+            }
+            Self::Show { json } => {
+                let reply =
+                    answer(cluster.controller().await?.get_policy(PolicyRequest {})).await?;
+                match &reply.policy {
+                    _ if json => output::print_json(&reply)?,
+                    Some(policy) => output::print(status(policy))?,
+                    None => output::say("no policy runs"),
+                }
+                Ok(())
+            }
+            Self::Clear => {
+                let reply =
+                    answer(cluster.controller().await?.clear_policy(PolicyRequest {})).await?;
+                let cleared = reply
+                    .policy
+                    .map(|policy| format!("cleared {}, and its throttles", policy.kind));
+                output::say(cleared.unwrap_or_else(|| "no policy runs".into()));
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Decisions {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = DecisionsRequest {
+            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            since_seconds: self.since.map(|period| period.as_secs_f64()),
+        };
+        let reply = answer(cluster.controller().await?.list_decisions(request)).await?;
+        if self.json {
+            return output::print_json(&reply);
+        }
+        if reply.decisions.is_empty() {
+            output::say("no policy has decided anything in that time");
+            return Ok(());
+        }
+        let cells = |one: DecisionRow| {
+            let action = if one.shadow { format!("would {}", one.action) } else { one.action };
+            let resource = one.resource.unwrap_or_default();
+            vec![
+                one.time,
+                action,
+                one.workflow,
+                one.host,
+                resource,
+                show_limits(&one.limits),
+                one.reason,
+            ]
+        };
+        let headings =
+            ["TIME", "ACTION", "WORKFLOW", "HOST", "RESOURCE", "LIMITS", "EVIDENCE"].map(Text);
+        output::print(output::table(&headings, reply.decisions.into_iter().map(cells)))
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<(String, Rules)> {
+    let text = config::read(file)?;
+    let rules = tenantry_controller::parse_policy(&text)
+        .map_err(|why| anyhow::anyhow!("{}, {why}", file.display()))?;
+    Ok((text, rules))
+}
+
+fn meaning(rules: &Rules) -> String {
+    let cells = |(workflow, terms): (&Workflow, &Terms)| {
+        let ignored =
+            if rules.kind == Kind::LatencySlo { "" } else { ", which only latency-slo acts on" };
+        vec![
+            workflow.to_string(),
+            terms.weight.to_string(),
+            match rules.may_throttle(workflow) {
+                true => format!("to {}% of a resource", (terms.least_of(1e4)).round() / 100.0),
+                false => "never".into(),
+            },
+            terms.target.map(|target| format!("{target}{ignored}")).unwrap_or_default(),
+        ]
+    };
+    let headings = [Text("WORKFLOW"), Figure("WEIGHT"), Text("THROTTLED"), Text("TARGET")];
+    let others = cells((&Workflow::other(), &Terms::default()));
+    let others = [&["all others".into()], &others[1..]].concat();
+    let table = output::table(&headings, rules.workflows.iter().map(cells).chain([others]));
+    format!("{}, on at most {} hosts at once\n{table}", rules.kind.name(), rules.max_hosts)
+}
+
+fn status(policy: &RunningPolicy) -> String {
+    let file = policy.text.trim_start_matches('\u{feff}').trim().lines();
+    let mut parts =
+        vec![file.map(|line| printable(&line.replace('\t', " "))).collect::<Vec<_>>().join("\n")];
+    if !policy.slos.is_empty() {
+        let cells = |slo: &SloRow| {
+            let reason = slo.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            vec![
+                slo.workflow.clone(),
+                format!("{} of {}", slo.statistic, show_time(slo.target_seconds)),
+                or_unknown(slo.latency_seconds, show_time),
+                or_unknown(slo.host.clone(), |host| host),
+                slo.state.clone() + &reason,
+            ]
+        };
+        let headings =
+            [Text("SLO"), Text("TARGET"), Figure("LATENCY"), Text("WORST HOST"), Text("STATE")];
+        parts.push(output::table(&headings, policy.slos.iter().map(cells)));
+    }
+    let cells = |one: &ThrottleRow| {
+        let limits =
+            show_limits(&one.limits) + if one.defers { ", and behind all others" } else { "" };
+        vec![
+            one.workflow.clone(),
+            one.host.clone(),
+            one.resource.clone(),
+            limits,
+            one.reason.clone(),
+        ]
+    };
+    let verb = if policy.shadow { "WOULD THROTTLE" } else { "THROTTLED" };
+    let headings = [verb, "HOST", "RESOURCE", "LIMITS", "EVIDENCE"].map(Text);
+    parts.push(match (policy.throttles.is_empty(), policy.shadow) {
+        (true, true) => "In shadow. It would throttle nobody.".into(),
+        (true, false) => "It throttles nobody.".into(),
+        (false, _) => output::table(&headings, policy.throttles.iter().map(cells)),
+    });
+    parts.join("\n\n")
+}
+
+fn show_limits(limits: &[PointRate]) -> String {
+    let show = |PointRate { point, rate }: &PointRate| {
+        format!(
+            "{point} {}",
+            point.parse().map_or(Unit::Declared, |one: AnyPoint| one.unit()).show(*rate)
+        )
+    };
+    limits.iter().map(show).collect::<Vec<_>>().join(", ")
+}

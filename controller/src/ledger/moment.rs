@@ -1,0 +1,280 @@
+//! One report, in the terms of the policies: resources, with each workflow's wait and load.
+//!
+//! This is the only place that knows what kind of thing each resource is.
+
+use std::collections::BTreeMap;
+
+use tenantry_api::v1::{Recorded, RoundTrip, UsageReport};
+use tenantry_model::Counter::*;
+use tenantry_model::{AnyPoint, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow};
+use tenantry_policy::{ANY_LANE, Resource, Sample, Seconds, User};
+
+use super::cursor::Gain;
+
+/// The slowdowns above which resources are overloaded. A CPU's wait is exact, and so shows trouble
+/// early. The others have a cost of handing over, or a guess, in theirs.
+const CPU_THRESHOLD: f64 = 1.25;
+const THRESHOLD: f64 = 1.5;
+/// A round trip counts as this long at least. Shorter ones vary by scheduling more than by queues.
+const LEAST_ROUND_TRIP: Seconds = 0.001;
+/// Load on the network is the time that the bytes would take at a gigabit a second.
+const NOMINAL_BYTES_PER_SECOND: f64 = 1.25e8;
+
+const CPU: &str = "cpu";
+const NETWORK: &str = "network";
+const DISK_PREFIX: &str = "disk:";
+
+/// One host during one report. Figures are per second.
+pub struct Moment {
+    pub sample: Sample,
+    /// Waits that are no neighbour's doing.
+    pub stalls: Vec<(Workflow, Stall, f64)>,
+    /// The limits that held their workflows back.
+    pub binding: Vec<Limit>,
+    /// The rate at which each workflow passed each of the daemons' points.
+    pub passed: BTreeMap<(Workflow, Label), f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    Quota,
+    Memory,
+}
+
+/// The device, if this resource is one.
+pub fn device_of(resource: &Label) -> Option<Label> {
+    resource.as_str().strip_prefix(DISK_PREFIX)?.parse().ok()
+}
+
+/// The narrowest scope that covers a resource.
+pub fn scope_of(host: &Label, resource: &Label) -> Scope {
+    match device_of(resource) {
+        Some(device) => Scope::Device { host: host.clone(), device },
+        None => Scope::Host(host.clone()),
+    }
+}
+
+impl Moment {
+    /// `end` is when the report was made.
+    pub fn new(host: &Label, report: &UsageReport, gain: &Gain, end: Seconds) -> Self {
+        let length = report.recorded_ms.max(1) as f64 / 1e3;
+        let mut builder = Builder::default();
+        for (key, usage) in gain.rows.iter() {
+            let second = usage.scaled(1e3 / gain.duration_ms as f64);
+            let lanes = gain.cpus.get(&key.workflow).copied().unwrap_or(ANY_LANE);
+            match &key.device {
+                Some(device) => builder.add_disk(&key.workflow, device, &second),
+                None => {
+                    builder.add_cpu(&key.workflow, &second, lanes);
+                    builder.add_network(
+                        &key.workflow,
+                        &second,
+                        report.round_trip.unwrap_or_default(),
+                    );
+                }
+            }
+        }
+        let facts: Vec<_> = report.recorded.iter().filter_map(Recorded::entry).collect();
+        builder.add_facts(facts, length);
+        for level in &report.levels {
+            if let (Some(part @ 0.001..=1.0), Ok(workflow)) =
+                (level.memory_pressure, level.workflow.parse())
+            {
+                builder.stalls.push((workflow, Stall::Memory, part));
+            }
+        }
+
+        let Builder { users, latencies, stalls, passed } = builder;
+        let resource = |(name, users): (Label, BTreeMap<Workflow, User>)| {
+            let mark =
+                |user: User| User { is_protected: gain.protected.contains(&user.workflow), ..user };
+            resource(name, users.into_values().map(mark).collect())
+        };
+        let resources = users.into_iter().map(resource).collect();
+        let sample = Sample {
+            host: host.clone(),
+            start: end - length,
+            length,
+            resources,
+            latencies,
+            spread: BTreeMap::new(),
+        };
+        Self { sample, stalls, binding: Vec::new(), passed }
+    }
+
+    /// How much memory it takes, roughly in rows.
+    pub fn size(&self) -> usize {
+        let users = self.sample.resources.iter().flat_map(|resource| &resource.users);
+        let buckets: usize = self.sample.latencies.values().map(Latencies::buckets).sum();
+        let lists = self.stalls.len() + self.binding.len() + self.passed.len();
+        1 + users.map(|user| 1 + user.behind.len()).sum::<usize>() + buckets + lists
+    }
+}
+
+fn resource(name: Label, users: Vec<User>) -> Resource {
+    let known = users.iter().map(|user| user.lanes).filter(|lanes| *lanes != ANY_LANE);
+    let (threshold, least_capacity, can_defer) = match name.as_str() {
+        CPU => (CPU_THRESHOLD, known.fold(0, |all, own| all | own).count_ones().into(), true),
+        disk if disk.starts_with(DISK_PREFIX) => (THRESHOLD, 1.0, false),
+        _ => (THRESHOLD, 0.0, false),
+    };
+    Resource { name, threshold, least_capacity, can_defer, users }
+}
+
+#[derive(Default)]
+struct Builder {
+    users: BTreeMap<Label, BTreeMap<Workflow, User>>,
+    latencies: BTreeMap<Workflow, Latencies>,
+    stalls: Vec<(Workflow, Stall, f64)>,
+    passed: BTreeMap<(Workflow, Label), f64>,
+}
+
+impl Builder {
+    fn user(&mut self, resource: Label, workflow: Workflow) -> &mut User {
+        let users = self.users.entry(resource).or_default();
+        users.entry(workflow).or_insert_with_key(|name| User::new(name.clone()))
+    }
+
+    fn add(&mut self, resource: &str, user: User) {
+        if let Some(resource) = resource.parse().ok().filter(|_| user.load + user.wait > 0.0) {
+            self.users.entry(resource).or_default().insert(user.workflow.clone(), user);
+        }
+    }
+
+    fn add_cpu(&mut self, workflow: &Workflow, second: &Usage, lanes: u64) {
+        let [load, wait, throttled] =
+            [CpuTime, CpuWait, CpuThrottled].map(|time| second.seconds(time).unwrap_or(0.0));
+        self.stalls.extend((throttled > 0.0).then(|| (workflow.clone(), Stall::Quota, throttled)));
+        let (wait, flows) = ((wait - throttled).max(0.0), flows(&[Point::Cpu], second));
+        self.add(CPU, User { hold: load, wait, load, lanes, flows, ..User::new(workflow.clone()) });
+    }
+
+    fn add_disk(&mut self, workflow: &Workflow, device: &Label, second: &Usage) {
+        let [load, reading, writing] = [DiskService, DiskReadLatency, DiskWriteLatency]
+            .map(|time| second.seconds(time).unwrap_or(0.0));
+        let user = User {
+            operations: Point::DiskIops.share_of(second).unwrap_or(0.0),
+            hold: load,
+            wait: (reading + writing - load).max(0.0),
+            load,
+            flows: flows(&[Point::DiskRead, Point::DiskWrite], second),
+            ..User::new(workflow.clone())
+        };
+        self.add(&format!("{DISK_PREFIX}{device}"), user);
+    }
+
+    /// A packet whose connection shows a queue is taken to meet the one that the busy senders see.
+    fn add_network(&mut self, workflow: &Workflow, second: &Usage, trip: RoundTrip) {
+        let count = |counter| second.get(counter).unwrap_or(0);
+        let all_but = |sent, part| count(sent).saturating_sub(count(part)) as f64;
+        let packets = count(NetSentPackets) as f64;
+        let queueing =
+            if trip.queueing_seconds.is_normal() { trip.queueing_seconds.abs() } else { 0.0 };
+        let travel = (trip.seconds - queueing).max(LEAST_ROUND_TRIP);
+        // Packets that are under way together wait together.
+        let trips = |packets: f64| packets.min((travel + queueing).recip());
+        let user = User {
+            operations: packets,
+            hold: trips(packets) * travel,
+            wait: trips(all_but(NetSentPackets, NetUnqueuedPackets)) * queueing,
+            load: all_but(NetSentBytes, NetLoopbackBytes) / NOMINAL_BYTES_PER_SECOND,
+            flows: flows(&[Point::NetOut], second),
+            ..User::new(workflow.clone())
+        };
+        self.add(NETWORK, user);
+    }
+
+    fn add_facts(&mut self, facts: Vec<(Workflow, Fact, u64)>, length: Seconds) {
+        let mut routes = Vec::new();
+        for (workflow, fact, count) in facts {
+            let (rate, time) = (count as f64 / length, count as f64 / length / 1e9);
+            match fact {
+                Fact::Operations(at) => self.user(at, workflow).operations += rate,
+                Fact::Wait(at) => self.user(at, workflow).wait += time,
+                Fact::Hold(at) => self.user(at, workflow).hold += time,
+                Fact::Load(at) => self.user(at, workflow).load += time,
+                Fact::Behind(at, holder) => self.user(at, workflow).behind.push((holder, time)),
+                Fact::Passed(point) => *self.passed.entry((workflow, point)).or_default() += rate,
+                Fact::Via(at, point) => routes.push((at, (workflow, point))),
+                Fact::Latency(micros) => {
+                    self.latencies.entry(workflow).or_default().add(micros, count)
+                }
+            }
+        }
+        for (at, passage) in routes {
+            if let Some(rate) = self.passed.get(&passage).copied() {
+                self.user(at, passage.0).flows.push((AnyPoint::Daemon(passage.1), rate));
+            }
+        }
+    }
+}
+
+fn flows(points: &[Point], second: &Usage) -> Vec<(AnyPoint, f64)> {
+    let flow =
+        |point: &Point| Some(((*point).into(), point.share_of(second).filter(|rate| *rate > 0.0)?));
+    points.iter().filter_map(flow).collect()
+}
+
+#[cfg(test)]
+pub mod examples {
+    use super::*;
+    use crate::ledger::rows::Rows;
+    use crate::ledger::rows::examples::key;
+
+    /// A second in which so many milliseconds were counted, and these facts recorded.
+    pub fn moment(
+        host: &str,
+        times: &[(&str, tenantry_model::Counter, u64)],
+        facts: &[(&str, Fact, u64)],
+    ) -> Moment {
+        let mut rows = Rows::default();
+        for (workflow, counter, milliseconds) in times {
+            rows.add(
+                &key(workflow, host),
+                &[(*counter, milliseconds * 1_000_000)].into_iter().collect(),
+            );
+        }
+        let recorded = facts
+            .iter()
+            .map(|(of, fact, count)| Recorded::new(&Workflow::sanitized(of), fact, *count));
+        let report =
+            UsageReport { recorded_ms: 1000, recorded: recorded.collect(), ..Default::default() };
+        Moment::new(
+            &host.parse().unwrap(),
+            &report,
+            &Gain { rows, duration_ms: 1000, ..Gain::default() },
+            1.0,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::examples::moment;
+    use super::*;
+
+    #[test]
+    fn waiting_for_a_quota_is_no_slowdown() {
+        let moment = moment(
+            "a",
+            &[("etl", CpuTime, 200), ("etl", CpuWait, 800), ("etl", CpuThrottled, 800)],
+            &[],
+        );
+        assert_eq!(moment.sample.resources[0].slowdown(), Some(1.0));
+        assert_eq!(moment.stalls[0].2, 0.8);
+    }
+
+    #[test]
+    fn only_the_points_of_a_resources_own_daemon_lead_to_it() {
+        let [lock, rpc, other] =
+            ["store.lock", "store.rpc", "shop.order"].map(|name| name.parse::<Label>().unwrap());
+        let facts = [
+            Fact::Load(lock.clone()),
+            Fact::Via(lock, rpc.clone()),
+            Fact::Passed(rpc.clone()),
+            Fact::Passed(other),
+        ];
+        let moment = moment("a", &[], &facts.map(|fact| ("etl", fact, 50)));
+        assert_eq!(moment.sample.resources[0].users[0].flows, [(AnyPoint::Daemon(rpc), 50.0)]);
+    }
+}

@@ -1,0 +1,98 @@
+//! The running policy, as the API shows it.
+
+use tenantry_api::v1::*;
+use tenantry_model::{Label, Workflow};
+use tenantry_policy::{Governor, Kind, Resource, Sample, Standing, Target, User};
+
+use super::Steering;
+use super::decisions::point_rates;
+
+impl Steering {
+    pub fn describe(&self) -> PolicyReply {
+        let policy = self.running.as_ref().map(|(governor, applied)| RunningPolicy {
+            kind: applied.rules.kind.name().into(),
+            shadow: applied.is_shadow,
+            text: applied.text.clone(),
+            slos: self.slos(),
+            throttles: governor
+                .samples()
+                .flat_map(|sample| throttles(governor, &sample.host))
+                .collect(),
+        });
+        PolicyReply { policy }
+    }
+
+    pub fn slos(&self) -> Vec<SloRow> {
+        let governors =
+            self.running.iter().filter(|(_, applied)| applied.rules.kind == Kind::LatencySlo);
+        let rows = governors.flat_map(|(governor, applied)| {
+            applied.rules.targets().map(|(whose, target)| slo(governor, whose, target))
+        });
+        rows.collect()
+    }
+
+    /// Nothing, unless a policy runs.
+    pub fn observations(&self) -> ObservationsReply {
+        let governors = self.running.iter().map(|(governor, _)| governor);
+        let hosts =
+            governors.flat_map(|governor| governor.samples().map(|one| observation(governor, one)));
+        ObservationsReply { hosts: hosts.collect() }
+    }
+}
+
+/// As it fares on its worst host.
+fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
+    let goals = governor.goals().filter(|(_, whose, _)| *whose == workflow);
+    let worst = goals
+        .max_by(|a, b| a.2.standing.cmp(&b.2.standing).then(a.2.latency.total_cmp(&b.2.latency)));
+    let (state, reason) = match worst.map(|(.., goal)| &goal.standing) {
+        None => ("idle", None),
+        Some(Standing::Met) => ("met", None),
+        Some(Standing::Missed) => ("missed", None),
+        Some(Standing::Unattainable(why)) => ("unattainable", Some(why.clone())),
+    };
+    SloRow {
+        workflow: workflow.to_string(),
+        statistic: target.statistic.to_string(),
+        target_seconds: target.seconds,
+        latency_seconds: worst.map(|(.., goal)| goal.latency),
+        host: worst.map(|(host, ..)| host.to_string()),
+        state: state.into(),
+        reason,
+    }
+}
+
+fn throttles(governor: &Governor, host: &Label) -> Vec<ThrottleRow> {
+    let rows = governor.held_on(host).map(|((resource, workflow), held)| ThrottleRow {
+        workflow: workflow.to_string(),
+        host: host.to_string(),
+        resource: resource.to_string(),
+        load: held.throttle.load,
+        defers: held.throttle.defers,
+        limits: point_rates(&held.rates),
+        reason: held.throttle.reason.clone(),
+    });
+    rows.collect()
+}
+
+fn observation(governor: &Governor, sample: &Sample) -> Observation {
+    let user = |user: &User| ObservedUser {
+        name: user.workflow.to_string(),
+        load: user.load,
+        hold: user.hold,
+        wait: user.wait,
+        weight: governor.rules().terms(&user.workflow).weight,
+        can_be_throttled: user.can_be_throttled(),
+    };
+    let resource = |resource: &Resource| ObservedResource {
+        name: resource.name.to_string(),
+        slowdown: resource.slowdown(),
+        overloaded: resource.is_overloaded(),
+        workflows: resource.users.iter().map(user).collect(),
+    };
+    Observation {
+        host: sample.host.to_string(),
+        resources: sample.resources.iter().map(resource).collect(),
+        throttles: throttles(governor, &sample.host),
+    }
+}

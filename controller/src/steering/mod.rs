@@ -1,0 +1,147 @@
+//! The running policy: its governor, the limits that carry its throttles out, and its decisions.
+//!
+//! None of this is stored. After a restart the policy begins afresh, and its old limits have lapsed.
+
+mod decisions;
+mod describe;
+pub mod request;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use tenantry_api::v1::DecisionRow;
+use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
+use tenantry_policy::{Decision, Governor, LEASE, Sample, Seconds, Verdict};
+
+use self::decisions::Decisions;
+use crate::ledger::moment::scope_of;
+use crate::ledger::unix_ms;
+use crate::limits::Applied;
+
+/// One instant, by the clock that people read and by one that never jumps.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub wall: SystemTime,
+    pub steady: Seconds,
+}
+
+type Place = (Workflow, AnyPoint, Scope);
+
+pub struct Steering {
+    running: Option<(Governor, Applied)>,
+    limits: BTreeMap<Label, BTreeMap<Place, Limit>>,
+    last_id: LimitId,
+    decisions: Decisions,
+}
+
+impl Steering {
+    pub fn new(now: SystemTime) -> Self {
+        let (running, limits, decisions) = Default::default();
+        // Far from the book's IDs, and from those of an earlier run, which agents may still know.
+        Self { running, limits, last_id: unix_ms(now) << 20, decisions }
+    }
+
+    /// Ends the policy that runs, if it is another, and starts `policy`.
+    pub fn follow(&mut self, policy: Option<&Applied>, now: Now) {
+        if let Some((governor, applied)) = &mut self.running
+            && let Some(policy) = policy
+                .filter(|new| new.is_shadow == applied.is_shadow && new.rules == *governor.rules())
+        {
+            *applied = policy.clone();
+            return;
+        }
+        let next = policy
+            .map(|policy| (Governor::new(policy.rules.clone(), policy.is_shadow), policy.clone()));
+        if let Some((governor, applied)) = std::mem::replace(&mut self.running, next) {
+            let why =
+                if policy.is_some() { "the policy was replaced" } else { "the policy was cleared" };
+            self.decisions.add(governor.end(why), &applied, now.wall);
+        }
+        self.limits.clear();
+    }
+
+    pub fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
+        self.limits.values().flat_map(BTreeMap::values)
+    }
+
+    pub fn limits_on(&self, host: &Label) -> impl Iterator<Item = &Limit> {
+        self.limits.get(host).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Says whether the host has limits of the policy's, or had.
+    pub fn hear(&mut self, sample: &Sample, now: Now) -> bool {
+        let had_limits = self.limits.contains_key(&sample.host);
+        self.govern(Some(&sample.host), now, |governor| governor.hear(sample, now.steady));
+        had_limits || self.limits.contains_key(&sample.host)
+    }
+
+    pub fn push(&mut self, workflow: &Workflow, latencies: &Latencies, now: Now) {
+        self.running
+            .iter_mut()
+            .for_each(|(governor, _)| governor.push(workflow, latencies, now.steady));
+    }
+
+    pub fn expire(&mut self, now: Now) {
+        self.govern(None, now, |governor| governor.expire(now.steady));
+    }
+
+    /// Carries out what a program outside has decided for a host.
+    fn impose(&mut self, host: &Label, verdict: Verdict, now: Now) -> Vec<DecisionRow> {
+        self.govern(Some(host), now, |governor| governor.enact(host, verdict, now.steady))
+    }
+
+    pub fn decisions(&self, since: SystemTime, workflow: Option<&Workflow>) -> Vec<DecisionRow> {
+        self.decisions.since(since, workflow)
+    }
+
+    fn govern(
+        &mut self,
+        host: Option<&Label>,
+        now: Now,
+        step: impl FnOnce(&mut Governor) -> Vec<Decision>,
+    ) -> Vec<DecisionRow> {
+        let Some((governor, applied)) = &mut self.running else { return Vec::new() };
+        let decisions = step(governor);
+        let mut hosts: Vec<_> = decisions.iter().map(|one| &one.host).chain(host).collect();
+        hosts.dedup();
+        for host in hosts.into_iter().filter(|_| !applied.is_shadow) {
+            let before = self.limits.remove(host).unwrap_or_default();
+            let mut limits = limits_of(governor, host, now);
+            for (place, limit) in &mut limits {
+                // With its ID it keeps the agent's knowledge of its demand.
+                limit.id = before.get(place).map(|old| old.id).unwrap_or_else(|| {
+                    self.last_id += 1;
+                    self.last_id
+                });
+            }
+            self.limits.extend((!limits.is_empty()).then(|| (host.clone(), limits)));
+        }
+        self.decisions.add(decisions, applied, now.wall)
+    }
+}
+
+/// Where two throttles meet at one point, the tighter holds.
+fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<Place, Limit> {
+    let mut limits: BTreeMap<Place, Limit> = BTreeMap::new();
+    for ((resource, workflow), held) in governor.held_on(host) {
+        let lease = Duration::from_secs_f64((held.renewed_at + LEASE - now.steady).max(0.0));
+        for (point, rate) in &held.rates {
+            let limit = Limit {
+                id: 0,
+                workflow: workflow.clone(),
+                point: point.clone(),
+                scope: scope_of(host, resource),
+                rate: *rate,
+                source: Source::Policy,
+                expires: Some(now.wall + lease),
+                defers: held.throttle.defers,
+                reason: Some(format!("at {resource}, {}", held.throttle.reason)),
+            };
+            let place = (workflow.clone(), point.clone(), limit.scope.clone());
+            if limits.get(&place).is_none_or(|other| rate.per_second() < other.rate.per_second()) {
+                limits.insert(place, limit);
+            }
+        }
+    }
+    limits
+}

@@ -1,0 +1,65 @@
+//! Latencies that were not measured on the host where a workflow waits.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use tenantry_model::{Label, Latencies, Workflow};
+
+use crate::{Sample, Seconds};
+
+/// For this long after a push, what hosts measure of that workflow is ignored.
+const PUSHES_COUNT_FOR: Seconds = 30.0;
+/// Pushes this close together are kept as one.
+const GRAIN: Seconds = 0.1;
+const FRESH_FOR: Seconds = 2.0;
+
+/// Of the workflows that have an SLO.
+#[derive(Default)]
+pub struct Elsewhere {
+    pushed: BTreeMap<Workflow, VecDeque<(Seconds, Latencies)>>,
+    /// By each host on which the workflow is active. Some may have measured nothing.
+    measured: BTreeMap<Workflow, BTreeMap<Label, (Seconds, Latencies)>>,
+}
+
+impl Elsewhere {
+    pub fn push(&mut self, workflow: Workflow, latencies: &Latencies, now: Seconds) {
+        let pushes = self.pushed.entry(workflow).or_default();
+        match pushes.back_mut() {
+            Some((at, last)) if now < *at + GRAIN => *last += latencies,
+            _ => pushes.push_back((now, latencies.clone())),
+        }
+        while pushes.front().is_some_and(|(at, _)| *at + FRESH_FOR < now) {
+            pushes.pop_front();
+        }
+    }
+
+    /// Gives a workflow that is active in `sample` its best latencies: those that it has pushed, or
+    /// else this host's, or else those of all other hosts.
+    pub fn complete(&mut self, sample: &mut Sample, workflow: &Workflow, now: Seconds) {
+        let own = sample.latencies.remove(workflow);
+        let measured = self.measured.entry(workflow.clone()).or_default();
+        measured.insert(sample.host.clone(), (now, own.clone().unwrap_or_default()));
+        if own.is_none() || self.pushed.contains_key(workflow) {
+            sample.spread.insert(workflow.clone(), measured.len());
+        }
+        let mut merged = Latencies::default();
+        match (self.pushed.get(workflow), own) {
+            (Some(pushes), _) => {
+                pushes
+                    .iter()
+                    .filter(|(at, _)| *at > sample.start)
+                    .for_each(|(_, one)| merged += one);
+            }
+            (None, Some(own)) => merged = own,
+            (None, None) => measured.values().for_each(|(_, one)| merged += one),
+        }
+        sample.latencies.extend((merged.requests() > 0).then(|| (workflow.clone(), merged)));
+    }
+
+    pub fn forget_old(&mut self, now: Seconds) {
+        self.pushed
+            .retain(|_, pushes| pushes.back().is_some_and(|(at, _)| now < at + PUSHES_COUNT_FOR));
+        self.measured
+            .values_mut()
+            .for_each(|hosts| hosts.retain(|_, (at, _)| now < *at + FRESH_FOR));
+    }
+}

@@ -1,0 +1,69 @@
+//! A throttle that is in force, and its translation from load into rates at control points.
+
+use std::collections::BTreeMap;
+
+use tenantry_model::{AnyPoint, Rate};
+
+use crate::{Resource, Seconds, Terms, Throttle, User};
+
+/// The weight of one sample in a point's rate for each unit of load.
+const SMOOTHING: f64 = 0.5;
+/// A kernel point that carries less than this beside another, as a reader's few writes, is left open.
+const INCIDENTAL: f64 = 0.02;
+
+/// A throttle that is in force.
+#[derive(Clone, Debug)]
+pub struct Held {
+    /// As the policy last changed it, but no lower than the floor.
+    pub throttle: Throttle,
+    /// The limits that carry it out.
+    pub rates: Vec<(AnyPoint, Rate)>,
+    /// When the policy last wanted it.
+    pub renewed_at: Seconds,
+    /// The most load seen on the resource, of which the floor is a part.
+    reference: f64,
+    /// The workflow's load and its rate at each point, smoothed alike.
+    load: f64,
+    flows: BTreeMap<AnyPoint, f64>,
+}
+
+impl Held {
+    pub(super) fn new(throttle: Throttle) -> Self {
+        let (rates, flows) = Default::default();
+        Self { throttle, rates, renewed_at: 0.0, reference: 0.0, load: 0.0, flows }
+    }
+
+    /// Takes in what the workflow did.
+    pub(super) fn observe(&mut self, resource: &Resource, user: &User) {
+        self.reference = self.reference.max(resource.load());
+        self.load = SMOOTHING * user.load + (1.0 - SMOOTHING) * self.load;
+        self.flows.values_mut().for_each(|rate| *rate *= 1.0 - SMOOTHING);
+        for (point, rate) in &user.flows {
+            *self.flows.entry(point.clone()).or_default() += SMOOTHING * rate;
+        }
+    }
+
+    /// Follows `wish`, unless no rate would change by the part `least_change`. Says whether it has.
+    pub(super) fn follow(&mut self, wish: Throttle, terms: Terms, least_change: f64) -> bool {
+        let load = wish.load.max(terms.least_of(self.reference));
+        let largest = self.flows.values().copied().fold(0.0, f64::max);
+        let matters = |(point, rate): &(&AnyPoint, &f64)| {
+            **rate > point.kernel().map_or(0.0, |_| INCIDENTAL * largest)
+        };
+        let limit = |(point, rate): (&AnyPoint, &f64)| {
+            (point.clone(), Rate::nearest(rate * load / self.load, point.unit()))
+        };
+        let rates: Vec<_> = self.flows.iter().filter(matters).map(limit).collect();
+        let is_near = |(old, new): (&(AnyPoint, Rate), &(AnyPoint, Rate))| {
+            old.0 == new.0 && (new.1.per_second() / old.1.per_second() - 1.0).abs() < least_change
+        };
+        let is_change =
+            rates.len() != self.rates.len() || !self.rates.iter().zip(&rates).all(is_near);
+        if is_change {
+            // One that lets all others go first can be promised nothing.
+            self.throttle = Throttle { load, defers: wish.defers && terms.floor.is_none(), ..wish };
+            self.rates = rates;
+        }
+        is_change
+    }
+}

@@ -1,0 +1,80 @@
+//! The policies. Each host has an instance of its own, which decides whenever that host reports.
+
+mod bottleneck;
+mod capacity;
+mod dominant;
+pub(crate) mod fill;
+mod sharing;
+mod slo;
+
+use std::collections::BTreeMap;
+
+use tenantry_model::{Label, Workflow};
+
+use crate::{Kind, Rules, Sample};
+
+/// Chooses whom to throttle on one host. It never learns what kind of resource it looks at, nor
+/// which control points will carry its choice out.
+pub trait Policy: Send {
+    /// The throttles that are to hold from now on, given those that `held` during the sample.
+    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict;
+}
+
+/// By resource and workflow.
+pub type Throttles = BTreeMap<(Label, Workflow), Throttle>;
+
+/// A ceiling on one workflow's load on one resource.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Throttle {
+    /// The ceiling.
+    pub load: f64,
+    /// Whether it is also to let all others go first.
+    pub defers: bool,
+    /// The evidence, for a person.
+    pub reason: String,
+}
+
+/// What a policy has decided.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// Any other is released.
+    pub throttles: Throttles,
+    /// Why some of those that held are released.
+    pub releases: BTreeMap<(Label, Workflow), String>,
+    /// How each workflow with an SLO fares here.
+    pub goals: BTreeMap<Workflow, Goal>,
+}
+
+/// How an SLO fares on one host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Goal {
+    /// The figure that the target is for.
+    pub latency: f64,
+    /// The upshot.
+    pub standing: Standing,
+}
+
+/// Best first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// The latency is within the target.
+    Met,
+    /// It is not, and the policy is at work.
+    Missed,
+    /// It is not, and throttling does not mend that, for this reason.
+    Unattainable(String),
+}
+
+/// None for a policy that runs elsewhere.
+pub(crate) fn of_kind(kind: Kind) -> Option<Box<dyn Policy>> {
+    match kind {
+        Kind::LatencySlo => Some(Box::<slo::LatencySlo>::default()),
+        Kind::BottleneckFair => Some(Box::<bottleneck::BottleneckFair>::default()),
+        Kind::DominantResourceFair => Some(Box::<dominant::DominantResourceFair>::default()),
+        Kind::External => None,
+    }
+}
+
+fn percent(part: f64, whole: f64) -> String {
+    format!("{:.0}%", 100.0 * part / whole)
+}

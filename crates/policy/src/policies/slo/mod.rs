@@ -1,0 +1,258 @@
+//! Latency SLOs: when a workflow misses its target, squeeze those whom it waits behind; when it has
+//! room to spare, give some back; and when squeezing does not help, stop and say so.
+
+mod squeeze;
+
+use std::collections::BTreeMap;
+
+use tenantry_model::{Label, Statistic, Workflow, show_time};
+
+use self::squeeze::Squeeze;
+use super::{Goal, Policy, Standing, Throttles, Verdict, percent};
+use crate::{Resource, Rules, Sample, Seconds, Target};
+
+/// The part of the target to aim at. Aiming at all of it would miss in every other second.
+const AIM: f64 = 0.85;
+/// A resource is a cause if the wait behind others there is this much of the mean latency...
+const MATERIAL: f64 = 0.1;
+/// ...and this much of the longest such wait.
+const AMONG_THE_WORST: f64 = 0.33;
+/// So many misses in a row that squeezing cannot mend make a target unattainable.
+const STRIKES: u32 = 3;
+/// Squeezes that have met the target before are kept through this many that are nobody's doing.
+const STRIKES_OF_ITS_OWN: u32 = 30;
+/// A deep squeeze that leaves more of the latency than this is not helping.
+const NO_BETTER: f64 = 0.8;
+/// After giving up, how long until the next try.
+const REST: Seconds = 60.0;
+/// A workflow that has answered nothing for this long has left, unless it waits this much a second.
+const GONE_AFTER: Seconds = 4.0;
+const STUCK: f64 = 0.1;
+
+#[derive(Default)]
+pub struct LatencySlo(BTreeMap<Workflow, Watch>);
+
+/// The care of one workflow.
+#[derive(Default)]
+struct Watch {
+    squeezes: BTreeMap<Label, Squeeze>,
+    heard_at: Seconds,
+    /// Its latency in targets: in the last round that counted, and before any squeeze.
+    last_ratio: f64,
+    free_ratio: f64,
+    /// The first round after a cut still has requests from before it, which are all of the tail.
+    is_settling: bool,
+    strikes: u32,
+    /// Whether the target has been met under the present squeezes.
+    has_worked: bool,
+    /// Until when it is given up on, and why.
+    rest: Option<(Seconds, String)>,
+    goal: Option<Goal>,
+}
+
+/// One workflow's latency in one sample.
+struct Case<'a> {
+    sample: &'a Sample,
+    rules: &'a Rules,
+    victim: &'a Workflow,
+    target: Target,
+}
+
+impl Policy for LatencySlo {
+    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict {
+        let mut verdict = Verdict::default();
+        for (victim, latencies) in &sample.latencies {
+            let Some(target) = rules.terms(victim).target else { continue };
+            let watch = self.0.entry(victim.clone()).or_default();
+            let case = Case { sample, rules, victim, target };
+            watch.judge(&case, latencies.seconds(target.statistic), held, &mut verdict);
+        }
+        self.0.retain(|victim, watch| {
+            let uses = sample.resources.iter().filter_map(|resource| resource.user(victim));
+            let is_stuck = uses.map(|user| user.wait).sum::<f64>() > STUCK;
+            let is_gone = sample.start >= watch.heard_at + if is_stuck { REST } else { GONE_AFTER };
+            if is_gone {
+                watch.release(&format!("{victim} has no requests any more"), &mut verdict);
+            }
+            !is_gone
+        });
+        for (victim, watch) in &self.0 {
+            verdict.goals.extend(watch.goal.clone().map(|goal| (victim.clone(), goal)));
+            for (key, throttle) in watch.squeezes.values().flat_map(|one| one.throttles(rules)) {
+                let tightest = verdict.throttles.entry(key).or_insert_with(|| throttle.clone());
+                if throttle.load < tightest.load {
+                    *tightest = throttle;
+                }
+            }
+        }
+        verdict
+    }
+}
+
+impl Watch {
+    fn judge(&mut self, case: &Case, latency: f64, held: &Throttles, verdict: &mut Verdict) {
+        let ratio = latency / case.target.seconds;
+        self.heard_at = case.sample.start;
+        // What the governor has refused, or has let lapse, says nothing about what squeezing does.
+        self.squeezes.retain(|_, squeeze| squeeze.is_among(held));
+        self.rest.take_if(|(until, _)| ratio <= 1.0 || case.sample.start >= *until);
+
+        let evidence = format!(
+            "{}'s {} is {}, against {}",
+            case.victim,
+            case.target.statistic,
+            show_time(latency),
+            show_time(case.target.seconds)
+        );
+        let standing = match &self.rest {
+            Some((_, why)) => Standing::Unattainable(why.clone()),
+            None if std::mem::take(&mut self.is_settling) => {
+                if ratio <= 1.0 {
+                    Standing::Met
+                } else {
+                    Standing::Missed
+                }
+            }
+            None if ratio <= 1.0 => self.relax(case, ratio, &evidence, verdict),
+            None => self.tighten(case, ratio, &evidence, verdict),
+        };
+        self.goal = Some(Goal { latency, standing });
+    }
+
+    fn relax(
+        &mut self,
+        case: &Case,
+        ratio: f64,
+        evidence: &str,
+        verdict: &mut Verdict,
+    ) -> Standing {
+        // A percentile of one second is noisy, so the worse of two has to show room.
+        let last_ratio = std::mem::replace(&mut self.last_ratio, ratio);
+        let room = AIM / if last_ratio <= 1.0 { ratio.max(last_ratio) } else { ratio };
+        (self.strikes, self.has_worked) = (0, true);
+        self.squeezes.retain(|name, squeeze| {
+            let resource = case.sample.resource(name);
+            squeeze.ease(room, resource, case.rules, evidence);
+            for culprit in squeeze.dismiss_idle(resource, case.rules) {
+                let why = format!("{evidence}, and this throttle may no longer be needed");
+                verdict.releases.insert((name.clone(), culprit), why);
+            }
+            !squeeze.is_empty()
+        });
+        Standing::Met
+    }
+
+    fn tighten(
+        &mut self,
+        case: &Case,
+        ratio: f64,
+        evidence: &str,
+        verdict: &mut Verdict,
+    ) -> Standing {
+        if self.squeezes.is_empty() {
+            (self.free_ratio, self.has_worked) = (ratio, false);
+        }
+        let was_met = std::mem::replace(&mut self.last_ratio, ratio) <= 1.0;
+        let causes = case.causes();
+        let is_spent = |(resource, _): &(&Resource, _)| {
+            self.squeezes.get(&resource.name).is_some_and(|squeeze| {
+                squeeze.is_at_floor(case.rules)
+                    || (squeeze.is_deep() && ratio > NO_BETTER * self.free_ratio)
+            })
+        };
+        if causes.iter().all(is_spent) {
+            let is_own = causes.is_empty() && self.has_worked;
+            return self.strike(
+                if is_own { STRIKES_OF_ITS_OWN } else { STRIKES },
+                case,
+                evidence,
+                verdict,
+            );
+        }
+        self.strikes = 0;
+        // After a hit the level is nearly right, and much of this miss is noise.
+        let aim = if was_met { AIM.sqrt() } else { AIM };
+        for (resource, culprits) in causes {
+            let wait: f64 = culprits.iter().map(|(_, wait)| wait).sum();
+            let shares = culprits
+                .iter()
+                .take(3)
+                .map(|(name, part)| format!("{name} ({})", percent(*part, wait)));
+            let evidence = format!(
+                "{evidence}; it waits {} a second here, behind {}",
+                show_time(wait),
+                shares.collect::<Vec<_>>().join(", ")
+            );
+            let squeeze = self
+                .squeezes
+                .entry(resource.name.clone())
+                .or_insert_with(|| Squeeze::new(resource));
+            squeeze.enlist(resource, culprits.into_iter().map(|(name, _)| name));
+            squeeze.cut(aim / ratio, was_met, resource, case.rules, evidence);
+        }
+        self.is_settling = true;
+        Standing::Missed
+    }
+
+    /// A miss that no further squeezing would mend.
+    fn strike(
+        &mut self,
+        most: u32,
+        case: &Case,
+        evidence: &str,
+        verdict: &mut Verdict,
+    ) -> Standing {
+        self.strikes += 1;
+        if self.strikes < most {
+            return Standing::Missed;
+        }
+        if self.squeezes.is_empty() {
+            return Standing::Unattainable(format!(
+                "{evidence}, and it waits behind nobody who may be throttled"
+            ));
+        }
+        let why = format!("{evidence}, even with those in its way throttled");
+        self.release(&why, verdict);
+        (self.strikes, self.rest) = (0, Some((case.sample.start + REST, why.clone())));
+        Standing::Unattainable(why)
+    }
+
+    fn release(&mut self, why: &str, verdict: &mut Verdict) {
+        for squeeze in std::mem::take(&mut self.squeezes).into_values() {
+            verdict.releases.extend(squeeze.keys().map(|key| (key, why.to_owned())));
+        }
+    }
+}
+
+impl<'a> Case<'a> {
+    /// The resources at which the victim loses its time, each with its wait behind the culprits.
+    fn causes(&self) -> Vec<(&'a Resource, Vec<(Workflow, f64)>)> {
+        let latencies = &self.sample.latencies[self.victim];
+        let hosts = self.sample.spread.get(self.victim).map_or(1.0, |hosts| *hosts as f64);
+        let requests = latencies.requests() as f64 / hosts / self.sample.length;
+        let in_requests = requests * latencies.seconds(Statistic::Mean);
+        let total =
+            |culprits: &[(Workflow, f64)]| culprits.iter().map(|(_, wait)| wait).sum::<f64>();
+        let mut causes: Vec<_> =
+            self.sample.resources.iter().map(|one| (one, self.culprits_at(one))).collect();
+        let longest = causes.iter().map(|(_, culprits)| total(culprits)).fold(0.0, f64::max);
+        causes.retain(|(_, culprits)| {
+            !culprits.is_empty()
+                && total(culprits) >= (MATERIAL * in_requests).max(AMONG_THE_WORST * longest)
+        });
+        causes
+    }
+
+    /// Worst first. Those who add little beside the worst are bystanders.
+    fn culprits_at(&self, resource: &Resource) -> Vec<(Workflow, f64)> {
+        let mut blame =
+            resource.user(self.victim).map(|user| resource.blame(user)).unwrap_or_default();
+        blame.retain(|(name, _)| name != self.victim);
+        blame.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let least = blame.first().map_or(0.0, |(_, worst)| AMONG_THE_WORST * worst);
+        blame.retain(|(name, wait)| {
+            *wait >= least && resource.user(name).is_some_and(|user| user.can_be_throttled())
+        });
+        blame
+    }
+}

@@ -1,0 +1,179 @@
+//! The throttles on those who are in one workflow's way at one resource.
+//!
+//! They are one number, the *level*: each culprit may have its weight times that. So the heaviest
+//! are cut first. The level is searched for between the last one that missed and the last that met.
+
+use std::collections::BTreeMap;
+
+use tenantry_model::{Label, Workflow};
+
+use crate::policies::fill::{Claim, fill};
+use crate::{Resource, Rules, Throttle, Throttles};
+
+/// On a full resource, latency says little of how far to cut, so the first cut is at most this.
+const DEEPEST_FIRST_CUT: f64 = 0.5;
+/// One miss among many hits may be a hiccup.
+const DEEPEST_CUT_AFTER_A_HIT: f64 = 0.8;
+const DEEPEST_CUT: f64 = 0.2;
+const STEEPEST_RAISE: f64 = 1.5;
+/// How near the level may come to one that has missed.
+const NEAREST: f64 = 0.95;
+/// A miss is forgotten by this much a round, times the square of the room to spare.
+const FORGETTING: f64 = 0.1;
+/// The level stays within this factor of what the culprits use, so that the next cut bites.
+const SLACK: f64 = 1.5;
+/// Cut to this part of their load, culprits must have shown whether they matter.
+const DEEP: f64 = 0.2;
+/// A culprit that has been out of the way for so many rounds is let go.
+const PATIENCE: u32 = 3;
+/// One that defers may be out of the way only because it does, and trying without costs a miss. So
+/// that waits longer, unless the resource is down to this part of its load.
+const PATIENCE_WITH_THE_DEFERRING: u32 = 300;
+const CALM: f64 = 0.5;
+
+pub struct Squeeze {
+    resource: Label,
+    defers: bool,
+    /// The resource's load at the start, of which floors are a part.
+    reference: f64,
+    culprits: BTreeMap<Workflow, Culprit>,
+    level: f64,
+    first_level: Option<f64>,
+    missed_at: f64,
+    evidence: String,
+}
+
+struct Culprit {
+    free_load: f64,
+    idle_rounds: u32,
+}
+
+impl Squeeze {
+    pub fn new(resource: &Resource) -> Self {
+        Self {
+            resource: resource.name.clone(),
+            defers: resource.can_defer,
+            reference: resource.load(),
+            culprits: BTreeMap::new(),
+            level: f64::INFINITY,
+            first_level: None,
+            missed_at: f64::INFINITY,
+            evidence: String::new(),
+        }
+    }
+
+    pub fn enlist(&mut self, resource: &Resource, culprits: impl Iterator<Item = Workflow>) {
+        for name in culprits {
+            let free_load = load_of(Some(resource), &name);
+            self.culprits.entry(name).or_insert(Culprit { free_load, idle_rounds: 0 });
+        }
+    }
+
+    /// Lowers the culprits' load by about `factor`, from what they use and not from what they may.
+    pub fn cut(
+        &mut self,
+        factor: f64,
+        was_met: bool,
+        resource: &Resource,
+        rules: &Rules,
+        evidence: String,
+    ) {
+        let used = self.level_in_use(Some(resource), rules).min(self.level);
+        let is_first = self.first_level.is_none();
+        self.first_level.get_or_insert(used);
+        self.evidence = evidence;
+        // Letting the victim go first costs the others next to nothing, so that is tried alone.
+        if is_first && self.defers {
+            self.level = SLACK * used;
+            return;
+        }
+        let deepest = match (is_first, was_met) {
+            (true, _) => DEEPEST_FIRST_CUT,
+            (false, true) => DEEPEST_CUT_AFTER_A_HIT,
+            (false, false) => DEEPEST_CUT,
+        };
+        let claim = |name| Claim {
+            weight: rules.terms(name).weight,
+            loads: vec![load_of(Some(resource), name)],
+            appetite: 1.0,
+        };
+        let claims: Vec<_> = self.culprits.keys().map(claim).collect();
+        let budget = factor.max(deepest) * claims.iter().map(|claim| claim.loads[0]).sum::<f64>();
+        let portions = claims.iter().zip(fill(&claims, &[budget], &[1.0]));
+        let level = portions
+            .map(|(claim, got)| claim.loads[0] * got.scale / claim.weight)
+            .fold(0.0, f64::max);
+        (self.level, self.missed_at) =
+            (level.min(used * NEAREST).max(self.lowest_level(rules)), used);
+    }
+
+    /// Raises the level if the victim has `room`, the factor by which its latency may grow.
+    pub fn ease(&mut self, room: f64, resource: Option<&Resource>, rules: &Rules, evidence: &str) {
+        let room = room.min(1.0 + STEEPEST_RAISE);
+        let most = (SLACK * self.level_in_use(resource, rules)).max(self.lowest_level(rules));
+        if room > 1.0 && self.level < most {
+            self.missed_at *= 1.0 + FORGETTING * (room - 1.0).powi(2);
+            let halfway = f64::midpoint(self.level, NEAREST * self.missed_at);
+            self.level =
+                (self.level * room.min(STEEPEST_RAISE)).min(halfway).min(most).max(self.level);
+            self.evidence = format!("{evidence}, which leaves room");
+        }
+    }
+
+    /// Lets those go whom the throttle has not touched for a while, and names them.
+    pub fn dismiss_idle(&mut self, resource: Option<&Resource>, rules: &Rules) -> Vec<Workflow> {
+        let is_calm = resource.map_or(0.0, Resource::load) < CALM * self.reference;
+        let is_idle = |name: &Workflow, culprit: &mut Culprit| {
+            let (load, allowed) = (load_of(resource, name), self.level * rules.terms(name).weight);
+            culprit.idle_rounds =
+                if load * SLACK.sqrt() < allowed { culprit.idle_rounds + 1 } else { 0 };
+            let is_busy = self.defers && !is_calm && load > DEEP * culprit.free_load;
+            culprit.idle_rounds >= if is_busy { PATIENCE_WITH_THE_DEFERRING } else { PATIENCE }
+        };
+        self.culprits.extract_if(.., is_idle).map(|(name, _)| name).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.culprits.is_empty()
+    }
+
+    pub fn is_deep(&self) -> bool {
+        self.first_level.is_some_and(|first| self.level <= DEEP * first)
+    }
+
+    pub fn is_at_floor(&self, rules: &Rules) -> bool {
+        self.level <= self.lowest_level(rules)
+    }
+
+    pub fn is_among(&self, held: &Throttles) -> bool {
+        self.keys().any(|key| held.contains_key(&key))
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = (Label, Workflow)> {
+        self.culprits.keys().map(|name| (self.resource.clone(), name.clone()))
+    }
+
+    pub fn throttles(&self, rules: &Rules) -> impl Iterator<Item = ((Label, Workflow), Throttle)> {
+        self.keys().map(|key| {
+            let load = self.level * rules.terms(&key.1).weight;
+            (key, Throttle { load, defers: self.defers, reason: self.evidence.clone() })
+        })
+    }
+
+    fn level_in_use(&self, resource: Option<&Resource>, rules: &Rules) -> f64 {
+        let level = |name| load_of(resource, name) / rules.terms(name).weight;
+        self.culprits.keys().map(level).fold(0.0, f64::max)
+    }
+
+    /// At this level, every culprit is down to its floor.
+    fn lowest_level(&self, rules: &Rules) -> f64 {
+        let terms = self.culprits.keys().map(|name| rules.terms(name));
+        terms
+            .map(|terms| terms.least_of(self.reference) / terms.weight)
+            .fold(f64::INFINITY, f64::min)
+    }
+}
+
+fn load_of(resource: Option<&Resource>, workflow: &Workflow) -> f64 {
+    resource.and_then(|resource| resource.user(workflow)).map_or(0.0, |user| user.load)
+}

@@ -1,0 +1,338 @@
+//! The policy file.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use tenantry_model::{Statistic, Workflow, show_time};
+
+const DEFAULT_MAX_HOSTS: usize = 100;
+const DEFAULT_PERCENTILE: f64 = 99.0;
+const DEFAULT_FLOOR: f64 = 0.02;
+
+/// A policy file that has been checked.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "WrittenRules")]
+pub struct Rules {
+    /// Which policy runs.
+    pub kind: Kind,
+    /// The most hosts on which it may throttle at once.
+    pub max_hosts: usize,
+    /// The workflows that the file names.
+    pub workflows: BTreeMap<Workflow, Terms>,
+}
+
+/// The policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Kind {
+    /// Holds back whoever keeps a workflow from its latency target.
+    LatencySlo,
+    /// Shares each overloaded resource by weight.
+    BottleneckFair,
+    /// Evens out the share that each workflow has of the resource that it uses most.
+    DominantResourceFair,
+    /// Leaves the choice to a program that calls the API.
+    External,
+}
+
+/// What the file says of one workflow.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "WrittenTerms")]
+pub struct Terms {
+    /// Its claim, relative to the others'.
+    pub weight: f64,
+    /// The part of a resource's load, from 0 to 1, below which it is not throttled.
+    pub floor: Option<f64>,
+    /// Whether it is never throttled.
+    pub is_protected: bool,
+    /// Its SLO.
+    pub target: Option<Target>,
+}
+
+/// A latency that is not to be exceeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Target {
+    /// The latency.
+    pub seconds: f64,
+    /// Which figure it is for.
+    pub statistic: Statistic,
+}
+
+impl Rules {
+    /// The terms of a workflow, which has the defaults unless the file names it.
+    pub fn terms(&self, workflow: &Workflow) -> Terms {
+        let own = self.workflows.get(workflow).copied().unwrap_or_default();
+        let is_protected = |name| self.workflows.get(name).is_some_and(|terms| terms.is_protected);
+        Terms { is_protected: workflow.lineage().any(is_protected), ..own }
+    }
+
+    /// The workflow as which a policy sees this one: its top-level ancestor. But a limit covers all
+    /// children, so where the file names a child, each of the children stands for itself.
+    pub fn subject(&self, workflow: &Workflow) -> Workflow {
+        let opened = workflow.lineage().take_while(|name| self.names_one_below(name)).count();
+        workflow.truncated(opened + 1)
+    }
+
+    /// Whether a throttle on this subject would be allowed, and would catch nobody else.
+    pub fn may_throttle(&self, subject: &Workflow) -> bool {
+        let terms = self.terms(subject);
+        let has_slo = self.kind == Kind::LatencySlo && terms.target.is_some();
+        !terms.is_protected && !has_slo && !self.names_one_below(subject.as_str())
+    }
+
+    /// The workflows that have an SLO.
+    pub fn targets(&self) -> impl Iterator<Item = (&Workflow, Target)> {
+        self.workflows.iter().filter_map(|(workflow, terms)| Some((workflow, terms.target?)))
+    }
+
+    fn names_one_below(&self, name: &str) -> bool {
+        use std::ops::Bound::{Included, Unbounded};
+        let prefix = format!("{name}/");
+        let mut later = self.workflows.range::<str, _>((Included(&*prefix), Unbounded));
+        later.next().is_some_and(|(next, _)| next.as_str().starts_with(&prefix))
+    }
+}
+
+impl Terms {
+    /// The least load that it keeps of a resource that carries `load`.
+    pub fn least_of(&self, load: f64) -> f64 {
+        self.floor.unwrap_or(DEFAULT_FLOOR) * load
+    }
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { weight: 1.0, floor: None, is_protected: false, target: None }
+    }
+}
+
+impl Kind {
+    const ALL: [Self; 4] =
+        [Self::LatencySlo, Self::BottleneckFair, Self::DominantResourceFair, Self::External];
+
+    /// As in the file.
+    pub fn name(self) -> &'static str {
+        ["latency-slo", "bottleneck-fair", "dominant-resource-fair", "external"][self as usize]
+    }
+}
+
+impl FromStr for Kind {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let known =
+            Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
+        known.ok_or_else(|| format!("the kinds are {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}
+
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} of {}", self.statistic, show_time(self.seconds))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenRules {
+    kind: Kind,
+    max_hosts: Option<std::num::NonZeroUsize>,
+    #[serde(default)]
+    workflow: BTreeMap<Workflow, Terms>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenTerms {
+    latency: Option<Time>,
+    percentile: Option<Percentile>,
+    weight: Option<Weight>,
+    floor: Option<Floor>,
+    #[serde(default)]
+    protected: bool,
+}
+
+impl TryFrom<WrittenRules> for Rules {
+    type Error = String;
+
+    fn try_from(written: WrittenRules) -> Result<Self, Self::Error> {
+        let max_hosts = written.max_hosts.map_or(DEFAULT_MAX_HOSTS, Into::into);
+        let rules = Self { kind: written.kind, max_hosts, workflows: written.workflow };
+        if rules.kind == Kind::LatencySlo && rules.targets().next().is_none() {
+            return Err(
+                "latency-slo needs a target: add [workflow.NAME] with latency = \"25ms\"".into()
+            );
+        }
+        let is_lost = |(name, terms): &(&Workflow, &Terms)| {
+            Terms { is_protected: false, ..**terms } != Terms::default()
+                && rules.names_one_below(name.as_str())
+        };
+        if let Some((name, _)) = rules.workflows.iter().find(is_lost) {
+            return Err(format!(
+                "naming a child of {name} makes each child stand for itself, so give {name}'s latency, weight or floor to them"
+            ));
+        }
+        if rules.workflows.values().filter_map(|terms| terms.floor).sum::<f64>() > 1.0 + 1e-9 {
+            return Err("the floors add up to more than 100%".into());
+        }
+        Ok(rules)
+    }
+}
+
+impl TryFrom<WrittenTerms> for Terms {
+    type Error = &'static str;
+
+    fn try_from(written: WrittenTerms) -> Result<Self, Self::Error> {
+        if written.percentile.is_some() && written.latency.is_none() {
+            return Err("a percentile needs a target, such as latency = \"25ms\"");
+        }
+        let statistic =
+            written.percentile.map_or(Statistic::Percentile(DEFAULT_PERCENTILE), |one| one.0);
+        Ok(Self {
+            weight: written.weight.map_or(1.0, |weight| weight.0),
+            floor: written.floor.map(|floor| floor.0),
+            is_protected: written.protected,
+            target: written.latency.map(|Time(seconds)| Target { seconds, statistic }),
+        })
+    }
+}
+
+/// Each value is checked by a type of its own, so that an error has the line of that value.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a number, or text in quotes")]
+enum Value {
+    Number(f64),
+    Text(String),
+}
+
+/// A length of time with its unit, in seconds.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct Time(pub f64);
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Percentile(Statistic);
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Weight(f64);
+
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Floor(f64);
+
+impl TryFrom<Value> for Time {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        // In lower case, or a typed `25MS` would be no unit and `1M` a month.
+        let time = match value {
+            Value::Text(text) => humantime::parse_duration(&text.trim().to_lowercase()).ok(),
+            Value::Number(_) => None,
+        };
+        let seconds =
+            time.map(|time| time.as_secs_f64()).filter(|time| (1e-6..=3600.0).contains(time));
+        seconds.map(Self).ok_or("write a time from 1us to 1h with its unit, such as \"25ms\"")
+    }
+}
+
+impl TryFrom<Value> for Percentile {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let percent = match value {
+            Value::Text(text) if text.trim().eq_ignore_ascii_case("mean") => {
+                return Ok(Self(Statistic::Mean));
+            }
+            Value::Text(text) => text.trim().trim_start_matches(['p', 'P']).parse().ok(),
+            Value::Number(percent) => Some(percent),
+        };
+        // Below 1 it is most likely a fraction, such as 0.99.
+        let percent = percent.filter(|percent| (1.0..=100.0).contains(percent));
+        let statistic = percent.map(|percent| Self(Statistic::Percentile(percent)));
+        statistic.ok_or("a percentile is from 1 to 100, such as 99 or 99.9, or else \"mean\"")
+    }
+}
+
+impl TryFrom<Value> for Weight {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value {
+            Value::Number(weight) if (0.001..=1e6).contains(&weight) => Ok(Self(weight)),
+            _ => Err("a weight is a number from 0.001 to 1000000, such as 2"),
+        }
+    }
+}
+
+impl TryFrom<Value> for Floor {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let percent = match value {
+            Value::Text(text) => {
+                text.trim().strip_suffix('%').and_then(|it| it.trim().parse().ok())
+            }
+            Value::Number(_) => None,
+        };
+        let percent = percent.filter(|percent: &f64| (0.1..=100.0).contains(percent));
+        percent.map(|percent| Self(percent / 100.0)).ok_or("a floor is from \"0.1%\" to \"100%\"")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Rules, String> {
+        toml::from_str(text).map_err(|error| error.message().into())
+    }
+
+    #[test]
+    fn letter_case_and_usual_spellings_do_not_matter() {
+        let clean = "kind = 'latency-slo'\nworkflow.web = { latency = '2.5ms', percentile = 99 }";
+        let typed =
+            "kind = 'Latency-SLO'\nworkflow.web = { latency = '2500 US', percentile = 'P99' }";
+        assert_eq!(parse(typed).unwrap(), parse(clean).unwrap());
+    }
+
+    #[test]
+    fn what_could_mean_two_things_is_refused() {
+        for (terms, complaint) in [
+            ("latency = 25", "with its unit"),
+            ("latency = '1s', percentile = 0.99", "from 1 to 100"),
+            ("latency = '1s', floor = 0.1", "\"0.1%\""),
+            ("latency = '1s', weight = 0", "a weight"),
+            ("percentile = 99", "needs a target"),
+            ("weight = 2", "needs a target"),
+            (
+                "latency = '1s' }\nworkflow.'web/batch' = { weight = 2",
+                "each child stand for itself",
+            ),
+            ("latncy = '1s'", "unknown field"),
+        ] {
+            let error = parse(&format!("kind = 'latency-slo'\nworkflow.web = {{ {terms} }}"));
+            assert!(error.as_ref().unwrap_err().contains(complaint), "{terms}: {error:?}");
+        }
+    }
+
+    #[test]
+    fn naming_a_child_makes_its_siblings_subjects_and_shields_their_parent() {
+        let rules = parse("kind = 'bottleneck-fair'\nworkflow.'etl/vip'.protected = true").unwrap();
+        let names = ["web/1", "etl/a/1", "etl/vip/1", "etl"].map(Workflow::sanitized);
+        let subjects = names.map(|name| rules.subject(&name));
+        assert_eq!(subjects.each_ref().map(Workflow::as_str), ["web", "etl/a", "etl/vip", "etl"]);
+        assert_eq!(subjects.map(|one| rules.may_throttle(&one)), [true, true, false, false]);
+    }
+}

@@ -1,0 +1,301 @@
+//! What one host's resources did during one report. This is all that a policy knows.
+
+use std::collections::BTreeMap;
+
+use tenantry_model::{AnyPoint, Label, Latencies, Workflow};
+
+/// A time on the caller's clock, or a length of it.
+pub type Seconds = f64;
+
+/// For a user that may have been anywhere on its resource.
+pub const ANY_LANE: u64 = u64::MAX;
+
+/// Below this much waiting, in seconds a second, a slowdown is noise.
+const LEAST_WAIT: f64 = 0.02;
+
+/// How many times its usual number of operations a workflow may have in line behind another.
+const BURST: f64 = 4.0;
+
+/// One host, over about a second.
+#[derive(Clone, Debug)]
+pub struct Sample {
+    /// The host.
+    pub host: Label,
+    /// When the measuring began.
+    pub start: Seconds,
+    /// For how long it went on.
+    pub length: Seconds,
+    /// Those that were used.
+    pub resources: Vec<Resource>,
+    /// Of the requests that were answered here.
+    pub latencies: BTreeMap<Workflow, Latencies>,
+    /// Where a workflow's latencies are those of several hosts: of how many.
+    pub spread: BTreeMap<Workflow, usize>,
+}
+
+/// Something that workflows wait for: the CPUs, a disk, the network, a pool or a lock.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// Its name on its host.
+    pub name: Label,
+    /// The slowdown above which it is overloaded.
+    pub threshold: f64,
+    /// A load that it can carry by its nature, as a lock can be held all the time.
+    pub least_capacity: f64,
+    /// Whether it can let all others go ahead of a throttled workflow.
+    pub can_defer: bool,
+    /// One for each workflow.
+    pub users: Vec<User>,
+}
+
+/// One workflow at one resource. Figures are per second.
+#[derive(Clone, Debug)]
+pub struct User {
+    /// The workflow.
+    pub workflow: Workflow,
+    /// The operations that ended, where they can be counted.
+    pub operations: f64,
+    /// Time in service.
+    pub hold: f64,
+    /// Time in line. Time that a limit held it back is not in here.
+    pub wait: f64,
+    /// How much of the resource it took. Waiting is never load.
+    pub load: f64,
+    /// A bit for each part of the resource that it may use. Only those who share a part meet.
+    pub lanes: u64,
+    /// Its time in line by who was being served, if the resource knows.
+    pub behind: Vec<(Workflow, f64)>,
+    /// The control points that lead to this load, with its rate at each.
+    pub flows: Vec<(AnyPoint, f64)>,
+    /// Whether it must not be throttled.
+    pub is_protected: bool,
+}
+
+impl Sample {
+    /// The resource of this name.
+    pub fn resource(&self, name: &Label) -> Option<&Resource> {
+        self.resources.iter().find(|resource| resource.name == *name)
+    }
+
+    /// The overloaded resource that is furthest above its threshold.
+    pub fn bottleneck(&self) -> Option<&Resource> {
+        let overloaded = self.resources.iter().filter(|resource| resource.is_overloaded());
+        overloaded.max_by(|a, b| a.overload().total_cmp(&b.overload()))
+    }
+
+    /// The same, with workflows merged under the names that `rename` gives them.
+    pub fn grouped(&self, rename: impl Fn(&Workflow) -> Workflow) -> Self {
+        let mut latencies: BTreeMap<_, Latencies> = BTreeMap::new();
+        for (workflow, own) in &self.latencies {
+            *latencies.entry(rename(workflow)).or_default() += own;
+        }
+        let resources = self.resources.iter().map(|resource| resource.grouped(&rename)).collect();
+        Self { host: self.host.clone(), resources, latencies, spread: BTreeMap::new(), ..*self }
+    }
+}
+
+impl Resource {
+    /// The use of one workflow.
+    pub fn user(&self, workflow: &Workflow) -> Option<&User> {
+        self.users.iter().find(|user| user.workflow == *workflow)
+    }
+
+    /// The sum of one figure over all workflows.
+    pub fn total(&self, figure: impl Fn(&User) -> f64) -> f64 {
+        self.users.iter().map(figure).sum()
+    }
+
+    /// The load of all workflows.
+    pub fn load(&self) -> f64 {
+        self.total(|user| user.load)
+    }
+
+    /// How many times longer work took than it would have with no line, if any was done.
+    pub fn slowdown(&self) -> Option<f64> {
+        let hold = self.total(|user| user.hold);
+        (hold > 0.0).then(|| 1.0 + self.total(|user| user.wait) / hold)
+    }
+
+    /// The slowdown in thresholds, which compares across resources.
+    pub fn overload(&self) -> f64 {
+        self.slowdown().unwrap_or(1.0) / self.threshold
+    }
+
+    /// Whether its slowdown is above its threshold, and not by a few stray operations.
+    pub fn is_overloaded(&self) -> bool {
+        self.overload() > 1.0 && self.total(|user| user.wait) > LEAST_WAIT
+    }
+
+    /// The wait of `waiter`, divided among those who were in its way. It may be among them itself.
+    ///
+    /// Where the resource does not know, it goes by load on the lanes that they share.
+    pub fn blame(&self, waiter: &User) -> Vec<(Workflow, f64)> {
+        let divide = |weights: &[(Workflow, f64)]| -> Vec<f64> {
+            let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
+            weights
+                .iter()
+                .map(|(_, weight)| waiter.wait * weight / total.max(f64::MIN_POSITIVE))
+                .collect()
+        };
+        let mut blame = waiter.behind.clone();
+        if blame.is_empty() {
+            blame.extend(
+                self.users.iter().map(|user| (user.workflow.clone(), user.load_beside(waiter))),
+            );
+        }
+        let mut waits = divide(&blame);
+        if waiter.behind.is_empty() {
+            // One that is seldom here cannot be in the way for long. The rest is the waiter's bursts.
+            let at_once = BURST * waiter.presence().max(1.0);
+            waits
+                .iter_mut()
+                .zip(&self.users)
+                .for_each(|(wait, user)| *wait = wait.min(at_once * user.presence()));
+            let rest = waiter.wait - waits.iter().sum::<f64>();
+            let own = self.users.iter().position(|user| user.workflow == waiter.workflow);
+            own.filter(|_| rest > 1e-9).into_iter().for_each(|own| waits[own] += rest);
+        }
+        blame
+            .into_iter()
+            .zip(waits)
+            .filter(|(_, wait)| *wait > 0.0)
+            .map(|((name, _), wait)| (name, wait))
+            .collect()
+    }
+
+    /// See [`Sample::grouped`].
+    pub fn grouped(&self, rename: impl Fn(&Workflow) -> Workflow) -> Self {
+        let mut groups: BTreeMap<Workflow, (User, f64)> = BTreeMap::new();
+        for user in &self.users {
+            let (group, protected_load) = groups
+                .entry(rename(&user.workflow))
+                .or_insert_with_key(|name| (User { lanes: 0, ..User::new(name.clone()) }, 0.0));
+            group.operations += user.operations;
+            group.hold += user.hold;
+            group.wait += user.wait;
+            group.load += user.load;
+            group.lanes |= user.lanes;
+            user.behind
+                .iter()
+                .for_each(|(holder, wait)| add(&mut group.behind, rename(holder), *wait));
+            user.flows.iter().for_each(|(point, rate)| add(&mut group.flows, point.clone(), *rate));
+            *protected_load += if user.is_protected { user.load } else { 0.0 };
+            group.is_protected = *protected_load > group.load / 2.0;
+        }
+        let users = groups.into_values().map(|(user, _)| user).collect();
+        Self { name: self.name.clone(), users, ..*self }
+    }
+}
+
+fn add<K: PartialEq>(list: &mut Vec<(K, f64)>, key: K, amount: f64) {
+    match list.iter_mut().find(|(known, _)| *known == key) {
+        Some((_, total)) => *total += amount,
+        None => list.push((key, amount)),
+    }
+}
+
+impl User {
+    /// One that has done nothing yet.
+    pub fn new(workflow: Workflow) -> Self {
+        Self {
+            workflow,
+            operations: 0.0,
+            hold: 0.0,
+            wait: 0.0,
+            load: 0.0,
+            lanes: ANY_LANE,
+            behind: Vec::new(),
+            flows: Vec::new(),
+            is_protected: false,
+        }
+    }
+
+    /// How many of its operations are at the resource, on average.
+    pub fn presence(&self) -> f64 {
+        self.hold + self.wait
+    }
+
+    /// The part of its load that can be in the way of `waiter`.
+    fn load_beside(&self, waiter: &Self) -> f64 {
+        let shared = f64::from((self.lanes & waiter.lanes).count_ones());
+        self.load
+            * match self.lanes {
+                // One operation cannot be in its own way.
+                _ if self.workflow == waiter.workflow => (1.0 - self.presence().recip()).max(0.0),
+                ANY_LANE => 1.0,
+                lanes => shared / f64::from(lanes.count_ones()),
+            }
+    }
+
+    /// Every figure times `factor`.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let mut user = self.clone();
+        let waits = user.behind.iter_mut().map(|(_, wait)| wait);
+        let rates = user.flows.iter_mut().map(|(_, rate)| rate);
+        let figures = [&mut user.operations, &mut user.hold, &mut user.wait, &mut user.load];
+        figures.into_iter().chain(waits).chain(rates).for_each(|figure| *figure *= factor);
+        user
+    }
+
+    /// Whether a throttle could reach it.
+    pub fn can_be_throttled(&self) -> bool {
+        !self.is_protected && !self.flows.is_empty() && self.load > 0.0
+    }
+}
+
+#[cfg(test)]
+pub mod examples {
+    use tenantry_model::Point;
+
+    use super::*;
+
+    /// A host with one resource, and for each user its name, load and wait.
+    pub fn sample(start: Seconds, users: &[(&str, f64, f64)]) -> Sample {
+        let user = |&(name, load, wait): &(&str, f64, f64)| User {
+            hold: load,
+            load,
+            wait,
+            flows: vec![(Point::DiskRead.into(), load * 1e8)],
+            ..User::new(name.parse().unwrap())
+        };
+        let disk = Resource {
+            name: "disk:sda".parse().unwrap(),
+            threshold: 1.5,
+            least_capacity: 1.0,
+            can_defer: false,
+            users: users.iter().map(user).collect(),
+        };
+        let host = "a1".parse().unwrap();
+        let (latencies, spread) = Default::default();
+        Sample { host, start, length: 1.0, resources: vec![disk], latencies, spread }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::examples::sample;
+
+    #[test]
+    fn a_lone_thread_blames_only_those_who_share_its_lanes() {
+        let users = [("web", 0.5, 0.5), ("hog", 0.5, 0.5), ("far", 1.0, 0.0)];
+        let mut cpu = sample(0.0, &users).resources.remove(0);
+        cpu.users.iter_mut().zip([1, 1, 2]).for_each(|(user, lanes)| user.lanes = lanes);
+        assert_eq!(cpu.blame(&cpu.users[0]), [("hog".parse().unwrap(), 0.5)]);
+    }
+
+    #[test]
+    fn a_tiny_neighbour_is_not_blamed_for_a_services_own_bursts() {
+        let cpu = sample(0.0, &[("exporter", 0.002, 0.01), ("web", 0.1, 0.7)]).resources.remove(0);
+        let blame = cpu.blame(&cpu.users[1]);
+        assert!(blame[0].1 < 0.05 && blame[1].1 > 0.65, "{blame:?}");
+    }
+
+    #[test]
+    fn children_add_up_under_their_parent() {
+        let grouped = sample(0.0, &[("etl/1", 0.25, 1.0), ("etl/2", 0.5, 2.0)])
+            .grouped(|workflow| workflow.truncated(1));
+        let [etl] = &grouped.resources[0].users[..] else { panic!("{grouped:?}") };
+        assert_eq!((etl.load, etl.flows[0].1), (0.75, 0.75e8));
+        assert_eq!(grouped.resources[0].slowdown(), Some(5.0));
+    }
+}

@@ -1,0 +1,214 @@
+//! The scenario file, and the cluster that it describes.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use tenantry_model::{Label, Workflow};
+
+use super::model::{Host, Tenant};
+use crate::Rules;
+use crate::rules::Time;
+
+const MAX_HOSTS: usize = 10_000;
+const MAX_RESOURCES: usize = 16;
+const MAX_TENANTS_PER_HOST: usize = 200;
+/// Hosts times workflows on each times rounds.
+const MAX_STEPS: usize = 20_000_000;
+
+/// A scenario that has been checked.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Written")]
+pub struct Scenario(pub(super) Written);
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Written {
+    pub hosts: usize,
+    pub rounds: usize,
+    #[serde(default)]
+    pub seed: u64,
+    /// Parts from 0 to 1: of reports that never come, of those that come a round late, and by which
+    /// each measured figure is off at most.
+    #[serde(default)]
+    pub lost_reports: f64,
+    #[serde(default)]
+    pub late_reports: f64,
+    #[serde(default)]
+    pub noise: f64,
+    /// Each host's resources, with how many operations each serves at once.
+    pub resources: BTreeMap<Label, u32>,
+    pub group: Vec<Group>,
+    #[serde(default)]
+    pub limp: Vec<Limp>,
+    /// A group's name here stands for each of its workflows.
+    pub policy: Rules,
+}
+
+/// Workflows that are alike.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Group {
+    pub name: Workflow,
+    #[serde(default = "one")]
+    workflows: usize,
+    /// On how many hosts each of them runs.
+    #[serde(default = "one")]
+    hosts: usize,
+    /// On each host: the most requests at once, and the most in a second.
+    #[serde(default = "one")]
+    clients: usize,
+    rate: Option<f64>,
+    /// What a request takes of each resource.
+    cost: BTreeMap<Label, Time>,
+    /// The first round in which it runs, and the first in which it no longer does.
+    #[serde(default)]
+    from: usize,
+    until: Option<usize>,
+}
+
+/// A resource on one host that takes `factor` times as long from some round on.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Limp {
+    host: usize,
+    resource: Label,
+    factor: f64,
+    #[serde(default)]
+    from: usize,
+}
+
+fn one() -> usize {
+    1
+}
+
+impl TryFrom<Written> for Scenario {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Self, String> {
+        let require = |holds: bool, what: String| holds.then_some(()).ok_or(what);
+        let Written { hosts, rounds, resources, .. } = &written;
+        require((1..=MAX_HOSTS).contains(hosts), format!("hosts is from 1 to {MAX_HOSTS}"))?;
+        require(
+            (1..=MAX_RESOURCES).contains(&resources.len())
+                && resources.values().all(|all| *all > 0),
+            format!("there are 1 to {MAX_RESOURCES} resources, and each serves at least 1"),
+        )?;
+        let parts = [written.lost_reports, written.late_reports, written.noise];
+        require(
+            parts.iter().all(|part| (0.0..=0.5).contains(part)),
+            "lost_reports, late_reports and noise are from 0 to 0.5".into(),
+        )?;
+        let mut tenants: usize = 0;
+        for (at, group @ Group { name, .. }) in written.group.iter().enumerate() {
+            require(
+                written.group[..at].iter().all(|other| other.name != *name),
+                format!("two groups are called {name}"),
+            )?;
+            require(
+                group.workflows > 0 && group.clients > 0 && (1..=*hosts).contains(&group.hosts),
+                format!("group {name} needs workflows and clients above 0, and 1 to {hosts} hosts"),
+            )?;
+            require(
+                group.rate.is_none_or(|rate| rate > 0.0),
+                format!("the rate of group {name} must be above 0"),
+            )?;
+            require(
+                !group.cost.is_empty() && group.cost.keys().all(|one| resources.contains_key(one)),
+                format!("the cost of group {name} must name some of [resources], and nothing else"),
+            )?;
+            tenants = tenants.saturating_add(group.workflows.saturating_mul(group.hosts));
+        }
+        for Limp { host, resource, factor, .. } in &written.limp {
+            require(
+                host < hosts && resources.contains_key(resource) && (1e-3..=1e3).contains(factor),
+                format!(
+                    "a limp needs a host below {hosts}, one of [resources], and a factor from 0.001 to 1000"
+                ),
+            )?;
+        }
+        if let Some(name) = written
+            .policy
+            .workflows
+            .keys()
+            .find(|name| written.group.iter().all(|group| group.name != **name))
+        {
+            return Err(format!("the policy names {name}, which is no group"));
+        }
+        require(
+            tenants <= hosts * MAX_TENANTS_PER_HOST
+                && (1..=MAX_STEPS).contains(&tenants.saturating_mul(*rounds)),
+            format!(
+                "a host may have {MAX_TENANTS_PER_HOST} workflows, and workflows times their hosts times rounds is from 1 to {MAX_STEPS}"
+            ),
+        )?;
+        Ok(Self(written))
+    }
+}
+
+impl Group {
+    fn members(&self) -> impl Iterator<Item = Workflow> {
+        (0..self.workflows).map(|at| Workflow::sanitized(&format!("{}-{at}", self.name)))
+    }
+}
+
+impl Scenario {
+    /// The names of its groups.
+    pub fn groups(&self) -> impl Iterator<Item = &Workflow> {
+        self.0.group.iter().map(|group| &group.name)
+    }
+
+    /// Its policy file, which the caller may change.
+    pub fn policy(&mut self) -> &mut Rules {
+        &mut self.0.policy
+    }
+
+    /// The policy's rules, with each group spelt out.
+    pub(super) fn rules(&self) -> Rules {
+        let Written { policy, group, .. } = &self.0;
+        let named =
+            group.iter().filter_map(|group| Some((group, *policy.workflows.get(&group.name)?)));
+        let workflows =
+            named.flat_map(|(group, terms)| group.members().map(move |one| (one, terms)));
+        Rules { workflows: workflows.collect(), ..policy.clone() }
+    }
+
+    /// Deals each group out evenly, over the hosts in an order of its own.
+    pub(super) fn place(&self, random: &mut fastrand::Rng) -> Vec<Host> {
+        let host =
+            |at| Host::new(format!("h{at}").parse().expect("a plain name"), &self.0.resources);
+        let mut hosts: Vec<_> = (0..self.0.hosts).map(host).collect();
+        for (index, group) in self.0.group.iter().enumerate() {
+            let mut order: Vec<_> = (0..hosts.len()).collect();
+            random.shuffle(&mut order);
+            let seats = group.members().flat_map(|one| std::iter::repeat_n(one, group.hosts));
+            for (workflow, at) in seats.zip(order.iter().cycle()) {
+                hosts[*at].tenants.push(Tenant::new(workflow, index, group.clients as f64));
+            }
+        }
+        hosts
+    }
+
+    /// Brings a host to how it is in `round`, and says whether that differs from the round before.
+    pub(super) fn arrange(&self, at: usize, host: &mut Host, round: usize) -> bool {
+        let limps = || self.0.limp.iter().filter(|limp| limp.host == at);
+        let turns = |group: &Group| group.from == round || group.until == Some(round);
+        if round > 0
+            && limps().all(|limp| limp.from != round)
+            && !host.tenants.iter().any(|tenant| turns(&self.0.group[tenant.group]))
+        {
+            return false;
+        }
+        for tenant in &mut host.tenants {
+            let group = &self.0.group[tenant.group];
+            let cost = |resource: &Label| {
+                let limps = limps().filter(|limp| limp.resource == *resource && limp.from <= round);
+                let factor: f64 = limps.map(|limp| limp.factor).product();
+                group.cost.get(resource).map_or(0.0, |cost| factor * cost.0)
+            };
+            tenant.costs = self.0.resources.keys().map(cost).collect();
+            let runs = (group.from..group.until.unwrap_or(usize::MAX)).contains(&round);
+            tenant.wish = if runs { group.rate.unwrap_or(f64::INFINITY) } else { 0.0 };
+        }
+        true
+    }
+}

@@ -1,0 +1,99 @@
+//! Who is named, and who is not.
+
+use serde_json::Value;
+use tenantry_tests::*;
+
+fn waits(cluster: &Cluster, workflow: &str) -> Vec<Value> {
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let reply = cluster.tenantry(&format!("explain {workflow} --since 3s --json")).json();
+    reply["waits"].as_array().expect("waits").clone()
+}
+
+#[track_caller]
+fn names_the_hog(arena: Arena, resource: &str) -> Contest {
+    let contest = Contest::start(arena, &[("victim", 1), ("hog", 16), ("minor", 2)]);
+    let longest = waits(&contest.cluster, "victim").remove(0);
+    assert!(longest["resource"].as_str().expect("a name").starts_with(resource), "{longest}");
+    assert_eq!(longest["behind"][0]["workflow"], "hog", "{longest}");
+    assert!((1.0..4.5).contains(&figure(&longest, "seconds")), "{longest}");
+    contest
+}
+
+#[test]
+fn on_the_cpu_the_hog_is_named_and_the_proposed_command_works() {
+    let contest = names_the_hog(Arena::Cpu, "cpu");
+    let top = contest.cluster.tenantry("top --once").ok();
+    assert!(top.contains("Bottleneck: cpu on a1") && top.contains("loaded by hog"), "{top}");
+    let words = contest.cluster.tenantry("explain victim").ok();
+    let command = words.lines().find_map(|line| line.strip_prefix("    sudo tenantry "));
+    contest.cluster.tenantry(command.expect(&words)).ok();
+    assert_eq!(contest.cluster.limits()[0]["workflow"], "hog");
+}
+
+#[test]
+fn on_a_disk_the_hog_is_named_and_the_slowdown_is_the_depth_of_the_queue() {
+    let contest = names_the_hog(Arena::Disk, "disk:loop");
+    let reply = contest.cluster.tenantry("resources --since 3s --json").json();
+    let rows = reply["resources"].as_array().unwrap();
+    let disk = rows.iter().find(|row| row["name"].as_str().unwrap().starts_with("disk:loop"));
+    assert_near("the slowdown", figure(disk.unwrap(), "slowdown"), 19.0, 0.3);
+}
+
+#[test]
+fn on_a_link_the_hog_is_named() {
+    names_the_hog(Arena::Link, "network");
+}
+
+#[test]
+fn on_a_lock_the_hog_is_named() {
+    names_the_hog(Arena::Lock, "test.lock");
+}
+
+#[test]
+fn in_a_pool_the_hog_is_named() {
+    let contest = Contest::start(Arena::Pool, &[("victim", 1), ("hog", 16)]);
+    let longest = waits(&contest.cluster, "victim").remove(0);
+    assert!(
+        longest["resource"] == "test.pool" && longest["behind"][0]["workflow"] == "hog",
+        "{longest}"
+    );
+}
+
+#[test]
+fn a_heavier_workflow_on_another_cpu_is_not_blamed() {
+    let cluster = Cluster::start();
+    let _all = [("victim", 0), ("hog", 0), ("innocent", 1)].map(|(name, cpu)| {
+        cluster
+            .scope
+            .child(name)
+            .sh(format!("exec taskset -c {cpu} tenantry-workload mix 1 10"))
+            .start()
+    });
+    let worst = waits(&cluster, "victim")[0]["behind"][0].clone();
+    assert!(worst["workflow"] == "hog" && figure(&worst, "share") > 0.9, "{worst}");
+}
+
+#[test]
+fn no_neighbour_is_blamed_for_a_workflows_own_limit() {
+    for (arena, limit) in [
+        (Arena::Cpu, "--cpu 0.1"),
+        (Arena::Disk, "--disk-read 1MiB/s"),
+        (Arena::Link, "--net-out 10Mbit/s"),
+        (Arena::Lock, "--point test.request=20/s"),
+    ] {
+        let contest = Contest::start(arena, &[("limited", 4), ("neighbour", 1)]);
+        let only =
+            contest.disk_name.as_ref().map(|name| format!("--device {name}")).unwrap_or_default();
+        contest.cluster.limit("limited", &format!("{limit} {only}"));
+        let all = waits(&contest.cluster, "limited");
+        assert!(all[0]["resource"] == "throttle" && all[0]["behind"][0].is_null(), "{all:?}");
+        assert!(figure(&all[0], "seconds") > 5.0 * figure(&all[1], "seconds"), "{all:?}");
+        assert!(
+            contest
+                .cluster
+                .tenantry("explain limited --since 3s")
+                .ok()
+                .contains("No neighbour is to blame")
+        );
+    }
+}

@@ -1,0 +1,7 @@
+//! `explain` and the policies, on real contention. The benchmarks hold the same runs to tighter targets.
+
+mod explain;
+mod fairness;
+mod simulate;
+mod slo;
+mod trust;

@@ -1,0 +1,47 @@
+//! The simulator, on the example scenario.
+
+use tenantry_tests::*;
+
+const FLEET: &str = "../examples/fleet.scenario.toml";
+
+fn all_settle_within_ten_rounds(scenario: &str) {
+    for kind in ["latency-slo", "bottleneck-fair", "dominant-resource-fair"] {
+        let report = words(&binary(), &format!("simulate {scenario} --kind {kind} --json")).json();
+        let run = &report["runs"][0];
+        assert!(figure(&run["rounds"][0], "worst_error") > 0.2, "{kind} has nothing to do");
+        assert!(
+            run["settled_at"].as_u64().is_some_and(|round| round <= 10),
+            "{kind}: {}",
+            run["settled_at"]
+        );
+    }
+}
+
+fn small_fleet(folder: &std::path::Path) -> String {
+    let text = read(FLEET)
+        .replace("\nhosts = 1000", "\nhosts = 20")
+        .replace("workflows = 200", "workflows = 4");
+    write(
+        folder.join("small.toml"),
+        text.replace("workflows = 100", "workflows = 2").replace("rounds = 111", "rounds = 40"),
+    );
+    folder.join("small.toml").display().to_string()
+}
+
+#[test]
+fn a_small_fleet_settles_and_every_run_is_the_same() {
+    let folder = scratch();
+    let scenario = small_fleet(folder.path());
+    all_settle_within_ten_rounds(&scenario);
+    let plot = folder.path().join("plot.svg");
+    let run = || {
+        words(&binary(), &format!("simulate {scenario} --baseline --plot {}", plot.display())).ok()
+    };
+    assert_eq!(run(), run());
+    assert!(read(&plot).contains("as printed") && read(&plot).matches("<polyline").count() > 14);
+}
+
+#[test]
+fn slow_a_thousand_hosts_settle_and_stay_for_a_hundred_rounds() {
+    all_settle_within_ten_rounds(FLEET);
+}

@@ -1,0 +1,97 @@
+//! What lets an operator leave a policy running.
+
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+const FAIR: &str = "kind = 'bottleneck-fair'";
+
+fn unfair() -> Contest {
+    Contest::start(Arena::Lock, &[("meek", 1), ("hog", 16)])
+}
+
+fn hogs_part(contest: &Contest) -> f64 {
+    let rates = contest.rates_over(1.0);
+    rates[1] / (rates[0] + rates[1])
+}
+
+#[test]
+fn in_shadow_it_gives_its_evidence_and_throttles_nothing() {
+    let contest = unfair();
+    contest.cluster.apply_policy(FAIR, "--shadow");
+    eventually("it has decided", || !contest.cluster.decisions().is_empty());
+    let words = contest.cluster.tenantry("decisions").ok();
+    assert!(words.contains("would throttle") && words.contains("is due 50%"), "{words}");
+    assert!(hogs_part(&contest) > 0.8 && contest.cluster.limits().is_empty());
+}
+
+#[test]
+fn a_bad_file_names_its_line_and_leaves_the_old_policy_running() {
+    let cluster = Cluster::start();
+    cluster.apply_policy(FAIR, "");
+    let (bad, file) = (
+        "kind = 'latency-slo'\r\n\r\n[workflow.web]\r\nlatency = 25\r\n",
+        cluster.dir().join("bad.toml"),
+    );
+    write(&file, bad);
+    let by_cli = ["check", "apply"]
+        .map(|verb| cluster.tenantry(&format!("policy {verb} {}", file.display())).outcome());
+    let body = serde_json::json!({"text": bad}).to_string();
+    let by_api = cluster.curl("POST", "/v1/policy").args(["--json", &body]).outcome();
+    for said in by_cli.iter().chain([&by_api]) {
+        assert!(
+            said.code != Some(0)
+                && (said.stderr.clone() + &said.stdout).contains("line 4: write a time"),
+            "{said:?}"
+        );
+    }
+    assert_eq!(cluster.tenantry("policy show --json").json()["policy"]["kind"], "bottleneck-fair");
+}
+
+#[test]
+fn nothing_about_policies_can_be_changed_without_the_token() {
+    let cluster = Cluster::without_agents();
+    for (method, route) in
+        [("POST", "policy"), ("DELETE", "policy"), ("POST", "throttles"), ("POST", "latency")]
+    {
+        let call = format!(
+            "-s --noproxy * -o /dev/null -w %{{http_code}} -X {method} --json {{}} {}/v1/{route}",
+            cluster.url
+        );
+        assert_eq!(words("curl", &call).ok(), "401", "{method} {route}");
+    }
+}
+
+#[test]
+fn its_throttles_lapse_without_the_controller_and_it_resumes_after_a_restart() {
+    let mut contest = unfair();
+    contest.cluster.apply_policy(FAIR, "");
+    eventually("it is fair", || hogs_part(&contest) < 0.6);
+    contest.cluster.end_controller(Signal::KILL);
+    within(10.0, "the throttle has lapsed", || hogs_part(&contest) > 0.8);
+    contest.cluster.restart_controller();
+    eventually("it is fair again", || hogs_part(&contest) < 0.6);
+    contest.cluster.tenantry("policy clear").ok();
+    within(3.0, "the throttle is lifted", || hogs_part(&contest) > 0.8);
+    assert!(contest.cluster.tenantry("limit audit").ok().contains("clear-policy"));
+}
+
+#[test]
+fn an_operators_limit_stays_a_ceiling() {
+    let contest = unfair();
+    contest.cluster.limit("meek", "--point test.request=10/s");
+    let rates = contest.rates_under("kind = 'bottleneck-fair'\nworkflow.meek.weight = 9", 3.0);
+    assert!(rates[0] < 13.0 && rates[1] > 250.0, "{rates:?}");
+}
+
+#[test]
+fn the_example_program_acts_as_the_policy_until_it_stops() {
+    let contest = unfair();
+    contest.cluster.apply_policy("kind = 'external'", "");
+    let program = sh("exec ../examples/external-policy.sh")
+        .env("TENANTRY_DIR", contest.cluster.dir())
+        .start();
+    eventually("the hog has half", || hogs_part(&contest) < 0.6);
+    assert_eq!(contest.cluster.decisions()[0]["reason"], "nobody may have over half");
+    drop(program);
+    within(10.0, "the throttle has lapsed", || hogs_part(&contest) > 0.8);
+}
