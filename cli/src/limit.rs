@@ -164,7 +164,9 @@ impl Clear {
             return output::print_json(&reply);
         }
         if reply.limits.is_empty() {
-            output::say("there was no such limit");
+            output::say(
+                "there was no such limit; those of a policy end with `tenantry policy clear`",
+            );
         }
         reply
             .limits

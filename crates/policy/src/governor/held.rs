@@ -57,11 +57,13 @@ impl Held {
         let is_near = |(old, new): (&(AnyPoint, Rate), &(AnyPoint, Rate))| {
             old.0 == new.0 && (new.1.per_second() / old.1.per_second() - 1.0).abs() < least_change
         };
-        let is_change =
-            rates.len() != self.rates.len() || !self.rates.iter().zip(&rates).all(is_near);
+        // One that lets all others go first can be promised nothing.
+        let defers = wish.defers && terms.floor.is_none();
+        let is_change = defers != self.throttle.defers
+            || rates.len() != self.rates.len()
+            || !self.rates.iter().zip(&rates).all(is_near);
         if is_change {
-            // One that lets all others go first can be promised nothing.
-            self.throttle = Throttle { load, defers: wish.defers && terms.floor.is_none(), ..wish };
+            self.throttle = Throttle { load, defers, ..wish };
             self.rates = rates;
         }
         is_change

@@ -168,3 +168,20 @@ fn latencies_that_are_pushed_for_many_hosts_are_acted_on_at_each() {
     governor.push(&"web".parse().unwrap(), &all, 1.5);
     assert!((0..50).all(|host| hear(governor, &on(host, 1.0)) == ["throttle etl 0.45"]));
 }
+
+#[test]
+fn a_culprit_that_starves_behind_all_others_stops_deferring() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let defers = [(0.9, 45), (0.9, 1), (0.9, 1), (0.01, 1)].into_iter().zip(0..).map(
+        |((load, latency), at)| {
+            let mut cpu = with_latency(
+                sample(f64::from(at), &[("etl", load, 15.0), ("web", 0.1, 0.9)]),
+                latency,
+            );
+            cpu.resources[0].can_defer = true;
+            hear(governor, &cpu);
+            governor.held_on(&cpu.host).all(|(_, held)| held.throttle.defers)
+        },
+    );
+    assert_eq!(defers.collect::<Vec<_>>(), [true, true, true, false]);
+}

@@ -95,6 +95,12 @@ impl Watch {
         self.heard_at = case.sample.start;
         // What the governor has refused, or has let lapse, says nothing about what squeezing does.
         self.squeezes.retain(|_, squeeze| squeeze.is_among(held));
+        for resource in &case.sample.resources {
+            self.squeezes
+                .get_mut(&resource.name)
+                .into_iter()
+                .for_each(|one| one.check_floors(resource, case.rules));
+        }
         self.rest.take_if(|(until, _)| ratio <= 1.0 || case.sample.start >= *until);
 
         let evidence = format!(

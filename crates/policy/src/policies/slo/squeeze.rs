@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use tenantry_model::{Label, Workflow};
 
 use crate::policies::fill::{Claim, fill};
-use crate::{Resource, Rules, Throttle, Throttles};
+use crate::{Resource, Rules, Throttle, Throttles, User};
 
 /// On a full resource, latency says little of how far to cut, so the first cut is at most this.
 const DEEPEST_FIRST_CUT: f64 = 0.5;
@@ -30,6 +30,7 @@ const PATIENCE: u32 = 3;
 /// that waits longer, unless the resource is down to this part of its load.
 const PATIENCE_WITH_THE_DEFERRING: u32 = 300;
 const CALM: f64 = 0.5;
+const NEAR_THE_FLOOR: f64 = 2.0;
 
 pub struct Squeeze {
     resource: Label,
@@ -120,14 +121,29 @@ impl Squeeze {
         }
     }
 
+    /// Whoever defers gets only what all others leave. If that comes near a culprit's floor, they
+    /// all stop deferring, and rates have to do.
+    pub fn check_floors(&mut self, resource: &Resource, rules: &Rules) {
+        let is_starved = |user: &&User| {
+            let floor = rules.terms(&user.workflow).least_of(self.reference);
+            user.load < NEAR_THE_FLOOR * floor && user.wait > floor
+        };
+        let starved = self.culprits.keys().filter_map(|name| resource.user(name)).find(is_starved);
+        if let Some(user) = starved.filter(|_| self.defers) {
+            self.defers = false;
+            self.evidence = format!("{} was left next to nothing behind all others", user.workflow);
+        }
+    }
+
     /// Lets those go whom the throttle has not touched for a while, and names them.
     pub fn dismiss_idle(&mut self, resource: Option<&Resource>, rules: &Rules) -> Vec<Workflow> {
-        let is_calm = resource.map_or(0.0, Resource::load) < CALM * self.reference;
+        let is_calm = resource.map_or(0.0, |all| all.total(User::presence)) < CALM * self.reference;
         let is_idle = |name: &Workflow, culprit: &mut Culprit| {
             let (load, allowed) = (load_of(resource, name), self.level * rules.terms(name).weight);
             culprit.idle_rounds =
                 if load * SLACK.sqrt() < allowed { culprit.idle_rounds + 1 } else { 0 };
-            let is_busy = self.defers && !is_calm && load > DEEP * culprit.free_load;
+            let wanted = resource.and_then(|all| all.user(name)).map_or(0.0, User::presence);
+            let is_busy = self.defers && !is_calm && wanted > DEEP * culprit.free_load;
             culprit.idle_rounds >= if is_busy { PATIENCE_WITH_THE_DEFERRING } else { PATIENCE }
         };
         self.culprits.extract_if(.., is_idle).map(|(name, _)| name).collect()
