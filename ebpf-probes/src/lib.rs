@@ -9,6 +9,7 @@ mod cgroups;
 mod cpu;
 mod disk;
 mod error;
+mod heap;
 mod layout;
 mod loader;
 mod network;

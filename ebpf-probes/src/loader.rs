@@ -66,8 +66,10 @@ impl Loader {
         Ok(Self { btf, scope, objects, boards: Boards::default() })
     }
 
-    /// The way to give daemons a board, which the probes that were loaded keep up.
+    /// Ends the loading. Returns the way to give daemons a board, which the loaded probes keep up.
     pub fn into_boards(self) -> Boards {
+        drop((self.btf, self.objects));
+        crate::heap::trim();
         self.boards
     }
 

@@ -1,5 +1,5 @@
 //! Arrays that the kernel and this process both read and write.
-#![allow(unsafe_code, reason = "the one place where memory is shared with the kernel")]
+#![allow(unsafe_code, reason = "this memory is shared with the kernel")]
 
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
