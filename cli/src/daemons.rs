@@ -121,8 +121,7 @@ pub fn guardian(journal: &Path) -> anyhow::Result<()> {
 }
 
 fn history_size(text: &str) -> anyhow::Result<u64> {
-    let size: ByteSize =
-        text.parse().map_err(|_| anyhow::anyhow!("write a size, such as 256MiB"))?;
+    let size = ByteSize(crate::flags::size(text)?);
     ensure!(size >= MIN_HISTORY, "the history needs at least {MIN_HISTORY}");
     Ok(size.as_u64())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use tenantry_api::v1::{DescribeRequest, SetLimitsRequest};
 use tenantry_model::{AnyPoint, Label, Point, Rate, RateError, Unit, Workflow};
@@ -122,6 +123,13 @@ fn point_and_rate(text: &str) -> anyhow::Result<(AnyPoint, Rate)> {
 pub fn period(text: &str) -> anyhow::Result<Duration> {
     let period = humantime::parse_duration(text).ok().filter(|period| !period.is_zero());
     period.context("write a length of time, such as 30s, 5m or 2h")
+}
+
+pub fn size(text: &str) -> anyhow::Result<u64> {
+    // To Hadoop `128m` is a power of two, and to the library one of ten.
+    let is_plain = text.ends_with(|last: char| last.is_ascii_digit() || last == 'B' || last == 'b');
+    let size = text.parse::<ByteSize>().ok().filter(|_| is_plain);
+    Ok(size.context("write a size, such as 256MiB or 10GB")?.as_u64())
 }
 
 /// How finely to break usage down.

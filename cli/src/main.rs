@@ -7,12 +7,14 @@ mod demo;
 mod doctor;
 mod explain;
 mod flags;
+mod fs;
 mod limit;
 mod output;
 mod policy;
 mod recent;
 mod run;
 mod simulate;
+mod store;
 mod top;
 mod up;
 mod usage;
@@ -21,6 +23,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::cluster::Cluster;
 
@@ -38,7 +41,7 @@ struct Arguments {
 enum Command {
     /// Show what this host can measure and enforce, and how to get the rest
     Doctor(doctor::Doctor),
-    /// Run a controller and an agent on this machine, in the foreground
+    /// Run a controller, an agent and with --nodes a store on this machine, in the foreground
     Up(up::Up),
     /// Find a noisy neighbour and tame it, on real processes
     Demo,
@@ -68,12 +71,18 @@ enum Command {
     Decisions(policy::Decisions),
     /// Try a policy on a model of a cluster
     Simulate(simulate::Simulate),
+    /// Work with files in the store
+    Fs(fs::Fs),
     /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
     Release,
     /// Run the agent, which measures and throttles this host
     Agent(daemons::Agent),
     /// Run the controller, which keeps usage and limits for any number of agents
     Controller(daemons::Controller),
+    /// Run the store's name node, which keeps the directory tree and knows where each block is
+    NameNode(store::NameNode),
+    /// Run one of the store's data nodes, which keeps blocks on one disk
+    DataNode(store::DataNode),
     #[command(hide = true)]
     Guardian { journal: PathBuf },
     #[command(hide = true)]
@@ -84,7 +93,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let Arguments { command, cluster } = Arguments::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let mut builder = match command {
+        Command::NameNode(_) | Command::DataNode(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command, &cluster));
         // A read of standard input cannot be cancelled, and must not hold up the exit.
@@ -111,9 +124,12 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Policy(policy) => policy.run(cluster).await,
         Command::Decisions(decisions) => decisions.run(cluster).await,
         Command::Simulate(simulate) => simulate.run(),
+        Command::Fs(fs) => fs.run(cluster),
         Command::Release => limit::release(cluster),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,
+        Command::NameNode(name_node) => name_node.run(cluster).await,
+        Command::DataNode(data_node) => data_node.run(cluster).await,
         Command::Guardian { journal } => daemons::guardian(&journal),
         Command::Keeper(keeper) => keeper.run(cluster).await,
         Command::DemoLoad(load) => load.run(),

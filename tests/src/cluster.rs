@@ -1,7 +1,6 @@
 //! Tenantry's daemons, started as an operator would start them.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -10,52 +9,13 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{
-    Cgroup, Process, Run, Scope, binary, eventually, number_after, read, scratch, sh, signal, words,
-};
+use crate::daemon::Daemon;
+use crate::{Cgroup, Run, Scope, binary, eventually, number_after, read, scratch, words};
 
 /// A number in a JSON row.
 #[track_caller]
 pub fn figure(row: &Value, field: &str) -> f64 {
     row[field].as_f64().unwrap_or_else(|| panic!("no {field} in {row}"))
-}
-
-/// A daemon that logs to a file, which is shown if the test fails.
-struct Daemon {
-    process: Process,
-    log: PathBuf,
-}
-
-impl Daemon {
-    /// `launcher` goes before the command, to run it in a namespace or the like.
-    fn start(launcher: &str, name: &str, dir: &Path, flags: &str) -> Self {
-        std::fs::create_dir_all(dir).expect("a data folder");
-        let log = dir.join(format!("{name}.log"));
-        let process = sh(format!("exec {launcher} \"$TENANTRY_BIN\" {name} --dir \"$0\" {flags}"))
-            .arg(dir)
-            .stderr(File::create(&log).expect("a log"))
-            .start();
-        Self { process, log }
-    }
-
-    fn await_start(&mut self, mut is_ready: impl FnMut() -> bool) {
-        eventually("the daemon is ready", || {
-            assert!(!self.process.has_ended(), "the daemon has ended");
-            is_ready()
-        });
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        if !self.process.has_ended() {
-            signal(self.process.id(), Signal::CONT);
-            self.process.end(Signal::TERM);
-        }
-        if std::thread::panicking() {
-            println!("{}:\n{}", self.log.display(), read(&self.log));
-        }
-    }
 }
 
 /// An agent of a [`Cluster`].

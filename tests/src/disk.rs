@@ -49,12 +49,33 @@ impl Disk {
     /// A disk of 256 MiB that does one thing at a time, in 2 ms plus 10 ns a byte. It is served
     /// from the second CPU, by a process that no test throttles.
     pub fn slow() -> Self {
+        Self::served("taskset -c 1 nice -n -20 tenantry-workload slow-disk")
+    }
+
+    /// A disk of 256 MiB with a write cache, whose power can be cut.
+    pub fn volatile() -> Self {
+        Self::served("tenantry-workload volatile-disk")
+    }
+
+    /// Nothing that a volatile disk has yet to flush is safe from now on. End its users first.
+    pub fn cut_power(&self) {
+        assert!(!self.home.path().join("served/cut").exists());
+    }
+
+    /// Mounts a volatile disk again as it was when its power was cut.
+    pub fn restore_power(&self) {
+        let script =
+            "umount \"$1\"; test ! -e \"$2\"; blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
+        let word = self.home.path().join("served/restore");
+        sh(script).arg(format!("/dev/{}", self.name)).args([&self.mount, &word]).ok();
+    }
+
+    fn served(server: &str) -> Self {
         let home = scratch();
         let image = home.path().join("served/image");
-        let serve =
-            "mkdir \"$0\"; exec taskset -c 1 nice -n -20 tenantry-workload slow-disk \"$0\"";
+        let serve = format!("mkdir \"$0\"; exec {server} \"$0\"");
         let server = sh(serve).arg(home.path().join("served")).start();
-        eventually("the slow disk is served", || image.exists());
+        eventually("the disk is served", || image.exists());
         let mut disk = Self::attach("losetup --find --show --direct-io=on \"$0\"", &image, home);
         disk.server = Some(server);
         disk.format(&format!("/dev/{}", disk.name));

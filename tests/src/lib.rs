@@ -7,6 +7,7 @@
 mod cgroup;
 mod cluster;
 mod contest;
+mod daemon;
 mod disk;
 mod hosts;
 mod judge;
@@ -15,6 +16,7 @@ mod metered;
 mod network;
 mod process;
 mod siege;
+mod store;
 
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
 pub use crate::cluster::{Agent, Cluster, Up, figure};
@@ -29,6 +31,7 @@ pub use crate::metered::{
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
 pub use crate::siege::{Fortunes, Siege};
+pub use crate::store::{Site, Store};
 
 /// What tests call all that they make. `cargo xtask clean` goes by it.
 const PREFIX: &str = "tenantry-test-";

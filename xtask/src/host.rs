@@ -9,24 +9,32 @@ use anyhow::Result;
 
 use crate::artifacts::Executable;
 use crate::process;
-use crate::provision::{POSTGRESQL, SERVERS, tools};
+use crate::provision::{GO_CLIENT, POSTGRESQL, SERVERS, tools};
 use crate::workspace::Workspace;
 
 /// The variable that tells tests which binary to test.
 pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
 
 /// A command that runs `executable` as root, after fetching the tools that it calls.
-pub fn command(workspace: &Workspace, executable: &Executable, tenantry: &Path) -> Result<Command> {
+/// `clients` is the folder of the store's, if it needs them.
+pub fn command(
+    workspace: &Workspace,
+    executable: &Executable,
+    tenantry: &Path,
+    clients: Option<&Path>,
+) -> Result<Command> {
     tools::ensure(&[tools::END_TO_END])?;
     // The tests' own workloads are built beside the product.
     let built = tenantry.parent().map(Path::to_owned);
     let path = built
         .into_iter()
         .chain([SERVERS.launchers(workspace)?, POSTGRESQL.launchers(workspace)?])
+        .chain(clients.map(|_| GO_CLIENT.launchers(workspace)).transpose()?)
         .chain(process::search_path());
 
     let mut variables = diagnostic_variables();
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);
+    variables.extend(clients.map(|folder| ("TENANTRY_TEST_CLIENTS", folder.into())));
     // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
     variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));
 

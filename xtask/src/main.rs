@@ -5,6 +5,7 @@
 
 mod artifacts;
 mod clean;
+mod fuzz;
 mod host;
 mod process;
 mod provision;
@@ -50,6 +51,12 @@ enum Task {
         /// Run only the benchmarks whose name contains this
         filter: Option<String>,
     },
+    /// Fuzz the store's decoders
+    Fuzz {
+        /// For how long
+        #[arg(default_value_t = 60)]
+        seconds: u32,
+    },
     /// Remove the cgroups, namespaces, disks and directories that an interrupted test left
     Clean,
     /// The part of `clean` that runs as root, who may have no Cargo to ask for paths
@@ -72,6 +79,9 @@ fn run(task: Task) -> Result<ExitCode> {
             in_guest(&Workspace::locate()?, guest, command, Duration::from_secs(timeout))
         }
         Task::Bench { filter } => bench(&Workspace::locate()?, filter),
+        Task::Fuzz { seconds } => {
+            fuzz::run(&Workspace::locate()?, seconds).map(|()| ExitCode::SUCCESS)
+        }
         Task::Clean => clean(&Workspace::locate()?),
         Task::Sweep { tenantry } => clean::sweep(tenantry.as_deref()),
     }
@@ -107,7 +117,8 @@ fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
     let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
     let targets = ["--release", "--bin=tenantry", "--bench=bench"];
     let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
-    let mut command = host::command(workspace, built.end_to_end("bench")?, built.tenantry()?)?;
+    let mut command =
+        host::command(workspace, built.end_to_end("bench")?, built.tenantry()?, None)?;
     Err(command.args(filter).hand_over())
 }
 

@@ -25,14 +25,28 @@ fn each_package_uses_only_the_layers_below_it() {
     let edges = edges();
     for (package, dependencies) in &edges {
         let allowed: &[&str] = match package.as_str() {
-            "model" | "meter-link" | "service" | "xtask" => &[],
+            "model" | "meter-link" | "xtask" => &[],
+            "service" => &["meter"],
+            "hdfs" => &["meter", "model"],
+            "name-node" | "data-node" => &["hdfs", "meter", "service"],
             "probes" => &["meter-link"],
             "meter" => &["meter-link", "model", "policy"],
+            "fuzz" => &["hdfs"],
             "tests" => &["meter", "meter-link"],
             "policy" | "api" => &["model"],
             "controller" => &["api", "model", "policy", "service"],
             "agent" => &["api", "meter-link", "model", "policy", "probes", "service"],
-            "cli" => &["agent", "api", "controller", "model", "policy", "service"],
+            "cli" => &[
+                "agent",
+                "api",
+                "controller",
+                "data-node",
+                "hdfs",
+                "model",
+                "name-node",
+                "policy",
+                "service",
+            ],
             _ => panic!("give {package} its place here and in ARCHITECTURE.md"),
         };
         for own in dependencies.iter().filter(|name| edges.contains_key(*name)) {

@@ -63,6 +63,16 @@ impl DataDir {
         self.0.join("token")
     }
 
+    /// The file with the secret that the store's daemons share.
+    pub fn store_token(&self) -> PathBuf {
+        self.0.join("store.token")
+    }
+
+    /// A file with the running name node's URLs: one line for RPC, and one for HTTP.
+    pub fn name_node_urls(&self) -> PathBuf {
+        self.0.join("name-node.url")
+    }
+
     /// A short name for the folder, the same by whatever path it is reached.
     pub fn fingerprint(&self) -> Result<String, DirError> {
         let path = self.0.canonicalize().map_err(|error| DirError::Io(self.0.clone(), error))?;

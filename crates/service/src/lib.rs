@@ -4,9 +4,11 @@ pub mod config;
 mod dir;
 pub mod journal;
 mod lifecycle;
+mod listen;
 pub mod store;
 mod token;
 
 pub use dir::{DataDir, DirError, Lock, write_atomically};
-pub use lifecycle::{Services, Stop, termination};
+pub use lifecycle::{Services, Stop, termination, until_stopped};
+pub use listen::bind;
 pub use token::Token;

@@ -3,6 +3,8 @@
 //! Whatever can fail in setting a service up is done before it is started, so that a daemon that
 //! cannot run has changed nothing.
 
+use std::pin::Pin;
+
 use anyhow::{Context, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{Id, JoinError, JoinSet};
@@ -49,6 +51,18 @@ impl Services {
         let (_, name, stop) = self.started.remove(index.context("a service ended twice")?);
         result.with_context(|| format!("the {name} failed"))?;
         if stop.is_cancelled() { Ok(()) } else { Err(anyhow!("the {name} ended unasked")) }
+    }
+}
+
+/// A service that has nothing to put in order: it is stopped by being dropped.
+pub fn until_stopped(
+    work: impl Future<Output = ()> + Send + 'static,
+) -> impl FnOnce(Stop) -> Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send>> {
+    |stop| {
+        Box::pin(async move {
+            stop.run_until_cancelled(work).await;
+            Ok(())
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod policies;
 mod probes;
 mod report;
 mod sharing;
+mod store;
 
 use std::process::ExitCode;
 
@@ -14,7 +15,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("limits", limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
@@ -28,6 +29,7 @@ const BENCHMARKS: [(&str, Benchmark); 13] = [
     ("policy-postgresql-writer", policies::postgresql_writer),
     ("policy-fairness", policies::fairness),
     ("policy-dominant", policies::dominant),
+    ("store-capacity", store::capacity),
 ];
 
 fn main() -> ExitCode {

@@ -41,6 +41,14 @@ pub const POSTGRESQL: Bundle = Bundle {
     programs: &["initdb", "pgbench", "postgres", "psql"],
 };
 
+/// An HDFS client that shares no code with Hadoop's.
+pub const GO_CLIENT: Bundle = Bundle {
+    name: "go-client",
+    purpose: "a client to test the store with",
+    packages: &["hdfs-cli"],
+    programs: &["hdfs"],
+};
+
 /// What boots a guest.
 pub const GUEST_SYSTEM: Bundle = Bundle {
     name: "guest-system",

@@ -5,6 +5,7 @@
 
 pub mod apt;
 mod bundle;
+pub mod clients;
 pub mod tools;
 
-pub use bundle::{GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};
+pub use bundle::{GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};

@@ -52,6 +52,16 @@ pub const END_TO_END: &[Tool] = &[
     tool("git", "git", "makes clean copies of the checkout"),
 ];
 
+/// To fetch and run the store's [clients](super::clients).
+pub const CLIENTS: &[Tool] = &[
+    tool("javac", "default-jdk-headless", "compiles and runs the tests with Hadoop's client"),
+    tool("mvn", "maven", "fetches Hadoop"),
+    tool("/usr/share/python-wheels", "python3-venv", "fetches the Python clients"),
+];
+
+/// To fuzz.
+pub const FUZZ: &[Tool] = &[tool("c++", "g++", "builds libFuzzer")];
+
 /// To boot a guest.
 pub const VM: &[Tool] = &[
     tool("qemu-system-x86_64", "qemu-system-x86", "runs the guests"),

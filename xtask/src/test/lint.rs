@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::Run;
-use crate::provision::tools;
+use crate::provision::{clients, tools};
 use crate::workspace::Workspace;
 
 const PROBES: &str = "ebpf-probes/bpf";
@@ -16,11 +16,12 @@ const PROBES: &str = "ebpf-probes/bpf";
 pub type Lint = fn(&Workspace) -> Result<()>;
 
 /// Every lint by name, quickest first.
-pub const ALL: [(&str, Lint); 5] = [
+pub const ALL: [(&str, Lint); 6] = [
     ("rustfmt", rustfmt),
     ("shellcheck", shellcheck),
     ("clang-format", clang_format),
     ("clang-tidy", clang_tidy),
+    ("clients", clients),
     ("clippy", clippy),
 ];
 
@@ -51,6 +52,18 @@ fn clang_tidy(workspace: &Workspace) -> Result<()> {
         .args(["--quiet", "--warnings-as-errors=*"])
         .args(sources)
         .run()
+}
+
+/// The Java and Python that drive the store's clients. Compiling the first is its lint.
+fn clients(workspace: &Workspace) -> Result<()> {
+    let ruff = clients::ensure(workspace, false)?.join("venv/bin/ruff");
+    let java = files(workspace, clients::SOURCES, &["java"])?;
+    in_checkout(workspace, "clang-format").args(["--dry-run", "-Werror"]).args(java).run()?;
+    let common = ["--no-cache", "--quiet", "--line-length=100", clients::SOURCES];
+    let ruff = |action: &[&str]| {
+        Command::new(&ruff).args(action).args(common).current_dir(&workspace.root).run()
+    };
+    ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
 fn shellcheck(workspace: &Workspace) -> Result<()> {

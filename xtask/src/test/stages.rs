@@ -15,7 +15,7 @@ use super::{Options, Stage, libtest, lint};
 use crate::artifacts::{Artifacts, Executable};
 use crate::host;
 use crate::process::Run;
-use crate::provision::tools;
+use crate::provision::{clients, tools};
 use crate::vm::{Guest, Job, Series};
 use crate::workspace::Workspace;
 
@@ -49,7 +49,7 @@ impl<'a> Runner<'a> {
         or_failure(match stage {
             Stage::Lint => self.lint(),
             Stage::Unit => self.unit(),
-            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy"]),
+            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy", "store"]),
             Stage::Vm => self.in_guests(&PLAIN_GUESTS, &["kernel", "whole_host"]),
             Stage::Systemd => self.in_guests(&SYSTEMD_GUESTS, &["systemd"]),
         })
@@ -139,7 +139,12 @@ impl<'a> Runner<'a> {
         let transcript = match guest {
             None => {
                 announce(&format!("{name} on this machine"));
-                host::command(self.workspace, binary, tenantry)?.args(arguments).follow()?
+                let clients = (name == "store")
+                    .then(|| clients::ensure(self.workspace, self.options.full))
+                    .transpose()?;
+                host::command(self.workspace, binary, tenantry, clients.as_deref())?
+                    .args(arguments)
+                    .follow()?
             }
             Some(guest) => {
                 announce(&format!("{name} on {guest}"));

@@ -29,7 +29,7 @@ impl EmbeddedJournal {
         Ok(Self { store: Arc::new(Mutex::new(store)), appended: watch::Sender::new(last) })
     }
 
-    /// Commits `work` off the runtime's threads, unless `writer` has been fenced.
+    /// Commits `work` off the runtime's threads and in the caller's workflow, unless `writer` has been fenced.
     async fn transact<T: Send + 'static>(
         &self,
         writer: Option<Epoch>,
@@ -47,7 +47,7 @@ impl EmbeddedJournal {
             Ok(Some(result))
         };
         let in_turn = move || store.lock().unwrap_or_else(PoisonError::into_inner).with(transact);
-        let done = tokio::task::spawn_blocking(in_turn).await;
+        let done = tenantry_meter::spawn_blocking(in_turn).await;
         let done = done.map_err(|panic| Error::Storage(panic.into()))?;
         done.map_err(|error| Error::Storage(error.into()))?.ok_or(Error::Fenced)
     }

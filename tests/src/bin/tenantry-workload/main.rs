@@ -1,8 +1,9 @@
 //! Workloads for which there is no standard tool.
 
 mod ask;
+mod disk;
+mod media;
 mod metered;
-mod slow_disk;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -46,6 +47,8 @@ enum Workload {
     Ask(ask::Ask),
     /// Mount a file system whose one file is a slow disk
     SlowDisk { mount: PathBuf },
+    /// Mount a file system whose one file is a disk that can lose its power
+    VolatileDisk { mount: PathBuf },
     /// Time a read of the thread's CPU clock
     ThreadClock,
     /// Be a daemon that uses the meter library
@@ -68,7 +71,8 @@ fn main() -> Result<()> {
             mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
         }
         Workload::Ask(client) => client.run()?,
-        Workload::SlowDisk { mount } => slow_disk::serve(&mount)?,
+        Workload::SlowDisk { mount } => disk::serve(&mount, media::Slow)?,
+        Workload::VolatileDisk { mount } => disk::serve(&mount, media::Volatile::default())?,
         Workload::ThreadClock => {
             let read = || _ = std::hint::black_box(clock_gettime(ClockId::ThreadCPUTime));
             println!("{}", serde_json::json!({"nanoseconds": nanoseconds_for(read)}));

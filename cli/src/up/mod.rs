@@ -1,25 +1,25 @@
 //! `tenantry up`: every daemon on this machine, each in a process of its own.
 
+mod daemon;
+mod store;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use clap::Args;
 use tenantry_agent::{Config, Subtree};
 use tenantry_api::v1::HostsRequest;
 use tenantry_service::{DataDir, write_atomically};
-use tokio::process::{Child, ChildStdin, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+pub use self::daemon::Daemon;
+use self::store::Store;
 use crate::cluster::{Cluster, answer};
 use crate::daemons::{DEFAULT_LISTEN, Life};
-use crate::output::{self, Failure};
+use crate::output;
 
-const START_WITHIN: Duration = Duration::from_secs(120);
-const STOP_WITHIN: Duration = Duration::from_secs(30);
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -27,6 +27,10 @@ pub struct Up {
     /// Listen on any free port, so that several can run at once
     #[arg(long)]
     any_port: bool,
+    /// Start the store too, with so many data nodes
+    // An agent serves 16 daemons in one cgroup.
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=12))]
+    nodes: u8,
     /// Watch this cgroup, or with / the whole host [default: a new one, for `run` and `attach --move`]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
@@ -50,14 +54,20 @@ impl Up {
             None => Subtree::make(&data.fingerprint()?)?,
         };
 
-        let mut daemons =
-            Daemons { data, scope: subtree.path().into(), controller: None, agent: None };
+        let mut daemons = Daemons {
+            data,
+            scope: subtree.path().into(),
+            controller: None,
+            agent: None,
+            store: Store::default(),
+        };
         let outcome = tokio::select! {
             outcome = daemons.supervise(&self) => outcome,
             () = end => Ok(()),
         };
         fs::remove_file(endpoints_file(&daemons.data)).ok();
-        // The agent goes first, so that its last report has somewhere to go.
+        // Each goes before the one that it reports to, so that its last report is heard.
+        daemons.store.stop().await;
         for daemon in [daemons.agent, daemons.controller].into_iter().flatten() {
             daemon.stop().await;
         }
@@ -74,6 +84,7 @@ struct Daemons {
     scope: PathBuf,
     controller: Option<Daemon>,
     agent: Option<Daemon>,
+    store: Store,
 }
 
 impl Daemons {
@@ -82,6 +93,9 @@ impl Daemons {
         let url =
             self.start_controller(if up.any_port { "127.0.0.1:0" } else { DEFAULT_LISTEN }).await?;
         self.start_agent(up).await?;
+        if up.nodes > 0 {
+            self.store.start(&self.data, up.nodes, up.any_port).await?;
+        }
         self.publish(&url)?;
         if !up.life.supervised {
             let dir = if self.data.path() == OsStr::new(DataDir::DEFAULT) {
@@ -93,6 +107,11 @@ impl Daemons {
                 "Tenantry is up at {url}, and watches the cgroup {}",
                 self.scope.display()
             ));
+            if let Some([hdfs, webhdfs]) = &self.store.urls {
+                output::say(format_args!(
+                    "The store is at {hdfs} and {webhdfs}; see `tenantry fs{dir} --help`"
+                ));
+            }
             output::say(format_args!(
                 "Try `tenantry run{dir} -w NAME -- CMD` and `tenantry top{dir}`. Ctrl-C stops it."
             ));
@@ -106,6 +125,7 @@ impl Daemons {
                     sleep(RESTART_AFTER).await;
                     self.start_controller(url.trim_start_matches("http://")).await?;
                 }
+                () = self.store.death() => self.store.mend(&self.data).await?,
             }
             self.publish(&url)?;
         }
@@ -137,72 +157,22 @@ impl Daemons {
     }
 
     fn publish(&self, url: &str) -> anyhow::Result<()> {
-        let pids = |daemon: &Option<Daemon>| {
-            Vec::from_iter(daemon.as_ref().and_then(|daemon| daemon.process.id()))
-        };
-        let endpoints = serde_json::json!({
+        let pids = |daemon: &Option<Daemon>| Vec::from_iter(daemon.as_ref().and_then(Daemon::id));
+        let mut endpoints = serde_json::json!({
             "controller": url,
             "cgroup": self.scope.to_string_lossy(),
             "pids": { "controller": pids(&self.controller), "agent": pids(&self.agent) },
         });
+        if let Some([hdfs, webhdfs]) = self.store.urls.clone() {
+            (endpoints["hdfs"], endpoints["webhdfs"]) = (hdfs.into(), webhdfs.into());
+            endpoints["pids"]["name-node"] = pids(&self.store.name_node).into();
+            endpoints["pids"]["data-node"] =
+                self.store.data_nodes.iter().filter_map(Daemon::id).collect();
+        }
         Ok(write_atomically(
             &endpoints_file(&self.data),
             format!("{endpoints:#}\n").as_bytes(),
             0o644,
         )?)
-    }
-}
-
-/// Another `tenantry`, which ends when its input closes. So it cannot outlive this process.
-pub struct Daemon {
-    process: Child,
-    lifeline: Option<ChildStdin>,
-}
-
-impl Daemon {
-    pub fn spawn(data: &DataDir, arguments: &[&OsStr]) -> anyhow::Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
-        // In a group of its own, Ctrl-C does not reach it out of turn.
-        command.env_remove("TENANTRY_CONTROLLER").process_group(0).stdin(Stdio::piped());
-        let mut process = command.spawn().context("cannot start a daemon")?;
-        Ok(Self { lifeline: process.stdin.take(), process })
-    }
-
-    pub async fn wait_until(
-        &mut self,
-        mut is_ready: impl AsyncFnMut() -> bool,
-    ) -> anyhow::Result<()> {
-        let started = async {
-            while !is_ready().await {
-                if let Some(status) = self.process.try_wait()? {
-                    ensure!(status.code().is_some(), "a daemon died as it started: {status}");
-                    // It has said why.
-                    return Err(Failure::Quiet(1).into());
-                }
-                sleep(Duration::from_millis(20)).await;
-            }
-            Ok(())
-        };
-        timeout(START_WITHIN, started)
-            .await
-            .ok()
-            .context("a daemon has not started in two minutes")?
-    }
-
-    /// Ends when the daemon in `slot` does, and empties the slot.
-    async fn death(slot: &mut Option<Self>) {
-        match slot {
-            Some(daemon) => drop(daemon.process.wait().await),
-            None => std::future::pending().await,
-        }
-        *slot = None;
-    }
-
-    pub async fn stop(mut self) {
-        drop(self.lifeline);
-        if timeout(STOP_WITHIN, self.process.wait()).await.is_err() {
-            self.process.kill().await.ok();
-        }
     }
 }

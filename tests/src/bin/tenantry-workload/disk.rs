@@ -1,25 +1,25 @@
-//! A FUSE file system with one file in memory, which is as slow as a spinning disk and, like one,
-//! does one thing at a time.
+//! A FUSE file system with one file in memory, to be used as a disk. It does one thing at a time.
 
 use std::ffi::OsStr;
 use std::path::Path;
-use std::thread::sleep;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::consts::{FOPEN_DIRECT_IO, FUSE_ASYNC_DIO};
 use fuser::*;
 
-const BYTES: usize = 256 << 20;
-const SEEK: Duration = Duration::from_millis(2);
-const PER_BYTE: Duration = Duration::from_nanos(10);
+use crate::media::{BYTES, Medium};
+
 const FILE: u64 = 2;
 const FOR_EVER: Duration = Duration::from_secs(86_400);
 
-struct SlowDisk(Vec<u8>);
+struct Disk<M> {
+    image: Vec<u8>,
+    medium: M,
+}
 
-/// Serves it until it is unmounted. The file answers to any name.
-pub fn serve(mount: &Path) -> std::io::Result<()> {
-    mount2(SlowDisk(vec![0; BYTES]), mount, &[MountOption::AllowOther])
+/// Serves it until it is unmounted. The file is called `image`.
+pub fn serve(mount: &Path, medium: impl Medium) -> std::io::Result<()> {
+    mount2(Disk { image: vec![0; BYTES], medium }, mount, &[MountOption::AllowOther])
 }
 
 fn attributes(ino: u64) -> FileAttr {
@@ -42,15 +42,15 @@ fn attributes(ino: u64) -> FileAttr {
     }
 }
 
-impl SlowDisk {
-    fn reach(&mut self, offset: i64, length: usize) -> &mut [u8] {
-        sleep(SEEK + PER_BYTE * length as u32);
-        let start = BYTES.min(offset as usize);
-        &mut self.0[start..BYTES.min(start + length)]
+impl<M: Medium> Disk<M> {
+    fn reach(&mut self, offset: i64, length: usize, data: Option<&[u8]>) -> &mut [u8] {
+        let place = BYTES.min(offset as usize)..BYTES.min(offset as usize + length);
+        self.medium.access(&self.image, place.clone(), data);
+        &mut self.image[place]
     }
 }
 
-impl Filesystem for SlowDisk {
+impl<M: Medium> Filesystem for Disk<M> {
     /// With these, every request waits in our one queue, and not in a thread of the loop device.
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> Result<(), i32> {
         config.add_capabilities(FUSE_ASYNC_DIO).ok();
@@ -58,8 +58,17 @@ impl Filesystem for SlowDisk {
         Ok(())
     }
 
-    fn lookup(&mut self, _: &Request, _: u64, _: &OsStr, reply: ReplyEntry) {
-        reply.entry(&FOR_EVER, &attributes(FILE), 0);
+    fn lookup(&mut self, _: &Request, _: u64, name: &OsStr, reply: ReplyEntry) {
+        if name == "image" {
+            return reply.entry(&FOR_EVER, &attributes(FILE), 0);
+        }
+        self.medium.hear(&mut self.image, &name.to_string_lossy());
+        reply.error(rustix::io::Errno::NOENT.raw_os_error());
+    }
+
+    fn fsync(&mut self, _: &Request, _: u64, _: u64, _: bool, reply: ReplyEmpty) {
+        self.medium.flush();
+        reply.ok();
     }
 
     fn getattr(&mut self, _: &Request, ino: u64, _: Option<u64>, reply: ReplyAttr) {
@@ -81,7 +90,7 @@ impl Filesystem for SlowDisk {
         _: Option<u64>,
         reply: ReplyData,
     ) {
-        reply.data(self.reach(offset, size as usize));
+        reply.data(self.reach(offset, size as usize, None));
     }
 
     fn write(
@@ -96,7 +105,7 @@ impl Filesystem for SlowDisk {
         _: Option<u64>,
         reply: ReplyWrite,
     ) {
-        let place = self.reach(offset, data.len());
+        let place = self.reach(offset, data.len(), Some(data));
         place.copy_from_slice(&data[..place.len()]);
         reply.written(place.len() as u32);
     }

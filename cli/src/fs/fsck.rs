@@ -1,0 +1,121 @@
+//! `tenantry fs fsck`. It goes by listings, so it holds no lock for long however large the store is.
+
+use clap::Args;
+use serde::Serialize;
+use tenantry_hdfs::wire::LocatedBlock;
+
+use super::{Entry, Session};
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, Failure};
+
+#[derive(Args)]
+pub struct Fsck {
+    #[arg(default_value = "/")]
+    path: String,
+    /// List every file, and in JSON where each block is
+    #[arg(long)]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Findings {
+    files: u64,
+    open_files: u64,
+    blocks: usize,
+    missing_blocks: usize,
+    under_replicated_blocks: usize,
+    details: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    path: String,
+    is_open: bool,
+    missing_blocks: usize,
+    under_replicated_blocks: usize,
+    blocks: Vec<Place>,
+}
+
+#[derive(Serialize)]
+struct Place {
+    id: u64,
+    length_bytes: u64,
+    nodes: Vec<String>,
+}
+
+impl Finding {
+    fn of(Entry { path, status }: Entry) -> Option<Self> {
+        let (wanted, locations) = (status.replication() as usize, status.locations?);
+        let open = locations.last.filter(|_| !locations.is_last_finished).map(|last| last.block.id);
+        let place = |it: &LocatedBlock| Place {
+            id: it.block.id,
+            length_bytes: it.block.length(),
+            nodes: it.nodes.iter().map(|node| node.address.name()).collect(),
+        };
+        let blocks: Vec<_> =
+            locations.blocks.iter().filter(|it| Some(it.block.id) != open).map(place).collect();
+        let having = |counts: std::ops::Range<usize>| {
+            blocks.iter().filter(|it| counts.contains(&it.nodes.len())).count()
+        };
+        let (missing_blocks, under_replicated_blocks) = (having(0..1), having(1..wanted));
+        Some(Self {
+            path,
+            is_open: locations.is_open,
+            missing_blocks,
+            under_replicated_blocks,
+            blocks,
+        })
+    }
+}
+
+impl Fsck {
+    /// Fails if any block is missing.
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let mut all = Findings::default();
+        session.descend(&session.resolve(&self.path)?, true, |_, entry| {
+            if let Some(file) = Finding::of(entry) {
+                (all.files, all.open_files) =
+                    (all.files + 1, all.open_files + u64::from(file.is_open));
+                all.blocks += file.blocks.len();
+                all.missing_blocks += file.missing_blocks;
+                all.under_replicated_blocks += file.under_replicated_blocks;
+                if self.all
+                    || file.is_open
+                    || file.missing_blocks + file.under_replicated_blocks > 0
+                {
+                    all.details.push(file);
+                }
+            }
+            Ok(())
+        })?;
+        if self.json { output::print_json(&all) } else { all.print() }?;
+        if all.missing_blocks > 0 { Err(Failure::Quiet(1).into()) } else { Ok(()) }
+    }
+}
+
+impl Findings {
+    fn print(&self) -> anyhow::Result<()> {
+        let row = |file: &Finding| {
+            let counts = [file.blocks.len(), file.missing_blocks, file.under_replicated_blocks];
+            let words = [if file.is_open { "open" } else { "closed" }.into(), file.path.clone()];
+            counts.map(|count| count.to_string()).into_iter().chain(words).collect()
+        };
+        if !self.details.is_empty() {
+            let headings = [
+                Figure("BLOCKS"),
+                Figure("MISSING"),
+                Figure("TOO FEW REPLICAS"),
+                Text("STATE"),
+                Text("PATH"),
+            ];
+            output::print(output::table(&headings, self.details.iter().map(row)) + "\n")?;
+        }
+        let Self { files, open_files, blocks, missing_blocks, under_replicated_blocks, .. } = self;
+        output::print(format_args!(
+            "files: {files} ({open_files} open); blocks: {blocks} ({missing_blocks} missing, {under_replicated_blocks} with too few replicas)"
+        ))
+    }
+}

@@ -1,0 +1,207 @@
+//! `tenantry fs`: files in the store.
+
+mod admin;
+mod copy;
+mod fsck;
+mod names;
+
+use anyhow::Context;
+use clap::{Args, Subcommand};
+use tenantry_hdfs::calls;
+use tenantry_hdfs::client::not_found;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::FileStatus;
+use tenantry_hdfs::wire::file_status::Kind;
+use tenantry_model::Workflow;
+
+use crate::cluster::Cluster;
+use crate::output::Failure;
+use crate::store::{self, Store};
+
+#[derive(Args)]
+pub struct Fs {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    store: Store,
+    /// Act as this user [default: your own name]
+    #[arg(long, global = true, env = "HADOOP_USER_NAME", value_name = "NAME")]
+    user: Option<String>,
+    /// Charge the work to this workflow [default: the user's]
+    #[arg(short, long, global = true, value_name = "NAME", value_parser = Workflow::chosen)]
+    workflow: Option<Workflow>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List directories
+    Ls(names::Ls),
+    /// Copy local files and folders, or with - standard input, into the store
+    Put(copy::Put),
+    /// Copy files and directories out of the store
+    Get(copy::Get),
+    /// Print files
+    Cat(copy::Cat),
+    /// Make directories
+    Mkdir(names::Mkdir),
+    /// Move or rename files and directories
+    Mv(names::Mv),
+    /// Delete files and directories, for good
+    Rm(names::Rm),
+    /// Show how much files and directories hold, and their quotas
+    Du(names::Du),
+    /// Show the data nodes and their room
+    Df(admin::Df),
+    /// Look for files with missing or too few replicas
+    Fsck(fsck::Fsck),
+    /// Set permission bits
+    Chmod(names::Chmod),
+    /// Set the owner, the group or both
+    Chown(names::Chown),
+    /// Set how many replicas files have
+    Setrep(names::Setrep),
+    /// Limit the names and the space in a directory
+    Quota(admin::Quota),
+    /// Close a file whose writer has gone
+    Recover(admin::Recover),
+    /// Move a data node's blocks to the others, so that it can be switched off
+    Decommission(admin::Decommission),
+    /// Show, enter or leave the mode in which nothing changes
+    SafeMode(admin::SafeMode),
+    /// Fold the journal into a new image now
+    Checkpoint,
+}
+
+impl Fs {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (address, user) = (self.store.address(cluster)?, self.user.map_or_else(own_name, Ok)?);
+        let workflow = self.workflow.as_ref().map(Workflow::as_str);
+        let name_node = Connection::new(&address, calls::NAME_NODE, &user).for_workflow(workflow);
+        let session = &mut Session { name_node, address, user };
+        match self.command {
+            Command::Ls(ls) => ls.run(session),
+            Command::Put(put) => put.run(session),
+            Command::Get(get) => get.run(session),
+            Command::Cat(cat) => cat.run(session),
+            Command::Mkdir(mkdir) => mkdir.run(session),
+            Command::Mv(mv) => mv.run(session),
+            Command::Rm(rm) => rm.run(session),
+            Command::Du(du) => du.run(session),
+            Command::Df(df) => df.run(session),
+            Command::Fsck(fsck) => fsck.run(session),
+            Command::Chmod(chmod) => chmod.run(session),
+            Command::Chown(chown) => chown.run(session),
+            Command::Setrep(setrep) => setrep.run(session),
+            Command::Quota(quota) => quota.run(session),
+            Command::Recover(recover) => recover.run(session),
+            Command::Decommission(decommission) => decommission.run(session),
+            Command::SafeMode(mode) => mode.run(session),
+            Command::Checkpoint => admin::checkpoint(session),
+        }
+    }
+}
+
+fn own_name() -> anyhow::Result<String> {
+    let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?;
+    Ok(user.context("this user has no name; give one with --user")?.name)
+}
+
+struct Session {
+    name_node: Connection,
+    address: String,
+    user: String,
+}
+
+/// Something in the store, with its whole path.
+struct Entry {
+    path: String,
+    status: FileStatus,
+}
+
+impl Entry {
+    fn is_directory(&self) -> bool {
+        self.status.kind() == Kind::Directory
+    }
+
+    fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+fn join(directory: &str, name: &str) -> String {
+    format!("{}/{name}", directory.trim_end_matches('/'))
+}
+
+impl Session {
+    /// The whole path for what the user typed. As in Hadoop, a relative one starts at `/user/NAME`.
+    fn resolve(&self, typed: &str) -> anyhow::Result<String> {
+        let path = match typed
+            .strip_prefix("hdfs://")
+            .map(|rest| rest.split_once('/').unwrap_or((rest, "")))
+        {
+            Some((at, path)) if at.is_empty() || store::authority(at)? == self.address => {
+                path.into()
+            }
+            Some((at, _)) => {
+                return Err(
+                    Failure::BadUsage(format!("for another store, add --name-node {at}")).into()
+                );
+            }
+            None if typed.is_empty() => {
+                return Err(Failure::BadUsage("a path is empty".into()).into());
+            }
+            None if typed.starts_with('/') => typed.into(),
+            None => format!("user/{}/{typed}", self.user),
+        };
+        let mut names = Vec::new();
+        for name in path.split('/') {
+            match name {
+                "" | "." => {}
+                ".." => drop(names.pop()),
+                _ => names.push(name),
+            }
+        }
+        Ok(format!("/{}", names.join("/")))
+    }
+
+    fn entry(&mut self, typed: &str) -> anyhow::Result<Entry> {
+        let path = self.resolve(typed)?;
+        Ok(Entry { status: self.name_node.status(&path)?.ok_or_else(|| not_found(&path))?, path })
+    }
+
+    fn is_directory(&mut self, path: &str) -> anyhow::Result<bool> {
+        Ok(self.name_node.status(path)?.is_some_and(|status| status.kind() == Kind::Directory))
+    }
+
+    /// What is in a directory, or a file itself.
+    fn list(&mut self, path: &str, with_locations: bool) -> anyhow::Result<Vec<Entry>> {
+        let entry = |status: FileStatus| {
+            let name = std::str::from_utf8(&status.name)?;
+            // `get` makes local paths of these.
+            anyhow::ensure!(!name.contains('/') && name != "..", "the name node has listed {name}");
+            Ok(Entry { path: if name.is_empty() { path.into() } else { join(path, name) }, status })
+        };
+        self.name_node.list(path, with_locations)?.into_iter().map(entry).collect()
+    }
+
+    /// Visits all that is below a directory, each before what it holds, or else a file itself.
+    fn descend(
+        &mut self,
+        path: &str,
+        with_locations: bool,
+        mut visit: impl FnMut(&mut Self, Entry) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut levels = vec![self.list(path, with_locations)?.into_iter()];
+        while let Some(level) = levels.last_mut() {
+            let Some(entry) = level.next() else {
+                levels.pop();
+                continue;
+            };
+            if entry.is_directory() {
+                levels.push(self.list(&entry.path, with_locations)?.into_iter());
+            }
+            visit(self, entry)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,350 @@
+//! The `fs` commands that deal with names and their attributes.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use serde_json::json;
+use tenantry_hdfs::calls;
+use tenantry_hdfs::wire::{
+    Delete, MakeDirectories, OnPath, Permission, Rename, SetOwner, SetPermission, SetReplication,
+};
+
+use super::{Entry, Session, join};
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, bytes};
+
+#[derive(Args)]
+pub struct Ls {
+    #[arg(default_value = "/")]
+    paths: Vec<String>,
+    /// List all that is below them too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Ls {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let mut entries = Vec::new();
+        for typed in &self.paths {
+            let path = session.resolve(typed)?;
+            if self.recursive {
+                session.descend(&path, false, |_, entry| {
+                    entries.push(entry);
+                    Ok(())
+                })?;
+            } else {
+                entries.extend(session.list(&path, false)?);
+            }
+        }
+        if self.json {
+            return output::print_json(
+                &json!({"entries": entries.iter().map(as_json).collect::<Vec<_>>()}),
+            );
+        }
+        let headings = [
+            Text("MODE"),
+            Figure("REPLICAS"),
+            Text("OWNER"),
+            Text("GROUP"),
+            Figure("SIZE"),
+            Text("MODIFIED"),
+            Text("PATH"),
+        ];
+        output::print(output::table(&headings, entries.into_iter().map(as_row)))
+    }
+}
+
+fn modified(entry: &Entry) -> String {
+    // The formatter knows no year past 9999.
+    let millis = entry.status.modified.min(253_402_300_799_000);
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis)).to_string()
+}
+
+fn as_json(entry: &Entry) -> serde_json::Value {
+    let (status, is_file) = (&entry.status, !entry.is_directory());
+    json!({
+        "path": entry.path,
+        "type": if is_file { "file" } else { "directory" },
+        "length_bytes": status.length,
+        "replication": status.replication.filter(|_| is_file),
+        "block_size_bytes": status.block_size.filter(|_| is_file),
+        "mode": format!("{:o}", status.permission.mode),
+        "owner": status.owner,
+        "group": status.group,
+        "modified": modified(entry),
+    })
+}
+
+fn as_row(entry: Entry) -> Vec<String> {
+    let (bits, is_file, modified) =
+        (entry.status.permission.mode, !entry.is_directory(), modified(&entry));
+    let letters =
+        "rwxrwxrwx".char_indices().map(|(at, letter)| match (bits & (0o400 >> at) != 0, at) {
+            (true, 8) if bits & 0o1000 != 0 => 't',
+            (false, 8) if bits & 0o1000 != 0 => 'T',
+            (true, _) => letter,
+            (false, _) => '-',
+        });
+    let mode = [if is_file { '-' } else { 'd' }].into_iter().chain(letters).collect();
+    let Entry { path, status } = entry;
+    let [replicas, size] = [status.replication().to_string(), bytes(status.length)]
+        .map(|it| if is_file { it } else { "-".into() });
+    vec![mode, replicas, status.owner, status.group, size, modified, path]
+}
+
+#[derive(Args)]
+pub struct Du {
+    #[arg(default_value = "/")]
+    paths: Vec<String>,
+    /// Show only the paths themselves, and not each entry in them
+    #[arg(short, long)]
+    summary: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Du {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let mut summaries = Vec::new();
+        for typed in &self.paths {
+            let top = session.entry(typed)?;
+            for Entry { path, .. } in
+                if self.summary { vec![top] } else { session.list(&top.path, false)? }
+            {
+                let figures = session
+                    .name_node
+                    .call(calls::CONTENT_SUMMARY, OnPath { path: path.clone() })?
+                    .figures;
+                let quotas =
+                    [figures.name_quota, figures.space_quota].map(|it| u64::try_from(it).ok());
+                summaries.push((path, figures, quotas));
+            }
+        }
+        if self.json {
+            let rows = summaries.iter().map(|(path, figures, [names, space])| {
+                json!({
+                    "path": path, "length_bytes": figures.length, "space_bytes": figures.space,
+                    "files": figures.files, "directories": figures.directories,
+                    "name_quota": names, "space_quota_bytes": space,
+                })
+            });
+            return output::print_json(&json!({"entries": rows.collect::<Vec<_>>()}));
+        }
+        let rows = summaries.into_iter().map(|(path, figures, [names, space])| {
+            let of = |used: String, quota: Option<String>| {
+                quota.map_or(used.clone(), |it| format!("{used} of {it}"))
+            };
+            let names = of(
+                (figures.files + figures.directories).to_string(),
+                names.map(|it| it.to_string()),
+            );
+            vec![bytes(figures.length), of(bytes(figures.space), space.map(bytes)), names, path]
+        });
+        output::print(output::table(
+            &[Figure("SIZE"), Figure("WITH REPLICAS"), Figure("NAMES"), Text("PATH")],
+            rows,
+        ))
+    }
+}
+
+#[derive(Args)]
+pub struct Mkdir {
+    #[arg(required = true)]
+    paths: Vec<String>,
+    /// Make the directories above them too, and accept those that exist
+    #[arg(short, long)]
+    parents: bool,
+}
+
+impl Mkdir {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        for typed in &self.paths {
+            let path = session.resolve(typed)?;
+            ensure!(
+                self.parents || session.name_node.status(&path)?.is_none(),
+                "{path} already exists"
+            );
+            session.make_directory(path, self.parents)?;
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    pub(super) fn make_directory(
+        &mut self,
+        path: String,
+        with_parents: bool,
+    ) -> anyhow::Result<()> {
+        let request =
+            MakeDirectories { path, permission: Permission { mode: 0o755 }, with_parents };
+        Ok(self.name_node.call(calls::MAKE_DIRECTORIES, request).map(drop)?)
+    }
+
+    pub(super) fn rename(
+        &mut self,
+        from: String,
+        to: String,
+        overwrite: bool,
+    ) -> anyhow::Result<()> {
+        let request = Rename { from, to, overwrite: Some(overwrite), to_trash: None };
+        Ok(self.name_node.call(calls::RENAME_STRICTLY, request).map(drop)?)
+    }
+}
+
+#[derive(Args)]
+pub struct Mv {
+    #[arg(required = true)]
+    sources: Vec<String>,
+    /// A new name, or a directory that exists
+    destination: String,
+}
+
+impl Mv {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let destination = session.resolve(&self.destination)?;
+        let is_into = session.is_directory(&destination)?;
+        ensure!(
+            is_into || (self.sources.len() == 1 && !self.destination.ends_with('/')),
+            "{destination} is not a directory"
+        );
+        for typed in &self.sources {
+            let source = session.entry(typed)?;
+            let to = if is_into { join(&destination, source.name()) } else { destination.clone() };
+            session.rename(source.path, to, false)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Rm {
+    #[arg(required = true)]
+    paths: Vec<String>,
+    /// Delete directories, with all that is in them
+    #[arg(short, short_alias = 'R', long)]
+    recursive: bool,
+    /// Accept paths that do not exist
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Rm {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        for typed in &self.paths {
+            let path = session.resolve(typed)?;
+            ensure!(path != "/", "the root cannot be deleted");
+            ensure!(
+                self.recursive || !session.is_directory(&path)?,
+                "{path} is a directory; add -r"
+            );
+            let request = Delete { path: path.clone(), recursive: self.recursive };
+            ensure!(
+                session.name_node.call(calls::DELETE, request)?.result || self.force,
+                "{path} does not exist"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// The paths that a command changes.
+#[derive(Args)]
+struct Targets {
+    #[arg(required = true)]
+    paths: Vec<String>,
+    /// Change all that is below them too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+impl Targets {
+    fn change(
+        &self,
+        session: &mut Session,
+        change: impl Fn(&mut Session, Entry) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for typed in &self.paths {
+            let top = session.entry(typed)?;
+            if self.recursive && top.is_directory() {
+                session.descend(&top.path, false, &change)?;
+            }
+            change(session, top)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Chmod {
+    /// In octal, such as 750 or 1777
+    #[arg(value_parser = mode)]
+    mode: u32,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+fn mode(text: &str) -> anyhow::Result<u32> {
+    u32::from_str_radix(text, 8)
+        .ok()
+        .filter(|mode| *mode <= 0o1777)
+        .context("write it in octal, such as 750")
+}
+
+impl Chmod {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        self.targets.change(session, |session, Entry { path, .. }| {
+            let request = SetPermission { path, permission: Permission { mode: self.mode } };
+            Ok(session.name_node.call(calls::SET_PERMISSION, request).map(drop)?)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Chown {
+    /// OWNER, OWNER:GROUP or :GROUP
+    owner: String,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Chown {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let names = self.owner.split_once(':').unwrap_or((&self.owner, ""));
+        let [owner, group] =
+            <[&str; 2]>::from(names).map(|name| (!name.is_empty()).then(|| name.to_owned()));
+        ensure!(owner.is_some() || group.is_some(), "name an owner, a group or both");
+        self.targets.change(session, |session, Entry { path, .. }| {
+            let request = SetOwner { path, owner: owner.clone(), group: group.clone() };
+            Ok(session.name_node.call(calls::SET_OWNER, request).map(drop)?)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Setrep {
+    /// How many
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=512))]
+    replication: u32,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Setrep {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        self.targets.change(session, |session, entry| {
+            ensure!(
+                self.targets.recursive || !entry.is_directory(),
+                "{} is a directory; add -R",
+                entry.path
+            );
+            let request = SetReplication { path: entry.path, replication: self.replication };
+            Ok(session.name_node.call(calls::SET_REPLICATION, request).map(drop)?)
+        })
+    }
+}

@@ -1,0 +1,195 @@
+//! `tenantry name-node` and `tenantry data-node`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tenantry_model::{Label, Workflow};
+use tenantry_name_node::Settings;
+
+use crate::cluster::Cluster;
+use crate::daemons::Life;
+use crate::flags;
+
+pub const DEFAULT_RPC: &str = "127.0.0.1:8020";
+pub const DEFAULT_HTTP: &str = "127.0.0.1:9870";
+
+#[derive(Args)]
+pub struct NameNode {
+    /// Where to serve Hadoop's RPC
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_RPC)]
+    listen: SocketAddr,
+    /// Where to serve WebHDFS, metrics and the status page
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_HTTP)]
+    http: SocketAddr,
+    /// Listen beyond loopback, although nothing is encrypted and any client can name any user
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// Charge a user's work to another workflow than that of their name
+    #[arg(long = "workflow", value_name = "USER=WORKFLOW", value_parser = rule)]
+    workflows: Vec<(String, String)>,
+    /// The replicas of a file whose client does not say
+    #[arg(long, value_name = "COUNT", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=512))]
+    replication: u16,
+    /// The block size of a file whose client does not say
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = block_size)]
+    block_size: u64,
+    /// Replace the replicas of a data node that has been silent for this long
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = dead_after)]
+    dead_after: Duration,
+    #[command(flatten)]
+    life: Life,
+}
+
+#[derive(Args)]
+pub struct DataNode {
+    /// The folder for its blocks; run one data node for each disk [default: `data-node` in --dir]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    store: Store,
+    /// A copy of the name node's store.token [default: the one in --dir]
+    #[arg(long, value_name = "FILE")]
+    store_token: Option<PathBuf>,
+    /// Where to serve data transfers
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9866")]
+    listen: SocketAddr,
+    /// The port for RPC, at the same address
+    #[arg(long, value_name = "PORT", default_value_t = 9867)]
+    rpc_port: u16,
+    /// The port for WebHDFS, at the same address
+    #[arg(long, value_name = "PORT", default_value_t = 9864)]
+    http_port: u16,
+    /// Listen beyond loopback, although nothing is encrypted and any client can name any user
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// The name or address by which clients and other nodes reach it [default: that of --listen]
+    #[arg(long, value_name = "HOST", value_parser = host)]
+    advertise: Option<String>,
+    /// The ports by which they reach it, if those are remapped
+    #[arg(long, value_name = "TRANSFER,RPC,HTTP", value_parser = ports)]
+    advertise_ports: Option<[u16; 3]>,
+    /// Its rack. A block's replicas are spread over two
+    #[arg(long, default_value = "default-rack")]
+    rack: Label,
+    /// Check every replica this often
+    #[arg(long, value_name = "TIME", default_value = "21d", value_parser = flags::period)]
+    scan_every: Duration,
+    #[command(flatten)]
+    life: Life,
+}
+
+/// How the name node is found.
+#[derive(Args)]
+pub struct Store {
+    /// The name node's address, as hdfs://HOST:PORT [default: the one that runs in --dir]
+    #[arg(long, global = true, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = authority)]
+    name_node: Option<String>,
+}
+
+impl Store {
+    /// As `HOST:PORT`.
+    pub fn address(&self, cluster: &Cluster) -> anyhow::Result<String> {
+        if let Some(address) = &self.name_node {
+            return Ok(address.clone());
+        }
+        let data = cluster.data();
+        let urls = std::fs::read_to_string(data.name_node_urls()).ok().with_context(|| {
+            format!("no name node is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with --name-node", data.path().display())
+        })?;
+        authority(urls.lines().next().unwrap_or_default())
+    }
+}
+
+impl NameNode {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let Self { listen, http, allow_plaintext, replication, block_size, dead_after, .. } = self;
+        let options = tenantry_name_node::Options {
+            dir: cluster.data(),
+            listen,
+            http,
+            allow_plaintext,
+            workflows: self.workflows.into_iter().collect(),
+            settings: Settings { replication, block_size, dead_after },
+        };
+        allow_all_descriptors()?;
+        tenantry_name_node::run(options, self.life.begin()?).await
+    }
+}
+
+impl DataNode {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let dir = cluster.data();
+        let options = tenantry_data_node::Options {
+            data: self.data.unwrap_or_else(|| dir.path().join("data-node")),
+            name_node: self.store.address(cluster)?,
+            token_file: self.store_token.unwrap_or_else(|| dir.store_token()),
+            listen: self.listen,
+            rpc_port: self.rpc_port,
+            http_port: self.http_port,
+            allow_plaintext: self.allow_plaintext,
+            advertised_host: self.advertise,
+            advertised_ports: self.advertise_ports,
+            // Hadoop's clients want a path.
+            rack: format!("/{}", self.rack),
+            scan_every: self.scan_every,
+            dir,
+        };
+        allow_all_descriptors()?;
+        tenantry_data_node::run(options, self.life.begin()?).await
+    }
+}
+
+/// The usual soft limit would run out long before the daemons' own bounds on connections.
+fn allow_all_descriptors() -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+pub fn block_size(text: &str) -> anyhow::Result<u64> {
+    let size = flags::size(text)?;
+    ensure!(
+        size > 0 && size <= 1 << 40 && size % 512 == 0,
+        "write a multiple of 512 bytes, up to 1TiB"
+    );
+    Ok(size)
+}
+
+fn dead_after(text: &str) -> anyhow::Result<Duration> {
+    let time = flags::period(text)?;
+    ensure!(time >= Duration::from_secs(3), "nodes report once a second, so allow 3s at least");
+    Ok(time)
+}
+
+fn rule(text: &str) -> anyhow::Result<(String, String)> {
+    let (user, workflow) = text.split_once('=').context("write USER=WORKFLOW")?;
+    Ok((user.into(), Workflow::chosen(workflow)?.to_string()))
+}
+
+pub fn authority(text: &str) -> anyhow::Result<String> {
+    let address = text.trim_start_matches("hdfs://").trim_end_matches('/');
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    ensure!(has_port && !address.contains('/'), "write hdfs://HOST:PORT");
+    Ok(address.into())
+}
+
+fn host(text: &str) -> anyhow::Result<String> {
+    let is_name =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    ensure!(
+        is_name || text.parse::<std::net::IpAddr>().is_ok(),
+        "write a host's name or address, with no port"
+    );
+    Ok(text.into())
+}
+
+fn ports(text: &str) -> anyhow::Result<[u16; 3]> {
+    let ports: Result<Vec<u16>, _> = text.split(',').map(|port| port.trim().parse()).collect();
+    ports
+        .ok()
+        .and_then(|ports| ports.try_into().ok())
+        .context("write three ports, such as 9866,9867,9864")
+}

@@ -1,0 +1,77 @@
+//! One daemon as a child process.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tenantry_service::DataDir;
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::output::Failure;
+
+const START_WITHIN: Duration = Duration::from_secs(120);
+const STOP_WITHIN: Duration = Duration::from_secs(30);
+
+/// Another `tenantry`, which ends when its input closes. So it cannot outlive this process.
+pub struct Daemon {
+    process: Child,
+    lifeline: Option<ChildStdin>,
+}
+
+impl Daemon {
+    pub fn spawn(data: &DataDir, arguments: &[&OsStr]) -> anyhow::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
+        // In a group of its own, Ctrl-C does not reach it out of turn.
+        command.env_remove("TENANTRY_CONTROLLER").process_group(0).stdin(Stdio::piped());
+        let mut process = command.spawn().context("cannot start a daemon")?;
+        Ok(Self { lifeline: process.stdin.take(), process })
+    }
+
+    pub fn id(&self) -> Option<u32> {
+        self.process.id()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    pub async fn wait_until(
+        &mut self,
+        mut is_ready: impl AsyncFnMut() -> bool,
+    ) -> anyhow::Result<()> {
+        let started = async {
+            while !is_ready().await {
+                if let Some(status) = self.process.try_wait()? {
+                    ensure!(status.code().is_some(), "a daemon died as it started: {status}");
+                    // It has said why.
+                    return Err(Failure::Quiet(1).into());
+                }
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok(())
+        };
+        timeout(START_WITHIN, started)
+            .await
+            .ok()
+            .context("a daemon has not started in two minutes")?
+    }
+
+    /// Ends when the daemon in `slot` does, and empties the slot.
+    pub(super) async fn death(slot: &mut Option<Self>) {
+        match slot {
+            Some(daemon) => drop(daemon.process.wait().await),
+            None => std::future::pending().await,
+        }
+        *slot = None;
+    }
+
+    pub async fn stop(mut self) {
+        drop(self.lifeline);
+        if timeout(STOP_WITHIN, self.process.wait()).await.is_err() {
+            self.process.kill().await.ok();
+        }
+    }
+}

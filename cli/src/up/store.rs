@@ -1,0 +1,133 @@
+//! The store's daemons under `tenantry up`.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tenantry_hdfs::calls;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::list_nodes::Which;
+use tenantry_hdfs::wire::set_safe_mode::Action;
+use tenantry_hdfs::wire::{ListNodes, SetSafeMode};
+use tenantry_service::DataDir;
+use tokio::time::sleep;
+
+use super::{Daemon, RESTART_AFTER};
+use crate::output;
+use crate::store::{DEFAULT_HTTP, DEFAULT_RPC, authority};
+
+const ANY_PORT: &str = "127.0.0.1:0";
+/// On one machine, a node that is silent for this long is not merely out of reach.
+const DEAD_AFTER: &str = "30s";
+/// Safe mode lasts longer if an earlier run had more nodes, and then the operator has to decide.
+const AWAIT_BLOCKS_FOR: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub struct Store {
+    /// For RPC and for HTTP.
+    pub urls: Option<[String; 2]>,
+    pub name_node: Option<Daemon>,
+    pub data_nodes: Vec<Daemon>,
+    replication: u8,
+}
+
+impl Store {
+    pub async fn start(&mut self, data: &DataDir, nodes: u8, any_port: bool) -> anyhow::Result<()> {
+        self.replication = nodes.min(3);
+        let addresses = if any_port { [ANY_PORT; 2] } else { [DEFAULT_RPC, DEFAULT_HTTP] };
+        let address = self.start_name_node(data, addresses).await?;
+        let mut name_node = Connection::new(&address, calls::NAME_NODE, "tenantry");
+        for number in 1..=nodes {
+            let folder = data.path().join(format!("data-node-{number}"));
+            let ports = ["--listen", ANY_PORT, "--rpc-port", "0", "--http-port", "0"];
+            let words =
+                ["data-node", "--name-node", &address].into_iter().chain(ports).chain(["--data"]);
+            let arguments: Vec<_> = words.map(OsStr::new).chain([folder.as_os_str()]).collect();
+            let has_reported = async || {
+                let listed =
+                    name_node.call(calls::LIST_NODES, ListNodes { which: Which::Live.into() });
+                listed.is_ok_and(|it| {
+                    it.nodes.iter().filter(|node| node.capacity() > 0).count() >= number.into()
+                })
+            };
+            self.data_nodes
+                .push_mut(Daemon::spawn(data, &arguments)?)
+                .wait_until(has_reported)
+                .await?;
+        }
+        let began = Instant::now();
+        while name_node
+            .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
+            .result
+        {
+            if began.elapsed() > AWAIT_BLOCKS_FOR {
+                output::say(
+                    "the store is in safe mode, since blocks are missing; see `tenantry fs fsck`",
+                );
+                break;
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// Ends when one of its daemons has.
+    pub async fn death(&mut self) {
+        let all = self.name_node.iter_mut().chain(&mut self.data_nodes);
+        let mut daemons: Vec<_> = all.collect();
+        if daemons.is_empty() {
+            return std::future::pending().await;
+        }
+        while !daemons.iter_mut().any(|daemon| daemon.has_ended()) {
+            sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    /// Replaces a dead name node. The store itself makes up for a dead data node.
+    pub async fn mend(&mut self, data: &DataDir) -> anyhow::Result<()> {
+        for _ in self.data_nodes.extract_if(.., |node| node.has_ended()) {
+            output::say("a data node has died; it comes back when `tenantry up` is restarted");
+        }
+        if let (Some(_), Some(urls)) =
+            (self.name_node.take_if(|it| it.has_ended()), self.urls.clone())
+        {
+            output::say("the name node has died; starting another");
+            sleep(RESTART_AFTER).await;
+            let addresses = urls.each_ref().map(|url| url.rsplit('/').next().unwrap_or_default());
+            self.start_name_node(data, addresses).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(self) {
+        for daemon in self.data_nodes.into_iter().chain(self.name_node) {
+            daemon.stop().await;
+        }
+    }
+
+    /// Returns its address for RPC.
+    async fn start_name_node(
+        &mut self,
+        data: &DataDir,
+        [rpc, http]: [&str; 2],
+    ) -> anyhow::Result<String> {
+        let (file, replication) = (data.name_node_urls(), self.replication.to_string());
+        data.lock("name-node")?;
+        fs::remove_file(&file).ok();
+        let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
+        let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
+        let arguments: Vec<_> = words.map(OsStr::new).collect();
+        self.name_node
+            .insert(Daemon::spawn(data, &arguments)?)
+            .wait_until(async || file.exists())
+            .await?;
+        let urls = fs::read_to_string(&file)?;
+        let urls = urls
+            .trim()
+            .split_once('\n')
+            .with_context(|| format!("{} is damaged", file.display()))?;
+        self.urls = Some([urls.0.into(), urls.1.into()]);
+        authority(urls.0)
+    }
+}

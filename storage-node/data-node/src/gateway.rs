@@ -1,0 +1,141 @@
+//! WebHDFS's operations on bytes. For these the data node is a client of the store like any other.
+
+use std::io::{BufRead, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use md5::{Digest, Md5};
+use serde_json::json;
+use tenantry_hdfs::client::{Layout, Reader, Writer};
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::web::{self, Order};
+use tenantry_hdfs::wire::Algorithm;
+use tenantry_hdfs::{Kind, Result, calls, claimed};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::Node;
+
+/// For a client to send or to take more.
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, node: Arc<Node>) {
+    // The name node's redirect says which workflow its rules give the user.
+    let routes =
+        web::routes(any(answer), |order| claimed(order.text("workflow").unwrap_or(order.user())));
+    web::serve(listener, routes.with_state(node)).await;
+}
+
+async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Result<Response> {
+    let name_node = Connection::new(&node.name_node, calls::NAME_NODE, order.user());
+    let name_node = name_node.for_workflow(order.text("workflow"));
+    let (seat, runtime) = (node.seats.take_for_tenant()?, Handle::current());
+    let (reply, response) = oneshot::channel();
+    node.seats.spawn(move || {
+        let _seat = seat;
+        let outcome = match (order.method.as_str(), order.operation.as_str()) {
+            ("GET", "OPEN") => return download(name_node, &order, reply, &runtime),
+            ("GET", "GETFILECHECKSUM") => checksum(name_node, &order.path),
+            ("PUT", "CREATE") => layout(&order)
+                .and_then(|layout| Writer::create(name_node, &order.path, layout))
+                .and_then(|writer| upload(body, writer, &runtime))
+                .map(|()| StatusCode::CREATED.into_response()),
+            ("POST", "APPEND") => Writer::append(name_node, &order.path)
+                .and_then(|writer| upload(body, writer, &runtime))
+                .map(IntoResponse::into_response),
+            _ => Err(order.unsupported()),
+        };
+        reply.send(outcome).ok();
+    })?;
+    response.await.map_err(|why| Kind::Io.because(why))?
+}
+
+fn layout(order: &Order) -> Result<Layout> {
+    Ok(Layout {
+        mode: order.mode()?,
+        replication: order.value("replication")?,
+        block_size: order.value("blocksize")?,
+        overwrite: order.flag("overwrite")?,
+    })
+}
+
+/// If the client breaks off, the file is closed with what has come, as in HDFS.
+fn upload(body: Body, mut writer: Writer, runtime: &Handle) -> Result<()> {
+    let mut pieces = body.into_data_stream();
+    let outcome = loop {
+        match runtime.block_on(async { timeout(PATIENCE, pieces.next()).await }) {
+            Ok(Some(Ok(piece))) => writer.write_all(&piece)?,
+            Ok(None) => break Ok(()),
+            _ => break Err(Kind::Io.because("the upload has broken off")),
+        }
+    };
+    writer.close().and(outcome)
+}
+
+fn download(
+    mut name_node: Connection,
+    order: &Order,
+    reply: oneshot::Sender<Result<Response>>,
+    runtime: &Handle,
+) {
+    let mut open = || {
+        let (offset, length) = (order.value("offset")?.unwrap_or(0), order.value("length")?);
+        let mut reader =
+            Reader::open(&mut name_node, &order.path)?.part(offset, length.unwrap_or(u64::MAX))?;
+        // So far a failure can still be told in words.
+        reader.fill_buf()?;
+        Ok(reader)
+    };
+    let mut reader = match open() {
+        Ok(reader) => reader,
+        Err(why) => return drop(reply.send(Err(why))),
+    };
+    let (pieces, stream) = mpsc::channel::<Result<Bytes>>(2);
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".into()),
+        (header::CONTENT_LENGTH, reader.remaining().to_string()),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+    ];
+    reply.send(Ok((headers, Body::from_stream(ReceiverStream::new(stream))).into_response())).ok();
+    // A reply that ends early falls short of its length, which every client notices.
+    while let Ok(piece @ [_, ..]) = reader.fill_buf() {
+        let piece = Bytes::copy_from_slice(piece);
+        reader.consume(piece.len());
+        if runtime.block_on(pieces.send_timeout(Ok(piece), PATIENCE)).is_err() {
+            return;
+        }
+    }
+}
+
+/// Hadoop's checksum of a file: the MD5 of its blocks' digests.
+fn checksum(mut name_node: Connection, path: &str) -> Result<Response> {
+    let digests = name_node
+        .locate(path)?
+        .blocks
+        .iter()
+        .map(|block| block.digest())
+        .collect::<Result<Vec<_>>>()?;
+    let first = digests.first().cloned().unwrap_or_default();
+    let chunks = if digests.len() > 1 { first.chunks } else { 0 };
+    // Hadoop hashes the whole of a buffer that starts at 32 bytes and doubles.
+    let mut all: Vec<u8> = digests.into_iter().flat_map(|digest| digest.md5).collect();
+    all.resize(all.len().next_power_of_two().max(32), 0);
+    let bytes =
+        [&first.chunk_size.to_be_bytes()[..], &chunks.to_be_bytes(), &Md5::digest(all)].concat();
+    let crc = if first.algorithm() == Algorithm::Crc32c { "CRC32C" } else { "CRC32" };
+    let algorithm = format!("MD5-of-{chunks}MD5-of-{}{crc}", first.chunk_size);
+    let checksum =
+        json!({"algorithm": algorithm, "length": bytes.len(), "bytes": hex::encode(bytes)});
+    Ok(Json(json!({"FileChecksum": checksum})).into_response())
+}

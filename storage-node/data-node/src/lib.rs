@@ -1,0 +1,140 @@
+//! The store's data node: checksummed blocks on one disk, served over Hadoop's data transfer and
+//! WebHDFS, with every byte in the workflow that asked for it.
+
+mod gateway;
+mod identity;
+mod news;
+mod reporter;
+mod rpc;
+mod scanner;
+mod seats;
+mod transfers;
+mod volume;
+
+use std::fs::DirBuilder;
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tenantry_hdfs::wire::NodeAddress;
+use tenantry_hdfs::{Key, system};
+use tenantry_service::{DataDir, Services, Token, bind, until_stopped};
+
+use crate::identity::Identity;
+use crate::reporter::Reporter;
+use crate::seats::Seats;
+use crate::transfers::Gate;
+use crate::volume::Volume;
+
+/// How to run a data node.
+pub struct Options {
+    /// Where it finds the agent.
+    pub dir: DataDir,
+    /// Where it keeps its blocks.
+    pub data: PathBuf,
+    /// The name node's RPC port, as `HOST:PORT`.
+    pub name_node: String,
+    /// A copy of the name node's `store.token`.
+    pub token_file: PathBuf,
+    /// Where it serves data transfers.
+    pub listen: SocketAddr,
+    /// Where at the same address it serves RPC.
+    pub rpc_port: u16,
+    /// And where WebHDFS.
+    pub http_port: u16,
+    /// Whether those may be beyond loopback, although nobody is authenticated.
+    pub allow_plaintext: bool,
+    /// The host by which others reach it, if that is not the address in `listen`.
+    pub advertised_host: Option<String>,
+    /// The ports by which others reach the three above, if they are remapped.
+    pub advertised_ports: Option<[u16; 3]>,
+    /// Its rack.
+    pub rack: String,
+    /// How often each replica is read to check it.
+    pub scan_every: Duration,
+}
+
+/// What the node's services share.
+struct Node {
+    volume: Volume,
+    key: Key,
+    name_node: String,
+    seats: Seats,
+    reads: Gate,
+    writes: Gate,
+}
+
+/// Runs a data node until `end`. Transfers that are under way end with the process.
+pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let Options { data, listen, allow_plaintext, scan_every, .. } = options;
+    ensure!(
+        options.advertised_host.is_some() || !listen.ip().is_unspecified(),
+        "nobody can connect to {listen}; say how this node is reached with --advertise"
+    );
+    let key = Key::derive(&Token::read(&options.token_file)?.reveal());
+    let _lock = DataDir::new(data.clone()).lock("data-node")?;
+    let transfer = bind(listen, "--listen", allow_plaintext).await?;
+    let rpc = bind((listen.ip(), options.rpc_port).into(), "--rpc-port", allow_plaintext).await?;
+    let http =
+        bind((listen.ip(), options.http_port).into(), "--http-port", allow_plaintext).await?;
+
+    let (data, host) =
+        (data.canonicalize()?, options.advertised_host.unwrap_or_else(|| listen.ip().to_string()));
+    let blocks = data.join("blocks");
+    let identity = Identity::keep(&data, &blocks)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&blocks)
+        .with_context(|| format!("cannot make {}", blocks.display()))?;
+    std::fs::File::open(&data)?.sync_all()?;
+    let bound = [transfer.local_addr()?, rpc.local_addr()?, http.local_addr()?].map(|it| it.port());
+    let [transfer_port, rpc_port, http_port] =
+        options.advertised_ports.unwrap_or(bound).map(u32::from);
+    let address = NodeAddress {
+        ip: host.clone(),
+        host,
+        id: identity.node.clone(),
+        transfer_port,
+        rpc_port,
+        http_port,
+    };
+
+    let volume = Volume::open(&blocks)?;
+    tenantry_meter::start_in(options.dir.path(), "data-node")?;
+    let (reads, writes) = (Gate::new("store.block-read"), Gate::new("store.block-write"));
+    let node = Arc::new(Node {
+        volume,
+        key,
+        name_node: options.name_node,
+        seats: Seats::default(),
+        reads,
+        writes,
+    });
+    let scanned = node.clone();
+    let scan = move || system("scan").scope(|| scanner::run(&scanned, scan_every));
+    std::thread::Builder::new().name("scanner".into()).spawn(scan)?;
+
+    let mut services = Services::default();
+    services.start("transfer server", until_stopped(transfers::serve(transfer, node.clone())));
+    services.start(
+        "RPC server",
+        until_stopped(tenantry_hdfs::rpc::serve(rpc, Arc::new(rpc::Methods(node.clone())))),
+    );
+    services.start("HTTP server", until_stopped(gateway::serve(http, node.clone())));
+    let reporter = Reporter::new(node, identity, address, options.rack);
+    services.start("reporter", |stop| async move {
+        let watched = stop.clone();
+        let reporting = tokio::task::spawn_blocking(move || {
+            system("heartbeats").scope(|| reporter.run(&watched))
+        });
+        // It may be waiting for a name node that does not answer.
+        stop.run_until_cancelled(reporting).await.unwrap_or(Ok(Ok(())))?
+    });
+    let outcome = services.run_until(end).await;
+    tenantry_meter::flush();
+    outcome
+}

@@ -1,0 +1,58 @@
+//! The data node's RPC port: readers ask how long an open block is, and the name node recovers one.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use prost::Message;
+use tenantry_hdfs::rpc::{Call, Service};
+use tenantry_hdfs::wire::{Count, OnBlock, Recover};
+use tenantry_hdfs::{Kind, Result, calls, system};
+use tenantry_meter::{Workflow, spawn_blocking};
+
+use crate::Node;
+
+pub struct Methods(pub Arc<Node>);
+
+impl Service for Methods {
+    type Session = ();
+
+    async fn greet(&self, _: String, _: IpAddr) -> Result<()> {
+        Ok(())
+    }
+
+    /// Hadoop's client gives a block's name for the user's here, so its calls stay the node's own.
+    fn workflow(&self, (): &(), call: &Call) -> Workflow {
+        if call.method == calls::VISIBLE_LENGTH.name {
+            Workflow::default()
+        } else {
+            system("recovery")
+        }
+    }
+
+    async fn answer(&self, (): &(), call: &Call) -> Result<Vec<u8>> {
+        let (node, method, body) = (self.0.clone(), call.method.clone(), call.body.clone());
+        spawn_blocking(move || answer(&node, &method, &body))
+            .await
+            .map_err(|why| Kind::Io.because(why))?
+    }
+}
+
+fn answer(node: &Node, method: &str, body: &[u8]) -> Result<Vec<u8>> {
+    let recover = || -> Result<Recover> {
+        let request = Recover::decode(body)?;
+        node.key.admit(&request.proof).map(|()| request)
+    };
+    if method == calls::VISIBLE_LENGTH.name {
+        Ok(Count { count: node.volume.visible_length(&OnBlock::decode(body)?.block)? }
+            .encode_to_vec())
+    } else if method == calls::FREEZE.name {
+        recover()
+            .map(|request| node.volume.freeze(request.block.id, request.new_stamp).encode_to_vec())
+    } else if method == calls::SEAL.name {
+        let request = recover()?;
+        node.volume.news.await_heard(node.volume.seal(&request.block, request.new_stamp)?);
+        Ok(Vec::new())
+    } else {
+        Err(Kind::NoSuchMethod.because(format!("{method} is not supported")))
+    }
+}

@@ -1,0 +1,61 @@
+//! A thread for each transfer, so that a throttled one delays no other, and bounds on how many.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::Mutex;
+use tenantry_hdfs::{Kind, Result};
+use tenantry_meter::Workflow;
+
+const MAX_THREADS: usize = 4096;
+/// So that one tenant, whose transfers pile up under a limit, leaves room for the rest.
+const MAX_PER_TENANT: usize = 1024;
+
+/// Counts by name: the threads under the empty one, and each tenant's transfers under its own.
+#[derive(Clone, Default)]
+pub struct Seats(Arc<Mutex<HashMap<String, usize>>>);
+
+pub struct Seat(Seats, String);
+
+impl Seats {
+    pub fn threads(&self) -> usize {
+        self.0.lock().get("").copied().unwrap_or(0)
+    }
+
+    /// Runs `work` on a new thread, in the current workflow.
+    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        let seat = self.take("", MAX_THREADS)?;
+        let work = tenantry_meter::bind(move || (work(), drop(seat)));
+        Ok(thread::Builder::new().name("transfer".into()).spawn(work).map(drop)?)
+    }
+
+    /// Counts a transfer of the current workflow.
+    pub fn take_for_tenant(&self) -> Result<Seat> {
+        let workflow = Workflow::current();
+        self.take(
+            workflow.name().and_then(|name| name.split('/').next()).unwrap_or("/"),
+            MAX_PER_TENANT,
+        )
+    }
+
+    fn take(&self, name: &str, most: usize) -> Result<Seat> {
+        let mut counts = self.0.lock();
+        let count = counts.entry(name.into()).or_default();
+        if *count >= most {
+            return Err(Kind::Busy.because(format!("this node has {most} such transfers already")));
+        }
+        *count += 1;
+        Ok(Seat(self.clone(), name.into()))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut counts = self.0.0.lock();
+        match counts.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(counts.remove(&self.1)),
+        }
+    }
+}

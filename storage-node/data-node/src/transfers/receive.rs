@@ -1,0 +1,181 @@
+//! One node of a pipeline. It passes each packet down before it stores it, and acknowledges it when
+//! both it and all the nodes below have it.
+
+use std::io::{self, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::Duration;
+
+use tenantry_hdfs::transfer::{Link, Packet, open_pipeline, read_message, write_message};
+use tenantry_hdfs::wire::{Ack, Answer, Stage, Status, WriteBlock};
+use tenantry_hdfs::{Kind, Result, Scheme};
+
+use super::refuse;
+use crate::Node;
+use crate::volume::Writing;
+
+/// Many times the window of any client.
+const MAX_UNACKNOWLEDGED: usize = 1024;
+const LINGER_FOR: Duration = Duration::from_secs(10);
+const LINGER_BYTES: u64 = 64 << 20;
+
+/// What this node has made of a packet.
+struct Receipt {
+    number: i64,
+    end: u64,
+    status: Status,
+}
+
+pub fn receive(request: WriteBlock, capacity: u64, link: &mut Link, node: &Node) -> Result<()> {
+    let (stage, scheme, mut writing) = begin(&request, node).map_err(|why| refuse(link, why))?;
+    let below = request.downstream.clone();
+    let mut downstream = match (!below.is_empty()).then(|| open_pipeline(request)).transpose() {
+        Ok(downstream) => downstream,
+        Err(broken) => {
+            let bad_node = Some(below[broken.node].address.name());
+            return write_message(
+                &mut link.output,
+                &Answer { bad_node, ..Answer::from(&broken.why) },
+            );
+        }
+    };
+    if stage == Stage::RecoverClose {
+        node.volume.news.await_heard(writing.finish().map_err(|why| refuse(link, why))?);
+        return write_message(&mut link.output, &Answer::default());
+    }
+    // Hadoop's client wants the field, even if it is empty.
+    write_message(
+        &mut link.output,
+        &Answer { bad_node: Some(String::new()), ..Answer::default() },
+    )?;
+
+    let mut responder = Responder { upstream: &link.output, acknowledge: writing.acknowledger() };
+    let mut intake = Intake { node, writing, stage, scheme, capacity };
+    let outcome = match &mut downstream {
+        None => intake.run(&mut link.input, None, |receipt| responder.respond(receipt, &[])),
+        Some(Link { input: acks, output, .. }) => thread::scope(|threads| {
+            let (receipts, to_answer) = mpsc::sync_channel(MAX_UNACKNOWLEDGED);
+            let relay = tenantry_meter::bind(move || responder.relay(&to_answer, acks));
+            thread::Builder::new().name("acks".into()).spawn_scoped(threads, relay)?;
+            let pass_on = move |receipt| {
+                receipts.send(receipt).map_err(|_| Kind::Io.because("a node below has failed"))
+            };
+            intake.run(&mut link.input, Some(output), pass_on)
+        }),
+    };
+    drop((intake, downstream));
+    // Hanging up first would get this node blamed, whatever its last ack says.
+    link.output.set_read_timeout(Some(LINGER_FOR))?;
+    io::copy(&mut link.input.by_ref().take(LINGER_BYTES), &mut io::sink()).ok();
+    outcome
+}
+
+fn begin<'a>(request: &WriteBlock, node: &'a Node) -> Result<(Stage, Scheme, Writing<'a>)> {
+    let unknown =
+        |_| Kind::Unsupported.because(format!("stage {} is not supported", request.stage));
+    let (stage, scheme) =
+        (Stage::try_from(request.stage).map_err(unknown)?, request.checksums.try_into()?);
+    let (block, has) = (&request.errand.subject.block, request.acknowledged);
+    let writing = match stage {
+        Stage::Create => node.volume.create(block, scheme, None),
+        Stage::CopyOpen | Stage::CopyFinished => node.volume.create(block, scheme, Some(has)),
+        Stage::RecoverStream => node.volume.reopen(block, request.new_stamp, has..=u64::MAX),
+        Stage::Append | Stage::RecoverAppend | Stage::RecoverClose => {
+            node.volume.reopen(block, request.new_stamp, has..=has)
+        }
+    };
+    Ok((stage, scheme, writing?))
+}
+
+struct Intake<'a> {
+    node: &'a Node,
+    writing: Writing<'a>,
+    stage: Stage,
+    scheme: Scheme,
+    capacity: u64,
+}
+
+impl Intake<'_> {
+    fn run(
+        &mut self,
+        upstream: &mut impl Read,
+        mut downstream: Option<&mut TcpStream>,
+        mut deliver: impl FnMut(Receipt) -> Result<()>,
+    ) -> Result<()> {
+        let mut packet = Packet::default();
+        while !packet.header.is_last {
+            packet.read(upstream)?;
+            let end = packet.offset() + packet.data().len() as u64;
+            let outcome = self.admit(&packet, end).and_then(|()| {
+                // If this fails, so does the wait for its ack, which says who is to blame.
+                downstream.iter_mut().for_each(|below| _ = below.write_all(packet.as_bytes()));
+                self.store(&packet)
+            });
+            let status = outcome.as_ref().map_or_else(Status::from, |()| Status::Success);
+            deliver(Receipt { number: packet.header.number, end, status }).and(outcome)?;
+        }
+        Ok(())
+    }
+
+    fn admit(&self, packet: &Packet, end: u64) -> Result<()> {
+        if end > self.capacity {
+            return Err(Kind::Io.because(format!("the block may have {} bytes", self.capacity)));
+        }
+        if !packet.data().is_empty() {
+            self.node.writes.pass(packet.data().len() as u64);
+        }
+        self.scheme.verify(packet.data(), packet.sums(), packet.offset())
+    }
+
+    fn store(&mut self, packet: &Packet) -> Result<()> {
+        let stored = self.writing.write(packet.offset(), packet.data(), packet.sums(), self.scheme);
+        let ended = stored.and_then(|()| match packet.header.is_last {
+            true if self.stage == Stage::CopyOpen => self.writing.sync(),
+            true => self.writing.finish().map(|news| self.node.volume.news.await_heard(news)),
+            false if packet.header.sync() => self.writing.sync(),
+            false => Ok(()),
+        });
+        ended.inspect_err(|why| {
+            if why.kind != Kind::NoLease {
+                tracing::warn!("cannot store a packet: {why}");
+            }
+        })
+    }
+}
+
+struct Responder<'a, F> {
+    upstream: &'a TcpStream,
+    acknowledge: F,
+}
+
+impl<F: Fn(u64)> Responder<'_, F> {
+    /// Fails, after it has said so upstream, unless every node has stored the packet.
+    fn respond(&mut self, receipt: Receipt, below: &[i32]) -> Result<()> {
+        let statuses: Vec<_> =
+            [receipt.status.into()].into_iter().chain(below.iter().copied()).collect();
+        let is_stored = statuses.iter().all(|status| *status == Status::Success as i32);
+        if is_stored {
+            (self.acknowledge)(receipt.end);
+        }
+        write_message(&mut self.upstream, &Ack { number: receipt.number, statuses })?;
+        is_stored.then_some(()).ok_or_else(|| Kind::Io.because("the pipeline has broken"))
+    }
+
+    fn relay(&mut self, receipts: &Receiver<Receipt>, acks: &mut BufReader<TcpStream>) {
+        let outcome = receipts.iter().try_for_each(|receipt| {
+            let below =
+                (receipt.status == Status::Success).then(|| match read_message::<Ack>(acks) {
+                    Ok(ack) if ack.number == receipt.number && !ack.statuses.is_empty() => {
+                        ack.statuses
+                    }
+                    _ => vec![Status::Error.into()],
+                });
+            self.respond(receipt, &below.unwrap_or_default())
+        });
+        if outcome.is_err() {
+            // The other thread may be stuck in a write to it.
+            Link::hang_up(acks.get_ref());
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The replicas in one folder.
+//!
+//! Each has a lock of its own, which is held for one step of I/O and never while a throttle waits.
+//! Whoever opens a replica for writing ends its *term*, and with it any earlier writer.
+
+mod files;
+mod load;
+mod reading;
+#[cfg(test)]
+mod tests;
+mod writing;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tenantry_hdfs::wire::replica::State;
+use tenantry_hdfs::wire::{self, Block, Frozen};
+use tenantry_hdfs::{Exception, Kind, Result, Scheme};
+
+use self::files::{Mark, Name};
+pub use self::reading::Reading;
+pub use self::writing::Writing;
+use crate::news::News;
+
+pub struct Volume {
+    /// Changes that the name node has yet to hear of.
+    pub news: News,
+    root: PathBuf,
+    slots: Mutex<HashMap<u64, Arc<Slot>>>,
+    used: AtomicU64,
+}
+
+struct Slot {
+    replica: Mutex<Replica>,
+    /// How much of an open replica the whole pipeline has.
+    acknowledged: AtomicU64,
+}
+
+struct Replica {
+    name: Name,
+    length: u64,
+    /// The part of its length that is in the volume's total.
+    counted: u64,
+    term: u64,
+    /// No writer may come with a stamp below this.
+    fence: u64,
+    /// There while it is open and sound.
+    progress: Option<Box<Progress>>,
+    is_corrupt: bool,
+    is_gone: bool,
+}
+
+/// What it takes to go on writing.
+struct Progress {
+    scheme: Scheme,
+    mark: Mark,
+    /// The data of the last chunk, unless that is full.
+    tail: Vec<u8>,
+    is_salvaged: bool,
+}
+
+impl Replica {
+    fn new(name: Name, length: u64) -> Self {
+        Self {
+            name,
+            length,
+            counted: 0,
+            term: 0,
+            fence: 0,
+            progress: None,
+            is_corrupt: false,
+            is_gone: false,
+        }
+    }
+
+    fn summary(&self) -> wire::Replica {
+        let state = match self {
+            Self { is_gone: true, .. } => State::Gone,
+            Self { is_corrupt: true, .. } => State::Corrupt,
+            Self { name, .. } if name.is_finished => State::Finished,
+            _ => State::Open,
+        };
+        wire::Replica {
+            block: self.name.block,
+            stamp: self.name.stamp,
+            length: self.length,
+            state: state.into(),
+        }
+    }
+
+    fn is_salvaged(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.is_salvaged)
+    }
+
+    /// Insists that it can stand for `block`.
+    fn check(&self, block: &Block) -> Result<()> {
+        if self.is_gone || self.name.stamp < block.stamp {
+            Err(no_replica(block.id))
+        } else if self.is_corrupt {
+            Err(Kind::Io.because(format!("the replica of block {} is corrupt", block.id)))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Slot {
+    fn holding(replica: Replica) -> Arc<Self> {
+        Arc::new(Self { replica: Mutex::new(replica), acknowledged: AtomicU64::new(0) })
+    }
+}
+
+impl Volume {
+    pub fn blocks(&self) -> Vec<u64> {
+        self.slots.lock().keys().copied().collect()
+    }
+
+    /// The size of the replicas, not counting what is being added to them.
+    pub fn used(&self) -> u64 {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    /// The size of the file system, and the room that is left on it.
+    pub fn space(&self) -> Result<(u64, u64)> {
+        let figures = rustix::fs::statvfs(&self.root).map_err(std::io::Error::from)?;
+        Ok((figures.f_blocks * figures.f_frsize, figures.f_bavail * figures.f_frsize))
+    }
+
+    /// Makes news of every replica.
+    pub fn announce_all(&self) {
+        let slots: Vec<_> = self.slots.lock().values().cloned().collect();
+        slots.iter().for_each(|slot| _ = self.announce(&mut slot.replica.lock()));
+    }
+
+    /// How much of a block a new reader may count on.
+    pub fn visible_length(&self, block: &Block) -> Result<u64> {
+        let slot = self.slot(block.id)?;
+        let replica = slot.replica.lock();
+        replica.check(block)?;
+        if replica.is_salvaged() {
+            return Err(Kind::Io.because("this node has restarted, and the block awaits recovery"));
+        }
+        Ok(if replica.name.is_finished {
+            replica.length
+        } else {
+            slot.acknowledged.load(Ordering::Relaxed)
+        })
+    }
+
+    /// Ends a replica's writer, and keeps it from coming back.
+    pub fn freeze(&self, block: u64, new_stamp: u64) -> Frozen {
+        let Ok(slot) = self.slot(block) else {
+            return Frozen {
+                replica: wire::Replica { block, ..Default::default() },
+                is_salvaged: false,
+            };
+        };
+        let mut replica = slot.replica.lock();
+        (replica.term, replica.fence) = (replica.term + 1, replica.fence.max(new_stamp));
+        Frozen { replica: replica.summary(), is_salvaged: replica.is_salvaged() }
+    }
+
+    /// Deletes a replica, unless it is newer than `up_to_stamp`. Either way the name node is told.
+    pub fn remove(&self, block: u64, up_to_stamp: u64) -> Result<()> {
+        let slot = self.slot_or_vacancy(block);
+        let mut replica = slot.replica.lock();
+        if replica.name.stamp <= up_to_stamp {
+            return self.discard(&slot, &mut replica);
+        }
+        self.announce(&mut replica);
+        Ok(())
+    }
+
+    fn slot(&self, block: u64) -> Result<Arc<Slot>> {
+        self.slots.lock().get(&block).cloned().ok_or_else(|| no_replica(block))
+    }
+
+    /// Where there is no replica, this adds one that is gone.
+    fn slot_or_vacancy(&self, block: u64) -> Arc<Slot> {
+        let name = Name { block, stamp: 0, is_finished: false };
+        let vacancy = || Slot::holding(Replica { is_gone: true, ..Replica::new(name, 0) });
+        self.slots.lock().entry(block).or_insert_with(vacancy).clone()
+    }
+
+    fn is_listed(&self, block: u64, slot: &Arc<Slot>) -> bool {
+        self.slots.lock().get(&block).is_some_and(|listed| Arc::ptr_eq(listed, slot))
+    }
+
+    fn discard(&self, slot: &Arc<Slot>, replica: &mut Replica) -> Result<()> {
+        // Otherwise it has been discarded before, and the name may be a new replica's.
+        if self.is_listed(replica.name.block, slot) {
+            replica.name.remove(&self.root)?;
+            (replica.is_gone, replica.length, replica.term) = (true, 0, replica.term + 1);
+            self.announce(replica);
+            self.slots.lock().remove(&replica.name.block);
+        }
+        Ok(())
+    }
+
+    /// Returns the number of that piece of news.
+    fn announce(&self, replica: &mut Replica) -> u64 {
+        let counted = std::mem::replace(&mut replica.counted, replica.length);
+        self.used.fetch_add(replica.length.wrapping_sub(counted), Ordering::Relaxed);
+        self.news.add(replica.summary())
+    }
+
+    /// Passes a failure on. If it shows that the replica is damaged, the name node hears of that.
+    fn blame(&self, replica: &mut Replica, why: Exception) -> Exception {
+        if why.kind == Kind::Checksum && !replica.is_gone && !replica.is_corrupt {
+            tracing::warn!("the replica of block {} is corrupt: {why}", replica.name.block);
+            (replica.is_corrupt, replica.progress, replica.term) = (true, None, replica.term + 1);
+            self.announce(replica);
+        }
+        why
+    }
+}
+
+fn no_replica(block: u64) -> Exception {
+    Kind::NoReplica.because(format!("this node has no current replica of block {block}"))
+}

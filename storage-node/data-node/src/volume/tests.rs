@@ -1,0 +1,101 @@
+use std::fs;
+use std::path::Path;
+
+use super::*;
+
+fn block(stamp: u64, length: u64) -> Block {
+    Block { pool: String::new(), id: 7, stamp, length: Some(length) }
+}
+
+fn bytes(length: usize) -> Vec<u8> {
+    let mut rng = fastrand::Rng::with_seed(1);
+    (0..length).map(|_| rng.u8(..)).collect()
+}
+
+fn send(writing: &mut Writing, part: std::ops::Range<usize>) -> Result<()> {
+    let data = &bytes(part.end)[part.start..];
+    let sums: Vec<u8> = Scheme::USUAL.sums(data).flatten().collect();
+    writing.write(part.start as u64, data, &sums, Scheme::USUAL)
+}
+
+fn contents(volume: &Volume) -> Result<Vec<u8>> {
+    let (mut reading, mut all) = (volume.read(&block(1, 0))?, Vec::new());
+    for piece in reading.pieces(0..reading.length()) {
+        all.extend(reading.read(piece)?.1);
+    }
+    Ok(all)
+}
+
+fn alter_data(root: &Path, alter: impl FnOnce(&mut Vec<u8>)) {
+    let mut data = fs::read(root.join("07/7")).unwrap();
+    alter(&mut data);
+    fs::write(root.join("07/7"), data).unwrap();
+}
+
+#[test]
+fn repeated_chunks_an_append_and_a_cut_leave_the_right_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    for part in [0..700, 512..900, 0..100, 512..1300] {
+        send(&mut writing, part).unwrap();
+    }
+    assert!(send(&mut writing, 1301..1400).is_err());
+    writing.finish().unwrap();
+
+    let mut writing = volume.reopen(&block(1, 0), 2, 1300..=1300).unwrap();
+    [1300..1536, 1536..300_000].into_iter().for_each(|part| send(&mut writing, part).unwrap());
+    writing.finish().unwrap();
+    assert_eq!(contents(&volume), Ok(bytes(300_000)));
+
+    volume.seal(&block(2, 140_001), 3).unwrap();
+    assert_eq!(contents(&Volume::open(folder.path()).unwrap()), Ok(bytes(140_001)));
+    assert_eq!(volume.used(), 140_001);
+}
+
+#[test]
+fn a_restart_keeps_what_was_written_and_a_power_cut_what_was_synced() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    send(&mut writing, 0..600).unwrap();
+    writing.sync().unwrap();
+    send(&mut writing, 512..800).unwrap();
+    assert_eq!(contents(&Volume::open(folder.path()).unwrap()), Ok(bytes(800)));
+
+    // The newer checksum has reached the disk, and its data has not.
+    alter_data(folder.path(), |data| data.truncate(600));
+    assert_eq!(contents(&Volume::open(folder.path()).unwrap()), Ok(bytes(600)));
+
+    alter_data(folder.path(), |data| data[5] ^= 1);
+    assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).replica.state(), State::Corrupt);
+}
+
+#[test]
+fn a_frozen_replica_takes_nothing_from_its_old_writer() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    send(&mut writing, 0..100).unwrap();
+    assert_eq!(volume.freeze(7, 5).replica.length, 100);
+    assert!(send(&mut writing, 0..200).is_err() && writing.finish().is_err());
+    assert!(volume.reopen(&block(1, 0), 4, 0..=100).is_err());
+    assert!(volume.seal(&block(1, 100), 5).is_ok());
+}
+
+#[test]
+fn a_corrupt_replica_is_not_served_or_appended_to_and_a_copy_replaces_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let fill = |copied| {
+        let mut writing = volume.create(&block(1, 0), Scheme::USUAL, copied)?;
+        send(&mut writing, 0..700).and_then(|()| writing.finish())
+    };
+    fill(None).unwrap();
+    assert!(fill(Some(700)).is_err());
+    alter_data(folder.path(), |data| data[699] ^= 1);
+    assert!(volume.reopen(&block(1, 0), 2, 700..=700).is_err());
+    assert!(contents(&volume).is_err());
+    fill(Some(700)).unwrap();
+    assert_eq!(contents(&volume), Ok(bytes(700)));
+}

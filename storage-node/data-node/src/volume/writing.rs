@@ -1,0 +1,245 @@
+//! Writing a replica: a new one, or one that is taken over under a new stamp.
+
+use std::fs;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::MutexGuard;
+use tenantry_hdfs::wire::Block;
+use tenantry_hdfs::{Kind, Result, Scheme};
+
+use super::files::{Files, Mark, Name};
+use super::reading::Snapshot;
+use super::{Progress, Replica, Slot, Volume};
+
+/// The one writer of a replica, until another comes.
+pub struct Writing<'a> {
+    volume: &'a Volume,
+    slot: Arc<Slot>,
+    term: u64,
+    files: Files,
+    /// Whether its name is on the disk.
+    is_named: bool,
+    /// A copy is all or nothing.
+    is_copy: bool,
+}
+
+impl Volume {
+    /// Starts a replica. A writer's can replace only an earlier attempt that got nowhere. A copy, of
+    /// `copied` bytes, replaces anything that is worth less.
+    pub fn create(
+        &self,
+        block: &Block,
+        scheme: Scheme,
+        copied: Option<u64>,
+    ) -> Result<Writing<'_>> {
+        let slot = self.slot_or_vacancy(block.id);
+        let mut replica = slot.replica.lock();
+        let has = (replica.name.stamp, replica.length, replica.name.is_finished);
+        let is_worthless = match copied {
+            Some(length) => replica.is_corrupt || has < (block.stamp, length, true),
+            None => replica.length == 0 && replica.name.stamp < block.stamp,
+        };
+        if !(replica.is_gone || is_worthless)
+            || block.stamp < replica.fence
+            || !self.is_listed(block.id, &slot)
+        {
+            return Err(Kind::Exists.because(format!("this node has block {} already", block.id)));
+        }
+        if !replica.is_gone {
+            replica.name.remove(&self.root)?;
+        }
+        let name = Name { block: block.id, stamp: block.stamp, is_finished: false };
+        let progress =
+            Progress { scheme, mark: Mark::default(), tail: Vec::new(), is_salvaged: false };
+        let (counted, term, progress) =
+            (replica.counted, replica.term + 1, Some(Box::new(progress)));
+        *replica = Replica { counted, term, progress, ..Replica::new(name, 0) };
+        slot.acknowledged.store(0, Ordering::Relaxed);
+        let files = Files::create(&self.root, name, scheme)
+            .inspect_err(|_| _ = self.discard(&slot, &mut replica))?;
+        drop(replica);
+        Ok(Writing { volume: self, slot, term, files, is_named: false, is_copy: copied.is_some() })
+    }
+
+    /// Takes over a replica whose length is one of `lengths`.
+    pub fn reopen(
+        &self,
+        block: &Block,
+        new_stamp: u64,
+        lengths: RangeInclusive<u64>,
+    ) -> Result<Writing<'_>> {
+        let slot = self.slot(block.id)?;
+        let mut replica = slot.replica.lock();
+        replica.check(block)?;
+        if new_stamp < replica.name.stamp.max(replica.fence) {
+            return Err(Kind::NoLease.because(format!("block {} has been taken over", block.id)));
+        } else if !lengths.contains(&replica.length) {
+            let (has, least) = (replica.length, lengths.start());
+            return Err(
+                Kind::Io.because(format!("block {} has {has} bytes here, not {least}", block.id))
+            );
+        }
+        let files =
+            self.resume(&mut replica, new_stamp).map_err(|why| self.blame(&mut replica, why))?;
+        slot.acknowledged.store(*lengths.start(), Ordering::Relaxed);
+        let term = replica.term;
+        drop(replica);
+        Ok(Writing { volume: self, slot, term, files, is_named: true, is_copy: false })
+    }
+
+    /// Finishes a frozen replica at the length of `block`, under a new stamp.
+    pub fn seal(&self, block: &Block, new_stamp: u64) -> Result<u64> {
+        let mut writing = self.reopen(block, new_stamp, block.length()..=u64::MAX)?;
+        writing.shorten(block.length())?;
+        writing.finish()
+    }
+
+    fn resume(&self, replica: &mut Replica, stamp: u64) -> Result<Files> {
+        let files = Files::open(&self.root, replica.name, true)?;
+        let progress = match replica.progress.take() {
+            Some(progress) => progress,
+            None => Box::new(self.progress_of(replica, files.header()?.synced)?),
+        };
+        // From here on a failure leaves it open, which is always true enough.
+        let name = Name { stamp, is_finished: false, ..replica.name };
+        let renamed = fs::rename(replica.name.sums(&self.root), name.sums(&self.root));
+        if renamed.is_ok() {
+            (replica.name, replica.term) = (name, replica.term + 1);
+        }
+        replica.progress = (!replica.name.is_finished).then_some(progress);
+        renamed.and_then(|()| name.sync(&self.root))?;
+        Ok(files)
+    }
+
+    /// The last chunk is checked, lest its next checksum cover up damage.
+    fn progress_of(&self, replica: &Replica, mark: Mark) -> Result<Progress> {
+        if mark.length() != replica.length {
+            return Err(Kind::Checksum.because("its length has changed since it was finished"));
+        }
+        let mut snapshot = Snapshot::take(self, replica)?;
+        let scheme = snapshot.scheme;
+        let tail = snapshot.read(scheme.chunk_start(replica.length)..replica.length)?.1.to_vec();
+        Ok(Progress { scheme, mark, tail, is_salvaged: false })
+    }
+}
+
+impl Writing<'_> {
+    /// A way to say, from any thread, how much the whole pipeline has.
+    pub fn acknowledger(&self) -> impl Fn(u64) + Send + Sync + use<> {
+        let slot = self.slot.clone();
+        move |length| _ = slot.acknowledged.fetch_max(length, Ordering::Relaxed)
+    }
+
+    /// Adds what is new in `data`, whose `sums` have been checked. After a flush or a recovery, the
+    /// start of it has come before.
+    pub fn write(&mut self, offset: u64, data: &[u8], sums: &[u8], scheme: Scheme) -> Result<()> {
+        let mut replica = self.lock()?;
+        let length = replica.length;
+        let Some(known) = length.checked_sub(offset) else {
+            return Err(
+                Kind::Io.because(format!("a packet starts at {offset}, past the end at {length}"))
+            );
+        };
+        let Some(new) = data.get(known as usize..).filter(|new| !new.is_empty()) else {
+            return Ok(());
+        };
+        let progress = replica.progress.as_mut().expect("an open replica");
+        let (own, mark) = (progress.scheme, progress.mark.after(new));
+
+        self.files.data.write_all_at(new, length)?;
+        if known == 0 && progress.tail.is_empty() && scheme == own {
+            self.files.write_sums(sums, own, length)?;
+            self.files.mark_written(mark)?;
+            progress.tail.extend(&new[own.chunk_start(new.len() as u64) as usize..]);
+        } else {
+            let mut chunks = [&progress.tail, new].concat();
+            let sums: Vec<_> = own.sums(&chunks).collect();
+            self.files.write_sums(sums.as_flattened(), own, own.chunk_start(length))?;
+            self.files.mark_written(mark)?;
+            progress.tail = chunks.split_off(own.chunk_start(chunks.len() as u64) as usize);
+        }
+        progress.mark = mark;
+        replica.length = mark.length();
+        Ok(())
+    }
+
+    /// Makes all that has been written durable. A copy is then whole.
+    pub fn sync(&mut self) -> Result<()> {
+        let replica = self.lock()?;
+        self.files.sync(replica.progress.as_ref().expect("an open replica").mark)?;
+        if !self.is_named {
+            replica.name.sync(&self.volume.root)?;
+        }
+        drop(replica);
+        (self.is_named, self.is_copy) = (true, false);
+        Ok(())
+    }
+
+    /// Makes it durable and finished. Returns the number of that piece of news.
+    pub fn finish(&mut self) -> Result<u64> {
+        let (mut replica, root) = (self.lock()?, &self.volume.root);
+        let Progress { scheme, mark, tail, .. } =
+            replica.progress.as_deref().expect("an open replica");
+        // A write that failed, or a cut, may have left more than there is.
+        let last_sum: Vec<_> = scheme.sums(tail).collect();
+        self.files.write_sums(
+            last_sum.as_flattened(),
+            *scheme,
+            scheme.chunk_start(mark.length()),
+        )?;
+        self.files.cut(*scheme, mark.length())?;
+        self.files.sync(*mark)?;
+
+        let name = Name { is_finished: true, ..replica.name };
+        fs::rename(replica.name.sums(root), name.sums(root))?;
+        (replica.name, replica.progress, replica.term) = (name, None, replica.term + 1);
+        name.sync(root)?;
+        Ok(self.volume.announce(&mut replica))
+    }
+
+    fn shorten(&mut self, length: u64) -> Result<()> {
+        let mut replica = self.lock()?;
+        if length == replica.length {
+            return Ok(());
+        }
+        let shortened = Snapshot::take(self.volume, &replica).and_then(|mut snapshot| {
+            let (scheme, mut mark, mut tail) = (snapshot.scheme, Mark::default(), Vec::new());
+            for piece in snapshot.pieces(0..length) {
+                let data = &snapshot.read(piece.clone())?.1
+                    [..(piece.end.min(length) - piece.start) as usize];
+                (mark, tail) = (
+                    mark.after(data),
+                    data[scheme.chunk_start(data.len() as u64) as usize..].into(),
+                );
+            }
+            Ok(Progress { scheme, mark, tail, is_salvaged: false })
+        });
+        let progress = shortened.map_err(|why| self.volume.blame(&mut replica, why))?;
+        // The marks move before the data goes, so that they hold whenever the power fails.
+        self.files.sync(progress.mark)?;
+        (replica.length, replica.progress) = (length, Some(Box::new(progress)));
+        // Readers from before must not take the cut for damage.
+        replica.term += 1;
+        drop(replica);
+        self.term += 1;
+        Ok(())
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, Replica>> {
+        let replica = Some(self.slot.replica.lock()).filter(|replica| replica.term == self.term);
+        replica.ok_or_else(|| Kind::NoLease.because("the block has been taken over or removed"))
+    }
+}
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        match self.lock() {
+            Ok(mut replica) if self.is_copy => _ = self.volume.discard(&self.slot, &mut replica),
+            Ok(mut replica) => _ = self.volume.announce(&mut replica),
+            Err(_) => {}
+        }
+    }
+}

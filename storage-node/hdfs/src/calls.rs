@@ -1,0 +1,83 @@
+//! Every RPC method, with the types of its request and its reply.
+
+use std::marker::PhantomData;
+
+use crate::wire::*;
+
+/// What a connection to a name node is for.
+pub const NAME_NODE: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
+/// What a connection to a data node's RPC port is for.
+pub const DATA_NODE: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
+
+/// A method's name, which ties a request to its reply.
+pub struct Method<Request, Reply> {
+    /// As on the wire.
+    pub name: &'static str,
+    types: PhantomData<fn(Request) -> Reply>,
+}
+
+macro_rules! methods {
+    ($($method:ident = $name:literal: $request:ty => $reply:ty,)*) => {$(
+        #[doc = concat!("`", $name, "`")]
+        pub const $method: Method<$request, $reply> = Method { name: $name, types: PhantomData };
+    )*};
+}
+
+// Hadoop's, at the name node.
+methods! {
+    ABANDON_BLOCK = "abandonBlock": AbandonBlock => Nothing,
+    ADD_BLOCK = "addBlock": AddBlock => OneBlock,
+    ADD_NODES = "getAdditionalDatanode": AddNodes => OneBlock,
+    APPEND = "append": Append => Appending,
+    BLOCK_SIZE = "getPreferredBlockSize": OnPath => Count,
+    CHECK_ACCESS = "checkAccess": CheckAccess => Nothing,
+    COMPLETE = "complete": Complete => Verdict,
+    CONCAT = "concat": Concat => Nothing,
+    CONTENT_SUMMARY = "getContentSummary": OnPath => ContentSummary,
+    CREATE = "create": Create => MaybeStatus,
+    DEFAULTS = "getServerDefaults": Nothing => Defaults,
+    DELEGATION_TOKEN = "getDelegationToken": Nothing => Nothing,
+    DELETE = "delete": Delete => Verdict,
+    ENCRYPTION_ZONE = "getEZForPath": OnPath => Nothing,
+    ERASURE_CODING = "getErasureCodingPolicy": OnPath => Nothing,
+    FLUSH = "fsync": Flush => Nothing,
+    IS_CLOSED = "isFileClosed": OnPath => Verdict,
+    LINK_STATUS = "getFileLinkInfo": OnPath => MaybeStatus,
+    LIST = "getListing": List => MaybeListing,
+    LIST_NODES = "getDatanodeReport": ListNodes => Nodes,
+    LOCATE = "getBlockLocations": Locate => MaybeLocations,
+    LOCATED_STATUS = "getLocatedFileInfo": OnPath => MaybeStatus,
+    MAKE_DIRECTORIES = "mkdirs": MakeDirectories => Verdict,
+    NEW_STAMP = "updateBlockForPipeline": NewStamp => OneBlock,
+    QUOTA_USAGE = "getQuotaUsage": OnPath => QuotaUsage,
+    RECOVER_LEASE = "recoverLease": Append => Verdict,
+    RENAME = "rename": Rename => Verdict,
+    RENAME_STRICTLY = "rename2": Rename => Nothing,
+    RENEW_LEASE = "renewLease": RenewLease => Nothing,
+    REPORT_BAD_BLOCKS = "reportBadBlocks": Nothing => Nothing,
+    SAVE = "saveNamespace": Nothing => Verdict,
+    SET_OWNER = "setOwner": SetOwner => Nothing,
+    SET_PERMISSION = "setPermission": SetPermission => Nothing,
+    SET_QUOTA = "setQuota": SetQuota => Nothing,
+    SET_REPLICATION = "setReplication": SetReplication => Verdict,
+    SET_SAFE_MODE = "setSafeMode": SetSafeMode => Verdict,
+    SET_TIMES = "setTimes": SetTimes => Nothing,
+    STATISTICS = "getFsStats": Nothing => Statistics,
+    STATUS = "getFileInfo": OnPath => MaybeStatus,
+    TRUNCATE = "truncate": Truncate => Verdict,
+    UPDATE_PIPELINE = "updatePipeline": UpdatePipeline => Nothing,
+}
+
+// Hadoop's, at a data node.
+methods! {
+    VISIBLE_LENGTH = "getReplicaVisibleLength": OnBlock => Count,
+}
+
+// Our own.
+methods! {
+    DECOMMISSION = "tenantry.v1.decommission": Decommission => Nodes,
+    FREEZE = "tenantry.v1.freeze": Recover => Frozen,
+    REGISTER = "tenantry.v1.register": Register => Registered,
+    REPORT = "tenantry.v1.report": Report => Orders,
+    SEAL = "tenantry.v1.seal": Recover => Nothing,
+}

@@ -1,0 +1,147 @@
+//! Writing one block, and carrying on with the nodes that are left when one fails.
+
+use std::collections::VecDeque;
+
+use crate::rpc::Connection;
+use crate::transfer::{Broken, Pipeline};
+use crate::wire::{Block, LocatedBlock, NewStamp, Stage, UpdatePipeline, WriteBlock};
+use crate::{Result, Scheme, calls};
+
+pub struct Outflow {
+    target: Target,
+    pipeline: Pipeline,
+    /// The data of the packets that some node may lack.
+    unacknowledged: VecDeque<Vec<u8>>,
+}
+
+struct Target {
+    client: String,
+    /// The block's length is what every node has.
+    located: LocatedBlock,
+    /// How much has been sent.
+    length: u64,
+}
+
+impl Outflow {
+    pub fn create(client: &str, located: LocatedBlock) -> Result<Self, Broken> {
+        let target = Target { client: client.into(), located, length: 0 };
+        let pipeline = target.open(Stage::Create, 0)?;
+        Ok(Self { target, pipeline, unacknowledged: VecDeque::new() })
+    }
+
+    pub fn append(name_node: &mut Connection, client: &str, located: LocatedBlock) -> Result<Self> {
+        let mut target = Target { client: client.into(), length: located.block.length(), located };
+        let pipeline = target.take_over(name_node, Stage::Append)?;
+        Ok(Self { target, pipeline, unacknowledged: VecDeque::new() })
+    }
+
+    pub fn length(&self) -> u64 {
+        self.target.length
+    }
+
+    /// Returns an empty buffer.
+    pub fn send(&mut self, name_node: &mut Connection, data: Vec<u8>) -> Result<Vec<u8>> {
+        let outcome = send(&mut self.pipeline, self.target.length, &data);
+        self.target.length += data.len() as u64;
+        self.unacknowledged.push_back(data);
+        outcome.or_else(|broken| self.recover(name_node, broken))?;
+        Ok(self.forget_acknowledged())
+    }
+
+    pub fn drain(&mut self, name_node: &mut Connection) -> Result<()> {
+        while let Err(broken) = self.pipeline.drain() {
+            self.recover(name_node, broken)?;
+        }
+        self.forget_acknowledged();
+        Ok(())
+    }
+
+    pub fn finish(mut self, name_node: &mut Connection) -> Result<Block> {
+        self.drain(name_node)?;
+        if let Err(broken) = self.pipeline.finish(self.target.length) {
+            self.target.drop_node(broken)?;
+            self.target.take_over(name_node, Stage::RecoverClose)?;
+        }
+        Ok(self.target.located.block)
+    }
+
+    fn forget_acknowledged(&mut self) -> Vec<u8> {
+        let count = self.unacknowledged.len() - self.pipeline.in_flight();
+        let mut spare = Vec::new();
+        for data in self.unacknowledged.drain(..count) {
+            *self.target.located.block.length.get_or_insert(0) += data.len() as u64;
+            spare = data;
+        }
+        spare.clear();
+        spare
+    }
+
+    fn recover(&mut self, name_node: &mut Connection, mut broken: Broken) -> Result<()> {
+        loop {
+            self.target.drop_node(broken)?;
+            self.pipeline = self.target.take_over(name_node, Stage::RecoverStream)?;
+            let resend = |offset: u64, data: &Vec<u8>| {
+                send(&mut self.pipeline, offset, data).map(|()| offset + data.len() as u64)
+            };
+            match self.unacknowledged.iter().try_fold(self.target.located.block.length(), resend) {
+                Ok(_) => return Ok(()),
+                Err(again) => broken = again,
+            }
+        }
+    }
+}
+
+fn send(pipeline: &mut Pipeline, offset: u64, data: &[u8]) -> Result<(), Broken> {
+    let sums: Vec<_> = Scheme::USUAL.sums(data).collect();
+    pipeline.send(offset, sums.as_flattened(), data)
+}
+
+impl Target {
+    fn open(&self, stage: Stage, new_stamp: u64) -> Result<Pipeline, Broken> {
+        Pipeline::open(WriteBlock {
+            errand: self.located.errand(&self.client),
+            downstream: self.located.nodes.clone(),
+            stage: stage.into(),
+            pipeline_size: self.located.nodes.len() as u32,
+            acknowledged: self.located.block.length(),
+            sent: self.length,
+            new_stamp,
+            checksums: Scheme::USUAL.into(),
+        })
+    }
+
+    /// Fails if it was the last one.
+    fn drop_node(&mut self, broken: Broken) -> Result<()> {
+        let nodes = &mut self.located.nodes;
+        let name = nodes.get(broken.node).map(|node| node.address.name()).unwrap_or_default();
+        if nodes.len() <= 1 || broken.node >= nodes.len() {
+            return Err(broken.why.during(format_args!("cannot write to {name}")));
+        }
+        nodes.remove(broken.node);
+        Ok(())
+    }
+
+    /// Opens the block under a new stamp, which outdates the replicas of the nodes that are left out.
+    fn take_over(&mut self, name_node: &mut Connection, mut stage: Stage) -> Result<Pipeline> {
+        let (old, client) = (self.located.block.clone(), self.client.clone());
+        loop {
+            let request = NewStamp { block: old.clone(), client: client.clone() };
+            let renewed = name_node.call(calls::NEW_STAMP, request)?.located;
+            self.located.token = renewed.token;
+            match self.open(stage, renewed.block.stamp) {
+                Ok(pipeline) => {
+                    self.located.block.stamp = renewed.block.stamp;
+                    let nodes = self.located.nodes.iter().map(|it| it.address.clone()).collect();
+                    let new = self.located.block.clone();
+                    name_node
+                        .call(calls::UPDATE_PIPELINE, UpdatePipeline { client, old, new, nodes })?;
+                    return Ok(pipeline);
+                }
+                Err(broken) => self.drop_node(broken)?,
+            }
+            if stage == Stage::Append {
+                stage = Stage::RecoverAppend;
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Reading a file, from whichever replicas answer.
+
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::rpc::Connection;
+use crate::transfer::{Link, Operation, Packet, read_message};
+use crate::wire::{Answer, LocatedBlock, Locations, Node, OnBlock, ReadBlock};
+use crate::{Kind, Result, Scheme, calls};
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+const CLIENT: &str = "tenantry";
+
+/// The bytes of a file as it was when it was opened. They have passed their checksums.
+pub struct Reader {
+    blocks: Vec<LocatedBlock>,
+    /// What is left to be fetched, in the file.
+    wanted: Range<u64>,
+    source: Option<(Link, Scheme)>,
+    packet: Packet,
+    /// What is left to be handed out, in the packet's data.
+    unread: Range<usize>,
+}
+
+impl Reader {
+    /// Opens a file. If it is being written, this has all that has been flushed.
+    pub fn open(name_node: &mut Connection, path: &str) -> Result<Self> {
+        let Locations { mut blocks, last, is_last_finished, .. } = name_node.locate(path)?;
+        if let Some(mut last) = last.filter(|_| !is_last_finished) {
+            last.block.length = Some(visible_length(&last)?);
+            blocks.retain(|earlier| earlier.block.id != last.block.id);
+            blocks.push(last);
+        }
+        let length = blocks.last().map_or(0, |last| last.block.end(last.offset));
+        Ok(Self {
+            blocks,
+            wanted: 0..length,
+            source: None,
+            packet: Packet::default(),
+            unread: 0..0,
+        })
+    }
+
+    /// Narrows it to at most `length` bytes from `offset` in the file.
+    pub fn part(mut self, offset: u64, length: u64) -> Result<Self> {
+        let end = self.wanted.end;
+        if offset > end {
+            let why = format!("the offset {offset} is past the file's end, at {end}");
+            return Err(Kind::Io.because(why));
+        }
+        self.wanted = offset..end.min(offset.saturating_add(length));
+        Ok(self)
+    }
+
+    /// How many bytes are still to come.
+    pub fn remaining(&self) -> u64 {
+        self.wanted.end - self.wanted.start + self.unread.len() as u64
+    }
+
+    /// Gets the next packet. A node that fails is not asked for that block again.
+    fn fetch(&mut self) -> Result<()> {
+        let at = self.blocks.partition_point(|it| it.block.end(it.offset) <= self.wanted.start);
+        let mut failure = Kind::Io.because("no data node has a sound replica");
+        while let Some(node) = self.blocks[at].nodes.first().cloned() {
+            let Err(why) = self.fetch_from(&node, at) else { return Ok(()) };
+            failure = why.during(node.address.name());
+            self.blocks[at].nodes.remove(0);
+        }
+        Err(failure.during(format_args!("cannot read block {}", self.blocks[at].block.id)))
+    }
+
+    fn fetch_from(&mut self, node: &Node, at: usize) -> Result<()> {
+        let located = &self.blocks[at];
+        let from = self.wanted.start - located.offset;
+        let until = (self.wanted.end - located.offset).min(located.block.length());
+        let (mut link, scheme) =
+            self.source.take().map_or_else(|| ask(node, located, from..until), Ok)?;
+
+        let packet = &mut self.packet;
+        packet.read(&mut link.input)?;
+        scheme.verify(packet.data(), packet.sums(), packet.offset())?;
+        let has = packet.offset()..packet.offset() + packet.data().len() as u64;
+        if !has.contains(&from) {
+            return Err(Kind::Malformed.because("it has sent another part of the block"));
+        }
+        self.unread = (from - has.start) as usize..(until.min(has.end) - has.start) as usize;
+        self.wanted.start += self.unread.len() as u64;
+        if has.end < until {
+            self.source = Some((link, scheme));
+        } else {
+            // Closing on the unread last packet would reset the connection.
+            Packet::default().read(&mut link.input).ok();
+        }
+        Ok(())
+    }
+}
+
+fn ask(node: &Node, located: &LocatedBlock, part: Range<u64>) -> Result<(Link, Scheme)> {
+    let mut link = Link::to(&node.address, PATIENCE)?;
+    let request = ReadBlock {
+        errand: located.errand(CLIENT),
+        offset: part.start,
+        length: part.end - part.start,
+    };
+    Operation::Read(request).write(&mut link.output)?;
+    let reading = read_message::<Answer>(&mut link.input)?.accepted()?.reading.unwrap_or_default();
+    Ok((link, reading.checksums.try_into()?))
+}
+
+fn visible_length(located: &LocatedBlock) -> Result<u64> {
+    let mut outcome = Ok(located.block.length());
+    for Node { address, .. } in &located.nodes {
+        let mut node = Connection::new(&address.at(address.rpc_port), calls::DATA_NODE, CLIENT);
+        match node.call(calls::VISIBLE_LENGTH, OnBlock { block: located.block.clone() }) {
+            Ok(length) => return Ok(length.count),
+            // The writer has not reached it yet.
+            Err(why) if why.kind == Kind::NoReplica => {}
+            Err(why) => outcome = Err(why.during("cannot learn the length of an open file")),
+        }
+    }
+    outcome
+}
+
+impl BufRead for Reader {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.unread.is_empty() && !self.wanted.is_empty() {
+            self.unread = 0..0;
+            self.fetch()?;
+        }
+        Ok(&self.packet.data()[self.unread.clone()])
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.unread.start += amount;
+    }
+}
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let amount = self.fill_buf()?.read(buffer)?;
+        self.consume(amount);
+        Ok(amount)
+    }
+}

@@ -1,0 +1,205 @@
+//! Writing a file, block by block, under a lease.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::outflow::Outflow;
+use crate::rpc::Connection;
+use crate::transfer::PACKET_BYTES;
+use crate::wire::{
+    AbandonBlock, AddBlock, Append, Block, Complete, Create, FileStatus, Node, Nothing, OpenFlag,
+    Permission, RenewLease,
+};
+use crate::{Kind, Result, Scheme, calls};
+
+const RENEW_EVERY: Duration = Duration::from_secs(20);
+const COMPLETE_WITHIN: Duration = Duration::from_secs(60);
+const ATTEMPTS_PER_BLOCK: usize = 5;
+
+/// How a new file is to be. What is not given is the store's default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    /// Its permission bits, by default 644.
+    pub mode: Option<u32>,
+    /// How many replicas each block has.
+    pub replication: Option<u32>,
+    /// The size of its blocks.
+    pub block_size: Option<u64>,
+    /// Whether it may replace a file.
+    pub overwrite: bool,
+}
+
+/// An open file. Nothing is promised of it until [`Self::close`] has succeeded.
+pub struct Writer {
+    name_node: Connection,
+    path: String,
+    client: String,
+    status: FileStatus,
+    previous: Option<Block>,
+    current: Option<Outflow>,
+    /// The data of the next packet.
+    buffer: Vec<u8>,
+    excluded: Vec<Node>,
+    _renewal: mpsc::Sender<()>,
+}
+
+impl Writer {
+    /// Creates a file, and the directories above it.
+    pub fn create(mut name_node: Connection, path: &str, layout: Layout) -> Result<Self> {
+        let (defaults, client) =
+            (name_node.call(calls::DEFAULTS, Nothing {})?.values, new_client());
+        let overwrite = if layout.overwrite { OpenFlag::Overwrite as u32 } else { 0 };
+        let request = Create {
+            path: path.into(),
+            permission: Permission { mode: layout.mode.unwrap_or(0o644) },
+            client: client.clone(),
+            flags: OpenFlag::Create as u32 | overwrite,
+            with_parents: true,
+            replication: layout.replication.unwrap_or(defaults.replication),
+            block_size: layout.block_size.unwrap_or(defaults.block_size),
+            erasure_coding: None,
+        };
+        let status = name_node.call(calls::CREATE, request)?.status;
+        Self::new(name_node, path, client, status)
+    }
+
+    /// Opens a file at its end.
+    pub fn append(mut name_node: Connection, path: &str) -> Result<Self> {
+        let client = new_client();
+        let request = Append { path: path.into(), client: client.clone(), flags: None };
+        let opened = name_node.call(calls::APPEND, request)?;
+        let mut writer = Self::new(name_node, path, client, opened.status)?;
+        match opened.last {
+            Some(last) => {
+                writer.current =
+                    Some(Outflow::append(&mut writer.name_node, &writer.client, last)?);
+            }
+            None => writer.previous = writer.name_node.locate(path)?.last.map(|last| last.block),
+        }
+        Ok(writer)
+    }
+
+    fn new(
+        name_node: Connection,
+        path: &str,
+        client: String,
+        status: Option<FileStatus>,
+    ) -> Result<Self> {
+        let status = status.filter(|status| status.block_size() > 0);
+        Ok(Self {
+            status: status.ok_or_else(|| Kind::Malformed.because("the file has no block size"))?,
+            _renewal: keep_lease(name_node.sibling(), client.clone())?,
+            name_node,
+            path: path.into(),
+            client,
+            previous: None,
+            current: None,
+            buffer: Vec::new(),
+            excluded: Vec::new(),
+        })
+    }
+
+    /// Ends the file. All of it is then on the disks.
+    pub fn close(mut self) -> Result<()> {
+        self.send()?;
+        self.end_block()?;
+        let Self { path, client, previous: last, status, .. } = self;
+        let (request, began) = (Complete { path, client, last, file: status.id }, Instant::now());
+        while !self.name_node.call(calls::COMPLETE, request.clone())?.result {
+            if began.elapsed() > COMPLETE_WITHIN {
+                return Err(Kind::Io.because("no data node has reported the last block"));
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
+    }
+
+    /// How much the next packet can hold. One that starts inside a chunk ends with that chunk.
+    fn packet_size(&self) -> usize {
+        let length = self.current.as_ref().map_or(0, Outflow::length);
+        let most = match length % Scheme::USUAL.chunk_size() {
+            0 => PACKET_BYTES as u64,
+            begun => Scheme::USUAL.chunk_size() - begun,
+        };
+        most.min(self.status.block_size().saturating_sub(length)) as usize
+    }
+
+    fn send(&mut self) -> Result<()> {
+        if self.buffer.is_empty() {
+            return Ok(());
+        }
+        let outflow = self.current.take().map_or_else(|| self.begin_block(), Ok)?;
+        let outflow = self.current.insert(outflow);
+        self.buffer = outflow.send(&mut self.name_node, std::mem::take(&mut self.buffer))?;
+        if outflow.length() >= self.status.block_size() { self.end_block() } else { Ok(()) }
+    }
+
+    fn begin_block(&mut self) -> Result<Outflow> {
+        let (path, client, file) = (&self.path, &self.client, self.status.id);
+        let mut failure = None;
+        for _ in 0..ATTEMPTS_PER_BLOCK {
+            let (previous, excluded) = (self.previous.clone(), self.excluded.clone());
+            let request =
+                AddBlock { path: path.clone(), client: client.clone(), previous, excluded, file };
+            let located = match self.name_node.call(calls::ADD_BLOCK, request) {
+                Ok(reply) => reply.located,
+                Err(why) => return Err(failure.unwrap_or(why)),
+            };
+            let broken = match Outflow::create(client, located.clone()) {
+                Ok(outflow) => return Ok(outflow),
+                Err(broken) => broken,
+            };
+            let node = located.nodes.get(broken.node).cloned().unwrap_or_default();
+            failure =
+                Some(broken.why.during(format_args!("cannot write to {}", node.address.name())));
+            self.excluded.push(node);
+            let block = located.block;
+            let request = AbandonBlock { block, path: path.clone(), client: client.clone(), file };
+            self.name_node.call(calls::ABANDON_BLOCK, request)?;
+        }
+        Err(failure.expect("every attempt has failed"))
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        if let Some(outflow) = self.current.take() {
+            self.previous = Some(outflow.finish(&mut self.name_node)?);
+        }
+        Ok(())
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let size = self.packet_size();
+        let amount = data.len().min(size - self.buffer.len());
+        self.buffer.extend_from_slice(&data[..amount]);
+        if self.buffer.len() == size {
+            self.send()?;
+        }
+        Ok(amount)
+    }
+
+    /// Makes all that has been written visible to new readers.
+    fn flush(&mut self) -> io::Result<()> {
+        self.send()?;
+        Ok(self.current.as_mut().map_or(Ok(()), |outflow| outflow.drain(&mut self.name_node))?)
+    }
+}
+
+fn new_client() -> String {
+    format!("tenantry-{:016x}", fastrand::u64(..))
+}
+
+/// Renews a lease until the sender is dropped.
+fn keep_lease(mut name_node: Connection, client: String) -> io::Result<mpsc::Sender<()>> {
+    let (lifeline, dropped) = mpsc::channel();
+    thread::Builder::new().name("lease".into()).spawn(move || {
+        while dropped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
+            // If the lease is lost, the writer's next call says so.
+            name_node.call(calls::RENEW_LEASE, RenewLease { client: client.clone() }).ok();
+        }
+    })?;
+    Ok(lifeline)
+}

@@ -1,0 +1,114 @@
+//! Failures, as the Java exceptions by which Hadoop's clients tell them apart.
+
+use std::fmt::Display;
+use std::io;
+
+/// The outcome of anything in the store.
+pub type Result<T, E = Exception> = std::result::Result<T, E>;
+
+/// Why a call has failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Exception {
+    /// What programs go by.
+    pub kind: Kind,
+    /// What people read.
+    pub message: String,
+}
+
+macro_rules! kinds {
+    ($($kind:ident = $class:literal,)*) => {
+        /// A class of exception.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind {
+            $(#[doc = concat!("`", $class, "`")] $kind,)*
+        }
+
+        impl Kind {
+            /// Its full name in Java.
+            pub fn class(self) -> &'static str {
+                match self {
+                    $(Self::$kind => $class,)*
+                }
+            }
+
+            /// The kind with that name. One that we don't know is an I/O failure.
+            pub fn of_class(class: &str) -> Self {
+                match class {
+                    $($class => Self::$kind,)*
+                    _ => Self::Io,
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    Io = "java.io.IOException",
+    NotFound = "java.io.FileNotFoundException",
+    BadParameter = "java.lang.IllegalArgumentException",
+    Unsupported = "java.lang.UnsupportedOperationException",
+    BadArgument = "org.apache.hadoop.HadoopIllegalArgumentException",
+    Exists = "org.apache.hadoop.fs.FileAlreadyExistsException",
+    InvalidPath = "org.apache.hadoop.fs.InvalidPathException",
+    ParentIsFile = "org.apache.hadoop.fs.ParentNotDirectoryException",
+    NotDirectory = "org.apache.hadoop.fs.PathIsNotDirectoryException",
+    NotEmpty = "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException",
+    BeingWritten = "org.apache.hadoop.hdfs.protocol.AlreadyBeingCreatedException",
+    SpaceQuota = "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException",
+    DirectoryFull = "org.apache.hadoop.hdfs.protocol.FSLimitException$MaxDirectoryItemsExceededException",
+    NameTooLong = "org.apache.hadoop.hdfs.protocol.FSLimitException$PathComponentTooLongException",
+    NameQuota = "org.apache.hadoop.hdfs.protocol.NSQuotaExceededException",
+    Recovering = "org.apache.hadoop.hdfs.protocol.RecoveryInProgressException",
+    NoReplica = "org.apache.hadoop.hdfs.server.datanode.ReplicaNotFoundException",
+    NoLease = "org.apache.hadoop.hdfs.server.namenode.LeaseExpiredException",
+    SafeMode = "org.apache.hadoop.hdfs.server.namenode.SafeModeException",
+    BadToken = "org.apache.hadoop.hdfs.security.token.block.InvalidBlockTokenException",
+    Checksum = "org.apache.hadoop.fs.ChecksumException",
+    Busy = "org.apache.hadoop.ipc.RetriableException",
+    NoSuchMethod = "org.apache.hadoop.ipc.RpcNoSuchMethodException",
+    Malformed = "org.apache.hadoop.ipc.RpcServerException",
+    Denied = "org.apache.hadoop.security.AccessControlException",
+}
+
+impl Kind {
+    /// An exception of this kind.
+    pub fn because(self, message: impl Display) -> Exception {
+        Exception { kind: self, message: message.to_string() }
+    }
+}
+
+impl Exception {
+    /// Says what was being done.
+    pub fn during(self, what: impl Display) -> Self {
+        self.kind.because(format_args!("{what}: {self}"))
+    }
+}
+
+impl From<io::Error> for Exception {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => Kind::Io.because("the other side has hung up"),
+            io::ErrorKind::WouldBlock => Kind::Io.because("the other side has fallen silent"),
+            _ => Kind::Io.because(error),
+        })
+    }
+}
+
+impl From<Exception> for io::Error {
+    fn from(exception: Exception) -> Self {
+        Self::other(exception)
+    }
+}
+
+impl From<prost::DecodeError> for Exception {
+    fn from(error: prost::DecodeError) -> Self {
+        Kind::Malformed.because(error)
+    }
+}
+
+impl From<tenantry_meter::PoolError> for Exception {
+    fn from(error: tenantry_meter::PoolError) -> Self {
+        Kind::Busy.because(error)
+    }
+}

@@ -1,0 +1,72 @@
+//! The secret that a store's daemons share. With it the name node signs a workflow into each block
+//! token, which an unmodified client then carries down the whole pipeline.
+
+use prost::Message;
+
+use crate::wire::{BlockToken, Grant};
+use crate::{Kind, Result};
+
+/// Signs and checks. It has no `Debug`, so that it cannot slip into a log.
+#[derive(Clone)]
+pub struct Key {
+    tokens: [u8; 32],
+    proof: blake3::Hash,
+}
+
+impl Key {
+    /// The key that goes with the text of a token file.
+    pub fn derive(secret: &str) -> Self {
+        let derive = |purpose| blake3::derive_key(purpose, secret.as_bytes());
+        Self {
+            tokens: derive("tenantry store v1 block tokens"),
+            proof: derive("tenantry store v1 daemons").into(),
+        }
+    }
+
+    /// A token that allows what `grant` says.
+    pub fn sign(&self, grant: &Grant) -> BlockToken {
+        let grant = grant.encode_to_vec();
+        let signature = blake3::keyed_hash(&self.tokens, &grant).as_bytes().to_vec();
+        BlockToken { grant, signature, kind: "TENANTRY_BLOCK".into(), service: String::new() }
+    }
+
+    /// What a token allows on `block`.
+    pub fn check(&self, token: Option<&BlockToken>, block: u64) -> Result<Grant> {
+        // Comparing with a `Hash` takes constant time.
+        token
+            .filter(|token| blake3::keyed_hash(&self.tokens, &token.grant) == *token.signature)
+            .and_then(|token| Grant::decode(&*token.grant).ok())
+            .filter(|grant| grant.block == block)
+            .ok_or_else(|| Kind::BadToken.because(format!("the token is not for block {block}")))
+    }
+
+    /// What one daemon shows another.
+    pub fn proof(&self) -> Vec<u8> {
+        self.proof.as_bytes().to_vec()
+    }
+
+    /// Insists that the caller is a daemon of this store.
+    pub fn admit(&self, proof: &[u8]) -> Result<()> {
+        let refusal = || Kind::Denied.because("this takes the name node's store.token");
+        (self.proof == *proof).then_some(()).ok_or_else(refusal)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_good_for_one_block_of_one_store_as_it_was_signed() {
+        let (key, grant) =
+            (Key::derive("a"), Grant { block: 7, capacity: 0, workflow: "etl".into() });
+        let token = key.sign(&grant);
+        assert_eq!(key.check(Some(&token), 7), Ok(grant.clone()));
+        assert!(key.check(Some(&token), 8).is_err());
+        assert!(key.check(None, 7).is_err());
+        assert!(Key::derive("b").check(Some(&token), 7).is_err());
+
+        let grant = Grant { workflow: "web".into(), ..grant }.encode_to_vec();
+        assert!(key.check(Some(&BlockToken { grant, ..token }), 7).is_err());
+    }
+}

@@ -1,0 +1,26 @@
+//! HDFS's protocols, as the store's daemons and commands share them, and a client.
+//!
+//! Names go through [`rpc`] to the name node, and bytes through [`transfer`] to the data nodes.
+//! [`web`] has what both need for WebHDFS.
+
+pub mod calls;
+mod checksum;
+pub mod client;
+mod exception;
+mod key;
+mod node;
+pub mod rpc;
+pub mod transfer;
+pub mod web;
+mod workflows;
+
+/// The messages.
+#[allow(missing_docs, reason = "generated; the files in proto/ explain what is not plain")]
+pub mod wire {
+    include!(concat!(env!("OUT_DIR"), "/wire.rs"));
+}
+
+pub use crate::checksum::{SUM_BYTES, Scheme};
+pub use crate::exception::{Exception, Kind, Result};
+pub use crate::key::Key;
+pub use crate::workflows::{claimed, system};

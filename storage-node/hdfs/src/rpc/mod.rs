@@ -1,0 +1,9 @@
+//! Hadoop's RPC: a preamble, a greeting, and then numbered calls whose replies come in any order.
+
+mod connection;
+mod frame;
+mod server;
+
+pub use connection::Connection;
+pub use frame::{Call, Request};
+pub use server::{Service, serve};

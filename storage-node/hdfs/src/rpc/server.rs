@@ -1,0 +1,174 @@
+//! Serving RPC connections, with each call in its workflow.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use prost::Message;
+use tenantry_meter::{Wire, Within, Workflow};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::frame::{self, Call, Request};
+use crate::wire::Sasl;
+use crate::{Kind, Result};
+
+const MAX_CONNECTIONS: usize = 8192;
+const MAX_FRAME_BYTES: u32 = 256 << 10;
+/// Past this, a connection is not read until one of its calls has been answered.
+const MAX_CALLS_AT_ONCE: usize = 64;
+const GREET_WITHIN: Duration = Duration::from_secs(20);
+/// Clients renew their leases and ping far more often.
+const IDLE_FOR: Duration = Duration::from_secs(20 * 60);
+const READ_REPLY_WITHIN: Duration = Duration::from_secs(60);
+
+/// The methods behind a port.
+pub trait Service: Send + Sync + 'static {
+    /// What is known of a connection.
+    type Session: Send + Sync;
+
+    /// Begins a connection.
+    fn greet(
+        &self,
+        user: String,
+        peer: IpAddr,
+    ) -> impl Future<Output = Result<Self::Session>> + Send;
+
+    /// Whom a call is for.
+    fn workflow(&self, session: &Self::Session, call: &Call) -> Workflow;
+
+    /// The encoded reply. This is cancelled if the client hangs up.
+    fn answer(
+        &self,
+        session: &Self::Session,
+        call: &Call,
+    ) -> impl Future<Output = Result<Vec<u8>>> + Send;
+}
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, service: Arc<impl Service>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
+                connections.spawn(attend(stream, peer.ip().to_canonical(), service.clone()));
+            }
+            Ok((stream, _)) => {
+                let why = Kind::Busy.because(format!("{MAX_CONNECTIONS} connections are open"));
+                stream
+                    .into_std()
+                    .and_then(|mut it| std::io::Write::write(&mut it, &frame::farewell(why)))
+                    .ok();
+            }
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+/// The half of a connection that its calls share.
+struct Outlet {
+    writer: Mutex<OwnedWriteHalf>,
+    wire: Wire,
+}
+
+impl Outlet {
+    async fn send(&self, frame: &[u8]) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        self.wire.sent(frame.len());
+        let Ok(sent) = timeout(READ_REPLY_WITHIN, writer.write_all(frame)).await else {
+            // Half a frame is out, so nothing may follow it.
+            writer.shutdown().await?;
+            return Err(Kind::Io.because("the client does not read its replies"));
+        };
+        Ok(sent?)
+    }
+}
+
+async fn attend(stream: TcpStream, peer: IpAddr, service: Arc<impl Service>) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let wire = Wire::of(&stream)?;
+    let (reader, writer) = stream.into_split();
+    let outlet = Arc::new(Outlet { writer: Mutex::new(writer), wire });
+    match converse(BufReader::new(reader), &outlet, peer, service).await {
+        Err(why) if why.kind != Kind::Io => outlet.send(&frame::farewell(why)).await,
+        outcome => outcome,
+    }
+}
+
+async fn converse(
+    mut reader: BufReader<OwnedReadHalf>,
+    outlet: &Arc<Outlet>,
+    peer: IpAddr,
+    service: Arc<impl Service>,
+) -> Result<()> {
+    let user = within(GREET_WITHIN, shake_hands(&mut reader, outlet)).await?;
+    let session = Arc::new(service.greet(user, peer).await?);
+    let mut calls = JoinSet::new();
+    loop {
+        let (request, size) = within(IDLE_FOR, receive(&mut reader)).await?;
+        let call = match request {
+            Request::Call(call) => call,
+            Request::Ping => continue,
+            _ => return Err(Kind::Malformed.because("the connection has been greeted already")),
+        };
+        let (workflow, began) = (service.workflow(&session, &call), Instant::now());
+        let (service, session, outlet) = (service.clone(), session.clone(), outlet.clone());
+        let answer = async move {
+            outlet.wire.received(size);
+            let outcome = service.answer(&session, &call).await;
+            Workflow::current().record_latency(began.elapsed());
+            outlet.send(&frame::reply(call.header, outcome)).await
+        };
+        calls.spawn(answer.within(workflow));
+        while let Some(ended) = match calls.len() {
+            MAX_CALLS_AT_ONCE.. => calls.join_next().await,
+            _ => calls.try_join_next(),
+        } {
+            ended.map_err(|panic| Kind::Io.because(panic))??;
+        }
+    }
+}
+
+/// Returns the user's name.
+async fn shake_hands(reader: &mut BufReader<OwnedReadHalf>, outlet: &Outlet) -> Result<String> {
+    let mut preamble = [0; 7];
+    reader.read_exact(&mut preamble).await?;
+    if !preamble.starts_with(frame::MAGIC) || preamble[4] != frame::VERSION {
+        return Err(Kind::Malformed.because("this port speaks version 9 of Hadoop's RPC"));
+    }
+    loop {
+        match receive(reader).await?.0 {
+            Request::Greeting(user) => return Ok(user),
+            // A Java client that holds any token asks. Success at once means simple authentication.
+            Request::Sasl(header) => {
+                outlet.send(&frame::reply(header, Ok(Sasl { state: 0 }.encode_to_vec()))).await?;
+            }
+            _ => return Err(Kind::Malformed.because("a connection starts with a greeting")),
+        }
+    }
+}
+
+/// Returns the frame's size too.
+async fn receive(reader: &mut BufReader<OwnedReadHalf>) -> Result<(Request, usize)> {
+    let length = reader.read_u32().await?;
+    if length > MAX_FRAME_BYTES {
+        let why = format!("a call may have at most {MAX_FRAME_BYTES} bytes, not {length}");
+        return Err(Kind::Malformed.because(why));
+    }
+    let mut frame = vec![0; length as usize];
+    reader.read_exact(&mut frame).await?;
+    Ok((Request::decode(frame.into())?, 4 + length as usize))
+}
+
+async fn within<T>(patience: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(patience, step).await.map_err(|_| Kind::Io.because("the client has fallen silent"))?
+}

@@ -1,0 +1,11 @@
+//! Hadoop's data transfer: an operation, an answer, and then packets one way and acks the other.
+
+mod link;
+mod operation;
+mod packet;
+mod pipeline;
+
+pub use link::{Link, connect};
+pub use operation::{Operation, read_message, write_message};
+pub use packet::{PACKET_BYTES, Packet, write_packet};
+pub use pipeline::{Broken, Pipeline, open_pipeline};

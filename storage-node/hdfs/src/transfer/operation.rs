@@ -1,0 +1,122 @@
+//! How a transfer begins, and the messages around its packets.
+
+use std::io::{Read, Write};
+
+use prost::Message;
+
+use crate::wire::{Answer, CopyBlock, DigestBlock, ReadBlock, Status, Subject, WriteBlock};
+use crate::{Exception, Kind, Result};
+
+const VERSION: [u8; 2] = 28_u16.to_be_bytes();
+const WRITE: u8 = 80;
+const READ: u8 = 81;
+const DIGEST: u8 = 85;
+const COPY: u8 = 86;
+
+/// Room for the longest pipeline.
+const MAX_MESSAGE_BYTES: usize = 256 << 10;
+
+/// What is asked of a data node.
+#[derive(Debug, PartialEq)]
+pub enum Operation {
+    /// To store a block, and to pass it on.
+    Write(WriteBlock),
+    /// To send a part of a block.
+    Read(ReadBlock),
+    /// To sum up a block's checksums.
+    Digest(DigestBlock),
+    /// To give a block to a node that joins its pipeline.
+    Copy(CopyBlock),
+}
+
+impl Operation {
+    /// Reads one.
+    pub fn read(input: &mut impl Read) -> Result<Self> {
+        let mut start = [0; 3];
+        input.read_exact(&mut start)?;
+        if !start.starts_with(&VERSION) {
+            let why = "this port speaks version 28 of Hadoop's data transfer, without SASL";
+            return Err(Kind::Unsupported.because(why));
+        }
+        match start[2] {
+            WRITE => read_message(input).map(Self::Write),
+            READ => read_message(input).map(Self::Read),
+            DIGEST => read_message(input).map(Self::Digest),
+            COPY => read_message(input).map(Self::Copy),
+            code => Err(Kind::Unsupported.because(format!("operation {code} is not supported"))),
+        }
+    }
+
+    /// Sends it.
+    pub fn write(&self, output: &mut impl Write) -> Result<()> {
+        let (code, message) = match self {
+            Self::Write(write) => (WRITE, write.encode_length_delimited_to_vec()),
+            Self::Read(read) => (READ, read.encode_length_delimited_to_vec()),
+            Self::Digest(digest) => (DIGEST, digest.encode_length_delimited_to_vec()),
+            Self::Copy(copy) => (COPY, copy.encode_length_delimited_to_vec()),
+        };
+        Ok(output.write_all(&[&VERSION[..], &[code], &message].concat())?)
+    }
+
+    /// Its block and token.
+    pub fn subject(&self) -> &Subject {
+        match self {
+            Self::Write(WriteBlock { errand, .. })
+            | Self::Read(ReadBlock { errand, .. })
+            | Self::Copy(CopyBlock { errand, .. }) => &errand.subject,
+            Self::Digest(digest) => &digest.subject,
+        }
+    }
+}
+
+/// Reads a message that follows its length.
+pub fn read_message<M: Message + Default>(input: &mut impl Read) -> Result<M> {
+    let mut varint = [0; 10];
+    for byte in &mut varint {
+        input.read_exact(std::slice::from_mut(byte))?;
+        if *byte < 0x80 {
+            break;
+        }
+    }
+    let length = prost::decode_length_delimiter(&varint[..])?;
+    if length > MAX_MESSAGE_BYTES {
+        let why = format!("a message may have at most {MAX_MESSAGE_BYTES} bytes, not {length}");
+        return Err(Kind::Malformed.because(why));
+    }
+    let mut message = vec![0; length];
+    input.read_exact(&mut message)?;
+    Ok(M::decode(&*message)?)
+}
+
+/// Writes a message after its length.
+pub fn write_message(output: &mut impl Write, message: &impl Message) -> Result<()> {
+    Ok(output.write_all(&message.encode_length_delimited_to_vec())?)
+}
+
+impl Answer {
+    /// Turns a refusal into an error.
+    pub fn accepted(self) -> Result<Self> {
+        match Status::try_from(self.status) {
+            Ok(Status::Success) => Ok(self),
+            _ => Err(Kind::Io.because(self.message.as_deref().unwrap_or("it has refused"))),
+        }
+    }
+}
+
+impl From<&Exception> for Status {
+    fn from(why: &Exception) -> Self {
+        match why.kind {
+            Kind::Checksum => Self::BadChecksum,
+            Kind::BadToken => Self::BadToken,
+            Kind::Unsupported => Self::Unsupported,
+            _ => Self::Error,
+        }
+    }
+}
+
+impl From<&Exception> for Answer {
+    fn from(why: &Exception) -> Self {
+        let message = Some(why.message.clone());
+        Self { status: Status::from(why).into(), message, ..Self::default() }
+    }
+}

@@ -1,0 +1,136 @@
+//! A piece of a block on its way: two lengths, a header, the checksums and the data.
+
+use std::io::{self, IoSlice, Read, Write};
+
+use prost::Message;
+
+use crate::wire::PacketHeader;
+use crate::{Kind, Result};
+
+/// The data in the packets that we send.
+pub const PACKET_BYTES: usize = 128 << 10;
+
+/// As Hadoop's.
+const MAX_PACKET_BYTES: usize = 16 << 20;
+/// The first length counts itself, the checksums and the data. The second counts the header.
+const LENGTHS: usize = 6;
+
+/// A packet as it came, in a buffer that serves for the next one too.
+#[derive(Debug, Default)]
+pub struct Packet {
+    /// Its header.
+    pub header: PacketHeader,
+    bytes: Vec<u8>,
+    sums_at: usize,
+    data_at: usize,
+}
+
+impl Packet {
+    /// Becomes the next packet. Its offset and length are then not negative.
+    pub fn read(&mut self, input: &mut impl Read) -> Result<()> {
+        let mut lengths = [0; LENGTHS];
+        input.read_exact(&mut lengths)?;
+        let [a, b, c, d, e, f] = lengths;
+        let (payload, header) =
+            (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
+        if !(4..=MAX_PACKET_BYTES).contains(&payload) {
+            let why = format!("a packet may have at most {MAX_PACKET_BYTES} bytes, not {payload}");
+            return Err(Kind::Malformed.because(why));
+        }
+        let sums_at = LENGTHS + usize::from(header);
+        (self.sums_at, self.data_at) = (0, 0);
+        self.bytes.resize(sums_at + payload - 4, 0);
+        self.bytes[..LENGTHS].copy_from_slice(&lengths);
+        input.read_exact(&mut self.bytes[LENGTHS..])?;
+
+        self.header = PacketHeader::decode(&self.bytes[LENGTHS..sums_at])?;
+        match usize::try_from(self.header.length) {
+            Ok(length) if length <= payload - 4 && self.header.offset >= 0 => {
+                (self.sums_at, self.data_at) = (sums_at, self.bytes.len() - length);
+                Ok(())
+            }
+            _ => Err(Kind::Malformed.because("a packet's header does not fit its data")),
+        }
+    }
+
+    /// Where its data belongs in the block.
+    pub fn offset(&self) -> u64 {
+        self.header.offset.cast_unsigned()
+    }
+
+    /// The checksums of its data.
+    pub fn sums(&self) -> &[u8] {
+        &self.bytes[self.sums_at..self.data_at]
+    }
+
+    /// Its data.
+    pub fn data(&self) -> &[u8] {
+        &self.bytes[self.data_at..]
+    }
+
+    /// All of it, to be passed on.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// Sends data with its checksums. A packet with none ends the block.
+pub fn write_packet(
+    output: &mut impl Write,
+    number: i64,
+    offset: u64,
+    sums: &[u8],
+    data: &[u8],
+) -> Result<()> {
+    let header = PacketHeader {
+        offset: offset.cast_signed(),
+        number,
+        is_last: data.is_empty(),
+        length: data.len() as i32,
+        sync: None,
+    };
+    let mut head = Vec::with_capacity(LENGTHS + header.encoded_len());
+    head.extend((4 + sums.len() as u32 + data.len() as u32).to_be_bytes());
+    head.extend((header.encoded_len() as u16).to_be_bytes());
+    header.encode(&mut head).expect("a vector grows");
+
+    let mut parts = &mut [&head, sums, data].map(IoSlice::new)[..];
+    while !parts.is_empty() {
+        match output.write_vectored(parts) {
+            Ok(0) => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+            Ok(written) => IoSlice::advance_slices(&mut parts, written),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_packet_comes_back_as_it_was_sent(offset in 0..1_u64 << 40, sums: Vec<u8>, data: Vec<u8>) {
+            let (mut sent, mut packet) = (Vec::new(), Packet::default());
+            write_packet(&mut sent, 3, offset, &sums, &data).unwrap();
+            packet.read(&mut &*sent).unwrap();
+            prop_assert_eq!((packet.offset(), packet.sums(), packet.data()), (offset, &*sums, &*data));
+            prop_assert_eq!(packet.as_bytes(), &*sent);
+            prop_assert!(packet.read(&mut &sent[..sent.len() - 1]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_huge_length_is_refused_before_anything_is_allocated() {
+        let mut packet = Packet::default();
+        assert_eq!(packet.read(&mut &[0xff; 6][..]).unwrap_err().kind, Kind::Malformed);
+        assert_eq!(packet.bytes.capacity(), 0);
+    }
+}

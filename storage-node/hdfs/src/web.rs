@@ -1,0 +1,161 @@
+//! WebHDFS, as far as the name node and the data nodes have it in common: a request's path and
+//! parameters, and the form of a failure.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::str::FromStr;
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::MethodRouter;
+use axum::{Json, Router};
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tenantry_meter::{Listener, ServerLayer, Wire, Workflow};
+use tokio::net::TcpListener;
+
+use crate::{Exception, Kind, Result};
+
+const PREFIX: &str = "/webhdfs/v1";
+
+/// Who a request is from if it does not say, as in Hadoop.
+const ANONYMOUS: &str = "dr.who";
+
+/// Sends every WebHDFS request to `handler`, in the workflow that `identify` gives it.
+pub fn routes<S: Clone + Send + Sync + 'static>(
+    handler: MethodRouter<S>,
+    identify: impl Fn(&Order) -> Workflow + Send + Sync + 'static,
+) -> Router<S> {
+    // A bad request is refused by the handler, in the form that clients expect.
+    let meter = ServerLayer::identifying(move |request| {
+        Ok::<_, Infallible>(
+            Order::try_from(request).map(|order| identify(&order)).unwrap_or_default(),
+        )
+    });
+    let route = |router: Router<S>, rest| router.route(&format!("{PREFIX}{rest}"), handler.clone());
+    ["", "/", "/{*path}"].into_iter().fold(Router::new(), route).layer(meter)
+}
+
+/// Serves until it is dropped.
+pub async fn serve(listener: TcpListener, router: Router) {
+    let service = router.into_make_service_with_connect_info::<Wire>();
+    // It retries whatever goes wrong, and so never ends.
+    axum::serve(Listener::from(listener), service).await.ok();
+}
+
+/// A WebHDFS request.
+pub struct Order {
+    /// Its method.
+    pub method: Method,
+    /// Its `op`, in upper case.
+    pub operation: String,
+    /// The path in the store.
+    pub path: String,
+    /// By their names in lower case.
+    parameters: BTreeMap<String, String>,
+}
+
+impl Order {
+    /// A parameter, unless it is missing or empty.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    /// A number or a truth value.
+    pub fn value<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.parsed(name, |text| text.to_ascii_lowercase().parse().ok())
+    }
+
+    /// A truth value that is false by default.
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self.value(name)?.unwrap_or(false))
+    }
+
+    /// The permission bits, which are in octal.
+    pub fn mode(&self) -> Result<Option<u32>> {
+        self.parsed("permission", |text| {
+            u32::from_str_radix(text, 8).ok().filter(|it| *it <= 0o1777)
+        })
+    }
+
+    /// A parameter that must be there.
+    pub fn required(&self, name: &str) -> Result<&str> {
+        let missing = || Kind::BadParameter.because(format!("{} needs \"{name}\"", self.operation));
+        self.text(name).ok_or_else(missing)
+    }
+
+    /// A number that must be there.
+    pub fn required_value<T: FromStr + Default>(&self, name: &str) -> Result<T> {
+        self.required(name).and(self.value(name)).map(Option::unwrap_or_default)
+    }
+
+    /// Who it says that it is from.
+    pub fn user(&self) -> &str {
+        self.text("doas").or(self.text("user.name")).unwrap_or(ANONYMOUS)
+    }
+
+    /// The refusal of an operation that is not served here.
+    pub fn unsupported(&self) -> Exception {
+        let Self { method, operation, .. } = self;
+        Kind::BadParameter.because(format!(
+            "Invalid value for webhdfs parameter \"op\": {method} {operation} is not supported"
+        ))
+    }
+
+    fn parsed<T>(&self, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
+        let invalid = |text: &str| {
+            Kind::BadParameter
+                .because(format!("Invalid value for webhdfs parameter \"{name}\": {text}"))
+        };
+        self.text(name).map(|text| parse(text).ok_or_else(|| invalid(text))).transpose()
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Order {
+    type Rejection = Exception;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
+        Self::try_from(&*request)
+    }
+}
+
+impl TryFrom<&Parts> for Order {
+    type Error = Exception;
+
+    fn try_from(request: &Parts) -> Result<Self> {
+        // A browser says this for a page's script or form, which could claim to be any user.
+        if request.headers.contains_key(header::ORIGIN) {
+            return Err(Kind::Denied.because("a web page may not call WebHDFS"));
+        }
+        let path = request.uri.path().strip_prefix(PREFIX).filter(|path| !path.is_empty());
+        let path = percent_decode_str(path.unwrap_or("/")).decode_utf8();
+        let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&request.uri)
+            .map_err(|why| Kind::BadParameter.because(why))?;
+        let parameters: BTreeMap<_, _> =
+            pairs.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
+        Ok(Self {
+            method: request.method.clone(),
+            operation: parameters.get("op").map(|op| op.to_ascii_uppercase()).unwrap_or_default(),
+            path: path.map_err(|_| Kind::InvalidPath.because("the path is not UTF-8"))?.into(),
+            parameters,
+        })
+    }
+}
+
+impl IntoResponse for Exception {
+    fn into_response(self) -> Response {
+        let status = match self.kind {
+            Kind::NotFound => StatusCode::NOT_FOUND,
+            Kind::BadParameter | Kind::BadArgument | Kind::InvalidPath | Kind::Unsupported => {
+                StatusCode::BAD_REQUEST
+            }
+            _ => StatusCode::FORBIDDEN,
+        };
+        let class = self.kind.class();
+        let name = class.rsplit(['.', '$']).next();
+        let exception = json!({"exception": name, "javaClassName": class, "message": self.message});
+        (status, Json(json!({"RemoteException": exception}))).into_response()
+    }
+}

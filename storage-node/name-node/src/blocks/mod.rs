@@ -1,0 +1,226 @@
+//! The block manager: which blocks exist, and which data nodes have them.
+//!
+//! Only the first is stored. The second comes from the nodes' reports, and every replica in them is
+//! judged one way: it is *sound* if it is finished with its block's stamp and length, and otherwise
+//! *spoilt*. A spoilt replica is kept until its block has all the sound ones that it should.
+
+mod nodes;
+mod placement;
+mod repair;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Index;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+use tenantry_hdfs::wire::Replica;
+use tenantry_hdfs::wire::replica::State;
+
+pub use self::nodes::{Health, Node, NodeId, Nodes};
+use self::repair::Copy;
+use crate::edits::{Extent, Writing};
+use crate::tree::InodeId;
+
+pub type BlockId = u64;
+
+/// There are millions of these, so every byte counts. A test holds the size.
+pub struct Block {
+    pub stamp: u64,
+    pub length: u64,
+    pub replication: u16,
+    pub is_open: bool,
+    /// The nodes with a sound replica. An open block has none.
+    pub holders: SmallVec<[NodeId; 8]>,
+}
+
+/// What else is known of a block while it is being written.
+pub struct OpenBlock {
+    pub file: InodeId,
+    pub pipeline: Vec<NodeId>,
+    pub is_cut: bool,
+    /// Judged when the block's final stamp and length are known.
+    pub reported: Vec<(NodeId, Replica)>,
+}
+
+/// Counts of the blocks that are not open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub finished: u64,
+    pub missing: u64,
+    pub under_replicated: u64,
+}
+
+impl Census {
+    fn count(&mut self, block: &Block, step: i64) {
+        let has = block.holders.len();
+        for (count, applies) in [
+            (&mut self.finished, true),
+            (&mut self.missing, has == 0),
+            (&mut self.under_replicated, (1..block.replication.into()).contains(&has)),
+        ] {
+            *count = count.wrapping_add_signed(step * i64::from(applies && !block.is_open));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Blocks {
+    pub nodes: Nodes,
+    pub census: Census,
+    pub last_id: BlockId,
+    pub last_stamp: u64,
+    all: IndexMap<BlockId, Block, FxBuildHasher>,
+    open: HashMap<BlockId, OpenBlock>,
+    /// Each with the replica's stamp.
+    spoilt: HashMap<BlockId, Vec<(NodeId, u64)>>,
+    /// Blocks that may need a replica more or less, after how many they have.
+    unsettled: BTreeSet<(usize, BlockId)>,
+    /// Whether that may be true of any block, since the nodes have changed.
+    must_survey: bool,
+    copies: HashMap<BlockId, Copy>,
+    last_copy: u64,
+}
+
+impl Blocks {
+    pub fn size(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn open(&self, id: BlockId) -> Option<&OpenBlock> {
+        self.open.get(&id)
+    }
+
+    pub fn has_spoilt(&self, id: BlockId) -> bool {
+        self.spoilt.contains_key(&id)
+    }
+
+    pub fn with_spoilt(&self) -> usize {
+        self.spoilt.len()
+    }
+
+    pub fn extent(&self, id: BlockId) -> Extent {
+        Extent { id, stamp: self[id].stamp, length: self[id].length }
+    }
+
+    /// Adds a block, or gives it a new stamp or length.
+    pub fn put(&mut self, new: &Extent, replication: u16, writing: Option<(InodeId, &Writing)>) {
+        let Extent { id, stamp, length } = *new;
+        (self.last_id, self.last_stamp) = (self.last_id.max(id), self.last_stamp.max(stamp));
+        let is_open = writing.is_some();
+        let block = Block { stamp, length, replication, is_open, holders: SmallVec::new() };
+        self.census.count(&block, 1);
+        let reported = self.all.insert(id, block).map(|old| self.replicas_of(id, old));
+        if let Some((file, Writing { nodes, is_cut })) = writing {
+            let pipeline = nodes.iter().map(|node| self.nodes.enrol(node)).collect();
+            self.open
+                .insert(id, OpenBlock { file, pipeline, is_cut: *is_cut, reported: Vec::new() });
+        }
+        reported.into_iter().flatten().for_each(|(node, replica)| self.note(node, replica));
+    }
+
+    pub fn remove(&mut self, id: BlockId) {
+        let Some(block) = self.all.swap_remove(&id) else { return };
+        let spoilt = self.spoilt.remove(&id).into_iter().flatten().map(|(node, _)| node);
+        for node in self.replicas_of(id, block).into_iter().map(|(node, _)| node).chain(spoilt) {
+            self.nodes.doom(node, id, u64::MAX);
+        }
+        self.copies.remove(&id);
+    }
+
+    pub fn set_replication(&mut self, id: BlockId, replication: u16) {
+        self.change(id, |block| block.replication = replication);
+    }
+
+    /// Takes in what a node says of one replica.
+    pub fn note(&mut self, node: NodeId, replica: Replica) {
+        let (id, state) = (replica.block, replica.state());
+        if self.nodes.is_still_doomed(node, &replica) {
+            return;
+        }
+        let Some(block) = self.all.get(&id) else {
+            // A block that was never given out means that the name node has been restored from a
+            // backup. Its replicas are left for the operator.
+            if state != State::Gone && id <= self.last_id {
+                self.nodes.doom(node, id, u64::MAX);
+            }
+            return;
+        };
+        let is_sound = state == State::Finished
+            && (replica.stamp, replica.length) == (block.stamp, block.length);
+        if let Some(spoilt) = self.spoilt.get_mut(&id) {
+            spoilt.retain(|(holder, _)| *holder != node);
+            if spoilt.is_empty() {
+                self.spoilt.remove(&id);
+            }
+        }
+        if let Some(open) = self.open.get_mut(&id) {
+            open.reported.retain(|(holder, _)| *holder != node);
+            open.reported.extend((state != State::Gone).then_some((node, replica)));
+            return;
+        }
+        if !is_sound && state != State::Gone {
+            self.spoilt.entry(id).or_default().push((node, replica.stamp));
+        }
+        self.change(id, |block| {
+            block.holders.retain(|holder| *holder != node);
+            block.holders.extend(is_sound.then_some(node));
+        });
+    }
+
+    /// Forgets all that a node has reported, because it is dead or is about to report anew.
+    pub fn forget(&mut self, node: NodeId) {
+        for block in self.all.values_mut().filter(|block| block.holders.contains(&node)) {
+            self.census.count(block, -1);
+            block.holders.retain(|holder| *holder != node);
+            self.census.count(block, 1);
+        }
+        self.open.values_mut().for_each(|open| open.reported.retain(|(holder, _)| *holder != node));
+        self.spoilt.values_mut().for_each(|spoilt| spoilt.retain(|(holder, _)| *holder != node));
+        self.spoilt.retain(|_, spoilt| !spoilt.is_empty());
+        self.copies.retain(|_, copy| copy.source != node && copy.target != node);
+        self.survey_soon();
+    }
+
+    /// Has every block looked at again.
+    pub fn survey_soon(&mut self) {
+        self.must_survey = true;
+    }
+
+    /// All that was known of a block that has been taken out of the table.
+    fn replicas_of(&mut self, id: BlockId, old: Block) -> Vec<(NodeId, Replica)> {
+        self.census.count(&old, -1);
+        let state = State::Finished.into();
+        let sound = Replica { block: id, stamp: old.stamp, length: old.length, state };
+        let reported = self.open.remove(&id).into_iter().flat_map(|open| open.reported);
+        reported.chain(old.holders.into_iter().map(|node| (node, sound))).collect()
+    }
+
+    fn change(&mut self, id: BlockId, change: impl FnOnce(&mut Block)) {
+        let block = &mut self.all[&id];
+        let had = block.holders.len();
+        self.census.count(block, -1);
+        change(block);
+        self.census.count(block, 1);
+        // While whole nodes report, a survey is due anyway, and this would take in every block.
+        if !self.must_survey {
+            self.unsettled.remove(&(had, id));
+            if !self.is_settled(id, &self[id]) {
+                self.unsettled.insert((self[id].holders.len(), id));
+            }
+        }
+    }
+}
+
+impl Index<BlockId> for Blocks {
+    type Output = Block;
+
+    fn index(&self, id: BlockId) -> &Block {
+        &self.all[&id]
+    }
+}
+
+#[test]
+fn a_block_stays_small() {
+    assert_eq!(size_of::<Block>(), 48);
+}

@@ -1,0 +1,135 @@
+//! The data nodes, as their heartbeats show them.
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use tenantry_hdfs::wire::replica::State;
+use tenantry_hdfs::wire::{NodeAddress, Replica};
+
+use super::BlockId;
+
+/// Nodes report every second.
+const LATE_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(u16);
+
+/// The best comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Well,
+    /// Its replicas still count, but it gets no new ones and is read last.
+    Late,
+    /// Or not yet heard from.
+    #[default]
+    Dead,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub address: NodeAddress,
+    pub rack: String,
+    pub health: Health,
+    pub session: u64,
+    pub heard: Option<Instant>,
+    /// Whether it has reported all that it had when it registered.
+    pub has_reported: bool,
+    pub is_leaving: bool,
+    pub capacity: u64,
+    pub used: u64,
+    pub available: u64,
+    pub transfers: u32,
+    /// The replicas that it is to delete, each up to a stamp, until it says that it has.
+    pub doomed: BTreeMap<BlockId, u64>,
+}
+
+impl Node {
+    /// Whether its replicas count towards a block's replication.
+    pub fn serves(&self) -> bool {
+        self.health != Health::Dead && !self.is_leaving
+    }
+}
+
+#[derive(Default)]
+pub struct Nodes {
+    by_id: IndexMap<String, Node>,
+    serving: usize,
+}
+
+impl Nodes {
+    /// Dead ones included, until the name node restarts.
+    pub const MAX: usize = 10_000;
+
+    pub fn all(&self) -> impl Iterator<Item = (NodeId, &Node)> + Clone {
+        self.by_id.values().enumerate().map(|(at, node)| (NodeId(at as u16), node))
+    }
+
+    pub fn find(&self, id: &str) -> Option<NodeId> {
+        self.by_id.get_index_of(id).map(|at| NodeId(at as u16))
+    }
+
+    /// Finds a node, or adds it as one that has not been heard from.
+    pub fn enrol(&mut self, id: &str) -> NodeId {
+        let entry = self.by_id.entry(id.into());
+        let at = entry.index();
+        let address = || NodeAddress { id: id.into(), ..NodeAddress::default() };
+        entry.or_insert_with(|| Node { address: address(), ..Node::default() });
+        NodeId(at as u16)
+    }
+
+    /// How many serve, as of the last [`Self::examine`].
+    pub fn serving(&self) -> usize {
+        self.serving
+    }
+
+    /// Brings each node's health up to date, and returns those that have just died.
+    pub fn examine(&mut self, now: Instant, dead_after: Duration) -> Vec<NodeId> {
+        let mut died = Vec::new();
+        for (at, node) in self.by_id.values_mut().enumerate() {
+            let health = match node.heard.map(|heard| now - heard) {
+                Some(silence) if silence > dead_after => Health::Dead,
+                Some(silence) if silence > LATE_AFTER => Health::Late,
+                Some(_) => Health::Well,
+                None => Health::Dead,
+            };
+            if health == Health::Dead && node.health != Health::Dead {
+                node.doomed.clear();
+                died.push(NodeId(at as u16));
+            }
+            node.health = health;
+        }
+        self.serving = self.by_id.values().filter(|node| node.serves()).count();
+        died
+    }
+
+    pub fn doom(&mut self, node: NodeId, block: BlockId, up_to_stamp: u64) {
+        self[node].doomed.insert(block, up_to_stamp);
+    }
+
+    /// Whether a reported replica is still to be deleted, and so does not count.
+    pub fn is_still_doomed(&mut self, node: NodeId, replica: &Replica) -> bool {
+        let doomed = &mut self[node].doomed;
+        let is_meant = doomed.get(&replica.block).is_some_and(|stamp| replica.stamp <= *stamp);
+        if !is_meant || replica.state() == State::Gone {
+            doomed.remove(&replica.block);
+            return false;
+        }
+        true
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.by_id[usize::from(id.0)]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.by_id[usize::from(id.0)]
+    }
+}

@@ -1,0 +1,99 @@
+//! Where replicas go. The first is on the writer's host, the second in another rack and the third
+//! beside the second, so that a block crosses between racks once and outlives any one of them.
+
+use std::cmp::Reverse;
+
+use fastrand::Rng;
+
+use super::{BlockId, Health, Node, NodeId, Nodes};
+
+impl Nodes {
+    /// Whether a node can take a new replica of a block that needs `room`.
+    pub fn can_take(&self, node: NodeId, block: BlockId, room: u64) -> bool {
+        let Node { health, is_leaving, available, doomed, .. } = &self[node];
+        *health == Health::Well && !is_leaving && *available >= room && !doomed.contains_key(&block)
+    }
+
+    /// Adds to `chosen` until it has `count` nodes, or no more are `eligible`.
+    pub fn place(
+        &self,
+        chosen: &mut Vec<NodeId>,
+        count: usize,
+        writer: Option<&str>,
+        eligible: impl Fn(NodeId) -> bool,
+        rng: &mut Rng,
+    ) {
+        let mut free: Vec<_> = self
+            .all()
+            .map(|(id, _)| id)
+            .filter(|id| !chosen.contains(id) && eligible(*id))
+            .collect();
+        rng.shuffle(&mut free);
+        while chosen.len() < count && !free.is_empty() {
+            let is_ideal = |node: &Node| match **chosen {
+                [] => writer == Some(&node.address.ip),
+                [first, ..] if self.share_one_rack(chosen) => node.rack != self[first].rack,
+                [_, second] => node.rack == self[second].rack,
+                _ => true,
+            };
+            let at = free.iter().position(|id| is_ideal(&self[*id])).unwrap_or(0);
+            chosen.push(free.swap_remove(at));
+        }
+    }
+
+    /// The replica that can best be spared: in the rack that has most, on the fullest node.
+    pub fn most_expendable(&self, holders: &[NodeId]) -> Option<NodeId> {
+        let beside =
+            |id: NodeId| holders.iter().filter(|it| self[**it].rack == self[id].rack).count();
+        holders.iter().copied().max_by_key(|id| (beside(*id), Reverse(self[*id].available)))
+    }
+
+    /// Sorts for a reader: the healthy first, and among them those on its host and then in its rack.
+    pub fn order_for(&self, reader: &str, nodes: &mut [NodeId]) {
+        let neighbour = self.all().find(|(_, node)| node.address.ip == reader);
+        let rack = neighbour.map(|(_, node)| &node.rack);
+        fastrand::shuffle(nodes);
+        nodes.sort_by_key(|id| {
+            let node = &self[*id];
+            (node.health, node.is_leaving, node.address.ip != reader, Some(&node.rack) != rack)
+        });
+    }
+
+    fn share_one_rack(&self, nodes: &[NodeId]) -> bool {
+        nodes.windows(2).all(|pair| self[pair[0]].rack == self[pair[1]].rack)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn three_racks() -> Nodes {
+        let mut nodes = Nodes::default();
+        for name in ["a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2"] {
+            let id = nodes.enrol(name);
+            (nodes[id].address.ip, nodes[id].rack) = (name.into(), name[..1].into());
+        }
+        nodes
+    }
+
+    #[test]
+    fn a_block_starts_at_its_writer_and_has_two_replicas_in_one_other_rack() {
+        let nodes = three_racks();
+        for seed in 0..50 {
+            let mut chosen = Vec::new();
+            nodes.place(&mut chosen, 3, Some("a2"), |_| true, &mut Rng::with_seed(seed));
+            let [first, second, third] = [0, 1, 2].map(|at| &nodes[chosen[at]]);
+            assert_eq!(first.address.ip, "a2");
+            assert!(second.rack != "a" && second.rack == third.rack && chosen[1] != chosen[2]);
+            assert_ne!(nodes.most_expendable(&chosen), Some(chosen[0]));
+        }
+    }
+
+    #[test]
+    fn with_too_few_nodes_it_takes_what_there_is() {
+        let (nodes, mut chosen) = (three_racks(), Vec::new());
+        nodes.place(&mut chosen, 3, None, |id| nodes[id].rack == "c", &mut Rng::with_seed(1));
+        assert_eq!(chosen.len(), 2);
+    }
+}

@@ -1,0 +1,105 @@
+//! Bringing each block to the number of replicas that it should have, the most endangered first.
+
+use fastrand::Rng;
+
+use super::{Block, BlockId, Blocks, Health, NodeId};
+
+const COPIES_PER_SOURCE: usize = 16;
+/// Bounds the time for which one round holds the lock.
+const BLOCKS_PER_ROUND: usize = 2048;
+
+/// A replica on its way.
+pub struct Copy {
+    pub serial: u64,
+    pub source: NodeId,
+    pub target: NodeId,
+}
+
+impl Blocks {
+    /// One round of ordering copies and removals.
+    pub fn repair(&mut self, rng: &mut Rng) {
+        if std::mem::take(&mut self.must_survey) {
+            let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(**id, block));
+            self.unsettled = unsettled.map(|(id, block)| (block.holders.len(), *id)).collect();
+        }
+        let round: Vec<_> = self.unsettled.iter().copied().take(BLOCKS_PER_ROUND).collect();
+        for (had, id) in round {
+            if self.all.get(&id).is_none_or(|block| self.is_settled(id, block)) {
+                self.unsettled.remove(&(had, id));
+            } else if self.serving_holders(&self[id]).count() >= self.wanted(&self[id]) {
+                self.trim(id);
+            } else if !self.copies.contains_key(&id) {
+                self.order_copy(id, rng);
+            }
+        }
+    }
+
+    pub fn copies_from(&self, node: NodeId) -> impl Iterator<Item = (BlockId, &Copy)> {
+        self.copies
+            .iter()
+            .filter(move |(_, copy)| copy.source == node)
+            .map(|(id, copy)| (*id, copy))
+    }
+
+    /// Whether they succeeded shows in the targets' reports.
+    pub fn end_copies(&mut self, serials: &[u64]) {
+        if !serials.is_empty() {
+            self.copies.retain(|_, copy| !serials.contains(&copy.serial));
+        }
+    }
+
+    /// Whether switching a node off would leave any block short.
+    pub fn depends_on(&self, node: NodeId) -> bool {
+        let is_short = |block: &Block| self.serving_holders(block).count() < self.wanted(block);
+        self.open.values().any(|open| open.pipeline.contains(&node))
+            || self.all.values().any(|block| block.holders.contains(&node) && is_short(block))
+    }
+
+    /// Whether there is nothing to do for it. Nothing can be done for one with no sound replica.
+    pub(super) fn is_settled(&self, id: BlockId, block: &Block) -> bool {
+        block.holders.is_empty()
+            || (self.serving_holders(block).count() == self.wanted(block) && !self.has_spoilt(id))
+    }
+
+    fn wanted(&self, block: &Block) -> usize {
+        usize::from(block.replication).min(self.nodes.serving()).max(1)
+    }
+
+    fn serving_holders(&self, block: &Block) -> impl Iterator<Item = NodeId> {
+        block.holders.iter().copied().filter(|node| self.nodes[*node].serves())
+    }
+
+    fn order_copy(&mut self, id: BlockId, rng: &mut Rng) {
+        let (block, nodes) = (&self[id], &self.nodes);
+        let sources = block.holders.iter().filter(|node| nodes[**node].health == Health::Well);
+        let least_busy = sources.map(|node| (self.copies_from(*node).count(), *node)).min();
+        let Some((_, source)) = least_busy.filter(|(busy, _)| *busy < COPIES_PER_SOURCE) else {
+            return;
+        };
+        let mut chosen: Vec<_> = self.serving_holders(block).collect();
+        let has = chosen.len();
+        nodes.place(&mut chosen, has + 1, None, |node| nodes.can_take(node, id, block.length), rng);
+        if let Some(&target) = chosen.get(has) {
+            self.last_copy += 1;
+            self.copies.insert(id, Copy { serial: self.last_copy, source, target });
+        }
+    }
+
+    /// Removes spoilt and spare replicas, once all that are to stay are known to be there.
+    fn trim(&mut self, id: BlockId) {
+        let mut kept: Vec<_> = self.serving_holders(&self[id]).collect();
+        if kept.iter().any(|node| self.nodes[*node].health != Health::Well) {
+            return;
+        }
+        for (node, stamp) in self.spoilt.remove(&id).unwrap_or_default() {
+            self.nodes.doom(node, id, stamp);
+        }
+        while kept.len() > self.wanted(&self[id])
+            && let Some(spare) = self.nodes.most_expendable(&kept)
+        {
+            kept.retain(|node| *node != spare);
+            self.nodes.doom(spare, id, self[id].stamp);
+            self.change(id, |block| block.holders.retain(|node| *node != spare));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Who a call is from, and whom it is charged to.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::unistd;
+use parking_lot::Mutex;
+use tenantry_hdfs::{Kind, Result, claimed};
+use tenantry_meter::Workflow;
+
+/// The group of the root directory. Its members are superusers, as is the name node's own user.
+pub const SUPERGROUP: &str = "supergroup";
+pub const MAX_NAME_BYTES: usize = 255;
+
+const CONTEXT_KEY: &str = "tenantry.workflow=";
+const REMEMBER_FOR: Duration = Duration::from_secs(300);
+const MAX_REMEMBERED: usize = 16_384;
+
+pub struct User {
+    pub name: String,
+    pub groups: Vec<String>,
+    pub is_super: bool,
+    pub workflow: Workflow,
+}
+
+#[derive(Clone)]
+pub struct Caller {
+    pub user: Arc<User>,
+    pub ip: IpAddr,
+}
+
+impl User {
+    pub fn is_in(&self, group: &str) -> bool {
+        self.groups.iter().any(|own| own == group)
+    }
+
+    pub fn require_super(&self, action: &str) -> Result<()> {
+        let refusal =
+            || Kind::Denied.because(format!("{} is no superuser, and may not {action}", self.name));
+        self.is_super.then_some(()).ok_or_else(refusal)
+    }
+
+    /// A caller context may name another workflow, anywhere in its text and up to the next space.
+    pub fn workflow_in(&self, context: Option<&str>) -> Workflow {
+        let named =
+            context.and_then(|text| text.split_once(CONTEXT_KEY)?.1.split_whitespace().next());
+        named.map_or_else(|| self.workflow.clone(), claimed)
+    }
+}
+
+/// Users by name. Their groups are those that this host gives them.
+pub struct Users {
+    superuser: String,
+    workflows: BTreeMap<String, String>,
+    remembered: Mutex<HashMap<String, (Instant, Arc<User>)>>,
+}
+
+impl Users {
+    pub fn new(workflows: BTreeMap<String, String>) -> Self {
+        let own = unistd::geteuid();
+        let superuser = unistd::User::from_uid(own).ok().flatten();
+        let superuser = superuser.map_or_else(|| own.to_string(), |user| user.name);
+        Self { superuser, workflows, remembered: Mutex::default() }
+    }
+
+    pub fn superuser(&self) -> &str {
+        &self.superuser
+    }
+
+    pub fn workflow(&self, user: &str) -> Workflow {
+        claimed(self.workflows.get(user).map_or(user, String::as_str))
+    }
+
+    pub async fn find(&self, name: &str) -> Result<Arc<User>> {
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            return Err(
+                Kind::Denied.because(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes"))
+            );
+        }
+        let remembered = self.remembered.lock().get(name).cloned();
+        if let Some((_, user)) = remembered.filter(|(since, _)| since.elapsed() < REMEMBER_FOR) {
+            return Ok(user);
+        }
+        let asked = name.to_owned();
+        let groups = tokio::task::spawn_blocking(move || groups_of(&asked)).await;
+        let groups = groups.ok().flatten().unwrap_or_default();
+        let user = Arc::new(User {
+            is_super: name == self.superuser || groups.iter().any(|group| group == SUPERGROUP),
+            workflow: self.workflow(name),
+            name: name.into(),
+            groups,
+        });
+        let mut remembered = self.remembered.lock();
+        if remembered.len() >= MAX_REMEMBERED {
+            remembered.clear();
+        }
+        remembered.insert(name.into(), (Instant::now(), user.clone()));
+        Ok(user)
+    }
+}
+
+fn groups_of(name: &str) -> Option<Vec<String>> {
+    let user = unistd::User::from_name(name).ok()??;
+    let ids = unistd::getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
+    Some(ids.into_iter().filter_map(|id| Some(unistd::Group::from_gid(id).ok()??.name)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_workflow_is_the_context_or_else_the_rule_or_else_the_user() {
+        let users = Users::new([("spark".into(), "etl".into())].into());
+        let named = async |user, context| {
+            users.find(user).await.unwrap().workflow_in(context).name().unwrap().to_owned()
+        };
+        assert_eq!(named("web", Some("CLI")).await, "web");
+        assert_eq!(named("spark", None).await, "etl");
+        assert_eq!(
+            named("spark", Some("SPARK_DRIVER_tenantry.workflow=etl/7 more")).await,
+            "etl/7"
+        );
+        assert_eq!(named("a b", None).await, "a_b");
+        assert_eq!(named("web", Some("tenantry.workflow=/system/scan")).await, "_system/scan");
+    }
+}

@@ -1,0 +1,65 @@
+//! Group commit. A call adds its edits under the namespace's lock, and waits for the disk outside
+//! it. Whatever gathers during one sync goes out in the next, as a batch of those who added to it.
+
+use parking_lot::Mutex;
+use tenantry_hdfs::{Kind, Result};
+use tenantry_meter::Workflow;
+use tokio::sync::{Notify, watch};
+
+/// More than this waits only if the disk has stalled.
+const MAX_WAITING_BYTES: usize = 64 << 20;
+
+/// Counts the records that have been added.
+pub type Ticket = u64;
+
+#[derive(Default)]
+pub struct Batch {
+    pub record: Vec<u8>,
+    pub parts: Vec<(Workflow, u64)>,
+    pub last: Ticket,
+}
+
+#[derive(Default)]
+pub struct Log {
+    waiting: Mutex<Batch>,
+    filled: Notify,
+    synced: watch::Sender<Ticket>,
+}
+
+impl Log {
+    pub fn check_room(&self) -> Result<()> {
+        let has_room = self.waiting.lock().record.len() < MAX_WAITING_BYTES;
+        has_room.then_some(()).ok_or_else(|| Kind::Busy.because("the journal's disk has stalled"))
+    }
+
+    /// With an empty record, the ticket is that of the latest edit, which the caller may have seen.
+    pub fn add(&self, record: &[u8]) -> Ticket {
+        let mut batch = self.waiting.lock();
+        if !record.is_empty() {
+            batch.record.extend_from_slice(record);
+            batch.parts.push((Workflow::current(), record.len() as u64));
+            batch.last += 1;
+            self.filled.notify_one();
+        }
+        batch.last
+    }
+
+    pub async fn synced(&self, ticket: Ticket) {
+        // Cannot fail: `self` holds the sender.
+        self.synced.subscribe().wait_for(|synced| *synced >= ticket).await.ok();
+    }
+
+    pub fn filled(&self) -> impl Future<Output = ()> {
+        self.filled.notified()
+    }
+
+    pub fn take(&self) -> Batch {
+        let mut batch = self.waiting.lock();
+        let next = Batch { last: batch.last, ..Batch::default() };
+        std::mem::replace(&mut batch, next)
+    }
+
+    pub fn confirm(&self, ticket: Ticket) {
+        self.synced.send_replace(ticket);
+    }
+}

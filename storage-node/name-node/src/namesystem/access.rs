@@ -1,0 +1,164 @@
+//! Following a path, and who may do what along it. The rules and their order are HDFS's, since
+//! they decide which exception a client sees.
+
+use smallvec::{SmallVec, smallvec};
+use tenantry_hdfs::client::not_found;
+use tenantry_hdfs::{Kind, Result};
+
+use super::{Namesystem, limits};
+use crate::caller::User;
+use crate::tree::{InodeId, ROOT};
+
+pub const READ: u16 = 4;
+pub const WRITE: u16 = 2;
+pub const EXECUTE: u16 = 1;
+const STICKY: u16 = 0o1000;
+
+/// A path, followed as far as it exists.
+pub struct Walk<'a> {
+    pub path: &'a str,
+    pub names: SmallVec<[&'a str; 8]>,
+    /// The root, and then an inode for each name that was found.
+    pub found: SmallVec<[InodeId; 8]>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn target(&self) -> Option<InodeId> {
+        self.found.get(self.names.len()).copied()
+    }
+
+    pub fn existing(&self) -> Result<InodeId> {
+        self.target().ok_or_else(|| not_found(self.path))
+    }
+
+    pub fn parent(&self) -> Option<InodeId> {
+        self.found.get(self.names.len().checked_sub(1)?).copied()
+    }
+
+    /// The deepest directory above the target that exists. The root has none.
+    pub fn ancestor(&self) -> Option<InodeId> {
+        Some(self.found[self.names.len().min(self.found.len()).checked_sub(1)?])
+    }
+
+    pub fn missing(&self) -> &[&'a str] {
+        &self.names[self.found.len() - 1..]
+    }
+}
+
+impl Namesystem {
+    /// Follows the path of something that should exist.
+    pub(super) fn walk<'a>(&self, user: &User, path: &'a str) -> Result<Walk<'a>> {
+        self.follow(user, path, Kind::Denied)
+    }
+
+    /// Follows the path of something that is to be made.
+    pub(super) fn walk_to_new<'a>(&self, user: &User, path: &'a str) -> Result<Walk<'a>> {
+        limits::check_spelling(path)?;
+        self.follow(user, path, Kind::ParentIsFile)
+    }
+
+    fn follow<'a>(&self, user: &User, path: &'a str, through_file: Kind) -> Result<Walk<'a>> {
+        limits::check_path(path)?;
+        let names = path.split('/').filter(|name| !name.is_empty()).collect();
+        let (mut walk, mut at) = (Walk { path, names, found: smallvec![ROOT] }, ROOT);
+        for name in &walk.names {
+            if self.tree[at].directory().is_none() {
+                return Err(
+                    through_file.because(format!("{} (is not a directory)", self.tree.path(at)))
+                );
+            }
+            self.require(user, at, EXECUTE)?;
+            let Some(child) = self.tree.child(at, name) else { break };
+            walk.found.push(child);
+            at = child;
+        }
+        Ok(walk)
+    }
+
+    /// The file at `path`, on which the user needs `access`.
+    pub(super) fn file_at(&self, user: &User, path: &str, access: u16) -> Result<InodeId> {
+        let id = self.walk(user, path)?.existing()?;
+        self.require(user, id, access)?;
+        let no_file = || Kind::NotFound.because(format!("Path is not a file: {path}"));
+        self.tree[id].file().map(|_| id).ok_or_else(no_file)
+    }
+
+    pub(super) fn require(&self, user: &User, id: InodeId, access: u16) -> Result<()> {
+        if user.is_super {
+            return Ok(());
+        }
+        let inode = &self.tree[id];
+        let (owner, group) = (&self.tree[inode.owner], &self.tree[inode.group]);
+        let shift = match (owner == user.name, user.is_in(group)) {
+            (true, _) => 6,
+            (false, true) => 3,
+            (false, false) => 0,
+        };
+        if (inode.mode >> shift) & access == access {
+            return Ok(());
+        }
+        let words = [(READ, "READ"), (WRITE, "WRITE"), (EXECUTE, "EXECUTE")];
+        let asked: Vec<_> =
+            words.iter().filter(|(bit, _)| access & bit != 0).map(|it| it.1).collect();
+        Err(Kind::Denied.because(format!(
+            "Permission denied: user={}, access={}, inode=\"{}\":{owner}:{group}:{:o}",
+            user.name,
+            asked.join("_"),
+            self.tree.path(id),
+            inode.mode
+        )))
+    }
+
+    pub(super) fn require_owner(&self, user: &User, id: InodeId) -> Result<()> {
+        let refusal = || {
+            let path = self.tree.path(id);
+            Kind::Denied.because(format!(
+                "Permission denied: user={} is not the owner of {path}",
+                user.name
+            ))
+        };
+        self.is_owner(user, id).then_some(()).ok_or_else(refusal)
+    }
+
+    /// The right to add the target, and the directories that it lacks.
+    pub(super) fn require_adding(&self, user: &User, walk: &Walk) -> Result<()> {
+        walk.ancestor().map_or(Ok(()), |ancestor| self.require(user, ancestor, WRITE))
+    }
+
+    /// The right to take the target out of its directory.
+    pub(super) fn require_taking(&self, user: &User, walk: &Walk) -> Result<()> {
+        let Some(parent) = walk.parent() else { return Ok(()) };
+        if self.tree[parent].mode & STICKY != 0 && !self.is_owner(user, parent) {
+            walk.target().map_or(Ok(()), |target| self.require_owner(user, target))?;
+        }
+        self.require(user, parent, WRITE)
+    }
+
+    /// The right to delete all that is below `top`.
+    pub(super) fn require_emptying(&self, user: &User, top: InodeId) -> Result<()> {
+        if user.is_super {
+            return Ok(());
+        }
+        for (id, inode) in self.tree.descend(top).filter(|(_, inode)| !inode.children().is_empty())
+        {
+            self.require(user, id, READ | WRITE | EXECUTE)?;
+            if inode.mode & STICKY != 0 && !self.is_owner(user, id) {
+                inode.children().iter().try_for_each(|child| self.require_owner(user, *child))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The right to list every directory from `top` down.
+    pub(super) fn require_surveying(&self, user: &User, top: InodeId) -> Result<()> {
+        if user.is_super {
+            return Ok(());
+        }
+        let mut directories = self.tree.descend(top).filter(|(_, it)| it.directory().is_some());
+        directories.try_for_each(|(id, _)| self.require(user, id, READ | EXECUTE))
+    }
+
+    fn is_owner(&self, user: &User, id: InodeId) -> bool {
+        user.is_super || self.tree[self.tree[id].owner] == *user.name
+    }
+}

@@ -1,0 +1,217 @@
+//! From edits to state, and from state back to the edits that make it.
+
+use std::num::NonZeroU64;
+
+use super::{FORMAT, Namesystem};
+use crate::edits::edit::Change;
+use crate::edits::{Add, Amend, Begin, Duty, Extend, Extent, Join, Open, Writing};
+use crate::tree::{Body, File, Inode, InodeId, ROOT, Totals};
+
+impl Namesystem {
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Begin(begin) => {
+                self.cluster.clone_from(&begin.cluster);
+                self.last_inode = begin.last_inode;
+                (self.blocks.last_id, self.blocks.last_stamp) =
+                    (begin.last_block, begin.last_stamp);
+            }
+            Change::Add(add) => self.add(add),
+            Change::Remove(remove) => self.remove(remove.id, remove.time),
+            Change::Move(to) => {
+                self.touch_parent(to.id, to.time);
+                self.tree.relocate(to.id, self.totals(to.id), to.parent, &to.name);
+                self.touch_parent(to.id, to.time);
+            }
+            Change::Amend(amend) => self.amend(amend),
+            Change::Extend(extend) => self.recounting(extend.id, |this| this.extend(extend)),
+            Change::Open(open) => self.leases.grant(open.id, &open.holder, self.now.instant),
+            Change::Close(close) => {
+                self.leases.release(close.id);
+                self.tree.amend(close.id).modified = close.time;
+            }
+            Change::Join(join) => self.join(join),
+            Change::Stamp(stamp) => self.blocks.last_stamp = *stamp,
+            Change::Duty(duty) => {
+                let node = self.blocks.nodes.enrol(&duty.node);
+                self.blocks.nodes[node].is_leaving = duty.is_leaving;
+                self.blocks.survey_soon();
+            }
+        }
+    }
+
+    /// The fewest edits that lead to this state.
+    pub fn image(&self) -> impl Iterator<Item = Change> {
+        let begin = Begin {
+            format: FORMAT,
+            cluster: self.cluster.clone(),
+            last_inode: self.last_inode,
+            last_block: self.blocks.last_id,
+            last_stamp: self.blocks.last_stamp,
+        };
+        let inodes = self.tree.descend(ROOT).flat_map(|(id, inode)| {
+            [Some(self.as_added(id, inode)), quotas(id, inode)].into_iter().flatten()
+        });
+        let open = self.leases.all().flat_map(|(id, holder)| {
+            let open = Change::Open(Open { id, holder: holder.into() });
+            let writing = self.open_block(id).map(|(last, _)| {
+                self.replacing_last(id, vec![self.blocks.extent(last)], Some(self.writing(last)))
+            });
+            [open].into_iter().chain(writing)
+        });
+        let leaving = self.blocks.nodes.all().filter(|(_, node)| node.is_leaving);
+        let duties =
+            leaving.map(|(_, node)| Duty { node: node.address.id.clone(), is_leaving: true });
+        [Change::Begin(begin)].into_iter().chain(inodes).chain(open).chain(duties.map(Change::Duty))
+    }
+
+    /// The figures of an inode, with all that is below it.
+    pub(super) fn totals(&self, id: InodeId) -> Totals {
+        self.totals_of(&self.tree[id])
+    }
+
+    pub(super) fn totals_of(&self, inode: &Inode) -> Totals {
+        if let Some(directory) = inode.directory() {
+            return directory.contents + Totals::DIRECTORY;
+        }
+        inode.blocks().iter().map(|id| &self.blocks[*id]).fold(Totals::FILE, |sum, block| {
+            let size = if block.is_open { inode.block_size() } else { block.length };
+            let space = size * u64::from(inode.replication);
+            sum + Totals { length: block.length, space, ..Totals::default() }
+        })
+    }
+
+    /// An edit that puts `blocks` in the place of a file's last block.
+    pub(super) fn replacing_last(
+        &self,
+        id: InodeId,
+        blocks: Vec<Extent>,
+        writing: Option<Writing>,
+    ) -> Change {
+        let keep = self.tree[id].blocks().len() as u32 - 1;
+        Change::Extend(Extend { id, keep, blocks, writing })
+    }
+
+    fn add(&mut self, add: &Add) {
+        let replication = add.replication as u16;
+        add.blocks.iter().for_each(|block| self.blocks.put(block, replication, None));
+        let blocks = add.blocks.iter().map(|block| block.id).collect();
+        let inode = Inode {
+            name: add.name.as_str().into(),
+            parent: add.parent,
+            owner: self.tree.principal(&add.owner),
+            group: self.tree.principal(&add.group),
+            mode: add.mode as u16,
+            replication,
+            modified: add.modified,
+            accessed: add.accessed,
+            body: match NonZeroU64::new(add.block_size) {
+                Some(block_size) => Body::File(File { block_size, blocks }),
+                None => Body::Directory(Box::default()),
+            },
+        };
+        let totals = self.totals_of(&inode);
+        self.tree.insert(add.id, inode, totals);
+        self.last_inode = self.last_inode.max(add.id);
+        add.time.into_iter().for_each(|time| self.touch_parent(add.id, time));
+    }
+
+    fn remove(&mut self, id: InodeId, time: u64) {
+        self.touch_parent(id, time);
+        self.tree.remove(id, self.totals(id), |id, inode| {
+            self.leases.release(id);
+            inode.blocks().iter().for_each(|block| self.blocks.remove(*block));
+        });
+    }
+
+    fn amend(&mut self, amend: &Amend) {
+        let id = amend.id;
+        let [owner, group] =
+            [&amend.owner, &amend.group].map(|name| Some(self.tree.principal(name.as_ref()?)));
+        let inode = self.tree.amend(id);
+        inode.owner = owner.unwrap_or(inode.owner);
+        inode.group = group.unwrap_or(inode.group);
+        inode.mode = amend.mode.map_or(inode.mode, |mode| mode as u16);
+        inode.modified = amend.modified.unwrap_or(inode.modified);
+        inode.accessed = amend.accessed.unwrap_or(inode.accessed);
+        if let Some(quota) = amend.name_quota {
+            self.tree.directory(id).name_quota = quota.try_into().ok();
+        }
+        if let Some(quota) = amend.space_quota {
+            self.tree.directory(id).space_quota = quota.try_into().ok();
+        }
+        if let Some(replication) = amend.replication {
+            self.recounting(id, |this| this.replicate(id, replication as u16));
+        }
+    }
+
+    fn replicate(&mut self, id: InodeId, replication: u16) {
+        self.tree.amend(id).replication = replication;
+        for block in self.tree[id].blocks() {
+            self.blocks.set_replication(*block, replication);
+        }
+    }
+
+    fn extend(&mut self, Extend { id, keep, blocks, writing }: &Extend) {
+        let (replication, file) = (self.tree[*id].replication, self.tree.file(*id));
+        for old in file.blocks.drain(*keep as usize..) {
+            if !blocks.iter().any(|new| new.id == old) {
+                self.blocks.remove(old);
+            }
+        }
+        file.blocks.extend(blocks.iter().map(|block| block.id));
+        for (at, block) in blocks.iter().enumerate() {
+            let writing = writing.as_ref().filter(|_| at + 1 == blocks.len());
+            self.blocks.put(block, replication, writing.map(|writing| (*id, writing)));
+        }
+    }
+
+    fn join(&mut self, Join { id, sources, time }: &Join) {
+        let mut moved = Vec::new();
+        for source in sources {
+            self.recounting(*source, |this| moved.extend(this.tree.file(*source).blocks.drain(..)));
+            self.remove(*source, *time);
+        }
+        self.recounting(*id, |this| {
+            this.tree.file(*id).blocks.extend(moved);
+            this.replicate(*id, this.tree[*id].replication);
+        });
+        self.tree.amend(*id).modified = *time;
+    }
+
+    /// Makes a change to a file that its directories' figures must follow.
+    fn recounting(&mut self, id: InodeId, change: impl FnOnce(&mut Self)) {
+        let before = self.totals(id);
+        change(self);
+        self.tree.recount(id, before, self.totals(id));
+    }
+
+    fn touch_parent(&mut self, id: InodeId, time: u64) {
+        self.tree.amend(self.tree[id].parent).modified = time;
+    }
+
+    fn as_added(&self, id: InodeId, inode: &Inode) -> Change {
+        Change::Add(Add {
+            id,
+            parent: inode.parent,
+            name: inode.name.to_string(),
+            owner: self.tree[inode.owner].into(),
+            group: self.tree[inode.group].into(),
+            mode: inode.mode.into(),
+            modified: inode.modified,
+            accessed: inode.accessed,
+            block_size: inode.block_size(),
+            replication: inode.replication.into(),
+            blocks: inode.blocks().iter().map(|block| self.blocks.extent(*block)).collect(),
+            time: None,
+        })
+    }
+}
+
+fn quotas(id: InodeId, inode: &Inode) -> Option<Change> {
+    let directory = inode.directory()?;
+    let [name_quota, space_quota] =
+        [directory.name_quota, directory.space_quota].map(|quota| quota.map(u64::cast_signed));
+    name_quota.or(space_quota)?;
+    Some(Change::Amend(Amend { id, name_quota, space_quota, ..Amend::default() }))
+}

@@ -1,0 +1,249 @@
+//! Calls that add, move and remove names.
+
+use tenantry_hdfs::client::not_found;
+use tenantry_hdfs::wire::{
+    Concat, Create, Delete, MakeDirectories, MaybeStatus, Nothing, OpenFlag, Rename, Verdict,
+};
+use tenantry_hdfs::{Exception, Kind, Result};
+
+use super::access::{READ, WRITE, Walk};
+use super::{Namesystem, limits};
+use crate::caller::{Caller, User};
+use crate::edits::edit::Change;
+use crate::edits::{Add, Join, Move, Open, Remove};
+use crate::tree::{InodeId, ROOT, Totals};
+
+impl Namesystem {
+    pub fn make_directories(
+        &mut self,
+        caller: &Caller,
+        request: MakeDirectories,
+    ) -> Result<Verdict> {
+        self.require_serving()?;
+        let walk = self.walk_to_new(&caller.user, &request.path)?;
+        match walk.target() {
+            Some(id) if self.tree[id].file().is_some() => {
+                return Err(Kind::Exists.because(format!("Path is not a directory: {}", walk.path)));
+            }
+            Some(_) => {}
+            None => {
+                self.require_adding(&caller.user, &walk)?;
+                require_parent(&walk, request.with_parents)?;
+                self.check_adding(&caller.user, &walk)?;
+                let mode = request.permission.mode;
+                self.add_path(&caller.user, &walk, mode, Add { mode, ..Add::default() });
+            }
+        }
+        Ok(Verdict { result: true })
+    }
+
+    pub fn create(&mut self, caller: &Caller, request: Create) -> Result<MaybeStatus> {
+        let (user, has) = (&*caller.user, |flag| request.flags & flag as u32 != 0);
+        self.require_serving()?;
+        let mut walk = self.walk_to_new(user, &request.path)?;
+        self.require_adding(user, &walk)?;
+        limits::check_replication(request.replication)?;
+        limits::check_block_size(request.block_size)?;
+        self.check_opening(&request.client)?;
+        if !request.erasure_coding().is_empty() {
+            return Err(Kind::Unsupported.because("erasure coding is not supported"));
+        }
+        match walk.target() {
+            Some(id) if self.tree[id].directory().is_some() => {
+                return Err(
+                    Kind::Exists.because(format!("{} already exists as a directory", walk.path))
+                );
+            }
+            Some(id) if has(OpenFlag::Overwrite) => {
+                self.require(user, id, WRITE)?;
+                self.check_principal(&user.name)?;
+                self.commit(Change::Remove(Remove { id, time: self.now.millis }));
+                walk.found.pop();
+            }
+            Some(id) => {
+                self.require_closed(id, &request.client)?;
+                return Err(Kind::Exists.because(format!("{} already exists", walk.path)));
+            }
+            None => {
+                require_parent(&walk, request.with_parents)?;
+                if !has(OpenFlag::Create) {
+                    return Err(not_found(walk.path));
+                }
+                self.check_adding(user, &walk)?;
+            }
+        }
+        let file = Add {
+            mode: request.permission.mode,
+            accessed: self.now.millis,
+            block_size: request.block_size,
+            replication: request.replication,
+            ..Add::default()
+        };
+        let inherited = walk.ancestor().map_or(0, |ancestor| self.tree[ancestor].mode.into());
+        let id = self.add_path(user, &walk, inherited, file);
+        self.commit(Change::Open(Open { id, holder: request.client.clone() }));
+        Ok(MaybeStatus { status: Some(self.status_of(id, "")) })
+    }
+
+    pub fn delete(&mut self, caller: &Caller, request: Delete) -> Result<Verdict> {
+        self.require_serving()?;
+        let walk = self.walk(&caller.user, &request.path)?;
+        self.require_taking(&caller.user, &walk)?;
+        let Some(id) = walk.target() else { return Ok(Verdict { result: false }) };
+        self.require_emptying(&caller.user, id)?;
+        if !request.recursive && !self.tree[id].children().is_empty() {
+            return Err(Kind::NotEmpty.because(format!("{} is not empty", walk.path)));
+        }
+        if id != ROOT {
+            self.commit(Change::Remove(Remove { id, time: self.now.millis }));
+        }
+        Ok(Verdict { result: id != ROOT })
+    }
+
+    /// Moves into a directory that exists, and answers most mistakes with a mere `false`.
+    pub fn rename(&mut self, caller: &Caller, request: Rename) -> Result<Verdict> {
+        self.require_serving()?;
+        let from = self.walk(&caller.user, &request.from)?;
+        let mut to = self.walk_to_new(&caller.user, &request.to)?;
+        if let (Some(into), Some(name)) = (to.target(), from.names.last())
+            && self.tree[into].directory().is_some()
+        {
+            to.names.push(name);
+            to.found.extend(self.tree.child(into, name));
+        }
+        self.require_taking(&caller.user, &from)?;
+        self.require_adding(&caller.user, &to)?;
+        let (Some(id), Some(parent)) = (from.target().filter(|id| *id != ROOT), to.parent()) else {
+            return Ok(Verdict { result: false });
+        };
+        if to.target().is_some() || to.found.contains(&id) {
+            return Ok(Verdict { result: to.target() == Some(id) });
+        }
+        self.relocate(&from, &to, id, parent)?;
+        Ok(Verdict { result: true })
+    }
+
+    pub fn rename_strictly(&mut self, caller: &Caller, request: Rename) -> Result<Nothing> {
+        let user = &*caller.user;
+        self.require_serving()?;
+        let (from, to) = (self.walk(user, &request.from)?, self.walk_to_new(user, &request.to)?);
+        self.require_taking(user, &from)?;
+        if let Some(id) = from.target().filter(|_| request.to_trash()) {
+            self.require_emptying(user, id)?;
+        }
+        self.require_adding(user, &to)?;
+        let id = from.existing()?;
+        let refuse = |kind: Kind, why: &str| -> Exception {
+            kind.because(format!("cannot rename {} to {}: {why}", from.path, to.path))
+        };
+        if id != ROOT && to.target() == Some(id) {
+            return Err(refuse(Kind::Exists, "they are the same"));
+        }
+        if to.found.contains(&id) || to.names.is_empty() {
+            return Err(refuse(Kind::Io, "one is the root, or the second is inside the first"));
+        }
+        if let Some(there) = to.target().map(|there| &self.tree[there]) {
+            if there.file().is_some() != self.tree[id].file().is_some() {
+                return Err(refuse(Kind::Io, "only one of them is a directory"));
+            } else if !request.overwrite() {
+                return Err(refuse(Kind::Exists, "it already exists"));
+            } else if !there.children().is_empty() {
+                return Err(refuse(Kind::Io, "that directory is not empty"));
+            }
+            self.require_taking(user, &to)?;
+        }
+        let parent =
+            to.parent().ok_or_else(|| refuse(Kind::NotFound, "its parent does not exist"))?;
+        self.relocate(&from, &to, id, parent)?;
+        Ok(Nothing {})
+    }
+
+    pub fn concat(&mut self, caller: &Caller, request: Concat) -> Result<Nothing> {
+        let user = &*caller.user;
+        self.require_serving()?;
+        let id = self.file_at(user, &request.target, WRITE)?;
+        let (target, mut sources) = (&self.tree[id], Vec::new());
+        let (mut blocks, mut had, mut length) = (target.blocks().len(), 0, 0);
+        for path in &request.sources {
+            let source = self.file_at(user, path, READ)?;
+            self.require_taking(user, &self.walk(user, path)?)?;
+            let (inode, totals) = (&self.tree[source], self.totals(source));
+            if source == id
+                || sources.contains(&source)
+                || inode.parent != target.parent
+                || inode.blocks().is_empty()
+                || inode.block_size() > target.block_size()
+                || self.leases.holder(source).is_some()
+            {
+                return Err(Kind::BadArgument.because(format!(
+                    "{path} must be another closed file beside the target, not empty, with blocks no larger"
+                )));
+            }
+            sources.push(source);
+            (blocks, had, length) =
+                (blocks + inode.blocks().len(), had + totals.space, length + totals.length);
+            self.check_blocks(blocks)?;
+        }
+        if sources.is_empty() {
+            return Err(Kind::BadParameter.because("there are no sources"));
+        } else if self.leases.holder(id).is_some() {
+            return Err(Kind::BadArgument.because(format!("{} is being written", request.target)));
+        }
+        self.check_space(id, (length * u64::from(target.replication)).saturating_sub(had))?;
+        self.commit(Change::Join(Join { id, sources, time: self.now.millis }));
+        Ok(Nothing {})
+    }
+
+    fn check_adding(&self, user: &User, walk: &Walk) -> Result<()> {
+        self.check_principal(&user.name)?;
+        self.check_names(walk.ancestor().unwrap_or(ROOT), walk.missing())?;
+        self.check_quotas(walk.found.iter().copied(), walk.missing().len() as u64, 0)
+    }
+
+    /// Adds `last` at the end of a walk. The directories on the way get `mode`, and what their owner
+    /// needs to go on.
+    fn add_path(&mut self, user: &User, walk: &Walk, mode: u32, last: Add) -> InodeId {
+        let mut parent = walk.ancestor().unwrap_or(ROOT);
+        let group = self.tree[self.tree[parent].group].to_owned();
+        let between = Add { mode: (mode | 0o300) & 0o777, ..Add::default() };
+        let kinds = std::iter::repeat_n(between, walk.missing().len() - 1).chain([last]);
+        for (name, kind) in walk.missing().iter().zip(kinds) {
+            self.commit(Change::Add(Add {
+                id: self.last_inode + 1,
+                parent,
+                name: (*name).into(),
+                owner: user.name.clone(),
+                group: group.clone(),
+                mode: kind.mode & 0o1777,
+                modified: self.now.millis,
+                time: Some(self.now.millis),
+                ..kind
+            }));
+            parent = self.last_inode;
+        }
+        parent
+    }
+
+    /// Moves `id` to the end of `to`, in place of anything that is there.
+    fn relocate(&mut self, from: &Walk, to: &Walk, id: InodeId, parent: InodeId) -> Result<()> {
+        let (name, time) = (to.names[to.names.len() - 1], self.now.millis);
+        let (moved, replaced) =
+            (self.totals(id), to.target().map_or(Totals::default(), |it| self.totals(it)));
+        if to.target().is_none() {
+            self.check_names(parent, &[name])?;
+        }
+        self.check_quotas(
+            self.tree.ancestry(parent).filter(|above| !from.found.contains(above)),
+            moved.names().saturating_sub(replaced.names()),
+            moved.space.saturating_sub(replaced.space),
+        )?;
+        to.target().into_iter().for_each(|id| self.commit(Change::Remove(Remove { id, time })));
+        self.commit(Change::Move(Move { id, parent, name: name.into(), time }));
+        Ok(())
+    }
+}
+
+fn require_parent(walk: &Walk, may_make_it: bool) -> Result<()> {
+    let why = || Kind::NotFound.because(format!("The parent of {} does not exist", walk.path));
+    (may_make_it || walk.parent().is_some()).then_some(()).ok_or_else(why)
+}

@@ -1,0 +1,218 @@
+//! Calls that only read the namespace.
+
+use tenantry_hdfs::wire::file_status::Kind as FileKind;
+use tenantry_hdfs::wire::{
+    self, CheckAccess, ContentSummary, Count, Defaults, FileStatus, Grant, List, Listing, Locate,
+    LocatedBlock, Locations, MaybeListing, MaybeLocations, MaybeStatus, Nothing, OnPath,
+    Permission, QuotaUsage, Verdict, content_summary, defaults, quota_usage,
+};
+use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_meter::Workflow;
+
+use super::access::{EXECUTE, READ};
+use super::{Mode, Namesystem};
+use crate::blocks::{BlockId, Health, NodeId};
+use crate::caller::Caller;
+use crate::tree::InodeId;
+
+/// A page of a listing ends after this many entries, or as many located blocks.
+const PAGE: usize = 1000;
+const DISK: i32 = 1;
+
+impl Namesystem {
+    pub fn status(&self, caller: &Caller, request: OnPath) -> Result<MaybeStatus> {
+        Ok(MaybeStatus {
+            status: self.find(caller, &request.path)?.map(|id| self.status_of(id, "")),
+        })
+    }
+
+    pub fn located_status(&self, caller: &Caller, request: OnPath) -> Result<MaybeStatus> {
+        let status = self.find(caller, &request.path)?.map(|id| self.entry(caller, id, "", true));
+        Ok(MaybeStatus { status })
+    }
+
+    pub fn list(&self, caller: &Caller, request: List) -> Result<MaybeListing> {
+        let Some(id) = self.walk(&caller.user, &request.path)?.target() else {
+            return Ok(MaybeListing { listing: None });
+        };
+        if self.tree[id].file().is_some() {
+            let entries = vec![self.entry(caller, id, "", request.with_locations)];
+            return Ok(MaybeListing { listing: Some(Listing { entries, remaining: 0 }) });
+        }
+        self.require(&caller.user, id, READ | EXECUTE)?;
+        let start = self.tree.search(id, &request.after).map_or_else(|at| at, |at| at + 1);
+        let (rest, mut entries, mut size) = (&self.tree[id].children()[start..], Vec::new(), 0);
+        for child in rest {
+            let entry = self.entry(caller, *child, &self.tree[*child].name, request.with_locations);
+            size += entry.locations.as_ref().map_or(1, |located| located.blocks.len().max(1));
+            entries.push(entry);
+            if size >= PAGE {
+                break;
+            }
+        }
+        let remaining = (rest.len() - entries.len()) as u32;
+        Ok(MaybeListing { listing: Some(Listing { entries, remaining }) })
+    }
+
+    pub fn locate(&self, caller: &Caller, request: Locate) -> Result<MaybeLocations> {
+        let id = self.file_at(&caller.user, &request.path, READ)?;
+        let locations = self.locations(caller, id, request.offset, request.length);
+        if self.mode == Mode::Starting && locations.blocks.iter().any(|it| it.nodes.is_empty()) {
+            self.require_serving()?;
+        }
+        Ok(MaybeLocations { locations: Some(locations) })
+    }
+
+    pub fn content_summary(&self, caller: &Caller, request: OnPath) -> Result<ContentSummary> {
+        let id = self.walk(&caller.user, &request.path)?.existing()?;
+        self.require_surveying(&caller.user, id)?;
+        let (totals, [name_quota, space_quota]) = (self.totals(id), self.quotas(id));
+        let crate::tree::Totals { files, directories, length, space } = totals;
+        let figures =
+            content_summary::Figures { length, files, directories, name_quota, space, space_quota };
+        Ok(ContentSummary { figures })
+    }
+
+    pub fn quota_usage(&self, caller: &Caller, request: OnPath) -> Result<QuotaUsage> {
+        let content_summary::Figures { files, directories, name_quota, space, space_quota, .. } =
+            self.content_summary(caller, request)?.figures;
+        let names = files + directories;
+        Ok(QuotaUsage { figures: quota_usage::Figures { names, name_quota, space, space_quota } })
+    }
+
+    pub fn is_closed(&self, caller: &Caller, request: OnPath) -> Result<Verdict> {
+        let id = self.file_at(&caller.user, &request.path, 0)?;
+        Ok(Verdict { result: self.leases.holder(id).is_none() })
+    }
+
+    pub fn block_size(&self, caller: &Caller, request: OnPath) -> Result<Count> {
+        Ok(Count { count: self.tree[self.file_at(&caller.user, &request.path, 0)?].block_size() })
+    }
+
+    pub fn check_access(&self, caller: &Caller, request: CheckAccess) -> Result<Nothing> {
+        let id = self.walk(&caller.user, &request.path)?.existing()?;
+        self.require(&caller.user, id, request.mode as u16 & 7).map(|()| Nothing {})
+    }
+
+    pub fn defaults(&self, _: &Caller, _: Nothing) -> Result<Defaults> {
+        let values = defaults::Values {
+            block_size: self.settings.block_size,
+            chunk_size: Scheme::USUAL.chunk_size() as u32,
+            packet_size: 64 << 10,
+            replication: self.settings.replication.into(),
+            buffer_size: 4096,
+            checksum: Some(Scheme::USUAL.algorithm().into()),
+        };
+        Ok(Defaults { values })
+    }
+
+    pub(super) fn status_of(&self, id: InodeId, name: &str) -> FileStatus {
+        let inode = &self.tree[id];
+        let is_file = inode.file().is_some();
+        FileStatus {
+            kind: if is_file { FileKind::File } else { FileKind::Directory }.into(),
+            name: name.into(),
+            length: if is_file { self.totals_of(inode).length } else { 0 },
+            permission: Permission { mode: inode.mode.into() },
+            owner: self.tree[inode.owner].into(),
+            group: self.tree[inode.group].into(),
+            modified: inode.modified,
+            accessed: inode.accessed,
+            replication: Some(inode.replication.into()),
+            block_size: Some(inode.block_size()),
+            locations: None,
+            id: Some(id),
+            children: Some(inode.children().len() as i32),
+        }
+    }
+
+    /// A block on these nodes, with a token in the current workflow. A `capacity` allows writing.
+    pub(super) fn located(
+        &self,
+        id: BlockId,
+        offset: u64,
+        nodes: &[NodeId],
+        capacity: u64,
+    ) -> LocatedBlock {
+        let (block, workflow) = (&self.blocks[id], Workflow::current());
+        let grant =
+            Grant { block: id, capacity, workflow: workflow.name().unwrap_or_default().into() };
+        let describe = |id: &NodeId| {
+            let node = &self.blocks.nodes[*id];
+            wire::Node {
+                address: node.address.clone(),
+                rack: Some(node.rack.clone()),
+                ..Default::default()
+            }
+        };
+        LocatedBlock {
+            block: wire::Block {
+                pool: self.cluster.clone(),
+                id,
+                stamp: block.stamp,
+                length: Some(block.length),
+            },
+            offset,
+            nodes: nodes.iter().map(describe).collect(),
+            is_corrupt: nodes.is_empty() && self.blocks.has_spoilt(id),
+            token: self.key.sign(&grant),
+            storage_types: vec![DISK; nodes.len()],
+            storage_ids: nodes.iter().map(|id| self.blocks.nodes[*id].address.id.clone()).collect(),
+        }
+    }
+
+    /// To a superuser, a path through a file merely does not exist.
+    fn find(&self, caller: &Caller, path: &str) -> Result<Option<InodeId>> {
+        match self.walk(&caller.user, path) {
+            Err(why) if why.kind == Kind::Denied && caller.user.is_super => Ok(None),
+            walk => Ok(walk?.target()),
+        }
+    }
+
+    fn entry(&self, caller: &Caller, id: InodeId, name: &str, with_locations: bool) -> FileStatus {
+        let is_located = with_locations && self.tree[id].file().is_some();
+        let mut locations = is_located.then(|| self.locations(caller, id, 0, u64::MAX));
+        // Listing a directory gives no right to read its files.
+        if let Some(Locations { blocks, last, .. }) = &mut locations
+            && self.require(&caller.user, id, READ).is_err()
+        {
+            blocks.iter_mut().chain(last).for_each(|located| located.token = Default::default());
+        }
+        FileStatus { locations, ..self.status_of(id, name) }
+    }
+
+    fn locations(&self, caller: &Caller, id: InodeId, offset: u64, length: u64) -> Locations {
+        let reader = caller.ip.to_string();
+        let locate = |(block, start): (BlockId, u64)| {
+            let pipeline = self.blocks.open(block).map(|open| open.pipeline.clone());
+            let mut nodes = pipeline.unwrap_or_else(|| self.blocks[block].holders.to_vec());
+            nodes.retain(|node| self.blocks.nodes[*node].health != Health::Dead);
+            self.blocks.nodes.order_for(&reader, &mut nodes);
+            self.located(block, start, &nodes, 0)
+        };
+        let placed = self.tree[id].blocks().iter().scan(0, |end, block| {
+            Some((*block, std::mem::replace(end, *end + self.blocks[*block].length)))
+        });
+        let blocks = placed
+            .clone()
+            .skip_while(|(block, start)| start + self.blocks[*block].length <= offset)
+            .take_while(|(_, start)| *start < offset.saturating_add(length.max(1)));
+        let (blocks, last) = (blocks.map(locate).collect::<Vec<_>>(), placed.last());
+        let is_last_finished = self.open_block(id).is_none();
+        let end =
+            |(block, start)| start + if is_last_finished { self.blocks[block].length } else { 0 };
+        Locations {
+            length: last.map_or(0, end),
+            is_open: self.leases.holder(id).is_some(),
+            last: last.map(locate),
+            blocks,
+            is_last_finished,
+        }
+    }
+
+    fn quotas(&self, id: InodeId) -> [i64; 2] {
+        let quotas =
+            self.tree[id].directory().map_or([None; 2], |it| [it.name_quota, it.space_quota]);
+        quotas.map(|quota| quota.map_or(-1, u64::cast_signed))
+    }
+}

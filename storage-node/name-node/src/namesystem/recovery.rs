@@ -1,0 +1,181 @@
+//! Closing a file without its writer. Truncating is the same thing, with the length decided.
+//!
+//! The name node takes the lease, freezes the replicas of the last block, settles on a length, and
+//! seals those that have it under a new stamp. This file decides; `crate::upkeep` talks to the nodes.
+
+use std::time::Duration;
+
+use tenantry_hdfs::wire::replica::State;
+use tenantry_hdfs::wire::{self, Append, Frozen, NodeAddress, Truncate, Verdict};
+use tenantry_hdfs::{Kind, Result};
+
+use super::Namesystem;
+use super::access::WRITE;
+use crate::blocks::Health;
+use crate::caller::Caller;
+use crate::edits::edit::Change;
+use crate::edits::{Amend, Close, Extend, Extent, Open, Writing};
+use crate::leases::{RECOVERY, SOFT_LIMIT};
+use crate::tree::InodeId;
+
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+const MAX_AT_ONCE: usize = 32;
+
+/// One attempt to recover a block.
+pub struct Recovery {
+    pub file: InodeId,
+    /// As the journal has it.
+    pub block: wire::Block,
+    pub new_stamp: u64,
+    pub nodes: Vec<NodeAddress>,
+    is_cut: bool,
+}
+
+impl Recovery {
+    /// The block's length, given what the nodes that answered have. None means: ask again later.
+    ///
+    /// Whatever was acknowledged is on every node that has run since, so the shortest of theirs
+    /// loses nothing. A node that has restarted is sure only of what was synced, so if there are no
+    /// others, the longest is the best.
+    pub fn settle(&self, answers: &[Frozen]) -> Option<u64> {
+        let lengths = |is_salvaged| {
+            let usable =
+                answers.iter().filter(move |it| it.is_salvaged == is_salvaged && self.can_use(it));
+            usable.map(|answer| answer.replica.length)
+        };
+        if self.is_cut {
+            return Some(self.block.length());
+        }
+        let is_unwritten = self.block.length() == 0
+            && answers.iter().any(|answer| answer.replica.state() == State::Gone);
+        lengths(false).min().or(lengths(true).max()).or(is_unwritten.then_some(0))
+    }
+
+    pub fn can_use(&self, answer: &Frozen) -> bool {
+        matches!(answer.replica.state(), State::Open | State::Finished)
+            && answer.replica.stamp >= self.block.stamp
+    }
+}
+
+impl Namesystem {
+    /// Whether the file is closed by now.
+    pub fn recover_lease(&mut self, caller: &Caller, request: Append) -> Result<Verdict> {
+        self.require_serving()?;
+        let id = self.file_at(&caller.user, &request.path, 0)?;
+        if self.leases.holder(id).is_some() {
+            self.require(&caller.user, id, WRITE)?;
+            self.take_lease(id);
+        }
+        Ok(Verdict { result: self.leases.holder(id).is_none() })
+    }
+
+    /// True if it is done, and false if the last block has yet to be cut.
+    pub fn truncate(&mut self, caller: &Caller, request: Truncate) -> Result<Verdict> {
+        self.require_serving()?;
+        let id = self.file_at(&caller.user, &request.path, WRITE)?;
+        let (had, is_cutting) =
+            (self.totals(id).length, self.open_block(id).is_some_and(|it| it.1.is_cut));
+        if is_cutting && request.length == had.cast_signed() {
+            return Ok(Verdict { result: false });
+        }
+        self.require_closed(id, &request.client)?;
+        let Some(length) = u64::try_from(request.length).ok().filter(|length| *length <= had)
+        else {
+            let why = format!("cannot truncate a file of {had} bytes to {}", request.length);
+            return Err(Kind::BadArgument.because(why));
+        };
+        if length == had {
+            return Ok(Verdict { result: true });
+        }
+        let (blocks, mut keep, mut rest) = (self.tree[id].blocks(), 0, length);
+        while self.blocks[blocks[keep]].length <= rest {
+            (rest, keep) = (rest - self.blocks[blocks[keep]].length, keep + 1);
+        }
+        let (cut, mut extend) =
+            (blocks[keep], Extend { id, keep: keep as u32, ..Extend::default() });
+        if rest > 0 {
+            let holders = &self.blocks[cut].holders;
+            if holders.is_empty() {
+                return Err(Kind::Io.because("no data node has the block that is to be cut"));
+            }
+            extend.blocks.push(Extent { length: rest, ..self.blocks.extent(cut) });
+            extend.writing = Some(Writing { is_cut: true, ..self.writing_to(holders) });
+            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
+        }
+        self.commit(Change::Extend(extend));
+        self.commit(Change::Amend(Amend {
+            id,
+            modified: Some(self.now.millis),
+            ..Amend::default()
+        }));
+        Ok(Verdict { result: rest == 0 })
+    }
+
+    /// Ends an attempt. If any node has sealed the block, `length` is what it has.
+    pub fn end_recovery(&mut self, recovery: &Recovery, length: Option<u64>) {
+        let Recovery { file: id, block, new_stamp: stamp, .. } = recovery;
+        // The file may have been deleted meanwhile.
+        let Some(attempt) = self.leases.attempts.get_mut(id) else { return };
+        let Some(length) = length else {
+            *attempt = Some(self.now.instant + RETRY_AFTER);
+            return;
+        };
+        let last = (length > 0).then_some(Extent { id: block.id, stamp: *stamp, length });
+        self.commit(self.replacing_last(*id, last.into_iter().collect(), None));
+        self.commit(Change::Close(Close { id: *id, time: self.now.millis }));
+    }
+
+    /// The attempts that are to start now.
+    pub(super) fn begin_recoveries(&mut self) -> Vec<Recovery> {
+        let now = self.now.instant;
+        self.leases.abandoned(now).into_iter().for_each(|id| self.take_lease(id));
+        let attempts = &self.leases.attempts;
+        let running = attempts.values().filter(|due| due.is_none()).count();
+        let due = attempts.iter().filter(|(_, due)| due.is_some_and(|due| due <= now));
+        let due: Vec<_> = due.map(|(id, _)| *id).take(MAX_AT_ONCE - running).collect();
+        due.into_iter().filter_map(|file| self.begin_recovery(file)).collect()
+    }
+
+    /// Insists that nobody writes a file. A writer that has fallen silent loses it.
+    pub(super) fn require_closed(&mut self, id: InodeId, client: &str) -> Result<()> {
+        let is_silent = |holder| self.leases.silence(holder, self.now.instant) > SOFT_LIMIT;
+        if self.leases.holder(id).is_some_and(|holder| holder != client && is_silent(holder)) {
+            self.take_lease(id);
+        }
+        // The holder's name is not told, since it is all that a writer has to show.
+        let (kind, why) = match self.leases.holder(id) {
+            None => return Ok(()),
+            Some(RECOVERY) => (Kind::Recovering, "is being recovered; try again soon"),
+            Some(holder) if holder == client => {
+                (Kind::BeingWritten, "is open in this client already")
+            }
+            Some(_) => (Kind::BeingWritten, "is being written by another client"),
+        };
+        Err(kind.because(format!("{} {why}", self.tree.path(id))))
+    }
+
+    fn take_lease(&mut self, id: InodeId) {
+        if self.open_block(id).is_none() {
+            self.commit(Change::Close(Close { id, time: self.now.millis }));
+        } else if self.leases.holder(id) != Some(RECOVERY) {
+            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
+        }
+    }
+
+    fn begin_recovery(&mut self, file: InodeId) -> Option<Recovery> {
+        let (last, open) = self.open_block(file)?;
+        // A node that was left out of the pipeline may have the new stamp and not the latest bytes.
+        let nodes = open.pipeline.iter().map(|node| &self.blocks.nodes[*node]);
+        let nodes: Vec<_> =
+            nodes.filter(|it| it.health == Health::Well).map(|it| it.address.clone()).collect();
+        let (is_cut, block) = (open.is_cut, self.located(last, 0, &[], 0).block);
+        self.leases.attempts.insert(file, nodes.is_empty().then(|| self.now.instant + RETRY_AFTER));
+        (!nodes.is_empty()).then(|| Recovery {
+            file,
+            block,
+            new_stamp: self.new_stamp(),
+            nodes,
+            is_cut,
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! The namesystem by itself, with played data nodes and a clock that jumps.
+
+use std::sync::Arc;
+
+use tenantry_hdfs::wire::replica::State;
+use tenantry_hdfs::wire::{self, *};
+
+use super::*;
+use crate::caller::{Caller, User};
+use crate::leases::{HARD_LIMIT, SOFT_LIMIT};
+
+const SETTINGS: Settings =
+    Settings { replication: 3, block_size: 1000, dead_after: Duration::from_secs(3600) };
+
+fn root() -> Caller {
+    let user = User {
+        name: "root".into(),
+        groups: Vec::new(),
+        is_super: true,
+        workflow: Default::default(),
+    };
+    Caller { user: Arc::new(user), ip: [127, 0, 0, 1].into() }
+}
+
+fn blank() -> Namesystem {
+    Namesystem::new(SETTINGS, Key::derive("test"), Rng::with_seed(1), Now::read())
+}
+
+struct Played {
+    state: Namesystem,
+    sessions: Vec<u64>,
+}
+
+impl Played {
+    fn with_nodes(count: u32) -> Self {
+        let mut played = Self { state: blank(), sessions: Vec::new() };
+        played.state.start("root", Now::read());
+        for node in 0..count {
+            let address =
+                NodeAddress { id: node.to_string(), transfer_port: node, ..Default::default() };
+            let request =
+                Register { proof: played.state.key.proof(), address, ..Default::default() };
+            played.sessions.push(played.state.register(&root(), request).unwrap().session);
+            played.report(node as usize, &[]);
+        }
+        played
+    }
+
+    fn report(&mut self, node: usize, replicas: &[Replica]) -> Orders {
+        let (proof, session, replicas) =
+            (self.state.key.proof(), self.sessions[node], replicas.into());
+        let report = Report {
+            proof,
+            node: node.to_string(),
+            session,
+            replicas,
+            available: 1 << 30,
+            ..Default::default()
+        };
+        self.state.report(&root(), report).unwrap()
+    }
+
+    /// The nodes keep reporting.
+    fn wait(&mut self, time: Duration) -> Vec<Recovery> {
+        self.state.now.instant += time;
+        (0..self.sessions.len()).for_each(|node| _ = self.report(node, &[]));
+        self.state.tend()
+    }
+
+    fn create(&mut self, path: &str) -> Result<wire::Block> {
+        let (path, client) = (path.to_owned(), "writer".to_owned());
+        let create = Create {
+            flags: 3,
+            with_parents: true,
+            replication: 3,
+            block_size: 1000,
+            ..Default::default()
+        };
+        self.state
+            .create(&root(), Create { path: path.clone(), client: client.clone(), ..create })?;
+        Ok(self
+            .state
+            .add_block(&root(), AddBlock { path, client, ..Default::default() })?
+            .located
+            .block)
+    }
+
+    fn write(&mut self, path: &str, length: u64, nodes: &[usize]) -> Result<Replica> {
+        let last = wire::Block { length: Some(length), ..self.create(path)? };
+        let replica =
+            Replica { block: last.id, stamp: last.stamp, length, state: State::Finished.into() };
+        nodes.iter().for_each(|node| _ = self.report(*node, &[replica]));
+        let complete =
+            Complete { path: path.into(), client: "writer".into(), last: Some(last), file: None };
+        assert!(self.state.complete(&root(), complete)?.result);
+        Ok(replica)
+    }
+}
+
+#[test]
+fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up() {
+    let (mut played, mut rng) = (Played::with_nodes(3), Rng::with_seed(7));
+    for _ in 0..3000 {
+        let [path, to]: [String; 2] = [(); 2]
+            .map(|()| (0..rng.u8(1..4)).map(|_| format!("/{}", rng.char('a'..='c'))).collect());
+        let (state, caller, length) = (&mut played.state, &root(), rng.i64(0..1000));
+        _ = match rng.u8(..9) {
+            0 => played.create(&path).map(drop),
+            1 | 2 => played.write(&path, rng.u64(1..=1000), &[0, 1]).map(drop),
+            3 => state.rename(caller, Rename { from: path, to, ..Default::default() }).map(drop),
+            4 => state.delete(caller, Delete { path, recursive: rng.bool() }).map(drop),
+            5 => state
+                .set_replication(caller, SetReplication { path, replication: rng.u32(1..5) })
+                .map(drop),
+            6 => {
+                state.truncate(caller, Truncate { path, length, client: "cutter".into() }).map(drop)
+            }
+            7 => state.concat(caller, Concat { target: path, sources: vec![to] }).map(drop),
+            _ => state
+                .set_quota(
+                    caller,
+                    SetQuota { path, name_quota: 9, space_quota: -1, storage_type: None },
+                )
+                .map(drop),
+        };
+        let files = played.state.tree.descend(ROOT).filter(|(_, inode)| inode.file().is_some());
+        let sum = files
+            .fold(crate::tree::Totals::default(), |sum, (id, _)| sum + played.state.totals(id));
+        assert_eq!(crate::tree::Totals { directories: 0, ..played.state.totals(ROOT) }, sum);
+    }
+    let image: Vec<_> = played.state.image().collect();
+    let (mut from_journal, mut from_image) = (blank(), blank());
+    crate::image::replay(&played.state.take_record(), &mut from_journal).unwrap();
+    image.iter().for_each(|change| from_image.apply(change));
+    assert!(played.state.blocks.size() > 0);
+    for copy in [from_journal, from_image] {
+        assert_eq!(copy.image().collect::<Vec<_>>(), image);
+        assert_eq!(copy.totals(ROOT), played.state.totals(ROOT));
+    }
+}
+
+#[test]
+fn a_silent_writer_loses_its_file_to_another_after_a_minute_and_to_nobody_after_twenty() {
+    let mut played = Played::with_nodes(3);
+    ["/wanted", "/forgotten"].into_iter().for_each(|path| _ = played.create(path).unwrap());
+    let append = |played: &mut Played| {
+        let request = Append { path: "/wanted".into(), client: "other".into(), flags: None };
+        played.state.append(&root(), request).map(drop).map_err(|why| why.kind)
+    };
+    assert!(played.wait(SOFT_LIMIT).is_empty());
+    assert_eq!(append(&mut played), Err(Kind::BeingWritten));
+    played.wait(Duration::from_secs(1));
+    assert_eq!(append(&mut played), Err(Kind::Recovering));
+    let recovery = played.wait(Duration::ZERO).remove(0);
+    played.state.end_recovery(&recovery, Some(0));
+    assert_eq!(append(&mut played), Ok(()));
+    assert_eq!(played.wait(HARD_LIMIT).len(), 1);
+}
+
+#[test]
+fn recovery_takes_the_shortest_of_the_running_nodes_or_else_the_longest() {
+    let mut played = Played::with_nodes(3);
+    let block = played.create("/file").unwrap();
+    let recovery = played.wait(2 * HARD_LIMIT).remove(0);
+    let has = |length, is_salvaged, state: State| Frozen {
+        replica: Replica { block: block.id, stamp: block.stamp, length, state: state.into() },
+        is_salvaged,
+    };
+    let [short, long] = [(10, true), (90, true)].map(|(length, it)| has(length, it, State::Open));
+    assert_eq!(
+        recovery.settle(&[has(70, false, State::Open), has(50, false, State::Open), short]),
+        Some(50)
+    );
+    assert_eq!(recovery.settle(&[short, long]), Some(90));
+    assert_eq!(recovery.settle(&[has(0, false, State::Gone)]), Some(0));
+    assert_eq!(recovery.settle(&[has(0, false, State::Corrupt)]), None);
+}
+
+#[test]
+fn a_spoilt_replica_goes_only_when_its_block_has_enough_sound_ones() {
+    let mut played = Played::with_nodes(4);
+    let sound = played.write("/file", 100, &[0, 1]).unwrap();
+    played.report(2, &[Replica { length: 99, ..sound }]);
+    played.wait(Duration::from_secs(6));
+    assert!(played.report(2, &[]).removals.is_empty());
+    assert_eq!([0, 1].map(|node| played.report(node, &[]).copies.len()).iter().sum::<usize>(), 1);
+
+    played.report(3, &[sound]);
+    played.wait(Duration::ZERO);
+    assert_eq!(played.report(2, &[]).removals.len(), 1);
+    assert!(
+        played.report(2, &[Replica { state: State::Gone.into(), ..sound }]).removals.is_empty()
+    );
+}
+
+#[test]
+fn a_block_that_was_never_given_out_is_left_alone() {
+    let mut played = Played::with_nodes(1);
+    let deleted = played.write("/file", 100, &[0]).unwrap();
+    played.state.delete(&root(), Delete { path: "/file".into(), recursive: false }).unwrap();
+    let orders = played.report(0, &[deleted, Replica { block: deleted.block + 1, ..deleted }]);
+    assert_eq!(Vec::from_iter(orders.removals.iter().map(|it| it.block)), [deleted.block]);
+}

@@ -1,0 +1,120 @@
+//! The way of a call to the namesystem: the control point, the handlers' queue, the lock, and
+//! afterwards the journal. A call waits at the first and the last without holding anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tenantry_hdfs::{Kind, Result};
+use tenantry_meter::{ControlPoint, RwLock, ThreadPool};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::caller::Users;
+use crate::keeper::Save;
+use crate::log::Log;
+use crate::namesystem::{Namesystem, Now};
+
+/// Below the two minutes for which Hadoop's client waits.
+const MAX_DELAY: Duration = Duration::from_secs(100);
+const MAX_QUEUED: usize = 32_768;
+
+/// How a call gets to a handler.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Client,
+    /// Heartbeats, lease renewals and upkeep. Nothing throttles them, and no client is ahead of them.
+    Protected,
+}
+
+pub struct Shell {
+    pub users: Users,
+    pub log: Log,
+    namesystem: RwLock<Namesystem>,
+    point: ControlPoint,
+    handlers: ThreadPool,
+    protected: ThreadPool,
+    saves: mpsc::Sender<Save>,
+}
+
+impl Shell {
+    pub fn new(
+        mut namesystem: Namesystem,
+        users: Users,
+        saves: mpsc::Sender<Save>,
+    ) -> std::io::Result<Self> {
+        let log = Log::default();
+        log.add(&namesystem.take_record());
+        // No handler waits for anything but the lock, so more of them than CPUs would gain nothing.
+        let threads = std::thread::available_parallelism()?.get().clamp(2, 16);
+        Ok(Self {
+            users,
+            log,
+            namesystem: RwLock::new("store.namespace", namesystem),
+            point: ControlPoint::operations("store.rpc").max_delay(MAX_DELAY),
+            handlers: ThreadPool::new("store.handlers", threads, MAX_QUEUED, None)?,
+            protected: ThreadPool::new("store.protected", 1, MAX_QUEUED, None)?,
+            saves,
+        })
+    }
+
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        query: impl FnOnce(&Namesystem) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shell = self.clone();
+        self.admit(Lane::Client).await?.run(move || shell.view(query)).await?
+    }
+
+    /// Returns when all that `change` has done, or could have seen, is on disk.
+    pub async fn write<T: Send + 'static>(
+        self: &Arc<Self>,
+        lane: Lane,
+        change: impl FnOnce(&mut Namesystem) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (shell, pool) = (self.clone(), self.admit(lane).await?);
+        self.log.check_room()?;
+        let handle = move || {
+            let mut namesystem = shell.namesystem.write();
+            let _guard = AbortOnPanic;
+            namesystem.now = Now::read();
+            (change(&mut namesystem), shell.log.add(&namesystem.take_record()))
+        };
+        let (outcome, ticket) = pool.run(handle).await?;
+        self.log.synced(ticket).await;
+        outcome
+    }
+
+    /// Reads on this thread.
+    pub fn view<T>(&self, query: impl FnOnce(&Namesystem) -> T) -> T {
+        query(&self.namesystem.read())
+    }
+
+    /// Makes a checkpoint.
+    pub async fn save(&self) -> Result<()> {
+        let (asker, outcome) = oneshot::channel();
+        self.saves.send(asker).await.ok();
+        outcome
+            .await
+            .map_err(|why| Kind::Io.because(why))?
+            .map_err(|why| Kind::Io.because(format!("{why:#}")))
+    }
+
+    async fn admit(&self, lane: Lane) -> Result<&ThreadPool> {
+        if lane == Lane::Protected {
+            return Ok(&self.protected);
+        }
+        self.point.pass(1).await.map_err(|why| Kind::Busy.because(why))?;
+        Ok(&self.handlers)
+    }
+}
+
+/// A change that stops halfway leaves a namespace that must not be served or saved. The journal has
+/// none of it, so a restart is clean.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::process::abort();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The store's health, as Prometheus text. What each workflow uses is in the controller's metrics.
+
+use prometheus::{Gauge, Registry, TextEncoder};
+use tenantry_hdfs::{Kind, Result};
+
+use crate::namesystem::Overview;
+
+/// Each figure's name, meaning and value.
+pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
+    let Overview { totals, statistics, nodes, .. } = overview;
+    let alive = nodes.iter().filter(|(_, is_alive)| *is_alive).count() as u64;
+    [
+        ("safe_mode", "In safe mode", overview.is_safe.into()),
+        ("files", "Files", totals.files),
+        ("open_files", "Files being written", overview.open_files as u64),
+        ("directories", "Directories", totals.directories),
+        ("blocks", "Blocks", overview.blocks as u64),
+        ("missing_blocks", "Blocks with no sound replica", statistics.missing),
+        ("under_replicated_blocks", "Blocks with too few replicas", statistics.under_replicated),
+        (
+            "spoilt_blocks",
+            "Blocks with a corrupt or outdated replica",
+            statistics.with_corrupt_replicas,
+        ),
+        ("live_nodes", "Live data nodes", alive),
+        ("dead_nodes", "Dead data nodes", nodes.len() as u64 - alive),
+        ("length_bytes", "Size of all files", totals.length),
+        ("used_bytes", "Size of all replicas", statistics.used),
+        ("available_bytes", "Room for more", statistics.available),
+        ("capacity_bytes", "Size of the disks", statistics.capacity),
+    ]
+}
+
+pub fn render(overview: &Overview) -> Result<String> {
+    let render = || {
+        let registry = Registry::new();
+        for (name, help, value) in figures(overview) {
+            let gauge = Gauge::new(format!("tenantry_store_{name}"), help)?;
+            gauge.set(value as f64);
+            registry.register(Box::new(gauge))?;
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
+    };
+    render().map_err(|why| Kind::Io.because(why))
+}

@@ -1,0 +1,212 @@
+//! WebHDFS's operations. Those on names are the RPC calls; those on bytes go on to a data node.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{ConnectInfo, State};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use tenantry_hdfs::client::not_found;
+use tenantry_hdfs::web::Order;
+use tenantry_hdfs::wire::{
+    CheckAccess, Concat, Delete, List, Listing, MakeDirectories, OnPath, Permission, Rename,
+    SetOwner, SetPermission, SetReplication, SetTimes, Truncate, Verdict,
+};
+use tenantry_hdfs::{Kind, Result};
+use tenantry_meter::{Wire, Workflow};
+
+use super::json;
+use crate::caller::Caller;
+use crate::namesystem::Namesystem as N;
+use crate::shell::{Lane, Shell};
+
+/// More than this takes `LISTSTATUS_BATCH`, since a reply is built in memory.
+const MAX_LISTED: usize = 100_000;
+
+pub async fn answer(
+    State(shell): State<Arc<Shell>>,
+    ConnectInfo(wire): ConnectInfo<Wire>,
+    uri: Uri,
+    order: Order,
+) -> Result<Response> {
+    let peer = wire.peer().ok_or_else(|| Kind::Io.because("the client has hung up"))?;
+    let caller =
+        Caller { user: shell.users.find(order.user()).await?, ip: peer.ip().to_canonical() };
+    let visit = Visit { shell, caller, order };
+    Ok(match (visit.order.method.as_str(), visit.order.operation.as_str()) {
+        ("GET", "OPEN" | "GETFILECHECKSUM") | ("PUT", "CREATE") | ("POST", "APPEND") => {
+            visit.redirect(&uri).await?
+        }
+        ("GET", _) => visit.query().await?,
+        _ => visit.change().await?,
+    })
+}
+
+struct Visit {
+    shell: Arc<Shell>,
+    caller: Caller,
+    order: Order,
+}
+
+impl Visit {
+    async fn query(&self) -> Result<Response> {
+        let (order, path) = (&self.order, self.order.path.clone());
+        let reply = match order.operation.as_str() {
+            "GETFILESTATUS" => {
+                let status = self.read(N::status, OnPath { path }).await?.status;
+                json!({"FileStatus": json::status(&status.ok_or_else(|| not_found(&order.path))?)})
+            }
+            "LISTSTATUS" => json::statuses(self.whole_listing().await?),
+            "LISTSTATUS_BATCH" => {
+                let page = self.page(order.text("startafter").unwrap_or_default().into()).await?;
+                let entries = json::statuses(page.entries.iter().map(json::status).collect());
+                json!({"DirectoryListing": {"partialListing": entries, "remainingEntries": page.remaining}})
+            }
+            "GETCONTENTSUMMARY" => {
+                json::summary(&self.read(N::content_summary, OnPath { path }).await?)
+            }
+            "GETQUOTAUSAGE" => json::quotas(&self.read(N::quota_usage, OnPath { path }).await?),
+            "GETHOMEDIRECTORY" => json!({"Path": format!("/user/{}", order.user())}),
+            "GETTRASHROOT" => json!({"Path": format!("/user/{}/.Trash", order.user())}),
+            "GETDELEGATIONTOKEN" => json!({"Token": null}),
+            "CHECKACCESS" => {
+                let asked = order.required("fsaction")?;
+                let bits =
+                    [('r', 4), ('w', 2), ('x', 1)].into_iter().filter(|(c, _)| asked.contains(*c));
+                self.read(N::check_access, CheckAccess { path, mode: bits.map(|it| it.1).sum() })
+                    .await?;
+                return Ok(().into_response());
+            }
+            _ => return Err(order.unsupported()),
+        };
+        Ok(Json(reply).into_response())
+    }
+
+    async fn change(&self) -> Result<Response> {
+        let (order, path) = (&self.order, self.order.path.clone());
+        let permission = Permission { mode: order.mode()?.unwrap_or(0o755) };
+        match (order.method.as_str(), order.operation.as_str()) {
+            ("PUT", "MKDIRS") => {
+                self.verdict(
+                    N::make_directories,
+                    MakeDirectories { path, permission, with_parents: true },
+                )
+                .await
+            }
+            ("PUT", "RENAME") => {
+                let (to, options) =
+                    (order.required("destination")?.into(), order.text("renameoptions"));
+                let overwrite = options.map(|it| it.to_ascii_uppercase().contains("OVERWRITE"));
+                let request = Rename { from: path, to, overwrite, to_trash: None };
+                match options {
+                    Some(_) => self.done(N::rename_strictly, request).await,
+                    None => self.verdict(N::rename, request).await,
+                }
+            }
+            ("PUT", "SETREPLICATION") => {
+                let replication = order.required_value("replication")?;
+                self.verdict(N::set_replication, SetReplication { path, replication }).await
+            }
+            ("PUT", "SETOWNER") => {
+                let [owner, group] =
+                    ["owner", "group"].map(|name| order.text(name).map(Into::into));
+                self.done(N::set_owner, SetOwner { path, owner, group }).await
+            }
+            ("PUT", "SETPERMISSION") => {
+                self.done(N::set_permission, SetPermission { path, permission }).await
+            }
+            ("PUT", "SETTIMES") => {
+                let modified = order.value("modificationtime")?.unwrap_or(-1);
+                let accessed = order.value("accesstime")?.unwrap_or(-1);
+                self.done(N::set_times, SetTimes { path, modified, accessed }).await
+            }
+            ("POST", "CONCAT") => {
+                let sources = order.required("sources")?.split(',').map(Into::into).collect();
+                self.done(N::concat, Concat { target: path, sources }).await
+            }
+            ("POST", "TRUNCATE") => {
+                let length = order.required_value("newlength")?;
+                self.verdict(N::truncate, Truncate { path, length, client: "webhdfs".into() }).await
+            }
+            ("DELETE", "DELETE") => {
+                self.verdict(N::delete, Delete { path, recursive: order.flag("recursive")? }).await
+            }
+            _ => Err(order.unsupported()),
+        }
+    }
+
+    async fn redirect(&self, uri: &Uri) -> Result<Response> {
+        let (order, caller) = (&self.order, self.caller.clone());
+        let offset = order.value("offset")?.unwrap_or(0);
+        let reading = (order.method == "GET").then(|| (order.path.clone(), offset));
+        let node = self.shell.read(move |namesystem| namesystem.gateway(&caller, reading)).await?;
+
+        // Clients add to this URL, and one turns CREATE into APPEND in it, so the query stays as it came.
+        let workflow = serde_urlencoded::to_string([("workflow", Workflow::current().name())]);
+        let (host, workflow) = (node.at(node.http_port), workflow.unwrap_or_default());
+        let location =
+            format!("http://{host}{}?{}&{workflow}", uri.path(), uri.query().unwrap_or_default());
+        Ok(if order.flag("noredirect")? {
+            Json(json!({"Location": location})).into_response()
+        } else {
+            (StatusCode::TEMPORARY_REDIRECT, [(header::LOCATION, location)]).into_response()
+        })
+    }
+
+    async fn page(&self, after: Vec<u8>) -> Result<Listing> {
+        let request = List { path: self.order.path.clone(), after, with_locations: false };
+        self.read(N::list, request).await?.listing.ok_or_else(|| not_found(&self.order.path))
+    }
+
+    async fn whole_listing(&self) -> Result<Vec<Value>> {
+        let (mut entries, mut after) = (Vec::new(), Vec::new());
+        loop {
+            let mut page = self.page(after).await?;
+            entries.extend(page.entries.iter().map(json::status));
+            if entries.len() + page.remaining as usize > MAX_LISTED {
+                let why =
+                    format!("LISTSTATUS lists {MAX_LISTED} entries at most; use LISTSTATUS_BATCH");
+                return Err(Kind::Io.because(why));
+            }
+            match page.entries.pop().filter(|_| page.remaining > 0) {
+                Some(last) => after = last.name,
+                None => return Ok(entries),
+            }
+        }
+    }
+
+    async fn read<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        query: fn(&N, &Caller, Q) -> Result<A>,
+        request: Q,
+    ) -> Result<A> {
+        let caller = self.caller.clone();
+        self.shell.read(move |namesystem| query(namesystem, &caller, request)).await
+    }
+
+    async fn write<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        change: fn(&mut N, &Caller, Q) -> Result<A>,
+        request: Q,
+    ) -> Result<A> {
+        let caller = self.caller.clone();
+        self.shell.write(Lane::Client, move |namesystem| change(namesystem, &caller, request)).await
+    }
+
+    async fn verdict<Q: Send + 'static>(
+        &self,
+        change: fn(&mut N, &Caller, Q) -> Result<Verdict>,
+        request: Q,
+    ) -> Result<Response> {
+        Ok(Json(json!({"boolean": self.write(change, request).await?.result})).into_response())
+    }
+
+    async fn done<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        change: fn(&mut N, &Caller, Q) -> Result<A>,
+        request: Q,
+    ) -> Result<Response> {
+        self.write(change, request).await.map(|_| ().into_response())
+    }
+}

@@ -1,0 +1,155 @@
+//! How many files the name node holds, and how soon it has them back.
+//!
+//! The files are made over RPC like any others. Only the data nodes are played here, since five
+//! million replicas would take hours to sync.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use rustix::process::Signal;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::replica::State;
+use tenantry_hdfs::wire::{
+    AddBlock, Block, Complete, Create, NodeAddress, Permission, Register, Replica,
+};
+use tenantry_hdfs::{Key, calls, wire};
+use tenantry_tests::*;
+
+use crate::report::Report;
+
+const DIRECTORIES: usize = 5000;
+const FILES_IN_EACH: usize = 1000;
+const WRITERS: usize = 100;
+const LENGTH: u64 = 1 << 20;
+
+struct PlayedNodes {
+    address: String,
+    key: Key,
+    sessions: Vec<(String, u64)>,
+}
+
+impl PlayedNodes {
+    fn register(store: &Store) -> Self {
+        let key = Key::derive(read(store.folder(0).join("store.token")).trim());
+        let mut nodes =
+            Self { address: store.url.replace("hdfs://", ""), key, sessions: Vec::new() };
+        for port in 1..=3 {
+            let address = NodeAddress {
+                id: format!("node-{port}"),
+                transfer_port: port,
+                ..Default::default()
+            };
+            let (id, rack) = (address.id.clone(), "/rack".into());
+            let request = Register { proof: nodes.key.proof(), address, rack, cluster: None };
+            let registered = nodes.connect().call(calls::REGISTER, request).expect("a session");
+            nodes.sessions.push((id, registered.session));
+        }
+        nodes
+    }
+
+    fn connect(&self) -> Connection {
+        Connection::new(&self.address, calls::NAME_NODE, "root")
+    }
+
+    fn report(&self, name_node: &mut Connection, replicas: &[Replica]) {
+        for (node, session) in self.sessions.clone() {
+            let (proof, replicas) = (self.key.proof(), replicas.to_vec());
+            let report = wire::Report {
+                proof,
+                node,
+                session,
+                replicas,
+                available: 1 << 50,
+                ..Default::default()
+            };
+            assert!(!name_node.call(calls::REPORT, report).expect("orders").must_register);
+        }
+    }
+
+    fn fill(&self, directory: usize) -> Vec<Replica> {
+        let (mut name_node, client) = (self.connect(), format!("client-{directory}"));
+        let begin = |number| {
+            let (path, client) =
+                (format!("/data/day-{directory:05}/part-{number:05}.parquet"), client.clone());
+            let (permission, flags, block_size) = (Permission { mode: 0o644 }, 1, 128 << 20);
+            let create = Create {
+                path: path.clone(),
+                permission,
+                client: client.clone(),
+                flags,
+                with_parents: true,
+                replication: 3,
+                block_size,
+                erasure_coding: None,
+            };
+            let file =
+                name_node.call(calls::CREATE, create).expect("a file").status.and_then(|it| it.id);
+            let add =
+                AddBlock { path: path.clone(), client: client.clone(), file, ..Default::default() };
+            let block = name_node.call(calls::ADD_BLOCK, add).expect("a block").located.block;
+            Complete { path, client, last: Some(Block { length: Some(LENGTH), ..block }), file }
+        };
+        let files: Vec<_> = (0..FILES_IN_EACH).map(begin).collect();
+        let replica = |it: &Block| Replica {
+            block: it.id,
+            stamp: it.stamp,
+            length: LENGTH,
+            state: State::Finished.into(),
+        };
+        let replicas: Vec<_> = files.iter().flat_map(|file| &file.last).map(replica).collect();
+        self.report(&mut name_node, &replicas);
+        for file in files {
+            assert!(name_node.call(calls::COMPLETE, file).expect("a closed file").result);
+        }
+        replicas
+    }
+}
+
+pub fn capacity(report: &mut Report) {
+    let (mut store, files) = (Store::start(0, ""), (DIRECTORIES * FILES_IN_EACH) as f64);
+    let memory = |store: &Store| {
+        number_after(&read(format!("/proc/{}/status", store.id(0))), "VmRSS:") * 1024.0
+    };
+    let (nodes, replicas, began) =
+        (PlayedNodes::register(&store), Mutex::new(Vec::new()), Instant::now());
+    nodes.report(&mut nodes.connect(), &[]);
+    thread::scope(|threads| {
+        threads.spawn(|| {
+            while replicas.lock().expect("no panic").len() < files as usize {
+                nodes.report(&mut nodes.connect(), &[]);
+                thread::sleep(std::time::Duration::from_secs(1));
+            }
+        });
+        for writer in 0..WRITERS {
+            let (nodes, replicas) = (&nodes, &replicas);
+            let directories = (writer..DIRECTORIES).step_by(WRITERS);
+            threads.spawn(move || {
+                directories
+                    .map(|it| nodes.fill(it))
+                    .for_each(|made| replicas.lock().expect("no panic").extend(made))
+            });
+        }
+    });
+    println!("made {:.0} files a second", files / began.elapsed().as_secs_f64());
+    report.at_most("5 million files: resident memory for each", memory(&store) / files, 250.0, "B");
+
+    let mut replicas = replicas.into_inner().expect("no panic");
+    replicas.sort_by_key(|replica| std::cmp::Reverse(replica.block));
+    store.end(0, Signal::KILL);
+    let began = Instant::now();
+    store.revive(0);
+    println!("listening again after {:.1} s", began.elapsed().as_secs_f64());
+    let nodes = PlayedNodes::register(&store);
+    let mut name_node = nodes.connect();
+    replicas.chunks(4000).for_each(|chunk| nodes.report(&mut name_node, chunk));
+    assert!(store.fs("safe-mode").ok().contains("off"));
+    report.at_most(
+        "from SIGKILL to serving, all replicas reported",
+        began.elapsed().as_secs_f64(),
+        20.0,
+        "s",
+    );
+    assert_eq!(store.fs("du -s --json /").json()["entries"][0]["files"], files as u64);
+    report.at_most("resident memory for each, after that", memory(&store) / files, 250.0, "B");
+}

@@ -1,0 +1,227 @@
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.net.URI;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Random;
+import java.util.Set;
+import java.util.TreeSet;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FSDataOutputStream;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+
+/**
+ * Works on the store while a test harms it, and remembers what has been acknowledged.
+ *
+ * <p>The line `run` starts the work, `stop` ends it, and `check` compares the store with the
+ * memory. Each is answered with a line: for `check`, the bytes and changes that have been
+ * acknowledged so far, and the operations that have failed. Its arguments are the store's URL and a
+ * seed.
+ */
+final class Ordeal {
+  private static final int MOST_FILES = 5;
+  private static final int LONGEST = 1 << 20;
+  private static volatile boolean isRunning;
+
+  /**
+   * What must be true of a file or a directory. While an operation is in doubt, there is leeway.
+   */
+  private static final class Entry {
+    /** It has exactly one of these names, or none if it may be absent. */
+    final List<String> names = new ArrayList<>();
+    boolean mayBeAbsent = true;
+    boolean isDirectory;
+    long seed;
+    int least;
+    int most;
+
+    byte[] bytes(int length) {
+      byte[] all = new byte[LONGEST];
+      new Random(seed).nextBytes(all);
+      return Arrays.copyOf(all, length);
+    }
+  }
+
+  private final Path home;
+  private final Random random;
+  private final List<Entry> entries = new ArrayList<>();
+  private int serial;
+  private long bytes;
+  private long changes;
+  private long failures;
+
+  private Ordeal(int number, long seed) {
+    home = new Path("/worker-" + number);
+    random = new Random(seed * 100 + number);
+  }
+
+  public static void main(String[] arguments) throws Exception {
+    List<Ordeal> workers = new ArrayList<>();
+    for (int number = 0; number < 3; number++) {
+      workers.add(new Ordeal(number, Long.parseLong(arguments[1])));
+    }
+    BufferedReader orders = new BufferedReader(new InputStreamReader(System.in));
+    DistributedFileSystem checker = connect(arguments[0]);
+    for (Ordeal worker : workers) {
+      checker.mkdirs(worker.home);
+    }
+    List<Thread> threads = new ArrayList<>();
+    for (String order = orders.readLine(); order != null; order = orders.readLine()) {
+      long[] totals = new long[3];
+      isRunning = order.equals("run");
+      for (Thread thread : threads) {
+        thread.join();
+      }
+      threads.clear();
+      for (Ordeal worker : workers) {
+        if (isRunning) {
+          DistributedFileSystem own = connect(arguments[0]);
+          threads.add(new Thread(() -> worker.work(own)));
+        } else if (order.equals("check")) {
+          worker.check(checker);
+          totals[0] += worker.bytes;
+          totals[1] += worker.changes;
+          totals[2] += worker.failures;
+        }
+      }
+      threads.forEach(Thread::start);
+      System.out.println(totals[0] + " " + totals[1] + " " + totals[2]);
+    }
+    System.exit(0);
+  }
+
+  private static DistributedFileSystem connect(String url) throws IOException {
+    Configuration settings = new Configuration();
+    settings.setInt("dfs.blocksize", 256 << 10);
+    settings.setInt("dfs.client.socket-timeout", 3000);
+    settings.setInt("ipc.client.connect.max.retries", 1);
+    settings.setBoolean("dfs.client.block.write.replace-datanode-on-failure.best-effort", true);
+    return (DistributedFileSystem) FileSystem.newInstance(URI.create(url), settings);
+  }
+
+  /** After a failure it does no more, as a client that has crashed. */
+  private void work(DistributedFileSystem fs) {
+    try {
+      while (isRunning) {
+        step(fs);
+        changes++;
+      }
+    } catch (IOException failure) {
+      failures++;
+    }
+    fs.getClient().closeAllFilesBeingWritten(true);
+    try {
+      fs.close();
+    } catch (IOException failure) {
+      failures++;
+    }
+  }
+
+  private void step(DistributedFileSystem fs) throws IOException {
+    int choice = entries.isEmpty() ? 0 : random.nextInt(6);
+    if (choice < 3 && entries.size() < MOST_FILES) {
+      add(fs, choice == 2);
+      return;
+    }
+    Entry entry = entries.get(random.nextInt(entries.size()));
+    Path path = new Path(home, entry.names.get(0));
+    if (choice == 3 && !entry.isDirectory) {
+      write(fs.append(path), entry);
+    } else if (choice == 4) {
+      entry.names.add("n" + serial++);
+      require(fs.rename(path, new Path(home, entry.names.get(1))), "cannot rename " + path);
+      entry.names.remove(0);
+    } else {
+      entry.mayBeAbsent = true;
+      require(fs.delete(path, true), "cannot delete " + path);
+      entries.remove(entry);
+    }
+  }
+
+  private void add(DistributedFileSystem fs, boolean isDirectory) throws IOException {
+    Entry entry = new Entry();
+    entry.names.add("n" + serial++);
+    entry.isDirectory = isDirectory;
+    entry.seed = random.nextLong();
+    entries.add(entry);
+    Path path = new Path(home, entry.names.get(0));
+    if (isDirectory) {
+      require(fs.mkdirs(path), "cannot make " + path);
+      entry.mayBeAbsent = false;
+    } else {
+      FSDataOutputStream file = fs.create(path, false);
+      entry.mayBeAbsent = false;
+      write(file, entry);
+    }
+  }
+
+  private void write(FSDataOutputStream file, Entry entry) throws IOException {
+    byte[] all = entry.bytes(LONGEST);
+    for (int pieces = random.nextInt(12); pieces > 0; pieces--) {
+      int from = entry.most;
+      entry.most = Math.min(LONGEST, from + random.nextInt(random.nextBoolean() ? 700 : 150_000));
+      file.write(all, from, entry.most - from);
+      if (random.nextBoolean()) {
+        file.hsync();
+        acknowledge(entry);
+      } else if (random.nextBoolean()) {
+        file.hflush();
+      }
+    }
+    file.close();
+    acknowledge(entry);
+  }
+
+  private void acknowledge(Entry entry) {
+    bytes += entry.most - entry.least;
+    entry.least = entry.most;
+  }
+
+  /** Whatever was in doubt is afterwards as it has been found. */
+  private void check(DistributedFileSystem fs) throws Exception {
+    Set<String> unexplained = new TreeSet<>();
+    for (FileStatus status : fs.listStatus(home)) {
+      unexplained.add(status.getPath().getName());
+    }
+    for (Entry entry : List.copyOf(entries)) {
+      String what = home + " " + entry.names;
+      entry.names.removeIf(name -> !unexplained.remove(name));
+      require(entry.names.size() == 1 || (entry.names.isEmpty() && entry.mayBeAbsent),
+          what + " is now " + entry.names);
+      entry.mayBeAbsent = false;
+      if (entry.names.isEmpty()) {
+        entries.remove(entry);
+      } else if (!entry.isDirectory) {
+        checkBytes(fs, new Path(home, entry.names.get(0)), entry);
+      }
+    }
+    require(unexplained.isEmpty(), home + " has " + unexplained + " again");
+  }
+
+  private static void checkBytes(DistributedFileSystem fs, Path path, Entry entry)
+      throws Exception {
+    for (int tries = 0; !fs.recoverLease(path); tries++) {
+      require(tries < 1200, path + " is not recovered");
+      Thread.sleep(50);
+    }
+    try (var file = fs.open(path)) {
+      byte[] found = file.readAllBytes();
+      require(entry.least <= found.length && found.length <= entry.most,
+          path + " has " + found.length + " bytes, not " + entry.least + " to " + entry.most);
+      require(Arrays.equals(found, entry.bytes(found.length)), path + " has the wrong bytes");
+      entry.least = entry.most = found.length;
+    }
+  }
+
+  private static void require(boolean holds, String otherwise) {
+    if (!holds) {
+      System.err.println(otherwise);
+      Runtime.getRuntime().halt(1);
+    }
+  }
+}

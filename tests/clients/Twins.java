@@ -1,0 +1,169 @@
+import java.io.File;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.URI;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.TreeMap;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FileStatus;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.Options;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.permission.FsPermission;
+import org.apache.hadoop.hdfs.DistributedFileSystem;
+import org.apache.hadoop.hdfs.MiniDFSCluster;
+import org.apache.hadoop.ipc.RemoteException;
+
+/**
+ * Does the same random operations on the store and on a real HDFS, and fails if any two
+ * outcomes differ. Its arguments are the store's URL, a folder for HDFS, a seed and a count.
+ */
+final class Twins {
+  private static final List<String> USERS = List.of(System.getProperty("user.name"), "etl", "web");
+  private static final int[] MODES = {0777, 0777, 0777, 01777, 0755, 0700, 0733, 0644};
+  private static final int BLOCK = 1024;
+
+  private interface Action {
+    Object on(DistributedFileSystem fs) throws Exception;
+  }
+
+  private record Operation(String name, Action action) {}
+
+  public static void main(String[] arguments) throws Exception {
+    Configuration settings = new Configuration();
+    settings.setInt("dfs.blocksize", BLOCK);
+    settings.setInt("dfs.namenode.fs-limits.min-block-size", 0);
+    settings.setInt("dfs.heartbeat.interval", 1);
+    settings.set("dfs.client.block.write.replace-datanode-on-failure.policy", "NEVER");
+    settings.set("fs.permissions.umask-mode", "000");
+    MiniDFSCluster real = new MiniDFSCluster.Builder(settings, new File(arguments[1])).build();
+    FileSystem[][] twins = new FileSystem[USERS.size()][];
+    for (int user = 0; user < twins.length; user++) {
+      twins[user] = new FileSystem[] {FileSystem.get(real.getURI(), settings, USERS.get(user)),
+          FileSystem.get(URI.create(arguments[0]), settings, USERS.get(user))};
+    }
+    for (FileSystem fs : twins[0]) {
+      fs.setPermission(new Path("/"), new FsPermission(0777));
+    }
+
+    Random random = new Random(Long.parseLong(arguments[2]));
+    int differences = 0;
+    Map<String, Integer> seen = new TreeMap<>();
+    for (int step = 0; step < Integer.parseInt(arguments[3]); step++) {
+      int user = random.nextInt(twins.length);
+      Path path = path(random);
+      Path other = random.nextBoolean() ? path(random) : new Path(path.getParent(), "b");
+      Operation operation = choose(random, path, other);
+      String expected = outcome(operation, twins[user][0]);
+      String found = outcome(operation, twins[user][1]);
+      if (!expected.equals(found)) {
+        System.out.printf("step %d, %s: %s %s (%s)%n  HDFS:  %s%n  store: %s%n", step,
+            USERS.get(user), operation.name, path, other, expected, found);
+        // After two refusals they are still alike, and there may be more to learn.
+        if (++differences > 20 || expected.startsWith("= ") || found.startsWith("= ")) {
+          break;
+        }
+      }
+      seen.merge(found.startsWith("= ") ? operation.name : found, 1, Integer::sum);
+    }
+    seen.forEach((what, count) -> System.out.println(count + " " + what));
+    System.exit(differences);
+  }
+
+  private static Path path(Random random) {
+    String path = "";
+    for (int depth = 1 + random.nextInt(3); depth > 0; depth--) {
+      path += "/"
+          + "abc".charAt(random.nextInt(3));
+    }
+    return new Path(path);
+  }
+
+  private static Operation choose(Random random, Path path, Path other) {
+    byte[] data = new byte[random.nextInt(4) == 0 ? BLOCK : random.nextInt(3 * BLOCK)];
+    random.nextBytes(data);
+    boolean flag = random.nextBoolean();
+    short replicas = (short) (1 + random.nextInt(3));
+    FsPermission mode = new FsPermission(MODES[random.nextInt(MODES.length)]);
+    String owner = USERS.get(random.nextInt(USERS.size()));
+    Options.Rename how = flag ? Options.Rename.OVERWRITE : Options.Rename.NONE;
+    return switch (random.nextInt(22)) {
+      case 0, 1 -> new Operation("mkdirs", fs -> fs.mkdirs(path, mode));
+      case 2 -> new Operation("mkdir", fs -> fs.mkdir(path, mode));
+      case 3, 4 -> new Operation("create", fs -> write(fs.create(path, flag), data));
+      case 5 ->
+        new Operation("createNonRecursive",
+            fs -> write(fs.createNonRecursive(path, flag, 4096, replicas, BLOCK, null), data));
+      case 6 -> new Operation("append", fs -> write(fs.append(path), data));
+      case 7 -> new Operation("rename", fs -> fs.rename(path, other));
+      case 8 -> new Operation("rename2", done(fs -> fs.rename(path, other, how)));
+      case 9, 10 -> new Operation("delete", fs -> fs.delete(path, flag));
+      case 11 -> new Operation("status", fs -> describe(fs.getFileStatus(path)));
+      case 12 ->
+        new Operation("list", fs -> Arrays.stream(fs.listStatus(path)).map(Twins::describe).toList());
+      case 13 -> new Operation("read", fs -> read(fs, path));
+      case 14 -> new Operation("chmod", done(fs -> fs.setPermission(path, mode)));
+      case 15 -> new Operation("chown", done(fs -> fs.setOwner(path, owner, flag ? "g" : null)));
+      case 16 -> new Operation("setReplication", fs -> fs.setReplication(path, replicas));
+      case 17 -> new Operation("truncate", fs -> truncate(fs, path, data.length));
+      case 18 -> new Operation("summary", fs -> fs.getContentSummary(path).toString(true));
+      case 19 -> new Operation("checksum", fs -> fs.getFileChecksum(path));
+      case 20 -> new Operation("concat", done(fs -> fs.concat(path, new Path[] {other})));
+      default -> new Operation("setTimes", done(fs -> fs.setTimes(path, data.length, -1)));
+    };
+  }
+
+  private interface Effect {
+    void on(DistributedFileSystem fs) throws IOException;
+  }
+
+  private static Action done(Effect effect) {
+    return fs -> {
+      effect.on(fs);
+      return "done";
+    };
+  }
+
+  private static int write(OutputStream file, byte[] data) throws IOException {
+    try (file) {
+      file.write(data);
+    }
+    return data.length;
+  }
+
+  private static int read(FileSystem fs, Path path) throws IOException {
+    try (var file = fs.open(path)) {
+      return Arrays.hashCode(file.readAllBytes());
+    }
+  }
+
+  private static boolean truncate(DistributedFileSystem fs, Path path, int length)
+      throws Exception {
+    boolean atOnce = fs.truncate(path, length);
+    while (!fs.isFileClosed(path)) {
+      Thread.sleep(20);
+    }
+    return atOnce;
+  }
+
+  private static String describe(FileStatus status) {
+    return List
+        .of(status.getPath().toUri().getPath(), status.isDirectory(), status.getLen(),
+            status.getReplication(), status.getBlockSize(), status.getPermission(),
+            status.getOwner(), status.getGroup())
+        .toString();
+  }
+
+  private static String outcome(Operation operation, FileSystem fs) {
+    try {
+      return "= " + operation.action.on((DistributedFileSystem) fs);
+    } catch (RemoteException remote) {
+      return remote.getClassName();
+    } catch (Exception local) {
+      return local.getClass().getName();
+    }
+  }
+}

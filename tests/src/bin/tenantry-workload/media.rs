@@ -1,0 +1,71 @@
+//! What the test disks are made of.
+
+use std::ops::Range;
+use std::thread::sleep;
+use std::time::Duration;
+
+pub const BYTES: usize = 256 << 20;
+
+const SEEK: Duration = Duration::from_millis(2);
+const PER_BYTE: Duration = Duration::from_nanos(10);
+const PAGE: usize = 4096;
+
+pub trait Medium {
+    /// Comes before each read, and each write of `data`.
+    fn access(&mut self, _image: &[u8], _place: Range<usize>, _data: Option<&[u8]>) {}
+
+    fn flush(&mut self) {}
+
+    /// A test has looked for a file of this name.
+    fn hear(&mut self, _image: &mut [u8], _word: &str) {}
+}
+
+/// As slow as a spinning disk.
+pub struct Slow;
+
+impl Medium for Slow {
+    fn access(&mut self, _: &[u8], place: Range<usize>, _: Option<&[u8]>) {
+        sleep(SEEK + PER_BYTE * place.len() as u32);
+    }
+}
+
+/// Has a write cache. At the word `cut` its power fails: of the pages that were not flushed, some
+/// get to the disk and some don't. It seems to work on, so that it can be unmounted, until the word
+/// `restore` brings back what it had at that moment.
+#[derive(Default)]
+pub struct Volatile {
+    /// What was at each place before a write that may yet be lost.
+    undo: Vec<(usize, Vec<u8>)>,
+    cached: Vec<(usize, Vec<u8>)>,
+    is_cut: bool,
+    cuts: u64,
+}
+
+impl Medium for Volatile {
+    fn access(&mut self, image: &[u8], place: Range<usize>, data: Option<&[u8]>) {
+        let Some(data) = data else { return };
+        self.undo.push((place.start, image[place.clone()].to_vec()));
+        if !self.is_cut {
+            self.cached.extend(place.step_by(PAGE).zip(data.chunks(PAGE).map(<[u8]>::to_vec)));
+        }
+    }
+
+    fn flush(&mut self) {
+        if !self.is_cut {
+            self.undo.clear();
+            self.cached.clear();
+        }
+    }
+
+    fn hear(&mut self, image: &mut [u8], word: &str) {
+        self.is_cut |= word == "cut";
+        if word == "restore" {
+            let mut rng = fastrand::Rng::with_seed(self.cuts);
+            let survivors = self.cached.drain(..).filter(|_| rng.bool());
+            for (start, bytes) in self.undo.drain(..).rev().chain(survivors) {
+                image[start..][..bytes.len()].copy_from_slice(&bytes);
+            }
+            (self.is_cut, self.cuts) = (false, self.cuts + 1);
+        }
+    }
+}

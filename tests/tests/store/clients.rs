@@ -1,0 +1,112 @@
+//! Unmodified clients, and Hadoop's own idea of how a file system behaves.
+
+use tenantry_tests::*;
+
+#[test]
+fn hadoops_contract_tests_pass() {
+    let store = Store::start(3, "");
+    let junit = "org.junit.platform.console.ConsoleLauncher execute --disable-ansi-colors";
+    let classes = std::env::var("TENANTRY_TEST_CLIENTS").unwrap() + "/classes";
+    let report =
+        store.java(&format!("-Dstore={} {junit} --scan-classpath {classes}", store.url)).ok();
+    println!("{report}");
+    let count = |what: &str| -> u32 {
+        let line = report.lines().find(|line| line.contains(what)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    };
+    assert_eq!(count("tests successful"), count("tests found"));
+    assert!(count("tests successful") > 140);
+}
+
+fn compare_with_hdfs(seed: u32, operations: u32) {
+    let store = Store::start(1, "");
+    let folder = store.scratch().join("hdfs");
+    let seen =
+        store.java(&format!("Twins {} {} {seed} {operations}", store.url, folder.display())).ok();
+    println!("{seen}");
+    for outcome in
+        [" append\n", " rename2\n", "AccessControlException", "ParentNotDirectoryException"]
+    {
+        assert!(seen.contains(outcome), "the sequence has no {outcome}");
+    }
+}
+
+#[test]
+fn random_operations_end_as_they_do_on_hdfs() {
+    compare_with_hdfs(1, 1500);
+}
+
+#[test]
+fn slow_many_random_operations_end_as_they_do_on_hdfs() {
+    (2..5).for_each(|seed| compare_with_hdfs(seed, 10_000));
+}
+
+const CLIENTS: [&str; 7] = ["tenantry", "hadoop", "go", "hdfs_native", "hdfs", "fsspec", "curl"];
+
+/// Has a client `put`, `append` or `get` a file.
+fn act(store: &Store, client: &str, action: &str, local: &str, remote: &str) {
+    let mut command = match (client, action) {
+        ("tenantry", "append") => store.fs(&format!("put --append {local} {remote}")),
+        ("tenantry", "get") => store.fs(&format!("get {remote} {local}")),
+        ("tenantry", _) => store.fs(&format!("put {local} {remote}")),
+        ("hadoop", "append") => store.hadoop(&format!("-appendToFile {local} {remote}")),
+        ("hadoop", _) => store.hadoop(&format!("-D dfs.blocksize=1m -put {local} {remote}")),
+        ("go", "get") => store.go(&format!("get {remote} {local}")),
+        ("go", _) => store.go(&format!("put {local} {remote}")),
+        ("curl", "put") => store.curl(&format!("-fLT {local}"), &format!("{remote}?op=CREATE")),
+        ("curl", "append") => {
+            store.curl(&format!("-X POST -fLT {local}"), &format!("{remote}?op=APPEND"))
+        }
+        ("curl", _) => store.curl(&format!("-fLo {local}"), &format!("{remote}?op=OPEN")),
+        _ => {
+            let url = if client == "hdfs_native" { &store.url } else { &store.http };
+            store.python("client.py", &format!("{client} {url} {action} {local} {remote}"))
+        }
+    };
+    command.ok();
+}
+
+#[test]
+fn seven_clients_read_and_append_to_one_anothers_files() {
+    let store = Store::start(3, "--block-size 1MiB");
+    let mut expected = CLIENTS.map(|client| store.sample(client, 2_500_001));
+    CLIENTS.iter().for_each(|client| act(&store, client, "put", client, &format!("/{client}")));
+    let more = store.sample("more", 700_003);
+    // The Go client's shell cannot append. The next client's file is the one with CRC32.
+    for (at, client) in CLIENTS.iter().enumerate().filter(|(_, client)| **client != "go") {
+        let at = (at + 1) % CLIENTS.len();
+        act(&store, client, "append", "more", &format!("/{}", CLIENTS[at]));
+        expected[at].extend(&more);
+    }
+
+    // Each start of Java costs seconds, so that client gets them all at once.
+    store.hadoop("-get / by-hadoop").ok();
+    for reader in CLIENTS {
+        std::fs::create_dir_all(store.scratch().join(format!("by-{reader}"))).unwrap();
+        for (writer, expected) in CLIENTS.iter().zip(&expected) {
+            let local = format!("by-{reader}/{writer}");
+            if reader != "hadoop" {
+                act(&store, reader, "get", &local, &format!("/{writer}"));
+            }
+            assert!(std::fs::read(store.scratch().join(&local)).unwrap() == *expected, "{local}");
+        }
+    }
+    let checksum = store.curl("-fL", "/hadoop?op=GETFILECHECKSUM").json()["FileChecksum"].take();
+    let [algorithm, bytes] = ["algorithm", "bytes"].map(|field| checksum[field].as_str().unwrap());
+    assert_eq!(store.hadoop("-checksum /hadoop").ok(), format!("/hadoop\t{algorithm}\t{bytes}\n"));
+}
+
+#[test]
+fn what_is_not_supported_is_refused_by_name() {
+    let store = Store::start(1, "");
+    let outcome = store.hadoop("-createSnapshot /").outcome();
+    assert_eq!(outcome.code, Some(1));
+    assert!(outcome.stderr.contains("createSnapshot is not supported"), "{outcome:?}");
+}
+
+#[test]
+fn slow_spark_writes_and_queries_the_flights_as_parquet() {
+    let store = Store::start(3, "");
+    assert_eq!(store.python("flights.py", &format!("{}/flights", store.url)).ok(), "336776\n");
+    assert_eq!(store.fs("ls /flights").ok().matches("month=").count(), 12);
+}

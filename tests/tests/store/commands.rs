@@ -1,0 +1,95 @@
+//! `tenantry fs`, and the store under `tenantry up`.
+
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+#[track_caller]
+fn refused(store: &Store, arguments: &str, words: &str) {
+    let outcome = store.fs(arguments).outcome();
+    assert!(outcome.code == Some(1) && outcome.stderr.contains(words), "{outcome:?}");
+}
+
+#[test]
+fn a_folder_goes_in_and_comes_out_the_same() {
+    let store = Store::start(1, "--block-size 64KiB --replication 1");
+    std::fs::create_dir_all(store.scratch().join("in/empty")).unwrap();
+    for (name, size) in [("in/none", 0), ("in/whole", 128 << 10), ("in/ré %3F #?&", 200_001)] {
+        store.sample(name, size);
+    }
+    for step in ["mkdir -p /a/b", "put in /a/b", "mv /a/b/in /a/moved", "get /a/moved out"] {
+        store.fs(step).ok();
+    }
+    sh("diff -r in out").current_dir(store.scratch()).ok();
+    assert_eq!(store.fs("du -s --json /a").json()["entries"][0]["length_bytes"], 331_073);
+    assert_eq!(store.fs("ls -R --json /a").json()["entries"].as_array().unwrap().len(), 6);
+
+    refused(&store, "put in/none /a/moved/whole", "already exists; add -f");
+    refused(&store, "get /a/moved/none out/whole", "already exists; add -f");
+    refused(&store, "rm /a", "add -r");
+    refused(&store, "cat /nothing", "does not exist");
+    store.fs("rm -r /a").ok();
+    eventually("the replicas are deleted", || store.replicas(1).is_empty());
+}
+
+#[test]
+fn owners_and_quotas_hold_and_survive_a_checkpoint_and_a_kill() {
+    let mut store = Store::start(1, "--block-size 1MiB --replication 1");
+    let bytes = store.sample("file", 1_500_000);
+    for step in [
+        "mkdir /etl",
+        "chown etl /etl",
+        "quota /etl --names 4 --space 3MiB",
+        "checkpoint",
+        "chmod 700 /etl",
+    ] {
+        store.fs(step).ok();
+    }
+    store.fs("--user etl put file /etl/one").ok();
+    store.end(0, Signal::KILL);
+    store.revive(0);
+    store.await_health();
+
+    assert!(store.contents("/etl/one") == bytes);
+    refused(&store, "--user web cat /etl/one", "Permission denied: user=web");
+    refused(&store, "--user etl quota /etl --clear", "no superuser");
+    refused(&store, "--user etl put file /etl/two", "quota of /etl is exceeded");
+    refused(&store, "--user etl setrep 3 /etl/one", "quota of /etl is exceeded");
+    refused(&store, "--user etl mkdir -p /etl/a/b/c", "allows 4 names, not 5");
+    assert_eq!(store.fs("ls --json /etl").json()["entries"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_damaged_image_is_named_and_not_served() {
+    let mut store = Store::start(0, "");
+    store.fs("checkpoint").ok();
+    store.end(0, Signal::TERM);
+    let damage = "printf x | dd of=$(echo name-node/image-*) bs=1 seek=20 conv=notrunc";
+    sh(damage).current_dir(store.folder(0)).ok();
+    let start = "name-node --listen 127.0.0.1:0 --http 127.0.0.1:0 --dir";
+    let outcome = words(&binary(), start).arg(store.folder(0)).outcome();
+    assert!(
+        outcome.stderr.contains("image-") && outcome.stderr.contains("checksum"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn up_runs_a_metered_store_and_finds_its_files_again() {
+    let mut up = Up::start("--nodes 2");
+    let pids = |up: &Up, daemon: &str| -> Vec<u32> {
+        serde_json::from_value(up.endpoints()["pids"][daemon].take()).unwrap()
+    };
+    let (first, data_nodes) = (pids(&up, "name-node"), pids(&up, "data-node"));
+    assert_eq!(data_nodes.len(), 2);
+    up.tenantry("fs -w etl put clients/pom.xml /file").ok();
+    eventually("it is charged", || up.tenantry("usage").ok().contains("etl"));
+
+    signal(first[0], Signal::KILL);
+    eventually("there is another name node", || pids(&up, "name-node") != first);
+    eventually("the file is back", || {
+        up.tenantry("fs cat /file").outcome().stdout == read("clients/pom.xml")
+    });
+    assert!(up.tenantry("fs fsck").ok().contains("0 with too few"));
+    assert!(up.end(Signal::TERM).success());
+    assert!(!data_nodes.into_iter().any(is_alive));
+}

@@ -1,0 +1,198 @@
+//! Nothing that was acknowledged is lost, whatever happens to the daemons, disks and links.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdout, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+/// One more data node than a block has replicas, so that pipelines and blocks can be mended.
+const DAEMONS: usize = 5;
+
+/// Each daemon has a volatile disk and a host of its own. The client is on the name node's.
+struct Ordeal {
+    client: Client,
+    store: Store,
+    disks: [Disk; DAEMONS],
+    hosts: [Namespace; DAEMONS],
+    rng: Rng,
+}
+
+/// `Ordeal.java`.
+struct Client(Child, BufReader<ChildStdout>);
+
+impl Client {
+    fn order(&mut self, word: &str) -> Vec<u64> {
+        let mut answer = String::new();
+        writeln!(self.0.stdin.as_ref().unwrap(), "{word}").unwrap();
+        self.1.read_line(&mut answer).unwrap();
+        assert!(!answer.is_empty(), "the client has found a loss, and has said which");
+        answer.split_whitespace().map(|count| count.parse().unwrap()).collect()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
+type Fault = fn(&mut Ordeal);
+
+const FAULTS: [(&str, Fault); 8] = [
+    ("a data node is killed", |ordeal| ordeal.kill(1..DAEMONS)),
+    ("the name node is killed", |ordeal| ordeal.kill(0..1)),
+    ("one host loses its power", Ordeal::cut_one),
+    ("all lose their power", |ordeal| ordeal.cut_power(&Vec::from_iter(0..DAEMONS))),
+    ("the journal is torn", |ordeal| ordeal.cut_power(&[0])),
+    ("a bit flips", Ordeal::flip),
+    ("a disk fills up", Ordeal::fill),
+    ("a data node is cut off", Ordeal::partition),
+];
+
+impl Ordeal {
+    fn begin(seed: u64) -> Self {
+        let disks = [(); DAEMONS].map(|()| Disk::volatile());
+        let hosts = [(); DAEMONS].map(|()| Namespace::make());
+        sh(format!("{} sh -c 'echo 1 > /proc/sys/net/ipv4/ip_forward'", hosts[0].enter())).ok();
+        for (number, host) in hosts.iter().enumerate().skip(1) {
+            hosts[0].join(host, number as u8);
+            sh(format!("{} ip route add default via 10.77.{number}.1", host.enter())).ok();
+        }
+        sh(format!("{} ip address add 10.77.0.1/32 dev lo", hosts[0].enter())).ok();
+        let store = Store::at((0..DAEMONS).map(|number| Site {
+            launcher: hosts[number].enter(),
+            folder: Some(disks[number].mount.join("store")),
+            cgroup: None,
+            flags: match number {
+                0 => "--listen 10.77.0.1:8020 --dead-after 3s --allow-plaintext".into(),
+                _ => format!("--listen 10.77.{number}.2:9866 --scan-every 2s --allow-plaintext"),
+            },
+        }));
+        // The data nodes read their token from the name node's folder.
+        disks[0].sync();
+        let mut java = store.java(&format!("Ordeal {} {seed}", store.url));
+        let mut java = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let answers = BufReader::new(java.stdout.take().unwrap());
+        Self { client: Client(java, answers), store, disks, hosts, rng: Rng::with_seed(seed) }
+    }
+
+    fn endure(&mut self, rounds: usize) {
+        let mut totals = Vec::new();
+        for (round, (name, fault)) in FAULTS.iter().cycle().take(rounds).enumerate() {
+            println!("{round}: {name}");
+            self.client.order("run");
+            self.pause(300..900);
+            fault(self);
+            self.pause(100..400);
+            (0..DAEMONS).for_each(|number| self.store.revive(number));
+            self.client.order("stop");
+            self.store.await_health();
+            totals = self.client.order("check");
+            if self.rng.u8(..5) == 0 {
+                self.store.fs("checkpoint").ok();
+            }
+        }
+        println!("bytes and changes acknowledged, and operations failed: {totals:?}");
+        assert!(totals[0] > 100_000 * rounds as u64 && totals[2] > 0, "nothing was at stake");
+        eventually("every block has its replicas again", || {
+            self.store.fs("fsck --json").json()["under_replicated_blocks"] == 0
+        });
+    }
+
+    fn pause(&mut self, millis: std::ops::Range<u64>) {
+        sleep(Duration::from_millis(self.rng.u64(millis)));
+    }
+
+    fn kill(&mut self, among: std::ops::Range<usize>) {
+        self.store.end(self.rng.usize(among), Signal::KILL);
+    }
+
+    fn cut_one(&mut self) {
+        let number = self.rng.usize(1..DAEMONS);
+        self.cut_power(&[number]);
+    }
+
+    fn cut_power(&mut self, numbers: &[usize]) {
+        numbers.iter().for_each(|number| signal(self.store.id(*number), Signal::KILL));
+        numbers.iter().for_each(|number| self.disks[*number].cut_power());
+        numbers.iter().for_each(|number| self.store.end(*number, Signal::KILL));
+        numbers.iter().for_each(|number| self.disks[*number].restore_power());
+    }
+
+    /// With the client at rest, since it would soon delete the block.
+    fn flip(&mut self) {
+        self.client.order("stop");
+        let mut thrice: Vec<(PathBuf, Vec<u8>)> = Vec::new();
+        eventually("some block has three equal replicas", || {
+            let all = (1..DAEMONS).flat_map(|number| self.store.replicas(number));
+            let all: Vec<_> =
+                all.filter_map(|file| Some((file.clone(), std::fs::read(file).ok()?))).collect();
+            let equal = |to: &(PathBuf, Vec<u8>)| {
+                all.iter().filter(|it| it.0.file_name() == to.0.file_name() && it.1 == to.1).count()
+            };
+            thrice = all.iter().filter(|it| !it.1.is_empty() && equal(it) >= 3).cloned().collect();
+            if thrice.is_empty() {
+                ["check", "run", "stop"].into_iter().for_each(|word| _ = self.client.order(word));
+            }
+            !thrice.is_empty()
+        });
+        let (file, sound) = self.rng.choice(thrice).unwrap();
+        let at = self.rng.usize(..sound.len());
+        if let Ok(replica) = std::fs::File::options().write(true).open(&file) {
+            replica.write_all_at(&[sound[at] ^ (1 << self.rng.u8(..8))], at as u64).unwrap();
+        }
+        self.client.order("check");
+        eventually("the replica is replaced", || {
+            std::fs::read(&file)
+                .ok()
+                .is_none_or(|now| now.get(at).is_none_or(|byte| *byte == sound[at]))
+        });
+    }
+
+    fn fill(&mut self) {
+        let ballast = self.disks[self.rng.usize(..DAEMONS)].mount.join("ballast");
+        sh("fallocate --length 1G \"$0\" || cat /dev/zero >> \"$0\"").arg(&ballast).outcome();
+        self.pause(500..1500);
+        std::fs::remove_file(ballast).unwrap();
+    }
+
+    /// Sometimes for long enough that it is taken for dead.
+    fn partition(&mut self) {
+        let number = self.rng.usize(1..DAEMONS);
+        let link = format!("{} ip link set link{number}", self.hosts[0].enter());
+        sh(format!("{link} down")).ok();
+        self.pause(500..5000);
+        sh(format!("{link} up")).ok();
+    }
+}
+
+#[test]
+fn each_kind_of_fault_loses_nothing() {
+    Ordeal::begin(1).endure(FAULTS.len());
+}
+
+#[test]
+fn slow_two_hundred_faults_lose_nothing() {
+    Ordeal::begin(2).endure(200);
+}
+
+#[test]
+fn the_volatile_disk_keeps_what_was_flushed_and_not_the_rest() {
+    let disk = Disk::volatile();
+    let (kept, lost) = (disk.fill("kept", 1), disk.fill("lost", 1));
+    let overwrite = |file, flags| {
+        sh(format!("yes | dd of={file} bs=1M count=1 iflag=fullblock oflag=direct {flags}")).ok()
+    };
+    overwrite(&kept, "conv=notrunc,fsync");
+    overwrite(&lost, "conv=notrunc");
+    disk.cut_power();
+    disk.restore_power();
+    assert!(!read(kept).contains('\0'));
+    assert!(read(&lost).contains('\0') && read(&lost).contains('y'));
+}
