@@ -49,8 +49,9 @@
     </dependency>
     <dependency>
       <groupId>org.assertj</groupId>
+      <!-- The one that the contract tests were compiled with. -->
       <artifactId>assertj-core</artifactId>
-      <version>3.27.7</version>
+      <version>3.12.2</version>
     </dependency>
     <dependency>
       <groupId>org.mockito</groupId>

@@ -98,12 +98,14 @@ impl Put {
             self.force || session.name_node.status(&to)?.is_none(),
             "{to} already exists; add -f to replace it"
         );
-        let (path, Self { replication, block_size, .. }) = (format!("{to}{UNFINISHED}"), self);
+        let directory = to.rsplit_once('/').map_or("", |(directory, _)| directory);
+        let path = join(directory, &format!(".{:016x}{UNFINISHED}", fastrand::u64(..)));
+        let Self { replication, block_size, .. } = self;
         let layout = Layout {
             mode: None,
             replication: *replication,
             block_size: *block_size,
-            overwrite: true,
+            overwrite: false,
         };
         let mut writer = Writer::create(session.name_node.sibling(), &path, layout)?;
         let written = copy(input, &mut writer, &to, size).and_then(|()| Ok(writer.close()?));

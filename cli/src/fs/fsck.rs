@@ -49,7 +49,9 @@ struct Place {
 impl Finding {
     fn of(Entry { path, status }: Entry) -> Option<Self> {
         let (wanted, locations) = (status.replication() as usize, status.locations?);
-        let open = locations.last.filter(|_| !locations.is_last_finished).map(|last| last.block.id);
+        let open = locations.last.filter(|_| !locations.is_last_finished);
+        let is_stranded = open.as_ref().is_some_and(|last| last.nodes.is_empty());
+        let open = open.map(|last| last.block.id);
         let place = |it: &LocatedBlock| Place {
             id: it.block.id,
             length_bytes: it.block.length(),
@@ -60,7 +62,8 @@ impl Finding {
         let having = |counts: std::ops::Range<usize>| {
             blocks.iter().filter(|it| counts.contains(&it.nodes.len())).count()
         };
-        let (missing_blocks, under_replicated_blocks) = (having(0..1), having(1..wanted));
+        let (missing_blocks, under_replicated_blocks) =
+            (having(0..1) + usize::from(is_stranded), having(1..wanted));
         Some(Self {
             path,
             is_open: locations.is_open,

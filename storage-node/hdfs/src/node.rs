@@ -20,8 +20,8 @@ impl Node {
     /// Its state, for an operator.
     pub fn state(&self, is_alive: bool) -> &'static str {
         match self.duty() {
-            Duty::Left => "decommissioned",
             _ if !is_alive => "dead",
+            Duty::Left => "decommissioned",
             Duty::Leaving => "decommissioning",
             Duty::Serving => "live",
         }

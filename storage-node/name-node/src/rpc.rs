@@ -23,62 +23,68 @@ type Handler = Box<dyn Fn(Arc<Shell>, Caller, &Call) -> Result<Reply> + Send + S
 pub struct Methods {
     shell: Arc<Shell>,
     handlers: HashMap<&'static str, Handler>,
+    protected: Vec<&'static str>,
     heartbeats: Workflow,
 }
 
 impl Methods {
     pub fn new(shell: Arc<Shell>) -> Self {
-        Self { shell, handlers: HashMap::new(), heartbeats: system("heartbeats") }
-            .read(calls::BLOCK_SIZE, N::block_size)
-            .read(calls::CHECK_ACCESS, N::check_access)
-            .read(calls::CONTENT_SUMMARY, N::content_summary)
-            .read(calls::DEFAULTS, N::defaults)
-            .read(calls::IS_CLOSED, N::is_closed)
-            .read(calls::LINK_STATUS, N::status)
-            .read(calls::LIST, N::list)
-            .read(calls::LIST_NODES, N::list_nodes)
-            .read(calls::LOCATE, N::locate)
-            .read(calls::LOCATED_STATUS, N::located_status)
-            .read(calls::QUOTA_USAGE, N::quota_usage)
-            .read(calls::STATISTICS, N::statistics)
-            .read(calls::STATUS, N::status)
-            // Clients ask these in passing, and "there is none" is the true answer.
-            .read(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
-            .read(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
-            .read(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
-            // A data node checks all that it sends, and reports a bad replica itself. So a client's
-            // word, which could condemn a sound one, is not needed.
-            .read(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
-            .write(calls::ABANDON_BLOCK, N::abandon_block)
-            .write(calls::ADD_BLOCK, N::add_block)
-            .write(calls::ADD_NODES, N::add_nodes)
-            .write(calls::COMPLETE, N::complete)
-            .write(calls::DECOMMISSION, N::decommission)
-            .write(calls::FLUSH, N::flush)
-            .write(calls::MAKE_DIRECTORIES, N::make_directories)
-            .write(calls::NEW_STAMP, N::give_stamp)
-            .write(calls::RECOVER_LEASE, N::recover_lease)
-            .write(calls::SET_OWNER, N::set_owner)
-            .write(calls::SET_PERMISSION, N::set_permission)
-            .write(calls::SET_QUOTA, N::set_quota)
-            .write(calls::SET_REPLICATION, N::set_replication)
-            .write(calls::SET_SAFE_MODE, N::set_safe_mode)
-            .write(calls::SET_TIMES, N::set_times)
-            .write(calls::TRUNCATE, N::truncate)
-            .write(calls::UPDATE_PIPELINE, N::update_pipeline)
-            .once(calls::APPEND, N::append)
-            .once(calls::CONCAT, N::concat)
-            .once(calls::CREATE, N::create)
-            .once(calls::DELETE, N::delete)
-            .once(calls::RENAME, N::rename)
-            .once(calls::RENAME_STRICTLY, N::rename_strictly)
-            .protected(calls::REGISTER, N::register)
-            .protected(calls::RENEW_LEASE, N::renew_lease)
-            .protected(calls::REPORT, N::report)
-            .add(calls::SAVE, async |shell, caller, _, Nothing {}| {
-                caller.user.require_super("save the namespace")?;
-                shell.save().await.map(|()| Verdict { result: true }.encode_to_vec())
-            })
+        Self {
+            shell,
+            handlers: HashMap::new(),
+            protected: Vec::new(),
+            heartbeats: system("heartbeats"),
+        }
+        .read(calls::BLOCK_SIZE, N::block_size)
+        .read(calls::CHECK_ACCESS, N::check_access)
+        .read(calls::CONTENT_SUMMARY, N::content_summary)
+        .read(calls::DEFAULTS, N::defaults)
+        .read(calls::IS_CLOSED, N::is_closed)
+        .read(calls::LINK_STATUS, N::status)
+        .read(calls::LIST, N::list)
+        .read(calls::LIST_NODES, N::list_nodes)
+        .read(calls::LOCATE, N::locate)
+        .read(calls::LOCATED_STATUS, N::located_status)
+        .read(calls::QUOTA_USAGE, N::quota_usage)
+        .read(calls::STATISTICS, N::statistics)
+        .read(calls::STATUS, N::status)
+        // Clients ask these in passing, and "there is none" is the true answer.
+        .read(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
+        .read(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
+        .read(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
+        // A data node checks all that it sends, and reports a bad replica itself. So a client's
+        // word, which could condemn a sound one, is not needed.
+        .read(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
+        .write(calls::ABANDON_BLOCK, N::abandon_block)
+        .write(calls::ADD_BLOCK, N::add_block)
+        .write(calls::ADD_NODES, N::add_nodes)
+        .write(calls::COMPLETE, N::complete)
+        .write(calls::DECOMMISSION, N::decommission)
+        .write(calls::FLUSH, N::flush)
+        .write(calls::MAKE_DIRECTORIES, N::make_directories)
+        .write(calls::NEW_STAMP, N::give_stamp)
+        .write(calls::RECOVER_LEASE, N::recover_lease)
+        .write(calls::SET_OWNER, N::set_owner)
+        .write(calls::SET_PERMISSION, N::set_permission)
+        .write(calls::SET_QUOTA, N::set_quota)
+        .write(calls::SET_REPLICATION, N::set_replication)
+        .write(calls::SET_SAFE_MODE, N::set_safe_mode)
+        .write(calls::SET_TIMES, N::set_times)
+        .write(calls::TRUNCATE, N::truncate)
+        .write(calls::UPDATE_PIPELINE, N::update_pipeline)
+        .once(calls::APPEND, N::append)
+        .once(calls::CONCAT, N::concat)
+        .once(calls::CREATE, N::create)
+        .once(calls::DELETE, N::delete)
+        .once(calls::RENAME, N::rename)
+        .once(calls::RENAME_STRICTLY, N::rename_strictly)
+        .protected(calls::REGISTER, N::register)
+        .protected(calls::RENEW_LEASE, N::renew_lease)
+        .protected(calls::REPORT, N::report)
+        .add(calls::SAVE, async |shell, caller, _, Nothing {}| {
+            caller.user.require_super("save the namespace")?;
+            shell.save().await.map(|()| Verdict { result: true }.encode_to_vec())
+        })
     }
 
     fn read<Q: Message + Default + 'static, A: Message + 'static>(
@@ -101,10 +107,11 @@ impl Methods {
     }
 
     fn protected<Q: Message + Default + 'static, A: Message + 'static>(
-        self,
+        mut self,
         method: Method<Q, A>,
         change: fn(&mut N, &Caller, Q) -> Result<A>,
     ) -> Self {
+        self.protected.push(method.name);
         self.write_in(Lane::Protected, method, change)
     }
 
@@ -168,6 +175,14 @@ impl Service for Methods {
             return self.heartbeats.clone();
         }
         caller.user.workflow_in(call.header.context.as_ref().map(|context| context.text.as_str()))
+    }
+
+    async fn admit(&self, call: &Call) -> Result<()> {
+        if self.protected.contains(&call.method.as_str()) {
+            Ok(())
+        } else {
+            self.shell.admit().await
+        }
     }
 
     async fn answer(&self, caller: &Caller, call: &Call) -> Result<Vec<u8>> {

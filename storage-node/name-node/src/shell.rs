@@ -56,12 +56,17 @@ impl Shell {
         })
     }
 
+    /// Waits at the control point, as each call of a client must first.
+    pub async fn admit(&self) -> Result<()> {
+        self.point.pass(1).await.map_err(|why| Kind::Busy.because(why))
+    }
+
     pub async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         query: impl FnOnce(&Namesystem) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let shell = self.clone();
-        self.admit(Lane::Client).await?.run(move || shell.view(query)).await?
+        self.handlers.run(move || shell.view(query)).await?
     }
 
     /// Returns when all that `change` has done, or could have seen, is on disk.
@@ -70,7 +75,8 @@ impl Shell {
         lane: Lane,
         change: impl FnOnce(&mut Namesystem) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (shell, pool) = (self.clone(), self.admit(lane).await?);
+        let shell = self.clone();
+        let pool = if lane == Lane::Protected { &self.protected } else { &self.handlers };
         self.log.check_room()?;
         let handle = move || {
             let mut namesystem = shell.namesystem.write();
@@ -96,14 +102,6 @@ impl Shell {
             .await
             .map_err(|why| Kind::Io.because(why))?
             .map_err(|why| Kind::Io.because(format!("{why:#}")))
-    }
-
-    async fn admit(&self, lane: Lane) -> Result<&ThreadPool> {
-        if lane == Lane::Protected {
-            return Ok(&self.protected);
-        }
-        self.point.pass(1).await.map_err(|why| Kind::Busy.because(why))?;
-        Ok(&self.handlers)
     }
 }
 

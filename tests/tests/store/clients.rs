@@ -72,8 +72,10 @@ fn seven_clients_read_and_append_to_one_anothers_files() {
     let mut expected = CLIENTS.map(|client| store.sample(client, 2_500_001));
     CLIENTS.iter().for_each(|client| act(&store, client, "put", client, &format!("/{client}")));
     let more = store.sample("more", 700_003);
-    // The Go client's shell cannot append. The next client's file is the one with CRC32.
-    for (at, client) in CLIENTS.iter().enumerate().filter(|(_, client)| **client != "go") {
+    // The Go client's shell cannot append, and fsspec can only while it writes a new file.
+    for (at, client) in
+        CLIENTS.iter().enumerate().filter(|(_, client)| !["go", "fsspec"].contains(client))
+    {
         let at = (at + 1) % CLIENTS.len();
         act(&store, client, "append", "more", &format!("/{}", CLIENTS[at]));
         expected[at].extend(&more);

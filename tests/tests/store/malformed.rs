@@ -86,16 +86,8 @@ fn paths_have_limits() {
     }
     assert_eq!(connect(&store).status("relative").unwrap_err().kind, Kind::InvalidPath);
 
-    // Moves can make a tree deeper than any path, and nothing may recurse into it.
-    let deep = "/a".repeat(900);
-    for step in [
-        format!("mkdir -p {deep}"),
-        format!("mkdir -p /b{deep}"),
-        format!("mv /a /b{deep}"),
-        "checkpoint".into(),
-        "rm -r /b".into(),
-    ] {
-        store.fs(&step).ok();
-    }
-    assert_eq!(store.fs("du -s --json /").json()["entries"][0]["directories"], 1);
+    let deep = "/a".repeat(600);
+    store.fs(&format!("mkdir -p {deep} /b{deep}")).ok();
+    assert!(store.fs(&format!("mv /a /b{deep}")).outcome().stderr.contains("1000 levels"));
+    store.fs(&format!("mv /a /b{}/c", "/a".repeat(300))).ok();
 }

@@ -56,7 +56,14 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
 
     // Warnings are errors, which makes this their lint too. The last two would be about the jars.
     Command::new("javac")
-        .args(["-proc:none", "-sourcepath", ".", "-Werror", "-Xlint:all,-path,-classfile", "-classpath"])
+        .args([
+            "-proc:none",
+            "-sourcepath",
+            ".",
+            "-Werror",
+            "-Xlint:all,-path,-classfile",
+            "-classpath",
+        ])
         .args([home.join("jars/*"), "-d".into(), home.join("classes")])
         .args(["Contract.java", "Ordeal.java", "Twins.java"])
         .current_dir(sources)

@@ -78,8 +78,8 @@ fn begin<'a>(request: &WriteBlock, node: &'a Node) -> Result<(Stage, Scheme, Wri
         (Stage::try_from(request.stage).map_err(unknown)?, request.checksums.try_into()?);
     let (block, has) = (&request.errand.subject.block, request.acknowledged);
     let writing = match stage {
-        Stage::Create => node.volume.create(block, scheme, None),
-        Stage::CopyOpen | Stage::CopyFinished => node.volume.create(block, scheme, Some(has)),
+        Stage::Create => node.volume.create(block, scheme),
+        Stage::CopyOpen | Stage::CopyFinished => node.volume.begin_copy(block, has, scheme),
         Stage::RecoverStream => node.volume.reopen(block, request.new_stamp, has..=u64::MAX),
         Stage::Append | Stage::RecoverAppend | Stage::RecoverClose => {
             node.volume.reopen(block, request.new_stamp, has..=has)
@@ -131,7 +131,7 @@ impl Intake<'_> {
     fn store(&mut self, packet: &Packet) -> Result<()> {
         let stored = self.writing.write(packet.offset(), packet.data(), packet.sums(), self.scheme);
         let ended = stored.and_then(|()| match packet.header.is_last {
-            true if self.stage == Stage::CopyOpen => self.writing.sync(),
+            true if self.stage == Stage::CopyOpen => self.writing.install_open().map(drop),
             true => self.writing.finish().map(|news| self.node.volume.news.await_heard(news)),
             false if packet.header.sync() => self.writing.sync(),
             false => Ok(()),

@@ -1,6 +1,6 @@
 //! A replica on disk: `ID`, which is the block's bytes and nothing else, and beside it
-//! `ID_STAMP.open` or `ID_STAMP.sums`, with a header and the checksums. So one rename changes a
-//! replica's stamp and state together.
+//! `ID_STAMP.PHASE`, with a header and the checksums. So one rename changes a replica's stamp and
+//! phase together.
 //!
 //! The checksum of a growing chunk is overwritten in place, and a power cut can leave it ahead of
 //! its data. An open replica is therefore vouched for by the [`Mark`]s in its header.
@@ -16,6 +16,8 @@ use tenantry_hdfs::wire::Checksums;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
 pub const FOLDERS: u64 = 256;
+/// The folder of copies that are not whole yet.
+pub const INCOMING: &str = "incoming";
 
 /// The last byte is the format's version.
 const MAGIC: [u8; 8] = *b"tenblk\0\x01";
@@ -63,12 +65,32 @@ impl Header {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// A copy on its way, under this number.
+    Incoming(u64),
+    /// Being written, and never synced. It may come through a power cut in any state.
+    New,
+    /// Being written, and synced at least once.
+    Open,
+    Finished,
+    /// Finished, and then found corrupt. The next start checks it again.
+    Suspect,
+}
+
+const EXTENSIONS: [(Phase, &str); 4] = [
+    (Phase::New, "new"),
+    (Phase::Open, "open"),
+    (Phase::Finished, "sums"),
+    (Phase::Suspect, "bad"),
+];
+
 /// What a replica's files are called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Name {
     pub block: u64,
     pub stamp: u64,
-    pub is_finished: bool,
+    pub phase: Phase,
 }
 
 impl Name {
@@ -76,17 +98,33 @@ impl Name {
     pub fn parse(name: &str) -> Option<Self> {
         let (block, rest) = name.split_once('_')?;
         let (stamp, extension) = rest.split_once('.')?;
-        let is_finished = ["open", "sums"].iter().position(|it| *it == extension)? == 1;
-        Some(Self { block: block.parse().ok()?, stamp: stamp.parse().ok()?, is_finished })
+        let phase = EXTENSIONS.iter().find(|(_, known)| *known == extension)?.0;
+        Some(Self { block: block.parse().ok()?, stamp: stamp.parse().ok()?, phase })
+    }
+
+    pub fn is_finished(self) -> bool {
+        matches!(self.phase, Phase::Finished | Phase::Suspect)
     }
 
     pub fn data(self, root: &Path) -> PathBuf {
-        folder(root, self.block).join(self.block.to_string())
+        match self.phase {
+            Phase::Incoming(number) => root.join(INCOMING).join(number.to_string()),
+            _ => folder(root, self.block).join(self.block.to_string()),
+        }
     }
 
     pub fn sums(self, root: &Path) -> PathBuf {
-        let extension = if self.is_finished { "sums" } else { "open" };
-        folder(root, self.block).join(format!("{}_{}.{extension}", self.block, self.stamp))
+        let extension =
+            EXTENSIONS.iter().find(|(phase, _)| *phase == self.phase).map_or("part", |it| it.1);
+        let mut path = self.data(root).into_os_string();
+        path.push(format!("_{}.{extension}", self.stamp));
+        path.into()
+    }
+
+    /// Renames it. That is durable only after [`Self::sync`].
+    pub fn change(&mut self, root: &Path, stamp: u64, phase: Phase) -> io::Result<()> {
+        let new = Self { stamp, phase, ..*self };
+        fs::rename(self.sums(root), new.sums(root)).map(|()| *self = new)
     }
 
     /// Makes the names in its folder durable.
@@ -94,9 +132,9 @@ impl Name {
         File::open(folder(root, self.block))?.sync_all()
     }
 
-    /// Data without checksums is rubbish, which the next start clears away.
+    /// The checksums go last, so that what a crash leaves is still a replica, and is removed again.
     pub fn remove(self, root: &Path) -> io::Result<()> {
-        [self.sums(root), self.data(root)].iter().try_for_each(|file| match fs::remove_file(file) {
+        [self.data(root), self.sums(root)].iter().try_for_each(|file| match fs::remove_file(file) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         })
@@ -117,7 +155,7 @@ impl Files {
     pub fn create(root: &Path, name: Name, scheme: Scheme) -> io::Result<Self> {
         let create =
             |path| File::options().read(true).write(true).create(true).truncate(true).open(path);
-        let files = Self { data: create(name.data(root))?, sums: create(name.sums(root))? };
+        let files = Self { sums: create(name.sums(root))?, data: create(name.data(root))? };
         let Checksums { algorithm, chunk_size } = scheme.into();
         let (algorithm, chunk_size) = (algorithm.to_le_bytes(), chunk_size.to_le_bytes());
         let header = Header { magic: MAGIC, algorithm, chunk_size, ..Header::default() };
@@ -168,7 +206,7 @@ impl Files {
 }
 
 /// Tells what is wrong with a replica from what is wrong with the moment, such as a lack of memory.
-fn damage(error: io::Error) -> tenantry_hdfs::Exception {
+pub fn damage(error: io::Error) -> tenantry_hdfs::Exception {
     let is_lost = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
         || rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
     if is_lost { Kind::Checksum } else { Kind::Io }.because(error)

@@ -1,6 +1,6 @@
 //! Finding the replicas at a start, and salvaging those that were open.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
-use super::files::{FOLDERS, Files, Mark, Name, folder};
+use super::files::{FOLDERS, Files, INCOMING, Mark, Name, Phase, damage, folder};
 use super::reading::pieces;
 use super::{Progress, Replica, Slot, Volume};
 
@@ -21,6 +21,8 @@ impl Volume {
                 load(root, &folder).with_context(|| format!("cannot read {}", folder.display()))?;
             slots.extend(replicas.into_iter().map(|it| (it.name.block, Slot::holding(it))));
         }
+        fs::remove_dir_all(root.join(INCOMING)).ok();
+        fs::create_dir_all(root.join(INCOMING))?;
         File::open(root)?.sync_all()?;
         Ok(Self {
             news: Default::default(),
@@ -31,20 +33,18 @@ impl Volume {
     }
 }
 
+/// Data without checksums is no replica, and is left alone: it may be all that there is of a block.
 fn load(root: &Path, folder: &Path) -> Result<Vec<Replica>> {
     fs::create_dir_all(folder)?;
-    let (mut names, mut data) = (Vec::new(), HashSet::new());
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        names.extend(name.to_str().and_then(Name::parse));
-        data.extend(name.to_str().and_then(|name| name.parse::<u64>().ok()));
-    }
-    let mut replicas = Vec::new();
-    for name in names {
-        let found = match (data.remove(&name.block), name.is_finished) {
-            (true, true) => Ok(Replica::new(name, fs::metadata(name.data(root))?.len())),
-            (true, false) => salvage(root, name),
-            (false, _) => Err(Kind::Checksum.because("its data is missing")),
+    let (entries, mut replicas) =
+        (fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?, Vec::new());
+    for name in entries.iter().filter_map(|entry| Name::parse(entry.file_name().to_str()?)) {
+        let found = match name.phase {
+            Phase::Finished => fs::metadata(name.data(root))
+                .map(|data| Replica::new(name, data.len()))
+                .map_err(damage),
+            Phase::Suspect => acquit(root, name),
+            _ => salvage(root, name),
         };
         replicas.push(match found {
             Err(why) if why.kind == Kind::Checksum => {
@@ -54,27 +54,23 @@ fn load(root: &Path, folder: &Path) -> Result<Vec<Replica>> {
             found => found?,
         });
     }
-    data.into_iter().try_for_each(|block| fs::remove_file(folder.join(block.to_string())))?;
     Ok(replicas)
+}
+
+/// A failure to read may have passed, or have been in the checksums and not in the data.
+fn acquit(root: &Path, mut name: Name) -> Result<Replica> {
+    let length = salvage(root, name)?.length;
+    name.change(root, name.stamp, Phase::Finished)?;
+    Ok(Replica::new(name, length))
 }
 
 /// Keeps the data up to the furthest mark that it bears out, and makes its checksums anew.
 fn salvage(root: &Path, name: Name) -> Result<Replica> {
-    let files = Files::open(root, name, true)?;
-    let (files, scheme, mark) = match files.header() {
-        Ok(header) if header.synced.length() > 0 || header.scheme().is_ok() => {
-            let scheme = header.scheme()?;
-            let holds =
-                |mark: &Mark| mark_of(&files, scheme, mark.length()).is_ok_and(|it| it == *mark);
-            let mark = [header.written, header.synced].into_iter().find(holds);
-            (
-                files,
-                scheme,
-                mark.ok_or_else(|| Kind::Checksum.because("what was synced has changed"))?,
-            )
+    let (files, scheme, mark) = match vouch(root, name) {
+        Err(why) if why.kind == Kind::Checksum && name.phase == Phase::New => {
+            (Files::create(root, name, Scheme::USUAL)?, Scheme::USUAL, Mark::default())
         }
-        // It was never synced, and a power cut has taken even its header.
-        _ => (Files::create(root, name, Scheme::USUAL)?, Scheme::USUAL, Mark::default()),
+        vouched => vouched?,
     };
     let mut data = Vec::new();
     for piece in pieces(scheme, 0..mark.length()) {
@@ -89,6 +85,15 @@ fn salvage(root: &Path, name: Name) -> Result<Replica> {
     let tail = data.split_off(scheme.chunk_start(data.len() as u64) as usize);
     let progress = Some(Box::new(Progress { scheme, mark, tail, is_salvaged: true }));
     Ok(Replica { progress, ..Replica::new(name, mark.length()) })
+}
+
+fn vouch(root: &Path, name: Name) -> Result<(Files, Scheme, Mark)> {
+    let files = Files::open(root, name, true)?;
+    let header = files.header()?;
+    let scheme = header.scheme()?;
+    let holds = |mark: &Mark| mark_of(&files, scheme, mark.length()).is_ok_and(|it| it == *mark);
+    let mark = [header.written, header.synced].into_iter().find(holds);
+    Ok((files, scheme, mark.ok_or_else(|| Kind::Checksum.because("what was synced has changed"))?))
 }
 
 fn mark_of(files: &Files, scheme: Scheme, length: u64) -> Result<Mark> {

@@ -3,6 +3,7 @@
 //! Each has a lock of its own, which is held for one step of I/O and never while a throttle waits.
 //! Whoever opens a replica for writing ends its *term*, and with it any earlier writer.
 
+mod copies;
 mod files;
 mod load;
 mod reading;
@@ -20,7 +21,7 @@ use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{self, Block, Frozen};
 use tenantry_hdfs::{Exception, Kind, Result, Scheme};
 
-use self::files::{Mark, Name};
+use self::files::{Mark, Name, Phase};
 pub use self::reading::Reading;
 pub use self::writing::Writing;
 use crate::news::News;
@@ -76,11 +77,25 @@ impl Replica {
         }
     }
 
+    /// Becomes another replica of its block.
+    fn succeed(&mut self, name: Name, length: u64, progress: Option<Box<Progress>>) {
+        *self = Self {
+            counted: self.counted,
+            term: self.term + 1,
+            progress,
+            ..Self::new(name, length)
+        };
+    }
+
+    fn is_in_the_way(&self) -> Exception {
+        Kind::Exists.because(format!("this node has block {} already", self.name.block))
+    }
+
     fn summary(&self) -> wire::Replica {
         let state = match self {
             Self { is_gone: true, .. } => State::Gone,
             Self { is_corrupt: true, .. } => State::Corrupt,
-            Self { name, .. } if name.is_finished => State::Finished,
+            Self { name, .. } if name.is_finished() => State::Finished,
             _ => State::Open,
         };
         wire::Replica {
@@ -143,7 +158,7 @@ impl Volume {
         if replica.is_salvaged() {
             return Err(Kind::Io.because("this node has restarted, and the block awaits recovery"));
         }
-        Ok(if replica.name.is_finished {
+        Ok(if replica.name.is_finished() {
             replica.length
         } else {
             slot.acknowledged.load(Ordering::Relaxed)
@@ -180,7 +195,7 @@ impl Volume {
 
     /// Where there is no replica, this adds one that is gone.
     fn slot_or_vacancy(&self, block: u64) -> Arc<Slot> {
-        let name = Name { block, stamp: 0, is_finished: false };
+        let name = Name { block, stamp: 0, phase: Phase::New };
         let vacancy = || Slot::holding(Replica { is_gone: true, ..Replica::new(name, 0) });
         self.slots.lock().entry(block).or_insert_with(vacancy).clone()
     }
@@ -212,6 +227,10 @@ impl Volume {
         if why.kind == Kind::Checksum && !replica.is_gone && !replica.is_corrupt {
             tracing::warn!("the replica of block {} is corrupt: {why}", replica.name.block);
             (replica.is_corrupt, replica.progress, replica.term) = (true, None, replica.term + 1);
+            if replica.name.is_finished() {
+                // Or a restart would have it count as sound, and a sound one as spare.
+                replica.name.change(&self.root, replica.name.stamp, Phase::Suspect).ok();
+            }
             self.announce(replica);
         }
         why

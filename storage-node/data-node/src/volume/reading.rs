@@ -84,7 +84,7 @@ impl Volume {
         drop(replica);
         Ok(Reading {
             stamp: name.stamp,
-            is_finished: name.is_finished,
+            is_finished: name.is_finished(),
             volume: self,
             slot,
             term,

@@ -36,7 +36,7 @@ fn alter_data(root: &Path, alter: impl FnOnce(&mut Vec<u8>)) {
 fn repeated_chunks_an_append_and_a_cut_leave_the_right_bytes() {
     let folder = tempfile::tempdir().unwrap();
     let volume = Volume::open(folder.path()).unwrap();
-    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
     for part in [0..700, 512..900, 0..100, 512..1300] {
         send(&mut writing, part).unwrap();
     }
@@ -57,7 +57,7 @@ fn repeated_chunks_an_append_and_a_cut_leave_the_right_bytes() {
 fn a_restart_keeps_what_was_written_and_a_power_cut_what_was_synced() {
     let folder = tempfile::tempdir().unwrap();
     let volume = Volume::open(folder.path()).unwrap();
-    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
     send(&mut writing, 0..600).unwrap();
     writing.sync().unwrap();
     send(&mut writing, 512..800).unwrap();
@@ -75,7 +75,7 @@ fn a_restart_keeps_what_was_written_and_a_power_cut_what_was_synced() {
 fn a_frozen_replica_takes_nothing_from_its_old_writer() {
     let folder = tempfile::tempdir().unwrap();
     let volume = Volume::open(folder.path()).unwrap();
-    let mut writing = volume.create(&block(1, 0), Scheme::USUAL, None).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
     send(&mut writing, 0..100).unwrap();
     assert_eq!(volume.freeze(7, 5).replica.length, 100);
     assert!(send(&mut writing, 0..200).is_err() && writing.finish().is_err());
@@ -84,18 +84,40 @@ fn a_frozen_replica_takes_nothing_from_its_old_writer() {
 }
 
 #[test]
-fn a_corrupt_replica_is_not_served_or_appended_to_and_a_copy_replaces_it() {
+fn a_corrupt_replica_is_not_used_and_only_a_whole_copy_replaces_it() {
     let folder = tempfile::tempdir().unwrap();
-    let volume = Volume::open(folder.path()).unwrap();
-    let fill = |copied| {
-        let mut writing = volume.create(&block(1, 0), Scheme::USUAL, copied)?;
-        send(&mut writing, 0..700).and_then(|()| writing.finish())
+    let copy = |volume: &Volume, is_whole| {
+        let mut writing = volume.begin_copy(&block(1, 0), 700, Scheme::USUAL)?;
+        send(&mut writing, 0..700)?;
+        if is_whole { writing.finish().map(drop) } else { Ok(()) }
     };
-    fill(None).unwrap();
-    assert!(fill(Some(700)).is_err());
+    let volume = Volume::open(folder.path()).unwrap();
+    copy(&volume, true).unwrap();
+    assert!(copy(&volume, true).is_err());
     alter_data(folder.path(), |data| data[699] ^= 1);
     assert!(volume.reopen(&block(1, 0), 2, 700..=700).is_err());
     assert!(contents(&volume).is_err());
-    fill(Some(700)).unwrap();
+
+    copy(&volume, false).unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    assert_eq!(volume.freeze(7, 0).replica.state(), State::Corrupt);
+    assert_eq!(fs::read(folder.path().join("07/7")).unwrap()[..699], bytes(699));
+    copy(&volume, true).unwrap();
     assert_eq!(contents(&volume), Ok(bytes(700)));
+}
+
+#[test]
+fn a_lost_header_empties_only_a_replica_that_was_never_synced() {
+    for (is_synced, sums, state, kept) in
+        [(false, "07/7_1.new", State::Open, 0), (true, "07/7_1.open", State::Corrupt, 600)]
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let volume = Volume::open(folder.path()).unwrap();
+        let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
+        send(&mut writing, 0..600).unwrap();
+        is_synced.then(|| writing.sync().unwrap());
+        fs::write(folder.path().join(sums), [0; 48]).unwrap();
+        assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).replica.state(), state);
+        assert_eq!(fs::read(folder.path().join("07/7")).unwrap(), bytes(kept));
+    }
 }

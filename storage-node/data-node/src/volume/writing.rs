@@ -1,6 +1,5 @@
 //! Writing a replica: a new one, or one that is taken over under a new stamp.
 
-use std::fs;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -10,7 +9,7 @@ use parking_lot::MutexGuard;
 use tenantry_hdfs::wire::Block;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
-use super::files::{Files, Mark, Name};
+use super::files::{Files, Mark, Name, Phase};
 use super::reading::Snapshot;
 use super::{Progress, Replica, Slot, Volume};
 
@@ -20,48 +19,17 @@ pub struct Writing<'a> {
     slot: Arc<Slot>,
     term: u64,
     files: Files,
-    /// Whether its name is on the disk.
-    is_named: bool,
-    /// A copy is all or nothing.
-    is_copy: bool,
 }
 
 impl Volume {
-    /// Starts a replica. A writer's can replace only an earlier attempt that got nowhere. A copy, of
-    /// `copied` bytes, replaces anything that is worth less.
-    pub fn create(
-        &self,
-        block: &Block,
-        scheme: Scheme,
-        copied: Option<u64>,
-    ) -> Result<Writing<'_>> {
-        let slot = self.slot_or_vacancy(block.id);
-        let mut replica = slot.replica.lock();
-        let has = (replica.name.stamp, replica.length, replica.name.is_finished);
-        let is_worthless = match copied {
-            Some(length) => replica.is_corrupt || has < (block.stamp, length, true),
-            None => replica.length == 0 && replica.name.stamp < block.stamp,
-        };
-        if !(replica.is_gone || is_worthless)
-            || block.stamp < replica.fence
-            || !self.is_listed(block.id, &slot)
-        {
-            return Err(Kind::Exists.because(format!("this node has block {} already", block.id)));
-        }
-        if !replica.is_gone {
-            replica.name.remove(&self.root)?;
-        }
-        let name = Name { block: block.id, stamp: block.stamp, is_finished: false };
-        let progress =
-            Progress { scheme, mark: Mark::default(), tail: Vec::new(), is_salvaged: false };
-        let (counted, term, progress) =
-            (replica.counted, replica.term + 1, Some(Box::new(progress)));
-        *replica = Replica { counted, term, progress, ..Replica::new(name, 0) };
-        slot.acknowledged.store(0, Ordering::Relaxed);
-        let files = Files::create(&self.root, name, scheme)
-            .inspect_err(|_| _ = self.discard(&slot, &mut replica))?;
-        drop(replica);
-        Ok(Writing { volume: self, slot, term, files, is_named: false, is_copy: copied.is_some() })
+    /// Starts a replica. It can replace only an earlier attempt that got nowhere.
+    pub fn create(&self, block: &Block, scheme: Scheme) -> Result<Writing<'_>> {
+        Writing::begin(
+            self,
+            self.slot_or_vacancy(block.id),
+            Name { block: block.id, stamp: block.stamp, phase: Phase::New },
+            scheme,
+        )
     }
 
     /// Takes over a replica whose length is one of `lengths`.
@@ -87,7 +55,7 @@ impl Volume {
         slot.acknowledged.store(*lengths.start(), Ordering::Relaxed);
         let term = replica.term;
         drop(replica);
-        Ok(Writing { volume: self, slot, term, files, is_named: true, is_copy: false })
+        Ok(Writing { volume: self, slot, term, files })
     }
 
     /// Finishes a frozen replica at the length of `block`, under a new stamp.
@@ -103,14 +71,12 @@ impl Volume {
             Some(progress) => progress,
             None => Box::new(self.progress_of(replica, files.header()?.synced)?),
         };
-        // From here on a failure leaves it open, which is always true enough.
-        let name = Name { stamp, is_finished: false, ..replica.name };
-        let renamed = fs::rename(replica.name.sums(&self.root), name.sums(&self.root));
-        if renamed.is_ok() {
-            (replica.name, replica.term) = (name, replica.term + 1);
-        }
-        replica.progress = (!replica.name.is_finished).then_some(progress);
-        renamed.and_then(|()| name.sync(&self.root))?;
+        let phase = if replica.name.phase == Phase::New { Phase::New } else { Phase::Open };
+        let renamed = replica.name.change(&self.root, stamp, phase);
+        replica.term += 1;
+        replica.progress = (!replica.name.is_finished())
+            .then(|| Box::new(Progress { is_salvaged: false, ..*progress }));
+        renamed.and_then(|()| replica.name.sync(&self.root))?;
         Ok(files)
     }
 
@@ -126,7 +92,35 @@ impl Volume {
     }
 }
 
-impl Writing<'_> {
+impl<'a> Writing<'a> {
+    pub(super) fn begin(
+        volume: &'a Volume,
+        slot: Arc<Slot>,
+        name: Name,
+        scheme: Scheme,
+    ) -> Result<Self> {
+        let mut replica = slot.replica.lock();
+        if name.phase == Phase::New {
+            let is_futile =
+                replica.length == 0 && !replica.is_corrupt && replica.name.stamp < name.stamp;
+            let is_free = (replica.is_gone || is_futile) && replica.fence <= name.stamp;
+            if !is_free || !volume.is_listed(name.block, &slot) {
+                return Err(replica.is_in_the_way());
+            } else if !replica.is_gone {
+                replica.name.remove(&volume.root)?;
+            }
+        }
+        let progress =
+            Progress { scheme, mark: Mark::default(), tail: Vec::new(), is_salvaged: false };
+        replica.succeed(name, 0, Some(Box::new(progress)));
+        slot.acknowledged.store(0, Ordering::Relaxed);
+        let files = Files::create(&volume.root, name, scheme)
+            .inspect_err(|_| _ = volume.discard(&slot, &mut replica))?;
+        let term = replica.term;
+        drop(replica);
+        Ok(Self { volume, slot, term, files })
+    }
+
     /// A way to say, from any thread, how much the whole pipeline has.
     pub fn acknowledger(&self) -> impl Fn(u64) + Send + Sync + use<> {
         let slot = self.slot.clone();
@@ -166,16 +160,21 @@ impl Writing<'_> {
         Ok(())
     }
 
-    /// Makes all that has been written durable. A copy is then whole.
+    /// Makes all that has been written durable.
     pub fn sync(&mut self) -> Result<()> {
-        let replica = self.lock()?;
+        let (mut replica, root) = (self.lock()?, &self.volume.root);
         self.files.sync(replica.progress.as_ref().expect("an open replica").mark)?;
-        if !self.is_named {
-            replica.name.sync(&self.volume.root)?;
+        if let Name { stamp, phase: Phase::New, .. } = replica.name {
+            replica.name.change(root, stamp, Phase::Open)?;
+            replica.name.sync(root)?;
         }
-        drop(replica);
-        (self.is_named, self.is_copy) = (true, false);
         Ok(())
+    }
+
+    /// Ends a copy that is to stay open.
+    pub fn install_open(&mut self) -> Result<u64> {
+        self.sync()?;
+        self.volume.install(&mut *self.lock()?, Phase::Open)
     }
 
     /// Makes it durable and finished. Returns the number of that piece of news.
@@ -193,10 +192,13 @@ impl Writing<'_> {
         self.files.cut(*scheme, mark.length())?;
         self.files.sync(*mark)?;
 
-        let name = Name { is_finished: true, ..replica.name };
-        fs::rename(replica.name.sums(root), name.sums(root))?;
-        (replica.name, replica.progress, replica.term) = (name, None, replica.term + 1);
-        name.sync(root)?;
+        let Name { stamp, phase, .. } = replica.name;
+        if let Phase::Incoming(_) = phase {
+            return self.volume.install(&mut replica, Phase::Finished);
+        }
+        replica.name.change(root, stamp, Phase::Finished)?;
+        (replica.progress, replica.term) = (None, replica.term + 1);
+        replica.name.sync(root)?;
         Ok(self.volume.announce(&mut replica))
     }
 
@@ -237,7 +239,9 @@ impl Writing<'_> {
 impl Drop for Writing<'_> {
     fn drop(&mut self) {
         match self.lock() {
-            Ok(mut replica) if self.is_copy => _ = self.volume.discard(&self.slot, &mut replica),
+            Ok(copy) if matches!(copy.name.phase, Phase::Incoming(_)) => {
+                _ = copy.name.remove(&self.volume.root)
+            }
             Ok(mut replica) => _ = self.volume.announce(&mut replica),
             Err(_) => {}
         }

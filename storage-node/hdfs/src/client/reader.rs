@@ -109,7 +109,8 @@ fn ask(node: &Node, located: &LocatedBlock, part: Range<u64>) -> Result<(Link, S
 }
 
 fn visible_length(located: &LocatedBlock) -> Result<u64> {
-    let mut outcome = Ok(located.block.length());
+    let nowhere = || Kind::Io.because("no data node has the block that is being written");
+    let mut outcome = located.nodes.first().map(|_| located.block.length()).ok_or_else(nowhere);
     for Node { address, .. } in &located.nodes {
         let mut node = Connection::new(&address.at(address.rpc_port), calls::DATA_NODE, CLIENT);
         match node.call(calls::VISIBLE_LENGTH, OnBlock { block: located.block.clone() }) {

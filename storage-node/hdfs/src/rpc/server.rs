@@ -9,7 +9,7 @@ use tenantry_meter::{Wire, Within, Workflow};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -19,8 +19,12 @@ use crate::{Kind, Result};
 
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
-/// Past this, a connection is not read until one of its calls has been answered.
-const MAX_CALLS_AT_ONCE: usize = 64;
+/// A connection is not read while its calls have this much, each counted as at least the second.
+/// That is room for a thousand, so that a throttled thread of a client does not hold up the others.
+const MAX_BYTES_AT_ONCE: usize = 4 << 20;
+const MIN_CALL_BYTES: usize = 4 << 10;
+/// Replies can be large, so far fewer of a connection's calls are past the control point at once.
+const MAX_ANSWERS_AT_ONCE: usize = 32;
 const GREET_WITHIN: Duration = Duration::from_secs(20);
 /// Clients renew their leases and ping far more often.
 const IDLE_FOR: Duration = Duration::from_secs(20 * 60);
@@ -40,6 +44,11 @@ pub trait Service: Send + Sync + 'static {
 
     /// Whom a call is for.
     fn workflow(&self, session: &Self::Session, call: &Call) -> Workflow;
+
+    /// Waits until the current workflow may make a call.
+    fn admit(&self, _: &Call) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// The encoded reply. This is cancelled if the client hangs up.
     fn answer(
@@ -78,6 +87,7 @@ pub async fn serve(listener: TcpListener, service: Arc<impl Service>) {
 struct Outlet {
     writer: Mutex<OwnedWriteHalf>,
     wire: Wire,
+    answers: Semaphore,
 }
 
 impl Outlet {
@@ -97,7 +107,11 @@ async fn attend(stream: TcpStream, peer: IpAddr, service: Arc<impl Service>) -> 
     stream.set_nodelay(true)?;
     let wire = Wire::of(&stream)?;
     let (reader, writer) = stream.into_split();
-    let outlet = Arc::new(Outlet { writer: Mutex::new(writer), wire });
+    let outlet = Arc::new(Outlet {
+        writer: Mutex::new(writer),
+        wire,
+        answers: Semaphore::new(MAX_ANSWERS_AT_ONCE),
+    });
     match converse(BufReader::new(reader), &outlet, peer, service).await {
         Err(why) if why.kind != Kind::Io => outlet.send(&frame::farewell(why)).await,
         outcome => outcome,
@@ -112,7 +126,7 @@ async fn converse(
 ) -> Result<()> {
     let user = within(GREET_WITHIN, shake_hands(&mut reader, outlet)).await?;
     let session = Arc::new(service.greet(user, peer).await?);
-    let mut calls = JoinSet::new();
+    let (mut calls, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)));
     loop {
         let (request, size) = within(IDLE_FOR, receive(&mut reader)).await?;
         let call = match request {
@@ -122,17 +136,20 @@ async fn converse(
         };
         let (workflow, began) = (service.workflow(&session, &call), Instant::now());
         let (service, session, outlet) = (service.clone(), session.clone(), outlet.clone());
+        let place = room.clone().acquire_many_owned(size.max(MIN_CALL_BYTES) as u32).await;
         let answer = async move {
             outlet.wire.received(size);
-            let outcome = service.answer(&session, &call).await;
+            let admitted = service.admit(&call).await;
+            let _held = (place, outlet.answers.acquire().await);
+            let outcome = match admitted {
+                Ok(()) => service.answer(&session, &call).await,
+                Err(why) => Err(why),
+            };
             Workflow::current().record_latency(began.elapsed());
             outlet.send(&frame::reply(call.header, outcome)).await
         };
         calls.spawn(answer.within(workflow));
-        while let Some(ended) = match calls.len() {
-            MAX_CALLS_AT_ONCE.. => calls.join_next().await,
-            _ => calls.try_join_next(),
-        } {
+        while let Some(ended) = calls.try_join_next() {
             ended.map_err(|panic| Kind::Io.because(panic))??;
         }
     }

@@ -76,6 +76,8 @@ pub struct Blocks {
     spoilt: HashMap<BlockId, Vec<(NodeId, u64)>>,
     /// Blocks that may need a replica more or less, after how many they have.
     unsettled: BTreeSet<(usize, BlockId)>,
+    /// How far the rounds of repair have got in those.
+    reached: (usize, BlockId),
     /// Whether that may be true of any block, since the nodes have changed.
     must_survey: bool,
     copies: HashMap<BlockId, Copy>,

@@ -22,7 +22,12 @@ impl Blocks {
             let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(**id, block));
             self.unsettled = unsettled.map(|(id, block)| (block.holders.len(), *id)).collect();
         }
-        let round: Vec<_> = self.unsettled.iter().copied().take(BLOCKS_PER_ROUND).collect();
+        // Half goes to the most endangered. The other half moves on, since those may be stuck.
+        let onward: Vec<_> =
+            self.unsettled.range(self.reached..).copied().take(BLOCKS_PER_ROUND / 2).collect();
+        self.reached = onward.get(BLOCKS_PER_ROUND / 2 - 1).copied().unwrap_or_default();
+        let round: Vec<_> =
+            self.unsettled.iter().copied().take(BLOCKS_PER_ROUND / 2).chain(onward).collect();
         for (had, id) in round {
             if self.all.get(&id).is_none_or(|block| self.is_settled(id, block)) {
                 self.unsettled.remove(&(had, id));

@@ -229,7 +229,13 @@ impl Namesystem {
         let node = &self.blocks.nodes[id];
         let duty = match node.is_leaving {
             false => Duty::Serving,
-            true if !node.has_reported || self.blocks.depends_on(id) => Duty::Leaving,
+            // What a dead node had is forgotten, and so is whether it was needed.
+            true if node.health == Health::Dead
+                || !node.has_reported
+                || self.blocks.depends_on(id) =>
+            {
+                Duty::Leaving
+            }
             true => Duty::Left,
         };
         let silence = node.heard.map(|heard| (self.now.instant - heard).as_millis() as u64);

@@ -68,6 +68,23 @@ impl Namesystem {
         self.check_objects(names.len())
     }
 
+    /// Whether `id` and all below it can be moved to `depth`.
+    pub(super) fn check_depth(&self, id: InodeId, depth: usize) -> Result<()> {
+        // A tree is no higher than it has directories, which nearly always saves the walk.
+        if depth as u64 + self.totals(id).directories <= MAX_DEPTH as u64 {
+            return Ok(());
+        }
+        let mut level = vec![id];
+        for depth in depth.. {
+            if level.is_empty() {
+                break;
+            }
+            at_most(depth, MAX_DEPTH, Kind::Io, "levels in a path")?;
+            level = level.iter().flat_map(|id| self.tree[*id].children()).copied().collect();
+        }
+        Ok(())
+    }
+
     /// Whether a file can have so many blocks.
     pub(super) fn check_blocks(&self, count: usize) -> Result<()> {
         at_most(count, MAX_BLOCKS_PER_FILE, Kind::Io, "blocks in a file; use larger ones")?;

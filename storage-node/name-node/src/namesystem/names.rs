@@ -229,6 +229,9 @@ impl Namesystem {
         let (name, time) = (to.names[to.names.len() - 1], self.now.millis);
         let (moved, replaced) =
             (self.totals(id), to.target().map_or(Totals::default(), |it| self.totals(it)));
+        if to.names.len() > from.names.len() {
+            self.check_depth(id, to.names.len())?;
+        }
         if to.target().is_none() {
             self.check_names(parent, &[name])?;
         }

@@ -11,7 +11,7 @@ use tenantry_meter::Workflow;
 
 use super::access::{EXECUTE, READ};
 use super::{Mode, Namesystem};
-use crate::blocks::{BlockId, Health, NodeId};
+use crate::blocks::{BlockId, NodeId};
 use crate::caller::Caller;
 use crate::tree::InodeId;
 
@@ -55,10 +55,19 @@ impl Namesystem {
     }
 
     pub fn locate(&self, caller: &Caller, request: Locate) -> Result<MaybeLocations> {
-        let id = self.file_at(&caller.user, &request.path, READ)?;
+        // Here a directory is no file before it is anything else.
+        let id = self.file_at(&caller.user, &request.path, 0)?;
+        self.require(&caller.user, id, READ)?;
         let locations = self.locations(caller, id, request.offset, request.length);
         if self.mode == Mode::Starting && locations.blocks.iter().any(|it| it.nodes.is_empty()) {
             self.require_serving()?;
+        }
+        if self.open_block(id).is_some_and(|(last, _)| self.sources(last).is_empty()) {
+            // Clients would take the journal's length for the file's, and that may be far too little.
+            return Err(Kind::Io.because(format!(
+                "{} is open, and no data node with its last block is alive",
+                request.path
+            )));
         }
         Ok(MaybeLocations { locations: Some(locations) })
     }
@@ -184,9 +193,9 @@ impl Namesystem {
     fn locations(&self, caller: &Caller, id: InodeId, offset: u64, length: u64) -> Locations {
         let reader = caller.ip.to_string();
         let locate = |(block, start): (BlockId, u64)| {
-            let pipeline = self.blocks.open(block).map(|open| open.pipeline.clone());
-            let mut nodes = pipeline.unwrap_or_else(|| self.blocks[block].holders.to_vec());
-            nodes.retain(|node| self.blocks.nodes[*node].health != Health::Dead);
+            let known = &self.blocks[block];
+            let mut nodes =
+                if known.is_open { self.sources(block) } else { known.holders.to_vec() };
             self.blocks.nodes.order_for(&reader, &mut nodes);
             self.located(block, start, &nodes, 0)
         };

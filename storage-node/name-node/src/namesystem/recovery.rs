@@ -11,7 +11,7 @@ use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
 use super::access::WRITE;
-use crate::blocks::Health;
+use crate::blocks::{BlockId, Health, NodeId};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
 use crate::edits::{Amend, Close, Extend, Extent, Open, Writing};
@@ -52,8 +52,12 @@ impl Recovery {
     }
 
     pub fn can_use(&self, answer: &Frozen) -> bool {
+        // A power cut, or an attempt that has already allowed for one, explains a short replica.
+        let is_explained = answer.is_salvaged || answer.replica.stamp > self.block.stamp;
+        let is_damaged = answer.replica.length < self.block.length() && !is_explained;
         matches!(answer.replica.state(), State::Open | State::Finished)
             && answer.replica.stamp >= self.block.stamp
+            && !is_damaged
     }
 }
 
@@ -131,9 +135,16 @@ impl Namesystem {
         self.leases.abandoned(now).into_iter().for_each(|id| self.take_lease(id));
         let attempts = &self.leases.attempts;
         let running = attempts.values().filter(|due| due.is_none()).count();
-        let due = attempts.iter().filter(|(_, due)| due.is_some_and(|due| due <= now));
-        let due: Vec<_> = due.map(|(id, _)| *id).take(MAX_AT_ONCE - running).collect();
-        due.into_iter().filter_map(|file| self.begin_recovery(file)).collect()
+        // The longest overdue go first, so that those which keep failing shut nobody out.
+        let mut due: Vec<_> = attempts
+            .iter()
+            .filter_map(|(id, due)| Some((due.filter(|due| *due <= now)?, *id)))
+            .collect();
+        due.sort_unstable();
+        due.into_iter()
+            .filter_map(|(_, file)| self.begin_recovery(file))
+            .take(MAX_AT_ONCE - running)
+            .collect()
     }
 
     /// Insists that nobody writes a file. A writer that has fallen silent loses it.
@@ -154,6 +165,25 @@ impl Namesystem {
         Err(kind.because(format!("{} {why}", self.tree.path(id))))
     }
 
+    /// The live nodes from which an open block can be read or recovered.
+    ///
+    /// Those are its pipeline's, since a node that was left out may have the stamp and not the
+    /// latest bytes. If all of them are dead, a replica from before an append or a cut will do.
+    pub(super) fn sources(&self, block: BlockId) -> Vec<NodeId> {
+        let (open, known) = (self.blocks.open(block).expect("an open block"), &self.blocks[block]);
+        let mut nodes = open.pipeline.clone();
+        nodes.retain(|node| self.blocks.nodes[*node].health != Health::Dead);
+        if nodes.is_empty() {
+            let is_as_before = |it: &wire::Replica| {
+                it.state() == State::Finished
+                    && it.stamp == known.stamp
+                    && it.length >= known.length
+            };
+            nodes.extend(open.reported.iter().filter(|(_, it)| is_as_before(it)).map(|it| it.0));
+        }
+        nodes
+    }
+
     fn take_lease(&mut self, id: InodeId) {
         if self.open_block(id).is_none() {
             self.commit(Change::Close(Close { id, time: self.now.millis }));
@@ -164,8 +194,7 @@ impl Namesystem {
 
     fn begin_recovery(&mut self, file: InodeId) -> Option<Recovery> {
         let (last, open) = self.open_block(file)?;
-        // A node that was left out of the pipeline may have the new stamp and not the latest bytes.
-        let nodes = open.pipeline.iter().map(|node| &self.blocks.nodes[*node]);
+        let nodes = self.sources(last).into_iter().map(|node| &self.blocks.nodes[node]);
         let nodes: Vec<_> =
             nodes.filter(|it| it.health == Health::Well).map(|it| it.address.clone()).collect();
         let (is_cut, block) = (open.is_cut, self.located(last, 0, &[], 0).block);

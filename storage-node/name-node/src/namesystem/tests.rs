@@ -201,3 +201,22 @@ fn a_block_that_was_never_given_out_is_left_alone() {
     let orders = played.report(0, &[deleted, Replica { block: deleted.block + 1, ..deleted }]);
     assert_eq!(Vec::from_iter(orders.removals.iter().map(|it| it.block)), [deleted.block]);
 }
+
+#[test]
+fn a_short_replica_does_not_shorten_an_append_and_an_earlier_one_outlives_its_pipeline() {
+    let mut played = Played::with_nodes(2);
+    let closed = played.write("/file", 100, &[0]).unwrap();
+    played
+        .state
+        .append(&root(), Append { path: "/file".into(), client: "w".into(), flags: None })
+        .unwrap();
+    played.report(1, &[closed]);
+    for _ in 0..2 {
+        played.state.now.instant += SETTINGS.dead_after;
+        played.report(1, &[]);
+    }
+    let recovery = played.state.tend().remove(0);
+    assert_eq!(Vec::from_iter(recovery.nodes.iter().map(|node| &*node.id)), ["1"]);
+    let has = |length| Frozen { replica: Replica { length, ..closed }, is_salvaged: false };
+    assert_eq!(recovery.settle(&[has(40), has(100)]), Some(100));
+}

@@ -30,6 +30,7 @@ pub async fn answer(
     uri: Uri,
     order: Order,
 ) -> Result<Response> {
+    shell.admit().await?;
     let peer = wire.peer().ok_or_else(|| Kind::Io.because("the client has hung up"))?;
     let caller =
         Caller { user: shell.users.find(order.user()).await?, ip: peer.ip().to_canonical() };
