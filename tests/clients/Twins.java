@@ -54,9 +54,10 @@ final class Twins {
     Map<String, Integer> seen = new TreeMap<>();
     for (int step = 0; step < Integer.parseInt(arguments[3]); step++) {
       int user = random.nextInt(twins.length);
-      Path path = path(random);
-      Path other = random.nextBoolean() ? path(random) : new Path(path.getParent(), "b");
-      Operation operation = choose(random, path, other);
+      int kind = random.nextInt(22);
+      Path path = path(random, kind < 3 ? "aaabbbf" : "ffffgggab");
+      Path other = random.nextBoolean() ? path(random, "fgab") : new Path(path.getParent(), "g");
+      Operation operation = choose(kind, random, path, other);
       String expected = outcome(operation, twins[user][0]);
       String found = outcome(operation, twins[user][1]);
       if (!expected.equals(found)) {
@@ -73,16 +74,17 @@ final class Twins {
     System.exit(differences);
   }
 
-  private static Path path(Random random) {
+  /** Mostly a and b are directories, and f and g files, so that most operations get somewhere. */
+  private static Path path(Random random, String lastNames) {
     String path = "";
-    for (int depth = 1 + random.nextInt(3); depth > 0; depth--) {
+    for (int depth = random.nextInt(3); depth > 0; depth--) {
       path += "/"
-          + "abc".charAt(random.nextInt(3));
+          + "aaaaabbbbf".charAt(random.nextInt(10));
     }
-    return new Path(path);
+    return new Path(path + "/" + lastNames.charAt(random.nextInt(lastNames.length())));
   }
 
-  private static Operation choose(Random random, Path path, Path other) {
+  private static Operation choose(int kind, Random random, Path path, Path other) {
     byte[] data = new byte[random.nextInt(4) == 0 ? BLOCK : random.nextInt(3 * BLOCK)];
     random.nextBytes(data);
     boolean flag = random.nextBoolean();
@@ -90,17 +92,17 @@ final class Twins {
     FsPermission mode = new FsPermission(MODES[random.nextInt(MODES.length)]);
     String owner = USERS.get(random.nextInt(USERS.size()));
     Options.Rename how = flag ? Options.Rename.OVERWRITE : Options.Rename.NONE;
-    return switch (random.nextInt(22)) {
+    return switch (kind) {
       case 0, 1 -> new Operation("mkdirs", fs -> fs.mkdirs(path, mode));
       case 2 -> new Operation("mkdir", fs -> fs.mkdir(path, mode));
-      case 3, 4 -> new Operation("create", fs -> write(fs.create(path, flag), data));
+      case 3, 4, 10 -> new Operation("create", fs -> write(fs.create(path, flag), data));
       case 5 ->
         new Operation("createNonRecursive",
             fs -> write(fs.createNonRecursive(path, flag, 4096, replicas, BLOCK, null), data));
       case 6 -> new Operation("append", fs -> write(fs.append(path), data));
       case 7 -> new Operation("rename", fs -> fs.rename(path, other));
       case 8 -> new Operation("rename2", done(fs -> fs.rename(path, other, how)));
-      case 9, 10 -> new Operation("delete", fs -> fs.delete(path, flag));
+      case 9 -> new Operation("delete", fs -> fs.delete(path, flag));
       case 11 -> new Operation("status", fs -> describe(fs.getFileStatus(path)));
       case 12 ->
         new Operation("list", fs -> Arrays.stream(fs.listStatus(path)).map(Twins::describe).toList());

@@ -19,6 +19,7 @@ const CONTEXT_KEY: &str = "tenantry.workflow=";
 const REMEMBER_FOR: Duration = Duration::from_secs(300);
 const MAX_REMEMBERED: usize = 16_384;
 
+#[derive(Default)]
 pub struct User {
     pub name: String,
     pub groups: Vec<String>,

@@ -24,9 +24,14 @@ fn compare_with_hdfs(seed: u32, operations: u32) {
     let seen =
         store.java(&format!("Twins {} {} {seed} {operations}", store.url, folder.display())).ok();
     println!("{seen}");
-    for outcome in
-        [" append\n", " rename2\n", "AccessControlException", "ParentNotDirectoryException"]
-    {
+    for outcome in [
+        " append\n",
+        " concat\n",
+        " rename2\n",
+        " truncate\n",
+        "AccessControlException",
+        "ParentNotDirectoryException",
+    ] {
         assert!(seen.contains(outcome), "the sequence has no {outcome}");
     }
 }

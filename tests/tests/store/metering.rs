@@ -5,6 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::OnPath;
 use tenantry_tests::*;
 
 /// A store under an agent. Its clients are outside the agent's scope, so all that is counted is the
@@ -66,7 +67,7 @@ fn usage_has_each_users_bytes_with_their_replicas() {
         .ok();
     watched.go("web", "get /spark copy").ok();
 
-    let rows = watched.cluster.final_rows("", "net_sent_bytes");
+    let rows = watched.cluster.final_rows("", "disk_read_bytes");
     let of =
         |name: &str, field| figure(rows.iter().find(|row| row["name"] == name).unwrap(), field);
     for ((_, name, size), read) in users.into_iter().zip([0.0, users[0].2]) {
@@ -155,14 +156,18 @@ fn repair_is_a_workflow_that_obeys_one_limit_and_finishes() {
 fn others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
     let watched = Watched::start(0, "");
     let address = watched.store.url.trim_start_matches("hdfs://");
-    watched.store.fs("mkdir").args((0..300).map(|number| format!("/{number}"))).ok();
+    // A summary checks each one's permissions.
+    watched.store.fs("mkdir -p").args((0..1500).map(|number| format!("/{number}"))).ok();
     watched.cluster.apply_policy("kind = 'bottleneck-fair'\nworkflow.flood.protected = true", "");
     // In the second half, when the policy has had its say.
     let calls_of = |user| {
         let (mut connection, began) =
             (Connection::new(address, calls::NAME_NODE, user), std::time::Instant::now());
         let times = std::iter::repeat_with(|| {
-            connection.list("/", false).map(|_| began.elapsed().as_secs()).unwrap()
+            connection
+                .call(calls::CONTENT_SUMMARY, OnPath { path: "/".into() })
+                .map(|_| began.elapsed().as_secs())
+                .unwrap()
         });
         times.take_while(|second| *second < 8).filter(|second| *second >= 4).count() as f64
     };

@@ -6,7 +6,7 @@ use tenantry_hdfs::wire::{
 };
 use tenantry_hdfs::{Exception, Kind, Result};
 
-use super::access::{READ, WRITE, Walk};
+use super::access::{EXECUTE, READ, WRITE, Walk};
 use super::{Namesystem, limits};
 use crate::caller::{Caller, User};
 use crate::edits::edit::Change;
@@ -108,6 +108,7 @@ impl Namesystem {
         if let (Some(into), Some(name)) = (to.target(), from.names.last())
             && self.tree[into].directory().is_some()
         {
+            self.require(&caller.user, into, EXECUTE)?;
             to.names.push(name);
             to.found.extend(self.tree.child(into, name));
         }

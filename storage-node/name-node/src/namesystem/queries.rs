@@ -12,7 +12,7 @@ use tenantry_meter::Workflow;
 use super::access::{EXECUTE, READ};
 use super::{Mode, Namesystem};
 use crate::blocks::{BlockId, NodeId};
-use crate::caller::Caller;
+use crate::caller::{Caller, User};
 use crate::tree::InodeId;
 
 /// A page of a listing ends after this many entries, or as many located blocks.
@@ -55,9 +55,11 @@ impl Namesystem {
     }
 
     pub fn locate(&self, caller: &Caller, request: Locate) -> Result<MaybeLocations> {
-        // Here a directory is no file before it is anything else.
-        let id = self.file_at(&caller.user, &request.path, 0)?;
-        self.require(&caller.user, id, READ)?;
+        // In this call HDFS tells anybody that there is no such file, before it looks at permissions.
+        let id = self.file_at(&caller.user, &request.path, READ).map_err(|why| {
+            let anybody = User { is_super: true, ..User::default() };
+            self.file_at(&anybody, &request.path, READ).err().unwrap_or(why)
+        })?;
         let locations = self.locations(caller, id, request.offset, request.length);
         if self.mode == Mode::Starting && locations.blocks.iter().any(|it| it.nodes.is_empty()) {
             self.require_serving()?;
