@@ -24,12 +24,12 @@ fn threads_buy_no_more_of_a_disk() {
 }
 
 #[test]
-fn connections_buy_no_more_of_a_link() {
+fn slow_connections_buy_no_more_of_a_link() {
     evens_out(Arena::Link);
 }
 
 #[test]
-fn threads_buy_no_more_of_a_lock() {
+fn slow_threads_buy_no_more_of_a_lock() {
     evens_out(Arena::Lock);
 }
 

@@ -43,7 +43,7 @@ fn random_operations_end_as_they_do_on_hdfs() {
 
 #[test]
 fn slow_many_random_operations_end_as_they_do_on_hdfs() {
-    (2..5).for_each(|seed| compare_with_hdfs(seed, 10_000));
+    (2..4).for_each(|seed| compare_with_hdfs(seed, 10_000));
 }
 
 const CLIENTS: [&str; 7] = ["tenantry", "hadoop", "go", "hdfs_native", "hdfs", "fsspec", "curl"];

@@ -132,7 +132,7 @@ impl<'a> Runner<'a> {
     /// Runs an end-to-end suite as root, in `guest` or else on this machine.
     fn suite(&self, artifacts: &Artifacts, name: &str, guest: Option<Guest>) -> Result<Tally> {
         let (binary, tenantry) = (artifacts.end_to_end(name)?, artifacts.tenantry()?);
-        let arguments = self.suite_arguments();
+        let arguments = self.suite_arguments(guest.is_some());
         if !libtest::selects_any(&binary.path, &arguments)? {
             return Ok(Tally::default());
         }
@@ -163,11 +163,13 @@ impl<'a> Runner<'a> {
         Ok(libtest::results(&transcript))
     }
 
-    fn suite_arguments(&self) -> Vec<String> {
+    fn suite_arguments(&self, in_guest: bool) -> Vec<String> {
         // One at a time, because tests that measure the machine would disturb each other.
         let mut arguments = vec!["--test-threads=1", "--include-ignored", "--color=never"];
         if !self.options.full {
             arguments.push("--skip=slow_");
+            // How a limit is split among hosts does not depend on the kernel.
+            arguments.extend(in_guest.then_some("--skip=sharing::"));
         }
         arguments.extend(self.options.filter.as_deref());
         arguments.into_iter().map(Into::into).collect()

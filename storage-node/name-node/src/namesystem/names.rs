@@ -166,8 +166,8 @@ impl Namesystem {
         let (target, mut sources) = (&self.tree[id], Vec::new());
         let (mut blocks, mut had, mut length) = (target.blocks().len(), 0, 0);
         for path in &request.sources {
-            let source = self.file_at(user, path, READ)?;
             self.require_taking(user, &self.walk(user, path)?)?;
+            let source = self.file_at(user, path, READ)?;
             let (inode, totals) = (&self.tree[source], self.totals(source));
             if source == id
                 || sources.contains(&source)
