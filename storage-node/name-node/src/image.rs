@@ -2,7 +2,7 @@
 //! checksum, and an empty one ends the file.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -14,18 +14,17 @@ use crate::namesystem::{FORMAT, Namesystem};
 
 const EDITS_PER_FRAME: usize = 1024;
 
-/// Returns the image's size. It has yet to be synced.
-pub fn write(mut file: &File, namesystem: &Namesystem) -> io::Result<u64> {
-    let (mut changes, mut size) = (namesystem.image(), 0);
+/// In memory, so that the namespace's lock is never held while a disk takes its time.
+pub fn encode(namesystem: &Namesystem) -> Vec<u8> {
+    let (mut changes, mut image) = (namesystem.image(), Vec::new());
     loop {
         let edits = changes.by_ref().take(EDITS_PER_FRAME).map(|it| Edit { change: Some(it) });
         let frame = Edits { edits: edits.collect() }.encode_to_vec();
         let head = [frame.len() as u32, crc32c::crc32c(&frame)].map(u32::to_le_bytes);
-        file.write_all(head.as_flattened())?;
-        file.write_all(&frame)?;
-        size += frame.len() as u64;
+        image.extend(head.as_flattened());
+        image.extend(&frame);
         if frame.is_empty() {
-            return Ok(size);
+            return image;
         }
     }
 }

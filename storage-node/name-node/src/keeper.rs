@@ -4,6 +4,7 @@
 //! and an image that it does not name is rubbish.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -97,24 +98,19 @@ impl<J: Journal> Keeper<J> {
     /// The outer error is the journal's. The inner one has harmed nothing.
     async fn checkpoint(&mut self, shell: &Arc<Shell>) -> anyhow::Result<anyhow::Result<()>> {
         let name = format!("{IMAGE_PREFIX}{:016x}", fastrand::u64(..));
-        let (path, viewer) = (self.folder.join(&name), shell.clone());
-        let (included, written) = spawn_blocking(move || {
-            viewer.view(|namesystem| {
-                let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-                (
-                    viewer.log.take(),
-                    file.and_then(|file| Ok((image::write(&file, namesystem)?, file))),
-                )
-            })
-        })
-        .await?;
+        let viewer = shell.clone();
+        let capture = move || viewer.view(|state| (viewer.log.take(), image::encode(state)));
+        let (included, image) = spawn_blocking(capture).await?;
         self.append(&shell.log, included).await?;
         self.journal_bytes = 0;
 
-        let folder = self.folder.clone();
+        let (folder, path) = (self.folder.clone(), self.folder.join(&name));
         let sync = move || {
-            let (size, file) = written?;
-            file.sync_all().and_then(|()| File::open(folder)?.sync_all()).map(|()| size)
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            file.write_all(&image)?;
+            file.sync_all()
+                .and_then(|()| File::open(folder)?.sync_all())
+                .map(|()| image.len() as u64)
         };
         // Calls go on meanwhile.
         let (through, mut syncing) = (self.last, spawn_blocking(sync));

@@ -63,6 +63,10 @@ impl Leases {
         }
     }
 
+    pub fn times_renewed(&mut self) -> impl Iterator<Item = &mut Instant> {
+        self.holders.values_mut().map(|lease| &mut lease.renewed)
+    }
+
     pub fn silence(&self, holder: &str, now: Instant) -> Duration {
         self.holders.get(holder).map_or(Duration::ZERO, |lease| now - lease.renewed)
     }

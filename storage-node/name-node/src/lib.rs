@@ -13,6 +13,7 @@ mod namesystem;
 mod retries;
 mod rpc;
 mod shell;
+mod table;
 mod tree;
 mod upkeep;
 mod web;

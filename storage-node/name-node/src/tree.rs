@@ -4,11 +4,11 @@ use std::num::NonZeroU64;
 use std::ops::{Add, Index, Sub};
 
 use compact_str::CompactString;
-use indexmap::{IndexMap, IndexSet};
-use rustc_hash::FxBuildHasher;
+use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use crate::blocks::BlockId;
+use crate::table::Table;
 
 pub type InodeId = u64;
 
@@ -127,22 +127,22 @@ impl Inode {
 
 #[derive(Default)]
 pub struct Tree {
-    inodes: IndexMap<InodeId, Inode, FxBuildHasher>,
+    inodes: Table<Inode>,
     principals: IndexSet<CompactString>,
 }
 
 impl Tree {
     pub fn size(&self) -> usize {
-        self.inodes.len()
+        self.inodes.size()
     }
 
     pub fn get(&self, id: InodeId) -> Option<&Inode> {
-        self.inodes.get(&id)
+        self.inodes.get(id)
     }
 
     /// For all but its name, its parent and its children.
     pub fn amend(&mut self, id: InodeId) -> &mut Inode {
-        &mut self.inodes[&id]
+        &mut self.inodes[id]
     }
 
     pub fn principal(&mut self, name: &str) -> Principal {
@@ -204,7 +204,8 @@ impl Tree {
     pub fn remove(&mut self, id: InodeId, totals: Totals, mut bury: impl FnMut(InodeId, &Inode)) {
         self.detach(id, totals);
         let mut doomed = vec![id];
-        while let Some((id, inode)) = doomed.pop().and_then(|id| self.inodes.swap_remove_entry(&id))
+        while let Some((id, inode)) =
+            doomed.pop().and_then(|id| Some((id, self.inodes.remove(id)?)))
         {
             doomed.extend(inode.children());
             bury(id, &inode);
@@ -260,7 +261,7 @@ impl Index<InodeId> for Tree {
     type Output = Inode;
 
     fn index(&self, id: InodeId) -> &Inode {
-        &self.inodes[&id]
+        &self.inodes[id]
     }
 }
 

@@ -1,7 +1,7 @@
 //! Letting time pass for the namesystem, and carrying out the recoveries that it asks for.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Block, Recover, Replica};
@@ -13,16 +13,24 @@ use crate::namesystem::Recovery;
 use crate::shell::{Lane, Shell};
 
 const TICK: Duration = Duration::from_millis(200);
+/// A longer one means that the name node has stalled, and has heard nobody meanwhile.
+const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// For a node to sync or to cut a block.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Runs until it is dropped.
 pub async fn run(shell: Arc<Shell>, key: Key) {
-    let mut recoveries = JoinSet::new();
+    let (mut recoveries, mut last) = (JoinSet::new(), Instant::now());
     loop {
         tokio::time::sleep(TICK).await;
-        let tend = shell.write(Lane::Protected, |namesystem| Ok(namesystem.tend()));
-        for recovery in tend.within(system("heartbeats")).await.unwrap_or_default() {
+        let tend = shell.write(Lane::Protected, move |namesystem| {
+            let now = namesystem.now.instant;
+            namesystem.excuse((now - last).saturating_sub(LONGEST_TICK));
+            Ok((now, namesystem.tend()))
+        });
+        let Ok((now, due)) = tend.within(system("heartbeats")).await else { continue };
+        last = now;
+        for recovery in due {
             recoveries
                 .spawn(recover(shell.clone(), key.clone(), recovery).within(system("recovery")));
         }

@@ -3,9 +3,8 @@
 //! The files are made over RPC like any others. Only the data nodes are played here, since five
 //! million replicas would take hours to sync.
 
-use std::sync::Mutex;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tenantry_hdfs::rpc::Connection;
@@ -111,30 +110,23 @@ pub fn capacity(report: &mut Report) {
     let memory = |store: &Store| {
         number_after(&read(format!("/proc/{}/status", store.id(0))), "VmRSS:") * 1024.0
     };
-    let (nodes, replicas, began) =
-        (PlayedNodes::register(&store), Mutex::new(Vec::new()), Instant::now());
+    let (nodes, began) = (PlayedNodes::register(&store), Instant::now());
     nodes.report(&mut nodes.connect(), &[]);
-    thread::scope(|threads| {
-        threads.spawn(|| {
-            while replicas.lock().expect("no panic").len() < files as usize {
-                nodes.report(&mut nodes.connect(), &[]);
-                thread::sleep(std::time::Duration::from_secs(1));
-            }
-        });
-        for writer in 0..WRITERS {
-            let (nodes, replicas) = (&nodes, &replicas);
-            let directories = (writer..DIRECTORIES).step_by(WRITERS);
-            threads.spawn(move || {
-                directories
-                    .map(|it| nodes.fill(it))
-                    .for_each(|made| replicas.lock().expect("no panic").extend(made))
-            });
+    let write = |writer| -> Vec<_> {
+        (writer..DIRECTORIES).step_by(WRITERS).flat_map(|it| nodes.fill(it)).collect()
+    };
+    let mut replicas: Vec<_> = thread::scope(|threads| {
+        let writers: Vec<_> =
+            (0..WRITERS).map(|writer| threads.spawn(move || write(writer))).collect();
+        while !writers.iter().all(|writer| writer.is_finished()) {
+            nodes.report(&mut nodes.connect(), &[]);
+            thread::sleep(Duration::from_secs(1));
         }
+        writers.into_iter().flat_map(|writer| writer.join().expect("its files")).collect()
     });
     println!("made {:.0} files a second", files / began.elapsed().as_secs_f64());
     report.at_most("5 million files: resident memory for each", memory(&store) / files, 250.0, "B");
 
-    let mut replicas = replicas.into_inner().expect("no panic");
     replicas.sort_by_key(|replica| std::cmp::Reverse(replica.block));
     store.end(0, Signal::KILL);
     let began = Instant::now();

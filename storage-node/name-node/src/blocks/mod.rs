@@ -11,8 +11,6 @@ mod repair;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use tenantry_hdfs::wire::Replica;
 use tenantry_hdfs::wire::replica::State;
@@ -20,6 +18,7 @@ use tenantry_hdfs::wire::replica::State;
 pub use self::nodes::{Health, Node, NodeId, Nodes};
 use self::repair::Copy;
 use crate::edits::{Extent, Writing};
+use crate::table::Table;
 use crate::tree::InodeId;
 
 pub type BlockId = u64;
@@ -70,7 +69,7 @@ pub struct Blocks {
     pub census: Census,
     pub last_id: BlockId,
     pub last_stamp: u64,
-    all: IndexMap<BlockId, Block, FxBuildHasher>,
+    all: Table<Block>,
     open: HashMap<BlockId, OpenBlock>,
     /// Each with the replica's stamp.
     spoilt: HashMap<BlockId, Vec<(NodeId, u64)>>,
@@ -86,7 +85,7 @@ pub struct Blocks {
 
 impl Blocks {
     pub fn size(&self) -> usize {
-        self.all.len()
+        self.all.size()
     }
 
     pub fn open(&self, id: BlockId) -> Option<&OpenBlock> {
@@ -122,7 +121,7 @@ impl Blocks {
     }
 
     pub fn remove(&mut self, id: BlockId) {
-        let Some(block) = self.all.swap_remove(&id) else { return };
+        let Some(block) = self.all.remove(id) else { return };
         let spoilt = self.spoilt.remove(&id).into_iter().flatten().map(|(node, _)| node);
         for node in self.replicas_of(id, block).into_iter().map(|(node, _)| node).chain(spoilt) {
             self.nodes.doom(node, id, u64::MAX);
@@ -140,7 +139,7 @@ impl Blocks {
         if self.nodes.is_still_doomed(node, &replica) {
             return;
         }
-        let Some(block) = self.all.get(&id) else {
+        let Some(block) = self.all.get(id) else {
             // A block that was never given out means that the name node has been restored from a
             // backup. Its replicas are left for the operator.
             if state != State::Gone && id <= self.last_id {
@@ -199,7 +198,7 @@ impl Blocks {
     }
 
     fn change(&mut self, id: BlockId, change: impl FnOnce(&mut Block)) {
-        let block = &mut self.all[&id];
+        let block = &mut self.all[id];
         let had = block.holders.len();
         self.census.count(block, -1);
         change(block);
@@ -218,7 +217,7 @@ impl Index<BlockId> for Blocks {
     type Output = Block;
 
     fn index(&self, id: BlockId) -> &Block {
-        &self.all[&id]
+        &self.all[id]
     }
 }
 

@@ -79,6 +79,11 @@ impl Nodes {
         NodeId(at as u16)
     }
 
+    pub fn times_heard(&mut self) -> impl Iterator<Item = &mut Instant> {
+        let alive = self.by_id.values_mut().filter(|node| node.health != Health::Dead);
+        alive.filter_map(|node| node.heard.as_mut())
+    }
+
     /// How many serve, as of the last [`Self::examine`].
     pub fn serving(&self) -> usize {
         self.serving

@@ -19,8 +19,8 @@ impl Blocks {
     /// One round of ordering copies and removals.
     pub fn repair(&mut self, rng: &mut Rng) {
         if std::mem::take(&mut self.must_survey) {
-            let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(**id, block));
-            self.unsettled = unsettled.map(|(id, block)| (block.holders.len(), *id)).collect();
+            let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(*id, block));
+            self.unsettled = unsettled.map(|(id, block)| (block.holders.len(), id)).collect();
         }
         // Half goes to the most endangered. The other half moves on, since those may be stuck.
         let onward: Vec<_> =
@@ -29,7 +29,7 @@ impl Blocks {
         let round: Vec<_> =
             self.unsettled.iter().copied().take(BLOCKS_PER_ROUND / 2).chain(onward).collect();
         for (had, id) in round {
-            if self.all.get(&id).is_none_or(|block| self.is_settled(id, block)) {
+            if self.all.get(id).is_none_or(|block| self.is_settled(id, block)) {
                 self.unsettled.remove(&(had, id));
             } else if self.serving_holders(&self[id]).count() >= self.wanted(&self[id]) {
                 self.trim(id);
@@ -57,7 +57,7 @@ impl Blocks {
     pub fn depends_on(&self, node: NodeId) -> bool {
         let is_short = |block: &Block| self.serving_holders(block).count() < self.wanted(block);
         self.open.values().any(|open| open.pipeline.contains(&node))
-            || self.all.values().any(|block| block.holders.contains(&node) && is_short(block))
+            || self.all.iter().any(|(_, block)| block.holders.contains(&node) && is_short(block))
     }
 
     /// Whether there is nothing to do for it. Nothing can be done for one with no sound replica.

@@ -1,6 +1,6 @@
 //! The calls of data nodes and of operators, and what time alone does.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::Duty;
@@ -49,6 +49,14 @@ impl Namesystem {
             self.blocks.repair(&mut self.rng);
         }
         self.begin_recoveries()
+    }
+
+    /// Holds a stall of the name node's own against no data node and no writer.
+    pub fn excuse(&mut self, stall: Duration) {
+        if !stall.is_zero() {
+            let excuse = |heard: &mut Instant| *heard = self.now.instant.min(*heard + stall);
+            self.blocks.nodes.times_heard().chain(self.leases.times_renewed()).for_each(excuse);
+        }
     }
 
     pub fn register(&mut self, _: &Caller, request: Register) -> Result<Registered> {

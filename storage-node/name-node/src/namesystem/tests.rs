@@ -220,3 +220,13 @@ fn a_short_replica_does_not_shorten_an_append_and_an_earlier_one_outlives_its_pi
     let has = |length| Frozen { replica: Replica { length, ..closed }, is_salvaged: false };
     assert_eq!(recovery.settle(&[has(40), has(100)]), Some(100));
 }
+
+#[test]
+fn a_stall_of_the_name_node_costs_no_node_its_life_and_no_writer_its_lease() {
+    let (mut played, stall) = (Played::with_nodes(1), 2 * SETTINGS.dead_after);
+    played.create("/open").unwrap();
+    played.state.now.instant += stall;
+    played.state.excuse(stall);
+    assert!(played.state.tend().is_empty());
+    assert!(played.write("/next", 1, &[0]).is_ok());
+}
