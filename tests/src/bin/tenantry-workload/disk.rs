@@ -67,8 +67,11 @@ impl<M: Medium> Filesystem for Disk<M> {
     }
 
     fn fsync(&mut self, _: &Request, _: u64, _: u64, _: bool, reply: ReplyEmpty) {
-        self.medium.flush();
-        reply.ok();
+        // After a refusal the kernel sends no more flushes.
+        match self.medium.flush() {
+            true => reply.ok(),
+            false => reply.error(rustix::io::Errno::NOSYS.raw_os_error()),
+        }
     }
 
     fn getattr(&mut self, _: &Request, ino: u64, _: Option<u64>, reply: ReplyAttr) {

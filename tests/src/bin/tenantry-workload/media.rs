@@ -14,7 +14,10 @@ pub trait Medium {
     /// Comes before each read, and each write of `data`.
     fn access(&mut self, _image: &[u8], _place: Range<usize>, _data: Option<&[u8]>) {}
 
-    fn flush(&mut self) {}
+    /// False if it has no cache to flush.
+    fn flush(&mut self) -> bool {
+        false
+    }
 
     /// A test has looked for a file of this name.
     fn hear(&mut self, _image: &mut [u8], _word: &str) {}
@@ -50,11 +53,12 @@ impl Medium for Volatile {
         }
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> bool {
         if !self.is_cut {
             self.undo.clear();
             self.cached.clear();
         }
+        true
     }
 
     fn hear(&mut self, image: &mut [u8], word: &str) {
