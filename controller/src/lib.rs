@@ -15,10 +15,8 @@ mod steering;
 use std::fs;
 use std::net::SocketAddr;
 
-use anyhow::{Context, ensure};
 use tenantry_service::journal::EmbeddedJournal;
-use tenantry_service::{DataDir, Services, Token, write_atomically};
-use tokio::net::TcpListener;
+use tenantry_service::{DataDir, Services, Token, bind, check_exposure, write_atomically};
 
 use crate::core::Core;
 pub use crate::ledger::Preview;
@@ -41,15 +39,9 @@ pub struct Options {
 /// Runs a controller until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { dir, listen, allow_plaintext, history_bytes } = options;
-    ensure!(
-        listen.ip().is_loopback() || allow_plaintext,
-        "{listen} is beyond loopback, where the token and all usage would travel unencrypted; \
-         add --allow-plaintext if you trust that network"
-    );
+    check_exposure(listen, allow_plaintext)?;
     let lock = dir.lock("controller")?;
-    let tcp = TcpListener::bind(listen).await.with_context(|| {
-        format!("cannot listen on {listen}; choose another address with --listen")
-    })?;
+    let tcp = bind(listen, "--listen", allow_plaintext).await?;
     let token = Token::keep(&dir.token())?;
     let book = JournaledBook::open(EmbeddedJournal::open(&dir.path().join("limits.redb"))?).await?;
     let (archivist, archive, cursors) =

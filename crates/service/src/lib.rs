@@ -10,5 +10,5 @@ mod token;
 
 pub use dir::{DataDir, DirError, Lock, write_atomically};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
-pub use listen::bind;
+pub use listen::{bind, check_exposure};
 pub use token::Token;
