@@ -6,7 +6,8 @@ use tenantry_tests::*;
 #[test]
 fn a_server_is_timed_on_a_connection_older_than_the_probe_and_its_client_is_not() {
     let (mut cluster, network) = (Cluster::without_agents(), Namespace::make());
-    let redis = format!("exec {} redis-server --save ''", network.enter());
+    // Redis sees a timeout only at a tick. At its usual ten a second, a wait takes 0.2 or 0.3 s.
+    let redis = format!("exec {} redis-server --save '' --hz 500", network.enter());
     let _server = cluster.scope.child("server").sh(redis).start();
     network.await_listener(6379);
     let log = cluster.dir().join("answers");
