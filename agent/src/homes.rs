@@ -99,7 +99,7 @@ fn bottom_up(top: &Path) -> Vec<PathBuf> {
     dirs
 }
 
-/// The cgroups that one `tenantry up` watches.
+/// The cgroups that one `tenantry up` watches, or in which a node manager makes its containers.
 pub struct Subtree {
     tree: Hierarchy,
     path: PathBuf,
@@ -109,13 +109,15 @@ pub struct Subtree {
 
 impl Subtree {
     /// Makes a subtree, and moves this process into it.
-    pub fn make(name: &str) -> anyhow::Result<Self> {
+    pub fn make(purpose: &str, name: &str) -> anyhow::Result<Self> {
         let (tree, myself) = (Mounts::find()?.unified, std::process::id());
         let origin = cgroupfs::cgroup_of(myself, None).context("cannot read /proc/self/cgroup")?;
-        let delegated = systemd::is_running().then(|| DelegatedScope::start("up")).transpose()?;
-        let path = delegated
-            .as_ref()
-            .map_or_else(|| format!("/tenantry-up-{name}").into(), |scope| scope.path.clone());
+        let delegated =
+            systemd::is_running().then(|| DelegatedScope::start(purpose)).transpose()?;
+        let path = delegated.as_ref().map_or_else(
+            || format!("/tenantry-{purpose}-{name}").into(),
+            |scope| scope.path.clone(),
+        );
         let leaf = path.join("tenantry");
         settle(&tree, &leaf, &origin, myself)?;
         drop(delegated);
@@ -133,6 +135,11 @@ impl Subtree {
     /// Its path from the root of the v2 tree.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Its folder.
+    pub fn dir(&self) -> PathBuf {
+        self.tree.dir(&self.path)
     }
 
     /// Sends every process that was moved in back where it came from, and removes what was made.

@@ -12,6 +12,7 @@ use tenantry_api::v1::agent_client::AgentClient;
 use tenantry_api::v1::controller_client::ControllerClient;
 use tenantry_api::{Address, Connection, MAX_MESSAGE_BYTES};
 use tenantry_service::{DataDir, Token};
+use tenantry_yarn::{Access, Session};
 use tonic::{Code, Response, Status};
 
 use crate::output::Failure;
@@ -42,6 +43,11 @@ impl Cluster {
 
     pub fn data(&self) -> DataDir {
         DataDir::new(self.dir.clone().unwrap_or_else(|| DataDir::DEFAULT.into()))
+    }
+
+    /// The way to the scheduler and the store.
+    pub fn session(&self, access: Access) -> anyhow::Result<Session> {
+        access.open(self.data(), self.token_file.as_deref())
     }
 
     /// The flags that make another `tenantry` find the same.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_agent::Config;
 use tenantry_api::Address;
 use tenantry_model::Label;
@@ -118,6 +119,12 @@ impl Controller {
 pub fn guardian(journal: &Path) -> anyhow::Result<()> {
     log_from(Level::WARN);
     tenantry_agent::guard(journal)
+}
+
+/// The usual soft limit would run out long before the daemons' own bounds on connections.
+pub fn allow_all_descriptors() -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 fn history_size(text: &str) -> anyhow::Result<u64> {

@@ -125,6 +125,22 @@ pub fn period(text: &str) -> anyhow::Result<Duration> {
     period.context("write a length of time, such as 30s, 5m or 2h")
 }
 
+pub fn dead_after(text: &str) -> anyhow::Result<Duration> {
+    let time = period(text)?;
+    ensure!(time >= Duration::from_secs(3), "nodes report once a second, so allow 3s at least");
+    Ok(time)
+}
+
+pub fn host(text: &str) -> anyhow::Result<String> {
+    let is_name =
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    ensure!(
+        is_name || text.parse::<std::net::IpAddr>().is_ok(),
+        "write a host's name or address, with no port"
+    );
+    Ok(text.into())
+}
+
 pub fn size(text: &str) -> anyhow::Result<u64> {
     // To Hadoop `128m` is a power of two, and to the library one of ten.
     let is_plain = text.ends_with(|last: char| last.is_ascii_digit() || last == 'B' || last == 'b');

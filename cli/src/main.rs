@@ -8,11 +8,14 @@ mod doctor;
 mod explain;
 mod flags;
 mod fs;
+mod hadoop;
+mod job;
 mod limit;
 mod output;
 mod policy;
 mod recent;
 mod run;
+mod scheduler;
 mod simulate;
 mod store;
 mod top;
@@ -23,6 +26,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tenantry_mapreduce::builtin;
 use tokio::runtime::Builder;
 
 use crate::cluster::Cluster;
@@ -41,7 +45,7 @@ struct Arguments {
 enum Command {
     /// Show what this host can measure and enforce, and how to get the rest
     Doctor(doctor::Doctor),
-    /// Run a controller, an agent and with --nodes a store on this machine, in the foreground
+    /// Run a controller, an agent and with --nodes a store and a scheduler on this machine, in the foreground
     Up(up::Up),
     /// Find a noisy neighbour and tame it, on real processes
     Demo,
@@ -73,6 +77,12 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Work with files in the store
     Fs(fs::Fs),
+    /// Run and watch jobs on the scheduler
+    #[command(subcommand)]
+    Job(job::Job),
+    /// Stand in for Hadoop's own command, for scripts and mrjob
+    #[command(subcommand)]
+    Hadoop(hadoop::Hadoop),
     /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
     Release,
     /// Run the agent, which measures and throttles this host
@@ -83,6 +93,18 @@ enum Command {
     NameNode(store::NameNode),
     /// Run one of the store's data nodes, which keeps blocks on one disk
     DataNode(store::DataNode),
+    /// Run the scheduler's resource manager, which grants CPU and memory to jobs
+    ResourceManager(scheduler::ResourceManager),
+    /// Run one of the scheduler's node managers, which runs containers on this host
+    NodeManager(scheduler::NodeManager),
+    #[command(hide = true)]
+    NodeGuardian { data: PathBuf },
+    #[command(hide = true)]
+    Mapreduce {
+        name: String,
+        #[command(flatten)]
+        part: job::Words,
+    },
     #[command(hide = true)]
     Guardian { journal: PathBuf },
     #[command(hide = true)]
@@ -94,7 +116,9 @@ enum Command {
 fn main() -> ExitCode {
     let Arguments { command, cluster } = Arguments::parse();
     let mut builder = match command {
-        Command::NameNode(_) | Command::DataNode(_) => Builder::new_multi_thread(),
+        Command::NameNode(_) | Command::DataNode(_) | Command::NodeManager(_) => {
+            Builder::new_multi_thread()
+        }
         _ => Builder::new_current_thread(),
     };
     let runtime = builder.enable_all().build();
@@ -125,11 +149,17 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Decisions(decisions) => decisions.run(cluster).await,
         Command::Simulate(simulate) => simulate.run(),
         Command::Fs(fs) => fs.run(cluster),
+        Command::Job(job) => job.run(cluster),
+        Command::Hadoop(hadoop) => hadoop.run(cluster),
         Command::Release => limit::release(cluster),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,
         Command::NameNode(name_node) => name_node.run(cluster).await,
         Command::DataNode(data_node) => data_node.run(cluster).await,
+        Command::ResourceManager(manager) => manager.run(cluster).await,
+        Command::NodeManager(manager) => manager.run(cluster).await,
+        Command::NodeGuardian { data } => tenantry_node_manager::guard(&data),
+        Command::Mapreduce { name, part } => builtin::container(&name, &part.words),
         Command::Guardian { journal } => daemons::guardian(&journal),
         Command::Keeper(keeper) => keeper.run(cluster).await,
         Command::DemoLoad(load) => load.run(),

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
+use tenantry_yarn::submitter::{JobFailure, tell};
 
 /// A failure with an exit code of its own.
 #[derive(Debug)]
@@ -32,7 +33,11 @@ pub fn fail(error: anyhow::Error) -> ExitCode {
     if let Some(Failure::Quiet(code)) = error.downcast_ref() {
         return ExitCode::from(*code);
     }
-    say(format_args!("error: {error:#}"));
+    match error.downcast_ref() {
+        // It has the lines that a task wrote.
+        Some(JobFailure(message)) => tell(&format!("error: {message}")),
+        None => say(format_args!("error: {error:#}")),
+    }
     ExitCode::from(if error.is::<Failure>() { 2 } else { 1 })
 }
 
@@ -43,7 +48,11 @@ pub fn say(message: impl Display) {
 
 /// Writes data. A reader that has had enough is no error.
 pub fn print(data: impl Display) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{data}") {
+    unless_closed(writeln!(io::stdout(), "{data}"))
+}
+
+pub fn unless_closed(written: io::Result<()>) -> anyhow::Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::Quiet(0).into()),
         written => Ok(written?),
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_model::{Label, Workflow};
 use tenantry_name_node::Settings;
+use tenantry_yarn::store::authority;
+use tenantry_yarn::{Access, Session};
 
 use crate::cluster::Cluster;
-use crate::daemons::Life;
+use crate::daemons::{Life, allow_all_descriptors};
 use crate::flags;
 
 pub const DEFAULT_RPC: &str = "127.0.0.1:8020";
@@ -38,7 +39,7 @@ pub struct NameNode {
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = block_size)]
     block_size: u64,
     /// Replace the replicas of a data node that has been silent for this long
-    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = dead_after)]
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = flags::dead_after)]
     dead_after: Duration,
     #[command(flatten)]
     life: Life,
@@ -67,7 +68,7 @@ pub struct DataNode {
     #[arg(long)]
     allow_plaintext: bool,
     /// The name or address by which clients and other nodes reach it [default: that of --listen]
-    #[arg(long, value_name = "HOST", value_parser = host)]
+    #[arg(long, value_name = "HOST", value_parser = flags::host)]
     advertise: Option<String>,
     /// The ports by which they reach it, if those are remapped
     #[arg(long, value_name = "TRANSFER,RPC,HTTP", value_parser = ports)]
@@ -86,21 +87,14 @@ pub struct DataNode {
 #[derive(Args)]
 pub struct Store {
     /// The name node's address, as hdfs://HOST:PORT [default: the one that runs in --dir]
-    #[arg(long, global = true, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = authority)]
+    #[arg(long, global = true, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     name_node: Option<String>,
 }
 
 impl Store {
-    /// As `HOST:PORT`.
-    pub fn address(&self, cluster: &Cluster) -> anyhow::Result<String> {
-        if let Some(address) = &self.name_node {
-            return Ok(address.clone());
-        }
-        let data = cluster.data();
-        let urls = std::fs::read_to_string(data.name_node_urls()).ok().with_context(|| {
-            format!("no name node is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with --name-node", data.path().display())
-        })?;
-        authority(urls.lines().next().unwrap_or_default())
+    /// The way to it, for a `user`.
+    pub fn session(&self, cluster: &Cluster, user: Option<String>) -> anyhow::Result<Session> {
+        cluster.session(Access { name_node: self.name_node.clone(), user, ..Access::default() })
     }
 }
 
@@ -125,7 +119,7 @@ impl DataNode {
         let dir = cluster.data();
         let options = tenantry_data_node::Options {
             data: self.data.unwrap_or_else(|| dir.path().join("data-node")),
-            name_node: self.store.address(cluster)?,
+            name_node: self.store.session(cluster, None)?.name_node()?,
             token_file: self.store_token.unwrap_or_else(|| dir.store_token()),
             listen: self.listen,
             rpc_port: self.rpc_port,
@@ -143,12 +137,6 @@ impl DataNode {
     }
 }
 
-/// The usual soft limit would run out long before the daemons' own bounds on connections.
-fn allow_all_descriptors() -> anyhow::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
-}
-
 pub fn block_size(text: &str) -> anyhow::Result<u64> {
     let size = flags::size(text)?;
     ensure!(
@@ -158,32 +146,9 @@ pub fn block_size(text: &str) -> anyhow::Result<u64> {
     Ok(size)
 }
 
-fn dead_after(text: &str) -> anyhow::Result<Duration> {
-    let time = flags::period(text)?;
-    ensure!(time >= Duration::from_secs(3), "nodes report once a second, so allow 3s at least");
-    Ok(time)
-}
-
 fn rule(text: &str) -> anyhow::Result<(String, String)> {
     let (user, workflow) = text.split_once('=').context("write USER=WORKFLOW")?;
     Ok((user.into(), Workflow::chosen(workflow)?.to_string()))
-}
-
-pub fn authority(text: &str) -> anyhow::Result<String> {
-    let address = text.trim_start_matches("hdfs://").trim_end_matches('/');
-    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    ensure!(has_port && !address.contains('/'), "write hdfs://HOST:PORT");
-    Ok(address.into())
-}
-
-fn host(text: &str) -> anyhow::Result<String> {
-    let is_name =
-        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    ensure!(
-        is_name || text.parse::<std::net::IpAddr>().is_ok(),
-        "write a host's name or address, with no port"
-    );
-    Ok(text.into())
 }
 
 fn ports(text: &str) -> anyhow::Result<[u16; 3]> {

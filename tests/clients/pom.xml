@@ -43,6 +43,17 @@
       <version>${hadoop}</version>
     </dependency>
     <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-mapreduce-client-common</artifactId>
+      <version>${hadoop}</version>
+    </dependency>
+    <dependency>
+      <!-- It has only the commands and their pipes. The engine under it is the one above. -->
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-streaming</artifactId>
+      <version>3.4.2</version>
+    </dependency>
+    <dependency>
       <groupId>org.junit.platform</groupId>
       <artifactId>junit-platform-console-standalone</artifactId>
       <version>6.1.3</version>

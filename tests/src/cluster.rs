@@ -236,7 +236,17 @@ pub struct Up {
 impl Up {
     /// Starts it on any port, and waits until it is ready.
     pub fn start(flags: &str) -> Self {
-        let home = scratch();
+        Self::start_in(scratch(), flags)
+    }
+
+    /// Starts it again in the same folder, after it has ended.
+    pub fn restart(self, flags: &str) -> Self {
+        drop(self.daemon);
+        Self::start_in(self.home, flags)
+    }
+
+    /// As [`Self::start`], with this data folder.
+    pub fn start_in(home: TempDir, flags: &str) -> Self {
         let mut daemon = Daemon::start("", "up", home.path(), &format!("--any-port {flags}"));
         daemon.await_start(|| home.path().join("endpoints.json").exists());
         Self { daemon, home }

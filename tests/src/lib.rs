@@ -5,11 +5,13 @@
 //! wrong in here is a panic, and so a failed test.
 
 mod cgroup;
+mod clients;
 mod cluster;
 mod contest;
 mod daemon;
 mod disk;
 mod hosts;
+mod jobs;
 mod judge;
 mod load;
 mod metered;
@@ -19,10 +21,12 @@ mod siege;
 mod store;
 
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
+pub use crate::clients::{clients, java, python};
 pub use crate::cluster::{Agent, Cluster, Up, figure};
 pub use crate::contest::{Arena, Contest, jain};
 pub use crate::disk::{Disk, DiskTotals};
 pub use crate::hosts::TwoHosts;
+pub use crate::jobs::{Jobs, Parts, counter, parts_in};
 pub use crate::judge::{assert_near, eventually, in_guest, margin, rate_over, within};
 pub use crate::load::{Load, Point};
 pub use crate::metered::{
@@ -46,9 +50,18 @@ fn fresh_name() -> String {
 
 /// A temporary folder that every user may look into.
 pub fn scratch() -> tempfile::TempDir {
+    scratch_in(&std::env::temp_dir())
+}
+
+/// Likewise, inside another.
+pub fn scratch_in(folder: &std::path::Path) -> tempfile::TempDir {
     use std::os::unix::fs::PermissionsExt;
     let open = std::fs::Permissions::from_mode(0o755);
-    tempfile::Builder::new().prefix(PREFIX).permissions(open).tempdir().expect("a temporary folder")
+    tempfile::Builder::new()
+        .prefix(PREFIX)
+        .permissions(open)
+        .tempdir_in(folder)
+        .expect("a temporary folder")
 }
 
 /// A file's text.

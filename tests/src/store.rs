@@ -184,20 +184,7 @@ impl Store {
 
     /// Java, with Hadoop and the programs of `tests/clients`.
     pub fn java(&self, arguments: &str) -> Command {
-        let (home, sources) = (clients().display().to_string(), sources().display().to_string());
-        let mut command = words("env", &self.daemons[0].0.launcher);
-        // The quick compiler alone starts sooner, and leaves more of two CPUs to the store.
-        command.args([
-            "java",
-            "-XX:TieredStopAtLevel=1",
-            "-XX:+UseSerialGC",
-            "-XX:-UsePerfData",
-            "-Xmx1g",
-        ]);
-        command.arg(format!("-Djava.io.tmpdir={}", self.scratch().display()));
-        command.args(["-cp", &format!("{sources}:{home}/classes:{home}/jars/*")]);
-        command.args(arguments.split_whitespace()).current_dir(self.scratch());
-        command
+        crate::java(&self.daemons[0].0.launcher, self.scratch(), arguments)
     }
 
     /// Hadoop's shell.
@@ -216,10 +203,7 @@ impl Store {
 
     /// A script of `tests/clients`.
     pub fn python(&self, script: &str, arguments: &str) -> Command {
-        let mut command = Command::new(clients().join("venv/bin/python"));
-        command.arg(sources().join(script)).args(arguments.split_whitespace());
-        command.env("no_proxy", "*").env("TMPDIR", self.scratch()).current_dir(self.scratch());
-        command
+        crate::python(self.scratch(), script, arguments)
     }
 
     /// curl at a WebHDFS `target`, which is a path and a query, as root.
@@ -229,14 +213,4 @@ impl Store {
         command.current_dir(self.scratch());
         command
     }
-}
-
-fn clients() -> PathBuf {
-    std::env::var_os("TENANTRY_TEST_CLIENTS")
-        .expect("the clients; run this through `cargo xtask`")
-        .into()
-}
-
-fn sources() -> PathBuf {
-    std::path::absolute("clients").expect("the folder of the tests")
 }

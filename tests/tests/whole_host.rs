@@ -131,6 +131,21 @@ fn memory_and_pressure_come_from_the_cgroup() {
 }
 
 #[test]
+fn the_kernel_holds_a_container_to_its_memory() {
+    let cluster = whole_host();
+    write(Cgroup::at("").dir.join("cgroup.subtree_control"), "+memory");
+    let mut master = cluster.tenantry("resource-manager --listen 127.0.0.1:0").start();
+    eventually("it listens", || cluster.dir().join("resource-manager.url").exists());
+    let mut node = cluster.tenantry("node-manager --listen 127.0.0.1:0").start();
+    let script = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max; exec dd if=/dev/zero of=/dev/null bs=200M count=1";
+    let outcome = cluster.tenantry("job run -w etl --memory 32MiB -- sh -c").arg(script).outcome();
+    assert_eq!(outcome.stdout, format!("{}\n", 32 << 20), "{outcome:?}");
+    assert!(outcome.stderr.contains("more than its 32.0 MiB of memory"), "{outcome:?}");
+    eventually("it is charged", || cluster.rows("").iter().any(|row| row["name"] == "etl"));
+    assert!(node.end(Signal::TERM).success() && master.end(Signal::TERM).success());
+}
+
+#[test]
 fn top_and_doctor_need_nothing_else_to_be_running() {
     assert!(in_guest(), "this test watches the whole machine");
     let scope = Scope::make();

@@ -26,7 +26,7 @@ pub async fn run() -> anyhow::Result<()> {
         .tempdir()
         .context("cannot make a temporary folder")?;
     let data = DataDir::new(folder.path().into());
-    let mut up = Daemon::spawn(&data, &["up".as_ref(), "--any-port".as_ref()])?;
+    let mut up = Daemon::spawn(&data, &["up", "--any-port"])?;
     let mut demo = Demo { data, workloads: Vec::new() };
     let story = async {
         up.wait_until(async || endpoints_file(&demo.data).exists()).await?;

@@ -5,7 +5,6 @@ mod copy;
 mod fsck;
 mod names;
 
-use anyhow::Context;
 use clap::{Args, Subcommand};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::client::not_found;
@@ -14,9 +13,10 @@ use tenantry_hdfs::wire::FileStatus;
 use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_model::Workflow;
 
+pub use self::names::{mode_letters, modified};
 use crate::cluster::Cluster;
 use crate::output::Failure;
-use crate::store::{self, Store};
+use crate::store::Store;
 
 #[derive(Args)]
 pub struct Fs {
@@ -28,7 +28,7 @@ pub struct Fs {
     #[arg(long, global = true, env = "HADOOP_USER_NAME", value_name = "NAME")]
     user: Option<String>,
     /// Charge the work to this workflow [default: the user's]
-    #[arg(short, long, global = true, value_name = "NAME", value_parser = Workflow::chosen)]
+    #[arg(short, long, global = true, env = "TENANTRY_WORKFLOW", value_name = "NAME", value_parser = Workflow::chosen)]
     workflow: Option<Workflow>,
 }
 
@@ -74,10 +74,11 @@ enum Command {
 
 impl Fs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let (address, user) = (self.store.address(cluster)?, self.user.map_or_else(own_name, Ok)?);
+        let found = self.store.session(cluster, self.user)?;
+        let (address, user) = (found.name_node()?, found.user.clone());
         let workflow = self.workflow.as_ref().map(Workflow::as_str);
         let name_node = Connection::new(&address, calls::NAME_NODE, &user).for_workflow(workflow);
-        let session = &mut Session { name_node, address, user };
+        let session = &mut Session { name_node, address, found };
         match self.command {
             Command::Ls(ls) => ls.run(session),
             Command::Put(put) => put.run(session),
@@ -101,15 +102,10 @@ impl Fs {
     }
 }
 
-fn own_name() -> anyhow::Result<String> {
-    let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?;
-    Ok(user.context("this user has no name; give one with --user")?.name)
-}
-
 struct Session {
     name_node: Connection,
     address: String,
-    user: String,
+    found: tenantry_yarn::Session,
 }
 
 /// Something in the store, with its whole path.
@@ -133,35 +129,12 @@ fn join(directory: &str, name: &str) -> String {
 }
 
 impl Session {
-    /// The whole path for what the user typed. As in Hadoop, a relative one starts at `/user/NAME`.
+    /// The whole path for what the user typed.
     fn resolve(&self, typed: &str) -> anyhow::Result<String> {
-        let path = match typed
-            .strip_prefix("hdfs://")
-            .map(|rest| rest.split_once('/').unwrap_or((rest, "")))
-        {
-            Some((at, path)) if at.is_empty() || store::authority(at)? == self.address => {
-                path.into()
-            }
-            Some((at, _)) => {
-                return Err(
-                    Failure::BadUsage(format!("for another store, add --name-node {at}")).into()
-                );
-            }
-            None if typed.is_empty() => {
-                return Err(Failure::BadUsage("a path is empty".into()).into());
-            }
-            None if typed.starts_with('/') => typed.into(),
-            None => format!("user/{}/{typed}", self.user),
-        };
-        let mut names = Vec::new();
-        for name in path.split('/') {
-            match name {
-                "" | "." => {}
-                ".." => drop(names.pop()),
-                _ => names.push(name),
-            }
-        }
-        Ok(format!("/{}", names.join("/")))
+        let url = self.found.resolve(typed).map_err(|why| Failure::BadUsage(why.to_string()))?;
+        let elsewhere = format!("for another store, add --name-node {}", url.name_node());
+        anyhow::ensure!(url.name_node() == self.address, Failure::BadUsage(elsewhere));
+        Ok(url.path().into())
     }
 
     fn entry(&mut self, typed: &str) -> anyhow::Result<Entry> {

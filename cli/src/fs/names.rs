@@ -6,8 +6,10 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use serde_json::json;
 use tenantry_hdfs::calls;
+use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_hdfs::wire::{
-    Delete, MakeDirectories, OnPath, Permission, Rename, SetOwner, SetPermission, SetReplication,
+    Delete, FileStatus, MakeDirectories, OnPath, Permission, Rename, SetOwner, SetPermission,
+    SetReplication,
 };
 
 use super::{Entry, Session, join};
@@ -58,9 +60,9 @@ impl Ls {
     }
 }
 
-fn modified(entry: &Entry) -> String {
+pub fn modified(status: &FileStatus) -> String {
     // The formatter knows no year past 9999.
-    let millis = entry.status.modified.min(253_402_300_799_000);
+    let millis = status.modified.min(253_402_300_799_000);
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(millis)).to_string()
 }
 
@@ -75,13 +77,13 @@ fn as_json(entry: &Entry) -> serde_json::Value {
         "mode": format!("{:o}", status.permission.mode),
         "owner": status.owner,
         "group": status.group,
-        "modified": modified(entry),
+        "modified": modified(status),
     })
 }
 
-fn as_row(entry: Entry) -> Vec<String> {
-    let (bits, is_file, modified) =
-        (entry.status.permission.mode, !entry.is_directory(), modified(&entry));
+/// As `ls -l` shows it.
+pub fn mode_letters(status: &FileStatus) -> String {
+    let bits = status.permission.mode;
     let letters =
         "rwxrwxrwx".char_indices().map(|(at, letter)| match (bits & (0o400 >> at) != 0, at) {
             (true, 8) if bits & 0o1000 != 0 => 't',
@@ -89,7 +91,12 @@ fn as_row(entry: Entry) -> Vec<String> {
             (true, _) => letter,
             (false, _) => '-',
         });
-    let mode = [if is_file { '-' } else { 'd' }].into_iter().chain(letters).collect();
+    [if status.kind() == Kind::Directory { 'd' } else { '-' }].into_iter().chain(letters).collect()
+}
+
+fn as_row(entry: Entry) -> Vec<String> {
+    let (mode, modified, is_file) =
+        (mode_letters(&entry.status), modified(&entry.status), !entry.is_directory());
     let Entry { path, status } = entry;
     let [replicas, size] = [status.replication().to_string(), bytes(status.length)]
         .map(|it| if is_file { it } else { "-".into() });

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::process::Stdio;
+use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -21,7 +22,7 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn spawn(data: &DataDir, arguments: &[&OsStr]) -> anyhow::Result<Self> {
+    pub fn spawn(data: &DataDir, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
         // In a group of its own, Ctrl-C does not reach it out of turn.
@@ -59,13 +60,14 @@ impl Daemon {
             .context("a daemon has not started in two minutes")?
     }
 
-    /// Ends when the daemon in `slot` does, and empties the slot.
-    pub(super) async fn death(slot: &mut Option<Self>) {
-        match slot {
-            Some(daemon) => drop(daemon.process.wait().await),
-            None => std::future::pending().await,
-        }
-        *slot = None;
+    /// Ends when one of `daemons` has.
+    pub(super) async fn first_death(daemons: impl Iterator<Item = &mut Self>) {
+        let mut waits: Vec<_> = daemons.map(|daemon| Box::pin(daemon.process.wait())).collect();
+        std::future::poll_fn(|context| {
+            let has_ended = waits.iter_mut().any(|wait| wait.as_mut().poll(context).is_ready());
+            if has_ended { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     pub async fn stop(mut self) {

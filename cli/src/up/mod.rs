@@ -1,6 +1,7 @@
 //! `tenantry up`: every daemon on this machine, each in a process of its own.
 
 mod daemon;
+mod scheduler;
 mod store;
 
 use std::ffi::OsStr;
@@ -15,11 +16,13 @@ use tenantry_service::{DataDir, write_atomically};
 use tokio::time::sleep;
 
 pub use self::daemon::Daemon;
+use self::scheduler::Scheduler;
 use self::store::Store;
 use crate::cluster::{Cluster, answer};
 use crate::daemons::{DEFAULT_LISTEN, Life};
 use crate::output;
 
+const ANY_PORT: &str = "127.0.0.1:0";
 const RESTART_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
@@ -27,10 +30,13 @@ pub struct Up {
     /// Listen on any free port, so that several can run at once
     #[arg(long)]
     any_port: bool,
-    /// Start the store too, with so many data nodes
-    // An agent serves 16 daemons in one cgroup.
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=12))]
+    /// Start the store and the scheduler too, with so many nodes
+    // An agent serves 16 daemons in one cgroup, and each node is two.
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=7))]
     nodes: u8,
+    /// One of the scheduler's queues, and its weight
+    #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = crate::scheduler::queue, requires = "nodes")]
+    queues: Vec<(String, f64)>,
     /// Watch this cgroup, or with / the whole host [default: a new one, for `run` and `attach --move`]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
@@ -51,7 +57,7 @@ impl Up {
         data.lock("controller").and(data.lock("agent"))?;
         let subtree = match &self.scope {
             Some(scope) => Subtree::borrow(scope)?,
-            None => Subtree::make(&data.fingerprint()?)?,
+            None => Subtree::make("up", &data.fingerprint()?)?,
         };
 
         let mut daemons = Daemons {
@@ -60,6 +66,7 @@ impl Up {
             controller: None,
             agent: None,
             store: Store::default(),
+            scheduler: Scheduler::default(),
         };
         let outcome = tokio::select! {
             outcome = daemons.supervise(&self) => outcome,
@@ -67,6 +74,7 @@ impl Up {
         };
         fs::remove_file(endpoints_file(&daemons.data)).ok();
         // Each goes before the one that it reports to, so that its last report is heard.
+        daemons.scheduler.stop().await;
         daemons.store.stop().await;
         for daemon in [daemons.agent, daemons.controller].into_iter().flatten() {
             daemon.stop().await;
@@ -79,22 +87,29 @@ pub fn endpoints_file(data: &DataDir) -> PathBuf {
     data.path().join("endpoints.json")
 }
 
+/// Each node has an address of its own on loopback, so that a task can tell which has its data.
+fn node_address(number: u8) -> String {
+    format!("127.0.1.{number}:0")
+}
+
 struct Daemons {
     data: DataDir,
     scope: PathBuf,
     controller: Option<Daemon>,
     agent: Option<Daemon>,
     store: Store,
+    scheduler: Scheduler,
 }
 
 impl Daemons {
     async fn supervise(&mut self, up: &Up) -> anyhow::Result<()> {
         fs::remove_file(endpoints_file(&self.data)).ok();
         let url =
-            self.start_controller(if up.any_port { "127.0.0.1:0" } else { DEFAULT_LISTEN }).await?;
+            self.start_controller(if up.any_port { ANY_PORT } else { DEFAULT_LISTEN }).await?;
         self.start_agent(up).await?;
         if up.nodes > 0 {
             self.store.start(&self.data, up.nodes, up.any_port).await?;
+            self.scheduler.start(up, &self.data, &self.scope).await?;
         }
         self.publish(&url)?;
         if !up.life.supervised {
@@ -112,21 +127,32 @@ impl Daemons {
                     "The store is at {hdfs} and {webhdfs}; see `tenantry fs{dir} --help`"
                 ));
             }
+            if let Some(yarn) = &self.scheduler.url {
+                output::say(format_args!(
+                    "The scheduler is at {yarn}; see `tenantry job{dir} --help`"
+                ));
+            }
             output::say(format_args!(
                 "Try `tenantry run{dir} -w NAME -- CMD` and `tenantry top{dir}`. Ctrl-C stops it."
             ));
         }
         loop {
-            tokio::select! {
-                // A new agent would throttle again, which whoever killed this one may not want.
-                () = Daemon::death(&mut self.agent) => output::say("the agent has died, so nothing is measured or throttled; restart `tenantry up`"),
-                () = Daemon::death(&mut self.controller) => {
-                    output::say("the controller has died; starting another");
-                    sleep(RESTART_AFTER).await;
-                    self.start_controller(url.trim_start_matches("http://")).await?;
-                }
-                () = self.store.death() => self.store.mend(&self.data).await?,
+            let own = self.controller.iter_mut().chain(&mut self.agent);
+            Daemon::first_death(own.chain(self.store.daemons()).chain(self.scheduler.daemons()))
+                .await;
+            // A new agent would throttle again, which whoever killed this one may not want.
+            if self.agent.take_if(|agent| agent.has_ended()).is_some() {
+                output::say(
+                    "the agent has died, so nothing is measured or throttled; restart `tenantry up`",
+                );
             }
+            if self.controller.take_if(|controller| controller.has_ended()).is_some() {
+                output::say("the controller has died; starting another");
+                sleep(RESTART_AFTER).await;
+                self.start_controller(url.trim_start_matches("http://")).await?;
+            }
+            self.store.mend(&self.data).await?;
+            self.scheduler.mend(up, &self.data).await?;
             self.publish(&url)?;
         }
     }
@@ -135,16 +161,14 @@ impl Daemons {
     async fn start_controller(&mut self, listen: &str) -> anyhow::Result<String> {
         let url_file = self.data.controller_url();
         fs::remove_file(&url_file).ok();
-        let controller = self.controller.insert(Daemon::spawn(
-            &self.data,
-            &["controller", "--listen", listen].map(OsStr::new),
-        )?);
+        let controller =
+            self.controller.insert(Daemon::spawn(&self.data, &["controller", "--listen", listen])?);
         controller.wait_until(async || url_file.exists()).await?;
         Ok(fs::read_to_string(url_file)?.trim().into())
     }
 
     async fn start_agent(&mut self, up: &Up) -> anyhow::Result<()> {
-        let mut arguments = vec!["agent".as_ref(), "--scope".as_ref(), self.scope.as_os_str()];
+        let mut arguments = vec![OsStr::new("agent"), "--scope".as_ref(), self.scope.as_os_str()];
         arguments.extend(up.config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
         let mut controller = Cluster::in_dir(self.data.path().into()).controller().await?;
         let scope = self.scope.to_string_lossy();
@@ -168,6 +192,12 @@ impl Daemons {
             endpoints["pids"]["name-node"] = pids(&self.store.name_node).into();
             endpoints["pids"]["data-node"] =
                 self.store.data_nodes.iter().filter_map(Daemon::id).collect();
+        }
+        if let Some(yarn) = self.scheduler.url.clone() {
+            endpoints["yarn"] = yarn.into();
+            endpoints["pids"]["resource-manager"] = pids(&self.scheduler.resource_manager).into();
+            endpoints["pids"]["node-manager"] =
+                self.scheduler.node_managers.iter().filter_map(Daemon::id).collect();
         }
         Ok(write_atomically(
             &endpoints_file(&self.data),

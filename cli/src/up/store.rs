@@ -11,13 +11,13 @@ use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{ListNodes, SetSafeMode};
 use tenantry_service::DataDir;
+use tenantry_yarn::store::authority;
 use tokio::time::sleep;
 
-use super::{Daemon, RESTART_AFTER};
+use super::{ANY_PORT, Daemon, RESTART_AFTER, node_address};
 use crate::output;
-use crate::store::{DEFAULT_HTTP, DEFAULT_RPC, authority};
+use crate::store::{DEFAULT_HTTP, DEFAULT_RPC};
 
-const ANY_PORT: &str = "127.0.0.1:0";
 /// On one machine, a node that is silent for this long is not merely out of reach.
 const DEAD_AFTER: &str = "30s";
 /// Safe mode lasts longer if an earlier run had more nodes, and then the operator has to decide.
@@ -40,7 +40,8 @@ impl Store {
         let mut name_node = Connection::new(&address, calls::NAME_NODE, "tenantry");
         for number in 1..=nodes {
             let folder = data.path().join(format!("data-node-{number}"));
-            let ports = ["--listen", ANY_PORT, "--rpc-port", "0", "--http-port", "0"];
+            let listen = node_address(number);
+            let ports = ["--listen", &listen, "--rpc-port", "0", "--http-port", "0"];
             let words =
                 ["data-node", "--name-node", &address].into_iter().chain(ports).chain(["--data"]);
             let arguments: Vec<_> = words.map(OsStr::new).chain([folder.as_os_str()]).collect();
@@ -72,16 +73,8 @@ impl Store {
         Ok(())
     }
 
-    /// Ends when one of its daemons has.
-    pub async fn death(&mut self) {
-        let all = self.name_node.iter_mut().chain(&mut self.data_nodes);
-        let mut daemons: Vec<_> = all.collect();
-        if daemons.is_empty() {
-            return std::future::pending().await;
-        }
-        while !daemons.iter_mut().any(|daemon| daemon.has_ended()) {
-            sleep(Duration::from_millis(250)).await;
-        }
+    pub fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
+        self.name_node.iter_mut().chain(&mut self.data_nodes)
     }
 
     /// Replaces a dead name node. The store itself makes up for a dead data node.
@@ -128,6 +121,6 @@ impl Store {
             .split_once('\n')
             .with_context(|| format!("{} is damaged", file.display()))?;
         self.urls = Some([urls.0.into(), urls.1.into()]);
-        authority(urls.0)
+        authority(urls.0, "hdfs")
     }
 }

@@ -7,12 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN};
-use axum::http::uri::Authority;
+use axum::http::header::CONTENT_TYPE;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::serve::IncomingStream;
-use tenantry_service::Token;
+use tenantry_service::{Denial, Token, offered_token};
 use tokio::net::UnixListener;
 use tonic::Status;
 
@@ -85,35 +84,11 @@ fn admit(peer: Peer, request: &Request, token: &Token) -> Result<Option<Writer>,
         Peer::Socket { uid: None } => return Err(Status::unauthenticated("the caller is unknown")),
         Peer::Tcp(ip) => ip,
     };
-    let header = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
-    let host =
-        request.uri().authority().map(Authority::as_str).or(header(HOST)).unwrap_or_default();
-    if header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host)) {
-        return Err(Status::permission_denied("pages from other origins may not call this API"));
+    match offered_token(ip, request) {
+        Ok(None) => Ok(None),
+        Ok(Some(offered)) if token.matches(offered) => Ok(Some(Writer(format!("token from {ip}")))),
+        Ok(Some(_)) => Err(Status::unauthenticated("that is not this controller's token")),
+        Err(denial @ Denial::Remote) => Err(Status::unauthenticated(denial.to_string())),
+        Err(denial) => Err(Status::permission_denied(denial.to_string())),
     }
-
-    match header(AUTHORIZATION).map(|credentials| credentials.split_once(' ')) {
-        Some(Some((scheme, offered)))
-            if scheme.eq_ignore_ascii_case("bearer") && token.matches(offered) =>
-        {
-            Ok(Some(Writer(format!("token from {ip}"))))
-        }
-        Some(_) => Err(Status::unauthenticated("that is not this controller's token")),
-        None if !ip.is_loopback() => {
-            Err(Status::unauthenticated("calls from other hosts need the controller's token"))
-        }
-        None if !is_beyond_dns(host) => Err(Status::permission_denied(
-            "call the controller as localhost or by its IP address, or send its token",
-        )),
-        None => Ok(None),
-    }
-}
-
-/// A web page can point its own name at loopback, and then read whatever answers to that name.
-fn is_beyond_dns(host: &str) -> bool {
-    host.parse::<Authority>().is_ok_and(|authority| {
-        let name = authority.host();
-        name.eq_ignore_ascii_case("localhost")
-            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-    })
 }

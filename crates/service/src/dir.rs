@@ -73,6 +73,16 @@ impl DataDir {
         self.0.join("name-node.url")
     }
 
+    /// The file with the secret that the scheduler's daemons share.
+    pub fn scheduler_token(&self) -> PathBuf {
+        self.0.join("scheduler.token")
+    }
+
+    /// A file with the URL of the running resource manager.
+    pub fn resource_manager_url(&self) -> PathBuf {
+        self.0.join("resource-manager.url")
+    }
+
     /// A short name for the folder, the same by whatever path it is reached.
     pub fn fingerprint(&self) -> Result<String, DirError> {
         let path = self.0.canonicalize().map_err(|error| DirError::Io(self.0.clone(), error))?;

@@ -1,6 +1,7 @@
 //! Benchmarks on real daemons. Each prints a table, and the run fails if a figure misses its target.
 
 mod agent;
+mod jobs;
 mod limits;
 mod meter;
 mod policies;
@@ -15,7 +16,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("limits", limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
@@ -30,6 +31,7 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("policy-fairness", policies::fairness),
     ("policy-dominant", policies::dominant),
     ("store-capacity", store::capacity),
+    ("jobs-terasort", jobs::terasort),
 ];
 
 fn main() -> ExitCode {

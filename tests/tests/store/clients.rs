@@ -114,6 +114,10 @@ fn what_is_not_supported_is_refused_by_name() {
 #[test]
 fn slow_spark_writes_and_queries_the_flights_as_parquet() {
     let store = Store::start(3, "");
-    assert_eq!(store.python("flights.py", &format!("{}/flights", store.url)).ok(), "336776\n");
+    store.python("flights_table.py", "flights.csv").ok();
+    assert_eq!(
+        store.python("flights.py", &format!("flights.csv {}/flights", store.url)).ok(),
+        "336776\n"
+    );
     assert_eq!(store.fs("ls /flights").ok().matches("month=").count(), 12);
 }

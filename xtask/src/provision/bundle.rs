@@ -49,6 +49,14 @@ pub const GO_CLIENT: Bundle = Bundle {
     programs: &["hdfs"],
 };
 
+/// Forty megabytes of text, not all of it UTF-8.
+pub const DICTIONARY: Bundle = Bundle {
+    name: "dictionary",
+    purpose: "text to count the words of",
+    packages: &["dict-gcide"],
+    programs: &[],
+};
+
 /// What boots a guest.
 pub const GUEST_SYSTEM: Bundle = Bundle {
     name: "guest-system",

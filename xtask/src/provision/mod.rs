@@ -8,4 +8,4 @@ mod bundle;
 pub mod clients;
 pub mod tools;
 
-pub use bundle::{GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};
+pub use bundle::{DICTIONARY, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};

@@ -49,7 +49,7 @@ impl<'a> Runner<'a> {
         or_failure(match stage {
             Stage::Lint => self.lint(),
             Stage::Unit => self.unit(),
-            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy", "store"]),
+            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy", "store", "jobs"]),
             Stage::Vm => self.in_guests(&PLAIN_GUESTS, &["kernel", "whole_host"]),
             Stage::Systemd => self.in_guests(&SYSTEMD_GUESTS, &["systemd"]),
         })
@@ -139,7 +139,8 @@ impl<'a> Runner<'a> {
         let transcript = match guest {
             None => {
                 announce(&format!("{name} on this machine"));
-                let clients = (name == "store")
+                let clients = ["store", "jobs"]
+                    .contains(&name)
                     .then(|| clients::ensure(self.workspace, self.options.full))
                     .transpose()?;
                 host::command(self.workspace, binary, tenantry, clients.as_deref())?

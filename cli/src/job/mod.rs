@@ -1,0 +1,69 @@
+//! `tenantry job`: applications on the scheduler.
+
+mod foreman;
+mod logs;
+mod run;
+mod watch;
+
+use clap::{Args, Subcommand};
+use tenantry_mapreduce::builtin;
+
+use crate::cluster::Cluster;
+
+#[derive(Subcommand)]
+pub enum Job {
+    /// Run a Hadoop Streaming job
+    #[command(disable_help_flag = true)]
+    Streaming(Words),
+    /// Run wordcount, grep, secondarysort, teragen, terasort or teravalidate
+    #[command(disable_help_flag = true)]
+    Example(Words),
+    /// Run any command in containers
+    Run(Box<run::Run>),
+    /// List the jobs
+    List(watch::List),
+    /// Show one job's progress and counters
+    Status(watch::One),
+    /// Print what a job's containers have written
+    Logs(logs::Logs),
+    /// Stop a job
+    Kill(watch::One),
+    /// Show the nodes and the queues
+    Cluster(watch::Overview),
+    #[command(hide = true)]
+    Foreman(foreman::Foreman),
+}
+
+/// A command line in Hadoop's style, which the MapReduce library reads.
+#[derive(Args)]
+pub struct Words {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub words: Vec<String>,
+}
+
+impl Words {
+    /// As the arguments of `command`, with the flags that came before it.
+    pub fn of(self, command: &str, cluster: &Cluster) -> Vec<String> {
+        let places = [("--dir", &cluster.dir), ("--token-file", &cluster.token_file)];
+        let flags = places
+            .into_iter()
+            .filter_map(|(flag, path)| Some(format!("{flag}={}", path.as_ref()?.display())));
+        [format!("tenantry {command}")].into_iter().chain(flags).chain(self.words).collect()
+    }
+}
+
+impl Job {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        match self {
+            Self::Streaming(words) => builtin::streaming(words.of("job streaming", cluster)),
+            Self::Example(words) => builtin::example(words.of("job example", cluster)),
+            Self::Run(run) => run.run(cluster),
+            Self::List(list) => list.run(cluster),
+            Self::Status(one) => one.status(cluster),
+            Self::Logs(logs) => logs.run(cluster),
+            Self::Kill(one) => one.kill(cluster),
+            Self::Cluster(overview) => overview.run(cluster),
+            Self::Foreman(foreman) => foreman.run(),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! `tenantry job list`, `status`, `kill` and `cluster`.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use clap::Args;
+use serde_json::json;
+use tenantry_yarn::status::{State, Status};
+use tenantry_yarn::submitter::{follow, legible};
+use tenantry_yarn::{Access, ApplicationId, Resources};
+
+use crate::cluster::Cluster;
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, bytes};
+
+#[derive(Args)]
+pub struct List {
+    /// Leave out those that have ended
+    #[arg(long)]
+    active: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args)]
+pub struct One {
+    /// The job
+    id: ApplicationId,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Args)]
+pub struct Overview {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+impl List {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let mut jobs = cluster.session(self.access)?.reader()?.list()?;
+        jobs.retain(|job| !(self.active && job.state.is_final()));
+        if self.json {
+            output::print_json(&json!({"jobs": jobs}))
+        } else {
+            output::print(table(&jobs))
+        }
+    }
+}
+
+fn table(jobs: &[Status]) -> String {
+    let headings = [
+        Text("JOB"),
+        Text("STATE"),
+        Figure("DONE"),
+        Figure("TIME"),
+        Figure("CONTAINERS"),
+        Text("QUEUE"),
+        Text("WORKFLOW"),
+        Text("NAME"),
+    ];
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    let row = |job: &Status| {
+        let seconds = job.ended_ms.unwrap_or(now).saturating_sub(job.submitted_ms) / 1000;
+        vec![
+            job.id.job(),
+            job.state.name(),
+            format!("{}%", (job.done * 100.0).floor()),
+            humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+            job.containers.to_string(),
+            job.queue.clone(),
+            job.workflow.clone(),
+            job.name.clone(),
+        ]
+    };
+    output::table(&headings, jobs.iter().map(row))
+}
+
+impl One {
+    pub fn status(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let job = cluster.session(self.access)?.reader()?.status(self.id)?;
+        if self.json {
+            return output::print_json(&job);
+        }
+        let (progress, cost) = (&job.progress, job.cost);
+        let mut lines = vec![table(std::slice::from_ref(&job)), String::new()];
+        lines.extend(
+            progress
+                .stages
+                .iter()
+                .map(|(stage, done)| format!("{stage}: {}%", (done * 100.0).floor())),
+        );
+        lines.extend(progress.tasks.iter().map(|(task, status)| format!("{task}: {status}")));
+        lines.push(format!(
+            "Its finished containers have used {:.1} s of CPU, and the largest {} of memory.",
+            cost.cpu_seconds,
+            bytes(cost.peak_memory_bytes)
+        ));
+        lines.extend(progress.setbacks.iter().chain(&job.message).cloned());
+        lines.extend((!progress.counters.is_empty()).then(|| job.counter_lines()));
+        output::print(legible(&lines.join("\n")))
+    }
+
+    pub fn kill(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let session = cluster.session(self.access)?;
+        session.writer()?.kill(self.id)?;
+        let job = follow(&session.reader()?, self.id, |_| {})?;
+        let what = if job.state == State::Killed {
+            "is killed".into()
+        } else {
+            format!("had {} already", job.state.name())
+        };
+        output::say(format_args!("{} {what}", job.id.job()));
+        if self.json { output::print_json(&job) } else { Ok(()) }
+    }
+}
+
+impl Overview {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let overview = cluster.session(self.access)?.reader()?.overview()?;
+        if self.json {
+            return output::print_json(&overview);
+        }
+        let of = |held: Resources, all: Resources| {
+            [
+                format!("{} of {}", held.cores, all.cores),
+                format!("{} of {}", bytes(held.memory_bytes), bytes(all.memory_bytes)),
+            ]
+        };
+        let nodes = overview.nodes.into_iter().map(|node| {
+            let state = if node.is_alive { "live" } else { "lost" };
+            [node.address, state.into(), node.containers.to_string()]
+                .into_iter()
+                .chain(of(node.held, node.capacity))
+                .collect()
+        });
+        output::print(output::table(
+            &[Text("NODE"), Text("STATE"), Figure("CONTAINERS"), Figure("CORES"), Figure("MEMORY")],
+            nodes,
+        ))?;
+        let queues = overview.queues.into_iter().map(|queue| {
+            [queue.name, queue.weight.to_string()]
+                .into_iter()
+                .chain(of(queue.held, queue.held + queue.wanted))
+                .collect()
+        });
+        let headings =
+            [Text("QUEUE"), Figure("WEIGHT"), Figure("CORES OF THOSE WANTED"), Figure("MEMORY")];
+        output::print(format_args!("\n{}", output::table(&headings, queues)))
+    }
+}

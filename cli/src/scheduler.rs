@@ -1,0 +1,142 @@
+//! `tenantry resource-manager` and `tenantry node-manager`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use tenantry_agent::Subtree;
+use tenantry_model::Label;
+use tenantry_resource_manager::Settings;
+use tenantry_yarn::store::authority;
+use tenantry_yarn::{Access, Resources};
+
+use crate::cluster::Cluster;
+use crate::daemons::{Life, allow_all_descriptors};
+use crate::flags;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
+
+#[derive(Args)]
+pub struct ResourceManager {
+    /// Where to serve nodes, masters, `tenantry job` and YARN's REST API
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
+    listen: SocketAddr,
+    /// Listen beyond loopback, although nothing is encrypted
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// A queue and its weight; `default` is always there, with 1 unless it is named
+    #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = queue)]
+    queues: Vec<(String, f64)>,
+    /// How long a task turns down nodes that lack its data
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    locality_wait: Duration,
+    /// Stop others' containers for a queue that has been below its share for this long
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flags::period)]
+    preempt_after: Duration,
+    /// Replace the containers of a node that has been silent for this long
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = flags::dead_after)]
+    dead_after: Duration,
+    #[command(flatten)]
+    life: Life,
+}
+
+#[derive(Args)]
+pub struct NodeManager {
+    /// The folder for containers' files and logs [default: `node-manager` in --dir]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The resource manager's address, as http://HOST:PORT [default: the one that runs in --dir]
+    #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
+    resource_manager: Option<String>,
+    /// A copy of the resource manager's scheduler.token [default: the one in --dir]
+    #[arg(long, value_name = "FILE")]
+    scheduler_token: Option<PathBuf>,
+    /// Where to serve the shuffle and logs
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8042")]
+    listen: SocketAddr,
+    /// Listen beyond loopback, although nothing is encrypted
+    #[arg(long)]
+    allow_plaintext: bool,
+    /// The name or address by which others reach it; use its data nodes' [default: that of --listen]
+    #[arg(long, value_name = "HOST", value_parser = flags::host)]
+    advertise: Option<String>,
+    /// The cores that it offers [default: all]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    cores: Option<u32>,
+    /// The memory that it offers [default: three quarters]
+    #[arg(long, value_name = "SIZE", value_parser = flags::size)]
+    memory: Option<u64>,
+    /// The user that containers run as
+    #[arg(long, value_name = "USER", default_value = "nobody")]
+    run_as: String,
+    /// Make containers below this cgroup, which must be the agent's --scope [default: a new one]
+    #[arg(long, value_name = "CGROUP")]
+    scope: Option<PathBuf>,
+    #[command(flatten)]
+    life: Life,
+}
+
+impl ResourceManager {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let Self { listen, allow_plaintext, locality_wait, preempt_after, dead_after, .. } = self;
+        let queues = [("default".into(), 1.0)].into_iter().chain(self.queues).collect();
+        let settings = Settings { queues, locality_wait, preempt_after, dead_after };
+        let options = tenantry_resource_manager::Options {
+            dir: cluster.data(),
+            listen,
+            allow_plaintext,
+            settings,
+        };
+        allow_all_descriptors()?;
+        tenantry_resource_manager::run(options, self.life.begin()?).await
+    }
+}
+
+impl NodeManager {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        tenantry_agent::require_root("run a node manager")?;
+        let (dir, whole) = (cluster.data(), host_resources()?);
+        let access = Access { resource_manager: self.resource_manager, ..Access::default() };
+        let resource_manager = cluster.session(access)?.resource_manager()?;
+        let (scope, is_ours) = match self.scope.filter(|scope| scope.as_os_str() != "/") {
+            Some(scope) => (Subtree::borrow(&scope)?, false),
+            None => (Subtree::make("node", &format!("{:08x}", fastrand::u32(..)))?, true),
+        };
+        let options = tenantry_node_manager::Options {
+            data: self.data.unwrap_or_else(|| dir.path().join("node-manager")),
+            scope: scope.dir(),
+            resource_manager,
+            token_file: self.scheduler_token.unwrap_or_else(|| dir.scheduler_token()),
+            listen: self.listen,
+            allow_plaintext: self.allow_plaintext,
+            advertised_host: self.advertise,
+            capacity: Resources {
+                cores: self.cores.unwrap_or(whole.cores),
+                memory_bytes: self.memory.unwrap_or(whole.memory_bytes),
+            },
+            run_as: self.run_as,
+            dir,
+        };
+        allow_all_descriptors()?;
+        let outcome = tenantry_node_manager::run(options, self.life.begin()?).await;
+        outcome.and(if is_ours { scope.dissolve() } else { Ok(()) })
+    }
+}
+
+/// What this host can offer to containers. A quarter of its memory is left for daemons and the page cache.
+pub fn host_resources() -> anyhow::Result<Resources> {
+    let system = rustix::system::sysinfo();
+    Ok(Resources {
+        cores: std::thread::available_parallelism()?.get().try_into()?,
+        memory_bytes: system.totalram * u64::from(system.mem_unit) / 4 * 3,
+    })
+}
+
+pub fn queue(text: &str) -> anyhow::Result<(String, f64)> {
+    let (name, weight) = text.split_once('=').context("write NAME=WEIGHT, such as etl=2")?;
+    let weight: f64 = weight.trim().parse().context("a weight is a number")?;
+    ensure!((0.001..=1000.0).contains(&weight), "a weight is from 0.001 to 1000");
+    Ok((name.trim().parse::<Label>()?.to_string(), weight))
+}

@@ -1,0 +1,101 @@
+//! The scheduler's daemons under `tenantry up`.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+
+use tenantry_service::DataDir;
+use tenantry_yarn::Client;
+use tokio::time::sleep;
+
+use super::{ANY_PORT, Daemon, RESTART_AFTER, Up, node_address};
+use crate::output;
+use crate::scheduler::{DEFAULT_LISTEN, host_resources};
+
+/// On one machine, a node that is silent for this long is not merely out of reach.
+const DEAD_AFTER: &str = "10s";
+/// So that a small machine can still run a map beside a reducer on each node.
+const LEAST_CORES: u32 = 2;
+
+#[derive(Default)]
+pub struct Scheduler {
+    pub url: Option<String>,
+    pub resource_manager: Option<Daemon>,
+    pub node_managers: Vec<Daemon>,
+}
+
+impl Scheduler {
+    pub async fn start(&mut self, up: &Up, data: &DataDir, scope: &Path) -> anyhow::Result<()> {
+        let address = self
+            .start_resource_manager(up, data, if up.any_port { ANY_PORT } else { DEFAULT_LISTEN })
+            .await?;
+        let (client, whole) = (Client::new(&address, None), host_resources()?);
+        let (cores, memory) = (
+            (whole.cores / u32::from(up.nodes)).max(LEAST_CORES),
+            whole.memory_bytes / u64::from(up.nodes),
+        );
+        for number in 1..=up.nodes {
+            let flags = format!(
+                "node-manager --resource-manager {address} --listen {} --cores {cores} --memory {memory}",
+                node_address(number)
+            );
+            let folder = data.path().join(format!("node-manager-{number}"));
+            let places = ["--scope".into(), scope.into(), "--data".into(), folder.into()];
+            let arguments: Vec<OsString> = flags.split(' ').map(Into::into).chain(places).collect();
+            let has_reported =
+                async || client.overview().is_ok_and(|it| it.nodes.len() >= number.into());
+            self.node_managers
+                .push_mut(Daemon::spawn(data, &arguments)?)
+                .wait_until(has_reported)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
+        self.resource_manager.iter_mut().chain(&mut self.node_managers)
+    }
+
+    /// Replaces a dead resource manager. Jobs themselves make up for a dead node.
+    pub async fn mend(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
+        for _ in self.node_managers.extract_if(.., |node| node.has_ended()) {
+            output::say("a node manager has died; it comes back when `tenantry up` is restarted");
+        }
+        if let (Some(_), Some(url)) =
+            (self.resource_manager.take_if(|it| it.has_ended()), self.url.clone())
+        {
+            output::say("the resource manager has died; starting another");
+            sleep(RESTART_AFTER).await;
+            self.start_resource_manager(up, data, url.trim_start_matches("http://")).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(self) {
+        for daemon in self.node_managers.into_iter().chain(self.resource_manager) {
+            daemon.stop().await;
+        }
+    }
+
+    /// Returns its address.
+    async fn start_resource_manager(
+        &mut self,
+        up: &Up,
+        data: &DataDir,
+        listen: &str,
+    ) -> anyhow::Result<String> {
+        let file = data.resource_manager_url();
+        data.lock("resource-manager")?;
+        fs::remove_file(&file).ok();
+        let queues = up.queues.iter().map(|(name, weight)| format!("--queue={name}={weight}"));
+        let words =
+            ["resource-manager", "--listen", listen, "--dead-after", DEAD_AFTER].map(String::from);
+        let arguments: Vec<_> = words.into_iter().chain(queues).collect();
+        self.resource_manager
+            .insert(Daemon::spawn(data, &arguments)?)
+            .wait_until(async || file.exists())
+            .await?;
+        let url = self.url.insert(fs::read_to_string(file)?.trim().into());
+        Ok(url.trim_start_matches("http://").into())
+    }
+}

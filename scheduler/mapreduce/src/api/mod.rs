@@ -1,0 +1,179 @@
+//! Jobs that are written in Rust.
+
+mod datum;
+mod values;
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use anyhow::Result;
+use clap::Parser;
+
+pub use self::datum::Datum;
+pub(crate) use self::datum::first_of_pair;
+pub use self::values::Values;
+use crate::definition::{Definition, Logic, Sink, Stage};
+use crate::submit::{self, Options, Program};
+use crate::task::Context;
+use crate::{Plan, Records, Settings, builtin};
+
+/// The functions of a job. Each task works on a clone, which may keep state from record to record.
+pub trait Job: Clone + Sync + 'static {
+    /// What the map's output is sorted by.
+    type Key: Datum;
+    /// What goes with a key.
+    type Value: Datum;
+
+    /// Whether [`Self::combine`] is worth calling.
+    const COMBINES: bool = false;
+
+    /// Its formats, partitioner and order.
+    fn plan(&self, _settings: &Settings) -> Result<Plan> {
+        Ok(Plan::default())
+    }
+
+    /// Handles one record of the input. In text, the value is a line.
+    fn map(&mut self, key: &[u8], value: &[u8], out: &mut Emitter<Self>) -> Result<()>;
+
+    /// Is called after a split's last record.
+    fn end_map(&mut self, _out: &mut Emitter<Self>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Shrinks some of one key's values before they are stored. It must keep the key, and may be
+    /// called on its own output.
+    fn combine(
+        &mut self,
+        key: Self::Key,
+        values: &mut Values<Self>,
+        out: &mut Emitter<Self>,
+    ) -> Result<()> {
+        for value in values {
+            out.emit(&key, &value)?;
+        }
+        Ok(())
+    }
+
+    /// Handles all the values of a key.
+    fn reduce(&mut self, key: Self::Key, values: &mut Values<Self>, out: &mut Output)
+    -> Result<()>;
+}
+
+/// Where a reducer's records go, and any task's counts.
+pub struct Output<'a> {
+    sink: &'a mut dyn Sink,
+    context: &'a Context<'a>,
+}
+
+impl Output<'_> {
+    /// Hands a record to the output format.
+    pub fn write(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> Result<()> {
+        self.sink.put(key.as_ref(), value.as_ref())
+    }
+
+    /// Adds to a counter, of which a job may have 1,000. Only attempts that succeed count.
+    pub fn count(&self, group: &str, name: &str, amount: i64) -> Result<()> {
+        self.context.tally.count(group, name, amount)
+    }
+
+    /// Says what the task is doing, and that it is alive.
+    pub fn set_status(&self, status: &str) {
+        self.context.tally.set_status(status);
+    }
+
+    /// In a map, the URL of the file that is being read.
+    pub fn file(&self) -> Option<&str> {
+        self.context.assignment.split.as_ref()?.file.as_deref()
+    }
+}
+
+/// Where a map's or a combiner's records go. In a job with no reducer, their encodings are the output.
+pub struct Emitter<'a, J> {
+    output: Output<'a>,
+    bytes: Vec<u8>,
+    job: PhantomData<J>,
+}
+
+impl<J: Job> Emitter<'_, J> {
+    /// Passes one record on.
+    pub fn emit(&mut self, key: &J::Key, value: &J::Value) -> Result<()> {
+        self.bytes.clear();
+        key.encode(&mut self.bytes);
+        let key_length = self.bytes.len();
+        value.encode(&mut self.bytes);
+        self.output.write(&self.bytes[..key_length], &self.bytes[key_length..])
+    }
+}
+
+impl<'a, J> Deref for Emitter<'a, J> {
+    type Target = Output<'a>;
+
+    fn deref(&self) -> &Output<'a> {
+        &self.output
+    }
+}
+
+struct Typed<J>(J);
+
+impl<J: Job> Logic for Typed<J> {
+    fn run(
+        &self,
+        stage: Stage,
+        context: &Context,
+        input: &mut dyn Records,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let (mut job, plan) = (self.0.clone(), &context.definition.plan);
+        let mut out =
+            Emitter { output: Output { sink, context }, bytes: Vec::new(), job: PhantomData };
+        match stage {
+            Stage::Map => {
+                while let Some((key, value)) = input.next()? {
+                    job.map(key, value, &mut out)?;
+                }
+                job.end_map(&mut out)
+            }
+            Stage::Combine => {
+                Values::each_group(input, &|a, b| plan.compare(a, b).is_eq(), |key, values| {
+                    job.combine(key, values, &mut out)
+                })
+            }
+            Stage::Reduce => {
+                Values::each_group(input, &|a, b| plan.is_one_group(a, b), |key, values| {
+                    job.reduce(key, values, &mut out.output)
+                })
+            }
+        }
+    }
+
+    fn combines(&self) -> bool {
+        J::COMBINES
+    }
+}
+
+pub(crate) fn define(job: impl Job, settings: &Settings) -> Result<Definition> {
+    Ok(Definition { plan: job.plan(settings)?, logic: Box::new(Typed(job)) })
+}
+
+/// Submits this program as a MapReduce job, and waits for that
+#[derive(Parser)]
+#[command(args_override_self = true)]
+struct Arguments {
+    #[command(flatten)]
+    options: Options,
+}
+
+/// The whole of a job's `main`. From a shell, this reads the options of `tenantry job streaming` that
+/// are not about commands, submits the program and follows the job. In a container, it does that
+/// container's part. `make` is called in both, with the job's settings.
+pub fn run<J: Job>(make: impl Fn(&Settings) -> Result<J>) -> Result<()> {
+    let define = |settings: &Settings| define(make(settings)?, settings);
+    let words: Vec<String> = std::env::args().collect();
+    if let Some(outcome) = builtin::play_part(&words[1..], &define) {
+        return outcome;
+    }
+    let Arguments { options } = submit::parse(words);
+    let name =
+        std::env::current_exe()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    options.run(options.settings(&name), Program::This, &define)
+}

@@ -1,0 +1,44 @@
+//! A job as the engine sees it, whether it is typed or streams: functions over bytes.
+
+use anyhow::Result;
+
+use crate::task::Context;
+use crate::{Plan, Records, Settings};
+
+/// Where records go.
+pub trait Sink: Send {
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
+}
+
+impl<F: FnMut(&[u8], &[u8]) -> Result<()> + Send> Sink for F {
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self(key, value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Map,
+    Combine,
+    Reduce,
+}
+
+pub trait Logic: Sync {
+    /// Handles all of a split, of a partition of a spill, or of a reducer's share.
+    fn run(
+        &self,
+        stage: Stage,
+        context: &Context,
+        input: &mut dyn Records,
+        output: &mut dyn Sink,
+    ) -> Result<()>;
+    fn combines(&self) -> bool;
+}
+
+pub struct Definition {
+    pub plan: Plan,
+    pub logic: Box<dyn Logic>,
+}
+
+/// Gives the same definition to the submitter and in each container.
+pub type Define<'a> = &'a dyn Fn(&Settings) -> Result<Definition>;

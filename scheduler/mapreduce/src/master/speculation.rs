@@ -1,0 +1,61 @@
+//! A second attempt at a task that lags, on another node. The first of the two to finish wins.
+
+use std::time::Duration;
+
+use tenantry_yarn::messages::MAX_ASKS;
+
+use super::tracker::{Live, Tracker};
+use crate::protocol::{Attempt, Kind};
+
+/// Before this, a task's pace says little.
+const LEAST_AGE: Duration = Duration::from_secs(5);
+
+impl Tracker {
+    /// How long an attempt has been able to work. A reducer could not finish before the maps had.
+    pub(super) fn age(&self, attempt: Attempt) -> Option<Duration> {
+        let began_at = self.live.get(&attempt)?.began_at?;
+        Some(
+            self.now
+                - if attempt.kind == Kind::Reduce {
+                    began_at.max(self.mapped_at)
+                } else {
+                    began_at
+                },
+        )
+    }
+
+    /// Backs up the task that will end last, if a fresh start would end sooner. At most a tenth of
+    /// the tasks have a backup, and none while others have yet to start.
+    pub(super) fn speculate(&mut self, kind: Kind) {
+        let stage = self.stage(kind);
+        let Some(usual) = stage.experience.0.checked_div(stage.experience.1) else { return };
+        let own = self.attempts(|attempt, _| attempt.kind == kind);
+        let (alone, paired): (Vec<_>, Vec<_>) =
+            own.iter().copied().partition(|it| self.twins(*it).count() == 1);
+        if !self.tuning_of(kind).speculates
+            || !stage.waiting.is_empty()
+            || own.iter().any(|attempt| self.live[attempt].node.is_none())
+            || paired.len() / 2 > stage.tasks.len() / 10
+            || self.live.len() >= MAX_ASKS
+        {
+            return;
+        }
+        let seconds_left = |attempt: Attempt| {
+            let age = self.age(attempt).filter(|age| *age > LEAST_AGE.max(2 * usual))?;
+            let Live { done, .. } = self.live[&attempt];
+            // A task that has read all its input and has not ended could be anywhere.
+            let expected = if done < 0.9 {
+                age.as_secs_f64() * (1.0 - done) / done
+            } else {
+                age.as_secs_f64()
+            };
+            (expected > usual.as_secs_f64()).then_some((attempt, expected))
+        };
+        if let Some((slowest, _)) =
+            alone.into_iter().filter_map(seconds_left).max_by(|a, b| a.1.total_cmp(&b.1))
+        {
+            self.begin(kind, slowest.task).avoid = self.live[&slowest].node.clone();
+            self.note("Speculative", kind);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+use std::time::Duration;
+
+use tenantry_yarn::messages::{End, Placement};
+
+use super::tracker::Tracker;
+use crate::protocol::{Attempt, Kind, Report};
+use crate::settings::Tuning;
+use crate::{Settings, Split};
+
+fn job(maps: u64, reduces: u32) -> Tracker {
+    let split = |at| Split {
+        file: Some("in".into()),
+        hosts: vec!["a".into()],
+        ..Split::generated(at..at + 1)
+    };
+    let tuning = Tuning { reduces, ..Tuning::of(&Settings::default()).unwrap() };
+    Tracker::new((0..maps).map(split).collect(), tuning, 1)
+}
+
+fn map(task: u32, number: u32) -> Attempt {
+    Attempt { kind: Kind::Map, task, number }
+}
+
+fn reduce(task: u32, number: u32) -> Attempt {
+    Attempt { kind: Kind::Reduce, task, number }
+}
+
+fn report(attempt: Attempt, node: &str, outcome: Option<Result<(), String>>) -> Report {
+    let counters = [("g".to_owned(), [("n".to_owned(), 1)].into())].into();
+    Report {
+        attempt,
+        node: node.into(),
+        done: 0.1,
+        activity: 1,
+        status: None,
+        counters,
+        known_outputs: 0,
+        unfetchable: Vec::new(),
+        outcome,
+    }
+}
+
+impl Tracker {
+    fn wanted_at(&mut self, seconds: u64) -> Vec<Attempt> {
+        self.advance(Duration::from_secs(seconds));
+        self.wishes().iter().map(|wish| wish.attempt).collect()
+    }
+
+    fn succeed(&mut self, attempt: Attempt, node: &str) {
+        self.hear(report(attempt, node, Some(Ok(())))).unwrap();
+    }
+}
+
+#[test]
+fn reducers_start_once_a_map_is_done_and_none_waits_for_room() {
+    let mut job = job(3, 1);
+    assert_eq!(job.wanted_at(0), [map(0, 0), map(1, 0), map(2, 0)]);
+    job.succeed(map(0, 0), "a:1");
+    job.hear(report(map(1, 0), "b:1", None));
+    assert_eq!(job.wanted_at(0), [map(1, 0), map(2, 0)]);
+    job.hear(report(map(2, 0), "a:1", None));
+    assert_eq!(job.wanted_at(0), [map(1, 0), map(2, 0), reduce(0, 0)]);
+    assert_eq!(job.hear(report(reduce(0, 0), "a:1", None)).unwrap().len(), 1);
+    assert_eq!(job.progress().counters["Job Counters"]["Data-local map tasks"], 2);
+}
+
+#[test]
+fn four_failures_end_the_job_and_interruptions_do_not_count() {
+    let mut job = job(1, 1);
+    for number in 0..9 {
+        assert_eq!((job.wanted_at(0), job.outcome()), (vec![map(0, number)], None));
+        let end = if number < 5 {
+            End::Interrupted("preempted".into())
+        } else {
+            End::Failed("exit 2".into())
+        };
+        job.observe(vec![Placement {
+            name: map(0, number).name(),
+            node: "b:1".into(),
+            end: Some(end),
+        }]);
+    }
+    assert_eq!(
+        job.outcome(),
+        Some(Err("map 0 of in:0+1 on b:1 has failed, on try 4 of 4: exit 2".into()))
+    );
+}
+
+#[test]
+fn a_lost_output_is_made_again_even_if_reducers_hold_all_the_room_and_is_counted_once() {
+    let mut job = job(1, 1);
+    job.wanted_at(0);
+    job.succeed(map(0, 0), "a:1");
+    job.wanted_at(1);
+    for _ in 0..2 {
+        job.hear(Report {
+            unfetchable: vec![(map(0, 0), "refused".into())],
+            ..report(reduce(0, 0), "b:1", None)
+        });
+    }
+    assert_eq!(job.wanted_at(2), [map(0, 1), reduce(0, 0)]);
+    assert_eq!(job.wishes()[0].avoid, ["a:1"]);
+    assert_eq!(job.wanted_at(5), [map(0, 1)]);
+    job.succeed(map(0, 1), "b:1");
+    assert_eq!(job.wanted_at(6), [reduce(0, 1)]);
+    assert_eq!(job.progress().counters["g"]["n"], 1);
+    job.succeed(reduce(0, 1), "b:1");
+    assert_eq!(job.outcome(), Some(Ok(())));
+}
+
+#[test]
+fn a_straggler_gets_one_backup_elsewhere_and_the_loser_is_dismissed() {
+    let mut job = job(2, 0);
+    job.wanted_at(0);
+    (0..2).for_each(|task| drop(job.hear(report(map(task, 0), "a:1", None))));
+    job.wanted_at(2);
+    job.succeed(map(0, 0), "a:1");
+    assert_eq!(job.wanted_at(4), [map(1, 0)]);
+    assert_eq!(job.wanted_at(9), [map(1, 0), map(1, 1)]);
+    assert_eq!(job.wishes()[1].avoid, ["a:1"]);
+    job.hear(report(map(1, 1), "b:1", None));
+    assert_eq!(job.wanted_at(60).len(), 2);
+    job.succeed(map(1, 1), "b:1");
+    assert_eq!(job.hear(report(map(1, 0), "a:1", Some(Ok(())))), None);
+    assert_eq!((job.outcome(), job.progress().counters["g"]["n"]), (Some(Ok(())), 2));
+}
+
+#[test]
+fn a_task_that_does_nothing_times_out_and_one_that_has_not_started_does_not() {
+    let mut job = job(2, 0);
+    job.wanted_at(0);
+    job.hear(report(map(0, 0), "a:1", None));
+    job.observe(vec![Placement { name: map(1, 0).name(), node: "a:1".into(), end: None }]);
+    job.wanted_at(500);
+    job.hear(report(map(0, 0), "a:1", None));
+    assert_eq!(job.wanted_at(601), [map(0, 1), map(1, 0)]);
+}

@@ -1,0 +1,398 @@
+//! The state of a job's tasks.
+//!
+//! ```text
+//! task      waiting ──▶ has live attempts ──one succeeds──▶ won
+//!              ▲◀── the last one ends ──┘                    │
+//!              └───────── a reducer cannot fetch its output ─┘
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tenantry_yarn::Resources;
+use tenantry_yarn::messages::{End, MAX_ASKS, Placement, host_of};
+use tenantry_yarn::status::Counters;
+
+use crate::Split;
+use crate::protocol::{Attempt, Kind, MapOutput, Report};
+use crate::settings::{TaskTuning, Tuning};
+use crate::task::MAX_COUNTERS;
+
+/// Enough for the resource manager to find one for whichever node has room.
+const MAX_UNPLACED: usize = 512;
+const MAX_OUTPUTS_PER_REPLY: usize = 5000;
+const MAX_SETBACKS: usize = 20;
+const MAX_REASON_BYTES: usize = 4096;
+/// How often a map's output may be lost.
+const MAX_LOSSES: u32 = 10;
+/// How long maps may find no room before a reducer that waits for them has to give way.
+const GIVE_WAY_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Tracker {
+    pub(super) tuning: Tuning,
+    pub(super) now: Duration,
+    pub(super) stages: [Stage; 2],
+    pub(super) live: BTreeMap<Attempt, Live>,
+    /// Every map output that there has been, in the order in which reducers hear of them.
+    outputs: Vec<MapOutput>,
+    pub(super) counters: Counters,
+    pub(super) setbacks: Vec<String>,
+    failure: Option<String>,
+    /// The last time that maps were running or did not need to.
+    unblocked_at: Duration,
+    /// The last time that some map was not done.
+    pub(super) mapped_at: Duration,
+}
+
+/// The maps, or the reduces.
+pub(super) struct Stage {
+    pub tasks: Vec<Task>,
+    pub waiting: BTreeSet<u32>,
+    pub won: usize,
+    /// The time that winners took, and how many they were.
+    pub experience: (Duration, u32),
+}
+
+#[derive(Default)]
+pub(super) struct Task {
+    split: Option<Split>,
+    next_number: u32,
+    failures: u32,
+    losses: u32,
+    avoid: Vec<String>,
+    winner: Option<MapOutput>,
+}
+
+#[derive(Default)]
+pub(super) struct Live {
+    pub node: Option<String>,
+    /// Its first report. Until then it may be waiting for its files, or at a control point.
+    pub began_at: Option<Duration>,
+    stirred: (u64, Duration),
+    pub done: f64,
+    pub status: Option<String>,
+    pub avoid: Option<String>,
+}
+
+/// A container that the job needs.
+pub struct Wish {
+    pub attempt: Attempt,
+    pub split: Option<Split>,
+    pub resources: Resources,
+    pub hosts: Vec<String>,
+    pub avoid: Vec<String>,
+    pub is_placed: bool,
+}
+
+impl Tracker {
+    /// For the `master` with that number, from 1.
+    pub fn new(splits: Vec<Split>, tuning: Tuning, master: u32) -> Self {
+        let stage = |splits: Vec<Option<Split>>| Stage {
+            waiting: (0..splits.len() as u32).collect(),
+            tasks: Vec::from_iter(splits.into_iter().map(|split| Task {
+                split,
+                next_number: (master - 1) * 1000,
+                ..Task::default()
+            })),
+            won: 0,
+            experience: (Duration::ZERO, 0),
+        };
+        let stages = [
+            stage(splits.into_iter().map(Some).collect()),
+            stage(vec![None; tuning.reduces as usize]),
+        ];
+        let (now, live, outputs, counters, setbacks, failure) = Default::default();
+        Self {
+            tuning,
+            now,
+            stages,
+            live,
+            outputs,
+            counters,
+            setbacks,
+            failure,
+            unblocked_at: now,
+            mapped_at: now,
+        }
+    }
+
+    pub fn maps(&self) -> u32 {
+        self.stage(Kind::Map).tasks.len() as u32
+    }
+
+    pub fn outcome(&self) -> Option<Result<(), String>> {
+        let last = self.stage(if self.tuning.reduces == 0 { Kind::Map } else { Kind::Reduce });
+        (last.won == last.tasks.len()).then_some(Ok(())).or(self.failure.clone().map(Err))
+    }
+
+    /// Does what has fallen due.
+    pub fn advance(&mut self, now: Duration) {
+        self.now = now;
+        if self.stage(Kind::Map).won < self.maps() as usize {
+            self.mapped_at = now;
+        }
+        if let Some(timeout) = self.tuning.timeout {
+            for attempt in
+                self.attempts(|_, live| live.began_at.is_some() && now - live.stirred.1 > timeout)
+            {
+                self.fail(attempt, &format!("it has neither read, written nor reported for {timeout:?} (mapreduce.task.timeout)"));
+            }
+        }
+        self.begin_waiting(Kind::Map);
+        // A reducer that started before the last map had could keep that map out.
+        if !self.maps_need_room()
+            && self.stage(Kind::Map).won as f64 >= self.tuning.slow_start * f64::from(self.maps())
+        {
+            self.begin_waiting(Kind::Reduce);
+        }
+        self.make_way_for_maps();
+        [Kind::Map, Kind::Reduce].into_iter().for_each(|kind| self.speculate(kind));
+    }
+
+    /// Maps first.
+    pub fn wishes(&self) -> Vec<Wish> {
+        let wish = |(attempt, live): (&Attempt, &Live)| {
+            let task = &self.stage(attempt.kind).tasks[attempt.task as usize];
+            // What runs again is late already, and should not wait for its data's node.
+            let is_first = attempt.number % 1000 == 0;
+            Wish {
+                attempt: *attempt,
+                split: task.split.clone().map(|split| Split { hosts: Vec::new(), ..split }),
+                resources: self.tuning_of(attempt.kind).resources,
+                hosts: task
+                    .split
+                    .iter()
+                    .filter(|_| is_first)
+                    .flat_map(|split| split.hosts.clone())
+                    .collect(),
+                avoid: task.avoid.iter().chain(&live.avoid).cloned().collect(),
+                is_placed: live.node.is_some(),
+            }
+        };
+        self.live.iter().map(wish).collect()
+    }
+
+    pub fn observe(&mut self, placements: Vec<Placement>) {
+        let by_name: BTreeMap<_, _> =
+            self.live.keys().map(|attempt| (attempt.name(), *attempt)).collect();
+        for Placement { name, node, end } in placements {
+            let Some(&attempt) = by_name.get(&name) else { continue };
+            self.place(attempt, node);
+            match end {
+                None => {}
+                Some(End::Succeeded) => self.fail(attempt, "it exited before its work was done"),
+                Some(End::Failed(why)) => self.fail(attempt, &why),
+                Some(End::Interrupted(why)) => self.interrupt(attempt, &why),
+            }
+        }
+    }
+
+    /// Answers with the map outputs that are news to a reducer, or with none if the task should end.
+    pub fn hear(&mut self, report: Report) -> Option<Vec<MapOutput>> {
+        let Report {
+            attempt,
+            node,
+            done,
+            activity,
+            status,
+            counters,
+            known_outputs,
+            unfetchable,
+            outcome,
+        } = report;
+        self.place(attempt, node.clone());
+        let live = self.live.get_mut(&attempt).filter(|live| live.node.as_ref() == Some(&node))?;
+        if live.began_at.is_none() || live.stirred.0 != activity {
+            live.stirred = (activity, self.now);
+        }
+        live.began_at.get_or_insert(self.now);
+        (live.done, live.status) = (done, status);
+        match outcome {
+            Some(Ok(())) => self.win(MapOutput { attempt, node }, counters),
+            Some(Err(why)) => self.fail(attempt, &why),
+            None => unfetchable.into_iter().for_each(|(map, why)| self.lose_output(map, &why)),
+        }
+        let news = self.outputs.iter().skip(known_outputs).take(MAX_OUTPUTS_PER_REPLY);
+        Some(news.filter(|_| attempt.kind == Kind::Reduce).cloned().collect())
+    }
+
+    pub(super) fn stage(&self, kind: Kind) -> &Stage {
+        &self.stages[kind as usize]
+    }
+
+    pub(super) fn tuning_of(&self, kind: Kind) -> TaskTuning {
+        if kind == Kind::Map { self.tuning.map } else { self.tuning.reduce }
+    }
+
+    pub(super) fn attempts(&self, matches: impl Fn(Attempt, &Live) -> bool) -> Vec<Attempt> {
+        self.live
+            .iter()
+            .filter(|(attempt, live)| matches(**attempt, live))
+            .map(|(attempt, _)| *attempt)
+            .collect()
+    }
+
+    /// The live attempts at the same task, itself included.
+    pub(super) fn twins(&self, attempt: Attempt) -> impl Iterator<Item = (&Attempt, &Live)> {
+        self.live.range(Attempt { number: 0, ..attempt }..=Attempt { number: u32::MAX, ..attempt })
+    }
+
+    pub(super) fn begin(&mut self, kind: Kind, task: u32) -> &mut Live {
+        let next = &mut self.stages[kind as usize].tasks[task as usize].next_number;
+        *next += 1;
+        self.live.entry(Attempt { kind, task, number: *next - 1 }).or_default()
+    }
+
+    /// Adds one to a counter of the job's own, such as "Failed map tasks".
+    pub(super) fn note(&mut self, what: &str, kind: Kind) {
+        let own = self.counters.entry("Job Counters".into()).or_default();
+        *own.entry(format!("{what} {} tasks", kind.name())).or_default() += 1;
+    }
+
+    fn task_mut(&mut self, attempt: Attempt) -> &mut Task {
+        &mut self.stages[attempt.kind as usize].tasks[attempt.task as usize]
+    }
+
+    fn begin_waiting(&mut self, kind: Kind) {
+        let unplaced =
+            self.attempts(|attempt, live| attempt.kind == kind && live.node.is_none()).len();
+        for _ in
+            0..MAX_UNPLACED.saturating_sub(unplaced).min(MAX_ASKS.saturating_sub(self.live.len()))
+        {
+            let Some(task) = self.stages[kind as usize].waiting.pop_first() else { return };
+            self.begin(kind, task);
+        }
+    }
+
+    fn maps_need_room(&self) -> bool {
+        let is_nowhere =
+            |attempt: &Attempt| self.twins(*attempt).all(|(_, live)| live.node.is_none());
+        !self.stage(Kind::Map).waiting.is_empty()
+            || self.live.keys().filter(|it| it.kind == Kind::Map).any(is_nowhere)
+    }
+
+    /// When a map has to run again, the reducers that wait for it may hold all the room.
+    fn make_way_for_maps(&mut self) {
+        let is_mapping = self
+            .live
+            .iter()
+            .any(|(attempt, live)| attempt.kind == Kind::Map && live.node.is_some());
+        if is_mapping || !self.maps_need_room() {
+            self.unblocked_at = self.now;
+        } else if self.now - self.unblocked_at > GIVE_WAY_AFTER {
+            self.unblocked_at = self.now;
+            let reducers = |placed: bool| {
+                self.attempts(|it, live| it.kind == Kind::Reduce && live.node.is_some() == placed)
+            };
+            let (unplaced, last) = (reducers(false), reducers(true).pop());
+            unplaced.into_iter().for_each(|attempt| self.retire(attempt));
+            last.into_iter().for_each(|attempt| {
+                self.interrupt(attempt, "a map that it waited for needs its room")
+            });
+        }
+    }
+
+    fn place(&mut self, attempt: Attempt, node: String) {
+        let Some(live) = self.live.get_mut(&attempt).filter(|live| live.node.is_none()) else {
+            return;
+        };
+        let host = host_of(live.node.insert(node)).to_owned();
+        self.note("Launched", attempt.kind);
+        if self.task_mut(attempt).split.as_ref().is_some_and(|split| split.hosts.contains(&host)) {
+            self.note("Data-local", attempt.kind);
+        }
+    }
+
+    fn win(&mut self, output: MapOutput, counters: Counters) {
+        let attempt = output.attempt;
+        let took = self.age(attempt).unwrap_or_default();
+        self.live.retain(|other, _| (other.kind, other.task) != (attempt.kind, attempt.task));
+        self.outputs.extend((attempt.kind == Kind::Map).then(|| output.clone()));
+        let stage = &mut self.stages[attempt.kind as usize];
+        (stage.won, stage.experience) =
+            (stage.won + 1, (stage.experience.0 + took, stage.experience.1 + 1));
+        let task = self.task_mut(attempt);
+        task.winner = Some(output);
+        // A map that runs again has been counted.
+        if task.losses == 0 {
+            self.add_up(counters);
+        }
+    }
+
+    fn add_up(&mut self, counters: Counters) {
+        for (group, names) in counters {
+            let totals = self.counters.entry(group).or_default();
+            for (name, count) in names {
+                let total = totals.entry(name).or_default();
+                *total = total.wrapping_add(count);
+            }
+        }
+        // The engine has a few of its own.
+        if self.counters.values().map(BTreeMap::len).sum::<usize>() > MAX_COUNTERS + 50 {
+            self.counters.clear();
+            self.failure.get_or_insert(format!("a job may have {MAX_COUNTERS} counters"));
+        }
+    }
+
+    fn fail(&mut self, attempt: Attempt, why: &str) {
+        let (who, most) = (self.describe(attempt), self.tuning_of(attempt.kind).max_attempts);
+        let node = self.live.get(&attempt).and_then(|live| live.node.clone());
+        self.retire(attempt);
+        self.note("Failed", attempt.kind);
+        let task = self.task_mut(attempt);
+        task.avoid.extend(node);
+        task.failures += 1;
+        if task.failures >= most {
+            self.failure.get_or_insert(format!("{who} has failed, on try {most} of {most}: {why}"));
+        } else {
+            self.record(format!("{who} has failed, and runs again: {why}"));
+        }
+    }
+
+    fn interrupt(&mut self, attempt: Attempt, why: &str) {
+        self.record(format!("{} runs again, since {why}", self.describe(attempt)));
+        self.note("Killed", attempt.kind);
+        self.retire(attempt);
+    }
+
+    fn retire(&mut self, attempt: Attempt) {
+        self.live.remove(&attempt);
+        if self.twins(attempt).next().is_none() {
+            self.stages[attempt.kind as usize].waiting.insert(attempt.task);
+        }
+    }
+
+    fn lose_output(&mut self, attempt: Attempt, why: &str) {
+        let stage = &mut self.stages[Kind::Map as usize];
+        let Some(task) = stage.tasks.get_mut(attempt.task as usize) else { return };
+        let Some(MapOutput { node, .. }) = task.winner.take_if(|it| it.attempt == attempt) else {
+            return;
+        };
+        let what = format!("the output of map {} on {node} cannot be fetched: {why}", attempt.task);
+        task.avoid.push(node);
+        task.losses += 1;
+        if task.losses >= MAX_LOSSES {
+            self.failure.get_or_insert(format!("for the {MAX_LOSSES}th time, {what}"));
+        }
+        stage.won -= 1;
+        stage.waiting.insert(attempt.task);
+        self.note("Lost", Kind::Map);
+        self.record(format!("Running a map again, since {what}"));
+    }
+
+    fn record(&mut self, mut setback: String) {
+        setback.truncate(setback.floor_char_boundary(MAX_REASON_BYTES));
+        if self.setbacks.len() < MAX_SETBACKS {
+            self.setbacks.push(setback);
+        }
+    }
+
+    fn describe(&self, attempt: Attempt) -> String {
+        let split = self.stage(attempt.kind).tasks[attempt.task as usize].split.as_ref();
+        let split = split
+            .and_then(|it| Some(format!(" of {}:{}+{}", it.file.as_ref()?, it.offset, it.length)));
+        let node =
+            self.live.get(&attempt).and_then(|live| live.node.as_deref()).unwrap_or_default();
+        format!("{} {}{} on {node}", attempt.kind.name(), attempt.task, split.unwrap_or_default())
+    }
+}

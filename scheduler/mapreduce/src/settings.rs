@@ -1,0 +1,177 @@
+//! A job's `-D` settings, under Hadoop's names.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use tenantry_yarn::Resources;
+
+pub const MAPS: &str = "mapreduce.job.maps";
+pub const REDUCES: &str = "mapreduce.job.reduces";
+pub const MAX_TASKS: u32 = 100_000;
+
+/// Hadoop's old names, which scripts still use, and the new ones.
+const RENAMED: [(&str, &str); 19] = [
+    ("io.sort.factor", "mapreduce.task.io.sort.factor"),
+    ("io.sort.mb", "mapreduce.task.io.sort.mb"),
+    ("map.output.key.field.separator", "mapreduce.map.output.key.field.separator"),
+    ("mapred.job.name", "mapreduce.job.name"),
+    ("mapred.job.queue.name", "mapreduce.job.queuename"),
+    ("mapred.map.max.attempts", "mapreduce.map.maxattempts"),
+    ("mapred.map.tasks", MAPS),
+    ("mapred.map.tasks.speculative.execution", "mapreduce.map.speculative"),
+    ("mapred.min.split.size", "mapreduce.input.fileinputformat.split.minsize"),
+    ("mapred.output.compress", "mapreduce.output.fileoutputformat.compress"),
+    ("mapred.output.compression.codec", "mapreduce.output.fileoutputformat.compress.codec"),
+    ("mapred.output.key.comparator.class", "mapreduce.job.output.key.comparator.class"),
+    ("mapred.reduce.max.attempts", "mapreduce.reduce.maxattempts"),
+    ("mapred.reduce.tasks", REDUCES),
+    ("mapred.reduce.tasks.speculative.execution", "mapreduce.reduce.speculative"),
+    ("mapred.task.timeout", "mapreduce.task.timeout"),
+    ("mapred.text.key.comparator.options", "mapreduce.partition.keycomparator.options"),
+    ("mapred.text.key.partitioner.options", "mapreduce.partition.keypartitioner.options"),
+    ("mapred.textoutputformat.separator", "mapreduce.output.textoutputformat.separator"),
+];
+
+/// What was given with `-D NAME=VALUE`. Every container of the job sees the same.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// A setting as it was typed.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// A setting as a number or the like, or else the `default`.
+    pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str, default: T) -> Result<T> {
+        let Some(text) = self.get(name) else { return Ok(default) };
+        text.trim().parse().map_err(|why| anyhow::anyhow!("{name} cannot be {text:?}: {why}"))
+    }
+
+    pub(crate) fn within<T>(&self, name: &str, default: T, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: FromStr<Err: Display> + PartialOrd + Display,
+    {
+        let value = self.parsed(name, default)?;
+        ensure!(range.contains(&value), "{name} must be from {} to {}", range.start(), range.end());
+        Ok(value)
+    }
+
+    pub(crate) fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        let Some(text) = self.get(name) else { return Ok(default) };
+        text.trim()
+            .to_lowercase()
+            .parse()
+            .ok()
+            .with_context(|| format!("{name} is true or false, not {text:?}"))
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: impl ToString) {
+        let name = RENAMED.iter().find(|(old, _)| *old == name).map_or(name, |(_, new)| new);
+        self.0.insert(name.into(), value.to_string());
+    }
+
+    pub(crate) fn set_default(&mut self, name: &str, value: impl ToString) {
+        self.0.entry(name.into()).or_insert_with(|| value.to_string());
+    }
+
+    /// Under the old names too.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let old = RENAMED.iter().filter_map(|(old, new)| Some((*old, self.get(new)?)));
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str())).chain(old)
+    }
+}
+
+/// The settings that the engine itself goes by. A bad one is found before the job is submitted.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub reduces: u32,
+    pub map: TaskTuning,
+    pub reduce: TaskTuning,
+    /// For a map's sort, and for a reducer's fetched data.
+    pub buffer_bytes: usize,
+    pub spill_at: f64,
+    pub merge_width: usize,
+    pub fetchers: usize,
+    /// The part of the maps that must be done before reducers start.
+    pub slow_start: f64,
+    pub timeout: Option<Duration>,
+    pub may_be_uber: bool,
+    pub compresses: bool,
+    pub replication: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TaskTuning {
+    pub resources: Resources,
+    pub max_attempts: u32,
+    pub speculates: bool,
+}
+
+impl Tuning {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let task = |kind: &str| {
+            let name = |rest: &str| format!("mapreduce.{kind}.{rest}");
+            let cores = settings.within(&name("cpu.vcores"), 1, 1..=4096)?;
+            let mib = settings.within(&name("memory.mb"), 512_u64, 16..=1 << 30)?;
+            anyhow::Ok(TaskTuning {
+                resources: Resources { cores, memory_bytes: mib << 20 },
+                max_attempts: settings.within(&name("maxattempts"), 4, 1..=100)?,
+                speculates: settings.flag(&name("speculative"), true)?,
+            })
+        };
+        let codec = settings.get("mapreduce.output.fileoutputformat.compress.codec");
+        let compresses = settings.flag("mapreduce.output.fileoutputformat.compress", false)?;
+        ensure!(
+            !compresses || codec.is_some_and(|codec| codec.trim().ends_with("GzipCodec")),
+            "output can be compressed only with -D mapreduce.output.fileoutputformat.compress.codec=org.apache.hadoop.io.compress.GzipCodec"
+        );
+        let timeout = Duration::from_millis(settings.parsed("mapreduce.task.timeout", 600_000)?);
+        Ok(Self {
+            reduces: settings.within(REDUCES, 1, 0..=10_000)?,
+            map: task("map")?,
+            reduce: task("reduce")?,
+            buffer_bytes: settings.within("mapreduce.task.io.sort.mb", 100, 1..=2047)? << 20,
+            spill_at: settings.within("mapreduce.map.sort.spill.percent", 0.8, 0.05..=1.0)?,
+            merge_width: settings.within("mapreduce.task.io.sort.factor", 100, 2..=500)?,
+            fetchers: settings.within("mapreduce.reduce.shuffle.parallelcopies", 5, 1..=100)?,
+            slow_start: settings.within(
+                "mapreduce.job.reduce.slowstart.completedmaps",
+                0.05,
+                0.0..=1.0,
+            )?,
+            timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
+            may_be_uber: settings.flag("mapreduce.job.ubertask.enable", true)?,
+            compresses,
+            replication: Some(settings.within("dfs.replication", 0, 0..=512)?).filter(|it| *it > 0),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_name_and_its_new_one_are_the_same_setting() {
+        let mut settings = Settings::default();
+        settings.set("mapred.reduce.tasks", " 7 ");
+        settings.set("mapreduce.map.speculative", "FALSE");
+        let tuning = Tuning::of(&settings).unwrap();
+        assert_eq!((tuning.reduces, tuning.map.speculates), (7, false));
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        for value in ["many", "-1", "10001"] {
+            let mut settings = Settings::default();
+            settings.set(REDUCES, value);
+            assert!(Tuning::of(&settings).unwrap_err().to_string().contains(REDUCES));
+        }
+    }
+}

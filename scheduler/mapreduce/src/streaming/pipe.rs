@@ -1,0 +1,178 @@
+//! Feeding a command records as lines, and reading its lines as records.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, BufWriter, ErrorKind, Write};
+use std::process::{ChildStderr, ChildStdin, ChildStdout, Stdio};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::{COMBINER, MAPPER, REDUCER, command};
+use crate::definition::{Logic, Sink, Stage};
+use crate::format::Lines;
+use crate::task::{Context, Tally};
+use crate::{Record, Records, Settings};
+
+const BUFFER_BYTES: usize = 64 << 10;
+const LAST_LINES: usize = 20;
+const LAST_LINE_BYTES: usize = 200;
+
+pub struct Pipes {
+    map: Pipe,
+    combine: Pipe,
+    reduce: Pipe,
+    minds_exit_codes: bool,
+}
+
+struct Pipe {
+    /// None passes the records on.
+    words: Option<Vec<String>>,
+    /// Between a key and its value on the way in. A mapper gets only values.
+    joint: Option<String>,
+    /// On the way out, the key ends at the separator with this number.
+    separator: String,
+    key_fields: usize,
+}
+
+impl Pipes {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let pipe = |name: &str, side: &str| {
+            let separator = |way: &str| {
+                let name = format!("stream.{side}.{way}.field.separator");
+                let separator = settings.get(&name).unwrap_or("\t");
+                ensure!(!separator.is_empty(), "{name} is empty");
+                Ok(separator.to_owned())
+            };
+            anyhow::Ok(Pipe {
+                words: settings.get(name).map(command::parse).transpose()?.flatten(),
+                joint: Some(separator("input")?).filter(|_| name != MAPPER),
+                separator: separator("output")?,
+                key_fields: settings.within(
+                    &format!("stream.num.{side}.output.key.fields"),
+                    1,
+                    1..=1000,
+                )?,
+            })
+        };
+        Ok(Self {
+            map: pipe(MAPPER, "map")?,
+            combine: pipe(COMBINER, "reduce")?,
+            reduce: pipe(REDUCER, "reduce")?,
+            minds_exit_codes: settings.flag("stream.non.zero.exit.is.failure", true)?,
+        })
+    }
+}
+
+impl Logic for Pipes {
+    fn run(
+        &self,
+        stage: Stage,
+        context: &Context,
+        input: &mut dyn Records,
+        output: &mut dyn Sink,
+    ) -> Result<()> {
+        let (pipe, role) = match stage {
+            Stage::Map => (&self.map, "mapper"),
+            Stage::Combine => (&self.combine, "combiner"),
+            Stage::Reduce => (&self.reduce, "reducer"),
+        };
+        let Some(words) = &pipe.words else {
+            while let Some(record) = input.next()? {
+                let (key, value) = if stage == Stage::Map { pipe.divide(record.1) } else { record };
+                output.put(key, value)?;
+            }
+            return Ok(());
+        };
+        let mut command = command::prepare(words, context);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().with_context(|| format!("cannot start the {role} {} (a local program needs -files, and a script its interpreter)", words[0]))?;
+        let ends = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((stdin, stdout), stderr) = ends.context("the command has no pipes")?;
+
+        let (fed, collected, said) = std::thread::scope(|threads| {
+            let feeder = threads.spawn(|| pipe.feed(input, stdin));
+            let listener = threads.spawn(|| listen(stderr, &context.tally));
+            let collected = pipe.collect(stdout, output).inspect_err(|_| drop(child.kill()));
+            let lost = |panic| std::panic::resume_unwind(panic);
+            (
+                feeder.join().unwrap_or_else(lost),
+                collected,
+                listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
+        });
+        let status = child.wait()?;
+        let said = fed.and(collected).and(said)?;
+        let is_excused = !self.minds_exit_codes && status.code().is_some();
+        let how = status
+            .code()
+            .map_or_else(|| format!("ended with {status}"), |code| format!("exited with {code}"));
+        let said = if said.is_empty() { said } else { format!(", and said:\n{said}") };
+        ensure!(status.success() || is_excused, "the {role} `{}` {how}{said}", words.join(" "));
+        Ok(())
+    }
+
+    fn combines(&self) -> bool {
+        self.combine.words.is_some()
+    }
+}
+
+impl Pipe {
+    /// A command may stop reading, as `head` does. Its exit code tells whether it meant to.
+    fn feed(&self, input: &mut dyn Records, stdin: ChildStdin) -> Result<()> {
+        let mut stdin = BufWriter::with_capacity(BUFFER_BYTES, stdin);
+        let unless_closed = |why: io::Error| {
+            if why.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(why.into()) }
+        };
+        while let Some((key, value)) = input.next()? {
+            let head = self.joint.iter().flat_map(|joint| [key, joint.as_bytes()]);
+            if let Err(why) = head.chain([value, b"\n"]).try_for_each(|part| stdin.write_all(part))
+            {
+                return unless_closed(why);
+            }
+        }
+        stdin.flush().or_else(unless_closed)
+    }
+
+    fn collect(&self, stdout: ChildStdout, output: &mut dyn Sink) -> Result<()> {
+        let mut lines = Lines::new(BufReader::with_capacity(BUFFER_BYTES, stdout));
+        while let Some(line) = lines.next()? {
+            let (key, value) = self.divide(line);
+            output.put(key, value)?;
+        }
+        Ok(())
+    }
+
+    /// A line with too few separators is all key.
+    fn divide<'a>(&self, line: &'a [u8]) -> Record<'a> {
+        let end = match self.separator.as_bytes() {
+            [byte] => memchr::memchr_iter(*byte, line).nth(self.key_fields - 1),
+            bytes => memchr::memmem::find_iter(line, bytes).nth(self.key_fields - 1),
+        };
+        end.map_or((line, &[]), |end| (&line[..end], &line[end + self.separator.len()..]))
+    }
+}
+
+/// Takes the counts and statuses out of a command's messages, logs the rest, and returns the last of those.
+fn listen(stderr: ChildStderr, tally: &Tally) -> Result<String> {
+    let (mut lines, mut last) = (Lines::new(BufReader::new(stderr)), VecDeque::new());
+    while let Some(bytes) = lines.next()? {
+        let line = String::from_utf8_lossy(bytes);
+        if let Some((group, name, amount)) =
+            line.strip_prefix("reporter:counter:").and_then(count_in)
+        {
+            tally.count(group, name, amount)?;
+        } else if let Some(status) = line.strip_prefix("reporter:status:") {
+            tally.set_status(status.trim());
+        } else {
+            io::stderr().write_all(&[bytes, b"\n"].concat()).ok();
+            last.push_back(line[..line.floor_char_boundary(LAST_LINE_BYTES)].to_owned());
+            last.drain(..last.len().saturating_sub(LAST_LINES));
+        }
+    }
+    Ok(Vec::from(last).join("\n"))
+}
+
+fn count_in(text: &str) -> Option<(&str, &str, i64)> {
+    let (group, rest) = text.trim().split_once(',')?;
+    let (name, amount) = rest.split_once(',')?;
+    Some((group, name, amount.trim().parse().ok()?))
+}

@@ -1,0 +1,107 @@
+//! The map outputs that a reducer has heard of, and which fetcher has which.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::protocol::{Attempt, MapOutput};
+
+const TRY_AGAIN_AFTER: Duration = Duration::from_millis(500);
+/// Then the master is told, and runs the map again.
+const TRIES: u32 = 3;
+const MAX_COMPLAINTS: usize = 100;
+
+#[derive(Default)]
+pub struct Board {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    known: usize,
+    /// By map.
+    wanted: BTreeMap<u32, Wanted>,
+    taken: BTreeSet<u32>,
+    fetched: BTreeSet<u32>,
+    is_abandoned: bool,
+}
+
+struct Wanted {
+    output: MapOutput,
+    not_before: Instant,
+    failures: u32,
+    why: String,
+}
+
+impl Board {
+    pub fn known(&self) -> usize {
+        self.state.lock().known
+    }
+
+    pub fn post(&self, outputs: Vec<MapOutput>) {
+        let mut state = self.state.lock();
+        state.known += outputs.len();
+        for output in outputs {
+            let map = output.attempt.task;
+            if !state.fetched.contains(&map) {
+                state.wanted.insert(
+                    map,
+                    Wanted { output, not_before: Instant::now(), failures: 0, why: String::new() },
+                );
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    pub fn unfetchable(&self) -> Vec<(Attempt, String)> {
+        let state = self.state.lock();
+        let hopeless = state.wanted.values().filter(|it| it.failures >= TRIES).take(MAX_COMPLAINTS);
+        hopeless.map(|it| (it.output.attempt, it.why.clone())).collect()
+    }
+
+    /// Waits for one to fetch. None, once all `maps` are fetched or the reducer has failed.
+    pub fn take(&self, maps: u32, meanwhile: impl Fn()) -> Option<MapOutput> {
+        let mut state = self.state.lock();
+        while state.fetched.len() < maps as usize && !state.is_abandoned {
+            let now = Instant::now();
+            let ready = state
+                .wanted
+                .iter()
+                .find(|(map, it)| it.not_before <= now && !state.taken.contains(map));
+            if let Some(output) = ready.map(|(_, it)| it.output.clone()) {
+                state.taken.insert(output.attempt.task);
+                return Some(output);
+            }
+            if state.taken.is_empty() {
+                meanwhile();
+            }
+            self.changed.wait_for(&mut state, TRY_AGAIN_AFTER);
+        }
+        None
+    }
+
+    pub fn give_back(&self, output: &MapOutput, outcome: Result<(), String>) {
+        let (mut state, map) = (self.state.lock(), output.attempt.task);
+        state.taken.remove(&map);
+        match outcome {
+            Ok(()) => {
+                state.wanted.remove(&map);
+                state.fetched.insert(map);
+            }
+            Err(why) => {
+                if let Some(wanted) = state.wanted.get_mut(&map).filter(|it| it.output == *output) {
+                    (wanted.not_before, wanted.why) = (Instant::now() + TRY_AGAIN_AFTER, why);
+                    wanted.failures += 1;
+                }
+            }
+        }
+        self.changed.notify_all();
+    }
+
+    pub fn abandon(&self) {
+        self.state.lock().is_abandoned = true;
+        self.changed.notify_all();
+    }
+}

@@ -1,0 +1,182 @@
+//! A reducer's fetching of its partition from every map.
+//!
+//! Small segments gather in memory, and are merged to disk when they fill most of the buffer. One
+//! that is large, or finds no room, goes straight to disk, so no fetcher waits for another.
+
+use std::io::Read;
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use tenantry_yarn::Client;
+
+use super::{ASK_AGAIN_AFTER, Context, Figure};
+use crate::Records;
+use crate::protocol::MapOutput;
+use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, narrow};
+
+/// Each request is one wait at the node's control point.
+const PART_BYTES: usize = 1 << 20;
+/// Parts of the buffer: the most for one segment, and what starts a merge.
+const LARGEST: f64 = 0.25;
+const MERGE_AT: f64 = 0.66;
+
+#[derive(Default)]
+struct Pile {
+    /// The memory of the segments below, of those on their way, and of those being merged.
+    reserved: usize,
+    in_memory: Vec<Vec<u8>>,
+    on_disk: Vec<Run>,
+}
+
+/// Why a segment has not arrived.
+enum Trouble {
+    /// The map's node may do better next time, or else another.
+    Theirs(anyhow::Error),
+    Ours(anyhow::Error),
+}
+
+struct Shuffle<'a> {
+    context: &'a Context<'a>,
+    disk: &'a Disk<'a>,
+    pile: Mutex<Pile>,
+}
+
+/// Fetches everything, and hands it to `reduce` in order.
+pub fn gather(
+    context: &Context,
+    disk: &Disk,
+    reduce: impl FnOnce(&mut dyn Records) -> Result<()>,
+) -> Result<()> {
+    let (plan, tuning) = (&context.definition.plan, &context.tuning);
+    let shuffle = Shuffle { context, disk, pile: Mutex::default() };
+    std::thread::scope(|threads| {
+        let fetcher = || shuffle.work().inspect_err(|_| context.board.abandon());
+        let fetchers: Vec<_> = (0..tuning.fetchers).map(|_| threads.spawn(fetcher)).collect();
+        fetchers
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })?;
+    let Pile { in_memory, on_disk, .. } = shuffle.pile.into_inner();
+    let runs = narrow(on_disk, tuning.merge_width, 1, plan, disk)?;
+    let sources = runs
+        .iter()
+        .map(|run| run.open(0))
+        .chain(in_memory.into_iter().map(Source::in_memory).map(Ok));
+    reduce(&mut Merge::new(plan, sources.collect::<Result<_>>()?)?)
+}
+
+impl Shuffle<'_> {
+    fn work(&self) -> Result<()> {
+        let Context { board, tally, assignment, .. } = self.context;
+        // Waiting for maps is no sign of being stuck.
+        while let Some(output) = board.take(assignment.maps, || tally.add(Figure::Stirrings, 1)) {
+            match self.fetch(&output) {
+                Ok(length) => {
+                    tally.add(Figure::ShuffledMaps, 1);
+                    tally.add(Figure::ShuffledBytes, length);
+                    board.give_back(&output, Ok(()));
+                    self.merge_if_full()?;
+                }
+                Err(Trouble::Theirs(why)) => board.give_back(&output, Err(format!("{why:#}"))),
+                Err(Trouble::Ours(why)) => return Err(why),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the segment's length.
+    fn fetch(&self, output: &MapOutput) -> Result<u64, Trouble> {
+        let (node, mut entry) = (self.context.node.at(&output.node), [0; Segment::BYTES]);
+        let at = u64::from(self.context.assignment.attempt.task) * Segment::BYTES as u64;
+        let segment =
+            self.read(&node, output, at, &mut entry).and_then(|()| Segment::decode(&entry));
+        let segment = segment.map_err(Trouble::Theirs)?;
+        if self.reserve(segment.length) {
+            let mut bytes = Vec::with_capacity(segment.length as usize);
+            let copied = self.copy(&node, output, segment, |part| {
+                bytes.extend_from_slice(part);
+                Ok(())
+            });
+            let mut pile = self.pile.lock();
+            copied.inspect_err(|_| pile.reserved -= segment.length as usize)?;
+            pile.in_memory.extend((!bytes.is_empty()).then_some(bytes));
+        } else {
+            let mut writer = RunWriter::new(self.disk, 1).map_err(Trouble::Ours)?;
+            self.copy(&node, output, segment, |part| writer.put_encoded(part))?;
+            writer.end_partition();
+            let run = writer.finish().map_err(Trouble::Ours)?;
+            self.pile.lock().on_disk.push(run);
+        }
+        Ok(segment.length)
+    }
+
+    fn reserve(&self, length: u64) -> bool {
+        let (mut pile, buffer) = (self.pile.lock(), self.context.tuning.buffer_bytes);
+        let fits =
+            length as f64 <= LARGEST * buffer as f64 && pile.reserved + length as usize <= buffer;
+        pile.reserved += if fits { length as usize } else { 0 };
+        fits
+    }
+
+    fn copy(
+        &self,
+        node: &Client,
+        output: &MapOutput,
+        segment: Segment,
+        mut keep: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<(), Trouble> {
+        let (mut part, mut checksum) = (Vec::new(), 0);
+        for done in (0..segment.length).step_by(PART_BYTES) {
+            part.resize((segment.length - done).min(PART_BYTES as u64) as usize, 0);
+            self.read(node, output, segment.offset.saturating_add(done), &mut part)
+                .map_err(Trouble::Theirs)?;
+            checksum = crc32c::crc32c_append(checksum, &part);
+            keep(&part).map_err(Trouble::Ours)?;
+        }
+        let is_sound = checksum == segment.checksum;
+        is_sound
+            .then_some(())
+            .ok_or_else(|| Trouble::Theirs(anyhow::anyhow!("it has failed its checksum")))
+    }
+
+    /// Waits for as long as the job's limits say.
+    fn read(
+        &self,
+        node: &Client,
+        output: &MapOutput,
+        offset: u64,
+        buffer: &mut [u8],
+    ) -> Result<()> {
+        let (application, length) = (self.context.here.application, buffer.len());
+        let route =
+            format!("shuffle/{application}/{}?offset={offset}&length={length}", output.attempt);
+        let mut body = loop {
+            self.context.tally.add(Figure::Stirrings, 1);
+            match node.download(&route) {
+                Err(why) if why.is_busy() => std::thread::sleep(ASK_AGAIN_AFTER),
+                reply => break reply?,
+            }
+        };
+        body.read_exact(buffer)?;
+        // Reading to the end also frees the connection for the next request.
+        ensure!(body.read(&mut [0])? == 0, "the node has sent too much");
+        Ok(())
+    }
+
+    fn merge_if_full(&self) -> Result<()> {
+        let mut pile = self.pile.lock();
+        let held: usize = pile.in_memory.iter().map(Vec::len).sum();
+        if (held as f64) < MERGE_AT * self.context.tuning.buffer_bytes as f64 {
+            return Ok(());
+        }
+        let sources = pile.in_memory.drain(..).map(Source::in_memory).collect();
+        drop(pile);
+        let mut writer = RunWriter::new(self.disk, 1)?;
+        Merge::new(&self.context.definition.plan, sources)?.drain_into(&mut writer)?;
+        let run = writer.finish()?;
+        let mut pile = self.pile.lock();
+        pile.reserved -= held;
+        pile.on_disk.push(run);
+        Ok(())
+    }
+}

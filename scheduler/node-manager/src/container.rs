@@ -1,0 +1,76 @@
+//! The life of one container, on a thread of its own.
+
+use std::fs;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tenantry_yarn::messages::{End, Launch};
+use tenantry_yarn::status::Cost;
+use tenantry_yarn::{Pass, Surroundings};
+
+use crate::Node;
+use crate::guests::Guest;
+use crate::process::{PATH, Runner};
+
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+
+/// Runs it to its end, or until it `is_unwanted`. By then nothing is left of it but its log.
+pub fn run(node: &Node, guest: &Guest, launch: &Launch, is_unwanted: &AtomicBool) -> (End, Cost) {
+    let (folder, mut cost) = (guest.folder.join(launch.id.to_string()), Cost::default());
+    let outcome = guest.workflow.scope(|| {
+        while node.launches.pass_blocking(1).is_err() {
+            ensure!(!is_unwanted.load(Ordering::Relaxed), "it was stopped");
+            std::thread::sleep(ASK_AGAIN_AFTER);
+        }
+        let log = node.logs.create(&launch.id, &node.account).context("cannot make its log")?;
+        let mut runner = Runner {
+            account: &node.account,
+            cgroup: node.cgroups.make(launch)?,
+            log: &log,
+            memory_limit: launch.resources.memory_bytes,
+            is_unwanted,
+            peak_memory: 0,
+        };
+        let outcome = guest.furnish(&folder, launch, &mut runner).and_then(|()| {
+            let mut command = runner.command(&folder);
+            command.envs(defaults(node, &folder)).envs(&launch.setting.environment);
+            runner.run(
+                command.envs(surroundings(node, guest, launch).variables()).args(&launch.command),
+            )
+        });
+        cost = Cost {
+            cpu_seconds: runner.cgroup.cpu_seconds(),
+            peak_memory_bytes: runner.peak_memory,
+        };
+        fs::remove_dir_all(&folder).ok();
+        outcome
+    });
+    (outcome.map_or_else(|why| End::Failed(format!("{why:#}")), |()| End::Succeeded), cost)
+}
+
+/// The variables that an application may replace.
+fn defaults(node: &Node, folder: &Path) -> [(&'static str, String); 5] {
+    let home = folder.display().to_string();
+    [
+        ("PATH", format!("{}:{PATH}", node.work.join("bin").display())),
+        ("HOME", home.clone()),
+        ("TMPDIR", home),
+        ("USER", node.account.name.clone()),
+        ("LANG", "C.UTF-8".into()),
+    ]
+}
+
+fn surroundings(node: &Node, guest: &Guest, launch: &Launch) -> Surroundings {
+    Surroundings {
+        application: launch.id.application,
+        attempt: launch.id.attempt,
+        workflow: launch.workflow.clone(),
+        user: launch.setting.user.clone(),
+        pass: Pass::derive(&node.secret, launch.id.application),
+        resource_manager: node.resource_manager.clone(),
+        node: node.address.clone(),
+        shared: guest.shared(),
+    }
+}

@@ -1,0 +1,144 @@
+//! Heartbeats, and making the containers match the orders that come back.
+//!
+//! While the resource manager is away, everything goes on as it is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tenantry_service::Stop;
+use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
+use tenantry_yarn::status::Cost;
+use tenantry_yarn::{Client, ContainerId, Resources};
+
+use crate::{Node, container};
+
+const BEAT_WHEN_BUSY: Duration = Duration::from_millis(100);
+const BEAT_WHEN_IDLE: Duration = Duration::from_millis(500);
+const THIN_LOGS_EVERY: Duration = Duration::from_secs(60);
+const MAX_UNHEARD_ENDS: usize = 256;
+
+type Ended = (ContainerId, (End, Cost));
+
+struct Charge {
+    resources: Resources,
+    is_unwanted: Arc<AtomicBool>,
+    end: Option<(End, Cost)>,
+}
+
+pub struct Foreman {
+    node: Arc<Node>,
+    capacity: Resources,
+    incarnation: u64,
+    resource_manager: Client,
+    charges: BTreeMap<ContainerId, Charge>,
+    ends: (SyncSender<Ended>, Receiver<Ended>),
+}
+
+impl Foreman {
+    pub fn new(node: Arc<Node>, capacity: Resources) -> Self {
+        Self {
+            resource_manager: Client::new(
+                &node.resource_manager,
+                Some(node.secret.clone().reveal()),
+            ),
+            node,
+            capacity,
+            incarnation: fastrand::u64(..),
+            charges: BTreeMap::new(),
+            ends: sync_channel(MAX_UNHEARD_ENDS),
+        }
+    }
+
+    pub fn run(mut self, stop: &Stop) -> anyhow::Result<()> {
+        let (mut was_heard, mut thinned_at) = (None, Instant::now());
+        while !stop.is_cancelled() {
+            let reply = self.resource_manager.heartbeat(&self.picture());
+            match (&reply, was_heard.replace(reply.is_ok())) {
+                (Err(why), None) if !why.is_passing() => anyhow::bail!("{why}"),
+                (Err(why), None | Some(true)) => {
+                    tracing::warn!("{why}; containers go on meanwhile")
+                }
+                (Ok(_), None | Some(false)) => {
+                    tracing::info!(
+                        "{} reports to {}",
+                        self.node.address,
+                        self.node.resource_manager
+                    );
+                }
+                _ => {}
+            }
+            let is_busy = reply.is_ok_and(|orders| self.obey(orders));
+            if thinned_at.elapsed() > THIN_LOGS_EVERY {
+                let node = self.node.clone();
+                in_the_background(move || node.logs.thin(|id| node.guests.get(id).is_none()));
+                thinned_at = Instant::now();
+            }
+            let first =
+                self.ends.1.recv_timeout(if is_busy { BEAT_WHEN_BUSY } else { BEAT_WHEN_IDLE });
+            for (id, end) in first.into_iter().chain(self.ends.1.try_iter()) {
+                self.charges.entry(id).and_modify(|charge| charge.end = Some(end));
+            }
+        }
+        self.leave();
+        Ok(())
+    }
+
+    fn picture(&self) -> Heartbeat {
+        let sighting = |(id, charge): (&ContainerId, &Charge)| Sighting {
+            id: id.clone(),
+            resources: charge.resources,
+            end: charge.end.clone(),
+        };
+        Heartbeat {
+            node: self.node.address.clone(),
+            incarnation: self.incarnation,
+            capacity: Some(self.capacity),
+            containers: self.charges.iter().map(sighting).collect(),
+            applications: self.node.guests.ids(),
+        }
+    }
+
+    /// Returns whether to ask again soon.
+    fn obey(&mut self, orders: Orders) -> bool {
+        // Every end that is known here was in the heartbeat that this answers.
+        self.charges.retain(|_, charge| charge.end.is_none());
+        for (_, charge) in self.charges.iter().filter(|(id, _)| !orders.keep.contains(id)) {
+            charge.is_unwanted.store(true, Ordering::Relaxed);
+        }
+        for launch in orders.start {
+            let (id, resources, is_unwanted) =
+                (launch.id.clone(), launch.resources, Arc::default());
+            let failure = self.start(launch, Arc::clone(&is_unwanted)).err();
+            let end = failure.map(|why| (End::Failed(format!("{why:#}")), Cost::default()));
+            self.charges.insert(id, Charge { resources, is_unwanted, end });
+        }
+        for guest in orders.over.into_iter().filter_map(|id| self.node.guests.take(id)) {
+            in_the_background(move || guest.workflow.clone().scope(|| drop(guest)));
+        }
+        orders.is_busy
+    }
+
+    fn start(&self, launch: Launch, is_unwanted: Arc<AtomicBool>) -> anyhow::Result<()> {
+        let (node, ends) = (self.node.clone(), self.ends.0.clone());
+        let guest = node.guests.welcome(&launch, &node)?;
+        thread::Builder::new().name("container".into()).spawn(move || {
+            let end = container::run(&node, &guest, &launch, &is_unwanted);
+            ends.send((launch.id, end)).ok();
+        })?;
+        Ok(())
+    }
+
+    /// Says goodbye, so that nobody waits for its containers. The guardian ends them.
+    fn leave(self) {
+        self.resource_manager.heartbeat(&Heartbeat { capacity: None, ..self.picture() }).ok();
+    }
+}
+
+/// Deleting files can take longer than a heartbeat may.
+fn in_the_background(work: impl FnOnce() + Send + 'static) {
+    tokio::task::spawn_blocking(work);
+}

@@ -1,0 +1,146 @@
+//! The applications that have run here and are not over, each with a folder:
+//!
+//! | in it | owner | |
+//! |---|---|---|
+//! | `files/NAME` | root | fetched once, for all its containers |
+//! | `unpacked/NAME/` | the containers' user | likewise, from an archive |
+//! | `shared/` | the containers' user | what the shuffle serves |
+//! | `container_*/` | the containers' user | goes with its container |
+//!
+//! Root writes only in folders that the containers' user cannot change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
+use tenantry_meter::Workflow;
+use tenantry_yarn::messages::{self, Launch};
+use tenantry_yarn::store::Store;
+use tenantry_yarn::{ApplicationId, Name};
+
+use crate::Node;
+use crate::process::Runner;
+use crate::site::make_folder;
+
+#[derive(Default)]
+pub struct Guests(Mutex<BTreeMap<ApplicationId, Arc<Guest>>>);
+
+/// Its folder goes when the last container and the last transfer have let go of this.
+pub struct Guest {
+    pub workflow: Workflow,
+    pub folder: PathBuf,
+    /// The files that are whole. One container fetches while the others wait.
+    fetched: Mutex<BTreeSet<String>>,
+}
+
+impl Guests {
+    pub fn welcome(&self, launch: &Launch, node: &Node) -> anyhow::Result<Arc<Guest>> {
+        let (mut guests, id) = (self.0.lock(), launch.id.application);
+        if let Some(guest) = guests.get(&id) {
+            return Ok(guest.clone());
+        }
+        let folder = node.work.join(id.to_string());
+        let guest =
+            Guest { workflow: Workflow::new(&launch.workflow)?, folder, fetched: Mutex::default() };
+        let folders =
+            [guest.folder.clone(), guest.folder.join("files"), guest.folder.join("unpacked")];
+        let made = folders.iter().try_for_each(|folder| make_folder(folder));
+        made.and_then(|()| node.account.make_folder(&guest.shared()))
+            .with_context(|| format!("cannot make {}", guest.folder.display()))?;
+        Ok(guests.entry(id).or_insert(Arc::new(guest)).clone())
+    }
+
+    pub fn get(&self, id: ApplicationId) -> Option<Arc<Guest>> {
+        self.0.lock().get(&id).cloned()
+    }
+
+    pub fn ids(&self) -> Vec<ApplicationId> {
+        self.0.lock().keys().copied().collect()
+    }
+
+    pub fn take(&self, id: ApplicationId) -> Option<Arc<Guest>> {
+        self.0.lock().remove(&id)
+    }
+}
+
+impl Guest {
+    pub fn shared(&self) -> PathBuf {
+        self.folder.join("shared")
+    }
+
+    /// Opens what a container has put there, and nothing that it has only linked to.
+    pub fn open_shared(&self, name: &Name, owner: u32) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file =
+            File::from(rustix::fs::open(self.shared().join(name.as_str()), flags, Mode::empty())?);
+        let facts = file.metadata()?;
+        if facts.is_file() && facts.uid() == owner {
+            Ok(file)
+        } else {
+            Err(io::ErrorKind::PermissionDenied.into())
+        }
+    }
+
+    /// Makes a container's `folder`, with a link to each of the application's files.
+    pub fn furnish(
+        &self,
+        folder: &Path,
+        launch: &Launch,
+        runner: &mut Runner,
+    ) -> anyhow::Result<()> {
+        let store =
+            Store { user: launch.setting.user.clone(), workflow: Some(launch.workflow.clone()) };
+        fs::create_dir(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+        for (name, file) in &launch.setting.files {
+            let mut fetched = self.fetched.lock();
+            if !fetched.contains(name) {
+                self.fetch(name, file, &store, runner)
+                    .with_context(|| format!("cannot fetch {name}"))?;
+                fetched.insert(name.clone());
+            }
+            let place = if file.is_archive { "unpacked" } else { "files" };
+            symlink(self.folder.join(place).join(name), folder.join(name))?;
+        }
+        Ok(chown(folder, Some(runner.account.uid), None)?)
+    }
+
+    fn fetch(
+        &self,
+        name: &str,
+        file: &messages::File,
+        store: &Store,
+        runner: &mut Runner,
+    ) -> anyhow::Result<()> {
+        let path = self.folder.join("files").join(name);
+        let mut copy = File::create(&path)?;
+        io::copy(&mut store.open(&file.url)?, &mut copy)?;
+        copy.set_permissions(Permissions::from_mode(0o555))?;
+        drop(copy);
+        if !file.is_archive {
+            return Ok(());
+        }
+        // An archive is unpacked with the container's rights, at its cost.
+        let target = self.folder.join("unpacked").join(name);
+        fs::remove_dir_all(&target).ok();
+        runner.account.make_folder(&target)?;
+        let is_zip =
+            [".zip", ".jar", ".whl"].iter().any(|ending| file.url.name().ends_with(ending));
+        let unpack = if is_zip { ["unzip", "-qo"] } else { ["tar", "-xf"] };
+        runner
+            .run(runner.command(&target).args(unpack).arg(path))
+            .with_context(|| format!("{} has failed", unpack[0]))
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        fs::remove_dir_all(&self.folder).ok();
+    }
+}

@@ -1,0 +1,121 @@
+//! The node manager: it runs containers on one host, each in a cgroup of its job's workflow and as
+//! an unprivileged user.
+//!
+//! `foreman` follows the resource manager's orders, and gives each `container` a thread. `web` serves
+//! the applications that are `guests` here. Nothing of a container outlives the node manager: `site`
+//! sees to that.
+
+mod cgroups;
+mod container;
+mod foreman;
+mod guests;
+mod logs;
+mod process;
+mod site;
+mod web;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::ensure;
+use tenantry_meter::ControlPoint;
+use tenantry_service::{DataDir, Services, Token, bind, until_stopped};
+use tenantry_yarn::Resources;
+
+use crate::cgroups::Cgroups;
+use crate::foreman::Foreman;
+use crate::guests::Guests;
+use crate::logs::Logs;
+use crate::process::Account;
+use crate::site::Site;
+pub use crate::site::guard;
+
+/// How to run a node manager.
+pub struct Options {
+    /// Where the host's agent is.
+    pub dir: DataDir,
+    /// Its own folder.
+    pub data: PathBuf,
+    /// The folder of the cgroup below which it makes its own.
+    pub scope: PathBuf,
+    /// As `HOST:PORT`.
+    pub resource_manager: String,
+    /// The file with the scheduler's secret.
+    pub token_file: PathBuf,
+    /// Where it serves.
+    pub listen: SocketAddr,
+    /// Whether that may be beyond loopback.
+    pub allow_plaintext: bool,
+    /// The host by which others reach it, if that is not the address in `listen`.
+    pub advertised_host: Option<String>,
+    /// What it offers.
+    pub capacity: Resources,
+    /// The user that containers run as.
+    pub run_as: String,
+}
+
+/// What the node's threads share.
+struct Node {
+    address: String,
+    resource_manager: String,
+    secret: Token,
+    account: Account,
+    /// For programs, and for the applications' folders.
+    work: PathBuf,
+    cgroups: Cgroups,
+    guests: Guests,
+    logs: Logs,
+    launches: ControlPoint,
+    spills: ControlPoint,
+    shuffle: ControlPoint,
+}
+
+/// Runs a node manager until `end`.
+///
+/// It starts its guardian by running this program again as `node-guardian DATA`, which must call
+/// [`guard`]. Containers find this program as `tenantry`.
+pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let Options { listen, resource_manager, capacity, .. } = options;
+    ensure!(
+        options.advertised_host.is_some() || !listen.ip().is_unspecified(),
+        "nobody can connect to {listen}; say how this node is reached with --advertise"
+    );
+    let (secret, account) = (Token::read(&options.token_file)?, Account::find(&options.run_as)?);
+    let data = DataDir::new(options.data);
+    let _lock = data.lock("node-manager")?;
+    let listener = bind(listen, "--listen", options.allow_plaintext).await?;
+    let (host, port) = (options.advertised_host, listener.local_addr()?.port());
+    let address = match host.unwrap_or_else(|| listen.ip().to_string()) {
+        host if host.contains(':') => format!("[{host}]:{port}"),
+        host => format!("{host}:{port}"),
+    };
+
+    let site = Site::prepare(&data, &options.scope, &account)?;
+    tenantry_meter::start_in(options.dir.path(), "node-manager")?;
+    let node = Arc::new(Node {
+        address,
+        resource_manager,
+        secret,
+        account,
+        work: site.work.clone(),
+        cgroups: Cgroups::below(site.cgroup.clone()),
+        guests: Guests::default(),
+        logs: Logs::open(data.path().join("logs"))?,
+        // Between two tries, a container sees whether it is still wanted.
+        launches: ControlPoint::operations("jobs.launch").max_delay(Duration::from_secs(2)),
+        spills: ControlPoint::bytes("jobs.spill"),
+        shuffle: ControlPoint::bytes("jobs.shuffle"),
+    });
+
+    let mut services = Services::default();
+    services.start("HTTP server", until_stopped(web::serve(listener, node.clone())));
+    let foreman = Foreman::new(node, capacity);
+    services.start("foreman", |stop| async move {
+        tokio::task::spawn_blocking(move || foreman.run(&stop)).await?
+    });
+    let outcome = services.run_until(end).await;
+    tenantry_meter::flush();
+    outcome
+}

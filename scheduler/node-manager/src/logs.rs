@@ -1,0 +1,107 @@
+//! Containers' output, which is kept on the node for a while after they end.
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tenantry_yarn::{ApplicationId, ContainerId};
+
+use crate::process::Account;
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
+const MAX_BYTES_PER_CONTAINER: u64 = 1 << 30;
+const LAST_WORDS_BYTES: u64 = 2048;
+const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
+const KEEP_APPLICATIONS: usize = 1000;
+const KEEP_BYTES: u64 = 4 << 30;
+
+/// A folder for each application, with two files for each container. Only root can enter.
+pub struct Logs(PathBuf);
+
+/// One container's.
+pub struct Log([File; 2]);
+
+impl Logs {
+    pub fn open(folder: PathBuf) -> anyhow::Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        made.with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Self(folder))
+    }
+
+    pub fn create(&self, id: &ContainerId, account: &Account) -> io::Result<Log> {
+        let folder = self.folder(id.application);
+        fs::create_dir_all(&folder)?;
+        let [stdout, stderr] = STREAMS.map(|stream| {
+            let path = folder.join(format!("{id}.{stream}"));
+            let file = File::options().read(true).append(true).create(true).open(path)?;
+            // Or it could not open /dev/stdout.
+            account.give(&file).map(|()| file)
+        });
+        Ok(Log([stdout?, stderr?]))
+    }
+
+    /// The names and sizes of an application's files.
+    pub fn list(&self, application: ApplicationId) -> Vec<(String, u64)> {
+        let entries = fs::read_dir(self.folder(application)).into_iter().flatten().flatten();
+        entries
+            .filter_map(|it| Some((it.file_name().into_string().ok()?, it.metadata().ok()?.len())))
+            .collect()
+    }
+
+    pub fn read(&self, application: ApplicationId, name: &str) -> io::Result<File> {
+        let is_plain = !name.contains('/') && STREAMS.iter().any(|stream| name.ends_with(stream));
+        if is_plain {
+            File::open(self.folder(application).join(name))
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+
+    /// Deletes the oldest logs of applications that are over, down to what is kept.
+    pub fn thin(&self, is_over: impl Fn(ApplicationId) -> bool) {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let dated = entries.filter_map(|entry| {
+            let id: ApplicationId = entry.file_name().to_str()?.parse().ok()?;
+            Some((entry.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default(), id))
+        });
+        let mut youngest_first: Vec<_> = dated.filter(|(_, id)| is_over(*id)).collect();
+        youngest_first.sort();
+        let mut bytes = 0;
+        for (count, (age, id)) in youngest_first.into_iter().enumerate() {
+            bytes += self.list(id).iter().map(|(_, size)| size).sum::<u64>();
+            if age > KEEP_FOR || count >= KEEP_APPLICATIONS || bytes > KEEP_BYTES {
+                fs::remove_dir_all(self.folder(id)).ok();
+            }
+        }
+    }
+
+    fn folder(&self, application: ApplicationId) -> PathBuf {
+        self.0.join(application.to_string())
+    }
+}
+
+impl Log {
+    pub fn outputs(&self) -> io::Result<[File; 2]> {
+        Ok([self.0[0].try_clone()?, self.0[1].try_clone()?])
+    }
+
+    pub fn check_size(&self) -> anyhow::Result<()> {
+        let size = self.0[0].metadata()?.len().saturating_add(self.0[1].metadata()?.len());
+        ensure!(
+            size <= MAX_BYTES_PER_CONTAINER,
+            "it was killed for writing more than 1 GiB of logs"
+        );
+        Ok(())
+    }
+
+    /// The end of its standard error.
+    pub fn last_words(&self) -> String {
+        let size = self.0[1].metadata().map_or(0, |file| file.len());
+        let mut tail = vec![0; size.min(LAST_WORDS_BYTES) as usize];
+        let read = self.0[1].read_at(&mut tail, size.saturating_sub(LAST_WORDS_BYTES));
+        String::from_utf8_lossy(&tail[..read.unwrap_or(0)]).into()
+    }
+}

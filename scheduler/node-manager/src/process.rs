@@ -1,0 +1,133 @@
+//! Running a command without privileges, inside a container's cgroup from its first instruction.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, chown, fchown};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
+use nix::unistd::User;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use crate::cgroups::Cgroup;
+use crate::logs::Log;
+
+/// Waits for a line, which comes once the shell is in the cgroup, and then becomes the command.
+const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
+pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// A process that is about to exec shares its parent's memory, which then counts twice.
+const LOOKS_OVER_THE_LIMIT: u32 = 2;
+
+/// The user that containers run as.
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    gid: u32,
+}
+
+impl Account {
+    pub fn find(name: &str) -> anyhow::Result<Self> {
+        let user = User::from_name(name)?
+            .with_context(|| format!("there is no user {name:?} to run containers as"))?;
+        let (uid, gid) = (user.uid.as_raw(), user.gid.as_raw());
+        ensure!(
+            uid != 0 && gid != 0,
+            "containers never run as root or in its group; name another user with --run-as"
+        );
+        Ok(Self { name: user.name, uid, gid })
+    }
+
+    /// It has no other groups, and none of the node manager's environment.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.uid(self.uid).gid(self.gid).env_clear().env("PATH", PATH).current_dir("/");
+        command
+    }
+
+    /// Makes a folder of this user's, inside one that only root can change.
+    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+        DirBuilder::new().mode(0o700).create(path)?;
+        chown(path, Some(self.uid), Some(self.gid))
+    }
+
+    pub fn give(&self, file: &File) -> io::Result<()> {
+        fchown(file, Some(self.uid), Some(self.gid))
+    }
+}
+
+/// Runs commands in one container, one after another.
+pub struct Runner<'a> {
+    pub account: &'a Account,
+    pub cgroup: Cgroup<'a>,
+    pub log: &'a Log,
+    pub memory_limit: u64,
+    pub is_unwanted: &'a AtomicBool,
+    pub peak_memory: u64,
+}
+
+impl Runner<'_> {
+    /// To be given a program and its arguments, and then to [`Self::run`].
+    pub fn command(&self, folder: &Path) -> Command {
+        let mut command = self.account.command("sh");
+        command.args(["-c", GATE, "container"]).current_dir(folder).process_group(0);
+        command
+    }
+
+    /// Whatever the command leaves running is killed.
+    pub fn run(&mut self, command: &mut Command) -> anyhow::Result<()> {
+        // Children of this thread inherit it, and so gain nothing from a setuid program.
+        rustix::thread::set_no_new_privs(true)?;
+        let [stdout, stderr] = self.log.outputs()?;
+        command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
+        let mut child = command.spawn().context("cannot start it")?;
+        let mut gate = child.stdin.take().context("it has no input")?;
+        let watched = self.cgroup.admit(child.id()).and_then(|()| {
+            gate.write_all(b"\n")?;
+            self.watch(Pid::from_child(&child))
+        });
+        drop(gate);
+        self.cgroup.kill()?;
+        let status = child.wait()?;
+        ensure!(!self.cgroup.has_hit_its_limit(), self.over_the_limit());
+        watched.and_then(|()| self.judge(status))
+    }
+
+    /// Returns when the process has ended, or with the reason to end it.
+    fn watch(&mut self, pid: Pid) -> anyhow::Result<()> {
+        let (process, pause) = (pidfd_open(pid, PidfdFlags::empty())?, LOOK_EVERY.try_into()?);
+        let mut looks_over = 0;
+        while poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&pause)) != Ok(1) {
+            ensure!(!self.is_unwanted.load(Ordering::Relaxed), "it was stopped");
+            let memory = self.cgroup.memory();
+            self.peak_memory = self.peak_memory.max(memory.peak);
+            let is_over = !self.cgroup.limits_memory && memory.held > self.memory_limit;
+            looks_over = if is_over { looks_over + 1 } else { 0 };
+            ensure!(looks_over < LOOKS_OVER_THE_LIMIT, self.over_the_limit());
+            self.log.check_size()?;
+        }
+        Ok(())
+    }
+
+    fn over_the_limit(&self) -> String {
+        format!("it was killed for using more than its {} of memory", ByteSize(self.memory_limit))
+    }
+
+    fn judge(&self, status: ExitStatus) -> anyhow::Result<()> {
+        let how = match status.code() {
+            Some(0) => return Ok(()),
+            Some(code) => format!("it exited with {code}"),
+            None => format!("it was killed by signal {}", status.signal().unwrap_or_default()),
+        };
+        match self.log.last_words().trim() {
+            "" => anyhow::bail!(how),
+            said => anyhow::bail!("{how}, and said:\n{said}"),
+        }
+    }
+}

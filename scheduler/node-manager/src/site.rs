@@ -1,0 +1,117 @@
+//! What a node manager puts on its host, and the guardian that takes it down.
+//!
+//! Two links in the data folder name the work folder and the top cgroup. They are made first, so
+//! whoever comes next can clear up: the guardian when the node manager ends in any way, or else the
+//! next node manager.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, ensure};
+use tenantry_service::DataDir;
+
+use crate::cgroups;
+use crate::process::Account;
+
+const WORK: &str = "work";
+const CGROUP: &str = "cgroup";
+/// For a data folder that containers cannot reach. Unlike /tmp, it is on a disk.
+const OPEN_PLACE: &str = "/var/tmp";
+/// The agent reads workflows only from paths that begin so.
+const PREFIX: &str = "tenantry.node-";
+
+pub struct Site {
+    pub work: PathBuf,
+    pub cgroup: PathBuf,
+    guardian: Child,
+}
+
+impl Site {
+    pub fn prepare(dir: &DataDir, scope: &Path, account: &Account) -> anyhow::Result<Self> {
+        let data = dir.path().canonicalize()?;
+        let folder = data.metadata()?;
+        ensure!(
+            folder.uid() == 0 && folder.mode() & 0o022 == 0,
+            "{} must belong to root, and nobody else may write to it",
+            data.display()
+        );
+        // An earlier guardian holds this until it is done, and ours inherits it.
+        let turn = File::create(data.join("guardian.lock"))?;
+        turn.lock()?;
+        sweep(&data)?;
+        let guardian = Command::new("/proc/self/exe")
+            .arg0("tenantry")
+            .arg("node-guardian")
+            .arg(&data)
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(turn)
+            .spawn()
+            .context("cannot start the node's guardian")?;
+
+        let is_open = account.command("test").arg("-x").arg(&data).status()?.success();
+        let place = if is_open { &data } else { Path::new(OPEN_PLACE) };
+        let name = format!("{PREFIX}{:016x}", fastrand::u64(..));
+        let site = Self { work: place.join(&name), cgroup: scope.join(&name), guardian };
+        symlink(&site.work, data.join(WORK))?;
+        symlink(&site.cgroup, data.join(CGROUP))?;
+        fs::create_dir(&site.cgroup)
+            .with_context(|| format!("cannot make the cgroup {}", site.cgroup.display()))?;
+        site.furnish().with_context(|| format!("cannot prepare {}", site.work.display()))?;
+        tracing::info!("containers run as {} in {}", account.name, site.work.display());
+        Ok(site)
+    }
+
+    /// This program may be where containers cannot reach it, and an upgrade may replace it there.
+    fn furnish(&self) -> io::Result<()> {
+        let programs = self.work.join("bin");
+        make_folder(&self.work)?;
+        make_folder(&programs)?;
+        let (original, copy) = (std::env::current_exe()?, programs.join("tenantry"));
+        let is_public = original.metadata()?.mode() & 0o005 == 0o005;
+        if !is_public || fs::hard_link(&original, &copy).is_err() {
+            fs::copy(original, &copy)?;
+            fs::set_permissions(copy, Permissions::from_mode(0o755))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        // Waiting closes its input, which sets it to work.
+        self.guardian.wait().ok();
+    }
+}
+
+/// A folder of root's that containers can pass through, whatever the umask.
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o711))
+}
+
+/// Waits for the end of standard input, and then clears up after the node manager whose folder is `data`.
+pub fn guard(data: &Path) -> anyhow::Result<()> {
+    rustix::thread::set_name(c"tenantry-guard")?;
+    // A service manager signals all of a unit's processes at once.
+    let _caught = tenantry_service::termination()?;
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    sweep(data)
+}
+
+fn sweep(data: &Path) -> anyhow::Result<()> {
+    let clear = |link: &str, remove: fn(&Path) -> io::Result<()>| {
+        let Ok(target) = data.join(link).read_link() else { return Ok(()) };
+        let name = target.file_name().unwrap_or_default().to_string_lossy();
+        if name.starts_with(PREFIX) && target.exists() {
+            remove(&target).with_context(|| format!("cannot remove {}", target.display()))?;
+        }
+        anyhow::Ok(fs::remove_file(data.join(link))?)
+    };
+    clear(CGROUP, cgroups::demolish)?;
+    clear(WORK, |folder| fs::remove_dir_all(folder))
+}

@@ -1,0 +1,150 @@
+//! What the node does for whoever has an application's pass: the shuffle, leave to spill, and logs.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{ConnectInfo, Path, Query, State};
+use axum::http::HeaderMap;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use tenantry_meter::{ControlPoint, Listener, Wire, Within};
+use tenantry_service::bearer;
+use tenantry_yarn::{ApplicationId, Name, Pass, Refusal};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use crate::Node;
+use crate::guests::Guest;
+
+const CHUNK_BYTES: u64 = 256 << 10;
+/// The most that is passed at once, which bounds a workflow's debt at a control point.
+const MAX_PART_BYTES: u64 = 4 << 20;
+
+type Shared = State<Arc<Node>>;
+
+pub async fn serve(listener: TcpListener, node: Arc<Node>) {
+    let router = Router::new()
+        .route("/v1/shuffle/{application}/{name}", get(shuffle))
+        .route("/v1/spills/{application}", post(spill))
+        .route("/v1/logs/{application}", get(list_logs))
+        .route("/v1/logs/{application}/{name}", get(read_log))
+        .with_state(node);
+    axum::serve(Listener::from(listener), router.into_make_service_with_connect_info::<Wire>())
+        .await
+        .ok();
+}
+
+impl Node {
+    fn check_pass(&self, id: ApplicationId, headers: &HeaderMap) -> Result<(), Refusal> {
+        let has_it = Pass::derive(&self.secret, id).matches(bearer(headers));
+        has_it
+            .then_some(())
+            .ok_or_else(|| Refusal::unauthorised("this takes the application's pass"))
+    }
+
+    /// Lets the caller by `point`, and charges its connection to its workflow.
+    async fn admit(
+        &self,
+        id: ApplicationId,
+        headers: &HeaderMap,
+        wire: &Wire,
+        point: ControlPoint,
+        bytes: u64,
+    ) -> Result<Arc<Guest>, Refusal> {
+        self.check_pass(id, headers)?;
+        let guest = self
+            .guests
+            .get(id)
+            .ok_or_else(|| Refusal::not_found(format!("nothing of {id} is here")))?;
+        wire.tag(guest.workflow.clone());
+        point
+            .pass(at_most_a_part(bytes)?)
+            .within(guest.workflow.clone())
+            .await
+            .map_err(Refusal::busy)?;
+        Ok(guest)
+    }
+}
+
+fn at_most_a_part(bytes: u64) -> Result<u64, Refusal> {
+    (bytes <= MAX_PART_BYTES)
+        .then_some(bytes)
+        .ok_or_else(|| Refusal::invalid("ask for 4 MiB at most"))
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Part {
+    offset: u64,
+    length: u64,
+}
+
+async fn shuffle(
+    State(node): Shared,
+    ConnectInfo(wire): ConnectInfo<Wire>,
+    Path((id, name)): Path<(ApplicationId, Name)>,
+    Query(part): Query<Part>,
+    headers: HeaderMap,
+) -> Result<Body, Refusal> {
+    let guest = node.admit(id, &headers, &wire, node.shuffle, part.length).await?;
+    let file = guest.open_shared(&name, node.account.uid);
+    let file = file.map_err(|why| Refusal::not_found(format!("cannot read {name}: {why}")))?;
+    Ok(guest.workflow.scope(|| stream(file, part)))
+}
+
+/// A task writes its own spills, in its own cgroup. It only waits here for its turn.
+async fn spill(
+    State(node): Shared,
+    ConnectInfo(wire): ConnectInfo<Wire>,
+    Path(id): Path<ApplicationId>,
+    headers: HeaderMap,
+    Json(bytes): Json<u64>,
+) -> Result<Json<()>, Refusal> {
+    node.admit(id, &headers, &wire, node.spills, bytes).await.map(|_| Json(()))
+}
+
+async fn list_logs(
+    State(node): Shared,
+    Path(id): Path<ApplicationId>,
+    headers: HeaderMap,
+) -> Result<Json<Vec<(String, u64)>>, Refusal> {
+    node.check_pass(id, &headers)?;
+    tokio::task::spawn_blocking(move || Json(node.logs.list(id))).await.map_err(Refusal::busy)
+}
+
+async fn read_log(
+    State(node): Shared,
+    Path((id, name)): Path<(ApplicationId, String)>,
+    Query(part): Query<Part>,
+    headers: HeaderMap,
+) -> Result<Body, Refusal> {
+    node.check_pass(id, &headers)?;
+    at_most_a_part(part.length)?;
+    Ok(stream(node.logs.read(id, &name).map_err(Refusal::not_found)?, part))
+}
+
+/// Reads in the current workflow, and holds no thread while the reader is slow.
+fn stream(file: File, Part { offset, length }: Part) -> Body {
+    let (file, (chunks, body)) = (Arc::new(file), mpsc::channel(2));
+    tenantry_meter::spawn(async move {
+        for done in (0..length).step_by(CHUNK_BYTES as usize) {
+            let file = file.clone();
+            let read = tenantry_meter::spawn_blocking(move || {
+                let mut chunk = vec![0; CHUNK_BYTES.min(length - done) as usize];
+                file.read_exact_at(&mut chunk, offset.saturating_add(done)).map(|()| chunk)
+            });
+            if chunks
+                .send(read.await.unwrap_or_else(|panic| Err(io::Error::other(panic))))
+                .await
+                .is_err()
+            {
+                return;
+            }
+        }
+    });
+    Body::from_stream(ReceiverStream::new(body))
+}

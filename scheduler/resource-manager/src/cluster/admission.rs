@@ -1,0 +1,95 @@
+//! Which applications are taken on.
+
+use anyhow::ensure;
+use tenantry_yarn::messages::{Setting, Submission};
+use tenantry_yarn::{ApplicationId, Refusal, Resources};
+
+use super::Cluster;
+use super::application::Application;
+
+const MAX_UNFINISHED: usize = 1000;
+const MAX_SUBMISSION_BYTES: usize = 256 << 10;
+const MAX_TEXT_BYTES: usize = 255;
+/// Which also bounds the containers on a node.
+const LEAST_MEMORY: u64 = 16 << 20;
+
+impl Cluster {
+    pub fn new_id(&mut self) -> ApplicationId {
+        self.last_id.number += 1;
+        self.last_id
+    }
+
+    /// The same submission may come twice.
+    pub fn submit(&mut self, submission: Submission) -> Result<(), Refusal> {
+        let id = submission.id;
+        if self.applications.get(&id).is_some_and(|it| it.record.submission == submission) {
+            return Ok(());
+        }
+        self.check(&submission).map_err(Refusal::invalid)?;
+        if self.applications.values().filter(|it| !it.has_ended()).count() >= MAX_UNFINISHED {
+            return Err(Refusal::busy(format!(
+                "{MAX_UNFINISHED} applications run or wait already"
+            )));
+        }
+        self.applications.insert(id, Application::new(submission, self.now));
+        self.changed.insert(id);
+        self.is_stale = true;
+        self.settle();
+        Ok(())
+    }
+
+    fn check(&self, submission: &Submission) -> anyhow::Result<()> {
+        let Submission { id, name, kind, queue, setting, .. } = submission;
+        ensure!(*id <= self.last_id, "{id} was not given out; ask for a new application first");
+        ensure!(!self.applications.contains_key(id), "{id} has been submitted already");
+        let queues = || Vec::from_iter(self.settings.queues.keys().cloned()).join(", ");
+        ensure!(
+            self.settings.queues.contains_key(queue),
+            "there is no queue {queue:?}; there are: {}",
+            queues()
+        );
+        ensure!(
+            [name, kind, &setting.user].iter().all(|text| text.len() <= MAX_TEXT_BYTES),
+            "a name, a type and a user have at most {MAX_TEXT_BYTES} bytes"
+        );
+        ensure!(
+            serde_json::to_vec(submission)?.len() <= MAX_SUBMISSION_BYTES,
+            "the command, the variables and the files' names may come to 256 KiB"
+        );
+        ensure!(submission.max_attempts > 0, "it needs one attempt at least");
+        tenantry_yarn::check_tenant(&submission.tenant, *id)?;
+        check_setting(setting)?;
+        self.check_container(&submission.command, submission.resources)
+    }
+
+    /// Whether a container could ever run. With no node yet, any size can wait.
+    pub(super) fn check_container(
+        &self,
+        command: &[String],
+        needs: Resources,
+    ) -> anyhow::Result<()> {
+        ensure!(!command.is_empty(), "a container needs a command");
+        ensure!(needs.memory_bytes >= LEAST_MEMORY, "a container needs 16 MiB at least");
+        let capacities = || self.nodes.values().map(|node| node.capacity);
+        let largest = capacities().max_by_key(|it| (it.memory_bytes, it.cores));
+        if let Some(largest) = largest.filter(|_| !self.is_recovering()) {
+            ensure!(
+                capacities().any(|capacity| needs.fits(capacity)),
+                "no node has {needs} for a container; the largest has {largest}"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn check_setting(setting: &Setting) -> anyhow::Result<()> {
+    for name in setting.files.keys() {
+        let is_plain = !matches!(name.as_str(), "" | "." | "..") && !name.contains(['/', '\0']);
+        ensure!(is_plain && name.len() <= MAX_TEXT_BYTES, "{name:?} cannot be the name of a file");
+    }
+    for (name, value) in &setting.environment {
+        let is_plain = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
+        ensure!(is_plain, "{name:?} cannot be set in an environment");
+    }
+    Ok(())
+}

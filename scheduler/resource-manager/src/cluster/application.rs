@@ -1,0 +1,179 @@
+//! The state machines of an application and of its attempts.
+//!
+//! ```text
+//! application   Active ──verdict──▶ Ending ──containers gone, scratch deleted──▶ Ended
+//! attempt       Waiting ──master placed──▶ Running ──master ended──▶ Over, and the next begins
+//! ```
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenantry_yarn::messages::{Ask, End, Submission, Verdict};
+use tenantry_yarn::status::{Cost, Progress};
+use tenantry_yarn::{ContainerId, Name};
+
+use super::millis;
+
+/// Masters that are lost through no fault of theirs count only against this.
+const MAX_ATTEMPTS: usize = 100;
+
+/// What the journal keeps of an application.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub submission: Submission,
+    pub submitted_ms: u64,
+    pub phase: Phase,
+    /// Never empty.
+    pub attempts: Vec<Attempt>,
+    pub progress: Progress,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Active,
+    Ending { verdict: Verdict },
+    Ended { verdict: Verdict, at_ms: u64 },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub began_ms: u64,
+    pub state: AttemptState,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AttemptState {
+    Waiting,
+    Running { node: String },
+    Over { node: String, end: End },
+}
+
+/// An ask that has no container yet.
+pub struct Pending {
+    pub ask: Ask,
+    pub since: Duration,
+    /// When it first turned down a node that lacks its data.
+    pub picky_since: Option<Duration>,
+}
+
+pub struct Application {
+    pub record: Record,
+    pub pending: Vec<Pending>,
+    /// When the current master last wished for anything. One that is a plain command never does.
+    pub heard_at: Option<Duration>,
+    /// Whether its scratch directory is being deleted.
+    pub is_clearing: bool,
+}
+
+impl Application {
+    pub fn new(submission: Submission, now: Duration) -> Self {
+        let record = Record {
+            submission,
+            submitted_ms: millis(now),
+            phase: Phase::Active,
+            attempts: vec![Attempt { began_ms: millis(now), state: AttemptState::Waiting }],
+            progress: Progress::default(),
+            cost: Cost::default(),
+        };
+        Self::recover(record, now)
+    }
+
+    pub fn recover(record: Record, now: Duration) -> Self {
+        let mut application =
+            Self { record, pending: Vec::new(), heard_at: None, is_clearing: false };
+        if application.is_active() && *application.attempt() == AttemptState::Waiting {
+            application.ask_for_master(now);
+        }
+        application
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.record.phase == Phase::Active
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.record.phase, Phase::Ended { .. })
+    }
+
+    pub fn queue(&self) -> &str {
+        &self.record.submission.queue
+    }
+
+    pub fn workflow(&self) -> String {
+        self.record.submission.id.workflow(&self.record.submission.tenant)
+    }
+
+    pub fn attempt(&self) -> &AttemptState {
+        &self.record.attempts[self.record.attempts.len() - 1].state
+    }
+
+    /// Whether the master with this number is the one in charge.
+    pub fn is_current(&self, attempt: u32) -> bool {
+        self.is_active() && attempt as usize == self.record.attempts.len()
+    }
+
+    /// The ID that a container of the current attempt has.
+    pub fn container(&self, name: Name) -> ContainerId {
+        let attempt = self.record.attempts.len() as u32;
+        ContainerId { application: self.record.submission.id, attempt, name }
+    }
+
+    pub fn master_placed(&mut self, node: String) {
+        self.set_attempt(AttemptState::Running { node });
+    }
+
+    /// Decides the application, or begins another attempt.
+    pub fn master_ended(&mut self, node: String, end: End, now: Duration) {
+        self.set_attempt(AttemptState::Over { node, end: end.clone() });
+        let (End::Failed(why) | End::Interrupted(why)) = end else {
+            return self.decide(Verdict::Succeeded);
+        };
+        let Record { attempts, submission, .. } = &mut self.record;
+        let has_failed =
+            |it: &&Attempt| matches!(it.state, AttemptState::Over { end: End::Failed(_), .. });
+        let failures = attempts.iter().filter(has_failed).count();
+        if failures >= submission.max_attempts as usize || attempts.len() >= MAX_ATTEMPTS {
+            let why =
+                format!("its master has ended on attempt {}, the last: {why}", attempts.len());
+            return self.decide(Verdict::Failed(why));
+        }
+        attempts.push(Attempt { began_ms: millis(now), state: AttemptState::Waiting });
+        (self.record.progress, self.heard_at) = (Progress::default(), None);
+        self.ask_for_master(now);
+    }
+
+    /// The first verdict stands.
+    pub fn decide(&mut self, verdict: Verdict) {
+        if self.is_active() {
+            self.record.phase = Phase::Ending { verdict };
+            self.pending.clear();
+        }
+    }
+
+    pub fn finish(&mut self, now: Duration) {
+        if let Phase::Ending { verdict } = &self.record.phase {
+            self.record.phase = Phase::Ended { verdict: verdict.clone(), at_ms: millis(now) };
+            self.record.progress.tasks.clear();
+        }
+    }
+
+    fn set_attempt(&mut self, state: AttemptState) {
+        let last = self.record.attempts.len() - 1;
+        self.record.attempts[last].state = state;
+    }
+
+    fn ask_for_master(&mut self, now: Duration) {
+        let Record { submission, attempts, .. } = &self.record;
+        let mut ask =
+            Ask::anywhere(Name::master(), submission.command.clone(), submission.resources);
+        for attempt in attempts {
+            if let AttemptState::Over { node, .. } = &attempt.state {
+                ask.avoid.push(node.clone());
+            }
+        }
+        self.pending = vec![Pending { ask, since: now, picky_since: None }];
+    }
+}

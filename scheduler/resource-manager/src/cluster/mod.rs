@@ -1,0 +1,247 @@
+//! Applications, containers and nodes, as one deterministic state machine.
+//!
+//! Only applications go into the journal. After a restart the nodes say which containers there are
+//! and the masters what they want; what nobody has mentioned in time is lost.
+
+mod admission;
+mod application;
+mod books;
+mod container;
+mod masters;
+mod nodes;
+mod placement;
+mod preemption;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tenantry_yarn::messages::{End, Verdict};
+use tenantry_yarn::status::{Cost, Status};
+use tenantry_yarn::store::{Store, Url};
+use tenantry_yarn::{ApplicationId, ContainerId, Name, Refusal};
+
+pub use self::application::Record;
+use self::application::{Application, AttemptState, Phase};
+use self::container::Container;
+use self::nodes::Node;
+
+const MAX_REMEMBERED: usize = 1000;
+/// As in YARN. A master is part of its workflow, and may be throttled hard.
+const MASTER_SILENCE: Duration = Duration::from_secs(600);
+/// Every node that is alive reports within this time.
+const ROLL_CALL: Duration = Duration::from_secs(2);
+
+/// How the nodes are shared.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The queues, with their weights.
+    pub queues: BTreeMap<String, f64>,
+    /// How long a container turns down nodes that lack its data.
+    pub locality_wait: Duration,
+    /// How long a queue stays below its share before others' containers are stopped.
+    pub preempt_after: Duration,
+    /// How long a node may be silent.
+    pub dead_after: Duration,
+}
+
+pub struct Cluster {
+    settings: Settings,
+    /// Since 1970, like all times here.
+    now: Duration,
+    started: Duration,
+    last_id: ApplicationId,
+    /// Whether the journal had applications that were not over.
+    has_inherited: bool,
+    applications: BTreeMap<ApplicationId, Application>,
+    containers: BTreeMap<ContainerId, Container>,
+    nodes: BTreeMap<String, Node>,
+    /// The queues that preemption would help, and since when.
+    starved: BTreeMap<String, Duration>,
+    /// Whether another round of placement may come to something.
+    is_stale: bool,
+    changed: BTreeSet<ApplicationId>,
+    litter: Vec<(ApplicationId, Store, Url)>,
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis() as u64
+}
+
+impl Cluster {
+    /// Of two records for one application, the later counts.
+    pub fn recover(settings: Settings, records: Vec<Record>, now: Duration) -> Self {
+        let recover = |record: Record| (record.submission.id, Application::recover(record, now));
+        let applications: BTreeMap<_, _> = records.into_iter().map(recover).collect();
+        // The clock may have been set back.
+        let earliest = applications.keys().next_back().map_or(0, |id| id.stamp + 1);
+        Self {
+            settings,
+            now,
+            started: now,
+            last_id: ApplicationId { stamp: millis(now).max(earliest), number: 0 },
+            has_inherited: applications.values().any(|it| !it.has_ended()),
+            applications,
+            containers: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            starved: BTreeMap::new(),
+            is_stale: false,
+            changed: BTreeSet::new(),
+            litter: Vec::new(),
+        }
+    }
+
+    pub fn set_time(&mut self, now: Duration) {
+        self.now = now;
+    }
+
+    pub fn kill(&mut self, id: ApplicationId) -> Result<Status, Refusal> {
+        self.decide(id, Verdict::Killed);
+        self.status(id)
+    }
+
+    /// Its scratch directory has been dealt with.
+    pub fn cleared(&mut self, id: ApplicationId) {
+        if let Some(application) = self.applications.get_mut(&id) {
+            application.finish(self.now);
+            self.changed.insert(id);
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.expire_nodes();
+        self.expire_masters();
+        self.forget_the_oldest();
+        self.is_stale = true;
+        self.settle();
+        self.preempt();
+    }
+
+    /// The records that must be in the journal before anybody hears of what has happened.
+    pub fn take_changes(&mut self) -> Vec<&Record> {
+        let changed = std::mem::take(&mut self.changed);
+        changed.iter().filter_map(|id| Some(&self.applications.get(id)?.record)).collect()
+    }
+
+    /// Directories to delete. Each is to be answered with [`Self::cleared`].
+    pub fn take_litter(&mut self) -> Vec<(ApplicationId, Store, Url)> {
+        std::mem::take(&mut self.litter)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.applications.values().map(|application| &application.record)
+    }
+
+    /// Whether a node may yet turn up with containers from before the start.
+    fn is_recovering(&self) -> bool {
+        self.has_inherited && self.now - self.started < self.settings.dead_after
+    }
+
+    fn awaits_roll_call(&self) -> bool {
+        self.has_inherited && self.now - self.started < ROLL_CALL
+    }
+
+    fn containers_of(&self, id: ApplicationId) -> impl Iterator<Item = (&ContainerId, &Container)> {
+        // Attempts count from 1.
+        let before = ContainerId { application: id, attempt: 0, name: Name::master() };
+        self.containers.range(before..).take_while(move |(it, _)| it.application == id)
+    }
+
+    /// Stops the containers of an application that are not `wanted`, and forgets those that have ended.
+    fn prune(&mut self, id: ApplicationId, wanted: impl Fn(&ContainerId) -> bool) {
+        let unwanted = self.containers_of(id).map(|(id, _)| id.clone()).filter(|id| !wanted(id));
+        for id in unwanted.collect::<Vec<_>>() {
+            match self.containers.get_mut(&id) {
+                Some(container) if container.holds_room() => container.stop(false),
+                _ => drop(self.containers.remove(&id)),
+            }
+        }
+    }
+
+    fn decide(&mut self, id: ApplicationId, verdict: Verdict) {
+        if let Some(application) = self.applications.get_mut(&id).filter(|it| it.is_active()) {
+            application.decide(verdict);
+            self.changed.insert(id);
+            self.prune(id, |_| false);
+            self.is_stale = true;
+        }
+    }
+
+    fn container_ended(&mut self, id: &ContainerId, end: End, cost: Cost) {
+        self.is_stale = true;
+        let Some(application) = self.applications.get_mut(&id.application) else { return };
+        let total = &mut application.record.cost;
+        total.cpu_seconds += cost.cpu_seconds;
+        total.peak_memory_bytes = total.peak_memory_bytes.max(cost.peak_memory_bytes);
+        if !application.is_current(id.attempt) {
+            self.containers.remove(id);
+        } else if id.name.is_master() {
+            self.master_ended(id.application, end);
+        }
+    }
+
+    /// Its containers end with it.
+    fn master_ended(&mut self, id: ApplicationId, end: End) {
+        if let Some(application) = self.applications.get_mut(&id)
+            && let AttemptState::Running { node } = application.attempt()
+        {
+            application.master_ended(node.clone(), end, self.now);
+            self.changed.insert(id);
+            self.prune(id, |_| false);
+        }
+    }
+
+    fn expire_masters(&mut self) {
+        let end_of = |application: &Application| {
+            let is_known = self.containers.contains_key(&application.container(Name::master()));
+            if !is_known && !self.is_recovering() {
+                return Some(End::Interrupted("its node did not report after a restart".into()));
+            }
+            let is_late = application.heard_at.is_some_and(|at| self.now - at > MASTER_SILENCE);
+            is_late.then(|| End::Failed("it has been silent for ten minutes".into()))
+        };
+        let active = self.applications.iter().filter(|(_, it)| it.is_active());
+        let ends: Vec<_> = active.filter_map(|(id, it)| Some((*id, end_of(it)?))).collect();
+        ends.into_iter().for_each(|(id, end)| self.master_ended(id, end));
+    }
+
+    /// Does what has become possible.
+    fn settle(&mut self) {
+        if !self.awaits_roll_call() && std::mem::take(&mut self.is_stale) {
+            self.clear_away();
+            self.place();
+        }
+    }
+
+    /// A task that still ran could make the scratch directory anew, so that goes last.
+    fn clear_away(&mut self) {
+        let is_due = |(id, it): &(&ApplicationId, &Application)| {
+            matches!(it.record.phase, Phase::Ending { .. })
+                && !it.is_clearing
+                && self.containers_of(**id).next().is_none()
+        };
+        let due: Vec<_> = self.applications.iter().filter(is_due).map(|(id, _)| *id).collect();
+        for id in due {
+            let application = self.applications.get_mut(&id).expect("it was just listed");
+            application.is_clearing = true;
+            let submission = &application.record.submission;
+            let (user, workflow) = (submission.setting.user.clone(), Some(application.workflow()));
+            match submission.scratch.clone() {
+                Some(scratch) => self.litter.push((id, Store { user, workflow }, scratch)),
+                None => self.cleared(id),
+            }
+        }
+    }
+
+    fn forget_the_oldest(&mut self) {
+        let ended = self.applications.iter().filter_map(|(id, it)| match it.record.phase {
+            Phase::Ended { at_ms, .. } => Some((at_ms, *id)),
+            _ => None,
+        });
+        for (_, id) in ended.collect::<BTreeSet<_>>().into_iter().rev().skip(MAX_REMEMBERED) {
+            self.applications.remove(&id);
+        }
+    }
+}

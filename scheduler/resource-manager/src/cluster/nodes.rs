@@ -1,0 +1,142 @@
+//! Nodes, and what their heartbeats change.
+//!
+//! ```text
+//! Alive ──silent for too long, or shut down──▶ Lost ──a heartbeat──▶ Alive
+//! ```
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
+use tenantry_yarn::{ContainerId, Refusal, Resources};
+
+use super::Cluster;
+use super::container::{Container, State};
+
+const MAX_NODES: usize = 10_000;
+
+pub struct Node {
+    pub capacity: Resources,
+    pub heard_at: Duration,
+    pub state: NodeState,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeState {
+    Alive { incarnation: u64 },
+    Lost,
+}
+
+impl Node {
+    pub fn is_alive(&self) -> bool {
+        self.state != NodeState::Lost
+    }
+}
+
+impl Cluster {
+    pub fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<Orders, Refusal> {
+        let Heartbeat { node: address, incarnation, capacity, containers, applications } =
+            heartbeat;
+        let Some(capacity) = capacity else {
+            self.lose(&address, "was shut down");
+            return Ok(Orders::default());
+        };
+        let state = NodeState::Alive { incarnation };
+        if self.nodes.get(&address).is_none_or(|known| known.state != state) {
+            self.lose(&address, "was restarted");
+            self.make_room_for_node()?;
+            self.is_stale = true;
+        }
+        self.nodes.insert(address.clone(), Node { capacity, heard_at: self.now, state });
+
+        if self.is_recovering() {
+            containers.iter().for_each(|sighting| self.adopt(&address, sighting));
+        }
+        let seen: BTreeMap<_, _> = containers.into_iter().map(|it| (it.id, it.end)).collect();
+        for id in self.containers_on(&address) {
+            let sighting = seen.get(&id).map(Option::as_ref);
+            let container = self.containers.get_mut(&id).expect("it was just listed");
+            if let Some(end) = container.observe(sighting.map(|it| it.map(|(end, _)| end))) {
+                let cost = sighting.flatten().map(|(_, cost)| *cost).unwrap_or_default();
+                self.container_ended(&id, end, cost);
+            }
+        }
+        self.settle();
+
+        let mut orders = self.orders_for(&address);
+        let is_over = |id: &_| self.applications.get(id).is_none_or(|it| !it.is_active());
+        orders.over = applications.into_iter().filter(is_over).collect();
+        Ok(orders)
+    }
+
+    /// Declares the silent nodes lost.
+    pub(super) fn expire_nodes(&mut self) {
+        let is_late =
+            |node: &Node| node.is_alive() && self.now - node.heard_at > self.settings.dead_after;
+        let late = self.nodes.iter().filter(|(_, node)| is_late(node));
+        for address in late.map(|(address, _)| address.clone()).collect::<Vec<_>>() {
+            self.lose(&address, "has fallen silent");
+        }
+    }
+
+    fn lose(&mut self, address: &str, how: &str) {
+        let Some(node) = self.nodes.get_mut(address) else { return };
+        node.state = NodeState::Lost;
+        let end = End::Interrupted(format!("its node, {address}, {how}"));
+        for id in self.containers_on(address) {
+            let container = self.containers.get_mut(&id);
+            if let Some(end) = container.and_then(|it| it.observe(Some(Some(&end)))) {
+                self.container_ended(&id, end, Default::default());
+            }
+        }
+    }
+
+    fn make_room_for_node(&mut self) -> Result<(), Refusal> {
+        if self.nodes.len() >= MAX_NODES {
+            self.nodes.retain(|_, node| node.is_alive());
+        }
+        let is_full = self.nodes.len() >= MAX_NODES;
+        if is_full { Err(Refusal::busy(format!("there are {MAX_NODES} nodes"))) } else { Ok(()) }
+    }
+
+    /// Takes on a container that an earlier resource manager granted.
+    fn adopt(&mut self, address: &str, Sighting { id, resources, .. }: &Sighting) {
+        let Some(application) = self.applications.get_mut(&id.application) else { return };
+        if application.has_ended() || self.containers.contains_key(id) {
+            return;
+        }
+        let (node, resources) = (address.into(), *resources);
+        let mut container =
+            Container { node, resources, granted_at: self.now, state: State::Running };
+        if application.is_current(id.attempt) {
+            application.pending.retain(|pending| pending.ask.name != id.name);
+        } else {
+            container.stop(false);
+        }
+        self.containers.insert(id.clone(), container);
+    }
+
+    fn containers_on(&self, address: &str) -> Vec<ContainerId> {
+        let here = self.containers.iter().filter(|(_, it)| it.node == address && it.holds_room());
+        here.map(|(id, _)| id.clone()).collect()
+    }
+
+    fn orders_for(&self, address: &str) -> Orders {
+        let is_busy = self.applications.values().any(|it| !it.has_ended());
+        let mut orders = Orders { is_busy, ..Orders::default() };
+        for (id, container) in self.containers.iter().filter(|(_, it)| it.node == address) {
+            orders.keep.extend(container.is_wanted().then(|| id.clone()));
+            if let State::Granted { command } = &container.state {
+                let application = &self.applications[&id.application];
+                orders.start.push(Launch {
+                    id: id.clone(),
+                    workflow: application.workflow(),
+                    command: command.clone(),
+                    resources: container.resources,
+                    setting: application.record.submission.setting.clone(),
+                });
+            }
+        }
+        orders
+    }
+}

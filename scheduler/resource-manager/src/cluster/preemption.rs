@@ -1,0 +1,75 @@
+//! Stopping containers of queues that have more than their share, for one that has had less for too long.
+//!
+//! Room is made for one ask at a time, and a victim keeps more than the starved queue has so far. So
+//! the room does not go straight back to it, the smallest share only grows, and no two queues take turns.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tenantry_yarn::messages::Ask;
+use tenantry_yarn::{ContainerId, Resources};
+
+use super::Cluster;
+use super::books::Books;
+use super::container::State;
+
+/// Shares that are equal on paper may differ by this much as floating-point numbers.
+const ROUNDING: f64 = 1e-9;
+
+impl Cluster {
+    pub(super) fn is_overdue(&self, queue: &str) -> bool {
+        self.starved
+            .get(queue)
+            .is_some_and(|since| self.now - *since >= self.settings.preempt_after)
+    }
+
+    pub(super) fn preempt(&mut self) {
+        if self.containers.values().any(|it| it.state == State::Stopping { is_preempted: true }) {
+            return;
+        }
+        let (books, mut hungry) = (Books::of(self), self.hungry());
+        let (mut starved, mut doomed) = (BTreeMap::new(), None);
+        while let Some(id) = self.neediest(&hungry, &books) {
+            let (queue, pending) =
+                (self.applications[&id].queue(), &self.applications[&id].pending);
+            let Some(victims) = self.victims(queue, &pending[0].ask, &books) else {
+                hungry.remove(&id);
+                continue;
+            };
+            hungry.retain(|other| self.applications[other].queue() != queue);
+            starved.insert(queue.to_owned(), *self.starved.get(queue).unwrap_or(&self.now));
+            doomed = doomed.or(self.is_overdue(queue).then_some(victims));
+        }
+        self.starved = starved;
+        for id in doomed.unwrap_or_default() {
+            self.containers.entry(id).and_modify(|container| container.stop(true));
+        }
+    }
+
+    /// The fewest containers on one node whose end makes room for an ask. The youngest go, and no master.
+    fn victims(&self, queue: &str, ask: &Ask, books: &Books) -> Option<Vec<ContainerId>> {
+        let own = books.share_at(queue, books.held_by(queue));
+        let queue_of = |id: &ContainerId| self.applications[&id.application].queue();
+        let mut others: Vec<_> = (self.containers.iter())
+            .filter(|(id, it)| it.is_wanted() && !id.name.is_master() && queue_of(id) != queue)
+            .collect();
+        others.sort_by_key(|(_, container)| Reverse(container.granted_at));
+
+        let on_node = |(node, mut room): (&String, Resources)| {
+            let (mut victims, mut left) = (Vec::new(), BTreeMap::new());
+            for (id, container) in others.iter().filter(|(_, it)| it.node == *node) {
+                let held = left.entry(queue_of(id)).or_insert_with(|| books.held_by(queue_of(id)));
+                let after = *held - container.resources;
+                if !ask.resources.fits(room) && books.share_at(queue_of(id), after) > own + ROUNDING
+                {
+                    (*held, room) = (after, room + container.resources);
+                    victims.push((*id).clone());
+                }
+            }
+            ask.resources.fits(room).then_some(victims)
+        };
+        let fewest =
+            self.candidates(ask, books).into_iter().filter_map(on_node).min_by_key(Vec::len);
+        fewest.filter(|victims| !victims.is_empty())
+    }
+}

@@ -1,0 +1,310 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tenantry_yarn::messages::*;
+use tenantry_yarn::status::{Cost, State};
+use tenantry_yarn::{ApplicationId, ContainerId, Name, Resources};
+
+use super::{Cluster, Record, Settings};
+
+const GIB: u64 = 1 << 30;
+
+fn size(cores: u32, gib: u64) -> Resources {
+    Resources { cores, memory_bytes: gib * GIB }
+}
+
+fn settings() -> Settings {
+    let queues =
+        [("a", 2.0), ("b", 1.0), ("c", 1.0)].map(|(name, weight)| (name.to_owned(), weight)).into();
+    let [locality_wait, preempt_after, dead_after] = [5, 15, 30].map(Duration::from_secs);
+    Settings { queues, locality_wait, preempt_after, dead_after }
+}
+
+type Running = BTreeMap<ContainerId, (Resources, Option<End>)>;
+
+/// Nodes that obey at once, and masters that keep wanting the same.
+struct World {
+    cluster: Cluster,
+    journal: Vec<Record>,
+    nodes: BTreeMap<String, (Resources, Running)>,
+    masters: BTreeMap<ApplicationId, Vec<Ask>>,
+    ends: Vec<(Name, End)>,
+    launches: usize,
+}
+
+impl World {
+    fn with(nodes: &[Resources]) -> Self {
+        let nodes = nodes
+            .iter()
+            .enumerate()
+            .map(|(at, size)| (format!("h{at}:1"), (*size, Running::new())));
+        let cluster = Cluster::recover(settings(), Vec::new(), Duration::from_secs(1000));
+        let (journal, masters, ends) = Default::default();
+        let mut world =
+            Self { cluster, journal, nodes: nodes.collect(), masters, ends, launches: 0 };
+        world.run(1);
+        world
+    }
+
+    fn submission(&mut self, queue: &str) -> Submission {
+        let [name, kind, tenant, queue] = ["n", "k", "t", queue].map(String::from);
+        let (id, command, resources) = (
+            self.cluster.new_id(),
+            vec!["master".into()],
+            Resources { cores: 0, memory_bytes: 16 << 20 },
+        );
+        Submission {
+            id,
+            name,
+            kind,
+            tenant,
+            queue,
+            max_attempts: 2,
+            command,
+            resources,
+            setting: Setting::default(),
+            scratch: None,
+        }
+    }
+
+    fn submit(&mut self, queue: &str, count: usize, each: Resources) -> ApplicationId {
+        let submission = self.submission(queue);
+        let ask =
+            |at| Ask::anywhere(format!("c{at}").try_into().unwrap(), vec!["task".into()], each);
+        let id = submission.id;
+        self.masters.insert(id, (0..count).map(ask).collect());
+        self.cluster.submit(submission).unwrap();
+        id
+    }
+
+    fn run(&mut self, seconds: u32) {
+        for _ in 0..4 * seconds {
+            self.cluster.set_time(self.cluster.now + Duration::from_millis(250));
+            self.nodes
+                .keys()
+                .cloned()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|node| self.beat(node));
+            let running = self.nodes.values().flat_map(|(_, running)| running.keys());
+            let masters: Vec<_> = running.filter(|id| id.name.is_master()).cloned().collect();
+            masters.into_iter().for_each(|master| self.wish(master));
+            self.cluster.tick();
+            self.journal.extend(self.cluster.take_changes().into_iter().cloned());
+        }
+    }
+
+    fn beat(&mut self, node: String) {
+        let (capacity, running) = self.nodes.get_mut(&node).unwrap();
+        let sighting =
+            |(id, (resources, end)): (&ContainerId, &(Resources, Option<End>))| Sighting {
+                id: id.clone(),
+                resources: *resources,
+                end: end.clone().map(|end| (end, Cost::default())),
+            };
+        let containers = running.iter().map(sighting).collect();
+        let heartbeat = Heartbeat {
+            node,
+            incarnation: 1,
+            capacity: Some(*capacity),
+            containers,
+            applications: Vec::new(),
+        };
+        let orders = self.cluster.heartbeat(heartbeat).unwrap();
+        running.retain(|id, (_, end)| end.is_none() && orders.keep.contains(id));
+        self.launches += orders.start.len();
+        running
+            .extend(orders.start.into_iter().map(|launch| (launch.id, (launch.resources, None))));
+        assert!(running.values().map(|(size, _)| *size).sum::<Resources>().fits(*capacity));
+    }
+
+    fn wish(&mut self, master: ContainerId) {
+        let asks = self.masters.get_mut(&master.application).unwrap();
+        let wishes = Wishes { attempt: master.attempt, asks: asks.clone(), ..Wishes::default() };
+        for Placement { name, end, .. } in
+            self.cluster.wish(master.application, wishes).unwrap_or_default()
+        {
+            asks.iter_mut().for_each(|ask| ask.is_placed |= ask.name == name);
+            asks.retain(|ask| ask.name != name || end.is_none());
+            self.ends.extend(end.map(|end| (name, end)));
+        }
+    }
+
+    /// The nodes of its containers but the master.
+    fn places(&self, id: ApplicationId) -> Vec<&str> {
+        let all = self
+            .nodes
+            .iter()
+            .flat_map(|(node, (_, running))| running.keys().map(move |it| (node, it)));
+        all.filter(|(_, it)| it.application == id && !it.name.is_master())
+            .map(|(node, _)| &node[..2])
+            .collect()
+    }
+
+    fn end(&mut self, id: ApplicationId, name: &str, end: End) {
+        let mut all = self.nodes.values_mut().flat_map(|(_, running)| running);
+        all.find(|(it, _)| it.application == id && it.name.as_str() == name).unwrap().1.1 =
+            Some(end);
+    }
+
+    fn restart(&mut self) {
+        self.cluster = Cluster::recover(settings(), self.journal.clone(), self.cluster.now);
+    }
+
+    fn state(&self, id: ApplicationId) -> State {
+        self.cluster.status(id).unwrap().state
+    }
+}
+
+#[test]
+fn a_late_queue_preempts_up_to_its_weight_and_no_further() {
+    let mut world = World::with(&[size(4, 8); 3]);
+    let light = world.submit("b", 50, size(1, 1));
+    world.run(2);
+    let heavy = world.submit("a", 50, size(1, 1));
+    world.run(14);
+    assert_eq!(world.places(light).len(), 12);
+    world.run(60);
+    assert_eq!([heavy, light].map(|id| world.places(id).len()), [8, 4]);
+    assert_eq!(world.ends.len(), 8);
+    assert!(
+        world
+            .ends
+            .iter()
+            .all(|(_, end)| matches!(end, End::Interrupted(why) if why.contains("preempted")))
+    );
+}
+
+#[test]
+fn dominant_shares_are_equal_as_in_the_drf_paper() {
+    let mut world = World::with(&[Resources { cores: 9, memory_bytes: 18 * GIB + (32 << 20) }]);
+    let ids = [world.submit("b", 9, size(1, 4)), world.submit("c", 9, size(3, 1))];
+    world.run(60);
+    assert_eq!(ids.map(|id| world.places(id).len()), [3, 2]);
+}
+
+#[test]
+fn a_task_waits_a_while_for_its_datas_node_unless_there_is_none() {
+    let mut world = World::with(&[size(2, 8); 2]);
+    let id = world.submit("a", 4, size(1, 1));
+    let hosts = ["h1", "h1", "h1", "elsewhere"];
+    world
+        .masters
+        .get_mut(&id)
+        .unwrap()
+        .iter_mut()
+        .zip(hosts)
+        .for_each(|(ask, host)| ask.hosts = vec![host.into()]);
+    world.run(4);
+    assert_eq!(world.places(id), ["h0", "h1", "h1"]);
+    world.run(3);
+    assert_eq!(world.places(id), ["h0", "h0", "h1", "h1"]);
+}
+
+#[test]
+fn small_containers_do_not_overtake_a_large_one_for_ever() {
+    let mut world = World::with(&[size(4, 8)]);
+    let small = world.submit("a", 100, size(1, 1));
+    world.run(1);
+    let large = world.submit("a", 1, size(3, 1));
+    for at in 0..20 {
+        world.run(1);
+        if world.places(large).is_empty() {
+            world.end(small, &format!("c{at}"), End::Succeeded);
+        }
+    }
+    assert_eq!([small, large].map(|id| world.places(id).len()), [1, 1]);
+}
+
+#[test]
+fn a_failed_master_is_replaced_once_and_takes_its_containers_along() {
+    let mut world = World::with(&[size(2, 8); 2]);
+    let id = world.submit("a", 2, size(1, 1));
+    world.run(1);
+    world.masters.insert(id, Vec::new());
+    world.end(id, "master", End::Failed("oops".into()));
+    world.run(1);
+    let attempts = world.cluster.status(id).unwrap().attempts;
+    assert_eq!((world.state(id), world.places(id).len(), attempts.len()), (State::Running, 0, 2));
+    assert_ne!(attempts[0].node, attempts[1].node);
+    assert!(world.cluster.wish(id, Wishes { attempt: 1, ..Wishes::default() }).is_err());
+    world.end(id, "master", End::Failed("again".into()));
+    world.run(1);
+    assert!(world.cluster.status(id).unwrap().message.unwrap().contains("again"));
+    assert!(world.cluster.containers.is_empty());
+}
+
+#[test]
+fn a_restart_starts_nothing_twice_and_finds_out_what_was_lost_meanwhile() {
+    let mut world = World::with(&[size(1, 8); 3]);
+    let id = world.submit("a", 3, size(1, 1));
+    world.run(1);
+    let master = world.cluster.status(id).unwrap().attempts[0].node.clone().unwrap();
+    let other = world.nodes.keys().find(|node| **node != master).unwrap().clone();
+    world.nodes.remove(&other);
+    world.restart();
+    world.run(29);
+    assert_eq!((world.launches, world.ends.len(), world.places(id).len()), (4, 0, 2));
+    world.run(2);
+    assert!(matches!(world.ends[..], [(_, End::Interrupted(_))]), "{:?}", world.ends);
+    assert_eq!((world.launches, world.cluster.status(id).unwrap().attempts.len()), (4, 1));
+}
+
+#[test]
+fn masters_that_are_lost_with_their_nodes_do_not_count_as_failed() {
+    let mut world = World::with(&[size(1, 8); 4]);
+    let id = world.submit("a", 0, size(1, 1));
+    for round in 0..3 {
+        world.run(1);
+        world.nodes.retain(|_, (_, running)| running.is_empty());
+        if round == 1 {
+            world.restart();
+        }
+        world.run(32);
+    }
+    assert_eq!((world.state(id), world.launches), (State::Running, 4));
+}
+
+#[test]
+fn the_scratch_directory_goes_after_the_last_container_even_across_a_restart() {
+    let mut world = World::with(&[size(1, 8)]);
+    let submission = Submission { scratch: "hdfs://n:1/s".parse().ok(), ..world.submission("a") };
+    let id = submission.id;
+    world.masters.insert(id, Vec::new());
+    world.cluster.submit(submission).unwrap();
+    world.run(1);
+    world.cluster.kill(id).unwrap();
+    world.cluster.tick();
+    assert!(world.cluster.take_litter().is_empty());
+    world.run(1);
+    world.restart();
+    world.run(3);
+    assert_eq!((world.cluster.take_litter().len(), world.state(id)), (1, State::Running));
+    world.cluster.cleared(id);
+    assert_eq!(world.state(id), State::Killed);
+}
+
+#[test]
+fn what_could_never_run_is_refused_with_the_reason() {
+    let mut world = World::with(&[size(2, 8)]);
+    let good = world.submission("a");
+    let file = File { url: "hdfs://n:1/f".parse().unwrap(), is_archive: false };
+    let setting = Setting { files: [("../x".into(), file)].into(), ..Setting::default() };
+    for (bad, reason) in [
+        (Submission { queue: "z".into(), ..good.clone() }, "there are: a, b, c"),
+        (Submission { resources: size(3, 1), ..good.clone() }, "the largest has 2 cores"),
+        (Submission { tenant: "a/../b".into(), ..good.clone() }, "cannot run below"),
+        (Submission { tenant: "system".into(), ..good.clone() }, "the store's own"),
+        (
+            Submission { id: ApplicationId { number: 99, ..good.id }, ..good.clone() },
+            "not given out",
+        ),
+        (Submission { setting, ..good.clone() }, "name of a file"),
+    ] {
+        let why = world.cluster.submit(bad).unwrap_err().message;
+        assert!(why.contains(reason), "{why}");
+    }
+    let greedy = world.submit("a", 1, size(1, 9));
+    world.run(1);
+    assert_eq!(world.state(greedy), State::Failed);
+}

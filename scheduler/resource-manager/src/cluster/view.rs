@@ -1,0 +1,114 @@
+//! The state as readers see it. Commands and variables may hold secrets, and are left out.
+
+use tenantry_yarn::messages::{End, Verdict};
+use tenantry_yarn::status::{
+    AttemptStatus, NodeStatus, Overview, Progress, QueueStatus, State, Status,
+};
+use tenantry_yarn::{ApplicationId, Refusal};
+
+use super::application::{Application, Attempt, AttemptState, Phase, Record};
+use super::books::Books;
+use super::nodes::Node;
+use super::{Cluster, ROLL_CALL, millis};
+
+impl Cluster {
+    pub fn status(&self, id: ApplicationId) -> Result<Status, Refusal> {
+        let unknown = || Refusal::not_found(format!("there is no application {id}"));
+        let application = self.applications.get(&id).ok_or_else(unknown)?;
+        Ok(Status { progress: application.record.progress.clone(), ..self.summary(application) })
+    }
+
+    pub fn list(&self) -> Vec<Status> {
+        self.applications.values().map(|application| self.summary(application)).collect()
+    }
+
+    pub fn overview(&self) -> Overview {
+        let node = |(address, node): (&String, &Node)| {
+            let here =
+                || self.containers.values().filter(|it| it.node == *address && it.holds_room());
+            NodeStatus {
+                address: address.clone(),
+                is_alive: node.is_alive(),
+                heard_ms: millis(node.heard_at),
+                capacity: node.capacity,
+                held: here().map(|container| container.resources).sum(),
+                containers: here().count(),
+            }
+        };
+        let books = Books::of(self);
+        let queue = |(name, weight): (&String, &f64)| {
+            let own = self.applications.values().filter(|it| it.queue() == name);
+            let wanted = own.flat_map(|it| &it.pending).map(|it| it.ask.resources).sum();
+            QueueStatus { name: name.clone(), weight: *weight, held: books.held_by(name), wanted }
+        };
+        Overview {
+            started_ms: self.last_id.stamp,
+            nodes: self.nodes.iter().map(node).collect(),
+            queues: self.settings.queues.iter().map(queue).collect(),
+        }
+    }
+
+    fn summary(&self, application: &Application) -> Status {
+        let Record { submission, submitted_ms, phase, attempts, progress, cost } =
+            &application.record;
+        let (state, message, ended_ms) = match phase {
+            Phase::Ended { verdict, at_ms } => match verdict {
+                Verdict::Succeeded => (State::Finished, None, Some(*at_ms)),
+                Verdict::Failed(why) => (State::Failed, Some(why.clone()), Some(*at_ms)),
+                Verdict::Killed => (State::Killed, None, Some(*at_ms)),
+            },
+            _ if *application.attempt() == AttemptState::Waiting => {
+                (State::Accepted, self.hindrance(application), None)
+            }
+            _ => (State::Running, self.hindrance(application), None),
+        };
+        let mean = progress.stages.values().sum::<f64>() / progress.stages.len().max(1) as f64;
+        let own =
+            || self.containers_of(submission.id).map(|(_, it)| it).filter(|it| it.holds_room());
+        Status {
+            id: submission.id,
+            name: submission.name.clone(),
+            kind: submission.kind.clone(),
+            user: submission.setting.user.clone(),
+            workflow: application.workflow(),
+            queue: submission.queue.clone(),
+            state,
+            message,
+            submitted_ms: *submitted_ms,
+            ended_ms,
+            // An empty sum is -0.
+            done: if state == State::Finished { 1.0 } else { mean.clamp(0.0, 1.0).abs() },
+            attempts: attempts.iter().map(describe).collect(),
+            containers: own().count(),
+            held: own().map(|container| container.resources).sum(),
+            cost: *cost,
+            progress: Progress::default(),
+        }
+    }
+
+    /// Why an application gets nothing done.
+    fn hindrance(&self, application: &Application) -> Option<String> {
+        let first = application.pending.first().filter(|it| self.now - it.since > ROLL_CALL)?;
+        let mut own = self.containers_of(application.record.submission.id);
+        if own.any(|(id, container)| container.is_wanted() && !id.name.is_master()) {
+            return None;
+        }
+        Some(match self.nodes.values().any(Node::is_alive) {
+            true => format!("it waits for a node with {} to spare", first.ask.resources),
+            false => "it waits, since no node manager is running".into(),
+        })
+    }
+}
+
+fn describe(Attempt { began_ms, state }: &Attempt) -> AttemptStatus {
+    let (node, failure) = match state.clone() {
+        AttemptState::Waiting => (None, None),
+        AttemptState::Running { node } | AttemptState::Over { node, end: End::Succeeded } => {
+            (Some(node), None)
+        }
+        AttemptState::Over { node, end: End::Failed(why) | End::Interrupted(why) } => {
+            (Some(node), Some(why))
+        }
+    };
+    AttemptStatus { began_ms: *began_ms, node, failure }
+}

@@ -1,0 +1,163 @@
+//! An application as YARN's REST API spells it.
+
+use anyhow::ensure;
+use serde::Deserialize;
+use serde_json::Value;
+use tenantry_yarn::messages::{File, Setting, Submission};
+use tenantry_yarn::store::Url;
+use tenantry_yarn::{ApplicationId, Resources};
+
+/// Hadoop's name for somebody who gives none.
+const ANONYMOUS: &str = "dr.who";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Context {
+    application_id: ApplicationId,
+    application_name: Option<String>,
+    application_type: Option<String>,
+    queue: Option<String>,
+    max_app_attempts: Option<Value>,
+    #[serde(default)]
+    resource: Value,
+    am_container_spec: Master,
+    #[serde(default, rename = "unmanaged-AM")]
+    unmanaged: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Master {
+    commands: Commands,
+    environment: Option<Entries<String>>,
+    local_resources: Option<Entries<LocalResource>>,
+}
+
+#[derive(Deserialize)]
+struct Commands {
+    command: OneOrMany<String>,
+}
+
+#[derive(Deserialize)]
+struct Entries<T> {
+    entry: Option<OneOrMany<Entry<T>>>,
+}
+
+#[derive(Deserialize)]
+struct Entry<T> {
+    key: String,
+    value: T,
+}
+
+#[derive(Deserialize)]
+struct LocalResource {
+    resource: Url,
+    #[serde(default, rename = "type")]
+    kind: String,
+}
+
+/// YARN takes a list of one without its brackets.
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "a command is text, an entry has a key and a value, and a resource is hdfs://HOST:PORT/PATH"
+)]
+enum OneOrMany<T> {
+    Many(Vec<T>),
+    One(T),
+}
+
+impl<T> OneOrMany<T> {
+    fn into_vec(self) -> Vec<T> {
+        match self {
+            Self::Many(all) => all,
+            Self::One(only) => vec![only],
+        }
+    }
+}
+
+fn entries<T>(entries: Option<Entries<T>>) -> impl Iterator<Item = (String, T)> {
+    let all = entries.and_then(|it| it.entry).into_iter().flat_map(OneOrMany::into_vec);
+    all.map(|Entry { key, value }| (key, value))
+}
+
+/// YARN takes a number in quotes too.
+fn number(name: &str, value: Option<&Value>, default: u32) -> anyhow::Result<u32> {
+    let Some(value) = value else { return Ok(default) };
+    let number = value.to_string().trim_matches('"').parse();
+    number.map_err(|_| anyhow::anyhow!("{name} is {value}, which is not a whole number"))
+}
+
+impl Context {
+    pub fn into_submission(
+        self,
+        user: Option<String>,
+        workflow: Option<String>,
+    ) -> anyhow::Result<Submission> {
+        ensure!(
+            self.unmanaged != true && self.unmanaged != "true",
+            "an unmanaged master is not supported"
+        );
+        let Master { commands, environment, local_resources } = self.am_container_spec;
+        let user = user.unwrap_or_else(|| ANONYMOUS.into());
+        let file = |(name, LocalResource { resource, kind })| {
+            (name, File { url: resource, is_archive: kind == "ARCHIVE" })
+        };
+        Ok(Submission {
+            id: self.application_id,
+            name: self.application_name.unwrap_or_default(),
+            kind: self.application_type.unwrap_or_else(|| "YARN".into()),
+            tenant: workflow.unwrap_or_else(|| user.clone()),
+            queue: self.queue.as_deref().unwrap_or("default").trim_start_matches("root.").into(),
+            max_attempts: number("max-app-attempts", self.max_app_attempts.as_ref(), 2)?,
+            command: vec!["sh".into(), "-c".into(), expand(&commands.command.into_vec().join(" "))],
+            resources: Resources {
+                cores: number("vCores", self.resource.get("vCores"), 1)?,
+                memory_bytes: u64::from(number("memory", self.resource.get("memory"), 1024)?) << 20,
+            },
+            setting: Setting {
+                user,
+                environment: entries(environment).collect(),
+                files: entries(local_resources).map(file).collect(),
+            },
+            scratch: None,
+        })
+    }
+}
+
+/// Turns YARN's placeholders into what a shell understands.
+fn expand(command: &str) -> String {
+    let mut expanded = String::new();
+    let mut rest = command;
+    while let Some((before, after)) = rest.split_once("{{")
+        && let Some((variable, after)) = after.split_once("}}")
+    {
+        expanded += &format!("{before}${{{variable}}}");
+        rest = after;
+    }
+    (expanded + rest)
+        .replace("<LOG_DIR>/std", "/dev/std")
+        .replace("<LOG_DIR>", ".")
+        .replace("<CPS>", ":")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_expanded_and_lone_entries_need_no_brackets() {
+        let context: Context = serde_json::from_value(serde_json::json!({
+            "application-id": "application_1_0001", "resource": {"memory": "64"},
+            "am-container-spec": {
+                "commands": {"command": "{{HOME}}/run 1><LOG_DIR>/stdout"},
+                "environment": {"entry": {"key": "A", "value": "b"}},
+            },
+        }))
+        .unwrap();
+        let submission = context.into_submission(None, None).unwrap();
+        assert_eq!(submission.command[2], "${HOME}/run 1>/dev/stdout");
+        assert_eq!(submission.setting.environment["A"], "b");
+        assert_eq!(submission.resources, Resources { cores: 1, memory_bytes: 64 << 20 });
+    }
+}

@@ -1,0 +1,116 @@
+//! The state, with the field names of YARN's REST API. Memory is in MiB there.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use tenantry_yarn::Resources;
+use tenantry_yarn::messages::host_of;
+use tenantry_yarn::status::{AttemptStatus, NodeStatus, Overview, QueueStatus, State, Status};
+
+fn mib(resources: Resources) -> u64 {
+    resources.memory_bytes >> 20
+}
+
+pub fn resources(resources: Resources) -> Value {
+    json!({"memory": mib(resources), "vCores": resources.cores})
+}
+
+pub fn state(state: State) -> String {
+    state.name().to_uppercase()
+}
+
+pub fn final_status(state: State) -> &'static str {
+    match state {
+        State::Accepted | State::Running => "UNDEFINED",
+        State::Finished => "SUCCEEDED",
+        State::Failed => "FAILED",
+        State::Killed => "KILLED",
+    }
+}
+
+pub fn node_state(node: &NodeStatus) -> &'static str {
+    if node.is_alive { "RUNNING" } else { "LOST" }
+}
+
+pub fn info(overview: &Overview) -> Value {
+    json!({
+        "id": overview.started_ms, "startedOn": overview.started_ms, "state": "STARTED", "haState": "ACTIVE",
+        "resourceManagerVersion": concat!("Tenantry ", env!("CARGO_PKG_VERSION")),
+    })
+}
+
+/// What the nodes that are alive have, and what of that is held.
+fn totals(overview: &Overview) -> (Resources, Resources) {
+    let alive = || overview.nodes.iter().filter(|node| node.is_alive);
+    (alive().map(|node| node.capacity).sum(), alive().map(|node| node.held).sum())
+}
+
+pub fn metrics(overview: &Overview, applications: &[Status]) -> Value {
+    let count = |state| applications.iter().filter(|status| status.state == state).count();
+    let ((total, held), nodes) = (totals(overview), &overview.nodes);
+    let alive = nodes.iter().filter(|node| node.is_alive).count();
+    json!({
+        "appsSubmitted": applications.len(), "appsPending": count(State::Accepted),
+        "appsRunning": count(State::Running), "appsCompleted": count(State::Finished),
+        "appsFailed": count(State::Failed), "appsKilled": count(State::Killed),
+        "totalMB": mib(total), "allocatedMB": mib(held), "availableMB": mib(total - held),
+        "totalVirtualCores": total.cores, "allocatedVirtualCores": held.cores,
+        "availableVirtualCores": (total - held).cores,
+        "containersAllocated": nodes.iter().map(|node| node.containers).sum::<usize>(),
+        "totalNodes": nodes.len(), "activeNodes": alive, "lostNodes": nodes.len() - alive,
+    })
+}
+
+/// In the shape of YARN's fair scheduler.
+pub fn scheduler(overview: &Overview) -> Value {
+    let (total, held) = totals(overview);
+    let queue = |queue: &QueueStatus| {
+        json!({
+            "type": "fairSchedulerLeafQueueInfo", "queueName": queue.name, "schedulingPolicy": "DRF",
+            "weight": queue.weight, "usedResources": resources(queue.held),
+            "demandResources": resources(queue.held + queue.wanted), "clusterResources": resources(total),
+        })
+    };
+    json!({"type": "fairScheduler", "rootQueue": {
+        "queueName": "root", "schedulingPolicy": "DRF",
+        "usedResources": resources(held), "clusterResources": resources(total),
+        "childQueues": {"queue": Value::from_iter(overview.queues.iter().map(queue))},
+    }})
+}
+
+pub fn node(node: &NodeStatus) -> Value {
+    let free = node.capacity - node.held;
+    json!({
+        "id": node.address, "nodeHostName": host_of(&node.address), "nodeHTTPAddress": node.address,
+        "state": node_state(node), "lastHealthUpdate": node.heard_ms, "numContainers": node.containers,
+        "usedMemoryMB": mib(node.held), "availMemoryMB": mib(free),
+        "usedVirtualCores": node.held.cores, "availableVirtualCores": free.cores,
+    })
+}
+
+pub fn application(status: &Status) -> Value {
+    let now =
+        || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+    json!({
+        "id": status.id, "user": status.user, "name": status.name, "queue": status.queue,
+        "applicationType": status.kind, "clusterId": status.id.stamp, "workflow": status.workflow,
+        "state": state(status.state), "finalStatus": final_status(status.state),
+        "progress": status.done * 100.0, "diagnostics": status.message.as_deref().unwrap_or_default(),
+        "startedTime": status.submitted_ms, "finishedTime": status.ended_ms.unwrap_or(0),
+        "elapsedTime": status.ended_ms.unwrap_or_else(now).saturating_sub(status.submitted_ms),
+        "amHostHttpAddress": status.attempts.last().and_then(|attempt| attempt.node.as_ref()),
+        "allocatedMB": mib(status.held), "allocatedVCores": status.held.cores,
+        "runningContainers": status.containers,
+    })
+}
+
+pub fn attempts(status: &Status) -> Value {
+    let attempt = |(attempt, number): (&AttemptStatus, u32)| {
+        json!({
+            "id": number, "appAttemptId": format!("{}_{number:06}", status.id.with_prefix("appattempt")),
+            "startTime": attempt.began_ms, "nodeId": attempt.node, "nodeHttpAddress": attempt.node,
+            "diagnosticsInfo": attempt.failure.as_deref().unwrap_or_default(),
+        })
+    };
+    status.attempts.iter().zip(1..).map(attempt).collect()
+}

@@ -1,0 +1,116 @@
+//! How a command finds the scheduler and the store.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use tenantry_model::Workflow;
+use tenantry_service::{DataDir, DirError, Token};
+
+use crate::Client;
+use crate::messages::host_of;
+use crate::store::{Store, Url, authority};
+
+/// The flags for it.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Finding the cluster")]
+pub struct Access {
+    /// The resource manager's address, as http://HOST:PORT [default: the one that runs in --dir]
+    #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
+    pub resource_manager: Option<String>,
+    /// The name node's address, as hdfs://HOST:PORT [default: the one that runs in --dir]
+    #[arg(long, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
+    pub name_node: Option<String>,
+    /// Act as this user in the store [default: your own name]
+    #[arg(long, env = "HADOOP_USER_NAME", value_name = "NAME")]
+    pub user: Option<String>,
+}
+
+/// What was found. Each part is looked for when it is needed.
+pub struct Session {
+    access: Access,
+    dir: DataDir,
+    token: Option<Token>,
+    /// Who acts in the store.
+    pub user: String,
+}
+
+impl Access {
+    /// Whatever the flags leave open comes from `dir`.
+    pub fn open(self, dir: DataDir, token_file: Option<&Path>) -> anyhow::Result<Session> {
+        let token = token_file.map(Token::read).transpose()?.or(Token::read(&dir.token()).ok());
+        let own_name = || {
+            let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?;
+            anyhow::Ok(user.context("this user has no name; give one with --user")?.name)
+        };
+        Ok(Session { user: self.user.clone().map_or_else(own_name, Ok)?, access: self, dir, token })
+    }
+}
+
+impl Session {
+    /// The resource manager's, as `HOST:PORT`.
+    pub fn resource_manager(&self) -> anyhow::Result<String> {
+        if let Some(address) = &self.access.resource_manager {
+            return Ok(address.clone());
+        }
+        // The file may be a dead daemon's, whose port anybody can take.
+        let url = std::fs::read_to_string(self.dir.resource_manager_url()).ok().filter(|_| {
+            matches!(self.dir.lock("resource-manager"), Err(DirError::Taken(..) | DirError::Io(..)))
+        });
+        let url = url.with_context(|| self.absence("resource manager", "--resource-manager"))?;
+        authority(url.trim(), "http")
+    }
+
+    /// A client that may change things, if there is a token.
+    pub fn writer(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(&self.resource_manager()?, self.token.clone().map(Token::reveal)))
+    }
+
+    /// A client that shows the token only where reading takes it.
+    pub fn reader(&self) -> anyhow::Result<Client> {
+        let address = self.resource_manager()?;
+        let is_here = host_of(&address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        Ok(Client::new(&address, self.token.clone().filter(|_| !is_here).map(Token::reveal)))
+    }
+
+    /// The usual store's name node, as `HOST:PORT`.
+    pub fn name_node(&self) -> anyhow::Result<String> {
+        if let Some(address) = &self.access.name_node {
+            return Ok(address.clone());
+        }
+        let urls = std::fs::read_to_string(self.dir.name_node_urls()).ok();
+        let urls = urls.with_context(|| self.absence("name node", "--name-node"))?;
+        authority(urls.lines().next().unwrap_or_default(), "hdfs")
+    }
+
+    /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.
+    pub fn resolve(&self, typed: &str) -> anyhow::Result<Url> {
+        ensure!(!typed.is_empty(), "a path is empty");
+        match typed.strip_prefix("hdfs://") {
+            Some(rest) if rest.starts_with('/') => Ok(Url::new(self.name_node()?, rest)),
+            None if typed.starts_with('/') => Ok(Url::new(self.name_node()?, typed)),
+            None if !typed.contains(":/") => {
+                Ok(Url::new(self.name_node()?, &format!("/user/{}/{typed}", self.user)))
+            }
+            _ => typed.parse(),
+        }
+    }
+
+    /// The workflow that was `chosen`, or else the user's.
+    pub fn tenant(&self, chosen: Option<&Workflow>) -> String {
+        chosen.cloned().unwrap_or_else(|| Workflow::sanitized(&self.user)).to_string()
+    }
+
+    /// The store, as this user.
+    pub fn store(&self, workflow: Option<String>) -> Store {
+        Store { user: self.user.clone(), workflow }
+    }
+
+    fn absence(&self, daemon: &str, flag: &str) -> String {
+        format!(
+            "no {daemon} is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with {flag}",
+            self.dir.path().display()
+        )
+    }
+}

@@ -1,0 +1,154 @@
+//! The names of applications and containers. All are safe as the names of files.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use tenantry_model::Workflow;
+
+/// As in YARN: `application_1766700000000_0001`. With `job_` in front, it is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ApplicationId {
+    /// When the resource manager that gave it out had started, in milliseconds.
+    pub stamp: u64,
+    /// Counts from 1 at each start.
+    pub number: u32,
+}
+
+impl ApplicationId {
+    /// Its spelling as a job.
+    pub fn job(self) -> String {
+        self.with_prefix("job")
+    }
+
+    /// Its two numbers, behind any word.
+    pub fn with_prefix(self, prefix: &str) -> String {
+        format!("{prefix}_{}_{:04}", self.stamp, self.number)
+    }
+
+    /// The workflow that it has below its tenant's.
+    pub fn workflow(self, tenant: &str) -> String {
+        format!("{tenant}/{}", self.job())
+    }
+}
+
+/// Whether an application's workflow can be below `tenant`.
+pub fn check_tenant(tenant: &str, id: ApplicationId) -> anyhow::Result<()> {
+    let workflow = Workflow::chosen(&id.workflow(tenant))
+        .with_context(|| format!("a job cannot run below the workflow {tenant:?}"))?;
+    ensure!(workflow.parts().next() != Some("system"), "the workflow `system` is the store's own");
+    Ok(())
+}
+
+impl fmt::Display for ApplicationId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.with_prefix("application"))
+    }
+}
+
+impl FromStr for ApplicationId {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let parse = || {
+            let numbers = text.strip_prefix("application_").or(text.strip_prefix("job_"))?;
+            let (stamp, number) = numbers.split_once('_')?;
+            Some(Self { stamp: stamp.parse().ok()?, number: number.parse().ok()? })
+        };
+        parse().with_context(|| format!("{text:?} is not an ID like job_1766700000000_0001"))
+    }
+}
+
+impl TryFrom<String> for ApplicationId {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> anyhow::Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<ApplicationId> for String {
+    fn from(id: ApplicationId) -> Self {
+        id.to_string()
+    }
+}
+
+/// What a master calls one of its containers, or a file that it shares.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    /// That of the master's own container.
+    pub fn master() -> Self {
+        Self("master".into())
+    }
+
+    /// Whether it is [`Self::master`].
+    pub fn is_master(&self) -> bool {
+        self.0 == "master"
+    }
+
+    /// The text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> anyhow::Result<Self> {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        ensure!(
+            is_plain && (1..=128).contains(&text.len()),
+            "a name has 1 to 128 letters, digits and underscores"
+        );
+        Ok(Self(text))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// A container goes by its master's name for it, so no counter has to outlast a restart.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ContainerId {
+    /// Whose it is.
+    pub application: ApplicationId,
+    /// Which of its masters asked for it, from 1.
+    pub attempt: u32,
+    /// Unique within that attempt.
+    pub name: Name,
+}
+
+impl fmt::Display for ContainerId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}_{:02}_{}", self.application.with_prefix("container"), self.attempt, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_and_its_application_are_one() {
+        let id: ApplicationId = "job_17_0002".parse().unwrap();
+        assert_eq!(id.to_string(), "application_17_0002");
+        assert_eq!(id.to_string().parse::<ApplicationId>().unwrap(), id);
+        assert!("job_17".parse::<ApplicationId>().is_err());
+    }
+
+    #[test]
+    fn a_name_is_never_a_path() {
+        for text in ["", "..", "a/b", "a.workflow"] {
+            assert!(Name::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! What submitters, masters and nodes tell the resource manager, and its answers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::status::{Cost, Progress};
+use crate::store::Url;
+use crate::{ApplicationId, ContainerId, Name, Pass, Resources};
+
+/// The most containers that a master may have or want at one time.
+pub const MAX_ASKS: usize = 4096;
+/// The largest request that a daemon or a master reads.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// A new application.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Submission {
+    /// One that the resource manager has given out.
+    pub id: ApplicationId,
+    /// For people.
+    pub name: String,
+    /// Its type, such as `MAPREDUCE`.
+    pub kind: String,
+    /// The workflow above its own.
+    pub tenant: String,
+    /// Where it competes for room.
+    pub queue: String,
+    /// How often its master may fail.
+    pub max_attempts: u32,
+    /// The master's program and arguments.
+    pub command: Vec<String>,
+    /// What the master needs.
+    pub resources: Resources,
+    /// What all its containers have.
+    pub setting: Setting,
+    /// A directory in the store that is deleted when the application ends, however it does.
+    pub scratch: Option<Url>,
+}
+
+/// What is common to the containers of an application.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    /// Who it is to the store.
+    pub user: String,
+    /// Variables.
+    pub environment: BTreeMap<String, String>,
+    /// What is put into each container's folder, by its name there.
+    pub files: BTreeMap<String, File>,
+}
+
+/// A file in the store that containers need.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct File {
+    /// Where it is.
+    pub url: Url,
+    /// Whether it is unpacked into a folder.
+    pub is_archive: bool,
+}
+
+/// A master's wish for a container. It stands until the master leaves it out, which also stops the
+/// container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ask {
+    /// Never used again by this master.
+    pub name: Name,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// What it needs.
+    pub resources: Resources,
+    /// The hosts that have its data.
+    pub hosts: Vec<String>,
+    /// Nodes on which it should run only if there are no others.
+    pub avoid: Vec<String>,
+    /// Whether the master has seen it placed. Then it is not started again, even by a resource
+    /// manager that has never heard of it.
+    pub is_placed: bool,
+}
+
+impl Ask {
+    /// For a container on any node.
+    pub fn anywhere(name: Name, command: Vec<String>, resources: Resources) -> Self {
+        Self { name, command, resources, hosts: Vec::new(), avoid: Vec::new(), is_placed: false }
+    }
+}
+
+/// A master's heartbeat.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wishes {
+    /// Which of the application's masters it is.
+    pub attempt: u32,
+    /// The most urgent first.
+    pub asks: Vec<Ask>,
+    /// For whoever watches.
+    pub progress: Progress,
+    /// Ends the application.
+    pub verdict: Option<Verdict>,
+}
+
+/// How an application has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It has done its work.
+    Succeeded,
+    /// It could not, for this reason.
+    Failed(String),
+    /// Somebody has stopped it.
+    Killed,
+}
+
+/// What has become of an ask.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    /// The ask's.
+    pub name: Name,
+    /// The node's address. It is empty if the container was lost before that was known.
+    pub node: String,
+    /// None while it runs.
+    pub end: Option<End>,
+}
+
+/// How a container has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    /// With exit code 0.
+    Succeeded,
+    /// By its own fault.
+    Failed(String),
+    /// By no fault of its own: it was preempted, or its node was lost.
+    Interrupted(String),
+}
+
+/// A node's picture of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// Its address, as `HOST:PORT`.
+    pub node: String,
+    /// Differs from one start of the node manager to the next.
+    pub incarnation: u64,
+    /// What it offers, or none if it is shutting down.
+    pub capacity: Option<Resources>,
+    /// Those that it runs, and those whose end has not been acknowledged.
+    pub containers: Vec<Sighting>,
+    /// Those that it keeps files for.
+    pub applications: Vec<ApplicationId>,
+}
+
+/// A container as its node sees it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sighting {
+    /// Which.
+    pub id: ContainerId,
+    /// What it holds.
+    pub resources: Resources,
+    /// None while it runs.
+    pub end: Option<(End, Cost)>,
+}
+
+/// The answer to a heartbeat.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Orders {
+    /// The containers that should go on. Any other is stopped, or forgotten if it has ended.
+    pub keep: Vec<ContainerId>,
+    /// Those to begin.
+    pub start: Vec<Launch>,
+    /// Applications whose files can go.
+    pub over: Vec<ApplicationId>,
+    /// Whether more orders may come soon.
+    pub is_busy: bool,
+}
+
+/// All that it takes to start a container.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// Which.
+    pub id: ContainerId,
+    /// The application's.
+    pub workflow: String,
+    /// The program and its arguments.
+    pub command: Vec<String>,
+    /// What it holds.
+    pub resources: Resources,
+    /// The application's.
+    pub setting: Setting,
+}
+
+/// What lets a submitter read an application's logs on the nodes.
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    /// The application's.
+    pub pass: Pass,
+}
+
+/// The host in an address like `HOST:PORT`.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}

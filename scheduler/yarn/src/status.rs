@@ -1,0 +1,149 @@
+//! What anybody who may read can learn. `tenantry job` prints it as its JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ApplicationId, Resources};
+
+/// Counts, by group and name.
+pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
+
+/// A master's account of its work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    /// How far each stage is, from 0 to 1.
+    pub stages: BTreeMap<String, f64>,
+    /// Summed over its tasks.
+    pub counters: Counters,
+    /// The first few things that went wrong without ending it.
+    pub setbacks: Vec<String>,
+    /// What some of the running tasks say of themselves.
+    pub tasks: BTreeMap<String, String>,
+}
+
+/// What containers have used, by their cgroups.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    /// Of all together.
+    pub cpu_seconds: f64,
+    /// The resident memory of the largest.
+    pub peak_memory_bytes: u64,
+}
+
+/// An application's state, in YARN's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// It waits for room for its master.
+    Accepted,
+    /// It has a master, or is being cleared away.
+    Running,
+    /// It has succeeded.
+    Finished,
+    /// It has not.
+    Failed,
+    /// Somebody has stopped it.
+    Killed,
+}
+
+impl State {
+    /// Whether it will change no more.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Accepted | Self::Running)
+    }
+
+    /// In lower case.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// One application.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// Which.
+    pub id: ApplicationId,
+    /// For people.
+    pub name: String,
+    /// Its type.
+    pub kind: String,
+    /// Who it is to the store.
+    pub user: String,
+    /// What it is charged to.
+    pub workflow: String,
+    /// Where it competes.
+    pub queue: String,
+    /// How it stands.
+    pub state: State,
+    /// Why it has failed, or waits.
+    pub message: Option<String>,
+    /// Since 1970.
+    pub submitted_ms: u64,
+    /// Likewise.
+    pub ended_ms: Option<u64>,
+    /// From 0 to 1.
+    pub done: f64,
+    /// Its masters, the first first.
+    pub attempts: Vec<AttemptStatus>,
+    /// How many it has now.
+    pub containers: usize,
+    /// What those hold.
+    pub held: Resources,
+    /// Of the containers that have ended.
+    pub cost: Cost,
+    /// The master's last account. A list of applications leaves it empty.
+    pub progress: Progress,
+}
+
+/// One of an application's masters.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptStatus {
+    /// Since 1970.
+    pub began_ms: u64,
+    /// Where it was placed.
+    pub node: Option<String>,
+    /// Why another had to follow.
+    pub failure: Option<String>,
+}
+
+/// The nodes and the queues.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overview {
+    /// When this resource manager started.
+    pub started_ms: u64,
+    /// All that it has heard from.
+    pub nodes: Vec<NodeStatus>,
+    /// All that are configured.
+    pub queues: Vec<QueueStatus>,
+}
+
+/// One node manager.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// As `HOST:PORT`.
+    pub address: String,
+    /// Whether it reports.
+    pub is_alive: bool,
+    /// When it last did.
+    pub heard_ms: u64,
+    /// What it offers.
+    pub capacity: Resources,
+    /// What its containers hold.
+    pub held: Resources,
+    /// How many they are.
+    pub containers: usize,
+}
+
+/// One queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueStatus {
+    /// Its name.
+    pub name: String,
+    /// Its claim, against those of the other busy queues.
+    pub weight: f64,
+    /// What its containers hold.
+    pub held: Resources,
+    /// What it has asked for beyond that.
+    pub wanted: Resources,
+}

@@ -1,0 +1,45 @@
+//! Hadoop and the other outside programs, which xtask has fetched.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::words;
+
+/// The folder that has them.
+pub fn clients() -> PathBuf {
+    std::env::var_os("TENANTRY_TEST_CLIENTS")
+        .expect("the clients; run this through `cargo xtask`")
+        .into()
+}
+
+/// A file of `tests/clients`.
+fn client_source(name: &str) -> PathBuf {
+    std::path::absolute("clients").expect("the folder of the tests").join(name)
+}
+
+/// Java, with Hadoop and the programs of `tests/clients`, behind a `launcher` and in a `scratch` folder.
+pub fn java(launcher: &str, scratch: &Path, arguments: &str) -> Command {
+    let (home, sources) =
+        (clients().display().to_string(), client_source("").display().to_string());
+    let mut command = words("env", launcher);
+    // The quick compiler alone starts sooner, and leaves more of two CPUs to the daemons.
+    command.args([
+        "java",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-XX:-UsePerfData",
+        "-Xmx1g",
+    ]);
+    command.arg(format!("-Djava.io.tmpdir={}", scratch.display()));
+    command.args(["-cp", &format!("{sources}:{home}/classes:{home}/jars/*")]);
+    command.args(arguments.split_whitespace()).current_dir(scratch);
+    command
+}
+
+/// A script of `tests/clients`, in a `scratch` folder.
+pub fn python(scratch: &Path, script: &str, arguments: &str) -> Command {
+    let mut command = Command::new(clients().join("venv/bin/python"));
+    command.arg(client_source(script)).args(arguments.split_whitespace());
+    command.env("no_proxy", "*").env("TMPDIR", scratch).current_dir(scratch);
+    command
+}

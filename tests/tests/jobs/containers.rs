@@ -1,0 +1,91 @@
+//! What a container is, and what it and its submitter may do.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use tenantry_tests::*;
+
+#[test]
+fn a_container_is_nobody_and_leaves_no_process_behind() {
+    let jobs = Jobs::start("--nodes 2");
+    jobs.sh("cp /usr/bin/id setuid; chmod 4755 setuid").ok();
+    let script = format!(
+        "echo $TENANTRY_INDEX/$TENANTRY_COUNT $(id -G) $({}/setuid -u) $A ${{TENANTRY_DIR-clean}} >/dev/stdout",
+        jobs.folder().display()
+    );
+    let output = jobs.sh("tenantry job run -n 3 -e A=b -- sh -c \"$0\"").arg(script).ok();
+    assert_eq!(
+        output,
+        (0..3).map(|at| format!("{at}/3 {NOBODY} {NOBODY} b clean\n")).collect::<String>()
+    );
+    let orphan = jobs.job("run -- sh -c 'setsid sleep 600 & echo $!'");
+    assert!(!is_alive(orphan.parse().unwrap()));
+
+    let as_root = jobs.tenantry("node-manager --run-as root --listen 127.0.0.1:0").outcome();
+    assert!(as_root.stderr.contains("never run as root"), "{as_root:?}");
+}
+
+#[test]
+fn nothing_starts_without_the_token_and_a_pass_opens_only_its_own_application() {
+    let jobs = Jobs::start("--nodes 1");
+    let other = jobs.job("run --detach -- sleep 600").replace("job", "application");
+    let script = r#"
+        call() { curl -s --noproxy '*' -o /dev/null -w '%{http_code} ' "$@"; }
+        own() { call --oauth2-bearer $TENANTRY_PASS "$@"; }
+        shuffle() { own "http://$TENANTRY_NODE/v1/shuffle/$1/$2?offset=0&length=1"; }
+        call -X POST http://$TENANTRY_RESOURCE_MANAGER/ws/v1/cluster/apps/new-application
+        for route in ids applications heartbeats applications/$OTHER/kill applications/$OTHER/wishes; do
+            own --json {} http://$TENANTRY_RESOURCE_MANAGER/v1/$route
+        done
+        own http://$TENANTRY_NODE/v1/logs/$OTHER
+        cd $TENANTRY_SHARED; echo x > plain; ln -s $SECRET link; mkfifo pipe
+        for name in plain link pipe; do shuffle $TENANTRY_APPLICATION $name; done
+        shuffle $OTHER plain"#;
+    write(jobs.folder().join("try.sh"), script);
+    write(jobs.folder().join("secret"), "root's own");
+    let codes =
+        jobs.job(format!("run -e OTHER={other} -e SECRET=$PWD/secret --file try.sh -- sh try.sh"));
+    assert_eq!(codes, "401 401 401 401 401 401 401 200 404 404 401");
+
+    let elsewhere =
+        format!("job run --dir /nonexistent --resource-manager {} -- true", jobs.url("yarn"));
+    let refused = jobs.tenantry(&elsewhere).outcome();
+    assert!(refused.code == Some(1) && refused.stderr.contains("--token-file"), "{refused:?}");
+    let from_a_page = jobs
+        .sh(format!("curl -s -H 'Origin: http://example.org' {}/cluster", jobs.url("yarn")))
+        .ok();
+    assert!(from_a_page.contains("other origins"), "{from_a_page}");
+}
+
+#[test]
+fn a_container_over_its_memory_is_killed_and_told_so() {
+    let jobs = Jobs::start("--nodes 1");
+    let hog = "sh -c 'dd if=/dev/zero bs=100M count=1 | sleep 1'";
+    jobs.job(format!("run --memory 200MiB -- {hog}"));
+    let outcome = jobs
+        .sh(format!("tenantry job run --memory 50MiB -- {}", hog.replace("sleep 1", "sleep 60")))
+        .outcome();
+    assert!(
+        outcome.code == Some(1) && outcome.stderr.contains("more than its 50.0 MiB of memory"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn up_works_in_a_private_folder_stops_its_containers_and_resumes_them() {
+    let home = scratch();
+    std::fs::set_permissions(home.path(), PermissionsExt::from_mode(0o700)).unwrap();
+    let mut up = Up::start_in(home, "--nodes 1");
+    let id = up.tenantry("job run --detach -- sleep 600").ok();
+    let is_running =
+        |up: &Up| up.tenantry(&format!("job status --json {id}")).json()["containers"] == 2;
+    eventually("it runs", || is_running(&up));
+    let (work, cgroup) = (
+        up.dir().join("node-manager-1/work").canonicalize().unwrap(),
+        up.endpoints()["cgroup"].take(),
+    );
+    assert!(up.end(Signal::TERM).success());
+    assert!(!work.exists() && !Cgroup::at(cgroup.as_str().unwrap()).dir.exists());
+    let up = up.restart("--nodes 1");
+    eventually("it runs again", || is_running(&up));
+}
