@@ -27,46 +27,65 @@ impl Logs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let session = cluster.session(self.access)?;
         session.reader()?.status(self.id)?;
-        print(&session, self.id, |name| name.contains(&self.only), true)
+        let (files, silent) = find(&session, self.id)?;
+        for file in files.iter().filter(|file| file.size > 0 && file.name.contains(&self.only)) {
+            output::print(output::printable(&format!(
+                "==> {} on {} <==",
+                file.name,
+                file.node.address()
+            )))?;
+            file.print()?;
+        }
+        ensure!(silent.is_empty(), "some logs may be missing: {}", silent.join("; "));
+        Ok(())
     }
 }
 
-/// In the order of the containers' names. What the nodes that answer have is printed in any case.
-pub fn print(
+/// One stream of one container.
+pub struct File {
+    pub name: String,
+    size: u64,
+    application: ApplicationId,
+    node: Client,
+}
+
+/// A job's files in the order of their names, and why some nodes have not answered.
+pub fn find(
     session: &Session,
-    id: ApplicationId,
-    is_wanted: impl Fn(&str) -> bool,
-    with_headings: bool,
-) -> anyhow::Result<()> {
+    application: ApplicationId,
+) -> anyhow::Result<(Vec<File>, Vec<String>)> {
     let resource_manager = session.writer()?;
-    let (pass, nodes) = (resource_manager.pass(id)?.reveal(), resource_manager.overview()?.nodes);
+    let (pass, nodes) =
+        (resource_manager.pass(application)?.reveal(), resource_manager.overview()?.nodes);
     let (mut files, mut silent) = (Vec::new(), Vec::new());
     for node in nodes.iter().filter(|node| node.is_alive) {
-        let client = Client::new(&node.address, Some(pass.clone()));
-        match client.get::<Vec<(String, u64)>>(&format!("logs/{id}")) {
-            Ok(listed) => {
-                files.extend(listed.into_iter().map(|(name, size)| (name, size, client.clone())))
-            }
+        let node = Client::new(&node.address, Some(pass.clone()));
+        match node.get::<Vec<(String, u64)>>(&format!("logs/{application}")) {
+            Ok(listed) => files.extend(listed.into_iter().map(|(name, size)| File {
+                name,
+                size,
+                application,
+                node: node.clone(),
+            })),
             Err(why) => silent.push(why.to_string()),
         }
     }
-    files.retain(|(name, size, _)| *size > 0 && is_wanted(name));
-    files.sort_by(|a, b| a.0.cmp(&b.0));
-    for (name, size, node) in files {
-        if with_headings {
-            output::print(output::printable(&format!("==> {name} on {} <==", node.address())))?;
-        }
-        for offset in (0..size).step_by(PART_BYTES as usize) {
+    files.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok((files, silent))
+}
+
+impl File {
+    pub fn print(&self) -> anyhow::Result<()> {
+        let Self { name, size, application, node } = self;
+        for offset in (0..*size).step_by(PART_BYTES as usize) {
             let (mut part, length) = (Vec::new(), PART_BYTES.min(size - offset));
-            node.download(&format!("logs/{id}/{name}?offset={offset}&length={length}"))?
-                .take(length)
-                .read_to_end(&mut part)?;
+            let route = format!("logs/{application}/{name}?offset={offset}&length={length}");
+            node.download(&route)?.take(length).read_to_end(&mut part)?;
             if io::stdout().is_terminal() {
                 part = legible(&String::from_utf8_lossy(&part)).into();
             }
             output::unless_closed(io::stdout().write_all(&part))?;
         }
+        Ok(())
     }
-    ensure!(silent.is_empty(), "some logs may be missing: {}", silent.join("; "));
-    Ok(())
 }

@@ -1,11 +1,13 @@
 //! `tenantry job run`
 
+use anyhow::ensure;
 use clap::Args;
-use tenantry_yarn::Access;
+use tenantry_yarn::status::Status;
 use tenantry_yarn::store::Cargo;
 use tenantry_yarn::submitter::{Draft, Terms, assignment, follow, tell};
+use tenantry_yarn::{Access, ContainerId, Session};
 
-use super::foreman::Foreman;
+use super::foreman::{Foreman, RESTARTS, container_name};
 use super::logs;
 use crate::cluster::Cluster;
 use crate::output;
@@ -45,7 +47,34 @@ impl Run {
         }
         tell(&format!("Running job: {}", id.job()));
         let status = follow(&watcher, id, tell)?;
-        let printed = logs::print(&session, id, |name| name.ends_with(".stdout"), false);
+        let printed = print_outputs(&session, &status, self.work.containers);
         status.outcome().and(printed)
     }
+}
+
+/// Of each container, only the last run's.
+fn print_outputs(session: &Session, job: &Status, containers: u16) -> anyhow::Result<()> {
+    let (files, _) = logs::find(session, job.id)?;
+    let mut missing = Vec::new();
+    for index in 0..containers {
+        let tries = job
+            .progress
+            .counters
+            .get(RESTARTS)
+            .and_then(|restarts| restarts.get(&index.to_string()));
+        let name = container_name(index, *tries.unwrap_or(&0))?;
+        let name = format!(
+            "{}.stdout",
+            ContainerId { application: job.id, attempt: job.attempts.len() as u32, name }
+        );
+        match files.iter().find(|file| file.name == name) {
+            Some(file) => file.print()?,
+            None => missing.push(index),
+        }
+    }
+    ensure!(
+        missing.is_empty(),
+        "the job is done, but no node has the output of the containers {missing:?}"
+    );
+    Ok(())
 }

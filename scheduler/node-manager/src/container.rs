@@ -1,6 +1,5 @@
 //! The life of one container, on a thread of its own.
 
-use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,6 +12,7 @@ use tenantry_yarn::{Pass, Surroundings};
 use crate::Node;
 use crate::guests::Guest;
 use crate::process::{PATH, Runner};
+use crate::site::remove_tree;
 
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 
@@ -34,32 +34,44 @@ pub fn run(node: &Node, guest: &Guest, launch: &Launch, is_unwanted: &AtomicBool
             peak_memory: 0,
         };
         let outcome = guest.furnish(&folder, launch, &mut runner).and_then(|()| {
-            let mut command = runner.command(&folder);
-            command.envs(defaults(node, &folder)).envs(&launch.setting.environment);
-            runner.run(
-                command.envs(surroundings(node, guest, launch).variables()).args(&launch.command),
-            )
+            runner.run(&folder, &variables(node, guest, launch, &folder), &launch.command)
         });
         cost = Cost {
             cpu_seconds: runner.cgroup.cpu_seconds(),
             peak_memory_bytes: runner.peak_memory,
         };
-        fs::remove_dir_all(&folder).ok();
+        remove_tree(&folder).ok();
         outcome
     });
     (outcome.map_or_else(|why| End::Failed(format!("{why:#}")), |()| End::Succeeded), cost)
 }
 
-/// The variables that an application may replace.
-fn defaults(node: &Node, folder: &Path) -> [(&'static str, String); 5] {
-    let home = folder.display().to_string();
-    [
-        ("PATH", format!("{}:{PATH}", node.work.join("bin").display())),
+/// A later one replaces an earlier.
+fn variables<'a>(
+    node: &Node,
+    guest: &Guest,
+    launch: &'a Launch,
+    folder: &Path,
+) -> Vec<(&'a str, String)> {
+    let (home, own) = (folder.display().to_string(), &launch.setting.environment);
+    let defaults = [
         ("HOME", home.clone()),
         ("TMPDIR", home),
         ("USER", node.account.name.clone()),
         ("LANG", "C.UTF-8".into()),
-    ]
+    ];
+    let path = format!(
+        "{}:{}",
+        node.work.join("bin").display(),
+        own.get("PATH").map_or(PATH, String::as_str)
+    );
+    let own = own.iter().map(|(name, value)| (name.as_str(), value.clone()));
+    defaults
+        .into_iter()
+        .chain(own)
+        .chain([("PATH", path)])
+        .chain(surroundings(node, guest, launch).variables())
+        .collect()
 }
 
 fn surroundings(node: &Node, guest: &Guest, launch: &Launch) -> Surroundings {

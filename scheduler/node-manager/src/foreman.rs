@@ -9,10 +9,11 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tenantry_meter::Workflow;
 use tenantry_service::Stop;
 use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
 use tenantry_yarn::status::Cost;
-use tenantry_yarn::{Client, ContainerId, Resources};
+use tenantry_yarn::{CallError, Client, ContainerId, Resources};
 
 use crate::{Node, container};
 
@@ -33,6 +34,7 @@ pub struct Foreman {
     node: Arc<Node>,
     capacity: Resources,
     incarnation: u64,
+    beats: u64,
     resource_manager: Client,
     charges: BTreeMap<ContainerId, Charge>,
     ends: (SyncSender<Ended>, Receiver<Ended>),
@@ -41,13 +43,11 @@ pub struct Foreman {
 impl Foreman {
     pub fn new(node: Arc<Node>, capacity: Resources) -> Self {
         Self {
-            resource_manager: Client::new(
-                &node.resource_manager,
-                Some(node.secret.clone().reveal()),
-            ),
+            resource_manager: Client::new(&node.resource_manager, None),
             node,
             capacity,
             incarnation: fastrand::u64(..),
+            beats: 0,
             charges: BTreeMap::new(),
             ends: sync_channel(MAX_UNHEARD_ENDS),
         }
@@ -56,7 +56,7 @@ impl Foreman {
     pub fn run(mut self, stop: &Stop) -> anyhow::Result<()> {
         let (mut was_heard, mut thinned_at) = (None, Instant::now());
         while !stop.is_cancelled() {
-            let reply = self.resource_manager.heartbeat(&self.picture());
+            let reply = self.beat(Some(self.capacity));
             match (&reply, was_heard.replace(reply.is_ok())) {
                 (Err(why), None) if !why.is_passing() => anyhow::bail!("{why}"),
                 (Err(why), None | Some(true)) => {
@@ -83,29 +83,33 @@ impl Foreman {
                 self.charges.entry(id).and_modify(|charge| charge.end = Some(end));
             }
         }
-        self.leave();
+        // So that nobody waits for its containers. The guardian ends them.
+        self.beat(None).ok();
         Ok(())
     }
 
-    fn picture(&self) -> Heartbeat {
+    fn beat(&mut self, capacity: Option<Resources>) -> Result<Orders, CallError> {
+        self.beats += 1;
         let sighting = |(id, charge): (&ContainerId, &Charge)| Sighting {
             id: id.clone(),
             resources: charge.resources,
             end: charge.end.clone(),
         };
-        Heartbeat {
+        let heartbeat = Heartbeat {
             node: self.node.address.clone(),
             incarnation: self.incarnation,
-            capacity: Some(self.capacity),
+            beat: self.beats,
+            capacity,
             containers: self.charges.iter().map(sighting).collect(),
             applications: self.node.guests.ids(),
-        }
+        };
+        self.resource_manager.heartbeat(&heartbeat, &self.node.secret)
     }
 
     /// Returns whether to ask again soon.
     fn obey(&mut self, orders: Orders) -> bool {
         // Every end that is known here was in the heartbeat that this answers.
-        self.charges.retain(|_, charge| charge.end.is_none());
+        self.charges.retain(|id, charge| charge.end.is_none() || orders.keep.contains(id));
         for (_, charge) in self.charges.iter().filter(|(id, _)| !orders.keep.contains(id)) {
             charge.is_unwanted.store(true, Ordering::Relaxed);
         }
@@ -123,6 +127,9 @@ impl Foreman {
     }
 
     fn start(&self, launch: Launch, is_unwanted: Arc<AtomicBool>) -> anyhow::Result<()> {
+        // Root makes paths of these.
+        Workflow::new(&launch.workflow)?;
+        launch.setting.check()?;
         let (node, ends) = (self.node.clone(), self.ends.0.clone());
         let guest = node.guests.welcome(&launch, &node)?;
         thread::Builder::new().name("container".into()).spawn(move || {
@@ -130,11 +137,6 @@ impl Foreman {
             ends.send((launch.id, end)).ok();
         })?;
         Ok(())
-    }
-
-    /// Says goodbye, so that nobody waits for its containers. The guardian ends them.
-    fn leave(self) {
-        self.resource_manager.heartbeat(&Heartbeat { capacity: None, ..self.picture() }).ok();
     }
 }
 

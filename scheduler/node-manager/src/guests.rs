@@ -10,8 +10,9 @@
 //! Root writes only in folders that the containers' user cannot change.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, BufRead, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,8 +26,8 @@ use tenantry_yarn::store::Store;
 use tenantry_yarn::{ApplicationId, Name};
 
 use crate::Node;
-use crate::process::Runner;
-use crate::site::make_folder;
+use crate::process::{LOOK_EVERY, Runner};
+use crate::site::{make_folder, remove_tree};
 
 #[derive(Default)]
 pub struct Guests(Mutex<BTreeMap<ApplicationId, Arc<Guest>>>);
@@ -51,7 +52,10 @@ impl Guests {
         let folders =
             [guest.folder.clone(), guest.folder.join("files"), guest.folder.join("unpacked")];
         let made = folders.iter().try_for_each(|folder| make_folder(folder));
-        made.and_then(|()| node.account.make_folder(&guest.shared()))
+        // Other users of the host stay out.
+        made.and_then(|()| chown(&guest.folder, None, Some(node.account.gid)))
+            .and_then(|()| fs::set_permissions(&guest.folder, Permissions::from_mode(0o710)))
+            .and_then(|()| node.account.make_folder(&guest.shared()))
             .with_context(|| format!("cannot make {}", guest.folder.display()))?;
         Ok(guests.entry(id).or_insert(Arc::new(guest)).clone())
     }
@@ -99,7 +103,12 @@ impl Guest {
         fs::create_dir(folder)?;
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
         for (name, file) in &launch.setting.files {
-            let mut fetched = self.fetched.lock();
+            let mut fetched = loop {
+                runner.go_on()?;
+                if let Some(turn) = self.fetched.try_lock_for(LOOK_EVERY) {
+                    break turn;
+                }
+            };
             if !fetched.contains(name) {
                 self.fetch(name, file, &store, runner)
                     .with_context(|| format!("cannot fetch {name}"))?;
@@ -120,7 +129,13 @@ impl Guest {
     ) -> anyhow::Result<()> {
         let path = self.folder.join("files").join(name);
         let mut copy = File::create(&path)?;
-        io::copy(&mut store.open(&file.url)?, &mut copy)?;
+        let mut original = store.open(&file.url)?;
+        while let packet @ [_, ..] = original.fill_buf()? {
+            runner.go_on()?;
+            copy.write_all(packet)?;
+            let length = packet.len();
+            original.consume(length);
+        }
         copy.set_permissions(Permissions::from_mode(0o555))?;
         drop(copy);
         if !file.is_archive {
@@ -128,19 +143,19 @@ impl Guest {
         }
         // An archive is unpacked with the container's rights, at its cost.
         let target = self.folder.join("unpacked").join(name);
-        fs::remove_dir_all(&target).ok();
+        remove_tree(&target).ok();
         runner.account.make_folder(&target)?;
         let is_zip =
             [".zip", ".jar", ".whl"].iter().any(|ending| file.url.name().ends_with(ending));
         let unpack = if is_zip { ["unzip", "-qo"] } else { ["tar", "-xf"] };
         runner
-            .run(runner.command(&target).args(unpack).arg(path))
+            .run(&target, &[], &[OsStr::new(unpack[0]), OsStr::new(unpack[1]), path.as_os_str()])
             .with_context(|| format!("{} has failed", unpack[0]))
     }
 }
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        fs::remove_dir_all(&self.folder).ok();
+        remove_tree(&self.folder).ok();
     }
 }

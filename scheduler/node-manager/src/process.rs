@@ -1,5 +1,6 @@
 //! Running a command without privileges, inside a container's cgroup from its first instruction.
 
+use std::ffi::OsStr;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, chown, fchown};
@@ -18,10 +19,8 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use crate::cgroups::Cgroup;
 use crate::logs::Log;
 
-/// Waits for a line, which comes once the shell is in the cgroup, and then becomes the command.
-const GATE: &str = r#"read -r _ && exec "$@" </dev/null"#;
 pub const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+pub const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// A process that is about to exec shares its parent's memory, which then counts twice.
 const LOOKS_OVER_THE_LIMIT: u32 = 2;
 
@@ -29,7 +28,7 @@ const LOOKS_OVER_THE_LIMIT: u32 = 2;
 pub struct Account {
     pub name: String,
     pub uid: u32,
-    gid: u32,
+    pub gid: u32,
 }
 
 impl Account {
@@ -73,23 +72,33 @@ pub struct Runner<'a> {
 }
 
 impl Runner<'_> {
-    /// To be given a program and its arguments, and then to [`Self::run`].
-    pub fn command(&self, folder: &Path) -> Command {
-        let mut command = self.account.command("sh");
-        command.args(["-c", GATE, "container"]).current_dir(folder).process_group(0);
-        command
-    }
-
-    /// Whatever the command leaves running is killed.
-    pub fn run(&mut self, command: &mut Command) -> anyhow::Result<()> {
+    /// Runs a command in `folder`. Whatever it leaves running is killed.
+    ///
+    /// A shell waits for its script until it is in the cgroup. The job's variables come only with
+    /// that, since some, such as LD_PRELOAD, run code. A session of its own keeps it from root's terminal.
+    pub fn run(
+        &mut self,
+        folder: &Path,
+        variables: &[(&str, String)],
+        words: &[impl AsRef<OsStr>],
+    ) -> anyhow::Result<()> {
+        let export = |(name, value): &(&str, String)| {
+            format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
+        };
+        let script = format!(
+            "{{\n{}exec \"$@\" </dev/null\n}}\n",
+            variables.iter().map(export).collect::<String>()
+        );
+        let mut command = self.account.command("setsid");
+        command.args(["/bin/sh", "-s", "--"]).args(words).current_dir(folder);
         // Children of this thread inherit it, and so gain nothing from a setuid program.
         rustix::thread::set_no_new_privs(true)?;
         let [stdout, stderr] = self.log.outputs()?;
         command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
-        let mut child = command.spawn().context("cannot start it")?;
+        let mut child = command.spawn().context("cannot run setsid")?;
         let mut gate = child.stdin.take().context("it has no input")?;
         let watched = self.cgroup.admit(child.id()).and_then(|()| {
-            gate.write_all(b"\n")?;
+            gate.write_all(script.as_bytes())?;
             self.watch(Pid::from_child(&child))
         });
         drop(gate);
@@ -99,12 +108,18 @@ impl Runner<'_> {
         watched.and_then(|()| self.judge(status))
     }
 
+    /// Fails once the container is unwanted.
+    pub fn go_on(&self) -> anyhow::Result<()> {
+        ensure!(!self.is_unwanted.load(Ordering::Relaxed), "it was stopped");
+        Ok(())
+    }
+
     /// Returns when the process has ended, or with the reason to end it.
     fn watch(&mut self, pid: Pid) -> anyhow::Result<()> {
         let (process, pause) = (pidfd_open(pid, PidfdFlags::empty())?, LOOK_EVERY.try_into()?);
         let mut looks_over = 0;
         while poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&pause)) != Ok(1) {
-            ensure!(!self.is_unwanted.load(Ordering::Relaxed), "it was stopped");
+            self.go_on()?;
             let memory = self.cgroup.memory();
             self.peak_memory = self.peak_memory.max(memory.peak);
             let is_over = !self.cgroup.limits_memory && memory.held > self.memory_limit;

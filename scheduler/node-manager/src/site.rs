@@ -94,6 +94,15 @@ pub fn make_folder(path: &Path) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o711))
 }
 
+/// For what containers have filled. The standard library recurses, and a tree can be deeper than its stack.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let status = Command::new("rm").args(["-rf", "--"]).arg(path).stdin(Stdio::null()).status()?;
+    status
+        .success()
+        .then_some(())
+        .ok_or_else(|| io::Error::other(format!("rm has ended with {status}")))
+}
+
 /// Waits for the end of standard input, and then clears up after the node manager whose folder is `data`.
 pub fn guard(data: &Path) -> anyhow::Result<()> {
     rustix::thread::set_name(c"tenantry-guard")?;
@@ -113,5 +122,5 @@ fn sweep(data: &Path) -> anyhow::Result<()> {
         anyhow::Ok(fs::remove_file(data.join(link))?)
     };
     clear(CGROUP, cgroups::demolish)?;
-    clear(WORK, |folder| fs::remove_dir_all(folder))
+    clear(WORK, remove_tree)
 }

@@ -7,11 +7,12 @@ use axum::http::{Request, StatusCode, request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tenantry_service::Token;
 use ureq::Agent;
 
 use crate::messages::{Admission, Heartbeat, Orders, Placement, Submission, Wishes};
 use crate::status::{Overview, Status};
-use crate::{ApplicationId, Pass, Refusal};
+use crate::{ApplicationId, Pass, Refusal, Sealed};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// Longer than a control point holds a request.
@@ -165,9 +166,11 @@ impl Client {
         self.post(&format!("applications/{id}/wishes"), wishes)
     }
 
-    /// A node's heartbeat.
-    pub fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<Orders, CallError> {
-        self.post("heartbeats", heartbeat)
+    /// A node's heartbeat. An answer that lacks the seal of the `secret` is none.
+    pub fn heartbeat(&self, heartbeat: &Heartbeat, secret: &Token) -> Result<Orders, CallError> {
+        let question = Sealed::new(secret, None, heartbeat).map_err(|why| self.silence(why))?;
+        let orders = self.post::<Sealed>("heartbeats", &question)?.open(secret, Some(&question));
+        orders.ok_or_else(|| self.silence("what answers there is not this node's resource manager"))
     }
 
     /// The nodes and the queues.

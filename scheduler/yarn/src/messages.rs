@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 
 use crate::status::{Cost, Progress};
@@ -49,6 +50,26 @@ pub struct Setting {
     pub files: BTreeMap<String, File>,
 }
 
+impl Setting {
+    /// Whether its names are safe in a path and in a shell.
+    pub fn check(&self) -> anyhow::Result<()> {
+        for name in self.files.keys() {
+            let is_plain = !matches!(name.as_str(), "" | "." | "..") && !name.contains(['/', '\0']);
+            ensure!(is_plain && name.len() <= 255, "{name:?} cannot be the name of a file");
+        }
+        for (name, value) in &self.environment {
+            let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            ensure!(
+                is_word,
+                "{name:?} cannot name a variable; use letters, digits and underscores"
+            );
+            ensure!(!value.contains('\0'), "{name} cannot hold a zero byte");
+        }
+        Ok(())
+    }
+}
+
 /// A file in the store that containers need.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
@@ -70,7 +91,7 @@ pub struct Ask {
     pub resources: Resources,
     /// The hosts that have its data.
     pub hosts: Vec<String>,
-    /// Nodes on which it should run only if there are no others.
+    /// Nodes on which it should run only if no other has room for a while.
     pub avoid: Vec<String>,
     /// Whether the master has seen it placed. Then it is not started again, even by a resource
     /// manager that has never heard of it.
@@ -139,6 +160,8 @@ pub struct Heartbeat {
     pub node: String,
     /// Differs from one start of the node manager to the next.
     pub incarnation: u64,
+    /// Counts its heartbeats.
+    pub beat: u64,
     /// What it offers, or none if it is shutting down.
     pub capacity: Option<Resources>,
     /// Those that it runs, and those whose end has not been acknowledged.
@@ -161,7 +184,7 @@ pub struct Sighting {
 /// The answer to a heartbeat.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Orders {
-    /// The containers that should go on. Any other is stopped, or forgotten if it has ended.
+    /// The containers that should go on, or whose end should be told again. Any other is stopped or forgotten.
     pub keep: Vec<ContainerId>,
     /// Those to begin.
     pub start: Vec<Launch>,

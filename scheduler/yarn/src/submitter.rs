@@ -11,7 +11,7 @@ use tenantry_model::Workflow;
 use crate::messages::{Setting, Submission};
 use crate::status::{State, Status};
 use crate::store::{Store, Url};
-use crate::{ApplicationId, Client, Resources, Session, check_tenant};
+use crate::{ApplicationId, CallError, Client, Resources, Session, check_tenant};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const OUTAGE: Duration = Duration::from_secs(900);
@@ -79,11 +79,16 @@ impl Draft {
         Ok(self.submission.scratch.insert(scratch).clone())
     }
 
-    /// From here on, the scratch directory is the resource manager's to delete.
+    /// Unless it is refused, the scratch directory is the resource manager's to delete.
     pub fn submit(mut self) -> anyhow::Result<ApplicationId> {
-        self.client.submit(&self.submission)?;
+        let (id, outcome) = (self.submission.id, self.client.submit(&self.submission));
+        if let Err(CallError::Refused(refusal)) = outcome {
+            return Err(refusal.into());
+        }
         self.submission.scratch = None;
-        Ok(self.submission.id)
+        outcome
+            .map(|()| id)
+            .with_context(|| format!("{} may or may not run; see `tenantry job list`", id.job()))
     }
 }
 

@@ -18,6 +18,13 @@ fn a_container_is_nobody_and_leaves_no_process_behind() {
         output,
         (0..3).map(|at| format!("{at}/3 {NOBODY} {NOBODY} b clean\n")).collect::<String>()
     );
+    let odd = jobs.job(r#"run -e PATH=/bin -e "A=it's \$(id)" -- sh -c 'echo "$A"; cut -d" " -f1,6 /proc/$$/stat'"#);
+    let (value, ids) = odd.split_once('\n').unwrap();
+    assert_eq!(value, "it's $(id)");
+    assert!(
+        ids.split_once(' ').is_some_and(|(process, session)| process == session),
+        "it has no session of its own"
+    );
     let orphan = jobs.job("run -- sh -c 'setsid sleep 600 & echo $!'");
     assert!(!is_alive(orphan.parse().unwrap()));
 
@@ -34,7 +41,8 @@ fn nothing_starts_without_the_token_and_a_pass_opens_only_its_own_application() 
         own() { call --oauth2-bearer $TENANTRY_PASS "$@"; }
         shuffle() { own "http://$TENANTRY_NODE/v1/shuffle/$1/$2?offset=0&length=1"; }
         call -X POST http://$TENANTRY_RESOURCE_MANAGER/ws/v1/cluster/apps/new-application
-        for route in ids applications heartbeats applications/$OTHER/kill applications/$OTHER/wishes; do
+        own --json '{"text": "", "seal": ""}' http://$TENANTRY_RESOURCE_MANAGER/v1/heartbeats
+        for route in ids applications applications/$OTHER/kill applications/$OTHER/wishes; do
             own --json {} http://$TENANTRY_RESOURCE_MANAGER/v1/$route
         done
         own http://$TENANTRY_NODE/v1/logs/$OTHER

@@ -112,3 +112,15 @@ fn slow_a_job_outlives_its_masters_node() {
     });
     assert_eq!(status["attempts"].as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_command_whose_master_is_killed_runs_again_and_prints_once() {
+    let jobs = Jobs::start("--nodes 1");
+    let script = "echo $TENANTRY_INDEX; [ $TENANTRY_ATTEMPT = 2 ] || sleep 600";
+    let mut run =
+        jobs.sh("tenantry job run -n 2 -- sh -c \"$0\" > printed 2> told").arg(script).start();
+    jobs.await_process("_01_0001_0");
+    signal(jobs.await_process("master"), Signal::KILL);
+    assert!(run.wait().success());
+    assert_eq!(read(jobs.folder().join("printed")), "0\n1\n");
+}

@@ -1,4 +1,5 @@
 //! The scheduler and MapReduce, on real daemons and beside Hadoop itself.
+#![allow(clippy::unwrap_used, reason = "a helper's panic is its test's failure")]
 
 mod containers;
 mod faults;

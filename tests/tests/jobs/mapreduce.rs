@@ -50,8 +50,8 @@ fn a_command_has_its_files_and_settings_and_its_counts_are_kept() {
     jobs.sh("echo packed > inside; tar czf a.tgz inside; echo stored | tenantry fs put - /f; tenantry fs mkdir -p /in/x /in/y
         for name in x/1 y/2 y/3; do echo line | tenantry fs put - /in/$name; done").ok();
     let id = jobs.job(
-        "streaming -D my.setting=on -cmdenv GREETING=hi -file show -archives a.tgz#tools -files hdfs:///f#other \
-         -input '/in/{x,z}/*,/in/y/2' -output /out -mapper show -D mapred.output.compress=true \
+        "streaming -D my.setting=on -cmdenv GREETING=hi -file $PWD/show inside -archives a.tgz#tools -files hdfs:///f#other \
+         -input '/in/{x,z}/*,/in/y/2' -output /out -mapper $PWD/show -D mapred.output.compress=true \
          -D mapred.output.compression.codec=org.apache.hadoop.io.compress.GzipCodec",
     );
     let output = jobs.sh("tenantry fs cat /out/part-00000.gz | zcat").ok();

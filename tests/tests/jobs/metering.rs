@@ -1,5 +1,7 @@
 //! All that a job causes is its workflow's, and obeys that workflow's limits.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use tenantry_tests::*;
 
@@ -10,7 +12,12 @@ fn seconds(status: &Value) -> f64 {
 #[test]
 fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
     let jobs = Jobs::start("--nodes 3");
-    jobs.job("example teragen -w etl -D rows=300000 -output /random");
+    // What has left the daemons' row, and is not the store's own, has gone to a job or came before the agent.
+    let unclaimed = |usage: &BTreeMap<String, f64>| {
+        jobs.cgroup().child("tenantry").cpu_seconds() - usage["tenantry"] - usage["system"]
+    };
+    let before = unclaimed(&jobs.usage("cpu_seconds"));
+    jobs.job("example teragen -w etl -D rows=500000 -output /random");
     jobs.job("example terasort -w etl -input /random -output /sorted -numReduceTasks 3");
     let usage = jobs.usage("cpu_seconds");
 
@@ -25,9 +32,7 @@ fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
         .filter(|name| name.starts_with("tenantry.node-"))
         .map(|name| jobs.cgroup().child(&name).cpu_seconds())
         .sum();
-    // What has left the daemons' row, and is not the store's own, has gone to the job.
-    let daemons =
-        jobs.cgroup().child("tenantry").cpu_seconds() - usage["tenantry"] - usage["system"];
+    let daemons = unclaimed(&usage) - before;
     println!("containers {containers:.3} s, daemons {daemons:.3} s");
     assert!(daemons > 0.02 * containers && usage["etl"] > containers, "{usage:?}");
     assert_near("the job's CPU", usage["etl"], containers + daemons, 0.05);
@@ -48,8 +53,8 @@ fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
         .find(|row| row["name"] == listed["jobs"][1]["workflow"])
         .unwrap();
     // It reads its input, shuffles it, and writes three replicas. The spills reach the page cache too.
-    assert_near("bytes sent", figure(sort, "net_sent_bytes"), 5.0 * 30e6, 0.1);
-    assert_near("bytes written", figure(sort, "disk_write_bytes"), 4.0 * 30e6, 0.15);
+    assert_near("bytes sent", figure(sort, "net_sent_bytes"), 5.0 * 50e6, 0.1);
+    assert_near("bytes written", figure(sort, "disk_write_bytes"), 4.0 * 50e6, 0.15);
 }
 
 #[test]
@@ -57,7 +62,7 @@ fn a_disk_limit_slows_that_job_and_no_other() {
     let disk = Disk::make();
     let jobs = Jobs::on(Up::start_in(scratch_in(&disk.mount), "--nodes 1"));
     let submit = |name: &str| {
-        jobs.job(format!("example teragen --detach -w {name} -D rows=200000 -output /{name}"))
+        jobs.job(format!("example teragen --detach -w {name} -D rows=200000 -D mapred.map.tasks=1 -output /{name}"))
     };
     jobs.sh("tenantry limit set slow --disk-write 3MB/s --path \"$0\"").arg(&disk.mount).ok();
     disk.sync();
@@ -70,12 +75,15 @@ fn a_disk_limit_slows_that_job_and_no_other() {
 
 #[test]
 fn launches_spills_and_the_shuffle_each_obey_their_point() {
-    let jobs = Jobs::start("--nodes 2");
+    // With room for all of them, so that none waits for another.
+    let jobs = Jobs::start("--nodes 3");
     jobs.job("example teragen -D rows=60000 -output /random");
     jobs.sh("tenantry limit set launch --point jobs.launch=1/s
         tenantry limit set spill --point jobs.spill=1MB/s; tenantry limit set shuffle --point jobs.shuffle=1MB/s").ok();
     let sort = |name: &str| {
-        jobs.job(format!("example terasort --detach -w {name} -input /random -output /{name} -numReduceTasks 2 -D mapred.map.tasks=4"))
+        jobs.job(format!(
+            "example terasort --detach -w {name} -input /random -output /{name} -numReduceTasks 2"
+        ))
     };
     let launch = jobs.job("run --detach -w launch -n 6 --cores 0 -- true");
     let [free, spill, shuffle, launch] = [sort("free"), sort("spill"), sort("shuffle"), launch]

@@ -33,6 +33,8 @@ fn each_mistake_is_named_and_leaves_no_output() {
     for (options, code, reasons) in [
         ("-file nope.py", 1, &["nope.py", "No such file"][..]),
         ("-mapper nope.py", 1, &["cannot start the mapper nope.py"]),
+        ("-D stream.map.output=typedbytes", 1, &["stream.map.output is not supported"]),
+        ("-cmdenv 'a;b=c'", 1, &["cannot name a variable"]),
         ("-reducer aggregate", 1, &["Java class"]),
         ("-D mapreduce.job.reduces=some", 1, &["mapreduce.job.reduces"]),
         ("-D mapreduce.map.memory.mb=999999999 -numReduceTasks 2", 1, &["no node has"]),

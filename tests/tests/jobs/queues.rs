@@ -15,7 +15,9 @@ fn two_busy_queues_weighted_two_to_one_get_that() {
     let jobs = Jobs::start("--nodes 3 --queue heavy=2 --queue light=1");
     let ids = ["light", "heavy"]
         .map(|queue| jobs.job(format!("run --detach --queue {queue} -n 1000 -- sleep 0.7")));
-    eventually("the second has its turn", || held(&jobs, &ids[1]) > held(&jobs, &ids[0]));
+    eventually("both have had their turn", || {
+        ids.iter().all(|id| figure(&jobs.status(id), "done") > 0.0)
+    });
     let (began, mut sums) = (Instant::now(), [0.0; 2]);
     while began.elapsed() < Duration::from_secs(6) {
         sums = [0, 1].map(|at| sums[at] + held(&jobs, &ids[at]));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tenantry_yarn::store::Store;
 
 use crate::protocol::Description;
@@ -33,7 +33,12 @@ pub fn commit(description: &Description, store: &Store) -> Result<()> {
         let Err(why) = attempt() else { return Ok(()) };
         let is_taken =
             [&parts, &description.output].iter().all(|url| matches!(store.entry(url), Ok(Some(_))));
-        if is_taken || began.elapsed() > TRY_FOR {
+        ensure!(
+            !is_taken,
+            "something has made {} while the job ran; tasks cannot write there themselves",
+            description.output
+        );
+        if began.elapsed() > TRY_FOR {
             return Err(why);
         }
         std::thread::sleep(PAUSE);

@@ -210,7 +210,7 @@ impl Tracker {
         match outcome {
             Some(Ok(())) => self.win(MapOutput { attempt, node }, counters),
             Some(Err(why)) => self.fail(attempt, &why),
-            None => unfetchable.into_iter().for_each(|(map, why)| self.lose_output(map, &why)),
+            None => unfetchable.into_iter().for_each(|(map, why)| self.lose_outputs(map, &why)),
         }
         let news = self.outputs.iter().skip(known_outputs).take(MAX_OUTPUTS_PER_REPLY);
         Some(news.filter(|_| attempt.kind == Kind::Reduce).cloned().collect())
@@ -362,22 +362,31 @@ impl Tracker {
         }
     }
 
-    fn lose_output(&mut self, attempt: Attempt, why: &str) {
+    /// Whatever keeps one output from a reducer probably keeps the others on that node too, and
+    /// finding out could take a timeout for each.
+    fn lose_outputs(&mut self, attempt: Attempt, why: &str) {
         let stage = &mut self.stages[Kind::Map as usize];
-        let Some(task) = stage.tasks.get_mut(attempt.task as usize) else { return };
-        let Some(MapOutput { node, .. }) = task.winner.take_if(|it| it.attempt == attempt) else {
+        let winner = stage.tasks.get(attempt.task as usize).and_then(|task| task.winner.clone());
+        let Some(MapOutput { node, .. }) = winner.filter(|it| it.attempt == attempt) else {
             return;
         };
-        let what = format!("the output of map {} on {node} cannot be fetched: {why}", attempt.task);
-        task.avoid.push(node);
-        task.losses += 1;
-        if task.losses >= MAX_LOSSES {
-            self.failure.get_or_insert(format!("for the {MAX_LOSSES}th time, {what}"));
+        let (what, before) = (
+            format!("the output of map {} on {node} cannot be fetched: {why}", attempt.task),
+            stage.won,
+        );
+        for (task, index) in stage.tasks.iter_mut().zip(0..) {
+            if task.winner.take_if(|it| it.node == node).is_some() {
+                task.avoid.push(node.clone());
+                task.losses += 1;
+                if task.losses >= MAX_LOSSES {
+                    self.failure.get_or_insert(format!("for the {MAX_LOSSES}th time, {what}"));
+                }
+                stage.won -= 1;
+                stage.waiting.insert(index);
+            }
         }
-        stage.won -= 1;
-        stage.waiting.insert(attempt.task);
-        self.note("Lost", Kind::Map);
-        self.record(format!("Running a map again, since {what}"));
+        (stage.won..before).for_each(|_| self.note("Lost", Kind::Map));
+        self.record(format!("A node's maps run again, since {what}"));
     }
 
     fn record(&mut self, mut setback: String) {

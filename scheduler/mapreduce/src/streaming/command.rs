@@ -64,12 +64,15 @@ fn facts(Context { assignment, description, here, .. }: &Context) -> Vec<(&'stat
     let (attempt, id) = (assignment.attempt, here.application);
     let task =
         format!("{}_{}_{:06}", id.with_prefix("task"), &attempt.kind.name()[..1], attempt.task);
+    let own_id = format!("{}_{attempt}", id.with_prefix("attempt"));
     let mut facts = vec![
+        ("mapred.job.id", id.job()),
+        ("mapred.task.id", own_id.clone()),
         ("mapreduce.job.id", id.job()),
         ("mapreduce.job.maps", assignment.maps.to_string()),
         ("mapreduce.job.user.name", here.user.clone()),
         ("mapreduce.output.fileoutputformat.outputdir", description.output.to_string()),
-        ("mapreduce.task.attempt.id", format!("{}_{attempt}", id.with_prefix("attempt"))),
+        ("mapreduce.task.attempt.id", own_id),
         ("mapreduce.task.id", task),
         ("mapreduce.task.ismap", (attempt.kind == Kind::Map).to_string()),
         ("mapreduce.task.partition", attempt.task.to_string()),

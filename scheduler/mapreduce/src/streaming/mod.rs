@@ -22,6 +22,18 @@ const REDUCER: &str = "stream.reduce.streamprocessor";
 const PARTITIONER: &str = "mapred.partitioner.class";
 const COMPARATOR: &str = "mapreduce.job.output.key.comparator.class";
 
+/// Settings that change a job's data in Hadoop, and the only value that each can have here.
+const FIXED: [(&str, &str); 8] = [
+    ("mapreduce.job.cache.archives", ""),
+    ("mapreduce.job.cache.files", ""),
+    ("stream.map.input", "text"),
+    ("stream.map.input.ignoreKey", "true"),
+    ("stream.map.output", "text"),
+    ("stream.reduce.input", "text"),
+    ("stream.reduce.output", "text"),
+    ("textinputformat.record.delimiter", "\n"),
+];
+
 /// Run a Hadoop Streaming job. Long options may have one dash, as in Hadoop
 #[derive(Parser)]
 #[command(args_override_self = true, max_term_width = 100)]
@@ -76,12 +88,16 @@ pub fn submit(words: Vec<String>) -> Result<()> {
         (PARTITIONER, partitioner.as_ref()),
     ];
     for (name, value) in given {
-        value.into_iter().for_each(|value| settings.set(name, value));
+        value.into_iter().for_each(|value| settings.set(name, options.relocate(value)));
     }
     options.run(settings, Program::Builtin(NAME.into()), &define)
 }
 
 pub fn define(settings: &Settings) -> Result<Definition> {
+    for (name, usual) in FIXED {
+        let is_usual = settings.get(name).is_none_or(|value| value.eq_ignore_ascii_case(usual));
+        ensure!(is_usual, "the setting {name} is not supported");
+    }
     let separator = settings.get("mapreduce.output.textoutputformat.separator").unwrap_or("\t");
     let mut plan = Plan::default().writing(Text::separated_by(separator));
     match settings.get(PARTITIONER).map(class) {

@@ -53,6 +53,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// A command whose program is given with -file, with that program's name in a container.
+    pub fn relocate(&self, command: &str) -> String {
+        let program = command.split_whitespace().next().unwrap_or_default();
+        let name = program.rsplit('/').next().unwrap_or_default();
+        let is_shipped = self.cargo.file.iter().any(|file| file == program);
+        command.replacen(program, if is_shipped { name } else { program }, 1)
+    }
+
     pub fn settings(&self, name: &str) -> Settings {
         let mut settings = Settings::default();
         settings.set("mapreduce.job.name", name);
@@ -73,7 +81,9 @@ pub fn parse<T: Parser>(words: Vec<String>) -> T {
             word
         }
     };
-    T::parse_from(words.into_iter().map(widen))
+    let command = T::command().mut_arg("file", |file| file.num_args(1..));
+    T::from_arg_matches(&command.get_matches_from(words.into_iter().map(widen)))
+        .unwrap_or_else(|why| why.exit())
 }
 
 /// Splits a list at the commas that are not inside a pattern's braces.

@@ -10,6 +10,8 @@ use crate::protocol::{Attempt, MapOutput};
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(500);
 /// Then the master is told, and runs the map again.
 const TRIES: u32 = 3;
+/// Likewise after one try that took this long, as with a host that is gone.
+const LONG_TRY: Duration = Duration::from_secs(4);
 const MAX_COMPLAINTS: usize = 100;
 
 #[derive(Default)]
@@ -23,7 +25,8 @@ struct State {
     known: usize,
     /// By map.
     wanted: BTreeMap<u32, Wanted>,
-    taken: BTreeSet<u32>,
+    /// With the time at which a fetcher took each.
+    taken: BTreeMap<u32, Instant>,
     fetched: BTreeSet<u32>,
     is_abandoned: bool,
 }
@@ -69,9 +72,9 @@ impl Board {
             let ready = state
                 .wanted
                 .iter()
-                .find(|(map, it)| it.not_before <= now && !state.taken.contains(map));
+                .find(|(map, it)| it.not_before <= now && !state.taken.contains_key(map));
             if let Some(output) = ready.map(|(_, it)| it.output.clone()) {
-                state.taken.insert(output.attempt.task);
+                state.taken.insert(output.attempt.task, now);
                 return Some(output);
             }
             if state.taken.is_empty() {
@@ -84,7 +87,7 @@ impl Board {
 
     pub fn give_back(&self, output: &MapOutput, outcome: Result<(), String>) {
         let (mut state, map) = (self.state.lock(), output.attempt.task);
-        state.taken.remove(&map);
+        let was_long = state.taken.remove(&map).is_some_and(|at| at.elapsed() > LONG_TRY);
         match outcome {
             Ok(()) => {
                 state.wanted.remove(&map);
@@ -93,7 +96,7 @@ impl Board {
             Err(why) => {
                 if let Some(wanted) = state.wanted.get_mut(&map).filter(|it| it.output == *output) {
                     (wanted.not_before, wanted.why) = (Instant::now() + TRY_AGAIN_AFTER, why);
-                    wanted.failures += 1;
+                    wanted.failures += if was_long { TRIES } else { 1 };
                 }
             }
         }

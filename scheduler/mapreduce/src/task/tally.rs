@@ -11,7 +11,7 @@ use crate::definition::Sink;
 use crate::{Record, Records};
 
 pub const MAX_COUNTERS: usize = 1000;
-const MAX_NAME_BYTES: usize = 128;
+const MAX_NAME_BYTES: usize = 96;
 const MAX_STATUS_BYTES: usize = 256;
 
 /// The engine's own counters.
@@ -70,15 +70,13 @@ impl Tally {
 
     pub fn count(&self, group: &str, name: &str, amount: i64) -> Result<()> {
         self.add(Figure::Stirrings, 1);
+        let [group, name] =
+            [group, name].map(|text| &text[..text.floor_char_boundary(MAX_NAME_BYTES)]);
         let mut own = self.own.lock();
         if let Some(count) = own.get_mut(group).and_then(|names| names.get_mut(name)) {
             *count = count.wrapping_add(amount);
             return Ok(());
         }
-        ensure!(
-            group.len() + name.len() <= MAX_NAME_BYTES,
-            "a counter's group and name may come to {MAX_NAME_BYTES} bytes"
-        );
         ensure!(
             own.values().map(|names| names.len()).sum::<usize>() < MAX_COUNTERS,
             "a job may have {MAX_COUNTERS} counters"

@@ -1,11 +1,12 @@
 //! Which applications are taken on.
 
 use anyhow::ensure;
-use tenantry_yarn::messages::{Setting, Submission};
+use tenantry_yarn::messages::Submission;
 use tenantry_yarn::{ApplicationId, Refusal, Resources};
 
 use super::Cluster;
 use super::application::Application;
+use super::container::Container;
 
 const MAX_UNFINISHED: usize = 1000;
 const MAX_SUBMISSION_BYTES: usize = 256 << 10;
@@ -58,19 +59,23 @@ impl Cluster {
         );
         ensure!(submission.max_attempts > 0, "it needs one attempt at least");
         tenantry_yarn::check_tenant(&submission.tenant, *id)?;
-        check_setting(setting)?;
-        self.check_container(&submission.command, submission.resources)
+        setting.check()?;
+        self.check_container(&submission.command, submission.resources, None)
     }
 
-    /// Whether a container could ever run. With no node yet, any size can wait.
+    /// Whether a container could ever run beside its `master`. With no node yet, any size can wait.
     pub(super) fn check_container(
         &self,
         command: &[String],
         needs: Resources,
+        master: Option<&Container>,
     ) -> anyhow::Result<()> {
         ensure!(!command.is_empty(), "a container needs a command");
         ensure!(needs.memory_bytes >= LEAST_MEMORY, "a container needs 16 MiB at least");
-        let capacities = || self.nodes.values().map(|node| node.capacity);
+        let taken = |node: &String| {
+            master.filter(|it| it.node == *node).map(|it| it.resources).unwrap_or_default()
+        };
+        let capacities = || self.nodes.iter().map(|(address, node)| node.capacity - taken(address));
         let largest = capacities().max_by_key(|it| (it.memory_bytes, it.cores));
         if let Some(largest) = largest.filter(|_| !self.is_recovering()) {
             ensure!(
@@ -80,16 +85,4 @@ impl Cluster {
         }
         Ok(())
     }
-}
-
-fn check_setting(setting: &Setting) -> anyhow::Result<()> {
-    for name in setting.files.keys() {
-        let is_plain = !matches!(name.as_str(), "" | "." | "..") && !name.contains(['/', '\0']);
-        ensure!(is_plain && name.len() <= MAX_TEXT_BYTES, "{name:?} cannot be the name of a file");
-    }
-    for (name, value) in &setting.environment {
-        let is_plain = !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0');
-        ensure!(is_plain, "{name:?} cannot be set in an environment");
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ pub struct Books {
     pub total: Resources,
     /// What is free on each node that has reported lately.
     pub room: BTreeMap<String, Resources>,
-    pub masters: Resources,
+    masters: Resources,
     queues: BTreeMap<String, Resources>,
     applications: BTreeMap<ApplicationId, Resources>,
     weights: BTreeMap<String, f64>,
@@ -52,7 +52,7 @@ impl Books {
         let add = |held: &mut Resources| *held = *held + resources;
         add(self.queues.entry(queue.into()).or_default());
         add(self.applications.entry(id.application).or_default());
-        if id.name.is_master() {
+        if id.name.is_master() && resources.cores == 0 {
             add(&mut self.masters);
         }
     }
@@ -73,9 +73,11 @@ impl Books {
         [self.share_at(queue, self.held_by(queue)), own.dominant_share(self.total)]
     }
 
-    /// Masters get half of the cluster at most, or they could leave no room for what they wait for.
+    /// Masters that have no cores only wait for other containers. They get half of the cluster at
+    /// most, or they could leave no room for those.
     pub fn admits_master(&self, needs: Resources) -> bool {
-        self.masters == Resources::default()
+        needs.cores > 0
+            || self.masters == Resources::default()
             || (self.masters + needs).dominant_share(self.total) <= 0.5
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::ensure;
 use tenantry_yarn::messages::{Ask, End, MAX_ASKS, Placement, Verdict, Wishes};
 use tenantry_yarn::status::Progress;
-use tenantry_yarn::{ApplicationId, ContainerId, Refusal};
+use tenantry_yarn::{ApplicationId, ContainerId, Name, Refusal};
 
 use super::Cluster;
 use super::application::Pending;
-use super::container::State;
+use super::container::{Container, State};
 
 const MAX_PROGRESS_BYTES: usize = 256 << 10;
 const MAX_REASON_BYTES: usize = 16 << 10;
@@ -17,7 +17,9 @@ const MAX_REASON_BYTES: usize = 16 << 10;
 impl Cluster {
     pub fn wish(&mut self, id: ApplicationId, wishes: Wishes) -> Result<Vec<Placement>, Refusal> {
         let Wishes { attempt, asks, progress, mut verdict } = wishes;
-        let checked = self.check_wishes(&asks, &progress);
+        let master =
+            self.containers.get(&ContainerId { application: id, attempt, name: Name::master() });
+        let checked = self.check_wishes(&asks, &progress, master);
         let application = self.applications.get_mut(&id).filter(|it| it.is_current(attempt));
         let application = application
             .ok_or_else(|| Refusal::dismissed(format!("this master of {id} is over")))?;
@@ -47,7 +49,12 @@ impl Cluster {
         Ok(asks.iter().filter_map(|ask| self.placement(container(ask), ask.is_placed)).collect())
     }
 
-    fn check_wishes(&self, asks: &[Ask], progress: &Progress) -> anyhow::Result<()> {
+    fn check_wishes(
+        &self,
+        asks: &[Ask],
+        progress: &Progress,
+        master: Option<&Container>,
+    ) -> anyhow::Result<()> {
         ensure!(asks.len() <= MAX_ASKS, "a master may want {MAX_ASKS} containers at a time");
         ensure!(
             serde_json::to_vec(progress)?.len() <= MAX_PROGRESS_BYTES,
@@ -57,7 +64,7 @@ impl Cluster {
         for Ask { name, command, resources, is_placed, .. } in asks {
             ensure!(!name.is_master() && names.insert(name), "two containers are called {name}");
             if !is_placed {
-                self.check_container(command, *resources)?;
+                self.check_container(command, *resources, master)?;
             }
         }
         Ok(())

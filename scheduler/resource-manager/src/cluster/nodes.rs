@@ -35,7 +35,7 @@ impl Node {
 
 impl Cluster {
     pub fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<Orders, Refusal> {
-        let Heartbeat { node: address, incarnation, capacity, containers, applications } =
+        let Heartbeat { node: address, incarnation, capacity, containers, applications, .. } =
             heartbeat;
         let Some(capacity) = capacity else {
             self.lose(&address, "was shut down");
@@ -64,6 +64,9 @@ impl Cluster {
         self.settle();
 
         let mut orders = self.orders_for(&address);
+        // An end is not in the journal, so the node has to remember it until the master has heard.
+        let ended = seen.into_iter().filter_map(|(id, end)| end.map(|_| id));
+        orders.keep.extend(ended.filter(|id| self.containers.contains_key(id)));
         let is_over = |id: &_| self.applications.get(id).is_none_or(|it| !it.is_active());
         orders.over = applications.into_iter().filter(is_over).collect();
         Ok(orders)

@@ -7,6 +7,7 @@ use tenantry_yarn::messages::{Ask, host_of};
 use tenantry_yarn::{ApplicationId, Resources};
 
 use super::Cluster;
+use super::application::Pending;
 use super::books::Books;
 use super::container::{Container, State};
 
@@ -53,7 +54,7 @@ impl Cluster {
     /// The nodes that would do for an ask if they were empty, with the room that they have.
     pub(super) fn candidates<'a>(
         &self,
-        ask: &Ask,
+        Pending { ask, since, .. }: &Pending,
         books: &'a Books,
     ) -> Vec<(&'a String, Resources)> {
         if ask.name.is_master() && !books.admits_master(ask.resources) {
@@ -61,8 +62,10 @@ impl Cluster {
         }
         let large =
             books.room.iter().filter(|(node, _)| ask.resources.fits(self.nodes[*node].capacity));
-        let (avoided, others): (Vec<_>, Vec<_>) =
-            large.map(|(node, room)| (node, *room)).partition(|(node, _)| ask.avoid.contains(node));
+        let is_choosy = self.now - *since < self.settings.locality_wait;
+        let (avoided, others): (Vec<_>, Vec<_>) = large
+            .map(|(node, room)| (node, *room))
+            .partition(|(node, _)| is_choosy && ask.avoid.contains(node));
         if others.is_empty() { avoided } else { others }
     }
 
@@ -77,7 +80,7 @@ impl Cluster {
             if !books.room.values().any(|room| ask.resources.fits(*room)) {
                 continue;
             }
-            let all = self.candidates(ask, books);
+            let all = self.candidates(pending, books);
             let has_data =
                 |(node, _): &&(&String, _)| ask.hosts.iter().any(|host| host == host_of(node));
             let near: Vec<_> = all.iter().filter(has_data).copied().collect();
@@ -112,7 +115,7 @@ impl Cluster {
     /// own asks are met, so a node that they keep too full is no use.
     fn reserve(&self, id: ApplicationId, books: &mut Books) -> bool {
         let Some(first) = self.applications[&id].pending.first() else { return false };
-        let mut nodes = self.candidates(&first.ask, books);
+        let mut nodes = self.candidates(first, books);
         if self.now - first.since < RESERVE_AFTER || emptiest(&nodes, &first.ask, books).is_some() {
             return false;
         }

@@ -6,10 +6,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tenantry_yarn::messages::Ask;
 use tenantry_yarn::{ContainerId, Resources};
 
 use super::Cluster;
+use super::application::Pending;
 use super::books::Books;
 use super::container::State;
 
@@ -32,7 +32,7 @@ impl Cluster {
         while let Some(id) = self.neediest(&hungry, &books) {
             let (queue, pending) =
                 (self.applications[&id].queue(), &self.applications[&id].pending);
-            let Some(victims) = self.victims(queue, &pending[0].ask, &books) else {
+            let Some(victims) = self.victims(queue, &pending[0], &books) else {
                 hungry.remove(&id);
                 continue;
             };
@@ -47,7 +47,8 @@ impl Cluster {
     }
 
     /// The fewest containers on one node whose end makes room for an ask. The youngest go, and no master.
-    fn victims(&self, queue: &str, ask: &Ask, books: &Books) -> Option<Vec<ContainerId>> {
+    fn victims(&self, queue: &str, pending: &Pending, books: &Books) -> Option<Vec<ContainerId>> {
+        let ask = &pending.ask;
         let own = books.share_at(queue, books.held_by(queue));
         let queue_of = |id: &ContainerId| self.applications[&id.application].queue();
         let mut others: Vec<_> = (self.containers.iter())
@@ -69,7 +70,7 @@ impl Cluster {
             ask.resources.fits(room).then_some(victims)
         };
         let fewest =
-            self.candidates(ask, books).into_iter().filter_map(on_node).min_by_key(Vec::len);
+            self.candidates(pending, books).into_iter().filter_map(on_node).min_by_key(Vec::len);
         fewest.filter(|victims| !victims.is_empty())
     }
 }

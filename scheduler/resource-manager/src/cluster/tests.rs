@@ -106,16 +106,24 @@ impl World {
         let heartbeat = Heartbeat {
             node,
             incarnation: 1,
+            beat: 0,
             capacity: Some(*capacity),
             containers,
             applications: Vec::new(),
         };
         let orders = self.cluster.heartbeat(heartbeat).unwrap();
-        running.retain(|id, (_, end)| end.is_none() && orders.keep.contains(id));
+        running.retain(|id, _| orders.keep.contains(id));
         self.launches += orders.start.len();
         running
             .extend(orders.start.into_iter().map(|launch| (launch.id, (launch.resources, None))));
-        assert!(running.values().map(|(size, _)| *size).sum::<Resources>().fits(*capacity));
+        assert!(
+            running
+                .values()
+                .filter(|(_, end)| end.is_none())
+                .map(|(size, _)| *size)
+                .sum::<Resources>()
+                .fits(*capacity)
+        );
     }
 
     fn wish(&mut self, master: ContainerId) {
@@ -307,4 +315,33 @@ fn what_could_never_run_is_refused_with_the_reason() {
     let greedy = world.submit("a", 1, size(1, 9));
     world.run(1);
     assert_eq!(world.state(greedy), State::Failed);
+}
+
+#[test]
+fn an_end_that_no_master_has_heard_outlasts_a_restart() {
+    let mut world = World::with(&[size(1, 8)]);
+    let id = world.submit("a", 1, size(1, 1));
+    world.run(1);
+    world.end(id, "c0", End::Succeeded);
+    world.beat("h0:1".into());
+    world.restart();
+    world.run(40);
+    assert!(matches!(world.ends[..], [(_, End::Succeeded)]), "{:?}", world.ends);
+}
+
+#[test]
+fn a_node_is_avoided_only_for_a_while_and_masters_that_work_are_not_capped() {
+    let mut world = World::with(&[size(1, 8); 2]);
+    let submission = Submission { resources: size(1, 5), ..world.submission("a") };
+    let first = submission.id;
+    world.masters.insert(first, Vec::new());
+    world.cluster.submit(submission).unwrap();
+    let second = world.submit("a", 1, size(1, 1));
+    let taken = world.cluster.status(first).unwrap().attempts[0].node.clone();
+    let free = world.nodes.keys().find(|node| Some(*node) != taken.as_ref()).unwrap().clone();
+    world.masters.get_mut(&second).unwrap()[0].avoid = vec![free];
+    world.run(4);
+    assert_eq!((world.state(second), world.places(second).len()), (State::Running, 0));
+    world.run(3);
+    assert_eq!(world.places(second).len(), 1);
 }

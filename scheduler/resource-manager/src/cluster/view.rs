@@ -94,6 +94,11 @@ impl Cluster {
             return None;
         }
         Some(match self.nodes.values().any(Node::is_alive) {
+            true if first.ask.name.is_master()
+                && !Books::of(self).admits_master(first.ask.resources) =>
+            {
+                "it waits, since other jobs' masters hold half of the memory".into()
+            }
             true => format!("it waits for a node with {} to spare", first.ask.resources),
             false => "it waits, since no node manager is running".into(),
         })

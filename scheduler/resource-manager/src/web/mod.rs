@@ -16,14 +16,16 @@ use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use tenantry_service::{Token, bearer, offered_token};
-use tenantry_yarn::messages::{
-    Admission, Heartbeat, MAX_MESSAGE_BYTES, Orders, Placement, Submission, Wishes,
-};
+use tenantry_yarn::messages::{Admission, MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
 use tenantry_yarn::status::{Overview, Status};
-use tenantry_yarn::{ApplicationId, Pass, Refusal};
+use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed};
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use crate::core::{Event, Handle};
+
+/// At one time, of those who show no token. So they cannot crowd out the heartbeats.
+const MAX_READERS: usize = 4;
 
 type Answer<T> = Result<Json<T>, Refusal>;
 type Shared = State<Arc<Server>>;
@@ -34,10 +36,11 @@ struct Server {
     token: Token,
     /// The nodes', from which the masters' passes are derived.
     secret: Token,
+    readers: Semaphore,
 }
 
 pub async fn serve(listener: TcpListener, core: Handle, token: Token, secret: Token) {
-    let server = Arc::new(Server { core, token, secret });
+    let server = Arc::new(Server { core, token, secret, readers: Semaphore::new(MAX_READERS) });
     let router = Router::new()
         .route("/v1/ids", post(new_id))
         .route("/v1/applications", get(list).post(submit))
@@ -67,7 +70,10 @@ async fn guard(
     {
         Some(offered) if server.token.matches(offered) => Ok(next.run(request).await),
         Some(_) => Err(Refusal::unauthorised("that is not this resource manager's token")),
-        None if request.method().is_safe() => Ok(next.run(request).await),
+        None if request.method().is_safe() => {
+            let _turn = server.readers.acquire().await;
+            Ok(next.run(request).await)
+        }
         None => Err(Refusal::unauthorised(
             "this takes the resource manager's token: run as root, name a copy with --token-file, or send it as a bearer token",
         )),
@@ -87,7 +93,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Subject {
     }
 }
 
-/// The application of a master that has shown its pass. Like [`Member`], it is checked before the body is read.
+/// The application of a master that has shown its pass. It is checked before the body is read.
 struct Master(ApplicationId);
 
 impl FromRequestParts<Arc<Server>> for Master {
@@ -99,21 +105,6 @@ impl FromRequestParts<Arc<Server>> for Master {
         is_master
             .then_some(Self(id))
             .ok_or_else(|| Refusal::unauthorised("this takes the application's pass"))
-    }
-}
-
-/// A node that has shown the scheduler's secret.
-struct Member;
-
-impl FromRequestParts<Arc<Server>> for Member {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
-        let is_member =
-            bearer(&parts.headers).is_some_and(|offered| server.secret.matches(offered));
-        is_member.then_some(Self).ok_or_else(|| {
-            Refusal::unauthorised("that is not this resource manager's scheduler.token")
-        })
     }
 }
 
@@ -153,10 +144,10 @@ async fn wish(
     server.core.ask(|reply| Event::Wish(id, wishes, reply)).await.map(Json)
 }
 
-async fn heartbeat(
-    State(server): Shared,
-    _: Member,
-    Json(heartbeat): Json<Heartbeat>,
-) -> Answer<Orders> {
-    server.core.ask(|reply| Event::Heartbeat(heartbeat, reply)).await.map(Json)
+async fn heartbeat(State(server): Shared, Json(question): Json<Sealed>) -> Answer<Sealed> {
+    let foreign =
+        || Refusal::unauthorised("this node has another scheduler.token than the resource manager");
+    let heartbeat = question.open(&server.secret, None).ok_or_else(foreign)?;
+    let orders = server.core.ask(|reply| Event::Heartbeat(heartbeat, reply)).await?;
+    Sealed::new(&server.secret, Some(&question), &orders).map(Json).map_err(Refusal::busy)
 }

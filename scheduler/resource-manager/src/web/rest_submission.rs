@@ -110,7 +110,11 @@ impl Context {
             tenant: workflow.unwrap_or_else(|| user.clone()),
             queue: self.queue.as_deref().unwrap_or("default").trim_start_matches("root.").into(),
             max_attempts: number("max-app-attempts", self.max_app_attempts.as_ref(), 2)?,
-            command: vec!["sh".into(), "-c".into(), expand(&commands.command.into_vec().join(" "))],
+            command: vec![
+                "/bin/sh".into(),
+                "-c".into(),
+                expand(&commands.command.into_vec().join(" ")),
+            ],
             resources: Resources {
                 cores: number("vCores", self.resource.get("vCores"), 1)?,
                 memory_bytes: u64::from(number("memory", self.resource.get("memory"), 1024)?) << 20,
