@@ -84,6 +84,11 @@ impl Client {
         self.decode(self.send(request, &body[..])?)
     }
 
+    /// A POST with no body. A server that does not read one closes the connection behind its answer.
+    fn order<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
+        self.decode(self.send(Request::post(self.url(route)), &b""[..])?)
+    }
+
     /// Reads JSON.
     pub fn get<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
         self.decode(self.download(route)?)
@@ -133,7 +138,7 @@ impl Client {
 impl Client {
     /// An ID for an application that is about to be submitted.
     pub fn new_id(&self) -> Result<ApplicationId, CallError> {
-        self.post("ids", &())
+        self.order("ids")
     }
 
     /// Once this returns, the application outlasts a restart.
@@ -153,12 +158,12 @@ impl Client {
 
     /// Begins to end an application.
     pub fn kill(&self, id: ApplicationId) -> Result<Status, CallError> {
-        self.post(&format!("applications/{id}/kill"), &())
+        self.order(&format!("applications/{id}/kill"))
     }
 
     /// An application's secret.
     pub fn pass(&self, id: ApplicationId) -> Result<Pass, CallError> {
-        self.post(&format!("applications/{id}/pass"), &()).map(|Admission { pass }| pass)
+        self.order(&format!("applications/{id}/pass")).map(|Admission { pass }| pass)
     }
 
     /// A master's heartbeat.

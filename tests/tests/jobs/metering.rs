@@ -85,7 +85,7 @@ fn launches_spills_and_the_shuffle_each_obey_their_point() {
             "example terasort --detach -w {name} -input /random -output /{name} -numReduceTasks 2"
         ))
     };
-    let launch = jobs.job("run --detach -w launch -n 6 --cores 0 -- true");
+    let launch = jobs.job("run --detach -w launch -n 8 --cores 0 -- true");
     let [free, spill, shuffle, launch] = [sort("free"), sort("spill"), sort("shuffle"), launch]
         .map(|id| seconds(&jobs.await_success(&id)));
     println!("free {free} s, spill {spill} s, shuffle {shuffle} s, launch {launch} s");
