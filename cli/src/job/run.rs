@@ -55,18 +55,12 @@ impl Run {
 /// Of each container, only the last run's.
 fn print_outputs(session: &Session, job: &Status, containers: u16) -> anyhow::Result<()> {
     let (files, _) = logs::find(session, job.id)?;
+    let (restarts, attempt) = (job.progress.counters.get(RESTARTS), job.attempts.len() as u32);
     let mut missing = Vec::new();
     for index in 0..containers {
-        let tries = job
-            .progress
-            .counters
-            .get(RESTARTS)
-            .and_then(|restarts| restarts.get(&index.to_string()));
-        let name = container_name(index, *tries.unwrap_or(&0))?;
-        let name = format!(
-            "{}.stdout",
-            ContainerId { application: job.id, attempt: job.attempts.len() as u32, name }
-        );
+        let restarts = restarts.and_then(|counts| counts.get(&index.to_string()));
+        let name = container_name(index, *restarts.unwrap_or(&0))?;
+        let name = format!("{}.stdout", ContainerId { application: job.id, attempt, name });
         match files.iter().find(|file| file.name == name) {
             Some(file) => file.print()?,
             None => missing.push(index),

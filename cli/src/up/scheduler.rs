@@ -65,6 +65,8 @@ impl Scheduler {
             (self.resource_manager.take_if(|it| it.has_ended()), self.url.clone())
         {
             output::say("the resource manager has died; starting another");
+            // While this is there, commands try the daemon's lock, and might hold it at the wrong moment.
+            fs::remove_file(data.resource_manager_url()).ok();
             sleep(RESTART_AFTER).await;
             self.start_resource_manager(up, data, url.trim_start_matches("http://")).await?;
         }

@@ -20,6 +20,7 @@ use crate::{Node, container};
 const BEAT_WHEN_BUSY: Duration = Duration::from_millis(100);
 const BEAT_WHEN_IDLE: Duration = Duration::from_millis(500);
 const THIN_LOGS_EVERY: Duration = Duration::from_secs(60);
+const STOP_WITHIN: Duration = Duration::from_secs(10);
 const MAX_UNHEARD_ENDS: usize = 256;
 
 type Ended = (ContainerId, (End, Cost));
@@ -83,9 +84,20 @@ impl Foreman {
                 self.charges.entry(id).and_modify(|charge| charge.end = Some(end));
             }
         }
-        // So that nobody waits for its containers. The guardian ends them.
-        self.beat(None).ok();
+        self.leave();
         Ok(())
+    }
+
+    /// Says goodbye, so that nobody waits for its containers, and lets those clear up before the guardian does.
+    fn leave(mut self) {
+        self.beat(None).ok();
+        self.charges.retain(|_, charge| charge.end.is_none());
+        self.charges.values().for_each(|charge| charge.is_unwanted.store(true, Ordering::Relaxed));
+        while !self.charges.is_empty()
+            && let Ok((id, _)) = self.ends.1.recv_timeout(STOP_WITHIN)
+        {
+            self.charges.remove(&id);
+        }
     }
 
     fn beat(&mut self, capacity: Option<Resources>) -> Result<Orders, CallError> {

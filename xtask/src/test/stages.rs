@@ -29,6 +29,14 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_1, systemd: true, hybrid: true },
 ];
 
+/// Long tests of the daemons' own logic, which guests repeat only with `--full`.
+const SAME_ON_EVERY_KERNEL: [&str; 4] = [
+    "--skip=sharing::",
+    "--skip=failures::an_agent_that_is_killed_ten_times",
+    "--skip=failures::usage_outlasts",
+    "--skip=failures::without_the_controller",
+];
+
 /// How long one suite may take in one guest, without and with `--full`.
 const GUEST_TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 const FULL_GUEST_TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
@@ -169,8 +177,7 @@ impl<'a> Runner<'a> {
         let mut arguments = vec!["--test-threads=1", "--include-ignored", "--color=never"];
         if !self.options.full {
             arguments.push("--skip=slow_");
-            // How a limit is split among hosts does not depend on the kernel.
-            arguments.extend(in_guest.then_some("--skip=sharing::"));
+            arguments.extend(SAME_ON_EVERY_KERNEL.iter().filter(|_| in_guest));
         }
         arguments.extend(self.options.filter.as_deref());
         arguments.into_iter().map(Into::into).collect()

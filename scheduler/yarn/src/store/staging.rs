@@ -16,7 +16,7 @@ pub struct Cargo {
     /// Files for each container's folder: local ones or hdfs:// URLs, each with an optional #NAME
     #[arg(long, alias = "cacheFile", value_name = "FILE,...", value_delimiter = ',')]
     pub files: Vec<String>,
-    /// One more such file
+    /// Likewise; a streaming command that names one by its path finds it in the container
     #[arg(long, value_name = "FILE")]
     pub file: Vec<String>,
     /// Likewise tar and zip archives, which are unpacked into a folder of that name
