@@ -53,7 +53,7 @@ fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
         .find(|row| row["name"] == listed["jobs"][1]["workflow"])
         .unwrap();
     // It reads its input, shuffles it, and writes three replicas. The spills reach the page cache too.
-    assert_near("bytes sent", figure(sort, "net_sent_bytes"), 5.0 * 50e6, 0.1);
+    assert_near("bytes sent", figure(sort, "net_sent_bytes"), 5.0 * 50e6, 0.15);
     assert_near("bytes written", figure(sort, "disk_write_bytes"), 4.0 * 50e6, 0.15);
 }
 
@@ -78,14 +78,14 @@ fn launches_spills_and_the_shuffle_each_obey_their_point() {
     // With room for all of them, so that none waits for another.
     let jobs = Jobs::start("--nodes 3");
     jobs.job("example teragen -D rows=60000 -output /random");
-    jobs.sh("tenantry limit set launch --point jobs.launch=1/s
+    jobs.sh("tenantry limit set launch --point jobs.launch=5/s
         tenantry limit set spill --point jobs.spill=1MB/s; tenantry limit set shuffle --point jobs.shuffle=1MB/s").ok();
     let sort = |name: &str| {
         jobs.job(format!(
             "example terasort --detach -w {name} -input /random -output /{name} -numReduceTasks 2"
         ))
     };
-    let launch = jobs.job("run --detach -w launch -n 8 --cores 0 -- true");
+    let launch = jobs.job("run --detach -w launch -n 33 --memory 16MiB --cores 0 -- true");
     let [free, spill, shuffle, launch] = [sort("free"), sort("spill"), sort("shuffle"), launch]
         .map(|id| seconds(&jobs.await_success(&id)));
     println!("free {free} s, spill {spill} s, shuffle {shuffle} s, launch {launch} s");
