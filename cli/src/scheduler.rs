@@ -99,7 +99,7 @@ impl NodeManager {
         tenantry_agent::require_root("run a node manager")?;
         let (dir, whole) = (cluster.data(), host_resources()?);
         let access = Access { resource_manager: self.resource_manager, ..Access::default() };
-        let resource_manager = cluster.session(access)?.resource_manager()?;
+        let resource_manager = access.resource_manager(&dir)?;
         let (scope, is_ours) = match self.scope.filter(|scope| scope.as_os_str() != "/") {
             Some(scope) => (Subtree::borrow(&scope)?, false),
             None => (Subtree::make("node", &format!("{:08x}", fastrand::u32(..)))?, true),

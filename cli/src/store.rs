@@ -8,8 +8,8 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use tenantry_model::{Label, Workflow};
 use tenantry_name_node::Settings;
+use tenantry_yarn::Access;
 use tenantry_yarn::store::authority;
-use tenantry_yarn::{Access, Session};
 
 use crate::cluster::Cluster;
 use crate::daemons::{Life, allow_all_descriptors};
@@ -92,9 +92,9 @@ pub struct Store {
 }
 
 impl Store {
-    /// The way to it, for a `user`.
-    pub fn session(&self, cluster: &Cluster, user: Option<String>) -> anyhow::Result<Session> {
-        cluster.session(Access { name_node: self.name_node.clone(), user, ..Access::default() })
+    /// As `HOST:PORT`.
+    pub fn address(&self, cluster: &Cluster) -> anyhow::Result<String> {
+        Access { name_node: self.name_node.clone(), ..Access::default() }.name_node(&cluster.data())
     }
 }
 
@@ -119,7 +119,7 @@ impl DataNode {
         let dir = cluster.data();
         let options = tenantry_data_node::Options {
             data: self.data.unwrap_or_else(|| dir.path().join("data-node")),
-            name_node: self.store.session(cluster, None)?.name_node()?,
+            name_node: self.store.address(cluster)?,
             token_file: self.store_token.unwrap_or_else(|| dir.store_token()),
             listen: self.listen,
             rpc_port: self.rpc_port,

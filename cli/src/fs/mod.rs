@@ -12,6 +12,7 @@ use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::FileStatus;
 use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_model::Workflow;
+use tenantry_yarn::Access;
 
 pub use self::names::{mode_letters, modified};
 use crate::cluster::Cluster;
@@ -74,10 +75,13 @@ enum Command {
 
 impl Fs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let found = self.store.session(cluster, self.user)?;
-        let (address, user) = (found.name_node()?, found.user.clone());
+        let address = self.store.address(cluster)?;
+        let access =
+            Access { name_node: Some(address.clone()), user: self.user, ..Access::default() };
+        let found = cluster.session(access)?;
         let workflow = self.workflow.as_ref().map(Workflow::as_str);
-        let name_node = Connection::new(&address, calls::NAME_NODE, &user).for_workflow(workflow);
+        let name_node =
+            Connection::new(&address, calls::NAME_NODE, &found.user).for_workflow(workflow);
         let session = &mut Session { name_node, address, found };
         match self.command {
             Command::Ls(ls) => ls.run(session),

@@ -1,6 +1,6 @@
 //! `tenantry job list`, `status`, `kill` and `cluster`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
@@ -67,9 +67,8 @@ fn table(jobs: &[Status]) -> String {
         Text("WORKFLOW"),
         Text("NAME"),
     ];
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     let row = |job: &Status| {
-        let seconds = job.ended_ms.unwrap_or(now).saturating_sub(job.submitted_ms) / 1000;
+        let seconds = job.elapsed_ms() / 1000;
         vec![
             job.id.job(),
             job.state.name(),

@@ -1,6 +1,8 @@
 //! One daemon as a child process.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::path::Path;
 use std::process::Stdio;
 use std::task::Poll;
 use std::time::Duration;
@@ -29,6 +31,18 @@ impl Daemon {
         command.env_remove("TENANTRY_CONTROLLER").process_group(0).stdin(Stdio::piped());
         let mut process = command.spawn().context("cannot start a daemon")?;
         Ok(Self { lifeline: process.stdin.take(), process })
+    }
+
+    /// Starts one in `slot`, and returns what it writes to `file` once it listens.
+    pub(super) async fn start_master(
+        slot: &mut Option<Self>,
+        data: &DataDir,
+        arguments: &[impl AsRef<OsStr>],
+        file: &Path,
+    ) -> anyhow::Result<String> {
+        fs::remove_file(file).ok();
+        slot.insert(Self::spawn(data, arguments)?).wait_until(async || file.exists()).await?;
+        Ok(fs::read_to_string(file)?.trim().into())
     }
 
     pub fn id(&self) -> Option<u32> {

@@ -159,12 +159,8 @@ impl Daemons {
 
     /// Returns its URL.
     async fn start_controller(&mut self, listen: &str) -> anyhow::Result<String> {
-        let url_file = self.data.controller_url();
-        fs::remove_file(&url_file).ok();
-        let controller =
-            self.controller.insert(Daemon::spawn(&self.data, &["controller", "--listen", listen])?);
-        controller.wait_until(async || url_file.exists()).await?;
-        Ok(fs::read_to_string(url_file)?.trim().into())
+        let (arguments, file) = (["controller", "--listen", listen], self.data.controller_url());
+        Daemon::start_master(&mut self.controller, &self.data, &arguments, &file).await
     }
 
     async fn start_agent(&mut self, up: &Up) -> anyhow::Result<()> {

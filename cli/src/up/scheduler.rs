@@ -88,16 +88,11 @@ impl Scheduler {
     ) -> anyhow::Result<String> {
         let file = data.resource_manager_url();
         data.lock("resource-manager")?;
-        fs::remove_file(&file).ok();
         let queues = up.queues.iter().map(|(name, weight)| format!("--queue={name}={weight}"));
         let words =
             ["resource-manager", "--listen", listen, "--dead-after", DEAD_AFTER].map(String::from);
         let arguments: Vec<_> = words.into_iter().chain(queues).collect();
-        self.resource_manager
-            .insert(Daemon::spawn(data, &arguments)?)
-            .wait_until(async || file.exists())
-            .await?;
-        let url = self.url.insert(fs::read_to_string(file)?.trim().into());
-        Ok(url.trim_start_matches("http://").into())
+        let url = Daemon::start_master(&mut self.resource_manager, data, &arguments, &file).await?;
+        Ok(self.url.insert(url).trim_start_matches("http://").into())
     }
 }

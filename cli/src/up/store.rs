@@ -1,7 +1,6 @@
 //! The store's daemons under `tenantry up`.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -107,19 +106,12 @@ impl Store {
     ) -> anyhow::Result<String> {
         let (file, replication) = (data.name_node_urls(), self.replication.to_string());
         data.lock("name-node")?;
-        fs::remove_file(&file).ok();
         let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
         let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
         let arguments: Vec<_> = words.map(OsStr::new).collect();
-        self.name_node
-            .insert(Daemon::spawn(data, &arguments)?)
-            .wait_until(async || file.exists())
-            .await?;
-        let urls = fs::read_to_string(&file)?;
-        let urls = urls
-            .trim()
-            .split_once('\n')
-            .with_context(|| format!("{} is damaged", file.display()))?;
+        let urls = Daemon::start_master(&mut self.name_node, data, &arguments, &file).await?;
+        let urls =
+            urls.split_once('\n').with_context(|| format!("{} is damaged", file.display()))?;
         self.urls = Some([urls.0.into(), urls.1.into()]);
         authority(urls.0, "hdfs")
     }

@@ -16,6 +16,8 @@ pub const DESCRIPTION: &str = ".tenantry-job.json";
 /// After the program, the first argument in a container.
 pub const MASTER: &str = "--as-master";
 pub const TASK: &str = "--as-task";
+/// The part of a task that is reported as done when it has read all its input.
+pub const READ: f64 = 0.9;
 
 /// The job, but for its splits, which only the master reads.
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,6 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 use tenantry_meter::{ControlPoint, Listener, Wire, Within};
-use tenantry_service::bearer;
 use tenantry_yarn::{ApplicationId, Name, Pass, Refusal};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
@@ -41,10 +40,7 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>) {
 
 impl Node {
     fn check_pass(&self, id: ApplicationId, headers: &HeaderMap) -> Result<(), Refusal> {
-        let has_it = Pass::derive(&self.secret, id).matches(bearer(headers));
-        has_it
-            .then_some(())
-            .ok_or_else(|| Refusal::unauthorised("this takes the application's pass"))
+        Pass::derive(&self.secret, id).check(headers)
     }
 
     /// Lets the caller by `point`, and charges its connection to its workflow.

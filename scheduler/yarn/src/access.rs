@@ -37,6 +37,29 @@ pub struct Session {
 }
 
 impl Access {
+    /// The resource manager's, as `HOST:PORT`.
+    pub fn resource_manager(&self, dir: &DataDir) -> anyhow::Result<String> {
+        if let Some(address) = &self.resource_manager {
+            return Ok(address.clone());
+        }
+        // The file may be a dead daemon's, whose port anybody can take.
+        let url = std::fs::read_to_string(dir.resource_manager_url()).ok().filter(|_| {
+            matches!(dir.lock("resource-manager"), Err(DirError::Taken(..) | DirError::Io(..)))
+        });
+        let url = url.with_context(|| absence(dir, "resource manager", "--resource-manager"))?;
+        authority(url.trim(), "http")
+    }
+
+    /// The usual store's name node, as `HOST:PORT`.
+    pub fn name_node(&self, dir: &DataDir) -> anyhow::Result<String> {
+        if let Some(address) = &self.name_node {
+            return Ok(address.clone());
+        }
+        let urls = std::fs::read_to_string(dir.name_node_urls()).ok();
+        let urls = urls.with_context(|| absence(dir, "name node", "--name-node"))?;
+        authority(urls.lines().next().unwrap_or_default(), "hdfs")
+    }
+
     /// Whatever the flags leave open comes from `dir`.
     pub fn open(self, dir: DataDir, token_file: Option<&Path>) -> anyhow::Result<Session> {
         let token = token_file.map(Token::read).transpose()?.or(Token::read(&dir.token()).ok());
@@ -49,39 +72,24 @@ impl Access {
 }
 
 impl Session {
-    /// The resource manager's, as `HOST:PORT`.
-    pub fn resource_manager(&self) -> anyhow::Result<String> {
-        if let Some(address) = &self.access.resource_manager {
-            return Ok(address.clone());
-        }
-        // The file may be a dead daemon's, whose port anybody can take.
-        let url = std::fs::read_to_string(self.dir.resource_manager_url()).ok().filter(|_| {
-            matches!(self.dir.lock("resource-manager"), Err(DirError::Taken(..) | DirError::Io(..)))
-        });
-        let url = url.with_context(|| self.absence("resource manager", "--resource-manager"))?;
-        authority(url.trim(), "http")
+    /// See [`Access::name_node`].
+    pub fn name_node(&self) -> anyhow::Result<String> {
+        self.access.name_node(&self.dir)
     }
 
     /// A client that may change things, if there is a token.
     pub fn writer(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(&self.resource_manager()?, self.token.clone().map(Token::reveal)))
+        Ok(Client::new(
+            &self.access.resource_manager(&self.dir)?,
+            self.token.clone().map(Token::reveal),
+        ))
     }
 
     /// A client that shows the token only where reading takes it.
     pub fn reader(&self) -> anyhow::Result<Client> {
-        let address = self.resource_manager()?;
+        let address = self.access.resource_manager(&self.dir)?;
         let is_here = host_of(&address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         Ok(Client::new(&address, self.token.clone().filter(|_| !is_here).map(Token::reveal)))
-    }
-
-    /// The usual store's name node, as `HOST:PORT`.
-    pub fn name_node(&self) -> anyhow::Result<String> {
-        if let Some(address) = &self.access.name_node {
-            return Ok(address.clone());
-        }
-        let urls = std::fs::read_to_string(self.dir.name_node_urls()).ok();
-        let urls = urls.with_context(|| self.absence("name node", "--name-node"))?;
-        authority(urls.lines().next().unwrap_or_default(), "hdfs")
     }
 
     /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.
@@ -106,11 +114,11 @@ impl Session {
     pub fn store(&self, workflow: Option<String>) -> Store {
         Store { user: self.user.clone(), workflow }
     }
+}
 
-    fn absence(&self, daemon: &str, flag: &str) -> String {
-        format!(
-            "no {daemon} is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with {flag}",
-            self.dir.path().display()
-        )
-    }
+fn absence(dir: &DataDir, daemon: &str, flag: &str) -> String {
+    format!(
+        "no {daemon} is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with {flag}",
+        dir.path().display()
+    )
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tenantry_service::Token;
 use ureq::Agent;
 
-use crate::messages::{Admission, Heartbeat, Orders, Placement, Submission, Wishes};
+use crate::messages::{Heartbeat, Orders, Placement, Submission, Wishes};
 use crate::status::{Overview, Status};
 use crate::{ApplicationId, Pass, Refusal, Sealed};
 
@@ -96,7 +96,7 @@ impl Client {
 
     /// Reads bytes, all of which must come within 45 seconds.
     pub fn download(&self, route: &str) -> Result<impl Read + use<>, CallError> {
-        self.send(Request::get(self.url(route)), ()).map(|body| Box::new(body) as Box<dyn Read>)
+        self.send(Request::get(self.url(route)), ())
     }
 
     fn url(&self, route: &str) -> String {
@@ -163,7 +163,7 @@ impl Client {
 
     /// An application's secret.
     pub fn pass(&self, id: ApplicationId) -> Result<Pass, CallError> {
-        self.order(&format!("applications/{id}/pass")).map(|Admission { pass }| pass)
+        self.order(&format!("applications/{id}/pass"))
     }
 
     /// A master's heartbeat.

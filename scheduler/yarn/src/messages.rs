@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::status::{Cost, Progress};
 use crate::store::Url;
-use crate::{ApplicationId, ContainerId, Name, Pass, Resources};
+use crate::{ApplicationId, ContainerId, Name, Resources};
 
 /// The most containers that a master may have or want at one time.
 pub const MAX_ASKS: usize = 4096;
@@ -207,13 +207,6 @@ pub struct Launch {
     pub resources: Resources,
     /// The application's.
     pub setting: Setting,
-}
-
-/// What lets a submitter read an application's logs on the nodes.
-#[derive(Serialize, Deserialize)]
-pub struct Admission {
-    /// The application's.
-    pub pass: Pass,
 }
 
 /// The host in an address like `HOST:PORT`.

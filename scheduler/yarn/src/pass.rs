@@ -1,10 +1,11 @@
 //! The secret of one application.
 
+use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
-use tenantry_service::Token;
+use tenantry_service::{Token, bearer};
 
-use crate::ApplicationId;
+use crate::{ApplicationId, Refusal};
 
 /// It lets its holder ask for containers in that application, and read its logs and shared files.
 /// Any daemon can derive it, so none has to remember it.
@@ -18,9 +19,13 @@ impl Pass {
         Self(blake3::keyed_hash(&key, application.to_string().as_bytes()).to_string())
     }
 
-    /// Compares in constant time.
-    pub fn matches(&self, offered: Option<&str>) -> bool {
-        self.0.as_bytes().ct_eq(offered.unwrap_or_default().as_bytes()).into()
+    /// Refuses a request that does not bear it. Compares in constant time.
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let offered = bearer(headers).unwrap_or_default();
+        match self.0.as_bytes().ct_eq(offered.as_bytes()).into() {
+            true => Ok(()),
+            false => Err(Refusal::unauthorised("this takes the application's pass")),
+        }
     }
 
     /// The secret itself, to be sent.

@@ -1,6 +1,7 @@
 //! What anybody who may read can learn. `tenantry job` prints it as its JSON.
 
 use std::collections::BTreeMap;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -146,4 +147,13 @@ pub struct QueueStatus {
     pub held: Resources,
     /// What it has asked for beyond that.
     pub wanted: Resources,
+}
+
+impl Status {
+    /// From its submission until its end, or else until now.
+    pub fn elapsed_ms(&self) -> u64 {
+        let now =
+            || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        self.ended_ms.unwrap_or_else(now).saturating_sub(self.submitted_ms)
+    }
 }

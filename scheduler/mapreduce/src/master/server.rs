@@ -10,7 +10,6 @@ use axum::routing::post;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use parking_lot::Mutex;
-use tenantry_service::bearer;
 use tenantry_yarn::messages::host_of;
 use tenantry_yarn::{Refusal, Surroundings};
 
@@ -28,9 +27,7 @@ pub fn start(
     listener.set_nonblocking(true)?;
     let (address, pass): (SocketAddr, _) = (listener.local_addr()?, here.pass.clone());
     let hear = async move |request: Request| {
-        if !pass.matches(bearer(request.headers())) {
-            return Err(Refusal::unauthorised("this takes the application's pass"));
-        }
+        pass.check(request.headers())?;
         let Json(report) =
             Json::<Report>::from_request(request, &()).await.map_err(Refusal::invalid)?;
         let has_ended = report.outcome.is_some();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tenantry_yarn::messages::MAX_ASKS;
 
 use super::tracker::{Live, Tracker};
-use crate::protocol::{Attempt, Kind};
+use crate::protocol::{Attempt, Kind, READ};
 
 /// Before this, a task's pace says little.
 const LEAST_AGE: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ impl Tracker {
             let age = self.age(attempt).filter(|age| *age > LEAST_AGE.max(2 * usual))?;
             let Live { done, .. } = self.live[&attempt];
             // A task that has read all its input and has not ended could be anywhere.
-            let expected = if done < 0.9 {
+            let expected = if done < READ {
                 age.as_secs_f64() * (1.0 - done) / done
             } else {
                 age.as_secs_f64()

@@ -13,7 +13,6 @@ struct Entry {
     value_length: u32,
 }
 
-#[derive(Default)]
 pub struct Batch {
     bytes: Vec<u8>,
     entries: Vec<Entry>,

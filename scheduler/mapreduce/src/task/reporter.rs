@@ -8,15 +8,14 @@ use anyhow::Result;
 use tenantry_yarn::{CallError, Client};
 
 use super::{Context, Figure};
-use crate::protocol::{MapOutput, Report};
+use crate::protocol::{MapOutput, READ, Report};
 
 const EVERY: Duration = Duration::from_millis(500);
 /// While a reducer has maps to hear of.
 const EAGERLY: Duration = Duration::from_millis(100);
 /// By then the master has been replaced, and this node has not been told.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(600);
-/// The part of a map that is done when it has read its input, and of a reduce when it has fetched its.
-const READ: f64 = 0.9;
+/// The part of a reduce that is done when it has fetched its input.
 const FETCHED: f64 = 1.0 / 3.0;
 
 pub struct Reporter<'a> {

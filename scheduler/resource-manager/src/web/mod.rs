@@ -15,8 +15,8 @@ use axum::response::Response;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
-use tenantry_service::{Token, bearer, offered_token};
-use tenantry_yarn::messages::{Admission, MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
+use tenantry_service::{Token, offered_token};
+use tenantry_yarn::messages::{MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
 use tenantry_yarn::status::{Overview, Status};
 use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed};
 use tokio::net::TcpListener;
@@ -101,10 +101,7 @@ impl FromRequestParts<Arc<Server>> for Master {
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        let is_master = Pass::derive(&server.secret, id).matches(bearer(&parts.headers));
-        is_master
-            .then_some(Self(id))
-            .ok_or_else(|| Refusal::unauthorised("this takes the application's pass"))
+        Pass::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
     }
 }
 
@@ -128,8 +125,8 @@ async fn kill(State(server): Shared, Subject(id): Subject) -> Answer<Status> {
     server.core.ask(|reply| Event::Kill(id, reply)).await.map(Json)
 }
 
-async fn pass(State(server): Shared, Subject(id): Subject) -> Json<Admission> {
-    Json(Admission { pass: Pass::derive(&server.secret, id) })
+async fn pass(State(server): Shared, Subject(id): Subject) -> Json<Pass> {
+    Json(Pass::derive(&server.secret, id))
 }
 
 async fn overview(State(server): Shared) -> Answer<Overview> {

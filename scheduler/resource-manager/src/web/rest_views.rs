@@ -1,7 +1,5 @@
 //! The state, with the field names of YARN's REST API. Memory is in MiB there.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use serde_json::{Value, json};
 use tenantry_yarn::Resources;
 use tenantry_yarn::messages::host_of;
@@ -89,15 +87,13 @@ pub fn node(node: &NodeStatus) -> Value {
 }
 
 pub fn application(status: &Status) -> Value {
-    let now =
-        || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
     json!({
         "id": status.id, "user": status.user, "name": status.name, "queue": status.queue,
         "applicationType": status.kind, "clusterId": status.id.stamp, "workflow": status.workflow,
         "state": state(status.state), "finalStatus": final_status(status.state),
         "progress": status.done * 100.0, "diagnostics": status.message.as_deref().unwrap_or_default(),
         "startedTime": status.submitted_ms, "finishedTime": status.ended_ms.unwrap_or(0),
-        "elapsedTime": status.ended_ms.unwrap_or_else(now).saturating_sub(status.submitted_ms),
+        "elapsedTime": status.elapsed_ms(),
         "amHostHttpAddress": status.attempts.last().and_then(|attempt| attempt.node.as_ref()),
         "allocatedMB": mib(status.held), "allocatedVCores": status.held.cores,
         "runningContainers": status.containers,
