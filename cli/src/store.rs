@@ -79,6 +79,9 @@ pub struct DataNode {
     /// Check every replica this often
     #[arg(long, value_name = "TIME", default_value = "21d", value_parser = flags::period)]
     scan_every: Duration,
+    /// Keep no block in the page cache after it has been read or written
+    #[arg(long)]
+    drop_cache: bool,
     #[command(flatten)]
     life: Life,
 }
@@ -130,6 +133,7 @@ impl DataNode {
             // Hadoop's clients want a path.
             rack: format!("/{}", self.rack),
             scan_every: self.scan_every,
+            drops_cache: self.drop_cache,
             dir,
         };
         allow_all_descriptors()?;

@@ -55,6 +55,8 @@ pub struct Options {
     pub rack: String,
     /// How often each replica is read to check it.
     pub scan_every: Duration,
+    /// Whether a block leaves the page cache after it has been read or written.
+    pub drops_cache: bool,
 }
 
 /// What the node's services share.
@@ -103,7 +105,8 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         http_port,
     };
 
-    let volume = Volume::open(&blocks)?;
+    let mut volume = Volume::open(&blocks)?;
+    volume.drops_cache = options.drops_cache;
     tenantry_meter::start_in(options.dir.path(), "data-node")?;
     let (reads, writes) = (Gate::new("store.block-read"), Gate::new("store.block-write"));
     let node = Arc::new(Node {

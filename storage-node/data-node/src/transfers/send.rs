@@ -1,11 +1,14 @@
 //! Sending a block: to a reader, to another node, or summed up.
 
+use std::time::Instant;
+
 use md5::{Digest, Md5};
 use tenantry_hdfs::transfer::{Link, Pipeline, write_message, write_packet};
 use tenantry_hdfs::wire::{
     self, Answer, DigestBlock, Errand, ReadBlock, Stage, WriteBlock, answer,
 };
 use tenantry_hdfs::{Kind, Result};
+use tenantry_meter::Workflow;
 
 use super::refuse;
 use crate::Node;
@@ -15,6 +18,7 @@ const MD5_OF_CHECKSUMS: i32 = 1;
 
 /// If the replica turns out to be corrupt, the connection ends, and the client goes to another.
 pub fn send(request: &ReadBlock, link: &mut Link, node: &Node) -> Result<()> {
+    let began = Instant::now();
     let range = request.offset..request.offset.saturating_add(request.length);
     let opened = open(&request.errand.subject.block, range.end, node);
     let mut reading = opened.map_err(|why| refuse(link, why))?;
@@ -26,6 +30,10 @@ pub fn send(request: &ReadBlock, link: &mut Link, node: &Node) -> Result<()> {
         node.reads.pass(piece.end - piece.start);
         let (sums, data) = reading.read(piece)?;
         write_packet(&mut link.output, number, offset, sums, data)?;
+        // The rest goes at the reader's pace, and a reader may ask for more than it will take.
+        if number == 0 {
+            Workflow::current().record_latency(began.elapsed());
+        }
         (number, offset) = (number + 1, offset + data.len() as u64);
     }
     write_packet(&mut link.output, number, offset, &[], &[])

@@ -26,6 +26,7 @@ impl Volume {
         File::open(root)?.sync_all()?;
         Ok(Self {
             news: Default::default(),
+            drops_cache: false,
             root: root.into(),
             slots: Mutex::new(slots),
             used: 0.into(),

@@ -3,6 +3,7 @@
 //! Each has a lock of its own, which is held for one step of I/O and never while a throttle waits.
 //! Whoever opens a replica for writing ends its *term*, and with it any earlier writer.
 
+mod cache;
 mod copies;
 mod files;
 mod load;
@@ -29,6 +30,8 @@ use crate::news::News;
 pub struct Volume {
     /// Changes that the name node has yet to hear of.
     pub news: News,
+    /// Whether a block leaves the page cache after it has been read or written.
+    pub drops_cache: bool,
     root: PathBuf,
     slots: Mutex<HashMap<u64, Arc<Slot>>>,
     used: AtomicU64,

@@ -8,7 +8,7 @@ use tenantry_hdfs::wire::Block;
 use tenantry_hdfs::{Result, SUM_BYTES, Scheme};
 
 use super::files::Files;
-use super::{Replica, Slot, Volume};
+use super::{Replica, Slot, Volume, cache};
 
 /// Splits a range that starts with a chunk into packets' worth of whole chunks.
 pub fn pieces(scheme: Scheme, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
@@ -114,5 +114,13 @@ impl Reading<'_> {
             // In a later term it may have been cut under us.
             if replica.term == self.term { self.volume.blame(&mut replica, why) } else { why }
         })
+    }
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        if self.volume.drops_cache {
+            cache::forget(&self.snapshot.files.data);
+        }
     }
 }

@@ -11,7 +11,7 @@ use tenantry_hdfs::{Kind, Result, Scheme};
 
 use super::files::{Files, Mark, Name, Phase};
 use super::reading::Snapshot;
-use super::{Progress, Replica, Slot, Volume};
+use super::{Progress, Replica, Slot, Volume, cache};
 
 /// The one writer of a replica, until another comes.
 pub struct Writing<'a> {
@@ -157,7 +157,9 @@ impl<'a> Writing<'a> {
         }
         progress.mark = mark;
         replica.length = mark.length();
-        Ok(())
+        // Readers need not wait for the disk too.
+        drop(replica);
+        Ok(cache::write_behind(&self.files.data, length..mark.length())?)
     }
 
     /// Makes all that has been written durable.
@@ -238,6 +240,9 @@ impl<'a> Writing<'a> {
 
 impl Drop for Writing<'_> {
     fn drop(&mut self) {
+        if self.volume.drops_cache {
+            cache::forget(&self.files.data);
+        }
         match self.lock() {
             Ok(copy) if matches!(copy.name.phase, Phase::Incoming(_)) => {
                 _ = copy.name.remove(&self.volume.root)
