@@ -224,9 +224,9 @@ pub(crate) struct Time(pub f64);
 #[serde(try_from = "Value")]
 struct Percentile(Statistic);
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-struct Weight(f64);
+pub(crate) struct Weight(pub f64);
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]

@@ -14,7 +14,7 @@ use self::model::Host;
 use self::printed::Printed;
 pub use self::printed::Tuning;
 pub use self::scenario::Scenario;
-use crate::{Governor, Sample, Seconds};
+use crate::{Governor, Rules, Sample, Seconds};
 
 /// A rate counts as right within this part.
 pub const TOLERANCE: f64 = 0.1;
@@ -53,16 +53,17 @@ impl Run {
 
 /// Runs the scenario's policy.
 pub fn run(scenario: &Scenario) -> Run {
-    simulate(scenario, Governor::new(scenario.rules(), false))
+    simulate(scenario, |rules| Governor::new(rules, false))
 }
 
 /// Runs the paper's algorithm for the same goal.
 pub fn run_printed(scenario: &Scenario, tuning: Tuning) -> Run {
-    let make = Box::new(move || Some(Box::new(Printed::new(tuning)) as _));
-    simulate(scenario, Governor::with(scenario.rules(), make))
+    let make = move || Some(Box::new(Printed::new(tuning)) as _);
+    simulate(scenario, |rules| Governor::with(rules, Box::new(make)))
 }
 
-fn simulate(scenario: &Scenario, mut governor: Governor) -> Run {
+fn simulate(scenario: &Scenario, govern: impl Fn(Rules) -> Governor) -> Run {
+    let mut governor = govern(scenario.rules(0));
     let (written, mut random) = (&scenario.0, fastrand::Rng::with_seed(scenario.0.seed));
     let point: AnyPoint = "simulated.request".parse().expect("a name with a dot");
     let mut hosts = scenario.place(&mut random);
@@ -71,8 +72,13 @@ fn simulate(scenario: &Scenario, mut governor: Governor) -> Run {
     for round in 0..written.rounds {
         let (start, end) = (round as Seconds, (round + 1) as Seconds);
         let mut reports = std::mem::take(&mut late);
+        // As in the controller, a policy that is applied again starts afresh.
+        let is_reweighted = written.reweight.iter().any(|change| change.from == round);
+        if is_reweighted {
+            governor = govern(scenario.rules(round));
+        }
         for (at, host) in hosts.iter_mut().enumerate() {
-            if scenario.arrange(at, host, round) {
+            if scenario.arrange(at, host, round) || is_reweighted {
                 right[at] = oracle::right_rates(host, governor.rules());
             }
             obey(host, &governor);

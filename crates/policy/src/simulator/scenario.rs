@@ -7,7 +7,7 @@ use tenantry_model::{Label, Workflow};
 
 use super::model::{Host, Tenant};
 use crate::Rules;
-use crate::rules::Time;
+use crate::rules::{Time, Weight};
 
 const MAX_HOSTS: usize = 10_000;
 const MAX_RESOURCES: usize = 16;
@@ -40,6 +40,8 @@ pub(super) struct Written {
     pub group: Vec<Group>,
     #[serde(default)]
     pub limp: Vec<Limp>,
+    #[serde(default)]
+    pub reweight: Vec<Reweight>,
     /// A group's name here stands for each of its workflows.
     pub policy: Rules,
 }
@@ -75,6 +77,15 @@ pub(super) struct Limp {
     factor: f64,
     #[serde(default)]
     from: usize,
+}
+
+/// From some round on, the policy is applied anew with another weight for one group.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Reweight {
+    group: Workflow,
+    weight: Weight,
+    pub from: usize,
 }
 
 fn one() -> usize {
@@ -126,11 +137,10 @@ impl TryFrom<Written> for Scenario {
                 ),
             )?;
         }
-        if let Some(name) = written
-            .policy
-            .workflows
-            .keys()
-            .find(|name| written.group.iter().all(|group| group.name != **name))
+        let reweighted = written.reweight.iter().map(|change| &change.group);
+        let mut named = written.policy.workflows.keys().chain(reweighted);
+        if let Some(name) =
+            named.find(|name| written.group.iter().all(|group| group.name != **name))
         {
             return Err(format!("the policy names {name}, which is no group"));
         }
@@ -162,14 +172,20 @@ impl Scenario {
         &mut self.0.policy
     }
 
-    /// The policy's rules, with each group spelt out.
-    pub(super) fn rules(&self) -> Rules {
-        let Written { policy, group, .. } = &self.0;
+    /// The policy's rules in `round`, with each group spelt out.
+    pub(super) fn rules(&self, round: usize) -> Rules {
+        let Written { group, reweight, .. } = &self.0;
+        let mut policy = self.0.policy.clone();
+        let mut due: Vec<_> = reweight.iter().filter(|change| change.from <= round).collect();
+        due.sort_by_key(|change| change.from);
+        for change in due {
+            policy.workflows.entry(change.group.clone()).or_default().weight = change.weight.0;
+        }
         let named =
             group.iter().filter_map(|group| Some((group, *policy.workflows.get(&group.name)?)));
         let workflows =
             named.flat_map(|(group, terms)| group.members().map(move |one| (one, terms)));
-        Rules { workflows: workflows.collect(), ..policy.clone() }
+        Rules { workflows: workflows.collect(), ..policy }
     }
 
     /// Deals each group out evenly, over the hosts in an order of its own.
