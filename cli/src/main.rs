@@ -109,8 +109,6 @@ enum Command {
     Guardian { journal: PathBuf },
     #[command(hide = true)]
     Keeper(run::Keeper),
-    #[command(hide = true, subcommand)]
-    DemoLoad(demo::Load),
 }
 
 fn main() -> ExitCode {
@@ -162,6 +160,5 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Mapreduce { name, part } => builtin::container(&name, &part.words),
         Command::Guardian { journal } => daemons::guardian(&journal),
         Command::Keeper(keeper) => keeper.run(cluster).await,
-        Command::DemoLoad(load) => load.run(),
     }
 }

@@ -1,33 +1,39 @@
 //! `tenantry demo`: a noisy neighbour, found and tamed with the commands that a user would type.
 
-mod load;
+mod reader;
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tenantry_model::show_time;
 use tenantry_service::DataDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::time::sleep;
 
-pub use self::load::Load;
+use self::reader::Reader;
 use crate::output::print;
 use crate::up::{Daemon, endpoints_file};
 
-const SETTLE: Duration = Duration::from_millis(1200);
-const MEASURE: Duration = Duration::from_secs(2);
+/// The input grows for this long. So sorting it takes about half a minute, on any machine.
+const GENERATE_FOR: Duration = Duration::from_secs(5);
+const ROWS_PER_PIECE: u32 = 500_000;
+const MAX_PIECES: u32 = 30;
+const SORT: &str = "job example terasort -w sort -input /random/* -output /sorted -D dfs.replication=1 -numReduceTasks 6 --detach";
+const JOB_ENDS_WITHIN: Duration = Duration::from_secs(300);
 
 pub async fn run() -> anyhow::Result<()> {
     tenantry_agent::require_root("run the demo")?;
+    keep_to_one_cpu()?;
     let interrupted = tenantry_service::termination()?;
+    // The usual folder may be in memory, and the data can come to gigabytes.
     let folder = tempfile::Builder::new()
         .prefix("tenantry-demo-")
-        .tempdir()
+        .tempdir_in(std::env::var_os("TMPDIR").unwrap_or("/var/tmp".into()))
         .context("cannot make a temporary folder")?;
     let data = DataDir::new(folder.path().into());
-    let mut up = Daemon::spawn(&data, &["up", "--any-port"])?;
-    let mut demo = Demo { data, workloads: Vec::new() };
+    let mut up = Daemon::spawn(&data, &["up", "--any-port", "--nodes", "3"])?;
+    let mut demo = Demo { data, reader: None };
     let story = async {
         up.wait_until(async || endpoints_file(&demo.data).exists()).await?;
         demo.tell().await
@@ -36,108 +42,134 @@ pub async fn run() -> anyhow::Result<()> {
         outcome = story => outcome,
         () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
     };
-    for mut workload in demo.workloads {
-        workload.kill().await.ok();
+    if let Some(mut reader) = demo.reader {
+        reader.process.kill().await.ok();
     }
     up.stop().await;
     outcome?;
     print("All is cleaned up. To watch your own host: sudo tenantry top")
 }
 
+/// With all that it starts, so that the largest machine is crowded too.
+fn keep_to_one_cpu() -> std::io::Result<()> {
+    let allowed = sched_getaffinity(None)?;
+    let mut last = CpuSet::new();
+    last.set((0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).unwrap_or(0));
+    Ok(sched_setaffinity(None, &last)?)
+}
+
 struct Demo {
     data: DataDir,
-    /// The web server first.
-    workloads: Vec<Child>,
+    reader: Option<Reader>,
 }
 
 impl Demo {
     async fn tell(&mut self) -> anyhow::Result<()> {
-        print("1. A small web server runs as the workflow `web`, on one CPU.")?;
-        self.start("web", "web")?;
-        let alone = self.requests_a_second().await?;
-        print(format_args!("   Alone, it answers {alone:.0} requests a second.\n"))?;
-
-        print("2. A batch job moves in beside it, as the workflow `batch`.")?;
-        self.start("batch", "batch")?;
-        let crowded = self.requests_a_second().await?;
+        let url = std::fs::read_to_string(self.data.controller_url())?;
         print(format_args!(
-            "   Now web answers {crowded:.0}. The probes show who has the CPU, and who waits:"
+            "A store and a scheduler are up, on one CPU. Watch along at {}\n",
+            url.trim()
         ))?;
-        self.type_in(&["top", "--once"]).await?;
+        let megabytes = self.generate().await?;
 
-        print("3. A limit puts batch in its place.")?;
-        self.type_in(&["limit", "set", "batch", "--cpu", "0.1"]).await?;
-        let tamed = self.requests_a_second().await?;
+        print("1. The workflow `reader` reads 8 KiB from the store, 100 times a second.")?;
+        self.reader = Some(Reader::start(self.tenantry()?)?);
+        let alone = self.p99().await?;
+        print(format_args!("   Alone, 99% of its reads take under {}.\n", show_time(alone)))?;
+
         print(format_args!(
-            "   Now web answers {tamed:.0} requests a second, {:.0}% of what it did alone.",
-            100.0 * tamed / alone
+            "2. A MapReduce job starts to sort {megabytes} MB, as the workflow `sort`."
         ))?;
-        self.type_in(&["top", "--once"]).await?;
+        let job = self.type_in(SORT).await?;
+        let crowded = self.p99().await?;
+        print(format_args!("   Now they take up to {}. Who is to blame?", show_time(crowded)))?;
+        self.type_in("explain reader --since 5s").await?;
 
-        print("4. The controller has kept the totals.")?;
-        self.type_in(&["usage"]).await?;
+        // Halfway between the two, as latencies go.
+        let target = (1e4 * (alone * crowded).sqrt()).ceil() / 10.0;
+        print(format_args!(
+            "3. A policy gives reader a target of {target} ms, and finds out whom to throttle."
+        ))?;
+        let policy = format!("kind = 'latency-slo'\nworkflow.reader.latency = '{target}ms'\n");
+        std::fs::write(self.data.path().join("policy.toml"), policy)?;
+        self.type_in("policy apply policy.toml").await?;
+        let tamed = self.p99().await?;
+        print(format_args!("   Now they take under {}, and the sort goes on.", show_time(tamed)))?;
+        self.type_in("policy show").await?;
         ensure!(
-            tamed > 1.5 * crowded,
-            "the limit did not help; `tenantry doctor` shows what this host can enforce"
+            1e3 * tamed <= target,
+            "the policy has not met the target; `tenantry doctor` shows what this host can enforce"
         );
-        Ok(())
+
+        print("4. The job still finishes.")?;
+        self.await_success(job.trim()).await?;
+        self.type_in("job list").await.map(drop)
+    }
+
+    /// Returns its size in megabytes.
+    async fn generate(&self) -> anyhow::Result<u32> {
+        let (began, mut pieces) = (Instant::now(), 0);
+        while began.elapsed() < GENERATE_FOR && pieces < MAX_PIECES {
+            let flags =
+                format!("-D rows={ROWS_PER_PIECE} -D dfs.replication=1 -output /random/{pieces}");
+            self.output(&format!("job example teragen -w setup {flags}")).await?;
+            pieces += 1;
+        }
+        Ok(pieces * ROWS_PER_PIECE / 10_000)
+    }
+
+    /// The reader's, once the last change has had time to show.
+    async fn p99(&mut self) -> anyhow::Result<f64> {
+        let reader = self.reader.as_mut().context("no reader")?;
+        reader.p99(3).await?;
+        reader.p99(3).await
+    }
+
+    async fn await_success(&self, job: &str) -> anyhow::Result<()> {
+        let began = Instant::now();
+        loop {
+            let status = self.output(&format!("job status {job} --json")).await?;
+            let status: tenantry_yarn::status::Status = serde_json::from_str(&status)?;
+            if status.state.is_final() {
+                let state = status.state.name();
+                ensure!(
+                    state == "finished",
+                    "the job has {state}: {}",
+                    status.message.unwrap_or_default()
+                );
+                return Ok(());
+            }
+            ensure!(began.elapsed() < JOB_ENDS_WITHIN, "the job does not end");
+            sleep(Duration::from_secs(1)).await;
+        }
     }
 
     fn tenantry(&self) -> anyhow::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .env("TENANTRY_DIR", self.data.path())
-            .env_remove("TENANTRY_CONTROLLER")
-            .process_group(0);
+        for elsewhere in ["TENANTRY_CONTROLLER", "TENANTRY_NAME_NODE", "TENANTRY_RESOURCE_MANAGER"]
+        {
+            command.env_remove(elsewhere);
+        }
+        command.env("TENANTRY_DIR", self.data.path()).current_dir(self.data.path());
+        command.process_group(0).kill_on_drop(true);
         Ok(command)
     }
 
-    fn start(&mut self, workflow: &str, load: &str) -> anyhow::Result<()> {
-        let mut command = self.tenantry()?;
-        command
-            .args(["run", "-w", workflow, "--"])
-            .arg(std::env::current_exe()?)
-            .args(["demo-load", load]);
-        self.workloads.push(
-            command
-                .current_dir(self.data.path())
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()?,
-        );
-        Ok(())
-    }
-
-    async fn type_in(&self, arguments: &[&str]) -> anyhow::Result<()> {
-        print(format_args!("\n   $ tenantry {}", arguments.join(" ")))?;
-        let output = self.tenantry()?.args(arguments).output().await?;
+    async fn output(&self, arguments: &str) -> anyhow::Result<String> {
+        let output = self.tenantry()?.args(arguments.split(' ')).output().await?;
         ensure!(
             output.status.success(),
-            "that failed: {}",
+            "`tenantry {arguments}` has failed: {}",
             String::from_utf8_lossy(&output.stderr).trim()
         );
-        String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .try_for_each(|line| print(format_args!("   {line}")))?;
-        print("")
+        Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 
-    async fn requests_a_second(&mut self) -> anyhow::Result<f64> {
-        // The first answer only shows that it is running.
-        self.ask_web().await?;
-        sleep(SETTLE).await;
-        self.ask_web().await?;
-        sleep(MEASURE).await;
-        self.ask_web().await
-    }
-
-    /// The web server's rate since it was last asked.
-    async fn ask_web(&mut self) -> anyhow::Result<f64> {
-        let mut ask = async || {
-            let web = self.workloads.first_mut()?;
-            web.stdin.as_mut()?.write_all(b"\n").await.ok()?;
-            BufReader::new(web.stdout.as_mut()?).lines().next_line().await.ok()??.parse().ok()
-        };
-        ask().await.context("the demo's web server has stopped")
+    /// Shows the command too, and what it prints.
+    async fn type_in(&self, arguments: &str) -> anyhow::Result<String> {
+        print(format_args!("\n   $ tenantry {arguments}"))?;
+        let output = self.output(arguments).await?;
+        output.lines().try_for_each(|line| print(format_args!("   {line}")))?;
+        print("").map(|()| output)
     }
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod copy;
 mod fsck;
+mod load;
 mod names;
 
 use clap::{Args, Subcommand};
@@ -71,6 +72,8 @@ enum Command {
     SafeMode(admin::SafeMode),
     /// Fold the journal into a new image now
     Checkpoint,
+    /// Put the store under load, and show the throughput and latency that its clients see
+    Load(load::Load),
 }
 
 impl Fs {
@@ -82,7 +85,8 @@ impl Fs {
         let workflow = self.workflow.as_ref().map(Workflow::as_str);
         let name_node =
             Connection::new(&address, calls::NAME_NODE, &found.user).for_workflow(workflow);
-        let session = &mut Session { name_node, address, found };
+        let workflow = workflow.unwrap_or(&found.user).to_owned();
+        let session = &mut Session { name_node, address, workflow, found };
         match self.command {
             Command::Ls(ls) => ls.run(session),
             Command::Put(put) => put.run(session),
@@ -102,6 +106,7 @@ impl Fs {
             Command::Decommission(decommission) => decommission.run(session),
             Command::SafeMode(mode) => mode.run(session),
             Command::Checkpoint => admin::checkpoint(session),
+            Command::Load(load) => load.run(session, cluster),
         }
     }
 }
@@ -109,6 +114,8 @@ impl Fs {
 struct Session {
     name_node: Connection,
     address: String,
+    /// As far as a client can know it.
+    workflow: String,
     found: tenantry_yarn::Session,
 }
 

@@ -1,0 +1,236 @@
+//! The kinds of request, and what each needs in the store.
+
+use std::io::{BufRead, Write};
+
+use anyhow::{Context, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use tenantry_hdfs::calls;
+use tenantry_hdfs::client::{Layout, Reader, Writer, not_found};
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::{Delete, MakeDirectories, Permission, Rename, RenewLease};
+
+use crate::flags;
+use crate::fs::{Session, join};
+
+const DEFAULT_SIZE: u64 = 8 << 10;
+const DEFAULT_DATA: u64 = 64 << 20;
+const DEFAULT_ENTRIES: u32 = 1000;
+const LEAST_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILES: u64 = 100_000;
+/// A client deletes its directories when it has made so many.
+const MAX_MADE: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Kind {
+    /// Open a file, and read --size bytes at a random place
+    Read,
+    /// Write a file of --size bytes, and close it
+    Write,
+    /// List a directory of --entries
+    List,
+    /// Ask for a directory's status
+    Stat,
+    /// Rename a directory
+    Rename,
+    /// Make a directory
+    Mkdir,
+    /// Renew a lease, which takes the way of the data nodes' heartbeats
+    Renew,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Shape {
+    /// What each request does
+    kind: Kind,
+    /// The bytes of each read or write [default: 8KiB]
+    #[arg(long, value_parser = flags::size)]
+    size: Option<u64>,
+    /// How much there is to read from [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = flags::size)]
+    data: Option<u64>,
+    /// The replicas of each file [default: the store's]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=512))]
+    replication: Option<u32>,
+    /// The size of the directory that is listed [default: 1000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    entries: Option<u32>,
+}
+
+/// Where a load works. It makes only names that begin with `load-`.
+pub struct Ground {
+    /// For what is only read or listed.
+    stock: String,
+    /// This run's own.
+    scratch: String,
+}
+
+impl Ground {
+    pub fn new(session: &Session, path: Option<&str>) -> anyhow::Result<Self> {
+        let own = format!("load-{:016x}", fastrand::u64(..));
+        let stock = session.resolve(path.unwrap_or(&own))?;
+        Ok(Self { scratch: path.map_or(stock.clone(), |_| join(&stock, &own)), stock })
+    }
+
+    pub fn clear(&self, name_node: &mut Connection) -> anyhow::Result<()> {
+        delete(name_node, &self.scratch).with_context(|| format!("cannot delete {}", self.scratch))
+    }
+}
+
+impl Shape {
+    pub fn check(&self) -> anyhow::Result<()> {
+        let has_bytes = matches!(self.kind, Kind::Read | Kind::Write);
+        ensure!(
+            has_bytes || (self.size.is_none() && self.replication.is_none()),
+            "--size and --replication are for read and write"
+        );
+        ensure!(self.kind == Kind::Read || self.data.is_none(), "--data is for read");
+        ensure!(self.kind == Kind::List || self.entries.is_none(), "--entries is for list");
+        ensure!(self.size != Some(0) && self.data != Some(0), "a size is 1 byte at least");
+        ensure!(self.files() <= MAX_FILES, "--data would take more than {MAX_FILES} files");
+        Ok(())
+    }
+
+    /// Makes what is missing of the stock.
+    pub fn prepare(&self, name_node: &mut Connection, ground: &Ground) -> anyhow::Result<()> {
+        make_directory(name_node, &ground.scratch)?;
+        match self.kind {
+            Kind::Read => (0..self.files()).try_for_each(|number| {
+                let path = self.file(&ground.stock, number);
+                match name_node.status(&path)? {
+                    Some(status) if status.length == self.file_bytes() => Ok(()),
+                    _ => self.write(name_node, &path, self.file_bytes(), |_| ()),
+                }
+            }),
+            Kind::List => {
+                let listed = self.listed(&ground.stock);
+                make_directory(name_node, &listed)?;
+                (name_node.list(&listed, false)?.len() as u32..self.entries()).try_for_each(
+                    |number| make_directory(name_node, &format!("{listed}/entry-{number:07}")),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The client of this number, among so many.
+    pub fn requester(
+        self,
+        mut name_node: Connection,
+        ground: &Ground,
+        (number, clients): (u16, u16),
+    ) -> anyhow::Result<Requester> {
+        let home = format!("{}/client-{number}", ground.scratch);
+        match self.kind {
+            Kind::Rename => make_directory(&mut name_node, &format!("{home}/0"))?,
+            Kind::Stat => make_directory(&mut name_node, &home)?,
+            _ => {}
+        }
+        // Clients read different files where there are enough, or one would find another's in a cache.
+        let sharers = u64::from(clients).min(self.files());
+        let files = (u64::from(number) % sharers..self.files()).step_by(sharers as usize).collect();
+        Ok(Requester { shape: self, name_node, stock: ground.stock.clone(), home, files, done: 0 })
+    }
+
+    fn size(&self) -> u64 {
+        self.size.unwrap_or(DEFAULT_SIZE)
+    }
+
+    fn entries(&self) -> u32 {
+        self.entries.unwrap_or(DEFAULT_ENTRIES)
+    }
+
+    fn file_bytes(&self) -> u64 {
+        self.size().max(LEAST_FILE_BYTES)
+    }
+
+    fn files(&self) -> u64 {
+        self.data.unwrap_or(DEFAULT_DATA).div_ceil(self.file_bytes())
+    }
+
+    fn file(&self, stock: &str, number: u64) -> String {
+        join(stock, &format!("load-data-{}/{number}", self.file_bytes()))
+    }
+
+    fn listed(&self, stock: &str) -> String {
+        join(stock, &format!("load-list-{}", self.entries()))
+    }
+
+    fn write(
+        &self,
+        name_node: &Connection,
+        path: &str,
+        mut left: u64,
+        moved: impl Fn(usize),
+    ) -> anyhow::Result<()> {
+        let layout = Layout { replication: self.replication, overwrite: true, ..Layout::default() };
+        let mut file = Writer::create(name_node.sibling(), path, layout)?;
+        // Random, so that a disk that compresses has to write all of it.
+        let mut bytes = vec![0; 64 << 10];
+        fastrand::fill(&mut bytes);
+        while left > 0 {
+            let written = file.write(&bytes[..left.min(bytes.len() as u64) as usize])?;
+            left -= written as u64;
+            moved(written);
+        }
+        Ok(file.close()?)
+    }
+}
+
+/// One client.
+pub struct Requester {
+    shape: Shape,
+    name_node: Connection,
+    stock: String,
+    home: String,
+    files: Vec<u64>,
+    /// The requests that have succeeded.
+    done: u64,
+}
+
+impl Requester {
+    pub fn request(&mut self, moved: impl Fn(usize)) -> anyhow::Result<()> {
+        let Self { shape, name_node, stock, home, files, done } = self;
+        match shape.kind {
+            Kind::Read => {
+                let path = shape.file(stock, files[fastrand::usize(..files.len())]);
+                let offset = shape.size() * fastrand::u64(..shape.file_bytes() / shape.size());
+                let mut part = Reader::open(name_node, &path)?.part(offset, shape.size())?;
+                while let length @ 1.. = part.fill_buf()?.len() {
+                    part.consume(length);
+                    moved(length);
+                }
+            }
+            Kind::Write => shape.write(name_node, home, shape.size(), moved)?,
+            Kind::List => _ = name_node.list(&shape.listed(stock), false)?,
+            Kind::Stat => _ = name_node.status(home)?.ok_or_else(|| not_found(home))?,
+            Kind::Rename => {
+                let [from, to] = [*done, *done + 1].map(|turn| format!("{home}/{}", turn % 2));
+                let renamed =
+                    name_node.call(calls::RENAME, Rename { from, to, ..Rename::default() });
+                ensure!(renamed?.result, "somebody else has changed {home}");
+            }
+            Kind::Mkdir => make_directory(name_node, &format!("{home}/{done}"))?,
+            Kind::Renew => {
+                _ = name_node.call(calls::RENEW_LEASE, RenewLease { client: home.clone() })?
+            }
+        }
+        *done += 1;
+        Ok(())
+    }
+
+    /// Keeps what the requests leave behind within bounds. It is no part of their latency.
+    pub fn tidy(&mut self) -> anyhow::Result<()> {
+        let is_full = self.shape.kind == Kind::Mkdir && self.done.is_multiple_of(MAX_MADE);
+        if is_full { delete(&mut self.name_node, &self.home) } else { Ok(()) }
+    }
+}
+
+fn make_directory(name_node: &mut Connection, path: &str) -> anyhow::Result<()> {
+    let permission = Permission { mode: 0o755 };
+    let request = MakeDirectories { path: path.into(), permission, with_parents: true };
+    Ok(name_node.call(calls::MAKE_DIRECTORIES, request).map(drop)?)
+}
+
+fn delete(name_node: &mut Connection, path: &str) -> anyhow::Result<()> {
+    Ok(name_node.call(calls::DELETE, Delete { path: path.into(), recursive: true }).map(drop)?)
+}
