@@ -52,6 +52,11 @@ impl Cgroup {
         command
     }
 
+    /// What to put before a command in a script to run it in here.
+    pub fn enter(&self) -> String {
+        enter(&self.dir)
+    }
+
     /// The CPU time in `cpu.stat`.
     pub fn cpu_seconds(&self) -> f64 {
         number_after(&read(self.dir.join("cpu.stat")), "usage_usec") / 1e6
@@ -80,6 +85,10 @@ impl Cgroup {
         fs::create_dir_all(&twin).expect("root's right to make a cgroup");
         twin
     }
+}
+
+pub fn enter(dir: &Path) -> String {
+    format!("sh -c 'echo $$ > \"$0\"; exec \"$@\"' {}/cgroup.procs", dir.display())
 }
 
 fn below(dir: &Path) -> Vec<PathBuf> {

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use crate::{Process, Run, eventually, read, scratch, sh};
+use crate::{Process, Run, eventually, read, scratch, sh, write};
+
+const SLOW: &str = "taskset -c 1 nice -n -20 tenantry-workload slow-disk";
 
 /// A disk of a test's own, mounted.
 pub struct Disk {
@@ -14,6 +16,8 @@ pub struct Disk {
     pub mount: PathBuf,
     /// What serves its file, if that is not an ordinary one.
     server: Option<Process>,
+    /// What to write back to which file, since a loop device keeps its settings for the next user.
+    settings: Vec<(String, String)>,
     home: TempDir,
 }
 
@@ -26,6 +30,8 @@ pub struct DiskTotals {
     pub written: f64,
     /// Reads and writes, before any were merged.
     pub ops: f64,
+    /// The seconds in which it had any to do.
+    pub busy: f64,
 }
 
 impl Disk {
@@ -49,7 +55,25 @@ impl Disk {
     /// A disk of 256 MiB that does one thing at a time, in 2 ms plus 10 ns a byte. It is served
     /// from the second CPU, by a process that no test throttles.
     pub fn slow() -> Self {
-        Self::served("taskset -c 1 nice -n -20 tenantry-workload slow-disk")
+        Self::served(SLOW)
+    }
+
+    /// As [`Self::slow`], with 2 GiB, 1 ms plus 40 ns a byte, and requests of 128 KiB at most. So
+    /// it moves about 20 MB/s, which two CPUs can feed to several of them.
+    pub fn sluggish() -> Self {
+        let mut disk =
+            Self::served(&format!("{SLOW} --mib 2048 --seek-micros 1000 --byte-nanos 40"));
+        for setting in ["max_sectors_kb", "read_ahead_kb"] {
+            let file = format!("/sys/block/{}/queue/{setting}", disk.name);
+            disk.settings.push((read(&file), file.clone()));
+            write(file, "128");
+        }
+        disk
+    }
+
+    /// Makes a slow disk as fast as it can be, or slow again.
+    pub fn hurry(&self, is_hurried: bool) {
+        self.say(if is_hurried { "hurry" } else { "slow" });
     }
 
     /// A disk of 256 MiB with a write cache, whose power can be cut.
@@ -59,7 +83,7 @@ impl Disk {
 
     /// Nothing that a volatile disk has yet to flush is safe from now on. End its users first.
     pub fn cut_power(&self) {
-        assert!(!self.home.path().join("served/cut").exists());
+        self.say("cut");
     }
 
     /// Mounts a volatile disk again as it was when its power was cut.
@@ -68,6 +92,11 @@ impl Disk {
             "umount \"$1\"; test ! -e \"$2\"; blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
         let word = self.home.path().join("served/restore");
         sh(script).arg(format!("/dev/{}", self.name)).args([&self.mount, &word]).ok();
+    }
+
+    /// The server hears the names that are looked for.
+    fn say(&self, word: &str) {
+        assert!(!self.home.path().join("served").join(word).exists());
     }
 
     fn served(server: &str) -> Self {
@@ -84,7 +113,7 @@ impl Disk {
 
     fn attach(script: &str, image: &Path, home: TempDir) -> Self {
         let name = sh(script).arg(image).ok().trim().trim_start_matches("/dev/").to_owned();
-        Self { name, mount: home.path().join("mount"), server: None, home }
+        Self { name, mount: home.path().join("mount"), server: None, settings: Vec::new(), home }
     }
 
     fn build(image: &Path, mib: u32, partitioned: bool, home: TempDir) -> Self {
@@ -132,12 +161,13 @@ impl Disk {
         let text = read(format!("/sys/block/{}/stat", self.name));
         let stat: Vec<f64> = text.split_whitespace().flat_map(str::parse).collect();
         let ops = stat[0] + stat[1] + stat[4] + stat[5];
-        DiskTotals { read: stat[2] * 512.0, written: stat[6] * 512.0, ops }
+        DiskTotals { read: stat[2] * 512.0, written: stat[6] * 512.0, ops, busy: stat[9] / 1e3 }
     }
 }
 
 impl Drop for Disk {
     fn drop(&mut self) {
+        self.settings.iter().for_each(|(value, file)| _ = std::fs::write(file, value));
         let script = format!("umount --lazy \"$0\" || true; losetup --detach /dev/{}", self.name);
         sh(script).arg(&self.mount).outcome();
         if let Some(server) = &mut self.server {

@@ -10,6 +10,7 @@ mod cluster;
 mod contest;
 mod daemon;
 mod disk;
+pub mod experiments;
 mod hosts;
 mod jobs;
 mod judge;

@@ -53,6 +53,27 @@ impl Namespace {
         sh(script).ok();
     }
 
+    /// Sends all that is for other networks to the near end of the link of this number.
+    pub fn route_through(&self, number: u8) {
+        words("ip", &format!("-n {} route add default via 10.77.{number}.1", self.name)).ok();
+    }
+
+    /// Passes packets on from one link to another.
+    pub fn forward(&self) {
+        sh(format!("{} sh -c 'echo 1 > /proc/sys/net/ipv4/ip_forward'", self.enter())).ok();
+    }
+
+    /// Lets no more than `rate` out by the link of this number, with 500 packets of queue.
+    pub fn shape(&self, number: u8, rate: &str) {
+        let script = format!(
+            "ip -n {0} link set link{number} gso_max_segs 4 txqueuelen 500
+             tc -n {0} qdisc add dev link{number} root handle 1: htb default 1
+             tc -n {0} class add dev link{number} parent 1: classid 1:1 htb rate {rate} burst 64k cburst 64k quantum 9000",
+            self.name
+        );
+        sh(script).ok();
+    }
+
     /// Starts an iperf3 server in here.
     pub fn iperf3_server(&self) -> Process {
         // It would complain of every client that a test ends.
@@ -121,15 +142,9 @@ impl Link {
         Self { near, far }
     }
 
-    /// Lets no more than `rate` out of the near end, with 500 packets of queue.
+    /// Lets no more than `rate` out of the near end.
     pub fn shape(&self, rate: &str) {
-        let script = format!(
-            "ip -n {0} link set link0 gso_max_segs 4 txqueuelen 500
-             tc -n {0} qdisc add dev link0 root handle 1: htb default 1
-             tc -n {0} class add dev link0 parent 1: classid 1:1 htb rate {rate} burst 64k cburst 64k quantum 9000",
-            self.near.name
-        );
-        sh(script).ok();
+        self.near.shape(0, rate);
     }
 
     /// The counts at the near end.

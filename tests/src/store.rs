@@ -110,9 +110,7 @@ impl Store {
         };
         let flags =
             format!("{flags} {rest} {}", if flags.contains("--listen") { "" } else { &ports });
-        let join = cgroup.as_ref().map(|dir| {
-            format!("sh -c 'echo $$ > \"$0\"; exec \"$@\"' {}/cgroup.procs", dir.display())
-        });
+        let join = cgroup.as_deref().map(crate::cgroup::enter);
         let launcher = &format!("{} {launcher}", join.unwrap_or_default());
         let log = self.home.path().join(format!("{number}.log"));
         slot.insert(Daemon::logging_to(log.clone(), launcher, name, &dir, &flags))

@@ -14,8 +14,8 @@ mod vm;
 mod workspace;
 
 use std::env;
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,7 +23,7 @@ use clap::Parser;
 
 use crate::artifacts::Artifacts;
 use crate::process::Run;
-use crate::provision::tools;
+use crate::provision::{clients, tools};
 use crate::vm::{Guest, Job};
 use crate::workspace::Workspace;
 
@@ -50,6 +50,14 @@ enum Task {
     Bench {
         /// Run only the benchmarks whose name contains this
         filter: Option<String>,
+    },
+    /// Build in release mode, and run one of the paper's experiments as root
+    Experiment {
+        /// Its name, or `all`
+        name: String,
+        /// How many times to run it under the policy
+        #[arg(long, default_value_t = 5)]
+        runs: u8,
     },
     /// Fuzz the store's decoders
     Fuzz {
@@ -79,6 +87,7 @@ fn run(task: Task) -> Result<ExitCode> {
             in_guest(&Workspace::locate()?, guest, command, Duration::from_secs(timeout))
         }
         Task::Bench { filter } => bench(&Workspace::locate()?, filter),
+        Task::Experiment { name, runs } => experiment(&Workspace::locate()?, &name, runs),
         Task::Fuzz { seconds } => {
             fuzz::run(&Workspace::locate()?, seconds).map(|()| ExitCode::SUCCESS)
         }
@@ -113,13 +122,25 @@ fn in_guest(
 }
 
 fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
+    Err(optimised(workspace, "bench", None)?.args(filter).hand_over())
+}
+
+fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
+    let hadoop = ["hadoop", "all"].contains(&name).then(|| clients::ensure(workspace, false));
+    // Made here, so that the caller can delete what root writes into it.
+    let results = workspace.cache()?.with_file_name("experiments");
+    std::fs::create_dir_all(&results)?;
+    let mut command = optimised(workspace, "experiment", hadoop.transpose()?.as_deref())?;
+    Err(command.args([name, "--runs", &runs.to_string(), "--into"]).arg(results).hand_over())
+}
+
+/// A command for one of the programs in `tests/benches`, built in release mode.
+fn optimised(workspace: &Workspace, program: &str, clients: Option<&Path>) -> Result<Command> {
     tools::ensure(&[tools::PRODUCT, tools::TEST_BUILD])?;
     let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
-    let targets = ["--release", "--bin=tenantry", "--bench=bench"];
+    let targets = ["--release", "--bin=tenantry", &format!("--bench={program}")];
     let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
-    let mut command =
-        host::command(workspace, built.end_to_end("bench")?, built.tenantry()?, None)?;
-    Err(command.args(filter).hand_over())
+    host::command(workspace, built.end_to_end(program)?, built.tenantry()?, clients)
 }
 
 fn clean(workspace: &Workspace) -> Result<ExitCode> {

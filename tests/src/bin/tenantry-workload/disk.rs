@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use fuser::consts::{FOPEN_DIRECT_IO, FUSE_ASYNC_DIO};
 use fuser::*;
 
-use crate::media::{BYTES, Medium};
+use crate::media::Medium;
 
 const FILE: u64 = 2;
 const FOR_EVER: Duration = Duration::from_secs(86_400);
@@ -19,14 +19,14 @@ struct Disk<M> {
 
 /// Serves it until it is unmounted. The file is called `image`.
 pub fn serve(mount: &Path, medium: impl Medium) -> std::io::Result<()> {
-    mount2(Disk { image: vec![0; BYTES], medium }, mount, &[MountOption::AllowOther])
+    mount2(Disk { image: vec![0; medium.bytes()], medium }, mount, &[MountOption::AllowOther])
 }
 
-fn attributes(ino: u64) -> FileAttr {
+fn attributes(ino: u64, bytes: usize) -> FileAttr {
     FileAttr {
         ino,
-        size: BYTES as u64,
-        blocks: BYTES as u64 / 512,
+        size: bytes as u64,
+        blocks: bytes as u64 / 512,
         atime: UNIX_EPOCH,
         mtime: UNIX_EPOCH,
         ctime: UNIX_EPOCH,
@@ -44,7 +44,8 @@ fn attributes(ino: u64) -> FileAttr {
 
 impl<M: Medium> Disk<M> {
     fn reach(&mut self, offset: i64, length: usize, data: Option<&[u8]>) -> &mut [u8] {
-        let place = BYTES.min(offset as usize)..BYTES.min(offset as usize + length);
+        let end = self.image.len();
+        let place = end.min(offset as usize)..end.min(offset as usize + length);
         self.medium.access(&self.image, place.clone(), data);
         &mut self.image[place]
     }
@@ -60,7 +61,7 @@ impl<M: Medium> Filesystem for Disk<M> {
 
     fn lookup(&mut self, _: &Request, _: u64, name: &OsStr, reply: ReplyEntry) {
         if name == "image" {
-            return reply.entry(&FOR_EVER, &attributes(FILE), 0);
+            return reply.entry(&FOR_EVER, &attributes(FILE, self.image.len()), 0);
         }
         self.medium.hear(&mut self.image, &name.to_string_lossy());
         reply.error(rustix::io::Errno::NOENT.raw_os_error());
@@ -75,7 +76,7 @@ impl<M: Medium> Filesystem for Disk<M> {
     }
 
     fn getattr(&mut self, _: &Request, ino: u64, _: Option<u64>, reply: ReplyAttr) {
-        reply.attr(&FOR_EVER, &attributes(ino));
+        reply.attr(&FOR_EVER, &attributes(ino, self.image.len()));
     }
 
     fn open(&mut self, _: &Request, _: u64, _: i32, reply: ReplyOpen) {

@@ -46,7 +46,11 @@ enum Workload {
     /// Time the answers of a server
     Ask(ask::Ask),
     /// Mount a file system whose one file is a slow disk
-    SlowDisk { mount: PathBuf },
+    SlowDisk {
+        #[command(flatten)]
+        medium: media::Slow,
+        mount: PathBuf,
+    },
     /// Mount a file system whose one file is a disk that can lose its power
     VolatileDisk { mount: PathBuf },
     /// Time a read of the thread's CPU clock
@@ -71,7 +75,7 @@ fn main() -> Result<()> {
             mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
         }
         Workload::Ask(client) => client.run()?,
-        Workload::SlowDisk { mount } => disk::serve(&mount, media::Slow)?,
+        Workload::SlowDisk { medium, mount } => disk::serve(&mount, medium)?,
         Workload::VolatileDisk { mount } => disk::serve(&mount, media::Volatile::default())?,
         Workload::ThreadClock => {
             let read = || _ = std::hint::black_box(clock_gettime(ClockId::ThreadCPUTime));

@@ -4,13 +4,15 @@ use std::ops::Range;
 use std::thread::sleep;
 use std::time::Duration;
 
-pub const BYTES: usize = 256 << 20;
+use clap::Args;
 
-const SEEK: Duration = Duration::from_millis(2);
-const PER_BYTE: Duration = Duration::from_nanos(10);
 const PAGE: usize = 4096;
 
 pub trait Medium {
+    fn bytes(&self) -> usize {
+        256 << 20
+    }
+
     /// Comes before each read, and each write of `data`.
     fn access(&mut self, _image: &[u8], _place: Range<usize>, _data: Option<&[u8]>) {}
 
@@ -23,12 +25,35 @@ pub trait Medium {
     fn hear(&mut self, _image: &mut [u8], _word: &str) {}
 }
 
-/// As slow as a spinning disk.
-pub struct Slow;
+/// As slow as a spinning disk, except between the words `hurry` and `slow`.
+#[derive(Args)]
+pub struct Slow {
+    #[arg(long, default_value_t = 256)]
+    mib: usize,
+    /// What each access takes
+    #[arg(long, default_value_t = 2000)]
+    seek_micros: u64,
+    /// And each byte
+    #[arg(long, default_value_t = 10)]
+    byte_nanos: u64,
+    #[arg(skip)]
+    is_hurried: bool,
+}
 
 impl Medium for Slow {
+    fn bytes(&self) -> usize {
+        self.mib << 20
+    }
+
     fn access(&mut self, _: &[u8], place: Range<usize>, _: Option<&[u8]>) {
-        sleep(SEEK + PER_BYTE * place.len() as u32);
+        if !self.is_hurried {
+            let nanos = 1000 * self.seek_micros + self.byte_nanos * place.len() as u64;
+            sleep(Duration::from_nanos(nanos));
+        }
+    }
+
+    fn hear(&mut self, _: &mut [u8], word: &str) {
+        self.is_hurried = word == "hurry" || (self.is_hurried && word != "slow");
     }
 }
 

@@ -1,0 +1,210 @@
+//! The workloads. Each is measured from its own side, and never by what Tenantry reports of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use super::lab::Lab;
+use crate::{Process, Run, counter, figure, number_after, read, signal};
+
+const SORTS_AT_ONCE: u32 = 3;
+const SORT_ROWS: u32 = 160_000;
+const ROW_BYTES: i64 = 100;
+
+/// One workflow's work.
+#[derive(Clone, Copy)]
+pub struct Actor {
+    pub workflow: &'static str,
+    pub work: Work,
+}
+
+#[derive(Clone, Copy)]
+pub enum Work {
+    /// `tenantry fs load` with these arguments, ahead of the other clients on their CPU.
+    Light(&'static str),
+    /// Likewise, behind them, and once for each of these.
+    Heavy(&'static [&'static str]),
+    /// TeraSort, over and over.
+    Sort,
+    /// Copies of so many mebibytes that are one replica short.
+    Repair(u32),
+    /// fio, straight on the first worker's disk.
+    Fio,
+}
+
+/// What an actor got in one second.
+#[derive(Clone, Copy, Default)]
+pub struct Second {
+    pub requests: f64,
+    pub bytes: f64,
+    /// In seconds, if any request ended.
+    pub p99: Option<f64>,
+}
+
+/// An actor at work.
+pub struct Playing {
+    pub actor: Actor,
+    processes: Vec<Process>,
+    /// Where loads write their lines, and how many of each have been read.
+    logs: Vec<(PathBuf, usize)>,
+    /// Each job's bytes, and whether they are final.
+    jobs: BTreeMap<String, (i64, bool)>,
+    bytes_so_far: f64,
+}
+
+impl Actor {
+    /// Makes the data that it needs.
+    pub fn prepare(&self, lab: &Lab) {
+        let workflow = self.workflow;
+        match self.work {
+            Work::Light(_) | Work::Heavy(_) => {
+                self.loads().iter().for_each(|load| _ = lab.sh(format!("{load} --prepare")).ok());
+            }
+            Work::Sort => {
+                let flags =
+                    format!("-D rows={SORT_ROWS} -D mapreduce.job.maps=4 -output /{workflow}/in");
+                lab.sh(format!("{} example teragen {flags}", lab.job())).ok();
+            }
+            Work::Repair(mib) => {
+                _ = lab
+                    .tenantry(&format!("fs load read --data {mib}MiB --path /cold --prepare"))
+                    .ok()
+            }
+            Work::Fio => _ = lab.disks[0].fill(workflow, 64),
+        }
+    }
+
+    fn loads(&self) -> Vec<String> {
+        let (niceness, all) = match &self.work {
+            Work::Light(one) => (-10, std::slice::from_ref(one)),
+            Work::Heavy(all) => (10, *all),
+            _ => (0, &[][..]),
+        };
+        let load = |arguments| {
+            format!(
+                "exec nice -n {niceness} tenantry fs load {arguments} --user {0} --path /{0}",
+                self.workflow
+            )
+        };
+        all.iter().map(load).collect()
+    }
+
+    pub fn start(&self, lab: &Lab) -> Playing {
+        let (workflow, job) = (self.workflow, lab.job());
+        let (processes, logs, jobs) = Default::default();
+        let mut playing = Playing { actor: *self, processes, logs, jobs, bytes_so_far: 0.0 };
+        playing.advance(lab);
+        for load in self.loads() {
+            let log = lab.memory.path().join(format!("{workflow}-{:08x}", fastrand::u32(..)));
+            crate::write(&log, "");
+            playing
+                .processes
+                .push(lab.sh(format!("{load} --for 10m --json > {}", log.display())).start());
+            playing.logs.push((log, 0));
+        }
+        match self.work {
+            Work::Light(_) | Work::Heavy(_) => {}
+            Work::Sort => playing.processes.extend((0..SORTS_AT_ONCE).map(|_| {
+                let output = format!("/{workflow}/out-{:08x}", fastrand::u32(..));
+                let script = format!(
+                    "while :; do
+                        {job} example terasort -w {workflow} -input /{workflow}/in -output {output} -numReduceTasks 4 2> /dev/null
+                        tenantry fs rm -r {output}
+                    done"
+                );
+                lab.sh(script).start()
+            })),
+            Work::Repair(_) => _ = lab.tenantry("fs setrep -R 2 /cold").ok(),
+            Work::Fio => {
+                let script = format!(
+                    "exec fio --name=scan --thread --filename={}/{workflow} --direct=1 --rw=randread \
+                     --bs=128k --ioengine=psync --numjobs=32 --time_based --runtime=600",
+                    lab.disks[0].mount.display()
+                );
+                playing.processes.push(lab.hosts[1].cgroup.child(workflow).sh(script).start());
+            }
+        }
+        playing
+    }
+}
+
+impl Playing {
+    /// What it has got since the last call.
+    pub fn advance(&mut self, lab: &Lab) -> Second {
+        assert!(
+            !self.processes.iter_mut().any(Process::has_ended),
+            "{} has ended",
+            self.actor.workflow
+        );
+        let bytes = match self.actor.work {
+            Work::Light(_) | Work::Heavy(_) => return self.read_lines(),
+            Work::Sort => self.sorted(lab),
+            Work::Repair(_) => lab.disks.iter().map(|disk| disk.totals().written).sum(),
+            Work::Fio => self
+                .processes
+                .first()
+                .map_or(0.0, |fio| number_after(&read(format!("/proc/{}/io", fio.id())), "rchar:")),
+        };
+        Second {
+            bytes: bytes - std::mem::replace(&mut self.bytes_so_far, bytes),
+            ..Second::default()
+        }
+    }
+
+    fn read_lines(&mut self) -> Second {
+        let mut second = Second::default();
+        for (log, seen) in &mut self.logs {
+            let text = read(log);
+            for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(*seen) {
+                let line: Value = serde_json::from_str(line).expect("JSON");
+                assert_eq!(line["errors"], 0, "requests of {} have failed", self.actor.workflow);
+                second.requests += figure(&line, "requests");
+                second.bytes += figure(&line, "bytes");
+                second.p99 =
+                    line["p99_seconds"].as_f64().into_iter().chain(second.p99).reduce(f64::max);
+                *seen += 1;
+            }
+        }
+        second
+    }
+
+    /// What all jobs have read from the store and written to it, by their own counters.
+    fn sorted(&mut self, lab: &Lab) -> f64 {
+        for id in job_ids(lab, "") {
+            if !self.jobs.get(&id).is_some_and(|(_, has_ended)| *has_ended) {
+                let status = lab.sh(format!("{} status {id} --json", lab.job())).json();
+                let [read, rows] = ["Map input bytes", "Reduce output records"]
+                    .map(|name| counter(&status, "Map-Reduce Framework", name));
+                self.jobs.insert(id, (read + ROW_BYTES * rows, !status["ended_ms"].is_null()));
+            }
+        }
+        self.jobs.values().map(|(bytes, _)| *bytes as f64).sum()
+    }
+
+    /// Loads clear up after themselves, which the caller can wait for.
+    pub fn stop(mut self, lab: &Lab) -> Vec<Process> {
+        match self.actor.work {
+            Work::Light(_) | Work::Heavy(_) => {
+                self.processes.iter().for_each(|load| signal(load.id(), Signal::TERM));
+                return self.processes;
+            }
+            Work::Sort => {
+                self.processes.clear();
+                job_ids(lab, "--active")
+                    .iter()
+                    .for_each(|id| _ = lab.sh(format!("{} kill {id}", lab.job())).outcome());
+            }
+            Work::Repair(_) => _ = lab.tenantry("fs setrep -R 1 /cold").ok(),
+            Work::Fio => {}
+        }
+        Vec::new()
+    }
+}
+
+fn job_ids(lab: &Lab, flags: &str) -> Vec<String> {
+    let reply = lab.sh(format!("{} list --json {flags}", lab.job())).json();
+    let jobs = reply["jobs"].as_array().expect("jobs");
+    jobs.iter().map(|job| job["id"].as_str().expect("an ID").into()).collect()
+}

@@ -1,0 +1,175 @@
+//! One trial: actors come and go under one control, and everything is measured once a second.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::thread::sleep;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use super::actor::{Actor, Playing, Second};
+use super::lab::Lab;
+use super::{Control, Run, mean};
+use crate::{Process, Run as _, figure};
+
+/// Loads print when the clock's second ends. This much later, their lines are there.
+const LAG: Duration = Duration::from_millis(100);
+
+pub struct Stage<'a> {
+    lab: &'a Lab,
+    playing: Vec<Playing>,
+    leaving: Vec<Process>,
+    limited: BTreeSet<&'static str>,
+    earlier_decisions: usize,
+    /// The mean disk's busy seconds, and the bytes that the master's host has sent.
+    counts: [f64; 2],
+    pub trial: Trial,
+}
+
+/// What has been measured.
+pub struct Trial {
+    control: Control,
+    setting: Vec<String>,
+    decisions: Vec<Value>,
+    pub moments: Vec<Moment>,
+}
+
+/// One second of it.
+pub struct Moment {
+    got: BTreeMap<&'static str, Second>,
+    /// The part of it in which the mean disk was busy.
+    pub busy: f64,
+    /// By the master's host.
+    pub sent_bytes: f64,
+    /// These two are as Tenantry sees them.
+    resources: Vec<Value>,
+    throttled: BTreeSet<String>,
+}
+
+impl<'a> Stage<'a> {
+    pub fn set(lab: &'a Lab, control: Control) -> Self {
+        lab.rest();
+        lab.hurry(false);
+        let (playing, leaving, limited, setting, decisions, moments) = Default::default();
+        let (earlier_decisions, trial) =
+            (lab.cluster.decisions().len(), Trial { control, setting, decisions, moments });
+        await_next_second();
+        Self { lab, playing, leaving, limited, earlier_decisions, counts: counts(lab), trial }
+    }
+
+    pub fn apply(&mut self, policy: &str) {
+        self.lab.cluster.apply_policy(policy, "");
+        self.trial.setting.push(policy.into());
+    }
+
+    pub fn limit(&mut self, workflow: &'static str, flags: &str) {
+        self.lab.cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
+        self.limited.insert(workflow);
+        self.trial.setting.push(format!("{workflow} {flags}"));
+    }
+
+    pub fn enter(&mut self, actor: &Actor) {
+        self.playing.push(actor.start(self.lab));
+    }
+
+    pub fn leave(&mut self, actor: &Actor) {
+        for one in self.playing.extract_if(.., |one| one.actor.workflow == actor.workflow) {
+            self.leaving.extend(one.stop(self.lab));
+        }
+    }
+
+    /// Returns which seconds of the trial these were.
+    pub fn play(&mut self, seconds: usize) -> Range<usize> {
+        let (lab, first) = (self.lab, self.trial.moments.len());
+        for _ in 0..seconds {
+            await_next_second();
+            let (before, now) = (self.counts, counts(lab));
+            self.counts = now;
+            let got =
+                self.playing.iter_mut().map(|one| (one.actor.workflow, one.advance(lab))).collect();
+            let resources = lab.cluster.tenantry("resources --since 1s --json").json();
+            let throttles =
+                lab.cluster.limits().into_iter().filter(|row| row["source"] == "policy");
+            self.trial.moments.push(Moment {
+                got,
+                busy: now[0] - before[0],
+                sent_bytes: now[1] - before[1],
+                resources: resources["resources"].as_array().expect("resources").clone(),
+                throttled: throttles
+                    .filter_map(|row| Some(row["workflow"].as_str()?.into()))
+                    .collect(),
+            });
+        }
+        first..first + seconds
+    }
+
+    pub fn end(mut self) -> Trial {
+        let cluster = &self.lab.cluster;
+        self.trial.decisions = cluster.decisions().split_off(self.earlier_decisions);
+        cluster.tenantry("policy clear").outcome();
+        self.limited
+            .iter()
+            .for_each(|name| _ = cluster.tenantry(&format!("limit clear {name}")).ok());
+        self.lab.hurry(true);
+        self.leaving.extend(self.playing.into_iter().flat_map(|one| one.stop(self.lab)));
+        self.leaving.iter_mut().for_each(|load| _ = load.wait());
+        self.trial
+    }
+}
+
+fn counts(lab: &Lab) -> [f64; 2] {
+    [lab.busy(), lab.hosts[0].network.traffic("link1").sent]
+}
+
+fn await_next_second() {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a clock") - LAG;
+    sleep(Duration::from_secs(now.as_secs() + 1) - now);
+}
+
+impl Trial {
+    /// A run for a judge to fill in.
+    pub fn run(&self) -> Run {
+        let (figures, lines) = Default::default();
+        let (setting, decisions) = (self.setting.join("\n"), self.decisions.clone());
+        Run { control: self.control, setting, figures, lines, decisions }
+    }
+
+    pub fn line(&self, of: impl Fn(&Moment) -> f64) -> Vec<f64> {
+        self.moments.iter().map(of).collect()
+    }
+
+    pub fn mean(&self, seconds: &Range<usize>, of: impl Fn(&Moment) -> f64) -> f64 {
+        mean(self.moments[seconds.clone()].iter().map(of))
+    }
+}
+
+impl Moment {
+    pub fn of(&self, actor: &Actor) -> Second {
+        self.got.get(actor.workflow).copied().unwrap_or_default()
+    }
+
+    /// A policy throttles `system`, and with it `system/replication`.
+    pub fn throttles(&self, actor: &Actor) -> bool {
+        self.throttled.iter().any(|name| actor.workflow.split('/').next() == Some(name))
+    }
+
+    /// The mean over the resources whose names start with `kind`.
+    pub fn slowdown(&self, kind: &str) -> f64 {
+        mean(self.resources_of(kind).filter_map(|row| row["slowdown"].as_f64()))
+    }
+
+    /// An actor's seconds in line at such resources.
+    pub fn wait(&self, actor: &Actor, kind: &str) -> f64 {
+        let users = self.resources_of(kind).filter_map(|row| row["workflows"].as_array()).flatten();
+        users
+            .filter(|user| user["name"] == actor.workflow)
+            .map(|user| figure(user, "wait_seconds"))
+            .sum()
+    }
+
+    fn resources_of(&self, kind: &str) -> impl Iterator<Item = &Value> {
+        self.resources
+            .iter()
+            .filter(move |row| row["name"].as_str().is_some_and(|name| name.starts_with(kind)))
+    }
+}

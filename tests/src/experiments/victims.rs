@@ -1,0 +1,85 @@
+//! Figures 1, 6 and 7: who has an SLO, and who surges.
+
+use super::actor::Actor;
+use super::actor::Work::{Heavy, Light, Repair};
+use super::lab::Plan;
+use super::slo::{Story, Surge};
+use super::{Extent, Outcome};
+
+const TWO_DISKS: Plan = Plan { workers: 2, has_scheduler: false, shared_link: None };
+
+const READER: Actor =
+    Actor { workflow: "reader", work: Light("read --size 8KiB --rate 100/s --push") };
+pub const STATUS: Actor = Actor { workflow: "status", work: Light("stat --rate 400/s --push") };
+const MKDIR: Actor = Actor { workflow: "mkdir", work: Light("mkdir --rate 400/s --push") };
+
+const SCAN: Surge = Surge {
+    actor: Actor {
+        workflow: "scan",
+        work: Heavy(&["read --size 4MiB --data 256MiB --clients 64"]),
+    },
+    point: "store.block-read",
+};
+const LISTINGS: Surge = Surge {
+    actor: Actor { workflow: "lister", work: Heavy(&["list --clients 256"]) },
+    point: "store.rpc",
+};
+pub const RENAMES: Surge = Surge {
+    actor: Actor { workflow: "renamer", work: Heavy(&["rename --clients 1024"]) },
+    point: "store.rpc",
+};
+
+pub fn bottlenecks(extent: Extent) -> Outcome {
+    let story = Story {
+        title: "Figure 1: an 8 KiB reader beside 4 MiB reads, then listings, then renames",
+        plan: TWO_DISKS,
+        victims: &[(READER, 50.0)],
+        surges: &[SCAN, LISTINGS, RENAMES],
+        seconds: 19,
+        bystanders: &[],
+    };
+    story.run(extent)
+}
+
+pub fn three_slos(extent: Extent) -> Outcome {
+    let story = Story {
+        title: "Figure 6: three SLOs against three workflows that surge in turn",
+        plan: TWO_DISKS,
+        victims: &[(READER, 50.0), (STATUS, 20.0), (MKDIR, 20.0)],
+        surges: &[SCAN, LISTINGS, RENAMES],
+        seconds: 19,
+        bystanders: &[],
+    };
+    story.run(extent)
+}
+
+/// A renewal of a lease takes the same way through the name node as a heartbeat, and a client can time it.
+pub fn heartbeats(extent: Extent) -> Outcome {
+    const HEARTBEATS: Actor =
+        Actor { workflow: "heartbeats", work: Light("renew --rate 400/s --push") };
+    let story = Story {
+        title: "Figure 7, first half: heartbeats against renames and listings",
+        plan: Plan::default(),
+        victims: &[(HEARTBEATS, 10.0)],
+        surges: &[RENAMES],
+        seconds: 25,
+        bystanders: &[Actor { workflow: "lister", work: Heavy(&["list --rate 50/s"]) }],
+    };
+    story.run(extent)
+}
+
+pub fn replication(extent: Extent) -> Outcome {
+    let work = Repair(if extent.is_full() { 768 } else { 384 });
+    let story = Story {
+        title: "Figure 7, second half: reads against re-replication",
+        plan: TWO_DISKS,
+        victims: &[(READER, 100.0)],
+        surges: &[Surge {
+            actor: Actor { workflow: "system/replication", work },
+            point: "store.block-write",
+        }],
+        seconds: 25,
+        bystanders: &[],
+    };
+    story.run(extent)
+}
