@@ -9,7 +9,10 @@ use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_agent::Config;
 use tenantry_api::Address;
+use tenantry_controller::MasterAddresses;
 use tenantry_model::Label;
+use tenantry_service::Token;
+use tenantry_yarn::store::authority;
 use tracing::Level;
 
 use crate::cluster::Cluster;
@@ -35,7 +38,7 @@ pub struct Agent {
 
 #[derive(Args)]
 pub struct Controller {
-    /// Where to serve gRPC, JSON and metrics
+    /// Where to serve gRPC, JSON, metrics and the dashboard
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
     /// Listen beyond loopback, although nothing is encrypted
@@ -44,6 +47,15 @@ pub struct Controller {
     /// The most disk space for the history of usage
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = history_size)]
     history_size: u64,
+    /// The name node's HTTP address, for the dashboard [default: the one that runs in --dir]
+    #[arg(long, value_name = "URL", value_parser = http_address)]
+    name_node_http: Option<String>,
+    /// The resource manager's address, for the dashboard [default: the one that runs in --dir]
+    #[arg(long, value_name = "URL", value_parser = http_address)]
+    resource_manager: Option<String>,
+    /// A copy of that resource manager's token, which it asks of other hosts
+    #[arg(long, value_name = "FILE", requires = "resource_manager")]
+    resource_manager_token_file: Option<PathBuf>,
     #[command(flatten)]
     life: Life,
 }
@@ -105,14 +117,19 @@ impl Agent {
 
 impl Controller {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let Self { listen, allow_plaintext, history_size: history_bytes, life } = self;
+        let token = self.resource_manager_token_file.as_deref().map(Token::read).transpose()?;
         let options = tenantry_controller::Options {
             dir: cluster.data(),
-            listen,
-            allow_plaintext,
-            history_bytes,
+            listen: self.listen,
+            allow_plaintext: self.allow_plaintext,
+            history_bytes: self.history_size,
+            masters: MasterAddresses {
+                name_node: self.name_node_http,
+                resource_manager: self.resource_manager,
+                resource_manager_token: token,
+            },
         };
-        tenantry_controller::run(options, life.begin()?).await
+        tenantry_controller::run(options, self.life.begin()?).await
     }
 }
 
@@ -125,6 +142,10 @@ pub fn guardian(journal: &Path) -> anyhow::Result<()> {
 pub fn allow_all_descriptors() -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+fn http_address(text: &str) -> anyhow::Result<String> {
+    Ok(format!("http://{}", authority(text, "http")?))
 }
 
 fn history_size(text: &str) -> anyhow::Result<u64> {

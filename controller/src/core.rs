@@ -22,13 +22,15 @@ use crate::ledger::archive::{Answer, Archive};
 use crate::ledger::cursor::{Cursors, Epoch};
 use crate::ledger::moment::Moment;
 use crate::ledger::recent::{News, Period, Recent};
-use crate::ledger::rows::RowKey;
+use crate::ledger::rows::{RowKey, Rows};
+use crate::ledger::series::Series;
 use crate::ledger::view::View;
 use crate::ledger::{Live, Metrics, Span, unix_ms};
 use crate::limits::JournaledBook;
 use crate::limits::request::Request;
 use crate::refusal::invalid;
 use crate::steering::{Now, Steering};
+use crate::summary::{self, Present};
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 /// Demand that has moved is followed this often at most.
@@ -42,6 +44,7 @@ const MAX_EPOCHS_PER_AGENT: usize = 32;
 const DRIFT: Seconds = 0.002;
 
 pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
+type LevelRows = Vec<(RowKey, Levels)>;
 
 pub enum Event {
     AgentConnected(Host, Reply<(AgentId, watch::Receiver<Orders>)>),
@@ -55,7 +58,9 @@ pub enum Event {
     },
     /// Answered with all limits or those named, and whether the agents have spoken on each.
     ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
-    GetUsage(Option<Duration>, Reply<(Answer, Vec<(RowKey, Levels)>)>),
+    GetUsage(Option<Duration>, Reply<(Answer<Rows>, LevelRows)>),
+    GetSeries(View, Duration, Reply<Answer<SeriesReply>>),
+    GetPresent(Reply<Box<Present>>),
     GetActivity(View, Reply<ActivityReply>),
     GetRecent(Duration, Reply<Period>),
     ListHosts(Reply<Vec<Host>>),
@@ -175,6 +180,11 @@ impl<J: Journal> Core<J> {
                         .send(answer.map(|answer| (answer, self.live.levels().cloned().collect()))),
                 );
             }
+            Event::GetSeries(view, period, reply) => {
+                let series = Series::new(view, period, unix_ms(now));
+                drop(reply.send(self.archive.series(series, unix_ms(now))));
+            }
+            Event::GetPresent(reply) => drop(reply.send(Ok(self.present(now).into()))),
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
             Event::GetRecent(period, reply) => {
                 drop(reply.send(Ok(self.recent.last(period, unix_ms(now)))));
@@ -206,6 +216,17 @@ impl<J: Journal> Core<J> {
                 drop(reply.send(self.steering.set_throttles(request, self.at(now))));
                 self.orders_are_stale = true;
             }
+        }
+    }
+
+    fn present(&self, now: SystemTime) -> Present {
+        Present {
+            hosts: self.fleet.hosts(),
+            workflows: View::TOP_LEVEL.activity(&self.live).workflows,
+            recent: self.recent.last(summary::PERIOD, unix_ms(now)),
+            policy: self.steering.describe().policy,
+            limits: self.describe(self.limits()),
+            decisions: self.steering.latest_decisions(summary::MAX_ROWS),
         }
     }
 

@@ -9,8 +9,10 @@ mod core;
 mod fleet;
 mod ledger;
 mod limits;
+mod masters;
 mod refusal;
 mod steering;
+mod summary;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -23,22 +25,26 @@ pub use crate::ledger::Preview;
 use crate::ledger::archive::Archivist;
 use crate::limits::JournaledBook;
 pub use crate::limits::parse_policy;
+pub use crate::masters::MasterAddresses;
+use crate::masters::Masters;
 
 /// How to run a controller.
 pub struct Options {
     /// Where its state, socket and token are.
     pub dir: DataDir,
-    /// Where it serves gRPC, JSON and metrics.
+    /// Where it serves gRPC, JSON, metrics and the dashboard.
     pub listen: SocketAddr,
     /// Whether `listen` may be beyond loopback, although nothing is encrypted.
     pub allow_plaintext: bool,
     /// The most disk space for history.
     pub history_bytes: u64,
+    /// Whom it asks about the store and about jobs.
+    pub masters: MasterAddresses,
 }
 
 /// Runs a controller until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, history_bytes } = options;
+    let Options { dir, listen, allow_plaintext, history_bytes, masters } = options;
     check_exposure(listen, allow_plaintext)?;
     let lock = dir.lock("controller")?;
     let tcp = bind(listen, "--listen", allow_plaintext).await?;
@@ -47,6 +53,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (archivist, archive, cursors) =
         Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
     let (core, handle) = Core::new(book, archive, cursors);
+    let masters = Masters::new(masters, &dir);
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
     let url = url_of(tcp.local_addr()?);
     write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
@@ -54,7 +61,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut services = Services::default();
     services.start("archive", |stop| archivist.run(stop));
     services.start("core", |stop| core.run(stop));
-    services.start("API", |stop| api::serve(tcp, unix, token, handle, stop));
+    services.start("API", |stop| api::serve(tcp, unix, token, handle, masters, stop));
     tracing::info!("the controller listens on {url}");
     let outcome = services.run_until(end).await;
 

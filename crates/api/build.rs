@@ -8,7 +8,7 @@ use prost::Message;
 const FILES: [&str; 3] =
     ["tenantry/v1/controller.proto", "tenantry/v1/fleet.proto", "tenantry/v1/agent.proto"];
 
-const QUERIES: [&str; 7] = [
+const QUERIES: [&str; 8] = [
     "UsageRequest",
     "ActivityRequest",
     "RecentRequest",
@@ -16,6 +16,7 @@ const QUERIES: [&str; 7] = [
     "AuditRequest",
     "ExplainRequest",
     "DecisionsRequest",
+    "SeriesRequest",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -4,6 +4,7 @@
 //! down when it is dropped. It knows the product only as a user does, by its binary. Whatever goes
 //! wrong in here is a panic, and so a failed test.
 
+mod browser;
 mod cgroup;
 mod clients;
 mod cluster;
@@ -21,6 +22,7 @@ mod process;
 mod siege;
 mod store;
 
+pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
 pub use crate::clients::{clients, java, python};
 pub use crate::cluster::{Agent, Cluster, Up, figure};

@@ -122,6 +122,7 @@ impl Daemons {
                 "Tenantry is up at {url}, and watches the cgroup {}",
                 self.scope.display()
             ));
+            output::say(format_args!("The dashboard is at {url}/"));
             if let Some([hdfs, webhdfs]) = &self.store.urls {
                 output::say(format_args!(
                     "The store is at {hdfs} and {webhdfs}; see `tenantry fs{dir} --help`"

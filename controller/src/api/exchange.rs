@@ -28,7 +28,7 @@ impl Fleet for Api {
         };
         let (agent, orders) = self.core.ask(|reply| Event::AgentConnected(host, reply)).await?;
 
-        let Self { core, stop } = self.clone();
+        let Self { core, stop, .. } = self.clone();
         tokio::spawn(async move {
             while let Some(Ok(Some(report))) = stop.run_until_cancelled(reports.message()).await {
                 // A part that only a later version knows is passed over.

@@ -24,6 +24,7 @@ const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
 const USUAL_RECENT_PERIOD: Duration = Duration::from_secs(10);
 const USUAL_EXPLAINED_PERIOD: Duration = Duration::from_secs(30);
+const USUAL_SERIES_PERIOD: Duration = Duration::from_secs(300);
 const USUAL_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
 
 type Outcome<T> = Result<Response<T>, Status>;
@@ -154,6 +155,26 @@ impl Controller for Api {
         let decisions =
             self.core.ask(|reply| Event::SetThrottles(request.into_inner(), reply)).await?;
         Ok(DecisionsReply { decisions }.into())
+    }
+
+    async fn get_series(&self, request: Request<SeriesRequest>) -> Outcome<SeriesReply> {
+        let view = View::new(&request.get_ref().workflow, &None)?;
+        let length = period(request.get_ref().since_seconds)?.unwrap_or(USUAL_SERIES_PERIOD);
+        let answer = self.core.ask(|reply| Event::GetSeries(view, length, reply)).await?;
+        Ok(answer.await.map_err(stopping)??.into())
+    }
+
+    async fn get_summary(&self, _: Request<SummaryRequest>) -> Outcome<SummaryReply> {
+        let present = self.core.ask(Event::GetPresent).await?;
+        Ok(spawn_blocking(|| present.summary()).await.map_err(stopping)?.into())
+    }
+
+    async fn get_store(&self, _: Request<StoreRequest>) -> Outcome<StoreReply> {
+        Ok(self.masters.store().await.into())
+    }
+
+    async fn list_jobs(&self, _: Request<JobsRequest>) -> Outcome<JobsReply> {
+        Ok(self.masters.jobs().await.into())
     }
 
     async fn list_hosts(&self, _: Request<HostsRequest>) -> Outcome<HostsReply> {

@@ -36,6 +36,10 @@ pub(super) fn router(api: Api) -> Router {
         .route("/v1/decisions", get(decisions))
         .route("/v1/observations", get(observations))
         .route("/v1/throttles", post(set_throttles))
+        .route("/v1/series", get(series))
+        .route("/v1/summary", get(summary))
+        .route("/v1/store", get(store))
+        .route("/v1/jobs", get(jobs))
         .route("/v1/openapi.json", get(async || Json(description())))
         .route("/metrics", get(metrics))
         .fallback(async || Refusal(Status::not_found("no such route; see /v1/openapi.json")))
@@ -197,6 +201,30 @@ async fn set_throttles(
     reply(api.set_throttles(from(caller, body?.0)).await)
 }
 
+/// The busiest workflows' rates over time.
+#[utoipa::path(get, path = "/v1/series", params(SeriesRequest), responses((status = OK, body = SeriesReply), Problem))]
+async fn series(State(api): State<Api>, query: Parameters<SeriesRequest>) -> Outcome<SeriesReply> {
+    reply(api.get_series(Request::new(query?.0)).await)
+}
+
+/// The rows of each kind that matter most now.
+#[utoipa::path(get, path = "/v1/summary", responses((status = OK, body = SummaryReply), Problem))]
+async fn summary(State(api): State<Api>) -> Outcome<SummaryReply> {
+    reply(api.get_summary(Request::new(SummaryRequest {})).await)
+}
+
+/// The store's health, from its name node.
+#[utoipa::path(get, path = "/v1/store", responses((status = OK, body = StoreReply), Problem))]
+async fn store(State(api): State<Api>) -> Outcome<StoreReply> {
+    reply(api.get_store(Request::new(StoreRequest {})).await)
+}
+
+/// Jobs and their progress, from the resource manager.
+#[utoipa::path(get, path = "/v1/jobs", responses((status = OK, body = JobsReply), Problem))]
+async fn jobs(State(api): State<Api>) -> Outcome<JobsReply> {
+    reply(api.list_jobs(Request::new(JobsRequest {})).await)
+}
+
 async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Refusal> {
     let page = api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
@@ -232,7 +260,11 @@ fn description() -> utoipa::openapi::OpenApi {
             clear_policy,
             decisions,
             observations,
-            set_throttles
+            set_throttles,
+            series,
+            summary,
+            store,
+            jobs
         )
     )]
     struct Routes;

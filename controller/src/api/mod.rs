@@ -1,6 +1,7 @@
-//! gRPC, JSON and metrics, all on one TCP port and on one Unix socket.
+//! gRPC, JSON, metrics and the dashboard, all on one TCP port and on one Unix socket.
 
 mod access;
+mod dashboard;
 mod exchange;
 mod grpc;
 mod json;
@@ -21,6 +22,7 @@ use tonic::service::Routes;
 
 use self::access::{Peer, TcpPeer};
 use crate::core::Handle;
+use crate::masters::Masters;
 
 /// The largest request other than an agent's report.
 const MAX_REQUEST_BYTES: usize = 320 << 10;
@@ -32,6 +34,7 @@ const DRAIN: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 struct Api {
     core: Handle,
+    masters: Masters,
     stop: Stop,
 }
 
@@ -40,9 +43,10 @@ pub async fn serve(
     unix: UnixListener,
     token: Token,
     core: Handle,
+    masters: Masters,
     stop: Stop,
 ) -> anyhow::Result<()> {
-    let api = Api { core, stop: stop.clone() };
+    let api = Api { core, masters, stop: stop.clone() };
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<ControllerServer<Api>>().await;
     let reflection = || {
@@ -50,7 +54,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let router = Routes::from(json::router(api.clone()))
+    let router = Routes::from(json::router(api.clone()).merge(dashboard::router()))
         .add_service(
             ControllerServer::new(api.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
         )

@@ -5,6 +5,7 @@ use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
+use tenantry_api::v1::SeriesReply;
 use tenantry_service::Stop;
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
@@ -13,6 +14,7 @@ use super::UnixMs;
 use super::cursor::{Cursor, Cursors, Epoch};
 use super::history::{Batch, History};
 use super::rows::Rows;
+use super::series::Series;
 use super::thinning::Span;
 use crate::core::Reply;
 
@@ -26,13 +28,18 @@ const MAX_UNSTORED_SPANS: usize = 600;
 pub type Stored = HashMap<Epoch, u64>;
 
 /// The answer to a query.
-pub type Answer = oneshot::Receiver<Result<Rows, Status>>;
+pub type Answer<T> = oneshot::Receiver<Result<T, Status>>;
+
+enum Query {
+    /// From when on, if not from the beginning.
+    Total(Option<UnixMs>, Reply<Rows>),
+    Series(Series, Reply<SeriesReply>),
+}
 
 struct Job {
     batch: Batch,
     now: UnixMs,
-    /// From when on, if not from the beginning; and whom to tell.
-    query: Option<(Option<UnixMs>, Reply<Rows>)>,
+    query: Option<Query>,
 }
 
 /// The core's end: it gathers usage, and hands it over whenever the archivist has room.
@@ -64,13 +71,26 @@ impl Archive {
     }
 
     /// Asks for all that was recorded from `start` on.
-    pub fn query(&mut self, start: Option<UnixMs>, now: UnixMs) -> Result<Answer, Status> {
+    pub fn query(&mut self, start: Option<UnixMs>, now: UnixMs) -> Result<Answer<Rows>, Status> {
+        self.ask(|reply| Query::Total(start, reply), now)
+    }
+
+    /// Asks for a series to be filled in.
+    pub fn series(&mut self, series: Series, now: UnixMs) -> Result<Answer<SeriesReply>, Status> {
+        self.ask(|reply| Query::Series(series, reply), now)
+    }
+
+    fn ask<T>(
+        &mut self,
+        query: impl FnOnce(Reply<T>) -> Query,
+        now: UnixMs,
+    ) -> Result<Answer<T>, Status> {
         let room = self
             .jobs
             .try_reserve()
             .map_err(|_| Status::unavailable("the history is busy; try again"))?;
         let (reply, answer) = oneshot::channel();
-        room.send(Job { batch: mem::take(&mut self.gathered), now, query: Some((start, reply)) });
+        room.send(Job { batch: mem::take(&mut self.gathered), now, query: Some(query(reply)) });
         Ok(answer)
     }
 
@@ -127,10 +147,8 @@ impl Archivist {
         while let Some(Job { batch, now, query }) = self.jobs.blocking_recv() {
             batch.spans.iter().for_each(|(span, rows)| self.unstored.add(*span, rows));
             self.unstored.cursors.extend(batch.cursors);
-            if let Some((start, reply)) = query {
-                let unreadable =
-                    |error| Status::internal(format!("cannot read the history: {error:#}"));
-                reply.send(self.since(start).map_err(unreadable)).ok();
+            if let Some(query) = query {
+                self.answer(query);
             }
             // The clock may step either way.
             if now.abs_diff(stored_at) >= STORE_EVERY_MS {
@@ -148,6 +166,20 @@ impl Archivist {
             }
         }
         self.store()
+    }
+
+    fn answer(&mut self, query: Query) {
+        let unreadable = |error| Status::internal(format!("cannot read the history: {error:#}"));
+        match query {
+            Query::Total(start, reply) => drop(reply.send(self.since(start).map_err(unreadable))),
+            // A page that has given up asks again, and must not queue behind its own requests.
+            Query::Series(_, reply) if reply.is_closed() => {}
+            Query::Series(mut series, reply) => {
+                self.unstored.spans.iter().for_each(|(span, rows)| series.add(*span, rows));
+                let read = self.history.visit(series.start(), |span, rows| series.add(span, rows));
+                drop(reply.send(read.map(|()| series.finish()).map_err(unreadable)));
+            }
+        }
     }
 
     fn store(&mut self) -> anyhow::Result<()> {

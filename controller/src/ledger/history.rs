@@ -78,14 +78,23 @@ impl History {
 
     /// All usage after `start`. A span that began earlier counts in proportion.
     pub fn since(&mut self, start: UnixMs) -> anyhow::Result<Rows> {
+        let mut total = Rows::default();
+        self.visit(start, |span, rows| total.add_part(rows, span.part_after(start)))?;
+        Ok(total)
+    }
+
+    /// Shows the `visitor` each span that ends after `start`.
+    pub fn visit(
+        &mut self,
+        start: UnixMs,
+        mut visitor: impl FnMut(Span, &Rows),
+    ) -> anyhow::Result<()> {
         self.file.with(|database| {
-            let mut total = Rows::default();
             for entry in database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
                 let (key, bytes) = entry?;
-                total
-                    .add_part(&decode_rows(bytes.value())?, span_of(key.value()).part_after(start));
+                visitor(span_of(key.value()), &decode_rows(bytes.value())?);
             }
-            Ok(total)
+            Ok(())
         })
     }
 

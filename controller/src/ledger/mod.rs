@@ -1,6 +1,7 @@
 //! Who used what: from agents' cumulative reports to history, present rates and metrics.
 
 pub mod archive;
+pub mod busiest;
 pub mod cursor;
 pub mod explain;
 mod history;
@@ -9,6 +10,7 @@ mod metrics;
 pub mod moment;
 pub mod recent;
 pub mod rows;
+pub mod series;
 mod thinning;
 pub mod view;
 

@@ -71,6 +71,13 @@ pub struct Period {
     news: Vec<News>,
 }
 
+/// One resource of one host, on average over the seconds in which it was seen.
+pub struct Mean<'a> {
+    pub host: &'a Label,
+    pub resource: Resource,
+    pub seconds: Seconds,
+}
+
 impl Period {
     pub fn moments(&self) -> impl Iterator<Item = &Moment> {
         self.news
@@ -79,6 +86,13 @@ impl Period {
     }
 
     pub fn resources(&self, view: &View) -> ResourcesReply {
+        let rows = self.means(view).map(|mean| resource_row(mean, view));
+        let resources = rows.filter(|row| !row.workflows.is_empty()).collect();
+        ResourcesReply { seconds: self.seconds, resources }
+    }
+
+    /// Each resource of each host, with its users grouped as the view's rows.
+    pub fn means<'a>(&'a self, view: &'a View) -> impl Iterator<Item = Mean<'a>> {
         let mut seen: BTreeMap<(&Label, &Label), Vec<(&Resource, Seconds)>> = BTreeMap::new();
         for Moment { sample, .. } in self.moments() {
             for resource in &sample.resources {
@@ -87,9 +101,7 @@ impl Period {
                     .push((resource, sample.length));
             }
         }
-        let rows = seen.iter().map(|((_, host), seen)| resource_row(host, seen, view));
-        let resources = rows.filter(|row| !row.workflows.is_empty()).collect();
-        ResourcesReply { seconds: self.seconds, resources }
+        seen.into_iter().map(|((_, host), seen)| mean(host, &seen, view))
     }
 
     pub fn latency(&self, view: &View) -> LatencyReply {
@@ -133,14 +145,18 @@ pub fn culprits(blame: impl IntoIterator<Item = (Workflow, f64)>) -> Vec<Culprit
 }
 
 /// From each sight of one resource, with its length.
-fn resource_row(host: &Label, seen: &[(&Resource, Seconds)], view: &View) -> ResourceRow {
+fn mean<'a>(host: &'a Label, seen: &[(&Resource, Seconds)], view: &View) -> Mean<'a> {
     let seconds: Seconds = seen.iter().map(|(_, length)| length).sum();
     let parts = seen
         .iter()
         .flat_map(|(one, length)| one.users.iter().map(move |user| user.scaled(length / seconds)));
     let mean = Resource { users: parts.collect(), ..seen[0].0.clone() };
-    let mean =
+    let resource =
         mean.grouped(|workflow| view.row_of(workflow).unwrap_or_else(|| workflow.truncated(1)));
+    Mean { host, resource, seconds }
+}
+
+fn resource_row(Mean { host, resource: mean, seconds }: Mean, view: &View) -> ResourceRow {
     let row = |user: &User| ResourceUser {
         name: user.workflow.to_string(),
         operations: (user.operations * seconds).round() as u64,

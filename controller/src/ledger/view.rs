@@ -31,6 +31,8 @@ struct Group {
 }
 
 impl View {
+    pub const TOP_LEVEL: Self = Self { parent: None, detail: Detail::Workflow };
+
     pub fn new(workflow: &Option<String>, by: &Option<String>) -> Result<Self, Status> {
         let detail = match by.as_deref() {
             None => Detail::Workflow,

@@ -1,6 +1,6 @@
 //! The latest decisions, for `tenantry decisions`.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::time::SystemTime;
 
 use tenantry_api::v1::{DecisionRow, PointRate};
@@ -54,6 +54,16 @@ impl Decisions {
             self.0.iter().filter(|(time, workflow, _)| *time >= start && is_about(workflow));
         wanted.map(|(.., row)| row.clone()).collect()
     }
+
+    /// Newest first. Adjustments come every second, so those that have been replaced are left out.
+    pub fn latest(&self, count: usize) -> Vec<DecisionRow> {
+        let mut seen = HashSet::new();
+        let rows = self.0.iter().rev().map(|(.., row)| row).filter(|row| {
+            seen.insert((&row.workflow, &row.host, &row.resource))
+                || row.action != Action::Adjust.name()
+        });
+        rows.take(count).cloned().collect()
+    }
 }
 
 pub fn point_rates(rates: &[(AnyPoint, Rate)]) -> Vec<PointRate> {
@@ -62,4 +72,28 @@ pub fn point_rates(rates: &[(AnyPoint, Rate)]) -> Vec<PointRate> {
         rate: rate.per_second(),
     };
     rates.iter().map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adjustments_that_have_been_replaced_do_not_crowd_out_the_latest() {
+        let kept = |(name, action): (&str, &str)| {
+            let row =
+                DecisionRow { workflow: name.into(), action: action.into(), ..Default::default() };
+            (SystemTime::UNIX_EPOCH, Workflow::sanitized(name), row)
+        };
+        let story = [
+            ("web", "release"),
+            ("etl", "throttle"),
+            ("etl", "adjust"),
+            ("backup", "adjust"),
+            ("etl", "adjust"),
+        ];
+        let latest = Decisions(story.map(kept).into()).latest(3);
+        let latest: Vec<_> = latest.iter().map(|row| (&*row.workflow, &*row.action)).collect();
+        assert_eq!(latest, [("etl", "adjust"), ("backup", "adjust"), ("etl", "throttle")]);
+    }
 }

@@ -2,11 +2,12 @@
 //! directory, with Maven's repository.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
+use super::receipt::once;
 use super::{DICTIONARY, tools};
 use crate::process::Run;
 use crate::workspace::Workspace;
@@ -88,15 +89,4 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
             .run()
     })?;
     Ok(home)
-}
-
-/// Fetches or makes `what`, unless that has been done from the same `recipe`.
-fn once(home: &Path, what: &str, recipe: &str, fetch: impl FnOnce() -> Result<()>) -> Result<()> {
-    let receipt = home.join(format!("{what}.fetched"));
-    if fs::read_to_string(&receipt).is_ok_and(|earlier| earlier == recipe) {
-        return Ok(());
-    }
-    eprintln!("Putting {what} into {}, to test with", home.display());
-    fetch()?;
-    Ok(fs::write(receipt, recipe)?)
 }

@@ -6,6 +6,8 @@
 pub mod apt;
 mod bundle;
 pub mod clients;
+pub mod npm;
+mod receipt;
 pub mod tools;
 
 pub use bundle::{DICTIONARY, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};

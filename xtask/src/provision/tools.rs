@@ -39,6 +39,16 @@ pub const LINT: &[Tool] = &[
     tool("shellcheck", "shellcheck", "lints the shell scripts"),
 ];
 
+/// To fetch and run the dashboard's [linters](super::npm).
+pub const NODE: &[Tool] = &[tool("npm", "npm", "fetches and runs the dashboard's linters")];
+
+/// To test the dashboard.
+pub const BROWSER: &[Tool] = &[tool(
+    "chromium-headless-shell",
+    "chromium-headless-shell",
+    "shows the dashboard to its tests",
+)];
+
 /// What end-to-end tests and benchmarks call, besides the [servers](super::SERVERS).
 pub const END_TO_END: &[Tool] = &[
     tool("ip", "iproute2", "makes network namespaces"),

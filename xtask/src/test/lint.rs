@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::Run;
-use crate::provision::{clients, tools};
+use crate::provision::{clients, npm, tools};
 use crate::workspace::Workspace;
 
 const PROBES: &str = "ebpf-probes/bpf";
@@ -16,11 +16,12 @@ const PROBES: &str = "ebpf-probes/bpf";
 pub type Lint = fn(&Workspace) -> Result<()>;
 
 /// Every lint by name, quickest first.
-pub const ALL: [(&str, Lint); 6] = [
+pub const ALL: [(&str, Lint); 7] = [
     ("rustfmt", rustfmt),
     ("shellcheck", shellcheck),
     ("clang-format", clang_format),
     ("clang-tidy", clang_tidy),
+    ("dashboard", dashboard),
     ("clients", clients),
     ("clippy", clippy),
 ];
@@ -64,6 +65,11 @@ fn clients(workspace: &Workspace) -> Result<()> {
         Command::new(&ruff).args(action).args(common).current_dir(&workspace.root).run()
     };
     ruff(&["check"]).and(ruff(&["format", "--check"]))
+}
+
+/// Prettier, ESLint, `tsc`, and the digest of Chart.js.
+fn dashboard(workspace: &Workspace) -> Result<()> {
+    npm::in_dashboard(workspace)?.args(["run", "--silent", "lint"]).run()
 }
 
 fn shellcheck(workspace: &Workspace) -> Result<()> {

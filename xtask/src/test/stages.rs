@@ -19,6 +19,8 @@ use crate::provision::{clients, tools};
 use crate::vm::{Guest, Job, Series};
 use crate::workspace::Workspace;
 
+const HOST_SUITES: [&str; 7] = ["kernel", "cli", "meter", "policy", "store", "jobs", "dashboard"];
+
 const PLAIN_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_1, systemd: false, hybrid: false },
     Guest { kernel: Series::V6_12, systemd: false, hybrid: false },
@@ -57,7 +59,7 @@ impl<'a> Runner<'a> {
         or_failure(match stage {
             Stage::Lint => self.lint(),
             Stage::Unit => self.unit(),
-            Stage::Host => self.on_host(&["kernel", "cli", "meter", "policy", "store", "jobs"]),
+            Stage::Host => self.on_host(&HOST_SUITES),
             Stage::Vm => self.in_guests(&PLAIN_GUESTS, &["kernel", "whole_host"]),
             Stage::Systemd => self.in_guests(&SYSTEMD_GUESTS, &["systemd"]),
         })
@@ -147,6 +149,9 @@ impl<'a> Runner<'a> {
         let transcript = match guest {
             None => {
                 announce(&format!("{name} on this machine"));
+                if name == "dashboard" {
+                    tools::ensure(&[tools::BROWSER])?;
+                }
                 let clients = ["store", "jobs"]
                     .contains(&name)
                     .then(|| clients::ensure(self.workspace, self.options.full))

@@ -1,0 +1,35 @@
+//! Which workflows to show when there is no room for all.
+
+/// Cores, bytes a second on disks, and bytes a second on the network.
+pub type Rates = [f64; 3];
+
+/// A share is of this much at least, so that the only user of an idle resource does not lead.
+const NOTABLE: Rates = [0.1, 1e6, 1e6];
+
+/// Sorts by each row's largest share of a resource, largest first. Equals keep their order.
+pub fn sort<T>(rows: &mut [T], rates: impl Fn(&T) -> Rates) {
+    let totals: Rates = std::array::from_fn(|resource| {
+        rows.iter().map(|row| rates(row)[resource]).sum::<f64>().max(NOTABLE[resource])
+    });
+    let share = |row: &T| {
+        rates(row).into_iter().zip(totals).map(|(rate, total)| rate / total).fold(0.0, f64::max)
+    };
+    rows.sort_by(|a, b| share(b).total_cmp(&share(a)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_hog_leads_and_the_only_user_of_a_quiet_network_does_not() {
+        let mut rows = [
+            ("ping", [0.0, 0.0, 100.0]),
+            ("web", [1.0, 0.0, 0.0]),
+            ("etl", [3.0, 0.0, 0.0]),
+            ("backup", [0.1, 5e7, 0.0]),
+        ];
+        sort(&mut rows, |row| row.1);
+        assert_eq!(rows.map(|row| row.0), ["backup", "etl", "web", "ping"]);
+    }
+}

@@ -1,0 +1,54 @@
+//! What the name node and the resource manager say, since a browser may ask only the controller.
+//!
+//! They are asked over HTTP when somebody wants to know, and the core has no part in it.
+
+mod jobs;
+mod master;
+mod store;
+
+use tenantry_api::v1::{JobsReply, SchedulerSummary, StoreHealth, StoreReply};
+use tenantry_service::{DataDir, Token};
+
+use self::master::Master;
+
+/// Where the other masters are. One that is not given is looked for in the data folder.
+#[derive(Default)]
+pub struct MasterAddresses {
+    /// The name node's HTTP port, as `http://HOST:PORT`.
+    pub name_node: Option<String>,
+    /// The resource manager, as `http://HOST:PORT`.
+    pub resource_manager: Option<String>,
+    /// What the resource manager at that address is shown.
+    pub resource_manager_token: Option<Token>,
+}
+
+#[derive(Clone)]
+pub struct Masters {
+    name_node: Master<StoreHealth>,
+    resource_manager: Master<SchedulerSummary>,
+}
+
+impl Masters {
+    pub fn new(given: MasterAddresses, dir: &DataDir) -> Self {
+        let MasterAddresses { name_node, resource_manager, resource_manager_token: token } = given;
+        Self {
+            name_node: Master::new(name_node, dir.name_node_urls(), None, store::ask),
+            resource_manager: Master::new(
+                resource_manager,
+                dir.resource_manager_url(),
+                token,
+                jobs::ask,
+            ),
+        }
+    }
+
+    pub async fn store(&self) -> StoreReply {
+        let (health, problem) = self.name_node.news().await;
+        StoreReply { health, problem }
+    }
+
+    pub async fn jobs(&self) -> JobsReply {
+        let (scheduler, problem) = self.resource_manager.news().await;
+        JobsReply { scheduler, problem }
+    }
+}

@@ -1,0 +1,22 @@
+//! Fetching a thing only once.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+/// Fetches or makes `what`, unless that has been done from the same `recipe`.
+pub fn once(
+    home: &Path,
+    what: &str,
+    recipe: &str,
+    fetch: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let receipt = home.join(format!("{what}.fetched"));
+    if fs::read_to_string(&receipt).is_ok_and(|earlier| earlier == recipe) {
+        return Ok(());
+    }
+    eprintln!("Putting {what} into {}, to test with", home.display());
+    fetch()?;
+    Ok(fs::write(receipt, recipe)?)
+}
