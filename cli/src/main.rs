@@ -47,7 +47,7 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Run a controller, an agent and with --nodes a store and a scheduler on this machine, in the foreground
     Up(up::Up),
-    /// Find a noisy neighbour and tame it, on real processes
+    /// Watch a sort job ruin a reader's latency, and a policy restore it
     Demo,
     /// Run a command in a workflow, under limits that end with it
     Run(run::Run),

@@ -60,7 +60,7 @@ fn assert_demo_runs(program: &str) {
     };
     let before = ours(cgroups());
     let story = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
-    assert!(story.contains("limit set batch") && story.contains("All is cleaned up"), "{story}");
+    assert!(story.contains("behind sort") && story.contains("All is cleaned up"), "{story}");
     assert_eq!(
         (temporary.path().read_dir().expect("a folder").count(), ours(cgroups())),
         (0, before)
@@ -68,7 +68,7 @@ fn assert_demo_runs(program: &str) {
 }
 
 #[test]
-fn the_demo_tames_the_hog_and_cleans_up() {
+fn the_demo_restores_the_readers_latency_and_cleans_up() {
     assert_demo_runs(&binary());
 }
 

@@ -4,6 +4,7 @@
 mod clients;
 mod commands;
 mod faults;
+mod load;
 mod malformed;
 mod metering;
 mod nodes;
