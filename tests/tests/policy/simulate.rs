@@ -42,6 +42,15 @@ fn a_small_fleet_settles_and_every_run_is_the_same() {
 }
 
 #[test]
+fn two_hundred_hosts_follow_a_change_of_weights() {
+    for run in experiments::run("fig10", experiments::Extent::Short).under_policy() {
+        for figure in &run.figures {
+            assert!(figure.is_met(), "{} is {}", figure.what, figure.value);
+        }
+    }
+}
+
+#[test]
 fn slow_a_thousand_hosts_settle_and_stay_for_a_hundred_rounds() {
     all_settle_within_ten_rounds(FLEET);
 }
