@@ -4,6 +4,7 @@ mod lanes;
 mod line;
 mod locks;
 mod own;
+mod polls;
 mod pool;
 mod queue;
 mod recorder;

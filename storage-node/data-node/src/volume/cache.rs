@@ -16,8 +16,13 @@ const STRIDE: u64 = 256 << 10;
 
 /// Call it when `written` has been added to a file. It sends each full stride on its way, and waits
 /// for the earlier ones. That makes nothing durable, but an error here is not reported again by a sync.
-pub fn write_behind(file: &File, written: Range<u64>) -> io::Result<()> {
-    let [from, to] = [written.start, written.end].map(|at| at / STRIDE * STRIDE);
+///
+/// Transfers that take turns at a limit move in step. So that their strides do not all end at once,
+/// where they end depends on the block.
+pub fn write_behind(file: &File, block: u64, written: Range<u64>) -> io::Result<()> {
+    let shift = block % 4 * (STRIDE / 4);
+    let [from, to] = [written.start, written.end]
+        .map(|at| ((at + shift) / STRIDE * STRIDE).saturating_sub(shift));
     if from == to {
         return Ok(());
     }

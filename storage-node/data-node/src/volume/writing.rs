@@ -157,9 +157,10 @@ impl<'a> Writing<'a> {
         }
         progress.mark = mark;
         replica.length = mark.length();
+        let block = replica.name.block;
         // Readers need not wait for the disk too.
         drop(replica);
-        Ok(cache::write_behind(&self.files.data, length..mark.length())?)
+        Ok(cache::write_behind(&self.files.data, block, length..mark.length())?)
     }
 
     /// Makes all that has been written durable.

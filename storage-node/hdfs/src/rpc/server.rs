@@ -1,11 +1,11 @@
 //! Serving RPC connections, with each call in its workflow.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use prost::Message;
-use tenantry_meter::{Wire, Within, Workflow};
+use tenantry_meter::{Recorder, Wire, Within, Workflow};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -29,6 +29,9 @@ const GREET_WITHIN: Duration = Duration::from_secs(20);
 /// Clients renew their leases and ping far more often.
 const IDLE_FOR: Duration = Duration::from_secs(20 * 60);
 const READ_REPLY_WITHIN: Duration = Duration::from_secs(60);
+
+/// With many connections, this is where calls queue.
+static RUNTIME: LazyLock<Recorder> = LazyLock::new(|| Recorder::new("store.runtime"));
 
 /// The methods behind a port.
 pub trait Service: Send + Sync + 'static {
@@ -127,14 +130,18 @@ async fn converse(
     let user = within(GREET_WITHIN, shake_hands(&mut reader, outlet)).await?;
     let session = Arc::new(service.greet(user, peer).await?);
     let (mut calls, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)));
+    // Whose a call is shows only once it is read. Most likely it is the last one's.
+    let mut workflow = Workflow::default();
     loop {
-        let (request, size) = within(IDLE_FOR, receive(&mut reader)).await?;
+        let next = RUNTIME.polls(within(IDLE_FOR, receive(&mut reader)));
+        let (request, size) = next.within(workflow.clone()).await?;
         let call = match request {
             Request::Call(call) => call,
             Request::Ping => continue,
             _ => return Err(Kind::Malformed.because("the connection has been greeted already")),
         };
-        let (workflow, began) = (service.workflow(&session, &call), Instant::now());
+        let began = Instant::now();
+        workflow = service.workflow(&session, &call);
         let (service, session, outlet) = (service.clone(), session.clone(), outlet.clone());
         let place = room.clone().acquire_many_owned(size.max(MIN_CALL_BYTES) as u32).await;
         let answer = async move {
@@ -148,7 +155,7 @@ async fn converse(
             Workflow::current().record_latency(began.elapsed());
             outlet.send(&frame::reply(call.header, outcome)).await
         };
-        calls.spawn(answer.within(workflow));
+        calls.spawn(RUNTIME.polls(answer).within(workflow.clone()));
         while let Some(ended) = calls.try_join_next() {
             ended.map_err(|panic| Kind::Io.because(panic))??;
         }

@@ -1,0 +1,65 @@
+//! An async runtime as a resource: a task waits from its wake to its poll, and holds while polled.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use atomic_waker::AtomicWaker;
+
+use super::Recorder;
+use crate::clock;
+
+const NOT_WOKEN: u64 = u64::MAX;
+
+/// Stands between a task and those who wake it.
+struct Bell {
+    woken_at: AtomicU64,
+    task: AtomicWaker,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.woken_at.fetch_min(clock::nanos(), Relaxed);
+        self.task.wake();
+    }
+}
+
+impl Recorder {
+    /// Records each poll of `task` as an operation, which has waited since the task was woken, or
+    /// since this call.
+    ///
+    /// An async server that is short of CPU has its line in the runtime, where neither the kernel
+    /// nor any lock shows it.
+    ///
+    /// ```
+    /// use std::sync::LazyLock;
+    /// use tenantry_meter::Recorder;
+    ///
+    /// static RUNTIME: LazyLock<Recorder> = LazyLock::new(|| Recorder::new("shop.runtime"));
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let request = tenantry_meter::spawn(RUNTIME.polls(async { 6 * 7 }));
+    /// assert_eq!(request.await.unwrap(), 42);
+    /// # }
+    /// ```
+    pub fn polls<F: Future>(&self, task: F) -> impl Future<Output = F::Output> {
+        let bell = Arc::new(Bell { woken_at: clock::nanos().into(), task: AtomicWaker::new() });
+        async move {
+            let (waker, mut task) = (Waker::from(bell.clone()), pin!(task));
+            let poll = |context: &mut Context| {
+                bell.task.register(context.waker());
+                let began = clock::nanos();
+                let wait = began.saturating_sub(bell.woken_at.swap(NOT_WOKEN, Relaxed));
+                let outcome = task.as_mut().poll(&mut Context::from_waker(&waker));
+                let hold = clock::nanos().saturating_sub(began);
+                self.record(Duration::from_nanos(wait), Duration::from_nanos(hold));
+                outcome
+            };
+            poll_fn(poll).await
+        }
+    }
+}
