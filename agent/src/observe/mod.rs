@@ -27,7 +27,7 @@ use crate::host::mounts::Mounts;
 use crate::host::{self, devices};
 use crate::naming::Namer;
 use crate::naming::attachments::Attachments;
-use crate::tree::Tree;
+use crate::tree::{CgroupId, Tree};
 
 /// Loaded probes, and all that has been counted since.
 pub struct Observer {
@@ -144,15 +144,18 @@ impl Observer {
 
         let elapsed_ms = self.elapsed_ms(now);
         let mut devices = DeviceNames::default();
+        let metered = self.metered_cgroups();
         for used in self.pay_claims(reading, &mut devices, elapsed_ms) {
             if let Some((workflow, is_protected)) = self.workflow_of(used.owner) {
+                // A throttle on a daemon's cgroup would hold back all whom it works for.
+                let is_shared = matches!(used.owner, Owner::Cgroup(id) if metered.contains(&id));
                 let total =
                     self.series.add(workflow, devices.of(used.device), &used.usage, elapsed_ms);
                 total.cpus |= used.cpus;
-                total.is_protected = is_protected;
+                total.is_protected = is_protected || is_shared;
             }
         }
-        self.collect_responses();
+        self.collect_responses(&metered);
         let is_live = |id| self.tree.get(id).is_some_and(|cgroup| cgroup.is_live);
         self.probes.recycle(|owner| match owner {
             Owner::Cgroup(id) => !is_live(id),
@@ -161,11 +164,13 @@ impl Observer {
         });
     }
 
+    fn metered_cgroups(&self) -> HashSet<CgroupId> {
+        self.daemons.lock().daemons.values().map(|one| one.cgroup).collect()
+    }
+
     /// A metered daemon times its own requests, by workflow.
-    fn collect_responses(&mut self) {
+    fn collect_responses(&mut self, metered: &HashSet<CgroupId>) {
         let Ok(probe) = &mut self.probes.response else { return };
-        let metered: HashSet<_> =
-            self.daemons.lock().daemons.values().map(|one| one.cgroup).collect();
         probe.read(|cgroup, microseconds, count| {
             if let Some(server) = self.tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
                 let workflow = server.name.workflow.clone();

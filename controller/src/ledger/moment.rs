@@ -15,6 +15,8 @@ use super::cursor::Gain;
 /// early. The others have a cost of handing over, or a guess, in theirs.
 const CPU_THRESHOLD: f64 = 1.25;
 const THRESHOLD: f64 = 1.5;
+/// In cores. Workflows that use less and still wait are behind work that the agent does not see.
+const FULL_CPU: f64 = 0.7;
 /// A round trip counts as this long at least. Shorter ones vary by scheduling more than by queues.
 const LEAST_ROUND_TRIP: Seconds = 0.001;
 /// Load on the network is the time that the bytes would take at a gigabit a second.
@@ -118,7 +120,8 @@ fn resource(name: Label, users: Vec<User>) -> Resource {
         disk if disk.starts_with(DISK_PREFIX) => (THRESHOLD, 1.0, false),
         _ => (THRESHOLD, 0.0, false),
     };
-    Resource { name, threshold, least_capacity, can_defer, users }
+    let least_when_full = if name.as_str() == CPU { FULL_CPU } else { 0.0 };
+    Resource { name, threshold, least_capacity, least_when_full, can_defer, users }
 }
 
 #[derive(Default)]

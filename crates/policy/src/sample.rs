@@ -13,6 +13,9 @@ pub const ANY_LANE: u64 = u64::MAX;
 /// Below this much waiting, in seconds a second, a slowdown is noise.
 const LEAST_WAIT: f64 = 0.02;
 
+/// A resource that has fewer operations than this at it, on average, is often idle.
+const NEVER_IDLE: f64 = 0.9;
+
 /// How many times its usual number of operations a workflow may have in line behind another.
 const BURST: f64 = 4.0;
 
@@ -29,8 +32,17 @@ pub struct Sample {
     pub resources: Vec<Resource>,
     /// Of the requests that were answered here.
     pub latencies: BTreeMap<Workflow, Latencies>,
-    /// Where a workflow's latencies are those of several hosts: of how many.
-    pub spread: BTreeMap<Workflow, usize>,
+    /// Where a workflow's latencies are those of several hosts.
+    pub spread: BTreeMap<Workflow, Spread>,
+}
+
+/// The hosts on which a workflow is active.
+#[derive(Clone, Copy, Debug)]
+pub struct Spread {
+    /// How many they are.
+    pub hosts: usize,
+    /// Its longest wait at any one of their resources.
+    pub longest_wait: f64,
 }
 
 /// Something that workflows wait for: the CPUs, a disk, the network, a pool or a lock.
@@ -42,6 +54,8 @@ pub struct Resource {
     pub threshold: f64,
     /// A load that it can carry by its nature, as a lock can be held all the time.
     pub least_capacity: f64,
+    /// With less load than this it has room, and whoever waits for it waits for something else.
+    pub least_when_full: f64,
     /// Whether it can let all others go ahead of a throttled workflow.
     pub can_defer: bool,
     /// One for each workflow.
@@ -124,6 +138,14 @@ impl Resource {
     /// Whether its slowdown is above its threshold, and not by a few stray operations.
     pub fn is_overloaded(&self) -> bool {
         self.overload() > 1.0 && self.total(|user| user.wait) > LEAST_WAIT
+    }
+
+    /// Whether one workflow can have more of it only if another has less. Bursts can overload a
+    /// resource that is idle most of the time.
+    pub fn is_saturated(&self) -> bool {
+        self.is_overloaded()
+            && self.total(User::presence) >= NEVER_IDLE
+            && self.load() >= self.least_when_full
     }
 
     /// The wait of `waiter`, divided among those who were in its way. It may be among them itself.
@@ -262,6 +284,7 @@ pub mod examples {
             name: "disk:sda".parse().unwrap(),
             threshold: 1.5,
             least_capacity: 1.0,
+            least_when_full: 0.0,
             can_defer: false,
             users: users.iter().map(user).collect(),
         };

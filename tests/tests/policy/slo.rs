@@ -25,7 +25,7 @@ fn postgresql_is_freed_from_a_bulk_reader_and_the_probe_agrees_with_its_client()
     let held = siege.watch_under(target, 8);
     assert!(held.met(target) > 0.6 && held.hog > 0.15 * free.hog, "{free:?}, then {held:?}");
     let limits = siege.cluster.limits();
-    let [limit] = &limits[..] else { panic!("{limits:?}") };
+    let [limit, _for_writing] = &limits[..] else { panic!("{limits:?}") };
     assert!(
         limit["workflow"] == "hog" && limit["point"] == "disk-read" && limit["source"] == "policy"
     );

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use tenantry_model::{Label, Latencies, Workflow};
 
-use crate::{Sample, Seconds};
+use crate::{Sample, Seconds, Spread};
 
 /// For this long after a push, what hosts measure of that workflow is ignored.
 const PUSHES_COUNT_FOR: Seconds = 30.0;
@@ -17,7 +17,13 @@ const FRESH_FOR: Seconds = 2.0;
 pub struct Elsewhere {
     pushed: BTreeMap<Workflow, VecDeque<(Seconds, Latencies)>>,
     /// By each host on which the workflow is active. Some may have measured nothing.
-    measured: BTreeMap<Workflow, BTreeMap<Label, (Seconds, Latencies)>>,
+    measured: BTreeMap<Workflow, BTreeMap<Label, Measured>>,
+}
+
+struct Measured {
+    at: Seconds,
+    latencies: Latencies,
+    longest_wait: f64,
 }
 
 impl Elsewhere {
@@ -37,9 +43,13 @@ impl Elsewhere {
     pub fn complete(&mut self, sample: &mut Sample, workflow: &Workflow, now: Seconds) {
         let own = sample.latencies.remove(workflow);
         let measured = self.measured.entry(workflow.clone()).or_default();
-        measured.insert(sample.host.clone(), (now, own.clone().unwrap_or_default()));
+        let uses = sample.resources.iter().filter_map(|resource| resource.user(workflow));
+        let longest_wait = uses.map(|user| user.wait).fold(0.0, f64::max);
+        let latencies = own.clone().unwrap_or_default();
+        measured.insert(sample.host.clone(), Measured { at: now, latencies, longest_wait });
         if own.is_none() || self.pushed.contains_key(workflow) {
-            sample.spread.insert(workflow.clone(), measured.len());
+            let longest_wait = measured.values().map(|one| one.longest_wait).fold(0.0, f64::max);
+            sample.spread.insert(workflow.clone(), Spread { hosts: measured.len(), longest_wait });
         }
         let mut merged = Latencies::default();
         match (self.pushed.get(workflow), own) {
@@ -50,7 +60,7 @@ impl Elsewhere {
                     .for_each(|(_, one)| merged += one);
             }
             (None, Some(own)) => merged = own,
-            (None, None) => measured.values().for_each(|(_, one)| merged += one),
+            (None, None) => measured.values().for_each(|one| merged += &one.latencies),
         }
         sample.latencies.extend((merged.requests() > 0).then(|| (workflow.clone(), merged)));
     }
@@ -60,6 +70,6 @@ impl Elsewhere {
             .retain(|_, pushes| pushes.back().is_some_and(|(at, _)| now < at + PUSHES_COUNT_FOR));
         self.measured
             .values_mut()
-            .for_each(|hosts| hosts.retain(|_, (at, _)| now < *at + FRESH_FOR));
+            .for_each(|hosts| hosts.retain(|_, one| now < one.at + FRESH_FOR));
     }
 }

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use tenantry_model::{AnyPoint, Rate};
+use tenantry_model::{AnyPoint, Point, Rate};
 
 use crate::{Resource, Seconds, Terms, Throttle, User};
 
 /// The weight of one sample in a point's rate for each unit of load.
 const SMOOTHING: f64 = 0.5;
-/// A kernel point that carries less than this beside another, as a reader's few writes, is left open.
-const INCIDENTAL: f64 = 0.02;
+/// A disk's two directions each get this much of the busier one's rate at least. With only what it
+/// has used, a workflow that turns from reading to writing would either stall or run free.
+const LESSER_DIRECTION: f64 = 0.5;
+const DIRECTIONS: [Point; 2] = [Point::DiskRead, Point::DiskWrite];
 
 /// A throttle that is in force.
 #[derive(Clone, Debug)]
@@ -46,14 +48,20 @@ impl Held {
     /// Follows `wish`, unless no rate would change by the part `least_change`. Says whether it has.
     pub(super) fn follow(&mut self, wish: Throttle, terms: Terms, least_change: f64) -> bool {
         let load = wish.load.max(terms.least_of(self.reference));
-        let largest = self.flows.values().copied().fold(0.0, f64::max);
-        let matters = |(point, rate): &(&AnyPoint, &f64)| {
-            **rate > point.kernel().map_or(0.0, |_| INCIDENTAL * largest)
+        let mut flows = self.flows.clone();
+        let on_disk = DIRECTIONS.iter().filter_map(|point| flows.get(&(*point).into()).copied());
+        if let Some(busier) = on_disk.reduce(f64::max) {
+            for point in DIRECTIONS {
+                let flow = flows.entry(point.into()).or_default();
+                *flow = flow.max(LESSER_DIRECTION * busier);
+            }
+        }
+        flows.retain(|_, rate| *rate > 0.0);
+        let limit = |(point, rate): (AnyPoint, f64)| {
+            let unit = point.unit();
+            (point, Rate::nearest(rate * load / self.load, unit))
         };
-        let limit = |(point, rate): (&AnyPoint, &f64)| {
-            (point.clone(), Rate::nearest(rate * load / self.load, point.unit()))
-        };
-        let rates: Vec<_> = self.flows.iter().filter(matters).map(limit).collect();
+        let rates: Vec<_> = flows.into_iter().map(limit).collect();
         let is_near = |(old, new): (&(AnyPoint, Rate), &(AnyPoint, Rate))| {
             old.0 == new.0 && (new.1.per_second() / old.1.per_second() - 1.0).abs() < least_change
         };

@@ -7,11 +7,14 @@ fn governor(rules: &str) -> Governor {
     Governor::new(toml::from_str(rules).unwrap(), false)
 }
 
-/// The decisions on a sample that has just ended.
+/// The decisions on a sample that has just ended, with their rates for reading.
 fn hear(governor: &mut Governor, sample: &Sample) -> Vec<String> {
     let line = |decision: &Decision| {
-        let rates =
-            decision.rates.iter().map(|(_, rate)| format!(" {:.2}", rate.per_second() / 1e8));
+        let rates = decision
+            .rates
+            .iter()
+            .take(1)
+            .map(|(_, rate)| format!(" {:.2}", rate.per_second() / 1e8));
         format!("{} {}{}", decision.action.name(), decision.workflow, rates.collect::<String>())
     };
     governor.hear(sample, sample.start + sample.length).iter().map(line).collect()
@@ -110,6 +113,7 @@ fn a_trickle_on_a_resource_that_was_never_full_is_no_dominant_share() {
     both.resources.push(crate::Resource {
         name: "network".parse().unwrap(),
         least_capacity: 0.0,
+        least_when_full: 0.0,
         ..trickle
     });
     assert!(hear(&mut governor("kind = 'dominant-resource-fair'"), &both).is_empty());
@@ -167,6 +171,39 @@ fn latencies_that_are_pushed_for_many_hosts_are_acted_on_at_each() {
     all.add(45_000, 50 * 20);
     governor.push(&"web".parse().unwrap(), &all, 1.5);
     assert!((0..50).all(|host| hear(governor, &on(host, 1.0)) == ["throttle etl 0.45"]));
+}
+
+#[test]
+fn a_host_leaves_a_miss_to_the_one_where_the_time_is_lost() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let slow = with_latency(sample(0.0, &UNFAIR), 45).latencies.pop_first().unwrap().1;
+    for start in (0..5).map(f64::from) {
+        governor.push(&"web".parse().unwrap(), &slow, start + 0.5);
+        hear(governor, &sample(start, &UNFAIR));
+        let calm = sample(start, &[("etl", 0.3, 0.1), ("web", 0.1, 0.1)]);
+        assert!(hear(governor, &Sample { host: "b1".parse().unwrap(), ..calm }).is_empty());
+    }
+}
+
+#[test]
+fn one_miss_among_hits_throttles_nobody() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let mut on = |(at, latency)| hear(governor, &with_latency(sample(at, &UNFAIR), latency)).len();
+    assert_eq!([(0.0, 5), (1.0, 45), (2.0, 5), (3.0, 45)].map(&mut on), [0, 0, 0, 1]);
+}
+
+#[test]
+fn a_reader_that_is_throttled_has_room_to_write() {
+    let decisions = governor("kind = 'bottleneck-fair'").hear(&sample(0.0, &UNFAIR), 1.0);
+    let rates =
+        decisions[0].rates.iter().map(|(point, rate)| (point.name(), rate.per_second().round()));
+    assert_eq!(rates.collect::<Vec<_>>(), [("disk-read", 5e7), ("disk-write", 2.5e7)]);
+}
+
+#[test]
+fn a_resource_that_is_mostly_idle_is_not_shared_out_however_long_its_bursts_wait() {
+    let bursts = sample(0.0, &[("etl", 0.04, 0.2), ("web", 0.01, 0.2)]);
+    assert!(hear(&mut governor("kind = 'bottleneck-fair'"), &bursts).is_empty());
 }
 
 #[test]

@@ -27,5 +27,5 @@ impl Policy for DominantResourceFair {
 
 fn is_full(resource: &Resource) -> bool {
     let has_little_room = resource.load() >= NEARLY_FULL * resource.least_capacity;
-    resource.is_overloaded() && (has_little_room || resource.overload() > FAR_OVERLOADED)
+    resource.is_saturated() && (has_little_room || resource.overload() > FAR_OVERLOADED)
 }

@@ -1,5 +1,6 @@
 //! The policies. Each host has an instance of its own, which decides whenever that host reports.
 
+mod appetite;
 mod bottleneck;
 mod capacity;
 mod dominant;

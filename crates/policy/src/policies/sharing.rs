@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 
 use tenantry_model::{Label, Workflow};
 
+use super::appetite::Appetites;
 use super::capacity::Capacity;
 use super::fill::{Claim, Portion, fill};
 use super::{Throttle, Throttles, Verdict, percent};
@@ -35,7 +36,7 @@ const COMPANY: f64 = 0.03;
 
 #[derive(Default)]
 pub struct Sharing {
-    capacities: BTreeMap<Label, Capacity>,
+    known: BTreeMap<Label, (Capacity, Appetites)>,
     slack_rounds: BTreeMap<(Label, Workflow), u32>,
 }
 
@@ -46,12 +47,15 @@ pub struct Offer<'a> {
     capacity: f64,
     budget: f64,
     least_load: f64,
+    /// The part of each user's wait that stands for unmet demand.
+    waits: Vec<f64>,
 }
 
 /// One workflow, at all the resources that are shared together.
 struct Party<'a> {
     workflow: &'a Workflow,
     uses: Vec<Option<&'a User>>,
+    unmet_wait: f64,
     /// The resource at which it is throttled, and the throttle.
     throttle: Option<(usize, &'a Throttle)>,
     is_held_back: bool,
@@ -67,23 +71,28 @@ impl Sharing {
     ) -> Offer<'a> {
         let throttle_of = |user: &User| held.get(&(resource.name.clone(), user.workflow.clone()));
         let is_throttled = resource.users.iter().any(|user| throttle_of(user).is_some());
-        let (load, known) =
-            (resource.load(), self.capacities.entry(resource.name.clone()).or_default());
+        let (load, (known, appetites)) =
+            (resource.load(), self.known.entry(resource.name.clone()).or_default());
         known.learn(load, is_throttled);
+        let waits = appetites.learn(resource, |user| throttle_of(user).is_some());
 
-        let unmet = resource.total(|user| match throttle_of(user) {
+        let unmet = |(user, wait): (&User, &f64)| match throttle_of(user) {
             Some(throttle) if binds(throttle, user) => 0.0,
-            _ if user.hold > 0.0 => user.load * user.wait / user.hold,
+            _ if user.hold > 0.0 => user.load * wait / user.hold,
             _ => 0.0,
-        });
+        };
+        let unmet: f64 = resource.users.iter().zip(&waits).map(unmet).sum();
         let is_full = is_full || is_throttled;
         let capacity = known.estimate(resource, is_full);
-        let growth = if resource.is_overloaded() { CAUTIOUS_GROWTH } else { GROWTH };
-        let budget = match is_full {
-            true => load + (growth * load - unmet).max(0.0),
-            false => capacity.max((1.0 + GROWTH) * load),
+        let budget = match (is_full, resource.is_overloaded()) {
+            (false, _) => capacity.max((1.0 + GROWTH) * load),
+            (true, false) => load + (GROWTH * load - unmet).max(0.0),
+            (true, true) if resource.is_saturated() => {
+                load + (CAUTIOUS_GROWTH * load - unmet).max(0.0)
+            }
+            (true, true) => (1.0 + GROWTH) * load,
         };
-        Offer { resource, is_full, capacity, budget, least_load: known.least_load() }
+        Offer { resource, is_full, capacity, budget, least_load: known.least_load(), waits }
     }
 
     /// Shares these resources together, and adds the outcome to `verdict`.
@@ -153,7 +162,7 @@ impl Sharing {
     }
 
     pub fn forget_all_but(&mut self, sample: &Sample, verdict: &Verdict) {
-        self.capacities.retain(|name, _| sample.resource(name).is_some());
+        self.known.retain(|name, _| sample.resource(name).is_some());
         self.slack_rounds.retain(|key, _| verdict.throttles.contains_key(key));
     }
 }
@@ -164,15 +173,17 @@ fn binds(throttle: &Throttle, user: &User) -> bool {
 
 fn parties<'a>(offers: &[Offer<'a>], held: &'a Throttles) -> Vec<Party<'a>> {
     let mut parties: BTreeMap<&Workflow, Party> = BTreeMap::new();
-    for (at, Offer { resource, .. }) in offers.iter().enumerate() {
-        for user @ User { workflow, .. } in &resource.users {
+    for (at, Offer { resource, waits, .. }) in offers.iter().enumerate() {
+        for (user @ User { workflow, .. }, wait) in resource.users.iter().zip(waits) {
             let party = parties.entry(workflow).or_insert_with(|| Party {
                 workflow,
                 uses: vec![None; offers.len()],
+                unmet_wait: 0.0,
                 throttle: None,
                 is_held_back: false,
             });
             party.uses[at] = Some(user);
+            party.unmet_wait += wait;
             if let Some(throttle) = held.get(&(resource.name.clone(), workflow.clone())) {
                 (party.throttle, party.is_held_back) =
                     (Some((at, throttle)), binds(throttle, user));
@@ -215,14 +226,10 @@ fn portions(offers: &[Offer], parties: &[Party], claims: &[Claim]) -> Vec<Portio
 }
 
 impl Party<'_> {
-    fn total(&self, figure: fn(&User) -> f64) -> f64 {
-        self.uses.iter().flatten().map(|user| figure(user)).sum()
-    }
-
     /// It would use as much as if it never waited. Behind a throttle there is no telling.
     fn claim(&self, rules: &Rules, capacities: &[f64]) -> Claim {
-        let slowdown = 1.0
-            + self.total(|user| user.wait) / self.total(|user| user.hold).max(f64::MIN_POSITIVE);
+        let hold: f64 = self.uses.iter().flatten().map(|user| user.hold).sum();
+        let slowdown = 1.0 + self.unmet_wait / hold.max(f64::MIN_POSITIVE);
         let mut claim = Claim {
             weight: rules.terms(self.workflow).weight,
             loads: self.uses.iter().map(|user| user.map_or(0.0, |user| user.load)).collect(),

@@ -143,6 +143,7 @@ impl Host {
                 name: name.clone(),
                 threshold: THRESHOLD,
                 least_capacity: self.capacities[at],
+                least_when_full: 0.0,
                 can_defer: false,
                 users: active().filter(|tenant| tenant.costs[at] > 0.0).map(user).collect(),
             }

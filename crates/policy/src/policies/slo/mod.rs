@@ -17,6 +17,9 @@ const AIM: f64 = 0.85;
 const MATERIAL: f64 = 0.1;
 /// ...and this much of the longest such wait.
 const AMONG_THE_WORST: f64 = 0.33;
+/// A miss among hits counts only if there has been another this lately. It may be a hiccup, or the
+/// second in which a surge began, whose load says too little.
+const LATELY: Seconds = 10.0;
 /// So many misses in a row that squeezing cannot mend make a target unattainable.
 const STRIKES: u32 = 3;
 /// Squeezes that have met the target before are kept through this many that are nobody's doing.
@@ -42,6 +45,7 @@ struct Watch {
     free_ratio: f64,
     /// The first round after a cut still has requests from before it, which are all of the tail.
     is_settling: bool,
+    missed_at: Option<Seconds>,
     strikes: u32,
     /// Whether the target has been met under the present squeezes.
     has_worked: bool,
@@ -120,9 +124,21 @@ impl Watch {
                 }
             }
             None if ratio <= 1.0 => self.relax(case, ratio, &evidence, verdict),
+            None if self.is_surprise(case.sample.start) || case.lies_elsewhere() => {
+                Standing::Missed
+            }
             None => self.tighten(case, ratio, &evidence, verdict),
         };
+        if ratio > 1.0 {
+            self.missed_at = Some(case.sample.start);
+        }
         self.goal = Some(Goal { latency, standing });
+    }
+
+    fn is_surprise(&self, now: Seconds) -> bool {
+        self.goal.is_some()
+            && self.missed_at.is_none_or(|last| now > last + LATELY)
+            && !self.squeezes.values().any(Squeeze::is_rising)
     }
 
     fn relax(
@@ -158,7 +174,8 @@ impl Watch {
         if self.squeezes.is_empty() {
             (self.free_ratio, self.has_worked) = (ratio, false);
         }
-        let was_met = std::mem::replace(&mut self.last_ratio, ratio) <= 1.0;
+        self.last_ratio = ratio;
+        let was_met = self.goal.as_ref().is_some_and(|goal| goal.standing == Standing::Met);
         let causes = case.causes();
         let is_spent = |(resource, _): &(&Resource, _)| {
             self.squeezes.get(&resource.name).is_some_and(|squeeze| {
@@ -231,10 +248,17 @@ impl Watch {
 }
 
 impl<'a> Case<'a> {
+    /// Whether the victim waits far longer on another host, whose business the miss then is.
+    fn lies_elsewhere(&self) -> bool {
+        let mut uses = self.sample.resources.iter().filter_map(|one| one.user(self.victim));
+        let spread = self.sample.spread.get(self.victim).filter(|spread| spread.longest_wait > 0.0);
+        spread.is_some_and(|all| uses.all(|user| user.wait < AMONG_THE_WORST * all.longest_wait))
+    }
+
     /// The resources at which the victim loses its time, each with its wait behind the culprits.
     fn causes(&self) -> Vec<(&'a Resource, Vec<(Workflow, f64)>)> {
         let latencies = &self.sample.latencies[self.victim];
-        let hosts = self.sample.spread.get(self.victim).map_or(1.0, |hosts| *hosts as f64);
+        let hosts = self.sample.spread.get(self.victim).map_or(1.0, |spread| spread.hosts as f64);
         let requests = latencies.requests() as f64 / hosts / self.sample.length;
         let in_requests = requests * latencies.seconds(Statistic::Mean);
         let total =

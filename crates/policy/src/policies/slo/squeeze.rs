@@ -16,16 +16,25 @@ const DEEPEST_FIRST_CUT: f64 = 0.5;
 const DEEPEST_CUT_AFTER_A_HIT: f64 = 0.8;
 const DEEPEST_CUT: f64 = 0.2;
 const STEEPEST_RAISE: f64 = 1.5;
-/// How near the level may come to one that has missed.
+/// How near the level may come to one that has missed, and to one that has missed by far.
 const NEAREST: f64 = 0.95;
-/// A miss is forgotten by this much a round, times the square of the room to spare.
+const NEAREST_TO_A_CLIFF: f64 = 0.85;
+/// A miss is forgotten by this much a round, times the square of the room to spare...
 const FORGETTING: f64 = 0.1;
+/// ...once it is so many rounds old, and by the cube of its age until then. A line can be short
+/// right up to the level at which it never empties, and each step over that costs a miss or two.
+const MEMORY: f64 = 60.0;
+/// A raise by this factor may be the cause of the next miss.
+const NOTICEABLE: f64 = 1.02;
 /// The level stays within this factor of what the culprits use, so that the next cut bites.
 const SLACK: f64 = 1.5;
 /// Cut to this part of their load, culprits must have shown whether they matter.
 const DEEP: f64 = 0.2;
 /// A culprit that has been out of the way for so many rounds is let go.
 const PATIENCE: u32 = 3;
+/// One that still uses this part of its throttle may only be between bursts, or held back elsewhere.
+const ACTIVE: f64 = 0.1;
+const PATIENCE_WITH_THE_ACTIVE: u32 = 30;
 /// One that defers may be out of the way only because it does, and trying without costs a miss. So
 /// that waits longer, unless the resource is down to this part of its load.
 const PATIENCE_WITH_THE_DEFERRING: u32 = 300;
@@ -40,13 +49,18 @@ pub struct Squeeze {
     culprits: BTreeMap<Workflow, Culprit>,
     level: f64,
     first_level: Option<f64>,
-    missed_at: f64,
+    /// Just below the last level that missed, and the rounds since.
+    ceiling: f64,
+    age: f64,
+    is_rising: bool,
     evidence: String,
 }
 
 struct Culprit {
     free_load: f64,
+    /// In which it has not come near its throttle, and has not even been active.
     idle_rounds: u32,
+    quiet_rounds: u32,
 }
 
 impl Squeeze {
@@ -58,7 +72,9 @@ impl Squeeze {
             culprits: BTreeMap::new(),
             level: f64::INFINITY,
             first_level: None,
-            missed_at: f64::INFINITY,
+            ceiling: f64::INFINITY,
+            age: 0.0,
+            is_rising: false,
             evidence: String::new(),
         }
     }
@@ -66,7 +82,11 @@ impl Squeeze {
     pub fn enlist(&mut self, resource: &Resource, culprits: impl Iterator<Item = Workflow>) {
         for name in culprits {
             let free_load = load_of(Some(resource), &name);
-            self.culprits.entry(name).or_insert(Culprit { free_load, idle_rounds: 0 });
+            self.culprits.entry(name).or_insert(Culprit {
+                free_load,
+                idle_rounds: 0,
+                quiet_rounds: 0,
+            });
         }
     }
 
@@ -104,21 +124,25 @@ impl Squeeze {
         let level = portions
             .map(|(claim, got)| claim.loads[0] * got.scale / claim.weight)
             .fold(0.0, f64::max);
-        (self.level, self.missed_at) =
-            (level.min(used * NEAREST).max(self.lowest_level(rules)), used);
+        self.level = level.min(used * NEAREST).max(self.lowest_level(rules));
+        self.ceiling = used * if factor < DEEPEST_FIRST_CUT { NEAREST_TO_A_CLIFF } else { NEAREST };
+        (self.age, self.is_rising) = (0.0, false);
     }
 
     /// Raises the level if the victim has `room`, the factor by which its latency may grow.
     pub fn ease(&mut self, room: f64, resource: Option<&Resource>, rules: &Rules, evidence: &str) {
         let room = room.min(1.0 + STEEPEST_RAISE);
         let most = (SLACK * self.level_in_use(resource, rules)).max(self.lowest_level(rules));
+        let before = self.level;
+        self.age = MEMORY.min(self.age + 1.0);
         if room > 1.0 && self.level < most {
-            self.missed_at *= 1.0 + FORGETTING * (room - 1.0).powi(2);
-            let halfway = f64::midpoint(self.level, NEAREST * self.missed_at);
+            self.ceiling *= 1.0 + FORGETTING * (room - 1.0).powi(2) * (self.age / MEMORY).powi(3);
+            let halfway = f64::midpoint(self.level, self.ceiling);
             self.level =
                 (self.level * room.min(STEEPEST_RAISE)).min(halfway).min(most).max(self.level);
             self.evidence = format!("{evidence}, which leaves room");
         }
+        self.is_rising = self.level > NOTICEABLE * before;
     }
 
     /// Whoever defers gets only what all others leave. If that comes near a culprit's floor, they
@@ -144,9 +168,22 @@ impl Squeeze {
                 if load * SLACK.sqrt() < allowed { culprit.idle_rounds + 1 } else { 0 };
             let wanted = resource.and_then(|all| all.user(name)).map_or(0.0, User::presence);
             let is_busy = self.defers && !is_calm && wanted > DEEP * culprit.free_load;
-            culprit.idle_rounds >= if is_busy { PATIENCE_WITH_THE_DEFERRING } else { PATIENCE }
+            culprit.quiet_rounds =
+                if load < ACTIVE * allowed { culprit.quiet_rounds + 1 } else { 0 };
+            match is_busy {
+                true => culprit.idle_rounds >= PATIENCE_WITH_THE_DEFERRING,
+                false if self.defers => culprit.idle_rounds >= PATIENCE,
+                false => {
+                    culprit.quiet_rounds >= PATIENCE
+                        || culprit.idle_rounds >= PATIENCE_WITH_THE_ACTIVE
+                }
+            }
         };
         self.culprits.extract_if(.., is_idle).map(|(name, _)| name).collect()
+    }
+
+    pub fn is_rising(&self) -> bool {
+        self.is_rising
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,0 +1,62 @@
+//! How much more of a resource its users would take, learned from what they have taken.
+//!
+//! A workflow with so many operations at the resource could have them all in service, at most. One
+//! that sends at a fixed rate has many there only while the line is long, and would leave a share of
+//! that size empty. So what counts is the fewest that it has had lately.
+
+use std::collections::BTreeMap;
+
+use tenantry_model::Workflow;
+
+use crate::{Resource, User};
+
+/// In rounds.
+const MEMORY: u32 = 30;
+/// Whoever waits may try for this much more, whatever has been seen of it.
+const HEADROOM: f64 = 1.2;
+/// A load that exceeds what was thought possible, by this part of everybody's too, shows a change.
+const NOISE: f64 = 0.03;
+
+/// At one resource: each user's least presence, and how many rounds ago that was.
+#[derive(Default)]
+pub struct Appetites(BTreeMap<Workflow, (f64, u32)>);
+
+impl Appetites {
+    /// Takes in a round. Returns, for each user, the part of its wait that stands for unmet demand.
+    pub fn learn(&mut self, resource: &Resource, is_throttled: impl Fn(&User) -> bool) -> Vec<f64> {
+        self.0.retain(|_, (_, age)| {
+            *age += 1;
+            *age < MEMORY
+        });
+        let noise = NOISE * resource.total(|user| user.hold);
+        let unmet = |user: &User| {
+            if is_throttled(user) {
+                self.0.remove(&user.workflow);
+                return user.wait;
+            }
+            let now = (user.presence(), 0);
+            let least = self.0.entry(user.workflow.clone()).or_insert(now);
+            if now.0 <= least.0 || user.hold > HEADROOM * least.0 + noise {
+                *least = now;
+            }
+            user.wait.min(least.0.max(HEADROOM * user.hold) - user.hold)
+        };
+        resource.users.iter().map(unmet).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sample::examples::sample;
+
+    #[test]
+    fn a_long_line_is_no_sign_of_hunger_in_one_who_has_been_content_until_it_takes_more() {
+        let mut appetites = Appetites::default();
+        let unmet = [(0.05, 0.0), (0.05, 4.0), (0.2, 4.0)].map(|(load, wait)| {
+            let disk = &sample(0.0, &[("web", load, wait), ("etl", 0.8, 9.0)]).resources[0];
+            (100.0 * appetites.learn(disk, |_| false)[0]).round()
+        });
+        assert_eq!(unmet, [0.0, 1.0, 400.0]);
+    }
+}
