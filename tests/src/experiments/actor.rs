@@ -9,8 +9,9 @@ use serde_json::Value;
 use super::lab::Lab;
 use crate::{Process, Run, counter, figure, number_after, read, signal};
 
-const SORTS_AT_ONCE: u32 = 3;
-const SORT_ROWS: u32 = 160_000;
+/// While one starts or ends, the other fills the nodes.
+const SORTS_AT_ONCE: u32 = 2;
+const SORT_ROWS: u32 = 1_280_000;
 const ROW_BYTES: i64 = 100;
 
 /// One workflow's work.
@@ -63,9 +64,10 @@ impl Actor {
                 self.loads().iter().for_each(|load| _ = lab.sh(format!("{load} --prepare")).ok());
             }
             Work::Sort => {
-                let flags =
-                    format!("-D rows={SORT_ROWS} -D mapreduce.job.maps=4 -output /{workflow}/in");
-                lab.sh(format!("{} example teragen {flags}", lab.job())).ok();
+                let teragen = format!("{} example teragen -D rows={SORT_ROWS}", lab.job());
+                for sort in 0..SORTS_AT_ONCE {
+                    lab.sh(format!("{teragen} -output /{workflow}/in{sort}")).ok();
+                }
             }
             Work::Repair(mib) => {
                 _ = lab
@@ -106,11 +108,11 @@ impl Actor {
         }
         match self.work {
             Work::Light(_) | Work::Heavy(_) => {}
-            Work::Sort => playing.processes.extend((0..SORTS_AT_ONCE).map(|_| {
+            Work::Sort => playing.processes.extend((0..SORTS_AT_ONCE).map(|sort| {
                 let output = format!("/{workflow}/out-{:08x}", fastrand::u32(..));
                 let script = format!(
                     "while :; do
-                        {job} example terasort -w {workflow} -input /{workflow}/in -output {output} -numReduceTasks 4 2> /dev/null
+                        {job} example terasort -w {workflow} -input /{workflow}/in{sort} -output {output} -numReduceTasks 16 2> /dev/null
                         tenantry fs rm -r {output}
                     done"
                 );

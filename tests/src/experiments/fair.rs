@@ -12,8 +12,8 @@ use crate::jain;
 
 /// In seconds: the light ones alone, the time for the shares to settle, and what is judged.
 const ALONE: usize = 4;
-const SETTLING: usize = 8;
-const JUDGED: usize = 20;
+const SETTLING: usize = 12;
+const JUDGED: usize = 30;
 const JUDGED_IF_SHORT: usize = 10;
 
 const SORT: Actor = Actor { workflow: "sort", work: Sort };

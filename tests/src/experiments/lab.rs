@@ -114,7 +114,7 @@ impl Lab {
         self.nodes.push(host.start("", "data-node", &flags, "reports to"));
         if plan.has_scheduler {
             let flags = format!(
-                "--listen {address}:8042 --resource-manager {MASTER}:8088 --cores 8 --memory 16GiB \
+                "--listen {address}:8042 --resource-manager {MASTER}:8088 --cores 12 --memory 32GiB \
                  --scheduler-token {tokens}/scheduler.token --scope {}",
                 host.cgroup.path
             );

@@ -18,7 +18,7 @@ const LEAST_PART: f64 = 0.03;
 const HALVINGS: usize = 6;
 const PROBE: usize = 3;
 /// Where victims may wait.
-const RESOURCES: [&str; 4] = ["disk", "cpu", "store.handlers", "store.namespace"];
+const RESOURCES: [&str; 5] = ["disk", "cpu", "store.runtime", "store.handlers", "store.namespace"];
 
 pub struct Story<'a> {
     pub title: &'static str,
@@ -157,6 +157,8 @@ impl Story<'_> {
             for kind in RESOURCES {
                 run.note(format!("{name}: victims' wait for {kind}, ms/s"), 1e3 * wait(kind), None);
             }
+            let throttled = trial.line(|moment| moment.throttles(&surge.actor).into());
+            run.note(format!("{name}: seconds throttled"), throttled.iter().sum(), None);
             run.note(format!("{name}: rate, a second"), played.rate(self, at), None);
             let [free, fixed] = references.unwrap_or([played; 2]).map(|other| other.rate(self, at));
             run.draw(

@@ -25,7 +25,7 @@ const LISTINGS: Surge = Surge {
     point: "store.rpc",
 };
 pub const RENAMES: Surge = Surge {
-    actor: Actor { workflow: "renamer", work: Heavy(&["rename --clients 1024"]) },
+    actor: Actor { workflow: "renamer", work: Heavy(&["rename --clients 1024"; 3]) },
     point: "store.rpc",
 };
 
@@ -45,7 +45,7 @@ pub fn three_slos(extent: Extent) -> Outcome {
     let story = Story {
         title: "Figure 6: three SLOs against three workflows that surge in turn",
         plan: TWO_DISKS,
-        victims: &[(READER, 50.0), (STATUS, 20.0), (MKDIR, 20.0)],
+        victims: &[(READER, 50.0), (STATUS, 50.0), (MKDIR, 50.0)],
         surges: &[SCAN, LISTINGS, RENAMES],
         seconds: 19,
         bystanders: &[],
@@ -60,7 +60,7 @@ pub fn heartbeats(extent: Extent) -> Outcome {
     let story = Story {
         title: "Figure 7, first half: heartbeats against renames and listings",
         plan: Plan::default(),
-        victims: &[(HEARTBEATS, 10.0)],
+        victims: &[(HEARTBEATS, 50.0)],
         surges: &[RENAMES],
         seconds: 25,
         bystanders: &[Actor { workflow: "lister", work: Heavy(&["list --rate 50/s"]) }],

@@ -84,6 +84,20 @@ fn an_operators_limit_stays_a_ceiling() {
 }
 
 #[test]
+fn a_metered_daemons_tenants_can_be_throttled_and_its_own_cgroup_cannot() {
+    let contest = unfair();
+    let can_be_throttled = |name: &str| {
+        let seen = contest.cluster.curl("GET", "/v1/observations").json();
+        let resources = seen["hosts"][0]["resources"].as_array()?.iter();
+        let mut users = resources.filter_map(|one| one["workflows"].as_array()).flatten();
+        Some(users.find(|user| user["name"] == name)?["can_be_throttled"] == true)
+    };
+    contest.cluster.apply_policy("kind = 'external'", "");
+    eventually("the hog can", || can_be_throttled("hog") == Some(true));
+    eventually("the daemon cannot", || can_be_throttled("daemon") == Some(false));
+}
+
+#[test]
 fn the_example_program_acts_as_the_policy_until_it_stops() {
     let contest = unfair();
     contest.cluster.apply_policy("kind = 'external'", "");

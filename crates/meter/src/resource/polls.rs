@@ -63,3 +63,27 @@ impl Recorder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resource::declared;
+    use crate::{Within, Workflow};
+
+    #[tokio::test]
+    async fn a_task_waits_from_its_wake_and_not_while_it_sleeps() {
+        let (workflow, runtime) = (Workflow::new("polled").unwrap(), Recorder::new("test.runtime"));
+        let (wake, woken) = tokio::sync::oneshot::channel();
+        let task = tokio::spawn(runtime.polls(woken).within(workflow.clone()));
+        let began = clock::nanos();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        wake.send(()).unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        task.await.unwrap().unwrap();
+
+        let awake = clock::nanos() - began - 50_000_000;
+        let work = workflow.account().unwrap().take(&declared(), &[]).unwrap();
+        assert_eq!(work.uses[0].operations, 2);
+        assert!((15_000_000..awake).contains(&work.uses[0].wait_ns), "{:?}", work.uses[0]);
+    }
+}
