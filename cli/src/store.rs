@@ -41,6 +41,9 @@ pub struct NameNode {
     /// Replace the replicas of a data node that has been silent for this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = flags::dead_after)]
     dead_after: Duration,
+    /// Reply in order of arrival, as HDFS does by default, and not to each workflow in turn
+    #[arg(long)]
+    fifo: bool,
     #[command(flatten)]
     life: Life,
 }
@@ -110,6 +113,7 @@ impl NameNode {
             http,
             allow_plaintext,
             workflows: self.workflows.into_iter().collect(),
+            fifo: self.fifo,
             settings: Settings { replication, block_size, dead_after },
         };
         allow_all_descriptors()?;

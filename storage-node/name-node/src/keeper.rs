@@ -8,6 +8,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use tenantry_hdfs::system;
@@ -15,6 +16,7 @@ use tenantry_meter::{Within, Workflow, spawn_blocking};
 use tenantry_service::Stop;
 use tenantry_service::journal::{Epoch, Index, Journal};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 
 use crate::image;
 use crate::log::{Batch, Log};
@@ -24,6 +26,9 @@ use crate::shell::Shell;
 const IMAGE_PREFIX: &str = "image-";
 /// A checkpoint is due when the journal is larger than both this and the last image.
 const MIN_JOURNAL_BYTES: u64 = 32 << 20;
+/// While replies wait for their turn, a sync waits this long at most for the calls that they will
+/// bring. One for every few calls would take more CPU than the calls do.
+const GATHER_FOR: Duration = Duration::from_millis(2);
 
 /// Asks for a checkpoint, and hears whether it has been made.
 pub type Save = oneshot::Sender<anyhow::Result<()>>;
@@ -81,6 +86,9 @@ impl<J: Journal> Keeper<J> {
                     asker.send(self.checkpoint(&shell).within(system("checkpoint")).await?).ok();
                 }
                 () = shell.log.filled() => {}
+            }
+            if let Some(turns) = &shell.turns {
+                timeout(GATHER_FOR, turns.lull()).await.ok();
             }
         }
     }

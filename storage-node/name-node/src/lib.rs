@@ -15,6 +15,7 @@ mod rpc;
 mod shell;
 mod table;
 mod tree;
+mod turns;
 mod upkeep;
 mod web;
 
@@ -52,13 +53,15 @@ pub struct Options {
     pub allow_plaintext: bool,
     /// The workflows of the users who are not to have one of their own name.
     pub workflows: BTreeMap<String, String>,
+    /// Whether replies go out as they are ready, where workflows would otherwise take turns.
+    pub fifo: bool,
     /// The store's defaults.
     pub settings: Settings,
 }
 
 /// Runs a name node until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, http, allow_plaintext, workflows, settings } = options;
+    let Options { dir, listen, http, allow_plaintext, workflows, fifo, settings } = options;
     let _lock = dir.lock("name-node")?;
     let rpc = bind(listen, "--listen", allow_plaintext).await?;
     let http = bind(http, "--http", allow_plaintext).await?;
@@ -79,7 +82,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
 
     tenantry_meter::start_in(dir.path(), "name-node")?;
     let (saves, asked_to_save) = mpsc::channel(1);
-    let shell = Arc::new(Shell::new(namesystem, users, saves)?);
+    let shell = Arc::new(Shell::new(namesystem, users, saves, !fifo)?);
     let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
 
     let mut services = Services::default();

@@ -35,26 +35,26 @@ impl Methods {
             protected: Vec::new(),
             heartbeats: system("heartbeats"),
         }
-        .read(calls::BLOCK_SIZE, N::block_size)
-        .read(calls::CHECK_ACCESS, N::check_access)
         .read(calls::CONTENT_SUMMARY, N::content_summary)
-        .read(calls::DEFAULTS, N::defaults)
-        .read(calls::IS_CLOSED, N::is_closed)
-        .read(calls::LINK_STATUS, N::status)
         .read(calls::LIST, N::list)
         .read(calls::LIST_NODES, N::list_nodes)
         .read(calls::LOCATE, N::locate)
         .read(calls::LOCATED_STATUS, N::located_status)
         .read(calls::QUOTA_USAGE, N::quota_usage)
         .read(calls::STATISTICS, N::statistics)
-        .read(calls::STATUS, N::status)
+        .glance(calls::BLOCK_SIZE, N::block_size)
+        .glance(calls::CHECK_ACCESS, N::check_access)
+        .glance(calls::DEFAULTS, N::defaults)
+        .glance(calls::IS_CLOSED, N::is_closed)
+        .glance(calls::LINK_STATUS, N::status)
+        .glance(calls::STATUS, N::status)
         // Clients ask these in passing, and "there is none" is the true answer.
-        .read(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
-        .read(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
-        .read(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
+        .glance(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
+        .glance(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
+        .glance(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
         // A data node checks all that it sends, and reports a bad replica itself. So a client's
         // word, which could condemn a sound one, is not needed.
-        .read(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
+        .glance(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
         .write(calls::ABANDON_BLOCK, N::abandon_block)
         .write(calls::ADD_BLOCK, N::add_block)
         .write(calls::ADD_NODES, N::add_nodes)
@@ -94,6 +94,16 @@ impl Methods {
     ) -> Self {
         self.add(method, move |shell, caller, _, request| async move {
             Ok(shell.read(move |state| query(state, &caller, request)).await?.encode_to_vec())
+        })
+    }
+
+    fn glance<Q: Message + Default + 'static, A: Message + 'static>(
+        self,
+        method: Method<Q, A>,
+        query: fn(&N, &Caller, Q) -> Result<A>,
+    ) -> Self {
+        self.add(method, move |shell, caller, _, request| async move {
+            Ok(shell.glance(move |state| query(state, &caller, request)).await?.encode_to_vec())
         })
     }
 
@@ -189,5 +199,12 @@ impl Service for Methods {
         let unknown = || Kind::NoSuchMethod.because(format!("{} is not supported", call.method));
         let handler = self.handlers.get(call.method.as_str()).ok_or_else(unknown)?;
         handler(self.shell.clone(), caller.clone(), call)?.await
+    }
+
+    async fn in_turn(&self, send: impl Future<Output = Result<()>> + Send) -> Result<()> {
+        match &self.shell.turns {
+            Some(turns) => turns.take(send).await,
+            None => send.await,
+        }
     }
 }

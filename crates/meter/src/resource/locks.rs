@@ -95,6 +95,16 @@ impl<T> RwLock<T> {
         let waiting = self.recorder.wait();
         Held::new(self.inner.write(), waiting.hold(1))
     }
+
+    /// A shared hold, if that needs no wait.
+    pub fn try_read(&self) -> Option<Held<impl Deref<Target = T>>> {
+        Some(Held::new(self.inner.try_read()?, self.recorder.share()))
+    }
+
+    /// The only hold, if that needs no wait.
+    pub fn try_write(&self) -> Option<Held<impl DerefMut<Target = T>>> {
+        Some(Held::new(self.inner.try_write()?, self.recorder.hold(1)))
+    }
 }
 
 /// A number of permits, given out in the order in which they are asked for.

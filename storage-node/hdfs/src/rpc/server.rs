@@ -59,6 +59,14 @@ pub trait Service: Send + Sync + 'static {
         session: &Self::Session,
         call: &Call,
     ) -> impl Future<Output = Result<Vec<u8>>> + Send;
+
+    /// Sends a reply, when it is the current workflow's turn.
+    fn in_turn(
+        &self,
+        send: impl Future<Output = Result<()>> + Send,
+    ) -> impl Future<Output = Result<()>> + Send {
+        send
+    }
 }
 
 /// Serves until it is dropped.
@@ -152,8 +160,11 @@ async fn converse(
                 Ok(()) => service.answer(&session, &call).await,
                 Err(why) => Err(why),
             };
-            Workflow::current().record_latency(began.elapsed());
-            outlet.send(&frame::reply(call.header, outcome)).await
+            let send = async {
+                Workflow::current().record_latency(began.elapsed());
+                outlet.send(&frame::reply(call.header, outcome)).await
+            };
+            service.in_turn(send).await
         };
         calls.spawn(RUNTIME.polls(answer).within(workflow.clone()));
         while let Some(ended) = calls.try_join_next() {
