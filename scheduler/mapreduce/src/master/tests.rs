@@ -109,6 +109,22 @@ fn a_lost_output_is_made_again_even_if_reducers_hold_all_the_room_and_is_counted
 }
 
 #[test]
+fn the_engines_counters_include_the_tasks_that_run_and_a_jobs_own_do_not() {
+    let mut job = job(2, 0);
+    job.wanted_at(0);
+    let mut hear = |task, count, outcome| {
+        let mut report = report(map(task, 0), "a:1", outcome);
+        report.counters.insert(crate::task::FIGURES.into(), [("n".into(), count)].into());
+        job.hear(report);
+        let counters = job.progress().counters;
+        (counters[crate::task::FIGURES]["n"], counters.contains_key("g"))
+    };
+    assert_eq!([hear(0, 5, None), hear(1, 2, None)], [(5, false), (7, false)]);
+    assert_eq!(hear(0, 9, Some(Ok(()))), (11, true));
+    assert_eq!(hear(1, 4, Some(Err("it broke".into()))), (9, true));
+}
+
+#[test]
 fn a_straggler_gets_one_backup_elsewhere_and_the_loser_is_dismissed() {
     let mut job = job(2, 0);
     job.wanted_at(0);

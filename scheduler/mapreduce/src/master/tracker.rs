@@ -16,7 +16,7 @@ use tenantry_yarn::status::Counters;
 use crate::Split;
 use crate::protocol::{Attempt, Kind, MapOutput, Report};
 use crate::settings::{TaskTuning, Tuning};
-use crate::task::MAX_COUNTERS;
+use crate::task::{FIGURES, MAX_COUNTERS};
 
 /// Enough for the resource manager to find one for whichever node has room.
 const MAX_UNPLACED: usize = 512;
@@ -70,6 +70,8 @@ pub(super) struct Live {
     pub began_at: Option<Duration>,
     stirred: (u64, Duration),
     pub done: f64,
+    /// The engine's counters so far, unless an earlier attempt has been counted.
+    pub figures: BTreeMap<String, i64>,
     pub status: Option<String>,
     pub avoid: Option<String>,
 }
@@ -202,6 +204,9 @@ impl Tracker {
         } = report;
         self.place(attempt, node.clone());
         let live = self.live.get_mut(&attempt).filter(|live| live.node.as_ref() == Some(&node))?;
+        if self.stages[attempt.kind as usize].tasks[attempt.task as usize].losses == 0 {
+            live.figures = counters.get(FIGURES).cloned().unwrap_or_default();
+        }
         if live.began_at.is_none() || live.stirred.0 != activity {
             live.stirred = (activity, self.now);
         }

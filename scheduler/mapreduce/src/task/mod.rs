@@ -14,7 +14,7 @@ use tenantry_yarn::{Client, Surroundings};
 
 use self::board::Board;
 use self::reporter::Reporter;
-pub use self::tally::{Figure, MAX_COUNTERS, Tally};
+pub use self::tally::{FIGURES, Figure, MAX_COUNTERS, Tally};
 use crate::definition::{Define, Definition, Sink, Stage};
 use crate::protocol::{Assignment, Description};
 use crate::settings::Tuning;

@@ -10,6 +10,8 @@ use tenantry_yarn::status::Counters;
 use crate::definition::Sink;
 use crate::{Record, Records};
 
+/// The group of the engine's own counters.
+pub const FIGURES: &str = "Map-Reduce Framework";
 pub const MAX_COUNTERS: usize = 1000;
 const MAX_NAME_BYTES: usize = 96;
 const MAX_STATUS_BYTES: usize = 256;
@@ -104,10 +106,7 @@ impl Tally {
         let figures = named
             .map(|(name, figure)| (name.to_owned(), figure.load(Ordering::Relaxed).cast_signed()));
         let mut counters = self.own.lock().clone();
-        counters.insert(
-            "Map-Reduce Framework".into(),
-            figures.filter(|(_, count)| *count > 0).collect(),
-        );
+        counters.insert(FIGURES.into(), figures.filter(|(_, count)| *count > 0).collect());
         counters
     }
 
