@@ -3,11 +3,13 @@
 
 use super::sharing::Sharing;
 use super::{Policy, Throttles, Verdict};
-use crate::{Resource, Rules, Sample};
+use crate::{Resource, Rules, Sample, User};
 
 /// Bursts can slow a resource that has room to spare, and taking it for full would waste that room.
 const NEARLY_FULL: f64 = 0.8;
 const FAR_OVERLOADED: f64 = 3.0;
+/// With less load and wait than this from all but one, that one waits behind its own bursts.
+const COMPANY: f64 = 0.1;
 
 #[derive(Default)]
 pub struct DominantResourceFair(Sharing);
@@ -26,6 +28,12 @@ impl Policy for DominantResourceFair {
 }
 
 fn is_full(resource: &Resource) -> bool {
-    let has_little_room = resource.load() >= NEARLY_FULL * resource.least_capacity;
-    resource.is_saturated() && (has_little_room || resource.overload() > FAR_OVERLOADED)
+    let most = resource.users.iter().map(User::presence).fold(0.0, f64::max);
+    let is_shared = resource.total(User::presence) - most >= COMPANY;
+    let has_little_room = match resource.least_capacity {
+        0.0 => is_shared || resource.total(|user| user.hold) >= NEARLY_FULL,
+        known => resource.load() >= NEARLY_FULL * known,
+    };
+    resource.is_saturated()
+        && (has_little_room || (is_shared && resource.overload() > FAR_OVERLOADED))
 }

@@ -13,12 +13,15 @@ use super::appetite::Appetites;
 use super::capacity::Capacity;
 use super::fill::{Claim, Portion, fill};
 use super::{Throttle, Throttles, Verdict, percent};
-use crate::{Resource, Rules, Sample, User};
+use crate::{ANY_LANE, Resource, Rules, Sample, User};
 
 /// How much more is tried out in a round in which nobody who runs free wants more: while the
 /// resource is calm, and while it is overloaded.
 const GROWTH: f64 = 0.25;
 const CAUTIOUS_GROWTH: f64 = 0.05;
+/// A resource has room below this part of what it can carry by its nature, and this overload.
+const ROOMY: f64 = 0.85;
+const SHORT_LINE: f64 = 2.0;
 /// A workflow that uses this much of its throttle is held back by it.
 const BINDING: f64 = 0.85;
 /// No throttle begins for a cut to more than this.
@@ -29,6 +32,10 @@ const RAISE: f64 = 1.03;
 const NEARLY_ALL: f64 = 0.97;
 /// A throttle that holds nothing back is released after so many rounds.
 const PATIENCE: u32 = 2;
+/// One that is used to this part, at a resource that is still saturated, may seem loose only because
+/// the line is seconds long. Without it, the workflow would flood that line again.
+const NEARLY_BINDING: f64 = 0.5;
+const PATIENCE_WITH_THE_NEARLY_BOUND: u32 = 15;
 /// A share this small beside a workflow's dominant one makes it a bystander at that resource.
 const INCIDENTAL: f64 = 0.1;
 /// With less load and wait than this from the others, a workflow has its resources to itself.
@@ -86,6 +93,8 @@ impl Sharing {
         let capacity = known.estimate(resource, is_full);
         let budget = match (is_full, resource.is_overloaded()) {
             (false, _) => capacity.max((1.0 + GROWTH) * load),
+            // Those who wait there wait for bursts, and the throttled need not make way for them.
+            _ if has_room(resource) => ((1.0 + GROWTH) * load).min(resource.least_capacity) + unmet,
             (true, false) => load + (GROWTH * load - unmet).max(0.0),
             (true, true) if resource.is_saturated() => {
                 load + (CAUTIOUS_GROWTH * load - unmet).max(0.0)
@@ -146,7 +155,9 @@ impl Sharing {
                 Some((_, throttle)) => {
                     let rounds = self.slack_rounds.entry(key.clone()).or_default();
                     *rounds += 1;
-                    (*rounds < PATIENCE)
+                    let is_near =
+                        resource.is_saturated() && user.load >= NEARLY_BINDING * throttle.load;
+                    (*rounds < if is_near { PATIENCE_WITH_THE_NEARLY_BOUND } else { PATIENCE })
                         .then(|| throttle.clone())
                         .ok_or("its share is more than it can use")
                 }
@@ -165,6 +176,13 @@ impl Sharing {
         self.known.retain(|name, _| sample.resource(name).is_some());
         self.slack_rounds.retain(|key, _| verdict.throttles.contains_key(key));
     }
+}
+
+/// Where workflows keep to lanes, one of those may be full all the same.
+fn has_room(resource: &Resource) -> bool {
+    resource.load() < ROOMY * resource.least_capacity
+        && resource.overload() < SHORT_LINE
+        && resource.users.iter().all(|user| user.lanes == ANY_LANE)
 }
 
 fn binds(throttle: &Throttle, user: &User) -> bool {

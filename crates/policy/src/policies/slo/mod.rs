@@ -123,12 +123,13 @@ impl Watch {
                     Standing::Missed
                 }
             }
-            None if ratio <= 1.0 => self.relax(case, ratio, &evidence, verdict),
+            None if ratio <= 1.0 => self.relax(case, ratio, &evidence),
             None if self.is_surprise(case.sample.start) || case.lies_elsewhere() => {
                 Standing::Missed
             }
             None => self.tighten(case, ratio, &evidence, verdict),
         };
+        self.dismiss_idle(case, &evidence, verdict);
         if ratio > 1.0 {
             self.missed_at = Some(case.sample.start);
         }
@@ -141,27 +142,26 @@ impl Watch {
             && !self.squeezes.values().any(Squeeze::is_rising)
     }
 
-    fn relax(
-        &mut self,
-        case: &Case,
-        ratio: f64,
-        evidence: &str,
-        verdict: &mut Verdict,
-    ) -> Standing {
+    fn relax(&mut self, case: &Case, ratio: f64, evidence: &str) -> Standing {
         // A percentile of one second is noisy, so the worse of two has to show room.
         let last_ratio = std::mem::replace(&mut self.last_ratio, ratio);
         let room = AIM / if last_ratio <= 1.0 { ratio.max(last_ratio) } else { ratio };
         (self.strikes, self.has_worked) = (0, true);
+        for (name, squeeze) in &mut self.squeezes {
+            squeeze.ease(room, case.sample.resource(name), case.rules, evidence);
+        }
+        Standing::Met
+    }
+
+    /// After a miss too, which may be somebody else's doing.
+    fn dismiss_idle(&mut self, case: &Case, evidence: &str, verdict: &mut Verdict) {
         self.squeezes.retain(|name, squeeze| {
-            let resource = case.sample.resource(name);
-            squeeze.ease(room, resource, case.rules, evidence);
-            for culprit in squeeze.dismiss_idle(resource, case.rules) {
+            for culprit in squeeze.dismiss_idle(case.sample.resource(name), case.rules) {
                 let why = format!("{evidence}, and this throttle may no longer be needed");
                 verdict.releases.insert((name.clone(), culprit), why);
             }
             !squeeze.is_empty()
         });
-        Standing::Met
     }
 
     fn tighten(

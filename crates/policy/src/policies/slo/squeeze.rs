@@ -125,7 +125,16 @@ impl Squeeze {
             .map(|(claim, got)| claim.loads[0] * got.scale / claim.weight)
             .fold(0.0, f64::max);
         self.level = level.min(used * NEAREST).max(self.lowest_level(rules));
-        self.ceiling = used * if factor < DEEPEST_FIRST_CUT { NEAREST_TO_A_CLIFF } else { NEAREST };
+        self.ceiling = match (factor < DEEPEST_FIRST_CUT, is_first, was_met) {
+            (false, ..) => NEAREST * used,
+            // The surge may have filled the resource for only a part of this round.
+            (true, true, _) => {
+                NEAREST_TO_A_CLIFF * used * (resource.least_capacity / resource.load()).max(1.0)
+            }
+            // The line may still be from before the last cut, and then says nothing of this level.
+            (true, false, false) if self.ceiling.is_finite() => self.ceiling,
+            (true, false, _) => NEAREST_TO_A_CLIFF * used,
+        };
         (self.age, self.is_rising) = (0.0, false);
     }
 
