@@ -9,9 +9,8 @@ use serde_json::Value;
 use super::lab::Lab;
 use crate::{Process, Run, counter, figure, number_after, read, signal};
 
-/// While one starts or ends, the other fills the nodes.
-const SORTS_AT_ONCE: u32 = 2;
-const SORT_ROWS: u32 = 1_280_000;
+/// Of the sorts that run side by side. They differ, so that one reads or writes while another starts or computes.
+const SORT_ROWS: [u32; 3] = [240_000, 400_000, 640_000];
 const ROW_BYTES: i64 = 100;
 
 /// One workflow's work.
@@ -64,9 +63,9 @@ impl Actor {
                 self.loads().iter().for_each(|load| _ = lab.sh(format!("{load} --prepare")).ok());
             }
             Work::Sort => {
-                let teragen = format!("{} example teragen -D rows={SORT_ROWS}", lab.job());
-                for sort in 0..SORTS_AT_ONCE {
-                    lab.sh(format!("{teragen} -output /{workflow}/in{sort}")).ok();
+                for rows in SORT_ROWS {
+                    let flags = format!("-D rows={rows} -output /{workflow}/in{rows}");
+                    lab.sh(format!("{} example teragen {flags}", lab.job())).ok();
                 }
             }
             Work::Repair(mib) => {
@@ -108,11 +107,11 @@ impl Actor {
         }
         match self.work {
             Work::Light(_) | Work::Heavy(_) => {}
-            Work::Sort => playing.processes.extend((0..SORTS_AT_ONCE).map(|sort| {
+            Work::Sort => playing.processes.extend(SORT_ROWS.map(|rows| {
                 let output = format!("/{workflow}/out-{:08x}", fastrand::u32(..));
                 let script = format!(
                     "while :; do
-                        {job} example terasort -w {workflow} -input /{workflow}/in{sort} -output {output} -numReduceTasks 16 2> /dev/null
+                        {job} example terasort -w {workflow} -input /{workflow}/in{rows} -output {output} -numReduceTasks 4 2> /dev/null
                         tenantry fs rm -r {output}
                     done"
                 );

@@ -29,7 +29,7 @@ struct Alone {
 }
 
 pub fn run(extent: Extent) -> Outcome {
-    let lab = &Lab::start(Plan { workers: 1, has_scheduler: false, shared_link: Some("250mbit") });
+    let lab = &Lab::start(Plan { workers: 1, shared_link: Some("250mbit"), ..Plan::default() });
     let alone = &Alone::measure(lab);
     let mut trials = vec![play(Stage::set(lab, Control::None), |_, _| {})];
     trials.push(play(Stage::set(lab, Control::Static), |stage, weight| {

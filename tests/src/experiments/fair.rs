@@ -1,4 +1,6 @@
-//! Bottleneck fairness on disks: figure 5, and one disk that three kinds of work share.
+//! Bottleneck fairness on one disk: figure 5, and three kinds of work under one policy.
+//!
+//! With more disks, each would be shared by itself, and a job this small is not on all at once.
 
 use std::ops::Range;
 
@@ -22,7 +24,6 @@ const SCAN: Actor =
 
 struct Story {
     title: &'static str,
-    workers: u8,
     heavy: &'static [Actor],
     /// With the requests that each makes in a second.
     light: &'static [(Actor, f64)],
@@ -32,7 +33,6 @@ pub fn five_workflows(extent: Extent) -> Outcome {
     const BULK: Work = Heavy(&["read --size 4MiB --clients 8", "write --size 4MiB --clients 8"]);
     let story = Story {
         title: "Figure 5: bottleneck fairness among three heavy workflows and two light ones",
-        workers: 2,
         heavy: &[SORT, Actor { workflow: "bulk", work: BULK }, SCAN],
         light: &[
             (
@@ -57,7 +57,6 @@ pub fn five_workflows(extent: Extent) -> Outcome {
 pub fn three_kinds(extent: Extent) -> Outcome {
     let story = Story {
         title: "One policy for the store's clients, a MapReduce job and fio, on one disk",
-        workers: 1,
         heavy: &[SORT, Actor { workflow: "fio", work: Fio }, SCAN],
         light: &[],
     };
@@ -66,8 +65,7 @@ pub fn three_kinds(extent: Extent) -> Outcome {
 
 impl Story {
     fn run(&self, extent: Extent) -> Outcome {
-        let lab =
-            &Lab::start(Plan { workers: self.workers, has_scheduler: true, shared_link: None });
+        let lab = &Lab::start(Plan { workers: 1, has_scheduler: true, ..Plan::default() });
         self.heavy
             .iter()
             .chain(self.light.iter().map(|(actor, _)| actor))
@@ -89,14 +87,14 @@ impl Story {
             stage.apply("kind = 'bottleneck-fair'");
             trials.push(self.play(stage, &judged));
         }
-        // With no control the disks are never idle, which a short run takes on trust.
+        // With no control the disk is never idle, which a short run takes on trust.
         let busy =
             if extent.is_full() { trials[0].mean(&judged, |moment| moment.busy) } else { 1.0 };
         Outcome {
             title: self.title,
             panels: vec![
                 Panel::linear("MB/s, over 3 s"),
-                Panel::logarithmic("the disks' slowdown", None),
+                Panel::logarithmic("the disk's slowdown", None),
             ],
             runs: trials.iter().map(|trial| self.judge(trial, &judged, busy)).collect(),
         }
@@ -111,7 +109,7 @@ impl Story {
     }
 
     /// Of each heavy workflow, in a second. All move them in requests of the same size, so these
-    /// stand for the disks' time.
+    /// stand for the disk's time.
     fn bytes(&self, trial: &Trial, seconds: &Range<usize>) -> Vec<f64> {
         self.heavy
             .iter()
@@ -128,7 +126,7 @@ impl Story {
             };
             run.draw(0, actor.workflow, (1..=judged.end).map(smooth));
         }
-        run.draw(1, "disks", trial.line(|moment| moment.slowdown("disk")));
+        run.draw(1, "disk", trial.line(|moment| moment.slowdown("disk")));
         run.note("Jain index of the heavy", jain(&bytes), Some(AtLeast(0.98)));
         for (actor, bytes) in self.heavy.iter().zip(bytes) {
             run.note(format!("{}: MB/s", actor.workflow), bytes / 1e6, None);
@@ -144,13 +142,14 @@ impl Story {
             );
         }
         let busy = 100.0 * trial.mean(judged, |moment| moment.busy) / busy_with_no_control;
-        run.note("disks busy, in % of no control", busy, Some(AtLeast(85.0)));
-        run.note("disks' slowdown", trial.mean(judged, |moment| moment.slowdown("disk")), None);
+        run.note("disk busy, in % of no control", busy, Some(AtLeast(85.0)));
+        let slowdowns = trial.line(|moment| moment.slowdown("disk"));
+        run.note("the disk's median slowdown", super::median(&slowdowns[judged.clone()]), None);
         run
     }
 }
 
-/// An equal `share` of all that the disks can move, divided between reading and writing as the actor does.
+/// An equal `share` of all that the disk can move, divided between reading and writing as the actor does.
 fn static_limit(lab: &Lab, actor: &Actor, share: f64) -> String {
     match actor.work {
         Fio => format!(

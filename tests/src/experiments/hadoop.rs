@@ -1,7 +1,7 @@
 //! The rename flood against Hadoop's own name node, and against ours.
 //!
 //! Both get the same clients, the same CPU and a journal in memory. Hadoop has its optimising
-//! compiler, and a flood to warm it up.
+//! compiler, and a flood to warm it up. The machine's speed drifts, so their runs alternate.
 
 use std::ops::Range;
 use std::process::Command;
@@ -11,40 +11,47 @@ use super::actor::{Actor, Work};
 use super::lab::{Lab, MASTER, NAME_NODE_CPU, Plan};
 use super::stage::{Stage, Trial};
 use super::victims::STATUS;
-use super::{Control, Extent, Outcome, Panel, Run, slo};
+use super::{Control, Extent, Outcome, Panel, Run, median, slo};
 use crate::{Process, Run as _, clients, words};
 
 const PORT: u16 = 8021;
 const FLOOD: Actor = Actor { workflow: "renamer", work: Work::Heavy(&["rename --clients 256"]) };
-const TARGET_MILLISECONDS: f64 = 5.0;
+const TARGET_MILLISECONDS: f64 = 50.0;
 /// In seconds.
-const WARM_UP: usize = 40;
+const WARM_UP: usize = 60;
 const QUIET: usize = 3;
-const JUDGED: Range<usize> = 10..25;
+const JUDGED: Range<usize> = 8..25;
 
 pub fn run(extent: Extent) -> Outcome {
-    let mut lab = Lab::start(Plan::default());
-    let ours = std::mem::replace(&mut lab.name_node, format!("hdfs://{MASTER}:{PORT}"));
-    let mut trials = Vec::new();
-    for control in [Control::Hadoop, Control::FairCallQueue] {
-        let _name_node = start_hadoop(&lab, control);
-        play(Stage::set(&lab, control), WARM_UP);
-        trials.push(play(Stage::set(&lab, control), JUDGED.end));
-    }
-    lab.name_node = ours;
-    trials.push(play(Stage::set(&lab, Control::None), JUDGED.end));
-    for _ in 0..extent.runs() {
+    let mut lab = Lab::start(Plan { takes_turns: true, ..Plan::default() });
+    let (ours, hadoop) = (lab.name_node.clone(), format!("hdfs://{MASTER}:{PORT}"));
+    let free = play(Stage::set(&lab, Control::None), JUDGED.end);
+    lab.name_node.clone_from(&hadoop);
+    let plain = {
+        let _name_node = start_hadoop(&lab, Control::Hadoop);
+        play(Stage::set(&lab, Control::Hadoop), JUDGED.end)
+    };
+    let _name_node = start_hadoop(&lab, Control::FairCallQueue);
+    let pair = |_| {
+        lab.name_node.clone_from(&hadoop);
+        let peer = play(Stage::set(&lab, Control::FairCallQueue), JUDGED.end);
+        lab.name_node.clone_from(&ours);
         let mut stage = Stage::set(&lab, Control::Policy);
         stage.apply(&slo::policy(&[(STATUS, TARGET_MILLISECONDS)]));
-        trials.push(play(stage, JUDGED.end));
-    }
+        (peer, play(stage, JUDGED.end))
+    };
+    let pairs: Vec<_> = (0..extent.runs()).map(pair).collect();
+    let mut runs = vec![judge(&plain, None)];
+    runs.extend(pairs.iter().map(|(peer, _)| judge(peer, None)));
+    runs.push(judge(&free, None));
+    runs.extend(pairs.iter().map(|(peer, trial)| judge(trial, Some(peer))));
     Outcome {
         title: "A rename flood against Hadoop's name node, and against Tenantry's",
         panels: vec![
             Panel::logarithmic("the victim's p99, ms", None),
             Panel::linear("renames a second"),
         ],
-        runs: trials.iter().map(|trial| judge(trial, &trials[1])).collect(),
+        runs,
     }
 }
 
@@ -67,7 +74,7 @@ fn start_hadoop(lab: &Lab, control: Control) -> Process {
             "hadoop.user.group.static.mapping.overrides={}=users;{}=users",
             STATUS.workflow, FLOOD.workflow
         ),
-        format!("ipc.server.listen.queue.size=4096"),
+        "ipc.server.listen.queue.size=4096".into(),
     ];
     if control == Control::FairCallQueue {
         let classes = [
@@ -97,32 +104,31 @@ fn start_hadoop(lab: &Lab, control: Control) -> Process {
     name_node().arg("-format").ok();
     let process = name_node().start();
     crate::eventually("Hadoop serves", || lab.tenantry("fs chmod 777 /").outcome().code == Some(0));
+    play(Stage::set(lab, control), WARM_UP);
     process
 }
 
 /// The median of the seconds' p99 in milliseconds, and the renames in a second.
 fn results(trial: &Trial) -> [f64; 2] {
-    let mut latencies = latencies(trial)[JUDGED].to_vec();
-    latencies.sort_by(f64::total_cmp);
-    [latencies[latencies.len() / 2], trial.mean(&JUDGED, |moment| moment.of(&FLOOD).requests)]
+    [median(&latencies(trial)[JUDGED]), trial.mean(&JUDGED, |moment| moment.of(&FLOOD).requests)]
 }
 
 fn latencies(trial: &Trial) -> Vec<f64> {
     trial.line(|moment| moment.of(&STATUS).p99.map_or(f64::INFINITY, |p99| 1e3 * p99))
 }
 
-fn judge(trial: &Trial, peer: &Trial) -> Run {
-    let (mut run, [p99, renames], [peers_p99, peers_renames]) =
-        (trial.run(), results(trial), results(peer));
+fn judge(trial: &Trial, peer: Option<&Trial>) -> Run {
+    let (mut run, [p99, renames]) = (trial.run(), results(trial));
     run.draw(0, STATUS.workflow, latencies(trial));
     run.draw(1, FLOOD.workflow, trial.line(|moment| moment.of(&FLOOD).requests));
     run.note("the victim's p99, ms", p99, None);
     run.note("renames a second", renames, None);
-    run.note("p99, in % of FairCallQueue's", 100.0 * p99 / peers_p99, Some(AtMost(100.0)));
-    run.note(
-        "renames, in % of FairCallQueue's",
-        100.0 * renames / peers_renames,
-        Some(AtLeast(100.0)),
-    );
+    let throttled = trial.line(|moment| moment.throttles(&FLOOD).into());
+    run.note("seconds throttled", throttled.iter().sum(), None);
+    if let Some([peers_p99, peers_renames]) = peer.map(results) {
+        run.note("p99, in % of FairCallQueue's", 100.0 * p99 / peers_p99, Some(AtMost(100.0)));
+        let kept = 100.0 * renames / peers_renames;
+        run.note("renames, in % of FairCallQueue's", kept, Some(AtLeast(100.0)));
+    }
     run
 }

@@ -28,6 +28,8 @@ pub struct Plan {
     pub has_scheduler: bool,
     /// The masters share the first worker's host, which sends no more than this.
     pub shared_link: Option<&'static str>,
+    /// Whether workflows take turns at the name node. In the paper's HDFS they did not.
+    pub takes_turns: bool,
 }
 
 /// Its parts stop in this order.
@@ -92,7 +94,8 @@ impl Lab {
     fn start_masters(&mut self, plan: Plan) {
         let host = &self.hosts[0];
         let flags = format!(
-            "--listen {MASTER}:8020 --http {MASTER}:9870 --block-size 8MiB --replication 1"
+            "--listen {MASTER}:8020 --http {MASTER}:9870 --block-size 8MiB --replication 1 {}",
+            if plan.takes_turns { "" } else { "--fifo" }
         );
         self.masters.push(host.start(NAME_NODE_CPU, "name-node", &flags, "listens"));
         if plan.has_scheduler {

@@ -6,11 +6,13 @@ use super::Bound::{AtLeast, AtMost};
 use super::actor::{Actor, Second};
 use super::lab::{Lab, Plan};
 use super::stage::{Moment, Stage, Trial};
-use super::{Control, Extent, Outcome, Panel, Run, mean};
+use super::{Control, Extent, Outcome, Panel, Run, mean, median};
 
 /// In seconds, as are all lengths here.
 const QUIET: usize = 4;
 const GRACE: usize = 5;
+/// What a load may take to end its last requests.
+const ENDING: usize = 2;
 const SHORT_SURGE: usize = 14;
 /// The search for a static limit halves the gap, on a logarithmic scale, between the free rate and
 /// this part of it. So it ends within 6% of the best.
@@ -142,11 +144,10 @@ impl Story<'_> {
         run.note("seconds met after that, %", 100.0 * met, Some(AtLeast(95.0)));
         for (at, (surge, during)) in self.surges.iter().zip(surges).enumerate() {
             let (name, settled) = (surge.actor.workflow, after_grace(during));
-            let mut strains = trial.line(|moment| self.strain(moment))[settled.clone()].to_vec();
-            strains.sort_by(f64::total_cmp);
+            let strains = trial.line(|moment| self.strain(moment));
             run.note(
                 format!("{name}: median of the worst p99, in SLOs"),
-                strains[strains.len() / 2],
+                median(&strains[settled.clone()]),
                 None,
             );
             let wait = |kind| {
@@ -191,11 +192,10 @@ impl Story<'_> {
     /// A throttle may outlast its surge by the grace, while the policy sees that it is over.
     fn wrongly_throttled(&self, Played(trial, surges): &Played) -> f64 {
         let is_wrong = |(at, moment): &(usize, &Moment)| {
-            let idle = self
-                .surges
-                .iter()
-                .zip(surges)
-                .filter(|(_, during)| !(during.start..during.end + GRACE).contains(at));
+            let idle =
+                self.surges.iter().zip(surges).filter(|(_, during)| {
+                    !(during.start..during.end + ENDING + GRACE).contains(at)
+                });
             self.steady()
                 .chain(idle.map(|(surge, _)| &surge.actor))
                 .any(|actor| moment.throttles(actor))

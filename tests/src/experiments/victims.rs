@@ -6,7 +6,8 @@ use super::lab::Plan;
 use super::slo::{Story, Surge};
 use super::{Extent, Outcome};
 
-const TWO_DISKS: Plan = Plan { workers: 2, has_scheduler: false, shared_link: None };
+const TWO_DISKS: Plan =
+    Plan { workers: 2, has_scheduler: false, shared_link: None, takes_turns: false };
 
 const READER: Actor =
     Actor { workflow: "reader", work: Light("read --size 8KiB --rate 100/s --push") };
@@ -35,7 +36,7 @@ pub fn bottlenecks(extent: Extent) -> Outcome {
         plan: TWO_DISKS,
         victims: &[(READER, 50.0)],
         surges: &[SCAN, LISTINGS, RENAMES],
-        seconds: 19,
+        seconds: 30,
         bystanders: &[],
     };
     story.run(extent)
@@ -47,7 +48,7 @@ pub fn three_slos(extent: Extent) -> Outcome {
         plan: TWO_DISKS,
         victims: &[(READER, 50.0), (STATUS, 50.0), (MKDIR, 50.0)],
         surges: &[SCAN, LISTINGS, RENAMES],
-        seconds: 19,
+        seconds: 30,
         bystanders: &[],
     };
     story.run(extent)
@@ -62,7 +63,7 @@ pub fn heartbeats(extent: Extent) -> Outcome {
         plan: Plan::default(),
         victims: &[(HEARTBEATS, 50.0)],
         surges: &[RENAMES],
-        seconds: 25,
+        seconds: 45,
         bystanders: &[Actor { workflow: "lister", work: Heavy(&["list --rate 50/s"]) }],
     };
     story.run(extent)

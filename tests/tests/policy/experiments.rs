@@ -16,7 +16,7 @@ fn figure_5_evens_out_the_heavy_workflows_and_spares_the_light_ones() {
     assert!(figure("Jain index") > 0.8);
     assert!(figure("small-reads: throughput kept") > 90.0);
     assert_eq!(figure("small-reads: seconds throttled"), 0.0);
-    assert!(figure("disks busy") > 60.0);
+    assert!(figure("disk busy") > 60.0);
 }
 
 #[test]

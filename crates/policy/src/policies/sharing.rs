@@ -20,7 +20,7 @@ use crate::{ANY_LANE, Resource, Rules, Sample, User};
 const GROWTH: f64 = 0.25;
 const CAUTIOUS_GROWTH: f64 = 0.05;
 /// A resource has room below this part of what it can carry by its nature, and this overload.
-const ROOMY: f64 = 0.85;
+const ROOMY: f64 = 0.92;
 const SHORT_LINE: f64 = 2.0;
 /// A workflow that uses this much of its throttle is held back by it.
 const BINDING: f64 = 0.85;
