@@ -16,6 +16,9 @@ use crate::recent::show_culprits;
 const MAX_ROWS: usize = 10;
 /// Waiting for less than this part of the time in service is not worth a remedy.
 const NEGLIGIBLE: f64 = 0.1;
+/// Work that a neighbour holds up comes in bunches, and so waits behind itself further on. A wait
+/// behind others that is this part of such a one is taken for its cause.
+const UPSTREAM: f64 = 0.2;
 
 #[derive(Args)]
 pub struct Explain {
@@ -53,7 +56,7 @@ fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String 
         show_time(waited)
     )];
     match waited > NEGLIGIBLE * served {
-        true => lines.extend(diagnosis(workflow, longest)),
+        true => lines.extend(diagnosis(workflow, longest, waits)),
         false => lines.push("Nothing that Tenantry measures holds it up.".into()),
     }
     let headings =
@@ -73,9 +76,15 @@ fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String 
 }
 
 /// The cause of the longest wait, and the way out.
-fn diagnosis(workflow: &str, wait: &Wait) -> Vec<String> {
-    let Wait { resource, host, .. } = wait;
-    let most = format!("The longest wait, {}, was", show_time(wait.seconds));
+fn diagnosis(workflow: &str, longest: &Wait, all: &[Wait]) -> Vec<String> {
+    let is_own = |wait: &Wait| wait.behind.first().map(|worst| worst.workflow == workflow);
+    let upstream = all
+        .iter()
+        .find(|wait| is_own(wait) == Some(false))
+        .filter(|wait| is_own(longest) == Some(true) && wait.seconds >= UPSTREAM * longest.seconds);
+    let wait @ Wait { resource, host, .. } = upstream.unwrap_or(longest);
+    let which = if upstream.is_some() { " behind others" } else { "" };
+    let most = format!("The longest wait{which}, {}, was", show_time(wait.seconds));
     match (&wait.point, wait.behind.first()) {
         (Some(point), _) => vec![
             format!("{most} for its own {point} limit on {host}. No neighbour is to blame."),

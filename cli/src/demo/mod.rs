@@ -16,7 +16,7 @@ use crate::output::print;
 use crate::up::{Daemon, endpoints_file};
 
 /// The input grows for this long. So sorting it takes about half a minute, on any machine.
-const GENERATE_FOR: Duration = Duration::from_secs(5);
+const GENERATE_FOR: Duration = Duration::from_secs(8);
 const ROWS_PER_PIECE: u32 = 500_000;
 const MAX_PIECES: u32 = 30;
 const SORT: &str = "job example terasort -w sort -input /random/* -output /sorted -D dfs.replication=1 -numReduceTasks 6 --detach";
@@ -80,7 +80,7 @@ impl Demo {
         print(format_args!(
             "2. A MapReduce job starts to sort {megabytes} MB, as the workflow `sort`."
         ))?;
-        let job = self.type_in(SORT).await?;
+        let (job, began) = (self.type_in(SORT).await?, Instant::now());
         let crowded = self.p99().await?;
         print(format_args!("   Now they take up to {}. Who is to blame?", show_time(crowded)))?;
         self.type_in("explain reader --since 5s").await?;
@@ -101,9 +101,9 @@ impl Demo {
             "the policy has not met the target; `tenantry doctor` shows what this host can enforce"
         );
 
-        print("4. The job still finishes.")?;
+        print("4. The job gets all the CPU that the reader leaves.")?;
         self.await_success(job.trim()).await?;
-        self.type_in("job list").await.map(drop)
+        print(format_args!("   It has finished, after {} s.\n", began.elapsed().as_secs()))
     }
 
     /// Returns its size in megabytes.
