@@ -5,9 +5,9 @@ use tenantry_tests::experiments::{self, Extent};
 /// Runs it, and returns a way to look its figures up.
 fn figures_of(name: &str) -> impl Fn(&str) -> f64 + use<> {
     let outcome = experiments::run(name, Extent::Short);
-    let run = outcome.runs.into_iter().last().unwrap();
+    let run = outcome.runs.into_iter().last().expect("a run");
     run.figures.iter().for_each(|figure| println!("{}: {}", figure.what, figure.value));
-    move |what| run.figure(what).unwrap().value
+    move |what| run.figure(what).expect("a figure").value
 }
 
 #[test]
