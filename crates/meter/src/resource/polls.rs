@@ -72,7 +72,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_task_waits_from_its_wake_and_not_while_it_sleeps() {
-        let (workflow, runtime) = (Workflow::new("polled").unwrap(), Recorder::new("test.runtime"));
+        let workflow = Workflow::new("polled").unwrap();
+        let runtime: &Recorder = Box::leak(Recorder::new("test.runtime").into());
         let (wake, woken) = tokio::sync::oneshot::channel();
         let task = tokio::spawn(runtime.polls(woken).within(workflow.clone()));
         let began = clock::nanos();
