@@ -41,7 +41,7 @@ pub struct Sample {
 pub struct Spread {
     /// How many they are.
     pub hosts: usize,
-    /// Its longest wait at any one of their resources.
+    /// The most, on any of them, of [`Sample::longest_wait`].
     pub longest_wait: f64,
 }
 
@@ -86,6 +86,18 @@ pub struct User {
 }
 
 impl Sample {
+    /// A workflow's longest wait, at any one resource, behind others who can be throttled.
+    pub fn longest_wait(&self, workflow: &Workflow) -> f64 {
+        let wait_at = |resource: &Resource| {
+            let is_culprit = |name: &Workflow| {
+                name != workflow && resource.user(name).is_some_and(User::can_be_throttled)
+            };
+            let blame = resource.blame(resource.user(workflow)?).into_iter();
+            Some(blame.filter(|(name, _)| is_culprit(name)).map(|(_, wait)| wait).sum())
+        };
+        self.resources.iter().filter_map(wait_at).fold(0.0, f64::max)
+    }
+
     /// The resource of this name.
     pub fn resource(&self, name: &Label) -> Option<&Resource> {
         self.resources.iter().find(|resource| resource.name == *name)

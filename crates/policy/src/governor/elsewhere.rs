@@ -43,8 +43,7 @@ impl Elsewhere {
     pub fn complete(&mut self, sample: &mut Sample, workflow: &Workflow, now: Seconds) {
         let own = sample.latencies.remove(workflow);
         let measured = self.measured.entry(workflow.clone()).or_default();
-        let uses = sample.resources.iter().filter_map(|resource| resource.user(workflow));
-        let longest_wait = uses.map(|user| user.wait).fold(0.0, f64::max);
+        let longest_wait = sample.longest_wait(workflow);
         let latencies = own.clone().unwrap_or_default();
         measured.insert(sample.host.clone(), Measured { at: now, latencies, longest_wait });
         if own.is_none() || self.pushed.contains_key(workflow) {

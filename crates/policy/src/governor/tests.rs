@@ -186,6 +186,15 @@ fn a_host_leaves_a_miss_to_the_one_where_the_time_is_lost() {
 }
 
 #[test]
+fn a_wait_behind_itself_on_another_host_excuses_no_culprit() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let slow = with_latency(sample(0.0, &UNFAIR), 45).latencies.pop_first().unwrap().1;
+    governor.push(&"web".parse().unwrap(), &slow, 0.5);
+    hear(governor, &Sample { host: "b1".parse().unwrap(), ..sample(0.0, &[("web", 1.0, 50.0)]) });
+    assert_eq!(hear(governor, &sample(0.0, &UNFAIR)), ["throttle etl 0.45"]);
+}
+
+#[test]
 fn one_miss_among_hits_throttles_nobody() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
     let mut on = |(at, latency)| hear(governor, &with_latency(sample(at, &UNFAIR), latency)).len();

@@ -35,7 +35,11 @@ impl Appetites {
                 return user.wait;
             }
             let now = (user.presence(), 0);
-            let least = self.0.entry(user.workflow.clone()).or_insert(now);
+            let Some(least) = self.0.get_mut(&user.workflow) else {
+                // It may have come only as this round ended.
+                self.0.insert(user.workflow.clone(), (f64::INFINITY, 0));
+                return user.wait;
+            };
             if now.0 <= least.0 || user.hold > HEADROOM * least.0 + noise {
                 *least = now;
             }
@@ -50,13 +54,23 @@ mod tests {
     use super::*;
     use crate::sample::examples::sample;
 
-    #[test]
-    fn a_long_line_is_no_sign_of_hunger_in_one_who_has_been_content_until_it_takes_more() {
+    /// In percent, after each round with this load and wait.
+    fn unmet<const N: usize>(rounds: [(f64, f64); N]) -> [f64; N] {
         let mut appetites = Appetites::default();
-        let unmet = [(0.05, 0.0), (0.05, 4.0), (0.2, 4.0)].map(|(load, wait)| {
+        rounds.map(|(load, wait)| {
             let disk = &sample(0.0, &[("web", load, wait), ("etl", 0.8, 9.0)]).resources[0];
             (100.0 * appetites.learn(disk, |_| false)[0]).round()
-        });
-        assert_eq!(unmet, [0.0, 1.0, 400.0]);
+        })
+    }
+
+    #[test]
+    fn a_long_line_is_no_sign_of_hunger_in_one_who_has_been_content_until_it_takes_more() {
+        let rounds = [(0.05, 0.0), (0.05, 0.0), (0.05, 4.0), (0.2, 4.0)];
+        assert_eq!(unmet(rounds), [0.0, 0.0, 1.0, 400.0]);
+    }
+
+    #[test]
+    fn one_who_came_late_in_a_round_is_not_taken_for_content() {
+        assert_eq!(unmet([(0.005, 0.075), (0.06, 0.94)])[1], 94.0);
     }
 }

@@ -124,9 +124,11 @@ impl Watch {
                 }
             }
             None if ratio <= 1.0 => self.relax(case, ratio, &evidence),
-            None if self.is_surprise(case.sample.start) || case.lies_elsewhere() => {
-                Standing::Missed
-            }
+            None if self.is_surprise(case.sample.start) => Standing::Missed,
+            None if case.lies_elsewhere() => match self.squeezes.is_empty() {
+                true => Standing::Missed,
+                false => self.strike(STRIKES_OF_ITS_OWN, case, &evidence, verdict),
+            },
             None => self.tighten(case, ratio, &evidence, verdict),
         };
         self.dismiss_idle(case, &evidence, verdict);
@@ -248,11 +250,12 @@ impl Watch {
 }
 
 impl<'a> Case<'a> {
-    /// Whether the victim waits far longer on another host, whose business the miss then is.
+    /// Whether the victim waits far longer behind others on another host, whose business the miss then is.
     fn lies_elsewhere(&self) -> bool {
-        let mut uses = self.sample.resources.iter().filter_map(|one| one.user(self.victim));
-        let spread = self.sample.spread.get(self.victim).filter(|spread| spread.longest_wait > 0.0);
-        spread.is_some_and(|all| uses.all(|user| user.wait < AMONG_THE_WORST * all.longest_wait))
+        let spread = self.sample.spread.get(self.victim);
+        spread.is_some_and(|all| {
+            self.sample.longest_wait(self.victim) < AMONG_THE_WORST * all.longest_wait
+        })
     }
 
     /// The resources at which the victim loses its time, each with its wait behind the culprits.
