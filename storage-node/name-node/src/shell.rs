@@ -25,7 +25,7 @@ const MAX_QUEUED: usize = 32_768;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
     Client,
-    /// Heartbeats, lease renewals and upkeep. Nothing throttles them, and no client is ahead of them.
+    /// Heartbeats, lease renewals and upkeep. Nothing throttles them, and they have their own handler.
     Protected,
 }
 

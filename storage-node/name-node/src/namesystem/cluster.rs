@@ -31,8 +31,8 @@ pub struct Overview {
     pub blocks: usize,
     pub open_files: usize,
     pub statistics: Statistics,
-    /// With whether each is alive.
-    pub nodes: Vec<(wire::Node, bool)>,
+    pub live_nodes: usize,
+    pub dead_nodes: usize,
 }
 
 impl Namesystem {
@@ -155,6 +155,8 @@ impl Namesystem {
     }
 
     pub fn overview(&self) -> Overview {
+        let known = self.blocks.nodes.all().filter(|(_, node)| node.heard.is_some());
+        let live_nodes = known.clone().filter(|(_, node)| node.health != Health::Dead).count();
         Overview {
             cluster: self.cluster.clone(),
             is_safe: self.mode != Mode::Serving,
@@ -162,7 +164,8 @@ impl Namesystem {
             blocks: self.blocks.size(),
             open_files: self.leases.count(),
             statistics: self.sum_up(),
-            nodes: self.nodes().collect(),
+            live_nodes,
+            dead_nodes: known.count() - live_nodes,
         }
     }
 
@@ -228,7 +231,8 @@ impl Namesystem {
         }
     }
 
-    fn nodes(&self) -> impl Iterator<Item = (wire::Node, bool)> {
+    /// With whether each is alive. For one that is leaving, this looks at every block.
+    pub fn nodes(&self) -> impl Iterator<Item = (wire::Node, bool)> {
         let known = self.blocks.nodes.all().filter(|(_, node)| node.heard.is_some());
         known.map(|(id, node)| (self.describe(id), node.health != Health::Dead))
     }

@@ -7,8 +7,7 @@ use crate::namesystem::Overview;
 
 /// Each figure's name, meaning and value.
 pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
-    let Overview { totals, statistics, nodes, .. } = overview;
-    let alive = nodes.iter().filter(|(_, is_alive)| *is_alive).count() as u64;
+    let Overview { totals, statistics, .. } = overview;
     [
         ("safe_mode", "In safe mode", overview.is_safe.into()),
         ("files", "Files", totals.files),
@@ -22,8 +21,8 @@ pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
             "Blocks with a corrupt or outdated replica",
             statistics.with_corrupt_replicas,
         ),
-        ("live_nodes", "Live data nodes", alive),
-        ("dead_nodes", "Dead data nodes", nodes.len() as u64 - alive),
+        ("live_nodes", "Live data nodes", overview.live_nodes as u64),
+        ("dead_nodes", "Dead data nodes", overview.dead_nodes as u64),
         ("length_bytes", "Size of all files", totals.length),
         ("used_bytes", "Size of all replicas", statistics.used),
         ("available_bytes", "Room for more", statistics.available),

@@ -14,7 +14,6 @@ use axum::routing::{any, get};
 use tenantry_hdfs::{Result, web};
 use tokio::net::TcpListener;
 
-use crate::namesystem::Overview;
 use crate::shell::Shell;
 
 /// Serves until it is dropped.
@@ -22,12 +21,16 @@ pub async fn serve(listener: TcpListener, shell: Arc<Shell>) {
     let mapper = shell.clone();
     let webhdfs =
         web::routes(any(webhdfs::answer), move |order| mapper.users.workflow(order.user()));
-    let pages = Router::new()
-        .route("/", get(async |shell| overview(shell).await.map(|it| Html(page::render(&it)))))
-        .route("/metrics", get(async |shell| metrics::render(&overview(shell).await?)));
+    let pages = Router::new().route("/", get(show_page)).route("/metrics", get(show_metrics));
     web::serve(listener, webhdfs.merge(pages).with_state(shell)).await;
 }
 
-async fn overview(State(shell): State<Arc<Shell>>) -> Result<Overview> {
-    shell.read(|namesystem| Ok(namesystem.overview())).await
+async fn show_page(State(shell): State<Arc<Shell>>) -> Result<Html<String>> {
+    let (overview, nodes) =
+        shell.read(|it| Ok((it.overview(), it.nodes().collect::<Vec<_>>()))).await?;
+    Ok(Html(page::render(&overview, &nodes)))
+}
+
+async fn show_metrics(State(shell): State<Arc<Shell>>) -> Result<String> {
+    metrics::render(&shell.read(|namesystem| Ok(namesystem.overview())).await?)
 }

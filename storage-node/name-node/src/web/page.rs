@@ -11,7 +11,7 @@ const STYLE: &str = ":root{color-scheme:light dark}body{font:16px system-ui;marg
     table{border-collapse:collapse;margin:1em 0}td,th{padding:.3em 2em .3em 0;text-align:left}\
     tr{border-bottom:1px solid #8884}";
 
-pub fn render(overview: &Overview) -> String {
+pub fn render(overview: &Overview, nodes: &[(Node, bool)]) -> String {
     let figure = |(name, meaning, value): (&str, &str, u64)| {
         let value = match name {
             "safe_mode" => if overview.is_safe { "yes" } else { "no" }.into(),
@@ -31,7 +31,7 @@ pub fn render(overview: &Overview) -> String {
         encode_text(&overview.cluster),
         figures(overview).map(figure).concat(),
         row("th", ["Address", "Rack", "State", "Used", "Available"]),
-        overview.nodes.iter().map(node).collect::<String>(),
+        nodes.iter().map(node).collect::<String>(),
     )
 }
 
