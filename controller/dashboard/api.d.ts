@@ -33,6 +33,7 @@ interface Resource {
   host: string;
   slowdown: Figure;
   threshold: number;
+  overloaded: boolean;
   workflows: Share[];
 }
 

@@ -33,11 +33,12 @@ impl Present {
         let Self { mut hosts, mut workflows, recent, mut policy, mut limits, decisions } = self;
         let mut slos = policy.as_mut().map(|it| std::mem::take(&mut it.slos)).unwrap_or_default();
         let mut means: Vec<_> = recent.means(&View::TOP_LEVEL).collect();
-        let (waits, wait_count) = waits(&means);
+        let (waits, wait_count) = waits(&means, recent.seconds);
 
         hosts.sort_by_key(|host| Reverse(host.problems.len()));
         busiest::sort(&mut workflows, rates);
         largest_first(&mut means, |mean| mean.resource.overload());
+        means.sort_by_key(|mean| !mean.resource.is_overloaded());
         largest_first(&mut slos, |slo| slo.latency_seconds.unwrap_or(0.0) / slo.target_seconds);
         largest_first(&mut limits, |limit| {
             if limit.enforced { limit.measured.unwrap_or(0.0) / limit.rate } else { f64::INFINITY }
@@ -89,21 +90,23 @@ fn resource(Mean { host, resource, .. }: &Mean) -> ResourceSummary {
         host: host.to_string(),
         slowdown: resource.slowdown(),
         threshold: resource.threshold,
+        overloaded: resource.is_overloaded(),
         workflows: culprits(resource.users.iter().map(|user| (user.workflow.clone(), user.load))),
     }
 }
 
-/// The first rows, and how many there are.
-fn waits(means: &[Mean]) -> (Vec<WaitSummary>, u32) {
+/// The first rows, and how many there are. A resource that was not seen for all `seconds` was idle.
+fn waits(means: &[Mean], seconds: Seconds) -> (Vec<WaitSummary>, u32) {
+    let wait = |(mean, user): &(&Mean, &User)| user.wait * mean.seconds / seconds.max(mean.seconds);
     let users =
         means.iter().flat_map(|mean| mean.resource.users.iter().map(move |user| (mean, user)));
-    let mut waiting: Vec<_> = users.filter(|(_, user)| user.wait >= NOTABLE_WAIT).collect();
-    largest_first(&mut waiting, |(_, user)| user.wait);
+    let mut waiting: Vec<_> = users.filter(|one| wait(one) >= NOTABLE_WAIT).collect();
+    largest_first(&mut waiting, wait);
     let row = |&(mean, user): &(&Mean, &User)| WaitSummary {
         workflow: user.workflow.to_string(),
         resource: mean.resource.name.to_string(),
         host: mean.host.to_string(),
-        wait: user.wait,
+        wait: wait(&(mean, user)),
         behind: culprits(mean.resource.blame(user)),
     };
     let mut rows: Vec<_> = waiting.iter().take(MAX_BLAMED).map(row).collect();
@@ -145,6 +148,16 @@ mod tests {
             (&*web.workflow, &*web.behind[0].workflow, summary.wait_count),
             ("web", "etl", 2)
         );
+    }
+
+    #[test]
+    fn a_short_burst_is_averaged_over_the_whole_period() {
+        let times = [("etl", CpuTime, 1), ("etl", CpuWait, 15)];
+        let mut recent = Recent::default();
+        recent.add(News::Report(moment("a1", &times, &[]).into()), 99_000);
+        let summary = present(&recent, Vec::new()).summary();
+        assert_eq!((1e4 * summary.waits[0].wait).round(), 15.0);
+        assert!(summary.resources[0].slowdown > Some(10.0) && !summary.resources[0].overloaded);
     }
 
     #[test]

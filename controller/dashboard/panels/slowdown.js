@@ -16,9 +16,8 @@ export function showSlowdown({ resources, resource_count }) {
 }
 
 /** @param {Resource} resource */
-function resourceRow({ name, host, slowdown, threshold, workflows }) {
-  const isOverloaded = slowdown !== null && slowdown > threshold;
-  const verdict = figure(isOverloaded ? badge("warn", "overloaded") : "", factor(slowdown));
+function resourceRow({ name, host, slowdown, threshold, overloaded, workflows }) {
+  const verdict = figure(overloaded ? badge("warn", "overloaded") : "", factor(slowdown));
   verdict.title = `Overloaded above ${factor(threshold)}`;
   return row(line(text("", name), text("quiet", host), verdict), sharesBar(workflows));
 }
