@@ -32,6 +32,17 @@ fn every_kind_runs_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_load_that_is_interrupted_while_it_prepares_leaves_nothing_behind() {
+    let store = Store::start(0, "");
+    let mut load = store.fs("load list --entries 1000000").spawn().unwrap();
+    let is_there = || store.fs("ls /user/root").outcome().stdout.contains("load-");
+    eventually("it has begun", is_there);
+    signal(load.id(), Signal::INT);
+    assert_eq!(load.wait().unwrap().code(), Some(1));
+    assert!(!is_there());
+}
+
+#[test]
 fn reads_reach_the_disk_only_if_the_data_node_drops_its_cache() {
     for (flags, part) in [("", 0.0), ("--drop-cache", 1.0)] {
         let disk = Disk::make();

@@ -1,6 +1,7 @@
 //! `tenantry fs load`: a load generator, for the store or any HDFS.
 
 mod clients;
+mod ground;
 mod requests;
 mod tally;
 
@@ -15,10 +16,12 @@ use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use self::clients::Clients;
-use self::requests::{Ground, Shape};
+use self::ground::Ground;
+use self::requests::Shape;
 use self::tally::{Line, Period};
 use super::Session;
 use crate::cluster::{Cluster, Controller, answer};
+use crate::daemons::allow_all_descriptors;
 use crate::flags;
 use crate::output::{self, Failure};
 
@@ -59,10 +62,12 @@ fn rate(text: &str) -> Result<Rate, RateError> {
 }
 
 impl Load {
-    /// The commands of `fs` block the caller's runtime, so this has one of its own.
+    /// The commands of `fs` block the caller's runtime, so this has one of its own. Its worker hears
+    /// signals while a call to the name node blocks.
     pub fn run(self, session: &mut Session, cluster: &Cluster) -> anyhow::Result<()> {
         let run = || {
-            Builder::new_current_thread()
+            Builder::new_multi_thread()
+                .worker_threads(1)
                 .enable_all()
                 .build()?
                 .block_on(self.play(session, cluster))
@@ -75,6 +80,7 @@ impl Load {
         self.shape.check().map_err(|why| Failure::BadUsage(why.to_string()))?;
         let controller = if self.push { Some(cluster.controller().await?) } else { None };
         let ground = Ground::new(session, self.path.as_deref())?;
+        allow_all_descriptors()?;
         let outcome = match self.shape.prepare(&mut session.name_node, &ground) {
             Ok(()) if !self.prepare => self.drive(session, &ground, controller).await,
             prepared => prepared.context("cannot prepare the load"),
@@ -88,7 +94,6 @@ impl Load {
         ground: &Ground,
         controller: Option<Controller>,
     ) -> anyhow::Result<()> {
-        let interrupted = tenantry_service::termination()?;
         let count = self.clients.unwrap_or(self.rate.map_or(1, |_| OPEN_LOOP_CLIENTS));
         let makers = (0..count).map(|number| {
             self.shape.requester(session.name_node.sibling(), ground, (number, count))
@@ -99,7 +104,7 @@ impl Load {
             failed = self.report(&clients, &mut total) => failed,
             failed = push(controller, &session.workflow, &clients) => failed,
             () = sleep(self.length.unwrap_or(Duration::MAX)) => Ok(()),
-            () = interrupted => Ok(()),
+            () = ground.interruption() => Ok(()),
         };
         total += &clients.take_period();
         let line = Line::total(&total, clients.backlog());

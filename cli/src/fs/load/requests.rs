@@ -2,15 +2,16 @@
 
 use std::io::{BufRead, Write};
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::client::{Layout, Reader, Writer, not_found};
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::{Delete, MakeDirectories, Permission, Rename, RenewLease};
+use tenantry_hdfs::wire::{MakeDirectories, Permission, Rename, RenewLease};
 
+use super::ground::{Ground, delete};
 use crate::flags;
-use crate::fs::{Session, join};
+use crate::fs::join;
 
 const DEFAULT_SIZE: u64 = 8 << 10;
 const DEFAULT_DATA: u64 = 64 << 20;
@@ -56,26 +57,6 @@ pub struct Shape {
     entries: Option<u32>,
 }
 
-/// Where a load works. It makes only names that begin with `load-`.
-pub struct Ground {
-    /// For what is only read or listed.
-    stock: String,
-    /// This run's own.
-    scratch: String,
-}
-
-impl Ground {
-    pub fn new(session: &Session, path: Option<&str>) -> anyhow::Result<Self> {
-        let own = format!("load-{:016x}", fastrand::u64(..));
-        let stock = session.resolve(path.unwrap_or(&own))?;
-        Ok(Self { scratch: path.map_or(stock.clone(), |_| join(&stock, &own)), stock })
-    }
-
-    pub fn clear(&self, name_node: &mut Connection) -> anyhow::Result<()> {
-        delete(name_node, &self.scratch).with_context(|| format!("cannot delete {}", self.scratch))
-    }
-}
-
 impl Shape {
     pub fn check(&self) -> anyhow::Result<()> {
         let has_bytes = matches!(self.kind, Kind::Read | Kind::Write);
@@ -95,9 +76,15 @@ impl Shape {
         make_directory(name_node, &ground.scratch)?;
         match self.kind {
             Kind::Read => (0..self.files()).try_for_each(|number| {
+                ground.ensure_uninterrupted()?;
                 let path = self.file(&ground.stock, number);
                 match name_node.status(&path)? {
-                    Some(status) if status.length == self.file_bytes() => Ok(()),
+                    Some(status)
+                        if status.length == self.file_bytes()
+                            && self.replication.is_none_or(|it| it == status.replication()) =>
+                    {
+                        Ok(())
+                    }
                     _ => self.write(name_node, &path, self.file_bytes(), |_| ()),
                 }
             }),
@@ -105,7 +92,10 @@ impl Shape {
                 let listed = self.listed(&ground.stock);
                 make_directory(name_node, &listed)?;
                 (name_node.list(&listed, false)?.len() as u32..self.entries()).try_for_each(
-                    |number| make_directory(name_node, &format!("{listed}/entry-{number:07}")),
+                    |number| {
+                        ground.ensure_uninterrupted()?;
+                        make_directory(name_node, &format!("{listed}/entry-{number:07}"))
+                    },
                 )
             }
             _ => Ok(()),
@@ -119,6 +109,7 @@ impl Shape {
         ground: &Ground,
         (number, clients): (u16, u16),
     ) -> anyhow::Result<Requester> {
+        ground.ensure_uninterrupted()?;
         let home = format!("{}/client-{number}", ground.scratch);
         match self.kind {
             Kind::Rename => make_directory(&mut name_node, &format!("{home}/0"))?,
@@ -207,7 +198,11 @@ impl Requester {
                 let [from, to] = [*done, *done + 1].map(|turn| format!("{home}/{}", turn % 2));
                 let renamed =
                     name_node.call(calls::RENAME, Rename { from, to, ..Rename::default() });
-                ensure!(renamed?.result, "somebody else has changed {home}");
+                if !renamed?.result {
+                    // The last one may have been made, and only its reply lost.
+                    *done += 1;
+                    bail!("the directory in {home} is not where it was left");
+                }
             }
             Kind::Mkdir => make_directory(name_node, &format!("{home}/{done}"))?,
             Kind::Renew => {
@@ -229,8 +224,4 @@ fn make_directory(name_node: &mut Connection, path: &str) -> anyhow::Result<()> 
     let permission = Permission { mode: 0o755 };
     let request = MakeDirectories { path: path.into(), permission, with_parents: true };
     Ok(name_node.call(calls::MAKE_DIRECTORIES, request).map(drop)?)
-}
-
-fn delete(name_node: &mut Connection, path: &str) -> anyhow::Result<()> {
-    Ok(name_node.call(calls::DELETE, Delete { path: path.into(), recursive: true }).map(drop)?)
 }

@@ -1,0 +1,64 @@
+//! Where a load works, and how it comes to leave.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tenantry_hdfs::calls;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::Delete;
+use tenantry_service::termination;
+use tokio_util::sync::CancellationToken;
+
+use crate::fs::{Session, join};
+use crate::output;
+
+/// A signal may arrive twice, as from `timeout`, which sends it to the process and to its group.
+const ECHO: Duration = Duration::from_millis(500);
+
+/// A load makes only names that begin with `load-`.
+pub struct Ground {
+    /// For what is only read or listed.
+    pub stock: String,
+    /// This run's own.
+    pub scratch: String,
+    interrupted: CancellationToken,
+}
+
+impl Ground {
+    /// From here on, one signal asks the load to clear up, and another ends the process.
+    pub fn new(session: &Session, path: Option<&str>) -> anyhow::Result<Self> {
+        let own = format!("load-{:016x}", fastrand::u64(..));
+        let stock = session.resolve(path.unwrap_or(&own))?;
+        let scratch = path.map_or(stock.clone(), |_| join(&stock, &own));
+        let interrupted = CancellationToken::new();
+        let (first, token, left) = (termination()?, interrupted.clone(), scratch.clone());
+        tokio::spawn(async move {
+            first.await;
+            token.cancel();
+            tokio::time::sleep(ECHO).await;
+            if let Ok(second) = termination() {
+                second.await;
+                output::say(format_args!("error: interrupted again, so {left} is left behind"));
+                std::process::exit(1);
+            }
+        });
+        Ok(Self { stock, scratch, interrupted })
+    }
+
+    pub async fn interruption(&self) {
+        self.interrupted.cancelled().await;
+    }
+
+    pub fn ensure_uninterrupted(&self) -> anyhow::Result<()> {
+        ensure!(!self.interrupted.is_cancelled(), "interrupted");
+        Ok(())
+    }
+
+    pub fn clear(&self, name_node: &mut Connection) -> anyhow::Result<()> {
+        delete(name_node, &self.scratch).with_context(|| format!("cannot delete {}", self.scratch))
+    }
+}
+
+pub fn delete(name_node: &mut Connection, path: &str) -> anyhow::Result<()> {
+    Ok(name_node.call(calls::DELETE, Delete { path: path.into(), recursive: true }).map(drop)?)
+}
