@@ -195,6 +195,13 @@ fn a_wait_behind_itself_on_another_host_excuses_no_culprit() {
 }
 
 #[test]
+fn a_backlog_at_the_client_hides_no_culprit() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let backed_up = with_latency(sample(0.0, &[("etl", 0.9, 9.0), ("web", 0.1, 0.9)]), 5000);
+    assert_eq!(hear(governor, &backed_up), ["throttle etl 0.45"]);
+}
+
+#[test]
 fn one_miss_among_hits_throttles_nobody() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
     let mut on = |(at, latency)| hear(governor, &with_latency(sample(at, &UNFAIR), latency)).len();

@@ -15,6 +15,8 @@ use crate::{Resource, Rules, Sample, Seconds, Target};
 const AIM: f64 = 0.85;
 /// A resource is a cause if the wait behind others there is this much of the mean latency...
 const MATERIAL: f64 = 0.1;
+/// ...or this long in each second, since a backlog at the client makes any wait look small...
+const ALWAYS_MATERIAL: f64 = 0.3;
 /// ...and this much of the longest such wait.
 const AMONG_THE_WORST: f64 = 0.33;
 /// A miss among hits counts only if there has been another this lately. It may be a hiccup, or the
@@ -269,10 +271,8 @@ impl<'a> Case<'a> {
         let mut causes: Vec<_> =
             self.sample.resources.iter().map(|one| (one, self.culprits_at(one))).collect();
         let longest = causes.iter().map(|(_, culprits)| total(culprits)).fold(0.0, f64::max);
-        causes.retain(|(_, culprits)| {
-            !culprits.is_empty()
-                && total(culprits) >= (MATERIAL * in_requests).max(AMONG_THE_WORST * longest)
-        });
+        let least = (MATERIAL * in_requests).min(ALWAYS_MATERIAL).max(AMONG_THE_WORST * longest);
+        causes.retain(|(_, culprits)| !culprits.is_empty() && total(culprits) >= least);
         causes
     }
 

@@ -19,6 +19,8 @@ const STEEPEST_RAISE: f64 = 1.5;
 /// How near the level may come to one that has missed, and to one that has missed by far.
 const NEAREST: f64 = 0.95;
 const NEAREST_TO_A_CLIFF: f64 = 0.85;
+/// How far it may pass one that has missed while the cuts were still under way.
+const DOUBT: f64 = 1.1;
 /// A miss is forgotten by this much a round, times the square of the room to spare...
 const FORGETTING: f64 = 0.1;
 /// ...once it is so many rounds old, and by the cube of its age until then. A line can be short
@@ -130,6 +132,10 @@ impl Squeeze {
             // The surge may have filled the resource for only a part of this round.
             (true, true, _) => {
                 NEAREST_TO_A_CLIFF * used * (resource.least_capacity / resource.load()).max(1.0)
+            }
+            // It is as full as ever, so the miss is no leftover.
+            (true, false, false) if resource.load() >= NEAREST * self.reference => {
+                self.ceiling.min(DOUBT * used)
             }
             // The line may still be from before the last cut, and then says nothing of this level.
             (true, false, false) if self.ceiling.is_finite() => self.ceiling,
