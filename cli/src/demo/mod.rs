@@ -72,7 +72,7 @@ impl Demo {
         ))?;
         let megabytes = self.generate().await?;
 
-        print("1. The workflow `reader` reads 8 KiB from the store, 100 times a second.")?;
+        print("1. The workflow `reader` reads 8 KiB from the store, 50 times a second.")?;
         self.reader = Some(Reader::start(self.tenantry()?)?);
         let alone = self.p99().await?;
         print(format_args!("   Alone, 99% of its reads take under {}.\n", show_time(alone)))?;

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
-const LOAD: &str = "fs -w reader load read --data 4MiB --replication 1 --rate 100/s --push --json";
+const LOAD: &str = "fs -w reader load read --data 4MiB --replication 1 --rate 50/s --push --json";
 
 pub struct Reader {
     pub process: Child,

@@ -56,17 +56,31 @@ pub fn three_slos(extent: Extent) -> Outcome {
 
 /// A renewal of a lease takes the same way through the name node as a heartbeat, and a client can time it.
 pub fn heartbeats(extent: Extent) -> Outcome {
-    const HEARTBEATS: Actor =
-        Actor { workflow: "heartbeats", work: Light("renew --rate 400/s --push") };
-    let story = Story {
+    const fn heartbeats(load: &'static str) -> [(Actor, f64); 1] {
+        [(Actor { workflow: "heartbeats", work: Light(load) }, 50.0)]
+    }
+    let full = Story {
         title: "Figure 7, first half: heartbeats against renames and listings",
         plan: Plan::default(),
-        victims: &[(HEARTBEATS, 50.0)],
+        victims: &const { heartbeats("renew --rate 400/s --push") },
         surges: &[RENAMES],
         seconds: 45,
         bystanders: &[Actor { workflow: "lister", work: Heavy(&["list --rate 50/s"]) }],
     };
-    story.run(extent)
+    // An unoptimised name node serves a tenth as much.
+    let short = Story {
+        victims: &const { heartbeats("renew --rate 50/s --push") },
+        surges: &[Surge {
+            actor: Actor { workflow: "renamer", work: Heavy(&["rename --clients 512"]) },
+            ..RENAMES
+        }],
+        bystanders: &[Actor {
+            workflow: "lister",
+            work: Heavy(&["list --entries 100 --rate 10/s"]),
+        }],
+        ..full
+    };
+    if extent.is_full() { full } else { short }.run(extent)
 }
 
 pub fn replication(extent: Extent) -> Outcome {
