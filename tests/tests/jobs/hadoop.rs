@@ -62,7 +62,7 @@ fn words_in_awkward_files_are_counted_as_on_hadoop() {
 }
 
 #[test]
-fn fields_partition_and_sort_as_on_hadoop() {
+fn slow_fields_partition_and_sort_as_on_hadoop() {
     let (jobs, mut random) = (start(), fastrand::Rng::with_seed(6));
     let row = |at| {
         let name = ["é", "a", "ab", "B", "zz"][random.usize(..5)];
@@ -121,7 +121,7 @@ fn slow_secondary_sort_on_the_flights() {
 }
 
 #[test]
-fn a_job_runs_against_a_real_hdfs() {
+fn slow_a_job_runs_against_a_real_hdfs() {
     let jobs = start();
     let _hdfs = java("", jobs.folder(), "RealHdfs hdfs url").start();
     eventually("HDFS runs", || jobs.folder().join("url").exists());

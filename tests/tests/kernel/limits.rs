@@ -199,7 +199,7 @@ fn a_quota_that_is_changed_under_a_limit_is_reported_and_kept() {
 }
 
 #[test]
-fn a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal() {
+fn slow_a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal() {
     let (disk, cluster) = (Disk::make(), Cluster::start());
     let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
     // Both append, so that each of their syncs needs a commit of the journal.

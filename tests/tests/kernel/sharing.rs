@@ -22,7 +22,7 @@ fn a_cpu_limit_holds_in_total_and_follows_demand() {
 }
 
 #[test]
-fn hosts_that_want_90_and_5_of_100_get_it_and_under_overload_the_sum_is_100() {
+fn slow_hosts_that_want_90_and_5_of_100_get_it_and_under_overload_the_sum_is_100() {
     const MBIT: f64 = 1e6 / 8.0;
     let (hosts, links) = (TwoHosts::start(), [Link::make(), Link::make()]);
     let cgroups = hosts.cgroups("etl");

@@ -3,7 +3,7 @@
 use tenantry_tests::*;
 
 #[test]
-fn one_limit_holds_over_instances_that_start_idle_surge_and_die() {
+fn slow_one_limit_holds_over_instances_that_start_idle_surge_and_die() {
     let Churn { rates, newcomer } = Churn::run(4.0);
     rates.iter().for_each(|(after, rate)| assert_near(after, *rate, Churn::LIMIT, 0.15));
     assert!(newcomer > Churn::LIMIT / 8.0, "{newcomer}");

@@ -74,7 +74,7 @@ fn a_heavier_workflow_on_another_cpu_is_not_blamed() {
 }
 
 #[test]
-fn no_neighbour_is_blamed_for_a_workflows_own_limit() {
+fn slow_no_neighbour_is_blamed_for_a_workflows_own_limit() {
     for (arena, limit) in [
         (Arena::Cpu, "--cpu 0.1"),
         (Arena::Disk, "--disk-read 1MiB/s"),

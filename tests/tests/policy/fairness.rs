@@ -19,7 +19,7 @@ fn threads_buy_no_more_of_the_cpu() {
 }
 
 #[test]
-fn threads_buy_no_more_of_a_disk() {
+fn slow_threads_buy_no_more_of_a_disk() {
     evens_out(Arena::Disk);
 }
 

@@ -14,7 +14,7 @@ fn redis_is_freed_from_cpu_hogs_that_keep_running() {
 }
 
 #[test]
-fn postgresql_is_freed_from_a_bulk_reader_and_the_probe_agrees_with_its_client() {
+fn slow_postgresql_is_freed_from_a_bulk_reader_and_the_probe_agrees_with_its_client() {
     let mut siege = Siege::of_postgresql("read");
     let free = siege.watch(5);
     let probed = siege.cluster.tenantry("latency --since 4s --json").json();

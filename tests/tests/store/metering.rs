@@ -103,7 +103,7 @@ fn a_limit_on_writes_holds_across_three_nodes_and_spares_others() {
 }
 
 #[test]
-fn a_limit_on_reads_holds_across_three_nodes() {
+fn slow_a_limit_on_reads_holds_across_three_nodes() {
     let watched = Watched::start(3, "--block-size 8MiB");
     watched.store.sample("big", 64 << 20);
     watched.store.fs("put big /big").ok();
@@ -130,7 +130,7 @@ fn a_limit_on_calls_delays_them_and_spares_others() {
 }
 
 #[test]
-fn repair_is_a_workflow_that_obeys_one_limit_and_finishes() {
+fn slow_repair_is_a_workflow_that_obeys_one_limit_and_finishes() {
     let mut watched = Watched::start(3, "--block-size 1MiB --dead-after 3s");
     watched.store.sample("big", 48 << 20);
     watched.store.fs("put big /big").ok();

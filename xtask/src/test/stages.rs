@@ -32,8 +32,14 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
 ];
 
 /// Long tests of the daemons' own logic, which guests repeat only with `--full`.
-const SAME_ON_EVERY_KERNEL: [&str; 4] = [
+const SAME_ON_EVERY_KERNEL: [&str; 10] = [
     "--skip=sharing::",
+    "--skip=accuracy::a_compiler_run",
+    "--skip=agent::rules_and_known_layouts",
+    "--skip=agent::cgroups_that_come_and_go",
+    "--skip=limits::a_quota_that_is_changed",
+    "--skip=failures::release_beside",
+    "--skip=failures::throttles_end_with",
     "--skip=failures::an_agent_that_is_killed_ten_times",
     "--skip=failures::usage_outlasts",
     "--skip=failures::without_the_controller",
