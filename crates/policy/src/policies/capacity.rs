@@ -40,14 +40,23 @@ impl Capacity {
         }
     }
 
+    /// Takes in a round in which the line was so long that no room can have been left empty.
+    pub fn learn_from_a_crowd(&mut self, load: f64) {
+        self.peak += SMOOTHING * (load - self.peak);
+        self.is_guarded = false;
+    }
+
     /// What shares of it are measured by. That it carries a load with ease says only that it can
     /// carry more, so beyond what it is known to carry, no share of it counts.
-    pub fn estimate(&mut self, resource: &Resource, is_full: bool) -> f64 {
+    /// Under throttles, a load that falls is no sign that it has shrunk.
+    pub fn estimate(&mut self, resource: &Resource, is_full: bool, is_throttled: bool) -> f64 {
         if is_full {
             self.proven = self.peak;
+        } else if is_throttled {
+            self.proven = self.proven.max(self.peak);
         }
         let known = self.proven.max(resource.least_capacity);
-        if known > 0.0 && (is_full || resource.load() <= known / FULL) {
+        if known > 0.0 && (is_full || is_throttled || resource.load() <= known / FULL) {
             known
         } else {
             f64::INFINITY

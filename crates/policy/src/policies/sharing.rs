@@ -22,6 +22,8 @@ const CAUTIOUS_GROWTH: f64 = 0.05;
 /// A resource has room below this part of what it can carry by its nature, and this overload.
 const ROOMY: f64 = 0.92;
 const SHORT_LINE: f64 = 2.0;
+/// The overload at which the line never empties.
+const LONG_LINE: f64 = 3.0;
 /// A workflow that uses this much of its throttle is held back by it.
 const BINDING: f64 = 0.85;
 /// No throttle begins for a cut to more than this.
@@ -80,7 +82,11 @@ impl Sharing {
         let is_throttled = resource.users.iter().any(|user| throttle_of(user).is_some());
         let (load, (known, appetites)) =
             (resource.load(), self.known.entry(resource.name.clone()).or_default());
-        known.learn(load, is_throttled);
+        if is_throttled && is_crowded(resource) {
+            known.learn_from_a_crowd(load);
+        } else {
+            known.learn(load, is_throttled);
+        }
         let waits = appetites.learn(resource, |user| throttle_of(user).is_some());
 
         let unmet = |(user, wait): (&User, &f64)| match throttle_of(user) {
@@ -89,8 +95,8 @@ impl Sharing {
             _ => 0.0,
         };
         let unmet: f64 = resource.users.iter().zip(&waits).map(unmet).sum();
+        let capacity = known.estimate(resource, is_full, is_throttled);
         let is_full = is_full || is_throttled;
-        let capacity = known.estimate(resource, is_full);
         let budget = match (is_full, resource.is_overloaded()) {
             (false, _) => capacity.max((1.0 + GROWTH) * load),
             // Those who wait there wait for bursts, and the throttled need not make way for them.
@@ -183,6 +189,11 @@ fn has_room(resource: &Resource) -> bool {
     resource.load() < ROOMY * resource.least_capacity
         && resource.overload() < SHORT_LINE
         && resource.users.iter().all(|user| user.lanes == ANY_LANE)
+}
+
+/// Where the capacity is unknown, the load is too rough a figure to show waste against a long line.
+fn is_crowded(resource: &Resource) -> bool {
+    resource.least_capacity == 0.0 && resource.is_saturated() && resource.overload() > LONG_LINE
 }
 
 fn binds(throttle: &Throttle, user: &User) -> bool {

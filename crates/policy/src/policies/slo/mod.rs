@@ -199,7 +199,10 @@ impl Watch {
         self.strikes = 0;
         // After a hit the level is nearly right, and much of this miss is noise.
         let aim = if was_met { AIM.sqrt() } else { AIM };
+        let is_draining = !was_met && !self.squeezes.is_empty();
         for (resource, culprits) in causes {
+            // The line from before an earlier cut shows at other resources too, as it moves on.
+            let is_doubtful = is_draining && !self.squeezes.contains_key(&resource.name);
             let wait: f64 = culprits.iter().map(|(_, wait)| wait).sum();
             let shares = culprits
                 .iter()
@@ -216,6 +219,9 @@ impl Watch {
                 .or_insert_with(|| Squeeze::new(resource));
             squeeze.enlist(resource, culprits.into_iter().map(|(name, _)| name));
             squeeze.cut(aim / ratio, was_met, resource, case.rules, evidence);
+            if is_doubtful {
+                squeeze.lift_ceiling();
+            }
         }
         self.is_settling = true;
         Standing::Missed

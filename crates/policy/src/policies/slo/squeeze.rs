@@ -19,6 +19,8 @@ const STEEPEST_RAISE: f64 = 1.5;
 /// How near the level may come to one that has missed, and to one that has missed by far.
 const NEAREST: f64 = 0.95;
 const NEAREST_TO_A_CLIFF: f64 = 0.85;
+/// And to all that the resource has carried in the surge, which leaves no room for a hiccup.
+const NEAREST_TO_FULL: f64 = 0.8;
 /// How far it may pass one that has missed while the cuts were still under way.
 const DOUBT: f64 = 1.1;
 /// A miss is forgotten by this much a round, times the square of the room to spare...
@@ -131,7 +133,7 @@ impl Squeeze {
             (false, ..) => NEAREST * used,
             // The surge may have filled the resource for only a part of this round.
             (true, true, _) => {
-                NEAREST_TO_A_CLIFF * used * (resource.least_capacity / resource.load()).max(1.0)
+                NEAREST_TO_FULL * used * (resource.least_capacity / resource.load()).max(1.0)
             }
             // It is as full as ever, so the miss is no leftover.
             (true, false, false) if resource.load() >= NEAREST * self.reference => {
@@ -142,6 +144,11 @@ impl Squeeze {
             (true, false, _) => NEAREST_TO_A_CLIFF * used,
         };
         (self.age, self.is_rising) = (0.0, false);
+    }
+
+    /// Takes back what the last cut has concluded about the level that misses.
+    pub fn lift_ceiling(&mut self) {
+        self.ceiling = f64::INFINITY;
     }
 
     /// Raises the level if the victim has `room`, the factor by which its latency may grow.
