@@ -55,6 +55,8 @@ pub struct Offer<'a> {
     pub is_full: bool,
     capacity: f64,
     budget: f64,
+    /// The demand of those who wait only for bursts, and for whom the throttled need not make way.
+    in_gaps: f64,
     least_load: f64,
     /// The part of each user's wait that stands for unmet demand.
     waits: Vec<f64>,
@@ -99,15 +101,23 @@ impl Sharing {
         let is_full = is_full || is_throttled;
         let budget = match (is_full, resource.is_overloaded()) {
             (false, _) => capacity.max((1.0 + GROWTH) * load),
-            // Those who wait there wait for bursts, and the throttled need not make way for them.
-            _ if has_room(resource) => ((1.0 + GROWTH) * load).min(resource.least_capacity) + unmet,
+            _ if has_room(resource) => ((1.0 + GROWTH) * load).min(resource.least_capacity),
             (true, false) => load + (GROWTH * load - unmet).max(0.0),
             (true, true) if resource.is_saturated() => {
                 load + (CAUTIOUS_GROWTH * load - unmet).max(0.0)
             }
             (true, true) => (1.0 + GROWTH) * load,
         };
-        Offer { resource, is_full, capacity, budget, least_load: known.least_load(), waits }
+        let in_gaps = if is_full && has_room(resource) { unmet } else { 0.0 };
+        Offer {
+            resource,
+            is_full,
+            capacity,
+            budget,
+            in_gaps,
+            least_load: known.least_load(),
+            waits,
+        }
     }
 
     /// Shares these resources together, and adds the outcome to `verdict`.
@@ -233,7 +243,10 @@ fn portions(offers: &[Offer], parties: &[Party], claims: &[Claim]) -> Vec<Portio
         };
         fill(claims, &offers.iter().enumerate().map(left).collect::<Vec<_>>(), &capacities)
     };
-    let fair = share(claims, |offer| offer.budget);
+    // Among several resources, one who seems to wait for bursts may be held up at another.
+    let usual: fn(&Offer) -> f64 =
+        if offers.len() == 1 { |offer| offer.budget + offer.in_gaps } else { |offer| offer.budget };
+    let fair = share(claims, usual);
     if offers.iter().all(|offer| offer.least_load == 0.0) {
         return fair;
     }
@@ -247,11 +260,15 @@ fn portions(offers: &[Offer], parties: &[Party], claims: &[Claim]) -> Vec<Portio
             &unchanged,
             |offer| if offer.least_load > 0.0 { offer.least_load } else { offer.budget },
         );
-    let larger = |(fair, guarded): (Portion, Portion)| Portion {
-        scale: fair.scale.max(guarded.scale),
-        ..fair
+    let larger = |((fair, guarded), claim): ((Portion, Portion), &Claim)| {
+        let mut uses = offers.iter().zip(&claim.loads);
+        let fills_a_guarded_one = uses.any(|(offer, load)| offer.least_load > 0.0 && *load > 0.0);
+        Portion {
+            scale: fair.scale.max(if fills_a_guarded_one { guarded.scale } else { 0.0 }),
+            ..fair
+        }
     };
-    fair.into_iter().zip(guarded).map(larger).collect()
+    fair.into_iter().zip(guarded).zip(claims).map(larger).collect()
 }
 
 impl Party<'_> {
