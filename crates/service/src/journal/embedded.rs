@@ -63,6 +63,18 @@ fn increment(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Er
     Ok(next)
 }
 
+fn entries_after(
+    transaction: &WriteTransaction,
+    table: TableDefinition<Index, &[u8]>,
+    index: Index,
+) -> Result<Vec<(Index, Vec<u8>)>, redb::Error> {
+    let table = transaction.open_table(table)?;
+    let entries = table.range(index + 1..)?;
+    Ok(entries
+        .map(|entry| entry.map(|(index, bytes)| (index.value(), bytes.value().to_vec())))
+        .collect::<Result<_, _>>()?)
+}
+
 impl Journal for EmbeddedJournal {
     async fn claim(&self) -> Result<Epoch, Error> {
         self.transact(None, |transaction| increment(transaction, "epoch").map(Epoch)).await
@@ -86,7 +98,13 @@ impl Journal for EmbeddedJournal {
         snapshot: Vec<u8>,
     ) -> Result<(), Error> {
         let fold = move |transaction: &WriteTransaction| {
-            transaction.open_table(RECORDS)?.retain_in(..=through, |_, _| false)?;
+            // `retain_in` would copy several pages for each record that it drops, and take seconds.
+            let later = entries_after(transaction, RECORDS, through)?;
+            transaction.delete_table(RECORDS)?;
+            let mut records = transaction.open_table(RECORDS)?;
+            for (index, record) in later {
+                records.insert(index, &*record)?;
+            }
             transaction.delete_table(SNAPSHOT)?;
             transaction.open_table(SNAPSHOT)?.insert(through, &*snapshot)?;
             Ok(())
@@ -97,8 +115,7 @@ impl Journal for EmbeddedJournal {
     async fn read(&self, seen: Index) -> Result<Tail, Error> {
         let read = move |transaction: &WriteTransaction| {
             let after_seen = |table| -> Result<Vec<Vec<u8>>, redb::Error> {
-                let table: redb::Table<Index, &[u8]> = transaction.open_table(table)?;
-                table.range(seen + 1..)?.map(|entry| Ok(entry?.1.value().to_vec())).collect()
+                Ok(entries_after(transaction, table, seen)?.into_iter().map(|it| it.1).collect())
             };
             Ok(Tail {
                 snapshot: after_seen(SNAPSHOT)?.pop(),
@@ -134,6 +151,25 @@ mod tests {
         let whole = Tail { snapshot: Some("ab".into()), records: vec!["c".into()], last: 3 };
         assert_eq!(journal.read(1).await.unwrap(), whole);
         assert_eq!(journal.read(2).await.unwrap(), Tail { snapshot: None, ..whole });
+    }
+
+    #[tokio::test]
+    async fn a_checkpoint_needs_no_more_room_than_the_records_that_it_drops() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let journal = EmbeddedJournal::open(&path).unwrap();
+        let epoch = journal.claim().await.unwrap();
+        let fill = |transaction: &WriteTransaction| {
+            let mut records = transaction.open_table(RECORDS)?;
+            (1..=3000).try_for_each(|index| records.insert(index, &[7; 100][..]).map(drop))?;
+            Ok(())
+        };
+        journal.transact(Some(epoch), fill).await.unwrap();
+        let size = || path.metadata().unwrap().len();
+        let before = size();
+        journal.checkpoint(epoch, 2999, "all".into()).await.unwrap();
+        assert!(size() <= 2 * before, "{} after {before}", size());
+        assert_eq!(journal.read(0).await.unwrap().records.len(), 1);
     }
 
     #[tokio::test]
