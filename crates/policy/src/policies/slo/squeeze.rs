@@ -132,6 +132,7 @@ impl Squeeze {
         self.ceiling = match (factor < DEEPEST_FIRST_CUT, is_first, was_met) {
             (false, ..) => NEAREST * used,
             // The surge may have filled the resource for only a part of this round.
+            (true, true, true) if resource.least_capacity == 0.0 => f64::INFINITY,
             (true, true, _) => {
                 NEAREST_TO_FULL * used * (resource.least_capacity / resource.load()).max(1.0)
             }
