@@ -19,6 +19,8 @@ const STEEPEST_RAISE: f64 = 1.5;
 /// How near the level may come to one that has missed, and to one that has missed by far.
 const NEAREST: f64 = 0.95;
 const NEAREST_TO_A_CLIFF: f64 = 0.85;
+/// A miss straight after this much room to spare is the edge of a cliff too, however slight.
+const AMPLE: f64 = 2.0;
 /// And to all that the resource has carried in the surge, which leaves no room for a hiccup.
 const NEAREST_TO_FULL: f64 = 0.8;
 /// How far it may pass one that has missed while the cuts were still under way.
@@ -27,7 +29,7 @@ const DOUBT: f64 = 1.1;
 const FORGETTING: f64 = 0.1;
 /// ...once it is so many rounds old, and by the cube of its age until then. A line can be short
 /// right up to the level at which it never empties, and each step over that costs a miss or two.
-const MEMORY: f64 = 60.0;
+const MEMORY: f64 = 120.0;
 /// A raise by this factor may be the cause of the next miss.
 const NOTICEABLE: f64 = 1.02;
 /// The level stays within this factor of what the culprits use, so that the next cut bites.
@@ -57,6 +59,7 @@ pub struct Squeeze {
     ceiling: f64,
     age: f64,
     is_rising: bool,
+    had_ample_room: bool,
     evidence: String,
 }
 
@@ -79,6 +82,7 @@ impl Squeeze {
             ceiling: f64::INFINITY,
             age: 0.0,
             is_rising: false,
+            had_ample_room: false,
             evidence: String::new(),
         }
     }
@@ -128,9 +132,10 @@ impl Squeeze {
         let level = portions
             .map(|(claim, got)| claim.loads[0] * got.scale / claim.weight)
             .fold(0.0, f64::max);
-        self.level = level.min(used * NEAREST).max(self.lowest_level(rules));
+        let nearest = if self.had_ample_room { NEAREST_TO_A_CLIFF } else { NEAREST };
+        self.level = level.min(nearest * used).max(self.lowest_level(rules));
         self.ceiling = match (factor < DEEPEST_FIRST_CUT, is_first, was_met) {
-            (false, ..) => NEAREST * used,
+            (false, ..) => nearest * used,
             // The surge may have filled the resource for only a part of this round.
             (true, true, true) if resource.least_capacity == 0.0 => f64::INFINITY,
             (true, true, _) => {
@@ -144,7 +149,7 @@ impl Squeeze {
             (true, false, false) if self.ceiling.is_finite() => self.ceiling,
             (true, false, _) => NEAREST_TO_A_CLIFF * used,
         };
-        (self.age, self.is_rising) = (0.0, false);
+        (self.age, self.is_rising, self.had_ample_room) = (0.0, false, false);
     }
 
     /// Takes back what the last cut has concluded about the level that misses.
@@ -166,6 +171,7 @@ impl Squeeze {
             self.evidence = format!("{evidence}, which leaves room");
         }
         self.is_rising = self.level > NOTICEABLE * before;
+        self.had_ample_room = room >= AMPLE;
     }
 
     /// Whoever defers gets only what all others leave. If that comes near a culprit's floor, they
