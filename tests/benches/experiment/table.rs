@@ -34,7 +34,7 @@ pub fn of(outcome: &Outcome) -> Table {
 
 fn range(figures: &[&Figure]) -> String {
     let [least, most] = [f64::min, f64::max].map(|pick| {
-        show(figures.iter().map(|figure| figure.value).reduce(pick).unwrap_or(f64::NAN))
+        figures.iter().map(|figure| figure.value).reduce(pick).map(show).unwrap_or_default()
     });
     if least == most { least } else { format!("{least} to {most}") }
 }

@@ -49,7 +49,7 @@ pub fn run(extent: Extent) -> Outcome {
         title: "A rename flood against Hadoop's name node, and against Tenantry's",
         panels: vec![
             Panel::logarithmic("the victim's p99, ms", None),
-            Panel::linear("renames a second"),
+            Panel::linear("1,000 renames a second"),
         ],
         runs,
     }
@@ -120,10 +120,14 @@ fn latencies(trial: &Trial) -> Vec<f64> {
 fn judge(trial: &Trial, peer: Option<&Trial>) -> Run {
     let (mut run, [p99, renames]) = (trial.run(), results(trial));
     run.draw(0, STATUS.workflow, latencies(trial));
-    run.draw(1, FLOOD.workflow, trial.line(|moment| moment.of(&FLOOD).requests));
+    run.draw(1, FLOOD.workflow, trial.line(|moment| moment.of(&FLOOD).requests / 1e3));
     run.note("the victim's p99, ms", p99, None);
     run.note("renames a second", renames, None);
     let throttled = trial.line(|moment| moment.throttles(&FLOOD).into());
+    for (core, name) in ["the name node's", "the clients'"].into_iter().enumerate() {
+        let busy = 1.0 - trial.mean(&JUDGED, |moment| moment.idle[core]);
+        run.note(format!("{name} core is busy, %"), 100.0 * busy, None);
+    }
     run.note("seconds throttled", throttled.iter().sum(), None);
     if let Some([peers_p99, peers_renames]) = peer.map(results) {
         run.note("p99, in % of FairCallQueue's", 100.0 * p99 / peers_p99, Some(AtMost(100.0)));

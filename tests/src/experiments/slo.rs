@@ -16,9 +16,10 @@ const ENDING: usize = 2;
 const SHORT_SURGE: usize = 14;
 /// The search for a static limit halves the gap, on a logarithmic scale, between the free rate and
 /// this part of it. So it ends within 6% of the best.
-const LEAST_PART: f64 = 0.03;
-const HALVINGS: usize = 6;
-const PROBE: usize = 3;
+const LEAST_PART: f64 = 0.16;
+const HALVINGS: usize = 5;
+/// A limit holds if it misses at most once in this long, after the grace.
+const PROBE: usize = 10;
 /// Where victims may wait.
 const RESOURCES: [&str; 5] = ["disk", "cpu", "store.runtime", "store.handlers", "store.namespace"];
 
@@ -91,28 +92,35 @@ impl Story<'_> {
         Played(stage.end(), surges)
     }
 
-    /// For each surge, the highest limit under which every SLO is met in a few seconds in a row.
+    /// For each surge, the highest limit that holds.
     fn best_static_rates(&self, lab: &Lab, free: &Played) -> Vec<f64> {
         let search = |(at, surge): (usize, &Surge)| {
             let (mut low, mut high) = (LEAST_PART * free.rate(self, at), free.rate(self, at));
             if self.part_met(&free.0, after_grace(&free.1[at])) >= 0.95 {
                 return f64::INFINITY;
             }
-            let mut stage = Stage::set(lab, Control::Static);
-            surge.limit(&mut stage, low);
-            self.steady().chain([&surge.actor]).for_each(|actor| stage.enter(actor));
             for _ in 0..HALVINGS {
                 let rate = (low * high).sqrt();
-                surge.limit(&mut stage, rate);
-                stage.play(2);
-                let probe = stage.play(PROBE);
-                *if self.part_met(&stage.trial, probe) == 1.0 { &mut low } else { &mut high } =
-                    rate;
+                *if self.holds(lab, surge, rate) { &mut low } else { &mut high } = rate;
             }
-            stage.end();
             low
         };
         self.surges.iter().enumerate().map(search).collect()
+    }
+
+    /// Each limit is tried afresh, since the line that one leaves would fail the next.
+    fn holds(&self, lab: &Lab, surge: &Surge, rate: f64) -> bool {
+        let mut stage = Stage::set(lab, Control::Static);
+        surge.limit(&mut stage, rate);
+        self.steady().chain([&surge.actor]).for_each(|actor| stage.enter(actor));
+        stage.play(GRACE);
+        let is_missed = |_: &usize| {
+            let second = stage.play(1);
+            self.part_met(&stage.trial, second) < 1.0
+        };
+        let second_miss = (0..PROBE).filter(is_missed).nth(1);
+        stage.end();
+        second_miss.is_none()
     }
 
     /// The worst victim's latency, in its targets.
@@ -142,6 +150,8 @@ impl Story<'_> {
         );
         let met = self.part_met(trial, surges.iter().flat_map(after_grace));
         run.note("seconds met after that, %", 100.0 * met, Some(AtLeast(95.0)));
+        let stolen = mean(trial.line(|moment| moment.stolen));
+        run.note("CPU that the hypervisor took, in % of a core", 100.0 * stolen, None);
         for (at, (surge, during)) in self.surges.iter().zip(surges).enumerate() {
             let (name, settled) = (surge.actor.workflow, after_grace(during));
             let strains = trial.line(|moment| self.strain(moment));

@@ -21,8 +21,8 @@ pub struct Stage<'a> {
     leaving: Vec<Process>,
     limited: BTreeSet<&'static str>,
     earlier_decisions: usize,
-    /// The mean disk's busy seconds, and the bytes that the master's host has sent.
-    counts: [f64; 2],
+    /// The totals behind a moment's `busy`, `sent_bytes`, `stolen` and `idle`.
+    counts: [f64; 5],
     pub trial: Trial,
 }
 
@@ -41,6 +41,10 @@ pub struct Moment {
     pub busy: f64,
     /// By the master's host.
     pub sent_bytes: f64,
+    /// The CPU time that a hypervisor has given to others.
+    pub stolen: f64,
+    /// Of the first two CPUs.
+    pub idle: [f64; 2],
     /// These two are as Tenantry sees them.
     resources: Vec<Value>,
     throttled: BTreeSet<String>,
@@ -94,6 +98,8 @@ impl<'a> Stage<'a> {
                 got,
                 busy: now[0] - before[0],
                 sent_bytes: now[1] - before[1],
+                stolen: now[2] - before[2],
+                idle: [now[3] - before[3], now[4] - before[4]],
                 resources: resources["resources"].as_array().expect("resources").clone(),
                 throttled: throttles
                     .filter_map(|row| Some(row["workflow"].as_str()?.into()))
@@ -117,8 +123,15 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn counts(lab: &Lab) -> [f64; 2] {
-    [lab.busy(), lab.hosts[0].network.traffic("link1").sent]
+fn counts(lab: &Lab) -> [f64; 5] {
+    let cpus = crate::read("/proc/stat");
+    let seconds = |line, column| {
+        let ticks = cpus.lines().nth(line)?.split_whitespace().nth(column)?.parse::<f64>().ok()?;
+        Some(ticks / rustix::param::clock_ticks_per_second() as f64)
+    };
+    let [stolen, first, second] =
+        [seconds(0, 8), seconds(1, 4), seconds(2, 4)].map(|time| time.expect("two CPUs"));
+    [lab.busy(), lab.hosts[0].network.traffic("link1").sent, stolen, first, second]
 }
 
 fn await_next_second() {
