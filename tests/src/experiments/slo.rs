@@ -119,8 +119,10 @@ impl Story<'_> {
             self.part_met(&stage.trial, second) < 1.0
         };
         let second_miss = (0..PROBE).filter(is_missed).nth(1);
-        stage.end();
-        second_miss.is_none()
+        let has_surged = stage.end().moments[..=GRACE]
+            .iter()
+            .any(|moment| surge.amount(moment.of(&surge.actor)) > 0.0);
+        has_surged && second_miss.is_none()
     }
 
     /// The worst victim's latency, in its targets.
