@@ -123,11 +123,11 @@ fn judge(trial: &Trial, peer: Option<&Trial>) -> Run {
     run.draw(1, FLOOD.workflow, trial.line(|moment| moment.of(&FLOOD).requests / 1e3));
     run.note("the victim's p99, ms", p99, None);
     run.note("renames a second", renames, None);
-    let throttled = trial.line(|moment| moment.throttles(&FLOOD).into());
     for (core, name) in ["the name node's", "the clients'"].into_iter().enumerate() {
         let busy = 1.0 - trial.mean(&JUDGED, |moment| moment.idle[core]);
         run.note(format!("{name} core is busy, %"), 100.0 * busy, None);
     }
+    let throttled = trial.line(|moment| moment.throttles(&FLOOD).into());
     run.note("seconds throttled", throttled.iter().sum(), None);
     if let Some([peers_p99, peers_renames]) = peer.map(results) {
         run.note("p99, in % of FairCallQueue's", 100.0 * p99 / peers_p99, Some(AtMost(100.0)));

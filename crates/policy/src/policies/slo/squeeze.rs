@@ -19,10 +19,10 @@ const STEEPEST_RAISE: f64 = 1.5;
 /// How near the level may come to one that has missed, and to one that has missed by far.
 const NEAREST: f64 = 0.95;
 const NEAREST_TO_A_CLIFF: f64 = 0.85;
-/// A miss straight after this much room to spare is the edge of a cliff too, however slight.
-const AMPLE: f64 = 2.0;
 /// And to all that the resource has carried in the surge, which leaves no room for a hiccup.
 const NEAREST_TO_FULL: f64 = 0.7;
+/// A miss straight after this much room to spare is the edge of a cliff too, however slight.
+const AMPLE: f64 = 2.0;
 /// How far it may pass one that has missed while the cuts were still under way.
 const DOUBT: f64 = 1.1;
 /// A miss is forgotten by this much a round, times the square of the room to spare...
