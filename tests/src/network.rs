@@ -60,7 +60,12 @@ impl Namespace {
 
     /// Passes packets on from one link to another.
     pub fn forward(&self) {
-        sh(format!("{} sh -c 'echo 1 > /proc/sys/net/ipv4/ip_forward'", self.enter())).ok();
+        self.tune("ip_forward", 1);
+    }
+
+    /// Changes one of its own settings under `net.ipv4`.
+    pub fn tune(&self, setting: &str, value: u32) {
+        sh(format!("{} sh -c 'echo {value} > /proc/sys/net/ipv4/{setting}'", self.enter())).ok();
     }
 
     /// Lets no more than `rate` out by the link of this number, with 500 packets of queue.

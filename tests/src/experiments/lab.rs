@@ -58,7 +58,7 @@ impl Lab {
         let hub = Namespace::make();
         hub.forward();
         // The ports of earlier trials' clients would stay taken, and make each connection slow to open.
-        sh(format!("{} sh -c 'echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets'", hub.enter())).ok();
+        hub.tune("tcp_max_tw_buckets", 0);
         let cluster = Cluster::launch(&hub.enter(), "--listen 0.0.0.0:7420 --allow-plaintext");
         let (nodes, masters, disks, hosts) = Default::default();
         let memory = scratch_in(Path::new("/dev/shm"));

@@ -59,7 +59,7 @@ impl Ordeal {
     fn begin(seed: u64) -> Self {
         let disks = [(); DAEMONS].map(|()| Disk::volatile());
         let hosts = [(); DAEMONS].map(|()| Namespace::make());
-        sh(format!("{} sh -c 'echo 1 > /proc/sys/net/ipv4/ip_forward'", hosts[0].enter())).ok();
+        hosts[0].forward();
         for (number, host) in hosts.iter().enumerate().skip(1) {
             hosts[0].join(host, number as u8);
             sh(format!("{} ip route add default via 10.77.{number}.1", host.enter())).ok();
