@@ -8,7 +8,7 @@ use serde::Deserialize;
 use tenantry_model::{Label, Workflow};
 
 /// Everything in it is optional.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     host: Option<Label>,
@@ -16,6 +16,8 @@ pub struct Config {
     pub(crate) protect: Vec<Workflow>,
     #[serde(default)]
     pub(crate) trust: Vec<User>,
+    #[serde(default)]
+    pub(crate) pods: Pods,
     #[serde(default, rename = "rule")]
     pub(crate) rules: Vec<Rule>,
 }
@@ -39,6 +41,22 @@ impl Config {
         };
         self.host.clone().map_or_else(own, Ok)
     }
+
+    /// Whether this user's daemons may charge their work to any workflow.
+    pub(crate) fn trusts(&self, uid: u32) -> bool {
+        uid == 0 || self.trust.iter().any(|user| user.0 == uid)
+    }
+}
+
+/// How Kubernetes pods are named.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Pods {
+    /// `k8s:NAMESPACE/POD`
+    #[default]
+    ByName,
+    /// `k8s:NAMESPACE/WORKLOAD/POD`, so that one limit covers all replicas and outlasts a rollout.
+    ByWorkload,
 }
 
 /// A user whose daemons may charge their work to any workflow.
@@ -67,14 +85,14 @@ impl TryFrom<WrittenUser> for User {
 }
 
 /// Gives a name to the cgroups that match, and to all below them.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenRule")]
 pub(crate) struct Rule {
     pub pattern: Pattern,
     pub workflow: Workflow,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Pattern {
     Cgroup(GlobMatcher),
     Unit(GlobMatcher),

@@ -17,7 +17,7 @@ use crate::observe::Observer;
 use crate::spool::Spool;
 use crate::throttle::{Share, Throttles, failed};
 use crate::undo::{Journal, Replayer};
-use crate::{attach, homes};
+use crate::{Config, attach, homes};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// How often throttles follow demand and new cgroups, while there are any.
@@ -35,6 +35,7 @@ pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
 /// The engine's ends of its channels.
 pub struct Wires {
     pub mandate: watch::Receiver<Mandate>,
+    pub config: watch::Receiver<Config>,
     pub calls: mpsc::Receiver<Call>,
     pub usage: watch::Sender<Option<UsageReport>>,
     pub limits: watch::Sender<Option<LimitsReport>>,
@@ -43,6 +44,7 @@ pub struct Wires {
 enum Event {
     Tick,
     NewOrders,
+    NewConfig,
     DaemonsChanged,
     Call(Call),
     Stop,
@@ -108,6 +110,7 @@ impl Engine {
                 // report new shares.
                 Event::NewOrders if !self.orders_are_urgent() => continue,
                 Event::NewOrders => {}
+                Event::NewConfig => self.reconfigure(),
                 Event::DaemonsChanged => {
                     is_hurried = true;
                     continue;
@@ -137,9 +140,18 @@ impl Engine {
             () = stop.cancelled() => Event::Stop,
             () = tokio::time::sleep_until(wake_at.into()) => Event::Tick,
             Ok(()) = self.wires.mandate.changed() => Event::NewOrders,
+            Ok(()) = self.wires.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.wires.calls.recv() => Event::Call(call),
         }
+    }
+
+    /// The next round moves the throttles to wherever the new names and protections put them.
+    fn reconfigure(&mut self) {
+        // What was used so far belongs to the old names.
+        self.observer.collect(Instant::now());
+        let config = self.wires.config.borrow().clone();
+        self.observer.tree.rename(|namer| namer.config = config);
     }
 
     fn granted(&self, now: Instant) -> Vec<Granted> {

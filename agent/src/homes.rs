@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::io::Errno;
 use tenantry_model::Workflow;
 
 use crate::host::cgroupfs::{self, Pid};
@@ -57,10 +58,15 @@ pub fn adopt(
 
 fn settle(tree: &Hierarchy, leaf: &Path, origin: &Path, pid: Pid) -> anyhow::Result<()> {
     let dir = tree.dir(leaf);
+    let note_origin = |()| {
+        match setxattr(&dir, ORIGIN, origin.as_os_str().as_bytes(), XattrFlags::empty()) {
+            // It takes CAP_SYS_ADMIN, which the units lack. Only `up` sends others' processes back.
+            Err(Errno::PERM) => Ok(()),
+            noted => Ok(noted?),
+        }
+    };
     fs::create_dir_all(&dir)
-        .and_then(|()| {
-            Ok(setxattr(&dir, ORIGIN, origin.as_os_str().as_bytes(), XattrFlags::empty())?)
-        })
+        .and_then(note_origin)
         .with_context(|| format!("cannot make the cgroup {}", dir.display()))?;
     cgroupfs::move_process(pid, &dir)
 }

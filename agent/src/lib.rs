@@ -24,12 +24,13 @@ mod undo;
 mod uplink;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tenantry_api::Address;
 use tenantry_api::v1::Host;
 use tenantry_model::Label;
 use tenantry_service::{DataDir, Services, Token};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 pub use crate::checkup::{Check, Verdict, checkup};
 pub use crate::config::Config;
@@ -55,8 +56,10 @@ pub struct Options {
     pub dir: DataDir,
     /// The cgroup whose subtree it watches.
     pub scope: PathBuf,
-    /// Its rules.
-    pub config: Config,
+    /// Its rules, which may change while it runs.
+    pub config: watch::Receiver<Config>,
+    /// Notified about once a second, unless the agent is stuck.
+    pub pulse: Arc<Notify>,
     /// The name under which it reports.
     pub host: Label,
     /// Where it reports to.
@@ -70,12 +73,11 @@ pub struct Options {
 /// It starts its guardian by running this program again as `guardian JOURNAL`, which must call
 /// [`guard`].
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, scope, config, host, controller, token_file } = options;
+    let Options { dir, scope, config, pulse, host, controller, token_file } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
-    let trusted: Vec<_> = config.trust.iter().map(|user| user.0).collect();
-    let mut observer = Observer::start(&scope, config)?;
-    let lock = dir.lock("agent")?;
+    let mut observer = Observer::start(&scope, config.borrow().clone())?;
+    let lock = Arc::new(dir.lock("agent")?);
     let attachments_file = dir.path().join("attachments.json");
     let attachments = Attachments::load(&attachments_file)?;
     observer.tree.rename(|namer| namer.attachments = attachments);
@@ -94,19 +96,20 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let spool = Spool::in_folder(dir.path());
     let listener = lock.listen(&dir.agent_socket(), 0o600)?;
     let meter_socket = dir.path().join(tenantry_meter_link::SOCKET);
-    let daemons_listener =
-        lock.listen(&meter_socket, if trusted.is_empty() { 0o600 } else { 0o666 })?;
     let door = Door {
-        trusted,
+        lock: lock.clone(),
+        socket: meter_socket.clone(),
+        config: config.clone(),
         cgroups: observer.mounts.unified.clone(),
         scope: observer.tree.root().path.clone(),
         boards: std::mem::take(&mut observer.probes.boards).into(),
         daemons: observer.daemons.clone(),
         calls: call_sender.clone(),
     };
-    let wires = Wires { mandate, calls, usage: usage_sender, limits: limits_sender };
+    let daemons_listener = door.listen()?;
+    let wires = Wires { mandate, config, calls, usage: usage_sender, limits: limits_sender };
     let engine =
-        Engine::new(observer, Journal::start(&dir)?, spool.clone(), attachments_file, wires);
+        Engine::new(observer, Journal::start(&dir, pulse)?, spool.clone(), attachments_file, wires);
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender };
     let uplink =

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
@@ -13,9 +14,12 @@ use tenantry_controller::MasterAddresses;
 use tenantry_model::Label;
 use tenantry_service::Token;
 use tenantry_yarn::store::authority;
+use tokio::sync::{Notify, watch};
 use tracing::Level;
 
 use crate::cluster::Cluster;
+pub use crate::life::Life;
+use crate::life::log_from;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 /// The database needs some room for itself, and for the agents' last reports.
@@ -32,6 +36,9 @@ pub struct Agent {
     /// Report under this name [default: the config's, or the host name]
     #[arg(long)]
     host: Option<Label>,
+    /// Only check the config file
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     life: Life,
 }
@@ -60,44 +67,13 @@ pub struct Controller {
     life: Life,
 }
 
-/// How long a daemon lives.
-#[derive(Args)]
-pub struct Life {
-    /// End when standard input closes, and log only trouble
-    #[arg(long, hide = true)]
-    pub supervised: bool,
-}
-
-impl Life {
-    /// Starts the log. The future ends when the daemon should.
-    pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let supervised = self.supervised;
-        log_from(if supervised { Level::WARN } else { Level::INFO });
-        let signal = tenantry_service::termination()?;
-        Ok(async move {
-            let orphaned =
-                async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
-            tokio::select! {
-                () = signal => {}
-                _ = orphaned, if supervised => {}
-            }
-        })
-    }
-}
-
-fn log_from(level: Level) {
-    // Without the last setting, a closed terminal would make the log panic.
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
-}
-
 impl Agent {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let config = Config::load(self.config.as_deref())?;
+        if self.check {
+            return Ok(());
+        }
+        let (configs, pulse) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
         let dir = cluster.data();
         let controller =
             cluster.controller.clone().unwrap_or_else(|| Address::Unix(dir.controller_socket()));
@@ -108,10 +84,19 @@ impl Agent {
                 .then(|| cluster.token_file.clone().unwrap_or_else(|| dir.token())),
             scope: self.scope,
             dir,
-            config,
+            config: configs.subscribe(),
+            pulse: pulse.clone(),
             controller,
         };
-        tenantry_agent::run(options, self.life.begin()?).await
+        let reload = move || {
+            let next = Config::load(self.config.as_deref())?;
+            if next.host().ok() != config.host().ok() {
+                tracing::warn!("a new `host` takes effect only when the agent restarts");
+            }
+            configs.send_replace(next);
+            Ok(())
+        };
+        tenantry_agent::run(options, self.life.begin_with(reload, Some(pulse))?).await
     }
 }
 

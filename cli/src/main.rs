@@ -10,7 +10,9 @@ mod flags;
 mod fs;
 mod hadoop;
 mod job;
+mod life;
 mod limit;
+mod manual;
 mod output;
 mod policy;
 mod recent;
@@ -25,7 +27,7 @@ mod usage;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tenantry_mapreduce::builtin;
 use tokio::runtime::Builder;
 
@@ -85,6 +87,8 @@ enum Command {
     Hadoop(hadoop::Hadoop),
     /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
     Release,
+    /// Write the man pages, and completions for bash, fish and zsh
+    Manual(manual::Manual),
     /// Run the agent, which measures and throttles this host
     Agent(daemons::Agent),
     /// Run the controller, which keeps usage and limits for any number of agents
@@ -150,6 +154,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Job(job) => job.run(cluster),
         Command::Hadoop(hadoop) => hadoop.run(cluster),
         Command::Release => limit::release(cluster),
+        Command::Manual(manual) => manual.run(&Arguments::command()),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,
         Command::NameNode(name_node) => name_node.run(cluster).await,

@@ -21,6 +21,7 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::door::Guest;
 use super::{Daemon, Daemons, children};
+use crate::Config;
 use crate::engine::Call;
 use crate::host::cgroupfs;
 
@@ -35,6 +36,7 @@ pub struct Conversation<'a> {
     pub guest: &'a Guest,
     pub daemons: &'a Daemons,
     pub calls: &'a mpsc::Sender<Call>,
+    pub config: &'a watch::Receiver<Config>,
 }
 
 impl Conversation<'_> {
@@ -54,11 +56,15 @@ impl Conversation<'_> {
 
         let (reader, writer) = stream.split();
         let (born, children) = mpsc::channel(MAX_CHILDREN_WAITING);
+        let mut config = self.config.clone();
         let end = tokio::select! {
             end = self.listen(reader, born) => end,
             end = give_orders(writer, orders, board) => end,
             end = children::adopt_all(self.guest, children, self.calls) => end,
             end = self.notice_a_move() => end,
+            Ok(_) = config.wait_for(|config| !config.trusts(self.guest.uid)) => {
+                Err(anyhow!("its user is no longer trusted"))
+            }
         };
         self.daemons.lock().daemons.remove(&self.guest.pid);
         self.daemons.news.notify_one();

@@ -13,14 +13,15 @@ use tenantry_meter_link::VERSION;
 use tenantry_meter_link::messages::{self, Hello, Orders};
 use tenantry_model::Label;
 use tenantry_probes::Boards;
-use tenantry_service::Stop;
+use tenantry_service::{DirError, Lock, Stop};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use super::Daemons;
 use super::conversation::{self, Conversation};
+use crate::Config;
 use crate::engine::Call;
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
@@ -34,8 +35,9 @@ const PAUSE: Duration = Duration::from_millis(1);
 const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct Door {
-    /// Users, beside root.
-    pub trusted: Vec<u32>,
+    pub lock: Arc<Lock>,
+    pub socket: PathBuf,
+    pub config: watch::Receiver<Config>,
     pub cgroups: Hierarchy,
     pub scope: PathBuf,
     pub boards: Mutex<Boards>,
@@ -47,14 +49,34 @@ pub struct Door {
 pub struct Guest {
     pub name: Label,
     pub pid: Pid,
+    pub uid: u32,
     pub cgroup: CgroupId,
     pub path: PathBuf,
 }
 
 impl Door {
-    pub async fn serve(self, listener: UnixListener, stop: Stop) -> anyhow::Result<()> {
+    /// The socket is open to all only while the config trusts somebody beside root.
+    pub fn listen(&self) -> Result<UnixListener, DirError> {
+        let mode = if self.config.borrow().trust.is_empty() { 0o600 } else { 0o666 };
+        self.lock.listen(&self.socket, mode)
+    }
+
+    pub async fn serve(self, mut listener: UnixListener, stop: Stop) -> anyhow::Result<()> {
+        let mut config = self.config.clone();
         let (door, mut visits) = (Arc::new(self), JoinSet::new());
-        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+        loop {
+            let accepted = tokio::select! {
+                () = stop.cancelled() => return Ok(()),
+                accepted = listener.accept() => accepted,
+                // A new socket, because a chmod could be led astray in somebody else's folder.
+                Ok(()) = config.changed() => {
+                    match door.listen() {
+                        Ok(next) => listener = next,
+                        Err(why) => tracing::warn!("{:#}", anyhow::Error::new(why)),
+                    }
+                    continue;
+                }
+            };
             while visits.try_join_next().is_some() {}
             if let Ok((stream, _)) = accepted {
                 match door.check(&stream, visits.len()) {
@@ -67,16 +89,12 @@ impl Door {
             }
             sleep(PAUSE).await;
         }
-        Ok(())
     }
 
     /// Nothing is read from, or logged about, a process that fails this.
     fn check(&self, stream: &UnixStream, connections: usize) -> anyhow::Result<Pid> {
         let peer = stream.peer_cred()?;
-        ensure!(
-            peer.uid() == 0 || self.trusted.contains(&peer.uid()),
-            messages::untrusted(peer.uid())
-        );
+        ensure!(self.config.borrow().trusts(peer.uid()), messages::untrusted(peer.uid()));
         ensure!(connections < MAX_CONNECTIONS, "{MAX_CONNECTIONS} daemons are connected");
         ensure!(
             std::fs::metadata("/proc/self/ns/pid")?.ino() == HOSTS_PID_NAMESPACE,
@@ -91,8 +109,8 @@ impl Door {
             Err(why) => return refuse(&stream, &why),
         };
         tracing::info!("the daemon {} (process {pid}) connected", guest.name);
-        let conversation =
-            Conversation { guest: &guest, daemons: &self.daemons, calls: &self.calls };
+        let Self { daemons, calls, config, .. } = &*self;
+        let conversation = Conversation { guest: &guest, daemons, calls, config };
         let Err(why) = conversation.hold(stream, board).await;
         tracing::info!("the daemon {} (process {pid}) left: {why:#}", guest.name);
         spawn_blocking(move || self.boards.lock().remove(pid)).await.ok();
@@ -115,10 +133,10 @@ impl Door {
             "it watches only {:?}, and the daemon is in {path:?}; start the daemon with `tenantry run`, or the agent with `--scope /`",
             self.scope
         );
-        let cgroup = self.cgroups.dir(&path).metadata()?.ino();
+        let (uid, cgroup) = (stream.peer_cred()?.uid(), self.cgroups.dir(&path).metadata()?.ino());
         let add =
             move || self.boards.lock().add(pid, cgroup, |board| board.as_fd().try_clone_to_owned());
-        Ok((Guest { name, pid, cgroup, path }, spawn_blocking(add).await???))
+        Ok((Guest { name, pid, uid, cgroup, path }, spawn_blocking(add).await???))
     }
 }
 

@@ -32,9 +32,16 @@ pub fn unit_at(path: &Path) -> Option<&str> {
         .then_some(last)
 }
 
+/// systemd's own programs report to `NOTIFY_SOCKET` as they exit, which is not theirs to use.
+fn tool(name: &str) -> Command {
+    let mut command = Command::new(name);
+    command.env_remove("NOTIFY_SOCKET");
+    command
+}
+
 /// Sets properties until the next boot. They outlast `daemon-reload` and the unit's restarts.
 pub fn set_properties(unit: &str, assignments: &[String]) -> anyhow::Result<()> {
-    let output = Command::new("systemctl")
+    let output = tool("systemctl")
         .args(["--no-ask-password", "--runtime", "set-property", "--", unit])
         .args(assignments)
         .stdin(Stdio::null())
@@ -61,7 +68,7 @@ pub struct DelegatedScope {
 impl DelegatedScope {
     pub fn start(purpose: &str) -> anyhow::Result<Self> {
         let unit = format!("--unit=tenantry-{purpose}-{:08x}", fastrand::u32(..));
-        let mut placeholder = Command::new("systemd-run")
+        let mut placeholder = tool("systemd-run")
             .args([
                 "--scope",
                 "--quiet",

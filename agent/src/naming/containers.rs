@@ -10,6 +10,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::workloads;
+use crate::config::Pods;
+
 #[derive(Debug)]
 pub enum Container {
     Docker(String),
@@ -75,7 +78,7 @@ impl Runtimes {
         Self { root }
     }
 
-    pub fn name_of(&self, container: &Container) -> Option<String> {
+    pub fn name_of(&self, container: &Container, pods: Pods) -> Option<String> {
         match container {
             Container::Docker(id) => {
                 let config: DockerConfig =
@@ -100,7 +103,12 @@ impl Runtimes {
                     let folder = entry.file_name();
                     let (namespace, pod) =
                         folder.to_str()?.strip_suffix(uid)?.strip_suffix('_')?.split_once('_')?;
-                    Some(format!("k8s:{namespace}/{pod}"))
+                    Some(match (pods, workloads::of(pod)) {
+                        (Pods::ByWorkload, Some(workload)) => {
+                            format!("k8s:{namespace}/{workload}/{pod}")
+                        }
+                        _ => format!("k8s:{namespace}/{pod}"),
+                    })
                 })
             }
         }

@@ -8,13 +8,14 @@ use std::path::Path;
 use tenantry_model::Workflow;
 
 use super::containers::{Container, Runtimes};
+use crate::config::Pods;
 use crate::host::systemd::{is_slice, is_unit};
 
 /// What runtimes make above their containers. Anywhere else, a container is inside somebody's work.
 const RUNTIMES_OWN: [&str; 5] = ["docker", "libpod_parent", "kubepods", "burstable", "besteffort"];
 
 /// The workflow of the cgroup at `path` below the scope, and whether a better name may yet come.
-pub fn name(path: &Path, runtimes: &Runtimes) -> (Workflow, bool) {
+pub fn name(path: &Path, runtimes: &Runtimes, pods: Pods) -> (Workflow, bool) {
     let path = path.to_string_lossy();
     let mut user = None;
     let mut among_slices = true;
@@ -26,7 +27,7 @@ pub fn name(path: &Path, runtimes: &Runtimes) -> (Workflow, bool) {
     for part in path.split('/') {
         if let Some(container) = Container::at(above, part).filter(|_| among_runtimes) {
             // Only root's runtimes are asked, so a user's container goes by its ID.
-            let known = if user.is_none() { runtimes.name_of(&container) } else { None };
+            let known = if user.is_none() { runtimes.name_of(&container, pods) } else { None };
             let provisional = known.is_none() && user.is_none();
             return (within(user, &known.unwrap_or_else(|| container.to_string())), provisional);
         }
@@ -58,7 +59,8 @@ mod tests {
     const UID: &str = "5f1c2a9e-0b3d-4c7a-9e21-7d6f8a1b2c3d";
 
     fn named(path: &str, root: &Path) -> (String, bool) {
-        let (workflow, provisional) = name(path.as_ref(), &Runtimes::under(root.into()));
+        let (workflow, provisional) =
+            name(path.as_ref(), &Runtimes::under(root.into()), Pods::ByName);
         (workflow.to_string(), provisional)
     }
 
@@ -137,6 +139,9 @@ mod tests {
         for (path, _, by_name) in &cases {
             assert_eq!(named(path, root.path()), (by_name.to_string(), false), "{path}");
         }
+        let (pod, runtimes) = (format!("kubepods/pod{UID}"), Runtimes::under(root.path().into()));
+        let (by_workload, _) = name(pod.as_ref(), &runtimes, Pods::ByWorkload);
+        assert_eq!(by_workload.as_str(), "k8s:shop/cart/cart-1");
         let rootless =
             format!("user.slice/user-7.slice/user@7.service/user.slice/libpod-{ID}.scope");
         assert_eq!(named(&rootless, root.path()), ("user-7/podman:0123456789ab".into(), false));

@@ -6,6 +6,7 @@
 pub mod attachments;
 mod containers;
 mod layout;
+mod workloads;
 
 use std::path::{Path, PathBuf};
 
@@ -38,8 +39,7 @@ pub struct Name {
 
 pub struct Namer {
     scope: PathBuf,
-    rules: Vec<Rule>,
-    protected_workflows: Vec<Workflow>,
+    pub config: Config,
     /// The root, and the cgroups of init and of this process.
     protected_cgroups: Vec<PathBuf>,
     runtimes: Runtimes,
@@ -52,8 +52,7 @@ impl Namer {
             [1, std::process::id()].into_iter().filter_map(|pid| cgroupfs::cgroup_of(pid, None));
         Self {
             scope,
-            rules: config.rules,
-            protected_workflows: config.protect,
+            config,
             protected_cgroups: vital.chain(["/".into()]).collect(),
             runtimes: Runtimes::under("/".into()),
             attachments,
@@ -64,7 +63,7 @@ impl Namer {
         let (workflow, provisional) =
             match path.ancestors().find_map(|ancestor| self.given(ancestor)) {
                 Some(workflow) => (workflow, false),
-                None => layout::name(self.within_scope(path), &self.runtimes),
+                None => layout::name(self.within_scope(path), &self.runtimes, self.config.pods),
             };
         let protected = self.protected_cgroups.iter().any(|cgroup| cgroup == path)
             || self.is_listed(path, &workflow);
@@ -72,7 +71,7 @@ impl Namer {
     }
 
     pub fn protected_workflows(&self) -> &[Workflow] {
-        &self.protected_workflows
+        &self.config.protect
     }
 
     /// Whether each process in a cgroup is protected. Anything may run beside init or the agent.
@@ -81,7 +80,7 @@ impl Namer {
     }
 
     fn is_listed(&self, path: &Path, workflow: &Workflow) -> bool {
-        self.protected_workflows.iter().any(|protected| protected.covers(workflow))
+        self.config.protect.iter().any(|protected| protected.covers(workflow))
             || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit)
     }
 
@@ -95,7 +94,7 @@ impl Namer {
         let attached = self.attachments.of(path, unit).cloned();
         attached
             .or_else(|| homes::workflow_at(self.within_scope(path)))
-            .or_else(|| self.rules.iter().find(matches).map(|rule| rule.workflow.clone()))
+            .or_else(|| self.config.rules.iter().find(matches).map(|rule| rule.workflow.clone()))
     }
 
     pub fn unit_at<'a>(&self, path: &'a Path) -> Option<&'a str> {

@@ -11,9 +11,11 @@ mod replay;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
 use tenantry_service::DataDir;
+use tokio::sync::Notify;
 
 use self::guardian::Guardian;
 pub use self::guardian::guard;
@@ -32,6 +34,7 @@ pub struct Journal {
     dir: PathBuf,
     last: u64,
     guardian: Guardian,
+    pulse: Arc<Notify>,
     alive: Option<File>,
 }
 
@@ -44,7 +47,7 @@ pub struct Turn {
 
 impl Journal {
     /// Undoes what earlier agents of this data folder left, and starts a journal and its guardian.
-    pub fn start(data: &DataDir) -> anyhow::Result<Self> {
+    pub fn start(data: &DataDir, pulse: Arc<Notify>) -> anyhow::Result<Self> {
         match replay::replay_all(Some(data), Replayer::Guardian) {
             Ok(0) => {}
             Ok(undone) => tracing::info!("undid {undone} changes that an earlier agent left"),
@@ -61,12 +64,12 @@ impl Journal {
             fs::rename(&nursery, &dir).map(|()| alive)
         };
         let alive = create().with_context(|| format!("cannot make {}", dir.display()))?;
-        Ok(Self { guardian: Guardian::spawn(&dir)?, dir, last: 0, alive: Some(alive) })
+        Ok(Self { guardian: Guardian::spawn(&dir)?, pulse, dir, last: 0, alive: Some(alive) })
     }
 
     /// Shows the guardian that the agent is well, and waits for any replay to end.
     pub fn take_turn(&mut self) -> anyhow::Result<Turn> {
-        self.guardian.reassure(&self.dir)?;
+        self.show_life()?;
         let lock = File::open(&self.dir).and_then(|dir| dir.lock().map(|()| dir));
         let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
         Ok(Turn { _lock, replayed_by: Replayer::take_mark(&self.dir) })
@@ -75,7 +78,7 @@ impl Journal {
     /// Stores a record, in place of an `earlier` one for the same thing. Call it before the change.
     pub fn record(&mut self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
         // A round with many slow changes must not look like a hang.
-        self.guardian.reassure(&self.dir)?;
+        self.show_life()?;
         let entry = earlier.unwrap_or_else(|| {
             self.last += 1;
             Entry(self.last)
@@ -85,7 +88,7 @@ impl Journal {
     }
 
     pub fn undo(&mut self, entry: Entry) -> anyhow::Result<()> {
-        self.guardian.reassure(&self.dir)?;
+        self.show_life()?;
         replay::undo(&self.file(entry))
     }
 
@@ -102,6 +105,12 @@ impl Journal {
         let replayed = replay::replay(&self.dir, Replayer::Guardian);
         self.guardian.dismiss();
         replayed.map(drop)
+    }
+
+    /// To the guardian, and to whoever else watches the pulse.
+    fn show_life(&mut self) -> anyhow::Result<()> {
+        self.pulse.notify_one();
+        self.guardian.reassure(&self.dir)
     }
 
     fn file(&self, Entry(number): Entry) -> PathBuf {

@@ -19,7 +19,8 @@ pub use self::daemon::Daemon;
 use self::scheduler::Scheduler;
 use self::store::Store;
 use crate::cluster::{Cluster, answer};
-use crate::daemons::{DEFAULT_LISTEN, Life};
+use crate::daemons::DEFAULT_LISTEN;
+use crate::life::Life;
 use crate::output;
 
 const ANY_PORT: &str = "127.0.0.1:0";
@@ -51,7 +52,7 @@ impl Up {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         tenantry_agent::require_root("run the agent")?;
         Config::load(self.config.as_deref())?;
-        let end = self.life.begin()?;
+        let end = self.life.begin_in_foreground()?;
         let data = cluster.data();
         let _lock = data.lock("up")?;
         data.lock("controller").and(data.lock("agent"))?;

@@ -1,0 +1,148 @@
+//! A daemon's life as a process: its log, its signals, and what it tells systemd.
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use clap::Args;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use tracing::Level;
+
+/// How often the watchdog hears from a daemon within the time that it allows.
+const PINGS_PER_TIMEOUT: u32 = 4;
+
+/// How long a daemon lives.
+#[derive(Args)]
+pub struct Life {
+    /// End when standard input closes, and log only trouble
+    #[arg(long, hide = true)]
+    pub supervised: bool,
+}
+
+impl Life {
+    /// Starts the log. The future ends when the daemon should.
+    ///
+    /// Its first poll tells systemd that the daemon is ready, so that must come once the services
+    /// have started. From then on it feeds the watchdog, and must be polled to the end.
+    pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        self.begin_with(|| Ok(()), None)
+    }
+
+    /// As [`Self::begin`], for a daemon that has a config to `reload`. If its work is done on a
+    /// thread of its own, the watchdog is fed only while that thread gives a `pulse`.
+    pub fn begin_with<R: FnMut() -> anyhow::Result<()>>(
+        &self,
+        reload: R,
+        pulse: Option<Arc<Notify>>,
+    ) -> anyhow::Result<impl Future<Output = ()> + use<R>> {
+        let end = self.end(has_terminal())?;
+        let hangups = signal(SignalKind::hangup())?;
+        // A supervised daemon has only inherited its parent's line to systemd.
+        let systemd = Systemd { is_ours: !self.supervised };
+        Ok(async move {
+            systemd.tell(&[NotifyState::Ready]);
+            tokio::select! {
+                biased;
+                () = end => {}
+                _ = reload_at(hangups, reload, systemd) => {}
+                _ = feed_watchdog(pulse, systemd) => {}
+            }
+            systemd.tell(&[NotifyState::Stopping]);
+        })
+    }
+
+    /// For a command that somebody keeps running by hand, and that ends when they hang up.
+    pub fn begin_in_foreground(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        self.end(true)
+    }
+
+    fn end(&self, at_hangup: bool) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        let supervised = self.supervised;
+        log_from(if supervised { Level::WARN } else { Level::INFO });
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        Ok(async move {
+            let orphaned =
+                async { tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await };
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+                _ = hangup.recv(), if at_hangup => {}
+                _ = orphaned, if supervised => {}
+            }
+        })
+    }
+}
+
+pub fn log_from(level: Level) {
+    // Without the last setting, a closed terminal would make the log panic.
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+/// At a terminal, SIGHUP means that its user has gone. `nohup` leaves a program none of these.
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
+}
+
+async fn reload_at(
+    mut hangups: Signal,
+    mut reload: impl FnMut() -> anyhow::Result<()>,
+    systemd: Systemd,
+) -> Infallible {
+    while hangups.recv().await.is_some() {
+        let now = NotifyState::monotonic_usec_now().ok();
+        systemd.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
+        let outcome = reload();
+        let status = match outcome {
+            Ok(()) => {
+                tracing::info!("reloaded");
+                String::new()
+            }
+            Err(error) => {
+                let complaint = format!("not reloaded, so the old settings stay: {error:#}");
+                tracing::error!("{complaint}");
+                // Each line of a notification is an order of its own.
+                crate::output::printable(&complaint)
+            }
+        };
+        systemd.tell(&[NotifyState::Ready, NotifyState::Status(&status)]);
+    }
+    pending().await
+}
+
+async fn feed_watchdog(pulse: Option<Arc<Notify>>, systemd: Systemd) -> Infallible {
+    let Some(timeout) = sd_notify::watchdog_enabled() else { return pending().await };
+    loop {
+        if let Some(pulse) = &pulse {
+            pulse.notified().await;
+        }
+        systemd.tell(&[NotifyState::Watchdog]);
+        sleep(timeout / PINGS_PER_TIMEOUT).await;
+    }
+}
+
+/// The service manager, if one has named its socket in `NOTIFY_SOCKET`.
+#[derive(Clone, Copy)]
+struct Systemd {
+    is_ours: bool,
+}
+
+impl Systemd {
+    fn tell(self, states: &[NotifyState]) {
+        if self.is_ours
+            && let Err(error) = sd_notify::notify(states)
+        {
+            tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
+        }
+    }
+}
