@@ -62,9 +62,9 @@ pub struct Options {
     pub pulse: Arc<Notify>,
     /// The name under which it reports.
     pub host: Label,
-    /// Where it reports to.
-    pub controller: Address,
-    /// The file with the controller's token, unless the address is a Unix socket.
+    /// Where it reports to: the controller, and its standbys.
+    pub controllers: Vec<Address>,
+    /// The file with their token, unless a Unix socket or a certificate stands in for that.
     pub token_file: Option<PathBuf>,
 }
 
@@ -73,7 +73,7 @@ pub struct Options {
 /// It starts its guardian by running this program again as `guardian JOURNAL`, which must call
 /// [`guard`].
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, scope, config, pulse, host, controller, token_file } = options;
+    let Options { dir, scope, config, pulse, host, controllers, token_file } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
@@ -113,7 +113,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender };
     let uplink =
-        Uplink { controller, token_file, host, spool, usage, limits, mandate: mandate_sender };
+        Uplink { controllers, token_file, host, spool, usage, limits, mandate: mandate_sender };
 
     let mut services = Services::default();
     services.start("uplink", |stop| uplink.run(stop));

@@ -1,15 +1,18 @@
-//! The stream to the controller: reports go up and orders come down.
+//! A stream to each controller: reports go up to all, and orders come down from the leader.
 //!
 //! Only the newest of each is ever waiting, so an outage of any length needs no queue.
 
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
-use tenantry_api::v1::{Host, LimitsReport, Report, UsageReport};
+use tenantry_api::v1::{Host, LimitsReport, Orders, Report, UsageReport};
 use tenantry_api::{Address, MAX_MESSAGE_BYTES};
+use tenantry_service::journal::Fence;
 use tenantry_service::{Stop, Token};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -25,7 +28,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Uplink {
-    pub controller: Address,
+    pub controllers: Vec<Address>,
     pub token_file: Option<PathBuf>,
     pub host: Host,
     pub spool: Spool,
@@ -34,9 +37,18 @@ pub struct Uplink {
     pub mandate: watch::Sender<Mandate>,
 }
 
+/// Whose orders count.
+#[derive(Default)]
+struct Allegiance {
+    fence: Fence,
+    leader: Option<Address>,
+}
+
 impl Uplink {
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
-        let mut connected = std::pin::pin!(self.stay_connected());
+        let allegiance = Mutex::default();
+        let streams = self.controllers.iter().map(|to| self.stay_connected(to, &allegiance));
+        let mut connected = join_all(streams);
         stop.run_until_cancelled(&mut connected).await;
         if !stop.is_cancelled() {
             stop.cancelled().await;
@@ -47,24 +59,28 @@ impl Uplink {
     }
 
     /// Returns once the engine has stopped.
-    async fn stay_connected(&self) {
+    async fn stay_connected(&self, controller: &Address, allegiance: &Mutex<Allegiance>) {
         let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
         loop {
-            let complaint = format!(
-                "{:#}",
-                self.exchange().await.err().unwrap_or_else(|| anyhow!("it hung up"))
-            );
-            if self.mandate.send_if_modified(|mandate| std::mem::take(&mut mandate.is_connected)) {
+            let mut has_answered = false;
+            let outcome = self.exchange(controller, |orders| {
+                has_answered = true;
+                self.heed(controller, Some(orders), allegiance)
+            });
+            let complaint =
+                format!("{:#}", outcome.await.err().unwrap_or_else(|| anyhow!("it hung up")));
+            self.heed(controller, None, allegiance);
+            if has_answered {
                 (pause, last_complaint) = (FIRST_RETRY, String::new());
             }
             if self.usage.has_changed().is_err() {
                 return;
             }
             if complaint != last_complaint {
-                tracing::warn!(
-                    "no controller at {}, so usage waits and limits stay as they are: {complaint}",
-                    self.controller
-                );
+                let is_alone = !self.mandate.borrow().is_connected;
+                let sequel =
+                    if is_alone { ", so usage waits and limits stay as they are" } else { "" };
+                tracing::warn!("no controller at {controller}{sequel}: {complaint}");
                 last_complaint = complaint;
             }
             // Jitter keeps a fleet from coming back all at once.
@@ -77,11 +93,34 @@ impl Uplink {
         }
     }
 
-    async fn exchange(&self) -> anyhow::Result<()> {
+    /// Takes a controller's word, or the end of its stream. Returns whether it was the leader's.
+    fn heed(
+        &self,
+        from: &Address,
+        orders: Option<&Orders>,
+        allegiance: &Mutex<Allegiance>,
+    ) -> bool {
+        let mut allegiance = allegiance.lock().unwrap_or_else(PoisonError::into_inner);
+        let received_at = Instant::now();
+        let orders = orders
+            .filter(|it| !it.is_standby && allegiance.fence.admits(it.leader_epoch, received_at));
+        if let Some(orders) = orders.cloned() {
+            allegiance.leader = Some(from.clone());
+            self.mandate.send_replace(Mandate { orders, received_at, is_connected: true });
+        } else if allegiance.leader.take_if(|leader| leader == from).is_some() {
+            self.mandate.send_modify(|mandate| mandate.is_connected = false);
+        }
+        orders.is_some()
+    }
+
+    async fn exchange(
+        &self,
+        controller: &Address,
+        mut heed: impl FnMut(&Orders) -> bool,
+    ) -> anyhow::Result<()> {
         // Read each time, so that a new token needs no restart.
         let token = self.token_file.as_deref().map(Token::read).transpose()?.map(Token::reveal);
-        let connection = self
-            .controller
+        let connection = controller
             .connect(token)
             .await
             .map_err(|error| anyhow!("{}", anyhow::Error::new(error).root_cause()))?;
@@ -99,7 +138,7 @@ impl Uplink {
             WatchStream::new(self.limits.clone()).filter_map(|report| report.map(Part::Limits));
         let reports = tokio_stream::iter(opening)
             .chain(usage.merge(limits))
-            .map(|part| Report { part: Some(part) });
+            .map(|part| Report { part: Some(part), knows_standbys: true });
 
         let refused = |status: tonic::Status| anyhow!("{}", status.message());
         let mut stream = client
@@ -108,14 +147,11 @@ impl Uplink {
             .map_err(refused)
             .context("it refused this agent")?
             .into_inner();
-        tracing::info!("reporting to {} as {}", self.controller, self.host.name);
+        tracing::info!("reporting to {controller} as {}", self.host.name);
         while let Some(orders) = stream.message().await.map_err(refused)? {
-            self.spool.discard(&mut unstored, &orders.stored_ms);
-            self.mandate.send_replace(Mandate {
-                orders,
-                received_at: Instant::now(),
-                is_connected: true,
-            });
+            if heed(&orders) {
+                self.spool.discard(&mut unstored, &orders.stored_ms);
+            }
         }
         Ok(())
     }

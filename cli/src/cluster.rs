@@ -4,36 +4,52 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
+use tenantry_api::v1::PolicyRequest;
 use tenantry_api::v1::agent_client::AgentClient;
 use tenantry_api::v1::controller_client::ControllerClient;
 use tenantry_api::{Address, Connection, MAX_MESSAGE_BYTES};
 use tenantry_service::{DataDir, Token};
 use tenantry_yarn::{Access, Session};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status};
 
 use crate::output::Failure;
 
 /// Twice what the controller itself waits for agents, and then some.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Longer than an election takes.
+const FIND_LEADER_WITHIN: Duration = Duration::from_secs(15);
+const EACH_WITHIN: Duration = Duration::from_secs(1);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub type Controller = ControllerClient<Connection>;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Finding the cluster")]
 pub struct Cluster {
-    /// The controller's address [default: the one that runs in --dir]
-    #[arg(long, global = true, env = "TENANTRY_CONTROLLER", value_name = "URL")]
-    pub controller: Option<Address>,
+    /// The controller's address, and its standbys' after commas [default: the one that runs in --dir]
+    #[arg(
+        long,
+        global = true,
+        env = "TENANTRY_CONTROLLER",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    pub controller: Vec<Address>,
     /// The data folder [default: /var/lib/tenantry]
     #[arg(long, global = true, env = "TENANTRY_DIR", value_name = "DIR")]
     pub dir: Option<PathBuf>,
-    /// A file with the controller's token [default: `token` in --dir]
+    /// A file with a token [default: `token` in --dir]
     #[arg(long, global = true, env = "TENANTRY_TOKEN_FILE", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// A folder from `tenantry certs`. With it, every connection is TLS
+    #[arg(long, global = true, env = tenantry_access::VARIABLE, value_name = "DIR")]
+    pub tls: Option<PathBuf>,
 }
 
 impl Cluster {
@@ -52,12 +68,12 @@ impl Cluster {
 
     /// The flags that make another `tenantry` find the same.
     pub fn flags(&self) -> Vec<OsString> {
-        let controller =
-            self.controller.as_ref().map(|address| OsString::from(address.to_string()));
+        let controller = (!self.controller.is_empty()).then(|| OsString::from(self.controllers()));
         let flags = [
             ("--controller", controller),
             ("--dir", self.dir.clone().map(Into::into)),
             ("--token-file", self.token_file.clone().map(Into::into)),
+            ("--tls", self.tls.clone().map(Into::into)),
         ];
         flags
             .into_iter()
@@ -66,18 +82,23 @@ impl Cluster {
             .collect()
     }
 
+    /// Those that were named, as a list.
+    pub fn controllers(&self) -> String {
+        self.controller.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// Of several, the one that leads.
     pub async fn controller(&self) -> anyhow::Result<Controller> {
         let data = self.data();
-        let connection = match &self.controller {
-            Some(address) => {
-                let connection = address.connect(self.token()?).await;
-                connection.map_err(root_cause).with_context(|| format!("no controller answers at {address}"))?
-            }
-            None => self.local_controller().await.with_context(|| {
+        let token =
+            || Token::to_show(self.token_file.as_deref(), &data).map(|it| it.map(Token::reveal));
+        match self.controller.as_slice() {
+            [] => self.local_controller().await.map(client).with_context(|| {
                 format!("no controller is running in {}; start one with `sudo tenantry up`, or name one with --controller or --dir", data.path().display())
-            })?,
-        };
-        Ok(ControllerClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            }),
+            [address] => connect(address, token()?).await,
+            several => find_leader(several, token()?).await,
+        }
     }
 
     /// Its owner can use the socket. Anybody else can still read, over TCP.
@@ -93,14 +114,6 @@ impl Cluster {
         address.connect(token.map(Token::reveal)).await.ok()
     }
 
-    fn token(&self) -> anyhow::Result<Option<String>> {
-        let token = match &self.token_file {
-            Some(file) => Some(Token::read(file)?),
-            None => Token::read(&self.data().token()).ok(),
-        };
-        Ok(token.map(Token::reveal))
-    }
-
     pub async fn agent(&self) -> anyhow::Result<AgentClient<Connection>> {
         let data = self.data();
         let connection = Address::Unix(data.agent_socket()).connect(None).await.ok().with_context(|| {
@@ -110,8 +123,52 @@ impl Cluster {
     }
 }
 
-fn root_cause(error: tonic::transport::Error) -> anyhow::Error {
-    anyhow!("{}", anyhow::Error::new(error).root_cause())
+fn client(connection: Connection) -> Controller {
+    ControllerClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+async fn connect(address: &Address, token: Option<String>) -> anyhow::Result<Controller> {
+    let cause = |error| {
+        anyhow!("no controller answers at {address}: {}", anyhow::Error::new(error).root_cause())
+    };
+    address.connect(token).await.map(client).map_err(cause)
+}
+
+/// Asks all at once, since one that has been cut off does not refuse.
+async fn find_leader(addresses: &[Address], token: Option<String>) -> anyhow::Result<Controller> {
+    let began = Instant::now();
+    loop {
+        let ask = |address: &Address| ask_to_lead(address.clone(), token.clone());
+        let (mut asked, mut failures) = (JoinSet::from_iter(addresses.iter().map(ask)), Vec::new());
+        while let Some(outcome) = asked.join_next().await {
+            match outcome? {
+                Ok(leader) => return Ok(leader),
+                Err(why) => failures.push(why.to_string()),
+            }
+        }
+        ensure!(
+            began.elapsed() < FIND_LEADER_WITHIN,
+            "no controller leads: {}",
+            failures.join("; ")
+        );
+        sleep(ASK_AGAIN_AFTER).await;
+    }
+}
+
+/// One that refuses the caller will do, since the call itself then says why.
+async fn ask_to_lead(address: Address, token: Option<String>) -> anyhow::Result<Controller> {
+    let ask = async {
+        let mut controller = connect(&address, token).await?;
+        match controller.get_policy(PolicyRequest {}).await {
+            Err(status)
+                if !matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) =>
+            {
+                Err(anyhow!("{address}: {}", status.message()))
+            }
+            _ => Ok(controller),
+        }
+    };
+    timeout(EACH_WITHIN, ask).await.map_err(|_| anyhow!("no controller answers at {address}"))?
 }
 
 /// Waits for a daemon's answer, and turns a refusal into its message.
@@ -119,7 +176,7 @@ pub async fn answer<T>(
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> anyhow::Result<T> {
     let late = |_| anyhow!("the daemon has not answered in {} seconds", PATIENCE.as_secs());
-    match tokio::time::timeout(PATIENCE, call).await.map_err(late)? {
+    match timeout(PATIENCE, call).await.map_err(late)? {
         Ok(response) => Ok(response.into_inner()),
         Err(status) if status.code() == Code::InvalidArgument => {
             Err(Failure::BadUsage(status.message().into()).into())

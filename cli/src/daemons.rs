@@ -8,6 +8,7 @@ use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tenantry_access::Credentials;
 use tenantry_agent::Config;
 use tenantry_api::Address;
 use tenantry_controller::MasterAddresses;
@@ -18,6 +19,7 @@ use tokio::sync::{Notify, watch};
 use tracing::Level;
 
 use crate::cluster::Cluster;
+use crate::election::Election;
 pub use crate::life::Life;
 use crate::life::log_from;
 
@@ -48,21 +50,23 @@ pub struct Controller {
     /// Where to serve gRPC, JSON, metrics and the dashboard
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
-    /// Listen beyond loopback, although nothing is encrypted
+    /// Take plaintext beyond loopback, or beside TLS
     #[arg(long)]
     allow_plaintext: bool,
     /// The most disk space for the history of usage
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = history_size)]
     history_size: u64,
-    /// The name node's HTTP address, for the dashboard [default: the one that runs in --dir]
-    #[arg(long, value_name = "URL", value_parser = http_address)]
-    name_node_http: Option<String>,
-    /// The resource manager's address, for the dashboard [default: the one that runs in --dir]
-    #[arg(long, value_name = "URL", value_parser = http_address)]
-    resource_manager: Option<String>,
-    /// A copy of that resource manager's token, which it asks of other hosts
+    /// The name node's HTTP addresses, for the dashboard [default: the one that runs in --dir]
+    #[arg(long, value_name = "URLS", value_delimiter = ',', value_parser = http_address)]
+    name_node_http: Vec<String>,
+    /// The resource manager's addresses, for the dashboard [default: the one that runs in --dir]
+    #[arg(long, value_name = "URLS", value_delimiter = ',', value_parser = http_address)]
+    resource_manager: Vec<String>,
+    /// A copy of that resource manager's token, which it asks of other hosts in plaintext
     #[arg(long, value_name = "FILE", requires = "resource_manager")]
     resource_manager_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    election: Election,
     #[command(flatten)]
     life: Life,
 }
@@ -75,9 +79,13 @@ impl Agent {
         }
         let (configs, pulse) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
         let dir = cluster.data();
-        let controller =
-            cluster.controller.clone().unwrap_or_else(|| Address::Unix(dir.controller_socket()));
-        let needs_token = matches!(controller, Address::Http(_));
+        let mut controllers = cluster.controller.clone();
+        if controllers.is_empty() {
+            controllers.push(Address::Unix(dir.controller_socket()));
+        }
+        let has_certificate = Credentials::current().is_some_and(|own| own.identity.is_some());
+        let needs_token = controllers.iter().any(|address| matches!(address, Address::Http(_)))
+            && (cluster.token_file.is_some() || !has_certificate);
         let options = tenantry_agent::Options {
             host: self.host.map_or_else(|| config.host(), Ok)?,
             token_file: needs_token
@@ -86,7 +94,7 @@ impl Agent {
             dir,
             config: configs.subscribe(),
             pulse: pulse.clone(),
-            controller,
+            controllers,
         };
         let reload = move || {
             let next = Config::load(self.config.as_deref())?;
@@ -107,6 +115,7 @@ impl Controller {
             dir: cluster.data(),
             listen: self.listen,
             allow_plaintext: self.allow_plaintext,
+            election: self.election.check(self.allow_plaintext)?,
             history_bytes: self.history_size,
             masters: MasterAddresses {
                 name_node: self.name_node_http,
@@ -114,6 +123,7 @@ impl Controller {
                 resource_manager_token: token,
             },
         };
+        allow_all_descriptors()?;
         tenantry_controller::run(options, self.life.begin()?).await
     }
 }
@@ -130,7 +140,7 @@ pub fn allow_all_descriptors() -> anyhow::Result<()> {
 }
 
 fn http_address(text: &str) -> anyhow::Result<String> {
-    Ok(format!("http://{}", authority(text, "http")?))
+    authority(text, "http")
 }
 
 fn history_size(text: &str) -> anyhow::Result<u64> {

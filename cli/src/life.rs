@@ -32,7 +32,7 @@ impl Life {
         self.begin_with(|| Ok(()), None)
     }
 
-    /// As [`Self::begin`], for a daemon that has a config to `reload`. If its work is done on a
+    /// As [`Self::begin`], for a daemon that has a config to `reload` beside its certificates. If its work is done on a
     /// thread of its own, the watchdog is fed only while that thread gives a `pulse`.
     pub fn begin_with<R: FnMut() -> anyhow::Result<()>>(
         &self,
@@ -102,7 +102,7 @@ async fn reload_at(
     while hangups.recv().await.is_some() {
         let now = NotifyState::monotonic_usec_now().ok();
         systemd.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
-        let outcome = reload();
+        let outcome = tenantry_access::reload().and(reload());
         let status = match outcome {
             Ok(()) => {
                 tracing::info!("reloaded");

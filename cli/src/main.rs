@@ -1,10 +1,12 @@
 //! `tenantry`: the commands that people type, and a subcommand for each daemon.
 
 mod attach;
+mod certs;
 mod cluster;
 mod daemons;
 mod demo;
 mod doctor;
+mod election;
 mod explain;
 mod flags;
 mod fs;
@@ -13,6 +15,7 @@ mod job;
 mod life;
 mod limit;
 mod manual;
+mod operate;
 mod output;
 mod policy;
 mod recent;
@@ -89,6 +92,17 @@ enum Command {
     Release,
     /// Write the man pages, and completions for bash, fish and zsh
     Manual(manual::Manual),
+    /// Show who leads, and whether anything needs an operator; exit with 1 if so
+    Status(operate::Status),
+    /// Move a host's containers and blocks off it, so that it can be switched off
+    Drain(operate::Drain),
+    /// Save the limits, the policy, the store's namespace and the jobs, while all of it runs
+    Backup(operate::Backup),
+    /// Put backups into the data folder of masters that are not running
+    Restore(operate::Restore),
+    /// Make a cluster's certificates and tokens
+    #[command(subcommand)]
+    Certs(certs::Certs),
     /// Run the agent, which measures and throttles this host
     Agent(daemons::Agent),
     /// Run the controller, which keeps usage and limits for any number of agents
@@ -134,6 +148,20 @@ fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
+    // What calls no daemon has to work whatever has become of the certificates.
+    if !matches!(
+        command,
+        Command::Doctor(_)
+            | Command::Simulate(_)
+            | Command::Release
+            | Command::Manual(_)
+            | Command::Restore(_)
+            | Command::Certs(_)
+            | Command::NodeGuardian { .. }
+            | Command::Guardian { .. }
+    ) {
+        tenantry_access::adopt(cluster.tls.as_deref())?;
+    }
     match command {
         Command::Doctor(doctor) => doctor.run(),
         Command::Up(up) => up.run(cluster).await,
@@ -155,6 +183,11 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Hadoop(hadoop) => hadoop.run(cluster),
         Command::Release => limit::release(cluster),
         Command::Manual(manual) => manual.run(&Arguments::command()),
+        Command::Status(status) => status.run(cluster).await,
+        Command::Drain(drain) => drain.run(cluster),
+        Command::Backup(backup) => backup.run(cluster),
+        Command::Restore(restore) => restore.run(cluster).await,
+        Command::Certs(certs) => certs.run(),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,
         Command::NameNode(name_node) => name_node.run(cluster).await,

@@ -14,6 +14,7 @@ use tenantry_yarn::{Access, Resources};
 
 use crate::cluster::Cluster;
 use crate::daemons::{Life, allow_all_descriptors};
+use crate::election::Election;
 use crate::flags;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
@@ -23,7 +24,7 @@ pub struct ResourceManager {
     /// Where to serve nodes, masters, `tenantry job` and YARN's REST API
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
-    /// Listen beyond loopback, although nothing is encrypted
+    /// Take plaintext beyond loopback, or beside TLS
     #[arg(long)]
     allow_plaintext: bool,
     /// A queue and its weight; `default` is always there, with 1 unless it is named
@@ -39,6 +40,8 @@ pub struct ResourceManager {
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = flags::dead_after)]
     dead_after: Duration,
     #[command(flatten)]
+    election: Election,
+    #[command(flatten)]
     life: Life,
 }
 
@@ -47,7 +50,7 @@ pub struct NodeManager {
     /// The folder for containers' files and logs [default: `node-manager` in --dir]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The resource manager's address, as http://HOST:PORT [default: the one that runs in --dir]
+    /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
     resource_manager: Option<String>,
     /// A copy of the resource manager's scheduler.token [default: the one in --dir]
@@ -56,7 +59,7 @@ pub struct NodeManager {
     /// Where to serve the shuffle and logs
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8042")]
     listen: SocketAddr,
-    /// Listen beyond loopback, although nothing is encrypted
+    /// Take plaintext beyond loopback, or beside TLS
     #[arg(long)]
     allow_plaintext: bool,
     /// The name or address by which others reach it; use its data nodes' [default: that of --listen]
@@ -87,6 +90,7 @@ impl ResourceManager {
             dir: cluster.data(),
             listen,
             allow_plaintext,
+            election: self.election.check(allow_plaintext)?,
             settings,
         };
         allow_all_descriptors()?;

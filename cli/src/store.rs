@@ -13,6 +13,7 @@ use tenantry_yarn::store::authority;
 
 use crate::cluster::Cluster;
 use crate::daemons::{Life, allow_all_descriptors};
+use crate::election::Election;
 use crate::flags;
 
 pub const DEFAULT_RPC: &str = "127.0.0.1:8020";
@@ -26,7 +27,7 @@ pub struct NameNode {
     /// Where to serve WebHDFS, metrics and the status page
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_HTTP)]
     http: SocketAddr,
-    /// Listen beyond loopback, although nothing is encrypted and any client can name any user
+    /// Take plaintext beyond loopback or beside TLS, in which any client can name any user
     #[arg(long)]
     allow_plaintext: bool,
     /// Charge a user's work to another workflow than that of their name
@@ -44,6 +45,8 @@ pub struct NameNode {
     /// Reply in order of arrival, as HDFS does by default, and not to each workflow in turn
     #[arg(long)]
     fifo: bool,
+    #[command(flatten)]
+    election: Election,
     #[command(flatten)]
     life: Life,
 }
@@ -67,7 +70,7 @@ pub struct DataNode {
     /// The port for WebHDFS, at the same address
     #[arg(long, value_name = "PORT", default_value_t = 9864)]
     http_port: u16,
-    /// Listen beyond loopback, although nothing is encrypted and any client can name any user
+    /// Take plaintext beyond loopback or beside TLS, in which any client can name any user
     #[arg(long)]
     allow_plaintext: bool,
     /// The name or address by which clients and other nodes reach it [default: that of --listen]
@@ -92,7 +95,7 @@ pub struct DataNode {
 /// How the name node is found.
 #[derive(Args)]
 pub struct Store {
-    /// The name node's address, as hdfs://HOST:PORT [default: the one that runs in --dir]
+    /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, global = true, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     name_node: Option<String>,
 }
@@ -112,6 +115,7 @@ impl NameNode {
             listen,
             http,
             allow_plaintext,
+            election: self.election.check(allow_plaintext)?,
             workflows: self.workflows.into_iter().collect(),
             fifo: self.fifo,
             settings: Settings { replication, block_size, dead_after },
@@ -126,7 +130,7 @@ impl DataNode {
         let dir = cluster.data();
         let options = tenantry_data_node::Options {
             data: self.data.unwrap_or_else(|| dir.path().join("data-node")),
-            name_node: self.store.address(cluster)?,
+            name_nodes: self.store.address(cluster)?,
             token_file: self.store_token.unwrap_or_else(|| dir.store_token()),
             listen: self.listen,
             rpc_port: self.rpc_port,

@@ -12,7 +12,6 @@ use tenantry_api::v1::*;
 use tenantry_model::{Label, Latencies, Levels, Limit, LimitId, Workflow};
 use tenantry_policy::Seconds;
 use tenantry_service::Stop;
-use tenantry_service::journal::Journal;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval};
 use tonic::Status;
@@ -26,8 +25,8 @@ use crate::ledger::rows::{RowKey, Rows};
 use crate::ledger::series::Series;
 use crate::ledger::view::View;
 use crate::ledger::{Live, Metrics, Span, unix_ms};
-use crate::limits::JournaledBook;
 use crate::limits::request::Request;
+use crate::limits::{Book, JournaledBook};
 use crate::refusal::invalid;
 use crate::steering::{Now, Steering};
 use crate::summary::{self, Present};
@@ -47,7 +46,13 @@ pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 type LevelRows = Vec<(RowKey, Levels)>;
 
 pub enum Event {
-    AgentConnected(Host, Reply<(AgentId, watch::Receiver<Orders>)>),
+    Elected(Box<JournaledBook>),
+    Deposed,
+    AgentConnected {
+        host: Host,
+        knows_standbys: bool,
+        reply: Reply<(AgentId, watch::Receiver<Orders>)>,
+    },
     AgentReported(AgentId, Part),
     AgentLeft(AgentId),
     /// Answered with the limits that were changed, as they then stood.
@@ -93,18 +98,24 @@ pub fn stopping<E>(_: E) -> Status {
     Status::unavailable("the controller is stopping")
 }
 
+fn not_leading() -> Status {
+    Status::unavailable("this controller is a standby")
+}
+
 /// An agent's stream. Dropping it ends the stream.
 struct Link {
     orders: watch::Sender<Orders>,
+    knows_standbys: bool,
     epochs: Vec<Epoch>,
     heard_at: Instant,
     /// When the agent's epoch began by our clock, as its quickest report has shown.
     origin: Seconds,
 }
 
-pub struct Core<J> {
+pub struct Core {
     events: mpsc::Receiver<Event>,
-    book: JournaledBook<J>,
+    /// Only the leader has it.
+    book: Option<JournaledBook>,
     fleet: Fleet,
     links: HashMap<AgentId, Link>,
     last_agent: AgentId,
@@ -118,12 +129,12 @@ pub struct Core<J> {
     began: Instant,
 }
 
-impl<J: Journal> Core<J> {
-    pub fn new(book: JournaledBook<J>, archive: Archive, cursors: Cursors) -> (Self, Handle) {
+impl Core {
+    pub fn new(archive: Archive, cursors: Cursors) -> (Self, Handle) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        let mut core = Self {
+        let core = Self {
             events,
-            book,
+            book: None,
             fleet: Fleet::default(),
             links: HashMap::new(),
             last_agent: 0,
@@ -136,7 +147,6 @@ impl<J: Journal> Core<J> {
             steering: Steering::new(SystemTime::now()),
             began: Instant::now(),
         };
-        core.follow_policy(SystemTime::now());
         (core, Handle(sender))
     }
 
@@ -160,7 +170,14 @@ impl<J: Journal> Core<J> {
         let start_of = |period: Duration| now.checked_sub(period).unwrap_or(UNIX_EPOCH);
         // A reply that cannot be sent is for a caller who has hung up.
         match event {
-            Event::AgentConnected(host, reply) => drop(reply.send(self.admit(host))),
+            Event::Elected(book) => {
+                book.writer.announce();
+                self.change_office(Some(*book), now);
+            }
+            Event::Deposed => self.change_office(None, now),
+            Event::AgentConnected { host, knows_standbys, reply } => {
+                drop(reply.send(self.admit(host, knows_standbys)));
+            }
             Event::AgentReported(agent, part) => self.hear(agent, part, now),
             Event::AgentLeft(agent) => self.dismiss(agent, now),
             Event::ChangeLimits { request, caller, reply } => {
@@ -171,7 +188,8 @@ impl<J: Journal> Core<J> {
                     |limit: &&Limit| only.as_ref().is_none_or(|ids| ids.contains(&limit.id));
                 let limits = self.limits().filter(wanted);
                 let settled = limits.clone().all(|limit| self.fleet.has_settled(limit));
-                drop(reply.send(Ok((self.describe(limits), settled))));
+                let listed = self.book().map(|_| (self.describe(limits), settled));
+                drop(reply.send(listed.ok_or_else(not_leading)));
             }
             Event::GetUsage(period, reply) => {
                 let answer = self.archive.query(period.map(start_of).map(unix_ms), unix_ms(now));
@@ -191,7 +209,8 @@ impl<J: Journal> Core<J> {
             }
             Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
             Event::ListAudit(period, reply) => {
-                drop(reply.send(Ok(self.book.book().audit(period.map_or(UNIX_EPOCH, start_of)))));
+                let audit = self.book().map(|book| book.audit(period.map_or(UNIX_EPOCH, start_of)));
+                drop(reply.send(audit.ok_or_else(not_leading)));
             }
             Event::GetMetrics(reply) => {
                 let limits = self.describe(self.limits());
@@ -234,16 +253,35 @@ impl<J: Journal> Core<J> {
         Now { wall, steady: self.began.elapsed().as_secs_f64() }
     }
 
+    fn book(&self) -> Option<&Book> {
+        self.book.as_ref().map(JournaledBook::book)
+    }
+
+    fn change_office(&mut self, book: Option<JournaledBook>, now: SystemTime) {
+        (self.book, self.steering) = (book, Steering::new(now));
+        self.follow_policy(now);
+        self.dismiss_if(|link| !link.knows_standbys, now);
+        self.send_orders(now);
+    }
+
     /// The operator's and the policy's. They stand side by side, so the operator's are ceilings.
     fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
-        self.book.book().limits().chain(self.steering.limits())
+        self.book().into_iter().flat_map(Book::limits).chain(self.steering.limits())
     }
 
     fn follow_policy(&mut self, now: SystemTime) {
-        self.steering.follow(self.book.book().policy(), self.at(now));
+        let policy = self.book.as_ref().and_then(|book| book.book().policy());
+        self.steering.follow(policy, self.at(now));
     }
 
-    fn admit(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<Orders>), Status> {
+    fn admit(
+        &mut self,
+        host: Host,
+        knows_standbys: bool,
+    ) -> Result<(AgentId, watch::Receiver<Orders>), Status> {
+        if self.book.is_none() && !knows_standbys {
+            return Err(not_leading());
+        }
         let name: Label = host.name.parse().map_err(|why| invalid("name", why))?;
         self.last_agent += 1;
         self.fleet.admit(self.last_agent, name.clone(), host)?;
@@ -254,6 +292,7 @@ impl<J: Journal> Core<J> {
             self.last_agent,
             Link {
                 orders,
+                knows_standbys,
                 epochs: Vec::new(),
                 heard_at: Instant::now(),
                 origin: Seconds::INFINITY,
@@ -271,6 +310,13 @@ impl<J: Journal> Core<J> {
         self.fleet.remove(agent, now);
         self.live.remove(agent);
         self.orders_are_stale = true;
+    }
+
+    fn dismiss_if(&mut self, is_meant: impl Fn(&Link) -> bool, now: SystemTime) {
+        let meant = self.links.iter().filter(|(_, link)| is_meant(link));
+        for agent in meant.map(|(agent, _)| *agent).collect::<Vec<_>>() {
+            self.dismiss(agent, now);
+        }
     }
 
     fn hear(&mut self, agent: AgentId, part: Part, now: SystemTime) {
@@ -307,7 +353,8 @@ impl<J: Journal> Core<J> {
                     let elapsed = report.elapsed_ms as f64 / 1e3;
                     link.origin = (link.origin + DRIFT).min(at.steady - elapsed);
                     let mut moment = Moment::new(host, &report, &gain, link.origin + elapsed);
-                    let limits = self.book.book().limits().chain(self.steering.limits_on(host));
+                    let booked = self.book.iter().flat_map(|book| book.book().limits());
+                    let limits = booked.chain(self.steering.limits_on(host));
                     moment.binding.extend(
                         limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned(),
                     );
@@ -326,12 +373,12 @@ impl<J: Journal> Core<J> {
         caller: String,
         now: SystemTime,
     ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
-        let change = request.plan(self.book.book(), caller, now)?;
+        let change = request.plan(self.book().ok_or_else(not_leading)?, caller, now)?;
         let ids = change.limits.iter().map(|limit| limit.id).collect();
         let rows = self.describe(change.limits.iter());
         if !request.is_dry_run() {
             let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
-            self.book.commit(change).await.map_err(unstored)?;
+            self.book.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
             self.follow_policy(now);
             self.send_orders(now);
         }
@@ -352,6 +399,7 @@ impl<J: Journal> Core<J> {
         self.orders_are_stale = false;
         let mut grants = self.fleet.grants(self.limits(), now);
         let stored = self.archive.stored();
+        let tenure = self.book.as_ref().map(|book| book.writer.tenure()).filter(|it| it.is_held());
         for (agent, link) in &self.links {
             let orders = Orders {
                 grants: grants.remove(agent).unwrap_or_default(),
@@ -360,19 +408,20 @@ impl<J: Journal> Core<J> {
                     .iter()
                     .map(|epoch| (*epoch, stored.get(epoch).copied().unwrap_or(0)))
                     .collect(),
+                leader_epoch: tenure.map_or(0, |tenure| tenure.epoch),
+                is_standby: tenure.is_none(),
             };
             link.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
         }
     }
 
     async fn keep_house(&mut self, now: SystemTime) {
-        if let Err(error) = self.book.commit(self.book.book().expired(now)).await {
+        if let Some(book) = &mut self.book
+            && let Err(error) = book.commit(book.book().expired(now)).await
+        {
             tracing::error!("cannot end expired limits: {:#}", anyhow::Error::new(error));
         }
-        let silent = self.links.iter().filter(|(_, link)| link.heard_at.elapsed() > MAX_SILENCE);
-        for agent in silent.map(|(agent, _)| *agent).collect::<Vec<_>>() {
-            self.dismiss(agent, now);
-        }
+        self.dismiss_if(|link| link.heard_at.elapsed() > MAX_SILENCE, now);
         self.fleet.forget_departed(now);
         self.steering.expire(self.at(now));
         self.recent.prune(unix_ms(now));

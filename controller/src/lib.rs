@@ -3,6 +3,8 @@
 //!
 //! `core` owns the state and takes one event at a time. `api` turns calls into events, and
 //! `ledger::archive` writes history on a thread of its own, so that a slow disk delays no limit.
+//!
+//! A standby hears the agents too, so it has the history and the demands when it is elected.
 
 mod api;
 mod core;
@@ -16,15 +18,18 @@ mod summary;
 
 use std::fs;
 use std::net::SocketAddr;
+use std::pin::pin;
 
-use tenantry_service::journal::EmbeddedJournal;
-use tenantry_service::{DataDir, Services, Token, bind, check_exposure, write_atomically};
+use tenantry_access::{Port, check_exposure};
+use tenantry_service::journal::{Election, Journal, Master};
+use tenantry_service::{DataDir, Services, Token, write_atomically};
 
+use crate::api::Api;
 use crate::core::Core;
 pub use crate::ledger::Preview;
 use crate::ledger::archive::Archivist;
-use crate::limits::JournaledBook;
 pub use crate::limits::parse_policy;
+use crate::limits::{Book, Understudy};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
 
@@ -34,8 +39,10 @@ pub struct Options {
     pub dir: DataDir,
     /// Where it serves gRPC, JSON, metrics and the dashboard.
     pub listen: SocketAddr,
-    /// Whether `listen` may be beyond loopback, although nothing is encrypted.
+    /// Whether `listen` may take plaintext beyond loopback, or beside TLS.
     pub allow_plaintext: bool,
+    /// How it finds other controllers, if there may be any.
+    pub election: Option<Election>,
     /// The most disk space for history.
     pub history_bytes: u64,
     /// Whom it asks about the store and about jobs.
@@ -44,26 +51,34 @@ pub struct Options {
 
 /// Runs a controller until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, history_bytes, masters } = options;
+    let Options { dir, listen, allow_plaintext, election, history_bytes, masters } = options;
     check_exposure(listen, allow_plaintext)?;
     let lock = dir.lock("controller")?;
-    let tcp = bind(listen, "--listen", allow_plaintext).await?;
+    let tcp = Port::bind(listen, "--listen", allow_plaintext).await?;
+    let (address, mut end) = (tcp.address()?, pin!(end));
+    let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
+    let Some(journal) = opened.await? else { return Ok(()) };
     let token = Token::keep(&dir.token())?;
-    let book = JournaledBook::open(EmbeddedJournal::open(&dir.path().join("limits.redb"))?).await?;
     let (archivist, archive, cursors) =
         Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
-    let (core, handle) = Core::new(book, archive, cursors);
+    let (core, handle) = Core::new(archive, cursors);
     let masters = Masters::new(masters, &dir);
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
-    let url = url_of(tcp.local_addr()?);
-    write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
 
     let mut services = Services::default();
     services.start("archive", |stop| archivist.run(stop));
     services.start("core", |stop| core.run(stop));
-    services.start("API", |stop| api::serve(tcp, unix, token, handle, masters, stop));
-    tracing::info!("the controller listens on {url}");
-    let outcome = services.run_until(end).await;
+    let understudy = Understudy { book: Book::default(), core: handle.clone() };
+    services.start("journal", |stop| journal.clone().run(understudy, stop));
+    let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
+    services.start("API", |stop| api(stop).serve(tcp, unix, token));
+    let url = url_of(address);
+    let outcome = services.run_once_ready(journal.settled(), end, || {
+        write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
+        tracing::info!("the controller listens on {url}");
+        Ok(())
+    });
+    let outcome = outcome.await;
 
     // Left behind, these would only send commands to a place where nobody answers.
     fs::remove_file(dir.controller_url()).ok();
@@ -76,5 +91,5 @@ fn url_of(mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip([127, 0, 0, 1].into());
     }
-    format!("http://{address}")
+    format!("{}://{address}", tenantry_access::scheme())
 }

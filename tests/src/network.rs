@@ -113,15 +113,19 @@ impl Namespace {
         Traffic { sent: counts[8] - header * counts[9], received: counts[0] - header * counts[1] }
     }
 
-    /// Read by a thread that visits, which is far quicker than a process under emulation.
-    fn proc_net(&self, name: &str) -> String {
-        let visit = || -> io::Result<String> {
+    /// Does `work` on a thread that visits, which is far quicker than a process under emulation.
+    pub fn visit<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let visit = || -> io::Result<T> {
             let namespace = File::open(format!("/run/netns/{}", self.name))?;
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            std::fs::read_to_string(format!("/proc/thread-self/net/{name}"))
+            Ok(work())
         };
-        let text = std::thread::scope(|threads| threads.spawn(visit).join());
-        text.expect("a visit").expect("a namespace to read")
+        let outcome = std::thread::scope(|threads| threads.spawn(visit).join());
+        outcome.expect("a visit").expect("a namespace to enter")
+    }
+
+    fn proc_net(&self, name: &str) -> String {
+        self.visit(|| crate::read(format!("/proc/thread-self/net/{name}")))
     }
 }
 

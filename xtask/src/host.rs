@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::artifacts::Executable;
 use crate::process;
-use crate::provision::{GO_CLIENT, POSTGRESQL, SERVERS, tools};
+use crate::provision::{ETCD, GO_CLIENT, POSTGRESQL, SERVERS, tools};
 use crate::workspace::Workspace;
 
 /// The variable that tells tests which binary to test.
@@ -29,6 +29,7 @@ pub fn command(
     let path = built
         .into_iter()
         .chain([SERVERS.launchers(workspace)?, POSTGRESQL.launchers(workspace)?])
+        .chain(clients.map(|_| ETCD.launchers(workspace)).transpose()?)
         .chain(clients.map(|_| GO_CLIENT.launchers(workspace)).transpose()?)
         .chain(process::search_path());
 

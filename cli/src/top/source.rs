@@ -29,7 +29,7 @@ impl<'a> Source<'a> {
             match cluster.controller().await {
                 Ok(controller) => return Ok(Self::Controller(controller, cluster)),
                 // Whoever names a cluster does not want this host in its place.
-                Err(error) if cluster.controller.is_some() || cluster.dir.is_some() => {
+                Err(error) if !cluster.controller.is_empty() || cluster.dir.is_some() => {
                     return Err(error);
                 }
                 Err(_) => tenantry_agent::require_root("watch this host by itself")
@@ -56,8 +56,8 @@ impl<'a> Source<'a> {
 
     pub fn title(&self) -> String {
         match self {
-            Self::Controller(_, Cluster { controller: Some(address), .. }) => {
-                format!("the cluster at {address}")
+            Self::Controller(_, cluster) if !cluster.controller.is_empty() => {
+                format!("the cluster at {}", cluster.controllers())
             }
             Self::Controller(_, cluster) => {
                 format!("the cluster in {}", cluster.data().path().display())
@@ -92,8 +92,14 @@ impl<'a> Source<'a> {
                     .map_err(|status| anyhow!("{}", status.message()))?,
                 Vec::new(),
             )),
-            Self::Controller(controller, _) => {
-                let activity = answer(controller.get_activity(request)).await?;
+            Self::Controller(controller, cluster) => {
+                let activity = match answer(controller.get_activity(request.clone())).await {
+                    Err(_) if cluster.controller.len() > 1 => {
+                        *controller = cluster.controller().await?;
+                        answer(controller.get_activity(request)).await?
+                    }
+                    activity => activity?,
+                };
                 Ok((activity, answer(controller.list_limits(LimitsRequest {})).await?.limits))
             }
         }

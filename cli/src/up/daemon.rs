@@ -28,7 +28,11 @@ impl Daemon {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
         // In a group of its own, Ctrl-C does not reach it out of turn.
-        command.env_remove("TENANTRY_CONTROLLER").process_group(0).stdin(Stdio::piped());
+        command
+            .env_remove("TENANTRY_CONTROLLER")
+            .env_remove("TENANTRY_ETCD")
+            .process_group(0)
+            .stdin(Stdio::piped());
         let mut process = command.spawn().context("cannot start a daemon")?;
         Ok(Self { lifeline: process.stdin.take(), process })
     }

@@ -51,6 +51,10 @@ pub struct Up {
 impl Up {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         tenantry_agent::require_root("run the agent")?;
+        anyhow::ensure!(
+            cluster.tls.is_none(),
+            "`up` stays on loopback and speaks no TLS; run it without --tls or TENANTRY_TLS"
+        );
         Config::load(self.config.as_deref())?;
         let end = self.life.begin_in_foreground()?;
         let data = cluster.data();

@@ -1,94 +1,101 @@
-//! Who is calling, and what they may do.
-//!
-//! Reading is open on loopback. All else takes the Unix socket, which only the controller's own
-//! user can open, or the token.
-
-use std::net::{IpAddr, SocketAddr};
+//! Who may call what, and what a standby answers.
 
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::serve::IncomingStream;
-use tenantry_service::{Denial, Token, offered_token};
+use tenantry_access::http::identify;
+use tenantry_access::{Caller, Denial, Right};
+use tenantry_service::Token;
+use tenantry_service::journal::Journal;
 use tokio::net::UnixListener;
 use tonic::Status;
 
 use super::json::Refusal;
 
-/// The other end of a connection.
-#[derive(Clone, Copy)]
-pub enum Peer {
-    Socket { uid: Option<u32> },
-    Tcp(IpAddr),
-}
-
-/// What axum knows of a TCP connection.
-pub type TcpPeer = SocketAddr;
-
-impl From<TcpPeer> for Peer {
-    fn from(address: TcpPeer) -> Self {
-        Self::Tcp(address.ip().to_canonical())
-    }
-}
-
-impl Connected<IncomingStream<'_, UnixListener>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        Self::Socket { uid: stream.io().peer_cred().ok().map(|peer| peer.uid()) }
-    }
-}
-
-/// Somebody who may change things, by their name in the audit trail.
 #[derive(Clone)]
-pub struct Writer(pub String);
+pub struct Guard {
+    pub token: Token,
+    pub journal: Journal,
+}
 
-impl Writer {
-    /// The caller of a call that changes something.
-    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        request.extensions().get::<Self>().cloned().ok_or_else(|| {
-            Status::unauthenticated(
-                "changes need root, or the controller's token as a bearer token",
-            )
-        })
+/// The user at the other end of the socket, which only the controller's own user and root can open.
+#[derive(Clone, Copy)]
+pub struct LocalUser(Option<u32>);
+
+impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
+    fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
+        Self(stream.io().peer_cred().ok().map(|peer| peer.uid()))
     }
 }
 
-/// Turns away those who may not even read, and marks the requests of those who may write.
-pub async fn guard<P: Into<Peer>>(
-    State(token): State<Token>,
-    ConnectInfo(peer): ConnectInfo<P>,
-    mut request: Request,
-    next: Next,
-) -> Response {
-    match admit(peer.into(), &request, &token) {
-        Ok(writer) => {
-            writer.map(|writer| request.extensions_mut().insert(writer));
-            next.run(request).await
-        }
-        Err(status) if is_grpc(&request) => status.into_http(),
-        Err(status) => Refusal(status).into_response(),
-    }
+/// The caller of a call that changes something, who has the `right` to.
+pub fn entitled<T>(request: &tonic::Request<T>, right: Right) -> Result<&Caller, Status> {
+    let caller: &Caller = request.extensions().get().ok_or(Denial::Anonymous).map_err(denied)?;
+    caller.require(right).map(|()| caller).map_err(denied)
 }
 
-fn is_grpc(request: &Request) -> bool {
-    request
-        .headers()
-        .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
-fn admit(peer: Peer, request: &Request, token: &Token) -> Result<Option<Writer>, Status> {
-    let ip = match peer {
-        Peer::Socket { uid: Some(uid) } => return Ok(Some(Writer(format!("uid {uid}")))),
-        Peer::Socket { uid: None } => return Err(Status::unauthenticated("the caller is unknown")),
-        Peer::Tcp(ip) => ip,
+/// Gives each request its [`Caller`]. Those that change something ask more of it with [`entitled`].
+pub async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+    let (mut head, body) = request.into_parts();
+    let caller = match admit(&head, &guard.token) {
+        Ok(caller) => caller,
+        Err(denial) => return refuse(&head, denied(denial)),
     };
-    match offered_token(ip, request) {
-        Ok(None) => Ok(None),
-        Ok(Some(offered)) if token.matches(offered) => Ok(Some(Writer(format!("token from {ip}")))),
-        Ok(Some(_)) => Err(Status::unauthenticated("that is not this controller's token")),
-        Err(denial @ Denial::Remote) => Err(Status::unauthenticated(denial.to_string())),
-        Err(denial) => Err(Status::permission_denied(denial.to_string())),
+    match guard.journal.require_lead() {
+        Err(standby) if needs_leader(head.uri.path()) => match &standby.leader {
+            Some(url) if head.uri.path() == "/" => Redirect::temporary(url).into_response(),
+            _ => refuse(&head, Status::unavailable(standby.to_string())),
+        },
+        _ => {
+            head.extensions.insert(caller);
+            next.run(Request::from_parts(head, body)).await
+        }
     }
+}
+
+fn admit(head: &Parts, token: &Token) -> Result<Caller, Denial> {
+    let caller = match head.extensions.get() {
+        Some(ConnectInfo(LocalUser(uid))) => {
+            Caller::Owner(format!("uid {}", uid.ok_or(Denial::Anonymous)?))
+        }
+        None => identify(head, |offered| token.matches(offered))?,
+    };
+    let least = match head.uri.path() {
+        "/tenantry.v1.Fleet/Exchange" => Right::Report,
+        "/tenantry.v1.Controller/PushLatency" => Right::Measure,
+        "/v1/latency" if head.method == Method::POST => Right::Measure,
+        _ => Right::Read,
+    };
+    caller.require(least).map(|()| caller)
+}
+
+fn needs_leader(path: &str) -> bool {
+    let anywhere = ["/tenantry.v1.Fleet/", "/grpc.", "/metrics", "/v1/status", "/v1/backup"];
+    !anywhere.iter().any(|start| path.starts_with(start))
+}
+
+fn denied(denial: Denial) -> Status {
+    match denial.status() {
+        StatusCode::UNAUTHORIZED => Status::unauthenticated(denial.to_string()),
+        _ => Status::permission_denied(denial.to_string()),
+    }
+}
+
+fn refuse(head: &Parts, status: Status) -> Response {
+    let kind = head.headers.get(CONTENT_TYPE);
+    if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        return status.into_http();
+    }
+    let mut response = Refusal(status).into_response();
+    if response.status() == StatusCode::UNAUTHORIZED && tenantry_access::scheme() == "https" {
+        // For the dashboard: a browser then asks for a token, as the password.
+        let basic = HeaderValue::from_static("Basic realm=\"Tenantry\"");
+        response.headers_mut().append(WWW_AUTHENTICATE, basic);
+    }
+    response
 }

@@ -1,5 +1,6 @@
 //! The stream on which an agent reports and is given its shares.
 
+use tenantry_access::Right;
 use tenantry_api::v1::fleet_server::Fleet;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::{Orders, Report};
@@ -9,7 +10,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
-use super::access::Writer;
+use super::access::entitled;
 use crate::core::Event;
 
 #[tonic::async_trait]
@@ -20,21 +21,30 @@ impl Fleet for Api {
         &self,
         request: Request<Streaming<Report>>,
     ) -> Result<Response<BoxStream<Orders>>, Status> {
-        Writer::of(&request)?;
+        let caller = entitled(&request, Right::Report)?.clone();
         let mut reports = request.into_inner();
-        let Some(Part::Greeting(host)) = reports.message().await?.and_then(|report| report.part)
+        let Some(Report { part: Some(Part::Greeting(host)), knows_standbys }) =
+            reports.message().await?
         else {
             return Err(Status::invalid_argument("an agent's first report is a greeting"));
         };
-        let (agent, orders) = self.core.ask(|reply| Event::AgentConnected(host, reply)).await?;
+        let connected = |reply| Event::AgentConnected { host, knows_standbys, reply };
+        let (agent, orders) = self.core.ask(connected).await?;
 
         let Self { core, stop, .. } = self.clone();
         tokio::spawn(async move {
-            while let Some(Ok(Some(report))) = stop.run_until_cancelled(reports.message()).await {
-                // A part that only a later version knows is passed over.
-                if let Some(part) = report.part {
-                    core.tell(Event::AgentReported(agent, part)).await?;
+            let relay = async {
+                while let Ok(Some(report)) = reports.message().await {
+                    // A part that only a later version knows is passed over.
+                    if let Some(part) = report.part {
+                        core.tell(Event::AgentReported(agent, part)).await.ok();
+                    }
                 }
+            };
+            tokio::select! {
+                () = relay => {}
+                () = caller.revocation() => {}
+                () = stop.cancelled() => {}
             }
             core.tell(Event::AgentLeft(agent)).await
         });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tenantry_access::Right;
 use tenantry_api::v1::controller_server::Controller;
 use tenantry_api::v1::*;
 use tenantry_model::{LimitId, Workflow};
@@ -10,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
 
 use super::Api;
-use super::access::Writer;
+use super::access::entitled;
 use crate::core::{Event, stopping};
 use crate::ledger::explain::explain;
 use crate::ledger::recent::Period;
@@ -35,7 +36,7 @@ impl Api {
         request: Request<T>,
         kind: fn(T) -> Change,
     ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
-        let Writer(caller) = Writer::of(&request)?;
+        let caller = entitled(&request, Right::Operate)?.to_string();
         let request = kind(request.into_inner());
         self.core.ask(|reply| Event::ChangeLimits { request, caller, reply }).await
     }
@@ -103,7 +104,7 @@ impl Controller for Api {
         &self,
         request: Request<PushLatencyRequest>,
     ) -> Outcome<PushLatencyReply> {
-        Writer::of(&request)?;
+        entitled(&request, Right::Measure)?;
         let (workflow, latencies) = steering::request::latencies(request.get_ref())?;
         self.core.tell(Event::PushLatency(workflow, latencies)).await?;
         Ok(PushLatencyReply {}.into())
@@ -151,7 +152,7 @@ impl Controller for Api {
         &self,
         request: Request<SetThrottlesRequest>,
     ) -> Outcome<DecisionsReply> {
-        Writer::of(&request)?;
+        entitled(&request, Right::Operate)?;
         let decisions =
             self.core.ask(|reply| Event::SetThrottles(request.into_inner(), reply)).await?;
         Ok(DecisionsReply { decisions }.into())

@@ -226,7 +226,11 @@ async fn jobs(State(api): State<Api>) -> Outcome<JobsReply> {
 }
 
 async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Refusal> {
-    let page = api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
+    let mut page =
+        api.journal.metrics().map_err(|why| Refusal(Status::internal(why.to_string())))?;
+    if api.journal.require_lead().is_ok() {
+        page += &api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
+    }
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
 }
 

@@ -8,39 +8,48 @@ mod book;
 mod codec;
 pub mod request;
 
-use anyhow::Context;
-use tenantry_service::journal::{self, Epoch, Journal};
+use tenantry_service::journal::{self, Replica, Writer};
 
 pub use self::applied::{Applied, parse_policy};
 pub use self::book::{Book, Change};
+use crate::core::{Event, Handle};
 
-/// Records between two checkpoints.
-const CHECKPOINT_EVERY: u64 = 1000;
-
-/// A book that outlives the process.
-pub struct JournaledBook<J> {
-    book: Book,
-    journal: J,
-    epoch: Epoch,
+/// Keeps the book while this controller is a standby, and hands it to the core when it leads.
+pub struct Understudy {
+    pub book: Book,
+    pub core: Handle,
 }
 
-impl<J: Journal> JournaledBook<J> {
-    /// Takes over the journal and replays it.
-    pub async fn open(journal: J) -> anyhow::Result<Self> {
-        let epoch = journal.claim().await?;
-        let tail = journal.read(0).await?;
-        let mut book = match tail.snapshot {
-            Some(snapshot) => {
-                codec::decode_book(&snapshot).context("the stored limits are damaged")?
-            }
-            None => Book::default(),
-        };
-        for record in tail.records {
-            book.apply(codec::decode_change(&record).context("the journal of limits is damaged")?);
-        }
-        Ok(Self { book, journal, epoch })
+impl Replica for Understudy {
+    fn restore(&mut self, snapshot: Option<&[u8]>) -> anyhow::Result<()> {
+        self.book = snapshot.map(codec::decode_book).transpose()?.unwrap_or_default();
+        Ok(())
     }
 
+    fn apply(&mut self, record: &[u8]) -> anyhow::Result<()> {
+        codec::decode_change(record).map(|change| self.book.apply(change))
+    }
+
+    fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
+        Ok(codec::encode_book(&self.book))
+    }
+
+    async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
+        let tenure = writer.tenure().clone();
+        let book = JournaledBook { book: std::mem::take(&mut self.book), writer };
+        self.core.tell(Event::Elected(book.into())).await?;
+        tenure.over().cancelled().await;
+        Ok(self.core.tell(Event::Deposed).await?)
+    }
+}
+
+/// The leader's book.
+pub struct JournaledBook {
+    book: Book,
+    pub writer: Writer,
+}
+
+impl JournaledBook {
     pub fn book(&self) -> &Book {
         &self.book
     }
@@ -50,14 +59,9 @@ impl<J: Journal> JournaledBook<J> {
         if change.is_empty() {
             return Ok(());
         }
-        let index = self.journal.append(self.epoch, codec::encode_change(&change)).await?;
+        self.writer.append(codec::encode_change(&change)).await?;
         self.book.apply(change);
-        if index % CHECKPOINT_EVERY == 0 {
-            let snapshot = codec::encode_book(&self.book);
-            if let Err(error) = self.journal.checkpoint(self.epoch, index, snapshot).await {
-                tracing::warn!("cannot shorten the journal: {:#}", anyhow::Error::new(error));
-            }
-        }
+        self.writer.tidy(|| Ok(codec::encode_book(&self.book))).await;
         Ok(())
     }
 }

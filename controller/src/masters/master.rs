@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use tenantry_access::{Server, http_agent, scheme};
 use tenantry_service::Token;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
@@ -24,7 +25,8 @@ pub struct Master<T>(Arc<Mutex<State<T>>>);
 struct State<T> {
     /// Where one that runs in the same data folder writes its URL, unless a URL was given.
     file: Option<PathBuf>,
-    line: Option<Line>,
+    /// The one that has answered last comes first.
+    lines: Vec<Line>,
     question: Question<T>,
     last: Option<(Instant, News<T>)>,
 }
@@ -37,16 +39,18 @@ pub struct Line {
 }
 
 impl<T: Clone + Send + 'static> Master<T> {
-    /// The token goes only to a `url` that was given. A `file` may be a dead daemon's, whose port
+    /// The token goes only to `addresses` that were given. A `file` may be a dead daemon's, whose port
     /// anybody can take.
     pub fn new(
-        url: Option<String>,
+        addresses: Vec<String>,
         file: PathBuf,
         token: Option<Token>,
         question: Question<T>,
     ) -> Self {
-        let (file, line) = (url.is_none().then_some(file), url.map(|url| Line::new(url, token)));
-        Self(Arc::new(Mutex::new(State { file, line, question, last: None })))
+        let line = |address| Line::new(format!("{}://{address}", scheme()), token.clone());
+        let (file, lines) =
+            (addresses.is_empty().then_some(file), addresses.iter().map(line).collect());
+        Self(Arc::new(Mutex::new(State { file, lines, question, last: None })))
     }
 
     pub async fn news(&self) -> News<T> {
@@ -69,27 +73,29 @@ impl<T> State<T> {
         // A master that has taken its file away is still missed at its last address.
         let listed = self.file.as_ref().and_then(|file| std::fs::read_to_string(file).ok());
         if let Some(url) =
-            listed.iter().flat_map(|text| text.lines()).find(|url| url.starts_with("http://"))
-            && self.line.as_ref().is_none_or(|line| line.url != url)
+            listed.iter().flat_map(|text| text.lines()).find(|url| url.starts_with("http"))
+            && self.lines.first().is_none_or(|line| line.url != url)
         {
-            self.line = Some(Line::new(url.into(), None));
+            self.lines = vec![Line::new(url.into(), None)];
         }
-        let Some(line) = &self.line else { return (None, None) };
-        match (self.question)(line) {
-            Ok(answer) => (Some(answer), None),
-            Err(error) => (None, Some(format!("{}: {error:#}", line.url))),
+        let mut problems = Vec::new();
+        for (at, line) in self.lines.iter().enumerate() {
+            match (self.question)(line) {
+                Ok(answer) => {
+                    self.lines.rotate_left(at);
+                    return (Some(answer), None);
+                }
+                Err(error) => problems.push(format!("{}: {error:#}", line.url)),
+            }
         }
+        (None, (!problems.is_empty()).then(|| problems.join("; ")))
     }
 }
 
 impl Line {
     fn new(url: String, token: Option<Token>) -> Self {
-        let config = Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_global(Some(ANSWER_WITHIN));
-        Self { agent: config.build().into(), url, token }
+        let config = Agent::config_builder().timeout_global(Some(ANSWER_WITHIN));
+        Self { agent: http_agent(config, Server::Daemon), url, token }
     }
 
     pub fn get(&self, route: &str) -> anyhow::Result<String> {

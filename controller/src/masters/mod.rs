@@ -14,11 +14,11 @@ use self::master::Master;
 /// Where the other masters are. One that is not given is looked for in the data folder.
 #[derive(Default)]
 pub struct MasterAddresses {
-    /// The name node's HTTP port, as `http://HOST:PORT`.
-    pub name_node: Option<String>,
-    /// The resource manager, as `http://HOST:PORT`.
-    pub resource_manager: Option<String>,
-    /// What the resource manager at that address is shown.
+    /// The name node's HTTP port and its standbys', each as `HOST:PORT`.
+    pub name_node: Vec<String>,
+    /// The resource manager and its standbys, likewise.
+    pub resource_manager: Vec<String>,
+    /// What those resource managers are shown.
     pub resource_manager_token: Option<Token>,
 }
 

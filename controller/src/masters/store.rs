@@ -1,12 +1,13 @@
 //! The store's health, read from the name node's metrics.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use tenantry_api::v1::StoreHealth;
 
 use super::master::Line;
 
 pub fn ask(name_node: &Line) -> anyhow::Result<StoreHealth> {
     let page = name_node.get("/metrics")?;
+    ensure!(!page.contains("tenantry_leader{daemon=\"name-node\"} 0"), "it is a standby");
     let gauge = |name: &str| {
         let prefix = format!("tenantry_store_{name} ");
         let value = page.lines().find_map(|line| line.strip_prefix(&prefix)?.parse::<f64>().ok());

@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
+use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use tenantry_access::{Duplex, dial};
 use tokio::net::UnixStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -22,7 +24,7 @@ const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Where a daemon listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// `http://HOST:PORT`
+    /// `http://HOST:PORT`, or `https://` to insist on TLS. A process with credentials always speaks that.
     Http(Uri),
     /// `unix:PATH`
     Unix(PathBuf),
@@ -65,18 +67,37 @@ impl Address {
                 .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
         };
         let channel = match self.clone() {
-            Self::Http(uri) => endpoint(uri).connect().await?,
+            Self::Http(uri) => {
+                // tonic would put its own TLS on top of ours if it saw `https`.
+                let dial = tower::service_fn(move |_| dial_tcp(uri.clone()));
+                endpoint(self.origin()).connect_with_connector(dial).await?
+            }
             Self::Unix(path) => {
-                let dial = tower::service_fn(move |_| dial(path.clone()));
-                endpoint(Uri::from_static("http://localhost")).connect_with_connector(dial).await?
+                let dial = tower::service_fn(move |_| dial_unix(path.clone()));
+                endpoint(self.origin()).connect_with_connector(dial).await?
             }
         };
         Ok(InterceptedService::new(channel, Bearer(token)))
     }
+
+    fn origin(&self) -> Uri {
+        let authority = if let Self::Http(uri) = self { uri.authority() } else { None };
+        let origin = authority.and_then(|authority| format!("http://{authority}").parse().ok());
+        origin.unwrap_or_else(|| Uri::from_static("http://localhost"))
+    }
+}
+
+async fn dial_tcp(uri: Uri) -> io::Result<TokioIo<Duplex>> {
+    let is_secure = uri.scheme_str() == Some("https");
+    if is_secure && tenantry_access::scheme() != "https" {
+        return Err(io::Error::other("https takes the certificates of --tls"));
+    }
+    let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+    dial(&format!("{}:{port}", uri.host().unwrap_or_default())).await.map(TokioIo::new)
 }
 
 /// Goes through a descriptor of the folder, since a socket's address holds only 107 bytes.
-async fn dial(path: PathBuf) -> std::io::Result<TokioIo<UnixStream>> {
+async fn dial_unix(path: PathBuf) -> io::Result<TokioIo<UnixStream>> {
     let path = std::path::absolute(path)?;
     let folder = File::open(path.parent().unwrap_or(&path))?;
     let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
@@ -92,7 +113,7 @@ impl FromStr for Address {
             return Ok(Self::Unix(path.into()));
         }
         let uri: Uri = text.trim().parse().map_err(|_| AddressError)?;
-        let bare = uri.scheme_str() == Some("http") && uri.path() == "/";
+        let bare = matches!(uri.scheme_str(), Some("http" | "https")) && uri.path() == "/";
         bare.then_some(Self::Http(uri)).ok_or(AddressError)
     }
 }

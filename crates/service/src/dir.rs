@@ -143,6 +143,11 @@ pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> Result<(), D
     write().map_err(|error| DirError::Io(path.to_owned(), error))
 }
 
+/// Makes the names in a folder outlast a power cut.
+pub(crate) fn sync_folder(folder: &Path) -> Result<(), DirError> {
+    File::open(folder).and_then(|it| it.sync_all()).map_err(|why| DirError::Io(folder.into(), why))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

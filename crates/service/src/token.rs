@@ -6,14 +6,15 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use subtle::ConstantTimeEq;
+use tenantry_access::Credentials;
 
-use crate::write_atomically;
+use crate::{DataDir, write_atomically};
 
 const MIN_LENGTH: usize = 16;
 
 /// A bearer token. It has no `Debug`, so that it cannot slip into a log.
 #[derive(Clone)]
-pub struct Token(String);
+pub struct Token(pub(crate) String);
 
 impl Token {
     /// Reads a token from its file.
@@ -29,13 +30,21 @@ impl Token {
         Ok(Self(token.to_owned()))
     }
 
+    /// The one that a client sends: that in the `file` which was named, or else the folder's own if it
+    /// can be read. A certificate goes before the second, since it has a name for the audit trail.
+    pub fn to_show(file: Option<&Path>, dir: &DataDir) -> anyhow::Result<Option<Self>> {
+        match file {
+            Some(file) => Self::read(file).map(Some),
+            None if Credentials::current().is_some_and(|own| own.identity.is_some()) => Ok(None),
+            None => Ok(Self::read(&dir.token()).ok()),
+        }
+    }
+
     /// The token that a daemon accepts. It is made at the first start, and refused if anybody else
     /// could have read or planted it.
     pub fn keep(path: &Path) -> anyhow::Result<Self> {
         if !path.exists() {
-            let mut secret = [0; 32];
-            getrandom::fill(&mut secret).context("cannot get random bytes for a token")?;
-            write_atomically(path, format!("{}\n", hex::encode(secret)).as_bytes(), 0o600)?;
+            Self::generate()?.save(path)?;
         }
         let file = fs::metadata(path).with_context(|| format!("cannot use {}", path.display()))?;
         ensure!(
@@ -44,6 +53,16 @@ impl Token {
             path.display()
         );
         Self::read(path)
+    }
+
+    pub(crate) fn generate() -> anyhow::Result<Self> {
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret).context("cannot get random bytes for a token")?;
+        Ok(Self(hex::encode(secret)))
+    }
+
+    pub(crate) fn save(&self, path: &Path) -> anyhow::Result<()> {
+        Ok(write_atomically(path, format!("{}\n", self.0).as_bytes(), 0o600)?)
     }
 
     /// Compares in constant time.

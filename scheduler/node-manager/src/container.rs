@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use tenantry_access::Credentials;
 use tenantry_yarn::messages::{End, Launch};
 use tenantry_yarn::status::Cost;
 use tenantry_yarn::{Pass, Surroundings};
@@ -70,6 +71,10 @@ fn variables<'a>(
         .into_iter()
         .chain(own)
         .chain([("PATH", path)])
+        .chain(
+            Credentials::current()
+                .map(|_| (tenantry_access::VARIABLE, guest.tls().display().to_string())),
+        )
         .chain(surroundings(node, guest, launch).variables())
         .collect()
 }

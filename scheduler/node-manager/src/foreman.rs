@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tenantry_meter::Workflow;
 use tenantry_service::Stop;
+use tenantry_service::journal::Fence;
 use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
 use tenantry_yarn::status::Cost;
 use tenantry_yarn::{CallError, Client, ContainerId, Resources};
@@ -37,6 +38,7 @@ pub struct Foreman {
     incarnation: u64,
     beats: u64,
     resource_manager: Client,
+    fence: Fence,
     charges: BTreeMap<ContainerId, Charge>,
     ends: (SyncSender<Ended>, Receiver<Ended>),
 }
@@ -49,6 +51,7 @@ impl Foreman {
             capacity,
             incarnation: fastrand::u64(..),
             beats: 0,
+            fence: Fence::default(),
             charges: BTreeMap::new(),
             ends: sync_channel(MAX_UNHEARD_ENDS),
         }
@@ -67,12 +70,13 @@ impl Foreman {
                     tracing::info!(
                         "{} reports to {}",
                         self.node.address,
-                        self.node.resource_manager
+                        self.resource_manager.address()
                     );
                 }
                 _ => {}
             }
-            let is_busy = reply.is_ok_and(|orders| self.obey(orders));
+            let is_busy =
+                reply.is_ok_and(|it| self.fence.admits(it.epoch, Instant::now()) && self.obey(it));
             if thinned_at.elapsed() > THIN_LOGS_EVERY {
                 let node = self.node.clone();
                 in_the_background(move || node.logs.thin(|id| node.guests.get(id).is_none()));

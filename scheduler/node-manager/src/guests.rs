@@ -5,6 +5,7 @@
 //! | `files/NAME` | root | fetched once, for all its containers |
 //! | `unpacked/NAME/` | the containers' user | likewise, from an archive |
 //! | `shared/` | the containers' user | what the shuffle serves |
+//! | `tls/` | the containers' user | a certificate in the name of the application's user |
 //! | `container_*/` | the containers' user | goes with its container |
 //!
 //! Root writes only in folders that the containers' user cannot change.
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
+use tenantry_access::Credentials;
 use tenantry_meter::Workflow;
 use tenantry_yarn::messages::{self, Launch};
 use tenantry_yarn::store::Store;
@@ -57,6 +59,13 @@ impl Guests {
             .and_then(|()| fs::set_permissions(&guest.folder, Permissions::from_mode(0o710)))
             .and_then(|()| node.account.make_folder(&guest.shared()))
             .with_context(|| format!("cannot make {}", guest.folder.display()))?;
+        if let Some(own) = Credentials::current() {
+            make_folder(&guest.tls())?;
+            own.vouch(&launch.setting.user, &guest.tls())?;
+            for file in fs::read_dir(guest.tls())? {
+                chown(file?.path(), Some(node.account.uid), None)?;
+            }
+        }
         Ok(guests.entry(id).or_insert(Arc::new(guest)).clone())
     }
 
@@ -76,6 +85,10 @@ impl Guests {
 impl Guest {
     pub fn shared(&self) -> PathBuf {
         self.folder.join("shared")
+    }
+
+    pub fn tls(&self) -> PathBuf {
+        self.folder.join("tls")
     }
 
     /// Opens what a container has put there, and nothing that it has only linked to.

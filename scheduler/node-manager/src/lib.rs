@@ -19,9 +19,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use tenantry_access::Port;
 use tenantry_meter::ControlPoint;
-use tenantry_service::{DataDir, Services, Token, bind, until_stopped};
+use tenantry_service::{DataDir, Services, Token, advertised};
 use tenantry_yarn::Resources;
 
 use crate::cgroups::Cgroups;
@@ -40,13 +40,13 @@ pub struct Options {
     pub data: PathBuf,
     /// The folder of the cgroup below which it makes its own.
     pub scope: PathBuf,
-    /// As `HOST:PORT`.
+    /// As `HOST:PORT`, and its standbys after commas.
     pub resource_manager: String,
     /// The file with the scheduler's secret.
     pub token_file: PathBuf,
     /// Where it serves.
     pub listen: SocketAddr,
-    /// Whether that may be beyond loopback.
+    /// Whether that may take plaintext beyond loopback, or beside TLS.
     pub allow_plaintext: bool,
     /// The host by which others reach it, if that is not the address in `listen`.
     pub advertised_host: Option<String>,
@@ -78,19 +78,12 @@ struct Node {
 /// [`guard`]. Containers find this program as `tenantry`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { listen, resource_manager, capacity, .. } = options;
-    ensure!(
-        options.advertised_host.is_some() || !listen.ip().is_unspecified(),
-        "nobody can connect to {listen}; say how this node is reached with --advertise"
-    );
+    advertised(options.advertised_host.clone(), listen)?;
     let (secret, account) = (Token::read(&options.token_file)?, Account::find(&options.run_as)?);
     let data = DataDir::new(options.data);
     let _lock = data.lock("node-manager")?;
-    let listener = bind(listen, "--listen", options.allow_plaintext).await?;
-    let (host, port) = (options.advertised_host, listener.local_addr()?.port());
-    let address = match host.unwrap_or_else(|| listen.ip().to_string()) {
-        host if host.contains(':') => format!("[{host}]:{port}"),
-        host => format!("{host}:{port}"),
-    };
+    let port = Port::bind(listen, "--listen", options.allow_plaintext).await?;
+    let address = advertised(options.advertised_host, port.address()?)?;
 
     let site = Site::prepare(&data, &options.scope, &account)?;
     tenantry_meter::start_in(options.dir.path(), "node-manager")?;
@@ -110,7 +103,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     });
 
     let mut services = Services::default();
-    services.start("HTTP server", until_stopped(web::serve(listener, node.clone())));
+    services.start("HTTP server", |stop| web::serve(port, node.clone(), stop));
     let foreman = Foreman::new(node, capacity);
     services.start("foreman", |stop| async move {
         tokio::task::spawn_blocking(move || foreman.run(&stop)).await?

@@ -11,9 +11,10 @@ use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
-use tenantry_meter::{ControlPoint, Listener, Wire, Within};
+use tenantry_access::{Port, http};
+use tenantry_meter::{ControlPoint, Wire, Within};
+use tenantry_service::Stop;
 use tenantry_yarn::{ApplicationId, Name, Pass, Refusal};
-use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -26,16 +27,14 @@ const MAX_PART_BYTES: u64 = 4 << 20;
 
 type Shared = State<Arc<Node>>;
 
-pub async fn serve(listener: TcpListener, node: Arc<Node>) {
+pub async fn serve(port: Port, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
     let router = Router::new()
         .route("/v1/shuffle/{application}/{name}", get(shuffle))
         .route("/v1/spills/{application}", post(spill))
         .route("/v1/logs/{application}", get(list_logs))
         .route("/v1/logs/{application}/{name}", get(read_log))
         .with_state(node);
-    axum::serve(Listener::from(listener), router.into_make_service_with_connect_info::<Wire>())
-        .await
-        .ok();
+    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), stop).await
 }
 
 impl Node {

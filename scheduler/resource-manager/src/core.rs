@@ -2,18 +2,17 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use tenantry_service::Stop;
-use tenantry_service::journal::Journal;
-use tenantry_yarn::messages::{Heartbeat, Orders, Placement, Submission, Wishes};
+use tenantry_service::journal::{Replica, Writer};
+use tenantry_yarn::messages::{Drain, Heartbeat, Orders, Placement, Submission, Wishes};
 use tenantry_yarn::status::{Overview, Status};
 use tenantry_yarn::{ApplicationId, Refusal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::cluster::{Cluster, Record, Settings};
+use crate::cluster::{Cluster, Settings};
 use crate::janitor;
-use crate::ledger::Ledger;
+use crate::ledger::{self, Ledger};
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 const TICK: Duration = Duration::from_millis(200);
@@ -29,6 +28,7 @@ pub enum Event {
     Status(ApplicationId, Reply<Status>),
     List(Reply<Vec<Status>>),
     Overview(Reply<Overview>),
+    Drain(Drain, Reply<()>),
     Cleared(ApplicationId),
     Tick,
 }
@@ -41,44 +41,82 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         let full = |_| Refusal::busy("the resource manager is overloaded or stopping");
         self.0.try_send(event(reply)).map_err(full)?;
-        answer.await.map_err(|_| Refusal::busy("the resource manager is stopping"))?
+        answer.await.map_err(|_| {
+            Refusal::standby("the resource manager is stopping, or has lost the lead")
+        })?
     }
 }
 
-pub struct Core<J> {
-    cluster: Cluster,
-    ledger: Ledger<J>,
+/// Keeps the ledger while this resource manager is a standby, and runs a [`Core`] when it leads.
+pub struct Understudy {
+    ledger: Ledger,
+    settings: Settings,
     events: mpsc::Receiver<Event>,
+}
+
+impl Understudy {
+    pub fn new(settings: Settings) -> (Self, Handle) {
+        let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
+        (Self { ledger: Ledger::default(), settings, events }, Handle(sender))
+    }
+}
+
+impl Replica for Understudy {
+    fn restore(&mut self, snapshot: Option<&[u8]>) -> anyhow::Result<()> {
+        self.ledger = Ledger::default();
+        snapshot.map_or(Ok(()), |snapshot| self.ledger.apply(snapshot))
+    }
+
+    fn apply(&mut self, record: &[u8]) -> anyhow::Result<()> {
+        self.ledger.apply(record)
+    }
+
+    fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
+        self.ledger.snapshot()
+    }
+
+    async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
+        // An epoch is a time, and later than any earlier leader's. So then are the IDs that begin with it.
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+        let started = (now.max(Duration::from_millis(writer.tenure().epoch)), Instant::now());
+        let Ledger { applications, drained } = std::mem::take(&mut self.ledger);
+        let mut cluster = Cluster::recover(
+            self.settings.clone(),
+            applications.into_values().collect(),
+            started.0,
+        );
+        cluster.drained = drained;
+        let outcome =
+            Core { cluster, writer, janitors: JoinSet::new(), started }.run(&mut self.events).await;
+        while self.events.try_recv().is_ok() {}
+        outcome
+    }
+}
+
+struct Core {
+    cluster: Cluster,
+    writer: Writer,
     janitors: JoinSet<ApplicationId>,
     /// One moment on both clocks. The cluster's time follows the one that never jumps.
     started: (Duration, Instant),
 }
 
-impl<J: Journal> Core<J> {
-    pub fn new(
-        ledger: Ledger<J>,
-        records: Vec<Record>,
-        settings: Settings,
-    ) -> anyhow::Result<(Self, Handle)> {
-        let started = (SystemTime::now().duration_since(UNIX_EPOCH)?, Instant::now());
-        let cluster = Cluster::recover(settings, records, started.0);
-        let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        Ok((Self { cluster, ledger, events, janitors: JoinSet::new(), started }, Handle(sender)))
-    }
-
-    /// If the journal fails, so does this: the state is ahead of the disk, and nobody may see it.
-    pub async fn run(mut self, stop: Stop) -> anyhow::Result<()> {
-        let mut ticks = interval(TICK);
+impl Core {
+    /// If the journal fails, so does this: the state is ahead of it, and nobody may see that.
+    async fn run(mut self, events: &mut mpsc::Receiver<Event>) -> anyhow::Result<()> {
+        let (mut ticks, over) = (interval(TICK), self.writer.tenure().over().clone());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        self.writer.announce();
         loop {
             let event = tokio::select! {
-                () = stop.cancelled() => return Ok(()),
-                Some(event) = self.events.recv() => event,
+                () = over.cancelled() => return Ok(()),
+                Some(event) = events.recv() => event,
                 Some(cleared) = self.janitors.join_next() => Event::Cleared(cleared?),
                 _ = ticks.tick() => Event::Tick,
             };
+            let is_drain = matches!(event, Event::Drain(..));
             let answer = self.handle(event);
-            self.carry_out().await?;
+            self.carry_out(is_drain).await?;
             answer();
         }
     }
@@ -92,7 +130,11 @@ impl<J: Journal> Core<J> {
             Event::Submit(submission, reply) => later(reply, cluster.submit(*submission)),
             Event::Kill(id, reply) => later(reply, cluster.kill(id)),
             Event::Wish(id, wishes, reply) => later(reply, cluster.wish(id, *wishes)),
-            Event::Heartbeat(heartbeat, reply) => later(reply, cluster.heartbeat(heartbeat)),
+            Event::Heartbeat(heartbeat, reply) => {
+                let epoch = self.writer.tenure().epoch;
+                later(reply, cluster.heartbeat(heartbeat).map(|orders| Orders { epoch, ..orders }))
+            }
+            Event::Drain(drain, reply) => later(reply, cluster.drain(drain)),
             Event::Status(id, reply) => later(reply, cluster.status(id)),
             Event::List(reply) => later(reply, Ok(cluster.list())),
             Event::Overview(reply) => later(reply, Ok(cluster.overview())),
@@ -107,13 +149,11 @@ impl<J: Journal> Core<J> {
         }
     }
 
-    async fn carry_out(&mut self) -> anyhow::Result<()> {
-        let changed = self.cluster.take_changes();
-        if !changed.is_empty() {
-            self.ledger.write(changed).await?;
-        }
-        if self.ledger.wants_checkpoint() {
-            self.ledger.checkpoint(self.cluster.records().collect()).await?;
+    async fn carry_out(&mut self, has_drained: bool) -> anyhow::Result<()> {
+        if has_drained || self.cluster.has_changes() {
+            let drained = self.cluster.drained.clone();
+            self.writer.append(ledger::encode(self.cluster.take_changes(), &drained)?).await?;
+            self.writer.tidy(|| ledger::encode(self.cluster.records().collect(), &drained)).await;
         }
         for (id, store, scratch) in self.cluster.take_litter() {
             self.janitors.spawn(async move {

@@ -1,69 +1,54 @@
 //! Applications in the journal. An entry has the whole record of each that changed, and the last wins.
 
-use anyhow::{Context, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
-use tenantry_service::journal::{Epoch, Index, Journal};
+use tenantry_yarn::ApplicationId;
 
 use crate::cluster::Record;
 
 const FORMAT: u32 = 1;
-const ENTRIES_PER_CHECKPOINT: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 struct Entry<T> {
     format: u32,
     applications: T,
+    /// All hosts that are drained, in each entry.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    drained: BTreeSet<String>,
 }
 
-pub struct Ledger<J> {
-    journal: J,
-    epoch: Epoch,
-    last: Index,
-    since_checkpoint: usize,
+/// What the journal adds up to.
+#[derive(Default)]
+pub struct Ledger {
+    pub applications: BTreeMap<ApplicationId, Record>,
+    pub drained: BTreeSet<String>,
 }
 
-impl<J: Journal> Ledger<J> {
-    /// Takes the journal over, and returns the records in it, the oldest first.
-    pub async fn open(journal: J) -> anyhow::Result<(Self, Vec<Record>)> {
-        let (epoch, tail) = (journal.claim().await?, journal.read(0).await?);
-        let mut records = Vec::new();
-        for entry in tail.snapshot.iter().chain(&tail.records) {
-            records.extend(decode(entry).context("cannot read the resource manager's journal")?);
+impl Ledger {
+    pub fn apply(&mut self, entry: &[u8]) -> anyhow::Result<()> {
+        let Entry { format, applications, drained } = serde_json::from_slice(entry)?;
+        ensure!(
+            format == FORMAT,
+            "it has format {format} and this Tenantry reads {FORMAT}; run the release that wrote it"
+        );
+        let records: Vec<Record> = serde_json::from_value(applications)?;
+        self.applications.extend(records.into_iter().map(|record| (record.submission.id, record)));
+        self.drained = drained;
+        for id in Record::surplus(self.applications.values()) {
+            self.applications.remove(&id);
         }
-        Ok((
-            Self { journal, epoch, last: tail.last, since_checkpoint: tail.records.len() },
-            records,
-        ))
-    }
-
-    pub async fn write(&mut self, changed: Vec<&Record>) -> anyhow::Result<()> {
-        self.last = self.journal.append(self.epoch, encode(changed)?).await?;
-        self.since_checkpoint += 1;
         Ok(())
     }
 
-    pub fn wants_checkpoint(&self) -> bool {
-        self.since_checkpoint >= ENTRIES_PER_CHECKPOINT
-    }
-
-    pub async fn checkpoint(&mut self, all: Vec<&Record>) -> anyhow::Result<()> {
-        self.journal.checkpoint(self.epoch, self.last, encode(all)?).await?;
-        self.since_checkpoint = 0;
-        Ok(())
+    pub fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
+        encode(self.applications.values().collect(), &self.drained)
     }
 }
 
-fn encode(applications: Vec<&Record>) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec(&Entry { format: FORMAT, applications })
-}
-
-fn decode(bytes: &[u8]) -> anyhow::Result<Vec<Record>> {
-    let Entry { format, applications } = serde_json::from_slice(bytes)?;
-    ensure!(
-        format == FORMAT,
-        "it has format {format} and this Tenantry reads {FORMAT}; run the release that wrote it"
-    );
-    Ok(serde_json::from_value(applications)?)
+pub fn encode(applications: Vec<&Record>, drained: &BTreeSet<String>) -> anyhow::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Entry { format: FORMAT, applications, drained: drained.clone() })?)
 }
 
 #[cfg(test)]
@@ -85,13 +70,14 @@ mod tests {
     #[test]
     fn the_first_format_reads_whole() {
         let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
-        let records = decode(FIRST_FORMAT.as_bytes()).unwrap();
-        assert_eq!(json(&encode(records.iter().collect()).unwrap()), json(FIRST_FORMAT.as_bytes()));
+        let mut ledger = Ledger::default();
+        ledger.apply(FIRST_FORMAT.as_bytes()).unwrap();
+        assert_eq!(json(&ledger.snapshot().unwrap()), json(FIRST_FORMAT.as_bytes()));
     }
 
     #[test]
     fn a_later_format_is_named() {
-        let why = decode(br#"{"format": 2, "applications": 0}"#).unwrap_err();
+        let why = Ledger::default().apply(br#"{"format": 2, "applications": 0}"#).unwrap_err();
         assert!(why.to_string().contains("format 2"), "{why}");
     }
 }

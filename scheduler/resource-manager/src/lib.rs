@@ -11,13 +11,15 @@ mod ledger;
 mod web;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 
-use tenantry_service::journal::EmbeddedJournal;
-use tenantry_service::{DataDir, Services, Token, bind, until_stopped, write_atomically};
+use tenantry_access::{Port, scheme};
+use tenantry_service::journal::{Election, Journal, Master};
+use tenantry_service::{DataDir, Services, Token, write_atomically};
 
 pub use crate::cluster::Settings;
-use crate::core::Core;
-use crate::ledger::Ledger;
+use crate::core::Understudy;
+use crate::web::Server;
 
 /// How to run a resource manager.
 pub struct Options {
@@ -25,29 +27,37 @@ pub struct Options {
     pub dir: DataDir,
     /// Where it serves.
     pub listen: SocketAddr,
-    /// Whether that may be beyond loopback.
+    /// Whether that may take plaintext beyond loopback, or beside TLS.
     pub allow_plaintext: bool,
+    /// How it finds other resource managers, if there may be any.
+    pub election: Option<Election>,
     /// How it shares the nodes.
     pub settings: Settings,
 }
 
 /// Runs a resource manager until `end`. Containers go on without it.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, settings } = options;
+    let Options { dir, listen, allow_plaintext, election, settings } = options;
     let _lock = dir.lock("resource-manager")?;
-    let listener = bind(listen, "--listen", allow_plaintext).await?;
+    let port = Port::bind(listen, "--listen", allow_plaintext).await?;
+    let (address, mut end) = (port.address()?, pin!(end));
+    let opened = Journal::open(Master::ResourceManager, &dir, election, address, &mut end);
+    let Some(journal) = opened.await? else { return Ok(()) };
     let (token, secret) = (Token::keep(&dir.token())?, Token::keep(&dir.scheduler_token())?);
-    let journal = EmbeddedJournal::open(&dir.path().join("resource-manager.redb"))?;
-    let (ledger, records) = Ledger::open(journal).await?;
-    let (core, handle) = Core::new(ledger, records, settings)?;
+    let (understudy, core) = Understudy::new(settings);
 
-    let url = format!("http://{}", listener.local_addr()?);
-    write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
-    tracing::info!("the resource manager listens on {url}");
     let mut services = Services::default();
-    services.start("scheduler", |stop| core.run(stop));
-    services.start("HTTP server", until_stopped(web::serve(listener, handle, token, secret)));
-    let outcome = services.run_until(end).await;
+    services.start("scheduler", |stop| journal.clone().run(understudy, stop));
+    services.start("HTTP server", |stop| {
+        Server::new(core, journal.clone(), token, secret).serve(port, stop)
+    });
+    let url = format!("{}://{address}", scheme());
+    let outcome = services.run_once_ready(journal.settled(), end, || {
+        write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
+        tracing::info!("the resource manager listens on {url}");
+        Ok(())
+    });
+    let outcome = outcome.await;
     std::fs::remove_file(dir.resource_manager_url()).ok();
     outcome
 }

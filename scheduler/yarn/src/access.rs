@@ -2,9 +2,11 @@
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use tenantry_access::{Credentials, Right};
 use tenantry_model::Workflow;
 use tenantry_service::{DataDir, DirError, Token};
 
@@ -12,17 +14,20 @@ use crate::Client;
 use crate::messages::host_of;
 use crate::store::{Store, Url, authority};
 
+/// Longer than an election takes.
+const PATIENCE: Duration = Duration::from_secs(20);
+
 /// The flags for it.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Finding the cluster")]
 pub struct Access {
-    /// The resource manager's address, as http://HOST:PORT [default: the one that runs in --dir]
+    /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
     pub resource_manager: Option<String>,
-    /// The name node's address, as hdfs://HOST:PORT [default: the one that runs in --dir]
+    /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     pub name_node: Option<String>,
-    /// Act as this user in the store [default: your own name]
+    /// Act as this user in the store [default: your own name, or your certificate's]
     #[arg(long, env = "HADOOP_USER_NAME", value_name = "NAME")]
     pub user: Option<String>,
 }
@@ -62,8 +67,13 @@ impl Access {
 
     /// Whatever the flags leave open comes from `dir`.
     pub fn open(self, dir: DataDir, token_file: Option<&Path>) -> anyhow::Result<Session> {
-        let token = token_file.map(Token::read).transpose()?.or(Token::read(&dir.token()).ok());
+        tenantry_access::adopt(None)?;
+        let token = Token::to_show(token_file, &dir)?;
         let own_name = || {
+            let identity = Credentials::current().and_then(|own| own.identity.clone());
+            if let Some(identity) = identity.filter(|it| !it.role.may(Right::Impersonate)) {
+                return Ok(identity.name);
+            }
             let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?;
             anyhow::Ok(user.context("this user has no name; give one with --user")?.name)
         };
@@ -72,6 +82,11 @@ impl Access {
 }
 
 impl Session {
+    /// See [`Access::resource_manager`].
+    pub fn resource_manager(&self) -> anyhow::Result<String> {
+        self.access.resource_manager(&self.dir)
+    }
+
     /// See [`Access::name_node`].
     pub fn name_node(&self) -> anyhow::Result<String> {
         self.access.name_node(&self.dir)
@@ -79,17 +94,17 @@ impl Session {
 
     /// A client that may change things, if there is a token.
     pub fn writer(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(
-            &self.access.resource_manager(&self.dir)?,
-            self.token.clone().map(Token::reveal),
-        ))
+        let address = self.resource_manager()?;
+        Ok(Client::new(&address, self.token.clone().map(Token::reveal)).waiting(PATIENCE))
     }
 
     /// A client that shows the token only where reading takes it.
     pub fn reader(&self) -> anyhow::Result<Client> {
-        let address = self.access.resource_manager(&self.dir)?;
-        let is_here = host_of(&address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-        Ok(Client::new(&address, self.token.clone().filter(|_| !is_here).map(Token::reveal)))
+        let address = self.resource_manager()?;
+        let is_here = |address| host_of(address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_open = Credentials::current().is_none() && address.split(',').all(is_here);
+        Ok(Client::new(&address, self.token.clone().filter(|_| !is_open).map(Token::reveal))
+            .waiting(PATIENCE))
     }
 
     /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.

@@ -1,22 +1,29 @@
 //! Blocking calls to a resource manager, a node manager or a master.
 
 use std::io::Read;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
-use axum::http::{Request, StatusCode, request};
+use axum::http::{Method, Request, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tenantry_access::{Server, http_agent};
 use tenantry_service::Token;
 use ureq::Agent;
 
-use crate::messages::{Heartbeat, Orders, Placement, Submission, Wishes};
+use crate::messages::{Drain, Heartbeat, Orders, Placement, Submission, Wishes};
+use crate::refusal::STANDBY_CLASS;
 use crate::status::{Overview, Status};
 use crate::{ApplicationId, Pass, Refusal, Sealed};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// Longer than a control point holds a request.
 const ANSWER_WITHIN: Duration = Duration::from_secs(45);
+/// A resource manager holds no request, so of several one that is silent for this long is passed over.
+const EACH_WITHIN: Duration = Duration::from_secs(2);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: u64 = 256 << 20;
 
 /// Why a call has failed.
@@ -42,35 +49,53 @@ impl CallError {
     }
 }
 
-/// One server, and the secret that it is shown. Clones share their connections.
+/// One server or its standbys, and the secret that it is shown. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     agent: Agent,
-    address: String,
+    addresses: String,
+    /// The place in those of the one that has answered last.
+    favourite: Arc<AtomicUsize>,
+    /// How long it waits for a leader.
+    patience: Duration,
     secret: Option<String>,
 }
 
 impl Client {
-    /// For the server at `HOST:PORT`.
-    pub fn new(address: &str, secret: Option<String>) -> Self {
+    /// For the daemon at `HOST:PORT`, or for whichever leads of a list of those with commas.
+    pub fn new(addresses: &str, secret: Option<String>) -> Self {
+        Self::for_server(Server::Daemon, addresses, secret)
+    }
+
+    pub(crate) fn for_server(server: Server, addresses: &str, secret: Option<String>) -> Self {
+        let is_list = addresses.contains(',');
         let config = Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_WITHIN))
-            .timeout_recv_response(Some(ANSWER_WITHIN))
+            .timeout_connect(Some(if is_list { EACH_WITHIN / 2 } else { CONNECT_WITHIN }))
+            .timeout_recv_response(Some(if is_list { EACH_WITHIN } else { ANSWER_WITHIN }))
             .timeout_recv_body(Some(ANSWER_WITHIN));
-        Self { agent: config.build().into(), address: address.into(), secret }
+        let (favourite, patience) = Default::default();
+        Self {
+            agent: http_agent(config, server),
+            addresses: addresses.into(),
+            favourite,
+            patience,
+            secret,
+        }
+    }
+
+    /// Lets each call wait so long for one of several to lead.
+    pub fn waiting(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// For another server, with the same secret.
     pub fn at(&self, address: &str) -> Self {
-        Self { address: address.into(), ..self.clone() }
+        Self { addresses: address.into(), favourite: Arc::default(), ..self.clone() }
     }
 
-    /// Where it calls.
+    /// Where it calls first.
     pub fn address(&self) -> &str {
-        &self.address
+        self.addresses.split(',').nth(self.favourite.load(Ordering::Relaxed)).unwrap_or_default()
     }
 
     /// Sends JSON, and reads JSON.
@@ -80,13 +105,12 @@ impl Client {
         body: &impl Serialize,
     ) -> Result<T, CallError> {
         let body = serde_json::to_vec(body).map_err(|why| self.silence(why))?;
-        let request = Request::post(self.url(route)).header("content-type", "application/json");
-        self.decode(self.send(request, &body[..])?)
+        self.decode(self.send(Method::POST, route, &body)?)
     }
 
     /// A POST with no body. A server that does not read one closes the connection behind its answer.
     fn order<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
-        self.decode(self.send(Request::post(self.url(route)), &b""[..])?)
+        self.decode(self.send(Method::POST, route, b"")?)
     }
 
     /// Reads JSON.
@@ -96,31 +120,69 @@ impl Client {
 
     /// Reads bytes, all of which must come within 45 seconds.
     pub fn download(&self, route: &str) -> Result<impl Read + use<>, CallError> {
-        self.send(Request::get(self.url(route)), ())
+        self.send(Method::GET, route, b"")
     }
 
-    fn url(&self, route: &str) -> String {
-        format!("http://{}/v1/{route}", self.address)
-    }
-
+    /// Every call of the scheduler's is safe to repeat.
     fn send(
         &self,
-        mut request: request::Builder,
-        body: impl ureq::AsSendBody,
+        method: Method,
+        route: &str,
+        body: &[u8],
     ) -> Result<ureq::BodyReader<'static>, CallError> {
+        let (began, count) = (Instant::now(), self.addresses.split(',').count());
+        let mut attempts = 0;
+        loop {
+            let why = match self.send_once(method.clone(), route, body) {
+                Err(
+                    why @ (CallError::Silence(..)
+                    | CallError::Refused(Refusal { is_standby: true, .. })),
+                ) => why,
+                outcome => return outcome,
+            };
+            self.favourite
+                .store((self.favourite.load(Ordering::Relaxed) + 1) % count, Ordering::Relaxed);
+            attempts += 1;
+            if attempts % count == 0 {
+                if count == 1 || began.elapsed() >= self.patience {
+                    return Err(why);
+                }
+                std::thread::sleep(ASK_AGAIN_AFTER);
+            }
+        }
+    }
+
+    fn send_once(
+        &self,
+        method: Method,
+        route: &str,
+        body: &[u8],
+    ) -> Result<ureq::BodyReader<'static>, CallError> {
+        // Whether it speaks TLS is up to the agent.
+        let mut request =
+            Request::builder().method(&method).uri(format!("http://{}/v1/{route}", self.address()));
         if let Some(secret) = &self.secret {
             request = request.header("authorization", format!("Bearer {secret}"));
         }
-        let request = request.body(body).map_err(|why| self.silence(why))?;
-        let (head, body) = self.agent.run(request).map_err(|why| self.silence(why))?.into_parts();
+        let reply = match method {
+            Method::GET => request.body(()).map(|it| self.agent.run(it)),
+            _ => request
+                .header("content-type", "application/json")
+                .body(body)
+                .map(|it| self.agent.run(it)),
+        };
+        let (head, body) =
+            reply.map_err(|why| self.silence(why))?.map_err(|why| self.silence(why))?.into_parts();
         if head.status.is_success() {
             return Ok(body.into_reader());
         }
         let reply: Value = self.decode(body.into_reader()).unwrap_or_default();
-        let message = reply["RemoteException"]["message"].as_str().map(String::from);
+        let exception = &reply["RemoteException"];
+        let message = exception["message"].as_str().or(reply["error"].as_str()).map(String::from);
         let message =
-            message.unwrap_or_else(|| format!("{} answers {}", self.address, head.status));
-        Err(CallError::Refused(Refusal::new(head.status, message)))
+            message.unwrap_or_else(|| format!("{} answers {}", self.address(), head.status));
+        let is_standby = exception["javaClassName"] == STANDBY_CLASS;
+        Err(CallError::Refused(Refusal { is_standby, ..Refusal::new(head.status, message) }))
     }
 
     fn decode<T: DeserializeOwned>(&self, body: impl Read) -> Result<T, CallError> {
@@ -130,7 +192,7 @@ impl Client {
     }
 
     fn silence(&self, why: impl ToString) -> CallError {
-        CallError::Silence(self.address.clone(), why.to_string())
+        CallError::Silence(self.address().into(), why.to_string())
     }
 }
 
@@ -176,6 +238,11 @@ impl Client {
         let question = Sealed::new(secret, None, heartbeat).map_err(|why| self.silence(why))?;
         let orders = self.post::<Sealed>("heartbeats", &question)?.open(secret, Some(&question));
         orders.ok_or_else(|| self.silence("what answers there is not this node's resource manager"))
+    }
+
+    /// Keeps new containers from a host, or lets them in again.
+    pub fn drain(&self, drain: &Drain) -> Result<(), CallError> {
+        self.post("drains", drain)
     }
 
     /// The nodes and the queues.

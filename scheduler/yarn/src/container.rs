@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use tenantry_access::Server;
 
 use crate::store::Store;
 use crate::{ApplicationId, Client, Pass};
@@ -20,9 +21,9 @@ pub struct Surroundings {
     pub user: String,
     /// The application's.
     pub pass: Pass,
-    /// As `HOST:PORT`.
+    /// As `HOST:PORT`, or a list of those with commas.
     pub resource_manager: String,
-    /// Its own node manager, likewise.
+    /// Its own node manager, as `HOST:PORT`.
     pub node: String,
     /// A folder that lasts as long as the application, and whose files the node serves to it.
     pub shared: PathBuf,
@@ -45,6 +46,7 @@ impl Surroundings {
 
     /// Those of this process.
     pub fn find() -> anyhow::Result<Self> {
+        tenantry_access::adopt(None)?;
         let variable = |name: &str| {
             std::env::var(name).with_context(|| format!("this is no container: it has no {name}"))
         };
@@ -63,6 +65,11 @@ impl Surroundings {
     /// A client that shows the application's pass.
     pub fn client(&self, address: &str) -> Client {
         Client::new(address, Some(self.pass.reveal()))
+    }
+
+    /// Likewise, for the application's own master.
+    pub fn master(&self, address: &str) -> Client {
+        Client::for_server(Server::Job, address, Some(self.pass.reveal()))
     }
 
     /// The store, as the application's user and in its workflow.

@@ -192,6 +192,18 @@ pub struct Orders {
     pub over: Vec<ApplicationId>,
     /// Whether more orders may come soon.
     pub is_busy: bool,
+    /// The leader's term. A node obeys none that is older than one it has obeyed.
+    #[serde(default)]
+    pub epoch: u64,
+}
+
+/// An operator's word that a host's nodes are to get no new containers, or are to again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drain {
+    /// As in their addresses.
+    pub host: String,
+    /// False undoes it.
+    pub is_draining: bool,
 }
 
 /// All that it takes to start a container.

@@ -3,7 +3,8 @@
 use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
-use tenantry_service::{Token, bearer};
+use tenantry_access::http::bearer;
+use tenantry_service::Token;
 
 use crate::{ApplicationId, Refusal};
 

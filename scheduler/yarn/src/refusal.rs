@@ -6,6 +6,9 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use tenantry_access::Denial;
+
+pub const STANDBY_CLASS: &str = "org.apache.hadoop.ipc.StandbyException";
 
 /// Why a daemon or a master will not do as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -15,12 +18,14 @@ pub struct Refusal {
     pub status: StatusCode,
     /// What people read.
     pub message: String,
+    /// Whether another resource manager may do it.
+    pub is_standby: bool,
 }
 
 impl Refusal {
     /// With any status.
     pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: format!("{message:#}") }
+        Self { status, message: format!("{message:#}"), is_standby: false }
     }
 
     /// The request is wrong.
@@ -43,15 +48,29 @@ impl Refusal {
         Self::new(StatusCode::GONE, message)
     }
 
+    /// This resource manager does not lead.
+    pub fn standby(message: impl Display) -> Self {
+        Self { is_standby: true, ..Self::busy(message) }
+    }
+
     /// It may work later.
     pub fn busy(message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 }
 
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let status =
+            if matches!(denial, Denial::Remote) { StatusCode::FORBIDDEN } else { denial.status() };
+        Self::new(status, denial)
+    }
+}
+
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let class = match self.status {
+            _ if self.is_standby => STANDBY_CLASS,
             StatusCode::BAD_REQUEST => "org.apache.hadoop.yarn.webapp.BadRequestException",
             StatusCode::NOT_FOUND => "org.apache.hadoop.yarn.webapp.NotFoundException",
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {

@@ -134,6 +134,19 @@ pub struct NodeStatus {
     pub held: Resources,
     /// How many they are.
     pub containers: usize,
+    /// How many applications it keeps files for.
+    #[serde(default)]
+    pub applications: usize,
+    /// Whether it gets no new containers.
+    #[serde(default)]
+    pub is_draining: bool,
+}
+
+impl NodeStatus {
+    /// Whether no job would miss it.
+    pub fn is_idle(&self) -> bool {
+        self.containers == 0 && self.applications == 0
+    }
 }
 
 /// One queue.

@@ -4,20 +4,21 @@ use std::io::{BufRead, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
+use axum::{Json, Router};
 use md5::{Digest, Md5};
 use serde_json::json;
+use tenantry_access::Port;
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::web::{self, Order};
 use tenantry_hdfs::wire::Algorithm;
 use tenantry_hdfs::{Kind, Result, calls, claimed};
-use tokio::net::TcpListener;
+use tenantry_service::Stop;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -29,16 +30,15 @@ use crate::Node;
 /// For a client to send or to take more.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
-/// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, node: Arc<Node>) {
+pub async fn serve(port: Port, host: String, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
     // The name node's redirect says which workflow its rules give the user.
     let routes =
         web::routes(any(answer), |order| claimed(order.text("workflow").unwrap_or(order.user())));
-    web::serve(listener, routes.with_state(node)).await;
+    web::serve(port, Some(host), routes.with_state(node), Router::new(), stop).await
 }
 
 async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Result<Response> {
-    let name_node = Connection::new(&node.name_node, calls::NAME_NODE, order.user());
+    let name_node = Connection::new(&node.name_nodes, calls::NAME_NODE, order.user());
     let name_node = name_node.for_workflow(order.text("workflow"));
     let (seat, runtime) = (node.seats.take_for_tenant()?, Handle::current());
     let (reply, response) = oneshot::channel();

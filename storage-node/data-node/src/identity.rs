@@ -44,7 +44,16 @@ impl Identity {
     }
 
     pub fn join(&mut self, cluster: String) -> anyhow::Result<()> {
-        if self.cluster.replace(cluster).is_none() { self.save() } else { Ok(()) }
+        match &self.cluster {
+            Some(own) => {
+                ensure!(*own == cluster, "its name nodes belong to two stores, {own} and {cluster}")
+            }
+            None => {
+                self.cluster = Some(cluster);
+                self.save()?;
+            }
+        }
+        Ok(())
     }
 
     fn save(&self) -> anyhow::Result<()> {

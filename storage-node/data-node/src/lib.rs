@@ -18,10 +18,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use parking_lot::Mutex;
+use tenantry_access::Port;
 use tenantry_hdfs::wire::NodeAddress;
 use tenantry_hdfs::{Key, system};
-use tenantry_service::{DataDir, Services, Token, bind, until_stopped};
+use tenantry_service::journal::Fence;
+use tenantry_service::{DataDir, Services, Token, advertised, until_stopped};
 
 use crate::identity::Identity;
 use crate::reporter::Reporter;
@@ -35,8 +38,8 @@ pub struct Options {
     pub dir: DataDir,
     /// Where it keeps its blocks.
     pub data: PathBuf,
-    /// The name node's RPC port, as `HOST:PORT`.
-    pub name_node: String,
+    /// The RPC ports of the name node and its standbys, as `HOST:PORT` with commas.
+    pub name_nodes: String,
     /// A copy of the name node's `store.token`.
     pub token_file: PathBuf,
     /// Where it serves data transfers.
@@ -45,7 +48,7 @@ pub struct Options {
     pub rpc_port: u16,
     /// And where WebHDFS.
     pub http_port: u16,
-    /// Whether those may be beyond loopback, although nobody is authenticated.
+    /// Whether those may take plaintext beyond loopback or beside TLS, in which nobody is authenticated.
     pub allow_plaintext: bool,
     /// The host by which others reach it, if that is not the address in `listen`.
     pub advertised_host: Option<String>,
@@ -63,7 +66,10 @@ pub struct Options {
 struct Node {
     volume: Volume,
     key: Key,
-    name_node: String,
+    name_nodes: String,
+    identity: Mutex<Identity>,
+    /// Held while orders are carried out.
+    fence: Mutex<Fence>,
     seats: Seats,
     reads: Gate,
     writes: Gate,
@@ -72,16 +78,14 @@ struct Node {
 /// Runs a data node until `end`. Transfers that are under way end with the process.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { data, listen, allow_plaintext, scan_every, .. } = options;
-    ensure!(
-        options.advertised_host.is_some() || !listen.ip().is_unspecified(),
-        "nobody can connect to {listen}; say how this node is reached with --advertise"
-    );
+    advertised(options.advertised_host.clone(), listen)?;
     let key = Key::derive(&Token::read(&options.token_file)?.reveal());
     let _lock = DataDir::new(data.clone()).lock("data-node")?;
-    let transfer = bind(listen, "--listen", allow_plaintext).await?;
-    let rpc = bind((listen.ip(), options.rpc_port).into(), "--rpc-port", allow_plaintext).await?;
+    let transfer = Port::bind(listen, "--listen", allow_plaintext).await?;
+    let rpc =
+        Port::bind((listen.ip(), options.rpc_port).into(), "--rpc-port", allow_plaintext).await?;
     let http =
-        bind((listen.ip(), options.http_port).into(), "--http-port", allow_plaintext).await?;
+        Port::bind((listen.ip(), options.http_port).into(), "--http-port", allow_plaintext).await?;
 
     let (data, host) =
         (data.canonicalize()?, options.advertised_host.unwrap_or_else(|| listen.ip().to_string()));
@@ -93,7 +97,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         .create(&blocks)
         .with_context(|| format!("cannot make {}", blocks.display()))?;
     std::fs::File::open(&data)?.sync_all()?;
-    let bound = [transfer.local_addr()?, rpc.local_addr()?, http.local_addr()?].map(|it| it.port());
+    let bound = [transfer.address()?, rpc.address()?, http.address()?].map(|it| it.port());
     let [transfer_port, rpc_port, http_port] =
         options.advertised_ports.unwrap_or(bound).map(u32::from);
     let address = NodeAddress {
@@ -112,7 +116,9 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let node = Arc::new(Node {
         volume,
         key,
-        name_node: options.name_node,
+        name_nodes: options.name_nodes,
+        identity: identity.into(),
+        fence: Mutex::default(),
         seats: Seats::default(),
         reads,
         writes,
@@ -127,16 +133,21 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         "RPC server",
         until_stopped(tenantry_hdfs::rpc::serve(rpc, Arc::new(rpc::Methods(node.clone())))),
     );
-    services.start("HTTP server", until_stopped(gateway::serve(http, node.clone())));
-    let reporter = Reporter::new(node, identity, address, options.rack);
-    services.start("reporter", |stop| async move {
-        let watched = stop.clone();
-        let reporting = tokio::task::spawn_blocking(move || {
-            system("heartbeats").scope(|| reporter.run(&watched))
-        });
-        // It may be waiting for a name node that does not answer.
-        stop.run_until_cancelled(reporting).await.unwrap_or(Ok(Ok(())))?
+    services.start("HTTP server", |stop| {
+        gateway::serve(http, address.host.clone(), node.clone(), stop)
     });
+    for name_node in node.name_nodes.split(',').enumerate() {
+        let reporter =
+            Reporter::new(node.clone(), name_node, address.clone(), options.rack.clone());
+        services.start("reporter", |stop| async move {
+            let watched = stop.clone();
+            let reporting = tokio::task::spawn_blocking(move || {
+                system("heartbeats").scope(|| reporter.run(&watched))
+            });
+            // It may be waiting for a name node that does not answer.
+            stop.run_until_cancelled(reporting).await.unwrap_or(Ok(Ok(())))?
+        });
+    }
     let outcome = services.run_until(end).await;
     tenantry_meter::flush();
     outcome

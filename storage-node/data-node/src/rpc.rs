@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use prost::Message;
+use tenantry_access::{Caller, Right};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::{Count, OnBlock, Recover};
 use tenantry_hdfs::{Kind, Result, calls, system};
@@ -14,14 +15,19 @@ use crate::Node;
 pub struct Methods(pub Arc<Node>);
 
 impl Service for Methods {
-    type Session = ();
+    type Session = Caller;
 
-    async fn greet(&self, _: String, _: IpAddr) -> Result<()> {
-        Ok(())
+    async fn greet(&self, _: String, caller: Caller, _: IpAddr) -> Result<Caller> {
+        Ok(caller)
+    }
+
+    async fn admit(&self, caller: &Caller, call: &Call) -> Result<()> {
+        let is_query = call.method == calls::VISIBLE_LENGTH.name;
+        Ok(caller.require(if is_query { Right::Read } else { Right::Serve })?)
     }
 
     /// Hadoop's client gives a block's name for the user's here, so its calls stay the node's own.
-    fn workflow(&self, (): &(), call: &Call) -> Workflow {
+    fn workflow(&self, _: &Caller, call: &Call) -> Workflow {
         if call.method == calls::VISIBLE_LENGTH.name {
             Workflow::default()
         } else {
@@ -29,7 +35,7 @@ impl Service for Methods {
         }
     }
 
-    async fn answer(&self, (): &(), call: &Call) -> Result<Vec<u8>> {
+    async fn answer(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
         let (node, method, body) = (self.0.clone(), call.method.clone(), call.body.clone());
         spawn_blocking(move || answer(&node, &method, &body))
             .await

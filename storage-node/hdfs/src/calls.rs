@@ -80,4 +80,5 @@ methods! {
     REGISTER = "tenantry.v1.register": Register => Registered,
     REPORT = "tenantry.v1.report": Report => Orders,
     SEAL = "tenantry.v1.seal": Recover => Nothing,
+    STANDING = "tenantry.v1.standing": Nothing => Standing,
 }

@@ -68,6 +68,7 @@ kinds! {
     Busy = "org.apache.hadoop.ipc.RetriableException",
     NoSuchMethod = "org.apache.hadoop.ipc.RpcNoSuchMethodException",
     Malformed = "org.apache.hadoop.ipc.RpcServerException",
+    Standby = "org.apache.hadoop.ipc.StandbyException",
     Denied = "org.apache.hadoop.security.AccessControlException",
 }
 
@@ -98,6 +99,12 @@ impl From<io::Error> for Exception {
 impl From<Exception> for io::Error {
     fn from(exception: Exception) -> Self {
         Self::other(exception)
+    }
+}
+
+impl From<tenantry_access::Denial> for Exception {
+    fn from(denial: tenantry_access::Denial) -> Self {
+        Kind::Denied.because(denial)
     }
 }
 

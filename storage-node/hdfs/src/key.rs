@@ -1,6 +1,8 @@
 //! The secret that a store's daemons share. With it the name node signs a workflow into each block
 //! token, which an unmodified client then carries down the whole pipeline.
 
+use std::time::UNIX_EPOCH;
+
 use prost::Message;
 
 use crate::wire::{BlockToken, Grant};
@@ -33,11 +35,16 @@ impl Key {
     /// What a token allows on `block`.
     pub fn check(&self, token: Option<&BlockToken>, block: u64) -> Result<Grant> {
         // Comparing with a `Hash` takes constant time.
-        token
+        let grant = token
             .filter(|token| blake3::keyed_hash(&self.tokens, &token.grant) == *token.signature)
             .and_then(|token| Grant::decode(&*token.grant).ok())
             .filter(|grant| grant.block == block)
-            .ok_or_else(|| Kind::BadToken.because(format!("the token is not for block {block}")))
+            .ok_or_else(|| Kind::BadToken.because(format!("the token is not for block {block}")))?;
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        match grant.expires {
+            Some(end) if now > end.into() => Err(Kind::BadToken.because("the token has expired")),
+            _ => Ok(grant),
+        }
     }
 
     /// What one daemon shows another.
@@ -57,14 +64,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_token_is_good_for_one_block_of_one_store_as_it_was_signed() {
-        let (key, grant) =
-            (Key::derive("a"), Grant { block: 7, capacity: 0, workflow: "etl".into() });
+    fn a_token_is_good_for_one_block_of_one_store_as_it_was_signed_and_not_for_ever() {
+        let (key, grant) = (
+            Key::derive("a"),
+            Grant { block: 7, capacity: 0, workflow: "etl".into(), expires: Some(u64::MAX) },
+        );
         let token = key.sign(&grant);
         assert_eq!(key.check(Some(&token), 7), Ok(grant.clone()));
         assert!(key.check(Some(&token), 8).is_err());
         assert!(key.check(None, 7).is_err());
         assert!(Key::derive("b").check(Some(&token), 7).is_err());
+        assert!(
+            key.check(Some(&key.sign(&Grant { expires: Some(1), ..grant.clone() })), 7).is_err()
+        );
 
         let grant = Grant { workflow: "web".into(), ..grant }.encode_to_vec();
         assert!(key.check(Some(&BlockToken { grant, ..token }), 7).is_err());

@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::str::FromStr;
 
-use axum::extract::{FromRequestParts, Query};
+use axum::extract::{ConnectInfo, FromRequestParts, Query, Request, State};
 use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::MethodRouter;
 use axum::{Json, Router};
 use percent_encoding::percent_decode_str;
 use serde_json::json;
-use tenantry_meter::{Listener, ServerLayer, Wire, Workflow};
-use tokio::net::TcpListener;
+use tenantry_access::{Caller, Channel, Denial, Port, Right, http};
+use tenantry_meter::{ServerLayer, Wire, Workflow};
+use tokio_util::sync::CancellationToken as Stop;
 
 use crate::{Exception, Kind, Result};
 
@@ -38,11 +40,50 @@ pub fn routes<S: Clone + Send + Sync + 'static>(
     ["", "/", "/{*path}"].into_iter().fold(Router::new(), route).layer(meter)
 }
 
-/// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, router: Router) {
-    let service = router.into_make_service_with_connect_info::<Wire>();
-    // It retries whatever goes wrong, and so never ends.
-    axum::serve(Listener::from(listener), service).await.ok();
+/// Serves until `stop`. The routes of `guarded` are for those who may read, and have their [`Caller`].
+pub async fn serve(
+    port: Port,
+    advertised: Option<String>,
+    guarded: Router,
+    open: Router,
+    stop: Stop,
+) -> anyhow::Result<()> {
+    let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let names =
+        port.address()?.ip().is_loopback().then(|| advertised.into_iter().chain([own]).collect());
+    let router = guarded.layer(from_fn_with_state(Names(names), guard)).merge(open);
+    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), stop).await
+}
+
+/// Those by which a port on loopback may be called in plaintext. A web page has another.
+#[derive(Clone)]
+struct Names(Option<Vec<String>>);
+
+async fn guard(State(names): State<Names>, request: Request, next: Next) -> Response {
+    let (mut head, body) = request.into_parts();
+    match admit(&head, &names) {
+        Ok(caller) => {
+            head.extensions.insert(caller);
+            next.run(Request::from_parts(head, body)).await
+        }
+        Err(denial) => (denial.status(), Exception::from(denial)).into_response(),
+    }
+}
+
+fn admit(request: &Parts, Names(names): &Names) -> Result<Caller, Denial> {
+    let (peer, host) = (http::peer(request)?, http::host(request));
+    let name = host.rsplit_once(':').map_or(host, |(name, _)| name);
+    let is_own = |names: &Vec<String>| names.iter().any(|own| own.eq_ignore_ascii_case(name));
+    let caller = match peer.channel {
+        Channel::Secure(_) => http::identify(request, |_| false)?,
+        _ if http::is_beyond_dns(host) || names.as_ref().is_none_or(is_own) => {
+            Caller::by_connection(peer)?
+        }
+        _ => return Err(Denial::Name),
+    };
+    caller
+        .require(if request.method.is_safe() { Right::Read } else { Right::Write })
+        .map(|()| caller)
 }
 
 /// A WebHDFS request.
@@ -53,6 +94,8 @@ pub struct Order {
     pub operation: String,
     /// The path in the store.
     pub path: String,
+    /// Who has sent it.
+    pub caller: Caller,
     /// By their names in lower case.
     parameters: BTreeMap<String, String>,
 }
@@ -93,7 +136,7 @@ impl Order {
 
     /// Who it says that it is from.
     pub fn user(&self) -> &str {
-        self.text("doas").or(self.text("user.name")).unwrap_or(ANONYMOUS)
+        self.text("doas").or(self.text("user.name")).or(self.caller.name()).unwrap_or(ANONYMOUS)
     }
 
     /// The refusal of an operation that is not served here.
@@ -135,12 +178,15 @@ impl TryFrom<&Parts> for Order {
             .map_err(|why| Kind::BadParameter.because(why))?;
         let parameters: BTreeMap<_, _> =
             pairs.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
-        Ok(Self {
+        let order = Self {
+            caller: request.extensions.get().cloned().ok_or(Denial::Anonymous)?,
             method: request.method.clone(),
             operation: parameters.get("op").map(|op| op.to_ascii_uppercase()).unwrap_or_default(),
             path: path.map_err(|_| Kind::InvalidPath.because("the path is not UTF-8"))?.into(),
             parameters,
-        })
+        };
+        order.caller.act_as(order.user())?;
+        Ok(order)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::unistd;
 use parking_lot::Mutex;
+use tenantry_access::Right;
 use tenantry_hdfs::{Kind, Result, claimed};
 use tenantry_meter::Workflow;
 
@@ -31,6 +32,19 @@ pub struct User {
 pub struct Caller {
     pub user: Arc<User>,
     pub ip: IpAddr,
+    pub credential: tenantry_access::Caller,
+}
+
+impl Caller {
+    /// Running the store takes the operator's role, or in plaintext a superuser's name. It is logged.
+    pub fn require_operator(&self, action: &str) -> Result<()> {
+        match self.credential.name() {
+            Some(_) => self.credential.require(Right::Operate)?,
+            None => self.user.require_super(action)?,
+        }
+        self.credential.audit(format_args!("{action}, as {}", self.user.name));
+        Ok(())
+    }
 }
 
 impl User {

@@ -1,89 +1,104 @@
-//! Keeping the namespace on disk: the latest image, and the journal of what has happened since.
-//!
-//! The journal's snapshot is only the image's file name. So a checkpoint takes effect in one step,
-//! and an image that it does not name is rubbish.
+//! The namespace and its journal. A standby applies what it reads there; the leader writes to it.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use tenantry_hdfs::system;
+use tenantry_hdfs::{Key, system};
 use tenantry_meter::{Within, Workflow, spawn_blocking};
-use tenantry_service::Stop;
-use tenantry_service::journal::{Epoch, Index, Journal};
+use tenantry_service::journal::{Replica, Writer};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
 
-use crate::image;
-use crate::log::{Batch, Log};
+use crate::log::Batch;
 use crate::namesystem::Namesystem;
 use crate::shell::Shell;
+use crate::{image, upkeep};
 
-const IMAGE_PREFIX: &str = "image-";
-/// A checkpoint is due when the journal is larger than both this and the last image.
-const MIN_JOURNAL_BYTES: u64 = 32 << 20;
 /// While replies wait for their turn, a sync waits this long at most for the calls that they will
 /// bring. One for every few calls would take more CPU than the calls do.
 const GATHER_FOR: Duration = Duration::from_millis(2);
+/// Clients wait through an election, but not through safe mode. So a new leader that has not heard
+/// of every block gives the data nodes this long before it lets clients in.
+const WARM_UP_FOR: Duration = Duration::from_secs(2);
 
 /// Asks for a checkpoint, and hears whether it has been made.
 pub type Save = oneshot::Sender<anyhow::Result<()>>;
 
-pub struct Keeper<J> {
-    folder: PathBuf,
-    journal: J,
-    epoch: Epoch,
-    last: Index,
-    /// The journal's size since the last attempt at a checkpoint.
-    journal_bytes: u64,
-    image_bytes: u64,
+pub struct Keeper {
+    pub shell: Arc<Shell>,
+    pub saves: mpsc::Receiver<Save>,
+    pub key: Key,
 }
 
-impl<J: Journal> Keeper<J> {
-    /// Becomes the journal's writer, and reads all that is stored into an empty namesystem.
-    pub async fn load(
-        folder: PathBuf,
-        journal: J,
-        namesystem: &mut Namesystem,
-    ) -> anyhow::Result<Self> {
-        let (epoch, tail) = (journal.claim().await?, journal.read(0).await?);
-        let mut image_bytes = 0;
-        if let Some(name) = tail.snapshot {
-            let path = folder.join(String::from_utf8(name)?);
-            image_bytes = image::read(&path, namesystem)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-        }
-        let mut journal_bytes = 0;
-        for record in tail.records {
-            image::replay(&record, namesystem).context("cannot read the journal")?;
-            journal_bytes += record.len() as u64;
-        }
-        Ok(Self { folder, journal, epoch, last: tail.last, journal_bytes, image_bytes })
+impl Replica for Keeper {
+    const CHECKPOINT_AFTER_BYTES: u64 = 32 << 20;
+
+    fn restore(&mut self, image: Option<&[u8]>) -> anyhow::Result<()> {
+        block_in_place(|| {
+            self.shell.follow(|namesystem| {
+                namesystem.clear();
+                image.map_or(Ok(()), |image| image::read(image, namesystem))
+            })
+        })
     }
 
-    /// If the journal fails, so does the name node, whose memory is then ahead of its disk.
-    pub async fn run(
-        mut self,
-        shell: Arc<Shell>,
-        mut saves: mpsc::Receiver<Save>,
-        stop: Stop,
-    ) -> anyhow::Result<()> {
+    fn apply(&mut self, record: &[u8]) -> anyhow::Result<()> {
+        self.shell.follow(|namesystem| image::replay(record, namesystem))
+    }
+
+    fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
+        Ok(block_in_place(|| self.shell.view(image::encode)))
+    }
+
+    fn caught_up(&mut self, as_of: Instant) {
+        self.shell.caught_up(as_of);
+    }
+
+    fn is_warm(&self) -> bool {
+        self.shell.view(Namesystem::knows_its_blocks)
+    }
+
+    /// If the journal fails, so does the term, since the memory is then ahead of it.
+    async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
+        self.shell.take_office(writer.tenure().epoch);
+        let upkeep = upkeep::run(self.shell.clone(), self.key.clone());
+        let mut scribe = Scribe { shell: self.shell.clone(), writer };
+        let outcome = tokio::select! {
+            outcome = scribe.run(&mut self.saves) => outcome,
+            () = upkeep => Ok(()),
+        };
+        self.shell.leave_office();
+        outcome
+    }
+}
+
+struct Scribe {
+    shell: Arc<Shell>,
+    writer: Writer,
+}
+
+impl Scribe {
+    async fn run(&mut self, saves: &mut mpsc::Receiver<Save>) -> anyhow::Result<()> {
+        let (shell, over) = (self.shell.clone(), self.writer.tenure().over().clone());
+        let (mut warm, mut is_announced) = (pin!(timeout(WARM_UP_FOR, warm_up(&shell))), false);
         loop {
-            self.append(&shell.log, shell.log.take()).await?;
-            if self.journal_bytes > self.image_bytes.max(MIN_JOURNAL_BYTES)
-                && let Err(why) = self.checkpoint(&shell).within(system("checkpoint")).await?
+            self.append(shell.log.take()).await?;
+            if self.writer.wants_checkpoint()
+                && let Err(why) = self.checkpoint().within(system("checkpoint")).await?
             {
                 tracing::warn!("no checkpoint, so the journal grows: {why:#}");
             }
             tokio::select! {
                 biased;
-                () = stop.cancelled() => return Ok(()),
+                () = over.cancelled() => return Ok(()),
+                _ = &mut warm, if !is_announced => {
+                    self.writer.announce();
+                    is_announced = true;
+                }
                 Some(asker) = saves.recv() => {
-                    asker.send(self.checkpoint(&shell).within(system("checkpoint")).await?).ok();
+                    asker.send(self.checkpoint().within(system("checkpoint")).await?).ok();
                 }
                 () = shell.log.filled() => {}
             }
@@ -93,56 +108,33 @@ impl<J: Journal> Keeper<J> {
         }
     }
 
-    async fn append(&mut self, log: &Log, batch: Batch) -> anyhow::Result<()> {
+    async fn append(&mut self, batch: Batch) -> anyhow::Result<()> {
         if !batch.record.is_empty() {
-            self.journal_bytes += batch.record.len() as u64;
-            let append = self.journal.append(self.epoch, batch.record);
-            self.last = append.within(Workflow::batch(batch.parts)).await?;
-            log.confirm(batch.last);
+            self.writer.append(batch.record).within(Workflow::batch(batch.parts)).await?;
+            self.shell.log.confirm(batch.last);
         }
         Ok(())
     }
 
     /// The outer error is the journal's. The inner one has harmed nothing.
-    async fn checkpoint(&mut self, shell: &Arc<Shell>) -> anyhow::Result<anyhow::Result<()>> {
-        let name = format!("{IMAGE_PREFIX}{:016x}", fastrand::u64(..));
-        let viewer = shell.clone();
+    async fn checkpoint(&mut self) -> anyhow::Result<anyhow::Result<()>> {
+        let (shell, viewer) = (self.shell.clone(), self.shell.clone());
         let capture = move || viewer.view(|state| (viewer.log.take(), image::encode(state)));
         let (included, image) = spawn_blocking(capture).await?;
-        self.append(&shell.log, included).await?;
-        self.journal_bytes = 0;
-
-        let (folder, path) = (self.folder.clone(), self.folder.join(&name));
-        let sync = move || {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-            file.write_all(&image)?;
-            file.sync_all()
-                .and_then(|()| File::open(folder)?.sync_all())
-                .map(|()| image.len() as u64)
-        };
+        self.append(included).await?;
         // Calls go on meanwhile.
-        let (through, mut syncing) = (self.last, spawn_blocking(sync));
-        let synced = loop {
+        let mut saving = pin!(self.writer.checkpoint(image));
+        loop {
             tokio::select! {
-                synced = &mut syncing => break synced?,
-                () = shell.log.filled() => self.append(&shell.log, shell.log.take()).await?,
-            }
-        };
-        self.image_bytes = match synced {
-            Ok(size) => size,
-            Err(why) => {
-                fs::remove_file(self.folder.join(&name)).ok();
-                return Ok(Err(why).context("cannot write an image"));
-            }
-        };
-        self.journal.checkpoint(self.epoch, through, name.clone().into()).await?;
-        for entry in
-            fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.file_name() != *name)
-        {
-            if entry.file_name().as_encoded_bytes().starts_with(IMAGE_PREFIX.as_bytes()) {
-                fs::remove_file(entry.path()).ok();
+                saved = &mut saving => return Ok(saved),
+                () = shell.log.filled() => self.append(shell.log.take()).await?,
             }
         }
-        Ok(Ok(()))
+    }
+}
+
+async fn warm_up(shell: &Shell) {
+    while shell.journal.is_shared() && !shell.view(Namesystem::knows_its_blocks) {
+        sleep(WARM_UP_FOR / 100).await;
     }
 }

@@ -24,15 +24,14 @@ mod edits {
 }
 
 use std::collections::BTreeMap;
-use std::fs::{DirBuilder, File};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
+use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::Context;
+use tenantry_access::{Port, scheme};
 use tenantry_hdfs::Key;
-use tenantry_service::journal::EmbeddedJournal;
-use tenantry_service::{DataDir, Services, Token, bind, until_stopped, write_atomically};
+use tenantry_service::journal::{Election, Journal, Master};
+use tenantry_service::{DataDir, Services, Token, until_stopped, write_atomically};
 use tokio::sync::mpsc;
 
 use crate::caller::Users;
@@ -49,8 +48,10 @@ pub struct Options {
     pub listen: SocketAddr,
     /// Where it serves WebHDFS, metrics and its status page.
     pub http: SocketAddr,
-    /// Whether those may be beyond loopback, although nobody is authenticated.
+    /// Whether those may take plaintext beyond loopback or beside TLS, in which nobody is authenticated.
     pub allow_plaintext: bool,
+    /// How it finds other name nodes, if there may be any.
+    pub election: Option<Election>,
     /// The workflows of the users who are not to have one of their own name.
     pub workflows: BTreeMap<String, String>,
     /// Whether replies go out as they are ready, where workflows would otherwise take turns.
@@ -61,41 +62,46 @@ pub struct Options {
 
 /// Runs a name node until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, http, allow_plaintext, workflows, fifo, settings } = options;
+    let Options { dir, listen, http, allow_plaintext, election, workflows, fifo, settings } =
+        options;
     let _lock = dir.lock("name-node")?;
-    let rpc = bind(listen, "--listen", allow_plaintext).await?;
-    let http = bind(http, "--http", allow_plaintext).await?;
+    let rpc = Port::bind(listen, "--listen", allow_plaintext).await?;
+    let http = Port::bind(http, "--http", allow_plaintext).await?;
+    let (rpc_address, http_address, mut end) = (rpc.address()?, http.address()?, pin!(end));
+    let advertised = election.as_ref().and_then(|election| election.advertised_host.clone());
+    let opened = Journal::open(Master::NameNode, &dir, election, http_address, &mut end);
+    let Some(journal) = opened.await? else { return Ok(()) };
     let key = Key::derive(&Token::keep(&dir.store_token())?.reveal());
 
-    let folder = dir.path().join("name-node");
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
-        .with_context(|| format!("cannot make {}", folder.display()))?;
-    let journal = EmbeddedJournal::open(&folder.join("journal"))?;
-    [&folder, dir.path()].into_iter().try_for_each(|made| File::open(made)?.sync_all())?;
-    let users = Users::new(workflows);
     let mut namesystem = Namesystem::new(settings, key.clone(), fastrand::Rng::new(), Now::read());
-    let keeper = Keeper::load(folder, journal, &mut namesystem).await?;
-    namesystem.start(users.superuser(), Now::read());
-
+    namesystem.has_standbys = journal.is_shared();
     tenantry_meter::start_in(dir.path(), "name-node")?;
-    let (saves, asked_to_save) = mpsc::channel(1);
-    let shell = Arc::new(Shell::new(namesystem, users, saves, !fifo)?);
-    let (rpc_address, http_address) = (rpc.local_addr()?, http.local_addr()?);
+    let (savers, saves) = mpsc::channel(1);
+    let shell =
+        Arc::new(Shell::new(namesystem, Users::new(workflows), journal.clone(), savers, !fifo)?);
 
     let mut services = Services::default();
-    services.start("journal", |stop| keeper.run(shell.clone(), asked_to_save, stop));
-    services.start("upkeep", until_stopped(upkeep::run(shell.clone(), key)));
-    let methods = Arc::new(rpc::Methods::new(shell.clone()));
-    services.start("RPC server", until_stopped(tenantry_hdfs::rpc::serve(rpc, methods)));
-    services.start("HTTP server", until_stopped(web::serve(http, shell)));
+    let keeper = Keeper { shell: shell.clone(), saves, key };
+    services.start("journal", |stop| journal.clone().run(keeper, stop));
+    let (methods, gate) =
+        (Arc::new(rpc::Methods::new(shell.clone(), http_address.port())), journal.clone());
+    services.start(
+        "RPC server",
+        until_stopped(async move {
+            gate.settled().await;
+            tenantry_hdfs::rpc::serve(rpc, methods).await;
+        }),
+    );
+    services.start("HTTP server", |stop| web::serve(http, advertised, shell, stop));
 
-    let urls = format!("hdfs://{rpc_address}\nhttp://{http_address}\n");
-    write_atomically(&dir.name_node_urls(), urls.as_bytes(), 0o644)?;
-    tracing::info!("the name node listens on hdfs://{rpc_address} and http://{http_address}");
-    let outcome = services.run_until(end).await;
+    let (hdfs, webhdfs) =
+        (format!("hdfs://{rpc_address}"), format!("{}://{http_address}", scheme()));
+    let outcome = services.run_once_ready(journal.settled(), end, || {
+        write_atomically(&dir.name_node_urls(), format!("{hdfs}\n{webhdfs}\n").as_bytes(), 0o644)?;
+        tracing::info!("the name node listens on {hdfs} and {webhdfs}");
+        Ok(())
+    });
+    let outcome = outcome.await;
     std::fs::remove_file(dir.name_node_urls()).ok();
     tenantry_meter::flush();
     outcome

@@ -9,8 +9,12 @@ use tokio::sync::{Notify, watch};
 /// More than this waits only if the disk has stalled.
 const MAX_WAITING_BYTES: usize = 64 << 20;
 
-/// Counts the records that have been added.
-pub type Ticket = u64;
+/// Counts the records that have been added in one term.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    term: u64,
+    number: u64,
+}
 
 #[derive(Default)]
 pub struct Batch {
@@ -38,15 +42,25 @@ impl Log {
         if !record.is_empty() {
             batch.record.extend_from_slice(record);
             batch.parts.push((Workflow::current(), record.len() as u64));
-            batch.last += 1;
+            batch.last.number += 1;
             self.filled.notify_one();
         }
         batch.last
     }
 
-    pub async fn synced(&self, ticket: Ticket) {
-        // Cannot fail: `self` holds the sender.
-        self.synced.subscribe().wait_for(|synced| *synced >= ticket).await.ok();
+    pub async fn synced(&self, ticket: Ticket) -> Result<()> {
+        match self.synced.subscribe().wait_for(|synced| *synced >= ticket).await {
+            Ok(synced) if synced.term == ticket.term => Ok(()),
+            _ => Err(Kind::Standby.because("this name node has lost the lead")),
+        }
+    }
+
+    /// Ends the term. What has not been synced never will be.
+    pub fn abandon(&self) {
+        let mut batch = self.waiting.lock();
+        *batch =
+            Batch { last: Ticket { term: batch.last.term + 1, number: 0 }, ..Batch::default() };
+        self.confirm(batch.last);
     }
 
     pub fn filled(&self) -> impl Future<Output = ()> {

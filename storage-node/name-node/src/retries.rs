@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use tenantry_hdfs::wire::CallHeader;
+use crate::edits::Reply;
 
 const KEEP_FOR: Duration = Duration::from_secs(10 * 60);
 const MAX_REPLIES: usize = 100_000;
@@ -13,8 +13,12 @@ const MAX_REPLIES: usize = 100_000;
 pub struct CallId([u8; 16], i32);
 
 impl CallId {
-    pub fn of(header: &CallHeader) -> Option<Self> {
-        Some(Self(header.client.as_slice().try_into().ok()?, header.call))
+    pub fn new(client: &[u8], call: i32) -> Option<Self> {
+        Some(Self(client.try_into().ok()?, call))
+    }
+
+    pub fn with(self, reply: &[u8]) -> Reply {
+        Reply { client: self.0.into(), call: self.1, reply: reply.into() }
     }
 }
 
@@ -27,6 +31,10 @@ pub struct Retries {
 impl Retries {
     pub fn reply_to(&self, call: CallId) -> Option<&Vec<u8>> {
         self.replies.get(&call)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Reply> {
+        self.oldest_first.iter().filter_map(|(_, call)| Some(call.with(self.replies.get(call)?)))
     }
 
     pub fn remember(&mut self, call: CallId, reply: Vec<u8>, now: Instant) {

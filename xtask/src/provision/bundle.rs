@@ -41,6 +41,14 @@ pub const POSTGRESQL: Bundle = Bundle {
     programs: &["initdb", "pgbench", "postgres", "psql"],
 };
 
+/// What masters elect a leader in.
+pub const ETCD: Bundle = Bundle {
+    name: "etcd",
+    purpose: "what masters elect a leader in",
+    packages: &["etcd-server", "etcd-client"],
+    programs: &["etcd", "etcdctl"],
+};
+
 /// An HDFS client that shares no code with Hadoop's.
 pub const GO_CLIENT: Bundle = Bundle {
     name: "go-client",

@@ -10,4 +10,4 @@ pub mod npm;
 mod receipt;
 pub mod tools;
 
-pub use bundle::{DICTIONARY, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};
+pub use bundle::{DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};

@@ -22,7 +22,10 @@ const fn tool(evidence: &'static str, package: &'static str, purpose: &'static s
 }
 
 /// To build `tenantry`.
-pub const PRODUCT: &[Tool] = &[tool("clang", "clang", "compiles the kernel probes")];
+pub const PRODUCT: &[Tool] = &[
+    tool("clang", "clang", "compiles the kernel probes"),
+    tool("protoc", "protobuf-compiler", "compiles the protocol of etcd's client"),
+];
 
 /// To build the tests, which load the probes with libbpf as well.
 pub const TEST_BUILD: &[Tool] = &[

@@ -19,7 +19,8 @@ use crate::provision::{clients, tools};
 use crate::vm::{Guest, Job, Series};
 use crate::workspace::Workspace;
 
-const HOST_SUITES: [&str; 7] = ["kernel", "cli", "meter", "policy", "store", "jobs", "dashboard"];
+const HOST_SUITES: [&str; 8] =
+    ["kernel", "cli", "meter", "policy", "store", "jobs", "dashboard", "fleet"];
 
 const PLAIN_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_1, systemd: false, hybrid: false },
@@ -158,7 +159,7 @@ impl<'a> Runner<'a> {
                 if name == "dashboard" {
                     tools::ensure(&[tools::BROWSER])?;
                 }
-                let clients = ["store", "jobs"]
+                let clients = ["store", "jobs", "fleet"]
                     .contains(&name)
                     .then(|| clients::ensure(self.workspace, self.options.full))
                     .transpose()?;

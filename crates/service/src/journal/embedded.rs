@@ -1,55 +1,119 @@
-//! A journal in one file, for a master with no standby.
+//! A journal in an embedded database, for a master with no standby. The folder's lock fences it.
 
-use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
-use tokio::sync::watch;
+use anyhow::Context;
+use parking_lot::Mutex;
+use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use tenantry_meter::spawn_blocking;
 
-use super::{Epoch, Error, Index, Journal, Tail};
+use super::tenure::next_epoch;
+use super::{Archive, Epoch, Error, Index, Master};
+use crate::dir::sync_folder;
 use crate::store::{META, Store};
+use crate::write_atomically;
 
 const FORMAT: u64 = 1;
 const RECORDS: TableDefinition<Index, &[u8]> = TableDefinition::new("records");
 /// At most one entry, under the index of the last record that it stands for.
 const SNAPSHOT: TableDefinition<Index, &[u8]> = TableDefinition::new("snapshot");
+const IMAGE_PREFIX: &str = "image-";
 
-/// A [`Journal`] in an embedded database.
 #[derive(Clone)]
-pub struct EmbeddedJournal {
+pub struct Embedded {
     store: Arc<Mutex<Store>>,
-    appended: watch::Sender<Index>,
+    /// Where snapshots are files of their own, whose names alone are in the database. Records can
+    /// then be added while a large one is written, and a file that is not named there is rubbish.
+    images: Option<PathBuf>,
 }
 
-impl EmbeddedJournal {
+impl Embedded {
     /// Opens or creates the file.
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let mut store = Store::open(path, FORMAT)?;
-        let last = store.with(|database| Ok(number(&database.begin_write()?, "last")?))?;
-        Ok(Self { store: Arc::new(Mutex::new(store)), appended: watch::Sender::new(last) })
+    pub fn open(path: &Path, images: Option<PathBuf>) -> anyhow::Result<Self> {
+        Ok(Self { store: Arc::new(Mutex::new(Store::open(path, FORMAT)?)), images })
     }
 
-    /// Commits `work` off the runtime's threads and in the caller's workflow, unless `writer` has been fenced.
-    async fn transact<T: Send + 'static>(
+    pub async fn claim(&self) -> Result<Epoch, Error> {
+        self.commit(|transaction| {
+            let epoch = next_epoch(number(transaction, "epoch")?);
+            transaction.open_table(META)?.insert("epoch", epoch)?;
+            Ok(epoch)
+        })
+        .await
+    }
+
+    pub async fn append(&self, index: Index, record: Vec<u8>) -> Result<(), Error> {
+        self.commit(move |transaction| put(transaction, index, [record])).await
+    }
+
+    pub async fn checkpoint(&self, through: Index, snapshot: Vec<u8>) -> anyhow::Result<()> {
+        let Some(folder) = self.images.clone() else {
+            return Ok(self.commit(move |it| fold(it, through, &snapshot)).await?);
+        };
+        let name = format!("{IMAGE_PREFIX}{:016x}", getrandom::u64()?);
+        let (image, synced) = (folder.join(&name), folder.clone());
+        let write = move || write_atomically(&image, &snapshot, 0o600).and(sync_folder(&synced));
+        spawn_blocking(write).await?.context("cannot write an image")?;
+        let stored = name.clone();
+        self.commit(move |it| fold(it, through, stored.as_bytes())).await?;
+        for entry in fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name() != *name) {
+            // The second is what a crash leaves of an image that was being written.
+            let is_rubbish = |start| entry.file_name().to_string_lossy().starts_with(start);
+            if [IMAGE_PREFIX, ".tmp"].into_iter().any(is_rubbish) {
+                fs::remove_file(entry.path()).ok();
+            }
+        }
+        Ok(())
+    }
+
+    /// Blocks.
+    pub fn read(&self, master: Master) -> anyhow::Result<Archive> {
+        self.store.lock().with(|database| {
+            let transaction = database.begin_write()?;
+            let all = |table| -> Result<Vec<Vec<u8>>, redb::Error> {
+                Ok(entries_after(&transaction, table, 0)?.into_iter().map(|it| it.1).collect())
+            };
+            let snapshot = match (all(SNAPSHOT)?.pop(), &self.images) {
+                (Some(name), Some(folder)) => {
+                    let path = folder.join(String::from_utf8(name)?);
+                    Some(
+                        fs::read(&path)
+                            .with_context(|| format!("cannot read {}", path.display()))?,
+                    )
+                }
+                (snapshot, _) => snapshot,
+            };
+            let (records, last) = (all(RECORDS)?, number(&transaction, "last")?);
+            Ok(Archive { snapshot, records, last, ..Archive::empty(master) })
+        })
+    }
+
+    /// Gives an empty journal the contents of another.
+    pub async fn fill(&self, Archive { snapshot, records, .. }: Archive) -> anyhow::Result<()> {
+        let first = if snapshot.is_some() { 2 } else { 1 };
+        if let Some(snapshot) = snapshot {
+            self.checkpoint(1, snapshot).await?;
+        }
+        Ok(self.commit(move |transaction| put(transaction, first, records)).await?)
+    }
+
+    /// Commits `work` off the runtime's threads, and in the caller's workflow.
+    async fn commit<T: Send + 'static>(
         &self,
-        writer: Option<Epoch>,
         work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error> + Send + 'static,
     ) -> Result<T, Error> {
         let store = self.store.clone();
-        let transact = move |database: &Database| {
-            let transaction = database.begin_write()?;
-            let current = Epoch(number(&transaction, "epoch")?);
-            if writer.is_some_and(|writer| writer != current) {
-                return Ok(None);
-            }
-            let result = work(&transaction)?;
-            transaction.commit()?;
-            Ok(Some(result))
-        };
-        let in_turn = move || store.lock().unwrap_or_else(PoisonError::into_inner).with(transact);
-        let done = tenantry_meter::spawn_blocking(in_turn).await;
-        let done = done.map_err(|panic| Error::Storage(panic.into()))?;
-        done.map_err(|error| Error::Storage(error.into()))?.ok_or(Error::Fenced)
+        let done = spawn_blocking(move || {
+            store.lock().with(|database| {
+                let transaction = database.begin_write()?;
+                let result = work(&transaction)?;
+                Ok(transaction.commit().map(|()| result)?)
+            })
+        });
+        let done = done.await.map_err(|panic| Error::Storage(panic.into()))?;
+        done.map_err(|error| Error::Storage(error.into()))
     }
 }
 
@@ -57,10 +121,32 @@ fn number(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Error
     Ok(transaction.open_table(META)?.get(name)?.map_or(0, |number| number.value()))
 }
 
-fn increment(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Error> {
-    let next = number(transaction, name)? + 1;
-    transaction.open_table(META)?.insert(name, next)?;
-    Ok(next)
+fn put(
+    transaction: &WriteTransaction,
+    first: Index,
+    records: impl IntoIterator<Item = Vec<u8>>,
+) -> Result<(), redb::Error> {
+    let (mut table, mut last) = (transaction.open_table(RECORDS)?, first - 1);
+    for record in records {
+        last += 1;
+        table.insert(last, &*record)?;
+    }
+    transaction.open_table(META)?.insert("last", last)?;
+    Ok(())
+}
+
+fn fold(
+    transaction: &WriteTransaction,
+    through: Index,
+    snapshot: &[u8],
+) -> Result<(), redb::Error> {
+    // `retain_in` would copy several pages for each record that it drops, and take seconds.
+    let later = entries_after(transaction, RECORDS, through)?;
+    transaction.delete_table(RECORDS)?;
+    put(transaction, through + 1, later.into_iter().map(|(_, record)| record))?;
+    transaction.delete_table(SNAPSHOT)?;
+    transaction.open_table(SNAPSHOT)?.insert(through, snapshot)?;
+    Ok(())
 }
 
 fn entries_after(
@@ -75,115 +161,42 @@ fn entries_after(
         .collect::<Result<_, _>>()?)
 }
 
-impl Journal for EmbeddedJournal {
-    async fn claim(&self) -> Result<Epoch, Error> {
-        self.transact(None, |transaction| increment(transaction, "epoch").map(Epoch)).await
-    }
-
-    async fn append(&self, epoch: Epoch, record: Vec<u8>) -> Result<Index, Error> {
-        let append = move |transaction: &WriteTransaction| {
-            let index = increment(transaction, "last")?;
-            transaction.open_table(RECORDS)?.insert(index, &*record)?;
-            Ok(index)
-        };
-        let index = self.transact(Some(epoch), append).await?;
-        self.appended.send_modify(|last| *last = index.max(*last));
-        Ok(index)
-    }
-
-    async fn checkpoint(
-        &self,
-        epoch: Epoch,
-        through: Index,
-        snapshot: Vec<u8>,
-    ) -> Result<(), Error> {
-        let fold = move |transaction: &WriteTransaction| {
-            // `retain_in` would copy several pages for each record that it drops, and take seconds.
-            let later = entries_after(transaction, RECORDS, through)?;
-            transaction.delete_table(RECORDS)?;
-            let mut records = transaction.open_table(RECORDS)?;
-            for (index, record) in later {
-                records.insert(index, &*record)?;
-            }
-            transaction.delete_table(SNAPSHOT)?;
-            transaction.open_table(SNAPSHOT)?.insert(through, &*snapshot)?;
-            Ok(())
-        };
-        self.transact(Some(epoch), fold).await
-    }
-
-    async fn read(&self, seen: Index) -> Result<Tail, Error> {
-        let read = move |transaction: &WriteTransaction| {
-            let after_seen = |table| -> Result<Vec<Vec<u8>>, redb::Error> {
-                Ok(entries_after(transaction, table, seen)?.into_iter().map(|it| it.1).collect())
-            };
-            Ok(Tail {
-                snapshot: after_seen(SNAPSHOT)?.pop(),
-                records: after_seen(RECORDS)?,
-                last: number(transaction, "last")?,
-            })
-        };
-        self.transact(None, read).await
-    }
-
-    async fn grown_past(&self, seen: Index) {
-        // Cannot fail: `self` holds the sender.
-        self.appended.subscribe().wait_for(|last| *last > seen).await.ok();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::DataDir;
 
     #[tokio::test]
-    async fn records_and_their_snapshot_survive_reopening() {
-        let folder = tempfile::tempdir().unwrap();
-        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
-        let epoch = journal.claim().await.unwrap();
-        for record in ["a", "b", "c"] {
-            journal.append(epoch, record.into()).await.unwrap();
-        }
-        journal.checkpoint(epoch, 2, "ab".into()).await.unwrap();
-        drop(journal);
+    async fn records_and_their_snapshot_survive_reopening_and_a_restore() {
+        for master in [Master::Controller, Master::NameNode] {
+            let folder = tempfile::tempdir().unwrap();
+            let dir = DataDir::new(folder.path().into());
+            let journal = master.open_embedded(&dir).unwrap();
+            for (index, record) in (1..).zip(["a", "b", "c"]) {
+                journal.append(index, record.into()).await.unwrap();
+            }
+            journal.checkpoint(2, "ab".into()).await.unwrap();
+            drop(journal);
 
-        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
-        let whole = Tail { snapshot: Some("ab".into()), records: vec!["c".into()], last: 3 };
-        assert_eq!(journal.read(1).await.unwrap(), whole);
-        assert_eq!(journal.read(2).await.unwrap(), Tail { snapshot: None, ..whole });
+            let read = || master.open_embedded(&dir).unwrap().read(master).unwrap();
+            let contents = |it: Archive| (it.snapshot, it.records);
+            assert_eq!((read().last, contents(read())), (3, (Some("ab".into()), vec!["c".into()])));
+            assert!(Master::restore(read(), &dir, false).await.is_err());
+            assert_eq!(Master::restore(read(), &dir, true).await.unwrap().len(), 1);
+            assert_eq!((read().last, contents(read())), (2, (Some("ab".into()), vec!["c".into()])));
+        }
     }
 
     #[tokio::test]
     async fn a_checkpoint_needs_no_more_room_than_the_records_that_it_drops() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("journal");
-        let journal = EmbeddedJournal::open(&path).unwrap();
-        let epoch = journal.claim().await.unwrap();
-        let fill = |transaction: &WriteTransaction| {
-            let mut records = transaction.open_table(RECORDS)?;
-            (1..=3000).try_for_each(|index| records.insert(index, &[7; 100][..]).map(drop))?;
-            Ok(())
-        };
-        journal.transact(Some(epoch), fill).await.unwrap();
+        let journal = Embedded::open(&path, None).unwrap();
+        journal.commit(|transaction| put(transaction, 1, vec![vec![7; 100]; 3000])).await.unwrap();
         let size = || path.metadata().unwrap().len();
         let before = size();
-        journal.checkpoint(epoch, 2999, "all".into()).await.unwrap();
+        journal.checkpoint(2999, "all".into()).await.unwrap();
         assert!(size() <= 2 * before, "{} after {before}", size());
-        assert_eq!(journal.read(0).await.unwrap().records.len(), 1);
-    }
-
-    #[tokio::test]
-    async fn a_replaced_writer_cannot_write_and_a_follower_sees_the_new_one() {
-        let folder = tempfile::tempdir().unwrap();
-        let journal = EmbeddedJournal::open(&folder.path().join("journal")).unwrap();
-        let (old, new) = (journal.claim().await.unwrap(), journal.claim().await.unwrap());
-        assert!(matches!(journal.append(old, "stale".into()).await, Err(Error::Fenced)));
-
-        let follow = async {
-            journal.grown_past(0).await;
-            journal.read(0).await.unwrap().records
-        };
-        let (followed, _) = tokio::join!(follow, journal.append(new, "fresh".into()));
-        assert_eq!(followed, [b"fresh"]);
+        assert_eq!(journal.read(Master::Controller).unwrap().records.len(), 1);
     }
 }

@@ -1,64 +1,167 @@
 //! How a master keeps its state: as a log of records, and a snapshot that stands for the oldest.
 //!
-//! Writing is fenced, so that a master that has been replaced cannot write, and the log can be
-//! followed, so that another can stay ready to replace it.
+//! A master is a [`Replica`]. It follows the journal until it is elected, leads until it is deposed,
+//! and then starts over. With the embedded journal it is elected at once, and for good.
 
+mod archive;
 mod embedded;
+mod etcd;
+mod master;
+mod routes;
+mod standing;
+mod tenure;
+mod writer;
 
-pub use embedded::EmbeddedJournal;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+pub use self::archive::Archive;
+use self::embedded::Embedded;
+pub use self::etcd::Election;
+use self::etcd::Etcd;
+pub use self::master::Master;
+use self::standing::Notes;
+pub use self::standing::{Standby, Standing};
+pub use self::tenure::{Epoch, Fence, Tenure};
+pub use self::writer::Writer;
+use crate::{DataDir, Stop};
 
 /// A record's place in the log. The first is 1.
 pub type Index = u64;
 
-/// A term of one writer. Each is greater than all before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Epoch(u64);
-
-/// What a reader has yet to see.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Tail {
-    /// State to start afresh from, if records that the reader lacks have been folded into it.
-    pub snapshot: Option<Vec<u8>>,
-    /// The records after that, in order.
-    pub records: Vec<Vec<u8>>,
-    /// How far all this reaches.
-    pub last: Index,
-}
-
 /// Why the journal did not do as asked.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Somebody has claimed the journal since.
-    #[error("another master has taken over the journal")]
-    Fenced,
-    /// The storage failed.
+    /// The term is over. The record may or may not have gone in before that.
+    #[error("this master has lost the lead, so the change may or may not have been made")]
+    Deposed,
+    /// This host's disk has failed.
     #[error("the journal's storage failed")]
     Storage(#[source] Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// A durable log with one writer at a time.
-pub trait Journal: Send + Sync + 'static {
-    /// Becomes the writer, and fences off all earlier ones.
-    fn claim(&self) -> impl Future<Output = Result<Epoch, Error>> + Send;
+/// The state that a journal adds up to, and what a master does with it when it leads.
+pub trait Replica: Send {
+    /// A checkpoint is due when the log is larger than both this and the last snapshot.
+    const CHECKPOINT_AFTER_BYTES: u64 = 1 << 20;
 
-    /// Adds a record, which is durable once this returns.
-    fn append(
-        &self,
-        epoch: Epoch,
-        record: Vec<u8>,
-    ) -> impl Future<Output = Result<Index, Error>> + Send;
+    /// Starts afresh, from a snapshot or from nothing.
+    fn restore(&mut self, snapshot: Option<&[u8]>) -> anyhow::Result<()>;
 
-    /// Replaces the records up to and including `through` with the state that they add up to.
-    fn checkpoint(
-        &self,
-        epoch: Epoch,
-        through: Index,
-        snapshot: Vec<u8>,
-    ) -> impl Future<Output = Result<(), Error>> + Send;
+    /// Takes in the next record.
+    fn apply(&mut self, record: &[u8]) -> anyhow::Result<()>;
 
-    /// Everything after `seen`, which is 0 for a reader that has seen nothing.
-    fn read(&self, seen: Index) -> impl Future<Output = Result<Tail, Error>> + Send;
+    /// All that it has taken in.
+    fn snapshot(&self) -> anyhow::Result<Vec<u8>>;
 
-    /// Waits until there is something after `seen`.
-    fn grown_past(&self, seen: Index) -> impl Future<Output = ()> + Send;
+    /// Hears that it has all that any leader had acknowledged by then.
+    fn caught_up(&mut self, _as_of: Instant) {}
+
+    /// Whether it could serve at once. If not, the others get a head start in an election.
+    fn is_warm(&self) -> bool {
+        true
+    }
+
+    /// Runs the services that only a leader runs, until the writer's tenure is over.
+    fn lead(&mut self, writer: Writer) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+/// One master's way to its journal.
+#[derive(Clone)]
+pub struct Journal {
+    master: Master,
+    backend: Backend,
+    notes: watch::Sender<Notes>,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Embedded(Embedded),
+    Etcd(Arc<Etcd>),
+}
+
+impl Journal {
+    /// Opens the embedded journal in `dir`, or for an `election` the one in etcd. That moves any
+    /// embedded data there, and brings the secrets that the masters share into `dir`. It waits for
+    /// etcd until `end`, and then returns none. `http` is where the master serves its [`Self::routes`].
+    pub async fn open(
+        master: Master,
+        dir: &DataDir,
+        election: Option<Election>,
+        http: SocketAddr,
+        end: impl Future<Output = ()>,
+    ) -> anyhow::Result<Option<Self>> {
+        let notes = watch::Sender::default();
+        let backend = match election {
+            Some(election) => tokio::select! {
+                etcd = Etcd::join(master, dir, election, http, notes.clone()) => Backend::Etcd(etcd?),
+                () = end => return Ok(None),
+            },
+            None => {
+                ensure!(
+                    !master.checkpoint(dir).exists(),
+                    "the {master} in {} keeps its journal in etcd; add --etcd, or go back to one \
+                     machine with `tenantry restore`",
+                    dir.path().display()
+                );
+                Backend::Embedded(master.open_embedded(dir)?)
+            }
+        };
+        Ok(Some(Self { master, backend, notes }))
+    }
+
+    /// Whether there may be other masters.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.backend, Backend::Etcd(_))
+    }
+
+    /// Follows and leads in turn, until `stop`.
+    pub async fn run<R: Replica>(self, mut replica: R, stop: Stop) -> anyhow::Result<()> {
+        while let Some(writer) = stop.run_until_cancelled(self.follow(&mut replica, &stop)).await {
+            let writer = writer?;
+            let tenure = writer.tenure().clone();
+            let outcome = replica.lead(writer).await;
+            tenure.end();
+            if let Backend::Etcd(etcd) = &self.backend {
+                etcd.resign(&tenure).await;
+            }
+            match outcome {
+                Err(why) if matches!(why.downcast_ref(), Some(Error::Deposed)) => {}
+                outcome => outcome?,
+            }
+            if stop.is_cancelled() {
+                break;
+            }
+            tracing::warn!("this {} no longer leads", self.master);
+        }
+        Ok(())
+    }
+
+    async fn follow<R: Replica>(&self, replica: &mut R, stop: &Stop) -> anyhow::Result<Writer> {
+        let (tenure, extent) = match &self.backend {
+            Backend::Etcd(etcd) => etcd.follow(replica, stop).await?,
+            Backend::Embedded(embedded) => {
+                let tenure = Tenure::for_good(embedded.claim().await?, stop);
+                (tenure, self.backup().await?.load_into(replica)?)
+            }
+        };
+        Ok(Writer::new(self.clone(), tenure, extent, R::CHECKPOINT_AFTER_BYTES))
+    }
+
+    /// All that has been acknowledged so far.
+    pub async fn backup(&self) -> anyhow::Result<Archive> {
+        match self.backend.clone() {
+            Backend::Etcd(etcd) => etcd.backup().await,
+            Backend::Embedded(embedded) => {
+                let master = self.master;
+                spawn_blocking(move || embedded.read(master)).await?
+            }
+        }
+        .with_context(|| format!("cannot read the {}'s journal", self.master))
+    }
 }

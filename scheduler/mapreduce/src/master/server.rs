@@ -7,9 +7,10 @@ use std::sync::mpsc::SyncSender;
 use anyhow::{Context, Result};
 use axum::extract::{FromRequest, Request};
 use axum::routing::post;
-use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use parking_lot::Mutex;
+use tenantry_access::{Port, http};
+use tenantry_service::Stop;
 use tenantry_yarn::messages::host_of;
 use tenantry_yarn::{Refusal, Surroundings};
 
@@ -37,10 +38,10 @@ pub fn start(
     };
     let router = Router::new().route("/v1/reports", post(hear));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let listener = {
+    let port = {
         let _context = runtime.enter();
-        tokio::net::TcpListener::from_std(listener)?.tap_io(|stream| drop(stream.set_nodelay(true)))
+        Port::from_listener(tokio::net::TcpListener::from_std(listener)?)
     };
-    std::thread::spawn(move || runtime.block_on(async { axum::serve(listener, router).await }));
+    std::thread::spawn(move || runtime.block_on(http::serve(port, router, Stop::new())));
     Ok(address.to_string())
 }

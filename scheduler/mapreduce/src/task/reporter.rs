@@ -28,7 +28,7 @@ impl<'a> Reporter<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         Self {
             context,
-            master: context.here.client(&context.assignment.master),
+            master: context.here.master(&context.assignment.master),
             heard_at: Instant::now(),
         }
     }

@@ -5,17 +5,19 @@
 //! attempt       Waiting ──master placed──▶ Running ──master ended──▶ Over, and the next begins
 //! ```
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenantry_yarn::messages::{Ask, End, Submission, Verdict};
 use tenantry_yarn::status::{Cost, Progress};
-use tenantry_yarn::{ContainerId, Name};
+use tenantry_yarn::{ApplicationId, ContainerId, Name};
 
 use super::millis;
 
 /// Masters that are lost through no fault of theirs count only against this.
 const MAX_ATTEMPTS: usize = 100;
+const MAX_REMEMBERED: usize = 1000;
 
 /// What the journal keeps of an application.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +29,22 @@ pub struct Record {
     pub attempts: Vec<Attempt>,
     pub progress: Progress,
     pub cost: Cost,
+}
+
+impl Record {
+    /// Those to forget: all that have ended but the latest.
+    pub fn surplus<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<ApplicationId> {
+        let ended = all.filter_map(|record| match record.phase {
+            Phase::Ended { at_ms, .. } => Some((at_ms, record.submission.id)),
+            _ => None,
+        });
+        BTreeSet::from_iter(ended)
+            .into_iter()
+            .rev()
+            .skip(MAX_REMEMBERED)
+            .map(|(_, id)| id)
+            .collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use super::{Cluster, ROLL_CALL};
 pub struct Books {
     /// Of all nodes that are alive.
     pub total: Resources,
-    /// What is free on each node that has reported lately.
+    /// What is free on each node that has reported lately, and is not drained.
     pub room: BTreeMap<String, Resources>,
     masters: Resources,
     queues: BTreeMap<String, Resources>,
@@ -20,7 +20,9 @@ pub struct Books {
 impl Books {
     pub fn of(cluster: &Cluster) -> Self {
         let alive = || cluster.nodes.iter().filter(|(_, node)| node.is_alive());
-        let prompt = alive().filter(|(_, node)| cluster.now - node.heard_at < ROLL_CALL);
+        let prompt = alive().filter(|(address, node)| {
+            cluster.now - node.heard_at < ROLL_CALL && !cluster.is_drained(address)
+        });
         let mut books = Self {
             total: alive().map(|(_, node)| node.capacity).sum(),
             room: prompt.map(|(address, node)| (address.clone(), node.capacity)).collect(),

@@ -1,6 +1,6 @@
 //! Applications, containers and nodes, as one deterministic state machine.
 //!
-//! Only applications go into the journal. After a restart the nodes say which containers there are
+//! Only applications and drains go into the journal. After a restart the nodes say which containers there are
 //! and the masters what they want; what nobody has mentioned in time is lost.
 
 mod admission;
@@ -28,7 +28,6 @@ use self::application::{Application, AttemptState, Phase};
 use self::container::Container;
 use self::nodes::Node;
 
-const MAX_REMEMBERED: usize = 1000;
 /// As in YARN. A master is part of its workflow, and may be throttled hard.
 const MASTER_SILENCE: Duration = Duration::from_secs(600);
 /// Every node that is alive reports within this time.
@@ -58,6 +57,8 @@ pub struct Cluster {
     applications: BTreeMap<ApplicationId, Application>,
     containers: BTreeMap<ContainerId, Container>,
     nodes: BTreeMap<String, Node>,
+    /// The hosts whose nodes get no new containers.
+    pub drained: BTreeSet<String>,
     /// The queues that preemption would help, and since when.
     starved: BTreeMap<String, Duration>,
     /// Whether another round of placement may come to something.
@@ -86,6 +87,7 @@ impl Cluster {
             applications,
             containers: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            drained: BTreeSet::new(),
             starved: BTreeMap::new(),
             is_stale: false,
             changed: BTreeSet::new(),
@@ -117,6 +119,10 @@ impl Cluster {
         self.is_stale = true;
         self.settle();
         self.preempt();
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
     }
 
     /// The records that must be in the journal before anybody hears of what has happened.
@@ -236,11 +242,7 @@ impl Cluster {
     }
 
     fn forget_the_oldest(&mut self) {
-        let ended = self.applications.iter().filter_map(|(id, it)| match it.record.phase {
-            Phase::Ended { at_ms, .. } => Some((at_ms, *id)),
-            _ => None,
-        });
-        for (_, id) in ended.collect::<BTreeSet<_>>().into_iter().rev().skip(MAX_REMEMBERED) {
+        for id in Record::surplus(self.records()) {
             self.applications.remove(&id);
         }
     }

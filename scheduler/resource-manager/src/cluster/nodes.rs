@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
+use tenantry_yarn::messages::{Drain, End, Heartbeat, Launch, Orders, Sighting, host_of};
 use tenantry_yarn::{ContainerId, Refusal, Resources};
 
 use super::Cluster;
@@ -19,6 +19,8 @@ pub struct Node {
     pub capacity: Resources,
     pub heard_at: Duration,
     pub state: NodeState,
+    /// How many it keeps files for.
+    pub applications: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +49,10 @@ impl Cluster {
             self.make_room_for_node()?;
             self.is_stale = true;
         }
-        self.nodes.insert(address.clone(), Node { capacity, heard_at: self.now, state });
+        self.nodes.insert(
+            address.clone(),
+            Node { capacity, heard_at: self.now, state, applications: applications.len() },
+        );
 
         if self.is_recovering() {
             containers.iter().for_each(|sighting| self.adopt(&address, sighting));
@@ -70,6 +75,26 @@ impl Cluster {
         let is_over = |id: &_| self.applications.get(id).is_none_or(|it| !it.is_active());
         orders.over = applications.into_iter().filter(is_over).collect();
         Ok(orders)
+    }
+
+    pub fn drain(&mut self, Drain { host, is_draining }: Drain) -> Result<(), Refusal> {
+        let is_known = self.drained.contains(&host)
+            || self.nodes.keys().any(|address| host_of(address) == host);
+        match is_draining {
+            _ if !is_known => {
+                return Err(Refusal::not_found(format!("no node manager runs on {host}")));
+            }
+            true if self.drained.len() >= MAX_NODES => {
+                return Err(Refusal::invalid(format!("{MAX_NODES} hosts are drained")));
+            }
+            true => self.drained.insert(host),
+            false => self.drained.remove(&host),
+        };
+        Ok(())
+    }
+
+    pub(super) fn is_drained(&self, address: &str) -> bool {
+        self.drained.contains(host_of(address))
     }
 
     /// Declares the silent nodes lost.

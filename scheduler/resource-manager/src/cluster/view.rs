@@ -33,6 +33,8 @@ impl Cluster {
                 capacity: node.capacity,
                 held: here().map(|container| container.resources).sum(),
                 containers: here().count(),
+                applications: node.applications,
+                is_draining: self.is_drained(address),
             }
         };
         let books = Books::of(self);

@@ -1,107 +1,73 @@
-//! The HTTP server: who may call, and the scheduler's own routes. YARN's are in `rest`.
+//! The HTTP server, and the scheduler's own routes. YARN's are in `rest`.
 
+mod access;
+mod metrics;
 mod rest;
 mod rest_submission;
 mod rest_views;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::{ConnectInfo, DefaultBodyLimit, FromRequestParts, Path, Request, State};
-use axum::http::StatusCode;
-use axum::http::request::Parts;
-use axum::middleware::{Next, from_fn_with_state};
-use axum::response::Response;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
-use axum::{Json, Router};
-use tenantry_service::{Token, offered_token};
-use tenantry_yarn::messages::{MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
+use axum::{Extension, Json, Router};
+use tenantry_access::{Caller, Port, http};
+use tenantry_service::journal::Journal;
+use tenantry_service::{Stop, Token};
+use tenantry_yarn::messages::{Drain, MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
 use tenantry_yarn::status::{Overview, Status};
 use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed};
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use self::access::{Master, Owned, Subject, Worker};
 use crate::core::{Event, Handle};
 
-/// At one time, of those who show no token. So they cannot crowd out the heartbeats.
+/// At one time. So those who may only read cannot crowd out the heartbeats.
 const MAX_READERS: usize = 4;
 
 type Answer<T> = Result<Json<T>, Refusal>;
 type Shared = State<Arc<Server>>;
 
-struct Server {
+pub struct Server {
     core: Handle,
-    /// Submitters'.
+    journal: Journal,
+    /// Its owner's.
     token: Token,
     /// The nodes', from which the masters' passes are derived.
     secret: Token,
     readers: Semaphore,
 }
 
-pub async fn serve(listener: TcpListener, core: Handle, token: Token, secret: Token) {
-    let server = Arc::new(Server { core, token, secret, readers: Semaphore::new(MAX_READERS) });
-    let router = Router::new()
-        .route("/v1/ids", post(new_id))
-        .route("/v1/applications", get(list).post(submit))
-        .route("/v1/applications/{id}", get(status))
-        .route("/v1/applications/{id}/kill", post(kill))
-        .route("/v1/applications/{id}/pass", post(pass))
-        .route("/v1/overview", get(overview))
-        .merge(rest::routes())
-        .layer(from_fn_with_state(server.clone(), guard))
-        .route("/v1/applications/{id}/wishes", post(wish))
-        .route("/v1/heartbeats", post(heartbeat))
-        .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES))
-        .with_state(server);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await.ok();
-}
-
-/// Reading is open on loopback. Whatever is not a GET takes the token.
-async fn guard(
-    State(server): Shared,
-    ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    request: Request,
-    next: Next,
-) -> Result<Response, Refusal> {
-    match offered_token(peer.ip(), &request)
-        .map_err(|why| Refusal::new(StatusCode::FORBIDDEN, why))?
-    {
-        Some(offered) if server.token.matches(offered) => Ok(next.run(request).await),
-        Some(_) => Err(Refusal::unauthorised("that is not this resource manager's token")),
-        None if request.method().is_safe() => {
-            let _turn = server.readers.acquire().await;
-            Ok(next.run(request).await)
-        }
-        None => Err(Refusal::unauthorised(
-            "this takes the resource manager's token: run as root, name a copy with --token-file, or send it as a bearer token",
-        )),
+impl Server {
+    pub fn new(core: Handle, journal: Journal, token: Token, secret: Token) -> Arc<Self> {
+        Arc::new(Self { core, journal, token, secret, readers: Semaphore::new(MAX_READERS) })
     }
-}
 
-/// The application in the path.
-struct Subject(ApplicationId);
-
-impl<S: Send + Sync> FromRequestParts<S> for Subject {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
-        let Path(id) =
-            Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::invalid)?;
-        id.parse().map(Self).map_err(Refusal::invalid)
-    }
-}
-
-/// The application of a master that has shown its pass. It is checked before the body is read.
-struct Master(ApplicationId);
-
-impl FromRequestParts<Arc<Server>> for Master {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
-        let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        Pass::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
+    pub async fn serve(self: Arc<Self>, port: Port, stop: Stop) -> anyhow::Result<()> {
+        let only_leader = || from_fn_with_state(self.clone(), access::only_leader);
+        let for_daemons = Router::new()
+            .route("/v1/applications/{id}/wishes", post(wish))
+            .route("/v1/heartbeats", post(heartbeat))
+            .route_layer(only_leader())
+            .merge(self.journal.routes_for_peers());
+        let router = Router::new()
+            .route("/v1/ids", post(new_id))
+            .route("/v1/applications", get(list).post(submit))
+            .route("/v1/applications/{id}", get(status))
+            .route("/v1/applications/{id}/kill", post(kill))
+            .route("/v1/applications/{id}/pass", post(pass))
+            .route("/v1/overview", get(overview))
+            .route("/v1/drains", post(drain))
+            .merge(rest::routes())
+            .layer(only_leader())
+            .route("/metrics", get(metrics::page))
+            .merge(self.journal.routes())
+            .layer(from_fn_with_state(self.clone(), access::guard))
+            .merge(for_daemons)
+            .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES));
+        stop.run_until_cancelled(self.journal.settled()).await;
+        http::serve(port, router.with_state(self), stop).await
     }
 }
 
@@ -109,8 +75,16 @@ async fn new_id(State(server): Shared) -> Answer<ApplicationId> {
     server.core.ask(Event::NewId).await.map(Json)
 }
 
-async fn submit(State(server): Shared, Json(submission): Json<Box<Submission>>) -> Answer<()> {
-    server.core.ask(|reply| Event::Submit(submission, reply)).await.map(Json)
+async fn submit(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    Json(submission): Json<Box<Submission>>,
+) -> Answer<()> {
+    caller.act_as(&submission.setting.user)?;
+    let action = format!("submit {}, as {}", submission.id.job(), submission.setting.user);
+    server.core.ask(|reply| Event::Submit(submission, reply)).await?;
+    caller.audit(action);
+    Ok(Json(()))
 }
 
 async fn list(State(server): Shared) -> Answer<Vec<Status>> {
@@ -121,16 +95,29 @@ async fn status(State(server): Shared, Subject(id): Subject) -> Answer<Status> {
     server.core.ask(|reply| Event::Status(id, reply)).await.map(Json)
 }
 
-async fn kill(State(server): Shared, Subject(id): Subject) -> Answer<Status> {
-    server.core.ask(|reply| Event::Kill(id, reply)).await.map(Json)
+async fn kill(State(server): Shared, Owned(id, caller): Owned) -> Answer<Status> {
+    let status = server.core.ask(|reply| Event::Kill(id, reply)).await?;
+    caller.audit(format_args!("kill {}", id.job()));
+    Ok(Json(status))
 }
 
-async fn pass(State(server): Shared, Subject(id): Subject) -> Json<Pass> {
+async fn pass(State(server): Shared, Owned(id, _): Owned) -> Json<Pass> {
     Json(Pass::derive(&server.secret, id))
 }
 
 async fn overview(State(server): Shared) -> Answer<Overview> {
     server.core.ask(Event::Overview).await.map(Json)
+}
+
+async fn drain(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+    Json(drain): Json<Drain>,
+) -> Answer<()> {
+    let action = format!("{} {}", if drain.is_draining { "drain" } else { "undrain" }, drain.host);
+    server.core.ask(|reply| Event::Drain(drain, reply)).await?;
+    caller.audit(action);
+    Ok(Json(()))
 }
 
 async fn wish(
@@ -141,7 +128,11 @@ async fn wish(
     server.core.ask(|reply| Event::Wish(id, wishes, reply)).await.map(Json)
 }
 
-async fn heartbeat(State(server): Shared, Json(question): Json<Sealed>) -> Answer<Sealed> {
+async fn heartbeat(
+    State(server): Shared,
+    _: Worker,
+    Json(question): Json<Sealed>,
+) -> Answer<Sealed> {
     let foreign =
         || Refusal::unauthorised("this node has another scheduler.token than the resource manager");
     let heartbeat = question.open(&server.secret, None).ok_or_else(foreign)?;

@@ -8,14 +8,15 @@ use axum::http::header::LOCATION;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tenantry_access::Caller;
 use tenantry_yarn::Refusal;
 use tenantry_yarn::status::Status;
 
 use super::rest_submission::Context;
-use super::{Answer, Server, Shared, Subject, rest_views as views};
+use super::{Answer, Owned, Server, Shared, Subject, rest_views as views};
 use crate::core::Event;
 
 pub fn routes() -> Router<Arc<Server>> {
@@ -136,14 +137,16 @@ struct Submitter {
 }
 
 async fn submit(
-    State(server): Shared,
+    server: Shared,
+    caller: Extension<Caller>,
     Query(Submitter { user, workflow }): Query<Submitter>,
     body: Bytes,
 ) -> Result<impl IntoResponse, Refusal> {
     let context: Context = serde_json::from_slice(&body).map_err(Refusal::invalid)?;
+    let user = user.or(caller.name().map(Into::into));
     let submission = context.into_submission(user, workflow).map_err(Refusal::invalid)?;
     let location = format!("/ws/v1/cluster/apps/{}", submission.id);
-    server.core.ask(|reply| Event::Submit(Box::new(submission), reply)).await?;
+    let Json(()) = super::submit(server, caller, Json(submission.into())).await?;
     Ok((StatusCode::ACCEPTED, [(LOCATION, location)]))
 }
 
@@ -164,7 +167,7 @@ async fn attempts(server: Shared, id: Subject) -> Answer<Value> {
     Ok(Json(json!({"appAttempts": {"appAttempt": views::attempts(&status)}})))
 }
 
-async fn kill(server: Shared, id: Subject, body: Bytes) -> Result<impl IntoResponse, Refusal> {
+async fn kill(server: Shared, id: Owned, body: Bytes) -> Result<impl IntoResponse, Refusal> {
     let wanted: Value = serde_json::from_slice(&body).map_err(Refusal::invalid)?;
     if wanted["state"] != "KILLED" {
         return Err(Refusal::invalid("the only state that can be set is KILLED"));

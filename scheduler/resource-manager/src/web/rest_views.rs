@@ -27,7 +27,12 @@ pub fn final_status(state: State) -> &'static str {
 }
 
 pub fn node_state(node: &NodeStatus) -> &'static str {
-    if node.is_alive { "RUNNING" } else { "LOST" }
+    match (node.is_alive, node.is_draining) {
+        (false, _) => "LOST",
+        (true, false) => "RUNNING",
+        (true, true) if node.is_idle() => "DECOMMISSIONED",
+        (true, true) => "DECOMMISSIONING",
+    }
 }
 
 pub fn info(overview: &Overview) -> Value {

@@ -6,7 +6,9 @@ use std::str::FromStr;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-/// `hdfs://HOST:PORT/PATH`. As in Hadoop, nothing in the path is escaped.
+const MAX_MASTERS: usize = 9;
+
+/// `hdfs://HOST:PORT/PATH`, or with standbys `hdfs://HOST:PORT,HOST:PORT/PATH`. As in Hadoop, nothing in the path is escaped.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Url {
@@ -14,12 +16,21 @@ pub struct Url {
     path: String,
 }
 
-/// The `HOST:PORT` in a daemon's address, whose `scheme` may be left out.
+/// The `HOST:PORT` in a daemon's address, whose `scheme` may be left out. A master and its standbys
+/// are a list of those, with commas.
 pub fn authority(text: &str, scheme: &str) -> anyhow::Result<String> {
-    let address = text.trim_start_matches(&format!("{scheme}://")).trim_end_matches('/');
-    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    ensure!(has_port && !address.contains('/'), "write {scheme}://HOST:PORT");
-    Ok(address.into())
+    let mut addresses = Vec::new();
+    for url in text.split(',').map(str::trim) {
+        let (given, address) = url.split_once("://").unwrap_or((scheme, url));
+        let address = address.trim_end_matches('/');
+        let has_port =
+            address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let fits = given == scheme || (scheme, given) == ("http", "https");
+        ensure!(fits && has_port && !address.contains('/'), "write {scheme}://HOST:PORT");
+        addresses.push(address);
+    }
+    ensure!(addresses.len() <= MAX_MASTERS, "a list has {MAX_MASTERS} addresses at most");
+    Ok(addresses.join(","))
 }
 
 impl Url {

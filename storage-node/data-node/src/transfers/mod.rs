@@ -3,15 +3,14 @@
 mod receive;
 mod send;
 
-use std::net::TcpStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenantry_access::{Caller, Peer, Port, Right, Stream};
 use tenantry_hdfs::transfer::{Link, Operation, read_message, write_message};
 use tenantry_hdfs::wire::{Answer, Grant, Nothing};
 use tenantry_hdfs::{Exception, Kind, Result};
 use tenantry_meter::{ControlPoint, Workflow};
-use tokio::net::TcpListener;
 
 pub use self::send::copy;
 use crate::Node;
@@ -39,13 +38,13 @@ impl Gate {
 }
 
 /// Accepts connections until it is dropped.
-pub async fn serve(listener: TcpListener, node: Arc<Node>) {
+pub async fn serve(port: Port, node: Arc<Node>) {
     loop {
-        let accepted = listener.accept().await.and_then(|(stream, _)| stream.into_std());
+        let accepted = port.accept().await.into_blocking();
         let host = node.clone();
-        let started = accepted
-            .map_err(Into::into)
-            .and_then(|stream| node.seats.spawn(move || _ = attend(stream, &host)));
+        let started = accepted.map_err(Into::into).and_then(|open| {
+            node.seats.spawn(move || _ = open().map(|(stream, peer)| attend(stream, &peer, &host)))
+        });
         if let Err(why) = started {
             tracing::warn!("a transfer has been turned away: {why}");
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -53,12 +52,17 @@ pub async fn serve(listener: TcpListener, node: Arc<Node>) {
     }
 }
 
-fn attend(stream: TcpStream, node: &Node) -> Result<()> {
-    stream.set_nonblocking(false)?;
+fn attend(stream: Stream, peer: &Peer, node: &Node) -> Result<()> {
     let mut link = Link::accepted(stream, PATIENCE)?;
     loop {
-        link.output.set_read_timeout(Some(IDLE_FOR))?;
+        link.wait_up_to(IDLE_FOR)?;
         let admitted = Operation::read(&mut link.input).and_then(|operation| {
+            let is_change = matches!(operation, Operation::Write(_) | Operation::Copy(_));
+            Caller::by_connection(peer)?.require(if is_change {
+                Right::Write
+            } else {
+                Right::Read
+            })?;
             let subject = operation.subject();
             Ok((node.key.check(subject.token.as_ref(), subject.block.id)?, operation))
         });
@@ -68,14 +72,14 @@ fn attend(stream: TcpStream, node: &Node) -> Result<()> {
         };
         let workflow = Workflow::new(&grant.workflow).unwrap_or_default();
         link.charge_to(workflow.clone());
-        link.output.set_read_timeout(Some(PATIENCE))?;
+        link.wait_up_to(PATIENCE)?;
         let is_read = matches!(operation, Operation::Read(_));
         workflow.scope(|| carry_out(operation, &grant, &mut link, node))?;
         if !is_read {
             return Ok(());
         }
         // A reader that wants to use the connection again first says that all was well.
-        link.output.set_read_timeout(Some(IDLE_FOR))?;
+        link.wait_up_to(IDLE_FOR)?;
         read_message::<Nothing>(&mut link.input)?;
     }
 }

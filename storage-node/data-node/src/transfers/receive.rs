@@ -2,11 +2,11 @@
 //! both it and all the nodes below have it.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use tenantry_access::Stream;
 use tenantry_hdfs::transfer::{Link, Packet, open_pipeline, read_message, write_message};
 use tenantry_hdfs::wire::{Ack, Answer, Stage, Status, WriteBlock};
 use tenantry_hdfs::{Kind, Result, Scheme};
@@ -50,7 +50,8 @@ pub fn receive(request: WriteBlock, capacity: u64, link: &mut Link, node: &Node)
         &Answer { bad_node: Some(String::new()), ..Answer::default() },
     )?;
 
-    let mut responder = Responder { upstream: &link.output, acknowledge: writing.acknowledger() };
+    let mut responder =
+        Responder { upstream: link.output.clone(), acknowledge: writing.acknowledger() };
     let mut intake = Intake { node, writing, stage, scheme, capacity };
     let outcome = match &mut downstream {
         None => intake.run(&mut link.input, None, |receipt| responder.respond(receipt, &[])),
@@ -66,7 +67,7 @@ pub fn receive(request: WriteBlock, capacity: u64, link: &mut Link, node: &Node)
     };
     drop((intake, downstream));
     // Hanging up first would get this node blamed, whatever its last ack says.
-    link.output.set_read_timeout(Some(LINGER_FOR))?;
+    link.wait_up_to(LINGER_FOR)?;
     io::copy(&mut link.input.by_ref().take(LINGER_BYTES), &mut io::sink()).ok();
     outcome
 }
@@ -100,7 +101,7 @@ impl Intake<'_> {
     fn run(
         &mut self,
         upstream: &mut impl Read,
-        mut downstream: Option<&mut TcpStream>,
+        mut downstream: Option<&mut Stream>,
         mut deliver: impl FnMut(Receipt) -> Result<()>,
     ) -> Result<()> {
         let mut packet = Packet::default();
@@ -144,12 +145,12 @@ impl Intake<'_> {
     }
 }
 
-struct Responder<'a, F> {
-    upstream: &'a TcpStream,
+struct Responder<F> {
+    upstream: Stream,
     acknowledge: F,
 }
 
-impl<F: Fn(u64)> Responder<'_, F> {
+impl<F: Fn(u64)> Responder<F> {
     /// Fails, after it has said so upstream, unless every node has stored the packet.
     fn respond(&mut self, receipt: Receipt, below: &[i32]) -> Result<()> {
         let statuses: Vec<_> =
@@ -162,7 +163,7 @@ impl<F: Fn(u64)> Responder<'_, F> {
         is_stored.then_some(()).ok_or_else(|| Kind::Io.because("the pipeline has broken"))
     }
 
-    fn relay(&mut self, receipts: &Receiver<Receipt>, acks: &mut BufReader<TcpStream>) {
+    fn relay(&mut self, receipts: &Receiver<Receipt>, acks: &mut BufReader<Stream>) {
         let outcome = receipts.iter().try_for_each(|receipt| {
             let below =
                 (receipt.status == Status::Success).then(|| match read_message::<Ack>(acks) {

@@ -25,7 +25,7 @@ use tenantry_hdfs::{Exception, Kind, Result, Scheme};
 use self::files::{Mark, Name, Phase};
 pub use self::reading::Reading;
 pub use self::writing::Writing;
-use crate::news::News;
+use crate::news::{Audience, News};
 
 pub struct Volume {
     /// Changes that the name node has yet to hear of.
@@ -147,10 +147,15 @@ impl Volume {
         Ok((figures.f_blocks * figures.f_frsize, figures.f_bavail * figures.f_frsize))
     }
 
-    /// Makes news of every replica.
-    pub fn announce_all(&self) {
+    /// Makes news of every replica, for one name node.
+    pub fn announce_all(&self, audience: Audience) {
+        self.news.subscribe(audience);
         let slots: Vec<_> = self.slots.lock().values().cloned().collect();
-        slots.iter().for_each(|slot| _ = self.announce(&mut slot.replica.lock()));
+        for slot in slots {
+            let mut replica = slot.replica.lock();
+            self.count(&mut replica);
+            self.news.tell(audience, replica.summary());
+        }
     }
 
     /// How much of a block a new reader may count on.
@@ -220,9 +225,13 @@ impl Volume {
 
     /// Returns the number of that piece of news.
     fn announce(&self, replica: &mut Replica) -> u64 {
+        self.count(replica);
+        self.news.add(replica.summary())
+    }
+
+    fn count(&self, replica: &mut Replica) {
         let counted = std::mem::replace(&mut replica.counted, replica.length);
         self.used.fetch_add(replica.length.wrapping_sub(counted), Ordering::Relaxed);
-        self.news.add(replica.summary())
     }
 
     /// Passes a failure on. If it shows that the replica is damaged, the name node hears of that.

@@ -14,6 +14,8 @@ const CLIENT: &str = "tenantry";
 
 /// The bytes of a file as it was when it was opened. They have passed their checksums.
 pub struct Reader {
+    /// With the path, for when the tokens have expired.
+    name_node: (Connection, String),
     blocks: Vec<LocatedBlock>,
     /// What is left to be fetched, in the file.
     wanted: Range<u64>,
@@ -34,6 +36,7 @@ impl Reader {
         }
         let length = blocks.last().map_or(0, |last| last.block.end(last.offset));
         Ok(Self {
+            name_node: (name_node.sibling(), path.into()),
             blocks,
             wanted: 0..length,
             source: None,
@@ -61,13 +64,27 @@ impl Reader {
     /// Gets the next packet. A node that fails is not asked for that block again.
     fn fetch(&mut self) -> Result<()> {
         let at = self.blocks.partition_point(|it| it.block.end(it.offset) <= self.wanted.start);
-        let mut failure = Kind::Io.because("no data node has a sound replica");
+        let (mut failure, mut has_renewed) =
+            (Kind::Io.because("no data node has a sound replica"), false);
         while let Some(node) = self.blocks[at].nodes.first().cloned() {
             let Err(why) = self.fetch_from(&node, at) else { return Ok(()) };
+            if why.kind == Kind::BadToken && !std::mem::replace(&mut has_renewed, true) {
+                self.renew_tokens()?;
+                continue;
+            }
             failure = why.during(node.address.name());
             self.blocks[at].nodes.remove(0);
         }
         Err(failure.during(format_args!("cannot read block {}", self.blocks[at].block.id)))
+    }
+
+    fn renew_tokens(&mut self) -> Result<()> {
+        let (name_node, path) = &mut self.name_node;
+        for (old, new) in self.blocks.iter_mut().zip(name_node.locate(path)?.blocks) {
+            // If the path has come to name another file, its tokens fit none of these blocks.
+            old.token = new.token;
+        }
+        Ok(())
     }
 
     fn fetch_from(&mut self, node: &Node, at: usize) -> Result<()> {

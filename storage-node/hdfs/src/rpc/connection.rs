@@ -1,14 +1,15 @@
-//! The calling side of RPC: blocking, and one call at a time.
+//! The calling side of RPC: blocking, and one call at a time. Of several name nodes, it follows the leader.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
-use std::time::Duration;
+use std::io::{ErrorKind, Read, Write};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use prost::Message;
+use tenantry_access::Stream;
 use tenantry_meter::Socket;
 
-use super::frame;
+use super::{frame, leader};
 use crate::calls::Method;
 use crate::transfer::connect;
 use crate::wire::reply_header::Outcome;
@@ -18,9 +19,16 @@ use crate::{Kind, Result};
 const MAX_REPLY_BYTES: u32 = 128 << 20;
 /// As Hadoop's, and so longer than any throttle holds a call.
 const PATIENCE: Duration = Duration::from_secs(120);
+/// A leader that is silent for this long may be throttling the call, or may have been replaced.
+const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+/// With not even a standby in reach, there is no election to wait for.
+const ALL_SILENT_FOR: Duration = Duration::from_secs(10);
 
 /// A connection that is made when it is needed, and again after it has broken.
 pub struct Connection {
+    addresses: String,
+    /// The one of those that it calls.
     address: String,
     protocol: &'static str,
     user: String,
@@ -28,14 +36,15 @@ pub struct Connection {
     patience: Duration,
     client: [u8; 16],
     calls: i32,
-    stream: Option<Socket<TcpStream>>,
+    stream: Option<Socket<Stream>>,
 }
 
 impl Connection {
-    /// To `HOST:PORT`, for one of the protocols in [`calls`](crate::calls).
-    pub fn new(address: &str, protocol: &'static str, user: &str) -> Self {
+    /// To `HOST:PORT` or a list of those with commas, for one of the protocols in [`calls`](crate::calls).
+    pub fn new(addresses: &str, protocol: &'static str, user: &str) -> Self {
         Self {
-            address: address.into(),
+            addresses: addresses.into(),
+            address: leader::guess(addresses).into(),
             protocol,
             user: user.into(),
             context: None,
@@ -59,7 +68,7 @@ impl Connection {
     /// Another one like it.
     pub fn sibling(&self) -> Self {
         let context = self.context.clone();
-        Self { context, ..Self::new(&self.address, self.protocol, &self.user) }
+        Self { context, ..Self::new(&self.addresses, self.protocol, &self.user) }
     }
 
     /// Calls a method.
@@ -77,20 +86,87 @@ impl Connection {
             &request.encode_to_vec(),
         ]);
 
-        // A kept connection may have ended meanwhile. The server knows a repeated call by its number.
-        let reply = match self.stream.take().map(|stream| exchange(stream, &call)) {
+        // Any name node knows a repeated call by its number.
+        let began = Instant::now();
+        loop {
+            let why = match self.attempt(&call) {
+                Ok(Ok(reply)) => return Ok(Reply::decode(reply)?),
+                Ok(Err(refusal)) if refusal.kind != Kind::Standby => return Err(refusal),
+                Ok(Err(why)) | Err(why) => why,
+            };
+            if !self.has_standbys() || began.elapsed() > self.patience {
+                return Err(why);
+            }
+            (self.stream, self.address) = (None, self.await_leader(began)?);
+        }
+    }
+
+    fn has_standbys(&self) -> bool {
+        self.addresses.len() > self.address.len()
+    }
+
+    fn await_leader(&self, began: Instant) -> Result<String> {
+        let mut heard_at = Instant::now();
+        loop {
+            thread::sleep(ASK_AGAIN_AFTER);
+            match leader::find(&self.addresses, &self.user) {
+                Err(why) if why.kind == Kind::Standby && began.elapsed() < self.patience => {
+                    heard_at = Instant::now()
+                }
+                Err(why) if why.kind == Kind::Io && heard_at.elapsed() < ALL_SILENT_FOR => {}
+                found => return found,
+            }
+        }
+    }
+
+    /// The outer error is the connection's, and the inner one the server's answer.
+    fn attempt(&mut self, call: &[u8]) -> Result<Result<Bytes>> {
+        // A kept connection may have ended meanwhile.
+        let reply = match self.stream.take().map(|stream| self.exchange(stream, call)) {
+            Some(Err(why)) if self.has_standbys() => Err(why),
             Some(Ok(reply)) => Ok(reply),
-            _ => self.open().and_then(|stream| exchange(stream, &call)),
+            _ => self.open().and_then(|stream| self.exchange(stream, call)),
         };
         let (stream, mut reply) =
             reply.map_err(|why| why.during(format_args!("no answer from {}", self.address)))?;
 
         let header = ReplyHeader::decode(frame::next_part(&mut reply)?)?;
         self.stream = (header.outcome() != Outcome::Fatal).then_some(stream);
-        match header.outcome() {
-            Outcome::Success => Ok(Reply::decode(frame::next_part(&mut reply)?)?),
+        Ok(match header.outcome() {
+            Outcome::Success => frame::next_part(&mut reply),
             _ => Err(Kind::of_class(header.exception()).because(header.message())),
+        })
+    }
+
+    fn exchange(&self, mut stream: Socket<Stream>, call: &[u8]) -> Result<(Socket<Stream>, Bytes)> {
+        stream.write_all(call)?;
+        if self.has_standbys() {
+            self.await_reply(stream.get_ref())?;
         }
+        let mut length = [0; 4];
+        stream.read_exact(&mut length)?;
+        let length = u32::from_be_bytes(length);
+        if length > MAX_REPLY_BYTES {
+            return Err(Kind::Malformed.because("it does not speak Hadoop's RPC"));
+        }
+        let mut reply = vec![0; length as usize];
+        stream.read_exact(&mut reply)?;
+        Ok((stream, reply.into()))
+    }
+
+    /// Fails as soon as another name node leads.
+    fn await_reply(&self, stream: &Stream) -> Result<()> {
+        let began = Instant::now();
+        while let Err(silence) = stream.socket().peek(&mut [0]) {
+            let is_replaced =
+                || leader::find(&self.addresses, &self.user).is_ok_and(|it| it != self.address);
+            let is_waiting =
+                matches!(silence.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted);
+            if !is_waiting || began.elapsed() > self.patience || is_replaced() {
+                return Err(silence.into());
+            }
+        }
+        Ok(())
     }
 
     fn header(&self, call: i32) -> Vec<u8> {
@@ -105,8 +181,9 @@ impl Connection {
         header.encode_to_vec()
     }
 
-    fn open(&self) -> Result<Socket<TcpStream>> {
-        let mut stream = Socket::new(connect(&self.address, self.patience)?)?;
+    fn open(&self) -> Result<Socket<Stream>> {
+        let patience = if self.has_standbys() { LOOK_AROUND_EVERY } else { self.patience };
+        let mut stream = Socket::new(connect(&self.address, patience)?)?;
         let greeting = Greeting {
             user: Some(greeting::User { name: Some(self.user.clone()) }),
             protocol: Some(self.protocol.into()),
@@ -115,17 +192,4 @@ impl Connection {
         stream.write_all(&[frame::MAGIC, &[frame::VERSION, 0, 0][..], &greeting].concat())?;
         Ok(stream)
     }
-}
-
-fn exchange(mut stream: Socket<TcpStream>, call: &[u8]) -> Result<(Socket<TcpStream>, Bytes)> {
-    stream.write_all(call)?;
-    let mut length = [0; 4];
-    stream.read_exact(&mut length)?;
-    let length = u32::from_be_bytes(length);
-    if length > MAX_REPLY_BYTES {
-        return Err(Kind::Malformed.because("it does not speak Hadoop's RPC"));
-    }
-    let mut reply = vec![0; length as usize];
-    stream.read_exact(&mut reply)?;
-    Ok((stream, reply.into()))
 }

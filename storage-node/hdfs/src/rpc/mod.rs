@@ -2,6 +2,7 @@
 
 mod connection;
 mod frame;
+mod leader;
 mod server;
 
 pub use connection::Connection;

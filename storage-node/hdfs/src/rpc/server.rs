@@ -5,13 +5,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use prost::Message;
+use tenantry_access::{Arrival, Caller, Duplex, Port};
 use tenantry_meter::{Recorder, Wire, Within, Workflow};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::frame::{self, Call, Request};
 use crate::wire::Sasl;
@@ -28,6 +27,7 @@ const MAX_ANSWERS_AT_ONCE: usize = 32;
 const GREET_WITHIN: Duration = Duration::from_secs(20);
 /// Clients renew their leases and ping far more often.
 const IDLE_FOR: Duration = Duration::from_secs(20 * 60);
+const LINGER_FOR: Duration = Duration::from_millis(200);
 const READ_REPLY_WITHIN: Duration = Duration::from_secs(60);
 
 /// With many connections, this is where calls queue.
@@ -42,16 +42,19 @@ pub trait Service: Send + Sync + 'static {
     fn greet(
         &self,
         user: String,
+        caller: Caller,
         peer: IpAddr,
     ) -> impl Future<Output = Result<Self::Session>> + Send;
 
     /// Whom a call is for.
     fn workflow(&self, session: &Self::Session, call: &Call) -> Workflow;
 
-    /// Waits until the current workflow may make a call.
-    fn admit(&self, _: &Call) -> impl Future<Output = Result<()>> + Send {
-        async { Ok(()) }
-    }
+    /// Refuses a call that is not the caller's to make, and waits until the current workflow may make it.
+    fn admit(
+        &self,
+        session: &Self::Session,
+        call: &Call,
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// The encoded reply. This is cancelled if the client hangs up.
     fn answer(
@@ -70,33 +73,24 @@ pub trait Service: Send + Sync + 'static {
 }
 
 /// Serves until it is dropped.
-pub async fn serve(listener: TcpListener, service: Arc<impl Service>) {
+pub async fn serve(port: Port, service: Arc<impl Service>) {
     let mut connections = JoinSet::new();
     loop {
-        let accepted = listener.accept().await;
+        let arrival = port.accept().await;
         while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
-                connections.spawn(attend(stream, peer.ip().to_canonical(), service.clone()));
-            }
-            Ok((stream, _)) => {
-                let why = Kind::Busy.because(format!("{MAX_CONNECTIONS} connections are open"));
-                stream
-                    .into_std()
-                    .and_then(|mut it| std::io::Write::write(&mut it, &frame::farewell(why)))
-                    .ok();
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_secs(1)).await;
-            }
+        if connections.len() < MAX_CONNECTIONS {
+            connections.spawn(attend(arrival, service.clone()));
+        } else {
+            let why = Kind::Busy.because(format!("{MAX_CONNECTIONS} connections are open"));
+            let refuse = |mut stream| std::io::Write::write(&mut stream, &frame::farewell(why));
+            arrival.stream.into_std().and_then(refuse).ok();
         }
     }
 }
 
 /// The half of a connection that its calls share.
 struct Outlet {
-    writer: Mutex<OwnedWriteHalf>,
+    writer: Mutex<WriteHalf<Duplex>>,
     wire: Wire,
     answers: Semaphore,
 }
@@ -105,7 +99,8 @@ impl Outlet {
     async fn send(&self, frame: &[u8]) -> Result<()> {
         let mut writer = self.writer.lock().await;
         self.wire.sent(frame.len());
-        let Ok(sent) = timeout(READ_REPLY_WITHIN, writer.write_all(frame)).await else {
+        let send = async { writer.write_all(frame).await.and(writer.flush().await) };
+        let Ok(sent) = timeout(READ_REPLY_WITHIN, send).await else {
             // Half a frame is out, so nothing may follow it.
             writer.shutdown().await?;
             return Err(Kind::Io.because("the client does not read its replies"));
@@ -114,34 +109,52 @@ impl Outlet {
     }
 }
 
-async fn attend(stream: TcpStream, peer: IpAddr, service: Arc<impl Service>) -> Result<()> {
-    stream.set_nodelay(true)?;
-    let wire = Wire::of(&stream)?;
-    let (reader, writer) = stream.into_split();
+type Inlet = BufReader<ReadHalf<Duplex>>;
+
+async fn attend(arrival: Arrival, service: Arc<impl Service>) -> Result<()> {
+    let wire = Wire::of(&arrival.stream)?;
+    let (stream, peer) = arrival.open().await?;
+    let (reader, writer) = tokio::io::split(stream);
     let outlet = Arc::new(Outlet {
         writer: Mutex::new(writer),
         wire,
         answers: Semaphore::new(MAX_ANSWERS_AT_ONCE),
     });
-    match converse(BufReader::new(reader), &outlet, peer, service).await {
-        Err(why) if why.kind != Kind::Io => outlet.send(&frame::farewell(why)).await,
-        outcome => outcome,
+    let mut reader = BufReader::new(reader);
+    let conversation = async {
+        let user = within(GREET_WITHIN, shake_hands(&mut reader, &outlet)).await?;
+        let caller = Caller::by_connection(&peer)?;
+        let session = service.greet(user, caller.clone(), peer.ip).await?;
+        tokio::select! {
+            outcome = converse(&mut reader, &outlet, session.into(), service) => outcome,
+            () = caller.revocation() => Ok(()),
+        }
+    };
+    match conversation.await {
+        Err(why) if why.kind != Kind::Io => outlet.send(&frame::farewell(why)).await?,
+        outcome => return outcome,
     }
+    // Hanging up on a call that has not been read would reset the connection, and lose the reason.
+    timeout(
+        LINGER_FOR,
+        tokio::io::copy(&mut reader.take(MAX_FRAME_BYTES.into()), &mut tokio::io::sink()),
+    )
+    .await
+    .ok();
+    Ok(())
 }
 
-async fn converse(
-    mut reader: BufReader<OwnedReadHalf>,
+async fn converse<S: Service>(
+    reader: &mut Inlet,
     outlet: &Arc<Outlet>,
-    peer: IpAddr,
-    service: Arc<impl Service>,
+    session: Arc<S::Session>,
+    service: Arc<S>,
 ) -> Result<()> {
-    let user = within(GREET_WITHIN, shake_hands(&mut reader, outlet)).await?;
-    let session = Arc::new(service.greet(user, peer).await?);
     let (mut calls, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)));
     // Whose a call is shows only once it is read. Most likely it is the last one's.
     let mut workflow = Workflow::default();
     loop {
-        let next = RUNTIME.polls(within(IDLE_FOR, receive(&mut reader)));
+        let next = RUNTIME.polls(within(IDLE_FOR, receive(reader)));
         let (request, size) = next.within(workflow.clone()).await?;
         let call = match request {
             Request::Call(call) => call,
@@ -154,7 +167,7 @@ async fn converse(
         let place = room.clone().acquire_many_owned(size.max(MIN_CALL_BYTES) as u32).await;
         let answer = async move {
             outlet.wire.received(size);
-            let admitted = service.admit(&call).await;
+            let admitted = service.admit(&session, &call).await;
             let _held = (place, outlet.answers.acquire().await);
             let outcome = match admitted {
                 Ok(()) => service.answer(&session, &call).await,
@@ -174,7 +187,7 @@ async fn converse(
 }
 
 /// Returns the user's name.
-async fn shake_hands(reader: &mut BufReader<OwnedReadHalf>, outlet: &Outlet) -> Result<String> {
+async fn shake_hands(reader: &mut Inlet, outlet: &Outlet) -> Result<String> {
     let mut preamble = [0; 7];
     reader.read_exact(&mut preamble).await?;
     if !preamble.starts_with(frame::MAGIC) || preamble[4] != frame::VERSION {
@@ -193,7 +206,7 @@ async fn shake_hands(reader: &mut BufReader<OwnedReadHalf>, outlet: &Outlet) -> 
 }
 
 /// Returns the frame's size too.
-async fn receive(reader: &mut BufReader<OwnedReadHalf>) -> Result<(Request, usize)> {
+async fn receive(reader: &mut Inlet) -> Result<(Request, usize)> {
     let length = reader.read_u32().await?;
     if length > MAX_FRAME_BYTES {
         let why = format!("a call may have at most {MAX_FRAME_BYTES} bytes, not {length}");

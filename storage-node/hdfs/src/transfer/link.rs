@@ -4,6 +4,7 @@ use std::io::{self, BufReader};
 use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
+use tenantry_access::Stream;
 use tenantry_meter::{Wire, Workflow};
 
 use crate::Result;
@@ -14,14 +15,15 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 1024;
 
 /// Connects to `HOST:PORT`. Each read and write then has `patience`.
-pub fn connect(address: &str, patience: Duration) -> Result<TcpStream> {
+pub fn connect(address: &str, patience: Duration) -> Result<Stream> {
     let mut outcome = Err(io::Error::other("the host has no address"));
     for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WITHIN));
+        outcome =
+            outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WITHIN.min(patience)));
     }
     let stream = outcome?;
     prepare(&stream, patience)?;
-    Ok(stream)
+    Ok(Stream::to_daemon(stream, address)?)
 }
 
 fn prepare(stream: &TcpStream, patience: Duration) -> io::Result<()> {
@@ -33,16 +35,16 @@ fn prepare(stream: &TcpStream, patience: Duration) -> io::Result<()> {
 /// The two directions can be used from two threads.
 pub struct Link {
     /// The way in.
-    pub input: BufReader<TcpStream>,
+    pub input: BufReader<Stream>,
     /// The way out.
-    pub output: TcpStream,
+    pub output: Stream,
     wire: Wire,
 }
 
 impl Link {
     /// Takes a connection that has been accepted.
-    pub fn accepted(stream: TcpStream, patience: Duration) -> Result<Self> {
-        prepare(&stream, patience)?;
+    pub fn accepted(stream: Stream, patience: Duration) -> Result<Self> {
+        prepare(stream.socket(), patience)?;
         Self::over(stream)
     }
 
@@ -53,8 +55,8 @@ impl Link {
         Ok(link)
     }
 
-    fn over(stream: TcpStream) -> Result<Self> {
-        let input = BufReader::with_capacity(BUFFER_BYTES, stream.try_clone()?);
+    fn over(stream: Stream) -> Result<Self> {
+        let input = BufReader::with_capacity(BUFFER_BYTES, stream.clone());
         Ok(Self { input, wire: Wire::of(&stream)?, output: stream })
     }
 
@@ -63,8 +65,13 @@ impl Link {
         self.wire.tag(workflow);
     }
 
+    /// Gives each read from now on this long.
+    pub fn wait_up_to(&self, patience: Duration) -> Result<()> {
+        Ok(self.output.socket().set_read_timeout(Some(patience))?)
+    }
+
     /// Ends both directions, and so wakes whoever waits on either.
-    pub fn hang_up(stream: &TcpStream) {
-        stream.shutdown(Shutdown::Both).ok();
+    pub fn hang_up(stream: &Stream) {
+        stream.socket().shutdown(Shutdown::Both).ok();
     }
 }

@@ -98,7 +98,10 @@ impl Answer {
     pub fn accepted(self) -> Result<Self> {
         match Status::try_from(self.status) {
             Ok(Status::Success) => Ok(self),
-            _ => Err(Kind::Io.because(self.message.as_deref().unwrap_or("it has refused"))),
+            status => {
+                let kind = if status == Ok(Status::BadToken) { Kind::BadToken } else { Kind::Io };
+                Err(kind.because(self.message.as_deref().unwrap_or("it has refused")))
+            }
         }
     }
 }

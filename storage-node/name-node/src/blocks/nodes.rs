@@ -34,7 +34,7 @@ pub struct Node {
     pub health: Health,
     pub session: u64,
     pub heard: Option<Instant>,
-    /// Whether it has reported all that it had when it registered.
+    /// Whether it has reported all that it had when it registered, and since it has known this leader.
     pub has_reported: bool,
     pub is_leaving: bool,
     pub capacity: u64,
@@ -82,6 +82,11 @@ impl Nodes {
     pub fn times_heard(&mut self) -> impl Iterator<Item = &mut Instant> {
         let alive = self.by_id.values_mut().filter(|node| node.health != Health::Dead);
         alive.filter_map(|node| node.heard.as_mut())
+    }
+
+    /// Makes each count as one that has yet to report in full.
+    pub fn await_reports(&mut self) {
+        self.by_id.values_mut().for_each(|node| node.has_reported = false);
     }
 
     /// How many serve, as of the last [`Self::examine`].

@@ -61,6 +61,9 @@ impl Namesystem {
 
     pub fn register(&mut self, _: &Caller, request: Register) -> Result<Registered> {
         self.key.admit(&request.proof)?;
+        if self.tree.size() == 0 {
+            return Err(Kind::Standby.because("this name node has no namespace yet"));
+        }
         if let Some(other) = request.cluster.filter(|cluster| *cluster != self.cluster) {
             let why =
                 format!("its folder belongs to the store {other}, and this is {}", self.cluster);
@@ -100,11 +103,16 @@ impl Namesystem {
             (report.capacity, report.used, report.available);
         (node.transfers, node.heard, node.health) =
             (report.transfers, Some(self.now.instant), Health::Well);
-        node.has_reported |= !report.has_more;
+        node.has_reported |=
+            !report.has_more && (report.epoch.is_none() || report.epoch >= self.epoch);
         report.replicas.into_iter().for_each(|replica| self.blocks.note(id, replica));
         self.blocks.end_copies(&report.ended_copies);
         self.leave_safe_mode_if_ready();
-        Ok(if self.mode == Mode::Serving { self.orders_for(id) } else { Orders::default() })
+        let orders = match self.epoch {
+            Some(_) if self.mode == Mode::Serving => self.orders_for(id),
+            _ => Orders::default(),
+        };
+        Ok(Orders { epoch: self.epoch, is_standby: Some(self.epoch.is_none()), ..orders })
     }
 
     pub fn set_safe_mode(&mut self, caller: &Caller, request: SetSafeMode) -> Result<Verdict> {
@@ -113,14 +121,19 @@ impl Namesystem {
             Ok(Action::Leave | Action::ForceExit) => Mode::Serving,
             _ => return Ok(Verdict { result: self.mode != Mode::Serving }),
         };
-        caller.user.require_super("change the safe mode")?;
+        caller.require_operator(if mode == Mode::Held {
+            "enter safe mode"
+        } else {
+            "leave safe mode"
+        })?;
         self.mode = mode;
         Ok(Verdict { result: mode != Mode::Serving })
     }
 
     pub fn decommission(&mut self, caller: &Caller, request: Decommission) -> Result<wire::Nodes> {
         self.require_serving()?;
-        caller.user.require_super("decommission a data node")?;
+        let action = if request.is_leaving { "decommission" } else { "recommission" };
+        caller.require_operator(&format!("{action} {}", request.node))?;
         let is_meant = |(_, node): &(NodeId, &Node)| {
             let address = &node.address;
             [&address.id, &address.host, &address.ip, &address.name()].contains(&&request.node)
@@ -190,14 +203,19 @@ impl Namesystem {
         Ok(nodes[*best].address.clone())
     }
 
-    pub(super) fn leave_safe_mode_if_ready(&mut self) {
+    /// Whether the data nodes have reported nearly every block, now or at some time before.
+    pub fn knows_its_blocks(&self) -> bool {
         let census = self.blocks.census;
-        if self.mode == Mode::Starting && census.missing <= census.finished / TOLERANCE {
+        self.mode != Mode::Starting || census.missing <= census.finished / TOLERANCE
+    }
+
+    pub(super) fn leave_safe_mode_if_ready(&mut self) {
+        if self.mode == Mode::Starting && self.knows_its_blocks() {
             self.mode = Mode::Serving;
         }
     }
 
-    fn examine_nodes(&mut self) {
+    pub(super) fn examine_nodes(&mut self) {
         for node in self.blocks.nodes.examine(self.now.instant, self.settings.dead_after) {
             tracing::warn!("the data node {} is dead", self.blocks.nodes[node].address.name());
             self.blocks.forget(node);
@@ -212,9 +230,9 @@ impl Namesystem {
             orders::Copy { serial: copy.serial, to: system("replication").scope(locate) }
         });
         Orders {
-            must_register: false,
             removals: doomed.map(|(&block, &stamp)| orders::Removal { block, stamp }).collect(),
             copies: copies.collect(),
+            ..Orders::default()
         }
     }
 

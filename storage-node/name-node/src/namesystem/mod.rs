@@ -20,15 +20,16 @@ use std::time::{Duration, Instant, SystemTime};
 use fastrand::Rng;
 use prost::Message;
 use tenantry_hdfs::{Key, Kind, Result};
+use tenantry_service::journal::Epoch;
 
 pub use self::cluster::Overview;
 pub use self::recovery::Recovery;
 use crate::blocks::Blocks;
 use crate::caller::SUPERGROUP;
 use crate::edits::edit::Change;
-use crate::edits::{Add, Begin, Edit, Edits};
+use crate::edits::{Add, Begin, Edit, Edits, Reply};
 use crate::leases::Leases;
-use crate::retries::Retries;
+use crate::retries::{CallId, Retries};
 use crate::tree::{InodeId, ROOT, Tree};
 
 /// The version of `edits.proto`.
@@ -73,6 +74,10 @@ pub struct Namesystem {
     /// Set before each call that may change anything.
     pub now: Now,
     pub retries: Retries,
+    /// Whether another name node may be the one that gets a repeated call.
+    pub has_standbys: bool,
+    /// Of its term, if it leads. A standby commits nothing, and gives no orders.
+    pub epoch: Option<Epoch>,
     tree: Tree,
     blocks: Blocks,
     leases: Leases,
@@ -93,6 +98,8 @@ impl Namesystem {
         Self {
             now,
             retries: Retries::default(),
+            has_standbys: false,
+            epoch: None,
             tree: Tree::default(),
             blocks: Blocks::default(),
             leases: Leases::default(),
@@ -107,9 +114,19 @@ impl Namesystem {
         }
     }
 
-    /// Ends the loading. If nothing was stored, this begins a new store.
-    pub fn start(&mut self, superuser: &str, now: Now) {
-        (self.now, self.started) = (now, now.instant);
+    /// Makes it empty again.
+    pub fn clear(&mut self) {
+        let empty = Self::new(self.settings, self.key.clone(), self.rng.fork(), self.now);
+        *self = Self { has_standbys: self.has_standbys, ..empty };
+    }
+
+    /// Begins to lead. If nothing was stored, this begins a new store.
+    pub fn start(&mut self, superuser: &str, epoch: Epoch) {
+        let now = self.now;
+        (self.epoch, self.started) = (Some(epoch), now.instant);
+        // Only the last leader has heard the writers, and it may have ordered removals that have yet to be reported.
+        self.leases.times_renewed().for_each(|renewed| *renewed = now.instant);
+        self.blocks.nodes.await_reports();
         if self.tree.size() == 0 {
             let cluster = format!("tenantry-{:016x}", self.rng.u64(..));
             // As in HDFS, whose clients take negative IDs for erasure coding and 0 for none.
@@ -120,6 +137,7 @@ impl Namesystem {
             let root = Add { id: ROOT, owner, group, mode: 0o755, ..Add::default() };
             self.commit(Change::Add(Add { modified: now.millis, ..root }));
         }
+        self.examine_nodes();
         self.blocks.survey_soon();
         self.leave_safe_mode_if_ready();
     }
@@ -129,13 +147,32 @@ impl Namesystem {
         std::mem::take(&mut self.unlogged)
     }
 
-    pub fn has_changed(&self) -> bool {
-        !self.unlogged.is_empty()
+    /// Keeps the reply to a call, if that has changed anything.
+    pub fn remember_reply(&mut self, call: CallId, reply: &[u8]) {
+        if self.unlogged.is_empty() {
+            return;
+        }
+        if self.has_standbys {
+            self.log(Edits { edits: Vec::new(), replies: vec![call.with(reply)] });
+        }
+        self.retries.remember(call, reply.into(), self.now.instant);
+    }
+
+    /// Those that belong in an image.
+    pub fn shared_replies(&self) -> impl Iterator<Item = Reply> {
+        self.has_standbys.then(|| self.retries.all()).into_iter().flatten()
+    }
+
+    pub fn require_lead(&self) -> Result<()> {
+        self.epoch.map(drop).ok_or_else(|| Kind::Standby.because("this name node no longer leads"))
     }
 
     fn commit(&mut self, change: Change) {
         self.apply(&change);
-        let edits = Edits { edits: vec![Edit { change: Some(change) }] };
+        self.log(Edits { edits: vec![Edit { change: Some(change) }], replies: Vec::new() });
+    }
+
+    fn log(&mut self, edits: Edits) {
         // Encoded lists join up into one list.
         edits.encode(&mut self.unlogged).expect("a vector grows");
     }

@@ -19,6 +19,9 @@ use crate::tree::InodeId;
 const PAGE: usize = 1000;
 const DISK: i32 = 1;
 
+/// How long a block token holds: ten hours, as in HDFS.
+const TOKEN_MILLIS: u64 = 10 * 3_600_000;
+
 impl Namesystem {
     pub fn status(&self, caller: &Caller, request: OnPath) -> Result<MaybeStatus> {
         Ok(MaybeStatus {
@@ -146,8 +149,9 @@ impl Namesystem {
         capacity: u64,
     ) -> LocatedBlock {
         let (block, workflow) = (&self.blocks[id], Workflow::current());
-        let grant =
-            Grant { block: id, capacity, workflow: workflow.name().unwrap_or_default().into() };
+        let (workflow, expires) =
+            (workflow.name().unwrap_or_default().into(), Some(self.now.millis + TOKEN_MILLIS));
+        let grant = Grant { block: id, capacity, workflow, expires };
         let describe = |id: &NodeId| {
             let node = &self.blocks.nodes[*id];
             wire::Node {

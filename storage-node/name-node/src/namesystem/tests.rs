@@ -19,7 +19,11 @@ fn root() -> Caller {
         is_super: true,
         workflow: Default::default(),
     };
-    Caller { user: Arc::new(user), ip: [127, 0, 0, 1].into() }
+    Caller {
+        user: Arc::new(user),
+        ip: [127, 0, 0, 1].into(),
+        credential: tenantry_access::Caller::Owner("test".into()),
+    }
 }
 
 fn blank() -> Namesystem {
@@ -34,7 +38,7 @@ struct Played {
 impl Played {
     fn with_nodes(count: u32) -> Self {
         let mut played = Self { state: blank(), sessions: Vec::new() };
-        played.state.start("root", Now::read());
+        played.state.start("root", 1);
         for node in 0..count {
             let address =
                 NodeAddress { id: node.to_string(), transfer_port: node, ..Default::default() };

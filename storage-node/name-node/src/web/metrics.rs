@@ -1,7 +1,7 @@
 //! The store's health, as Prometheus text. What each workflow uses is in the controller's metrics.
 
-use prometheus::{Gauge, Registry, TextEncoder};
 use tenantry_hdfs::{Kind, Result};
+use tenantry_service::metrics::gauges;
 
 use crate::namesystem::Overview;
 
@@ -31,14 +31,7 @@ pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
 }
 
 pub fn render(overview: &Overview) -> Result<String> {
-    let render = || {
-        let registry = Registry::new();
-        for (name, help, value) in figures(overview) {
-            let gauge = Gauge::new(format!("tenantry_store_{name}"), help)?;
-            gauge.set(value as f64);
-            registry.register(Box::new(gauge))?;
-        }
-        TextEncoder::new().encode_to_string(&registry.gather())
-    };
-    render().map_err(|why| Kind::Io.because(why))
+    let figures =
+        figures(overview).map(|(name, help, value)| (format!("store_{name}"), help, value));
+    gauges(&[], figures).map_err(|why| Kind::Io.because(why))
 }

@@ -32,8 +32,8 @@ pub async fn answer(
 ) -> Result<Response> {
     shell.admit().await?;
     let peer = wire.peer().ok_or_else(|| Kind::Io.because("the client has hung up"))?;
-    let caller =
-        Caller { user: shell.users.find(order.user()).await?, ip: peer.ip().to_canonical() };
+    let (user, credential) = (shell.users.find(order.user()).await?, order.caller.clone());
+    let caller = Caller { user, ip: peer.ip().to_canonical(), credential };
     let visit = Visit { shell, caller, order };
     Ok(match (visit.order.method.as_str(), visit.order.operation.as_str()) {
         ("GET", "OPEN" | "GETFILECHECKSUM") | ("PUT", "CREATE") | ("POST", "APPEND") => {
@@ -146,8 +146,12 @@ impl Visit {
         // Clients add to this URL, and one turns CREATE into APPEND in it, so the query stays as it came.
         let workflow = serde_urlencoded::to_string([("workflow", Workflow::current().name())]);
         let (host, workflow) = (node.at(node.http_port), workflow.unwrap_or_default());
-        let location =
-            format!("http://{host}{}?{}&{workflow}", uri.path(), uri.query().unwrap_or_default());
+        let scheme = if self.caller.credential.name().is_some() { "https" } else { "http" };
+        let location = format!(
+            "{scheme}://{host}{}?{}&{workflow}",
+            uri.path(),
+            uri.query().unwrap_or_default()
+        );
         Ok(if order.flag("noredirect")? {
             Json(json!({"Location": location})).into_response()
         } else {

@@ -1,0 +1,97 @@
+//! `tenantry backup` and `tenantry restore`.
+
+use std::fs::DirBuilder;
+use std::io::Read;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Args;
+use tenantry_service::journal::{Archive, Master};
+use tenantry_service::write_atomically;
+use tenantry_yarn::Access;
+
+use super::masters::{Seat, survey};
+use crate::cluster::Cluster;
+use crate::output::{self, Failure};
+
+#[derive(Args)]
+pub struct Backup {
+    /// Where to put a file for each kind of master, with the time in its name
+    folder: PathBuf,
+    #[command(flatten)]
+    access: Access,
+}
+
+impl Backup {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let seats = survey(cluster, &cluster.session(self.access)?)?;
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        made.with_context(|| format!("cannot make {}", self.folder.display()))?;
+        let time =
+            humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+        let mut is_whole = true;
+        for kind in seats.chunk_by(|a, b| a.master == b.master) {
+            let file = self.folder.join(format!("{}-{time}.backup", kind[0].master.name()));
+            match save(kind, &file) {
+                Ok(()) => output::print(file.display())?,
+                Err(why) => {
+                    output::say(format_args!(
+                        "error: no backup of the {}: {why:#}",
+                        kind[0].master
+                    ));
+                    is_whole = false;
+                }
+            }
+        }
+        ensure!(is_whole, Failure::Quiet(1));
+        Ok(())
+    }
+}
+
+/// A standby will do, since it reads the same log.
+fn save(kind: &[Seat], file: &Path) -> anyhow::Result<()> {
+    let best = kind
+        .iter()
+        .max_by_key(|seat| (seat.leads(), seat.answer.is_ok()))
+        .context("there is none")?;
+    let (_, client) = best.answer.as_ref().map_err(|why| anyhow!("{why:#}"))?;
+    let mut bytes = Vec::new();
+    client.download("backup")?.read_to_end(&mut bytes)?;
+    Archive::from_bytes(&bytes)?;
+    Ok(write_atomically(file, &bytes, 0o600)?)
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// Backups, or checkpoints from a master's data folder
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Set aside what the data folder has of those masters
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Restore {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (dir, mut backups) = (cluster.data(), Vec::<(Master, Archive)>::new());
+        for file in &self.files {
+            let backup = Archive::read(file)?;
+            let master = backup.master()?;
+            let is_twice = backups.iter().any(|(other, _)| *other == master);
+            ensure!(
+                !is_twice,
+                Failure::BadUsage(format!("two of the files are the {master}'s; choose one"))
+            );
+            backups.push((master, backup));
+        }
+        for (master, backup) in backups {
+            for old in Master::restore(backup, &dir, self.replace).await? {
+                output::say(format_args!("What was there is now {}", old.display()));
+            }
+            output::say(format_args!("The {master} is restored in {}", dir.path().display()));
+        }
+        Ok(())
+    }
+}

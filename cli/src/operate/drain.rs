@@ -1,0 +1,108 @@
+//! `tenantry drain`: emptying a host, so that it can be switched off.
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::Args;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::list_nodes::Which;
+use tenantry_hdfs::wire::node::Duty;
+use tenantry_hdfs::wire::{Decommission, ListNodes};
+use tenantry_hdfs::{Kind, calls};
+use tenantry_yarn::messages::{self, host_of};
+use tenantry_yarn::{Access, CallError, Client, Session};
+
+use crate::cluster::Cluster;
+use crate::{flags, output};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Drain {
+    /// As in the addresses of its data nodes and its node manager
+    #[arg(value_parser = flags::host)]
+    host: String,
+    /// Leave its blocks where they are, as for a reboot
+    #[arg(long)]
+    keep_blocks: bool,
+    /// Do not wait until it is empty
+    #[arg(long)]
+    no_wait: bool,
+    /// Let it have containers and blocks again
+    #[arg(long, conflicts_with_all = ["keep_blocks", "no_wait"])]
+    undo: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+impl Drain {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (session, host) = (cluster.session(self.access.clone())?, &self.host);
+        let (scheduler, mut store) = (self.in_scheduler(&session)?, self.in_store(&session)?);
+        ensure!(
+            scheduler.is_some() || store.is_some(),
+            "no master in reach knows a node on {host}; `tenantry status` shows the masters, and `tenantry fs df` the hosts"
+        );
+        if self.undo || self.no_wait {
+            output::say(format_args!(
+                "{host} {}",
+                if self.undo { "serves again" } else { "is draining" }
+            ));
+            return Ok(());
+        }
+        let mut told = String::new();
+        loop {
+            let mut left = Vec::new();
+            if let Some(scheduler) = &scheduler {
+                let mut nodes = scheduler.overview()?.nodes.into_iter();
+                let is_needed = nodes
+                    .any(|node| host_of(&node.address) == host && node.is_alive && !node.is_idle());
+                left.extend(is_needed.then_some("its jobs to end"));
+            }
+            if let Some(name_node) = &mut store {
+                let mut nodes = name_node
+                    .call(calls::LIST_NODES, ListNodes { which: Which::Live.into() })?
+                    .nodes
+                    .into_iter();
+                let is_needed =
+                    nodes.any(|node| node.address.host == *host && node.duty() == Duty::Leaving);
+                left.extend(is_needed.then_some("its blocks to be copied"));
+            }
+            if left.is_empty() {
+                output::say(format_args!(
+                    "{host} is drained; `tenantry drain {host} --undo` brings it back"
+                ));
+                return Ok(());
+            }
+            let news = format!("Waiting for {}", left.join(" and "));
+            if std::mem::replace(&mut told, news) != told {
+                output::say(&told);
+            }
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+
+    /// None, unless there is a scheduler with a node on the host.
+    fn in_scheduler(&self, session: &Session) -> anyhow::Result<Option<Client>> {
+        let Ok(client) = session.writer() else { return Ok(None) };
+        match client.drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo }) {
+            Err(CallError::Refused(refusal)) if refusal.status.as_u16() == 404 => Ok(None),
+            outcome => Ok(outcome.map(|()| Some(client))?),
+        }
+    }
+
+    /// Likewise for a store.
+    fn in_store(&self, session: &Session) -> anyhow::Result<Option<Connection>> {
+        let Some(address) = session.name_node().ok().filter(|_| !self.keep_blocks) else {
+            return Ok(None);
+        };
+        let mut name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
+        match name_node.call(
+            calls::DECOMMISSION,
+            Decommission { node: self.host.clone(), is_leaving: !self.undo },
+        ) {
+            Err(why) if why.kind == Kind::BadParameter => Ok(None),
+            outcome => Ok(outcome.map(|_| Some(name_node))?),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Finding every master of a cluster, and asking each where it stands.
+
+use std::fs;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, ensure};
+use tenantry_api::Address;
+use tenantry_hdfs::calls;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::Nothing;
+use tenantry_service::journal::{Master, Standing};
+use tenantry_service::{DirError, Token};
+use tenantry_yarn::store::authority;
+use tenantry_yarn::{Client, Session};
+
+use crate::cluster::Cluster;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+
+/// One master, by the address that its clients call.
+pub struct Seat {
+    pub master: Master,
+    pub address: String,
+    /// With the way to its HTTP routes.
+    pub answer: anyhow::Result<(Standing, Client)>,
+}
+
+impl Seat {
+    pub fn leads(&self) -> bool {
+        self.answer.as_ref().is_ok_and(|(standing, _)| standing.is_leader)
+    }
+}
+
+/// Asks all at once. A kind that is neither named nor running in the data folder is left out.
+pub fn survey(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec<Seat>> {
+    let lists = [controllers(cluster), session.name_node().ok(), session.resource_manager().ok()];
+    let token = Token::to_show(cluster.token_file.as_deref(), &cluster.data())?.map(Token::reveal);
+    let (mut seats, (answers, answered)) = (Vec::new(), mpsc::channel());
+    for (master, list) in Master::ALL.into_iter().zip(&lists) {
+        for address in list.iter().flat_map(|list| list.split(',')).map(String::from) {
+            let (answers, token, user) = (answers.clone(), token.clone(), session.user.clone());
+            let (at, called) = (seats.len(), address.clone());
+            std::thread::spawn(move || answers.send((at, ask(master, &called, token, &user))).ok());
+            let answer = Err(anyhow!("no answer in {} s", ANSWER_WITHIN.as_secs()));
+            seats.push(Seat { master, address, answer });
+        }
+    }
+    ensure!(
+        !seats.is_empty(),
+        "no master is running in {}; name them with --controller, --name-node and --resource-manager",
+        cluster.data().path().display()
+    );
+    drop(answers);
+    let deadline = Instant::now() + ANSWER_WITHIN;
+    while let Ok((at, answer)) =
+        answered.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+    {
+        seats[at].answer = answer;
+    }
+    Ok(seats)
+}
+
+fn controllers(cluster: &Cluster) -> Option<String> {
+    let urls = match cluster.controller.as_slice() {
+        [] | [Address::Unix(_)] => {
+            // The file may be a dead controller's, whose port anybody can take.
+            let (dir, is_running) = (cluster.data(), |lock| {
+                matches!(lock, Err(DirError::Taken(..) | DirError::Io(..)))
+            });
+            fs::read_to_string(dir.controller_url())
+                .ok()
+                .filter(|_| is_running(dir.lock("controller")))?
+        }
+        _ => cluster.controllers(),
+    };
+    authority(&urls, "http").ok()
+}
+
+fn ask(
+    master: Master,
+    address: &str,
+    token: Option<String>,
+    user: &str,
+) -> anyhow::Result<(Standing, Client)> {
+    let client = if master == Master::NameNode {
+        let port = Connection::new(address, calls::NAME_NODE, user)
+            .call(calls::STANDING, Nothing {})?
+            .http_port;
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        Client::new(&format!("{host}:{port}"), None)
+    } else {
+        Client::new(address, token)
+    };
+    Ok((client.get("status")?, client))
+}

@@ -1,0 +1,228 @@
+//! `tenantry status`: who leads, and whether anything needs an operator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::UNIX_EPOCH;
+
+use anyhow::ensure;
+use clap::Args;
+use serde::Serialize;
+use tenantry_api::v1::{HostsRequest, LimitsRequest};
+use tenantry_hdfs::calls;
+use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::list_nodes::Which;
+use tenantry_hdfs::wire::set_safe_mode::Action;
+use tenantry_hdfs::wire::{ListNodes, Nothing, SetSafeMode};
+use tenantry_service::journal::{Master, Standing};
+use tenantry_yarn::{Access, Session};
+
+use super::masters::{Seat, survey};
+use crate::cluster::{Cluster, answer};
+use crate::output::Heading::{Figure, Text};
+use crate::output::{self, Failure};
+
+const RENEW_WITHIN_SECONDS: u64 = 30 * 86_400;
+
+#[derive(Args)]
+pub struct Status {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    masters: Vec<Row>,
+    fleet: Option<Fleet>,
+    store: Option<Store>,
+    scheduler: Option<Scheduler>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    daemon: &'static str,
+    address: String,
+    state: &'static str,
+    standing: Option<Standing>,
+}
+
+#[derive(Serialize)]
+struct Fleet {
+    /// How many run each version.
+    agents: BTreeMap<String, usize>,
+    limits: usize,
+    enforced_limits: usize,
+}
+
+#[derive(Serialize)]
+struct Store {
+    live_nodes: usize,
+    dead_nodes: usize,
+    safe_mode: bool,
+    missing_blocks: u64,
+    under_replicated_blocks: u64,
+}
+
+#[derive(Serialize)]
+struct Scheduler {
+    live_nodes: usize,
+    dead_nodes: usize,
+    drained_nodes: usize,
+    unfinished_jobs: usize,
+}
+
+impl Status {
+    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let session = cluster.session(self.access)?;
+        let (seats, mut report) = (survey(cluster, &session)?, Report::default());
+        for kind in seats.chunk_by(|a, b| a.master == b.master) {
+            let master = kind[0].master;
+            let outcome = match master {
+                _ if !kind.iter().any(Seat::leads) => Err(anyhow::anyhow!("none leads")),
+                Master::Controller => report.ask_controller(cluster).await,
+                Master::NameNode => report.ask_name_node(&session),
+                Master::ResourceManager => report.ask_resource_manager(&session),
+            };
+            report.problems.extend(outcome.err().map(|why| format!("{master}: {why:#}")));
+        }
+        seats.into_iter().for_each(|seat| report.add(seat));
+        if self.json { output::print_json(&report) } else { output::print(report.text()) }?;
+        ensure!(report.problems.is_empty(), Failure::Quiet(1));
+        Ok(())
+    }
+}
+
+impl Report {
+    fn add(&mut self, Seat { master, address, answer }: Seat) {
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let (state, problem) = match &answer {
+            Err(why) => ("unreachable", Some(format!("{why:#}"))),
+            Ok((standing, _)) => {
+                let expiry = standing
+                    .certificate_expires_seconds
+                    .filter(|end| *end < now + RENEW_WITHIN_SECONDS);
+                let expiry = expiry.map(|end| {
+                    format!("its certificate expires in {} days", end.saturating_sub(now) / 86_400)
+                });
+                (
+                    if standing.is_leader { "leader" } else { "standby" },
+                    standing.problem.clone().or(expiry),
+                )
+            }
+        };
+        self.problems.extend(problem.map(|why| format!("{master} at {address}: {why}")));
+        self.masters.push(Row {
+            daemon: master.name(),
+            address,
+            state,
+            standing: answer.ok().map(|it| it.0),
+        });
+    }
+
+    /// Each is a count, and what it counts. Those above zero are problems.
+    fn complain<const N: usize>(&mut self, counts: [(u64, &str); N]) {
+        let found = counts.into_iter().filter(|(count, _)| *count > 0);
+        self.problems.extend(found.map(|(count, what)| format!("{what}: {count}")));
+    }
+
+    async fn ask_controller(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
+        let (mut controller, mut agents) = (cluster.controller().await?, BTreeMap::new());
+        for host in answer(controller.list_hosts(HostsRequest {})).await?.hosts {
+            *agents.entry(host.version).or_default() += 1;
+        }
+        let limits = answer(controller.list_limits(LimitsRequest {})).await?.limits;
+        let enforced_limits = limits.iter().filter(|limit| limit.enforced).count();
+        self.fleet = Some(Fleet { agents, limits: limits.len(), enforced_limits });
+        Ok(())
+    }
+
+    fn ask_name_node(&mut self, session: &Session) -> anyhow::Result<()> {
+        let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user);
+        let mut count = |which: Which| {
+            name_node
+                .call(calls::LIST_NODES, ListNodes { which: which.into() })
+                .map(|it| it.nodes.len())
+        };
+        let (live_nodes, dead_nodes) = (count(Which::Live)?, count(Which::Dead)?);
+        let total = name_node.call(calls::STATISTICS, Nothing {})?;
+        let safe_mode = name_node
+            .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
+            .result;
+        self.complain([(dead_nodes as u64, "dead data nodes"), (total.missing, "missing blocks")]);
+        self.problems.extend(safe_mode.then(|| "the store is in safe mode".into()));
+        let (missing_blocks, under_replicated_blocks) = (total.missing, total.under_replicated);
+        self.store = Some(Store {
+            live_nodes,
+            dead_nodes,
+            safe_mode,
+            missing_blocks,
+            under_replicated_blocks,
+        });
+        Ok(())
+    }
+
+    fn ask_resource_manager(&mut self, session: &Session) -> anyhow::Result<()> {
+        let resource_manager = session.reader()?;
+        let (nodes, jobs) = (resource_manager.overview()?.nodes, resource_manager.list()?);
+        // A node that has been restarted on another port is no loss.
+        let host = |node: &tenantry_yarn::status::NodeStatus| {
+            tenantry_yarn::messages::host_of(&node.address).to_owned()
+        };
+        let live: BTreeSet<_> = nodes.iter().filter(|node| node.is_alive).map(host).collect();
+        let scheduler = Scheduler {
+            live_nodes: nodes.iter().filter(|node| node.is_alive).count(),
+            dead_nodes: nodes
+                .iter()
+                .filter(|node| !node.is_draining && !live.contains(&host(node)))
+                .count(),
+            drained_nodes: nodes.iter().filter(|node| node.is_draining).count(),
+            unfinished_jobs: jobs.iter().filter(|job| !job.state.is_final()).count(),
+        };
+        self.complain([(scheduler.dead_nodes as u64, "dead node managers")]);
+        self.scheduler = Some(scheduler);
+        Ok(())
+    }
+
+    fn text(&self) -> String {
+        let row = |Row { daemon, address, state, standing }: &Row| {
+            let known = standing
+                .iter()
+                .flat_map(|it| [it.version.clone(), it.journal.clone(), it.index.to_string()]);
+            [daemon, address.as_str(), state].map(String::from).into_iter().chain(known).collect()
+        };
+        let headings = [
+            Text("MASTER"),
+            Text("ADDRESS"),
+            Text("STATE"),
+            Text("VERSION"),
+            Text("JOURNAL"),
+            Figure("RECORD"),
+        ];
+        let mut lines = Vec::new();
+        if let Some(Fleet { agents, limits, enforced_limits }) = &self.fleet {
+            let versions: Vec<_> =
+                agents.iter().map(|(version, count)| format!("{count} of {version}")).collect();
+            let agents = if versions.is_empty() { "none".into() } else { versions.join(", ") };
+            lines.push(format!("agents: {agents}"));
+            lines.push(format!("limits: {limits} set, {enforced_limits} enforced"));
+        }
+        if let Some(Store { live_nodes, under_replicated_blocks: short, .. }) = &self.store {
+            lines.push(format!(
+                "data nodes: {live_nodes} live; blocks with too few replicas: {short}"
+            ));
+        }
+        if let Some(Scheduler { live_nodes, drained_nodes, unfinished_jobs, .. }) = &self.scheduler
+        {
+            lines.push(format!("node managers: {live_nodes} live, {drained_nodes} drained; unfinished jobs: {unfinished_jobs}"));
+        }
+        lines.extend(self.problems.iter().map(|problem| format!("PROBLEM: {problem}")));
+        let lines: Vec<_> = lines.iter().map(|line| output::printable(line)).collect();
+        format!(
+            "{}\n\n{}",
+            output::table(&headings, self.masters.iter().map(row)),
+            lines.join("\n")
+        )
+    }
+}

@@ -1,0 +1,135 @@
+//! Making certificates, and the pairs of files that they are kept in.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use rcgen::{
+    BasicConstraints, CertificateParams, CidrSubnet, DistinguishedName, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    NameConstraints,
+};
+
+use crate::Role;
+use crate::identity::time_at;
+
+/// A certificate holds from this long before it was made, since clocks differ.
+pub const BACKDATE: Duration = Duration::from_secs(3600);
+/// The only host name that a node can put into a job's certificate, which so passes for no daemon's.
+pub const JOB_HOST: &str = "job.tenantry.invalid";
+
+pub type Signer = Issuer<'static, KeyPair>;
+
+/// The names of a certificate's file and of its key's.
+#[derive(Clone, Copy)]
+pub struct Files(pub &'static str, pub &'static str);
+
+pub const AUTHORITY: Files = Files("ca.pem", "ca-key.pem");
+pub const OWN: Files = Files("cert.pem", "key.pem");
+pub const ISSUER: Files = Files("issuer.pem", "issuer-key.pem");
+/// etcd lets in whoever its authority has signed for, so it has one of its own.
+pub const ETCD_AUTHORITY: Files = Files("etcd-ca.pem", "etcd-ca-key.pem");
+pub const ETCD: Files = Files("etcd-cert.pem", "etcd-key.pem");
+
+/// A certificate that is yet to be signed.
+pub struct Draft(CertificateParams);
+
+/// A certificate and its key, in PEM.
+pub struct Signed {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Draft {
+    /// `issued` is in seconds since 1970.
+    pub fn new(name: &str, issued: u64, lifetime: Duration) -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.not_before = (time_at(issued) - BACKDATE).into();
+        params.not_after = (time_at(issued) + lifetime).into();
+        params.use_authority_key_identifier_extension = true;
+        Self(params)
+    }
+
+    /// For a client, and for a server by each of the names in `hosts`.
+    pub fn for_hosts(mut self, hosts: &[String]) -> anyhow::Result<Self> {
+        self.0.subject_alt_names = CertificateParams::new(hosts)?.subject_alt_names;
+        self.0.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        self.0.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        self.0
+            .extended_key_usages
+            .extend(hosts.first().and(Some(ExtendedKeyUsagePurpose::ServerAuth)));
+        Ok(self)
+    }
+
+    pub fn in_role(self, role: Role) -> Self {
+        self.in_unit(&role.to_string())
+    }
+
+    /// For an authority, with so many levels of others below it.
+    pub fn for_signing(mut self, levels: u8) -> Self {
+        self.0.is_ca = IsCa::Ca(BasicConstraints::Constrained(levels));
+        self.0.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        self
+    }
+
+    /// For a node to vouch for its jobs with.
+    pub fn for_signing_jobs(mut self) -> Self {
+        let addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
+        self.0.name_constraints = Some(NameConstraints {
+            permitted_subtrees: vec![GeneralSubtree::DnsName(JOB_HOST.into())],
+            excluded_subtrees: addresses.map(GeneralSubtree::IpAddress).into(),
+        });
+        self.for_signing(0).in_unit("jobs")
+    }
+
+    /// With a new key. Without a `signer`, that key signs it.
+    pub fn sign(self, signer: Option<&Signer>) -> anyhow::Result<Signed> {
+        let key = KeyPair::generate()?;
+        let certificate = match signer {
+            Some(signer) => self.0.signed_by(&key, signer)?,
+            None => self.0.self_signed(&key)?,
+        };
+        Ok(Signed { certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+
+    fn in_unit(mut self, unit: &str) -> Self {
+        self.0.distinguished_name.push(DnType::OrganizationalUnitName, unit);
+        self
+    }
+}
+
+impl Signed {
+    pub fn load(folder: &Path, Files(certificate, key): Files) -> anyhow::Result<Self> {
+        Ok(Self { certificate: read(folder, certificate)?, key: read(folder, key)? })
+    }
+
+    /// None, if there is no such certificate.
+    pub fn find(folder: &Path, files: Files) -> anyhow::Result<Option<Self>> {
+        folder.join(files.0).exists().then(|| Self::load(folder, files)).transpose()
+    }
+
+    pub fn save(&self, folder: &Path, Files(certificate, key): Files) -> anyhow::Result<()> {
+        write(folder.join(key), &self.key, 0o600)?;
+        write(folder.join(certificate), &self.certificate, 0o644)
+    }
+
+    pub fn signer(&self) -> anyhow::Result<Signer> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?)
+    }
+}
+
+pub fn read(folder: &Path, name: &str) -> anyhow::Result<String> {
+    let file = folder.join(name);
+    fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+pub fn write(file: PathBuf, text: &str, mode: u32) -> anyhow::Result<()> {
+    let opened = File::options().write(true).create(true).truncate(true).mode(mode).open(&file);
+    let written = opened.and_then(|mut opened| opened.write_all(text.as_bytes()));
+    written.with_context(|| format!("cannot write {}", file.display()))
+}

@@ -1,0 +1,76 @@
+//! From a request to its caller. No web page gets to use what its browser can reach or holds.
+
+use std::net::IpAddr;
+
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderName};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::{Caller, Channel, Credentials, Denial, Peer};
+
+/// Who is calling. `is_own` knows the daemon's own token, with which one may do anything.
+///
+/// A token counts before a certificate. It may also come as the password of basic authentication,
+/// for which browsers ask by themselves.
+pub fn identify(request: &Parts, is_own: impl Fn(&str) -> bool) -> Result<Caller, Denial> {
+    let Peer { ip, channel } = peer(request)?;
+    let is_secure = matches!(channel, Channel::Secure(_));
+    let own_origin = if is_secure { "https://" } else { "http://" }.to_owned() + host(request);
+    if header(&request.headers, ORIGIN).is_some_and(|origin| origin != own_origin) {
+        return Err(Denial::Origin);
+    }
+    let password = password(&request.headers).filter(|_| is_secure);
+    match (password.as_deref().or(bearer(&request.headers)), channel) {
+        (_, Channel::Unwanted) => Err(Denial::Plaintext),
+        (Some(token), _) if is_own(token) => Ok(Caller::Owner(format!("token from {ip}"))),
+        (Some(token), _) => {
+            let holder = Credentials::current().and_then(|own| own.holder_of(token));
+            Caller::known(holder.ok_or(Denial::Token)?, *ip)
+        }
+        (None, Channel::Secure(Some(identity))) => Caller::known(identity.clone(), *ip),
+        (None, Channel::Secure(None)) => Err(Denial::Anonymous),
+        (None, Channel::Plain) if !ip.is_loopback() => Err(Denial::Remote),
+        (None, Channel::Plain) if !is_beyond_dns(host(request)) => Err(Denial::Name),
+        (None, Channel::Plain) => Ok(Caller::Visitor),
+    }
+}
+
+/// The other end of the connection that a request came by.
+pub fn peer(request: &Parts) -> Result<&Peer, Denial> {
+    request.extensions.get().ok_or(Denial::Anonymous)
+}
+
+/// The bearer token of a request. Credentials of any other kind are an empty token.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = header(headers, AUTHORIZATION)?.split_once(' ').unwrap_or_default();
+    Some(if scheme.eq_ignore_ascii_case("bearer") { token } else { "" })
+}
+
+/// The name by which the daemon was called, with any port.
+pub fn host(request: &Parts) -> &str {
+    let authority = request.uri.authority().map(Authority::as_str);
+    authority.or(header(&request.headers, HOST)).unwrap_or_default()
+}
+
+/// A web page can point its own name at loopback, and then read whatever answers to that name.
+pub fn is_beyond_dns(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host();
+        name.eq_ignore_ascii_case("localhost")
+            || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}
+
+fn password(headers: &HeaderMap) -> Option<String> {
+    let (scheme, pair) = header(headers, AUTHORIZATION)?.split_once(' ')?;
+    let pair =
+        BASE64_STANDARD.decode(pair).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some(String::from_utf8(pair).ok()?.split_once(':')?.1.trim().into())
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}

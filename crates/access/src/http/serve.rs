@@ -1,0 +1,89 @@
+//! Serving a router. Each request carries its connection's [`Peer`] as an extension.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::{Request, StatusCode};
+use axum::response::{IntoResponse, Response};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto::Builder;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken as Stop;
+use tower::ServiceExt;
+
+use crate::{Arrival, Channel, Denial, Port};
+
+const MAX_CONNECTIONS: usize = 16_384;
+/// How long calls under way get to finish.
+const DRAIN: Duration = Duration::from_secs(1);
+
+/// Serves until `stop`. Plaintext that is not allowed never reaches the router.
+pub async fn serve(port: Port, router: Router, stop: Stop) -> anyhow::Result<()> {
+    serve_with(port, router, |_| Ok(()), stop).await
+}
+
+/// Likewise, with one more extension that is made from each connection.
+pub async fn serve_with<T: Clone + Send + Sync + 'static>(
+    port: Port,
+    router: Router,
+    extension: fn(&TcpStream) -> io::Result<T>,
+    stop: Stop,
+) -> anyhow::Result<()> {
+    // Anybody can connect, so some descriptors are kept for files and for root. The kernel gives
+    // out the lowest free number, so a high one means that few are left.
+    let ceiling = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8 * 7;
+    let mut connections = JoinSet::new();
+    while let Some(arrival) = stop.run_until_cancelled(port.accept()).await {
+        while connections.try_join_next().is_some() {}
+        if connections.len() < MAX_CONNECTIONS
+            && (arrival.stream.as_raw_fd() as u64) < ceiling
+            && let Ok(extension) = extension(&arrival.stream)
+        {
+            connections.spawn(attend(arrival, router.clone(), extension, stop.clone()));
+        }
+    }
+    drop(port);
+    tokio::time::timeout(DRAIN, connections.join_all()).await.ok();
+    Ok(())
+}
+
+async fn attend(
+    arrival: Arrival,
+    router: Router,
+    extension: impl Clone + Send + Sync + 'static,
+    stop: Stop,
+) {
+    let Some(Ok((stream, peer))) = stop.run_until_cancelled(arrival.open()).await else { return };
+    let answer = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        let router = (!matches!(peer.channel, Channel::Unwanted)).then(|| router.clone());
+        request.extensions_mut().insert(peer.clone());
+        request.extensions_mut().insert(extension.clone());
+        async move {
+            match router {
+                Some(router) => router.oneshot(request).await,
+                None => Ok::<_, Infallible>(refusal_of_plaintext()),
+            }
+        }
+    });
+    let builder = Builder::new(TokioExecutor::new());
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+    if stop.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        connection.await.ok();
+    }
+}
+
+/// In the forms that the clients of gRPC, of our JSON and of Hadoop's each look for.
+fn refusal_of_plaintext() -> Response {
+    let why = Denial::Plaintext.to_string();
+    let body = serde_json::json!({"error": why, "RemoteException": {"message": why}});
+    let grpc = [("grpc-status", "16"), ("grpc-message", &why)];
+    (StatusCode::UNAUTHORIZED, grpc, axum::Json(body)).into_response()
+}

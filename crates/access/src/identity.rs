@@ -1,0 +1,91 @@
+//! What a certificate or a signed token says of its holder.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Context;
+use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
+use x509_parser::prelude::{ASN1Time, X509Certificate, parse_x509_certificate};
+
+use crate::certificate::BACKDATE;
+use crate::{Credentials, Denial, Role, credentials};
+
+/// Somebody whose name and role the cluster's authority has signed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// For the audit trail, and the user in the store.
+    pub name: String,
+    /// What they may do.
+    pub role: Role,
+    /// In seconds since 1970.
+    pub(crate) issued: u64,
+    /// Likewise.
+    pub expires: u64,
+    /// For a job, the node that has vouched for it, and when that got the means to.
+    #[serde(skip)]
+    pub(crate) voucher: Option<(String, u64)>,
+}
+
+pub(crate) fn unix_now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub(crate) fn time_at(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
+}
+
+impl Identity {
+    /// Reads a chain that has been verified. Only the authority itself gives roles: a certificate
+    /// that comes with its issuer's is a job's, and so a submitter's, whatever it says.
+    pub(crate) fn of_chain(chain: &[CertificateDer]) -> anyhow::Result<Self> {
+        let parse = |der| anyhow::Ok(parse_x509_certificate(der)?.1);
+        let own = parse(chain.first().context("there is no certificate")?)?;
+        let voucher = match chain.get(1..) {
+            None | Some([]) => None,
+            Some([issuer]) => Some(parse(issuer)?),
+            Some(_) => anyhow::bail!("a chain has two certificates at most"),
+        };
+        let role = || {
+            let mut units = own.subject().iter_organizational_unit();
+            let role = units.find_map(|unit| unit.as_str().ok()?.parse().ok());
+            role.context("the certificate has no role in its organizational unit")
+        };
+        Ok(Self {
+            name: name(&own)?,
+            role: if voucher.is_some() { Role::Submitter } else { role()? },
+            issued: issued(&own),
+            expires: seconds(own.validity().not_after),
+            voucher: voucher.map(|it| name(&it).map(|name| (name, issued(&it)))).transpose()?,
+        })
+    }
+
+    /// Whether it still holds, which can change while a connection lasts.
+    pub(crate) fn check(&self) -> Result<(), Denial> {
+        let is_revoked = |own: std::sync::Arc<Credentials>| own.revoked.covers(self);
+        match () {
+            () if self.expires < unix_now() => Err(Denial::Expired(self.name.clone())),
+            () if Credentials::current().is_some_and(is_revoked) => {
+                Err(Denial::Revoked(self.name.clone()))
+            }
+            () => Ok(()),
+        }
+    }
+
+    /// Ends when it has been revoked.
+    pub(crate) async fn revocation(&self) {
+        credentials::until(|credentials| credentials.revoked.covers(self)).await;
+    }
+}
+
+fn name(certificate: &X509Certificate) -> anyhow::Result<String> {
+    let name = certificate.subject().iter_common_name().next();
+    Ok(name.context("the certificate has no common name")?.as_str()?.into())
+}
+
+fn issued(certificate: &X509Certificate) -> u64 {
+    seconds(certificate.validity().not_before) + BACKDATE.as_secs()
+}
+
+fn seconds(time: ASN1Time) -> u64 {
+    time.timestamp().try_into().unwrap_or(0)
+}

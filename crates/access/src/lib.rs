@@ -1,0 +1,29 @@
+//! Who may call a daemon. `docs/security.md` has the threat model.
+//!
+//! A process has one set of [`Credentials`] or none. With them, it speaks TLS on every connection
+//! that it makes, and asks for TLS on those that it accepts at a [`Port`]. What a connection and a
+//! request prove is a [`Caller`], whose [`Role`] gives it [`Right`]s.
+
+mod authority;
+mod caller;
+mod certificate;
+mod credentials;
+mod dial;
+pub mod http;
+mod identity;
+mod port;
+mod revoked;
+mod role;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod token;
+
+pub use crate::authority::{Authority, Host};
+pub use crate::caller::{Caller, Denial};
+pub use crate::credentials::{Credentials, VARIABLE, adopt, reload, scheme};
+pub use crate::dial::{Server, dial, http_agent};
+pub use crate::identity::Identity;
+pub use crate::port::{Arrival, Channel, Duplex, Peer, Port, check_exposure};
+pub use crate::role::{Right, Role};
+pub use crate::stream::Stream;

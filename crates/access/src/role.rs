@@ -1,0 +1,94 @@
+//! Roles, and what each may do.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+/// What a certificate or a token makes its holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// A person who watches, or Prometheus.
+    Reader,
+    /// A tenant, or one of their jobs.
+    Submitter,
+    /// Whoever runs the cluster.
+    Operator,
+    /// A host that runs only an agent.
+    Agent,
+    /// A host that also runs a master, a data node or a node manager.
+    Node,
+}
+
+/// What a route or a call asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    /// To see the state of the cluster, and files as their permissions allow.
+    Read,
+    /// To write files, likewise.
+    Write,
+    /// To start and stop jobs.
+    Submit,
+    /// To change limits and policies, and to run the masters.
+    Operate,
+    /// To tell of latencies.
+    Measure,
+    /// To speak as a host's agent.
+    Report,
+    /// To speak as a daemon of the store or the scheduler.
+    Serve,
+    /// To go by any user's name.
+    Impersonate,
+}
+
+impl Role {
+    const ALL: [Self; 5] = [Self::Reader, Self::Submitter, Self::Operator, Self::Agent, Self::Node];
+
+    /// Whether it has a right.
+    pub fn may(self, right: Right) -> bool {
+        use Right::*;
+        let rights: &[Right] = match self {
+            Self::Reader => &[Read],
+            Self::Submitter => &[Read, Write, Submit],
+            Self::Operator => &[Read, Write, Submit, Operate, Measure, Impersonate],
+            Self::Agent => &[Measure, Report],
+            Self::Node => &[Read, Write, Measure, Report, Serve, Impersonate],
+        };
+        rights.contains(&right)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Reader => "reader",
+            Self::Submitter => "submitter",
+            Self::Operator => "operator",
+            Self::Agent => "agent",
+            Self::Node => "node",
+        }
+    }
+}
+
+impl Right {
+    /// The roles that have it, in words.
+    pub(crate) fn holders(self) -> String {
+        let holders = Role::ALL.into_iter().filter(|role| role.may(self));
+        holders.map(Role::name).collect::<Vec<_>>().join(" or ")
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Role {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> anyhow::Result<Self> {
+        let role = Self::ALL.into_iter().find(|role| role.name().eq_ignore_ascii_case(text.trim()));
+        role.with_context(|| format!("a role is one of {}", Self::ALL.map(Self::name).join(", ")))
+    }
+}

@@ -1,0 +1,108 @@
+//! Real handshakes, in memory, between the folders that an authority has made.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use rustls::{ClientConnection, Connection, ServerConnection};
+
+use crate::certificate::{self, Draft, ISSUER, JOB_HOST, OWN, Signed};
+use crate::identity::unix_now;
+use crate::*;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+fn issue(authority: &Authority, host: &str, role: Role) -> Credentials {
+    Credentials::load(&authority.issue(&host.parse().unwrap(), role, DAY).unwrap()).unwrap()
+}
+
+/// Who the server takes the client for.
+fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Result<Identity> {
+    let client = ClientConnection::new(client.client.clone(), called.to_owned().try_into()?)?;
+    let server = ServerConnection::new(server.server.clone().unwrap())?;
+    let mut ends: [Connection; 2] = [client.into(), server.into()];
+    for _ in 0..3 {
+        let mut flight = Vec::new();
+        while ends[0].wants_write() {
+            ends[0].write_tls(&mut flight)?;
+        }
+        let mut unread = &flight[..];
+        while !unread.is_empty() {
+            ends[1].read_tls(&mut unread)?;
+            ends[1].process_new_packets()?;
+        }
+        ends.swap(0, 1);
+    }
+    Identity::of_chain(ends[0].peer_certificates().unwrap())
+}
+
+/// What somebody who has a node's files could sign.
+fn forge(node: &Path, into: &Path, host: &str) -> Credentials {
+    let issuer = Signed::load(node, ISSUER).unwrap();
+    let draft = Draft::new("admin", unix_now(), DAY).for_hosts(&[host.into()]).unwrap();
+    let mut forged = draft.in_role(Role::Operator).sign(Some(&issuer.signer().unwrap())).unwrap();
+    forged.certificate += &issuer.certificate;
+    forged.save(into, OWN).unwrap();
+    fs::copy(node.join(certificate::AUTHORITY.0), into.join(certificate::AUTHORITY.0)).unwrap();
+    Credentials::load(into).unwrap()
+}
+
+#[test]
+fn each_side_knows_the_other_and_no_stranger() {
+    let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [ours, theirs] = [&ours, &theirs].map(|root| Authority::create(root.path()).unwrap());
+    let (node, reader) =
+        (issue(&ours, "a1=10.0.0.1", Role::Node), issue(&ours, "web", Role::Reader));
+    for called in ["a1", "10.0.0.1", "localhost"] {
+        let Identity { name, role, .. } = meet(&reader, &node, called).unwrap();
+        assert_eq!((&*name, role), ("web", Role::Reader));
+    }
+    assert!(meet(&reader, &node, "a2").is_err());
+    assert!(meet(&node, &reader, "web").is_err(), "a person's certificate serves nothing");
+    assert!(meet(&issue(&theirs, "web", Role::Operator), &node, "a1").is_err());
+}
+
+#[test]
+fn a_node_can_vouch_for_a_submitter_but_for_no_operator_and_no_daemon() {
+    let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let authority = Authority::create(root.path()).unwrap();
+    let (node, folder) = (issue(&authority, "a1", Role::Node), root.path().join("a1"));
+    node.vouch("etl", job.path()).unwrap();
+    let vouched = Credentials::load(job.path()).unwrap();
+    let Identity { name, role, .. } = meet(&vouched, &vouched, JOB_HOST).unwrap();
+    assert_eq!((&*name, role), ("etl", Role::Submitter));
+
+    let forged = forge(&folder, job.path(), JOB_HOST);
+    assert_eq!(meet(&forged, &node, "a1").unwrap().role, Role::Submitter);
+    for daemon in ["a2", "10.0.0.2", "::1"] {
+        assert!(meet(&node, &forge(&folder, job.path(), daemon), daemon).is_err(), "{daemon}");
+    }
+}
+
+#[test]
+fn a_token_holds_only_as_it_was_signed() {
+    let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [ours, theirs] = [&ours, &theirs].map(|root| Authority::create(root.path()).unwrap());
+    let token = |by: &Authority, role| by.token(&"web".parse().unwrap(), role, DAY).unwrap();
+    let (node, own) = (issue(&ours, "a1", Role::Node), token(&ours, Role::Reader));
+    assert_eq!(node.holder_of(&own).unwrap().role, Role::Reader);
+    assert_eq!(node.holder_of(&token(&theirs, Role::Reader)), None);
+
+    let higher = token(&theirs, Role::Operator);
+    let spliced =
+        format!("{}.{}", higher.rsplit_once('.').unwrap().0, own.rsplit_once('.').unwrap().1);
+    assert_eq!(node.holder_of(&spliced), None);
+}
+
+#[test]
+fn a_revocation_voids_what_came_before_it_and_the_nodes_jobs() {
+    let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let authority = Authority::create(root.path()).unwrap();
+    let old = issue(&authority, "a1", Role::Node);
+    old.vouch("etl", job.path()).unwrap();
+    authority.revoke(&"a1".parse().unwrap()).unwrap();
+
+    let new = issue(&Authority::open(root.path()).unwrap(), "a1", Role::Node);
+    let is_void = |it: &Credentials| new.revoked.covers(it.identity.as_ref().unwrap());
+    assert!(is_void(&old) && is_void(&Credentials::load(job.path()).unwrap()) && !is_void(&new));
+}

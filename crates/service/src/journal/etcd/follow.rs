@@ -1,0 +1,96 @@
+//! A standby's life: it reads what the leader writes, and stands for election when there is none.
+//!
+//! It polls. A watch on a member that has been cut off would look just like a quiet log.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use tokio::time::sleep;
+
+use super::log::RECORDS_PER_PAGE;
+use super::{Etcd, Lost, View};
+use crate::Stop;
+use crate::journal::writer::Extent;
+use crate::journal::{Archive, Index, Replica, Tenure};
+
+const POLL_EVERY: Duration = Duration::from_millis(150);
+/// How long a master that is not warm leaves an election to the others.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+enum News {
+    Records(View, Vec<Vec<u8>>),
+    /// The log no longer reaches back far enough.
+    Checkpoint(Archive),
+}
+
+impl Etcd {
+    /// Returns when this master has been elected, and `replica` has all that earlier leaders wrote.
+    pub async fn follow(
+        self: &Arc<Self>,
+        replica: &mut impl Replica,
+        stop: &Stop,
+    ) -> anyhow::Result<(Tenure, Extent)> {
+        let own = Archive::from_bytes(&self.checkpoint_bytes().await?);
+        let mut extent = own
+            .with_context(|| format!("cannot read {}", self.file.display()))?
+            .load_into(replica)?;
+        let (mut won, mut led_at, mut matched) = (None::<Tenure>, Instant::now(), extent.last);
+        loop {
+            let (asked_at, news) = (Instant::now(), self.news(extent.last).await);
+            self.note(&news);
+            let (view, records) = match news {
+                Ok(News::Records(view, records)) => (view, records),
+                Ok(News::Checkpoint(archive)) => {
+                    extent = archive.load_into(replica)?;
+                    matched = extent.last;
+                    continue;
+                }
+                Err(why) if why.is::<Lost>() => return Err(why),
+                Err(_) => {
+                    sleep(POLL_EVERY).await;
+                    continue;
+                }
+            };
+            for record in &records {
+                replica.apply(record).context("cannot read the journal")?;
+                extent.add(record.len());
+            }
+            self.notes.send_modify(|notes| notes.index = extent.last);
+            if records.len() == RECORDS_PER_PAGE {
+                continue;
+            }
+            replica.caught_up(asked_at);
+            if let Some(tenure) = won.take().filter(|tenure| !tenure.over().is_cancelled()) {
+                return Ok((tenure, extent));
+            }
+            if let Some(leader) = &view.leader {
+                led_at = Instant::now();
+                // The leader decides when a checkpoint is due. The log is trimmed once another has one too.
+                if view.members.get(leader).is_some_and(|leader| leader.checkpoint > matched) {
+                    let snapshot = replica.snapshot()?;
+                    extent.fold(&snapshot);
+                    matched = extent.last;
+                    if let Err(why) = self.checkpoint(extent.last, snapshot).await {
+                        tracing::warn!("no checkpoint, so the journal grows: {why:#}");
+                    }
+                }
+            } else if replica.is_warm() || led_at.elapsed() > HEAD_START {
+                let outcome = self.campaign(&view, stop).await;
+                self.note(&outcome);
+                won = outcome.unwrap_or(None);
+                continue;
+            }
+            sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn news(self: &Arc<Self>, seen: Index) -> anyhow::Result<News> {
+        let (view, records) = self.page(seen).await?;
+        self.publish(&view).await?;
+        if view.trimmed > seen {
+            return self.fetch(&view).await.map(News::Checkpoint);
+        }
+        Ok(News::Records(view, records))
+    }
+}

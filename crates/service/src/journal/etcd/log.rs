@@ -1,0 +1,129 @@
+//! Records in etcd. One that is too large for a request goes in as parts, and counts only once its
+//! last piece is in the log.
+
+use anyhow::{Context, ensure};
+use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, Txn, TxnOp};
+use prost::Message;
+
+use super::{Etcd, View, found};
+use crate::journal::{Archive, Epoch, Error, Index, Tenure};
+
+/// A third of what etcd takes in one request.
+const PIECE_BYTES: usize = 512 << 10;
+pub const RECORDS_PER_PAGE: usize = 128;
+/// Each takes seconds. Longer than a lease, these fail only if etcd is full or refuses us.
+const ATTEMPTS: usize = 3;
+
+#[derive(Message)]
+struct Entry {
+    /// Whose it is, for anybody who audits the log.
+    #[prost(uint64, tag = "1")]
+    epoch: Epoch,
+    #[prost(uint32, tag = "2")]
+    parts: u32,
+    #[prost(bytes, tag = "3")]
+    last_piece: Vec<u8>,
+}
+
+impl Etcd {
+    /// If it cannot tell whether the record went in, the term ends, and whoever leads next finds out.
+    pub async fn append(&self, tenure: &Tenure, index: Index, record: &[u8]) -> Result<(), Error> {
+        let mut pieces: Vec<_> = record.chunks(PIECE_BYTES).collect();
+        let last_piece = pieces.pop().unwrap_or_default().into();
+        let entry = Entry { epoch: tenure.epoch, parts: pieces.len() as u32, last_piece };
+        let write = async {
+            for (number, piece) in (0..).zip(pieces) {
+                self.put(tenure, TxnOp::put(self.part(index, number), piece, None)).await?;
+            }
+            self.put(tenure, TxnOp::put(self.entry(index), entry.encode_to_vec(), None)).await
+        };
+        let written = tenure.over().run_until_cancelled(write).await;
+        written.unwrap_or(Err(Error::Deposed)).inspect_err(|_| tenure.end())
+    }
+
+    async fn put(&self, tenure: &Tenure, put: TxnOp) -> Result<(), Error> {
+        let txn = Txn::new().when([self.fence(tenure.epoch)]).and_then([put]);
+        for _ in 0..ATTEMPTS {
+            match self.client.txn(txn.clone()).await {
+                Ok(reply) if reply.succeeded() => return Ok(()),
+                Ok(_) => break,
+                failure => self.note(&failure),
+            }
+        }
+        Err(Error::Deposed)
+    }
+
+    /// Holds until somebody else has been elected.
+    pub(super) fn fence(&self, epoch: Epoch) -> Compare {
+        Compare::value(self.key("epoch"), CompareOp::Equal, epoch.to_string())
+    }
+
+    /// A page of the records after `seen`. It is empty if the next one has been trimmed.
+    pub(super) async fn page(&self, seen: Index) -> anyhow::Result<(View, Vec<Vec<u8>>)> {
+        let range = GetOptions::new().with_range(self.entry(seen + 1 + RECORDS_PER_PAGE as u64));
+        let (view, entries) =
+            self.view(Some(TxnOp::get(self.entry(seen + 1), Some(range)))).await?;
+        let mut records = Vec::new();
+        for (index, entry) in (seen + 1..).zip(entries).filter(|_| view.trimmed <= seen) {
+            ensure!(entry.key() == self.entry(index).as_bytes(), "etcd lacks the record {index}");
+            records.push(self.assemble(index, Entry::decode(entry.value())?).await?);
+        }
+        Ok((view, records))
+    }
+
+    async fn assemble(&self, index: Index, entry: Entry) -> anyhow::Result<Vec<u8>> {
+        let mut record = Vec::new();
+        for number in 0..entry.parts {
+            let read = Txn::new().and_then([TxnOp::get(self.part(index, number), None)]);
+            let part = found(&self.client.txn(read).await?).concat();
+            record.extend(
+                part.first().map(KeyValue::value).context("a record has just been trimmed")?,
+            );
+        }
+        record.extend(entry.last_piece);
+        Ok(record)
+    }
+
+    /// Deletes the records up to `through`, and has etcd forget its history of them.
+    pub(super) async fn trim(&self, view: &View, through: Index) -> anyhow::Result<()> {
+        let delete = |from, to| TxnOp::delete(from, Some(DeleteOptions::new().with_range(to)));
+        let is_unchanged =
+            Compare::value(self.key("trimmed"), CompareOp::Equal, view.trimmed.to_string());
+        let trim = Txn::new().when([self.fence(view.epoch), is_unchanged]).and_then([
+            delete(self.entry(0), self.entry(through + 1)),
+            delete(self.part(0, 0), self.part(through + 1, 0)),
+            TxnOp::put(self.key("trimmed"), through.to_string(), None),
+        ]);
+        let revision = self.client.txn(trim).await?.header().map_or(0, |it| it.revision());
+        // It is refused if another kind of master has just compacted further, which is as good.
+        self.client
+            .ask(|mut etcd| async move { Ok(etcd.compact(revision, None).await.is_ok()) })
+            .await
+            .map(drop)
+    }
+
+    pub async fn backup(&self) -> anyhow::Result<Archive> {
+        let mut archive = Archive::from_bytes(&self.checkpoint_bytes().await?)?;
+        loop {
+            let (view, records) = self.page(archive.last).await?;
+            ensure!(
+                view.trimmed <= archive.last,
+                "this master is behind; try again, or ask the leader"
+            );
+            let is_last = records.len() < RECORDS_PER_PAGE;
+            archive.last += records.len() as u64;
+            archive.records.extend(records);
+            if is_last {
+                return Ok(archive);
+            }
+        }
+    }
+
+    fn entry(&self, index: Index) -> String {
+        self.key(&format!("log/{index:020}"))
+    }
+
+    fn part(&self, index: Index, number: u32) -> String {
+        self.key(&format!("parts/{index:020}/{number:010}"))
+    }
+}

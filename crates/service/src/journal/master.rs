@@ -1,0 +1,120 @@
+//! The kinds of master, and what each has in a data folder.
+
+use std::fmt;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use anyhow::{Context, ensure};
+
+use super::{Archive, Embedded};
+use crate::DataDir;
+use crate::dir::sync_folder;
+
+/// A daemon that has a journal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Master {
+    /// Limits, the policy and the audit trail.
+    Controller,
+    /// The store's namespace.
+    NameNode,
+    /// Jobs.
+    ResourceManager,
+}
+
+impl Master {
+    /// Every kind.
+    pub const ALL: [Self; 3] = [Self::Controller, Self::NameNode, Self::ResourceManager];
+
+    /// That of its command.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Controller => "controller",
+            Self::NameNode => "name-node",
+            Self::ResourceManager => "resource-manager",
+        }
+    }
+
+    /// The file or folder with all of its embedded journal.
+    pub(super) fn embedded(self, dir: &DataDir) -> PathBuf {
+        dir.path().join(match self {
+            Self::Controller => "limits.redb",
+            Self::NameNode => "name-node",
+            Self::ResourceManager => "resource-manager.redb",
+        })
+    }
+
+    /// What it has in place of that when its journal is in etcd.
+    pub(super) fn checkpoint(self, dir: &DataDir) -> PathBuf {
+        dir.path().join(format!("{}.checkpoint", self.name()))
+    }
+
+    /// Those that all masters of this kind must have in common.
+    pub(super) fn secrets(self, dir: &DataDir) -> Vec<PathBuf> {
+        match self {
+            Self::Controller => vec![dir.token()],
+            Self::NameNode => vec![dir.store_token()],
+            Self::ResourceManager => vec![dir.token(), dir.scheduler_token()],
+        }
+    }
+
+    pub(super) fn open_embedded(self, dir: &DataDir) -> anyhow::Result<Embedded> {
+        let path = self.embedded(dir);
+        let embedded = if self == Self::NameNode {
+            let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
+            made.with_context(|| format!("cannot make {}", path.display()))?;
+            let embedded = Embedded::open(&path.join("journal"), Some(path.clone()))?;
+            sync_folder(&path).map(|()| embedded)?
+        } else {
+            Embedded::open(&path, None)?
+        };
+        Ok(sync_folder(dir.path()).map(|()| embedded)?)
+    }
+
+    /// Makes a backup the embedded journal in `dir`. What was there is kept under other names,
+    /// which this returns, but only if it is to `replace` that.
+    pub async fn restore(
+        backup: Archive,
+        dir: &DataDir,
+        replace: bool,
+    ) -> anyhow::Result<Vec<PathBuf>> {
+        let master = backup.master()?;
+        if let Ok(folder) = fs::metadata(dir.path()) {
+            let (owner, shown) = (folder.uid(), dir.path().display());
+            ensure!(
+                owner == rustix::process::geteuid().as_raw(),
+                "{shown} belongs to the user {owner}; restore as that user, so that the {master} can read it"
+            );
+        }
+        let _lock = dir.lock(master.name())?;
+        let mut present = vec![master.embedded(dir), master.checkpoint(dir)];
+        present.retain(|path| path.exists());
+        ensure!(
+            replace || present.is_empty(),
+            "{} has a {master}'s data already; add --replace to set that aside",
+            dir.path().display()
+        );
+        // It is made whole to one side, so that no daemon ever starts on a part of it.
+        let nursery = tempfile::tempdir_in(dir.path())?;
+        let unfinished = DataDir::new(nursery.path().into());
+        master.open_embedded(&unfinished)?.fill(backup).await?;
+        let kept =
+            present.iter().map(|path| set_aside(path, "replaced")).collect::<Result<_, _>>()?;
+        fs::rename(master.embedded(&unfinished), master.embedded(dir))?;
+        Ok(sync_folder(dir.path()).map(|()| kept)?)
+    }
+}
+
+/// Renames a file or a folder so that no daemon takes it for its own, and returns the new path.
+pub(super) fn set_aside(path: &Path, why: &str) -> anyhow::Result<PathBuf> {
+    let aside = path.with_added_extension(format!("{why}-{}", UNIX_EPOCH.elapsed()?.as_millis()));
+    fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
+    Ok(aside)
+}
+
+impl fmt::Display for Master {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name().replace('-', " "))
+    }
+}

@@ -1,0 +1,76 @@
+//! The HTTP routes that every master has, whether it leads or not.
+
+use std::fmt::Display;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
+use tenantry_access::http::bearer;
+use tenantry_access::{Caller, Denial, Right};
+
+use super::{Backend, Journal, Standing};
+
+impl Journal {
+    /// `/v1/status` and `/v1/backup`, to go behind a guard that gives each request its [`Caller`].
+    pub fn routes<S>(&self) -> Router<S> {
+        let routes =
+            Router::new().route("/v1/status", get(status)).route("/v1/backup", get(backup));
+        routes.with_state(self.clone())
+    }
+
+    /// `/v1/checkpoint`, which needs no guard. It takes a pass that only etcd gives out.
+    pub fn routes_for_peers<S>(&self) -> Router<S> {
+        Router::new().route("/v1/checkpoint", get(checkpoint)).with_state(self.clone())
+    }
+}
+
+async fn status(
+    State(journal): State<Journal>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Standing>, Problem> {
+    caller.require(Right::Read)?;
+    Ok(Json(journal.standing()))
+}
+
+async fn backup(
+    State(journal): State<Journal>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Vec<u8>, Problem> {
+    caller.require(Right::Operate)?;
+    caller.audit("take a backup");
+    Ok(journal.backup().await.map_err(Problem::passing)?.to_bytes())
+}
+
+async fn checkpoint(
+    State(journal): State<Journal>,
+    headers: HeaderMap,
+) -> Result<Vec<u8>, Problem> {
+    match (&journal.backend, bearer(&headers)) {
+        (Backend::Etcd(etcd), Some(pass)) if etcd.pass.matches(pass) => {
+            etcd.checkpoint_bytes().await.map_err(Problem::passing)
+        }
+        _ => Err(Problem(StatusCode::UNAUTHORIZED, "this is only for the other masters".into())),
+    }
+}
+
+struct Problem(StatusCode, String);
+
+impl Problem {
+    fn passing(why: impl Display) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{why:#}"))
+    }
+}
+
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        Self(denial.status(), denial.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
+    }
+}

@@ -1,0 +1,114 @@
+//! Where a master stands, for its callers, for `tenantry status` and for Prometheus.
+
+use serde::{Deserialize, Serialize};
+use tenantry_access::Credentials;
+
+use super::{Epoch, Index, Journal, Master, Tenure};
+use crate::metrics::gauges;
+
+/// What following and leading have found out.
+#[derive(Default)]
+pub(super) struct Notes {
+    /// Set once the leader's services run.
+    pub tenure: Option<Tenure>,
+    pub leader: Option<String>,
+    pub index: Index,
+    pub checkpoint: Index,
+    pub problem: Option<String>,
+}
+
+/// One master's word on itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Standing {
+    /// Which kind it is.
+    pub daemon: String,
+    /// Its release.
+    pub version: String,
+    /// Whether it serves. If not, it is a standby.
+    pub is_leader: bool,
+    /// The URL that etcd has for the leader.
+    pub leader: Option<String>,
+    /// Of its term, if it leads.
+    pub epoch: Option<Epoch>,
+    /// `embedded` or `etcd`.
+    pub journal: String,
+    /// The last record that it has.
+    pub index: Index,
+    /// The last one that its own checkpoint covers.
+    pub checkpoint_index: Index,
+    /// Why it cannot keep up with the journal.
+    pub problem: Option<String>,
+    /// In seconds since 1970.
+    pub certificate_expires_seconds: Option<u64>,
+}
+
+/// The refusal of a call that only the leader answers.
+#[derive(Debug, thiserror::Error)]
+#[error("this {master} is a standby, and {}", match .leader {
+    Some(url) => format!("the leader is {url}"),
+    None => "none leads at the moment".into(),
+})]
+pub struct Standby {
+    master: Master,
+    /// Its URL.
+    pub leader: Option<String>,
+}
+
+impl Journal {
+    /// Insists that this master leads.
+    pub fn require_lead(&self) -> Result<(), Standby> {
+        let leads = self.notes.borrow().tenure.as_ref().is_some_and(Tenure::is_held);
+        if leads { Ok(()) } else { Err(self.standby()) }
+    }
+
+    /// What to tell a caller who needs the leader.
+    pub fn standby(&self) -> Standby {
+        Standby { master: self.master, leader: self.notes.borrow().leader.clone() }
+    }
+
+    /// Waits until calls can be answered. A master that is alone has no standby's answer to give.
+    pub async fn settled(&self) {
+        if !self.is_shared() {
+            // Cannot fail: `self` holds the sender.
+            self.notes.subscribe().wait_for(|notes| notes.tenure.is_some()).await.ok();
+        }
+    }
+
+    /// As of now.
+    pub fn standing(&self) -> Standing {
+        let notes = self.notes.borrow();
+        let epoch = notes.tenure.as_ref().filter(|it| it.is_held()).map(|it| it.epoch);
+        let own = Credentials::current().and_then(|own| own.identity.clone());
+        Standing {
+            daemon: self.master.name().into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            is_leader: epoch.is_some(),
+            leader: notes.leader.clone(),
+            epoch,
+            journal: if self.is_shared() { "etcd" } else { "embedded" }.into(),
+            index: notes.index,
+            checkpoint_index: notes.checkpoint,
+            problem: notes.problem.clone(),
+            certificate_expires_seconds: own.map(|identity| identity.expires),
+        }
+    }
+
+    /// The metrics that every master has. A standby has no others, so that a sum counts nothing twice.
+    pub fn metrics(&self) -> prometheus::Result<String> {
+        let it = self.standing();
+        let figures = [
+            ("leader", "Whether this master leads", it.is_leader.into()),
+            (
+                "journal_reachable",
+                "Whether it keeps up with its journal",
+                it.problem.is_none().into(),
+            ),
+            ("journal_index", "The last record that it has", it.index),
+            ("journal_checkpoint_index", "The last record in its checkpoint", it.checkpoint_index),
+        ];
+        let expiry = it.certificate_expires_seconds.map(|time| {
+            ("certificate_expiry_timestamp_seconds", "When its certificate expires", time)
+        });
+        gauges(&[("daemon", &it.daemon)], figures.into_iter().chain(expiry))
+    }
+}

@@ -1,0 +1,96 @@
+//! Who may call what, and what a standby answers.
+
+use axum::extract::{FromRequestParts, Path, Request, State};
+use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::Response;
+use std::sync::Arc;
+use tenantry_access::http::identify;
+use tenantry_access::{Caller, Denial, Right};
+use tenantry_yarn::{ApplicationId, Pass, Refusal};
+
+use super::{Server, Shared};
+use crate::core::Event;
+
+/// Gives each request its [`Caller`].
+pub async fn guard(
+    State(server): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let (mut head, body) = request.into_parts();
+    let caller = identify(&head, |offered| server.token.matches(offered))?;
+    let right = match head.uri.path() {
+        "/v1/drains" => Right::Operate,
+        _ if head.method.is_safe() => Right::Read,
+        _ => Right::Submit,
+    };
+    caller.require(right)?;
+    let is_limited =
+        matches!(caller, Caller::Visitor) || (caller.name().is_some() && right == Right::Read);
+    let _turn = if is_limited { Some(server.readers.acquire().await) } else { None };
+    head.extensions.insert(caller);
+    Ok(next.run(Request::from_parts(head, body)).await)
+}
+
+pub async fn only_leader(
+    State(server): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    server.journal.require_lead().map_err(Refusal::standby)?;
+    Ok(next.run(request).await)
+}
+
+/// The application in the path.
+pub struct Subject(pub ApplicationId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Subject {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+        let Path(id) =
+            Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::invalid)?;
+        id.parse().map(Self).map_err(Refusal::invalid)
+    }
+}
+
+/// The application in the path, and a caller who is its user or may act for them.
+pub struct Owned(pub ApplicationId, pub Caller);
+
+impl FromRequestParts<Arc<Server>> for Owned {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+        let Subject(id) = Subject::from_request_parts(parts, server).await?;
+        let caller: Caller = parts.extensions.get().cloned().ok_or(Denial::Anonymous)?;
+        if caller.require(Right::Impersonate).is_err() {
+            caller.act_as(&server.core.ask(|reply| Event::Status(id, reply)).await?.user)?;
+        }
+        Ok(Self(id, caller))
+    }
+}
+
+/// The application of a master that has shown its pass. It is checked before the body is read.
+pub struct Master(pub ApplicationId);
+
+impl FromRequestParts<Arc<Server>> for Master {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+        let Subject(id) = Subject::from_request_parts(parts, server).await?;
+        Pass::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
+    }
+}
+
+/// A caller with a node's certificate, unless plaintext is allowed. Its seal is yet to be checked.
+pub struct Worker;
+
+impl<S: Sync> FromRequestParts<S> for Worker {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Caller::by_connection(tenantry_access::http::peer(parts)?)?.require(Right::Serve)?;
+        Ok(Self)
+    }
+}

@@ -1,0 +1,37 @@
+//! The scheduler's health, as Prometheus text. What each workflow uses is in the controller's metrics.
+
+use axum::extract::State;
+use tenantry_service::metrics::gauges;
+use tenantry_yarn::Refusal;
+use tenantry_yarn::status::State::{Accepted, Running};
+
+use super::Shared;
+use crate::core::Event;
+
+pub async fn page(State(server): Shared) -> Result<String, Refusal> {
+    let own = server.journal.metrics().map_err(Refusal::busy)?;
+    if server.journal.require_lead().is_err() {
+        return Ok(own);
+    }
+    let (overview, jobs) =
+        (server.core.ask(Event::Overview).await?, server.core.ask(Event::List).await?);
+    let (live, dead): (Vec<_>, Vec<_>) = overview.nodes.iter().partition(|node| node.is_alive);
+    let count = |state| jobs.iter().filter(|job| job.state == state).count() as u64;
+    let figures = [
+        ("scheduler_live_nodes", "Live node managers", live.len() as u64),
+        ("scheduler_dead_nodes", "Dead node managers", dead.len() as u64),
+        ("scheduler_running_jobs", "Jobs whose master runs", count(Running)),
+        ("scheduler_waiting_jobs", "Jobs whose master waits for room", count(Accepted)),
+        (
+            "scheduler_cores",
+            "Cores on offer",
+            live.iter().map(|it| u64::from(it.capacity.cores)).sum(),
+        ),
+        (
+            "scheduler_held_cores",
+            "Cores that containers hold",
+            live.iter().map(|it| u64::from(it.held.cores)).sum(),
+        ),
+    ];
+    Ok(own + &gauges(&[], figures).map_err(Refusal::busy)?)
+}
