@@ -36,7 +36,7 @@ pub fn command(
     let mut variables = diagnostic_variables();
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);
     variables.extend(clients.map(|folder| ("TENANTRY_TEST_CLIENTS", folder.into())));
-    variables.extend(inherited(&["TENANTRY_TEST_PICTURES"]));
+    variables.extend(inherited(&["TENANTRY_TEST_PICTURES", "TENANTRY_TEST_SEED"]));
     // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
     variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));
 
