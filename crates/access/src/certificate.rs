@@ -89,7 +89,7 @@ impl Draft {
 
     /// With a new key. Without a `signer`, that key signs it.
     pub fn sign(self, signer: Option<&Signer>) -> anyhow::Result<Signed> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = match signer {
             Some(signer) => self.0.signed_by(&key, signer)?,
             None => self.0.self_signed(&key)?,
