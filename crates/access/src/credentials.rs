@@ -34,6 +34,7 @@ pub struct Credentials {
     pub(crate) client: Arc<ClientConfig>,
     pub(crate) server: Option<Arc<ServerConfig>>,
     pub(crate) revoked: Revoked,
+    pub(crate) roots: Vec<CertificateDer<'static>>,
     folder: PathBuf,
     authorities: String,
     public_keys: Vec<Vec<u8>>,
@@ -81,7 +82,8 @@ impl Credentials {
     pub(crate) fn load(folder: &Path) -> anyhow::Result<Self> {
         let authorities = certificate::read(folder, AUTHORITY.0)?;
         let (mut roots, mut public_keys) = (RootCertStore::empty(), Vec::new());
-        for authority in chain(&authorities).context(AUTHORITY.0)? {
+        let trusted = chain(&authorities).context(AUTHORITY.0)?;
+        for authority in trusted.clone() {
             let (_, parsed) = parse_x509_certificate(&authority).context(AUTHORITY.0)?;
             public_keys.push(parsed.public_key().subject_public_key.data.to_vec());
             roots.add(authority).context(AUTHORITY.0)?;
@@ -101,7 +103,7 @@ impl Credentials {
             Some(own) => {
                 let chain = chain(&own.certificate).context(OWN.0)?;
                 let key = PrivateKeyDer::from_pem_slice(own.key.as_bytes()).context(OWN.1)?;
-                let identity = Identity::of_chain(&chain).context(OWN.0)?;
+                let identity = Identity::of_chain(&chain, &trusted).context(OWN.0)?;
                 ensure!(identity.expires > unix_now(), "{} has expired; issue a new one", OWN.0);
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone());
                 let mut server = ServerConfig::builder_with_provider(provider)
@@ -121,6 +123,7 @@ impl Credentials {
             server,
             revoked: Revoked::load(folder)?,
             issuer: Signed::find(folder, ISSUER)?,
+            roots: trusted,
             folder: folder.into(),
             authorities,
             public_keys,

@@ -37,12 +37,18 @@ pub(crate) fn time_at(seconds: u64) -> SystemTime {
 impl Identity {
     /// Reads a chain that has been verified. Only the authority itself gives roles: a certificate
     /// that comes with its issuer's is a job's, and so a submitter's, whatever it says.
-    pub(crate) fn of_chain(chain: &[CertificateDer]) -> anyhow::Result<Self> {
+    pub(crate) fn of_chain(
+        chain: &[CertificateDer],
+        roots: &[CertificateDer],
+    ) -> anyhow::Result<Self> {
+        // OpenSSL sends the authority's own certificate along.
+        let chain =
+            Vec::from_iter(chain.iter().filter(|it| !roots.iter().any(|root| **root == ***it)));
         let parse = |der| anyhow::Ok(parse_x509_certificate(der)?.1);
-        let own = parse(chain.first().context("there is no certificate")?)?;
+        let own = parse(*chain.first().context("there is no certificate")?)?;
         let voucher = match chain.get(1..) {
             None | Some([]) => None,
-            Some([issuer]) => Some(parse(issuer)?),
+            Some([issuer]) => Some(parse(*issuer)?),
             Some(_) => anyhow::bail!("a chain has two certificates at most"),
         };
         let role = || {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use rustls::pki_types::CertificateDer;
 use rustls::{CommonState, ServerConfig, ServerConnection};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
@@ -57,6 +58,7 @@ pub struct Arrival {
 struct Greeter {
     ip: IpAddr,
     tls: Option<Arc<ServerConfig>>,
+    roots: Vec<CertificateDer<'static>>,
     allow_plaintext: bool,
 }
 
@@ -105,9 +107,14 @@ impl Port {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
                     stream.set_nodelay(true).ok();
-                    let tls = Credentials::current().and_then(|own| own.server.clone());
+                    let (tls, roots) = Credentials::current()
+                        .map(|own| (own.server.clone(), own.roots.clone()))
+                        .unwrap_or_default();
                     let (ip, allow_plaintext) = (peer.ip().to_canonical(), self.allow_plaintext);
-                    return Arrival { stream, greeter: Greeter { ip, tls, allow_plaintext } };
+                    return Arrival {
+                        stream,
+                        greeter: Greeter { ip, tls, roots, allow_plaintext },
+                    };
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -164,7 +171,10 @@ impl Greeter {
     }
 
     fn secure(&self, session: &CommonState) -> io::Result<Peer> {
-        let identity = session.peer_certificates().map(Identity::of_chain).transpose();
+        let identity = session
+            .peer_certificates()
+            .map(|chain| Identity::of_chain(chain, &self.roots))
+            .transpose();
         Ok(Peer { ip: self.ip, channel: Channel::Secure(identity.map_err(io::Error::other)?) })
     }
 }

@@ -18,6 +18,7 @@ fn issue(authority: &Authority, host: &str, role: Role) -> Credentials {
 
 /// Who the server takes the client for.
 fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Result<Identity> {
+    let roots = &server.roots;
     let client = ClientConnection::new(client.client.clone(), called.to_owned().try_into()?)?;
     let server = ServerConnection::new(server.server.clone().unwrap())?;
     let mut ends: [Connection; 2] = [client.into(), server.into()];
@@ -33,7 +34,7 @@ fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Res
         }
         ends.swap(0, 1);
     }
-    Identity::of_chain(ends[0].peer_certificates().unwrap())
+    Identity::of_chain(ends[0].peer_certificates().unwrap(), roots)
 }
 
 /// What somebody who has a node's files could sign.

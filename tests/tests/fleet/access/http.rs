@@ -72,10 +72,16 @@ fn routes(job: &str) -> Vec<Route> {
         let (name, config) = match method {
             _ if method.contains('.') => (
                 format!("/{method}/{path}"),
-                "header content-type:application/grpc\ndata-binary @empty.grpc\nhttp2-prior-knowledge".into(),
+                "header content-type:application/grpc\ndata-binary @empty.grpc".into(),
             ),
             "GET" | "DELETE" => (path.into(), format!("request {method}")),
-            _ => (path.into(), format!("request {method}\njson {}", if path.contains("spills") { "1" } else { "{}" })),
+            _ => (
+                path.into(),
+                format!(
+                    "request {method}\njson {}",
+                    if path.contains("spills") { "1" } else { "{}" }
+                ),
+            ),
         };
         let config =
             format!("url SCHEME://10.77.1.2:{port}{}\n{config}\n", name.replace("JOB", job));
@@ -93,15 +99,13 @@ fn routes(job: &str) -> Vec<Route> {
 
 /// For each route, whether it has let a caller in who adds these lines to curl's config.
 fn admissions(fleet: &Fleet, routes: &[Route], scheme: &str, credential: &str) -> Vec<bool> {
-    let common = "silent\ngloboff\nmax-time 10\ncacert tls/admin/ca.pem\noutput /dev/null\nwrite-out \"%{http_code} %header{grpc-status}\\n\"\n";
+    let common = "silent\nhttp1.1\ngloboff\nmax-time 10\ncacert tls/admin/ca.pem\noutput /dev/null\nwrite-out \"%{http_code} %header{grpc-status}\\n\"\n";
     let each = routes
         .iter()
         .map(|route| format!("{}{common}{credential}\n", route.config.replace("SCHEME", scheme)));
-    // A connection that has been opened for gRPC is no good for curl's next request.
-    for (number, config) in each.enumerate() {
-        write(fleet.home().join(format!("{number:03}.curl")), config);
-    }
-    let answers = fleet.sh("for config in *.curl; do curl --config $config || true; done").ok();
+    // In HTTP/2, curl now and then takes a refusal that overtakes its request for a broken stream.
+    write(fleet.home().join("curl.config"), Vec::from_iter(each).join("next\n"));
+    let answers = fleet.sh("curl --config curl.config || true").ok();
     assert_eq!(answers.lines().count(), routes.len());
     let is_admitted = |(route, answer): (&Route, &str)| {
         assert!(!answer.starts_with("000"), "{} has not answered", route.name);
