@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::artifacts::Executable;
 use crate::process;
-use crate::provision::{ETCD, GO_CLIENT, POSTGRESQL, SERVERS, tools};
+use crate::provision::{ETCD, GO_CLIENT, POSTGRESQL, PROMETHEUS, SERVERS, tools};
 use crate::workspace::Workspace;
 
 /// The variable that tells tests which binary to test.
@@ -29,6 +29,7 @@ pub fn command(
     let path = built
         .into_iter()
         .chain([SERVERS.launchers(workspace)?, POSTGRESQL.launchers(workspace)?])
+        .chain([PROMETHEUS.launchers(workspace)?])
         .chain(clients.map(|_| ETCD.launchers(workspace)).transpose()?)
         .chain(clients.map(|_| GO_CLIENT.launchers(workspace)).transpose()?)
         .chain(process::search_path());
@@ -36,7 +37,11 @@ pub fn command(
     let mut variables = diagnostic_variables();
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);
     variables.extend(clients.map(|folder| ("TENANTRY_TEST_CLIENTS", folder.into())));
-    variables.extend(inherited(&["TENANTRY_TEST_PICTURES", "TENANTRY_TEST_SEED"]));
+    variables.extend(inherited(&[
+        "TENANTRY_TEST_PICTURES",
+        "TENANTRY_TEST_SEED",
+        "TENANTRY_TEST_SOAK_MINUTES",
+    ]));
     // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
     variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));
 

@@ -1,4 +1,4 @@
-//! `cargo xtask`: the demo, tests, virtual machines and benchmarks, from a fresh machine.
+//! `cargo xtask`: the demo, tests, virtual machines, benchmarks and packages, from a fresh machine.
 //!
 //! Every command fetches what it lacks, builds as the caller, and becomes root only for the step
 //! that needs it. `docs/testing.md` is the guide.
@@ -7,6 +7,7 @@ mod artifacts;
 mod clean;
 mod fuzz;
 mod host;
+mod package;
 mod process;
 mod provision;
 mod test;
@@ -59,6 +60,8 @@ enum Task {
         #[arg(long, default_value_t = 5)]
         runs: u8,
     },
+    /// Build in release mode, and make a .deb and a tarball in target/package
+    Package,
     /// Fuzz the store's decoders
     Fuzz {
         /// For how long
@@ -88,6 +91,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Bench { filter } => bench(&Workspace::locate()?, filter),
         Task::Experiment { name, runs } => experiment(&Workspace::locate()?, &name, runs),
+        Task::Package => package::run(&Workspace::locate()?).map(|()| ExitCode::SUCCESS),
         Task::Fuzz { seconds } => {
             fuzz::run(&Workspace::locate()?, seconds).map(|()| ExitCode::SUCCESS)
         }

@@ -3,6 +3,8 @@
 mod api;
 mod commands;
 mod mistakes;
+mod monitoring;
+mod reload;
 mod run;
 mod top;
 mod up;

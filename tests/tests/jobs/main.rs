@@ -8,4 +8,5 @@ mod mapreduce;
 mod metering;
 mod mistakes;
 mod queues;
+mod soak;
 mod tools;

@@ -1,5 +1,7 @@
 //! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
 
+mod package;
+
 use rustix::process::Signal;
 use tenantry_tests::*;
 

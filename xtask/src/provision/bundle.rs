@@ -49,6 +49,14 @@ pub const ETCD: Bundle = Bundle {
     programs: &["etcd", "etcdctl"],
 };
 
+/// What scrapes the metrics, and checks them and the alerts.
+pub const PROMETHEUS: Bundle = Bundle {
+    name: "prometheus",
+    purpose: "what tests scrape the metrics with",
+    packages: &["prometheus"],
+    programs: &["prometheus", "promtool"],
+};
+
 /// An HDFS client that shares no code with Hadoop's.
 pub const GO_CLIENT: Bundle = Bundle {
     name: "go-client",

@@ -10,4 +10,6 @@ pub mod npm;
 mod receipt;
 pub mod tools;
 
-pub use bundle::{DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, SERVERS, unpack_once};
+pub use bundle::{
+    DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, PROMETHEUS, SERVERS, unpack_once,
+};

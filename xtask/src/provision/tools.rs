@@ -72,6 +72,13 @@ pub const CLIENTS: &[Tool] = &[
     tool("/usr/share/python-wheels", "python3-venv", "fetches the Python clients"),
 ];
 
+/// To make the packages.
+pub const PACKAGE: &[Tool] = &[
+    tool("dpkg-shlibdeps", "dpkg-dev", "finds the libraries that the .deb depends on"),
+    tool("strip", "binutils", "shrinks the binary that is packaged"),
+    tool("kill", "procps", "the .deb depends on it, and guests have the host's programs"),
+];
+
 /// To fuzz.
 pub const FUZZ: &[Tool] = &[tool("c++", "g++", "builds libFuzzer")];
 

@@ -76,6 +76,7 @@ fn shellcheck(workspace: &Workspace) -> Result<()> {
     let scripts = files(workspace, "xtask/scripts", &["sh"])?;
     in_checkout(workspace, "shellcheck")
         .arg(".ci/run")
+        .args(["postinst", "prerm", "postrm"].map(|script| format!("deploy/debian/{script}")))
         .args(scripts)
         .args(files(workspace, "examples", &["sh"])?)
         .run()

@@ -6,6 +6,7 @@
 //! skeleton/        copied to the guest's root
 //!   guest/bin/     the job's executables, which start much faster from memory than over 9p
 //!   guest/job      scripts/guest-job.sh
+//!   guest/packages with systemd, the .deb and the tarball of the job's `tenantry`
 //!   guest/settings what both scripts need to know about this boot
 //! ```
 
@@ -18,6 +19,7 @@ use anyhow::{Context, Result};
 
 use super::{Guest, Job, Parts};
 use crate::host::{self, TENANTRY_BIN};
+use crate::package::{self, Purpose};
 use crate::process::Run;
 use crate::workspace::Workspace;
 
@@ -31,6 +33,9 @@ const BOOT_MODULES: [&str; 4] = ["virtio_pci", "9pnet_virtio", "9p", "overlay"];
 
 /// The only parts of the host's `/etc` that a guest sees, besides the alternatives.
 const HOST_ETC: [&str; 2] = ["etc/ld.so.cache", "etc/os-release"];
+
+/// What dpkg is told that a guest has, of all that is in the host's `/usr`.
+const HOST_PACKAGES: [&str; 3] = ["libc6", "libgcc-s1", "procps"];
 
 const PATH: &str = "/guest/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
 
@@ -64,6 +69,10 @@ pub fn build(
         let stripped = skeleton.join("guest/bin").join(file_name(program)?);
         Command::new("strip").arg("--strip-debug").arg(program).arg("-o").arg(stripped).run()?;
     }
+    if let Some(tenantry) = job.tenantry.as_ref().filter(|_| guest.systemd) {
+        package::make(workspace, tenantry, Purpose::Test, &skeleton.join("guest/packages"))?;
+        write_dpkg_database(&skeleton.join("var/lib/dpkg"))?;
+    }
 
     // Whatever the caller's umask, the guest's unprivileged users must be able to read this.
     let pack = "chmod -R u=rwX,go=rX . && find . | ./busybox cpio -o -H newc -R 0:0";
@@ -74,6 +83,12 @@ pub fn build(
         .stdout(File::create(&archive)?)
         .read()?;
     Ok(archive)
+}
+
+fn write_dpkg_database(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder.join("updates"))?;
+    let status = Command::new("dpkg-query").arg("--status").args(HOST_PACKAGES).read()?;
+    Ok(fs::write(folder.join("status"), status)?)
 }
 
 /// Shell text that sets the scripts' variables, the job's environment, and its command as `"$@"`.

@@ -79,7 +79,7 @@ impl Guest {
         // Guests run side by side, but apt serves one at a time.
         static APT: Mutex<()> = Mutex::new(());
         let _turn = APT.lock();
-        tools::ensure(&[tools::END_TO_END, tools::VM])?;
+        tools::ensure(&[tools::END_TO_END, tools::VM, tools::PACKAGE])?;
         Ok(Parts {
             kernel: Kernel::ensure(workspace, self.kernel)?,
             system: GUEST_SYSTEM.ensure(workspace)?,

@@ -1,0 +1,26 @@
+# One image for every daemon and command. docs/install.md says how to run it.
+
+FROM rust:1.95-bookworm AS build
+# clang compiles the probes, and protoc the etcd client's protocol.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends clang protobuf-compiler \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY . .
+RUN cargo install --locked --path cli --root /out
+
+FROM debian:bookworm-slim
+# For systemctl: on a host that runs systemd, the agent limits units and pods through it.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends systemd \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 7420 --user-group --home-dir /var/lib/tenantry tenantry \
+    && install --directory --owner tenantry --group tenantry /var/lib/tenantry
+# Among the host's processes, systemctl would take this for a chroot and do nothing.
+ENV SYSTEMD_IGNORE_CHROOT=1
+COPY --from=build /out/bin/tenantry /usr/local/bin/tenantry
+USER 7420:7420
+VOLUME /var/lib/tenantry
+EXPOSE 7420
+ENTRYPOINT ["tenantry"]
+CMD ["--help"]
