@@ -192,6 +192,16 @@ impl Siege {
         }
     }
 
+    /// Likewise with the hogs frozen: the best that any policy could do on this machine, just now.
+    pub fn watch_alone(&self, seconds: usize) -> Fortunes {
+        let switch = self.cluster.scope.child("hog").dir.join("cgroup.freeze");
+        write(&switch, "1");
+        sleep(Duration::from_secs(1));
+        let fortunes = self.watch(seconds);
+        write(&switch, "0");
+        fortunes
+    }
+
     /// Gives the server a p99 target, waits five seconds, and watches for `seconds` more.
     pub fn watch_under(&self, target: f64, seconds: usize) -> Fortunes {
         let policy = format!(

@@ -11,6 +11,12 @@ const SECONDS: usize = 60;
 
 pub fn redis(report: &mut Report) {
     let mut siege = Siege::of_redis();
+    let alone = siege.watch_alone(20);
+    println!(
+        "alone, its p99 is {:.2} ms, and {:.0}% of seconds meet the target",
+        alone.usual_p99() * 1e3,
+        100.0 * alone.met(1e-3)
+    );
     let (free, held) = protect(report, &mut siege, 1e-3);
     // They share one CPU.
     report.at_least(

@@ -21,9 +21,17 @@ pub struct Stage<'a> {
     leaving: Vec<Process>,
     limited: BTreeSet<&'static str>,
     earlier_decisions: usize,
-    /// The totals behind a moment's `busy`, `sent_bytes`, `stolen` and `idle`.
-    counts: [f64; 5],
+    totals: Totals,
     pub trial: Trial,
+}
+
+/// The kernel's counters behind the fields of a [`Moment`] that have these names.
+#[derive(Clone, Copy)]
+struct Totals {
+    busy: f64,
+    sent_bytes: f64,
+    stolen: f64,
+    idle: [f64; 2],
 }
 
 /// What has been measured.
@@ -58,7 +66,7 @@ impl<'a> Stage<'a> {
         let (earlier_decisions, trial) =
             (lab.cluster.decisions().len(), Trial { control, setting, decisions, moments });
         await_next_second();
-        Self { lab, playing, leaving, limited, earlier_decisions, counts: counts(lab), trial }
+        Self { lab, playing, leaving, limited, earlier_decisions, totals: totals(lab), trial }
     }
 
     pub fn apply(&mut self, policy: &str) {
@@ -87,8 +95,8 @@ impl<'a> Stage<'a> {
         let (lab, first) = (self.lab, self.trial.moments.len());
         for _ in 0..seconds {
             await_next_second();
-            let (before, now) = (self.counts, counts(lab));
-            self.counts = now;
+            let (before, now) = (self.totals, totals(lab));
+            self.totals = now;
             let got =
                 self.playing.iter_mut().map(|one| (one.actor.workflow, one.advance(lab))).collect();
             let resources = lab.cluster.tenantry("resources --since 1s --json").json();
@@ -96,10 +104,10 @@ impl<'a> Stage<'a> {
                 lab.cluster.limits().into_iter().filter(|row| row["source"] == "policy");
             self.trial.moments.push(Moment {
                 got,
-                busy: now[0] - before[0],
-                sent_bytes: now[1] - before[1],
-                stolen: now[2] - before[2],
-                idle: [now[3] - before[3], now[4] - before[4]],
+                busy: now.busy - before.busy,
+                sent_bytes: now.sent_bytes - before.sent_bytes,
+                stolen: now.stolen - before.stolen,
+                idle: [0, 1].map(|cpu| now.idle[cpu] - before.idle[cpu]),
                 resources: resources["resources"].as_array().expect("resources").clone(),
                 throttled: throttles
                     .filter_map(|row| Some(row["workflow"].as_str()?.into()))
@@ -123,7 +131,7 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn counts(lab: &Lab) -> [f64; 5] {
+fn totals(lab: &Lab) -> Totals {
     let cpus = crate::read("/proc/stat");
     let seconds = |line, column| {
         let ticks = cpus.lines().nth(line)?.split_whitespace().nth(column)?.parse::<f64>().ok()?;
@@ -131,7 +139,8 @@ fn counts(lab: &Lab) -> [f64; 5] {
     };
     let [stolen, first, second] =
         [seconds(0, 8), seconds(1, 4), seconds(2, 4)].map(|time| time.expect("two CPUs"));
-    [lab.busy(), lab.hosts[0].network.traffic("link1").sent, stolen, first, second]
+    let sent_bytes = lab.hosts[0].network.traffic("link1").sent;
+    Totals { busy: lab.busy(), sent_bytes, stolen, idle: [first, second] }
 }
 
 fn await_next_second() {

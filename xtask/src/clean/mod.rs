@@ -50,7 +50,7 @@ pub fn sweep(tenantry: Option<&Path>) -> Result<ExitCode> {
     for namespace in leftovers(Path::new("/run/netns"))? {
         check(remove_namespace(&namespace));
     }
-    let mut directories = leftovers(&temp)?;
+    let mut directories = [leftovers(&temp)?, leftovers(Path::new("/dev/shm"))?].concat();
     // A directory that fails to release holds the only record of what to undo, so it stays.
     directories.retain(|directory| is_directory(directory) && check(release(directory, tenantry)));
     for cgroup in &cgroups {
