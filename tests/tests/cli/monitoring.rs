@@ -10,22 +10,15 @@ const PROMETHEUS: &str = "../deploy/prometheus";
 const DASHBOARD: &str = "../deploy/grafana/tenantry.json";
 
 /// The masters that the example scrapes, by their names in `endpoints.json`.
-const MASTERS: [(&str, &str); 2] = [
-    ("controller", "127.0.0.1:7420"),
-    ("webhdfs", "127.0.0.1:9870"),
-    // AT THE MERGE: add ("yarn", "127.0.0.1:8088").
-];
+const MASTERS: [(&str, &str); 3] =
+    [("controller", "127.0.0.1:7420"), ("webhdfs", "127.0.0.1:9870"), ("yarn", "127.0.0.1:8088")];
 
 /// Queries of these must be valid, but find nothing in this cluster.
-const ABSENT: [&str; 5] = [
+const ABSENT: [&str; 2] = [
     // It has no TLS.
     "tenantry_certificate_",
     // On hybrid cgroups, only for cgroups that the v1 hierarchy has too.
     "tenantry_workflow_memory_bytes",
-    // AT THE MERGE: remove these three.
-    "tenantry_leader",
-    "tenantry_journal_",
-    "tenantry_scheduler_",
 ];
 
 /// A Prometheus with the example's config, but for the ports and the pace.
@@ -37,8 +30,6 @@ struct Prometheus {
 impl Prometheus {
     fn scraping(jobs: &Jobs) -> Self {
         let mut config = read(format!("{PROMETHEUS}/prometheus.yml")).replace("15s", "500ms");
-        // AT THE MERGE: remove this line.
-        config = config.replace("- 127.0.0.1:8088", "");
         for (master, usual) in MASTERS {
             config = config.replace(usual, jobs.url(master).trim_start_matches("http://"));
         }

@@ -67,7 +67,7 @@ fn slow_etcd_stays_small_and_takes_a_record_larger_than_its_requests() {
     fleet.signal("controller", absent, Signal::KILL);
     let set = r#"reason=$(printf %0500d 0); rates=$(seq -f '"point.p%g": 1' -s , 50)
         for n in $(seq 70); do
-            curl -sS --fail-with-body -o /dev/null --cacert tls/admin/ca.pem --cert tls/admin/cert.pem --key tls/admin/key.pem \
+            curl -sS --fail-with-body --cacert tls/admin/ca.pem --cert tls/admin/cert.pem --key tls/admin/key.pem \
                 --json "{\"workflow\": \"w$n\", \"reason\": \"$reason\", \"rates\": {$rates}}" https://10.77.LEADER.2:7420/v1/limits
         done"#;
     fleet.etcd.watch();

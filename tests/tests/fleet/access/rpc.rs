@@ -7,7 +7,8 @@ use std::time::Duration;
 use tenantry_hdfs::calls::{self, DATA_NODE, NAME_NODE};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::transfer::{Link, Operation, read_message};
-use tenantry_hdfs::wire::{Answer, NodeAddress};
+use tenantry_hdfs::wire::set_safe_mode::Action;
+use tenantry_hdfs::wire::{Answer, NodeAddress, SetSafeMode};
 use tenantry_hdfs::{Kind, Result};
 use tenantry_tests::*;
 
@@ -35,25 +36,31 @@ fn transfer(operation: Operation) -> Result<()> {
 fn attempts() -> Vec<(&'static str, Allowed, Attempt)> {
     let calls = table! {
         8020 NAME_NODE READ: BLOCK_SIZE CHECK_ACCESS CONTENT_SUMMARY DEFAULTS DELEGATION_TOKEN ENCRYPTION_ZONE ERASURE_CODING
-            IS_CLOSED LINK_STATUS LIST LIST_NODES LOCATE LOCATED_STATUS QUOTA_USAGE REPORT_BAD_BLOCKS SET_SAFE_MODE STANDING
+            IS_CLOSED LINK_STATUS LIST LIST_NODES LOCATE LOCATED_STATUS QUOTA_USAGE REPORT_BAD_BLOCKS STANDING
             STATISTICS STATUS;
         8020 NAME_NODE WRITE: ABANDON_BLOCK ADD_BLOCK ADD_NODES APPEND COMPLETE CONCAT CREATE DELETE FLUSH MAKE_DIRECTORIES
             NEW_STAMP RECOVER_LEASE RENAME RENAME_STRICTLY RENEW_LEASE SET_OWNER SET_PERMISSION SET_QUOTA SET_REPLICATION
             SET_TIMES TRUNCATE UPDATE_PIPELINE;
-        8020 NAME_NODE OPERATE: DECOMMISSION SAVE;
+        8020 NAME_NODE OPERATE: DECOMMISSION SAVE SET_SAFE_MODE;
         8020 NAME_NODE SERVE: REGISTER REPORT;
         9867 DATA_NODE READ: VISIBLE_LENGTH;
         9867 DATA_NODE SERVE: FREEZE SEAL;
     };
     let known = sh(r#"grep -oP '^    \K[A-Z_]+(?= = ")' ../storage-node/hdfs/src/calls.rs"#).ok();
     assert_eq!(known.lines().count(), calls.len(), "the table lacks one of {known}");
-    let transfers: [(_, _, Attempt); 4] = [
+    let others: [(_, _, Attempt); 5] = [
+        ("asking for safe mode", READ, |user| {
+            let request = SetSafeMode { action: Action::Get.into() };
+            Connection::new("10.77.1.2:8020", NAME_NODE, user)
+                .call(calls::SET_SAFE_MODE, request)
+                .map(drop)
+        }),
         ("a read", READ, |_| transfer(Operation::Read(Default::default()))),
         ("a digest", READ, |_| transfer(Operation::Digest(Default::default()))),
         ("a write", WRITE, |_| transfer(Operation::Write(Default::default()))),
         ("a copy", WRITE, |_| transfer(Operation::Copy(Default::default()))),
     ];
-    calls.into_iter().chain(transfers).collect()
+    calls.into_iter().chain(others).collect()
 }
 
 /// A call that is let in mostly fails too, on its empty request.
