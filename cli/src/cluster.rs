@@ -93,7 +93,7 @@ impl Cluster {
         let token =
             || Token::to_show(self.token_file.as_deref(), &data).map(|it| it.map(Token::reveal));
         match self.controller.as_slice() {
-            [] => self.local_controller().await.map(client).with_context(|| {
+            [] => self.local_controller().await?.with_context(|| {
                 format!("no controller is running in {}; start one with `sudo tenantry up`, or name one with --controller or --dir", data.path().display())
             }),
             [address] => connect(address, token()?).await,
@@ -102,16 +102,20 @@ impl Cluster {
     }
 
     /// Its owner can use the socket. Anybody else can still read, over TCP.
-    async fn local_controller(&self) -> Option<Connection> {
+    async fn local_controller(&self) -> anyhow::Result<Option<Controller>> {
         if let Ok(connection) = Address::Unix(self.data().controller_socket()).connect(None).await {
-            return Some(connection);
+            return Ok(Some(client(connection)));
         }
-        let address: Address =
-            fs::read_to_string(self.data().controller_url()).ok()?.parse().ok()?;
+        let url = fs::read_to_string(self.data().controller_url()).unwrap_or_default();
+        let Ok(address) = url.parse() else { return Ok(None) };
         // The file may be a dead controller's, whose port anybody can take. So the folder's own
         // token is not sent there.
-        let token = self.token_file.as_deref().map(Token::read).transpose().ok()?;
-        address.connect(token.map(Token::reveal)).await.ok()
+        let token = self.token_file.as_deref().map(Token::read).transpose()?;
+        match connect(&address, token.map(Token::reveal)).await {
+            // Without TLS, all that can be wrong is that it has gone.
+            Err(_) if !url.starts_with("https://") => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     pub async fn agent(&self) -> anyhow::Result<AgentClient<Connection>> {

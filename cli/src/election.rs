@@ -19,9 +19,9 @@ pub struct Election {
     /// What this cluster's keys in etcd begin with
     #[arg(long, env = "TENANTRY_ETCD_PREFIX", value_name = "KEY", default_value = "/tenantry", value_parser = prefix)]
     etcd_prefix: String,
-    /// The name or address by which the other masters reach it [default: the one at which it listens]
+    /// The name or address by which others reach it [default: the one at which it listens]
     #[arg(long, value_name = "HOST", value_parser = flags::host)]
-    advertise: Option<String>,
+    pub advertise: Option<String>,
 }
 
 impl Election {

@@ -102,7 +102,7 @@ async fn reload_at(
     while hangups.recv().await.is_some() {
         let now = NotifyState::monotonic_usec_now().ok();
         systemd.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
-        let outcome = tenantry_access::reload().and(reload());
+        let outcome = tenantry_access::reload().and_then(|()| reload());
         let status = match outcome {
             Ok(()) => {
                 tracing::info!("reloaded");

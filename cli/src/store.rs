@@ -115,6 +115,7 @@ impl NameNode {
             listen,
             http,
             allow_plaintext,
+            advertised_host: self.election.advertise.clone(),
             election: self.election.check(allow_plaintext)?,
             workflows: self.workflows.into_iter().collect(),
             fifo: self.fifo,

@@ -72,7 +72,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("journal", |stop| journal.clone().run(understudy, stop));
     let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
     services.start("API", |stop| api(stop).serve(tcp, unix, token));
-    let url = url_of(address);
+    let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
         tracing::info!("the controller listens on {url}");
@@ -84,12 +84,4 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     fs::remove_file(dir.controller_url()).ok();
     fs::remove_file(dir.controller_socket()).ok();
     outcome
-}
-
-/// How commands on this host reach a listener.
-fn url_of(mut address: SocketAddr) -> String {
-    if address.ip().is_unspecified() {
-        address.set_ip([127, 0, 0, 1].into());
-    }
-    format!("{}://{address}", tenantry_access::scheme())
 }

@@ -1,6 +1,6 @@
 //! `tenantry drain`: emptying a host, so that it can be switched off.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use clap::Args;
@@ -16,6 +16,8 @@ use crate::cluster::Cluster;
 use crate::{flags, output};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A new leader has heard from every node manager after this long.
+const ROLL_CALL: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Drain {
@@ -53,19 +55,20 @@ impl Drain {
         let mut told = String::new();
         loop {
             let mut left = Vec::new();
+            // A master that has just taken over has not heard of the nodes, which proves nothing.
             if let Some(scheduler) = &scheduler {
-                let mut nodes = scheduler.overview()?.nodes.into_iter();
-                let is_needed = nodes
-                    .any(|node| host_of(&node.address) == host && node.is_alive && !node.is_idle());
+                let mut nodes = scheduler.overview()?.nodes;
+                nodes.retain(|node| host_of(&node.address) == host);
+                let is_needed = nodes.iter().any(|node| node.is_alive && !node.is_idle());
+                left.extend(nodes.is_empty().then_some("its node manager to report"));
                 left.extend(is_needed.then_some("its jobs to end"));
             }
             if let Some(name_node) = &mut store {
-                let mut nodes = name_node
-                    .call(calls::LIST_NODES, ListNodes { which: Which::Live.into() })?
-                    .nodes
-                    .into_iter();
-                let is_needed =
-                    nodes.any(|node| node.address.host == *host && node.duty() == Duty::Leaving);
+                let all = ListNodes { which: Which::All.into() };
+                let mut nodes = name_node.call(calls::LIST_NODES, all)?.nodes;
+                nodes.retain(|node| node.address.host == *host);
+                let is_needed = nodes.iter().any(|node| node.duty() != Duty::Left);
+                left.extend(nodes.is_empty().then_some("its data nodes to report"));
                 left.extend(is_needed.then_some("its blocks to be copied"));
             }
             if left.is_empty() {
@@ -85,9 +88,18 @@ impl Drain {
     /// None, unless there is a scheduler with a node on the host.
     fn in_scheduler(&self, session: &Session) -> anyhow::Result<Option<Client>> {
         let Ok(client) = session.writer() else { return Ok(None) };
-        match client.drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo }) {
-            Err(CallError::Refused(refusal)) if refusal.status.as_u16() == 404 => Ok(None),
-            outcome => Ok(outcome.map(|()| Some(client))?),
+        let began = Instant::now();
+        loop {
+            match client
+                .drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo })
+            {
+                Err(CallError::Refused(refusal)) if refusal.status.as_u16() == 404 => {}
+                outcome => return Ok(outcome.map(|()| Some(client))?),
+            }
+            if began.elapsed() > ROLL_CALL {
+                return Ok(None);
+            }
+            std::thread::sleep(LOOK_EVERY);
         }
     }
 

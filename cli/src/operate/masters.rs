@@ -34,6 +34,7 @@ impl Seat {
 
 /// Asks all at once. A kind that is neither named nor running in the data folder is left out.
 pub fn survey(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec<Seat>> {
+    tenantry_access::check_scheme(&cluster.controllers())?;
     let lists = [controllers(cluster), session.name_node().ok(), session.resource_manager().ok()];
     let token = Token::to_show(cluster.token_file.as_deref(), &cluster.data())?.map(Token::reveal);
     let (mut seats, (answers, answered)) = (Vec::new(), mpsc::channel());

@@ -1,7 +1,7 @@
 //! `tenantry status`: who leads, and whether anything needs an operator.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::ensure;
 use clap::Args;
@@ -20,6 +20,8 @@ use crate::cluster::{Cluster, answer};
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, Failure};
 
+/// For a name node that has just said that it leads.
+const PATIENCE: Duration = Duration::from_secs(10);
 const RENEW_WITHIN_SECONDS: u64 = 30 * 86_400;
 
 #[derive(Args)]
@@ -139,7 +141,8 @@ impl Report {
     }
 
     fn ask_name_node(&mut self, session: &Session) -> anyhow::Result<()> {
-        let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user);
+        let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user)
+            .waiting(PATIENCE);
         let mut count = |which: Which| {
             name_node
                 .call(calls::LIST_NODES, ListNodes { which: which.into() })

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rustls::client::Resumption;
+use rustls::client::{Resumption, verify_server_name};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -59,6 +59,13 @@ pub fn reload() -> anyhow::Result<()> {
 /// That of the URLs that this process serves and calls.
 pub fn scheme() -> &'static str {
     if Credentials::current().is_some() { "https" } else { "http" }
+}
+
+/// Refuses to take an `https` in `urls` for plaintext, in which a token would be there for all to read.
+pub fn check_scheme(urls: &str) -> anyhow::Result<()> {
+    let can = !urls.contains("https://") || Credentials::current().is_some();
+    ensure!(can, "calling {urls} takes the certificates of --tls");
+    Ok(())
 }
 
 fn install(folder: &Path) -> anyhow::Result<()> {
@@ -130,16 +137,32 @@ impl Credentials {
         })
     }
 
-    /// Fills an existing `folder` with the credentials of a job that runs here as `user`.
-    pub fn vouch(&self, user: &str, folder: &Path) -> anyhow::Result<()> {
+    /// Fills an existing `folder` with the credentials of a job that runs here as `user`. They
+    /// count as issued when it was `submitted`, in seconds since 1970, so a revocation since then voids them.
+    pub fn vouch(&self, user: &str, submitted: Option<u64>, folder: &Path) -> anyhow::Result<()> {
         let issuer = self.issuer.as_ref().with_context(|| {
             format!("{} has no {}, which a node's folder has", self.folder.display(), ISSUER.0)
         })?;
-        let draft = Draft::new(user, unix_now(), JOB_LIFETIME).for_hosts(&[JOB_HOST.into()])?;
+        let age = submitted.map_or(0, |submitted| unix_now().saturating_sub(submitted));
+        let lifetime = JOB_LIFETIME + Duration::from_secs(age);
+        let draft = Draft::new(user, unix_now() - age, lifetime).for_hosts(&[JOB_HOST.into()])?;
         let mut job = draft.in_role(Role::Submitter).sign(Some(&issuer.signer()?))?;
         job.certificate += &issuer.certificate;
         job.save(folder, OWN)?;
         certificate::write(folder.join(AUTHORITY.0), &self.authorities, 0o644)
+    }
+
+    /// Refuses a `host` by which nobody could call this process.
+    pub fn check_name(&self, host: &str) -> anyhow::Result<()> {
+        let own = chain(&certificate::read(&self.folder, OWN.0)?)?;
+        let fits = verify_server_name(&(&own[0]).try_into()?, &host.try_into()?).is_ok();
+        let folder = self.folder.display();
+        ensure!(
+            fits,
+            "the certificate in {folder} is not for {host}; issue a node's with NAME={host}, or \
+             give one of its names with --advertise"
+        );
+        Ok(())
     }
 
     /// For etcd, in PEM: its authority, and this host's certificate and key.

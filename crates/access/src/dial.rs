@@ -17,7 +17,7 @@ use ureq::unversioned::transport::{
 };
 
 use crate::certificate::JOB_HOST;
-use crate::{Credentials, Duplex};
+use crate::{Credentials, Duplex, Identity};
 
 /// What has to answer.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +36,7 @@ pub async fn dial(address: &str) -> io::Result<Duplex> {
         return Ok(Either::Left(stream));
     };
     let stream = TlsConnector::from(config).connect(name, stream).await.map_err(explain)?;
+    check_server(stream.get_ref().1)?;
     Ok(Either::Right(Box::new(stream.into())))
 }
 
@@ -57,6 +58,13 @@ pub(crate) fn tls_for(
     };
     let name = ServerName::try_from(host.trim_matches(['[', ']'])).map_err(io::Error::other)?;
     Ok(Some((own.client.clone(), name.to_owned())))
+}
+
+/// Refuses one that has been revoked, after the handshake and before anything is sent to it.
+pub(crate) fn check_server(session: &ClientConnection) -> io::Result<()> {
+    let Some(own) = Credentials::current() else { return Ok(()) };
+    let server = Identity::of_chain(session.peer_certificates().unwrap_or_default(), &own.roots);
+    server.map_err(io::Error::other)?.check().map_err(io::Error::other)
 }
 
 /// Says what to do about the usual failures of a handshake.
@@ -92,6 +100,7 @@ impl<Tcp: Transport> Connector<Tcp> for Server {
         let mut socket = TransportAdapter::new(tcp.boxed(), details.current_time.clone());
         socket.set_timeout(details.timeout);
         session.complete_io(&mut socket).map_err(explain)?;
+        check_server(&session)?;
         let buffers = LazyBuffers::new(
             details.config.input_buffer_size(),
             details.config.output_buffer_size(),

@@ -1,4 +1,4 @@
-//! Who may call a daemon. `docs/security.md` has the threat model.
+//! Who may call a daemon. `docs/threat-model.md` has the threat model.
 //!
 //! A process has one set of [`Credentials`] or none. With them, it speaks TLS on every connection
 //! that it makes, and asks for TLS on those that it accepts at a [`Port`]. What a connection and a
@@ -21,7 +21,7 @@ mod token;
 
 pub use crate::authority::{Authority, Host};
 pub use crate::caller::{Caller, Denial};
-pub use crate::credentials::{Credentials, VARIABLE, adopt, reload, scheme};
+pub use crate::credentials::{Credentials, VARIABLE, adopt, check_scheme, reload, scheme};
 pub use crate::dial::{Server, dial, http_agent};
 pub use crate::identity::Identity;
 pub use crate::port::{Arrival, Channel, Duplex, Peer, Port, check_exposure};

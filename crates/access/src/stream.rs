@@ -31,6 +31,7 @@ impl Stream {
         };
         let mut session = ClientConnection::new(config, name).map_err(io::Error::other)?;
         session.complete_io(&mut &socket).map_err(dial::explain)?;
+        dial::check_server(&session)?;
         Ok(Self::new(socket, Some(session.into())))
     }
 

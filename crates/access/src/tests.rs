@@ -68,7 +68,7 @@ fn a_node_can_vouch_for_a_submitter_but_for_no_operator_and_no_daemon() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let (node, folder) = (issue(&authority, "a1", Role::Node), root.path().join("a1"));
-    node.vouch("etl", job.path()).unwrap();
+    node.vouch("etl", None, job.path()).unwrap();
     let vouched = Credentials::load(job.path()).unwrap();
     let Identity { name, role, .. } = meet(&vouched, &vouched, JOB_HOST).unwrap();
     assert_eq!((&*name, role), ("etl", Role::Submitter));
@@ -100,10 +100,23 @@ fn a_revocation_voids_what_came_before_it_and_the_nodes_jobs() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let old = issue(&authority, "a1", Role::Node);
-    old.vouch("etl", job.path()).unwrap();
+    old.vouch("etl", None, job.path()).unwrap();
     authority.revoke(&"a1".parse().unwrap()).unwrap();
 
     let new = issue(&Authority::open(root.path()).unwrap(), "a1", Role::Node);
     let is_void = |it: &Credentials| new.revoked.covers(it.identity.as_ref().unwrap());
     assert!(is_void(&old) && is_void(&Credentials::load(job.path()).unwrap()) && !is_void(&new));
+}
+
+#[test]
+fn a_job_that_starts_after_its_submitter_was_revoked_gets_a_void_certificate() {
+    let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let node = issue(&Authority::create(root.path()).unwrap(), "a1", Role::Node);
+    std::fs::write(root.path().join("revoked"), "etl 2020-01-01T00:00:00Z").unwrap();
+    let revoked = crate::revoked::Revoked::load(root.path()).unwrap();
+    for (submitted, is_void) in [(1_500_000_000, true), (1_600_000_000, false)] {
+        node.vouch("etl", Some(submitted), job.path()).unwrap();
+        let identity = Credentials::load(job.path()).unwrap().identity.unwrap();
+        assert_eq!(revoked.covers(&identity), is_void);
+    }
 }

@@ -9,7 +9,7 @@ pub mod metrics;
 pub mod store;
 mod token;
 
-pub use address::advertised;
+pub use address::{advertised, local};
 pub use dir::{DataDir, DirError, Lock, write_atomically};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
 pub use token::Token;

@@ -61,7 +61,11 @@ impl Guests {
             .with_context(|| format!("cannot make {}", guest.folder.display()))?;
         if let Some(own) = Credentials::current() {
             make_folder(&guest.tls())?;
-            own.vouch(&launch.setting.user, &guest.tls())?;
+            own.vouch(
+                &launch.setting.user,
+                launch.submitted_ms.map(|time| time / 1000),
+                &guest.tls(),
+            )?;
             for file in fs::read_dir(guest.tls())? {
                 chown(file?.path(), Some(node.account.uid), None)?;
             }

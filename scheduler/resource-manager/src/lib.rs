@@ -51,7 +51,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("HTTP server", |stop| {
         Server::new(core, journal.clone(), token, secret).serve(port, stop)
     });
-    let url = format!("{}://{address}", scheme());
+    let url = format!("{}://{}", scheme(), tenantry_service::local(address));
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
         tracing::info!("the resource manager listens on {url}");

@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 #[command(next_help_heading = "Finding the cluster")]
 pub struct Access {
     /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
-    #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
+    #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http").map(|_| text.to_owned()))]
     pub resource_manager: Option<String>,
     /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
@@ -44,8 +44,8 @@ pub struct Session {
 impl Access {
     /// The resource manager's, as `HOST:PORT`.
     pub fn resource_manager(&self, dir: &DataDir) -> anyhow::Result<String> {
-        if let Some(address) = &self.resource_manager {
-            return Ok(address.clone());
+        if let Some(urls) = &self.resource_manager {
+            return authority(urls, "http");
         }
         // The file may be a dead daemon's, whose port anybody can take.
         let url = std::fs::read_to_string(dir.resource_manager_url()).ok().filter(|_| {
@@ -68,6 +68,7 @@ impl Access {
     /// Whatever the flags leave open comes from `dir`.
     pub fn open(self, dir: DataDir, token_file: Option<&Path>) -> anyhow::Result<Session> {
         tenantry_access::adopt(None)?;
+        self.resource_manager.as_deref().map(tenantry_access::check_scheme).transpose()?;
         let token = Token::to_show(token_file, &dir)?;
         let own_name = || {
             let identity = Credentials::current().and_then(|own| own.identity.clone());

@@ -69,9 +69,11 @@ impl Client {
 
     pub(crate) fn for_server(server: Server, addresses: &str, secret: Option<String>) -> Self {
         let is_list = addresses.contains(',');
+        let patience = Some(if is_list { EACH_WITHIN } else { ANSWER_WITHIN });
         let config = Agent::config_builder()
             .timeout_connect(Some(if is_list { EACH_WITHIN / 2 } else { CONNECT_WITHIN }))
-            .timeout_recv_response(Some(if is_list { EACH_WITHIN } else { ANSWER_WITHIN }))
+            .timeout_send_body(patience)
+            .timeout_recv_response(patience)
             .timeout_recv_body(Some(ANSWER_WITHIN));
         let (favourite, patience) = Default::default();
         Self {

@@ -219,6 +219,8 @@ pub struct Launch {
     pub resources: Resources,
     /// The application's.
     pub setting: Setting,
+    /// When that was submitted, since 1970.
+    pub submitted_ms: Option<u64>,
 }
 
 /// The host in an address like `HOST:PORT`.

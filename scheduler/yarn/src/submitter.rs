@@ -11,7 +11,7 @@ use tenantry_model::Workflow;
 use crate::messages::{Setting, Submission};
 use crate::status::{State, Status};
 use crate::store::{Store, Url};
-use crate::{ApplicationId, CallError, Client, Resources, Session, check_tenant};
+use crate::{ApplicationId, CallError, Client, Refusal, Resources, Session, check_tenant};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const OUTAGE: Duration = Duration::from_secs(900);
@@ -82,7 +82,8 @@ impl Draft {
     /// Unless it is refused, the scratch directory is the resource manager's to delete.
     pub fn submit(mut self) -> anyhow::Result<ApplicationId> {
         let (id, outcome) = (self.submission.id, self.client.submit(&self.submission));
-        if let Err(CallError::Refused(refusal)) = outcome {
+        // A standby may be the leader that took it, and then lost its quorum.
+        if let Err(CallError::Refused(refusal @ Refusal { is_standby: false, .. })) = outcome {
             return Err(refusal.into());
         }
         self.submission.scratch = None;

@@ -31,7 +31,7 @@ use std::sync::Arc;
 use tenantry_access::{Port, scheme};
 use tenantry_hdfs::Key;
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token, until_stopped, write_atomically};
+use tenantry_service::{DataDir, Services, Token, local, until_stopped, write_atomically};
 use tokio::sync::mpsc;
 
 use crate::caller::Users;
@@ -50,6 +50,8 @@ pub struct Options {
     pub http: SocketAddr,
     /// Whether those may take plaintext beyond loopback or beside TLS, in which nobody is authenticated.
     pub allow_plaintext: bool,
+    /// A name of this host, beside its own, by which WebHDFS on loopback may be called.
+    pub advertised_host: Option<String>,
     /// How it finds other name nodes, if there may be any.
     pub election: Option<Election>,
     /// The workflows of the users who are not to have one of their own name.
@@ -62,13 +64,21 @@ pub struct Options {
 
 /// Runs a name node until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, http, allow_plaintext, election, workflows, fifo, settings } =
-        options;
+    let Options {
+        dir,
+        listen,
+        http,
+        allow_plaintext,
+        advertised_host,
+        election,
+        workflows,
+        fifo,
+        settings,
+    } = options;
     let _lock = dir.lock("name-node")?;
     let rpc = Port::bind(listen, "--listen", allow_plaintext).await?;
     let http = Port::bind(http, "--http", allow_plaintext).await?;
     let (rpc_address, http_address, mut end) = (rpc.address()?, http.address()?, pin!(end));
-    let advertised = election.as_ref().and_then(|election| election.advertised_host.clone());
     let opened = Journal::open(Master::NameNode, &dir, election, http_address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
     let key = Key::derive(&Token::keep(&dir.store_token())?.reveal());
@@ -92,10 +102,12 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
             tenantry_hdfs::rpc::serve(rpc, methods).await;
         }),
     );
-    services.start("HTTP server", |stop| web::serve(http, advertised, shell, stop));
+    services.start("HTTP server", |stop| web::serve(http, advertised_host, shell, stop));
 
-    let (hdfs, webhdfs) =
-        (format!("hdfs://{rpc_address}"), format!("{}://{http_address}", scheme()));
+    let (hdfs, webhdfs) = (
+        format!("hdfs://{}", local(rpc_address)),
+        format!("{}://{}", scheme(), local(http_address)),
+    );
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.name_node_urls(), format!("{hdfs}\n{webhdfs}\n").as_bytes(), 0o644)?;
         tracing::info!("the name node listens on {hdfs} and {webhdfs}");

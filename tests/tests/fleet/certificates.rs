@@ -23,6 +23,16 @@ fn mistakes_name_their_cause_and_a_revocation_needs_only_a_reload() {
         (format!("{list} --tls missing"), "missing/ca.pem"),
         (format!("env -u TENANTRY_TLS {list}"), "takes the certificates of --tls"),
         (format!("env -u TENANTRY_TLS {}", list.replace("https", "http")), "takes only TLS"),
+        ("env -u TENANTRY_TLS tenantry status".into(), "takes the certificates of --tls"),
+        (
+            "env -u TENANTRY_TLS tenantry job list --resource-manager https://10.77.1.2:8088"
+                .into(),
+            "takes the certificates of --tls",
+        ),
+        (
+            "tenantry data-node --tls tls/h1 --data d --listen 10.77.1.1:0".into(),
+            "is not for 10.77.1.1",
+        ),
         ("tenantry certs create tls --masters a".into(), "has an authority already"),
         ("tenantry certs create new --masters a,a".into(), "given twice"),
         ("tenantry certs create new --masters ../a".into(), "neither an address nor a name"),
@@ -49,4 +59,7 @@ fn mistakes_name_their_cause_and_a_revocation_needs_only_a_reload() {
     fleet.sh("tenantry certs issue tls h2=10.77.2.2 --role node --master").ok();
     fleet.signal("agent", 2, Signal::HUP);
     eventually("it is back", || fleet.log("agent", 2).matches("reporting to").count() == 2);
+
+    fleet.sh("cp \"$(tenantry certs revoke tls h1)\" tls/admin").ok();
+    assert!(fleet.sh(list).outcome().stderr.contains("h1 has been revoked"));
 }

@@ -113,3 +113,16 @@ fn slow_etcd_stays_small_and_takes_a_record_larger_than_its_requests() {
     [leader, present].into_iter().for_each(|host| fleet.signal("controller", host, Signal::KILL));
     assert_eq!(fleet.sh("tenantry limit list --json | jq -r '.limits[].workflow'").ok(), "last\n");
 }
+
+#[test]
+fn slow_a_master_stops_at_an_etcd_that_has_gone_back_in_time() {
+    let mut fleet = Fleet::bare();
+    fleet.start_all(&["controller"]);
+    fleet.sh("tenantry limit set etl --cpu 0.5").ok();
+    let standby = fleet.leader("controller") % 3 + 1;
+    eventually("a standby has the record", || {
+        fleet.status()["masters"][usize::from(standby) - 1]["standing"]["index"] != 0
+    });
+    fleet.etcd.control(1, "del --prefix /tenantry/controller/log/").ok();
+    eventually("it refuses", || fleet.log("controller", standby).contains("deleted or replaced"));
+}

@@ -83,6 +83,7 @@ fn ordeal(seed: u64, faults: &[Fault]) {
         }
         fleet.await_health();
     }
+    console.sh("tenantry backup backups").ok();
     clients.stop_and_check(&console);
     console.sh("tenantry fs fsck /").outcome().stdout.lines().for_each(|line| println!("{line}"));
     check_writers(&fleet.etcd);

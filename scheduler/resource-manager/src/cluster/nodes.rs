@@ -162,6 +162,7 @@ impl Cluster {
                     command: command.clone(),
                     resources: container.resources,
                     setting: application.record.submission.setting.clone(),
+                    submitted_ms: Some(application.record.submitted_ms),
                 });
             }
         }

@@ -132,8 +132,6 @@ impl Namesystem {
 
     pub fn decommission(&mut self, caller: &Caller, request: Decommission) -> Result<wire::Nodes> {
         self.require_serving()?;
-        let action = if request.is_leaving { "decommission" } else { "recommission" };
-        caller.require_operator(&format!("{action} {}", request.node))?;
         let is_meant = |(_, node): &(NodeId, &Node)| {
             let address = &node.address;
             [&address.id, &address.host, &address.ip, &address.name()].contains(&&request.node)
@@ -144,6 +142,8 @@ impl Namesystem {
                 format!("no data node is called {}; `tenantry fs df` lists them", request.node);
             return Err(Kind::BadParameter.because(why));
         }
+        let action = if request.is_leaving { "decommission" } else { "recommission" };
+        caller.require_operator(&format!("{action} {}", request.node))?;
         for id in &meant {
             let node = self.blocks.nodes[*id].address.id.clone();
             self.commit(Change::Duty(edits::Duty { node, is_leaving: request.is_leaving }));

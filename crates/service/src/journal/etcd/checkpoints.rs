@@ -100,7 +100,9 @@ impl Etcd {
 
     /// Trims the log as far as two masters' disks cover it, so that losing one loses nothing.
     pub(super) async fn shorten(&self, view: &View) -> anyhow::Result<()> {
-        let (own, mut through) = (self.own.lock().checkpoint, covered_twice(view));
+        let own = self.own.lock().checkpoint;
+        // The standbys' checkpoints are later than the leader's, from which its backups start.
+        let mut through = covered_twice(view).min(own);
         if through.max(view.trimmed) < own {
             let status = self.client.ask(|mut etcd| async move { etcd.status().await }).await?;
             if status.raft_used_db_size() > CROWDED_BYTES {

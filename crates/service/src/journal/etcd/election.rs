@@ -82,7 +82,7 @@ impl Etcd {
     async fn tend(&self, tenure: &Tenure) {
         loop {
             let tended = async {
-                let (view, _) = self.view(None).await?;
+                let (view, []) = self.view([]).await?;
                 let leads = view.epoch == tenure.epoch && view.leader.is_some();
                 if leads {
                     self.publish(&view).await?;

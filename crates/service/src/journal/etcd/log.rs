@@ -5,12 +5,13 @@ use anyhow::{Context, ensure};
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, Txn, TxnOp};
 use prost::Message;
 
-use super::{Etcd, View, found};
+use super::{Etcd, Lost, View, found};
 use crate::journal::{Archive, Epoch, Error, Index, Tenure};
 
 /// A third of what etcd takes in one request.
 const PIECE_BYTES: usize = 512 << 10;
-pub const RECORDS_PER_PAGE: usize = 128;
+/// At most 16 MiB, which has to arrive within the four seconds that a request gets.
+pub const RECORDS_PER_PAGE: usize = 32;
 /// Each takes seconds. Longer than a lease, these fail only if etcd is full or refuses us.
 const ATTEMPTS: usize = 3;
 
@@ -61,8 +62,13 @@ impl Etcd {
     /// A page of the records after `seen`. It is empty if the next one has been trimmed.
     pub(super) async fn page(&self, seen: Index) -> anyhow::Result<(View, Vec<Vec<u8>>)> {
         let range = GetOptions::new().with_range(self.entry(seen + 1 + RECORDS_PER_PAGE as u64));
-        let (view, entries) =
-            self.view(Some(TxnOp::get(self.entry(seen + 1), Some(range)))).await?;
+        let requests = [
+            TxnOp::get(self.entry(seen), Some(GetOptions::new().with_keys_only())),
+            TxnOp::get(self.entry(seen + 1), Some(range)),
+        ];
+        let (view, [last_seen, entries]) = self.view(requests).await?;
+        // An etcd that has been taken back to a snapshot lacks records that it once had.
+        ensure!(seen <= view.trimmed || !last_seen.is_empty(), Lost);
         let mut records = Vec::new();
         for (index, entry) in (seen + 1..).zip(entries).filter(|_| view.trimmed <= seen) {
             ensure!(entry.key() == self.entry(index).as_bytes(), "etcd lacks the record {index}");

@@ -83,8 +83,11 @@ impl Etcd {
         format!("{}/{name}", self.prefix)
     }
 
-    /// With what one `more` request finds at the same revision.
-    async fn view(&self, more: Option<TxnOp>) -> anyhow::Result<(View, Vec<KeyValue>)> {
+    /// With what each of `more` requests finds at the same revision.
+    async fn view<const N: usize>(
+        &self,
+        more: [TxnOp; N],
+    ) -> anyhow::Result<(View, [Vec<KeyValue>; N])> {
         let members = self.key("members/");
         let requests = ["id", "leader", "epoch", "trimmed"]
             .map(|name| TxnOp::get(self.key(name), None))
@@ -105,7 +108,7 @@ impl Etcd {
             members: found.next().into_iter().flatten().map(member).collect::<Result<_, _>>()?,
         };
         self.notes.send_modify(|notes| notes.leader.clone_from(&view.leader));
-        Ok((view, found.next().unwrap_or_default()))
+        Ok((view, [(); N].map(|()| found.next().unwrap_or_default())))
     }
 
     /// Keeps what stands in the way for whoever asks, and logs it when it begins and ends.
