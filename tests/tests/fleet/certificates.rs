@@ -30,7 +30,7 @@ fn mistakes_name_their_cause_and_a_revocation_needs_only_a_reload() {
             "takes the certificates of --tls",
         ),
         (
-            "tenantry data-node --tls tls/h1 --data d --listen 10.77.1.1:0".into(),
+            "tenantry data-node --tls tls/h1 --data d --name-node h:1 --listen 10.77.1.1:0".into(),
             "is not for 10.77.1.1",
         ),
         ("tenantry certs create tls --masters a".into(), "has an authority already"),

@@ -43,7 +43,7 @@ fn every_route_and_call_takes_the_roles_that_it_should_and_no_others() {
         (format!("tenantry job logs --tls tls/other {job}"), "may not act as"),
         ("tenantry job run --tls tls/other --user root -- true".into(), "may not act as"),
         ("tenantry fs --tls tls/other --user root ls /".into(), "may not act as"),
-        ("tenantry fs --tls tls/other chown other /".into(), "superuser"),
+        ("tenantry fs --tls tls/other chown other /".into(), "not the owner"),
         ("tenantry fs --tls tls/node --user root safe-mode enter".into(), "takes operator"),
     ] {
         let outcome = fleet.sh(&script).outcome();
