@@ -3,7 +3,7 @@
 FROM rust:1.95-bookworm AS build
 # clang compiles the probes, and protoc the etcd client's protocol.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends clang protobuf-compiler \
+    && apt-get install --yes --no-install-recommends clang protobuf-compiler libprotobuf-dev \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .

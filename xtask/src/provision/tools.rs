@@ -25,6 +25,7 @@ const fn tool(evidence: &'static str, package: &'static str, purpose: &'static s
 pub const PRODUCT: &[Tool] = &[
     tool("clang", "clang", "compiles the kernel probes"),
     tool("protoc", "protobuf-compiler", "compiles the protocol of etcd's client"),
+    tool("/usr/include/google/protobuf/descriptor.proto", "libprotobuf-dev", "protoc imports it"),
 ];
 
 /// To build the tests, which load the probes with libbpf as well.
