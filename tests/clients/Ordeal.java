@@ -78,6 +78,9 @@ final class Ordeal {
         thread.join();
       }
       threads.clear();
+      if (order.equals("check")) {
+        shedStaleConnection(checker);
+      }
       for (Ordeal worker : workers) {
         if (isRunning) {
           DistributedFileSystem own = connect(arguments[0]);
@@ -102,6 +105,15 @@ final class Ordeal {
     settings.setInt("ipc.client.connect.max.retries", 1);
     settings.setBoolean("dfs.client.block.write.replace-datanode-on-failure.best-effort", true);
     return (DistributedFileSystem) FileSystem.newInstance(URI.create(url), settings);
+  }
+
+  /** If the name node has ended while no call was under way, only the next call finds that out. */
+  private static void shedStaleConnection(DistributedFileSystem fs) throws IOException {
+    try {
+      fs.getStatus();
+    } catch (IOException stale) {
+      fs.getStatus();
+    }
   }
 
   /** After a failure it does no more, as a client that has crashed. */
