@@ -1,8 +1,8 @@
 //! A journal in an embedded database, for a master with no standby. The folder's lock fences it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, fs};
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -23,6 +23,7 @@ const IMAGE_PREFIX: &str = "image-";
 
 #[derive(Clone)]
 pub struct Embedded {
+    path: PathBuf,
     store: Arc<Mutex<Store>>,
     /// Where snapshots are files of their own, whose names alone are in the database. Records can
     /// then be added while a large one is written, and a file that is not named there is rubbish.
@@ -32,7 +33,8 @@ pub struct Embedded {
 impl Embedded {
     /// Opens or creates the file.
     pub fn open(path: &Path, images: Option<PathBuf>) -> anyhow::Result<Self> {
-        Ok(Self { store: Arc::new(Mutex::new(Store::open(path, FORMAT)?)), images })
+        let store = Arc::new(Mutex::new(Store::open(path, FORMAT)?));
+        Ok(Self { path: path.into(), store, images })
     }
 
     pub async fn claim(&self) -> Result<Epoch, Error> {
@@ -114,6 +116,15 @@ impl Embedded {
         });
         let done = done.await.map_err(|panic| Error::Storage(panic.into()))?;
         done.map_err(|error| Error::Storage(error.into()))
+    }
+}
+
+/// Its files.
+impl fmt::Display for Embedded {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        let mut images = self.images.iter().map(|folder| folder.join(IMAGE_PREFIX));
+        images.try_for_each(|start| write!(f, " and {}*", start.display()))
     }
 }
 

@@ -147,7 +147,8 @@ impl Journal {
             Backend::Etcd(etcd) => etcd.follow(replica, stop).await?,
             Backend::Embedded(embedded) => {
                 let tenure = Tenure::for_good(embedded.claim().await?, stop);
-                (tenure, self.backup().await?.load_into(replica)?)
+                let extent = self.backup().await?.load_into(replica);
+                (tenure, extent.with_context(|| format!("cannot load {embedded}"))?)
             }
         };
         Ok(Writer::new(self.clone(), tenure, extent, R::CHECKPOINT_AFTER_BYTES))
