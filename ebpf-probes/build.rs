@@ -13,7 +13,7 @@ const BOARD_FACTS: &[(&str, u64)] = &[
     ("THREAD_SEATS", THREAD_SEATS as u64),
     ("SOCKET_SEATS", SOCKET_SEATS as u64),
     ("SEAT_CHOICES", SEAT_CHOICES as u64),
-    ("SEAT_HASH", SEAT_HASH),
+    ("SCATTER_FACTOR", SEAT_HASH),
     ("sizeof(struct disk_tally)", DISK_WORDS as u64 * 8),
     ("sizeof(struct thread_tally)", THREAD_WORDS as u64 * 8),
     ("sizeof(struct board)", BOARD_WORDS as u64 * 8),

@@ -10,7 +10,6 @@
 #include "layout.h"
 
 enum { THREAD_SEATS = 2048, SOCKET_SEATS = 16384, SEAT_CHOICES = 8, DISKS_PER_THREAD = 7 };
-#define SEAT_HASH 0x9e3779b97f4a7c15ULL
 
 struct disk_tally {
     u64 device;      // 0 while it is free
@@ -60,7 +59,7 @@ INLINE struct board *board_of(u32 process)
 // The seat that has this ID, or `seats` if none has.
 INLINE u64 seat_of(const volatile u64 *ids, u64 seats, u64 id)
 {
-    u64 first = (id * SEAT_HASH >> 40) & (seats - SEAT_CHOICES);
+    u64 first = scatter(id) & (seats - SEAT_CHOICES);
     for (u64 choice = 0; choice < SEAT_CHOICES; choice++)
         if (ids[first + choice] == id)
             return first + choice;

@@ -52,7 +52,7 @@ struct bpf_sock {
 struct __sk_buff {
     u32 len, pkt_type, mark, queue_mapping, protocol;
     u32 vlan[3], priority, ingress_ifindex, ifindex;
-    u32 unused[31];
+    u32 unused[8], data, data_end, also_unused[21];
     struct bpf_sock *sk;
 };
 _Static_assert(__builtin_offsetof(struct __sk_buff, sk) == 168, "as in linux/bpf.h");
@@ -69,10 +69,8 @@ struct tcp_sock;
 
 HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
 HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
-HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
-HELPER(26, long, bpf_skb_load_bytes, const void *skb, u32 offset, void *to, u32 length);
 HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);

@@ -4,24 +4,15 @@
 // the device much later and from a kernel thread, so its bytes are charged when the page turns
 // dirty, and the bio that carries it only adds an operation for the file's last writer.
 #include "board.h"
+#include "flights.h"
 #include "owner.h"
 #include "page_cache.h"
 #include "service.h"
 #include "table.h"
 
-enum { MAX_IN_FLIGHT = 16384, MAX_DIRTY_FILES = 16384, MAX_BIOS_PER_REQUEST = 256 };
+enum { MAX_DIRTY_FILES = 16384, MAX_BIOS_PER_REQUEST = 256 };
 
-struct flight {
-    u64 owner;
-    u64 queued_at;
-    u32 device;
-    u32 direction;
-    u64 bytes;
-    u64 seated; // see seated_thread
-};
-
-MAP(in_flight, MAP_LRU_HASH, u64, struct flight, MAX_IN_FLIGHT, 0); // by bio
-MAP(last_writer, MAP_LRU_HASH, u64, u64, MAX_DIRTY_FILES, 0);       // by address_space
+MAP(last_writer, MAP_LRU_HASH, u64, u64, MAX_DIRTY_FILES, 0); // by address_space
 
 INLINE u32 whole_device(struct block_device *device)
 {
@@ -155,8 +146,7 @@ int disk_queued(const u64 *args)
     add_to_tally(flight.seated, flight.device, DISK_BYTES + flight.direction, bytes);
     add_to_tally(flight.seated, flight.device, DISK_OPS + flight.direction, 1);
     flight.queued_at = bpf_ktime_get_ns();
-    u64 address = address_of(bio);
-    bpf_map_update_elem(&in_flight, &address, &flight, UPDATE_ANY);
+    begin_flight(address_of(bio), &flight);
     return 0;
 }
 
@@ -165,20 +155,19 @@ int disk_queued(const u64 *args)
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
 __attribute__((noinline)) int land(u64 bio, u32 bytes)
 {
-    struct flight *flight = bpf_map_lookup_elem(&in_flight, &bio);
-    if (!flight)
+    struct flight flight;
+    if (!end_flight(bio, &flight))
         return 0;
-    u64 now = bpf_ktime_get_ns(), latency = now - flight->queued_at;
-    u32 direction = flight->direction & 1, size = bytes > flight->bytes ? bytes : flight->bytes;
-    u64 service = bytes ? service_time(flight->device, direction, size, flight->queued_at, now) : 0;
-    struct row *row = row_of(flight->owner, flight->device);
+    u64 now = bpf_ktime_get_ns(), latency = now - flight.queued_at;
+    u32 direction = flight.direction & 1, size = bytes > flight.bytes ? bytes : flight.bytes;
+    u64 service = bytes ? service_time(flight.device, direction, size, flight.queued_at, now) : 0;
+    struct row *row = row_of(flight.owner, flight.device);
     if (row) {
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
         ATOMIC_ADD(row->counters[DISK_SERVICE], service);
     }
-    add_to_tally(flight->seated, flight->device, DISK_LATENCY + direction, latency);
-    add_to_tally(flight->seated, flight->device, DISK_SERVICE, service);
-    bpf_map_delete_elem(&in_flight, &bio);
+    add_to_tally(flight.seated, flight.device, DISK_LATENCY + direction, latency);
+    add_to_tally(flight.seated, flight.device, DISK_SERVICE, service);
     return 0;
 }
 

@@ -14,6 +14,17 @@ struct key {
     u64 detail; // a device number or a direction, where the table needs one
 };
 
+// Set by the agent in the detail of a slot that it takes back, so that no key matches it.
+#define SLOT_RETIRED (1ULL << 63)
+
+#define SCATTER_FACTOR 0x9e3779b97f4a7c15ULL
+
+// A hash of 24 bits.
+INLINE u64 scatter(u64 word)
+{
+    return word * SCATTER_FACTOR >> 40;
+}
+
 // One cache line of counters. They only ever grow, apart from CPU_MARKS.
 struct row {
     u64 counters[ROW_WIDTH];

@@ -11,14 +11,16 @@ INLINE struct bpf_sock *socket_of(struct __sk_buff *skb)
     return socket ? bpf_sk_fullsock(socket) : NULL;
 }
 
+// The stack has put the headers in the packet's first piece, where they can be read in place.
 INLINE bool is_empty_tcp(struct __sk_buff *skb)
 {
-    u8 ip[10] = {}, data_offset = 0;
-    bpf_skb_load_bytes(skb, 0, ip, sizeof(ip));
-    bool v4 = ip[0] >> 4 == 4;
-    u32 ip_length = v4 ? (ip[0] & 0xf) * 4 : 40;
-    if ((v4 ? ip[9] : ip[6]) != IPPROTO_TCP)
+    const u8 *ip = (void *)(u64)skb->data, *end = (void *)(u64)skb->data_end;
+    if (ip + 10 > end)
         return false;
-    bpf_skb_load_bytes(skb, ip_length + 12, &data_offset, 1);
-    return skb->len == ip_length + (data_offset >> 4) * 4;
+    bool v4 = ip[0] >> 4 == 4;
+    u64 ip_length = v4 ? (ip[0] & 0xf) * 4 : 40;
+    const u8 *tcp = ip + ip_length;
+    if ((v4 ? ip[9] : ip[6]) != IPPROTO_TCP || tcp + 13 > end)
+        return false;
+    return skb->len == ip_length + (u64)(tcp[12] >> 4) * 4;
 }

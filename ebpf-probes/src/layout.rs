@@ -36,6 +36,7 @@ mirror! {
     const MAX_SHARDS: usize = 8;
     const OVERFLOW_SLOT: usize = 0;
     const ROW_WIDTH: usize = 8;
+    const SLOT_RETIRED: u64 = 1 << 63;
 
     const CPU_TIME: usize = 0;
     const CPU_WAIT: usize = 1;

@@ -93,7 +93,7 @@ impl Table {
                 // Read after the counters, by when the probe has written all of the key.
                 let key = self.key(slot);
                 let gain = std::array::from_fn(|at| now[at].wrapping_sub(before[at]));
-                gained(Owner::decode(key.owner), key.detail, gain);
+                gained(Owner::decode(key.owner), key.detail & !SLOT_RETIRED, gain);
             }
         }
     }
@@ -110,6 +110,8 @@ impl Table {
             if key.owner != OWNER_NONE && gone(Owner::decode(key.owner)) {
                 // Fails only where two slots had this key, and the first has removed it.
                 self.slot_of_key.remove(&key).ok();
+                let detail = self.key_of_slot.field(slot, offset_of!(Key, detail));
+                detail.fetch_or(SLOT_RETIRED, Release);
                 self.draining.push(slot);
             }
         }

@@ -1,0 +1,75 @@
+// The bios that are on their way.
+//
+// A hash table would take locks at each start and end, and cost more than the rest of the probe.
+// Here a bio's address picks a small set of places. If all are taken, the oldest flight loses its
+// place and goes untimed, which also rids the set of bios whose end was never seen.
+#pragma once
+#include "layout.h"
+
+enum { FLIGHT_SETS = 4096, PLACES_IN_A_SET = 8 };
+
+struct flight {
+    u64 owner;
+    u64 queued_at;
+    u32 device;
+    u32 direction;
+    u64 bytes;
+    u64 seated; // see seated_thread
+};
+
+struct flight_set {
+    u64 bios[PLACES_IN_A_SET]; // 0 where a place is free
+    struct flight flights[PLACES_IN_A_SET];
+};
+
+MAP(flight_sets, MAP_ARRAY, u32, struct flight_set, FLIGHT_SETS, 0);
+
+INLINE struct flight_set *set_of(u64 bio)
+{
+    u32 index = scatter(bio) % FLIGHT_SETS;
+    return bpf_map_lookup_elem(&flight_sets, &index);
+}
+
+// PLACES_IN_A_SET if the bio has none.
+INLINE u64 place_in(const volatile struct flight_set *set, u64 bio)
+{
+    for (u64 place = 0; place < PLACES_IN_A_SET; place++)
+        if (set->bios[place] == bio)
+            return place;
+    return PLACES_IN_A_SET;
+}
+
+// Not static: the verifier then checks it once.
+__attribute__((noinline)) int claim_place(u64 bio)
+{
+    struct flight_set *set = set_of(bio);
+    u64 own = set ? place_in(set, bio) : 0, oldest = 0;
+    if (own < PLACES_IN_A_SET)
+        return own;
+    for (u64 place = 0; place < PLACES_IN_A_SET; place++) {
+        if (set->bios[place] == 0 && __sync_val_compare_and_swap(&set->bios[place], 0, bio) == 0)
+            return place;
+        if (set->flights[place].queued_at < set->flights[oldest].queued_at)
+            oldest = place;
+    }
+    set->bios[oldest] = bio;
+    return oldest;
+}
+
+INLINE void begin_flight(u64 bio, const struct flight *flight)
+{
+    struct flight_set *set = set_of(bio);
+    if (set)
+        set->flights[(u32)claim_place(bio) % PLACES_IN_A_SET] = *flight;
+}
+
+// Says whether the bio was on its way.
+INLINE bool end_flight(u64 bio, struct flight *flight)
+{
+    struct flight_set *set = set_of(bio);
+    u64 place = set ? place_in(set, bio) : PLACES_IN_A_SET;
+    if (place >= PLACES_IN_A_SET)
+        return false;
+    *flight = set->flights[place];
+    return __sync_val_compare_and_swap(&set->bios[place], bio, 0) == bio;
+}
