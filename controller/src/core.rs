@@ -344,9 +344,9 @@ impl Core {
                     Span::of_report(unix_ms(now).saturating_sub(report.age_ms), gain.duration_ms);
                 self.archive.record(
                     span,
-                    &gain.rows,
+                    gain.rows.clone(),
                     report.epoch,
-                    self.cursors.0[&report.epoch].clone(),
+                    self.cursors.of_epoch[&report.epoch].clone(),
                 );
                 self.metrics.add(&gain.rows, unix_ms(now));
                 if report.age_ms == 0 {

@@ -11,8 +11,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
 use super::UnixMs;
+use super::batch::Batch;
 use super::cursor::{Cursor, Cursors, Epoch};
-use super::history::{Batch, History};
+use super::history::History;
 use super::rows::Rows;
 use super::series::Series;
 use super::thinning::Span;
@@ -21,8 +22,6 @@ use crate::core::Reply;
 const STORE_EVERY_MS: u64 = 5_000;
 const TIDY_EVERY_MS: u64 = 30_000;
 const MAX_QUEUED_JOBS: usize = 64;
-/// While the disk refuses, usage waits in memory in at most this many spans.
-const MAX_UNSTORED_SPANS: usize = 600;
 
 /// For each epoch, the `elapsed_ms` of its last report that is on disk.
 pub type Stored = HashMap<Epoch, u64>;
@@ -50,7 +49,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    pub fn record(&mut self, span: Span, rows: &Rows, epoch: Epoch, cursor: Arc<Cursor>) {
+    pub fn record(&mut self, span: Span, rows: Arc<Rows>, epoch: Epoch, cursor: Arc<Cursor>) {
         self.gathered.add(span, rows);
         self.gathered.cursors.insert(epoch, Some(cursor));
     }
@@ -100,16 +99,6 @@ impl Archive {
     }
 }
 
-impl Batch {
-    fn add(&mut self, span: Span, rows: &Rows) {
-        let full = self.spans.len() >= MAX_UNSTORED_SPANS;
-        let span = self.spans.keys().next_back().filter(|_| full).copied().unwrap_or(span);
-        if !rows.is_empty() {
-            self.spans.entry(span).or_default().add_part(rows, 1.0);
-        }
-    }
-}
-
 /// The thread's end.
 pub struct Archivist {
     history: History,
@@ -124,7 +113,7 @@ impl Archivist {
     pub fn open(path: &Path, max_bytes: u64) -> anyhow::Result<(Self, Archive, Cursors)> {
         let mut history = History::open(path, max_bytes)?;
         let cursors = history.cursors()?;
-        let on_disk = cursors.0.iter().map(|(epoch, cursor)| (*epoch, cursor.elapsed_ms));
+        let on_disk = cursors.of_epoch.iter().map(|(epoch, cursor)| (*epoch, cursor.elapsed_ms));
         let (stored, stored_receiver) = watch::channel(on_disk.collect());
         let (sender, jobs) = mpsc::channel(MAX_QUEUED_JOBS);
         let archivist = Self { history, jobs, unstored: Batch::default(), stored, total: None };
@@ -145,8 +134,7 @@ impl Archivist {
     fn work(mut self) -> anyhow::Result<()> {
         let (mut stored_at, mut tidied_at) = (0, 0);
         while let Some(Job { batch, now, query }) = self.jobs.blocking_recv() {
-            batch.spans.iter().for_each(|(span, rows)| self.unstored.add(*span, rows));
-            self.unstored.cursors.extend(batch.cursors);
+            self.unstored.append(batch);
             if let Some(query) = query {
                 self.answer(query);
             }
@@ -175,7 +163,7 @@ impl Archivist {
             // A page that has given up asks again, and must not queue behind its own requests.
             Query::Series(_, reply) if reply.is_closed() => {}
             Query::Series(mut series, reply) => {
-                self.unstored.spans.iter().for_each(|(span, rows)| series.add(*span, rows));
+                self.unstored.reports().for_each(|(span, rows)| series.add(span, rows));
                 let read = self.history.visit(series.start(), |span, rows| series.add(span, rows));
                 drop(reply.send(read.map(|()| series.finish()).map_err(unreadable)));
             }
@@ -184,12 +172,12 @@ impl Archivist {
 
     fn store(&mut self) -> anyhow::Result<()> {
         self.history.store(&self.unstored)?;
-        let Batch { spans, cursors } = mem::take(&mut self.unstored);
+        let batch = mem::take(&mut self.unstored);
         if let Some(total) = &mut self.total {
-            spans.values().for_each(|rows| total.add_part(rows, 1.0));
+            batch.reports().for_each(|(_, rows)| total.add_part(rows, 1.0));
         }
         self.stored.send_modify(|stored| {
-            for (epoch, cursor) in cursors {
+            for (epoch, cursor) in batch.cursors {
                 match cursor {
                     Some(cursor) => stored.insert(epoch, cursor.elapsed_ms),
                     None => stored.remove(&epoch),
@@ -205,7 +193,7 @@ impl Archivist {
             (None, Some(total)) => total.clone(),
             (None, None) => self.total.insert(self.history.since(0)?).clone(),
         };
-        for (span, unstored) in &self.unstored.spans {
+        for (span, unstored) in self.unstored.reports() {
             let part = span.part_after(start.unwrap_or(0));
             if part > 0.0 {
                 rows.add_part(unstored, part);

@@ -3,13 +3,14 @@
 //! Cursors are stored in the same transaction as the usage that they account for. After a crash
 //! both fall back together, and the agent's next report makes up the difference.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use tenantry_api::v1::UsageReport;
 use tenantry_model::{Label, Usage, Workflow};
 
 use super::UnixMs;
+use super::names::Names;
 use super::rows::{RowKey, Rows};
 
 /// How long a silent agent can come back and have its usage counted.
@@ -33,7 +34,7 @@ pub struct Cursor {
 /// What one report adds.
 #[derive(Default)]
 pub struct Gain {
-    pub rows: Rows,
+    pub rows: Arc<Rows>,
     /// Over how long it was used.
     pub duration_ms: u64,
     /// No use of everything that the host measures.
@@ -45,12 +46,16 @@ pub struct Gain {
 }
 
 #[derive(Default)]
-pub struct Cursors(pub HashMap<Epoch, Arc<Cursor>>);
+pub struct Cursors {
+    pub of_epoch: HashMap<Epoch, Arc<Cursor>>,
+    workflows: Names<Workflow>,
+    devices: Names<Label>,
+}
 
 impl Cursors {
     /// What `report` adds to the one before it, unless it is no newer.
     pub fn advance(&mut self, host: &Label, report: &UsageReport, now: UnixMs) -> Option<Gain> {
-        let last = self.0.get(&report.epoch);
+        let last = self.of_epoch.get(&report.epoch);
         let duration_ms = report.elapsed_ms.checked_sub(last.map_or(0, |last| last.elapsed_ms));
         let duration_ms = duration_ms.filter(|duration| *duration > 0)?;
         // Some of these totals were stored once, and there is no telling how much. Count from here.
@@ -59,17 +64,19 @@ impl Cursors {
         let mut gain =
             Gain { duration_ms, nothing: Usage::from_words(&report.nothing), ..Gain::default() };
         let mut totals = HashMap::with_capacity(report.series.len());
+        let mut rows = Rows::with_capacity(report.series.len());
         for series in &report.series {
             let total = Usage::from_words(&series.usage);
             let before = last.and_then(|last| last.series.get(&series.id));
             let gained = before.map_or(total, |before| total.since(before));
             totals.insert(series.id, total);
             if !forgotten && !gained.is_zero() {
-                let workflow = series.workflow.parse().unwrap_or_else(|_| Workflow::other());
-                let device = series.device.as_ref().and_then(|device| device.parse().ok());
+                let workflow =
+                    self.workflows.parse(&series.workflow).unwrap_or_else(|_| Workflow::other());
+                let device = series.device.as_ref().and_then(|name| self.devices.parse(name).ok());
                 gain.cpus.extend((series.cpus != 0).then(|| (workflow.clone(), series.cpus)));
                 gain.protected.extend(series.is_protected.then(|| workflow.clone()));
-                gain.rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
+                rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
             }
         }
         let cursor = Cursor {
@@ -78,14 +85,17 @@ impl Cursors {
             elapsed_ms: report.elapsed_ms,
             series: totals,
         };
-        self.0.insert(report.epoch, Arc::new(cursor));
-        Some(gain)
+        self.of_epoch.insert(report.epoch, Arc::new(cursor));
+        Some(Gain { rows: rows.into(), ..gain })
     }
 
     /// Drops the cursors of agents that will not be back, and says which.
     pub fn prune(&mut self, now: UnixMs) -> Vec<Epoch> {
-        let mut silent: Vec<_> =
-            self.0.iter().filter(|(_, cursor)| cursor.heard_at + SILENT_AFTER_MS < now).collect();
+        let mut silent: Vec<_> = self
+            .of_epoch
+            .iter()
+            .filter(|(_, cursor)| cursor.heard_at + SILENT_AFTER_MS < now)
+            .collect();
         silent.sort_by_key(|(_, cursor)| (&cursor.host, std::cmp::Reverse(cursor.heard_at)));
         let dropped: Vec<Epoch> = silent
             .chunk_by(|(_, a), (_, b)| a.host == b.host)
@@ -94,7 +104,7 @@ impl Cursors {
             .map(|(_, (epoch, _))| **epoch)
             .collect();
         for epoch in &dropped {
-            self.0.remove(epoch);
+            self.of_epoch.remove(epoch);
         }
         dropped
     }
@@ -154,6 +164,6 @@ mod tests {
         let cursors = &mut Cursors::default();
         (0..100).for_each(|epoch| _ = gained(cursors, report(epoch, 1, 1, 1)));
         cursors.prune(SILENT_AFTER_MS + 1);
-        assert_eq!(cursors.0.len(), KEEP_PER_HOST);
+        assert_eq!(cursors.of_epoch.len(), KEEP_PER_HOST);
     }
 }

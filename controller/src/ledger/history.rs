@@ -2,7 +2,7 @@
 //!
 //! Every unit of usage is in exactly one entry. Values are protobuf, in format 1.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +12,9 @@ use tenantry_model::Usage;
 use tenantry_service::store::Store;
 
 use super::UnixMs;
+use super::batch::Batch;
 use super::cursor::{Cursor, Cursors, Epoch};
+use super::names::Names;
 use super::rows::{RowKey, Rows};
 use super::thinning::{self, Span};
 
@@ -26,14 +28,6 @@ const CURSORS: TableDefinition<Epoch, &[u8]> = TableDefinition::new("cursors");
 const FILE_BYTES_PER_BYTE: u64 = 8;
 
 type SpanTable<'a> = Table<'a, (UnixMs, UnixMs), &'static [u8]>;
-
-/// Usage and the cursors that account for it, to be stored together.
-#[derive(Default)]
-pub struct Batch {
-    pub spans: BTreeMap<Span, Rows>,
-    /// `None` removes a cursor.
-    pub cursors: HashMap<Epoch, Option<Arc<Cursor>>>,
-}
 
 pub struct History {
     file: Store,
@@ -53,7 +47,7 @@ impl History {
             let mut cursors = Cursors::default();
             for entry in database.begin_read()?.open_table(CURSORS)?.iter()? {
                 let (epoch, bytes) = entry?;
-                cursors.0.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
+                cursors.of_epoch.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
             }
             Ok(cursors)
         })
@@ -62,8 +56,8 @@ impl History {
     pub fn store(&mut self, batch: &Batch) -> anyhow::Result<()> {
         self.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
-            for (span, rows) in &batch.spans {
-                add_to(&mut spans, *span, rows.clone())?;
+            for (span, reports) in batch.spans() {
+                add_to(&mut spans, span, reports.iter().map(Arc::as_ref))?;
             }
             let mut cursors = transaction.open_table(CURSORS)?;
             for (epoch, cursor) in &batch.cursors {
@@ -92,7 +86,7 @@ impl History {
         self.file.with(|database| {
             for entry in database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
                 let (key, bytes) = entry?;
-                visitor(span_of(key.value()), &decode_rows(bytes.value())?);
+                visitor(span_of(key.value()), &decode_rows(bytes.value(), Rows::default())?);
             }
             Ok(())
         })
@@ -123,10 +117,12 @@ fn fit(spans: &mut SpanTable, max_bytes: u64, now: UnixMs) -> anyhow::Result<boo
     for haste in [1, 8, 64, 512] {
         for (wider, merged) in thinning::plan(sizes.keys().copied(), now, haste) {
             let mut rows = Rows::default();
-            for span in merged {
-                rows.add_part(&take(spans, span)?, 1.0);
+            for span in merged.into_iter().chain([wider]) {
+                if let Some(bytes) = spans.remove((span.end, span.start))? {
+                    rows = decode_rows(bytes.value(), rows)?;
+                }
             }
-            add_to(spans, wider, rows)?;
+            add_to(spans, wider, [&rows])?;
         }
         sizes = sizes_in(spans)?;
         if sizes.values().sum::<u64>() <= max_bytes {
@@ -155,15 +151,16 @@ fn sizes_in(spans: &SpanTable) -> anyhow::Result<BTreeMap<Span, u64>> {
     Ok(sizes.collect::<Result<_, _>>()?)
 }
 
-fn take(spans: &mut SpanTable, span: Span) -> anyhow::Result<Rows> {
-    spans
-        .remove((span.end, span.start))?
-        .map_or(Ok(Rows::default()), |bytes| decode_rows(bytes.value()))
-}
-
-fn add_to(spans: &mut SpanTable, span: Span, mut rows: Rows) -> anyhow::Result<()> {
-    rows.add_part(&take(spans, span)?, 1.0);
-    spans.insert((span.end, span.start), &*encode_rows(&rows))?;
+/// Messages that follow one another read as one, and equal rows then add up.
+fn add_to<'a>(
+    spans: &mut SpanTable,
+    span: Span,
+    reports: impl IntoIterator<Item = &'a Rows>,
+) -> anyhow::Result<()> {
+    let key = (span.end, span.start);
+    let mut bytes = spans.get(key)?.map_or_else(Vec::new, |stored| stored.value().to_vec());
+    reports.into_iter().for_each(|rows| encode_rows(rows, &mut bytes));
+    spans.insert(key, &*bytes)?;
     Ok(())
 }
 
@@ -205,22 +202,26 @@ struct StoredSeries {
     usage: Vec<u64>,
 }
 
-fn encode_rows(rows: &Rows) -> Vec<u8> {
-    let stored = |(key, usage): (&RowKey, &Usage)| StoredRow {
-        workflow: key.workflow.as_str().into(),
-        host: key.host.as_str().into(),
-        device: key.device.as_ref().map(|device| device.as_str().into()),
-        usage: usage.to_words(),
-    };
-    StoredRows { rows: rows.iter().map(stored).collect() }.encode_to_vec()
+/// One row at a time, so that its buffers serve for all.
+fn encode_rows(rows: &Rows, bytes: &mut Vec<u8>) {
+    let mut one = StoredRows { rows: vec![StoredRow::default()] };
+    for (key, usage) in rows.iter() {
+        let StoredRow { workflow, host, device, usage: words } = &mut one.rows[0];
+        key.workflow.as_str().clone_into(workflow);
+        key.host.as_str().clone_into(host);
+        *device = key.device.as_ref().map(|device| device.as_str().into());
+        *words = usage.to_words();
+        one.encode(bytes).expect("a vector grows");
+    }
 }
 
-fn decode_rows(bytes: &[u8]) -> anyhow::Result<Rows> {
-    let mut rows = Rows::default();
+/// Adds them to `rows`.
+fn decode_rows(bytes: &[u8], mut rows: Rows) -> anyhow::Result<Rows> {
+    let (mut workflows, mut labels) = (Names::default(), Names::default());
     for row in StoredRows::decode(bytes)?.rows {
-        let device = row.device.map(|device| device.parse()).transpose()?;
-        let key = RowKey { workflow: row.workflow.parse()?, host: row.host.parse()?, device };
-        rows.add(&key, &Usage::from_words(&row.usage));
+        let device = row.device.map(|device| labels.parse(&device)).transpose()?;
+        let (workflow, host) = (workflows.parse(&row.workflow)?, labels.parse(&row.host)?);
+        rows.add(&RowKey { workflow, host, device }, &Usage::from_words(&row.usage));
     }
     Ok(rows)
 }
@@ -254,19 +255,21 @@ mod tests {
     fn batch(at: UnixMs, workflows: impl Iterator<Item = u64>) -> Batch {
         let mut rows = Rows::default();
         workflows.for_each(|job| rows.add(&key(&format!("etl/{job}"), "a1"), &cpu(1000)));
-        Batch { spans: [(Span::of_report(at, 1000), rows)].into(), ..Batch::default() }
+        let mut batch = Batch::default();
+        batch.add(Span::of_report(at, 1000), rows.into());
+        batch
     }
 
     #[test]
     fn format_1_reads_whole() {
-        let rows =
-            decode_rows(b"\x0a\x12\x0a\x03etl\x12\x02a1\x1a\x03sda\x22\x02\x01\x07").unwrap();
+        let stored = b"\x0a\x12\x0a\x03etl\x12\x02a1\x1a\x03sda\x22\x02\x01\x07";
+        let rows = decode_rows(stored, Rows::default()).unwrap();
         let on_sda = RowKey { device: "sda".parse().ok(), ..key("etl", "a1") };
         assert_eq!(rows.iter().collect::<Vec<_>>(), [(&on_sda, &cpu(7))]);
 
         let cursor =
             decode_cursor(b"\x0a\x02a1\x10\x05\x18\x06\x22\x06\x08\x03\x12\x02\x01\x07").unwrap();
-        let series = [(3, cpu(7))].into();
+        let series = [(3, cpu(7))].into_iter().collect();
         assert_eq!(
             cursor,
             Cursor { host: "a1".parse().unwrap(), heard_at: 5, elapsed_ms: 6, series }

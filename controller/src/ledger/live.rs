@@ -10,7 +10,7 @@ use tenantry_policy::Sample;
 use super::cursor::Gain;
 use super::moment::Moment;
 use super::recent::culprits;
-use super::rows::RowKey;
+use super::rows::{RowKey, Rows};
 use crate::fleet::AgentId;
 
 #[derive(Default)]
@@ -18,7 +18,9 @@ pub struct Live(HashMap<AgentId, Latest>);
 
 struct Latest {
     moment: Arc<Moment>,
-    rates: Vec<(RowKey, Usage)>,
+    rows: Arc<Rows>,
+    /// Turns those into rates.
+    per_second: f64,
     levels: Vec<(RowKey, Levels)>,
     /// No use of everything that this host measures.
     nothing: Usage,
@@ -27,13 +29,12 @@ struct Latest {
 impl Live {
     pub fn update(&mut self, agent: AgentId, gain: &Gain, levels: &[Level], moment: Arc<Moment>) {
         let per_second = 1000.0 / gain.duration_ms as f64;
-        let rates = gain.rows.iter().map(|(key, usage)| (key.clone(), usage.scaled(per_second)));
         let levels = levels.iter().filter_map(|level| {
             let (workflow, host) = (level.workflow.parse().ok()?, moment.sample.host.clone());
             Some((RowKey { workflow, host, device: None }, level.levels()))
         });
-        let (rates, levels) = (rates.collect(), levels.collect());
-        self.0.insert(agent, Latest { moment, rates, levels, nothing: gain.nothing });
+        let (rows, levels) = (gain.rows.clone(), levels.collect());
+        self.0.insert(agent, Latest { moment, rows, per_second, levels, nothing: gain.nothing });
     }
 
     /// Each host's last second.
@@ -60,10 +61,14 @@ impl Live {
     }
 
     /// Usage a second. A workflow that is there but idle has a row of zeros.
-    pub fn rates(&self) -> impl Iterator<Item = (&RowKey, &Usage)> {
+    pub fn rates(&self) -> impl Iterator<Item = (&RowKey, Usage)> {
         self.0.values().flat_map(|latest| {
-            let idle = latest.levels.iter().map(|(key, _)| (key, &latest.nothing));
-            latest.rates.iter().map(|(key, usage)| (key, usage)).chain(idle)
+            let idle = latest.levels.iter().map(|(key, _)| (key, latest.nothing));
+            latest
+                .rows
+                .iter()
+                .map(|(key, usage)| (key, usage.scaled(latest.per_second)))
+                .chain(idle)
         })
     }
 
@@ -103,7 +108,7 @@ impl Live {
             for limit in covering(&key.workflow) {
                 let on_device =
                     limit.scope.device().is_none_or(|only| key.device.as_ref() == Some(only));
-                if let Some(rate) = limit.point.kernel().and_then(|point| point.share_of(usage))
+                if let Some(rate) = limit.point.kernel().and_then(|point| point.share_of(&usage))
                     && limit.scope.reaches(&key.host)
                     && on_device
                 {

@@ -3,8 +3,9 @@
 //! Series are by top-level workflow only. So jobs never become labels, and a sum over any metric
 //! counts nothing twice.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tenantry_api::v1::{LimitRow, SloRow};
 use tenantry_model::{Counter, Counter::*, Levels, Resource, Usage};
@@ -53,15 +54,24 @@ const GAUGES: [(Reading, &str, &str); 4] = [
 pub struct Metrics(HashMap<RowKey, (Usage, UnixMs)>);
 
 impl Metrics {
+    /// The rows are of one host.
     pub fn add(&mut self, rows: &Rows, now: UnixMs) {
+        let mut surplus: Option<(RowKey, Usage)> = None;
         for (key, usage) in rows.iter() {
             let key = top_level(key);
-            let fits = self.0.len() < MAX_SERIES || self.0.contains_key(&key);
-            let (total, changed_at) =
-                self.0.entry(if fits { key } else { key.overflow() }).or_default();
-            *total += usage;
-            *changed_at = now;
+            if self.0.len() < MAX_SERIES || self.0.contains_key(&key) {
+                self.count(key, usage, now);
+            } else {
+                surplus.get_or_insert_with(|| (key.overflow(), Usage::default())).1 += usage;
+            }
         }
+        surplus.into_iter().for_each(|(key, usage)| self.count(key, &usage, now));
+    }
+
+    fn count(&mut self, key: RowKey, usage: &Usage, now: UnixMs) {
+        let (total, changed_at) = self.0.entry(key).or_default();
+        *total += usage;
+        *changed_at = now;
     }
 
     pub fn prune(&mut self, now: UnixMs) {
@@ -78,7 +88,7 @@ impl Metrics {
         let page = Page(Registry::new_custom(Some("tenantry".into()), None)?);
         self.render_counters(&page)?;
 
-        let mut levels: HashMap<RowKey, Levels> = HashMap::new();
+        let mut levels: HashMap<RowKey, Levels> = HashMap::default();
         live.levels().for_each(|(key, own)| *levels.entry(top_level(key)).or_default() += own);
         for (reading, name, help) in GAUGES {
             let family = page.gauges(&format!("workflow_{name}"), help, &["workflow", "host"])?;

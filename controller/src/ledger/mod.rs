@@ -1,6 +1,7 @@
 //! Who used what: from agents' cumulative reports to history, present rates and metrics.
 
 pub mod archive;
+mod batch;
 pub mod busiest;
 pub mod cursor;
 pub mod explain;
@@ -8,6 +9,7 @@ mod history;
 mod live;
 mod metrics;
 pub mod moment;
+mod names;
 pub mod recent;
 pub mod rows;
 pub mod series;

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use tenantry_api::v1::{Recorded, RoundTrip, UsageReport};
 use tenantry_model::Counter::*;
 use tenantry_model::{AnyPoint, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow};
@@ -87,10 +88,12 @@ impl Moment {
         }
 
         let Builder { users, latencies, stalls, passed } = builder;
-        let resource = |(name, users): (Label, BTreeMap<Workflow, User>)| {
+        let resource = |(name, users): (Label, Users)| {
             let mark =
                 |user: User| User { is_protected: gain.protected.contains(&user.workflow), ..user };
-            resource(name, users.into_values().map(mark).collect())
+            let mut users: Vec<_> = users.into_values().map(mark).collect();
+            users.sort_unstable_by(|a, b| a.workflow.cmp(&b.workflow));
+            resource(name, users)
         };
         let resources = users.into_iter().map(resource).collect();
         let sample = Sample {
@@ -124,9 +127,11 @@ fn resource(name: Label, users: Vec<User>) -> Resource {
     Resource { name, threshold, least_capacity, least_when_full, can_defer, users }
 }
 
+type Users = HashMap<Workflow, User>;
+
 #[derive(Default)]
 struct Builder {
-    users: BTreeMap<Label, BTreeMap<Workflow, User>>,
+    users: BTreeMap<Label, Users>,
     latencies: BTreeMap<Workflow, Latencies>,
     stalls: Vec<(Workflow, Stall, f64)>,
     passed: BTreeMap<(Workflow, Label), f64>,
@@ -139,8 +144,13 @@ impl Builder {
     }
 
     fn add(&mut self, resource: &str, user: User) {
-        if let Some(resource) = resource.parse().ok().filter(|_| user.load + user.wait > 0.0) {
-            self.users.entry(resource).or_default().insert(user.workflow.clone(), user);
+        if user.load + user.wait <= 0.0 {
+            return;
+        }
+        if let Some(users) = self.users.get_mut(resource) {
+            users.insert(user.workflow.clone(), user);
+        } else if let Ok(resource) = resource.parse() {
+            *self.user(resource, user.workflow.clone()) = user.clone();
         }
     }
 
@@ -163,7 +173,7 @@ impl Builder {
             flows: flows(&[Point::DiskRead, Point::DiskWrite], second),
             ..User::new(workflow.clone())
         };
-        self.add(&format!("{DISK_PREFIX}{device}"), user);
+        self.add(&[DISK_PREFIX, device.as_str()].concat(), user);
     }
 
     /// A packet whose connection shows a queue is taken to meet the one that the busy senders see.
@@ -245,7 +255,7 @@ pub mod examples {
         Moment::new(
             &host.parse().unwrap(),
             &report,
-            &Gain { rows, duration_ms: 1000, ..Gain::default() },
+            &Gain { rows: rows.into(), duration_ms: 1000, ..Gain::default() },
             1.0,
         )
     }

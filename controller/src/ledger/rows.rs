@@ -1,11 +1,10 @@
 //! Usage by workflow, host and device: the one shape in which the ledger holds it.
 
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use tenantry_model::{Label, Usage, Workflow};
 
 /// Past this many rows, new workflows go to `other`. That leaves room for one row a host.
-const MAX_ROWS: usize = 200_000;
+pub const MAX_ROWS: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct RowKey {
@@ -26,6 +25,10 @@ impl RowKey {
 pub struct Rows(HashMap<RowKey, Usage>);
 
 impl Rows {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self(HashMap::with_capacity(rows))
+    }
+
     pub fn add(&mut self, key: &RowKey, usage: &Usage) {
         if let Some(total) = self.0.get_mut(key) {
             return *total += usage;
@@ -43,6 +46,10 @@ impl Rows {
 
     pub fn iter(&self) -> impl Iterator<Item = (&RowKey, &Usage)> {
         self.0.iter()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Groups the ledger's rows as a query asks.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use tenantry_api::v1::{ActivityReply, ActivityRow, UsageReply, UsageRow};
@@ -72,12 +73,12 @@ impl View {
 
     fn group<'a, 'b>(
         &self,
-        rows: impl Iterator<Item = (&'a RowKey, &'a Usage)>,
+        rows: impl Iterator<Item = (&'a RowKey, impl Borrow<Usage>)>,
         levels: impl Iterator<Item = &'b (RowKey, Levels)>,
     ) -> BTreeMap<Group, (Usage, Levels)> {
         let mut groups: BTreeMap<Group, (Usage, Levels)> = BTreeMap::new();
         for (key, usage) in rows {
-            for (resource, part) in self.parts(key, usage) {
+            for (resource, part) in self.parts(key, usage.borrow()) {
                 if let Some(group) = self.group_of(key, resource) {
                     groups.entry(group).or_default().0 += &part;
                 }

@@ -1,5 +1,6 @@
 //! Names of hosts, devices, daemons and their resources.
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -40,6 +41,12 @@ impl TryFrom<String> for Label {
 
     fn try_from(name: String) -> Result<Self, LabelError> {
         name.parse()
+    }
+}
+
+impl Borrow<str> for Label {
+    fn borrow(&self) -> &str {
+        &self.0
     }
 }
 

@@ -115,7 +115,8 @@ impl Usage {
 
     /// Every count times `factor`.
     pub fn scaled(&self, factor: f64) -> Self {
-        self.map(|_, count| (count as f64 * factor).round() as u64)
+        // `round` would be a call into the C library for each count, and most are 0.
+        self.map(|_, count| if count == 0 { 0 } else { (count as f64 * factor + 0.5) as u64 })
     }
 
     /// What this claim gets of `available`, when all the claims on it come to `claimed`: the whole

@@ -86,7 +86,7 @@ impl DataDir {
     /// A short name for the folder, the same by whatever path it is reached.
     pub fn fingerprint(&self) -> Result<String, DirError> {
         let path = self.0.canonicalize().map_err(|error| DirError::Io(self.0.clone(), error))?;
-        Ok(format!("{:08x}", crc32c::crc32c(path.as_os_str().as_encoded_bytes())))
+        Ok(format!("{:08x}", crc_fast::crc32_iscsi(path.as_os_str().as_encoded_bytes())))
     }
 
     /// Creates the folder if need be, and takes it for one kind of `daemon`.

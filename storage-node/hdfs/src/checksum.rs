@@ -42,8 +42,8 @@ impl Scheme {
     /// The checksum of each chunk, of which the last may be short.
     pub fn sums(self, data: &[u8]) -> impl Iterator<Item = [u8; SUM_BYTES]> {
         let sum = match self.algorithm {
-            Algorithm::Crc32 => crc32fast::hash,
-            _ => crc32c::crc32c,
+            Algorithm::Crc32 => crc_fast::crc32_iso_hdlc,
+            _ => crc_fast::crc32_iscsi,
         };
         data.chunks(self.chunk_size as usize).map(move |chunk| sum(chunk).to_be_bytes())
     }

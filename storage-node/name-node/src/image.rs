@@ -19,7 +19,7 @@ pub fn encode(namesystem: &Namesystem) -> Vec<u8> {
         let edits = changes.by_ref().take(EDITS_PER_FRAME).map(|it| Edit { change: Some(it) });
         let replies = replies.by_ref().take(EDITS_PER_FRAME).collect();
         let frame = Edits { edits: edits.collect(), replies }.encode_to_vec();
-        let head = [frame.len() as u32, crc32c::crc32c(&frame)].map(u32::to_le_bytes);
+        let head = [frame.len() as u32, crc_fast::crc32_iscsi(&frame)].map(u32::to_le_bytes);
         image.extend(head.as_flattened());
         image.extend(&frame);
         if frame.is_empty() {
@@ -37,7 +37,7 @@ pub fn read(image: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> {
         let (checksum, after) = after.split_first_chunk().context(short)?;
         let (frame, after) =
             after.split_at_checked(u32::from_le_bytes(*length) as usize).context(short)?;
-        let is_sound = crc32c::crc32c(frame) == u32::from_le_bytes(*checksum);
+        let is_sound = crc_fast::crc32_iscsi(frame) == u32::from_le_bytes(*checksum);
         ensure!(is_sound, "the image fails its checksum near byte {at}");
         if frame.is_empty() {
             // A stretch of zeros looks like the end.

@@ -10,15 +10,19 @@ use rustc_hash::FxBuildHasher;
 /// So large that the allocator maps it apart, and later grows it without leaving copies behind.
 /// Only the part in use is resident.
 const FIRST_CAPACITY: usize = 1 << 20;
+const NEIGHBOURS: u64 = 8;
 
 pub struct Table<T> {
     entries: Vec<(u64, T)>,
     places: HashTable<u32>,
 }
 
-/// No client chooses an ID, so this need not resist collisions.
+/// No client chooses an ID, so this need not resist collisions. Files that were made together tend
+/// to be used together, so neighbouring IDs get neighbouring places, in the same cache line.
 fn hash(id: u64) -> u64 {
-    FxBuildHasher.hash_one(id)
+    // The table takes a place from the low bits, and tells entries apart by the high ones.
+    let (group, member) = (FxBuildHasher.hash_one(id / NEIGHBOURS), id % NEIGHBOURS);
+    group ^ member ^ member.reverse_bits()
 }
 
 impl<T> Default for Table<T> {

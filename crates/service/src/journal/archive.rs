@@ -55,7 +55,7 @@ impl Archive {
             .context("it has a later format; run the release that wrote it")?;
         let (message, sum) = rest.split_last_chunk().context("it has been cut short")?;
         let is_sound =
-            crc32c::crc32c(&bytes[..bytes.len() - sum.len()]) == u32::from_le_bytes(*sum);
+            crc_fast::crc32_iscsi(&bytes[..bytes.len() - sum.len()]) == u32::from_le_bytes(*sum);
         ensure!(is_sound, "it is damaged or has been cut short");
         Ok(Self::decode(message)?)
     }
@@ -64,7 +64,7 @@ impl Archive {
         let mut bytes = Vec::with_capacity(self.encoded_len() + 64);
         bytes.extend(MAGIC.iter().chain(FORMAT));
         self.encode(&mut bytes).expect("a vector grows");
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
         bytes
     }
 
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn format_1_reads_whole_and_no_damage_goes_unseen() {
-        let bytes = [FORMAT_1, &crc32c::crc32c(FORMAT_1).to_le_bytes()].concat();
+        let bytes = [FORMAT_1, &crc_fast::crc32_iscsi(FORMAT_1).to_le_bytes()].concat();
         let archive = Archive::from_bytes(&bytes).unwrap();
         assert_eq!((archive.master().unwrap(), archive.last), (Master::Controller, 3));
         assert_eq!(

@@ -53,11 +53,11 @@ pub fn submit(words: Vec<String>) -> Result<()> {
 
 pub fn define(name: &str, settings: &Settings) -> Result<Definition> {
     match name {
-        "wordcount" => api::define(word_count::WordCount, settings),
+        "wordcount" => api::define(word_count::WordCount::default(), settings),
         "grep" => api::define(grep::Grep::new(settings)?, settings),
         "secondarysort" => api::define(secondary_sort::SecondarySort, settings),
         "teragen" => api::define(tera::Generate::default(), settings),
-        "terasort" => api::define(tera::Sort, settings),
+        "terasort" => api::define(tera::Sort::default(), settings),
         "teravalidate" => api::define(tera::Validate::default(), settings),
         _ => bail!("this node's Tenantry has no job called {name}"),
     }

@@ -4,6 +4,8 @@
 //! lost and changed nothing.
 
 use anyhow::ensure;
+use crc_fast::CrcAlgorithm::Crc32Iscsi;
+use crc_fast::Digest;
 
 use crate::{
     Emitter, FixedLength, Input, InputFile, InputFormat, Job, Output, Plan, Raw, Record, Records,
@@ -18,7 +20,9 @@ struct Checksum(i64);
 
 impl Checksum {
     fn add(&mut self, key: &[u8], value: &[u8]) {
-        self.0 = self.0.wrapping_add(crc32c::crc32c_append(crc32c::crc32c(key), value).into());
+        let mut sum = Digest::new(Crc32Iscsi);
+        [key, value].into_iter().for_each(|part| sum.update(part));
+        self.0 = self.0.wrapping_add(sum.finalize().cast_signed());
     }
 
     fn count(&self, out: &Output) -> Result<()> {
@@ -95,8 +99,9 @@ fn write_all(
     values.try_for_each(|value| out.write(key, value))
 }
 
-#[derive(Clone)]
-pub struct Sort;
+/// It keeps the buffers of one record for the next.
+#[derive(Clone, Default)]
+pub struct Sort(Vec<u8>, Vec<u8>);
 
 impl Job for Sort {
     type Key = Vec<u8>;
@@ -107,7 +112,9 @@ impl Job for Sort {
     }
 
     fn map(&mut self, key: &[u8], value: &[u8], out: &mut Emitter<Self>) -> Result<()> {
-        out.emit(&key.into(), &value.into())
+        key.clone_into(&mut self.0);
+        value.clone_into(&mut self.1);
+        out.emit(&self.0, &self.1)
     }
 
     fn reduce(&mut self, key: Vec<u8>, values: &mut Values<Self>, out: &mut Output) -> Result<()> {

@@ -2,8 +2,10 @@
 
 use crate::{Emitter, Job, Output, Result, Values};
 
-#[derive(Clone)]
-pub struct WordCount;
+#[derive(Clone, Default)]
+pub struct WordCount {
+    word: Vec<u8>,
+}
 
 impl Job for WordCount {
     type Key = Vec<u8>;
@@ -13,7 +15,10 @@ impl Job for WordCount {
 
     fn map(&mut self, _: &[u8], line: &[u8], out: &mut Emitter<Self>) -> Result<()> {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-        words.try_for_each(|word| out.emit(&word.to_vec(), &1))
+        words.try_for_each(|word| {
+            word.clone_into(&mut self.word);
+            out.emit(&self.word, &1)
+        })
     }
 
     fn combine(

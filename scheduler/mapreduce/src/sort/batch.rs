@@ -4,6 +4,8 @@ use anyhow::{Context, Result};
 
 use crate::{Plan, Record, Records};
 
+const PREFIX_BYTES: usize = size_of::<u64>();
+
 struct Entry {
     /// The key's first bytes, which settle most comparisons without a look at the record.
     prefix: u64,
@@ -39,7 +41,7 @@ impl Batch {
     pub fn push(&mut self, partition: u32, key: &[u8], value: &[u8]) -> Result<()> {
         let offset = self.bytes.len();
         u32::try_from(offset + key.len() + value.len()).context("a record is too large to sort")?;
-        let (mut prefix, known) = ([0; 8], key.len().min(8));
+        let (mut prefix, known) = ([0; PREFIX_BYTES], key.len().min(PREFIX_BYTES));
         prefix[..known].copy_from_slice(&key[..known]);
         self.entries.push(Entry {
             prefix: u64::from_be_bytes(prefix),
@@ -61,7 +63,12 @@ impl Batch {
         match &plan.sort {
             None => self.entries.sort_unstable_by(|a, b| {
                 let coarse = (a.partition, a.prefix).cmp(&(b.partition, b.prefix));
-                coarse.then_with(|| key(a).cmp(key(b))).then_with(|| arrival(a).cmp(&arrival(b)))
+                // A key that is all in its prefix is then the start of the other.
+                let fine = || match a.key_length.min(b.key_length) as usize {
+                    ..=PREFIX_BYTES => a.key_length.cmp(&b.key_length),
+                    _ => key(a).cmp(key(b)),
+                };
+                coarse.then_with(fine).then_with(|| arrival(a).cmp(&arrival(b)))
             }),
             Some(compare) => self.entries.sort_unstable_by(|a, b| {
                 let coarse = a.partition.cmp(&b.partition);

@@ -10,6 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use crc_fast::{CrcAlgorithm, Digest};
 use tempfile::{NamedTempFile, TempPath};
 
 /// Written at once, after one wait at the control point.
@@ -34,6 +35,11 @@ pub struct Segment {
 impl Segment {
     /// In the table.
     pub const BYTES: usize = 20;
+
+    /// For its checksum.
+    pub fn summer() -> Digest {
+        Digest::new(CrcAlgorithm::Crc32Iscsi)
+    }
 
     fn encode(&self) -> Vec<u8> {
         [&self.offset.to_le_bytes()[..], &self.length.to_le_bytes(), &self.checksum.to_le_bytes()]
@@ -63,8 +69,11 @@ impl Run {
     pub fn open(&self, partition: u32) -> Result<Source> {
         let (segment, mut file) = (self.segments[partition as usize], File::open(&self.path)?);
         file.seek(SeekFrom::Start(segment.offset))?;
-        let checked =
-            Checked { file: file.take(segment.length), so_far: 0, expected: segment.checksum };
+        let checked = Checked {
+            file: file.take(segment.length),
+            so_far: Segment::summer(),
+            expected: segment.checksum,
+        };
         Ok(Source::new(BufReader::with_capacity(READ_BYTES, checked)))
     }
 
@@ -76,15 +85,15 @@ impl Run {
 /// Fails at the end if the disk has changed anything.
 struct Checked {
     file: io::Take<File>,
-    so_far: u32,
+    so_far: Digest,
     expected: u32,
 }
 
 impl Read for Checked {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = self.file.read(buffer)?;
-        self.so_far = crc32c::crc32c_append(self.so_far, &buffer[..bytes]);
-        let is_damaged = bytes == 0 && self.so_far != self.expected;
+        self.so_far.update(&buffer[..bytes]);
+        let is_damaged = bytes == 0 && self.so_far.finalize() != u64::from(self.expected);
         if is_damaged {
             Err(io::Error::other("a spill has failed its checksum"))
         } else {
@@ -101,6 +110,7 @@ pub struct RunWriter<'a> {
     summed: usize,
     segments: Vec<Segment>,
     current: Segment,
+    checksum: Digest,
 }
 
 impl<'a> RunWriter<'a> {
@@ -108,7 +118,8 @@ impl<'a> RunWriter<'a> {
         let file = NamedTempFile::with_prefix_in(".spill", &disk.folder).context("cannot spill")?;
         let summed = partitions as usize * Segment::BYTES;
         let current = Segment { offset: summed as u64, ..Segment::default() };
-        Ok(Self { disk, file, pending: vec![0; summed], summed, segments: Vec::new(), current })
+        let (pending, checksum) = (vec![0; summed], Segment::summer());
+        Ok(Self { disk, file, pending, summed, segments: Vec::new(), current, checksum })
     }
 
     pub fn put(&mut self, map: u32, key: &[u8], value: &[u8]) -> Result<()> {
@@ -131,6 +142,7 @@ impl<'a> RunWriter<'a> {
 
     pub fn end_partition(&mut self) {
         self.sum();
+        self.current.checksum = self.checksum.finalize_reset() as u32;
         let next =
             Segment { offset: self.current.offset + self.current.length, ..Segment::default() };
         self.segments.push(std::mem::replace(&mut self.current, next));
@@ -145,7 +157,7 @@ impl<'a> RunWriter<'a> {
 
     fn sum(&mut self) {
         let fresh = &self.pending[self.summed..];
-        self.current.checksum = crc32c::crc32c_append(self.current.checksum, fresh);
+        self.checksum.update(fresh);
         self.current.length += fresh.len() as u64;
         self.summed = self.pending.len();
     }

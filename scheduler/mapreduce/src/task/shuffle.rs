@@ -125,15 +125,15 @@ impl Shuffle<'_> {
         segment: Segment,
         mut keep: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<(), Trouble> {
-        let (mut part, mut checksum) = (Vec::new(), 0);
+        let (mut part, mut checksum) = (Vec::new(), Segment::summer());
         for done in (0..segment.length).step_by(PART_BYTES) {
             part.resize((segment.length - done).min(PART_BYTES as u64) as usize, 0);
             self.read(node, output, segment.offset.saturating_add(done), &mut part)
                 .map_err(Trouble::Theirs)?;
-            checksum = crc32c::crc32c_append(checksum, &part);
+            checksum.update(&part);
             keep(&part).map_err(Trouble::Ours)?;
         }
-        let is_sound = checksum == segment.checksum;
+        let is_sound = checksum.finalize() == u64::from(segment.checksum);
         is_sound
             .then_some(())
             .ok_or_else(|| Trouble::Theirs(anyhow::anyhow!("it has failed its checksum")))

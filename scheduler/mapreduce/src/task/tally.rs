@@ -131,11 +131,15 @@ impl Tally {
         }
     }
 
+    /// Each of these figures has one writer at a time, which spares every record a locked addition.
     #[inline]
     fn note(&self, (key, value): Record, (records, bytes): (Figure, Option<Figure>)) {
-        self.add(records, 1);
+        let add = |figure: Figure, amount: u64| {
+            self.figures[figure as usize].store(self.get(figure) + amount, Ordering::Relaxed);
+        };
+        add(records, 1);
         if let Some(bytes) = bytes {
-            self.add(bytes, (key.len() + value.len()) as u64);
+            add(bytes, (key.len() + value.len()) as u64);
         }
     }
 }

@@ -12,6 +12,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use crc_fast::{CrcAlgorithm, Digest};
 use tenantry_hdfs::wire::Checksums;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
@@ -37,9 +38,13 @@ impl Mark {
     }
 
     pub fn after(self, data: &[u8]) -> Self {
+        // The state of a CRC32C is the complement of its value.
+        let state = !u32::from_le_bytes(self.crc);
+        let mut crc = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, state.into());
+        crc.update(data);
         Self {
             length: (self.length() + data.len() as u64).to_le_bytes(),
-            crc: crc32c::crc32c_append(u32::from_le_bytes(self.crc), data).to_le_bytes(),
+            crc: (crc.finalize() as u32).to_le_bytes(),
         }
     }
 }
@@ -210,4 +215,15 @@ pub fn damage(error: io::Error) -> tenantry_hdfs::Exception {
     let is_lost = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
         || rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
     if is_lost { Kind::Checksum } else { Kind::Io }.because(error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_that_has_moved_in_steps_has_the_published_check_value() {
+        let mark = Mark::default().after(b"1234").after(b"").after(b"56789");
+        assert_eq!((mark.length(), u32::from_le_bytes(mark.crc)), (9, 0xe306_9283));
+    }
 }

@@ -1,20 +1,23 @@
 //! Serving RPC connections, with each call in its workflow.
 
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use prost::Message;
 use tenantry_access::{Arrival, Caller, Duplex, Port};
 use tenantry_meter::{Recorder, Wire, Within, Workflow};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::frame::{self, Call, Request};
 use crate::wire::Sasl;
-use crate::{Kind, Result};
+use crate::{Exception, Kind, Result};
 
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
@@ -115,18 +118,17 @@ async fn attend(arrival: Arrival, service: Arc<impl Service>) -> Result<()> {
     let wire = Wire::of(&arrival.stream)?;
     let (stream, peer) = arrival.open().await?;
     let (reader, writer) = tokio::io::split(stream);
-    let outlet = Arc::new(Outlet {
-        writer: Mutex::new(writer),
-        wire,
-        answers: Semaphore::new(MAX_ANSWERS_AT_ONCE),
-    });
+    let outlet =
+        Outlet { writer: Mutex::new(writer), wire, answers: Semaphore::new(MAX_ANSWERS_AT_ONCE) };
     let mut reader = BufReader::new(reader);
     let conversation = async {
-        let user = within(GREET_WITHIN, shake_hands(&mut reader, &outlet)).await?;
+        let user = timeout(GREET_WITHIN, shake_hands(&mut reader, &outlet))
+            .await
+            .map_err(|_| fallen_silent())??;
         let caller = Caller::by_connection(&peer)?;
         let session = service.greet(user, caller.clone(), peer.ip).await?;
         tokio::select! {
-            outcome = converse(&mut reader, &outlet, session.into(), service) => outcome,
+            outcome = converse(&mut reader, &outlet, &session, &*service) => outcome,
             () = caller.revocation() => Ok(()),
         }
     };
@@ -144,45 +146,56 @@ async fn attend(arrival: Arrival, service: Arc<impl Service>) -> Result<()> {
     Ok(())
 }
 
+/// A connection's calls run in its own task. One for each would cost more than most calls do.
 async fn converse<S: Service>(
     reader: &mut Inlet,
-    outlet: &Arc<Outlet>,
-    session: Arc<S::Session>,
-    service: Arc<S>,
+    outlet: &Outlet,
+    session: &S::Session,
+    service: &S,
 ) -> Result<()> {
-    let (mut calls, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_BYTES_AT_ONCE)));
+    let room = Semaphore::new(MAX_BYTES_AT_ONCE);
+    let (mut calls, mut silence) = (FuturesUnordered::new(), pin!(sleep(IDLE_FOR)));
     // Whose a call is shows only once it is read. Most likely it is the last one's.
     let mut workflow = Workflow::default();
     loop {
-        let next = RUNTIME.polls(within(IDLE_FOR, receive(reader)));
-        let (request, size) = next.within(workflow.clone()).await?;
+        let reading = RUNTIME.polls(receive(reader)).within(workflow.clone());
+        let mut next = pin!(async {
+            let (request, size) = reading.await?;
+            let began = Instant::now();
+            let place = room.acquire_many(size.max(MIN_CALL_BYTES) as u32).await;
+            Result::<_>::Ok((request, size, began, place))
+        });
+        let (request, size, began, place) = loop {
+            tokio::select! {
+                biased;
+                Some(ended) = calls.next() => ended?,
+                arrived = &mut next => break arrived?,
+                () = &mut silence => return Err(fallen_silent()),
+            }
+        };
+        silence.as_mut().reset((began + IDLE_FOR).into());
         let call = match request {
             Request::Call(call) => call,
             Request::Ping => continue,
             _ => return Err(Kind::Malformed.because("the connection has been greeted already")),
         };
-        let began = Instant::now();
-        workflow = service.workflow(&session, &call);
-        let (service, session, outlet) = (service.clone(), session.clone(), outlet.clone());
-        let place = room.clone().acquire_many_owned(size.max(MIN_CALL_BYTES) as u32).await;
-        let answer = async move {
+        workflow = service.workflow(session, &call);
+        // In a box, so that what goes around it does not copy it again and again.
+        let answer = Box::pin(async move {
             outlet.wire.received(size);
-            let admitted = service.admit(&session, &call).await;
+            let admitted = service.admit(session, &call).await;
             let _held = (place, outlet.answers.acquire().await);
             let outcome = match admitted {
-                Ok(()) => service.answer(&session, &call).await,
+                Ok(()) => service.answer(session, &call).await,
                 Err(why) => Err(why),
             };
-            let send = async {
+            let send = pin!(async {
                 Workflow::current().record_latency(began.elapsed());
                 outlet.send(&frame::reply(call.header, outcome)).await
-            };
+            });
             service.in_turn(send).await
-        };
-        calls.spawn(RUNTIME.polls(answer).within(workflow.clone()));
-        while let Some(ended) = calls.try_join_next() {
-            ended.map_err(|panic| Kind::Io.because(panic))??;
-        }
+        });
+        calls.push(RUNTIME.polls(answer).within(workflow.clone()));
     }
 }
 
@@ -217,6 +230,6 @@ async fn receive(reader: &mut Inlet) -> Result<(Request, usize)> {
     Ok((Request::decode(frame.into())?, 4 + length as usize))
 }
 
-async fn within<T>(patience: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(patience, step).await.map_err(|_| Kind::Io.because("the client has fallen silent"))?
+fn fallen_silent() -> Exception {
+    Kind::Io.because("the client has fallen silent")
 }

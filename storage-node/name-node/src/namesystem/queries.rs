@@ -44,7 +44,8 @@ impl Namesystem {
         }
         self.require(&caller.user, id, READ | EXECUTE)?;
         let start = self.tree.search(id, &request.after).map_or_else(|at| at, |at| at + 1);
-        let (rest, mut entries, mut size) = (&self.tree[id].children()[start..], Vec::new(), 0);
+        let rest = &self.tree[id].children()[start..];
+        let (mut entries, mut size) = (Vec::with_capacity(rest.len().min(PAGE)), 0);
         for child in rest {
             let entry = self.entry(caller, *child, &self.tree[*child].name, request.with_locations);
             size += entry.locations.as_ref().map_or(1, |located| located.blocks.len().max(1));
@@ -193,7 +194,7 @@ impl Namesystem {
         {
             blocks.iter_mut().chain(last).for_each(|located| located.token = Default::default());
         }
-        FileStatus { locations, ..self.status_of(id, name) }
+        FileStatus { locations: locations.map(Box::new), ..self.status_of(id, name) }
     }
 
     fn locations(&self, caller: &Caller, id: InodeId, offset: u64, length: u64) -> Locations {
