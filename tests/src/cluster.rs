@@ -1,6 +1,5 @@
 //! Tenantry's daemons, started as an operator would start them.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -37,15 +36,7 @@ impl Agent {
 
     /// The IDs of its programs in the kernel.
     pub fn programs(&self) -> Vec<u32> {
-        self.descriptors("prog_id:", "prog_id:").into_keys().collect()
-    }
-
-    /// For each object that it holds open and that has an `id`, the figure `field` of its fdinfo.
-    pub fn descriptors(&self, id: &str, field: &str) -> BTreeMap<u32, f64> {
-        let files = std::fs::read_dir(format!("/proc/{}/fdinfo", self.id())).expect("an agent");
-        let infos = files.flatten().flat_map(|file| std::fs::read_to_string(file.path()));
-        let infos = infos.filter(|info| info.contains(id));
-        infos.map(|info| (number_after(&info, id) as u32, number_after(&info, field))).collect()
+        crate::descriptors_of(self.id(), "prog_id:", "prog_id:").into_keys().collect()
     }
 
     /// Its resident memory now, and at its peak, in bytes.

@@ -8,7 +8,7 @@ libraries=$root/usr/lib
 for directory in "$root"/usr/lib/*-linux-gnu "$root"/usr/lib/*-linux-gnu/ceph; do
     libraries=$libraries:$directory
 done
-for program in "$root"/usr/lib/postgresql/*/bin/"${0##*/}" "$root/usr/bin/${0##*/}"; do
+for program in "$root"/usr/lib/postgresql/*/bin/"${0##*/}" "$root/usr/sbin/${0##*/}" "$root/usr/bin/${0##*/}"; do
     if [ -x "$program" ]; then
         break
     fi

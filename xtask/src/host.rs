@@ -9,19 +9,20 @@ use anyhow::Result;
 
 use crate::artifacts::Executable;
 use crate::process;
-use crate::provision::{ETCD, GO_CLIENT, POSTGRESQL, PROMETHEUS, SERVERS, tools};
+use crate::provision::{Bundle, ETCD, GO_CLIENT, POSTGRESQL, PROMETHEUS, SERVERS, tools};
 use crate::workspace::Workspace;
 
 /// The variable that tells tests which binary to test.
 pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
 
 /// A command that runs `executable` as root, after fetching the tools that it calls.
-/// `clients` is the folder of the store's, if it needs them.
+/// `clients` is the folder of the store's, if it needs them, and `more` has tools that few need.
 pub fn command(
     workspace: &Workspace,
     executable: &Executable,
     tenantry: &Path,
     clients: Option<&Path>,
+    more: &[Bundle],
 ) -> Result<Command> {
     tools::ensure(&[tools::END_TO_END])?;
     // The tests' own workloads are built beside the product.
@@ -32,6 +33,7 @@ pub fn command(
         .chain([PROMETHEUS.launchers(workspace)?])
         .chain(clients.map(|_| ETCD.launchers(workspace)).transpose()?)
         .chain(clients.map(|_| GO_CLIENT.launchers(workspace)).transpose()?)
+        .chain(more.iter().map(|bundle| bundle.launchers(workspace)).collect::<Result<Vec<_>>>()?)
         .chain(process::search_path());
 
     let mut variables = diagnostic_variables();

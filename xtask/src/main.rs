@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::artifacts::Artifacts;
 use crate::process::Run;
-use crate::provision::{clients, tools};
+use crate::provision::{Bundle, TRACERS, clients, tools};
 use crate::vm::{Guest, Job};
 use crate::workspace::Workspace;
 
@@ -126,7 +126,8 @@ fn in_guest(
 }
 
 fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
-    Err(optimised(workspace, "bench", None)?.args(filter).hand_over())
+    let peers = clients::ensure_with_peer(workspace)?;
+    Err(optimised(workspace, "bench", Some(&peers), &[TRACERS])?.args(filter).hand_over())
 }
 
 fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
@@ -134,17 +135,22 @@ fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
     // Made here, so that the caller can delete what root writes into it.
     let results = workspace.cache()?.with_file_name("experiments");
     std::fs::create_dir_all(&results)?;
-    let mut command = optimised(workspace, "experiment", hadoop.transpose()?.as_deref())?;
+    let mut command = optimised(workspace, "experiment", hadoop.transpose()?.as_deref(), &[])?;
     Err(command.args([name, "--runs", &runs.to_string(), "--into"]).arg(results).hand_over())
 }
 
 /// A command for one of the programs in `tests/benches`, built in release mode.
-fn optimised(workspace: &Workspace, program: &str, clients: Option<&Path>) -> Result<Command> {
+fn optimised(
+    workspace: &Workspace,
+    program: &str,
+    clients: Option<&Path>,
+    more: &[Bundle],
+) -> Result<Command> {
     tools::ensure(&[tools::PRODUCT, tools::TEST_BUILD])?;
     let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
     let targets = ["--release", "--bin=tenantry", &format!("--bench={program}")];
     let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
-    host::command(workspace, built.end_to_end(program)?, built.tenantry()?, clients)
+    host::command(workspace, built.end_to_end(program)?, built.tenantry()?, clients, more)
 }
 
 fn clean(workspace: &Workspace) -> Result<ExitCode> {

@@ -38,6 +38,6 @@ pub fn run(report: &mut Report) {
     let [resident, peak] = agent.memory().map(|bytes| bytes / MIB);
     report.at_most("resident memory", resident, 50.0, "MiB");
     report.at_most("resident memory at its peak", peak, 50.0, "MiB");
-    let in_kernel: f64 = agent.descriptors("map_id:", "memlock:").values().sum();
+    let in_kernel: f64 = descriptors_of(agent.id(), "map_id:", "memlock:").values().sum();
     report.at_most("resident memory and the probes' maps", resident + in_kernel / MIB, 50.0, "MiB");
 }

@@ -1,13 +1,17 @@
 //! Benchmarks on real daemons. Each prints a table, and the run fails if a figure misses its target.
 
 mod agent;
+mod hadoop;
+mod ingest;
 mod jobs;
 mod limits;
 mod meter;
+mod overhead;
 mod policies;
 mod probes;
 mod report;
 mod sharing;
+mod spread;
 mod store;
 
 use std::process::ExitCode;
@@ -16,11 +20,13 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 24] = [
     ("limits", limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
     ("probes", probes::run),
+    ("overhead", overhead::run),
+    ("ingest", ingest::run),
     ("meter-costs", meter::costs),
     ("meter-accuracy", meter::accuracy),
     ("meter-limits", meter::limits),
@@ -31,7 +37,14 @@ const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("policy-fairness", policies::fairness),
     ("policy-dominant", policies::dominant),
     ("store-capacity", store::capacity),
+    ("store-metering", hadoop::calls::metering),
     ("jobs-terasort", jobs::terasort),
+    ("hadoop-calls", hadoop::calls::cost),
+    ("hadoop-million", hadoop::calls::million),
+    ("hadoop-blocks", hadoop::blocks::cost),
+    ("hadoop-terasort", hadoop::jobs::terasort),
+    ("hadoop-wordcount", hadoop::jobs::word_count),
+    ("hadoop-streaming", hadoop::jobs::streaming),
 ];
 
 fn main() -> ExitCode {

@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use crate::spread::Spread;
+
 #[derive(Default)]
 pub struct Report {
     met: u32,
@@ -11,18 +13,52 @@ pub struct Report {
 impl Report {
     /// A figure that must not exceed `most`, in either direction.
     pub fn at_most(&mut self, what: &str, figure: f64, most: f64, unit: &str) {
-        self.judge(what, figure, unit, figure.abs() <= most, &format!("at most {most}"));
+        self.judge(
+            what,
+            &format!("{figure:.2}"),
+            unit,
+            figure.abs() <= most,
+            &format!("at most {most}"),
+        );
     }
 
     /// A figure that must not fall below `least`.
     pub fn at_least(&mut self, what: &str, figure: f64, least: f64, unit: &str) {
-        self.judge(what, figure, unit, figure >= least, &format!("at least {least}"));
+        self.judge(
+            what,
+            &format!("{figure:.2}"),
+            unit,
+            figure >= least,
+            &format!("at least {least}"),
+        );
     }
 
-    fn judge(&mut self, what: &str, figure: f64, unit: &str, is_met: bool, target: &str) {
+    /// The median of several rounds, which must not exceed `most`.
+    pub fn usually_at_most(&mut self, what: &str, figures: &Spread, most: f64, unit: &str) {
+        self.judge(
+            what,
+            &figures.to_string(),
+            unit,
+            figures.median() <= most,
+            &format!("at most {most}"),
+        );
+    }
+
+    /// Likewise, for one that must not fall below `least`.
+    pub fn usually_at_least(&mut self, what: &str, figures: &Spread, least: f64, unit: &str) {
+        self.judge(
+            what,
+            &figures.to_string(),
+            unit,
+            figures.median() >= least,
+            &format!("at least {least}"),
+        );
+    }
+
+    fn judge(&mut self, what: &str, figure: &str, unit: &str, is_met: bool, target: &str) {
         *if is_met { &mut self.met } else { &mut self.missed } += 1;
         let verdict = if is_met { "ok" } else { "MISSED" };
-        println!("{what:<52} {figure:>8.2} {unit:<4} {target:<12} {verdict}");
+        println!("{what:<52} {figure:>8} {unit:<4} {target:<12} {verdict}");
     }
 
     /// How far a rate is from its limit.

@@ -107,9 +107,7 @@ impl PlayedNodes {
 
 pub fn capacity(report: &mut Report) {
     let (mut store, files) = (Store::start(0, ""), (DIRECTORIES * FILES_IN_EACH) as f64);
-    let memory = |store: &Store| {
-        number_after(&read(format!("/proc/{}/status", store.id(0))), "VmRSS:") * 1024.0
-    };
+    let memory = |store: &Store| resident_bytes_of(store.id(0));
     let (nodes, began) = (PlayedNodes::register(&store), Instant::now());
     nodes.report(&mut nodes.connect(), &[]);
     let write = |writer| -> Vec<_> {

@@ -57,6 +57,14 @@ pub const PROMETHEUS: Bundle = Bundle {
     programs: &["prometheus", "promtool"],
 };
 
+/// The usual tools for the events that our probes see.
+pub const TRACERS: Bundle = Bundle {
+    name: "tracers",
+    purpose: "the tools that the probes are compared with",
+    packages: &["bpftrace", "libbpf-tools"],
+    programs: &["biolatency", "bpftrace", "runqlat"],
+};
+
 /// An HDFS client that shares no code with Hadoop's.
 pub const GO_CLIENT: Bundle = Bundle {
     name: "go-client",

@@ -2,7 +2,7 @@
 //! directory, with Maven's repository.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -37,18 +37,7 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
     fs::create_dir_all(home.join("classes"))?;
 
     let pom = sources.join("pom.xml");
-    once(&home, "Hadoop", &fs::read_to_string(&pom)?, || {
-        fs::remove_dir_all(home.join("jars")).ok();
-        let places = [("maven.repo.local", "maven"), ("outputDirectory", "jars")];
-        let places =
-            places.map(|(name, folder)| format!("-D{name}={}", home.join(folder).display()));
-        Command::new("mvn")
-            .args(["--batch-mode", "--quiet", "--file"])
-            .arg(&pom)
-            .args(places)
-            .arg(MAVEN_GOAL)
-            .run()
-    })?;
+    once(&home, "Hadoop", &fs::read_to_string(&pom)?, || fetch_jars(&pom, &home, "jars", &[]))?;
     let pip = |packages: &[&str]| {
         Command::new(home.join("venv/bin/pip"))
             .args(["install", "--quiet", "--disable-pip-version-check"])
@@ -89,4 +78,26 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
             .run()
     })?;
     Ok(home)
+}
+
+/// Likewise, with all of Hadoop's daemons in `peer`.
+pub fn ensure_with_peer(workspace: &Workspace) -> Result<PathBuf> {
+    let (home, pom) = (ensure(workspace, false)?, workspace.root.join(SOURCES).join("pom.xml"));
+    once(&home, "YARN", &fs::read_to_string(&pom)?, || {
+        fetch_jars(&pom, &home, "peer", &["-Ppeer"])
+    })?;
+    Ok(home)
+}
+
+fn fetch_jars(pom: &Path, home: &Path, into: &str, flags: &[&str]) -> Result<()> {
+    fs::remove_dir_all(home.join(into)).ok();
+    let places = [("maven.repo.local", "maven"), ("outputDirectory", into)];
+    let places = places.map(|(name, folder)| format!("-D{name}={}", home.join(folder).display()));
+    Command::new("mvn")
+        .args(["--batch-mode", "--quiet", "--file"])
+        .arg(pom)
+        .args(flags)
+        .args(places)
+        .arg(MAVEN_GOAL)
+        .run()
 }

@@ -11,5 +11,6 @@ mod receipt;
 pub mod tools;
 
 pub use bundle::{
-    DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, PROMETHEUS, SERVERS, unpack_once,
+    Bundle, DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, PROMETHEUS, SERVERS, TRACERS,
+    unpack_once,
 };

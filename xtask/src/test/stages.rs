@@ -163,7 +163,7 @@ impl<'a> Runner<'a> {
                     .contains(&name)
                     .then(|| clients::ensure(self.workspace, self.options.full))
                     .transpose()?;
-                host::command(self.workspace, binary, tenantry, clients.as_deref())?
+                host::command(self.workspace, binary, tenantry, clients.as_deref(), &[])?
                     .args(arguments)
                     .follow()?
             }

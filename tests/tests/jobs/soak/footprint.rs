@@ -45,12 +45,7 @@ fn of_process(pid: u64) -> [(Measure, f64); 3] {
 }
 
 fn of_maps(agent: u64) -> [(Measure, f64); 2] {
-    let files = fs::read_dir(format!("/proc/{agent}/fdinfo")).unwrap().flatten();
-    let infos = files.flat_map(|file| fs::read_to_string(file.path()));
-    let bytes_of_map: BTreeMap<u32, f64> = infos
-        .filter(|info| info.contains("map_id:"))
-        .map(|info| (number_after(&info, "map_id:") as u32, number_after(&info, "memlock:")))
-        .collect();
+    let bytes_of_map = descriptors_of(agent as u32, "map_id:", "memlock:");
     let entries: usize = bytes_of_map
         .keys()
         .map(|id| MapHandle::from_map_id(*id).unwrap())

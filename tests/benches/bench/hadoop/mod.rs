@@ -1,0 +1,57 @@
+//! The store and the scheduler beside Hadoop's, with the same clients, disk and durability.
+//!
+//! Wherever there are two of something, ours comes first. Ours is metered, with its agent running.
+
+pub mod blocks;
+pub mod calls;
+pub mod jobs;
+
+use tenantry_hdfs::rpc::Connection;
+use tenantry_tests::*;
+
+struct Rivals {
+    ours: Jobs,
+    hadoop: Hadoop,
+}
+
+/// Both run in a network of their own, and so do the threads and processes that `contest` starts.
+fn with_rivals(hadoops: &[&'static str], contest: impl FnOnce(&Rivals) + Send) {
+    Namespace::make().visit(|| {
+        let mut rivals = Rivals { ours: Jobs::start("--nodes 1"), hadoop: Hadoop::install() };
+        hadoops.iter().for_each(|daemon| rivals.hadoop.start(daemon));
+        let put = format!("echo | tenantry fs --name-node {} put -f - /ready", Hadoop::NAME_NODE);
+        within(120.0, "Hadoop serves", || rivals.ours.sh(&put).outcome().code == Some(0));
+        contest(&rivals);
+    });
+}
+
+impl Rivals {
+    fn name_nodes(&self) -> [String; 2] {
+        [self.ours.url("hdfs").replace("hdfs://", ""), Hadoop::NAME_NODE.into()]
+    }
+
+    /// What `work` costs the process of a daemon, on each side.
+    fn cpu_seconds(&self, daemon: &str, work: impl Fn(&str)) -> [f64; 2] {
+        let ours = self.ours.endpoints()["pids"][daemon][0].as_u64().expect("a process") as u32;
+        let (ids, name_nodes) = ([ours, self.hadoop.id(daemon)], self.name_nodes());
+        [0, 1].map(|side| {
+            let before = cpu_seconds_of(ids[side]);
+            work(&name_nodes[side]);
+            cpu_seconds_of(ids[side]) - before
+        })
+    }
+}
+
+fn connect(name_node: &str) -> Connection {
+    Connection::new(name_node, tenantry_hdfs::calls::NAME_NODE, "root")
+}
+
+/// Runs so many clients at once, each with its number and its own connection.
+fn crowd(name_node: &str, clients: usize, work: impl Fn(usize, &mut Connection) + Sync) {
+    let work = &work;
+    std::thread::scope(|threads| {
+        for client in 0..clients {
+            threads.spawn(move || work(client, &mut connect(name_node)));
+        }
+    });
+}

@@ -1,0 +1,125 @@
+//! What the controller spends on a fleet's reports, with a policy running. The agents are played
+//! here, each on its own gRPC connection.
+
+use std::time::Duration;
+
+use tenantry_api::Address;
+use tenantry_api::v1::fleet_client::FleetClient;
+use tenantry_api::v1::report::Part;
+use tenantry_api::v1::{self, Host, Series, UsageReport};
+use tenantry_model::Counter::*;
+use tenantry_model::Usage;
+use tenantry_tests::*;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_stream::StreamExt;
+
+use crate::report::Report;
+use crate::spread::rounds;
+
+const WORKFLOWS: u64 = 1000;
+const WORKFLOWS_ON_A_HOST: u64 = 50;
+/// A CPU, a network and a disk for each.
+const ROWS_IN_A_REPORT: u64 = 3 * WORKFLOWS_ON_A_HOST;
+/// Long enough for the controller to thin its history once.
+const SECONDS: u64 = 32;
+/// From an agent's connection to its first report.
+const LEAD: Duration = Duration::from_secs(2);
+const CPU_NANOSECONDS: u64 = 80_000_000;
+
+pub fn run(report: &mut Report) {
+    let [few, many] = rounds(3, |_| [100, 1000].map(seconds_for_a_round));
+    let rate = many.map(|seconds| (1000 * ROWS_IN_A_REPORT) as f64 / seconds / 1e6);
+    report.usually_at_least("million rows for a second of CPU", &rate, 10.0, "");
+    let growth = many.with(&few, |many, few| many / few / 10.0);
+    report.usually_at_most("a row's cost at 1,000 agents, over 100", &growth, 1.25, "x");
+    for (agents, seconds) in [("100", few), ("1,000", many)] {
+        let milliseconds = seconds.map(|seconds| 1e3 * seconds);
+        report.usually_at_most(&format!("a round of {agents} agents"), &milliseconds, 100.0, "ms");
+    }
+}
+
+/// The controller's CPU for one report from each agent.
+fn seconds_for_a_round(agents: u64) -> f64 {
+    let cluster = Cluster::launch("taskset -c 0", "--listen 127.0.0.1:0");
+    cluster.apply_policy("kind = 'bottleneck-fair'", "");
+    let (address, token) = (cluster.url.parse().expect("a URL"), read(cluster.dir().join("token")));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let seconds = runtime.expect("a runtime").block_on(async {
+        let start = Instant::now() + LEAD;
+        for host in 0..agents {
+            let own_start = start + Duration::from_secs(1) * host as u32 / agents as u32;
+            tokio::spawn(play(Address::clone(&address), token.trim().into(), host, own_start));
+        }
+        sleep_until(start).await;
+        let before = cpu_seconds_of(cluster.controller_id());
+        sleep_until(start + Duration::from_secs(SECONDS + 1)).await;
+        // It may have a backlog.
+        let mut used = before;
+        while cpu_seconds_of(cluster.controller_id()) > used + 0.05 {
+            used = cpu_seconds_of(cluster.controller_id());
+            sleep(Duration::from_millis(500)).await;
+        }
+        used - before
+    });
+    let charged: f64 = cluster.rows("").iter().map(|row| figure(row, "cpu_seconds")).sum();
+    let sent = (agents * WORKFLOWS_ON_A_HOST * SECONDS * CPU_NANOSECONDS) as f64 / 1e9;
+    assert!((charged / sent - 1.0).abs() < 1e-3, "{charged} of {sent} s have arrived");
+    assert!(!cluster.decisions().is_empty(), "the policy has had nothing to do");
+    seconds / SECONDS as f64
+}
+
+async fn play(controller: Address, token: String, host: u64, start: Instant) {
+    let greeting = Part::Greeting(Host { name: format!("host-{host}"), ..Host::default() });
+    let usage = tokio_stream::iter(1..=SECONDS).then(move |second| async move {
+        sleep_until(start + Duration::from_secs(second - 1)).await;
+        Part::Usage(usage_report(host, second))
+    });
+    let parts = tokio_stream::once(greeting).chain(usage).chain(tokio_stream::pending());
+    let reports = parts.map(|part| v1::Report { part: Some(part), knows_standbys: true });
+    // All at once, they would overflow the listener's queue, and these do not try again.
+    sleep_until(start - LEAD).await;
+    let connection = controller.connect(Some(token)).await.expect("a controller");
+    let mut orders =
+        FleetClient::new(connection).exchange(reports).await.expect("orders").into_inner();
+    while let Ok(Some(_)) = orders.message().await {}
+}
+
+/// On one host in twenty, a workflow crowds the others off the disk.
+fn usage_report(host: u64, second: u64) -> UsageReport {
+    let series = |id: u64| {
+        let (place, is_crowded) = (id / 2, host.is_multiple_of(20));
+        let service = if is_crowded && place == 0 { 700_000_000 } else { 5_000_000 };
+        let latency = service * if is_crowded { 8 } else { 1 };
+        let (device, counts) = match id % 2 {
+            0 => (
+                None,
+                [
+                    (CpuTime, CPU_NANOSECONDS),
+                    (CpuWait, 1_000_000),
+                    (NetSentBytes, 900_000),
+                    (NetSentPackets, 700),
+                ],
+            ),
+            _ => (
+                Some("sda".into()),
+                [
+                    (DiskReadBytes, service / 4),
+                    (DiskReads, service / 100_000),
+                    (DiskReadLatency, latency),
+                    (DiskService, service),
+                ],
+            ),
+        };
+        let usage =
+            Usage::from_iter(counts.map(|(counter, count)| (counter, count * second))).to_words();
+        let workflow = format!("team-{}", (host * 7 + place) % WORKFLOWS);
+        Series { id, workflow, device, usage, cpus: 0xff, is_protected: false }
+    };
+    UsageReport {
+        epoch: host + 1,
+        elapsed_ms: 1000 * second,
+        recorded_ms: 1000,
+        series: (0..2 * WORKFLOWS_ON_A_HOST).map(series).collect(),
+        ..UsageReport::default()
+    }
+}

@@ -1,0 +1,45 @@
+//! One figure from several rounds.
+
+use std::fmt;
+
+/// In the order of the rounds.
+pub struct Spread(Vec<f64>);
+
+/// Each round measures all `N` in turn, so that a drift in the machine's speed hits them alike.
+pub fn rounds<const N: usize>(count: usize, round: impl FnMut(usize) -> [f64; N]) -> [Spread; N] {
+    let all: Vec<_> = (0..count).map(round).collect();
+    std::array::from_fn(|at| Spread(all.iter().map(|figures| figures[at]).collect()))
+}
+
+impl Spread {
+    pub fn map(&self, change: impl Fn(f64) -> f64) -> Self {
+        Self(self.0.iter().copied().map(change).collect())
+    }
+
+    /// Combines the figures of the same round.
+    pub fn with(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(own, other)| combine(*own, *other)).collect())
+    }
+
+    pub fn over(&self, other: &Self) -> Self {
+        self.with(other, |own, other| own / other)
+    }
+
+    pub fn median(&self) -> f64 {
+        self.summary()[1]
+    }
+
+    /// The least, the median and the most.
+    fn summary(&self) -> [f64; 3] {
+        let (mut sorted, last) = (self.0.clone(), self.0.len() - 1);
+        sorted.sort_by(f64::total_cmp);
+        [sorted[0], f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]), sorted[last]]
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let ([least, median, most], digits) = (self.summary(), f.precision().unwrap_or(2));
+        write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    }
+}
