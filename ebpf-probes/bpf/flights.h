@@ -40,7 +40,7 @@ INLINE u64 place_in(const volatile struct flight_set *set, u64 bio)
 }
 
 // Not static: the verifier then checks it once.
-__attribute__((noinline)) int claim_place(u64 bio)
+__attribute__((noinline)) u32 claim_place(u64 bio)
 {
     struct flight_set *set = set_of(bio);
     u64 own = set ? place_in(set, bio) : 0, oldest = 0;
@@ -60,7 +60,7 @@ INLINE void begin_flight(u64 bio, const struct flight *flight)
 {
     struct flight_set *set = set_of(bio);
     if (set)
-        set->flights[(u32)claim_place(bio) % PLACES_IN_A_SET] = *flight;
+        set->flights[claim_place(bio) % PLACES_IN_A_SET] = *flight;
 }
 
 // Says whether the bio was on its way.

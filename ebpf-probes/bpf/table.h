@@ -34,7 +34,7 @@ INLINE u32 claim_slot(const struct key *key)
 }
 
 // Not static: the verifier then checks it once, not once for each way to each call.
-__attribute__((noinline)) int slot_of(u64 owner, u64 detail)
+__attribute__((noinline)) u32 slot_of(u64 owner, u64 detail)
 {
     u32 hash = scatter(owner + (detail << 16)) % SLOTS;
     u32 *likely = bpf_map_lookup_elem(&likely_slots, &hash);
