@@ -16,7 +16,7 @@ use crate::mandate::Mandate;
 use crate::observe::Observer;
 use crate::spool::Spool;
 use crate::throttle::{Share, Throttles, failed};
-use crate::undo::{Journal, Replayer};
+use crate::undo::{Heartbeat, Journal, Replayer};
 use crate::{Config, attach, homes};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -54,6 +54,7 @@ pub struct Engine {
     observer: Observer,
     throttles: Throttles,
     journal: Journal,
+    heartbeat: Heartbeat,
     spool: Spool,
     attachments_file: PathBuf,
     wires: Wires,
@@ -66,13 +67,23 @@ pub struct Engine {
 impl Engine {
     pub fn new(
         observer: Observer,
-        journal: Journal,
+        (journal, heartbeat): (Journal, Heartbeat),
         spool: Spool,
         attachments_file: PathBuf,
         wires: Wires,
     ) -> Self {
         let (throttles, limits, released) = Default::default();
-        Self { observer, throttles, journal, spool, attachments_file, wires, limits, released }
+        Self {
+            observer,
+            throttles,
+            journal,
+            heartbeat,
+            spool,
+            attachments_file,
+            wires,
+            limits,
+            released,
+        }
     }
 
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
@@ -82,7 +93,7 @@ impl Engine {
 
     fn work(mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
         let outcome = self.serve(runtime, stop);
-        let undone = self.journal.close();
+        let undone = self.heartbeat.close();
         // The controller may be away, or stop before it has stored this.
         let stored_ms = stored_ms(&self.wires, &self.observer);
         // With this reading, the last report has what was being held for the daemons' claims.
@@ -168,15 +179,15 @@ impl Engine {
 
     /// Makes the throttles match the mandate, and reports on them.
     fn round(&mut self) -> anyhow::Result<()> {
-        let turn = self.journal.take_turn()?;
-        if let Some(replayer) = turn.replayed_by {
+        self.heartbeat.send()?;
+        if let Some(replayer) = self.heartbeat.replayed_by() {
             self.throttles.forget();
-            // Whatever was changed during an impatient replay goes too.
-            self.journal.undo_all();
+            self.heartbeat.acknowledge(replayer);
             if replayer == Replayer::Operator {
                 self.released.extend(self.limits.keys());
             }
         }
+        let Some(turn) = self.journal.turn()? else { return Ok(()) };
         let now = Instant::now();
         let granted = self.granted(now);
         self.limits = rates(&granted);
@@ -200,7 +211,7 @@ impl Engine {
         if !shares.is_empty() {
             self.observer.follow_cgroups(now);
         }
-        reports.extend(self.throttles.apply(&shares, &mut self.observer, &mut self.journal, now));
+        reports.extend(self.throttles.apply(&shares, &mut self.observer, &turn, now));
         if self.is_news(&reports) {
             self.wires.limits.send_replace(Some(LimitsReport { limits: reports }));
         }

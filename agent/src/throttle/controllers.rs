@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use super::knob::{Dial, Knob, Writer};
 use crate::host::cgroupfs;
-use crate::undo::{Entry, Journal, Record};
+use crate::undo::{Entry, Record, Turn};
 
 /// Writeback is charged to a cgroup only if it has the memory controller too.
 fn needed_by(knob: &Knob) -> &'static [&'static str] {
@@ -25,12 +25,7 @@ pub struct Controllers(Vec<(PathBuf, &'static str, Entry)>);
 
 impl Controllers {
     /// Makes the knob's file exist. `root` is the root of the v2 tree.
-    pub fn provide(
-        &mut self,
-        knob: &Knob,
-        root: &Path,
-        journal: &mut Journal,
-    ) -> anyhow::Result<()> {
+    pub fn provide(&mut self, knob: &Knob, root: &Path, journal: &Turn) -> anyhow::Result<()> {
         let [essential, helpful @ ..] = needed_by(knob) else { return Ok(()) };
         self.enable(essential, knob.dir.as_ref(), root, journal)?;
         for controller in helpful {
@@ -45,7 +40,7 @@ impl Controllers {
         controller: &'static str,
         dir: &Path,
         root: &Path,
-        journal: &mut Journal,
+        journal: &Turn,
     ) -> anyhow::Result<()> {
         ensure!(
             cgroupfs::lists(&root.join("cgroup.controllers"), controller),
@@ -78,7 +73,7 @@ impl Controllers {
     }
 
     /// Turns off what none of the knobs needs any more.
-    pub fn withdraw<'a>(&mut self, knobs: impl Iterator<Item = &'a Knob>, journal: &mut Journal) {
+    pub fn withdraw<'a>(&mut self, knobs: impl Iterator<Item = &'a Knob>, journal: &Turn) {
         if self.0.is_empty() {
             return;
         }

@@ -11,7 +11,7 @@ use tenantry_policy::Demand;
 
 use super::gauge::{Gauge, Reading};
 use super::knob::{Allowance, Knob, Lane, Setting, in_lane};
-use crate::undo::{Entry, Journal, Record};
+use crate::undo::{Entry, Record, Turn};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_RELEASE_EVERY: Duration = Duration::from_secs(5);
@@ -87,8 +87,8 @@ impl Hold {
         knob: &Knob,
         wanted: &Rates,
         urgent: bool,
-        journal: &mut Journal,
-        prepare: impl FnOnce(&mut Journal) -> anyhow::Result<()>,
+        journal: &Turn,
+        prepare: impl FnOnce(&Turn) -> anyhow::Result<()>,
         now: Instant,
     ) {
         let must_check =
@@ -121,7 +121,7 @@ impl Hold {
     }
 
     /// Puts theirs back, and says whether that is done. If not, it is worth calling again.
-    pub fn release(&mut self, journal: &mut Journal, now: Instant) -> bool {
+    pub fn release(&mut self, journal: &Turn, now: Instant) -> bool {
         if self.release_at.is_some_and(|due| now < due) {
             return false;
         }
@@ -178,7 +178,7 @@ impl Hold {
         &mut self,
         knob: &Knob,
         next: Setting,
-        journal: &mut Journal,
+        journal: &Turn,
         now: Instant,
     ) -> anyhow::Result<()> {
         let given_up = self.ours.keys().filter(|lane| !next.contains_key(*lane));

@@ -26,7 +26,7 @@ use self::meters::Meters;
 use self::quotas::Quotas;
 use self::reach::Reaches;
 use crate::observe::Observer;
-use crate::undo::Journal;
+use crate::undo::Turn;
 
 /// What a workflow may use on this host.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +54,7 @@ impl Throttles {
         &mut self,
         shares: &[Share<AnyPoint>],
         observer: &mut Observer,
-        journal: &mut Journal,
+        journal: &Turn,
         now: Instant,
     ) -> Vec<Enforcement> {
         let deals =

@@ -15,7 +15,7 @@ use super::knob::Dial;
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
 use crate::tree::{Cgroup, CgroupId, Tree};
-use crate::undo::{Entry, Journal, Record};
+use crate::undo::{Entry, Record, Turn};
 
 /// For each v2 cgroup, the v1 dirs that its processes are in now.
 pub type Whereabouts = HashMap<CgroupId, Result<BTreeSet<PathBuf>, String>>;
@@ -39,7 +39,7 @@ impl Pens {
         v1: V1,
         cgroups: &[&Cgroup],
         tree: &Tree,
-        journal: &mut Journal,
+        journal: &Turn,
     ) -> Whereabouts {
         let mut strays = HashMap::new();
         for dir in self.0.keys() {
@@ -63,7 +63,7 @@ impl Pens {
     }
 
     /// Removes the pens that are not `in_use`. One that cannot be removed yet is tried again.
-    pub fn close(&mut self, in_use: impl Fn(&Path) -> bool, journal: &mut Journal) {
+    pub fn close(&mut self, in_use: impl Fn(&Path) -> bool, journal: &Turn) {
         self.0.retain(|dir, pen| in_use(dir) || journal.undo(pen.entry).is_err());
     }
 
@@ -77,7 +77,7 @@ impl Pens {
         cgroup: &Cgroup,
         tree: &Tree,
         strays: &mut HashMap<Pid, PathBuf>,
-        journal: &mut Journal,
+        journal: &Turn,
     ) -> anyhow::Result<BTreeSet<PathBuf>> {
         let pids = cgroupfs::processes(&tree.dir(cgroup));
         // A quota on a twin with children would catch theirs too.
@@ -110,7 +110,7 @@ impl Pens {
         &mut self,
         origin: &Path,
         workflow: &Workflow,
-        journal: &mut Journal,
+        journal: &Turn,
     ) -> anyhow::Result<PathBuf> {
         let fits = |(dir, pen): &(&PathBuf, &Pen)| {
             dir.parent() == Some(origin) && pen.workflow == *workflow && dir.exists()

@@ -20,7 +20,7 @@ use crate::host::devices::{self, Device, Layer};
 use crate::host::systemd;
 use crate::observe::Observer;
 use crate::tree::{Cgroup, Tree};
-use crate::undo::Journal;
+use crate::undo::Turn;
 
 const MAX_KNOBS: usize = 16_384;
 /// An idle cgroup stands by with at least this part of a disk limit, however many there are.
@@ -50,7 +50,7 @@ impl Quotas {
         shares: &[&Share],
         reaches: &Reaches,
         observer: &mut Observer,
-        journal: &mut Journal,
+        journal: &Turn,
         now: Instant,
     ) -> Vec<Enforcement> {
         let limits: BTreeSet<_> = shares.iter().map(|share| share.limit).collect();
@@ -95,7 +95,7 @@ impl Quotas {
         self.prepare_cuts(&plan, any_new || any_over, journal, now);
         for (knob, rates) in &plan {
             let Some((hold, _)) = self.holds.get_mut(knob) else { continue };
-            let prepare = |journal: &mut Journal| {
+            let prepare = |journal: &Turn| {
                 self.controllers.provide(knob, layout.mounts.unified.root(), journal)
             };
             hold.steer(knob, rates, any_new || any_over, journal, prepare, now);
@@ -123,7 +123,7 @@ impl Quotas {
         shares: &[&Share],
         reaches: &Reaches,
         layout: &Layout,
-        journal: &mut Journal,
+        journal: &Turn,
     ) -> Whereabouts {
         let (pens, controller, point) = match is_cpu {
             true => (&mut self.cpu_pens, "cpu", Point::Cpu),
@@ -222,7 +222,7 @@ impl Quotas {
     }
 
     /// See [`gates`]. They are not in the plan, so they open again in this round.
-    fn prepare_cuts(&mut self, plan: &Plan, urgent: bool, journal: &mut Journal, now: Instant) {
+    fn prepare_cuts(&mut self, plan: &Plan, urgent: bool, journal: &Turn, now: Instant) {
         let mut is_any_shut = false;
         for (knob, rates) in plan {
             let Some(gate) = gates::gate_for(knob) else { continue };
@@ -246,7 +246,7 @@ impl Quotas {
         plan: &Plan,
         await_restarts: bool,
         tree: &Tree,
-        journal: &mut Journal,
+        journal: &Turn,
         now: Instant,
     ) {
         self.holds.retain(|knob, (hold, wanted_at)| {

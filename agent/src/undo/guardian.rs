@@ -9,7 +9,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTOU};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use super::replay::{Replayer, replay};
 use crate::host::cgroupfs;
@@ -18,6 +21,9 @@ use crate::host::mounts::Mounts;
 const BEAT_EVERY: Duration = Duration::from_millis(900);
 /// An agent that has been silent for this long is taken to be stuck.
 const MAX_SILENCE: Timespec = Timespec { tv_sec: 8, tv_nsec: 0 };
+/// systemd may be reloading or stuck at the moment when the agent dies.
+const RETRY_FOR: Duration = Duration::from_secs(600);
+const RETRY_EVERY: Duration = Duration::from_secs(2);
 
 /// The agent's end.
 pub struct Guardian {
@@ -47,7 +53,7 @@ impl Guardian {
     }
 
     /// Sends a heartbeat if one is due, and replaces a guardian that has died.
-    pub fn reassure(&mut self, journal: &Path) -> anyhow::Result<()> {
+    pub fn send_heartbeat(&mut self, journal: &Path) -> anyhow::Result<()> {
         if self.beat_at.elapsed() < BEAT_EVERY {
             return Ok(());
         }
@@ -56,43 +62,58 @@ impl Guardian {
             *self = Self::spawn(journal)?;
         }
         self.beat_at = Instant::now();
+        // A guardian that somebody has stopped would not notice a hang.
+        kill_process(Pid::from_child(&self.process), Signal::CONT).ok();
         self.process.stdin.as_mut().map(|pipe| pipe.write_all(b"."));
         Ok(())
     }
 
-    pub fn dismiss(mut self) {
+    pub fn stop(mut self) {
         self.process.kill().ok();
         self.process.wait().ok();
     }
 }
 
-/// The guardian's whole life, with the agent's pipe as its standard input.
+/// The guardian's whole life, with the agent's pipe as its standard input. The process must have
+/// no other thread yet.
 pub fn guard(journal: &Path) -> anyhow::Result<()> {
+    // If it is stopped when the agent dies, the kernel sends its orphaned process group SIGHUP.
+    // The others come from a terminal that it shares with the agent.
+    SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTOU]).thread_block()?;
+    set_parent_process_death_signal(Some(Signal::CONT))?;
     rustix::thread::set_name(c"tenantry-guard")?;
     // Under memory pressure it should be the last to go.
     cgroupfs::write("/proc/self/oom_score_adj".as_ref(), "-1000").ok();
+
     let mut pipe = std::io::stdin().lock();
+    let mut is_undone = false;
     loop {
-        let is_silent = poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&MAX_SILENCE))
-            .map(|ready| ready == 0);
-        let is_closed =
-            is_silent == Ok(false) && !pipe.read(&mut [0; 8192]).is_ok_and(|beats| beats > 0);
-        if is_closed || is_silent == Ok(true) {
-            if is_closed {
-                await_death(journal);
-            }
-            match replay(journal, Replayer::Guardian) {
-                Ok(0) => {}
-                Ok(undone) => tracing::warn!(
-                    "the agent is dead or stuck, so its guardian undid {undone} changes"
-                ),
-                Err(error) => tracing::error!("{error:#}"),
-            }
-        }
-        if is_closed {
-            return Ok(());
+        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&MAX_SILENCE)) {
+            Ok(0) => is_undone = is_undone || undo(journal),
+            Ok(_) if pipe.read(&mut [0; 8192]).is_ok_and(|beats| beats > 0) => is_undone = false,
+            Ok(_) => break,
+            Err(_) => {}
         }
     }
+    await_death(journal);
+    let deadline = Instant::now() + RETRY_FOR;
+    while !undo(journal) && Instant::now() < deadline {
+        std::thread::sleep(RETRY_EVERY);
+    }
+    Ok(())
+}
+
+/// Says whether all is undone.
+fn undo(journal: &Path) -> bool {
+    let outcome = replay(journal, Replayer::Guardian);
+    match &outcome {
+        Ok(0) => {}
+        Ok(undone) => {
+            tracing::warn!("the agent is dead or stuck, so its guardian undid {undone} changes");
+        }
+        Err(error) => tracing::error!("{error:#}"),
+    }
+    outcome.is_ok()
 }
 
 /// A dying process closes its files one by one. Until its lock is gone it would pass for alive,

@@ -12,6 +12,8 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
 use tenantry_service::DataDir;
@@ -27,93 +29,115 @@ const JOURNALS: &str = "/run/tenantry";
 const ALIVE: &str = "alive";
 
 /// A record's place in the journal. Later ones are undone first.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry(u64);
 
+/// A handle for each thread that changes the host.
+#[derive(Clone)]
 pub struct Journal {
-    dir: PathBuf,
-    last: u64,
-    guardian: Guardian,
-    pulse: Arc<Notify>,
-    alive: Option<File>,
+    dir: Arc<Path>,
+    last: Arc<AtomicU64>,
 }
 
-/// Keeps anyone else from replaying the journal while the agent makes changes.
-pub struct Turn {
+/// The right to change the host. A replay waits until all turns have ended.
+pub struct Turn<'a> {
+    journal: &'a Journal,
     _lock: File,
-    /// Who has replayed it since the last turn.
-    pub replayed_by: Option<Replayer>,
+}
+
+/// The agent's side of a journal's life: it shows that the agent is well, and learns of replays.
+pub struct Heartbeat {
+    dir: Arc<Path>,
+    guardian: Guardian,
+    pulse: Arc<Notify>,
+    alive: File,
 }
 
 impl Journal {
     /// Undoes what earlier agents of this data folder left, and starts a journal and its guardian.
-    pub fn start(data: &DataDir, pulse: Arc<Notify>) -> anyhow::Result<Self> {
+    pub fn start(data: &DataDir, pulse: Arc<Notify>) -> anyhow::Result<(Self, Heartbeat)> {
         match replay::replay_all(Some(data), Replayer::Guardian) {
             Ok(0) => {}
             Ok(undone) => tracing::info!("undid {undone} changes that an earlier agent left"),
             Err(error) => tracing::warn!("{error:#}"),
         }
-        // Born under another name, lest a `release` take it for a dead agent's.
+        // Made under another name, so that `release` does not take it for a dead agent's.
         let name = format!("{}-{:08x}", data.fingerprint()?, fastrand::u32(..));
-        let (nursery, dir) =
+        let (staging, dir) =
             (Path::new(JOURNALS).join(format!(".{name}")), Path::new(JOURNALS).join(name));
         let create = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&nursery)?;
-            let alive = File::create(nursery.join(ALIVE))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&staging)?;
+            let alive = File::create(staging.join(ALIVE))?;
             alive.lock()?;
-            fs::rename(&nursery, &dir).map(|()| alive)
+            fs::rename(&staging, &dir).map(|()| alive)
         };
         let alive = create().with_context(|| format!("cannot make {}", dir.display()))?;
-        Ok(Self { guardian: Guardian::spawn(&dir)?, pulse, dir, last: 0, alive: Some(alive) })
+        let (guardian, dir) = (Guardian::spawn(&dir)?, Arc::<Path>::from(dir));
+        let journal = Self { dir: dir.clone(), last: Arc::default() };
+        Ok((journal, Heartbeat { dir, guardian, pulse, alive }))
     }
 
-    /// Shows the guardian that the agent is well, and waits for any replay to end.
-    pub fn take_turn(&mut self) -> anyhow::Result<Turn> {
-        self.show_life()?;
-        let lock = File::open(&self.dir).and_then(|dir| dir.lock().map(|()| dir));
-        let _lock = lock.with_context(|| format!("cannot lock {}", self.dir.display()))?;
-        Ok(Turn { _lock, replayed_by: Replayer::take_mark(&self.dir) })
+    /// None from the start of a replay until the agent has [acknowledged](Heartbeat::acknowledge)
+    /// it, so that nothing puts back what was undone on purpose. Keep turns short.
+    pub fn turn(&self) -> anyhow::Result<Option<Turn<'_>>> {
+        let cannot_lock = || format!("cannot lock {}", self.dir.display());
+        let lock = File::open(&self.dir).with_context(cannot_lock)?;
+        let is_free = match lock.try_lock_shared() {
+            Err(fs::TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
+            locked => locked.is_ok() && Replayer::marked_in(&self.dir).is_none(),
+        };
+        Ok(is_free.then_some(Turn { journal: self, _lock: lock }))
     }
+}
 
+impl Turn<'_> {
     /// Stores a record, in place of an `earlier` one for the same thing. Call it before the change.
-    pub fn record(&mut self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
-        // A round with many slow changes must not look like a hang.
-        self.show_life()?;
-        let entry = earlier.unwrap_or_else(|| {
-            self.last += 1;
-            Entry(self.last)
-        });
+    pub fn record(&self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
+        let entry = earlier.unwrap_or_else(|| Entry(self.journal.last.fetch_add(1, Relaxed)));
         record.save(&self.file(entry))?;
         Ok(entry)
     }
 
-    pub fn undo(&mut self, entry: Entry) -> anyhow::Result<()> {
-        self.show_life()?;
-        replay::undo(&self.file(entry))
+    /// Undoes a record, and then removes it.
+    pub fn undo(&self, entry: Entry) -> anyhow::Result<()> {
+        replay::undo(&self.file(entry))?;
+        self.remove(entry);
+        Ok(())
     }
 
-    /// Undoes everything, during the agent's own turn.
-    pub fn undo_all(&mut self) {
-        if let Err(error) = replay::undo_all(&self.dir) {
-            tracing::warn!("{error:#}");
-        }
-    }
-
-    /// Undoes everything, and ends the guardian.
-    pub fn close(mut self) -> anyhow::Result<()> {
-        self.alive = None;
-        let replayed = replay::replay(&self.dir, Replayer::Guardian);
-        self.guardian.dismiss();
-        replayed.map(drop)
-    }
-
-    /// To the guardian, and to whoever else watches the pulse.
-    fn show_life(&mut self) -> anyhow::Result<()> {
-        self.pulse.notify_one();
-        self.guardian.reassure(&self.dir)
+    /// Removes a record that has nothing left to undo.
+    pub fn remove(&self, entry: Entry) {
+        fs::remove_file(self.file(entry)).ok();
     }
 
     fn file(&self, Entry(number): Entry) -> PathBuf {
-        self.dir.join(format!("{number:020}.json"))
+        self.journal.dir.join(format!("{number:020}.json"))
+    }
+}
+
+impl Heartbeat {
+    /// To the guardian, and to whoever else watches the pulse.
+    pub fn send(&mut self) -> anyhow::Result<()> {
+        self.pulse.notify_one();
+        self.guardian.send_heartbeat(&self.dir)
+    }
+
+    /// Who has replayed the journal and finished, since the last acknowledgement.
+    pub fn replayed_by(&self) -> Option<Replayer> {
+        let is_finished = || File::open(&self.dir).is_ok_and(|dir| dir.try_lock_shared().is_ok());
+        Replayer::marked_in(&self.dir).filter(|_| is_finished())
+    }
+
+    /// Lets turns be taken again.
+    pub fn acknowledge(&self, replayer: Replayer) {
+        fs::remove_file(replayer.mark(&self.dir)).ok();
+    }
+
+    /// Undoes everything, and ends the guardian. No turn is given from now on.
+    pub fn close(self) -> anyhow::Result<()> {
+        drop(self.alive);
+        let replayed = replay::replay(&self.dir, Replayer::Guardian);
+        // What could not be undone is left to the guardian, which tries again for a while.
+        replayed.map(|_| self.guardian.stop())
     }
 }

@@ -11,11 +11,11 @@ use tenantry_service::DataDir;
 use super::{ALIVE, JOURNALS, Record};
 use crate::host;
 
-/// An agent that is stopped in the middle of its turn would never let go.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// An agent that is stopped in the middle of a turn would never end it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Who replays. A living agent finds their mark, and so knows that its throttles are gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replayer {
     /// The agent seemed stuck. It sets its throttles again.
     Guardian,
@@ -24,14 +24,13 @@ pub enum Replayer {
 }
 
 impl Replayer {
-    fn mark(self, dir: &Path) -> PathBuf {
+    pub(super) fn mark(self, dir: &Path) -> PathBuf {
         dir.join(if self == Self::Operator { "released" } else { "lapsed" })
     }
 
-    pub(super) fn take_mark(dir: &Path) -> Option<Self> {
-        let marks = [Self::Guardian, Self::Operator].into_iter();
-        // Every mark is removed, and the operator's counts for more.
-        marks.filter(|replayer| fs::remove_file(replayer.mark(dir)).is_ok()).max()
+    /// The operator's mark counts for more.
+    pub(super) fn marked_in(dir: &Path) -> Option<Self> {
+        [Self::Operator, Self::Guardian].into_iter().find(|replayer| replayer.mark(dir).exists())
     }
 }
 
@@ -52,41 +51,44 @@ pub(super) fn replay_all(data: Option<&DataDir>, replayer: Replayer) -> anyhow::
 }
 
 pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
-    let Ok(turn) = File::open(dir) else { return Ok(0) };
-    let deadline = Instant::now() + PATIENCE;
-    while turn.try_lock().is_err() && Instant::now() < deadline {
+    let Ok(lock) = File::open(dir) else { return Ok(0) };
+    // The mark stops new turns, so the lock comes free. It is set again once the lock is held, in
+    // case the agent has acknowledged it meanwhile.
+    let mark = || File::create(replayer.mark(dir)).map(drop);
+    mark().ok();
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    while lock.try_lock().is_err() && Instant::now() < deadline {
         sleep(Duration::from_millis(10));
     }
     let is_alive = File::open(dir.join(ALIVE)).is_ok_and(|alive| alive.try_lock().is_err());
     if is_alive {
-        File::create(replayer.mark(dir))
-            .with_context(|| format!("cannot write in {}", dir.display()))?;
+        mark().with_context(|| format!("cannot write in {}", dir.display()))?;
     }
-    let undone = undo_all(dir)?;
-    if !is_alive {
-        fs::remove_dir_all(dir).ok();
-    }
-    Ok(undone)
-}
 
-pub(super) fn undo_all(dir: &Path) -> anyhow::Result<usize> {
     let mut records: Vec<_> =
         entries(dir).filter(|file| file.extension() == Some("json".as_ref())).collect();
     records.sort();
-    let outcomes: Vec<_> = records.iter().rev().map(|file| undo(file)).collect();
+    // A living agent keeps its records: it may be stopped between one and the write that follows.
+    let finish = |file: &PathBuf| {
+        undo(file)?;
+        if !is_alive {
+            fs::remove_file(file).ok();
+        }
+        Ok(())
+    };
+    let outcomes: Vec<_> = records.iter().rev().map(finish).collect();
     outcomes.into_iter().collect::<anyhow::Result<()>>()?;
+    if !is_alive {
+        fs::remove_dir_all(dir).ok();
+    }
     Ok(records.len())
 }
 
-/// Undoes one record, and removes it once that is done.
 pub(super) fn undo(file: &Path) -> anyhow::Result<()> {
     match Record::load(file).and_then(|record| record.undo()) {
         // Unless somebody else got there first.
         Err(error) if file.exists() => Err(error.context("cannot undo a throttle")),
-        _ => {
-            fs::remove_file(file).ok();
-            Ok(())
-        }
+        _ => Ok(()),
     }
 }
 
