@@ -79,6 +79,17 @@ impl Cgroup {
         eventually("the cgroup is empty", || number_after(&read(&events), "populated") == 0.0);
     }
 
+    /// Its CPU quota in cores, from whichever hierarchy has the controller.
+    pub fn cpu_quota(&self) -> Option<f64> {
+        let files = match mount_point("cgroup", "cpu").map(|root| root.join(&self.path[1..])) {
+            Some(dir) => vec![dir.join("cpu.cfs_quota_us"), dir.join("cpu.cfs_period_us")],
+            None => vec![self.dir.join("cpu.max")],
+        };
+        let text: String = files.iter().flat_map(fs::read_to_string).collect();
+        let mut numbers = text.split_whitespace().map(|word| word.parse::<u32>().ok());
+        Some(f64::from(numbers.next()??) / f64::from(numbers.next()??))
+    }
+
     /// Its namesake in a v1 hierarchy, as a container runtime would make it.
     pub fn twin(&self, controller: &str) -> PathBuf {
         let twin = mount_point("cgroup", controller).expect("a v1 mount").join(&self.path[1..]);
@@ -91,7 +102,7 @@ pub fn enter(dir: &Path) -> String {
     format!("sh -c 'echo $$ > \"$0\"; exec \"$@\"' {}/cgroup.procs", dir.display())
 }
 
-fn below(dir: &Path) -> Vec<PathBuf> {
+pub fn below(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
     children.flat_map(|child| [child.path()].into_iter().chain(below(&child.path()))).collect()

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-use crate::{Process, Run, eventually, read, sh, signal};
+use crate::{Audit, Process, Run, eventually, read, sh, signal};
 
 /// A daemon that logs to a file, which is shown if the test fails.
 pub struct Daemon {
     pub process: Process,
     pub log: PathBuf,
+    _audit: Audit,
 }
 
 impl Daemon {
@@ -21,11 +22,12 @@ impl Daemon {
 
     pub fn logging_to(log: PathBuf, launcher: &str, name: &str, dir: &Path, flags: &str) -> Self {
         std::fs::create_dir_all(dir).expect("a data folder");
+        let _audit = Audit::begin();
         let process = sh(format!("exec {launcher} \"$TENANTRY_BIN\" {name} --dir \"$0\" {flags}"))
             .arg(dir)
             .stderr(File::create(&log).expect("a log"))
             .start();
-        Self { process, log }
+        Self { process, log, _audit }
     }
 
     pub fn await_start(&mut self, mut is_ready: impl FnMut() -> bool) {

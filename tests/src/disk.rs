@@ -1,5 +1,6 @@
-//! Loop devices with ext4 on them.
+//! Block devices of a test's own, and the file systems on them.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -8,7 +9,27 @@ use crate::{Process, Run, eventually, read, scratch, sh, write};
 
 const SLOW: &str = "taskset -c 1 nice -n -20 tenantry-workload slow-disk";
 
-/// A disk of a test's own, mounted.
+/// What a disk is formatted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the file system of the same name")]
+pub enum FileSystem {
+    Ext4,
+    Xfs,
+    Btrfs,
+}
+
+impl FileSystem {
+    fn mkfs(self) -> &'static str {
+        match self {
+            // With all tables written now, no kernel thread writes them in the middle of a test.
+            Self::Ext4 => "mkfs.ext4 -q -b 4096 -N 2048 -E lazy_itable_init=0,nodiscard",
+            Self::Xfs => "mkfs.xfs -q -K",
+            Self::Btrfs => "mkfs.btrfs -q -K",
+        }
+    }
+}
+
+/// A disk of a test's own, mounted unless it is blank.
 pub struct Disk {
     /// The whole device, such as `loop3`.
     pub name: String,
@@ -18,6 +39,8 @@ pub struct Disk {
     server: Option<Process>,
     /// What to write back to which file, since a loop device keeps its settings for the next user.
     settings: Vec<(String, String)>,
+    /// A script that takes the device away.
+    remove: String,
     home: TempDir,
 }
 
@@ -35,21 +58,62 @@ pub struct DiskTotals {
 }
 
 impl Disk {
-    /// A disk of 512 MiB, in a sparse file.
+    /// A disk of 512 MiB with ext4, in a sparse file.
     pub fn make() -> Self {
+        Self::with(FileSystem::Ext4)
+    }
+
+    /// Likewise, with any file system.
+    pub fn with(file_system: FileSystem) -> Self {
+        Self::blank(512).formatted(file_system)
+    }
+
+    /// A disk in a sparse file, with nothing on it.
+    pub fn blank(mib: u32) -> Self {
         let home = scratch();
-        Self::build(&home.path().join("image"), 512, false, home)
+        Self::in_file(&home.path().join("image"), mib, home)
+    }
+
+    /// A disk whose ext4 or XFS has its journal on a blank one, which must outlive it.
+    pub fn journalling_to(journal: &Self, file_system: FileSystem) -> Self {
+        let (disk, log) = (Self::blank(512), journal.node());
+        let (flags, options) = if file_system == FileSystem::Xfs {
+            (format!("-l logdev={log}"), format!("logdev={log}"))
+        } else {
+            sh(format!("mkfs.ext4 -q -b 4096 -O journal_dev {log}")).ok();
+            (format!("-J device={log}"), format!("journal_path={log}"))
+        };
+        disk.format_with(&format!("{} {flags}", file_system.mkfs()), &disk.node(), &options);
+        disk
+    }
+
+    /// A disk that shares a btrfs with a blank one, which must outlive it. The `profile` of its
+    /// data is `raid0` or `raid1`.
+    pub fn btrfs_with(other: &Self, profile: &str) -> Self {
+        let (disk, other) = (Self::blank(512), other.node());
+        let mkfs = format!("{} --data {profile} {other}", FileSystem::Btrfs.mkfs());
+        disk.format_with(&mkfs, &disk.node(), &format!("device={other}"));
+        disk
     }
 
     /// A disk whose file system is in a partition.
     pub fn partitioned() -> Self {
-        let home = scratch();
-        Self::build(&home.path().join("image"), 512, true, home)
+        let disk = Self::blank(512);
+        // There may be no udev to make the partition's node.
+        let script = format!(
+            "addpart /dev/{0} 1 2048 {1}; mknod \"$0\" b $(tr : ' ' < /sys/block/{0}/{0}p1/dev)",
+            disk.name,
+            511 * 2048
+        );
+        let node = disk.mount.with_file_name("partition").display().to_string();
+        sh(script).arg(&node).ok();
+        disk.format_with(FileSystem::Ext4.mkfs(), &node, "defaults");
+        disk
     }
 
     /// A disk in a file on another one, which must outlive it.
     pub fn on_top_of(lower: &Self) -> Self {
-        Self::build(&lower.mount.join("image"), 256, false, scratch())
+        Self::in_file(&lower.mount.join("image"), 256, scratch()).formatted(FileSystem::Ext4)
     }
 
     /// A disk of 256 MiB that does one thing at a time, in 2 ms plus 10 ns a byte. It is served
@@ -91,7 +155,7 @@ impl Disk {
         let script =
             "umount \"$1\"; test ! -e \"$2\"; blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
         let word = self.home.path().join("served/restore");
-        sh(script).arg(format!("/dev/{}", self.name)).args([&self.mount, &word]).ok();
+        sh(script).arg(self.node()).args([&self.mount, &word]).ok();
     }
 
     /// The server hears the names that are looked for.
@@ -107,38 +171,43 @@ impl Disk {
         eventually("the disk is served", || image.exists());
         let mut disk = Self::attach("losetup --find --show --direct-io=on \"$0\"", &image, home);
         disk.server = Some(server);
-        disk.format(&format!("/dev/{}", disk.name));
-        disk
+        disk.formatted(FileSystem::Ext4)
     }
 
     fn attach(script: &str, image: &Path, home: TempDir) -> Self {
         let name = sh(script).arg(image).ok().trim().trim_start_matches("/dev/").to_owned();
-        Self { name, mount: home.path().join("mount"), server: None, settings: Vec::new(), home }
+        Self::named(format!("losetup --detach /dev/{name}"), name, home)
     }
 
-    fn build(image: &Path, mib: u32, partitioned: bool, home: TempDir) -> Self {
+    fn in_file(image: &Path, mib: u32, home: TempDir) -> Self {
         let attach = format!("truncate -s {mib}M \"$0\"; losetup --find --show --partscan \"$0\"");
-        let disk = Self::attach(&attach, image, home);
-        let mut node = format!("/dev/{}", disk.name);
-        if partitioned {
-            // There may be no udev to make the partition's node.
-            let sectors = (mib - 1) * 2048;
-            let script = format!(
-                "addpart {node} 1 2048 {sectors}; mknod \"$0\" b $(tr : ' ' < /sys/block/{0}/{0}p1/dev)",
-                disk.name
-            );
-            node = disk.mount.with_file_name("partition").display().to_string();
-            sh(script).arg(&node).ok();
-        }
-        disk.format(&node);
-        disk
+        Self::attach(&attach, image, home)
     }
 
-    fn format(&self, node: &str) {
-        // With all tables written now, no kernel thread writes them in the middle of a test.
-        let format = "mkfs.ext4 -q -b 4096 -N 2048 -E lazy_itable_init=0,nodiscard \"$0\"; \
-                      mkdir \"$1\"; mount \"$0\" \"$1\"";
-        sh(format).arg(node).arg(&self.mount).ok();
+    /// The device-mapper's device at `node`.
+    pub(crate) fn mapped(node: &str, remove: String) -> Self {
+        let device = std::fs::metadata(node).expect("a mapped device").rdev();
+        Self::named(remove, format!("dm-{}", rustix::fs::minor(device)), scratch())
+    }
+
+    fn named(remove: String, name: String, home: TempDir) -> Self {
+        let mount = home.path().join("mount");
+        Self { name, mount, server: None, settings: Vec::new(), remove, home }
+    }
+
+    pub(crate) fn formatted(self, file_system: FileSystem) -> Self {
+        self.format_with(file_system.mkfs(), &self.node(), "defaults");
+        self
+    }
+
+    fn format_with(&self, mkfs: &str, node: &str, options: &str) {
+        let script = format!("{mkfs} \"$0\"; mkdir \"$1\"; mount -o {options} \"$0\" \"$1\"");
+        sh(script).arg(node).arg(&self.mount).ok();
+    }
+
+    /// Its path in `/dev`.
+    pub fn node(&self) -> String {
+        format!("/dev/{}", self.name)
     }
 
     /// Writes a file of zeros that is on the device and not in the cache, and returns its path.
@@ -168,7 +237,7 @@ impl Disk {
 impl Drop for Disk {
     fn drop(&mut self) {
         self.settings.iter().for_each(|(value, file)| _ = std::fs::write(file, value));
-        let script = format!("umount --lazy \"$0\" || true; losetup --detach /dev/{}", self.name);
+        let script = format!("umount --lazy \"$0\" || true; {}", self.remove);
         sh(script).arg(&self.mount).outcome();
         if let Some(server) = &mut self.server {
             // It ends by itself once the device has let go of its file.

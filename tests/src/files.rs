@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::PREFIX;
+use crate::{PREFIX, audit};
 
 /// A temporary folder that every user may look into.
 pub fn scratch() -> TempDir {
@@ -35,11 +35,12 @@ pub fn steady_count(file: &Path) -> f64 {
     steady.and_then(|[count, _]| count.trim().parse().ok()).expect("a count")
 }
 
-/// Writes a file.
+/// Writes a file. If that is a cgroup's, the value is the owner's, and Tenantry must leave it.
 #[track_caller]
 pub fn write(file: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
     let file = file.as_ref();
-    std::fs::write(file, contents).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+    std::fs::write(file, &contents).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+    audit::note_write(file, contents.as_ref());
 }
 
 /// The number that follows the word `key` in one of the kernel's files.

@@ -4,6 +4,7 @@
 //! down when it is dropped. It knows the product only as a user does, by its binary. Whatever goes
 //! wrong in here is a panic, and so a failed test.
 
+mod audit;
 mod browser;
 mod cgroup;
 mod clients;
@@ -11,6 +12,7 @@ mod cluster;
 mod contest;
 mod daemon;
 mod disk;
+mod docker;
 pub mod experiments;
 mod files;
 mod fleet;
@@ -24,16 +26,20 @@ mod load;
 mod metered;
 mod network;
 mod process;
+mod service;
 mod siege;
 mod store;
 mod up;
+mod volumes;
 
+pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
 pub use crate::clients::{clients, java, python};
 pub use crate::cluster::{Agent, Cluster};
 pub use crate::contest::{Arena, Contest, jain};
-pub use crate::disk::{Disk, DiskTotals};
+pub use crate::disk::{Disk, DiskTotals, FileSystem};
+pub use crate::docker::{Container, Docker, docker};
 pub use crate::files::{number_after, read, scratch, scratch_in, write};
 pub use crate::fleet::{Console, Etcd, Fleet, HOSTS, MASTERS, WORKERS, Write};
 pub use crate::footprint::{cpu_seconds_of, descriptors_of, resident_bytes_of};
@@ -46,9 +52,11 @@ pub use crate::load::{Load, Point};
 pub use crate::metered::{Churn, Comparison, NOBODY, Steady, TwoWriters, compare_four_workflows};
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
+pub use crate::service::{Service, systemctl};
 pub use crate::siege::{Fortunes, Siege};
 pub use crate::store::{Site, Store};
 pub use crate::up::Up;
+pub use crate::volumes::VolumeGroup;
 
 /// What tests call all that they make. `cargo xtask clean` goes by it.
 const PREFIX: &str = "tenantry-test-";

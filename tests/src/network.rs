@@ -76,7 +76,7 @@ impl Namespace {
              tc -n {0} class add dev link{number} parent 1: classid 1:1 htb rate {rate} burst 64k cburst 64k quantum 9000",
             self.name
         );
-        sh(script).ok();
+        crate::as_owner(|| sh(script).ok());
     }
 
     /// Starts an iperf3 server in here.
@@ -131,7 +131,7 @@ impl Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
-        words("ip", &format!("netns delete {}", self.name)).outcome();
+        crate::audit::clean_up(format!("ip netns delete {}", self.name));
     }
 }
 

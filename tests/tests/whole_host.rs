@@ -143,7 +143,7 @@ fn the_kernel_holds_a_container_to_its_memory() {
 fn top_and_doctor_need_nothing_else_to_be_running() {
     assert!(in_guest(), "this test watches the whole machine");
     let scope = Scope::make();
-    let _load = Load::start(Point::Cpu, &scope);
+    let (_load, _audit) = (Load::start(Point::Cpu, &scope), Audit::begin());
     let reply = words(&binary(), "top --json").json();
     let rows = reply["workflows"].as_array().unwrap();
     let row = named(rows, name_of(&scope));

@@ -1,49 +1,10 @@
 //! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
 
+mod audit;
 mod package;
 
 use rustix::process::Signal;
 use tenantry_tests::*;
-
-fn systemctl(arguments: &str) -> String {
-    words("systemctl", arguments).ok().trim().into()
-}
-
-/// A running service with a unit file.
-struct Service {
-    name: String,
-    cgroup: Cgroup,
-}
-
-impl Service {
-    fn start(name: &str, settings: &str) -> Self {
-        assert!(in_guest(), "this test adds units; run `cargo xtask test --only systemd`");
-        let name = format!("{name}.service");
-        let unit = format!("[Unit]\nDefaultDependencies=no\n[Service]\n{settings}\n");
-        write(format!("/run/systemd/system/{name}"), unit);
-        systemctl(&format!("start {name}"));
-        Self { cgroup: Cgroup::at(&format!("/system.slice/{name}")), name }
-    }
-
-    fn spinning(name: &str, settings: &str) -> Self {
-        let program = sh("command -v tenantry-workload").ok();
-        Self::start(name, &format!("ExecStart={} spin 600\n{settings}", program.trim()))
-    }
-
-    fn cores(&self) -> f64 {
-        rate_over(2.0, || self.cgroup.cpu_seconds())
-    }
-
-    fn property(&self, name: &str) -> String {
-        systemctl(&format!("show --value --property={name} {}", self.name))
-    }
-}
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        words("systemctl", &format!("stop {}", self.name)).outcome();
-    }
-}
 
 #[test]
 fn a_cpu_limit_holds_through_a_reload_and_a_restart_and_then_leaves_no_trace() {

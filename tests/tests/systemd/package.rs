@@ -7,18 +7,18 @@ use std::process::Command;
 use rustix::process::Signal;
 use tenantry_tests::*;
 
-use super::{Service, systemctl};
-
 const ALL_UNITS: &str = "tenantry-controller tenantry-agent tenantry-name-node tenantry-data-node \
                          tenantry-resource-manager tenantry-node-manager";
 
 /// The .deb, for as long as this lives.
-struct Installed;
+struct Installed {
+    _audit: Audit,
+}
 
 impl Installed {
     fn deb() -> Self {
         assert!(in_guest(), "this test installs a package; run `cargo xtask test --only systemd`");
-        let installed = Self;
+        let installed = Self { _audit: Audit::begin() };
         // The guest has systemd from outside dpkg's database.
         sh("dpkg --install --ignore-depends=systemd /guest/packages/*.deb").ok();
         installed
@@ -173,6 +173,7 @@ fn slow_the_agents_unit_reloads_throttles_all_it_should_and_cleans_up_without_a_
 #[test]
 fn slow_the_tarball_runs_from_usr_local() {
     assert!(in_guest(), "this test installs a package; run `cargo xtask test --only systemd`");
+    let _audit = Audit::begin();
     let install =
         "tar -C /usr/local --strip-components=1 --no-overwrite-dir -xf /guest/packages/*.tar
                    cp -rT /usr/local/share/tenantry/config /etc/tenantry

@@ -41,6 +41,30 @@ pub const POSTGRESQL: Bundle = Bundle {
     programs: &["initdb", "pgbench", "postgres", "psql"],
 };
 
+/// File systems and volumes besides ext4 on a plain disk, and programs that write to them.
+pub const STORAGE: Bundle = Bundle {
+    name: "storage",
+    purpose: "the file systems and volumes that tests write to",
+    packages: &["btrfs-progs", "cryptsetup-bin", "lvm2", "rsync", "sqlite3", "xfsprogs"],
+    programs: &["mkfs.btrfs", "mkfs.xfs", "rsync", "sqlite3"],
+};
+
+/// What lists the packet filter's tables.
+pub const NFTABLES: Bundle = Bundle {
+    name: "nftables",
+    purpose: "what tests read the packet filter with",
+    packages: &["nftables"],
+    programs: &["nft"],
+};
+
+/// The container runtime of guests that have systemd.
+pub const DOCKER: Bundle = Bundle {
+    name: "docker",
+    purpose: "what runs containers in a guest",
+    packages: &["containerd", "docker.io", "runc"],
+    programs: &[],
+};
+
 /// What masters elect a leader in.
 pub const ETCD: Bundle = Bundle {
     name: "etcd",

@@ -11,6 +11,6 @@ mod receipt;
 pub mod tools;
 
 pub use bundle::{
-    Bundle, DICTIONARY, ETCD, GO_CLIENT, GUEST_SYSTEM, POSTGRESQL, PROMETHEUS, SERVERS, TRACERS,
-    unpack_once,
+    Bundle, DICTIONARY, DOCKER, ETCD, GO_CLIENT, GUEST_SYSTEM, NFTABLES, POSTGRESQL, PROMETHEUS,
+    SERVERS, STORAGE, TRACERS, unpack_once,
 };

@@ -37,7 +37,8 @@ const HOST_ETC: [&str; 2] = ["etc/ld.so.cache", "etc/os-release"];
 /// What dpkg is told that a guest has, of all that is in the host's `/usr`.
 const HOST_PACKAGES: [&str; 3] = ["libc6", "libgcc-s1", "procps"];
 
-const PATH: &str = "/guest/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
+const PATH: &str =
+    "/guest/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/usr/lib/postgresql/15/bin";
 
 /// Writes the archive in `scratch` and returns its path.
 pub fn build(
@@ -95,7 +96,8 @@ fn write_dpkg_database(folder: &Path) -> Result<()> {
 fn settings(workspace: &Workspace, guest: Guest, parts: &Parts, job: &Job) -> Result<String> {
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let layer = |tree: &Path| tree.strip_prefix(&workspace.target).map(text);
-    let layers = [layer(&parts.kernel.root)?, layer(&parts.system)?, layer(&parts.servers)?];
+    let trees = [&parts.kernel.root, &parts.system].into_iter().chain(&parts.bundles);
+    let layers = trees.map(|tree| layer(tree)).collect::<Result<Vec<_>, _>>()?;
     let variables = [
         ("checkout", text(&workspace.root)),
         ("target", text(&workspace.target)),

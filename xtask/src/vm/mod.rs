@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 use self::kernel::Kernel;
 pub use self::kernel::Series;
 use crate::process::Transcript;
-use crate::provision::{GUEST_SYSTEM, SERVERS, tools};
+use crate::provision::{DOCKER, GUEST_SYSTEM, NFTABLES, POSTGRESQL, SERVERS, STORAGE, tools};
 use crate::workspace::Workspace;
 
 /// What kind of machine to boot.
@@ -55,7 +55,8 @@ pub struct Job {
 struct Parts {
     kernel: Kernel,
     system: PathBuf,
-    servers: PathBuf,
+    /// The programs that tests run.
+    bundles: Vec<PathBuf>,
 }
 
 impl Guest {
@@ -80,10 +81,13 @@ impl Guest {
         static APT: Mutex<()> = Mutex::new(());
         let _turn = APT.lock();
         tools::ensure(&[tools::END_TO_END, tools::VM, tools::PACKAGE])?;
+        let bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL]
+            .into_iter()
+            .chain(self.systemd.then_some(DOCKER));
         Ok(Parts {
             kernel: Kernel::ensure(workspace, self.kernel)?,
             system: GUEST_SYSTEM.ensure(workspace)?,
-            servers: SERVERS.ensure(workspace)?,
+            bundles: bundles.map(|bundle| bundle.ensure(workspace)).collect::<Result<_>>()?,
         })
     }
 }

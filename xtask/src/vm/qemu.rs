@@ -14,7 +14,7 @@ use crate::workspace::Workspace;
 /// How much of the console to show when a guest fails.
 const CONSOLE_LINES: usize = 40;
 
-const KERNEL_ARGUMENTS: [&str; 5] = [
+const KERNEL_ARGUMENTS: [&str; 6] = [
     "console=ttyS0 quiet",
     // A kernel bug ends the run at once.
     "oops=panic panic=-1",
@@ -24,6 +24,8 @@ const KERNEL_ARGUMENTS: [&str; 5] = [
     "norandmaps",
     // The kernel's checks of its clocks fail by chance on a busy host, and leave it a slow one.
     "tsc=reliable no_timer_check",
+    // Docker would want to load a profile, and a guest has no parser for one.
+    "apparmor=0",
 ];
 
 /// One run of QEMU.

@@ -1,0 +1,83 @@
+//! Debian's Docker, in a guest with systemd.
+
+use std::ffi::OsStr;
+use std::marker::PhantomData;
+
+use crate::{Cgroup, Run, Service, as_owner, rate_over, read, scratch, sh, words};
+
+/// Runs `docker`, and returns its output.
+#[track_caller]
+pub fn docker(arguments: &str) -> String {
+    words("docker", arguments).ok().trim().into()
+}
+
+/// The daemon, and an image called `busybox`. It has no bridge.
+pub struct Docker {
+    _daemon: Service,
+}
+
+impl Docker {
+    /// Starts it with the cgroup driver `systemd` or `cgroupfs`.
+    pub fn start(driver: &str) -> Self {
+        let _daemon = Service::start(
+            "docker",
+            &format!(
+                "Type=notify\nDelegate=yes\nKillMode=process\nExecStart=/usr/sbin/dockerd \
+                 --bridge=none --iptables=false --ip-forward=false \
+                 --exec-opt native.cgroupdriver={driver}"
+            ),
+        );
+        let import = "mkdir bin; cp /usr/bin/busybox bin; ln -s busybox bin/sh
+                      ln -s usr/lib lib; ln -s usr/lib64 lib64
+                      tar -c . | docker import - busybox";
+        let image = scratch();
+        sh(import).current_dir(&image).ok();
+        Self { _daemon }
+    }
+
+    /// Runs a shell script in a new container. It has the guest's `/usr` and the tests' workloads,
+    /// and no network but loopback unless `flags` name one.
+    pub fn run(&self, name: &str, flags: &str, script: impl AsRef<OsStr>) -> Container<'_> {
+        let network = if flags.contains("--network") { "" } else { "--network none" };
+        let arguments = format!(
+            "run --detach --name {name} --stop-signal KILL {network} {flags} \
+             --volume /usr:/usr:ro --volume /guest/bin:/sbin:ro busybox /bin/sh -c"
+        );
+        let id = as_owner(|| words("docker", &arguments).arg(script).ok().trim().to_owned());
+        Container { workflow: format!("docker:{name}"), id, daemon: PhantomData }
+    }
+}
+
+/// A running container, which is removed when this is dropped.
+pub struct Container<'a> {
+    /// What Tenantry calls it.
+    pub workflow: String,
+    /// In full, as in its cgroup's name.
+    pub id: String,
+    daemon: PhantomData<&'a Docker>,
+}
+
+impl Container<'_> {
+    /// Its first process.
+    pub fn pid(&self) -> u32 {
+        docker(&format!("inspect --format {{{{.State.Pid}}}} {}", self.id)).parse().expect("a PID")
+    }
+
+    /// Its place in the v2 tree.
+    pub fn cgroup(&self) -> Cgroup {
+        let cgroups = read(format!("/proc/{}/cgroup", self.pid()));
+        Cgroup::at(cgroups.lines().find_map(|line| line.strip_prefix("0::")).expect("a v2 cgroup"))
+    }
+
+    /// What it takes in the next two seconds.
+    pub fn cores(&self) -> f64 {
+        let cgroup = self.cgroup();
+        rate_over(2.0, || cgroup.cpu_seconds())
+    }
+}
+
+impl Drop for Container<'_> {
+    fn drop(&mut self) {
+        as_owner(|| words("docker", &format!("rm --force {}", self.id)).outcome());
+    }
+}
