@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{ExplainReply, ExplainRequest, Remedy, Wait};
+use tenantry_api::v1::{ExplainReply, ExplainRequest, LatencyRow, Remedy, Wait};
 use tenantry_model::{Unit, Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
 use crate::flags;
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, or_unknown, printable};
-use crate::recent::show_culprits;
+use crate::recent::{latency_note, show_culprits};
 
 /// The JSON has them all.
 const MAX_ROWS: usize = 10;
@@ -42,11 +42,13 @@ impl Explain {
     }
 }
 
-fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String {
+fn in_words(ExplainReply { workflow, seconds, waits, latency }: &ExplainReply) -> String {
+    let latency = latency.as_ref().map(response_times);
     let Some(longest) = waits.first() else {
-        return format!(
+        let idle = format!(
             "{workflow} has done nothing in the last {seconds:.0} s. `tenantry top` shows what runs."
         );
+        return [idle].into_iter().chain(latency).collect::<Vec<_>>().join("\n");
     };
     let waited: f64 = waits.iter().map(|wait| wait.seconds).sum();
     let served: f64 = waits.iter().filter_map(|wait| wait.service_seconds).sum();
@@ -55,6 +57,7 @@ fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String 
         show_time(served),
         show_time(waited)
     )];
+    lines.extend(latency);
     match waited > NEGLIGIBLE * served {
         true => lines.extend(diagnosis(workflow, longest, waits)),
         false => lines.push("Nothing that Tenantry measures holds it up.".into()),
@@ -73,6 +76,20 @@ fn in_words(ExplainReply { workflow, seconds, waits }: &ExplainReply) -> String 
     };
     let table = output::table(&headings, waits.iter().take(MAX_ROWS).map(cells));
     lines.iter().map(|line| printable(line) + "\n").collect::<String>() + "\n" + &table
+}
+
+fn response_times(row: &LatencyRow) -> String {
+    let note = printable(&latency_note(row));
+    let Some((median, p99)) = row.p50_seconds.zip(row.p99_seconds) else {
+        return format!("Its response times are n/a: {note}.");
+    };
+    format!(
+        "Its {} requests took {} at the median and {} at p99{}.",
+        row.requests,
+        show_time(median),
+        show_time(p99),
+        if note.is_empty() { note } else { format!(" ({note})") }
+    )
 }
 
 /// The cause of the longest wait, and the way out.
@@ -110,6 +127,10 @@ fn diagnosis(workflow: &str, longest: &Wait, all: &[Wait]) -> Vec<String> {
                         worst.workflow
                     ),
                     format!("    {}", command(remedy, host)),
+                ],
+                None if worst.workflow == Workflow::unwatched().as_str() => vec![
+                    "That is work outside the agent's scope, which no limit can hold back.".into(),
+                    "An agent that watches the whole host can name it.".into(),
                 ],
                 None => vec![format!("No limit can hold {} back there.", worst.workflow)],
             };

@@ -53,7 +53,7 @@ impl Recent {
             return output::print_json(&reply);
         }
         let figures = ["REQUESTS", "MEAN", "P50", "P90", "P99", "MAX"].map(Figure);
-        let headings = [&[Text("WORKFLOW")][..], &figures].concat();
+        let headings = [&[Text("WORKFLOW")][..], &figures, &[Text("NOTE")]].concat();
         show(reply.seconds, &headings, reply.workflows.iter().map(latency_line).collect())
     }
 
@@ -76,13 +76,14 @@ fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::
 
 fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
     resource.workflows.iter().map(|user| {
+        let is_watched = user.name != Workflow::unwatched().as_str();
         vec![
             resource.name.clone(),
             resource.host.clone(),
             or_unknown(resource.slowdown, |slowdown| format!("{slowdown:.1}")),
             user.name.clone(),
-            user.operations.to_string(),
-            show_time(user.wait_seconds),
+            or_unknown(is_watched.then_some(user.operations), |count| count.to_string()),
+            or_unknown(is_watched.then_some(user.wait_seconds), show_time),
             show_time(user.hold_seconds),
             show_time(user.load_seconds),
             show_culprits(&user.behind),
@@ -93,7 +94,17 @@ fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
 fn latency_line(row: &LatencyRow) -> Vec<String> {
     let times =
         [row.mean_seconds, row.p50_seconds, row.p90_seconds, row.p99_seconds, row.max_seconds];
-    [row.name.clone(), row.requests.to_string()].into_iter().chain(times.map(show_time)).collect()
+    let times = times.map(|time| or_unknown(time, show_time));
+    [&[row.name.clone(), row.requests.to_string()][..], &times, &[latency_note(row)]].concat()
+}
+
+/// Why the times are missing, and the requests that they do not tell of.
+pub fn latency_note(row: &LatencyRow) -> String {
+    let untimed = if row.reason.is_some() { 0 } else { row.untimed };
+    let counts = [(row.unanswered, "unanswered"), (row.pending, "pending"), (untimed, "not timed")];
+    let counts = counts.iter().filter(|(count, _)| *count > 0);
+    let counts = counts.map(|(count, what)| format!("{count} {what}"));
+    row.reason.clone().into_iter().chain(counts).collect::<Vec<_>>().join("; ")
 }
 
 pub fn show_culprits(culprits: &[Culprit]) -> String {

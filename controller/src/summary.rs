@@ -40,6 +40,7 @@ impl Present {
         largest_first(&mut means, |mean| mean.resource.overload());
         means.sort_by_key(|mean| !mean.resource.is_overloaded());
         largest_first(&mut slos, |slo| slo.latency_seconds.unwrap_or(0.0) / slo.target_seconds);
+        slos.sort_by_key(|slo| matches!(&*slo.state, "met" | "idle"));
         largest_first(&mut limits, |limit| {
             if limit.enforced { limit.measured.unwrap_or(0.0) / limit.rate } else { f64::INFINITY }
         });

@@ -47,6 +47,7 @@ enum { RINGBUF_NO_WAKEUP = 1 };
 // Program contexts. These are stable, and must not be marked relocatable.
 struct bpf_sock {
     u32 bound_dev_if, family, type, protocol;
+    u32 unused[14], state;
 };
 
 struct __sk_buff {
@@ -69,8 +70,10 @@ struct tcp_sock;
 
 HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
 HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
+HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(26, long, bpf_skb_load_bytes, struct __sk_buff *skb, u32 offset, void *to, u32 length);
 HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);

@@ -7,7 +7,13 @@
 // When the probe was loaded, on the clock of task_struct.start_time. Set by the loader.
 const volatile u64 loaded_at = 0;
 
-enum { MAX_GROUP_DEPTH = 8 };
+// How many words a mask of all possible CPUs has. Set by the loader.
+const volatile u32 mask_words = 1;
+
+enum { MAX_GROUP_DEPTH = 8, MAX_MASK_WORDS = 8192 / 64 };
+
+// The time of tasks outside the scope, in a row for each CPU. The loader sets the size.
+MAP(unwatched, MAP_ARRAY, u32, struct row, 1, MAP_MMAPABLE);
 
 struct wait_mark {
     u64 run_delay;
@@ -17,16 +23,43 @@ struct wait_mark {
 
 MAP(wait_marks, MAP_TASK_STORAGE, int, struct wait_mark, 0, MAP_NO_PREALLOC);
 
+// Notes the CPUs in one word, after the first, of the mask at this address.
+// Not static: the verifier then checks it once, not once for each turn of the caller's loop.
+__attribute__((noinline)) int mark_cpus(u64 owner, u64 mask, u64 word)
+{
+    u64 bits = 0, counter = CPU_MARKS + word;
+    bpf_probe_read_kernel(&bits, sizeof(bits), (void *)(mask + word * sizeof(bits)));
+    struct row *row = bits ? row_of(owner, counter / ROW_WIDTH) : NULL;
+    if (row)
+        row->counters[counter % ROW_WIDTH] |= bits;
+    return 0;
+}
+
+INLINE void count_unwatched(struct task_struct *task, u64 nanoseconds)
+{
+    u32 cpu = task->thread_info.cpu;
+    struct row *row = bpf_map_lookup_elem(&unwatched, &cpu);
+    bool idle = task->pid == 0;
+    if (row && !idle)
+        ATOMIC_ADD(row->counters[CPU_TIME], nanoseconds);
+}
+
 // The task is not always the current one: a wake-up may update the clock of another CPU.
 SEC("tp_btf/sched_stat_runtime")
 int cpu_ran(const u64 *args)
 {
     struct task_struct *task = (struct task_struct *)args[0];
-    struct row *row = row_of(owner_of_task(task), 0);
-    if (!row)
+    u64 owner = owner_of_task(task);
+    struct row *row = row_of(owner, 0);
+    if (!row) {
+        count_unwatched(task, args[1]);
         return 0;
+    }
     ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
     row->counters[CPU_MARKS] |= task->cpus_mask.bits[0];
+    u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;
+    for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
+        mark_cpus(owner, mask, word);
 
     struct thread_tally *tally = tally_of(task);
     if (tally) {

@@ -131,6 +131,10 @@ int disk_queued(const u64 *args)
             bytes = 0;
     }
 
+    // Those who are watched wait behind the I/O of the others too.
+    if (owner == OWNER_NONE && scope != ROOT_CGROUP)
+        owner = OWNER_UNWATCHED;
+
     struct flight flight = {
         .owner = owner,
         .device = whole_device(bio->bi_bdev),

@@ -87,7 +87,12 @@ struct pid {
     struct upid numbers[1];
 };
 
+struct thread_info {
+    u32 cpu;
+};
+
 struct task_struct {
+    struct thread_info thread_info;
     unsigned int flags;
     int pid;
     int tgid;
@@ -175,6 +180,11 @@ struct inet_connection_sock {
 
 struct tcp_sock {
     struct inet_connection_sock inet_conn;
+    u64 bytes_received;
+    u32 rcv_nxt;
+    u32 copied_seq;
+    u32 snd_una;
+    u32 write_seq;
 };
 
 #pragma clang attribute pop

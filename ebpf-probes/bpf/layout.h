@@ -5,7 +5,8 @@
 // An owner is the ID of a v2 cgroup, or one of these.
 #define OWNER_NONE 0ULL
 #define OWNER_KERNEL (1ULL << 62)
-#define OWNER_V1 (1ULL << 63) // set beside the ID of a v1 blkio cgroup
+#define OWNER_UNWATCHED (OWNER_KERNEL + 1) // all that is outside the scope
+#define OWNER_V1 (1ULL << 63)              // set beside the ID of a v1 blkio cgroup
 
 enum { SLOTS = 8192, MAX_SHARDS = 8, OVERFLOW_SLOT = 0, ROW_WIDTH = 8 };
 
@@ -25,12 +26,12 @@ INLINE u64 scatter(u64 word)
     return word * SCATTER_FACTOR >> 40;
 }
 
-// One cache line of counters. They only ever grow, apart from CPU_MARKS.
+// One cache line of counters. The probes add to them, and the agent swaps them for zero.
 struct row {
     u64 counters[ROW_WIDTH];
 };
 
-// CPU_MARKS has a bit for each of the first 64 CPUs that was allowed. The agent clears it.
+// From CPU_MARKS on there is a bit for each CPU that was allowed, in as many rows as that takes.
 enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MARKS };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
@@ -40,7 +41,8 @@ enum { OUT, IN };
 enum {
     NET_BYTES = 0,
     NET_PACKETS = 2,
-    NET_DROPS = 4,
+    NET_DROPS = 4, // in both directions
+    NET_LOOPBACK_PACKETS = 5,
     NET_LOOPBACK_BYTES = 6,
     NET_UNQUEUED_PACKETS
 };
@@ -48,7 +50,22 @@ enum {
 // The round trips of busy senders, in microseconds. They have a row for each shard.
 enum { TRIPS, TRIP_TIME, TRIP_QUEUEING };
 
-enum { STEPS_PER_OCTAVE = 16 };
+enum { STEPS_PER_OCTAVE = 16, OPEN_REQUESTS = 16384 };
+
+// Beside its histogram a server has this row, which counts what did not end with a timed reply.
+enum { OUTCOMES_ROW = 255 };
+enum { UNTIMED_HTTP2, UNTIMED_PIPELINED, UNTIMED_STREAMED, UNTIMED_NOT_REQUESTS, UNANSWERED };
+
+// A reply is over once its server has paused for this long.
+#define REPLY_PAUSE_NS 250000000ULL
+#define LONGEST_REQUEST_NS 60000000000ULL
+
+struct open_request {
+    u64 began_at; // 0 while there is none
+    u64 owner;
+    u64 replied_at;  // when the reply's last data left; 0 before its first
+    u64 quiet_since; // when the client had all that the server has written; 0 until then
+};
 
 enum { BUCKETS = 4096, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 250000000 };
 

@@ -123,24 +123,26 @@ INLINE bool sample_queue(struct bpf_sock *socket)
 INLINE bool meter(struct __sk_buff *skb, u32 direction)
 {
     struct bpf_sock *socket = socket_of(skb);
-    if (socket && direction == IN)
-        note_request(skb, socket);
-    if (socket && direction == OUT)
-        note_reply(skb, socket);
     u64 owner = owner_of_packet(skb, socket);
     bool admitted = admit(skb, owner, direction);
+    if (socket && admitted && direction == IN)
+        note_request(skb, socket, owner);
+    if (socket && admitted && direction == OUT)
+        note_reply(skb, socket, owner);
     struct row *row = row_of(owner, 0);
     if (row && admitted) {
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
         ATOMIC_ADD(row->counters[NET_PACKETS + direction], 1);
         tell_daemon(skb, owner, direction);
         bool is_looped = direction == OUT && skb->ifindex == LOOPBACK_INTERFACE;
-        if (is_looped)
+        if (is_looped) {
             ATOMIC_ADD(row->counters[NET_LOOPBACK_BYTES], skb->len);
-        if (is_looped || (direction == OUT && !sample_queue(socket)))
+            ATOMIC_ADD(row->counters[NET_LOOPBACK_PACKETS], 1);
+        } else if (direction == OUT && !sample_queue(socket)) {
             ATOMIC_ADD(row->counters[NET_UNQUEUED_PACKETS], 1);
+        }
     } else if (row) {
-        ATOMIC_ADD(row->counters[NET_DROPS + direction], 1);
+        ATOMIC_ADD(row->counters[NET_DROPS], 1);
     }
     return admitted;
 }

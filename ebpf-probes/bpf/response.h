@@ -1,60 +1,126 @@
-// The response time of TCP servers: from the first byte of a request to the first of the reply.
+// The response time of TCP servers: from the first byte of a request to the last of the reply.
 //
 // A request is seen as it reaches the socket, before the server wakes, so its wait for a CPU or a
-// worker is included. The probe knows no protocol: data that comes in begins a request, and data
-// that goes out answers it.
+// worker is included. This file finds each packet's connection, and connection.h follows it.
 //
 // This runs inside the network programs, since two more on each packet would cost more than it
 // does.
 #pragma once
+#include "connection.h"
 #include "kernel.h"
-#include "octave.h"
-#include "packet.h"
 
-// A table of its own, so that many servers cannot crowd the bytes out.
-#define OWN(name) reply_##name
-#include "table.h"
+enum { TCP_LISTEN = 10, MAX_EARLY_CONNECTIONS = 4096 };
 
-// Data that goes out after this long is not taken for a reply.
-#define LONGEST_RESPONSE_US 60000000ULL
+MAP(connections, MAP_SK_STORAGE, int, struct connection, 0, MAP_NO_PREALLOC);
 
-// When the request that a connection has yet to answer came, or 0.
-MAP(asked_at, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC);
+struct early_key {
+    u32 first_seq;
+    u16 client_port;
+    u16 server_port;
+};
+
+// With TCP_DEFER_ACCEPT, Fast Open or SYN cookies, the first data comes to the listener, before the
+// connection has a socket. Its state waits here for that.
+MAP(early_connections, MAP_LRU_HASH, struct early_key, struct connection, MAX_EARLY_CONNECTIONS, 0);
 
 // An accepted socket inherits its listener's backlog, and one that has connected has none. Unlike
 // the handshake, that can be seen on a connection that is older than the probe.
-INLINE bool is_accepted(struct bpf_sock *socket)
+INLINE struct tcp_sock *server_side(struct bpf_sock *socket)
 {
     struct tcp_sock *tcp = bpf_skc_to_tcp_sock(socket);
-    return tcp && tcp->inet_conn.icsk_inet.sk.sk_max_ack_backlog;
+    return tcp && tcp->inet_conn.icsk_inet.sk.sk_max_ack_backlog ? tcp : NULL;
 }
 
-// Each doubling of time has STEPS_PER_OCTAVE buckets, and a row holds ROW_WIDTH of those.
-INLINE void record(u64 owner, u64 microseconds)
+INLINE void note_early_data(struct __sk_buff *skb, const struct segment *segment, u64 owner)
 {
-    u64 shift = octave_of(microseconds / STEPS_PER_OCTAVE);
-    u64 bucket = shift * STEPS_PER_OCTAVE + (microseconds >> shift);
-    struct row *row = reply_row_of(owner, bucket / ROW_WIDTH);
-    if (row)
-        ATOMIC_ADD(row->counters[bucket % ROW_WIDTH], 1);
-}
-
-INLINE void note_request(struct __sk_buff *skb, struct bpf_sock *socket)
-{
-    if (is_empty_tcp(skb) || !is_accepted(socket))
+    static const struct connection fresh;
+    struct early_key key = {segment->seq, segment->source_port, segment->destination_port};
+    if (bpf_map_update_elem(&early_connections, &key, &fresh, UPDATE_IF_ABSENT))
         return;
-    u64 *since = bpf_sk_storage_get(&asked_at, socket, NULL, STORAGE_CREATE);
-    if (since && *since == 0)
-        *since = bpf_ktime_get_ns();
+    struct connection *connection = bpf_map_lookup_elem(&early_connections, &key);
+    if (connection)
+        on_client_data(skb, connection, segment, owner, bpf_ktime_get_ns());
 }
 
-INLINE void note_reply(struct __sk_buff *skb, struct bpf_sock *socket)
+// Shows the agent a request that began at `now`. The place goes by the ports, so it stays in cache.
+INLINE void publish_if_new(struct connection *connection, const struct segment *segment, u64 now)
 {
-    u64 *since = is_empty_tcp(skb) ? NULL : bpf_sk_storage_get(&asked_at, socket, NULL, 0);
-    if (!since || *since == 0)
+    if (is_open(connection) && connection->request.times.began_at == now)
+        publish_request(&connection->request,
+                        scatter(segment->source_port * segment->destination_port));
+}
+
+INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock *tcp,
+                                        const struct segment *segment, u32 direction)
+{
+    struct connection *connection = bpf_sk_storage_get(&connections, socket, NULL, 0);
+    if (connection)
+        return connection;
+    struct early_key key = {
+        .first_seq = tcp->rcv_nxt - (u32)tcp->bytes_received,
+        .client_port = direction == IN ? segment->source_port : segment->destination_port,
+        .server_port = direction == IN ? segment->destination_port : segment->source_port,
+    };
+    struct connection *early = bpf_map_lookup_elem(&early_connections, &key);
+    connection = bpf_sk_storage_get(&connections, socket, early, STORAGE_CREATE);
+    if (!connection)
+        return NULL;
+    connection->sent = tcp->snd_una;
+    if (early) {
+        bpf_map_delete_elem(&early_connections, &key);
+        publish_if_new(connection, segment, connection->request.times.began_at);
+    } else {
+        connection->received = tcp->rcv_nxt;
+    }
+    return connection;
+}
+
+INLINE void note_request(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner)
+{
+    struct tcp_sock *tcp = server_side(socket);
+    struct segment segment = {};
+    if (!tcp || !parse_segment(skb, &segment))
         return;
-    u64 microseconds = (bpf_ktime_get_ns() - *since) / 1000;
-    *since = 0;
-    if (microseconds < LONGEST_RESPONSE_US)
-        record(bpf_skb_cgroup_id(skb), microseconds);
+    if (socket->state == TCP_LISTEN) {
+        if (segment.length)
+            note_early_data(skb, &segment, owner);
+        return;
+    }
+    struct connection *connection = connection_of(socket, tcp, &segment, IN);
+    if (!connection)
+        return;
+    bool has_data = segment.length && seq_before(connection->received, end_of(&segment));
+    if (!has_data && !is_open(connection))
+        return;
+    u64 now = bpf_ktime_get_ns();
+    if (segment.flags & TCP_ACK)
+        on_ack(connection, segment.ack, tcp->write_seq, now);
+    if (has_data && !connection->is_closed) {
+        on_client_data(skb, connection, &segment, owner, now);
+        publish_if_new(connection, &segment, now);
+    }
+    if (segment.flags & TCP_RST)
+        on_client_reset(connection, now);
+    else if (segment.flags & TCP_FIN)
+        on_client_close(connection, now);
+}
+
+INLINE void note_reply(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner)
+{
+    struct tcp_sock *tcp = server_side(socket);
+    struct segment segment = {};
+    if (!tcp || socket->state == TCP_LISTEN || !parse_segment(skb, &segment) ||
+        (segment.flags & TCP_SYN))
+        return;
+    struct connection *connection = connection_of(socket, tcp, &segment, OUT);
+    if (!connection || connection->is_untimed)
+        return;
+    if (segment.length && seq_before(connection->sent, end_of(&segment))) {
+        connection->sent = end_of(&segment);
+        on_server_data(skb, connection, &segment, owner, tcp->copied_seq);
+    } else if (segment.length) {
+        on_retransmission(connection, bpf_ktime_get_ns());
+    }
+    if (segment.flags & (TCP_FIN | TCP_RST))
+        on_server_close(connection, segment.flags & TCP_RST, bpf_ktime_get_ns());
 }

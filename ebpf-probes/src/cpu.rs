@@ -1,12 +1,15 @@
 //! The CPU probe, `bpf/cpu.c`.
 
-use crate::layout::{CPU_MARKS, CPU_THROTTLED, CPU_TIME, CPU_WAIT};
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::layout::{CPU_MARKS, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
 use crate::loader::{Attached, Hook};
+use crate::shared::SharedArray;
 use crate::table::Table;
 use crate::{Error, Loader, Object, Owner};
 
 /// CPU use between two readings.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct CpuCounts {
     /// Time on a CPU.
     pub time_ns: u64,
@@ -14,14 +17,14 @@ pub struct CpuCounts {
     pub wait_ns: u64,
     /// The part of that in which a quota had run out.
     pub throttled_ns: u64,
-    /// A bit for each of the first 64 CPUs that is online, and that it was allowed to run on.
-    pub cpus: u64,
+    /// A bit for each CPU that is online, and that it was allowed to run on.
+    pub cpus: Vec<u64>,
 }
 
 /// Measures CPU time and run-queue wait.
 pub struct CpuProbe {
     table: Table,
-    online: u64,
+    unwatched: SharedArray<Row>,
     _attached: Attached,
 }
 
@@ -30,29 +33,54 @@ impl CpuProbe {
     pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::CPU)?;
         let table = Table::open(&mut object)?.with_marks(CPU_MARKS);
+        let unwatched = SharedArray::open(&object, "unwatched")?;
         let _attached = object.attach(&[
             ("cpu_ran", Hook::Tracepoint("sched_stat_runtime")),
             ("cpu_waited", Hook::Tracepoint("sched_switch")),
         ])?;
-        let online = aya::util::online_cpus()
-            .into_iter()
-            .flatten()
-            .filter_map(|cpu| 1u64.checked_shl(cpu))
-            .sum();
-        Ok(Self { table, online, _attached })
+        Ok(Self { table, unwatched, _attached })
     }
 
-    /// Passes on what each owner has used since the last call.
+    /// Passes on what each owner has used since the last call. One with many CPUs may come twice.
     pub fn read(&mut self, mut used: impl FnMut(Owner, CpuCounts)) {
-        self.table.read(|owner, _, counters| {
-            let [time_ns, wait_ns, throttled_ns, cpus] =
-                [CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MARKS].map(|at| counters[at]);
-            used(owner, CpuCounts { time_ns, wait_ns, throttled_ns, cpus: cpus & self.online });
+        let online = online_mask(self.unwatched.len());
+        self.table.read(|owner, row, counters| {
+            let mut counts = CpuCounts { cpus: vec![0; online.len()], ..CpuCounts::default() };
+            for (counter, value) in (row as usize * ROW_WIDTH..).zip(counters) {
+                match counter {
+                    CPU_TIME => counts.time_ns = value,
+                    CPU_WAIT => counts.wait_ns = value,
+                    CPU_THROTTLED => counts.throttled_ns = value,
+                    _ if counter - CPU_MARKS < online.len() => {
+                        counts.cpus[counter - CPU_MARKS] = value & online[counter - CPU_MARKS];
+                    }
+                    _ => {}
+                }
+            }
+            used(owner, counts);
         });
+    }
+
+    /// For each CPU, the nanoseconds that tasks outside the scope have had since the last call.
+    pub fn take_unwatched(&mut self) -> Vec<u64> {
+        let take = |cpu| self.unwatched.words(cpu)[CPU_TIME].swap(0, Relaxed);
+        let mut times: Vec<_> = (0..self.unwatched.len()).map(take).collect();
+        times.truncate(times.iter().rposition(|time| *time > 0).map_or(0, |last| last + 1));
+        times
     }
 
     /// Frees the room of owners that are `gone`. They appear in at most one more reading.
     pub fn recycle(&mut self, gone: impl Fn(Owner) -> bool) -> Result<(), Error> {
         self.table.recycle(gone)
     }
+}
+
+/// CPUs come and go. If there is no telling which are there, all `possible` ones count.
+fn online_mask(possible: usize) -> Vec<u64> {
+    let online = aya::util::online_cpus().unwrap_or_else(|_| (0..possible as u32).collect());
+    let mut mask = vec![0; possible.div_ceil(64)];
+    for cpu in online.into_iter().map(|cpu| cpu as usize).filter(|cpu| *cpu < possible) {
+        mask[cpu / 64] |= 1 << (cpu % 64);
+    }
+    mask
 }

@@ -29,6 +29,7 @@ macro_rules! mirror {
 mirror! {
     const OWNER_NONE: u64 = 0;
     const OWNER_KERNEL: u64 = 1 << 62;
+    const OWNER_UNWATCHED: u64 = OWNER_KERNEL + 1;
     const OWNER_V1: u64 = 1 << 63;
 
     const SLOTS: usize = 8192;
@@ -53,12 +54,22 @@ mirror! {
     const NET_BYTES: usize = 0;
     const NET_PACKETS: usize = 2;
     const NET_DROPS: usize = 4;
+    const NET_LOOPBACK_PACKETS: usize = 5;
     const NET_LOOPBACK_BYTES: usize = 6;
     const NET_UNQUEUED_PACKETS: usize = 7;
     const TRIPS: usize = 0;
     const TRIP_TIME: usize = 1;
     const TRIP_QUEUEING: usize = 2;
     const STEPS_PER_OCTAVE: u64 = 16;
+    const OPEN_REQUESTS: usize = 16384;
+    const OUTCOMES_ROW: u64 = 255;
+    const UNTIMED_HTTP2: usize = 0;
+    const UNTIMED_PIPELINED: usize = 1;
+    const UNTIMED_STREAMED: usize = 2;
+    const UNTIMED_NOT_REQUESTS: usize = 3;
+    const UNANSWERED: usize = 4;
+    const REPLY_PAUSE_NS: u64 = 250_000_000;
+    const LONGEST_REQUEST_NS: u64 = 60_000_000_000;
 
     const BUCKETS: usize = 4096;
     const NO_BUCKET: u32 = 0;
@@ -74,6 +85,13 @@ mirror! {
     struct Key as "key" {
         owner: u64,
         detail: u64,
+    }
+
+    struct OpenRequest as "open_request" {
+        began_at: u64,
+        owner: u64,
+        replied_at: u64,
+        quiet_since: u64,
     }
 
     struct Row as "row" {

@@ -26,6 +26,6 @@ pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;
 pub use loader::{Loader, Object};
-pub use network::{NetworkCounts, NetworkProbe, RoundTrips};
-pub use response::Responses;
+pub use network::{NetworkCounts, NetworkProbe, RoundTrips, Traffic};
+pub use response::{Outcome, Responses};
 pub use table::Owner;

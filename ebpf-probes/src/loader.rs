@@ -79,7 +79,9 @@ impl Loader {
 
 /// Fits each object to this kernel, and makes its maps.
 fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>> {
-    let shards = aya::util::nr_cpus().unwrap_or(1).next_power_of_two().min(MAX_SHARDS);
+    let cpus = aya::util::nr_cpus().unwrap_or(1);
+    let mask_words = cpus.div_ceil(64) as u32;
+    let shards = cpus.next_power_of_two().min(MAX_SHARDS);
     let shard_mask = shards as u32 - 1;
     let page_size = rustix::param::page_size() as u64;
     let loaded_at = kernel_now().as_nanos() as u64;
@@ -91,6 +93,8 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
         .override_global("shard_mask", &shard_mask, false)
         .override_global("page_size", &page_size, false)
         .override_global("loaded_at", &loaded_at, false)
+        .override_global("mask_words", &mask_words, false)
+        .map_max_entries("unwatched", cpus as u32)
         .map_max_entries("rows", (shards * SLOTS) as u32)
         .map_max_entries("reply_rows", (shards * SLOTS) as u32);
     Object::ALL.map(|object| (object.name, loader.load(object.bytes))).into()

@@ -19,7 +19,20 @@ pub struct NetworkCounts {
     pub bytes: u64,
     /// Packets as the stack sees them: one that the device will segment counts once.
     pub packets: u64,
-    /// Packets that a limit dropped. They are not among the others.
+}
+
+/// An owner's traffic between two readings.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    /// What it sent.
+    pub sent: NetworkCounts,
+    /// What it received.
+    pub received: NetworkCounts,
+    /// The part of `sent` that went over loopback.
+    pub looped: NetworkCounts,
+    /// Other packets that it sent with no sign of a queue.
+    pub unqueued_packets: u64,
+    /// Packets that a limit dropped, in both directions. They are not among the others.
     pub drops: u64,
 }
 
@@ -58,16 +71,21 @@ impl NetworkProbe {
         Ok(Self { table, socket_tags, buckets, trips, responses, _attached })
     }
 
-    /// Passes on what each owner has sent and received since the last call, the bytes that it
-    /// has sent over loopback, and the packets that it has sent with no sign of a queue.
-    pub fn read(&mut self, mut used: impl FnMut(Owner, [NetworkCounts; 2], [u64; 2])) {
+    /// Passes on each owner's traffic since the last call.
+    pub fn read(&mut self, mut used: impl FnMut(Owner, Traffic)) {
         self.table.read(|owner, _, counters| {
-            let counts = [OUT, IN].map(|direction| NetworkCounts {
-                bytes: counters[NET_BYTES + direction],
-                packets: counters[NET_PACKETS + direction],
-                drops: counters[NET_DROPS + direction],
-            });
-            used(owner, counts, [counters[NET_LOOPBACK_BYTES], counters[NET_UNQUEUED_PACKETS]]);
+            let counts = |bytes: usize, packets: usize| NetworkCounts {
+                bytes: counters[bytes],
+                packets: counters[packets],
+            };
+            let traffic = Traffic {
+                sent: counts(NET_BYTES + OUT, NET_PACKETS + OUT),
+                received: counts(NET_BYTES + IN, NET_PACKETS + IN),
+                looped: counts(NET_LOOPBACK_BYTES, NET_LOOPBACK_PACKETS),
+                unqueued_packets: counters[NET_UNQUEUED_PACKETS],
+                drops: counters[NET_DROPS],
+            };
+            used(owner, traffic);
         });
     }
 

@@ -1,7 +1,7 @@
 //! Reads the counters of `bpf/table.h`, and recycles their slots.
 //!
-//! No count is ever zeroed: a reading is the difference from the one before. So an event that lands
-//! while its slot is being given back is late, but not lost.
+//! A reading swaps each count for zero, and the probes add atomically. So an event that lands while
+//! its slot is being given back is late, but not lost.
 
 use std::mem::{self, offset_of};
 use std::sync::atomic::AtomicU64;
@@ -24,6 +24,8 @@ pub enum Owner {
     BlkioCgroup(u64),
     /// Kernel threads, working for nobody in particular.
     Kernel,
+    /// All that is outside the scope.
+    Unwatched,
     /// Everyone who came while the table was full.
     Overflow,
 }
@@ -33,11 +35,16 @@ impl Owner {
         match word {
             OWNER_NONE => Self::Overflow,
             OWNER_KERNEL => Self::Kernel,
+            OWNER_UNWATCHED => Self::Unwatched,
             _ if word & OWNER_V1 != 0 => Self::BlkioCgroup(word & !OWNER_V1),
             _ => Self::Cgroup(word),
         }
     }
 }
+
+/// With more slots than this in use, idle owners give theirs back too. They get one again with their
+/// next event.
+const CROWDED: usize = SLOTS / 2;
 
 pub(crate) type Counters = [u64; ROW_WIDTH];
 
@@ -46,10 +53,13 @@ pub(crate) struct Table {
     key_of_slot: SharedArray<Key>,
     rows: SharedArray<Row>,
     free_slots: Queue<MapData, u32>,
-    last_read: Vec<Counters>,
     /// Slots that no key leads to any more, and that wait for one more reading.
     draining: Vec<usize>,
-    /// The counter that holds bits, which each reading takes away.
+    /// The slots that had a key but no event in the last reading.
+    idle: Vec<bool>,
+    in_use: usize,
+    /// The first of the counters that hold bits, which each reading takes away. They run on through
+    /// the rows whose detail is not 0.
     marks: Option<usize>,
 }
 
@@ -72,35 +82,33 @@ impl Table {
             key_of_slot: SharedArray::open(object, key_of_slot)?,
             rows: SharedArray::open(object, rows)?,
             free_slots,
-            last_read: vec![Counters::default(); SLOTS],
             draining: Vec::new(),
+            idle: vec![false; SLOTS],
+            in_use: 0,
             marks: None,
         })
     }
 
-    /// Reads one counter as bits.
+    /// Reads the counters from this one on as bits.
     pub(crate) fn with_marks(self, counter: usize) -> Self {
         Self { marks: Some(counter), ..self }
     }
 
     /// Passes on what each slot has gained since the last call, with its key's owner and detail.
     pub(crate) fn read(&mut self, mut gained: impl FnMut(Owner, u64, Counters)) {
+        self.in_use = 0;
         for slot in 0..SLOTS {
-            if slot != OVERFLOW_SLOT && self.key(slot).owner == OWNER_NONE {
+            let key = self.key(slot);
+            self.idle[slot] = false;
+            if slot != OVERFLOW_SLOT && key.owner == OWNER_NONE {
                 continue;
             }
-            let now = self.sum_of_shards(slot);
-            if let Some(marks) = self.marks {
-                self.last_read[slot][marks] = 0;
-                if now[marks] != 0 {
-                    self.shards(slot).for_each(|row| row[marks].store(0, Relaxed));
-                }
-            }
-            let before = mem::replace(&mut self.last_read[slot], now);
-            if now != before {
+            self.in_use += 1;
+            let gain = self.take(slot, key.detail & !SLOT_RETIRED);
+            self.idle[slot] = gain == Counters::default();
+            if !self.idle[slot] {
                 // Read after the counters, by when the probe has written all of the key.
                 let key = self.key(slot);
-                let gain = std::array::from_fn(|at| now[at].wrapping_sub(before[at]));
                 gained(Owner::decode(key.owner), key.detail & !SLOT_RETIRED, gain);
             }
         }
@@ -115,7 +123,8 @@ impl Table {
         }
         for slot in 0..SLOTS {
             let key = self.key(slot);
-            if key.owner != OWNER_NONE && gone(Owner::decode(key.owner)) {
+            let makes_room = self.in_use > CROWDED && self.idle[slot];
+            if key.owner != OWNER_NONE && (makes_room || gone(Owner::decode(key.owner))) {
                 // Fails only where two slots had this key, and the first has removed it.
                 self.slot_of_key.remove(&key).ok();
                 let detail = self.key_of_slot.field(slot, offset_of!(Key, detail));
@@ -135,13 +144,14 @@ impl Table {
         (slot..self.rows.len()).step_by(SLOTS).map(|index| self.rows.words(index))
     }
 
-    fn sum_of_shards(&self, slot: usize) -> Counters {
+    /// Empties a slot's rows, and returns their sum.
+    fn take(&self, slot: usize, detail: u64) -> Counters {
+        let marks = self.marks.map_or(ROW_WIDTH, |first| if detail == 0 { first } else { 0 });
         let mut sum = Counters::default();
         for row in self.shards(slot) {
             for (at, (total, word)) in sum.iter_mut().zip(row).enumerate() {
-                let word = word.load(Acquire);
-                *total =
-                    if self.marks == Some(at) { *total | word } else { total.wrapping_add(word) };
+                let word = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
+                *total = if at >= marks { *total | word } else { total.wrapping_add(word) };
             }
         }
         sum

@@ -4,6 +4,7 @@
 //! and scaled down if they come to more, so the rows always add up to the kernel's total. Reports
 //! trail the work, so what is left of a reading is held until the next before it is the daemon's.
 
+use tenantry_model::Counter::*;
 use tenantry_model::{Usage, Workflow};
 
 use crate::daemons::Claims;
@@ -55,6 +56,7 @@ fn pay_out(claims: &mut Claims, pool: &mut Usage, pay: &mut impl FnMut(&Workflow
     for (workflow, claim) in claims {
         // The sum of absurd claims saturates, and then their portions could exceed the pool.
         let portion = claim.portion(&claimed, &available);
+        let portion = with_loopback(portion.portion(&portion, pool), pool);
         let paid = portion.portion(&portion, pool);
         if !paid.is_zero() {
             pay(workflow, &paid);
@@ -63,11 +65,24 @@ fn pay_out(claims: &mut Claims, pool: &mut Usage, pay: &mut impl FnMut(&Workflow
     }
 }
 
+/// A daemon does not know where its packets went, so a claim gets the same mix as the pool has.
+fn with_loopback(mut claim: Usage, pool: &Usage) -> Usage {
+    let parts = [
+        (NetLoopbackBytes, NetSentBytes),
+        (NetLoopbackPackets, NetSentPackets),
+        (NetUnqueuedPackets, NetSentPackets),
+    ];
+    for (part, whole) in parts {
+        let count = |usage: &Usage, counter| u128::from(usage.get(counter).unwrap_or(0));
+        let share = (count(&claim, whole) * count(pool, part)).checked_div(count(pool, whole));
+        share.into_iter().for_each(|share| claim.add(part, share as u64));
+    }
+    claim
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
-
-    use tenantry_model::Counter::CpuTime;
 
     use super::*;
 

@@ -5,6 +5,7 @@
 mod escrow;
 mod levels;
 pub mod probes;
+mod responses;
 mod series;
 mod stand_ins;
 
@@ -12,9 +13,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
-use tenantry_api::v1::{Recorded, RoundTrip, UsageReport};
-use tenantry_model::{Digest, Fact, Label, Usage, Workflow};
-use tenantry_probes::{DeviceNumber, Owner};
+use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
+use tenantry_model::{Counter, CpuSet, Digest, Label, Usage, Workflow};
+use tenantry_probes::{CgroupEvent, DeviceNumber, Outcome, Owner};
 
 use self::escrow::Escrow;
 use self::levels::Levels;
@@ -27,6 +28,10 @@ use crate::host::mounts::Mounts;
 use crate::host::{self, devices};
 use crate::naming::Namer;
 use crate::tree::{CgroupId, Tree};
+
+/// After this many cgroups have come or gone, the probes' slots are freed without waiting for the
+/// next report. A slot is free two readings after its cgroup has gone.
+const CHANGES_PER_READING: usize = 2048;
 
 /// Loaded probes, and all that has been counted since.
 pub struct Observer {
@@ -45,6 +50,10 @@ pub struct Observer {
     reported_at: Instant,
     /// The response times of servers since then.
     responses: Digest,
+    /// What work outside the scope has used since then.
+    unwatched: Unwatched,
+    /// Cgroups that were made or removed since the probes were last read.
+    changes: usize,
 }
 
 impl Observer {
@@ -74,6 +83,8 @@ impl Observer {
             began,
             reported_at: began,
             responses: Digest::default(),
+            unwatched: Unwatched::default(),
+            changes: 0,
         })
     }
 
@@ -92,8 +103,10 @@ impl Observer {
         self.series.retire(stored_ms);
         self.claimed.retire(stored_ms);
         self.tree.tidy(now);
-        let digests =
-            [self.daemons.lock().inbox.take_digest(), std::mem::take(&mut self.responses)];
+        self.sweep_requests();
+        let metered = self.daemons.lock().inbox.take_digest();
+        let probed = std::mem::take(&mut self.responses);
+        self.unwatched.cpu_time = self.probes.take_unwatched_cpu();
         let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
         UsageReport {
             epoch: self.epoch,
@@ -105,11 +118,12 @@ impl Observer {
             nothing: self.probes.nothing().to_words(),
             round_trip: self.take_round_trip(),
             recorded_ms: period.as_millis() as u64,
-            recorded: digests
+            recorded: metered
                 .iter()
-                .flat_map(Digest::iter)
+                .chain(responses::beside(&probed, &metered))
                 .map(|(of, fact, count)| Recorded::new(of, fact, count))
                 .collect(),
+            unwatched: Some(std::mem::take(&mut self.unwatched)),
         }
     }
 
@@ -128,10 +142,18 @@ impl Observer {
 
     /// Catches up with the cgroups that were made and removed.
     pub(crate) fn follow_cgroups(&mut self, now: Instant) {
-        match &mut self.probes.cgroups {
-            Ok(probe) => std::iter::from_fn(|| probe.next_event())
-                .for_each(|event| self.tree.apply(event, now)),
-            Err(_) => self.tree.rescan(now),
+        self.update_tree(now);
+        if self.changes >= CHANGES_PER_READING {
+            self.collect(now);
+        }
+    }
+
+    fn update_tree(&mut self, now: Instant) {
+        let Ok(probe) = &mut self.probes.cgroups else { return self.tree.rescan(now) };
+        for event in std::iter::from_fn(|| probe.next_event()) {
+            self.changes +=
+                if matches!(event, CgroupEvent::Lost) { CHANGES_PER_READING } else { 1 };
+            self.tree.apply(event, now);
         }
     }
 
@@ -139,43 +161,47 @@ impl Observer {
     pub(crate) fn collect(&mut self, now: Instant) {
         // In this order, every cgroup in the reading has been announced.
         let reading = self.probes.read();
-        self.follow_cgroups(now);
+        self.update_tree(now);
+        self.changes = 0;
 
         let elapsed_ms = self.elapsed_ms(now);
         let mut devices = DeviceNames::default();
         let metered = self.metered_cgroups();
         for used in self.pay_claims(reading, &mut devices, elapsed_ms) {
-            if let Some((workflow, is_protected)) = self.workflow_of(used.owner) {
-                // A throttle on a daemon's cgroup would hold back all whom it works for.
-                let is_shared = matches!(used.owner, Owner::Cgroup(id) if metered.contains(&id));
-                let total =
-                    self.series.add(workflow, devices.of(used.device), &used.usage, elapsed_ms);
-                total.cpus |= used.cpus;
-                total.is_protected = is_protected || is_shared;
-            }
+            let device = devices.of(used.device);
+            let Some((workflow, is_protected)) = self.workflow_of(used.owner) else {
+                self.add_unwatched(device, &used.usage);
+                continue;
+            };
+            // A throttle on a daemon's cgroup would hold back all whom it works for.
+            let is_shared = matches!(used.owner, Owner::Cgroup(id) if metered.contains(&id));
+            let is_live = !is_gone(used.owner, &self.tree, &self.stand_ins);
+            let total = self.series.add(workflow, device, is_live, &used.usage, elapsed_ms);
+            total.cpus.insert_all(&used.cpus);
+            total.is_protected = is_protected || is_shared;
         }
-        self.collect_responses(&metered);
-        let is_live = |id| self.tree.get(id).is_some_and(|cgroup| cgroup.is_live);
-        self.probes.recycle(|owner| match owner {
-            Owner::Cgroup(id) => !is_live(id),
-            Owner::BlkioCgroup(id) => !self.stand_ins.known(id).is_some_and(is_live),
-            Owner::Kernel | Owner::Overflow => false,
-        });
+        if let Ok(probe) = &mut self.probes.network {
+            probe.responses().read(response_booker(&self.tree, &metered, &mut self.responses));
+        }
+        self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.stand_ins));
     }
 
     fn metered_cgroups(&self) -> HashSet<CgroupId> {
         self.daemons.lock().daemons.values().map(|one| one.cgroup).collect()
     }
 
-    /// A metered daemon times its own requests, by workflow.
-    fn collect_responses(&mut self, metered: &HashSet<CgroupId>) {
+    /// Only once for each report, which is to have each pending request once.
+    fn sweep_requests(&mut self) {
+        let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
-        probe.responses().read(|cgroup, microseconds, count| {
-            if let Some(server) = self.tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
-                let workflow = server.name.workflow.clone();
-                self.responses.add(workflow, Fact::Latency(microseconds), count);
-            }
-        });
+        let mut book = response_booker(&self.tree, &metered, &mut self.responses);
+        probe.responses().sweep(|cgroup, outcome| book(cgroup, outcome, 1));
+    }
+
+    fn add_unwatched(&mut self, device: Option<Label>, usage: &Usage) {
+        if let Some((device, service)) = device.zip(usage.get(Counter::DiskService)) {
+            *self.unwatched.disk_service.entry(device.to_string()).or_default() += service;
+        }
     }
 
     /// Books what daemons have done for workflows, and returns the rest of the reading.
@@ -207,12 +233,13 @@ impl Observer {
         self.escrows.retain(|pool @ &(cgroup, device), escrow| {
             let pay = |workflow: &Workflow, usage: &Usage| {
                 self.claimed
-                    .add(workflow.clone(), devices.of(device), usage, elapsed_ms)
+                    .add(workflow.clone(), devices.of(device), false, usage, elapsed_ms)
                     .is_protected = self.tree.namer().protects(workflow);
             };
             let claims = claims.remove(pool).unwrap_or_default();
             let own = escrow.settle(fresh.remove(pool).unwrap_or_default(), claims, pay);
-            let used = Used { owner: Owner::Cgroup(cgroup), device, usage: own, cpus: 0 };
+            let used =
+                Used { owner: Owner::Cgroup(cgroup), device, usage: own, cpus: CpuSet::any() };
             reading.extend((!own.is_zero()).then_some(used));
             !escrow.is_empty()
         });
@@ -233,6 +260,7 @@ impl Observer {
                 }
             }
             Owner::Kernel => return Some((Workflow::unattributed(), true)),
+            Owner::Unwatched => return None,
             Owner::Overflow => return Some((Workflow::other(), true)),
         };
         let name = self.tree.charge(id).map(|name| (name.workflow.clone(), name.protected));
@@ -241,6 +269,28 @@ impl Observer {
 
     fn elapsed_ms(&self, now: Instant) -> u64 {
         now.duration_since(self.began).as_millis() as u64
+    }
+}
+
+fn is_gone(owner: Owner, tree: &Tree, stand_ins: &StandIns) -> bool {
+    let is_live = |id| tree.get(id).is_some_and(|cgroup| cgroup.is_live);
+    match owner {
+        Owner::Cgroup(id) => !is_live(id),
+        Owner::BlkioCgroup(id) => !stand_ins.known(id).is_some_and(is_live),
+        Owner::Kernel | Owner::Unwatched | Owner::Overflow => false,
+    }
+}
+
+/// Adds a cgroup's requests to `digest`, unless it has a metered daemon, which times its own.
+fn response_booker(
+    tree: &Tree,
+    metered: &HashSet<CgroupId>,
+    digest: &mut Digest,
+) -> impl FnMut(CgroupId, Outcome, u64) {
+    |cgroup, outcome, count| {
+        if let Some(server) = tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
+            digest.add(server.name.workflow.clone(), responses::fact_of(outcome), count);
+        }
     }
 }
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use anyhow::bail;
-use tenantry_model::{Counter::*, Resource, Usage};
+use tenantry_model::{Counter::*, CpuSet, Resource, Usage};
 use tenantry_probes::{
     Boards, CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
+    Traffic,
 };
 
 /// A probe, or why the kernel would not have it.
@@ -16,8 +17,8 @@ pub struct Used {
     pub owner: Owner,
     pub device: Option<DeviceNumber>,
     pub usage: Usage,
-    /// A bit for each CPU that it was allowed to run on.
-    pub cpus: u64,
+    /// The CPUs that it was allowed to run on.
+    pub cpus: CpuSet,
 }
 
 pub struct Probes {
@@ -89,7 +90,7 @@ impl Probes {
                     (CpuWait, used.wait_ns),
                     (CpuThrottled, used.throttled_ns),
                 ];
-                book(owner, None, &counts, used.cpus);
+                book(owner, None, &counts, CpuSet::from_words(&used.cpus));
             });
         }
         if let Ok(disk) = &mut self.disk {
@@ -103,24 +104,30 @@ impl Probes {
                     (DiskWriteLatency, written.latency_ns),
                     (DiskService, service_ns),
                 ];
-                book(owner, device, &counts, 0);
+                book(owner, device, &counts, CpuSet::any());
             });
         }
         if let Ok(network) = &mut self.network {
-            network.read(|owner, [sent, received], [looped_bytes, unqueued_packets]| {
+            network.read(|owner, Traffic { sent, received, looped, unqueued_packets, drops }| {
                 let counts = [
                     (NetSentBytes, sent.bytes),
                     (NetReceivedBytes, received.bytes),
                     (NetSentPackets, sent.packets),
                     (NetReceivedPackets, received.packets),
-                    (NetDroppedPackets, sent.drops + received.drops),
-                    (NetLoopbackBytes, looped_bytes),
-                    (NetUnqueuedPackets, unqueued_packets),
+                    (NetDroppedPackets, drops),
+                    (NetLoopbackBytes, looped.bytes),
+                    (NetLoopbackPackets, looped.packets),
+                    (NetUnqueuedPackets, looped.packets + unqueued_packets),
                 ];
-                book(owner, None, &counts, 0);
+                book(owner, None, &counts, CpuSet::any());
             });
         }
         reading
+    }
+
+    /// For each CPU, the nanoseconds that work outside the scope has had since the last call.
+    pub fn take_unwatched_cpu(&mut self) -> Vec<u64> {
+        self.cpu.as_mut().map(CpuProbe::take_unwatched).unwrap_or_default()
     }
 
     /// Frees the kernel's room for owners that are gone. Call it once after each reading.

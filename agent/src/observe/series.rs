@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use tenantry_api::v1;
-use tenantry_model::{Label, Usage, Workflow};
+use tenantry_model::{CpuSet, Label, Usage, Workflow};
 
-/// While this many are in use, newcomers count as `other`.
+/// While this many are in use, newcomers count as `other`, unless their cgroup still exists.
 const MAX_SERIES: usize = 8192;
+/// The bound for those whose cgroup does. So a burst of short-lived cgroups keeps none of them out.
+const MAX_SERIES_WITH_LIVE: usize = 3 * MAX_SERIES;
 /// A series ends once the controller has stored it as unchanged for this long.
 const END_AFTER_MS: u64 = 5000;
 
@@ -15,8 +17,8 @@ pub struct Total {
     id: u64,
     usage: Usage,
     changed_ms: u64,
-    /// A bit for each CPU that it has been allowed since the last report.
-    pub cpus: u64,
+    /// The CPUs that it has been allowed since the last report.
+    pub cpus: CpuSet,
     pub is_protected: bool,
 }
 
@@ -36,11 +38,13 @@ impl Series {
         &mut self,
         workflow: Workflow,
         device: Option<Label>,
+        is_live: bool,
         usage: &Usage,
         elapsed_ms: u64,
     ) -> &mut Total {
         let mut key = (workflow, device);
-        if self.totals.len() >= MAX_SERIES && !self.totals.contains_key(&key) {
+        let bound = if is_live { MAX_SERIES_WITH_LIVE } else { MAX_SERIES };
+        if self.totals.len() >= bound && !self.totals.contains_key(&key) {
             key = (Workflow::other(), None);
         }
         let total = self.totals.entry(key).or_insert_with(|| {
@@ -63,7 +67,7 @@ impl Series {
                 workflow: workflow.as_str().into(),
                 device: device.as_ref().map(|device| device.as_str().into()),
                 usage: total.usage.to_words(),
-                cpus: std::mem::take(&mut total.cpus),
+                cpus: std::mem::take(&mut total.cpus).words().to_vec(),
                 is_protected: total.is_protected,
             };
         self.totals.iter_mut().map(describe).collect()
@@ -83,25 +87,27 @@ mod tests {
     }
 
     #[test]
-    fn overflow_is_counted_in_other() {
+    fn overflow_is_counted_in_other_and_keeps_no_live_cgroup_out() {
         let mut series = Series::default();
         (0..10_000).for_each(|job| {
-            series.add(Workflow::sanitized(&job.to_string()), None, &one_nanosecond(), 1);
+            series.add(Workflow::sanitized(&job.to_string()), None, false, &one_nanosecond(), 1);
         });
         let totals = series.totals();
         let other = totals.iter().find(|series| series.workflow == "other").unwrap();
         assert_eq!(totals.len(), MAX_SERIES + 1);
         assert_eq!(Usage::from_words(&other.usage).get(CpuTime), Some(10_000 - MAX_SERIES as u64));
+        series.add(Workflow::sanitized("web"), None, true, &one_nanosecond(), 1);
+        assert!(series.totals().iter().any(|series| series.workflow == "web"));
     }
 
     #[test]
     fn a_series_ends_only_once_stored_and_comes_back_under_a_new_id() {
         let mut series = Series::default();
-        series.add(Workflow::sanitized("etl"), None, &one_nanosecond(), 1000);
+        series.add(Workflow::sanitized("etl"), None, true, &one_nanosecond(), 1000);
         series.retire(0);
         assert_eq!(series.totals()[0].id, 1);
         series.retire(1000 + END_AFTER_MS);
-        series.add(Workflow::sanitized("etl"), None, &one_nanosecond(), 9000);
+        series.add(Workflow::sanitized("etl"), None, true, &one_nanosecond(), 9000);
         assert_eq!(
             (series.totals()[0].id, &series.totals()[0].usage),
             (2, &one_nanosecond().to_words())

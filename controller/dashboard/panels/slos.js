@@ -6,7 +6,7 @@ import { duration } from "../format.js";
 import { badge, bar, figure, line, row, text, workflow } from "../parts.js";
 
 /** @type {Record<string, import("../parts.js").Tone>} */
-const TONES = { met: "good", missed: "bad", unattainable: "bad" };
+const TONES = { met: "good", missed: "bad", unattainable: "bad", unmeasured: "warn" };
 
 /** @param {Summary} summary */
 export function showSlos({ slos, slo_count }) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use tenantry_api::v1::UsageReport;
-use tenantry_model::{Label, Usage, Workflow};
+use tenantry_model::{CpuSet, Label, Usage, Workflow};
 
 use super::UnixMs;
 use super::names::Names;
@@ -39,8 +39,8 @@ pub struct Gain {
     pub duration_ms: u64,
     /// No use of everything that the host measures.
     pub nothing: Usage,
-    /// A bit for each CPU that a workflow may run on, where that is known.
-    pub cpus: HashMap<Workflow, u64>,
+    /// The CPUs that a workflow may run on, where that is known.
+    pub cpus: HashMap<Workflow, CpuSet>,
     /// Those that the agent would not throttle.
     pub protected: HashSet<Workflow>,
 }
@@ -74,7 +74,8 @@ impl Cursors {
                 let workflow =
                     self.workflows.parse(&series.workflow).unwrap_or_else(|_| Workflow::other());
                 let device = series.device.as_ref().and_then(|name| self.devices.parse(name).ok());
-                gain.cpus.extend((series.cpus != 0).then(|| (workflow.clone(), series.cpus)));
+                let cpus = CpuSet::from_words(&series.cpus);
+                gain.cpus.extend((!cpus.is_any()).then(|| (workflow.clone(), cpus)));
                 gain.protected.extend(series.is_protected.then(|| workflow.clone()));
                 rows.add(&RowKey { workflow, host: host.clone(), device }, &gained);
             }

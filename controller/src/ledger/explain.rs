@@ -32,7 +32,8 @@ pub fn explain(period: &Period, workflow: &Workflow) -> ExplainReply {
     let mut waits: Vec<_> =
         accounts.into_iter().map(|(cause, account)| account.row(cause, workflow)).collect();
     waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    ExplainReply { workflow: workflow.to_string(), seconds: period.seconds, waits }
+    let latency = period.latency_rows(|one| workflow.covers(one).then(|| workflow.clone())).pop();
+    ExplainReply { workflow: workflow.to_string(), seconds: period.seconds, waits, latency }
 }
 
 fn book<'a>(moment: &'a Moment, workflow: &Workflow, accounts: &mut BTreeMap<Cause<'a>, Account>) {

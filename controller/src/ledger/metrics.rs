@@ -15,6 +15,7 @@ use super::{Live, UnixMs};
 
 const MAX_SERIES: usize = 10_000;
 const IDLE_MS: u64 = 15 * 60_000;
+const IDLE_WHEN_FULL_MS: u64 = 1500;
 
 const COUNTERS: [(Counter, &str, &str); 13] = [
     (CpuTime, "cpu_seconds", "Time on a CPU."),
@@ -49,17 +50,21 @@ const GAUGES: [(Reading, &str, &str); 4] = [
     (|levels| levels.io_pressure, "io_pressure_ratio", "Part of the last 10 s stalled for I/O."),
 ];
 
-/// Totals since the controller started, each with the time of its last change.
 #[derive(Default)]
-pub struct Metrics(HashMap<RowKey, (Usage, UnixMs)>);
+pub struct Metrics {
+    /// Since the controller started, each with the time of its last change.
+    totals: HashMap<RowKey, (Usage, UnixMs)>,
+    made_room_at: UnixMs,
+}
 
 impl Metrics {
     /// The rows are of one host.
     pub fn add(&mut self, rows: &Rows, now: UnixMs) {
+        self.make_room(now);
         let mut surplus: Option<(RowKey, Usage)> = None;
         for (key, usage) in rows.iter() {
             let key = top_level(key);
-            if self.0.len() < MAX_SERIES || self.0.contains_key(&key) {
+            if self.totals.len() < MAX_SERIES || self.totals.contains_key(&key) {
                 self.count(key, usage, now);
             } else {
                 surplus.get_or_insert_with(|| (key.overflow(), Usage::default())).1 += usage;
@@ -68,14 +73,22 @@ impl Metrics {
         surplus.into_iter().for_each(|(key, usage)| self.count(key, &usage, now));
     }
 
+    /// While the table is full, series end much sooner, so that past ones do not keep new ones out.
+    fn make_room(&mut self, now: UnixMs) {
+        if self.totals.len() >= MAX_SERIES && now >= self.made_room_at + IDLE_WHEN_FULL_MS / 2 {
+            self.made_room_at = now;
+            self.totals.retain(|_, (_, changed_at)| *changed_at + IDLE_WHEN_FULL_MS > now);
+        }
+    }
+
     fn count(&mut self, key: RowKey, usage: &Usage, now: UnixMs) {
-        let (total, changed_at) = self.0.entry(key).or_default();
+        let (total, changed_at) = self.totals.entry(key).or_default();
         *total += usage;
         *changed_at = now;
     }
 
     pub fn prune(&mut self, now: UnixMs) {
-        self.0.retain(|_, (_, changed_at)| *changed_at + IDLE_MS > now);
+        self.totals.retain(|_, (_, changed_at)| *changed_at + IDLE_MS > now);
     }
 
     pub fn render(
@@ -115,7 +128,10 @@ impl Metrics {
             page.gauges("slo_target_seconds", "The latency that is not to be exceeded.", &labels)?;
         let latency =
             page.gauges("slo_latency_seconds", "The latency on the worst host.", &labels)?;
+        let help = "1, for the state that `tenantry policy show` gives the target.";
+        let state = page.gauges("slo_state", help, &["workflow", "statistic", "state"])?;
         for slo in slos {
+            state.with_label_values(&[&slo.workflow, &slo.statistic, &slo.state]).set(1.0);
             let values = [&slo.workflow, &slo.statistic];
             target.with_label_values(&values).set(slo.target_seconds);
             slo.latency_seconds.inspect(|seconds| latency.with_label_values(&values).set(*seconds));
@@ -142,7 +158,7 @@ impl Metrics {
             let options = Opts::new(format!("workflow_{name}_total"), help);
             let family = CounterVec::new(options, &["workflow", "host", "device"][..labels])?;
             page.0.register(Box::new(family.clone()))?;
-            for (key, (usage, _)) in &self.0 {
+            for (key, (usage, _)) in &self.totals {
                 let Some(count) = usage.get(counter) else { continue };
                 if on_disk && key.device.is_none() && count == 0 {
                     continue;
@@ -175,6 +191,17 @@ impl Page {
 mod tests {
     use super::*;
     use crate::ledger::rows::examples::*;
+
+    #[test]
+    fn workflows_that_have_come_and_gone_make_room_for_a_new_one() {
+        let (mut metrics, mut gone, mut new) =
+            (Metrics::default(), Rows::default(), Rows::default());
+        (0..MAX_SERIES).for_each(|job| gone.add(&key(&job.to_string(), "a1"), &cpu(1)));
+        new.add(&key("web", "a1"), &cpu(1));
+        metrics.add(&gone, 0);
+        metrics.add(&new, IDLE_WHEN_FULL_MS);
+        assert!(metrics.render(&Live::default(), &[], &[], 1).unwrap().contains("\"web\""));
+    }
 
     #[test]
     fn jobs_are_folded_into_their_tenant_and_idle_series_end() {

@@ -5,10 +5,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use tenantry_api::v1::{Recorded, RoundTrip, UsageReport};
+use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::Counter::*;
-use tenantry_model::{AnyPoint, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow};
-use tenantry_policy::{ANY_LANE, Flows, Resource, Sample, Seconds, User};
+use tenantry_model::{
+    AnyPoint, CpuSet, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow,
+};
+use tenantry_policy::{Flows, Resource, Sample, Seconds, User};
 
 use super::cursor::Gain;
 
@@ -64,11 +66,11 @@ impl Moment {
         let mut builder = Builder::default();
         for (key, usage) in gain.rows.iter() {
             let second = usage.scaled(1e3 / gain.duration_ms as f64);
-            let lanes = gain.cpus.get(&key.workflow).copied().unwrap_or(ANY_LANE);
             match &key.device {
                 Some(device) => builder.add_disk(&key.workflow, device, &second),
                 None => {
-                    builder.add_cpu(&key.workflow, &second, lanes);
+                    let cpus = gain.cpus.get(&key.workflow).cloned().unwrap_or_default();
+                    builder.add_cpu(&key.workflow, &second, cpus);
                     builder.add_network(
                         &key.workflow,
                         &second,
@@ -93,7 +95,8 @@ impl Moment {
                 |user: User| User { is_protected: gain.protected.contains(&user.workflow), ..user };
             let mut users: Vec<_> = users.into_values().map(mark).collect();
             users.sort_unstable_by(|a, b| a.workflow.cmp(&b.workflow));
-            resource(name, users)
+            let unwatched = report.unwatched.as_ref().map(|all| unwatched_at(&name, all, length));
+            resource(name, users, unwatched.unwrap_or_default())
         };
         let resources = users.into_iter().map(resource).collect();
         let sample = Sample {
@@ -112,19 +115,32 @@ impl Moment {
         let users = self.sample.resources.iter().flat_map(|resource| &resource.users);
         let buckets: usize = self.sample.latencies.values().map(Latencies::buckets).sum();
         let lists = self.stalls.len() + self.binding.len() + self.passed.len();
-        1 + users.map(|user| 1 + user.behind.len()).sum::<usize>() + buckets + lists
+        let loads: usize = self.sample.resources.iter().map(|one| one.unwatched.len()).sum();
+        let users: usize = users.map(|user| 1 + user.behind.len()).sum();
+        1 + users + buckets + lists + loads / (size_of::<User>() / size_of::<f64>())
     }
 }
 
-fn resource(name: Label, users: Vec<User>) -> Resource {
-    let known = users.iter().map(|user| user.lanes).filter(|lanes| *lanes != ANY_LANE);
+/// The load on a resource from outside the agent's scope.
+fn unwatched_at(resource: &Label, unwatched: &Unwatched, length: Seconds) -> Vec<f64> {
+    let load = |nanoseconds: &u64| *nanoseconds as f64 / 1e9 / length;
+    match resource.as_str().strip_prefix(DISK_PREFIX) {
+        Some(device) => unwatched.disk_service.get(device).map(load).into_iter().collect(),
+        None if resource.as_str() == CPU => unwatched.cpu_time.iter().map(load).collect(),
+        None => Vec::new(),
+    }
+}
+
+fn resource(name: Label, users: Vec<User>, unwatched: Vec<f64>) -> Resource {
+    let mut cpus = CpuSet::any();
+    users.iter().for_each(|user| cpus.insert_all(&user.cpus));
     let (threshold, least_capacity, can_defer) = match name.as_str() {
-        CPU => (CPU_THRESHOLD, known.fold(0, |all, own| all | own).count_ones().into(), true),
+        CPU => (CPU_THRESHOLD, cpus.count().into(), true),
         disk if disk.starts_with(DISK_PREFIX) => (THRESHOLD, 1.0, false),
         _ => (THRESHOLD, 0.0, false),
     };
     let least_when_full = if name.as_str() == CPU { FULL_CPU } else { 0.0 };
-    Resource { name, threshold, least_capacity, least_when_full, can_defer, users }
+    Resource { name, threshold, least_capacity, least_when_full, can_defer, users, unwatched }
 }
 
 type Users = HashMap<Workflow, User>;
@@ -143,6 +159,10 @@ impl Builder {
         users.entry(workflow).or_insert_with_key(|name| User::new(name.clone()))
     }
 
+    fn latencies(&mut self, workflow: Workflow) -> &mut Latencies {
+        self.latencies.entry(workflow).or_default()
+    }
+
     fn add(&mut self, resource: &str, user: User) {
         if user.load + user.wait <= 0.0 {
             return;
@@ -154,12 +174,12 @@ impl Builder {
         }
     }
 
-    fn add_cpu(&mut self, workflow: &Workflow, second: &Usage, lanes: u64) {
+    fn add_cpu(&mut self, workflow: &Workflow, second: &Usage, cpus: CpuSet) {
         let [load, wait, throttled] =
             [CpuTime, CpuWait, CpuThrottled].map(|time| second.seconds(time).unwrap_or(0.0));
         self.stalls.extend((throttled > 0.0).then(|| (workflow.clone(), Stall::Quota, throttled)));
         let (wait, flows) = ((wait - throttled).max(0.0), flows(&[Point::Cpu], second));
-        self.add(CPU, User { hold: load, wait, load, lanes, flows, ..User::new(workflow.clone()) });
+        self.add(CPU, User { hold: load, wait, load, cpus, flows, ..User::new(workflow.clone()) });
     }
 
     fn add_disk(&mut self, workflow: &Workflow, device: &Label, second: &Usage) {
@@ -180,7 +200,7 @@ impl Builder {
     fn add_network(&mut self, workflow: &Workflow, second: &Usage, trip: RoundTrip) {
         let count = |counter| second.get(counter).unwrap_or(0);
         let all_but = |sent, part| count(sent).saturating_sub(count(part)) as f64;
-        let packets = count(NetSentPackets) as f64;
+        let packets = all_but(NetSentPackets, NetLoopbackPackets);
         let queueing =
             if trip.queueing_seconds.is_normal() { trip.queueing_seconds.abs() } else { 0.0 };
         let travel = (trip.seconds - queueing).max(LEAST_ROUND_TRIP);
@@ -209,9 +229,10 @@ impl Builder {
                 Fact::Behind(at, holder) => self.user(at, workflow).behind.push((holder, time)),
                 Fact::Passed(point) => *self.passed.entry((workflow, point)).or_default() += rate,
                 Fact::Via(at, point) => routes.push((at, (workflow, point))),
-                Fact::Latency(micros) => {
-                    self.latencies.entry(workflow).or_default().add(micros, count)
-                }
+                Fact::Latency(micros) => self.latencies(workflow).add(micros, count),
+                Fact::Unanswered => self.latencies(workflow).add_unanswered(count),
+                Fact::Pending(micros) => self.latencies(workflow).add_pending(micros, count),
+                Fact::Untimed(why) => self.latencies(workflow).add_untimed(why, count),
             }
         }
         for (at, passage) in routes {

@@ -8,7 +8,7 @@ use tenantry_api::v1::{
     Culprit, LatencyReply, LatencyRow, ResourceRow, ResourceUser, ResourcesReply,
 };
 use tenantry_model::{Label, Latencies, Statistic, Workflow};
-use tenantry_policy::{Resource, Seconds, User};
+use tenantry_policy::{Resource, Sample, Seconds, User};
 
 use super::UnixMs;
 use super::moment::Moment;
@@ -105,30 +105,38 @@ impl Period {
     }
 
     pub fn latency(&self, view: &View) -> LatencyReply {
+        let workflows = self.latency_rows(|workflow| view.row_of(workflow));
+        LatencyReply { seconds: self.seconds, workflows }
+    }
+
+    /// With each workflow's requests in the row that `row_of` names, if it names one.
+    pub fn latency_rows(&self, row_of: impl Fn(&Workflow) -> Option<Workflow>) -> Vec<LatencyRow> {
         let (mut measured, mut pushed) = (BTreeMap::new(), BTreeMap::new());
         let add = |all: &mut BTreeMap<Workflow, Latencies>, workflow, latencies| {
-            view.row_of(workflow)
-                .into_iter()
-                .for_each(|row| *all.entry(row).or_default() += latencies);
+            row_of(workflow).into_iter().for_each(|row| *all.entry(row).or_default() += latencies);
         };
+        let mut last_of_host = BTreeMap::new();
         for news in &self.news {
             match news {
                 News::Push(workflow, latencies) => add(&mut pushed, workflow, &**latencies),
                 News::Report(moment) => {
-                    moment
-                        .sample
-                        .latencies
-                        .iter()
-                        .for_each(|(of, own)| add(&mut measured, of, own));
+                    let Sample { host, latencies, .. } = &moment.sample;
+                    latencies.iter().for_each(|(of, own)| add(&mut measured, of, own));
+                    last_of_host.insert(host, latencies);
                 }
             }
         }
+        // A pending request is in every report until it ends.
+        let mut latest = BTreeMap::new();
+        last_of_host.into_values().flatten().for_each(|(of, own)| add(&mut latest, of, own));
         // They are the same requests, and the application has the better view of them.
         let row = |(workflow, latencies)| {
-            (workflow, latency_row(workflow, latencies, pushed.contains_key(workflow)))
+            let pending = latest.get(workflow).map_or(0, Latencies::pending);
+            let row = latency_row(workflow, latencies, pushed.contains_key(workflow));
+            (workflow, LatencyRow { pending, ..row })
         };
         let rows: BTreeMap<_, _> = measured.iter().chain(&pushed).map(row).collect();
-        LatencyReply { seconds: self.seconds, workflows: rows.into_values().collect() }
+        rows.into_values().collect()
     }
 }
 
@@ -150,7 +158,13 @@ fn mean<'a>(host: &'a Label, seen: &[(&Resource, Seconds)], view: &View) -> Mean
     let parts = seen
         .iter()
         .flat_map(|(one, length)| one.users.iter().map(move |user| user.scaled(length / seconds)));
-    let mean = Resource { users: parts.collect(), ..seen[0].0.clone() };
+    let mut unwatched = Vec::new();
+    for (one, length) in seen {
+        unwatched.resize(unwatched.len().max(one.unwatched.len()), 0.0);
+        let loads = unwatched.iter_mut().zip(&one.unwatched);
+        loads.for_each(|(mean, load)| *mean += load * length / seconds);
+    }
+    let mean = Resource { users: parts.collect(), unwatched, ..seen[0].0.clone() };
     let resource =
         mean.grouped(|workflow| view.row_of(workflow).unwrap_or_else(|| workflow.truncated(1)));
     Mean { host, resource, seconds }
@@ -167,6 +181,13 @@ fn resource_row(Mean { host, resource: mean, seconds }: Mean, view: &View) -> Re
     };
     let shown = mean.users.iter().filter(|user| view.row_of(&user.workflow).is_some());
     let mut workflows: Vec<_> = shown.map(row).collect();
+    let (unwatched, load_seconds) =
+        (Workflow::unwatched(), mean.unwatched.iter().sum::<f64>() * seconds);
+    if load_seconds > 0.0 && view.row_of(&unwatched).is_some() {
+        let name = unwatched.to_string();
+        let hold_seconds = load_seconds;
+        workflows.push(ResourceUser { name, hold_seconds, load_seconds, ..Default::default() });
+    }
     workflows.sort_by(|a, b| b.load_seconds.total_cmp(&a.load_seconds));
     ResourceRow {
         name: mean.name.to_string(),
@@ -178,16 +199,23 @@ fn resource_row(Mean { host, resource: mean, seconds }: Mean, view: &View) -> Re
 }
 
 fn latency_row(workflow: &Workflow, latencies: &Latencies, is_pushed: bool) -> LatencyRow {
-    let percentile = |percent| latencies.seconds(Statistic::Percentile(percent));
+    let untrusted = latencies.why_untrusted().map(|why| why.to_string());
+    let reason = untrusted.or((latencies.requests() == 0).then(|| "no request has ended".into()));
+    let seconds = |statistic| reason.is_none().then(|| latencies.seconds(statistic));
+    let percentile = |percent| seconds(Statistic::Percentile(percent));
     LatencyRow {
         name: workflow.to_string(),
         requests: latencies.requests(),
-        mean_seconds: latencies.seconds(Statistic::Mean),
+        mean_seconds: seconds(Statistic::Mean),
         p50_seconds: percentile(50.0),
         p90_seconds: percentile(90.0),
         p99_seconds: percentile(99.0),
         max_seconds: percentile(100.0),
         source: if is_pushed { "pushed" } else { "measured" }.into(),
+        unanswered: latencies.unanswered(),
+        pending: 0,
+        untimed: latencies.untimed(),
+        reason,
     }
 }
 
@@ -211,8 +239,26 @@ mod tests {
         add(&mut recent, "b", 130_000, &[("web/2", Fact::Latency(500_000), 20)]);
         let view = View::new(&None, &None).unwrap();
         let web = &recent.last(MINUTE, 130_000).latency(&view).workflows[0];
-        assert_eq!((web.requests, web.p90_seconds, web.p99_seconds), (1000, 0.001, 0.5));
+        assert_eq!(
+            (web.requests, web.p90_seconds, web.p99_seconds),
+            (1000, Some(0.001), Some(0.5))
+        );
         assert_eq!(recent.last(10 * MINUTE, 160_000).latency(&view).workflows[0].requests, 20);
+    }
+
+    #[test]
+    fn untrusted_times_are_absent_until_the_application_pushes_its_own() {
+        let mut recent = Recent::default();
+        let http2 = Fact::Untimed(tenantry_model::Untimed::Http2);
+        add(&mut recent, "a", 100_000, &[("web", Fact::Latency(90), 1), ("web", http2, 50)]);
+        let row = |recent: &Recent| {
+            recent.last(MINUTE, 100_000).latency(&View::TOP_LEVEL).workflows.remove(0)
+        };
+        assert!(row(&recent).p50_seconds.is_none() && row(&recent).reason().contains("HTTP/2"));
+        let mut pushed = Latencies::default();
+        pushed.record(0.2);
+        recent.add(News::Push(Workflow::sanitized("web"), pushed.into()), 100_000);
+        assert_eq!((row(&recent).p50_seconds, row(&recent).reason), (Some(0.2), None));
     }
 
     #[test]

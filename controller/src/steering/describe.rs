@@ -2,7 +2,7 @@
 
 use tenantry_api::v1::*;
 use tenantry_model::{Label, Workflow};
-use tenantry_policy::{Governor, Kind, Resource, Sample, Standing, Target, User};
+use tenantry_policy::{Goal, Governor, Kind, Resource, Sample, Standing, Target, User};
 
 use super::Steering;
 use super::decisions::point_rates;
@@ -47,11 +47,17 @@ impl Steering {
 /// As it fares on its worst host.
 fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
     let goals = governor.goals().filter(|(_, whose, _)| *whose == workflow);
-    let worst = goals
-        .max_by(|a, b| a.2.standing.cmp(&b.2.standing).then(a.2.latency.total_cmp(&b.2.latency)));
+    let latency = |goal: &Goal| goal.latency.unwrap_or(0.0);
+    let worst = goals.max_by(|(.., a), (.., b)| {
+        a.standing.cmp(&b.standing).then(latency(a).total_cmp(&latency(b)))
+    });
     let (state, reason) = match worst.map(|(.., goal)| &goal.standing) {
         None => ("idle", None),
         Some(Standing::Met) => ("met", None),
+        Some(Standing::Unmeasured(why)) => ("unmeasured", Some(why.to_string())),
+        Some(Standing::Unanswered(count)) => {
+            ("missed", Some(format!("{count} of the last second's requests had no reply")))
+        }
         Some(Standing::Missed) => ("missed", None),
         Some(Standing::Unattainable(why)) => ("unattainable", Some(why.clone())),
     };
@@ -59,7 +65,7 @@ fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
         workflow: workflow.to_string(),
         statistic: target.statistic.to_string(),
         target_seconds: target.seconds,
-        latency_seconds: worst.map(|(.., goal)| goal.latency),
+        latency_seconds: worst.and_then(|(.., goal)| goal.latency),
         host: worst.map(|(host, ..)| host.to_string()),
         state: state.into(),
         reason,

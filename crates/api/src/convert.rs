@@ -1,8 +1,8 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Fact, Levels, Usage, Workflow};
+use tenantry_model::{Counter::*, Fact, Levels, Untimed, Usage, Workflow};
 
-use crate::v1::recorded::{self, Behind, Via};
+use crate::v1::recorded::{self, Behind, Unanswered, Via};
 use crate::v1::{ActivityRow, Level, Recorded, UsageRow};
 
 impl UsageRow {
@@ -90,6 +90,9 @@ impl Recorded {
             }),
             Fact::Passed(point) => recorded::Fact::Passed(point.to_string()),
             Fact::Latency(microseconds) => recorded::Fact::Latency(*microseconds),
+            Fact::Unanswered => recorded::Fact::Unanswered(Unanswered {}),
+            Fact::Pending(microseconds) => recorded::Fact::Pending(*microseconds),
+            Fact::Untimed(why) => recorded::Fact::Untimed(*why as u32),
         };
         Self { workflow: workflow.to_string(), count, fact: Some(fact) }
     }
@@ -109,6 +112,9 @@ impl Recorded {
             }
             recorded::Fact::Passed(point) => Fact::Passed(point.parse().ok()?),
             recorded::Fact::Latency(microseconds) => Fact::Latency(*microseconds),
+            recorded::Fact::Unanswered(_) => Fact::Unanswered,
+            recorded::Fact::Pending(microseconds) => Fact::Pending(*microseconds),
+            recorded::Fact::Untimed(why) => Fact::Untimed(*Untimed::ALL.get(*why as usize)?),
         };
         Some((self.workflow.parse().ok()?, fact, self.count))
     }

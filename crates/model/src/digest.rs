@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Label, Workflow};
+use crate::{Label, Untimed, Workflow};
 
 /// Past this many entries, new ones count for `other`. Past twice as many, they are lost.
 const MAX_ENTRIES: usize = 65_536;
@@ -26,6 +26,12 @@ pub enum Fact {
     Via(Label, Label),
     /// Requests that took this many microseconds, as a histogram rounds them.
     Latency(u64),
+    /// Those of them that ended with no reply.
+    Unanswered,
+    /// Requests that have waited this many microseconds, and have no reply yet.
+    Pending(u64),
+    /// Messages to a server that could not be timed.
+    Untimed(Untimed),
 }
 
 /// Counts by workflow and fact, in bounded number.

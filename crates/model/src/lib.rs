@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A value of any of these types has been checked, so it
 //! is safe to print and to use as a label. A workflow's name can be joined to a path, too.
 
+mod cpu_set;
 mod digest;
 mod label;
 mod latencies;
@@ -12,9 +13,10 @@ mod rate;
 mod usage;
 mod workflow;
 
+pub use cpu_set::CpuSet;
 pub use digest::{Digest, Fact};
 pub use label::{Label, LabelError};
-pub use latencies::{Latencies, Statistic, show_time};
+pub use latencies::{Latencies, Statistic, Untimed, show_time};
 pub use limit::{Limit, LimitId, Scope, Source};
 pub use point::{AnyPoint, Point, UnknownPoint};
 pub use rate::{Rate, RateError, Unit};

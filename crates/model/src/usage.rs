@@ -57,9 +57,11 @@ pub enum Counter {
     NetLoopbackBytes,
     /// The part of `NetSentPackets` that stayed on the host, or whose connection showed no queue.
     NetUnqueuedPackets,
+    /// The part of `NetSentPackets` that stayed on the host.
+    NetLoopbackPackets,
 }
 
-const COUNTERS: usize = Counter::NetUnqueuedPackets as usize + 1;
+const COUNTERS: usize = Counter::NetLoopbackPackets as usize + 1;
 
 fn resource_at(index: usize) -> Resource {
     match index {

@@ -58,7 +58,12 @@ impl Workflow {
         Self("unattributed".into())
     }
 
-    /// Parses a name that somebody wants to give or to limit, which rules out the two rows above.
+    /// The row for all work on a host that is outside its agent's scope.
+    pub fn unwatched() -> Self {
+        Self("unwatched".into())
+    }
+
+    /// Parses a name that somebody wants to give or to limit, which rules out the rows above.
     pub fn chosen(name: &str) -> Result<Self, WorkflowError> {
         let workflow: Self = name.parse()?;
         if workflow.is_reserved() { Err(WorkflowError::Reserved(workflow)) } else { Ok(workflow) }
@@ -78,7 +83,7 @@ impl Workflow {
     }
 
     fn is_reserved(&self) -> bool {
-        matches!(self.parts().next(), Some("other" | "unattributed"))
+        matches!(self.parts().next(), Some("other" | "unattributed" | "unwatched"))
     }
 
     /// The whole name.

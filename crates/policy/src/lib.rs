@@ -20,5 +20,5 @@ pub use demand::Demand;
 pub use governor::{Action, Decision, Governor, Held, LEASE};
 pub use policies::{Goal, Policy, Standing, Throttle, Throttles, Verdict};
 pub use rules::{Kind, Rules, Target, Terms};
-pub use sample::{ANY_LANE, Flows, Resource, Sample, Seconds, Spread, User};
+pub use sample::{Flows, Resource, Sample, Seconds, Spread, User};
 pub use split::{split, split_with_standby};

@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
-use tenantry_model::{AnyPoint, Label, Latencies, Workflow};
+use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Workflow};
 
 /// A time on the caller's clock, or a length of it.
 pub type Seconds = f64;
 
 /// Control points, each with a rate. Most users have one, and a fleet has very many users.
 pub type Flows = SmallVec<[(AnyPoint, f64); 1]>;
-
-/// For a user that may have been anywhere on its resource.
-pub const ANY_LANE: u64 = u64::MAX;
 
 /// Below this much waiting, in seconds a second, a slowdown is noise.
 const LEAST_WAIT: f64 = 0.02;
@@ -64,6 +61,9 @@ pub struct Resource {
     pub can_defer: bool,
     /// One for each workflow.
     pub users: Vec<User>,
+    /// The load of work outside the agent's scope: for each CPU, or one for any other resource.
+    /// That work is no user, so it takes blame, but no policy can throttle it or make room for it.
+    pub unwatched: Vec<f64>,
 }
 
 /// One workflow at one resource. Figures are per second.
@@ -79,8 +79,8 @@ pub struct User {
     pub wait: f64,
     /// How much of the resource it took. Waiting is never load.
     pub load: f64,
-    /// A bit for each part of the resource that it may use. Only those who share a part meet.
-    pub lanes: u64,
+    /// Where it may run, if the resource is the CPUs. Only those who share one meet.
+    pub cpus: CpuSet,
     /// Its time in line by who was being served, if the resource knows.
     pub behind: Vec<(Workflow, f64)>,
     /// The control points that lead to this load, with its rate at each.
@@ -166,39 +166,34 @@ impl Resource {
 
     /// The wait of `waiter`, divided among those who were in its way. It may be among them itself.
     ///
-    /// Where the resource does not know, it goes by load on the lanes that they share.
+    /// Where the resource does not know, it goes by load on the CPUs that they share.
     pub fn blame(&self, waiter: &User) -> Vec<(Workflow, f64)> {
-        let divide = |weights: &[(Workflow, f64)]| -> Vec<f64> {
-            let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-            weights
-                .iter()
-                .map(|(_, weight)| waiter.wait * weight / total.max(f64::MIN_POSITIVE))
-                .collect()
+        let mut blame = match waiter.behind.is_empty() {
+            true => self.blame_by_load(waiter),
+            false => divide(waiter.wait, waiter.behind.clone()),
         };
-        let mut blame = waiter.behind.clone();
-        if blame.is_empty() {
-            blame.extend(
-                self.users.iter().map(|user| (user.workflow.clone(), user.load_beside(waiter))),
-            );
-        }
-        let mut waits = divide(&blame);
-        if waiter.behind.is_empty() {
-            // One that is seldom here cannot be in the way for long. The rest is the waiter's bursts.
-            let at_once = BURST * waiter.presence().max(1.0);
-            waits
-                .iter_mut()
-                .zip(&self.users)
-                .for_each(|(wait, user)| *wait = wait.min(at_once * user.presence()));
-            let rest = waiter.wait - waits.iter().sum::<f64>();
-            let own = self.users.iter().position(|user| user.workflow == waiter.workflow);
-            own.filter(|_| rest > 1e-9).into_iter().for_each(|own| waits[own] += rest);
-        }
+        blame.retain(|(_, wait)| *wait > 0.0);
         blame
-            .into_iter()
-            .zip(waits)
-            .filter(|(_, wait)| *wait > 0.0)
-            .map(|((name, _), wait)| (name, wait))
-            .collect()
+    }
+
+    fn blame_by_load(&self, waiter: &User) -> Vec<(Workflow, f64)> {
+        let unwatched = self.unwatched.iter().enumerate();
+        let unwatched: f64 =
+            unwatched.filter(|(cpu, _)| waiter.cpus.allows(*cpu)).map(|(_, load)| load).sum();
+        let loads = self.users.iter().map(|user| (user.workflow.clone(), user.load_beside(waiter)));
+        let loads = loads.chain((unwatched > 0.0).then(|| (Workflow::unwatched(), unwatched)));
+        let mut blame = divide(waiter.wait, loads.collect());
+
+        // One that is seldom here cannot be in the way for long. The rest is the waiter's bursts.
+        let at_once = BURST * waiter.presence().max(1.0);
+        let presences = self.users.iter().map(User::presence).chain([unwatched]);
+        for ((_, wait), presence) in blame.iter_mut().zip(presences) {
+            *wait = wait.min(at_once * presence);
+        }
+        let rest = waiter.wait - blame.iter().map(|(_, wait)| wait).sum::<f64>();
+        let own = blame.iter_mut().find(|(name, _)| *name == waiter.workflow);
+        own.filter(|_| rest > 1e-9).into_iter().for_each(|(_, wait)| *wait += rest);
+        blame
     }
 
     /// See [`Sample::grouped`].
@@ -206,14 +201,14 @@ impl Resource {
         let mut named: Vec<_> = self.users.iter().map(|it| (rename(&it.workflow), it)).collect();
         named.sort_by(|a, b| a.0.cmp(&b.0));
         let merge = |members: &[(Workflow, &User)]| {
-            let mut group = User { lanes: 0, ..User::new(members[0].0.clone()) };
+            let mut group = User::new(members[0].0.clone());
             let mut protected_load = 0.0;
             for (_, user) in members {
                 group.operations += user.operations;
                 group.hold += user.hold;
                 group.wait += user.wait;
                 group.load += user.load;
-                group.lanes |= user.lanes;
+                group.cpus.insert_all(&user.cpus);
                 for (holder, wait) in &user.behind {
                     add(&mut group.behind, rename(holder), *wait);
                 }
@@ -222,12 +217,22 @@ impl Resource {
                 }
                 protected_load += if user.is_protected { user.load } else { 0.0 };
             }
+            if members.iter().any(|(_, user)| user.cpus.is_any()) {
+                group.cpus = CpuSet::any();
+            }
             User { is_protected: protected_load > group.load / 2.0, ..group }
         };
         let mut users = Vec::with_capacity(named.len());
         users.extend(named.chunk_by(|a, b| a.0 == b.0).map(merge));
-        Self { name: self.name.clone(), users, ..*self }
+        Self { name: self.name.clone(), users, unwatched: self.unwatched.clone(), ..*self }
     }
+}
+
+/// Turns weights into parts of `whole`.
+fn divide(whole: f64, mut weights: Vec<(Workflow, f64)>) -> Vec<(Workflow, f64)> {
+    let total = weights.iter().map(|(_, weight)| weight).sum::<f64>().max(f64::MIN_POSITIVE);
+    weights.iter_mut().for_each(|(_, weight)| *weight = whole * *weight / total);
+    weights
 }
 
 fn add<K: PartialEq>(list: &mut (impl AsMut<[(K, f64)]> + Extend<(K, f64)>), key: K, amount: f64) {
@@ -246,7 +251,7 @@ impl User {
             hold: 0.0,
             wait: 0.0,
             load: 0.0,
-            lanes: ANY_LANE,
+            cpus: CpuSet::any(),
             behind: Vec::new(),
             flows: Flows::new(),
             is_protected: false,
@@ -260,13 +265,11 @@ impl User {
 
     /// The part of its load that can be in the way of `waiter`.
     fn load_beside(&self, waiter: &Self) -> f64 {
-        let shared = f64::from((self.lanes & waiter.lanes).count_ones());
         self.load
-            * match self.lanes {
+            * match self.workflow == waiter.workflow {
                 // One operation cannot be in its own way.
-                _ if self.workflow == waiter.workflow => (1.0 - self.presence().recip()).max(0.0),
-                ANY_LANE => 1.0,
-                lanes => shared / f64::from(lanes.count_ones()),
+                true => (1.0 - self.presence().recip()).max(0.0),
+                false => self.cpus.part_shared_with(&waiter.cpus),
             }
     }
 
@@ -308,6 +311,7 @@ pub mod examples {
             least_when_full: 0.0,
             can_defer: false,
             users: users.iter().map(user).collect(),
+            unwatched: Vec::new(),
         };
         let host = "a1".parse().unwrap();
         let (latencies, spread) = Default::default();
@@ -320,11 +324,24 @@ mod tests {
     use super::examples::sample;
 
     #[test]
-    fn a_lone_thread_blames_only_those_who_share_its_lanes() {
+    fn a_lone_thread_blames_only_those_who_share_its_cpus() {
         let users = [("web", 0.5, 0.5), ("hog", 0.5, 0.5), ("far", 1.0, 0.0)];
         let mut cpu = sample(0.0, &users).resources.remove(0);
-        cpu.users.iter_mut().zip([1, 1, 2]).for_each(|(user, lanes)| user.lanes = lanes);
+        cpu.users
+            .iter_mut()
+            .zip([70, 70, 6])
+            .for_each(|(user, at)| user.cpus = [at].into_iter().collect());
         assert_eq!(cpu.blame(&cpu.users[0]), [("hog".parse().unwrap(), 0.5)]);
+    }
+
+    #[test]
+    fn unwatched_work_takes_the_blame_for_its_load_on_the_waiters_cpus() {
+        let mut cpu = sample(0.0, &[("web", 0.2, 0.8), ("light", 0.05, 0.1)]).resources.remove(0);
+        cpu.users.iter_mut().for_each(|user| user.cpus = (1..2).collect());
+        cpu.unwatched = vec![1.0, 0.75];
+        let blame = cpu.blame(&cpu.users[0]).into_iter();
+        let blame: Vec<_> = blame.map(|(name, wait)| format!("{name} {wait:.2}")).collect();
+        assert_eq!(blame, ["light 0.05", "unwatched 0.75"]);
     }
 
     #[test]

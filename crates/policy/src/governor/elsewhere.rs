@@ -61,7 +61,7 @@ impl Elsewhere {
             (None, Some(own)) => merged = own,
             (None, None) => measured.values().for_each(|one| merged += &one.latencies),
         }
-        sample.latencies.extend((merged.requests() > 0).then(|| (workflow.clone(), merged)));
+        sample.latencies.extend((!merged.is_empty()).then(|| (workflow.clone(), merged)));
     }
 
     pub fn forget_old(&mut self, now: Seconds) {

@@ -120,13 +120,13 @@ fn a_trickle_on_a_resource_that_was_never_full_is_no_dominant_share() {
 }
 
 #[test]
-fn nobody_is_throttled_for_one_who_is_starved_on_other_lanes() {
+fn nobody_is_throttled_for_one_who_is_starved_on_other_cpus() {
     let mut pinned = sample(0.0, &[("a", 1.0, 15.0), ("b", 3.0, 0.0)]);
     pinned.resources[0]
         .users
         .iter_mut()
-        .zip([0b1, 0b1110])
-        .for_each(|(user, lanes)| user.lanes = lanes);
+        .zip([64..65, 0..3])
+        .for_each(|(user, cpus)| user.cpus = cpus.collect());
     assert!(hear(&mut governor("kind = 'bottleneck-fair'"), &pinned).is_empty());
 }
 

@@ -10,7 +10,7 @@ mod slo;
 
 use std::collections::BTreeMap;
 
-use tenantry_model::{Label, Workflow};
+use tenantry_model::{Label, Untimed, Workflow};
 
 use crate::{Kind, Rules, Sample};
 
@@ -49,8 +49,8 @@ pub struct Verdict {
 /// How an SLO fares on one host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Goal {
-    /// The figure that the target is for.
-    pub latency: f64,
+    /// The figure that the target is for, if it can be trusted.
+    pub latency: Option<f64>,
     /// The upshot.
     pub standing: Standing,
 }
@@ -60,9 +60,13 @@ pub struct Goal {
 pub enum Standing {
     /// The latency is within the target.
     Met,
-    /// It is not, and the policy is at work.
+    /// The requests cannot be timed, so the policy does nothing for them.
+    Unmeasured(Untimed),
+    /// The latency is within the target, but this many requests had no reply, which is too many.
+    Unanswered(u64),
+    /// The latency is above the target, and the policy is at work.
     Missed,
-    /// It is not, and throttling does not mend that, for this reason.
+    /// It is above, and throttling does not mend that, for this reason.
     Unattainable(String),
 }
 

@@ -13,7 +13,7 @@ use super::appetite::Appetites;
 use super::capacity::Capacity;
 use super::fill::{Claim, Portion, fill};
 use super::{Throttle, Throttles, Verdict, percent};
-use crate::{ANY_LANE, Resource, Rules, Sample, User};
+use crate::{Resource, Rules, Sample, User};
 
 /// How much more is tried out in a round in which nobody who runs free wants more: while the
 /// resource is calm, and while it is overloaded.
@@ -194,11 +194,11 @@ impl Sharing {
     }
 }
 
-/// Where workflows keep to lanes, one of those may be full all the same.
+/// Where workflows keep to some CPUs, one of those may be full all the same.
 fn has_room(resource: &Resource) -> bool {
     resource.load() < ROOMY * resource.least_capacity
         && resource.overload() < SHORT_LINE
-        && resource.users.iter().all(|user| user.lanes == ANY_LANE)
+        && resource.users.iter().all(|user| user.cpus.is_any())
 }
 
 /// Where the capacity is unknown, the load is too rough a figure to show waste against a long line.
@@ -292,10 +292,10 @@ impl Party<'_> {
         claim
     }
 
-    /// Its use of a resource, if `other` is on some of the same lanes there.
+    /// Its use of a resource, if `other` is on some of the same CPUs there.
     fn meets(&self, other: &Self, at: usize) -> Option<&User> {
         let theirs = other.uses[at].filter(|_| other.workflow != self.workflow)?;
-        self.uses[at].filter(|ours| ours.lanes & theirs.lanes != 0)
+        self.uses[at].filter(|ours| ours.cpus.part_shared_with(&theirs.cpus) > 0.0)
     }
 
     fn is_alone(&self, all: &[Self]) -> bool {

@@ -146,6 +146,7 @@ impl Host {
                 least_when_full: 0.0,
                 can_defer: false,
                 users: active().filter(|tenant| tenant.costs[at] > 0.0).map(user).collect(),
+                unwatched: Vec::new(),
             }
         };
         let resources = self.resources.iter().enumerate().map(&mut resource).collect();

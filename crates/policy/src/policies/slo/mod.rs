@@ -5,7 +5,7 @@ mod squeeze;
 
 use std::collections::BTreeMap;
 
-use tenantry_model::{Label, Statistic, Workflow, show_time};
+use tenantry_model::{Label, Latencies, Statistic, Workflow, show_time};
 
 use self::squeeze::Squeeze;
 use super::{Goal, Policy, Standing, Throttles, Verdict, percent};
@@ -33,6 +33,8 @@ const REST: Seconds = 60.0;
 /// A workflow that has answered nothing for this long has left, unless it waits this much a second.
 const GONE_AFTER: Seconds = 4.0;
 const STUCK: f64 = 0.1;
+/// A target for the mean allows this part of the requests to have no reply.
+const UNANSWERED_UNDER_MEAN: f64 = 0.01;
 
 #[derive(Default)]
 pub struct LatencySlo(BTreeMap<Workflow, Watch>);
@@ -62,6 +64,7 @@ struct Case<'a> {
     rules: &'a Rules,
     victim: &'a Workflow,
     target: Target,
+    latencies: &'a Latencies,
 }
 
 impl Policy for LatencySlo {
@@ -69,21 +72,33 @@ impl Policy for LatencySlo {
         let mut verdict = Verdict::default();
         for (victim, latencies) in &sample.latencies {
             let Some(target) = rules.terms(victim).target else { continue };
-            let watch = self.0.entry(victim.clone()).or_default();
-            let case = Case { sample, rules, victim, target };
-            watch.judge(&case, latencies.seconds(target.statistic), held, &mut verdict);
+            let mut latencies = latencies.clone();
+            latencies.time_out(target.seconds, sample.length);
+            if let Some(why) = latencies.why_untrusted() {
+                let goal = Goal { latency: None, standing: Standing::Unmeasured(why) };
+                verdict.goals.insert(victim.clone(), goal);
+            } else if latencies.requests() > 0 {
+                let case = Case { sample, rules, victim, target, latencies: &latencies };
+                self.0.entry(victim.clone()).or_default().judge(&case, held, &mut verdict);
+            }
         }
         self.0.retain(|victim, watch| {
             let uses = sample.resources.iter().filter_map(|resource| resource.user(victim));
             let is_stuck = uses.map(|user| user.wait).sum::<f64>() > STUCK;
-            let is_gone = sample.start >= watch.heard_at + if is_stuck { REST } else { GONE_AFTER };
+            let (timeout, why) = match verdict.goals.contains_key(victim) {
+                true => (GONE_AFTER, "has requests that cannot be timed"),
+                false => (if is_stuck { REST } else { GONE_AFTER }, "has no requests any more"),
+            };
+            let is_gone = sample.start >= watch.heard_at + timeout;
             if is_gone {
-                watch.release(&format!("{victim} has no requests any more"), &mut verdict);
+                watch.release(&format!("{victim} {why}"), &mut verdict);
             }
             !is_gone
         });
         for (victim, watch) in &self.0 {
-            verdict.goals.extend(watch.goal.clone().map(|goal| (victim.clone(), goal)));
+            if let Some(goal) = &watch.goal {
+                verdict.goals.entry(victim.clone()).or_insert_with(|| goal.clone());
+            }
             for (key, throttle) in watch.squeezes.values().flat_map(|one| one.throttles(rules)) {
                 let tightest = verdict.throttles.entry(key).or_insert_with(|| throttle.clone());
                 if throttle.load < tightest.load {
@@ -96,7 +111,8 @@ impl Policy for LatencySlo {
 }
 
 impl Watch {
-    fn judge(&mut self, case: &Case, latency: f64, held: &Throttles, verdict: &mut Verdict) {
+    fn judge(&mut self, case: &Case, held: &Throttles, verdict: &mut Verdict) {
+        let latency = case.latencies.seconds(case.target.statistic);
         let ratio = latency / case.target.seconds;
         self.heard_at = case.sample.start;
         // What the governor has refused, or has let lapse, says nothing about what squeezing does.
@@ -137,7 +153,8 @@ impl Watch {
         if ratio > 1.0 {
             self.missed_at = Some(case.sample.start);
         }
-        self.goal = Some(Goal { latency, standing });
+        let standing = case.unanswered().map_or(Standing::Met, Standing::Unanswered).max(standing);
+        self.goal = Some(Goal { latency: Some(latency), standing });
     }
 
     fn is_surprise(&self, now: Seconds) -> bool {
@@ -258,6 +275,16 @@ impl Watch {
 }
 
 impl<'a> Case<'a> {
+    /// How many requests had no reply, if that is more than the target lets be late.
+    fn unanswered(&self) -> Option<u64> {
+        let allowed = match self.target.statistic {
+            Statistic::Mean => UNANSWERED_UNDER_MEAN,
+            Statistic::Percentile(percent) => 1.0 - percent / 100.0,
+        };
+        let unanswered = self.latencies.unanswered();
+        (unanswered as f64 > allowed * self.latencies.requests() as f64).then_some(unanswered)
+    }
+
     /// Whether the victim waits far longer behind others on another host. The miss is then that
     /// host's business.
     fn lies_elsewhere(&self) -> bool {
@@ -269,7 +296,7 @@ impl<'a> Case<'a> {
 
     /// The resources at which the victim loses its time, each with its wait behind the culprits.
     fn causes(&self) -> Vec<(&'a Resource, Vec<(Workflow, f64)>)> {
-        let latencies = &self.sample.latencies[self.victim];
+        let latencies = self.latencies;
         let hosts = self.sample.spread.get(self.victim).map_or(1.0, |spread| spread.hosts as f64);
         let requests = latencies.requests() as f64 / hosts / self.sample.length;
         let in_requests = requests * latencies.seconds(Statistic::Mean);
