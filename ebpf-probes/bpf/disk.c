@@ -1,18 +1,19 @@
 // Disk bytes, operations, latency and service time, by owner and whole device.
 //
 // Reads, direct writes and metadata are charged when their bio is queued. A buffered write reaches
-// the device much later and from a kernel thread, so its bytes are charged when the page turns
-// dirty, and the bio that carries it only adds an operation for the file's last writer.
+// the device much later and from a kernel thread, so its blocks are charged when they turn dirty.
+// The file keeps the balance: writeback is paid from it, and its last writer is charged for any
+// more. What is deleted before writeback is reported as cancelled.
 #include "board.h"
+#include "dirty_files.h"
 #include "flights.h"
+#include "iomap.h"
 #include "owner.h"
 #include "page_cache.h"
 #include "service.h"
 #include "table.h"
 
-enum { MAX_DIRTY_FILES = 16384, MAX_BIOS_PER_REQUEST = 256 };
-
-MAP(last_writer, MAP_LRU_HASH, u64, u64, MAX_DIRTY_FILES, 0); // by address_space
+enum { MAX_BIOS_PER_REQUEST = 256 };
 
 INLINE u32 whole_device(struct block_device *device)
 {
@@ -68,7 +69,7 @@ INLINE u64 submitter_of(struct bio *bio, struct task_struct *task)
 
 #define REQ(flag) (1U << ENUM_VALUE(enum req_flag_bits, __REQ_##flag))
 
-// The cache that a write empties, or 0 if it is not the writeback of data.
+// The first folio of a write, or 0 if that is not the writeback of data.
 INLINE u64 written_back_from(struct bio *bio)
 {
     const u32 direct = REQ(SYNC) | REQ(IDLE);
@@ -76,33 +77,118 @@ INLINE u64 written_back_from(struct bio *bio)
         return 0;
     u64 page = 0;
     READ_FIELD(page, struct bio_vec, address_of(bio->bi_io_vec), bv_page);
-    return mapping_of(page);
+    return folio_of(page);
+}
+
+// Makes the current task a file's last writer. Files that only others write are not kept.
+INLINE struct dirty_file *note_writer(struct file_key key)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_task(task);
+    struct dirty_file *file = dirty_file(key);
+    if (!file && (owner != OWNER_NONE || scope == ROOT_CGROUP))
+        file = add_dirty_file(key);
+    if (file)
+        file->writer = owner;
+    return file;
+}
+
+// Charges the current task for blocks of a file that have turned dirty.
+INLINE void prepay(struct dirty_file *file, struct inode *inode, u64 bytes)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    u32 device = whole_device(inode->i_sb->s_bdev);
+    ATOMIC_ADD(file->prepaid, bytes);
+    struct row *row = row_of(is_loop_worker(task) ? OWNER_NONE : owner_of_task(task), device);
+    if (!row)
+        return;
+    ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], bytes);
+    u64 seated = seated_thread(task);
+    file->is_metered = seated;
+    if (seated)
+        add_to_tally(seated, device, DISK_BYTES + WRITE, bytes);
+}
+
+// ext4 and others with buffer heads report each block, before they mark it or its folio.
+SEC("tp_btf/block_dirty_buffer")
+int disk_block_dirtied(const u64 *args)
+{
+    struct buffer_head *buffer = (struct buffer_head *)args[0];
+    if (buffer->b_state & (1ULL << ENUM_VALUE(enum bh_state_bits, BH_Dirty)))
+        return 0;
+    struct address_space *cache = FIELD_EXISTS(struct buffer_head, b_folio)
+                                      ? buffer->b_folio->mapping
+                                      : buffer->b_page->mapping;
+    if (!is_file_on_a_device(cache->host))
+        return 0;
+    struct dirty_file *file = note_writer((struct file_key){.mapping = address_of(cache)});
+    if (file) {
+        file->has_buffers = true;
+        prepay(file, cache->host, buffer->b_size);
+    }
+    return 0;
+}
+
+SEC("tp_btf/iomap_iter")
+int disk_write_began(const u64 *args)
+{
+    struct iomap_iter *iter = (struct iomap_iter *)args[0];
+    if (!begins_buffered_write(iter) || !is_file_on_a_device(iter->inode))
+        return 0;
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct range *write = bpf_task_storage_get(&current_writes, task, NULL, STORAGE_CREATE);
+    if (!write)
+        return 0;
+    *write = range_of(iter);
+    u64 bytes = added_to_dirty_folios(write, iter->inode->i_blkbits);
+    struct dirty_file *file =
+        bytes ? note_writer((struct file_key){.mapping = write->mapping}) : NULL;
+    if (file)
+        prepay(file, iter->inode, bytes);
+    return 0;
 }
 
 SEC("tp_btf/writeback_dirty_folio")
-int disk_dirtied(const u64 *args)
+int disk_folio_dirtied(const u64 *args)
 {
     struct address_space *cache = (struct address_space *)args[1];
-    struct task_struct *task = bpf_get_current_task_btf();
     if (!cache)
         return 0;
-    u64 mapping = address_of(cache);
-    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_task(task);
-
-    u64 *writer = bpf_map_lookup_elem(&last_writer, &mapping);
-    if (writer)
-        *writer = owner;
-    else if (owner != OWNER_NONE || scope == ROOT_CGROUP)
-        bpf_map_update_elem(&last_writer, &mapping, &owner, UPDATE_ANY);
-
-    if (owner == OWNER_NONE || kind_of(mapping) != CACHE_OF_FILE)
+    u64 mapping = address_of(cache), folio = address_of((void *)args[0]);
+    if (!is_file_on_a_device(cache->host)) {
+        note_writer(key_of(mapping, kind_of(mapping), folio));
         return 0;
-    u32 device = whole_device(cache->host->i_sb->s_bdev);
-    u64 bytes = folio_bytes((struct folio *)args[0]);
-    struct row *row = row_of(owner, device);
+    }
+    struct file_key key = {.mapping = mapping};
+    struct dirty_file *file = dirty_file(key);
+    if (file && file->has_buffers)
+        return 0;
+    file = note_writer(key);
+    if (!file)
+        return 0;
+    // Where nothing says how much of the folio is dirty, one block is certain.
+    u64 bytes = part_in_current_write(bpf_get_current_task_btf(), mapping, folio);
+    prepay(file, cache->host, bytes ? bytes : 1ULL << cache->host->i_blkbits);
+    return 0;
+}
+
+// By now the folio is marked clean, whatever it was. If it was clean, and the balance was for other
+// folios, those are charged again at writeback. A daemon's claims cannot be taken back.
+SEC("tp_btf/mm_filemap_delete_from_page_cache")
+int disk_folio_dropped(const u64 *args)
+{
+    struct folio *folio = (struct folio *)args[0];
+    struct inode *inode = folio->mapping->host;
+    bool is_deleted = inode->i_nlink == 0 || folio->index * page_size >= (u64)inode->i_size;
+    if (!is_deleted || !is_file_on_a_device(inode))
+        return 0;
+    struct dirty_file *file = dirty_file((struct file_key){.mapping = address_of(folio->mapping)});
+    u64 bytes = file ? take_prepaid(file, folio_bytes(address_of(folio))) : 0;
+    if (bytes == 0 || file->is_metered)
+        return 0;
+    struct row *row = row_of(file->writer, whole_device(inode->i_sb->s_bdev));
     if (row)
-        ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], bytes);
-    add_to_tally(seated_thread(task), device, DISK_BYTES + WRITE, bytes);
+        ATOMIC_ADD(row->counters[DISK_CANCELLED], bytes);
     return 0;
 }
 
@@ -119,16 +205,18 @@ int disk_queued(const u64 *args)
         return 0;
 
     u64 owner = submitter_of(bio, task);
-    u64 mapping = operation == REQ_OP_WRITE ? written_back_from(bio) : 0;
+    u64 folio = operation == REQ_OP_WRITE ? written_back_from(bio) : 0;
+    u64 mapping = folio ? mapping_of(folio) : 0;
     if (mapping) {
         enum cache_kind kind = kind_of(mapping);
         // A journal lives in its device's cache too, but has a thread of its own.
         bool is_data = kind != CACHE_OF_DEVICE || (task->flags & PF_WQ_WORKER);
-        u64 *writer = is_data ? bpf_map_lookup_elem(&last_writer, &mapping) : NULL;
-        if (writer)
-            owner = *writer;
+        struct dirty_file *file = is_data ? dirty_file(key_of(mapping, kind, folio)) : NULL;
+        if (file)
+            owner = file->writer;
+        // A file that has lost its place in the table has most likely been paid for.
         if (kind == CACHE_OF_FILE)
-            bytes = 0;
+            bytes = file ? bytes - take_prepaid(file, bytes) : 0;
     }
 
     // Those who are watched wait behind the I/O of the others too.

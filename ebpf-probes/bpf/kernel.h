@@ -12,10 +12,12 @@ enum {
 };
 enum { S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
 enum { REQ_OP_MASK = 0xff, REQ_OP_WRITE = 1 };
+enum { IOMAP_WRITE = 1 << 0, IOMAP_DIRECT = 1 << 4, IOMAP_DAX = 1 << 8 };
 
 // Use these through ENUM_VALUE only.
 enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE };
-enum pageflags { PG_head };
+enum pageflags { PG_dirty, PG_head };
+enum bh_state_bits { BH_Dirty };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -121,11 +123,25 @@ struct super_block {
 
 struct inode {
     u16 i_mode;
+    u8 i_blkbits;
+    unsigned int i_nlink;
+    long long i_size;
     struct super_block *i_sb;
+    struct address_space *i_mapping;
+};
+
+struct xarray {
+    void *xa_head;
+};
+
+struct xa_node {
+    u8 shift;
+    void *slots[1];
 };
 
 struct address_space {
     struct inode *host;
+    struct xarray i_pages;
 };
 
 struct page {
@@ -133,8 +149,34 @@ struct page {
 };
 
 struct folio {
+    struct address_space *mapping;
+    unsigned long index;
+    void *private;
     unsigned long _flags_1;
     u8 _folio_order;
+};
+
+struct buffer_head {
+    unsigned long b_state;
+    struct page *b_page;
+    struct folio *b_folio;
+    unsigned long b_size;
+};
+
+struct iomap {
+    u64 length;
+};
+
+struct iomap_iter {
+    struct inode *inode;
+    long long pos;
+    u64 len;
+    unsigned int flags;
+    struct iomap iomap;
+};
+
+struct iomap_folio_state {
+    unsigned long state[1];
 };
 
 struct blkcg {

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-use crate::layout::{DISK_BYTES, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE};
-use crate::loader::{Attached, Hook};
-use crate::table::Table;
+use crate::cancelled::CancelledWrites;
+use crate::layout::{
+    DISK_BYTES, DISK_CANCELLED, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE,
+};
+use crate::loader::{Attached, Hook, kernel_now};
+use crate::table::{Counters, Table};
 use crate::{Error, Loader, Object, Owner};
 
 /// A block device's number. It prints as the kernel's files want it: `8:16`.
@@ -51,6 +54,8 @@ pub struct DiskCounts {
 /// Measures disk bytes, operations and latency.
 pub struct DiskProbe {
     table: Table,
+    /// By owner and device.
+    cancelled: CancelledWrites<(Owner, u64)>,
     _attached: Attached,
 }
 
@@ -63,10 +68,13 @@ impl DiskProbe {
         let _attached = object.attach(&[
             ("disk_rq_done", Hook::Tracepoint("block_rq_complete")),
             ("disk_bio_done", Hook::Tracepoint("block_bio_complete")),
-            ("disk_dirtied", Hook::Tracepoint("writeback_dirty_folio")),
             ("disk_queued", Hook::Tracepoint("block_bio_queue")),
+            ("disk_folio_dropped", Hook::Tracepoint("mm_filemap_delete_from_page_cache")),
+            ("disk_block_dirtied", Hook::Tracepoint("block_dirty_buffer")),
+            ("disk_write_began", Hook::Tracepoint("iomap_iter")),
+            ("disk_folio_dirtied", Hook::Tracepoint("writeback_dirty_folio")),
         ])?;
-        Ok(Self { table, _attached })
+        Ok(Self { table, cancelled: CancelledWrites::new(), _attached })
     }
 
     /// Passes on each owner's reads and writes since the last call, by whole device, and the
@@ -75,7 +83,14 @@ impl DiskProbe {
         &mut self,
         mut used: impl FnMut(Owner, Option<DeviceNumber>, [DiskCounts; 2], u64),
     ) {
-        self.table.read(|owner, device, counters| {
+        self.cancelled.expire(kernel_now());
+        self.table.read(|owner, device, mut counters| {
+            let cancelled = std::mem::take(&mut counters[DISK_CANCELLED]);
+            let written = &mut counters[DISK_BYTES + WRITE];
+            *written = self.cancelled.deduct((owner, device), *written, cancelled);
+            if counters == Counters::default() {
+                return;
+            }
             let counts = [READ, WRITE].map(|direction| DiskCounts {
                 bytes: counters[DISK_BYTES + direction],
                 ops: counters[DISK_OPS + direction],

@@ -5,6 +5,7 @@
 
 mod boards;
 mod buckets;
+mod cancelled;
 mod cgroups;
 mod cpu;
 mod disk;

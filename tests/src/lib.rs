@@ -31,6 +31,7 @@ mod siege;
 mod store;
 mod up;
 mod volumes;
+mod writers;
 
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
@@ -57,6 +58,7 @@ pub use crate::siege::{Fortunes, Siege};
 pub use crate::store::{Site, Store};
 pub use crate::up::Up;
 pub use crate::volumes::VolumeGroup;
+pub use crate::writers::Writer;
 
 /// What tests call all that they make. `cargo xtask clean` goes by it.
 const PREFIX: &str = "tenantry-test-";

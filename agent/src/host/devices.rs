@@ -1,14 +1,18 @@
 //! Block devices, by name, by number and by what is stored on them.
 
-use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::collections::BTreeSet;
+use std::fs::{self, DirEntry};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-use procfs::process::Process;
-use rustix::fs::{major, minor};
+use anyhow::{Context, bail, ensure};
+use procfs::process::{MountInfo, Process};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, major, minor, statx};
 use tenantry_model::Label;
 use tenantry_probes::DeviceNumber;
+
+/// As in the kernel.
+const MAX_OVERLAY_DEPTH: usize = 2;
 
 /// I/O through a stack of devices passes a throttle at each layer, so each layer is given the
 /// whole of a limit.
@@ -64,27 +68,127 @@ pub fn name_of(number: DeviceNumber) -> Option<Label> {
 
 /// The number of a whole device.
 pub fn number_of(name: &Label) -> Option<DeviceNumber> {
-    let number = fs::read_to_string(format!("/sys/block/{name}/dev")).ok()?;
+    number_in(format!("/sys/block/{name}").as_ref())
+}
+
+fn number_in(dir: &Path) -> Option<DeviceNumber> {
+    let number = fs::read_to_string(dir.join("dev")).ok()?;
     let (major, minor) = number.trim().split_once(':')?;
     Some(DeviceNumber { major: major.parse().ok()?, minor: minor.parse().ok()? })
 }
 
-/// The whole device that stores `path`, or that `path` is a node of.
+/// The whole device that stores `path`, or that `path` is a node of. In a stack such as LVM or
+/// dm-crypt that is the top one, so a limit on it leaves the disk's other volumes alone.
 pub fn device_under(path: &Path) -> anyhow::Result<Label> {
-    let path = path.canonicalize().with_context(|| format!("cannot find {path:?}"))?;
-    let directly = |path: &Path| {
-        let file = path.metadata().ok()?;
-        let number = if file.file_type().is_block_device() { file.rdev() } else { file.dev() };
-        name_of(DeviceNumber { major: major(number), minor: minor(number) })
+    let mounts = Process::myself().and_then(|myself| myself.mountinfo());
+    let mounts = mounts.context("cannot read the mounts in /proc/self/mountinfo")?.0;
+    let mut place = path.to_owned();
+    for _ in 0..=MAX_OVERLAY_DEPTH {
+        let file = statx(CWD, &place, AtFlags::empty(), StatxFlags::TYPE | StatxFlags::MNT_ID)
+            .with_context(|| format!("cannot find {place:?}"))?;
+        if FileType::from_raw_mode(file.stx_mode.into()) == FileType::BlockDevice {
+            let number = DeviceNumber { major: file.stx_rdev_major, minor: file.stx_rdev_minor };
+            return name_of(number).with_context(|| format!("there is no device {number}"));
+        }
+        let mount = mounts.iter().find(|mount| u64::try_from(mount.mnt_id) == Ok(file.stx_mnt_id));
+        match mount.map(|mount| (mount, mount.fs_type.as_str())) {
+            Some((mount, "overlay")) => {
+                place = top_layer(mount).with_context(|| {
+                    format!("cannot find the layers of the overlay at {path:?}; use --device")
+                })?;
+            }
+            Some((mount, "btrfs")) => return device_of_btrfs(path, mount),
+            other => {
+                let number = DeviceNumber { major: file.stx_dev_major, minor: file.stx_dev_minor };
+                let why = || why_no_device(other.map(|(_, kind)| kind));
+                return name_of(number).with_context(|| format!("{path:?} is {}", why()));
+            }
+        }
+    }
+    bail!("the overlay at {path:?} hides its own layers; use --device")
+}
+
+/// The folder that an overlay writes to, or reads from first if it is read-only.
+fn top_layer(overlay: &MountInfo) -> Option<PathBuf> {
+    let option = |name| overlay.super_options.get(name)?.as_deref();
+    let layer = option("upperdir").or_else(|| option("lowerdir")?.split(':').next())?;
+    Some(unescape(layer)).filter(|layer| layer.is_absolute())
+}
+
+/// The kernel writes a space, a comma and the like in a mount's options as `\040`.
+fn unescape(option: &str) -> PathBuf {
+    let mut pieces = option.split('\\');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.get(..3).and_then(|digits| u8::from_str_radix(digits, 8).ok()) {
+            Some(code) => text.extend([code.into()].into_iter().chain(piece[3..].chars())),
+            None => text += piece,
+        }
+    }
+    text.into()
+}
+
+/// Btrfs makes up a device number for each subvolume, but its mount names one of its devices.
+fn device_of_btrfs(path: &Path, mount: &MountInfo) -> anyhow::Result<Label> {
+    let source = unescape(mount.mount_source.as_deref().unwrap_or_default());
+    let node = source.metadata().with_context(|| {
+        format!("cannot find {source:?}, which has the btrfs at {path:?}; use --device")
+    })?;
+    let named = DeviceNumber { major: major(node.rdev()), minor: minor(node.rdev()) };
+    let members_of = |file_system: DirEntry| -> Vec<_> {
+        let links = fs::read_dir(file_system.path().join("devices")).into_iter().flatten();
+        links.flatten().filter_map(|link| number_in(&link.path())).collect()
     };
-    // Btrfs makes up a device number for each subvolume, but its mount names the real device.
-    let by_mount = || {
-        let mounts = Process::myself().ok()?.mountinfo().ok()?.into_iter();
-        let above = mounts.filter(|mount| path.starts_with(&mount.mount_point));
-        let source = above.max_by_key(|mount| mount.mount_point.as_os_str().len())?.mount_source?;
-        source.starts_with("/dev/").then(|| directly(source.as_ref()))?
-    };
-    directly(&path).or_else(by_mount).with_context(|| {
-        format!("{path:?} is not on a block device; name a folder on a local disk, or use --device")
-    })
+    let all = fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten();
+    let members = all.map(members_of).find(|members| members.contains(&named));
+    let devices: BTreeSet<_> = members.into_iter().flatten().filter_map(name_of).collect();
+    ensure!(
+        devices.len() <= 1,
+        "{path:?} is on a btrfs that spans {}, and a limit covers one device or all; leave out \
+         --path to share one rate among all devices, or give each its own with --device",
+        Vec::from_iter(devices.iter().map(Label::to_string)).join(", ")
+    );
+    name_of(named).with_context(|| format!("{source:?} is not a block device; use --device"))
+}
+
+fn why_no_device(file_system: Option<&str>) -> String {
+    match file_system {
+        Some(kind @ ("tmpfs" | "ramfs" | "devtmpfs")) => {
+            format!("on {kind}, which keeps its files in memory; name a folder on a disk")
+        }
+        Some(kind @ ("nfs" | "nfs4" | "cifs" | "smb3" | "ceph" | "9p")) => {
+            format!("on {kind}, a network file system, whose I/O passes no disk of this host")
+        }
+        Some("zfs") => "on ZFS, which does its I/O in threads of its own, where the kernel's disk \
+                        limits cannot hold a workflow"
+            .into(),
+        Some(kind) => format!("on {kind}, which has no block device; name a folder on a disk"),
+        None => "not on a block device; name a folder on a local disk, or use --device".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn top_of(options: &str) -> Option<PathBuf> {
+        let line = format!("40 25 0:50 / /merged rw - overlay overlay rw,{options}");
+        top_layer(&MountInfo::from_line(&line).unwrap())
+    }
+
+    #[test]
+    fn an_overlay_is_stored_where_its_top_layer_is() {
+        let writable = top_of(r"lowerdir=/a:/b,upperdir=/my\040files\054too,workdir=/w");
+        assert_eq!(writable.unwrap(), Path::new("/my files,too"));
+        assert_eq!(top_of("lowerdir=/a:/b").unwrap(), Path::new("/a"));
+        assert_eq!(top_of("lowerdir=a,upperdir=b,workdir=c"), None);
+    }
+
+    #[test]
+    fn a_file_system_without_a_device_is_refused_with_the_cause() {
+        let error = device_under("/proc/self".as_ref()).unwrap_err().to_string();
+        assert!(error.starts_with(r#""/proc/self" is on proc, which has no block"#), "{error}");
+        assert!(why_no_device(Some("zfs")).contains("threads of its own"));
+        assert!(why_no_device(Some("nfs4")).contains("network file system"));
+    }
 }

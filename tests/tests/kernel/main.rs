@@ -4,9 +4,11 @@
 mod accuracy;
 mod agent;
 mod attribution;
+mod disk_bytes;
 mod failures;
 mod limits;
 mod meter;
 mod objects;
+mod paths;
 mod sharing;
 mod waits;

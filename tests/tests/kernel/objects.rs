@@ -22,5 +22,5 @@ fn libbpf_loads_and_attaches_every_program() {
             attached += 1;
         }
     }
-    assert_eq!(attached, 10);
+    assert_eq!(attached, 13);
 }
