@@ -22,7 +22,7 @@ pub enum Outcome {
     Http2,
     /// Likewise, since its client does not wait for replies.
     Pipelined,
-    /// Likewise, since the reply went on after a pause.
+    /// Likewise, since it or its reply was a stream.
     Streamed,
     /// It began a protocol that has no requests.
     NotRequests,

@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::artifacts::Executable;
 use crate::process;
 use crate::provision::{
-    Bundle, ETCD, GO_CLIENT, NFTABLES, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, tools,
+    Bundle, ETCD, GO_CLIENT, NFTABLES, NGINX, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, tools,
 };
 use crate::workspace::Workspace;
 
@@ -28,8 +28,10 @@ pub fn command(
 ) -> Result<Command> {
     tools::ensure(&[tools::END_TO_END])?;
     let with_clients: &[Bundle] = if clients.is_some() { &[ETCD, GO_CLIENT] } else { &[] };
-    let bundles =
-        [SERVERS, STORAGE, NFTABLES, POSTGRESQL, PROMETHEUS].iter().chain(with_clients).chain(more);
+    let bundles = [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, PROMETHEUS]
+        .iter()
+        .chain(with_clients)
+        .chain(more);
     // The tests' own workloads are built beside the product.
     let built = tenantry.parent().map(Path::to_owned);
     let path = built

@@ -28,7 +28,7 @@ pub enum Untimed {
     Http2,
     /// Its client does not wait for one reply before it sends more.
     Pipelined,
-    /// Its server went on sending after a pause.
+    /// A request or a reply went on for too long to be one message.
     Streamed,
     /// Its protocol has no requests and replies.
     NotRequests,
@@ -44,7 +44,7 @@ impl fmt::Display for Untimed {
         f.write_str(match self {
             Self::Http2 => "HTTP/2 and gRPC multiplex their requests",
             Self::Pipelined => "its clients pipeline requests, or send messages that get no reply",
-            Self::Streamed => "it streams its replies, or sends data unasked",
+            Self::Streamed => "it streams data, or sends some unasked",
             Self::NotRequests => "SSH, WebSocket and replication have no requests to time",
         })
     }

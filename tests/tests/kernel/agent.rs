@@ -84,6 +84,34 @@ fn cgroups_that_come_and_go_lose_no_time_and_add_no_metrics() {
     assert!(metrics.contains("workflow=\"jobs\"") && metrics.lines().count() < 100, "{metrics}");
 }
 
+/// Runs a new workflow now, and insists that all of its time is charged to its name.
+#[track_caller]
+fn charges_a_new_workflow(cluster: &Cluster) {
+    let web = cluster.scope.child("web");
+    web.sh("tenantry-workload spin 1.5 0.3").ok();
+    let charged = figure(&cluster.final_row("web", "cpu_seconds"), "cpu_seconds");
+    assert_near("the new workflow", charged, web.cpu_seconds(), margin(0.02));
+}
+
+#[test]
+fn cgroups_that_come_and_go_keep_no_new_workflow_out() {
+    let cluster = Cluster::start();
+    // Each is a workflow of its own, with a series in the metrics.
+    let churn = "exec tenantry-workload churn \"$1\" 0 10000 0.02";
+    sh(churn).arg("sh").arg(&cluster.scope.dir).ok();
+    charges_a_new_workflow(&cluster);
+    assert!(cluster.curl("GET", "/metrics").ok().contains("workflow=\"web\""));
+}
+
+#[test]
+fn slow_idle_cgroups_keep_no_new_workflow_out() {
+    let cluster = Cluster::start();
+    let visit = "for job in $(seq 10000); do mkdir \"$0/$job\"; \
+                 sh -c 'echo $$ > \"$0/cgroup.procs\"' \"$0/$job\"; done";
+    sh(visit).arg(&cluster.scope.child("jobs").dir).ok();
+    charges_a_new_workflow(&cluster);
+}
+
 #[test]
 fn slow_memory_levels_off_as_cgroups_come_and_go() {
     let cluster = Cluster::start();

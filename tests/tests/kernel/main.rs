@@ -10,5 +10,6 @@ mod limits;
 mod meter;
 mod objects;
 mod paths;
+mod responses;
 mod sharing;
 mod waits;

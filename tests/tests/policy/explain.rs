@@ -69,8 +69,47 @@ fn a_heavier_workflow_on_another_cpu_is_not_blamed() {
             .sh(format!("exec taskset -c {cpu} tenantry-workload mix 1 10"))
             .start()
     });
-    let worst = waits(&cluster, "victim")[0]["behind"][0].clone();
-    assert!(worst["workflow"] == "hog" && figure(&worst, "share") > 0.9, "{worst}");
+    let behind = &waits(&cluster, "victim")[0]["behind"];
+    assert!(share_of("hog", behind) > 0.9 * (1.0 - share_of("unwatched", behind)), "{behind}");
+}
+
+fn share_of(workflow: &str, behind: &Value) -> f64 {
+    let culprit = behind.as_array().unwrap().iter().find(|one| one["workflow"] == workflow);
+    culprit.map_or(0.0, |one| figure(one, "share"))
+}
+
+/// `load` runs in the victim and, with more threads, outside the scope. `light` is the neighbour.
+#[track_caller]
+fn blames_what_is_not_watched(resource: &str, load: impl Fn(u32) -> String, light: &str) {
+    let (cluster, outside) = (Cluster::start(), Scope::make());
+    let _all = [
+        cluster.scope.child("victim").sh(load(1)).start(),
+        cluster.scope.child("neighbour").sh(light).start(),
+        outside.sh(load(8)).start(),
+    ];
+    let longest = waits(&cluster, "victim").remove(0);
+    assert!(longest["resource"].as_str().unwrap().starts_with(resource), "{longest}");
+    assert!(share_of("unwatched", &longest["behind"]) > 0.8, "{longest}");
+    assert!(share_of("neighbour", &longest["behind"]) < 0.15 && longest["remedy"].is_null());
+    assert!(cluster.tenantry("explain victim").ok().contains("outside the agent's scope"));
+    let reply = cluster.tenantry("resources --since 3s --json").json();
+    let row = named(reply["resources"].as_array().unwrap(), longest["resource"].as_str().unwrap());
+    assert!(figure(named(&rows_in(row, "workflows"), "unwatched"), "load_seconds") > 1.0, "{row}");
+    assert_eq!(cluster.tenantry("limit set unwatched --cpu 1").outcome().code, Some(2));
+}
+
+#[test]
+fn on_the_cpu_work_outside_the_scope_is_blamed_and_not_a_light_neighbour() {
+    let spin = |threads| format!("exec taskset -c 0 tenantry-workload mix {threads} 10");
+    blames_what_is_not_watched("cpu", spin, "exec taskset -c 0 tenantry-workload spin 60 0.03");
+}
+
+#[test]
+fn on_a_disk_work_outside_the_scope_is_blamed_and_not_a_light_neighbour() {
+    let disk = Disk::slow();
+    let file = disk.fill("data", 16);
+    let read = |threads| format!("exec tenantry-workload mix {threads} 0 {file}");
+    blames_what_is_not_watched("disk:", read, &format!("exec tenantry-workload mix 1 50 {file}"));
 }
 
 #[test]

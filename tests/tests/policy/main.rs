@@ -3,6 +3,7 @@
 mod experiments;
 mod explain;
 mod fairness;
+mod servers;
 mod simulate;
 mod slo;
 mod trust;

@@ -181,3 +181,15 @@ fn others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
         "in one line with the flood's 48 callers it would get a 49th"
     );
 }
+
+#[test]
+fn reads_over_loopback_are_no_service_of_the_network() {
+    let Watched { store, cluster, .. } = &Watched::start(1, "--replication 1");
+    store.fs("load read --data 4MiB --rate 50/s --for 2s").env("HADOOP_USER_NAME", "ann").ok();
+    let sent = || cluster.rows("-w ann").first().map(|row| figure(row, "net_sent_bytes"));
+    eventually("the reads are charged", || sent() > Some(0.5 * MIB));
+    let waits = rows_in(&cluster.tenantry("explain ann --json").json(), "waits");
+    let network = waits.iter().filter(|wait| wait["resource"] == "network");
+    let served: f64 = network.map(|wait| figure(wait, "service_seconds")).sum();
+    assert!(!waits.is_empty() && served < 0.02, "{waits:?}");
+}

@@ -65,6 +65,14 @@ pub const DOCKER: Bundle = Bundle {
     programs: &[],
 };
 
+/// The web server whose response times are checked.
+pub const NGINX: Bundle = Bundle {
+    name: "nginx",
+    purpose: "the web server that tests time",
+    packages: &["nginx"],
+    programs: &["nginx"],
+};
+
 /// What masters elect a leader in.
 pub const ETCD: Bundle = Bundle {
     name: "etcd",

@@ -60,6 +60,7 @@ pub const END_TO_END: &[Tool] = &[
     tool("losetup", "mount", "attaches and mounts test disks"),
     tool("setpriv", "util-linux", "drops privileges and enters namespaces"),
     tool("curl", "curl", "calls the HTTP API"),
+    tool("openssl", "openssl", "makes a certificate for nginx and PostgreSQL"),
     tool("jq", "jq", "runs the example of an external policy"),
     tool("tmux", "tmux", "drives the terminal interface"),
     tool("cc", "gcc", "compiles test workloads"),

@@ -4,6 +4,7 @@ mod ask;
 mod disk;
 mod media;
 mod metered;
+mod reply;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -45,6 +46,12 @@ enum Workload {
     Mix { threads: u32, milliseconds: f64, file: Option<PathBuf> },
     /// Time the answers of a server
     Ask(ask::Ask),
+    /// Reply to `GET /MILLISECONDS/BYTES` on this port
+    Reply { port: u16 },
+    /// Answer gRPC's health checks on this port
+    ServeGrpc { port: u16 },
+    /// Make gRPC's health checks at this port
+    CallGrpc { port: u16 },
     /// Mount a file system whose one file is a slow disk
     SlowDisk {
         #[command(flatten)]
@@ -75,6 +82,9 @@ fn main() -> Result<()> {
             mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
         }
         Workload::Ask(client) => client.run()?,
+        Workload::Reply { port } => reply::serve(port)?,
+        Workload::ServeGrpc { port } => reply::serve_grpc(port)?,
+        Workload::CallGrpc { port } => reply::call_grpc(port)?,
         Workload::SlowDisk { medium, mount } => disk::serve(&mount, medium)?,
         Workload::VolatileDisk { mount } => disk::serve(&mount, media::Volatile::default())?,
         Workload::ThreadClock => {

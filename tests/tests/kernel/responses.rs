@@ -1,0 +1,144 @@
+//! Response times on each kernel, against the client's clock. The suite `policy` has real servers.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use rustix::net::{AddressFamily, SendFlags, SocketType, sockopt};
+use serde_json::Value;
+use tenantry_tests::*;
+
+const REQUESTS: usize = 5;
+const WAIT: Duration = Duration::from_millis(200);
+
+/// A workflow's name, and what its client does at an address. That returns a time in seconds.
+type Case = (&'static str, fn(SocketAddr) -> f64);
+
+/// Gives each case a server, and runs it `REQUESTS` times. Returns each one's median time, and the
+/// rows of `latency` once they are `complete`.
+fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Value>) {
+    let (cluster, network) = (Cluster::start(), Namespace::make());
+    // Fast Open on every listener, without a cookie.
+    network.tune("tcp_fastopen", 0x607);
+    let serve = |((name, _), port): (&Case, u16)| {
+        let script = format!("exec {} tenantry-workload reply {port}", network.enter());
+        cluster.scope.child(name).sh(script).start()
+    };
+    let _servers: Vec<_> = cases.iter().zip(7000..).map(serve).collect();
+    (7000..).take(cases.len()).for_each(|port| network.await_listener(port));
+    let ask = |(_, client): &Case, port: u16| {
+        network.visit(|| median(&[(); REQUESTS].map(|()| client(([127, 0, 0, 1], port).into()))))
+    };
+    let medians = thread::scope(|threads| {
+        let clients = cases.iter().zip(7000..);
+        let clients: Vec<_> =
+            clients.map(|(case, port)| threads.spawn(move || ask(case, port))).collect();
+        clients.into_iter().map(|client| client.join().unwrap()).collect()
+    });
+    let mut rows = Vec::new();
+    eventually("all are reported", || {
+        let now = rows_in(&cluster.tenantry("latency --since 1m --json").json(), "workflows");
+        if now != rows {
+            println!("{}", Value::from(now.clone()));
+        }
+        rows = now;
+        rows.len() == cases.len() && rows.iter().all(&complete)
+    });
+    (medians, rows)
+}
+
+fn send(to: SocketAddr, request: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(to).unwrap();
+    stream.set_nodelay(true).unwrap();
+    stream.write_all(request.as_bytes()).unwrap();
+    stream
+}
+
+/// The seconds from now until so many bytes have come.
+fn receive(mut stream: &TcpStream, bytes: usize) -> f64 {
+    let began = Instant::now();
+    stream.read_exact(&mut vec![0; bytes]).unwrap();
+    began.elapsed().as_secs_f64()
+}
+
+fn give_up(stream: TcpStream, linger: Option<Duration>) -> f64 {
+    let began = Instant::now();
+    sleep(WAIT);
+    sockopt::set_socket_linger(stream, linger).unwrap();
+    began.elapsed().as_secs_f64()
+}
+
+#[test]
+fn a_request_counts_with_its_callers_time_whether_or_not_it_is_answered() {
+    let answered: [Case; 6] = [
+        ("fast-open", |to| {
+            let socket =
+                rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+            let fast_open = SendFlags::from_bits_retain(0x2000_0000);
+            rustix::net::sendto(&socket, b"GET /200/10\n", fast_open, &to).unwrap();
+            receive(&socket.into(), 10)
+        }),
+        ("half-closed", |to| {
+            let stream = send(to, "GET /200/10 and no more\n");
+            stream.shutdown(Shutdown::Write).unwrap();
+            receive(&stream, 10)
+        }),
+        ("in-two-parts", |to| receive(&send(to, "GET /100/10/100\n"), 20)),
+        ("long", |to| receive(&send(to, "GET /200/500000\n"), 500_000)),
+        ("then-goodbye", |to| {
+            let mut stream = send(to, "GET /200/10\n");
+            let took = receive(&stream, 10);
+            stream.write_all(b"quit\n").unwrap();
+            took
+        }),
+        ("then-silent", |to| {
+            let stream = send(to, "GET /200/10\n");
+            let took = receive(&stream, 10);
+            std::mem::forget(stream);
+            took
+        }),
+    ];
+    let abandoned: [Case; 2] = [
+        ("closed", |to| give_up(send(to, "GET /900/10\n"), None)),
+        ("reset", |to| give_up(send(to, "GET /900/10\n"), Some(Duration::ZERO))),
+    ];
+    let cases = [&answered[..], &abandoned].concat();
+    let (medians, rows) = run(&cases, |row| figure(row, "requests") >= REQUESTS as f64);
+    for (at, ((name, _), truth)) in cases.iter().zip(medians).enumerate() {
+        let (row, unanswered) =
+            (named(&rows, name), if at < answered.len() { 0 } else { REQUESTS });
+        assert!(row["requests"] == REQUESTS && row["unanswered"] == unanswered, "{row}");
+        assert_near(name, figure(row, "p50_seconds"), truth, margin(0.1));
+    }
+}
+
+#[test]
+fn what_cannot_be_timed_has_no_times_but_a_reason() {
+    let cases: [Case; 6] = [
+        ("batch", |to| receive(&send(to, &"GET /30/10 HTTP/1.1\r\n\r\n".repeat(3)), 3 * 49)),
+        ("window", |to| {
+            let mut stream = send(to, "GET /200/10\n");
+            sleep(WAIT / 4);
+            stream.write_all(b"GET /10/20\n").unwrap();
+            receive(&stream, 30)
+        }),
+        ("stream", |to| receive(&send(to, "GET /0/10/200/200/200\n"), 40)),
+        ("http2", |to| give_up(send(to, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), None)),
+        ("ssh", |to| give_up(send(to, "SSH-2.0-OpenSSH_9.2\r\n"), None)),
+        ("stuck", |to| {
+            std::mem::forget(send(to, "GET /600000/10\n"));
+            0.0
+        }),
+    ];
+    let (_, rows) = run(&cases, |row| {
+        figure(row, "untimed") + figure(row, "pending") >= REQUESTS as f64
+            && row["reason"] != Value::Null
+    });
+    let reasons = ["pipeline", "pipeline", "streams", "HTTP/2", "SSH", "no request has ended"];
+    for ((name, _), reason) in cases.iter().zip(reasons) {
+        let row = named(&rows, name);
+        assert!(row["reason"].as_str().unwrap().contains(reason), "{row}");
+        assert!(row["p50_seconds"].is_null() && row["mean_seconds"].is_null(), "{row}");
+    }
+}
