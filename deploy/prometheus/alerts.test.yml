@@ -131,6 +131,33 @@ tests:
             exp_annotations:
               summary: "web mostly misses its latency target. See `tenantry explain`."
 
+  - name: one workflow's callers get no reply, and another speaks gRPC
+    interval: 1m
+    input_series:
+      - series: tenantry_slo_target_seconds{workflow="web", statistic="p99"}
+        values: 0.05x25
+      - series: tenantry_slo_latency_seconds{workflow="web", statistic="p99"}
+        values: 0.01x25
+      - series: tenantry_slo_state{workflow="web", statistic="p99", state="missed"}
+        values: _x10 1x15
+      - series: tenantry_slo_state{workflow="api", statistic="p99", state="unmeasured"}
+        values: _x10 1x15
+    alert_rule_test:
+      - { alertname: TenantrySloMissed, eval_time: 12m }
+      - { alertname: TenantrySloUnmeasured, eval_time: 12m }
+      - alertname: TenantrySloMissed
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, workflow: web, statistic: p99 }
+            exp_annotations:
+              summary: "web mostly misses its latency target. See `tenantry explain`."
+      - alertname: TenantrySloUnmeasured
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, workflow: api, statistic: p99 }
+            exp_annotations:
+              summary: "The requests of api cannot be timed, so no policy protects it. `tenantry policy show` says why."
+
   - name: a name node starts, and at its next start lacks a data node
     interval: 1m
     input_series:

@@ -55,10 +55,20 @@ groups:
         expr: |
           max by (workflow, statistic) (quantile_over_time(0.5, tenantry_slo_latency_seconds[5m]))
           > max by (workflow, statistic) (tenantry_slo_target_seconds)
+          or max by (workflow, statistic) (
+            count_over_time(tenantry_slo_state{state="missed"}[5m])
+            / ignoring (state) count_over_time(tenantry_slo_target_seconds[5m])
+          ) > 0.5
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.workflow }} mostly misses its latency target. See `tenantry explain`."
+      - alert: TenantrySloUnmeasured
+        expr: max by (workflow, statistic) (tenantry_slo_state{state="unmeasured"})
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The requests of {{ $labels.workflow }} cannot be timed, so no policy protects it. `tenantry policy show` says why."
 
   - name: tenantry-store
     rules:

@@ -12,12 +12,18 @@
 // A write that is no longer than this arrives in one segment.
 enum { SHORT_WRITE = 1200 };
 
+// A client that pipelines does so within this many turns.
+enum { EARLY_TURNS = 3 };
+
 // A goodbye, such as PostgreSQL's Terminate, is this short, and the connection closes right after.
 enum { MAX_GOODBYE = 12 };
 #define GOODBYE_NS (50 * MILLISECOND)
 
 // How long the agent waits before it takes for the reply what may have been a session ticket.
 #define TICKET_DOUBT_NS (5000 * MILLISECOND)
+
+// A client that sends for longer than this, with no reply, is taken to stream its data.
+#define LONGEST_UPLOAD_NS (2000 * MILLISECOND)
 
 struct connection {
     struct request_timer request;
@@ -33,12 +39,16 @@ struct connection {
     u32 reply_mark;
     u32 request_size; // of its first write, without TLS
     u8 writes;        // of the request, up to a few
+    u8 turns;         // likewise, of the connection
     u8 startup_turns; // the most that PostgreSQL's start-up may still take
     u8 why_untimed;
     bool is_untimed;
-    bool is_setup;    // the request is a step of a handshake, which counts only if it fails
-    bool is_doubtful; // the reply may be a session ticket
-    bool is_closed;   // by the server
+    bool is_upload;    // too long a one to be timed, until the server replies
+    bool has_twins;    // two of the request's writes look alike
+    bool is_setup;     // the request is a step of a handshake, which counts only if it fails
+    bool is_doubtful;  // the reply may be a session ticket
+    bool may_be_alert; // or a close_notify
+    bool is_closed;    // by the server
 };
 
 INLINE bool is_open(const struct connection *connection)
@@ -89,6 +99,13 @@ __attribute__((noinline)) int stop_timing(struct connection *connection, u64 own
     return count_outcome(owner, why);
 }
 
+// Leaves this one request out.
+INLINE int skip_request(struct connection *connection, u32 why)
+{
+    withdraw_request(&connection->request);
+    return count_outcome(connection->request.times.owner, why);
+}
+
 // Equal for two short writes that look like messages of one kind, and 0 for a longer one.
 INLINE u32 mark_of(const struct connection *connection, const struct segment *segment,
                    const struct prefix *prefix)
@@ -104,6 +121,9 @@ INLINE void begin_request(struct connection *connection, u64 owner, u64 now)
     connection->request.place = NO_PLACE;
     connection->is_setup = connection->startup_turns > 0;
     connection->is_doubtful = false;
+    connection->may_be_alert = false;
+    connection->has_twins = false;
+    connection->turns += connection->turns <= EARLY_TURNS;
     connection->paused_ns = 0;
     connection->left_at = 0;
     connection->writes = 1;
@@ -116,8 +136,14 @@ INLINE bool is_another_message(struct connection *connection, u32 mark, u64 now)
     u64 gap = now - connection->heard_at;
     if (!connection->request_mark)
         return false;
-    if (mark == connection->request_mark || (gap > REPLY_PAUSE_NS && connection->writes == 1))
+    if (gap > REPLY_PAUSE_NS && connection->writes == 1)
         return true;
+    if (mark == connection->request_mark) {
+        // On a long-lived TLS connection, some body will be as long as its header by chance.
+        if (!connection->tls.phase || connection->turns <= EARLY_TURNS || connection->has_twins)
+            return true;
+        connection->has_twins = true;
+    }
     if (!mark) {
         connection->request_mark = 0;
         return false;
@@ -149,19 +175,26 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
         begin_request(connection, owner, now);
         connection->startup_turns -= connection->startup_turns > 0;
         connection->request_mark = mark;
-        u32 size = connection->tls.phase ? record_length(prefix) : segment->length;
         connection->request_size =
-            size > connection->tls.overhead ? size - connection->tls.overhead : 0;
-        // Behind the end of the handshake, the request is not what the segment begins with.
-        if (connection->tls.phase && connection->tls.records == 1 &&
-            connection->tls.data_start != segment->seq)
-            connection->request_size = end_of(segment) - connection->tls.data_start;
+            connection->tls.phase ? connection->tls.data_size : segment->length;
     } else if (is_another_message(connection, mark, now)) {
         return stop_timing(connection, owner, UNTIMED_PIPELINED);
+    } else if (now - connection->request.times.began_at > LONGEST_UPLOAD_NS) {
+        connection->is_upload = true;
+        return skip_request(connection, UNTIMED_STREAMED);
     }
     connection->heard_at = now;
     connection->request_end = end_of(segment);
     return 0;
+}
+
+// Whether the open request, on a connection that closes `now`, was never meant to be answered.
+INLINE bool is_goodbye(const struct connection *connection, u64 now)
+{
+    bool is_short = connection->writes == 1 && connection->request_size <= MAX_GOODBYE;
+    return (!has_reply(connection) || connection->may_be_alert) &&
+           (is_short || connection->is_setup) &&
+           now - connection->request.times.began_at < GOODBYE_NS;
 }
 
 // The client's FIN or close_notify. It may still wait for the reply, so the request stays open.
@@ -170,12 +203,10 @@ INLINE void on_client_close(struct connection *connection, u64 now)
     if (!is_open(connection) || connection->left_at)
         return;
     connection->left_at = now;
-    bool is_short = connection->writes == 1 && connection->request_size <= MAX_GOODBYE;
-    if (is_delivered(connection))
-        end_answered(connection);
-    else if (!has_reply(connection) && (is_short || connection->is_setup) &&
-             now - connection->request.times.began_at < GOODBYE_NS)
+    if (is_goodbye(connection, now))
         withdraw_request(&connection->request);
+    else if (is_delivered(connection))
+        end_answered(connection);
 }
 
 // Finds out what a client speaks that is not known to speak TLS.
@@ -229,7 +260,7 @@ __attribute__((noinline)) int on_client_data(struct __sk_buff *skb, struct conne
     int found = connection->tls.phase ? tls_from_client(skb, segment, &connection->tls) : HAS_DATA;
     if (found & HAS_HTTP2)
         stop_timing(connection, owner, UNTIMED_HTTP2);
-    if ((found & HAS_DATA) && !connection->is_untimed)
+    if ((found & HAS_DATA) && !connection->is_untimed && !connection->is_upload)
         on_request_data(connection, segment, &prefix, owner, now);
     if (found & HAS_ALERT)
         on_client_close(connection, now);
@@ -270,19 +301,22 @@ __attribute__((noinline)) int on_reply_data(struct connection *connection,
         mark = be32(prefix->bytes);
     }
 
+    if (!has_reply(connection) && is_http_continue(&connection->tls, segment))
+        return 0;
+
     if (!has_reply(connection) || connection->is_doubtful) {
         if (connection->writes > 1 && seq_before(read_to, connection->request_end))
             return stop_timing(connection, times->owner, UNTIMED_PIPELINED);
         connection->reply_mark = mark;
     } else if (mark && mark == connection->reply_mark) {
-        return stop_timing(connection, times->owner, UNTIMED_PIPELINED);
+        // The second reply to requests that came together.
+        return connection->has_twins ? stop_timing(connection, times->owner, UNTIMED_PIPELINED)
+                                     : skip_request(connection, UNTIMED_PIPELINED);
     } else if (times->quiet_since) {
         connection->paused_ns += now - times->quiet_since;
     }
-    if (connection->paused_ns > REPLY_PAUSE_NS) {
-        withdraw_request(&connection->request);
-        return count_outcome(times->owner, UNTIMED_STREAMED);
-    }
+    if (connection->paused_ns > REPLY_PAUSE_NS)
+        return skip_request(connection, UNTIMED_STREAMED);
     if (!times->replied_at || times->quiet_since)
         publish_reply(&connection->request, now, 0);
     times->replied_at = now;
@@ -311,11 +345,18 @@ __attribute__((noinline)) int on_server_data(struct __sk_buff *skb, struct conne
         peek(skb, segment, 0, &prefix);
     if (found == HAS_HTTP2)
         return stop_timing(connection, owner, UNTIMED_HTTP2);
+    connection->is_upload &= found != HAS_DATA;
     if (!is_open(connection) || !found)
         return 0;
     if (found == IS_TICKET) {
         connection->request.times.replied_at = connection->request.times.quiet_since = 0;
         publish_reply(&connection->request, 0, 0);
+        return 0;
+    }
+    if (found == MAY_BE_ALERT && (has_reply(connection) || connection->left_at)) {
+        // If it is the end of the reply, the reply is still under way.
+        if (!is_delivered(connection) && !connection->left_at)
+            connection->request.times.replied_at = bpf_ktime_get_ns();
         return 0;
     }
     if (connection->is_setup) {
@@ -326,6 +367,7 @@ __attribute__((noinline)) int on_server_data(struct __sk_buff *skb, struct conne
     }
     on_reply_data(connection, segment, &prefix, read_to, bpf_ktime_get_ns());
     connection->is_doubtful = found == MAY_BE_TICKET;
+    connection->may_be_alert = found == MAY_BE_ALERT;
     tls->may_send_tickets &= connection->is_doubtful;
     return 0;
 }
@@ -341,12 +383,12 @@ INLINE void on_retransmission(struct connection *connection, u64 now)
 INLINE void on_server_close(struct connection *connection, bool is_reset, u64 now)
 {
     connection->is_closed = true;
-    if (!has_reply(connection)) {
-        on_client_close(connection, now);
+    if (is_goodbye(connection, now))
+        withdraw_request(&connection->request);
+    else if (!has_reply(connection))
         end_unanswered(connection, now);
-    } else if (is_reset || is_delivered(connection)) {
+    else if (is_reset || is_delivered(connection))
         end_answered(connection);
-    }
 }
 
 INLINE void on_client_reset(struct connection *connection, u64 now)

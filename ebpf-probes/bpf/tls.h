@@ -24,6 +24,7 @@ struct tls {
     u32 data_start;    // and of its first with application data
     u16 ticket_length; // of the server's last record that was or may have been a session ticket
     u16 last_length;   // of the last record, if that came from `last_sender`
+    u16 data_size;     // of the client's last application data, decrypted
     u8 last_sender;
     u8 phase;
     u8 overhead;
@@ -31,6 +32,7 @@ struct tls {
     u8 records; // the client's encrypted ones in this phase, up to a few
     u8 tickets_due;
     bool may_send_tickets;
+    bool offers_http;
     bool offers_http2;
 };
 
@@ -43,7 +45,14 @@ struct ticket_key {
 MAP(ticket_lengths, MAP_LRU_HASH, struct ticket_key, bool, 1024, 0);
 
 // What a segment holds.
-enum { HAS_DATA = 1, HAS_ALERT = 2, HAS_HTTP2 = 4, MAY_BE_TICKET = 8, IS_TICKET = 16 };
+enum {
+    HAS_DATA = 1,
+    HAS_ALERT = 2,
+    HAS_HTTP2 = 4,
+    MAY_BE_ALERT = 8, // or two bytes of data
+    MAY_BE_TICKET = 16,
+    IS_TICKET = 32,
+};
 
 INLINE bool is_record(const struct prefix *header)
 {
@@ -91,8 +100,10 @@ __attribute__((noinline)) int tls_begin(struct __sk_buff *skb, const struct segm
     for (int seen = 0; seen < MAX_EXTENSIONS && at < segment->length; seen++) {
         peek(skb, segment, at, &field);
         // Clients list "h2" first, except that gRPC may put "grpc-exp" before it.
-        if (be16(field.bytes) == ALPN)
+        if (be16(field.bytes) == ALPN) {
+            tls->offers_http = field.bytes[7] == 'h';
             tls->offers_http2 = field.bytes[6] == 2 || field.bytes[7] == 'g';
+        }
         if (be16(field.bytes) == PRE_SHARED_KEY)
             tls->tickets_due = 1;
         at += 4 + be16(field.bytes + 2);
@@ -140,6 +151,12 @@ INLINE bool shows_http2(struct tls *tls, u32 length)
     return tls->offers_http2 && (size == SETTINGS_ACK || (is_first && size == PREFACE));
 }
 
+INLINE bool is_http_continue(const struct tls *tls, const struct segment *segment)
+{
+    u32 size = segment->length - TLS_HEADER - tls->overhead;
+    return tls->offers_http && size == sizeof("HTTP/1.1 100 Continue\r\n\r\n") - 1;
+}
+
 // Without the handshake, HTTP/2 shows in the ACK of a PING, which may have come with WINDOW_UPDATE.
 INLINE bool acks_http2_ping(struct tls *tls, u32 length, u8 sender)
 {
@@ -163,6 +180,7 @@ __attribute__((noinline)) int tls_client_record(struct tls *tls, const struct pr
     } else if (type == TLS_DATA) {
         if (tls->records == 0)
             tls->data_start = tls->next_record;
+        tls->data_size = length > tls->overhead ? length - tls->overhead : 0;
         bool is_http2 = shows_http2(tls, length) || acks_http2_ping(tls, length, IN);
         found = HAS_DATA | (is_http2 ? HAS_HTTP2 : 0);
     }
@@ -224,12 +242,14 @@ __attribute__((noinline)) int tls_from_server(struct __sk_buff *skb, const struc
     if (!segment || !tls)
         return 0;
     u32 at = 0, length = 0, records = 0;
+    bool may_be_alert = false;
     struct prefix header;
     for (int seen = 0; seen < MAX_RECORDS_IN_SEGMENT && at < segment->length; seen++) {
         peek(skb, segment, at, &header);
         if (!is_record(&header))
             return HAS_DATA;
         at += TLS_HEADER + record_length(&header);
+        may_be_alert |= header.bytes[0] == TLS_DATA && is_alert(&header);
         if (header.bytes[0] != TLS_DATA || is_alert(&header))
             continue;
         if (acks_http2_ping(tls, record_length(&header), OUT))
@@ -240,7 +260,7 @@ __attribute__((noinline)) int tls_from_server(struct __sk_buff *skb, const struc
         records++;
     }
     if (records == 0)
-        return 0;
+        return may_be_alert ? MAY_BE_ALERT : 0;
     if (at != segment->length || length < MIN_TICKET || length > MAX_TICKET)
         return HAS_DATA;
     bool unread = tls->records == 0 || !seq_before(tls->data_start, read_to);

@@ -132,6 +132,8 @@ fn nginx_is_timed_as_its_client_times_it_with_and_without_tls() {
         ("tls13-deferred", "ssl deferred", "-H connection:close"),
         ("tls13-kept-alive", "ssl", ""),
         ("tls13-http2-declined", "ssl http2", "--http1.1"),
+        ("continued", "", "-d body -H expect:100-continue"),
+        ("tls13-continued", "ssl", "-d body -H expect:100-continue"),
         ("tls13-abandoned", "ssl", "--max-time 0.2"),
     ];
     let mut servers = Servers::on(Cluster::start());

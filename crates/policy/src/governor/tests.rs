@@ -238,3 +238,32 @@ fn a_culprit_that_starves_behind_all_others_stops_deferring() {
     );
     assert_eq!(defers.collect::<Vec<_>>(), [true, true, true, false]);
 }
+
+#[test]
+fn times_that_cannot_be_trusted_begin_no_throttle_and_end_those_that_hold() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    let untrusted = |start: u32| {
+        let mut sample = with_latency(sample(start.into(), &UNFAIR), 50);
+        let latencies = sample.latencies.values_mut();
+        latencies.for_each(|all| all.add_untimed(tenantry_model::Untimed::Http2, 100));
+        sample
+    };
+    assert!((0..5).all(|start| hear(governor, &untrusted(start)).is_empty()));
+    let (.., goal) = governor.goals().next().unwrap();
+    assert!(matches!(goal, Goal { latency: None, standing: Standing::Unmeasured(_) }));
+
+    assert!(hear(governor, &with_latency(sample(5.0, &UNFAIR), 50))[0].starts_with("throttle etl"));
+    let later: Vec<_> = (6..12).flat_map(|start| hear(governor, &untrusted(start))).collect();
+    assert_eq!(later, ["release etl"]);
+}
+
+#[test]
+fn a_light_neighbour_is_not_throttled_for_a_wait_behind_unwatched_work() {
+    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
+    for start in 0..5 {
+        let mut sample = sample(start.into(), &[("light", 0.1, 0.5), ("web", 0.1, 0.9)]);
+        sample.resources[0].unwatched = vec![0.8];
+        let decisions = hear(governor, &with_latency(sample, 50));
+        assert!(decisions.iter().all(|one| one == "give-up web"), "{decisions:?}");
+    }
+}

@@ -10,7 +10,7 @@ use tonic::transport::{Channel, Server};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_client::HealthClient;
 
-/// To `GET /WAIT/BYTES/PAUSE`, a line by itself or a request of HTTP/1, it sends so many bytes after
+/// To `GET /WAIT/BYTES/PAUSE` or such a POST, a line by itself or a request of HTTP/1, it sends so many bytes after
 /// so many milliseconds. With a pause, it sends them again after that. Other lines get no reply.
 pub fn serve(port: u16) -> Result<()> {
     for client in TcpListener::bind(("127.0.0.1", port))?.incoming() {
@@ -24,7 +24,9 @@ fn converse(mut client: &TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     for line in BufReader::new(client).lines() {
         let line = line?;
-        let Some(path) = line.strip_prefix("GET /") else { continue };
+        let Some(path) = line.strip_prefix("GET /").or(line.strip_prefix("POST /")) else {
+            continue;
+        };
         let numbers: Vec<u64> = path.split(['/', ' ']).map_while(|it| it.parse().ok()).collect();
         let ([wait, bytes], pause) = numbers.split_first_chunk().context("too few numbers")?;
         let length = bytes * (1 + pause.len() as u64);
