@@ -95,8 +95,9 @@ __attribute__((noinline)) int stop_timing(struct connection *connection, u64 own
         return 0;
     withdraw_request(&connection->request);
     connection->is_untimed = true;
-    connection->why_untimed = why;
-    return count_outcome(owner, why);
+    // A client that knows HTTP/2 does not pipeline HTTP/1.
+    connection->why_untimed = connection->tls.offers_http2 ? UNTIMED_HTTP2 : why;
+    return count_outcome(owner, connection->why_untimed);
 }
 
 // Leaves this one request out.

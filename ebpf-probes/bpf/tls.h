@@ -140,15 +140,16 @@ INLINE void await_finished(struct tls *tls, u32 type, u32 length)
 }
 
 // The server's choice of protocol is encrypted. But an HTTP/2 client soon sends its preface or the
-// ACK of SETTINGS in a record of its own, and no HTTP/1 request is as short as that ACK.
+// ACK of SETTINGS in a record that is shorter than any HTTP/1 request of such a client.
 INLINE bool shows_http2(struct tls *tls, u32 length)
 {
-    enum { PREFACE = 24, SETTINGS_ACK = 9, EARLY_RECORDS = 16 };
+    enum { PREFACE_WITH_SETTINGS = 64, SETTINGS_ACK = 9, EARLY_RECORDS = 16 };
     if (tls->records == EARLY_RECORDS)
         return false;
     u32 size = length - tls->overhead;
     bool is_first = tls->records++ == 0;
-    return tls->offers_http2 && (size == SETTINGS_ACK || (is_first && size == PREFACE));
+    return tls->offers_http2 &&
+           (size == SETTINGS_ACK || (is_first && size <= PREFACE_WITH_SETTINGS));
 }
 
 INLINE bool is_http_continue(const struct tls *tls, const struct segment *segment)
