@@ -97,7 +97,7 @@ pub fn process(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow
 }
 
 /// A socket stays in the cgroup in which it was made, so those that are open need a tag.
-fn tag_sockets(probe: &mut NetworkProbe, pid: Pid, cgroup: CgroupId) -> anyhow::Result<()> {
+pub fn tag_sockets(probe: &mut NetworkProbe, pid: Pid, cgroup: CgroupId) -> anyhow::Result<()> {
     let pid = rustix::process::Pid::from_raw(pid.try_into()?).context("there is no process 0")?;
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     for file in Process::new(pid.as_raw_pid())?.fd()?.flatten() {

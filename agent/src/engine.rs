@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::mandate::Mandate;
 use crate::observe::Observer;
+use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
 use crate::throttle::{Share, Throttles, failed};
 use crate::undo::{Heartbeat, Journal, Replayer};
@@ -53,6 +54,7 @@ enum Event {
 pub struct Engine {
     observer: Observer,
     throttles: Throttles,
+    socket_activation: SocketActivation,
     journal: Journal,
     heartbeat: Heartbeat,
     spool: Spool,
@@ -72,10 +74,11 @@ impl Engine {
         attachments_file: PathBuf,
         wires: Wires,
     ) -> Self {
-        let (throttles, limits, released) = Default::default();
+        let (throttles, socket_activation, limits, released) = Default::default();
         Self {
             observer,
             throttles,
+            socket_activation,
             journal,
             heartbeat,
             spool,
@@ -138,6 +141,7 @@ impl Engine {
                 report_at = (report_at + REPORT_EVERY).max(now + REPORT_EVERY / 2);
                 let stored_ms = stored_ms(&self.wires, &self.observer);
                 self.wires.usage.send_replace(Some(self.observer.report(stored_ms)));
+                self.socket_activation.follow(&mut self.observer, now);
                 homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
             }
             self.round()?;

@@ -82,6 +82,7 @@ HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);
 HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
+HELPER(130, long, bpf_ringbuf_output, void *ring, const void *record, u64 length, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
 HELPER(137, struct tcp_sock *, bpf_skc_to_tcp_sock, void *sk);

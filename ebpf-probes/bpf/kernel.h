@@ -208,6 +208,31 @@ struct request {
     struct bio *bio;
 };
 
+struct ns_common {
+    unsigned int inum;
+};
+
+struct net {
+    struct ns_common ns;
+    u64 net_cookie;
+};
+
+typedef struct {
+    struct net *net;
+} possible_net_t;
+
+struct net_device {
+    possible_net_t nd_net;
+};
+
+struct sk_buff {
+    struct net_device *dev;
+};
+
+struct sock_common {
+    possible_net_t skc_net;
+};
+
 struct sock {
     u32 sk_max_ack_backlog;
 };

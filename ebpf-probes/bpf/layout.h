@@ -67,16 +67,51 @@ struct open_request {
     u64 quiet_since; // when the client had all that the server has written; 0 until then
 };
 
-enum { BUCKETS = 4096, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 250000000 };
+enum { BUCKETS = 16384, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 100000000 };
 
 // A token bucket, kept as the time at which it will be full again.
 struct bucket {
     u64 full_at;
-    u64 cost;   // nanoseconds per byte, shifted left by COST_SHIFT
-    u64 parent; // the bucket of the enclosing workflow's limit
-    u64 passed; // bytes
-    u64 dropped;
-    u64 padding[3];
+    u64 cost;       // nanoseconds per byte, shifted left by COST_SHIFT
+    u64 parent;     // the bucket of the enclosing workflow's limit
+    u64 passed;     // bytes
+    u64 waits;      // packets that found too few tokens
+    u64 escaped_in; // the last namespace in which a packet passed for want of a queue
+    u64 padding[2];
+};
+
+struct owner_buckets {
+    u32 innermost[2]; // by direction
+};
+
+// The limits hold while the agent works, and packets are queued while it serves the queues.
+enum { LIMIT_LEASE, QUEUE_LEASE, LEASES };
+
+enum { FLOW_HASHES = 16384 };
+
+// A TCP connection, or the local end of a UDP socket. Addresses and ports are as on the wire.
+struct flow_key {
+    u32 local[4];
+    u32 remote[4];
+    u16 local_port;
+    u16 remote_port;
+    u32 namespace;
+    u64 protocol;
+};
+
+struct flow {
+    u64 owner;
+    u64 seen_at;
+    u64 full_until; // set by the agent
+};
+
+enum { QUEUE_ASKED, QUEUE_GRANTED, QUEUE_DENIED };
+
+struct namespace_state {
+    u64 cookie; // never reused, unlike the inode number
+    u64 asked_at;
+    u64 needed_at;
+    u64 queue; // the agent's answer
 };
 
 enum { MAX_BOARDS = 64, MAX_BOARDS_IN_CGROUP = 16 };

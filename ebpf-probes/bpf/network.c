@@ -1,24 +1,19 @@
-// Network bytes and packets of every IPv4 and IPv6 socket, and the buckets that limit them.
+// Network bytes and packets of every IPv4 and IPv6 socket, and the limits on them.
 //
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
 #include "board.h"
+#include "limit.h"
 #include "packet.h"
 #include "response.h"
 #include "table.h"
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
 enum { DROP_IN = 0, PASS = 1, DROP_OUT = 2 };
-enum { MAX_LIMITED_OWNERS = 4 * SLOTS, LEAST_QUEUE_US = 300 };
+enum { LEAST_QUEUE_US = 300 };
 
 // An owner that overrides the socket's cgroup. Accepted sockets inherit it.
 MAP(socket_tags, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC | MAP_CLONE);
-
-MAP(bucket_of_key, MAP_HASH, struct key, u32, MAX_LIMITED_OWNERS, MAP_NO_PREALLOC);
-MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
-
-// When the limits lapse unless the agent renews them; 0 while there are none.
-MAP(lease, MAP_ARRAY, u32, u64, 1, MAP_MMAPABLE);
 
 MAP(trips, MAP_ARRAY, u32, struct row, MAX_SHARDS, MAP_MMAPABLE);
 
@@ -29,52 +24,6 @@ INLINE u64 owner_of_packet(struct __sk_buff *skb, struct bpf_sock *socket)
 {
     u64 *tag = socket ? bpf_sk_storage_get(&socket_tags, socket, NULL, 0) : NULL;
     return tag ? *tag : bpf_skb_cgroup_id(skb);
-}
-
-INLINE struct bucket *bucket_at(u32 index)
-{
-    return index == NO_BUCKET ? NULL : bpf_map_lookup_elem(&buckets, &index);
-}
-
-// Takes the packet's tokens from every bucket in the chain, or from none. A bucket with any tokens
-// left admits a packet of any size and goes into debt, so large packets are not starved.
-INLINE bool admit(struct __sk_buff *skb, u64 owner, u32 direction)
-{
-    u32 only = 0;
-    u64 *lapses_at = bpf_map_lookup_elem(&lease, &only);
-    if (!lapses_at || *lapses_at == 0)
-        return true;
-    struct key key = {owner, direction};
-    u32 *innermost = bpf_map_lookup_elem(&bucket_of_key, &key);
-    if (!innermost)
-        return true;
-    // A tick is little beside a burst, and this clock is much the cheaper one.
-    u64 now = bpf_ktime_get_coarse_ns();
-    if (now > *lapses_at)
-        return true;
-
-    struct bucket *bucket = bucket_at(*innermost);
-    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
-        if (bucket->full_at > now + BURST_NS) {
-            // Dropping bare ACKs would make a limit on one direction choke the other.
-            if (is_empty_tcp(skb))
-                return true;
-            ATOMIC_ADD(bucket->dropped, 1);
-            return false;
-        }
-        bucket = bucket_at(bucket->parent);
-    }
-
-    bucket = bucket_at(*innermost);
-    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
-        // This store can lose another CPU's charge, but only while the bucket is full.
-        if (bucket->full_at < now)
-            bucket->full_at = now;
-        ATOMIC_ADD(bucket->full_at, (skb->len * bucket->cost) >> COST_SHIFT);
-        ATOMIC_ADD(bucket->passed, skb->len);
-        bucket = bucket_at(bucket->parent);
-    }
-    return true;
 }
 
 // Says whether the socket has a seat on this daemon's board.
@@ -124,7 +73,7 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
 {
     struct bpf_sock *socket = socket_of(skb);
     u64 owner = owner_of_packet(skb, socket);
-    bool admitted = admit(skb, owner, direction);
+    bool admitted = admit(skb, socket, owner, direction);
     if (socket && admitted && direction == IN)
         note_request(skb, socket, owner);
     if (socket && admitted && direction == OUT)
@@ -157,4 +106,27 @@ SEC("cgroup_skb/ingress")
 int net_in(struct __sk_buff *skb)
 {
     return meter(skb, IN) ? PASS : DROP_IN;
+}
+
+// Netfilter's `bpf` match runs these three, in the namespaces that have a queue.
+
+SEC("socket")
+int must_wait_out(struct __sk_buff *skb)
+{
+    return must_wait(skb, OUT);
+}
+
+SEC("socket")
+int must_wait_in(struct __sk_buff *skb)
+{
+    return must_wait(skb, IN);
+}
+
+SEC("socket")
+int must_drop_in(struct __sk_buff *skb)
+{
+    struct row *row = row_of(owner_if_flooded(skb), 0);
+    if (row)
+        ATOMIC_ADD(row->counters[NET_DROPS], 1);
+    return row != NULL;
 }

@@ -1,69 +1,144 @@
-//! Sets up the token buckets that `bpf/network.c` draws on.
+//! Sets up the token buckets of `bpf/bucket.h`.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use aya::maps::{HashMap, MapData};
+use aya::maps::MapData;
+use parking_lot::RwLock;
 
-use crate::Error;
-use crate::layout::{BUCKETS, BURST_NS, Bucket, COST_SHIFT, IN, Key, NO_BUCKET, OUT};
+use crate::layout::*;
 use crate::loader::{Loaded, kernel_now};
 use crate::shared::SharedArray;
+use crate::{Error, NamespaceId};
 
-/// How much of its rate a bucket saves up. TCP stalls for some 200 ms after a drop, so with any
-/// less a connection would fall short of its limit.
+/// How much of its rate a bucket saves up. A queue that is served this late loses nothing.
 pub const NETWORK_BURST: Duration = Duration::from_nanos(BURST_NS);
 
 /// How many buckets one packet can draw on.
-pub const MAX_BUCKETS_IN_CHAIN: usize = crate::layout::MAX_NESTING;
+pub const MAX_BUCKETS_IN_CHAIN: usize = MAX_NESTING;
 
 /// Which way a packet goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(usize)]
 pub enum Direction {
     /// From a socket.
-    Out,
+    Out = OUT,
     /// To a socket.
-    In,
+    In = IN,
 }
 
 /// A bucket in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BucketId(u32);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BucketId(pub u32);
+
+impl BucketId {
+    fn decode(index: u32) -> Option<Self> {
+        (index != NO_BUCKET).then_some(Self(index))
+    }
+}
 
 /// What a bucket has done since it was taken.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct BucketTotals {
-    /// Bytes that it let through.
+    /// Bytes that have passed, without bare TCP acknowledgements.
     pub passed: u64,
-    /// Packets that it had no tokens for.
-    pub dropped: u64,
+    /// Packets that found too few tokens.
+    pub waits: u64,
+    /// The last namespace in which a packet passed for want of a queue.
+    pub escaped_in: Option<NamespaceId>,
 }
+
+/// A bucket's tokens at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct BucketState {
+    /// By [`kernel_now`]. It is out of tokens while that is more than [`NETWORK_BURST`] away.
+    pub full_at: Duration,
+    /// The inverse of its rate.
+    pub seconds_per_byte: f64,
+    /// The bucket that its packets must also pass.
+    pub parent: Option<BucketId>,
+}
+
+/// Reads the buckets from any thread.
+pub struct BucketReader {
+    buckets: SharedArray<Bucket>,
+    leases: SharedArray<u64>,
+    /// A copy of the kernel's map, which takes a system call to read.
+    of_cgroup: RwLock<HashMap<u64, OwnerBuckets>>,
+}
+
+impl BucketReader {
+    /// Whether there are limits, and their lease has not lapsed.
+    pub fn is_in_force(&self, now: Duration) -> bool {
+        now < Duration::from_nanos(self.leases.field(LIMIT_LEASE, 0).load(Relaxed))
+    }
+
+    /// The first bucket that a cgroup's packets draw on.
+    pub fn innermost(&self, cgroup: u64, direction: Direction) -> Option<BucketId> {
+        BucketId::decode(self.of_cgroup.read().get(&cgroup)?.innermost[direction as usize])
+    }
+
+    /// A bucket's tokens.
+    pub fn state(&self, id: BucketId) -> BucketState {
+        let read = |offset| self.word(id, offset).load(Relaxed);
+        BucketState {
+            full_at: Duration::from_nanos(read(offset_of!(Bucket, full_at))),
+            seconds_per_byte: read(offset_of!(Bucket, cost)) as f64 / COST_OF_A_SECOND,
+            parent: BucketId::decode(read(offset_of!(Bucket, parent)) as u32),
+        }
+    }
+
+    /// What a bucket has done so far.
+    pub fn totals(&self, id: BucketId) -> BucketTotals {
+        let read = |offset| self.word(id, offset).load(Relaxed);
+        BucketTotals {
+            passed: read(offset_of!(Bucket, passed)),
+            waits: read(offset_of!(Bucket, waits)),
+            escaped_in: Some(read(offset_of!(Bucket, escaped_in)) as u32).filter(|id| *id != 0),
+        }
+    }
+
+    fn word(&self, id: BucketId, offset: usize) -> &AtomicU64 {
+        self.buckets.field(id.0 as usize, offset)
+    }
+}
+
+const COST_OF_A_SECOND: f64 = 1e9 * (1 << COST_SHIFT) as f64;
 
 /// The kernel's buckets, and which cgroup draws on which.
 pub struct Buckets {
-    bucket_of_key: HashMap<MapData, Key, u32>,
-    buckets: SharedArray<Bucket>,
-    lease: SharedArray<u64>,
+    reader: Arc<BucketReader>,
+    buckets_of_owner: aya::maps::HashMap<MapData, u64, [u32; 2]>,
     free: VecDeque<BucketId>,
 }
 
 impl Buckets {
     pub(crate) fn open(object: &mut Loaded) -> Result<Self, Error> {
-        Ok(Self {
-            bucket_of_key: object.map("bucket_of_key")?,
+        let reader = BucketReader {
             buckets: SharedArray::open(object, "buckets")?,
-            lease: SharedArray::open(object, "lease")?,
+            leases: SharedArray::open(object, "leases")?,
+            of_cgroup: RwLock::default(),
+        };
+        Ok(Self {
+            reader: Arc::new(reader),
+            buckets_of_owner: object.map("buckets_of_owner")?,
             free: (NO_BUCKET + 1..BUCKETS as u32).map(BucketId).collect(),
         })
+    }
+
+    /// The way to read them.
+    pub fn reader(&self) -> &Arc<BucketReader> {
+        &self.reader
     }
 
     /// Takes a full bucket with no rate, which admits everything.
     pub fn take(&mut self) -> Result<BucketId, Error> {
         let id = self.free.pop_front().ok_or(Error::NoFreeBucket(BUCKETS - 1))?;
-        self.buckets.words(id.0 as usize).iter().for_each(|word| word.store(0, Relaxed));
+        self.reader.buckets.words(id.0 as usize).iter().for_each(|word| word.store(0, Relaxed));
         Ok(id)
     }
 
@@ -72,21 +147,26 @@ impl Buckets {
         self.free.push_back(id);
     }
 
-    /// Sets a bucket's rate, and the bucket that its packets must also pass.
-    pub fn configure(&mut self, id: BucketId, bytes_per_second: f64, parent: Option<BucketId>) {
-        let cost = (1e9 * f64::from(1 << COST_SHIFT) / bytes_per_second.max(1.0)).ceil() as u64;
+    /// Sets the bucket that a bucket's packets must also pass.
+    pub fn set_parent(&mut self, id: BucketId, parent: Option<BucketId>) {
         let parent = parent.map_or(NO_BUCKET, |parent| parent.0);
-        self.word(id, offset_of!(Bucket, parent)).store(parent.into(), Relaxed);
-        let old_cost = self.word(id, offset_of!(Bucket, cost)).swap(cost, Relaxed);
+        self.reader.word(id, offset_of!(Bucket, parent)).store(parent.into(), Relaxed);
+    }
 
-        // Debt is kept as time, so one run up at a crawl would outlast a raise by far.
+    /// Sets a bucket's rate.
+    pub fn set_rate(&mut self, id: BucketId, bytes_per_second: f64) {
+        let cost = (COST_OF_A_SECOND / bytes_per_second.max(1.0)).ceil() as u64;
+        let old_cost = self.reader.word(id, offset_of!(Bucket, cost)).swap(cost, Relaxed);
+
+        // Debt is kept as time, so one from a very low rate would outlast a raise by far.
         if cost < old_cost {
             let empty_at = kernel_now().as_nanos() as u64 + BURST_NS;
             let rescale = |full_at: u64| {
                 let debt = full_at.checked_sub(empty_at)? as f64;
                 Some(empty_at + (debt * cost as f64 / old_cost as f64) as u64)
             };
-            self.word(id, offset_of!(Bucket, full_at)).fetch_update(Relaxed, Relaxed, rescale).ok();
+            let full_at = self.reader.word(id, offset_of!(Bucket, full_at));
+            full_at.fetch_update(Relaxed, Relaxed, rescale).ok();
         }
     }
 
@@ -97,12 +177,16 @@ impl Buckets {
         direction: Direction,
         bucket: Option<BucketId>,
     ) -> Result<(), Error> {
-        let detail = if direction == Direction::Out { OUT } else { IN };
-        let key = Key { owner: cgroup, detail: detail as u64 };
-        match bucket {
-            Some(bucket) => Ok(self.bucket_of_key.insert(key, bucket.0, 0)?),
-            None => Ok(self.bucket_of_key.remove(&key)?),
+        let mut of_cgroup = self.reader.of_cgroup.write();
+        let mut innermost = of_cgroup.get(&cgroup).map_or([NO_BUCKET; 2], |own| own.innermost);
+        innermost[direction as usize] = bucket.map_or(NO_BUCKET, |bucket| bucket.0);
+        if innermost != [NO_BUCKET; 2] {
+            self.buckets_of_owner.insert(cgroup, innermost, 0)?;
+            of_cgroup.insert(cgroup, OwnerBuckets { innermost });
+        } else if of_cgroup.remove(&cgroup).is_some() {
+            self.buckets_of_owner.remove(&cgroup)?;
         }
+        Ok(())
     }
 
     /// Keeps all buckets in force for `term`. After that the kernel ignores them, so that an agent
@@ -110,18 +194,6 @@ impl Buckets {
     pub fn renew(&mut self, term: Duration) {
         let unused = self.free.len() == BUCKETS - 1;
         let lapses_at = if unused { 0 } else { (kernel_now() + term).as_nanos() as u64 };
-        self.lease.field(0, 0).store(lapses_at, Relaxed);
-    }
-
-    /// What a bucket has done so far.
-    pub fn totals(&self, id: BucketId) -> BucketTotals {
-        BucketTotals {
-            passed: self.word(id, offset_of!(Bucket, passed)).load(Relaxed),
-            dropped: self.word(id, offset_of!(Bucket, dropped)).load(Relaxed),
-        }
-    }
-
-    fn word(&self, id: BucketId, offset: usize) -> &AtomicU64 {
-        self.buckets.field(id.0 as usize, offset)
+        self.reader.leases.field(LIMIT_LEASE, 0).store(lapses_at, Relaxed);
     }
 }

@@ -72,11 +72,18 @@ mirror! {
     const REPLY_PAUSE_NS: u64 = 250_000_000;
     const LONGEST_REQUEST_NS: u64 = 60_000_000_000;
 
-    const BUCKETS: usize = 4096;
+    const BUCKETS: usize = 16384;
     const NO_BUCKET: u32 = 0;
     const MAX_NESTING: usize = 8;
     const COST_SHIFT: u32 = 16;
-    const BURST_NS: u64 = 250_000_000;
+    const BURST_NS: u64 = 100_000_000;
+    const LIMIT_LEASE: usize = 0;
+    const QUEUE_LEASE: usize = 1;
+    const QUEUE_ASKED: u64 = 0;
+    const QUEUE_GRANTED: u64 = 1;
+    const QUEUE_DENIED: u64 = 2;
+    const FLOW_HASHES: usize = 16384;
+    const SCATTER_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
     const MAX_BOARDS: usize = 64;
     const MAX_BOARDS_IN_CGROUP: usize = 16;
@@ -104,8 +111,35 @@ mirror! {
         cost: u64,
         parent: u64,
         passed: u64,
-        dropped: u64,
-        padding: [u64; 3],
+        waits: u64,
+        escaped_in: u64,
+        padding: [u64; 2],
+    }
+
+    struct OwnerBuckets as "owner_buckets" {
+        innermost: [u32; 2],
+    }
+
+    struct FlowKey as "flow_key" {
+        local: [u32; 4],
+        remote: [u32; 4],
+        local_port: u16,
+        remote_port: u16,
+        namespace: u32,
+        protocol: u64,
+    }
+
+    struct Flow as "flow" {
+        owner: u64,
+        seen_at: u64,
+        full_until: u64,
+    }
+
+    struct NamespaceState as "namespace_state" {
+        cookie: u64,
+        asked_at: u64,
+        needed_at: u64,
+        queue: u64,
     }
 
     struct CgroupEvent as "cgroup_event" {

@@ -10,9 +10,11 @@ mod cgroups;
 mod cpu;
 mod disk;
 mod error;
+mod flows;
 mod heap;
 mod layout;
 mod loader;
+mod namespaces;
 mod network;
 mod response;
 mod shared;
@@ -20,13 +22,16 @@ mod table;
 
 pub use boards::Boards;
 pub use buckets::{
-    BucketId, BucketTotals, Buckets, Direction, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
+    BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction, MAX_BUCKETS_IN_CHAIN,
+    NETWORK_BURST,
 };
 pub use cgroups::{CgroupEvent, CgroupProbe};
 pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;
-pub use loader::{Loader, Object};
+pub use flows::{FlowId, Flows, Headers, Transport};
+pub use loader::{Loader, Object, kernel_now};
+pub use namespaces::{Matches, NamespaceId, Namespaces, QueueRequest};
 pub use network::{NetworkCounts, NetworkProbe, RoundTrips, Traffic};
 pub use response::{Outcome, Responses};
 pub use table::Owner;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType};
-use aya::programs::{Program, ProgramError};
+use aya::programs::{Program, ProgramError, ProgramFd, SocketFilter};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -101,7 +101,7 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
 }
 
 /// The clock that the probes read.
-pub(crate) fn kernel_now() -> Duration {
+pub fn kernel_now() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
@@ -134,6 +134,17 @@ impl Loaded<'_> {
         M: TryFrom<Map, Error = MapError>,
     {
         Ok(self.ebpf.take_map(name).ok_or(Error::Missing(name))?.try_into()?)
+    }
+
+    /// Loads a socket filter, which runs only where its descriptor is handed to the kernel.
+    pub(crate) fn filter(&mut self, name: &'static str) -> Result<ProgramFd, Error> {
+        let load = |program: &mut Program| {
+            let program: &mut SocketFilter = program.try_into()?;
+            program.load()?;
+            Ok(program.fd()?.try_clone()?)
+        };
+        load(self.ebpf.program_mut(name).ok_or(Error::Missing(name))?)
+            .map_err(|error| Error::Program(name, Box::new(error)))
     }
 
     pub(crate) fn attach(mut self, hooks: &[(&'static str, Hook)]) -> Result<Attached, Error> {

@@ -1,19 +1,21 @@
 //! The network probe, `bpf/network.c`.
 
+use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
 use aya::maps::{MapData, SkStorage};
 use aya::programs::CgroupSkbAttachType::{Egress, Ingress};
 
+use crate::flows::Drops;
 use crate::layout::*;
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
-use crate::{Buckets, Error, Loader, Object, Owner, Responses};
+use crate::{Buckets, Error, Flows, Loader, Matches, Namespaces, Object, Owner, Responses};
 
 /// Traffic in one direction, between two readings.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct NetworkCounts {
     /// Bytes, with their IP headers.
     pub bytes: u64,
@@ -22,7 +24,7 @@ pub struct NetworkCounts {
 }
 
 /// An owner's traffic between two readings.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
     /// What it sent.
     pub sent: NetworkCounts,
@@ -52,6 +54,9 @@ pub struct NetworkProbe {
     table: Table,
     socket_tags: SkStorage<MapData, u64>,
     buckets: Buckets,
+    queue_maps: Option<(Flows, Namespaces)>,
+    queue_drops: Drops,
+    active: HashSet<u64>,
     trips: SharedArray<Row>,
     responses: Responses,
     _attached: Attached,
@@ -64,16 +69,36 @@ impl NetworkProbe {
         let table = Table::open(&mut object)?;
         let socket_tags = object.map("socket_tags")?;
         let buckets = Buckets::open(&mut object)?;
+        let queue_drops = Drops::default();
+        let matches = Matches::load(&mut object)?;
+        let flows = Flows::open(&mut object, queue_drops.clone())?;
+        let queue_maps = Some((flows, Namespaces::open(&mut object, matches)?));
         let trips = SharedArray::open(&object, "trips")?;
         let responses = Responses::open(&mut object)?;
         let _attached = object
             .attach(&[("net_out", Hook::Packets(Egress)), ("net_in", Hook::Packets(Ingress))])?;
-        Ok(Self { table, socket_tags, buckets, trips, responses, _attached })
+        let active = HashSet::new();
+        Ok(Self {
+            table,
+            socket_tags,
+            buckets,
+            queue_maps,
+            queue_drops,
+            active,
+            trips,
+            responses,
+            _attached,
+        })
     }
 
     /// Passes on each owner's traffic since the last call.
     pub fn read(&mut self, mut used: impl FnMut(Owner, Traffic)) {
         self.table.read(|owner, _, counters| {
+            if let Owner::Cgroup(cgroup) = owner
+                && self.active.len() < SLOTS
+            {
+                self.active.insert(cgroup);
+            }
             let counts = |bytes: usize, packets: usize| NetworkCounts {
                 bytes: counters[bytes],
                 packets: counters[packets],
@@ -87,6 +112,14 @@ impl NetworkProbe {
             };
             used(owner, traffic);
         });
+        for (cgroup, drops) in self.queue_drops.take() {
+            used(Owner::Cgroup(cgroup), Traffic { drops, ..Traffic::default() });
+        }
+    }
+
+    /// The cgroups that had traffic in the readings since the last call.
+    pub fn take_active_cgroups(&mut self) -> HashSet<u64> {
+        std::mem::take(&mut self.active)
     }
 
     /// The round trips since the last call.
@@ -116,5 +149,10 @@ impl NetworkProbe {
     /// The limits.
     pub fn buckets(&mut self) -> &mut Buckets {
         &mut self.buckets
+    }
+
+    /// What it takes to serve the limits' queues. Only the first caller gets it.
+    pub fn take_queue_maps(&mut self) -> Option<(Flows, Namespaces)> {
+        self.queue_maps.take()
     }
 }

@@ -9,11 +9,15 @@ use aya::maps::Map;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::Error;
-use crate::layout::Key;
+use crate::layout::{Flow, Key, NamespaceState};
 use crate::loader::Loaded;
 
 // SAFETY: `Key` derives `bytemuck::Pod`, which proves the same: no padding, any bits are valid.
 unsafe impl aya::Pod for Key {}
+// SAFETY: as for `Key`.
+unsafe impl aya::Pod for Flow {}
+// SAFETY: as for `Key`.
+unsafe impl aya::Pod for NamespaceState {}
 
 /// A mapped BPF array of `T`, a struct of 64-bit words. The probes change it at any time, so it
 /// is only ever seen as atomics.

@@ -29,6 +29,7 @@ mod process;
 mod service;
 mod siege;
 mod store;
+mod transfer;
 mod up;
 mod volumes;
 mod writers;
@@ -56,6 +57,7 @@ pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, wo
 pub use crate::service::{Service, systemctl};
 pub use crate::siege::{Fortunes, Siege};
 pub use crate::store::{Site, Store};
+pub use crate::transfer::{Route, Transfer, Transferred, transfer_together};
 pub use crate::up::Up;
 pub use crate::volumes::VolumeGroup;
 pub use crate::writers::Writer;

@@ -108,7 +108,7 @@ impl Load {
             (Gear::Disk(disk), Point::DiskWrite) => disk.totals().written,
             (Gear::Disk(disk), _) => disk.totals().ops,
             (Gear::Link { link, .. }, Point::NetOut) => link.traffic().sent,
-            // The link also counts what the limit goes on to drop, so this is what was read.
+            // The link also counts what the limit goes on to delay or drop, so this is what was read.
             (Gear::Link { .. }, _) => {
                 number_after(&read(format!("/proc/{}/io", self.id())), "rchar:")
             }

@@ -32,7 +32,25 @@ impl Namespace {
 
     /// What to put before a command to run it in here. `ip netns exec` would hide the cgroups.
     pub fn enter(&self) -> String {
-        format!("nsenter --net=/run/netns/{}", self.name)
+        format!("nsenter --net={}", self.file())
+    }
+
+    /// The file that holds it.
+    pub fn file(&self) -> String {
+        format!("/run/netns/{}", self.name)
+    }
+
+    /// How many packets have entered its netfilter queues, or None if it has no queue.
+    pub fn packets_queued(&self) -> Option<u64> {
+        let path = "/proc/thread-self/net/netfilter/nfnetlink_queue";
+        let queues = self.visit(|| std::fs::read_to_string(path)).unwrap_or_default();
+        let last_id = |queue: &str| queue.split_whitespace().nth(7)?.parse::<u64>().ok();
+        queues.lines().filter_map(last_id).reduce(|sum, packets| sum + packets)
+    }
+
+    /// Its links, queueing disciplines and nftables tables, as text.
+    pub fn configuration(&self) -> String {
+        sh(format!("{} sh -ec 'ip link; tc qdisc; nft list tables'", self.enter())).ok()
     }
 
     /// Joins this to `far`. The ends are 10.77.`number`.1 here and .2 there, and likewise
@@ -81,9 +99,15 @@ impl Namespace {
 
     /// Starts an iperf3 server in here.
     pub fn iperf3_server(&self) -> Process {
+        self.iperf3_server_at(5201)
+    }
+
+    /// Likewise, on another port.
+    pub fn iperf3_server_at(&self, port: u16) -> Process {
         // It would complain of every client that a test ends.
-        let server = sh(format!("exec {} iperf3 --server 2> /dev/null", self.enter())).start();
-        self.await_listener(5201);
+        let script = format!("exec {} iperf3 --server --port {port} 2> /dev/null", self.enter());
+        let server = sh(script).start();
+        self.await_listener(port);
         server
     }
 
@@ -116,7 +140,7 @@ impl Namespace {
     /// Does `work` on a thread that visits, which is far quicker than a process under emulation.
     pub fn visit<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let visit = || -> io::Result<T> {
-            let namespace = File::open(format!("/run/netns/{}", self.name))?;
+            let namespace = File::open(self.file())?;
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             Ok(work())
         };

@@ -176,10 +176,8 @@ impl Meters {
         let mut in_kernel: HashMap<_, _> =
             in_kernel.into_iter().map(|one| (one.limit, one)).collect();
         let conclude = |deal: Deal| {
-            let Some(cgroups) = deal.for_cgroups.and_then(|share| in_kernel.remove(&share.limit))
-            else {
-                return deal.among_daemons;
-            };
+            let Some(share) = deal.for_cgroups else { return deal.among_daemons };
+            let cgroups = in_kernel.remove(&share.limit)?;
             // The block throttle gives no sign of a request that waits, so an idle one stands by.
             let needs_part = cgroups.present && (cgroups.demand > 0.0 || !deal.is_disk);
             self.limits.get_mut(&cgroups.limit)?.of_cgroups =

@@ -3,13 +3,13 @@
 //! Each round works out afresh what should be throttled and mends the difference, so new cgroups,
 //! renamed ones and other people's changes all take the same path.
 
-mod buckets;
 mod controllers;
 mod gates;
 mod gauge;
 mod hold;
 pub mod knob;
 mod meters;
+mod network;
 mod pens;
 mod quotas;
 mod reach;
@@ -21,8 +21,8 @@ use std::time::Instant;
 use tenantry_api::v1::Enforcement;
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
 
-use self::buckets::NetworkLimits;
 use self::meters::Meters;
+use self::network::NetworkLimits;
 use self::quotas::Quotas;
 use self::reach::Reaches;
 use crate::observe::Observer;
@@ -68,6 +68,7 @@ impl Throttles {
             &self.reaches,
             &observer.tree,
             &mut observer.probes.network,
+            journal.journal(),
             now,
         );
         reports.extend(self.quotas.apply(&cgroup, &self.reaches, observer, journal, now));
@@ -77,6 +78,7 @@ impl Throttles {
     /// Forgets the cgroup settings, after somebody else has replayed the journal.
     pub fn forget(&mut self) {
         self.quotas = Quotas::default();
+        self.network.resync();
     }
 }
 

@@ -5,6 +5,7 @@
 //! `tenantry release`, or the next agent. Replaying twice is harmless.
 
 mod guardian;
+mod network_queue;
 mod record;
 mod replay;
 
@@ -21,6 +22,7 @@ use tokio::sync::Notify;
 
 use self::guardian::Guardian;
 pub use self::guardian::guard;
+pub use self::network_queue::NetworkQueue;
 pub use self::record::Record;
 pub use self::replay::{Replayer, release};
 
@@ -91,6 +93,11 @@ impl Journal {
 }
 
 impl Turn<'_> {
+    /// For taking turns on other threads.
+    pub fn journal(&self) -> &Journal {
+        self.journal
+    }
+
     /// Stores a record, in place of an `earlier` one for the same thing. Call it before the change.
     pub fn record(&self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
         let entry = earlier.unwrap_or_else(|| Entry(self.journal.last.fetch_add(1, Relaxed)));

@@ -21,6 +21,8 @@ pub enum Record {
     Pen { dir: OsString },
     /// A v2 controller was turned on for the children of `dir`.
     Controller { dir: OsString, name: String },
+    /// A network namespace was given a queue.
+    NetworkQueue(super::NetworkQueue),
 }
 
 impl Record {
@@ -42,6 +44,7 @@ impl Record {
                 cgroupfs::evacuate(pen, pen.parent().context("a pen has no parent")?)
             }
             Self::Controller { dir, name } => disable(dir.as_ref(), name),
+            Self::NetworkQueue(queue) => queue.undo(),
         }
     }
 }

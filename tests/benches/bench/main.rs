@@ -7,6 +7,7 @@ mod ingest;
 mod jobs;
 mod limits;
 mod meter;
+mod network_limits;
 mod overhead;
 mod policies;
 mod probes;
@@ -21,8 +22,9 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 24] = [
+const BENCHMARKS: [(&str, Benchmark); 25] = [
     ("limits", limits::run),
+    ("network-limits", network_limits::run),
     ("sharing", sharing::run),
     ("agent", agent::run),
     ("probes", probes::run),

@@ -8,6 +8,8 @@ mod disk_bytes;
 mod failures;
 mod limits;
 mod meter;
+mod network_limits;
+mod network_queues;
 mod objects;
 mod paths;
 mod responses;

@@ -1,6 +1,7 @@
 //! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
 
 mod audit;
+mod network_limits;
 mod package;
 
 use rustix::process::Signal;

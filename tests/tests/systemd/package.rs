@@ -152,6 +152,8 @@ fn slow_the_agents_unit_reloads_throttles_all_it_should_and_cleans_up_without_a_
     let is_held = || service.property("CPUQuotaPerSecUSec") == "200ms";
     eventually("it is throttled", is_held);
     assert!(!tenantry("limit list --json").ok().contains("\"enforced\": false"));
+    let seen = Transfer::BRIEF.run(&service.cgroup);
+    assert_near("its traffic, in a namespace of its own", seen.rate, 1e6, 0.25);
     assert!(tenantry("run -w etl -- cat /proc/self/cgroup").ok().contains("etl.workflow"));
 
     sh("dpkg --install --ignore-depends=systemd /guest/packages/*.deb").ok();

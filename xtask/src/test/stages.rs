@@ -33,8 +33,11 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
 ];
 
 /// Long tests of the daemons' own logic, which guests repeat only with `--full`.
-const SAME_ON_EVERY_KERNEL: [&str; 10] = [
+const SAME_ON_EVERY_KERNEL: [&str; 13] = [
     "--skip=sharing::",
+    "--skip=network_limits::",
+    "--skip=network_queues::nothing_is_left",
+    "--skip=network_queues::a_queue_does_not",
     "--skip=accuracy::a_compiler_run",
     "--skip=agent::rules_and_known_layouts",
     "--skip=agent::cgroups_that_come_and_go",

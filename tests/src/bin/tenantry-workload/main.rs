@@ -5,6 +5,7 @@ mod disk;
 mod media;
 mod metered;
 mod reply;
+mod transfer;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -52,6 +53,10 @@ enum Workload {
     ServeGrpc { port: u16 },
     /// Make gRPC's health checks at this port
     CallGrpc { port: u16 },
+    /// Move bulk data, and time small requests and lookups beside it
+    Transfer(transfer::Transfer),
+    /// Send zeros to all that connect to the listener on standard input
+    SendZeros,
     /// Mount a file system whose one file is a slow disk
     SlowDisk {
         #[command(flatten)]
@@ -85,6 +90,8 @@ fn main() -> Result<()> {
         Workload::Reply { port } => reply::serve(port)?,
         Workload::ServeGrpc { port } => reply::serve_grpc(port)?,
         Workload::CallGrpc { port } => reply::call_grpc(port)?,
+        Workload::Transfer(transfer) => transfer.run()?,
+        Workload::SendZeros => transfer::send_zeros()?,
         Workload::SlowDisk { medium, mount } => disk::serve(&mount, medium)?,
         Workload::VolatileDisk { mount } => disk::serve(&mount, media::Volatile::default())?,
         Workload::ThreadClock => {

@@ -1,0 +1,74 @@
+// The token buckets of network limits. A packet draws on a chain of them, one for each limit that
+// covers it, from the innermost workflow outwards.
+#pragma once
+#include "layout.h"
+
+enum { MAX_LIMITED_OWNERS = 8 * SLOTS, LARGEST_PACKET = 1 << 16 };
+
+MAP(buckets_of_owner, MAP_HASH, u64, struct owner_buckets, MAX_LIMITED_OWNERS, MAP_NO_PREALLOC);
+MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
+
+// How much of a bucket is spent. Each level begins where `level_of` says.
+enum level {
+    AMPLE,
+    LOW,       // packets go to the queue, which has the rest of the tokens to itself
+    EMPTY,     // the queue releases only small packets
+    IN_DEBT,   // by more than the queue ever overdraws, so some packets have bypassed it
+    OVERDRAWN, // by more than TCP is ever charged
+};
+
+INLINE struct bucket *bucket_at(u32 index)
+{
+    return index == NO_BUCKET ? NULL : bpf_map_lookup_elem(&buckets, &index);
+}
+
+INLINE u64 time_to_earn(const struct bucket *bucket, u64 bytes)
+{
+    return (bytes * bucket->cost) >> COST_SHIFT;
+}
+
+INLINE enum level level_of(const struct bucket *bucket, u64 now)
+{
+    u64 full_at = bucket->full_at;
+    if (full_at <= now + BURST_NS / 2)
+        return AMPLE;
+    if (full_at <= now + BURST_NS)
+        return LOW;
+    u64 beyond = now + 2ULL * BURST_NS, packet = time_to_earn(bucket, LARGEST_PACKET);
+    if (full_at <= beyond + 2 * packet)
+        return EMPTY;
+    return full_at <= beyond + 4 * packet ? IN_DEBT : OVERDRAWN;
+}
+
+// These two are not static: the verifier then checks each once, not once for each way to it.
+
+// Whether any bucket in the chain has reached `level`. The first that has counts a wait.
+__attribute__((noinline)) int has_reached(u32 innermost, u32 level, u64 now)
+{
+    struct bucket *bucket = bucket_at(innermost);
+    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
+        if (level_of(bucket, now) >= level) {
+            ATOMIC_ADD(bucket->waits, 1);
+            return true;
+        }
+        bucket = bucket_at(bucket->parent);
+    }
+    return false;
+}
+
+// Counts a packet that has passed, and takes its tokens from each bucket that is short of `floor`.
+// A bucket goes into debt for a large packet, which would otherwise starve.
+__attribute__((noinline)) int charge(u32 innermost, u32 bytes, u32 floor, u64 now)
+{
+    struct bucket *bucket = bucket_at(innermost);
+    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
+        // This store can lose another CPU's charge, but only while the bucket is full.
+        if (bucket->full_at < now)
+            bucket->full_at = now;
+        if (level_of(bucket, now) < floor)
+            ATOMIC_ADD(bucket->full_at, time_to_earn(bucket, bytes));
+        ATOMIC_ADD(bucket->passed, bytes);
+        bucket = bucket_at(bucket->parent);
+    }
+    return 0;
+}

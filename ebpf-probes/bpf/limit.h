@@ -1,0 +1,191 @@
+// Network limits, which delay packets in a netfilter queue that the agent serves.
+//
+// The programs at the sockets know a packet's owner but cannot hold it. They note who owns each
+// flow, and charge whatever passes. The netfilter matches run just before them in both directions,
+// and pick out the packets that have to wait.
+#pragma once
+#include "bucket.h"
+#include "flow.h"
+
+enum { MAX_FLOWS = 32768, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
+
+// How long a namespace may take to get its queue. Far too short for drops to end a connection.
+#define QUEUE_SETUP_NS 2000000000ULL
+// UDP does not show when a port passes to another socket.
+#define UDP_IDLE_NS 2000000000ULL
+
+// When each lapses unless the agent renews it.
+MAP(leases, MAP_ARRAY, u32, u64, LEASES, MAP_MMAPABLE);
+
+MAP(flows, MAP_LRU_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
+
+// How many packets the flows with each hash have in a queue. The agent subtracts those that leave.
+MAP(queued_packets, MAP_ARRAY, u32, u64, FLOW_HASHES, MAP_MMAPABLE);
+
+// The network namespaces that have limited traffic, and the news of each.
+MAP(namespaces, MAP_HASH, u32, struct namespace_state, MAX_NAMESPACES, MAP_NO_PREALLOC);
+struct {
+    MAP_NUMBER(type, MAP_RINGBUF);
+    MAP_NUMBER(max_entries, 16 * MAX_NAMESPACES);
+} new_namespaces SEC(".maps");
+
+INLINE u64 lease_end(u32 lease)
+{
+    u64 *end = bpf_map_lookup_elem(&leases, &lease);
+    return end ? *end : 0;
+}
+
+// Says whether the flow was known, and so whether the matches have had their say on this packet.
+INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 now)
+{
+    struct flow *known = bpf_map_lookup_elem(&flows, key);
+    if (known && known->owner == owner) {
+        known->seen_at = now;
+        return true;
+    }
+    struct flow flow = {.owner = owner, .seen_at = now};
+    bpf_map_update_elem(&flows, key, &flow, UPDATE_ANY);
+    return false;
+}
+
+enum queue_state { BEING_SET_UP, SERVED, UNAVAILABLE };
+
+// Asks the agent for a queue if the namespace has none. That is mostly at a lookup or a handshake,
+// so the queue is there before the tokens run out.
+INLINE enum queue_state need_queue(u32 namespace, u64 net, u64 now)
+{
+    u64 cookie = 0;
+    READ_FIELD(cookie, struct net, net, net_cookie);
+    struct namespace_state *state = bpf_map_lookup_elem(&namespaces, &namespace);
+    if (!state || state->cookie != cookie) {
+        struct namespace_state fresh = {cookie, now, now, QUEUE_ASKED};
+        if (bpf_map_update_elem(&namespaces, &namespace, &fresh, UPDATE_ANY))
+            return UNAVAILABLE;
+        bpf_ringbuf_output(&new_namespaces, &namespace, sizeof(namespace), 0);
+        return BEING_SET_UP;
+    }
+    if (state->needed_at != now)
+        state->needed_at = now;
+    if (state->queue == QUEUE_GRANTED)
+        return now < lease_end(QUEUE_LEASE) ? SERVED : UNAVAILABLE;
+    bool is_due = state->queue == QUEUE_ASKED && now < state->asked_at + QUEUE_SETUP_NS;
+    return is_due ? BEING_SET_UP : UNAVAILABLE;
+}
+
+// Leaves word of where traffic escapes, so that the agent can name the cause.
+__attribute__((noinline)) int note_escape(u32 innermost, u32 namespace)
+{
+    struct bucket *bucket = bucket_at(innermost);
+    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
+        bucket->escaped_in = namespace;
+        bucket = bucket_at(bucket->parent);
+    }
+    return 0;
+}
+
+// At the socket: charges a packet, or refuses one that is over the limit and could not be queued.
+INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32 direction)
+{
+    u64 limits_end = lease_end(LIMIT_LEASE);
+    if (limits_end == 0 || !socket)
+        return true;
+    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
+    bool is_tcp = socket->protocol == IPPROTO_TCP;
+    if (!limited && is_tcp)
+        return true;
+    // A tick is little beside a burst, and this clock is much the cheaper one.
+    u64 now = bpf_ktime_get_coarse_ns();
+    if (now > limits_end || (!limited && now > lease_end(QUEUE_LEASE)))
+        return true;
+
+    struct headers headers = {};
+    bool is_flow = parse(skb, direction, &headers);
+    u64 net = net_of_socket(socket);
+    u32 namespace = headers.key.namespace = namespace_at(net);
+    if (!limited) {
+        if (bpf_map_lookup_elem(&flows, &headers.key))
+            bpf_map_delete_elem(&flows, &headers.key);
+        return true;
+    }
+    bool could_wait = is_flow && note_owner(&headers.key, owner, now);
+    u32 innermost = limited->innermost[direction];
+    // Charging for bare ACKs would make traffic in one direction choke the other.
+    if (innermost == NO_BUCKET || headers.is_bare_ack)
+        return true;
+
+    enum level floor = is_tcp ? IN_DEBT : OVERDRAWN;
+    switch (need_queue(namespace, net, now)) {
+    case BEING_SET_UP:
+        // TCP sends a refused packet again before any other. But one that is lost on its way in
+        // leaves a gap, and all that is queued after it is useless until that is filled.
+        if (is_tcp && direction == IN)
+            break;
+        if (skb->len > LARGEST_SMALL_PACKET && has_reached(innermost, EMPTY, now))
+            return false;
+        break;
+    case SERVED:
+        if (!is_tcp && !could_wait && has_reached(innermost, OVERDRAWN, now))
+            return false;
+        break;
+    case UNAVAILABLE:
+        note_escape(innermost, namespace);
+        floor = EMPTY;
+        break;
+    }
+    charge(innermost, skb->len, floor, now);
+    return true;
+}
+
+// At a netfilter hook: whether a packet goes to the queue.
+INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
+{
+    struct headers headers = {};
+    if (!parse(skb, direction, &headers))
+        return false;
+    u32 namespace = headers.key.namespace = namespace_of_device(skb);
+    struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);
+    if (!flow)
+        return false;
+    if (headers.is_syn) {
+        // The new connection may be somebody else's.
+        bpf_map_delete_elem(&flows, &headers.key);
+        return false;
+    }
+
+    u64 owner = flow->owner, now = bpf_ktime_get_coarse_ns();
+    u32 hash = hash_of(&headers.key, direction);
+    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
+    u64 *queued = bpf_map_lookup_elem(&queued_packets, &hash);
+    if (!limited || !queued || now > lease_end(LIMIT_LEASE) || now > lease_end(QUEUE_LEASE))
+        return false;
+    u32 innermost = limited->innermost[direction];
+    if (innermost == NO_BUCKET)
+        return false;
+    // No packet overtakes its own flow. Not even an ACK may: the peer discards data whose
+    // acknowledgement number has fallen more than a window behind.
+    if (*queued == 0) {
+        bool is_stale = headers.key.protocol == PROTOCOL_UDP && now > flow->seen_at + UDP_IDLE_NS;
+        if (is_stale)
+            bpf_map_delete_elem(&flows, &headers.key);
+        if (is_stale || headers.is_bare_ack || !has_reached(innermost, LOW, now))
+            return false;
+    }
+    struct namespace_state *state = bpf_map_lookup_elem(&namespaces, &namespace);
+    if (!state || state->queue != QUEUE_GRANTED)
+        return false;
+    ATOMIC_ADD(*queued, 1);
+    return true;
+}
+
+// At the input hook: the owner of a UDP socket whose queue is full, or OWNER_NONE. Nothing slows
+// the sender of a flood down, and the agent could not discard its packets as cheaply.
+INLINE u64 owner_if_flooded(struct __sk_buff *skb)
+{
+    struct headers headers = {};
+    if (!parse(skb, IN, &headers) || headers.key.protocol != PROTOCOL_UDP)
+        return OWNER_NONE;
+    headers.key.namespace = namespace_of_device(skb);
+    struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);
+    bool is_flooded = flow && flow->full_until && bpf_ktime_get_ns() < flow->full_until;
+    return is_flooded ? flow->owner : OWNER_NONE;
+}
