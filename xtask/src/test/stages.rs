@@ -32,12 +32,14 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_1, systemd: true, hybrid: true },
 ];
 
-/// Long tests of the daemons' own logic, which guests repeat only with `--full`.
-const SAME_ON_EVERY_KERNEL: [&str; 13] = [
+/// Long tests that depend little on the kernel, which guests repeat only with `--full`.
+const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "--skip=sharing::",
     "--skip=network_limits::",
     "--skip=network_queues::nothing_is_left",
     "--skip=network_queues::a_queue_does_not",
+    "--skip=paths::",
+    "--skip=disk_bytes::on_btrfs",
     "--skip=accuracy::a_compiler_run",
     "--skip=agent::rules_and_known_layouts",
     "--skip=agent::cgroups_that_come_and_go",

@@ -19,7 +19,7 @@ const KERNEL_ARGUMENTS: [&str; 6] = [
     // A kernel bug ends the run at once.
     "oops=panic panic=-1",
     // They guard nothing here, and are slow to emulate.
-    "mitigations=off",
+    "mitigations=off init_on_alloc=0",
     // At the same addresses each time, a program's translated code can be used again.
     "norandmaps",
     // The kernel's checks of its clocks fail by chance on a busy host, and leave it a slow one.
@@ -57,7 +57,9 @@ impl Boot<'_> {
         let mut qemu = Command::new("setpriv");
         qemu.args(["--pdeathsig", "KILL", "qemu-system-x86_64"]);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max,la57=off"]);
+        // Told that string instructions are fast, the kernel copies by the byte, which is three
+        // times slower to emulate.
+        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max,la57=off,erms=off,fsrm=off"]);
         // With a second emulated CPU, QEMU 7.2 now and then runs stale code after the kernel has
         // patched a tracepoint, and the guest dies of an int3.
         let (accelerator, cpus) = if kvm_is_usable() { ("kvm", "2") } else { ("tcg", "1") };
