@@ -41,9 +41,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
 
-    for probe in ["cgroups", "cpu", "disk", "network"] {
+    for probe in ["cgroups", "cpu", "disk", "network", "tasks"] {
         let mut checks = assertions("layout.h", layout::FACTS);
-        if probe != "cgroups" {
+        if !["cgroups", "tasks"].contains(&probe) {
             checks += &assertions("board.h", BOARD_FACTS);
         }
         let checks_path = out.join("layout_checks.h");

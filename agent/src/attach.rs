@@ -1,4 +1,4 @@
-//! Putting a cgroup, a unit or a process into a workflow. Each call returns the cgroup's path.
+//! Putting a cgroup, a unit or a process into a workflow.
 
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,8 @@ use std::time::Instant;
 use anyhow::{Context, ensure};
 use procfs::process::{FDTarget, Process};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use tenantry_api::v1::attach_request::Target;
+use tenantry_api::v1::{AttachReply, AttachRequest};
 use tenantry_model::Workflow;
 use tenantry_probes::NetworkProbe;
 
@@ -14,10 +16,31 @@ use crate::homes;
 use crate::host::cgroupfs::{self, Pid};
 use crate::naming::attachments::Anchor;
 use crate::naming::full_unit_name;
+use crate::naming::vital::vital_name;
 use crate::observe::Observer;
 use crate::tree::CgroupId;
 
-pub fn cgroup(
+const MAX_GENERATIONS: usize = 1024;
+const MAX_PASSES: usize = 16;
+
+pub fn attach(
+    observer: &mut Observer,
+    request: AttachRequest,
+    file: &Path,
+) -> anyhow::Result<AttachReply> {
+    let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
+    let path = match request.target.context("name a cgroup, a unit or a process")? {
+        Target::Cgroup(typed) => cgroup(observer, typed.as_ref(), workflow, file)?,
+        Target::Unit(typed) => unit(observer, &typed, workflow, file)?,
+        Target::Pid(pid) => process_tree(observer, pid, &workflow.context("name a workflow")?)?,
+        Target::Caller(pid) => {
+            processes(observer, pid, &workflow.context("name a workflow")?, |_, _| Vec::new())?
+        }
+    };
+    Ok(AttachReply { cgroup: path.to_string_lossy().into() })
+}
+
+fn cgroup(
     observer: &mut Observer,
     typed: &Path,
     workflow: Option<Workflow>,
@@ -38,7 +61,7 @@ pub fn cgroup(
 }
 
 /// A unit that is not running has no cgroup yet, so its path is empty.
-pub fn unit(
+fn unit(
     observer: &mut Observer,
     typed: &str,
     workflow: Option<Workflow>,
@@ -71,27 +94,74 @@ fn rename(
 }
 
 /// Whether a process is init, one of Tenantry's own, or part of protected work.
-pub fn is_vital(observer: &Observer, pid: Pid) -> bool {
+fn is_vital(observer: &Observer, pid: Pid) -> bool {
     let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+    let is_roots =
+        Process::new(pid.cast_signed()).and_then(|process| process.uid()).is_ok_and(|uid| uid == 0);
     pid == 1
         || pid == std::process::id()
         || ["tenantry", "tenantry-guard", "tenantry-keeper"].contains(&name.trim())
-        || cgroupfs::cgroup_of(pid, None).is_some_and(|path| observer.tree.namer().is_vital(&path))
+        || cgroupfs::cgroup_of(pid, None).is_some_and(|path| {
+            observer.tree.namer().is_vital(&path)
+                || (is_roots && vital_name(name.trim(), &path).is_some())
+        })
 }
 
-pub fn process(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
+/// Moves a process, and those of its descendants that are in the same cgroup.
+fn process_tree(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
+    observer.find_vital_cgroups(Instant::now());
+    ensure!(!is_vital(observer, pid), "process {pid} is protected, and cannot be moved");
+    processes(observer, pid, workflow, |observer, origin| {
+        let parent_of = |pid: &Pid| {
+            Some(Process::new(pid.cast_signed()).ok()?.stat().ok()?.ppid.cast_unsigned())
+        };
+        let is_descendant = |other: &Pid| {
+            let ancestors = std::iter::successors(Some(*other), parent_of).take(MAX_GENERATIONS);
+            let mut line = ancestors.take_while(|one| !is_vital(observer, *one));
+            *other != pid && line.any(|one| one == pid)
+        };
+        cgroupfs::processes(origin).into_iter().filter(is_descendant).collect()
+    })
+}
+
+/// Moves a process, and then those that `followers` finds in the dir that it came from.
+fn processes(
+    observer: &mut Observer,
+    pid: Pid,
+    workflow: &Workflow,
+    followers: impl Fn(&Observer, &Path) -> Vec<Pid>,
+) -> anyhow::Result<PathBuf> {
     let origin =
         cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
-    let scope = &observer.tree.root().path;
-    let was_watched = origin.starts_with(scope);
-    let leaf = homes::adopt(&observer.mounts.unified, scope, workflow, pid, origin)?;
+    let (unified, scope) = (&observer.mounts.unified, &observer.tree.root().path);
+    let (origin_dir, was_watched) = (unified.dir(&origin), origin.starts_with(scope));
+    let leaf = homes::adopt(unified, scope, workflow, pid, origin)?;
+
+    let mut moved = vec![pid];
+    // One that has yet to be moved may fork meanwhile.
+    for _ in 0..MAX_PASSES {
+        let found: Vec<_> = followers(observer, &origin_dir)
+            .into_iter()
+            .filter(|one| !moved.contains(one))
+            .collect();
+        if found.is_empty() {
+            break;
+        }
+        for follower in found {
+            cgroupfs::unless_gone(cgroupfs::move_process(follower, &unified.dir(&leaf)))?;
+            moved.push(follower);
+        }
+    }
+
     observer.follow_cgroups(Instant::now());
     if let (Ok(probe), Some(cgroup), true) =
         (&mut observer.probes.network, observer.tree.at(&leaf), was_watched)
     {
-        tag_sockets(probe, pid, cgroup.id).unwrap_or_else(|error| {
-            tracing::warn!("process {pid}'s open sockets stay behind: {error:#}")
-        });
+        for pid in moved {
+            tag_sockets(probe, pid, cgroup.id).unwrap_or_else(|error| {
+                tracing::warn!("process {pid}'s open sockets stay behind: {error:#}")
+            });
+        }
     }
     Ok(leaf)
 }

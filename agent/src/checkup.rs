@@ -78,6 +78,10 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
                 "network use is n/a and cannot be limited",
             ),
             "response" => ("the response time of TCP servers", "they have no latency, and no SLO"),
+            "task" => (
+                "who waits behind a throttle, and what a cgroup runs",
+                "no limit yields to a neighbour, and protection goes by names alone",
+            ),
             _ => (
                 "names for short-lived cgroups",
                 "cgroups that live under a second count as `other`",

@@ -1,14 +1,17 @@
-//! The one thread that reads the probes and turns the knobs. It never waits for the network.
+//! The thread that reads the probes and directs the throttles. It waits neither for the network nor
+//! for systemd.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::future::pending;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use tenantry_api::v1::attach_request::Target;
 use tenantry_api::v1::{AttachReply, AttachRequest, Enforcement, LimitsReport, UsageReport};
-use tenantry_model::{AnyPoint, LimitId, Workflow};
+use tenantry_model::LimitId;
 use tenantry_service::Stop;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -16,22 +19,31 @@ use crate::mandate::Mandate;
 use crate::observe::Observer;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
-use crate::throttle::{Share, Throttles, failed};
+use crate::throttle::{Throttles, failed};
 use crate::undo::{Heartbeat, Journal, Replayer};
 use crate::{Config, attach, homes};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
-/// How often throttles follow demand and new cgroups, while there are any.
+/// How often the shares of daemons and of the network follow demand, while there are any. Small
+/// changes in the controller's shares wait as long: each round makes a report, and each report new
+/// shares.
 const ROUND_EVERY: Duration = Duration::from_millis(250);
 /// News from a daemon brings the next round forward, to this long after the last.
-const LEAST_BETWEEN_ROUNDS: Duration = Duration::from_millis(50);
+const AFTER_DAEMON_NEWS: Duration = Duration::from_millis(50);
+/// Other events bring it forward to this many times the last one's length after it, which bounds
+/// the agent's cost however many there are.
+const REST_FACTOR: u32 = 20;
 /// A share that changes by this factor does not wait for the next round.
 const URGENT_RATIO: f64 = 1.5;
 /// A change of demand by less than this part of the share is not reported.
 const JITTER: f64 = 0.02;
+/// How often to look for vital processes when there is no limit, for the policies' sake.
+const FIND_VITAL_EVERY: Duration = Duration::from_secs(5);
+/// An attachment is confirmed after this long even if a throttle is still on its way.
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 
-type Granted = (LimitId, anyhow::Result<Share<AnyPoint>>);
-pub type Call = (AttachRequest, oneshot::Sender<anyhow::Result<AttachReply>>);
+type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
+pub type Call = (AttachRequest, Reply);
 
 /// The engine's ends of its channels.
 pub struct Wires {
@@ -47,23 +59,41 @@ enum Event {
     NewOrders,
     NewConfig,
     DaemonsChanged,
+    HostChanged,
     Call(Call),
     Stop,
+}
+
+/// An attachment whose limits have yet to be applied.
+struct Unconfirmed {
+    serial: u64,
+    deadline: Instant,
+    answer: AttachReply,
+    reply: Reply,
 }
 
 pub struct Engine {
     observer: Observer,
     throttles: Throttles,
     socket_activation: SocketActivation,
-    journal: Journal,
     heartbeat: Heartbeat,
     spool: Spool,
     attachments_file: PathBuf,
     wires: Wires,
-    /// The limits of the last round, with this host's share of each.
+    /// The limits in force, with this host's share of each.
     limits: BTreeMap<LimitId, f64>,
+    /// When the first of their leases ends.
+    lease_ends_at: Option<Instant>,
     /// Limits that `tenantry release` lifted. They stay off until they are set again.
     released: BTreeSet<LimitId>,
+    /// The reports on those, and on limits that make no sense here.
+    refused: Vec<Enforcement>,
+    /// The reports on the others.
+    applied: Vec<Enforcement>,
+    is_report_stale: bool,
+    vital_found_at: Option<Instant>,
+    unconfirmed: VecDeque<Unconfirmed>,
+    serial: u64,
 }
 
 impl Engine {
@@ -73,20 +103,25 @@ impl Engine {
         spool: Spool,
         attachments_file: PathBuf,
         wires: Wires,
-    ) -> Self {
-        let (throttles, socket_activation, limits, released) = Default::default();
-        Self {
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            throttles: Throttles::start(&observer, journal)?,
             observer,
-            throttles,
-            socket_activation,
-            journal,
+            socket_activation: SocketActivation::default(),
             heartbeat,
             spool,
             attachments_file,
             wires,
-            limits,
-            released,
-        }
+            limits: BTreeMap::new(),
+            lease_ends_at: None,
+            released: BTreeSet::new(),
+            refused: Vec::new(),
+            applied: Vec::new(),
+            is_report_stale: true,
+            vital_found_at: None,
+            unconfirmed: VecDeque::new(),
+            serial: 0,
+        })
     }
 
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
@@ -95,7 +130,7 @@ impl Engine {
     }
 
     fn work(mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
-        let outcome = self.serve(runtime, stop);
+        let outcome = self.serve(runtime, stop).and(self.throttles.stop());
         let undone = self.heartbeat.close();
         // The controller may be away, or stop before it has stored this.
         let stored_ms = stored_ms(&self.wires, &self.observer);
@@ -109,47 +144,75 @@ impl Engine {
     }
 
     fn serve(&mut self, runtime: &Handle, stop: &Stop) -> anyhow::Result<()> {
-        let (mut last_round, mut report_at) = (Instant::now(), Instant::now() + ROUND_EVERY);
-        let mut is_hurried = false;
+        let cgroup_events = self.observer.probes.cgroups.as_ref().ok();
+        #[expect(deprecated, reason = "its unsafe successor asks only for an owned descriptor")]
+        let cgroup_events = cgroup_events.map(|probe| {
+            AsyncFd::with_interest(probe.as_fd().try_clone_to_owned()?, Interest::READABLE)
+        });
+        let cgroup_events = cgroup_events.transpose()?;
+
+        let (mut last_round, mut rest) = (Instant::now(), Duration::ZERO);
+        let (mut report_at, mut round_at) = (last_round + ROUND_EVERY, None::<Instant>);
         loop {
-            let wake_at = match (is_hurried, self.limits.is_empty()) {
-                (true, _) => report_at.min(last_round + LEAST_BETWEEN_ROUNDS),
-                (false, false) => report_at.min(last_round + ROUND_EVERY),
-                (false, true) => report_at,
-            };
-            match runtime.block_on(self.next_event(wake_at, stop)) {
+            let periodic = self.throttles.needs_rounds().then_some(last_round + ROUND_EVERY);
+            let timeout = self.unconfirmed.front().map(|call| call.deadline);
+            let deadlines = [round_at, periodic, self.lease_ends_at, timeout].into_iter().flatten();
+            let wake_at = deadlines.fold(report_at, Instant::min);
+            // While a round is about to come anyway, more events would only cost wake-ups.
+            let events =
+                cgroup_events.as_ref().filter(|_| round_at.is_none_or(|at| at > last_round + rest));
+            let mut hurry =
+                |delay: Duration| round_at = round_at.into_iter().chain([last_round + delay]).min();
+
+            let mut attached = None;
+            match runtime.block_on(self.next_event(wake_at, events, stop)) {
                 Event::Stop => return Ok(()),
                 Event::Tick => {}
-                // Small changes wait for the next round: each round makes a report, and each
-                // report new shares.
-                Event::NewOrders if !self.orders_are_urgent() => continue,
-                Event::NewOrders => {}
+                Event::NewOrders if self.follow_orders(Instant::now()) => {}
+                Event::NewOrders => {
+                    hurry(ROUND_EVERY);
+                    continue;
+                }
                 Event::NewConfig => self.reconfigure(),
                 Event::DaemonsChanged => {
-                    is_hurried = true;
+                    hurry(AFTER_DAEMON_NEWS);
+                    continue;
+                }
+                Event::HostChanged => {
+                    hurry(if self.limits.is_empty() { ROUND_EVERY } else { rest });
                     continue;
                 }
                 Event::Call((request, reply)) => {
-                    let outcome = self.attach(request);
-                    self.round()?;
-                    reply.send(outcome).ok();
-                    continue;
+                    match attach::attach(&mut self.observer, request, &self.attachments_file) {
+                        Ok(answer) => attached = Some((answer, reply)),
+                        Err(error) => _ = reply.send(Err(error)),
+                    }
                 }
             }
-            let now = Instant::now();
-            if now >= report_at {
-                report_at = (report_at + REPORT_EVERY).max(now + REPORT_EVERY / 2);
-                let stored_ms = stored_ms(&self.wires, &self.observer);
-                self.wires.usage.send_replace(Some(self.observer.report(stored_ms)));
-                self.socket_activation.follow(&mut self.observer, now);
-                homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+            if Instant::now() >= report_at {
+                report_at = (report_at + REPORT_EVERY).max(Instant::now() + REPORT_EVERY / 2);
+                self.report_usage();
             }
-            self.round()?;
-            (last_round, is_hurried) = (now, false);
+            let now = Instant::now();
+            self.round(now)?;
+            self.confirm(attached, now);
+            (last_round, rest, round_at) =
+                (now, (now.elapsed() * REST_FACTOR).min(ROUND_EVERY), None);
         }
     }
 
-    async fn next_event(&mut self, wake_at: Instant, stop: &Stop) -> Event {
+    async fn next_event(
+        &mut self,
+        wake_at: Instant,
+        cgroup_events: Option<&AsyncFd<OwnedFd>>,
+        stop: &Stop,
+    ) -> Event {
+        let cgroups_changed = async {
+            match cgroup_events {
+                Some(events) => events.readable().await.map(|mut ready| ready.clear_ready()),
+                None => pending().await,
+            }
+        };
         tokio::select! {
             biased;
             () = stop.cancelled() => Event::Stop,
@@ -158,6 +221,8 @@ impl Engine {
             Ok(()) = self.wires.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.wires.calls.recv() => Event::Call(call),
+            () = self.throttles.changed() => Event::HostChanged,
+            Ok(()) = cgroups_changed => Event::HostChanged,
         }
     }
 
@@ -169,100 +234,120 @@ impl Engine {
         self.observer.tree.rename(|namer| namer.config = config);
     }
 
-    fn granted(&self, now: Instant) -> Vec<Granted> {
-        self.wires.mandate.borrow().shares(now).collect()
-    }
+    /// Takes in the controller's orders. Says whether they are urgent: there are other limits than
+    /// before, or a share has changed by far.
+    fn follow_orders(&mut self, now: Instant) -> bool {
+        let mandate = self.wires.mandate.borrow();
+        let granted: Vec<_> = mandate.shares(now).collect();
+        self.lease_ends_at = mandate.next_expiry(now);
+        drop(mandate);
 
-    /// Whether the limits are others than in the last round, or a share has changed by far.
-    fn orders_are_urgent(&self) -> bool {
-        let granted = rates(&self.granted(Instant::now()));
-        let is_far = |(old, new): (&f64, &f64)| old.max(*new) > URGENT_RATIO * old.min(*new);
-        !granted.keys().eq(self.limits.keys())
-            || self.limits.values().zip(granted.values()).any(is_far)
-    }
-
-    /// Makes the throttles match the mandate, and reports on them.
-    fn round(&mut self) -> anyhow::Result<()> {
-        self.heartbeat.send()?;
-        if let Some(replayer) = self.heartbeat.replayed_by() {
-            self.throttles.forget();
-            self.heartbeat.acknowledge(replayer);
-            if replayer == Replayer::Operator {
-                self.released.extend(self.limits.keys());
-            }
-        }
-        let Some(turn) = self.journal.turn()? else { return Ok(()) };
-        let now = Instant::now();
-        let granted = self.granted(now);
-        self.limits = rates(&granted);
+        let rates = granted
+            .iter()
+            .map(|(limit, share)| (*limit, share.as_ref().map_or(0.0, |share| share.rate)));
+        let earlier = std::mem::replace(&mut self.limits, rates.collect());
         self.released.retain(|limit| self.limits.contains_key(limit));
-
-        let (mut shares, mut reports) = (Vec::new(), Vec::new());
+        let (mut shares, mut refused) = (Vec::new(), Vec::new());
         for (limit, share) in granted {
             match share {
                 _ if self.released.contains(&limit) => {
-                    reports.push(failed(
+                    refused.push(failed(
                         limit,
                         "lifted by `tenantry release`; set it again to resume".into(),
                     ));
                 }
                 Ok(share) => shares.push(share),
                 Err(error) => {
-                    reports.push(failed(limit, format!("the agent cannot follow it: {error:#}")))
+                    refused.push(failed(limit, format!("the agent cannot follow it: {error:#}")))
                 }
             }
         }
-        if !shares.is_empty() {
-            self.observer.follow_cgroups(now);
+        self.is_report_stale |= std::mem::replace(&mut self.refused, refused) != self.refused;
+        self.throttles.set_shares(shares, now);
+
+        if self.limits.keys().any(|limit| !earlier.contains_key(limit)) {
+            self.vital_found_at = None;
         }
-        reports.extend(self.throttles.apply(&shares, &mut self.observer, &turn, now));
-        if self.is_news(&reports) {
-            self.wires.limits.send_replace(Some(LimitsReport { limits: reports }));
+        let is_far = |(old, new): (&f64, &f64)| old.max(*new) > URGENT_RATIO * old.min(*new);
+        !earlier.keys().eq(self.limits.keys())
+            || earlier.values().zip(self.limits.values()).any(is_far)
+    }
+
+    fn report_usage(&mut self) {
+        let report = self.observer.report(stored_ms(&self.wires, &self.observer));
+        self.throttles.measure(&report, Instant::now());
+        self.wires.usage.send_replace(Some(report));
+        self.socket_activation.follow(&mut self.observer, Instant::now());
+        homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+    }
+
+    /// Passes on what has changed to the throttles, and reports on them.
+    fn round(&mut self, now: Instant) -> anyhow::Result<()> {
+        self.heartbeat.send()?;
+        let replayer = self.heartbeat.replayed_by();
+        if replayer == Some(Replayer::Operator) {
+            self.released.extend(self.limits.keys());
+        }
+        if replayer.is_some() || self.lease_ends_at.is_some_and(|end| end <= now) {
+            self.follow_orders(now);
+        }
+        self.observer.follow_cgroups(now);
+        let every = if self.limits.is_empty() { FIND_VITAL_EVERY } else { REPORT_EVERY };
+        if self.vital_found_at.is_none_or(|at| now >= at + every) {
+            self.vital_found_at = Some(now);
+            self.observer.find_vital_cgroups(now);
+        }
+
+        if let Some(applied) = self.throttles.round(&mut self.observer, now)? {
+            (self.applied, self.is_report_stale) = (applied, true);
+        }
+        // Only now may the host be changed again, since what is to stay lifted has been withdrawn.
+        if let Some(replayer) = replayer {
+            self.throttles.resync(now);
+            self.heartbeat.acknowledge(replayer);
+        }
+        if std::mem::take(&mut self.is_report_stale) && self.is_news() {
+            let limits = self.refused.iter().chain(&self.applied).cloned().collect();
+            self.wires.limits.send_replace(Some(LimitsReport { limits }));
         }
         Ok(())
     }
 
     /// Demand always jitters, and telling of that would be much of what a round costs.
-    fn is_news(&self, reports: &[Enforcement]) -> bool {
+    fn is_news(&self) -> bool {
         let sent = self.wires.limits.borrow();
         let Some(LimitsReport { limits: sent }) = &*sent else { return true };
         let differ = |(old, new): (&Enforcement, &Enforcement)| {
             let jitter = JITTER * self.limits.get(&new.limit).unwrap_or(&0.0);
-            (old.demand - new.demand).abs() > jitter
-                || (old.demand == 0.0) != (new.demand == 0.0)
-                || *old != Enforcement { demand: old.demand, ..new.clone() }
+            old != new
+                && ((old.demand - new.demand).abs() > jitter
+                    || (old.demand == 0.0) != (new.demand == 0.0)
+                    || *old != Enforcement { demand: old.demand, ..new.clone() })
         };
-        sent.len() != reports.len() || sent.iter().zip(reports).any(differ)
+        sent.len() != self.refused.len() + self.applied.len()
+            || sent.iter().zip(self.refused.iter().chain(&self.applied)).any(differ)
     }
 
-    fn attach(&mut self, request: AttachRequest) -> anyhow::Result<AttachReply> {
-        let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
-        let cgroup = match request.target.context("name a cgroup, a unit or a process")? {
-            Target::Cgroup(cgroup) => attach::cgroup(
-                &mut self.observer,
-                cgroup.as_ref(),
-                workflow,
-                &self.attachments_file,
-            )?,
-            Target::Unit(unit) => {
-                attach::unit(&mut self.observer, &unit, workflow, &self.attachments_file)?
-            }
-            Target::Pid(pid) if attach::is_vital(&self.observer, pid) => {
-                bail!("process {pid} is protected, and cannot be moved")
-            }
-            Target::Pid(pid) | Target::Caller(pid) => {
-                attach::process(&mut self.observer, pid, &workflow.context("name a workflow")?)?
-            }
-        };
-        Ok(AttachReply { cgroup: cgroup.to_string_lossy().into() })
+    /// Replies to each attachment once the workflow's limits apply to it.
+    fn confirm(&mut self, attached: Option<(AttachReply, Reply)>, now: Instant) {
+        if let Some((answer, reply)) = attached {
+            self.serial += 1;
+            self.throttles.sync(self.serial);
+            self.unconfirmed.push_back(Unconfirmed {
+                serial: self.serial,
+                deadline: now + ATTACH_TIMEOUT,
+                answer,
+                reply,
+            });
+        }
+        let is_done =
+            |call: &mut Unconfirmed| call.serial <= self.throttles.synced || call.deadline <= now;
+        while let Some(Unconfirmed { answer, reply, .. }) = self.unconfirmed.pop_front_if(is_done) {
+            reply.send(Ok(answer)).ok();
+        }
     }
 }
 
 fn stored_ms(wires: &Wires, observer: &Observer) -> u64 {
     wires.mandate.borrow().orders.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
-}
-
-fn rates(granted: &[Granted]) -> BTreeMap<LimitId, f64> {
-    let rate = |(limit, share): &Granted| (*limit, share.as_ref().map_or(0.0, |share| share.rate));
-    granted.iter().map(rate).collect()
 }

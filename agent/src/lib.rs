@@ -1,9 +1,9 @@
 //! The agent: it names a host's cgroups, reports what each workflow uses, and enforces the shares
 //! that the controller grants.
 //!
-//! `engine` is the one thread that touches the host. It reads through `observe`, changes things
-//! through `throttle`, and writes every change down in `undo` first. `uplink`, `local` and `daemons`
-//! connect it to the controller, to commands and to metered daemons.
+//! `engine` reads the host through `observe`, and changes it through `throttle`, which writes every
+//! change down in `undo` first. `uplink`, `local` and `daemons` connect it to the controller, to
+//! commands and to metered daemons.
 
 mod attach;
 mod checkup;
@@ -110,8 +110,13 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     };
     let daemons_listener = door.listen()?;
     let wires = Wires { mandate, config, calls, usage: usage_sender, limits: limits_sender };
-    let engine =
-        Engine::new(observer, Journal::start(&dir, pulse)?, spool.clone(), attachments_file, wires);
+    let engine = Engine::new(
+        observer,
+        Journal::start(&dir, pulse)?,
+        spool.clone(),
+        attachments_file,
+        wires,
+    )?;
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender };
     let uplink =

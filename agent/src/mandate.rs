@@ -32,6 +32,16 @@ impl Mandate {
         self.orders.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
     }
 
+    /// When the next lease runs out.
+    pub fn next_expiry(&self, now: Instant) -> Option<Instant> {
+        let leases =
+            self.orders.grants.iter().filter_map(|grant| grant.lease_ms).map(Duration::from_millis);
+        leases
+            .filter_map(|lease| self.received_at.checked_add(lease))
+            .filter(|end| *end > now)
+            .min()
+    }
+
     fn share(&self, grant: &Grant) -> anyhow::Result<Share<AnyPoint>> {
         let rate = if self.is_connected { grant.share } else { grant.share_alone };
         anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");

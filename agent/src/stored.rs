@@ -18,15 +18,23 @@ pub fn save<T: Serialize>(file: &Path, format: u32, contents: &T) -> anyhow::Res
     Ok(write_atomically(file, &serde_json::to_vec(&Envelope { format, contents })?, 0o600)?)
 }
 
+pub fn format_of(file: &Path) -> anyhow::Result<u32> {
+    Ok(read(file)?.format)
+}
+
 pub fn load<T: DeserializeOwned>(file: &Path, format: u32) -> anyhow::Result<T> {
-    let load = || {
-        let envelope: Envelope<serde_json::Value> = serde_json::from_slice(&fs::read(file)?)?;
+    let Envelope { format: found, contents } = read(file)?;
+    let parse = || {
         ensure!(
-            envelope.format == format,
-            "it has format {} and this Tenantry reads {format}; run the release that wrote it",
-            envelope.format
+            found == format,
+            "it has format {found} and this Tenantry reads {format}; run the release that wrote it"
         );
-        Ok(T::deserialize(envelope.contents)?)
+        Ok(T::deserialize(contents)?)
     };
-    load().with_context(|| format!("cannot read {}", file.display()))
+    parse().with_context(|| format!("cannot read {}", file.display()))
+}
+
+fn read(file: &Path) -> anyhow::Result<Envelope<serde_json::Value>> {
+    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(file)?)?);
+    read().with_context(|| format!("cannot read {}", file.display()))
 }

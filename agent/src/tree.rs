@@ -2,16 +2,16 @@
 //!
 //! A removed cgroup is remembered for a while, since its sockets and dirty pages outlive it.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::mem;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use tenantry_probes::CgroupEvent;
+use tenantry_probes::{CgroupEvent, Task};
 
-use crate::host::cgroupfs;
+use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
 use crate::naming::{Name, Namer};
 
@@ -39,12 +39,29 @@ pub struct Cgroup {
     /// Only those that still exist.
     pub children: BTreeSet<CgroupId>,
     pub is_live: bool,
+    /// Whether any process is in it or below it.
+    pub is_populated: bool,
     pub parent: Option<CgroupId>,
     /// Whether any of its children were left out.
     pub is_overgrown: bool,
     found_at: Instant,
     /// Since it was removed, or last found to be still in use.
     was_charged: bool,
+}
+
+/// What has happened since the throttles last looked.
+#[derive(Default)]
+pub struct Changes {
+    /// Cgroups that were made or removed, or whose children were left out.
+    pub reshaped: HashSet<CgroupId>,
+    /// Cgroups that processes have entered, or that have become empty.
+    pub entered: HashSet<CgroupId>,
+    /// Processes that have changed cgroups, in any hierarchy.
+    pub moved: HashSet<Pid>,
+    /// Cgroups that have used anything. A removed one counts as its parent.
+    pub used: HashSet<CgroupId>,
+    /// Whether anything else may have changed too: events were lost, or cgroups renamed.
+    pub is_incomplete: bool,
 }
 
 pub struct Tree {
@@ -54,6 +71,7 @@ pub struct Tree {
     cgroups: HashMap<CgroupId, Cgroup>,
     removed: VecDeque<(Instant, CgroupId)>,
     version: u64,
+    changes: Changes,
     rescan_at: Option<Instant>,
 }
 
@@ -74,6 +92,7 @@ impl Tree {
             cgroups: HashMap::new(),
             removed: VecDeque::new(),
             version: 0,
+            changes: Changes::default(),
             rescan_at: None,
         };
         tree.add(root, None, scope, now);
@@ -90,9 +109,16 @@ impl Tree {
 
     /// The name to charge for what a cgroup has just used.
     pub fn charge(&mut self, id: CgroupId) -> Option<&Name> {
+        let living = self.ancestry(id).find(|cgroup| cgroup.is_live).map(|cgroup| cgroup.id);
+        self.note(|changes| changes.used.extend(living));
         let cgroup = self.cgroups.get_mut(&id)?;
         cgroup.was_charged = !cgroup.is_live;
         Some(&cgroup.name)
+    }
+
+    /// A cgroup and those above it, innermost first.
+    pub fn ancestry(&self, id: CgroupId) -> impl Iterator<Item = &Cgroup> {
+        std::iter::successors(self.get(id), |cgroup| self.get(cgroup.parent?))
     }
 
     pub fn children<'a>(&'a self, of: &'a Cgroup) -> impl Iterator<Item = &'a Cgroup> {
@@ -134,6 +160,33 @@ impl Tree {
         self.version
     }
 
+    pub fn take_changes(&mut self) -> Changes {
+        mem::take(&mut self.changes)
+    }
+
+    /// Nobody takes the changes of a tree that is only watched, so they have a bound.
+    fn note(&mut self, change: impl FnOnce(&mut Changes)) {
+        change(&mut self.changes);
+        let Changes { reshaped, entered, moved, used, .. } = &self.changes;
+        if reshaped.len() + entered.len() + moved.len() + used.len() > MAX_LIVE {
+            self.changes = Changes { is_incomplete: true, ..Changes::default() };
+        }
+    }
+
+    fn note_reshaped(&mut self, id: CgroupId) {
+        self.version += 1;
+        self.note(|changes| _ = changes.reshaped.insert(id));
+    }
+
+    fn set_populated(&mut self, id: CgroupId, is_populated: bool) {
+        let cgroup = self.cgroups.get_mut(&id);
+        if cgroup.is_some_and(|cgroup| {
+            mem::replace(&mut cgroup.is_populated, is_populated) != is_populated
+        }) {
+            self.note(|changes| _ = changes.entered.insert(id));
+        }
+    }
+
     pub fn namer(&self) -> &Namer {
         &self.namer
     }
@@ -146,7 +199,15 @@ impl Tree {
                 }
             }
             CgroupEvent::Removed(id) => self.remove(id, now),
-            CgroupEvent::Lost => self.rescan(now),
+            CgroupEvent::Populated(id, is_populated) => self.set_populated(id, is_populated),
+            CgroupEvent::Entered { id, process } => self.note(|changes| {
+                changes.entered.insert(id);
+                changes.moved.insert(process);
+            }),
+            CgroupEvent::Lost => {
+                self.changes.is_incomplete = true;
+                self.rescan(now);
+            }
         }
     }
 
@@ -157,12 +218,19 @@ impl Tree {
         if self.rescan_at.take().is_some() {
             self.cgroups.values_mut().for_each(|cgroup| cgroup.is_overgrown = false);
             self.version += 1;
+            self.changes.is_incomplete = true;
         }
         let mut pending = vec![self.root];
         while let Some(parent) = pending.pop() {
             unseen.remove(&parent);
             let Some(path) = self.get(parent).map(|cgroup| cgroup.path.clone()) else { continue };
-            for entry in cgroupfs::children(&self.hierarchy.dir(&path)) {
+            let dir = self.hierarchy.dir(&path);
+            // The root of the hierarchy has no file that says so.
+            self.set_populated(
+                parent,
+                dir == self.hierarchy.root() || cgroupfs::is_populated(&dir),
+            );
+            for entry in cgroupfs::children(&dir) {
                 self.add(entry.ino(), Some(parent), path.join(entry.file_name()), now);
                 pending.push(entry.ino());
             }
@@ -175,6 +243,16 @@ impl Tree {
         let outcome = change(&mut self.namer);
         self.name_again(|_| true);
         outcome
+    }
+
+    /// Takes a list of root's processes, some of which make their cgroups protected.
+    pub fn protect_vital(&mut self, of_root: &[Task], now: Instant) {
+        let placed = of_root
+            .iter()
+            .filter_map(|task| Some((&*task.name, &*self.cgroups.get(&task.cgroup)?.path)));
+        if self.namer.vital.update(placed, now) {
+            self.name_again(|_| true);
+        }
     }
 
     /// Forgets what is long gone, and asks again for names that were not known.
@@ -194,6 +272,8 @@ impl Tree {
             if name != cgroup.name {
                 cgroup.name = name;
                 self.version += 1;
+                // The limits on its old name are affected too.
+                self.changes.is_incomplete = true;
             }
         }
     }
@@ -208,9 +288,9 @@ impl Tree {
         if let Some(parent) = parent.and_then(|parent| self.cgroups.get_mut(&parent)) {
             if !fits {
                 parent.is_overgrown = true;
+                let parent = parent.id;
                 self.rescan_at.get_or_insert(now + RESCAN_EVERY);
-                self.version += 1;
-                return;
+                return self.note_reshaped(parent);
             }
             parent.children.insert(id);
         }
@@ -221,13 +301,14 @@ impl Tree {
             name,
             children: BTreeSet::new(),
             is_live: true,
+            is_populated: false,
             parent,
             is_overgrown: false,
             found_at: now,
             was_charged: false,
         };
         self.cgroups.insert(id, cgroup);
-        self.version += 1;
+        self.note_reshaped(id);
     }
 
     fn remove(&mut self, id: CgroupId, now: Instant) {
@@ -236,12 +317,14 @@ impl Tree {
         };
         // The root stays, so that there is always a tree.
         let Some(parent) = cgroup.parent else { return };
-        cgroup.is_live = false;
+        (cgroup.is_live, cgroup.is_populated) = (false, false);
         if let Some(parent) = self.cgroups.get_mut(&parent) {
             parent.children.remove(&id);
         }
         self.removed.push_back((now, id));
-        self.version += 1;
+        self.note_reshaped(id);
+        // The removed one may be forgotten before anybody looks.
+        self.note_reshaped(parent);
         while self.removed.len() > MAX_REMOVED {
             self.forget_oldest(now);
         }

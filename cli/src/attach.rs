@@ -21,7 +21,7 @@ pub struct Attach {
     /// Name this systemd unit, now and after each restart
     #[arg(long, group = "target")]
     unit: Option<String>,
-    /// This process, and the children that it starts from now on
+    /// This process and its descendants, present and future
     #[arg(long, group = "target", value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
     /// Agree that the process leaves its cgroup, and with it that cgroup's limits and manager

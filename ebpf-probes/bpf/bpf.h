@@ -62,6 +62,7 @@ struct bpf_tcp_sock {
     u32 snd_cwnd, srtt_eighths_us, rtt_min_us, snd_ssthresh, rcv_nxt, snd_nxt, snd_una, mss;
 };
 
+struct seq_file;
 struct task_struct;
 struct tcp_sock;
 
@@ -82,6 +83,7 @@ HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);
 HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
+HELPER(127, long, bpf_seq_write, struct seq_file *file, const void *data, u32 length);
 HELPER(130, long, bpf_ringbuf_output, void *ring, const void *record, u64 length, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
@@ -90,6 +92,7 @@ HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, v
        u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 HELPER(160, u64, bpf_ktime_get_coarse_ns, void);
+HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
 
 // Questions that the loader answers from the running kernel's BTF.
 #define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)

@@ -7,23 +7,9 @@
 #include "kernel.h"
 #include "layout.h"
 
-enum { FLIGHT_SETS = 4096, PLACES_IN_A_SET = 8 };
+enum { FLIGHT_SETS = 4096 };
 
-struct flight {
-    u64 owner;
-    u64 queued_at;
-    u32 device;
-    u32 direction;
-    u64 bytes;
-    u64 seated; // see seated_thread
-};
-
-struct flight_set {
-    u64 bios[PLACES_IN_A_SET]; // 0 where a place is free
-    struct flight flights[PLACES_IN_A_SET];
-};
-
-MAP(flight_sets, MAP_ARRAY, u32, struct flight_set, FLIGHT_SETS, 0);
+MAP(flight_sets, MAP_ARRAY, u32, struct flight_set, FLIGHT_SETS, MAP_MMAPABLE);
 
 // Tells bios apart. The verifier takes the distance between two pointers for a plain number, which
 // spares the call in address_of().

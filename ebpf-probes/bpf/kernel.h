@@ -11,15 +11,50 @@ enum {
     PF_KTHREAD = 0x200000,
 };
 enum { S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
+enum { TASK_RUNNING = 0, TASK_UNINTERRUPTIBLE = 2, TASK_NOLOAD = 0x400 };
+enum { SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6 };
+enum { SIGNAL_GROUP_EXIT = 4, EXIT_SIGNAL_MASK = 0x7f, FS_REQUIRES_DEV = 1 };
 enum { REQ_OP_MASK = 0xff, REQ_OP_WRITE = 1 };
 enum { IOMAP_WRITE = 1 << 0, IOMAP_DIRECT = 1 << 4, IOMAP_DAX = 1 << 8 };
 
 // Use these through ENUM_VALUE only.
 enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE };
-enum pageflags { PG_dirty, PG_head };
+enum pageflags { PG_dirty, PG_head, PG_locked, PG_writeback };
 enum bh_state_bits { BH_Dirty };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct list_head {
+    struct list_head *next, *prev;
+};
+
+struct wait_queue_entry {
+    void *private;
+    struct list_head entry;
+};
+
+struct wait_page_queue {
+    struct folio *folio;
+    int bit_nr;
+    struct wait_queue_entry wait;
+};
+
+struct signal_struct {
+    int group_exit_code;
+    unsigned int flags;
+};
+
+typedef struct {
+    u32 val;
+} kuid_t;
+
+struct cred {
+    kuid_t uid, euid;
+};
+
+struct file_system_type {
+    int fs_flags;
+};
 
 struct rb_root {
     struct rb_node *rb_node;
@@ -105,6 +140,12 @@ struct task_struct {
     u64 start_time;
     struct sched_info sched_info;
     struct css_set *cgroups;
+    unsigned int __state, policy;
+    int exit_state;
+    unsigned long nvcsw;
+    char comm[16];
+    struct signal_struct *signal;
+    const struct cred *real_cred;
 };
 
 struct gendisk {
@@ -118,6 +159,7 @@ struct block_device {
 };
 
 struct super_block {
+    struct file_system_type *s_type;
     struct block_device *s_bdev;
 };
 

@@ -121,11 +121,47 @@ struct housemates {
     u32 processes[MAX_BOARDS_IN_CGROUP];
 };
 
-enum { CGROUP_CREATED, CGROUP_REMOVED };
+enum { CGROUP_CREATED, CGROUP_REMOVED, CGROUP_POPULATED, CGROUP_ENTERED };
 
+// A new cgroup's name follows it.
 struct cgroup_event {
     u64 kind;
     u64 id;
-    u64 parent;
-    u8 name[256];
+    u64 detail; // by kind: the parent, nothing, whether it is populated, or the process
+};
+
+enum {
+    TASK_BLOCKED,
+    TASK_ON_PAGE,
+    TASK_KERNEL_ON_PAGE,
+    TASK_KILLED_BLOCKED,
+    TASK_KILLED_RUNNING,
+    TASK_REAL_TIME,
+    TASK_OF_ROOT,
+};
+
+struct task_report {
+    u64 thread;
+    u64 cgroup;
+    u64 kind;
+    u64 switches;
+    u64 device;
+    u8 name[16];
+};
+
+enum { PLACES_IN_A_SET = 8 };
+
+// A bio on its way: see flights.h.
+struct flight {
+    u64 owner;
+    u64 queued_at;
+    u32 device;
+    u32 direction;
+    u64 bytes;
+    u64 seated; // see seated_thread
+};
+
+struct flight_set {
+    u64 bios[PLACES_IN_A_SET]; // 0 where a place is free
+    struct flight flights[PLACES_IN_A_SET];
 };

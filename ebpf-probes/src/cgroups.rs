@@ -1,6 +1,7 @@
 //! The probe that announces cgroups, `bpf/cgroups.c`.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,11 +25,21 @@ pub enum CgroupEvent {
     },
     /// The cgroup with this ID was removed.
     Removed(u64),
+    /// This cgroup and those below it now have a process, or none any more.
+    Populated(u64, bool),
+    /// A process was moved, in any hierarchy. It may be outside the scope.
+    Entered {
+        /// The v2 cgroup that it is in now.
+        id: u64,
+        /// Its ID.
+        process: u32,
+    },
     /// Changes came faster than they were read, and some are missing.
     Lost,
 }
 
-/// Reports v2 cgroups as they are made and removed.
+/// Reports v2 cgroups as they are made, entered and removed. Its descriptor is readable while there
+/// is an event.
 pub struct CgroupProbe {
     events: RingBuf<MapData>,
     lost: SharedArray<u64>,
@@ -44,6 +55,8 @@ impl CgroupProbe {
         let _attached = object.attach(&[
             ("cgroup_removed", Hook::Tracepoint("cgroup_rmdir")),
             ("cgroup_created", Hook::Tracepoint("cgroup_mkdir")),
+            ("cgroup_filled", Hook::Tracepoint("cgroup_notify_populated")),
+            ("cgroup_entered", Hook::Tracepoint("cgroup_attach_task")),
         ])?;
         Ok(Self { events, lost, _attached })
     }
@@ -53,12 +66,22 @@ impl CgroupProbe {
         let Some(record) = self.events.next() else {
             return (self.lost.field(0, 0).swap(0, Relaxed) > 0).then_some(CgroupEvent::Lost);
         };
-        let event: layout::CgroupEvent = bytemuck::pod_read_unaligned(&record);
-        if event.kind != layout::CGROUP_CREATED {
-            return Some(CgroupEvent::Removed(event.id));
-        }
-        let name = event.name.split(|byte| *byte == 0).next().unwrap_or_default();
-        let name = OsStr::from_bytes(name).to_owned();
-        Some(CgroupEvent::Created { id: event.id, parent: event.parent, name })
+        let (event, name) = record.split_at(size_of::<layout::CgroupEvent>());
+        let layout::CgroupEvent { kind, id, detail } = bytemuck::pod_read_unaligned(event);
+        let name = OsStr::from_bytes(name.split(|byte| *byte == 0).next().unwrap_or_default());
+        Some(match kind {
+            layout::CGROUP_CREATED => {
+                CgroupEvent::Created { id, parent: detail, name: name.into() }
+            }
+            layout::CGROUP_POPULATED => CgroupEvent::Populated(id, detail != 0),
+            layout::CGROUP_ENTERED => CgroupEvent::Entered { id, process: detail as u32 },
+            _ => CgroupEvent::Removed(id),
+        })
+    }
+}
+
+impl AsFd for CgroupProbe {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.events.as_fd()
     }
 }

@@ -8,7 +8,7 @@ use crate::layout::{
 };
 use crate::loader::{Attached, Hook, kernel_now};
 use crate::table::{Counters, Table};
-use crate::{Error, Loader, Object, Owner};
+use crate::{Error, InFlight, Loader, Object, Owner};
 
 /// A block device's number. It prints as the kernel's files want it: `8:16`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -56,6 +56,8 @@ pub struct DiskProbe {
     table: Table,
     /// By owner and device.
     cancelled: CancelledWrites<(Owner, u64)>,
+    /// What is at the devices now.
+    pub in_flight: InFlight,
     _attached: Attached,
 }
 
@@ -64,6 +66,7 @@ impl DiskProbe {
     pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::DISK)?;
         let table = Table::open(&mut object)?;
+        let in_flight = InFlight::open(&object)?;
         // Completions first, so that no bio takes off unseen by them.
         let _attached = object.attach(&[
             ("disk_rq_done", Hook::Tracepoint("block_rq_complete")),
@@ -74,7 +77,7 @@ impl DiskProbe {
             ("disk_write_began", Hook::Tracepoint("iomap_iter")),
             ("disk_folio_dirtied", Hook::Tracepoint("writeback_dirty_folio")),
         ])?;
-        Ok(Self { table, cancelled: CancelledWrites::new(), _attached })
+        Ok(Self { table, cancelled: CancelledWrites::new(), in_flight, _attached })
     }
 
     /// Passes on each owner's reads and writes since the last call, by whole device, and the

@@ -32,6 +32,9 @@ pub enum Error {
     /// A map could not be read or written.
     #[error("cannot use a BPF map")]
     Map(#[source] Box<aya::maps::MapError>),
+    /// An iterator failed while it ran.
+    #[error("cannot list the host's tasks")]
+    Scan(#[source] io::Error),
     /// A map could not be shared with the kernel.
     #[error("cannot map the probe's {0} into memory")]
     Mmap(&'static str, #[source] io::Error),

@@ -89,6 +89,17 @@ mirror! {
     const MAX_BOARDS_IN_CGROUP: usize = 16;
 
     const CGROUP_CREATED: u64 = 0;
+    const CGROUP_POPULATED: u64 = 2;
+    const CGROUP_ENTERED: u64 = 3;
+
+    const TASK_ON_PAGE: u64 = 1;
+    const TASK_KERNEL_ON_PAGE: u64 = 2;
+    const TASK_KILLED_BLOCKED: u64 = 3;
+    const TASK_KILLED_RUNNING: u64 = 4;
+    const TASK_REAL_TIME: u64 = 5;
+    const TASK_OF_ROOT: u64 = 6;
+
+    const PLACES_IN_A_SET: usize = 8;
 
     struct Key as "key" {
         owner: u64,
@@ -145,7 +156,29 @@ mirror! {
     struct CgroupEvent as "cgroup_event" {
         kind: u64,
         id: u64,
-        parent: u64,
-        name: [u8; 256],
+        detail: u64,
+    }
+
+    struct TaskReport as "task_report" {
+        thread: u64,
+        cgroup: u64,
+        kind: u64,
+        switches: u64,
+        device: u64,
+        name: [u8; 16],
+    }
+
+    struct Flight as "flight" {
+        owner: u64,
+        queued_at: u64,
+        device: u32,
+        direction: u32,
+        bytes: u64,
+        seated: u64,
+    }
+
+    struct FlightSet as "flight_set" {
+        bios: [u64; PLACES_IN_A_SET],
+        flights: [Flight; PLACES_IN_A_SET],
     }
 }

@@ -12,6 +12,7 @@ mod disk;
 mod error;
 mod flows;
 mod heap;
+mod in_flight;
 mod layout;
 mod loader;
 mod namespaces;
@@ -19,6 +20,7 @@ mod network;
 mod response;
 mod shared;
 mod table;
+mod tasks;
 
 pub use boards::Boards;
 pub use buckets::{
@@ -30,8 +32,10 @@ pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;
 pub use flows::{FlowId, Flows, Headers, Transport};
+pub use in_flight::InFlight;
 pub use loader::{Loader, Object, kernel_now};
 pub use namespaces::{Matches, NamespaceId, Namespaces, QueueRequest};
 pub use network::{NetworkCounts, NetworkProbe, RoundTrips, Traffic};
 pub use response::{Outcome, Responses};
 pub use table::Owner;
+pub use tasks::{Task, TaskKind, TaskProbe};

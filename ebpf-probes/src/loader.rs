@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType};
-use aya::programs::{Program, ProgramError, ProgramFd, SocketFilter};
+use aya::programs::{Iter, Program, ProgramError, ProgramFd, SocketFilter};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -38,9 +38,10 @@ impl Object {
     pub(crate) const CPU: Self = embed!("cpu");
     pub(crate) const DISK: Self = embed!("disk");
     pub(crate) const NETWORK: Self = embed!("network");
+    pub(crate) const TASKS: Self = embed!("tasks");
 
     /// Every probe, for checking with another loader.
-    pub const ALL: [Self; 4] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK];
+    pub const ALL: [Self; 5] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::TASKS];
 }
 
 /// What all probes need in order to load. It holds the kernel's BTF, some megabytes, so drop it
@@ -109,6 +110,8 @@ pub fn kernel_now() -> Duration {
 pub(crate) enum Hook {
     Tracepoint(&'static str),
     Packets(CgroupSkbAttachType),
+    /// Over all tasks, at each call of [`Attached::iterate`].
+    TaskIterator,
 }
 
 /// An object whose maps exist, and whose programs do not run yet.
@@ -119,7 +122,21 @@ pub(crate) struct Loaded<'a> {
 
 /// Keeps programs attached for as long as it lives.
 pub(crate) struct Attached {
-    _programs: Ebpf,
+    programs: Ebpf,
+}
+
+impl Attached {
+    /// Starts an iterator, which runs as the file is read.
+    pub(crate) fn iterate(&mut self, name: &'static str) -> Result<File, Error> {
+        let start = |program: &mut Program| {
+            let program: &mut Iter = program.try_into()?;
+            let link = program.attach()?;
+            program.take_link(link)
+        };
+        let link = start(self.programs.program_mut(name).ok_or(Error::Missing(name))?);
+        let link = link.map_err(|error| Error::Program(name, Box::new(error)))?;
+        link.into_file().map_err(|error| Error::Scan(std::io::Error::other(error)))
+    }
 }
 
 impl Loaded<'_> {
@@ -154,7 +171,7 @@ impl Loaded<'_> {
                 .map_err(|error| Error::Program(name, Box::new(error)))?;
         }
         self.loader.boards.adopt(&mut self.ebpf)?;
-        Ok(Attached { _programs: self.ebpf })
+        Ok(Attached { programs: self.ebpf })
     }
 }
 
@@ -171,6 +188,7 @@ fn attach(loader: &Loader, program: &mut Program, hook: &Hook) -> Result<(), Pro
             // This mode means "no flags". A link always runs beside other people's programs.
             program.attach(&loader.scope, direction, CgroupAttachMode::Single)?;
         }
+        Hook::TaskIterator => <&mut Iter>::try_from(program)?.load("task", &loader.btf)?,
     }
     Ok(())
 }

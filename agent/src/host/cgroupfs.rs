@@ -13,9 +13,14 @@ pub type Pid = u32;
 
 /// A file's text, or none if the file or its cgroup does not exist.
 pub fn read(file: &Path) -> anyhow::Result<String> {
+    read_if_there(file).map(Option::unwrap_or_default)
+}
+
+/// As [`read`], where an empty file is not the same as none.
+pub fn read_if_there(file: &Path) -> anyhow::Result<Option<String>> {
     match fs::read_to_string(file) {
-        Err(error) if is_absence(&error) => Ok(String::new()),
-        read => read.with_context(|| format!("cannot read {}", file.display())),
+        Err(error) if is_absence(&error) => Ok(None),
+        read => read.map(Some).with_context(|| format!("cannot read {}", file.display())),
     }
 }
 
@@ -30,9 +35,12 @@ pub fn write(file: &Path, value: &str) -> anyhow::Result<()> {
 
 /// Cgroups, devices and processes can vanish between any two calls. This takes that for success.
 pub fn unless_gone(outcome: anyhow::Result<()>) -> anyhow::Result<()> {
-    outcome.or_else(
-        |error| if error.downcast_ref().is_some_and(is_absence) { Ok(()) } else { Err(error) },
-    )
+    outcome.or_else(|error| if is_gone(&error) { Ok(()) } else { Err(error) })
+}
+
+/// Whether an error is for a cgroup, device or process that is not there.
+pub fn is_gone(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(is_absence)
 }
 
 fn is_absence(error: &io::Error) -> bool {

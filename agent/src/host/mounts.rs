@@ -77,6 +77,17 @@ impl Mounts {
     }
 }
 
+/// Where a ZFS file system is mounted, if any is. Its own threads issue all of its I/O.
+pub fn zfs_mount() -> Option<PathBuf> {
+    // Some hosts have thousands of mounts, so the table is read only where it can have one.
+    Path::new("/sys/module/zfs").exists().then_some(())?;
+    first_zfs(Process::myself().ok()?.mountinfo().ok()?.0)
+}
+
+fn first_zfs(table: Vec<MountInfo>) -> Option<PathBuf> {
+    table.into_iter().find(|mount| mount.fs_type == "zfs").map(|mount| mount.mount_point)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -100,6 +111,15 @@ mod tests {
         assert_eq!(found.cpu.unwrap().root(), Path::new("/cg/cpu,cpuacct"));
         assert!(found.blkio.is_none());
         assert!(mounts(&[]).unwrap_err().to_string().starts_with("cgroup2 is not mounted"));
+    }
+
+    #[test]
+    fn zfs_is_found_by_its_type() {
+        let lines =
+            ["30 1 8:1 / / rw - ext4 /dev/sda1 rw", "31 30 0:52 / /tank rw - zfs tank rw,xattr"];
+        let table = lines.map(|line| MountInfo::from_line(line).unwrap());
+        assert_eq!(first_zfs(table.to_vec()), Some("/tank".into()));
+        assert_eq!(first_zfs(table[..1].to_vec()), None);
     }
 
     #[test]

@@ -6,6 +6,7 @@
 pub mod attachments;
 mod containers;
 mod layout;
+pub mod vital;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -14,20 +15,10 @@ use tenantry_model::Workflow;
 
 use self::attachments::Attachments;
 use self::containers::Runtimes;
+use self::vital::{VitalCgroups, is_protected_unit};
 use crate::config::{Config, Pattern, Rule};
 use crate::homes;
 use crate::host::{cgroupfs, systemd};
-
-/// Without these an operator could not get in to lift a limit, or the node would be declared dead.
-const PROTECTED_UNITS: [&str; 6] = [
-    "init.scope",
-    "ssh.service",
-    "sshd.service",
-    "kubelet.service",
-    "dbus.service",
-    "dbus-broker.service",
-];
-const PROTECTED_SERVICE_PREFIXES: [&str; 3] = ["ssh@", "sshd@", "tenantry"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Name {
@@ -42,18 +33,20 @@ pub struct Namer {
     pub config: Config,
     /// The root, and the cgroups of init and of this process.
     protected_cgroups: Vec<PathBuf>,
+    pub vital: VitalCgroups,
     runtimes: Runtimes,
     pub attachments: Attachments,
 }
 
 impl Namer {
     pub fn new(scope: PathBuf, config: Config) -> Self {
-        let vital =
+        let own =
             [1, std::process::id()].into_iter().filter_map(|pid| cgroupfs::cgroup_of(pid, None));
         Self {
             scope,
             config,
-            protected_cgroups: vital.chain(["/".into()]).collect(),
+            protected_cgroups: own.chain(["/".into()]).collect(),
+            vital: VitalCgroups::default(),
             runtimes: Runtimes::under("/".into()),
             attachments: Attachments::default(),
         }
@@ -86,6 +79,7 @@ impl Namer {
 
     fn is_listed(&self, path: &Path, workflow: &Workflow) -> bool {
         self.protects(workflow)
+            || self.vital.process_in(path).is_some()
             || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit)
     }
 
@@ -109,11 +103,6 @@ impl Namer {
     fn within_scope<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.scope).unwrap_or(Path::new(""))
     }
-}
-
-fn is_protected_unit(unit: &str) -> bool {
-    let has_prefix = PROTECTED_SERVICE_PREFIXES.iter().any(|prefix| unit.starts_with(prefix));
-    PROTECTED_UNITS.contains(&unit) || (has_prefix && unit.ends_with(".service"))
 }
 
 /// As for systemctl, a name without an ending is a service's.
@@ -166,6 +155,7 @@ pub mod tests {
             protected("/system.slice/ssh.service")
                 && protected("/system.slice/tenantry-agent.service")
         );
+        assert!(protected("/system.slice/ssh.socket") && protected("/system.slice/dbus.socket"));
         assert!(!protected("/system.slice/sshguard.service") && !protected("/dbx"));
         assert!(!protected("/tenantry.slice/tenantry-run-1.scope/etl.workflow"));
     }

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Digest, Label, Usage, Workflow};
-use tenantry_probes::{CgroupEvent, DeviceNumber, Outcome, Owner};
+use tenantry_probes::{CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
 use self::escrow::Escrow;
 use self::levels::Levels;
@@ -138,6 +138,13 @@ impl Observer {
 
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    /// Protects the cgroups that run an SSH server or the kubelet, whatever they are called.
+    pub(crate) fn find_vital_cgroups(&mut self, now: Instant) {
+        if let Ok(Ok(processes)) = self.probes.tasks.as_ref().map(TaskProbe::of_root) {
+            self.tree.protect_vital(&processes, now);
+        }
     }
 
     /// Catches up with the cgroups that were made and removed.

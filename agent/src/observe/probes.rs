@@ -6,7 +6,7 @@ use anyhow::bail;
 use tenantry_model::{Counter::*, CpuSet, Resource, Usage};
 use tenantry_probes::{
     Boards, CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
-    Traffic,
+    TaskProbe, Traffic,
 };
 
 /// A probe, or why the kernel would not have it.
@@ -24,8 +24,9 @@ pub struct Used {
 pub struct Probes {
     pub cgroups: Loaded<CgroupProbe>,
     cpu: Loaded<CpuProbe>,
-    disk: Loaded<DiskProbe>,
+    pub disk: Loaded<DiskProbe>,
     pub network: Loaded<NetworkProbe>,
+    pub tasks: Loaded<TaskProbe>,
     pub boards: Boards,
 }
 
@@ -37,18 +38,20 @@ impl Probes {
             cpu: CpuProbe::load(&mut loader).map_err(in_one_line),
             disk: DiskProbe::load(&mut loader).map_err(in_one_line),
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
+            tasks: TaskProbe::load(&mut loader).map_err(in_one_line),
             boards: loader.into_boards(),
         })
     }
 
     /// Each probe's name, and why it is missing if it is.
-    pub fn states(&self) -> [(&'static str, Option<&String>); 5] {
+    pub fn states(&self) -> [(&'static str, Option<&String>); 6] {
         [
             ("cpu", self.cpu.as_ref().err()),
             ("disk", self.disk.as_ref().err()),
             ("network", self.network.as_ref().err()),
             ("response", self.network.as_ref().err()),
             ("cgroup", self.cgroups.as_ref().err()),
+            ("task", self.tasks.as_ref().err()),
         ]
     }
 

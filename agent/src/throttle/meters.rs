@@ -30,6 +30,7 @@ const MECHANISM: &str = "meter";
 pub struct Meters {
     serial: u64,
     limits: HashMap<LimitId, Standing>,
+    deals: Vec<Deal>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,23 +43,23 @@ struct Standing {
 }
 
 /// How one limit was dealt out.
-pub struct Deal {
+struct Deal {
     /// What is left for the kernel to enforce.
-    pub for_cgroups: Option<Share>,
+    for_cgroups: Option<Share>,
     is_disk: bool,
     /// None while a daemon has yet to confirm a new limit.
     among_daemons: Option<Enforcement>,
 }
 
 impl Meters {
-    /// Gives every daemon its orders.
+    /// Gives every daemon its orders, and returns what is left for the kernel to enforce.
     pub fn deal(
         &mut self,
         shares: &[Share<AnyPoint>],
         daemons: &mut BTreeMap<Pid, Daemon>,
         tree: &Tree,
         now: Instant,
-    ) -> Vec<Deal> {
+    ) -> impl Iterator<Item = &Share> + use<'_> {
         let mut last = std::mem::take(&mut self.limits);
         self.serial += u64::from(shares.iter().any(|share| !last.contains_key(&share.limit)));
         let new = Standing { serial: self.serial, since: now, of_cgroups: None };
@@ -70,7 +71,7 @@ impl Meters {
                 tree.get(daemon.cgroup).map_or(&daemon.own, |own| &own.name.workflow).clone();
         }
         let mut granted: HashMap<Pid, Vec<messages::Share>> = HashMap::new();
-        let deals = shares
+        self.deals = shares
             .iter()
             .map(|share| self.deal_one(share, daemons, &mut granted, tree, now))
             .collect();
@@ -90,7 +91,7 @@ impl Meters {
                 daemon.ordered_at = Some(now);
             }
         }
-        deals
+        self.deals.iter().filter_map(|deal| deal.for_cgroups.as_ref())
     }
 
     fn deal_one(
@@ -171,20 +172,19 @@ impl Meters {
         }
     }
 
-    /// How each limit fares in all, given how it fares in the kernel.
-    pub fn conclude(&mut self, deals: Vec<Deal>, in_kernel: Vec<Enforcement>) -> Vec<Enforcement> {
-        let mut in_kernel: HashMap<_, _> =
-            in_kernel.into_iter().map(|one| (one.limit, one)).collect();
-        let conclude = |deal: Deal| {
-            let Some(share) = deal.for_cgroups else { return deal.among_daemons };
-            let cgroups = in_kernel.remove(&share.limit)?;
+    /// How each limit fares in all, given how it fares in the kernel. One that has yet to be
+    /// confirmed somewhere is left out.
+    pub fn conclude(&mut self, in_kernel: &HashMap<LimitId, Enforcement>) -> Vec<Enforcement> {
+        let conclude = |deal: &Deal| {
+            let Some(share) = &deal.for_cgroups else { return deal.among_daemons.clone() };
+            let cgroups = in_kernel.get(&share.limit)?.clone();
             // The block throttle gives no sign of a request that waits, so an idle one stands by.
             let needs_part = cgroups.present && (cgroups.demand > 0.0 || !deal.is_disk);
             self.limits.get_mut(&cgroups.limit)?.of_cgroups =
                 needs_part.then(|| Demand::of(cgroups.demand));
-            Some(combine(cgroups, deal.among_daemons?))
+            Some(combine(cgroups, deal.among_daemons.clone()?))
         };
-        deals.into_iter().filter_map(conclude).collect()
+        self.deals.iter().filter_map(conclude).collect()
     }
 }
 

@@ -1,32 +1,31 @@
 //! Turns this host's shares of the limits into kernel throttles and orders for daemons.
 //!
-//! Each round works out afresh what should be throttled and mends the difference, so new cgroups,
-//! renamed ones and other people's changes all take the same path.
+//! `meters` gives the metered daemons their part of each share, and `reach` finds the cgroups for
+//! the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
+//! compares what was used with what was allowed. A round does work only for what has changed.
 
-mod controllers;
-mod gates;
+pub mod cgroups;
 mod gauge;
-mod hold;
-pub mod knob;
 mod meters;
 mod network;
-mod pens;
-mod quotas;
+mod overuse;
 mod reach;
-mod sites;
-mod slack;
 
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem::take;
 use std::time::Instant;
 
-use tenantry_api::v1::Enforcement;
+use tenantry_api::v1::{Enforcement, UsageReport};
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
 
+use self::cgroups::{CgroupLimits, Status};
 use self::meters::Meters;
 use self::network::NetworkLimits;
-use self::quotas::Quotas;
+use self::overuse::Overuse;
 use self::reach::Reaches;
 use crate::observe::Observer;
-use crate::undo::Turn;
+use crate::tree::{Changes, Tree};
+use crate::undo::Journal;
 
 /// What a workflow may use on this host.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,45 +39,210 @@ pub struct Share<P = Point> {
     pub defers: bool,
 }
 
-#[derive(Default)]
 pub struct Throttles {
-    reaches: Reaches,
-    network: NetworkLimits,
-    quotas: Quotas,
+    journal: Journal,
+    shares: Vec<Share<AnyPoint>>,
+    /// Whether the shares have to be dealt out again.
+    is_stale: bool,
     meters: Meters,
+    has_daemons: bool,
+    reaches: Reaches,
+    cgroups: CgroupLimits,
+    /// The cgroups' parts of the limits on CPU and disks, and how each fares once it is applied.
+    on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
+    by_workflow: HashMap<Workflow, Vec<LimitId>>,
+    network: NetworkLimits,
+    on_network: Vec<Share>,
+    overuse: Overuse,
+    /// How the kernel's part of each limit fares.
+    in_kernel: HashMap<LimitId, Enforcement>,
+    /// Limits on cgroups whose entry in `in_kernel` may be out of date.
+    unreported: BTreeSet<LimitId>,
+    /// The serial of the last request that has been carried out.
+    pub synced: u64,
 }
 
 impl Throttles {
-    /// Enforces `shares` and nothing else, and says how each fares.
-    pub fn apply(
-        &mut self,
-        shares: &[Share<AnyPoint>],
-        observer: &mut Observer,
-        journal: &Turn,
-        now: Instant,
-    ) -> Vec<Enforcement> {
-        let deals =
-            self.meters.deal(shares, &mut observer.daemons.lock().daemons, &observer.tree, now);
-        let shares: Vec<_> = deals.iter().filter_map(|deal| deal.for_cgroups.clone()).collect();
-        self.reaches.update(&shares, &observer.tree);
-        let (network, cgroup): (Vec<_>, Vec<_>) =
-            shares.iter().partition(|share| share.point.resource() == Resource::Network);
-        let mut reports = self.network.apply(
-            &network,
-            &self.reaches,
-            &observer.tree,
-            &mut observer.probes.network,
-            journal.journal(),
-            now,
-        );
-        reports.extend(self.quotas.apply(&cgroup, &self.reaches, observer, journal, now));
-        self.meters.conclude(deals, reports)
+    pub fn start(observer: &Observer, journal: Journal) -> anyhow::Result<Self> {
+        Ok(Self {
+            cgroups: CgroupLimits::start(observer, &journal)?,
+            journal,
+            shares: Vec::new(),
+            is_stale: true,
+            meters: Meters::default(),
+            has_daemons: false,
+            reaches: Reaches::default(),
+            on_cgroups: HashMap::new(),
+            by_workflow: HashMap::new(),
+            network: NetworkLimits::default(),
+            on_network: Vec::new(),
+            overuse: Overuse::default(),
+            in_kernel: HashMap::new(),
+            unreported: BTreeSet::new(),
+            synced: 0,
+        })
     }
 
-    /// Forgets the cgroup settings, after somebody else has replayed the journal.
-    pub fn forget(&mut self) {
-        self.quotas = Quotas::default();
+    /// From the next round on, enforces `shares` and nothing else.
+    pub fn set_shares(&mut self, shares: Vec<Share<AnyPoint>>, now: Instant) {
+        if shares != self.shares {
+            self.overuse.set_shares(&shares, now);
+            (self.shares, self.is_stale) = (shares, true);
+        }
+    }
+
+    /// Whether there is demand that only a round looks at.
+    pub fn needs_rounds(&self) -> bool {
+        !self.on_network.is_empty() || (self.has_daemons && !self.shares.is_empty())
+    }
+
+    /// Waits until a round would find news of the CPU and disk limits.
+    pub async fn changed(&self) {
+        self.cgroups.responded().await;
+    }
+
+    /// Acts on what has changed. Says how each limit fares, unless that is as before.
+    pub fn round(
+        &mut self,
+        observer: &mut Observer,
+        now: Instant,
+    ) -> anyhow::Result<Option<Vec<Enforcement>>> {
+        let had_network = !self.on_network.is_empty();
+        let (is_dealt, mut changed) = self.deal(observer, now);
+        let changes = observer.tree.take_changes();
+        let reached = self.reaches.update(&changes, &observer.tree);
+        changed
+            .extend(reached.iter().filter_map(|workflow| self.by_workflow.get(workflow)).flatten());
+        self.instruct_cgroups(&changed, changes);
+        self.unreported.extend(changed);
+
+        let response = self.cgroups.take_response()?;
+        self.synced = response.serial.unwrap_or(self.synced);
+        response.stand_ins.iter().for_each(|(dir, cgroup)| observer.stand_ins.learn(dir, *cgroup));
+        for (id, status) in response.statuses {
+            self.on_cgroups.entry(id).and_modify(|(_, known)| *known = Some(status));
+            self.unreported.insert(id);
+        }
+        let unreported = take(&mut self.unreported).into_iter();
+        let mut reports: Vec<_> =
+            unreported.filter_map(|id| self.report_on_cgroups(id, &observer.tree)).collect();
+        if had_network || !self.on_network.is_empty() {
+            let (shares, Observer { tree, probes, .. }) =
+                (Vec::from_iter(&self.on_network), observer);
+            reports.extend(self.network.apply(
+                &shares,
+                &self.reaches,
+                tree,
+                &mut probes.network,
+                &self.journal,
+                now,
+            ));
+        }
+
+        reports.retain(|report| self.in_kernel.get(&report.limit) != Some(report));
+        let is_news = is_dealt || !reports.is_empty();
+        self.in_kernel.extend(reports.into_iter().map(|report| (report.limit, report)));
+        Ok(is_news.then(|| self.meters.conclude(&self.in_kernel)))
+    }
+
+    /// Compares a usage report with the limits.
+    pub fn measure(&mut self, report: &UsageReport, now: Instant) {
+        let unwritten = |id| Some(self.on_cgroups.get(&id)?.1.as_ref()?.unwritten);
+        let changes = self.overuse.measure(report, unwritten, now);
+        self.unreported.extend(changes.verdicts);
+        self.is_stale |= changes.has_new_corrections;
+    }
+
+    /// Asks for [`Self::synced`] to reach `serial` once all that the last round began is done.
+    pub fn sync(&self, serial: u64) {
+        self.cgroups.request(|request| request.serial = Some(serial));
+    }
+
+    /// Looks at the host afresh, after somebody else has replayed the journal.
+    pub fn resync(&mut self, now: Instant) {
+        self.cgroups.request(|request| request.is_replayed = true);
         self.network.resync();
+        self.overuse.restart(now);
+    }
+
+    /// Makes no more changes.
+    pub fn stop(mut self) -> anyhow::Result<()> {
+        self.cgroups.stop()
+    }
+
+    /// Deals the shares out among daemons and cgroups, if that is due. Says whether it was, and
+    /// which limits on cgroups are new, changed or over.
+    fn deal(&mut self, observer: &Observer, now: Instant) -> (bool, HashSet<LimitId>) {
+        let daemons = &mut observer.daemons.lock().daemons;
+        let had_daemons = std::mem::replace(&mut self.has_daemons, !daemons.is_empty());
+        let is_stale = take(&mut self.is_stale);
+        if !is_stale && !had_daemons && !self.has_daemons {
+            return (false, HashSet::new());
+        }
+        let for_kernel = self.meters.deal(&self.shares, daemons, &observer.tree, now);
+        let (on_network, on_cgroups): (Vec<_>, Vec<_>) =
+            for_kernel.cloned().partition(|share| share.point.resource() == Resource::Network);
+        if is_stale {
+            let limits: HashSet<_> = self.shares.iter().map(|share| share.limit).collect();
+            self.in_kernel.retain(|limit, _| limits.contains(limit));
+            self.reaches
+                .set_workflows(on_cgroups.iter().chain(&on_network).map(|share| &share.workflow));
+            self.by_workflow.clear();
+            for share in &on_cgroups {
+                self.by_workflow.entry(share.workflow.clone()).or_default().push(share.limit);
+            }
+        }
+        self.on_network = on_network;
+
+        let (mut earlier, mut changed) = (take(&mut self.on_cgroups), HashSet::new());
+        for mut share in on_cgroups {
+            share.rate *= self.overuse.correction(share.limit);
+            let (old, status) = earlier.remove(&share.limit).unzip();
+            changed.extend((old.as_ref() != Some(&share)).then_some(share.limit));
+            self.on_cgroups.insert(share.limit, (share, status.flatten()));
+        }
+        changed.extend(earlier.into_keys());
+        (true, changed)
+    }
+
+    fn instruct_cgroups(&mut self, changed: &HashSet<LimitId>, changes: Changes) {
+        let Changes { entered, moved, used, is_incomplete, .. } = changes;
+        let has_events =
+            is_incomplete || !(entered.is_empty() && moved.is_empty() && used.is_empty());
+        if changed.is_empty() && (self.on_cgroups.is_empty() || !has_events) {
+            return;
+        }
+        let limits = changed.iter().map(|id| {
+            let share = self.on_cgroups.get(id).map(|(share, _)| share);
+            (*id, share.map(|share| (share.clone(), self.reaches.of(share).living.clone())))
+        });
+        let limits: Vec<_> = limits.collect();
+        for (share, members) in limits.iter().filter_map(|(_, limit)| limit.as_ref()) {
+            self.overuse.note_members(share.limit, members);
+        }
+        self.cgroups.request(|request| {
+            request.limits.extend(limits);
+            request.entered.extend(entered);
+            request.moved.extend(moved);
+            request.used.extend(used);
+            request.has_lost_events |= is_incomplete;
+        });
+    }
+
+    fn report_on_cgroups(&self, id: LimitId, tree: &Tree) -> Option<Enforcement> {
+        let (share, Some(Status { enforcement, leak, .. })) = self.on_cgroups.get(&id)? else {
+            return None;
+        };
+        let reach = self.reaches.of(share);
+        let inseparable = reach.inhabited.as_ref().filter(|_| !self.cgroups.is_on_v1(share.point)).map(|path| {
+            format!("the processes in {path:?} cannot be throttled apart from other work in the cgroups below it")
+        });
+        let failure = reach.failure(tree).or(inseparable).or(enforcement.failure.clone());
+        Some(Enforcement {
+            present: reach.is_present(tree),
+            failure: failure.or_else(|| self.overuse.verdict(id, leak.as_deref())),
+            ..enforcement.clone()
+        })
     }
 }
 

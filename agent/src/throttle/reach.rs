@@ -1,61 +1,92 @@
 //! Which cgroups a limit on a workflow reaches.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tenantry_model::Workflow;
 
 use super::Share;
 use crate::host::cgroupfs;
-use crate::tree::{Cgroup, CgroupId, Tree};
+use crate::tree::{Cgroup, CgroupId, Changes, Tree};
+
+/// A cgroup that exists, and that a limit may throttle.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: CgroupId,
+    pub path: Arc<Path>,
+    pub workflow: Workflow,
+    pub is_leaf: bool,
+    /// The top that it is in, which may be itself. None if it has something else below it, which a
+    /// hierarchical throttle would catch too.
+    pub top: Option<CgroupId>,
+}
 
 #[derive(Default)]
 pub struct Reach {
     /// The largest subtrees that hold nothing but this workflow, and nothing protected.
-    pub tops: Vec<CgroupId>,
-    /// The workflow's cgroups that have something else below them. A hierarchical throttle on one
-    /// would catch that too.
-    pub mixed: Vec<CgroupId>,
-    pub protected: Vec<CgroupId>,
+    tops: Vec<CgroupId>,
+    /// Those that are in no top.
+    mixed: Vec<CgroupId>,
+    protected: Vec<CgroupId>,
     /// All but the protected, with those that were removed.
     pub members: Vec<CgroupId>,
+    /// The members that exist, each after its parent.
+    pub living: Arc<[Member]>,
     /// One that has children which the agent does not know.
     overgrown: Option<PathBuf>,
+    /// One of the mixed that has processes of its own.
+    pub inhabited: Option<PathBuf>,
 }
 
 impl Reach {
     /// Whether anything of the workflow runs here.
     pub fn is_present(&self, tree: &Tree) -> bool {
-        cgroups(&self.tops, tree).any(|top| cgroupfs::is_populated(&tree.dir(top)))
-            || first_inhabited(&self.mixed, tree).is_some()
-            || first_inhabited(&self.protected, tree).is_some()
+        self.inhabited.is_some()
+            || cgroups(&self.tops, tree).any(|top| top.is_populated)
+            || self.first_protected(tree).is_some()
     }
 
     /// Why no throttle may touch some of it.
     pub fn failure(&self, tree: &Tree) -> Option<String> {
-        first_inhabited(&self.protected, tree)
-            .map(|path| format!("{path:?} is protected, and never throttled"))
+        let protected = self.first_protected(tree).map(|Cgroup { path, .. }| {
+            let process =
+                tree.namer().vital.process_in(path).map(|name| format!(": it runs {name}"));
+            format!("{path:?} is protected, and never throttled{}", process.unwrap_or_default())
+        });
+        protected
             .or(self.overgrown.as_ref().map(|path| {
                 format!("the cgroups below {path:?} are too many or too deep to follow")
             }))
     }
+
+    /// A socket unit holds sockets, and no process.
+    fn first_protected<'a>(&'a self, tree: &'a Tree) -> Option<&'a Cgroup> {
+        let is_socket = |cgroup: &Cgroup| cgroup.path.extension() == Some("socket".as_ref());
+        cgroups(&self.protected, tree).find(|cgroup| cgroup.is_populated || is_socket(cgroup))
+    }
+
+    /// No event tells when a cgroup's own last process ends, so this reads their files. Says
+    /// whether the answer is new.
+    fn find_inhabited(&mut self, tree: &Tree) -> bool {
+        let has_own = |cgroup: &&Cgroup| {
+            cgroup.is_populated && !cgroupfs::processes(&tree.dir(cgroup)).is_empty()
+        };
+        let found = cgroups(&self.mixed, tree).find(has_own).map(|cgroup| cgroup.path.clone());
+        std::mem::replace(&mut self.inhabited, found) != self.inhabited
+    }
 }
 
-pub fn cgroups<'a>(ids: &'a [CgroupId], tree: &'a Tree) -> impl Iterator<Item = &'a Cgroup> {
+fn cgroups<'a>(ids: &'a [CgroupId], tree: &'a Tree) -> impl Iterator<Item = &'a Cgroup> {
     ids.iter().filter_map(|id| tree.get(*id))
 }
 
-pub fn first_inhabited(ids: &[CgroupId], tree: &Tree) -> Option<PathBuf> {
-    let mut inhabited =
-        cgroups(ids, tree).filter(|cgroup| !cgroupfs::processes(&tree.dir(cgroup)).is_empty());
-    inhabited.next().map(|cgroup| cgroup.path.clone())
-}
-
-/// The reach of every limited workflow, kept until the tree or the limits change.
+/// The reach of every limited workflow. Each is kept until something changes in it.
 #[derive(Default)]
 pub struct Reaches {
     of_workflow: HashMap<Workflow, Reach>,
-    tree_version: u64,
+    /// Those that have yet to be surveyed.
+    new: HashSet<Workflow>,
 }
 
 impl Reaches {
@@ -63,54 +94,111 @@ impl Reaches {
         &self.of_workflow[&share.workflow]
     }
 
-    pub fn update(&mut self, shares: &[Share], tree: &Tree) {
-        let all_known = shares.iter().all(|share| self.of_workflow.contains_key(&share.workflow));
-        if all_known && self.tree_version == tree.version() {
-            return;
-        }
-        self.tree_version = tree.version();
-        self.of_workflow =
-            shares.iter().map(|share| (share.workflow.clone(), Reach::default())).collect();
-        if !shares.is_empty() {
-            self.survey(tree);
+    /// Says which workflows are limited. Call [`Self::update`] next.
+    pub fn set_workflows<'a>(&mut self, workflows: impl Iterator<Item = &'a Workflow>) {
+        let mut earlier = std::mem::take(&mut self.of_workflow);
+        for workflow in workflows {
+            self.of_workflow.entry(workflow.clone()).or_insert_with(|| {
+                earlier.remove(workflow).unwrap_or_else(|| {
+                    self.new.insert(workflow.clone());
+                    Reach::default()
+                })
+            });
         }
     }
 
-    fn survey(&mut self, tree: &Tree) {
-        // For each cgroup, the narrowest workflow that covers all of its subtree.
-        let mut covering: HashMap<CgroupId, Option<Workflow>> = HashMap::new();
-        for cgroup in tree.top_down().into_iter().rev() {
-            let own = (!cgroup.name.protected).then(|| cgroup.name.workflow.clone());
-            let widen =
-                |all: Option<Workflow>, child| all?.common_ancestor(covering.get(child)?.as_ref()?);
-            let all = cgroup.children.iter().fold(own, widen);
-            covering.insert(cgroup.id, all);
+    /// Returns the workflows whose members or presence may have changed.
+    pub fn update(&mut self, changes: &Changes, tree: &Tree) -> HashSet<Workflow> {
+        let mut reshaped = std::mem::take(&mut self.new);
+        match changes.is_incomplete {
+            true => reshaped.extend(self.of_workflow.keys().cloned()),
+            // What is below a cgroup decides whether it is a top.
+            false => reshaped
+                .extend(self.limited(changes.reshaped.iter().flat_map(|id| tree.ancestry(*id)))),
         }
+        self.survey(&reshaped, tree);
 
-        for cgroup in tree.all() {
-            for limited in cgroup.name.workflow.lineage() {
-                let Some(reach) = self.of_workflow.get_mut(limited) else { continue };
-                let is_whole = |id| {
-                    covering.get(&id).is_some_and(|all| {
-                        all.iter().flat_map(Workflow::lineage).any(|name| name == limited)
-                    })
-                };
-                if cgroup.name.protected {
-                    reach.protected.extend(cgroup.is_live.then_some(cgroup.id));
-                    continue;
-                }
-                reach.members.push(cgroup.id);
-                if cgroup.is_overgrown {
-                    reach.overgrown = Some(cgroup.path.clone());
-                }
-                if cgroup.is_live && !is_whole(cgroup.id) {
-                    reach.mixed.push(cgroup.id);
-                } else if cgroup.is_live && !cgroup.parent.is_some_and(is_whole) {
-                    reach.tops.push(cgroup.id);
-                }
+        let mut changed = self.limited(changes.entered.iter().filter_map(|id| tree.get(*id)));
+        changed.extend(reshaped);
+        let used = self.limited(changes.used.iter().filter_map(|id| tree.get(*id)));
+        for workflow in changed.clone().into_iter().chain(used) {
+            if self.of_workflow.get_mut(&workflow).is_some_and(|reach| reach.find_inhabited(tree)) {
+                changed.insert(workflow);
             }
         }
+        changed
     }
+
+    /// The limited workflows that cover any of these cgroups.
+    fn limited<'a>(&self, cgroups: impl Iterator<Item = &'a Cgroup>) -> HashSet<Workflow> {
+        let names = cgroups.flat_map(|cgroup| cgroup.name.workflow.lineage());
+        names.filter_map(|name| Some(self.of_workflow.get_key_value(name)?.0.clone())).collect()
+    }
+
+    fn survey(&mut self, workflows: &HashSet<Workflow>, tree: &Tree) {
+        let mut found: HashMap<_, Vec<&Cgroup>> =
+            workflows.iter().map(|name| (name.as_str(), Vec::new())).collect();
+        for cgroup in tree.all().take_while(|_| !workflows.is_empty()) {
+            for name in cgroup.name.workflow.lineage() {
+                found.get_mut(name).into_iter().for_each(|cgroups| cgroups.push(cgroup));
+            }
+        }
+        for (name, cgroups) in found {
+            self.of_workflow
+                .get_mut(name)
+                .into_iter()
+                .for_each(|reach| *reach = reach_of(&cgroups));
+        }
+    }
+}
+
+/// From all the cgroups of one workflow.
+fn reach_of(cgroups: &[&Cgroup]) -> Reach {
+    let (protected, mut members): (Vec<&Cgroup>, Vec<_>) =
+        cgroups.iter().partition(|cgroup| cgroup.name.protected);
+    let mut reach = Reach {
+        protected: protected
+            .iter()
+            .filter(|cgroup| cgroup.is_live)
+            .map(|cgroup| cgroup.id)
+            .collect(),
+        members: members.iter().map(|cgroup| cgroup.id).collect(),
+        overgrown: members
+            .iter()
+            .find(|cgroup| cgroup.is_overgrown)
+            .map(|cgroup| cgroup.path.clone()),
+        ..Reach::default()
+    };
+    members.retain(|cgroup| cgroup.is_live);
+    // A child's path is longer than its parent's.
+    members.sort_unstable_by_key(|cgroup| (cgroup.path.as_os_str().len(), cgroup.id));
+
+    let mut whole = HashSet::new();
+    for cgroup in members.iter().rev() {
+        if cgroup.children.iter().all(|child| whole.contains(child)) {
+            whole.insert(cgroup.id);
+        }
+    }
+    let mut top_of = HashMap::new();
+    let describe = |cgroup: &&Cgroup| {
+        let above = cgroup.parent.and_then(|parent| top_of.get(&parent).copied());
+        let top = above.or(whole.get(&cgroup.id).copied());
+        top_of.extend(top.map(|top| (cgroup.id, top)));
+        match top {
+            Some(top) => reach.tops.extend((top == cgroup.id).then_some(top)),
+            None => reach.mixed.push(cgroup.id),
+        }
+        let Cgroup { id, path, name, children, .. } = cgroup;
+        Member {
+            id: *id,
+            path: path.as_path().into(),
+            workflow: name.workflow.clone(),
+            is_leaf: children.is_empty(),
+            top,
+        }
+    };
+    reach.living = members.iter().map(describe).collect();
+    reach
 }
 
 #[cfg(test)]
@@ -144,7 +232,8 @@ mod tests {
             defers: false,
         };
         let mut reaches = Reaches::default();
-        reaches.update(&[share("etl"), share("etl/a/1")], &tree);
+        reaches.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());
+        reaches.update(&Changes::default(), &tree);
         let paths = |ids: &[CgroupId]| {
             let mut paths: Vec<_> =
                 cgroups(ids, &tree).map(|cgroup| cgroup.path.display().to_string()).collect();

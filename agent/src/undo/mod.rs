@@ -4,6 +4,7 @@
 //! the settings are. The agent replays it when it stops. If it cannot, its guardian does, or
 //! `tenantry release`, or the next agent. Replaying twice is harmless.
 
+mod format1;
 mod guardian;
 mod network_queue;
 mod record;
@@ -24,6 +25,8 @@ use self::guardian::Guardian;
 pub use self::guardian::guard;
 pub use self::network_queue::NetworkQueue;
 pub use self::record::Record;
+#[cfg(test)]
+pub use self::record::restore;
 pub use self::replay::{Replayer, release};
 
 const JOURNALS: &str = "/run/tenantry";
@@ -93,11 +96,6 @@ impl Journal {
 }
 
 impl Turn<'_> {
-    /// For taking turns on other threads.
-    pub fn journal(&self) -> &Journal {
-        self.journal
-    }
-
     /// Stores a record, in place of an `earlier` one for the same thing. Call it before the change.
     pub fn record(&self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
         let entry = earlier.unwrap_or_else(|| Entry(self.journal.last.fetch_add(1, Relaxed)));

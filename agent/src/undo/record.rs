@@ -1,26 +1,40 @@
 //! What the agent can change on a host, and how each change is taken back.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
+use super::format1::{Format1, UnitDiskLimits};
 use crate::host::cgroupfs;
 use crate::stored;
-use crate::throttle::knob::{Knob, Setting, Writer, in_lane};
+use crate::throttle::cgroups::executor::files::Files;
+use crate::throttle::cgroups::executor::units::Unit;
+use crate::throttle::cgroups::executor::{Backend, converge};
+use crate::throttle::cgroups::planner::Overrides;
+use crate::throttle::cgroups::planner::cgroup::CgroupOverrides;
+use crate::throttle::cgroups::planner::unit::UnitOverrides;
+use crate::throttle::cgroups::settings::{Rates, Target};
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
-    /// A throttle was set. A lane goes back to `theirs` only if it still has a value of `ours`.
-    Knob { knob: Knob, theirs: Setting, ours: [Setting; 2], had_drop_in: bool },
+    /// A cgroup's files were written.
+    Cgroup(Target, CgroupOverrides),
+    /// A unit's properties were set.
+    Unit(Target, UnitOverrides),
+    UnitDiskLimits(UnitDiskLimits),
     /// A v1 cgroup was made, and filled from its parent.
-    Pen { dir: OsString },
+    V1Child {
+        dir: OsString,
+    },
     /// A v2 controller was turned on for the children of `dir`.
-    Controller { dir: OsString, name: String },
+    Controller {
+        dir: OsString,
+        name: String,
+    },
     /// A network namespace was given a queue.
     NetworkQueue(super::NetworkQueue),
 }
@@ -31,17 +45,29 @@ impl Record {
     }
 
     pub fn load(file: &Path) -> anyhow::Result<Self> {
-        stored::load(file, FORMAT)
+        match stored::format_of(file)? {
+            1 => stored::load::<Format1>(file, 1).map(Self::from),
+            _ => stored::load(file, FORMAT),
+        }
     }
 
-    pub fn undo(&self) -> anyhow::Result<()> {
+    /// `file` is where it is stored.
+    pub fn undo(&self, file: &Path) -> anyhow::Result<()> {
         match self {
-            Self::Knob { knob, theirs, ours, had_drop_in } => {
-                restore(knob, theirs, ours, *had_drop_in)
+            Self::Cgroup(target, overrides) => {
+                restore(overrides, Files::new(target, false), |left| {
+                    Self::Cgroup(target.clone(), left).save(file)
+                })
             }
-            Self::Pen { dir } => {
-                let pen = Path::new(dir);
-                cgroupfs::evacuate(pen, pen.parent().context("a pen has no parent")?)
+            Self::Unit(target, overrides) => restore(overrides, Unit::new(target), |left| {
+                Self::Unit(target.clone(), left).save(file)
+            }),
+            Self::UnitDiskLimits(limits) => limits.undo(),
+            Self::V1Child { dir } => {
+                let child = Path::new(dir);
+                // The kernel frees a removed cgroup's real-time runtime only much later.
+                cgroupfs::write(&child.join("cpu.rt_runtime_us"), "0").ok();
+                cgroupfs::evacuate(child, child.parent().context("a child cgroup has no parent")?)
             }
             Self::Controller { dir, name } => disable(dir.as_ref(), name),
             Self::NetworkQueue(queue) => queue.undo(),
@@ -49,46 +75,15 @@ impl Record {
     }
 }
 
-fn restore(
-    knob: &Knob,
-    theirs: &Setting,
-    ours: &[Setting],
-    had_drop_in: bool,
+/// What is learnt of the owner's values is saved, for a replay that has to start again.
+pub fn restore<O: Overrides>(
+    overrides: &O,
+    mut backend: impl Backend<O>,
+    mut save: impl FnMut(O) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    // A stopped unit has no cgroup to look at, and would get our value at its next start.
-    let is_stopped_unit = matches!(knob.writer, Writer::Systemd(_)) && !knob.exists();
-    if !knob.exists() && !is_stopped_unit {
-        return Ok(());
-    }
-    let current = knob.read()?;
-    let is_ours = |lane: &str| {
-        is_stopped_unit
-            || ours
-                .iter()
-                .filter_map(|setting| setting.get(lane))
-                .any(|ours| in_lane(&current, lane).is_same_rate(*ours))
-    };
-    let lanes = || ours.iter().flat_map(Setting::keys);
-    let changes = lanes()
-        .filter(|lane| is_ours(lane))
-        .map(|lane| (lane.clone(), in_lane(theirs, lane)))
-        .collect();
-    if let Err(error) = knob.write(&changes)
-        && knob.exists()
-    {
-        return Err(error);
-    }
-    // Left in place, the drop-in would override the unit's own file until the next boot. But if
-    // someone has set the property since, it holds their value.
-    let is_untouched = lanes()
-        .all(|lane| is_ours(lane) || in_lane(&current, lane).is_same_rate(in_lane(theirs, lane)));
-    if !had_drop_in && is_untouched {
-        for file in knob.drop_ins() {
-            fs::remove_file(&file).ok();
-            file.parent().map(fs::remove_dir);
-        }
-    }
-    Ok(())
+    let save =
+        |left: &O| if left.is_empty() || left == overrides { Ok(()) } else { save(left.clone()) };
+    converge(&mut overrides.clone(), &Rates::new(), &mut backend, save).map(drop)
 }
 
 /// Turning a controller off wipes the children's settings, so it stays on if anybody has made one.
@@ -120,34 +115,4 @@ fn disable(dir: &Path, controller: &str) -> anyhow::Result<()> {
         &dir.join("cgroup.subtree_control"),
         &format!("-{controller}"),
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::MetadataExt;
-
-    use super::*;
-
-    /// A record in format 1, of a quota that went from `max` to half a core, and its `cpu.max`.
-    fn undone_from(cpu_max: &str) -> String {
-        let dir = tempfile::tempdir().unwrap();
-        let (bytes, inode) =
-            (dir.path().as_os_str().as_encoded_bytes(), dir.path().metadata().unwrap().ino());
-        let format_1 = format!(
-            r#"{{"format":1,"contents":{{"Knob":{{
-                "knob":{{"dir":{{"Unix":{bytes:?}}},"is_v1":false,"dial":"Cpu","writer":{{"Agent":{inode}}}}},
-                "theirs":{{"cpu":{{"amount":null,"period":100000}}}},
-                "ours":[{{}},{{"cpu":{{"amount":25000,"period":50000}}}}],"had_drop_in":false}}}}}}"#
-        );
-        fs::write(dir.path().join("record"), format_1).unwrap();
-        fs::write(dir.path().join("cpu.max"), cpu_max).unwrap();
-        Record::load(&dir.path().join("record")).unwrap().undo().unwrap();
-        fs::read_to_string(dir.path().join("cpu.max")).unwrap()
-    }
-
-    #[test]
-    fn our_value_is_taken_back_and_anybody_elses_is_kept() {
-        assert!(undone_from("25000 50000").starts_with("max 100000"));
-        assert_eq!(undone_from("10000 50000"), "10000 50000");
-    }
 }

@@ -85,7 +85,7 @@ pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
 }
 
 pub(super) fn undo(file: &Path) -> anyhow::Result<()> {
-    match Record::load(file).and_then(|record| record.undo()) {
+    match Record::load(file).and_then(|record| record.undo(file)) {
         // Unless somebody else got there first.
         Err(error) if file.exists() => Err(error.context("cannot undo a throttle")),
         _ => Ok(()),

@@ -36,6 +36,19 @@ fn throttles_lapse_when_all_but_the_guardian_is_killed() {
 }
 
 #[test]
+fn throttles_lapse_when_the_agent_is_killed_while_its_guardian_is_stopped() {
+    let mut cluster = Cluster::start();
+    let load = Load::start(Point::Cpu, &cluster.scope.child("etl"));
+    cluster.limit("etl", &load.limit_flags());
+    // A running agent would wake its guardian.
+    let guardian = cluster.agents[0].guardian();
+    [cluster.agents[0].id(), guardian].into_iter().for_each(|pid| signal(pid, Signal::STOP));
+    eventually("it is stopped", || read(format!("/proc/{guardian}/status")).contains("stopped"));
+    cluster.agents[0].end(Signal::KILL);
+    assert_free_within_10_seconds(&[load], Instant::now());
+}
+
+#[test]
 fn throttles_end_with_an_agent_that_is_stopped() {
     let mut cluster = Cluster::start();
     let loads = throttled_loads(&cluster);

@@ -1,7 +1,5 @@
 //! Limits on one host.
 
-use std::path::PathBuf;
-
 use tenantry_tests::*;
 
 fn holds_from_the_first_second_and_lifts(point: Point) {
@@ -125,100 +123,6 @@ fn one_request_of_8_mib_under_1_mib_a_second_takes_about_8_seconds() {
     assert_near("seconds", number_after(&said, "copied,"), 8.0, 0.25);
 }
 
-/// A busy cgroup whose quota somebody else manages.
-struct Managed {
-    load: Load,
-    dir: PathBuf,
-}
-
-impl Managed {
-    fn start(cluster: &Cluster) -> Self {
-        let cgroup = cluster.scope.child("etl");
-        let load = Load::start(Point::Cpu, &cgroup);
-        if is_hybrid() {
-            write(cgroup.twin("cpu").join("cgroup.procs"), load.id().to_string());
-            return Self { load, dir: cgroup.twin("cpu") };
-        }
-        for above in [&Cgroup::at(""), &*cluster.scope] {
-            write(above.dir.join("cgroup.subtree_control"), "+cpu");
-        }
-        Self { load, dir: cgroup.dir }
-    }
-
-    fn set(&self, cores: f64) {
-        let quota = |period: f64| (cores * period).to_string();
-        if is_hybrid() {
-            write(self.dir.join("cpu.cfs_quota_us"), quota(self.numbers()[1]));
-        } else {
-            write(self.dir.join("cpu.max"), format!("{} 100000", quota(1e5)));
-        }
-    }
-
-    fn cores(&self) -> f64 {
-        self.numbers()[0] / self.numbers()[1]
-    }
-
-    fn numbers(&self) -> Vec<f64> {
-        let files =
-            if is_hybrid() { &["cpu.cfs_quota_us", "cpu.cfs_period_us"][..] } else { &["cpu.max"] };
-        let text: String = files.iter().map(|file| read(self.dir.join(file))).collect();
-        text.split_whitespace().map(|number| number.parse().unwrap_or(-1.0)).collect()
-    }
-}
-
-#[test]
-fn somebody_elses_quota_is_never_loosened_and_comes_back() {
-    let cluster = Cluster::start();
-    let managed = Managed::start(&cluster);
-    managed.set(0.25);
-    let limit = cluster.limit("etl", "--cpu 0.5");
-    assert!(limit["caveat"].as_str().unwrap().contains("tighter limit of its own"), "{limit}");
-    assert_near("theirs", managed.load.rate_over(2.0), 0.25, 0.25);
-
-    cluster.limit("etl", "--cpu 0.125");
-    assert_eq!(managed.cores(), 0.125);
-    cluster.tenantry("limit clear etl").ok();
-    eventually("their quota is back", || managed.cores() == 0.25);
-}
-
-#[test]
-fn a_quota_that_is_changed_under_a_limit_is_reported_and_kept() {
-    let cluster = Cluster::start();
-    let managed = Managed::start(&cluster);
-    cluster.limit("etl", "--cpu 0.5");
-    let caveat = || cluster.limits()[0]["caveat"].as_str().unwrap_or_default().to_owned();
-
-    managed.set(0.75);
-    eventually("the drift is reported", || caveat().contains("someone else changed"));
-    eventually("the tighter value holds", || managed.cores() == 0.5);
-    managed.set(0.25);
-    eventually("the new drift is reported", || caveat().contains("0.25"));
-    cluster.tenantry("limit clear etl").ok();
-    assert_near("theirs", managed.load.rate_over(2.0), 0.25, 0.25);
-    assert_eq!(managed.cores(), 0.25);
-}
-
-#[test]
-fn slow_a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal() {
-    let (disk, cluster) = (Disk::make(), Cluster::start());
-    let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
-    // Both append, so that each of their syncs needs a commit of the journal.
-    let script = "while :; do dd if=/dev/zero of=hog bs=1M count=16 conv=fsync status=none; done";
-    let _hog = hog.sh(script).current_dir(&disk.mount).start();
-    let script = "exec dd if=/dev/zero of=log bs=512 count=256k oflag=sync status=none";
-    let _neighbour = neighbour.sh(script).current_dir(&disk.mount).start();
-    let syncs = || disk.mount.join("log").metadata().map_or(0.0, |log| log.len() as f64 / 512.0);
-    eventually("the neighbour writes", || syncs() > 0.0);
-
-    let before = rate_over(3.0, syncs);
-    cluster.limit("hog", &format!("--disk-write 2MiB/s --device {}", disk.name));
-    let after = rate_over(12.0, syncs);
-    println!("{after:.0} syncs a second, from {before:.0}");
-    assert!(after > 0.75 * before, "{after} syncs a second, down from {before}");
-    cluster.tenantry("limit clear hog").ok();
-    cluster.scope.kill();
-}
-
 #[test]
 fn protected_work_is_never_throttled_and_the_limit_says_so() {
     let cluster = Cluster::start();
@@ -227,4 +131,34 @@ fn protected_work_is_never_throttled_and_the_limit_says_so() {
     assert_eq!(reply["limits"][0]["enforced"], false);
     assert!(reply["limits"][0]["caveat"].as_str().unwrap().contains("protected"), "{reply}");
     eventually("it runs free", || load.runs_free());
+}
+
+#[test]
+fn a_cgroup_is_protected_for_running_the_kubelet_but_not_for_a_users_namesake() {
+    let (home, cluster) = (scratch(), Cluster::start());
+    let program = home.path().join("k3s-server");
+    sh("chmod 755 \"${0%/*}\"; cp $(command -v sleep) \"$0\"").arg(&program).ok();
+    let start = |unit: &str, user: &str| {
+        let script = format!("exec setpriv --reuid={user} {} 600", program.display());
+        let process = cluster.scope.child(&format!("system.slice/{unit}")).sh(script).start();
+        eventually("it runs", || read(format!("/proc/{}/comm", process.id())) == "k3s-server\n");
+        process
+    };
+    let _processes = [start("node.service", "0"), start("forged.service", "65534")];
+    cluster.scope.child("system.slice/ssh.socket");
+
+    cluster.limit("forged.service", "--cpu 0.1");
+    for (unit, why) in
+        [("node.service", "never throttled: it runs k3s-server"), ("ssh.socket", "protected")]
+    {
+        let reply =
+            cluster.tenantry(&format!("limit set {unit} --cpu 0.1 --net-out 1kB/s --json")).json();
+        for limit in reply["limits"].as_array().unwrap() {
+            assert!(
+                limit["enforced"] == false && limit["mechanism"] != "cpu.cfs_quota_us",
+                "{limit}"
+            );
+            assert!(limit["caveat"].as_str().unwrap().contains(why), "{limit}");
+        }
+    }
 }

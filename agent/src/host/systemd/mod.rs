@@ -1,10 +1,13 @@
 //! What the agent asks of systemd, which is the only writer of its units' cgroups.
 
+pub mod manager;
+pub mod unit_files;
+
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 
 use super::cgroupfs;
 
@@ -32,32 +35,6 @@ pub fn unit_at(path: &Path) -> Option<&str> {
         .then_some(last)
 }
 
-/// systemd's own programs report to `NOTIFY_SOCKET` as they exit, which is not theirs to use.
-fn tool(name: &str) -> Command {
-    let mut command = Command::new(name);
-    command.env_remove("NOTIFY_SOCKET");
-    command
-}
-
-/// Sets properties until the next boot. They outlast `daemon-reload` and the unit's restarts.
-pub fn set_properties(unit: &str, assignments: &[String]) -> anyhow::Result<()> {
-    let output = tool("systemctl")
-        .args(["--no-ask-password", "--runtime", "set-property", "--", unit])
-        .args(assignments)
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot run systemctl")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "systemd refused to limit {unit}: {}", complaint.trim());
-    Ok(())
-}
-
-/// Where [`set_properties`] leaves a property, for ordinary units and for transient ones.
-pub fn drop_ins(unit: &str, property: &str) -> [PathBuf; 2] {
-    ["system.control", "transient"]
-        .map(|place| format!("/run/systemd/{place}/{unit}.d/50-{property}.conf").into())
-}
-
 /// A new scope unit, below which systemd leaves the cgroups to us. A placeholder process keeps it
 /// alive until this is dropped; then it lasts while any process is in it.
 pub struct DelegatedScope {
@@ -68,7 +45,9 @@ pub struct DelegatedScope {
 impl DelegatedScope {
     pub fn start(purpose: &str) -> anyhow::Result<Self> {
         let unit = format!("--unit=tenantry-{purpose}-{:08x}", fastrand::u32(..));
-        let mut placeholder = tool("systemd-run")
+        let mut placeholder = Command::new("systemd-run")
+            // It would report there as it exits, which is not its to use.
+            .env_remove("NOTIFY_SOCKET")
             .args([
                 "--scope",
                 "--quiet",

@@ -1,22 +1,25 @@
 //! Passes v2 controllers down to the cgroups that need them, and takes them back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::knob::{Dial, Knob, Writer};
 use crate::host::cgroupfs;
+use crate::throttle::cgroups::settings::{Rates, Setting};
 use crate::undo::{Entry, Record, Turn};
 
 /// Writeback is charged to a cgroup only if it has the memory controller too.
-fn needed_by(knob: &Knob) -> &'static [&'static str] {
-    match knob.dial {
-        _ if knob.is_v1 || matches!(knob.writer, Writer::Systemd(_)) => &[],
-        Dial::Cpu | Dial::Weight => &["cpu"],
-        Dial::ReadBytes | Dial::Reads => &["io"],
-        Dial::WriteBytes | Dial::Writes => &["io", "memory"],
-    }
+const FOR_WRITEBACK: &str = "memory";
+
+/// Those that the files of these settings need.
+pub fn needed_for(rates: &Rates) -> BTreeSet<&'static str> {
+    let needs = |setting: &Setting| match setting {
+        Setting::Disk(limit, _) if limit.is_on_writes() => &["io", FOR_WRITEBACK][..],
+        Setting::Disk(..) | Setting::IoAccounting => &["io"],
+        _ => &["cpu"],
+    };
+    rates.keys().flat_map(needs).copied().collect()
 }
 
 /// Where we turned a controller on for the children, parents first.
@@ -24,13 +27,22 @@ fn needed_by(knob: &Knob) -> &'static [&'static str] {
 pub struct Controllers(Vec<(PathBuf, &'static str, Entry)>);
 
 impl Controllers {
-    /// Makes the knob's file exist. `root` is the root of the v2 tree.
-    pub fn provide(&mut self, knob: &Knob, root: &Path, journal: &Turn) -> anyhow::Result<()> {
-        let [essential, helpful @ ..] = needed_by(knob) else { return Ok(()) };
-        self.enable(essential, knob.dir.as_ref(), root, journal)?;
-        for controller in helpful {
-            // The limit's caveat tells of what escapes without it.
-            self.enable(controller, knob.dir.as_ref(), root, journal).ok();
+    /// Makes the files of these settings exist in `dir`. `root` is the root of the v2 tree.
+    pub fn provide(
+        &mut self,
+        dir: &Path,
+        rates: &Rates,
+        root: &Path,
+        journal: &Turn,
+    ) -> anyhow::Result<()> {
+        for controller in needed_for(rates) {
+            if !cgroupfs::lists(&dir.join("cgroup.controllers"), controller) {
+                // Without the memory controller, the limit's caveat tells of what escapes.
+                let enabled = self.enable(controller, dir, root, journal);
+                enabled.or_else(
+                    |error| if controller == FOR_WRITEBACK { Ok(()) } else { Err(error) },
+                )?;
+            }
         }
         Ok(())
     }
@@ -72,15 +84,23 @@ impl Controllers {
         Ok(())
     }
 
-    /// Turns off what none of the knobs needs any more.
-    pub fn withdraw<'a>(&mut self, knobs: impl Iterator<Item = &'a Knob>, journal: &Turn) {
+    /// Turns off what none of these cgroups needs any more.
+    pub fn withdraw<'a>(
+        &mut self,
+        in_use: impl Iterator<Item = (&'a Path, &'a Rates)>,
+        journal: &Turn,
+    ) {
         if self.0.is_empty() {
             return;
         }
-        let mut needed = BTreeSet::new();
-        for knob in knobs {
-            for dir in Path::new(&knob.dir).ancestors().skip(1) {
-                needed.extend(needed_by(knob).iter().map(|controller| (dir, *controller)));
+        let mut needed = HashSet::new();
+        for (dir, rates) in in_use {
+            for controller in needed_for(rates) {
+                // Once one ancestor is in the set, so are those above it.
+                dir.ancestors()
+                    .skip(1)
+                    .take_while(|dir| needed.insert((*dir, controller)))
+                    .for_each(drop);
             }
         }
         let spare: Vec<_> = self

@@ -1,0 +1,150 @@
+//! Calls to systemd over the system bus. Each has a timeout.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail};
+use futures_util::future::{Either, select};
+use parking_lot::Mutex;
+use serde::Serialize;
+use zbus::connection::Builder;
+use zbus::{Connection, DynamicType, Message, OwnedObjectPath, OwnedVariant, Variant};
+
+const SERVICE: &str = "org.freedesktop.systemd1";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+/// A reload of some thousands of units takes a few seconds.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// After a timeout, calls fail at once for this long, so that many units do not each wait in turn.
+const BACKOFF: Duration = Duration::from_secs(1);
+
+/// A process has one connection. The bus keeps calls in order, so a change that has timed out takes
+/// effect before any later question is answered.
+static CLIENT: Mutex<Client> = Mutex::new(Client { connection: None, timed_out_at: None });
+
+struct Client {
+    connection: Option<Connection>,
+    timed_out_at: Option<Instant>,
+}
+
+/// A unit whose configuration systemd has.
+pub struct LoadedUnit {
+    pub name: String,
+    path: OwnedObjectPath,
+    pub is_transient: bool,
+    /// Its main file, unless it has none.
+    pub fragment: Option<PathBuf>,
+    pub drop_ins: Vec<PathBuf>,
+    /// Whether those have changed since systemd read them.
+    pub needs_reload: bool,
+}
+
+/// None if there is no such unit.
+pub fn load(name: &str) -> anyhow::Result<Option<LoadedUnit>> {
+    let path: OwnedObjectPath =
+        call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", "LoadUnit", &name)?
+            .body()
+            .deserialize()?;
+    if get::<String>(&path, "Unit", "LoadState")? != "loaded" {
+        return Ok(None);
+    }
+    Ok(Some(LoadedUnit {
+        name: name.into(),
+        is_transient: get(&path, "Unit", "Transient")?,
+        fragment: Some(get::<String>(&path, "Unit", "FragmentPath")?)
+            .filter(|file| !file.is_empty())
+            .map(Into::into),
+        drop_ins: get::<Vec<String>>(&path, "Unit", "DropInPaths")?
+            .into_iter()
+            .map(Into::into)
+            .collect(),
+        needs_reload: get(&path, "Unit", "NeedDaemonReload")?,
+        path,
+    }))
+}
+
+impl LoadedUnit {
+    /// A property of its cgroup.
+    pub fn get<T: TryFrom<OwnedVariant, Error = zbus::Error>>(
+        &self,
+        property: &str,
+    ) -> anyhow::Result<T> {
+        get(&self.path, &type_of(&self.name), property)
+    }
+}
+
+/// As in the names of its section and of its interface: `Service` for `a.service`.
+pub fn type_of(unit: &str) -> String {
+    let mut ending = unit.rsplit('.').next().unwrap_or_default().chars();
+    ending.next().map(|initial| initial.to_ascii_uppercase()).into_iter().chain(ending).collect()
+}
+
+/// Sets a property until the next boot. It outlasts `daemon-reload` and the unit's restarts.
+pub fn set<'a>(unit: &str, property: &str, value: impl Into<Variant<'a>>) -> anyhow::Result<()> {
+    let arguments = (unit, true, vec![(property, value.into())]);
+    call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", "SetUnitProperties", &arguments)
+        .map(drop)
+        .with_context(|| format!("cannot set {property} of {unit}"))
+}
+
+fn get<T: TryFrom<OwnedVariant, Error = zbus::Error>>(
+    unit: &OwnedObjectPath,
+    interface: &str,
+    property: &str,
+) -> anyhow::Result<T> {
+    let arguments = (format!("{SERVICE}.{interface}"), property);
+    let reply = call(unit.as_str(), "org.freedesktop.DBus.Properties", "Get", &arguments)?;
+    Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+}
+
+fn call(
+    path: &str,
+    interface: &str,
+    method: &str,
+    arguments: &(impl Serialize + DynamicType),
+) -> anyhow::Result<Message> {
+    let mut client = CLIENT.lock();
+    let no_answer = || anyhow!("systemd has not answered for {} seconds", TIMEOUT.as_secs());
+    if client.timed_out_at.is_some_and(|at| at.elapsed() < BACKOFF) {
+        return Err(no_answer());
+    }
+    let began = Instant::now();
+    let mut attempt = || {
+        // The bus may have been restarted.
+        let connection =
+            match client.connection.take().filter(|connection| !connection.is_closed()) {
+                Some(connection) => connection,
+                None => connect()
+                    .context("cannot reach systemd, for which the system bus has to run")?,
+            };
+        let connection = client.connection.insert(connection);
+        Ok(zbus::block_on(connection.call_method(
+            Some(SERVICE),
+            path,
+            Some(interface),
+            method,
+            arguments,
+        ))?)
+    };
+    attempt().map_err(|error: anyhow::Error| {
+        if began.elapsed() < TIMEOUT {
+            return error;
+        }
+        client.timed_out_at = Some(Instant::now());
+        no_answer()
+    })
+}
+
+fn connect() -> anyhow::Result<Connection> {
+    let builder = Builder::system().method_timeout(TIMEOUT);
+    // That timeout does not cover the handshake.
+    let (sender, timeout) = tokio::sync::oneshot::channel::<()>();
+    std::thread::spawn(move || {
+        std::thread::sleep(TIMEOUT);
+        drop(sender);
+    });
+    match zbus::block_on(select(pin!(builder.build()), pin!(tokio::task::unconstrained(timeout)))) {
+        Either::Left((connection, _)) => Ok(connection?),
+        Either::Right(_) => bail!("the handshake timed out"),
+    }
+}

@@ -1,0 +1,155 @@
+//! Settings that are properties of a systemd unit.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use tenantry_service::write_atomically;
+
+use super::{Backend, files};
+use crate::host::cgroupfs;
+use crate::host::systemd::manager::{self, LoadedUnit};
+use crate::host::systemd::unit_files::{self, last_assignment};
+use crate::throttle::cgroups::planner::unit::{
+    Change, Configured, DropIn, Property, Snapshot, UnitOverrides,
+};
+use crate::throttle::cgroups::settings::Setting::{self, *};
+use crate::throttle::cgroups::settings::{Rates, Target, UNLIMITED};
+
+pub struct Unit<'a> {
+    target: &'a Target,
+    name: &'a str,
+    is_transient: bool,
+}
+
+impl<'a> Unit<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self { target, name: target.unit().unwrap_or_default(), is_transient: false }
+    }
+
+    fn drop_in(&self, setting: Setting) -> PathBuf {
+        unit_files::runtime_drop_in(self.name, key(setting), self.is_transient)
+    }
+
+    fn property(&self, unit: &LoadedUnit, setting: Setting) -> anyhow::Result<Property> {
+        let loaded = match setting {
+            IoAccounting => unit.get::<bool>(key(setting))?.into(),
+            _ => unit.get(property(setting))?,
+        };
+        let in_kernel = match setting {
+            CpuQuota => {
+                files::read(self.target, CpuQuota)?.zip(files::read(self.target, CpuPeriod)?)
+            }
+            _ => None,
+        };
+        let cgroup = in_kernel.and(self.target.dir().metadata().ok()).map(|dir| dir.ino());
+        let drop_in = self.drop_in(setting);
+        let configured =
+            unit_files::assignments(unit, &drop_in, key(setting)).and_then(|(below, above)| {
+                Some(Configured {
+                    below: parse(setting, &below.unwrap_or_default())?,
+                    above: above.map_or(Some(None), |text| parse(setting, &text).map(Some))?,
+                })
+            });
+        Ok(Property {
+            loaded,
+            drop_in: read_drop_in(&drop_in, setting)?,
+            configured,
+            in_kernel,
+            cgroup,
+        })
+    }
+}
+
+impl Backend<UnitOverrides> for Unit<'_> {
+    fn read(&mut self, desired: &Rates, overrides: &UnitOverrides) -> anyhow::Result<Snapshot> {
+        let Some(unit) = manager::load(self.name)? else {
+            // systemd removes a transient unit's drop-ins with it, but not those of a unit whose
+            // file has been removed. They would throttle the next unit of that name.
+            for one in overrides.0.iter().filter(|one| one.owner_drop_in.is_none()) {
+                let file = unit_files::runtime_drop_in(self.name, key(one.setting), false);
+                if read_drop_in(&file, one.setting)?
+                    .is_some_and(|found| one.ours.contains(&found.value))
+                {
+                    unit_files::remove_drop_in(&file)?;
+                }
+            }
+            return Ok(Snapshot::new());
+        };
+        self.is_transient = unit.is_transient;
+        let mut snapshot = Snapshot::new();
+        for setting in desired.keys().copied().chain(overrides.settings()) {
+            if !snapshot.contains_key(&setting) {
+                snapshot.insert(setting, self.property(&unit, setting)?);
+            }
+        }
+        Ok(snapshot)
+    }
+
+    fn write(&mut self, change: &Change) -> anyhow::Result<()> {
+        match change {
+            Change::Property(IoAccounting, value) => {
+                manager::set(self.name, key(IoAccounting), *value != 0)
+            }
+            Change::Property(setting, value) => manager::set(self.name, property(*setting), *value),
+            Change::DropIn(setting, Some(text)) => {
+                Ok(write_atomically(&self.drop_in(*setting), text.as_bytes(), 0o644)?)
+            }
+            Change::DropIn(setting, None) => unit_files::remove_drop_in(&self.drop_in(*setting)),
+            Change::Quota(quota) => files::write(self.target, CpuQuota, *quota),
+        }
+    }
+
+    fn explain(&self, change: &Change) -> String {
+        match change {
+            Change::Property(CpuQuota, _) => format!(
+                "systemd has accepted {}'s CPUQuota, but {:?} does not have it; the kernel refuses a quota \
+                 below the cgroup's burst, and on cgroup v1 one below a child's",
+                self.name,
+                self.target.file(CpuQuota)
+            ),
+            _ => format!("systemd did not take the change to {}", self.name),
+        }
+    }
+}
+
+/// Its name in unit files.
+pub fn key(setting: Setting) -> &'static str {
+    match setting {
+        CpuBurst | CpuPeriod | CpuQuota => "CPUQuota",
+        CpuWeight => "CPUWeight",
+        IoAccounting | Disk(..) => "IOAccounting",
+    }
+}
+
+/// Its name on the bus.
+fn property(setting: Setting) -> &'static str {
+    if setting == CpuQuota { "CPUQuotaPerSecUSec" } else { key(setting) }
+}
+
+/// From a unit file's text to the property's value.
+pub fn parse(setting: Setting, text: &str) -> Option<u64> {
+    match (setting, text) {
+        (IoAccounting, _) => {
+            Some(["1", "yes", "y", "true", "t", "on"].contains(&&*text.to_lowercase()).into())
+        }
+        (_, "") => Some(UNLIMITED),
+        (CpuWeight, "idle") => Some(0),
+        (CpuWeight, _) => text.parse().ok(),
+        _ => Some((text.strip_suffix('%')?.parse::<f64>().ok()? * 1e4).round() as u64),
+    }
+}
+
+fn read_drop_in(file: &Path, setting: Setting) -> anyhow::Result<Option<DropIn>> {
+    let Some(text) = cgroupfs::read_if_there(file)? else { return Ok(None) };
+    let value = last_assignment(&text, key(setting)).and_then(|text| parse(setting, text));
+    // systemd replaces the file whole, so each write has an inode of its own.
+    let version =
+        fs::metadata(file).map_or(0, |file| file.ino() ^ file.mtime_nsec().cast_unsigned() << 32);
+    Ok(Some(DropIn {
+        value: value.with_context(|| format!("cannot understand {file:?}"))?,
+        text,
+        version,
+    }))
+}

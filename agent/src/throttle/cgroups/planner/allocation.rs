@@ -1,0 +1,463 @@
+//! Splits each limit by demand across the cgroups and devices that it covers.
+//!
+//! Only what has changed is planned again, so a limit on an idle workflow costs nothing.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem::take;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenantry_model::{LimitId, Point};
+use tenantry_policy::{Demand, split, split_with_standby};
+
+use super::slack::Slack;
+use super::throttle::Throttle;
+use crate::host::devices::{Device, Layer};
+use crate::throttle::Share;
+use crate::throttle::cgroups::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
+use crate::throttle::gauge::Reading;
+
+const MAX_TARGETS: usize = 16_384;
+/// An idle cgroup stands by with at least this part of a disk limit, however many there are.
+const MAX_STANDBY_DIVISOR: usize = 8;
+
+type ThrottleId = (Arc<Target>, Setting);
+
+struct Limit {
+    share: Share,
+    targets: Vec<Arc<Target>>,
+    /// The throttles that it has a share in.
+    throttles: HashSet<ThrottleId>,
+    slack: BTreeMap<Layer, Slack>,
+    demand: Demand,
+    failure: Option<String>,
+    is_lifted: bool,
+}
+
+/// What a call to [`Allocation::plan`] has changed.
+#[derive(Default)]
+pub struct Changes {
+    /// All the rates that each of these should have from now on. With none it is forgotten.
+    pub targets: Vec<(Arc<Target>, Rates)>,
+    /// Those whose demand or failure may be new.
+    pub limits: Vec<LimitId>,
+}
+
+#[derive(Default)]
+pub struct Allocation {
+    limits: HashMap<LimitId, Limit>,
+    targets: HashMap<Arc<Target>, BTreeMap<Setting, Throttle>>,
+    devices: Vec<Device>,
+    /// Linux 6.1 to 6.5 cannot lower a busy cgroup's disk limit by themselves. Such a cgroup runs up
+    /// to one slice ahead of its rate, and they carry that debt over in an unsigned number. If a
+    /// slice of the new rate does not cover it, the number wraps: the cgroup runs free for a slice,
+    /// and then stalls. So its requests are first paused for a slice, with the direction's other limit.
+    pauses_before_cuts: bool,
+    stale_limits: BTreeSet<LimitId>,
+    /// Each with whether a new rate is to be written at once.
+    stale_targets: HashMap<Arc<Target>, bool>,
+    paused: HashSet<Arc<Target>>,
+}
+
+impl Allocation {
+    /// For the kernel of this release. It goes by version, since the only test is to cause the stall.
+    pub fn new(kernel_release: &str) -> Self {
+        let mut numbers =
+            kernel_release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
+        let pauses_before_cuts =
+            matches!((numbers.next(), numbers.next()), (Some(Ok(6)), Some(Ok(1..=5))));
+        Self { pauses_before_cuts, ..Self::default() }
+    }
+
+    pub fn set_limit(&mut self, share: Share, targets: Vec<Arc<Target>>) {
+        self.stale_limits.insert(share.limit);
+        let limit = self.limits.entry(share.limit).or_insert_with(|| Limit {
+            share: share.clone(),
+            targets: Vec::new(),
+            throttles: HashSet::new(),
+            slack: BTreeMap::new(),
+            demand: Demand::UNBOUNDED,
+            failure: None,
+            is_lifted: false,
+        });
+        (limit.share, limit.targets) = (share, targets);
+    }
+
+    pub fn remove_limit(&mut self, id: LimitId) {
+        for throttle in self.limits.remove(&id).into_iter().flat_map(|limit| limit.throttles) {
+            self.set_share(throttle, id, None);
+        }
+    }
+
+    /// A lifted limit holds nothing back.
+    pub fn lift(&mut self, id: LimitId, is_lifted: bool) {
+        if let Some(limit) = self.limits.get_mut(&id).filter(|limit| limit.is_lifted != is_lifted) {
+            limit.is_lifted = is_lifted;
+            self.stale_targets.extend(limit.targets.iter().map(|target| (target.clone(), true)));
+        }
+    }
+
+    pub fn set_devices(&mut self, devices: Vec<Device>) {
+        let key =
+            |device: &Device| (device.name.clone(), device.number.clone(), device.layer.clone());
+        if !devices.iter().map(key).eq(self.devices.iter().map(key)) {
+            self.devices = devices;
+            let on_disks = self.limits.values().filter(|limit| limit.share.point != Point::Cpu);
+            self.stale_limits.extend(on_disks.map(|limit| limit.share.limit));
+        }
+    }
+
+    pub fn set_owner(&mut self, target: &Target, owner: &Rates) {
+        for (setting, throttle) in self.targets.get_mut(target).into_iter().flatten() {
+            let rate = owner.get(setting).copied();
+            if std::mem::replace(&mut throttle.owner, rate) != rate {
+                self.stale_limits.extend(throttle.shares.keys());
+            }
+        }
+    }
+
+    /// Takes a target's counters, and says whether it is worth reading them again soon.
+    pub fn record(
+        &mut self,
+        target: &Arc<Target>,
+        mut read: impl FnMut(Setting) -> Reading,
+        now: Instant,
+    ) -> bool {
+        let mut is_busy = false;
+        let throttles = self.targets.get_mut(target).into_iter().flatten();
+        for (setting, throttle) in throttles.filter(|(setting, _)| is_rate(**setting)) {
+            let before = throttle.demand();
+            throttle.record(read(*setting), now);
+            let is_idle = throttle.demand() == Some(Demand::IDLE);
+            if !is_idle || before != Some(Demand::IDLE) {
+                self.stale_limits.extend(throttle.shares.keys());
+            }
+            is_busy |= !is_idle;
+        }
+        // A small change of rate may have become worth a write.
+        self.stale_targets.entry(target.clone()).or_default();
+        is_busy
+    }
+
+    pub fn plan(&mut self, now: Instant) -> Changes {
+        let mut limits: Vec<_> = take(&mut self.stale_limits)
+            .into_iter()
+            .filter(|id| self.limits.contains_key(id))
+            .collect();
+        limits.sort_by(|a, b| self.rank(*a).cmp(&self.rank(*b)));
+        limits.iter().for_each(|id| self.split(*id));
+
+        let mut stale = take(&mut self.stale_targets);
+        stale.extend(take(&mut self.paused).into_iter().map(|target| (target, true)));
+        let targets =
+            stale.into_iter().filter_map(|(target, is_urgent)| self.settle(target, is_urgent, now));
+        Changes { targets: targets.collect(), limits }
+    }
+
+    /// Whether a lower rate is still waiting for a pause to end.
+    pub fn is_pausing(&self) -> bool {
+        !self.paused.is_empty()
+    }
+
+    /// This host's demand for a limit, and why it has no throttles if it cannot have any.
+    pub fn state_of(&self, id: LimitId) -> Option<(Demand, Option<&String>)> {
+        self.limits.get(&id).map(|limit| (limit.demand, limit.failure.as_ref()))
+    }
+
+    /// A limit's throttles, each with the rate that the limit gives it.
+    pub fn throttles_of(&self, id: LimitId) -> impl Iterator<Item = (&Arc<Target>, Setting, f64)> {
+        let throttles = self.limits.get(&id).into_iter().flat_map(|limit| &limit.throttles);
+        throttles
+            .filter_map(move |one| Some((&one.0, one.1, *self.throttle(one)?.shares.get(&id)?)))
+    }
+
+    pub fn limits_on(&self, target: &Target) -> BTreeSet<LimitId> {
+        let throttles = self.targets.get(target).into_iter().flat_map(BTreeMap::values);
+        throttles.flat_map(|throttle| throttle.shares.keys().copied()).collect()
+    }
+
+    /// Innermost first, so that a wider limit gives a cgroup no more than it may use.
+    fn rank(&self, id: LimitId) -> (Reverse<usize>, u64, LimitId) {
+        let share = &self.limits[&id].share;
+        (Reverse(share.workflow.parts().count()), share.rate.to_bits(), id)
+    }
+
+    fn throttle(&self, (target, setting): &ThrottleId) -> Option<&Throttle> {
+        self.targets.get(target)?.get(setting)
+    }
+
+    fn set_share(&mut self, (target, setting): ThrottleId, id: LimitId, rate: Option<f64>) {
+        let shares =
+            &mut self.targets.entry(target.clone()).or_default().entry(setting).or_default().shares;
+        let old = match rate {
+            Some(rate) => shares.insert(id, rate),
+            None => shares.remove(&id),
+        };
+        if old != rate {
+            *self.stale_targets.entry(target).or_default() |= old.is_none() || rate.is_none();
+        }
+    }
+
+    /// The settings that a share covers in each target, in groups that each get the whole of it.
+    fn layers(&self, share: &Share) -> BTreeMap<Layer, Vec<Setting>> {
+        if share.point == Point::Cpu {
+            return [(Layer::Ordinary, vec![Setting::CpuQuota])].into();
+        }
+        let mut layers: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let is_covered =
+            |device: &&Device| share.device.as_ref().is_none_or(|only| *only == device.name);
+        for device in self.devices.iter().filter(is_covered) {
+            let limits = DiskLimit::all_of(share.point).iter();
+            let settings = limits
+                .filter_map(|limit| Some(Setting::Disk(*limit, DeviceId::parse(&device.number)?)));
+            layers.entry(device.layer.clone()).or_default().extend(settings);
+        }
+        layers
+    }
+
+    fn split(&mut self, id: LimitId) {
+        let Limit { share, targets, .. } = &self.limits[&id];
+        let (share, layers) = (share.clone(), self.layers(share));
+        let new = targets.iter().filter(|target| !self.targets.contains_key(*target)).count();
+        let failure = match &share.device {
+            _ if self.targets.len() + new > MAX_TARGETS => {
+                Some(format!("the limits would need settings in more than {MAX_TARGETS} cgroups"))
+            }
+            _ if !layers.is_empty() => None,
+            Some(device) => Some(format!("there is no whole device called {device}")),
+            None => Some("there are no block devices".into()),
+        };
+        // A unit's disk limits are written to its cgroup. systemd only provides the controller.
+        let (providers, targets): (Vec<_>, Vec<_>) =
+            (targets.iter().filter(|_| failure.is_none()).cloned())
+                .partition(|target| share.point != Point::Cpu && target.unit().is_some());
+
+        let mut rates: HashMap<ThrottleId, f64> =
+            providers.into_iter().map(|unit| ((unit, Setting::IoAccounting), 1.0)).collect();
+        // A quota makes a hog run less often, but each time for as long. Only an idle cgroup gets
+        // out of the way of a short request. On v1, systemd cannot make a unit idle.
+        let can_defer = |target: &&Arc<Target>| {
+            share.point == Point::Cpu && !(target.is_v1 && target.unit().is_some())
+        };
+        let deferring = targets.iter().filter(|_| share.defers).filter(can_defer);
+        rates.extend(deferring.map(|target| ((target.clone(), Setting::CpuWeight), 0.0)));
+
+        let mut greatest = Demand::IDLE;
+        for (layer, settings) in layers {
+            let each = |target: &Arc<Target>| {
+                settings.iter().map(|setting| (target.clone(), *setting)).collect::<Vec<_>>()
+            };
+            let throttles: Vec<_> = targets.iter().flat_map(each).collect();
+            let observed: Vec<_> = throttles.iter().map(|one| self.demand_at(one, id)).collect();
+            let (shares, demand) = divide(&share, &observed, targets.len());
+            let mut factor = 1.0;
+            if share.point == Point::DiskIops {
+                let busy: Vec<_> =
+                    throttles.iter().filter_map(|one| self.throttle(one)?.traffic()).collect();
+                let Some(limit) = self.limits.get_mut(&id) else { return };
+                factor = limit
+                    .slack
+                    .entry(layer)
+                    .or_default()
+                    .factor(&busy, demand == Demand::UNBOUNDED);
+            }
+            rates.extend(throttles.into_iter().zip(shares.into_iter().map(|rate| rate * factor)));
+            greatest = Demand::of(greatest.rate().max(demand.rate()));
+        }
+
+        let Some(limit) = self.limits.get_mut(&id) else { return };
+        (limit.demand, limit.failure) = (greatest, failure);
+        let earlier = std::mem::replace(&mut limit.throttles, rates.keys().cloned().collect());
+        for throttle in earlier.into_iter().filter(|throttle| !rates.contains_key(throttle)) {
+            self.set_share(throttle, id, None);
+        }
+        rates.into_iter().for_each(|(throttle, rate)| self.set_share(throttle, id, Some(rate)));
+    }
+
+    /// The demand at a throttle, as far as the limits further in let it through.
+    fn demand_at(&self, throttle: &ThrottleId, id: LimitId) -> Option<Demand> {
+        let throttle = self.throttle(throttle)?;
+        let further_in =
+            throttle.shares.iter().filter(|(other, _)| self.rank(**other) < self.rank(id));
+        Some(Demand::of(
+            further_in.map(|(_, rate)| *rate).fold(throttle.demand()?.rate(), f64::min),
+        ))
+    }
+
+    /// A target's rates, if they are to change now.
+    fn settle(
+        &mut self,
+        target: Arc<Target>,
+        is_urgent: bool,
+        now: Instant,
+    ) -> Option<(Arc<Target>, Rates)> {
+        let throttles = self.targets.get_mut(&target)?;
+        let taken: Vec<_> = throttles.keys().copied().collect();
+        let (mut rates, mut is_changed) = (Rates::new(), false);
+        for (&setting, throttle) in throttles.iter_mut() {
+            let holds =
+                |(id, _): &(&LimitId, &f64)| !is_rate(setting) || !self.limits[id].is_lifted;
+            let rate = throttle.shares.iter().filter(holds).map(|(_, rate)| *rate).reduce(f64::min);
+            let is_cut = rate
+                .zip(throttle.traffic())
+                .is_some_and(|(new, (_, old))| new < old && old.is_finite());
+            let is_due = throttle.is_due(rate, is_urgent, now);
+            // A counterpart that holds a limit would have to be cut itself.
+            let counterpart = match setting {
+                Setting::Disk(limit, device) if self.pauses_before_cuts && is_due && is_cut => {
+                    Some(Setting::Disk(limit.counterpart(), device))
+                        .filter(|other| !taken.contains(other))
+                }
+                _ => None,
+            };
+            let was_paused = throttle.paused_until.take();
+            let until = was_paused.unwrap_or(now + Duration::from_secs_f64(DISK_SLICE));
+            if let Some(counterpart) = counterpart.filter(|_| now < until) {
+                throttle.paused_until = Some(until);
+                self.paused.insert(target.clone());
+                rates.insert(counterpart, 0.0);
+            } else if is_due {
+                throttle.apply(rate, now);
+            }
+            is_changed |=
+                was_paused != throttle.paused_until || (is_due && throttle.paused_until.is_none());
+            rates.extend(throttle.applied().map(|rate| (setting, rate)));
+        }
+        throttles.retain(|_, throttle| !throttle.shares.is_empty());
+        if throttles.is_empty() {
+            self.targets.remove(&target);
+        }
+        is_changed.then_some((target, rates))
+    }
+}
+
+/// Whether it limits something that is counted.
+pub fn is_rate(setting: Setting) -> bool {
+    matches!(setting, Setting::CpuQuota | Setting::Disk(..))
+}
+
+/// The rate of each throttle and the demand of all, from each one's demand as far as it is known.
+fn divide(share: &Share, observed: &[Option<Demand>], cgroups: usize) -> (Vec<f64>, Demand) {
+    let at_most: Vec<_> =
+        observed.iter().map(|demand| demand.unwrap_or(Demand::UNBOUNDED)).collect();
+    let total: Demand = at_most.iter().copied().sum();
+    if share.point == Point::Cpu {
+        return (split(share.rate, &at_most), total);
+    }
+    // Most devices of a cgroup are idle, so one that is not known yet is taken to be.
+    let demands: Vec<_> = observed.iter().map(|demand| demand.unwrap_or(Demand::IDLE)).collect();
+    let all = cgroups * DiskLimit::all_of(share.point).len();
+    let rivals = if observed.contains(&None) { all } else { all.min(MAX_STANDBY_DIVISOR) };
+    (split_with_standby(share.rate, &demands, share.rate / rivals as f64), total)
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_model::Workflow;
+
+    use super::*;
+    use crate::throttle::cgroups::settings::Writer;
+
+    fn target(inode: u64) -> Arc<Target> {
+        Target { dir: format!("/{inode}").into(), is_v1: false, writer: Writer::Agent(inode) }
+            .into()
+    }
+
+    fn share(limit: LimitId, workflow: &str, point: Point, rate: f64) -> Share {
+        Share {
+            limit,
+            workflow: Workflow::sanitized(workflow),
+            point,
+            device: None,
+            rate,
+            defers: false,
+        }
+    }
+
+    /// Each target uses so much a second, for a second, and the last rates come back.
+    fn run(
+        allocation: &mut Allocation,
+        start: Instant,
+        used: &[f64],
+    ) -> BTreeMap<Arc<Target>, Vec<f64>> {
+        let mut last = BTreeMap::new();
+        for tick in 0..5 {
+            let seconds = f64::from(tick) / 4.0;
+            let now = start + Duration::from_secs_f64(seconds);
+            for (inode, used) in (0..).zip(used) {
+                allocation.record(
+                    &target(inode),
+                    |_| Reading { used: used * seconds, waits: 0 },
+                    now,
+                );
+            }
+            let planned = allocation.plan(now).targets.into_iter();
+            last.extend(planned.map(|(target, rates)| (target, rates.into_values().collect())));
+        }
+        last
+    }
+
+    #[test]
+    fn a_busy_cgroup_gets_what_an_idle_one_leaves() {
+        let mut allocation = Allocation::default();
+        allocation.set_limit(share(1, "etl", Point::Cpu, 1.0), vec![target(0), target(1)]);
+        let rates = run(&mut allocation, Instant::now(), &[1.0, 0.0]);
+        assert_eq!(rates.into_values().collect::<Vec<_>>(), [[0.99], [0.01]]);
+    }
+
+    #[test]
+    fn idle_limits_are_not_planned_again() {
+        let (mut allocation, start) = (Allocation::default(), Instant::now());
+        (0..100).for_each(|id| {
+            allocation.set_limit(share(id, "etl", Point::Cpu, 1.0), vec![target(id)])
+        });
+        run(&mut allocation, start, &[0.0; 100]);
+        let later = start + Duration::from_secs(60);
+        assert!(!allocation.record(&target(7), |_| Reading::default(), later));
+        let Changes { targets, limits } = allocation.plan(later);
+        assert!(targets.is_empty() && limits.is_empty());
+    }
+
+    #[test]
+    fn a_lifted_limit_leaves_the_others_on_its_cgroup_in_force() {
+        let (mut allocation, now) = (Allocation::default(), Instant::now());
+        allocation.set_limit(share(1, "etl", Point::Cpu, 0.2), vec![target(0)]);
+        allocation.set_limit(share(2, "etl", Point::Cpu, 0.5), vec![target(0)]);
+        assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], 0.2);
+        allocation.lift(1, true);
+        assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], 0.5);
+        allocation.remove_limit(2);
+        assert_eq!(allocation.plan(now).targets[0].1, Rates::new());
+    }
+
+    #[test]
+    fn only_the_kernels_with_the_fault_pause_requests_before_a_cut() {
+        let cut_on = |release: &str| {
+            let (mut allocation, start) = (Allocation::new(release), Instant::now());
+            let disk = Device {
+                name: "sda".parse().unwrap(),
+                number: "8:0".into(),
+                layer: Layer::Ordinary,
+            };
+            allocation.set_devices(vec![disk]);
+            allocation.set_limit(share(1, "etl", Point::DiskRead, 400.0), vec![target(0)]);
+            run(&mut allocation, start, &[400.0]);
+            allocation.remove_limit(1);
+            allocation.set_limit(share(2, "etl", Point::DiskRead, 100.0), vec![target(0)]);
+            let steps = [1000, 1050, 1100]
+                .map(|ms| allocation.plan(start + Duration::from_millis(ms)).targets);
+            steps
+                .into_iter()
+                .flatten()
+                .map(|(_, rates)| rates.into_values().collect())
+                .collect::<Vec<Vec<_>>>()
+        };
+        for release in ["6.1.0-41-amd64", "6.5-rc1"] {
+            assert_eq!(cut_on(release), [vec![400.0, 0.0], vec![100.0]]);
+        }
+        for release in ["6.6.1", "6.12.57+deb12", "7.1"] {
+            assert_eq!(cut_on(release), [[100.0]]);
+        }
+    }
+}

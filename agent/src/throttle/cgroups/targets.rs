@@ -1,0 +1,366 @@
+//! Finds the targets that enforce each limit on CPU or disk: units, v2 cgroups or v1 cgroups.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::mem::take;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenantry_model::{LimitId, Point};
+
+use super::executor::placement::{Assignment, Placement};
+use super::settings::{Target, Writer};
+use crate::host::cgroupfs::Pid;
+use crate::host::mounts::Mounts;
+use crate::host::systemd;
+use crate::throttle::Share;
+use crate::throttle::reach::Member;
+use crate::tree::CgroupId;
+use crate::undo::Turn;
+
+/// A stopped service keeps its limit for this long, so that a restart never runs free.
+const RESTART_GRACE: Duration = Duration::from_secs(60);
+/// The real-time runtime of a v1 cgroup without real-time tasks: enough for one to become so.
+const REAL_TIME_RESERVE: f64 = 0.005;
+
+/// A limit, and the cgroups that it covers.
+pub struct Limit {
+    pub share: Share,
+    pub members: Arc<[Member]>,
+    /// Each with the v2 dirs that count its CPU time.
+    pub targets: BTreeMap<Arc<Target>, Arc<[PathBuf]>>,
+    /// Why some processes are in none of them.
+    pub failure: Option<String>,
+    /// Services that have stopped, and when they lose the limit.
+    stopped: BTreeMap<Arc<Target>, Instant>,
+}
+
+/// A cgroup that some limit covers.
+struct Covered {
+    member: Member,
+    /// Each limit, with the top that holds the cgroup for it.
+    limits: BTreeMap<LimitId, Option<CgroupId>>,
+    has_real_time: bool,
+}
+
+pub struct Targets {
+    mounts: Mounts,
+    has_systemd: bool,
+    /// The hierarchies of a hybrid host: that of CPU limits, and that of disk limits.
+    v1: [Option<Placement>; 2],
+    limits: HashMap<LimitId, Limit>,
+    covered: HashMap<CgroupId, Covered>,
+    /// Cgroups that may belong in another v1 cgroup, each with whether processes have come or gone.
+    unplaced: HashMap<CgroupId, (Arc<Path>, bool)>,
+    stale: BTreeSet<LimitId>,
+    /// When a limit is stale next.
+    timers: BTreeSet<(Instant, LimitId)>,
+    /// v1 `blkio` dirs, each with a v2 cgroup whose processes are in it.
+    pub stand_ins: Vec<(PathBuf, CgroupId)>,
+}
+
+impl Targets {
+    pub fn new(mounts: Mounts) -> Self {
+        let v1 = [("cpu", &mounts.cpu), ("blkio", &mounts.blkio)].map(|(controller, hierarchy)| {
+            Some(Placement::new(controller, hierarchy.clone()?, mounts.unified.clone()))
+        });
+        let (limits, covered, unplaced, stale, timers, stand_ins) = Default::default();
+        Self {
+            mounts,
+            has_systemd: systemd::is_running(),
+            v1,
+            limits,
+            covered,
+            unplaced,
+            stale,
+            timers,
+            stand_ins,
+        }
+    }
+
+    pub fn limit(&self, id: LimitId) -> Option<&Limit> {
+        self.limits.get(&id)
+    }
+
+    pub fn set_limit(&mut self, share: Share, members: Arc<[Member]>) {
+        let id = share.limit;
+        self.stale.insert(id);
+        if let Some(limit) =
+            self.limits.get_mut(&id).filter(|limit| Arc::ptr_eq(&limit.members, &members))
+        {
+            limit.share = share;
+            return;
+        }
+        let earlier = self.unlink(id);
+        for member in members.iter() {
+            let new = || Covered {
+                member: member.clone(),
+                limits: BTreeMap::new(),
+                has_real_time: false,
+            };
+            let covered = self.covered.entry(member.id).or_insert_with(new);
+            covered.member = member.clone();
+            covered.limits.insert(id, member.top);
+            self.unplaced.entry(member.id).or_insert((member.path.clone(), false));
+        }
+        let (targets, stopped) =
+            earlier.map(|limit| (limit.targets, limit.stopped)).unwrap_or_default();
+        self.limits.insert(id, Limit { share, members, targets, failure: None, stopped });
+    }
+
+    pub fn remove_limit(&mut self, id: LimitId) {
+        self.unlink(id);
+    }
+
+    /// Notes that processes have entered or left a cgroup.
+    pub fn note_entered(&mut self, cgroup: CgroupId) {
+        if let Some(covered) = self.covered.get(&cgroup) {
+            self.unplaced.insert(cgroup, (covered.member.path.clone(), true));
+        }
+    }
+
+    pub fn note_real_time(&mut self, cgroup: CgroupId) {
+        let covered = self.covered.get_mut(&cgroup);
+        if covered.is_some_and(|covered| !std::mem::replace(&mut covered.has_real_time, true)) {
+            self.stale.extend(self.covered[&cgroup].limits.keys());
+            self.note_entered(cgroup);
+        }
+    }
+
+    /// Looks at every process again, after events were lost or the journal was replayed.
+    pub fn resync(&mut self, journal: &Turn, now: Instant) {
+        self.covered
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.note_entered(id));
+        self.v1.iter_mut().flatten().for_each(|v1| v1.release_strays(journal, now));
+    }
+
+    /// Moves what has to be moved, and returns the limits whose shares or targets have changed.
+    pub fn update(
+        &mut self,
+        moved: &HashSet<Pid>,
+        journal: &Turn,
+        now: Instant,
+    ) -> BTreeSet<LimitId> {
+        let unplaced = take(&mut self.unplaced);
+        for point in [Point::Cpu, Point::DiskRead] {
+            let Some(mut v1) = self.v1[index_of(point)].take() else { continue };
+            // A cgroup that was removed and made again has a new ID at the old path.
+            let mut assignments: Vec<_> = unplaced
+                .iter()
+                .map(|(id, place)| (id, place, self.assignment(*id, point)))
+                .collect();
+            assignments.sort_by_key(|(.., assignment)| assignment.is_some());
+            for (id, (path, is_entered), assignment) in assignments {
+                let is_assigned = assignment.is_some();
+                if (v1.assign(path, assignment) || (*is_entered && is_assigned))
+                    && v1.place(path, journal, now)
+                {
+                    self.stale.extend(
+                        self.covered.get(id).into_iter().flat_map(|covered| covered.limits.keys()),
+                    );
+                    let dirs =
+                        v1.targets_of(path).into_iter().flatten().filter(|_| point != Point::Cpu);
+                    self.stand_ins.extend(dirs.map(|target| (target.dir().to_owned(), *id)));
+                }
+            }
+            moved.iter().for_each(|pid| v1.release_process(*pid, journal, now));
+            for removed in v1.remove_empty(journal, now) {
+                let had_it =
+                    self.limits.iter().filter(|(_, limit)| limit.targets.contains_key(&removed));
+                self.stale.extend(had_it.map(|(id, _)| id));
+            }
+            self.v1[index_of(point)] = Some(v1);
+        }
+        unplaced.keys().for_each(|id| {
+            if self.covered.get(id).is_some_and(|covered| covered.limits.is_empty()) {
+                self.covered.remove(id);
+            }
+        });
+
+        while self.timers.first().is_some_and(|(at, _)| *at <= now) {
+            self.stale.extend(self.timers.pop_first().map(|(_, id)| id));
+        }
+        let stale = take(&mut self.stale);
+        stale.iter().for_each(|id| self.find_targets(*id, now));
+        stale
+    }
+
+    /// Removes a v1 cgroup of ours that no limit needs any more.
+    pub fn retire(&mut self, target: &Target, journal: &Turn, now: Instant) {
+        self.v1.iter_mut().flatten().for_each(|v1| v1.retire(target.dir(), journal, now));
+    }
+
+    /// When [`Self::update`] has something to do, if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let expiries = self.v1.iter().flatten().filter_map(Placement::next_expiry);
+        expiries.chain(self.timers.first().map(|(at, _)| *at)).min()
+    }
+
+    /// The limits that cover a cgroup.
+    pub fn limits_of(&self, cgroup: CgroupId) -> impl Iterator<Item = &Share> {
+        let ids = self.covered.get(&cgroup).into_iter().flat_map(|covered| covered.limits.keys());
+        ids.filter_map(|id| Some(&self.limits.get(id)?.share))
+    }
+
+    /// The targets that a cgroup's work passes.
+    pub fn targets_of(&self, cgroup: CgroupId) -> Vec<Arc<Target>> {
+        let Some(covered) = self.covered.get(&cgroup) else { return Vec::new() };
+        let of_limit = |(id, top): (&LimitId, &Option<CgroupId>)| {
+            self.holders(&covered.member, *top, self.limits[id].share.point).unwrap_or_default()
+        };
+        covered.limits.iter().flat_map(of_limit).collect()
+    }
+
+    /// Whether real-time tasks have been seen under a limit.
+    pub fn has_real_time(&self, limit: &Limit) -> bool {
+        limit
+            .members
+            .iter()
+            .any(|member| self.covered.get(&member.id).is_some_and(|one| one.has_real_time))
+    }
+
+    pub fn refuses_real_time(&self, target: &Target) -> bool {
+        self.v1.iter().flatten().any(|v1| v1.refuses_real_time(target))
+    }
+
+    /// Whether it is for us to turn on a target's controllers. systemd does that for its units.
+    pub fn needs_controllers(&self, target: &Target) -> bool {
+        let path = target.dir().strip_prefix(self.mounts.unified.root());
+        !target.is_v1
+            && !path.is_ok_and(|path| self.has_systemd && systemd::unit_at(path).is_some())
+    }
+
+    fn unlink(&mut self, id: LimitId) -> Option<Limit> {
+        let limit = self.limits.remove(&id)?;
+        for member in limit.members.iter() {
+            self.covered.get_mut(&member.id).map(|covered| covered.limits.remove(&id));
+            self.unplaced.entry(member.id).or_insert((member.path.clone(), false));
+        }
+        Some(limit)
+    }
+
+    /// The unit that a top is the cgroup of, if systemd has a part in limits at this point. v1 disk
+    /// limits do not cover a unit's children, so there it has none.
+    fn unit_of(&self, top: Option<CgroupId>, point: Point) -> Option<Arc<Target>> {
+        let path = &self.covered.get(&top?).filter(|_| self.has_systemd)?.member.path;
+        let v1 = match point {
+            Point::Cpu => self.mounts.cpu.as_ref(),
+            _ if self.mounts.blkio.is_some() => return None,
+            _ => None,
+        };
+        let writer = Writer::Systemd(systemd::unit_at(path)?.into());
+        Some(
+            Target {
+                dir: v1.unwrap_or(&self.mounts.unified).dir(path).into(),
+                is_v1: v1.is_some(),
+                writer,
+            }
+            .into(),
+        )
+    }
+
+    /// The targets in which a limit at this point holds a member's processes.
+    fn holders(
+        &self,
+        member: &Member,
+        top: Option<CgroupId>,
+        point: Point,
+    ) -> Result<Vec<Arc<Target>>, &String> {
+        let unit = self.unit_of(top, point);
+        if unit.is_some() && point == Point::Cpu {
+            return Ok(Vec::from_iter(unit));
+        }
+        if let Some(v1) = &self.v1[index_of(point)] {
+            return Ok(v1.targets_of(&member.path)?.cloned().collect());
+        }
+        let own =
+            top.and_then(|top| self.covered.get(&top)).map(|Covered { member: top, .. }| {
+                Target {
+                    dir: self.mounts.unified.dir(&top.path).into(),
+                    is_v1: false,
+                    writer: Writer::Agent(top.id),
+                }
+                .into()
+            });
+        Ok(own.into_iter().chain(unit).collect())
+    }
+
+    /// One CPU quota holds all of a limited workflow, so new cgroups get no new allowance. Disk
+    /// requests that a v1 throttle has held are known only by their v1 cgroup, so there each
+    /// workflow has its own.
+    fn assignment(&self, cgroup: CgroupId, point: Point) -> Option<Assignment> {
+        let Covered { member, limits, has_real_time } = self.covered.get(&cgroup)?;
+        let shares = limits.iter().filter_map(|(id, top)| {
+            let share = &self.limits[id].share;
+            (index_of(share.point) == index_of(point) && self.unit_of(*top, point).is_none())
+                .then_some(share)
+        });
+        let innermost = shares.max_by_key(|share| share.workflow.as_str().len())?;
+        Some(Assignment {
+            group: if point == Point::Cpu { &innermost.workflow } else { &member.workflow }.clone(),
+            is_leaf: member.is_leaf,
+            real_time: if *has_real_time { innermost.rate } else { REAL_TIME_RESERVE },
+        })
+    }
+
+    fn find_targets(&mut self, id: LimitId, now: Instant) {
+        let Some(mut limit) = self.limits.remove(&id) else { return };
+        let (point, v1) = (limit.share.point, &self.v1[index_of(limit.share.point)]);
+        let dir = |member: &Member| self.mounts.unified.dir(&member.path);
+        let is_top = |member: &Member| member.top == Some(member.id);
+        let whole: Arc<[_]> =
+            limit.members.iter().filter(|member| is_top(member)).map(dir).collect();
+        let is_own_child =
+            |target: &Target| v1.as_ref().is_some_and(|v1| v1.group_of(target).is_some());
+
+        let earlier = take(&mut limit.targets);
+        limit.failure = None;
+        let is_in_v1 = |member: &Member| v1.is_some() && self.unit_of(member.top, point).is_none();
+        for member in limit.members.iter().filter(|member| is_top(member) || is_in_v1(member)) {
+            for target in self
+                .holders(member, member.top, point)
+                .map_err(|why| limit.failure = Some(why.clone()))
+                .unwrap_or_default()
+            {
+                let sources =
+                    if is_own_child(&target) { whole.clone() } else { [dir(member)].into() };
+                limit.targets.insert(target, sources);
+            }
+        }
+
+        let running: HashSet<_> =
+            limit.targets.keys().filter_map(|target| target.unit().map(String::from)).collect();
+        limit.stopped.retain(|target, _| !limit.targets.contains_key(target));
+        for (target, sources) in earlier {
+            let is_kept = match target.unit() {
+                _ if limit.targets.contains_key(&target) => false,
+                Some(unit)
+                    if unit.ends_with(".service")
+                        && !running.contains(unit)
+                        && !sources.iter().any(|dir| dir.exists()) =>
+                {
+                    let until = *limit.stopped.entry(target.clone()).or_insert(now + RESTART_GRACE);
+                    self.timers.insert((until, id));
+                    now < until
+                }
+                Some(_) => false,
+                None => v1
+                    .as_ref()
+                    .and_then(|v1| v1.group_of(&target))
+                    .is_some_and(|group| limit.share.workflow.covers(group)),
+            };
+            limit.targets.extend(is_kept.then_some((target, sources)));
+        }
+        limit.stopped.retain(|target, _| limit.targets.contains_key(target));
+        self.limits.insert(id, limit);
+    }
+}
+
+/// Of a point's hierarchy in [`Targets::v1`].
+fn index_of(point: Point) -> usize {
+    usize::from(point != Point::Cpu)
+}

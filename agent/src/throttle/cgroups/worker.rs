@@ -1,0 +1,372 @@
+//! The thread that keeps CPU and disk limits in force.
+//!
+//! It sleeps until the engine has news, somebody writes a setting or a timer is due. Four times a
+//! second it reads the counters of the targets that are in use, and of a few idle ones.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::take;
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use tenantry_model::{LimitId, Point};
+use tenantry_policy::Demand;
+
+use super::applier::Applier;
+use super::executor::counters::Counters;
+use super::executor::unit_thread::UnitThread;
+use super::executor::waiters::{Scanner, resource_of};
+use super::mailbox::{Mailbox, Request, Response};
+use super::planner::allocation::Allocation;
+use super::planner::yields::{Suspect, Yields};
+use super::settings::{DeviceId, Setting, Target};
+use super::status::{Sources, Status};
+use super::targets::Targets;
+use crate::host::devices::{self, Layer};
+use crate::host::mounts::zfs_mount;
+use crate::observe::Observer;
+use crate::undo::{Journal, Turn};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(250);
+/// The probes tell of use once a second. A target is read for this long after that.
+const BUSY_FOR: Duration = Duration::from_secs(2);
+/// These are read in turn, so that on a small host a workflow that wakes is seen at once.
+const IDLE_TARGETS_PER_SAMPLE: usize = 8;
+const LIST_DEVICES_EVERY: Duration = Duration::from_secs(2);
+/// How soon to look again while the journal is being replayed, or a pause is under way.
+const SOON: Duration = Duration::from_millis(20);
+
+pub struct Worker {
+    mailbox: Arc<Mailbox>,
+    targets: Targets,
+    allocation: Allocation,
+    applier: Applier,
+    /// None without the probes that it needs.
+    scanner: Option<Scanner>,
+    yields: Yields,
+    /// The suspects that were last lifted, and those that had yielded.
+    lifted: (Vec<Suspect>, Vec<Suspect>),
+    /// Every target, with the v2 dirs that count its CPU time.
+    sampled: BTreeMap<Arc<Target>, Arc<[PathBuf]>>,
+    /// Those that are in use, and until when they count as such.
+    busy: HashMap<Arc<Target>, Instant>,
+    last_idle: Option<Arc<Target>>,
+    unwritten: HashMap<Arc<Target>, u64>,
+    sample_at: Instant,
+    /// Each limit, with the status that the engine has.
+    published: HashMap<LimitId, Option<Status>>,
+    unpublished: BTreeSet<LimitId>,
+    disk_limits: BTreeSet<LimitId>,
+    devices_listed_at: Option<Instant>,
+    /// Those that hold up others.
+    lower_devices: Vec<DeviceId>,
+    zfs_mount: Option<PathBuf>,
+    serial: Option<u64>,
+}
+
+impl Worker {
+    pub fn new(
+        observer: &Observer,
+        journal: &Journal,
+        mailbox: Arc<Mailbox>,
+    ) -> anyhow::Result<Self> {
+        let Observer { mounts, probes, .. } = observer;
+        let waker = mailbox.clone();
+        let units = UnitThread::start(journal.clone(), move || waker.wake())?;
+        let scanner = probes.tasks.as_ref().ok().zip(probes.disk.as_ref().ok());
+        Ok(Self {
+            mailbox,
+            targets: Targets::new(mounts.clone()),
+            allocation: Allocation::new(&rustix::system::uname().release().to_string_lossy()),
+            applier: Applier::new(mounts.unified.root().into(), units)?,
+            scanner: scanner.map(|(tasks, disk)| {
+                Scanner::new(tasks.clone(), disk.in_flight.clone(), mounts.clone())
+            }),
+            yields: Yields::default(),
+            lifted: Default::default(),
+            sampled: BTreeMap::new(),
+            busy: HashMap::new(),
+            last_idle: None,
+            unwritten: HashMap::new(),
+            sample_at: Instant::now(),
+            published: HashMap::new(),
+            unpublished: BTreeSet::new(),
+            disk_limits: BTreeSet::new(),
+            devices_listed_at: None,
+            lower_devices: Vec::new(),
+            zfs_mount: None,
+            serial: None,
+        })
+    }
+
+    pub fn run(mut self, journal: &Journal) -> anyhow::Result<()> {
+        let mut work = || {
+            while !self.mailbox.acknowledge() {
+                let Some(turn) = journal.turn()? else {
+                    std::thread::sleep(SOON);
+                    continue;
+                };
+                self.step(&turn, Instant::now())?;
+                drop(turn);
+                let now = Instant::now();
+                let timeout =
+                    self.next_deadline(now).map(|at| at.saturating_duration_since(now).try_into());
+                let mut ready = [
+                    PollFd::new(&*self.mailbox, PollFlags::IN),
+                    PollFd::new(&self.applier, PollFlags::IN),
+                ];
+                poll(&mut ready, timeout.transpose()?.as_ref()).ok();
+            }
+            Ok(())
+        };
+        let outcome = work();
+        self.applier.stop();
+        outcome
+    }
+
+    fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let deadlines = [
+            (!self.published.is_empty()).then_some(self.sample_at),
+            self.allocation.is_pausing().then_some(now + SOON),
+            self.next_scan(now),
+            self.targets.next_deadline(),
+            self.applier.next_deadline(now),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn next_scan(&self, now: Instant) -> Option<Instant> {
+        self.scanner.as_ref()?.next_scan(!self.busy.is_empty(), self.yields.is_watching(now), now)
+    }
+
+    fn step(&mut self, turn: &Turn, now: Instant) -> anyhow::Result<()> {
+        if self.next_scan(now).is_some_and(|at| at <= now) {
+            self.scan(now);
+        }
+        self.take_request(self.mailbox.take_request(), turn, now);
+        if now >= self.sample_at {
+            self.sample_at = now + SAMPLE_EVERY;
+            self.sample(now);
+        }
+        self.follow_devices(now);
+        self.follow_yields(now);
+
+        let changes = self.allocation.plan(now);
+        self.unpublished.extend(changes.limits);
+        for (target, rates) in changes.targets {
+            self.applier.desire(target, rates);
+        }
+        for target in self.applier.run(&self.targets, turn, now)? {
+            let limits = self.allocation.limits_on(&target);
+            match self.applier.state(&target) {
+                Some(state) => self
+                    .allocation
+                    .set_owner(&target, state.owner.as_ref().unwrap_or(&BTreeMap::new())),
+                None if limits.is_empty() => self.forget(&target, turn, now),
+                None => {}
+            }
+            self.unpublished.extend(limits);
+        }
+        self.publish(now);
+        Ok(())
+    }
+
+    fn take_request(&mut self, request: Request, turn: &Turn, now: Instant) {
+        self.serial = request.serial.or(self.serial);
+        for (id, limit) in request.limits {
+            let Some((share, members)) = limit else {
+                self.targets.remove_limit(id);
+                self.allocation.remove_limit(id);
+                self.published.remove(&id);
+                self.disk_limits.remove(&id);
+                continue;
+            };
+            self.published.entry(id).or_default();
+            if share.point != Point::Cpu && self.disk_limits.insert(id) {
+                self.devices_listed_at = None;
+            }
+            self.targets.set_limit(share, members);
+        }
+        request.entered.iter().for_each(|cgroup| self.targets.note_entered(*cgroup));
+        if request.has_lost_events || request.is_replayed {
+            self.targets.resync(turn, now);
+        }
+        if request.is_replayed {
+            self.applier.recheck_all();
+        }
+
+        for id in self.targets.update(&request.moved, turn, now) {
+            let Some(limit) = self.targets.limit(id) else { continue };
+            for (target, sources) in &limit.targets {
+                if self.sampled.insert(target.clone(), sources.clone()).is_none() {
+                    self.busy.insert(target.clone(), now);
+                }
+            }
+            self.allocation.set_limit(limit.share.clone(), limit.targets.keys().cloned().collect());
+        }
+        for cgroup in request.used.iter().chain(&request.entered) {
+            for target in self.targets.targets_of(*cgroup) {
+                // A unit that has been started again may have come with other properties.
+                if target.unit().is_some() && request.entered.contains(cgroup) {
+                    self.applier.recheck(&target);
+                }
+                self.busy.insert(target, now + BUSY_FOR);
+            }
+        }
+    }
+
+    fn sample(&mut self, now: Instant) {
+        let after = self.last_idle.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let in_turn: Vec<_> = self
+            .sampled
+            .range((after, Bound::Unbounded))
+            .take(IDLE_TARGETS_PER_SAMPLE)
+            .map(|(target, _)| target.clone())
+            .collect();
+        self.last_idle =
+            in_turn.last().filter(|last| self.sampled.keys().next_back() != Some(last)).cloned();
+        // One unit costs systemd more than all of those cgroups cost us.
+        in_turn
+            .iter()
+            .filter(|target| target.unit().is_some())
+            .any(|unit| self.applier.audit(unit, now));
+        for target in in_turn {
+            if target.unit().is_none() {
+                self.applier.audit(&target, now);
+            }
+            self.busy.entry(target).or_insert(now);
+        }
+
+        for (target, until) in take(&mut self.busy) {
+            let Some(sources) = self.sampled.get(&target) else { continue };
+            let mut counters = Counters::new(&target, sources);
+            let is_busy = self.allocation.record(&target, |setting| counters.of(setting), now);
+            let limits = self.allocation.limits_on(&target);
+            let on_disks = || limits.intersection(&self.disk_limits);
+            let unwritten = on_disks().next().and_then(|_| counters.unwritten());
+            if let Some(bytes) = unwritten
+                && self.unwritten.insert(target.clone(), bytes) != Some(bytes)
+            {
+                self.unpublished.extend(on_disks());
+            }
+            let is_holding = |id: &&LimitId| {
+                let has_writes = self
+                    .targets
+                    .limit(**id)
+                    .is_some_and(|limit| limit.share.point != Point::DiskRead);
+                (has_writes && unwritten > Some(0))
+                    || (is_busy
+                        && self
+                            .allocation
+                            .state_of(**id)
+                            .is_some_and(|(demand, _)| demand == Demand::UNBOUNDED))
+            };
+            for id in on_disks().filter(is_holding) {
+                self.scanner.iter_mut().for_each(|scanner| scanner.note_holding(*id, now));
+            }
+            if limits.is_empty() && self.applier.state(&target).is_none() {
+                self.sampled.remove(&target);
+            } else if is_busy || now < until {
+                self.busy.insert(target, until);
+            }
+        }
+    }
+
+    fn scan(&mut self, now: Instant) {
+        let Some(scanner) = &mut self.scanner else { return };
+        // A limit on a device that holds up others also holds their requests.
+        let is_on = |limit, device| {
+            self.allocation.throttles_of(limit).any(|(_, setting, _)| {
+                matches!(setting, Setting::Disk(_, own) if own == device || self.lower_devices.contains(&own))
+            })
+        };
+        match scanner.scan(&mut self.targets, is_on, now) {
+            Ok((waiters, in_flight)) => self.yields.update(&waiters, &in_flight, now),
+            Err(error) => {
+                tracing::warn!("no limit will yield to a neighbour: {error:#}");
+                (self.scanner, self.yields) = (None, Yields::default());
+            }
+        }
+    }
+
+    fn follow_devices(&mut self, now: Instant) {
+        if !self.disk_limits.is_empty()
+            && self.devices_listed_at.is_none_or(|at| now >= at + LIST_DEVICES_EVERY)
+        {
+            let devices = devices::list();
+            let lower = devices.iter().filter(|device| matches!(device.layer, Layer::Lower(_)));
+            self.lower_devices =
+                lower.filter_map(|device| DeviceId::parse(&device.number)).collect();
+            self.devices_listed_at = Some(now);
+            if std::mem::replace(&mut self.zfs_mount, zfs_mount()) != self.zfs_mount {
+                self.unpublished.extend(&self.disk_limits);
+            }
+            self.allocation.set_devices(devices);
+        }
+    }
+
+    fn follow_yields(&mut self, now: Instant) {
+        self.yields.forget_old(now);
+        let mut lifted: Vec<_> = self.yields.lifted(now).cloned().collect();
+        lifted.sort();
+        let current = (lifted, self.yields.recent().keys().cloned().collect());
+        if current == self.lifted {
+            return;
+        }
+        let earlier = std::mem::replace(&mut self.lifted, current);
+        for (id, limit) in
+            self.published.keys().filter_map(|id| Some((*id, self.targets.limit(*id)?)))
+        {
+            let is_in = |suspects: &Vec<Suspect>| {
+                suspects.iter().any(|(workflow, resource)| {
+                    *resource == resource_of(limit.share.point)
+                        && limit.share.workflow.covers(workflow)
+                })
+            };
+            self.allocation.lift(id, is_in(&self.lifted.0));
+            if [&earlier.0, &earlier.1, &self.lifted.0, &self.lifted.1].into_iter().any(is_in) {
+                self.unpublished.insert(id);
+            }
+        }
+    }
+
+    fn forget(&mut self, target: &Target, turn: &Turn, now: Instant) {
+        self.sampled.remove(target);
+        self.unwritten.remove(target);
+        self.targets.retire(target, turn, now);
+    }
+
+    fn publish(&mut self, now: Instant) {
+        let sources = Sources {
+            targets: &self.targets,
+            allocation: &self.allocation,
+            applier: &self.applier,
+            yields: &self.yields,
+            unwritten: &self.unwritten,
+            zfs_mount: self.zfs_mount.as_deref(),
+        };
+        let mut statuses = HashMap::new();
+        self.unpublished.retain(|id| {
+            let Some(published) = self.published.get_mut(id) else { return false };
+            // A limit is confirmed only once it has been read back.
+            if published.is_none() && sources.is_pending(*id) {
+                return true;
+            }
+            let status = sources.status(*id, now);
+            if *published != status {
+                statuses.extend(status.clone().map(|status| (*id, status)));
+                *published = status;
+            }
+            false
+        });
+        let is_settled = self.applier.is_settled() && !self.allocation.is_pausing();
+        let serial = self.serial.take_if(|_| is_settled);
+        self.mailbox.respond(Response {
+            statuses,
+            stand_ins: take(&mut self.targets.stand_ins).into_iter().collect(),
+            serial,
+        });
+    }
+}

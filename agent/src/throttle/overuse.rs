@@ -1,0 +1,264 @@
+//! Whether each limit on CPU or disk holds, by what the probes count.
+//!
+//! A throttle can be in place and still be escaped, so this is what "enforced" rests on.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenantry_api::v1::UsageReport;
+use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Usage, Workflow};
+
+use super::Share;
+use super::reach::Member;
+
+/// A verdict rests on this many reports, of which `MIN_REPORTS_ABOVE` have to be above the limit.
+const REPORTS: usize = 6;
+const MIN_REPORTS_ABOVE: usize = 3;
+/// Demand that moves between cgroups or devices lets a little more through.
+const TOLERANCE: f64 = 1.15;
+/// What may pass on top of that: so many seconds' worth, and one large request.
+const BURST_SECONDS: f64 = 0.5;
+const LARGE_REQUEST_BYTES: f64 = 2e6;
+/// For how long after a limit is set what is counted may be from before it.
+const SETTLING: Duration = Duration::from_millis(500);
+/// Each new cgroup starts with a full allowance, so short-lived ones are given less, down to this.
+const MIN_CORRECTION: f64 = 0.25;
+
+#[derive(Clone, Copy)]
+struct Period {
+    seconds: f64,
+    used: f64,
+    allowed: f64,
+}
+
+struct Track {
+    point: Point,
+    device: Option<Label>,
+    rate: f64,
+    /// The highest rate since the last report.
+    peak: f64,
+    since: Instant,
+    periods: VecDeque<Period>,
+    unwritten: u64,
+    /// The newest of its cgroups, and the reports since there was a newer one.
+    newest_member: (u64, usize),
+    correction: f64,
+    /// The rate that was used, while that is too much.
+    excessive: Option<f64>,
+}
+
+#[derive(Default)]
+pub struct Overuse {
+    tracks: HashMap<LimitId, Track>,
+    by_workflow: HashMap<Workflow, Vec<LimitId>>,
+    /// Those with any use in their periods.
+    active: HashSet<LimitId>,
+    /// By series, as of the last report.
+    totals: HashMap<u64, Usage>,
+}
+
+/// What a report has changed.
+#[derive(Default)]
+pub struct Changes {
+    pub verdicts: Vec<LimitId>,
+    pub has_new_corrections: bool,
+}
+
+impl Overuse {
+    pub fn set_shares(&mut self, shares: &[Share<AnyPoint>], now: Instant) {
+        let mut earlier = std::mem::take(&mut self.tracks);
+        self.by_workflow.clear();
+        for share in shares {
+            let Some(point) =
+                share.point.kernel().filter(|point| point.resource() != Resource::Network)
+            else {
+                continue;
+            };
+            let mut track = earlier.remove(&share.limit).unwrap_or_else(|| Track {
+                point,
+                device: share.device.clone(),
+                rate: 0.0,
+                peak: 0.0,
+                since: now,
+                periods: VecDeque::new(),
+                unwritten: 0,
+                newest_member: (0, REPORTS),
+                correction: 1.0,
+                excessive: None,
+            });
+            (track.rate, track.peak) = (share.rate, track.peak.max(share.rate));
+            self.tracks.insert(share.limit, track);
+            self.by_workflow.entry(share.workflow.clone()).or_default().push(share.limit);
+        }
+    }
+
+    /// What was used while the limits were lifted on purpose says nothing of them.
+    pub fn restart(&mut self, now: Instant) {
+        self.tracks.values_mut().for_each(|track| track.since = now);
+    }
+
+    pub fn note_members(&mut self, limit: LimitId, members: &Arc<[Member]>) {
+        let newest = members.iter().map(|member| member.id).max().unwrap_or(0);
+        if let Some(track) =
+            self.tracks.get_mut(&limit).filter(|track| newest > track.newest_member.0)
+        {
+            track.newest_member = (newest, if track.newest_member.0 == 0 { REPORTS } else { 0 });
+        }
+    }
+
+    /// The factor for the rate that a limit's cgroups are given.
+    pub fn correction(&self, limit: LimitId) -> f64 {
+        self.tracks.get(&limit).map_or(1.0, |track| track.correction)
+    }
+
+    /// Why a limit is not enforced, if its workflow stays above it. `leak` is a known way past it.
+    pub fn verdict(&self, limit: LimitId, leak: Option<&str>) -> Option<String> {
+        let track = self.tracks.get(&limit)?;
+        let guess = match track.point {
+            _ if track.is_churning() => "its cgroups come and go faster than their throttles act",
+            Point::Cpu => {
+                "its work runs outside the throttled cgroups, or under a scheduler that ignores quotas"
+            }
+            Point::DiskRead => "its requests reach the disk without passing its cgroup's throttle",
+            _ => "its file system may write back outside the writer's cgroup",
+        };
+        let used = track.point.unit().show(track.excessive?);
+        Some(format!("it stays above the limit, at {used}: {}", leak.unwrap_or(guess)))
+    }
+
+    /// `unwritten` is as in a [`Status`](super::cgroups::Status), and none before a limit is applied.
+    pub fn measure(
+        &mut self,
+        report: &UsageReport,
+        unwritten: impl Fn(LimitId) -> Option<u64>,
+        now: Instant,
+    ) -> Changes {
+        let mut used = self.used_since_last(report);
+        self.active.extend(used.keys());
+        let (mut changes, length) = (Changes::default(), Duration::from_millis(report.recorded_ms));
+        self.active.retain(|id| {
+            let Some(track) = self.tracks.get_mut(id) else { return false };
+            let (verdict, correction) = (track.excessive, track.correction);
+            match unwritten(*id) {
+                Some(bytes) if now >= track.since + SETTLING + length => {
+                    track.add(length.as_secs_f64(), used.remove(id).unwrap_or(0.0), bytes);
+                }
+                Some(bytes) => track.unwritten = bytes,
+                None => track.since = now,
+            }
+            changes.verdicts.extend((track.excessive != verdict).then_some(*id));
+            changes.has_new_corrections |= track.correction != correction;
+            track.periods.iter().any(|period| period.used > 0.0)
+        });
+        changes
+    }
+
+    fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, f64> {
+        let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
+        for series in report.series.iter().take_while(|_| !self.tracks.is_empty()) {
+            let total = Usage::from_words(&series.usage);
+            let gain = earlier.get(&series.id).map_or(total, |before| total.since(before));
+            self.totals.insert(series.id, total);
+            let name = series.workflow.as_str();
+            let lineage = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name]);
+            for id in lineage.filter_map(|name| self.by_workflow.get(name)).flatten() {
+                let Track { point, device, .. } = &self.tracks[id];
+                let is_covered = device
+                    .as_ref()
+                    .is_none_or(|only| Some(only.as_str()) == series.device.as_deref());
+                if let Some(amount) =
+                    point.share_of(&gain).filter(|amount| is_covered && *amount > 0.0)
+                {
+                    *used.entry(*id).or_default() += amount;
+                }
+            }
+        }
+        used
+    }
+}
+
+impl Track {
+    fn add(&mut self, seconds: f64, mut used: f64, unwritten: u64) {
+        let allowed = std::mem::replace(&mut self.peak, self.rate) * seconds;
+        // Buffered writes are counted as they are made. If the excess is piling up in the page
+        // cache, the limit is holding it. That is read at other moments, hence the half.
+        let piled_up = unwritten as f64 - std::mem::replace(&mut self.unwritten, unwritten) as f64;
+        if self.point == Point::DiskWrite && piled_up > (used - allowed) / 2.0 {
+            used = used.min(allowed);
+        }
+        if self.periods.len() == REPORTS {
+            self.periods.pop_front();
+        }
+        self.periods.push_back(Period { seconds, used, allowed });
+
+        self.newest_member.1 = self.newest_member.1.saturating_add(1);
+        self.correction = match self.is_churning() && used > 0.0 {
+            true => (self.correction * (allowed / used).sqrt()).clamp(MIN_CORRECTION, 1.0),
+            false => 1.0,
+        };
+
+        let sum = |part: fn(&Period) -> f64| self.periods.iter().map(part).sum::<f64>();
+        let is_in_bytes = matches!(self.point, Point::DiskRead | Point::DiskWrite);
+        let burst = self.rate * BURST_SECONDS + if is_in_bytes { LARGE_REQUEST_BYTES } else { 0.0 };
+        let above =
+            self.periods.iter().filter(|period| period.used > TOLERANCE * period.allowed).count();
+        let is_excessive = above >= MIN_REPORTS_ABOVE
+            && sum(|one| one.used) > TOLERANCE * sum(|one| one.allowed) + burst;
+        self.excessive = is_excessive.then(|| sum(|one| one.used) / sum(|one| one.seconds));
+    }
+
+    fn is_churning(&self) -> bool {
+        self.newest_member.1 <= 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_api::v1::Series;
+    use tenantry_model::Counter::DiskWriteBytes;
+
+    use super::*;
+
+    /// Whether a limit of 5 MB/s is said to be escaped, after each of these seconds. Each has the
+    /// megabytes that were written, and those that were in the page cache at its end.
+    fn verdicts(seconds: &[(u64, u64)]) -> String {
+        let (mut overuse, start) = (Overuse::default(), Instant::now());
+        let (workflow, point) = (Workflow::sanitized("etl"), Point::DiskWrite.into());
+        overuse.set_shares(
+            &[Share { limit: 1, workflow, point, device: None, rate: 5e6, defers: false }],
+            start,
+        );
+        let mut total = Usage::default();
+        let second = |(at, &(written, unwritten)): (u64, &(u64, u64))| {
+            total.add(DiskWriteBytes, written * 1_000_000);
+            let series = Series {
+                id: 1,
+                workflow: "etl/job".into(),
+                usage: total.to_words(),
+                ..Series::default()
+            };
+            let report =
+                UsageReport { recorded_ms: 1000, series: vec![series], ..UsageReport::default() };
+            overuse.measure(
+                &report,
+                |_| Some(unwritten * 1_000_000),
+                start + Duration::from_secs(at),
+            );
+            if overuse.verdict(1, None).is_some() { 'X' } else { '.' }
+        };
+        (1..).zip(seconds).map(second).collect()
+    }
+
+    #[test]
+    fn a_workflow_that_stays_above_its_limit_is_found_out_and_later_cleared() {
+        assert_eq!(verdicts(&[[(60, 0); 5], [(5, 0); 5]].concat()), "...XXXXX..");
+        assert_eq!(verdicts(&[(0, 0), (60, 0)].repeat(4)), ".....XXX");
+    }
+
+    #[test]
+    fn use_from_before_the_limit_a_burst_and_held_writeback_are_no_escape() {
+        assert_eq!(verdicts(&[(900, 0), (5, 0), (40, 0), (5, 0), (5, 0), (5, 0)]), "......");
+        assert_eq!(verdicts(&[(60, 55), (60, 110), (60, 150), (60, 220), (60, 275)]), ".....");
+    }
+}
