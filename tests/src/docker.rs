@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::marker::PhantomData;
 
-use crate::{Cgroup, Run, Service, as_owner, rate_over, read, scratch, sh, words};
+use crate::{Cgroup, Run, Service, as_owner, read, scratch, sh, words};
 
 /// Runs `docker`, and returns its output.
 #[track_caller]
@@ -27,7 +27,7 @@ impl Docker {
                  --exec-opt native.cgroupdriver={driver}"
             ),
         );
-        let import = "mkdir bin; cp /usr/bin/busybox bin; ln -s busybox bin/sh
+        let import = "mkdir bin tmp; cp /usr/bin/busybox bin; ln -s busybox bin/sh
                       ln -s usr/lib lib; ln -s usr/lib64 lib64
                       tar -c . | docker import - busybox";
         let image = scratch();
@@ -36,11 +36,10 @@ impl Docker {
     }
 
     /// Runs a shell script in a new container. It has the guest's `/usr` and the tests' workloads,
-    /// and no network but loopback unless `flags` name one.
+    /// and no network but loopback.
     pub fn run(&self, name: &str, flags: &str, script: impl AsRef<OsStr>) -> Container<'_> {
-        let network = if flags.contains("--network") { "" } else { "--network none" };
         let arguments = format!(
-            "run --detach --name {name} --stop-signal KILL {network} {flags} \
+            "run --detach --name {name} --stop-signal KILL --network none {flags} \
              --volume /usr:/usr:ro --volume /guest/bin:/sbin:ro busybox /bin/sh -c"
         );
         let id = as_owner(|| words("docker", &arguments).arg(script).ok().trim().to_owned());
@@ -67,12 +66,6 @@ impl Container<'_> {
     pub fn cgroup(&self) -> Cgroup {
         let cgroups = read(format!("/proc/{}/cgroup", self.pid()));
         Cgroup::at(cgroups.lines().find_map(|line| line.strip_prefix("0::")).expect("a v2 cgroup"))
-    }
-
-    /// What it takes in the next two seconds.
-    pub fn cores(&self) -> f64 {
-        let cgroup = self.cgroup();
-        rate_over(2.0, || cgroup.cpu_seconds())
     }
 }
 

@@ -56,8 +56,7 @@ impl Writer {
     pub fn run(self, cgroup: &Cgroup, disk: &Disk, home: &Path) -> f64 {
         let script = match self {
             Self::Postgresql => {
-                "$unprivileged postgres -D pg -k \"$home\" -c listen_addresses= \
-                     -c dynamic_shared_memory_type=mmap &
+                "$unprivileged postgres -D pg -k \"$home\" -c listen_addresses= &
                  export PGHOST=\"$home\" PGUSER=postgres
                  timeout 100 sh -c 'until psql -c select; do sleep 0.1; done'
                  pgbench --initialize; psql -c checkpoint; pgbench --client=2 --transactions=$turns

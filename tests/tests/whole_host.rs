@@ -53,6 +53,60 @@ fn all_rows_add_up_to_what_the_device_and_the_cpus_did() {
     eventually("the rows add up to all CPUs", || (cores() / cpus as f64 - 1.0).abs() < 0.05);
 }
 
+/// The bytes written to one device, by every row together and by one alone.
+fn written_to(disk: &Disk, rows: &[Value], name: &str) -> [f64; 2] {
+    let rows = rows.iter().filter(|row| row["resource"] == format!("disk:{}", disk.name));
+    let bytes = |row| figure(row, "disk_write_bytes");
+    [rows.clone().map(bytes).sum(), rows.filter(|row| row["name"] == name).map(bytes).sum()]
+}
+
+#[test]
+fn slow_the_rows_of_databases_and_rsync_and_the_journal_add_up_to_the_device() {
+    for kind in [FileSystem::Ext4, FileSystem::Xfs] {
+        let (disk, home) = (Disk::with(kind), scratch());
+        Writer::ALL.iter().for_each(|writer| writer.prepare(&disk, home.path()));
+        let (cluster, mut counted) = (Cluster::on_whole_host(), 0.0);
+        for writer in Writer::ALL {
+            let truth = writer.run(&cluster.scope.child(writer.name()), &disk, home.path());
+            let rows = cluster.final_rows("--by resource", "disk_write_bytes");
+            let [all, unattributed] = written_to(&disk, &rows, "unattributed");
+            let what = format!("{writer:?} on {kind:?}, with {unattributed} unattributed so far");
+            assert_near(&what, all - std::mem::replace(&mut counted, all), truth, 0.05);
+        }
+    }
+}
+
+#[test]
+fn slow_writes_to_lvm_dm_crypt_and_btrfs_are_counted_once_and_charged_to_the_writer() {
+    let (group, [under_crypt, mirror]) = (VolumeGroup::make(), [512; 2].map(Disk::blank));
+    let disks = [
+        ("XFS on LVM", group.volume("data", FileSystem::Xfs)),
+        ("ext4 on dm-crypt", Disk::encrypted(&under_crypt, FileSystem::Ext4)),
+        ("btrfs", Disk::with(FileSystem::Btrfs)),
+        ("a btrfs mirror", Disk::btrfs_with(&mirror, "raid1")),
+    ];
+    disks.iter().for_each(|(_, disk)| disk.sync());
+    let cluster = Cluster::on_whole_host();
+    let script = "dd if=/dev/zero of=buffered bs=1M count=16 conv=fsync
+                  dd if=/dev/zero of=direct bs=1M count=16 oflag=direct
+                  dd if=/dev/zero of=buffered bs=4k count=256 conv=notrunc";
+    let before = disks.each_ref().map(|(_, disk)| disk.totals().written);
+    for (_, disk) in &disks {
+        cluster.scope.sh(script).current_dir(&disk.mount).ok();
+        disk.sync();
+    }
+
+    let rows = cluster.final_rows("--by resource", "disk_write_bytes");
+    for ((what, disk), before) in disks.iter().zip(before) {
+        let [all, own] = written_to(disk, &rows, name_of(&cluster.scope));
+        assert_near(&format!("all on {what}"), all, disk.totals().written - before, 0.02);
+        assert_near(&format!("the writer's on {what}"), own, 33.0 * MIB, 0.05);
+    }
+    for lower in [&group.disk, &under_crypt] {
+        assert_eq!(written_to(lower, &rows, ""), [0.0; 2], "{}", lower.name);
+    }
+}
+
 #[test]
 fn a_disk_limit_holds_for_writeback() {
     let (disk, cluster) = (Disk::make(), Cluster::on_whole_host());

@@ -77,15 +77,15 @@ pub fn written(file: &Path, text: &[u8]) -> Option<(String, Changes)> {
         .then(|| (cgroup, parse(name, &String::from_utf8_lossy(text))))
 }
 
-/// Tests make cgroups in their own subtrees, and namesakes of those in v1 hierarchies. systemd
-/// keeps a slice that has become empty.
+/// Tests make cgroups in their own subtrees, and systemd keeps a slice that has become empty. Both
+/// give a v2 cgroup a namesake in a v1 hierarchy whenever they need one.
 fn may_appear(dir: &Path, v2: &Path) -> bool {
-    let parts = dir.iter().skip_while(|part| !part.to_string_lossy().starts_with(PREFIX));
-    let in_subtree: PathBuf = parts.collect();
-    match in_subtree.as_os_str().is_empty() {
-        true => dir.extension().is_some_and(|kind| kind == "slice"),
-        false => v2.join(in_subtree).exists(),
+    if !dir.starts_with(v2) {
+        let in_hierarchy = dir.iter().skip(Path::new(MOUNTS).iter().count() + 1);
+        return v2.join(PathBuf::from_iter(in_hierarchy)).exists();
     }
+    dir.iter().any(|part| part.to_string_lossy().starts_with(PREFIX))
+        || dir.extension().is_some_and(|kind| kind == "slice")
 }
 
 fn is_setting(file: &Path) -> bool {

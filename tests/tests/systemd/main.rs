@@ -1,8 +1,11 @@
 //! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
 
 mod audit;
+mod containers;
 mod network_limits;
+mod owners;
 mod package;
+mod volumes;
 
 use rustix::process::Signal;
 use tenantry_tests::*;
