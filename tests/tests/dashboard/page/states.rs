@@ -43,7 +43,12 @@ fn a_busy_cluster_fills_every_panel() {
             .start()
     };
     let _work = [run("web", "spin 600 0.2"), run("hog", "mix 4 10")];
-    write(jobs.folder().join("slo.toml"), "kind = 'latency-slo'\nworkflow.web.latency = '5ms'");
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let calls =
+        format!("until tenantry-workload call-grpc {port} 2> /dev/null; do sleep 0.1; done");
+    let _grpc = [run("api", &format!("serve-grpc {port}")), jobs.sh(calls).start()];
+    let targets = "workflow.web.latency = '5ms'\nworkflow.api.latency = '1s'";
+    write(jobs.folder().join("slo.toml"), format!("kind = 'latency-slo'\n{targets}"));
     jobs.sh("tenantry policy apply slo.toml
          tenantry limit set etl --cpu 0.25 --reason 'the nightly load'
          tenantry fs put slo.toml /slo.toml")
@@ -61,6 +66,7 @@ fn a_busy_cluster_fills_every_panel() {
     page.await_text("#facts", &["1 host", "latency-slo"]);
     page.await_text("#workflows", &["web", "hog"]);
     page.await_text("#slos", &["web", "40 ms", "5 ms"]);
+    page.await_text("#slos", &["api", "unmeasured", "HTTP/2 and gRPC"]);
     page.await_text("#limits", &["etl", "of 0.25 cores", "the nightly load"]);
     page.await_text("#store", &["1 live node", "1 block"]);
     page.await_text("#jobs", &["etl tally 50%"]);
