@@ -8,8 +8,10 @@
 INLINE bool starts_with(const struct prefix *prefix, const char *text, u32 length)
 {
     u64 wanted[2] = {}, mask[2] = {};
+    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.*): BPF has no checked variants
     __builtin_memcpy(wanted, text, length);
     __builtin_memset(mask, 0xff, length);
+    // NOLINTEND(clang-analyzer-security.insecureAPI.*)
     const u64 *words = (const u64 *)prefix->bytes;
     return (words[0] & mask[0]) == wanted[0] && (words[1] & mask[1]) == wanted[1];
 }

@@ -47,7 +47,7 @@ INLINE void publish_if_new(struct connection *connection, const struct segment *
 {
     if (is_open(connection) && connection->request.times.began_at == now)
         publish_request(&connection->request,
-                        scatter(segment->source_port * segment->destination_port));
+                        scatter((u64)segment->source_port * segment->destination_port));
 }
 
 INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock *tcp,

@@ -39,6 +39,7 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "--skip=network_queues::nothing_is_left",
     "--skip=network_queues::a_queue_does_not",
     "--skip=paths::",
+    "--skip=responses::what_cannot_be_timed",
     "--skip=disk_bytes::on_btrfs",
     "--skip=accuracy::a_compiler_run",
     "--skip=agent::rules_and_known_layouts",
