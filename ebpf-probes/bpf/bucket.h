@@ -4,6 +4,8 @@
 #include "layout.h"
 
 enum { MAX_LIMITED_OWNERS = 8 * SLOTS, LARGEST_PACKET = 1 << 16 };
+// What a link of 10 Gbit/s carries in the millisecond or two that a queue takes to set up.
+enum { SETUP_BYTES = 2 << 20 };
 
 MAP(buckets_of_owner, MAP_HASH, u64, struct owner_buckets, MAX_LIMITED_OWNERS, MAP_NO_PREALLOC);
 MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
@@ -11,10 +13,11 @@ MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
 // How much of a bucket is spent. Each level begins where `level_of` says.
 enum level {
     AMPLE,
-    LOW,       // packets go to the queue, which has the rest of the tokens to itself
-    EMPTY,     // the queue releases only small packets
-    IN_DEBT,   // by more than the queue ever overdraws, so some packets have bypassed it
-    OVERDRAWN, // by more than TCP is ever charged
+    WITHIN_REACH, // it could run out before a queue is set up
+    LOW,          // packets go to the queue, which has the rest of the tokens to itself
+    EMPTY,        // the queue releases only small packets
+    IN_DEBT,      // by more than the queue ever overdraws, so some packets have bypassed it
+    OVERDRAWN,    // by more than TCP is ever charged
 };
 
 INLINE struct bucket *bucket_at(u32 index)
@@ -30,8 +33,10 @@ INLINE u64 time_to_earn(const struct bucket *bucket, u64 bytes)
 INLINE enum level level_of(const struct bucket *bucket, u64 now)
 {
     u64 full_at = bucket->full_at;
-    if (full_at <= now + BURST_NS / 2)
-        return AMPLE;
+    if (full_at <= now + BURST_NS / 2) {
+        u64 spent = full_at > now ? full_at - now : 0;
+        return spent + time_to_earn(bucket, SETUP_BYTES) <= BURST_NS / 2 ? AMPLE : WITHIN_REACH;
+    }
     if (full_at <= now + BURST_NS)
         return LOW;
     u64 beyond = now + 2ULL * BURST_NS, packet = time_to_earn(bucket, LARGEST_PACKET);
@@ -42,13 +47,14 @@ INLINE enum level level_of(const struct bucket *bucket, u64 now)
 
 // These two are not static: the verifier then checks each once, not once for each way to it.
 
-// Whether any bucket in the chain has reached `level`. The first that has counts a wait.
+// Whether any bucket in the chain has reached `level`.
 __attribute__((noinline)) int has_reached(u32 innermost, u32 level, u64 now)
 {
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         if (level_of(bucket, now) >= level) {
-            ATOMIC_ADD(bucket->waits, 1);
+            if (level >= LOW)
+                ATOMIC_ADD(bucket->waits, 1);
             return true;
         }
         bucket = bucket_at(bucket->parent);

@@ -11,8 +11,9 @@ enum { MAX_FLOWS = 32768, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
 
 // How long a namespace may take to get its queue. Far too short for drops to end a connection.
 #define QUEUE_SETUP_NS 2000000000ULL
-// UDP does not show when a port passes to another socket.
+// After this long, a flow's ports may have passed to another workflow unnoticed.
 #define UDP_IDLE_NS 2000000000ULL
+#define TCP_IDLE_NS 60000000000ULL
 
 // When each lapses unless the agent renews it.
 MAP(leases, MAP_ARRAY, u32, u64, LEASES, MAP_MMAPABLE);
@@ -22,7 +23,7 @@ MAP(flows, MAP_LRU_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
 // How many packets the flows with each hash have in a queue. The agent subtracts those that leave.
 MAP(queued_packets, MAP_ARRAY, u32, u64, FLOW_HASHES, MAP_MMAPABLE);
 
-// The network namespaces that have limited traffic, and the news of each.
+// The network namespaces in which a limit has been within reach, and the news of each.
 MAP(namespaces, MAP_HASH, u32, struct namespace_state, MAX_NAMESPACES, MAP_NO_PREALLOC);
 struct {
     MAP_NUMBER(type, MAP_RINGBUF);
@@ -50,8 +51,7 @@ INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 now)
 
 enum queue_state { BEING_SET_UP, SERVED, UNAVAILABLE };
 
-// Asks the agent for a queue if the namespace has none. That is mostly at a lookup or a handshake,
-// so the queue is there before the tokens run out.
+// Asks the agent for a queue if the namespace has none.
 INLINE enum queue_state need_queue(u32 namespace, u64 net, u64 now)
 {
     u64 cookie = 0;
@@ -83,6 +83,17 @@ __attribute__((noinline)) int note_escape(u32 innermost, u32 namespace)
     return 0;
 }
 
+// UDP has no handshake to show that a port is no longer a limited workflow's.
+INLINE void note_unlimited(struct __sk_buff *skb, struct bpf_sock *socket, u32 direction)
+{
+    struct headers headers = {};
+    if (socket->protocol != PROTOCOL_UDP || !parse(skb, direction, &headers))
+        return;
+    headers.key.namespace = namespace_at(net_of_socket(socket));
+    if (bpf_map_lookup_elem(&flows, &headers.key))
+        bpf_map_delete_elem(&flows, &headers.key);
+}
+
 // At the socket: charges a packet, or refuses one that is over the limit and could not be queued.
 INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32 direction)
 {
@@ -90,27 +101,27 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     if (limits_end == 0 || !socket)
         return true;
     struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
-    bool is_tcp = socket->protocol == IPPROTO_TCP;
-    if (!limited && is_tcp)
-        return true;
-    // A tick is little beside a burst, and this clock is much the cheaper one.
-    u64 now = bpf_ktime_get_coarse_ns();
-    if (now > limits_end || (!limited && now > lease_end(QUEUE_LEASE)))
-        return true;
-
-    struct headers headers = {};
-    bool is_flow = parse(skb, direction, &headers);
-    u64 net = net_of_socket(socket);
-    u32 namespace = headers.key.namespace = namespace_at(net);
     if (!limited) {
-        if (bpf_map_lookup_elem(&flows, &headers.key))
-            bpf_map_delete_elem(&flows, &headers.key);
+        note_unlimited(skb, socket, direction);
         return true;
     }
-    bool could_wait = is_flow && note_owner(&headers.key, owner, now);
+    // A tick is little beside a burst, and this clock is much the cheaper one.
+    u64 now = bpf_ktime_get_coarse_ns();
     u32 innermost = limited->innermost[direction];
+    if (innermost == NO_BUCKET || now > limits_end)
+        return true;
+    if (!has_reached(innermost, WITHIN_REACH, now)) {
+        charge(innermost, skb->len, LOW, now);
+        return true;
+    }
+
+    struct headers headers = {};
+    bool is_flow = parse(skb, direction, &headers), is_tcp = socket->protocol == IPPROTO_TCP;
+    u64 net = net_of_socket(socket);
+    u32 namespace = headers.key.namespace = namespace_at(net);
+    bool could_wait = is_flow && note_owner(&headers.key, owner, now);
     // Charging for bare ACKs would make traffic in one direction choke the other.
-    if (innermost == NO_BUCKET || headers.is_bare_ack)
+    if (headers.is_bare_ack)
         return true;
 
     enum level floor = is_tcp ? IN_DEBT : OVERDRAWN;
@@ -164,7 +175,8 @@ INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
     // No packet overtakes its own flow. Not even an ACK may: the peer discards data whose
     // acknowledgement number has fallen more than a window behind.
     if (*queued == 0) {
-        bool is_stale = headers.key.protocol == PROTOCOL_UDP && now > flow->seen_at + UDP_IDLE_NS;
+        bool is_stale = now > flow->seen_at + (headers.key.protocol == PROTOCOL_UDP ? UDP_IDLE_NS
+                                                                                    : TCP_IDLE_NS);
         if (is_stale)
             bpf_map_delete_elem(&flows, &headers.key);
         if (is_stale || headers.is_bare_ack || !has_reached(innermost, LOW, now))

@@ -44,7 +44,7 @@ impl BucketId {
 /// What a bucket has done since it was taken.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BucketTotals {
-    /// Bytes that have passed, without bare TCP acknowledgements.
+    /// Bytes that have passed, without the bare TCP acknowledgements that were not charged.
     pub passed: u64,
     /// Packets that found too few tokens.
     pub waits: u64,

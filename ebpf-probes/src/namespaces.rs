@@ -33,7 +33,7 @@ impl Matches {
     }
 }
 
-/// A namespace that has had limited traffic.
+/// A namespace in which a limit has been within reach.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueRequest {
     /// Which.
@@ -75,7 +75,7 @@ impl Namespaces {
         Ok(self.states.insert(id, state, 0)?)
     }
 
-    /// Takes the answer back. The namespace asks again when it next has limited traffic.
+    /// Takes the answer back. The namespace asks again when it next needs a queue.
     pub fn forget(&mut self, id: NamespaceId) {
         // This fails only if it is forgotten already.
         self.states.remove(&id).ok();

@@ -22,9 +22,10 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 25] = [
+const BENCHMARKS: [(&str, Benchmark); 26] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
+    ("network-costs", network_limits::costs),
     ("sharing", sharing::run),
     ("agent", agent::run),
     ("probes", probes::run),

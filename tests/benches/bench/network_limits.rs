@@ -1,8 +1,10 @@
 //! Network limits over a grid of rates, connections, MTUs and directions, as applications see them.
 
+use aya::sys::{Stats, enable_stats};
 use comfy_table::{Table, presets};
 use tenantry_tests::*;
 
+use crate::probes::totals;
 use crate::report::Report;
 
 /// In Mbit/s, each with how many of its cells can run side by side on two cores.
@@ -52,6 +54,36 @@ pub fn run(report: &mut Report) {
     report.at_most("most connections that died", worst(|cell| cell.seen.died.into()), 0.0, "");
     report.at_most("most lookups that failed", worst(|cell| cell.failed_lookups() as f64), 0.0, "");
     report.at_most("slowest small request or lookup", worst(Cell::slowest_ms), 50.0, "ms");
+}
+
+/// What the probes take for a packet, by the kernel's own timing, as a limit comes nearer.
+pub fn costs(_: &mut Report) {
+    let (cluster, network) = (Cluster::start(), Namespace::make());
+    let [watched, bulk] = ["watched", "bulk"].map(|name| cluster.scope.child(name));
+    let _server = watched.sh(format!("exec {} redis-server --save ''", network.enter())).start();
+    network.await_listener(6379);
+    let _counting = enable_stats(Stats::RunTime).expect("root's right to time programs");
+    let print = |situation: &str| {
+        let before = totals(cluster.agents[0].id());
+        watched.sh(format!("{} redis-benchmark -t get -n 100000", network.enter())).ok();
+        let after = totals(cluster.agents[0].id());
+        let each = ["net_out", "must_wait_out", "net_in", "must_wait_in"].map(|program| {
+            let [time, runs] = [0, 1].map(|at| after[program][at] - before[program][at]);
+            format!("{program} {:>4.0}", time / runs.max(1.0))
+        });
+        println!("{situation:<44} ns: {}", each.join("  "));
+    };
+    print("no limit");
+    cluster.limit("watched", "--net-out 100Gbit/s --net-in 100Gbit/s");
+    print("a limit that is out of reach");
+    cluster.limit("watched", "--net-out 300Mbit/s --net-in 300Mbit/s");
+    print("a limit within reach, but not reached");
+    cluster.tenantry("limit clear watched").ok();
+    cluster.tenantry("limit set bulk --net-out 1MB/s").ok();
+    let _sink = network.iperf3_server();
+    let _bulk = bulk.sh(network.iperf3_client("127.0.0.1")).start();
+    eventually("the neighbour is queued", || network.packets_queued() > Some(0));
+    print("no limit, beside a neighbour that is queued");
 }
 
 fn grid(megabits: f64, routes: &[Route], connections: &[u32]) -> Vec<Transfer> {

@@ -22,7 +22,7 @@ impl Activated {
             format!("/run/systemd/system/{service_file}"),
             format!("{unit}\n[Service]\n{service}\n"),
         );
-        systemctl(&format!("start {name}.socket"));
+        as_owner(|| systemctl(&format!("start {name}.socket")));
         Self { name }
     }
 }
@@ -52,8 +52,8 @@ fn await_limit(connection: &mut TcpStream) {
 fn a_socket_activated_service_is_charged_and_limited_for_its_connections() {
     let program = sh("command -v tenantry-workload").ok();
     let service = format!("ExecStart={} send-zeros\nStandardInput=socket", program.trim());
-    let _unit = Activated::start("feed", "ListenStream=127.0.0.1:7010", "feed.service", &service);
     let cluster = Cluster::on_whole_host();
+    let _unit = Activated::start("feed", "ListenStream=127.0.0.1:7010", "feed.service", &service);
     cluster.tenantry("limit set feed.service --net-out 1MB/s").ok();
     let connect = || TcpStream::connect("127.0.0.1:7010").unwrap();
     await_limit(&mut connect());
@@ -74,8 +74,8 @@ fn slow_a_service_for_each_connection_is_limited() {
         "ListenStream=127.0.0.1:7011\nAccept=yes",
         "ExecStart=cat /dev/zero\nStandardInput=socket",
     );
-    let _unit = Activated::start("zeros", socket, "zeros@.service", service);
     let cluster = Cluster::on_whole_host();
+    let _unit = Activated::start("zeros", socket, "zeros@.service", service);
     let mut connection = TcpStream::connect("127.0.0.1:7011").unwrap();
     rate_of(&mut connection);
     let units = systemctl("list-units --plain --no-legend zeros@*");
@@ -86,11 +86,12 @@ fn slow_a_service_for_each_connection_is_limited() {
 #[test]
 fn slow_a_containers_loopback_is_limited_and_it_gets_no_other_interface() {
     let (cluster, docker) = (Cluster::on_whole_host(), Docker::start("systemd"));
-    let script = "iperf3 --server --daemon; sleep 3; exec iperf3 --client 127.0.0.1 --time 600";
+    let script = "mkdir -p /tmp; iperf3 --server &
+                  until iperf3 --client 127.0.0.1 --time 600 --bitrate 40M; do sleep 1; done";
     let container = docker.run("load", "", script);
     let path = format!("/proc/{}/net/dev", container.pid());
     let sent = || number_after(&read(&path), "lo:");
-    eventually("it runs free", || rate_over(1.0, sent) > 4e6);
+    eventually("it runs free", || rate_over(1.0, sent) > 2e6);
     let before = read(&path).lines().count();
     cluster.limit(&container.workflow, "--net-out 1MB/s");
     eventually("it is held", || (8e5..1.2e6).contains(&rate_over(2.0, sent)));
