@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use serde::Serialize;
+use tenantry_probes::NetworkProbe;
 
 use crate::host::mounts::{Hierarchy, Mounts};
 use crate::host::{self, cgroupfs, systemd};
+use crate::netfilter::Queue;
 use crate::observe::probes::Probes;
 
 /// One thing that Tenantry needs or can use.
@@ -64,7 +66,7 @@ pub fn checkup(scope: &Path) -> Vec<Check> {
 fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
     let loaded = host::require_root("load the probes")
         .and_then(|()| Probes::load(&mounts.unified.dir(&mounts.unified.resolve(scope)?)));
-    let probes = match loaded {
+    let mut probes = match loaded {
         Ok(probes) => probes,
         Err(error) => return vec![check("probes", Verdict::Failed, format!("{error:#}"))],
     };
@@ -96,7 +98,17 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
             ),
         }
     };
-    probes.states().into_iter().map(describe).collect()
+    let mut checks: Vec<_> = probes.states().into_iter().map(describe).collect();
+    checks.extend(probes.network.as_mut().ok().and_then(network_limits));
+    checks
+}
+
+fn network_limits(probe: &mut NetworkProbe) -> Option<Check> {
+    let (_, namespaces) = probe.take_queue_maps()?;
+    Some(match Queue::check_support(&namespaces.matches) {
+        Ok(()) => check("network limits", Verdict::Ok, "through a netfilter queue"),
+        Err(why) => check("network limits", Verdict::Limited, format!("not enforced: {why:#}")),
+    })
 }
 
 fn limits(mounts: &Mounts) -> [Check; 3] {

@@ -15,7 +15,8 @@ spec:
       # Pods' names come from the kubelet's log folders, so it never calls the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # So that it sees the node's processes, and its guardian outlives the container.
+      # So that it sees the node's processes and their network namespaces, and its guardian
+      # outlives the container.
       hostPID: true
       priorityClassName: system-node-critical
       nodeSelector:
@@ -45,6 +46,7 @@ spec:
             - { name: tls, mountPath: /etc/tenantry/tls, readOnly: true }
             - { name: cgroups, mountPath: /sys/fs/cgroup }
             - { name: systemd, mountPath: /run/systemd }
+            - { name: dbus, mountPath: /run/dbus }
             - { name: undo, mountPath: /run/tenantry }
             - { name: data, mountPath: /var/lib/tenantry }
             - { name: pods, mountPath: /var/log/pods, readOnly: true }
@@ -58,6 +60,9 @@ spec:
         # Empty on a node without systemd, where the agent writes to the cgroups itself.
         - name: systemd
           hostPath: { path: /run/systemd, type: DirectoryOrCreate }
+        # The system bus, by which it asks systemd to limit a unit.
+        - name: dbus
+          hostPath: { path: /run/dbus, type: DirectoryOrCreate }
         # On the node, so that the next agent can undo what a dead one has left.
         - name: undo
           hostPath: { path: /run/tenantry, type: DirectoryOrCreate }

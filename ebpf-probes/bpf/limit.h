@@ -7,7 +7,7 @@
 #include "bucket.h"
 #include "flow.h"
 
-enum { MAX_FLOWS = 32768, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
+enum { MAX_FLOWS = 16384, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
 
 // How long a namespace may take to get its queue. Far too short for drops to end a connection.
 #define QUEUE_SETUP_NS 2000000000ULL
