@@ -7,18 +7,23 @@
 #include "bucket.h"
 #include "flow.h"
 
-enum { MAX_FLOWS = 16384, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
+enum { MAX_FLOWS = 16384, PORT_HASHES = 16384, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
 
 // How long a namespace may take to get its queue. Far too short for drops to end a connection.
 #define QUEUE_SETUP_NS 2000000000ULL
 // After this long, a flow's ports may have passed to another workflow unnoticed.
 #define UDP_IDLE_NS 2000000000ULL
 #define TCP_IDLE_NS 60000000000ULL
+// Longer than that, and than the agent lets any flow wait.
+#define PORT_IDLE_NS 120000000000ULL
 
 // When each lapses unless the agent renews it.
 MAP(leases, MAP_ARRAY, u32, u64, LEASES, MAP_MMAPABLE);
 
 MAP(flows, MAP_LRU_HASH, struct flow_key, struct flow, MAX_FLOWS, 0);
+
+// When a flow was last noted, by its local port. It spares most other packets the table above.
+MAP(ports_seen_at, MAP_ARRAY, u32, u64, PORT_HASHES, 0);
 
 // How many packets the flows with each hash have in a queue. The agent subtracts those that leave.
 MAP(queued_packets, MAP_ARRAY, u32, u64, FLOW_HASHES, MAP_MMAPABLE);
@@ -36,9 +41,18 @@ INLINE u64 lease_end(u32 lease)
     return end ? *end : 0;
 }
 
+INLINE u64 *port_seen_at(const struct flow_key *key)
+{
+    u32 hash = scatter(key->local_port) % PORT_HASHES;
+    return bpf_map_lookup_elem(&ports_seen_at, &hash);
+}
+
 // Says whether the flow was known, and so whether the matches have had their say on this packet.
 INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 now)
 {
+    u64 *port = port_seen_at(key);
+    if (port && *port != now)
+        *port = now;
     struct flow *known = bpf_map_lookup_elem(&flows, key);
     if (known && known->owner == owner) {
         known->seen_at = now;
@@ -83,11 +97,18 @@ __attribute__((noinline)) int note_escape(u32 innermost, u32 namespace)
     return 0;
 }
 
+INLINE bool may_be_noted(const struct flow_key *key)
+{
+    u64 *port = port_seen_at(key);
+    return port && *port && bpf_ktime_get_coarse_ns() < *port + PORT_IDLE_NS;
+}
+
 // UDP has no handshake to show that a port is no longer a limited workflow's.
 INLINE void note_unlimited(struct __sk_buff *skb, struct bpf_sock *socket, u32 direction)
 {
     struct headers headers = {};
-    if (socket->protocol != PROTOCOL_UDP || !parse(skb, direction, &headers))
+    if (socket->protocol != PROTOCOL_UDP || !parse(skb, direction, &headers) ||
+        !may_be_noted(&headers.key))
         return;
     headers.key.namespace = namespace_at(net_of_socket(socket));
     if (bpf_map_lookup_elem(&flows, &headers.key))
@@ -151,7 +172,7 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
 INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
 {
     struct headers headers = {};
-    if (!parse(skb, direction, &headers))
+    if (!parse(skb, direction, &headers) || !may_be_noted(&headers.key))
         return false;
     u32 namespace = headers.key.namespace = namespace_of_device(skb);
     struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);
@@ -189,12 +210,12 @@ INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
     return true;
 }
 
-// At the input hook: the owner of a UDP socket whose queue is full, or OWNER_NONE. Nothing slows
-// the sender of a flood down, and the agent could not discard its packets as cheaply.
+// At the input hook, for UDP: the owner of a socket whose queue is full, or OWNER_NONE. Nothing
+// slows the sender of a flood down, and the agent could not discard its packets as cheaply.
 INLINE u64 owner_if_flooded(struct __sk_buff *skb)
 {
     struct headers headers = {};
-    if (!parse(skb, IN, &headers) || headers.key.protocol != PROTOCOL_UDP)
+    if (!parse(skb, IN, &headers) || !may_be_noted(&headers.key))
         return OWNER_NONE;
     headers.key.namespace = namespace_of_device(skb);
     struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);

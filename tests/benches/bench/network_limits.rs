@@ -42,8 +42,9 @@ pub fn run(report: &mut Report) {
         let transfers = grid(megabits, &[Route::Routed, Route::Loopback], &CONNECTIONS);
         cells.extend(transfers.chunks(together).flat_map(|some| measure(&cluster, megabits, some)));
     }
-    // Here the agent has a decision to make for every 1,500 bytes.
-    for megabits in [100.0, 1000.0] {
+    // Here the agent has a decision to make for every 1,500 bytes. Two cores cannot route a gigabit
+    // of such packets even with no limit.
+    for megabits in [100.0, 250.0] {
         let transfers = grid(megabits, &[Route::RoutedWithoutOffload], &[16]);
         cells.extend(transfers.chunks(1).flat_map(|one| measure(&cluster, megabits, one)));
     }
