@@ -77,14 +77,14 @@ pub fn costs(_: &mut Report) {
     print("no limit");
     cluster.limit("watched", "--net-out 100Gbit/s --net-in 100Gbit/s");
     print("a limit that is out of reach");
-    cluster.limit("watched", "--net-out 300Mbit/s --net-in 300Mbit/s");
-    print("a limit within reach, but not reached");
     cluster.tenantry("limit clear watched").ok();
     cluster.tenantry("limit set bulk --net-out 1MB/s").ok();
     let _sink = network.iperf3_server();
     let _bulk = bulk.sh(network.iperf3_client("127.0.0.1")).start();
     eventually("the neighbour is queued", || network.packets_queued() > Some(0));
     print("no limit, beside a neighbour that is queued");
+    cluster.limit("watched", "--net-out 300Mbit/s --net-in 300Mbit/s");
+    print("a limit within reach, but not reached");
 }
 
 fn grid(megabits: f64, routes: &[Route], connections: &[u32]) -> Vec<Transfer> {

@@ -43,19 +43,25 @@ fn many_connections_under_a_tight_limit_all_live_and_share_the_rate() {
 fn lookups_and_small_requests_go_ahead_of_bulk_flows_in_both_directions() {
     let cluster = Cluster::start();
     let bulk = Transfer { connections: 16, seconds: 3.0, ..Transfer::BRIEF };
-    // A turn of all 16 flows takes a second, so a packet that waited for them would show.
-    let [out, into] =
-        ["out", "in"].map(|way| limited(&cluster, way, &format!("--net-{way} 1MB/s")));
-    let transfers = [
-        (Transfer { route: Route::LoopbackV6, ..bulk }, out),
-        (Transfer { route: Route::Routed, is_inbound: true, ..bulk }, into),
+    let fast = if in_guest() { 2e6 } else { 12.5e6 };
+    let cases = [
+        ("out", fast, bulk),
+        ("out", fast, Transfer { route: Route::Routed, ..bulk }),
+        // A turn of all 16 flows takes a second, so a packet that waited for them would show.
+        ("out", 1e6, Transfer { route: Route::LoopbackV6, ..bulk }),
+        ("in", 1e6, Transfer { route: Route::Routed, is_inbound: true, ..bulk }),
     ];
-    for seen in transfer_together(&transfers) {
+    let start = |(number, &(way, rate, transfer)): (usize, &(&str, f64, Transfer))| {
+        (transfer, limited(&cluster, &format!("case{number}"), &format!("--net-{way} {rate}B/s")))
+    };
+    let outcomes = transfer_together(&Vec::from_iter(cases.iter().enumerate().map(start)));
+
+    for ((_, rate, _), seen) in cases.iter().zip(outcomes) {
         let times = seen.small_times();
         assert!(times.iter().all(|time| time.is_finite()) && seen.died == 0, "{seen:?}");
-        let usual = if in_guest() { 0.15 } else { 0.03 };
-        assert!(times[times.len() * 3 / 4] < usual, "{times:?}");
-        assert_near("the rate", seen.rate, 1e6, margin(0.1));
+        let usual = if in_guest() { 0.3 } else { 0.05 };
+        assert!(times[times.len() * 9 / 10] < usual, "{times:?}");
+        assert_near("the rate", seen.rate, *rate, margin(0.1));
     }
 }
 

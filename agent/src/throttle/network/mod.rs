@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use tenantry_api::v1::Enforcement;
 use tenantry_model::{LimitId, Point, Workflow};
+use tenantry_policy::Demand;
 use tenantry_probes::{
     BucketId, BucketReader, Buckets, Direction, Error, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
     NetworkProbe, kernel_now,
@@ -37,6 +38,8 @@ use crate::undo::Journal;
 const LEASE: Duration = Duration::from_secs(8);
 /// By then, running traffic has asked for its queues.
 const TIME_TO_ASK: Duration = Duration::from_millis(50);
+/// A limit with no traffic is reported this seldom, unless it or a cgroup changes.
+const IDLE_REPORT_EVERY: Duration = Duration::from_secs(1);
 
 struct Limit {
     bucket: BucketId,
@@ -45,6 +48,7 @@ struct Limit {
     set_at: Instant,
     /// Whether its traffic has had the time to ask for queues, and to get them.
     is_confirmed: bool,
+    idle_until: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -58,7 +62,8 @@ pub struct NetworkLimits {
 }
 
 impl NetworkLimits {
-    /// Enforces `shares` and nothing else, and says how each fares once that is known.
+    /// Enforces `shares` and nothing else, and says how each fares. It leaves out those that are
+    /// not confirmed yet, and most of the time those that stay idle.
     pub fn apply(
         &mut self,
         shares: &[&Share],
@@ -93,6 +98,9 @@ impl NetworkLimits {
                 let kernel_time = kernel_now();
                 let is_opening = self.threads.iter().flatten().any(Threads::is_opening_queues);
                 let report = |share: &&Share| {
+                    if self.stays_idle(share, kernel.reader(), now) {
+                        return None;
+                    }
                     self.update(share, kernel, is_opening, now, kernel_time);
                     self.report(share, reaches, tree, kernel.reader(), incomplete.as_ref())
                 };
@@ -129,6 +137,7 @@ impl NetworkLimits {
             return Ok(());
         }
         self.planned = None;
+        self.limits.values_mut().for_each(|limit| limit.idle_until = None);
         let limits = shares.iter().map(|share| Wanted {
             limit: share.limit,
             workflow: &share.workflow,
@@ -154,7 +163,14 @@ impl NetworkLimits {
                     let traffic = Traffic::new(first);
                     self.limits.insert(
                         *limit,
-                        Limit { bucket, rate: 0.0, traffic, set_at: now, is_confirmed: false },
+                        Limit {
+                            bucket,
+                            rate: 0.0,
+                            traffic,
+                            set_at: now,
+                            is_confirmed: false,
+                            idle_until: None,
+                        },
                     );
                 }));
             }
@@ -180,6 +196,14 @@ impl NetworkLimits {
         outcome
     }
 
+    fn stays_idle(&self, share: &Share, buckets: &BucketReader, now: Instant) -> bool {
+        self.limits.get(&share.limit).is_some_and(|limit| {
+            limit.idle_until.is_some_and(|end| now < end)
+                && limit.rate == share.rate
+                && buckets.totals(limit.bucket).passed == limit.traffic.passed()
+        })
+    }
+
     /// Reads a limit's counters, and sets its rate.
     fn update(
         &mut self,
@@ -198,6 +222,8 @@ impl NetworkLimits {
         // What goes out is held from the start, if need be by refusing it.
         let has_asked = share.point == Point::NetOut || now >= limit.set_at + TIME_TO_ASK;
         limit.is_confirmed |= has_asked && !is_opening;
+        let is_idle = limit.is_confirmed && limit.traffic.demand(share.rate) == Demand::IDLE;
+        limit.idle_until = is_idle.then(|| now + IDLE_REPORT_EVERY);
         if std::mem::replace(&mut limit.rate, share.rate) != share.rate {
             kernel.set_rate(limit.bucket, share.rate);
         }

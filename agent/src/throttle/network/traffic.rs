@@ -81,6 +81,11 @@ impl Traffic {
         self.periods_above = 0;
     }
 
+    /// The bytes at the last reading.
+    pub fn passed(&self) -> u64 {
+        self.last.passed
+    }
+
     pub fn demand(&self, rate: f64) -> Demand {
         let since = &self.demand_since[0];
         let waited = self.last.is_exhausted || self.last.waits > since.waits;
