@@ -81,7 +81,9 @@ fn slow_the_guardian_frees_the_packets_of_an_agent_that_hangs() {
     queued.assert_free_within(10.0);
     signal(cluster.agents[0].id(), Signal::CONT);
     queued.await_queue();
-    assert_near("the rate", rate_over(3.0, || queued.link.traffic().sent), 1e5, 0.25);
+    eventually("it has its rate again", || {
+        (8e4..1.2e5).contains(&rate_over(2.0, || queued.link.traffic().sent))
+    });
 }
 
 #[test]
