@@ -6,14 +6,67 @@ use crate::report::Report;
 
 const CGROUPS: usize = 1000;
 
-pub fn run(report: &mut Report) {
-    let (network, mut cluster) = (Namespace::make(), Cluster::without_agents());
-    // A cgroup of its own gives all of its threads' time. The guardian leaves it, and is added.
-    let own = Scope::make();
-    let join = cluster.dir().join("join");
-    write(&join, format!("echo $$ > {}/cgroup.procs; exec \"$@\"", own.dir.display()));
-    cluster.start_agent(&format!("sh -e '{}'", join.display()), "");
+/// A cluster whose agent has a cgroup of its own, which gives the time of all its threads.
+struct Measured {
+    cluster: Cluster,
+    own: Scope,
+}
 
+impl Measured {
+    fn start() -> Self {
+        let (mut cluster, own) = (Cluster::without_agents(), Scope::make());
+        let join = cluster.dir().join("join");
+        write(&join, format!("echo $$ > {}/cgroup.procs; exec \"$@\"", own.dir.display()));
+        cluster.start_agent(&format!("sh -e '{}'", join.display()), "");
+        Self { cluster, own }
+    }
+
+    /// Of a core, over the next seconds. The guardian leaves that cgroup, and is added.
+    fn percent(&self, seconds: f64) -> f64 {
+        let guardian = self.cluster.agents[0].guardian();
+        let guardian_seconds = || {
+            let stat = read(format!("/proc/{guardian}/schedstat"));
+            stat.split(' ').flat_map(str::parse::<f64>).next().expect("a run time") / 1e9
+        };
+        100.0 * rate_over(seconds, || self.own.cpu_seconds() + guardian_seconds())
+    }
+}
+
+/// Limits on cgroups that each have a sleeping process.
+pub fn idle_limits(report: &mut Report) {
+    let disk = Disk::make();
+    let on_disk = format!("--disk-write 1MB/s --device {}", disk.name);
+    let cases = [
+        ("5,000 CPU limits", 5000, true, "--cpu 0.5"),
+        ("5,000 disk limits", 5000, true, &on_disk),
+        ("4,000 network limits", 4000, true, "--net-out 1MB/s"),
+        ("one CPU limit over 2,000 children", 2000, false, "--cpu 0.5"),
+    ];
+    for (name, cgroups, is_each_limited, flags) in cases {
+        let measured = Measured::start();
+        let cluster = &measured.cluster;
+        let names: Vec<_> = (0..cgroups).map(|number| format!("idle/{number}")).collect();
+        let _tenants: Vec<_> = names
+            .iter()
+            .map(|name| cluster.scope.child(name).sh("exec sleep 3000").start())
+            .collect();
+        let limited = if is_each_limited { names } else { vec!["idle".into()] };
+        for workflow in &limited {
+            cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
+        }
+        eventually("all are enforced", || {
+            cluster.limits().iter().filter(|limit| limit["enforced"] == true).count()
+                == limited.len()
+        });
+        // Setting the last of them is not part of holding them.
+        std::thread::sleep(std::time::Duration::from_secs(8));
+        report.at_most(&format!("{name}: part of a core"), measured.percent(20.0), 2.0, "%");
+    }
+}
+
+pub fn run(report: &mut Report) {
+    let (network, measured) = (Namespace::make(), Measured::start());
+    let cluster = &measured.cluster;
     let tick = format!("exec {} tenantry-workload tick 600", network.enter());
     let start = |number| cluster.scope.child(&format!("tenant-{number}")).sh(&tick).start();
     let _tenants: Vec<_> = (0..CGROUPS).map(start).collect();
@@ -24,12 +77,7 @@ pub fn run(report: &mut Report) {
     };
     eventually("all are busy", || busy() == CGROUPS);
 
-    let (agent, guardian) = (&cluster.agents[0], cluster.agents[0].guardian());
-    let guardian_seconds = || {
-        let stat = read(format!("/proc/{guardian}/schedstat"));
-        stat.split(' ').flat_map(str::parse::<f64>).next().expect("a run time") / 1e9
-    };
-    let percent = || 100.0 * rate_over(30.0, || own.cpu_seconds() + guardian_seconds());
+    let (agent, percent) = (&cluster.agents[0], || measured.percent(30.0));
     report.at_most("1,000 busy cgroups: part of a core", percent(), 1.0, "%");
     cluster.limit("tenant-7", "--cpu 0.5 --net-out 1MB/s");
     report.at_most("the same, with two limits set", percent(), 1.0, "%");

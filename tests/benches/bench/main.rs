@@ -28,6 +28,7 @@ const BENCHMARKS: [(&str, Benchmark); 26] = [
     ("network-costs", network_limits::costs),
     ("sharing", sharing::run),
     ("agent", agent::run),
+    ("idle-limits", agent::idle_limits),
     ("probes", probes::run),
     ("overhead", overhead::run),
     ("ingest", ingest::run),

@@ -1,6 +1,6 @@
 //! Scans the host for tasks that may be waiting behind a throttle.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -15,9 +15,10 @@ use crate::throttle::cgroups::targets::Targets;
 use crate::tree::CgroupId;
 
 /// How often to scan while a disk limit holds requests, and while a limited workflow merely runs;
-/// each with the most of a core that it may take on a host with very many tasks.
+/// each with the part of a core that it may take. A host with very many tasks is scanned less often.
 const QUICKLY: (Duration, u32) = (Duration::from_millis(25), 20);
 const SLOWLY: (Duration, u32) = (Duration::from_millis(250), 400);
+const MAX_SLOWDOWN: u32 = 8;
 /// A limit is taken to hold requests for this long after the last sign of that.
 const HOLDING_FOR: Duration = Duration::from_secs(1);
 /// It may still have some of a process that has gone, such as its readahead.
@@ -48,7 +49,9 @@ impl Scanner {
     pub fn next_scan(&self, is_any_busy: bool, is_urgent: bool, now: Instant) -> Option<Instant> {
         let is_quick = is_urgent || self.holding.values().any(|seen| now < *seen + HOLDING_FOR);
         let (period, factor) = if is_quick { QUICKLY } else { SLOWLY };
-        let due = self.last.map_or(now, |(at, cost)| at + period.max(cost * factor));
+        let due = self
+            .last
+            .map_or(now, |(at, cost)| at + (cost * factor).clamp(period, period * MAX_SLOWDOWN));
         (is_quick || is_any_busy || !self.holding.is_empty()).then_some(due)
     }
 
@@ -65,11 +68,7 @@ impl Scanner {
         self.last = Some((now, Duration::ZERO));
         self.holding
             .retain(|limit, seen| now < *seen + SUSPECT_FOR && targets.limit(*limit).is_some());
-        // Before and after, since a request may start or end while the tasks are listed.
-        let mut in_flight = self.read_in_flight(HashMap::new());
         let tasks = self.tasks.unusual()?;
-        in_flight = self.read_in_flight(in_flight);
-
         let (mut waiters, mut neighbours) = (Vec::new(), Vec::new());
         for task in &tasks {
             let on = |resource: Resource| {
@@ -94,22 +93,29 @@ impl Scanner {
             }
         }
         waiters.extend(self.stalled_neighbours(neighbours, targets, is_on));
+
+        let in_flight = if waiters.is_empty() { HashMap::new() } else { self.read_in_flight() };
+        // That says something only of a wait that began before it was read, and is not over yet.
+        if waiters.iter().any(|waiter| matches!(waiter.wait, Wait::Page(_))) {
+            let still: HashSet<_> =
+                self.tasks.unusual()?.iter().map(|task| (task.thread, task.switches)).collect();
+            for waiter in waiters
+                .iter_mut()
+                .filter(|waiter| !still.contains(&(waiter.thread, waiter.switches)))
+            {
+                waiter.is_over = true;
+            }
+        }
         self.last = Some((now, cpu_time().saturating_sub(began)));
         Ok((waiters, in_flight))
     }
 
-    fn read_in_flight(&self, mut known: yields::InFlight) -> yields::InFlight {
-        if !self.holding.is_empty() {
-            let now = Instant::now();
-            for (device, age) in self.in_flight.oldest() {
-                let queued_at = now.checked_sub(age).unwrap_or(now);
-                known
-                    .entry(DeviceId(device))
-                    .and_modify(|at| *at = queued_at.min(*at))
-                    .or_insert(queued_at);
-            }
-        }
-        known
+    fn read_in_flight(&self) -> yields::InFlight {
+        let (oldest, now) = (self.in_flight.oldest(), Instant::now());
+        oldest
+            .into_iter()
+            .map(|(device, age)| (DeviceId(device), now.checked_sub(age).unwrap_or(now)))
+            .collect()
     }
 
     fn stalled_neighbours(
@@ -175,5 +181,5 @@ pub fn resource_of(point: Point) -> Resource {
 }
 
 fn waiter(task: &Task, name: String, wait: Wait, suspects: Vec<Suspect>) -> Waiter {
-    Waiter { thread: task.thread, switches: task.switches, name, wait, suspects }
+    Waiter { thread: task.thread, switches: task.switches, name, wait, is_over: false, suspects }
 }

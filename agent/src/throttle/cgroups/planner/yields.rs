@@ -50,6 +50,8 @@ pub struct Waiter {
     /// Whom to name as the reason.
     pub name: String,
     pub wait: Wait,
+    /// Whether the wait ended during the scan.
+    pub is_over: bool,
     /// What may be holding it up, the likeliest first.
     pub suspects: Vec<Suspect>,
 }
@@ -117,7 +119,8 @@ impl Yields {
                 continue;
             };
             let is_stalled = |(_, resource): &&Suspect| match waiter.wait {
-                Wait::Page(_) => seen.unexplained >= 2,
+                // A request also leaves the device a moment before its waiter is woken.
+                Wait::Page(_) => seen.unexplained >= if seen.scans >= 2 { 2 } else { 3 },
                 Wait::Lock => now >= seen.since + LOCK_WAIT && 4 * seen.idle >= 3 * seen.scans,
                 Wait::Killed if *resource == Resource::Cpu => now >= seen.since + CPU_GRACE,
                 Wait::Killed => seen.scans >= 2,
@@ -191,7 +194,8 @@ impl Yields {
                 Wait::Lock => false,
                 Wait::Killed => true,
             };
-            seen.unexplained = if is_unexplained { seen.unexplained + 1 } else { 0 };
+            seen.unexplained =
+                if is_unexplained && !waiter.is_over { seen.unexplained + 1 } else { 0 };
             seen.scans += 1;
             seen.idle += u32::from(in_flight.is_empty());
             self.seen.insert(waiter.thread, seen);
@@ -271,6 +275,7 @@ mod tests {
                 switches,
                 name: "db".into(),
                 wait,
+                is_over: false,
                 suspects: suspects.into(),
             });
             let in_flight = queued.map(|queued| (DISK, queued)).into_iter().collect();
