@@ -283,7 +283,9 @@ impl Engine {
 
     /// Passes on what has changed to the throttles, and reports on them.
     fn round(&mut self, now: Instant) -> anyhow::Result<()> {
-        self.heartbeat.send()?;
+        if !self.throttles.is_stuck() {
+            self.heartbeat.send()?;
+        }
         let replayer = self.heartbeat.replayed_by();
         if replayer == Some(Replayer::Operator) {
             self.released.extend(self.limits.keys());

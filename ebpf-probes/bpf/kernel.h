@@ -10,7 +10,7 @@ enum {
     PF_LOCAL_THROTTLE = 0x100000,
     PF_KTHREAD = 0x200000,
 };
-enum { S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
+enum { S_ISUID = 04000, S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
 enum { TASK_RUNNING = 0, TASK_UNINTERRUPTIBLE = 2, TASK_NOLOAD = 0x400 };
 enum { SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6 };
 enum { SIGNAL_GROUP_EXIT = 4, EXIT_SIGNAL_MASK = 0x7f, FS_REQUIRES_DEV = 1 };
@@ -39,8 +39,17 @@ struct wait_page_queue {
     struct wait_queue_entry wait;
 };
 
+struct file {
+    struct inode *f_inode;
+};
+
+struct mm_struct {
+    struct file *exe_file;
+};
+
 struct signal_struct {
     int group_exit_code;
+    struct core_state *core_state;
     unsigned int flags;
 };
 
@@ -146,6 +155,7 @@ struct task_struct {
     char comm[16];
     struct signal_struct *signal;
     const struct cred *real_cred;
+    struct mm_struct *mm;
 };
 
 struct gendisk {

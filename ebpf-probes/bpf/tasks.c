@@ -95,8 +95,10 @@ int unusual_tasks(struct bpf_iter__task *context)
     bool is_blocked = (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE;
     bool is_kernel = task->flags & PF_KTHREAD;
     bool is_real_time = policy == SCHED_FIFO || policy == SCHED_RR || policy == SCHED_DEADLINE;
-    bool is_killed = (task->signal->flags & SIGNAL_GROUP_EXIT) &&
-                     (task->signal->group_exit_code & EXIT_SIGNAL_MASK);
+    // Dumping core is work like any other.
+    struct signal_struct *signal = task->signal;
+    bool is_killed = (signal->flags & SIGNAL_GROUP_EXIT) &&
+                     (signal->group_exit_code & EXIT_SIGNAL_MASK) && !signal->core_state;
 
     if (is_killed && (is_blocked || state == TASK_RUNNING))
         return report(context, task, is_blocked ? TASK_KILLED_BLOCKED : TASK_KILLED_RUNNING, 0);
@@ -110,7 +112,8 @@ int unusual_tasks(struct bpf_iter__task *context)
     return is_kernel || folio ? 0 : report(context, task, TASK_BLOCKED, 0);
 }
 
-// Root's processes outside containers, whose names nobody else can choose.
+// Root's processes outside containers. Any user can choose the name of a setuid program, through a
+// symbolic link, so those are left out.
 SEC("iter/task")
 int root_processes(struct bpf_iter__task *context)
 {
@@ -118,7 +121,8 @@ int root_processes(struct bpf_iter__task *context)
     if (!task || task->pid != task->tgid || task->exit_state || (task->flags & PF_KTHREAD))
         return 0;
     bool is_root = task->real_cred->uid.val == 0 && task->real_cred->euid.val == 0;
-    if (!is_root || task->thread_pid->level != bpf_get_current_task_btf()->thread_pid->level)
+    bool is_outside = task->thread_pid->level == bpf_get_current_task_btf()->thread_pid->level;
+    if (!is_root || !is_outside || (task->mm->exe_file->f_inode->i_mode & S_ISUID))
         return 0;
     return report(context, task, TASK_OF_ROOT, 0);
 }

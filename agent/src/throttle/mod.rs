@@ -96,6 +96,11 @@ impl Throttles {
         !self.on_network.is_empty() || (self.has_daemons && !self.shares.is_empty())
     }
 
+    /// Whether CPU and disk limits can no longer be changed, or lifted.
+    pub fn is_stuck(&self) -> bool {
+        self.cgroups.is_stuck()
+    }
+
     /// Waits until a round would find news of the CPU and disk limits.
     pub async fn changed(&self) {
         self.cgroups.responded().await;

@@ -41,8 +41,10 @@ struct Track {
     since: Instant,
     periods: VecDeque<Period>,
     unwritten: u64,
-    /// The newest of its cgroups, and the reports since there was a newer one.
-    newest_member: (u64, usize),
+    /// The highest ID among its cgroups so far.
+    newest_member: u64,
+    /// For how many more reports it counts as having new cgroups all the time.
+    churning_for: u32,
     correction: f64,
     /// The rate that was used, while that is too much.
     excessive: Option<f64>,
@@ -83,7 +85,8 @@ impl Overuse {
                 since: now,
                 periods: VecDeque::new(),
                 unwritten: 0,
-                newest_member: (0, REPORTS),
+                newest_member: 0,
+                churning_for: 0,
                 correction: 1.0,
                 excessive: None,
             });
@@ -101,9 +104,10 @@ impl Overuse {
     pub fn note_members(&mut self, limit: LimitId, members: &Arc<[Member]>) {
         let newest = members.iter().map(|member| member.id).max().unwrap_or(0);
         if let Some(track) =
-            self.tracks.get_mut(&limit).filter(|track| newest > track.newest_member.0)
+            self.tracks.get_mut(&limit).filter(|track| newest > track.newest_member)
         {
-            track.newest_member = (newest, if track.newest_member.0 == 0 { REPORTS } else { 0 });
+            track.churning_for = if track.newest_member == 0 { 0 } else { 3 };
+            track.newest_member = newest;
         }
     }
 
@@ -156,9 +160,12 @@ impl Overuse {
 
     fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, f64> {
         let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
-        for series in report.series.iter().take_while(|_| !self.tracks.is_empty()) {
+        if self.tracks.is_empty() {
+            return used;
+        }
+        for series in &report.series {
             let total = Usage::from_words(&series.usage);
-            let gain = earlier.get(&series.id).map_or(total, |before| total.since(before));
+            let delta = earlier.get(&series.id).map_or(total, |before| total.since(before));
             self.totals.insert(series.id, total);
             let name = series.workflow.as_str();
             let lineage = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name]);
@@ -168,7 +175,7 @@ impl Overuse {
                     .as_ref()
                     .is_none_or(|only| Some(only.as_str()) == series.device.as_deref());
                 if let Some(amount) =
-                    point.share_of(&gain).filter(|amount| is_covered && *amount > 0.0)
+                    point.share_of(&delta).filter(|amount| is_covered && *amount > 0.0)
                 {
                     *used.entry(*id).or_default() += amount;
                 }
@@ -192,7 +199,7 @@ impl Track {
         }
         self.periods.push_back(Period { seconds, used, allowed });
 
-        self.newest_member.1 = self.newest_member.1.saturating_add(1);
+        self.churning_for = self.churning_for.saturating_sub(1);
         self.correction = match self.is_churning() && used > 0.0 {
             true => (self.correction * (allowed / used).sqrt()).clamp(MIN_CORRECTION, 1.0),
             false => 1.0,
@@ -209,7 +216,7 @@ impl Track {
     }
 
     fn is_churning(&self) -> bool {
-        self.newest_member.1 <= 2
+        self.churning_for > 0
     }
 }
 

@@ -116,7 +116,9 @@ impl Reaches {
             false => reshaped
                 .extend(self.limited(changes.reshaped.iter().flat_map(|id| tree.ancestry(*id)))),
         }
-        self.survey(&reshaped, tree);
+        if !reshaped.is_empty() {
+            self.survey(&reshaped, tree);
+        }
 
         let mut changed = self.limited(changes.entered.iter().filter_map(|id| tree.get(*id)));
         changed.extend(reshaped);
@@ -138,7 +140,7 @@ impl Reaches {
     fn survey(&mut self, workflows: &HashSet<Workflow>, tree: &Tree) {
         let mut found: HashMap<_, Vec<&Cgroup>> =
             workflows.iter().map(|name| (name.as_str(), Vec::new())).collect();
-        for cgroup in tree.all().take_while(|_| !workflows.is_empty()) {
+        for cgroup in tree.all() {
             for name in cgroup.name.workflow.lineage() {
                 found.get_mut(name).into_iter().for_each(|cgroups| cgroups.push(cgroup));
             }

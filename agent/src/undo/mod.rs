@@ -18,6 +18,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use tenantry_service::DataDir;
 use tokio::sync::Notify;
 
@@ -42,6 +43,8 @@ pub struct Entry(u64);
 pub struct Journal {
     dir: Arc<Path>,
     last: Arc<AtomicU64>,
+    /// The journals of earlier agents that have yet to be undone.
+    earlier: Arc<Mutex<Vec<PathBuf>>>,
 }
 
 /// The right to change the host. A replay waits until all turns have ended.
@@ -61,11 +64,8 @@ pub struct Heartbeat {
 impl Journal {
     /// Undoes what earlier agents of this data folder left, and starts a journal and its guardian.
     pub fn start(data: &DataDir, pulse: Arc<Notify>) -> anyhow::Result<(Self, Heartbeat)> {
-        match replay::replay_all(Some(data), Replayer::Guardian) {
-            Ok(0) => {}
-            Ok(undone) => tracing::info!("undid {undone} changes that an earlier agent left"),
-            Err(error) => tracing::warn!("{error:#}"),
-        }
+        let earlier = Arc::new(Mutex::new(replay::journals(Some(data))?));
+        undo_earlier(&earlier).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         // Made under another name, so that `release` does not take it for a dead agent's.
         let name = format!("{}-{:08x}", data.fingerprint()?, fastrand::u32(..));
         let (staging, dir) =
@@ -78,8 +78,13 @@ impl Journal {
         };
         let alive = create().with_context(|| format!("cannot make {}", dir.display()))?;
         let (guardian, dir) = (Guardian::spawn(&dir)?, Arc::<Path>::from(dir));
-        let journal = Self { dir: dir.clone(), last: Arc::default() };
+        let journal = Self { dir: dir.clone(), last: Arc::default(), earlier };
         Ok((journal, Heartbeat { dir, guardian, pulse, alive }))
+    }
+
+    /// Undoes what was left at the start, if need be. Until then it would pass for its owner's.
+    pub fn undo_earlier(&self) -> anyhow::Result<()> {
+        undo_earlier(&self.earlier)
     }
 
     /// None from the start of a replay until the agent has [acknowledged](Heartbeat::acknowledge)
@@ -93,6 +98,22 @@ impl Journal {
         };
         Ok(is_free.then_some(Turn { journal: self, _lock: lock }))
     }
+}
+
+fn undo_earlier(journals: &Mutex<Vec<PathBuf>>) -> anyhow::Result<()> {
+    let mut failure = None;
+    journals.lock().retain(|dir| match replay::replay(dir, Replayer::Guardian) {
+        Ok(0) => false,
+        Ok(undone) => {
+            tracing::info!("undid {undone} changes that an earlier agent left");
+            false
+        }
+        Err(error) => {
+            failure = Some(error.context("an earlier agent's throttles are still in place"));
+            true
+        }
+    });
+    failure.map_or(Ok(()), Err)
 }
 
 impl Turn<'_> {

@@ -51,6 +51,17 @@ impl Record {
         }
     }
 
+    /// Records are undone by stage. On v1, a cgroup's own quota may fit only once that of the unit
+    /// above it is back.
+    pub fn stage(&self) -> u8 {
+        match self {
+            Self::NetworkQueue(_) | Self::V1Child { .. } => 0,
+            Self::Unit(..) | Self::UnitDiskLimits(_) => 1,
+            Self::Cgroup(..) => 2,
+            Self::Controller { .. } => 3,
+        }
+    }
+
     /// `file` is where it is stored.
     pub fn undo(&self, file: &Path) -> anyhow::Result<()> {
         match self {

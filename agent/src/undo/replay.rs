@@ -1,5 +1,6 @@
 //! Undoing a journal, whether its agent is dead, stuck or well.
 
+use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
@@ -38,16 +39,19 @@ impl Replayer {
 /// how many changes that took.
 pub fn release(data: Option<&DataDir>) -> anyhow::Result<usize> {
     host::require_root("undo throttles")?;
-    replay_all(data, Replayer::Operator)
+    // All are tried before the first failure is told.
+    let outcomes: Vec<_> =
+        journals(data)?.iter().map(|dir| replay(dir, Replayer::Operator)).collect();
+    outcomes.into_iter().sum()
 }
 
-pub(super) fn replay_all(data: Option<&DataDir>, replayer: Replayer) -> anyhow::Result<usize> {
+/// The journals that the agents of a data folder have left, or those of all agents.
+pub(super) fn journals(data: Option<&DataDir>) -> anyhow::Result<Vec<PathBuf>> {
     let prefix = data.map(DataDir::fingerprint).transpose()?.unwrap_or_default();
     let is_wanted = |name: &str| name.starts_with(&prefix) && !name.starts_with('.');
-    let journals = entries(JOURNALS.as_ref())
-        .filter(|dir| dir.file_name().and_then(|name| name.to_str()).is_some_and(is_wanted));
-    // All are tried before the first failure is told.
-    journals.map(|dir| replay(&dir, replayer)).collect::<Vec<_>>().into_iter().sum()
+    Ok(entries(JOURNALS.as_ref())
+        .filter(|dir| dir.file_name().and_then(|name| name.to_str()).is_some_and(is_wanted))
+        .collect())
 }
 
 pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
@@ -67,7 +71,10 @@ pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
 
     let mut records: Vec<_> =
         entries(dir).filter(|file| file.extension() == Some("json".as_ref())).collect();
+    // The newest first, but a controller after all the settings that need it.
     records.sort();
+    records
+        .sort_by_cached_key(|file| Reverse(Record::load(file).map_or(0, |record| record.stage())));
     // A living agent keeps its records: it may be stopped between one and the write that follows.
     let finish = |file: &PathBuf| {
         undo(file)?;

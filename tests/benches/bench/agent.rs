@@ -51,9 +51,11 @@ pub fn idle_limits(report: &mut Report) {
             .map(|name| cluster.scope.child(name).sh("exec sleep 3000").start())
             .collect();
         let limited = if is_each_limited { names } else { vec!["idle".into()] };
-        for workflow in &limited {
-            cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
-        }
+        let set =
+            |workflow: &String| _ = cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
+        std::thread::scope(|threads| {
+            limited.chunks(250).for_each(|some| _ = threads.spawn(|| some.iter().for_each(set)));
+        });
         eventually("all are enforced", || {
             cluster.limits().iter().filter(|limit| limit["enforced"] == true).count()
                 == limited.len()
@@ -61,6 +63,11 @@ pub fn idle_limits(report: &mut Report) {
         // Setting the last of them is not part of holding them.
         std::thread::sleep(std::time::Duration::from_secs(8));
         report.at_most(&format!("{name}: part of a core"), measured.percent(20.0), 2.0, "%");
+        if flags.contains("--cpu") {
+            let _busy =
+                cluster.scope.child("idle/7").sh("exec tenantry-workload spin 600 0.2").start();
+            report.at_most("the same, with one of them busy", measured.percent(20.0), 2.0, "%");
+        }
     }
 }
 

@@ -55,7 +55,7 @@ fn short_tasks_that_each_have_a_new_cgroup_share_one_cpu_limit() {
         .sh(format!("sh -ec \"$1\" {}", etl.dir.display()))
         .arg(script)
         .start();
-    eventually("they run", || etl.cpu_seconds() > 0.2);
+    eventually("they have run for some seconds", || etl.cpu_seconds() > 1.0);
     assert_near("cores", rate_over(4.0, || etl.cpu_seconds()), 0.2, 0.25);
 }
 
@@ -91,4 +91,24 @@ fn a_real_time_task_can_start_under_a_cpu_limit_and_is_held_or_reported() {
         eventually("it has a limit", || !cluster.limits().is_empty());
         assert!(await_not_enforced(&cluster).contains("real-time tasks"));
     }
+}
+
+#[test]
+fn slow_a_process_whose_first_thread_has_ended_stays_in_its_containers_cgroups() {
+    let (home, cluster) = (scratch(), Cluster::start());
+    let source = "#include <pthread.h>\nvoid *spin(void *p) { for (;;); }\n\
+                  int main(void) { pthread_t t; pthread_create(&t, 0, spin, 0); pthread_exit(0); }";
+    write(home.path().join("main.c"), source);
+    sh("cc -pthread main.c").current_dir(&home).ok();
+    let etl = cluster.scope.child("etl");
+    let twin = if is_hybrid() { etl.twin("cpu") } else { etl.dir.clone() };
+    let process =
+        etl.sh("echo $$ > \"$1/cgroup.procs\"; exec ./a.out").arg(&twin).current_dir(&home).start();
+    eventually("its first thread has ended", || !is_alive(process.id()));
+
+    cluster.limit("etl", "--cpu 0.2");
+    assert_near("cores", rate_over(2.0, || etl.cpu_seconds()), 0.2, 0.25);
+    cluster.tenantry("limit clear etl").ok();
+    eventually("it runs free", || rate_over(0.5, || etl.cpu_seconds()) > 0.4);
+    assert_eq!(read(twin.join("cgroup.procs")).trim(), process.id().to_string());
 }

@@ -99,6 +99,54 @@ fn slow_a_limit_does_not_yield_to_a_neighbour_that_waits_for_a_slow_disk() {
 }
 
 #[test]
+fn slow_a_limit_does_not_yield_to_a_neighbour_with_many_short_reads() {
+    let cluster = Cluster::start();
+    let hog = Load::start(Point::DiskRead, &cluster.scope.child("etl"));
+    let file = hog.disk().unwrap().fill("reads", 128);
+    let job = "exec fio --name=a --thread --time_based --runtime=600 --rw=randread --thinktime=50 --thinktime_spin=50";
+    let web = cluster.scope.child("web");
+    let _neighbour = web.sh(format!("{job} --filename={file}")).start();
+    cluster.limit("etl", &hog.limit_flags());
+    std::thread::sleep(std::time::Duration::from_secs(20));
+    assert_eq!(caveat(&cluster), "");
+    web.kill();
+}
+
+/// Without `dioread_nolock`, a commit of the journal waits for the data of every file that has grown.
+#[test]
+fn a_neighbours_fsync_does_not_wait_for_throttled_writeback() {
+    let (disk, cluster) = (Disk::make(), Cluster::start());
+    let remount = "umount \"$1\"; mount -o dioread_lock \"$0\" \"$1\"";
+    sh(remount).arg(disk.node()).arg(&disk.mount).ok();
+    let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
+    let _resident = hog.sh("exec sleep 600").start();
+    eventually("it is there", || !hog.processes().is_empty());
+    cluster.limit("hog", &format!("--disk-write 200kB/s --device {}", disk.name));
+    let mut writer = hog
+        .sh("exec dd if=/dev/zero of=hog bs=1M count=24 conv=fsync status=none")
+        .current_dir(&disk.mount)
+        .start();
+    eventually("its data waits", || {
+        is_blocked(&writer)
+            && disk.mount.join("hog").metadata().is_ok_and(|file| file.len() == 24 << 20)
+    });
+
+    // At the limit's rate, that data would take two minutes.
+    let mut sync = neighbour
+        .sh("exec dd if=/dev/zero of=log count=1 conv=fsync status=none")
+        .current_dir(&disk.mount)
+        .start();
+    within(if in_guest() { 15.0 } else { 2.0 }, "the neighbour's fsync returns", || {
+        sync.has_ended()
+    });
+    // The guests' kernels are known to make it wait.
+    if in_guest() {
+        eventually("the list tells of it", || caveat(&cluster).contains("yielded briefly, since dd"));
+    }
+    writer.end(Signal::KILL);
+}
+
+#[test]
 fn slow_a_throttled_writer_does_not_hold_up_the_fsync_of_a_neighbour_on_its_journal() {
     let (disk, cluster) = (Disk::make(), Cluster::start());
     let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));

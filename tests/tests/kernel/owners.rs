@@ -102,3 +102,17 @@ fn an_owner_who_sets_the_very_quota_of_the_limit_keeps_it() {
     assert_near("theirs", managed.load.rate_over(1.0), 0.25, 0.3);
     assert_eq!(managed.cores(), 0.25);
 }
+
+#[test]
+fn an_owners_write_that_the_kernel_refuses_changes_nothing() {
+    let cluster = Cluster::start();
+    let managed = Managed::start(&cluster);
+    managed.set(0.75);
+    cluster.limit("etl", "--cpu 0.25");
+    assert_near("ours", managed.load.rate_over(1.0), 0.25, 0.3);
+    let file = managed.dir.join(if is_hybrid() { "cpu.cfs_quota_us" } else { "cpu.max" });
+    assert_ne!(sh("echo 50% > \"$0\"").arg(file).outcome().code, Some(0));
+    assert_near("still ours", managed.load.rate_over(0.5), 0.25, 0.5);
+    cluster.tenantry("limit clear etl").ok();
+    eventually("their quota is back", || managed.cores() == 0.75);
+}

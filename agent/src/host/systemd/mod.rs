@@ -1,4 +1,4 @@
-//! What the agent asks of systemd, which is the only writer of its units' cgroups.
+//! What the agent asks of systemd, which owns its units' cgroups.
 
 pub mod manager;
 pub mod unit_files;

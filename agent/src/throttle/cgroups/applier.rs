@@ -12,9 +12,9 @@ use super::executor::Journaled;
 use super::executor::controllers::Controllers;
 use super::executor::files::{self, Files};
 use super::executor::unit_thread::UnitThread;
-use super::executor::watcher::{Watcher, Write};
+use super::executor::watcher::Watcher;
 use super::planner::cgroup::CgroupOverrides;
-use super::settings::{DEFAULT_CPU_PERIOD, Rates, Setting, Target};
+use super::settings::{DEFAULT_CPU_PERIOD, Rates, Setting, Target, Writer};
 use super::targets::Targets;
 use crate::undo::{Record, Turn};
 
@@ -31,6 +31,7 @@ const AUDIT_UNIT_AFTER: Duration = Duration::from_secs(10);
 /// How a target fares.
 #[derive(Default)]
 pub struct State {
+    /// A rate that is lifted for a moment is infinite, and keeps its controller.
     pub desired: Rates,
     /// The owner's limits, once they have been read.
     pub owner: Option<Rates>,
@@ -48,7 +49,19 @@ pub struct State {
     checked_at: Option<Instant>,
     written_at: Option<Instant>,
     is_quota_rewritten: bool,
+    /// The rates that it was last seen to have, unless it has been written to since.
+    confirmed: Option<Rates>,
     retry_after: Duration,
+    retry_at: Option<Instant>,
+}
+
+impl State {
+    /// The owner's value of each setting that may hold one of ours.
+    pub fn owners_values(&self) -> impl Iterator<Item = (Setting, Option<f64>)> {
+        self.held.iter().map(|setting| {
+            (*setting, self.owner.as_ref().and_then(|owner| owner.get(setting).copied()))
+        })
+    }
 }
 
 pub struct Applier {
@@ -145,11 +158,15 @@ impl Applier {
             self.submitted -= 1;
             let asked = self.states.get_mut(&target).and_then(|state| state.submitted.take());
             // The unit's cgroup may have been waiting for the io controller.
-            let waiting = self
-                .retries
-                .iter()
-                .filter(|(_, other)| other.dir == target.dir && other.unit().is_none());
-            self.due.extend(waiting.map(|(_, other)| other.clone()));
+            if outcome.is_ok()
+                && asked.iter().any(|asked| asked.contains_key(&Setting::IoAccounting))
+            {
+                let cgroup = Target {
+                    writer: Writer::Agent(files::inode(&target).unwrap_or(0)),
+                    ..(*target).clone()
+                };
+                self.recheck(&cgroup.into());
+            }
             self.finish(&target, &asked.unwrap_or_default(), outcome, now);
             finished.push(target);
         }
@@ -164,7 +181,8 @@ impl Applier {
         let ready: Vec<_> = self.due.extract_if(is_ready).take(TARGETS_PER_TURN).collect();
         for target in ready {
             let Some(state) = self.states.get_mut(&target) else { continue };
-            let rates = state.desired.clone();
+            let mut rates = state.desired.clone();
+            rates.retain(|_, rate| rate.is_finite());
             if target.unit().is_some() {
                 state.submitted = Some(rates.clone());
                 self.submitted += 1;
@@ -195,10 +213,10 @@ impl Applier {
         targets: &Targets,
         journal: &Turn,
     ) -> anyhow::Result<Rates> {
-        self.watcher.watch(target);
         if targets.needs_controllers(target) && files::exists(target) {
             self.controllers.provide(target.dir(), rates, &self.unified_root, journal)?;
         }
+        self.watcher.watch(target);
         let state = self.states.entry(target.clone()).or_default();
         let mut backend = Files::new(target, std::mem::take(&mut state.is_quota_rewritten));
         let outcome =
@@ -212,10 +230,11 @@ impl Applier {
     }
 
     fn note_writes(&mut self) {
-        for Write { target, is_to_quota } in self.watcher.writes() {
+        for (target, is_to_quota) in self.watcher.writes() {
             let Some(state) = self.states.get_mut(&target) else { continue };
             state.is_quota_rewritten |=
                 is_to_quota && state.written_at.is_some_and(|at| at.elapsed() > OWN_WRITE_ECHO);
+            state.confirmed = None;
             // A write that fails in part must not bring its own retry forward.
             if state.failure.is_none() {
                 self.due.insert(target);
@@ -232,8 +251,16 @@ impl Applier {
     ) {
         let Some(state) = self.states.get_mut(target) else { return };
         state.checked_at = Some(now);
+        if let Some(at) = state.retry_at.take() {
+            self.retries.remove(&(at, target.clone()));
+        }
+        let is_unwanted = asked.is_empty() && state.desired.is_empty();
         match outcome {
-            Ok(_) if asked.is_empty() && state.desired.is_empty() => {
+            // The owner's value does not fit below an ancestor's quota yet.
+            Ok(_) if is_unwanted && !state.overrides.is_empty() => {
+                self.retries.insert((*state.retry_at.insert(now + LONGEST_RETRY), target.clone()));
+            }
+            Ok(_) if is_unwanted => {
                 self.states.remove(target);
                 self.watcher.forget(target);
             }
@@ -250,6 +277,7 @@ impl Applier {
                     .copied()
                     .or(state.changed_by_owner);
                 state.held = asked.keys().copied().collect();
+                state.confirmed = Some(asked.clone());
                 (state.owner, state.failure, state.retry_after) =
                     (Some(owner), None, Duration::ZERO);
                 if asked.contains_key(&Setting::CpuQuota) {
@@ -268,10 +296,13 @@ impl Applier {
                 if asked.is_empty() && state.failure.as_ref() != Some(&failure) {
                     tracing::warn!("cannot undo a throttle yet: {failure}");
                 }
-                state.failure = Some(failure);
+                // An audit that systemd does not answer says nothing of the throttle.
+                if target.unit().is_none() || state.confirmed.as_ref() != Some(asked) {
+                    (state.failure, state.confirmed) = (Some(failure), None);
+                }
                 state.retry_after = (2 * state.retry_after).clamp(FIRST_RETRY, LONGEST_RETRY);
-                self.retries.retain(|(_, other)| other != target);
-                self.retries.insert((now + state.retry_after, target.clone()));
+                self.retries
+                    .insert((*state.retry_at.insert(now + state.retry_after), target.clone()));
             }
         }
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, eventfd};
@@ -36,6 +37,7 @@ pub struct Request {
     /// Comes back in a response once all of this has been carried out.
     pub serial: Option<u64>,
     pub is_stopping: bool,
+    made_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -68,11 +70,17 @@ impl Mailbox {
     pub fn request(&self, add: impl FnOnce(&mut Request)) {
         let request = &mut *self.request.lock();
         add(request);
+        request.made_at.get_or_insert_with(Instant::now);
         if request.entered.len() + request.moved.len() + request.used.len() > MAX_EVENTS {
             (request.entered, request.moved, request.used) = Default::default();
             request.has_lost_events = true;
         }
         self.wake();
+    }
+
+    /// For how long the worker has left a request waiting.
+    pub fn delay(&self) -> Duration {
+        self.request.lock().made_at.map_or(Duration::ZERO, |at| at.elapsed())
     }
 
     pub fn wake(&self) {

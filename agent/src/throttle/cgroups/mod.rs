@@ -17,6 +17,7 @@ mod worker;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tenantry_model::Point;
@@ -27,6 +28,9 @@ use self::worker::Worker;
 use crate::host::mounts::Mounts;
 use crate::observe::Observer;
 use crate::undo::Journal;
+
+/// Moving the processes of thousands of new limits at once takes some seconds.
+const MAX_DELAY: Duration = Duration::from_secs(30);
 
 /// The engine's end.
 pub struct CgroupLimits {
@@ -56,6 +60,11 @@ impl CgroupLimits {
     /// Adds to what the worker has yet to take.
     pub fn request(&self, add: impl FnOnce(&mut Request)) {
         self.mailbox.request(add);
+    }
+
+    /// Whether the worker has stopped taking requests.
+    pub fn is_stuck(&self) -> bool {
+        self.mailbox.delay() > MAX_DELAY
     }
 
     /// Waits until there is a response to take.

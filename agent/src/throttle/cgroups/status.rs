@@ -10,7 +10,7 @@ use tenantry_model::{LimitId, Point};
 
 use super::applier::{Applier, State};
 use super::executor::waiters::resource_of;
-use super::planner::allocation::Allocation;
+use super::planner::allocation::{Allocation, is_rate};
 use super::planner::yields::{Yield, Yields};
 use super::settings::{DISK_SLICE, Setting, Target};
 use super::targets::{Limit, Targets};
@@ -29,7 +29,7 @@ pub struct Status {
 }
 
 /// All that bears on a status.
-pub struct Sources<'a> {
+pub struct Inputs<'a> {
     pub targets: &'a Targets,
     pub allocation: &'a Allocation,
     pub applier: &'a Applier,
@@ -39,7 +39,7 @@ pub struct Sources<'a> {
     pub zfs_mount: Option<&'a Path>,
 }
 
-impl Sources<'_> {
+impl Inputs<'_> {
     pub fn is_pending(&self, id: LimitId) -> bool {
         self.allocation.is_pausing()
             || self.allocation.throttles_of(id).any(|(target, ..)| self.applier.is_pending(target))
@@ -136,15 +136,15 @@ impl Sources<'_> {
 
 /// What an operator should know of the owner's own value.
 fn of_owner(target: &Target, setting: Setting, rate: f64, state: &State) -> Option<String> {
-    let (file, owner) = (target.file(setting), state.owner.as_ref()?.get(&setting));
-    let shown = owner.map_or("no limit".into(), |rate| setting.unit().show(*rate));
-    match setting {
-        Setting::CpuWeight | Setting::IoAccounting => None,
-        _ if state.changed_by_owner == Some(setting) => Some(format!(
-            "someone else changed {file:?} to {shown}; the tighter value holds, and theirs stays afterwards"
-        )),
-        _ => (*owner? < rate).then(|| format!("{file:?} has a tighter limit of its own, {shown}")),
-    }
+    let owner = state.owner.as_ref()?.get(&setting).copied();
+    let is_changed = state.changed_by_owner == Some(setting);
+    (is_rate(setting) && (is_changed || owner.is_some_and(|owner| owner < rate))).then(|| {
+        let (file, shown) = (target.file(setting), owner.map_or("no limit".into(), |rate| setting.unit().show(rate)));
+        match is_changed {
+            true => format!("someone else changed {file:?} to {shown}; the tighter value holds, and theirs stays afterwards"),
+            false => format!("{file:?} has a tighter limit of its own, {shown}"),
+        }
+    })
 }
 
 fn mechanism(target: &Target, setting: Setting) -> Option<&'static str> {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tenantry_model::{LimitId, Point};
 
 use super::executor::placement::{Assignment, Placement};
-use super::settings::{Target, Writer};
+use super::settings::{Setting, Target, Writer};
 use crate::host::cgroupfs::Pid;
 use crate::host::mounts::Mounts;
 use crate::host::systemd;
@@ -124,6 +124,20 @@ impl Targets {
         if covered.is_some_and(|covered| !std::mem::replace(&mut covered.has_real_time, true)) {
             self.stale.extend(self.covered[&cgroup].limits.keys());
             self.note_entered(cgroup);
+        }
+    }
+
+    /// Notes the owner's values of a target's settings that may hold ours.
+    pub fn note_overridden(
+        &mut self,
+        target: &Target,
+        owner: impl Iterator<Item = (Setting, Option<f64>)>,
+    ) {
+        if let Some(v1) = &mut self.v1[index_of(Point::DiskRead)] {
+            v1.note_overridden(
+                target.dir(),
+                owner.filter(|(setting, _)| matches!(setting, Setting::Disk(..))).collect(),
+            );
         }
     }
 

@@ -4,7 +4,7 @@
 //! second it reads the counters of the targets that are in use, and of a few idle ones.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::mem::take;
+use std::mem::{replace, take};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use super::mailbox::{Mailbox, Request, Response};
 use super::planner::allocation::Allocation;
 use super::planner::yields::{Suspect, Yields};
 use super::settings::{DeviceId, Setting, Target};
-use super::status::{Sources, Status};
+use super::status::Inputs;
 use super::targets::Targets;
 use crate::host::devices::{self, Layer};
 use crate::host::mounts::zfs_mount;
@@ -46,8 +46,9 @@ pub struct Worker {
     /// None without the probes that it needs.
     scanner: Option<Scanner>,
     yields: Yields,
-    /// The suspects that were last lifted, and those that had yielded.
-    lifted: (Vec<Suspect>, Vec<Suspect>),
+    /// What `yields` said when it was last asked.
+    lifted: Vec<Suspect>,
+    yielded: Vec<Suspect>,
     /// Every target, with the v2 dirs that count its CPU time.
     sampled: BTreeMap<Arc<Target>, Arc<[PathBuf]>>,
     /// Those that are in use, and until when they count as such.
@@ -55,8 +56,8 @@ pub struct Worker {
     last_idle: Option<Arc<Target>>,
     unwritten: HashMap<Arc<Target>, u64>,
     sample_at: Instant,
-    /// Each limit, with the status that the engine has.
-    published: HashMap<LimitId, Option<Status>>,
+    /// Each limit, with whether it has had a status.
+    is_confirmed: HashMap<LimitId, bool>,
     unpublished: BTreeSet<LimitId>,
     disk_limits: BTreeSet<LimitId>,
     devices_listed_at: Option<Instant>,
@@ -85,13 +86,14 @@ impl Worker {
                 Scanner::new(tasks.clone(), disk.in_flight.clone(), mounts.clone())
             }),
             yields: Yields::default(),
-            lifted: Default::default(),
+            lifted: Vec::new(),
+            yielded: Vec::new(),
             sampled: BTreeMap::new(),
             busy: HashMap::new(),
             last_idle: None,
             unwritten: HashMap::new(),
             sample_at: Instant::now(),
-            published: HashMap::new(),
+            is_confirmed: HashMap::new(),
             unpublished: BTreeSet::new(),
             disk_limits: BTreeSet::new(),
             devices_listed_at: None,
@@ -128,7 +130,7 @@ impl Worker {
 
     fn next_deadline(&self, now: Instant) -> Option<Instant> {
         let deadlines = [
-            (!self.published.is_empty()).then_some(self.sample_at),
+            (!self.is_confirmed.is_empty()).then_some(self.sample_at),
             self.allocation.is_pausing().then_some(now + SOON),
             self.next_scan(now),
             self.targets.next_deadline(),
@@ -161,9 +163,11 @@ impl Worker {
         for target in self.applier.run(&self.targets, turn, now)? {
             let limits = self.allocation.limits_on(&target);
             match self.applier.state(&target) {
-                Some(state) => self
-                    .allocation
-                    .set_owner(&target, state.owner.as_ref().unwrap_or(&BTreeMap::new())),
+                Some(state) => {
+                    self.allocation
+                        .set_owner(&target, state.owner.as_ref().unwrap_or(&BTreeMap::new()));
+                    self.targets.note_overridden(&target, state.owners_values());
+                }
                 None if limits.is_empty() => self.forget(&target, turn, now),
                 None => {}
             }
@@ -179,11 +183,11 @@ impl Worker {
             let Some((share, members)) = limit else {
                 self.targets.remove_limit(id);
                 self.allocation.remove_limit(id);
-                self.published.remove(&id);
+                self.is_confirmed.remove(&id);
                 self.disk_limits.remove(&id);
                 continue;
             };
-            self.published.entry(id).or_default();
+            self.is_confirmed.entry(id).or_default();
             if share.point != Point::Cpu && self.disk_limits.insert(id) {
                 self.devices_listed_at = None;
             }
@@ -227,14 +231,12 @@ impl Worker {
             .collect();
         self.last_idle =
             in_turn.last().filter(|last| self.sampled.keys().next_back() != Some(last)).cloned();
-        // One unit costs systemd more than all of those cgroups cost us.
-        in_turn
-            .iter()
-            .filter(|target| target.unit().is_some())
-            .any(|unit| self.applier.audit(unit, now));
+        // One unit costs systemd more than all of these cgroups cost us.
+        let mut has_audited_unit = false;
         for target in in_turn {
-            if target.unit().is_none() {
-                self.applier.audit(&target, now);
+            match target.unit() {
+                Some(_) => has_audited_unit = has_audited_unit || self.applier.audit(&target, now),
+                None => _ = self.applier.audit(&target, now),
             }
             self.busy.entry(target).or_insert(now);
         }
@@ -300,7 +302,7 @@ impl Worker {
             self.lower_devices =
                 lower.filter_map(|device| DeviceId::parse(&device.number)).collect();
             self.devices_listed_at = Some(now);
-            if std::mem::replace(&mut self.zfs_mount, zfs_mount()) != self.zfs_mount {
+            if replace(&mut self.zfs_mount, zfs_mount()) != self.zfs_mount {
                 self.unpublished.extend(&self.disk_limits);
             }
             self.allocation.set_devices(devices);
@@ -311,13 +313,13 @@ impl Worker {
         self.yields.forget_old(now);
         let mut lifted: Vec<_> = self.yields.lifted(now).cloned().collect();
         lifted.sort();
-        let current = (lifted, self.yields.recent().keys().cloned().collect());
-        if current == self.lifted {
+        let yielded: Vec<_> = self.yields.recent().keys().cloned().collect();
+        if (&lifted, &yielded) == (&self.lifted, &self.yielded) {
             return;
         }
-        let earlier = std::mem::replace(&mut self.lifted, current);
+        let earlier = [replace(&mut self.lifted, lifted), replace(&mut self.yielded, yielded)];
         for (id, limit) in
-            self.published.keys().filter_map(|id| Some((*id, self.targets.limit(*id)?)))
+            self.is_confirmed.keys().filter_map(|id| Some((*id, self.targets.limit(*id)?)))
         {
             let is_in = |suspects: &Vec<Suspect>| {
                 suspects.iter().any(|(workflow, resource)| {
@@ -325,8 +327,8 @@ impl Worker {
                         && limit.share.workflow.covers(workflow)
                 })
             };
-            self.allocation.lift(id, is_in(&self.lifted.0));
-            if [&earlier.0, &earlier.1, &self.lifted.0, &self.lifted.1].into_iter().any(is_in) {
+            self.allocation.lift(id, is_in(&self.lifted));
+            if earlier.iter().chain([&self.lifted, &self.yielded]).any(is_in) {
                 self.unpublished.insert(id);
             }
         }
@@ -339,7 +341,7 @@ impl Worker {
     }
 
     fn publish(&mut self, now: Instant) {
-        let sources = Sources {
+        let inputs = Inputs {
             targets: &self.targets,
             allocation: &self.allocation,
             applier: &self.applier,
@@ -349,16 +351,13 @@ impl Worker {
         };
         let mut statuses = HashMap::new();
         self.unpublished.retain(|id| {
-            let Some(published) = self.published.get_mut(id) else { return false };
+            let Some(is_confirmed) = self.is_confirmed.get_mut(id) else { return false };
             // A limit is confirmed only once it has been read back.
-            if published.is_none() && sources.is_pending(*id) {
+            if !*is_confirmed && inputs.is_pending(*id) {
                 return true;
             }
-            let status = sources.status(*id, now);
-            if *published != status {
-                statuses.extend(status.clone().map(|status| (*id, status)));
-                *published = status;
-            }
+            *is_confirmed = true;
+            statuses.extend(inputs.status(*id, now).map(|status| (*id, status)));
             false
         });
         let is_settled = self.applier.is_settled() && !self.allocation.is_pausing();

@@ -97,10 +97,11 @@ impl Controllers {
         for (dir, rates) in in_use {
             for controller in needed_for(rates) {
                 // Once one ancestor is in the set, so are those above it.
-                dir.ancestors()
-                    .skip(1)
-                    .take_while(|dir| needed.insert((*dir, controller)))
-                    .for_each(drop);
+                for above in dir.ancestors().skip(1) {
+                    if !needed.insert((above, controller)) {
+                        break;
+                    }
+                }
             }
         }
         let spare: Vec<_> = self

@@ -33,7 +33,8 @@ impl Backend<CgroupOverrides> for Files<'_> {
         let target = self.target;
         let mut settings: BTreeSet<_> =
             desired.keys().copied().chain(overrides.settings()).collect();
-        let has_quota = settings.iter().any(|setting| *setting <= CpuQuota);
+        let has_quota =
+            settings.iter().any(|setting| matches!(setting, CpuBurst | CpuPeriod | CpuQuota));
         settings.extend([CpuBurst, CpuPeriod, CpuQuota].into_iter().filter(|_| has_quota));
 
         let mut values = BTreeMap::new();
@@ -50,7 +51,7 @@ impl Backend<CgroupOverrides> for Files<'_> {
         Ok(Snapshot {
             values,
             is_quota_rewritten: std::mem::take(&mut self.is_quota_rewritten),
-            ceiling: (has_quota && target.is_v1).then(|| ceiling(target)).flatten(),
+            ceiling: has_quota.then(|| ceiling(target)).flatten(),
             default_weight: if target.is_v1 { 1024 } else { 100 },
         })
     }
@@ -72,7 +73,12 @@ impl Backend<CgroupOverrides> for Files<'_> {
 /// Whether the target's cgroup is there, and is not another one at the same path.
 pub fn exists(target: &Target) -> bool {
     let is_it = |found: u64| !matches!(target.writer, Writer::Agent(inode) if inode != found);
-    target.dir().metadata().is_ok_and(|dir| is_it(dir.ino()))
+    inode(target).is_some_and(is_it)
+}
+
+/// Of the directory that is at the target's path now.
+pub fn inode(target: &Target) -> Option<u64> {
+    target.dir().metadata().ok().map(|dir| dir.ino())
 }
 
 /// None if there is no such file.
@@ -119,12 +125,13 @@ pub fn write(target: &Target, setting: Setting, value: u64) -> anyhow::Result<()
 }
 
 /// The least quota among a v1 cgroup's ancestors, in cores.
-fn ceiling(target: &Target) -> Option<f64> {
+pub fn ceiling(target: &Target) -> Option<f64> {
+    target.is_v1.then_some(())?;
     let quota_of = |dir: &Path| {
         let above = Target { dir: dir.into(), ..target.clone() };
         read(&above, CpuQuota).ok().flatten().zip(read(&above, CpuPeriod).ok().flatten())
     };
-    let quotas = target.dir().ancestors().skip(1).map_while(quota_of);
+    let quotas = target.dir().ancestors().skip(1).filter_map(quota_of);
     let limited = quotas.filter(|(quota, _)| *quota != UNLIMITED);
     limited.map(|(quota, period)| quota as f64 / period as f64).reduce(f64::min)
 }

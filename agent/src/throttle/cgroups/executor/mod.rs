@@ -60,6 +60,10 @@ pub struct Journaled<O> {
 }
 
 impl<O: Overrides> Journaled<O> {
+    pub fn is_empty(&self) -> bool {
+        self.overrides.is_empty()
+    }
+
     /// See [`converge`]. `record` wraps the overrides for the journal.
     pub fn converge(
         &mut self,

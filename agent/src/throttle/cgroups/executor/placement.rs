@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use procfs::process::{Process, StatFlags, Task};
 use rustix::io::Errno;
 use tenantry_model::Workflow;
 
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
-use crate::throttle::cgroups::settings::{DiskLimit, Setting, Target, Writer};
+use crate::throttle::cgroups::settings::{DeviceId, DiskLimit, Setting, Target, Writer};
 use crate::undo::{Entry, Record, Turn};
 
 /// Half the kernel's default, so that a throttled workflow stalls its neighbours for less at a time.
@@ -44,9 +45,12 @@ struct Child {
     target: Arc<Target>,
     group: Workflow,
     entry: Entry,
-    /// The cores for which real-time runtime was asked, and whether there was any.
-    real_time: Option<(f64, bool)>,
+    /// The cores for which real-time runtime was asked.
+    real_time: f64,
+    refuses_real_time: bool,
 }
+
+type OwnersValues = BTreeMap<Setting, Option<f64>>;
 
 /// One v1 hierarchy.
 pub struct Placement {
@@ -62,12 +66,24 @@ pub struct Placement {
     child_dirs: HashMap<(PathBuf, Workflow), PathBuf>,
     /// Children that may be empty, and when to remove them if they are.
     expiring: BTreeMap<PathBuf, Instant>,
+    /// For each dir with disk limits of ours, the owner's in their place.
+    overridden: HashMap<PathBuf, OwnersValues>,
 }
 
 impl Placement {
     pub fn new(controller: &'static str, hierarchy: Hierarchy, unified: Hierarchy) -> Self {
-        let (assignments, found, children, child_dirs, expiring) = Default::default();
-        Self { controller, hierarchy, unified, assignments, found, children, child_dirs, expiring }
+        let (assignments, found, children, child_dirs, expiring, overridden) = Default::default();
+        Self {
+            controller,
+            hierarchy,
+            unified,
+            assignments,
+            found,
+            children,
+            child_dirs,
+            expiring,
+            overridden,
+        }
     }
 
     /// Says whether that is news, in which case the cgroup has to be [placed](Self::place).
@@ -77,6 +93,13 @@ impl Placement {
             None => self.assignments.remove(cgroup),
         };
         earlier != assignment
+    }
+
+    pub fn note_overridden(&mut self, dir: &Path, owner: OwnersValues) {
+        match owner.is_empty() {
+            true => self.overridden.remove(dir),
+            false => self.overridden.insert(dir.into(), owner),
+        };
     }
 
     /// Puts a cgroup's processes where they belong. Says whether they are in other targets now.
@@ -130,13 +153,12 @@ impl Placement {
 
     /// Whether this is a child of ours in which no task can become real-time, although it could outside.
     pub fn refuses_real_time(&self, target: &Target) -> bool {
-        self.children
-            .get(target.dir())
-            .is_some_and(|child| matches!(child.real_time, Some((_, false))))
+        self.children.get(target.dir()).is_some_and(|child| child.refuses_real_time)
     }
 
     /// Sends back the processes of a child that no limit needs. It is removed next.
     pub fn retire(&mut self, dir: &Path, journal: &Turn, now: Instant) {
+        self.overridden.remove(dir);
         if self.children.contains_key(dir) {
             cgroupfs::processes(dir)
                 .into_iter()
@@ -191,7 +213,7 @@ impl Placement {
         journal: &Turn,
         now: Instant,
     ) -> anyhow::Result<Option<Arc<Target>>> {
-        let Some(path) = cgroupfs::cgroup_of(pid, Some(self.controller)) else { return Ok(None) };
+        let Some(path) = v1_cgroup_of(pid, self.controller) else { return Ok(None) };
         let current = self.hierarchy.dir(&path);
         let origin =
             current.parent().filter(|_| self.children.contains_key(&current)).unwrap_or(&current);
@@ -239,8 +261,9 @@ impl Placement {
         };
         let child = self.children.get_mut(&dir).context("a v1 cgroup was lost")?;
         let cores = assignment.real_time;
-        if self.controller == "cpu" && child.real_time.is_none_or(|(had, _)| had < cores) {
-            child.real_time = Some((cores, allow_real_time(parent, &dir, cores)));
+        if self.controller == "cpu" && child.real_time < cores {
+            (child.real_time, child.refuses_real_time) =
+                (cores, !allow_real_time(parent, &dir, cores));
         }
         Ok(child.target.clone())
     }
@@ -252,12 +275,12 @@ impl Placement {
             fs::create_dir(&dir).with_context(|| format!("cannot make {dir:?}"))?;
             match self.controller {
                 "cpu" => cgroupfs::write(&dir.join(Setting::CpuPeriod.file(true)), CPU_PERIOD_US)?,
-                _ => inherit_disk_limits(parent, &dir)?,
+                _ => inherit_disk_limits(parent, &dir, self.overridden.get(parent))?,
             }
             target_at(&dir)
         };
         let target = make().inspect_err(|_| _ = journal.undo(entry))?;
-        Ok(Child { target, group: group.clone(), entry, real_time: None })
+        Ok(Child { target, group: group.clone(), entry, real_time: 0.0, refuses_real_time: false })
     }
 }
 
@@ -267,13 +290,40 @@ fn target_at(dir: &Path) -> anyhow::Result<Arc<Target>> {
 }
 
 /// v1 disk limits do not cover children, so a child without these would be a way out of them.
-fn inherit_disk_limits(parent: &Path, child: &Path) -> anyhow::Result<()> {
-    for file in DiskLimit::ALL.map(DiskLimit::v1_file) {
-        cgroupfs::read(&parent.join(file))?
-            .lines()
-            .try_for_each(|line| cgroupfs::write(&child.join(file), line))?;
+fn inherit_disk_limits(
+    parent: &Path,
+    child: &Path,
+    overridden: Option<&OwnersValues>,
+) -> anyhow::Result<()> {
+    for limit in DiskLimit::ALL {
+        for line in cgroupfs::read(&parent.join(limit.v1_file()))?.lines() {
+            let device = line
+                .split(' ')
+                .next()
+                .and_then(DeviceId::parse)
+                .context("a limit has no device")?;
+            let line = match overridden.and_then(|owner| owner.get(&Setting::Disk(limit, device))) {
+                Some(owner) => format!("{device} {}", owner.unwrap_or(0.0)),
+                None => line.into(),
+            };
+            cgroupfs::write(&child.join(limit.v1_file()), &line)?;
+        }
     }
     Ok(())
+}
+
+/// A process's v1 cgroup. The kernel shows the root for a thread that is exiting, as the first one
+/// is for good after `pthread_exit`.
+fn v1_cgroup_of(pid: Pid, controller: &str) -> Option<PathBuf> {
+    let path = cgroupfs::cgroup_of(pid, Some(controller))?;
+    if path != Path::new("/") {
+        return Some(path);
+    }
+    let is_living = |thread: &Task| {
+        thread.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0)
+    };
+    let thread = Process::new(pid.cast_signed()).ok()?.tasks().ok()?.flatten().find(is_living)?;
+    cgroupfs::cgroup_of(thread.tid.cast_unsigned(), Some(controller))
 }
 
 /// With real-time group scheduling, a new cgroup has no real-time runtime, so its tasks would be

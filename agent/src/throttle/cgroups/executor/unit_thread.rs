@@ -70,6 +70,7 @@ fn converge(
     rates: &Rates,
     journal: &Journal,
 ) -> anyhow::Result<Rates> {
+    journal.undo_earlier()?;
     let turn = journal.turn()?.context("the undo journal is being replayed")?;
     let name = target.unit().unwrap_or_default();
     let unit = units.entry(name.into()).or_default();

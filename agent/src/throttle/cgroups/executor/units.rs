@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use tenantry_service::write_atomically;
 
 use super::{Backend, files};
@@ -43,7 +43,8 @@ impl<'a> Unit<'a> {
             }
             _ => None,
         };
-        let cgroup = in_kernel.and(self.target.dir().metadata().ok()).map(|dir| dir.ino());
+        let cgroup = in_kernel.and(files::inode(self.target));
+        let ceiling = (setting == CpuQuota).then(|| files::ceiling(self.target)).flatten();
         let drop_in = self.drop_in(setting);
         let configured =
             unit_files::assignments(unit, &drop_in, key(setting)).and_then(|(below, above)| {
@@ -57,6 +58,7 @@ impl<'a> Unit<'a> {
             drop_in: read_drop_in(&drop_in, setting)?,
             configured,
             in_kernel,
+            ceiling,
             cgroup,
         })
     }
@@ -65,16 +67,24 @@ impl<'a> Unit<'a> {
 impl Backend<UnitOverrides> for Unit<'_> {
     fn read(&mut self, desired: &Rates, overrides: &UnitOverrides) -> anyhow::Result<Snapshot> {
         let Some(unit) = manager::load(self.name)? else {
-            // systemd removes a transient unit's drop-ins with it, but not those of a unit whose
-            // file has been removed. They would throttle the next unit of that name.
-            for one in overrides.0.iter().filter(|one| one.owner_drop_in.is_none()) {
-                let file = unit_files::runtime_drop_in(self.name, key(one.setting), false);
-                if read_drop_in(&file, one.setting)?
-                    .is_some_and(|found| one.ours.contains(&found.value))
-                {
-                    unit_files::remove_drop_in(&file)?;
+            // systemd removes a transient unit's drop-ins with it, but not those of a unit that is
+            // masked or whose file is gone. They would throttle the next unit of that name.
+            for one in &overrides.0 {
+                let found = read_drop_in(&self.drop_in(one.setting), one.setting)?;
+                if found.is_some_and(|found| one.ours.contains(&found.value)) {
+                    self.write(&Change::DropIn(
+                        one.setting,
+                        one.owner_drop_in.clone().map(|file| file.text),
+                    ))?;
                 }
             }
+            ensure!(
+                desired.is_empty()
+                    || !cgroupfs::is_populated(self.target.dir())
+                        && cgroupfs::processes(self.target.dir()).is_empty(),
+                "systemd cannot load {}, which may be masked",
+                self.name
+            );
             return Ok(Snapshot::new());
         };
         self.is_transient = unit.is_transient;

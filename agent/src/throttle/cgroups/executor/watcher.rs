@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
@@ -17,14 +19,20 @@ pub struct Watcher {
     inotify: OwnedFd,
     /// A unit's cgroup can be two targets.
     by_watch: HashMap<i32, Vec<Arc<Target>>>,
-    watches: HashMap<Arc<Target>, i32>,
+    watches: HashMap<Arc<Target>, Watches>,
 }
 
-/// A write to a target.
-pub struct Write {
-    pub target: Arc<Target>,
-    pub is_to_quota: bool,
+/// A shell opens a file with `O_TRUNC`, which is an event even if the kernel then refuses the write.
+/// Only that changes the file's time, so the two can be told apart if events are counted. inotify
+/// merges an event with an equal one before it, which a second watch prevents.
+struct Watches {
+    dir: i32,
+    quota: Option<i32>,
+    truncated_at: Option<SystemTime>,
 }
+
+/// The targets that may have been written to, each with whether its quota certainly was.
+pub type Writes = HashMap<Arc<Target>, bool>;
 
 impl Watcher {
     pub fn new() -> io::Result<Self> {
@@ -32,53 +40,66 @@ impl Watcher {
         Ok(Self { inotify, by_watch: HashMap::new(), watches: HashMap::new() })
     }
 
-    /// Watches the directory that the target has now.
+    /// Watches the files that the target has now.
     pub fn watch(&mut self, target: &Arc<Target>) {
-        let Ok(watch) = inotify::add_watch(&self.inotify, target.dir(), WatchFlags::MODIFY) else {
+        let add = |path: &Path| inotify::add_watch(&self.inotify, path, WatchFlags::MODIFY).ok();
+        let Some(dir) = add(target.dir()) else { return };
+        let quota = target.unit().is_none().then(|| add(&target.file(Setting::CpuQuota))).flatten();
+        if self.watches.get(target).is_some_and(|old| (old.dir, old.quota) == (dir, quota)) {
             return;
-        };
-        if self.watches.get(target) != Some(&watch) {
-            self.forget(target);
-            self.watches.insert(target.clone(), watch);
+        }
+        for watch in [dir].into_iter().chain(quota) {
             self.by_watch.entry(watch).or_default().push(target.clone());
         }
+        self.forget(target);
+        self.watches
+            .insert(target.clone(), Watches { dir, quota, truncated_at: truncated_at(target) });
     }
 
     pub fn forget(&mut self, target: &Target) {
-        let Some(watch) = self.watches.remove(target) else { return };
-        let others = self.by_watch.entry(watch).or_default();
-        others.retain(|other| **other != *target);
-        if others.is_empty() {
-            self.by_watch.remove(&watch);
-            inotify::remove_watch(&self.inotify, watch).ok();
+        let Some(Watches { dir, quota, .. }) = self.watches.remove(target) else { return };
+        for watch in [dir].into_iter().chain(quota) {
+            let targets = self.by_watch.entry(watch).or_default();
+            targets.iter().position(|one| **one == *target).map(|at| targets.swap_remove(at));
+            if targets.is_empty() {
+                self.by_watch.remove(&watch);
+                inotify::remove_watch(&self.inotify, watch).ok();
+            }
         }
     }
 
-    /// The writes since the last call. If some were lost, every target may have had one.
-    pub fn writes(&self) -> Vec<Write> {
+    /// Those since the last call. If some were lost, every target may have had one.
+    pub fn writes(&mut self) -> Writes {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let (mut events, mut writes) =
-            (inotify::Reader::new(&self.inotify, &mut buffer), Vec::new());
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        let mut on_quota = HashMap::<Arc<Target>, u32>::new();
         while let Ok(event) = events.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
-                writes.extend(
-                    self.watches
-                        .keys()
-                        .map(|target| Write { target: target.clone(), is_to_quota: false }),
-                );
+                on_quota.extend(self.watches.keys().map(|target| (target.clone(), 0)));
             }
-            let file = event.file_name().and_then(|name| name.to_str().ok()).unwrap_or_default();
-            if SETTINGS.iter().any(|prefix| file.starts_with(prefix)) {
-                writes.extend(self.by_watch.get(&event.wd()).into_iter().flatten().map(|target| {
-                    Write {
-                        target: target.clone(),
-                        is_to_quota: file == Setting::CpuQuota.file(target.is_v1),
-                    }
-                }));
+            let file = event.file_name().map(|name| name.to_str().unwrap_or_default());
+            let is_setting =
+                file.is_none_or(|file| SETTINGS.iter().any(|prefix| file.starts_with(prefix)));
+            if is_setting && event.events().contains(ReadFlags::MODIFY) {
+                for target in self.by_watch.get(&event.wd()).into_iter().flatten() {
+                    *on_quota.entry(target.clone()).or_default() += u32::from(file.is_none());
+                }
             }
         }
-        writes
+        let judge = |(target, events): (Arc<Target>, u32)| {
+            let watches = self.watches.get_mut(&target).filter(|_| events > 0);
+            let is_truncated = watches.is_some_and(|watches| {
+                std::mem::replace(&mut watches.truncated_at, truncated_at(&target))
+                    != watches.truncated_at
+            });
+            (target, events > u32::from(is_truncated))
+        };
+        on_quota.into_iter().map(judge).collect()
     }
+}
+
+fn truncated_at(target: &Target) -> Option<SystemTime> {
+    target.file(Setting::CpuQuota).metadata().and_then(|file| file.modified()).ok()
 }
 
 impl AsFd for Watcher {

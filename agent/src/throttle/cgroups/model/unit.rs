@@ -147,6 +147,7 @@ impl Host for Unit {
             drop_in: self.runtime.clone(),
             configured: (!needs_reload || self.persistent.is_some()).then_some(configured),
             in_kernel: Some((self.in_kernel, DEFAULT_CPU_PERIOD)),
+            ceiling: None,
             cgroup: Some(self.cgroup),
         };
         [(CpuQuota, property)].into()

@@ -38,7 +38,7 @@ struct Limit {
 /// What a call to [`Allocation::plan`] has changed.
 #[derive(Default)]
 pub struct Changes {
-    /// All the rates that each of these should have from now on. With none it is forgotten.
+    /// All the rates that each of these should have from now on. One that is lifted is infinite.
     pub targets: Vec<(Arc<Target>, Rates)>,
     /// Those whose demand or failure may be new.
     pub limits: Vec<LimitId>,
@@ -296,9 +296,10 @@ impl Allocation {
         let taken: Vec<_> = throttles.keys().copied().collect();
         let (mut rates, mut is_changed) = (Rates::new(), false);
         for (&setting, throttle) in throttles.iter_mut() {
-            let holds =
-                |(id, _): &(&LimitId, &f64)| !is_rate(setting) || !self.limits[id].is_lifted;
-            let rate = throttle.shares.iter().filter(holds).map(|(_, rate)| *rate).reduce(f64::min);
+            let in_force = |(id, rate): (&LimitId, &f64)| {
+                if is_rate(setting) && self.limits[id].is_lifted { f64::INFINITY } else { *rate }
+            };
+            let rate = throttle.shares.iter().map(in_force).reduce(f64::min);
             let is_cut = rate
                 .zip(throttle.traffic())
                 .is_some_and(|(new, (_, old))| new < old && old.is_finite());
@@ -428,6 +429,8 @@ mod tests {
         allocation.lift(1, true);
         assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], 0.5);
         allocation.remove_limit(2);
+        assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], f64::INFINITY);
+        allocation.remove_limit(1);
         assert_eq!(allocation.plan(now).targets[0].1, Rates::new());
     }
 

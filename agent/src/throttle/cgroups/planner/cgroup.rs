@@ -90,12 +90,13 @@ impl Overrides for CgroupOverrides {
             .filter(|one| !ours.contains_key(one))
             .map(|one| (one, owner[&one]))
             .collect();
-        // The kernel may no longer accept what the owner had. The nearest is then as good.
-        if let Some(quota) = restored.get_mut(&CpuQuota)
-            && snapshot.ceiling.is_some_and(|ceiling| rate_of(CpuQuota, &owner) > Some(ceiling))
+        // An ancestor's quota may not admit the owner's for now, and then holds the cgroup by itself.
+        if snapshot.ceiling.is_some_and(|ceiling| rate_of(CpuQuota, &owner) > Some(ceiling))
+            && restored.remove(&CpuQuota).is_some()
         {
-            *quota = UNLIMITED;
+            ours.insert(CpuQuota, UNLIMITED);
         }
+        // A burst cannot be above the quota, which the owner may have lowered.
         if let Some(burst) = restored.get_mut(&CpuBurst) {
             *burst = owner.get(&CpuQuota).map_or(*burst, |quota| *quota.min(burst));
         }
@@ -174,6 +175,19 @@ mod tests {
         assert_eq!(planned(0.01), [(CpuQuota, 1000)]);
         assert_eq!(planned(0.002), [(CpuPeriod, 500_000), (CpuQuota, 1000)]);
         assert_eq!(planned(1e-9), [(CpuPeriod, 1_000_000), (CpuQuota, 1000)]);
+    }
+
+    #[test]
+    fn an_owners_quota_comes_back_once_it_fits_below_its_ancestors() {
+        let mut overrides = CgroupOverrides::default();
+        changes(&mut overrides, Some(0.2), &cpu(0, 100_000, 80_000));
+        let below = |quota| Snapshot { ceiling: Some(0.5), ..cpu(0, 100_000, quota) };
+        assert_eq!(changes(&mut overrides, None, &below(20_000)), [(CpuQuota, UNLIMITED)]);
+        assert_eq!(changes(&mut overrides, None, &below(UNLIMITED)), []);
+        assert_eq!(
+            changes(&mut overrides, None, &cpu(0, 100_000, UNLIMITED)),
+            [(CpuQuota, 80_000)]
+        );
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub struct Property {
     pub configured: Option<Configured>,
     /// The quota and the period in the cgroup, if it has any.
     pub in_kernel: Option<(u64, u64)>,
+    /// Cgroup v1 refuses a quota above this many cores, which an ancestor has.
+    pub ceiling: Option<f64>,
     /// The inode of that cgroup. Each start of the unit has another.
     pub cgroup: Option<u64>,
 }
@@ -102,7 +104,10 @@ impl Overrides for UnitOverrides {
             let value = desired.get(&setting).map(|rate| value_for(setting, *rate));
             let is_tighter = |value: &u64| match setting {
                 Setting::IoAccounting => *value > state.owner,
-                _ => rate_of(setting, *value) < Some(owner.unwrap_or(f64::INFINITY)),
+                _ => {
+                    rate_of(setting, *value)
+                        < Some(owner.into_iter().chain(found.ceiling).fold(f64::INFINITY, f64::min))
+                }
             };
             let change = match value.filter(is_tighter) {
                 Some(value) => state.set(value, found),

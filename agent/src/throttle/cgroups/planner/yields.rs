@@ -24,6 +24,13 @@ const CPU_GRACE: Duration = Duration::from_millis(400);
 const IDLE_SCANS: u32 = 3;
 /// ...or for this long.
 const MAX_TRIAL: Duration = Duration::from_secs(2);
+/// A long sleep often has nothing to do with any limit, so its trial is short.
+const MAX_LOCK_TRIAL: Duration = Duration::from_millis(300);
+/// A workflow must not be able to keep its limit lifted, as by killing its own tasks. So the time
+/// lifted for anything but a neighbour's wait on a page is repaid this many times over, and only
+/// `MAX_DEBT` of it can be owed.
+const REPAYMENT_FACTOR: u32 = 100;
+const MAX_DEBT: Duration = Duration::from_secs(3);
 /// Each new stall costs its victim a few scans. So if they come this soon after one another, the
 /// limit stays lifted for longer and longer.
 const RECURRENCE: Duration = Duration::from_secs(3);
@@ -85,7 +92,7 @@ struct Trial {
     switches: u64,
     since: Instant,
     idle_scans: u32,
-    is_for_kill: bool,
+    wait: Wait,
     name: String,
 }
 
@@ -104,6 +111,7 @@ pub struct Yields {
     seen: HashMap<u32, Seen>,
     trials: BTreeMap<Suspect, Trial>,
     yields: BTreeMap<Suspect, Yield>,
+    repaid_at: BTreeMap<Suspect, Instant>,
 }
 
 impl Yields {
@@ -126,6 +134,9 @@ impl Yields {
                 Wait::Killed => seen.scans >= 2,
             };
             let mut suspects: Vec<_> = (waiter.suspects.iter().filter(is_stalled))
+                .filter(|suspect| {
+                    matches!(waiter.wait, Wait::Page(_)) || self.can_borrow(suspect, now)
+                })
                 .filter(|suspect| !seen.cleared.contains(suspect) && !self.is_lifted(suspect, now))
                 .collect();
             suspects.sort_by_key(|suspect| !self.yields.contains_key(suspect));
@@ -136,7 +147,7 @@ impl Yields {
                     switches,
                     since: now,
                     idle_scans: 0,
-                    is_for_kill: waiter.wait == Wait::Killed,
+                    wait: waiter.wait,
                     name: waiter.name.clone(),
                 };
                 self.trials.insert(suspect.clone(), trial);
@@ -146,6 +157,7 @@ impl Yields {
 
     pub fn forget_old(&mut self, now: Instant) {
         self.yields.retain(|_, last| now < last.ended_at + last.hold_off + REMEMBER_FOR);
+        self.repaid_at.retain(|_, at| now < *at);
     }
 
     /// Those that are to be lifted now.
@@ -167,6 +179,10 @@ impl Yields {
 
     fn is_lifted(&self, suspect: &Suspect, now: Instant) -> bool {
         self.lifted(now).any(|lifted| lifted == suspect)
+    }
+
+    fn can_borrow(&self, suspect: &Suspect, now: Instant) -> bool {
+        self.repaid_at.get(suspect).is_none_or(|at| *at < now + MAX_DEBT * REPAYMENT_FACTOR)
     }
 
     fn follow(&mut self, waiters: &[Waiter], in_flight: &InFlight, now: Instant) {
@@ -213,17 +229,23 @@ impl Yields {
             trial.idle_scans += u32::from(oldest(in_flight, device).is_none());
             let is_cleared =
                 !has_moved && trial.idle_scans >= IDLE_SCANS && suspect.1 != Resource::Cpu;
-            if waiter.is_some() && !is_cleared && now < trial.since + MAX_TRIAL {
+            let longest = if trial.wait == Wait::Lock { MAX_LOCK_TRIAL } else { MAX_TRIAL };
+            if waiter.is_some() && !is_cleared && now < trial.since + longest {
                 self.trials.insert(suspect, trial);
-            } else if has_moved {
-                let last = self.yields.get(&suspect);
+                continue;
+            }
+            let is_on_page = matches!(trial.wait, Wait::Page(_));
+            if !is_on_page {
+                let repaid_at = self.repaid_at.entry(suspect.clone()).or_insert(now);
+                *repaid_at = now.max(*repaid_at) + (now - trial.since) * REPAYMENT_FACTOR;
+            }
+            if has_moved {
+                let last = self.yields.get(&suspect).filter(|_| is_on_page);
                 let recurs =
                     last.filter(|last| trial.since < last.ended_at + last.hold_off + RECURRENCE);
-                // A workflow must not be able to keep its own limit lifted by killing its tasks.
-                let hold_off =
-                    recurs.filter(|_| !trial.is_for_kill).map_or(Duration::ZERO, |last| {
-                        (2 * last.hold_off).clamp(FIRST_HOLD_OFF, MAX_HOLD_OFF)
-                    });
+                let hold_off = recurs.map_or(Duration::ZERO, |last| {
+                    (2 * last.hold_off).clamp(FIRST_HOLD_OFF, MAX_HOLD_OFF)
+                });
                 self.yields.insert(suspect, Yield { waiter: trial.name, ended_at: now, hold_off });
             } else if let Some(seen) = self.seen.get_mut(&trial.thread) {
                 seen.cleared.push(suspect);
@@ -329,9 +351,13 @@ mod tests {
     #[test]
     fn killing_its_own_tasks_does_not_keep_a_workflows_limit_lifted() {
         let mut host = Host::new();
-        for switches in 0..5 {
-            assert_eq!(host.scan(2, Some((Wait::Killed, switches)), None), ["", "a"]);
-            assert_eq!(host.scan(4, None, None).concat(), "");
+        let mut lifted = 0;
+        // An hour of one kill after another.
+        for switches in 0..48_000 {
+            lifted +=
+                host.scan(2, Some((Wait::Killed, switches)), None).concat().matches('a').count();
+            assert_eq!(host.scan(1, None, None).concat(), "");
         }
+        assert!((1400..1700).contains(&lifted), "lifted in {lifted} scans of 144,000");
     }
 }
