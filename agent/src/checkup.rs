@@ -52,6 +52,12 @@ pub fn checkup(scope: &Path) -> Vec<Check> {
     )];
     checks.extend(probes(&mounts, scope));
     checks.extend(limits(&mounts));
+    checks.extend(systemd::is_running().then(|| match systemd::manager::load("init.scope") {
+        Ok(_) => check("systemd", Verdict::Ok, "units are limited over the system bus"),
+        Err(error) => {
+            check("systemd", Verdict::Limited, format!("units cannot be limited: {error:#}"))
+        }
+    }));
     checks.push(match Path::new("/proc/pressure/cpu").exists() {
         true => check("pressure", Verdict::Ok, "stalls are measured"),
         false => check(

@@ -141,7 +141,9 @@ fn a_neighbours_fsync_does_not_wait_for_throttled_writeback() {
     });
     // The guests' kernels are known to make it wait.
     if in_guest() {
-        eventually("the list tells of it", || caveat(&cluster).contains("yielded briefly, since dd"));
+        eventually("the list tells of it", || {
+            caveat(&cluster).contains("yielded briefly, since dd")
+        });
     }
     writer.end(Signal::KILL);
 }

@@ -5,13 +5,14 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
-use futures_util::future::{Either, select};
+use futures_util::future::{Either, select, try_join5};
 use parking_lot::Mutex;
 use serde::Serialize;
 use zbus::connection::Builder;
 use zbus::{Connection, DynamicType, Message, OwnedObjectPath, OwnedVariant, Variant};
 
 const SERVICE: &str = "org.freedesktop.systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 /// A reload of some thousands of units takes a few seconds.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,26 +42,26 @@ pub struct LoadedUnit {
 
 /// None if there is no such unit.
 pub fn load(name: &str) -> anyhow::Result<Option<LoadedUnit>> {
-    let path: OwnedObjectPath =
-        call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", "LoadUnit", &name)?
-            .body()
-            .deserialize()?;
-    if get::<String>(&path, "Unit", "LoadState")? != "loaded" {
-        return Ok(None);
-    }
-    Ok(Some(LoadedUnit {
-        name: name.into(),
-        is_transient: get(&path, "Unit", "Transient")?,
-        fragment: Some(get::<String>(&path, "Unit", "FragmentPath")?)
-            .filter(|file| !file.is_empty())
-            .map(Into::into),
-        drop_ins: get::<Vec<String>>(&path, "Unit", "DropInPaths")?
-            .into_iter()
-            .map(Into::into)
-            .collect(),
-        needs_reload: get(&path, "Unit", "NeedDaemonReload")?,
-        path,
-    }))
+    with_bus(async |bus| {
+        let path: OwnedObjectPath =
+            call(bus, MANAGER_PATH, MANAGER, "LoadUnit", &name).await?.body().deserialize()?;
+        let (state, is_transient, fragment, drop_ins, needs_reload) = try_join5(
+            get::<String>(bus, &path, "Unit", "LoadState"),
+            get(bus, &path, "Unit", "Transient"),
+            get::<String>(bus, &path, "Unit", "FragmentPath"),
+            get::<Vec<String>>(bus, &path, "Unit", "DropInPaths"),
+            get(bus, &path, "Unit", "NeedDaemonReload"),
+        )
+        .await?;
+        Ok((state == "loaded").then(|| LoadedUnit {
+            name: name.into(),
+            path,
+            is_transient,
+            fragment: (!fragment.is_empty()).then(|| fragment.into()),
+            drop_ins: drop_ins.into_iter().map(Into::into).collect(),
+            needs_reload,
+        }))
+    })
 }
 
 impl LoadedUnit {
@@ -69,7 +70,7 @@ impl LoadedUnit {
         &self,
         property: &str,
     ) -> anyhow::Result<T> {
-        get(&self.path, &type_of(&self.name), property)
+        with_bus(async |bus| get(bus, &self.path, &type_of(&self.name), property).await)
     }
 }
 
@@ -82,34 +83,42 @@ pub fn type_of(unit: &str) -> String {
 /// Sets a property until the next boot. It outlasts `daemon-reload` and the unit's restarts.
 pub fn set<'a>(unit: &str, property: &str, value: impl Into<Variant<'a>>) -> anyhow::Result<()> {
     let arguments = (unit, true, vec![(property, value.into())]);
-    call(MANAGER_PATH, "org.freedesktop.systemd1.Manager", "SetUnitProperties", &arguments)
-        .map(drop)
-        .with_context(|| format!("cannot set {property} of {unit}"))
+    with_bus(async |bus| {
+        call(bus, MANAGER_PATH, MANAGER, "SetUnitProperties", &arguments).await.map(drop)
+    })
+    .with_context(|| format!("cannot set {property} of {unit}"))
 }
 
-fn get<T: TryFrom<OwnedVariant, Error = zbus::Error>>(
+async fn get<T: TryFrom<OwnedVariant, Error = zbus::Error>>(
+    bus: &Connection,
     unit: &OwnedObjectPath,
     interface: &str,
     property: &str,
-) -> anyhow::Result<T> {
+) -> zbus::Result<T> {
     let arguments = (format!("{SERVICE}.{interface}"), property);
-    let reply = call(unit.as_str(), "org.freedesktop.DBus.Properties", "Get", &arguments)?;
-    Ok(reply.body().deserialize::<OwnedVariant>()?.try_into()?)
+    let reply =
+        call(bus, unit.as_str(), "org.freedesktop.DBus.Properties", "Get", &arguments).await?;
+    reply.body().deserialize::<OwnedVariant>()?.try_into()
 }
 
-fn call(
+async fn call(
+    bus: &Connection,
     path: &str,
     interface: &str,
     method: &str,
     arguments: &(impl Serialize + DynamicType),
-) -> anyhow::Result<Message> {
+) -> zbus::Result<Message> {
+    bus.call_method(Some(SERVICE), path, Some(interface), method, arguments).await
+}
+
+fn with_bus<T>(work: impl AsyncFnOnce(&Connection) -> zbus::Result<T>) -> anyhow::Result<T> {
     let mut client = CLIENT.lock();
     let no_answer = || anyhow!("systemd has not answered for {} seconds", TIMEOUT.as_secs());
     if client.timed_out_at.is_some_and(|at| at.elapsed() < BACKOFF) {
         return Err(no_answer());
     }
     let began = Instant::now();
-    let mut attempt = || {
+    let attempt = || {
         // The bus may have been restarted.
         let connection =
             match client.connection.take().filter(|connection| !connection.is_closed()) {
@@ -117,14 +126,7 @@ fn call(
                 None => connect()
                     .context("cannot reach systemd, for which the system bus has to run")?,
             };
-        let connection = client.connection.insert(connection);
-        Ok(zbus::block_on(connection.call_method(
-            Some(SERVICE),
-            path,
-            Some(interface),
-            method,
-            arguments,
-        ))?)
+        Ok(zbus::block_on(work(client.connection.insert(connection)))?)
     };
     attempt().map_err(|error: anyhow::Error| {
         if began.elapsed() < TIMEOUT {

@@ -44,6 +44,8 @@ pub struct State {
     pub cpu_period: u64,
     /// For a cgroup. A unit's are with the thread that calls systemd.
     overrides: Journaled<CgroupOverrides>,
+    /// Whether no attempt at `desired` has ended yet.
+    is_pending: bool,
     /// What that thread is working on.
     submitted: Option<Rates>,
     checked_at: Option<Instant>,
@@ -56,6 +58,14 @@ pub struct State {
 }
 
 impl State {
+    fn in_force(&self) -> Rates {
+        self.desired
+            .iter()
+            .filter(|(_, rate)| rate.is_finite())
+            .map(|(setting, rate)| (*setting, *rate))
+            .collect()
+    }
+
     /// The owner's value of each setting that may hold one of ours.
     pub fn owners_values(&self) -> impl Iterator<Item = (Setting, Option<f64>)> {
         self.held.iter().map(|setting| {
@@ -104,7 +114,7 @@ impl Applier {
         let state = self.states.entry(target.clone()).or_default();
         self.has_spare_controllers |=
             state.desired.keys().any(|setting| !rates.contains_key(setting));
-        state.desired = rates;
+        (state.desired, state.is_pending) = (rates, true);
         self.due.insert(target);
     }
 
@@ -130,8 +140,7 @@ impl Applier {
 
     /// Whether a target has yet to be brought to its rates, or to fail at that.
     pub fn is_pending(&self, target: &Target) -> bool {
-        self.due.contains(target)
-            || self.states.get(target).is_some_and(|state| state.submitted.is_some())
+        self.states.get(target).is_some_and(|state| state.is_pending)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -165,6 +174,7 @@ impl Applier {
                     writer: Writer::Agent(files::inode(&target).unwrap_or(0)),
                     ..(*target).clone()
                 };
+                self.states.get_mut(&cgroup).into_iter().for_each(|state| state.is_pending = true);
                 self.recheck(&cgroup.into());
             }
             self.finish(&target, &asked.unwrap_or_default(), outcome, now);
@@ -181,8 +191,7 @@ impl Applier {
         let ready: Vec<_> = self.due.extract_if(is_ready).take(TARGETS_PER_TURN).collect();
         for target in ready {
             let Some(state) = self.states.get_mut(&target) else { continue };
-            let mut rates = state.desired.clone();
-            rates.retain(|_, rate| rate.is_finite());
+            let rates = state.in_force();
             if target.unit().is_some() {
                 state.submitted = Some(rates.clone());
                 self.submitted += 1;
@@ -251,6 +260,7 @@ impl Applier {
     ) {
         let Some(state) = self.states.get_mut(target) else { return };
         state.checked_at = Some(now);
+        state.is_pending &= *asked != state.in_force();
         if let Some(at) = state.retry_at.take() {
             self.retries.remove(&(at, target.clone()));
         }
