@@ -1,6 +1,8 @@
 //! systemd's services, in a guest.
 
-use crate::{Cgroup, Run, as_owner, in_guest, rate_over, sh, words, write};
+use rustix::process::Signal;
+
+use crate::{Cgroup, Run, as_owner, in_guest, rate_over, sh, signal, words, write};
 
 /// Runs `systemctl`, and returns its output.
 #[track_caller]
@@ -37,6 +39,15 @@ impl Service {
     pub fn write_unit_file(&self, settings: &str) {
         let unit = format!("[Unit]\nDefaultDependencies=no\n[Service]\n{settings}\n");
         write(format!("/run/systemd/system/{}", self.name), unit);
+    }
+
+    /// Stops its processes meanwhile, so that something slow has a guest's one CPU to itself.
+    pub fn paused<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        let send = |which| self.cgroup.processes().into_iter().for_each(|pid| signal(pid, which));
+        send(Signal::STOP);
+        let result = meanwhile();
+        send(Signal::CONT);
+        result
     }
 
     /// What it takes in the next two seconds.

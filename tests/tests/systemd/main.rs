@@ -12,7 +12,8 @@ use tenantry_tests::*;
 
 #[test]
 fn a_cpu_limit_holds_through_a_reload_and_a_restart_and_then_leaves_no_trace() {
-    let (service, cluster) = (Service::spinning("hog", ""), Cluster::on_whole_host());
+    let service = Service::spinning("hog", "");
+    let cluster = service.paused(Cluster::on_whole_host);
     assert_eq!(cluster.limit("hog.service", "--cpu 0.2")["mechanism"], "systemd CPUQuota");
     assert_near("at first", service.cores(), 0.2, 0.25);
     for action in ["daemon-reload", "restart hog.service"] {
@@ -47,8 +48,8 @@ fn a_disk_limit_holds_through_a_reload_and_a_restart() {
 
 #[test]
 fn a_units_own_quota_comes_back_when_the_agent_is_killed() {
-    let (service, mut cluster) =
-        (Service::spinning("capped", "CPUQuota=60%"), Cluster::on_whole_host());
+    let service = Service::spinning("capped", "CPUQuota=60%");
+    let mut cluster = service.paused(Cluster::on_whole_host);
     cluster.tenantry("attach -w etl --unit capped").ok();
     cluster.limit("etl", "--cpu 0.2");
     assert_eq!(service.property("CPUQuotaPerSecUSec"), "200ms");
@@ -91,7 +92,8 @@ fn run_works_in_a_delegated_scope_under_an_agent_and_under_up() {
 #[test]
 fn a_deferring_service_gets_its_own_weight_back_and_no_drop_in_stays() {
     let weight = if is_hybrid() { "" } else { "CPUWeight=300" };
-    let (service, cluster) = (Service::spinning("hog", weight), Cluster::on_whole_host());
+    let service = Service::spinning("hog", weight);
+    let cluster = service.paused(Cluster::on_whole_host);
     let before = service.property("CPUWeight");
     cluster.apply_policy("kind = 'external'", "");
     let mechanism = if is_hybrid() { "systemd CPUQuota" } else { "cpu.idle, systemd CPUQuota" };

@@ -143,7 +143,8 @@ impl Drop for StoppedSystemd {
 
 #[test]
 fn slow_reports_go_on_while_systemd_does_not_answer() {
-    let (service, cluster) = (Service::spinning("patient", ""), Cluster::on_whole_host());
+    let service = Service::spinning("patient", "");
+    let cluster = service.paused(Cluster::on_whole_host);
     let seconds = || {
         let rows = cluster.rows("-w patient.service");
         rows.first().map_or(0.0, |row| figure(row, "cpu_seconds"))

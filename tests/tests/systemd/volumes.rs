@@ -35,7 +35,7 @@ fn a_limit_on_a_logical_volume_holds_there_alone_and_ends_with_clear() {
     let group = VolumeGroup::make();
     let [limited, other] = ["limited", "other"].map(|name| group.volume(name, FileSystem::Ext4));
     let service = busy_service("lvm", &[(&limited, "randread"), (&other, "randread")], "");
-    let cluster = Cluster::on_whole_host();
+    let cluster = service.paused(Cluster::on_whole_host);
 
     cluster.limit(&service.name, &limit_on(&limited, "disk-read"));
     assert_held("the volume", LIMIT, || limited.totals().read);
@@ -50,7 +50,7 @@ fn a_limit_on_a_logical_volume_holds_there_alone_and_ends_with_clear() {
 /// A limit with `--path` and one without, through a reload and a restart, and each way to end them.
 fn limits_hold_and_end(name: &str, disk: &Disk) {
     let service = busy_service(name, &[(disk, "randread"), (disk, "randwrite")], "");
-    let mut cluster = Cluster::on_whole_host();
+    let mut cluster = service.paused(Cluster::on_whole_host);
     let (read, written) = (|| disk.totals().read, || disk.totals().written);
     let restart = format!("restart {}", service.name);
     let assert_gone = |when: &str| {
@@ -101,7 +101,7 @@ fn slow_a_units_own_write_limit_stays_beside_our_read_limit() {
     let disk = Disk::make();
     let own = format!("IOWriteBandwidthMax={} 2000000", disk.node());
     let service = busy_service("both", &[(&disk, "randread"), (&disk, "randwrite")], &own);
-    let cluster = Cluster::on_whole_host();
+    let cluster = service.paused(Cluster::on_whole_host);
     let (read, written) = (|| disk.totals().read, || disk.totals().written);
 
     cluster.limit(&service.name, &limit_on(&disk, "disk-read"));
@@ -122,7 +122,7 @@ fn slow_a_read_limit_that_the_owner_sets_during_ours_stands() {
     let _neighbour = Service::start("accounted", "ExecStart=/usr/bin/sleep 900\nIOAccounting=yes");
     let control = Service::start("read-control", "ExecStart=/usr/bin/sleep 900");
     let limited = busy_service("read-limited", &[(&disk, "randread")], "");
-    let cluster = Cluster::on_whole_host();
+    let cluster = limited.paused(Cluster::on_whole_host);
 
     cluster.limit(&limited.name, &limit_on(&disk, "disk-read"));
     for service in [&limited, &control] {
