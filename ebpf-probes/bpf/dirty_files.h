@@ -12,8 +12,9 @@ struct file_key {
 struct dirty_file {
     u64 writer;        // the last one
     long long prepaid; // bytes that are charged and not yet written
+    u64 uncertain;     // bytes of dirty folios that are not charged, and may be written too
     bool has_buffers;  // its file system reports each block that turns dirty
-    bool is_metered;   // the bytes are in a thread's counters too
+    bool is_final;     // the balance is several writers', or in a daemon's claims
 };
 
 MAP(dirty_files, MAP_LRU_HASH, struct file_key, struct dirty_file, MAX_DIRTY_FILES, 0);
@@ -48,4 +49,14 @@ INLINE u64 take_prepaid(struct dirty_file *file, u64 bytes)
     u64 taken = bytes < (u64)balance ? bytes : balance;
     ATOMIC_ADD(file->prepaid, -taken);
     return taken;
+}
+
+// The part of a writeback that is not charged yet. A file that has lost its place in the table has
+// lost its balance too, so no more is charged than was left uncertain.
+INLINE u64 settle(struct dirty_file *file, u64 bytes)
+{
+    u64 excess = bytes - take_prepaid(file, bytes), uncertain = file->uncertain;
+    u64 due = excess < uncertain ? excess : uncertain;
+    file->uncertain = uncertain - due;
+    return due;
 }

@@ -88,8 +88,10 @@ INLINE struct dirty_file *note_writer(struct file_key key)
     struct dirty_file *file = dirty_file(key);
     if (!file && (owner != OWNER_NONE || scope == ROOT_CGROUP))
         file = add_dirty_file(key);
-    if (file)
-        file->writer = owner;
+    if (!file)
+        return NULL;
+    file->is_final = file->prepaid > 0 && (file->is_final || file->writer != owner);
+    file->writer = owner;
     return file;
 }
 
@@ -102,11 +104,12 @@ INLINE void prepay(struct dirty_file *file, struct inode *inode, u64 bytes)
     struct row *row = row_of(is_loop_worker(task) ? OWNER_NONE : owner_of_task(task), device);
     if (!row)
         return;
-    ATOMIC_ADD(row->counters[DISK_BYTES + WRITE], bytes);
+    ATOMIC_ADD(row->counters[DISK_DIRTIED], bytes);
     u64 seated = seated_thread(task);
-    file->is_metered = seated;
-    if (seated)
+    if (seated) {
+        file->is_final = true;
         add_to_tally(seated, device, DISK_BYTES + WRITE, bytes);
+    }
 }
 
 // ext4 and others with buffer heads report each block, before they mark it or its folio.
@@ -168,12 +171,14 @@ int disk_folio_dirtied(const u64 *args)
         return 0;
     // Where nothing says how much of the folio is dirty, one block is certain.
     u64 bytes = part_in_current_write(bpf_get_current_task_btf(), mapping, folio);
-    prepay(file, cache->host, bytes ? bytes : 1ULL << cache->host->i_blkbits);
+    bytes = bytes ? bytes : 1ULL << cache->host->i_blkbits;
+    ATOMIC_ADD(file->uncertain, folio_bytes(folio) - bytes);
+    prepay(file, cache->host, bytes);
     return 0;
 }
 
 // By now the folio is marked clean, whatever it was. If it was clean, and the balance was for other
-// folios, those are charged again at writeback. A daemon's claims cannot be taken back.
+// folios, those are charged again at writeback.
 SEC("tp_btf/mm_filemap_delete_from_page_cache")
 int disk_folio_dropped(const u64 *args)
 {
@@ -184,11 +189,12 @@ int disk_folio_dropped(const u64 *args)
         return 0;
     struct dirty_file *file = dirty_file((struct file_key){.mapping = address_of(folio->mapping)});
     u64 bytes = file ? take_prepaid(file, folio_bytes(address_of(folio))) : 0;
-    if (bytes == 0 || file->is_metered)
+    if (bytes == 0 || file->is_final)
         return 0;
+    ATOMIC_ADD(file->uncertain, bytes);
     struct row *row = row_of(file->writer, whole_device(inode->i_sb->s_bdev));
     if (row)
-        ATOMIC_ADD(row->counters[DISK_CANCELLED], bytes);
+        ATOMIC_ADD(row->counters[DISK_DIRTIED], -bytes);
     return 0;
 }
 
@@ -216,7 +222,7 @@ int disk_queued(const u64 *args)
             owner = file->writer;
         // A file that has lost its place in the table has most likely been paid for.
         if (kind == CACHE_OF_FILE)
-            bytes = file ? bytes - take_prepaid(file, bytes) : 0;
+            bytes = file ? settle(file, bytes) : 0;
     }
 
     // Those who are watched wait behind the I/O of the others too.

@@ -82,7 +82,8 @@ INLINE u64 added_to_dirty_folios(const struct range *write, u64 block_bits)
     if (first && write->end <= folio_start(first) + folio_bytes(first))
         return bytes;
     u64 last = folio_at(write->mapping, (write->end - 1) / page_size);
-    return bytes + clean_bytes_in(last, write->start, write->end, block_bits);
+    return last == first ? bytes
+                         : bytes + clean_bytes_in(last, write->start, write->end, block_bits);
 }
 
 // The part of a folio that is in the task's current write, if that goes through iomap.

@@ -36,7 +36,9 @@ enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MARKS };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
 enum { READ, WRITE };
-enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4, DISK_SERVICE = 6, DISK_CANCELLED = 7 };
+enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4, DISK_SERVICE = 6 };
+// Bytes of buffered writes, which DISK_BYTES lacks. It falls when some are deleted unwritten.
+enum { DISK_DIRTIED = 7 };
 enum { OUT, IN };
 enum {
     NET_BYTES = 0,

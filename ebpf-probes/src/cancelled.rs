@@ -1,7 +1,7 @@
 //! Buffered writes that were counted, and then deleted or truncated before they reached the device.
 //!
-//! Totals only grow, so those bytes come off the same writer's next writes. What it has not used
-//! after two periods lapses, lest it hide a burst of writes much later.
+//! Totals only grow, so those bytes come off the same writer's next buffered writes. What it has
+//! not used after two periods lapses, lest it hide a burst of writes much later.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -30,11 +30,13 @@ impl<K: Copy + Eq + Hash> CancelledWrites<K> {
         self.period = period;
     }
 
-    /// What is left to count of the bytes that `writer` has `written` since the last call.
-    pub(crate) fn deduct(&mut self, writer: K, mut written: u64, cancelled: u64) -> u64 {
-        if cancelled > 0 {
-            *self.newer.entry(writer).or_default() += cancelled;
-        }
+    /// What is left to count of the bytes that `writer` has `dirtied` since the last call. They are
+    /// negative if it has cancelled more than that.
+    pub(crate) fn deduct(&mut self, writer: K, dirtied: i64) -> u64 {
+        let Ok(mut written) = u64::try_from(dirtied) else {
+            *self.newer.entry(writer).or_default() += dirtied.unsigned_abs();
+            return 0;
+        };
         for credit in
             [self.older.get_mut(&writer), self.newer.get_mut(&writer)].into_iter().flatten()
         {
@@ -52,20 +54,20 @@ mod tests {
     #[test]
     fn cancelled_bytes_come_off_the_same_writers_next_writes_once() {
         let mut writes = CancelledWrites::new();
-        assert_eq!(writes.deduct("etl", 10, 30), 0);
-        assert_eq!(writes.deduct("web", 5, 0), 5);
-        assert_eq!(writes.deduct("etl", 50, 0), 30);
-        assert_eq!(writes.deduct("etl", 50, 0), 50);
+        assert_eq!(writes.deduct("etl", -20), 0);
+        assert_eq!(writes.deduct("web", 5), 5);
+        assert_eq!(writes.deduct("etl", 50), 30);
+        assert_eq!(writes.deduct("etl", 50), 50);
     }
 
     #[test]
     fn they_lapse_even_while_more_are_cancelled() {
         let mut writes = CancelledWrites::new();
-        writes.deduct("etl", 0, 1000);
+        writes.deduct("etl", -1000);
         for period in 1..=2 {
             writes.expire(PERIOD * period);
-            writes.deduct("etl", 0, 1);
+            writes.deduct("etl", -1);
         }
-        assert_eq!(writes.deduct("etl", 100, 0), 98);
+        assert_eq!(writes.deduct("etl", 100), 98);
     }
 }

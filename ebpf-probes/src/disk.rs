@@ -3,9 +3,7 @@
 use std::fmt;
 
 use crate::cancelled::CancelledWrites;
-use crate::layout::{
-    DISK_BYTES, DISK_CANCELLED, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE,
-};
+use crate::layout::{DISK_BYTES, DISK_DIRTIED, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE};
 use crate::loader::{Attached, Hook, kernel_now};
 use crate::table::{Counters, Table};
 use crate::{Error, InFlight, Loader, Object, Owner};
@@ -88,9 +86,8 @@ impl DiskProbe {
     ) {
         self.cancelled.expire(kernel_now());
         self.table.read(|owner, device, mut counters| {
-            let cancelled = std::mem::take(&mut counters[DISK_CANCELLED]);
-            let written = &mut counters[DISK_BYTES + WRITE];
-            *written = self.cancelled.deduct((owner, device), *written, cancelled);
+            let dirtied = std::mem::take(&mut counters[DISK_DIRTIED]).cast_signed();
+            counters[DISK_BYTES + WRITE] += self.cancelled.deduct((owner, device), dirtied);
             if counters == Counters::default() {
                 return;
             }

@@ -49,7 +49,7 @@ mirror! {
     const DISK_OPS: usize = 2;
     const DISK_LATENCY: usize = 4;
     const DISK_SERVICE: usize = 6;
-    const DISK_CANCELLED: usize = 7;
+    const DISK_DIRTIED: usize = 7;
     const OUT: usize = 0;
     const IN: usize = 1;
     const NET_BYTES: usize = 0;

@@ -224,7 +224,18 @@ impl Cluster {
     #[track_caller]
     pub fn limit(&self, workflow: &str, flags: &str) -> Value {
         let reply = self.tenantry(&format!("limit set {workflow} {flags} --json")).json();
-        assert_eq!(reply["limits"][0]["enforced"], true, "{reply}");
-        reply["limits"][0].clone()
+        let mut row = reply["limits"][0].clone();
+        // An emulated host may take longer than the command waits.
+        let is_pending = |row: &Value| row["caveat"].to_string().contains("not confirmed it yet");
+        if in_guest() && is_pending(&row) {
+            eventually("the agent confirms the limit", || {
+                let is_same =
+                    |it: &Value| ["workflow", "point", "scope"].iter().all(|at| it[at] == row[at]);
+                row = self.limits().into_iter().find(is_same).expect("the limit");
+                !is_pending(&row)
+            });
+        }
+        assert_eq!(row["enforced"], true, "{row}");
+        row
     }
 }

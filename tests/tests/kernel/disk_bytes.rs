@@ -123,3 +123,19 @@ fn on_btrfs_two_writers_of_one_file_are_charged_their_own_blocks() {
         assert_near(name, written(&rows, name, &disk), blocks * BLOCK, 0.05);
     }
 }
+
+#[test]
+fn deleted_data_comes_off_later_buffered_writes_and_never_off_direct_ones() {
+    let (disk, cluster) = (Disk::make(), Cluster::start());
+    let cgroup = cluster.scope.child("etl");
+    let after = |script: &str| {
+        cgroup.sh(script).current_dir(&disk.mount).ok();
+        written(&final_rows(&cluster), "etl", &disk)
+    };
+    let fill = "dd if=/dev/zero bs=1M";
+    assert_near("dirtied", after(&format!("{fill} of=scratch count=8")), 8.0 * MIB, 0.02);
+    let direct = format!("rm scratch; {fill} of=direct count=4 oflag=direct");
+    assert_near("with a direct write", after(&direct), 12.0 * MIB, 0.02);
+    let kept = after(&format!("{fill} of=kept count=12"));
+    assert_near("with a buffered one", kept, 16.0 * MIB, 0.02);
+}

@@ -41,6 +41,7 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "--skip=paths::",
     "--skip=responses::what_cannot_be_timed",
     "--skip=disk_bytes::on_btrfs",
+    "--skip=disk_bytes::deleted_data",
     "--skip=accuracy::a_compiler_run",
     "--skip=agent::rules_and_known_layouts",
     "--skip=agent::cgroups_that_come_and_go",
