@@ -39,7 +39,7 @@ const LEASE: Duration = Duration::from_secs(8);
 /// By then, running traffic has asked for its queues.
 const TIME_TO_ASK: Duration = Duration::from_millis(50);
 /// A limit with no traffic is reported this seldom, unless it or a cgroup changes.
-const IDLE_REPORT_EVERY: Duration = Duration::from_secs(1);
+const IDLE_REPORT_EVERY: Duration = Duration::from_secs(2);
 
 struct Limit {
     bucket: BucketId,
