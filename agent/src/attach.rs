@@ -166,8 +166,18 @@ fn processes(
     Ok(leaf)
 }
 
+/// The kernel gives a socket the v1 network classes of whoever takes a copy of its descriptor, and
+/// firewalls match on those.
+pub fn can_borrow_sockets(pid: Pid) -> bool {
+    ["net_cls", "net_prio"].into_iter().all(|controller| {
+        let of = |pid| cgroupfs::cgroup_of(pid, Some(controller));
+        of(pid) == of(std::process::id())
+    })
+}
+
 /// A socket stays in the cgroup in which it was made, so those that are open need a tag.
 pub fn tag_sockets(probe: &mut NetworkProbe, pid: Pid, cgroup: CgroupId) -> anyhow::Result<()> {
+    ensure!(can_borrow_sockets(pid), "tagging would change their net_cls or net_prio class");
     let pid = rustix::process::Pid::from_raw(pid.try_into()?).context("there is no process 0")?;
     let process = pidfd_open(pid, PidfdFlags::empty())?;
     for file in Process::new(pid.as_raw_pid())?.fd()?.flatten() {

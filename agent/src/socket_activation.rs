@@ -12,7 +12,7 @@ use procfs::process::{FDTarget, Process};
 use rustix::net::{AddressFamily, sockopt};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::attach::tag_sockets;
+use crate::attach::{can_borrow_sockets, tag_sockets};
 use crate::host::cgroupfs::{self, Pid};
 use crate::observe::Observer;
 use crate::tree::{Cgroup, CgroupId};
@@ -25,11 +25,15 @@ const MAX_DESCRIPTORS: usize = 64;
 const MAX_PROCESSES: usize = 8;
 /// Each search takes a millisecond or less.
 const MAX_SEARCHES_AT_ONCE: usize = 128;
+/// Later rounds catch the connections that were still in the listener's backlog.
+const MAX_TAGGINGS: u32 = 3;
 
 #[derive(Default)]
 pub struct SocketActivation {
     /// When each service may be searched again, and the pause before that.
     searched: HashMap<CgroupId, (Instant, Duration)>,
+    /// How often each has had its sockets tagged, which takes system calls for every one.
+    taggings: HashMap<CgroupId, u32>,
 }
 
 impl SocketActivation {
@@ -38,13 +42,16 @@ impl SocketActivation {
         let (tree, Ok(probe)) = (&observer.tree, &mut observer.probes.network) else { return };
         let live = |id: &CgroupId| tree.get(*id).filter(|cgroup| cgroup.is_live);
         // After a restart, a listener still has the tag of its service's removed cgroup.
-        let is_not_a_user = |id| live(id).is_none_or(|cgroup| is_unit(cgroup, MANAGERS));
-        if !probe.take_active_cgroups().iter().any(is_not_a_user) {
+        let is_manager_or_removed = |id| live(id).is_none_or(|cgroup| is_unit(cgroup, MANAGERS));
+        if !probe.take_active_cgroups().iter().any(is_manager_or_removed) {
             return;
         }
         self.searched.retain(|id, _| live(id).is_some());
-        let is_due =
-            |service: &&Cgroup| self.searched.get(&service.id).is_none_or(|(due, _)| *due <= now);
+        self.taggings.retain(|id, _| live(id).is_some());
+        let is_due = |service: &&Cgroup| {
+            self.searched.get(&service.id).is_none_or(|(due, _)| *due <= now)
+                && self.taggings.get(&service.id) < Some(&MAX_TAGGINGS)
+        };
         let services = tree.all().filter(|cgroup| cgroup.is_live && is_unit(cgroup, &[".service"]));
         let due: Vec<_> = services.filter(is_due).take(MAX_SEARCHES_AT_ONCE).collect();
 
@@ -57,6 +64,7 @@ impl SocketActivation {
             let processes = cgroupfs::processes(&tree.dir(service));
             let mut oldest = processes.iter().take(MAX_PROCESSES);
             if oldest.any(|pid| is_activated(*pid, &processes, &mut managers) == Some(true)) {
+                *self.taggings.entry(service.id).or_default() += 1;
                 // This fails for a process that has just ended.
                 processes.iter().for_each(|pid| _ = tag_sockets(probe, *pid, service.id));
             }
@@ -79,6 +87,7 @@ fn is_activated(
     service: &[Pid],
     managers: &mut HashMap<i32, HashSet<u64>>,
 ) -> Option<bool> {
+    can_borrow_sockets(pid).then_some(())?;
     let pid = rustix::process::Pid::from_raw(pid.try_into().ok()?)?;
     let parent = Process::new(pid.as_raw_pid()).ok()?.stat().ok()?.ppid;
     if service.contains(&parent.cast_unsigned()) {

@@ -77,6 +77,7 @@ HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(26, long, bpf_skb_load_bytes, struct __sk_buff *skb, u32 offset, void *to, u32 length);
 HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
+HELPER(83, u64, bpf_skb_ancestor_cgroup_id, struct __sk_buff *skb, int level);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
 HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
 HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);

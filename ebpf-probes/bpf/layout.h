@@ -74,12 +74,13 @@ enum { BUCKETS = 16384, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_N
 // A token bucket, kept as the time at which it will be full again.
 struct bucket {
     u64 full_at;
-    u64 cost;       // nanoseconds per byte, shifted left by COST_SHIFT
-    u64 parent;     // the bucket of the enclosing workflow's limit
-    u64 passed;     // bytes
-    u64 waits;      // packets that found too few tokens
-    u64 escaped_in; // the last namespace in which a packet passed for want of a queue
-    u64 padding[2];
+    u64 cost;           // nanoseconds per byte, shifted left by COST_SHIFT
+    u64 parent;         // the bucket of the enclosing workflow's limit
+    u64 passed;         // bytes
+    u64 waits;          // packets that found too few tokens
+    u64 escaped_in;     // the last namespace in which a packet passed for want of a queue
+    u64 bypass_full_at; // a second bucket, for the packets that cannot be queued
+    u64 padding;
 };
 
 struct owner_buckets {
@@ -103,6 +104,7 @@ struct flow_key {
 
 struct flow {
     u64 owner;
+    u64 known_ancestor; // whose limits hold until the agent knows the owner
     u64 seen_at;
     u64 full_until; // set by the agent
 };

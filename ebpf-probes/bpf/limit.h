@@ -8,6 +8,7 @@
 #include "flow.h"
 
 enum { MAX_FLOWS = 16384, PORT_HASHES = 16384, MAX_NAMESPACES = 4096, LARGEST_SMALL_PACKET = 1024 };
+enum { MAX_CGROUP_DEPTH = 32 };
 
 // How long a namespace may take to get its queue. Far too short for drops to end a connection.
 #define QUEUE_SETUP_NS 2000000000ULL
@@ -41,6 +42,29 @@ INLINE u64 lease_end(u32 lease)
     return end ? *end : 0;
 }
 
+INLINE u64 newest_known(void)
+{
+    u32 only = 0;
+    u64 *newest = bpf_map_lookup_elem(&newest_known_cgroup, &only);
+    return newest ? *newest : 0;
+}
+
+// The owner, or for a new cgroup the nearest above it that the agent knows.
+// Not static: the verifier then checks the caller once, not once for each turn of this loop.
+__attribute__((noinline)) u64 known_ancestor_of(struct __sk_buff *skb, u64 owner)
+{
+    u64 newest = newest_known(), known = OWNER_NONE;
+    if (owner <= newest)
+        return owner;
+    for (int level = 0; level < MAX_CGROUP_DEPTH; level++) {
+        u64 ancestor = bpf_skb_ancestor_cgroup_id(skb, level);
+        if (ancestor == 0 || ancestor > newest)
+            break;
+        known = ancestor;
+    }
+    return known;
+}
+
 INLINE u64 *port_seen_at(const struct flow_key *key)
 {
     u32 hash = scatter(key->local_port) % PORT_HASHES;
@@ -48,7 +72,7 @@ INLINE u64 *port_seen_at(const struct flow_key *key)
 }
 
 // Says whether the flow was known, and so whether the matches have had their say on this packet.
-INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 now)
+INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 known_ancestor, u64 now)
 {
     u64 *port = port_seen_at(key);
     if (port && *port != now)
@@ -58,7 +82,7 @@ INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 now)
         known->seen_at = now;
         return true;
     }
-    struct flow flow = {.owner = owner, .seen_at = now};
+    struct flow flow = {.owner = owner, .known_ancestor = known_ancestor, .seen_at = now};
     bpf_map_update_elem(&flows, key, &flow, UPDATE_ANY);
     return false;
 }
@@ -97,21 +121,22 @@ __attribute__((noinline)) int note_escape(u32 innermost, u32 namespace)
     return 0;
 }
 
-INLINE bool may_be_noted(const struct flow_key *key)
+INLINE bool port_is_tracked(const struct flow_key *key)
 {
     u64 *port = port_seen_at(key);
     return port && *port && bpf_ktime_get_coarse_ns() < *port + PORT_IDLE_NS;
 }
 
 // UDP has no handshake to show that a port is no longer a limited workflow's.
-INLINE void note_unlimited(struct __sk_buff *skb, struct bpf_sock *socket, u32 direction)
+INLINE void note_unlimited(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32 direction)
 {
     struct headers headers = {};
     if (socket->protocol != PROTOCOL_UDP || !parse(skb, direction, &headers) ||
-        !may_be_noted(&headers.key))
+        !port_is_tracked(&headers.key))
         return;
     headers.key.namespace = namespace_at(net_of_socket(socket));
-    if (bpf_map_lookup_elem(&flows, &headers.key))
+    struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);
+    if (flow && flow->owner != owner)
         bpf_map_delete_elem(&flows, &headers.key);
 }
 
@@ -121,9 +146,10 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     u64 limits_end = lease_end(LIMIT_LEASE);
     if (limits_end == 0 || !socket)
         return true;
-    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
+    u64 ancestor = known_ancestor_of(skb, owner);
+    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &ancestor);
     if (!limited) {
-        note_unlimited(skb, socket, direction);
+        note_unlimited(skb, socket, owner, direction);
         return true;
     }
     // A tick is little beside a burst, and this clock is much the cheaper one.
@@ -131,7 +157,7 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     u32 innermost = limited->innermost[direction];
     if (innermost == NO_BUCKET || now > limits_end)
         return true;
-    if (!has_reached(innermost, WITHIN_REACH, now)) {
+    if (!has_reached(innermost, NEAR_LIMIT, now)) {
         charge(innermost, skb->len, LOW, now);
         return true;
     }
@@ -140,12 +166,12 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     bool is_flow = parse(skb, direction, &headers), is_tcp = socket->protocol == IPPROTO_TCP;
     u64 net = net_of_socket(socket);
     u32 namespace = headers.key.namespace = namespace_at(net);
-    bool could_wait = is_flow && note_owner(&headers.key, owner, now);
+    bool was_seen_by_hook = is_flow && note_owner(&headers.key, owner, ancestor, now);
     // Charging for bare ACKs would make traffic in one direction choke the other.
     if (headers.is_bare_ack)
         return true;
 
-    enum level floor = is_tcp ? IN_DEBT : OVERDRAWN;
+    enum level charge_until = IN_DEBT;
     switch (need_queue(namespace, net, now)) {
     case BEING_SET_UP:
         // TCP sends a refused packet again before any other. But one that is lost on its way in
@@ -156,15 +182,15 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
             return false;
         break;
     case SERVED:
-        if (!is_tcp && !could_wait && has_reached(innermost, OVERDRAWN, now))
+        if (!is_tcp && !was_seen_by_hook && !may_bypass(innermost, skb->len, now))
             return false;
         break;
     case UNAVAILABLE:
         note_escape(innermost, namespace);
-        floor = EMPTY;
+        charge_until = EMPTY;
         break;
     }
-    charge(innermost, skb->len, floor, now);
+    charge(innermost, skb->len, charge_until, now);
     return true;
 }
 
@@ -172,7 +198,7 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
 INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
 {
     struct headers headers = {};
-    if (!parse(skb, direction, &headers) || !may_be_noted(&headers.key))
+    if (!parse(skb, direction, &headers) || !port_is_tracked(&headers.key))
         return false;
     u32 namespace = headers.key.namespace = namespace_of_device(skb);
     struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);
@@ -184,23 +210,23 @@ INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
         return false;
     }
 
-    u64 owner = flow->owner, now = bpf_ktime_get_coarse_ns();
+    u64 now = bpf_ktime_get_coarse_ns();
     u32 hash = hash_of(&headers.key, direction);
-    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
     u64 *queued = bpf_map_lookup_elem(&queued_packets, &hash);
-    if (!limited || !queued || now > lease_end(LIMIT_LEASE) || now > lease_end(QUEUE_LEASE))
+    if (!queued || now > lease_end(QUEUE_LEASE))
         return false;
-    u32 innermost = limited->innermost[direction];
-    if (innermost == NO_BUCKET)
-        return false;
-    // No packet overtakes its own flow. Not even an ACK may: the peer discards data whose
-    // acknowledgement number has fallen more than a window behind.
+    // No packet overtakes its own flow, even once its limit has ended. Not even an ACK may: the
+    // peer discards data whose acknowledgement number has fallen more than a window behind.
     if (*queued == 0) {
-        bool is_stale = now > flow->seen_at + (headers.key.protocol == PROTOCOL_UDP ? UDP_IDLE_NS
-                                                                                    : TCP_IDLE_NS);
-        if (is_stale)
+        u64 max_idle = headers.key.protocol == PROTOCOL_UDP ? UDP_IDLE_NS : TCP_IDLE_NS;
+        if (now > flow->seen_at + max_idle) {
             bpf_map_delete_elem(&flows, &headers.key);
-        if (is_stale || headers.is_bare_ack || !has_reached(innermost, LOW, now))
+            return false;
+        }
+        u64 owner = flow->owner > newest_known() ? flow->known_ancestor : flow->owner;
+        struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
+        if (!limited || headers.is_bare_ack || now > lease_end(LIMIT_LEASE) ||
+            !has_reached(limited->innermost[direction], LOW, now))
             return false;
     }
     struct namespace_state *state = bpf_map_lookup_elem(&namespaces, &namespace);
@@ -215,7 +241,7 @@ INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
 INLINE u64 owner_if_flooded(struct __sk_buff *skb)
 {
     struct headers headers = {};
-    if (!parse(skb, IN, &headers) || !may_be_noted(&headers.key))
+    if (!parse(skb, IN, &headers) || !port_is_tracked(&headers.key))
         return OWNER_NONE;
     headers.key.namespace = namespace_of_device(skb);
     struct flow *flow = bpf_map_lookup_elem(&flows, &headers.key);

@@ -41,6 +41,15 @@ impl BucketId {
     }
 }
 
+/// Whom traffic is charged to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    /// Its cgroup.
+    pub cgroup: u64,
+    /// The one above whose limits hold while that is too new to have its own.
+    pub known_ancestor: u64,
+}
+
 /// What a bucket has done since it was taken.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BucketTotals {
@@ -67,6 +76,7 @@ pub struct BucketState {
 pub struct BucketReader {
     buckets: SharedArray<Bucket>,
     leases: SharedArray<u64>,
+    newest_known_cgroup: SharedArray<u64>,
     /// A copy of the kernel's map, which takes a system call to read.
     of_cgroup: RwLock<HashMap<u64, OwnerBuckets>>,
 }
@@ -78,7 +88,9 @@ impl BucketReader {
     }
 
     /// The first bucket that a cgroup's packets draw on.
-    pub fn innermost(&self, cgroup: u64, direction: Direction) -> Option<BucketId> {
+    pub fn innermost(&self, account: Account, direction: Direction) -> Option<BucketId> {
+        let is_new = account.cgroup > self.newest_known_cgroup.field(0, 0).load(Relaxed);
+        let cgroup = if is_new { account.known_ancestor } else { account.cgroup };
         BucketId::decode(self.of_cgroup.read().get(&cgroup)?.innermost[direction as usize])
     }
 
@@ -121,6 +133,7 @@ impl Buckets {
         let reader = BucketReader {
             buckets: SharedArray::open(object, "buckets")?,
             leases: SharedArray::open(object, "leases")?,
+            newest_known_cgroup: SharedArray::open(object, "newest_known_cgroup")?,
             of_cgroup: RwLock::default(),
         };
         Ok(Self {
@@ -187,6 +200,11 @@ impl Buckets {
             self.buckets_of_owner.remove(&cgroup)?;
         }
         Ok(())
+    }
+
+    /// Says that all cgroups up to this ID have their buckets. A newer one draws on its parent's.
+    pub fn set_newest_known(&mut self, cgroup: u64) {
+        self.reader.newest_known_cgroup.field(0, 0).store(cgroup, Relaxed);
     }
 
     /// Keeps all buckets in force for `term`. After that the kernel ignores them, so that an agent

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::layout::{FLOW_HASHES, Flow, FlowKey, QUEUE_LEASE, SCATTER_FACTOR};
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
-use crate::{Direction, Error, NamespaceId};
+use crate::{Account, Direction, Error, NamespaceId};
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -135,9 +135,10 @@ impl Flows {
         self.leases.field(QUEUE_LEASE, 0).store(end.as_nanos() as u64, Relaxed);
     }
 
-    /// The cgroup that a flow is charged to.
-    pub fn owner(&self, flow: &FlowId) -> Option<u64> {
-        self.flows.get(&flow.key, 0).ok().map(|flow| flow.owner)
+    /// Whom a flow is charged to.
+    pub fn account(&self, flow: &FlowId) -> Option<Account> {
+        let Flow { owner, known_ancestor, .. } = self.flows.get(&flow.key, 0).ok()?;
+        Some(Account { cgroup: owner, known_ancestor })
     }
 
     /// Notes that a packet has left its queue. After the last, the flow's packets need not enter.

@@ -124,7 +124,8 @@ mirror! {
         passed: u64,
         waits: u64,
         escaped_in: u64,
-        padding: [u64; 2],
+        bypass_full_at: u64,
+        padding: u64,
     }
 
     struct OwnerBuckets as "owner_buckets" {
@@ -142,6 +143,7 @@ mirror! {
 
     struct Flow as "flow" {
         owner: u64,
+        known_ancestor: u64,
         seen_at: u64,
         full_until: u64,
     }

@@ -24,8 +24,8 @@ mod tasks;
 
 pub use boards::Boards;
 pub use buckets::{
-    BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction, MAX_BUCKETS_IN_CHAIN,
-    NETWORK_BURST,
+    Account, BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction,
+    MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
 };
 pub use cgroups::{CgroupEvent, CgroupProbe};
 pub use cpu::{CpuCounts, CpuProbe};

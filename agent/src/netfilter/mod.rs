@@ -70,7 +70,7 @@ impl Queue {
 
     /// Lets every packet go, and removes the rules. It does not read the socket, since another
     /// thread or process may.
-    pub fn dismantle(&self) -> anyhow::Result<()> {
+    pub fn flush_and_delete(&self) -> anyhow::Result<()> {
         // In this order, since the kernel drops what is queued when a hook goes.
         self.socket
             .send(&nfqueue::accept_all(self.number))
@@ -78,15 +78,11 @@ impl Queue {
             .context("cannot remove a network queue")
     }
 
-    /// The next packet that has come, if any.
+    /// The next message, if it is a packet. The others are complaints of verdicts for packets that
+    /// the kernel had dropped already.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<QueuedPacket<'a>> {
-        // The rest are complaints of verdicts for packets that the kernel had dropped already.
-        let length = loop {
-            let length = self.socket.receive(buffer).ok()?;
-            if nfqueue::is_packet(&buffer[..length]) {
-                break length;
-            }
-        };
+        let length = self.socket.receive(buffer).ok()?;
+        nfqueue::is_packet(&buffer[..length]).then_some(())?;
         QueuedPacket::parse(&buffer[..length])
     }
 

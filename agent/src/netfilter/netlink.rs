@@ -84,6 +84,9 @@ impl Socket {
                 .context("cannot open a netfilter socket (AF_NETLINK)")?;
         sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER_BYTES)
             .context("cannot size a netfilter socket (CAP_NET_ADMIN)")?;
+        // Otherwise root in a container could send to it, and pass for the kernel.
+        rustix::net::connect(&socket, &netlink::SocketAddrNetlink::new(0, 0))
+            .context("cannot connect a netfilter socket")?;
         Ok(Self(socket))
     }
 

@@ -39,7 +39,7 @@ impl NetworkQueue {
             .and_then(|process| pidfd_getfd(process, self.descriptor, PidfdGetfdFlags::empty()));
         match socket {
             Ok(socket) if rustix::fs::fstat(&socket)?.st_ino == self.inode => {
-                Queue::from_socket(socket, self.number).dismantle()
+                Queue::from_socket(socket, self.number).flush_and_delete()
             }
             Ok(_) | Err(Errno::SRCH | Errno::BADF | Errno::INVAL | Errno::NOENT) => Ok(()),
             Err(error) => Err(error).context("cannot reach the agent's network queue"),

@@ -86,6 +86,24 @@ fn nested_limits_all_hold_across_namespaces() {
 }
 
 #[test]
+fn a_new_child_cgroup_is_limited_before_the_agent_knows_of_it() {
+    let (cluster, link) = (Cluster::start(), Link::make());
+    let etl = limited(&cluster, "etl", "--net-out 100kB/s");
+    let first = iperf3(&link, &etl, "");
+    eventually("it is queued", || link.near.packets_queued() > Some(0));
+    // A stopped agent learns of no cgroup, and the kernel goes on queueing for two seconds.
+    let _server = link.far.iperf3_server_at(5202);
+    signal(first[0].id(), Signal::STOP);
+    signal(cluster.agents[0].id(), Signal::STOP);
+    let before = link.traffic().sent;
+    let mut task = etl.child("task").sh(link.near.iperf3_client("10.77.0.2 --port 5202")).start();
+    task.await_end_for(0.6);
+    let sent = link.traffic().sent - before;
+    signal(cluster.agents[0].id(), Signal::CONT);
+    assert!(!task.has_ended() && sent < 1e6, "{sent} bytes");
+}
+
+#[test]
 fn neither_a_neighbour_nor_the_other_direction_is_queued() {
     let (cluster, link) = (Cluster::start(), Link::make());
     let etl = limited(&cluster, "etl", "--net-out 50kB/s");

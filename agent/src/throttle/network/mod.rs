@@ -144,7 +144,9 @@ impl NetworkLimits {
             direction: if share.point == Point::NetOut { Direction::Out } else { Direction::In },
             members: &reaches.of(share).members,
         });
-        self.execute(&plan(limits.collect()), kernel, now)?;
+        let outcome = self.execute(&plan(limits.collect()), kernel, now);
+        kernel.set_newest_known(tree.all().map(|cgroup| cgroup.id).max().unwrap_or_default());
+        outcome?;
         let limits = shares.iter().map(|share| (share.limit, share.workflow.clone(), share.point));
         self.planned = Some((limits.collect(), tree.version()));
         Ok(())

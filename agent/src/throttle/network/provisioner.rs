@@ -55,10 +55,10 @@ impl Provisioner {
             if is_in_force && check_at.is_some_and(|due| due <= now) {
                 check_at = self.check_support();
             }
-            let are_stale = self.queues.are_stale.swap(false, Relaxed);
+            let need_reopening = self.queues.need_reopening.swap(false, Relaxed);
             for request in self.kernel.requests() {
                 match is_in_force {
-                    true => self.follow(request, are_stale, now),
+                    true => self.follow(request, need_reopening, now),
                     false => self.close(request.namespace),
                 }
             }
@@ -142,7 +142,7 @@ impl Provisioner {
         self.queues.failures.lock().remove(&namespace);
         let Some(State::Open { id, entry, .. }) = self.states.remove(&namespace) else { return };
         // Closing the socket removes the rules in any case, but drops what is queued.
-        if let Some(Err(error)) = self.queues.remove(id).map(|queue| queue.dismantle()) {
+        if let Some(Err(error)) = self.queues.remove(id).map(|queue| queue.flush_and_delete()) {
             tracing::warn!("{error:#}");
         }
         // Without a turn there is a replay, which removes the record.

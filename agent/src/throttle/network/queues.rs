@@ -24,17 +24,17 @@ pub struct Queues {
     pub failures: Mutex<BTreeMap<NamespaceId, String>>,
     /// Whether the kernel is being checked, or a queue opened.
     pub are_opening: AtomicBool,
-    /// Somebody else may have dismantled any of them.
-    pub are_stale: AtomicBool,
+    /// Somebody else may have deleted any of them.
+    pub need_reopening: AtomicBool,
     pub are_closing: AtomicBool,
 }
 
 impl Queues {
     pub fn new() -> std::io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        let (open, unsupported, failures, are_stale, are_closing) = Default::default();
+        let (open, unsupported, failures, need_reopening, are_closing) = Default::default();
         let are_opening = true.into();
-        Ok(Self { epoll, open, unsupported, failures, are_opening, are_stale, are_closing })
+        Ok(Self { epoll, open, unsupported, failures, are_opening, need_reopening, are_closing })
     }
 
     pub fn is_empty(&self) -> bool {

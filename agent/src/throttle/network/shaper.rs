@@ -10,7 +10,7 @@ use rustix::event::{Timespec, epoll};
 use tenantry_probes::{BucketReader, Direction, FlowId, Flows, Headers, Transport, kernel_now};
 
 use super::queues::{QueueId, Queues};
-use super::scheduler::{Departure, Fate, Owner, Packet, Scheduler};
+use super::scheduler::{Departure, Outcome, Owner, Packet, Scheduler};
 use super::tokens::Tokens;
 use crate::netfilter::Verdict;
 
@@ -19,7 +19,7 @@ const LEASE: Duration = Duration::from_secs(2);
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 const IDLE_REVIEW_EVERY: Duration = Duration::from_millis(500);
 /// At a high rate, packets leave in batches this far apart.
-const LEAST_SLEEP: Duration = Duration::from_millis(1);
+const MIN_SLEEP: Duration = Duration::from_millis(1);
 /// How long the kernel drops for a UDP socket whose queue is full.
 const FLOOD_PAUSE: Duration = Duration::from_millis(10);
 /// From one queue in one pass.
@@ -61,7 +61,7 @@ impl Shaper {
             }
             let sleep = match self.scheduler.dequeue(&mut tokens) {
                 Some(next) if next <= now => Duration::ZERO,
-                next => (next.unwrap_or(review_at).min(review_at) - now).max(LEAST_SLEEP),
+                next => (next.unwrap_or(review_at).min(review_at) - now).max(MIN_SLEEP),
             };
             self.send_verdicts(now);
             let timeout = Timespec::try_from(sleep).unwrap_or_default();
@@ -94,8 +94,8 @@ impl Shaper {
 
     fn owner(&self, key @ (_, flow): &FlowKey) -> Option<Owner> {
         self.scheduler.owner(key).or_else(|| {
-            let (cgroup, direction) = (self.flows.owner(flow)?, flow.direction);
-            Some(Owner { cgroup, direction, bucket: self.buckets.innermost(cgroup, direction)? })
+            let (account, direction) = (self.flows.account(flow)?, flow.direction);
+            Some(Owner { account, direction, bucket: self.buckets.innermost(account, direction)? })
         })
     }
 
@@ -108,7 +108,7 @@ impl Shaper {
         let is_in_force = self.buckets.is_in_force(tokens.now);
         let bucket_of = |(queue, _): &FlowKey, owner: &Owner| {
             let is_held = is_in_force && self.queues.get(*queue).is_some();
-            self.buckets.innermost(owner.cgroup, owner.direction).filter(|_| is_held)
+            self.buckets.innermost(owner.account, owner.direction).filter(|_| is_held)
         };
         self.scheduler.review(bucket_of, tokens);
     }
@@ -119,23 +119,23 @@ impl Shaper {
             let Some((_, queue)) = self.queues.get(run[0].flow.0) else { continue };
             let verdict = |left: &Departure<_>| Verdict {
                 id: left.packet.id,
-                accepts: left.fate == Fate::Released,
+                accepts: left.outcome == Outcome::Released,
             };
             if let Err(error) = queue.send_verdicts(run.iter().map(verdict)) {
                 // Nothing else would ever release these packets.
                 tracing::warn!("cannot release queued packets, so the queues restart: {error}");
-                self.queues.are_stale.store(true, Relaxed);
+                self.queues.need_reopening.store(true, Relaxed);
             }
         }
         let mut marked = None;
-        for Departure { flow: (_, flow), owner, packet, fate } in departures {
+        for Departure { flow: (_, flow), owner, packet, outcome } in departures {
             // Only now, or the flow's next packet could overtake this one.
             self.flows.note_departure(&flow);
-            if fate != Fate::Released {
-                self.flows.count_drop(owner.cgroup);
+            if outcome != Outcome::Released {
+                self.flows.count_drop(owner.account.cgroup);
             }
-            let is_flood = (fate, packet.transport, owner.direction)
-                == (Fate::Overflow, Transport::Udp, Direction::In);
+            let is_flood = (outcome, packet.transport, owner.direction)
+                == (Outcome::Overflow, Transport::Udp, Direction::In);
             if is_flood && marked.replace(flow) != Some(flow) {
                 self.flows.mark_full(&flow, now + FLOOD_PAUSE);
             }

@@ -53,7 +53,7 @@ impl Threads {
 
     /// Has every queue closed, and opened again if it is still needed.
     pub fn reopen_queues(&self) {
-        self.queues.are_stale.store(true, Relaxed);
+        self.queues.need_reopening.store(true, Relaxed);
     }
 }
 

@@ -8,7 +8,7 @@ use tenantry_probes::Transport;
 
 /// What a small packet counts for. That bounds their number too, since most kernels search a list
 /// for each verdict.
-const LEAST_MEMORY: usize = 8192;
+const MIN_MEMORY: usize = 8192;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Packet {
@@ -25,7 +25,7 @@ impl Packet {
     }
 
     pub fn memory(&self) -> usize {
-        LEAST_MEMORY.max(self.length as usize)
+        MIN_MEMORY.max(self.length as usize)
     }
 }
 

@@ -14,12 +14,11 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tenantry_probes::{BucketId, Direction, Transport};
+use tenantry_probes::{Account, BucketId, Direction, Transport};
 
 use self::backlog::Backlog;
 pub use self::backlog::Packet;
 use super::tokens::{Tokens, time_to_earn};
-use crate::tree::CgroupId;
 
 /// How many bytes may go ahead at once.
 pub const PRIORITY_BURST_BYTES: u32 = 32 << 10;
@@ -31,9 +30,9 @@ const PRIORITY_RESERVE: u32 = 4;
 
 /// A UDP socket takes in this much of its rate ahead, and at least so many bytes.
 const MAX_UDP_DELAY: Duration = Duration::from_millis(250);
-const LEAST_UDP_BYTES: f64 = 131_072.0;
-/// Beyond the first, the flows with more than their part lose packets. Beyond the second, all do
-/// but for their first.
+const MIN_UDP_BYTES: f64 = 131_072.0;
+/// Beyond these, the flows over their fair share lose packets: in that class, and in the classes
+/// over theirs. A class takes nothing more at twice its bound.
 const MAX_CLASS_MEMORY: usize = 64 << 20;
 const MAX_MEMORY: usize = 256 << 20;
 /// A flow that has waited this long sends a packet whatever the limit. TCP gives a closed socket's
@@ -45,13 +44,13 @@ const MAX_BATCH: usize = 32;
 /// Whose a flow is.
 #[derive(Clone, Copy, Debug)]
 pub struct Owner {
-    pub cgroup: CgroupId,
+    pub account: Account,
     pub direction: Direction,
     pub bucket: BucketId,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Outcome {
     Released,
     Duplicate,
     Overflow,
@@ -61,7 +60,7 @@ pub struct Departure<K> {
     pub flow: K,
     pub owner: Owner,
     pub packet: Packet,
-    pub fate: Fate,
+    pub outcome: Outcome,
 }
 
 struct Flow {
@@ -121,19 +120,22 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
         self.flows.get(flow).map(|flow| flow.owner)
     }
 
-    /// The packets whose fate has been decided since the last call, in order.
+    /// The packets whose outcome has been decided since the last call, in order.
     pub fn take_departures(&mut self) -> Vec<Departure<K>> {
         std::mem::take(&mut self.departures)
     }
 
     pub fn enqueue(&mut self, key: K, owner: Owner, packet: Packet, tokens: &mut Tokens) {
-        let fate = match self.flows.get(&key) {
-            None => self.goes_ahead(owner.bucket, packet.cost(), tokens).then_some(Fate::Released),
-            Some(flow) if flow.backlog.is_duplicate(&packet) => Some(Fate::Duplicate),
-            Some(flow) => self.is_full(flow, &packet, tokens).then_some(Fate::Overflow),
+        let outcome = match self.flows.get(&key) {
+            None => (self
+                .has_priority(owner.bucket, packet.cost(), tokens)
+                .then_some(Outcome::Released))
+            .or(self.is_at_hard_limit(owner.bucket).then_some(Outcome::Overflow)),
+            Some(flow) if flow.backlog.is_duplicate(&packet) => Some(Outcome::Duplicate),
+            Some(flow) => self.is_full(flow, &packet, tokens).then_some(Outcome::Overflow),
         };
-        if let Some(fate) = fate {
-            return self.departures.push(Departure { flow: key, owner, packet, fate });
+        if let Some(outcome) = outcome {
+            return self.departures.push(Departure { flow: key, owner, packet, outcome });
         }
         self.memory += packet.memory();
         if let Some(flow) = self.flows.get_mut(&key) {
@@ -201,7 +203,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
     }
 
     /// Takes the tokens for a packet if it may.
-    fn goes_ahead(&mut self, bucket: BucketId, bytes: u32, tokens: &mut Tokens) -> bool {
+    fn has_priority(&mut self, bucket: BucketId, bytes: u32, tokens: &mut Tokens) -> bool {
         let now = tokens.now;
         let cost = |state: &_, bytes| PRIORITY_DIVISOR * time_to_earn(state, bytes);
         let has_reserve = |(id, state)| {
@@ -220,17 +222,24 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
         true
     }
 
+    fn is_at_hard_limit(&self, bucket: BucketId) -> bool {
+        self.classes.get(&bucket).is_some_and(|class| class.memory >= 2 * MAX_CLASS_MEMORY)
+    }
+
     /// Most senders stop by themselves: at a full send buffer, or at the end of TCP's window.
     /// Only UDP that comes in has nothing to stop it.
     fn is_full(&self, flow: &Flow, packet: &Packet, tokens: &Tokens) -> bool {
         let Some(class) = self.classes.get(&flow.owner.bucket) else { return false };
-        let has_its_part = flow.backlog.memory() * class.flows.len() >= class.memory;
-        if self.memory >= MAX_MEMORY || (class.memory >= MAX_CLASS_MEMORY && has_its_part) {
+        let is_over_share = flow.backlog.memory() * class.flows.len() >= class.memory;
+        let is_class_over_share = class.memory * self.classes.len() >= self.memory;
+        let is_crowded =
+            class.memory >= MAX_CLASS_MEMORY || (self.memory >= MAX_MEMORY && is_class_over_share);
+        if (is_crowded && is_over_share) || self.is_at_hard_limit(flow.owner.bucket) {
             return true;
         }
         let most = || tokens.rate(flow.owner.bucket) * MAX_UDP_DELAY.as_secs_f64();
         (packet.transport, flow.owner.direction) == (Transport::Udp, Direction::In)
-            && flow.backlog.bytes() as f64 >= most().max(LEAST_UDP_BYTES)
+            && flow.backlog.bytes() as f64 >= most().max(MIN_UDP_BYTES)
     }
 
     /// Releases a flow's first packet and the free ones after it, and returns the cost.
@@ -257,7 +266,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
     fn depart(&mut self, key: K, flow: &mut Flow) -> Option<u32> {
         let (packet, owner) = (flow.backlog.pop()?, flow.owner);
         self.memory -= packet.memory();
-        self.departures.push(Departure { flow: key, owner, packet, fate: Fate::Released });
+        self.departures.push(Departure { flow: key, owner, packet, outcome: Outcome::Released });
         Some(packet.cost())
     }
 

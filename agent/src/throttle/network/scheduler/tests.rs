@@ -39,7 +39,7 @@ impl Model {
         let read = |id: BucketId| self.buckets[id.0 as usize];
         work(&mut self.scheduler, &mut Tokens::new(self.now, &read));
         let departures = self.scheduler.take_departures();
-        for left in departures.iter().filter(|left| left.fate == Fate::Released) {
+        for left in departures.iter().filter(|left| left.outcome == Outcome::Released) {
             *self.released.entry(left.flow).or_default() += f64::from(left.packet.cost());
             for id in BTreeSet::from([0, left.owner.bucket.0]) {
                 let bucket = &mut self.buckets[id as usize];
@@ -50,12 +50,16 @@ impl Model {
         departures
     }
 
-    /// The packet's fate, unless it waits.
-    fn offer(&mut self, flow: u32, length: u32, transport: Transport) -> Option<Fate> {
-        let owner = Owner { cgroup: 1, direction: self.direction, bucket: BucketId(flow / 1000) };
+    /// The packet's outcome, unless it waits.
+    fn offer(&mut self, flow: u32, length: u32, transport: Transport) -> Option<Outcome> {
+        let owner = Owner {
+            account: Account::default(),
+            direction: self.direction,
+            bucket: BucketId(flow / 1000),
+        };
         let packet = Packet { id: 0, length, transport };
         let left = self.pass(|scheduler, tokens| scheduler.enqueue(flow, owner, packet, tokens));
-        left.first().map(|left| left.fate)
+        left.first().map(|left| left.outcome)
     }
 
     /// Lets time pass, while each of these flows always has packets of its size to send.
@@ -110,7 +114,7 @@ fn small_packets_never_wait_behind_bulk_flows_and_count_against_the_limit() {
         let (mut model, bulk) = (Model::new(&[125e3]), Vec::from_iter((0..32).map(|n| (n, size))));
         for _ in 0..1000 {
             model.run(20, &bulk);
-            assert_eq!(model.offer(999, 300, Transport::Udp), Some(Fate::Released));
+            assert_eq!(model.offer(999, 300, Transport::Udp), Some(Outcome::Released));
         }
         model.assert_released(0..1000, 20.0 * 125e3);
     }
@@ -132,7 +136,7 @@ fn only_a_copy_of_what_still_waits_is_discarded() {
     let (mut model, start) = (Model::new(&[1e3]), u32::MAX - 70_000);
     let mut offer = |offset, data| model.offer(0, LARGE, segment(start.wrapping_add(offset), data));
     assert_eq!([offer(0, 60_000), offer(60_000, 60_000), offer(180_000, 60_000)], [None; 3]);
-    assert_eq!([offer(0, 1000), offer(100_000, 1000)], [Some(Fate::Duplicate); 2]);
+    assert_eq!([offer(0, 1000), offer(100_000, 1000)], [Some(Outcome::Duplicate); 2]);
     assert_eq!(offer(120_000, 60_000), None, "this one was lost on the way");
     model.run(1, &[]);
     assert_eq!(model.offer(0, LARGE, segment(start, 60_000)), None, "and this one after the queue");
@@ -144,7 +148,7 @@ fn an_acknowledgement_waits_only_for_its_own_flow_and_costs_nothing() {
     assert_eq!([0, 1].map(|flow| model.offer(flow, LARGE, segment(0, 64_000))), [None; 2]);
     assert_eq!(model.offer(0, 52, segment(64_000, 0)), None);
     model.run(1, &[]);
-    assert_eq!(model.offer(0, 52, segment(64_000, 0)), Some(Fate::Released));
+    assert_eq!(model.offer(0, 52, segment(64_000, 0)), Some(Outcome::Released));
     assert_eq!(model.released, [(0, f64::from(LARGE))].into());
 }
 
@@ -152,10 +156,22 @@ fn an_acknowledgement_waits_only_for_its_own_flow_and_costs_nothing() {
 fn udp_that_comes_in_is_bounded_by_delay_and_the_rest_by_memory() {
     for (direction, bound) in [(Direction::In, 2.5e6), (Direction::Out, MAX_CLASS_MEMORY as f64)] {
         let mut model = Model { direction, ..Model::new(&[1e7]) };
-        while model.offer(0, LARGE, Transport::Udp) != Some(Fate::Overflow) {}
+        while model.offer(0, LARGE, Transport::Udp) != Some(Outcome::Overflow) {}
         assert!((bound..bound + 1e5).contains(&(model.scheduler.memory as f64)));
         assert_eq!(model.offer(1, LARGE, Transport::Udp), None, "another flow still gets in");
     }
+}
+
+#[test]
+fn classes_that_fill_the_host_cost_a_modest_neighbour_no_packet() {
+    let mut model = Model::new(&[1e3; 7]);
+    for flow in (1000..6000).filter(|flow| flow % 1000 < 400) {
+        (0..20).for_each(|_| _ = model.offer(flow, LARGE, Transport::Udp));
+    }
+    assert!(model.scheduler.memory >= MAX_MEMORY);
+    let hard_limit = 2 * MAX_CLASS_MEMORY + LARGE as usize;
+    assert!(model.scheduler.classes.values().all(|class| class.memory <= hard_limit));
+    (0..50).for_each(|_| assert_eq!(model.offer(6000, LARGE, Transport::Udp), None));
 }
 
 #[test]
