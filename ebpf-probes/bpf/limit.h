@@ -29,7 +29,7 @@ MAP(ports_seen_at, MAP_ARRAY, u32, u64, PORT_HASHES, 0);
 // How many packets the flows with each hash have in a queue. The agent subtracts those that leave.
 MAP(queued_packets, MAP_ARRAY, u32, u64, FLOW_HASHES, MAP_MMAPABLE);
 
-// The network namespaces in which a limit has been within reach, and the news of each.
+// The network namespaces in which a limit has been near, and the news of each.
 MAP(namespaces, MAP_HASH, u32, struct namespace_state, MAX_NAMESPACES, MAP_NO_PREALLOC);
 struct {
     MAP_NUMBER(type, MAP_RINGBUF);

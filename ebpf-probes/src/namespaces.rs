@@ -33,7 +33,7 @@ impl Matches {
     }
 }
 
-/// A namespace in which a limit has been within reach.
+/// A namespace in which a limit has been near.
 #[derive(Clone, Copy, Debug)]
 pub struct QueueRequest {
     /// Which.

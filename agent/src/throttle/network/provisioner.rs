@@ -1,4 +1,4 @@
-//! The thread that gives a network namespace a queue when a limit is within reach there, and takes
+//! The thread that gives a network namespace a queue when a limit is near there, and takes
 //! it away again. Both wait for the kernel, and so are kept from the thread that serves packets.
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ use crate::undo::{Entry, Journal, NetworkQueue, Record};
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 const RETRY_AFTER: Duration = Duration::from_secs(5);
-/// A queue goes when no limit was within reach for this long, which is more than any packet waits.
+/// A queue goes when no limit was near for this long, which is more than any packet waits.
 const MAX_IDLE: Duration = Duration::from_secs(120);
 /// After this long it goes if nothing else keeps its namespace alive.
 const MAX_IDLE_ALONE: Duration = Duration::from_secs(1);
