@@ -34,7 +34,7 @@ fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Valu
         let clients = cases.iter().zip(7000..);
         let clients: Vec<_> =
             clients.map(|(case, port)| threads.spawn(move || ask(case, port))).collect();
-        clients.into_iter().map(|client| client.join().unwrap()).collect()
+        clients.into_iter().map(|client| client.join().expect("a client")).collect()
     });
     let mut rows = Vec::new();
     eventually("all are reported", || {
@@ -49,23 +49,23 @@ fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Valu
 }
 
 fn send(to: SocketAddr, request: &str) -> TcpStream {
-    let mut stream = TcpStream::connect(to).unwrap();
-    stream.set_nodelay(true).unwrap();
-    stream.write_all(request.as_bytes()).unwrap();
+    let mut stream = TcpStream::connect(to).expect("a server");
+    stream.set_nodelay(true).expect("a socket");
+    stream.write_all(request.as_bytes()).expect("a server that reads");
     stream
 }
 
 /// The seconds from now until so many bytes have come.
 fn receive(mut stream: &TcpStream, bytes: usize) -> f64 {
     let began = Instant::now();
-    stream.read_exact(&mut vec![0; bytes]).unwrap();
+    stream.read_exact(&mut vec![0; bytes]).expect("a reply");
     began.elapsed().as_secs_f64()
 }
 
 fn give_up(stream: TcpStream, linger: Option<Duration>) -> f64 {
     let began = Instant::now();
     sleep(WAIT);
-    sockopt::set_socket_linger(stream, linger).unwrap();
+    sockopt::set_socket_linger(stream, linger).expect("a socket");
     began.elapsed().as_secs_f64()
 }
 

@@ -79,7 +79,7 @@ fn a_heavier_workflow_on_another_cpu_is_not_blamed() {
 }
 
 fn share_of(workflow: &str, behind: &Value) -> f64 {
-    let culprit = behind.as_array().unwrap().iter().find(|one| one["workflow"] == workflow);
+    let culprit = behind.as_array().expect("a list").iter().find(|one| one["workflow"] == workflow);
     culprit.map_or(0.0, |one| figure(one, "share"))
 }
 
@@ -93,12 +93,15 @@ fn blames_what_is_not_watched(resource: &str, load: impl Fn(u32) -> String, ligh
         outside.sh(load(8)).start(),
     ];
     let longest = waits(&cluster, "victim").remove(0);
-    assert!(longest["resource"].as_str().unwrap().starts_with(resource), "{longest}");
+    assert!(longest["resource"].as_str().expect("a name").starts_with(resource), "{longest}");
     assert!(share_of("unwatched", &longest["behind"]) > 0.8, "{longest}");
     assert!(share_of("neighbour", &longest["behind"]) < 0.15 && longest["remedy"].is_null());
     assert!(cluster.tenantry("explain victim").ok().contains("outside the agent's scope"));
     let reply = cluster.tenantry("resources --since 3s --json").json();
-    let row = named(reply["resources"].as_array().unwrap(), longest["resource"].as_str().unwrap());
+    let row = named(
+        reply["resources"].as_array().expect("a list"),
+        longest["resource"].as_str().expect("a name"),
+    );
     assert!(figure(named(&rows_in(row, "workflows"), "unwatched"), "load_seconds") > 1.0, "{row}");
     assert_eq!(cluster.tenantry("limit set unwatched --cpu 1").outcome().code, Some(2));
 }

@@ -70,8 +70,8 @@ impl Servers {
         let times =
             self.sh(&format!("curl -sk --noproxy '*' -w {format} {flags}{urls} || true")).ok();
         let took = |line: &str| {
-            let (began, ended) = line.split_once(' ').unwrap();
-            ended.parse::<f64>().unwrap() - began.parse::<f64>().unwrap()
+            let (began, ended) = line.split_once(' ').expect("two times");
+            ended.parse::<f64>().expect("a time") - began.parse::<f64>().expect("a time")
         };
         times.lines().map(took).collect()
     }
@@ -85,7 +85,7 @@ impl Servers {
             let seen = |row| figure(row, "requests") + figure(row, "untimed");
             found.as_ref().is_some_and(|row| seen(row) >= count as f64)
         });
-        found.unwrap()
+        found.expect("a row")
     }
 
     #[track_caller]
@@ -102,7 +102,7 @@ impl Servers {
     fn slo(&self, workflow: &str) -> Value {
         let policy = self.cluster.tenantry("policy show --json").json();
         let slos = rows_in(&policy["policy"], "slos");
-        slos.into_iter().find(|slo| slo["workflow"] == workflow).unwrap()
+        slos.into_iter().find(|slo| slo["workflow"] == workflow).expect("a target")
     }
 }
 
@@ -111,7 +111,7 @@ fn side_by_side<C: Sync, T: Send>(cases: &[C], work: impl Fn(&C, u16) -> T + Syn
         let work = &work;
         let all =
             cases.iter().zip(8000..).map(|(case, port)| threads.spawn(move || work(case, port)));
-        all.collect::<Vec<_>>().into_iter().map(|one| one.join().unwrap()).collect()
+        all.collect::<Vec<_>>().into_iter().map(|one| one.join().expect("a client")).collect()
     })
 }
 
