@@ -1,15 +1,15 @@
 //! Turns this host's shares of the limits into kernel throttles and orders for daemons.
 //!
-//! `meters` gives the metered daemons their part of each share, and `reach` finds the cgroups for
+//! `meters` gives the metered daemons their part of each share, and `coverage` finds the cgroups for
 //! the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
 //! compares what was used with what was allowed. A round does work only for what has changed.
 
 pub mod cgroups;
+mod coverage;
 mod gauge;
 mod meters;
 mod network;
 mod overuse;
-mod reach;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
@@ -19,10 +19,10 @@ use tenantry_api::v1::{Enforcement, UsageReport};
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
 
 use self::cgroups::{CgroupLimits, Status};
+use self::coverage::Coverages;
 use self::meters::Meters;
 use self::network::NetworkLimits;
 use self::overuse::Overuse;
-use self::reach::Reaches;
 use crate::observe::Observer;
 use crate::tree::{Changes, Tree};
 use crate::undo::Journal;
@@ -46,7 +46,7 @@ pub struct Throttles {
     is_stale: bool,
     meters: Meters,
     has_daemons: bool,
-    reaches: Reaches,
+    coverages: Coverages,
     cgroups: CgroupLimits,
     /// The cgroups' parts of the limits on CPU and disks, and how each fares once it is applied.
     on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
@@ -71,7 +71,7 @@ impl Throttles {
             is_stale: true,
             meters: Meters::default(),
             has_daemons: false,
-            reaches: Reaches::default(),
+            coverages: Coverages::default(),
             on_cgroups: HashMap::new(),
             by_workflow: HashMap::new(),
             network: NetworkLimits::default(),
@@ -115,9 +115,9 @@ impl Throttles {
         let had_network = !self.on_network.is_empty();
         let (is_dealt, mut changed) = self.deal(observer, now);
         let changes = observer.tree.take_changes();
-        let reached = self.reaches.update(&changes, &observer.tree);
+        let covered = self.coverages.update(&changes, &observer.tree);
         changed
-            .extend(reached.iter().filter_map(|workflow| self.by_workflow.get(workflow)).flatten());
+            .extend(covered.iter().filter_map(|workflow| self.by_workflow.get(workflow)).flatten());
         self.instruct_cgroups(&changed, changes);
         self.unreported.extend(changed);
 
@@ -136,7 +136,7 @@ impl Throttles {
                 (Vec::from_iter(&self.on_network), observer);
             reports.extend(self.network.apply(
                 &shares,
-                &self.reaches,
+                &self.coverages,
                 tree,
                 &mut probes.network,
                 &self.journal,
@@ -190,7 +190,7 @@ impl Throttles {
         if is_stale {
             let limits: HashSet<_> = self.shares.iter().map(|share| share.limit).collect();
             self.in_kernel.retain(|limit, _| limits.contains(limit));
-            self.reaches
+            self.coverages
                 .set_workflows(on_cgroups.iter().chain(&on_network).map(|share| &share.workflow));
             self.by_workflow.clear();
             for share in &on_cgroups {
@@ -219,7 +219,7 @@ impl Throttles {
         }
         let limits = changed.iter().map(|id| {
             let share = self.on_cgroups.get(id).map(|(share, _)| share);
-            (*id, share.map(|share| (share.clone(), self.reaches.of(share).living.clone())))
+            (*id, share.map(|share| (share.clone(), self.coverages.of(share).living.clone())))
         });
         let limits: Vec<_> = limits.collect();
         for (share, members) in limits.iter().filter_map(|(_, limit)| limit.as_ref()) {
@@ -238,13 +238,13 @@ impl Throttles {
         let (share, Some(Status { enforcement, leak, .. })) = self.on_cgroups.get(&id)? else {
             return None;
         };
-        let reach = self.reaches.of(share);
-        let inseparable = reach.inhabited.as_ref().filter(|_| !self.cgroups.is_on_v1(share.point)).map(|path| {
+        let coverage = self.coverages.of(share);
+        let inseparable = coverage.shared_cgroup.as_ref().filter(|_| !self.cgroups.is_on_v1(share.point)).map(|path| {
             format!("the processes in {path:?} cannot be throttled apart from other work in the cgroups below it")
         });
-        let failure = reach.failure(tree).or(inseparable).or(enforcement.failure.clone());
+        let failure = coverage.failure(tree).or(inseparable).or(enforcement.failure.clone());
         Some(Enforcement {
-            present: reach.is_present(tree),
+            present: coverage.is_present(tree),
             failure: failure.or_else(|| self.overuse.verdict(id, leak.as_deref())),
             ..enforcement.clone()
         })

@@ -10,7 +10,7 @@ use tenantry_api::v1::UsageReport;
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Usage, Workflow};
 
 use super::Share;
-use super::reach::Member;
+use super::coverage::Member;
 
 /// A verdict rests on this many reports, of which `MIN_REPORTS_ABOVE` have to be above the limit.
 const REPORTS: usize = 6;

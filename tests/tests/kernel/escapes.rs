@@ -23,6 +23,7 @@ fn rsync_is_held_to_a_write_limit_or_the_limit_says_why_not() {
         format!("exec rsync --bwlimit=6m --inplace data {} 2> /dev/null", disk.mount.display());
     let etl = cluster.scope.child("etl");
     cluster.tenantry(&format!("limit set etl --disk-write 500kB/s --device {}", disk.name)).ok();
+    let before = disk.totals().written;
     let _rsync = etl.sh(copy).current_dir(&source).start();
     if is_hybrid() {
         assert!(
@@ -35,7 +36,7 @@ fn rsync_is_held_to_a_write_limit_or_the_limit_says_why_not() {
         disk.mount.join("data").metadata().is_ok_and(|file| file.len() > 30 << 20)
     });
     assert_eq!(cluster.limits()[0]["enforced"], true, "{:?}", cluster.limits());
-    assert!(disk.totals().written < 10.0 * MIB);
+    assert!(disk.totals().written - before < 10.0 * MIB);
     cluster.tenantry("limit clear etl").ok();
     etl.kill();
 }

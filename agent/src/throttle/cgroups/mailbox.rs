@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::Status;
 use crate::host::cgroupfs::Pid;
 use crate::throttle::Share;
-use crate::throttle::reach::Member;
+use crate::throttle::coverage::Member;
 use crate::tree::CgroupId;
 
 /// Beyond this many cgroups and processes in one request, the worker looks at all of them.

@@ -14,7 +14,7 @@ use crate::host::cgroupfs::Pid;
 use crate::host::mounts::Mounts;
 use crate::host::systemd;
 use crate::throttle::Share;
-use crate::throttle::reach::Member;
+use crate::throttle::coverage::Member;
 use crate::tree::CgroupId;
 use crate::undo::Turn;
 

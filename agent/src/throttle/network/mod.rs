@@ -28,7 +28,7 @@ use tenantry_probes::{
 use self::plan::{Plan, Wanted, plan};
 use self::threads::Threads;
 use self::traffic::{Reading, Traffic};
-use super::reach::Reaches;
+use super::coverage::Coverages;
 use super::{Share, failed};
 use crate::observe::probes::Loaded;
 use crate::tree::{CgroupId, Tree};
@@ -67,7 +67,7 @@ impl NetworkLimits {
     pub fn apply(
         &mut self,
         shares: &[&Share],
-        reaches: &Reaches,
+        coverages: &Coverages,
         tree: &Tree,
         probe: &mut Loaded<NetworkProbe>,
         journal: &Journal,
@@ -90,7 +90,7 @@ impl NetworkLimits {
 
         let kernel = probe.buckets();
         let enforceable = if no_queues.is_some() { &[] } else { shares };
-        let incomplete = self.follow(enforceable, reaches, tree, kernel, now).err();
+        let incomplete = self.follow(enforceable, coverages, tree, kernel, now).err();
         let incomplete = incomplete.map(|error| format!("{:#}", anyhow::Error::new(error)));
         let reports = match no_queues {
             Some(why) => fail_all(format!("packets cannot be queued: {why}")),
@@ -102,7 +102,7 @@ impl NetworkLimits {
                         return None;
                     }
                     self.update(share, kernel, is_opening, now, kernel_time);
-                    self.report(share, reaches, tree, kernel.reader(), incomplete.as_ref())
+                    self.report(share, coverages, tree, kernel.reader(), incomplete.as_ref())
                 };
                 shares.iter().filter_map(report).collect()
             }
@@ -122,7 +122,7 @@ impl NetworkLimits {
     fn follow(
         &mut self,
         shares: &[&Share],
-        reaches: &Reaches,
+        coverages: &Coverages,
         tree: &Tree,
         kernel: &mut Buckets,
         now: Instant,
@@ -142,7 +142,7 @@ impl NetworkLimits {
             limit: share.limit,
             workflow: &share.workflow,
             direction: if share.point == Point::NetOut { Direction::Out } else { Direction::In },
-            members: &reaches.of(share).members,
+            members: &coverages.of(share).members,
         });
         let outcome = self.execute(&plan(limits.collect()), kernel, now);
         kernel.set_newest_known(tree.all().map(|cgroup| cgroup.id).max().unwrap_or_default());
@@ -234,7 +234,7 @@ impl NetworkLimits {
     fn report(
         &self,
         share: &Share,
-        reaches: &Reaches,
+        coverages: &Coverages,
         tree: &Tree,
         buckets: &BucketReader,
         incomplete: Option<&String>,
@@ -243,13 +243,13 @@ impl NetworkLimits {
             let too_deep = || format!("{MAX_BUCKETS_IN_CHAIN} other limits cover the same traffic");
             return Some(failed(share.limit, incomplete.cloned().unwrap_or_else(too_deep)));
         };
-        let reach = reaches.of(share);
+        let coverage = coverages.of(share);
         let overrun = || limit.traffic.is_above_limit().then(|| self.explain(limit, buckets));
         limit.is_confirmed.then(|| Enforcement {
             limit: share.limit,
-            present: reach.is_present(tree),
+            present: coverage.is_present(tree),
             demand: limit.traffic.demand(share.rate).rate(),
-            failure: incomplete.cloned().or_else(|| reach.failure(tree)).or_else(overrun),
+            failure: incomplete.cloned().or_else(|| coverage.failure(tree)).or_else(overrun),
             mechanism: Some("nfqueue".into()),
             burst: traffic::burst(share.rate),
             ..Enforcement::default()

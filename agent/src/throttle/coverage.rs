@@ -1,4 +1,4 @@
-//! Which cgroups a limit on a workflow reaches.
+//! Which cgroups a limit on a workflow covers.
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Member {
 }
 
 #[derive(Default)]
-pub struct Reach {
+pub struct Coverage {
     /// The largest subtrees that hold nothing but this workflow, and nothing protected.
     tops: Vec<CgroupId>,
     /// Those that are in no top.
@@ -36,13 +36,13 @@ pub struct Reach {
     /// One that has children which the agent does not know.
     overgrown: Option<PathBuf>,
     /// One of the mixed that has processes of its own.
-    pub inhabited: Option<PathBuf>,
+    pub shared_cgroup: Option<PathBuf>,
 }
 
-impl Reach {
+impl Coverage {
     /// Whether anything of the workflow runs here.
     pub fn is_present(&self, tree: &Tree) -> bool {
-        self.inhabited.is_some()
+        self.shared_cgroup.is_some()
             || cgroups(&self.tops, tree).any(|top| top.is_populated)
             || self.first_protected(tree).is_some()
     }
@@ -68,12 +68,12 @@ impl Reach {
 
     /// No event tells when a cgroup's own last process ends, so this reads their files. Says
     /// whether the answer is new.
-    fn find_inhabited(&mut self, tree: &Tree) -> bool {
+    fn find_shared_cgroup(&mut self, tree: &Tree) -> bool {
         let has_own = |cgroup: &&Cgroup| {
             cgroup.is_populated && !cgroupfs::processes(&tree.dir(cgroup)).is_empty()
         };
         let found = cgroups(&self.mixed, tree).find(has_own).map(|cgroup| cgroup.path.clone());
-        std::mem::replace(&mut self.inhabited, found) != self.inhabited
+        std::mem::replace(&mut self.shared_cgroup, found) != self.shared_cgroup
     }
 }
 
@@ -81,16 +81,16 @@ fn cgroups<'a>(ids: &'a [CgroupId], tree: &'a Tree) -> impl Iterator<Item = &'a 
     ids.iter().filter_map(|id| tree.get(*id))
 }
 
-/// The reach of every limited workflow. Each is kept until something changes in it.
+/// The coverage of every limited workflow. Each is kept until something changes in it.
 #[derive(Default)]
-pub struct Reaches {
-    of_workflow: HashMap<Workflow, Reach>,
+pub struct Coverages {
+    of_workflow: HashMap<Workflow, Coverage>,
     /// Those that have yet to be surveyed.
     new: HashSet<Workflow>,
 }
 
-impl Reaches {
-    pub fn of(&self, share: &Share) -> &Reach {
+impl Coverages {
+    pub fn of(&self, share: &Share) -> &Coverage {
         &self.of_workflow[&share.workflow]
     }
 
@@ -101,7 +101,7 @@ impl Reaches {
             self.of_workflow.entry(workflow.clone()).or_insert_with(|| {
                 earlier.remove(workflow).unwrap_or_else(|| {
                     self.new.insert(workflow.clone());
-                    Reach::default()
+                    Coverage::default()
                 })
             });
         }
@@ -124,7 +124,11 @@ impl Reaches {
         changed.extend(reshaped);
         let used = self.limited(changes.used.iter().filter_map(|id| tree.get(*id)));
         for workflow in changed.clone().into_iter().chain(used) {
-            if self.of_workflow.get_mut(&workflow).is_some_and(|reach| reach.find_inhabited(tree)) {
+            if self
+                .of_workflow
+                .get_mut(&workflow)
+                .is_some_and(|coverage| coverage.find_shared_cgroup(tree))
+            {
                 changed.insert(workflow);
             }
         }
@@ -149,16 +153,16 @@ impl Reaches {
             self.of_workflow
                 .get_mut(name)
                 .into_iter()
-                .for_each(|reach| *reach = reach_of(&cgroups));
+                .for_each(|coverage| *coverage = coverage_of(&cgroups));
         }
     }
 }
 
 /// From all the cgroups of one workflow.
-fn reach_of(cgroups: &[&Cgroup]) -> Reach {
+fn coverage_of(cgroups: &[&Cgroup]) -> Coverage {
     let (protected, mut members): (Vec<&Cgroup>, Vec<_>) =
         cgroups.iter().partition(|cgroup| cgroup.name.protected);
-    let mut reach = Reach {
+    let mut coverage = Coverage {
         protected: protected
             .iter()
             .filter(|cgroup| cgroup.is_live)
@@ -169,7 +173,7 @@ fn reach_of(cgroups: &[&Cgroup]) -> Reach {
             .iter()
             .find(|cgroup| cgroup.is_overgrown)
             .map(|cgroup| cgroup.path.clone()),
-        ..Reach::default()
+        ..Coverage::default()
     };
     members.retain(|cgroup| cgroup.is_live);
     // A child's path is longer than its parent's.
@@ -187,8 +191,8 @@ fn reach_of(cgroups: &[&Cgroup]) -> Reach {
         let top = above.or(whole.get(&cgroup.id).copied());
         top_of.extend(top.map(|top| (cgroup.id, top)));
         match top {
-            Some(top) => reach.tops.extend((top == cgroup.id).then_some(top)),
-            None => reach.mixed.push(cgroup.id),
+            Some(top) => coverage.tops.extend((top == cgroup.id).then_some(top)),
+            None => coverage.mixed.push(cgroup.id),
         }
         let Cgroup { id, path, name, children, .. } = cgroup;
         Member {
@@ -199,8 +203,8 @@ fn reach_of(cgroups: &[&Cgroup]) -> Reach {
             top,
         }
     };
-    reach.living = members.iter().map(describe).collect();
-    reach
+    coverage.living = members.iter().map(describe).collect();
+    coverage
 }
 
 #[cfg(test)]
@@ -233,20 +237,20 @@ mod tests {
             rate: 1.0,
             defers: false,
         };
-        let mut reaches = Reaches::default();
-        reaches.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());
-        reaches.update(&Changes::default(), &tree);
+        let mut coverages = Coverages::default();
+        coverages.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());
+        coverages.update(&Changes::default(), &tree);
         let paths = |ids: &[CgroupId]| {
             let mut paths: Vec<_> =
                 cgroups(ids, &tree).map(|cgroup| cgroup.path.display().to_string()).collect();
             paths.sort();
             paths
         };
-        let etl = reaches.of(&share("etl"));
+        let etl = coverages.of(&share("etl"));
         assert_eq!(paths(&etl.tops), ["/etl/a", "/etl/b/2"]);
         assert_eq!(paths(&etl.mixed), ["/etl", "/etl/b", "/etl/c"]);
         assert_eq!(paths(&etl.protected), ["/etl/c/vital"]);
         assert_eq!(etl.members.len(), 6);
-        assert_eq!(paths(&reaches.of(&share("etl/a/1")).tops), ["/etl/a/1"]);
+        assert_eq!(paths(&coverages.of(&share("etl/a/1")).tops), ["/etl/a/1"]);
     }
 }
