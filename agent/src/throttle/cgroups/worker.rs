@@ -161,6 +161,7 @@ impl Worker {
             self.applier.desire(target, rates);
         }
         for target in self.applier.run(&self.targets, turn, now)? {
+            self.allocation.note_written(&target, Instant::now());
             let limits = self.allocation.limits_on(&target);
             match self.applier.state(&target) {
                 Some(state) => {

@@ -12,7 +12,7 @@ use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_with_standby};
 
 use super::slack::Slack;
-use super::throttle::Throttle;
+use super::throttle::{Pause, Throttle};
 use crate::host::devices::{Device, Layer};
 use crate::throttle::Share;
 use crate::throttle::cgroups::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
@@ -153,6 +153,15 @@ impl Allocation {
         let targets =
             stale.into_iter().filter_map(|(target, is_urgent)| self.settle(target, is_urgent, now));
         Changes { targets: targets.collect(), limits }
+    }
+
+    /// Notes that a target's last rates have been written. A pause runs from then.
+    pub fn note_written(&mut self, target: &Target, now: Instant) {
+        for throttle in self.targets.get_mut(target).into_iter().flat_map(BTreeMap::values_mut) {
+            if throttle.pause == Some(Pause::Planned) {
+                throttle.pause = Some(Pause::Until(now + Duration::from_secs_f64(DISK_SLICE)));
+            }
+        }
     }
 
     /// Whether a lower rate is still waiting for a pause to end.
@@ -312,17 +321,16 @@ impl Allocation {
                 }
                 _ => None,
             };
-            let was_paused = throttle.paused_until.take();
-            let until = was_paused.unwrap_or(now + Duration::from_secs_f64(DISK_SLICE));
-            if let Some(counterpart) = counterpart.filter(|_| now < until) {
-                throttle.paused_until = Some(until);
+            let earlier = throttle.pause.take();
+            let is_over = matches!(earlier, Some(Pause::Until(end)) if end <= now);
+            if let Some(counterpart) = counterpart.filter(|_| !is_over) {
+                throttle.pause = earlier.or(Some(Pause::Planned));
                 self.paused.insert(target.clone());
                 rates.insert(counterpart, 0.0);
             } else if is_due {
                 throttle.apply(rate, now);
             }
-            is_changed |=
-                was_paused != throttle.paused_until || (is_due && throttle.paused_until.is_none());
+            is_changed |= earlier != throttle.pause || (is_due && throttle.pause.is_none());
             rates.extend(throttle.applied().map(|rate| (setting, rate)));
         }
         throttles.retain(|_, throttle| !throttle.shares.is_empty());
@@ -448,8 +456,12 @@ mod tests {
             run(&mut allocation, start, &[400.0]);
             allocation.remove_limit(1);
             allocation.set_limit(share(2, "etl", Point::DiskRead, 100.0), vec![target(0)]);
-            let steps = [1000, 1050, 1100]
-                .map(|ms| allocation.plan(start + Duration::from_millis(ms)).targets);
+            let steps = [1000, 1050, 1100].map(|ms| {
+                let now = start + Duration::from_millis(ms);
+                let planned = allocation.plan(now).targets;
+                allocation.note_written(&target(0), now);
+                planned
+            });
             steps
                 .into_iter()
                 .flatten()

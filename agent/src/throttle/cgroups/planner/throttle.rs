@@ -14,6 +14,12 @@ const COST_OF_A_WRITE: f64 = 0.1;
 /// An idle throttle is seldom read. What passed during a longer gap gives no rate.
 const MAX_GAP: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pause {
+    Planned,
+    Until(Instant),
+}
+
 #[derive(Default)]
 pub struct Throttle {
     /// The rate that each limit gives it. The least holds.
@@ -22,8 +28,8 @@ pub struct Throttle {
     pub owner: Option<f64>,
     /// What the executor was last asked for, and when.
     applied: Option<(f64, Instant)>,
-    /// A lower rate waits until then, while requests are paused.
-    pub paused_until: Option<Instant>,
+    /// While requests are paused, a lower rate waits.
+    pub pause: Option<Pause>,
     gauge: Gauge,
     last: Option<(Instant, Reading)>,
 }
