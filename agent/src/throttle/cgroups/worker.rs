@@ -147,11 +147,12 @@ impl Worker {
         if self.next_scan(now).is_some_and(|at| at <= now) {
             self.scan(now);
         }
-        self.take_request(self.mailbox.take_request(), turn, now);
+        // Before the request, whose new targets have no throttles to read yet.
         if now >= self.sample_at {
             self.sample_at = now + SAMPLE_EVERY;
             self.sample(now);
         }
+        self.take_request(self.mailbox.take_request(), turn, now);
         self.follow_devices(now);
         self.follow_yields(now);
 
@@ -207,6 +208,7 @@ impl Worker {
             for (target, sources) in &limit.targets {
                 if self.sampled.insert(target.clone(), sources.clone()).is_none() {
                     self.busy.insert(target.clone(), now);
+                    self.sample_at = self.sample_at.min(now + SOON);
                 }
             }
             self.allocation.set_limit(limit.share.clone(), limit.targets.keys().cloned().collect());
