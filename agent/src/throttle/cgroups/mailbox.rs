@@ -22,10 +22,13 @@ use crate::tree::CgroupId;
 /// Beyond this many cgroups and processes in one request, the worker looks at all of them.
 const MAX_EVENTS: usize = 65_536;
 
+/// A share, and the cgroups that it covers.
+type CoveredShare = (Share, Arc<[Member]>);
+
 #[derive(Default)]
 pub struct Request {
-    /// Limits that are new or changed, each with its cgroups; or that have ended.
-    pub limits: HashMap<LimitId, Option<(Share, Arc<[Member]>)>>,
+    /// Limits that are new or changed, or that have ended.
+    pub limits: HashMap<LimitId, Option<CoveredShare>>,
     /// As in [`Changes`](crate::tree::Changes).
     pub entered: HashSet<CgroupId>,
     pub moved: HashSet<Pid>,

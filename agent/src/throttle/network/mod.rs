@@ -41,6 +41,9 @@ const TIME_TO_ASK: Duration = Duration::from_millis(50);
 /// A limit with no traffic is reported this seldom, unless it or a cgroup changes.
 const IDLE_REPORT_EVERY: Duration = Duration::from_secs(2);
 
+/// All that a plan depends on in a limit.
+type LimitKey = (LimitId, Workflow, Point);
+
 struct Limit {
     bucket: BucketId,
     rate: f64,
@@ -58,7 +61,7 @@ pub struct NetworkLimits {
     limits: HashMap<LimitId, Limit>,
     assigned: HashMap<(CgroupId, Direction), BucketId>,
     /// The limits and the version of the tree for which the kernel has a whole plan.
-    planned: Option<(Vec<(LimitId, Workflow, Point)>, u64)>,
+    planned: Option<(Vec<LimitKey>, u64)>,
 }
 
 impl NetworkLimits {

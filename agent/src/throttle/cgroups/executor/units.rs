@@ -1,5 +1,6 @@
 //! Settings that are properties of a systemd unit.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -88,13 +89,8 @@ impl Backend<UnitOverrides> for Unit<'_> {
             return Ok(Snapshot::new());
         };
         self.is_transient = unit.is_transient;
-        let mut snapshot = Snapshot::new();
-        for setting in desired.keys().copied().chain(overrides.settings()) {
-            if !snapshot.contains_key(&setting) {
-                snapshot.insert(setting, self.property(&unit, setting)?);
-            }
-        }
-        Ok(snapshot)
+        let settings: BTreeSet<_> = desired.keys().copied().chain(overrides.settings()).collect();
+        settings.into_iter().map(|setting| Ok((setting, self.property(&unit, setting)?))).collect()
     }
 
     fn write(&mut self, change: &Change) -> anyhow::Result<()> {

@@ -145,7 +145,7 @@ impl Allocation {
             .into_iter()
             .filter(|id| self.limits.contains_key(id))
             .collect();
-        limits.sort_by(|a, b| self.rank(*a).cmp(&self.rank(*b)));
+        limits.sort_by_key(|id| self.rank(*id));
         limits.iter().for_each(|id| self.split(*id));
 
         let mut stale = take(&mut self.stale_targets);
