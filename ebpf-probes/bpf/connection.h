@@ -66,6 +66,11 @@ INLINE bool is_delivered(const struct connection *connection)
     return has_reply(connection) && connection->request.times.quiet_since;
 }
 
+INLINE bool is_tiny(const struct connection *connection)
+{
+    return connection->writes == 1 && connection->request_size <= MAX_GOODBYE;
+}
+
 INLINE void end_answered(struct connection *connection)
 {
     struct open_request *times = &connection->request.times;
@@ -127,6 +132,7 @@ INLINE void begin_request(struct connection *connection, u64 owner, u64 now)
     connection->turns += connection->turns <= EARLY_TURNS;
     connection->paused_ns = 0;
     connection->left_at = 0;
+    connection->request_size = SHORT_WRITE;
     connection->writes = 1;
 }
 
@@ -172,6 +178,12 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
         end_answered(connection);
         connection->tls.may_send_tickets = false;
     }
+    if (is_mysql_statement_close(prefix, segment->length))
+        return 0;
+    // So short a message, with a different one behind it, is taken to need no reply.
+    if (is_tiny(connection) && mark != connection->request_mark &&
+        now - connection->heard_at >= MILLISECOND)
+        withdraw_request(&connection->request);
     if (!is_open(connection)) {
         begin_request(connection, owner, now);
         connection->startup_turns -= connection->startup_turns > 0;
@@ -192,9 +204,8 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
 // Whether the open request, on a connection that closes `now`, was never meant to be answered.
 INLINE bool is_goodbye(const struct connection *connection, u64 now)
 {
-    bool is_short = connection->writes == 1 && connection->request_size <= MAX_GOODBYE;
     return (!has_reply(connection) || connection->may_be_alert) &&
-           (is_short || connection->is_setup) &&
+           (is_tiny(connection) || connection->is_setup) &&
            now - connection->request.times.began_at < GOODBYE_NS;
 }
 
@@ -237,6 +248,18 @@ __attribute__((noinline)) int detect_protocol(struct __sk_buff *skb, struct conn
     return 0;
 }
 
+// Segments are not requests, so one busy connection must not outweigh all that are timed. HTTP/2
+// counts more often, since few of its connections carry all of a server's requests.
+INLINE int count_untimed(struct connection *connection, u64 owner, u64 now)
+{
+    u32 why = connection->why_untimed;
+    u64 interval = (why == UNTIMED_HTTP2 ? 100 : 1000) * MILLISECOND;
+    if (why == UNTIMED_NOT_REQUESTS || now - connection->heard_at < interval)
+        return 0;
+    connection->heard_at = now;
+    return count_outcome(owner, why);
+}
+
 // Data from the client that has not been seen before.
 __attribute__((noinline)) int on_client_data(struct __sk_buff *skb, struct connection *connection,
                                              const struct segment *segment, u64 owner, u64 now)
@@ -244,10 +267,8 @@ __attribute__((noinline)) int on_client_data(struct __sk_buff *skb, struct conne
     if (!connection || !segment)
         return 0;
     connection->received = end_of(segment);
-    if (connection->is_untimed) {
-        bool has_requests = connection->why_untimed != UNTIMED_NOT_REQUESTS;
-        return has_requests ? count_outcome(owner, connection->why_untimed) : 0;
-    }
+    if (connection->is_untimed)
+        return count_untimed(connection, owner, now);
     struct prefix prefix;
     peek(skb, segment, 0, &prefix);
     if (!connection->tls.phase) {
@@ -306,8 +327,12 @@ __attribute__((noinline)) int on_reply_data(struct connection *connection,
         return 0;
 
     if (!has_reply(connection) || connection->is_doubtful) {
-        if (connection->writes > 1 && seq_before(read_to, connection->request_end))
+        // With data unread, this answers an earlier request, unless HTTP refuses a body.
+        bool has_unread = seq_before(read_to, connection->request_end);
+        if (has_unread && connection->writes > 1)
             return stop_timing(connection, times->owner, UNTIMED_PIPELINED);
+        if (has_unread && !is_http_status(prefix) && !connection->left_at)
+            return skip_request(connection, UNTIMED_PIPELINED);
         connection->reply_mark = mark;
     } else if (mark && mark == connection->reply_mark) {
         // The second reply to requests that came together.

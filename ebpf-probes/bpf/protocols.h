@@ -44,6 +44,14 @@ INLINE bool is_postgresql_startup(const struct prefix *prefix, u32 length)
     return be32(prefix->bytes) == length && (major == SPECIAL_REQUEST || is_startup);
 }
 
+// COM_STMT_CLOSE, which has no reply.
+enum { MYSQL_STATEMENT_CLOSE = 9 };
+
+INLINE bool is_mysql_statement_close(const struct prefix *prefix, u32 length)
+{
+    return length == MYSQL_STATEMENT_CLOSE && STARTS_WITH(prefix, "\x05\0\0\0\x19");
+}
+
 INLINE bool is_http_status(const struct prefix *prefix)
 {
     return STARTS_WITH(prefix, "HTTP/1.");

@@ -45,6 +45,9 @@ INLINE void note_early_data(struct __sk_buff *skb, const struct segment *segment
 // Shows the agent a request that began at `now`. The place goes by the ports, so it stays in cache.
 INLINE void publish_if_new(struct connection *connection, const struct segment *segment, u64 now)
 {
+    // Under TLS only its length shows what may be MySQL's message, which must not become pending.
+    if (connection->tls.phase && connection->request_size == MYSQL_STATEMENT_CLOSE)
+        return;
     if (is_open(connection) && connection->request.times.began_at == now)
         publish_request(&connection->request,
                         scatter((u64)segment->source_port * segment->destination_port));

@@ -32,6 +32,7 @@ struct tls {
     u8 records; // the client's encrypted ones in this phase, up to a few
     u8 tickets_due;
     bool may_send_tickets;
+    bool is_hello_split; // over segments, so that its ALPN may not have been seen
     bool offers_http;
     bool offers_http2;
 };
@@ -84,12 +85,11 @@ __attribute__((noinline)) int tls_begin(struct __sk_buff *skb, const struct segm
     enum { SESSION_ID_AT = TLS_HEADER + 38, ALPN = 16, PRE_SHARED_KEY = 41 };
     if (!segment || !tls)
         return 0;
-    // A hello that is too long for one segment is a browser's, or that of a library as new.
     *tls =
         (struct tls){.phase = TLS_AWAITS_FINISHED, .next_record = segment->seq, .tickets_due = 2};
     struct prefix field;
     peek(skb, segment, 0, &field);
-    tls->offers_http2 = TLS_HEADER + record_length(&field) > segment->length;
+    tls->is_hello_split = TLS_HEADER + record_length(&field) > segment->length;
 
     // Past the session ID, the cipher suites, the compression methods and the extensions' length.
     u32 at = SESSION_ID_AT;
@@ -148,6 +148,8 @@ INLINE bool shows_http2(struct tls *tls, u32 length)
         return false;
     u32 size = length - tls->overhead;
     bool is_first = tls->records++ == 0;
+    if (tls->is_hello_split && !tls->offers_http && size == SETTINGS_ACK)
+        return true;
     return tls->offers_http2 &&
            (size == SETTINGS_ACK || (is_first && size <= PREFACE_WITH_SETTINGS));
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tenantry_api::v1::{LimitRow, SloRow};
-use tenantry_model::{Counter, Counter::*, Levels, Resource, Usage};
+use tenantry_model::{Counter, Counter::*, Levels, Resource, Usage, Workflow};
 
 use super::rows::{RowKey, Rows};
 use super::{Live, UnixMs};
@@ -16,6 +16,8 @@ use super::{Live, UnixMs};
 const MAX_SERIES: usize = 10_000;
 const IDLE_MS: u64 = 15 * 60_000;
 const IDLE_WHEN_FULL_MS: u64 = 1500;
+const MAX_EVICTED: usize = MAX_SERIES / 10;
+const EVICT_EVERY_MS: u64 = 60_000;
 
 const COUNTERS: [(Counter, &str, &str); 13] = [
     (CpuTime, "cpu_seconds", "Time on a CPU."),
@@ -54,7 +56,7 @@ const GAUGES: [(Reading, &str, &str); 4] = [
 pub struct Metrics {
     /// Since the controller started, each with the time of its last change.
     totals: HashMap<RowKey, (Usage, UnixMs)>,
-    made_room_at: UnixMs,
+    next_eviction: UnixMs,
 }
 
 impl Metrics {
@@ -73,12 +75,22 @@ impl Metrics {
         surplus.into_iter().for_each(|(key, usage)| self.count(key, &usage, now));
     }
 
-    /// While the table is full, series end much sooner, so that past ones do not keep new ones out.
+    /// A full table loses its longest idle series, so that past workflows keep no new one out. That
+    /// resets their counters, so it is rare, and takes few.
     fn make_room(&mut self, now: UnixMs) {
-        if self.totals.len() >= MAX_SERIES && now >= self.made_room_at + IDLE_WHEN_FULL_MS / 2 {
-            self.made_room_at = now;
-            self.totals.retain(|_, (_, changed_at)| *changed_at + IDLE_WHEN_FULL_MS > now);
+        if self.totals.len() < MAX_SERIES || now < self.next_eviction {
+            return;
         }
+        let is_idle = |(key, (_, changed_at)): &(&RowKey, &(Usage, UnixMs))| {
+            changed_at + IDLE_WHEN_FULL_MS <= now && key.workflow != Workflow::other()
+        };
+        let idle = self.totals.iter().filter(is_idle);
+        let mut idle: Vec<_> =
+            idle.map(|(key, (_, changed_at))| (*changed_at, key.clone())).collect();
+        idle.sort_unstable_by_key(|(changed_at, _)| *changed_at);
+        idle.iter().take(MAX_EVICTED).for_each(|(_, key)| _ = self.totals.remove(key));
+        self.next_eviction =
+            now + if idle.is_empty() { IDLE_WHEN_FULL_MS / 2 } else { EVICT_EVERY_MS };
     }
 
     fn count(&mut self, key: RowKey, usage: &Usage, now: UnixMs) {

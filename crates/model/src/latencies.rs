@@ -6,6 +6,8 @@ use std::ops::AddAssign;
 
 /// The times stand for a workflow's requests if no more than this part of them was left out.
 const MAX_UNTIMED_PART: f64 = 0.1;
+/// Replies that are left out for their pauses are the slowest, so more of them would hide the p99.
+const MAX_STREAMED_PART: f64 = 0.01;
 
 /// Counts of requests by microseconds, as some histogram has rounded them.
 type Histogram = BTreeMap<u64, u64>;
@@ -120,7 +122,9 @@ impl Latencies {
         let untimed = self.untimed() as f64;
         let all = untimed + self.requests() as f64;
         let main = Untimed::ALL.into_iter().max_by_key(|why| self.untimed[*why as usize]);
-        main.filter(|_| untimed > MAX_UNTIMED_PART * all)
+        let streamed = self.untimed[Untimed::Streamed as usize] as f64;
+        let hides_tail = (streamed > MAX_STREAMED_PART * all).then_some(Untimed::Streamed);
+        main.filter(|_| untimed > MAX_UNTIMED_PART * all).or(hides_tail)
     }
 
     /// Counts as unanswered the pending requests that have passed `deadline` in the last `period`,
@@ -213,6 +217,14 @@ mod tests {
             latencies.why_untrusted()
         };
         assert_eq!([1, 1000].map(with_untimed), [None, Some(Untimed::Http2)]);
+    }
+
+    #[test]
+    fn times_without_their_slowest_twentieth_are_not_trusted() {
+        let mut latencies = Latencies::default();
+        latencies.add(1000, 95);
+        latencies.add_untimed(Untimed::Streamed, 5);
+        assert_eq!(latencies.why_untrusted(), Some(Untimed::Streamed));
     }
 
     #[test]

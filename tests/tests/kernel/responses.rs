@@ -71,7 +71,13 @@ fn give_up(stream: TcpStream, linger: Option<Duration>) -> f64 {
 
 #[test]
 fn a_request_counts_with_its_callers_time_whether_or_not_it_is_answered() {
-    let answered: [Case; 6] = [
+    let answered: [Case; 7] = [
+        ("after-no-reply", |to| {
+            let mut stream = send(to, "noreply\n");
+            sleep(WAIT / 2);
+            stream.write_all(b"GET /200/10 and no more\n").unwrap();
+            receive(&stream, 10)
+        }),
         ("fast-open", |to| {
             let socket =
                 rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
@@ -115,7 +121,12 @@ fn a_request_counts_with_its_callers_time_whether_or_not_it_is_answered() {
 
 #[test]
 fn what_cannot_be_timed_has_no_times_but_a_reason() {
-    let cases: [Case; 6] = [
+    let cases: [Case; 7] = [
+        ("large", |to| {
+            // The second is longer than what the server reads ahead.
+            let padded = format!("GET /50/10 {}\n", "x".repeat(20_000));
+            receive(&send(to, &padded.repeat(2)), 20)
+        }),
         ("batch", |to| receive(&send(to, &"GET /30/10 HTTP/1.1\r\n\r\n".repeat(3)), 3 * 49)),
         ("window", |to| {
             let mut stream = send(to, "GET /200/10\n");
@@ -135,7 +146,8 @@ fn what_cannot_be_timed_has_no_times_but_a_reason() {
         figure(row, "untimed") + figure(row, "pending") >= REQUESTS as f64
             && row["reason"] != Value::Null
     });
-    let reasons = ["pipeline", "pipeline", "streams", "HTTP/2", "SSH", "no request has ended"];
+    let reasons =
+        ["pipeline", "pipeline", "pipeline", "streams", "HTTP/2", "SSH", "no request has ended"];
     for ((name, _), reason) in cases.iter().zip(reasons) {
         let row = named(&rows, name);
         assert!(row["reason"].as_str().unwrap().contains(reason), "{row}");

@@ -231,7 +231,7 @@ fn no_policy_steers_by_a_grpc_server_until_it_pushes_its_latencies() {
     cluster.apply_policy("kind = 'latency-slo'\nworkflow.api.latency = '1ms'", "");
 
     eventually("the target is unmeasured", || servers.slo("api")["state"] == "unmeasured");
-    servers.latency("api", 60);
+    servers.latency("api", 25);
     assert!(servers.slo("api")["latency_seconds"].is_null() && cluster.decisions().is_empty());
     for command in ["latency", "explain api", "policy show"] {
         let words = cluster.tenantry(command).ok();
