@@ -39,6 +39,9 @@ const URGENT_RATIO: f64 = 1.5;
 const JITTER: f64 = 0.02;
 /// How often to look for vital processes when there is no limit, for the policies' sake.
 const FIND_VITAL_EVERY: Duration = Duration::from_secs(5);
+/// A host with thousands of processes is searched less often, at this many times the last cost.
+const FIND_VITAL_FACTOR: u32 = 1000;
+const FIND_VITAL_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// An attachment is confirmed after this long even if a throttle is still on its way.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -92,6 +95,7 @@ pub struct Engine {
     applied: Vec<Enforcement>,
     is_report_stale: bool,
     vital_found_at: Option<Instant>,
+    vital_cost: Duration,
     unconfirmed: VecDeque<Unconfirmed>,
     serial: u64,
 }
@@ -119,6 +123,7 @@ impl Engine {
             applied: Vec::new(),
             is_report_stale: true,
             vital_found_at: None,
+            vital_cost: Duration::ZERO,
             unconfirmed: VecDeque::new(),
             serial: 0,
         })
@@ -295,9 +300,11 @@ impl Engine {
         }
         self.observer.follow_cgroups(now);
         let every = if self.limits.is_empty() { FIND_VITAL_EVERY } else { REPORT_EVERY };
+        let every = (self.vital_cost * FIND_VITAL_FACTOR).clamp(every, FIND_VITAL_AT_LEAST_EVERY);
         if self.vital_found_at.is_none_or(|at| now >= at + every) {
-            self.vital_found_at = Some(now);
+            let began = Instant::now();
             self.observer.find_vital_cgroups(now);
+            (self.vital_found_at, self.vital_cost) = (Some(now), began.elapsed());
         }
 
         if let Some(applied) = self.throttles.round(&mut self.observer, now)? {

@@ -13,7 +13,7 @@ mod overuse;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{Enforcement, UsageReport};
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
@@ -26,6 +26,10 @@ use self::overuse::Overuse;
 use crate::observe::Observer;
 use crate::tree::{Changes, Tree};
 use crate::undo::Journal;
+
+/// A report has every limit, so one that only tells of demand waits this long for each after the
+/// last. That bounds its cost on a host with thousands.
+const PAUSE_PER_LIMIT: Duration = Duration::from_millis(1);
 
 /// What a workflow may use on this host.
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +62,8 @@ pub struct Throttles {
     in_kernel: HashMap<LimitId, Enforcement>,
     /// Limits on cgroups whose entry in `in_kernel` may be out of date.
     unreported: BTreeSet<LimitId>,
+    has_new_demand: bool,
+    reported_at: Instant,
     /// The serial of the last request that has been carried out.
     pub synced: u64,
 }
@@ -79,6 +85,8 @@ impl Throttles {
             overuse: Overuse::default(),
             in_kernel: HashMap::new(),
             unreported: BTreeSet::new(),
+            has_new_demand: false,
+            reported_at: Instant::now(),
             synced: 0,
         })
     }
@@ -144,10 +152,21 @@ impl Throttles {
             ));
         }
 
-        reports.retain(|report| self.in_kernel.get(&report.limit) != Some(report));
-        let is_news = is_dealt || !reports.is_empty();
-        self.in_kernel.extend(reports.into_iter().map(|report| (report.limit, report)));
-        Ok(is_news.then(|| self.meters.conclude(&self.in_kernel)))
+        let mut is_due = is_dealt;
+        for report in reports {
+            let earlier = self.in_kernel.get(&report.limit);
+            self.has_new_demand |= earlier.is_some_and(|earlier| earlier.demand != report.demand);
+            is_due |= earlier.is_none_or(|earlier| {
+                *earlier != Enforcement { demand: earlier.demand, ..report.clone() }
+            });
+            self.in_kernel.insert(report.limit, report);
+        }
+        let pause = PAUSE_PER_LIMIT * self.shares.len() as u32;
+        is_due |= self.has_new_demand && now >= self.reported_at + pause;
+        Ok(is_due.then(|| {
+            (self.has_new_demand, self.reported_at) = (false, now);
+            self.meters.conclude(&self.in_kernel)
+        }))
     }
 
     /// Compares a usage report with the limits.
