@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,6 +21,8 @@ use crate::undo::Turn;
 
 /// A stopped service keeps its limit for this long, so that a restart never runs free.
 const RESTART_GRACE: Duration = Duration::from_secs(60);
+/// A service that has started again keeps it for this long, in which its new cgroup gets a workflow.
+const DISCOVERY_GRACE: Duration = Duration::from_secs(5);
 /// The real-time runtime of a v1 cgroup without real-time tasks: enough for one to become so.
 const REAL_TIME_RESERVE: f64 = 0.005;
 
@@ -33,6 +36,8 @@ pub struct Limit {
     pub failure: Option<String>,
     /// Services that have stopped, and when they lose the limit.
     stopped: BTreeMap<Arc<Target>, Instant>,
+    /// The cgroup that each unit among the targets had last.
+    unit_cgroups: BTreeMap<Arc<Target>, CgroupId>,
 }
 
 /// A cgroup that some limit covers.
@@ -103,9 +108,11 @@ impl Targets {
             covered.limits.insert(id, member.top);
             self.unplaced.entry(member.id).or_insert((member.path.clone(), false));
         }
-        let (targets, stopped) =
-            earlier.map(|limit| (limit.targets, limit.stopped)).unwrap_or_default();
-        self.limits.insert(id, Limit { share, members, targets, failure: None, stopped });
+        let (targets, stopped, unit_cgroups) = earlier
+            .map(|limit| (limit.targets, limit.stopped, limit.unit_cgroups))
+            .unwrap_or_default();
+        self.limits
+            .insert(id, Limit { share, members, targets, failure: None, stopped, unit_cgroups });
     }
 
     pub fn remove_limit(&mut self, id: LimitId) {
@@ -342,6 +349,9 @@ impl Targets {
             {
                 let sources =
                     if is_own_child(&target) { whole.clone() } else { [dir(member)].into() };
+                if let Some(top) = member.top.filter(|_| target.unit().is_some()) {
+                    limit.unit_cgroups.insert(target.clone(), top);
+                }
                 limit.targets.insert(target, sources);
             }
         }
@@ -352,14 +362,14 @@ impl Targets {
         for (target, sources) in earlier {
             let is_kept = match target.unit() {
                 _ if limit.targets.contains_key(&target) => false,
-                Some(unit)
-                    if unit.ends_with(".service")
-                        && !running.contains(unit)
-                        && !sources.iter().any(|dir| dir.exists()) =>
-                {
-                    let until = *limit.stopped.entry(target.clone()).or_insert(now + RESTART_GRACE);
-                    self.timers.insert((until, id));
-                    now < until
+                Some(unit) if unit.ends_with(".service") && !running.contains(unit) => {
+                    let present = sources.iter().find_map(|dir| dir.metadata().ok());
+                    let grace =
+                        grace(limit.unit_cgroups.get(&target), present.map(|dir| dir.ino()));
+                    let until = limit.stopped.entry(target.clone()).or_insert(now + grace);
+                    *until = (*until).min(now + grace);
+                    self.timers.insert((*until, id));
+                    now < *until
                 }
                 Some(_) => false,
                 None => v1
@@ -370,7 +380,18 @@ impl Targets {
             limit.targets.extend(is_kept.then_some((target, sources)));
         }
         limit.stopped.retain(|target, _| limit.targets.contains_key(target));
+        limit.unit_cgroups.retain(|target, _| limit.targets.contains_key(target));
         self.limits.insert(id, limit);
+    }
+}
+
+/// How long a service keeps a limit that covers it no more, from the cgroup that the limit `covered`
+/// and the one that is `present` at its path.
+fn grace(covered: Option<&CgroupId>, present: Option<CgroupId>) -> Duration {
+    match present {
+        None => RESTART_GRACE,
+        Some(present) if covered != Some(&present) => DISCOVERY_GRACE,
+        Some(_) => Duration::ZERO,
     }
 }
 
