@@ -47,6 +47,8 @@ pub struct Mounts {
     pub cpu: Option<Hierarchy>,
     pub blkio: Option<Hierarchy>,
     pub memory: Option<Hierarchy>,
+    /// Every v1 hierarchy, also those above.
+    pub v1: Vec<Hierarchy>,
 }
 
 impl Mounts {
@@ -56,9 +58,11 @@ impl Mounts {
     }
 
     fn among(table: &[MountInfo]) -> anyhow::Result<Self> {
-        let find = |kind: &str, controller: Option<&str>| {
-            let whole = table.iter().filter(|mount| mount.fs_type == kind && mount.root == "/");
-            whole
+        let whole = |kind: &'static str| {
+            table.iter().filter(move |mount| mount.fs_type == kind && mount.root == "/")
+        };
+        let find = |kind: &'static str, controller: Option<&str>| {
+            whole(kind)
                 .filter(|mount| {
                     controller.is_none_or(|name| mount.super_options.contains_key(name))
                 })
@@ -73,6 +77,7 @@ impl Mounts {
             cpu: find("cgroup", Some("cpu")),
             blkio: find("cgroup", Some("blkio")),
             memory: find("cgroup", Some("memory")),
+            v1: whole("cgroup").map(|mount| Hierarchy::at(mount.mount_point.clone())).collect(),
         })
     }
 }
@@ -110,6 +115,7 @@ mod tests {
         assert_eq!(found.unified.dir("/a/b".as_ref()), Path::new("/cg/two/a/b"));
         assert_eq!(found.cpu.unwrap().root(), Path::new("/cg/cpu,cpuacct"));
         assert!(found.blkio.is_none());
+        assert_eq!(found.v1.len(), 2);
         assert!(mounts(&[]).unwrap_err().to_string().starts_with("cgroup2 is not mounted"));
     }
 

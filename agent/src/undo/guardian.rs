@@ -42,10 +42,7 @@ impl Guardian {
             .stdout(Stdio::null())
             .spawn()
             .context("cannot start the guardian")?;
-        // Whoever kills the agent's whole cgroup must not get the guardian too.
-        if let Err(error) = Mounts::find()
-            .and_then(|mounts| cgroupfs::move_process(process.id(), mounts.unified.root()))
-        {
+        if let Err(error) = leave_agents_cgroup(process.id()) {
             tracing::warn!("the guardian stays in the agent's cgroup: {error:#}");
         }
         process.stdin.as_ref().map(|pipe| rustix::io::ioctl_fionbio(pipe, true)).transpose()?;
@@ -72,6 +69,20 @@ impl Guardian {
         self.process.kill().ok();
         self.process.wait().ok();
     }
+}
+
+/// Whoever kills the agent's whole cgroup must not get the guardian too. On a hybrid host, systemd
+/// and Docker make that cgroup at the same path in several hierarchies, and remove it from each.
+fn leave_agents_cgroup(guardian: cgroupfs::Pid) -> anyhow::Result<()> {
+    let mounts = Mounts::find()?;
+    let path = cgroupfs::cgroup_of(guardian, None).context("cannot read its cgroup")?;
+    if path == Path::new("/") {
+        return Ok(());
+    }
+    cgroupfs::move_process(guardian, mounts.unified.root())?;
+    (mounts.v1.iter())
+        .filter(|hierarchy| cgroupfs::processes(&hierarchy.dir(&path)).contains(&guardian))
+        .try_for_each(|hierarchy| cgroupfs::move_process(guardian, hierarchy.root()))
 }
 
 /// The guardian's whole life, with the agent's pipe as its standard input. The process must have
