@@ -121,7 +121,8 @@ fn a_disk_limit_holds_for_writeback() {
     assert!(process.wait().success());
 
     let before = disk.totals().written;
-    let _flush = sh("sync --file-system .").current_dir(&disk.mount).start();
+    // A limit yields to a `sync` from outside its workflow.
+    let _flush = writer.sh("sync --file-system .").current_dir(&disk.mount).start();
     eventually("writeback begins", || disk.totals().written > before + 4.0 * MIB);
     assert_near("writeback", rate_over(5.0, || disk.totals().written), 4.0 * MIB, 0.25);
 }
