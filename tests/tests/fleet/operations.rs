@@ -3,7 +3,7 @@
 use tenantry_tests::*;
 
 #[test]
-fn a_drained_host_is_emptied_and_gets_nothing_until_it_is_back() {
+fn slow_a_drained_host_is_emptied_and_gets_nothing_until_it_is_back() {
     let jobs = Jobs::start("--nodes 2");
     let status = jobs.sh("tenantry status").ok();
     assert!(

@@ -74,7 +74,7 @@ fn a_job_outlives_its_tasks_its_master_and_the_resource_manager() {
 }
 
 #[test]
-fn a_job_outlives_a_node_manager_with_its_map_output_and_nothing_of_that_node_stays() {
+fn slow_a_job_outlives_a_node_manager_with_its_map_output_and_nothing_of_that_node_stays() {
     let jobs = Jobs::start("--nodes 3");
     let status =
         survive(&jobs, "node", "-D mapreduce.job.reduce.slowstart.completedmaps=1", |id| {

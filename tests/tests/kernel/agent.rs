@@ -94,7 +94,7 @@ fn charges_a_new_workflow(cluster: &Cluster) {
 }
 
 #[test]
-fn cgroups_that_come_and_go_keep_no_new_workflow_out() {
+fn slow_cgroups_that_come_and_go_keep_no_new_workflow_out() {
     let cluster = Cluster::start();
     // Each is a workflow of its own, with a series in the metrics.
     let churn = "exec tenantry-workload churn \"$1\" 0 10000 0.02";

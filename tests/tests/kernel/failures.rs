@@ -97,7 +97,7 @@ fn release_beside_a_living_agent_lasts_until_the_limit_is_set_again() {
 }
 
 #[test]
-fn an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twice() {
+fn slow_an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twice() {
     let mut cluster = Cluster::without_agents();
     let cgroup = cluster.scope.child("etl");
     let load = Load::start(Point::Cpu, &cgroup);

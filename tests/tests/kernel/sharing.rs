@@ -3,7 +3,7 @@
 use tenantry_tests::*;
 
 #[test]
-fn a_cpu_limit_holds_in_total_and_follows_demand() {
+fn slow_a_cpu_limit_holds_in_total_and_follows_demand() {
     let hosts = TwoHosts::start();
     let [first, second] = hosts.cgroups("etl");
     let both = || first.cpu_seconds() + second.cpu_seconds();

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use tenantry_tests::*;
 
 #[test]
-fn a_daemon_runs_free_without_an_agent_and_is_throttled_whenever_one_works() {
+fn slow_a_daemon_runs_free_without_an_agent_and_is_throttled_whenever_one_works() {
     let mut cluster = Cluster::without_agents();
     cluster.tenantry("limit set etl --point test.request=20/s").ok();
     let daemon =

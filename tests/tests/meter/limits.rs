@@ -32,7 +32,7 @@ fn a_point_is_listed_as_enforced_only_while_a_daemon_has_it() {
 }
 
 #[test]
-fn one_disk_limit_covers_a_workflows_own_process_and_its_requests() {
+fn slow_one_disk_limit_covers_a_workflows_own_process_and_its_requests() {
     let (writers, limit) = (TwoWriters::start(), Point::DiskWrite.modest_rate().1);
     let through_daemon = || writers.daemon.rate_over(1.0) * 65_536.0;
     eventually("each has its half", || (0.4..0.6).contains(&(through_daemon() / limit)));

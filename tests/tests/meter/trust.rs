@@ -35,7 +35,7 @@ fn a_daemon_outside_the_agents_scope_is_told_how_to_get_in() {
 }
 
 #[test]
-fn garbage_from_a_trusted_daemon_harms_neither_the_agent_nor_the_totals() {
+fn slow_garbage_from_a_trusted_daemon_harms_neither_the_agent_nor_the_totals() {
     let cluster = Cluster::start();
     let (liar, honest) = (cluster.scope.child("liar"), cluster.scope.child("honest"));
     let daemon = Steady::plain(cluster.dir(), &honest);

@@ -11,7 +11,7 @@ fn figures_of(name: &str) -> impl Fn(&str) -> f64 + use<> {
 }
 
 #[test]
-fn figure_5_evens_out_the_heavy_workflows_and_spares_the_light_ones() {
+fn slow_figure_5_evens_out_the_heavy_workflows_and_spares_the_light_ones() {
     let figure = figures_of("fig5");
     assert!(figure("Jain index") > 0.8);
     assert!(figure("small-reads: throughput kept") > 90.0);
@@ -20,7 +20,7 @@ fn figure_5_evens_out_the_heavy_workflows_and_spares_the_light_ones() {
 }
 
 #[test]
-fn figure_7_frees_heartbeats_from_a_flood_of_renames() {
+fn slow_figure_7_frees_heartbeats_from_a_flood_of_renames() {
     let figure = figures_of("fig7-heartbeats");
     assert!(figure("renamer: seconds throttled") > 5.0 && figure("renamer: rate") > 100.0);
     assert!(figure("seconds met after that") > 50.0);
@@ -28,7 +28,7 @@ fn figure_7_frees_heartbeats_from_a_flood_of_renames() {
 }
 
 #[test]
-fn figure_7_frees_reads_from_re_replication() {
+fn slow_figure_7_frees_reads_from_re_replication() {
     let figure = figures_of("fig7-replication");
     assert!(figure("system/replication: seconds throttled") > 5.0);
     assert!(figure("system/replication: rate") > 2e6);

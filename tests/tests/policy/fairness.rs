@@ -14,7 +14,7 @@ fn evens_out(arena: Arena) {
 }
 
 #[test]
-fn threads_buy_no_more_of_the_cpu() {
+fn slow_threads_buy_no_more_of_the_cpu() {
     evens_out(Arena::Cpu);
 }
 

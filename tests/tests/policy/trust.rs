@@ -98,7 +98,7 @@ fn a_metered_daemons_tenants_can_be_throttled_and_its_own_cgroup_cannot() {
 }
 
 #[test]
-fn the_example_program_acts_as_the_policy_until_it_stops() {
+fn slow_the_example_program_acts_as_the_policy_until_it_stops() {
     let contest = unfair();
     contest.cluster.apply_policy("kind = 'external'", "");
     let program = sh("exec ../examples/external-policy.sh")

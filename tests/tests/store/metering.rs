@@ -89,7 +89,7 @@ fn usage_has_each_users_bytes_with_their_replicas() {
 }
 
 #[test]
-fn a_limit_on_writes_holds_across_three_nodes_and_spares_others() {
+fn slow_a_limit_on_writes_holds_across_three_nodes_and_spares_others() {
     let watched = Watched::start(3, "--block-size 8MiB");
     watched.store.sample("big", 100 << 20);
     watched.cluster.limit("etl", "--point store.block-write=12MiB/s");
@@ -152,7 +152,7 @@ fn slow_repair_is_a_workflow_that_obeys_one_limit_and_finishes() {
 }
 
 #[test]
-fn others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
+fn slow_others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
     let watched = Watched::start(0, "");
     let address = watched.store.url.trim_start_matches("hdfs://");
     // A summary checks each one's permissions.

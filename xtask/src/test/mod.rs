@@ -2,6 +2,7 @@
 
 mod libtest;
 mod lint;
+mod selection;
 mod stages;
 mod tally;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 
 use super::tally::Tally;
-use super::{Options, Stage, libtest, lint};
+use super::{Options, Stage, libtest, lint, selection};
 use crate::artifacts::{Artifacts, Executable};
 use crate::host;
 use crate::process::Run;
@@ -30,35 +30,6 @@ const PLAIN_GUESTS: [Guest; 2] = [
 const SYSTEMD_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_12, systemd: true, hybrid: false },
     Guest { kernel: Series::V6_1, systemd: true, hybrid: true },
-];
-
-/// Long tests that depend little on the kernel, which guests repeat only with `--full`.
-const SAME_ON_EVERY_KERNEL: &[&str] = &[
-    "--skip=sharing::",
-    "--skip=network_limits::",
-    "--skip=network_queues::nothing_is_left",
-    "--skip=network_queues::a_queue_does_not",
-    "--skip=paths::",
-    "--skip=responses::what_cannot_be_timed",
-    "--skip=disk_bytes::on_btrfs",
-    "--skip=disk_bytes::deleted_data",
-    "--skip=accuracy::a_compiler_run",
-    "--skip=agent::rules_and_known_layouts",
-    "--skip=agent::cgroups_that_come_and_go",
-    "--skip=escapes::attaching_a_process",
-    "--skip=escapes::short_tasks",
-    "--skip=limits::a_cgroup_is_protected_for",
-    "--skip=neighbours::a_killed_task",
-    "--skip=owners::a_quota_that_is_changed",
-    "--skip=owners::an_owner",
-    "--skip=owners::somebody_elses",
-    "--skip=network_queues::release_frees",
-    "--skip=failures::throttles_lapse_when_the_agent_is_killed_while",
-    "--skip=failures::release_beside",
-    "--skip=failures::throttles_end_with",
-    "--skip=failures::an_agent_that_is_killed_ten_times",
-    "--skip=failures::usage_outlasts",
-    "--skip=failures::without_the_controller",
 ];
 
 /// How long one suite may take in one guest, without and with `--full`.
@@ -164,7 +135,7 @@ impl<'a> Runner<'a> {
     /// Runs an end-to-end suite as root, in `guest` or else on this machine.
     fn suite(&self, artifacts: &Artifacts, name: &str, guest: Option<Guest>) -> Result<Tally> {
         let (binary, tenantry) = (artifacts.end_to_end(name)?, artifacts.tenantry()?);
-        let arguments = self.suite_arguments(guest.is_some());
+        let arguments = self.suite_arguments(guest.map(|guest| guest.kernel));
         if !libtest::selects_any(&binary.path, &arguments)? {
             return Ok(Tally::default());
         }
@@ -199,15 +170,12 @@ impl<'a> Runner<'a> {
         Ok(libtest::results(&transcript))
     }
 
-    fn suite_arguments(&self, in_guest: bool) -> Vec<String> {
+    fn suite_arguments(&self, guest: Option<Series>) -> Vec<String> {
         // One at a time, because tests that measure the machine would disturb each other.
-        let mut arguments = vec!["--test-threads=1", "--include-ignored", "--color=never"];
-        if !self.options.full {
-            arguments.push("--skip=slow_");
-            arguments.extend(SAME_ON_EVERY_KERNEL.iter().filter(|_| in_guest));
-        }
-        arguments.extend(self.options.filter.as_deref());
-        arguments.into_iter().map(Into::into).collect()
+        let fixed = ["--test-threads=1", "--include-ignored", "--color=never"].map(String::from);
+        let skipped = selection::only_with_full(guest).filter(|_| !self.options.full);
+        let skips = skipped.map(|name| format!("--skip={name}"));
+        fixed.into_iter().chain(skips).chain(self.options.filter.clone()).collect()
     }
 
     fn guest_time_limit(&self) -> Duration {

@@ -1,0 +1,70 @@
+//! The end-to-end tests that run only with `--full`. An emulated guest takes about 15 seconds for
+//! a test, so guests repeat only those whose outcome depends on the kernel's version.
+
+use crate::vm::Series;
+
+/// They test the daemons' own logic, or an interface that this machine's kernel has too.
+const SAME_ON_EVERY_KERNEL: &[&str] = &[
+    "accuracy::a_compiler_run",
+    "accuracy::redis",
+    "agent::a_probe_that_cannot_load",
+    "agent::cgroups_",
+    "agent::rules_and_known_layouts",
+    "attribution::brief_connections",
+    "attribution::parked_threads",
+    "disk_bytes::deleted_data",
+    "disk_bytes::on_btrfs",
+    "escapes::attaching_a_process",
+    "escapes::short_tasks",
+    "failures::release_beside",
+    "failures::throttles_end_with",
+    "failures::throttles_lapse_when",
+    "failures::usage_outlasts",
+    "failures::without_the_controller",
+    "limits::a_cgroup_is_protected_for",
+    "limits::a_folder_on_a_partition",
+    "limits::a_limit_holds_on_loopback",
+    "limits::a_net_out_limit",
+    "limits::one_limit_covers",
+    "limits::protected_work",
+    "neighbours::a_killed_task",
+    "network_limits::",
+    "network_queues::",
+    "owners::a_quota_that_is_changed",
+    "owners::an_owner",
+    "owners::somebody_elses",
+    "paths::",
+    "responses::what_cannot_be_timed",
+    "sharing::",
+];
+
+/// They test an interface that both guests have alike, so one guest is enough.
+const ONLY_ON_6_1: &[&str] = &[
+    "a_disk_limit_without_a_path",
+    "accuracy::disk_operations",
+    "attribution::cgroups_that_live",
+    "escapes::a_real_time_task",
+    "limits::a_cpu_limit_holds",
+    "limits::a_disk_read_limit",
+    "meter::four_workflows",
+    "owners::a_quota_with_a_burst",
+    "top_and_doctor",
+];
+const ONLY_ON_6_12: &[&str] = &[
+    "escapes::rsync",
+    "failures::release_works",
+    "limits::a_disk_iops_limit",
+    "limits::a_disk_limit_that_is_cut",
+    "limits::a_disk_write_limit",
+    "limits::one_request_of_8_mib",
+];
+
+/// Parts of the names of those tests, on this machine or in a guest.
+pub fn only_with_full(guest: Option<Series>) -> impl Iterator<Item = &'static str> {
+    let lists: [&[&str]; 2] = match guest {
+        None => [&[], &[]],
+        Some(Series::V6_1) => [SAME_ON_EVERY_KERNEL, ONLY_ON_6_12],
+        Some(Series::V6_12) => [SAME_ON_EVERY_KERNEL, ONLY_ON_6_1],
+    };
+    lists.into_iter().flatten().copied().chain(["slow_"])
+}
