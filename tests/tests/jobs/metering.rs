@@ -74,6 +74,29 @@ fn a_disk_limit_slows_that_job_and_no_other() {
 }
 
 #[test]
+fn slow_a_killed_job_does_not_wait_for_its_throttled_write() {
+    let disk = Disk::make();
+    let jobs = Jobs::on(Up::start_in(scratch_in(&disk.mount), "--nodes 1"));
+    jobs.sh("tenantry limit set slow --disk-write 1kB/s --path \"$0\"").arg(&disk.mount).ok();
+    let write = "dd if=/dev/zero of=direct bs=1M count=1000 oflag=direct";
+    let id = jobs.job(format!("run --detach -w slow -- {write}"));
+    let is_blocked_dd = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|it| it.contains("(dd) D"))
+    };
+    let mut process = None;
+    eventually("it waits at the limit", || {
+        let is_held = rate_over(1.0, || disk.totals().written) < 5e5;
+        let listed = jobs.containers("").into_iter().map(|dir| read(dir.join("cgroup.procs")));
+        process = listed.collect::<String>().lines().flat_map(str::parse).find(is_blocked_dd);
+        is_held && process.is_some()
+    });
+    let began = std::time::Instant::now();
+    jobs.tenantry(&format!("job kill {id}")).ok();
+    eventually("it is gone", || !process.is_some_and(is_alive));
+    assert!(began.elapsed().as_secs() < 2, "{:?}", began.elapsed());
+}
+
+#[test]
 fn launches_spills_and_the_shuffle_each_obey_their_point() {
     // With room for all of them, so that none waits for another.
     let jobs = Jobs::start("--nodes 3");
