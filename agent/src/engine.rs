@@ -24,6 +24,8 @@ use crate::undo::{Heartbeat, Journal, Replayer};
 use crate::{Config, attach, homes};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// After a step of the policy. The report after this one then shows only what the step has done.
+const EARLY_REPORT_AFTER: Duration = Duration::from_millis(500);
 /// How often the shares of daemons and of the network follow demand, while there are any. Small
 /// changes in the controller's shares wait as long: each round makes a report, and each report new
 /// shares.
@@ -94,6 +96,9 @@ pub struct Engine {
     /// The reports on the others.
     applied: Vec<Enforcement>,
     is_report_stale: bool,
+    report_at: Instant,
+    /// As in the last orders.
+    early_reports: u64,
     vital_found_at: Option<Instant>,
     vital_cost: Duration,
     unconfirmed: VecDeque<Unconfirmed>,
@@ -122,6 +127,8 @@ impl Engine {
             refused: Vec::new(),
             applied: Vec::new(),
             is_report_stale: true,
+            report_at: Instant::now() + ROUND_EVERY,
+            early_reports: 0,
             vital_found_at: None,
             vital_cost: Duration::ZERO,
             unconfirmed: VecDeque::new(),
@@ -157,12 +164,12 @@ impl Engine {
         let cgroup_events = cgroup_events.transpose()?;
 
         let (mut last_round, mut rest) = (Instant::now(), Duration::ZERO);
-        let (mut report_at, mut round_at) = (last_round + ROUND_EVERY, None::<Instant>);
+        let mut round_at = None::<Instant>;
         loop {
             let periodic = self.throttles.needs_rounds().then_some(last_round + ROUND_EVERY);
             let timeout = self.unconfirmed.front().map(|call| call.deadline);
             let deadlines = [round_at, periodic, self.lease_ends_at, timeout].into_iter().flatten();
-            let wake_at = deadlines.fold(report_at, Instant::min);
+            let wake_at = deadlines.fold(self.report_at, Instant::min);
             // While a round is about to come anyway, more events would only cost wake-ups.
             let events =
                 cgroup_events.as_ref().filter(|_| round_at.is_none_or(|at| at > last_round + rest));
@@ -194,8 +201,9 @@ impl Engine {
                     }
                 }
             }
-            if Instant::now() >= report_at {
-                report_at = (report_at + REPORT_EVERY).max(Instant::now() + REPORT_EVERY / 2);
+            if Instant::now() >= self.report_at {
+                self.report_at =
+                    (self.report_at + REPORT_EVERY).max(Instant::now() + REPORT_EVERY / 2);
                 self.report_usage();
             }
             let now = Instant::now();
@@ -239,13 +247,18 @@ impl Engine {
         self.observer.tree.rename(|namer| namer.config = config);
     }
 
-    /// Takes in the controller's orders. Says whether they are urgent: there are other limits than
-    /// before, or a share has changed by far.
+    /// Takes in the controller's orders. Says whether they are urgent: the policy has taken a step,
+    /// there are other limits than before, or a share has changed by far.
     fn follow_orders(&mut self, now: Instant) -> bool {
         let mandate = self.wires.mandate.borrow();
         let granted: Vec<_> = mandate.shares(now).collect();
         self.lease_ends_at = mandate.next_expiry(now);
+        let early_reports = mandate.orders.early_reports;
         drop(mandate);
+        let is_step = std::mem::replace(&mut self.early_reports, early_reports) < early_reports;
+        if is_step {
+            self.report_at = self.report_at.min(now + EARLY_REPORT_AFTER);
+        }
 
         let rates = granted
             .iter()
@@ -274,7 +287,8 @@ impl Engine {
             self.vital_found_at = None;
         }
         let is_far = |(old, new): (&f64, &f64)| old.max(*new) > URGENT_RATIO * old.min(*new);
-        !earlier.keys().eq(self.limits.keys())
+        is_step
+            || !earlier.keys().eq(self.limits.keys())
             || earlier.values().zip(self.limits.values()).any(is_far)
     }
 

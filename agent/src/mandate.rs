@@ -52,6 +52,8 @@ impl Mandate {
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
             defers: grant.defers,
+            defers_to: grant.defers_to.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+            spares: grant.spares.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
         })
     }
 }

@@ -60,6 +60,8 @@ pub struct Changes {
     pub moved: HashSet<Pid>,
     /// Cgroups that have used anything. A removed one counts as its parent.
     pub used: HashSet<CgroupId>,
+    /// Cgroups that have waited for a CPU for far longer than they ran.
+    pub starved: HashSet<CgroupId>,
     /// Whether anything else may have changed too: events were lost, or cgroups renamed.
     pub is_incomplete: bool,
 }
@@ -116,6 +118,10 @@ impl Tree {
         Some(&cgroup.name)
     }
 
+    pub fn note_starved(&mut self, id: CgroupId) {
+        self.note(|changes| _ = changes.starved.insert(id));
+    }
+
     /// A cgroup and those above it, innermost first.
     pub fn ancestry(&self, id: CgroupId) -> impl Iterator<Item = &Cgroup> {
         std::iter::successors(self.get(id), |cgroup| self.get(cgroup.parent?))
@@ -167,8 +173,8 @@ impl Tree {
     /// Nobody takes the changes of a tree that is only watched, so they have a bound.
     fn note(&mut self, change: impl FnOnce(&mut Changes)) {
         change(&mut self.changes);
-        let Changes { reshaped, entered, moved, used, .. } = &self.changes;
-        if reshaped.len() + entered.len() + moved.len() + used.len() > MAX_LIVE {
+        let Changes { reshaped, entered, moved, used, starved, .. } = &self.changes;
+        if reshaped.len() + entered.len() + moved.len() + used.len() + starved.len() > MAX_LIVE {
             self.changes = Changes { is_incomplete: true, ..Changes::default() };
         }
     }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{ExplainReply, ExplainRequest, LatencyRow, Remedy, Wait};
+use tenantry_api::v1::{Call, ExplainReply, ExplainRequest, LatencyRow, Remedy, Wait};
 use tenantry_model::{Unit, Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
-use crate::flags;
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, or_unknown, printable};
 use crate::recent::{latency_note, show_culprits};
+use crate::{flags, spelling};
 
 /// The JSON has them all.
 const MAX_ROWS: usize = 10;
@@ -37,45 +37,81 @@ impl Explain {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let since_seconds = self.since.map(|period| period.as_secs_f64());
         let request = ExplainRequest { workflow: self.workflow.to_string(), since_seconds };
-        let reply = answer(cluster.controller().await?.explain(request)).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.explain(request)).await?;
+        spelling::warn(&mut controller, [&self.workflow]).await;
         if self.json { output::print_json(&reply) } else { output::print(in_words(&reply)) }
     }
 }
 
-fn in_words(ExplainReply { workflow, seconds, waits, latency }: &ExplainReply) -> String {
+fn in_words(reply: &ExplainReply) -> String {
+    let ExplainReply { workflow, seconds, waits, latency, calls, backend_waits } = reply;
     let latency = latency.as_ref().map(response_times);
-    let Some(longest) = waits.first() else {
+    let mut all: Vec<_> = waits.iter().chain(backend_waits).collect();
+    all.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    if waits.is_empty() {
         let idle = format!(
             "{workflow} has done nothing in the last {seconds:.0} s. `tenantry top` shows what runs."
         );
         return [idle].into_iter().chain(latency).collect::<Vec<_>>().join("\n");
-    };
-    let waited: f64 = waits.iter().map(|wait| wait.seconds).sum();
-    let served: f64 = waits.iter().filter_map(|wait| wait.service_seconds).sum();
+    }
+    let [own, of_backends] = [waits, backend_waits].map(|waits| totals(waits));
     let mut lines = vec![format!(
         "In the last {seconds:.0} s, {workflow} was served for {} and waited for {}, summed over its threads.",
-        show_time(served),
-        show_time(waited)
+        show_time(own.0),
+        show_time(own.1)
     )];
     lines.extend(latency);
-    match waited > NEGLIGIBLE * served {
-        true => lines.extend(diagnosis(workflow, longest, waits)),
+    if !calls.is_empty() {
+        lines.push(format!(
+            "Its backends were served for {} and waited for {}:",
+            show_time(of_backends.0),
+            show_time(of_backends.1)
+        ));
+        lines.extend(chain(calls));
+    }
+    match own.1 + of_backends.1 > NEGLIGIBLE * (own.0 + of_backends.0) {
+        true => lines.extend(diagnosis(workflow, &all)),
         false => lines.push("Nothing that Tenantry measures holds it up.".into()),
     }
-    let headings =
-        [Text("RESOURCE"), Text("HOST"), Figure("WAITED"), Figure("SERVED"), Text("BEHIND")];
-    let cells = |wait: &Wait| {
+    // The first column is there only if anybody else has waited.
+    let skipped = usize::from(backend_waits.is_empty());
+    let headings = [
+        Text("IN"),
+        Text("RESOURCE"),
+        Text("HOST"),
+        Figure("WAITED"),
+        Figure("SERVED"),
+        Text("BEHIND"),
+    ];
+    let cells = |wait: &&Wait| {
         let point = wait.point.as_ref().map(|point| format!(" at {point}")).unwrap_or_default();
-        let times = [show_time(wait.seconds), or_unknown(wait.service_seconds, show_time)];
-        [
-            &[wait.resource.clone() + &point, wait.host.clone()][..],
-            &times,
-            &[show_culprits(&wait.behind)],
-        ]
-        .concat()
+        let cells = [
+            wait.workflow.clone(),
+            wait.resource.clone() + &point,
+            wait.host.clone(),
+            show_time(wait.seconds),
+            or_unknown(wait.service_seconds, show_time),
+            show_culprits(&wait.behind),
+        ];
+        cells[skipped..].to_vec()
     };
-    let table = output::table(&headings, waits.iter().take(MAX_ROWS).map(cells));
+    let table = output::table(&headings[skipped..], all.iter().take(MAX_ROWS).map(cells));
     lines.iter().map(|line| printable(line) + "\n").collect::<String>() + "\n" + &table
+}
+
+/// The time in service, and the time in line.
+fn totals(waits: &[Wait]) -> (f64, f64) {
+    let served = waits.iter().filter_map(|wait| wait.service_seconds).sum();
+    (served, waits.iter().map(|wait| wait.seconds).sum())
+}
+
+fn chain(calls: &[Call]) -> impl Iterator<Item = String> {
+    let line = |Call { caller, caller_host, backend, backend_host }: &Call| {
+        format!("    {caller} on {caller_host} calls {backend} on {backend_host}")
+    };
+    let more = calls.len().saturating_sub(MAX_ROWS);
+    calls.iter().take(MAX_ROWS).map(line).chain((more > 0).then(|| format!("    and {more} more")))
 }
 
 fn response_times(row: &LatencyRow) -> String {
@@ -92,16 +128,20 @@ fn response_times(row: &LatencyRow) -> String {
     )
 }
 
-/// The cause of the longest wait, and the way out.
-fn diagnosis(workflow: &str, longest: &Wait, all: &[Wait]) -> Vec<String> {
-    let is_own = |wait: &Wait| wait.behind.first().map(|worst| worst.workflow == workflow);
+/// The cause of the longest of these waits, which come longest first, and the way out.
+fn diagnosis(workflow: &str, all: &[&Wait]) -> Vec<String> {
+    let is_in_chain = |name: &str| all.iter().any(|wait| wait.workflow == name);
+    let is_own = |wait: &Wait| wait.behind.first().map(|worst| is_in_chain(&worst.workflow));
+    let Some(longest) = all.first() else { return Vec::new() };
     let upstream = all
         .iter()
         .find(|wait| is_own(wait) == Some(false))
         .filter(|wait| is_own(longest) == Some(true) && wait.seconds >= UPSTREAM * longest.seconds);
     let wait @ Wait { resource, host, .. } = upstream.unwrap_or(longest);
     let which = if upstream.is_some() { " behind others" } else { "" };
-    let most = format!("The longest wait{which}, {}, was", show_time(wait.seconds));
+    let place =
+        if wait.workflow == workflow { String::new() } else { format!(" in {}", wait.workflow) };
+    let most = format!("The longest wait{which}, {}{place}, was", show_time(wait.seconds));
     match (&wait.point, wait.behind.first()) {
         (Some(point), _) => vec![
             format!("{most} for its own {point} limit on {host}. No neighbour is to blame."),
@@ -114,7 +154,7 @@ fn diagnosis(workflow: &str, longest: &Wait, all: &[Wait]) -> Vec<String> {
             ),
             "Raise its memory limit, or free memory on the host.".into(),
         ],
-        (None, Some(worst)) if worst.workflow != workflow => {
+        (None, Some(worst)) if !is_in_chain(&worst.workflow) => {
             let cause = format!(
                 "{most} for {resource} on {host}, {:.0}% of it behind {}.",
                 100.0 * worst.share,

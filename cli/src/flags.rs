@@ -7,13 +7,25 @@ use bytesize::ByteSize;
 use clap::ValueEnum;
 use tenantry_model::{Rate, RateError, Unit};
 
+const HOW_TO_WRITE_A_PERIOD: &str = "write a length of time, such as 30s, 5m or 2h";
+
 pub fn rate(unit: Unit) -> impl Fn(&str) -> Result<Rate, RateError> + Clone {
     move |text| Rate::parse(text, unit)
 }
 
+/// A length of time, which may be none.
+pub fn delay(text: &str) -> anyhow::Result<Duration> {
+    // To the library it is a month, and whoever types `2H` for hours means minutes by it.
+    let mut units = text.split(|c: char| !c.is_alphabetic());
+    ensure!(
+        !units.any(|unit| unit == "M"),
+        "M is ambiguous; write m for minutes, or months in full"
+    );
+    humantime::parse_duration(&text.trim().to_lowercase()).ok().context(HOW_TO_WRITE_A_PERIOD)
+}
+
 pub fn period(text: &str) -> anyhow::Result<Duration> {
-    let period = humantime::parse_duration(text).ok().filter(|period| !period.is_zero());
-    period.context("write a length of time, such as 30s, 5m or 2h")
+    Some(delay(text)?).filter(|period| !period.is_zero()).context(HOW_TO_WRITE_A_PERIOD)
 }
 
 pub fn dead_after(text: &str) -> anyhow::Result<Duration> {

@@ -22,6 +22,7 @@ mod recent;
 mod run;
 mod scheduler;
 mod simulate;
+mod spelling;
 mod store;
 mod top;
 mod up;

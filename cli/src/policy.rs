@@ -6,14 +6,14 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use tenantry_api::v1::*;
 use tenantry_model::{Workflow, show_time};
-use tenantry_policy::{Kind, Rules, Terms};
+use tenantry_policy::{Rules, Terms};
 use tenantry_service::config;
 
 use crate::cluster::{Cluster, answer};
-use crate::flags;
 use crate::limit::unit_at;
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, or_unknown, printable};
+use crate::{flags, spelling};
 
 #[derive(Subcommand)]
 pub enum Policy {
@@ -56,7 +56,9 @@ impl Policy {
             Self::Apply { file, shadow } => {
                 let (text, rules) = read(&file)?;
                 let request = ApplyPolicyRequest { text, shadow };
-                answer(cluster.controller().await?.apply_policy(request)).await?;
+                let mut controller = cluster.controller().await?;
+                answer(controller.apply_policy(request)).await?;
+                spelling::warn(&mut controller, rules.workflows.keys()).await;
                 let how = if shadow { "in shadow, and throttles nothing" } else { "now" };
                 output::say(format_args!(
                     "the policy runs {how}; `tenantry decisions` shows what it decides"
@@ -64,8 +66,9 @@ impl Policy {
                 output::print(meaning(&rules))
             }
             Self::Show { json } => {
-                let reply =
-                    answer(cluster.controller().await?.get_policy(PolicyRequest {})).await?;
+                let mut controller = cluster.controller().await?;
+                let reply = answer(controller.get_policy(PolicyRequest {})).await?;
+                spelling::warn(&mut controller, &names_in(reply.policy.as_ref())).await;
                 match &reply.policy {
                     _ if json => output::print_json(&reply)?,
                     Some(policy) => output::print(status(policy))?,
@@ -89,10 +92,12 @@ impl Policy {
 impl Decisions {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let request = DecisionsRequest {
-            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
         };
-        let reply = answer(cluster.controller().await?.list_decisions(request)).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.list_decisions(request)).await?;
+        spelling::warn(&mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -119,6 +124,12 @@ impl Decisions {
     }
 }
 
+/// The workflows that a running policy's file names.
+pub fn names_in(policy: Option<&RunningPolicy>) -> Vec<Workflow> {
+    let rules = policy.and_then(|policy| tenantry_controller::parse_policy(&policy.text).ok());
+    rules.into_iter().flat_map(|rules| rules.workflows.into_keys()).collect()
+}
+
 fn read(file: &Path) -> anyhow::Result<(String, Rules)> {
     let text = config::read(file)?;
     let rules = tenantry_controller::parse_policy(&text)
@@ -129,12 +140,14 @@ fn read(file: &Path) -> anyhow::Result<(String, Rules)> {
 fn meaning(rules: &Rules) -> String {
     let cells = |(workflow, terms): (&Workflow, &Terms)| {
         let ignored =
-            if rules.kind == Kind::LatencySlo { "" } else { ", which only latency-slo acts on" };
+            if rules.kind.has_targets() { "" } else { ", which only latency-slo acts on" };
         vec![
             workflow.to_string(),
             terms.weight.to_string(),
             match rules.may_throttle(workflow) {
-                true => format!("to {}% of a resource", (terms.least_of(1e4)).round() / 100.0),
+                true => {
+                    format!("to {}% of a resource", (1e4 * terms.floor_among(1)).round() / 100.0)
+                }
                 false => "never".into(),
             },
             terms.target.map(|target| format!("{target}{ignored}")).unwrap_or_default(),
@@ -167,8 +180,7 @@ fn status(policy: &RunningPolicy) -> String {
         parts.push(output::table(&headings, policy.slos.iter().map(cells)));
     }
     let cells = |one: &ThrottleRow| {
-        let limits =
-            show_limits(&one.limits) + if one.defers { ", and behind all others" } else { "" };
+        let limits = show_limits(&one.limits) + if one.defers { ", at idle priority" } else { "" };
         vec![
             one.workflow.clone(),
             one.host.clone(),

@@ -7,9 +7,9 @@ use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow};
 use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
-use crate::flags;
 use crate::output::Heading::{self, Figure, Text};
 use crate::output::{self, or_unknown};
+use crate::{flags, spelling};
 
 /// The JSON has more.
 const MAX_CULPRITS: usize = 3;
@@ -29,7 +29,9 @@ pub struct Recent {
 
 impl Recent {
     pub async fn resources(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let reply = answer(cluster.controller().await?.list_resources(self.request())).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.list_resources(self.request())).await?;
+        spelling::warn(&mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -48,7 +50,9 @@ impl Recent {
     }
 
     pub async fn latency(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let reply = answer(cluster.controller().await?.get_latency(self.request())).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.get_latency(self.request())).await?;
+        spelling::warn(&mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }

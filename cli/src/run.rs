@@ -36,6 +36,9 @@ pub struct Run {
     /// The workflow; the limits cover all of it on this host
     #[arg(short, long, value_name = "NAME", value_parser = Workflow::chosen)]
     workflow: Workflow,
+    /// If the workflow or its limits cannot be had, as with no agent, warn and run the command anyway
+    #[arg(long)]
+    or_unlimited: bool,
     /// The command and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -45,41 +48,53 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        tenantry_agent::require_root("run a command in a workflow")?;
-        let mut agent = cluster.agent().await?;
-        let host = answer(agent.describe(DescribeRequest {})).await?.name;
-        let request = self.limits.request(&self.workflow, Some(&host), cluster).await?;
-        let run = fastrand::u64(..1 << 53);
-        let mut controller = None;
-        if !request.rates.is_empty() {
-            let request = SetLimitsRequest {
-                run: Some(run),
-                duration_seconds: Some(LEASE.as_secs_f64()),
-                ..request
-            };
-            let keeper = Keeper { request: serde_json::to_string(&request)?, detach: true };
-            answer(controller.insert(cluster.controller().await?).set_limits(request)).await?;
-            let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
-            let started = keeper.command(cluster).stdin(myself).status();
-            ensure!(
-                started.context("cannot start the keeper of the limits")?.success(),
-                "the keeper of the limits failed"
-            );
+        self.limits.check()?;
+        match join(&self.workflow, self.limits, cluster).await {
+            Err(why) if self.or_unlimited && !why.is::<Failure>() => {
+                output::say(format_args!("warning: running with no limits: {why:#}"));
+            }
+            joined => joined?,
         }
-
-        let target = Some(Target::Caller(std::process::id()));
-        answer(agent.attach(AttachRequest { workflow: Some(self.workflow.to_string()), target }))
-            .await?;
-        if let Some(controller) = &mut controller {
-            warn_of_gaps(controller, run).await?;
-        }
-
         let (program, arguments) = self.command.split_first().context("there is no command")?;
         let error = Command::new(program).args(arguments).exec();
         output::say(format_args!("error: cannot run {program:?}: {error}"));
         // As a shell would.
         Err(Failure::Quiet(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }).into())
     }
+}
+
+/// Sets the limits, and puts this process into the workflow.
+async fn join(workflow: &Workflow, limits: Limits, cluster: &Cluster) -> anyhow::Result<()> {
+    tenantry_agent::require_root("run a command in a workflow")?;
+    let mut agent = cluster.agent().await?;
+    let host = answer(agent.describe(DescribeRequest {})).await?.name;
+    let request = limits.request(workflow, Some(&host), cluster).await?;
+    let run = fastrand::u64(..1 << 53);
+    let mut controller = None;
+    if !request.rates.is_empty() {
+        let request = SetLimitsRequest {
+            run: Some(run),
+            duration_seconds: Some(LEASE.as_secs_f64()),
+            ..request
+        };
+        let keeper = Keeper { request: serde_json::to_string(&request)?, detach: true };
+        answer(controller.insert(cluster.controller().await?).set_limits(request)).await?;
+        let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
+        let started = keeper.command(cluster).stdin(myself).status();
+        ensure!(
+            started.context("cannot start the keeper of the limits")?.success(),
+            "the keeper of the limits failed"
+        );
+    }
+
+    let target = Some(Target::Caller(std::process::id()));
+    answer(agent.attach(AttachRequest { workflow: Some(workflow.to_string()), target })).await?;
+    if let Some(controller) = &mut controller
+        && let Err(why) = warn_of_gaps(controller, run).await
+    {
+        output::say(format_args!("warning: cannot confirm that the limits hold: {why:#}"));
+    }
+    Ok(())
 }
 
 async fn renew(controller: &mut Controller, run: u64) -> anyhow::Result<Vec<LimitRow>> {

@@ -32,7 +32,7 @@ pub struct ResourceManager {
     #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = queue)]
     queues: Vec<(String, f64)>,
     /// How long a task turns down nodes that lack its data
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flags::delay)]
     locality_wait: Duration,
     /// Stop others' containers for a queue that has been below its share for this long
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flags::period)]

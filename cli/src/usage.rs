@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, answer};
 use crate::flags::{self, By};
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, bytes, or_unknown};
+use crate::spelling;
 
 #[derive(Args)]
 pub struct Usage {
@@ -40,11 +41,18 @@ enum Format {
 impl Usage {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let request = UsageRequest {
-            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
             by: self.by.map(By::name),
         };
-        let reply = answer(cluster.controller().await?.get_usage(request)).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.get_usage(request)).await?;
+        // History also has workflows that have not run since the controller started.
+        spelling::warn(
+            &mut controller,
+            self.workflow.iter().filter(|_| reply.workflows.is_empty()),
+        )
+        .await;
         match if self.json { Format::Json } else { self.format } {
             Format::Json => output::print_json(&reply),
             Format::Csv => output::print(csv(reply, self.by)?.trim_end()),

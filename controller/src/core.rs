@@ -3,14 +3,14 @@
 //! The parts that it drives are deterministic. This shell alone reads the clock, waits for the
 //! journal and writes to channels.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::*;
 use tenantry_model::{Label, Latencies, Levels, Limit, LimitId, Workflow};
-use tenantry_policy::Seconds;
+use tenantry_policy::{Instance, Seconds};
 use tenantry_service::Stop;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval};
@@ -18,6 +18,7 @@ use tonic::Status;
 
 use crate::fleet::{AgentId, Fleet};
 use crate::ledger::archive::{Answer, Archive};
+use crate::ledger::calls::Calls;
 use crate::ledger::cursor::{Cursors, Epoch};
 use crate::ledger::moment::Moment;
 use crate::ledger::recent::{News, Period, Recent};
@@ -26,7 +27,7 @@ use crate::ledger::series::Series;
 use crate::ledger::view::View;
 use crate::ledger::{Live, Metrics, Span, unix_ms};
 use crate::limits::request::Request;
-use crate::limits::{Book, JournaledBook};
+use crate::limits::{Book, Change, Diff, JournaledBook};
 use crate::refusal::invalid;
 use crate::steering::{Now, Steering};
 use crate::summary::{self, Present};
@@ -60,6 +61,13 @@ pub enum Event {
         caller: String,
         reply: Reply<(Vec<LimitId>, Vec<LimitRow>)>,
     },
+    /// Answered with the limits that were set, and with the difference as it then stood.
+    ApplyLimits {
+        wanted: Vec<Limit>,
+        request: ApplyLimitsRequest,
+        caller: String,
+        reply: Reply<(Vec<LimitId>, ApplyLimitsReply)>,
+    },
     /// Answered with all limits or those named, and whether the agents have spoken on each.
     ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
     GetUsage(Option<Duration>, Reply<(Answer<Rows>, LevelRows)>),
@@ -67,6 +75,9 @@ pub enum Event {
     GetPresent(Reply<Box<Present>>),
     GetActivity(View, Reply<ActivityReply>),
     GetRecent(Duration, Reply<Period>),
+    /// Answered with the calls that a workflow leads to.
+    GetCalls(Workflow, Reply<Vec<(Instance, Instance)>>),
+    ListWorkflows(Reply<Vec<Workflow>>),
     ListHosts(Reply<Vec<Host>>),
     ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
     GetMetrics(Reply<String>),
@@ -122,6 +133,7 @@ pub struct Core {
     archive: Archive,
     live: Live,
     recent: Recent,
+    calls: Calls,
     metrics: Metrics,
     steering: Steering,
     began: Instant,
@@ -141,6 +153,7 @@ impl Core {
             archive,
             live: Live::default(),
             recent: Recent::default(),
+            calls: Calls::default(),
             metrics: Metrics::default(),
             steering: Steering::new(SystemTime::now()),
             began: Instant::now(),
@@ -181,7 +194,11 @@ impl Core {
             Event::ChangeLimits { request, caller, reply } => {
                 drop(reply.send(self.change_limits(request, caller, now).await));
             }
+            Event::ApplyLimits { wanted, request, caller, reply } => {
+                drop(reply.send(self.apply_limits(wanted, &request, caller, now).await));
+            }
             Event::ListLimits(only, reply) => {
+                let only = only.map(HashSet::<_>::from_iter);
                 let wanted =
                     |limit: &&Limit| only.as_ref().is_none_or(|ids| ids.contains(&limit.id));
                 let limits = self.limits().filter(wanted);
@@ -204,6 +221,12 @@ impl Core {
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
             Event::GetRecent(period, reply) => {
                 drop(reply.send(Ok(self.recent.last(period, unix_ms(now)))));
+            }
+            Event::GetCalls(workflow, reply) => drop(reply.send(Ok(self.calls.of(&workflow)))),
+            Event::ListWorkflows(reply) => {
+                let idle = self.live.levels().map(|(key, _)| &key.workflow);
+                let all = self.cursors.workflows().chain(idle).chain(self.recent.pushers());
+                drop(reply.send(Ok(all.cloned().collect())));
             }
             Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
             Event::ListAudit(period, reply) => {
@@ -347,8 +370,10 @@ impl Core {
         let booked = self.book.iter().flat_map(|book| book.book().limits());
         let limits = booked.chain(self.steering.limits_on(host));
         moment.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
+        moment.note_running(self.steering.limits_on(host), &report.levels);
         let moment = Arc::new(moment);
-        self.orders_are_stale |= self.steering.hear(&moment.sample, at);
+        self.calls.add(host, report, at.steady);
+        self.orders_are_stale |= self.steering.hear(&moment.sample, &self.calls.graph, at);
         self.live.update(agent, &gain, &report.levels, moment.clone());
         self.recent.add(News::Report(moment), now);
     }
@@ -363,12 +388,41 @@ impl Core {
         let ids = change.limits.iter().map(|limit| limit.id).collect();
         let rows = self.describe(change.limits.iter());
         if !request.is_dry_run() {
-            let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
-            self.book.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
-            self.follow_policy(now);
-            self.send_orders(now);
+            self.commit(change, now).await?;
         }
         Ok((ids, rows))
+    }
+
+    async fn apply_limits(
+        &mut self,
+        wanted: Vec<Limit>,
+        request: &ApplyLimitsRequest,
+        caller: String,
+        now: SystemTime,
+    ) -> Result<(Vec<LimitId>, ApplyLimitsReply), Status> {
+        let diff = Diff::new(self.book().ok_or_else(not_leading)?, wanted, request.prune, now)?;
+        let row = |limit: &Option<Limit>| limit.as_ref().map(|one| self.fleet.describe(one, None));
+        let changes =
+            diff.changes.iter().map(|(old, new)| LimitChange { before: row(old), after: row(new) });
+        let reply = ApplyLimitsReply {
+            changes: changes.collect(),
+            unchanged: diff.unchanged as u32,
+            unlisted: diff.unlisted as u32,
+        };
+        let change = diff.change(caller, now);
+        let ids = change.limits.iter().map(|limit| limit.id).collect();
+        if !request.dry_run {
+            self.commit(change, now).await?;
+        }
+        Ok((ids, reply))
+    }
+
+    async fn commit(&mut self, change: Change, now: SystemTime) -> Result<(), Status> {
+        let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
+        self.book.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
+        self.follow_policy(now);
+        self.send_orders(now);
+        Ok(())
     }
 
     fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit> + Clone) -> Vec<LimitRow> {
@@ -396,6 +450,8 @@ impl Core {
                     .collect(),
                 leader_epoch: tenure.map_or(0, |tenure| tenure.epoch),
                 is_standby: tenure.is_none(),
+                early_reports: (self.fleet.host_of(*agent))
+                    .map_or(0, |host| self.steering.early_reports(host)),
             };
             link.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
         }
@@ -410,6 +466,7 @@ impl Core {
         self.dismiss_the_silent(now);
         self.fleet.forget_departed(now);
         self.steering.expire(self.at(now));
+        self.calls.expire(self.at(now).steady);
         self.recent.prune(unix_ms(now));
         self.metrics.prune(unix_ms(now));
         self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.archive.forget(epoch));

@@ -136,6 +136,8 @@ impl Fleet {
                     share,
                     share_alone: if is_sliver { even } else { share },
                     defers: limit.defers,
+                    defers_to: limit.defers_to.iter().map(ToString::to_string).collect(),
+                    spares: limit.spares.iter().map(ToString::to_string).collect(),
                     lease_ms: limit
                         .expires
                         .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
@@ -247,6 +249,8 @@ mod tests {
             source: Source::Operator,
             expires: None,
             defers: false,
+            defers_to: Vec::new(),
+            spares: Vec::new(),
             reason: None,
         }
     }

@@ -28,8 +28,8 @@ use crate::api::Api;
 use crate::core::Core;
 pub use crate::ledger::Preview;
 use crate::ledger::archive::Archivist;
-pub use crate::limits::parse_policy;
 use crate::limits::{Book, Understudy};
+pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
 

@@ -158,6 +158,22 @@ tests:
             exp_annotations:
               summary: "The requests of api cannot be timed, so no policy protects it. `tenantry policy show` says why."
 
+  - name: one target has a misspelt name, and another is idle after its first requests
+    interval: 1m
+    input_series:
+      - series: tenantry_slo_has_data{workflow="ngnix", statistic="p99"}
+        values: 0x25
+      - series: tenantry_slo_has_data{workflow="web", statistic="p99"}
+        values: 0x3 1x22
+    alert_rule_test:
+      - { alertname: TenantrySloHasNoData, eval_time: 10m }
+      - alertname: TenantrySloHasNoData
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, workflow: ngnix, statistic: p99 }
+            exp_annotations:
+              summary: "No request of ngnix has been seen, so its target does nothing. `tenantry status` checks the name."
+
   - name: a name node starts, and at its next start lacks a data node
     interval: 1m
     input_series:

@@ -69,6 +69,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The requests of {{ $labels.workflow }} cannot be timed, so no policy protects it. `tenantry policy show` says why."
+      - alert: TenantrySloHasNoData
+        expr: max by (workflow, statistic) (tenantry_slo_has_data) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No request of {{ $labels.workflow }} has been seen, so its target does nothing. `tenantry status` checks the name."
 
   - name: tenantry-store
     rules:

@@ -205,13 +205,14 @@ int disk_queued(const u64 *args)
     struct task_struct *task = bpf_get_current_task_btf();
     u32 operation = bio->bi_opf & REQ_OP_MASK;
     u64 bytes = bio->bi_iter.bi_size;
-    if (operation > REQ_OP_WRITE || bytes == 0)
+    bool is_flush = bytes == 0 && (bio->bi_opf & REQ(PREFLUSH));
+    if (operation > REQ_OP_WRITE || (bytes == 0 && !is_flush))
         return 0;
     if (is_loop_worker(task) || is_under_another_device(bio->bi_bdev))
         return 0;
 
     u64 owner = submitter_of(bio, task);
-    u64 folio = operation == REQ_OP_WRITE ? written_back_from(bio) : 0;
+    u64 folio = operation == REQ_OP_WRITE && !is_flush ? written_back_from(bio) : 0;
     u64 mapping = folio ? mapping_of(folio) : 0;
     if (mapping) {
         enum cache_kind kind = kind_of(mapping);
@@ -260,7 +261,10 @@ __attribute__((noinline)) int land(u64 bio, u32 bytes)
         return 0;
     u64 now = bpf_ktime_get_ns(), latency = now - flight.queued_at;
     u32 direction = flight.direction & 1, size = bytes > flight.bytes ? bytes : flight.bytes;
-    u64 service = bytes ? service_time(flight.device, direction, size, flight.queued_at, now) : 0;
+    bool is_flush = flight.bytes == 0;
+    u64 service = bytes || is_flush ? service_time(flight.device, direction, is_flush ? 0 : size,
+                                                   flight.queued_at, now)
+                                    : 0;
     struct row *row = row_of(flight.owner, flight.device);
     if (row) {
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);

@@ -18,7 +18,7 @@ enum { REQ_OP_MASK = 0xff, REQ_OP_WRITE = 1 };
 enum { IOMAP_WRITE = 1 << 0, IOMAP_DIRECT = 1 << 4, IOMAP_DAX = 1 << 8 };
 
 // Use these through ENUM_VALUE only.
-enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE };
+enum req_flag_bits { __REQ_SYNC, __REQ_META, __REQ_IDLE, __REQ_PREFLUSH };
 enum pageflags { PG_dirty, PG_head, PG_locked, PG_writeback };
 enum bh_state_bits { BH_Dirty };
 
@@ -279,14 +279,35 @@ struct net_device {
 
 struct sk_buff {
     struct net_device *dev;
+    struct sock *sk;
 };
 
 struct sock_common {
     possible_net_t skc_net;
+    u16 skc_family;
+};
+
+struct sock_cgroup_data {
+    struct cgroup *cgroup;
 };
 
 struct sock {
+    struct sock_common __sk_common;
     u32 sk_max_ack_backlog;
+    struct sock_cgroup_data sk_cgrp_data;
+};
+
+typedef struct refcount_struct {
+    int unused;
+} refcount_t;
+
+struct unix_address {
+    refcount_t refcnt;
+};
+
+struct unix_sock {
+    struct unix_address *addr;
+    struct sock *peer;
 };
 
 struct inet_sock {
@@ -300,6 +321,7 @@ struct inet_connection_sock {
 struct tcp_sock {
     struct inet_connection_sock inet_conn;
     u64 bytes_received;
+    u64 bytes_acked;
     u32 rcv_nxt;
     u32 copied_seq;
     u32 snd_una;

@@ -50,7 +50,18 @@ enum {
 };
 
 // The round trips of busy senders, in microseconds. They have a row for each shard.
-enum { TRIPS, TRIP_TIME, TRIP_QUEUEING };
+enum { TRIPS, TRIP_TIME, TRIP_QUEUEING, LAST_QUEUEING };
+
+enum { CALL_SLOTS = 2048 };
+enum { CALL_CLIENT, CALL_SERVER };
+// Set in the number of a connection whose other end is on this host.
+#define CALL_IS_LOCAL 1ULL
+
+struct call_end {
+    u64 connection; // 0 while the slot is free
+    u64 owner;
+    u64 check; // shows whether the other two are from one writer
+};
 
 enum { STEPS_PER_OCTAVE = 16, OPEN_REQUESTS = 16384 };
 

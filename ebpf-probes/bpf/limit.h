@@ -194,6 +194,22 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     return true;
 }
 
+// Whether an owner's packets wait at a limit now.
+// Not static: the verifier then checks it once.
+__attribute__((noinline)) int is_held_back(u64 owner, u32 direction)
+{
+    struct owner_buckets *limited =
+        lease_end(LIMIT_LEASE) ? bpf_map_lookup_elem(&buckets_of_owner, &owner) : NULL;
+    struct bucket *bucket = limited ? bucket_at(limited->innermost[direction & 1]) : NULL;
+    u64 now = bucket ? bpf_ktime_get_coarse_ns() : 0;
+    for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
+        if (level_of(bucket, now) >= LOW)
+            return true;
+        bucket = bucket_at(bucket->parent);
+    }
+    return false;
+}
+
 // At a netfilter hook: whether a packet goes to the queue.
 INLINE bool must_wait(struct __sk_buff *skb, u32 direction)
 {

@@ -3,14 +3,16 @@
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
 #include "board.h"
+#include "calls.h"
 #include "limit.h"
+#include "owner.h"
 #include "packet.h"
 #include "response.h"
 #include "table.h"
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
 enum { DROP_IN = 0, PASS = 1, DROP_OUT = 2 };
-enum { LEAST_QUEUE_US = 300 };
+enum { LEAST_QUEUE_US = 300, TRIPS_PER_UPDATE = 64 };
 
 // An owner that overrides the socket's cgroup. Accepted sockets inherit it.
 MAP(socket_tags, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC | MAP_CLONE);
@@ -49,24 +51,29 @@ INLINE void tell_daemon(struct __sk_buff *skb, u64 owner, u32 direction)
 }
 
 // The queue on the way out shows in the round trips of TCP, as their excess over the least one.
-// Says whether this connection has one. Its length is taken only from those with two segments in
-// flight, since with fewer a delayed ACK would pass for a queue.
-INLINE bool sample_queue(struct bpf_sock *socket)
+// Says whether this connection meets it. Its length is taken only from those with two segments in
+// flight, since with fewer a delayed ACK would pass for a queue, and not from those that wait at a
+// limit of their own.
+INLINE bool sample_queue(struct bpf_sock *socket, u64 owner)
 {
     struct bpf_tcp_sock *tcp = socket ? bpf_tcp_sock(socket) : NULL;
     if (!tcp)
         return true;
     u64 usual = tcp->srtt_eighths_us / 8, least = tcp->rtt_min_us;
-    if (usual < least)
-        return false;
-    u32 shard = own_shard();
+    u32 shard = own_shard(), first = 0;
     struct row *row = bpf_map_lookup_elem(&trips, &shard);
-    if (row && tcp->snd_nxt - tcp->snd_una >= 2 * tcp->mss) {
+    struct row *common = bpf_map_lookup_elem(&trips, &first);
+    if (usual < least || !row || !common)
+        return false;
+    u64 queueing = usual - least, last = common->counters[LAST_QUEUEING];
+    if (tcp->snd_nxt - tcp->snd_una >= 2 * tcp->mss && !is_held_back(owner, OUT)) {
         ATOMIC_ADD(row->counters[TRIPS], 1);
         ATOMIC_ADD(row->counters[TRIP_TIME], usual);
-        ATOMIC_ADD(row->counters[TRIP_QUEUEING], usual - least);
+        ATOMIC_ADD(row->counters[TRIP_QUEUEING], queueing);
+        if (row->counters[TRIPS] % TRIPS_PER_UPDATE == 1)
+            common->counters[LAST_QUEUEING] = queueing;
     }
-    return usual - least > LEAST_QUEUE_US;
+    return queueing > LEAST_QUEUE_US && queueing > last / 4;
 }
 
 INLINE bool meter(struct __sk_buff *skb, u32 direction)
@@ -76,8 +83,11 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
     bool admitted = admit(skb, socket, owner, direction);
     if (socket && admitted && direction == IN)
         note_request(skb, socket, owner);
-    if (socket && admitted && direction == OUT)
+    struct tcp_sock *tcp = socket && direction == OUT ? bpf_skc_to_tcp_sock(socket) : NULL;
+    if (tcp && admitted) {
+        note_tcp_call(tcp, owner, skb->ifindex == LOOPBACK_INTERFACE);
         note_reply(skb, socket, owner);
+    }
     struct row *row = row_of(owner, 0);
     if (row && admitted) {
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
@@ -87,7 +97,7 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
         if (is_looped) {
             ATOMIC_ADD(row->counters[NET_LOOPBACK_BYTES], skb->len);
             ATOMIC_ADD(row->counters[NET_LOOPBACK_PACKETS], 1);
-        } else if (direction == OUT && !sample_queue(socket)) {
+        } else if (direction == OUT && !sample_queue(socket, owner)) {
             ATOMIC_ADD(row->counters[NET_UNQUEUED_PACKETS], 1);
         }
     } else if (row) {
@@ -106,6 +116,20 @@ SEC("cgroup_skb/ingress")
 int net_in(struct __sk_buff *skb)
 {
     return meter(skb, IN) ? PASS : DROP_IN;
+}
+
+// Unix sockets have no hook of their own. This one runs in whoever has read a message to its end.
+SEC("tp_btf/consume_skb")
+int unix_message_read(const u64 *args)
+{
+    struct sock *sender = ((struct sk_buff *)args[0])->sk;
+    if (!FIELD_EXISTS(struct unix_sock, peer) || !sender ||
+        sender->__sk_common.skc_family != AF_UNIX)
+        return 0;
+    u64 reader = owner_of_task(bpf_get_current_task_btf());
+    if (reader != OWNER_NONE)
+        note_unix_call(address_of(sender), reader);
+    return 0;
 }
 
 // Netfilter's `bpf` match runs these three, in the namespaces that have a queue.

@@ -61,6 +61,8 @@ mirror! {
     const TRIPS: usize = 0;
     const TRIP_TIME: usize = 1;
     const TRIP_QUEUEING: usize = 2;
+    const CALL_SERVER: usize = 1;
+    const CALL_IS_LOCAL: u64 = 1;
     const STEPS_PER_OCTAVE: u64 = 16;
     const OPEN_REQUESTS: usize = 16384;
     const OUTCOMES_ROW: u64 = 255;
@@ -111,6 +113,12 @@ mirror! {
         owner: u64,
         replied_at: u64,
         quiet_since: u64,
+    }
+
+    struct CallEnd as "call_end" {
+        connection: u64,
+        owner: u64,
+        check: u64,
     }
 
     struct Row as "row" {

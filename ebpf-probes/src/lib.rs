@@ -5,6 +5,7 @@
 
 mod boards;
 mod buckets;
+mod calls;
 mod cancelled;
 mod cgroups;
 mod cpu;
@@ -27,6 +28,7 @@ pub use buckets::{
     Account, BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction,
     MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
 };
+pub use calls::CallEnd;
 pub use cgroups::{CgroupEvent, CgroupProbe};
 pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};

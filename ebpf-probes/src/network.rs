@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use aya::maps::{MapData, SkStorage};
 use aya::programs::CgroupSkbAttachType::{Egress, Ingress};
 
+use crate::calls::{CallEnd, CallEnds};
 use crate::flows::Drops;
 use crate::layout::*;
 use crate::loader::{Attached, Hook};
@@ -59,6 +60,7 @@ pub struct NetworkProbe {
     active: HashSet<u64>,
     trips: SharedArray<Row>,
     responses: Responses,
+    call_ends: CallEnds,
     _attached: Attached,
 }
 
@@ -75,8 +77,12 @@ impl NetworkProbe {
         let queue_maps = Some((flows, Namespaces::open(&mut object, matches)?));
         let trips = SharedArray::open(&object, "trips")?;
         let responses = Responses::open(&mut object)?;
-        let _attached = object
-            .attach(&[("net_out", Hook::Packets(Egress)), ("net_in", Hook::Packets(Ingress))])?;
+        let call_ends = CallEnds::open(&object)?;
+        let _attached = object.attach(&[
+            ("net_out", Hook::Packets(Egress)),
+            ("net_in", Hook::Packets(Ingress)),
+            ("unix_message_read", Hook::Tracepoint("consume_skb")),
+        ])?;
         let active = HashSet::new();
         Ok(Self {
             table,
@@ -87,6 +93,7 @@ impl NetworkProbe {
             active,
             trips,
             responses,
+            call_ends,
             _attached,
         })
     }
@@ -128,6 +135,11 @@ impl NetworkProbe {
             |at: usize| (0..MAX_SHARDS).map(|row| self.trips.words(row)[at].swap(0, Relaxed)).sum();
         let [count, time_us, queueing_us] = [TRIPS, TRIP_TIME, TRIP_QUEUEING].map(take);
         RoundTrips { count, time_us, queueing_us }
+    }
+
+    /// A sample of the ends of the connections that have carried replies since the last call.
+    pub fn take_call_ends(&mut self) -> Vec<CallEnd> {
+        self.call_ends.take()
     }
 
     /// Frees the room of owners that are `gone`. They appear in at most one more reading.

@@ -122,6 +122,11 @@ impl Disk {
         Self::served(SLOW)
     }
 
+    /// As [`Self::slow`], with a write cache whose flushes wait in the same queue.
+    pub fn slow_with_flushes() -> Self {
+        Self::served(&format!("{SLOW} --flushes"))
+    }
+
     /// As [`Self::slow`], with 2 GiB, 1 ms plus 40 ns a byte, and requests of 128 KiB at most. So
     /// it moves about 20 MB/s, which two CPUs can feed to several of them.
     pub fn sluggish() -> Self {

@@ -26,8 +26,8 @@ mod load;
 mod metered;
 mod network;
 mod process;
+pub mod scenarios;
 mod service;
-mod siege;
 mod store;
 mod transfer;
 mod up;
@@ -55,7 +55,6 @@ pub use crate::metered::{Churn, Comparison, NOBODY, Steady, TwoWriters, compare_
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
 pub use crate::service::{Service, systemctl};
-pub use crate::siege::{Fortunes, Siege};
 pub use crate::store::{Site, Store};
 pub use crate::transfer::{Route, Transfer, Transferred, transfer_together};
 pub use crate::up::Up;

@@ -2,6 +2,7 @@
 //!
 //! Nothing here changes the host.
 
+mod calls;
 mod escrow;
 mod levels;
 pub mod probes;
@@ -15,8 +16,9 @@ use std::time::Instant;
 
 use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Digest, Label, Usage, Workflow};
-use tenantry_probes::{CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
+use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
+use self::calls::Calls;
 use self::escrow::Escrow;
 use self::levels::Levels;
 use self::probes::{Probes, Used};
@@ -32,6 +34,10 @@ use crate::tree::{CgroupId, Tree};
 /// After this many cgroups have come or gone, the probes' slots are freed without waiting for the
 /// next report. A slot is free two readings after its cgroup has gone.
 const CHANGES_PER_READING: usize = 2048;
+/// A cgroup is starved if in one reading it has waited for a CPU for so many seconds, and so many
+/// times as long as it has run.
+const STARVED_WAIT: f64 = 0.2;
+const STARVED_SLOWDOWN: f64 = 3.0;
 
 /// Loaded probes, and all that has been counted since.
 pub struct Observer {
@@ -45,6 +51,7 @@ pub struct Observer {
     claimed: Series,
     escrows: HashMap<Pool, Escrow>,
     levels: Levels,
+    calls: Calls,
     epoch: u64,
     began: Instant,
     reported_at: Instant,
@@ -79,6 +86,7 @@ impl Observer {
             claimed: Series::apart(),
             escrows,
             levels,
+            calls: Calls::default(),
             epoch: fastrand::u64(..),
             began,
             reported_at: began,
@@ -108,6 +116,9 @@ impl Observer {
         let probed = std::mem::take(&mut self.responses);
         self.unwatched.cpu_time = self.probes.take_unwatched_cpu();
         let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
+        let ends = self.take_call_ends();
+        let loopback_servers = calls::loopback_servers(&ends);
+        let (local_calls, remote_ends) = self.calls.pair(ends, now);
         UsageReport {
             epoch: self.epoch,
             elapsed_ms: self.elapsed_ms(now),
@@ -124,7 +135,20 @@ impl Observer {
                 .map(|(of, fact, count)| Recorded::new(of, fact, count))
                 .collect(),
             unwatched: Some(std::mem::take(&mut self.unwatched)),
+            local_calls,
+            remote_ends,
+            loopback_servers,
         }
+    }
+
+    /// A metered daemon charges its waits to its callers by itself, and so is nobody's backend.
+    fn take_call_ends(&mut self) -> Vec<(CallEnd, Workflow)> {
+        let metered = self.metered_cgroups();
+        let ends = self.probes.network.iter_mut().flat_map(|probe| probe.take_call_ends());
+        let ends = ends.filter(|end| !metered.contains(&end.cgroup));
+        let named =
+            ends.filter_map(|end| Some((end, self.tree.get(end.cgroup)?.name.workflow.clone())));
+        named.collect()
     }
 
     fn take_round_trip(&mut self) -> Option<RoundTrip> {
@@ -182,6 +206,11 @@ impl Observer {
             };
             // A throttle on a daemon's cgroup would hold back all whom it works for.
             let is_shared = matches!(used.owner, Owner::Cgroup(id) if metered.contains(&id));
+            if let Owner::Cgroup(id) = used.owner
+                && is_starved(&used.usage)
+            {
+                self.tree.note_starved(id);
+            }
             let is_live = !is_gone(used.owner, &self.tree, &self.stand_ins);
             let total = self.series.add(workflow, device, is_live, &used.usage, elapsed_ms);
             total.cpus.insert_all(&used.cpus);
@@ -277,6 +306,12 @@ impl Observer {
     fn elapsed_ms(&self, now: Instant) -> u64 {
         now.duration_since(self.began).as_millis() as u64
     }
+}
+
+fn is_starved(usage: &Usage) -> bool {
+    let [time, wait, throttled] = [Counter::CpuTime, Counter::CpuWait, Counter::CpuThrottled]
+        .map(|counter| usage.seconds(counter).unwrap_or(0.0));
+    wait - throttled > STARVED_WAIT.max(STARVED_SLOWDOWN * time)
 }
 
 fn is_gone(owner: Owner, tree: &Tree, stand_ins: &StandIns) -> bool {

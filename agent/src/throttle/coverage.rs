@@ -236,6 +236,8 @@ mod tests {
             device: None,
             rate: 1.0,
             defers: false,
+            defers_to: Vec::new(),
+            spares: Vec::new(),
         };
         let mut coverages = Coverages::default();
         coverages.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());

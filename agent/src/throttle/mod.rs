@@ -10,6 +10,7 @@ mod gauge;
 mod meters;
 mod network;
 mod overuse;
+mod priority;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
@@ -18,11 +19,12 @@ use std::time::{Duration, Instant};
 use tenantry_api::v1::{Enforcement, UsageReport};
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
 
-use self::cgroups::{CgroupLimits, Status};
+use self::cgroups::{CgroupLimits, CoveredShare, Status};
 use self::coverage::Coverages;
 use self::meters::Meters;
 use self::network::NetworkLimits;
 use self::overuse::Overuse;
+use self::priority::Priorities;
 use crate::observe::Observer;
 use crate::tree::{Changes, Tree};
 use crate::undo::Journal;
@@ -41,6 +43,10 @@ pub struct Share<P = Point> {
     pub rate: f64,
     /// Whether it also lets all others go first.
     pub defers: bool,
+    /// Those whom it has to let go first even from another branch of the cgroup tree.
+    pub defers_to: Vec<Workflow>,
+    /// Those that must not get a low priority along with it.
+    pub spares: Vec<Workflow>,
 }
 
 pub struct Throttles {
@@ -55,6 +61,9 @@ pub struct Throttles {
     /// The cgroups' parts of the limits on CPU and disks, and how each fares once it is applied.
     on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
+    priorities: Priorities,
+    /// The shares on CPUs that have to make way for particular workflows.
+    deferring: Vec<Share>,
     network: NetworkLimits,
     on_network: Vec<Share>,
     overuse: Overuse,
@@ -80,6 +89,8 @@ impl Throttles {
             coverages: Coverages::default(),
             on_cgroups: HashMap::new(),
             by_workflow: HashMap::new(),
+            priorities: Priorities::default(),
+            deferring: Vec::new(),
             network: NetworkLimits::default(),
             on_network: Vec::new(),
             overuse: Overuse::default(),
@@ -126,6 +137,14 @@ impl Throttles {
         let covered = self.coverages.update(&changes, &observer.tree);
         changed
             .extend(covered.iter().filter_map(|workflow| self.by_workflow.get(workflow)).flatten());
+        let (shares, tree) = (&self.deferring, &observer.tree);
+        changed.extend(self.priorities.update(
+            shares,
+            &self.coverages,
+            &changes.starved,
+            tree,
+            now,
+        ));
         self.instruct_cgroups(&changed, changes);
         self.unreported.extend(changed);
 
@@ -217,6 +236,8 @@ impl Throttles {
             }
         }
         self.on_network = on_network;
+        let defers = |share: &&Share| share.point == Point::Cpu && !share.defers_to.is_empty();
+        self.deferring = on_cgroups.iter().filter(defers).cloned().collect();
 
         let (mut earlier, mut changed) = (take(&mut self.on_cgroups), HashSet::new());
         for mut share in on_cgroups {
@@ -238,10 +259,17 @@ impl Throttles {
         }
         let limits = changed.iter().map(|id| {
             let share = self.on_cgroups.get(id).map(|(share, _)| share);
-            (*id, share.map(|share| (share.clone(), self.coverages.of(share).living.clone())))
+            let cover = |share: &Share| CoveredShare {
+                share: share.clone(),
+                members: self.coverages.of(share).living.clone(),
+                ancestors: self.priorities.ancestors_of(*id),
+            };
+            (*id, share.map(cover))
         });
         let limits: Vec<_> = limits.collect();
-        for (share, members) in limits.iter().filter_map(|(_, limit)| limit.as_ref()) {
+        for CoveredShare { share, members, .. } in
+            limits.iter().filter_map(|(_, limit)| limit.as_ref())
+        {
             self.overuse.note_members(share.limit, members);
         }
         self.cgroups.request(|request| {

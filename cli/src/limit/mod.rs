@@ -1,22 +1,25 @@
 //! `tenantry limit` and `tenantry release`
 
+mod apply;
 mod rates;
 
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::{ArgGroup, Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use tenantry_api::v1::{
     AuditRequest, AuditRow, ClearLimitsRequest, LimitRow, LimitsReply, LimitsRequest,
     SetLimitsRequest,
 };
+use tenantry_controller::write_limits;
 use tenantry_model::{AnyPoint, Label, Unit, Workflow};
 
+use self::apply::Apply;
 pub use self::rates::Limits;
 use crate::cluster::{Cluster, answer};
-use crate::flags;
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, Failure, or_unknown};
+use crate::{flags, spelling};
 
 #[derive(Subcommand)]
 pub enum Limit {
@@ -24,10 +27,15 @@ pub enum Limit {
     Set(Box<Set>),
     /// Show each limit, what it measures, and whether it is enforced
     List {
-        /// Print JSON
-        #[arg(long)]
+        /// The form of the output; toml has the limits that `limit apply` manages
+        #[arg(long, default_value = "table", ignore_case = true)]
+        format: Format,
+        /// Short for --format json
+        #[arg(long, conflicts_with = "format")]
         json: bool,
     },
+    /// Make the limits what a file says, all at once
+    Apply(Apply),
     /// Lift limits
     Clear(Clear),
     /// Show who changed which limit, and why
@@ -39,6 +47,13 @@ pub enum Limit {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Toml,
 }
 
 #[derive(Args)]
@@ -90,10 +105,15 @@ impl Limit {
         match self {
             Self::Set(set) => set.run(cluster).await,
             Self::Clear(clear) => clear.run(cluster).await,
-            Self::List { json } => show(
-                &answer(cluster.controller().await?.list_limits(LimitsRequest {})).await?,
-                json,
-            ),
+            Self::Apply(apply) => apply.run(cluster).await,
+            Self::List { format, json } => {
+                let reply =
+                    answer(cluster.controller().await?.list_limits(LimitsRequest {})).await?;
+                match format {
+                    Format::Toml => output::print(write_limits(&reply.limits).trim_end()),
+                    _ => show(&reply, json || format == Format::Json),
+                }
+            }
             Self::Audit { since, json } => {
                 let request =
                     AuditRequest { since_seconds: since.map(|period| period.as_secs_f64()) };
@@ -128,7 +148,9 @@ impl Set {
             dry_run: self.dry_run,
             ..request
         };
-        let reply = answer(cluster.controller().await?.set_limits(request)).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.set_limits(request)).await?;
+        spelling::warn(&mut controller, [&self.workflow]).await;
         for limit in &reply.limits {
             let is_mistaken = |(point, typed): &(String, Unit)| {
                 *point == limit.point
@@ -156,13 +178,16 @@ impl Set {
 impl Clear {
     async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let request = ClearLimitsRequest {
-            workflow: self.workflow.map(|workflow| workflow.to_string()),
+            workflow: self.workflow.as_ref().map(ToString::to_string),
             all: self.all,
             point: self.point.map(|point| point.to_string()),
             host: self.host.map(|host| host.to_string()),
             run: None,
         };
-        let reply = answer(cluster.controller().await?.clear_limits(request)).await?;
+        let mut controller = cluster.controller().await?;
+        let reply = answer(controller.clear_limits(request)).await?;
+        spelling::warn(&mut controller, self.workflow.iter().filter(|_| reply.limits.is_empty()))
+            .await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -198,7 +223,9 @@ pub fn unit_at(point: &str) -> Unit {
 
 fn in_words(limit: &LimitRow) -> String {
     let LimitRow { workflow, point, scope, rate, .. } = limit;
-    output::printable(&format!("{point} {} for {workflow} ({scope})", show_rate(limit, *rate)))
+    let until = limit.expires.as_ref().map(|end| format!(" until {end}")).unwrap_or_default();
+    let rate = show_rate(limit, *rate);
+    output::printable(&format!("{point} {rate} for {workflow} ({scope}){until}"))
 }
 
 fn show(reply: &LimitsReply, json: bool) -> anyhow::Result<()> {

@@ -50,13 +50,8 @@ impl Limits {
         self.point.iter().map(|(point, rate)| (point.to_string(), rate.unit())).collect()
     }
 
-    /// A request for these limits, on one `host` or on all. It has no rates if none were given.
-    pub async fn request(
-        self,
-        workflow: &Workflow,
-        host: Option<&str>,
-        cluster: &Cluster,
-    ) -> anyhow::Result<SetLimitsRequest> {
+    /// The rates and the device, or the mistake in the flags. It needs no daemon.
+    pub fn check(&self) -> anyhow::Result<(BTreeMap<AnyPoint, Rate>, Option<Label>)> {
         let flags =
             [self.cpu, self.disk_read, self.disk_write, self.disk_iops, self.net_out, self.net_in];
         let flagged = Point::ALL
@@ -64,7 +59,7 @@ impl Limits {
             .zip(flags)
             .filter_map(|(point, rate)| Some((point.into(), rate?)));
         let mut rates: BTreeMap<AnyPoint, Rate> = BTreeMap::new();
-        for (point, rate) in flagged.chain(self.point) {
+        for (point, rate) in flagged.chain(self.point.clone()) {
             ensure!(
                 rates.insert(point.clone(), rate).is_none(),
                 Failure::BadUsage(format!("{point} is given twice"))
@@ -76,8 +71,24 @@ impl Limits {
             Failure::BadUsage("--path and --device narrow a disk limit; add --disk-read, --disk-write or --disk-iops".into())
         );
 
-        let device =
-            self.path.as_deref().map(tenantry_agent::device_under).transpose()?.or(self.device);
+        let device = self
+            .path
+            .as_deref()
+            .map(tenantry_agent::device_under)
+            .transpose()?
+            .or(self.device.clone());
+        Ok((rates, device))
+    }
+
+    /// A request for these limits, on one `host` or on all. It has no rates if none were given.
+    pub async fn request(
+        self,
+        workflow: &Workflow,
+        host: Option<&str>,
+        cluster: &Cluster,
+    ) -> anyhow::Result<SetLimitsRequest> {
+        let (rates, device) = self.check()?;
+        let is_narrowed = device.is_some();
         let here = if is_narrowed { local_agents_name(cluster).await } else { None };
         if let (Some(_), Some(host), Some(here)) = (&self.path, host, &here) {
             ensure!(

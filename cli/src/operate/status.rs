@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
-use tenantry_api::v1::{HostsRequest, LimitsRequest};
+use tenantry_api::v1::{HostsRequest, LimitsRequest, PolicyRequest};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::list_nodes::Which;
@@ -19,6 +19,7 @@ use super::masters::{Seat, survey};
 use crate::cluster::{Cluster, answer};
 use crate::output::Heading::{Figure, Text};
 use crate::output::{self, Failure};
+use crate::{policy, spelling};
 
 /// For a name node that has just said that it leads.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -40,6 +41,8 @@ struct Report {
     store: Option<Store>,
     scheduler: Option<Scheduler>,
     problems: Vec<String>,
+    /// These do not change the exit code.
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -56,6 +59,8 @@ struct Fleet {
     agents: BTreeMap<String, usize>,
     limits: usize,
     enforced_limits: usize,
+    /// How many latency targets are in each state.
+    targets: BTreeMap<String, usize>,
 }
 
 #[derive(Serialize)]
@@ -136,7 +141,18 @@ impl Report {
         }
         let limits = answer(controller.list_limits(LimitsRequest {})).await?.limits;
         let enforced_limits = limits.iter().filter(|limit| limit.enforced).count();
-        self.fleet = Some(Fleet { agents, limits: limits.len(), enforced_limits });
+        let running = answer(controller.get_policy(PolicyRequest {})).await?.policy;
+        let mut targets = BTreeMap::new();
+        for slo in running.iter().flat_map(|policy| &policy.slos) {
+            *targets.entry(slo.state.clone()).or_default() += 1;
+            let why = slo.reason.as_ref().filter(|_| !slo.has_data || slo.state == "unmeasured");
+            self.warnings
+                .extend(why.map(|why| format!("{}'s target has no data: {why}", slo.workflow)));
+        }
+        let unknown =
+            spelling::complaints(&mut controller, &policy::names_in(running.as_ref())).await?;
+        self.warnings.extend(unknown.iter().map(|complaint| format!("in the policy, {complaint}")));
+        self.fleet = Some(Fleet { agents, limits: limits.len(), enforced_limits, targets });
         Ok(())
     }
 
@@ -204,12 +220,15 @@ impl Report {
             Figure("RECORD"),
         ];
         let mut lines = Vec::new();
-        if let Some(Fleet { agents, limits, enforced_limits }) = &self.fleet {
+        if let Some(Fleet { agents, limits, enforced_limits, targets }) = &self.fleet {
             let versions: Vec<_> =
                 agents.iter().map(|(version, count)| format!("{count} of {version}")).collect();
             let agents = if versions.is_empty() { "none".into() } else { versions.join(", ") };
             lines.push(format!("agents: {agents}"));
             lines.push(format!("limits: {limits} set, {enforced_limits} enforced"));
+            let states: Vec<_> =
+                targets.iter().map(|(state, count)| format!("{count} {state}")).collect();
+            lines.extend((!states.is_empty()).then(|| format!("targets: {}", states.join(", "))));
         }
         if let Some(Store { live_nodes, under_replicated_blocks: short, .. }) = &self.store {
             lines.push(format!(
@@ -220,6 +239,7 @@ impl Report {
         {
             lines.push(format!("node managers: {live_nodes} live, {drained_nodes} drained; unfinished jobs: {unfinished_jobs}"));
         }
+        lines.extend(self.warnings.iter().map(|warning| format!("WARNING: {warning}")));
         lines.extend(self.problems.iter().map(|problem| format!("PROBLEM: {problem}")));
         let lines: Vec<_> = lines.iter().map(|line| output::printable(line)).collect();
         format!(

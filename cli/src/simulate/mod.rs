@@ -58,8 +58,12 @@ impl Simulate {
             Failure::BadUsage("an external policy cannot be simulated".into())
         );
         ensure!(
-            kind != Kind::LatencySlo || rules.targets().next().is_some(),
+            !kind.has_targets() || rules.targets().next().is_some(),
             Failure::BadUsage("latency-slo needs a target, and the scenario has none".into())
+        );
+        ensure!(
+            !(self.baseline && kind.has_targets() && kind.fair_part().is_some()),
+            Failure::BadUsage("the paper has no algorithm for two kinds together".into())
         );
 
         let mut runs = vec![Outcome::new("Tenantry".into(), simulator::run(&scenario))];

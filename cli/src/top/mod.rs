@@ -50,6 +50,9 @@ pub struct Top {
 impl Top {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let mut source = Source::open(cluster, self.scope.as_deref()).await?;
+        if let Source::Controller(controller, _) = &mut source {
+            crate::spelling::warn(controller, &self.workflow).await;
+        }
         let sort = COLUMNS
             .iter()
             .position(|column| column.key.eq_ignore_ascii_case(&self.sort))

@@ -1,5 +1,6 @@
 //! The operations of the `Controller` service. The JSON routes call these too.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenantry_access::Right;
@@ -15,7 +16,9 @@ use super::access::entitled;
 use crate::core::{Event, stopping};
 use crate::ledger::explain::explain;
 use crate::ledger::recent::Period;
+use crate::ledger::spelling::unknown_names;
 use crate::ledger::view::View;
+use crate::limits::parse_limits;
 use crate::limits::request::Request as Change;
 use crate::refusal::{duration, invalid, optional};
 use crate::steering;
@@ -115,7 +118,19 @@ impl Controller for Api {
         let workflow: Workflow = workflow.parse().map_err(|why| invalid("workflow", why))?;
         let length = period(since_seconds)?.unwrap_or(USUAL_EXPLAINED_PERIOD);
         let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
-        Ok(spawn_blocking(move || explain(&period, &workflow)).await.map_err(stopping)?.into())
+        let calls = self.core.ask(|reply| Event::GetCalls(workflow.clone(), reply)).await?;
+        let reply = spawn_blocking(move || explain(&period, &workflow, &calls));
+        Ok(reply.await.map_err(stopping)?.into())
+    }
+
+    async fn check_names(&self, request: Request<CheckNamesRequest>) -> Outcome<CheckNamesReply> {
+        let typed: Result<Vec<Workflow>, _> =
+            request.get_ref().workflows.iter().map(|name| name.parse()).collect();
+        let typed = typed.map_err(|why| invalid("workflows", why))?;
+        let known = self.core.ask(Event::ListWorkflows).await?;
+        let unknown =
+            spawn_blocking(move || unknown_names(&typed, &known)).await.map_err(stopping)?;
+        Ok(CheckNamesReply { unknown }.into())
     }
 
     async fn get_policy(&self, _: Request<PolicyRequest>) -> Outcome<PolicyReply> {
@@ -193,6 +208,29 @@ impl Controller for Api {
         let limits =
             if dry_run { not_in_force(rows, "a dry run") } else { self.confirmed(ids).await? };
         Ok(LimitsReply { limits }.into())
+    }
+
+    async fn apply_limits(
+        &self,
+        request: Request<ApplyLimitsRequest>,
+    ) -> Outcome<ApplyLimitsReply> {
+        let caller = entitled(&request, Right::Operate)?.to_string();
+        let mut request = request.into_inner();
+        let (text, dry_run) = (std::mem::take(&mut request.text), request.dry_run);
+        let wanted = spawn_blocking(move || parse_limits(&text)).await.map_err(stopping)?;
+        let wanted = wanted.map_err(|why| invalid("text", why))?;
+        let (ids, mut reply) =
+            self.core.ask(|reply| Event::ApplyLimits { wanted, request, caller, reply }).await?;
+        let in_force = if dry_run { Vec::new() } else { self.confirmed(ids).await? };
+        let key = |row: &LimitRow| (row.workflow.clone(), row.point.clone(), row.scope.clone());
+        let mut in_force: BTreeMap<_, _> =
+            in_force.into_iter().map(|row| (key(&row), row)).collect();
+        for after in reply.changes.iter_mut().filter_map(|change| change.after.as_mut()) {
+            let why = if dry_run { "a dry run" } else { "it has been replaced since" };
+            let absent = || LimitRow { enforced: false, caveat: Some(why.into()), ..after.clone() };
+            *after = in_force.remove(&key(after)).unwrap_or_else(absent);
+        }
+        Ok(reply.into())
     }
 
     async fn clear_limits(&self, request: Request<ClearLimitsRequest>) -> Outcome<LimitsReply> {

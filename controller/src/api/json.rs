@@ -28,8 +28,10 @@ pub(super) fn router(api: Api) -> Router {
         .route("/v1/resources", get(resources))
         .route("/v1/latency", get(latency).post(push_latency))
         .route("/v1/explain", get(explain))
+        .route("/v1/names/check", post(check_names))
         .route("/v1/hosts", get(hosts))
         .route("/v1/limits", get(limits).post(set_limits).delete(clear_limits))
+        .route("/v1/limits/apply", post(apply_limits))
         .route("/v1/limits/renew", post(renew_limits))
         .route("/v1/audit", get(audit))
         .route("/v1/policy", get(policy).post(apply_policy).delete(clear_policy))
@@ -114,6 +116,17 @@ async fn clear_limits(
     reply(api.clear_limits(from(caller, query?.0)).await)
 }
 
+/// Makes the limits what a file says.
+#[utoipa::path(post, path = "/v1/limits/apply", request_body = ApplyLimitsRequest, security(("token" = [])),
+    responses((status = OK, body = ApplyLimitsReply), Problem))]
+async fn apply_limits(
+    State(api): State<Api>,
+    caller: Extensions,
+    body: Body<ApplyLimitsRequest>,
+) -> Outcome<ApplyLimitsReply> {
+    reply(api.apply_limits(from(caller, body?.0)).await)
+}
+
 /// Extends the limits of a run.
 #[utoipa::path(post, path = "/v1/limits/renew", request_body = RenewLimitsRequest, security(("token" = [])),
     responses((status = OK, body = LimitsReply), Problem))]
@@ -149,6 +162,16 @@ async fn explain(
     query: Parameters<ExplainRequest>,
 ) -> Outcome<ExplainReply> {
     reply(api.explain(Request::new(query?.0)).await)
+}
+
+/// Which of some names match no workflow.
+#[utoipa::path(post, path = "/v1/names/check", request_body = CheckNamesRequest,
+    responses((status = OK, body = CheckNamesReply), Problem))]
+async fn check_names(
+    State(api): State<Api>,
+    body: Body<CheckNamesRequest>,
+) -> Outcome<CheckNamesReply> {
+    reply(api.check_names(Request::new(body?.0)).await)
 }
 
 /// The policy, its SLOs and its throttles.
@@ -255,10 +278,12 @@ fn description() -> utoipa::openapi::OpenApi {
             limits,
             set_limits,
             clear_limits,
+            apply_limits,
             renew_limits,
             audit,
             push_latency,
             explain,
+            check_names,
             policy,
             apply_policy,
             clear_policy,

@@ -24,8 +24,8 @@ use self::access::{Guard, LocalUser};
 use crate::core::Handle;
 use crate::masters::Masters;
 
-/// The largest request other than an agent's report.
-const MAX_REQUEST_BYTES: usize = 320 << 10;
+/// The largest request other than an agent's report: a limits file of 1 MiB, escaped.
+const MAX_REQUEST_BYTES: usize = 2 << 20;
 /// How long calls under way get to finish.
 const DRAIN: Duration = Duration::from_secs(1);
 const CHECK_HEALTH_EVERY: Duration = Duration::from_millis(250);

@@ -53,6 +53,11 @@ pub struct Cursors {
 }
 
 impl Cursors {
+    /// Those that have used anything since the controller started.
+    pub fn workflows(&self) -> impl Iterator<Item = &Workflow> {
+        self.workflows.iter()
+    }
+
     /// What `report` adds to the one before it, unless it is no newer.
     pub fn advance(&mut self, host: &Label, report: &UsageReport, now: UnixMs) -> Option<Gain> {
         let last = self.of_epoch.get(&report.epoch);

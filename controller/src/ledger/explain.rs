@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantry_api::v1::{ExplainReply, Remedy, Wait};
+use tenantry_api::v1::{Call, ExplainReply, Remedy, Wait};
 use tenantry_model::{AnyPoint, Label, Limit, Point, Rate, Workflow};
-use tenantry_policy::{Resource, Seconds, User};
+use tenantry_policy::{Instance, Resource, Seconds, User};
 
 use super::moment::{Moment, Stall, device_of};
 use super::recent::{Period, culprits};
@@ -26,14 +26,43 @@ struct Account {
     last_seen: Option<Resource>,
 }
 
-pub fn explain(period: &Period, workflow: &Workflow) -> ExplainReply {
-    let mut accounts: BTreeMap<Cause, Account> = BTreeMap::new();
-    period.moments().for_each(|moment| book(moment, workflow, &mut accounts));
-    let mut waits: Vec<_> =
-        accounts.into_iter().map(|(cause, account)| account.row(cause, workflow)).collect();
-    waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    let latency = period.latency_rows(|one| workflow.covers(one).then(|| workflow.clone())).pop();
-    ExplainReply { workflow: workflow.to_string(), seconds: period.seconds, waits, latency }
+/// `calls` are those that the workflow leads to.
+pub fn explain(
+    period: &Period,
+    workflow: &Workflow,
+    calls: &[(Instance, Instance)],
+) -> ExplainReply {
+    let mut backends: BTreeMap<&Workflow, BTreeSet<&Label>> = BTreeMap::new();
+    for (_, backend) in calls {
+        backends.entry(&backend.workflow).or_default().insert(&backend.host);
+    }
+    let chain: Vec<_> = backends.keys().copied().chain([workflow]).collect();
+    let waits_of = |whose: &Workflow, hosts: Option<&BTreeSet<&Label>>| {
+        let mut accounts: BTreeMap<Cause, Account> = BTreeMap::new();
+        let is_there = |moment: &&Moment| hosts.is_none_or(|all| all.contains(&moment.sample.host));
+        period.moments().filter(is_there).for_each(|moment| book(moment, whose, &mut accounts));
+        let rows = accounts.into_iter().map(|(cause, account)| account.row(cause, whose, &chain));
+        rows.collect::<Vec<_>>()
+    };
+    let longest_first = |mut waits: Vec<Wait>| {
+        waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        waits
+    };
+    let call = |(caller, backend): &(Instance, Instance)| Call {
+        caller: caller.workflow.to_string(),
+        caller_host: caller.host.to_string(),
+        backend: backend.workflow.to_string(),
+        backend_host: backend.host.to_string(),
+    };
+    let of_backends = backends.iter().flat_map(|(backend, hosts)| waits_of(backend, Some(hosts)));
+    ExplainReply {
+        workflow: workflow.to_string(),
+        seconds: period.seconds,
+        waits: longest_first(waits_of(workflow, None)),
+        latency: period.latency_rows(|one| workflow.covers(one).then(|| workflow.clone())).pop(),
+        calls: calls.iter().map(call).collect(),
+        backend_waits: longest_first(of_backends.collect()),
+    }
 }
 
 fn book<'a>(moment: &'a Moment, workflow: &Workflow, accounts: &mut BTreeMap<Cause<'a>, Account>) {
@@ -113,11 +142,12 @@ fn leads_to(limit: &Limit, resource: &Label, user: &User) -> bool {
 }
 
 impl Account {
-    fn row(self, (resource, host, point): Cause, workflow: &Workflow) -> Wait {
+    fn row(self, (resource, host, point): Cause, workflow: &Workflow, chain: &[&Workflow]) -> Wait {
         let worst = self.behind.iter().max_by(|a, b| a.1.total_cmp(b.1)).map(|(name, _)| name);
-        // A limit on an ancestor would hold the workflow itself back too.
-        let worst = worst.filter(|name| !name.covers(workflow));
+        // A limit on a backend, or on an ancestor, would hold the workflow itself back too.
+        let worst = worst.filter(|name| !chain.iter().any(|member| name.covers(member)));
         Wait {
+            workflow: workflow.to_string(),
             remedy: worst.zip(self.last_seen.as_ref()).and_then(|(name, at)| remedy(name, at)),
             resource,
             host: host.to_string(),
@@ -163,7 +193,7 @@ mod tests {
         let mut recent = Recent::default();
         recent.add(News::Report(moment("a1", &times, &[]).into()), 99_000);
         let reply =
-            explain(&recent.last(Duration::from_secs(9), 99_000), &"etl/a".parse().unwrap());
+            explain(&recent.last(Duration::from_secs(9), 99_000), &"etl/a".parse().unwrap(), &[]);
         let [cpu, quota] = &reply.waits[..] else { panic!("{reply:?}") };
         let shares = cpu.behind.iter().map(|one| format!("{} {:.2}", one.workflow, one.share));
         assert_eq!(shares.collect::<Vec<_>>(), ["etl/b 0.75", "web 0.25"]);

@@ -142,10 +142,13 @@ impl Metrics {
             page.gauges("slo_latency_seconds", "The latency on the worst host.", &labels)?;
         let help = "1, for the state that `tenantry policy show` gives the target.";
         let state = page.gauges("slo_state", help, &["workflow", "statistic", "state"])?;
+        let help = "1 once a request has been seen for the target, and 0 until then.";
+        let has_data = page.gauges("slo_has_data", help, &labels)?;
         for slo in slos {
             state.with_label_values(&[&slo.workflow, &slo.statistic, &slo.state]).set(1.0);
             let values = [&slo.workflow, &slo.statistic];
             target.with_label_values(&values).set(slo.target_seconds);
+            has_data.with_label_values(&values).set(slo.has_data.into());
             slo.latency_seconds.inspect(|seconds| latency.with_label_values(&values).set(*seconds));
         }
 

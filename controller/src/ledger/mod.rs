@@ -3,6 +3,7 @@
 pub mod archive;
 mod batch;
 pub mod busiest;
+pub mod calls;
 pub mod cursor;
 pub mod explain;
 mod history;
@@ -13,6 +14,7 @@ mod names;
 pub mod recent;
 pub mod rows;
 pub mod series;
+pub mod spelling;
 mod thinning;
 pub mod view;
 

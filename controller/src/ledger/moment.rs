@@ -2,10 +2,10 @@
 //!
 //! This is the only place that knows what kind of thing each resource is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
+use tenantry_api::v1::{Level, Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::Counter::*;
 use tenantry_model::{
     AnyPoint, CpuSet, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow,
@@ -22,6 +22,8 @@ const THRESHOLD: f64 = 1.5;
 const FULL_CPU: f64 = 0.7;
 /// A round trip counts as this long at least. Shorter ones vary by scheduling more than by queues.
 const LEAST_ROUND_TRIP: Seconds = 0.001;
+/// A server's replies meet the network's queue if this part of the packets that leave it do.
+const MOSTLY_QUEUED: f64 = 0.25;
 /// Load on the network is the time that the bytes would take at a gigabit a second.
 const NOMINAL_BYTES_PER_SECOND: f64 = 1.25e8;
 
@@ -89,7 +91,11 @@ impl Moment {
             }
         }
 
-        let Builder { users, latencies, stalls, passed } = builder;
+        let Builder { users, latencies, mut reply_delays, stalls, passed } = builder;
+        reply_delays.retain(|workflow, _| {
+            latencies.contains_key(workflow)
+                && !report.loopback_servers.iter().any(|name| name == workflow.as_str())
+        });
         let resource = |(name, users): (Label, Users)| {
             let mark =
                 |user: User| User { is_protected: gain.protected.contains(&user.workflow), ..user };
@@ -99,15 +105,18 @@ impl Moment {
             resource(name, users, unwatched.unwrap_or_default())
         };
         let resources = users.into_iter().map(resource).collect();
-        let sample = Sample {
-            host: host.clone(),
-            start: end - length,
-            length,
-            resources,
-            latencies,
-            spread: BTreeMap::new(),
-        };
+        let blank = Sample::new(host.clone(), end - length, length);
+        let sample = Sample { resources, latencies, reply_delays, ..blank };
         Self { sample, stalls, binding: Vec::new(), passed }
+    }
+
+    /// Notes which of these limits' workflows have processes, which is what gives them a level.
+    pub fn note_running<'a>(&mut self, limits: impl Iterator<Item = &'a Limit>, levels: &[Level]) {
+        let limited: BTreeSet<_> = limits.map(|limit| limit.workflow.as_str()).collect();
+        let running = levels.iter().filter(|_| !limited.is_empty());
+        let running = running.filter_map(|level| level.workflow.parse::<Workflow>().ok());
+        self.sample.running =
+            running.filter(|one| one.lineage().any(|name| limited.contains(name))).collect();
     }
 
     /// How much memory it takes, roughly in rows.
@@ -149,6 +158,7 @@ type Users = HashMap<Workflow, User>;
 struct Builder {
     users: BTreeMap<Label, Users>,
     latencies: BTreeMap<Workflow, Latencies>,
+    reply_delays: BTreeMap<Workflow, Seconds>,
     stalls: Vec<(Workflow, Stall, f64)>,
     passed: BTreeMap<(Workflow, Label), f64>,
 }
@@ -206,10 +216,14 @@ impl Builder {
         let travel = (trip.seconds - queueing).max(LEAST_ROUND_TRIP);
         // Packets that are under way together wait together.
         let trips = |packets: f64| packets.min((travel + queueing).recip());
+        let queued = all_but(NetSentPackets, NetUnqueuedPackets);
+        if queueing > LEAST_ROUND_TRIP && queued > MOSTLY_QUEUED * packets {
+            self.reply_delays.insert(workflow.clone(), queueing);
+        }
         let user = User {
             operations: packets,
             hold: trips(packets) * travel,
-            wait: trips(all_but(NetSentPackets, NetUnqueuedPackets)) * queueing,
+            wait: trips(queued) * queueing,
             load: all_but(NetSentBytes, NetLoopbackBytes) / NOMINAL_BYTES_PER_SECOND,
             flows: flows(&[Point::NetOut], second),
             ..User::new(workflow.clone())

@@ -18,6 +18,12 @@ impl<T> Default for Names<T> {
     }
 }
 
+impl<T> Names<T> {
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter()
+    }
+}
+
 impl<T: FromStr + Borrow<str> + Clone + Eq + Hash> Names<T> {
     pub fn parse(&mut self, text: &str) -> Result<T, T::Err> {
         if let Some(name) = self.0.get(text) {

@@ -56,6 +56,14 @@ impl Recent {
         }
     }
 
+    /// Those that have pushed latencies.
+    pub fn pushers(&self) -> impl Iterator<Item = &Workflow> {
+        self.news.iter().filter_map(|(.., news)| match news {
+            News::Push(workflow, _) => Some(workflow),
+            News::Report(_) => None,
+        })
+    }
+
     /// As much of the last `length` as is kept.
     pub fn last(&self, length: Duration, now: UnixMs) -> Period {
         let start =

@@ -1,6 +1,6 @@
 //! The limits and the policy in force, and the changes that led to them, as a deterministic state machine.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::SystemTime;
 
 use tenantry_api::v1::AuditRow;
@@ -8,8 +8,9 @@ use tenantry_model::{Limit, LimitId};
 
 use super::Applied;
 
-/// The most changes that the audit trail keeps.
+/// The most changes that the audit trail keeps, and the most limits in them.
 const MAX_AUDIT: usize = 10_000;
+const MAX_AUDITED_LIMITS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -20,6 +21,8 @@ pub enum Action {
     Renew,
     ApplyPolicy,
     ClearPolicy,
+    /// Sets some limits and clears others.
+    ApplyLimits,
 }
 
 /// One action on some limits, all at once, or on the policy.
@@ -29,6 +32,8 @@ pub struct Change {
     pub caller: String,
     pub action: Action,
     pub limits: Vec<Limit>,
+    /// Those that end at the same time.
+    pub cleared: Vec<Limit>,
     /// The one to apply. The audit trail keeps only the note on it.
     pub policy: Option<Applied>,
     pub note: Option<String>,
@@ -55,32 +60,32 @@ impl Book {
         if matches!(change.action, Action::ApplyPolicy | Action::ClearPolicy) {
             self.policy = change.policy.take();
         }
-        for limit in &change.limits {
-            self.limits.retain(|_, old| !limit.replaces(old));
-            if matches!(change.action, Action::Set | Action::Renew) {
+        let ended: BTreeSet<_> =
+            change.limits.iter().chain(&change.cleared).map(Limit::key).collect();
+        let workflows: BTreeSet<_> = ended.iter().map(|(workflow, ..)| workflow).collect();
+        self.limits
+            .retain(|_, old| !workflows.contains(&old.workflow) || !ended.contains(&old.key()));
+        if matches!(change.action, Action::Set | Action::Renew | Action::ApplyLimits) {
+            for limit in &change.limits {
                 self.limits.insert(limit.id, limit.clone());
                 self.last_id = self.last_id.max(limit.id);
             }
         }
         if change.action != Action::Renew {
-            if self.audit.len() == MAX_AUDIT {
-                self.audit.pop_front();
-            }
             self.audit.push_back(change);
+            let mut limits: usize = self.audit.iter().map(Change::len).sum();
+            while self.audit.len() > MAX_AUDIT || limits > MAX_AUDITED_LIMITS {
+                limits -= self.audit.pop_front().as_ref().map_or(0, Change::len);
+            }
         }
     }
 
     /// The change that ends the limits whose time is up.
     pub fn expired(&self, now: SystemTime) -> Change {
         let over = self.limits().filter(|limit| limit.expires.is_some_and(|end| end <= now));
-        let limits = over.cloned().collect();
         Change {
-            time: now,
-            caller: "controller".into(),
-            action: Action::Expire,
-            limits,
-            policy: None,
-            note: None,
+            limits: over.cloned().collect(),
+            ..Change::new(Action::Expire, "controller".into(), now)
         }
     }
 
@@ -92,8 +97,18 @@ impl Book {
 }
 
 impl Change {
+    /// One that touches nothing yet.
+    pub fn new(action: Action, caller: String, time: SystemTime) -> Self {
+        let (limits, cleared, policy, note) = Default::default();
+        Self { time, caller, action, limits, cleared, policy, note }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.limits.is_empty() && self.note.is_none()
+        self.len() == 0 && self.note.is_none()
+    }
+
+    fn len(&self) -> usize {
+        self.limits.len() + self.cleared.len()
     }
 
     fn rows(&self) -> impl Iterator<Item = AuditRow> {
@@ -104,7 +119,11 @@ impl Change {
             ..AuditRow::default()
         };
         let on_policy = self.note.clone().map(|note| AuditRow { reason: Some(note), ..row() });
-        let on_limits = self.limits.iter().map(move |limit| AuditRow {
+        let action = if self.action == Action::ApplyLimits { Action::Set } else { self.action };
+        let limits = self.limits.iter().map(move |limit| (action, limit));
+        let limits = limits.chain(self.cleared.iter().map(|limit| (Action::Clear, limit)));
+        let on_limits = limits.map(move |(action, limit)| AuditRow {
+            action: action.name().into(),
             workflow: limit.workflow.to_string(),
             point: limit.point.to_string(),
             scope: limit.scope.to_string(),
@@ -117,8 +136,15 @@ impl Change {
 }
 
 impl Action {
-    pub const ALL: [Self; 6] =
-        [Self::Set, Self::Clear, Self::Expire, Self::Renew, Self::ApplyPolicy, Self::ClearPolicy];
+    pub const ALL: [Self; 7] = [
+        Self::Set,
+        Self::Clear,
+        Self::Expire,
+        Self::Renew,
+        Self::ApplyPolicy,
+        Self::ClearPolicy,
+        Self::ApplyLimits,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -128,6 +154,7 @@ impl Action {
             Self::Renew => "renew",
             Self::ApplyPolicy => "apply-policy",
             Self::ClearPolicy => "clear-policy",
+            Self::ApplyLimits => "apply-limits",
         }
     }
 }

@@ -44,6 +44,8 @@ struct StoredChange {
     policy: Option<StoredPolicy>,
     #[prost(string, optional, tag = "6")]
     note: Option<String>,
+    #[prost(message, repeated, tag = "7")]
+    cleared: Vec<StoredLimit>,
 }
 
 #[derive(Message)]
@@ -107,6 +109,7 @@ impl From<&Change> for StoredChange {
             limits: change.limits.iter().map(Into::into).collect(),
             policy: change.policy.as_ref().map(Into::into),
             note: change.note.clone(),
+            cleared: change.cleared.iter().map(Into::into).collect(),
         }
     }
 }
@@ -123,6 +126,7 @@ impl TryFrom<StoredChange> for Change {
             limits: stored.limits.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             policy: stored.policy.map(TryInto::try_into).transpose()?,
             note: stored.note,
+            cleared: stored.cleared.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -178,6 +182,8 @@ impl TryFrom<StoredLimit> for Limit {
             source: stored.run.map_or(Source::Operator, Source::Run),
             expires: stored.expires_unix_ms.map(time_at),
             defers: false,
+            defers_to: Vec::new(),
+            spares: Vec::new(),
             reason: stored.reason,
         })
     }

@@ -6,12 +6,16 @@
 mod applied;
 mod book;
 mod codec;
+mod diff;
+mod file;
 pub mod request;
 
 use tenantry_service::journal::{self, Replica, Writer};
 
 pub use self::applied::{Applied, parse_policy};
 pub use self::book::{Book, Change};
+pub use self::diff::Diff;
+pub use self::file::{parse_limits, write_limits};
 use crate::core::{Event, Handle};
 
 /// Keeps the book while this controller is a standby, and hands it to the core when it leads.

@@ -42,7 +42,7 @@ impl Request {
             .as_ref()
             .or(book.policy().filter(|_| action == Action::ClearPolicy))
             .map(Applied::summary);
-        Ok(Change { time, caller, action, limits, policy, note })
+        Ok(Change { limits, policy, note, ..Change::new(action, caller, time) })
     }
 
     pub fn is_dry_run(&self) -> bool {
@@ -68,6 +68,8 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
             source: request.run.map_or(Source::Operator, Source::Run),
             expires,
             defers: false,
+            defers_to: Vec::new(),
+            spares: Vec::new(),
             reason: request.reason.clone(),
         });
     }
@@ -79,12 +81,14 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
         return Err(invalid("device", "narrows only disk limits, and none is given"));
     }
     let added = limits.iter().filter(|new| !book.limits().any(|old| new.replaces(old)));
-    if book.limits().len() + added.count() > MAX_LIMITS {
-        return Err(Status::resource_exhausted(format!(
-            "there may be {MAX_LIMITS} limits; clear some"
-        )));
-    }
-    Ok(limits)
+    check_count(book.limits().len() + added.count()).map(|()| limits)
+}
+
+/// Refuses a change after which there would be too many limits.
+pub fn check_count(limits: usize) -> Result<(), Status> {
+    let too_many =
+        || Status::resource_exhausted(format!("there may be {MAX_LIMITS} limits; clear some"));
+    (limits <= MAX_LIMITS).then_some(()).ok_or_else(too_many)
 }
 
 fn scope(request: &SetLimitsRequest, point: &AnyPoint) -> Result<Scope, Status> {

@@ -2,7 +2,7 @@
 
 use tenantry_api::v1::*;
 use tenantry_model::{Label, Workflow};
-use tenantry_policy::{Goal, Governor, Kind, Resource, Sample, Standing, Target, User};
+use tenantry_policy::{Goal, Governor, Resource, Sample, Standing, Target, User};
 
 use super::Steering;
 use super::decisions::point_rates;
@@ -23,8 +23,7 @@ impl Steering {
     }
 
     pub fn slos(&self) -> Vec<SloRow> {
-        let governors =
-            self.running.iter().filter(|(_, applied)| applied.rules.kind == Kind::LatencySlo);
+        let governors = self.running.iter().filter(|(_, applied)| applied.rules.kind.has_targets());
         let rows = governors.flat_map(|(governor, applied)| {
             applied.rules.targets().map(|(whose, target)| slo(governor, whose, target))
         });
@@ -51,14 +50,16 @@ fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
     let worst = goals.max_by(|(.., a), (.., b)| {
         a.standing.cmp(&b.standing).then(latency(a).total_cmp(&latency(b)))
     });
+    let has_data = governor.has_measured(workflow);
     let (state, reason) = match worst.map(|(.., goal)| &goal.standing) {
-        None => ("idle", None),
+        None if has_data => ("idle", None),
+        None => ("idle", Some("none of its requests has been seen since the policy began".into())),
         Some(Standing::Met) => ("met", None),
         Some(Standing::Unmeasured(why)) => ("unmeasured", Some(why.to_string())),
         Some(Standing::Unanswered(count)) => {
             ("missed", Some(format!("{count} of the last second's requests had no reply")))
         }
-        Some(Standing::Missed) => ("missed", None),
+        Some(Standing::Missed(why)) => ("missed", why.clone()),
         Some(Standing::Unattainable(why)) => ("unattainable", Some(why.clone())),
     };
     SloRow {
@@ -69,6 +70,7 @@ fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
         host: worst.map(|(host, ..)| host.to_string()),
         state: state.into(),
         reason,
+        has_data,
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::DecisionRow;
 use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
-use tenantry_policy::{Decision, Governor, LEASE, Sample, Seconds, Verdict};
+use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Sample, Seconds, Verdict};
 
 use self::decisions::Decisions;
 use crate::ledger::moment::scope_of;
@@ -69,10 +69,15 @@ impl Steering {
     }
 
     /// Says whether the host has limits of the policy's, or had.
-    pub fn hear(&mut self, sample: &Sample, now: Now) -> bool {
+    pub fn hear(&mut self, sample: &Sample, calls: &CallGraph, now: Now) -> bool {
         let had_limits = self.limits.contains_key(&sample.host);
-        self.govern(Some(&sample.host), now, |governor| governor.hear(sample, now.steady));
+        self.govern(Some(&sample.host), now, |governor| governor.hear(sample, calls, now.steady));
         had_limits || self.limits.contains_key(&sample.host)
+    }
+
+    /// Grows whenever the policy wants this host's next report early.
+    pub fn early_reports(&self, host: &Label) -> u64 {
+        self.running.as_ref().map_or(0, |(governor, _)| governor.early_reports(host))
     }
 
     pub fn push(&mut self, workflow: &Workflow, latencies: &Latencies, now: Now) {
@@ -135,6 +140,8 @@ fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<Place, Lim
                 source: Source::Policy,
                 expires: Some(now.wall + lease),
                 defers: held.throttle.defers,
+                defers_to: held.throttle.defers_to.clone(),
+                spares: held.throttle.spares.clone(),
                 reason: Some(format!("at {resource}, {}", held.throttle.reason)),
             };
             let place = (workflow.clone(), point.clone(), limit.scope.clone());

@@ -48,7 +48,8 @@ impl Steering {
                 return Err(invalid("load", "must be more than 0"));
             }
             reason(&wish.reason)?;
-            let throttle = Throttle { load: wish.load, defers: wish.defers, reason: wish.reason };
+            let throttle =
+                Throttle { defers: wish.defers, ..Throttle::new(wish.load, wish.reason) };
             verdict.throttles.insert((resource, workflow), throttle);
         }
         let why = |(key, _): (&(Label, Workflow), _)| {

@@ -92,6 +92,13 @@ impl Latencies {
         self.add(microseconds.saturating_add(step / 2) / step * step, 1);
     }
 
+    /// Makes each request that has ended take this much longer.
+    pub fn delay_by(&mut self, seconds: f64) {
+        let delayed =
+            |(micros, count): (u64, u64)| (micros.saturating_add((seconds * 1e6) as u64), count);
+        self.ended = std::mem::take(&mut self.ended).into_iter().map(delayed).collect();
+    }
+
     /// How many requests have ended.
     pub fn requests(&self) -> u64 {
         sum(self.ended.values())

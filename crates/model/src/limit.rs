@@ -103,11 +103,20 @@ pub struct Limit {
     pub expires: Option<SystemTime>,
     /// Whether the workflow also lets all others go first, where the point can do that.
     pub defers: bool,
+    /// Those whom it has to let go first even from another branch of the cgroup tree.
+    pub defers_to: Vec<Workflow>,
+    /// Those that must not get a low priority along with it.
+    pub spares: Vec<Workflow>,
     /// Why it was set.
     pub reason: Option<String>,
 }
 
 impl Limit {
+    /// Setting a limit replaces the one with the same key.
+    pub fn key(&self) -> (Workflow, AnyPoint, Scope, Source) {
+        (self.workflow.clone(), self.point.clone(), self.scope.clone(), self.source)
+    }
+
     /// Whether setting `self` takes the place of `other`.
     pub fn replaces(&self, other: &Self) -> bool {
         (&self.workflow, &self.point, &self.scope, self.source)

@@ -89,6 +89,21 @@ impl Unit {
         }
     }
 
+    /// An amount per second, in the shortest form that [`Rate::parse`] reads back exactly.
+    pub fn spell(self, per_second: f64) -> String {
+        let suffixes: &[&'static str] = match self {
+            Self::Cores | Self::Declared => &[""],
+            Self::Operations => &["/s"],
+            Self::Bytes => &["GiB/s", "GB/s", "MiB/s", "MB/s", "KiB/s", "kB/s", "B/s"],
+        };
+        let in_unit =
+            |suffix: &&'static str| (per_second / self.scale_of(suffix).unwrap_or(1.0), *suffix);
+        let mut amounts = suffixes.iter().map(in_unit);
+        let whole = amounts.clone().find(|(amount, _)| amount.fract() == 0.0);
+        let (amount, suffix) = whole.or(amounts.next_back()).unwrap_or_default();
+        format!("{amount}{suffix}")
+    }
+
     fn scale_of(self, suffix: &str) -> Result<f64, RateError> {
         match (self, suffix.to_ascii_lowercase().as_str()) {
             (Self::Cores, "" | "core" | "cores")

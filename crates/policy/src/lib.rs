@@ -3,10 +3,12 @@
 //! - A limit is [`split`] among the places that enforce it, and a [`Bucket`] enforces a share. The
 //!   controller and the agents use the same code for that.
 //! - A [`Policy`] looks at a [`Sample`] of one host, and says whom to throttle there.
-//! - The [`Governor`] runs a policy for every host, within the [`Rules`] of the policy file.
+//! - The [`Governor`] runs a policy for every host, within the [`Rules`] of the policy file. The
+//!   [`CallGraph`] tells it which backends the protected workflows depend on.
 //! - The [`simulator`] runs a governor on a queueing model.
 
 mod bucket;
+mod calls;
 mod demand;
 mod governor;
 mod policies;
@@ -16,6 +18,7 @@ pub mod simulator;
 mod split;
 
 pub use bucket::{Bucket, Ticket};
+pub use calls::{CallGraph, Instance};
 pub use demand::Demand;
 pub use governor::{Action, Decision, Governor, Held, LEASE};
 pub use policies::{Goal, Policy, Standing, Throttle, Throttles, Verdict};

@@ -10,6 +10,8 @@ use tenantry_model::{Statistic, Workflow, show_time};
 const DEFAULT_MAX_HOSTS: usize = 100;
 const DEFAULT_PERCENTILE: f64 = 99.0;
 const DEFAULT_FLOOR: f64 = 0.02;
+/// At one resource, the default floors are scaled down so that together they are no more than this.
+const ALL_DEFAULT_FLOORS: f64 = 0.05;
 
 /// A policy file that has been checked.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -25,7 +27,7 @@ pub struct Rules {
 
 /// The policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "WrittenKind")]
 pub enum Kind {
     /// Holds back whoever keeps a workflow from its latency target.
     LatencySlo,
@@ -35,6 +37,10 @@ pub enum Kind {
     DominantResourceFair,
     /// Leaves the choice to a program that calls the API.
     External,
+    /// Meets the latency targets, and shares what is left of each overloaded resource.
+    TargetsThenBottleneckFair,
+    /// Meets the latency targets, and evens out the dominant shares of what is left.
+    TargetsThenDominantResourceFair,
 }
 
 /// What the file says of one workflow.
@@ -77,9 +83,13 @@ impl Rules {
 
     /// Whether a throttle on this subject would be allowed, and would catch nobody else.
     pub fn may_throttle(&self, subject: &Workflow) -> bool {
+        !self.protects(subject) && !self.names_one_below(subject.as_str())
+    }
+
+    /// Whether it is protected, or has a target that the policy acts on.
+    pub fn protects(&self, subject: &Workflow) -> bool {
         let terms = self.terms(subject);
-        let has_slo = self.kind == Kind::LatencySlo && terms.target.is_some();
-        !terms.is_protected && !has_slo && !self.names_one_below(subject.as_str())
+        terms.is_protected || (self.kind.has_targets() && terms.target.is_some())
     }
 
     /// The workflows that have an SLO.
@@ -97,9 +107,9 @@ impl Rules {
 }
 
 impl Terms {
-    /// The least load that it keeps of a resource that carries `load`.
-    pub fn least_of(&self, load: f64) -> f64 {
-        self.floor.unwrap_or(DEFAULT_FLOOR) * load
+    /// The part of a resource's load that it keeps, if so many workflows are throttled there.
+    pub fn floor_among(&self, throttled: usize) -> f64 {
+        self.floor.unwrap_or(DEFAULT_FLOOR.min(ALL_DEFAULT_FLOORS / throttled as f64))
     }
 }
 
@@ -110,30 +120,80 @@ impl Default for Terms {
 }
 
 impl Kind {
-    const ALL: [Self; 4] =
+    const SINGLE: [Self; 4] =
         [Self::LatencySlo, Self::BottleneckFair, Self::DominantResourceFair, Self::External];
 
-    /// As in the file.
+    /// As in the file. Two are joined by a comma.
     pub fn name(self) -> &'static str {
-        ["latency-slo", "bottleneck-fair", "dominant-resource-fair", "external"][self as usize]
+        match self {
+            Self::LatencySlo => "latency-slo",
+            Self::BottleneckFair => "bottleneck-fair",
+            Self::DominantResourceFair => "dominant-resource-fair",
+            Self::External => "external",
+            Self::TargetsThenBottleneckFair => "latency-slo,bottleneck-fair",
+            Self::TargetsThenDominantResourceFair => "latency-slo,dominant-resource-fair",
+        }
+    }
+
+    /// Whether it acts on latency targets.
+    pub fn has_targets(self) -> bool {
+        self != Self::External && self.fair_part() != Some(self)
+    }
+
+    /// The fair policy that it is or includes.
+    pub fn fair_part(self) -> Option<Self> {
+        match self {
+            Self::BottleneckFair | Self::TargetsThenBottleneckFair => Some(Self::BottleneckFair),
+            Self::DominantResourceFair | Self::TargetsThenDominantResourceFair => {
+                Some(Self::DominantResourceFair)
+            }
+            Self::LatencySlo | Self::External => None,
+        }
+    }
+
+    fn of_names<'a>(names: impl Iterator<Item = &'a str>) -> Result<Self, String> {
+        let single = |name: &str| {
+            let is_it = |kind: &Self| kind.name().eq_ignore_ascii_case(name.trim());
+            let known = Self::SINGLE.into_iter().find(is_it);
+            known
+                .ok_or_else(|| format!("the kinds are {}", Self::SINGLE.map(Self::name).join(", ")))
+        };
+        let mut kinds = names.map(single).collect::<Result<Vec<_>, _>>()?;
+        kinds.sort_by_key(|kind| *kind as u8);
+        match kinds[..] {
+            [kind] => Ok(kind),
+            [Self::LatencySlo, Self::BottleneckFair] => Ok(Self::TargetsThenBottleneckFair),
+            [Self::LatencySlo, Self::DominantResourceFair] => {
+                Ok(Self::TargetsThenDominantResourceFair)
+            }
+            _ => Err("name one kind, or latency-slo and one of the two fair kinds".into()),
+        }
     }
 }
 
 impl FromStr for Kind {
     type Err = String;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        let known =
-            Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
-        known.ok_or_else(|| format!("the kinds are {}", Self::ALL.map(Self::name).join(", ")))
+    fn from_str(names: &str) -> Result<Self, String> {
+        Self::of_names(names.split(','))
     }
 }
 
-impl TryFrom<String> for Kind {
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a kind in quotes, or a list of two")]
+enum WrittenKind {
+    One(String),
+    List(Vec<String>),
+}
+
+impl TryFrom<WrittenKind> for Kind {
     type Error = String;
 
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
+    fn try_from(written: WrittenKind) -> Result<Self, String> {
+        match written {
+            WrittenKind::One(name) => name.parse(),
+            WrittenKind::List(names) => Self::of_names(names.iter().map(String::as_str)),
+        }
     }
 }
 
@@ -169,7 +229,7 @@ impl TryFrom<WrittenRules> for Rules {
     fn try_from(written: WrittenRules) -> Result<Self, Self::Error> {
         let max_hosts = written.max_hosts.map_or(DEFAULT_MAX_HOSTS, Into::into);
         let rules = Self { kind: written.kind, max_hosts, workflows: written.workflow };
-        if rules.kind == Kind::LatencySlo && rules.targets().next().is_none() {
+        if rules.kind.has_targets() && rules.targets().next().is_none() {
             return Err(
                 "latency-slo needs a target: add [workflow.NAME] with latency = \"25ms\"".into()
             );
@@ -306,6 +366,20 @@ mod tests {
         let typed =
             "kind = 'Latency-SLO'\nworkflow.web = { latency = '2500 US', percentile = 'P99' }";
         assert_eq!(parse(typed).unwrap(), parse(clean).unwrap());
+    }
+
+    #[test]
+    fn a_target_kind_and_a_fair_kind_combine_in_either_order_and_nothing_else_does() {
+        let kind = |kinds: &str| {
+            parse(&format!("kind = {kinds}\nworkflow.web.latency = '1s'")).map(|rules| rules.kind)
+        };
+        for both in ["['latency-slo', 'bottleneck-fair']", "['Bottleneck-Fair', 'latency-slo']"] {
+            assert_eq!(kind(both), Ok(Kind::TargetsThenBottleneckFair));
+        }
+        assert_eq!(kind("['latency-slo']"), Ok(Kind::LatencySlo));
+        for bad in ["[]", "['latency-slo', 'external']", "['bottleneck-fair', 'bottleneck-fair']"] {
+            assert!(kind(bad).unwrap_err().starts_with("name one kind"), "{bad}");
+        }
     }
 
     #[test]

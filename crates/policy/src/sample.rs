@@ -35,6 +35,12 @@ pub struct Sample {
     pub latencies: BTreeMap<Workflow, Latencies>,
     /// Where a workflow's latencies are those of several hosts.
     pub spread: BTreeMap<Workflow, Spread>,
+    /// For each workflow with a target, those on this host that it calls, directly or not.
+    pub backends: BTreeMap<Workflow, Vec<Workflow>>,
+    /// The queue that a workflow's replies meet on the network, after they have been timed.
+    pub reply_delays: BTreeMap<Workflow, Seconds>,
+    /// Throttled workflows that have processes here, even if those did nothing.
+    pub running: Vec<Workflow>,
 }
 
 /// The hosts on which a workflow is active.
@@ -44,6 +50,8 @@ pub struct Spread {
     pub hosts: usize,
     /// The most, on any of them, of [`Sample::longest_wait`].
     pub longest_wait: f64,
+    /// When the measuring of the oldest of the latencies began.
+    pub since: Seconds,
 }
 
 /// Something that workflows wait for: the CPUs, a disk, the network, a pool or a lock.
@@ -90,16 +98,41 @@ pub struct User {
 }
 
 impl Sample {
-    /// A workflow's longest wait, at any one resource, behind others who can be throttled.
-    pub fn longest_wait(&self, workflow: &Workflow) -> f64 {
+    /// One in which nothing has happened.
+    pub fn new(host: Label, start: Seconds, length: Seconds) -> Self {
+        let (resources, latencies, spread, backends, reply_delays, running) = Default::default();
+        Self { host, start, length, resources, latencies, spread, backends, reply_delays, running }
+    }
+
+    /// When the measuring ended.
+    pub fn end(&self) -> Seconds {
+        self.start + self.length
+    }
+
+    /// A workflow, and then its backends.
+    pub fn with_backends<'a>(&'a self, caller: &'a Workflow) -> impl Iterator<Item = &'a Workflow> {
+        [caller].into_iter().chain(self.backends.get(caller).into_iter().flatten())
+    }
+
+    /// The wait of a workflow and its backends at a resource, divided among all the others.
+    pub fn blame_beyond(&self, caller: &Workflow, resource: &Resource) -> Vec<(Workflow, f64)> {
+        let waiters = self.with_backends(caller).filter_map(|name| resource.user(name));
+        let mut blame = BTreeMap::new();
+        for (name, wait) in waiters.flat_map(|waiter| resource.blame(waiter)) {
+            *blame.entry(name).or_default() += wait;
+        }
+        self.with_backends(caller).for_each(|name| _ = blame.remove(name));
+        blame.into_iter().collect()
+    }
+
+    /// The longest such wait, at any one resource, behind those who can be throttled.
+    pub fn longest_wait(&self, caller: &Workflow) -> f64 {
         let wait_at = |resource: &Resource| {
-            let is_culprit = |name: &Workflow| {
-                name != workflow && resource.user(name).is_some_and(User::can_be_throttled)
-            };
-            let blame = resource.blame(resource.user(workflow)?).into_iter();
-            Some(blame.filter(|(name, _)| is_culprit(name)).map(|(_, wait)| wait).sum())
+            let is_culprit = |name| resource.user(name).is_some_and(User::can_be_throttled);
+            let blame = self.blame_beyond(caller, resource);
+            blame.iter().filter(|(name, _)| is_culprit(name)).map(|(_, wait)| wait).sum()
         };
-        self.resources.iter().filter_map(wait_at).fold(0.0, f64::max)
+        self.resources.iter().map(wait_at).fold(0.0, f64::max)
     }
 
     /// The resource of this name.
@@ -120,7 +153,14 @@ impl Sample {
             *latencies.entry(rename(workflow)).or_default() += own;
         }
         let resources = self.resources.iter().map(|resource| resource.grouped(&rename)).collect();
-        Self { host: self.host.clone(), resources, latencies, spread: BTreeMap::new(), ..*self }
+        let delays = self.reply_delays.iter().map(|(workflow, delay)| (rename(workflow), *delay));
+        Self {
+            resources,
+            latencies,
+            reply_delays: delays.collect(),
+            running: self.running.clone(),
+            ..Self::new(self.host.clone(), self.start, self.length)
+        }
     }
 }
 
@@ -138,6 +178,15 @@ impl Resource {
     /// The load of all workflows.
     pub fn load(&self) -> f64 {
         self.total(|user| user.load)
+    }
+
+    /// The load of all workflows on the part of the resource that `user` may use.
+    pub fn load_near(&self, user: &User) -> f64 {
+        if user.cpus.is_any() {
+            return self.load();
+        }
+        let near = self.total(|other| other.load * other.cpus.part_shared_with(&user.cpus));
+        near.min(user.cpus.count().into())
     }
 
     /// How many times longer work took than it would have with no line, if any was done.
@@ -313,9 +362,7 @@ pub mod examples {
             users: users.iter().map(user).collect(),
             unwatched: Vec::new(),
         };
-        let host = "a1".parse().unwrap();
-        let (latencies, spread) = Default::default();
-        Sample { host, start, length: 1.0, resources: vec![disk], latencies, spread }
+        Sample { resources: vec![disk], ..Sample::new("a1".parse().unwrap(), start, 1.0) }
     }
 }
 

@@ -27,10 +27,14 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
 /// Parses a config file's text. An error begins with the line.
 pub fn parse<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
     toml::from_str(text).map_err(|error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let line = 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count();
+        let line = line_at(text, error.span().map_or(0, |span| span.start));
         anyhow!("line {line}: {}", error.message())
     })
+}
+
+/// The number of the line that has the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ mod overhead;
 mod policies;
 mod probes;
 mod report;
+mod scenarios;
 mod sharing;
 mod spread;
 mod store;
@@ -22,7 +23,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 27] = [
+const BENCHMARKS: [(&str, Benchmark); 30] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -41,6 +42,9 @@ const BENCHMARKS: [(&str, Benchmark); 27] = [
     ("policy-postgresql-writer", policies::postgresql_writer),
     ("policy-fairness", policies::fairness),
     ("policy-dominant", policies::dominant),
+    ("policy-combined", policies::targets_and_weights),
+    ("policy-utilisation", scenarios::utilisation),
+    ("scenarios", scenarios::run),
     ("store-capacity", store::capacity),
     ("store-metering", hadoop::calls::metering),
     ("jobs-terasort", jobs::terasort),

@@ -1,89 +1,94 @@
 //! The policies with their default settings, each beside a run with no policy.
 
-use std::thread::sleep;
-use std::time::Duration;
-
+use tenantry_tests::scenarios::{Scenario, Server, Testbed, Watched, Work};
 use tenantry_tests::*;
 
 use crate::report::Report;
 
-const SECONDS: usize = 60;
+const SECONDS: usize = 63;
 
 pub fn redis(report: &mut Report) {
-    let mut siege = Siege::of_redis();
-    let alone = siege.watch_alone(20);
+    let bystander = Work::Disk { writes: false, kib: 64, depth: 4 };
+    let hogs = [(Work::Cpu { threads: 8 }, 1), (bystander, 1)];
+    let mut testbed = Testbed::start(Scenario::of(Server::Redis, &hogs));
+    let alone = testbed.watch_alone(23);
     println!(
         "alone, its p99 is {:.2} ms, and {:.0}% of seconds meet the target",
         alone.usual_p99() * 1e3,
         100.0 * alone.met(1e-3)
     );
-    let (free, held) = protect(report, &mut siege, 1e-3);
+    let free = testbed.watch(10);
+    let held = protect(report, &mut testbed, &free, 1e-3);
     // They share one CPU.
-    report.at_least(
-        "the hogs' part of what Redis leaves",
-        100.0 * held.hog / (1.0 - held.victim_cpu),
-        50.0,
-        "%",
-    );
-    println!(
-        "without the policy they have {:.2} cores, and Redis {:.2}",
-        free.hog, free.victim_cpu
-    );
+    let left = 1.0 - held.server_cores;
+    report.at_least("the hogs' part of what Redis leaves", 100.0 * held.rate(0) / left, 90.0, "%");
 }
 
 pub fn postgresql_reader(report: &mut Report) {
-    postgresql(report, "read");
+    postgresql(report, false);
 }
 
 pub fn postgresql_writer(report: &mut Report) {
-    postgresql(report, "write");
+    postgresql(report, true);
 }
 
-fn postgresql(report: &mut Report, rw: &str) {
+fn postgresql(report: &mut Report, writes: bool) {
     const TARGET: f64 = 0.05;
-    let mut siege = Siege::of_postgresql(rw);
-    // The highest limit that meets the target in 19 seconds of 20, to within 2% of the disk.
-    let (mut meets, mut misses, mut best) = (0.0, siege.watch(2).hog, 0.0);
-    for _ in 0..6 {
-        let rate = f64::midpoint(meets, misses);
-        siege
-            .cluster
-            .limit("hog", &format!("--disk-{rw} {rate:.0}B/s --device {}", siege.disk.name));
-        sleep(Duration::from_secs(1));
-        let fortunes = siege.watch(20);
-        match fortunes.met(TARGET) >= 0.95 {
-            true => (meets, best) = (rate, fortunes.hog),
-            false => misses = rate,
-        }
-    }
-    siege.cluster.tenantry("limit clear hog").ok();
-    let (free, held) = protect(report, &mut siege, TARGET);
+    let hogs = [(Work::Disk { writes, kib: 256, depth: 32 }, 1)];
+    let mut testbed = Testbed::start(Scenario::of(Server::Postgresql, &hogs));
+    let free = testbed.watch(10);
+    let best = testbed.best_static_run(&free, TARGET).map_or(0.0, |fixed| fixed.rate(0));
+    testbed.limit(&[]);
+    let held = protect(report, &mut testbed, &free, TARGET);
     println!(
         "the hog has {:.1} MiB/s when free, and {:.1} at the best hand-set limit",
-        free.hog / MIB,
+        free.rate(0) / MIB,
         best / MIB
     );
-    report.at_least("the hog's part of that", 100.0 * held.hog / best, 80.0, "%");
+    report.at_least("the hog's part of that", 100.0 * held.rate(0) / best, 80.0, "%");
 }
 
-fn protect(report: &mut Report, siege: &mut Siege, target: f64) -> (Fortunes, Fortunes) {
-    sleep(Duration::from_secs(1));
-    let free = siege.watch(10);
-    report.at_least(
-        &format!("with no policy, p99 over a target of {} ms", target * 1e3),
-        free.usual_p99() / target,
-        3.0,
+/// The first group of hogs is in the server's way. A second one is a bystander.
+fn protect(report: &mut Report, testbed: &mut Testbed, free: &Watched, target: f64) -> Watched {
+    let what = format!("with no policy, p99 over a target of {} ms", target * 1e3);
+    report.at_least(&what, free.usual_p99() / target, 3.0, "x");
+    testbed.protect("'latency-slo'", target, "");
+    let held = testbed.watch(SECONDS);
+    println!("the p99 goes from {:.2} to {:.2} ms", free.usual_p99() * 1e3, held.usual_p99() * 1e3);
+    report.at_most(
+        "the p99 of the fourth second, over the target",
+        held.p99s[3] / target,
+        1.0,
         "x",
     );
-    let held = siege.watch_under(target, SECONDS);
-    println!("the p99 goes from {:.2} to {:.2} ms", free.usual_p99() * 1e3, held.usual_p99() * 1e3);
-    report.at_most("the p99 of the sixth second, over the target", held.p99s[0] / target, 1.0, "x");
     report.at_least("seconds that meet it, from then on", 100.0 * held.met(target), 95.0, "%");
-    let others = siege.cluster.decisions().iter().filter(|one| one["workflow"] != "hog").count();
-    report.at_most("decisions about anybody but the hog", others as f64, 0.0, "");
-    report.at_least("the bystander keeps", 100.0 * held.bystander / free.bystander, 90.0, "%");
-    report.at_most("all is released after the client has left", siege.leave(), 10.0, "s");
-    (free, held)
+    let (culprits, decisions) = (testbed.workflows(0), testbed.cluster.decisions());
+    let others =
+        decisions.iter().filter(|one| !culprits.iter().any(|name| one["workflow"] == *name));
+    report.at_most("decisions about anybody but the hog", others.count() as f64, 0.0, "");
+    if held.hogs.len() > 1 {
+        report.at_least("the bystander keeps", 100.0 * held.rate(1) / free.rate(1), 90.0, "%");
+    }
+    report.at_most("all is released after the client has left", testbed.leave(), 10.0, "s");
+    held
+}
+
+pub fn targets_and_weights(report: &mut Report) {
+    let disk = Work::Disk { writes: false, kib: 64, depth: 16 };
+    let both =
+        [(Server::Threaded { reads: false }, Work::Cpu { threads: 4 }), (Server::Postgresql, disk)];
+    for (server, work) in both {
+        for fair in ["bottleneck-fair", "dominant-resource-fair"] {
+            let testbed = Testbed::start(Scenario::of(server, &[(work, 2)]));
+            let (target, weight) =
+                (testbed.target(), format!("workflow.{}0.weight = 2", work.name()));
+            testbed.protect(&format!("['latency-slo', '{fair}']"), target, &weight);
+            let held = testbed.watch(SECONDS);
+            println!("{}, under {fair}", testbed.scenario);
+            report.at_least("  seconds that meet the target", 100.0 * held.met(target), 95.0, "%");
+            report.error("  weights of 2:1", held.hogs[0][0] / held.hogs[0][1], 2.0, 10.0);
+        }
+    }
 }
 
 pub fn fairness(report: &mut Report) {

@@ -2,6 +2,7 @@
 
 mod api;
 mod commands;
+mod files;
 mod mistakes;
 mod monitoring;
 mod reload;

@@ -103,6 +103,7 @@ fn bad_flags() {
             ("limit set etl --cpu 1 --path /", 2, "disk limit"),
             ("limit set etl --cpu 1 --point gpu=1", 2, "gpu"),
             ("limit set etl --cpu 1 --disk-read 1MB/s --path /proc", 1, "has no block device"),
+            ("limit set etl --cpu 1 --for 2M", 2, "ambiguous"),
             ("limit clear", 2, "--all"),
             ("attach -w web --pid 1", 2, "--move"),
             ("attach -w web --pid 1 --move", 1, "protected"),

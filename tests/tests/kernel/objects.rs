@@ -24,5 +24,5 @@ fn libbpf_loads_and_attaches_every_program() {
             attached += 1;
         }
     }
-    assert_eq!(attached, 17);
+    assert_eq!(attached, 18);
 }

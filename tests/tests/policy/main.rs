@@ -1,5 +1,6 @@
 //! `explain` and the policies, on real contention. The benchmarks hold the same runs to tighter targets.
 
+mod calls;
 mod experiments;
 mod explain;
 mod fairness;

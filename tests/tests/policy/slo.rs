@@ -1,50 +1,151 @@
 //! Latency targets for unmodified servers, as their clients measure them.
 
+use serde_json::Value;
+use tenantry_tests::scenarios::{Layout, Scenario, Server, Testbed, Watched, Work};
 use tenantry_tests::*;
 
-#[test]
-fn redis_is_freed_from_cpu_hogs_that_keep_running() {
-    let mut siege = Siege::of_redis();
-    let free = siege.watch(4);
-    let target = free.usual_p99() / 3.0;
-    let held = siege.watch_under(target, 8);
-    assert!(held.met(target) > 0.6 && held.hog > 0.3, "{free:?}, then {held:?}");
-    assert!(siege.cluster.decisions().iter().all(|one| one["workflow"] == "hog"));
-    assert!(siege.leave() < 10.0);
+const SPINNER: Work = Work::Cpu { threads: 2 };
+const BULK_READER: Work = Work::Disk { writes: false, kib: 256, depth: 32 };
+
+/// Runs with no policy, and then under one whose target is this part of the p99.
+fn protect(testbed: &Testbed, part: f64, seconds: usize) -> (Watched, f64, Watched) {
+    let free = testbed.watch(3);
+    let target = part * free.usual_p99();
+    testbed.protect("'latency-slo'", target, "");
+    let held = testbed.watch(seconds);
+    println!("with no policy, {free}; against {:.1} ms, {held}", 1e3 * target);
+    (free, target, held)
+}
+
+fn slo(cluster: &Cluster) -> Value {
+    cluster.tenantry("policy show --json").json()["policy"]["slos"][0].clone()
+}
+
+#[track_caller]
+fn assert_only_throttled(testbed: &Testbed, group: usize) {
+    let hogs = testbed.workflows(group);
+    let decisions = testbed.cluster.decisions();
+    let mut throttled = decisions.iter().filter(|one| one["action"] == "throttle");
+    assert!(throttled.all(|one| hogs.iter().any(|hog| one["workflow"] == *hog)));
 }
 
 #[test]
-fn slow_postgresql_is_freed_from_a_bulk_reader_and_the_probe_agrees_with_its_client() {
-    let mut siege = Siege::of_postgresql("read");
-    let free = siege.watch(5);
-    let probed = siege.cluster.tenantry("latency --since 4s --json").json();
-    let probed = named(probed["workflows"].as_array().unwrap(), "victim");
-    assert_near("the probe's median", figure(probed, "p50_seconds"), free.median, 0.2);
-
-    let target = free.usual_p99() / 4.0;
-    let held = siege.watch_under(target, 8);
-    assert!(held.met(target) > 0.6 && held.hog > 0.15 * free.hog, "{free:?}, then {held:?}");
-    let limits = siege.cluster.limits();
-    let [limit, _for_writing] = &limits[..] else { panic!("{limits:?}") };
-    assert!(
-        limit["workflow"] == "hog" && limit["point"] == "disk-read" && limit["source"] == "policy"
-    );
-    assert_eq!(limit["scope"], format!("device:a1/{}", siege.disk.name));
-    assert!(siege.leave() < 10.0);
+fn slow_redis_is_freed_from_cpu_hogs_in_other_pods_that_keep_running() {
+    let scenario = Scenario::of(Server::Redis, &[(SPINNER, 12)]);
+    let mut testbed = Testbed::start(Scenario { layout: Layout::Pods, ..scenario });
+    let (_, target, held) = protect(&testbed, 0.5, 8);
+    assert!(held.met(target) > 0.6 && held.rate(0) > 0.5);
+    assert_only_throttled(&testbed, 0);
+    assert!(testbed.leave() < 10.0);
 }
 
 #[test]
-fn a_target_that_cannot_be_met_even_alone_is_reported_and_the_others_run_on() {
-    let siege = Siege::of_postgresql("read");
-    let free = siege.watch(2);
-    siege.cluster.apply_policy("kind = 'latency-slo'\nworkflow.victim.latency = '1ms'", "");
-    let state = || {
-        siege.cluster.tenantry("policy show --json").json()["policy"]["slos"][0]["state"].clone()
-    };
-    eventually("it is given up", || state() == "unattainable");
-    assert!(siege.cluster.limits().is_empty());
-    assert!(siege.watch(3).hog > 0.6 * free.hog);
-    assert_eq!(siege.cluster.decisions().last().unwrap()["action"], "give-up");
+fn a_target_holds_beside_24_hogs_with_the_cpu_full() {
+    let testbed = Testbed::start(Scenario::of(Server::Threaded { reads: false }, &[(SPINNER, 24)]));
+    let (_, target, held) = protect(&testbed, 0.25, 10);
+    assert!(held.met(target) > 0.8 && held.rate(0) + held.server_cores > 0.85);
+    assert!(testbed.cluster.decisions().iter().all(|one| one["action"] != "release"));
+}
+
+fn the_batch_work_is_throttled_and_the_backend_never(is_unix: bool) {
+    let server = Server::Nginx { is_unix, reads: false };
+    let testbed = Testbed::start(Scenario::of(server, &[(Work::Cpu { threads: 8 }, 1)]));
+    let (_, target, held) = protect(&testbed, 0.5, 7);
+    assert!(held.met(target) > 0.6);
+    assert_only_throttled(&testbed, 0);
+    let explained = testbed.cluster.tenantry("explain victim").ok();
+    assert!(explained.contains("victim on a1 calls app on a1"), "{explained}");
+    let reply = testbed.cluster.tenantry("explain victim --json").json();
+    let wait = &reply["backend_waits"][0];
+    assert!(wait["workflow"] == "app" && wait["behind"][0]["workflow"] == "cpu0", "{reply}");
+}
+
+#[test]
+fn a_target_on_nginx_protects_its_backend_behind_a_unix_socket() {
+    the_batch_work_is_throttled_and_the_backend_never(true);
+}
+
+#[test]
+fn slow_a_target_on_nginx_protects_its_backend_over_tcp() {
+    the_batch_work_is_throttled_and_the_backend_never(false);
+}
+
+#[test]
+fn slow_postgresql_is_freed_from_a_bulk_reader_also_where_flushes_queue() {
+    for flushes in [false, true] {
+        let scenario = Scenario::of(Server::Postgresql, &[(BULK_READER, 1)]);
+        let mut testbed = Testbed::start(Scenario { flushes, ..scenario });
+        let (free, target, held) = protect(&testbed, 0.25, 12);
+        assert!(held.met(target) > 0.7 && held.rate(0) > 0.15 * free.rate(0));
+        let limit = &testbed.cluster.limits()[0];
+        assert!(limit["workflow"] == "disk0" && limit["point"] == "disk-read");
+        assert_eq!(limit["scope"], format!("device:a1/{}", testbed.disk.name));
+        assert!(testbed.leave() < 10.0);
+    }
+}
+
+#[test]
+fn slow_redis_is_freed_from_bulk_senders_on_its_link() {
+    let hogs = [(Work::Network { connections: 4 }, 2)];
+    let testbed = Testbed::start(Scenario::of(Server::Redis, &hogs));
+    let (free, target, held) = protect(&testbed, 0.25, 15);
+    assert!(held.met(target) > 0.7 && held.rate(0) > 0.5 * free.rate(0));
+}
+
+#[test]
+fn slow_a_gain_is_kept_when_the_target_is_still_missed_and_the_miss_is_shown() {
+    let scenario =
+        Scenario::of(Server::Threaded { reads: false }, &[(Work::Cpu { threads: 8 }, 1)]);
+    let testbed = Testbed::start(scenario);
+    let (free, _, held) = protect(&testbed, 0.01, 12);
+    assert!(held.usual_p99() < free.usual_p99() / 2.0);
+    let slo = slo(&testbed.cluster);
+    assert!(slo["state"] == "missed" && slo["reason"].to_string().contains("stay"), "{slo}");
+    assert!(!testbed.cluster.limits().is_empty());
+}
+
+#[test]
+fn a_target_holds_while_the_rest_is_shared_by_weight() {
+    let testbed = Testbed::start(Scenario::of(
+        Server::Threaded { reads: false },
+        &[(Work::Cpu { threads: 4 }, 2)],
+    ));
+    let target = testbed.watch(3).usual_p99() / 2.0;
+    testbed.protect("['latency-slo', 'bottleneck-fair']", target, "workflow.cpu0.weight = 2");
+    let held = testbed.watch(12);
+    assert!(held.met(target) > 0.7, "{held}");
+    assert_near("the ratio", held.hogs[0][0] / held.hogs[0][1], 2.0, 0.2);
+}
+
+#[test]
+fn calls_that_block_on_purpose_are_named_as_a_likely_cause() {
+    let (cluster, network) = (Cluster::start(), Namespace::make());
+    let script = format!("exec {} redis-server --save ''", network.enter());
+    let _server = cluster.scope.child("queue").sh(script).start();
+    network.await_listener(6379);
+    let wait = format!("exec {} redis-cli -r -1 blpop q 0.3", network.enter());
+    let _clients = [sh(&wait).start(), sh(&wait).start()];
+    cluster.apply_policy("kind = 'latency-slo'\nworkflow.queue.latency = '5ms'", "");
+    eventually("it is given up", || slo(&cluster)["state"] == "unattainable");
+    assert!(slo(&cluster)["reason"].to_string().contains("block on purpose"));
+    assert_eq!(cluster.decisions().last().unwrap()["action"], "give-up");
+}
+
+/// Seeds other than those of the benchmark.
+#[test]
+fn slow_drawn_scenarios_are_no_worse_under_the_policy() {
+    let first = std::env::var("TENANTRY_TEST_SEED").map_or(1000, |seed| seed.parse().unwrap());
+    for seed in first..first + 3 {
+        let testbed = Testbed::start(Scenario::draw(seed));
+        let (target, free) = (testbed.target(), testbed.watch(8));
+        let held = testbed.watch_under_policy(target);
+        println!(
+            "seed {seed}: {}\n  {free}\n  against {:.1} ms, {held}",
+            testbed.scenario,
+            1e3 * target
+        );
+        assert!(!held.is_worse_than(&free));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod containers;
 mod network_limits;
 mod owners;
 mod package;
+mod priority;
 mod volumes;
 
 use rustix::process::Signal;
@@ -96,7 +97,8 @@ fn a_deferring_service_gets_its_own_weight_back_and_no_drop_in_stays() {
     let cluster = service.paused(Cluster::on_whole_host);
     let before = service.property("CPUWeight");
     cluster.apply_policy("kind = 'external'", "");
-    let mechanism = if is_hybrid() { "systemd CPUQuota" } else { "cpu.idle, systemd CPUQuota" };
+    let mechanism =
+        format!("cpu.{}, systemd CPUQuota", if is_hybrid() { "shares" } else { "idle" });
     eventually("it is throttled", || {
         cluster.defer("hog.service");
         cluster.limits().iter().any(|limit| limit["mechanism"] == mechanism)

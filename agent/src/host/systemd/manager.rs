@@ -64,6 +64,14 @@ pub fn load(name: &str) -> anyhow::Result<Option<LoadedUnit>> {
     })
 }
 
+/// Such as 252.
+pub fn version() -> anyhow::Result<u32> {
+    let path = OwnedObjectPath::try_from(MANAGER_PATH)?;
+    let text: String = with_bus(async |bus| get(bus, &path, "Manager", "Version").await)?;
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok());
+    numbers.next().with_context(|| format!("systemd has the version {text:?}"))
+}
+
 impl LoadedUnit {
     /// A property of its cgroup.
     pub fn get<T: TryFrom<OwnedVariant, Error = zbus::Error>>(

@@ -17,13 +17,19 @@ use super::Status;
 use crate::host::cgroupfs::Pid;
 use crate::throttle::Share;
 use crate::throttle::coverage::Member;
+use crate::throttle::priority::Ancestor;
 use crate::tree::CgroupId;
 
 /// Beyond this many cgroups and processes in one request, the worker looks at all of them.
 const MAX_EVENTS: usize = 65_536;
 
-/// A share, and the cgroups that it covers.
-type CoveredShare = (Share, Arc<[Member]>);
+pub struct CoveredShare {
+    pub share: Share,
+    /// The cgroups that it covers.
+    pub members: Arc<[Member]>,
+    /// Those above them that get its low priority too.
+    pub ancestors: Arc<[Ancestor]>,
+}
 
 #[derive(Default)]
 pub struct Request {

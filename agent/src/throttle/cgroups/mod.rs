@@ -22,6 +22,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tenantry_model::Point;
 
+pub use self::mailbox::CoveredShare;
 use self::mailbox::{Mailbox, Request, Response};
 pub use self::status::Status;
 use self::worker::Worker;

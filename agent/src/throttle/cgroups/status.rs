@@ -150,6 +150,7 @@ fn of_owner(target: &Target, setting: Setting, rate: f64, state: &State) -> Opti
 fn mechanism(target: &Target, setting: Setting) -> Option<&'static str> {
     match setting {
         Setting::IoAccounting => None,
+        Setting::CpuWeight if target.is_v1 && target.unit().is_some() => Some("cpu.shares"),
         Setting::CpuWeight => Some("cpu.idle"),
         _ if target.unit().is_some() => Some("systemd CPUQuota"),
         _ => Some(setting.file(target.is_v1)),

@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 
 use tenantry_model::{LimitId, Point};
 
-use super::executor::placement::{Assignment, Placement};
+use super::executor::placement::{Assignment, Placement, target_at};
+use super::mailbox::CoveredShare;
 use super::settings::{Setting, Target, Writer};
 use crate::host::cgroupfs::Pid;
 use crate::host::mounts::Mounts;
 use crate::host::systemd;
 use crate::throttle::Share;
 use crate::throttle::coverage::Member;
+use crate::throttle::priority::Ancestor;
 use crate::tree::CgroupId;
 use crate::undo::Turn;
 
@@ -30,6 +32,7 @@ const REAL_TIME_RESERVE: f64 = 0.005;
 pub struct Limit {
     pub share: Share,
     pub members: Arc<[Member]>,
+    ancestors: Arc<[Ancestor]>,
     /// Each with the v2 dirs that count its CPU time.
     pub targets: BTreeMap<Arc<Target>, Arc<[PathBuf]>>,
     /// Why some processes are in none of them.
@@ -87,13 +90,13 @@ impl Targets {
         self.limits.get(&id)
     }
 
-    pub fn set_limit(&mut self, share: Share, members: Arc<[Member]>) {
+    pub fn set_limit(&mut self, CoveredShare { share, members, ancestors }: CoveredShare) {
         let id = share.limit;
         self.stale.insert(id);
         if let Some(limit) =
             self.limits.get_mut(&id).filter(|limit| Arc::ptr_eq(&limit.members, &members))
         {
-            limit.share = share;
+            (limit.share, limit.ancestors) = (share, ancestors);
             return;
         }
         let earlier = self.unlink(id);
@@ -111,8 +114,10 @@ impl Targets {
         let (targets, stopped, unit_cgroups) = earlier
             .map(|limit| (limit.targets, limit.stopped, limit.unit_cgroups))
             .unwrap_or_default();
-        self.limits
-            .insert(id, Limit { share, members, targets, failure: None, stopped, unit_cgroups });
+        self.limits.insert(
+            id,
+            Limit { share, members, ancestors, targets, failure: None, stopped, unit_cgroups },
+        );
     }
 
     pub fn remove_limit(&mut self, id: LimitId) {
@@ -234,6 +239,21 @@ impl Targets {
             self.holders(&covered.member, *top, self.limits[id].share.point).unwrap_or_default()
         };
         covered.limits.iter().flat_map(of_limit).collect()
+    }
+
+    /// Those that get a limit's low priority, and no quota. The v1 hierarchy need not have them.
+    pub fn ancestors_of(&self, limit: &Limit) -> Vec<Arc<Target>> {
+        let target = |Ancestor { id, path }: &Ancestor| {
+            let v1 = self.mounts.cpu.as_ref();
+            let dir = v1.unwrap_or(&self.mounts.unified).dir(path);
+            let writer = match systemd::unit_at(path).filter(|_| self.has_systemd) {
+                Some(unit) => Writer::Systemd(unit.into()),
+                None if v1.is_some() => return target_at(&dir).ok(),
+                None => Writer::Agent(*id),
+            };
+            Some(Target { dir: dir.into(), is_v1: v1.is_some(), writer }.into())
+        };
+        limit.ancestors.iter().filter_map(target).collect()
     }
 
     /// Whether real-time tasks have been seen under a limit.

@@ -182,7 +182,7 @@ impl Worker {
     fn take_request(&mut self, request: Request, turn: &Turn, now: Instant) {
         self.serial = request.serial.or(self.serial);
         for (id, limit) in request.limits {
-            let Some((share, members)) = limit else {
+            let Some(covered) = limit else {
                 self.targets.remove_limit(id);
                 self.allocation.remove_limit(id);
                 self.is_confirmed.remove(&id);
@@ -190,10 +190,10 @@ impl Worker {
                 continue;
             };
             self.is_confirmed.entry(id).or_default();
-            if share.point != Point::Cpu && self.disk_limits.insert(id) {
+            if covered.share.point != Point::Cpu && self.disk_limits.insert(id) {
                 self.devices_listed_at = None;
             }
-            self.targets.set_limit(share, members);
+            self.targets.set_limit(covered);
         }
         request.entered.iter().for_each(|cgroup| self.targets.note_entered(*cgroup));
         if request.has_lost_events || request.is_replayed {
@@ -212,6 +212,7 @@ impl Worker {
                 }
             }
             self.allocation.set_limit(limit.share.clone(), limit.targets.keys().cloned().collect());
+            self.allocation.set_ancestors(id, self.targets.ancestors_of(limit));
         }
         for cgroup in request.used.iter().chain(&request.entered) {
             for target in self.targets.targets_of(*cgroup) {

@@ -21,6 +21,7 @@ pub struct Elsewhere {
 }
 
 struct Measured {
+    start: Seconds,
     at: Seconds,
     latencies: Latencies,
     longest_wait: f64,
@@ -45,10 +46,16 @@ impl Elsewhere {
         let measured = self.measured.entry(workflow.clone()).or_default();
         let longest_wait = sample.longest_wait(workflow);
         let latencies = own.clone().unwrap_or_default();
-        measured.insert(sample.host.clone(), Measured { at: now, latencies, longest_wait });
+        let latest = Measured { start: sample.start, at: now, latencies, longest_wait };
+        measured.insert(sample.host.clone(), latest);
         if own.is_none() || self.pushed.contains_key(workflow) {
             let longest_wait = measured.values().map(|one| one.longest_wait).fold(0.0, f64::max);
-            sample.spread.insert(workflow.clone(), Spread { hosts: measured.len(), longest_wait });
+            let is_source =
+                |one: &&Measured| !one.latencies.is_empty() && !self.pushed.contains_key(workflow);
+            let starts = measured.values().filter(is_source).map(|one| one.start);
+            let since = starts.fold(sample.start, f64::min);
+            let spread = Spread { hosts: measured.len(), longest_wait, since };
+            sample.spread.insert(workflow.clone(), spread);
         }
         let mut merged = Latencies::default();
         match (self.pushed.get(workflow), own) {

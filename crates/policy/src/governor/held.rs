@@ -22,8 +22,10 @@ pub struct Held {
     pub rates: Vec<(AnyPoint, Rate)>,
     /// When the policy last wanted it.
     pub renewed_at: Seconds,
-    /// The most load seen on the resource, of which the floor is a part.
+    /// The most load seen beside the workflow, of which the floor is a part.
     reference: f64,
+    /// No workflow can have more load than this.
+    capacity: f64,
     /// The workflow's load and its rate at each point, smoothed alike.
     load: f64,
     flows: BTreeMap<AnyPoint, f64>,
@@ -32,12 +34,13 @@ pub struct Held {
 impl Held {
     pub(super) fn new(throttle: Throttle) -> Self {
         let (rates, flows) = Default::default();
-        Self { throttle, rates, renewed_at: 0.0, reference: 0.0, load: 0.0, flows }
+        Self { throttle, rates, renewed_at: 0.0, reference: 0.0, capacity: 0.0, load: 0.0, flows }
     }
 
     /// Takes in what the workflow did.
     pub(super) fn observe(&mut self, resource: &Resource, user: &User) {
-        self.reference = self.reference.max(resource.load());
+        self.reference = self.reference.max(resource.load_near(user));
+        self.capacity = self.capacity.max(resource.least_capacity.max(resource.load().ceil()));
         self.load = SMOOTHING * user.load + (1.0 - SMOOTHING) * self.load;
         self.flows.values_mut().for_each(|rate| *rate *= 1.0 - SMOOTHING);
         for (point, rate) in &user.flows {
@@ -46,8 +49,16 @@ impl Held {
     }
 
     /// Follows `wish`, unless no rate would change by the part `least_change`. Says whether it has.
-    pub(super) fn follow(&mut self, wish: Throttle, terms: Terms, least_change: f64) -> bool {
-        let load = wish.load.max(terms.least_of(self.reference));
+    /// `crowd` is the number of throttles at the resource.
+    pub(super) fn follow(
+        &mut self,
+        wish: Throttle,
+        terms: Terms,
+        crowd: usize,
+        least_change: f64,
+    ) -> bool {
+        let load = if wish.load.is_finite() { wish.load } else { self.capacity };
+        let load = load.max(terms.floor_among(crowd) * self.reference);
         let mut flows = self.flows.clone();
         let on_disk = DIRECTIONS.iter().filter_map(|point| flows.get(&(*point).into()).copied());
         if let Some(busier) = on_disk.reduce(f64::max) {
@@ -67,7 +78,8 @@ impl Held {
         };
         // One that lets all others go first can be promised nothing.
         let defers = wish.defers && terms.floor.is_none();
-        let is_change = defers != self.throttle.defers
+        let is_change = (defers, &wish.defers_to, &wish.spares)
+            != (self.throttle.defers, &self.throttle.defers_to, &self.throttle.spares)
             || rates.len() != self.rates.len()
             || !self.rates.iter().zip(&rates).all(is_near);
         if is_change {

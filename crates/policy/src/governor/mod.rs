@@ -1,9 +1,10 @@
 //! Runs a policy on every host, and keeps it within bounds.
 //!
-//! Whatever a policy wishes, the governor throttles no protected workflow, none below its floor, and
-//! on no more hosts than the cap. It lets a throttle lapse that is not renewed, and it accounts for
-//! every change with a [`Decision`].
+//! Whatever a policy wishes, the governor throttles no protected workflow or backend of one, none
+//! below its floor, and on no more hosts than the cap. It lets a throttle lapse that is not renewed,
+//! and it accounts for every change with a [`Decision`].
 
+mod backends;
 mod elsewhere;
 mod held;
 
@@ -11,9 +12,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenantry_model::{AnyPoint, Label, Latencies, Rate, Workflow};
 
+use self::backends::{Backends, HostBackends};
 use self::elsewhere::Elsewhere;
 pub use self::held::Held;
-use crate::{Goal, Policy, Rules, Sample, Seconds, Standing, Throttles, Verdict, policies};
+use crate::{
+    CallGraph, Goal, Policy, Rules, Sample, Seconds, Standing, Throttles, Verdict, policies,
+};
 
 /// A throttle lapses unless the policy renews it within this time.
 pub const LEASE: Seconds = 6.0;
@@ -74,14 +78,19 @@ pub struct Governor {
     /// How many of them have a throttle.
     throttling: usize,
     elsewhere: Elsewhere,
+    backends: Backends,
+    /// The workflows with targets that have had a request.
+    measured: BTreeSet<Workflow>,
 }
 
 struct Host {
     policy: Option<Box<dyn Policy>>,
     /// The last, as the policy sees it.
     sample: Sample,
+    backends: HostBackends,
     heard_at: Seconds,
     changed_at: Seconds,
+    early_reports: u64,
     held: BTreeMap<(Label, Workflow), Held>,
     /// With when each was last wished for. A wish that goes on is told of once.
     refused: BTreeMap<(Label, Workflow), Seconds>,
@@ -96,8 +105,8 @@ impl Governor {
     }
 
     pub(crate) fn with(rules: Rules, make: Maker) -> Self {
-        let (hosts, throttling, elsewhere) = Default::default();
-        Self { rules, is_shadow: false, make, hosts, throttling, elsewhere }
+        let (hosts, throttling, elsewhere, backends, measured) = Default::default();
+        Self { rules, is_shadow: false, make, hosts, throttling, elsewhere, backends, measured }
     }
 
     /// Its rules.
@@ -106,12 +115,14 @@ impl Governor {
     }
 
     /// Lets the policy decide on a host that has reported.
-    pub fn hear(&mut self, sample: &Sample, now: Seconds) -> Vec<Decision> {
-        let sample = self.as_seen(sample, now);
+    pub fn hear(&mut self, sample: &Sample, calls: &CallGraph, now: Seconds) -> Vec<Decision> {
+        self.backends.refresh(calls, &self.rules, now);
+        let backends = self.backends.on(&sample.host);
+        let sample = self.as_seen(sample, &backends, now);
         let name = sample.host.clone();
         let host =
             self.hosts.entry(name.clone()).or_insert_with(|| Host::new((self.make)(), &sample));
-        (host.sample, host.heard_at) = (sample, now);
+        (host.sample, host.backends, host.heard_at) = (sample, backends, now);
         let mut held = Throttles::new();
         if self.is_shadow {
             // Its throttles do nothing, and it must not learn from that.
@@ -140,13 +151,26 @@ impl Governor {
     /// Makes a host's throttles those of `verdict`, as far as the rules allow.
     pub fn enact(&mut self, host: &Label, verdict: Verdict, now: Seconds) -> Vec<Decision> {
         let Some(host) = self.hosts.get_mut(host) else { return Vec::new() };
-        let Verdict { throttles, mut releases, goals } = verdict;
+        let Verdict { throttles, mut releases, goals, needs_early_report } = verdict;
+        host.early_reports += u64::from(needs_early_report && !self.is_shadow);
+        self.measured.extend(goals.keys().cloned());
+        for key in host.held.keys() {
+            if let Some(caller) = host.backends.caller_of(&key.1) {
+                releases.insert(key.clone(), backend_of(caller));
+                // The release gives the reason, so no refusal has to.
+                host.refused.insert(key.clone(), now);
+            }
+        }
+        let is_kept = |key: &(Label, Workflow)| host.backends.caller_of(&key.1).is_none();
+        let kept: BTreeSet<_> = throttles.keys().filter(|key| is_kept(key)).cloned().collect();
+        let mut crowds: BTreeMap<Label, usize> = BTreeMap::new();
+        kept.iter().for_each(|(resource, _)| *crowds.entry(resource.clone()).or_default() += 1);
         self.throttling -= usize::from(!host.held.is_empty());
         let mut decisions = host.release(|key, _| {
             let why = || {
                 releases.remove(key).unwrap_or_else(|| "it is no longer in anybody's way".into())
             };
-            (!throttles.contains_key(key)).then(why)
+            (!kept.contains(key)).then(why)
         });
         let least_change = if self.is_shadow { LEAST_SHADOW_CHANGE } else { LEAST_CHANGE };
         host.refused.retain(|_, at| now < *at + LEASE);
@@ -172,7 +196,8 @@ impl Governor {
                 held.observe(resource, user);
             }
             held.renewed_at = now;
-            if held.follow(wish, self.rules.terms(&key.1), least_change) {
+            let crowd = crowds.get(&key.0).copied().unwrap_or(1);
+            if held.follow(wish, self.rules.terms(&key.1), crowd, least_change) {
                 let (reason, action) = (
                     held.throttle.reason.clone(),
                     if is_new { Action::Throttle } else { Action::Adjust },
@@ -208,6 +233,16 @@ impl Governor {
         self.hosts.get(host).into_iter().flat_map(|host| &host.held)
     }
 
+    /// Grows whenever the policy wants this host's next report early.
+    pub fn early_reports(&self, host: &Label) -> u64 {
+        self.hosts.get(host).map_or(0, |host| host.early_reports)
+    }
+
+    /// Whether a workflow with a target has had a request since the policy began.
+    pub fn has_measured(&self, workflow: &Workflow) -> bool {
+        self.measured.contains(workflow)
+    }
+
     /// Each host's last sample, as the policy sees it.
     pub fn samples(&self) -> impl Iterator<Item = &Sample> {
         self.hosts.values().map(|host| &host.sample)
@@ -219,13 +254,21 @@ impl Governor {
         hosts.flat_map(|(name, host)| host.goals.iter().map(move |(of, goal)| (name, of, goal)))
     }
 
-    fn as_seen(&mut self, sample: &Sample, now: Seconds) -> Sample {
-        let mut seen = sample.grouped(|workflow| self.rules.subject(workflow));
+    fn as_seen(&mut self, sample: &Sample, backends: &HostBackends, now: Seconds) -> Sample {
+        let mut seen = sample.grouped(|workflow| backends.subject(workflow, &self.rules));
         for user in seen.resources.iter_mut().flat_map(|resource| &mut resource.users) {
-            user.is_protected |= !self.rules.may_throttle(&user.workflow);
+            user.is_protected |= !self.rules.may_throttle(&user.workflow)
+                || backends.caller_of(&user.workflow).is_some();
         }
+        for (workflow, delay) in &seen.reply_delays {
+            seen.latencies.get_mut(workflow).into_iter().for_each(|own| own.delay_by(*delay));
+        }
+        let callers = backends.0.iter().filter(|(one, _)| self.rules.terms(one).target.is_some());
+        seen.backends =
+            callers.map(|(caller, all)| (caller.clone(), all.iter().cloned().collect())).collect();
         let users = seen.resources.iter().flat_map(|resource| &resource.users);
-        let active = seen.latencies.keys().chain(users.map(|user| &user.workflow));
+        let active = seen.latencies.keys().chain(seen.backends.keys());
+        let active = active.chain(users.map(|user| &user.workflow));
         let has_target = |one: &&Workflow| self.rules.terms(one).target.is_some();
         for workflow in &active.filter(has_target).cloned().collect::<BTreeSet<_>>() {
             self.elsewhere.complete(&mut seen, workflow, now);
@@ -236,13 +279,15 @@ impl Governor {
 
 impl Host {
     fn new(policy: Option<Box<dyn Policy>>, sample: &Sample) -> Self {
-        let (held, refused, goals) = Default::default();
+        let (backends, early_reports, held, refused, goals) = Default::default();
         let never = Seconds::NEG_INFINITY;
         Self {
             policy,
             sample: sample.clone(),
+            backends,
             heard_at: never,
             changed_at: never,
+            early_reports,
             held,
             refused,
             goals,
@@ -256,6 +301,9 @@ impl Host {
         has_room: bool,
         rules: &Rules,
     ) -> Option<String> {
+        if let Some(caller) = self.backends.caller_of(workflow) {
+            return Some(backend_of(caller));
+        }
         match self.sample.resource(resource).and_then(|resource| resource.user(workflow)) {
             Some(user) if user.is_protected => Some("it is protected".into()),
             Some(user) if user.flows.is_empty() => {
@@ -323,6 +371,10 @@ impl Host {
             reason,
         }
     }
+}
+
+fn backend_of(caller: &Workflow) -> String {
+    format!("it is a backend of {caller}, which is protected")
 }
 
 #[cfg(test)]

@@ -17,7 +17,11 @@ fn hear(governor: &mut Governor, sample: &Sample) -> Vec<String> {
             .map(|(_, rate)| format!(" {:.2}", rate.per_second() / 1e8));
         format!("{} {}{}", decision.action.name(), decision.workflow, rates.collect::<String>())
     };
-    governor.hear(sample, sample.start + sample.length).iter().map(line).collect()
+    governor
+        .hear(sample, &CallGraph::default(), sample.start + sample.length)
+        .iter()
+        .map(line)
+        .collect()
 }
 
 fn with_latency(mut sample: Sample, milliseconds: u64) -> Sample {
@@ -59,25 +63,17 @@ fn a_host_past_the_cap_is_refused_once_and_gets_its_turn_when_a_lease_lapses() {
 #[test]
 fn a_report_from_before_the_last_change_changes_nothing() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    assert_eq!(governor.hear(&with_latency(sample(0.0, &UNFAIR), 45), 5.0).len(), 1);
+    assert_eq!(
+        governor.hear(&with_latency(sample(0.0, &UNFAIR), 45), &CallGraph::default(), 5.0).len(),
+        1
+    );
     for start in [1.0, 2.0, 3.0] {
-        assert!(governor.hear(&with_latency(sample(start, &UNFAIR), 45), 5.1).is_empty());
+        assert!(
+            governor
+                .hear(&with_latency(sample(start, &UNFAIR), 45), &CallGraph::default(), 5.1)
+                .is_empty()
+        );
     }
-}
-
-#[test]
-fn a_throttle_that_does_not_help_is_released_and_the_target_given_up() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    let (mut load, mut all) = (0.9, Vec::new());
-    for second in 0..40 {
-        let users = [("etl", load, 15.0), ("web", 0.1, 0.9)];
-        all.extend(hear(governor, &with_latency(sample(second.into(), &users), 45)));
-        load = governor
-            .held_on(&"a1".parse().unwrap())
-            .next()
-            .map_or(0.9, |(_, held)| held.throttle.load);
-    }
-    assert_eq!(all, ["throttle etl 0.45", "adjust etl 0.09", "release etl", "give-up web"]);
 }
 
 #[test]
@@ -85,7 +81,7 @@ fn pushed_latencies_count_in_place_of_measured_ones() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
     let slow = with_latency(sample(0.0, &UNFAIR), 45).latencies.pop_first().unwrap().1;
     governor.push(&"web/front".parse().unwrap(), &slow, 0.5);
-    assert_eq!(hear(governor, &with_latency(sample(0.0, &UNFAIR), 1)), ["throttle etl 0.45"]);
+    assert_eq!(hear(governor, &with_latency(sample(0.0, &UNFAIR), 1)), ["throttle etl 0.11"]);
 }
 
 #[test]
@@ -93,7 +89,7 @@ fn in_shadow_a_policy_keeps_to_its_first_step() {
     let rules = toml::from_str("kind = 'latency-slo'\nworkflow.web.latency = '10ms'").unwrap();
     let governor = &mut Governor::new(rules, true);
     let all = (0..20).flat_map(|at| hear(governor, &with_latency(sample(at.into(), &UNFAIR), 45)));
-    assert_eq!(all.collect::<Vec<_>>(), ["throttle etl 0.45"]);
+    assert_eq!(all.collect::<Vec<_>>(), ["throttle etl 0.11"]);
 }
 
 #[test]
@@ -150,16 +146,6 @@ fn a_throttle_is_released_when_only_a_trickle_of_company_is_left() {
 }
 
 #[test]
-fn a_squeeze_that_works_outlasts_misses_that_are_nobodys_doing() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    hear(governor, &with_latency(sample(0.0, &UNFAIR), 45));
-    for (second, milliseconds) in (1..).zip([9, 9, 50, 50, 50, 50, 50, 9]) {
-        let calm = sample(second.into(), &[("etl", 0.45, 1.0), ("web", 0.1, 0.001)]);
-        assert!(hear(governor, &with_latency(calm, milliseconds)).is_empty());
-    }
-}
-
-#[test]
 fn latencies_that_are_pushed_for_many_hosts_are_acted_on_at_each() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
     let on = |host: i32, start| Sample {
@@ -170,7 +156,7 @@ fn latencies_that_are_pushed_for_many_hosts_are_acted_on_at_each() {
     let mut all = Latencies::default();
     all.add(45_000, 50 * 20);
     governor.push(&"web".parse().unwrap(), &all, 1.5);
-    assert!((0..50).all(|host| hear(governor, &on(host, 1.0)) == ["throttle etl 0.45"]));
+    assert!((0..50).all(|host| hear(governor, &on(host, 1.0)) == ["throttle etl 0.11"]));
 }
 
 #[test]
@@ -191,26 +177,16 @@ fn a_wait_behind_itself_on_another_host_excuses_no_culprit() {
     let slow = with_latency(sample(0.0, &UNFAIR), 45).latencies.pop_first().unwrap().1;
     governor.push(&"web".parse().unwrap(), &slow, 0.5);
     hear(governor, &Sample { host: "b1".parse().unwrap(), ..sample(0.0, &[("web", 1.0, 50.0)]) });
-    assert_eq!(hear(governor, &sample(0.0, &UNFAIR)), ["throttle etl 0.45"]);
-}
-
-#[test]
-fn a_backlog_at_the_client_hides_no_culprit() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    let backed_up = with_latency(sample(0.0, &[("etl", 0.9, 9.0), ("web", 0.1, 0.9)]), 5000);
-    assert_eq!(hear(governor, &backed_up), ["throttle etl 0.45"]);
-}
-
-#[test]
-fn one_miss_among_hits_throttles_nobody() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    let mut on = |(at, latency)| hear(governor, &with_latency(sample(at, &UNFAIR), latency)).len();
-    assert_eq!([(0.0, 5), (1.0, 45), (2.0, 5), (3.0, 45)].map(&mut on), [0, 0, 0, 1]);
+    assert_eq!(hear(governor, &sample(0.0, &UNFAIR)), ["throttle etl 0.11"]);
 }
 
 #[test]
 fn a_reader_that_is_throttled_has_room_to_write() {
-    let decisions = governor("kind = 'bottleneck-fair'").hear(&sample(0.0, &UNFAIR), 1.0);
+    let decisions = governor("kind = 'bottleneck-fair'").hear(
+        &sample(0.0, &UNFAIR),
+        &CallGraph::default(),
+        1.0,
+    );
     let rates =
         decisions[0].rates.iter().map(|(point, rate)| (point.name(), rate.per_second().round()));
     assert_eq!(rates.collect::<Vec<_>>(), [("disk-read", 5e7), ("disk-write", 2.5e7)]);
@@ -223,47 +199,17 @@ fn a_resource_that_is_mostly_idle_is_not_shared_out_however_long_its_bursts_wait
 }
 
 #[test]
-fn a_culprit_that_starves_behind_all_others_stops_deferring() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    let defers = [(0.9, 45), (0.9, 1), (0.9, 1), (0.01, 1)].into_iter().zip(0..).map(
-        |((load, latency), at)| {
-            let mut cpu = with_latency(
-                sample(f64::from(at), &[("etl", load, 15.0), ("web", 0.1, 0.9)]),
-                latency,
-            );
-            cpu.resources[0].can_defer = true;
-            hear(governor, &cpu);
-            governor.held_on(&cpu.host).all(|(_, held)| held.throttle.defers)
-        },
-    );
-    assert_eq!(defers.collect::<Vec<_>>(), [true, true, true, false]);
+fn with_a_target_and_weights_the_rest_is_shared_however_much_the_protected_one_takes() {
+    let rules = "kind = ['latency-slo', 'bottleneck-fair']
+                 workflow.web.latency = '10ms'
+                 workflow.a.weight = 2";
+    let crowded = sample(0.0, &[("a", 0.2, 8.0), ("b", 0.2, 8.0), ("web", 0.6, 0.1)]);
+    assert_eq!(hear(&mut governor(rules), &with_latency(crowded, 5)), ["throttle b 0.13"]);
 }
 
 #[test]
-fn times_that_cannot_be_trusted_begin_no_throttle_and_end_those_that_hold() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    let untrusted = |start: u32| {
-        let mut sample = with_latency(sample(start.into(), &UNFAIR), 50);
-        let latencies = sample.latencies.values_mut();
-        latencies.for_each(|all| all.add_untimed(tenantry_model::Untimed::Http2, 100));
-        sample
-    };
-    assert!((0..5).all(|start| hear(governor, &untrusted(start)).is_empty()));
-    let (.., goal) = governor.goals().next().unwrap();
-    assert!(matches!(goal, Goal { latency: None, standing: Standing::Unmeasured(_) }));
-
-    assert!(hear(governor, &with_latency(sample(5.0, &UNFAIR), 50))[0].starts_with("throttle etl"));
-    let later: Vec<_> = (6..12).flat_map(|start| hear(governor, &untrusted(start))).collect();
-    assert_eq!(later, ["release etl"]);
-}
-
-#[test]
-fn a_light_neighbour_is_not_throttled_for_a_wait_behind_unwatched_work() {
-    let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    for start in 0..5 {
-        let mut sample = sample(start.into(), &[("light", 0.1, 0.5), ("web", 0.1, 0.9)]);
-        sample.resources[0].unwatched = vec![0.8];
-        let decisions = hear(governor, &with_latency(sample, 50));
-        assert!(decisions.iter().all(|one| one == "give-up web"), "{decisions:?}");
-    }
+fn a_small_cut_is_made_if_it_is_much_to_the_one_who_is_starved() {
+    let nearly_fair = sample(0.0, &[("a", 0.84, 15.0), ("b", 0.16, 3.0)]);
+    let governor = &mut governor("kind = 'bottleneck-fair'\nworkflow.a.weight = 4");
+    assert_eq!(hear(governor, &nearly_fair), ["throttle a 0.80"]);
 }

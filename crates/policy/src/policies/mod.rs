@@ -7,6 +7,7 @@ mod dominant;
 pub(crate) mod fill;
 mod sharing;
 mod slo;
+mod targets_first;
 
 use std::collections::BTreeMap;
 
@@ -27,12 +28,23 @@ pub type Throttles = BTreeMap<(Label, Workflow), Throttle>;
 /// A ceiling on one workflow's load on one resource.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Throttle {
-    /// The ceiling.
+    /// The ceiling. It is infinite if a low priority is all that is needed.
     pub load: f64,
     /// Whether it is also to let all others go first.
     pub defers: bool,
+    /// Those whom it has to let go first even from another branch of the cgroup tree.
+    pub defers_to: Vec<Workflow>,
+    /// Those that must not get a low priority along with it.
+    pub spares: Vec<Workflow>,
     /// The evidence, for a person.
     pub reason: String,
+}
+
+impl Throttle {
+    /// A ceiling at normal priority.
+    pub fn new(load: f64, reason: String) -> Self {
+        Self { load, defers: false, defers_to: Vec::new(), spares: Vec::new(), reason }
+    }
 }
 
 /// What a policy has decided.
@@ -44,6 +56,8 @@ pub struct Verdict {
     pub releases: BTreeMap<(Label, Workflow), String>,
     /// How each workflow with an SLO fares here.
     pub goals: BTreeMap<Workflow, Goal>,
+    /// Whether the next sample should come early, so that the one after it shows only the effect.
+    pub needs_early_report: bool,
 }
 
 /// How an SLO fares on one host.
@@ -64,9 +78,9 @@ pub enum Standing {
     Unmeasured(Untimed),
     /// The latency is within the target, but this many requests had no reply, which is too many.
     Unanswered(u64),
-    /// The latency is above the target, and the policy is at work.
-    Missed,
-    /// It is above, and throttling does not mend that, for this reason.
+    /// The latency is above the target. The policy is at work, unless it says why it can do no more.
+    Missed(Option<String>),
+    /// It is above, and no throttle helps at all, for this reason.
     Unattainable(String),
 }
 
@@ -76,6 +90,9 @@ pub(crate) fn of_kind(kind: Kind) -> Option<Box<dyn Policy>> {
         Kind::LatencySlo => Some(Box::<slo::LatencySlo>::default()),
         Kind::BottleneckFair => Some(Box::<bottleneck::BottleneckFair>::default()),
         Kind::DominantResourceFair => Some(Box::<dominant::DominantResourceFair>::default()),
+        Kind::TargetsThenBottleneckFair | Kind::TargetsThenDominantResourceFair => {
+            Some(Box::new(targets_first::TargetsFirst::new(of_kind(kind.fair_part()?)?)))
+        }
         Kind::External => None,
     }
 }

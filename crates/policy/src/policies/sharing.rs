@@ -26,8 +26,10 @@ const SHORT_LINE: f64 = 2.0;
 const LONG_LINE: f64 = 3.0;
 /// A workflow that uses this much of its throttle is held back by it.
 const BINDING: f64 = 0.85;
-/// No throttle begins for a cut to more than this.
+/// A workflow is starved if it has less than this part of its share.
 const WORTHWHILE: f64 = 0.92;
+/// No throttle begins for a cut to more than this. A small cut can be much to a small neighbour.
+const LEAST_CUT: f64 = 0.985;
 /// A share that is larger than the load by less than this may be noise.
 const RAISE: f64 = 1.03;
 /// A share of this much of the whole load needs no throttle.
@@ -150,17 +152,17 @@ impl Sharing {
             let raised =
                 party.throttle.filter(|_| portion.scale > RAISE).map(|(_, held)| held.load);
             let starves_anybody = || starved.iter().any(|other| other.meets(party, at).is_some());
-            let share = || Throttle {
-                load: user.load.max(raised.unwrap_or(0.0)) * portion.scale,
-                defers: false,
-                reason: evidence(&offers[at], user, portion.scale, claim, &capacities),
+            let share = || {
+                let load = user.load.max(raised.unwrap_or(0.0)) * portion.scale;
+                Throttle::new(load, evidence(&offers[at], user, portion.scale, claim, &capacities))
             };
             let is_due_all = offers[at].least_load == 0.0
                 && user.load * portion.scale >= NEARLY_ALL * resource.load();
             let has_effect = party.is_held_back && !is_due_all;
             let throttle = match party.throttle {
-                None if portion.scale < WORTHWHILE
+                None if portion.scale < LEAST_CUT
                     && starves_anybody()
+                    && !party.is_alone(&parties)
                     && user.can_be_throttled() =>
                 {
                     Ok(share())

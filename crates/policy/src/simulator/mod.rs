@@ -14,7 +14,7 @@ use self::model::Host;
 use self::printed::Printed;
 pub use self::printed::Tuning;
 pub use self::scenario::Scenario;
-use crate::{Governor, Rules, Sample, Seconds};
+use crate::{CallGraph, Governor, Rules, Sample, Seconds};
 
 /// A rate counts as right within this part.
 pub const TOLERANCE: f64 = 0.1;
@@ -66,6 +66,7 @@ fn simulate(scenario: &Scenario, govern: impl Fn(Rules) -> Governor) -> Run {
     let mut governor = govern(scenario.rules(0));
     let (written, mut random) = (&scenario.0, fastrand::Rng::with_seed(scenario.0.seed));
     let point: AnyPoint = "simulated.request".parse().expect("a name with a dot");
+    let no_calls = CallGraph::default();
     let mut hosts = scenario.place(&mut random);
     let mut right = vec![Vec::new(); hosts.len()];
     let (mut rounds, mut late) = (Vec::new(), Vec::<Sample>::new());
@@ -91,7 +92,7 @@ fn simulate(scenario: &Scenario, govern: impl Fn(Rules) -> Governor) -> Run {
             }
         }
         rounds.push(score(&hosts, &right, written.group.len()));
-        reports.iter().for_each(|sample| drop(governor.hear(sample, end)));
+        reports.iter().for_each(|sample| drop(governor.hear(sample, &no_calls, end)));
         governor.expire(end);
     }
     Run(rounds)

@@ -152,14 +152,7 @@ impl Host {
         let resources = self.resources.iter().enumerate().map(&mut resource).collect();
         let latencies =
             active().map(|one| (one.workflow.clone(), one.latencies(error()))).collect();
-        Sample {
-            host: self.name.clone(),
-            start,
-            length: 1.0,
-            resources,
-            latencies,
-            spread: BTreeMap::new(),
-        }
+        Sample { resources, latencies, ..Sample::new(self.name.clone(), start, 1.0) }
     }
 }
 

@@ -5,21 +5,28 @@ use crate::policies::fill::{Claim, fill};
 use crate::{Kind, Rules};
 
 const ITERATIONS: usize = 30;
+/// A weight beside which all others are nothing.
+const FIRST_IN_LINE: f64 = 1e12;
 
 /// For each of the host's tenants.
 pub fn right_rates(host: &Host, rules: &Rules) -> Vec<f64> {
-    let claim = |tenant: &Tenant| Claim {
-        weight: rules.terms(&tenant.workflow).weight,
-        loads: tenant.costs.clone(),
-        appetite: tenant.appetite(),
+    let within_targets = rules.kind.has_targets().then(|| most_within_targets(host.clone(), rules));
+    let claim = |(at, tenant): (usize, &Tenant)| {
+        let terms = rules.terms(&tenant.workflow);
+        let (weight, appetite) = match &within_targets {
+            Some(within) if terms.target.is_some() => (FIRST_IN_LINE, within.tenants[at].rate),
+            Some(within) => (terms.weight, tenant.appetite().min(within.tenants[at].limit)),
+            None => (terms.weight, tenant.appetite()),
+        };
+        Claim { weight, loads: tenant.costs.clone(), appetite }
     };
-    let claims: Vec<_> = host.tenants.iter().map(claim).collect();
-    match rules.kind {
-        Kind::BottleneckFair => fair_at_each_resource(&claims, &host.capacities),
-        Kind::DominantResourceFair => {
+    let claims: Vec<_> = host.tenants.iter().enumerate().map(claim).collect();
+    match rules.kind.fair_part() {
+        Some(Kind::BottleneckFair) => fair_at_each_resource(&claims, &host.capacities),
+        Some(_) => {
             fill(&claims, &host.capacities, &host.capacities).iter().map(|got| got.scale).collect()
         }
-        Kind::LatencySlo | Kind::External => most_within_targets(host.clone(), rules),
+        None => within_targets.iter().flat_map(|host| &host.tenants).map(|one| one.rate).collect(),
     }
 }
 
@@ -49,7 +56,7 @@ fn fair_at_each_resource(claims: &[Claim], capacities: &[f64]) -> Vec<f64> {
 
 /// At the resource where it spends longest, each workflow with a target gets the highest level on
 /// the others' loads that still meets it.
-fn most_within_targets(mut host: Host, rules: &Rules) -> Vec<f64> {
+fn most_within_targets(mut host: Host, rules: &Rules) -> Host {
     let mut levels = vec![f64::INFINITY; host.capacities.len()];
     let apply = |host: &mut Host, levels: &[f64]| {
         for tenant in &mut host.tenants {
@@ -82,5 +89,5 @@ fn most_within_targets(mut host: Host, rules: &Rules) -> Vec<f64> {
         levels[at] = if meets > 0.0 { meets } else { f64::INFINITY };
         apply(&mut host, &levels);
     }
-    host.tenants.iter().map(|tenant| tenant.rate).collect()
+    host
 }

@@ -56,9 +56,7 @@ impl Policy for Printed {
                 if let Some(rate) = held.get(&key).map(|held| held.load).or(cut.map(|_| user.load))
                 {
                     let load = rate * cut.unwrap_or(&otherwise);
-                    verdict
-                        .throttles
-                        .insert(key, Throttle { load, defers: false, reason: String::new() });
+                    verdict.throttles.insert(key, Throttle::new(load, String::new()));
                 }
             }
         }

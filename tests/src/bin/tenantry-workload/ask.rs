@@ -13,6 +13,8 @@ enum Protocol {
     /// A line for a line, as Redis and an echo server do it
     Lines,
     Postgresql,
+    /// A GET of this path, whose reply ends with the line `ok`
+    Http,
 }
 
 #[derive(Args)]
@@ -42,6 +44,7 @@ impl Ask {
         let question = self.question.replace("{}", &number.to_string());
         let question = match self.protocol {
             Protocol::Lines => format!("{question}\r\n").into(),
+            Protocol::Http => format!("GET {question} HTTP/1.1\r\nHost: test\r\n\r\n").into(),
             Protocol::Postgresql => {
                 self.exchange(&mut server, &framed(b"", b"\0\x03\0\0user\0postgres\0\0"))?;
                 framed(b"Q", format!("{question}\0").as_bytes())
@@ -67,6 +70,14 @@ impl Ask {
             let mut line = String::new();
             server.read_line(&mut line)?;
             ensure!(!line.is_empty() && !line.starts_with('-'), "the server said {line:?}");
+            return Ok(());
+        }
+        if let Protocol::Http = self.protocol {
+            let mut reply = String::new();
+            while !reply.ends_with("\nok\n") {
+                let is_open = server.read_line(&mut reply)? > 0;
+                ensure!(is_open && reply.starts_with("HTTP/1.1 200"), "the server said {reply:?}");
+            }
             return Ok(());
         }
         // Messages have a kind and a length, and the one of kind Z says that the server is ready.

@@ -1,6 +1,7 @@
 //! Workloads for which there is no standard tool.
 
 mod ask;
+mod compute;
 mod disk;
 mod media;
 mod metered;
@@ -47,6 +48,8 @@ enum Workload {
     Mix { threads: u32, milliseconds: f64, file: Option<PathBuf> },
     /// Time the answers of a server
     Ask(ask::Ask),
+    /// Serve HTTP, with so much CPU time for each request
+    Compute(compute::Compute),
     /// Reply to `GET /MILLISECONDS/BYTES` on this port
     Reply { port: u16 },
     /// Answer gRPC's health checks on this port
@@ -87,6 +90,7 @@ fn main() -> Result<()> {
             mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
         }
         Workload::Ask(client) => client.run()?,
+        Workload::Compute(server) => server.run()?,
         Workload::Reply { port } => reply::serve(port)?,
         Workload::ServeGrpc { port } => reply::serve_grpc(port)?,
         Workload::CallGrpc { port } => reply::call_grpc(port)?,

@@ -36,6 +36,9 @@ pub struct Slow {
     /// And each byte
     #[arg(long, default_value_t = 10)]
     byte_nanos: u64,
+    /// Have a write cache, whose flush takes as long as an access
+    #[arg(long)]
+    flushes: bool,
     #[arg(skip)]
     is_hurried: bool,
 }
@@ -50,6 +53,13 @@ impl Medium for Slow {
             let nanos = 1000 * self.seek_micros + self.byte_nanos * place.len() as u64;
             sleep(Duration::from_nanos(nanos));
         }
+    }
+
+    fn flush(&mut self) -> bool {
+        if self.flushes {
+            self.access(&[], 0..0, None);
+        }
+        self.flushes
     }
 
     fn hear(&mut self, _: &mut [u8], word: &str) {

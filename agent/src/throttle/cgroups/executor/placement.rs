@@ -284,7 +284,7 @@ impl Placement {
     }
 }
 
-fn target_at(dir: &Path) -> anyhow::Result<Arc<Target>> {
+pub fn target_at(dir: &Path) -> anyhow::Result<Arc<Target>> {
     let inode = dir.metadata().with_context(|| format!("cannot open {dir:?}"))?.ino();
     Ok(Target { dir: dir.into(), is_v1: true, writer: Writer::Agent(inode) }.into())
 }

@@ -18,6 +18,9 @@ use crate::throttle::cgroups::planner::unit::{
 use crate::throttle::cgroups::settings::Setting::{self, *};
 use crate::throttle::cgroups::settings::{Rates, Target, UNLIMITED};
 
+/// Before it, and on cgroup v1, the least weight has to do in place of `CPUWeight=idle`.
+const FIRST_VERSION_WITH_IDLE: u32 = 252;
+
 pub struct Unit<'a> {
     target: &'a Target,
     name: &'a str,
@@ -54,7 +57,10 @@ impl<'a> Unit<'a> {
                     above: above.map_or(Some(None), |text| parse(setting, &text).map(Some))?,
                 })
             });
+        let lacks_idle = setting == CpuWeight
+            && (self.target.is_v1 || manager::version()? < FIRST_VERSION_WITH_IDLE);
         Ok(Property {
+            least: lacks_idle.into(),
             loaded,
             drop_in: read_drop_in(&drop_in, setting)?,
             configured,

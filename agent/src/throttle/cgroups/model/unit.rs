@@ -149,6 +149,7 @@ impl Host for Unit {
             in_kernel: Some((self.in_kernel, DEFAULT_CPU_PERIOD)),
             ceiling: None,
             cgroup: Some(self.cgroup),
+            least: 0,
         };
         [(CpuQuota, property)].into()
     }

@@ -27,6 +27,8 @@ type ThrottleId = (Arc<Target>, Setting);
 struct Limit {
     share: Share,
     targets: Vec<Arc<Target>>,
+    /// Those above the targets that get their low priority too.
+    ancestors: Vec<Arc<Target>>,
     /// The throttles that it has a share in.
     throttles: HashSet<ThrottleId>,
     slack: BTreeMap<Layer, Slack>,
@@ -75,6 +77,7 @@ impl Allocation {
         let limit = self.limits.entry(share.limit).or_insert_with(|| Limit {
             share: share.clone(),
             targets: Vec::new(),
+            ancestors: Vec::new(),
             throttles: HashSet::new(),
             slack: BTreeMap::new(),
             demand: Demand::UNBOUNDED,
@@ -82,6 +85,11 @@ impl Allocation {
             is_lifted: false,
         });
         (limit.share, limit.targets) = (share, targets);
+    }
+
+    /// Call it after [`Self::set_limit`].
+    pub fn set_ancestors(&mut self, id: LimitId, ancestors: Vec<Arc<Target>>) {
+        self.limits.entry(id).and_modify(|limit| limit.ancestors = ancestors);
     }
 
     pub fn remove_limit(&mut self, id: LimitId) {
@@ -226,7 +234,7 @@ impl Allocation {
     }
 
     fn split(&mut self, id: LimitId) {
-        let Limit { share, targets, .. } = &self.limits[&id];
+        let Limit { share, targets, ancestors, .. } = &self.limits[&id];
         let (share, layers) = (share.clone(), self.layers(share));
         let new = targets.iter().filter(|target| !self.targets.contains_key(*target)).count();
         let failure = match &share.device {
@@ -245,11 +253,9 @@ impl Allocation {
         let mut rates: HashMap<ThrottleId, f64> =
             providers.into_iter().map(|unit| ((unit, Setting::IoAccounting), 1.0)).collect();
         // A quota makes a hog run less often, but each time for as long. Only an idle cgroup gets
-        // out of the way of a short request. On v1, systemd cannot make a unit idle.
-        let can_defer = |target: &&Arc<Target>| {
-            share.point == Point::Cpu && !(target.is_v1 && target.unit().is_some())
-        };
-        let deferring = targets.iter().filter(|_| share.defers).filter(can_defer);
+        // out of the way of a short request.
+        let defers = share.defers && share.point == Point::Cpu;
+        let deferring = targets.iter().chain(ancestors).filter(|_| defers);
         rates.extend(deferring.map(|target| ((target.clone(), Setting::CpuWeight), 0.0)));
 
         let mut greatest = Demand::IDLE;
@@ -381,6 +387,8 @@ mod tests {
             device: None,
             rate,
             defers: false,
+            defers_to: Vec::new(),
+            spares: Vec::new(),
         }
     }
 

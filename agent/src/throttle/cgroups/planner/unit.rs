@@ -33,6 +33,8 @@ pub struct Property {
     pub ceiling: Option<f64>,
     /// The inode of that cgroup. Each start of the unit has another.
     pub cgroup: Option<u64>,
+    /// The lowest value that systemd takes.
+    pub least: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,7 +103,8 @@ impl Overrides for UnitOverrides {
             let owner = state.owner_rate();
             plan.owner.extend(desired.get(&setting).and(owner).map(|rate| (setting, rate)));
 
-            let value = desired.get(&setting).map(|rate| value_for(setting, *rate));
+            let value =
+                desired.get(&setting).map(|rate| value_for(setting, *rate).max(found.least));
             let is_tighter = |value: &u64| match setting {
                 Setting::IoAccounting => *value > state.owner,
                 _ => {

@@ -1,0 +1,148 @@
+//! The check on each step, against the last throttles that are known to have helped.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tenantry_model::{Workflow, show_time};
+
+use super::Controls;
+use super::reading::Reading;
+use crate::Seconds;
+
+/// A latency, a wait or a rate of requests has changed if it has by this factor.
+const SIGNIFICANT: f64 = 1.25;
+/// A count of requests has grown only if it has by so many standard deviations too.
+const DEVIATIONS: f64 = 3.0;
+/// After the last step, so many more readings may still show that it has helped.
+const EXTRA_READINGS: u32 = 1;
+
+const FIRST_BACKOFF: Seconds = 60.0;
+const LONGEST_BACKOFF: Seconds = 960.0;
+
+pub struct Trial {
+    /// What to go back to.
+    pub fallback: Controls,
+    /// How each workflow with a target fared under that.
+    baselines: BTreeMap<Workflow, Baseline>,
+    /// Those for whom the steps were taken.
+    victims: BTreeSet<Workflow>,
+    readings_left: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Baseline {
+    ratio: f64,
+    wait: f64,
+    requests: f64,
+}
+
+pub enum Outcome {
+    Met,
+    Harmed(String),
+    Undecided,
+}
+
+impl Trial {
+    pub fn new(fallback: Controls, readings: &[Reading]) -> Self {
+        let baselines = baselines(readings);
+        Self { fallback, baselines, victims: BTreeSet::new(), readings_left: 0 }
+    }
+
+    pub fn note_step<'a>(&mut self, victims: impl Iterator<Item = &'a Workflow>) {
+        self.victims.extend(victims.cloned());
+        self.readings_left = EXTRA_READINGS;
+    }
+
+    /// Judges `controls`, which become the fallback if they have helped.
+    ///
+    /// A latency can also grow because the surge does, and then so does the wait behind others. Or
+    /// a backlog drains, and then more requests end. Neither is the step's doing.
+    pub fn check(&mut self, readings: &[Reading], controls: &Controls) -> Outcome {
+        let has_reading = |victim| readings.iter().any(|reading| reading.victim == victim);
+        let (mut has_helped, mut is_met) = (false, self.victims.iter().all(has_reading));
+        for reading in readings {
+            let Some(before) = self.baselines.get_mut(reading.victim) else { continue };
+            let now = Baseline::of(reading);
+            let is_draining = now.requests > SIGNIFICANT * before.requests
+                && now.requests > before.requests + DEVIATIONS * before.requests.sqrt();
+            let is_surging = now.wait > SIGNIFICANT * before.wait;
+            if self.victims.contains(reading.victim) {
+                is_met &= now.ratio <= 1.0;
+                has_helped |=
+                    now.ratio * if is_draining { 1.0 } else { SIGNIFICANT } < before.ratio;
+            }
+            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) {
+                if !is_draining && !is_surging {
+                    let earlier = show_time(before.ratio * reading.target.seconds);
+                    let evidence = reading.evidence();
+                    return Outcome::Harmed(format!(
+                        "{evidence}, and was {earlier} before the last step"
+                    ));
+                }
+                *before = Baseline { requests: before.requests, ..now };
+            }
+        }
+        if has_helped {
+            (self.fallback, self.baselines) = (controls.clone(), baselines(readings));
+        }
+        if is_met { Outcome::Met } else { Outcome::Undecided }
+    }
+
+    /// Leaves out a workflow that has left.
+    pub fn forget(&mut self, workflow: &Workflow) {
+        self.victims.remove(workflow);
+        self.baselines.remove(workflow);
+        self.fallback.retain(|_, control| {
+            control.victims.remove(workflow);
+            !control.victims.is_empty()
+        });
+    }
+
+    /// Call it for each reading after which no step was left.
+    pub fn is_worth_waiting_for(&mut self) -> bool {
+        self.readings_left.checked_sub(1).map(|left| self.readings_left = left).is_some()
+    }
+
+    pub fn has_victims(&self) -> bool {
+        !self.victims.is_empty()
+    }
+
+    /// A victim's latency under the fallback, in targets.
+    pub fn best_ratio(&self, victim: &Workflow) -> Option<f64> {
+        self.baselines.get(victim).filter(|_| self.victims.contains(victim)).map(|one| one.ratio)
+    }
+
+    /// Those whom `controls` hold more tightly than the fallback does, the heaviest first.
+    pub fn culprits(&self, controls: &Controls) -> Vec<Workflow> {
+        let tightened =
+            controls.iter().flat_map(|(at, control)| control.tighter_than(self.fallback.get(at)));
+        let mut culprits: Vec<_> = tightened.collect();
+        culprits.sort_by(|a, b| b.1.total_cmp(&a.1));
+        culprits.into_iter().map(|(name, _)| name.clone()).collect()
+    }
+}
+
+impl Baseline {
+    fn of(reading: &Reading) -> Self {
+        Self { ratio: reading.ratio(), wait: reading.wait(), requests: reading.requests }
+    }
+}
+
+fn baselines(readings: &[Reading]) -> BTreeMap<Workflow, Baseline> {
+    readings.iter().map(|reading| (reading.victim.clone(), Baseline::of(reading))).collect()
+}
+
+/// How long to wait before trying again. It doubles with each failure that follows soon.
+#[derive(Default)]
+pub struct Backoff {
+    length: Seconds,
+    ended_at: Seconds,
+}
+
+impl Backoff {
+    pub fn next(&mut self, now: Seconds) -> Seconds {
+        let doubled = if now < self.ended_at + self.length { 2.0 * self.length } else { 0.0 };
+        self.length = doubled.clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+        self.ended_at = now + self.length;
+        self.length
+    }
+}

@@ -1,0 +1,63 @@
+//! Latency targets and fair shares together: the targets come first, and the rest is shared.
+
+use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+
+use super::slo::LatencySlo;
+use super::{Policy, Throttles, Verdict};
+use crate::{Rules, Sample, User};
+
+pub struct TargetsFirst {
+    slo: LatencySlo,
+    fair: Box<dyn Policy>,
+    /// The fair policy knows only its own.
+    fair_throttles: Throttles,
+}
+
+impl TargetsFirst {
+    pub fn new(fair: Box<dyn Policy>) -> Self {
+        Self { slo: LatencySlo::default(), fair, fair_throttles: Throttles::new() }
+    }
+
+    /// The host without the workflows that have targets, and without their backends.
+    fn rest_of(&self, sample: &Sample, rules: &Rules) -> Sample {
+        let backends: BTreeSet<_> = sample.backends.values().flatten().collect();
+        let comes_first = |user: &mut User| {
+            backends.contains(&user.workflow) || rules.terms(&user.workflow).target.is_some()
+        };
+        let mut rest = Sample::new(sample.host.clone(), sample.start, sample.length);
+        rest.resources = sample.resources.clone();
+        for resource in &mut rest.resources {
+            let taken: f64 = resource.users.extract_if(.., comes_first).map(|user| user.load).sum();
+            resource.least_capacity = (resource.least_capacity - taken).max(0.0);
+            resource.least_when_full = (resource.least_when_full - taken).max(0.0);
+            for user in &mut resource.users {
+                user.is_protected |= self.slo.is_exempt(&user.workflow);
+            }
+        }
+        rest
+    }
+}
+
+impl Policy for TargetsFirst {
+    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict {
+        let mut verdict = self.slo.decide(sample, held, rules);
+        self.fair_throttles.retain(|key, _| held.contains_key(key) && !self.slo.is_exempt(&key.1));
+        let fair = self.fair.decide(&self.rest_of(sample, rules), &self.fair_throttles, rules);
+        for (key, share) in &fair.throttles {
+            match verdict.throttles.entry(key.clone()) {
+                Entry::Vacant(place) => _ = place.insert(share.clone()),
+                Entry::Occupied(mut both) if share.load < both.get().load => {
+                    let both = both.get_mut();
+                    (both.load, both.reason) = (share.load, share.reason.clone());
+                }
+                Entry::Occupied(_) => {}
+            }
+        }
+        for (key, why) in fair.releases {
+            verdict.releases.entry(key).or_insert(why);
+        }
+        self.fair_throttles = fair.throttles;
+        verdict
+    }
+}
