@@ -3,6 +3,7 @@
 pub mod cgroupfs;
 pub mod devices;
 pub mod mounts;
+pub mod runtime;
 pub mod systemd;
 
 use anyhow::ensure;

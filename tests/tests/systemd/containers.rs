@@ -47,6 +47,32 @@ fn slow_dockers_cpus_stand_under_the_cgroupfs_driver() {
     the_owners_cpus_stand("cgroupfs");
 }
 
+#[test]
+fn slow_a_scope_is_left_alone_until_its_runtime_has_set_it_up() {
+    let (cluster, folder) = (Cluster::on_whole_host(), scratch());
+    let (runtime, fifo) = (folder.path().join("runc"), folder.path().join("fifo"));
+    std::fs::copy("/bin/dash", &runtime).unwrap();
+    sh(r#"mkfifo "$0""#).arg(&fifo).ok();
+    let create = r#"(read go < "$0"; exec sleep 900) &
+        busctl call org.freedesktop.systemd1 /org/freedesktop/systemd1 org.freedesktop.systemd1.Manager \
+            StartTransientUnit 'ssa(sv)a(sa(sv))' starting.scope fail \
+            2 PIDs au 1 $! CPUAccounting b true 0
+        wait"#;
+    let _runtime = sh(r#"exec "$0" -c "$1" "$2""#).arg(&runtime).arg(create).arg(&fifo).start();
+    let cgroup = Cgroup::at("/system.slice/starting.scope");
+    eventually("it is in its scope", || cgroup.dir.exists());
+    cluster.tenantry("limit set starting.scope --cpu 0.2").outcome();
+    eventually("the limit says why it waits", || {
+        cluster.limits()[0].to_string().contains("is still starting")
+    });
+    assert_eq!(systemctl("show --value --property=CPUQuotaPerSecUSec starting.scope"), "infinity");
+
+    sh(r#"echo > "$0""#).arg(&fifo).ok();
+    within(20.0, "it has its quota", || is_quota(cgroup.cpu_quota(), Some(0.2)));
+    cluster.tenantry("limit clear --all").ok();
+    as_owner(|| _ = systemctl("stop starting.scope"));
+}
+
 /// Gives the container a link to `far`, which is 10.77.0.2.
 fn connect(container: &Container, far: &Namespace) {
     let pid = container.pid();

@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 use tenantry_service::write_atomically;
 
 use super::{Backend, files};
-use crate::host::cgroupfs;
 use crate::host::systemd::manager::{self, LoadedUnit};
 use crate::host::systemd::unit_files::{self, last_assignment};
+use crate::host::{cgroupfs, runtime};
 use crate::throttle::cgroups::planner::unit::{
     Change, Configured, DropIn, Property, Snapshot, UnitOverrides,
 };
@@ -100,6 +100,13 @@ impl Backend<UnitOverrides> for Unit<'_> {
     }
 
     fn write(&mut self, change: &Change) -> anyhow::Result<()> {
+        // After a change to any property, systemd replaces the cgroup's device filter. A runtime that
+        // is replacing it too then fails, and the container does not start.
+        ensure!(
+            !matches!(change, Change::Property(..)) || !runtime::is_starting(self.target.dir()),
+            "the container in {} is still starting",
+            self.name
+        );
         match change {
             Change::Property(IoAccounting, value) => {
                 manager::set(self.name, key(IoAccounting), *value != 0)
