@@ -1,4 +1,4 @@
-//! The end-to-end tests that run only with `--full`. An emulated guest takes about 15 seconds for
+//! The end-to-end tests that a run leaves out. An emulated guest takes about 15 seconds for
 //! a test, so guests repeat only those whose outcome depends on the kernel's version.
 
 use crate::vm::Series;
@@ -38,6 +38,9 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "sharing::",
 ];
 
+/// They start tens of thousands of processes, which takes an emulated guest most of an hour.
+const NEVER_IN_GUESTS: &[&str] = &["agent::slow_"];
+
 /// They test an interface that both guests have alike, so one guest is enough.
 const ONLY_ON_6_1: &[&str] = &[
     "a_disk_limit_without_a_path",
@@ -59,12 +62,14 @@ const ONLY_ON_6_12: &[&str] = &[
     "limits::one_request_of_8_mib",
 ];
 
-/// Parts of the names of those tests, on this machine or in a guest.
-pub fn only_with_full(guest: Option<Series>) -> impl Iterator<Item = &'static str> {
-    let lists: [&[&str]; 2] = match guest {
-        None => [&[], &[]],
-        Some(Series::V6_1) => [SAME_ON_EVERY_KERNEL, ONLY_ON_6_12],
-        Some(Series::V6_12) => [SAME_ON_EVERY_KERNEL, ONLY_ON_6_1],
+/// Parts of the names of the tests to skip, on this machine or in a guest.
+pub fn skipped(guest: Option<Series>, is_full: bool) -> Vec<&'static str> {
+    let only_with_full: [&[&str]; 3] = match guest {
+        _ if is_full => [&[]; 3],
+        None => [&["slow_"], &[], &[]],
+        Some(Series::V6_1) => [&["slow_"], SAME_ON_EVERY_KERNEL, ONLY_ON_6_12],
+        Some(Series::V6_12) => [&["slow_"], SAME_ON_EVERY_KERNEL, ONLY_ON_6_1],
     };
-    lists.into_iter().flatten().copied().chain(["slow_"])
+    let never = if guest.is_some() { NEVER_IN_GUESTS } else { &[] };
+    [&only_with_full.concat(), never].concat()
 }

@@ -173,7 +173,7 @@ impl<'a> Runner<'a> {
     fn suite_arguments(&self, guest: Option<Series>) -> Vec<String> {
         // One at a time, because tests that measure the machine would disturb each other.
         let fixed = ["--test-threads=1", "--include-ignored", "--color=never"].map(String::from);
-        let skipped = selection::only_with_full(guest).filter(|_| !self.options.full);
+        let skipped = selection::skipped(guest, self.options.full).into_iter();
         let skips = skipped.map(|name| format!("--skip={name}"));
         fixed.into_iter().chain(skips).chain(self.options.filter.clone()).collect()
     }
