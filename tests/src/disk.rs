@@ -7,7 +7,8 @@ use tempfile::TempDir;
 
 use crate::{Process, Run, eventually, read, scratch, sh, write};
 
-const SLOW: &str = "taskset -c 1 nice -n -20 tenantry-workload slow-disk";
+/// On the second CPU, away from the workloads. An emulated guest has only one.
+const SLOW: &str = "taskset -c $(($(nproc --all) > 1)) nice -n -20 tenantry-workload slow-disk";
 
 /// What a disk is formatted with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
