@@ -118,7 +118,7 @@ build_root
 write_etc
 ip link set lo up
 # Other modules load on demand, through the same modprobe.
-chroot $root /sbin/modprobe --all loop ext4 veth
+chroot $root /sbin/modprobe --all loop ext4 veth fuse
 
 if [ "$init" = systemd ]; then
     choose_units
