@@ -21,33 +21,50 @@ const CGROUPS_PER_REFRESH: usize = 32;
 pub struct Levels {
     /// The last figures of each subtree that had processes.
     tops: BTreeMap<CgroupId, Option<tenantry_model::Levels>>,
+    /// The subtrees of each workflow.
+    members: HashMap<Workflow, Vec<CgroupId>>,
+    /// Their sums, which are made anew only for the workflows that have been read.
+    totals: BTreeMap<Workflow, Level>,
     tree_version: u64,
     last_read: CgroupId,
 }
 
 impl Levels {
     pub fn refresh(&mut self, tree: &Tree, mounts: &Mounts) -> Vec<Level> {
+        let mut stale = Vec::new();
         if self.tree_version != tree.version() {
             self.tree_version = tree.version();
             self.tops = tops(tree)
                 .into_iter()
                 .map(|id| (id, self.tops.get(&id).copied().flatten()))
                 .collect();
+            self.members.clear();
+            self.totals.clear();
+            for cgroup in self.tops.keys().filter_map(|id| tree.get(*id)) {
+                self.members.entry(cgroup.name.workflow.clone()).or_default().push(cgroup.id);
+            }
+            stale.extend(self.members.keys());
         }
         let later = self.tops.range((Bound::Excluded(self.last_read), Bound::Unbounded));
         let turn = later.chain(self.tops.range(..=self.last_read)).map(|(id, _)| *id);
         for id in turn.take(CGROUPS_PER_REFRESH).collect::<Vec<_>>() {
             self.tops.insert(id, tree.get(id).and_then(|cgroup| read(cgroup, mounts)));
             self.last_read = id;
+            stale.extend(tree.get(id).map(|cgroup| &cgroup.name.workflow));
         }
 
-        let mut totals: HashMap<&Workflow, tenantry_model::Levels> = HashMap::new();
-        for (cgroup, levels) in
-            self.tops.iter().filter_map(|(id, levels)| tree.get(*id).zip(levels.as_ref()))
-        {
-            *totals.entry(&cgroup.name.workflow).or_default() += levels;
+        for workflow in stale {
+            let members = self.members.get(workflow).into_iter().flatten();
+            let sum = members.filter_map(|id| self.tops[id]).reduce(|mut sum, levels| {
+                sum += &levels;
+                sum
+            });
+            match sum {
+                Some(sum) => self.totals.insert(workflow.clone(), Level::new(workflow, &sum)),
+                None => self.totals.remove(workflow),
+            };
         }
-        totals.iter().map(|(workflow, levels)| Level::new(workflow, levels)).collect()
+        self.totals.values().cloned().collect()
     }
 }
 

@@ -34,6 +34,9 @@ const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 const BUSY_FOR: Duration = Duration::from_secs(2);
 /// These are read in turn, so that on a small host a workflow that wakes is seen at once.
 const IDLE_TARGETS_PER_SAMPLE: usize = 8;
+/// Among more targets than this the probes tell of one sooner, and the turns are only an audit.
+const MANY_TARGETS: usize = 256;
+const AUDITS_PER_SAMPLE: usize = 2;
 const LIST_DEVICES_EVERY: Duration = Duration::from_secs(2);
 /// How soon to look again while the journal is being replayed, or a pause is under way.
 const SOON: Duration = Duration::from_millis(20);
@@ -227,10 +230,11 @@ impl Worker {
 
     fn sample(&mut self, now: Instant) {
         let after = self.last_idle.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let has_many = self.sampled.len() > MANY_TARGETS;
         let in_turn: Vec<_> = self
             .sampled
             .range((after, Bound::Unbounded))
-            .take(IDLE_TARGETS_PER_SAMPLE)
+            .take(if has_many { AUDITS_PER_SAMPLE } else { IDLE_TARGETS_PER_SAMPLE })
             .map(|(target, _)| target.clone())
             .collect();
         self.last_idle =
