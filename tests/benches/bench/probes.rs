@@ -66,10 +66,11 @@ pub fn run(report: &mut Report) {
     let before = totals(agent);
     run("dd if=/dev/zero of=data bs=4k count=64k");
     run(&format!("tenantry-workload churn '{}' 0 5000 0", cgroup.dir.display()));
-    let after = totals(agent);
-    for name in ["disk_dirtied", "cgroup_created", "cgroup_removed"] {
-        let [time, runs] = [0, 1].map(|at| after[name][at] - before[name][at]);
-        println!("{name}: {:.0} ns", time / runs);
+    for (name, after) in totals(agent) {
+        let [time, runs] = [0, 1].map(|at| after[at] - before[&name][at]);
+        if runs >= 5000.0 {
+            println!("{name}: {:.0} ns", time / runs);
+        }
     }
 }
 
