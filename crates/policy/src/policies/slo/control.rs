@@ -154,7 +154,8 @@ impl Control {
         if load == 0.0 || level > LEAST_CUT * self.level {
             return false;
         }
-        if trim.is_some() {
+        // A miss that follows a cut with no raise in between does not show where the limit lies.
+        if trim.is_some() && self.was_raised {
             self.missed = Some((load.max(self.peak_load), now));
         } else if !self.has_rate() && !resource.can_defer {
             let left_by_others = resource.least_capacity - (resource.load() - load);

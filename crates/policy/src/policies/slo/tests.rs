@@ -253,6 +253,16 @@ fn a_low_priority_spares_the_protected_workflows_at_the_resource() {
 }
 
 #[test]
+fn a_miss_just_after_a_deep_cut_does_not_keep_the_hog_down() {
+    let mut host = Host::new(1, "");
+    host.play(2, linear);
+    host.play(1, |_| 10.0);
+    host.play(1, |_| 30.0);
+    host.play(20, linear);
+    assert!(host.loads().in_the_way > 0.3, "{}", host.loads().in_the_way);
+}
+
+#[test]
 fn a_surge_that_is_still_growing_is_not_taken_for_harm() {
     let mut host = Host::new(1, "");
     host.play_with(1, |_| 12.0, |sample| sample.resources[0].users[1].wait = 0.05);
