@@ -38,7 +38,7 @@ fn compare_with_hdfs(seed: u32, operations: u32) {
 
 #[test]
 fn slow_many_random_operations_end_as_they_do_on_hdfs() {
-    (1..3).for_each(|seed| compare_with_hdfs(seed, 10_000));
+    (1..4).for_each(|seed| compare_with_hdfs(seed, 10_000));
 }
 
 const CLIENTS: [&str; 7] = ["tenantry", "hadoop", "go", "hdfs_native", "hdfs", "fsspec", "curl"];
