@@ -245,6 +245,7 @@ impl Engine {
         self.observer.collect(Instant::now());
         let config = self.wires.config.borrow().clone();
         self.observer.tree.rename(|namer| namer.config = config);
+        self.is_report_stale = true;
     }
 
     /// Takes in the controller's orders. Says whether they are urgent: the policy has taken a step,
@@ -331,15 +332,19 @@ impl Engine {
         }
         if std::mem::take(&mut self.is_report_stale) && self.is_news() {
             let limits = self.refused.iter().chain(&self.applied).cloned().collect();
-            self.wires.limits.send_replace(Some(LimitsReport { limits }));
+            self.wires.limits.send_replace(Some(LimitsReport { limits, protect: self.protect() }));
         }
         Ok(())
+    }
+
+    fn protect(&self) -> Vec<String> {
+        self.observer.tree.namer().protected_workflows().iter().map(ToString::to_string).collect()
     }
 
     /// Demand always jitters, and telling of that would be much of what a round costs.
     fn is_news(&self) -> bool {
         let sent = self.wires.limits.borrow();
-        let Some(LimitsReport { limits: sent }) = &*sent else { return true };
+        let Some(LimitsReport { limits: sent, protect }) = &*sent else { return true };
         let differ = |(old, new): (&Enforcement, &Enforcement)| {
             let jitter = JITTER * self.limits.get(&new.limit).unwrap_or(&0.0);
             old != new
@@ -347,7 +352,8 @@ impl Engine {
                     || (old.demand == 0.0) != (new.demand == 0.0)
                     || *old != Enforcement { demand: old.demand, ..new.clone() })
         };
-        sent.len() != self.refused.len() + self.applied.len()
+        *protect != self.protect()
+            || sent.len() != self.refused.len() + self.applied.len()
             || sent.iter().zip(self.refused.iter().chain(&self.applied)).any(differ)
     }
 

@@ -89,6 +89,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         version: env!("CARGO_PKG_VERSION").into(),
         scope: observer.tree.root().path.to_string_lossy().into(),
         problems: observer.problems(),
+        protect: Vec::new(),
     };
     host.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     let (mandate_sender, mandate) = watch::channel(Mandate::blank());

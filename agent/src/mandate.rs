@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{Grant, Orders};
-use tenantry_model::{AnyPoint, LimitId};
+use tenantry_model::{AnyPoint, LimitId, LowPriority};
 
 use crate::throttle::Share;
 
@@ -51,9 +51,7 @@ impl Mandate {
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
-            defers: grant.defers,
-            defers_to: grant.defers_to.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
-            spares: grant.spares.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+            low_priority: grant.low_priority.as_ref().map(LowPriority::try_from).transpose()?,
         })
     }
 }

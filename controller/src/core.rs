@@ -337,7 +337,7 @@ impl Core {
         match part {
             Part::Greeting(_) => {}
             Part::Limits(report) => {
-                self.fleet.hear(agent, report.limits);
+                self.fleet.hear(agent, report);
                 self.orders_are_stale = true;
             }
             Part::Usage(report) => self.hear_usage(agent, &report, now),

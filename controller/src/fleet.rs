@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow};
+use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow, LimitsReport};
 use tenantry_model::{AnyPoint, Label, Limit, LimitId};
 use tenantry_policy::{Demand, split, split_with_standby};
 use tonic::Status;
@@ -86,9 +86,10 @@ impl Fleet {
         hosts
     }
 
-    pub fn hear(&mut self, id: AgentId, reports: Vec<Enforcement>) {
+    pub fn hear(&mut self, id: AgentId, LimitsReport { limits, protect }: LimitsReport) {
         if let Some(agent) = self.agents.get_mut(&id) {
-            agent.enforcement = reports.into_iter().map(|report| (report.limit, report)).collect();
+            agent.enforcement = limits.into_iter().map(|report| (report.limit, report)).collect();
+            agent.description.protect = protect;
         }
     }
 
@@ -135,9 +136,7 @@ impl Fleet {
                     device: limit.scope.device().map(ToString::to_string),
                     share,
                     share_alone: if is_sliver { even } else { share },
-                    defers: limit.defers,
-                    defers_to: limit.defers_to.iter().map(ToString::to_string).collect(),
-                    spares: limit.spares.iter().map(ToString::to_string).collect(),
+                    low_priority: limit.low_priority.as_ref().map(Into::into),
                     lease_ms: limit
                         .expires
                         .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
@@ -248,9 +247,7 @@ mod tests {
             rate: Rate::new(100.0, Point::Cpu.unit()).unwrap(),
             source: Source::Operator,
             expires: None,
-            defers: false,
-            defers_to: Vec::new(),
-            spares: Vec::new(),
+            low_priority: None,
             reason: None,
         }
     }
@@ -259,15 +256,9 @@ mod tests {
         let mut fleet = Fleet::default();
         for (id, demand) in (0..).zip(demands) {
             fleet.admit(id, format!("a{id}").parse().unwrap(), Host::default()).unwrap();
-            fleet.hear(
-                id,
-                vec![Enforcement {
-                    limit: 1,
-                    present: true,
-                    demand: *demand,
-                    ..Default::default()
-                }],
-            );
+            let report =
+                Enforcement { limit: 1, present: true, demand: *demand, ..Default::default() };
+            fleet.hear(id, LimitsReport { limits: vec![report], protect: Vec::new() });
         }
         fleet
     }

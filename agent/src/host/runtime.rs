@@ -2,22 +2,27 @@
 
 use std::path::Path;
 
-use procfs::ProcResult;
 use procfs::process::Process;
+use procfs::{Current, ProcResult, Uptime};
 
 use super::cgroupfs;
 
 const RUNTIMES: [&str; 2] = ["runc", "crun"];
 /// The runtime's init forks twice. A cgroup with more processes than this is past that.
 const MAX_PROCESSES: usize = 4;
+/// A runtime that has taken longer than this has hung, and keeps no limit from its container.
+const MAX_SECONDS: u64 = 30;
 
 /// It is while the cgroup has a child of a runtime outside it that has yet to exec the command.
 pub fn is_starting(dir: &Path) -> bool {
     let processes = cgroupfs::processes(dir);
     let is_init = |pid: u32| -> ProcResult<bool> {
         let process = Process::new(pid.cast_signed())?;
-        let parent = Process::new(process.stat()?.ppid)?;
-        Ok(!processes.contains(&parent.pid.cast_unsigned())
+        let stat = process.stat()?;
+        let parent = Process::new(stat.ppid)?;
+        let started = stat.starttime / procfs::ticks_per_second();
+        Ok(Uptime::current()?.uptime_duration().as_secs() < started + MAX_SECONDS
+            && !processes.contains(&parent.pid.cast_unsigned())
             && RUNTIMES.contains(&&*parent.stat()?.comm)
             && parent.cmdline()?.first() == process.cmdline()?.first())
     };

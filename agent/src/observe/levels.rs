@@ -31,7 +31,7 @@ pub struct Levels {
 
 impl Levels {
     pub fn refresh(&mut self, tree: &Tree, mounts: &Mounts) -> Vec<Level> {
-        let mut stale = Vec::new();
+        let mut stale = HashSet::new();
         if self.tree_version != tree.version() {
             self.tree_version = tree.version();
             self.tops = tops(tree)

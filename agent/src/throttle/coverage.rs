@@ -235,9 +235,7 @@ mod tests {
             point: Point::Cpu,
             device: None,
             rate: 1.0,
-            defers: false,
-            defers_to: Vec::new(),
-            spares: Vec::new(),
+            low_priority: None,
         };
         let mut coverages = Coverages::default();
         coverages.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());

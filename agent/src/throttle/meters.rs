@@ -156,7 +156,7 @@ impl Meters {
                 .find_map(|daemon| unit_at(daemon, &share.point)?.name())
                 .map(Into::into),
         };
-        let Share { limit, workflow, device, defers, defers_to, spares, .. } = share.clone();
+        let Share { limit, workflow, device, low_priority, .. } = share.clone();
         Deal {
             for_cgroups: kernel_point.map(|point| Share {
                 limit,
@@ -164,9 +164,7 @@ impl Meters {
                 point,
                 device,
                 rate: for_cgroups,
-                defers,
-                defers_to,
-                spares,
+                low_priority,
             }),
             is_disk: share.point.is_disk(),
             among_daemons: (unconfirmed.is_none() || now >= standing.since + PATIENCE)

@@ -17,7 +17,7 @@ use std::mem::take;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{Enforcement, UsageReport};
-use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Workflow};
+use tenantry_model::{AnyPoint, Label, LimitId, LowPriority, Point, Resource, Workflow};
 
 use self::cgroups::{CgroupLimits, CoveredShare, Status};
 use self::coverage::Coverages;
@@ -41,12 +41,15 @@ pub struct Share<P = Point> {
     pub point: P,
     pub device: Option<Label>,
     pub rate: f64,
-    /// Whether it also lets all others go first.
-    pub defers: bool,
-    /// Those whom it has to let go first even from another branch of the cgroup tree.
-    pub defers_to: Vec<Workflow>,
-    /// Those that must not get a low priority along with it.
-    pub spares: Vec<Workflow>,
+    /// Set if it also lets all others go first.
+    pub low_priority: Option<LowPriority>,
+}
+
+impl Share {
+    /// The workflows that go first even from another branch of the cgroup tree.
+    fn behind(&self) -> &[Workflow] {
+        self.low_priority.as_ref().map_or(&[], |low| &low.behind)
+    }
 }
 
 pub struct Throttles {
@@ -236,7 +239,7 @@ impl Throttles {
             }
         }
         self.on_network = on_network;
-        let defers = |share: &&Share| share.point == Point::Cpu && !share.defers_to.is_empty();
+        let defers = |share: &&Share| share.point == Point::Cpu && !share.behind().is_empty();
         self.deferring = on_cgroups.iter().filter(defers).cloned().collect();
 
         let (mut earlier, mut changed) = (take(&mut self.on_cgroups), HashSet::new());

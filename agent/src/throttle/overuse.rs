@@ -233,16 +233,7 @@ mod tests {
         let (mut overuse, start) = (Overuse::default(), Instant::now());
         let (workflow, point) = (Workflow::sanitized("etl"), Point::DiskWrite.into());
         overuse.set_shares(
-            &[Share {
-                limit: 1,
-                workflow,
-                point,
-                device: None,
-                rate: 5e6,
-                defers: false,
-                defers_to: Vec::new(),
-                spares: Vec::new(),
-            }],
+            &[Share { limit: 1, workflow, point, device: None, rate: 5e6, low_priority: None }],
             start,
         );
         let mut total = Usage::default();

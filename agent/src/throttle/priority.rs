@@ -64,7 +64,7 @@ impl Priorities {
         let paths = Paths::find(shares, tree);
         let of_share = |share: &Share| {
             let tops = coverages.of(share).living.iter().filter(|one| one.top == Some(one.id));
-            let found = tops.filter_map(|top| paths.branch_above(top.id, &share.defers_to, tree));
+            let found = tops.filter_map(|top| paths.branch_above(top.id, share.behind(), tree));
             let found = found.filter(|one| !self.spared_until.contains_key(&one.id));
             (share.limit, found.collect::<BTreeSet<_>>().into_iter().collect())
         };
@@ -89,8 +89,9 @@ struct Paths<'a> {
 
 impl<'a> Paths<'a> {
     fn find(shares: &'a [Share], tree: &Tree) -> Self {
-        let ahead: BTreeSet<_> = shares.iter().flat_map(|share| &share.defers_to).collect();
-        let spared: BTreeSet<_> = shares.iter().flat_map(|share| &share.spares).collect();
+        let ahead: BTreeSet<_> = shares.iter().flat_map(Share::behind).collect();
+        let low = shares.iter().flat_map(|share| &share.low_priority);
+        let spared: BTreeSet<_> = low.flat_map(|low| &low.spared).collect();
         let mut paths = Self::default();
         for cgroup in tree.all().filter(|one| !ahead.is_empty() && one.is_live && one.is_populated)
         {
@@ -119,7 +120,7 @@ impl<'a> Paths<'a> {
 
 #[cfg(test)]
 mod tests {
-    use tenantry_model::Point;
+    use tenantry_model::{LowPriority, Point};
 
     use super::*;
     use crate::tree::Changes;
@@ -153,9 +154,10 @@ mod tests {
             point: Point::Cpu,
             device: None,
             rate: 1.0,
-            defers: true,
-            defers_to: ["web.service".parse().unwrap()].into(),
-            spares: ["db.service".parse().unwrap()].into(),
+            low_priority: Some(LowPriority {
+                behind: ["web.service".parse().unwrap()].into(),
+                spared: ["db.service".parse().unwrap()].into(),
+            }),
         };
         let (mut coverages, mut priorities) = (Coverages::default(), Priorities::default());
         coverages.set_workflows([&share.workflow].into_iter());

@@ -136,7 +136,9 @@ impl Report {
 
     async fn ask_controller(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
         let (mut controller, mut agents) = (cluster.controller().await?, BTreeMap::new());
+        let mut protected = BTreeSet::new();
         for host in answer(controller.list_hosts(HostsRequest {})).await?.hosts {
+            protected.extend(host.protect.iter().flat_map(|name| name.parse()));
             *agents.entry(host.version).or_default() += 1;
         }
         let limits = answer(controller.list_limits(LimitsRequest {})).await?.limits;
@@ -152,6 +154,9 @@ impl Report {
         let unknown =
             spelling::complaints(&mut controller, &policy::names_in(running.as_ref())).await?;
         self.warnings.extend(unknown.iter().map(|complaint| format!("in the policy, {complaint}")));
+        let unknown = spelling::complaints(&mut controller, &protected).await?;
+        self.warnings
+            .extend(unknown.iter().map(|one| format!("under an agent's `protect`, {one}")));
         self.fleet = Some(Fleet { agents, limits: limits.len(), enforced_limits, targets });
         Ok(())
     }

@@ -92,9 +92,9 @@ impl Moment {
         }
 
         let Builder { users, latencies, mut reply_delays, stalls, passed } = builder;
+        let on_loopback: BTreeSet<_> = report.loopback_servers.iter().map(String::as_str).collect();
         reply_delays.retain(|workflow, _| {
-            latencies.contains_key(workflow)
-                && !report.loopback_servers.iter().any(|name| name == workflow.as_str())
+            latencies.contains_key(workflow) && !on_loopback.contains(workflow.as_str())
         });
         let resource = |(name, users): (Label, Users)| {
             let mark =

@@ -181,9 +181,7 @@ impl TryFrom<StoredLimit> for Limit {
             point,
             source: stored.run.map_or(Source::Operator, Source::Run),
             expires: stored.expires_unix_ms.map(time_at),
-            defers: false,
-            defers_to: Vec::new(),
-            spares: Vec::new(),
+            low_priority: None,
             reason: stored.reason,
         })
     }

@@ -109,9 +109,7 @@ impl Entry {
                 scope,
                 source: Source::Operator,
                 expires: self.expires,
-                defers: false,
-                defers_to: Vec::new(),
-                spares: Vec::new(),
+                low_priority: None,
                 reason: self.reason.clone(),
             };
             Ok((limit, place))

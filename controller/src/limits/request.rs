@@ -67,9 +67,7 @@ fn set(request: &SetLimitsRequest, book: &Book, now: SystemTime) -> Result<Vec<L
             point,
             source: request.run.map_or(Source::Operator, Source::Run),
             expires,
-            defers: false,
-            defers_to: Vec::new(),
-            spares: Vec::new(),
+            low_priority: None,
             reason: request.reason.clone(),
         });
     }

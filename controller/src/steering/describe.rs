@@ -80,7 +80,7 @@ fn throttles(governor: &Governor, host: &Label) -> Vec<ThrottleRow> {
         host: host.to_string(),
         resource: resource.to_string(),
         load: held.throttle.load,
-        defers: held.throttle.defers,
+        defers: held.throttle.low_priority.is_some(),
         limits: point_rates(&held.rates),
         reason: held.throttle.reason.clone(),
     });

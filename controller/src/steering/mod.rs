@@ -139,9 +139,7 @@ fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<Place, Lim
                 rate: *rate,
                 source: Source::Policy,
                 expires: Some(now.wall + lease),
-                defers: held.throttle.defers,
-                defers_to: held.throttle.defers_to.clone(),
-                spares: held.throttle.spares.clone(),
+                low_priority: held.throttle.low_priority.clone(),
                 reason: Some(format!("at {resource}, {}", held.throttle.reason)),
             };
             let place = (workflow.clone(), point.clone(), limit.scope.clone());

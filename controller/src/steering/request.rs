@@ -48,8 +48,10 @@ impl Steering {
                 return Err(invalid("load", "must be more than 0"));
             }
             reason(&wish.reason)?;
-            let throttle =
-                Throttle { defers: wish.defers, ..Throttle::new(wish.load, wish.reason) };
+            let throttle = Throttle {
+                low_priority: wish.defers.then(Default::default),
+                ..Throttle::new(wish.load, wish.reason)
+            };
             verdict.throttles.insert((resource, workflow), throttle);
         }
         let why = |(key, _): (&(Label, Workflow), _)| {

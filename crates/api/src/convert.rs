@@ -1,9 +1,9 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Fact, Levels, Untimed, Usage, Workflow};
+use tenantry_model::{Counter::*, Fact, Levels, LowPriority, Untimed, Usage, Workflow};
 
 use crate::v1::recorded::{self, Behind, Unanswered, Via};
-use crate::v1::{ActivityRow, Level, Recorded, UsageRow};
+use crate::v1::{self, ActivityRow, Level, Recorded, UsageRow};
 
 impl UsageRow {
     /// The figures of a row, which has yet to be named.
@@ -69,6 +69,22 @@ impl Level {
     pub fn levels(&self) -> Levels {
         let Self { memory_bytes, cpu_pressure, memory_pressure, io_pressure, .. } = *self;
         Levels { memory_bytes, cpu_pressure, memory_pressure, io_pressure }
+    }
+}
+
+impl From<&LowPriority> for v1::LowPriority {
+    fn from(low: &LowPriority) -> Self {
+        let names = |all: &[Workflow]| all.iter().map(ToString::to_string).collect();
+        Self { behind: names(&low.behind), spared: names(&low.spared) }
+    }
+}
+
+impl TryFrom<&v1::LowPriority> for LowPriority {
+    type Error = <Workflow as std::str::FromStr>::Err;
+
+    fn try_from(low: &v1::LowPriority) -> Result<Self, Self::Error> {
+        let parse = |all: &[String]| all.iter().map(|name| name.parse()).collect::<Result<_, _>>();
+        Ok(Self { behind: parse(&low.behind)?, spared: parse(&low.spared)? })
     }
 }
 

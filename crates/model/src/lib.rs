@@ -17,7 +17,7 @@ pub use cpu_set::CpuSet;
 pub use digest::{Digest, Fact};
 pub use label::{Label, LabelError};
 pub use latencies::{Latencies, Statistic, Untimed, show_time};
-pub use limit::{Limit, LimitId, Scope, Source};
+pub use limit::{Limit, LimitId, LowPriority, Scope, Source};
 pub use point::{AnyPoint, Point, UnknownPoint};
 pub use rate::{Rate, RateError, Unit};
 pub use usage::{Counter, Levels, Resource, Usage};

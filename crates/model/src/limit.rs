@@ -101,14 +101,19 @@ pub struct Limit {
     pub source: Source,
     /// When it ends by itself.
     pub expires: Option<SystemTime>,
-    /// Whether the workflow also lets all others go first, where the point can do that.
-    pub defers: bool,
-    /// Those whom it has to let go first even from another branch of the cgroup tree.
-    pub defers_to: Vec<Workflow>,
-    /// Those that must not get a low priority along with it.
-    pub spares: Vec<Workflow>,
+    /// Set if the workflow also lets all others go first, where the point can do that.
+    pub low_priority: Option<LowPriority>,
     /// Why it was set.
     pub reason: Option<String>,
+}
+
+/// Which other cgroups a workflow's low priority extends to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LowPriority {
+    /// The workflows that go first even from another branch of the cgroup tree.
+    pub behind: Vec<Workflow>,
+    /// Those that must not get a low priority along with it.
+    pub spared: Vec<Workflow>,
 }
 
 impl Limit {

@@ -98,3 +98,14 @@ fn up_and_a_daemon_at_a_terminal_end_when_their_user_hangs_up() {
     eventually("it listens", || folder.path().join("controller.url").exists());
     assert!(controller.end(Signal::HUP).success());
 }
+
+#[test]
+fn status_warns_of_a_misspelt_name_under_protect() {
+    let cluster = Cluster::with_config("");
+    let _idle = cluster.scope.child("payments").sh("exec sleep 600").start();
+    let warns = || cluster.tenantry("status").ok().contains("did you mean payments?");
+    reload(&cluster, "protect = ['paymnets']");
+    eventually("it warns", warns);
+    reload(&cluster, "protect = ['payments']");
+    eventually("it no longer does", || !warns());
+}

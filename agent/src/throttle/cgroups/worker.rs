@@ -214,8 +214,12 @@ impl Worker {
                     self.sample_at = self.sample_at.min(now + SOON);
                 }
             }
-            self.allocation.set_limit(limit.share.clone(), limit.targets.keys().cloned().collect());
-            self.allocation.set_ancestors(id, self.targets.ancestors_of(limit));
+            let targets = limit.targets.keys().cloned().collect();
+            self.allocation.set_limit(
+                limit.share.clone(),
+                targets,
+                self.targets.ancestors_of(limit),
+            );
         }
         for cgroup in request.used.iter().chain(&request.entered) {
             for target in self.targets.targets_of(*cgroup) {

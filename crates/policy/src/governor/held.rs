@@ -77,13 +77,12 @@ impl Held {
             old.0 == new.0 && (new.1.per_second() / old.1.per_second() - 1.0).abs() < least_change
         };
         // One that lets all others go first can be promised nothing.
-        let defers = wish.defers && terms.floor.is_none();
-        let is_change = (defers, &wish.defers_to, &wish.spares)
-            != (self.throttle.defers, &self.throttle.defers_to, &self.throttle.spares)
+        let low_priority = wish.low_priority.filter(|_| terms.floor.is_none());
+        let is_change = low_priority != self.throttle.low_priority
             || rates.len() != self.rates.len()
             || !self.rates.iter().zip(&rates).all(is_near);
         if is_change {
-            self.throttle = Throttle { load, defers, ..wish };
+            self.throttle = Throttle { load, low_priority, ..wish };
             self.rates = rates;
         }
         is_change

@@ -11,7 +11,7 @@ mod targets_first;
 
 use std::collections::BTreeMap;
 
-use tenantry_model::{Label, Untimed, Workflow};
+use tenantry_model::{Label, LowPriority, Untimed, Workflow};
 
 use crate::{Kind, Rules, Sample};
 
@@ -30,12 +30,8 @@ pub type Throttles = BTreeMap<(Label, Workflow), Throttle>;
 pub struct Throttle {
     /// The ceiling. It is infinite if a low priority is all that is needed.
     pub load: f64,
-    /// Whether it is also to let all others go first.
-    pub defers: bool,
-    /// Those whom it has to let go first even from another branch of the cgroup tree.
-    pub defers_to: Vec<Workflow>,
-    /// Those that must not get a low priority along with it.
-    pub spares: Vec<Workflow>,
+    /// Set if it is also to let all others go first.
+    pub low_priority: Option<LowPriority>,
     /// The evidence, for a person.
     pub reason: String,
 }
@@ -43,7 +39,7 @@ pub struct Throttle {
 impl Throttle {
     /// A ceiling at normal priority.
     pub fn new(load: f64, reason: String) -> Self {
-        Self { load, defers: false, defers_to: Vec::new(), spares: Vec::new(), reason }
+        Self { load, low_priority: None, reason }
     }
 }
 

@@ -72,7 +72,13 @@ impl Allocation {
         Self { pauses_before_cuts, ..Self::default() }
     }
 
-    pub fn set_limit(&mut self, share: Share, targets: Vec<Arc<Target>>) {
+    /// `ancestors` get the low priority of the share too, but none of its rate.
+    pub fn set_limit(
+        &mut self,
+        share: Share,
+        targets: Vec<Arc<Target>>,
+        ancestors: Vec<Arc<Target>>,
+    ) {
         self.stale_limits.insert(share.limit);
         let limit = self.limits.entry(share.limit).or_insert_with(|| Limit {
             share: share.clone(),
@@ -84,12 +90,7 @@ impl Allocation {
             failure: None,
             is_lifted: false,
         });
-        (limit.share, limit.targets) = (share, targets);
-    }
-
-    /// Call it after [`Self::set_limit`].
-    pub fn set_ancestors(&mut self, id: LimitId, ancestors: Vec<Arc<Target>>) {
-        self.limits.entry(id).and_modify(|limit| limit.ancestors = ancestors);
+        (limit.share, limit.targets, limit.ancestors) = (share, targets, ancestors);
     }
 
     pub fn remove_limit(&mut self, id: LimitId) {
@@ -254,7 +255,7 @@ impl Allocation {
             providers.into_iter().map(|unit| ((unit, Setting::IoAccounting), 1.0)).collect();
         // A quota makes a hog run less often, but each time for as long. Only an idle cgroup gets
         // out of the way of a short request.
-        let defers = share.defers && share.point == Point::Cpu;
+        let defers = share.low_priority.is_some() && share.point == Point::Cpu;
         let deferring = targets.iter().chain(ancestors).filter(|_| defers);
         rates.extend(deferring.map(|target| ((target.clone(), Setting::CpuWeight), 0.0)));
 
@@ -386,9 +387,7 @@ mod tests {
             point,
             device: None,
             rate,
-            defers: false,
-            defers_to: Vec::new(),
-            spares: Vec::new(),
+            low_priority: None,
         }
     }
 
@@ -418,7 +417,7 @@ mod tests {
     #[test]
     fn a_busy_cgroup_gets_what_an_idle_one_leaves() {
         let mut allocation = Allocation::default();
-        allocation.set_limit(share(1, "etl", Point::Cpu, 1.0), vec![target(0), target(1)]);
+        allocation.set_limit(share(1, "etl", Point::Cpu, 1.0), vec![target(0), target(1)], vec![]);
         let rates = run(&mut allocation, Instant::now(), &[1.0, 0.0]);
         assert_eq!(rates.into_values().collect::<Vec<_>>(), [[0.99], [0.01]]);
     }
@@ -427,7 +426,7 @@ mod tests {
     fn idle_limits_are_not_planned_again() {
         let (mut allocation, start) = (Allocation::default(), Instant::now());
         (0..100).for_each(|id| {
-            allocation.set_limit(share(id, "etl", Point::Cpu, 1.0), vec![target(id)])
+            allocation.set_limit(share(id, "etl", Point::Cpu, 1.0), vec![target(id)], vec![])
         });
         run(&mut allocation, start, &[0.0; 100]);
         let later = start + Duration::from_secs(60);
@@ -439,8 +438,8 @@ mod tests {
     #[test]
     fn a_lifted_limit_leaves_the_others_on_its_cgroup_in_force() {
         let (mut allocation, now) = (Allocation::default(), Instant::now());
-        allocation.set_limit(share(1, "etl", Point::Cpu, 0.2), vec![target(0)]);
-        allocation.set_limit(share(2, "etl", Point::Cpu, 0.5), vec![target(0)]);
+        allocation.set_limit(share(1, "etl", Point::Cpu, 0.2), vec![target(0)], vec![]);
+        allocation.set_limit(share(2, "etl", Point::Cpu, 0.5), vec![target(0)], vec![]);
         assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], 0.2);
         allocation.lift(1, true);
         assert_eq!(allocation.plan(now).targets[0].1[&Setting::CpuQuota], 0.5);
@@ -460,10 +459,10 @@ mod tests {
                 layer: Layer::Ordinary,
             };
             allocation.set_devices(vec![disk]);
-            allocation.set_limit(share(1, "etl", Point::DiskRead, 400.0), vec![target(0)]);
+            allocation.set_limit(share(1, "etl", Point::DiskRead, 400.0), vec![target(0)], vec![]);
             run(&mut allocation, start, &[400.0]);
             allocation.remove_limit(1);
-            allocation.set_limit(share(2, "etl", Point::DiskRead, 100.0), vec![target(0)]);
+            allocation.set_limit(share(2, "etl", Point::DiskRead, 100.0), vec![target(0)], vec![]);
             let steps = [1000, 1050, 1100].map(|ms| {
                 let now = start + Duration::from_millis(ms);
                 let planned = allocation.plan(now).targets;

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantry_model::{Label, Workflow};
+use tenantry_model::{Label, LowPriority, Workflow};
 
 use super::reading::{Contention, Reading};
 use crate::policies::fill::{Claim, fill};
@@ -320,10 +320,11 @@ impl Control {
                         .into(),
                 ),
                 None if culprit.has_low_priority => Throttle {
-                    defers: true,
-                    defers_to: ahead.clone(),
-                    // A parent is protected too where its children stand for themselves.
-                    spares: spares.iter().filter(|one| !one.covers(name)).cloned().collect(),
+                    low_priority: Some(LowPriority {
+                        behind: ahead.clone(),
+                        // A parent is protected too where its children stand for themselves.
+                        spared: spares.iter().filter(|one| !one.covers(name)).cloned().collect(),
+                    }),
                     ..Throttle::new(load, self.reason.clone())
                 },
                 None => Throttle::new(load, self.reason.clone()),

@@ -43,8 +43,9 @@ impl Host {
         let host = "a1".parse().unwrap();
         let of = |hog: &String| {
             let held = self.governor.held_on(&host).find(|(key, _)| key.1.as_str() == hog);
-            let (most, defers) =
-                held.map_or((1.0, false), |(_, held)| (held.throttle.load, held.throttle.defers));
+            let (most, defers) = held.map_or((1.0, false), |(_, held)| {
+                (held.throttle.load, held.throttle.low_priority.is_some())
+            });
             (most.min(0.9 / self.hogs.len() as f64), defers)
         };
         let in_the_way = self.hogs.iter().map(of).filter(|one| !one.1).map(|one| one.0).sum();
@@ -249,7 +250,8 @@ fn a_low_priority_spares_the_protected_workflows_at_the_resource() {
     let mut host = Host { can_defer: true, ..Host::new(2, "workflow.hog1.protected = true") };
     host.play(2, linear);
     let (_, held) = host.governor.held_on(&"a1".parse().unwrap()).next().unwrap();
-    assert!(held.throttle.spares.iter().any(|name| name.as_str() == "hog1"));
+    let spared = &held.throttle.low_priority.as_ref().unwrap().spared;
+    assert!(spared.iter().any(|name| name.as_str() == "hog1"));
 }
 
 #[test]
