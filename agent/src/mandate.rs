@@ -51,6 +51,7 @@ impl Mandate {
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
+            is_paced: grant.is_paced,
             low_priority: grant.low_priority.as_ref().map(LowPriority::try_from).transpose()?,
         })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow, LimitsReport};
-use tenantry_model::{AnyPoint, Label, Limit, LimitId};
+use tenantry_model::{AnyPoint, Label, Limit, LimitId, Source};
 use tenantry_policy::{Demand, split, split_with_standby};
 use tonic::Status;
 
@@ -136,6 +136,7 @@ impl Fleet {
                     device: limit.scope.device().map(ToString::to_string),
                     share,
                     share_alone: if is_sliver { even } else { share },
+                    is_paced: limit.source == Source::Policy,
                     low_priority: limit.low_priority.as_ref().map(Into::into),
                     lease_ms: limit
                         .expires
@@ -234,7 +235,7 @@ fn on_host(host: &Label, remark: &Option<String>) -> Option<String> {
 mod tests {
     use std::time::UNIX_EPOCH;
 
-    use tenantry_model::{Point, Rate, Scope, Source};
+    use tenantry_model::{Point, Rate, Scope};
 
     use super::*;
 

@@ -53,7 +53,7 @@ __attribute__((noinline)) int has_reached(u32 innermost, u32 level, u64 now)
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         if (level_of(bucket, now) >= level) {
-            if (level >= LOW)
+            if (level >= LOW && bucket->full_at > now + (BURST_NS + bucket->unsaved) / 2)
                 ATOMIC_ADD(bucket->waits, 1);
             return true;
         }
@@ -69,8 +69,8 @@ __attribute__((noinline)) int charge(u32 innermost, u32 bytes, u32 charge_until,
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         // This store can lose another CPU's charge, but only while the bucket is full.
-        if (bucket->full_at < now)
-            bucket->full_at = now;
+        if (bucket->full_at < now + bucket->unsaved)
+            bucket->full_at = now + bucket->unsaved;
         if (level_of(bucket, now) < charge_until)
             ATOMIC_ADD(bucket->full_at, time_to_earn(bucket, bytes));
         ATOMIC_ADD(bucket->passed, bytes);

@@ -91,7 +91,7 @@ struct bucket {
     u64 waits;          // packets that found too few tokens
     u64 escaped_in;     // the last namespace in which a packet passed for want of a queue
     u64 bypass_full_at; // a second bucket, for the packets that cannot be queued
-    u64 padding;
+    u64 unsaved;        // the part of BURST_NS that it does not save up
 };
 
 struct owner_buckets {

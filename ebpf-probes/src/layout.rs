@@ -133,7 +133,7 @@ mirror! {
         waits: u64,
         escaped_in: u64,
         bypass_full_at: u64,
-        padding: u64,
+        unsaved: u64,
     }
 
     struct OwnerBuckets as "owner_buckets" {

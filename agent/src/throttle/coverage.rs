@@ -236,6 +236,7 @@ mod tests {
             device: None,
             rate: 1.0,
             low_priority: None,
+            is_paced: false,
         };
         let mut coverages = Coverages::default();
         coverages.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());

@@ -156,7 +156,7 @@ impl Meters {
                 .find_map(|daemon| unit_at(daemon, &share.point)?.name())
                 .map(Into::into),
         };
-        let Share { limit, workflow, device, low_priority, .. } = share.clone();
+        let Share { limit, workflow, device, low_priority, is_paced, .. } = share.clone();
         Deal {
             for_cgroups: kernel_point.map(|point| Share {
                 limit,
@@ -165,6 +165,7 @@ impl Meters {
                 device,
                 rate: for_cgroups,
                 low_priority,
+                is_paced,
             }),
             is_disk: share.point.is_disk(),
             among_daemons: (unconfirmed.is_none() || now >= standing.since + PATIENCE)

@@ -43,6 +43,8 @@ pub struct Share<P = Point> {
     pub rate: f64,
     /// Set if it also lets all others go first.
     pub low_priority: Option<LowPriority>,
+    /// Whether it allows next to no burst, where the point can do that.
+    pub is_paced: bool,
 }
 
 impl Share {

@@ -233,7 +233,15 @@ mod tests {
         let (mut overuse, start) = (Overuse::default(), Instant::now());
         let (workflow, point) = (Workflow::sanitized("etl"), Point::DiskWrite.into());
         overuse.set_shares(
-            &[Share { limit: 1, workflow, point, device: None, rate: 5e6, low_priority: None }],
+            &[Share {
+                limit: 1,
+                workflow,
+                point,
+                device: None,
+                rate: 5e6,
+                low_priority: None,
+                is_paced: false,
+            }],
             start,
         );
         let mut total = Usage::default();

@@ -154,6 +154,7 @@ mod tests {
             point: Point::Cpu,
             device: None,
             rate: 1.0,
+            is_paced: false,
             low_priority: Some(LowPriority {
                 behind: ["web.service".parse().unwrap()].into(),
                 spared: ["db.service".parse().unwrap()].into(),

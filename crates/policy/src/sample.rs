@@ -312,6 +312,11 @@ impl User {
         self.hold + self.wait
     }
 
+    /// The sum of its rates at the control points.
+    pub fn rate(&self) -> f64 {
+        self.flows.iter().map(|(_, rate)| rate).sum()
+    }
+
     /// The part of its load that can be in the way of `waiter`.
     fn load_beside(&self, waiter: &Self) -> f64 {
         self.load

@@ -121,7 +121,7 @@ pub fn dominant(report: &mut Report) {
         format!("{what}: {:.0}% of CPU, {:.0}% of disk", 100.0 * shares[0], 100.0 * shares[1])
     };
     println!("{}", show("no policy", &contest.rates_over(10.0)));
-    for (calc, scan) in [(1.0, 1.0), (2.0, 1.0), (1.0, 2.0)] {
+    for (calc, scan) in [(2.0, 1.0), (1.0, 1.0), (1.0, 2.0)] {
         let policy = format!(
             "kind = 'dominant-resource-fair'\nworkflow.calc.weight = {calc}\nworkflow.scan.weight = {scan}"
         );

@@ -9,8 +9,6 @@ const SCENARIOS: u64 = 40;
 
 /// `TENANTRY_TEST_SEED` has the first seed, or a range such as `7..9`.
 pub fn run(report: &mut Report) {
-    if let Ok(list) = std::fs::read_to_string("/tmp/tune/seeds") {
-        return tune(&list);
     let seeds = std::env::var("TENANTRY_TEST_SEED").unwrap_or_else(|_| "1".into());
     let seeds: Vec<u64> = seeds.split("..").map(|seed| seed.parse().expect("a seed")).collect();
     let seeds = seeds[0]..seeds.get(1).copied().unwrap_or(seeds[0] + SCENARIOS);
@@ -119,7 +117,6 @@ pub fn utilisation(report: &mut Report) {
         Some(fixed) => show("static limits", &fixed),
         None => println!("static limits: none meet the target"),
     }
-    testbed.limit(&[]);
     let governed = testbed.watch_under_policy(TARGET);
     show("the policy", &governed);
     report.at_least("seconds that meet the target", 100.0 * governed.met(TARGET), 97.0, "%");

@@ -36,7 +36,6 @@ impl Comparison {
         let target = testbed.target();
         let free = testbed.watch(UNCONTROLLED);
         let fixed = testbed.best_static_run(&free, target);
-        testbed.limit(&[]);
         Self { target, free, fixed, governed: testbed.watch_under_policy(target) }
     }
 
@@ -58,6 +57,9 @@ impl Testbed {
 
     /// A whole run, in which the hogs start under a `latency-slo` policy with default settings.
     pub fn watch_under_policy(&self, target: f64) -> Watched {
+        self.limit(&[]);
+        // What those limits held back is on its way now.
+        self.rest();
         self.protect("'latency-slo'", target, "");
         self.watch(RUN)
     }

@@ -198,7 +198,7 @@ impl Testbed {
     }
 
     /// Freezes the hogs, and gives their queues time to drain.
-    fn rest(&self) {
+    pub(super) fn rest(&self) {
         self.hogs.iter().flatten().for_each(|hog| hog.freeze(true));
         self.disk.hurry(true);
         sleep(CALM / 2);

@@ -68,9 +68,10 @@ impl Held {
             }
         }
         flows.retain(|_, rate| *rate > 0.0);
+        let present = wish.cost.map_or(self.load, |cost| cost * self.flows.values().sum::<f64>());
         let limit = |(point, rate): (AnyPoint, f64)| {
             let unit = point.unit();
-            (point, Rate::nearest(rate * load / self.load, unit))
+            (point, Rate::nearest(rate * load / present, unit))
         };
         let rates: Vec<_> = flows.into_iter().map(limit).collect();
         let is_near = |(old, new): (&(AnyPoint, Rate), &(AnyPoint, Rate))| {

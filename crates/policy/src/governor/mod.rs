@@ -10,7 +10,7 @@ mod held;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantry_model::{AnyPoint, Label, Latencies, Rate, Workflow};
+use tenantry_model::{AnyPoint, Label, Latencies, Rate, Statistic, Workflow};
 
 use self::backends::{Backends, HostBackends};
 use self::elsewhere::Elsewhere;
@@ -261,7 +261,11 @@ impl Governor {
                 || backends.caller_of(&user.workflow).is_some();
         }
         for (workflow, delay) in &seen.reply_delays {
-            seen.latencies.get_mut(workflow).into_iter().for_each(|own| own.delay_by(*delay));
+            if let Some((own, target)) =
+                seen.latencies.get_mut(workflow).zip(self.rules.terms(workflow).target)
+            {
+                own.delay_by(delay_of(target.statistic, own, *delay));
+            }
         }
         let callers = backends.0.iter().filter(|(one, _)| self.rules.terms(one).target.is_some());
         seen.backends =
@@ -370,6 +374,18 @@ impl Host {
             rates: self.held.get(key).map(|held| held.rates.clone()).unwrap_or_default(),
             reason,
         }
+    }
+}
+
+/// What a queue with this `mean` delay adds to a statistic of the latencies. A queue comes and goes,
+/// so it is twice as long at times, but seldom just for the requests that were the slowest anyway.
+fn delay_of(statistic: Statistic, latencies: &Latencies, mean: Seconds) -> Seconds {
+    match statistic {
+        Statistic::Percentile(percent) if percent > 50.0 => {
+            let tail = latencies.seconds(statistic) - latencies.seconds(Statistic::Mean);
+            (percent / 50.0 * mean - tail.max(0.0)).max(mean)
+        }
+        _ => mean,
     }
 }
 

@@ -30,6 +30,8 @@ pub type Throttles = BTreeMap<(Label, Workflow), Throttle>;
 pub struct Throttle {
     /// The ceiling. It is infinite if a low priority is all that is needed.
     pub load: f64,
+    /// The load for each unit of rate by which the ceiling becomes a limit, if not as measured.
+    pub cost: Option<f64>,
     /// Set if it is also to let all others go first.
     pub low_priority: Option<LowPriority>,
     /// The evidence, for a person.
@@ -39,7 +41,7 @@ pub struct Throttle {
 impl Throttle {
     /// A ceiling at normal priority.
     pub fn new(load: f64, reason: String) -> Self {
-        Self { load, low_priority: None, reason }
+        Self { load, cost: None, low_priority: None, reason }
     }
 }
 

@@ -49,7 +49,7 @@ impl Policy for TargetsFirst {
                 Entry::Vacant(place) => _ = place.insert(share.clone()),
                 Entry::Occupied(mut both) if share.load < both.get().load => {
                     let both = both.get_mut();
-                    (both.load, both.reason) = (share.load, share.reason.clone());
+                    (both.load, both.cost, both.reason) = (share.load, None, share.reason.clone());
                 }
                 Entry::Occupied(_) => {}
             }

@@ -388,6 +388,7 @@ mod tests {
             device: None,
             rate,
             low_priority: None,
+            is_paced: false,
         }
     }
 

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tenantry_model::{Label, LowPriority, Workflow};
 
 use super::reading::{Contention, Reading};
+use super::search::Search;
 use crate::policies::fill::{Claim, fill};
 use crate::{Resource, Rules, Sample, Seconds, Throttle, Throttles, User};
 
@@ -15,16 +16,14 @@ use crate::{Resource, Rules, Sample, Seconds, Throttle, Throttles, User};
 const DEEP_CUT: f64 = 0.125;
 /// A cut to more than this part is no step.
 const LEAST_CUT: f64 = 0.9;
-const STEEPEST_RAISE: f64 = 3.0;
-/// The part of the room that a raise takes when there is next to none. With more it takes more.
-const LEAST_GAIN: f64 = 0.25;
-/// The load stays below this part of the one at which the target was missed. A queue can be short
-/// right up to the load at which it never empties, so the latency alone gives no warning.
-const CEILING: f64 = 0.88;
-/// After this long the ceiling is back at that load. It rises with the cube of the time.
-const CEILING_MEMORY: Seconds = 90.0;
-/// What is left of the peak of the culprits' load after each reading.
-const PEAK_DECAY: f64 = 0.9;
+/// Of a load that has not filled the resource, a deep cut may leave up to this part.
+const SHALLOWEST_DEEP_CUT: f64 = 0.25;
+/// Others have taken the room that a cut made if the load is still this part of what it was.
+const REFILLED: f64 = 0.7;
+/// What is left of a culprit's peak use after each reading in which it is active.
+const USE_DECAY: f64 = 0.95;
+/// A culprit's cost stays within this factor of what is measured.
+const COST_DRIFT: f64 = 4.0;
 /// A rate holds a culprit back, at least in its bursts, if it uses this part of it.
 const IN_USE: f64 = 0.25;
 /// A low priority does, if the culprit has this many threads runnable.
@@ -48,13 +47,8 @@ pub struct Control {
     culprits: BTreeMap<Workflow, Culprit>,
     /// The protected workflows at the resource, with when each was last seen there.
     protected: BTreeMap<Workflow, Seconds>,
-    /// Infinite while priority does the job.
-    level: f64,
-    /// The culprits' load when the target was last missed, and when that was.
-    missed: Option<(f64, Seconds)>,
-    peak_load: f64,
-    /// Only a raise is taken back while the target is met, since nothing checks that this helps.
-    was_raised: bool,
+    /// Its level is infinite while priority does the job.
+    search: Search,
 }
 
 #[derive(Clone)]
@@ -65,6 +59,11 @@ struct Culprit {
     /// The part of the wait that it caused.
     blame: f64,
     held_back_at: Seconds,
+    /// Its load for each unit of its rate when it became a culprit, where the capacity is unknown.
+    /// Work is often batched less at a low rate, so the load says little of what is left there.
+    cost: Option<f64>,
+    /// The largest part of its rate that it has used lately.
+    peak_use: f64,
     /// The most load seen beside it, of which its floor is a part.
     reference: f64,
     /// Its level stays above this, since a lower one has done harm.
@@ -74,11 +73,10 @@ struct Culprit {
 /// How far a miss calls for a cut.
 #[derive(Clone, Copy)]
 pub struct Cut {
-    /// The factor for a rate under which the target was met just before.
-    pub trim: Option<f64>,
-    /// Whether there has been another miss lately.
+    /// The factor for a rate that is in force.
+    pub trim: f64,
+    /// Whether this resource has caused another miss lately.
     pub is_repeated: bool,
-    pub now: Seconds,
 }
 
 impl Control {
@@ -89,79 +87,119 @@ impl Control {
             reason: String::new(),
             culprits: BTreeMap::new(),
             protected: BTreeMap::new(),
-            level: f64::INFINITY,
-            missed: None,
-            peak_load: 0.0,
-            was_raised: false,
+            search: Search::NONE,
         }
     }
 
-    /// Takes the next step against these culprits, and says whether there was one.
+    /// Takes the next step against these culprits, and says whether there was one. With no `cut`
+    /// that can only be a low priority.
     pub fn tighten(
         &mut self,
         reading: &Reading,
         contention: &Contention,
-        cut: Cut,
+        cut: Option<Cut>,
+        now: Seconds,
         rules: &Rules,
     ) -> bool {
-        let (resource, mut has_new, mut needs_rate) = (contention.resource, false, false);
-        for (name, wait) in &contention.culprits {
-            let culprit = self.culprits.entry(name.clone()).or_insert_with(|| {
-                // At a low priority a workflow can be promised nothing.
-                let has_low_priority = resource.can_defer && rules.terms(name).floor.is_none();
-                (has_new, needs_rate) = (true, needs_rate || !has_low_priority);
-                Culprit {
-                    has_low_priority,
-                    starved_until: None,
-                    blame: wait / contention.wait,
-                    held_back_at: cut.now,
-                    reference: resource.user(name).map_or(0.0, |user| resource.load_near(user)),
-                    least_level: 0.0,
-                }
-            });
-            // It is exempt no longer.
-            has_new |= std::mem::take(&mut culprit.least_level) > self.level;
-        }
-        self.note_protected(resource, cut.now);
-        self.victims.insert(reading.victim.clone());
-        self.reason = contention.evidence(reading);
-        if has_new && !needs_rate {
+        let resource = contention.resource;
+        let new = self.admit(reading, contention, now, rules);
+        let has_new = !new.is_empty();
+        if has_new && new.iter().all(|name| self.culprits[*name].has_low_priority) {
             return true;
         }
+        let Some(cut) = cut else { return false };
         // A second that a surge has filled only in part does not show what an unknown resource can
         // carry. And what a low priority lets through once is no reason for a quota.
         let is_certain = !resource.can_defer && resource.least_capacity > 0.0;
         let may_cut = !contention.is_minor && (self.has_rate() || cut.is_repeated || is_certain);
-        may_cut && (self.cut(cut, resource, rules) || has_new)
+        may_cut && (self.cut(cut.trim, resource, rules, now) || has_new)
+    }
+
+    /// Extends the level to those who have taken the room that it made. Says whether any have.
+    pub fn extend(
+        &mut self,
+        reading: &Reading,
+        contention: &Contention,
+        now: Seconds,
+        rules: &Rules,
+    ) -> bool {
+        let resource = contention.resource;
+        let is_new = |(name, _): &&(Workflow, f64)| !self.culprits.contains_key(name);
+        let new = contention.culprits.iter().filter(is_new);
+        let taken: f64 = new.map(|(name, _)| load_of(resource, name)).sum();
+        let held = self.load(resource);
+        let is_refilled = |missed: f64| taken > held && taken + held > REFILLED * missed;
+        self.search.missed_load().is_some_and(is_refilled)
+            && !self.admit(reading, contention, now, rules).is_empty()
+    }
+
+    /// Makes these culprits its own. Returns those who are new, or exempt no longer.
+    fn admit<'a>(
+        &mut self,
+        reading: &Reading,
+        contention: &'a Contention,
+        now: Seconds,
+        rules: &Rules,
+    ) -> Vec<&'a Workflow> {
+        let (resource, mut new) = (contention.resource, Vec::new());
+        for (name, wait) in &contention.culprits {
+            let Some(user) = resource.user(name) else { continue };
+            let culprit = self.culprits.entry(name.clone()).or_insert_with(|| Culprit {
+                // At a low priority a workflow can be promised nothing.
+                has_low_priority: resource.can_defer && rules.terms(name).floor.is_none(),
+                starved_until: None,
+                blame: wait / contention.wait,
+                held_back_at: now,
+                cost: (resource.least_capacity == 0.0).then(|| user.load / user.rate()),
+                peak_use: 1.0,
+                reference: resource.load_near(user),
+                least_level: f64::MAX,
+            });
+            let was_free = std::mem::take(&mut culprit.least_level);
+            new.extend((was_free == f64::MAX || was_free > self.search.level()).then_some(name));
+        }
+        // The load of the miss was theirs too.
+        let load = self.load(resource);
+        if self.search.missed_load().is_some_and(|missed| !new.is_empty() && load > missed) {
+            self.search.note_miss(load, now);
+        }
+        self.note_protected(resource, now);
+        self.victims.insert(reading.victim.clone());
+        self.reason = contention.evidence(reading);
+        new
     }
 
     /// Lowers the level from what the culprits use, and not from what they may.
-    fn cut(&mut self, Cut { trim, now, .. }: Cut, resource: &Resource, rules: &Rules) -> bool {
-        let trim = trim.filter(|_| self.has_rate());
+    fn cut(&mut self, trim: f64, resource: &Resource, rules: &Rules, now: Seconds) -> bool {
+        let before = self.search.level();
         let claim = |name| Claim {
             weight: rules.terms(name).weight,
-            loads: vec![load_of(resource, name)],
+            loads: vec![self.culprits[name].load(resource.user(name))],
             appetite: 1.0,
         };
-        let can_be_cut = |name: &&Workflow| self.culprits[*name].least_level < self.level;
+        let can_be_cut = |name: &&Workflow| self.culprits[*name].least_level < before;
         let claims: Vec<_> = self.limited().filter(can_be_cut).map(claim).collect();
         let load: f64 = claims.iter().map(|claim| claim.loads[0]).sum();
-        let factor = trim.map_or(DEEP_CUT, |trim| trim.clamp(DEEP_CUT, LEAST_CUT));
-        let portions = claims.iter().zip(fill(&claims, &[factor * load], &[1.0]));
+        // A surge may have begun late in the second.
+        let left_by_others = resource.least_capacity - (resource.load() - load);
+        let whole = if resource.can_defer { load } else { load.max(left_by_others) };
+        let allowed = match self.has_rate() {
+            true => trim.clamp(DEEP_CUT, LEAST_CUT) * load,
+            false => (DEEP_CUT * whole).min(SHALLOWEST_DEEP_CUT * load),
+        };
+        let portions = claims.iter().zip(fill(&claims, &[allowed], &[1.0]));
         let levels = portions.map(|(claim, got)| claim.loads[0] * got.scale / claim.weight);
-        let level = levels.fold(0.0, f64::max).min(LEAST_CUT * self.level);
+        let level = levels.fold(0.0, f64::max).min(LEAST_CUT * before);
         let level = level.max(self.lowest_level(rules));
-        if load == 0.0 || level > LEAST_CUT * self.level {
+        if load == 0.0 || level > LEAST_CUT * before {
             return false;
         }
-        // A miss that follows a cut with no raise in between does not show where the limit lies.
-        if trim.is_some() && self.was_raised {
-            self.missed = Some((load.max(self.peak_load), now));
+        if self.search.was_raised() {
+            self.search.note_miss(load.max(self.possible_load(rules)), now);
         } else if !self.has_rate() && !resource.can_defer {
-            let left_by_others = resource.least_capacity - (resource.load() - load);
-            self.missed = Some((load.max(left_by_others), now));
+            self.search.note_miss(whole, now);
         }
-        (self.level, self.peak_load, self.was_raised) = (level, 0.0, false);
+        self.search.cut_to(level);
         true
     }
 
@@ -169,7 +207,7 @@ impl Control {
     pub fn exempt<'a>(&mut self, workflows: impl Iterator<Item = &'a Workflow>) {
         for name in workflows {
             if let Some(culprit) = self.culprits.get_mut(name) {
-                culprit.least_level = culprit.least_level.max(self.level);
+                culprit.least_level = culprit.least_level.max(self.search.level());
             }
         }
     }
@@ -179,8 +217,8 @@ impl Control {
         let Some(other) = other else { return };
         self.victims.extend(other.victims);
         self.culprits.extend(other.culprits);
-        if other.level < self.level {
-            (self.level, self.missed, self.reason) = (other.level, other.missed, other.reason);
+        if other.search.level() < self.search.level() {
+            (self.search, self.reason) = (other.search, other.reason);
         }
     }
 
@@ -193,34 +231,30 @@ impl Control {
         rules: &Rules,
         now: Seconds,
     ) -> bool {
-        let weight = |name: &Workflow| rules.terms(name).weight;
-        let load: f64 = self.at_level().map(|name| load_of(resource, name)).sum();
-        let uses = self.at_level().map(|name| load_of(resource, name) / weight(name));
-        let used = uses.fold(0.0, f64::max) / self.level;
-        self.peak_load = load.max(PEAK_DECAY * self.peak_load);
-        let before = self.level;
-        if used < SPARE && self.is_all_low() {
-            self.level = f64::INFINITY;
-        } else if used >= IN_USE && room < 1.0 {
-            if std::mem::take(&mut self.was_raised) {
-                self.level = (self.level * room).max(self.lowest_level(rules));
+        let before = self.search.level();
+        let part_used = |name: &Workflow, culprit: &Culprit| {
+            culprit.load(resource.user(name)) / (before * rules.terms(name).weight)
+        };
+        for (name, culprit) in &mut self.culprits {
+            let used = part_used(name, culprit);
+            if used > 0.0 {
+                culprit.peak_use = used.max(USE_DECAY * culprit.peak_use).min(1.0);
             }
-        } else if used >= IN_USE {
-            let ceiling = self.missed.map_or(f64::INFINITY, |(load, at)| {
-                load * (CEILING + (1.0 - CEILING) * ((now - at) / CEILING_MEMORY).powi(3))
-            });
-            let gain = (LEAST_GAIN + room - 1.0).min(1.0);
-            let halfway = f64::midpoint(1.0, ceiling / self.peak_load);
-            let factor = (1.0 + gain * (room - 1.0)).min(halfway).min(STEEPEST_RAISE);
-            let heaviest = self.at_level().map(weight).fold(0.0, f64::max);
-            self.level = (self.level * factor).min(ceiling / heaviest).max(self.level);
-            self.was_raised |= self.level > before;
         }
-        if self.level != before {
-            let room = if self.level > before { "which leaves room" } else { "which is close" };
+        let used = self.at_level().map(|name| part_used(name, &self.culprits[name]));
+        let used = used.fold(0.0, f64::max);
+        if used < SPARE && self.is_all_low() {
+            self.search = Search::NONE;
+        } else if used >= IN_USE && (room > 1.0 || !reading.lies_elsewhere()) {
+            let (delay, load) = (reading.most_added_at(&self.resource), self.possible_load(rules));
+            self.search.follow(room, delay, load, now);
+        }
+        let level = self.search.level();
+        if level != before {
+            let room = if level > before { "which leaves room" } else { "which is close" };
             self.reason = format!("{}, {room}", reading.evidence());
         }
-        self.level != before
+        level != before
     }
 
     /// Takes in a sample. Releases the culprits that it no longer holds back, each with the reason.
@@ -241,9 +275,15 @@ impl Control {
             let user = resource.and_then(|resource| resource.user(name));
             let near = resource.zip(user).map_or(0.0, |(resource, user)| resource.load_near(user));
             culprit.reference = culprit.reference.max(near);
+            if let Some(user) = user.filter(|user| user.can_be_throttled()) {
+                let cost = user.load / user.rate();
+                culprit.cost =
+                    culprit.cost.map(|old| old.clamp(cost / COST_DRIFT, cost * COST_DRIFT));
+            }
             let floor = rules.terms(name).floor_among(crowd) * culprit.reference;
             let [load, presence] = user.map_or([0.0; 2], |user| [user.load, User::presence(user)]);
-            let is_held_back = load >= IN_USE * self.level * rules.terms(name).weight
+            let is_held_back = culprit.load(user)
+                >= IN_USE * self.search.level() * rules.terms(name).weight
                 || (culprit.has_low_priority && presence >= RUNNABLE)
                 || culprit.starved_until.is_some();
             if is_held_back {
@@ -267,7 +307,7 @@ impl Control {
             released.map(|(name, _)| ((self.resource.clone(), name), why.to_owned())).collect();
         if had_normal_priority && self.is_all_low() {
             // The level was not for those who remain.
-            (self.level, self.missed) = (f64::INFINITY, None);
+            self.search = Search::NONE;
         }
         released
     }
@@ -279,7 +319,7 @@ impl Control {
     }
 
     pub fn has_rate(&self) -> bool {
-        self.level.is_finite()
+        self.search.level().is_finite()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -327,7 +367,7 @@ impl Control {
                     }),
                     ..Throttle::new(load, self.reason.clone())
                 },
-                None => Throttle::new(load, self.reason.clone()),
+                None => Throttle { cost: culprit.cost, ..Throttle::new(load, self.reason.clone()) },
             };
             ((self.resource.clone(), name.clone()), throttle)
         })
@@ -343,7 +383,20 @@ impl Control {
 
     /// Those of them who have no higher level of their own.
     fn at_level(&self) -> impl Iterator<Item = &Workflow> {
-        self.limited().filter(|name| self.culprits[*name].least_level <= self.level)
+        self.limited().filter(|name| self.culprits[*name].least_level <= self.search.level())
+    }
+
+    /// Of those to whom the level applies.
+    fn load(&self, resource: &Resource) -> f64 {
+        self.limited().map(|name| self.culprits[name].load(resource.user(name))).sum()
+    }
+
+    /// Their load if all were as busy at once as each has been lately, or any one used all it may.
+    fn possible_load(&self, rules: &Rules) -> f64 {
+        let weight = |name| rules.terms(name).weight;
+        let together =
+            self.at_level().map(|name| self.culprits[name].peak_use * weight(name)).sum();
+        self.search.level() * self.at_level().map(weight).fold(together, f64::max)
     }
 
     fn is_all_low(&self) -> bool {
@@ -351,7 +404,7 @@ impl Control {
     }
 
     fn level_of(&self, culprit: &Workflow) -> f64 {
-        self.level.max(self.culprits[culprit].least_level)
+        self.search.level().max(self.culprits[culprit].least_level)
     }
 
     fn floor(&self, culprit: &Workflow, rules: &Rules) -> f64 {
@@ -362,6 +415,12 @@ impl Control {
     fn lowest_level(&self, rules: &Rules) -> f64 {
         let level = |name| self.floor(name, rules) / rules.terms(name).weight;
         self.limited().map(level).fold(f64::INFINITY, f64::min)
+    }
+}
+
+impl Culprit {
+    fn load(&self, user: Option<&User>) -> f64 {
+        user.map_or(0.0, |user| self.cost.map_or(user.load, |cost| cost * user.rate()))
     }
 }
 

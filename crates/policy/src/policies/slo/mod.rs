@@ -12,6 +12,7 @@
 
 mod control;
 mod reading;
+mod search;
 mod target;
 mod trial;
 
@@ -77,6 +78,8 @@ impl Policy for LatencySlo {
         let is_settled = |reading: &Reading| self.settled_at.is_none_or(|at| reading.since >= at);
         if !readings.is_empty() && readings.iter().all(is_settled) {
             self.steer(&readings, sample, rules, &mut verdict);
+        } else if self.extend_step(&readings, rules, now) {
+            (self.settled_at, verdict.needs_early_report) = (Some(now + SETTLING), true);
         }
 
         for reading in &readings {
@@ -116,17 +119,21 @@ impl LatencySlo {
         }
 
         let before = self.controls.clone();
-        let missed = readings.iter().filter(|reading| self.targets[reading.victim].needs_help());
-        let missed: Vec<_> = missed.collect();
-        let (helped, stuck): (Vec<_>, Vec<_>) =
-            missed.into_iter().partition(|reading| self.step(reading, &before, rules, now));
+        let in_need = readings.iter().filter(|reading| self.targets[reading.victim].needs_help());
+        let in_need: Vec<_> = in_need.collect();
+        let (helped, mut stuck): (Vec<_>, Vec<_>) =
+            in_need.into_iter().partition(|reading| self.step(reading, &before, rules, now));
+        stuck.retain(|reading| self.targets[reading.victim].is_missed());
         if !helped.is_empty() {
             let trial = self.trial.get_or_insert_with(|| Trial::new(before, readings));
             trial.note_step(helped.iter().map(|reading| reading.victim));
             (self.settled_at, to.needs_early_report) = (Some(now + SETTLING), true);
             return;
         }
-        if self.trial.as_mut().is_some_and(Trial::is_worth_waiting_for) {
+        // A first miss at a resource may need a second look before its cut.
+        let is_first = |reading: &&Reading| self.targets[reading.victim].is_first_miss();
+        to.needs_early_report = stuck.iter().any(|one| is_first(one) && one.causes().count() > 0);
+        if self.trial.as_mut().is_some_and(|trial| trial.is_worth_waiting_for(&stuck)) {
             return;
         }
         self.back_off(&stuck, now, to);
@@ -138,22 +145,36 @@ impl LatencySlo {
     /// Rule 1. Says whether anything could be tightened.
     fn step(&mut self, reading: &Reading, before: &Controls, rules: &Rules, now: Seconds) -> bool {
         let state = &self.targets[reading.victim];
-        let cut = Cut { trim: state.trim(), is_repeated: state.is_miss_repeated(), now };
         let mut has_stepped = false;
         for contention in reading.causes() {
             let name = &contention.resource.name;
+            let cut = Cut { trim: state.trim(), is_repeated: state.has_missed_at(name) };
+            let cut = state.is_missed().then_some(cut);
             // From how it was, so that two victims of one surge do not cut it twice.
             let earlier = before.get(name).cloned();
             let mut control = earlier.unwrap_or_else(|| Control::new(contention.resource));
-            if control.tighten(reading, contention, cut, rules) {
+            if control.tighten(reading, contention, cut, now, rules) {
                 control.merge(self.controls.remove(name));
                 self.controls.insert(name.clone(), control);
                 has_stepped = true;
-            } else if let Some(control) = self.controls.get_mut(name) {
+            } else if let Some(control) = self.controls.get_mut(name).filter(|_| cut.is_some()) {
                 control.victims.insert(reading.victim.clone());
             }
         }
         has_stepped
+    }
+
+    /// Rule 1, for those who take the room that a step has just made. Says whether there are any.
+    fn extend_step(&mut self, readings: &[Reading], rules: &Rules, now: Seconds) -> bool {
+        let mut has_extended = false;
+        for reading in readings.iter().filter(|one| self.trial.is_some() && one.ratio() > 1.0) {
+            for contention in reading.causes() {
+                let control = self.controls.get_mut(&contention.resource.name);
+                has_extended |=
+                    control.is_some_and(|it| it.extend(reading, contention, now, rules));
+            }
+        }
+        has_extended
     }
 
     /// Rule 2, for a step that made things worse.
@@ -193,18 +214,14 @@ impl LatencySlo {
     /// Rule 3. Says whether any throttle has changed.
     fn give_back(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules) -> bool {
         let now = sample.end();
-        let limited = self.controls.values().filter(|control| control.has_rate());
-        let limited: Vec<_> = limited.map(|control| control.resource.clone()).collect();
         let mut has_changed = false;
         for (name, control) in &mut self.controls {
             let Some(resource) = sample.resource(name) else { continue };
             let served = readings.iter().filter(|one| control.victims.contains(one.victim));
-            let rooms = served.map(|reading| {
-                let room = self.targets[reading.victim].room(now);
-                (reading.room_at(name, room, &limited), reading)
-            });
-            if let Some((room, reading)) = rooms.min_by(|a, b| a.0.total_cmp(&b.0)) {
-                has_changed |= control.adjust(room, reading, resource, rules, now);
+            let rooms = served.map(|one| Some((self.targets[one.victim].room(now)?, one)));
+            let rooms = rooms.collect::<Option<Vec<_>>>().unwrap_or_default();
+            if let Some((room, reading)) = rooms.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+                has_changed |= control.adjust(*room, reading, resource, rules, now);
             }
         }
         has_changed

@@ -7,7 +7,8 @@ use crate::{Resource, Rules, Sample, Seconds, Target, User};
 
 /// A wait can be the cause of a miss if it is this part of the time that requests took...
 const MATERIAL: f64 = 0.05;
-/// ...or this long in each second, since a backlog at the client makes any wait look small.
+/// ...or could make enough of them late by itself, or is this long in each second. A backlog
+/// at the client, or a longer wait elsewhere, makes any wait look small.
 const ALWAYS_MATERIAL: f64 = 0.3;
 /// A wait is minor if it is less than this part of the longest, here or on another host.
 const MINOR: f64 = 0.25;
@@ -17,8 +18,6 @@ const BYSTANDERS_PART: f64 = 0.15;
 const ALWAYS_RUNNABLE: f64 = 0.8;
 /// A target for the mean allows this part of the requests to have no reply.
 const UNANSWERED_UNDER_MEAN: f64 = 0.01;
-/// However little of the wait is at a resource, its room is no more than this times the usual.
-const MAX_ROOM_FACTOR: f64 = 4.0;
 const MAX_NAMED_CULPRITS: usize = 3;
 
 pub struct Reading<'a> {
@@ -31,6 +30,10 @@ pub struct Reading<'a> {
     pub requests: f64,
     /// How many had no reply, if that is more than the target lets be late.
     pub unanswered: Option<u64>,
+    /// How many requests in a second have to be late for a miss.
+    late_requests: f64,
+    /// Its longest wait behind others on any host, if it is on several.
+    wait_anywhere: f64,
     /// The least wait that could explain a miss.
     least_material: f64,
     contentions: Vec<Contention<'a>>,
@@ -82,6 +85,8 @@ impl<'a> Reading<'a> {
         }
         let lies_elsewhere = spread.is_some_and(|all| longest < MINOR * all.longest_wait);
         let in_requests = requests * latencies.seconds(Statistic::Mean);
+        let late_requests = (may_be_late * requests).max(1.0);
+        let enough_for_a_miss = late_requests * target.seconds;
         (count > 0.0).then(|| {
             Ok(Self {
                 victim,
@@ -91,9 +96,11 @@ impl<'a> Reading<'a> {
                 requests,
                 unanswered: Some(latencies.unanswered())
                     .filter(|unanswered| *unanswered as f64 > may_be_late * count),
+                late_requests,
+                wait_anywhere: spread.map_or(0.0, |all| all.longest_wait),
                 least_material: match lies_elsewhere {
                     true => f64::INFINITY,
-                    false => (MATERIAL * in_requests).min(ALWAYS_MATERIAL),
+                    false => (MATERIAL * in_requests).min(enough_for_a_miss).min(ALWAYS_MATERIAL),
                 },
                 contentions,
                 waits_behind_exempt,
@@ -111,6 +118,11 @@ impl<'a> Reading<'a> {
         self.contentions.iter().map(|one| one.wait).sum()
     }
 
+    /// The same, or its wait on another host if that is longer.
+    pub fn worst_wait(&self) -> f64 {
+        self.wait().max(self.wait_anywhere)
+    }
+
     /// Whether the wait is far longer on another host, which then has to act.
     pub fn lies_elsewhere(&self) -> bool {
         self.least_material.is_infinite()
@@ -124,18 +136,10 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// The latency may grow by the factor `room`. Of the resources that are `limited`, those that
-    /// cause little of it can have more of that.
-    pub fn room_at(&self, resource: &Label, room: f64, limited: &[Label]) -> f64 {
-        let wait_at = |name: &Label| {
-            let found = self.contentions.iter().find(|one| one.resource.name == *name);
-            found.map_or(0.0, |one| one.wait)
-        };
-        let mean = limited.iter().map(wait_at).sum::<f64>() / limited.len() as f64;
-        match room > 1.0 && mean > wait_at(resource) {
-            true => 1.0 + (room - 1.0) * (mean / wait_at(resource)).min(MAX_ROOM_FACTOR),
-            false => room,
-        }
+    /// The most that its wait at a resource can have added to the latency, in targets.
+    pub fn most_added_at(&self, resource: &Label) -> f64 {
+        let found = self.contentions.iter().find(|one| one.resource.name == *resource);
+        found.map_or(0.0, |one| one.wait) / self.late_requests / self.target.seconds
     }
 
     pub fn evidence(&self) -> String {

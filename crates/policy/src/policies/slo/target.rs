@@ -1,15 +1,27 @@
 //! How one workflow has fared against its target lately.
 
-use tenantry_model::show_time;
+use tenantry_model::{Label, show_time};
 
 use super::reading::Reading;
 use super::trial::Backoff;
 use crate::{Goal, Seconds, Standing};
 
-/// The part of the target that the worst of the recent seconds should come to.
-const AIM: f64 = 0.9;
-/// How far the recent peak falls towards each latency below it.
-const PEAK_DECAY: f64 = 0.15;
+/// The part of the target that a cut after a miss aims for.
+const AIM: f64 = 0.8;
+/// The smoothed latency stays this many standard deviations below the target. The p99 of a second
+/// is skewed, so that still lets about one second in a hundred miss.
+const DEVIATIONS: f64 = 3.8;
+/// The weight of one reading in the smoothed latency, and in its variance.
+const MEAN_SMOOTHING: f64 = 0.5;
+const VARIANCE_SMOOTHING: f64 = 0.15;
+/// The standard deviation that is assumed at first, and at least, in parts of the latency.
+const FIRST_DEVIATION: f64 = 0.15;
+const LEAST_DEVIATION: f64 = 0.01;
+/// This part of the lowest latency is taken to be nobody's doing.
+const OWN_PART: f64 = 0.95;
+/// The client's clock also counts the way here and back, so a latency that stays above this part of
+/// the target may be a miss there.
+const NEAR_MISS: f64 = 0.9;
 /// A lone miss is noise, unless the wait behind others has grown by this factor.
 const GROWN_WAIT: f64 = 1.5;
 const WAIT_SMOOTHING: f64 = 0.3;
@@ -28,14 +40,20 @@ pub struct TargetState {
     pub heard_at: Seconds,
     pub goal: Option<Goal>,
     ratio: f64,
-    /// The highest of the recent ratios since the last miss.
-    peak: f64,
+    /// The smoothed ratio since the last miss.
+    mean: f64,
+    /// Of the ratio, in parts of the mean.
+    variance: Option<f64>,
     /// The lowest ratio that has been seen.
     least: Option<f64>,
     hits: u32,
+    near_misses: u32,
     misses: u32,
     missed_at: Option<Seconds>,
     is_miss_repeated: bool,
+    /// The resources behind the last miss, and behind the one before it if that was recent.
+    causes: Vec<Label>,
+    earlier_causes: Vec<Label>,
     /// Its wait behind others while it meets the target, once it has.
     usual_wait: Option<f64>,
     has_wait_grown: bool,
@@ -57,6 +75,7 @@ impl TargetState {
     pub fn record(&mut self, reading: &Reading, now: Seconds) {
         self.ratio = reading.ratio();
         self.hits = if self.ratio <= 1.0 { self.hits + 1 } else { 0 };
+        self.near_misses = if self.ratio > NEAR_MISS { self.near_misses + 1 } else { 0 };
         self.least = Some(self.least.map_or(self.ratio, |least| least.min(self.ratio)));
         self.substitute.take_if(|one| {
             let is_far_better = SUBSTITUTE_MARGIN * self.ratio < one.ratio / SUBSTITUTE_MARGIN;
@@ -66,45 +85,72 @@ impl TargetState {
 
         let wait = reading.wait();
         if self.ratio <= self.allowed() {
-            let decayed = self.peak + PEAK_DECAY * (self.ratio - self.peak);
-            self.peak = if self.misses > 0 { self.ratio } else { self.ratio.max(decayed) };
+            self.smooth();
             let usual = self.usual_wait.get_or_insert(wait);
             *usual += WAIT_SMOOTHING * (wait - *usual);
             self.misses = 0;
             return;
         }
-        let is_recent = |at: Seconds| now <= at + LATELY;
-        self.is_miss_repeated =
-            self.missed_at.replace(now).is_some_and(is_recent) || self.usual_wait.is_none();
+        let is_recent = self.missed_at.replace(now).is_some_and(|at| now <= at + LATELY);
+        self.is_miss_repeated = is_recent || self.usual_wait.is_none();
+        let causes = reading.causes().map(|one| one.resource.name.clone()).collect();
+        self.earlier_causes = std::mem::replace(&mut self.causes, causes);
+        self.earlier_causes.retain(|_| is_recent);
         self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
         self.misses += 1;
     }
 
-    /// Whether the last reading was a miss, and no mere noise.
+    fn smooth(&mut self) {
+        if self.misses > 0 || self.variance.is_none() {
+            self.mean = self.ratio;
+        }
+        let deviation = (self.ratio - self.mean) / f64::midpoint(self.ratio, self.mean);
+        let variance = self.variance.get_or_insert(FIRST_DEVIATION.powi(2));
+        *variance += VARIANCE_SMOOTHING * (deviation.powi(2) - *variance);
+        self.mean += MEAN_SMOOTHING * (self.ratio - self.mean);
+    }
+
+    /// Whether the last reading was a miss and no mere noise, or the second near miss in a row.
     pub fn needs_help(&self) -> bool {
-        self.misses > 0 && (self.is_miss_repeated || self.has_wait_grown)
+        match self.is_missed() {
+            true => self.is_miss_repeated || self.has_wait_grown,
+            false => self.near_misses > 1 && self.substitute.is_none(),
+        }
     }
 
-    pub fn is_miss_repeated(&self) -> bool {
-        self.is_miss_repeated
+    pub fn is_missed(&self) -> bool {
+        self.misses > 0
     }
 
-    /// After a hit the throttles were nearly right, and only need to shrink by this factor.
-    pub fn trim(&self) -> Option<f64> {
-        (self.misses == 1).then(|| AIM * self.allowed() / self.ratio)
+    pub fn is_first_miss(&self) -> bool {
+        self.misses == 1
     }
 
-    /// The factor by which the latency may grow, or has to shrink.
-    pub fn room(&self, now: Seconds) -> f64 {
+    /// Whether the wait at this resource was a cause of the miss before the last one too.
+    pub fn has_missed_at(&self, resource: &Label) -> bool {
+        (self.usual_wait.is_none() && self.is_first_miss())
+            || self.earlier_causes.contains(resource)
+    }
+
+    /// The factor for the rates in force. It is in proportion to a first miss, and halves with
+    /// each further one.
+    pub fn trim(&self) -> f64 {
+        AIM * self.allowed() / self.ratio / 2f64.powf(f64::from(self.misses) - 1.0)
+    }
+
+    /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None
+    /// while nothing is to change.
+    pub fn room(&self, now: Seconds) -> Option<f64> {
         let allowed = match &self.substitute {
-            _ if self.misses > 0 => return 1.0,
-            Some(one) if self.ratio > 1.0 && now < one.since + SUBSTITUTE_DELAY => return 1.0,
+            _ if self.misses > 0 => return None,
+            Some(one) if self.ratio > 1.0 && now < one.since + SUBSTITUTE_DELAY => return None,
             Some(one) if self.ratio > 1.0 => one.ratio,
             _ => 1.0,
         };
-        let halfway = f64::midpoint(self.least.unwrap_or(0.0), allowed).min(allowed);
-        let aim = halfway.max(AIM * allowed);
-        if self.ratio > aim { aim / self.ratio } else { (aim / self.peak).max(1.0) }
+        let deviation = self.variance.unwrap_or(0.0).sqrt().max(LEAST_DEVIATION);
+        let high = self.mean * (1.0 + DEVIATIONS * deviation);
+        let own = OWN_PART * self.least.unwrap_or(0.0).min(allowed);
+        Some((allowed - own) / (high - own))
     }
 
     /// Notes a miss for which no step is left. `best` is the ratio that the steps which helped had

@@ -98,7 +98,7 @@ fn misses(latencies: &[f64]) -> usize {
 #[test]
 fn one_cut_ends_a_miss_and_what_is_not_needed_comes_back_with_no_other_miss() {
     let mut host = Host::new(3, "workflow.hog0.weight = 2");
-    assert_eq!(misses(&host.play(15, linear)), 1);
+    assert_eq!(misses(&host.play(30, linear)), 1);
     // The target is met up to a load of 0.4.
     let Loads { each, in_the_way } = host.loads();
     assert!(in_the_way > 0.32 && (each[0] / each[1] - 2.0).abs() < 0.1, "{each:?}");
@@ -260,7 +260,7 @@ fn a_miss_just_after_a_deep_cut_does_not_keep_the_hog_down() {
     host.play(2, linear);
     host.play(1, |_| 10.0);
     host.play(1, |_| 30.0);
-    host.play(20, linear);
+    host.play(30, linear);
     assert!(host.loads().in_the_way > 0.3, "{}", host.loads().in_the_way);
 }
 
@@ -277,7 +277,7 @@ fn throttles_that_work_outlast_misses_that_are_nobodys_doing() {
     let mut host = Host::new(1, "");
     host.play(15, linear);
     host.play(8, |_| 50.0);
-    assert_eq!(misses(&host.play(20, linear)), 0);
+    assert_eq!(misses(&host.play(30, linear)), 0);
     assert!(host.log == ["throttle hog0"] && host.loads().in_the_way > 0.3, "{:?}", host.log);
 }
 
@@ -367,4 +367,74 @@ fn a_light_neighbour_is_not_throttled_for_a_wait_behind_unwatched_work() {
         },
     );
     assert_eq!(host.log, ["give-up web"]);
+}
+
+#[test]
+fn the_late_replies_meet_a_queue_of_twice_its_mean_length() {
+    let logs = [0.004, 0.005].map(|mean| {
+        let mut host = Host::new(1, "");
+        let delay =
+            |sample: &mut Sample| _ = sample.reply_delays.insert("web".parse().unwrap(), mean);
+        host.play_with(1, |_| 1.0, delay);
+        host.log.len()
+    });
+    assert_eq!(logs, [0, 1]);
+}
+
+#[test]
+fn near_misses_lower_a_priority_and_set_no_rate() {
+    let loads = [Host::with_priorities(1), Host::new(1, "")].map(|mut host| {
+        host.play(5, |_| 9.5);
+        (host.loads().each[0], host.loads().in_the_way)
+    });
+    assert_eq!(loads, [(0.9, 0.0), (0.9, 0.9)]);
+}
+
+#[test]
+fn a_noisy_latency_is_kept_further_below_the_target() {
+    let mut host = Host::new(1, "");
+    let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
+    let noisy = |loads: &Loads| linear(loads) * (1.0 - 0.15 * random.borrow_mut().f64().ln());
+    assert!(misses(&host.play(1000, noisy)) < 20);
+    assert!(host.loads().in_the_way > 0.12, "{}", host.loads().in_the_way);
+}
+
+#[test]
+fn hogs_that_take_turns_may_all_come_back_at_once() {
+    let mut host = Host::new(4, "");
+    let cliff = |loads: &Loads| if loads.in_the_way < 0.85 { 2.0 } else { 200.0 };
+    host.play(2, cliff);
+    let rest = |sample: &mut Sample| drop(sample.resources[0].users.drain(..3));
+    host.play_with(20, |_| 2.0, rest);
+    assert_eq!(misses(&host.play(5, cliff)), 0);
+}
+
+#[test]
+fn a_light_neighbour_that_takes_the_room_of_a_cut_joins_it_at_the_next_report() {
+    let mut host = Host::new(2, "");
+    let with = |loads: [f64; 2]| {
+        move |sample: &mut Sample| {
+            sample.resources[0].users.iter_mut().zip(loads).for_each(|(hog, load)| hog.load = load);
+        }
+    };
+    host.play_with(1, |_| 50.0, with([0.85, 0.05]));
+    assert_eq!(host.log, ["throttle hog0"]);
+    host.play_with(1, |_| 50.0, with([0.1, 0.8]));
+    assert_eq!(host.log, ["throttle hog0", "throttle hog1"]);
+}
+
+#[test]
+fn a_surge_on_another_host_is_not_taken_for_harm() {
+    let mut host = Host::new(1, "");
+    let web = "web".parse().unwrap();
+    for milliseconds in [30, 100, 100, 100] {
+        let mut latencies = tenantry_model::Latencies::default();
+        latencies.add(1000 * milliseconds, 20);
+        host.governor.push(&web, &latencies, host.now + 0.5);
+        host.play(1, |_| 1.0);
+        let mut other = sample(host.now - 1.0, &[("far", 0.9, 2.0), ("web", 0.1, 10.0)]);
+        other.host = "a2".parse().unwrap();
+        host.governor.hear(&other, &host.calls, host.now);
+    }
+    assert_eq!(host.log, ["throttle hog0"]);
 }

@@ -14,6 +14,8 @@ const SIGNIFICANT: f64 = 1.25;
 const DEVIATIONS: f64 = 3.0;
 /// After the last step, so many more readings may still show that it has helped.
 const EXTRA_READINGS: u32 = 1;
+/// It takes more while another host has yet to end its part of the miss.
+const EXTRA_READINGS_FOR_OTHERS: u32 = 6;
 
 const FIRST_BACKOFF: Seconds = 60.0;
 const LONGEST_BACKOFF: Seconds = 960.0;
@@ -25,7 +27,7 @@ pub struct Trial {
     baselines: BTreeMap<Workflow, Baseline>,
     /// Those for whom the steps were taken.
     victims: BTreeSet<Workflow>,
-    readings_left: u32,
+    readings_since_step: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -44,18 +46,19 @@ pub enum Outcome {
 impl Trial {
     pub fn new(fallback: Controls, readings: &[Reading]) -> Self {
         let baselines = baselines(readings);
-        Self { fallback, baselines, victims: BTreeSet::new(), readings_left: 0 }
+        Self { fallback, baselines, victims: BTreeSet::new(), readings_since_step: 0 }
     }
 
     pub fn note_step<'a>(&mut self, victims: impl Iterator<Item = &'a Workflow>) {
         self.victims.extend(victims.cloned());
-        self.readings_left = EXTRA_READINGS;
+        self.readings_since_step = 0;
     }
 
     /// Judges `controls`, which become the fallback if they have helped.
     ///
     /// A latency can also grow because the surge does, and then so does the wait behind others. Or
-    /// a backlog drains, and then more requests end. Neither is the step's doing.
+    /// a backlog drains, and then more requests end. Neither is the step's doing, nor is a wait on
+    /// another host.
     pub fn check(&mut self, readings: &[Reading], controls: &Controls) -> Outcome {
         let has_reading = |victim| readings.iter().any(|reading| reading.victim == victim);
         let (mut has_helped, mut is_met) = (false, self.victims.iter().all(has_reading));
@@ -70,7 +73,7 @@ impl Trial {
                 has_helped |=
                     now.ratio * if is_draining { 1.0 } else { SIGNIFICANT } < before.ratio;
             }
-            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) {
+            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) && !reading.lies_elsewhere() {
                 if !is_draining && !is_surging {
                     let earlier = show_time(before.ratio * reading.target.seconds);
                     let evidence = reading.evidence();
@@ -98,8 +101,11 @@ impl Trial {
     }
 
     /// Call it for each reading after which no step was left.
-    pub fn is_worth_waiting_for(&mut self) -> bool {
-        self.readings_left.checked_sub(1).map(|left| self.readings_left = left).is_some()
+    pub fn is_worth_waiting_for(&mut self, stuck: &[&Reading]) -> bool {
+        let lies_elsewhere = stuck.iter().any(|reading| reading.lies_elsewhere());
+        self.readings_since_step += 1;
+        self.readings_since_step
+            <= if lies_elsewhere { EXTRA_READINGS_FOR_OTHERS } else { EXTRA_READINGS }
     }
 
     pub fn has_victims(&self) -> bool {
@@ -123,7 +129,7 @@ impl Trial {
 
 impl Baseline {
     fn of(reading: &Reading) -> Self {
-        Self { ratio: reading.ratio(), wait: reading.wait(), requests: reading.requests }
+        Self { ratio: reading.ratio(), wait: reading.worst_wait(), requests: reading.requests }
     }
 }
 
