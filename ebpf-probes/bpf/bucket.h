@@ -6,6 +6,8 @@
 enum { MAX_LIMITED_OWNERS = 8 * SLOTS, LARGEST_PACKET = 1 << 16 };
 // What a link of 10 Gbit/s carries in the millisecond or two that a queue takes to set up.
 enum { SETUP_BYTES = 2 << 20 };
+// A sender has paused if its bucket has been full for this long with no packet.
+enum { PAUSE_NS = BURST_NS / 2 };
 
 MAP(buckets_of_owner, MAP_HASH, u64, struct owner_buckets, MAX_LIMITED_OWNERS, MAP_NO_PREALLOC);
 MAP(buckets, MAP_ARRAY, u32, struct bucket, BUCKETS, MAP_MMAPABLE);
@@ -53,7 +55,7 @@ __attribute__((noinline)) int has_reached(u32 innermost, u32 level, u64 now)
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         if (level_of(bucket, now) >= level) {
-            if (level >= LOW && bucket->full_at > now + (BURST_NS + bucket->unsaved) / 2)
+            if (level >= LOW)
                 ATOMIC_ADD(bucket->waits, 1);
             return true;
         }
@@ -69,8 +71,10 @@ __attribute__((noinline)) int charge(u32 innermost, u32 bytes, u32 charge_until,
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         // This store can lose another CPU's charge, but only while the bucket is full.
-        if (bucket->full_at < now + bucket->unsaved)
-            bucket->full_at = now + bucket->unsaved;
+        if (bucket->is_paced && bucket->full_at + PAUSE_NS < now)
+            bucket->full_at = now + BURST_NS;
+        else if (bucket->full_at < now)
+            bucket->full_at = now;
         if (level_of(bucket, now) < charge_until)
             ATOMIC_ADD(bucket->full_at, time_to_earn(bucket, bytes));
         ATOMIC_ADD(bucket->passed, bytes);

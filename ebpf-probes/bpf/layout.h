@@ -50,7 +50,7 @@ enum {
 };
 
 // The round trips of busy senders, in microseconds. They have a row for each shard.
-enum { TRIPS, TRIP_TIME, TRIP_QUEUEING, LAST_QUEUEING };
+enum { TRIPS, TRIP_TIME, TRIP_QUEUEING, TRIP_QUEUEING_SQUARED, LAST_QUEUEING };
 
 enum { CALL_SLOTS = 2048 };
 enum { CALL_CLIENT, CALL_SERVER };
@@ -91,7 +91,7 @@ struct bucket {
     u64 waits;          // packets that found too few tokens
     u64 escaped_in;     // the last namespace in which a packet passed for want of a queue
     u64 bypass_full_at; // a second bucket, for the packets that cannot be queued
-    u64 unsaved;        // the part of BURST_NS that it does not save up
+    u64 is_paced;       // whether it is empty after a pause, and not full
 };
 
 struct owner_buckets {

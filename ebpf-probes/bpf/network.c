@@ -70,6 +70,7 @@ INLINE bool sample_queue(struct bpf_sock *socket, u64 owner)
         ATOMIC_ADD(row->counters[TRIPS], 1);
         ATOMIC_ADD(row->counters[TRIP_TIME], usual);
         ATOMIC_ADD(row->counters[TRIP_QUEUEING], queueing);
+        ATOMIC_ADD(row->counters[TRIP_QUEUEING_SQUARED], queueing * queueing);
         if (row->counters[TRIPS] % TRIPS_PER_UPDATE == 1)
             common->counters[LAST_QUEUEING] = queueing;
     }

@@ -15,7 +15,7 @@ use crate::loader::{Loaded, kernel_now};
 use crate::shared::SharedArray;
 use crate::{Error, NamespaceId};
 
-/// The most of its rate that a bucket saves up. A queue that is served this late loses nothing.
+/// How much of its rate a bucket saves up. A queue that is served this late loses nothing.
 pub const NETWORK_BURST: Duration = Duration::from_nanos(BURST_NS);
 
 /// How many buckets one packet can draw on.
@@ -66,8 +66,6 @@ pub struct BucketTotals {
 pub struct BucketState {
     /// By [`kernel_now`]. It is out of tokens while that is more than [`NETWORK_BURST`] away.
     pub full_at: Duration,
-    /// The part of [`NETWORK_BURST`] that it does not save up.
-    pub unsaved: Duration,
     /// The inverse of its rate.
     pub seconds_per_byte: f64,
     /// The bucket that its packets must also pass.
@@ -101,7 +99,6 @@ impl BucketReader {
         let read = |offset| self.word(id, offset).load(Relaxed);
         BucketState {
             full_at: Duration::from_nanos(read(offset_of!(Bucket, full_at))),
-            unsaved: Duration::from_nanos(read(offset_of!(Bucket, unsaved))),
             seconds_per_byte: read(offset_of!(Bucket, cost)) as f64 / COST_OF_A_SECOND,
             parent: BucketId::decode(read(offset_of!(Bucket, parent)) as u32),
         }
@@ -169,10 +166,9 @@ impl Buckets {
         self.reader.word(id, offset_of!(Bucket, parent)).store(parent.into(), Relaxed);
     }
 
-    /// Makes a bucket save up only this much of its rate.
-    pub fn set_burst(&mut self, id: BucketId, burst: Duration) {
-        let unsaved = NETWORK_BURST.saturating_sub(burst).as_nanos() as u64;
-        self.reader.word(id, offset_of!(Bucket, unsaved)).store(unsaved, Relaxed);
+    /// A paced bucket is empty after a pause, so that the first packets come in no burst.
+    pub fn set_paced(&mut self, id: BucketId, is_paced: bool) {
+        self.reader.word(id, offset_of!(Bucket, is_paced)).store(is_paced.into(), Relaxed);
     }
 
     /// Sets a bucket's rate.

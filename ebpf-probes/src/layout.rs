@@ -61,6 +61,7 @@ mirror! {
     const TRIPS: usize = 0;
     const TRIP_TIME: usize = 1;
     const TRIP_QUEUEING: usize = 2;
+    const TRIP_QUEUEING_SQUARED: usize = 3;
     const CALL_SERVER: usize = 1;
     const CALL_IS_LOCAL: u64 = 1;
     const STEPS_PER_OCTAVE: u64 = 16;
@@ -133,7 +134,7 @@ mirror! {
         waits: u64,
         escaped_in: u64,
         bypass_full_at: u64,
-        unsaved: u64,
+        is_paced: u64,
     }
 
     struct OwnerBuckets as "owner_buckets" {

@@ -48,6 +48,8 @@ pub struct RoundTrips {
     pub time_us: u64,
     /// The part of it above each connection's least.
     pub queueing_us: u64,
+    /// The sum of the squares of those parts.
+    pub queueing_squares: u64,
 }
 
 /// Measures and limits the traffic of IPv4 and IPv6 sockets.
@@ -133,8 +135,9 @@ impl NetworkProbe {
     pub fn take_round_trips(&mut self) -> RoundTrips {
         let take =
             |at: usize| (0..MAX_SHARDS).map(|row| self.trips.words(row)[at].swap(0, Relaxed)).sum();
-        let [count, time_us, queueing_us] = [TRIPS, TRIP_TIME, TRIP_QUEUEING].map(take);
-        RoundTrips { count, time_us, queueing_us }
+        let [count, time_us, queueing_us, queueing_squares] =
+            [TRIPS, TRIP_TIME, TRIP_QUEUEING, TRIP_QUEUEING_SQUARED].map(take);
+        RoundTrips { count, time_us, queueing_us, queueing_squares }
     }
 
     /// A sample of the ends of the connections that have carried replies since the last call.

@@ -154,9 +154,11 @@ impl Observer {
     fn take_round_trip(&mut self) -> Option<RoundTrip> {
         let trips = self.probes.network.as_mut().ok()?.take_round_trips();
         let mean = |sum_us: u64| sum_us as f64 / trips.count as f64 / 1e6;
+        let variance = mean(trips.queueing_squares) / 1e6 - mean(trips.queueing_us).powi(2);
         (trips.count > 0).then(|| RoundTrip {
             seconds: mean(trips.time_us),
             queueing_seconds: mean(trips.queueing_us),
+            queueing_deviation: variance.max(0.0).sqrt(),
         })
     }
 

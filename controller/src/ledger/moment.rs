@@ -10,7 +10,7 @@ use tenantry_model::Counter::*;
 use tenantry_model::{
     AnyPoint, CpuSet, Fact, Label, Latencies, Limit, Point, Scope, Usage, Workflow,
 };
-use tenantry_policy::{Flows, Resource, Sample, Seconds, User};
+use tenantry_policy::{Flows, QueueDelay, Resource, Sample, Seconds, User};
 
 use super::cursor::Gain;
 
@@ -158,7 +158,7 @@ type Users = HashMap<Workflow, User>;
 struct Builder {
     users: BTreeMap<Label, Users>,
     latencies: BTreeMap<Workflow, Latencies>,
-    reply_delays: BTreeMap<Workflow, Seconds>,
+    reply_delays: BTreeMap<Workflow, QueueDelay>,
     stalls: Vec<(Workflow, Stall, f64)>,
     passed: BTreeMap<(Workflow, Label), f64>,
 }
@@ -211,14 +211,14 @@ impl Builder {
         let count = |counter| second.get(counter).unwrap_or(0);
         let all_but = |sent, part| count(sent).saturating_sub(count(part)) as f64;
         let packets = all_but(NetSentPackets, NetLoopbackPackets);
-        let queueing =
-            if trip.queueing_seconds.is_normal() { trip.queueing_seconds.abs() } else { 0.0 };
+        let [queueing, deviation] = [trip.queueing_seconds, trip.queueing_deviation]
+            .map(|seconds| if seconds.is_normal() { seconds.abs() } else { 0.0 });
         let travel = (trip.seconds - queueing).max(LEAST_ROUND_TRIP);
         // Packets that are under way together wait together.
         let trips = |packets: f64| packets.min((travel + queueing).recip());
         let queued = all_but(NetSentPackets, NetUnqueuedPackets);
         if queueing > LEAST_ROUND_TRIP && queued > MOSTLY_QUEUED * packets {
-            self.reply_delays.insert(workflow.clone(), queueing);
+            self.reply_delays.insert(workflow.clone(), QueueDelay { mean: queueing, deviation });
         }
         let user = User {
             operations: packets,

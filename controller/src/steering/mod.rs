@@ -71,8 +71,11 @@ impl Steering {
     /// Says whether the host has limits of the policy's, or had.
     pub fn hear(&mut self, sample: &Sample, calls: &CallGraph, now: Now) -> bool {
         let had_limits = self.limits.contains_key(&sample.host);
+        let early_reports = self.early_reports(&sample.host);
         self.govern(Some(&sample.host), now, |governor| governor.hear(sample, calls, now.steady));
-        had_limits || self.limits.contains_key(&sample.host)
+        had_limits
+            || self.limits.contains_key(&sample.host)
+            || self.early_reports(&sample.host) != early_reports
     }
 
     /// Grows whenever the policy wants this host's next report early.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Workflow};
 
+use crate::QueueDelay;
+
 /// A time on the caller's clock, or a length of it.
 pub type Seconds = f64;
 
@@ -38,7 +40,7 @@ pub struct Sample {
     /// For each workflow with a target, those on this host that it calls, directly or not.
     pub backends: BTreeMap<Workflow, Vec<Workflow>>,
     /// The queue that a workflow's replies meet on the network, after they have been timed.
-    pub reply_delays: BTreeMap<Workflow, Seconds>,
+    pub reply_delays: BTreeMap<Workflow, QueueDelay>,
     /// Throttled workflows that have processes here, even if those did nothing.
     pub running: Vec<Workflow>,
 }

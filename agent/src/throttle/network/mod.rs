@@ -34,8 +34,6 @@ use crate::observe::probes::Loaded;
 use crate::tree::{CgroupId, Tree};
 use crate::undo::Journal;
 
-/// A paced limit is there to keep the link's queue short, which a longer burst would fill.
-const PACED_BURST: Duration = Duration::from_millis(3);
 /// The kernel drops the limits of an agent that has been stuck for this long.
 const LEASE: Duration = Duration::from_secs(8);
 /// By then, running traffic has asked for its queues.
@@ -232,7 +230,7 @@ impl NetworkLimits {
         let is_idle = limit.is_confirmed && limit.traffic.demand(share.rate) == Demand::IDLE;
         limit.idle_until = is_idle.then(|| now + IDLE_REPORT_EVERY);
         if std::mem::replace(&mut limit.rate, share.rate) != share.rate {
-            kernel.set_burst(limit.bucket, burst_time(share));
+            kernel.set_paced(limit.bucket, share.is_paced);
             kernel.set_rate(limit.bucket, share.rate);
         }
     }
@@ -257,7 +255,7 @@ impl NetworkLimits {
             demand: limit.traffic.demand(share.rate).rate(),
             failure: incomplete.cloned().or_else(|| coverage.failure(tree)).or_else(overrun),
             mechanism: Some("nfqueue".into()),
-            burst: traffic::burst(share.rate, burst_time(share)),
+            burst: traffic::burst(share.rate),
             ..Enforcement::default()
         })
     }
@@ -273,8 +271,4 @@ impl NetworkLimits {
         });
         format!("its traffic stays above the limit: {cause}")
     }
-}
-
-fn burst_time(share: &Share) -> Duration {
-    if share.is_paced { PACED_BURST } else { NETWORK_BURST }
 }

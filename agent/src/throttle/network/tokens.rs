@@ -32,8 +32,7 @@ impl<'a> Tokens<'a> {
     /// When all of them will have tokens.
     pub fn ready_at(&self, innermost: BucketId) -> Duration {
         let full_at = |(id, bucket): (_, BucketState)| {
-            let spent = self.spent.get(&id).copied().unwrap_or_default();
-            bucket.full_at.max(self.now + bucket.unsaved) + spent
+            bucket.full_at.max(self.now) + self.spent.get(&id).copied().unwrap_or_default()
         };
         self.chain(innermost).map(full_at).max().unwrap_or_default().saturating_sub(NETWORK_BURST)
     }

@@ -17,9 +17,9 @@ const CHECK_PERIOD: Duration = Duration::from_secs(2);
 const PERIODS_ABOVE: u32 = 2;
 const TOLERANCE: f64 = 1.1;
 
-/// How many bytes can pass on top of the rate, if a bucket saves up for this `time`.
-pub fn burst(rate: f64, time: Duration) -> f64 {
-    rate * time.as_secs_f64() + LARGEST_PACKET + f64::from(PRIORITY_BURST_BYTES)
+/// How many bytes can pass on top of the rate.
+pub fn burst(rate: f64) -> f64 {
+    rate * NETWORK_BURST.as_secs_f64() + LARGEST_PACKET + f64::from(PRIORITY_BURST_BYTES)
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +70,7 @@ impl Traffic {
         }
         if reading.at >= self.checked.at + CHECK_PERIOD {
             let passed = (reading.passed - self.checked.passed) as f64;
-            let is_above = passed > TOLERANCE * self.allowed + burst(rate, NETWORK_BURST);
+            let is_above = passed > TOLERANCE * self.allowed + burst(rate);
             self.periods_above = if is_above { self.periods_above + 1 } else { 0 };
             (self.checked, self.allowed) = (reading, 0.0);
         }

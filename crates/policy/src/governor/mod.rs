@@ -10,7 +10,7 @@ mod held;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tenantry_model::{AnyPoint, Label, Latencies, Rate, Statistic, Workflow};
+use tenantry_model::{AnyPoint, Label, Latencies, Rate, Workflow};
 
 use self::backends::{Backends, HostBackends};
 use self::elsewhere::Elsewhere;
@@ -264,7 +264,7 @@ impl Governor {
             if let Some((own, target)) =
                 seen.latencies.get_mut(workflow).zip(self.rules.terms(workflow).target)
             {
-                own.delay_by(delay_of(target.statistic, own, *delay));
+                own.delay_by(delay.added_to(own, target.statistic));
             }
         }
         let callers = backends.0.iter().filter(|(one, _)| self.rules.terms(one).target.is_some());
@@ -374,18 +374,6 @@ impl Host {
             rates: self.held.get(key).map(|held| held.rates.clone()).unwrap_or_default(),
             reason,
         }
-    }
-}
-
-/// What a queue with this `mean` delay adds to a statistic of the latencies. A queue comes and goes,
-/// so it is twice as long at times, but seldom just for the requests that were the slowest anyway.
-fn delay_of(statistic: Statistic, latencies: &Latencies, mean: Seconds) -> Seconds {
-    match statistic {
-        Statistic::Percentile(percent) if percent > 50.0 => {
-            let tail = latencies.seconds(statistic) - latencies.seconds(Statistic::Mean);
-            (percent / 50.0 * mean - tail.max(0.0)).max(mean)
-        }
-        _ => mean,
     }
 }
 

@@ -22,7 +22,6 @@ impl Model {
     fn new(rates: &[f64]) -> Self {
         let bucket = |(index, rate): (usize, &f64)| BucketState {
             full_at: Duration::ZERO,
-            unsaved: Duration::ZERO,
             seconds_per_byte: 1.0 / rate,
             parent: (index > 0).then_some(BucketId(0)),
         };
@@ -44,8 +43,8 @@ impl Model {
             *self.released.entry(left.flow).or_default() += f64::from(left.packet.cost());
             for id in BTreeSet::from([0, left.owner.bucket.0]) {
                 let bucket = &mut self.buckets[id as usize];
-                bucket.full_at = bucket.full_at.max(self.now + bucket.unsaved)
-                    + time_to_earn(bucket, left.packet.cost());
+                bucket.full_at =
+                    bucket.full_at.max(self.now) + time_to_earn(bucket, left.packet.cost());
             }
         }
         departures

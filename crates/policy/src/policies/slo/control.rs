@@ -49,6 +49,8 @@ pub struct Control {
     protected: BTreeMap<Workflow, Seconds>,
     /// Its level is infinite while priority does the job.
     search: Search,
+    /// Everybody's load at the first cut. One that is measured in less time may seem higher.
+    load_at_cut: f64,
 }
 
 #[derive(Clone)]
@@ -77,6 +79,8 @@ pub struct Cut {
     pub trim: f64,
     /// Whether this resource has caused another miss lately.
     pub is_repeated: bool,
+    /// Its highest load in those. It can carry that much.
+    pub highest_load: f64,
 }
 
 impl Control {
@@ -88,6 +92,7 @@ impl Control {
             culprits: BTreeMap::new(),
             protected: BTreeMap::new(),
             search: Search::NONE,
+            load_at_cut: 0.0,
         }
     }
 
@@ -112,7 +117,7 @@ impl Control {
         // carry. And what a low priority lets through once is no reason for a quota.
         let is_certain = !resource.can_defer && resource.least_capacity > 0.0;
         let may_cut = !contention.is_minor && (self.has_rate() || cut.is_repeated || is_certain);
-        may_cut && (self.cut(cut.trim, resource, rules, now) || has_new)
+        may_cut && (self.cut(cut, resource, rules, now) || has_new)
     }
 
     /// Extends the level to those who have taken the room that it made. Says whether any have.
@@ -159,7 +164,7 @@ impl Control {
             new.extend((was_free == f64::MAX || was_free > self.search.level()).then_some(name));
         }
         // The load of the miss was theirs too.
-        let load = self.load(resource);
+        let load = self.load(resource).min(self.load_at_cut);
         if self.search.missed_load().is_some_and(|missed| !new.is_empty() && load > missed) {
             self.search.note_miss(load, now);
         }
@@ -170,7 +175,7 @@ impl Control {
     }
 
     /// Lowers the level from what the culprits use, and not from what they may.
-    fn cut(&mut self, trim: f64, resource: &Resource, rules: &Rules, now: Seconds) -> bool {
+    fn cut(&mut self, cut: Cut, resource: &Resource, rules: &Rules, now: Seconds) -> bool {
         let before = self.search.level();
         let claim = |name| Claim {
             weight: rules.terms(name).weight,
@@ -181,10 +186,12 @@ impl Control {
         let claims: Vec<_> = self.limited().filter(can_be_cut).map(claim).collect();
         let load: f64 = claims.iter().map(|claim| claim.loads[0]).sum();
         // A surge may have begun late in the second.
-        let left_by_others = resource.least_capacity - (resource.load() - load);
+        let capacity =
+            if resource.least_capacity > 0.0 { resource.least_capacity } else { cut.highest_load };
+        let left_by_others = capacity - (resource.load() - load);
         let whole = if resource.can_defer { load } else { load.max(left_by_others) };
         let allowed = match self.has_rate() {
-            true => trim.clamp(DEEP_CUT, LEAST_CUT) * load,
+            true => cut.trim.clamp(DEEP_CUT, LEAST_CUT) * load,
             false => (DEEP_CUT * whole).min(SHALLOWEST_DEEP_CUT * load),
         };
         let portions = claims.iter().zip(fill(&claims, &[allowed], &[1.0]));
@@ -198,6 +205,7 @@ impl Control {
             self.search.note_miss(load.max(self.possible_load(rules)), now);
         } else if !self.has_rate() && !resource.can_defer {
             self.search.note_miss(whole, now);
+            self.load_at_cut = resource.load().max(whole);
         }
         self.search.cut_to(level);
         true
@@ -219,6 +227,7 @@ impl Control {
         self.culprits.extend(other.culprits);
         if other.search.level() < self.search.level() {
             (self.search, self.reason) = (other.search, other.reason);
+            self.load_at_cut = other.load_at_cut;
         }
     }
 

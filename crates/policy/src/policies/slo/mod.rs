@@ -148,8 +148,7 @@ impl LatencySlo {
         let mut has_stepped = false;
         for contention in reading.causes() {
             let name = &contention.resource.name;
-            let cut = Cut { trim: state.trim(), is_repeated: state.has_missed_at(name) };
-            let cut = state.is_missed().then_some(cut);
+            let cut = state.is_missed().then(|| state.cut_at(name));
             // From how it was, so that two victims of one surge do not cut it twice.
             let earlier = before.get(name).cloned();
             let mut control = earlier.unwrap_or_else(|| Control::new(contention.resource));
@@ -164,14 +163,22 @@ impl LatencySlo {
         has_stepped
     }
 
-    /// Rule 1, for those who take the room that a step has just made. Says whether there are any.
+    /// Rule 1, for what cannot wait until the last step has settled: those who take the room that it
+    /// has made, and the causes that it left for a second look. Says whether there are any.
     fn extend_step(&mut self, readings: &[Reading], rules: &Rules, now: Seconds) -> bool {
         let mut has_extended = false;
         for reading in readings.iter().filter(|one| self.trial.is_some() && one.ratio() > 1.0) {
             for contention in reading.causes() {
-                let control = self.controls.get_mut(&contention.resource.name);
-                has_extended |=
-                    control.is_some_and(|it| it.extend(reading, contention, now, rules));
+                let name = &contention.resource.name;
+                if let Some(control) = self.controls.get_mut(name) {
+                    has_extended |= control.extend(reading, contention, now, rules);
+                } else if let Some(cut) = self.targets[reading.victim].early_cut_at(name) {
+                    let mut control = Control::new(contention.resource);
+                    if control.tighten(reading, contention, Some(cut), now, rules) {
+                        self.controls.insert(name.clone(), control);
+                        has_extended = true;
+                    }
+                }
             }
         }
         has_extended

@@ -24,6 +24,8 @@ pub struct Reading<'a> {
     pub victim: &'a Workflow,
     pub target: Target,
     pub latency: Seconds,
+    /// The part of it that is the wait in a link's queue.
+    pub reply_delay: Seconds,
     /// When the first of these requests may have ended.
     pub since: Seconds,
     /// On this host, in a second.
@@ -92,6 +94,8 @@ impl<'a> Reading<'a> {
                 victim,
                 target,
                 latency: latencies.seconds(target.statistic),
+                reply_delay: (sample.reply_delays.get(victim))
+                    .map_or(0.0, |delay| delay.added_to(&latencies, target.statistic)),
                 since: spread.map_or(sample.start, |all| all.since),
                 requests,
                 unanswered: Some(latencies.unanswered())

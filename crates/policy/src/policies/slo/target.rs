@@ -1,8 +1,11 @@
 //! How one workflow has fared against its target lately.
 
+use std::collections::BTreeMap;
+
 use tenantry_model::{Label, show_time};
 
-use super::reading::Reading;
+use super::control::Cut;
+use super::reading::{Contention, Reading};
 use super::trial::Backoff;
 use crate::{Goal, Seconds, Standing};
 
@@ -51,9 +54,10 @@ pub struct TargetState {
     misses: u32,
     missed_at: Option<Seconds>,
     is_miss_repeated: bool,
-    /// The resources behind the last miss, and behind the one before it if that was recent.
-    causes: Vec<Label>,
-    earlier_causes: Vec<Label>,
+    /// The resources that have caused the recent misses, each with its highest load in those.
+    causes: BTreeMap<Label, f64>,
+    /// The same without the last miss.
+    earlier_causes: BTreeMap<Label, f64>,
     /// Its wait behind others while it meets the target, once it has.
     usual_wait: Option<f64>,
     has_wait_grown: bool,
@@ -77,7 +81,7 @@ impl TargetState {
         self.hits = if self.ratio <= 1.0 { self.hits + 1 } else { 0 };
         self.near_misses = if self.ratio > NEAR_MISS { self.near_misses + 1 } else { 0 };
         self.least = Some(self.least.map_or(self.ratio, |least| least.min(self.ratio)));
-        self.substitute.take_if(|one| {
+        let ended = self.substitute.take_if(|one| {
             let is_far_better = SUBSTITUTE_MARGIN * self.ratio < one.ratio / SUBSTITUTE_MARGIN;
             now >= one.until || self.hits >= IN_A_ROW || is_far_better
         });
@@ -85,7 +89,7 @@ impl TargetState {
 
         let wait = reading.wait();
         if self.ratio <= self.allowed() {
-            self.smooth();
+            self.smooth(self.misses > 0 || ended.is_some());
             let usual = self.usual_wait.get_or_insert(wait);
             *usual += WAIT_SMOOTHING * (wait - *usual);
             self.misses = 0;
@@ -93,15 +97,19 @@ impl TargetState {
         }
         let is_recent = self.missed_at.replace(now).is_some_and(|at| now <= at + LATELY);
         self.is_miss_repeated = is_recent || self.usual_wait.is_none();
-        let causes = reading.causes().map(|one| one.resource.name.clone()).collect();
-        self.earlier_causes = std::mem::replace(&mut self.causes, causes);
-        self.earlier_causes.retain(|_| is_recent);
+        self.causes.retain(|_, _| is_recent);
+        self.earlier_causes = self.causes.clone();
+        for Contention { resource, .. } in reading.causes() {
+            let highest = self.causes.entry(resource.name.clone()).or_default();
+            *highest = highest.max(resource.load());
+        }
         self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
         self.misses += 1;
     }
 
-    fn smooth(&mut self) {
-        if self.misses > 0 || self.variance.is_none() {
+    /// `is_new_level` says that the earlier readings are no guide to this one.
+    fn smooth(&mut self, is_new_level: bool) {
+        if is_new_level || self.variance.is_none() {
             self.mean = self.ratio;
         }
         let deviation = (self.ratio - self.mean) / f64::midpoint(self.ratio, self.mean);
@@ -126,16 +134,22 @@ impl TargetState {
         self.misses == 1
     }
 
-    /// Whether the wait at this resource was a cause of the miss before the last one too.
-    pub fn has_missed_at(&self, resource: &Label) -> bool {
-        (self.usual_wait.is_none() && self.is_first_miss())
-            || self.earlier_causes.contains(resource)
+    /// What the last miss calls for at a resource. The factor for the rates in force is in
+    /// proportion to a first miss, and halves with each further one.
+    pub fn cut_at(&self, resource: &Label) -> Cut {
+        let earlier_load = self.earlier_causes.get(resource).copied();
+        Cut {
+            trim: AIM * self.allowed() / self.ratio / 2f64.powf(f64::from(self.misses) - 1.0),
+            is_repeated: earlier_load.is_some()
+                || (self.usual_wait.is_none() && self.is_first_miss()),
+            highest_load: earlier_load.unwrap_or(0.0),
+        }
     }
 
-    /// The factor for the rates in force. It is in proportion to a first miss, and halves with
-    /// each further one.
-    pub fn trim(&self) -> f64 {
-        AIM * self.allowed() / self.ratio / 2f64.powf(f64::from(self.misses) - 1.0)
+    /// The same for a miss that goes on in a reading that is too early to be recorded.
+    pub fn early_cut_at(&self, resource: &Label) -> Option<Cut> {
+        let highest_load = *self.causes.get(resource).filter(|_| self.is_missed())?;
+        Some(Cut { trim: 1.0, is_repeated: true, highest_load })
     }
 
     /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None

@@ -2,7 +2,7 @@
 
 use crate::calls::examples::graph;
 use crate::sample::examples::sample;
-use crate::{CallGraph, Governor, Sample, Standing};
+use crate::{CallGraph, Governor, QueueDelay, Sample, Standing};
 
 /// `web` has a target of 10 ms, and hogs that take all that they may of one resource.
 struct Host {
@@ -336,7 +336,11 @@ fn a_queue_on_the_way_out_counts_towards_the_latency() {
     host.play_with(
         1,
         |_| 1.0,
-        |sample| _ = sample.reply_delays.insert("web".parse().unwrap(), 0.05),
+        |sample| {
+            _ = sample
+                .reply_delays
+                .insert("web".parse().unwrap(), QueueDelay { mean: 0.05, deviation: 0.0 })
+        },
     );
     assert_eq!(host.log, ["throttle hog0"]);
 }
@@ -370,11 +374,14 @@ fn a_light_neighbour_is_not_throttled_for_a_wait_behind_unwatched_work() {
 }
 
 #[test]
-fn the_late_replies_meet_a_queue_of_twice_its_mean_length() {
-    let logs = [0.004, 0.005].map(|mean| {
+fn the_late_replies_meet_a_queue_when_it_is_longest() {
+    let logs = [0.001, 0.003].map(|deviation| {
         let mut host = Host::new(1, "");
-        let delay =
-            |sample: &mut Sample| _ = sample.reply_delays.insert("web".parse().unwrap(), mean);
+        let delay = |sample: &mut Sample| {
+            _ = sample
+                .reply_delays
+                .insert("web".parse().unwrap(), QueueDelay { mean: 0.004, deviation })
+        };
         host.play_with(1, |_| 1.0, delay);
         host.log.len()
     });
@@ -435,6 +442,16 @@ fn a_surge_on_another_host_is_not_taken_for_harm() {
         let mut other = sample(host.now - 1.0, &[("far", 0.9, 2.0), ("web", 0.1, 10.0)]);
         other.host = "a2".parse().unwrap();
         host.governor.hear(&other, &host.calls, host.now);
+    }
+    assert_eq!(host.log, ["throttle hog0"]);
+}
+
+#[test]
+fn a_queue_on_the_way_out_that_grows_is_not_taken_for_harm() {
+    let mut host = Host::new(1, "");
+    for mean in [0.015, 0.05, 0.05] {
+        let delay = QueueDelay { mean, deviation: 0.0 };
+        host.play_with(1, |_| 1.0, |it| _ = it.reply_delays.insert("web".parse().unwrap(), delay));
     }
     assert_eq!(host.log, ["throttle hog0"]);
 }

@@ -67,7 +67,10 @@ impl Trial {
             let now = Baseline::of(reading);
             let is_draining = now.requests > SIGNIFICANT * before.requests
                 && now.requests > before.requests + DEVIATIONS * before.requests.sqrt();
-            let is_surging = now.wait > SIGNIFICANT * before.wait;
+            // The wait at a link stops growing once there always is a reply in its queue.
+            let without_queue = now.ratio - reading.reply_delay / reading.target.seconds;
+            let is_surging = now.wait > SIGNIFICANT * before.wait
+                || without_queue <= SIGNIFICANT * before.ratio.max(1.0);
             if self.victims.contains(reading.victim) {
                 is_met &= now.ratio <= 1.0;
                 has_helped |=
