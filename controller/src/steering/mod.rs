@@ -68,7 +68,7 @@ impl Steering {
         self.limits.get(host).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// Says whether the host has limits of the policy's, or had.
+    /// Says whether the host has limits of the policy's, or had, or is to report early.
     pub fn hear(&mut self, sample: &Sample, calls: &CallGraph, now: Now) -> bool {
         let had_limits = self.limits.contains_key(&sample.host);
         let early_reports = self.early_reports(&sample.host);

@@ -18,6 +18,8 @@ const DEEP_CUT: f64 = 0.125;
 const LEAST_CUT: f64 = 0.9;
 /// Of a load that has not filled the resource, a deep cut may leave up to this part.
 const SHALLOWEST_DEEP_CUT: f64 = 0.25;
+/// A device whose service times vary has a long queue from this part of its capacity on.
+const USABLE: f64 = 0.93;
 /// Others have taken the room that a cut made if the load is still this part of what it was.
 const REFILLED: f64 = 0.7;
 /// What is left of a culprit's peak use after each reading in which it is active.
@@ -202,10 +204,11 @@ impl Control {
             return false;
         }
         if self.search.was_raised() {
-            self.search.note_miss(load.max(self.possible_load(rules)), now);
+            self.search.note_miss(self.possible_load(rules), now);
         } else if !self.has_rate() && !resource.can_defer {
-            self.search.note_miss(whole, now);
-            self.load_at_cut = resource.load().max(whole);
+            let usable = if resource.least_capacity > 0.0 { USABLE } else { 1.0 };
+            self.search.note_miss(usable * whole, now);
+            self.load_at_cut = usable * resource.load().max(whole);
         }
         self.search.cut_to(level);
         true
@@ -267,9 +270,11 @@ impl Control {
     }
 
     /// Takes in a sample. Releases the culprits that it no longer holds back, each with the reason.
+    /// While a step `is_pending`, a culprit may be idle only because it waits on another host.
     pub fn observe(
         &mut self,
         sample: &Sample,
+        is_pending: bool,
         held: &Throttles,
         rules: &Rules,
     ) -> Vec<((Label, Workflow), String)> {
@@ -295,7 +300,7 @@ impl Control {
                 >= IN_USE * self.search.level() * rules.terms(name).weight
                 || (culprit.has_low_priority && presence >= RUNNABLE)
                 || culprit.starved_until.is_some();
-            if is_held_back {
+            if is_held_back || is_pending {
                 culprit.held_back_at = now;
             }
             let was_starved = culprit.starved_until.take_if(|until| now >= *until).is_some();

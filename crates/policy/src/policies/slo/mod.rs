@@ -265,7 +265,7 @@ impl LatencySlo {
                 verdict.releases.extend(control.keys().map(|key| (key, gone[&left].clone())));
                 return false;
             }
-            verdict.releases.extend(control.observe(sample, held, rules));
+            verdict.releases.extend(control.observe(sample, self.trial.is_some(), held, rules));
             !control.is_empty()
         });
     }

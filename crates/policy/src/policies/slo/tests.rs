@@ -455,3 +455,16 @@ fn a_queue_on_the_way_out_that_grows_is_not_taken_for_harm() {
     }
     assert_eq!(host.log, ["throttle hog0"]);
 }
+
+#[test]
+fn a_culprit_with_no_process_here_is_not_released_while_its_step_is_checked() {
+    let mut host = Host::new(1, "");
+    let away = |sample: &mut Sample| {
+        sample.resources[0].users.remove(0);
+        sample.running.clear();
+    };
+    host.play(1, |_| 50.0);
+    host.play_with(2, |_| 50.0, away);
+    host.play_with(2, |_| 2.0, away);
+    assert_eq!(host.log, ["throttle hog0"]);
+}
