@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 
+use tenantry_model::{Label, Workflow};
+
 use super::slo::LatencySlo;
-use super::{Policy, Throttles, Verdict};
+use super::{Policy, Throttle, Throttles, Verdict};
 use crate::{Rules, Sample, User};
 
 pub struct TargetsFirst {
@@ -47,7 +49,9 @@ impl Policy for TargetsFirst {
         for (key, share) in &fair.throttles {
             match verdict.throttles.entry(key.clone()) {
                 Entry::Vacant(place) => _ = place.insert(share.clone()),
-                Entry::Occupied(mut both) if share.load < both.get().load => {
+                Entry::Occupied(mut both)
+                    if share.load < measured_load(both.get(), key, sample) =>
+                {
                     let both = both.get_mut();
                     (both.load, both.cost, both.reason) = (share.load, None, share.reason.clone());
                 }
@@ -59,5 +63,14 @@ impl Policy for TargetsFirst {
         }
         self.fair_throttles = fair.throttles;
         verdict
+    }
+}
+
+/// The load that a throttle comes to at the cost that is measured now.
+fn measured_load(throttle: &Throttle, (at, name): &(Label, Workflow), sample: &Sample) -> f64 {
+    let user = sample.resource(at).and_then(|resource| resource.user(name));
+    match throttle.cost.zip(user.filter(|user| user.can_be_throttled())) {
+        Some((cost, user)) => throttle.load / cost * user.load / user.rate(),
+        None => throttle.load,
     }
 }

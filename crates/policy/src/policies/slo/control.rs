@@ -7,10 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenantry_model::{Label, LowPriority, Workflow};
 
+use super::culprit::{Culprit, IN_USE};
 use super::reading::{Contention, Reading};
 use super::search::Search;
 use crate::policies::fill::{Claim, fill};
-use crate::{Resource, Rules, Sample, Seconds, Throttle, Throttles, User};
+use crate::{Resource, Rules, Sample, Seconds, Throttle, Throttles};
 
 /// The part of their load that a deep cut leaves the culprits.
 const DEEP_CUT: f64 = 0.125;
@@ -22,23 +23,11 @@ const SHALLOWEST_DEEP_CUT: f64 = 0.25;
 const USABLE: f64 = 0.93;
 /// Others have taken the room that a cut made if the load is still this part of what it was.
 const REFILLED: f64 = 0.7;
-/// What is left of a culprit's peak use after each reading in which it is active.
-const USE_DECAY: f64 = 0.95;
-/// A culprit's cost stays within this factor of what is measured.
-const COST_DRIFT: f64 = 4.0;
-/// A rate holds a culprit back, at least in its bursts, if it uses this part of it.
-const IN_USE: f64 = 0.25;
-/// A low priority does, if the culprit has this many threads runnable.
-const RUNNABLE: f64 = 0.05;
 /// A rate on top of a low priority is dropped once less than this part of it is used.
 const SPARE: f64 = 0.7;
 /// A throttle that holds nothing back ends after this long, or sooner if its processes have ended.
 const RELEASE_AFTER: Seconds = 60.0;
 const RELEASE_AFTER_EXIT: Seconds = 3.0;
-/// A culprit that gets less than its floor, and waits this long in each second, is starved. It then
-/// has normal priority for a while.
-const STARVED_WAIT: f64 = 0.5;
-const STARVED_FOR: Seconds = 10.0;
 
 #[derive(Clone)]
 pub struct Control {
@@ -51,27 +40,9 @@ pub struct Control {
     protected: BTreeMap<Workflow, Seconds>,
     /// Its level is infinite while priority does the job.
     search: Search,
-    /// Everybody's load at the first cut. One that is measured in less time may seem higher.
+    /// Everybody's load at the first cut. It caps the missed load when more culprits join, since an
+    /// early report is too short to measure that.
     load_at_cut: f64,
-}
-
-#[derive(Clone)]
-struct Culprit {
-    has_low_priority: bool,
-    /// Until when it has normal priority and only its floor.
-    starved_until: Option<Seconds>,
-    /// The part of the wait that it caused.
-    blame: f64,
-    held_back_at: Seconds,
-    /// Its load for each unit of its rate when it became a culprit, where the capacity is unknown.
-    /// Work is often batched less at a low rate, so the load says little of what is left there.
-    cost: Option<f64>,
-    /// The largest part of its rate that it has used lately.
-    peak_use: f64,
-    /// The most load seen beside it, of which its floor is a part.
-    reference: f64,
-    /// Its level stays above this, since a lower one has done harm.
-    least_level: f64,
 }
 
 /// How far a miss calls for a cut.
@@ -83,6 +54,8 @@ pub struct Cut {
     pub is_repeated: bool,
     /// Its highest load in those. It can carry that much.
     pub highest_load: f64,
+    /// Whether the wait behind others has grown with the miss, or the miss has lasted.
+    pub is_evident: bool,
 }
 
 impl Control {
@@ -115,11 +88,14 @@ impl Control {
             return true;
         }
         let Some(cut) = cut else { return false };
-        // A second that a surge has filled only in part does not show what an unknown resource can
-        // carry. And what a low priority lets through once is no reason for a quota.
-        let is_certain = !resource.can_defer && resource.least_capacity > 0.0;
-        let may_cut = !contention.is_minor && (self.has_rate() || cut.is_repeated || is_certain);
-        may_cut && (self.cut(cut, resource, rules, now) || has_new)
+        let is_called_for = match self.has_rate() {
+            true => true,
+            // The blame for any stall falls on those who fill the CPU, whatever their priority.
+            false if self.is_all_low() => cut.is_repeated && cut.is_evident,
+            // A second that a surge has filled only in part does not show an unknown capacity.
+            false => cut.is_repeated || (!resource.can_defer && resource.least_capacity > 0.0),
+        };
+        is_called_for && !contention.is_minor && (self.cut(cut, resource, rules, now) || has_new)
     }
 
     /// Extends the level to those who have taken the room that it made. Says whether any have.
@@ -151,19 +127,12 @@ impl Control {
         let (resource, mut new) = (contention.resource, Vec::new());
         for (name, wait) in &contention.culprits {
             let Some(user) = resource.user(name) else { continue };
-            let culprit = self.culprits.entry(name.clone()).or_insert_with(|| Culprit {
-                // At a low priority a workflow can be promised nothing.
-                has_low_priority: resource.can_defer && rules.terms(name).floor.is_none(),
-                starved_until: None,
-                blame: wait / contention.wait,
-                held_back_at: now,
-                cost: (resource.least_capacity == 0.0).then(|| user.load / user.rate()),
-                peak_use: 1.0,
-                reference: resource.load_near(user),
-                least_level: f64::MAX,
+            let is_new = !self.culprits.contains_key(name);
+            let culprit = self.culprits.entry(name.clone()).or_insert_with(|| {
+                Culprit::new(resource, user, rules.terms(name), wait / contention.wait, now)
             });
-            let was_free = std::mem::take(&mut culprit.least_level);
-            new.extend((was_free == f64::MAX || was_free > self.search.level()).then_some(name));
+            let was_exempt = std::mem::take(&mut culprit.least_level) > self.search.level();
+            new.extend((is_new || was_exempt).then_some(name));
         }
         // The load of the miss was theirs too.
         let load = self.load(resource).min(self.load_at_cut);
@@ -227,18 +196,23 @@ impl Control {
     pub fn merge(&mut self, other: Option<Self>) {
         let Some(other) = other else { return };
         self.victims.extend(other.victims);
-        self.culprits.extend(other.culprits);
+        for (name, theirs) in other.culprits {
+            let least_level = theirs.least_level;
+            let ours = self.culprits.entry(name).or_insert(theirs);
+            ours.least_level = ours.least_level.min(least_level);
+        }
         if other.search.level() < self.search.level() {
             (self.search, self.reason) = (other.search, other.reason);
             self.load_at_cut = other.load_at_cut;
         }
     }
 
-    /// Follows `room`, the factor by which the latency may grow. Says whether the level has changed.
+    /// Follows `room`, the factor by which the excess of `reading`'s latency may grow. `delay` is the
+    /// most that the wait here adds to any victim's. Says whether the level has changed.
     pub fn adjust(
         &mut self,
-        room: f64,
-        reading: &Reading,
+        (room, reading): (f64, &Reading),
+        delay: f64,
         resource: &Resource,
         rules: &Rules,
         now: Seconds,
@@ -248,18 +222,14 @@ impl Control {
             culprit.load(resource.user(name)) / (before * rules.terms(name).weight)
         };
         for (name, culprit) in &mut self.culprits {
-            let used = part_used(name, culprit);
-            if used > 0.0 {
-                culprit.peak_use = used.max(USE_DECAY * culprit.peak_use).min(1.0);
-            }
+            culprit.note_use(part_used(name, culprit));
         }
         let used = self.at_level().map(|name| part_used(name, &self.culprits[name]));
         let used = used.fold(0.0, f64::max);
         if used < SPARE && self.is_all_low() {
             self.search = Search::NONE;
         } else if used >= IN_USE && (room > 1.0 || !reading.lies_elsewhere()) {
-            let (delay, load) = (reading.most_added_at(&self.resource), self.possible_load(rules));
-            self.search.follow(room, delay, load, now);
+            self.search.follow(room, delay, self.possible_load(rules), now);
         }
         let level = self.search.level();
         if level != before {
@@ -286,27 +256,10 @@ impl Control {
 
         let crowd = self.culprits.len();
         for (name, culprit) in &mut self.culprits {
-            let user = resource.and_then(|resource| resource.user(name));
-            let near = resource.zip(user).map_or(0.0, |(resource, user)| resource.load_near(user));
-            culprit.reference = culprit.reference.max(near);
-            if let Some(user) = user.filter(|user| user.can_be_throttled()) {
-                let cost = user.load / user.rate();
-                culprit.cost =
-                    culprit.cost.map(|old| old.clamp(cost / COST_DRIFT, cost * COST_DRIFT));
-            }
-            let floor = rules.terms(name).floor_among(crowd) * culprit.reference;
-            let [load, presence] = user.map_or([0.0; 2], |user| [user.load, User::presence(user)]);
-            let is_held_back = culprit.load(user)
-                >= IN_USE * self.search.level() * rules.terms(name).weight
-                || (culprit.has_low_priority && presence >= RUNNABLE)
-                || culprit.starved_until.is_some();
-            if is_held_back || is_pending {
+            let seen = resource.and_then(|resource| Some((resource, resource.user(name)?)));
+            culprit.observe(seen, self.search.level(), rules.terms(name), crowd, now);
+            if is_pending {
                 culprit.held_back_at = now;
-            }
-            let was_starved = culprit.starved_until.take_if(|until| now >= *until).is_some();
-            let is_starved = load < floor && presence - load > STARVED_WAIT;
-            if culprit.has_low_priority && is_starved && !was_starved {
-                culprit.starved_until.get_or_insert(now + STARVED_FOR);
             }
         }
 
@@ -422,19 +375,13 @@ impl Control {
     }
 
     fn floor(&self, culprit: &Workflow, rules: &Rules) -> f64 {
-        rules.terms(culprit).floor_among(self.culprits.len()) * self.culprits[culprit].reference
+        self.culprits[culprit].floor(rules.terms(culprit), self.culprits.len())
     }
 
     /// At this level, every culprit is down to its floor.
     fn lowest_level(&self, rules: &Rules) -> f64 {
         let level = |name| self.floor(name, rules) / rules.terms(name).weight;
         self.limited().map(level).fold(f64::INFINITY, f64::min)
-    }
-}
-
-impl Culprit {
-    fn load(&self, user: Option<&User>) -> f64 {
-        user.map_or(0.0, |user| self.cost.map_or(user.load, |cost| cost * user.rate()))
     }
 }
 

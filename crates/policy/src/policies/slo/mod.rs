@@ -1,16 +1,18 @@
 //! Latency targets. There are four rules.
 //!
 //! 1. **On a miss, throttle those whom the workflow or its backends wait behind.** Lower their
-//!    priority where the resource has priorities. Otherwise, or if that was not enough, cut their
-//!    load deeply, which ends the miss at once and shows the most that throttling can do.
+//!    priority where the resource has priorities, which a near miss is enough for. Otherwise, or if
+//!    that was not enough, cut their load deeply, which ends the miss at once and shows the most that
+//!    throttling can do.
 //! 2. **Check every step.** One that makes a protected latency worse is reverted, and its culprits
 //!    are exempt for a while. When no step is left, those that did not help are reverted, and the
 //!    latency that was reached stands in for the target for a while.
-//! 3. **Give back what is not needed.** While there is room below the target, raise the throttle,
-//!    but not up to the load at which the target was last missed.
+//! 3. **Give back what is not needed.** Raise the throttle while the latency is further below the
+//!    target than its noise reaches, but not up to the load at which the target was last missed.
 //! 4. **Release** a throttle that holds nothing back, or whose protected workflows have left.
 
 mod control;
+mod culprit;
 mod reading;
 mod search;
 mod target;
@@ -20,7 +22,7 @@ use std::collections::BTreeMap;
 
 use tenantry_model::{Label, Workflow};
 
-use self::control::{Control, Cut};
+use self::control::Control;
 use self::reading::Reading;
 use self::target::TargetState;
 use self::trial::{Backoff, Outcome, Trial};
@@ -166,8 +168,11 @@ impl LatencySlo {
     /// Rule 1, for what cannot wait until the last step has settled: those who take the room that it
     /// has made, and the causes that it left for a second look. Says whether there are any.
     fn extend_step(&mut self, readings: &[Reading], rules: &Rules, now: Seconds) -> bool {
+        let Some(trial) = self.trial.as_mut().filter(|trial| trial.may_extend) else {
+            return false;
+        };
         let mut has_extended = false;
-        for reading in readings.iter().filter(|one| self.trial.is_some() && one.ratio() > 1.0) {
+        for reading in readings.iter().filter(|one| one.ratio() > 1.0) {
             for contention in reading.causes() {
                 let name = &contention.resource.name;
                 if let Some(control) = self.controls.get_mut(name) {
@@ -181,6 +186,7 @@ impl LatencySlo {
                 }
             }
         }
+        trial.may_extend = !has_extended;
         has_extended
     }
 
@@ -227,8 +233,9 @@ impl LatencySlo {
             let served = readings.iter().filter(|one| control.victims.contains(one.victim));
             let rooms = served.map(|one| Some((self.targets[one.victim].room(now)?, one)));
             let rooms = rooms.collect::<Option<Vec<_>>>().unwrap_or_default();
-            if let Some((room, reading)) = rooms.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-                has_changed |= control.adjust(*room, reading, resource, rules, now);
+            let delay = rooms.iter().map(|(_, one)| one.most_added_at(name)).fold(0.0, f64::max);
+            if let Some(tightest) = rooms.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+                has_changed |= control.adjust(tightest, delay, resource, rules, now);
             }
         }
         has_changed

@@ -20,8 +20,7 @@ const PEAK_DECAY: f64 = 0.7;
 #[derive(Clone)]
 pub struct Search {
     level: f64,
-    /// Only raises above this are taken back while the target is met, since nothing checks that
-    /// this helps.
+    /// [`Self::follow`] never goes below this, because no trial checks its cuts.
     after_cut: f64,
     /// The culprits' load when the target was last missed, and when that was.
     missed: Option<(f64, Seconds)>,

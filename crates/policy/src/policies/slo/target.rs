@@ -112,7 +112,8 @@ impl TargetState {
         if is_new_level || self.variance.is_none() {
             self.mean = self.ratio;
         }
-        let deviation = (self.ratio - self.mean) / f64::midpoint(self.ratio, self.mean);
+        let deviation =
+            (self.ratio - self.mean) / f64::midpoint(self.ratio, self.mean).max(f64::EPSILON);
         let variance = self.variance.get_or_insert(FIRST_DEVIATION.powi(2));
         *variance += VARIANCE_SMOOTHING * (deviation.powi(2) - *variance);
         self.mean += MEAN_SMOOTHING * (self.ratio - self.mean);
@@ -143,13 +144,14 @@ impl TargetState {
             is_repeated: earlier_load.is_some()
                 || (self.usual_wait.is_none() && self.is_first_miss()),
             highest_load: earlier_load.unwrap_or(0.0),
+            is_evident: self.has_wait_grown || self.misses >= IN_A_ROW,
         }
     }
 
     /// The same for a miss that goes on in a reading that is too early to be recorded.
     pub fn early_cut_at(&self, resource: &Label) -> Option<Cut> {
         let highest_load = *self.causes.get(resource).filter(|_| self.is_missed())?;
-        Some(Cut { trim: 1.0, is_repeated: true, highest_load })
+        Some(Cut { trim: 1.0, is_repeated: true, highest_load, is_evident: false })
     }
 
     /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None
@@ -164,7 +166,7 @@ impl TargetState {
         let deviation = self.variance.unwrap_or(0.0).sqrt().max(LEAST_DEVIATION);
         let high = self.mean * (1.0 + DEVIATIONS * deviation);
         let own = OWN_PART * self.least.unwrap_or(0.0).min(allowed);
-        Some((allowed - own) / (high - own))
+        Some((allowed - own) / (high - own).max(f64::EPSILON))
     }
 
     /// Notes a miss for which no step is left. `best` is the ratio that the steps which helped had

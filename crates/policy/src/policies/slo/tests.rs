@@ -107,9 +107,9 @@ fn one_cut_ends_a_miss_and_what_is_not_needed_comes_back_with_no_other_miss() {
 #[test]
 fn a_queue_that_gives_no_warning_is_not_overfilled_twice_in_a_minute() {
     let mut host = Host::new(1, "");
-    let cliff = |loads: &Loads| if loads.in_the_way < 0.75 { 2.0 } else { 200.0 };
+    let cliff = |loads: &Loads| if loads.in_the_way < 0.7 { 2.0 } else { 200.0 };
     assert_eq!(misses(&host.play(60, cliff)), 2);
-    assert!(host.loads().in_the_way > 0.65);
+    assert!(host.loads().in_the_way > 0.6);
 }
 
 #[test]
@@ -467,4 +467,41 @@ fn a_culprit_with_no_process_here_is_not_released_while_its_step_is_checked() {
     host.play_with(2, |_| 50.0, away);
     host.play_with(2, |_| 2.0, away);
     assert_eq!(host.log, ["throttle hog0"]);
+}
+
+#[test]
+fn stalls_that_add_no_wait_put_no_quota_on_top_of_a_low_priority() {
+    let mut host = Host::with_priorities(1);
+    host.play(10, linear);
+    for _ in 0..5 {
+        host.play(2, |_| 30.0);
+        assert_eq!(host.loads().each, [0.9]);
+        host.play(3, linear);
+    }
+}
+
+#[test]
+fn a_culprit_can_be_cut_and_raised_again_once_it_is_exempt_no_longer() {
+    let mut host = Host::new(1, "");
+    let harmed = |loads: &Loads| match loads.in_the_way {
+        ..0.1 => 245.0,
+        load => 12.0 + 40.0 * load,
+    };
+    assert!(host.play(10, harmed).contains(&245.0));
+    let latencies = host.play(120, |loads| 2.0 + 100.0 * loads.in_the_way);
+    assert_eq!(misses(&latencies[90..]), 0);
+}
+
+#[test]
+fn a_steady_queue_on_the_way_out_hides_no_harm() {
+    let mut host = Host::new(1, "");
+    let delay = QueueDelay { mean: 0.02, deviation: 0.0 };
+    for milliseconds in [10.0, 35.0, 35.0] {
+        host.play_with(
+            1,
+            |_| milliseconds,
+            |it| _ = it.reply_delays.insert("web".parse().unwrap(), delay),
+        );
+    }
+    assert_eq!(host.log, ["throttle hog0", "release hog0"]);
 }

@@ -28,11 +28,15 @@ pub struct Trial {
     /// Those for whom the steps were taken.
     victims: BTreeSet<Workflow>,
     readings_since_step: u32,
+    /// A step is extended only once, since that delays its check.
+    pub may_extend: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Baseline {
     ratio: f64,
+    /// The part of that which is the wait in a link's queue.
+    queue: f64,
     wait: f64,
     requests: f64,
 }
@@ -46,19 +50,25 @@ pub enum Outcome {
 impl Trial {
     pub fn new(fallback: Controls, readings: &[Reading]) -> Self {
         let baselines = baselines(readings);
-        Self { fallback, baselines, victims: BTreeSet::new(), readings_since_step: 0 }
+        Self {
+            fallback,
+            baselines,
+            victims: BTreeSet::new(),
+            readings_since_step: 0,
+            may_extend: false,
+        }
     }
 
     pub fn note_step<'a>(&mut self, victims: impl Iterator<Item = &'a Workflow>) {
         self.victims.extend(victims.cloned());
-        self.readings_since_step = 0;
+        (self.readings_since_step, self.may_extend) = (0, true);
     }
 
     /// Judges `controls`, which become the fallback if they have helped.
     ///
-    /// A latency can also grow because the surge does, and then so does the wait behind others. Or
-    /// a backlog drains, and then more requests end. Neither is the step's doing, nor is a wait on
-    /// another host.
+    /// A latency can also grow because the surge does, here or on another host, and then so does the
+    /// wait behind others or a link's queue. Or a backlog drains, and then more requests end. Neither
+    /// is the step's doing.
     pub fn check(&mut self, readings: &[Reading], controls: &Controls) -> Outcome {
         let has_reading = |victim| readings.iter().any(|reading| reading.victim == victim);
         let (mut has_helped, mut is_met) = (false, self.victims.iter().all(has_reading));
@@ -68,15 +78,18 @@ impl Trial {
             let is_draining = now.requests > SIGNIFICANT * before.requests
                 && now.requests > before.requests + DEVIATIONS * before.requests.sqrt();
             // The wait at a link stops growing once there always is a reply in its queue.
-            let without_queue = now.ratio - reading.reply_delay / reading.target.seconds;
-            let is_surging = now.wait > SIGNIFICANT * before.wait
-                || without_queue <= SIGNIFICANT * before.ratio.max(1.0);
+            let is_queue_to_blame = now.ratio - (now.queue - before.queue).max(0.0)
+                <= SIGNIFICANT * before.ratio.max(1.0);
+            let goes_on_elsewhere =
+                reading.lies_elsewhere() && SIGNIFICANT * now.wait > before.wait;
+            let is_surging =
+                now.wait > SIGNIFICANT * before.wait || is_queue_to_blame || goes_on_elsewhere;
             if self.victims.contains(reading.victim) {
                 is_met &= now.ratio <= 1.0;
                 has_helped |=
                     now.ratio * if is_draining { 1.0 } else { SIGNIFICANT } < before.ratio;
             }
-            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) && !reading.lies_elsewhere() {
+            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) {
                 if !is_draining && !is_surging {
                     let earlier = show_time(before.ratio * reading.target.seconds);
                     let evidence = reading.evidence();
@@ -132,7 +145,12 @@ impl Trial {
 
 impl Baseline {
     fn of(reading: &Reading) -> Self {
-        Self { ratio: reading.ratio(), wait: reading.worst_wait(), requests: reading.requests }
+        Self {
+            ratio: reading.ratio(),
+            queue: reading.reply_delay / reading.target.seconds,
+            wait: reading.worst_wait(),
+            requests: reading.requests,
+        }
     }
 }
 
