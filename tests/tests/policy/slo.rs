@@ -93,6 +93,17 @@ fn slow_redis_is_freed_from_bulk_senders_on_its_link() {
 }
 
 #[test]
+fn slow_a_sender_that_wakes_up_does_not_fill_the_link() {
+    let mut scenario = Scenario::of(Server::Redis, &[(Work::Network { connections: 4 }, 1)]);
+    scenario.hogs[0].is_bursty = true;
+    let testbed = Testbed::start(scenario);
+    testbed.protect("'latency-slo'", 0.01, "");
+    let held = testbed.watch(40);
+    println!("{held}");
+    assert!(held.p99s[0] > 0.01 && held.met(0.01) > 0.88 && held.rate(0) > 1e6);
+}
+
+#[test]
 fn slow_a_gain_is_kept_when_the_target_is_still_missed_and_the_miss_is_shown() {
     let scenario =
         Scenario::of(Server::Threaded { reads: false }, &[(Work::Cpu { threads: 8 }, 1)]);
