@@ -43,6 +43,8 @@ pub struct Sample {
     pub reply_delays: BTreeMap<Workflow, QueueDelay>,
     /// Throttled workflows that have processes here, even if those did nothing.
     pub running: Vec<Workflow>,
+    /// Whether the policy runs in shadow, where it sees no other sample.
+    pub is_shadow: bool,
 }
 
 /// The hosts on which a workflow is active.
@@ -103,7 +105,18 @@ impl Sample {
     /// One in which nothing has happened.
     pub fn new(host: Label, start: Seconds, length: Seconds) -> Self {
         let (resources, latencies, spread, backends, reply_delays, running) = Default::default();
-        Self { host, start, length, resources, latencies, spread, backends, reply_delays, running }
+        Self {
+            host,
+            start,
+            length,
+            resources,
+            latencies,
+            spread,
+            backends,
+            reply_delays,
+            running,
+            is_shadow: false,
+        }
     }
 
     /// When the measuring ended.

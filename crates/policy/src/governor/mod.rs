@@ -256,6 +256,7 @@ impl Governor {
 
     fn as_seen(&mut self, sample: &Sample, backends: &HostBackends, now: Seconds) -> Sample {
         let mut seen = sample.grouped(|workflow| backends.subject(workflow, &self.rules));
+        seen.is_shadow = self.is_shadow;
         for user in seen.resources.iter_mut().flat_map(|resource| &mut resource.users) {
             user.is_protected |= !self.rules.may_throttle(&user.workflow)
                 || backends.caller_of(&user.workflow).is_some();

@@ -93,7 +93,11 @@ impl Control {
             // The blame for any stall falls on those who fill the CPU, whatever their priority.
             false if self.is_all_low() => cut.is_repeated && cut.is_evident,
             // A second that a surge has filled only in part does not show an unknown capacity.
-            false => cut.is_repeated || (!resource.can_defer && resource.least_capacity > 0.0),
+            false => {
+                cut.is_repeated
+                    || reading.is_shadow
+                    || (!resource.can_defer && resource.least_capacity > 0.0)
+            }
         };
         is_called_for && !contention.is_minor && (self.cut(cut, resource, rules, now) || has_new)
     }

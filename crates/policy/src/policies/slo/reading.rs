@@ -41,6 +41,8 @@ pub struct Reading<'a> {
     contentions: Vec<Contention<'a>>,
     /// Whether an exempt workflow would otherwise be a culprit.
     pub waits_behind_exempt: bool,
+    /// Whether no second reading will follow.
+    pub is_shadow: bool,
 }
 
 /// The wait of a workflow and its backends at one resource, behind those who can be throttled.
@@ -108,6 +110,7 @@ impl<'a> Reading<'a> {
                 },
                 contentions,
                 waits_behind_exempt,
+                is_shadow: sample.is_shadow,
             })
         })
     }

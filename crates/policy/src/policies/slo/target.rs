@@ -141,8 +141,7 @@ impl TargetState {
         let earlier_load = self.earlier_causes.get(resource).copied();
         Cut {
             trim: AIM * self.allowed() / self.ratio / 2f64.powf(f64::from(self.misses) - 1.0),
-            is_repeated: earlier_load.is_some()
-                || (self.usual_wait.is_none() && self.is_first_miss()),
+            is_repeated: earlier_load.is_some(),
             highest_load: earlier_load.unwrap_or(0.0),
             is_evident: self.has_wait_grown || self.misses >= IN_A_ROW,
         }

@@ -505,3 +505,16 @@ fn a_steady_queue_on_the_way_out_hides_no_harm() {
     }
     assert_eq!(host.log, ["throttle hog0", "release hog0"]);
 }
+
+#[test]
+fn an_unknown_capacity_is_not_taken_from_a_second_that_was_filled_in_part() {
+    let mut host = Host::new(1, "");
+    let unknown = |sample: &mut Sample| sample.resources[0].least_capacity = 0.0;
+    let cliff = |loads: &Loads| if loads.in_the_way < 0.85 { 2.0 } else { 200.0 };
+    host.play_with(1, cliff, |sample| {
+        unknown(sample);
+        sample.resources[0].users[0] = sample.resources[0].users[0].scaled(0.3);
+    });
+    host.play_with(15, cliff, unknown);
+    assert!(host.loads().in_the_way > 0.75, "{}", host.loads().in_the_way);
+}
