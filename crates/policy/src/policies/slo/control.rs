@@ -212,7 +212,8 @@ impl Control {
     }
 
     /// Follows `room`, the factor by which the excess of `reading`'s latency may grow. `delay` is the
-    /// most that the wait here adds to any victim's. Says whether the level has changed.
+    /// most that the wait here adds to any victim's. Returns the factor by which the level has
+    /// changed, if it has.
     pub fn adjust(
         &mut self,
         (room, reading): (f64, &Reading),
@@ -220,7 +221,7 @@ impl Control {
         resource: &Resource,
         rules: &Rules,
         now: Seconds,
-    ) -> bool {
+    ) -> Option<f64> {
         let before = self.search.level();
         let part_used = |name: &Workflow, culprit: &Culprit| {
             culprit.load(resource.user(name)) / (before * rules.terms(name).weight)
@@ -240,7 +241,7 @@ impl Control {
             let room = if level > before { "which leaves room" } else { "which is close" };
             self.reason = format!("{}, {room}", reading.evidence());
         }
-        level != before
+        (level != before).then_some(level / before)
     }
 
     /// Takes in a sample. Releases the culprits that it no longer holds back, each with the reason.

@@ -235,7 +235,13 @@ impl LatencySlo {
             let rooms = rooms.collect::<Option<Vec<_>>>().unwrap_or_default();
             let delay = rooms.iter().map(|(_, one)| one.most_added_at(name)).fold(0.0, f64::max);
             if let Some(tightest) = rooms.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-                has_changed |= control.adjust(tightest, delay, resource, rules, now);
+                let Some(factor) = control.adjust(tightest, delay, resource, rules, now) else {
+                    continue;
+                };
+                let served =
+                    self.targets.iter_mut().filter(|(one, _)| control.victims.contains(*one));
+                served.for_each(|(_, state)| state.note_raise(factor));
+                has_changed = true;
             }
         }
         has_changed

@@ -20,6 +20,8 @@ const VARIANCE_SMOOTHING: f64 = 0.15;
 /// The standard deviation that is assumed at first, and at least, in parts of the latency.
 const FIRST_DEVIATION: f64 = 0.15;
 const LEAST_DEVIATION: f64 = 0.01;
+/// A factor on the rates.
+const LARGE_RAISE: f64 = 1.2;
 /// This part of the lowest latency is taken to be nobody's doing.
 const OWN_PART: f64 = 0.95;
 /// The client's clock also counts the way here and back, so a latency that stays above this part of
@@ -47,6 +49,8 @@ pub struct TargetState {
     mean: f64,
     /// Of the ratio, in parts of the mean.
     variance: Option<f64>,
+    /// The factor by which the culprits' rates have been raised since the last reading.
+    raise: Option<f64>,
     /// The lowest ratio that has been seen.
     least: Option<f64>,
     hits: u32,
@@ -110,13 +114,21 @@ impl TargetState {
     /// `is_new_level` says that the earlier readings are no guide to this one.
     fn smooth(&mut self, is_new_level: bool) {
         if is_new_level || self.variance.is_none() {
-            self.mean = self.ratio;
+            (self.mean, self.raise) = (self.ratio, None);
+        }
+        // What a large raise can explain is no noise. Small ones follow the noise, and would hide it.
+        if let Some(raise) = self.raise.take().filter(|raise| *raise > LARGE_RAISE) {
+            self.mean = self.ratio.min(raise * self.mean).max(self.mean);
         }
         let deviation =
             (self.ratio - self.mean) / f64::midpoint(self.ratio, self.mean).max(f64::EPSILON);
         let variance = self.variance.get_or_insert(FIRST_DEVIATION.powi(2));
         *variance += VARIANCE_SMOOTHING * (deviation.powi(2) - *variance);
         self.mean += MEAN_SMOOTHING * (self.ratio - self.mean);
+    }
+
+    pub fn note_raise(&mut self, factor: f64) {
+        self.raise = Some(self.raise.map_or(factor, |other| other.max(factor)));
     }
 
     /// Whether the last reading was a miss and no mere noise, or the second near miss in a row.

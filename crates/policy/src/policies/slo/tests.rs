@@ -402,7 +402,8 @@ fn a_noisy_latency_is_kept_further_below_the_target() {
     let mut host = Host::new(1, "");
     let random = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
     let noisy = |loads: &Loads| linear(loads) * (1.0 - 0.15 * random.borrow_mut().f64().ln());
-    assert!(misses(&host.play(1000, noisy)) < 20);
+    let missed = misses(&host.play(1000, noisy));
+    assert!(missed < 20, "{missed}");
     assert!(host.loads().in_the_way > 0.12, "{}", host.loads().in_the_way);
 }
 
