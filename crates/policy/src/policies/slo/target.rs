@@ -17,9 +17,8 @@ const DEVIATIONS: f64 = 3.8;
 /// The weight of one reading in the smoothed latency, and in its variance.
 const MEAN_SMOOTHING: f64 = 0.5;
 const VARIANCE_SMOOTHING: f64 = 0.15;
-/// The standard deviation that is assumed at first, and at least, in parts of the latency.
+/// The standard deviation that is assumed at first, in parts of the latency.
 const FIRST_DEVIATION: f64 = 0.15;
-const LEAST_DEVIATION: f64 = 0.01;
 /// A factor on the rates.
 const LARGE_RAISE: f64 = 1.2;
 /// This part of the lowest latency is taken to be nobody's doing.
@@ -174,9 +173,11 @@ impl TargetState {
             Some(one) if self.ratio > 1.0 => one.ratio,
             _ => 1.0,
         };
-        let deviation = self.variance.unwrap_or(0.0).sqrt().max(LEAST_DEVIATION);
-        let high = self.mean * (1.0 + DEVIATIONS * deviation);
-        let own = OWN_PART * self.least.unwrap_or(0.0).min(allowed);
+        let least = self.least.unwrap_or(0.0).min(allowed);
+        // However steady it is, it stays below a near miss, or halfway up where the target is tight.
+        let highest_mean = f64::midpoint(least, allowed).max(NEAR_MISS * allowed);
+        let noise = DEVIATIONS * self.variance.unwrap_or(0.0).sqrt();
+        let (high, own) = (self.mean * (1.0 + noise).max(allowed / highest_mean), OWN_PART * least);
         Some((allowed - own) / (high - own).max(f64::EPSILON))
     }
 
