@@ -332,12 +332,14 @@ impl Engine {
         }
         if std::mem::take(&mut self.is_report_stale) && self.is_news() {
             let limits = self.refused.iter().chain(&self.applied).cloned().collect();
-            self.wires.limits.send_replace(Some(LimitsReport { limits, protect: self.protect() }));
+            self.wires
+                .limits
+                .send_replace(Some(LimitsReport { limits, protect: self.protected_names() }));
         }
         Ok(())
     }
 
-    fn protect(&self) -> Vec<String> {
+    fn protected_names(&self) -> Vec<String> {
         self.observer.tree.namer().protected_workflows().iter().map(ToString::to_string).collect()
     }
 
@@ -352,7 +354,7 @@ impl Engine {
                     || (old.demand == 0.0) != (new.demand == 0.0)
                     || *old != Enforcement { demand: old.demand, ..new.clone() })
         };
-        *protect != self.protect()
+        *protect != self.protected_names()
             || sent.len() != self.refused.len() + self.applied.len()
             || sent.iter().zip(self.refused.iter().chain(&self.applied)).any(differ)
     }

@@ -332,6 +332,11 @@ impl User {
         self.flows.iter().map(|(_, rate)| rate).sum()
     }
 
+    /// Its load for each unit of that rate, if it can be throttled.
+    pub fn cost(&self) -> Option<f64> {
+        self.can_be_throttled().then(|| self.load / self.rate())
+    }
+
     /// The part of its load that can be in the way of `waiter`.
     fn load_beside(&self, waiter: &Self) -> f64 {
         self.load

@@ -69,8 +69,8 @@ impl Policy for TargetsFirst {
 /// The load that a throttle comes to at the cost that is measured now.
 fn measured_load(throttle: &Throttle, (at, name): &(Label, Workflow), sample: &Sample) -> f64 {
     let user = sample.resource(at).and_then(|resource| resource.user(name));
-    match throttle.cost.zip(user.filter(|user| user.can_be_throttled())) {
-        Some((cost, user)) => throttle.load / cost * user.load / user.rate(),
+    match throttle.cost.zip(user.and_then(User::cost)) {
+        Some((assumed, measured)) => throttle.load / assumed * measured,
         None => throttle.load,
     }
 }

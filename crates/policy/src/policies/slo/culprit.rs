@@ -42,7 +42,7 @@ impl Culprit {
             starved_until: None,
             blame,
             held_back_at: now,
-            cost: (resource.least_capacity == 0.0).then(|| user.load / user.rate()),
+            cost: user.cost().filter(|_| resource.least_capacity == 0.0),
             peak_use: 1.0,
             reference: resource.load_near(user),
             least_level: 0.0,
@@ -78,8 +78,7 @@ impl Culprit {
         if let Some((resource, user)) = seen {
             self.reference = self.reference.max(resource.load_near(user));
         }
-        if let Some(user) = user.filter(|user| user.can_be_throttled()) {
-            let cost = user.load / user.rate();
+        if let Some(cost) = user.and_then(User::cost) {
             self.cost = self.cost.map(|old| old.clamp(cost / COST_DRIFT, cost * COST_DRIFT));
         }
         let [load, presence] = user.map_or([0.0; 2], |user| [user.load, user.presence()]);

@@ -19,7 +19,7 @@ const MEAN_SMOOTHING: f64 = 0.5;
 const VARIANCE_SMOOTHING: f64 = 0.15;
 /// The standard deviation that is assumed at first, in parts of the latency.
 const FIRST_DEVIATION: f64 = 0.15;
-/// A factor on the rates.
+/// After the rates have been raised by more than this factor, a higher latency is expected.
 const LARGE_RAISE: f64 = 1.2;
 /// This part of the lowest latency is taken to be nobody's doing.
 const OWN_PART: f64 = 0.95;
@@ -110,9 +110,9 @@ impl TargetState {
         self.misses += 1;
     }
 
-    /// `is_new_level` says that the earlier readings are no guide to this one.
-    fn smooth(&mut self, is_new_level: bool) {
-        if is_new_level || self.variance.is_none() {
+    /// `resets_mean` says that the earlier readings are no guide to this one.
+    fn smooth(&mut self, resets_mean: bool) {
+        if resets_mean || self.variance.is_none() {
             (self.mean, self.raise) = (self.ratio, None);
         }
         // What a large raise can explain is no noise. Small ones follow the noise, and would hide it.
