@@ -20,6 +20,8 @@ use crate::tree::Tree;
 
 /// Of the host's share, dealt out evenly.
 const BURST: Duration = Duration::from_millis(250);
+/// The same for a paced limit. A burst fills the queue behind the point for about as long.
+const PACED_BURST: Duration = Duration::from_millis(20);
 /// Orders are sent this often at least, since a daemon drops those that are not renewed.
 const RENEW_EVERY: Duration = Duration::from_millis(900);
 /// How long a daemon has to confirm a limit, and for how long its demand is believed.
@@ -124,8 +126,8 @@ impl Meters {
             divide(share.rate, &demands, kernel_point.map(|_| standing.of_cgroups));
         let present = demands.iter().flatten().count();
         let least_burst = if kernel_point == Some(Point::Cpu) { 0.0 } else { 1.0 };
-        let burst =
-            |parties: usize| (share.rate * BURST.as_secs_f64() / parties as f64).max(least_burst);
+        let whole = share.rate * if share.is_paced { PACED_BURST } else { BURST }.as_secs_f64();
+        let burst = |parties: usize| (whole / parties as f64).max(least_burst);
         for (((pid, _), demand), rate) in daemons.iter().zip(&demands).zip(rates) {
             granted.entry(**pid).or_default().push(messages::Share {
                 limit: share.limit,

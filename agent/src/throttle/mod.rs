@@ -43,7 +43,7 @@ pub struct Share<P = Point> {
     pub rate: f64,
     /// Set if it also lets all others go first.
     pub low_priority: Option<LowPriority>,
-    /// Whether it allows no burst after a pause, where the point can do that.
+    /// Whether it allows next to no burst after a pause, where the point can do that.
     pub is_paced: bool,
 }
 
