@@ -41,7 +41,8 @@ pub struct Sample {
     pub backends: BTreeMap<Workflow, Vec<Workflow>>,
     /// The queue that a workflow's replies meet on the network, after they have been timed.
     pub reply_delays: BTreeMap<Workflow, QueueDelay>,
-    /// Throttled workflows that have processes here, even if those did nothing.
+    /// Throttled workflows that have not left, even if they did nothing: they have processes here, or
+    /// a throttle on another host holds them back.
     pub running: Vec<Workflow>,
     /// Whether the policy runs in shadow, where it sees no other sample.
     pub is_shadow: bool,
@@ -124,6 +125,11 @@ impl Sample {
         self.start + self.length
     }
 
+    /// Whether a workflow has had any load.
+    pub fn is_active(&self, workflow: &Workflow) -> bool {
+        self.resources.iter().filter_map(|one| one.user(workflow)).any(|user| user.load > 0.0)
+    }
+
     /// A workflow, and then its backends.
     pub fn with_backends<'a>(&'a self, caller: &'a Workflow) -> impl Iterator<Item = &'a Workflow> {
         [caller].into_iter().chain(self.backends.get(caller).into_iter().flatten())
@@ -180,6 +186,11 @@ impl Sample {
 }
 
 impl Resource {
+    /// Its least capacity, unless nothing is known of that, as of a link or a pool.
+    pub fn known_capacity(&self) -> Option<f64> {
+        Some(self.least_capacity).filter(|capacity| *capacity > 0.0)
+    }
+
     /// The use of one workflow.
     pub fn user(&self, workflow: &Workflow) -> Option<&User> {
         self.users.iter().find(|user| user.workflow == *workflow)

@@ -278,6 +278,12 @@ impl Governor {
         for workflow in &active.filter(has_target).cloned().collect::<BTreeSet<_>>() {
             self.elsewhere.complete(&mut seen, workflow, now);
         }
+        let held = self.held_on(&sample.host).map(|((_, workflow), _)| workflow);
+        let others = self.hosts.iter().filter(|(name, _)| **name != sample.host);
+        let is_held_elsewhere = |one: &&Workflow| others.clone().any(|(_, it)| it.holds_back(one));
+        let idle = held.filter(|one| !sample.running.contains(one) && !seen.is_active(one));
+        let waiting: Vec<_> = idle.filter(is_held_elsewhere).cloned().collect();
+        seen.running.extend(waiting);
         seen
     }
 }
@@ -297,6 +303,11 @@ impl Host {
             refused,
             goals,
         }
+    }
+
+    /// Whether a workflow is throttled here, and has work.
+    fn holds_back(&self, workflow: &Workflow) -> bool {
+        self.held.keys().any(|key| key.1 == *workflow) && self.sample.is_active(workflow)
     }
 
     /// Why a new throttle may not begin.

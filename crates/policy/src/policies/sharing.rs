@@ -205,7 +205,9 @@ fn has_room(resource: &Resource) -> bool {
 
 /// Where the capacity is unknown, the load is too rough a figure to show waste against a long line.
 fn is_crowded(resource: &Resource) -> bool {
-    resource.least_capacity == 0.0 && resource.is_saturated() && resource.overload() > LONG_LINE
+    resource.known_capacity().is_none()
+        && resource.is_saturated()
+        && resource.overload() > LONG_LINE
 }
 
 fn binds(throttle: &Throttle, user: &User) -> bool {

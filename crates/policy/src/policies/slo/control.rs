@@ -50,10 +50,8 @@ pub struct Control {
 pub struct Cut {
     /// The factor for a rate that is in force.
     pub trim: f64,
-    /// Whether this resource has caused another miss lately.
-    pub is_repeated: bool,
-    /// Its highest load in those. It can carry that much.
-    pub highest_load: f64,
+    /// The resource's highest load in the other misses that it has caused lately. It can carry that.
+    pub earlier_load: Option<f64>,
     /// Whether the wait behind others has grown with the miss, or the miss has lasted.
     pub is_evident: bool,
 }
@@ -88,15 +86,16 @@ impl Control {
             return true;
         }
         let Some(cut) = cut else { return false };
+        let is_repeated = cut.earlier_load.is_some();
         let is_called_for = match self.has_rate() {
             true => true,
             // The blame for any stall falls on those who fill the CPU, whatever their priority.
-            false if self.is_all_low() => cut.is_repeated && cut.is_evident,
+            false if self.is_all_low() => is_repeated && cut.is_evident,
             // A second that a surge has filled only in part does not show an unknown capacity.
             false => {
-                cut.is_repeated
+                is_repeated
                     || reading.is_shadow
-                    || (!resource.can_defer && resource.least_capacity > 0.0)
+                    || (!resource.can_defer && resource.known_capacity().is_some())
             }
         };
         is_called_for && !contention.is_minor && (self.cut(cut, resource, rules, now) || has_new)
@@ -161,8 +160,7 @@ impl Control {
         let claims: Vec<_> = self.limited().filter(can_be_cut).map(claim).collect();
         let load: f64 = claims.iter().map(|claim| claim.loads[0]).sum();
         // A surge may have begun late in the second.
-        let capacity =
-            if resource.least_capacity > 0.0 { resource.least_capacity } else { cut.highest_load };
+        let capacity = resource.known_capacity().or(cut.earlier_load).unwrap_or(0.0);
         let left_by_others = capacity - (resource.load() - load);
         let whole = if resource.can_defer { load } else { load.max(left_by_others) };
         let allowed = match self.has_rate() {
@@ -179,7 +177,7 @@ impl Control {
         if self.search.was_raised() {
             self.search.note_miss(self.possible_load(rules), now);
         } else if !self.has_rate() && !resource.can_defer {
-            let usable = if resource.least_capacity > 0.0 { USABLE } else { 1.0 };
+            let usable = resource.known_capacity().map_or(1.0, |_| USABLE);
             self.search.note_miss(usable * whole, now);
             self.load_at_cut = usable * resource.load().max(whole);
         }
@@ -245,11 +243,9 @@ impl Control {
     }
 
     /// Takes in a sample. Releases the culprits that it no longer holds back, each with the reason.
-    /// While a step `is_pending`, a culprit may be idle only because it waits on another host.
     pub fn observe(
         &mut self,
         sample: &Sample,
-        is_pending: bool,
         held: &Throttles,
         rules: &Rules,
     ) -> Vec<((Label, Workflow), String)> {
@@ -263,9 +259,6 @@ impl Control {
         for (name, culprit) in &mut self.culprits {
             let seen = resource.and_then(|resource| Some((resource, resource.user(name)?)));
             culprit.observe(seen, self.search.level(), rules.terms(name), crowd, now);
-            if is_pending {
-                culprit.held_back_at = now;
-            }
         }
 
         let is_over = |name: &Workflow, culprit: &mut Culprit| {

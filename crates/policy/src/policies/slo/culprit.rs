@@ -42,7 +42,7 @@ impl Culprit {
             starved_until: None,
             blame,
             held_back_at: now,
-            cost: user.cost().filter(|_| resource.least_capacity == 0.0),
+            cost: user.cost().filter(|_| resource.known_capacity().is_none()),
             peak_use: 1.0,
             reference: resource.load_near(user),
             least_level: 0.0,

@@ -80,6 +80,9 @@ impl Policy for LatencySlo {
         let is_settled = |reading: &Reading| self.settled_at.is_none_or(|at| reading.since >= at);
         if !readings.is_empty() && readings.iter().all(is_settled) {
             self.steer(&readings, sample, rules, &mut verdict);
+            for reading in &readings {
+                self.targets.entry(reading.victim.clone()).or_default().note_causes(reading);
+            }
         } else if self.extend_step(&readings, rules, now) {
             (self.settled_at, verdict.needs_early_report) = (Some(now + SETTLING), true);
         }
@@ -150,7 +153,7 @@ impl LatencySlo {
         let mut has_stepped = false;
         for contention in reading.causes() {
             let name = &contention.resource.name;
-            let cut = state.is_missed().then(|| state.cut_at(name));
+            let cut = state.cut_at(name);
             // From how it was, so that two victims of one surge do not cut it twice.
             let earlier = before.get(name).cloned();
             let mut control = earlier.unwrap_or_else(|| Control::new(contention.resource));
@@ -175,11 +178,12 @@ impl LatencySlo {
         for reading in readings.iter().filter(|one| one.ratio() > 1.0) {
             for contention in reading.causes() {
                 let name = &contention.resource.name;
+                let cut = self.targets[reading.victim].cut_at(name);
                 if let Some(control) = self.controls.get_mut(name) {
                     has_extended |= control.extend(reading, contention, now, rules);
-                } else if let Some(cut) = self.targets[reading.victim].early_cut_at(name) {
+                } else if cut.is_some_and(|cut| cut.earlier_load.is_some()) {
                     let mut control = Control::new(contention.resource);
-                    if control.tighten(reading, contention, Some(cut), now, rules) {
+                    if control.tighten(reading, contention, cut, now, rules) {
                         self.controls.insert(name.clone(), control);
                         has_extended = true;
                     }
@@ -278,7 +282,7 @@ impl LatencySlo {
                 verdict.releases.extend(control.keys().map(|key| (key, gone[&left].clone())));
                 return false;
             }
-            verdict.releases.extend(control.observe(sample, self.trial.is_some(), held, rules));
+            verdict.releases.extend(control.observe(sample, held, rules));
             !control.is_empty()
         });
     }

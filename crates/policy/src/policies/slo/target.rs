@@ -19,6 +19,8 @@ const MEAN_SMOOTHING: f64 = 0.5;
 const VARIANCE_SMOOTHING: f64 = 0.15;
 /// The standard deviation that is assumed at first, in parts of the latency.
 const FIRST_DEVIATION: f64 = 0.15;
+/// Noise above this while nobody is throttled is no guide to the noise under a throttle.
+const MOST_UNTHROTTLED_DEVIATION: f64 = 0.3;
 /// After the rates have been raised by more than this factor, a higher latency is expected.
 const LARGE_RAISE: f64 = 1.2;
 /// This part of the lowest latency is taken to be nobody's doing.
@@ -59,8 +61,6 @@ pub struct TargetState {
     is_miss_repeated: bool,
     /// The resources that have caused the recent misses, each with its highest load in those.
     causes: BTreeMap<Label, f64>,
-    /// The same without the last miss.
-    earlier_causes: BTreeMap<Label, f64>,
     /// Its wait behind others while it meets the target, once it has.
     usual_wait: Option<f64>,
     has_wait_grown: bool,
@@ -91,8 +91,14 @@ impl TargetState {
         self.obstacle.take_if(|_| self.hits > 0 && self.substitute.is_none());
 
         let wait = reading.wait();
+        self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
         if self.ratio <= self.allowed() {
-            self.smooth(self.misses > 0 || ended.is_some());
+            let resets_mean = self.misses > 0 || ended.is_some() || self.variance.is_none();
+            let has_risen_elsewhere =
+                self.ratio > self.mean && !self.has_wait_grown && reading.worst_wait() > wait;
+            if resets_mean || !has_risen_elsewhere {
+                self.smooth(resets_mean);
+            }
             let usual = self.usual_wait.get_or_insert(wait);
             *usual += WAIT_SMOOTHING * (wait - *usual);
             self.misses = 0;
@@ -101,18 +107,20 @@ impl TargetState {
         let is_recent = self.missed_at.replace(now).is_some_and(|at| now <= at + LATELY);
         self.is_miss_repeated = is_recent || self.usual_wait.is_none();
         self.causes.retain(|_, _| is_recent);
-        self.earlier_causes = self.causes.clone();
-        for Contention { resource, .. } in reading.causes() {
+        self.misses += 1;
+    }
+
+    /// Remembers where a recorded miss came from, once the policy has acted on it.
+    pub fn note_causes(&mut self, reading: &Reading) {
+        for Contention { resource, .. } in reading.causes().filter(|_| self.misses > 0) {
             let highest = self.causes.entry(resource.name.clone()).or_default();
             *highest = highest.max(resource.load());
         }
-        self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
-        self.misses += 1;
     }
 
     /// `resets_mean` says that the earlier readings are no guide to this one.
     fn smooth(&mut self, resets_mean: bool) {
-        if resets_mean || self.variance.is_none() {
+        if resets_mean {
             (self.mean, self.raise) = (self.ratio, None);
         }
         // What a large raise can explain is no noise. Small ones follow the noise, and would hide it.
@@ -146,22 +154,14 @@ impl TargetState {
         self.misses == 1
     }
 
-    /// What the last miss calls for at a resource. The factor for the rates in force is in
-    /// proportion to a first miss, and halves with each further one.
-    pub fn cut_at(&self, resource: &Label) -> Cut {
-        let earlier_load = self.earlier_causes.get(resource).copied();
-        Cut {
+    /// What the last reading calls for at a resource, if it was a miss. The factor for the rates in
+    /// force is in proportion to a first miss, and halves with each further one.
+    pub fn cut_at(&self, resource: &Label) -> Option<Cut> {
+        self.is_missed().then(|| Cut {
             trim: AIM * self.allowed() / self.ratio / 2f64.powf(f64::from(self.misses) - 1.0),
-            is_repeated: earlier_load.is_some(),
-            highest_load: earlier_load.unwrap_or(0.0),
+            earlier_load: self.causes.get(resource).copied(),
             is_evident: self.has_wait_grown || self.misses >= IN_A_ROW,
-        }
-    }
-
-    /// The same for a miss that goes on in a reading that is too early to be recorded.
-    pub fn early_cut_at(&self, resource: &Label) -> Option<Cut> {
-        let highest_load = *self.causes.get(resource).filter(|_| self.is_missed())?;
-        Some(Cut { trim: 1.0, is_repeated: true, highest_load, is_evident: false })
+        })
     }
 
     /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None
@@ -204,6 +204,9 @@ impl TargetState {
 
     /// Sets the goal. `is_served` says whether any throttle is there for this workflow's sake.
     pub fn conclude(&mut self, reading: &Reading, is_served: bool) {
+        if !is_served {
+            self.variance = self.variance.map(|old| old.min(MOST_UNTHROTTLED_DEVIATION.powi(2)));
+        }
         let why = self.obstacle.map(|why| format!("{}, and {why}", reading.evidence()));
         let standing = match why {
             _ if reading.ratio() <= 1.0 => Standing::Met,

@@ -458,15 +458,20 @@ fn a_queue_on_the_way_out_that_grows_is_not_taken_for_harm() {
 }
 
 #[test]
-fn a_culprit_with_no_process_here_is_not_released_while_its_step_is_checked() {
+fn a_culprit_with_no_process_here_is_not_released_while_another_host_holds_it_back() {
     let mut host = Host::new(1, "");
     let away = |sample: &mut Sample| {
         sample.resources[0].users.remove(0);
         sample.running.clear();
     };
     host.play(1, |_| 50.0);
-    host.play_with(2, |_| 50.0, away);
-    host.play_with(2, |_| 2.0, away);
+    for milliseconds in [50, 2, 2, 2, 2, 2, 2, 2] {
+        let mut other = sample(host.now - 1.0, &[("hog0", 0.9, 2.0), ("web", 0.1, 1.0)]);
+        other.host = "a2".parse().unwrap();
+        other.latencies.entry("web".parse().unwrap()).or_default().add(1000 * milliseconds, 20);
+        host.governor.hear(&other, &host.calls, host.now);
+        host.play_with(1, |_| 2.0, away);
+    }
     assert_eq!(host.log, ["throttle hog0"]);
 }
 
@@ -518,4 +523,32 @@ fn an_unknown_capacity_is_not_taken_from_a_second_that_was_filled_in_part() {
     });
     host.play_with(15, cliff, unknown);
     assert!(host.loads().in_the_way > 0.75, "{}", host.loads().in_the_way);
+}
+
+#[test]
+fn a_rise_that_comes_with_a_longer_wait_on_another_host_takes_nothing_back_here() {
+    let mut host = Host::new(1, "");
+    let web = "web".parse().unwrap();
+    let mut play = |milliseconds: u64, wait_there| {
+        let mut latencies = tenantry_model::Latencies::default();
+        latencies.add(1000 * milliseconds, 20);
+        host.governor.push(&web, &latencies, host.now + 0.5);
+        let mut other = sample(host.now, &[("far", 0.5, 0.1), ("web", 0.1, wait_there)]);
+        other.host = "a2".parse().unwrap();
+        host.governor.hear(&other, &host.calls, host.now + 1.0);
+        host.play(1, |_| 1.0);
+        host.loads().in_the_way
+    };
+    play(50, 0.01);
+    let before = (0..15).map(|_| play(2, 0.01)).last().unwrap();
+    assert!(before < 0.9 && play(9, 1.5) >= before);
+}
+
+#[test]
+fn the_noise_before_a_surge_does_not_slow_what_is_given_back() {
+    let mut host = Host::new(1, "");
+    [1.0, 8.0].repeat(5).into_iter().for_each(|latency| drop(host.play(1, |_| latency)));
+    host.play(2, |_| 50.0);
+    host.play(4, |loads| 3.0 + loads.in_the_way);
+    assert!(host.loads().in_the_way > 0.25, "{}", host.loads().in_the_way);
 }
