@@ -117,7 +117,8 @@ impl LatencySlo {
         for reading in readings {
             self.targets.entry(reading.victim.clone()).or_default().record(reading, now);
         }
-        match self.trial.as_mut().map(|trial| trial.check(readings, &self.controls)) {
+        let deviation = |victim: &Workflow| self.targets[victim].deviation();
+        match self.trial.as_mut().map(|trial| trial.check(readings, &self.controls, deviation)) {
             Some(Outcome::Harmed(why)) => return self.revert_harm(&why, now, to),
             Some(Outcome::Met) => self.trial = None,
             Some(Outcome::Undecided) | None => {}

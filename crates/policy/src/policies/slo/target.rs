@@ -134,6 +134,11 @@ impl TargetState {
         self.mean += MEAN_SMOOTHING * (self.ratio - self.mean);
     }
 
+    /// The standard deviation of the latencies that met the target, in parts of their mean.
+    pub fn deviation(&self) -> f64 {
+        self.variance.unwrap_or(0.0).sqrt()
+    }
+
     pub fn note_raise(&mut self, factor: f64) {
         self.raise = Some(self.raise.map_or(factor, |other| other.max(factor)));
     }
@@ -176,7 +181,7 @@ impl TargetState {
         let least = self.least.unwrap_or(0.0).min(allowed);
         // However steady it is, it stays below a near miss, or halfway up where the target is tight.
         let highest_mean = f64::midpoint(least, allowed).max(NEAR_MISS * allowed);
-        let noise = DEVIATIONS * self.variance.unwrap_or(0.0).sqrt();
+        let noise = DEVIATIONS * self.deviation();
         let (high, own) = (self.mean * (1.0 + noise).max(allowed / highest_mean), OWN_PART * least);
         Some((allowed - own) / (high - own).max(f64::EPSILON))
     }

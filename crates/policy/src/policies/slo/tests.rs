@@ -552,3 +552,13 @@ fn the_noise_before_a_surge_does_not_slow_what_is_given_back() {
     host.play(4, |loads| 3.0 + loads.in_the_way);
     assert!(host.loads().in_the_way > 0.25, "{}", host.loads().in_the_way);
 }
+
+#[test]
+fn a_second_miss_within_the_usual_noise_is_not_taken_for_harm() {
+    let mut host = Host::new(1, "");
+    host.play(2, |_| 50.0);
+    let latencies = [2.0, 4.0].repeat(6).into_iter().chain([17.0, 17.0, 3.0, 23.0]);
+    latencies.for_each(|latency| drop(host.play(1, |_| latency)));
+    host.play(3, |_| 2.0);
+    assert_eq!(misses(&host.play(20, |loads| 2.0 + 100.0 * loads.in_the_way)[10..]), 0);
+}

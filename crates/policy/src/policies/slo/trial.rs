@@ -10,6 +10,8 @@ use crate::Seconds;
 
 /// A latency, a wait or a rate of requests has changed if it has by this factor.
 const SIGNIFICANT: f64 = 1.25;
+/// A latency is worse only if it is by so many of its standard deviations too.
+const HARM_DEVIATIONS: f64 = 2.0;
 /// A count of requests has grown only if it has by so many standard deviations too.
 const DEVIATIONS: f64 = 3.0;
 /// After the last step, so many more readings may still show that it has helped.
@@ -68,8 +70,13 @@ impl Trial {
     ///
     /// A latency can also grow because the surge does, here or on another host, and then so does the
     /// wait behind others or a link's queue. Or a backlog drains, and then more requests end. Neither
-    /// is the step's doing.
-    pub fn check(&mut self, readings: &[Reading], controls: &Controls) -> Outcome {
+    /// is the step's doing. `deviation` is a workflow's usual noise, in parts of its latency.
+    pub fn check(
+        &mut self,
+        readings: &[Reading],
+        controls: &Controls,
+        deviation: impl Fn(&Workflow) -> f64,
+    ) -> Outcome {
         let has_reading = |victim| readings.iter().any(|reading| reading.victim == victim);
         let (mut has_helped, mut is_met) = (false, self.victims.iter().all(has_reading));
         for reading in readings {
@@ -89,7 +96,8 @@ impl Trial {
                 has_helped |=
                     now.ratio * if is_draining { 1.0 } else { SIGNIFICANT } < before.ratio;
             }
-            if now.ratio > SIGNIFICANT * before.ratio.max(1.0) {
+            let worse = SIGNIFICANT.max(1.0 + HARM_DEVIATIONS * deviation(reading.victim));
+            if now.ratio > worse * before.ratio.max(1.0) {
                 if !is_draining && !is_surging {
                     let earlier = show_time(before.ratio * reading.target.seconds);
                     let evidence = reading.evidence();
