@@ -40,11 +40,12 @@ impl Comparison {
     }
 
     /// The part of what the static limits allow that the policy allows, on average over the groups.
+    /// Each counts as the whole at most, so that none makes up for another.
     pub fn kept(&self) -> Option<f64> {
         let fixed = self.fixed.as_ref()?;
         let parts =
             (0..fixed.hogs.len()).map(|group| self.governed.rate(group) / fixed.rate(group));
-        Some(parts.sum::<f64>() / fixed.hogs.len() as f64)
+        Some(parts.map(|part| part.min(1.0)).sum::<f64>() / fixed.hogs.len() as f64)
     }
 }
 
