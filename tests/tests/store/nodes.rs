@@ -93,6 +93,29 @@ fn blocks_span_racks_and_leave_a_node_that_is_decommissioned() {
 }
 
 #[test]
+fn replicas_spread_over_hosts_and_those_from_before_the_hosts_joined_move() {
+    let on =
+        |host: usize| Site::with(&format!("--listen 127.0.2.{host}:0 --rpc-port 0 --http-port 0"));
+    let mut store = Store::at([Site::with("--block-size 64KiB"), on(1), on(1), on(1)]);
+    let bytes = store.sample("file", 1 << 20);
+    store.fs("put file /early").ok();
+    [2, 2, 3, 3].into_iter().for_each(|host| store.add(on(host)));
+    store.await_health();
+    store.fs("put file /late").ok();
+
+    let is_spread = |path| {
+        store.places(path).into_iter().all(|mut nodes| {
+            nodes.sort();
+            nodes.iter().map(|node| &node[..9]).eq(["127.0.2.1", "127.0.2.2", "127.0.2.3"])
+        })
+    };
+    eventually("all have reported", || store.places("/late").iter().all(|it| it.len() == 3));
+    assert!(is_spread("/late"), "{:?}", store.places("/late"));
+    eventually("the early blocks have moved", || is_spread("/early"));
+    assert!(store.places("/early").len() == 16 && store.contents("/early") == bytes);
+}
+
+#[test]
 fn nothing_changes_until_the_blocks_are_reported_or_the_operator_says_so() {
     let mut store = Store::start(1, "");
     store.fs("put /etc/passwd /file").ok();

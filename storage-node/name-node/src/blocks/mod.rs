@@ -16,7 +16,7 @@ use tenantry_hdfs::wire::Replica;
 use tenantry_hdfs::wire::replica::State;
 
 pub use self::nodes::{Health, Node, NodeId, Nodes};
-use self::repair::Copy;
+use self::repair::{Copy, ONLY_MISPLACED};
 use crate::edits::{Extent, Writing};
 use crate::table::Table;
 use crate::tree::InodeId;
@@ -206,8 +206,9 @@ impl Blocks {
         // While whole nodes report, a survey is due anyway, and this would take in every block.
         if !self.must_survey {
             self.unsettled.remove(&(had, id));
+            self.unsettled.remove(&(ONLY_MISPLACED, id));
             if !self.is_settled(id, &self[id]) {
-                self.unsettled.insert((self[id].holders.len(), id));
+                self.unsettled.insert((self.priority(id, &self[id]), id));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The data nodes, as their heartbeats show them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{NodeAddress, Replica};
 
 use super::BlockId;
+use super::placement::Spread;
 
 /// Nodes report every second.
 const LATE_AFTER: Duration = Duration::from_secs(10);
@@ -56,6 +57,8 @@ impl Node {
 pub struct Nodes {
     by_id: IndexMap<String, Node>,
     serving: usize,
+    /// Of all that serve.
+    pub(super) spread: Spread,
 }
 
 impl Nodes {
@@ -110,7 +113,11 @@ impl Nodes {
             }
             node.health = health;
         }
-        self.serving = self.by_id.values().filter(|node| node.serves()).count();
+        let serving = self.by_id.values().filter(|node| node.serves());
+        self.serving = serving.clone().count();
+        let (hosts, racks): (HashSet<_>, HashSet<_>) =
+            serving.map(|node| (&node.address.ip, &node.rack)).unzip();
+        self.spread = Spread { hosts: hosts.len(), racks: racks.len() };
         died
     }
 

@@ -1,11 +1,22 @@
 //! Where replicas go. The first is on the writer's host, the second in another rack and the third
 //! beside the second, so that a block crosses between racks once and outlives any one of them.
+//! Before all of that, no two share a host while another host can take one.
 
 use std::cmp::Reverse;
 
 use fastrand::Rng;
 
 use super::{BlockId, Health, Node, NodeId, Nodes};
+
+/// Over how many hosts and racks some nodes are. The hosts count first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spread {
+    pub hosts: usize,
+    pub racks: usize,
+}
+
+/// More would cost traffic between racks, and guard only against losing two at once.
+const ENOUGH_RACKS: usize = 2;
 
 impl Nodes {
     /// Whether a node can take a new replica of a block that needs `room`.
@@ -36,16 +47,43 @@ impl Nodes {
                 [_, second] => node.rack == self[second].rack,
                 _ => true,
             };
-            let at = free.iter().position(|id| is_ideal(&self[*id])).unwrap_or(0);
+            let is_new_host =
+                |node: &Node| chosen.iter().all(|it| self[*it].address.ip != node.address.ip);
+            let first =
+                |is_it: &dyn Fn(&Node) -> bool| free.iter().position(|id| is_it(&self[*id]));
+            let at = first(&|node| is_new_host(node) && is_ideal(node))
+                .or_else(|| first(&is_new_host))
+                .or_else(|| first(&is_ideal))
+                .unwrap_or(0);
             chosen.push(free.swap_remove(at));
         }
     }
 
-    /// The replica that can best be spared: in the rack that has most, on the fullest node.
+    /// The replica that can best be spared: on the host and then in the rack that has most, on the fullest node.
     pub fn most_expendable(&self, holders: &[NodeId]) -> Option<NodeId> {
-        let beside =
-            |id: NodeId| holders.iter().filter(|it| self[**it].rack == self[id].rack).count();
-        holders.iter().copied().max_by_key(|id| (beside(*id), Reverse(self[*id].available)))
+        let count = |is_beside: &dyn Fn(&Node) -> bool| {
+            holders.iter().filter(|it| is_beside(&self[**it])).count()
+        };
+        holders.iter().copied().max_by_key(|id| {
+            let node = &self[*id];
+            let on_host = count(&|other| other.address.ip == node.address.ip);
+            (on_host, count(&|other| other.rack == node.rack), Reverse(node.available))
+        })
+    }
+
+    /// Whether so many replicas could be on more hosts, or in two racks and are in one.
+    pub fn are_misplaced(&self, holders: &[NodeId]) -> bool {
+        let (has, count) = (self.spread_of(holders), holders.len());
+        has.hosts < self.spread.hosts.min(count)
+            || has.racks < self.spread.racks.min(count).min(ENOUGH_RACKS)
+    }
+
+    /// Whether the replicas are spread better with one on `target`, once the spare one has gone.
+    pub fn would_improve(&self, holders: &[NodeId], target: NodeId) -> bool {
+        let mut after = [holders, &[target]].concat();
+        let spare = self.most_expendable(&after);
+        after.retain(|node| Some(*node) != spare);
+        self.spread_of(&after) > self.spread_of(holders)
     }
 
     /// Sorts for a reader: the healthy first, and among them those on its host and then in its rack.
@@ -57,6 +95,19 @@ impl Nodes {
             let node = &self[*id];
             (node.health, node.is_leaving, node.address.ip != reader, Some(&node.rack) != rack)
         });
+    }
+
+    fn spread_of(&self, nodes: &[NodeId]) -> Spread {
+        let distinct = |name: fn(&Node) -> &str| {
+            let is_first = |at: &usize| {
+                nodes[..*at].iter().all(|it| name(&self[*it]) != name(&self[nodes[*at]]))
+            };
+            (0..nodes.len()).filter(is_first).count()
+        };
+        Spread {
+            hosts: distinct(|node| &node.address.ip),
+            racks: distinct(|node| &node.rack).min(ENOUGH_RACKS),
+        }
     }
 
     fn share_one_rack(&self, nodes: &[NodeId]) -> bool {
@@ -87,6 +138,20 @@ mod tests {
             assert_eq!(first.address.ip, "a2");
             assert!(second.rack != "a" && second.rack == third.rack && chosen[1] != chosen[2]);
             assert_ne!(nodes.most_expendable(&chosen), Some(chosen[0]));
+        }
+    }
+
+    #[test]
+    fn with_several_nodes_on_each_host_a_block_has_one_replica_on_each() {
+        let mut nodes = Nodes::default();
+        for number in 0..12 {
+            let id = nodes.enrol(&number.to_string());
+            nodes[id].address.ip = format!("h{}", number / 4);
+        }
+        for seed in 0..400 {
+            let mut chosen = Vec::new();
+            nodes.place(&mut chosen, 3, Some("h1"), |_| true, &mut Rng::with_seed(seed));
+            assert_eq!(nodes.spread_of(&chosen).hosts, 3);
         }
     }
 

@@ -1,12 +1,15 @@
-//! Bringing each block to the number of replicas that it should have, the most endangered first.
+//! Bringing each block to the number of replicas that it should have, and to their places, the most endangered first.
 
 use fastrand::Rng;
+use smallvec::SmallVec;
 
 use super::{Block, BlockId, Blocks, Health, NodeId};
 
 const COPIES_PER_SOURCE: usize = 16;
 /// Bounds the time for which one round holds the lock.
 const BLOCKS_PER_ROUND: usize = 2048;
+/// The lowest priority.
+pub const ONLY_MISPLACED: usize = usize::MAX;
 
 /// A replica on its way.
 pub struct Copy {
@@ -20,7 +23,7 @@ impl Blocks {
     pub fn repair(&mut self, rng: &mut Rng) {
         if std::mem::take(&mut self.must_survey) {
             let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(*id, block));
-            self.unsettled = unsettled.map(|(id, block)| (block.holders.len(), id)).collect();
+            self.unsettled = unsettled.map(|(id, block)| (self.priority(id, block), id)).collect();
         }
         // Half goes to the most endangered. The other half moves on, since those may be stuck.
         let onward: Vec<_> =
@@ -31,9 +34,14 @@ impl Blocks {
         for (had, id) in round {
             if self.all.get(id).is_none_or(|block| self.is_settled(id, block)) {
                 self.unsettled.remove(&(had, id));
-            } else if self.serving_holders(&self[id]).count() >= self.wanted(&self[id]) {
+                continue;
+            }
+            let (has, wanted) = (self.serving_holders(&self[id]).count(), self.wanted(&self[id]));
+            if has >= wanted {
                 self.trim(id);
-            } else if !self.copies.contains_key(&id) {
+            }
+            let needs_copy = has < wanted || (has == wanted && self.is_misplaced(&self[id]));
+            if needs_copy && !self.copies.contains_key(&id) {
                 self.order_copy(id, rng);
             }
         }
@@ -62,8 +70,20 @@ impl Blocks {
 
     /// Whether there is nothing to do for it. Nothing can be done for one with no sound replica.
     pub(super) fn is_settled(&self, id: BlockId, block: &Block) -> bool {
-        block.holders.is_empty()
-            || (self.serving_holders(block).count() == self.wanted(block) && !self.has_spoilt(id))
+        block.holders.is_empty() || (self.has_its_replicas(id, block) && !self.is_misplaced(block))
+    }
+
+    /// Of a block that is not settled. The lowest number is repaired first.
+    pub(super) fn priority(&self, id: BlockId, block: &Block) -> usize {
+        if self.has_its_replicas(id, block) { ONLY_MISPLACED } else { block.holders.len() }
+    }
+
+    fn has_its_replicas(&self, id: BlockId, block: &Block) -> bool {
+        self.serving_holders(block).count() == self.wanted(block) && !self.has_spoilt(id)
+    }
+
+    fn is_misplaced(&self, block: &Block) -> bool {
+        self.nodes.are_misplaced(&SmallVec::<[NodeId; 8]>::from_iter(self.serving_holders(block)))
     }
 
     fn wanted(&self, block: &Block) -> usize {
@@ -84,7 +104,10 @@ impl Blocks {
         let mut chosen: Vec<_> = self.serving_holders(block).collect();
         let has = chosen.len();
         nodes.place(&mut chosen, has + 1, None, |node| nodes.can_take(node, id, block.length), rng);
-        if let Some(&target) = chosen.get(has) {
+        let is_of_use = |target: &&NodeId| {
+            has < self.wanted(block) || nodes.would_improve(&chosen[..has], **target)
+        };
+        if let Some(&target) = chosen.get(has).filter(is_of_use) {
             self.last_copy += 1;
             self.copies.insert(id, Copy { serial: self.last_copy, source, target });
         }

@@ -39,15 +39,17 @@ impl Played {
     fn with_nodes(count: u32) -> Self {
         let mut played = Self { state: blank(), sessions: Vec::new() };
         played.state.start("root", 1);
-        for node in 0..count {
-            let address =
-                NodeAddress { id: node.to_string(), transfer_port: node, ..Default::default() };
-            let request =
-                Register { proof: played.state.key.proof(), address, ..Default::default() };
-            played.sessions.push(played.state.register(&root(), request).unwrap().session);
-            played.report(node as usize, &[]);
-        }
+        (0..count).for_each(|_| played.add_node(""));
         played
+    }
+
+    fn add_node(&mut self, host: &str) {
+        let node = self.sessions.len();
+        let (id, ip, transfer_port) = (node.to_string(), host.into(), node as u32);
+        let address = NodeAddress { id, ip, transfer_port, ..Default::default() };
+        let request = Register { proof: self.state.key.proof(), address, ..Default::default() };
+        self.sessions.push(self.state.register(&root(), request).unwrap().session);
+        self.report(node, &[]);
     }
 
     fn report(&mut self, node: usize, replicas: &[Replica]) -> Orders {
@@ -251,4 +253,35 @@ fn a_stall_of_the_name_node_costs_no_node_its_life_and_no_writer_its_lease() {
     played.state.excuse(stall);
     assert!(played.state.tend().is_empty());
     assert!(played.write("/next", 1, &[0]).is_ok());
+}
+
+#[test]
+fn replicas_on_one_host_move_to_others_and_then_stay() {
+    let mut played = Played::with_nodes(3);
+    let replica = played.write("/file", 100, &[0, 1, 2]).unwrap();
+    ["b", "b", "c", "c"].into_iter().for_each(|host| played.add_node(host));
+    let (mut holders, mut copies) = (vec![0, 1, 2], 0);
+    for _ in 0..20 {
+        played.wait(Duration::from_secs(6));
+        for node in 0..7 {
+            let orders = played.report(node, &[]);
+            for copy in orders.copies {
+                let target = copy.to.nodes[0].address.id.parse().unwrap();
+                played.report(target, &[replica]);
+                played.state.blocks.end_copies(&[copy.serial]);
+                holders.push(target);
+                copies += 1;
+            }
+            if !orders.removals.is_empty() {
+                played.report(node, &[Replica { state: State::Gone.into(), ..replica }]);
+                holders.retain(|holder| *holder != node);
+            }
+            assert!(holders.len() >= 3);
+        }
+    }
+    holders.sort_unstable();
+    assert!(
+        matches!(holders[..], [0..=2, 3 | 4, 5 | 6]) && copies == 2,
+        "{holders:?} after {copies}"
+    );
 }
