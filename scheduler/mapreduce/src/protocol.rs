@@ -41,6 +41,11 @@ impl Description {
         self.scratch.join("splits.json")
     }
 
+    /// Has a directory for each attempt that has written files of its own. The winners' join the parts.
+    pub fn side_files(&self) -> Url {
+        self.scratch.join("side-files")
+    }
+
     /// Whole part files gather here, and then all of it becomes the output in one rename.
     pub fn parts(&self) -> Url {
         self.scratch.join("parts")

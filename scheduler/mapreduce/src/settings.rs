@@ -8,33 +8,62 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tenantry_hdfs::client::Layout;
 use tenantry_yarn::Resources;
+use tenantry_yarn::store::USUAL_UMASK;
 
 pub const MAPS: &str = "mapreduce.job.maps";
 pub const REDUCES: &str = "mapreduce.job.reduces";
 pub const MAX_TASKS: u32 = 100_000;
+/// The names of the variables from `-cmdenv`, which no setting replaces.
+pub const CMDENV_NAMES: &str = "tenantry.cmdenv.names";
+const UMASK: &str = "fs.permissions.umask-mode";
 
 /// Hadoop's old names, which scripts still use, and the new ones.
-const RENAMED: [(&str, &str); 19] = [
+const RENAMED: [(&str, &str); 43] = [
+    ("dfs.block.size", "dfs.blocksize"),
+    ("dfs.umaskmode", "fs.permissions.umask-mode"),
+    ("fs.default.name", "fs.defaultFS"),
     ("io.sort.factor", "mapreduce.task.io.sort.factor"),
     ("io.sort.mb", "mapreduce.task.io.sort.mb"),
+    ("io.sort.spill.percent", "mapreduce.map.sort.spill.percent"),
     ("map.output.key.field.separator", "mapreduce.map.output.key.field.separator"),
+    ("mapred.cache.archives", "mapreduce.job.cache.archives"),
+    ("mapred.cache.files", "mapreduce.job.cache.files"),
+    ("mapred.input.dir", "mapreduce.input.fileinputformat.inputdir"),
+    ("mapred.input.pathFilter.class", "mapreduce.input.pathFilter.class"),
+    ("mapred.job.map.memory.mb", "mapreduce.map.memory.mb"),
     ("mapred.job.name", "mapreduce.job.name"),
     ("mapred.job.queue.name", "mapreduce.job.queuename"),
+    ("mapred.job.reduce.memory.mb", "mapreduce.reduce.memory.mb"),
+    ("mapred.lazy.output.format", "mapreduce.output.lazyoutputformat.outputformat"),
+    ("mapred.linerecordreader.maxlength", "mapreduce.input.linerecordreader.line.maxlength"),
+    ("mapred.map.child.env", "mapreduce.map.env"),
     ("mapred.map.max.attempts", "mapreduce.map.maxattempts"),
     ("mapred.map.tasks", MAPS),
     ("mapred.map.tasks.speculative.execution", "mapreduce.map.speculative"),
+    ("mapred.mapoutput.key.class", "mapreduce.map.output.key.class"),
+    ("mapred.mapoutput.value.class", "mapreduce.map.output.value.class"),
+    ("mapred.max.map.failures.percent", "mapreduce.map.failures.maxpercent"),
+    ("mapred.max.reduce.failures.percent", "mapreduce.reduce.failures.maxpercent"),
     ("mapred.min.split.size", "mapreduce.input.fileinputformat.split.minsize"),
     ("mapred.output.compress", "mapreduce.output.fileoutputformat.compress"),
     ("mapred.output.compression.codec", "mapreduce.output.fileoutputformat.compress.codec"),
+    ("mapred.output.key.class", "mapreduce.job.output.key.class"),
     ("mapred.output.key.comparator.class", "mapreduce.job.output.key.comparator.class"),
+    ("mapred.output.value.class", "mapreduce.job.output.value.class"),
+    ("mapred.output.value.groupfn.class", "mapreduce.job.output.group.comparator.class"),
+    ("mapred.reduce.child.env", "mapreduce.reduce.env"),
     ("mapred.reduce.max.attempts", "mapreduce.reduce.maxattempts"),
     ("mapred.reduce.tasks", REDUCES),
     ("mapred.reduce.tasks.speculative.execution", "mapreduce.reduce.speculative"),
+    ("mapred.skip.map.max.skip.records", "mapreduce.map.skip.maxrecords"),
+    ("mapred.skip.reduce.max.skip.groups", "mapreduce.reduce.skip.maxgroups"),
     ("mapred.task.timeout", "mapreduce.task.timeout"),
     ("mapred.text.key.comparator.options", "mapreduce.partition.keycomparator.options"),
     ("mapred.text.key.partitioner.options", "mapreduce.partition.keypartitioner.options"),
     ("mapred.textoutputformat.separator", "mapreduce.output.textoutputformat.separator"),
+    ("mapred.working.dir", "mapreduce.job.working.dir"),
 ];
 
 /// What was given with `-D NAME=VALUE`. Every container of the job sees the same.
@@ -60,6 +89,11 @@ impl Settings {
         let value = self.parsed(name, default)?;
         ensure!(range.contains(&value), "{name} must be from {} to {}", range.start(), range.end());
         Ok(value)
+    }
+
+    /// The items of a setting, between its commas.
+    pub(crate) fn list(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.get(name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
     }
 
     pub(crate) fn flag(&self, name: &str, default: bool) -> Result<bool> {
@@ -103,7 +137,9 @@ pub struct Tuning {
     pub timeout: Option<Duration>,
     pub may_be_uber: bool,
     pub compresses: bool,
-    pub replication: Option<u32>,
+    /// Of the output's files.
+    pub layout: Layout,
+    pub umask: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -132,6 +168,15 @@ impl Tuning {
             "output can be compressed only with -D mapreduce.output.fileoutputformat.compress.codec=org.apache.hadoop.io.compress.GzipCodec"
         );
         let timeout = Duration::from_millis(settings.parsed("mapreduce.task.timeout", 600_000)?);
+        let umask = settings.get(UMASK).map_or(Some(USUAL_UMASK), parse_umask);
+        let umask =
+            umask.with_context(|| format!("write {UMASK} like 077, or like u=rwx,g=,o="))?;
+        let layout = Layout {
+            mode: Some(0o666 & !umask),
+            replication: Some(settings.within("dfs.replication", 0, 0..=512)?).filter(|it| *it > 0),
+            block_size: settings.get("dfs.blocksize").map(parse_block_size).transpose()?,
+            ..Layout::default()
+        };
         Ok(Self {
             reduces: settings.within(REDUCES, 1, 0..=10_000)?,
             map: task("map")?,
@@ -148,9 +193,35 @@ impl Tuning {
             timeout: Some(timeout).filter(|timeout| !timeout.is_zero()),
             may_be_uber: settings.flag("mapreduce.job.ubertask.enable", true)?,
             compresses,
-            replication: Some(settings.within("dfs.replication", 0, 0..=512)?).filter(|it| *it > 0),
+            layout,
+            umask,
         })
     }
+}
+
+/// In octal, or as the permissions that it leaves.
+fn parse_umask(text: &str) -> Option<u32> {
+    let leave = |umask: u32, clause: &str| {
+        let (who, letters) = clause.trim().split_once('=')?;
+        let bits = |text: &str, known: &[(char, u32)]| {
+            text.chars()
+                .try_fold(0, |all, letter| Some(all | known.iter().find(|it| it.0 == letter)?.1))
+        };
+        let who = bits(who, &[('u', 0o700), ('g', 0o070), ('o', 0o007), ('a', 0o777)])?;
+        Some((umask | who) & !(who & bits(letters, &[('r', 0o444), ('w', 0o222), ('x', 0o111)])?))
+    };
+    let octal = u32::from_str_radix(text.trim(), 8).ok().filter(|umask| *umask <= 0o777);
+    octal.or_else(|| text.split(',').try_fold(0o777, leave))
+}
+
+/// Hadoop's suffixes are powers of 1024.
+fn parse_block_size(text: &str) -> Result<u64> {
+    let text = text.trim().to_lowercase();
+    let power = "kmgt".chars().position(|suffix| text.ends_with(suffix)).map_or(0, |at| at + 1);
+    let size = text[..text.len() - power.min(1)].parse::<u64>().ok();
+    let size = size.and_then(|size| size.checked_mul(1 << (10 * power)));
+    size.filter(|size| *size > 0 && size % 512 == 0)
+        .context("dfs.blocksize is a multiple of 512, such as 128m")
 }
 
 #[cfg(test)]
@@ -164,6 +235,14 @@ mod tests {
         settings.set("mapreduce.map.speculative", "FALSE");
         let tuning = Tuning::of(&settings).unwrap();
         assert_eq!((tuning.reduces, tuning.map.speculates), (7, false));
+    }
+
+    #[test]
+    fn a_umask_and_a_block_size_read_as_in_hadoop() {
+        let umasks = ["077", "22", "u=rwx,g=rx,o=", "a=rwx", "8", "u+r"].map(parse_umask);
+        assert_eq!(umasks, [Some(0o077), Some(0o022), Some(0o027), Some(0), None, None]);
+        let sizes = ["1024", "64M", "1g", "100", "m"].map(|text| parse_block_size(text).ok());
+        assert_eq!(sizes, [Some(1024), Some(64 << 20), Some(1 << 30), None, None]);
     }
 
     #[test]

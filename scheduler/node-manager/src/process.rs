@@ -12,6 +12,7 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use tenantry_yarn::messages::OVER_ITS_MEMORY;
 
 use crate::account::Account;
 use crate::cgroups::Cgroup;
@@ -91,7 +92,7 @@ impl Runner<'_> {
     }
 
     fn over_the_limit(&self) -> String {
-        format!("it was killed for using more than its {} of memory", ByteSize(self.memory_limit))
+        format!("{OVER_ITS_MEMORY} its {} of memory", ByteSize(self.memory_limit))
     }
 
     fn judge(&self, status: ExitStatus) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! What submitters, masters and nodes tell the resource manager, and its answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,9 @@ pub const MAX_TEXT_BYTES: usize = 255;
 pub const DEFAULT_QUEUE: &str = "default";
 /// The usual [`Submission::max_attempts`].
 pub const DEFAULT_ATTEMPTS: u32 = 2;
+
+/// Begins the reason of a container that has been killed for its memory.
+pub const OVER_ITS_MEMORY: &str = "it was killed for using more than";
 
 /// A new application.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +46,9 @@ pub struct Submission {
     pub setting: Setting,
     /// A directory in the store that is deleted when the application ends, however it does.
     pub scratch: Option<Url>,
+    /// To search for it by, in lower case.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tags: BTreeSet<String>,
 }
 
 /// What is common to the containers of an application.

@@ -1,6 +1,6 @@
 //! What anybody who may read can learn. `tenantry job` prints it as its JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,9 @@ pub struct Status {
     pub workflow: String,
     /// Where it competes.
     pub queue: String,
+    /// To search for it by.
+    #[serde(default)]
+    pub tags: BTreeSet<String>,
     /// How it stands.
     pub state: State,
     /// Why it has failed, or waits.

@@ -31,8 +31,7 @@ pub fn run(report: &mut Report) {
     );
     let met = count(&|one| one.fixed.is_some() && holds(one));
     report.at_least("met, of those that static limits meet", 100.0 * met / attainable, 90.0, "%");
-    let kept: Vec<_> =
-        all.iter().filter_map(Comparison::kept).map(|part| 100.0 * part).collect();
+    let kept: Vec<_> = all.iter().filter_map(Comparison::kept).map(|part| 100.0 * part).collect();
     let mean = kept.iter().sum::<f64>() / kept.len() as f64;
     report.at_least("the background keeps, each group counted as 100% at most", mean, 85.0, "%");
 }

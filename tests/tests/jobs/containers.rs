@@ -80,6 +80,21 @@ fn a_container_over_its_memory_is_killed_and_told_so() {
 }
 
 #[test]
+fn a_mapper_over_its_memory_is_told_which_setting_to_raise() {
+    let jobs = Jobs::start("--nodes 1");
+    jobs.sh("seq 10 | tenantry fs put - /in").ok();
+    write(jobs.folder().join("hog.sh"), "dd if=/dev/zero bs=400M count=1 | sleep 60");
+    let job = "tenantry job streaming -input /in -output /out -file hog.sh -mapper 'sh hog.sh' -reducer NONE \
+        -D mapreduce.job.maps=1 -D mapreduce.map.memory.mb=100 -D mapreduce.task.io.sort.mb=1 \
+        -D mapreduce.reduce.memory.mb=100 -D mapreduce.map.maxattempts=1 -D mapreduce.am.max-attempts=1";
+    for is_uber in [false, true] {
+        let outcome =
+            jobs.sh(format!("{job} -D mapreduce.job.ubertask.enable={is_uber}")).outcome();
+        assert!(outcome.stderr.contains("; raise mapreduce.map.memory.mb"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn up_works_in_a_private_folder_stops_its_containers_and_resumes_them() {
     let home = scratch();
     std::fs::set_permissions(home.path(), PermissionsExt::from_mode(0o700)).unwrap();

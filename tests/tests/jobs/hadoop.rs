@@ -62,6 +62,18 @@ fn words_in_awkward_files_are_counted_as_on_hadoop() {
 }
 
 #[test]
+fn offsets_as_keys_and_a_reducer_with_no_input_are_as_on_hadoop() {
+    let jobs = start();
+    jobs.sh("seq 300 > lines").ok();
+    let identity = "-mapper org.apache.hadoop.mapred.lib.IdentityMapper -numReduceTasks 3";
+    assert_eq!(lines(&compare(&jobs, "lines", "", identity)), 300);
+
+    // There is one key, so two reducers get nothing.
+    let count = "-mapper 'sed s/.*/key/' -reducer 'wc -l' -numReduceTasks 3";
+    assert_eq!(lines(&compare(&jobs, "lines", "", count)), 1);
+}
+
+#[test]
 fn slow_fields_partition_and_sort_as_on_hadoop() {
     let (jobs, mut random) = (start(), fastrand::Rng::with_seed(6));
     let row = |at| {

@@ -61,6 +61,35 @@ fn a_command_has_its_files_and_settings_and_its_counts_are_kept() {
 }
 
 #[test]
+fn settings_give_the_variables_the_cached_files_and_the_mode_of_the_output() {
+    let jobs = Jobs::start("--nodes 1");
+    jobs.sh("for name in log log.1 log.2 table; do echo $name | tenantry fs put - /$name; done")
+        .ok();
+    write(jobs.folder().join("map.sh"), "echo $(cat - lookup) $A $B $C");
+    jobs.job(
+        "streaming -D fs.permissions.umask-mode=077 -D 'mapreduce.map.env=A=1,B=$A:2,C=4' -cmdenv C=3 -D mapred.cache.files=/table#lookup \
+         -D mapreduce.job.maps=1 -file map.sh -mapper 'sh map.sh' -input '/log{,.1}' -output /private/out",
+    );
+    assert_eq!(text(&jobs.parts("/private/out")), "log table 1 1:2 3\t\nlog.1 table 1 1:2 3\t\n");
+    let listing = jobs.sh("tenantry hadoop fs -ls -R /private").ok();
+    let modes = Vec::from_iter(listing.lines().map(|line| &line[..10]));
+    assert_eq!(modes, ["drwx------", "-rw-------", "-rw-------"], "{listing}");
+}
+
+#[test]
+fn the_files_of_the_attempt_that_succeeds_join_the_output() {
+    let jobs = Jobs::start("--nodes 1");
+    jobs.sh("seq 10 | tenantry fs put - /in").ok();
+    let script = "try=${mapreduce_task_attempt_id##*_}
+        tenantry hadoop fs -put - $mapreduce_task_output_dir/try-$try; [ $try = 1 ]";
+    write(jobs.folder().join("reduce.sh"), script);
+    jobs.job("streaming -file reduce.sh -reducer 'sh reduce.sh' -input /in -output /out");
+    let names = jobs.sh("tenantry hadoop fs -ls -C /out").ok();
+    assert_eq!(names, "/out/_SUCCESS\n/out/part-00000\n/out/try-1\n");
+    assert_eq!(jobs.tenantry("fs cat /out/try-1").ok().lines().count(), 10);
+}
+
+#[test]
 fn slow_a_straggler_is_overtaken_by_its_backup() {
     let jobs = Jobs::start("--nodes 2");
     jobs.sh("seq 1000 | tenantry fs put - /in").ok();

@@ -1,11 +1,14 @@
 //! Making the output appear, whole and in one step.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use tenantry_yarn::store::Store;
+use tenantry_hdfs::client::Layout;
+use tenantry_yarn::store::{Store, Url};
 
 use crate::protocol::Description;
+use crate::settings::Tuning;
 
 const SUCCESS: &str = "_SUCCESS";
 /// All the work is done, so it is worth waiting for a name node to come back.
@@ -18,14 +21,50 @@ pub fn is_done(description: &Description, store: &Store) -> Result<bool> {
         && store.entry(&description.output.join(SUCCESS))?.is_some())
 }
 
-pub fn commit(description: &Description, store: &Store) -> Result<()> {
+fn is_part(description: &Description, url: &Url) -> bool {
+    url.name().starts_with("part-") && *url == description.parts().join(url.name())
+}
+
+/// Removes what an earlier master has added before it died, since every task runs again.
+pub fn remove_side_files(description: &Description, store: &Store) -> Result<()> {
+    let entries = store.list(&description.parts())?;
+    let mut added = entries.iter().filter(|entry| !is_part(description, &entry.url));
+    added.try_for_each(|entry| store.delete(&entry.url))
+}
+
+/// Adds what the `winners` have written beside their parts, by their attempts' names.
+fn add_side_files(
+    description: &Description,
+    store: &Store,
+    winners: &BTreeSet<String>,
+    umask: u32,
+) -> Result<()> {
+    if store.entry(&description.side_files())?.is_none() {
+        return Ok(());
+    }
+    let attempts = store.list(&description.side_files())?;
+    for attempt in attempts.iter().filter(|it| winners.contains(it.url.name())) {
+        for entry in store.walk(&attempt.url, |_| true)? {
+            let to = description.parts().join(&entry.url.path()[attempt.url.path().len()..]);
+            match entry.is_directory() {
+                true => store.make_directory(&to, umask)?,
+                false => store.rename(&entry.url, &to, !is_part(description, &to))?,
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn commit(description: &Description, store: &Store, winners: &BTreeSet<String>) -> Result<()> {
+    let Tuning { layout, umask, .. } = Tuning::of(&description.settings)?;
     let (began, parts) = (Instant::now(), description.parts());
     let attempt = || {
         if is_done(description, store)? {
             return Ok(());
         }
+        add_side_files(description, store, winners, umask)?;
         let marker = description.scratch.join(SUCCESS);
-        store.write(&marker, std::io::empty())?;
+        store.create(&marker, Layout { overwrite: true, ..layout })?.close()?;
         store.rename(&marker, &parts.join(SUCCESS), true)?;
         store.rename(&parts, &description.output, false)
     };
@@ -35,7 +74,7 @@ pub fn commit(description: &Description, store: &Store) -> Result<()> {
             [&parts, &description.output].iter().all(|url| matches!(store.entry(url), Ok(Some(_))));
         ensure!(
             !is_taken,
-            "something has made {} while the job ran; tasks cannot write there themselves",
+            "something has made {} while the job ran; a task's own files go into $mapreduce_task_output_dir",
             description.output
         );
         if began.elapsed() > TRY_FOR {

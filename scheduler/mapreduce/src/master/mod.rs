@@ -33,6 +33,7 @@ pub fn run() -> Result<()> {
     if commit::is_done(&description, &store)? {
         return Ok(liaison.conclude(Verdict::Succeeded, Progress::default())?);
     }
+    commit::remove_side_files(&description, &store)?;
     let splits = serde_json::from_reader(BufReader::new(store.open(&description.splits())?))?;
     let tracker = Arc::new(Mutex::new(Tracker::new(
         splits,
@@ -70,8 +71,10 @@ pub fn run() -> Result<()> {
         tracker.lock().observe(placements);
         woken.recv_timeout(Liaison::PACE).ok();
     };
-    let outcome = outcome
-        .and_then(|()| commit::commit(&description, &store).map_err(|why| format!("{why:#}")));
+    let winners = tracker.lock().winners();
+    let outcome = outcome.and_then(|()| {
+        commit::commit(&description, &store, &winners).map_err(|why| format!("{why:#}"))
+    });
     let progress = tracker.lock().progress();
     Ok(liaison.conclude(outcome.map_or_else(Verdict::Failed, |()| Verdict::Succeeded), progress)?)
 }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tenantry_yarn::Resources;
-use tenantry_yarn::messages::{End, MAX_ASKS, Placement, host_of};
+use tenantry_yarn::messages::{End, MAX_ASKS, OVER_ITS_MEMORY, Placement, host_of};
 use tenantry_yarn::status::Counters;
 
 use crate::Split;
@@ -129,6 +129,15 @@ impl Tracker {
         (last.won == last.tasks.len()).then_some(Ok(())).or(self.failure.clone().map(Err))
     }
 
+    /// The name of the attempt that has last succeeded at each task.
+    pub fn winners(&self) -> BTreeSet<String> {
+        let reduces = self.stage(Kind::Reduce).tasks.iter().filter_map(|task| task.winner.as_ref());
+        let all = self.outputs.iter().chain(reduces).map(|output| output.attempt);
+        let last: BTreeMap<_, _> =
+            all.map(|attempt| ((attempt.kind, attempt.task), attempt)).collect();
+        last.values().map(Attempt::to_string).collect()
+    }
+
     /// Does what has fallen due.
     pub fn advance(&mut self, now: Duration) {
         self.now = now;
@@ -185,6 +194,12 @@ impl Tracker {
             match end {
                 None => {}
                 Some(End::Succeeded) => self.fail(attempt, "it exited before its work was done"),
+                Some(End::Failed(why)) if why.starts_with(OVER_ITS_MEMORY) => {
+                    self.fail(
+                        attempt,
+                        &format!("{why}; raise mapreduce.{}.memory.mb", attempt.kind.name()),
+                    );
+                }
                 Some(End::Failed(why)) => self.fail(attempt, &why),
                 Some(End::Interrupted(why)) => self.interrupt(attempt, &why),
             }

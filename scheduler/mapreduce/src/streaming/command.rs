@@ -4,8 +4,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
+use tenantry_yarn::store::Url;
 
-use super::class;
+use super::{class, environment};
 use crate::protocol::Kind;
 use crate::task::Context;
 
@@ -55,12 +56,19 @@ pub fn prepare(words: &[String], context: &Context) -> Command {
             command.env(name, value);
         }
     }
+    command.envs(environment::of(&context.description.settings, context.assignment.attempt.kind));
     command.args(&words[1..]);
     command
 }
 
+/// What the command puts there joins the job's output, if this attempt is the one that succeeds.
+pub fn output_directory(context: &Context) -> Url {
+    context.description.side_files().join(&context.assignment.attempt.to_string())
+}
+
 /// The settings that Hadoop adds for each task.
-fn facts(Context { assignment, description, here, .. }: &Context) -> Vec<(&'static str, String)> {
+fn facts(context: &Context) -> Vec<(&'static str, String)> {
+    let Context { assignment, description, here, .. } = context;
     let (attempt, id) = (assignment.attempt, here.application);
     let task =
         format!("{}_{}_{:06}", id.with_prefix("task"), &attempt.kind.name()[..1], attempt.task);
@@ -75,6 +83,8 @@ fn facts(Context { assignment, description, here, .. }: &Context) -> Vec<(&'stat
         ("mapreduce.task.attempt.id", own_id),
         ("mapreduce.task.id", task),
         ("mapreduce.task.ismap", (attempt.kind == Kind::Map).to_string()),
+        ("mapreduce.task.output.dir", output_directory(context).to_string()),
+        ("mapred.work.output.dir", output_directory(context).to_string()),
         ("mapreduce.task.partition", attempt.task.to_string()),
         ("mapred.task.partition", attempt.task.to_string()),
     ];

@@ -1,8 +1,10 @@
 //! Hadoop Streaming: the map, the combiner and the reducer are commands that read and write lines.
 
 mod command;
+mod environment;
 mod fields;
 mod pipe;
+mod unsupported;
 
 use anyhow::{Result, bail, ensure};
 use clap::Parser;
@@ -10,6 +12,7 @@ use clap::Parser;
 use self::fields::Fields;
 use self::pipe::Pipes;
 use crate::definition::Definition;
+use crate::format::modulo;
 use crate::settings::REDUCES;
 use crate::submit::{self, Options, Program};
 use crate::{Plan, Settings, Text};
@@ -21,18 +24,6 @@ const COMBINER: &str = "stream.combine.streamprocessor";
 const REDUCER: &str = "stream.reduce.streamprocessor";
 const PARTITIONER: &str = "mapred.partitioner.class";
 const COMPARATOR: &str = "mapreduce.job.output.key.comparator.class";
-
-/// Settings that change a job's data in Hadoop, and the only value that each can have here.
-const FIXED: [(&str, &str); 8] = [
-    ("mapreduce.job.cache.archives", ""),
-    ("mapreduce.job.cache.files", ""),
-    ("stream.map.input", "text"),
-    ("stream.map.input.ignoreKey", "true"),
-    ("stream.map.output", "text"),
-    ("stream.reduce.input", "text"),
-    ("stream.reduce.output", "text"),
-    ("textinputformat.record.delimiter", "\n"),
-];
 
 /// Run a Hadoop Streaming job. Long options may have one dash, as in Hadoop
 #[derive(Parser)]
@@ -94,12 +85,19 @@ pub fn submit(words: Vec<String>) -> Result<()> {
 }
 
 pub fn define(settings: &Settings) -> Result<Definition> {
-    for (name, usual) in FIXED {
-        let is_usual = settings.get(name).is_none_or(|value| value.eq_ignore_ascii_case(usual));
-        ensure!(is_usual, "the setting {name} is not supported");
-    }
+    unsupported::refuse(settings)?;
     let separator = settings.get("mapreduce.output.textoutputformat.separator").unwrap_or("\t");
     let mut plan = Plan::default().writing(Text::separated_by(separator));
+    let pipes = Pipes::of(settings)?;
+    if pipes.keys_are_offsets() {
+        let number = |key: &[u8]| {
+            str::from_utf8(key).ok().and_then(|it| it.parse::<u64>().ok()).unwrap_or(0)
+        };
+        // Hadoop hashes a long by its lower half.
+        plan =
+            plan.partitioned_by(move |key: &[u8], reducers| modulo(number(key) as i32, reducers));
+        plan = plan.sorted_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+    }
     match settings.get(PARTITIONER).map(class) {
         None | Some("HashPartitioner") => {}
         Some("KeyFieldBasedPartitioner") => {
@@ -119,7 +117,7 @@ pub fn define(settings: &Settings) -> Result<Definition> {
             bail!("the comparator {other} is not supported; there is KeyFieldBasedComparator")
         }
     }
-    Ok(Definition { plan, logic: Box::new(Pipes::of(settings)?) })
+    Ok(Definition { plan, logic: Box::new(pipes) })
 }
 
 /// A Java class without its package, which differs between Hadoop's two APIs.

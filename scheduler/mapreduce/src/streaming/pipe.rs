@@ -10,7 +10,7 @@ use super::{COMBINER, MAPPER, REDUCER, command};
 use crate::definition::{Logic, Sink, Stage};
 use crate::format::Lines;
 use crate::task::{Context, Tally};
-use crate::{Record, Records, Settings};
+use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const LAST_LINES: usize = 20;
@@ -60,6 +60,11 @@ impl Pipes {
             minds_exit_codes: settings.flag("stream.non.zero.exit.is.failure", true)?,
         })
     }
+
+    /// Whether the mapper is Hadoop's `IdentityMapper`, whose key for a line is its offset.
+    pub fn keys_are_offsets(&self) -> bool {
+        self.map.words.is_none()
+    }
 }
 
 impl Logic for Pipes {
@@ -76,12 +81,26 @@ impl Logic for Pipes {
             Stage::Reduce => (&self.reduce, "reducer"),
         };
         let Some(words) = &pipe.words else {
-            while let Some(record) = input.next()? {
-                let (key, value) = if stage == Stage::Map { pipe.divide(record.1) } else { record };
-                output.put(key, value)?;
+            while let Some((key, value)) = input.next()? {
+                match stage {
+                    Stage::Map => output.put(u64::decode(key)?.to_string().as_bytes(), value)?,
+                    _ => output.put(key, value)?,
+                }
             }
             return Ok(());
         };
+        let first = input.next()?.map(|(key, value)| (key.to_vec(), value.to_vec()));
+        // Hadoop begins to collect a reducer's output at its first key.
+        let mut discard = |_: &[u8], _: &[u8]| anyhow::Ok(());
+        let output: &mut dyn Sink =
+            if first.is_none() && stage != Stage::Map { &mut discard } else { output };
+        let (store, own_files) = (context.here.store(), command::output_directory(context));
+        // As in Hadoop, it exists at first only for a task that writes a part.
+        let writes_part =
+            stage == Stage::Reduce || (stage == Stage::Map && context.tuning.reduces == 0);
+        if writes_part {
+            store.make_directory(&own_files, context.tuning.umask)?;
+        }
         let mut command = command::prepare(words, context);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot start the {role} {} (a local program needs -files, and a script its interpreter)", words[0]))?;
@@ -89,7 +108,7 @@ impl Logic for Pipes {
         let ((stdin, stdout), stderr) = ends.context("the command has no pipes")?;
 
         let (fed, collected, said) = std::thread::scope(|threads| {
-            let feeder = threads.spawn(|| pipe.feed(input, stdin));
+            let feeder = threads.spawn(|| pipe.feed(first, input, stdin));
             let listener = threads.spawn(|| listen(stderr, &context.tally));
             let collected = pipe.collect(stdout, output).inspect_err(|_| drop(child.kill()));
             let lost = |panic| std::panic::resume_unwind(panic);
@@ -107,6 +126,9 @@ impl Logic for Pipes {
             .map_or_else(|| format!("ended with {status}"), |code| format!("exited with {code}"));
         let said = if said.is_empty() { said } else { format!(", and said:\n{said}") };
         ensure!(status.success() || is_excused, "the {role} `{}` {how}{said}", words.join(" "));
+        if writes_part && store.list(&own_files)?.is_empty() {
+            store.delete(&own_files)?;
+        }
         Ok(())
     }
 
@@ -117,17 +139,24 @@ impl Logic for Pipes {
 
 impl Pipe {
     /// A command may stop reading, as `head` does. Its exit code tells whether it meant to.
-    fn feed(&self, input: &mut dyn Records, stdin: ChildStdin) -> Result<()> {
+    fn feed(
+        &self,
+        first: Option<(Vec<u8>, Vec<u8>)>,
+        input: &mut dyn Records,
+        stdin: ChildStdin,
+    ) -> Result<()> {
         let mut stdin = BufWriter::with_capacity(BUFFER_BYTES, stdin);
         let unless_closed = |why: io::Error| {
             if why.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(why.into()) }
         };
-        while let Some((key, value)) = input.next()? {
+        let mut next = first.as_ref().map(|(key, value)| (&key[..], &value[..]));
+        while let Some((key, value)) = next {
             let head = self.joint.iter().flat_map(|joint| [key, joint.as_bytes()]);
             if let Err(why) = head.chain([value, b"\n"]).try_for_each(|part| stdin.write_all(part))
             {
                 return unless_closed(why);
             }
+            next = input.next()?;
         }
         stdin.flush().or_else(unless_closed)
     }

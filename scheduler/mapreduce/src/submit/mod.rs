@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use tenantry_service::DataDir;
-use tenantry_yarn::messages::File;
+use tenantry_yarn::messages::{File, OVER_ITS_MEMORY};
 use tenantry_yarn::store::Url;
 use tenantry_yarn::submitter::{Draft, Terms, follow, tell};
 use tenantry_yarn::{ApplicationId, Resources, Session};
@@ -18,7 +18,7 @@ use self::survey::Survey;
 use crate::Settings;
 use crate::definition::Define;
 use crate::protocol::{DESCRIPTION, Description, MASTER};
-use crate::settings::{REDUCES, Tuning};
+use crate::settings::{CMDENV_NAMES, REDUCES, Tuning};
 
 const PROGRAM: &str = ".tenantry-program";
 
@@ -42,7 +42,15 @@ impl Options {
         }
         self.say(&format!("Submitted application {id}"));
         self.say(&format!("Running job: {}", id.job()));
-        let status = follow(&watcher, id, |news| self.say(news))?;
+        let mut status = follow(&watcher, id, |news| self.say(news))?;
+        // A small job's tasks run in its master's container, so no master is left to say this.
+        if let Some(why) = status
+            .message
+            .as_mut()
+            .filter(|it| it.contains(OVER_ITS_MEMORY) && !it.contains("memory.mb"))
+        {
+            *why += "; raise mapreduce.map.memory.mb or mapreduce.reduce.memory.mb";
+        }
         self.say(&status.counter_lines());
         status.outcome()?;
         self.say(&format!("Output directory: {output}"));
@@ -59,6 +67,15 @@ impl Options {
     ) -> Result<ApplicationId> {
         let (tuning, plan) = (Tuning::of(&settings)?, define(&settings)?.plan);
         settings.set(REDUCES, tuning.reduces);
+        let names = Vec::from_iter(self.cmdenv.iter().map(|(name, _)| name.as_str()));
+        settings.set(CMDENV_NAMES, names.join(","));
+        if let Some(other) = settings.get("fs.defaultFS") {
+            let own = session.resolve("/")?;
+            ensure!(
+                session.resolve(other).is_ok_and(|url| url == own),
+                "fs.defaultFS can only be {own}; write other stores' paths as URLs"
+            );
+        }
         let queue = self.terms.queue.as_deref().or(settings.get("mapreduce.job.queuename"));
         let terms = Terms { queue: queue.map(Into::into), ..self.terms.clone() };
         let words: Vec<String> = match &program {
@@ -95,9 +112,14 @@ impl Options {
         submission.max_attempts =
             settings.within("mapreduce.am.max-attempts", submission.max_attempts, 1..=100)?;
         submission.setting.environment.extend(self.cmdenv.iter().cloned());
+        submission.tags = settings.list("mapreduce.job.tags").map(str::to_lowercase).collect();
 
+        let mut cargo = self.cargo.clone();
+        cargo.files.extend(cached(session, &settings, "mapreduce.job.cache.files")?);
+        cargo.archives.extend(cached(session, &settings, "mapreduce.job.cache.archives")?);
+        store.make_directory(&output.join(".."), tuning.umask)?;
         let scratch = draft.scratch_in(&output.join(".."))?;
-        let mut files = self.cargo.stage(session, &store, &scratch)?;
+        let mut files = cargo.stage(session, &store, &scratch)?;
         let mut bring = |name: &str| {
             let url = scratch.join(name);
             files.insert(name.into(), File { url: url.clone(), is_archive: false });
@@ -110,7 +132,7 @@ impl Options {
             Description { settings, program: words, output, scratch: scratch.clone(), is_uber };
         store.write(&bring(DESCRIPTION), &*serde_json::to_vec(&description)?)?;
         store.write(&description.splits(), &*serde_json::to_vec(&survey.splits)?)?;
-        store.make_directory(&description.parts(), 0o755)?;
+        store.make_directory(&description.parts(), tuning.umask)?;
         draft.submission.setting.files = files;
         draft.submit()
     }
@@ -124,4 +146,13 @@ impl Options {
             false => tell(message),
         }
     }
+}
+
+/// The files that a `setting` lists, as `-files` would name them. Here a plain path is one in the store.
+fn cached(session: &Session, settings: &Settings, setting: &str) -> Result<Vec<String>> {
+    let resolve = |typed: &str| match typed.starts_with("file:") {
+        true => Ok(typed.trim_start_matches("file:").into()),
+        false => session.resolve(typed).map(|url| url.to_string()),
+    };
+    settings.list(setting).map(resolve).collect()
 }

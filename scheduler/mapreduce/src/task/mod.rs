@@ -30,7 +30,7 @@ pub struct Context<'a> {
     pub definition: &'a Definition,
     pub here: Surroundings,
     pub tally: Tally,
-    tuning: Tuning,
+    pub tuning: Tuning,
     /// For this host's node manager.
     node: Client,
     board: Board,

@@ -5,7 +5,6 @@ use std::io::{BufWriter, IntoInnerError, Write};
 use anyhow::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use tenantry_hdfs::client::Layout;
 
 use super::Context;
 use crate::definition::Sink;
@@ -20,8 +19,7 @@ pub fn write_part(
     let Context { description, tuning, .. } = context;
     let (attempt, store) = (context.assignment.attempt, context.here.store());
     let draft = description.scratch.join(&format!("drafts/{attempt}_{:08x}", fastrand::u32(..)));
-    let mut file =
-        store.create(&draft, Layout { replication: tuning.replication, ..Layout::default() })?;
+    let mut file = store.create(&draft, tuning.layout)?;
     let ending = if tuning.compresses {
         fill(GzEncoder::new(&mut file, Compression::default()), context, produce)?.finish()?;
         ".gz"

@@ -10,6 +10,9 @@ use super::container::Container;
 
 const MAX_UNFINISHED: usize = 1000;
 const MAX_SUBMISSION_BYTES: usize = 256 << 10;
+/// As in YARN.
+const MAX_TAGS: usize = 10;
+const MAX_TAG_BYTES: usize = 100;
 /// Which also bounds the containers on a node.
 const LEAST_MEMORY: u64 = 16 << 20;
 
@@ -55,6 +58,11 @@ impl Cluster {
         ensure!(
             serde_json::to_vec(submission)?.len() <= MAX_SUBMISSION_BYTES,
             "the command, the variables and the files' names may come to 256 KiB"
+        );
+        ensure!(
+            submission.tags.len() <= MAX_TAGS
+                && submission.tags.iter().all(|it| it.len() <= MAX_TAG_BYTES),
+            "it may have {MAX_TAGS} tags, of {MAX_TAG_BYTES} bytes each"
         );
         ensure!(submission.max_attempts > 0, "it needs one attempt at least");
         tenantry_yarn::check_tenant(&submission.tenant, *id)?;

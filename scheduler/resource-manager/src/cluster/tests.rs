@@ -64,6 +64,7 @@ impl World {
             resources,
             setting: Setting::default(),
             scratch: None,
+            tags: Default::default(),
         }
     }
 

@@ -74,6 +74,7 @@ impl Cluster {
             user: submission.setting.user.clone(),
             workflow: application.workflow(),
             queue: submission.queue.clone(),
+            tags: submission.tags.clone(),
             state,
             message,
             submitted_ms: *submitted_ms,

@@ -3,6 +3,7 @@
 mod access;
 mod metrics;
 mod rest;
+mod rest_shell;
 mod rest_submission;
 mod rest_views;
 

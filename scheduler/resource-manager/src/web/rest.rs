@@ -62,6 +62,7 @@ struct Filter {
     states: String,
     final_status: String,
     application_types: String,
+    application_tags: String,
     user: Option<String>,
     queue: Option<String>,
     name: Option<String>,
@@ -81,6 +82,8 @@ impl Filter {
         [&self.state, &self.states].iter().all(|states| lists(states, &status.state.name()))
             && lists(&self.final_status, views::final_status(status.state))
             && lists(&self.application_types, &status.kind)
+            && (self.application_tags.is_empty()
+                || status.tags.iter().any(|tag| lists(&self.application_tags, tag)))
             && is(&self.user, &status.user)
             && is(&self.queue, &status.queue)
             && is(&self.name, &status.name)

@@ -7,6 +7,8 @@ use tenantry_yarn::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, File, Setting, Su
 use tenantry_yarn::store::Url;
 use tenantry_yarn::{ApplicationId, Resources};
 
+use super::rest_shell;
+
 /// Hadoop's name for somebody who gives none.
 const ANONYMOUS: &str = "dr.who";
 
@@ -16,6 +18,7 @@ pub struct Context {
     application_id: ApplicationId,
     application_name: Option<String>,
     application_type: Option<String>,
+    application_tags: Option<Tags>,
     queue: Option<String>,
     max_app_attempts: Option<Value>,
     #[serde(default)]
@@ -31,6 +34,11 @@ struct Master {
     commands: Commands,
     environment: Option<Entries<String>>,
     local_resources: Option<Entries<LocalResource>>,
+}
+
+#[derive(Deserialize)]
+struct Tags {
+    tag: Option<OneOrMany<String>>,
 }
 
 #[derive(Deserialize)]
@@ -103,11 +111,19 @@ impl Context {
         let file = |(name, LocalResource { resource, kind })| {
             (name, File { url: resource, is_archive: kind == "ARCHIVE" })
         };
+        let (environment, files) =
+            (entries(environment).collect(), entries(local_resources).map(file).collect());
+        let mut setting = Setting { user, environment, files };
+        setting.check()?;
+        let script =
+            rest_shell::script(&commands.command.into_vec().join(" "), &mut setting.environment)?;
+        let tags =
+            self.application_tags.and_then(|it| it.tag).into_iter().flat_map(OneOrMany::into_vec);
         Ok(Submission {
             id: self.application_id,
             name: self.application_name.unwrap_or_default(),
             kind: self.application_type.unwrap_or_else(|| "YARN".into()),
-            tenant: workflow.unwrap_or_else(|| user.clone()),
+            tenant: workflow.unwrap_or_else(|| setting.user.clone()),
             queue: self
                 .queue
                 .as_deref()
@@ -119,39 +135,16 @@ impl Context {
                 self.max_app_attempts.as_ref(),
                 DEFAULT_ATTEMPTS,
             )?,
-            command: vec![
-                "/bin/sh".into(),
-                "-c".into(),
-                expand(&commands.command.into_vec().join(" ")),
-            ],
+            command: vec!["/bin/sh".into(), "-c".into(), script],
             resources: Resources {
                 cores: number("vCores", self.resource.get("vCores"), 1)?,
                 memory_bytes: u64::from(number("memory", self.resource.get("memory"), 1024)?) << 20,
             },
-            setting: Setting {
-                user,
-                environment: entries(environment).collect(),
-                files: entries(local_resources).map(file).collect(),
-            },
+            setting,
             scratch: None,
+            tags: tags.map(|tag| tag.to_lowercase()).collect(),
         })
     }
-}
-
-/// Turns YARN's placeholders into what a shell understands.
-fn expand(command: &str) -> String {
-    let mut expanded = String::new();
-    let mut rest = command;
-    while let Some((before, after)) = rest.split_once("{{")
-        && let Some((variable, after)) = after.split_once("}}")
-    {
-        expanded += &format!("{before}${{{variable}}}");
-        rest = after;
-    }
-    (expanded + rest)
-        .replace("<LOG_DIR>/std", "/dev/std")
-        .replace("<LOG_DIR>", ".")
-        .replace("<CPS>", ":")
 }
 
 #[cfg(test)]

@@ -95,6 +95,7 @@ pub fn application(status: &Status) -> Value {
     json!({
         "id": status.id, "user": status.user, "name": status.name, "queue": status.queue,
         "applicationType": status.kind, "clusterId": status.id.stamp, "workflow": status.workflow,
+        "applicationTags": Vec::from_iter(status.tags.iter().cloned()).join(","),
         "state": state(status.state), "finalStatus": final_status(status.state),
         "progress": status.done * 100.0, "diagnostics": status.message.as_deref().unwrap_or_default(),
         "startedTime": status.submitted_ms, "finishedTime": status.ended_ms.unwrap_or(0),

@@ -6,7 +6,7 @@ mod url;
 use std::io::{self, Read};
 
 use anyhow::{Context, ensure};
-use globset::Glob;
+use globset::GlobBuilder;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
@@ -15,6 +15,8 @@ use tenantry_hdfs::wire::{Delete, FileStatus, MakeDirectories, Permission, Renam
 pub use self::staging::Cargo;
 pub use self::url::{Url, authority};
 
+/// Hadoop's default.
+pub const USUAL_UMASK: u32 = 0o022;
 /// The most entries that a pattern or a walk may come to.
 const MAX_ENTRIES: usize = 1_000_000;
 
@@ -84,7 +86,7 @@ impl Store {
                 urls.iter_mut().for_each(|url| *url = url.join(part));
                 continue;
             }
-            let glob = Glob::new(part)?.compile_matcher();
+            let glob = GlobBuilder::new(part).empty_alternates(true).build()?.compile_matcher();
             for directory in self.existing(std::mem::take(&mut urls))? {
                 if directory.is_directory() {
                     let inside = self.list(&directory.url)?.into_iter().map(|entry| entry.url);
@@ -119,9 +121,9 @@ impl Store {
         written.with_context(|| format!("cannot write {url}"))
     }
 
-    /// Makes a directory, and those above it.
-    pub fn make_directory(&self, url: &Url, mode: u32) -> anyhow::Result<()> {
-        let (path, permission) = (url.path().into(), Permission { mode });
+    /// Makes a directory, and those above it, with all permissions but those of the `umask`.
+    pub fn make_directory(&self, url: &Url, umask: u32) -> anyhow::Result<()> {
+        let (path, permission) = (url.path().into(), Permission { mode: 0o777 & !umask });
         let request = MakeDirectories { path, permission, with_parents: true };
         let made = self.connect(url).call(calls::MAKE_DIRECTORIES, request);
         made.map(drop).with_context(|| format!("cannot make {url}"))

@@ -10,7 +10,7 @@ use tenantry_model::Workflow;
 
 pub use self::watching::{JobFailure, follow, legible, tell};
 use crate::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, MAX_TEXT_BYTES, Setting, Submission};
-use crate::store::{Store, Url};
+use crate::store::{Store, USUAL_UMASK, Url};
 use crate::{ApplicationId, CallError, Client, Refusal, Resources, Session, check_tenant};
 
 /// The flags that every way of submitting has.
@@ -63,6 +63,7 @@ impl Draft {
             resources: Resources::MASTER,
             setting: Setting { user: session.user.clone(), environment, files: BTreeMap::new() },
             scratch: None,
+            tags: Default::default(),
         };
         Ok(Self { submission, store, client })
     }
@@ -70,8 +71,8 @@ impl Draft {
     /// Gives it a scratch directory that is hidden in `parent`.
     pub fn scratch_in(&mut self, parent: &Url) -> anyhow::Result<Url> {
         let scratch = parent.join(&format!(".{}", self.submission.id.job()));
-        self.store.make_directory(parent, 0o755)?;
-        self.store.make_directory(&scratch, 0o700)?;
+        self.store.make_directory(parent, USUAL_UMASK)?;
+        self.store.make_directory(&scratch, 0o077)?;
         Ok(self.submission.scratch.insert(scratch).clone())
     }
 
