@@ -84,6 +84,20 @@ fn an_operators_limit_stays_a_ceiling() {
 }
 
 #[test]
+fn its_limit_in_a_daemon_allows_a_burst_of_20_ms() {
+    let contest = unfair();
+    contest.cluster.apply_policy(FAIR, "");
+    eventually("the burst is that short", || {
+        let mut limits = contest.cluster.limits();
+        limits.retain(|limit| limit["mechanism"] == "meter");
+        limits.first().is_some_and(|limit| {
+            let (rate, burst) = (figure(limit, "rate"), figure(limit, "burst"));
+            rate > 10.0 && burst <= 1.1 * (0.02 * rate).max(1.0)
+        })
+    });
+}
+
+#[test]
 fn a_metered_daemons_tenants_can_be_throttled_and_its_own_cgroup_cannot() {
     let contest = unfair();
     let can_be_throttled = |name: &str| {
