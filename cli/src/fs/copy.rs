@@ -96,12 +96,8 @@ impl Put {
         let directory = to.rsplit_once('/').map_or("", |(directory, _)| directory);
         let path = join(directory, &format!(".{:016x}{UNFINISHED}", fastrand::u64(..)));
         let Self { replication, block_size, .. } = self;
-        let layout = Layout {
-            mode: None,
-            replication: *replication,
-            block_size: *block_size,
-            overwrite: false,
-        };
+        let layout =
+            Layout { replication: *replication, block_size: *block_size, ..Layout::default() };
         let mut writer = Writer::create(session.name_node.sibling(), &path, layout)?;
         let written = copy(input, &mut writer, &to, size).and_then(|()| Ok(writer.close()?));
         let written = written.with_context(|| format!("cannot copy {}", source.display()));

@@ -220,7 +220,7 @@ fn parse_block_size(text: &str) -> Result<u64> {
     let power = "kmgt".chars().position(|suffix| text.ends_with(suffix)).map_or(0, |at| at + 1);
     let size = text[..text.len() - power.min(1)].parse::<u64>().ok();
     let size = size.and_then(|size| size.checked_mul(1 << (10 * power)));
-    size.filter(|size| *size > 0 && size % 512 == 0)
+    size.filter(|size| *size > 0 && size.is_multiple_of(512))
         .context("dfs.blocksize is a multiple of 512, such as 128m")
 }
 

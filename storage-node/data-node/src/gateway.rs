@@ -29,6 +29,19 @@ use crate::Node;
 
 /// For a client to send or to take more.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// Hadoop's. Only the first three change what a file holds, and the others are ignored.
+const CREATE_FLAGS: [&str; 10] = [
+    "CREATE",
+    "OVERWRITE",
+    "APPEND",
+    "SYNC_BLOCK",
+    "LAZY_PERSIST",
+    "NEW_BLOCK",
+    "NO_LOCAL_WRITE",
+    "SHOULD_REPLICATE",
+    "IGNORE_CLIENT_LOCALITY",
+    "NO_LOCAL_RACK",
+];
 
 pub async fn serve(port: Port, host: String, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
     // The name node's redirect says which workflow its rules give the user.
@@ -47,8 +60,7 @@ async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Resu
         let outcome = match (order.method.as_str(), order.operation.as_str()) {
             ("GET", "OPEN") => return download(name_node, &order, reply, &runtime),
             ("GET", "GETFILECHECKSUM") => checksum(name_node, &order.path),
-            ("PUT", "CREATE") => layout(&order)
-                .and_then(|layout| Writer::create(name_node, &order.path, layout))
+            ("PUT", "CREATE") => create(name_node, &order)
                 .and_then(|writer| upload(body, writer, &runtime))
                 .map(|()| StatusCode::CREATED.into_response()),
             ("POST", "APPEND") => Writer::append(name_node, &order.path)
@@ -61,13 +73,25 @@ async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Resu
     response.await.map_err(|why| Kind::Io.because(why))?
 }
 
-fn layout(order: &Order) -> Result<Layout> {
-    Ok(Layout {
+fn create(mut name_node: Connection, order: &Order) -> Result<Writer> {
+    let flags = order.words("createflag", &CREATE_FLAGS)?;
+    let has = |flag: &str| flags.iter().any(|given| given == flag);
+    let overwrite = order.flag("overwrite")? || has("OVERWRITE");
+    if overwrite && has("APPEND") {
+        return Err(Kind::BadParameter.because("a create cannot both append and overwrite"));
+    }
+    if has("APPEND") && name_node.status(&order.path)?.is_some() {
+        return Writer::append(name_node, &order.path);
+    }
+    let layout = Layout {
         mode: order.mode()?,
         replication: order.value("replication")?,
         block_size: order.value("blocksize")?,
-        overwrite: order.flag("overwrite")?,
-    })
+        overwrite,
+        must_exist: !flags.is_empty() && !has("CREATE"),
+        needs_parent: order.value("createparent")? == Some(false),
+    };
+    Writer::create(name_node, &order.path, layout)
 }
 
 /// If the client breaks off, the file is closed with what has come, as in HDFS.

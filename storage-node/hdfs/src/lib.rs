@@ -10,6 +10,7 @@ mod crc32c;
 mod exception;
 mod key;
 mod node;
+mod request_body;
 pub mod rpc;
 pub mod transfer;
 pub mod web;

@@ -18,6 +18,7 @@ use tenantry_access::{Caller, Channel, Denial, Port, Right, http};
 use tenantry_meter::{ServerLayer, Wire, Workflow};
 use tokio_util::sync::CancellationToken as Stop;
 
+use crate::request_body::read_to_the_end;
 use crate::{Exception, Kind, Result};
 
 const PREFIX: &str = "/webhdfs/v1";
@@ -61,6 +62,7 @@ struct Names(Option<Vec<String>>);
 
 async fn guard(State(names): State<Names>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
+    let body = read_to_the_end(body, &head);
     match admit(&head, &names) {
         Ok(caller) => {
             head.extensions.insert(caller);
@@ -104,6 +106,15 @@ impl Order {
     /// A parameter, unless it is missing or empty.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.parameters.get(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    /// The words of a list with commas, in upper case. Each must be `known`.
+    pub fn words(&self, name: &str, known: &[&str]) -> Result<Vec<String>> {
+        let parse = |text: &str| {
+            let words = text.split(',').map(|word| word.trim().to_ascii_uppercase());
+            words.map(|word| known.contains(&&*word).then_some(word)).collect()
+        };
+        Ok(self.parsed(name, parse)?.unwrap_or_default())
     }
 
     /// A number or a truth value.

@@ -19,8 +19,8 @@ use crate::{image, upkeep};
 /// While replies wait for their turn, a sync waits this long at most for the calls that they will
 /// bring. One for every few calls would take more CPU than the calls do.
 const GATHER_FOR: Duration = Duration::from_millis(2);
-/// Clients wait through an election, but not through safe mode. So a new leader that has not heard
-/// of every block gives the data nodes this long before it lets clients in.
+/// Our own clients wait through an election, but not through safe mode. So a new leader that has not
+/// heard of every block gives the data nodes this long before it lets clients in.
 const WARM_UP_FOR: Duration = Duration::from_secs(2);
 
 /// Asks for a checkpoint, and hears whether it has been made.

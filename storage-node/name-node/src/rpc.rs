@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use tenantry_access::Right;
 use tenantry_hdfs::calls::{self, Method};
 use tenantry_hdfs::rpc::{Call, Service};
-use tenantry_hdfs::wire::{List, Nothing, Standing, Verdict};
+use tenantry_hdfs::wire::ha_state::State;
+use tenantry_hdfs::wire::{HaState, List, Nothing, OnPath, Standing, Verdict};
 use tenantry_hdfs::{Kind, Result, system};
 use tenantry_meter::Workflow;
 
@@ -36,6 +37,7 @@ pub struct Methods {
 impl Methods {
     pub fn new(shell: Arc<Shell>, http_port: u16) -> Self {
         Self { shell, entries: FxHashMap::default(), heartbeats: system("heartbeats") }
+            .read(calls::BLOCK_STATISTICS, N::block_statistics)
             .read(calls::CONTENT_SUMMARY, N::content_summary)
             .read(calls::LIST_NODES, N::list_nodes)
             .read(calls::LOCATE, N::locate)
@@ -52,6 +54,11 @@ impl Methods {
             .glance(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
             .glance(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
             .glance(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
+            .glance(calls::ERASURE_CODING_STATISTICS, |_, _, _| Ok(Default::default()))
+            .glance(calls::SLOW_NODES, |_, _, _| Ok(Default::default()))
+            .glance(calls::ENCLOSING_ROOT, |_, _, _| Ok(OnPath { path: "/".into() }))
+            // Only the leader answers reads, so no client has anything to catch up with.
+            .glance(calls::MSYNC, |_, _, _| Ok(Nothing {}))
             // A data node checks all that it sends, and reports a bad replica itself. So a client's
             // word, which could condemn a sound one, is not needed.
             .glance(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
@@ -86,6 +93,11 @@ impl Methods {
             .add(Lane::Client, Right::Operate, calls::SAVE, async |shell, caller, _, Nothing {}| {
                 caller.require_operator("save the namespace")?;
                 shell.save().await.map(|()| Verdict { result: true }.encode_to_vec())
+            })
+            .add(Lane::Reports, Right::Read, calls::HA_STATE, async |shell, _, _, Nothing {}| {
+                let state =
+                    if shell.require_lead().is_ok() { State::Active } else { State::Standby };
+                Ok(HaState { state: state.into() }.encode_to_vec())
             })
             .add(
                 Lane::Reports,

@@ -99,6 +99,45 @@ fn seven_clients_read_and_append_to_one_anothers_files() {
 }
 
 #[test]
+fn hadoop_reports_on_the_store_and_finds_a_file_below_an_inode() {
+    let store = Store::start(2, "");
+    write(store.scratch().join("note"), "hello");
+    store.fs("mkdir /before").ok();
+    store.fs("put note /before/note").ok();
+    let admin = "org.apache.hadoop.hdfs.tools.DFSAdmin";
+    let report = store.java(&format!("{admin} -fs {} -report", store.url)).ok();
+    assert!(
+        report.contains("Live datanodes (2)") && report.contains("Missing blocks: 0"),
+        "{report}"
+    );
+
+    let id = store.curl("-f", "/before?op=GETFILESTATUS").json()["FileStatus"]["fileId"].take();
+    store.fs("mv /before /after").ok();
+    assert_eq!(store.hadoop(&format!("-cat /.reserved/.inodes/{id}/note")).ok(), "hello");
+    let unknown = store.curl("", "/.reserved/.inodes/999999?op=GETFILESTATUS").json();
+    assert_eq!(unknown["RemoteException"]["exception"], "FileNotFoundException");
+}
+
+#[test]
+fn hadoop_plans_a_job_over_webhdfs() {
+    let store = Store::start(1, "--block-size 1MiB");
+    write(store.scratch().join("lines"), "a line of text\n".repeat(200_000));
+    store.fs("put lines /lines").ok();
+    let url = store.http.replace("http://", "webhdfs://");
+    let job = "org.apache.hadoop.streaming.HadoopStreaming -D hadoop.tmp.dir=hadoop";
+    let staging = store.scratch().join("staging");
+    let own = format!("-D mapreduce.jobtracker.staging.root.dir={}", staging.display());
+    store
+        .java(&format!("{job} {own} -input {url}/lines -output out -mapper wc -reducer NONE"))
+        .ok();
+    let parts = parts_in(&store.scratch().join("out"));
+    let counts = parts.values().filter_map(|part| {
+        String::from_utf8_lossy(part).split_whitespace().next()?.parse::<u32>().ok()
+    });
+    assert_eq!((counts.clone().count(), counts.sum::<u32>()), (3, 200_000));
+}
+
+#[test]
 fn what_is_not_supported_is_refused_by_name() {
     let store = Store::start(1, "");
     let outcome = store.hadoop("-createSnapshot /").outcome();

@@ -1,5 +1,8 @@
 //! WebHDFS's own forms, as curl sees them.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use serde_json::{Value, json};
 use tenantry_tests::*;
 
@@ -63,6 +66,75 @@ fn failures_have_the_status_and_the_class_that_clients_expect() {
             "{target}"
         );
         assert!(reply["RemoteException"]["message"].as_str().unwrap().contains(words), "{reply}");
+    }
+}
+
+#[test]
+fn the_store_and_a_files_blocks_are_described() {
+    let store = Store::start(1, "--block-size 1MiB");
+    store.sample("file", 2_500_000);
+    store.fs("put file /file").ok();
+    let get = |target| call(&store, "", target).1;
+    let blocks =
+        get("/file?op=GETFILEBLOCKLOCATIONS&offset=1048576&length=1")["BlockLocations"].take();
+    let [block] = &blocks["BlockLocation"].as_array().unwrap()[..] else { panic!("{blocks}") };
+    assert!(block["offset"] == 1 << 20 && block["names"][0] == store.nodes()[0]["node"], "{block}");
+    assert_eq!(get("/file?op=GET_BLOCK_LOCATIONS")["LocatedBlocks"]["fileLength"], 2_500_000);
+    assert_eq!(get("/?op=GETSERVERDEFAULTS")["FsServerDefaults"]["blockSize"], 1 << 20);
+    assert_eq!(get("/?op=GETSTATUS")["FsStatus"]["capacity"], store.nodes()[0]["capacity_bytes"]);
+}
+
+#[test]
+fn an_inodes_id_gives_away_no_name_in_a_private_directory() {
+    let store = Store::start(1, "");
+    store.curl("-fX PUT", "/private?op=MKDIRS&permission=700").ok();
+    store.fs("put /etc/passwd /private/secret").ok();
+    let id = call(&store, "", "/private/secret?op=GETFILESTATUS").1["FileStatus"]["fileId"].take();
+    for rest in ["?op=OPEN", "/x?op=OPEN", "/x?op=GETFILESTATUS"] {
+        let (status, reply) = call(&store, "", &format!("/.reserved/.inodes/{id}{rest}&doas=web"));
+        assert!(status == 403 && !reply.to_string().contains("secret"), "{reply}");
+    }
+}
+
+#[test]
+fn a_create_follows_its_flags() {
+    let store = Store::start(1, "");
+    write(store.scratch().join("a"), "a");
+    for (query, status) in [
+        ("createparent=false", 404),
+        ("createflag=overwrite", 404),
+        ("createflag=create,append", 201),
+        ("createflag=create", 403),
+        ("createflag=overwrite&createparent=false", 201),
+        ("createflag=append", 201),
+        ("createflag=append,overwrite", 400),
+        ("createflag=other", 400),
+    ] {
+        assert_eq!(
+            call(&store, "-T a", &format!("/d/file?op=CREATE&{query}")).0,
+            status,
+            "{query}"
+        );
+    }
+    assert_eq!(store.contents("/d/file"), b"aa");
+}
+
+#[test]
+fn a_client_that_sends_its_whole_body_first_reads_the_refusal() {
+    let store = Store::start(1, "");
+    let redirect = store.curl("-X POST", "/none?op=APPEND&noredirect=true").json();
+    let at_name_node = format!("{}/webhdfs/v1/none?op=TRUNCATE&newlength=0", store.http);
+    for url in [redirect["Location"].as_str().unwrap(), &at_name_node] {
+        let (address, target) = url.trim_start_matches("http://").split_once('/').unwrap();
+        let (mut stream, body) = (TcpStream::connect(address).unwrap(), vec![0; 32 << 20]);
+        let length = body.len();
+        let head = format!(
+            "POST /{target} HTTP/1.1\r\nHost: {address}\r\nContent-Length: {length}\r\n\r\n"
+        );
+        stream.write_all(&[head.as_bytes(), &body].concat()).unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 404");
     }
 }
 

@@ -29,6 +29,10 @@ pub struct Layout {
     pub block_size: Option<u64>,
     /// Whether it may replace a file.
     pub overwrite: bool,
+    /// Whether it has to replace one.
+    pub must_exist: bool,
+    /// Whether its directory has to exist.
+    pub needs_parent: bool,
 }
 
 /// An open file. Nothing is promised of it until [`Self::close`] has succeeded.
@@ -46,17 +50,18 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Creates a file, and the directories above it.
+    /// Creates a file, and the directories above it unless the layout needs its parent.
     pub fn create(mut name_node: Connection, path: &str, layout: Layout) -> Result<Self> {
         let (defaults, client) =
             (name_node.call(calls::DEFAULTS, Nothing {})?.values, new_client());
         let overwrite = if layout.overwrite { OpenFlag::Overwrite as u32 } else { 0 };
+        let create = if layout.must_exist { 0 } else { OpenFlag::Create as u32 };
         let request = Create {
             path: path.into(),
             permission: Permission { mode: layout.mode.unwrap_or(0o644) },
             client: client.clone(),
-            flags: OpenFlag::Create as u32 | overwrite,
-            with_parents: true,
+            flags: create | overwrite,
+            with_parents: !layout.needs_parent,
             replication: layout.replication.unwrap_or(defaults.replication),
             block_size: layout.block_size.unwrap_or(defaults.block_size),
             erasure_coding: None,

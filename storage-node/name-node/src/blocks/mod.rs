@@ -47,6 +47,7 @@ pub struct OpenBlock {
 pub struct Census {
     pub finished: u64,
     pub missing: u64,
+    pub missing_with_replication_one: u64,
     pub under_replicated: u64,
 }
 
@@ -56,6 +57,7 @@ impl Census {
         for (count, applies) in [
             (&mut self.finished, true),
             (&mut self.missing, has == 0),
+            (&mut self.missing_with_replication_one, has == 0 && block.replication == 1),
             (&mut self.under_replicated, (1..block.replication.into()).contains(&has)),
         ] {
             *count = count.wrapping_add_signed(step * i64::from(applies && !block.is_open));

@@ -1,6 +1,8 @@
 //! Following a path, and who may do what along it. The rules and their order are HDFS's, since
 //! they decide which exception a client sees.
 
+use std::borrow::Cow;
+
 use smallvec::{SmallVec, smallvec};
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::{Kind, Result};
@@ -17,7 +19,7 @@ const STICKY: u16 = 0o1000;
 /// A path, followed as far as it exists.
 pub struct Walk<'a> {
     pub path: &'a str,
-    pub names: SmallVec<[&'a str; 8]>,
+    pub names: SmallVec<[Cow<'a, str>; 8]>,
     /// The root, and then an inode for each name that was found.
     pub found: SmallVec<[InodeId; 8]>,
 }
@@ -40,7 +42,7 @@ impl<'a> Walk<'a> {
         Some(self.found[self.names.len().min(self.found.len()).checked_sub(1)?])
     }
 
-    pub fn missing(&self) -> &[&'a str] {
+    pub fn missing(&self) -> &[Cow<'a, str>] {
         &self.names[self.found.len() - 1..]
     }
 }
@@ -59,7 +61,7 @@ impl Namesystem {
 
     fn follow<'a>(&self, user: &User, path: &'a str, through_file: Kind) -> Result<Walk<'a>> {
         limits::check_path(path)?;
-        let names = path.split('/').filter(|name| !name.is_empty()).collect();
+        let names = self.names_in(path)?;
         let (mut walk, mut at) = (Walk { path, names, found: smallvec![ROOT] }, ROOT);
         for name in &walk.names {
             if self.tree[at].directory().is_none() {
@@ -73,6 +75,22 @@ impl Namesystem {
             at = child;
         }
         Ok(walk)
+    }
+
+    /// A path may start at an inode's ID, which stands for that inode's own path.
+    fn names_in<'a>(&self, path: &'a str) -> Result<SmallVec<[Cow<'a, str>; 8]>> {
+        let split = |path: &'a str| path.split('/').filter(|name| !name.is_empty()).map(Cow::from);
+        let Some(rest) = path.strip_prefix(limits::BY_INODE) else {
+            return Ok(split(path).collect());
+        };
+        let (id, rest) = rest.split_once('/').unwrap_or((rest, ""));
+        let id = id.parse().ok().filter(|id| self.tree.get(*id).is_some());
+        let above = self.tree.ancestry(id.ok_or_else(|| not_found(path))?).filter(|id| *id != ROOT);
+        let mut names: SmallVec<[Cow<'a, str>; 8]> =
+            above.map(|id| self.tree[id].name.to_string().into()).collect();
+        names.reverse();
+        names.extend(split(rest));
+        limits::check_levels(names.len()).map(|()| names)
     }
 
     /// The file at `path`, on which the user needs `access`.

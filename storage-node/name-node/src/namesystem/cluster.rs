@@ -6,8 +6,8 @@ use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::Duty;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{
-    self, Decommission, ListNodes, Nothing, Orders, Register, Registered, Report, SetSafeMode,
-    Statistics, Verdict, orders,
+    self, BlockStatistics, Decommission, ListNodes, Nothing, Orders, Register, Registered, Report,
+    SetSafeMode, Statistics, Verdict, orders,
 };
 use tenantry_hdfs::{Kind, Result, system};
 
@@ -167,6 +167,18 @@ impl Namesystem {
         Ok(self.sum_up())
     }
 
+    pub fn block_statistics(&self, _: &Caller, _: Nothing) -> Result<BlockStatistics> {
+        let (census, nodes) = (self.blocks.census, self.blocks.nodes.all());
+        Ok(BlockStatistics {
+            under_replicated: census.under_replicated,
+            with_corrupt_replicas: self.blocks.with_spoilt() as u64,
+            missing: census.missing,
+            missing_with_replication_one: census.missing_with_replication_one,
+            bytes_in_future: 0,
+            pending_deletion: nodes.map(|(_, node)| node.doomed.len() as u64).sum(),
+        })
+    }
+
     pub fn overview(&self) -> Overview {
         let known = self.blocks.nodes.all().filter(|(_, node)| node.heard.is_some());
         let live_nodes = known.clone().filter(|(_, node)| node.health != Health::Dead).count();
@@ -274,6 +286,7 @@ impl Namesystem {
             capacity: Some(node.capacity),
             used: Some(node.used),
             available: Some(node.available),
+            pool_used: Some(node.used),
             heard_at: silence.map(|silence| self.now.millis.saturating_sub(silence)),
             transfers: Some(node.transfers),
             rack: Some(node.rack.clone()),

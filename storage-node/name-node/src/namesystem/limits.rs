@@ -1,10 +1,15 @@
 //! How much the namespace takes: fixed bounds, mostly HDFS's own, and quotas.
 
+use std::borrow::Cow;
+
 use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
 use crate::caller::MAX_NAME_BYTES;
 use crate::tree::{InodeId, Totals};
+
+/// With an ID after it, a name for that inode.
+pub const BY_INODE: &str = "/.reserved/.inodes/";
 
 const MAX_PATH_BYTES: usize = 8000;
 const MAX_DEPTH: usize = 1000;
@@ -20,9 +25,13 @@ fn at_most(count: usize, most: usize, kind: Kind, what: &str) -> Result<()> {
     (count <= most).then_some(()).ok_or_else(|| kind.because(format!("the limit is {most} {what}")))
 }
 
+pub fn check_levels(count: usize) -> Result<()> {
+    at_most(count, MAX_DEPTH, Kind::Io, "levels in a path")
+}
+
 pub fn check_path(path: &str) -> Result<()> {
     at_most(path.len(), MAX_PATH_BYTES, Kind::Io, "bytes in a path")?;
-    at_most(path.matches('/').count(), MAX_DEPTH, Kind::Io, "levels in a path")?;
+    check_levels(path.matches('/').count())?;
     let relative = || Kind::InvalidPath.because(format!("a path must start with a slash: {path}"));
     path.starts_with('/').then_some(()).ok_or_else(relative)
 }
@@ -38,7 +47,7 @@ pub fn check_spelling(path: &str) -> Result<()> {
         return Err(Kind::InvalidPath.because(why));
     }
     if path.split('/').any(|name| name == ".snapshot")
-        || path.split('/').nth(1) == Some(".reserved")
+        || path.strip_prefix(BY_INODE).unwrap_or(path).split('/').nth(1) == Some(".reserved")
     {
         return Err(Kind::BadArgument.because(format!("clients reserve a name in {path}")));
     }
@@ -60,7 +69,7 @@ pub fn check_block_size(size: u64) -> Result<()> {
 
 impl Namesystem {
     /// Whether `names`, each inside the one before, can go into `directory`.
-    pub(super) fn check_names(&self, directory: InodeId, names: &[&str]) -> Result<()> {
+    pub(super) fn check_names(&self, directory: InodeId, names: &[Cow<str>]) -> Result<()> {
         let longest = names.iter().map(|name| name.len()).max().unwrap_or(0);
         at_most(longest, MAX_NAME_BYTES, Kind::NameTooLong, "bytes in a name")?;
         let children = self.tree[directory].children().len() + 1;
@@ -79,7 +88,7 @@ impl Namesystem {
             if level.is_empty() {
                 break;
             }
-            at_most(depth, MAX_DEPTH, Kind::Io, "levels in a path")?;
+            check_levels(depth)?;
             level = level.iter().flat_map(|id| self.tree[*id].children()).copied().collect();
         }
         Ok(())

@@ -195,7 +195,10 @@ impl Namesystem {
                 )
             }
         };
-        Err(Kind::SafeMode.because(format!(
+        // A client that is set up for failover then tries again by itself.
+        let is_temporary = self.has_standbys && self.mode == Mode::Starting;
+        let kind = if is_temporary { Kind::Busy } else { Kind::SafeMode };
+        Err(kind.because(format!(
             "Name node is in safe mode. {why}; `tenantry fs safe-mode leave` ends it"
         )))
     }

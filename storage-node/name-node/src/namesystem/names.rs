@@ -109,7 +109,7 @@ impl Namesystem {
             && self.tree[into].directory().is_some()
         {
             self.require(&caller.user, into, EXECUTE)?;
-            to.names.push(name);
+            to.names.push(name.clone());
             to.found.extend(self.tree.child(into, name));
         }
         self.require_taking(&caller.user, &from)?;
@@ -212,7 +212,7 @@ impl Namesystem {
             self.commit(Change::Add(Add {
                 id: self.last_inode + 1,
                 parent,
-                name: (*name).into(),
+                name: name.to_string(),
                 owner: user.name.clone(),
                 group: group.clone(),
                 mode: kind.mode & 0o1777,
@@ -227,14 +227,14 @@ impl Namesystem {
 
     /// Moves `id` to the end of `to`, in place of anything that is there.
     fn relocate(&mut self, from: &Walk, to: &Walk, id: InodeId, parent: InodeId) -> Result<()> {
-        let (name, time) = (to.names[to.names.len() - 1], self.now.millis);
+        let (name, time) = (&to.names[to.names.len() - 1], self.now.millis);
         let (moved, replaced) =
             (self.totals(id), to.target().map_or(Totals::default(), |it| self.totals(it)));
         if to.names.len() > from.names.len() {
             self.check_depth(id, to.names.len())?;
         }
         if to.target().is_none() {
-            self.check_names(parent, &[name])?;
+            self.check_names(parent, std::slice::from_ref(name))?;
         }
         self.check_quotas(
             self.tree.ancestry(parent).filter(|above| !from.found.contains(above)),
@@ -242,7 +242,7 @@ impl Namesystem {
             moved.space.saturating_sub(replaced.space),
         )?;
         to.target().into_iter().for_each(|id| self.commit(Change::Remove(Remove { id, time })));
-        self.commit(Change::Move(Move { id, parent, name: name.into(), time }));
+        self.commit(Change::Move(Move { id, parent, name: name.to_string(), time }));
         Ok(())
     }
 }

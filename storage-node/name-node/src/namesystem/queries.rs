@@ -39,7 +39,9 @@ impl Namesystem {
         // In this call HDFS tells anybody that there is no such file, before it looks at permissions.
         let id = self.file_at(&caller.user, &request.path, READ).map_err(|why| {
             let anybody = User { is_super: true, ..User::default() };
-            self.file_at(&anybody, &request.path, READ).err().unwrap_or(why)
+            let seen = self.file_at(&anybody, &request.path, READ).err();
+            // Any other error may name what the caller is not to see.
+            seen.filter(|it| it.kind == Kind::NotFound).unwrap_or(why)
         })?;
         let locations = self.locations(caller, id, request.offset, request.length);
         if self.mode == Mode::Starting && locations.blocks.iter().any(|it| it.nodes.is_empty()) {

@@ -285,3 +285,16 @@ fn replicas_on_one_host_move_to_others_and_then_stay() {
         "{holders:?} after {copies}"
     );
 }
+
+#[test]
+fn with_standbys_the_safe_mode_of_a_start_asks_clients_to_try_again() {
+    let mut played = Played::with_nodes(1);
+    played.write("/file", 100, &[0]).unwrap();
+    let image = crate::image::encode(&played.state);
+    let mut played = Played { state: blank(), sessions: Vec::new() };
+    crate::image::read(&image, &mut played.state).unwrap();
+    played.state.start("root", 2);
+    assert_eq!(played.create("/new").unwrap_err().kind, Kind::SafeMode);
+    played.state.has_standbys = true;
+    assert_eq!(played.create("/new").unwrap_err().kind, Kind::Busy);
+}

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::web::Order;
 use tenantry_hdfs::wire::{
-    CheckAccess, Concat, Delete, List, Listing, MakeDirectories, MaybeListing, OnPath, Permission,
-    Rename, SetOwner, SetPermission, SetReplication, SetTimes, Truncate, Verdict,
+    CheckAccess, Concat, Delete, List, Listing, Locate, Locations, MakeDirectories, MaybeListing,
+    Nothing, OnPath, Permission, Rename, SetOwner, SetPermission, SetReplication, SetTimes,
+    Truncate, Verdict,
 };
 use tenantry_hdfs::{Kind, Result};
 use tenantry_meter::{Wire, Workflow};
@@ -80,6 +81,10 @@ impl Visit {
                     .await?;
                 return Ok(().into_response());
             }
+            "GETFILEBLOCKLOCATIONS" => json::block_locations(&self.locations().await?),
+            "GET_BLOCK_LOCATIONS" => json::located_blocks(&self.locations().await?),
+            "GETSTATUS" => json::capacity(&self.read(N::statistics, Nothing {}).await?),
+            "GETSERVERDEFAULTS" => json::defaults(&self.read(N::defaults, Nothing {}).await?),
             _ => return Err(order.unsupported()),
         };
         Ok(Json(reply).into_response())
@@ -158,6 +163,13 @@ impl Visit {
         } else {
             (StatusCode::TEMPORARY_REDIRECT, [(header::LOCATION, location)]).into_response()
         })
+    }
+
+    async fn locations(&self) -> Result<Locations> {
+        let (offset, length) = (self.order.value("offset")?, self.order.value("length")?);
+        let (offset, length) = (offset.unwrap_or(0), length.unwrap_or(u64::MAX));
+        let request = Locate { path: self.order.path.clone(), offset, length };
+        self.read(N::locate, request).await?.locations.ok_or_else(|| not_found(&self.order.path))
     }
 
     async fn page(&self, after: Vec<u8>) -> Result<Listing> {
