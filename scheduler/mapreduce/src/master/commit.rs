@@ -55,8 +55,12 @@ fn add_side_files(
     Ok(())
 }
 
-pub fn commit(description: &Description, store: &Store, winners: &BTreeSet<String>) -> Result<()> {
-    let Tuning { layout, umask, .. } = Tuning::of(&description.settings)?;
+pub fn commit(
+    description: &Description,
+    store: &Store,
+    winners: &BTreeSet<String>,
+    Tuning { layout, umask, .. }: Tuning,
+) -> Result<()> {
     let (began, parts) = (Instant::now(), description.parts());
     let attempt = || {
         if is_done(description, store)? {

@@ -33,13 +33,12 @@ pub fn run() -> Result<()> {
     if commit::is_done(&description, &store)? {
         return Ok(liaison.conclude(Verdict::Succeeded, Progress::default())?);
     }
-    commit::remove_side_files(&description, &store)?;
+    if here.attempt > 1 {
+        commit::remove_side_files(&description, &store)?;
+    }
     let splits = serde_json::from_reader(BufReader::new(store.open(&description.splits())?))?;
-    let tracker = Arc::new(Mutex::new(Tracker::new(
-        splits,
-        Tuning::of(&description.settings)?,
-        here.attempt,
-    )));
+    let tuning = Tuning::of(&description.settings)?;
+    let tracker = Arc::new(Mutex::new(Tracker::new(splits, tuning.clone(), here.attempt)));
     let (wake, woken) = mpsc::sync_channel(1);
     let address = server::start(&here, tracker.clone(), wake)?;
 
@@ -73,7 +72,7 @@ pub fn run() -> Result<()> {
     };
     let winners = tracker.lock().winners();
     let outcome = outcome.and_then(|()| {
-        commit::commit(&description, &store, &winners).map_err(|why| format!("{why:#}"))
+        commit::commit(&description, &store, &winners, tuning).map_err(|why| format!("{why:#}"))
     });
     let progress = tracker.lock().progress();
     Ok(liaison.conclude(outcome.map_or_else(Verdict::Failed, |()| Verdict::Succeeded), progress)?)
