@@ -110,6 +110,8 @@ pub struct Subtree {
     path: PathBuf,
     /// What is ours to remove afterwards.
     made: PathBuf,
+    /// Whether `made` is the cgroup of a scope unit.
+    is_unit: bool,
 }
 
 impl Subtree {
@@ -125,16 +127,17 @@ impl Subtree {
         );
         let leaf = path.join("tenantry");
         settle(&tree, &leaf, &origin, myself)?;
+        let is_unit = delegated.is_some();
         drop(delegated);
         measure_memory(&tree, &path, &leaf);
-        Ok(Self { tree, made: path.clone(), path })
+        Ok(Self { tree, made: path.clone(), path, is_unit })
     }
 
     /// Uses a cgroup that exists.
     pub fn borrow(scope: &Path) -> anyhow::Result<Self> {
         let tree = Mounts::find()?.unified;
         let path = tree.resolve(scope)?;
-        Ok(Self { tree, made: path.join(HOMES), path })
+        Ok(Self { tree, made: path.join(HOMES), path, is_unit: false })
     }
 
     /// Its path from the root of the v2 tree.
@@ -149,7 +152,11 @@ impl Subtree {
 
     /// Sends every process that was moved in back where it came from, and removes what was made.
     pub fn dissolve(self) -> anyhow::Result<()> {
-        for dir in bottom_up(&self.tree.dir(&self.made)) {
+        let mut dirs = bottom_up(&self.tree.dir(&self.made));
+        // systemd ends a scope when `cgroup.events` says that it is empty. The kernel sends that
+        // event late, and not at all if the cgroup is gone by then.
+        dirs.pop_if(|_| self.is_unit);
+        for dir in dirs {
             let origin = origin_of(&dir)
                 .map(|origin| self.tree.dir(&origin))
                 .filter(|origin| origin.is_dir());
