@@ -19,7 +19,6 @@ mod netfilter;
 mod observe;
 mod socket_activation;
 mod spool;
-mod stored;
 mod throttle;
 mod tree;
 mod undo;

@@ -8,10 +8,13 @@ use std::time::SystemTime;
 use anyhow::Context;
 use prost::Message;
 use tenantry_api::v1::UsageReport;
+use tenantry_service::integrity::{verified, with_checksum};
 use tenantry_service::write_atomically;
 
-/// A file holds one `UsageReport`. Its ending is the version of that format.
-const ENDING: &str = "report1";
+/// A file holds one `UsageReport` and its checksum. Its ending is the version of that format.
+const ENDING: &str = "report2";
+/// Format 1 has no checksum.
+const FIRST_ENDING: &str = "report1";
 /// With more, an agent that keeps restarting alone would fill the disk. The oldest go first.
 const MAX_REPORTS: usize = 16;
 
@@ -25,9 +28,10 @@ impl Spool {
 
     pub fn keep(&self, report: &UsageReport) -> anyhow::Result<()> {
         fs::create_dir_all(&self.0).with_context(|| format!("cannot make {}", self.0.display()))?;
-        write_atomically(&self.file(report.epoch), &report.encode_to_vec(), 0o600)?;
+        let bytes = with_checksum(&[], report.encode_to_vec());
+        write_atomically(&self.file(report.epoch), &bytes, 0o600)?;
         for old in self.reports().iter().rev().skip(MAX_REPORTS) {
-            fs::remove_file(self.file(old.epoch)).ok();
+            self.remove(old.epoch);
         }
         Ok(())
     }
@@ -35,11 +39,17 @@ impl Spool {
     /// Each with its age, oldest first.
     pub fn reports(&self) -> Vec<UsageReport> {
         let load = |file: PathBuf| {
-            file.extension().filter(|ending| *ending == ENDING)?;
+            let ending = file.extension().filter(|it| *it == ENDING || *it == FIRST_ENDING)?;
             let age = SystemTime::now()
                 .duration_since(file.metadata().ok()?.modified().ok()?)
                 .unwrap_or_default();
-            let report = UsageReport::decode(&*fs::read(file).ok()?).ok()?;
+            let bytes = fs::read(&file).ok()?;
+            let message = if ending == ENDING { verified(&[], &bytes) } else { Some(&*bytes) };
+            let Some(report) = message.and_then(|it| UsageReport::decode(it).ok()) else {
+                tracing::warn!("{} is damaged, so its usage is lost", file.display());
+                fs::remove_file(&file).ok();
+                return None;
+            };
             Some(UsageReport { age_ms: (age.as_millis() as u64).max(1), ..report })
         };
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
@@ -53,11 +63,38 @@ impl Spool {
         for (epoch, _) in
             sent.extract_if(.., |(epoch, elapsed_ms)| stored.get(epoch) >= Some(elapsed_ms))
         {
-            fs::remove_file(self.file(epoch)).ok();
+            self.remove(epoch);
+        }
+    }
+
+    fn remove(&self, epoch: u64) {
+        for ending in [ENDING, FIRST_ENDING] {
+            fs::remove_file(self.file(epoch).with_extension(ending)).ok();
         }
     }
 
     fn file(&self, epoch: u64) -> PathBuf {
         self.0.join(format!("{epoch:016x}.{ENDING}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_report_is_not_sent_and_one_of_format_1_is() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Spool::in_folder(folder.path());
+        let report = UsageReport { epoch: 7, elapsed_ms: 9000, ..UsageReport::default() };
+        spool.keep(&report).unwrap();
+        assert_eq!(spool.reports()[0].elapsed_ms, 9000);
+        let bytes = fs::read(spool.file(7)).unwrap();
+        for damaged in tenantry_service::damage::variants(&bytes, 1000) {
+            fs::write(spool.file(7), damaged).unwrap();
+            assert!(spool.reports().iter().all(|it| it.epoch == 7 && it.elapsed_ms == 9000));
+        }
+        fs::write(spool.file(7).with_extension(FIRST_ENDING), report.encode_to_vec()).unwrap();
+        assert_eq!(spool.reports()[0].elapsed_ms, 9000);
     }
 }

@@ -17,6 +17,7 @@ mod limit;
 mod manual;
 mod operate;
 mod output;
+mod ownership;
 mod policy;
 mod recent;
 mod run;
@@ -187,7 +188,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Status(status) => status.run(cluster).await,
         Command::Drain(drain) => drain.run(cluster),
         Command::Backup(backup) => backup.run(cluster),
-        Command::Restore(restore) => restore.run(cluster).await,
+        Command::Restore(restore) => restore.run(cluster),
         Command::Certs(certs) => certs.run(),
         Command::Agent(agent) => agent.run(cluster).await,
         Command::Controller(controller) => controller.run(cluster).await,

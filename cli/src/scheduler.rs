@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use tenantry_access::Ownership;
 use tenantry_agent::Subtree;
 use tenantry_model::Label;
 use tenantry_resource_manager::Settings;
@@ -17,6 +18,7 @@ use crate::daemons::allow_all_descriptors;
 use crate::election::Election;
 use crate::flags;
 use crate::life::Life;
+use crate::ownership::{QueueOwners, WorkflowOwners};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
 
@@ -31,6 +33,10 @@ pub struct ResourceManager {
     /// A queue and its weight; `default` is always there, with 1 unless it is named
     #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = queue)]
     queues: Vec<(String, f64)>,
+    #[command(flatten)]
+    workflow_owners: WorkflowOwners,
+    #[command(flatten)]
+    queue_owners: QueueOwners,
     /// How long a task turns down nodes that lack its data
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flags::delay)]
     locality_wait: Duration,
@@ -72,9 +78,9 @@ pub struct NodeManager {
     /// The memory that it offers [default: three quarters]
     #[arg(long, value_name = "SIZE", value_parser = flags::size)]
     memory: Option<u64>,
-    /// The user that containers run as
-    #[arg(long, value_name = "USER", default_value = "nobody")]
-    run_as: String,
+    /// The most that one job may keep on its disk, in files and logs [default: half of that disk]
+    #[arg(long, value_name = "SIZE", value_parser = flags::size)]
+    scratch: Option<u64>,
     /// Make containers below this cgroup, which must be the agent's --scope [default: a new one]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
@@ -95,6 +101,10 @@ impl ResourceManager {
             listen,
             allow_plaintext,
             election: self.election.check(allow_plaintext)?,
+            ownership: Ownership {
+                queues: self.queue_owners.granted_queues,
+                ..self.workflow_owners.into_ownership()
+            },
             settings,
         };
         allow_all_descriptors()?;
@@ -124,7 +134,7 @@ impl NodeManager {
                 cores: self.cores.unwrap_or(whole.cores),
                 memory_bytes: self.memory.unwrap_or(whole.memory_bytes),
             },
-            run_as: self.run_as,
+            scratch_bytes: self.scratch,
             dir,
         };
         allow_all_descriptors()?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use tenantry_model::{Label, Workflow};
+use tenantry_model::Label;
 use tenantry_name_node::Settings;
 use tenantry_yarn::Access;
 use tenantry_yarn::store::authority;
@@ -16,6 +16,7 @@ use crate::daemons::allow_all_descriptors;
 use crate::election::Election;
 use crate::flags;
 use crate::life::Life;
+use crate::ownership::WorkflowOwners;
 
 pub const DEFAULT_RPC: &str = "127.0.0.1:8020";
 pub const DEFAULT_HTTP: &str = "127.0.0.1:9870";
@@ -28,12 +29,11 @@ pub struct NameNode {
     /// Where to serve WebHDFS, metrics and the status page
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_HTTP)]
     http: SocketAddr,
-    /// Take plaintext beyond loopback or beside TLS, in which any client can name any user
+    /// Take plaintext beyond loopback or beside TLS, in which a client on another host can name any user
     #[arg(long)]
     allow_plaintext: bool,
-    /// Charge a user's work to another workflow than that of their name
-    #[arg(long = "workflow", value_name = "USER=WORKFLOW", value_parser = rule)]
-    workflows: Vec<(String, String)>,
+    #[command(flatten)]
+    owners: WorkflowOwners,
     /// The replicas of a file whose client does not say
     #[arg(long, value_name = "COUNT", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=512))]
     replication: u16,
@@ -71,7 +71,7 @@ pub struct DataNode {
     /// The port for WebHDFS, at the same address
     #[arg(long, value_name = "PORT", default_value_t = 9864)]
     http_port: u16,
-    /// Take plaintext beyond loopback or beside TLS, in which any client can name any user
+    /// Take plaintext beyond loopback or beside TLS, in which a client on another host can name any user
     #[arg(long)]
     allow_plaintext: bool,
     /// The name or address by which clients and other nodes reach it [default: that of --listen]
@@ -118,7 +118,7 @@ impl NameNode {
             allow_plaintext,
             advertised_host: self.election.advertise.clone(),
             election: self.election.check(allow_plaintext)?,
-            workflows: self.workflows.into_iter().collect(),
+            ownership: self.owners.into_ownership(),
             fifo: self.fifo,
             settings: Settings { replication, block_size, dead_after },
         };
@@ -158,11 +158,6 @@ pub fn block_size(text: &str) -> anyhow::Result<u64> {
         "write a multiple of 512 bytes, up to 1TiB"
     );
     Ok(size)
-}
-
-fn rule(text: &str) -> anyhow::Result<(String, String)> {
-    let (user, workflow) = text.split_once('=').context("write USER=WORKFLOW")?;
-    Ok((user.into(), Workflow::chosen(workflow)?.to_string()))
 }
 
 fn ports(text: &str) -> anyhow::Result<[u16; 3]> {

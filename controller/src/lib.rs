@@ -54,6 +54,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let Options { dir, listen, allow_plaintext, election, history_bytes, masters } = options;
     check_exposure(listen, allow_plaintext)?;
     let lock = dir.lock("controller")?;
+    lock.release_space();
     let tcp = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (tcp.address()?, pin!(end));
     let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
@@ -75,6 +76,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
+        lock.reserve_space();
         tracing::info!("the controller listens on {url}");
         Ok(())
     });

@@ -64,7 +64,22 @@ impl Disk {
         Self::with(FileSystem::Ext4)
     }
 
-    /// Likewise, with any file system.
+    /// One of so many MiB, of which none is reserved for root.
+    pub fn small(mib: u32) -> Self {
+        let disk = Self::blank(mib);
+        disk.format_with("mkfs.ext4 -q -b 4096 -m 0", &disk.node(), "defaults");
+        disk
+    }
+
+    /// Takes all the space that is left.
+    pub fn fill_up(&self) {
+        // A sync frees some of what the file system has set aside for delayed writes.
+        let fill =
+            "for size in 1M 4K 4K; do dd if=/dev/zero bs=$size >> \"$0\" || sync -f \"$0\"; done";
+        sh(fill).arg(self.mount.join("ballast")).ok();
+    }
+
+    /// As [`Self::make`], with any file system.
     pub fn with(file_system: FileSystem) -> Self {
         Self::blank(512).formatted(file_system)
     }

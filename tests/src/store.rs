@@ -124,19 +124,51 @@ impl Store {
 
     /// Waits until every data node has reported, and the store serves.
     pub fn await_health(&self) {
-        eventually("the store is healthy", || {
+        self.await_nodes();
+        eventually("the store serves", || self.fs("safe-mode").ok().contains("off"));
+    }
+
+    /// Waits only for the first.
+    pub fn await_nodes(&self) {
+        eventually("every data node has reported", || {
             let is_ready = |node: &&Value| node["state"] != "dead" && node["capacity_bytes"] != 0;
             self.nodes().iter().filter(is_ready).count() == self.daemons.len() - 1
-                && self.fs("safe-mode").ok().contains("off")
         });
     }
 
-    /// A `tenantry fs` command, run where the name node is and in the scratch folder.
-    pub fn fs(&self, arguments: &str) -> Command {
+    /// Backs up the name node, and returns the file.
+    pub fn back_up(&self) -> String {
+        self.tenantry("backup backups").ok().trim().into()
+    }
+
+    /// Kills the name node, and starts it on a backup.
+    pub fn restore(&mut self, backup: &str) {
+        self.end(0, Signal::KILL);
+        self.tenantry(&format!("restore --replace {backup}")).ok();
+        self.revive(0);
+        self.await_nodes();
+    }
+
+    /// Runs a name node that should refuse its folder, and returns why it has.
+    #[track_caller]
+    pub fn refusal(&self) -> String {
+        let start = format!("20 {} name-node --listen 127.0.0.1:0 --http 127.0.0.1:0", binary());
+        let outcome = words("timeout", &start).arg("--dir").arg(self.folder(0)).outcome();
+        assert_eq!(outcome.code, Some(1), "{outcome:?}");
+        outcome.stderr
+    }
+
+    /// A `tenantry` command, run where the name node is and in the scratch folder.
+    pub fn tenantry(&self, arguments: &str) -> Command {
         let mut command = words("env", &self.daemons[0].0.launcher);
-        command.arg(binary()).arg("fs").args(arguments.split_whitespace());
-        command.env("TENANTRY_NAME_NODE", &self.url).current_dir(self.scratch());
+        command.arg(binary()).args(arguments.split_whitespace()).current_dir(self.scratch());
+        command.env("TENANTRY_NAME_NODE", &self.url).env("TENANTRY_DIR", self.folder(0));
         command
+    }
+
+    /// Likewise, `tenantry fs`.
+    pub fn fs(&self, arguments: &str) -> Command {
+        self.tenantry(&format!("fs {arguments}"))
     }
 
     /// The data nodes, as `fs df` has them.

@@ -30,7 +30,12 @@ impl Up {
 
     /// As [`Self::start`], with this data folder.
     pub fn start_in(home: TempDir, flags: &str) -> Self {
-        let mut daemon = Daemon::start("", "up", home.path(), &format!("--any-port {flags}"));
+        Self::launch("", home, flags)
+    }
+
+    /// Likewise. The `launcher` goes before the command, to run it in a namespace or the like.
+    pub fn launch(launcher: &str, home: TempDir, flags: &str) -> Self {
+        let mut daemon = Daemon::start(launcher, "up", home.path(), &format!("--any-port {flags}"));
         daemon.await_start(|| home.path().join("endpoints.json").exists());
         Self { daemon, home }
     }

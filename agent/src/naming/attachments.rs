@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use tenantry_model::Workflow;
-
-use crate::stored;
+use tenantry_service::json_file;
 
 const FORMAT: u32 = 1;
 const MAX_ATTACHMENTS: usize = 10_000;
@@ -26,7 +25,7 @@ pub struct Attachments {
 
 impl Attachments {
     pub fn load(file: &Path) -> anyhow::Result<Self> {
-        if file.exists() { stored::load(file, FORMAT) } else { Ok(Self::default()) }
+        if file.exists() { json_file::load(file, FORMAT) } else { Ok(Self::default()) }
     }
 
     pub fn of(&self, path: &Path, unit: Option<&str>) -> Option<&Workflow> {
@@ -53,7 +52,7 @@ impl Attachments {
             next.cgroups.len() + next.units.len() <= MAX_ATTACHMENTS,
             "{MAX_ATTACHMENTS} names are attached already; detach some, or use rules in the config"
         );
-        stored::save(file, FORMAT, &next)?;
+        json_file::save(file, FORMAT, &next)?;
         *self = next;
         Ok(())
     }

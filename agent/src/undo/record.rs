@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use tenantry_service::json_file;
 
 use super::format1::{Format1, UnitDiskLimits};
 use crate::host::cgroupfs;
-use crate::stored;
 use crate::throttle::cgroups::executor::files::Files;
 use crate::throttle::cgroups::executor::units::Unit;
 use crate::throttle::cgroups::executor::{Backend, converge};
@@ -41,13 +41,13 @@ pub enum Record {
 
 impl Record {
     pub fn save(&self, file: &Path) -> anyhow::Result<()> {
-        stored::save(file, FORMAT, self)
+        json_file::save(file, FORMAT, self)
     }
 
     pub fn load(file: &Path) -> anyhow::Result<Self> {
-        match stored::format_of(file)? {
-            1 => stored::load::<Format1>(file, 1).map(Self::from),
-            _ => stored::load(file, FORMAT),
+        match json_file::format_of(file)? {
+            1 => json_file::load::<Format1>(file, 1).map(Self::from),
+            _ => json_file::load(file, FORMAT),
         }
     }
 

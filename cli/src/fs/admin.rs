@@ -147,6 +147,8 @@ impl Decommission {
 enum Change {
     Enter,
     Leave,
+    /// Leave it, and delete the blocks that were written after a backup that has been restored
+    ForceExit,
 }
 
 #[derive(Args)]
@@ -162,6 +164,7 @@ impl SafeMode {
         let action = match self.change {
             Some(Change::Enter) => Action::Enter,
             Some(Change::Leave) => Action::Leave,
+            Some(Change::ForceExit) => Action::ForceExit,
             None => Action::Get,
         };
         let is_on = session

@@ -1,6 +1,7 @@
 //! `tenantry fs`: files in the store.
 
 mod admin;
+mod attributes;
 mod copy;
 mod fsck;
 mod load;
@@ -27,7 +28,7 @@ pub struct Fs {
     command: Command,
     #[command(flatten)]
     store: Store,
-    /// Act as this user [default: your own name, or your certificate's]
+    /// Act as this user, which takes root or an operator [default: your own name, or your certificate's]
     #[arg(long, global = true, env = "HADOOP_USER_NAME", value_name = "NAME")]
     user: Option<String>,
     /// Charge the work to this workflow [default: the user's]
@@ -61,6 +62,14 @@ enum Command {
     Chmod(names::Chmod),
     /// Set the owner, the group or both
     Chown(names::Chown),
+    /// Show access control lists
+    Getfacl(attributes::Getfacl),
+    /// Change access control lists
+    Setfacl(attributes::Setfacl),
+    /// Show extended attributes
+    Getfattr(attributes::Getfattr),
+    /// Set or remove an extended attribute
+    Setfattr(attributes::Setfattr),
     /// Set how many replicas files have
     Setrep(names::Setrep),
     /// Limit the names and the space in a directory
@@ -101,6 +110,10 @@ impl Fs {
             Command::Fsck(fsck) => fsck.run(session),
             Command::Chmod(chmod) => chmod.run(session),
             Command::Chown(chown) => chown.run(session),
+            Command::Getfacl(getfacl) => getfacl.run(session),
+            Command::Setfacl(setfacl) => setfacl.run(session),
+            Command::Getfattr(getfattr) => getfattr.run(session),
+            Command::Setfattr(setfattr) => setfattr.run(session),
             Command::Setrep(setrep) => setrep.run(session),
             Command::Quota(quota) => quota.run(session),
             Command::Recover(recover) => recover.run(session),
@@ -145,8 +158,8 @@ fn make_directory(
     path: &str,
     with_parents: bool,
 ) -> anyhow::Result<()> {
-    let permission = Permission { mode: 0o755 };
-    let request = MakeDirectories { path: path.into(), permission, with_parents };
+    let (permission, unmasked) = (Permission { mode: 0o755 }, Some(Permission { mode: 0o777 }));
+    let request = MakeDirectories { path: path.into(), permission, with_parents, unmasked };
     Ok(name_node.call(calls::MAKE_DIRECTORIES, request).map(drop)?)
 }
 

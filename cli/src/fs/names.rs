@@ -74,6 +74,7 @@ fn as_json(entry: &Entry) -> serde_json::Value {
         "replication": status.replication.filter(|_| is_file),
         "block_size_bytes": status.block_size.filter(|_| is_file),
         "mode": format!("{:o}", status.permission.mode),
+        "has_acl": status.has_acl(),
         "owner": status.owner,
         "group": status.group,
         "modified": modified(status),
@@ -90,7 +91,8 @@ pub fn mode_letters(status: &FileStatus) -> String {
             (true, _) => letter,
             (false, _) => '-',
         });
-    [if status.kind() == Kind::Directory { 'd' } else { '-' }].into_iter().chain(letters).collect()
+    let kind = if status.kind() == Kind::Directory { 'd' } else { '-' };
+    [kind].into_iter().chain(letters).chain(status.has_acl().then_some('+')).collect()
 }
 
 fn as_row(entry: Entry) -> Vec<String> {
@@ -235,16 +237,16 @@ impl Rm {
 
 /// The paths that a command changes.
 #[derive(Args)]
-struct Targets {
+pub struct Targets {
     #[arg(required = true)]
     paths: Vec<String>,
     /// Change all that is below them too
     #[arg(short = 'R', long)]
-    recursive: bool,
+    pub recursive: bool,
 }
 
 impl Targets {
-    fn change(
+    pub(super) fn change(
         &self,
         session: &mut Session,
         change: impl Fn(&mut Session, Entry) -> anyhow::Result<()>,

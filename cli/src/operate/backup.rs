@@ -74,7 +74,7 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+    pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let (dir, mut backups) = (cluster.data(), Vec::<(Master, Archive)>::new());
         for file in &self.files {
             let backup = Archive::read(file)?;
@@ -87,7 +87,7 @@ impl Restore {
             backups.push((master, backup));
         }
         for (master, backup) in backups {
-            for old in Master::restore(backup, &dir, self.replace).await? {
+            for old in Master::restore(backup, &dir, self.replace)? {
                 output::say(format_args!("What was there is now {}", old.display()));
             }
             output::say(format_args!("The {master} is restored in {}", dir.path().display()));

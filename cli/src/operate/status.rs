@@ -23,6 +23,8 @@ use crate::{policy, spelling};
 
 /// For a name node that has just said that it leads.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// Too little for a checkpoint of even a small journal.
+const FULL_BELOW_BYTES: u64 = 4 << 20;
 const RENEW_WITHIN_SECONDS: u64 = 30 * 86_400;
 
 #[derive(Args)]
@@ -113,9 +115,11 @@ impl Report {
                 let expiry = expiry.map(|end| {
                     format!("its certificate expires in {} days", end.saturating_sub(now) / 86_400)
                 });
+                let is_full = standing.disk_available_bytes.is_some_and(|it| it < FULL_BELOW_BYTES);
+                let full = is_full.then(|| "the disk of its data folder is full".into());
                 (
                     if standing.is_leader { "leader" } else { "standby" },
-                    standing.problem.clone().or(expiry),
+                    standing.problem.clone().or(full).or(expiry),
                 )
             }
         };

@@ -22,6 +22,7 @@ use crate::cluster::{Cluster, answer};
 use crate::daemons::DEFAULT_LISTEN;
 use crate::life::Life;
 use crate::output;
+use crate::ownership::{QueueOwners, WorkflowOwners};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const RESTART_AFTER: Duration = Duration::from_secs(2);
@@ -38,6 +39,10 @@ pub struct Up {
     /// One of the scheduler's queues, and its weight
     #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = crate::scheduler::queue, requires = "nodes")]
     queues: Vec<(String, f64)>,
+    #[command(flatten)]
+    workflow_owners: WorkflowOwners,
+    #[command(flatten)]
+    queue_owners: QueueOwners,
     /// Watch this cgroup, or with / the whole host [default: a new one, for `run` and `attach --move`]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
@@ -113,7 +118,7 @@ impl Daemons {
             self.start_controller(if up.any_port { ANY_PORT } else { DEFAULT_LISTEN }).await?;
         self.start_agent(up).await?;
         if up.nodes > 0 {
-            self.store.start(&self.data, up.nodes, up.any_port).await?;
+            self.store.start(up, &self.data).await?;
             self.scheduler.start(up, &self.data, &self.scope).await?;
         }
         self.publish(&url)?;
@@ -157,9 +162,10 @@ impl Daemons {
                 sleep(RESTART_AFTER).await;
                 self.start_controller(url.trim_start_matches("http://")).await?;
             }
-            self.store.mend(&self.data).await?;
+            self.store.mend(up, &self.data).await?;
             self.scheduler.mend(up, &self.data).await?;
-            self.publish(&url)?;
+            // Its addresses still hold, and a full disk must not end the daemons.
+            self.publish(&url).unwrap_or_else(|why| output::say(format_args!("warning: {why:#}")));
         }
     }
 

@@ -89,9 +89,10 @@ impl Scheduler {
         let file = data.resource_manager_url();
         data.lock("resource-manager")?;
         let queues = up.queues.iter().map(|(name, weight)| format!("--queue={name}={weight}"));
+        let owners = up.workflow_owners.flags().chain(up.queue_owners.flags());
         let words =
             ["resource-manager", "--listen", listen, "--dead-after", DEAD_AFTER].map(String::from);
-        let arguments: Vec<_> = words.into_iter().chain(queues).collect();
+        let arguments: Vec<_> = words.into_iter().chain(queues).chain(owners).collect();
         let url = Daemon::start_master(&mut self.resource_manager, data, &arguments, &file).await?;
         Ok(self.url.insert(url).trim_start_matches("http://").into())
     }

@@ -13,7 +13,7 @@ use tenantry_service::DataDir;
 use tenantry_yarn::store::authority;
 use tokio::time::sleep;
 
-use super::{ANY_PORT, Daemon, RESTART_AFTER, node_address};
+use super::{ANY_PORT, Daemon, RESTART_AFTER, Up, node_address};
 use crate::output;
 use crate::store::{DEFAULT_HTTP, DEFAULT_RPC};
 
@@ -28,16 +28,14 @@ pub struct Store {
     pub urls: Option<[String; 2]>,
     pub name_node: Option<Daemon>,
     pub data_nodes: Vec<Daemon>,
-    replication: u8,
 }
 
 impl Store {
-    pub async fn start(&mut self, data: &DataDir, nodes: u8, any_port: bool) -> anyhow::Result<()> {
-        self.replication = nodes.min(3);
-        let addresses = if any_port { [ANY_PORT; 2] } else { [DEFAULT_RPC, DEFAULT_HTTP] };
-        let address = self.start_name_node(data, addresses).await?;
+    pub async fn start(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
+        let addresses = if up.any_port { [ANY_PORT; 2] } else { [DEFAULT_RPC, DEFAULT_HTTP] };
+        let address = self.start_name_node(up, data, addresses).await?;
         let mut name_node = Connection::new(&address, calls::NAME_NODE, "tenantry");
-        for number in 1..=nodes {
+        for number in 1..=up.nodes {
             let folder = data.path().join(format!("data-node-{number}"));
             let listen = node_address(number);
             let ports = ["--listen", &listen, "--rpc-port", "0", "--http-port", "0"];
@@ -77,7 +75,7 @@ impl Store {
     }
 
     /// Replaces a dead name node. The store itself makes up for a dead data node.
-    pub async fn mend(&mut self, data: &DataDir) -> anyhow::Result<()> {
+    pub async fn mend(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
         for _ in self.data_nodes.extract_if(.., |node| node.has_ended()) {
             output::say("a data node has died; it comes back when `tenantry up` is restarted");
         }
@@ -87,7 +85,7 @@ impl Store {
             output::say("the name node has died; starting another");
             sleep(RESTART_AFTER).await;
             let addresses = urls.each_ref().map(|url| url.rsplit('/').next().unwrap_or_default());
-            self.start_name_node(data, addresses).await?;
+            self.start_name_node(up, data, addresses).await?;
         }
         Ok(())
     }
@@ -101,14 +99,15 @@ impl Store {
     /// Returns its address for RPC.
     async fn start_name_node(
         &mut self,
+        up: &Up,
         data: &DataDir,
         [rpc, http]: [&str; 2],
     ) -> anyhow::Result<String> {
-        let (file, replication) = (data.name_node_urls(), self.replication.to_string());
+        let (file, replication) = (data.name_node_urls(), up.nodes.min(3).to_string());
         data.lock("name-node")?;
         let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
         let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
-        let arguments: Vec<_> = words.map(OsStr::new).collect();
+        let arguments: Vec<_> = words.map(String::from).chain(up.workflow_owners.flags()).collect();
         let urls = Daemon::start_master(&mut self.name_node, data, &arguments, &file).await?;
         let urls =
             urls.split_once('\n').with_context(|| format!("{} is damaged", file.display()))?;

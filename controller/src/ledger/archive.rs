@@ -188,6 +188,9 @@ impl Archivist {
     }
 
     fn since(&mut self, start: Option<UnixMs>) -> anyhow::Result<Rows> {
+        if self.history.take_replaced() {
+            self.total = None;
+        }
         let mut rows = match (start, &self.total) {
             (Some(start), _) => self.history.since(start)?,
             (None, Some(total)) => total.clone(),

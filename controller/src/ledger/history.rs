@@ -1,14 +1,17 @@
 //! Usage on disk: one entry per span of time, thinned with age and kept under a size.
 //!
-//! Every unit of usage is in exactly one entry. Values are protobuf, in format 1.
+//! Every unit of usage is in exactly one entry. A value is protobuf, followed by a checksum.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use prost::Message;
 use redb::{ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
 use tenantry_model::Usage;
+use tenantry_service::integrity::{Damaged, verified, with_checksum};
+use tenantry_service::set_aside;
 use tenantry_service::store::Store;
 
 use super::UnixMs;
@@ -18,7 +21,7 @@ use super::names::Names;
 use super::rows::{RowKey, Rows};
 use super::thinning::{self, Span};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 /// By end and start.
 const SPANS: TableDefinition<(UnixMs, UnixMs), &[u8]> = TableDefinition::new("spans");
 const CURSORS: TableDefinition<Epoch, &[u8]> = TableDefinition::new("cursors");
@@ -30,31 +33,40 @@ const FILE_BYTES_PER_BYTE: u64 = 8;
 type SpanTable<'a> = Table<'a, (UnixMs, UnixMs), &'static [u8]>;
 
 pub struct History {
+    path: PathBuf,
     file: Store,
     max_bytes: u64,
+    is_replaced: bool,
 }
 
 impl History {
+    /// A damaged file is set aside, here or whenever the damage shows, and a new history begins.
     pub fn open(path: &Path, max_file_bytes: u64) -> anyhow::Result<Self> {
+        let file = Store::open(path, FORMAT, migrate).or_else(|why| start_over(path, why))?;
         let max_bytes = max_file_bytes / FILE_BYTES_PER_BYTE;
-        let mut history = Self { file: Store::open(path, FORMAT)?, max_bytes };
-        history.store(&Batch::default())?;
-        Ok(history)
+        Ok(Self { path: path.into(), file, max_bytes, is_replaced: false })
+    }
+
+    /// Whether a new history has begun since the last call.
+    pub fn take_replaced(&mut self) -> bool {
+        std::mem::take(&mut self.is_replaced)
     }
 
     pub fn cursors(&mut self) -> anyhow::Result<Cursors> {
-        self.file.with(|database| {
+        let read = self.file.with(|database| {
             let mut cursors = Cursors::default();
             for entry in database.begin_read()?.open_table(CURSORS)?.iter()? {
-                let (epoch, bytes) = entry?;
-                cursors.of_epoch.insert(epoch.value(), Arc::new(decode_cursor(bytes.value())?));
+                let (epoch, stored) = entry?;
+                let bytes = checked(&epoch.value().to_le_bytes(), stored.value())?;
+                cursors.of_epoch.insert(epoch.value(), Arc::new(decode_cursor(bytes)?));
             }
             Ok(cursors)
-        })
+        });
+        self.recover(read).or_else(|why| self.is_replaced.then(Cursors::default).ok_or(why))
     }
 
     pub fn store(&mut self, batch: &Batch) -> anyhow::Result<()> {
-        self.write(|transaction| {
+        let written = self.file.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
             for (span, reports) in batch.spans() {
                 add_to(&mut spans, span, reports.iter().map(Arc::as_ref))?;
@@ -62,12 +74,16 @@ impl History {
             let mut cursors = transaction.open_table(CURSORS)?;
             for (epoch, cursor) in &batch.cursors {
                 match cursor {
-                    Some(cursor) => cursors.insert(epoch, &*encode_cursor(cursor))?,
+                    Some(cursor) => {
+                        let stored = with_checksum(&epoch.to_le_bytes(), encode_cursor(cursor));
+                        cursors.insert(epoch, &*stored)?
+                    }
                     None => cursors.remove(epoch)?,
                 };
             }
             Ok(())
-        })
+        });
+        self.recover(written)
     }
 
     /// All usage after `start`. A span that began earlier counts in proportion.
@@ -83,33 +99,79 @@ impl History {
         start: UnixMs,
         mut visitor: impl FnMut(Span, &Rows),
     ) -> anyhow::Result<()> {
-        self.file.with(|database| {
+        let read = self.file.with(|database| {
             for entry in database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
-                let (key, bytes) = entry?;
-                visitor(span_of(key.value()), &decode_rows(bytes.value(), Rows::default())?);
+                let (key, stored) = entry?;
+                let span = span_of(key.value());
+                let bytes = checked(&key_of(span), stored.value())?;
+                visitor(span, &decode_rows(bytes, Rows::default())?);
             }
             Ok(())
-        })
+        });
+        self.recover(read)
     }
 
     /// Thins what has aged. If that is not enough to fit, thins what has not, and at last drops
     /// the oldest. Returns whether anything was dropped.
     pub fn tidy(&mut self, now: UnixMs) -> anyhow::Result<bool> {
         let max_bytes = self.max_bytes;
-        self.write(|transaction| fit(&mut transaction.open_table(SPANS)?, max_bytes, now))
+        let written = self.file.write(|it| fit(&mut it.open_table(SPANS)?, max_bytes, now));
+        self.recover(written)
     }
 
-    fn write<T>(
-        &mut self,
-        work: impl FnOnce(&WriteTransaction) -> anyhow::Result<T>,
-    ) -> anyhow::Result<T> {
-        self.file.with(|database| {
-            let transaction = database.begin_write()?;
-            let outcome = work(&transaction)?;
-            transaction.commit()?;
-            Ok(outcome)
-        })
+    /// Passes an outcome on. If it shows damage, the next call has a new file.
+    fn recover<T>(&mut self, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
+        match outcome {
+            Err(why) if is_damage(&why) => {
+                (self.file, self.is_replaced) = (start_over(&self.path, why)?, true);
+                Err(anyhow!("it was damaged, and has been set aside"))
+            }
+            outcome => outcome,
+        }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an entry fails its checksum")]
+struct BadChecksum;
+
+fn is_damage(why: &anyhow::Error) -> bool {
+    why.is::<Damaged>() || why.is::<BadChecksum>()
+}
+
+fn start_over(path: &Path, why: anyhow::Error) -> anyhow::Result<Store> {
+    if !is_damage(&why) {
+        return Err(why);
+    }
+    let aside = set_aside(path, "damaged")?;
+    tracing::error!("{why:#}. The history is now {}, and a new one begins", aside.display());
+    Store::open(path, FORMAT, migrate)
+}
+
+/// Makes the tables, and gives each value of format 1 its checksum.
+fn migrate(transaction: &WriteTransaction, _: Option<u64>) -> anyhow::Result<()> {
+    let mut spans = transaction.open_table(SPANS)?;
+    for span in sizes_in(&spans)?.into_keys() {
+        let bytes = spans.get((span.end, span.start))?.map(|bytes| bytes.value().to_vec());
+        let stored = with_checksum(&key_of(span), bytes.unwrap_or_default());
+        spans.insert((span.end, span.start), &*stored)?;
+    }
+    let mut cursors = transaction.open_table(CURSORS)?;
+    let all =
+        cursors.iter()?.map(|entry| entry.map(|(key, it)| (key.value(), it.value().to_vec())));
+    for (epoch, bytes) in all.collect::<Result<Vec<_>, _>>()? {
+        cursors.insert(epoch, &*with_checksum(&epoch.to_le_bytes(), bytes))?;
+    }
+    Ok(())
+}
+
+/// The database checks its own pages only when it is opened, and thinning rewrites them.
+fn checked<'a>(key: &[u8], stored: &'a [u8]) -> Result<&'a [u8], BadChecksum> {
+    verified(key, stored).ok_or(BadChecksum)
+}
+
+fn key_of(span: Span) -> Vec<u8> {
+    [span.end, span.start].map(u64::to_le_bytes).concat()
 }
 
 fn fit(spans: &mut SpanTable, max_bytes: u64, now: UnixMs) -> anyhow::Result<bool> {
@@ -119,7 +181,7 @@ fn fit(spans: &mut SpanTable, max_bytes: u64, now: UnixMs) -> anyhow::Result<boo
             let mut rows = Rows::default();
             for span in merged.into_iter().chain([wider]) {
                 if let Some(bytes) = spans.remove((span.end, span.start))? {
-                    rows = decode_rows(bytes.value(), rows)?;
+                    rows = decode_rows(checked(&key_of(span), bytes.value())?, rows)?;
                 }
             }
             add_to(spans, wider, [&rows])?;
@@ -158,9 +220,12 @@ fn add_to<'a>(
     reports: impl IntoIterator<Item = &'a Rows>,
 ) -> anyhow::Result<()> {
     let key = (span.end, span.start);
-    let mut bytes = spans.get(key)?.map_or_else(Vec::new, |stored| stored.value().to_vec());
+    let mut bytes = match spans.get(key)? {
+        Some(stored) => checked(&key_of(span), stored.value())?.to_vec(),
+        None => Vec::new(),
+    };
     reports.into_iter().for_each(|rows| encode_rows(rows, &mut bytes));
-    spans.insert(key, &*bytes)?;
+    spans.insert(key, &*with_checksum(&key_of(span), bytes))?;
     Ok(())
 }
 
@@ -290,6 +355,26 @@ mod tests {
         assert_eq!(sizes_in(&transaction.open_table(SPANS).unwrap()).unwrap().len(), 1);
         assert_eq!(total_cpu(&history.since(0).unwrap()), 180_000);
         assert_eq!(total_cpu(&history.since(30_000).unwrap()), 90_000);
+    }
+
+    #[test]
+    fn a_damaged_file_gives_the_right_totals_or_is_set_aside() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("history");
+        let mut history = History::open(&path, 1 << 30).unwrap();
+        (0..20).for_each(|second| history.store(&batch(1000 + second * 1000, 0..3)).unwrap());
+        drop(history);
+        let (bytes, mut set_aside) = (std::fs::read(&path).unwrap(), 0);
+        for damaged in tenantry_service::damage::variants(&bytes, 1000).chain([Vec::new()]) {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join("history");
+            std::fs::write(&path, damaged).unwrap();
+            let total = total_cpu(&History::open(&path, 1 << 30).unwrap().since(0).unwrap());
+            let is_set_aside = folder.path().read_dir().unwrap().count() == 2;
+            assert_eq!(total, if is_set_aside { 0 } else { 60_000 });
+            set_aside += u32::from(is_set_aside);
+        }
+        assert!(set_aside > 100, "{set_aside}");
     }
 
     #[test]

@@ -97,6 +97,15 @@ impl Book {
 }
 
 impl Change {
+    /// Whether it does more than end limits or the policy.
+    pub fn adds_anything(&self) -> bool {
+        match self.action {
+            Action::Set | Action::Renew | Action::ApplyPolicy => true,
+            Action::ApplyLimits => !self.limits.is_empty(),
+            Action::Clear | Action::Expire | Action::ClearPolicy => false,
+        }
+    }
+
     /// One that touches nothing yet.
     pub fn new(action: Action, caller: String, time: SystemTime) -> Self {
         let (limits, cleared, policy, note) = Default::default();

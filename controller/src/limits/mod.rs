@@ -63,6 +63,9 @@ impl JournaledBook {
         if change.is_empty() {
             return Ok(());
         }
+        if self.writer.is_full() && change.adds_anything() {
+            return Err(journal::Error::Full);
+        }
         self.writer.append(codec::encode_change(&change)).await?;
         self.book.apply(change);
         self.writer.tidy(|| Ok(codec::encode_book(&self.book))).await;

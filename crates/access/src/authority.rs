@@ -119,8 +119,8 @@ impl Authority {
     /// A bearer token.
     pub fn token(&self, holder: &Host, role: Role, lifetime: Duration) -> anyhow::Result<String> {
         let (name, issued) = (holder.name.clone(), self.now_for(&holder.name)?);
-        let identity =
-            Identity { name, role, issued, expires: issued + lifetime.as_secs(), voucher: None };
+        let expires = issued + lifetime.as_secs();
+        let identity = Identity { name, role, issued, expires, voucher: None, workflow: None };
         token::sign(&identity, Signed::load(&self.folder(), AUTHORITY)?.signer()?.key())
     }
 

@@ -2,19 +2,22 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 
-use crate::{Channel, Identity, Peer, Right, Role};
+use crate::{Channel, Identity, LocalUser, Origin, Peer, Right, Role};
 
 /// What a connection and a request have proved.
 #[derive(Clone, Debug)]
 pub enum Caller {
     /// Anybody on loopback, in plaintext. They may read.
     Visitor,
-    /// One who may do anything, by their name in the audit trail: the daemon's own user on its
-    /// socket, whoever has its token, or any client of a store that allows plaintext.
+    /// One who may do anything, by their name in the audit trail: root or the daemon's own user,
+    /// whoever has its token, or any remote client of a store that allows plaintext.
     Owner(String),
+    /// Any other user of this host, with a submitter's rights.
+    Local(Arc<LocalUser>),
     /// The holder of a certificate or of a signed token.
     Known(Identity, IpAddr),
 }
@@ -57,25 +60,59 @@ pub enum Denial {
     /// It gives another's name.
     #[error("{0} may not act as {1:?}")]
     Impostor(String, String),
+    /// It calls over loopback, and its socket was not found.
+    #[error(
+        "the kernel does not say who calls; a daemon needs AF_NETLINK and the module tcp_diag for that"
+    )]
+    Unidentified,
+    /// A local user wants more than a submitter's rights.
+    #[error("{0} is a plain user, and this takes root or the daemon's own user")]
+    Unprivileged(String),
+    /// It names a workflow that is not its own.
+    #[error(
+        "{user} may not use the workflow {named}, only {default} and those below it; an operator can add --allow-workflow {user}={named}"
+    )]
+    Workflow {
+        /// Who calls.
+        user: String,
+        /// What they have asked for.
+        named: String,
+        /// Their own.
+        default: String,
+    },
+    /// Likewise a queue.
+    #[error("{0} may not use the queue {1}; an operator can add --allow-queue {0}={1}")]
+    Queue(String, String),
 }
 
 impl Denial {
     /// 401 for want of a credential that holds, and 403 for want of a right.
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Origin | Self::Name | Self::Role(..) | Self::Impostor(..) => {
-                StatusCode::FORBIDDEN
-            }
+            Self::Origin
+            | Self::Name
+            | Self::Role(..)
+            | Self::Impostor(..)
+            | Self::Unprivileged(_)
+            | Self::Workflow { .. }
+            | Self::Queue(..) => StatusCode::FORBIDDEN,
             _ => StatusCode::UNAUTHORIZED,
         }
     }
 }
 
 impl Caller {
-    /// Where no token is sent. Plaintext then takes everybody at their word, as HDFS does.
+    /// Where no token is sent. Plaintext from another host is then taken at its word, as in HDFS.
     pub fn by_connection(peer: &Peer) -> Result<Self, Denial> {
         match &peer.channel {
-            Channel::Plain => Ok(Self::Owner(format!("plaintext from {}", peer.ip))),
+            Channel::Plain => match &peer.origin {
+                Origin::Remote => Ok(Self::Owner(format!("plaintext from {}", peer.ip))),
+                Origin::Local(user) if user.is_trusted => {
+                    Ok(Self::Owner(format!("uid {}", user.uid)))
+                }
+                Origin::Local(user) => Ok(Self::Local(user.clone())),
+                Origin::Unknown => Err(Denial::Unidentified),
+            },
             Channel::Unwanted => Err(Denial::Plaintext),
             Channel::Secure(None) => Err(Denial::Anonymous),
             Channel::Secure(Some(identity)) => Self::known(identity.clone(), peer.ip),
@@ -90,6 +127,9 @@ impl Caller {
     pub fn require(&self, right: Right) -> Result<(), Denial> {
         match self {
             Self::Visitor if right != Right::Read => Err(Denial::ReadOnly),
+            Self::Local(user) if !Role::Submitter.may(right) => {
+                Err(Denial::Unprivileged(user.name.clone()))
+            }
             Self::Known(Identity { name, role, .. }, _) if !role.may(right) => {
                 Err(Denial::Role(name.clone(), *role, right))
             }
@@ -99,17 +139,35 @@ impl Caller {
 
     /// Insists that it is `user`, or may stand in for anybody.
     pub fn act_as(&self, user: &str) -> Result<(), Denial> {
-        match self.name() {
-            Some(name) if name != user && self.require(Right::Impersonate).is_err() => {
-                Err(Denial::Impostor(name.into(), user.into()))
-            }
+        match self.tenant() {
+            Some(name) if name != user => Err(Denial::Impostor(name.into(), user.into())),
             _ => Ok(()),
         }
     }
 
-    /// The name that has been signed for it.
+    /// The name that has been signed for it, or that the kernel gives it.
     pub fn name(&self) -> Option<&str> {
-        if let Self::Known(identity, _) = self { Some(&identity.name) } else { None }
+        match self {
+            Self::Known(identity, _) => Some(&identity.name),
+            Self::Local(user) => Some(&user.name),
+            Self::Visitor | Self::Owner(_) => None,
+        }
+    }
+
+    /// Its name, if it may act only as that.
+    pub fn tenant(&self) -> Option<&str> {
+        let may_impersonate = matches!(self, Self::Known(it, _) if it.role.may(Right::Impersonate));
+        self.name().filter(|_| !may_impersonate)
+    }
+
+    /// The workflows of the jobs that the call may be from.
+    pub(crate) fn job_workflows(&self) -> impl Iterator<Item = &str> {
+        let workflows = match self {
+            Self::Known(identity, _) => identity.workflow.as_slice(),
+            Self::Local(user) => &user.workflows,
+            Self::Visitor | Self::Owner(_) => &[],
+        };
+        workflows.iter().map(String::as_str)
     }
 
     /// Ends if it is revoked.
@@ -132,6 +190,7 @@ impl fmt::Display for Caller {
         match self {
             Self::Visitor => f.write_str("a visitor"),
             Self::Owner(name) => f.write_str(name),
+            Self::Local(user) => write!(f, "{} (uid {})", user.name.escape_debug(), user.uid),
             Self::Known(Identity { name, role, .. }, ip) => {
                 write!(f, "{} ({role}) from {ip}", name.escape_debug())
             }

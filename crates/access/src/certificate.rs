@@ -70,6 +70,12 @@ impl Draft {
         self.in_unit(&role.to_string())
     }
 
+    /// For a job.
+    pub fn in_workflow(mut self, workflow: &str) -> Self {
+        self.0.distinguished_name.push(DnType::OrganizationName, workflow);
+        self
+    }
+
     /// For an authority, with so many levels of others below it.
     pub fn for_signing(mut self, levels: u8) -> Self {
         self.0.is_ca = IsCa::Ca(BasicConstraints::Constrained(levels));

@@ -17,6 +17,7 @@ use crate::certificate::{
     self, AUTHORITY, Draft, ETCD, ETCD_AUTHORITY, ISSUER, JOB_HOST, OWN, Signed,
 };
 use crate::identity::unix_now;
+use crate::local::jobs::Job;
 use crate::revoked::Revoked;
 use crate::{Identity, Role, token};
 
@@ -137,18 +138,20 @@ impl Credentials {
         })
     }
 
-    /// Fills an existing `folder` with the credentials of a job that runs here as `user`. They
+    /// Fills an existing `folder` with the credentials of a job that runs here. They
     /// count as issued when it was `submitted`, in seconds since 1970, so a revocation since then voids them.
-    pub fn vouch(&self, user: &str, submitted: Option<u64>, folder: &Path) -> anyhow::Result<()> {
+    pub fn vouch(&self, job: &Job, submitted: Option<u64>, folder: &Path) -> anyhow::Result<()> {
         let issuer = self.issuer.as_ref().with_context(|| {
             format!("{} has no {}, which a node's folder has", self.folder.display(), ISSUER.0)
         })?;
         let age = submitted.map_or(0, |submitted| unix_now().saturating_sub(submitted));
         let lifetime = JOB_LIFETIME + Duration::from_secs(age);
-        let draft = Draft::new(user, unix_now() - age, lifetime).for_hosts(&[JOB_HOST.into()])?;
-        let mut job = draft.in_role(Role::Submitter).sign(Some(&issuer.signer()?))?;
-        job.certificate += &issuer.certificate;
-        job.save(folder, OWN)?;
+        let draft =
+            Draft::new(&job.user, unix_now() - age, lifetime).for_hosts(&[JOB_HOST.into()])?;
+        let draft = draft.in_role(Role::Submitter).in_workflow(&job.workflow);
+        let mut signed = draft.sign(Some(&issuer.signer()?))?;
+        signed.certificate += &issuer.certificate;
+        signed.save(folder, OWN)?;
         certificate::write(folder.join(AUTHORITY.0), &self.authorities, 0o644)
     }
 

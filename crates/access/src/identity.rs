@@ -24,6 +24,9 @@ pub struct Identity {
     /// For a job, the node that has vouched for it, and when that got the means to.
     #[serde(skip)]
     pub(crate) voucher: Option<(String, u64)>,
+    /// For a job, its workflow.
+    #[serde(skip)]
+    pub(crate) workflow: Option<String>,
 }
 
 pub(crate) fn unix_now() -> u64 {
@@ -56,8 +59,10 @@ impl Identity {
             let role = units.find_map(|unit| unit.as_str().ok()?.parse().ok());
             role.context("the certificate has no role in its organizational unit")
         };
+        let organization = own.subject().iter_organization().next().filter(|_| voucher.is_some());
         Ok(Self {
             name: name(&own)?,
+            workflow: organization.and_then(|it| it.as_str().ok()).map(Into::into),
             role: if voucher.is_some() { Role::Submitter } else { role()? },
             issued: issued(&own),
             expires: seconds(own.validity().not_after),

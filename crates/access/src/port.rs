@@ -9,15 +9,17 @@ use anyhow::{Context, ensure};
 use rustls::pki_types::CertificateDer;
 use rustls::{CommonState, ServerConfig, ServerConnection};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::{TlsAcceptor, TlsStream};
 use tokio_util::either::Either;
 
-use crate::{Credentials, Identity, Stream};
+use crate::connections::{Connections, PeerKey, Permit};
+use crate::{Credentials, Identity, LocalUser, Stream, local};
 
 /// The type of the record with which every TLS client begins.
 const HANDSHAKE: u8 = 22;
-const SHAKE_HANDS_WITHIN: Duration = Duration::from_secs(20);
+const SHAKE_HANDS_WITHIN: Duration = Duration::from_secs(10);
 
 /// An async connection, with or without TLS.
 pub type Duplex = Either<TcpStream, Box<TlsStream<TcpStream>>>;
@@ -29,6 +31,20 @@ pub struct Peer {
     pub ip: IpAddr,
     /// What it speaks.
     pub channel: Channel,
+    /// Where it is.
+    pub origin: Origin,
+    _permit: Option<Arc<Permit>>,
+}
+
+/// Where a connection comes from.
+#[derive(Clone, Debug)]
+pub enum Origin {
+    /// Over a network.
+    Remote,
+    /// From this user of this host.
+    Local(Arc<LocalUser>),
+    /// Over loopback, and either in TLS or from somebody whom the kernel has not named.
+    Unknown,
 }
 
 /// How far a connection can be trusted.
@@ -46,6 +62,7 @@ pub enum Channel {
 pub struct Port {
     listener: TcpListener,
     allow_plaintext: bool,
+    connections: Arc<Connections>,
 }
 
 /// A connection that has yet to say what it speaks.
@@ -57,6 +74,9 @@ pub struct Arrival {
 
 struct Greeter {
     ip: IpAddr,
+    is_local: bool,
+    uid: Option<u32>,
+    permit: Option<Arc<Permit>>,
     tls: Option<Arc<ServerConfig>>,
     roots: Vec<CertificateDer<'static>>,
     allow_plaintext: bool,
@@ -88,12 +108,12 @@ impl Port {
         let listener = TcpListener::bind(address).await.with_context(|| {
             format!("cannot listen on {address}; choose another address with {flag}")
         })?;
-        Ok(Self { listener, allow_plaintext })
+        Ok(Self { allow_plaintext, ..Self::from_listener(listener) })
     }
 
     /// Takes a listener that is bound already. With TLS, it allows no plaintext.
     pub fn from_listener(listener: TcpListener) -> Self {
-        Self { listener, allow_plaintext: false }
+        Self { listener, allow_plaintext: false, connections: Connections::new() }
     }
 
     /// Where it is.
@@ -106,15 +126,10 @@ impl Port {
         loop {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
-                    stream.set_nodelay(true).ok();
-                    let (tls, roots) = Credentials::current()
-                        .map(|own| (own.server.clone(), own.roots.clone()))
-                        .unwrap_or_default();
-                    let (ip, allow_plaintext) = (peer.ip().to_canonical(), self.allow_plaintext);
-                    return Arrival {
-                        stream,
-                        greeter: Greeter { ip, tls, roots, allow_plaintext },
-                    };
+                    if let Some(greeter) = self.admit(&stream, peer) {
+                        stream.set_nodelay(true).ok();
+                        return Arrival { stream, greeter };
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
@@ -124,13 +139,40 @@ impl Port {
             }
         }
     }
+
+    /// None, if that peer has too many connections. Root and the daemon's own user have no cap.
+    fn admit(&self, stream: &TcpStream, peer: SocketAddr) -> Option<Greeter> {
+        let (ip, own) = (peer.ip().to_canonical(), stream.local_addr().ok()?);
+        // Another socket can take the address of one that has been reset.
+        let uid = local::peer_uid(peer, own).filter(|_| stream.peer_addr().is_ok());
+        // A local caller can choose any of the host's addresses as its own.
+        let is_local = uid.is_some() || ip.is_loopback() || own.ip().to_canonical().is_loopback();
+        let permit = match uid {
+            Some(uid) if local::is_privileged(uid) => None,
+            Some(uid) => Some(self.connections.admit(PeerKey::Uid(uid))?),
+            None if is_local => Some(self.connections.admit(PeerKey::Unidentified)?),
+            None => Some(self.connections.admit(PeerKey::Ip(ip))?),
+        };
+        let (tls, roots) = Credentials::current()
+            .map(|own| (own.server.clone(), own.roots.clone()))
+            .unwrap_or_default();
+        Some(Greeter {
+            ip,
+            is_local,
+            uid,
+            permit,
+            tls,
+            roots,
+            allow_plaintext: self.allow_plaintext,
+        })
+    }
 }
 
 impl Arrival {
     /// Shakes hands, if it speaks TLS.
     pub async fn open(self) -> io::Result<(Duplex, Peer)> {
         let Self { stream, greeter } = self;
-        let open = async {
+        let open = async move {
             let mut first = [0];
             if let Some(tls) = &greeter.tls
                 && stream.peek(&mut first).await.map(|_| first == [HANDSHAKE])?
@@ -139,7 +181,13 @@ impl Arrival {
                 let peer = greeter.secure(stream.get_ref().1)?;
                 return Ok((Either::Right(Box::new(stream.into())), peer));
             }
-            Ok((Either::Left(stream), greeter.plain()))
+            let peer = match greeter.uid {
+                Some(uid) if !local::is_privileged(uid) => {
+                    spawn_blocking(move || greeter.plain()).await?
+                }
+                _ => greeter.plain(),
+            };
+            Ok((Either::Left(stream), peer))
         };
         timeout(SHAKE_HANDS_WITHIN, open).await?
     }
@@ -165,9 +213,17 @@ impl Arrival {
 }
 
 impl Greeter {
+    /// May block, unless the peer is remote or privileged.
     fn plain(&self) -> Peer {
         let is_allowed = self.tls.is_none() || self.allow_plaintext;
-        Peer { ip: self.ip, channel: if is_allowed { Channel::Plain } else { Channel::Unwanted } }
+        let user = |uid| LocalUser::privileged(uid).unwrap_or_else(|| LocalUser::look_up(uid));
+        self.peer(if is_allowed { Channel::Plain } else { Channel::Unwanted }, self.uid.map(user))
+    }
+
+    fn peer(&self, channel: Channel, user: Option<LocalUser>) -> Peer {
+        let otherwise = if self.is_local { Origin::Unknown } else { Origin::Remote };
+        let origin = user.map_or(otherwise, |user| Origin::Local(user.into()));
+        Peer { ip: self.ip, channel, origin, _permit: self.permit.clone() }
     }
 
     fn secure(&self, session: &CommonState) -> io::Result<Peer> {
@@ -175,6 +231,15 @@ impl Greeter {
             .peer_certificates()
             .map(|chain| Identity::of_chain(chain, &self.roots))
             .transpose();
-        Ok(Peer { ip: self.ip, channel: Channel::Secure(identity.map_err(io::Error::other)?) })
+        let identity = identity.map_err(io::Error::other)?;
+        // The daemons and the tenants of a host share its address, and must not share a cap.
+        let _permit = match (&self.permit, &identity) {
+            (Some(permit), Some(identity)) => {
+                let holder = PeerKey::Holder(identity.name.clone(), self.ip);
+                Some(permit.for_other(holder).ok_or(io::ErrorKind::QuotaExceeded)?)
+            }
+            (permit, _) => permit.clone(),
+        };
+        Ok(Peer { _permit, ..self.peer(Channel::Secure(identity), None) })
     }
 }

@@ -3,9 +3,10 @@
 //! rustls has one state for both directions. So no thread waits for the socket while it holds that.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustls::{ClientConnection, Connection};
@@ -21,7 +22,10 @@ struct Shared {
     session: Option<Mutex<Connection>>,
     /// The records of one write. Its lock keeps them in the order in which they were sealed.
     outgoing: Mutex<Vec<u8>>,
+    keep_waiting: OnceLock<KeepWaiting>,
 }
+
+type KeepWaiting = Box<dyn Fn(Duration) -> bool + Send + Sync>;
 
 impl Stream {
     /// Begins to talk to the daemon at `HOST:PORT`, in TLS if this process has credentials.
@@ -37,7 +41,36 @@ impl Stream {
 
     pub(crate) fn new(socket: TcpStream, session: Option<Connection>) -> Self {
         let (session, outgoing) = (session.map(Mutex::new), Mutex::default());
-        Self(Arc::new(Shared { socket, session, outgoing }))
+        Self(Arc::new(Shared { socket, session, outgoing, keep_waiting: OnceLock::new() }))
+    }
+
+    /// Whenever a read or a write has waited for one more `period`, this asks `keep_waiting`, with
+    /// the whole time. If that says no, the call fails and the connection is shut down.
+    pub fn while_silent(
+        &self,
+        period: Duration,
+        keep_waiting: impl Fn(Duration) -> bool + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        self.0.keep_waiting.get_or_init(|| Box::new(keep_waiting));
+        self.socket().set_read_timeout(Some(period))?;
+        self.socket().set_write_timeout(Some(period))
+    }
+
+    fn retry<T>(&self, mut call: impl FnMut(&TcpStream) -> io::Result<T>) -> io::Result<T> {
+        let Some(keep_waiting) = self.0.keep_waiting.get() else { return call(self.socket()) };
+        let began = Instant::now();
+        loop {
+            match call(self.socket()) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    if !keep_waiting(began.elapsed()) {
+                        self.socket().shutdown(Shutdown::Both).ok();
+                        return Err(error);
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// For its options, and to shut it down.
@@ -53,8 +86,7 @@ impl Stream {
 
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut socket = self.socket();
-        let Some(session) = &self.0.session else { return socket.read(buffer) };
+        let Some(session) = &self.0.session else { return self.retry(|mut it| it.read(buffer)) };
         loop {
             match session.lock().reader().read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -62,9 +94,9 @@ impl Read for Stream {
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
                 outcome => return outcome,
             }
-            socket.peek(&mut [0])?;
+            self.retry(|socket| socket.peek(&mut [0]))?;
             let mut session = session.lock();
-            session.read_tls(&mut socket)?;
+            session.read_tls(&mut self.socket())?;
             session.process_new_packets().map_err(|why| dial::explain(io::Error::other(why)))?;
         }
     }
@@ -76,8 +108,9 @@ impl Write for Stream {
     }
 
     fn write_vectored(&mut self, data: &[IoSlice]) -> io::Result<usize> {
-        let mut socket = self.socket();
-        let Some(session) = &self.0.session else { return socket.write_vectored(data) };
+        let Some(session) = &self.0.session else {
+            return self.retry(|mut socket| socket.write_vectored(data));
+        };
         let (mut outgoing, mut session) = (self.0.outgoing.lock(), session.lock());
         let taken = session.writer().write_vectored(data)?;
         outgoing.clear();
@@ -85,7 +118,14 @@ impl Write for Stream {
             session.write_tls(&mut *outgoing)?;
         }
         drop(session);
-        socket.write_all(&outgoing).map(|()| taken)
+        let mut unsent = &outgoing[..];
+        while !unsent.is_empty() {
+            match self.retry(|mut socket| socket.write(unsent)) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                sent => unsent = &unsent[sent?..],
+            }
+        }
+        Ok(taken)
     }
 
     fn flush(&mut self) -> io::Result<()> {

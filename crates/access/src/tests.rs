@@ -16,6 +16,10 @@ fn issue(authority: &Authority, host: &str, role: Role) -> Credentials {
     Credentials::load(&authority.issue(&host.parse().unwrap(), role, DAY).unwrap()).unwrap()
 }
 
+fn etl_job() -> local::jobs::Job {
+    local::jobs::Job { user: "etl".into(), workflow: "nightly/job_1_0001".into() }
+}
+
 /// Who the server takes the client for.
 fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Result<Identity> {
     let roots = &server.roots;
@@ -68,10 +72,10 @@ fn a_node_can_vouch_for_a_submitter_but_for_no_operator_and_no_daemon() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let (node, folder) = (issue(&authority, "a1", Role::Node), root.path().join("a1"));
-    node.vouch("etl", None, job.path()).unwrap();
+    node.vouch(&etl_job(), None, job.path()).unwrap();
     let vouched = Credentials::load(job.path()).unwrap();
-    let Identity { name, role, .. } = meet(&vouched, &vouched, JOB_HOST).unwrap();
-    assert_eq!((&*name, role), ("etl", Role::Submitter));
+    let Identity { name, role, workflow, .. } = meet(&vouched, &vouched, JOB_HOST).unwrap();
+    assert_eq!((&*name, role, workflow), ("etl", Role::Submitter, Some(etl_job().workflow)));
 
     let forged = forge(&folder, job.path(), JOB_HOST);
     assert_eq!(meet(&forged, &node, "a1").unwrap().role, Role::Submitter);
@@ -100,7 +104,7 @@ fn a_revocation_voids_what_came_before_it_and_the_nodes_jobs() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let old = issue(&authority, "a1", Role::Node);
-    old.vouch("etl", None, job.path()).unwrap();
+    old.vouch(&etl_job(), None, job.path()).unwrap();
     authority.revoke(&"a1".parse().unwrap()).unwrap();
 
     let new = issue(&Authority::open(root.path()).unwrap(), "a1", Role::Node);
@@ -115,7 +119,7 @@ fn a_job_that_starts_after_its_submitter_was_revoked_gets_a_void_certificate() {
     std::fs::write(root.path().join("revoked"), "etl 2020-01-01T00:00:00Z").unwrap();
     let revoked = crate::revoked::Revoked::load(root.path()).unwrap();
     for (submitted, is_void) in [(1_500_000_000, true), (1_600_000_000, false)] {
-        node.vouch("etl", Some(submitted), job.path()).unwrap();
+        node.vouch(&etl_job(), Some(submitted), job.path()).unwrap();
         let identity = Credentials::load(job.path()).unwrap().identity.unwrap();
         assert_eq!(revoked.covers(&identity), is_void);
     }

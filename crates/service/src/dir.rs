@@ -5,9 +5,14 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
-use rustix::fs::OFlags;
+use anyhow::Context;
+use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use tokio::net::UnixListener;
+
+/// More than the files take that a daemon makes as it starts.
+const START_UP_BYTES: u64 = 256 << 10;
 
 /// A data folder. Anyone may look inside; each file has a mode of its own.
 #[derive(Clone, Debug)]
@@ -15,7 +20,7 @@ pub struct DataDir(PathBuf);
 
 /// Proof that no other daemon of one kind uses a folder. It ends with the process.
 pub struct Lock {
-    _file: File,
+    file: File,
 }
 
 /// Why a folder cannot be used.
@@ -95,7 +100,7 @@ impl DataDir {
         DirBuilder::new().recursive(true).mode(0o755).create(&self.0).map_err(failed)?;
         let file = open_private(&self.0.join(format!("{daemon}.lock"))).map_err(failed)?;
         match file.try_lock() {
-            Ok(()) => Ok(Lock { _file: file }),
+            Ok(()) => Ok(Lock { file }),
             Err(TryLockError::WouldBlock) => Err(DirError::Taken(daemon, self.0.clone())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
@@ -109,6 +114,16 @@ impl DataDir {
 }
 
 impl Lock {
+    /// Sets disk space aside for the daemon's next start, if there is any.
+    pub fn reserve_space(&self) {
+        fallocate(&self.file, FallocateFlags::empty(), 0, START_UP_BYTES).ok();
+    }
+
+    /// Frees that space, so that the daemon can start on a full disk.
+    pub fn release_space(&self) {
+        self.file.set_len(0).ok();
+    }
+
     /// Listens at `path`, for those whom `mode` allows, in place of any socket that a dead daemon left.
     pub fn listen(&self, path: &Path, mode: u32) -> Result<UnixListener, DirError> {
         // The socket is born in a private folder, so that nobody connects before its mode is set,
@@ -147,6 +162,13 @@ pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> Result<(), D
         Ok(())
     };
     write().map_err(|error| DirError::Io(path.to_owned(), error))
+}
+
+/// Renames a file or a folder so that no daemon takes it for its own, and returns the new path.
+pub fn set_aside(path: &Path, why: &str) -> anyhow::Result<PathBuf> {
+    let aside = path.with_added_extension(format!("{why}-{}", UNIX_EPOCH.elapsed()?.as_millis()));
+    fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
+    Ok(aside)
 }
 
 /// Makes the names in a folder outlast a power cut.

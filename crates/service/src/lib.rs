@@ -2,14 +2,20 @@
 
 mod address;
 pub mod config;
+#[doc(hidden)]
+pub mod damage;
 mod dir;
+pub mod integrity;
 pub mod journal;
+pub mod json_file;
 mod lifecycle;
 pub mod metrics;
+mod space;
 pub mod store;
 mod token;
 
 pub use address::{advertised, local};
-pub use dir::{DataDir, DirError, Lock, write_atomically};
+pub use dir::{DataDir, DirError, Lock, set_aside, write_atomically};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
+pub use space::Space;
 pub use token::Token;

@@ -46,6 +46,14 @@ impl Cgroups {
         Self { top: Mutex::new(top) }
     }
 
+    /// The processes in the containers of an application's `workflow`.
+    pub fn processes(&self, workflow: &str) -> Vec<i32> {
+        let mut dir = self.top.lock().clone();
+        dir.extend(workflow.split('/').map(|part| format!("{part}.workflow")));
+        let containers = fs::read_dir(dir).into_iter().flatten().flatten();
+        containers.flat_map(|container| processes(&container.path())).collect()
+    }
+
     pub fn make(&self, launch: &Launch) -> anyhow::Result<Cgroup<'_>> {
         let top = self.top.lock();
         let mut dir = top.clone();
@@ -78,9 +86,9 @@ impl Cgroup<'_> {
     }
 
     pub fn memory(&self) -> Memory {
-        let listed = fs::read_to_string(self.dir.join("cgroup.procs")).unwrap_or_default();
-        let statuses =
-            listed.lines().filter_map(|pid| Process::new(pid.parse().ok()?).ok()?.status().ok());
+        let statuses = processes(&self.dir)
+            .into_iter()
+            .filter_map(|pid| Process::new(pid).ok()?.status().ok());
         statuses.fold(Memory::default(), |sum, status| Memory {
             held: sum.held + 1024 * (status.rssanon.unwrap_or(0) + status.rssshmem.unwrap_or(0)),
             peak: sum.peak + 1024 * status.vmhwm.unwrap_or(0),
@@ -119,6 +127,11 @@ impl Drop for Cgroup<'_> {
             fs::remove_dir(home).ok();
         }
     }
+}
+
+fn processes(dir: &Path) -> Vec<i32> {
+    let listed = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
+    listed.lines().filter_map(|pid| pid.parse().ok()).collect()
 }
 
 fn field(dir: &Path, file: &str, key: &str) -> u64 {

@@ -26,15 +26,18 @@ pub fn run(node: &Node, guest: &Guest, launch: &Launch, is_unwanted: &AtomicBool
             ensure!(!is_unwanted.load(Ordering::Relaxed), "it was stopped");
             std::thread::sleep(ASK_AGAIN_AFTER);
         }
-        let log = node.logs.create(&launch.id, &node.account).context("cannot make its log")?;
+        guest.account.mount_user_database(&guest.folder)?;
+        let log = node.logs.create(&launch.id, &guest.account).context("cannot make its log")?;
         let mut runner = Runner {
-            account: &node.account,
+            account: &guest.account,
             cgroup: node.cgroups.make(launch)?,
             log: &log,
             memory_limit: launch.resources.memory_bytes,
             is_unwanted,
+            eviction: &guest.eviction,
             peak_memory: 0,
         };
+        runner.go_on()?;
         let outcome = guest.furnish(&folder, launch, &mut runner).and_then(|()| {
             runner.run(&folder, &variables(node, guest, launch, &folder), &launch.command)
         });
@@ -59,7 +62,7 @@ fn variables<'a>(
     let defaults = [
         ("HOME", home.clone()),
         ("TMPDIR", home),
-        ("USER", node.account.name.clone()),
+        ("USER", guest.account.name.clone()),
         ("LANG", "C.UTF-8".into()),
     ];
     let path = format!(

@@ -16,7 +16,7 @@ use tenantry_yarn::messages::{End, Heartbeat, Launch, Orders, Sighting};
 use tenantry_yarn::status::Cost;
 use tenantry_yarn::{CallError, Client, ContainerId, Resources};
 
-use crate::{Node, container};
+use crate::{Node, container, logs};
 
 const BEAT_WHEN_BUSY: Duration = Duration::from_millis(100);
 const BEAT_WHEN_IDLE: Duration = Duration::from_millis(500);
@@ -79,7 +79,9 @@ impl Foreman {
                 reply.is_ok_and(|it| self.fence.admits(it.epoch, Instant::now()) && self.obey(it));
             if thinned_at.elapsed() > THIN_LOGS_EVERY {
                 let node = self.node.clone();
-                in_the_background(move || node.logs.thin(|id| node.guests.get(id).is_none()));
+                in_the_background(move || {
+                    node.logs.thin(logs::KEEP_BYTES, |id| node.guests.get(id).is_none())
+                });
                 thinned_at = Instant::now();
             }
             let first =

@@ -2,33 +2,40 @@
 //!
 //! | in it | owner | |
 //! |---|---|---|
-//! | `files/NAME` | root | fetched once, for all its containers |
-//! | `unpacked/NAME/` | the containers' user | likewise, from an archive |
-//! | `shared/` | the containers' user | what the shuffle serves |
-//! | `tls/` | the containers' user | a certificate in the name of the application's user |
-//! | `container_*/` | the containers' user | goes with its container |
+//! | `files/NAME` | the job's user | fetched once, for all its containers |
+//! | `unpacked/NAME/` | the job's user | likewise, from an archive |
+//! | `shared/` | the job's user | what the shuffle serves |
+//! | `tls/` | the job's user | a certificate in the name of the application's user |
+//! | `container_*/` | the job's user | goes with its container |
+//! | `started` | root | empty |
+//! | `passwd`, `group` | root | the host's, with a reserved UID's name |
 //!
-//! Root writes only in folders that the containers' user cannot change.
+//! No other user can read what the job's user owns. Root writes only in folders that the job cannot change.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufRead, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
+};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags};
 use tenantry_access::Credentials;
+use tenantry_access::local::jobs::Job;
 use tenantry_meter::Workflow;
 use tenantry_yarn::messages::{self, Launch};
 use tenantry_yarn::store::Store;
 use tenantry_yarn::{ApplicationId, Name};
 
 use crate::Node;
+use crate::account::Account;
 use crate::process::{LOOK_EVERY, Runner};
+use crate::registry::Registration;
 use crate::site::{make_folder, remove_tree};
 
 #[derive(Default)]
@@ -38,6 +45,10 @@ pub struct Guests(Mutex<BTreeMap<ApplicationId, Arc<Guest>>>);
 pub struct Guest {
     pub workflow: Workflow,
     pub folder: PathBuf,
+    pub account: Account,
+    /// Why it may no longer run here.
+    pub eviction: OnceLock<String>,
+    _registration: Registration,
     /// The files that are whole. One container fetches while the others wait.
     fetched: Mutex<BTreeSet<String>>,
 }
@@ -48,27 +59,30 @@ impl Guests {
         if let Some(guest) = guests.get(&id) {
             return Ok(guest.clone());
         }
-        let folder = node.work.join(id.to_string());
-        let guest =
-            Guest { workflow: Workflow::new(&launch.workflow)?, folder, fetched: Mutex::default() };
+        let job = Job { user: launch.setting.user.clone(), workflow: launch.workflow.clone() };
+        let (account, _registration) = node.registry.register(id, &job)?;
+        let guest = Guest {
+            workflow: Workflow::new(&launch.workflow)?,
+            folder: node.work.join(id.to_string()),
+            account,
+            eviction: OnceLock::new(),
+            _registration,
+            fetched: Mutex::default(),
+        };
         let folders =
             [guest.folder.clone(), guest.folder.join("files"), guest.folder.join("unpacked")];
         let made = folders.iter().try_for_each(|folder| make_folder(folder));
-        // Other users of the host stay out.
-        made.and_then(|()| chown(&guest.folder, None, Some(node.account.gid)))
-            .and_then(|()| fs::set_permissions(&guest.folder, Permissions::from_mode(0o710)))
-            .and_then(|()| node.account.make_folder(&guest.shared()))
+        made.and_then(|()| guest.account.make_folder(&guest.shared()))
+            .and_then(|()| fs::write(guest.start_file(), ""))
+            .and_then(|()| guest.account.write_user_database(&guest.folder))
             .with_context(|| format!("cannot make {}", guest.folder.display()))?;
         if let Some(own) = Credentials::current() {
-            make_folder(&guest.tls())?;
-            own.vouch(
-                &launch.setting.user,
-                launch.submitted_ms.map(|time| time / 1000),
-                &guest.tls(),
-            )?;
+            DirBuilder::new().mode(0o700).create(guest.tls())?;
+            own.vouch(&job, launch.submitted_ms.map(|time| time / 1000), &guest.tls())?;
             for file in fs::read_dir(guest.tls())? {
-                chown(file?.path(), Some(node.account.uid), None)?;
+                chown(file?.path(), Some(guest.account.uid), None)?;
             }
+            chown(guest.tls(), Some(guest.account.uid), None)?;
         }
         Ok(guests.entry(id).or_insert(Arc::new(guest)).clone())
     }
@@ -95,13 +109,25 @@ impl Guest {
         self.folder.join("tls")
     }
 
+    /// An empty file that is as old as the application is here.
+    pub fn start_file(&self) -> PathBuf {
+        self.folder.join("started")
+    }
+
+    /// Frees the space of an application that has been evicted.
+    pub fn remove_files(&self) {
+        for folder in ["files", "unpacked", "shared"] {
+            remove_tree(&self.folder.join(folder)).ok();
+        }
+    }
+
     /// Opens what a container has put there, and nothing that it has only linked to.
-    pub fn open_shared(&self, name: &Name, owner: u32) -> io::Result<File> {
+    pub fn open_shared(&self, name: &Name) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file =
             File::from(rustix::fs::open(self.shared().join(name.as_str()), flags, Mode::empty())?);
         let facts = file.metadata()?;
-        if facts.is_file() && facts.uid() == owner {
+        if facts.is_file() && facts.uid() == self.account.uid {
             Ok(file)
         } else {
             Err(io::ErrorKind::PermissionDenied.into())
@@ -117,8 +143,7 @@ impl Guest {
     ) -> anyhow::Result<()> {
         let store =
             Store { user: launch.setting.user.clone(), workflow: Some(launch.workflow.clone()) };
-        fs::create_dir(folder)?;
-        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+        DirBuilder::new().mode(0o700).create(folder)?;
         for (name, file) in &launch.setting.files {
             let mut fetched = loop {
                 runner.go_on()?;
@@ -145,7 +170,8 @@ impl Guest {
         runner: &mut Runner,
     ) -> anyhow::Result<()> {
         let path = self.folder.join("files").join(name);
-        let mut copy = File::create(&path)?;
+        let mut copy =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
         let mut original = store.open(&file.url)?;
         while let packet @ [_, ..] = original.fill_buf()? {
             runner.go_on()?;
@@ -153,7 +179,8 @@ impl Guest {
             let length = packet.len();
             original.consume(length);
         }
-        copy.set_permissions(Permissions::from_mode(0o555))?;
+        copy.set_permissions(Permissions::from_mode(0o500))?;
+        self.account.give(&copy)?;
         drop(copy);
         if !file.is_archive {
             return Ok(());

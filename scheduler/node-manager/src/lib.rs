@@ -1,5 +1,5 @@
 //! The node manager: it runs containers on one host, each in a cgroup of its job's workflow and as
-//! an unprivileged user.
+//! its tenant's Unix user.
 //!
 //! `foreman` follows the resource manager's orders, and gives each `container` a thread. `web` serves
 //! the applications that are `guests` here. Nothing of a container outlives the node manager: `site`
@@ -12,7 +12,10 @@ mod foreman;
 mod guests;
 mod logs;
 mod process;
+mod registry;
+mod scratch;
 mod site;
+mod temp_files;
 mod web;
 
 use std::net::SocketAddr;
@@ -25,11 +28,11 @@ use tenantry_meter::ControlPoint;
 use tenantry_service::{DataDir, Services, Token, advertised};
 use tenantry_yarn::Resources;
 
-use crate::account::Account;
 use crate::cgroups::Cgroups;
 use crate::foreman::Foreman;
 use crate::guests::Guests;
 use crate::logs::Logs;
+use crate::registry::Registry;
 use crate::site::Site;
 pub use crate::site::guard;
 
@@ -53,8 +56,8 @@ pub struct Options {
     pub advertised_host: Option<String>,
     /// What it offers.
     pub capacity: Resources,
-    /// The user that containers run as.
-    pub run_as: String,
+    /// The most that a job may keep on its disk, if not half of that.
+    pub scratch_bytes: Option<u64>,
 }
 
 /// What the node's threads share.
@@ -62,7 +65,7 @@ struct Node {
     address: String,
     resource_manager: String,
     secret: Token,
-    account: Account,
+    registry: Registry,
     /// For programs, and for the applications' folders.
     work: PathBuf,
     cgroups: Cgroups,
@@ -78,21 +81,22 @@ struct Node {
 /// It starts its guardian by running this program again as `node-guardian DATA`, which must call
 /// [`guard`]. Containers find this program as `tenantry`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { listen, resource_manager, capacity, .. } = options;
+    let Options { listen, resource_manager, capacity, scratch_bytes, .. } = options;
     advertised(options.advertised_host.clone(), listen)?;
-    let (secret, account) = (Token::read(&options.token_file)?, Account::find(&options.run_as)?);
+    let secret = Token::read(&options.token_file)?;
     let data = DataDir::new(options.data);
     let _lock = data.lock("node-manager")?;
     let port = Port::bind(listen, "--listen", options.allow_plaintext).await?;
     let address = advertised(options.advertised_host, port.address()?)?;
 
-    let site = Site::prepare(&data, &options.scope, &account)?;
+    account::limit_tasks()?;
+    let site = Site::prepare(&data, &options.scope)?;
     tenantry_meter::start_in(options.dir.path(), "node-manager")?;
     let node = Arc::new(Node {
         address,
         resource_manager,
         secret,
-        account,
+        registry: Registry::open(&site.name, options.dir.path())?,
         work: site.work.clone(),
         cgroups: Cgroups::below(site.cgroup.clone()),
         guests: Guests::default(),
@@ -105,6 +109,11 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
 
     let mut services = Services::default();
     services.start("HTTP server", |stop| web::serve(port, node.clone(), stop));
+    let watched = node.clone();
+    services.start("disk monitor", |stop| async move {
+        Ok(tokio::task::spawn_blocking(move || scratch::watch(&watched, scratch_bytes, &stop))
+            .await?)
+    });
     let foreman = Foreman::new(node, capacity);
     services.start("foreman", |stop| async move {
         tokio::task::spawn_blocking(move || foreman.run(&stop)).await?

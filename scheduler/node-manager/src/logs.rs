@@ -2,8 +2,8 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
@@ -16,7 +16,8 @@ const MAX_BYTES_PER_CONTAINER: u64 = 1 << 30;
 const LAST_WORDS_BYTES: u64 = 2048;
 const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
 const KEEP_APPLICATIONS: usize = 1000;
-const KEEP_BYTES: u64 = 4 << 30;
+pub const KEEP_BYTES: u64 = 4 << 30;
+const SHORTENED_BYTES: u64 = 64 << 10;
 
 /// A folder for each application, with two files for each container. Only root can enter.
 pub struct Logs(PathBuf);
@@ -32,6 +33,18 @@ impl Logs {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
         made.with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(Self(folder))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Keeps only the start of each of an application's files, and no space that is allocated past its end.
+    pub fn shorten(&self, application: ApplicationId) {
+        for (name, size) in self.list(application) {
+            let file = File::options().write(true).open(self.folder(application).join(name));
+            file.and_then(|file| file.set_len(size.min(SHORTENED_BYTES))).ok();
+        }
     }
 
     pub fn create(&self, id: &ContainerId, account: &Account) -> io::Result<Log> {
@@ -63,8 +76,8 @@ impl Logs {
         }
     }
 
-    /// Deletes the oldest logs of applications that are over, down to what is kept.
-    pub fn thin(&self, is_over: impl Fn(ApplicationId) -> bool) {
+    /// Deletes the oldest logs of applications that are over, down to `most_bytes` in all.
+    pub fn thin(&self, most_bytes: u64, is_over: impl Fn(ApplicationId) -> bool) {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let dated = entries.filter_map(|entry| {
             let id: ApplicationId = entry.file_name().to_str()?.parse().ok()?;
@@ -74,9 +87,13 @@ impl Logs {
         youngest_first.sort();
         let mut bytes = 0;
         for (count, (age, id)) in youngest_first.into_iter().enumerate() {
-            bytes += self.list(id).iter().map(|(_, size)| size).sum::<u64>();
-            if age > KEEP_FOR || count >= KEEP_APPLICATIONS || bytes > KEEP_BYTES {
+            let files = fs::read_dir(self.folder(id)).into_iter().flatten().flatten();
+            let size: u64 =
+                files.flat_map(|file| file.metadata()).map(|it| it.blocks() * 512).sum();
+            if age > KEEP_FOR || count >= KEEP_APPLICATIONS || bytes + size > most_bytes {
                 fs::remove_dir_all(self.folder(id)).ok();
+            } else {
+                bytes += size;
             }
         }
     }

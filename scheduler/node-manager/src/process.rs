@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub struct Runner<'a> {
     pub log: &'a Log,
     pub memory_limit: u64,
     pub is_unwanted: &'a AtomicBool,
+    pub eviction: &'a OnceLock<String>,
     pub peak_memory: u64,
 }
 
@@ -69,10 +71,10 @@ impl Runner<'_> {
         watched.and_then(|()| self.judge(status))
     }
 
-    /// Fails once the container is unwanted.
+    /// Fails once the container is unwanted, or its job has been evicted.
     pub fn go_on(&self) -> anyhow::Result<()> {
         ensure!(!self.is_unwanted.load(Ordering::Relaxed), "it was stopped");
-        Ok(())
+        self.eviction.get().map_or(Ok(()), |why| Err(anyhow::anyhow!("{why}")))
     }
 
     /// Returns when the process has ended, or with the reason to end it.

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, ensure};
+use tenantry_access::local::jobs::RESERVED_UIDS;
 use tenantry_service::DataDir;
 
 use crate::account::Account;
-use crate::cgroups;
+use crate::{cgroups, registry};
 
 const WORK: &str = "work";
 const CGROUP: &str = "cgroup";
@@ -25,13 +26,15 @@ const OPEN_PLACE: &str = "/var/tmp";
 const PREFIX: &str = "tenantry.node-";
 
 pub struct Site {
+    /// Different at each start.
+    pub name: String,
     pub work: PathBuf,
     pub cgroup: PathBuf,
     guardian: Child,
 }
 
 impl Site {
-    pub fn prepare(dir: &DataDir, scope: &Path, account: &Account) -> anyhow::Result<Self> {
+    pub fn prepare(dir: &DataDir, scope: &Path) -> anyhow::Result<Self> {
         let data = dir.path().canonicalize()?;
         let folder = data.metadata()?;
         ensure!(
@@ -41,6 +44,8 @@ impl Site {
         );
         // An earlier guardian holds this until it is done, and ours inherits it.
         let turn = File::create(data.join("guardian.lock"))?;
+        // Whoever can open it can hold it.
+        turn.set_permissions(Permissions::from_mode(0o600))?;
         turn.lock()?;
         sweep(&data)?;
         let guardian = Command::new("/proc/self/exe")
@@ -53,16 +58,21 @@ impl Site {
             .spawn()
             .context("cannot start the node's guardian")?;
 
-        let is_open = account.command("test").arg("-x").arg(&data).status()?.success();
+        let is_open = Account::reserved(RESERVED_UIDS.start, "")
+            .command("test")
+            .arg("-x")
+            .arg(&data)
+            .status()?
+            .success();
         let place = if is_open { &data } else { Path::new(OPEN_PLACE) };
         let name = format!("{PREFIX}{:016x}", fastrand::u64(..));
-        let site = Self { work: place.join(&name), cgroup: scope.join(&name), guardian };
+        let site = Self { work: place.join(&name), cgroup: scope.join(&name), name, guardian };
         symlink(&site.work, data.join(WORK))?;
         symlink(&site.cgroup, data.join(CGROUP))?;
         fs::create_dir(&site.cgroup)
             .with_context(|| format!("cannot make the cgroup {}", site.cgroup.display()))?;
         site.furnish().with_context(|| format!("cannot prepare {}", site.work.display()))?;
-        tracing::info!("containers run as {} in {}", account.name, site.work.display());
+        tracing::info!("containers run in {}", site.work.display());
         Ok(site)
     }
 
@@ -122,5 +132,10 @@ fn sweep(data: &Path) -> anyhow::Result<()> {
         anyhow::Ok(fs::remove_file(data.join(link))?)
     };
     clear(CGROUP, cgroups::demolish)?;
+    if let Ok(work) = data.join(WORK).read_link()
+        && let Some(name) = work.file_name().and_then(|name| name.to_str())
+    {
+        registry::sweep(name);
+    }
     clear(WORK, remove_tree)
 }

@@ -86,7 +86,7 @@ async fn shuffle(
     headers: HeaderMap,
 ) -> Result<Body, Refusal> {
     let guest = node.admit(id, &headers, &wire, node.shuffle, part.length).await?;
-    let file = guest.open_shared(&name, node.account.uid);
+    let file = guest.open_shared(&name);
     let file = file.map_err(|why| Refusal::not_found(format!("cannot read {name}: {why}")))?;
     Ok(guest.workflow.scope(|| stream(file, part)))
 }

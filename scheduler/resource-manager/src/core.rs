@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use tenantry_service::journal::{Replica, Writer};
+use tenantry_service::journal::{self, Replica, Writer};
 use tenantry_yarn::messages::{Drain, Heartbeat, Orders, Placement, Submission, Wishes};
 use tenantry_yarn::status::{Overview, Status};
 use tenantry_yarn::{ApplicationId, Refusal};
@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::cluster::{Cluster, Settings};
+use crate::issued::{Issued, Requester};
 use crate::janitor;
 use crate::ledger::{self, Ledger};
 
@@ -20,8 +21,8 @@ const TICK: Duration = Duration::from_millis(200);
 pub type Reply<T> = oneshot::Sender<Result<T, Refusal>>;
 
 pub enum Event {
-    NewId(Reply<ApplicationId>),
-    Submit(Box<Submission>, Reply<()>),
+    NewId(Requester, Reply<ApplicationId>),
+    Submit(Box<Submission>, Requester, Reply<()>),
     Kill(ApplicationId, Reply<Status>),
     Wish(ApplicationId, Box<Wishes>, Reply<Vec<Placement>>),
     Heartbeat(Heartbeat, Reply<Orders>),
@@ -79,15 +80,17 @@ impl Replica for Understudy {
         // An epoch is a time, and later than any earlier leader's. So then are the IDs that begin with it.
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
         let started = (now.max(Duration::from_millis(writer.tenure().epoch)), Instant::now());
-        let Ledger { applications, drained } = std::mem::take(&mut self.ledger);
+        let Ledger { applications, drained, issued } = std::mem::take(&mut self.ledger);
         let mut cluster = Cluster::recover(
             self.settings.clone(),
             applications.into_values().collect(),
             started.0,
         );
         cluster.drained = drained;
-        let outcome =
-            Core { cluster, writer, janitors: JoinSet::new(), started }.run(&mut self.events).await;
+        let (unlogged_ids, janitors) = (Issued::default(), JoinSet::new());
+        let outcome = Core { cluster, writer, issued, unlogged_ids, janitors, started }
+            .run(&mut self.events)
+            .await;
         while self.events.try_recv().is_ok() {}
         outcome
     }
@@ -96,6 +99,8 @@ impl Replica for Understudy {
 struct Core {
     cluster: Cluster,
     writer: Writer,
+    issued: Issued,
+    unlogged_ids: Issued,
     janitors: JoinSet<ApplicationId>,
     /// One moment on both clocks. The cluster's time follows the one that never jumps.
     started: (Duration, Instant),
@@ -126,8 +131,8 @@ impl Core {
         let cluster = &mut self.cluster;
         cluster.set_time(self.started.0 + self.started.1.elapsed());
         match event {
-            Event::NewId(reply) => later(reply, Ok(cluster.new_id())),
-            Event::Submit(submission, reply) => later(reply, cluster.submit(*submission)),
+            Event::NewId(requester, reply) => later(reply, self.new_id(requester)),
+            Event::Submit(submission, by, reply) => later(reply, self.submit(*submission, &by)),
             Event::Kill(id, reply) => later(reply, cluster.kill(id)),
             Event::Wish(id, wishes, reply) => later(reply, cluster.wish(id, *wishes)),
             Event::Heartbeat(heartbeat, reply) => {
@@ -149,11 +154,38 @@ impl Core {
         }
     }
 
+    fn new_id(&mut self, requester: Requester) -> Result<ApplicationId, Refusal> {
+        self.require_space()?;
+        let id = self.cluster.new_id();
+        self.unlogged_ids = Issued::one(id, requester);
+        self.issued.add(self.unlogged_ids.clone());
+        Ok(id)
+    }
+
+    fn submit(&mut self, submission: Submission, submitter: &Requester) -> Result<(), Refusal> {
+        let id = submission.id;
+        // The cluster knows whether it is the same submission again.
+        if self.cluster.status(id).is_err() {
+            self.require_space().and(self.issued.check(id, submitter))?;
+            submitter.as_deref().map(|user| self.cluster.check_share(user)).transpose()?;
+        }
+        self.cluster.submit(submission).map(|()| self.issued.remove(id))
+    }
+
+    /// What is left of the journal's space is for the jobs that have to end.
+    fn require_space(&self) -> Result<(), Refusal> {
+        if self.writer.is_full() { Err(Refusal::busy(journal::Error::Full)) } else { Ok(()) }
+    }
+
     async fn carry_out(&mut self, has_drained: bool) -> anyhow::Result<()> {
-        if has_drained || self.cluster.has_changes() {
-            let drained = self.cluster.drained.clone();
-            self.writer.append(ledger::encode(self.cluster.take_changes(), &drained)?).await?;
-            self.writer.tidy(|| ledger::encode(self.cluster.records().collect(), &drained)).await;
+        let ids = std::mem::take(&mut self.unlogged_ids);
+        if has_drained || !ids.is_empty() || self.cluster.has_changes() {
+            let Self { cluster, writer, issued, .. } = self;
+            let drained = cluster.drained.clone();
+            writer.append(ledger::encode(cluster.take_changes(), &drained, ids)?).await?;
+            writer
+                .tidy(|| ledger::encode(cluster.records().collect(), &drained, issued.clone()))
+                .await;
         }
         for (id, store, scratch) in self.cluster.take_litter() {
             self.janitors.spawn(async move {

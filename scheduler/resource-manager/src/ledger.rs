@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tenantry_yarn::ApplicationId;
 
 use crate::cluster::Record;
+use crate::issued::Issued;
 
 const FORMAT: u32 = 1;
 
@@ -18,6 +19,9 @@ struct Entry<T> {
     /// All hosts that are drained, in each entry.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     drained: BTreeSet<String>,
+    /// The IDs that are new in this entry.
+    #[serde(default, skip_serializing_if = "Issued::is_empty")]
+    issued: Issued,
 }
 
 /// What the journal adds up to.
@@ -25,16 +29,19 @@ struct Entry<T> {
 pub struct Ledger {
     pub applications: BTreeMap<ApplicationId, Record>,
     pub drained: BTreeSet<String>,
+    pub issued: Issued,
 }
 
 impl Ledger {
     pub fn apply(&mut self, entry: &[u8]) -> anyhow::Result<()> {
-        let Entry { format, applications, drained } = serde_json::from_slice(entry)?;
+        let Entry { format, applications, drained, issued } = serde_json::from_slice(entry)?;
         ensure!(
             format == FORMAT,
             "it has format {format} and this Tenantry reads {FORMAT}; run the release that wrote it"
         );
         let records: Vec<Record> = serde_json::from_value(applications)?;
+        self.issued.add(issued);
+        records.iter().for_each(|record| self.issued.remove(record.submission.id));
         self.applications.extend(records.into_iter().map(|record| (record.submission.id, record)));
         self.drained = drained;
         for id in Record::surplus(self.applications.values()) {
@@ -44,12 +51,21 @@ impl Ledger {
     }
 
     pub fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        encode(self.applications.values().collect(), &self.drained)
+        encode(self.applications.values().collect(), &self.drained, self.issued.clone())
     }
 }
 
-pub fn encode(applications: Vec<&Record>, drained: &BTreeSet<String>) -> anyhow::Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&Entry { format: FORMAT, applications, drained: drained.clone() })?)
+pub fn encode(
+    applications: Vec<&Record>,
+    drained: &BTreeSet<String>,
+    issued: Issued,
+) -> anyhow::Result<Vec<u8>> {
+    Ok(serde_json::to_vec(&Entry {
+        format: FORMAT,
+        applications,
+        drained: drained.clone(),
+        issued,
+    })?)
 }
 
 #[cfg(test)]

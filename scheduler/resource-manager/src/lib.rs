@@ -6,6 +6,7 @@
 
 mod cluster;
 mod core;
+mod issued;
 mod janitor;
 mod ledger;
 mod web;
@@ -13,7 +14,7 @@ mod web;
 use std::net::SocketAddr;
 use std::pin::pin;
 
-use tenantry_access::{Port, scheme};
+use tenantry_access::{Ownership, Port, scheme};
 use tenantry_service::journal::{Election, Journal, Master};
 use tenantry_service::{DataDir, Services, Token, write_atomically};
 
@@ -31,14 +32,17 @@ pub struct Options {
     pub allow_plaintext: bool,
     /// How it finds other resource managers, if there may be any.
     pub election: Option<Election>,
+    /// Whose each workflow and each queue is.
+    pub ownership: Ownership,
     /// How it shares the nodes.
     pub settings: Settings,
 }
 
 /// Runs a resource manager until `end`. Containers go on without it.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, election, settings } = options;
-    let _lock = dir.lock("resource-manager")?;
+    let Options { dir, listen, allow_plaintext, election, ownership, settings } = options;
+    let lock = dir.lock("resource-manager")?;
+    lock.release_space();
     let port = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (port.address()?, pin!(end));
     let opened = Journal::open(Master::ResourceManager, &dir, election, address, &mut end);
@@ -49,11 +53,12 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut services = Services::default();
     services.start("scheduler", |stop| journal.clone().run(understudy, stop));
     services.start("HTTP server", |stop| {
-        Server::new(core, journal.clone(), token, secret).serve(port, stop)
+        Server::new(core, journal.clone(), token, secret, ownership).serve(port, stop)
     });
     let url = format!("{}://{}", scheme(), tenantry_service::local(address));
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
+        lock.reserve_space();
         tracing::info!("the resource manager listens on {url}");
         Ok(())
     });

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::Args;
 use tenantry_access::{Credentials, Right};
-use tenantry_model::Workflow;
 use tenantry_service::{DataDir, Token};
 
 use crate::Client;
@@ -27,7 +26,7 @@ pub struct Access {
     /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     pub name_node: Option<String>,
-    /// Act as this user in the store [default: your own name, or your certificate's]
+    /// Act as this user, which takes root or an operator [default: your own name, or your certificate's]
     #[arg(long, env = "HADOOP_USER_NAME", value_name = "NAME")]
     pub user: Option<String>,
 }
@@ -91,10 +90,13 @@ impl Session {
         self.access.name_node(&self.dir)
     }
 
-    /// A client that may change things, if there is a token.
+    /// A client that may change things: with the token, a certificate, or else as this host's user.
     pub fn writer(&self) -> anyhow::Result<Client> {
-        let address = self.resource_manager()?;
-        Ok(Client::new(&address, self.token.clone().map(Token::reveal)).waiting(PATIENCE))
+        let token = self.token.clone().map(Token::reveal);
+        let is_local_user = token.is_none() && Credentials::current().is_none();
+        let client =
+            Client::for_resource_manager(&self.resource_manager()?, token).waiting(PATIENCE);
+        Ok(if is_local_user { client.for_local_user() } else { client })
     }
 
     /// A client that shows the token only where reading takes it.
@@ -102,8 +104,11 @@ impl Session {
         let address = self.resource_manager()?;
         let is_here = |address| host_of(address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let is_open = Credentials::current().is_none() && address.split(',').all(is_here);
-        Ok(Client::new(&address, self.token.clone().filter(|_| !is_open).map(Token::reveal))
-            .waiting(PATIENCE))
+        Ok(Client::for_resource_manager(
+            &address,
+            self.token.clone().filter(|_| !is_open).map(Token::reveal),
+        )
+        .waiting(PATIENCE))
     }
 
     /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.
@@ -117,11 +122,6 @@ impl Session {
             }
             _ => typed.parse(),
         }
-    }
-
-    /// The workflow that was `chosen`, or else the user's.
-    pub(crate) fn tenant(&self, chosen: Option<&Workflow>) -> String {
-        chosen.cloned().unwrap_or_else(|| Workflow::sanitized(&self.user)).to_string()
     }
 
     /// The store, as this user.

@@ -34,6 +34,11 @@ impl ApplicationId {
     }
 }
 
+/// The workflow for a user's name, which may have any characters.
+pub fn tenant_named(user: &str) -> String {
+    Workflow::sanitized(user).to_string()
+}
+
 /// Whether an application's workflow can be below `tenant`.
 pub fn check_tenant(tenant: &str, id: ApplicationId) -> anyhow::Result<()> {
     let workflow = Workflow::chosen(&id.workflow(tenant))

@@ -21,7 +21,7 @@ pub mod submitter;
 pub use crate::access::{Access, Session};
 pub use crate::client::{CallError, Client};
 pub use crate::container::Surroundings;
-pub use crate::ids::{ApplicationId, ContainerId, Name, check_tenant};
+pub use crate::ids::{ApplicationId, ContainerId, Name, check_tenant, tenant_named};
 pub use crate::liaison::Liaison;
 pub use crate::pass::Pass;
 pub use crate::refusal::Refusal;

@@ -100,6 +100,19 @@ pub struct Status {
     pub progress: Progress,
 }
 
+impl Status {
+    /// For those who may not read its logs. A failure has a container's output below its first line.
+    pub fn without_output(mut self) -> Self {
+        let failures = self.attempts.iter_mut().filter_map(|attempt| attempt.failure.as_mut());
+        for text in failures.chain(&mut self.message).chain(&mut self.progress.setbacks) {
+            let first_line = text.lines().next().unwrap_or_default();
+            text.truncate(first_line.trim_end_matches(", and said:").len());
+        }
+        self.progress.tasks.clear();
+        self
+    }
+}
+
 /// One of an application's masters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttemptStatus {

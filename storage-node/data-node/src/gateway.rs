@@ -17,17 +17,16 @@ use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::web::{self, Order};
 use tenantry_hdfs::wire::Algorithm;
-use tenantry_hdfs::{Kind, Result, calls, claimed};
+use tenantry_hdfs::{Key, Kind, Result, calls, claimed};
 use tenantry_service::Stop;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Node;
 
-/// For a client to send or to take more.
+/// For a client to take more.
 const PATIENCE: Duration = Duration::from_secs(10 * 60);
 /// Hadoop's. Only the first three change what a file holds, and the others are ignored.
 const CREATE_FLAGS: [&str; 10] = [
@@ -44,15 +43,28 @@ const CREATE_FLAGS: [&str; 10] = [
 ];
 
 pub async fn serve(port: Port, host: String, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
-    // The name node's redirect says which workflow its rules give the user.
-    let routes =
-        web::routes(any(answer), |order| claimed(order.text("workflow").unwrap_or(order.user())));
+    let key = node.key.clone();
+    let routes = web::routes(any(answer), move |order| {
+        claimed(workflow_of(order, &key).ok().flatten().unwrap_or(order.user()))
+    });
     web::serve(port, Some(host), routes.with_state(node), Router::new(), stop).await
 }
 
+/// The name node's redirect says which workflow its rules give the user.
+fn workflow_of<'a>(order: &'a Order, key: &Key) -> Result<Option<&'a str>> {
+    let (workflow, signature) =
+        (order.text("workflow"), order.text("signature").unwrap_or_default());
+    let is_allowed = order.caller.tenant().is_none()
+        || workflow.is_none_or(|it| key.has_signed_redirect(order.user(), it, signature));
+    let refusal =
+        || Kind::Denied.because("the workflow is not the one that the name node has given");
+    is_allowed.then_some(workflow).ok_or_else(refusal)
+}
+
 async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Result<Response> {
-    let name_node = Connection::new(&node.name_nodes, calls::NAME_NODE, order.user());
-    let name_node = name_node.for_workflow(order.text("workflow"));
+    let name_node = Connection::new(&node.name_nodes, calls::NAME_NODE, order.user())
+        .for_daemon(&node.key)
+        .for_workflow(workflow_of(&order, &node.key)?);
     let (seat, runtime) = (node.seats.take_for_tenant()?, Handle::current());
     let (reply, response) = oneshot::channel();
     node.seats.spawn(move || {
@@ -84,7 +96,8 @@ fn create(mut name_node: Connection, order: &Order) -> Result<Writer> {
         return Writer::append(name_node, &order.path);
     }
     let layout = Layout {
-        mode: order.mode()?,
+        mode: Some(order.mode("permission")?.unwrap_or(0o644)),
+        unmasked_mode: order.mode("unmaskedpermission")?,
         replication: order.value("replication")?,
         block_size: order.value("blocksize")?,
         overwrite,
@@ -98,10 +111,12 @@ fn create(mut name_node: Connection, order: &Order) -> Result<Writer> {
 fn upload(body: Body, mut writer: Writer, runtime: &Handle) -> Result<()> {
     let mut pieces = body.into_data_stream();
     let outcome = loop {
-        match runtime.block_on(async { timeout(PATIENCE, pieces.next()).await }) {
-            Ok(Some(Ok(piece))) => writer.write_all(&piece)?,
-            Ok(None) => break Ok(()),
-            _ => break Err(Kind::Io.because("the upload has broken off")),
+        match runtime.block_on(pieces.next()) {
+            Some(Ok(piece)) => writer.write_all(&piece)?,
+            Some(Err(why)) => {
+                break Err(Kind::Io.because(format!("the upload has broken off: {why}")));
+            }
+            None => break Ok(()),
         }
     };
     writer.close().and(outcome)

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
+use tenantry_service::integrity::{Damaged, checksum};
 use tenantry_service::write_atomically;
 
 /// The version of the whole folder.
@@ -16,6 +17,8 @@ pub struct Identity {
     pub node: String,
     /// Set at the first registration. No other store's name node may then order anything deleted.
     pub cluster: Option<String>,
+    /// Of the two above. The first release wrote none.
+    crc32c: Option<u32>,
     #[serde(skip)]
     folder: PathBuf,
 }
@@ -30,17 +33,26 @@ impl Identity {
                 folder.display()
             );
             let node = format!("{:032x}", fastrand::u128(..));
-            Self { format: FORMAT, node, cluster: None, folder: folder.into() }.save()?;
+            Self { format: FORMAT, node, cluster: None, crc32c: None, folder: folder.into() }
+                .save()?;
         }
-        let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&file)?)?);
-        let identity = read().with_context(|| format!("cannot read {}", file.display()))?;
+        let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let identity = serde_json::from_slice(&bytes).map_err(|why| Damaged::new(&file, why))?;
+        let mut identity = Self { folder: folder.into(), ..identity };
         let found = identity.format;
         ensure!(
             found == FORMAT,
             "{} has format {found} and this Tenantry reads {FORMAT}",
-            folder.display()
+            file.display()
         );
-        Ok(Self { folder: folder.into(), ..identity })
+        match identity.crc32c {
+            Some(sum) => {
+                ensure!(sum == identity.checksum(), Damaged::new(&file, "it fails its checksum"))
+            }
+            // A full disk must not keep the node from starting.
+            None => identity.save().unwrap_or_else(|why| tracing::warn!("{why:#}")),
+        }
+        Ok(identity)
     }
 
     pub fn join(&mut self, cluster: String) -> anyhow::Result<()> {
@@ -56,12 +68,39 @@ impl Identity {
         Ok(())
     }
 
-    fn save(&self) -> anyhow::Result<()> {
+    fn checksum(&self) -> u32 {
+        checksum(&[self.node.as_bytes(), self.cluster.as_deref().unwrap_or_default().as_bytes()])
+    }
+
+    fn save(&mut self) -> anyhow::Result<()> {
+        self.crc32c = Some(self.checksum());
         write_atomically(
             &self.folder.join("identity.json"),
             &serde_json::to_vec_pretty(self)?,
             0o644,
         )?;
         Ok(self.folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_bit_flip_and_no_truncation_gives_another_node_or_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let keep = || Identity::keep(folder.path(), &folder.path().join("blocks"));
+        let mut identity = keep().unwrap();
+        identity.join("tenantry-1".into()).unwrap();
+        let file = folder.path().join("identity.json");
+        let intact = fs::read(&file).unwrap();
+        for damaged in tenantry_service::damage::variants(&intact, 1000) {
+            fs::write(&file, damaged).unwrap();
+            match keep() {
+                Ok(it) => assert_eq!((&it.node, &it.cluster), (&identity.node, &identity.cluster)),
+                Err(why) => assert!(why.to_string().contains("identity.json"), "{why}"),
+            }
+        }
     }
 }

@@ -46,7 +46,9 @@ impl Reporter {
         rack: String,
     ) -> Self {
         let patience = if calls == node.name_nodes { PATIENCE } else { PATIENCE_AMONG_SEVERAL };
-        let name_node = Connection::new(calls, calls::NAME_NODE, "data-node").waiting(patience);
+        let name_node = Connection::new(calls, calls::NAME_NODE, "data-node")
+            .for_daemon(&node.key)
+            .waiting(patience);
         Self {
             node,
             name_node,

@@ -7,7 +7,7 @@ use prost::Message;
 use tenantry_access::{Caller, Right};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::{Count, OnBlock, Recover};
-use tenantry_hdfs::{Kind, Result, calls, system};
+use tenantry_hdfs::{Key, Kind, Result, calls, system};
 use tenantry_meter::{Workflow, spawn_blocking};
 
 use crate::Node;
@@ -16,6 +16,10 @@ pub struct Methods(pub Arc<Node>);
 
 impl Service for Methods {
     type Session = Caller;
+
+    fn key(&self) -> &Key {
+        &self.0.key
+    }
 
     async fn greet(&self, _: String, caller: Caller, _: IpAddr) -> Result<Caller> {
         Ok(caller)

@@ -16,6 +16,15 @@ pub struct Method<Request, Reply> {
     types: PhantomData<fn(Request) -> Reply>,
 }
 
+// Deriving these would ask the same of the messages.
+impl<Request, Reply> Copy for Method<Request, Reply> {}
+
+impl<Request, Reply> Clone for Method<Request, Reply> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 macro_rules! methods {
     ($($method:ident = $name:literal: $request:ty => $reply:ty,)*) => {$(
         #[doc = concat!("`", $name, "`")]
@@ -26,6 +35,7 @@ macro_rules! methods {
 // Hadoop's, at the name node.
 methods! {
     ABANDON_BLOCK = "abandonBlock": AbandonBlock => Nothing,
+    ACL = "getAclStatus": OnPath => AclStatus,
     ADD_BLOCK = "addBlock": AddBlock => OneBlock,
     ADD_NODES = "getAdditionalDatanode": AddNodes => OneBlock,
     APPEND = "append": Append => Appending,
@@ -44,29 +54,38 @@ methods! {
     ERASURE_CODING = "getErasureCodingPolicy": OnPath => Nothing,
     ERASURE_CODING_STATISTICS = "getFsECBlockGroupStats": Nothing => ErasureCodingStatistics,
     FLUSH = "fsync": Flush => Nothing,
+    GET_XATTRS = "getXAttrs": GetXattrs => Xattrs,
     HA_STATE = "getHAServiceState": Nothing => HaState,
     IS_CLOSED = "isFileClosed": OnPath => Verdict,
     LINK_STATUS = "getFileLinkInfo": OnPath => MaybeStatus,
     LIST = "getListing": List => MaybeListing,
     LIST_NODES = "getDatanodeReport": ListNodes => Nodes,
+    LIST_XATTRS = "listXAttrs": OnPath => Xattrs,
     LOCATE = "getBlockLocations": Locate => MaybeLocations,
     LOCATED_STATUS = "getLocatedFileInfo": OnPath => MaybeStatus,
     MAKE_DIRECTORIES = "mkdirs": MakeDirectories => Verdict,
+    MODIFY_ACL = "modifyAclEntries": ChangeAcl => Nothing,
     MSYNC = "msync": Nothing => Nothing,
     NEW_STAMP = "updateBlockForPipeline": NewStamp => OneBlock,
     QUOTA_USAGE = "getQuotaUsage": OnPath => QuotaUsage,
     RECOVER_LEASE = "recoverLease": Append => Verdict,
+    REMOVE_ACL = "removeAcl": OnPath => Nothing,
+    REMOVE_ACL_ENTRIES = "removeAclEntries": ChangeAcl => Nothing,
+    REMOVE_DEFAULT_ACL = "removeDefaultAcl": OnPath => Nothing,
+    REMOVE_XATTR = "removeXAttr": ChangeXattr => Nothing,
     RENAME = "rename": Rename => Verdict,
     RENAME_STRICTLY = "rename2": Rename => Nothing,
     RENEW_LEASE = "renewLease": RenewLease => Nothing,
     REPORT_BAD_BLOCKS = "reportBadBlocks": Nothing => Nothing,
     SAVE = "saveNamespace": Nothing => Verdict,
+    SET_ACL = "setAcl": ChangeAcl => Nothing,
     SET_OWNER = "setOwner": SetOwner => Nothing,
     SET_PERMISSION = "setPermission": SetPermission => Nothing,
     SET_QUOTA = "setQuota": SetQuota => Nothing,
     SET_REPLICATION = "setReplication": SetReplication => Verdict,
     SET_SAFE_MODE = "setSafeMode": SetSafeMode => Verdict,
     SET_TIMES = "setTimes": SetTimes => Nothing,
+    SET_XATTR = "setXAttr": ChangeXattr => Nothing,
     SLOW_NODES = "getSlowDatanodeReport": Nothing => Nodes,
     STATISTICS = "getFsStats": Nothing => Statistics,
     STATUS = "getFileInfo": OnPath => MaybeStatus,
@@ -82,7 +101,7 @@ methods! {
 // Our own.
 methods! {
     DECOMMISSION = "tenantry.v1.decommission": Decommission => Nodes,
-    FREEZE = "tenantry.v1.freeze": Recover => Frozen,
+    FREEZE = "tenantry.v1.freeze": Recover => Replica,
     REGISTER = "tenantry.v1.register": Register => Registered,
     REPORT = "tenantry.v1.report": Report => Orders,
     SEAL = "tenantry.v1.seal": Recover => Nothing,

@@ -13,6 +13,8 @@ use crate::{Kind, Result};
 pub struct Key {
     tokens: [u8; 32],
     proof: blake3::Hash,
+    uids: [u8; 32],
+    redirects: [u8; 32],
 }
 
 impl Key {
@@ -22,6 +24,8 @@ impl Key {
         Self {
             tokens: derive("tenantry store v1 block tokens"),
             proof: derive("tenantry store v1 daemons").into(),
+            uids: derive("tenantry store v1 daemons' users"),
+            redirects: derive("tenantry store v1 redirects"),
         }
     }
 
@@ -50,6 +54,22 @@ impl Key {
     /// What one daemon shows another.
     pub fn proof(&self) -> Vec<u8> {
         self.proof.as_bytes().to_vec()
+    }
+
+    /// Shows that a daemon of this store runs as `uid`. It is of no use to any other user.
+    pub(crate) fn proof_for(&self, uid: u32) -> blake3::Hash {
+        blake3::keyed_hash(&self.uids, &uid.to_le_bytes())
+    }
+
+    /// Shows a data node that the name node has put a user's WebHDFS request into `workflow`.
+    pub fn sign_redirect(&self, user: &str, workflow: &str) -> blake3::Hash {
+        blake3::keyed_hash(&self.redirects, format!("{workflow} {user}").as_bytes())
+    }
+
+    /// Whether a `signature` in hexadecimal is that of [`Self::sign_redirect`].
+    pub fn has_signed_redirect(&self, user: &str, workflow: &str, signature: &str) -> bool {
+        let offered = blake3::Hash::from_hex(signature);
+        !workflow.contains(' ') && offered.is_ok_and(|it| it == self.sign_redirect(user, workflow))
     }
 
     /// Insists that the caller is a daemon of this store.

@@ -3,14 +3,15 @@
 //! Names go through [`rpc`] to the name node, and bytes through [`transfer`] to the data nodes.
 //! [`web`] has what both need for WebHDFS.
 
+mod attributes;
 pub mod calls;
 mod checksum;
 pub mod client;
 mod crc32c;
 mod exception;
 mod key;
+mod liveness;
 mod node;
-mod request_body;
 pub mod rpc;
 pub mod transfer;
 pub mod web;

@@ -1,7 +1,6 @@
 //! WebHDFS, as far as the name node and the data nodes have it in common: a request's path and
 //! parameters, and the form of a failure.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::str::FromStr;
 
@@ -18,7 +17,6 @@ use tenantry_access::{Caller, Channel, Denial, Port, Right, http};
 use tenantry_meter::{ServerLayer, Wire, Workflow};
 use tokio_util::sync::CancellationToken as Stop;
 
-use crate::request_body::read_to_the_end;
 use crate::{Exception, Kind, Result};
 
 const PREFIX: &str = "/webhdfs/v1";
@@ -62,7 +60,6 @@ struct Names(Option<Vec<String>>);
 
 async fn guard(State(names): State<Names>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let body = read_to_the_end(body, &head);
     match admit(&head, &names) {
         Ok(caller) => {
             head.extensions.insert(caller);
@@ -98,14 +95,20 @@ pub struct Order {
     pub path: String,
     /// Who has sent it.
     pub caller: Caller,
-    /// By their names in lower case.
-    parameters: BTreeMap<String, String>,
+    /// With their names in lower case.
+    parameters: Vec<(String, String)>,
 }
 
 impl Order {
-    /// A parameter, unless it is missing or empty.
+    /// A parameter's last value, unless it is missing or empty.
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.parameters.get(name).map(String::as_str).filter(|text| !text.is_empty())
+        let (_, text) = self.parameters.iter().rfind(|(given, _)| given == name)?;
+        Some(&**text).filter(|text| !text.is_empty())
+    }
+
+    /// Each value of a parameter.
+    pub fn texts(&self, name: &str) -> Vec<&str> {
+        self.parameters.iter().filter(|(given, _)| given == name).map(|(_, text)| &**text).collect()
     }
 
     /// The words of a list with commas, in upper case. Each must be `known`.
@@ -127,11 +130,9 @@ impl Order {
         Ok(self.value(name)?.unwrap_or(false))
     }
 
-    /// The permission bits, which are in octal.
-    pub fn mode(&self) -> Result<Option<u32>> {
-        self.parsed("permission", |text| {
-            u32::from_str_radix(text, 8).ok().filter(|it| *it <= 0o1777)
-        })
+    /// Permission bits, which are in octal.
+    pub fn mode(&self, name: &str) -> Result<Option<u32>> {
+        self.parsed(name, |text| u32::from_str_radix(text, 8).ok().filter(|it| *it <= 0o1777))
     }
 
     /// A parameter that must be there.
@@ -187,15 +188,16 @@ impl TryFrom<&Parts> for Order {
         let path = percent_decode_str(path.unwrap_or("/")).decode_utf8();
         let Query(pairs) = Query::<Vec<(String, String)>>::try_from_uri(&request.uri)
             .map_err(|why| Kind::BadParameter.because(why))?;
-        let parameters: BTreeMap<_, _> =
+        let parameters =
             pairs.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
-        let order = Self {
+        let mut order = Self {
             caller: request.extensions.get().cloned().ok_or(Denial::Anonymous)?,
             method: request.method.clone(),
-            operation: parameters.get("op").map(|op| op.to_ascii_uppercase()).unwrap_or_default(),
+            operation: String::new(),
             path: path.map_err(|_| Kind::InvalidPath.because("the path is not UTF-8"))?.into(),
             parameters,
         };
+        order.operation = order.text("op").unwrap_or_default().to_ascii_uppercase();
         order.caller.act_as(order.user())?;
         Ok(order)
     }

@@ -1,6 +1,6 @@
 //! Who a call is from, and whom it is charged to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use nix::unistd;
 use parking_lot::Mutex;
-use tenantry_access::Right;
+use tenantry_access::local::SUPERGROUP;
+use tenantry_access::{Ownership, Right};
 use tenantry_hdfs::{Kind, Result, claimed};
 use tenantry_meter::Workflow;
 
-/// The group of the root directory. Its members are superusers, as is the name node's own user.
-pub const SUPERGROUP: &str = "supergroup";
 pub const MAX_NAME_BYTES: usize = 255;
 
 const CONTEXT_KEY: &str = "tenantry.workflow=";
@@ -24,6 +23,7 @@ const MAX_REMEMBERED: usize = 16_384;
 pub struct User {
     pub name: String,
     pub groups: Vec<String>,
+    /// Whether it is the name node's own user, or in the supergroup.
     pub is_super: bool,
     pub workflow: Workflow,
 }
@@ -57,28 +57,21 @@ impl User {
             || Kind::Denied.because(format!("{} is no superuser, and may not {action}", self.name));
         self.is_super.then_some(()).ok_or_else(refusal)
     }
-
-    /// A caller context may name another workflow, anywhere in its text and up to the next space.
-    pub fn workflow_in(&self, context: Option<&str>) -> Workflow {
-        let named =
-            context.and_then(|text| text.split_once(CONTEXT_KEY)?.1.split_whitespace().next());
-        named.map_or_else(|| self.workflow.clone(), claimed)
-    }
 }
 
 /// Users by name. Their groups are those that this host gives them.
 pub struct Users {
     superuser: String,
-    workflows: BTreeMap<String, String>,
+    ownership: Ownership,
     remembered: Mutex<HashMap<String, (Instant, Arc<User>)>>,
 }
 
 impl Users {
-    pub fn new(workflows: BTreeMap<String, String>) -> Self {
+    pub fn new(ownership: Ownership) -> Self {
         let own = unistd::geteuid();
         let superuser = unistd::User::from_uid(own).ok().flatten();
         let superuser = superuser.map_or_else(|| own.to_string(), |user| user.name);
-        Self { superuser, workflows, remembered: Mutex::default() }
+        Self { superuser, ownership, remembered: Mutex::default() }
     }
 
     pub fn superuser(&self) -> &str {
@@ -86,7 +79,17 @@ impl Users {
     }
 
     pub fn workflow(&self, user: &str) -> Workflow {
-        claimed(self.workflows.get(user).map_or(user, String::as_str))
+        claimed(self.ownership.default_workflow(user))
+    }
+
+    /// A caller context may name one of the caller's workflows, anywhere in its text and up to the next space.
+    pub fn workflow_in(&self, caller: &Caller, context: &str) -> Result<Option<Workflow>> {
+        let named =
+            context.split_once(CONTEXT_KEY).and_then(|(_, rest)| rest.split_whitespace().next());
+        let Some(named) = named.map(claimed) else { return Ok(None) };
+        let [own, name] = [&caller.user.workflow, &named].map(|it| it.name().unwrap_or_default());
+        self.ownership.check_workflow(&caller.credential, own, name)?;
+        Ok(Some(named))
     }
 
     pub async fn find(&self, name: &str) -> Result<Arc<User>> {
@@ -129,9 +132,14 @@ mod tests {
 
     #[tokio::test]
     async fn the_workflow_is_the_context_or_else_the_rule_or_else_the_user() {
-        let users = Users::new([("spark".into(), "etl".into())].into());
-        let named = async |user, context| {
-            users.find(user).await.unwrap().workflow_in(context).name().unwrap().to_owned()
+        let rules = [("spark".into(), "etl".into())].into();
+        let users = Users::new(Ownership { rules, ..Ownership::default() });
+        let named = async |user, context: Option<&str>| {
+            let (user, credential) =
+                (users.find(user).await.unwrap(), tenantry_access::Caller::Owner("root".into()));
+            let caller = Caller { user, ip: [127, 0, 0, 1].into(), credential };
+            let named = users.workflow_in(&caller, context.unwrap_or_default()).unwrap();
+            named.unwrap_or_else(|| caller.user.workflow.clone()).name().unwrap().to_owned()
         };
         assert_eq!(named("web", Some("CLI")).await, "web");
         assert_eq!(named("spark", None).await, "etl");

@@ -61,7 +61,10 @@ pub fn replay(record: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> 
             edit.change.context("an edit is of an unknown kind; run the release that wrote it")?;
         if let Change::Begin(begin) = &change {
             let found = begin.format;
-            ensure!(found == FORMAT, "it has format {found} and this Tenantry reads {FORMAT}");
+            ensure!(
+                (1..=FORMAT).contains(&found),
+                "it has format {found} and this Tenantry reads {FORMAT}; run the release that wrote it"
+            );
         }
         namesystem.apply(&change);
     }

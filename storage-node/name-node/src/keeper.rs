@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenantry_hdfs::{Key, system};
+use tenantry_hdfs::system;
 use tenantry_meter::{Within, Workflow, spawn_blocking};
 use tenantry_service::journal::{Replica, Writer};
 use tokio::sync::{mpsc, oneshot};
@@ -29,7 +29,6 @@ pub type Save = oneshot::Sender<anyhow::Result<()>>;
 pub struct Keeper {
     pub shell: Arc<Shell>,
     pub saves: mpsc::Receiver<Save>,
-    pub key: Key,
 }
 
 impl Replica for Keeper {
@@ -63,7 +62,7 @@ impl Replica for Keeper {
     /// If the journal fails, so does the term, since the memory is then ahead of it.
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
         self.shell.take_office(writer.tenure().epoch);
-        let upkeep = upkeep::run(self.shell.clone(), self.key.clone());
+        let upkeep = upkeep::run(self.shell.clone());
         let mut scribe = Scribe { shell: self.shell.clone(), writer };
         let outcome = tokio::select! {
             outcome = scribe.run(&mut self.saves) => outcome,

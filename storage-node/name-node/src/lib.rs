@@ -3,6 +3,8 @@
 //!
 //! `namesystem` is the state and its rules. `shell` puts it behind a lock, handlers and the journal.
 
+mod acl;
+mod attributes;
 mod blocks;
 mod caller;
 mod image;
@@ -23,12 +25,11 @@ mod edits {
     include!(concat!(env!("OUT_DIR"), "/edits.rs"));
 }
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use tenantry_access::{Port, scheme};
+use tenantry_access::{Ownership, Port, scheme};
 use tenantry_hdfs::Key;
 use tenantry_service::journal::{Election, Journal, Master};
 use tenantry_service::{DataDir, Services, Token, local, until_stopped, write_atomically};
@@ -54,8 +55,8 @@ pub struct Options {
     pub advertised_host: Option<String>,
     /// How it finds other name nodes, if there may be any.
     pub election: Option<Election>,
-    /// The workflows of the users who are not to have one of their own name.
-    pub workflows: BTreeMap<String, String>,
+    /// Whose each workflow is.
+    pub ownership: Ownership,
     /// Whether replies go out as they are ready, where workflows would otherwise take turns.
     pub fifo: bool,
     /// The store's defaults.
@@ -71,11 +72,12 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         allow_plaintext,
         advertised_host,
         election,
-        workflows,
+        ownership,
         fifo,
         settings,
     } = options;
-    let _lock = dir.lock("name-node")?;
+    let lock = dir.lock("name-node")?;
+    lock.release_space();
     let rpc = Port::bind(listen, "--listen", allow_plaintext).await?;
     let http = Port::bind(http, "--http", allow_plaintext).await?;
     let (rpc_address, http_address, mut end) = (rpc.address()?, http.address()?, pin!(end));
@@ -87,11 +89,17 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     namesystem.has_standbys = journal.is_shared();
     tenantry_meter::start_in(dir.path(), "name-node")?;
     let (savers, saves) = mpsc::channel(1);
-    let shell =
-        Arc::new(Shell::new(namesystem, Users::new(workflows), journal.clone(), savers, !fifo)?);
+    let shell = Arc::new(Shell::new(
+        namesystem,
+        Users::new(ownership),
+        key.clone(),
+        journal.clone(),
+        savers,
+        !fifo,
+    )?);
 
     let mut services = Services::default();
-    let keeper = Keeper { shell: shell.clone(), saves, key };
+    let keeper = Keeper { shell: shell.clone(), saves };
     services.start("journal", |stop| journal.clone().run(keeper, stop));
     let (methods, gate) =
         (Arc::new(rpc::Methods::new(shell.clone(), http_address.port())), journal.clone());
@@ -110,6 +118,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     );
     let outcome = services.run_once_ready(journal.settled(), end, || {
         write_atomically(&dir.name_node_urls(), format!("{hdfs}\n{webhdfs}\n").as_bytes(), 0o644)?;
+        lock.reserve_space();
         tracing::info!("the name node listens on {hdfs} and {webhdfs}");
         Ok(())
     });

@@ -11,7 +11,7 @@ use tenantry_hdfs::calls::{self, Method};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::ha_state::State;
 use tenantry_hdfs::wire::{HaState, List, Nothing, OnPath, Standing, Verdict};
-use tenantry_hdfs::{Kind, Result, system};
+use tenantry_hdfs::{Key, Kind, Result, system};
 use tenantry_meter::Workflow;
 
 use crate::caller::Caller;
@@ -39,11 +39,14 @@ impl Methods {
         Self { shell, entries: FxHashMap::default(), heartbeats: system("heartbeats") }
             .read(calls::BLOCK_STATISTICS, N::block_statistics)
             .read(calls::CONTENT_SUMMARY, N::content_summary)
+            .read(calls::GET_XATTRS, N::get_xattrs)
+            .read(calls::LIST_XATTRS, N::list_xattrs)
             .read(calls::LIST_NODES, N::list_nodes)
             .read(calls::LOCATE, N::locate)
             .read(calls::LOCATED_STATUS, N::located_status)
             .read(calls::QUOTA_USAGE, N::quota_usage)
             .read(calls::STATISTICS, N::statistics)
+            .glance(calls::ACL, N::acl)
             .glance(calls::BLOCK_SIZE, N::block_size)
             .glance(calls::CHECK_ACCESS, N::check_access)
             .glance(calls::DEFAULTS, N::defaults)
@@ -68,8 +71,13 @@ impl Methods {
             .write(calls::COMPLETE, N::complete)
             .write(calls::FLUSH, N::flush)
             .write(calls::MAKE_DIRECTORIES, N::make_directories)
+            .write(calls::MODIFY_ACL, N::modify_acl)
             .write(calls::NEW_STAMP, N::give_stamp)
             .write(calls::RECOVER_LEASE, N::recover_lease)
+            .write(calls::REMOVE_ACL, N::remove_acl)
+            .write(calls::REMOVE_ACL_ENTRIES, N::remove_acl_entries)
+            .write(calls::REMOVE_DEFAULT_ACL, N::remove_default_acl)
+            .write(calls::SET_ACL, N::set_acl)
             .write(calls::SET_OWNER, N::set_owner)
             .write(calls::SET_PERMISSION, N::set_permission)
             .write(calls::SET_QUOTA, N::set_quota)
@@ -81,8 +89,10 @@ impl Methods {
             .once(calls::CONCAT, N::concat)
             .once(calls::CREATE, N::create)
             .once(calls::DELETE, N::delete)
+            .once(calls::REMOVE_XATTR, N::remove_xattr)
             .once(calls::RENAME, N::rename)
             .once(calls::RENAME_STRICTLY, N::rename_strictly)
+            .once(calls::SET_XATTR, N::set_xattr)
             .write_in(Lane::Protected, Right::Write, calls::RENEW_LEASE, N::renew_lease)
             .write_in(Lane::Reports, Right::Serve, calls::REGISTER, N::register)
             .write_in(Lane::Reports, Right::Serve, calls::REPORT, N::report)
@@ -191,6 +201,11 @@ impl Methods {
         self
     }
 
+    fn named_workflow(&self, caller: &Caller, call: &Call) -> Result<Option<Workflow>> {
+        let context = call.header.context.as_ref();
+        context.map_or(Ok(None), |context| self.shell.users.workflow_in(caller, &context.text))
+    }
+
     fn entry(&self, call: &Call) -> Result<&Entry> {
         let unknown = || Kind::NoSuchMethod.because(format!("{} is not supported", call.method));
         self.entries.get(call.method.as_str()).ok_or_else(unknown)
@@ -217,6 +232,10 @@ async fn list(
 impl Service for Methods {
     type Session = Caller;
 
+    fn key(&self) -> &Key {
+        &self.shell.key
+    }
+
     async fn greet(
         &self,
         user: String,
@@ -231,10 +250,15 @@ impl Service for Methods {
         if [calls::REGISTER.name, calls::REPORT.name].contains(&call.method.as_str()) {
             return self.heartbeats.clone();
         }
-        caller.user.workflow_in(call.header.context.as_ref().map(|context| context.text.as_str()))
+        // A call that names another's is refused, at its caller's cost.
+        let named = self.named_workflow(caller, call).ok().flatten();
+        named.unwrap_or_else(|| caller.user.workflow.clone())
     }
 
     async fn admit(&self, caller: &Caller, call: &Call) -> Result<()> {
+        if caller.credential.tenant().is_some() {
+            self.named_workflow(caller, call)?;
+        }
         let entry = self.entry(call);
         caller.credential.require(entry.as_ref().map_or(Right::Read, |entry| entry.right))?;
         match entry.map_or(Lane::Client, |entry| entry.lane) {

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Key, Kind, Result};
 use tenantry_meter::{ControlPoint, RwLock, ThreadPool};
 use tenantry_service::journal::{Epoch, Journal};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -34,6 +34,7 @@ pub enum Lane {
 
 pub struct Shell {
     pub users: Users,
+    pub key: Key,
     pub journal: Journal,
     pub log: Log,
     /// None if replies go out in the order in which they are ready.
@@ -51,6 +52,7 @@ impl Shell {
     pub fn new(
         namesystem: Namesystem,
         users: Users,
+        key: Key,
         journal: Journal,
         saves: mpsc::Sender<Save>,
         takes_turns: bool,
@@ -60,6 +62,7 @@ impl Shell {
         let threads = cpus.clamp(2, 16);
         Ok(Self {
             users,
+            key,
             journal,
             log: Log::default(),
             turns: takes_turns.then(|| Turns::new(cpus)),
@@ -166,7 +169,7 @@ impl Shell {
         change: impl FnOnce(&mut Namesystem) -> T,
     ) -> (T, Ticket) {
         let _guard = AbortOnPanic;
-        namesystem.now = Now::read();
+        (namesystem.now, namesystem.is_disk_full) = (Now::read(), self.journal.is_full());
         (change(namesystem), self.log.add(&namesystem.take_record()))
     }
 

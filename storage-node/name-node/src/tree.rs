@@ -16,7 +16,7 @@ pub type InodeId = u64;
 pub const ROOT: InodeId = 16_385;
 
 /// A user's or a group's name, of which the tree keeps one copy.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Principal(u32);
 
 /// There are millions of these, so every byte counts. A test holds the size.

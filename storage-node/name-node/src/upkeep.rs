@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::{Block, Recover, Replica};
+use tenantry_hdfs::wire::{Block, Recover};
 use tenantry_hdfs::{Key, calls, system};
 use tenantry_meter::{Within, spawn_blocking};
 use tokio::task::JoinSet;
@@ -19,7 +19,7 @@ const LONGEST_TICK: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Runs until it is dropped.
-pub async fn run(shell: Arc<Shell>, key: Key) {
+pub async fn run(shell: Arc<Shell>) {
     let (mut recoveries, mut last) = (JoinSet::new(), Instant::now());
     loop {
         tokio::time::sleep(TICK).await;
@@ -31,16 +31,15 @@ pub async fn run(shell: Arc<Shell>, key: Key) {
         let Ok((now, due)) = tend.within(system("heartbeats")).await else { continue };
         last = now;
         for recovery in due {
-            recoveries
-                .spawn(recover(shell.clone(), key.clone(), recovery).within(system("recovery")));
+            recoveries.spawn(recover(shell.clone(), recovery).within(system("recovery")));
         }
         while recoveries.try_join_next().is_some() {}
     }
 }
 
-async fn recover(shell: Arc<Shell>, key: Key, recovery: Recovery) {
+async fn recover(shell: Arc<Shell>, recovery: Recovery) {
     let recovery = Arc::new(recovery);
-    let attempt = recovery.clone();
+    let (attempt, key) = (recovery.clone(), shell.key.clone());
     let length = spawn_blocking(move || freeze_and_seal(&attempt, &key)).await.unwrap_or(None);
     loop {
         let recovery = recovery.clone();
@@ -64,6 +63,7 @@ fn freeze_and_seal(recovery: &Recovery, key: &Key) -> Option<u64> {
     };
     let freeze = recovery.nodes.iter().filter_map(|node| {
         let mut node = Connection::new(&node.at(node.rpc_port), calls::DATA_NODE, "name-node")
+            .for_daemon(key)
             .waiting(PATIENCE);
         Some((node.call(calls::FREEZE, request(0)).ok()?, node))
     });
@@ -71,8 +71,7 @@ fn freeze_and_seal(recovery: &Recovery, key: &Key) -> Option<u64> {
     let length = recovery.settle(&answers)?;
     let mut is_settled = length == 0;
     for (answer, mut node) in answers.iter().zip(nodes) {
-        let Replica { length: has, .. } = answer.replica;
-        if length > 0 && has >= length && recovery.can_use(answer) {
+        if length > 0 && answer.length >= length && recovery.can_use(answer) {
             is_settled |= node.call(calls::SEAL, request(length)).is_ok();
         }
     }

@@ -38,7 +38,7 @@ pub fn begin_file(
         with_parents: true,
         replication,
         block_size: 128 << 20,
-        erasure_coding: None,
+        ..Create::default()
     };
     name_node.call(calls::CREATE, create).expect("a file").status.and_then(|it| it.id)
 }

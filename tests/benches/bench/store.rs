@@ -81,6 +81,7 @@ impl PlayedNodes {
             stamp: it.stamp,
             length: LENGTH,
             state: State::Finished.into(),
+            is_salvaged: None,
         };
         let replicas: Vec<_> = files.iter().flat_map(|file| &file.last).map(replica).collect();
         self.report(&mut name_node, &replicas);

@@ -15,6 +15,8 @@ use crate::{Process, Run, eventually, read, sh, signal};
 
 /// They take only clients and peers that have a certificate from `tenantry certs`.
 pub struct Etcd {
+    /// More flags for the members that start from now on.
+    pub flags: String,
     members: BTreeMap<u8, Process>,
     watchers: Vec<Process>,
     launchers: [String; 3],
@@ -32,8 +34,8 @@ pub struct Write {
 impl Etcd {
     /// `home` has the certificates, and each launcher enters a host.
     pub(super) fn start(home: &Path, launchers: [String; 3]) -> Self {
-        let mut etcd =
-            Self { members: BTreeMap::new(), watchers: Vec::new(), launchers, home: home.into() };
+        let (flags, members, watchers) = Default::default();
+        let mut etcd = Self { flags, members, watchers, launchers, home: home.into() };
         HOSTS.into_iter().for_each(|host| etcd.revive(host));
         eventually("etcd has a quorum", || etcd.control(1, "get /").outcome().code == Some(0));
         etcd
@@ -56,8 +58,9 @@ impl Etcd {
              --listen-peer-urls {own}:2380 --initial-advertise-peer-urls {own}:2380 \
              --client-cert-auth --trusted-ca-file {tls}-ca.pem --cert-file {tls}-cert.pem --key-file {tls}-key.pem \
              --peer-client-cert-auth --peer-trusted-ca-file {tls}-ca.pem --peer-cert-file {tls}-cert.pem \
-             --peer-key-file {tls}-key.pem --pre-vote",
-            self.launchers[usize::from(host) - 1]
+             --peer-key-file {tls}-key.pem --pre-vote {}",
+            self.launchers[usize::from(host) - 1],
+            self.flags
         );
         let log = File::create(self.home.join(format!("etcd-{host}.log"))).expect("a log");
         self.members.insert(host, sh(script).current_dir(&self.home).stderr(log).start());

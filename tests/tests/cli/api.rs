@@ -99,10 +99,10 @@ fn history_limits_and_the_audit_trail_outlast_the_controller() {
 }
 
 #[test]
-fn limits_can_be_changed_again_once_a_full_disk_has_room() {
+fn limits_can_be_changed_again_once_a_failed_disk_works() {
     let cluster = Cluster::launch("env --ignore-signal=XFSZ", "--listen 127.0.0.1:0");
     cluster.tenantry("limit set etl --cpu 1").ok();
-    // With no room to write in any file, the controller is as good as on a full disk.
+    // No write to any file succeeds then, not even one in place.
     let allow =
         |size| words("prlimit", &format!("--pid {} --fsize={size}:", cluster.controller_id())).ok();
     allow("0");

@@ -126,3 +126,47 @@ fn slow_a_master_stops_at_an_etcd_that_has_gone_back_in_time() {
     fleet.etcd.control(1, "del --prefix /tenantry/controller/log/").ok();
     eventually("it refuses", || fleet.log("controller", standby).contains("deleted or replaced"));
 }
+
+#[test]
+fn slow_a_damaged_record_in_etcd_is_named_and_not_served() {
+    let mut fleet = Fleet::bare();
+    fleet.start("controller", 1);
+    fleet.sh("tenantry limit set nightly --cpu 0.5").ok();
+    fleet.signal("controller", 1, Signal::KILL);
+    let key = format!("/tenantry/controller/log/{:020}", 1);
+    let damage = "jq -r '.kvs[0].value' | base64 -d | sed s/nightly/nightlx/ > value";
+    fleet.etcd.control(1, &format!("get {key} --write-out json | {damage}")).ok();
+    fleet.etcd.control(1, &format!("put {key} < value")).ok();
+    assert!(fleet.refusal("controller", 1).contains(&format!("{key} is damaged")));
+}
+
+#[test]
+fn slow_the_runbook_brings_back_an_etcd_that_is_at_its_quota() {
+    let mut fleet = Fleet::bare();
+    let restart_etcd = |fleet: &mut Fleet, quota: u64| {
+        fleet.etcd.flags = format!("--quota-backend-bytes {quota}");
+        for host in HOSTS {
+            fleet.etcd.signal(host, Signal::KILL);
+            fleet.etcd.revive(host);
+            eventually("it is back", || {
+                fleet.etcd.control(host, "get /").outcome().code == Some(0)
+            });
+        }
+    };
+    restart_etcd(&mut fleet, 4 << 20);
+    fleet.start_all(&["controller"]);
+    fleet.sh("tenantry limit set before --cpu 0.5").ok();
+    write(fleet.home().join("ballast"), vec![b'x'; 1 << 20]);
+    eventually("etcd is full", || {
+        fleet.etcd.control(1, "put /ballast < ballast").outcome().stderr.contains("space exceeded")
+    });
+    assert_eq!(fleet.sh("tenantry limit set during --cpu 0.5").outcome().code, Some(1));
+    eventually("status tells", || fleet.status()["problems"].to_string().contains("etcd is full"));
+
+    restart_etcd(&mut fleet, 8 << 30);
+    fleet.etcd.control(1, "alarm disarm").ok();
+    fleet.await_health();
+    fleet.sh("tenantry limit set after --cpu 0.5").ok();
+    let listed = fleet.sh("tenantry limit list --json | jq -r '.limits[].workflow'").ok();
+    assert_eq!(listed, "after\nbefore\n");
+}

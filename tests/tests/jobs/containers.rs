@@ -6,17 +6,18 @@ use rustix::process::Signal;
 use tenantry_tests::*;
 
 #[test]
-fn a_container_is_nobody_and_leaves_no_process_behind() {
+fn a_container_gains_no_privilege_and_leaves_no_process_behind() {
     let jobs = Jobs::start("--nodes 2");
     jobs.sh("cp /usr/bin/id setuid; chmod 4755 setuid").ok();
     let script = format!(
-        "echo $TENANTRY_INDEX/$TENANTRY_COUNT $(id -G) $({}/setuid -u) $A ${{TENANTRY_DIR-clean}} >/dev/stdout",
+        "echo $TENANTRY_INDEX/$TENANTRY_COUNT $(id -Gn) $({}/setuid -un) $A ${{TENANTRY_DIR-clean}} >/dev/stdout",
         jobs.folder().display()
     );
-    let output = jobs.sh("tenantry job run -n 3 -e A=b -- sh -c \"$0\"").arg(script).ok();
+    let output =
+        jobs.sh("tenantry job run --user tenant-a -n 3 -e A=b -- sh -c \"$0\"").arg(script).ok();
     assert_eq!(
         output,
-        (0..3).map(|at| format!("{at}/3 {NOBODY} {NOBODY} b clean\n")).collect::<String>()
+        (0..3).map(|at| format!("{at}/3 tenant-a tenant-a b clean\n")).collect::<String>()
     );
     let odd = jobs.job(r#"run -e PATH=/bin -e "A=it's \$(id)" -- sh -c 'echo "$A"; cut -d" " -f1,6 /proc/$$/stat'"#);
     let (value, ids) = odd.split_once('\n').unwrap();
@@ -27,9 +28,6 @@ fn a_container_is_nobody_and_leaves_no_process_behind() {
     );
     let orphan = jobs.job("run -- sh -c 'setsid sleep 600 & echo $!'");
     assert!(!is_alive(orphan.parse().unwrap()));
-
-    let as_root = jobs.tenantry("node-manager --run-as root --listen 127.0.0.1:0").outcome();
-    assert!(as_root.stderr.contains("never run as root"), "{as_root:?}");
 }
 
 #[test]
@@ -53,7 +51,7 @@ fn nothing_starts_without_the_token_and_a_pass_opens_only_its_own_application() 
     write(jobs.folder().join("secret"), "root's own");
     let codes =
         jobs.job(format!("run -e OTHER={other} -e SECRET=$PWD/secret --file try.sh -- sh try.sh"));
-    assert_eq!(codes, "401 401 401 401 401 401 401 200 404 404 401");
+    assert_eq!(codes, "401 403 401 401 401 401 401 200 404 404 401");
 
     let elsewhere =
         format!("job run --dir /nonexistent --resource-manager {} -- true", jobs.url("yarn"));

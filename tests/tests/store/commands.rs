@@ -59,18 +59,32 @@ fn owners_and_quotas_hold_and_survive_a_checkpoint_and_a_kill() {
 }
 
 #[test]
-fn a_damaged_image_is_named_and_not_served() {
-    let mut store = Store::start(0, "");
+fn acls_and_extended_attributes_are_set_shown_and_kept() {
+    let mut store = Store::start(1, "");
+    store.fs("mkdir /shared").ok();
+    store.fs("setfacl --set user::rwx,group::r-x,other::---,user:ann:rwx /shared").ok();
+    store.fs("setfacl -R -m user:bob:r-x,default:user:bob:rw-,default:user:ann:rwx /shared").ok();
+    store.fs("--user ann put /etc/passwd /shared/file").ok();
+    store.fs("--user ann chmod 640 /shared/file").ok();
+    store.fs("--user ann setfattr -n user.origin -v 0xff00 /shared/file").ok();
     store.fs("checkpoint").ok();
-    store.end(0, Signal::TERM);
-    let damage = "printf x | dd of=$(echo name-node/image-*) bs=1 seek=20 conv=notrunc";
-    sh(damage).current_dir(store.folder(0)).ok();
-    let start = "name-node --listen 127.0.0.1:0 --http 127.0.0.1:0 --dir";
-    let outcome = words(&binary(), start).arg(store.folder(0)).outcome();
-    assert!(
-        outcome.stderr.contains("image-") && outcome.stderr.contains("checksum"),
-        "{outcome:?}"
-    );
+    store.fs("setfattr -n trusted.note -v hello /shared/file").ok();
+    store.end(0, Signal::KILL);
+    store.revive(0);
+    store.await_health();
+
+    assert!(store.fs("ls /shared").ok().contains("-rw-r-----+"));
+    let acl = "user::rw-\nuser:ann:rwx  #effective:r--\nuser:bob:rw-  #effective:r--\n\
+               group::r-x  #effective:r--\nmask::r--\nother::---\n";
+    assert!(store.fs("getfacl /shared/file").ok().contains(acl));
+    let attributes = store.fs("getfattr /shared/file").ok();
+    assert!(attributes.contains("trusted.note=\"hello\"\nuser.origin=0s/wA=\n"), "{attributes}");
+    assert!(!store.fs("--user bob getfattr /shared/file").ok().contains("trusted"));
+    let may = |arguments: &str| store.fs(arguments).outcome().code == Some(0);
+    assert!(may("--user bob cat /shared/file") && !may("--user eve cat /shared/file"));
+    assert!(!may("--user bob put --append /etc/passwd /shared/file"));
+    assert!(!may("--user bob setfacl -b /shared/file") && may("setfacl -b /shared/file"));
+    assert!(!may("--user bob cat /shared/file"));
 }
 
 #[test]

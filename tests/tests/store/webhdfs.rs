@@ -56,7 +56,13 @@ fn failures_have_the_status_and_the_class_that_clients_expect() {
             "AccessControlException",
             "web page",
         ),
-        ("", "/file?op=GETXATTRS", 400, "IllegalArgumentException", "GETXATTRS is not supported"),
+        (
+            "",
+            "/file?op=GETSNAPSHOTLIST",
+            400,
+            "IllegalArgumentException",
+            "GETSNAPSHOTLIST is not supported",
+        ),
         ("", "/file?op=OPEN&offset=-1", 400, "IllegalArgumentException", "\"offset\""),
     ] {
         let (found, reply) = call(&store, flags, target);

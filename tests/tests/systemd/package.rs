@@ -110,7 +110,9 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
     tenantry(job).args(["-mapper", "xargs -rn 1", "-reducer", "uniq -c"]).ok();
     let counts = tenantry("fs cat /counts/part-00000").ok();
     assert_eq!(Vec::from_iter(counts.split_whitespace()), ["1", "a", "2", "b"]);
-    assert!(tenantry("job run -w etl -- id -un").ok().contains("tenantry-job"));
+    assert_eq!(tenantry("job run --user ann -- id -un").ok(), "ann\n");
+    let by_nobody = "setpriv --reuid=nobody env HADOOP_USER_NAME=tenantry /usr/bin/tenantry fs ls";
+    assert!(sh(by_nobody).outcome().stderr.contains("nobody may not act as"));
     eventually("its jobs are charged", || tenantry("usage -w etl").ok().contains("etl/job_"));
     for point in ["store.rpc=100/s", "store.block-read=9MB/s", "jobs.launch=9/s"] {
         let limit = tenantry(&format!("limit set etl --point {point} --json")).json();
@@ -125,13 +127,19 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
         assert_eq!([show(unit, "ActiveState"), show(unit, "NRestarts")], ["active", "0"], "{unit}");
     }
 
-    tenantry("job run --detach -- sleep 600").ok();
-    let sleeps = || words("pgrep", "--uid tenantry-job --exact sleep").outcome().code == Some(0);
+    tenantry("job run --detach -- sleep 601").ok();
+    let sleeps = || words("pgrep", "--full --exact sleep.601").outcome().code == Some(0);
     eventually("a container runs", sleeps);
     systemctl("kill --signal=KILL tenantry-node-manager");
     eventually("it has gone with its node manager", || !sleeps());
 
+    let blocks = || sh("find /var/lib/tenantry/data-node/blocks -name '*.sums' | sort").ok();
+    systemctl("stop tenantry-data-node");
+    let had = blocks();
     installed.purge();
+    assert!(!had.is_empty() && blocks() == had);
+    sh("test -s /var/lib/tenantry/name-node/journal; rm -r /var/lib/tenantry; userdel tenantry")
+        .ok();
     let left = Vec::from_iter(traces().difference(&before).cloned());
     // systemd keeps an empty slice until the next boot.
     assert!(left.iter().all(|trace| trace.ends_with("tenantry.slice")), "{left:?}");
@@ -190,7 +198,7 @@ fn slow_the_tarball_runs_from_usr_local() {
 
     let remove = "systemctl stop tenantry-controller tenantry-agent; cd /usr/local
                   tar -tf /guest/packages/*.tar | cut -d/ -f2- | grep '[^/]$' | xargs rm
-                  rm -r /etc/tenantry /var/lib/tenantry; userdel tenantry; userdel tenantry-job
+                  rm -r /etc/tenantry /var/lib/tenantry; userdel tenantry
                   systemctl daemon-reload";
     sh(remove).ok();
 }

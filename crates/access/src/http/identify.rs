@@ -9,18 +9,30 @@ use axum::http::{HeaderMap, HeaderName};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::{Caller, Channel, Credentials, Denial, Peer};
+use crate::{Caller, Channel, Credentials, Denial, Origin, Peer};
+
+/// As the `Authorization` of a request over loopback: go by the user that the kernel names. It has
+/// to be asked for, or a program that fetches any URL for others could be made to submit a job.
+pub const AS_LOCAL_USER: &str = "Peer";
 
 /// Who is calling. `is_own` knows the daemon's own token, with which one may do anything.
 ///
 /// A token counts before a certificate. It may also come as the password of basic authentication,
 /// for which browsers ask by themselves.
 pub fn identify(request: &Parts, is_own: impl Fn(&str) -> bool) -> Result<Caller, Denial> {
-    let Peer { ip, channel } = peer(request)?;
+    let Peer { ip, channel, origin, .. } = peer(request)?;
     let is_secure = matches!(channel, Channel::Secure(_));
     let own_origin = if is_secure { "https://" } else { "http://" }.to_owned() + host(request);
     if header(&request.headers, ORIGIN).is_some_and(|origin| origin != own_origin) {
         return Err(Denial::Origin);
+    }
+    if let (Channel::Plain, Some(AS_LOCAL_USER)) =
+        (channel, header(&request.headers, AUTHORIZATION))
+    {
+        return match origin {
+            Origin::Local(user) if user.may_submit => Ok(Caller::Local(user.clone())),
+            _ => Err(Denial::ReadOnly),
+        };
     }
     let password = password(&request.headers).filter(|_| is_secure);
     match (password.as_deref().or(bearer(&request.headers)), channel) {

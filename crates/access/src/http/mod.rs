@@ -1,7 +1,9 @@
 //! HTTP and gRPC on a [`Port`](crate::Port), and what their requests prove.
 
 mod identify;
+mod idle;
+mod request_body;
 mod serve;
 
-pub use self::identify::{bearer, host, identify, is_beyond_dns, peer};
+pub use self::identify::{AS_LOCAL_USER, bearer, host, identify, is_beyond_dns, peer};
 pub use self::serve::{serve, serve_with};

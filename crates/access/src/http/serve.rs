@@ -7,20 +7,27 @@ use std::pin::pin;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::Body;
 use axum::http::{Request, StatusCode};
 use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
+use rustix::net::sockopt::set_tcp_user_timeout;
 use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken as Stop;
 use tower::ServiceExt;
 
+use super::idle::{IDLE_FOR, Requests};
+use super::request_body;
 use crate::{Arrival, Channel, Denial, Port};
 
 const MAX_CONNECTIONS: usize = 16_384;
+/// The kernel closes a connection whose client takes nothing for this long.
+const READ_REPLY_WITHIN_MS: u32 = 10 * 60 * 1000;
 /// How long calls under way get to finish.
 const DRAIN: Duration = Duration::from_secs(1);
 
@@ -60,23 +67,38 @@ async fn attend(
     extension: impl Clone + Send + Sync + 'static,
     stop: Stop,
 ) {
+    set_tcp_user_timeout(&arrival.stream, READ_REPLY_WITHIN_MS).ok();
     let Some(Ok((stream, peer))) = stop.run_until_cancelled(arrival.open()).await else { return };
-    let answer = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+    let requests = Requests::default();
+    let counted = requests.clone();
+    let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
+        let (in_flight, mut request) = (counted.begin(), request_body::bounded(request));
         let router = (!matches!(peer.channel, Channel::Unwanted)).then(|| router.clone());
         request.extensions_mut().insert(peer.clone());
         request.extensions_mut().insert(extension.clone());
         async move {
-            match router {
+            let Ok(response) = match router {
                 Some(router) => router.oneshot(request).await,
-                None => Ok::<_, Infallible>(refusal_of_plaintext()),
-            }
+                None => Ok(refusal_of_plaintext()),
+            };
+            let until_sent = move |error| {
+                let _held = &in_flight;
+                error
+            };
+            Ok::<_, Infallible>(response.map(|body| Body::new(body.map_err(until_sent))))
         }
     });
     let builder = Builder::new(TokioExecutor::new());
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
-    if stop.run_until_cancelled(&mut connection).await.is_none() {
+    let may_finish = tokio::select! {
+        biased;
+        has_served = requests.await_idle() => has_served,
+        () = stop.cancelled() => true,
+        _ = &mut connection => false,
+    };
+    if may_finish {
         connection.as_mut().graceful_shutdown();
-        connection.await.ok();
+        tokio::time::timeout(IDLE_FOR, connection).await.ok();
     }
 }
 

@@ -1,118 +1,177 @@
-//! A journal in an embedded database, for a master with no standby. The folder's lock fences it.
+//! A journal in a local file, for a master with no standby. The folder's lock fences it.
+//!
+//! The file's first entry is a checkpoint, and the others are records and epochs. A new checkpoint
+//! replaces the file.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, fs};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use prost::Message;
 use tenantry_meter::spawn_blocking;
 
+use super::log_file::{Corrupt, FIRST_FRAME, Frame, LogFile};
 use super::tenure::next_epoch;
-use super::{Archive, Epoch, Error, Index, Master};
+use super::{Archive, Epoch, Error, Index, Master, format1};
 use crate::dir::sync_folder;
-use crate::store::{META, Store};
+use crate::integrity::{Damaged, checksum};
 use crate::write_atomically;
 
-const FORMAT: u64 = 1;
-const RECORDS: TableDefinition<Index, &[u8]> = TableDefinition::new("records");
-/// At most one entry, under the index of the last record that it stands for.
-const SNAPSHOT: TableDefinition<Index, &[u8]> = TableDefinition::new("snapshot");
 const IMAGE_PREFIX: &str = "image-";
 
+#[derive(Message)]
+struct Entry {
+    #[prost(uint64, optional, tag = "1")]
+    epoch: Option<Epoch>,
+    #[prost(bytes, optional, tag = "2")]
+    record: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "3")]
+    checkpoint: Option<Checkpoint>,
+}
+
+#[derive(Message)]
+struct Checkpoint {
+    /// The last record that it stands for.
+    #[prost(uint64, tag = "1")]
+    through: Index,
+    #[prost(bytes, optional, tag = "2")]
+    snapshot: Option<Vec<u8>>,
+    /// The name of the file that has the snapshot, if it is not in here.
+    #[prost(string, optional, tag = "3")]
+    image: Option<String>,
+    #[prost(fixed32, tag = "4")]
+    image_checksum: u32,
+}
+
 #[derive(Clone)]
-pub struct Embedded {
-    path: PathBuf,
-    store: Arc<Mutex<Store>>,
-    /// Where snapshots are files of their own, whose names alone are in the database. Records can
-    /// then be added while a large one is written, and a file that is not named there is rubbish.
+pub struct Embedded(Arc<Shared>);
+
+struct Shared {
+    files: Files,
+    state: Mutex<State>,
+    is_full: AtomicBool,
+}
+
+struct Files {
+    log: PathBuf,
+    /// Where snapshots are files of their own. Records can then be added while a large one is written.
     images: Option<PathBuf>,
 }
 
+struct State {
+    log: LogFile,
+    epoch: Epoch,
+    through: Index,
+    /// Of each record after the checkpoint.
+    offsets: Vec<u64>,
+}
+
 impl Embedded {
-    /// Opens or creates the file.
+    /// Opens or creates the file. One of format 1 is converted.
     pub fn open(path: &Path, images: Option<PathBuf>) -> anyhow::Result<Self> {
-        let store = Arc::new(Mutex::new(Store::open(path, FORMAT)?));
-        Ok(Self { path: path.into(), store, images })
+        let files = Files { log: path.into(), images };
+        let state = if format1::is_format_1(path) {
+            let (archive, epoch) = format1::read(path, files.images.as_deref())?;
+            files.create(archive.last - archive.records.len() as u64, archive, epoch)
+        } else if path.exists() {
+            LogFile::open(path).and_then(|(log, frames)| State::of(log, frames))
+        } else if files.images().next().is_some() {
+            return Err(damaged(path, "it is missing, though its image is there"));
+        } else {
+            files.create(0, Archive::default(), 0)
+        };
+        let state = Mutex::new(state.map_err(|why| files.explain(why))?);
+        Ok(Self(Arc::new(Shared { files, state, is_full: AtomicBool::new(true) })))
     }
 
     pub async fn claim(&self) -> Result<Epoch, Error> {
-        self.commit(|transaction| {
-            let epoch = next_epoch(number(transaction, "epoch")?);
-            transaction.open_table(META)?.insert("epoch", epoch)?;
+        self.write(|state| {
+            let epoch = next_epoch(state.epoch);
+            state.log.append(&Entry { epoch: Some(epoch), ..Entry::default() }.encode_to_vec())?;
+            state.epoch = epoch;
             Ok(epoch)
         })
         .await
     }
 
-    pub async fn append(&self, index: Index, record: Vec<u8>) -> Result<(), Error> {
-        self.commit(move |transaction| put(transaction, index, [record])).await
+    pub async fn append(&self, record: Vec<u8>) -> Result<(), Error> {
+        self.write(move |state| {
+            let offset = state.log.append(&encode_record(record))?;
+            state.offsets.push(offset);
+            Ok(())
+        })
+        .await
     }
 
     pub async fn checkpoint(&self, through: Index, snapshot: Vec<u8>) -> anyhow::Result<()> {
-        let Some(folder) = self.images.clone() else {
-            return Ok(self.commit(move |it| fold(it, through, &snapshot)).await?);
-        };
-        let name = format!("{IMAGE_PREFIX}{:016x}", getrandom::u64()?);
-        let (image, synced) = (folder.join(&name), folder.clone());
-        let write = move || write_atomically(&image, &snapshot, 0o600).and(sync_folder(&synced));
-        spawn_blocking(write).await?.context("cannot write an image")?;
-        let stored = name.clone();
-        self.commit(move |it| fold(it, through, stored.as_bytes())).await?;
-        for entry in fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name() != *name) {
-            // The second is what a crash leaves of an image that was being written.
-            let is_rubbish = |start| entry.file_name().to_string_lossy().starts_with(start);
-            if [IMAGE_PREFIX, ".tmp"].into_iter().any(is_rubbish) {
-                fs::remove_file(entry.path()).ok();
-            }
+        let shared = self.0.clone();
+        spawn_blocking(move || {
+            let Shared { files, state, .. } = &*shared;
+            let checkpoint = files.save_snapshot(through, Some(snapshot))?;
+            let (image, mut state) = (checkpoint.image.clone(), state.lock());
+            let replaced = state
+                .records_after(through)
+                .and_then(|later| State::create(&files.log, state.epoch, checkpoint, later));
+            *state =
+                replaced.inspect_err(|_| files.remove_images(|it| Some(it) == image.as_deref()))?;
+            state.log.sync_name()?;
+            drop(state);
+            files.remove_images(|it| Some(it) != image.as_deref());
+            Ok(())
+        })
+        .await?
+    }
+
+    /// Whether the disk is full, and the space that was set aside is running out.
+    pub fn is_full(&self) -> bool {
+        let Shared { state, is_full, .. } = &*self.0;
+        if is_full.load(Ordering::Relaxed)
+            && let Some(mut state) = state.try_lock()
+        {
+            state.log.fill_reserve().ok();
+            is_full.store(state.log.is_full(), Ordering::Relaxed);
         }
-        Ok(())
+        is_full.load(Ordering::Relaxed)
     }
 
     /// Blocks.
     pub fn read(&self, master: Master) -> anyhow::Result<Archive> {
-        self.store.lock().with(|database| {
-            let transaction = database.begin_write()?;
-            let all = |table| -> Result<Vec<Vec<u8>>, redb::Error> {
-                Ok(entries_after(&transaction, table, 0)?.into_iter().map(|it| it.1).collect())
-            };
-            let snapshot = match (all(SNAPSHOT)?.pop(), &self.images) {
-                (Some(name), Some(folder)) => {
-                    let path = folder.join(String::from_utf8(name)?);
-                    Some(
-                        fs::read(&path)
-                            .with_context(|| format!("cannot read {}", path.display()))?,
-                    )
-                }
-                (snapshot, _) => snapshot,
-            };
-            let (records, last) = (all(RECORDS)?, number(&transaction, "last")?);
-            Ok(Archive { snapshot, records, last, ..Archive::empty(master) })
-        })
-    }
-
-    /// Gives an empty journal the contents of another.
-    pub async fn fill(&self, Archive { snapshot, records, .. }: Archive) -> anyhow::Result<()> {
-        let first = if snapshot.is_some() { 2 } else { 1 };
-        if let Some(snapshot) = snapshot {
-            self.checkpoint(1, snapshot).await?;
+        let (files, state) = (&self.0.files, self.0.state.lock());
+        let frames = state.log.frames_from(FIRST_FRAME).map_err(|why| files.explain(why))?;
+        let mut archive = Archive::empty(master);
+        for (_, frame) in frames {
+            let Entry { record, checkpoint, .. } = Entry::decode(&*frame)?;
+            if let Some(checkpoint) = checkpoint {
+                archive.last = checkpoint.through;
+                archive.snapshot = files.load_snapshot(checkpoint)?;
+            }
+            archive.records.extend(record);
         }
-        Ok(self.commit(move |transaction| put(transaction, first, records)).await?)
+        archive.last += archive.records.len() as u64;
+        Ok(archive)
     }
 
-    /// Commits `work` off the runtime's threads, and in the caller's workflow.
-    async fn commit<T: Send + 'static>(
+    /// Gives it the contents of another journal. Blocks.
+    pub fn fill(&self, archive: Archive) -> anyhow::Result<()> {
+        let through = archive.snapshot.is_some().into();
+        *self.0.state.lock() = self.0.files.create(through, archive, 0)?;
+        Ok(())
+    }
+
+    /// Does `work` off the runtime's threads, and in the caller's workflow.
+    async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error> + Send + 'static,
+        work: impl FnOnce(&mut State) -> anyhow::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
-        let store = self.store.clone();
+        let shared = self.0.clone();
         let done = spawn_blocking(move || {
-            store.lock().with(|database| {
-                let transaction = database.begin_write()?;
-                let result = work(&transaction)?;
-                Ok(transaction.commit().map(|()| result)?)
-            })
+            let mut state = shared.state.lock();
+            let outcome = work(&mut state);
+            shared.is_full.store(state.log.is_full(), Ordering::Relaxed);
+            outcome.with_context(|| format!("cannot write {}", shared.files.log.display()))
         });
         let done = done.await.map_err(|panic| Error::Storage(panic.into()))?;
         done.map_err(|error| Error::Storage(error.into()))
@@ -122,54 +181,124 @@ impl Embedded {
 /// Its files.
 impl fmt::Display for Embedded {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", self.path.display())?;
-        let mut images = self.images.iter().map(|folder| folder.join(IMAGE_PREFIX));
+        let Files { log, images } = &self.0.files;
+        write!(f, "{}", log.display())?;
+        let mut images = images.iter().map(|folder| folder.join(IMAGE_PREFIX));
         images.try_for_each(|start| write!(f, " and {}*", start.display()))
     }
 }
 
-fn number(transaction: &WriteTransaction, name: &str) -> Result<u64, redb::Error> {
-    Ok(transaction.open_table(META)?.get(name)?.map_or(0, |number| number.value()))
-}
-
-fn put(
-    transaction: &WriteTransaction,
-    first: Index,
-    records: impl IntoIterator<Item = Vec<u8>>,
-) -> Result<(), redb::Error> {
-    let (mut table, mut last) = (transaction.open_table(RECORDS)?, first - 1);
-    for record in records {
-        last += 1;
-        table.insert(last, &*record)?;
+impl State {
+    fn create(
+        path: &Path,
+        epoch: Epoch,
+        checkpoint: Checkpoint,
+        records: Vec<Vec<u8>>,
+    ) -> anyhow::Result<Self> {
+        let through = checkpoint.through;
+        let first = Entry { epoch: Some(epoch), record: None, checkpoint: Some(checkpoint) };
+        let entries =
+            [first.encode_to_vec()].into_iter().chain(records.into_iter().map(encode_record));
+        let (log, mut offsets) = LogFile::create(path, entries)?;
+        offsets.remove(0);
+        Ok(Self { log, epoch, through, offsets })
     }
-    transaction.open_table(META)?.insert("last", last)?;
-    Ok(())
+
+    fn of(log: LogFile, frames: Vec<Frame>) -> anyhow::Result<Self> {
+        let mut state = Self { log, epoch: 0, through: 0, offsets: Vec::new() };
+        for (offset, frame) in frames {
+            let Entry { epoch, record, checkpoint } = Entry::decode(&*frame)?;
+            state.epoch = epoch.unwrap_or(state.epoch);
+            state.through = checkpoint.map_or(state.through, |it| it.through);
+            state.offsets.extend(record.map(|_| offset));
+        }
+        Ok(state)
+    }
+
+    fn records_after(&self, index: Index) -> anyhow::Result<Vec<Vec<u8>>> {
+        let Some(offset) = self.offsets.get((index - self.through) as usize) else {
+            return Ok(Vec::new());
+        };
+        let frames = self.log.frames_from(*offset)?;
+        let records = frames.iter().map(|(_, frame)| anyhow::Ok(Entry::decode(&**frame)?.record));
+        records.filter_map(Result::transpose).collect()
+    }
 }
 
-fn fold(
-    transaction: &WriteTransaction,
-    through: Index,
-    snapshot: &[u8],
-) -> Result<(), redb::Error> {
-    // `retain_in` would copy several pages for each record that it drops, and take seconds.
-    let later = entries_after(transaction, RECORDS, through)?;
-    transaction.delete_table(RECORDS)?;
-    put(transaction, through + 1, later.into_iter().map(|(_, record)| record))?;
-    transaction.delete_table(SNAPSHOT)?;
-    transaction.open_table(SNAPSHOT)?.insert(through, snapshot)?;
-    Ok(())
+impl Files {
+    /// A new log with the contents of an `archive`, whose snapshot stands for the records up to `through`.
+    fn create(&self, through: Index, archive: Archive, epoch: Epoch) -> anyhow::Result<State> {
+        let checkpoint = self.save_snapshot(through, archive.snapshot)?;
+        let image = checkpoint.image.clone();
+        let mut state = State::create(&self.log, epoch, checkpoint, archive.records)?;
+        state.log.sync_name()?;
+        self.remove_images(|it| Some(it) != image.as_deref());
+        Ok(state)
+    }
+
+    fn save_snapshot(
+        &self,
+        through: Index,
+        snapshot: Option<Vec<u8>>,
+    ) -> anyhow::Result<Checkpoint> {
+        let (Some(folder), Some(image)) = (&self.images, &snapshot) else {
+            return Ok(Checkpoint { through, snapshot, ..Checkpoint::default() });
+        };
+        let name = format!("{IMAGE_PREFIX}{:016x}", getrandom::u64()?);
+        let written = write_atomically(&folder.join(&name), image, 0o600).and(sync_folder(folder));
+        written.context("cannot write an image")?;
+        Ok(Checkpoint {
+            through,
+            snapshot: None,
+            image: Some(name),
+            image_checksum: checksum(&[image]),
+        })
+    }
+
+    fn load_snapshot(&self, checkpoint: Checkpoint) -> anyhow::Result<Option<Vec<u8>>> {
+        let (Some(folder), Some(name)) = (&self.images, &checkpoint.image) else {
+            return Ok(checkpoint.snapshot);
+        };
+        let path = folder.join(name);
+        ensure!(path.exists(), damaged(&path, "it is missing"));
+        let image = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let is_intact = checksum(&[&image]) == checkpoint.image_checksum;
+        ensure!(is_intact, damaged(&path, "it is cut short or fails its checksum"));
+        Ok(Some(image))
+    }
+
+    /// The names of the files beside the log, where that has a folder to itself.
+    fn others(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        let entries = self.images.iter().flat_map(fs::read_dir).flatten().flatten();
+        entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+    }
+
+    fn images(&self) -> impl Iterator<Item = (String, PathBuf)> {
+        self.others().filter(|(name, _)| name.starts_with(IMAGE_PREFIX))
+    }
+
+    /// Also removes what a crash leaves of a file that was being written.
+    fn remove_images(&self, is_unused: impl Fn(&str) -> bool) {
+        let drafts = self.others().filter(|(name, _)| name.starts_with(".tmp"));
+        for (_, path) in self.images().filter(|(name, _)| is_unused(name)).chain(drafts) {
+            fs::remove_file(path).ok();
+        }
+    }
+
+    fn explain(&self, why: anyhow::Error) -> anyhow::Error {
+        match why.downcast::<Corrupt>() {
+            Ok(why) => damaged(&self.log, why),
+            Err(why) => why.context(format!("cannot use {}", self.log.display())),
+        }
+    }
 }
 
-fn entries_after(
-    transaction: &WriteTransaction,
-    table: TableDefinition<Index, &[u8]>,
-    index: Index,
-) -> Result<Vec<(Index, Vec<u8>)>, redb::Error> {
-    let table = transaction.open_table(table)?;
-    let entries = table.range(index + 1..)?;
-    Ok(entries
-        .map(|entry| entry.map(|(index, bytes)| (index.value(), bytes.value().to_vec())))
-        .collect::<Result<_, _>>()?)
+fn encode_record(record: Vec<u8>) -> Vec<u8> {
+    Entry { record: Some(record), ..Entry::default() }.encode_to_vec()
+}
+
+fn damaged(path: &Path, why: impl fmt::Display) -> anyhow::Error {
+    Damaged::new(path, format_args!("{why}; restore a backup with `tenantry restore`")).into()
 }
 
 #[cfg(test)]
@@ -177,37 +306,73 @@ mod tests {
     use super::*;
     use crate::DataDir;
 
+    fn contents(archive: Archive) -> (Index, Option<Vec<u8>>, Vec<Vec<u8>>) {
+        (archive.last, archive.snapshot, archive.records)
+    }
+
     #[tokio::test]
     async fn records_and_their_snapshot_survive_reopening_and_a_restore() {
         for master in [Master::Controller, Master::NameNode] {
             let folder = tempfile::tempdir().unwrap();
             let dir = DataDir::new(folder.path().into());
             let journal = master.open_embedded(&dir).unwrap();
-            for (index, record) in (1..).zip(["a", "b", "c"]) {
-                journal.append(index, record.into()).await.unwrap();
+            for record in ["a", "b", "c"] {
+                journal.append(record.into()).await.unwrap();
+                journal.claim().await.unwrap();
             }
             journal.checkpoint(2, "ab".into()).await.unwrap();
             drop(journal);
 
             let read = || master.open_embedded(&dir).unwrap().read(master).unwrap();
-            let contents = |it: Archive| (it.snapshot, it.records);
-            assert_eq!((read().last, contents(read())), (3, (Some("ab".into()), vec!["c".into()])));
-            assert!(Master::restore(read(), &dir, false).await.is_err());
-            assert_eq!(Master::restore(read(), &dir, true).await.unwrap().len(), 1);
-            assert_eq!((read().last, contents(read())), (2, (Some("ab".into()), vec!["c".into()])));
+            assert_eq!(contents(read()), (3, Some("ab".into()), vec!["c".into()]));
+            assert!(Master::restore(read(), &dir, false).is_err());
+            assert_eq!(Master::restore(read(), &dir, true).unwrap().len(), 1);
+            assert_eq!(contents(read()), (2, Some("ab".into()), vec!["c".into()]));
         }
     }
 
     #[tokio::test]
-    async fn a_checkpoint_needs_no_more_room_than_the_records_that_it_drops() {
+    async fn damage_to_the_log_or_the_image_gives_the_right_state_or_names_the_file() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("journal");
-        let journal = Embedded::open(&path, None).unwrap();
-        journal.commit(|transaction| put(transaction, 1, vec![vec![7; 100]; 3000])).await.unwrap();
-        let size = || path.metadata().unwrap().len();
-        let before = size();
-        journal.checkpoint(2999, "all".into()).await.unwrap();
-        assert!(size() <= 2 * before, "{} after {before}", size());
-        assert_eq!(journal.read(Master::Controller).unwrap().records.len(), 1);
+        let (dir, master) = (DataDir::new(folder.path().into()), Master::NameNode);
+        let journal = master.open_embedded(&dir).unwrap();
+        for index in 1..=40_u8 {
+            journal.append(vec![index; 30]).await.unwrap();
+        }
+        journal.checkpoint(10, (0..=255).collect()).await.unwrap();
+        journal.append("last".into()).await.unwrap();
+        let expected = contents(journal.read(master).unwrap());
+        let files = [journal.0.files.log.clone(), journal.0.files.images().next().unwrap().1];
+        drop(journal);
+
+        for file in files {
+            let mut bytes = fs::read(&file).unwrap();
+            // Most of the reserve, which would only slow this down.
+            bytes.truncate(8 << 10);
+            let mut refused = 0;
+            for damaged in crate::damage::variants(&bytes, 1000).chain([Vec::new()]) {
+                fs::write(&file, damaged).unwrap();
+                match master.open_embedded(&dir).and_then(|journal| journal.read(master)) {
+                    Ok(archive) => assert_eq!(contents(archive), expected),
+                    Err(why) => {
+                        let names_it = why.to_string().starts_with(file.to_str().unwrap());
+                        assert!(names_it && why.is::<Damaged>(), "{why:#}");
+                        refused += 1;
+                    }
+                }
+            }
+            assert!(refused > 800, "{refused}");
+            fs::write(&file, bytes).unwrap();
+        }
+    }
+
+    #[tokio::test]
+    async fn a_name_node_whose_log_is_missing_does_not_start_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = DataDir::new(folder.path().into());
+        let journal = Master::NameNode.open_embedded(&dir).unwrap();
+        journal.checkpoint(0, "image".into()).await.unwrap();
+        fs::remove_file(&journal.0.files.log).unwrap();
+        assert!(Master::NameNode.open_embedded(&dir).err().unwrap().is::<Damaged>());
     }
 }

@@ -3,14 +3,13 @@
 use std::fmt;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
 use super::{Archive, Embedded};
-use crate::DataDir;
-use crate::dir::sync_folder;
+use crate::dir::{open_private, sync_folder};
+use crate::{DataDir, set_aside};
 
 /// A daemon that has a journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,12 +58,33 @@ impl Master {
         }
     }
 
+    /// Makes a journal only in a folder that has never had one.
+    pub(super) fn open_to_serve(self, dir: &DataDir) -> anyhow::Result<Embedded> {
+        let (marker, log) =
+            (dir.path().join(format!("{}.initialized", self.name())), self.log(dir));
+        ensure!(
+            log.exists() || !marker.exists(),
+            "{} is missing; restore a backup with `tenantry restore`, or to start empty delete {}",
+            log.display(),
+            marker.display()
+        );
+        let embedded = self.open_embedded(dir)?;
+        // A full disk must not keep it from starting.
+        open_private(&marker).ok();
+        Ok(embedded)
+    }
+
+    fn log(self, dir: &DataDir) -> PathBuf {
+        let path = self.embedded(dir);
+        if self == Self::NameNode { path.join("journal") } else { path }
+    }
+
     pub(super) fn open_embedded(self, dir: &DataDir) -> anyhow::Result<Embedded> {
         let path = self.embedded(dir);
         let embedded = if self == Self::NameNode {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
             made.with_context(|| format!("cannot make {}", path.display()))?;
-            let embedded = Embedded::open(&path.join("journal"), Some(path.clone()))?;
+            let embedded = Embedded::open(&self.log(dir), Some(path.clone()))?;
             sync_folder(&path).map(|()| embedded)?
         } else {
             Embedded::open(&path, None)?
@@ -74,11 +94,7 @@ impl Master {
 
     /// Makes a backup the embedded journal in `dir`. What was there is kept under other names,
     /// which this returns, but only if it is to `replace` that.
-    pub async fn restore(
-        backup: Archive,
-        dir: &DataDir,
-        replace: bool,
-    ) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn restore(backup: Archive, dir: &DataDir, replace: bool) -> anyhow::Result<Vec<PathBuf>> {
         let master = backup.master()?;
         if let Ok(folder) = fs::metadata(dir.path()) {
             let (owner, shown) = (folder.uid(), dir.path().display());
@@ -98,19 +114,12 @@ impl Master {
         // It is made whole to one side, so that no daemon ever starts on a part of it.
         let nursery = tempfile::tempdir_in(dir.path())?;
         let unfinished = DataDir::new(nursery.path().into());
-        master.open_embedded(&unfinished)?.fill(backup).await?;
+        master.open_embedded(&unfinished)?.fill(backup)?;
         let kept =
             present.iter().map(|path| set_aside(path, "replaced")).collect::<Result<_, _>>()?;
         fs::rename(master.embedded(&unfinished), master.embedded(dir))?;
         Ok(sync_folder(dir.path()).map(|()| kept)?)
     }
-}
-
-/// Renames a file or a folder so that no daemon takes it for its own, and returns the new path.
-pub(super) fn set_aside(path: &Path, why: &str) -> anyhow::Result<PathBuf> {
-    let aside = path.with_added_extension(format!("{why}-{}", UNIX_EPOCH.elapsed()?.as_millis()));
-    fs::rename(path, &aside).with_context(|| format!("cannot rename {}", path.display()))?;
-    Ok(aside)
 }
 
 impl fmt::Display for Master {

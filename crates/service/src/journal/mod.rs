@@ -6,6 +6,8 @@
 mod archive;
 mod embedded;
 mod etcd;
+mod format1;
+mod log_file;
 mod master;
 mod routes;
 mod standing;
@@ -40,6 +42,9 @@ pub enum Error {
     /// The term is over. The record may or may not have gone in before that.
     #[error("this master has lost the lead, so the change may or may not have been made")]
     Deposed,
+    /// The disk is full, and the change is not one that frees anything.
+    #[error("the disk of the data folder is full; free some space")]
+    Full,
     /// This host's disk has failed.
     #[error("the journal's storage failed")]
     Storage(#[source] Box<dyn std::error::Error + Send + Sync>),
@@ -75,6 +80,7 @@ pub trait Replica: Send {
 #[derive(Clone)]
 pub struct Journal {
     master: Master,
+    dir: DataDir,
     backend: Backend,
     notes: watch::Sender<Notes>,
 }
@@ -109,15 +115,20 @@ impl Journal {
                      machine with `tenantry restore`",
                     dir.path().display()
                 );
-                Backend::Embedded(master.open_embedded(dir)?)
+                Backend::Embedded(master.open_to_serve(dir)?)
             }
         };
-        Ok(Some(Self { master, backend, notes }))
+        Ok(Some(Self { master, dir: dir.clone(), backend, notes }))
     }
 
     /// Whether there may be other masters.
     pub fn is_shared(&self) -> bool {
         matches!(self.backend, Backend::Etcd(_))
+    }
+
+    /// Whether the disk is so full that what is left must be kept for changes that free something.
+    pub fn is_full(&self) -> bool {
+        matches!(&self.backend, Backend::Embedded(embedded) if embedded.is_full())
     }
 
     /// Follows and leads in turn, until `stop`.

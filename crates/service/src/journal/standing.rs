@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tenantry_access::Credentials;
 
 use super::{Epoch, Index, Journal, Master, Tenure};
+use crate::Space;
 use crate::metrics::gauges;
 
 /// What following and leading have found out.
@@ -38,6 +39,9 @@ pub struct Standing {
     pub checkpoint_index: Index,
     /// Why it cannot keep up with the journal.
     pub problem: Option<String>,
+    /// The free space in its data folder.
+    #[serde(default)]
+    pub disk_available_bytes: Option<u64>,
     /// In seconds since 1970.
     pub certificate_expires_seconds: Option<u64>,
 }
@@ -89,6 +93,7 @@ impl Journal {
             index: notes.index,
             checkpoint_index: notes.checkpoint,
             problem: notes.problem.clone(),
+            disk_available_bytes: Space::of(self.dir.path()).ok().map(|space| space.available),
             certificate_expires_seconds: own.map(|identity| identity.expires),
         }
     }
@@ -109,6 +114,9 @@ impl Journal {
         let expiry = it.certificate_expires_seconds.map(|time| {
             ("certificate_expiry_timestamp_seconds", "When its certificate expires", time)
         });
-        gauges(&[("daemon", &it.daemon)], figures.into_iter().chain(expiry))
+        let space = it
+            .disk_available_bytes
+            .map(|bytes| ("data_folder_available_bytes", "Free space in its data folder", bytes));
+        gauges(&[("daemon", &it.daemon)], figures.into_iter().chain(expiry).chain(space))
     }
 }

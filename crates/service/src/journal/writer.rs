@@ -54,11 +54,16 @@ impl Writer {
         }
     }
 
+    /// See [`Journal::is_full`].
+    pub fn is_full(&self) -> bool {
+        self.journal.is_full()
+    }
+
     /// Adds a record, which is durable once this returns.
     pub async fn append(&mut self, record: Vec<u8>) -> Result<(), Error> {
         let (index, bytes) = (self.extent.last + 1, record.len());
         match &self.journal.backend {
-            Backend::Embedded(embedded) => embedded.append(index, record).await?,
+            Backend::Embedded(embedded) => embedded.append(record).await?,
             Backend::Etcd(etcd) => etcd.append(&self.tenure, index, &record).await?,
         }
         self.extent.add(bytes);

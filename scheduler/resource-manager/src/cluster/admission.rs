@@ -41,6 +41,16 @@ impl Cluster {
         Ok(())
     }
 
+    /// Insists that a user has fewer applications than there is still room for.
+    pub fn check_share(&self, user: &str) -> Result<(), Refusal> {
+        let unfinished = self.applications.values().filter(|it| !it.has_ended());
+        let own = unfinished.clone().filter(|it| it.record.submission.setting.user == user).count();
+        if own > 0 && own + unfinished.count() >= MAX_UNFINISHED {
+            return Err(Refusal::busy(format!("{own} applications of {user} run or wait already")));
+        }
+        Ok(())
+    }
+
     fn check(&self, submission: &Submission) -> anyhow::Result<()> {
         let Submission { id, name, kind, queue, setting, .. } = submission;
         ensure!(*id <= self.last_id, "{id} was not given out; ask for a new application first");

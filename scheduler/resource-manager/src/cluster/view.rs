@@ -19,7 +19,7 @@ impl Cluster {
     }
 
     pub fn list(&self) -> Vec<Status> {
-        self.applications.values().map(|application| self.summary(application)).collect()
+        self.applications.values().map(|it| self.summary(it).without_output()).collect()
     }
 
     pub fn overview(&self) -> Overview {

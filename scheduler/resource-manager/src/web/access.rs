@@ -6,8 +6,9 @@ use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::Response;
-use tenantry_access::http::identify;
+use tenantry_access::http::{identify, peer};
 use tenantry_access::{Caller, Denial, Right};
+use tenantry_yarn::status::Status;
 use tenantry_yarn::{ApplicationId, Pass, Refusal};
 
 use super::{Server, Shared};
@@ -27,9 +28,11 @@ pub async fn guard(
         _ => Right::Submit,
     };
     caller.require(right)?;
-    let is_limited =
-        matches!(caller, Caller::Visitor) || (caller.name().is_some() && right == Right::Read);
-    let _turn = if is_limited { Some(server.readers.acquire().await) } else { None };
+    // All visitors count as one.
+    let _permit = match caller {
+        Caller::Owner(_) => None,
+        _ => server.concurrency.acquire(caller.name().unwrap_or_default()).await,
+    };
     head.extensions.insert(caller);
     Ok(next.run(Request::from_parts(head, body)).await)
 }
@@ -44,7 +47,7 @@ pub async fn only_leader(
 }
 
 /// The application in the path.
-pub struct Subject(pub ApplicationId);
+struct Subject(ApplicationId);
 
 impl<S: Send + Sync> FromRequestParts<S> for Subject {
     type Rejection = Refusal;
@@ -53,6 +56,24 @@ impl<S: Send + Sync> FromRequestParts<S> for Subject {
         let Path(id) =
             Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::invalid)?;
         id.parse().map(Self).map_err(Refusal::invalid)
+    }
+}
+
+/// The status of the application in the path, as far as the caller may see it.
+pub struct Visible(pub Status);
+
+impl FromRequestParts<Arc<Server>> for Visible {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+        let Subject(id) = Subject::from_request_parts(parts, server).await?;
+        let status = server.core.ask(|reply| Event::Status(id, reply)).await?;
+        let caller = match parts.extensions.get().cloned().ok_or(Denial::Anonymous)? {
+            Caller::Visitor => Caller::by_connection(peer(parts)?),
+            caller => Ok(caller),
+        };
+        let is_owner = caller.and_then(|caller| caller.act_as(&status.user)).is_ok();
+        Ok(Self(if is_owner { status } else { status.without_output() }))
     }
 }
 
@@ -91,7 +112,7 @@ impl<S: Sync> FromRequestParts<S> for Worker {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        Caller::by_connection(tenantry_access::http::peer(parts)?)?.require(Right::Serve)?;
+        Caller::by_connection(peer(parts)?)?.require(Right::Serve)?;
         Ok(Self)
     }
 }

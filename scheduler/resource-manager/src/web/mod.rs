@@ -1,6 +1,7 @@
 //! The HTTP server, and the scheduler's own routes. YARN's are in `rest`.
 
 mod access;
+mod concurrency;
 mod metrics;
 mod rest;
 mod rest_shell;
@@ -13,19 +14,18 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use tenantry_access::{Caller, Port, http};
+use tenantry_access::{Caller, Ownership, Port, http};
 use tenantry_service::journal::Journal;
 use tenantry_service::{Stop, Token};
-use tenantry_yarn::messages::{Drain, MAX_MESSAGE_BYTES, Placement, Submission, Wishes};
+use tenantry_yarn::messages::{
+    DEFAULT_QUEUE, Drain, MAX_MESSAGE_BYTES, Placement, Submission, Wishes,
+};
 use tenantry_yarn::status::{Overview, Status};
-use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed};
-use tokio::sync::Semaphore;
+use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed, tenant_named};
 
-use self::access::{Master, Owned, Subject, Worker};
+use self::access::{Master, Owned, Visible, Worker};
+use self::concurrency::Concurrency;
 use crate::core::{Event, Handle};
-
-/// At one time. So those who may only read cannot crowd out the heartbeats.
-const MAX_READERS: usize = 4;
 
 type Answer<T> = Result<Json<T>, Refusal>;
 type Shared = State<Arc<Server>>;
@@ -37,12 +37,30 @@ pub struct Server {
     token: Token,
     /// The nodes', from which the masters' passes are derived.
     secret: Token,
-    readers: Semaphore,
+    ownership: Ownership,
+    concurrency: Concurrency,
 }
 
 impl Server {
-    pub fn new(core: Handle, journal: Journal, token: Token, secret: Token) -> Arc<Self> {
-        Arc::new(Self { core, journal, token, secret, readers: Semaphore::new(MAX_READERS) })
+    pub fn new(
+        core: Handle,
+        journal: Journal,
+        token: Token,
+        secret: Token,
+        ownership: Ownership,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            core,
+            journal,
+            token,
+            secret,
+            ownership,
+            concurrency: Concurrency::default(),
+        })
+    }
+
+    fn default_tenant(&self, user: &str) -> String {
+        tenant_named(self.ownership.default_workflow(user))
     }
 
     pub async fn serve(self: Arc<Self>, port: Port, stop: Stop) -> anyhow::Result<()> {
@@ -54,6 +72,7 @@ impl Server {
             .merge(self.journal.routes_for_peers());
         let router = Router::new()
             .route("/v1/ids", post(new_id))
+            .route("/v1/default-workflow", post(default_workflow))
             .route("/v1/applications", get(list).post(submit))
             .route("/v1/applications/{id}", get(status))
             .route("/v1/applications/{id}/kill", post(kill))
@@ -72,8 +91,15 @@ impl Server {
     }
 }
 
-async fn new_id(State(server): Shared) -> Answer<ApplicationId> {
-    server.core.ask(Event::NewId).await.map(Json)
+async fn new_id(
+    State(server): Shared,
+    Extension(caller): Extension<Caller>,
+) -> Answer<ApplicationId> {
+    server.core.ask(|reply| Event::NewId(caller.tenant().map(Into::into), reply)).await.map(Json)
+}
+
+async fn default_workflow(State(server): Shared, Json(user): Json<String>) -> Json<String> {
+    Json(server.default_tenant(&user))
 }
 
 async fn submit(
@@ -82,8 +108,16 @@ async fn submit(
     Json(submission): Json<Box<Submission>>,
 ) -> Answer<()> {
     caller.act_as(&submission.setting.user)?;
+    let own = server.default_tenant(&submission.setting.user);
+    server.ownership.check_workflow(&caller, &own, &submission.tenant)?;
+    if submission.queue != DEFAULT_QUEUE {
+        server.ownership.check_queue(&caller, &own, &submission.queue)?;
+    }
     let action = format!("submit {}, as {}", submission.id.job(), submission.setting.user);
-    server.core.ask(|reply| Event::Submit(submission, reply)).await?;
+    server
+        .core
+        .ask(|reply| Event::Submit(submission, caller.tenant().map(Into::into), reply))
+        .await?;
     caller.audit(action);
     Ok(Json(()))
 }
@@ -92,8 +126,8 @@ async fn list(State(server): Shared) -> Answer<Vec<Status>> {
     server.core.ask(Event::List).await.map(Json)
 }
 
-async fn status(State(server): Shared, Subject(id): Subject) -> Answer<Status> {
-    server.core.ask(|reply| Event::Status(id, reply)).await.map(Json)
+async fn status(Visible(status): Visible) -> Json<Status> {
+    Json(status)
 }
 
 async fn kill(State(server): Shared, Owned(id, caller): Owned) -> Answer<Status> {

@@ -16,8 +16,11 @@ use tenantry_yarn::Refusal;
 use tenantry_yarn::status::Status;
 
 use super::rest_submission::Context;
-use super::{Answer, Owned, Server, Shared, Subject, rest_views as views};
+use super::{Answer, Owned, Server, Shared, Visible, rest_views as views};
 use crate::core::Event;
+
+/// Hadoop's name for somebody who gives none.
+const ANONYMOUS: &str = "dr.who";
 
 pub fn routes() -> Router<Arc<Server>> {
     let cluster = Router::new()
@@ -122,12 +125,13 @@ async fn list(State(server): Shared, Query(filter): Query<Filter>) -> Answer<Val
     Ok(Json(json!({"apps": {"app": Value::from_iter(chosen.map(views::application))}})))
 }
 
-async fn new_application(State(server): Shared) -> Answer<Value> {
+async fn new_application(server: Shared, caller: Extension<Caller>) -> Answer<Value> {
     let nodes = server.core.ask(Event::Overview).await?.nodes;
     let largest =
         nodes.iter().map(|node| node.capacity).max_by_key(|it| (it.memory_bytes, it.cores));
+    let Json(id) = super::new_id(server, caller).await?;
     Ok(Json(json!({
-        "application-id": server.core.ask(Event::NewId).await?,
+        "application-id": id,
         "maximum-resource-capability": views::resources(largest.unwrap_or_default()),
     })))
 }
@@ -146,28 +150,28 @@ async fn submit(
     body: Bytes,
 ) -> Result<impl IntoResponse, Refusal> {
     let context: Context = serde_json::from_slice(&body).map_err(Refusal::invalid)?;
-    let user = user.or(caller.name().map(Into::into));
-    let submission = context.into_submission(user, workflow).map_err(Refusal::invalid)?;
+    let user = user.unwrap_or_else(|| caller.name().unwrap_or(ANONYMOUS).into());
+    let tenant = workflow.unwrap_or_else(|| server.default_tenant(&user));
+    let submission = context.into_submission(user, tenant).map_err(Refusal::invalid)?;
     let location = format!("/ws/v1/cluster/apps/{}", submission.id);
     let Json(()) = super::submit(server, caller, Json(submission.into())).await?;
     Ok((StatusCode::ACCEPTED, [(LOCATION, location)]))
 }
 
-async fn application(server: Shared, id: Subject) -> Answer<Value> {
-    Ok(Json(json!({"app": views::application(&super::status(server, id).await?.0)})))
+async fn application(Visible(status): Visible) -> Json<Value> {
+    Json(json!({"app": views::application(&status)}))
 }
 
-async fn state(server: Shared, id: Subject) -> Answer<Value> {
-    Ok(Json(json!({"state": views::state(super::status(server, id).await?.state)})))
+async fn state(Visible(status): Visible) -> Json<Value> {
+    Json(json!({"state": views::state(status.state)}))
 }
 
-async fn queue(server: Shared, id: Subject) -> Answer<Value> {
-    Ok(Json(json!({"queue": super::status(server, id).await?.queue})))
+async fn queue(Visible(status): Visible) -> Json<Value> {
+    Json(json!({"queue": status.queue}))
 }
 
-async fn attempts(server: Shared, id: Subject) -> Answer<Value> {
-    let status = super::status(server, id).await?;
-    Ok(Json(json!({"appAttempts": {"appAttempt": views::attempts(&status)}})))
+async fn attempts(Visible(status): Visible) -> Json<Value> {
+    Json(json!({"appAttempts": {"appAttempt": views::attempts(&status)}}))
 }
 
 async fn kill(server: Shared, id: Owned, body: Bytes) -> Result<impl IntoResponse, Refusal> {

@@ -9,9 +9,6 @@ use tenantry_yarn::{ApplicationId, Resources};
 
 use super::rest_shell;
 
-/// Hadoop's name for somebody who gives none.
-const ANONYMOUS: &str = "dr.who";
-
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Context {
@@ -97,17 +94,12 @@ fn number(name: &str, value: Option<&Value>, default: u32) -> anyhow::Result<u32
 }
 
 impl Context {
-    pub fn into_submission(
-        self,
-        user: Option<String>,
-        workflow: Option<String>,
-    ) -> anyhow::Result<Submission> {
+    pub fn into_submission(self, user: String, tenant: String) -> anyhow::Result<Submission> {
         ensure!(
             self.unmanaged != true && self.unmanaged != "true",
             "an unmanaged master is not supported"
         );
         let Master { commands, environment, local_resources } = self.am_container_spec;
-        let user = user.unwrap_or_else(|| ANONYMOUS.into());
         let file = |(name, LocalResource { resource, kind })| {
             (name, File { url: resource, is_archive: kind == "ARCHIVE" })
         };
@@ -123,7 +115,7 @@ impl Context {
             id: self.application_id,
             name: self.application_name.unwrap_or_default(),
             kind: self.application_type.unwrap_or_else(|| "YARN".into()),
-            tenant: workflow.unwrap_or_else(|| setting.user.clone()),
+            tenant,
             queue: self
                 .queue
                 .as_deref()
@@ -161,7 +153,7 @@ mod tests {
             },
         }))
         .unwrap();
-        let submission = context.into_submission(None, None).unwrap();
+        let submission = context.into_submission("ann".into(), "ann".into()).unwrap();
         assert_eq!(submission.command[2], "${HOME}/run 1>/dev/stdout");
         assert_eq!(submission.setting.environment["A"], "b");
         assert_eq!(submission.resources, Resources { cores: 1, memory_bytes: 64 << 20 });

@@ -13,6 +13,11 @@ impl Client {
         self.order("ids")
     }
 
+    /// The workflow that a user's applications are below, unless they name another.
+    pub fn default_workflow(&self, user: &str) -> Result<String, CallError> {
+        self.post("default-workflow", &user)
+    }
+
     /// Once this returns, the application outlasts a restart.
     pub fn submit(&self, submission: &Submission) -> Result<(), CallError> {
         self.post("applications", submission)

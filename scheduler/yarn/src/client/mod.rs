@@ -11,6 +11,7 @@ use axum::http::{Method, Request, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tenantry_access::http::AS_LOCAL_USER;
 use tenantry_access::{Server, http_agent};
 use ureq::Agent;
 
@@ -20,7 +21,9 @@ use crate::refusal::STANDBY_CLASS;
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// Longer than a control point holds a request.
 const ANSWER_WITHIN: Duration = Duration::from_secs(45);
-/// A resource manager holds no request, so of several one that is silent for this long is passed over.
+/// A resource manager holds no request.
+const UNTHROTTLED_WITHIN: Duration = Duration::from_secs(10);
+/// So of several, one that is silent for this long is passed over.
 const EACH_WITHIN: Duration = Duration::from_secs(2);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: u64 = 256 << 20;
@@ -57,7 +60,7 @@ pub struct Client {
     favourite: Arc<AtomicUsize>,
     /// How long it waits for a leader.
     patience: Duration,
-    secret: Option<String>,
+    authorization: Option<String>,
 }
 
 impl Client {
@@ -66,9 +69,23 @@ impl Client {
         Self::for_server(Server::Daemon, addresses, secret)
     }
 
+    /// As [`Self::new`], for a command that somebody waits for.
+    pub fn for_resource_manager(addresses: &str, secret: Option<String>) -> Self {
+        Self::with_timeout(Server::Daemon, addresses, secret, UNTHROTTLED_WITHIN)
+    }
+
     pub(crate) fn for_server(server: Server, addresses: &str, secret: Option<String>) -> Self {
+        Self::with_timeout(server, addresses, secret, ANSWER_WITHIN)
+    }
+
+    fn with_timeout(
+        server: Server,
+        addresses: &str,
+        secret: Option<String>,
+        within: Duration,
+    ) -> Self {
         let is_list = addresses.contains(',');
-        let within = Some(if is_list { EACH_WITHIN } else { ANSWER_WITHIN });
+        let within = Some(if is_list { EACH_WITHIN } else { within });
         let config = Agent::config_builder()
             .timeout_connect(Some(if is_list { EACH_WITHIN / 2 } else { CONNECT_WITHIN }))
             .timeout_send_body(within)
@@ -79,8 +96,13 @@ impl Client {
             addresses: addresses.into(),
             favourite: Arc::default(),
             patience: Duration::ZERO,
-            secret,
+            authorization: secret.map(|secret| format!("Bearer {secret}")),
         }
+    }
+
+    /// Asks to be taken for the user that the kernel names, in place of showing a secret.
+    pub fn for_local_user(self) -> Self {
+        Self { authorization: Some(AS_LOCAL_USER.into()), ..self }
     }
 
     /// Lets each call wait so long for one of several to lead.
@@ -161,8 +183,8 @@ impl Client {
         // Whether it speaks TLS is up to the agent.
         let mut request =
             Request::builder().method(&method).uri(format!("http://{}/v1/{route}", self.address()));
-        if let Some(secret) = &self.secret {
-            request = request.header("authorization", format!("Bearer {secret}"));
+        if let Some(authorization) = &self.authorization {
+            request = request.header("authorization", authorization);
         }
         let reply = match method {
             Method::GET => request.body(()).map(|it| self.agent.run(it)),

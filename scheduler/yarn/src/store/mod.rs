@@ -121,10 +121,20 @@ impl Store {
         written.with_context(|| format!("cannot write {url}"))
     }
 
-    /// Makes a directory, and those above it, with all permissions but those of the `umask`.
+    /// Makes a directory, and those above it. A default ACL counts in place of the `umask`.
     pub fn make_directory(&self, url: &Url, umask: u32) -> anyhow::Result<()> {
-        let (path, permission) = (url.path().into(), Permission { mode: 0o777 & !umask });
-        let request = MakeDirectories { path, permission, with_parents: true };
+        self.make_directories(url, 0o777 & !umask, 0o777)
+    }
+
+    /// Likewise, for this user alone.
+    pub fn make_private_directory(&self, url: &Url) -> anyhow::Result<()> {
+        self.make_directories(url, 0o700, 0o700)
+    }
+
+    fn make_directories(&self, url: &Url, mode: u32, unmasked: u32) -> anyhow::Result<()> {
+        let (permission, unmasked) = (Permission { mode }, Some(Permission { mode: unmasked }));
+        let request =
+            MakeDirectories { path: url.path().into(), permission, with_parents: true, unmasked };
         let made = self.connect(url).call(calls::MAKE_DIRECTORIES, request);
         made.map(drop).with_context(|| format!("cannot make {url}"))
     }

@@ -16,7 +16,7 @@ use crate::{ApplicationId, CallError, Client, Refusal, Resources, Session, check
 /// The flags that every way of submitting has.
 #[derive(Args, Clone)]
 pub struct Terms {
-    /// Run it below this workflow [default: the user's name]
+    /// Run it below this workflow [default: the user's]
     #[arg(short, long, env = "TENANTRY_WORKFLOW", value_name = "NAME", value_parser = Workflow::chosen)]
     pub workflow: Option<Workflow>,
     /// The queue in which it competes for room [default: default]
@@ -45,7 +45,11 @@ impl Draft {
         name: &str,
         command: Vec<String>,
     ) -> anyhow::Result<Self> {
-        let (client, tenant) = (session.writer()?, session.tenant(terms.workflow.as_ref()));
+        let client = session.writer()?;
+        let tenant = match &terms.workflow {
+            Some(chosen) => chosen.to_string(),
+            None => client.default_workflow(&session.user)?,
+        };
         let id = client.new_id()?;
         check_tenant(&tenant, id)?;
         let store = session.store(Some(id.workflow(&tenant)));
@@ -72,7 +76,7 @@ impl Draft {
     pub fn scratch_in(&mut self, parent: &Url) -> anyhow::Result<Url> {
         let scratch = parent.join(&format!(".{}", self.submission.id.job()));
         self.store.make_directory(parent, USUAL_UMASK)?;
-        self.store.make_directory(&scratch, 0o077)?;
+        self.store.make_private_directory(&scratch)?;
         Ok(self.submission.scratch.insert(scratch).clone())
     }
 

@@ -19,8 +19,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tenantry_hdfs::wire::replica::State;
-use tenantry_hdfs::wire::{self, Block, Frozen};
+use tenantry_hdfs::wire::{self, Block};
 use tenantry_hdfs::{Exception, Kind, Result, Scheme};
+use tenantry_service::Space;
 
 use self::files::{Mark, Name, Phase};
 pub use self::reading::Reading;
@@ -106,6 +107,7 @@ impl Replica {
             stamp: self.name.stamp,
             length: self.length,
             state: state.into(),
+            is_salvaged: self.is_salvaged().then_some(true),
         }
     }
 
@@ -141,10 +143,10 @@ impl Volume {
         self.used.load(Ordering::Relaxed)
     }
 
-    /// The size of the file system, and the room that is left on it.
+    /// The size of the file system, and the room that is left on it for blocks.
     pub fn space(&self) -> Result<(u64, u64)> {
-        let figures = rustix::fs::statvfs(&self.root).map_err(std::io::Error::from)?;
-        Ok((figures.f_blocks * figures.f_frsize, figures.f_bavail * figures.f_frsize))
+        let space = Space::of(&self.root)?;
+        Ok((space.capacity, space.available.saturating_sub(space.reserve())))
     }
 
     /// Makes news of every replica, for one name node.
@@ -163,10 +165,11 @@ impl Volume {
         let slot = self.slot(block.id)?;
         let replica = slot.replica.lock();
         replica.check(block)?;
-        if replica.is_salvaged() {
-            return Err(Kind::Io.because("this node has restarted, and the block awaits recovery"));
+        if replica.is_salvaged() && replica.length < block.length() {
+            return Err(Kind::Io.because("this node has lost a part of the block in a restart"));
         }
-        Ok(if replica.name.is_finished() {
+        // After a restart nothing says what was acknowledged, but it is all in what has been kept.
+        Ok(if replica.name.is_finished() || replica.is_salvaged() {
             replica.length
         } else {
             slot.acknowledged.load(Ordering::Relaxed)
@@ -174,16 +177,13 @@ impl Volume {
     }
 
     /// Ends a replica's writer, and keeps it from coming back.
-    pub fn freeze(&self, block: u64, new_stamp: u64) -> Frozen {
+    pub fn freeze(&self, block: u64, new_stamp: u64) -> wire::Replica {
         let Ok(slot) = self.slot(block) else {
-            return Frozen {
-                replica: wire::Replica { block, ..Default::default() },
-                is_salvaged: false,
-            };
+            return wire::Replica { block, ..Default::default() };
         };
         let mut replica = slot.replica.lock();
         (replica.term, replica.fence) = (replica.term + 1, replica.fence.max(new_stamp));
-        Frozen { replica: replica.summary(), is_salvaged: replica.is_salvaged() }
+        replica.summary()
     }
 
     /// Deletes a replica, unless it is newer than `up_to_stamp`. Either way the name node is told.

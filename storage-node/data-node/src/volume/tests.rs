@@ -68,7 +68,7 @@ fn a_restart_keeps_what_was_written_and_a_power_cut_what_was_synced() {
     assert_eq!(contents(&Volume::open(folder.path()).unwrap()), Ok(bytes(600)));
 
     alter_data(folder.path(), |data| data[5] ^= 1);
-    assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).replica.state(), State::Corrupt);
+    assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).state(), State::Corrupt);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_frozen_replica_takes_nothing_from_its_old_writer() {
     let volume = Volume::open(folder.path()).unwrap();
     let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
     send(&mut writing, 0..100).unwrap();
-    assert_eq!(volume.freeze(7, 5).replica.length, 100);
+    assert_eq!(volume.freeze(7, 5).length, 100);
     assert!(send(&mut writing, 0..200).is_err() && writing.finish().is_err());
     assert!(volume.reopen(&block(1, 0), 4, 0..=100).is_err());
     assert!(volume.seal(&block(1, 100), 5).is_ok());
@@ -100,7 +100,7 @@ fn a_corrupt_replica_is_not_used_and_only_a_whole_copy_replaces_it() {
 
     copy(&volume, false).unwrap();
     let volume = Volume::open(folder.path()).unwrap();
-    assert_eq!(volume.freeze(7, 0).replica.state(), State::Corrupt);
+    assert_eq!(volume.freeze(7, 0).state(), State::Corrupt);
     assert_eq!(fs::read(folder.path().join("07/7")).unwrap()[..699], bytes(699));
     copy(&volume, true).unwrap();
     assert_eq!(contents(&volume), Ok(bytes(700)));
@@ -117,7 +117,30 @@ fn a_lost_header_empties_only_a_replica_that_was_never_synced() {
         send(&mut writing, 0..600).unwrap();
         is_synced.then(|| writing.sync().unwrap());
         fs::write(folder.path().join(sums), [0; 48]).unwrap();
-        assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).replica.state(), state);
+        assert_eq!(Volume::open(folder.path()).unwrap().freeze(7, 2).state(), state);
         assert_eq!(fs::read(folder.path().join("07/7")).unwrap(), bytes(kept));
+    }
+}
+
+#[test]
+fn no_bit_flip_and_no_truncation_of_either_file_gives_other_bytes() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let mut writing = volume.create(&block(1, 0), Scheme::USUAL).unwrap();
+    send(&mut writing, 0..3000).unwrap();
+    writing.finish().unwrap();
+    let name = Name { block: 7, stamp: 1, phase: Phase::Finished };
+    for file in [name.data(folder.path()), name.sums(folder.path())] {
+        let intact = fs::read(&file).unwrap();
+        for damaged in tenantry_service::damage::variants(&intact, 1000) {
+            fs::write(&file, damaged).unwrap();
+            let read = reading::Snapshot::take(&volume, &Replica::new(name, 3000))
+                .and_then(|mut snapshot| Ok(snapshot.read(0..3000)?.1.to_vec()));
+            match read {
+                Ok(found) => assert!(found == bytes(3000)),
+                Err(why) => assert_eq!(why.kind, Kind::Checksum),
+            }
+        }
+        fs::write(&file, intact).unwrap();
     }
 }

@@ -13,6 +13,9 @@ use super::files::{Files, Mark, Name, Phase};
 use super::reading::Snapshot;
 use super::{Progress, Replica, Slot, Volume, cache};
 
+/// The name node grants blocks by the space that was left at the last heartbeat.
+const CHECK_SPACE_EVERY: u64 = 1 << 20;
+
 /// The one writer of a replica, until another comes.
 pub struct Writing<'a> {
     volume: &'a Volume,
@@ -140,6 +143,10 @@ impl<'a> Writing<'a> {
         let Some(new) = data.get(known as usize..).filter(|new| !new.is_empty()) else {
             return Ok(());
         };
+        let is_due = length.next_multiple_of(CHECK_SPACE_EVERY) < length + new.len() as u64;
+        if is_due && self.volume.space()?.1 == 0 {
+            return Err(Kind::Io.because("its disk has no space left but the daemons' reserve"));
+        }
         let progress = replica.progress.as_mut().expect("an open replica");
         let (own, mark) = (progress.scheme, progress.mark.after(new));
 

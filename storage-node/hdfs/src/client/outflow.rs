@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::rpc::Connection;
 use crate::transfer::{Broken, Pipeline};
-use crate::wire::{Block, LocatedBlock, NewStamp, Stage, UpdatePipeline, WriteBlock};
+use crate::wire::{Block, LocatedBlock, NewStamp, Node, Stage, UpdatePipeline, WriteBlock};
 use crate::{Result, Scheme, calls};
 
 pub struct Outflow {
@@ -20,17 +20,20 @@ struct Target {
     located: LocatedBlock,
     /// How much has been sent.
     length: u64,
+    /// The nodes that have failed.
+    dropped: Vec<Node>,
 }
 
 impl Outflow {
     pub fn create(client: &str, located: LocatedBlock) -> Result<Self, Broken> {
-        let target = Target { client: client.into(), located, length: 0 };
+        let target = Target { client: client.into(), located, length: 0, dropped: Vec::new() };
         let pipeline = target.open(Stage::Create, 0)?;
         Ok(Self { target, pipeline, unacknowledged: VecDeque::new() })
     }
 
     pub fn append(name_node: &mut Connection, client: &str, located: LocatedBlock) -> Result<Self> {
-        let mut target = Target { client: client.into(), length: located.block.length(), located };
+        let (client, length) = (client.into(), located.block.length());
+        let mut target = Target { client, located, length, dropped: Vec::new() };
         let pipeline = target.take_over(name_node, Stage::Append)?;
         Ok(Self { target, pipeline, unacknowledged: VecDeque::new() })
     }
@@ -56,13 +59,14 @@ impl Outflow {
         Ok(())
     }
 
-    pub fn finish(mut self, name_node: &mut Connection) -> Result<Block> {
+    /// Also returns the nodes that have failed on the way.
+    pub fn finish(mut self, name_node: &mut Connection) -> Result<(Block, Vec<Node>)> {
         self.drain(name_node)?;
         if let Err(broken) = self.pipeline.finish(self.target.length) {
             self.target.drop_node(broken)?;
             self.target.take_over(name_node, Stage::RecoverClose)?;
         }
-        Ok(self.target.located.block)
+        Ok((self.target.located.block, self.target.dropped))
     }
 
     fn forget_acknowledged(&mut self) -> Vec<u8> {
@@ -117,7 +121,7 @@ impl Target {
         if nodes.len() <= 1 || broken.node >= nodes.len() {
             return Err(broken.why.during(format_args!("cannot write to {name}")));
         }
-        nodes.remove(broken.node);
+        self.dropped.push(nodes.remove(broken.node));
         Ok(())
     }
 

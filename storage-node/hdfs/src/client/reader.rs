@@ -74,6 +74,10 @@ impl Reader {
             }
             failure = why.during(node.address.name());
             self.blocks[at].nodes.remove(0);
+            // It may have stopped, and finding that out takes seconds.
+            for later in &mut self.blocks[at + 1..] {
+                later.nodes.sort_by_key(|other| other.address.id == node.address.id);
+            }
         }
         Err(failure.during(format_args!("cannot read block {}", self.blocks[at].block.id)))
     }

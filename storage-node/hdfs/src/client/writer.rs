@@ -16,6 +16,8 @@ use crate::{Kind, Result, Scheme, calls};
 
 const RENEW_EVERY: Duration = Duration::from_secs(20);
 const COMPLETE_WITHIN: Duration = Duration::from_secs(60);
+/// By then the name node knows whether a node has stopped.
+const EXCLUDE_FOR: Duration = Duration::from_secs(60);
 const ATTEMPTS_PER_BLOCK: usize = 5;
 
 /// How a new file is to be. What is not given is the store's default.
@@ -23,6 +25,8 @@ const ATTEMPTS_PER_BLOCK: usize = 5;
 pub struct Layout {
     /// Its permission bits, by default 644.
     pub mode: Option<u32>,
+    /// The bits before any umask, which count below a default ACL. By default they are `mode`, or 666.
+    pub unmasked_mode: Option<u32>,
     /// How many replicas each block has.
     pub replication: Option<u32>,
     /// The size of its blocks.
@@ -45,7 +49,8 @@ pub struct Writer {
     current: Option<Outflow>,
     /// The data of the next packet.
     buffer: Vec<u8>,
-    excluded: Vec<Node>,
+    /// The nodes that have failed lately, and when.
+    excluded: Vec<(Node, Instant)>,
     _renewal: mpsc::Sender<()>,
 }
 
@@ -56,6 +61,7 @@ impl Writer {
             (name_node.call(calls::DEFAULTS, Nothing {})?.values, new_client());
         let overwrite = if layout.overwrite { OpenFlag::Overwrite as u32 } else { 0 };
         let create = if layout.must_exist { 0 } else { OpenFlag::Create as u32 };
+        let unmasked = layout.unmasked_mode.or(layout.mode).unwrap_or(0o666);
         let request = Create {
             path: path.into(),
             permission: Permission { mode: layout.mode.unwrap_or(0o644) },
@@ -64,7 +70,8 @@ impl Writer {
             with_parents: !layout.needs_parent,
             replication: layout.replication.unwrap_or(defaults.replication),
             block_size: layout.block_size.unwrap_or(defaults.block_size),
-            erasure_coding: None,
+            unmasked: Some(Permission { mode: unmasked }),
+            ..Create::default()
         };
         let status = name_node.call(calls::CREATE, request)?.status;
         Self::new(name_node, path, client, status)
@@ -144,10 +151,16 @@ impl Writer {
     fn begin_block(&mut self) -> Result<Outflow> {
         let (path, client, file) = (&self.path, &self.client, self.status.id);
         let mut failure = None;
+        self.excluded.retain(|(_, since)| since.elapsed() < EXCLUDE_FOR);
         for _ in 0..ATTEMPTS_PER_BLOCK {
-            let (previous, excluded) = (self.previous.clone(), self.excluded.clone());
-            let request =
-                AddBlock { path: path.clone(), client: client.clone(), previous, excluded, file };
+            let request = AddBlock {
+                path: path.clone(),
+                client: client.clone(),
+                previous: self.previous.clone(),
+                excluded: self.excluded.iter().map(|(node, _)| node.clone()).collect(),
+                file,
+                ..AddBlock::default()
+            };
             let located = match self.name_node.call(calls::ADD_BLOCK, request) {
                 Ok(reply) => reply.located,
                 Err(why) => return Err(failure.unwrap_or(why)),
@@ -159,7 +172,7 @@ impl Writer {
             let node = located.nodes.get(broken.node).cloned().unwrap_or_default();
             failure =
                 Some(broken.why.during(format_args!("cannot write to {}", node.address.name())));
-            self.excluded.push(node);
+            self.excluded.push((node, Instant::now()));
             let block = located.block;
             let request = AbandonBlock { block, path: path.clone(), client: client.clone(), file };
             self.name_node.call(calls::ABANDON_BLOCK, request)?;
@@ -169,7 +182,9 @@ impl Writer {
 
     fn end_block(&mut self) -> Result<()> {
         if let Some(outflow) = self.current.take() {
-            self.previous = Some(outflow.finish(&mut self.name_node)?);
+            let (block, failed) = outflow.finish(&mut self.name_node)?;
+            self.previous = Some(block);
+            self.excluded.extend(failed.into_iter().map(|node| (node, Instant::now())));
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The calling side of RPC: blocking, and one call at a time. Of several name nodes, it follows the leader.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,10 +11,11 @@ use tenantry_meter::Socket;
 
 use super::{frame, leader};
 use crate::calls::Method;
+use crate::liveness::{PROBE_AFTER, responds};
 use crate::transfer::connect;
 use crate::wire::reply_header::Outcome;
 use crate::wire::{CallHeader, CallerContext, Greeting, MethodHeader, ReplyHeader, greeting};
-use crate::{Kind, Result};
+use crate::{Key, Kind, Result};
 
 const MAX_REPLY_BYTES: u32 = 128 << 20;
 /// As Hadoop's, and so longer than any throttle holds a call.
@@ -27,12 +28,13 @@ const ALL_SILENT_FOR: Duration = Duration::from_secs(10);
 
 /// A connection that is made when it is needed, and again after it has broken.
 pub struct Connection {
-    addresses: String,
+    pub(super) addresses: String,
     /// The one of those that it calls.
     address: String,
     protocol: &'static str,
     user: String,
     context: Option<String>,
+    proof: Option<Vec<u8>>,
     patience: Duration,
     client: [u8; 16],
     calls: i32,
@@ -48,6 +50,7 @@ impl Connection {
             protocol,
             user: user.into(),
             context: None,
+            proof: None,
             patience: PATIENCE,
             client: fastrand::u128(..).to_be_bytes(),
             calls: 0,
@@ -60,6 +63,12 @@ impl Connection {
         Self { context: workflow.map(|name| format!("tenantry.workflow={name}")), ..self }
     }
 
+    /// For one of the store's own daemons, which may act for any user.
+    pub fn for_daemon(self, key: &Key) -> Self {
+        let proof = key.proof_for(rustix::process::geteuid().as_raw());
+        Self { proof: Some(proof.as_bytes().into()), ..self }
+    }
+
     /// Gives up on a reply after this long.
     pub fn waiting(self, patience: Duration) -> Self {
         Self { patience, ..self }
@@ -67,8 +76,12 @@ impl Connection {
 
     /// Another one to the same place, for the same user and workflow.
     pub fn sibling(&self) -> Self {
-        let context = self.context.clone();
-        Self { context, ..Self::new(&self.addresses, self.protocol, &self.user) }
+        self.sibling_at(&self.addresses)
+    }
+
+    pub(super) fn sibling_at(&self, addresses: &str) -> Self {
+        let (context, proof) = (self.context.clone(), self.proof.clone());
+        Self { context, proof, ..Self::new(addresses, self.protocol, &self.user) }
     }
 
     /// Calls a method.
@@ -109,7 +122,7 @@ impl Connection {
         let mut heard_at = Instant::now();
         loop {
             thread::sleep(ASK_AGAIN_AFTER);
-            match leader::find(&self.addresses, &self.user) {
+            match leader::find(self) {
                 Err(why) if why.kind == Kind::Standby && began.elapsed() < self.patience => {
                     heard_at = Instant::now()
                 }
@@ -122,8 +135,9 @@ impl Connection {
     /// The outer error is the connection's, and the inner one the server's answer.
     fn attempt(&mut self, call: &[u8]) -> Result<Result<Bytes>> {
         // A kept connection may have ended meanwhile.
+        let began = Instant::now();
         let reply = match self.stream.take().map(|stream| self.exchange(stream, call)) {
-            Some(Err(why)) if self.has_standbys() => Err(why),
+            Some(Err(why)) if self.has_standbys() || began.elapsed() > PROBE_AFTER => Err(why),
             Some(Ok(reply)) => Ok(reply),
             _ => self.open().and_then(|stream| self.exchange(stream, call)),
         };
@@ -140,9 +154,6 @@ impl Connection {
 
     fn exchange(&self, mut stream: Socket<Stream>, call: &[u8]) -> Result<(Socket<Stream>, Bytes)> {
         stream.write_all(call)?;
-        if self.has_standbys() {
-            self.await_reply(stream.get_ref())?;
-        }
         let mut length = [0; 4];
         stream.read_exact(&mut length)?;
         let length = u32::from_be_bytes(length);
@@ -154,19 +165,21 @@ impl Connection {
         Ok((stream, reply.into()))
     }
 
-    /// Fails as soon as another name node leads.
-    fn await_reply(&self, stream: &Stream) -> Result<()> {
-        let began = Instant::now();
-        while let Err(silence) = stream.socket().peek(&mut [0]) {
-            let is_replaced =
-                || leader::find(&self.addresses, &self.user).is_ok_and(|it| it != self.address);
-            let is_waiting =
-                matches!(silence.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted);
-            if !is_waiting || began.elapsed() > self.patience || is_replaced() {
-                return Err(silence.into());
-            }
+    /// Makes a call fail as soon as another name node leads, or an only one has stopped.
+    fn watch(&self, stream: &Stream) -> io::Result<()> {
+        let (address, patience) = (self.address.clone(), self.patience);
+        if !self.has_standbys() {
+            let keep_waiting = move |silence| silence < patience && responds(&address);
+            return stream.while_silent(PROBE_AFTER.min(patience), keep_waiting);
         }
-        Ok(())
+        let sibling = self.sibling();
+        stream.while_silent(LOOK_AROUND_EVERY, move |silence| {
+            silence < patience
+                && match leader::find(&sibling) {
+                    Ok(leader) => leader == address,
+                    Err(why) => why.kind != Kind::Io || silence < ALL_SILENT_FOR,
+                }
+        })
     }
 
     fn header(&self, call: i32) -> Vec<u8> {
@@ -184,9 +197,11 @@ impl Connection {
     fn open(&self) -> Result<Socket<Stream>> {
         let patience = if self.has_standbys() { LOOK_AROUND_EVERY } else { self.patience };
         let mut stream = Socket::new(connect(&self.address, patience)?)?;
+        self.watch(stream.get_ref())?;
         let greeting = Greeting {
             user: Some(greeting::User { name: Some(self.user.clone()) }),
             protocol: Some(self.protocol.into()),
+            proof: self.proof.clone(),
         };
         let greeting = frame::encode(&[&self.header(frame::GREETING), &greeting.encode_to_vec()]);
         stream.write_all(&[frame::MAGIC, &[frame::VERSION, 0, 0][..], &greeting].concat())?;

@@ -31,7 +31,7 @@ pub enum Request {
     /// Offers to authenticate.
     Sasl(CallHeader),
     /// Says who the user is.
-    Greeting(String),
+    Greeting(Greeting),
     /// Calls a method.
     Call(Call),
 }
@@ -57,10 +57,7 @@ impl Request {
         Ok(match header.call {
             PING => Self::Ping,
             SASL => Self::Sasl(header),
-            GREETING => {
-                let user = Greeting::decode(next_part(&mut frame)?)?.user;
-                Self::Greeting(user.and_then(|user| user.name).unwrap_or_default())
-            }
+            GREETING => Self::Greeting(Greeting::decode(next_part(&mut frame)?)?),
             _ => {
                 let method = MethodHeader::decode(next_part(&mut frame)?)?.method;
                 Self::Call(Call { header, method, body: next_part(&mut frame)? })

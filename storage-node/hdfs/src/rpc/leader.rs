@@ -21,11 +21,10 @@ pub fn guess(addresses: &str) -> &str {
 
 /// Asks them all at once, since one that has been cut off does not refuse. If none leads, the
 /// failure is the most telling one: a denial, or else a standby's word.
-pub fn find(addresses: &str, user: &str) -> Result<String> {
-    let (answers, answered) = mpsc::channel();
+pub fn find(caller: &Connection) -> Result<String> {
+    let (addresses, (answers, answered)) = (&caller.addresses, mpsc::channel());
     for address in addresses.split(',').map(String::from) {
-        let mut name_node =
-            Connection::new(&address, calls::NAME_NODE, user).waiting(ANSWER_WITHIN);
+        let mut name_node = caller.sibling_at(&address).waiting(ANSWER_WITHIN);
         let answers = answers.clone();
         thread::Builder::new().name("probe".into()).spawn(move || {
             answers.send(name_node.call(calls::STANDING, Nothing {}).map(|it| (address, it))).ok();

@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::frame::{self, Call, Request};
-use crate::wire::Sasl;
-use crate::{Exception, Kind, Result};
+use crate::wire::{Greeting, Sasl};
+use crate::{Exception, Key, Kind, Result};
 
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
@@ -27,7 +27,7 @@ const MAX_BYTES_AT_ONCE: usize = 4 << 20;
 const MIN_CALL_BYTES: usize = 4 << 10;
 /// Replies can be large, so far fewer of a connection's calls are past the control point at once.
 const MAX_ANSWERS_AT_ONCE: usize = 32;
-const GREET_WITHIN: Duration = Duration::from_secs(20);
+const GREET_WITHIN: Duration = Duration::from_secs(10);
 /// Clients renew their leases and ping far more often.
 const IDLE_FOR: Duration = Duration::from_secs(20 * 60);
 const LINGER_FOR: Duration = Duration::from_millis(200);
@@ -40,6 +40,9 @@ static RUNTIME: LazyLock<Recorder> = LazyLock::new(|| Recorder::new("store.runti
 pub trait Service: Send + Sync + 'static {
     /// What is known of a connection.
     type Session: Send + Sync;
+
+    /// The store's, by which it knows the other daemons.
+    fn key(&self) -> &Key;
 
     /// Begins a connection.
     fn greet(
@@ -122,10 +125,18 @@ async fn attend(arrival: Arrival, service: Arc<impl Service>) -> Result<()> {
         Outlet { writer: Mutex::new(writer), wire, answers: Semaphore::new(MAX_ANSWERS_AT_ONCE) };
     let mut reader = BufReader::new(reader);
     let conversation = async {
-        let user = timeout(GREET_WITHIN, shake_hands(&mut reader, &outlet))
+        let Greeting { user, proof, .. } = timeout(GREET_WITHIN, shake_hands(&mut reader, &outlet))
             .await
             .map_err(|_| fallen_silent())??;
-        let caller = Caller::by_connection(&peer)?;
+        let caller = match (Caller::by_connection(&peer)?, proof) {
+            (Caller::Local(user), Some(proof)) => {
+                let refusal = || Kind::Denied.because("this takes the name node's store.token");
+                (service.key().proof_for(user.uid) == *proof).then_some(()).ok_or_else(refusal)?;
+                Caller::Owner(format!("a daemon with uid {}", user.uid))
+            }
+            (caller, _) => caller,
+        };
+        let user = user.and_then(|user| user.name).unwrap_or_default();
         let session = service.greet(user, caller.clone(), peer.ip).await?;
         tokio::select! {
             outcome = converse(&mut reader, &outlet, &session, &*service) => outcome,
@@ -199,8 +210,7 @@ async fn converse<S: Service>(
     }
 }
 
-/// Returns the user's name.
-async fn shake_hands(reader: &mut Inlet, outlet: &Outlet) -> Result<String> {
+async fn shake_hands(reader: &mut Inlet, outlet: &Outlet) -> Result<Greeting> {
     let mut preamble = [0; 7];
     reader.read_exact(&mut preamble).await?;
     if !preamble.starts_with(frame::MAGIC) || preamble[4] != frame::VERSION {
@@ -208,7 +218,7 @@ async fn shake_hands(reader: &mut Inlet, outlet: &Outlet) -> Result<String> {
     }
     loop {
         match receive(reader).await?.0 {
-            Request::Greeting(user) => return Ok(user),
+            Request::Greeting(greeting) => return Ok(greeting),
             // A Java client that holds any token asks. Success at once means simple authentication.
             Request::Sasl(header) => {
                 outlet.send(&frame::reply(header, Ok(Sasl { state: 0 }.encode_to_vec()))).await?;

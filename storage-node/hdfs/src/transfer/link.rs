@@ -8,18 +8,19 @@ use tenantry_access::Stream;
 use tenantry_meter::{Wire, Workflow};
 
 use crate::Result;
+use crate::liveness::{PROBE_AFTER, responds};
 use crate::wire::NodeAddress;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+const CONNECT_WITHIN: Duration = Duration::from_secs(8);
 /// Enough for headers and acks. Data is read past it, with no copy.
 const BUFFER_BYTES: usize = 1024;
 
-/// Connects to `HOST:PORT`. Each read and write then has `patience`.
+/// Connects to `HOST:PORT`. That, and then each read and write, has `patience` or eight seconds.
 pub fn connect(address: &str, patience: Duration) -> Result<Stream> {
+    let patience = CONNECT_WITHIN.min(patience);
     let mut outcome = Err(io::Error::other("the host has no address"));
     for address in address.to_socket_addrs()? {
-        outcome =
-            outcome.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_WITHIN.min(patience)));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, patience));
     }
     let stream = outcome?;
     prepare(&stream, patience)?;
@@ -48,9 +49,13 @@ impl Link {
         Self::over(stream)
     }
 
-    /// Connects to a data node, for the current workflow.
+    /// Connects to a data node, for the current workflow. Each read and write has `patience`, while
+    /// that node is seen to run.
     pub fn to(node: &NodeAddress, patience: Duration) -> Result<Self> {
-        let link = Self::over(connect(&node.at(node.transfer_port), patience)?)?;
+        let address = node.at(node.transfer_port);
+        let link = Self::over(connect(&address, patience)?)?;
+        let keep_waiting = move |silence| silence < patience && responds(&address);
+        link.output.while_silent(PROBE_AFTER.min(patience), keep_waiting)?;
         link.charge_to(Workflow::current());
         Ok(link)
     }

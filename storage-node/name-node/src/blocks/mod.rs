@@ -17,11 +17,14 @@ use tenantry_hdfs::wire::replica::State;
 
 pub use self::nodes::{Health, Node, NodeId, Nodes};
 use self::repair::{Copy, ONLY_MISPLACED};
-use crate::edits::{Extent, Writing};
+use crate::edits::{Extent, IdRange, Writing};
 use crate::table::Table;
 use crate::tree::InodeId;
 
 pub type BlockId = u64;
+
+/// One for each term in which a block was written.
+const MAX_SKIPPED_RANGES: usize = 4096;
 
 /// There are millions of these, so every byte counts. A test holds the size.
 pub struct Block {
@@ -71,6 +74,8 @@ pub struct Blocks {
     pub census: Census,
     pub last_id: BlockId,
     pub last_stamp: u64,
+    /// The IDs below the last that this journal has never given out, in order.
+    pub skipped: Vec<IdRange>,
     all: Table<Block>,
     open: HashMap<BlockId, OpenBlock>,
     /// Each with the replica's stamp.
@@ -104,6 +109,34 @@ impl Blocks {
 
     pub fn extent(&self, id: BlockId) -> Extent {
         Extent { id, stamp: self[id].stamp, length: self[id].length }
+    }
+
+    /// If no replica has a block's own stamp, the nodes that have the latest of any later ones.
+    pub fn holders_of_later_version(&self, id: BlockId) -> Vec<NodeId> {
+        let others = self.spoilt.get(&id).filter(|_| self[id].holders.is_empty());
+        let later = others.into_iter().flatten().filter(|(_, stamp)| *stamp > self[id].stamp);
+        let latest = later.clone().map(|(_, stamp)| stamp).max();
+        later.filter(|(_, stamp)| Some(stamp) == latest).map(|(node, _)| *node).collect()
+    }
+
+    pub fn skip_to(&mut self, last: BlockId) {
+        let first = std::mem::replace(&mut self.last_id, last) + 1;
+        match self.skipped.last_mut() {
+            Some(range) if range.last + 1 == first => range.last = last,
+            _ => self.skipped.push(IdRange { first, last }),
+        }
+        self.skipped.drain(..self.skipped.len().saturating_sub(MAX_SKIPPED_RANGES));
+    }
+
+    /// Has the replicas in the skipped ranges deleted, now and whenever one is reported.
+    pub fn forget_skipped(&mut self) {
+        self.skipped.clear();
+        self.nodes.doom_orphans(self.last_id);
+    }
+
+    fn was_given_out(&self, id: BlockId) -> bool {
+        let next = self.skipped.get(self.skipped.partition_point(|range| range.last < id));
+        id <= self.last_id && next.is_none_or(|range| id < range.first)
     }
 
     /// Adds a block, or gives it a new stamp or length.
@@ -142,10 +175,11 @@ impl Blocks {
             return;
         }
         let Some(block) = self.all.get(id) else {
-            // A block that was never given out means that the name node has been restored from a
-            // backup. Its replicas are left for the operator.
-            if state != State::Gone && id <= self.last_id {
-                self.nodes.doom(node, id, u64::MAX);
+            match state {
+                State::Gone => _ = self.nodes[node].orphans.remove(&id),
+                _ if self.was_given_out(id) => self.nodes.doom(node, id, u64::MAX),
+                // The name node has been restored from a backup. This is left for the operator.
+                _ => _ = self.nodes[node].orphans.insert(id, replica.length),
             }
             return;
         };
@@ -173,6 +207,7 @@ impl Blocks {
 
     /// Forgets all that a node has reported, because it is dead or is about to report anew.
     pub fn forget(&mut self, node: NodeId) {
+        self.nodes[node].orphans.clear();
         for block in self.all.values_mut().filter(|block| block.holders.contains(&node)) {
             self.census.count(block, -1);
             block.holders.retain(|holder| *holder != node);
@@ -194,7 +229,8 @@ impl Blocks {
     fn replicas_of(&mut self, id: BlockId, old: Block) -> Vec<(NodeId, Replica)> {
         self.census.count(&old, -1);
         let state = State::Finished.into();
-        let sound = Replica { block: id, stamp: old.stamp, length: old.length, state };
+        let sound =
+            Replica { block: id, stamp: old.stamp, length: old.length, state, is_salvaged: None };
         let reported = self.open.remove(&id).into_iter().flat_map(|open| open.reported);
         reported.chain(old.holders.into_iter().map(|node| (node, sound))).collect()
     }

@@ -42,6 +42,8 @@ pub struct Node {
     pub used: u64,
     pub available: u64,
     pub transfers: u32,
+    /// The lengths of its replicas of blocks that were written after a backup that has been restored.
+    pub orphans: BTreeMap<BlockId, u64>,
     /// The replicas that it is to delete, each up to a stamp, until it says that it has.
     pub doomed: BTreeMap<BlockId, u64>,
 }
@@ -90,6 +92,18 @@ impl Nodes {
     /// Makes each count as one that has yet to report in full.
     pub fn await_reports(&mut self) {
         self.by_id.values_mut().for_each(|node| node.has_reported = false);
+    }
+
+    /// An ID above the `last` may yet be given out, so such a replica stays.
+    pub fn doom_orphans(&mut self, last: BlockId) {
+        for node in self.by_id.values_mut() {
+            let orphans = node.orphans.extract_if(..=last, |_, _| true);
+            node.doomed.extend(orphans.map(|(block, _)| (block, u64::MAX)));
+        }
+    }
+
+    pub fn orphaned_bytes(&self) -> u64 {
+        self.by_id.values().flat_map(|node| node.orphans.values()).sum()
     }
 
     /// How many serve, as of the last [`Self::examine`].

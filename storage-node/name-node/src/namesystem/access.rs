@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use smallvec::{SmallVec, smallvec};
 use tenantry_hdfs::client::not_found;
+use tenantry_hdfs::wire::acl_entry::Scope;
 use tenantry_hdfs::{Kind, Result};
 
 use super::{Namesystem, limits};
@@ -14,7 +15,7 @@ use crate::tree::{InodeId, ROOT};
 pub const READ: u16 = 4;
 pub const WRITE: u16 = 2;
 pub const EXECUTE: u16 = 1;
-const STICKY: u16 = 0o1000;
+pub const STICKY: u16 = 0o1000;
 
 /// A path, followed as far as it exists.
 pub struct Walk<'a> {
@@ -81,6 +82,9 @@ impl Namesystem {
     fn names_in<'a>(&self, path: &'a str) -> Result<SmallVec<[Cow<'a, str>; 8]>> {
         let split = |path: &'a str| path.split('/').filter(|name| !name.is_empty()).map(Cow::from);
         let Some(rest) = path.strip_prefix(limits::BY_INODE) else {
+            if path.starts_with("/.reserved/raw") {
+                return Err(Kind::Unsupported.because("/.reserved/raw is not supported"));
+            }
             return Ok(split(path).collect());
         };
         let (id, rest) = rest.split_once('/').unwrap_or((rest, ""));
@@ -107,12 +111,14 @@ impl Namesystem {
         }
         let inode = &self.tree[id];
         let (owner, group) = (&self.tree[inode.owner], &self.tree[inode.group]);
-        let shift = match (owner == user.name, user.is_in(group)) {
-            (true, _) => 6,
-            (false, true) => 3,
-            (false, false) => 0,
+        let acl = self.attributes.acl(id).filter(|acl| acl.has(Scope::Access));
+        let has = |shift: u16| (inode.mode >> shift) & access == access;
+        let is_allowed = match acl {
+            _ if owner == user.name => has(6),
+            Some(acl) => acl.allows(user, group, inode.mode, access),
+            None => has(if user.is_in(group) { 3 } else { 0 }),
         };
-        if (inode.mode >> shift) & access == access {
+        if is_allowed {
             return Ok(());
         }
         let words = [(READ, "READ"), (WRITE, "WRITE"), (EXECUTE, "EXECUTE")];

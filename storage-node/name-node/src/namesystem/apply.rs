@@ -15,6 +15,21 @@ impl Namesystem {
                 self.last_inode = begin.last_inode;
                 (self.blocks.last_id, self.blocks.last_stamp) =
                     (begin.last_block, begin.last_stamp);
+                self.blocks.skipped.clone_from(&begin.skipped_blocks);
+            }
+            Change::Skip(skip) => {
+                (self.last_inode, self.blocks.last_stamp) = (skip.last_inode, skip.last_stamp);
+                self.blocks.skip_to(skip.last_block);
+            }
+            Change::ForgetSkipped(_) => self.blocks.forget_skipped(),
+            Change::SetAcl(acl) => self.apply_acl(acl),
+            Change::SetXattr(it) => {
+                self.attributes.set_xattr(
+                    it.id,
+                    self.tree[it.id].owner,
+                    &it.name,
+                    it.value.as_deref(),
+                );
             }
             Change::Add(add) => self.add(add),
             Change::Remove(remove) => self.remove(remove.id, remove.time),
@@ -48,9 +63,11 @@ impl Namesystem {
             last_inode: self.last_inode,
             last_block: self.blocks.last_id,
             last_stamp: self.blocks.last_stamp,
+            skipped_blocks: self.blocks.skipped.clone(),
         };
         let inodes = self.tree.descend(ROOT).flat_map(|(id, inode)| {
-            [Some(self.as_added(id, inode)), quotas(id, inode)].into_iter().flatten()
+            let own = [Some(self.as_added(id, inode)), quotas(id, inode), self.acl_for_image(id)];
+            own.into_iter().flatten().chain(self.xattrs_for_image(id))
         });
         let open = self.leases.all().flat_map(|(id, holder)| {
             let open = Change::Open(Open { id, holder: holder.into() });
@@ -120,6 +137,7 @@ impl Namesystem {
         self.touch_parent(id, time);
         self.tree.remove(id, self.totals(id), |id, inode| {
             self.leases.release(id);
+            self.attributes.remove(id);
             inode.blocks().iter().for_each(|block| self.blocks.remove(*block));
         });
     }

@@ -31,6 +31,7 @@ pub struct Overview {
     pub blocks: usize,
     pub open_files: usize,
     pub statistics: Statistics,
+    pub orphaned_bytes: u64,
     pub live_nodes: usize,
     pub dead_nodes: usize,
 }
@@ -119,7 +120,7 @@ impl Namesystem {
         let mode = match Action::try_from(request.action) {
             Ok(Action::Enter) => Mode::Held,
             Ok(Action::Leave | Action::ForceExit) => Mode::Serving,
-            _ => return Ok(Verdict { result: self.mode != Mode::Serving }),
+            _ => return Ok(Verdict { result: self.is_in_safe_mode() }),
         };
         caller.require_operator(if mode == Mode::Held {
             "enter safe mode"
@@ -127,7 +128,11 @@ impl Namesystem {
             "leave safe mode"
         })?;
         self.mode = mode;
-        Ok(Verdict { result: mode != Mode::Serving })
+        if request.action() == Action::ForceExit {
+            caller.require_operator("delete the blocks that a restore has left")?;
+            self.commit(Change::ForgetSkipped(true));
+        }
+        Ok(Verdict { result: self.is_in_safe_mode() })
     }
 
     pub fn decommission(&mut self, caller: &Caller, request: Decommission) -> Result<wire::Nodes> {
@@ -174,7 +179,7 @@ impl Namesystem {
             with_corrupt_replicas: self.blocks.with_spoilt() as u64,
             missing: census.missing,
             missing_with_replication_one: census.missing_with_replication_one,
-            bytes_in_future: 0,
+            bytes_in_future: self.blocks.nodes.orphaned_bytes(),
             pending_deletion: nodes.map(|(_, node)| node.doomed.len() as u64).sum(),
         })
     }
@@ -184,11 +189,12 @@ impl Namesystem {
         let live_nodes = known.clone().filter(|(_, node)| node.health != Health::Dead).count();
         Overview {
             cluster: self.cluster.clone(),
-            is_safe: self.mode != Mode::Serving,
+            is_safe: self.is_in_safe_mode(),
             totals: self.totals(ROOT),
             blocks: self.blocks.size(),
             open_files: self.leases.count(),
             statistics: self.sum_up(),
+            orphaned_bytes: self.blocks.nodes.orphaned_bytes(),
             live_nodes,
             dead_nodes: known.count() - live_nodes,
         }

@@ -4,9 +4,11 @@
 //! edits is also how a journal or an image is read, so there is one way in which the state changes.
 
 mod access;
+mod acls;
 mod apply;
 mod attributes;
 mod cluster;
+mod ids;
 mod limits;
 mod listing;
 mod names;
@@ -15,18 +17,20 @@ mod recovery;
 #[cfg(test)]
 mod tests;
 mod writing;
+mod xattrs;
 
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
 use prost::Message;
+use tenantry_access::local::SUPERGROUP;
 use tenantry_hdfs::{Key, Kind, Result};
 use tenantry_service::journal::Epoch;
 
 pub use self::cluster::Overview;
 pub use self::recovery::Recovery;
+use crate::attributes::Attributes;
 use crate::blocks::Blocks;
-use crate::caller::SUPERGROUP;
 use crate::edits::edit::Change;
 use crate::edits::{Add, Begin, Edit, Edits, Reply};
 use crate::leases::Leases;
@@ -34,7 +38,7 @@ use crate::retries::{CallId, Retries};
 use crate::tree::{InodeId, ROOT, Tree};
 
 /// The version of `edits.proto`.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// How a store behaves where its clients don't say.
 #[derive(Clone, Copy, Debug)]
@@ -74,12 +78,15 @@ pub enum Mode {
 pub struct Namesystem {
     /// Set before each call that may change anything.
     pub now: Now,
+    /// Likewise. Then only deletions go into the journal.
+    pub is_disk_full: bool,
     pub retries: Retries,
     /// Whether another name node may be the one that gets a repeated call.
     pub has_standbys: bool,
     /// Of its term, if it leads. A standby commits nothing, and gives no orders.
     pub epoch: Option<Epoch>,
     tree: Tree,
+    attributes: Attributes,
     blocks: Blocks,
     leases: Leases,
     cluster: String,
@@ -98,10 +105,12 @@ impl Namesystem {
     pub fn new(settings: Settings, key: Key, rng: Rng, now: Now) -> Self {
         Self {
             now,
+            is_disk_full: false,
             retries: Retries::default(),
             has_standbys: false,
             epoch: None,
             tree: Tree::default(),
+            attributes: Attributes::default(),
             blocks: Blocks::default(),
             leases: Leases::default(),
             cluster: String::new(),
@@ -130,14 +139,12 @@ impl Namesystem {
         self.blocks.nodes.await_reports();
         if self.tree.size() == 0 {
             let cluster = format!("tenantry-{:016x}", self.rng.u64(..));
-            // As in HDFS, whose clients take negative IDs for erasure coding and 0 for none.
-            let (last_block, last_stamp) = (1 << 30, 1000);
-            let begin = Begin { format: FORMAT, cluster, last_inode: 0, last_block, last_stamp };
-            self.commit(Change::Begin(begin));
+            self.commit(Change::Begin(Begin { format: FORMAT, cluster, ..Begin::default() }));
             let (owner, group) = (superuser.into(), SUPERGROUP.into());
             let root = Add { id: ROOT, owner, group, mode: 0o755, ..Add::default() };
             self.commit(Change::Add(Add { modified: now.millis, ..root }));
         }
+        self.skip_ids();
         self.examine_nodes();
         self.blocks.survey_soon();
         self.leave_safe_mode_if_ready();
@@ -183,7 +190,17 @@ impl Namesystem {
         self.blocks.last_stamp
     }
 
+    fn is_in_safe_mode(&self) -> bool {
+        self.mode != Mode::Serving || self.is_disk_full
+    }
+
     fn require_serving(&self) -> Result<()> {
+        self.require_serving_deletions()?;
+        let why = "Name node is in safe mode. The disk of its journal is full; free some space";
+        if self.is_disk_full { Err(Kind::SafeMode.because(why)) } else { Ok(()) }
+    }
+
+    fn require_serving_deletions(&self) -> Result<()> {
         let census = self.blocks.census;
         let why = match self.mode {
             Mode::Serving => return Ok(()),

@@ -30,8 +30,10 @@ impl Namesystem {
                 self.require_adding(&caller.user, &walk)?;
                 require_parent(&walk, request.with_parents)?;
                 self.check_adding(&caller.user, &walk)?;
-                let mode = request.permission.mode;
-                self.add_path(&caller.user, &walk, mode, Add { mode, ..Add::default() });
+                let (mode, unmasked) =
+                    (request.permission.mode, request.unmasked.map(|it| it.mode));
+                let last = Add { mode, ..Add::default() };
+                self.add_path(&caller.user, &walk, (mode, unmasked), (last, unmasked));
             }
         }
         Ok(Verdict { result: true })
@@ -47,6 +49,9 @@ impl Namesystem {
         self.check_opening(&request.client)?;
         if !request.erasure_coding().is_empty() {
             return Err(Kind::Unsupported.because("erasure coding is not supported"));
+        }
+        if !["", "HOT"].contains(&request.storage_policy()) {
+            return Err(Kind::Unsupported.because("storage policies are not supported"));
         }
         match walk.target() {
             Some(id) if self.tree[id].directory().is_some() => {
@@ -80,13 +85,18 @@ impl Namesystem {
             ..Add::default()
         };
         let inherited = walk.ancestor().map_or(0, |ancestor| self.tree[ancestor].mode.into());
-        let id = self.add_path(user, &walk, inherited, file);
+        let id = self.add_path(
+            user,
+            &walk,
+            (inherited, None),
+            (file, request.unmasked.map(|it| it.mode)),
+        );
         self.commit(Change::Open(Open { id, holder: request.client.clone() }));
         Ok(MaybeStatus { status: Some(self.status_of(id, "")) })
     }
 
     pub fn delete(&mut self, caller: &Caller, request: Delete) -> Result<Verdict> {
-        self.require_serving()?;
+        self.require_serving_deletions()?;
         let walk = self.walk(&caller.user, &request.path)?;
         self.require_taking(&caller.user, &walk)?;
         let Some(id) = walk.target() else { return Ok(Verdict { result: false }) };
@@ -202,13 +212,21 @@ impl Namesystem {
     }
 
     /// Adds `last` at the end of a walk. The directories on the way get `mode`, and what their owner
-    /// needs to go on.
-    fn add_path(&mut self, user: &User, walk: &Walk, mode: u32, last: Add) -> InodeId {
+    /// needs to go on. Each of the two comes with any mode from before the client's umask.
+    fn add_path(
+        &mut self,
+        user: &User,
+        walk: &Walk,
+        (mode, unmasked): (u32, Option<u32>),
+        last: (Add, Option<u32>),
+    ) -> InodeId {
         let mut parent = walk.ancestor().unwrap_or(ROOT);
         let group = self.tree[self.tree[parent].group].to_owned();
         let between = Add { mode: (mode | 0o300) & 0o777, ..Add::default() };
-        let kinds = std::iter::repeat_n(between, walk.missing().len() - 1).chain([last]);
-        for (name, kind) in walk.missing().iter().zip(kinds) {
+        let kinds =
+            std::iter::repeat_n((between, unmasked), walk.missing().len() - 1).chain([last]);
+        for (name, (kind, unmasked)) in walk.missing().iter().zip(kinds) {
+            let unmasked = unmasked.unwrap_or(kind.mode);
             self.commit(Change::Add(Add {
                 id: self.last_inode + 1,
                 parent,
@@ -221,6 +239,7 @@ impl Namesystem {
                 ..kind
             }));
             parent = self.last_inode;
+            self.inherit_acl(parent, unmasked);
         }
         parent
     }

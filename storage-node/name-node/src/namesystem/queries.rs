@@ -1,5 +1,7 @@
 //! Calls that only read the namespace.
 
+use std::cmp::Reverse;
+
 use tenantry_hdfs::wire::file_status::Kind as FileKind;
 use tenantry_hdfs::wire::{
     self, CheckAccess, ContentSummary, Count, Defaults, FileStatus, Grant, Locate, LocatedBlock,
@@ -120,6 +122,7 @@ impl Namesystem {
         status.replication = Some(inode.replication.into());
         status.block_size = Some(inode.block_size());
         (status.id, status.children) = (Some(id), Some(inode.children().len() as i32));
+        status.flags = self.attributes.acl(id).map(|_| FileStatus::HAS_ACL);
     }
 
     /// A block on these nodes, with a token in the current workflow. A `capacity` allows writing.
@@ -184,6 +187,16 @@ impl Namesystem {
             let mut nodes =
                 if known.is_open { self.sources(block) } else { known.holders.to_vec() };
             self.blocks.nodes.order_for(&reader, &mut nodes);
+            if let Some(open) = self.blocks.open(block) {
+                // A reader takes the length from the first that answers. One that has restarted may have lost some.
+                nodes.sort_by_key(|node| {
+                    let reported = open
+                        .reported
+                        .iter()
+                        .find(|(it, replica)| it == node && replica.is_salvaged());
+                    reported.map(|(_, replica)| Reverse(replica.length))
+                });
+            }
             self.located(block, start, &nodes, 0)
         };
         let placed = self.tree[id].blocks().iter().scan(0, |end, block| {

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tenantry_hdfs::wire::replica::State;
-use tenantry_hdfs::wire::{self, Append, Frozen, NodeAddress, Truncate, Verdict};
+use tenantry_hdfs::wire::{self, Append, NodeAddress, Replica, Truncate, Verdict};
 use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
@@ -39,16 +39,17 @@ impl Recovery {
     /// Whatever was acknowledged is on every node that has run since, so the shortest of theirs
     /// loses nothing. A node that has restarted is sure only of what was synced, so if there are no
     /// others, the longest is the best.
-    pub fn settle(&self, answers: &[Frozen]) -> Option<u64> {
+    pub fn settle(&self, answers: &[Replica]) -> Option<u64> {
         let lengths = |is_salvaged| {
-            let usable =
-                answers.iter().filter(move |it| it.is_salvaged == is_salvaged && self.can_use(it));
-            usable.map(|answer| answer.replica.length)
+            let usable = answers
+                .iter()
+                .filter(move |it| it.is_salvaged() == is_salvaged && self.can_use(it));
+            usable.map(|answer| answer.length)
         };
         if self.is_cut {
             return Some(self.block.length());
         }
-        let gone = answers.iter().filter(|answer| answer.replica.state() == State::Gone).count();
+        let gone = answers.iter().filter(|answer| answer.state() == State::Gone).count();
         let is_unwritten = self.block.length() == 0 && gone > 0;
         // A flush puts a length in the journal, but a power cut can still take every replica.
         let is_nowhere = self.asks_whole_pipeline && gone == self.nodes.len();
@@ -56,12 +57,12 @@ impl Recovery {
         lengths(false).min().or(lengths(true).max()).or(otherwise)
     }
 
-    pub fn can_use(&self, answer: &Frozen) -> bool {
+    pub fn can_use(&self, answer: &Replica) -> bool {
         // A power cut, or an attempt that has already allowed for one, explains a short replica.
-        let is_explained = answer.is_salvaged || answer.replica.stamp > self.block.stamp;
-        let is_damaged = answer.replica.length < self.block.length() && !is_explained;
-        matches!(answer.replica.state(), State::Open | State::Finished)
-            && answer.replica.stamp >= self.block.stamp
+        let is_explained = answer.is_salvaged() || answer.stamp > self.block.stamp;
+        let is_damaged = answer.length < self.block.length() && !is_explained;
+        matches!(answer.state(), State::Open | State::Finished)
+            && answer.stamp >= self.block.stamp
             && !is_damaged
     }
 }
@@ -74,6 +75,14 @@ impl Namesystem {
         if self.leases.holder(id).is_some() {
             self.require(&caller.user, id, WRITE)?;
             self.take_lease(id);
+        } else if let Some(&last) = self.tree[id].blocks().last()
+            && let nodes @ [_, ..] = &*self.blocks.holders_of_later_version(last)
+        {
+            // A restore has rolled back an append or a truncation. The block is taken as it is now.
+            self.require(&caller.user, id, WRITE)?;
+            let (extent, writing) = (self.blocks.extent(last), self.writing_to(nodes));
+            self.commit(self.replacing_last(id, vec![extent], Some(writing)));
+            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
         }
         Ok(Verdict { result: self.leases.holder(id).is_none() })
     }
@@ -183,7 +192,7 @@ impl Namesystem {
         let mut nodes = open.pipeline.clone();
         nodes.retain(|node| self.blocks.nodes[*node].health != Health::Dead);
         if nodes.is_empty() {
-            let is_as_before = |it: &wire::Replica| {
+            let is_as_before = |it: &Replica| {
                 it.state() == State::Finished
                     && it.stamp == known.stamp
                     && it.length >= known.length

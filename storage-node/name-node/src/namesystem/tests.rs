@@ -43,6 +43,17 @@ impl Played {
         played
     }
 
+    /// From an image, as a name node is after a restore.
+    fn restored(image: &[u8], after_millis: i64) -> Self {
+        let mut played = Self { state: blank(), sessions: Vec::new() };
+        played.state.now.millis = played.state.now.millis.saturating_add_signed(after_millis);
+        played.state.rng = Rng::with_seed(after_millis.cast_unsigned());
+        crate::image::read(image, &mut played.state).unwrap();
+        played.state.start("root", 2);
+        played.add_node("");
+        played
+    }
+
     fn add_node(&mut self, host: &str) {
         let node = self.sessions.len();
         let (id, ip, transfer_port) = (node.to_string(), host.into(), node as u32);
@@ -93,8 +104,13 @@ impl Played {
 
     fn write(&mut self, path: &str, length: u64, nodes: &[usize]) -> Result<Replica> {
         let last = wire::Block { length: Some(length), ..self.create(path)? };
-        let replica =
-            Replica { block: last.id, stamp: last.stamp, length, state: State::Finished.into() };
+        let replica = Replica {
+            block: last.id,
+            stamp: last.stamp,
+            length,
+            state: State::Finished.into(),
+            is_salvaged: None,
+        };
         nodes.iter().for_each(|node| _ = self.report(*node, &[replica]));
         let complete =
             Complete { path: path.into(), client: "writer".into(), last: Some(last), file: None };
@@ -110,7 +126,7 @@ fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up()
         let [path, to]: [String; 2] = [(); 2]
             .map(|()| (0..rng.u8(1..4)).map(|_| format!("/{}", rng.char('a'..='c'))).collect());
         let (state, caller, length) = (&mut played.state, &root(), rng.i64(0..1000));
-        _ = match rng.u8(..9) {
+        _ = match rng.u8(..11) {
             0 => played.create(&path).map(drop),
             1 | 2 => played.write(&path, rng.u64(1..=1000), &[0, 1]).map(drop),
             3 => state.rename(caller, Rename { from: path, to, ..Default::default() }).map(drop),
@@ -122,6 +138,16 @@ fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up()
                 state.truncate(caller, Truncate { path, length, client: "cutter".into() }).map(drop)
             }
             7 => state.concat(caller, Concat { target: path, sources: vec![to] }).map(drop),
+            8 => {
+                let entries =
+                    AclEntry::parse_list("user:ann:r--,default:group:ops:rwx", true).unwrap();
+                state.modify_acl(caller, ChangeAcl { path, entries }).map(drop)
+            }
+            9 => {
+                let xattr =
+                    Some(Xattr { value: Some(to.into()), ..Xattr::named("user.a").unwrap() });
+                state.set_xattr(caller, ChangeXattr { path, xattr, flags: Some(3) }).map(drop)
+            }
             _ => state
                 .set_quota(
                     caller,
@@ -168,9 +194,12 @@ fn recovery_takes_the_shortest_of_the_running_nodes_or_else_the_longest() {
     let mut played = Played::with_nodes(3);
     let block = played.create("/file").unwrap();
     let recovery = played.wait(2 * HARD_LIMIT).remove(0);
-    let has = |length, is_salvaged, state: State| Frozen {
-        replica: Replica { block: block.id, stamp: block.stamp, length, state: state.into() },
-        is_salvaged,
+    let has = |length, is_salvaged, state: State| Replica {
+        block: block.id,
+        stamp: block.stamp,
+        length,
+        state: state.into(),
+        is_salvaged: Some(is_salvaged),
     };
     let [short, long] = [(10, true), (90, true)].map(|(length, it)| has(length, it, State::Open));
     assert_eq!(
@@ -189,7 +218,7 @@ fn a_flushed_block_is_given_up_only_when_its_whole_pipeline_says_that_it_is_gone
     let (path, client) = ("/file".into(), "writer".into());
     let flush = Flush { path, client, last_length: Some(100), ..Default::default() };
     played.state.flush(&root(), flush).unwrap();
-    let gone = [Frozen::default(); 3];
+    let gone = [Replica::default(); 3];
     let recovery = played.wait(2 * HARD_LIMIT).remove(0);
     assert_eq!((recovery.settle(&gone[..2]), recovery.settle(&gone)), (None, Some(0)));
 
@@ -241,7 +270,7 @@ fn a_short_replica_does_not_shorten_an_append_and_an_earlier_one_outlives_its_pi
     }
     let recovery = played.state.tend().remove(0);
     assert_eq!(Vec::from_iter(recovery.nodes.iter().map(|node| &*node.id)), ["1"]);
-    let has = |length| Frozen { replica: Replica { length, ..closed }, is_salvaged: false };
+    let has = |length| Replica { length, ..closed };
     assert_eq!(recovery.settle(&[has(40), has(100)]), Some(100));
 }
 
@@ -253,6 +282,27 @@ fn a_stall_of_the_name_node_costs_no_node_its_life_and_no_writer_its_lease() {
     played.state.excuse(stall);
     assert!(played.state.tend().is_empty());
     assert!(played.write("/next", 1, &[0]).is_ok());
+}
+
+#[test]
+fn a_restore_uses_no_id_again_and_keeps_the_later_replicas_whatever_the_clock_says() {
+    let mut played = Played::with_nodes(1);
+    let backup = crate::image::encode(&played.state);
+    let lost = played.write("/ann", 100, &[0]).unwrap();
+    let mut seen = std::collections::HashSet::from([lost.block]);
+    for after_millis in [1000, 2000, -60_000, -120_000] {
+        let mut played = Played::restored(&backup, after_millis);
+        let written = played.write("/bob", 100, &[0]).unwrap();
+        assert!(seen.insert(written.block) && written.stamp != lost.stamp);
+        assert!(played.report(0, &[lost]).removals.is_empty());
+        assert_eq!(played.state.overview().orphaned_bytes, 100);
+
+        let force = SetSafeMode { action: set_safe_mode::Action::ForceExit.into() };
+        played.state.set_safe_mode(&root(), force).unwrap();
+        // With a clock that is behind, its ID can be above the last.
+        let removals = played.report(0, &[]).removals.len();
+        assert_eq!(removals, usize::from(lost.block < written.block));
+    }
 }
 
 #[test]
@@ -290,11 +340,37 @@ fn replicas_on_one_host_move_to_others_and_then_stay() {
 fn with_standbys_the_safe_mode_of_a_start_asks_clients_to_try_again() {
     let mut played = Played::with_nodes(1);
     played.write("/file", 100, &[0]).unwrap();
-    let image = crate::image::encode(&played.state);
-    let mut played = Played { state: blank(), sessions: Vec::new() };
-    crate::image::read(&image, &mut played.state).unwrap();
-    played.state.start("root", 2);
+    let mut played = Played::restored(&crate::image::encode(&played.state), 1000);
     assert_eq!(played.create("/new").unwrap_err().kind, Kind::SafeMode);
     played.state.has_standbys = true;
     assert_eq!(played.create("/new").unwrap_err().kind, Kind::Busy);
+}
+
+#[test]
+fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost() {
+    let mut played = Played::with_nodes(1);
+    let first = played.create("/log").unwrap();
+    let (path, client) = (String::from("/log"), String::from("writer"));
+    let abandon = AbandonBlock {
+        block: first.clone(),
+        path: path.clone(),
+        client: client.clone(),
+        file: None,
+    };
+    played.state.abandon_block(&root(), abandon).unwrap();
+
+    let mut played = Played::restored(&crate::image::encode(&played.state), 1000);
+    let lost = Some(wire::Block { id: first.id + 1, length: Some(100), ..first });
+    let add = AddBlock {
+        path: path.clone(),
+        client: client.clone(),
+        previous: lost.clone(),
+        ..Default::default()
+    };
+    let complete = Complete { path, client, last: lost, file: None };
+    for why in
+        [played.state.add_block(&root(), add).err(), played.state.complete(&root(), complete).err()]
+    {
+        assert!(why.unwrap().message.contains("is not the file's last"));
+    }
 }

@@ -1,5 +1,7 @@
 //! Calls of a client that writes a file under its lease.
 
+use std::net::IpAddr;
+
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::{
     self, AbandonBlock, AddBlock, AddNodes, Append, Appending, Complete, Flush, NewStamp, Nothing,
@@ -15,6 +17,13 @@ use crate::edits::edit::Change;
 use crate::edits::{Close, Extend, Extent, Open, Writing};
 use crate::leases::RECOVERY;
 use crate::tree::InodeId;
+
+/// What a client says of the nodes for its block.
+struct Preference<'a> {
+    writer: Option<IpAddr>,
+    favoured: &'a [String],
+    excluded: &'a [wire::Node],
+}
 
 impl Namesystem {
     pub fn append(&mut self, caller: &Caller, request: Append) -> Result<Appending> {
@@ -65,14 +74,21 @@ impl Namesystem {
             // The reply to the first try was lost.
             return Ok(self.for_writer(last));
         }
+        self.require_last(id, previous)?;
         let finished = open.and(previous).map(|block| self.as_finished(id, block)).transpose()?;
         // The block that ends has been counted as full, and gives back what it has not used.
         let needed = finished.map_or(inode.block_size(), |finished| finished.length);
         self.check_space(id, needed * u64::from(inode.replication))?;
         self.check_blocks(count + 1)?;
 
-        let (block, mut nodes) = (self.blocks.last_id + 1, Vec::new());
-        self.choose(&mut nodes, inode.replication.into(), caller, id, block, &request.excluded);
+        let (block, count_wanted) = (self.blocks.last_id + 1, inode.replication.into());
+        let preference = Preference {
+            writer: request.flags.is_empty().then_some(caller.ip),
+            favoured: &request.favoured,
+            excluded: &request.excluded,
+        };
+        let mut nodes = Vec::new();
+        self.choose(&mut nodes, count_wanted, id, block, preference);
         if nodes.is_empty() {
             return Err(Kind::Io.because(format!(
                 "no data node can take a block of {} bytes for {}: {} serve, and the client has ruled out {}",
@@ -107,7 +123,9 @@ impl Namesystem {
             (self.leased_by_block(&request.block, &request.client)?, request.block.id);
         let mut nodes = self.known(request.existing.iter().map(|node| &node.address));
         let count = nodes.len() + request.count as usize;
-        self.choose(&mut nodes, count, caller, id, block, &request.excluded);
+        let preference =
+            Preference { writer: Some(caller.ip), favoured: &[], excluded: &request.excluded };
+        self.choose(&mut nodes, count, id, block, preference);
         let mut located = self.located(block, 0, &nodes, self.tree[id].block_size());
         located.block = request.block;
         Ok(OneBlock { located })
@@ -155,6 +173,7 @@ impl Namesystem {
             }
             id => id?,
         };
+        self.require_last(id, request.last.as_ref())?;
         if let Some(last) = request.last.as_ref().filter(|_| self.open_block(id).is_some()) {
             self.commit(self.replacing_last(id, vec![self.as_finished(id, last)?], None));
         }
@@ -169,6 +188,16 @@ impl Namesystem {
     pub fn renew_lease(&mut self, _: &Caller, request: RenewLease) -> Result<Nothing> {
         self.leases.renew(&request.client, self.now.instant);
         Ok(Nothing {})
+    }
+
+    /// A writer that has outlived a restore may have written blocks that the file no longer has.
+    fn require_last(&self, file: InodeId, written: Option<&wire::Block>) -> Result<()> {
+        match written.filter(|block| self.tree[file].blocks().last() != Some(&block.id)) {
+            Some(block) => {
+                Err(Kind::Io.because(format!("block {} is not the file's last", block.id)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// A file's last block, if that is being written.
@@ -200,15 +229,25 @@ impl Namesystem {
         &mut self,
         nodes: &mut Vec<NodeId>,
         count: usize,
-        caller: &Caller,
         file: InodeId,
         block: BlockId,
-        excluded: &[wire::Node],
+        Preference { writer, favoured, excluded }: Preference,
     ) {
         let excluded = self.known(excluded.iter().map(|node| &node.address));
         let (all, room) = (&self.blocks.nodes, self.tree[file].block_size());
         let is_eligible = |node| !excluded.contains(&node) && all.can_take(node, block, room);
-        all.place(nodes, count, Some(&caller.ip.to_string()), is_eligible, &mut self.rng);
+        let writer = writer.map(|ip| ip.to_string());
+        if !favoured.is_empty() {
+            // Java gives the name that it has found for the address.
+            let is_favoured = |node| {
+                let wire::NodeAddress { ip, host, transfer_port, .. } = &all[node].address;
+                let is_named =
+                    |name: &String| favoured.contains(&format!("{name}:{transfer_port}"));
+                is_eligible(node) && (is_named(ip) || is_named(host))
+            };
+            all.place(nodes, count, writer.as_deref(), is_favoured, &mut self.rng);
+        }
+        all.place(nodes, count, writer.as_deref(), is_eligible, &mut self.rng);
     }
 
     fn known<'a>(&self, addresses: impl Iterator<Item = &'a wire::NodeAddress>) -> Vec<NodeId> {

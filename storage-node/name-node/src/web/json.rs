@@ -7,7 +7,7 @@ use tenantry_hdfs::wire::{
 };
 
 pub fn status(status: &FileStatus) -> Value {
-    json!({
+    let mut fields = json!({
         "accessTime": status.accessed,
         "blockSize": status.block_size,
         "childrenNum": status.children,
@@ -21,7 +21,11 @@ pub fn status(status: &FileStatus) -> Value {
         "replication": status.replication,
         "storagePolicy": 0,
         "type": if status.kind() == Kind::File { "FILE" } else { "DIRECTORY" },
-    })
+    });
+    if status.has_acl() {
+        fields["aclBit"] = true.into();
+    }
+    fields
 }
 
 pub fn statuses(entries: Vec<Value>) -> Value {

@@ -6,7 +6,7 @@ use tenantry_service::metrics::gauges;
 use crate::namesystem::Overview;
 
 /// Each figure's name, meaning and value.
-pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
+pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
     let Overview { totals, statistics, .. } = overview;
     [
         ("safe_mode", "In safe mode", overview.is_safe.into()),
@@ -25,6 +25,7 @@ pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 14] {
         ("dead_nodes", "Dead data nodes", overview.dead_nodes as u64),
         ("length_bytes", "Size of all files", totals.length),
         ("used_bytes", "Size of all replicas", statistics.used),
+        ("orphaned_bytes", "Size of the replicas that a restore has left", overview.orphaned_bytes),
         ("available_bytes", "Room for more", statistics.available),
         ("capacity_bytes", "Size of the disks", statistics.capacity),
     ]

@@ -1,5 +1,6 @@
 //! The name node's HTTP port: WebHDFS, metrics and a status page.
 
+mod attributes;
 mod json;
 mod metrics;
 mod page;

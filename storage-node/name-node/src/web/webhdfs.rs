@@ -46,10 +46,10 @@ pub async fn answer(
     })
 }
 
-struct Visit {
+pub(super) struct Visit {
     shell: Arc<Shell>,
     caller: Caller,
-    order: Order,
+    pub order: Order,
 }
 
 impl Visit {
@@ -85,27 +85,26 @@ impl Visit {
             "GET_BLOCK_LOCATIONS" => json::located_blocks(&self.locations().await?),
             "GETSTATUS" => json::capacity(&self.read(N::statistics, Nothing {}).await?),
             "GETSERVERDEFAULTS" => json::defaults(&self.read(N::defaults, Nothing {}).await?),
-            _ => return Err(order.unsupported()),
+            _ => self.query_attributes().await?,
         };
         Ok(Json(reply).into_response())
     }
 
     async fn change(&self) -> Result<Response> {
         let (order, path) = (&self.order, self.order.path.clone());
-        let permission = Permission { mode: order.mode()?.unwrap_or(0o755) };
+        let permission = Permission { mode: order.mode("permission")?.unwrap_or(0o755) };
         match (order.method.as_str(), order.operation.as_str()) {
             ("PUT", "MKDIRS") => {
-                self.verdict(
-                    N::make_directories,
-                    MakeDirectories { path, permission, with_parents: true },
-                )
-                .await
+                let unmasked = order.mode("unmaskedpermission")?.map(|mode| Permission { mode });
+                let request = MakeDirectories { path, permission, with_parents: true, unmasked };
+                self.verdict(N::make_directories, request).await
             }
             ("PUT", "RENAME") => {
                 let (to, options) =
                     (order.required("destination")?.into(), order.text("renameoptions"));
-                let overwrite = options.map(|it| it.to_ascii_uppercase().contains("OVERWRITE"));
-                let request = Rename { from: path, to, overwrite, to_trash: None };
+                let [overwrite, to_trash] = ["OVERWRITE", "TO_TRASH"]
+                    .map(|option| options.map(|it| it.to_ascii_uppercase().contains(option)));
+                let request = Rename { from: path, to, overwrite, to_trash };
                 match options {
                     Some(_) => self.done(N::rename_strictly, request).await,
                     None => self.verdict(N::rename, request).await,
@@ -139,6 +138,7 @@ impl Visit {
             ("DELETE", "DELETE") => {
                 self.verdict(N::delete, Delete { path, recursive: order.flag("recursive")? }).await
             }
+            ("PUT", _) => self.change_attributes().await,
             _ => Err(order.unsupported()),
         }
     }
@@ -150,9 +150,13 @@ impl Visit {
         let node = self.shell.read(move |namesystem| namesystem.gateway(&caller, reading)).await?;
 
         // Clients add to this URL, and one turns CREATE into APPEND in it, so the query stays as it came.
-        let workflow = serde_urlencoded::to_string([("workflow", Workflow::current().name())]);
+        let current = Workflow::current();
+        let name = current.name().unwrap_or_default();
+        let signature = self.shell.key.sign_redirect(order.user(), name).to_string();
+        let workflow = serde_urlencoded::to_string([("workflow", name), ("signature", &signature)]);
         let (host, workflow) = (node.at(node.http_port), workflow.unwrap_or_default());
-        let scheme = if self.caller.credential.name().is_some() { "https" } else { "http" };
+        let is_secure = matches!(self.caller.credential, tenantry_access::Caller::Known(..));
+        let scheme = if is_secure { "https" } else { "http" };
         let location = format!(
             "{scheme}://{host}{}?{}&{workflow}",
             uri.path(),
@@ -196,7 +200,7 @@ impl Visit {
         }
     }
 
-    async fn read<Q: Send + 'static, A: Send + 'static>(
+    pub(super) async fn read<Q: Send + 'static, A: Send + 'static>(
         &self,
         query: fn(&N, &Caller, Q) -> Result<A>,
         request: Q,
@@ -222,7 +226,7 @@ impl Visit {
         Ok(Json(json!({"boolean": self.write(change, request).await?.result})).into_response())
     }
 
-    async fn done<Q: Send + 'static, A: Send + 'static>(
+    pub(super) async fn done<Q: Send + 'static, A: Send + 'static>(
         &self,
         change: fn(&mut N, &Caller, Q) -> Result<A>,
         request: Q,

@@ -51,7 +51,7 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
         /ws/v1/cluster/apps/JOB/queue /ws/v1/cluster/apps/JOB/appattempts", READ),
     (RESOURCE_MANAGER, "GET", "/v1/backup", OPERATE),
     (RESOURCE_MANAGER, "GET", "/v1/checkpoint", NO_ROLE),
-    (RESOURCE_MANAGER, "POST", "/v1/ids /v1/applications /v1/applications/JOB/kill /v1/applications/JOB/pass \
+    (RESOURCE_MANAGER, "POST", "/v1/ids /v1/default-workflow /v1/applications /v1/applications/JOB/kill /v1/applications/JOB/pass \
         /ws/v1/cluster/apps /ws/v1/cluster/apps/new-application", SUBMIT),
     (RESOURCE_MANAGER, "PUT", "/ws/v1/cluster/apps/JOB/state", SUBMIT),
     (RESOURCE_MANAGER, "POST", "/v1/drains", OPERATE),

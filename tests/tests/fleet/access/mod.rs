@@ -38,11 +38,27 @@ fn every_route_and_call_takes_the_roles_that_it_should_and_no_others() {
 
     let job = fleet.sh("tenantry job run --tls tls/submitter --detach -- sleep 600").ok();
     fleet.sh("tenantry certs issue tls other --role submitter").ok();
+    let keys = format!(
+        "ls {}/node-manager/work/*{}/tls/key.pem",
+        fleet.dir(1).display(),
+        &job.trim()[3..]
+    );
+    eventually("the job has a certificate", || sh(&keys).outcome().code == Some(0));
+    let key = sh(keys).ok();
+    let in_a_job = |command: &str| format!("tenantry job run --tls tls/other -- {command}");
     for (script, refusal) in [
         (format!("tenantry job kill --tls tls/other {job}"), "may not act as"),
         (format!("tenantry job logs --tls tls/other {job}"), "may not act as"),
         ("tenantry job run --tls tls/other --user root -- true".into(), "may not act as"),
         ("tenantry fs --tls tls/other --user root ls /".into(), "may not act as"),
+        (
+            "tenantry job run --tls tls/other -w submitter -- true".into(),
+            "may not use the workflow",
+        ),
+        ("tenantry fs --tls tls/other -w submitter ls /".into(), "may not use the workflow"),
+        (in_a_job("tenantry fs -w submitter ls /"), "may not use the workflow"),
+        (in_a_job("tenantry fs --user submitter ls /"), "may not act as"),
+        (in_a_job(&format!("cat {key}")), "Permission denied"),
         ("tenantry fs --tls tls/other chown other /".into(), "not the owner"),
         ("tenantry fs --tls tls/node --user root safe-mode enter".into(), "takes operator"),
     ] {

@@ -76,7 +76,12 @@ impl Client {
             }
         });
         let Ok((at, answer)) = answer.await else {
-            return Err(anyhow!("etcd has no quorum, or is out of reach: {}", describe(why)));
+            return Err(match describe(why) {
+                why if why.contains("database space exceeded") => {
+                    anyhow!("etcd is at its quota; see \"etcd is full\" in the runbook")
+                }
+                why => anyhow!("etcd has no quorum, or is out of reach: {why}"),
+            });
         };
         self.favourite.store(at, Ordering::Relaxed);
         Ok(answer)

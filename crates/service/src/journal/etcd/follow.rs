@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::log::RECORDS_PER_PAGE;
 use super::{Etcd, Lost, View};
 use crate::Stop;
+use crate::integrity::Damaged;
 use crate::journal::writer::Extent;
 use crate::journal::{Archive, Index, Replica, Tenure};
 
@@ -46,7 +47,7 @@ impl Etcd {
                     matched = extent.last;
                     continue;
                 }
-                Err(why) if why.is::<Lost>() => return Err(why),
+                Err(why) if why.is::<Lost>() || why.is::<Damaged>() => return Err(why),
                 Err(_) => {
                     sleep(POLL_EVERY).await;
                     continue;

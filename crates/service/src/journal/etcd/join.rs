@@ -4,16 +4,15 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use etcd_client::{Compare, CompareOp, Txn, TxnOp};
 use tenantry_access::scheme;
 use tokio::sync::watch;
 
 use super::{Client, Election, Etcd, Lost, found, text};
-use crate::journal::master::set_aside;
 use crate::journal::standing::Notes;
 use crate::journal::{Archive, Master};
-use crate::{DataDir, Token, advertised};
+use crate::{DataDir, Token, advertised, set_aside};
 
 /// Of the keys and their values. It begins a journal's ID.
 const FORMAT: &str = "1-";
@@ -58,7 +57,10 @@ impl Etcd {
 
     /// Finds or makes the journal in etcd, and returns the checkpoint that this master starts from.
     async fn agree(&self, data: Option<Archive>, embedded: &Path) -> anyhow::Result<Archive> {
-        let known = self.file.exists().then(|| Archive::read(&self.file)).transpose()?;
+        let known = self.file.exists().then(|| Archive::read(&self.file)).transpose();
+        let known = known.map_err(|why| {
+            anyhow!("{why:#}; if another master has a checkpoint, move this one away to fetch that")
+        })?;
         let read = Txn::new().and_then([TxnOp::get(self.key("id"), None)]);
         let id = self.insist(read).await;
         ensure!(

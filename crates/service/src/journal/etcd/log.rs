@@ -1,11 +1,14 @@
 //! Records in etcd. One that is too large for a request goes in as parts, and counts only once its
 //! last piece is in the log.
 
-use anyhow::{Context, ensure};
+use std::path::Path;
+
+use anyhow::ensure;
 use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, Txn, TxnOp};
 use prost::Message;
 
-use super::{Etcd, Lost, View, found};
+use super::{Etcd, Lost, View};
+use crate::integrity::{Damaged, checksum};
 use crate::journal::{Archive, Epoch, Error, Index, Tenure};
 
 /// A third of what etcd takes in one request.
@@ -24,6 +27,13 @@ struct Entry {
     parts: u32,
     #[prost(bytes, tag = "3")]
     last_piece: Vec<u8>,
+    /// Of its index and the whole record. The first release wrote none.
+    #[prost(fixed32, optional, tag = "4")]
+    checksum: Option<u32>,
+}
+
+fn checksum_of(index: Index, record: &[u8]) -> u32 {
+    checksum(&[&index.to_le_bytes(), record])
 }
 
 impl Etcd {
@@ -31,7 +41,8 @@ impl Etcd {
     pub async fn append(&self, tenure: &Tenure, index: Index, record: &[u8]) -> Result<(), Error> {
         let mut pieces: Vec<_> = record.chunks(PIECE_BYTES).collect();
         let last_piece = pieces.pop().unwrap_or_default().into();
-        let entry = Entry { epoch: tenure.epoch, parts: pieces.len() as u32, last_piece };
+        let checksum = Some(checksum_of(index, record));
+        let entry = Entry { epoch: tenure.epoch, parts: pieces.len() as u32, last_piece, checksum };
         let write = async {
             for (number, piece) in (0..).zip(pieces) {
                 self.put(tenure, TxnOp::put(self.part(index, number), piece, None)).await?;
@@ -72,21 +83,26 @@ impl Etcd {
         let mut records = Vec::new();
         for (index, entry) in (seen + 1..).zip(entries).filter(|_| view.trimmed <= seen) {
             ensure!(entry.key() == self.entry(index).as_bytes(), "etcd lacks the record {index}");
-            records.push(self.assemble(index, Entry::decode(entry.value())?).await?);
+            records.push(self.assemble(index, entry.value()).await?);
         }
         Ok((view, records))
     }
 
-    async fn assemble(&self, index: Index, entry: Entry) -> anyhow::Result<Vec<u8>> {
-        let mut record = Vec::new();
+    async fn assemble(&self, index: Index, entry: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let damaged = || {
+            let why = "it is incomplete or fails its checksum; restore a backup";
+            Damaged::new(Path::new(&format!("etcd's key {}", self.entry(index))), why)
+        };
+        let (entry, mut record) = (Entry::decode(entry).map_err(|_| damaged())?, Vec::new());
         for number in 0..entry.parts {
-            let read = Txn::new().and_then([TxnOp::get(self.part(index, number), None)]);
-            let part = found(&self.client.txn(read).await?).concat();
-            record.extend(
-                part.first().map(KeyValue::value).context("a record has just been trimmed")?,
-            );
+            let read = TxnOp::get(self.part(index, number), None);
+            let (view, [part]) = self.view([read]).await?;
+            ensure!(view.trimmed < index, "a record has just been trimmed");
+            record.extend(part.first().map(KeyValue::value).ok_or_else(damaged)?);
         }
         record.extend(entry.last_piece);
+        let is_intact = entry.checksum.is_none_or(|sum| sum == checksum_of(index, &record));
+        ensure!(is_intact && !record.is_empty(), damaged());
         Ok(record)
     }
 

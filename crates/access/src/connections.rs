@@ -1,0 +1,88 @@
+//! A cap on the connections of each peer, so that one cannot use up a port's.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+
+/// At most half of what any port takes in all.
+const MAX_PER_PEER: u64 = 2048;
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// Whom a connection counts against.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum PeerKey {
+    Uid(u32),
+    /// All on loopback whom the kernel has not named.
+    Unidentified,
+    Ip(IpAddr),
+    /// Of a certificate, at one address.
+    Holder(String, IpAddr),
+}
+
+#[derive(Debug)]
+pub struct Connections {
+    counts: Mutex<HashMap<PeerKey, u64>>,
+    most: u64,
+    warned_at: Mutex<Option<Instant>>,
+}
+
+/// One connection's place in the count.
+#[derive(Debug)]
+pub struct Permit(Arc<Connections>, PeerKey);
+
+impl Connections {
+    pub fn new() -> Arc<Self> {
+        // A daemon has up to three ports, and needs descriptors for its files.
+        let share = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
+        let (counts, warned_at) = Default::default();
+        Arc::new(Self { counts, most: MAX_PER_PEER.min(share), warned_at })
+    }
+
+    pub fn admit(self: &Arc<Self>, peer: PeerKey) -> Option<Arc<Permit>> {
+        let mut counts = self.counts.lock();
+        let count = counts.entry(peer.clone()).or_default();
+        if *count < self.most {
+            *count += 1;
+            return Some(Arc::new(Permit(self.clone(), peer)));
+        }
+        let mut warned_at = self.warned_at.lock();
+        if warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+            tracing::warn!("{peer} has {count} connections open, so its next ones are closed");
+            *warned_at = Some(Instant::now());
+        }
+        None
+    }
+}
+
+impl Permit {
+    /// One at the same port, to take this one's place.
+    pub fn for_other(&self, peer: PeerKey) -> Option<Arc<Self>> {
+        self.0.admit(peer)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut counts = self.0.counts.lock();
+        match counts.get_mut(&self.1) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(counts.remove(&self.1)),
+        }
+    }
+}
+
+impl fmt::Display for PeerKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Uid(uid) => write!(f, "the local user {uid}"),
+            Self::Unidentified => f.write_str("an unidentified local user"),
+            Self::Ip(ip) => ip.fmt(f),
+            Self::Holder(name, ip) => write!(f, "{} at {ip}", name.escape_debug()),
+        }
+    }
+}

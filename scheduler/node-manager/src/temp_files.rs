@@ -1,0 +1,39 @@
+//! What a job's user has in the host's shared folders for temporary files.
+//!
+//! `find` runs as that user, so it can delete nothing else, and cannot list the jobs' own folders.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::account::{Account, PATH};
+
+const FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
+/// The user can stop a process of theirs.
+const FINISH_WITHIN: &str = "10s";
+
+/// On one `device`, and if a file is given, only in those that were written after it.
+pub fn bytes(account: &Account, device: u64, after: Option<&Path>) -> u64 {
+    let mut find = find(account);
+    if let Some(file) = after {
+        find.arg("-newer").arg(file);
+    }
+    let listed =
+        find.args(["-printf", "%D %b\\n"]).output().map(|it| it.stdout).unwrap_or_default();
+    let prefix = format!("{device} ");
+    let blocks = |line: &str| line.strip_prefix(&prefix)?.parse::<u64>().ok();
+    String::from_utf8_lossy(&listed).lines().filter_map(blocks).sum::<u64>() * 512
+}
+
+pub fn delete(account: &Account) {
+    find(account).arg("-delete").status().ok();
+}
+
+/// It fails for each folder that the user cannot enter, and goes on.
+fn find(Account { uid, gid, .. }: &Account) -> Command {
+    let mut find = Command::new("timeout");
+    find.args(["--signal=KILL", FINISH_WITHIN, "setpriv", "--clear-groups"]);
+    find.args([format!("--reuid={uid}"), format!("--regid={gid}")]);
+    find.arg("find").args(FOLDERS).args(["-xdev", "-uid", &uid.to_string()]);
+    find.env_clear().env("PATH", PATH).current_dir("/").stdin(Stdio::null()).stderr(Stdio::null());
+    find
+}

@@ -1,0 +1,23 @@
+//! Telling a daemon that has stopped from one that is delaying a throttled call.
+//!
+//! A throttle can hold a reply for minutes, so no timeout can tell. But a daemon that runs answers
+//! a new connection at once, if only to refuse it.
+
+use std::io::{ErrorKind, Read, Write};
+use std::time::Duration;
+
+use crate::transfer::connect;
+
+/// The silence after which a daemon is probed, and then again and again.
+pub const PROBE_AFTER: Duration = Duration::from_secs(3);
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// An unknown version, both in RPC and in data transfer.
+const PROBE: [u8; 7] = [0; 7];
+
+/// Whether the daemon at `HOST:PORT` replies, or at least hangs up.
+pub fn responds(address: &str) -> bool {
+    connect(address, ANSWER_WITHIN).is_ok_and(|mut stream| {
+        let outcome = stream.write_all(&PROBE).and_then(|()| stream.read(&mut [0]));
+        !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    })
+}
