@@ -1,4 +1,5 @@
 import java.io.BufferedReader;
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.net.URI;
@@ -13,15 +14,24 @@ import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.hdfs.BlockMissingException;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 
 /**
  * Works on the store while a test harms it, and remembers what has been acknowledged.
  *
- * <p>The line `run` starts the work, `stop` ends it, `abandon` leaves files that are flushed and
- * not synced, and `check` compares the store with the memory. Each is answered with a line: for
- * `check`, the bytes and changes that have been acknowledged so far, and the operations that have
- * failed. Its arguments are the store's URL and a seed.
+ * <p>It takes these lines, and answers each with one. For `check` that has the bytes and changes
+ * that have been acknowledged so far, and the operations that have failed.
+ *
+ * <ul>
+ *   <li>`run` starts the work, and `stop` ends it.
+ *   <li>`check` compares the store with the memory.
+ *   <li>`abandon` leaves open files that are flushed, and `sync` leaves ones that are synced.
+ *   <li>`peek` reads the last of those while they are still open.
+ *   <li>`mark` says that a backup is taken, and `rollback` that it has been restored.
+ * </ul>
+ *
+ * <p>Its arguments are the store's URL and a seed.
  */
 final class Ordeal {
   private static final int MOST_FILES = 5;
@@ -39,6 +49,23 @@ final class Ordeal {
     long seed;
     int least;
     int most;
+    /** What it was at the last backup, if anything. */
+    Entry saved;
+    /**
+     * In a backup: it has been deleted since, so a restore may bring it back without its blocks.
+     */
+    boolean isDeleted;
+
+    Entry save() {
+      saved = new Entry();
+      saved.names.addAll(names);
+      saved.mayBeAbsent = mayBeAbsent;
+      saved.isDirectory = isDirectory;
+      saved.seed = seed;
+      saved.least = least;
+      saved.most = most;
+      return saved;
+    }
 
     byte[] bytes(int length) {
       byte[] all = new byte[LONGEST];
@@ -50,6 +77,7 @@ final class Ordeal {
   private final Path home;
   private final Random random;
   private final List<Entry> entries = new ArrayList<>();
+  private List<Entry> backup;
   private int serial;
   private long bytes;
   private long changes;
@@ -78,15 +106,21 @@ final class Ordeal {
         thread.join();
       }
       threads.clear();
-      if (order.equals("check")) {
+      if (List.of("check", "peek").contains(order)) {
         shedStaleConnection(checker);
       }
       for (Ordeal worker : workers) {
         if (isRunning) {
           DistributedFileSystem own = connect(arguments[0]);
           threads.add(new Thread(() -> worker.work(own)));
-        } else if (order.equals("abandon")) {
-          worker.abandon(connect(arguments[0]));
+        } else if (order.equals("abandon") || order.equals("sync")) {
+          worker.abandon(connect(arguments[0]), order.equals("sync"));
+        } else if (order.equals("peek")) {
+          worker.peek(checker);
+        } else if (order.equals("mark")) {
+          worker.backup = worker.entries.stream().map(Entry::save).toList();
+        } else if (order.equals("rollback")) {
+          worker.rollBack(arguments[0]);
         } else if (order.equals("check")) {
           worker.check(checker);
           totals[0] += worker.bytes;
@@ -101,7 +135,11 @@ final class Ordeal {
   }
 
   private static DistributedFileSystem connect(String url) throws IOException {
-    Configuration settings = new Configuration();
+    return connect(url, new Configuration());
+  }
+
+  private static DistributedFileSystem connect(String url, Configuration settings)
+      throws IOException {
     settings.setInt("dfs.blocksize", 256 << 10);
     settings.setInt("dfs.client.socket-timeout", 3000);
     settings.setInt("ipc.client.connect.max.retries", 1);
@@ -145,27 +183,75 @@ final class Ordeal {
     Entry entry = entries.get(random.nextInt(entries.size()));
     Path path = new Path(home, entry.names.get(0));
     if (choice == 3 && !entry.isDirectory) {
+      if (entry.saved != null) {
+        entry.saved.most = LONGEST;
+      }
       write(fs.append(path), entry);
     } else if (choice == 4) {
       entry.names.add("n" + serial++);
       require(fs.rename(path, new Path(home, entry.names.get(1))), "cannot rename " + path);
       entry.names.remove(0);
     } else {
+      if (entry.saved != null) {
+        entry.saved.isDeleted = true;
+      }
       entry.mayBeAbsent = true;
       require(fs.delete(path, true), "cannot delete " + path);
       entries.remove(entry);
     }
   }
 
-  private void abandon(DistributedFileSystem fs) throws IOException {
+  private void abandon(DistributedFileSystem fs, boolean syncs) throws IOException {
     Entry entry = remember(false);
     FSDataOutputStream file = fs.create(new Path(home, entry.names.get(0)), false);
     entry.mayBeAbsent = false;
-    entry.most = 1000;
+    entry.most = 1001;
     file.write(entry.bytes(entry.most));
-    file.hflush();
+    if (syncs) {
+      file.hsync();
+      acknowledge(entry);
+    } else {
+      file.hflush();
+    }
     fs.getClient().closeAllFilesBeingWritten(true);
     fs.close();
+  }
+
+  private void peek(DistributedFileSystem fs) throws IOException {
+    Entry entry = entries.get(entries.size() - 1);
+    Path path = new Path(home, entry.names.get(0));
+    require(!fs.isFileClosed(path), path + " is closed");
+    compare(fs, path, entry);
+  }
+
+  /**
+   * A file that has lost blocks may fail to be read, but gives no wrong byte. It is then
+   * deleted.
+   */
+  private void rollBack(String url) throws IOException {
+    Configuration impatient = new Configuration();
+    impatient.setInt("dfs.client.retry.window.base", 1);
+    entries.clear();
+    try (DistributedFileSystem fs = connect(url, impatient)) {
+      shedStaleConnection(fs);
+      for (Entry entry : backup) {
+        if (!entry.isDeleted || entry.isDirectory) {
+          entries.add(entry);
+          continue;
+        }
+        Path path = new Path(home, entry.names.get(0));
+        ByteArrayOutputStream found = new ByteArrayOutputStream();
+        try (var file = fs.open(path)) {
+          file.transferTo(found);
+          require(found.size() == entry.least, path + " has " + found.size() + " bytes");
+        } catch (BlockMissingException lost) {
+          failures++;
+        }
+        require(Arrays.equals(found.toByteArray(), entry.bytes(found.size())),
+            path + " has the wrong bytes after a restore");
+        require(fs.delete(path, false), "cannot delete " + path);
+      }
+    }
   }
 
   private Entry remember(boolean isDirectory) {
@@ -239,6 +325,10 @@ final class Ordeal {
       require(tries < 1200, path + " is not recovered");
       Thread.sleep(50);
     }
+    compare(fs, path, entry);
+  }
+
+  private static void compare(FileSystem fs, Path path, Entry entry) throws IOException {
     try (var file = fs.open(path)) {
       byte[] found = file.readAllBytes();
       require(entry.least <= found.length && found.length <= entry.most,

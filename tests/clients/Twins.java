@@ -2,16 +2,24 @@ import java.io.File;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.net.URI;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Random;
 import java.util.TreeMap;
+import java.util.TreeSet;
+import java.util.stream.Stream;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.FileStatus;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.Options;
 import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.XAttrSetFlag;
+import org.apache.hadoop.fs.permission.AclEntry;
+import org.apache.hadoop.fs.permission.AclStatus;
+import org.apache.hadoop.fs.permission.FsAction;
 import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
@@ -24,6 +32,9 @@ import org.apache.hadoop.ipc.RemoteException;
 final class Twins {
   private static final List<String> USERS = List.of(System.getProperty("user.name"), "etl", "web");
   private static final int[] MODES = {0777, 0777, 0777, 01777, 0755, 0700, 0733, 0644};
+  private static final List<String> SUBJECTS = List.of("user:etl", "user:web", "user:etl",
+      "user:web", "group:g", "user:", "group:", "mask:", "other:");
+  private static final List<String> XATTRS = List.of("user.a", "user.a", "user.b", "trusted.a");
   private static final int BLOCK = 1024;
 
   private interface Action {
@@ -38,7 +49,8 @@ final class Twins {
     settings.setInt("dfs.namenode.fs-limits.min-block-size", 0);
     settings.setInt("dfs.heartbeat.interval", 1);
     settings.set("dfs.client.block.write.replace-datanode-on-failure.policy", "NEVER");
-    settings.set("fs.permissions.umask-mode", "000");
+    settings.set(
+        "fs.permissions.umask-mode", Long.parseLong(arguments[2]) % 2 == 0 ? "002" : "000");
     MiniDFSCluster real = new MiniDFSCluster.Builder(settings, new File(arguments[1])).build();
     FileSystem[][] twins = new FileSystem[USERS.size()][];
     for (int user = 0; user < twins.length; user++) {
@@ -54,7 +66,7 @@ final class Twins {
     Map<String, Integer> seen = new TreeMap<>();
     for (int step = 0; step < Integer.parseInt(arguments[3]); step++) {
       int user = random.nextInt(twins.length);
-      int kind = random.nextInt(22);
+      int kind = random.nextInt(33);
       Path path = path(random, kind < 3 ? "aaabbbf" : "ffffgggab");
       Path other = random.nextBoolean() ? path(random, "fgab") : new Path(path.getParent(), "g");
       Operation operation = choose(kind, random, path, other);
@@ -105,7 +117,7 @@ final class Twins {
       case 9 -> new Operation("delete", fs -> fs.delete(path, flag));
       case 11 -> new Operation("status", fs -> describe(fs.getFileStatus(path)));
       case 12 ->
-        new Operation("list", fs -> Arrays.stream(fs.listStatus(path)).map(Twins::describe).toList());
+        new Operation("list", fs -> Arrays.stream(fs.listStatus(path)).map(it -> describe(it)).toList());
       case 13 -> new Operation("read", fs -> read(fs, path));
       case 14 -> new Operation("chmod", done(fs -> fs.setPermission(path, mode)));
       case 15 -> new Operation("chown", done(fs -> fs.setOwner(path, owner, flag ? "g" : null)));
@@ -114,8 +126,54 @@ final class Twins {
       case 18 -> new Operation("summary", fs -> fs.getContentSummary(path).toString(true));
       case 19 -> new Operation("checksum", fs -> fs.getFileChecksum(path));
       case 20 -> new Operation("concat", done(fs -> fs.concat(path, new Path[] {other})));
-      default -> new Operation("setTimes", done(fs -> fs.setTimes(path, data.length, -1)));
+      case 21 -> new Operation("setTimes", done(fs -> fs.setTimes(path, data.length, -1)));
+      default -> onAttributes(random, flag ? path : path.getParent()).get(kind - 22);
     };
+  }
+
+  private static List<Operation> onAttributes(Random random, Path path) {
+    List<AclEntry> some = entries(random, true);
+    List<AclEntry> named = entries(random, false);
+    List<AclEntry> base = AclEntry.parseAclSpec("user::rwx,group::rwx,other::rwx", true);
+    List<AclEntry> whole = distinct(Stream.concat(some.stream(), base.stream()).toList());
+    String name = XATTRS.get(random.nextInt(XATTRS.size()));
+    byte[] value = new byte[random.nextInt(3)];
+    random.nextBytes(value);
+    boolean flag = random.nextBoolean();
+    EnumSet<XAttrSetFlag> flags = flag ? EnumSet.allOf(XAttrSetFlag.class)
+                                       : EnumSet.of(XAttrSetFlag.values()[random.nextInt(2)]);
+    return List.of(new Operation("modifyAcl", done(fs -> fs.modifyAclEntries(path, some))),
+        new Operation("setAcl", done(fs -> fs.setAcl(path, whole))),
+        new Operation("removeAclEntries", done(fs -> fs.removeAclEntries(path, named))),
+        new Operation("removeAcl", done(fs -> fs.removeAcl(path))),
+        new Operation("removeDefaultAcl", done(fs -> fs.removeDefaultAcl(path))),
+        new Operation("getAcl", fs -> describe(fs.getAclStatus(path))),
+        new Operation("setXAttr", done(fs -> fs.setXAttr(path, name, value, flags))),
+        new Operation("removeXAttr", done(fs -> fs.removeXAttr(path, name))),
+        new Operation("getXAttr", fs -> Arrays.toString(fs.getXAttr(path, name))),
+        new Operation("listXAttrs", fs -> new TreeSet<>(fs.listXAttrs(path))),
+        new Operation("getXAttrs", fs -> describe(fs.getXAttrs(path))));
+  }
+
+  private static List<AclEntry> entries(Random random, boolean withPermissions) {
+    List<AclEntry> entries = new ArrayList<>();
+    for (int count = random.nextInt(3); count >= 0; count--) {
+      String scope = random.nextInt(3) == 0 ? "default:" : "";
+      String subject = SUBJECTS.get(random.nextInt(SUBJECTS.size()));
+      String bits =
+          ":" + (random.nextBoolean() ? "rwx" : FsAction.values()[random.nextInt(8)].SYMBOL);
+      entries.add(
+          AclEntry.parseAclEntry(scope + subject + (withPermissions ? bits : ""), withPermissions));
+    }
+    return distinct(entries);
+  }
+
+  /** The store refuses a list that has an entry twice. HDFS takes some, and then picks either. */
+  private static List<AclEntry> distinct(List<AclEntry> entries) {
+    Map<String, AclEntry> byName = new TreeMap<>();
+    entries.forEach(
+        it -> byName.putIfAbsent(it.getScope() + ":" + it.getType() + it.getName(), it));
+    return new ArrayList<>(byName.values());
   }
 
   private interface Effect {
@@ -155,8 +213,18 @@ final class Twins {
     return List
         .of(status.getPath().toUri().getPath(), status.isDirectory(), status.getLen(),
             status.getReplication(), status.getBlockSize(), status.getPermission(),
-            status.getOwner(), status.getGroup())
+            status.getOwner(), status.getGroup(), status.hasAcl())
         .toString();
+  }
+
+  private static String describe(AclStatus status) {
+    return status + " " + status.getPermission();
+  }
+
+  private static String describe(Map<String, byte[]> xattrs) {
+    Map<String, String> sorted = new TreeMap<>();
+    xattrs.forEach((name, value) -> sorted.put(name, Arrays.toString(value)));
+    return sorted.toString();
   }
 
   private static String outcome(Operation operation, FileSystem fs) {

@@ -2,6 +2,7 @@
 
 mod api;
 mod commands;
+mod data_folder;
 mod files;
 mod mistakes;
 mod monitoring;

@@ -8,3 +8,4 @@ mod journal;
 mod load;
 mod operations;
 mod ordeal;
+mod upgrade;

@@ -8,5 +8,7 @@ mod mapreduce;
 mod metering;
 mod mistakes;
 mod queues;
+mod scratch;
 mod soak;
+mod tenants;
 mod tools;

@@ -29,6 +29,10 @@ fn compare_with_hdfs(seed: u32, operations: u32) {
         " concat\n",
         " rename2\n",
         " truncate\n",
+        " setAcl\n",
+        " removeAclEntries\n",
+        " getXAttr\n",
+        "AclException",
         "AccessControlException",
         "ParentNotDirectoryException",
     ] {
@@ -116,6 +120,22 @@ fn hadoop_reports_on_the_store_and_finds_a_file_below_an_inode() {
     assert_eq!(store.hadoop(&format!("-cat /.reserved/.inodes/{id}/note")).ok(), "hello");
     let unknown = store.curl("", "/.reserved/.inodes/999999?op=GETFILESTATUS").json();
     assert_eq!(unknown["RemoteException"]["exception"], "FileNotFoundException");
+}
+
+#[test]
+fn slow_hadoop_copies_acls_and_extended_attributes_over_both_protocols() {
+    let store = Store::start(1, "");
+    store.fs("put /etc/passwd /file").ok();
+    store.hadoop("-setfacl -m user:ann:rw-,group:ops:r-- /file").ok();
+    store.hadoop("-setfattr -n user.origin -v 0x00ff /file").ok();
+    let web = store.http.replace("http://", "webhdfs://");
+    store.hadoop(&format!("-cp -ptopax /file {web}/copy")).ok();
+    store.hadoop(&format!("-cp -ptopax {web}/copy /back")).ok();
+    for (command, expected) in [("getfacl", "user:ann:rw-"), ("getfattr", "user.origin=0sAP8=")] {
+        let [first, last] = ["/file", "/back"]
+            .map(|path| store.fs(&format!("{command} {path}")).ok().replace(path, ""));
+        assert!(first == last && first.contains(expected), "{first}{last}");
+    }
 }
 
 #[test]

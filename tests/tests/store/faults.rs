@@ -20,6 +20,7 @@ struct Ordeal {
     store: Store,
     disks: [Disk; DAEMONS],
     hosts: [Namespace; DAEMONS],
+    seed: u64,
     rng: Rng,
 }
 
@@ -44,7 +45,7 @@ impl Drop for Client {
 
 type Fault = fn(&mut Ordeal);
 
-const FAULTS: [(&str, Fault); 8] = [
+const FAULTS: [(&str, Fault); 11] = [
     ("a data node is killed", |ordeal| ordeal.kill(1..DAEMONS)),
     ("the name node is killed", |ordeal| ordeal.kill(0..1)),
     ("one host loses its power", Ordeal::cut_one),
@@ -53,6 +54,9 @@ const FAULTS: [(&str, Fault); 8] = [
     ("a bit flips", Ordeal::flip),
     ("a disk fills up", Ordeal::fill),
     ("a data node is cut off", Ordeal::partition),
+    ("the data nodes restart under open files", Ordeal::restart_under_open_files),
+    ("an older backup is restored", Ordeal::restore),
+    ("the journal is damaged", Ordeal::damage_journal),
 ];
 
 impl Ordeal {
@@ -70,7 +74,7 @@ impl Ordeal {
             folder: Some(disks[number].mount.join("store")),
             cgroup: None,
             flags: match number {
-                0 => "--listen 10.77.0.1:8020 --dead-after 3s --allow-plaintext".into(),
+                0 => "--listen 10.77.0.1:8020 --http 10.77.0.1:9870 --dead-after 3s --allow-plaintext".into(),
                 _ => format!("--listen 10.77.{number}.2:9866 --scan-every 2s --allow-plaintext"),
             },
         }));
@@ -79,13 +83,13 @@ impl Ordeal {
         let mut java = store.java(&format!("Ordeal {} {seed}", store.url));
         let mut java = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(java.stdout.take().unwrap());
-        Self { client: Client(java, answers), store, disks, hosts, rng: Rng::with_seed(seed) }
+        Self { client: Client(java, answers), store, disks, hosts, seed, rng: Rng::with_seed(seed) }
     }
 
     fn endure(&mut self, rounds: usize) {
         let mut totals = Vec::new();
         for (round, (name, fault)) in FAULTS.iter().cycle().take(rounds).enumerate() {
-            println!("{round}: {name}");
+            println!("{}.{round}: {name}", self.seed);
             self.client.order("run");
             self.pause(300..900);
             fault(self);
@@ -162,6 +166,68 @@ impl Ordeal {
         std::fs::remove_file(ballast).unwrap();
     }
 
+    /// Any two of the four have a replica of each block.
+    fn restart_under_open_files(&mut self) {
+        ["stop", "check", "sync"].into_iter().for_each(|word| _ = self.client.order(word));
+        (1..DAEMONS).for_each(|number| self.store.end(number, Signal::KILL));
+        let back = self.rng.choose_multiple(1..DAEMONS, 2);
+        back.into_iter().for_each(|number| self.store.revive(number));
+        self.client.order("peek");
+    }
+
+    /// With the client at rest, so that it knows what the backup has.
+    fn back_up(&mut self) -> String {
+        ["stop", "check", "mark"].into_iter().for_each(|word| _ = self.client.order(word));
+        self.store.back_up()
+    }
+
+    fn restore(&mut self) {
+        let backup = self.back_up();
+        self.client.order("run");
+        self.pause(50..500);
+        self.client.order("stop");
+        self.roll_back(&backup);
+    }
+
+    fn roll_back(&mut self, backup: &str) {
+        self.store.restore(backup);
+        // The replicas that it has lost are there for the next rounds, or are deleted.
+        self.store
+            .fs(if self.rng.u8(..4) == 0 { "safe-mode force-exit" } else { "safe-mode leave" })
+            .ok();
+        self.client.order("rollback");
+        sh("rm -r \"$0\"/name-node.replaced-*").arg(self.store.folder(0)).ok();
+    }
+
+    /// The name node has to refuse, and its remedy to lose nothing.
+    fn damage_journal(&mut self) {
+        let backup = self.back_up();
+        self.store.end(0, Signal::KILL);
+        let files = self.store.folder(0).join("name-node").read_dir().unwrap();
+        let journal = self.store.folder(0).join("name-node/journal");
+        let head = std::fs::read(&journal).unwrap();
+        // A crash can leave an image that the journal does not name.
+        let is_used = |file: &PathBuf| {
+            let name = file.file_name().unwrap().as_encoded_bytes();
+            *file == journal || head.windows(name.len()).any(|bytes| bytes == name)
+        };
+        let used: Vec<_> = files.map(|file| file.unwrap().path()).filter(is_used).collect();
+        let file = self.rng.choice(used).unwrap();
+        let mut bytes = std::fs::read(&file).unwrap();
+        // A journal's header says where its records end.
+        let committed = || usize::from_le_bytes(head[24..32].try_into().unwrap());
+        let at = self.rng.usize(if file == journal { 512..committed() } else { 0..bytes.len() });
+        if self.rng.bool() {
+            bytes[at] ^= 1 << self.rng.u8(..8)
+        } else {
+            bytes.truncate(at)
+        }
+        std::fs::write(&file, bytes).unwrap();
+        let why = self.store.refusal();
+        assert!(why.contains(&format!("{} is damaged", file.display())), "{why}");
+        self.roll_back(&backup);
+    }
+
     /// Sometimes for long enough that it is taken for dead.
     fn partition(&mut self) {
         let number = self.rng.usize(1..DAEMONS);
@@ -178,8 +244,11 @@ fn each_kind_of_fault_loses_nothing() {
 }
 
 #[test]
-fn slow_two_hundred_faults_lose_nothing() {
-    Ordeal::begin(2).endure(200);
+fn slow_a_thousand_faults_lose_nothing() {
+    // Side by side, since much of a round is waiting.
+    std::thread::scope(|threads| {
+        (2..6).for_each(|seed| _ = threads.spawn(move || Ordeal::begin(seed).endure(250)));
+    });
 }
 
 #[test]

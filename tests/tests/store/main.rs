@@ -3,7 +3,9 @@
 
 mod clients;
 mod commands;
+mod deadlines;
 mod faults;
+mod journal;
 mod load;
 mod malformed;
 mod metering;

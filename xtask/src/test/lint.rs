@@ -79,6 +79,8 @@ fn shellcheck(workspace: &Workspace) -> Result<()> {
         .args(["postinst", "prerm", "postrm"].map(|script| format!("deploy/debian/{script}")))
         .args(scripts)
         .args(files(workspace, "examples", &["sh"])?)
+        .args(files(workspace, "tests/clients", &["sh"])?)
+        .args(files(workspace, "tests/fixtures", &["sh"])?)
         .run()
 }
 
