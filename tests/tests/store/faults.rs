@@ -134,7 +134,11 @@ impl Ordeal {
         self.client.order("stop");
         let mut thrice: Vec<(PathBuf, Vec<u8>)> = Vec::new();
         eventually("some block has three equal replicas", || {
+            // Nobody repairs the replicas that a restore has left with no file.
+            let files = self.store.fs("fsck --all --json").outcome().stdout;
             let all = (1..DAEMONS).flat_map(|number| self.store.replicas(number));
+            let all =
+                all.filter(|file| files.contains(file.file_name().unwrap().to_str().unwrap()));
             let all: Vec<_> =
                 all.filter_map(|file| Some((file.clone(), std::fs::read(file).ok()?))).collect();
             let equal = |to: &(PathBuf, Vec<u8>)| {

@@ -37,9 +37,13 @@ impl Etcd {
             .with_context(|| format!("cannot read {}", self.file.display()))?
             .load_into(replica)?;
         let (mut won, mut led_at, mut matched) = (None::<Tenure>, Instant::now(), extent.last);
+        let mut cannot_campaign = false;
         loop {
             let (asked_at, news) = (Instant::now(), self.news(extent.last).await);
-            self.note(&news);
+            // An etcd that is full can still be read.
+            if news.is_err() || !std::mem::take(&mut cannot_campaign) {
+                self.note(&news);
+            }
             let (view, records) = match news {
                 Ok(News::Records(view, records)) => (view, records),
                 Ok(News::Checkpoint(archive)) => {
@@ -79,7 +83,7 @@ impl Etcd {
             } else if replica.is_warm() || led_at.elapsed() > HEAD_START {
                 let outcome = self.campaign(&view, stop).await;
                 self.note(&outcome);
-                won = outcome.unwrap_or(None);
+                (cannot_campaign, won) = (outcome.is_err(), outcome.unwrap_or(None));
                 continue;
             }
             sleep(POLL_EVERY).await;
