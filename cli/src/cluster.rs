@@ -91,7 +91,7 @@ impl Cluster {
     pub async fn controller(&self) -> anyhow::Result<Controller> {
         let data = self.data();
         let token =
-            || Token::to_show(self.token_file.as_deref(), &data).map(|it| it.map(Token::reveal));
+            || Token::for_client(self.token_file.as_deref(), &data).map(|it| it.map(Token::reveal));
         match self.controller.as_slice() {
             [] => self.local_controller().await?.with_context(|| {
                 format!("no controller is running in {}; start one with `sudo tenantry up`, or name one with --controller or --dir", data.path().display())

@@ -162,7 +162,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
             | Command::NodeGuardian { .. }
             | Command::Guardian { .. }
     ) {
-        tenantry_access::adopt(cluster.tls.as_deref())?;
+        tenantry_access::init(cluster.tls.as_deref())?;
     }
     match command {
         Command::Doctor(doctor) => doctor.run(),

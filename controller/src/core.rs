@@ -182,7 +182,7 @@ impl Core {
         // A reply that cannot be sent is for a caller who has hung up.
         match event {
             Event::Elected(book) => {
-                book.writer.announce();
+                book.writer.set_active();
                 self.change_office(Some(*book), now);
             }
             Event::Deposed => self.change_office(None, now),
@@ -439,7 +439,7 @@ impl Core {
         self.orders_are_stale = false;
         let mut grants = self.fleet.grants(self.limits(), now);
         let stored = self.archive.stored();
-        let tenure = self.book.as_ref().map(|book| book.writer.tenure()).filter(|it| it.is_held());
+        let tenure = self.book.as_ref().map(|book| book.writer.term()).filter(|it| it.is_held());
         for (agent, link) in &self.links {
             let orders = Orders {
                 grants: grants.remove(agent).unwrap_or_default(),

@@ -59,7 +59,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (address, mut end) = (tcp.address()?, pin!(end));
     let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
-    let token = Token::keep(&dir.token())?;
+    let token = Token::ensure(&dir.token())?;
     let (archivist, archive, cursors) =
         Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
     let (core, handle) = Core::new(archive, cursors);
@@ -74,7 +74,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
     services.start("API", |stop| api(stop).serve(tcp, unix, token));
     let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));
-    let outcome = services.run_once_ready(journal.settled(), end, || {
+    let outcome = services.run_once_ready(journal.ready(), end, || {
         write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
         lock.reserve_space();
         tracing::info!("the controller listens on {url}");

@@ -132,7 +132,7 @@ pub struct Decommission {
 
 impl Decommission {
     pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
-        let request = wire::Decommission { node: self.node, is_leaving: !self.undo };
+        let request = wire::Decommission { node: self.node, is_draining: !self.undo };
         for node in session.name_node.call(calls::DECOMMISSION, request)?.nodes {
             output::say(format_args!("{} is {}", node.address.name(), node.state(true)));
         }

@@ -127,7 +127,7 @@ impl Du {
                 let figures = session
                     .name_node
                     .call(calls::CONTENT_SUMMARY, OnPath { path: path.clone() })?
-                    .figures;
+                    .counts;
                 let quotas =
                     [figures.name_quota, figures.space_quota].map(|it| u64::try_from(it).ok());
                 summaries.push((path, figures, quotas));

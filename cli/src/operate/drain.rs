@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::list_nodes::Which;
-use tenantry_hdfs::wire::node::Duty;
+use tenantry_hdfs::wire::node::AdminState;
 use tenantry_hdfs::wire::{Decommission, ListNodes};
 use tenantry_hdfs::{Kind, calls};
 use tenantry_yarn::messages::{self, host_of};
@@ -67,7 +67,8 @@ impl Drain {
                 let all = ListNodes { which: Which::All.into() };
                 let mut nodes = name_node.call(calls::LIST_NODES, all)?.nodes;
                 nodes.retain(|node| node.address.host == *host);
-                let is_needed = nodes.iter().any(|node| node.duty() != Duty::Left);
+                let is_needed =
+                    nodes.iter().any(|node| node.admin_state() != AdminState::Decommissioned);
                 left.extend(nodes.is_empty().then_some("its data nodes to report"));
                 left.extend(is_needed.then_some("its blocks to be copied"));
             }
@@ -111,7 +112,7 @@ impl Drain {
         let mut name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
         match name_node.call(
             calls::DECOMMISSION,
-            Decommission { node: self.host.clone(), is_leaving: !self.undo },
+            Decommission { node: self.host.clone(), is_draining: !self.undo },
         ) {
             Err(why) if why.kind == Kind::BadParameter => Ok(None),
             outcome => Ok(outcome.map(|_| Some(name_node))?),

@@ -10,7 +10,7 @@ use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::Nothing;
 use tenantry_service::Token;
-use tenantry_service::journal::{Master, Standing};
+use tenantry_service::journal::{HaState, Master};
 use tenantry_yarn::store::authority;
 use tenantry_yarn::{Client, Session};
 
@@ -23,7 +23,7 @@ pub struct Seat {
     pub master: Master,
     pub address: String,
     /// With the way to its HTTP routes.
-    pub answer: anyhow::Result<(Standing, Client)>,
+    pub answer: anyhow::Result<(HaState, Client)>,
 }
 
 impl Seat {
@@ -36,7 +36,8 @@ impl Seat {
 pub fn survey(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec<Seat>> {
     tenantry_access::check_scheme(&cluster.controllers())?;
     let lists = [controllers(cluster)?, session.name_node().ok(), session.resource_manager().ok()];
-    let token = Token::to_show(cluster.token_file.as_deref(), &cluster.data())?.map(Token::reveal);
+    let token =
+        Token::for_client(cluster.token_file.as_deref(), &cluster.data())?.map(Token::reveal);
     let (mut seats, (answers, answered)) = (Vec::new(), mpsc::channel());
     for (master, list) in Master::ALL.into_iter().zip(&lists) {
         for address in list.iter().flat_map(|list| list.split(',')).map(String::from) {
@@ -78,10 +79,10 @@ fn ask(
     address: &str,
     token: Option<String>,
     user: &str,
-) -> anyhow::Result<(Standing, Client)> {
+) -> anyhow::Result<(HaState, Client)> {
     let client = if master == Master::NameNode {
         let port = Connection::new(address, calls::NAME_NODE, user)
-            .call(calls::STANDING, Nothing {})?
+            .call(calls::HA_STATUS, Nothing {})?
             .http_port;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         Client::new(&format!("{host}:{port}"), None)

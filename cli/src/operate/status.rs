@@ -12,7 +12,7 @@ use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{ListNodes, Nothing, SetSafeMode};
-use tenantry_service::journal::{Master, Standing};
+use tenantry_service::journal::{HaState, Master};
 use tenantry_yarn::{Access, Session};
 
 use super::masters::{Seat, survey};
@@ -52,7 +52,7 @@ struct Row {
     daemon: &'static str,
     address: String,
     state: &'static str,
-    standing: Option<Standing>,
+    standing: Option<HaState>,
 }
 
 #[derive(Serialize)]
@@ -167,7 +167,7 @@ impl Report {
 
     fn ask_name_node(&mut self, session: &Session) -> anyhow::Result<()> {
         let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user)
-            .waiting(PATIENCE);
+            .with_timeout(PATIENCE);
         let mut count = |which: Which| {
             name_node
                 .call(calls::LIST_NODES, ListNodes { which: which.into() })

@@ -61,7 +61,7 @@ pub async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> 
 fn admit(head: &Parts, token: &Token) -> Result<Caller, Denial> {
     let caller = match head.extensions.get() {
         Some(ConnectInfo(LocalUser(uid))) => {
-            Caller::Owner(format!("uid {}", uid.ok_or(Denial::Anonymous)?))
+            Caller::Admin(format!("uid {}", uid.ok_or(Denial::Anonymous)?))
         }
         None => identify(head, |offered| token.matches(offered))?,
     };

@@ -69,7 +69,7 @@ impl Api {
             stop.run_until_cancelled(report_health(&journal, health)).await;
             sleep(DRAIN).await;
         };
-        stop.run_until_cancelled(journal.settled()).await;
+        stop.run_until_cancelled(journal.ready()).await;
         tokio::select! {
             biased;
             () = deadline => Ok(()),

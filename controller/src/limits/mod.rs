@@ -39,10 +39,10 @@ impl Replica for Understudy {
     }
 
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
-        let tenure = writer.tenure().clone();
+        let tenure = writer.term().clone();
         let book = JournaledBook { book: std::mem::take(&mut self.book), writer };
         self.core.tell(Event::Elected(book.into())).await?;
-        tenure.over().cancelled().await;
+        tenure.ended().cancelled().await;
         Ok(self.core.tell(Event::Deposed).await?)
     }
 }
@@ -68,7 +68,7 @@ impl JournaledBook {
         }
         self.writer.append(codec::encode_change(&change)).await?;
         self.book.apply(change);
-        self.writer.tidy(|| Ok(codec::encode_book(&self.book))).await;
+        self.writer.compact(|| Ok(codec::encode_book(&self.book))).await;
         Ok(())
     }
 }

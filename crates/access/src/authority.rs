@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use crate::certificate::{
-    self, AUTHORITY, Draft, ETCD, ETCD_AUTHORITY, Files, ISSUER, OWN, Signed,
+    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, Files, ISSUER, OWN, Signed,
 };
 use crate::identity::{time_at, unix_now};
 use crate::revoked::{self, Revoked};
@@ -63,7 +63,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// How long its own certificates hold.
+    /// How long its own certificates are valid.
     pub const LIFETIME: Duration = Duration::from_secs(20 * 365 * 86_400);
 
     /// Makes a new one. It never replaces another.
@@ -76,8 +76,8 @@ impl Authority {
         );
         make_folder(&folder)?;
         for (name, files) in [("Tenantry", AUTHORITY), ("Tenantry's etcd", ETCD_AUTHORITY)] {
-            let draft = Draft::new(name, unix_now(), Self::LIFETIME).for_signing(1);
-            draft.sign(None)?.save(&folder, files)?;
+            let cert = CertSpec::new(name, unix_now(), Self::LIFETIME).for_signing(1);
+            cert.sign(None)?.save(&folder, files)?;
         }
         Self::open(root)
     }
@@ -96,12 +96,12 @@ impl Authority {
     /// Makes or renews the folder of a person or a host, and returns it.
     pub fn issue(&self, host: &Host, role: Role, lifetime: Duration) -> anyhow::Result<PathBuf> {
         let (folder, issued) = (self.root.join(&host.name), self.now_for(&host.name)?);
-        let draft = || Draft::new(&host.name, issued, lifetime);
+        let cert = || CertSpec::new(&host.name, issued, lifetime);
         let served = if role == Role::Node { host.all_names() } else { Vec::new() };
         make_folder(&folder)?;
-        self.sign(draft().for_hosts(&served)?.in_role(role), AUTHORITY, &folder, OWN)?;
+        self.sign(cert().for_hosts(&served)?.in_role(role), AUTHORITY, &folder, OWN)?;
         if role == Role::Node {
-            self.sign(draft().for_signing_jobs(), AUTHORITY, &folder, ISSUER)?;
+            self.sign(cert().for_signing_jobs(), AUTHORITY, &folder, ISSUER)?;
         }
         if let Ok(list) = certificate::read(&self.folder(), revoked::FILE) {
             certificate::write(folder.join(revoked::FILE), &list, 0o644)?;
@@ -112,19 +112,19 @@ impl Authority {
     /// As [`Self::issue`] for a node, with what an etcd member and its clients need.
     pub fn issue_master(&self, host: &Host, lifetime: Duration) -> anyhow::Result<PathBuf> {
         let folder = self.issue(host, Role::Node, lifetime)?;
-        let draft = Draft::new(&host.name, unix_now(), lifetime).for_hosts(&host.all_names())?;
-        self.sign(draft, ETCD_AUTHORITY, &folder, ETCD).map(|()| folder)
+        let cert = CertSpec::new(&host.name, unix_now(), lifetime).for_hosts(&host.all_names())?;
+        self.sign(cert, ETCD_AUTHORITY, &folder, ETCD).map(|()| folder)
     }
 
     /// A bearer token.
     pub fn token(&self, holder: &Host, role: Role, lifetime: Duration) -> anyhow::Result<String> {
         let (name, issued) = (holder.name.clone(), self.now_for(&holder.name)?);
         let expires = issued + lifetime.as_secs();
-        let identity = Identity { name, role, issued, expires, voucher: None, workflow: None };
+        let identity = Identity { name, role, issued, expires, issuer: None, workflow: None };
         token::sign(&identity, Signed::load(&self.folder(), AUTHORITY)?.signer()?.key())
     }
 
-    /// Voids all that has been issued to a name so far. Returns the file that the daemons need.
+    /// Revokes all that has been issued to a name so far. Returns the file that the daemons need.
     pub fn revoke(&self, holder: &Host) -> anyhow::Result<PathBuf> {
         let (file, now) = (self.folder().join(revoked::FILE), time_at(self.now_for(&holder.name)?));
         let earlier = fs::read_to_string(&file).unwrap_or_default();
@@ -143,9 +143,9 @@ impl Authority {
         Ok(earliest.with_context(|| format!("{name} is revoked for good"))?.max(unix_now()))
     }
 
-    fn sign(&self, draft: Draft, by: Files, folder: &Path, files: Files) -> anyhow::Result<()> {
+    fn sign(&self, cert: CertSpec, by: Files, folder: &Path, files: Files) -> anyhow::Result<()> {
         let authority = Signed::load(&self.folder(), by)?;
-        draft.sign(Some(&authority.signer()?))?.save(folder, files)?;
+        cert.sign(Some(&authority.signer()?))?.save(folder, files)?;
         certificate::write(folder.join(by.0), &authority.certificate, 0o644)
     }
 }

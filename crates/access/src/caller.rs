@@ -12,17 +12,17 @@ use crate::{Channel, Identity, LocalUser, Origin, Peer, Right, Role};
 #[derive(Clone, Debug)]
 pub enum Caller {
     /// Anybody on loopback, in plaintext. They may read.
-    Visitor,
+    Anonymous,
     /// One who may do anything, by their name in the audit trail: root or the daemon's own user,
     /// whoever has its token, or any remote client of a store that allows plaintext.
-    Owner(String),
+    Admin(String),
     /// Any other user of this host, with a submitter's rights.
     Local(Arc<LocalUser>),
     /// The holder of a certificate or of a signed token.
-    Known(Identity, IpAddr),
+    Verified(Identity, IpAddr),
 }
 
-/// Why a caller is turned away.
+/// An authentication or authorization error.
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
     /// A browser calls for a page that came from elsewhere.
@@ -34,7 +34,7 @@ pub enum Denial {
     /// It comes from another host in plaintext, and has no token.
     #[error("calls from other hosts need the token")]
     Remote,
-    /// A visitor wants to do more than read.
+    /// An anonymous caller wants to do more than read.
     #[error(
         "changes need the token: run as root, name a copy with --token-file, or send it as a bearer token"
     )]
@@ -48,18 +48,18 @@ pub enum Denial {
     /// Its token is not one of ours.
     #[error("that is not a token of this cluster")]
     Token,
-    /// Its time is up.
+    /// Its certificate or token has expired.
     #[error("what was issued to {0} has expired")]
     Expired(String),
-    /// It is on the list.
+    /// It is on the revocation list.
     #[error("what was issued to {0} has been revoked")]
     Revoked(String),
-    /// Its role falls short.
+    /// Its role lacks the right.
     #[error("{0} has the role {1}, and this takes {holders}", holders = .2.holders())]
     Role(String, Role, Right),
     /// It gives another's name.
     #[error("{0} may not act as {1:?}")]
-    Impostor(String, String),
+    Impersonation(String, String),
     /// It calls over loopback, and its socket was not found.
     #[error(
         "the kernel does not say who calls; a daemon needs AF_NETLINK and the module tcp_diag for that"
@@ -86,13 +86,13 @@ pub enum Denial {
 }
 
 impl Denial {
-    /// 401 for want of a credential that holds, and 403 for want of a right.
+    /// 401 without a valid credential, and 403 without the right.
     pub fn status(&self) -> StatusCode {
         match self {
             Self::Origin
             | Self::Name
             | Self::Role(..)
-            | Self::Impostor(..)
+            | Self::Impersonation(..)
             | Self::Unprivileged(_)
             | Self::Workflow { .. }
             | Self::Queue(..) => StatusCode::FORBIDDEN,
@@ -102,45 +102,45 @@ impl Denial {
 }
 
 impl Caller {
-    /// Where no token is sent. Plaintext from another host is then taken at its word, as in HDFS.
+    /// Where no token is sent. Plaintext from another host is then trusted, as in HDFS's simple authentication.
     pub fn by_connection(peer: &Peer) -> Result<Self, Denial> {
         match &peer.channel {
             Channel::Plain => match &peer.origin {
-                Origin::Remote => Ok(Self::Owner(format!("plaintext from {}", peer.ip))),
+                Origin::Remote => Ok(Self::Admin(format!("plaintext from {}", peer.ip))),
                 Origin::Local(user) if user.is_trusted => {
-                    Ok(Self::Owner(format!("uid {}", user.uid)))
+                    Ok(Self::Admin(format!("uid {}", user.uid)))
                 }
                 Origin::Local(user) => Ok(Self::Local(user.clone())),
                 Origin::Unknown => Err(Denial::Unidentified),
             },
-            Channel::Unwanted => Err(Denial::Plaintext),
+            Channel::Rejected => Err(Denial::Plaintext),
             Channel::Secure(None) => Err(Denial::Anonymous),
-            Channel::Secure(Some(identity)) => Self::known(identity.clone(), peer.ip),
+            Channel::Secure(Some(identity)) => Self::verified(identity.clone(), peer.ip),
         }
     }
 
-    pub(crate) fn known(identity: Identity, ip: IpAddr) -> Result<Self, Denial> {
-        identity.check().map(|()| Self::Known(identity, ip))
+    pub(crate) fn verified(identity: Identity, ip: IpAddr) -> Result<Self, Denial> {
+        identity.check().map(|()| Self::Verified(identity, ip))
     }
 
-    /// Insists on a right.
+    /// Fails unless it has a right.
     pub fn require(&self, right: Right) -> Result<(), Denial> {
         match self {
-            Self::Visitor if right != Right::Read => Err(Denial::ReadOnly),
+            Self::Anonymous if right != Right::Read => Err(Denial::ReadOnly),
             Self::Local(user) if !Role::Submitter.may(right) => {
                 Err(Denial::Unprivileged(user.name.clone()))
             }
-            Self::Known(Identity { name, role, .. }, _) if !role.may(right) => {
+            Self::Verified(Identity { name, role, .. }, _) if !role.may(right) => {
                 Err(Denial::Role(name.clone(), *role, right))
             }
             _ => Ok(()),
         }
     }
 
-    /// Insists that it is `user`, or may stand in for anybody.
+    /// Fails unless it is `user`, or may impersonate anybody.
     pub fn act_as(&self, user: &str) -> Result<(), Denial> {
         match self.tenant() {
-            Some(name) if name != user => Err(Denial::Impostor(name.into(), user.into())),
+            Some(name) if name != user => Err(Denial::Impersonation(name.into(), user.into())),
             _ => Ok(()),
         }
     }
@@ -148,24 +148,25 @@ impl Caller {
     /// The name that has been signed for it, or that the kernel gives it.
     pub fn name(&self) -> Option<&str> {
         match self {
-            Self::Known(identity, _) => Some(&identity.name),
+            Self::Verified(identity, _) => Some(&identity.name),
             Self::Local(user) => Some(&user.name),
-            Self::Visitor | Self::Owner(_) => None,
+            Self::Anonymous | Self::Admin(_) => None,
         }
     }
 
     /// Its name, if it may act only as that.
     pub fn tenant(&self) -> Option<&str> {
-        let may_impersonate = matches!(self, Self::Known(it, _) if it.role.may(Right::Impersonate));
+        let may_impersonate =
+            matches!(self, Self::Verified(it, _) if it.role.may(Right::Impersonate));
         self.name().filter(|_| !may_impersonate)
     }
 
     /// The workflows of the jobs that the call may be from.
     pub(crate) fn job_workflows(&self) -> impl Iterator<Item = &str> {
         let workflows = match self {
-            Self::Known(identity, _) => identity.workflow.as_slice(),
+            Self::Verified(identity, _) => identity.workflow.as_slice(),
             Self::Local(user) => &user.workflows,
-            Self::Visitor | Self::Owner(_) => &[],
+            Self::Anonymous | Self::Admin(_) => &[],
         };
         workflows.iter().map(String::as_str)
     }
@@ -173,7 +174,7 @@ impl Caller {
     /// Ends if it is revoked.
     pub async fn revocation(&self) {
         match self {
-            Self::Known(identity, _) => identity.revocation().await,
+            Self::Verified(identity, _) => identity.revocation().await,
             _ => std::future::pending().await,
         }
     }
@@ -188,10 +189,10 @@ impl Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Visitor => f.write_str("a visitor"),
-            Self::Owner(name) => f.write_str(name),
+            Self::Anonymous => f.write_str("an anonymous caller"),
+            Self::Admin(name) => f.write_str(name),
             Self::Local(user) => write!(f, "{} (uid {})", user.name.escape_debug(), user.uid),
-            Self::Known(Identity { name, role, .. }, ip) => {
+            Self::Verified(Identity { name, role, .. }, ip) => {
                 write!(f, "{} ({role}) from {ip}", name.escape_debug())
             }
         }

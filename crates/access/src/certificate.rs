@@ -16,7 +16,7 @@ use rcgen::{
 use crate::Role;
 use crate::identity::time_at;
 
-/// A certificate holds from this long before it was made, since clocks differ.
+/// A certificate is valid from this long before it was made, since clocks differ.
 pub const BACKDATE: Duration = Duration::from_secs(3600);
 /// The only host name that a node can put into a job's certificate, which so passes for no daemon's.
 pub const JOB_HOST: &str = "job.tenantry.invalid";
@@ -35,7 +35,7 @@ pub const ETCD_AUTHORITY: Files = Files("etcd-ca.pem", "etcd-ca-key.pem");
 pub const ETCD: Files = Files("etcd-cert.pem", "etcd-key.pem");
 
 /// A certificate that is yet to be signed.
-pub struct Draft(CertificateParams);
+pub struct CertSpec(CertificateParams);
 
 /// A certificate and its key, in PEM.
 pub struct Signed {
@@ -43,7 +43,7 @@ pub struct Signed {
     pub key: String,
 }
 
-impl Draft {
+impl CertSpec {
     /// `issued` is in seconds since 1970.
     pub fn new(name: &str, issued: u64, lifetime: Duration) -> Self {
         let mut params = CertificateParams::default();
@@ -83,7 +83,7 @@ impl Draft {
         self
     }
 
-    /// For a node to vouch for its jobs with.
+    /// For the intermediate CA with which a node signs its jobs' certificates.
     pub fn for_signing_jobs(mut self) -> Self {
         let addresses = [CidrSubnet::V4([0; 4], [0; 4]), CidrSubnet::V6([0; 16], [0; 16])];
         self.0.name_constraints = Some(NameConstraints {

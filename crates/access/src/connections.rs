@@ -21,13 +21,13 @@ pub enum PeerKey {
     Unidentified,
     Ip(IpAddr),
     /// Of a certificate, at one address.
-    Holder(String, IpAddr),
+    Certificate(String, IpAddr),
 }
 
 #[derive(Debug)]
 pub struct Connections {
     counts: Mutex<HashMap<PeerKey, u64>>,
-    most: u64,
+    max: u64,
     warned_at: Mutex<Option<Instant>>,
 }
 
@@ -40,13 +40,13 @@ impl Connections {
         // A daemon has up to three ports, and needs descriptors for its files.
         let share = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4;
         let (counts, warned_at) = Default::default();
-        Arc::new(Self { counts, most: MAX_PER_PEER.min(share), warned_at })
+        Arc::new(Self { counts, max: MAX_PER_PEER.min(share), warned_at })
     }
 
     pub fn admit(self: &Arc<Self>, peer: PeerKey) -> Option<Arc<Permit>> {
         let mut counts = self.counts.lock();
         let count = counts.entry(peer.clone()).or_default();
-        if *count < self.most {
+        if *count < self.max {
             *count += 1;
             return Some(Arc::new(Permit(self.clone(), peer)));
         }
@@ -82,7 +82,7 @@ impl fmt::Display for PeerKey {
             Self::Uid(uid) => write!(f, "the local user {uid}"),
             Self::Unidentified => f.write_str("an unidentified local user"),
             Self::Ip(ip) => ip.fmt(f),
-            Self::Holder(name, ip) => write!(f, "{} at {ip}", name.escape_debug()),
+            Self::Certificate(name, ip) => write!(f, "{} at {ip}", name.escape_debug()),
         }
     }
 }

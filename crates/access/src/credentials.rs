@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use x509_parser::parse_x509_certificate;
 
 use crate::certificate::{
-    self, AUTHORITY, Draft, ETCD, ETCD_AUTHORITY, ISSUER, JOB_HOST, OWN, Signed,
+    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, ISSUER, JOB_HOST, OWN, Signed,
 };
 use crate::identity::unix_now;
 use crate::local::jobs::Job;
@@ -42,8 +42,8 @@ pub struct Credentials {
     issuer: Option<Signed>,
 }
 
-/// Takes on the credentials in `folder`, or else those that the environment names. The first stay.
-pub fn adopt(folder: Option<&Path>) -> anyhow::Result<()> {
+/// Loads the credentials in `folder`, or else those that the environment names. The first stay.
+pub fn init(folder: Option<&Path>) -> anyhow::Result<()> {
     let named = std::env::var_os(VARIABLE).map(PathBuf::from);
     let folder = folder.or(named.as_deref()).filter(|folder| !folder.as_os_str().is_empty());
     match folder.filter(|_| Credentials::current().is_none()) {
@@ -139,17 +139,17 @@ impl Credentials {
     }
 
     /// Fills an existing `folder` with the credentials of a job that runs here. They
-    /// count as issued when it was `submitted`, in seconds since 1970, so a revocation since then voids them.
-    pub fn vouch(&self, job: &Job, submitted: Option<u64>, folder: &Path) -> anyhow::Result<()> {
+    /// count as issued when it was `submitted`, in seconds since 1970, so a revocation since then covers them.
+    pub fn sign_job(&self, job: &Job, submitted: Option<u64>, folder: &Path) -> anyhow::Result<()> {
         let issuer = self.issuer.as_ref().with_context(|| {
             format!("{} has no {}, which a node's folder has", self.folder.display(), ISSUER.0)
         })?;
         let age = submitted.map_or(0, |submitted| unix_now().saturating_sub(submitted));
         let lifetime = JOB_LIFETIME + Duration::from_secs(age);
-        let draft =
-            Draft::new(&job.user, unix_now() - age, lifetime).for_hosts(&[JOB_HOST.into()])?;
-        let draft = draft.in_role(Role::Submitter).in_workflow(&job.workflow);
-        let mut signed = draft.sign(Some(&issuer.signer()?))?;
+        let cert =
+            CertSpec::new(&job.user, unix_now() - age, lifetime).for_hosts(&[JOB_HOST.into()])?;
+        let cert = cert.in_role(Role::Submitter).in_workflow(&job.workflow);
+        let mut signed = cert.sign(Some(&issuer.signer()?))?;
         signed.certificate += &issuer.certificate;
         signed.save(folder, OWN)?;
         certificate::write(folder.join(AUTHORITY.0), &self.authorities, 0o644)
@@ -174,8 +174,8 @@ impl Credentials {
         Ok([certificate::read(&self.folder, ETCD_AUTHORITY.0)?, certificate, key])
     }
 
-    pub(crate) fn holder_of(&self, token: &str) -> Option<Identity> {
-        token::open(token, &self.public_keys)
+    pub(crate) fn verify_token(&self, token: &str) -> Option<Identity> {
+        token::verify(token, &self.public_keys)
     }
 }
 

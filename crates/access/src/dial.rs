@@ -105,22 +105,22 @@ impl<Tcp: Transport> Connector<Tcp> for Server {
             details.config.input_buffer_size(),
             details.config.output_buffer_size(),
         );
-        Ok(Some(Box::new(Secured { stream: StreamOwned::new(session, socket), buffers })))
+        Ok(Some(Box::new(TlsTransport { stream: StreamOwned::new(session, socket), buffers })))
     }
 }
 
-struct Secured {
+struct TlsTransport {
     stream: StreamOwned<ClientConnection, TransportAdapter>,
     buffers: LazyBuffers,
 }
 
-impl std::fmt::Debug for Secured {
+impl std::fmt::Debug for TlsTransport {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("TLS")
     }
 }
 
-impl Transport for Secured {
+impl Transport for TlsTransport {
     fn buffers(&mut self) -> &mut dyn Buffers {
         &mut self.buffers
     }

@@ -21,9 +21,9 @@ pub struct Identity {
     pub(crate) issued: u64,
     /// Likewise.
     pub expires: u64,
-    /// For a job, the node that has vouched for it, and when that got the means to.
+    /// For a job, the node that has signed its certificate, and when that node's issuer was issued.
     #[serde(skip)]
-    pub(crate) voucher: Option<(String, u64)>,
+    pub(crate) issuer: Option<(String, u64)>,
     /// For a job, its workflow.
     #[serde(skip)]
     pub(crate) workflow: Option<String>,
@@ -49,7 +49,7 @@ impl Identity {
             Vec::from_iter(chain.iter().filter(|it| !roots.iter().any(|root| **root == ***it)));
         let parse = |der| anyhow::Ok(parse_x509_certificate(der)?.1);
         let own = parse(*chain.first().context("there is no certificate")?)?;
-        let voucher = match chain.get(1..) {
+        let issuer = match chain.get(1..) {
             None | Some([]) => None,
             Some([issuer]) => Some(parse(*issuer)?),
             Some(_) => anyhow::bail!("a chain has two certificates at most"),
@@ -59,18 +59,18 @@ impl Identity {
             let role = units.find_map(|unit| unit.as_str().ok()?.parse().ok());
             role.context("the certificate has no role in its organizational unit")
         };
-        let organization = own.subject().iter_organization().next().filter(|_| voucher.is_some());
+        let organization = own.subject().iter_organization().next().filter(|_| issuer.is_some());
         Ok(Self {
             name: name(&own)?,
             workflow: organization.and_then(|it| it.as_str().ok()).map(Into::into),
-            role: if voucher.is_some() { Role::Submitter } else { role()? },
+            role: if issuer.is_some() { Role::Submitter } else { role()? },
             issued: issued(&own),
             expires: seconds(own.validity().not_after),
-            voucher: voucher.map(|it| name(&it).map(|name| (name, issued(&it)))).transpose()?,
+            issuer: issuer.map(|it| name(&it).map(|name| (name, issued(&it)))).transpose()?,
         })
     }
 
-    /// Whether it still holds, which can change while a connection lasts.
+    /// Whether it is still valid, which can change while a connection lasts.
     pub(crate) fn check(&self) -> Result<(), Denial> {
         let is_revoked = |own: std::sync::Arc<Credentials>| own.revoked.covers(self);
         match () {

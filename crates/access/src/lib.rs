@@ -1,6 +1,6 @@
 //! Who may call a daemon. `docs/threat-model.md` has the threat model.
 //!
-//! A process has one set of [`Credentials`] or none. With them, it speaks TLS on every connection
+//! A process has one set of [`Credentials`] or none. With them, it speaks mTLS on every connection
 //! that it makes, and asks for TLS on those that it accepts at a [`Port`]. What a connection and a
 //! request prove is a [`Caller`], whose [`Role`] gives it [`Right`]s.
 
@@ -24,11 +24,11 @@ mod token;
 
 pub use crate::authority::{Authority, Host};
 pub use crate::caller::{Caller, Denial};
-pub use crate::credentials::{Credentials, VARIABLE, adopt, check_scheme, reload, scheme};
+pub use crate::credentials::{Credentials, VARIABLE, check_scheme, init, reload, scheme};
 pub use crate::dial::{Server, dial, http_agent};
 pub use crate::identity::Identity;
 pub use crate::local::LocalUser;
 pub use crate::ownership::Ownership;
-pub use crate::port::{Arrival, Channel, Duplex, Origin, Peer, Port, check_exposure};
+pub use crate::port::{Accepted, Channel, Duplex, Origin, Peer, Port, check_exposure};
 pub use crate::role::{Right, Role};
 pub use crate::stream::Stream;

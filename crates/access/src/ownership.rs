@@ -24,7 +24,7 @@ impl Ownership {
         self.rules.get(user).map_or(user, String::as_str)
     }
 
-    /// Insists that `named` is one of the caller's workflows, or below one. Those are their
+    /// Checks that `named` is one of the caller's workflows, or below one. Those are their
     /// `default`, what they have been granted, and the workflow of the job that the call is from.
     pub fn check_workflow(
         &self,
@@ -44,7 +44,7 @@ impl Ownership {
         })
     }
 
-    /// Insists that the caller has been granted a queue, or has the workflow of that name.
+    /// Checks that the caller has been granted a queue, or has the workflow of that name.
     pub fn check_queue(&self, caller: &Caller, default: &str, queue: &str) -> Result<(), Denial> {
         let Some(user) = caller.tenant() else { return Ok(()) };
         let is_own = granted(&self.queues, user).any(|granted| granted == queue)
@@ -88,6 +88,6 @@ mod tests {
         let queues =
             ["fast", "etl", "ads"].map(|it| ownership.check_queue(&ann, "etl", it).is_ok());
         assert_eq!(queues, [true, true, false]);
-        assert!(ownership.check_workflow(&Caller::Owner("root".into()), "etl", "ads").is_ok());
+        assert!(ownership.check_workflow(&Caller::Admin("root".into()), "etl", "ads").is_ok());
     }
 }

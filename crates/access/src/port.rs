@@ -19,7 +19,7 @@ use crate::{Credentials, Identity, LocalUser, Stream, local};
 
 /// The type of the record with which every TLS client begins.
 const HANDSHAKE: u8 = 22;
-const SHAKE_HANDS_WITHIN: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An async connection, with or without TLS.
 pub type Duplex = Either<TcpStream, Box<TlsStream<TcpStream>>>;
@@ -53,7 +53,7 @@ pub enum Channel {
     /// Plaintext, where that is allowed.
     Plain,
     /// Plaintext, where it is not. Such a caller is only told why.
-    Unwanted,
+    Rejected,
     /// TLS, with the client's certificate if it has shown one.
     Secure(Option<Identity>),
 }
@@ -65,14 +65,14 @@ pub struct Port {
     connections: Arc<Connections>,
 }
 
-/// A connection that has yet to say what it speaks.
-pub struct Arrival {
+/// An accepted connection, before any TLS handshake.
+pub struct Accepted {
     /// Nothing has been read from it.
     pub stream: TcpStream,
-    greeter: Greeter,
+    handshaker: Handshaker,
 }
 
-struct Greeter {
+struct Handshaker {
     ip: IpAddr,
     is_local: bool,
     uid: Option<u32>,
@@ -122,13 +122,13 @@ impl Port {
     }
 
     /// Waits for the next connection, through any lack of descriptors.
-    pub async fn accept(&self) -> Arrival {
+    pub async fn accept(&self) -> Accepted {
         loop {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
-                    if let Some(greeter) = self.admit(&stream, peer) {
+                    if let Some(handshaker) = self.admit(&stream, peer) {
                         stream.set_nodelay(true).ok();
-                        return Arrival { stream, greeter };
+                        return Accepted { stream, handshaker };
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -141,7 +141,7 @@ impl Port {
     }
 
     /// None, if that peer has too many connections. Root and the daemon's own user have no cap.
-    fn admit(&self, stream: &TcpStream, peer: SocketAddr) -> Option<Greeter> {
+    fn admit(&self, stream: &TcpStream, peer: SocketAddr) -> Option<Handshaker> {
         let (ip, own) = (peer.ip().to_canonical(), stream.local_addr().ok()?);
         // Another socket can take the address of one that has been reset.
         let uid = local::peer_uid(peer, own).filter(|_| stream.peer_addr().is_ok());
@@ -156,7 +156,7 @@ impl Port {
         let (tls, roots) = Credentials::current()
             .map(|own| (own.server.clone(), own.roots.clone()))
             .unwrap_or_default();
-        Some(Greeter {
+        Some(Handshaker {
             ip,
             is_local,
             uid,
@@ -168,56 +168,56 @@ impl Port {
     }
 }
 
-impl Arrival {
-    /// Shakes hands, if it speaks TLS.
+impl Accepted {
+    /// Does the TLS handshake, if the peer speaks TLS.
     pub async fn open(self) -> io::Result<(Duplex, Peer)> {
-        let Self { stream, greeter } = self;
+        let Self { stream, handshaker } = self;
         let open = async move {
             let mut first = [0];
-            if let Some(tls) = &greeter.tls
+            if let Some(tls) = &handshaker.tls
                 && stream.peek(&mut first).await.map(|_| first == [HANDSHAKE])?
             {
                 let stream = TlsAcceptor::from(tls.clone()).accept(stream).await?;
-                let peer = greeter.secure(stream.get_ref().1)?;
+                let peer = handshaker.secure(stream.get_ref().1)?;
                 return Ok((Either::Right(Box::new(stream.into())), peer));
             }
-            let peer = match greeter.uid {
+            let peer = match handshaker.uid {
                 Some(uid) if !local::is_privileged(uid) => {
-                    spawn_blocking(move || greeter.plain()).await?
+                    spawn_blocking(move || handshaker.plain()).await?
                 }
-                _ => greeter.plain(),
+                _ => handshaker.plain(),
             };
             Ok((Either::Left(stream), peer))
         };
-        timeout(SHAKE_HANDS_WITHIN, open).await?
+        timeout(HANDSHAKE_TIMEOUT, open).await?
     }
 
     /// Returns [`Self::open`] for a thread that may block.
     pub fn into_blocking(self) -> io::Result<impl FnOnce() -> io::Result<(Stream, Peer)>> {
-        let (socket, greeter) = (self.stream.into_std()?, self.greeter);
+        let (socket, handshaker) = (self.stream.into_std()?, self.handshaker);
         Ok(move || {
             socket.set_nonblocking(false)?;
-            socket.set_read_timeout(Some(SHAKE_HANDS_WITHIN))?;
+            socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
             let mut first = [0];
-            if let Some(tls) = &greeter.tls
+            if let Some(tls) = &handshaker.tls
                 && socket.peek(&mut first).map(|_| first == [HANDSHAKE])?
             {
                 let mut session = ServerConnection::new(tls.clone()).map_err(io::Error::other)?;
                 session.complete_io(&mut &socket)?;
-                let peer = greeter.secure(&session)?;
+                let peer = handshaker.secure(&session)?;
                 return Ok((Stream::new(socket, Some(session.into())), peer));
             }
-            Ok((Stream::new(socket, None), greeter.plain()))
+            Ok((Stream::new(socket, None), handshaker.plain()))
         })
     }
 }
 
-impl Greeter {
+impl Handshaker {
     /// May block, unless the peer is remote or privileged.
     fn plain(&self) -> Peer {
         let is_allowed = self.tls.is_none() || self.allow_plaintext;
         let user = |uid| LocalUser::privileged(uid).unwrap_or_else(|| LocalUser::look_up(uid));
-        self.peer(if is_allowed { Channel::Plain } else { Channel::Unwanted }, self.uid.map(user))
+        self.peer(if is_allowed { Channel::Plain } else { Channel::Rejected }, self.uid.map(user))
     }
 
     fn peer(&self, channel: Channel, user: Option<LocalUser>) -> Peer {
@@ -235,7 +235,7 @@ impl Greeter {
         // The daemons and the tenants of a host share its address, and must not share a cap.
         let _permit = match (&self.permit, &identity) {
             (Some(permit), Some(identity)) => {
-                let holder = PeerKey::Holder(identity.name.clone(), self.ip);
+                let holder = PeerKey::Certificate(identity.name.clone(), self.ip);
                 Some(permit.for_other(holder).ok_or(io::ErrorKind::QuotaExceeded)?)
             }
             (permit, _) => permit.clone(),

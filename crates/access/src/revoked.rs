@@ -1,4 +1,4 @@
-//! The list of revoked names. A line is a name and a time, and voids what was issued to it until then.
+//! The list of revoked names. A line is a name and a time, and revokes what was issued to it until then.
 
 use std::collections::HashMap;
 use std::fs;
@@ -49,10 +49,10 @@ impl Revoked {
         self.0.get(name).copied()
     }
 
-    /// A node's revocation takes the jobs that it has vouched for along.
+    /// A node's revocation also covers the jobs whose certificates it has signed.
     pub fn covers(&self, identity: &Identity) -> bool {
-        let voucher = identity.voucher.iter().map(|(name, issued)| (name, *issued));
-        voucher
+        let issuer = identity.issuer.iter().map(|(name, issued)| (name, *issued));
+        issuer
             .chain([(&identity.name, identity.issued)])
             .any(|(name, issued)| self.until(name) >= Some(issued))
     }

@@ -1,4 +1,4 @@
-//! Roles, and what each may do.
+//! Role-based access control (RBAC): the roles, and what each may do.
 
 use std::fmt;
 use std::str::FromStr;

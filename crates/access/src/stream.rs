@@ -20,7 +20,7 @@ pub struct Stream(Arc<Shared>);
 struct Shared {
     socket: TcpStream,
     session: Option<Mutex<Connection>>,
-    /// The records of one write. Its lock keeps them in the order in which they were sealed.
+    /// The records of one write. Its lock keeps them in the order in which they were encrypted.
     outgoing: Mutex<Vec<u8>>,
     keep_waiting: OnceLock<KeepWaiting>,
 }
@@ -46,7 +46,7 @@ impl Stream {
 
     /// Whenever a read or a write has waited for one more `period`, this asks `keep_waiting`, with
     /// the whole time. If that says no, the call fails and the connection is shut down.
-    pub fn while_silent(
+    pub fn on_stall(
         &self,
         period: Duration,
         keep_waiting: impl Fn(Duration) -> bool + Send + Sync + 'static,
@@ -90,7 +90,7 @@ impl Read for Stream {
         loop {
             match session.lock().reader().read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Every message says how long it is, so one that is cut short shows without TLS's farewell.
+                // Every message says how long it is, so one that is cut short shows without TLS's close_notify.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
                 outcome => return outcome,
             }

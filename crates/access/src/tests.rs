@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustls::{ClientConnection, Connection, ServerConnection};
 
-use crate::certificate::{self, Draft, ISSUER, JOB_HOST, OWN, Signed};
+use crate::certificate::{self, CertSpec, ISSUER, JOB_HOST, OWN, Signed};
 use crate::identity::unix_now;
 use crate::*;
 
@@ -21,7 +21,7 @@ fn etl_job() -> local::jobs::Job {
 }
 
 /// Who the server takes the client for.
-fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Result<Identity> {
+fn handshake(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Result<Identity> {
     let roots = &server.roots;
     let client = ClientConnection::new(client.client.clone(), called.to_owned().try_into()?)?;
     let server = ServerConnection::new(server.server.clone().unwrap())?;
@@ -44,8 +44,8 @@ fn meet(client: &Credentials, server: &Credentials, called: &str) -> anyhow::Res
 /// What somebody who has a node's files could sign.
 fn forge(node: &Path, into: &Path, host: &str) -> Credentials {
     let issuer = Signed::load(node, ISSUER).unwrap();
-    let draft = Draft::new("admin", unix_now(), DAY).for_hosts(&[host.into()]).unwrap();
-    let mut forged = draft.in_role(Role::Operator).sign(Some(&issuer.signer().unwrap())).unwrap();
+    let cert = CertSpec::new("admin", unix_now(), DAY).for_hosts(&[host.into()]).unwrap();
+    let mut forged = cert.in_role(Role::Operator).sign(Some(&issuer.signer().unwrap())).unwrap();
     forged.certificate += &issuer.certificate;
     forged.save(into, OWN).unwrap();
     fs::copy(node.join(certificate::AUTHORITY.0), into.join(certificate::AUTHORITY.0)).unwrap();
@@ -53,74 +53,74 @@ fn forge(node: &Path, into: &Path, host: &str) -> Credentials {
 }
 
 #[test]
-fn each_side_knows_the_other_and_no_stranger() {
+fn mtls_identifies_both_sides_and_rejects_another_authority() {
     let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [ours, theirs] = [&ours, &theirs].map(|root| Authority::create(root.path()).unwrap());
     let (node, reader) =
         (issue(&ours, "a1=10.0.0.1", Role::Node), issue(&ours, "web", Role::Reader));
     for called in ["a1", "10.0.0.1", "localhost"] {
-        let Identity { name, role, .. } = meet(&reader, &node, called).unwrap();
+        let Identity { name, role, .. } = handshake(&reader, &node, called).unwrap();
         assert_eq!((&*name, role), ("web", Role::Reader));
     }
-    assert!(meet(&reader, &node, "a2").is_err());
-    assert!(meet(&node, &reader, "web").is_err(), "a person's certificate serves nothing");
-    assert!(meet(&issue(&theirs, "web", Role::Operator), &node, "a1").is_err());
+    assert!(handshake(&reader, &node, "a2").is_err());
+    assert!(handshake(&node, &reader, "web").is_err(), "a person's certificate serves nothing");
+    assert!(handshake(&issue(&theirs, "web", Role::Operator), &node, "a1").is_err());
 }
 
 #[test]
-fn a_node_can_vouch_for_a_submitter_but_for_no_operator_and_no_daemon() {
+fn a_node_can_sign_for_a_submitter_but_for_no_operator_and_no_daemon() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let (node, folder) = (issue(&authority, "a1", Role::Node), root.path().join("a1"));
-    node.vouch(&etl_job(), None, job.path()).unwrap();
-    let vouched = Credentials::load(job.path()).unwrap();
-    let Identity { name, role, workflow, .. } = meet(&vouched, &vouched, JOB_HOST).unwrap();
+    node.sign_job(&etl_job(), None, job.path()).unwrap();
+    let job_cert = Credentials::load(job.path()).unwrap();
+    let Identity { name, role, workflow, .. } = handshake(&job_cert, &job_cert, JOB_HOST).unwrap();
     assert_eq!((&*name, role, workflow), ("etl", Role::Submitter, Some(etl_job().workflow)));
 
     let forged = forge(&folder, job.path(), JOB_HOST);
-    assert_eq!(meet(&forged, &node, "a1").unwrap().role, Role::Submitter);
+    assert_eq!(handshake(&forged, &node, "a1").unwrap().role, Role::Submitter);
     for daemon in ["a2", "10.0.0.2", "::1"] {
-        assert!(meet(&node, &forge(&folder, job.path(), daemon), daemon).is_err(), "{daemon}");
+        assert!(handshake(&node, &forge(&folder, job.path(), daemon), daemon).is_err(), "{daemon}");
     }
 }
 
 #[test]
-fn a_token_holds_only_as_it_was_signed() {
+fn a_token_is_valid_only_as_it_was_signed() {
     let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [ours, theirs] = [&ours, &theirs].map(|root| Authority::create(root.path()).unwrap());
     let token = |by: &Authority, role| by.token(&"web".parse().unwrap(), role, DAY).unwrap();
     let (node, own) = (issue(&ours, "a1", Role::Node), token(&ours, Role::Reader));
-    assert_eq!(node.holder_of(&own).unwrap().role, Role::Reader);
-    assert_eq!(node.holder_of(&token(&theirs, Role::Reader)), None);
+    assert_eq!(node.verify_token(&own).unwrap().role, Role::Reader);
+    assert_eq!(node.verify_token(&token(&theirs, Role::Reader)), None);
 
     let higher = token(&theirs, Role::Operator);
     let spliced =
         format!("{}.{}", higher.rsplit_once('.').unwrap().0, own.rsplit_once('.').unwrap().1);
-    assert_eq!(node.holder_of(&spliced), None);
+    assert_eq!(node.verify_token(&spliced), None);
 }
 
 #[test]
-fn a_revocation_voids_what_came_before_it_and_the_nodes_jobs() {
+fn a_revocation_covers_earlier_certificates_and_the_nodes_jobs() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let authority = Authority::create(root.path()).unwrap();
     let old = issue(&authority, "a1", Role::Node);
-    old.vouch(&etl_job(), None, job.path()).unwrap();
+    old.sign_job(&etl_job(), None, job.path()).unwrap();
     authority.revoke(&"a1".parse().unwrap()).unwrap();
 
     let new = issue(&Authority::open(root.path()).unwrap(), "a1", Role::Node);
-    let is_void = |it: &Credentials| new.revoked.covers(it.identity.as_ref().unwrap());
-    assert!(is_void(&old) && is_void(&Credentials::load(job.path()).unwrap()) && !is_void(&new));
+    let revoked = |it: &Credentials| new.revoked.covers(it.identity.as_ref().unwrap());
+    assert!(revoked(&old) && revoked(&Credentials::load(job.path()).unwrap()) && !revoked(&new));
 }
 
 #[test]
-fn a_job_that_starts_after_its_submitter_was_revoked_gets_a_void_certificate() {
+fn a_job_that_starts_after_its_submitter_was_revoked_gets_a_revoked_certificate() {
     let (root, job) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let node = issue(&Authority::create(root.path()).unwrap(), "a1", Role::Node);
     std::fs::write(root.path().join("revoked"), "etl 2020-01-01T00:00:00Z").unwrap();
     let revoked = crate::revoked::Revoked::load(root.path()).unwrap();
-    for (submitted, is_void) in [(1_500_000_000, true), (1_600_000_000, false)] {
-        node.vouch(&etl_job(), Some(submitted), job.path()).unwrap();
+    for (submitted, expected) in [(1_500_000_000, true), (1_600_000_000, false)] {
+        node.sign_job(&etl_job(), Some(submitted), job.path()).unwrap();
         let identity = Credentials::load(job.path()).unwrap().identity.unwrap();
-        assert_eq!(revoked.covers(&identity), is_void);
+        assert_eq!(revoked.covers(&identity), expected);
     }
 }

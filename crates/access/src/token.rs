@@ -19,7 +19,7 @@ pub fn sign(identity: &Identity, key: &impl SigningKey) -> anyhow::Result<String
 }
 
 /// None, unless one of the public `keys` has signed it.
-pub fn open(token: &str, keys: &[Vec<u8>]) -> Option<Identity> {
+pub fn verify(token: &str, keys: &[Vec<u8>]) -> Option<Identity> {
     let (signed, signature) = token.rsplit_once('.')?;
     let (claims, signature) = (signed.strip_prefix(PREFIX)?, BASE64.decode(signature).ok()?);
     let fits = |key: &&Vec<u8>| {

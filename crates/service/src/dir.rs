@@ -106,8 +106,7 @@ impl DataDir {
         }
     }
 
-    /// Whether such a `daemon` may be running here. If not, its `.url` file names a port that
-    /// anybody can take.
+    /// Whether such a `daemon` may be running here. If not, anybody can take the port in its `.url`.
     pub fn is_taken(&self, daemon: &'static str) -> bool {
         self.lock(daemon).is_err()
     }
@@ -126,13 +125,13 @@ impl Lock {
 
     /// Listens at `path`, for those whom `mode` allows, in place of any socket that a dead daemon left.
     pub fn listen(&self, path: &Path, mode: u32) -> Result<UnixListener, DirError> {
-        // The socket is born in a private folder, so that nobody connects before its mode is set,
+        // The socket is created in a private folder, so that nobody connects before its mode is set,
         // and is bound through a descriptor, since an address holds only 107 bytes.
         let listen = || {
-            let nursery = tempfile::Builder::new()
+            let staging = tempfile::Builder::new()
                 .permissions(Permissions::from_mode(0o700))
                 .tempdir_in(path.parent().unwrap_or(path))?;
-            let folder = File::open(nursery.path())?;
+            let folder = File::open(staging.path())?;
             let socket = format!("/proc/self/fd/{}/socket", folder.as_raw_fd());
             let listener = UnixListener::bind(&socket)?;
             fs::set_permissions(&socket, Permissions::from_mode(mode))?;
@@ -143,8 +142,7 @@ impl Lock {
     }
 }
 
-/// Opens or creates a file for this user alone. A link is not followed: the folder may be
-/// somebody else's.
+/// Opens or creates a 0600 file. It follows no symlink, since the folder may be another user's.
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(false).mode(0o600);

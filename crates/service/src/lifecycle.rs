@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{Id, JoinError, JoinSet};
 
-/// Tells a service that its time is up.
+/// Tells a service to stop.
 pub use tokio_util::sync::CancellationToken as Stop;
 
 /// Running services. To nest them, make [`Services::run_until`] the body of another service.
@@ -35,12 +35,12 @@ impl Services {
     pub async fn run_until(mut self, end: impl Future<Output = ()>) -> anyhow::Result<()> {
         let mut outcome = tokio::select! {
             () = end => Ok(()),
-            Some(ended) = self.tasks.join_next_with_id() => self.retire(ended),
+            Some(ended) = self.tasks.join_next_with_id() => self.reap(ended),
         };
         while let Some((_, _, stop)) = self.started.last() {
             stop.cancel();
             let Some(ended) = self.tasks.join_next_with_id().await else { break };
-            outcome = outcome.and(self.retire(ended));
+            outcome = outcome.and(self.reap(ended));
         }
         outcome
     }
@@ -64,16 +64,16 @@ impl Services {
         self.run_until(life).await.and(published)
     }
 
-    fn retire(&mut self, ended: Result<(Id, anyhow::Result<()>), JoinError>) -> anyhow::Result<()> {
+    fn reap(&mut self, ended: Result<(Id, anyhow::Result<()>), JoinError>) -> anyhow::Result<()> {
         let (id, result) = ended.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
         let index = self.started.iter().position(|(started, ..)| *started == id);
         let (_, name, stop) = self.started.remove(index.context("a service ended twice")?);
         result.with_context(|| format!("the {name} failed"))?;
-        if stop.is_cancelled() { Ok(()) } else { Err(anyhow!("the {name} ended unasked")) }
+        if stop.is_cancelled() { Ok(()) } else { Err(anyhow!("the {name} ended unexpectedly")) }
     }
 }
 
-/// A service that has nothing to put in order: it is stopped by being dropped.
+/// A service that needs no clean-up: it is stopped by being dropped.
 pub fn until_stopped(
     work: impl Future<Output = ()> + Send + 'static,
 ) -> impl FnOnce(Stop) -> Pin<Box<dyn Future<Output = anyhow::Result<()>> + Send>> {

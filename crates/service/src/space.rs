@@ -5,7 +5,7 @@ use std::path::Path;
 
 const MAX_RESERVE_BYTES: u64 = 4 << 30;
 
-/// A file system's figures.
+/// A file system's statistics.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Space {
     /// In bytes.
@@ -21,12 +21,12 @@ pub struct Space {
 impl Space {
     /// Of the one that has `path`.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let figures = rustix::fs::statvfs(path)?;
+        let stats = rustix::fs::statvfs(path)?;
         Ok(Self {
-            capacity: figures.f_blocks.saturating_mul(figures.f_frsize),
-            available: figures.f_bavail.saturating_mul(figures.f_frsize),
-            inodes: figures.f_files,
-            available_inodes: figures.f_favail,
+            capacity: stats.f_blocks.saturating_mul(stats.f_frsize),
+            available: stats.f_bavail.saturating_mul(stats.f_frsize),
+            inodes: stats.f_files,
+            available_inodes: stats.f_favail,
         })
     }
 

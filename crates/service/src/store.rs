@@ -35,8 +35,7 @@ impl Store {
         store.with(|_| Ok(())).map(|()| store)
     }
 
-    /// Lends the database. After one failed write redb refuses all others, so if `work` fails, the
-    /// file is opened and checked again for the next.
+    /// Runs `work`. A failure reopens and rechecks the file, since redb would refuse further writes.
     pub fn with<T>(
         &mut self,
         work: impl FnOnce(&Database) -> anyhow::Result<T>,

@@ -32,7 +32,7 @@ impl Token {
 
     /// The one that a client sends: that in the `file` which was named, or else the folder's own if it
     /// can be read. A certificate goes before the second, since it has a name for the audit trail.
-    pub fn to_show(file: Option<&Path>, dir: &DataDir) -> anyhow::Result<Option<Self>> {
+    pub fn for_client(file: Option<&Path>, dir: &DataDir) -> anyhow::Result<Option<Self>> {
         match file {
             Some(file) => Self::read(file).map(Some),
             None if Credentials::current().is_some_and(|own| own.identity.is_some()) => Ok(None),
@@ -40,9 +40,8 @@ impl Token {
         }
     }
 
-    /// The token that a daemon accepts. It is made at the first start, and refused if anybody else
-    /// could have read or planted it.
-    pub fn keep(path: &Path) -> anyhow::Result<Self> {
+    /// Loads or creates a daemon's token. It fails if another user could have read or written it.
+    pub fn ensure(path: &Path) -> anyhow::Result<Self> {
         if !path.exists() {
             Self::generate()?.save(path)?;
         }
@@ -86,10 +85,10 @@ mod tests {
     fn a_token_survives_a_restart_but_not_exposure() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("token");
-        let first = Token::keep(&path).unwrap().reveal();
-        assert!(Token::keep(&path).unwrap().matches(&first));
-        assert!(!Token::keep(&path).unwrap().matches(&first[1..]));
+        let first = Token::ensure(&path).unwrap().reveal();
+        assert!(Token::ensure(&path).unwrap().matches(&first));
+        assert!(!Token::ensure(&path).unwrap().matches(&first[1..]));
         fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
-        assert!(Token::keep(&path).is_err());
+        assert!(Token::ensure(&path).is_err());
     }
 }

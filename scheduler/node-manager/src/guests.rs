@@ -78,7 +78,7 @@ impl Guests {
             .with_context(|| format!("cannot make {}", guest.folder.display()))?;
         if let Some(own) = Credentials::current() {
             DirBuilder::new().mode(0o700).create(guest.tls())?;
-            own.vouch(&job, launch.submitted_ms.map(|time| time / 1000), &guest.tls())?;
+            own.sign_job(&job, launch.submitted_ms.map(|time| time / 1000), &guest.tls())?;
             for file in fs::read_dir(guest.tls())? {
                 chown(file?.path(), Some(guest.account.uid), None)?;
             }

@@ -79,7 +79,7 @@ impl Replica for Understudy {
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
         // An epoch is a time, and later than any earlier leader's. So then are the IDs that begin with it.
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-        let started = (now.max(Duration::from_millis(writer.tenure().epoch)), Instant::now());
+        let started = (now.max(Duration::from_millis(writer.term().epoch)), Instant::now());
         let Ledger { applications, drained, issued } = std::mem::take(&mut self.ledger);
         let mut cluster = Cluster::recover(
             self.settings.clone(),
@@ -109,9 +109,9 @@ struct Core {
 impl Core {
     /// If the journal fails, so does this: the state is ahead of it, and nobody may see that.
     async fn run(mut self, events: &mut mpsc::Receiver<Event>) -> anyhow::Result<()> {
-        let (mut ticks, over) = (interval(TICK), self.writer.tenure().over().clone());
+        let (mut ticks, over) = (interval(TICK), self.writer.term().ended().clone());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.writer.announce();
+        self.writer.set_active();
         loop {
             let event = tokio::select! {
                 () = over.cancelled() => return Ok(()),
@@ -136,7 +136,7 @@ impl Core {
             Event::Kill(id, reply) => later(reply, cluster.kill(id)),
             Event::Wish(id, wishes, reply) => later(reply, cluster.wish(id, *wishes)),
             Event::Heartbeat(heartbeat, reply) => {
-                let epoch = self.writer.tenure().epoch;
+                let epoch = self.writer.term().epoch;
                 later(reply, cluster.heartbeat(heartbeat).map(|orders| Orders { epoch, ..orders }))
             }
             Event::Drain(drain, reply) => later(reply, cluster.drain(drain)),
@@ -184,7 +184,7 @@ impl Core {
             let drained = cluster.drained.clone();
             writer.append(ledger::encode(cluster.take_changes(), &drained, ids)?).await?;
             writer
-                .tidy(|| ledger::encode(cluster.records().collect(), &drained, issued.clone()))
+                .compact(|| ledger::encode(cluster.records().collect(), &drained, issued.clone()))
                 .await;
         }
         for (id, store, scratch) in self.cluster.take_litter() {

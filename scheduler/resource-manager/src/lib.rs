@@ -47,7 +47,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (address, mut end) = (port.address()?, pin!(end));
     let opened = Journal::open(Master::ResourceManager, &dir, election, address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
-    let (token, secret) = (Token::keep(&dir.token())?, Token::keep(&dir.scheduler_token())?);
+    let (token, secret) = (Token::ensure(&dir.token())?, Token::ensure(&dir.scheduler_token())?);
     let (understudy, core) = Understudy::new(settings);
 
     let mut services = Services::default();
@@ -56,7 +56,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         Server::new(core, journal.clone(), token, secret, ownership).serve(port, stop)
     });
     let url = format!("{}://{}", scheme(), tenantry_service::local(address));
-    let outcome = services.run_once_ready(journal.settled(), end, || {
+    let outcome = services.run_once_ready(journal.ready(), end, || {
         write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
         lock.reserve_space();
         tracing::info!("the resource manager listens on {url}");

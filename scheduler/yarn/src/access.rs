@@ -64,9 +64,9 @@ impl Access {
 
     /// Whatever the flags leave open comes from `dir`.
     pub fn open(self, dir: DataDir, token_file: Option<&Path>) -> anyhow::Result<Session> {
-        tenantry_access::adopt(None)?;
+        tenantry_access::init(None)?;
         self.resource_manager.as_deref().map(tenantry_access::check_scheme).transpose()?;
-        let token = Token::to_show(token_file, &dir)?;
+        let token = Token::for_client(token_file, &dir)?;
         let own_name = || {
             let identity = Credentials::current().and_then(|own| own.identity.clone());
             if let Some(identity) = identity.filter(|it| !it.role.may(Right::Impersonate)) {

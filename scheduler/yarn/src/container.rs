@@ -46,7 +46,7 @@ impl Surroundings {
 
     /// Those of this process.
     pub fn find() -> anyhow::Result<Self> {
-        tenantry_access::adopt(None)?;
+        tenantry_access::init(None)?;
         let variable = |name: &str| {
             std::env::var(name).with_context(|| format!("this is no container: it has no {name}"))
         };

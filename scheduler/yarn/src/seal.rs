@@ -46,7 +46,8 @@ mod tests {
     #[test]
     fn an_answer_opens_only_with_its_secret_its_question_and_its_text() {
         let folder = tempfile::tempdir().unwrap();
-        let [ours, theirs] = ["a", "b"].map(|name| Token::keep(&folder.path().join(name)).unwrap());
+        let [ours, theirs] =
+            ["a", "b"].map(|name| Token::ensure(&folder.path().join(name)).unwrap());
         let [first, second] = [1, 2].map(|beat| Sealed::new(&ours, None, &beat).unwrap());
         let answer = Sealed::new(&ours, Some(&first), &7).unwrap();
         assert_eq!(answer.open(&ours, Some(&first)), Some(7));

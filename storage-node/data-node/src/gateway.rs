@@ -15,9 +15,9 @@ use serde_json::json;
 use tenantry_access::Port;
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::web::{self, Order};
+use tenantry_hdfs::web::{self, WebRequest};
 use tenantry_hdfs::wire::Algorithm;
-use tenantry_hdfs::{Key, Kind, Result, calls, claimed};
+use tenantry_hdfs::{Key, Kind, Result, calls, client_workflow};
 use tenantry_service::Stop;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -27,7 +27,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use crate::Node;
 
 /// For a client to take more.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
+const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// Hadoop's. Only the first three change what a file holds, and the others are ignored.
 const CREATE_FLAGS: [&str; 10] = [
     "CREATE",
@@ -44,67 +44,65 @@ const CREATE_FLAGS: [&str; 10] = [
 
 pub async fn serve(port: Port, host: String, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
     let key = node.key.clone();
-    let routes = web::routes(any(answer), move |order| {
-        claimed(workflow_of(order, &key).ok().flatten().unwrap_or(order.user()))
+    let routes = web::routes(any(handle), move |req| {
+        client_workflow(workflow_of(req, &key).ok().flatten().unwrap_or(req.user()))
     });
     web::serve(port, Some(host), routes.with_state(node), Router::new(), stop).await
 }
 
 /// The name node's redirect says which workflow its rules give the user.
-fn workflow_of<'a>(order: &'a Order, key: &Key) -> Result<Option<&'a str>> {
-    let (workflow, signature) =
-        (order.text("workflow"), order.text("signature").unwrap_or_default());
-    let is_allowed = order.caller.tenant().is_none()
-        || workflow.is_none_or(|it| key.has_signed_redirect(order.user(), it, signature));
-    let refusal =
-        || Kind::Denied.because("the workflow is not the one that the name node has given");
-    is_allowed.then_some(workflow).ok_or_else(refusal)
+fn workflow_of<'a>(req: &'a WebRequest, key: &Key) -> Result<Option<&'a str>> {
+    let (workflow, signature) = (req.text("workflow"), req.text("signature").unwrap_or_default());
+    let is_allowed = req.caller.tenant().is_none()
+        || workflow.is_none_or(|it| key.has_signed_redirect(req.user(), it, signature));
+    let error = || Kind::Denied.because("the workflow is not the one that the name node has given");
+    is_allowed.then_some(workflow).ok_or_else(error)
 }
 
-async fn answer(State(node): State<Arc<Node>>, order: Order, body: Body) -> Result<Response> {
-    let name_node = Connection::new(&node.name_nodes, calls::NAME_NODE, order.user())
+async fn handle(State(node): State<Arc<Node>>, req: WebRequest, body: Body) -> Result<Response> {
+    let name_node = Connection::new(&node.name_nodes, calls::NAME_NODE, req.user())
         .for_daemon(&node.key)
-        .for_workflow(workflow_of(&order, &node.key)?);
-    let (seat, runtime) = (node.seats.take_for_tenant()?, Handle::current());
+        .for_workflow(workflow_of(&req, &node.key)?);
+    let (permit, runtime) = (node.threads.take_for_tenant()?, Handle::current());
     let (reply, response) = oneshot::channel();
-    node.seats.spawn(move || {
-        let _seat = seat;
-        let outcome = match (order.method.as_str(), order.operation.as_str()) {
-            ("GET", "OPEN") => return download(name_node, &order, reply, &runtime),
-            ("GET", "GETFILECHECKSUM") => checksum(name_node, &order.path),
-            ("PUT", "CREATE") => create(name_node, &order)
+    node.threads.spawn(move || {
+        let _permit = permit;
+        let outcome = match (req.method.as_str(), req.operation.as_str()) {
+            ("GET", "OPEN") => return download(name_node, &req, reply, &runtime),
+            ("GET", "GETFILECHECKSUM") => checksum(name_node, &req.path),
+            ("PUT", "CREATE") => create(name_node, &req)
                 .and_then(|writer| upload(body, writer, &runtime))
                 .map(|()| StatusCode::CREATED.into_response()),
-            ("POST", "APPEND") => Writer::append(name_node, &order.path)
+            ("POST", "APPEND") => Writer::append(name_node, &req.path)
                 .and_then(|writer| upload(body, writer, &runtime))
                 .map(IntoResponse::into_response),
-            _ => Err(order.unsupported()),
+            _ => Err(req.unsupported()),
         };
         reply.send(outcome).ok();
     })?;
     response.await.map_err(|why| Kind::Io.because(why))?
 }
 
-fn create(mut name_node: Connection, order: &Order) -> Result<Writer> {
-    let flags = order.words("createflag", &CREATE_FLAGS)?;
+fn create(mut name_node: Connection, req: &WebRequest) -> Result<Writer> {
+    let flags = req.words("createflag", &CREATE_FLAGS)?;
     let has = |flag: &str| flags.iter().any(|given| given == flag);
-    let overwrite = order.flag("overwrite")? || has("OVERWRITE");
+    let overwrite = req.flag("overwrite")? || has("OVERWRITE");
     if overwrite && has("APPEND") {
         return Err(Kind::BadParameter.because("a create cannot both append and overwrite"));
     }
-    if has("APPEND") && name_node.status(&order.path)?.is_some() {
-        return Writer::append(name_node, &order.path);
+    if has("APPEND") && name_node.status(&req.path)?.is_some() {
+        return Writer::append(name_node, &req.path);
     }
     let layout = Layout {
-        mode: Some(order.mode("permission")?.unwrap_or(0o644)),
-        unmasked_mode: order.mode("unmaskedpermission")?,
-        replication: order.value("replication")?,
-        block_size: order.value("blocksize")?,
+        mode: Some(req.mode("permission")?.unwrap_or(0o644)),
+        unmasked_mode: req.mode("unmaskedpermission")?,
+        replication: req.value("replication")?,
+        block_size: req.value("blocksize")?,
         overwrite,
         must_exist: !flags.is_empty() && !has("CREATE"),
-        needs_parent: order.value("createparent")? == Some(false),
+        needs_parent: req.value("createparent")? == Some(false),
     };
-    Writer::create(name_node, &order.path, layout)
+    Writer::create(name_node, &req.path, layout)
 }
 
 /// If the client breaks off, the file is closed with what has come, as in HDFS.
@@ -124,14 +122,14 @@ fn upload(body: Body, mut writer: Writer, runtime: &Handle) -> Result<()> {
 
 fn download(
     mut name_node: Connection,
-    order: &Order,
+    req: &WebRequest,
     reply: oneshot::Sender<Result<Response>>,
     runtime: &Handle,
 ) {
     let mut open = || {
-        let (offset, length) = (order.value("offset")?.unwrap_or(0), order.value("length")?);
+        let (offset, length) = (req.value("offset")?.unwrap_or(0), req.value("length")?);
         let mut reader =
-            Reader::open(&mut name_node, &order.path)?.part(offset, length.unwrap_or(u64::MAX))?;
+            Reader::open(&mut name_node, &req.path)?.part(offset, length.unwrap_or(u64::MAX))?;
         // So far a failure can still be told in words.
         reader.fill_buf()?;
         Ok(reader)
@@ -151,7 +149,7 @@ fn download(
     while let Ok(piece @ [_, ..]) = reader.fill_buf() {
         let piece = Bytes::copy_from_slice(piece);
         reader.consume(piece.len());
-        if runtime.block_on(pieces.send_timeout(Ok(piece), PATIENCE)).is_err() {
+        if runtime.block_on(pieces.send_timeout(Ok(piece), TIMEOUT)).is_err() {
             return;
         }
     }

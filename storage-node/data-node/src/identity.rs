@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 pub struct Identity {
     format: u32,
     pub node: String,
-    /// Set at the first registration. No other store's name node may then order anything deleted.
+    /// Set at the first registration. No other store's name node may then have anything deleted.
     pub cluster: Option<String>,
     /// Of the two above. The first release wrote none.
     crc32c: Option<u32>,
@@ -24,7 +24,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn keep(folder: &Path, blocks: &Path) -> anyhow::Result<Self> {
+    pub fn load(folder: &Path, blocks: &Path) -> anyhow::Result<Self> {
         let file = folder.join("identity.json");
         if !file.exists() {
             ensure!(
@@ -90,14 +90,14 @@ mod tests {
     #[test]
     fn no_bit_flip_and_no_truncation_gives_another_node_or_store() {
         let folder = tempfile::tempdir().unwrap();
-        let keep = || Identity::keep(folder.path(), &folder.path().join("blocks"));
-        let mut identity = keep().unwrap();
+        let load = || Identity::load(folder.path(), &folder.path().join("blocks"));
+        let mut identity = load().unwrap();
         identity.join("tenantry-1".into()).unwrap();
         let file = folder.path().join("identity.json");
         let intact = fs::read(&file).unwrap();
         for damaged in tenantry_service::damage::variants(&intact, 1000) {
             fs::write(&file, damaged).unwrap();
-            match keep() {
+            match load() {
                 Ok(it) => assert_eq!((&it.node, &it.cluster), (&identity.node, &identity.cluster)),
                 Err(why) => assert!(why.to_string().contains("identity.json"), "{why}"),
             }

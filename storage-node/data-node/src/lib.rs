@@ -1,13 +1,13 @@
 //! The store's data node: checksummed blocks on one disk, served over Hadoop's data transfer and
 //! WebHDFS, with every byte in the workflow that asked for it.
 
+mod block_reports;
 mod gateway;
 mod identity;
-mod news;
 mod reporter;
 mod rpc;
 mod scanner;
-mod seats;
+mod threads;
 mod transfers;
 mod volume;
 
@@ -28,8 +28,8 @@ use tenantry_service::{DataDir, Services, Token, advertised, until_stopped};
 
 use crate::identity::Identity;
 use crate::reporter::Reporter;
-use crate::seats::Seats;
-use crate::transfers::Gate;
+use crate::threads::Threads;
+use crate::transfers::Throttler;
 use crate::volume::Volume;
 
 /// How to run a data node.
@@ -68,11 +68,11 @@ struct Node {
     key: Key,
     name_nodes: String,
     identity: Mutex<Identity>,
-    /// Held while orders are carried out.
+    /// Held while commands are run.
     fence: Mutex<Fence>,
-    seats: Seats,
-    reads: Gate,
-    writes: Gate,
+    threads: Threads,
+    reads: Throttler,
+    writes: Throttler,
 }
 
 /// Runs a data node until `end`. Transfers that are under way end with the process.
@@ -90,7 +90,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (data, host) =
         (data.canonicalize()?, options.advertised_host.unwrap_or_else(|| listen.ip().to_string()));
     let blocks = data.join("blocks");
-    let identity = Identity::keep(&data, &blocks)?;
+    let identity = Identity::load(&data, &blocks)?;
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -112,14 +112,14 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut volume = Volume::open(&blocks)?;
     volume.drops_cache = options.drops_cache;
     tenantry_meter::start_in(options.dir.path(), "data-node")?;
-    let (reads, writes) = (Gate::new("store.block-read"), Gate::new("store.block-write"));
+    let (reads, writes) = (Throttler::new("store.block-read"), Throttler::new("store.block-write"));
     let node = Arc::new(Node {
         volume,
         key,
         name_nodes: options.name_nodes,
         identity: identity.into(),
         fence: Mutex::default(),
-        seats: Seats::default(),
+        threads: Threads::default(),
         reads,
         writes,
     });

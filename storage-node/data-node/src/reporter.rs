@@ -1,4 +1,4 @@
-//! The data node's side of the talk with one name node: reports go up, and the leader's orders come back.
+//! Heartbeats to one name node: block reports go up, and the leader's commands come back.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,53 +7,52 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::orders::Copy;
-use tenantry_hdfs::wire::{NodeAddress, Orders, Register, Report};
+use tenantry_hdfs::wire::heartbeat_response::Copy;
+use tenantry_hdfs::wire::{Heartbeat, HeartbeatResponse, NodeAddress, Register};
 use tenantry_hdfs::{Kind, Result, calls, system};
 use tenantry_service::Stop;
 
-use crate::news::Audience;
+use crate::block_reports::NameNodeId;
 use crate::{Node, transfers};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
+const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(30);
-/// A connection that has been cut off comes back only at TCP's ever slower pace, and its name node
-/// may be the next leader.
-const PATIENCE_AMONG_SEVERAL: Duration = Duration::from_secs(3);
-/// News for a name node that is away for longer is dropped. It hears of every replica when it is back.
-const KEEP_NEWS_FOR: Duration = Duration::from_secs(600);
-/// The rest are ordered again, so news need not wait for a long run of deletions.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Short, since TCP's backoff is slow to end after a partition, and this may be the next leader.
+const HA_TIMEOUT: Duration = Duration::from_secs(3);
+/// Changes for a name node that is down for longer are dropped. It gets a full report later.
+const KEEP_REPORTS_FOR: Duration = Duration::from_secs(600);
+/// The rest are requested again, so reports need not wait for a long run of deletions.
 const REMOVE_FOR: Duration = Duration::from_millis(50);
 
 pub struct Reporter {
     node: Arc<Node>,
     name_node: Connection,
-    audience: Audience,
-    calls: String,
+    nn_id: NameNodeId,
+    remote: String,
     address: NodeAddress,
     rack: String,
     session: Option<u64>,
-    /// The copies that have started, until the name node has heard of their end.
+    /// The copies that have started, until the name node has acknowledged their end.
     copies: HashSet<u64>,
 }
 
 impl Reporter {
     pub fn new(
         node: Arc<Node>,
-        (audience, calls): (Audience, &str),
+        (nn_id, remote): (NameNodeId, &str),
         address: NodeAddress,
         rack: String,
     ) -> Self {
-        let patience = if calls == node.name_nodes { PATIENCE } else { PATIENCE_AMONG_SEVERAL };
-        let name_node = Connection::new(calls, calls::NAME_NODE, "data-node")
+        let timeout = if remote == node.name_nodes { TIMEOUT } else { HA_TIMEOUT };
+        let name_node = Connection::new(remote, calls::NAME_NODE, "data-node")
             .for_daemon(&node.key)
-            .waiting(patience);
+            .with_timeout(timeout);
         Self {
             node,
             name_node,
-            audience,
-            calls: calls.into(),
+            nn_id,
+            remote: remote.into(),
             address,
             rack,
             session: None,
@@ -61,28 +60,28 @@ impl Reporter {
         }
     }
 
-    /// Outlasts any absence of the name node, but not its refusal.
+    /// Retries while the name node is unreachable, but fails if it denies access.
     pub fn run(mut self, stop: &Stop) -> anyhow::Result<()> {
-        let (mut is_in_touch, mut heard_at) = (true, Instant::now());
+        let (mut is_connected, mut last_reply) = (true, Instant::now());
         while !stop.is_cancelled() {
             let outcome = match self.session {
-                Some(session) => self.report(session, HEARTBEAT),
+                Some(session) => self.report(session, HEARTBEAT_EVERY),
                 None => self.register()?,
             };
             match &outcome {
                 Err(why) if why.kind == Kind::Denied => {
                     return outcome.context("the name node refuses this node");
                 }
-                Err(why) if is_in_touch => tracing::warn!("{why}; trying again"),
+                Err(why) if is_connected => tracing::warn!("{why}; trying again"),
                 _ => {}
             }
-            is_in_touch = outcome.is_ok();
-            if is_in_touch {
-                heard_at = Instant::now();
+            is_connected = outcome.is_ok();
+            if is_connected {
+                last_reply = Instant::now();
                 continue;
             }
-            if heard_at.elapsed() > KEEP_NEWS_FOR && self.session.take().is_some() {
-                self.node.volume.news.unsubscribe(self.audience);
+            if last_reply.elapsed() > KEEP_REPORTS_FOR && self.session.take().is_some() {
+                self.node.volume.reports.unsubscribe(self.nn_id);
             }
             thread::sleep(RETRY_AFTER);
         }
@@ -102,64 +101,65 @@ impl Reporter {
             Err(why) => return Ok(Err(why)),
         };
         self.node.identity.lock().join(registered.cluster)?;
-        self.node.volume.announce_all(self.audience);
+        self.node.volume.report_all(self.nn_id);
         self.copies.clear();
         self.session = Some(registered.session);
-        tracing::info!("the data node {} reports to {}", self.address.name(), self.calls);
+        tracing::info!("the data node {} reports to {}", self.address.name(), self.remote);
         Ok(self.report(registered.session, Duration::ZERO))
     }
 
-    /// Waits up to `patience` for news.
-    fn report(&mut self, session: u64, patience: Duration) -> Result<()> {
+    /// Waits up to `timeout` for changes.
+    fn report(&mut self, session: u64, timeout: Duration) -> Result<()> {
         let (node, volume) = (&self.node, &self.node.volume);
-        // Read before the news, which so has all that an older leader's orders have done.
+        // Read before the report, which so has all that an older leader's commands have done.
         let epoch = node.fence.lock().epoch();
-        let (bulletin, (capacity, available)) =
-            (volume.news.take(self.audience, patience), volume.space().unwrap_or_default());
-        let report = Report {
+        let (batch, (capacity, available)) =
+            (volume.reports.take(self.nn_id, timeout), volume.space().unwrap_or_default());
+        let report = Heartbeat {
             proof: node.key.proof(),
             node: self.address.id.clone(),
             session,
             capacity,
             used: volume.used(),
             available,
-            transfers: node.seats.threads() as u32,
-            replicas: bulletin.replicas.clone(),
-            has_more: bulletin.has_more,
-            ended_copies: bulletin.ended_copies.clone(),
+            transfers: node.threads.count() as u32,
+            replicas: batch.replicas.clone(),
+            has_more: batch.has_more,
+            ended_copies: batch.ended_copies.clone(),
             epoch: Some(epoch),
         };
-        match self.name_node.call(calls::REPORT, report) {
-            Ok(orders) if orders.must_register => self.session = None,
-            Ok(orders) => {
-                self.copies.retain(|serial| !bulletin.ended_copies.contains(serial));
+        match self.name_node.call(calls::HEARTBEAT, report) {
+            Ok(reply) if reply.must_register => self.session = None,
+            Ok(reply) => {
+                self.copies.retain(|serial| !batch.ended_copies.contains(serial));
                 let node = self.node.clone();
                 let mut fence = node.fence.lock();
-                if !orders.is_standby() && fence.admits(orders.epoch(), Instant::now()) {
-                    node.volume.news.confirm(&bulletin);
-                    self.obey(orders);
+                if !reply.is_standby() && fence.admits(reply.epoch(), Instant::now()) {
+                    node.volume.reports.confirm(&batch);
+                    self.run_commands(reply);
                 }
             }
             Err(why) => {
-                volume.news.put_back(self.audience, bulletin);
+                volume.reports.put_back(self.nn_id, batch);
                 return Err(why);
             }
         }
         Ok(())
     }
 
-    fn obey(&mut self, orders: Orders) {
-        for order in orders.copies.into_iter().filter(|order| self.copies.insert(order.serial)) {
-            let (node, audience, serial) = (self.node.clone(), self.audience, order.serial);
+    fn run_commands(&mut self, reply: HeartbeatResponse) {
+        for command in reply.copies.into_iter().filter(|command| self.copies.insert(command.serial))
+        {
+            let (node, nn_id, serial) = (self.node.clone(), self.nn_id, command.serial);
             if system("replication")
-                .scope(|| self.node.seats.spawn(move || copy(order, audience, &node)))
+                .scope(|| self.node.threads.spawn(move || copy(command, nn_id, &node)))
                 .is_err()
             {
-                self.node.volume.news.end_copy(audience, serial);
+                self.node.volume.reports.end_copy(nn_id, serial);
             }
         }
         let began = Instant::now();
-        for removal in orders.removals.iter().take_while(|_| began.elapsed() < REMOVE_FOR) {
+        for removal in reply.removals.iter().take_while(|_| began.elapsed() < REMOVE_FOR) {
             if let Err(why) =
                 system("removal").scope(|| self.node.volume.remove(removal.block, removal.stamp))
             {
@@ -169,11 +169,11 @@ impl Reporter {
     }
 }
 
-fn copy(Copy { serial, to }: Copy, audience: Audience, node: &Node) {
-    if let Err(why) = transfers::copy(to.errand(""), to.nodes, node) {
+fn copy(Copy { serial, to }: Copy, nn_id: NameNodeId, node: &Node) {
+    if let Err(why) = transfers::copy(to.header(""), to.nodes, node) {
         tracing::warn!("cannot copy block {}: {why}", to.block.id);
-        // It will be ordered again, perhaps to a node that has died and is not yet missed.
-        thread::sleep(HEARTBEAT);
+        // It will be requested again, perhaps to a dead node that is not yet marked as dead.
+        thread::sleep(HEARTBEAT_EVERY);
     }
-    node.volume.news.end_copy(audience, serial);
+    node.volume.reports.end_copy(nn_id, serial);
 }

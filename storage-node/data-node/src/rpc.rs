@@ -21,7 +21,7 @@ impl Service for Methods {
         &self.0.key
     }
 
-    async fn greet(&self, _: String, caller: Caller, _: IpAddr) -> Result<Caller> {
+    async fn open_session(&self, _: String, caller: Caller, _: IpAddr) -> Result<Caller> {
         Ok(caller)
     }
 
@@ -39,15 +39,15 @@ impl Service for Methods {
         }
     }
 
-    async fn answer(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
+    async fn handle(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
         let (node, method, body) = (self.0.clone(), call.method.clone(), call.body.clone());
-        spawn_blocking(move || answer(&node, &method, &body))
+        spawn_blocking(move || handle(&node, &method, &body))
             .await
             .map_err(|why| Kind::Io.because(why))?
     }
 }
 
-fn answer(node: &Node, method: &str, body: &[u8]) -> Result<Vec<u8>> {
+fn handle(node: &Node, method: &str, body: &[u8]) -> Result<Vec<u8>> {
     let recover = || -> Result<Recover> {
         let request = Recover::decode(body)?;
         node.key.admit(&request.proof).map(|()| request)
@@ -55,12 +55,13 @@ fn answer(node: &Node, method: &str, body: &[u8]) -> Result<Vec<u8>> {
     if method == calls::VISIBLE_LENGTH.name {
         Ok(Count { count: node.volume.visible_length(&OnBlock::decode(body)?.block)? }
             .encode_to_vec())
-    } else if method == calls::FREEZE.name {
-        recover()
-            .map(|request| node.volume.freeze(request.block.id, request.new_stamp).encode_to_vec())
-    } else if method == calls::SEAL.name {
-        let request = recover()?;
-        node.volume.news.await_heard(node.volume.seal(&request.block, request.new_stamp)?);
+    } else if method == calls::INIT_RECOVERY.name {
+        recover().map(|request| {
+            node.volume.init_recovery(request.block.id, request.new_stamp).encode_to_vec()
+        })
+    } else if method == calls::UPDATE_REPLICA.name {
+        let Recover { block, new_stamp, .. } = recover()?;
+        node.volume.reports.await_ack(node.volume.update_replica(&block, new_stamp)?);
         Ok(Vec::new())
     } else {
         Err(Kind::NoSuchMethod.because(format!("{method} is not supported")))

@@ -36,8 +36,7 @@ impl FileStatus {
 }
 
 impl AclEntry {
-    /// Reads a list such as `user:ann:rw-,default:group::r-x`. Entries that are to be removed have
-    /// no permissions.
+    /// Parses a list like `user:ann:rw-,default:group::r-x`. Entries to remove have no permissions.
     pub fn parse_list(text: &str, with_permissions: bool) -> Result<Vec<Self>> {
         let parse = |entry: &str| {
             Self::parse(entry, with_permissions).ok_or_else(|| {

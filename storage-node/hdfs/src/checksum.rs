@@ -17,7 +17,7 @@ pub struct Scheme {
 
 impl Scheme {
     /// What Hadoop writes by default.
-    pub const USUAL: Self =
+    pub const DEFAULT: Self =
         Self { algorithm: Algorithm::Crc32c, chunk_size: crc32c::CHUNK_BYTES as u32 };
 
     /// The algorithm.
@@ -46,7 +46,7 @@ impl Scheme {
             Algorithm::Crc32 => crc_fast::crc32_iso_hdlc,
             _ => crc_fast::crc32_iscsi,
         };
-        let (groups, rest) = if self == Self::USUAL { data.as_chunks() } else { (&[][..], data) };
+        let (groups, rest) = if self == Self::DEFAULT { data.as_chunks() } else { (&[][..], data) };
         let rest = rest.chunks(self.chunk_size as usize).map(sum);
         groups.iter().flat_map(crc32c::of_group).chain(rest).map(u32::to_be_bytes)
     }
@@ -101,16 +101,16 @@ mod tests {
         let mut data = vec![0; 5000];
         fastrand::Rng::with_seed(1).fill(&mut data);
         let alone = data.chunks(512).map(|chunk| crc_fast::crc32_iscsi(chunk).to_be_bytes());
-        assert!(Scheme::USUAL.sums(&data).eq(alone));
+        assert!(Scheme::DEFAULT.sums(&data).eq(alone));
     }
 
     #[test]
     fn a_flipped_bit_is_found_and_placed() {
         let mut data = vec![7; 1300];
-        let sums: Vec<u8> = Scheme::USUAL.sums(&data).flatten().collect();
-        assert_eq!(Scheme::USUAL.verify(&data, &sums, 0), Ok(()));
-        assert!(Scheme::USUAL.verify(&data, &sums[..8], 0).is_err());
+        let sums: Vec<u8> = Scheme::DEFAULT.sums(&data).flatten().collect();
+        assert_eq!(Scheme::DEFAULT.verify(&data, &sums, 0), Ok(()));
+        assert!(Scheme::DEFAULT.verify(&data, &sums[..8], 0).is_err());
         data[1299] ^= 1;
-        assert!(Scheme::USUAL.verify(&data, &sums, 512).unwrap_err().message.contains("1536"));
+        assert!(Scheme::DEFAULT.verify(&data, &sums, 512).unwrap_err().message.contains("1536"));
     }
 }

@@ -92,7 +92,7 @@ impl From<io::Error> for Exception {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Kind::Io.because("the other side has hung up"),
-            io::ErrorKind::WouldBlock => Kind::Io.because("the other side has fallen silent"),
+            io::ErrorKind::WouldBlock => Kind::Io.because("the other side has timed out"),
             _ => Kind::Io.because(error),
         })
     }

@@ -72,10 +72,10 @@ impl Key {
         !workflow.contains(' ') && offered.is_ok_and(|it| it == self.sign_redirect(user, workflow))
     }
 
-    /// Insists that the caller is a daemon of this store.
+    /// Checks that the caller is a daemon of this store.
     pub fn admit(&self, proof: &[u8]) -> Result<()> {
-        let refusal = || Kind::Denied.because("this takes the name node's store.token");
-        (self.proof == *proof).then_some(()).ok_or_else(refusal)
+        let error = || Kind::Denied.because("this takes the name node's store.token");
+        (self.proof == *proof).then_some(()).ok_or_else(error)
     }
 }
 

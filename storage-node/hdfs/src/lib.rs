@@ -26,4 +26,4 @@ pub mod wire {
 pub use crate::checksum::{SUM_BYTES, Scheme};
 pub use crate::exception::{Exception, Kind, Result};
 pub use crate::key::Key;
-pub use crate::workflows::{claimed, system};
+pub use crate::workflows::{client_workflow, system};

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use crate::transfer::connect;
 
-/// The silence after which a daemon is probed, and then again and again.
+/// The idle time after which a daemon is probed, and then again and again.
 pub const PROBE_AFTER: Duration = Duration::from_secs(3);
-const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 /// An unknown version, both in RPC and in data transfer.
 const PROBE: [u8; 7] = [0; 7];
 
 /// Whether the daemon at `HOST:PORT` replies, or at least hangs up.
 pub fn responds(address: &str) -> bool {
-    connect(address, ANSWER_WITHIN).is_ok_and(|mut stream| {
+    connect(address, PROBE_TIMEOUT).is_ok_and(|mut stream| {
         let outcome = stream.write_all(&PROBE).and_then(|()| stream.read(&mut [0]));
         !outcome.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     })

@@ -1,6 +1,6 @@
 //! A data node, in words.
 
-use crate::wire::node::Duty;
+use crate::wire::node::AdminState;
 use crate::wire::{Node, NodeAddress};
 
 impl NodeAddress {
@@ -19,11 +19,11 @@ impl NodeAddress {
 impl Node {
     /// Its state, for an operator.
     pub fn state(&self, is_alive: bool) -> &'static str {
-        match self.duty() {
+        match self.admin_state() {
             _ if !is_alive => "dead",
-            Duty::Left => "decommissioned",
-            Duty::Leaving => "decommissioning",
-            Duty::Serving => "live",
+            AdminState::Decommissioned => "decommissioned",
+            AdminState::Decommissioning => "decommissioning",
+            AdminState::Normal => "live",
         }
     }
 }

@@ -1,5 +1,4 @@
-//! WebHDFS, as far as the name node and the data nodes have it in common: a request's path and
-//! parameters, and the form of a failure.
+//! The part of WebHDFS that name and data nodes share: a request's path and parameters, and errors.
 
 use std::convert::Infallible;
 use std::str::FromStr;
@@ -27,12 +26,12 @@ const ANONYMOUS: &str = "dr.who";
 /// Sends every WebHDFS request to `handler`, in the workflow that `identify` gives it.
 pub fn routes<S: Clone + Send + Sync + 'static>(
     handler: MethodRouter<S>,
-    identify: impl Fn(&Order) -> Workflow + Send + Sync + 'static,
+    identify: impl Fn(&WebRequest) -> Workflow + Send + Sync + 'static,
 ) -> Router<S> {
     // A bad request is refused by the handler, in the form that clients expect.
     let meter = ServerLayer::identifying(move |request| {
         Ok::<_, Infallible>(
-            Order::try_from(request).map(|order| identify(&order)).unwrap_or_default(),
+            WebRequest::try_from(request).map(|req| identify(&req)).unwrap_or_default(),
         )
     });
     let route = |router: Router<S>, rest| router.route(&format!("{PREFIX}{rest}"), handler.clone());
@@ -75,7 +74,7 @@ fn admit(request: &Parts, Names(names): &Names) -> Result<Caller, Denial> {
     let is_own = |names: &Vec<String>| names.iter().any(|own| own.eq_ignore_ascii_case(name));
     let caller = match peer.channel {
         Channel::Secure(_) => http::identify(request, |_| false)?,
-        _ if http::is_beyond_dns(host) || names.as_ref().is_none_or(is_own) => {
+        _ if http::is_localhost_or_ip(host) || names.as_ref().is_none_or(is_own) => {
             Caller::by_connection(peer)?
         }
         _ => return Err(Denial::Name),
@@ -86,7 +85,7 @@ fn admit(request: &Parts, Names(names): &Names) -> Result<Caller, Denial> {
 }
 
 /// A WebHDFS request.
-pub struct Order {
+pub struct WebRequest {
     /// Its method.
     pub method: Method,
     /// Its `op`, in upper case.
@@ -99,7 +98,7 @@ pub struct Order {
     parameters: Vec<(String, String)>,
 }
 
-impl Order {
+impl WebRequest {
     /// A parameter's last value, unless it is missing or empty.
     pub fn text(&self, name: &str) -> Option<&str> {
         let (_, text) = self.parameters.iter().rfind(|(given, _)| given == name)?;
@@ -151,7 +150,7 @@ impl Order {
         self.text("doas").or(self.text("user.name")).or(self.caller.name()).unwrap_or(ANONYMOUS)
     }
 
-    /// The refusal of an operation that is not served here.
+    /// The error for an operation that is not served here.
     pub fn unsupported(&self) -> Exception {
         let Self { method, operation, .. } = self;
         Kind::BadParameter.because(format!(
@@ -168,7 +167,7 @@ impl Order {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Order {
+impl<S: Sync> FromRequestParts<S> for WebRequest {
     type Rejection = Exception;
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self> {
@@ -176,7 +175,7 @@ impl<S: Sync> FromRequestParts<S> for Order {
     }
 }
 
-impl TryFrom<&Parts> for Order {
+impl TryFrom<&Parts> for WebRequest {
     type Error = Exception;
 
     fn try_from(request: &Parts) -> Result<Self> {
@@ -190,16 +189,16 @@ impl TryFrom<&Parts> for Order {
             .map_err(|why| Kind::BadParameter.because(why))?;
         let parameters =
             pairs.into_iter().map(|(name, value)| (name.to_ascii_lowercase(), value)).collect();
-        let mut order = Self {
+        let mut req = Self {
             caller: request.extensions.get().cloned().ok_or(Denial::Anonymous)?,
             method: request.method.clone(),
             operation: String::new(),
             path: path.map_err(|_| Kind::InvalidPath.because("the path is not UTF-8"))?.into(),
             parameters,
         };
-        order.operation = order.text("op").unwrap_or_default().to_ascii_uppercase();
-        order.caller.act_as(order.user())?;
-        Ok(order)
+        req.operation = req.text("op").unwrap_or_default().to_ascii_uppercase();
+        req.caller.act_as(req.user())?;
+        Ok(req)
     }
 }
 

@@ -9,7 +9,7 @@ pub fn system(name: &'static str) -> Workflow {
 }
 
 /// The workflow for what a client says. Any text gives one, but none gives one of the store's own.
-pub fn claimed(text: &str) -> Workflow {
+pub fn client_workflow(text: &str) -> Workflow {
     let mut name = Name::sanitized(text);
     if name.parts().next() == Some("system") {
         name = Name::sanitized(&format!("_{name}"));

@@ -186,8 +186,8 @@ impl WholeAcl {
             return Err(invalid(format_args!("the limit is {MAX_BYTES} bytes of names")));
         }
         let is_misnamed = |(_, class, name): &Key| {
-            let most = if *class <= Class::Group { MAX_NAME_BYTES } else { 0 };
-            name.as_ref().is_some_and(|name| name.len() > most)
+            let max = if *class <= Class::Group { MAX_NAME_BYTES } else { 0 };
+            name.as_ref().is_some_and(|name| name.len() > max)
         };
         if self.0.keys().any(is_misnamed) {
             return Err(invalid(format_args!(

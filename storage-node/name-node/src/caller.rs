@@ -10,7 +10,7 @@ use nix::unistd;
 use parking_lot::Mutex;
 use tenantry_access::local::SUPERGROUP;
 use tenantry_access::{Ownership, Right};
-use tenantry_hdfs::{Kind, Result, claimed};
+use tenantry_hdfs::{Kind, Result, client_workflow};
 use tenantry_meter::Workflow;
 
 pub const MAX_NAME_BYTES: usize = 255;
@@ -53,9 +53,9 @@ impl User {
     }
 
     pub fn require_super(&self, action: &str) -> Result<()> {
-        let refusal =
+        let error =
             || Kind::Denied.because(format!("{} is no superuser, and may not {action}", self.name));
-        self.is_super.then_some(()).ok_or_else(refusal)
+        self.is_super.then_some(()).ok_or_else(error)
     }
 }
 
@@ -79,14 +79,14 @@ impl Users {
     }
 
     pub fn workflow(&self, user: &str) -> Workflow {
-        claimed(self.ownership.default_workflow(user))
+        client_workflow(self.ownership.default_workflow(user))
     }
 
     /// A caller context may name one of the caller's workflows, anywhere in its text and up to the next space.
     pub fn workflow_in(&self, caller: &Caller, context: &str) -> Result<Option<Workflow>> {
         let named =
             context.split_once(CONTEXT_KEY).and_then(|(_, rest)| rest.split_whitespace().next());
-        let Some(named) = named.map(claimed) else { return Ok(None) };
+        let Some(named) = named.map(client_workflow) else { return Ok(None) };
         let [own, name] = [&caller.user.workflow, &named].map(|it| it.name().unwrap_or_default());
         self.ownership.check_workflow(&caller.credential, own, name)?;
         Ok(Some(named))
@@ -136,7 +136,7 @@ mod tests {
         let users = Users::new(Ownership { rules, ..Ownership::default() });
         let named = async |user, context: Option<&str>| {
             let (user, credential) =
-                (users.find(user).await.unwrap(), tenantry_access::Caller::Owner("root".into()));
+                (users.find(user).await.unwrap(), tenantry_access::Caller::Admin("root".into()));
             let caller = Caller { user, ip: [127, 0, 0, 1].into(), credential };
             let named = users.workflow_in(&caller, context.unwrap_or_default()).unwrap();
             named.unwrap_or_else(|| caller.user.workflow.clone()).name().unwrap().to_owned()

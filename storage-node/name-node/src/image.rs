@@ -1,5 +1,4 @@
-//! An image: the whole namespace in one file, as frames of edits. Each frame has a length and a
-//! checksum, and an empty one ends the file.
+//! The namespace image: frames of edits, each with a length and a checksum. An empty one ends it.
 
 use anyhow::{Context, ensure};
 use prost::Message;
@@ -7,7 +6,7 @@ use prost::Message;
 use crate::edits::edit::Change;
 use crate::edits::{Edit, Edits, Reply};
 use crate::namesystem::{FORMAT, Namesystem};
-use crate::retries::CallId;
+use crate::retry_cache::CallId;
 
 const EDITS_PER_FRAME: usize = 1024;
 
@@ -37,8 +36,8 @@ pub fn read(image: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> {
         let (checksum, after) = after.split_first_chunk().context(short)?;
         let (frame, after) =
             after.split_at_checked(u32::from_le_bytes(*length) as usize).context(short)?;
-        let is_sound = crc_fast::crc32_iscsi(frame) == u32::from_le_bytes(*checksum);
-        ensure!(is_sound, "the image fails its checksum near byte {at}");
+        let is_intact = crc_fast::crc32_iscsi(frame) == u32::from_le_bytes(*checksum);
+        ensure!(is_intact, "the image fails its checksum near byte {at}");
         if frame.is_empty() {
             // A stretch of zeros looks like the end.
             ensure!(at > 0 && after.is_empty(), "the image is damaged near byte {at}");
@@ -54,7 +53,7 @@ pub fn replay(record: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> 
     let Edits { edits, replies } = Edits::decode(record)?;
     for Reply { client, call, reply } in replies {
         let call = CallId::new(&client, call).context("a reply is to no client")?;
-        namesystem.retries.remember(call, reply, namesystem.now.instant);
+        namesystem.retry_cache.remember(call, reply, namesystem.now.instant);
     }
     for edit in edits {
         let change =

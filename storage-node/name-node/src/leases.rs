@@ -1,11 +1,11 @@
-//! Which client may write each open file, and since when it has been silent.
+//! Which client may write each open file, and when it last renewed its lease.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use crate::tree::InodeId;
 
-/// After this silence another client may take a file over, and after the second the name node does.
+/// After this long with no renewal, another client may take a file over, and after the second the name node does.
 pub const SOFT_LIMIT: Duration = Duration::from_secs(60);
 pub const HARD_LIMIT: Duration = Duration::from_secs(20 * 60);
 
@@ -67,13 +67,13 @@ impl Leases {
         self.holders.values_mut().map(|lease| &mut lease.renewed)
     }
 
-    pub fn silence(&self, holder: &str, now: Instant) -> Duration {
+    pub fn idle_time(&self, holder: &str, now: Instant) -> Duration {
         self.holders.get(holder).map_or(Duration::ZERO, |lease| now - lease.renewed)
     }
 
     /// The files whose writers are past the hard limit.
     pub fn abandoned(&self, now: Instant) -> Vec<InodeId> {
-        let is_gone = |holder: &str| holder != RECOVERY && self.silence(holder, now) > HARD_LIMIT;
+        let is_gone = |holder: &str| holder != RECOVERY && self.idle_time(holder, now) > HARD_LIMIT;
         if !self.holders.keys().any(|holder| is_gone(holder)) {
             return Vec::new();
         }

@@ -1,24 +1,23 @@
-//! The store's name node: the directory tree, the blocks' places and the writers' leases, served
-//! over Hadoop's RPC and WebHDFS.
+//! The store's name node: the namespace, block locations and leases, over Hadoop's RPC and WebHDFS.
 //!
-//! `namesystem` is the state and its rules. `shell` puts it behind a lock, handlers and the journal.
+//! `namesystem` is the state and its rules. `server` puts it behind a lock, handlers and the journal.
 
 mod acl;
 mod attributes;
 mod blocks;
 mod caller;
+mod edit_log;
+mod fair_queue;
 mod image;
-mod keeper;
+mod journal_replica;
 mod leases;
-mod log;
+mod monitor;
 mod namesystem;
-mod retries;
+mod retry_cache;
 mod rpc;
-mod shell;
+mod server;
 mod table;
 mod tree;
-mod turns;
-mod upkeep;
 mod web;
 
 mod edits {
@@ -36,10 +35,10 @@ use tenantry_service::{DataDir, Services, Token, local, until_stopped, write_ato
 use tokio::sync::mpsc;
 
 use crate::caller::Users;
-use crate::keeper::Keeper;
+use crate::journal_replica::JournalReplica;
 pub use crate::namesystem::Settings;
 use crate::namesystem::{Namesystem, Now};
-use crate::shell::Shell;
+use crate::server::Server;
 
 /// How to run a name node.
 pub struct Options {
@@ -57,7 +56,7 @@ pub struct Options {
     pub election: Option<Election>,
     /// Whose each workflow is.
     pub ownership: Ownership,
-    /// Whether replies go out as they are ready, where workflows would otherwise take turns.
+    /// Whether replies go out as they are ready, and not through the fair queue.
     pub fifo: bool,
     /// The store's defaults.
     pub settings: Settings,
@@ -83,13 +82,13 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (rpc_address, http_address, mut end) = (rpc.address()?, http.address()?, pin!(end));
     let opened = Journal::open(Master::NameNode, &dir, election, http_address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
-    let key = Key::derive(&Token::keep(&dir.store_token())?.reveal());
+    let key = Key::derive(&Token::ensure(&dir.store_token())?.reveal());
 
     let mut namesystem = Namesystem::new(settings, key.clone(), fastrand::Rng::new(), Now::read());
     namesystem.has_standbys = journal.is_shared();
     tenantry_meter::start_in(dir.path(), "name-node")?;
     let (savers, saves) = mpsc::channel(1);
-    let shell = Arc::new(Shell::new(
+    let server = Arc::new(Server::new(
         namesystem,
         Users::new(ownership),
         key.clone(),
@@ -99,24 +98,24 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     )?);
 
     let mut services = Services::default();
-    let keeper = Keeper { shell: shell.clone(), saves };
-    services.start("journal", |stop| journal.clone().run(keeper, stop));
+    let replica = JournalReplica { server: server.clone(), saves };
+    services.start("journal", |stop| journal.clone().run(replica, stop));
     let (methods, gate) =
-        (Arc::new(rpc::Methods::new(shell.clone(), http_address.port())), journal.clone());
+        (Arc::new(rpc::Methods::new(server.clone(), http_address.port())), journal.clone());
     services.start(
         "RPC server",
         until_stopped(async move {
-            gate.settled().await;
+            gate.ready().await;
             tenantry_hdfs::rpc::serve(rpc, methods).await;
         }),
     );
-    services.start("HTTP server", |stop| web::serve(http, advertised_host, shell, stop));
+    services.start("HTTP server", |stop| web::serve(http, advertised_host, server, stop));
 
     let (hdfs, webhdfs) = (
         format!("hdfs://{}", local(rpc_address)),
         format!("{}://{}", scheme(), local(http_address)),
     );
-    let outcome = services.run_once_ready(journal.settled(), end, || {
+    let outcome = services.run_once_ready(journal.ready(), end, || {
         write_atomically(&dir.name_node_urls(), format!("{hdfs}\n{webhdfs}\n").as_bytes(), 0o644)?;
         lock.reserve_space();
         tracing::info!("the name node listens on {hdfs} and {webhdfs}");

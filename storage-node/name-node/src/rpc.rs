@@ -10,33 +10,33 @@ use tenantry_access::Right;
 use tenantry_hdfs::calls::{self, Method};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::ha_state::State;
-use tenantry_hdfs::wire::{HaState, List, Nothing, OnPath, Standing, Verdict};
+use tenantry_hdfs::wire::{Boolean, HaState, HaStatus, List, Nothing, OnPath};
 use tenantry_hdfs::{Key, Kind, Result, system};
 use tenantry_meter::Workflow;
 
 use crate::caller::Caller;
 use crate::namesystem::Namesystem as N;
-use crate::retries::CallId;
-use crate::shell::{Lane, Shell};
+use crate::retry_cache::CallId;
+use crate::server::{Qos, Server};
 
 type Reply = Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
-type Handler = Box<dyn Fn(Arc<Shell>, Caller, &Call) -> Result<Reply> + Send + Sync>;
+type Handler = Box<dyn Fn(Arc<Server>, Caller, &Call) -> Result<Reply> + Send + Sync>;
 
 struct Entry {
     right: Right,
-    lane: Lane,
+    qos: Qos,
     handler: Handler,
 }
 
 pub struct Methods {
-    shell: Arc<Shell>,
+    server: Arc<Server>,
     entries: FxHashMap<&'static str, Entry>,
     heartbeats: Workflow,
 }
 
 impl Methods {
-    pub fn new(shell: Arc<Shell>, http_port: u16) -> Self {
-        Self { shell, entries: FxHashMap::default(), heartbeats: system("heartbeats") }
+    pub fn new(server: Arc<Server>, http_port: u16) -> Self {
+        Self { server, entries: FxHashMap::default(), heartbeats: system("heartbeats") }
             .read(calls::BLOCK_STATISTICS, N::block_statistics)
             .read(calls::CONTENT_SUMMARY, N::content_summary)
             .read(calls::GET_XATTRS, N::get_xattrs)
@@ -46,25 +46,25 @@ impl Methods {
             .read(calls::LOCATED_STATUS, N::located_status)
             .read(calls::QUOTA_USAGE, N::quota_usage)
             .read(calls::STATISTICS, N::statistics)
-            .glance(calls::ACL, N::acl)
-            .glance(calls::BLOCK_SIZE, N::block_size)
-            .glance(calls::CHECK_ACCESS, N::check_access)
-            .glance(calls::DEFAULTS, N::defaults)
-            .glance(calls::IS_CLOSED, N::is_closed)
-            .glance(calls::LINK_STATUS, N::status)
-            .glance(calls::STATUS, N::status)
+            .inline(calls::ACL, N::acl)
+            .inline(calls::BLOCK_SIZE, N::block_size)
+            .inline(calls::CHECK_ACCESS, N::check_access)
+            .inline(calls::DEFAULTS, N::defaults)
+            .inline(calls::IS_CLOSED, N::is_closed)
+            .inline(calls::LINK_STATUS, N::status)
+            .inline(calls::STATUS, N::status)
             // Clients ask these in passing, and "there is none" is the true answer.
-            .glance(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
-            .glance(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
-            .glance(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
-            .glance(calls::ERASURE_CODING_STATISTICS, |_, _, _| Ok(Default::default()))
-            .glance(calls::SLOW_NODES, |_, _, _| Ok(Default::default()))
-            .glance(calls::ENCLOSING_ROOT, |_, _, _| Ok(OnPath { path: "/".into() }))
+            .inline(calls::DELEGATION_TOKEN, |_, _, _| Ok(Nothing {}))
+            .inline(calls::ENCRYPTION_ZONE, |_, _, _| Ok(Nothing {}))
+            .inline(calls::ERASURE_CODING, |_, _, _| Ok(Nothing {}))
+            .inline(calls::ERASURE_CODING_STATISTICS, |_, _, _| Ok(Default::default()))
+            .inline(calls::SLOW_NODES, |_, _, _| Ok(Default::default()))
+            .inline(calls::ENCLOSING_ROOT, |_, _, _| Ok(OnPath { path: "/".into() }))
             // Only the leader answers reads, so no client has anything to catch up with.
-            .glance(calls::MSYNC, |_, _, _| Ok(Nothing {}))
+            .inline(calls::MSYNC, |_, _, _| Ok(Nothing {}))
             // A data node checks all that it sends, and reports a bad replica itself. So a client's
-            // word, which could condemn a sound one, is not needed.
-            .glance(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
+            // word, which could mark a healthy one as corrupt, is not needed.
+            .inline(calls::REPORT_BAD_BLOCKS, |_, _, _| Ok(Nothing {}))
             .write(calls::ABANDON_BLOCK, N::abandon_block)
             .write(calls::ADD_BLOCK, N::add_block)
             .write(calls::ADD_NODES, N::add_nodes)
@@ -93,29 +93,29 @@ impl Methods {
             .once(calls::RENAME, N::rename)
             .once(calls::RENAME_STRICTLY, N::rename_strictly)
             .once(calls::SET_XATTR, N::set_xattr)
-            .write_in(Lane::Protected, Right::Write, calls::RENEW_LEASE, N::renew_lease)
-            .write_in(Lane::Reports, Right::Serve, calls::REGISTER, N::register)
-            .write_in(Lane::Reports, Right::Serve, calls::REPORT, N::report)
-            .write_in(Lane::Client, Right::Operate, calls::DECOMMISSION, N::decommission)
+            .write_in(Qos::Protected, Right::Write, calls::RENEW_LEASE, N::renew_lease)
+            .write_in(Qos::Reports, Right::Serve, calls::REGISTER, N::register)
+            .write_in(Qos::Reports, Right::Serve, calls::HEARTBEAT, N::report)
+            .write_in(Qos::Client, Right::Operate, calls::DECOMMISSION, N::decommission)
             // Anybody may ask which mode it is.
-            .write_in(Lane::Client, Right::Read, calls::SET_SAFE_MODE, N::set_safe_mode)
-            .add(Lane::Client, Right::Read, calls::LIST, list)
-            .add(Lane::Client, Right::Operate, calls::SAVE, async |shell, caller, _, Nothing {}| {
+            .write_in(Qos::Client, Right::Read, calls::SET_SAFE_MODE, N::set_safe_mode)
+            .add(Qos::Client, Right::Read, calls::LIST, list)
+            .add(Qos::Client, Right::Operate, calls::SAVE, async |server, caller, _, Nothing {}| {
                 caller.require_operator("save the namespace")?;
-                shell.save().await.map(|()| Verdict { result: true }.encode_to_vec())
+                server.save().await.map(|()| Boolean { result: true }.encode_to_vec())
             })
-            .add(Lane::Reports, Right::Read, calls::HA_STATE, async |shell, _, _, Nothing {}| {
+            .add(Qos::Reports, Right::Read, calls::HA_STATE, async |server, _, _, Nothing {}| {
                 let state =
-                    if shell.require_lead().is_ok() { State::Active } else { State::Standby };
+                    if server.require_lead().is_ok() { State::Active } else { State::Standby };
                 Ok(HaState { state: state.into() }.encode_to_vec())
             })
             .add(
-                Lane::Reports,
+                Qos::Reports,
                 Right::Read,
-                calls::STANDING,
-                move |shell, _, _, Nothing {}| async move {
-                    Ok(Standing {
-                        is_leader: shell.require_lead().is_ok(),
+                calls::HA_STATUS,
+                move |server, _, _, Nothing {}| async move {
+                    Ok(HaStatus {
+                        is_leader: server.require_lead().is_ok(),
                         http_port: http_port.into(),
                     }
                     .encode_to_vec())
@@ -128,18 +128,18 @@ impl Methods {
         method: Method<Q, A>,
         query: fn(&N, &Caller, Q) -> Result<A>,
     ) -> Self {
-        self.add(Lane::Client, Right::Read, method, move |shell, caller, _, request| async move {
-            Ok(shell.read(move |state| query(state, &caller, request)).await?.encode_to_vec())
+        self.add(Qos::Client, Right::Read, method, move |server, caller, _, request| async move {
+            Ok(server.read(move |state| query(state, &caller, request)).await?.encode_to_vec())
         })
     }
 
-    fn glance<Q: Message + Default + 'static, A: Message + 'static>(
+    fn inline<Q: Message + Default + 'static, A: Message + 'static>(
         self,
         method: Method<Q, A>,
         query: fn(&N, &Caller, Q) -> Result<A>,
     ) -> Self {
-        self.add(Lane::Client, Right::Read, method, move |shell, caller, _, request| async move {
-            Ok(shell.glance(move |state| query(state, &caller, request)).await?.encode_to_vec())
+        self.add(Qos::Client, Right::Read, method, move |server, caller, _, request| async move {
+            Ok(server.inline(move |state| query(state, &caller, request)).await?.encode_to_vec())
         })
     }
 
@@ -149,19 +149,19 @@ impl Methods {
         method: Method<Q, A>,
         change: fn(&mut N, &Caller, Q) -> Result<A>,
     ) -> Self {
-        self.write_in(Lane::Client, Right::Write, method, change)
+        self.write_in(Qos::Client, Right::Write, method, change)
     }
 
     fn write_in<Q: Message + Default + 'static, A: Message + 'static>(
         self,
-        lane: Lane,
+        qos: Qos,
         right: Right,
         method: Method<Q, A>,
         change: fn(&mut N, &Caller, Q) -> Result<A>,
     ) -> Self {
-        self.add(lane, right, method, move |shell, caller, _, request| async move {
-            Ok(shell
-                .write(lane, move |state| change(state, &caller, request))
+        self.add(qos, right, method, move |server, caller, _, request| async move {
+            Ok(server
+                .write(qos, move |state| change(state, &caller, request))
                 .await?
                 .encode_to_vec())
         })
@@ -173,37 +173,37 @@ impl Methods {
         method: Method<Q, A>,
         change: fn(&mut N, &Caller, Q) -> Result<A>,
     ) -> Self {
-        self.add(Lane::Client, Right::Write, method, move |shell, caller, id, request| async move {
+        self.add(Qos::Client, Right::Write, method, move |server, caller, id, request| async move {
             let change = move |state: &mut N| {
-                if let Some(reply) = id.and_then(|id| state.retries.reply_to(id)) {
+                if let Some(reply) = id.and_then(|id| state.retry_cache.reply_to(id)) {
                     return Ok(reply.clone());
                 }
                 let reply = change(state, &caller, request)?.encode_to_vec();
                 id.into_iter().for_each(|id| state.remember_reply(id, &reply));
                 Ok(reply)
             };
-            shell.write(Lane::Client, change).await
+            server.write(Qos::Client, change).await
         })
     }
 
     fn add<Q: Message + Default, A, F: Future<Output = Result<Vec<u8>>> + Send + 'static>(
         mut self,
-        lane: Lane,
+        qos: Qos,
         right: Right,
         method: Method<Q, A>,
-        answer: impl Fn(Arc<Shell>, Caller, Option<CallId>, Q) -> F + Send + Sync + 'static,
+        handle: impl Fn(Arc<Server>, Caller, Option<CallId>, Q) -> F + Send + Sync + 'static,
     ) -> Self {
-        let handler = move |shell, caller, call: &Call| -> Result<Reply> {
+        let handler = move |server, caller, call: &Call| -> Result<Reply> {
             let id = CallId::new(&call.header.client, call.header.call);
-            Ok(Box::pin(answer(shell, caller, id, Q::decode(&*call.body)?)))
+            Ok(Box::pin(handle(server, caller, id, Q::decode(&*call.body)?)))
         };
-        self.entries.insert(method.name, Entry { right, lane, handler: Box::new(handler) });
+        self.entries.insert(method.name, Entry { right, qos, handler: Box::new(handler) });
         self
     }
 
     fn named_workflow(&self, caller: &Caller, call: &Call) -> Result<Option<Workflow>> {
         let context = call.header.context.as_ref();
-        context.map_or(Ok(None), |context| self.shell.users.workflow_in(caller, &context.text))
+        context.map_or(Ok(None), |context| self.server.users.workflow_in(caller, &context.text))
     }
 
     fn entry(&self, call: &Call) -> Result<&Entry> {
@@ -212,9 +212,9 @@ impl Methods {
     }
 }
 
-/// A short listing is made on the spot, and a long one waits its workflow's turn at the handlers.
+/// A short listing runs inline, and a long one is queued by workflow at the handlers.
 async fn list(
-    shell: Arc<Shell>,
+    server: Arc<Server>,
     caller: Caller,
     _: Option<CallId>,
     request: List,
@@ -223,9 +223,9 @@ async fn list(
         true => state.list(&caller, &request).map(Ok),
         false => Ok(Err(move |state: &N| state.list(&caller, &request))),
     };
-    match shell.glance(attempt).await? {
+    match server.inline(attempt).await? {
         Ok(page) => Ok(page),
-        Err(long) => shell.read(long).await,
+        Err(long) => server.read(long).await,
     }
 }
 
@@ -233,21 +233,21 @@ impl Service for Methods {
     type Session = Caller;
 
     fn key(&self) -> &Key {
-        &self.shell.key
+        &self.server.key
     }
 
-    async fn greet(
+    async fn open_session(
         &self,
         user: String,
         credential: tenantry_access::Caller,
         ip: IpAddr,
     ) -> Result<Caller> {
         credential.require(Right::Read).and(credential.act_as(&user))?;
-        Ok(Caller { user: self.shell.users.find(&user).await?, ip, credential })
+        Ok(Caller { user: self.server.users.find(&user).await?, ip, credential })
     }
 
     fn workflow(&self, caller: &Caller, call: &Call) -> Workflow {
-        if [calls::REGISTER.name, calls::REPORT.name].contains(&call.method.as_str()) {
+        if [calls::REGISTER.name, calls::HEARTBEAT.name].contains(&call.method.as_str()) {
             return self.heartbeats.clone();
         }
         // A call that names another's is refused, at its caller's cost.
@@ -261,20 +261,20 @@ impl Service for Methods {
         }
         let entry = self.entry(call);
         caller.credential.require(entry.as_ref().map_or(Right::Read, |entry| entry.right))?;
-        match entry.map_or(Lane::Client, |entry| entry.lane) {
-            Lane::Client => self.shell.admit().await,
-            Lane::Protected => self.shell.require_lead(),
-            Lane::Reports => Ok(()),
+        match entry.map_or(Qos::Client, |entry| entry.qos) {
+            Qos::Client => self.server.admit().await,
+            Qos::Protected => self.server.require_lead(),
+            Qos::Reports => Ok(()),
         }
     }
 
-    async fn answer(&self, caller: &Caller, call: &Call) -> Result<Vec<u8>> {
-        (self.entry(call)?.handler)(self.shell.clone(), caller.clone(), call)?.await
+    async fn handle(&self, caller: &Caller, call: &Call) -> Result<Vec<u8>> {
+        (self.entry(call)?.handler)(self.server.clone(), caller.clone(), call)?.await
     }
 
-    async fn in_turn(&self, send: impl Future<Output = Result<()>> + Send) -> Result<()> {
-        match &self.shell.turns {
-            Some(turns) => turns.take(send).await,
+    async fn send_fairly(&self, send: impl Future<Output = Result<()>> + Send) -> Result<()> {
+        match &self.server.fair_queue {
+            Some(fair_queue) => fair_queue.send(send).await,
             None => send.await,
         }
     }

@@ -192,7 +192,7 @@ impl Tree {
         if id == ROOT { "/".into() } else { names.join("/") }
     }
 
-    /// Adds an inode whose own figures are `totals`.
+    /// Adds an inode whose own counts are `totals`.
     pub fn insert(&mut self, id: InodeId, inode: Inode, totals: Totals) {
         self.inodes.insert(id, inode);
         if id != ROOT {
@@ -200,15 +200,15 @@ impl Tree {
         }
     }
 
-    /// Removes an inode and all below it, and hands each to `bury`.
-    pub fn remove(&mut self, id: InodeId, totals: Totals, mut bury: impl FnMut(InodeId, &Inode)) {
+    /// Removes an inode and all below it, and hands each to `free`.
+    pub fn remove(&mut self, id: InodeId, totals: Totals, mut free: impl FnMut(InodeId, &Inode)) {
         self.detach(id, totals);
-        let mut doomed = vec![id];
+        let mut to_remove = vec![id];
         while let Some((id, inode)) =
-            doomed.pop().and_then(|id| Some((id, self.inodes.remove(id)?)))
+            to_remove.pop().and_then(|id| Some((id, self.inodes.remove(id)?)))
         {
-            doomed.extend(inode.children());
-            bury(id, &inode);
+            to_remove.extend(inode.children());
+            free(id, &inode);
         }
     }
 
@@ -219,7 +219,7 @@ impl Tree {
         self.attach(id, totals);
     }
 
-    /// Tells the directories above an inode that its figures have changed.
+    /// Tells the directories above an inode that its totals have changed.
     pub fn recount(&mut self, mut id: InodeId, before: Totals, after: Totals) {
         while id != ROOT {
             id = self[id].parent;

@@ -52,7 +52,7 @@ impl PlayedNodes {
     fn report(&self, name_node: &mut Connection, replicas: &[Replica]) {
         for (node, session) in self.sessions.clone() {
             let (proof, replicas) = (self.key.proof(), replicas.to_vec());
-            let report = wire::Report {
+            let report = wire::Heartbeat {
                 proof,
                 node,
                 session,
@@ -60,7 +60,7 @@ impl PlayedNodes {
                 available: 1 << 50,
                 ..Default::default()
             };
-            assert!(!name_node.call(calls::REPORT, report).expect("orders").must_register);
+            assert!(!name_node.call(calls::HEARTBEAT, report).expect("orders").must_register);
         }
     }
 

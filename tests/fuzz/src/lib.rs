@@ -26,7 +26,7 @@ fn packets(all: &[u8]) -> bool {
     while packet.read(&mut rest).is_ok() {
         assert!(all[..all.len() - rest.len()].ends_with(packet.as_bytes()));
         assert_eq!(packet.data().len(), packet.header.length as usize);
-        Scheme::USUAL.verify(packet.data(), packet.sums(), packet.offset()).ok();
+        Scheme::DEFAULT.verify(packet.data(), packet.sums(), packet.offset()).ok();
         if rest.is_empty() {
             return true;
         }

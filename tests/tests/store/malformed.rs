@@ -62,11 +62,11 @@ fn a_readers_token_does_not_write() {
     store.fs("put /etc/passwd /file").ok();
     let located = connect(&store).locate("/file").unwrap().blocks.remove(0);
     let request = WriteBlock {
-        errand: located.errand("reader"),
+        header: located.header("reader"),
         downstream: located.nodes,
         stage: Stage::RecoverStream.into(),
         new_stamp: u64::MAX,
-        checksums: Scheme::USUAL.into(),
+        checksums: Scheme::DEFAULT.into(),
         ..WriteBlock::default()
     };
     assert!(Pipeline::open(request).err().unwrap().why.message.contains("only for reading"));

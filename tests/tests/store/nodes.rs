@@ -57,7 +57,7 @@ fn the_only_replica_is_not_served_once_it_is_corrupt_and_is_not_deleted() {
 
     let outcome = store.fs("cat /file").outcome();
     assert!(
-        outcome.stdout.is_empty() && outcome.stderr.contains("no data node has a sound replica")
+        outcome.stdout.is_empty() && outcome.stderr.contains("no data node has a healthy replica")
     );
     assert!(read_metrics(&store).contains("tenantry_store_missing_blocks 1\n"));
     assert!(replica.exists());

@@ -36,17 +36,17 @@ pub fn identify(request: &Parts, is_own: impl Fn(&str) -> bool) -> Result<Caller
     }
     let password = password(&request.headers).filter(|_| is_secure);
     match (password.as_deref().or(bearer(&request.headers)), channel) {
-        (_, Channel::Unwanted) => Err(Denial::Plaintext),
-        (Some(token), _) if is_own(token) => Ok(Caller::Owner(format!("token from {ip}"))),
+        (_, Channel::Rejected) => Err(Denial::Plaintext),
+        (Some(token), _) if is_own(token) => Ok(Caller::Admin(format!("token from {ip}"))),
         (Some(token), _) => {
-            let holder = Credentials::current().and_then(|own| own.holder_of(token));
-            Caller::known(holder.ok_or(Denial::Token)?, *ip)
+            let holder = Credentials::current().and_then(|own| own.verify_token(token));
+            Caller::verified(holder.ok_or(Denial::Token)?, *ip)
         }
-        (None, Channel::Secure(Some(identity))) => Caller::known(identity.clone(), *ip),
+        (None, Channel::Secure(Some(identity))) => Caller::verified(identity.clone(), *ip),
         (None, Channel::Secure(None)) => Err(Denial::Anonymous),
         (None, Channel::Plain) if !ip.is_loopback() => Err(Denial::Remote),
-        (None, Channel::Plain) if !is_beyond_dns(host(request)) => Err(Denial::Name),
-        (None, Channel::Plain) => Ok(Caller::Visitor),
+        (None, Channel::Plain) if !is_localhost_or_ip(host(request)) => Err(Denial::Name),
+        (None, Channel::Plain) => Ok(Caller::Anonymous),
     }
 }
 
@@ -68,7 +68,7 @@ pub fn host(request: &Parts) -> &str {
 }
 
 /// A web page can point its own name at loopback, and then read whatever answers to that name.
-pub fn is_beyond_dns(host: &str) -> bool {
+pub fn is_localhost_or_ip(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let name = authority.host();
         name.eq_ignore_ascii_case("localhost")

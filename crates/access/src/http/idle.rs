@@ -6,9 +6,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 /// For the whole header of a connection's first request.
-const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Likewise for a later one. Clients keep their idle connections for less.
-pub const IDLE_FOR: Duration = Duration::from_secs(60);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Counts a connection's requests, each until its reply's body has been sent.
 #[derive(Clone, Default)]
@@ -25,10 +25,10 @@ impl Requests {
     /// Ends when there has been none for too long, and says whether there ever was one.
     pub async fn await_idle(&self) -> bool {
         let mut count = self.0.subscribe();
-        if timeout(FIRST_REQUEST_WITHIN, count.changed()).await.is_err() {
+        if timeout(FIRST_REQUEST_TIMEOUT, count.changed()).await.is_err() {
             return false;
         }
-        while timeout(IDLE_FOR, count.changed()).await.is_ok() || *count.borrow() > 0 {}
+        while timeout(IDLE_TIMEOUT, count.changed()).await.is_ok() || *count.borrow() > 0 {}
         true
     }
 }

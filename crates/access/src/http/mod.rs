@@ -5,5 +5,5 @@ mod idle;
 mod request_body;
 mod serve;
 
-pub use self::identify::{AS_LOCAL_USER, bearer, host, identify, is_beyond_dns, peer};
+pub use self::identify::{AS_LOCAL_USER, bearer, host, identify, is_localhost_or_ip, peer};
 pub use self::serve::{serve, serve_with};

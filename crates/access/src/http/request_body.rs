@@ -14,10 +14,9 @@ use hyper::body::{Frame, Incoming, SizeHint};
 use tokio::runtime::Handle;
 use tokio::time::{Sleep, sleep, timeout};
 
-const STALL_FOR: Duration = Duration::from_secs(60);
-/// Many clients send all of a body before they read. If the connection closed on them, they would
-/// see a broken pipe in place of the reply.
-const DISCARD_FOR: Duration = Duration::from_secs(30);
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Many clients send all of a body before they read, and would get EPIPE in place of the reply.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct RequestBody {
     /// None after its end.
@@ -62,7 +61,7 @@ impl HttpBody for RequestBody {
         let frame = match Pin::new(rest).poll_frame(context) {
             Poll::Ready(frame) => frame.map(|frame| frame.map_err(BoxError::from)),
             Poll::Pending => {
-                let stall = this.stall.get_or_insert_with(|| Box::pin(sleep(STALL_FOR)));
+                let stall = this.stall.get_or_insert_with(|| Box::pin(sleep(STALL_TIMEOUT)));
                 ready!(stall.as_mut().poll(context));
                 let why = io::Error::new(io::ErrorKind::TimedOut, "the client has stopped sending");
                 Some(Err(why.into()))
@@ -85,7 +84,7 @@ impl Drop for RequestBody {
         if let Some(mut rest) = self.rest.take().filter(|_| self.is_being_sent) {
             self.runtime.spawn(async move {
                 let discard = async { while let Some(Ok(_)) = rest.frame().await {} };
-                timeout(DISCARD_FOR, discard).await.ok();
+                timeout(DISCARD_TIMEOUT, discard).await.ok();
             });
         }
     }

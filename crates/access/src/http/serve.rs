@@ -21,15 +21,15 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken as Stop;
 use tower::ServiceExt;
 
-use super::idle::{IDLE_FOR, Requests};
+use super::idle::{IDLE_TIMEOUT, Requests};
 use super::request_body;
-use crate::{Arrival, Channel, Denial, Port};
+use crate::{Accepted, Channel, Denial, Port};
 
 const MAX_CONNECTIONS: usize = 16_384;
 /// The kernel closes a connection whose client takes nothing for this long.
-const READ_REPLY_WITHIN_MS: u32 = 10 * 60 * 1000;
+const SEND_TIMEOUT_MS: u32 = 10 * 60 * 1000;
 /// How long calls under way get to finish.
-const DRAIN: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves until `stop`. Plaintext that is not allowed never reaches the router.
 pub async fn serve(port: Port, router: Router, stop: Stop) -> anyhow::Result<()> {
@@ -45,41 +45,41 @@ pub async fn serve_with<T: Clone + Send + Sync + 'static>(
 ) -> anyhow::Result<()> {
     // Anybody can connect, so some descriptors are kept for files and for root. The kernel gives
     // out the lowest free number, so a high one means that few are left.
-    let ceiling = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8 * 7;
+    let fd_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8 * 7;
     let mut connections = JoinSet::new();
-    while let Some(arrival) = stop.run_until_cancelled(port.accept()).await {
+    while let Some(accepted) = stop.run_until_cancelled(port.accept()).await {
         while connections.try_join_next().is_some() {}
         if connections.len() < MAX_CONNECTIONS
-            && (arrival.stream.as_raw_fd() as u64) < ceiling
-            && let Ok(extension) = extension(&arrival.stream)
+            && (accepted.stream.as_raw_fd() as u64) < fd_limit
+            && let Ok(extension) = extension(&accepted.stream)
         {
-            connections.spawn(attend(arrival, router.clone(), extension, stop.clone()));
+            connections.spawn(serve_connection(accepted, router.clone(), extension, stop.clone()));
         }
     }
     drop(port);
-    tokio::time::timeout(DRAIN, connections.join_all()).await.ok();
+    tokio::time::timeout(DRAIN_TIMEOUT, connections.join_all()).await.ok();
     Ok(())
 }
 
-async fn attend(
-    arrival: Arrival,
+async fn serve_connection(
+    accepted: Accepted,
     router: Router,
     extension: impl Clone + Send + Sync + 'static,
     stop: Stop,
 ) {
-    set_tcp_user_timeout(&arrival.stream, READ_REPLY_WITHIN_MS).ok();
-    let Some(Ok((stream, peer))) = stop.run_until_cancelled(arrival.open()).await else { return };
+    set_tcp_user_timeout(&accepted.stream, SEND_TIMEOUT_MS).ok();
+    let Some(Ok((stream, peer))) = stop.run_until_cancelled(accepted.open()).await else { return };
     let requests = Requests::default();
     let counted = requests.clone();
     let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
         let (in_flight, mut request) = (counted.begin(), request_body::bounded(request));
-        let router = (!matches!(peer.channel, Channel::Unwanted)).then(|| router.clone());
+        let router = (!matches!(peer.channel, Channel::Rejected)).then(|| router.clone());
         request.extensions_mut().insert(peer.clone());
         request.extensions_mut().insert(extension.clone());
         async move {
             let Ok(response) = match router {
                 Some(router) => router.oneshot(request).await,
-                None => Ok(refusal_of_plaintext()),
+                None => Ok(plaintext_error()),
             };
             let until_sent = move |error| {
                 let _held = &in_flight;
@@ -98,12 +98,12 @@ async fn attend(
     };
     if may_finish {
         connection.as_mut().graceful_shutdown();
-        tokio::time::timeout(IDLE_FOR, connection).await.ok();
+        tokio::time::timeout(IDLE_TIMEOUT, connection).await.ok();
     }
 }
 
 /// In the forms that the clients of gRPC, of our JSON and of Hadoop's each look for.
-fn refusal_of_plaintext() -> Response {
+fn plaintext_error() -> Response {
     let why = Denial::Plaintext.to_string();
     let body = serde_json::json!({"error": why, "RemoteException": {"message": why}});
     let grpc = [("grpc-status", "16"), ("grpc-message", &why)];

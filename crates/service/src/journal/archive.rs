@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use prost::Message;
 
-use super::writer::Extent;
+use super::writer::LogSize;
 use super::{Index, Master, Replica};
 
 const MAGIC: &[u8] = b"tenantry journal ";
@@ -54,9 +54,9 @@ impl Archive {
             .strip_prefix(FORMAT)
             .context("it has a later format; run the release that wrote it")?;
         let (message, sum) = rest.split_last_chunk().context("it has been cut short")?;
-        let is_sound =
+        let is_intact =
             crc_fast::crc32_iscsi(&bytes[..bytes.len() - sum.len()]) == u32::from_le_bytes(*sum);
-        ensure!(is_sound, "it is damaged or has been cut short");
+        ensure!(is_intact, "it is damaged or has been cut short");
         Ok(Self::decode(message)?)
     }
 
@@ -68,15 +68,15 @@ impl Archive {
         bytes
     }
 
-    pub(super) fn load_into(self, replica: &mut impl Replica) -> anyhow::Result<Extent> {
-        let mut extent = Extent::default();
+    pub(super) fn load_into(self, replica: &mut impl Replica) -> anyhow::Result<LogSize> {
+        let mut size = LogSize::default();
         replica.restore(self.snapshot.as_deref()).context("cannot read the last checkpoint")?;
-        extent.fold(self.snapshot.as_deref().unwrap_or_default());
+        size.reset(self.snapshot.as_deref().unwrap_or_default());
         for record in self.records {
             replica.apply(&record).context("cannot read the journal")?;
-            extent.add(record.len());
+            size.add(record.len());
         }
-        Ok(Extent { last: self.last, ..extent })
+        Ok(LogSize { last: self.last, ..size })
     }
 }
 

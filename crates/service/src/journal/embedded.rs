@@ -14,7 +14,7 @@ use prost::Message;
 use tenantry_meter::spawn_blocking;
 
 use super::log_file::{Corrupt, FIRST_FRAME, Frame, LogFile};
-use super::tenure::next_epoch;
+use super::term::next_epoch;
 use super::{Archive, Epoch, Error, Index, Master, format1};
 use crate::dir::sync_folder;
 use crate::integrity::{Damaged, checksum};

@@ -92,8 +92,7 @@ impl Master {
         Ok(sync_folder(dir.path()).map(|()| embedded)?)
     }
 
-    /// Makes a backup the embedded journal in `dir`. What was there is kept under other names,
-    /// which this returns, but only if it is to `replace` that.
+    /// Restores a backup into `dir`. With `replace`, old data is renamed, and its new paths returned.
     pub fn restore(backup: Archive, dir: &DataDir, replace: bool) -> anyhow::Result<Vec<PathBuf>> {
         let master = backup.master()?;
         if let Ok(folder) = fs::metadata(dir.path()) {
@@ -112,8 +111,8 @@ impl Master {
             dir.path().display()
         );
         // It is made whole to one side, so that no daemon ever starts on a part of it.
-        let nursery = tempfile::tempdir_in(dir.path())?;
-        let unfinished = DataDir::new(nursery.path().into());
+        let staging = tempfile::tempdir_in(dir.path())?;
+        let unfinished = DataDir::new(staging.path().into());
         master.open_embedded(&unfinished)?.fill(backup)?;
         let kept =
             present.iter().map(|path| set_aside(path, "replaced")).collect::<Result<_, _>>()?;

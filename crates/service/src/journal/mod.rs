@@ -7,11 +7,11 @@ mod archive;
 mod embedded;
 mod etcd;
 mod format1;
+mod ha_state;
 mod log_file;
 mod master;
 mod routes;
-mod standing;
-mod tenure;
+mod term;
 mod writer;
 
 use std::net::SocketAddr;
@@ -26,10 +26,10 @@ pub use self::archive::Archive;
 use self::embedded::Embedded;
 pub use self::etcd::Election;
 use self::etcd::Etcd;
+use self::ha_state::Status;
+pub use self::ha_state::{HaState, Standby};
 pub use self::master::Master;
-use self::standing::Notes;
-pub use self::standing::{Standby, Standing};
-pub use self::tenure::{Epoch, Fence, Tenure};
+pub use self::term::{Epoch, Fence, Term};
 pub use self::writer::Writer;
 use crate::{DataDir, Stop};
 
@@ -64,7 +64,7 @@ pub trait Replica: Send {
     /// All that it has taken in.
     fn snapshot(&self) -> anyhow::Result<Vec<u8>>;
 
-    /// Hears that it has all that any leader had acknowledged by then.
+    /// Is told that it has all that any leader had acknowledged by then.
     fn caught_up(&mut self, _as_of: Instant) {}
 
     /// Whether it could serve at once. If not, the others get a head start in an election.
@@ -72,7 +72,7 @@ pub trait Replica: Send {
         true
     }
 
-    /// Runs the services that only a leader runs, until the writer's tenure is over.
+    /// Runs the services that only a leader runs, until the writer's term is over.
     fn lead(&mut self, writer: Writer) -> impl Future<Output = anyhow::Result<()>> + Send;
 }
 
@@ -82,7 +82,7 @@ pub struct Journal {
     master: Master,
     dir: DataDir,
     backend: Backend,
-    notes: watch::Sender<Notes>,
+    status: watch::Sender<Status>,
 }
 
 #[derive(Clone)]
@@ -102,10 +102,10 @@ impl Journal {
         http: SocketAddr,
         end: impl Future<Output = ()>,
     ) -> anyhow::Result<Option<Self>> {
-        let notes = watch::Sender::default();
+        let status = watch::Sender::default();
         let backend = match election {
             Some(election) => tokio::select! {
-                etcd = Etcd::join(master, dir, election, http, notes.clone()) => Backend::Etcd(etcd?),
+                etcd = Etcd::join(master, dir, election, http, status.clone()) => Backend::Etcd(etcd?),
                 () = end => return Ok(None),
             },
             None => {
@@ -118,7 +118,7 @@ impl Journal {
                 Backend::Embedded(master.open_to_serve(dir)?)
             }
         };
-        Ok(Some(Self { master, dir: dir.clone(), backend, notes }))
+        Ok(Some(Self { master, dir: dir.clone(), backend, status }))
     }
 
     /// Whether there may be other masters.
@@ -135,11 +135,11 @@ impl Journal {
     pub async fn run<R: Replica>(self, mut replica: R, stop: Stop) -> anyhow::Result<()> {
         while let Some(writer) = stop.run_until_cancelled(self.follow(&mut replica, &stop)).await {
             let writer = writer?;
-            let tenure = writer.tenure().clone();
+            let term = writer.term().clone();
             let outcome = replica.lead(writer).await;
-            tenure.end();
+            term.end();
             if let Backend::Etcd(etcd) = &self.backend {
-                etcd.resign(&tenure).await;
+                etcd.resign(&term).await;
             }
             match outcome {
                 Err(why) if matches!(why.downcast_ref(), Some(Error::Deposed)) => {}
@@ -154,15 +154,15 @@ impl Journal {
     }
 
     async fn follow<R: Replica>(&self, replica: &mut R, stop: &Stop) -> anyhow::Result<Writer> {
-        let (tenure, extent) = match &self.backend {
+        let (term, size) = match &self.backend {
             Backend::Etcd(etcd) => etcd.follow(replica, stop).await?,
             Backend::Embedded(embedded) => {
-                let tenure = Tenure::for_good(embedded.claim().await?, stop);
-                let extent = self.backup().await?.load_into(replica);
-                (tenure, extent.with_context(|| format!("cannot load {embedded}"))?)
+                let term = Term::permanent(embedded.claim().await?, stop);
+                let size = self.backup().await?.load_into(replica);
+                (term, size.with_context(|| format!("cannot load {embedded}"))?)
             }
         };
-        Ok(Writer::new(self.clone(), tenure, extent, R::CHECKPOINT_AFTER_BYTES))
+        Ok(Writer::new(self.clone(), term, size, R::CHECKPOINT_AFTER_BYTES))
     }
 
     /// All that has been acknowledged so far.

@@ -10,7 +10,7 @@ use axum::{Extension, Json, Router};
 use tenantry_access::http::bearer;
 use tenantry_access::{Caller, Denial, Right};
 
-use super::{Backend, Journal, Standing};
+use super::{Backend, HaState, Journal};
 
 impl Journal {
     /// `/v1/status` and `/v1/backup`, to go behind a guard that gives each request its [`Caller`].
@@ -20,7 +20,7 @@ impl Journal {
         routes.with_state(self.clone())
     }
 
-    /// `/v1/checkpoint`, which needs no guard. It takes a pass that only etcd gives out.
+    /// `/v1/checkpoint`, which needs no guard. It takes a token that only etcd gives out.
     pub fn routes_for_peers<S>(&self) -> Router<S> {
         Router::new().route("/v1/checkpoint", get(checkpoint)).with_state(self.clone())
     }
@@ -29,47 +29,47 @@ impl Journal {
 async fn status(
     State(journal): State<Journal>,
     Extension(caller): Extension<Caller>,
-) -> Result<Json<Standing>, Problem> {
+) -> Result<Json<HaState>, ApiError> {
     caller.require(Right::Read)?;
-    Ok(Json(journal.standing()))
+    Ok(Json(journal.ha_state()))
 }
 
 async fn backup(
     State(journal): State<Journal>,
     Extension(caller): Extension<Caller>,
-) -> Result<Vec<u8>, Problem> {
+) -> Result<Vec<u8>, ApiError> {
     caller.require(Right::Operate)?;
     caller.audit("take a backup");
-    Ok(journal.backup().await.map_err(Problem::passing)?.to_bytes())
+    Ok(journal.backup().await.map_err(ApiError::unavailable)?.to_bytes())
 }
 
 async fn checkpoint(
     State(journal): State<Journal>,
     headers: HeaderMap,
-) -> Result<Vec<u8>, Problem> {
+) -> Result<Vec<u8>, ApiError> {
     match (&journal.backend, bearer(&headers)) {
-        (Backend::Etcd(etcd), Some(pass)) if etcd.pass.matches(pass) => {
-            etcd.checkpoint_bytes().await.map_err(Problem::passing)
+        (Backend::Etcd(etcd), Some(token)) if etcd.token.matches(token) => {
+            etcd.checkpoint_bytes().await.map_err(ApiError::unavailable)
         }
-        _ => Err(Problem(StatusCode::UNAUTHORIZED, "this is only for the other masters".into())),
+        _ => Err(ApiError(StatusCode::UNAUTHORIZED, "this is only for the other masters".into())),
     }
 }
 
-struct Problem(StatusCode, String);
+struct ApiError(StatusCode, String);
 
-impl Problem {
-    fn passing(why: impl Display) -> Self {
+impl ApiError {
+    fn unavailable(why: impl Display) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("{why:#}"))
     }
 }
 
-impl From<Denial> for Problem {
+impl From<Denial> for ApiError {
     fn from(denial: Denial) -> Self {
         Self(denial.status(), denial.to_string())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
     }

@@ -30,7 +30,7 @@ pub async fn guard(
     caller.require(right)?;
     // All visitors count as one.
     let _permit = match caller {
-        Caller::Owner(_) => None,
+        Caller::Admin(_) => None,
         _ => server.concurrency.acquire(caller.name().unwrap_or_default()).await,
     };
     head.extensions.insert(caller);
@@ -69,7 +69,7 @@ impl FromRequestParts<Arc<Server>> for Visible {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
         let status = server.core.ask(|reply| Event::Status(id, reply)).await?;
         let caller = match parts.extensions.get().cloned().ok_or(Denial::Anonymous)? {
-            Caller::Visitor => Caller::by_connection(peer(parts)?),
+            Caller::Anonymous => Caller::by_connection(peer(parts)?),
             caller => Ok(caller),
         };
         let is_owner = caller.and_then(|caller| caller.act_as(&status.user)).is_ok();

@@ -86,7 +86,7 @@ impl Server {
             .layer(from_fn_with_state(self.clone(), access::guard))
             .merge(for_daemons)
             .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES));
-        stop.run_until_cancelled(self.journal.settled()).await;
+        stop.run_until_cancelled(self.journal.ready()).await;
         http::serve(port, router.with_state(self), stop).await
     }
 }

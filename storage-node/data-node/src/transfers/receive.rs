@@ -1,5 +1,4 @@
-//! One node of a pipeline. It passes each packet down before it stores it, and acknowledges it when
-//! both it and all the nodes below have it.
+//! The block receiver: it forwards each packet, stores it, and acks once all nodes downstream have.
 
 use std::io::{self, BufReader, Read, Write};
 use std::sync::mpsc::{self, Receiver};
@@ -8,12 +7,12 @@ use std::time::Duration;
 
 use tenantry_access::Stream;
 use tenantry_hdfs::transfer::{Link, Packet, open_pipeline, read_message, write_message};
-use tenantry_hdfs::wire::{Ack, Answer, Stage, Status, WriteBlock};
+use tenantry_hdfs::wire::{Ack, OpResponse, Stage, Status, WriteBlock};
 use tenantry_hdfs::{Kind, Result, Scheme};
 
-use super::refuse;
+use super::reply_error;
 use crate::Node;
-use crate::volume::Writing;
+use crate::volume::Writer;
 
 /// Many times the window of any client.
 const MAX_UNACKNOWLEDGED: usize = 1024;
@@ -21,64 +20,65 @@ const LINGER_FOR: Duration = Duration::from_secs(10);
 const LINGER_BYTES: u64 = 64 << 20;
 
 /// What this node has made of a packet.
-struct Receipt {
+struct LocalAck {
     number: i64,
     end: u64,
     status: Status,
 }
 
 pub fn receive(request: WriteBlock, capacity: u64, link: &mut Link, node: &Node) -> Result<()> {
-    let (stage, scheme, mut writing) = begin(&request, node).map_err(|why| refuse(link, why))?;
+    let (stage, scheme, mut writer) =
+        begin(&request, node).map_err(|why| reply_error(link, why))?;
     let below = request.downstream.clone();
     let mut downstream = match (!below.is_empty()).then(|| open_pipeline(request)).transpose() {
         Ok(downstream) => downstream,
-        Err(broken) => {
-            let bad_node = Some(below[broken.node].address.name());
+        Err(error) => {
+            let bad_node = Some(below[error.node].address.name());
             return write_message(
                 &mut link.output,
-                &Answer { bad_node, ..Answer::from(&broken.why) },
+                &OpResponse { bad_node, ..OpResponse::from(&error.why) },
             );
         }
     };
     if stage == Stage::RecoverClose {
-        node.volume.news.await_heard(writing.finish().map_err(|why| refuse(link, why))?);
-        return write_message(&mut link.output, &Answer::default());
+        node.volume.reports.await_ack(writer.finish().map_err(|why| reply_error(link, why))?);
+        return write_message(&mut link.output, &OpResponse::default());
     }
     // Hadoop's client wants the field, even if it is empty.
     write_message(
         &mut link.output,
-        &Answer { bad_node: Some(String::new()), ..Answer::default() },
+        &OpResponse { bad_node: Some(String::new()), ..OpResponse::default() },
     )?;
 
     let mut responder =
-        Responder { upstream: link.output.clone(), acknowledge: writing.acknowledger() };
-    let mut intake = Intake { node, writing, stage, scheme, capacity };
+        Responder { upstream: link.output.clone(), acknowledge: writer.acknowledger() };
+    let mut receiver = BlockReceiver { node, writer, stage, scheme, capacity };
     let outcome = match &mut downstream {
-        None => intake.run(&mut link.input, None, |receipt| responder.respond(receipt, &[])),
+        None => receiver.run(&mut link.input, None, |local| responder.respond(local, &[])),
         Some(Link { input: acks, output, .. }) => thread::scope(|threads| {
-            let (receipts, to_answer) = mpsc::sync_channel(MAX_UNACKNOWLEDGED);
+            let (pending, to_answer) = mpsc::sync_channel(MAX_UNACKNOWLEDGED);
             let relay = tenantry_meter::bind(move || responder.relay(&to_answer, acks));
             thread::Builder::new().name("acks".into()).spawn_scoped(threads, relay)?;
-            let pass_on = move |receipt| {
-                receipts.send(receipt).map_err(|_| Kind::Io.because("a node below has failed"))
+            let pass_on = move |local| {
+                pending.send(local).map_err(|_| Kind::Io.because("a node below has failed"))
             };
-            intake.run(&mut link.input, Some(output), pass_on)
+            receiver.run(&mut link.input, Some(output), pass_on)
         }),
     };
-    drop((intake, downstream));
+    drop((receiver, downstream));
     // Hanging up first would get this node blamed, whatever its last ack says.
-    link.wait_up_to(LINGER_FOR)?;
+    link.set_read_timeout(LINGER_FOR)?;
     io::copy(&mut link.input.by_ref().take(LINGER_BYTES), &mut io::sink()).ok();
     outcome
 }
 
-fn begin<'a>(request: &WriteBlock, node: &'a Node) -> Result<(Stage, Scheme, Writing<'a>)> {
+fn begin<'a>(request: &WriteBlock, node: &'a Node) -> Result<(Stage, Scheme, Writer<'a>)> {
     let unknown =
         |_| Kind::Unsupported.because(format!("stage {} is not supported", request.stage));
     let (stage, scheme) =
         (Stage::try_from(request.stage).map_err(unknown)?, request.checksums.try_into()?);
-    let (block, has) = (&request.errand.subject.block, request.acknowledged);
-    let writing = match stage {
+    let (block, has) = (&request.header.base.block, request.acknowledged);
+    let writer = match stage {
         Stage::Create => node.volume.create(block, scheme),
         Stage::CopyOpen | Stage::CopyFinished => node.volume.begin_copy(block, has, scheme),
         Stage::RecoverStream => node.volume.reopen(block, request.new_stamp, has..=u64::MAX),
@@ -86,23 +86,23 @@ fn begin<'a>(request: &WriteBlock, node: &'a Node) -> Result<(Stage, Scheme, Wri
             node.volume.reopen(block, request.new_stamp, has..=has)
         }
     };
-    Ok((stage, scheme, writing?))
+    Ok((stage, scheme, writer?))
 }
 
-struct Intake<'a> {
+struct BlockReceiver<'a> {
     node: &'a Node,
-    writing: Writing<'a>,
+    writer: Writer<'a>,
     stage: Stage,
     scheme: Scheme,
     capacity: u64,
 }
 
-impl Intake<'_> {
+impl BlockReceiver<'_> {
     fn run(
         &mut self,
         upstream: &mut impl Read,
         mut downstream: Option<&mut Stream>,
-        mut deliver: impl FnMut(Receipt) -> Result<()>,
+        mut deliver: impl FnMut(LocalAck) -> Result<()>,
     ) -> Result<()> {
         let mut packet = Packet::default();
         while !packet.header.is_last {
@@ -114,7 +114,7 @@ impl Intake<'_> {
                 self.store(&packet)
             });
             let status = outcome.as_ref().map_or_else(Status::from, |()| Status::Success);
-            deliver(Receipt { number: packet.header.number, end, status }).and(outcome)?;
+            deliver(LocalAck { number: packet.header.number, end, status }).and(outcome)?;
         }
         Ok(())
     }
@@ -124,17 +124,17 @@ impl Intake<'_> {
             return Err(Kind::Io.because(format!("the block may have {} bytes", self.capacity)));
         }
         if !packet.data().is_empty() {
-            self.node.writes.pass(packet.data().len() as u64);
+            self.node.writes.throttle(packet.data().len() as u64);
         }
         self.scheme.verify(packet.data(), packet.sums(), packet.offset())
     }
 
     fn store(&mut self, packet: &Packet) -> Result<()> {
-        let stored = self.writing.write(packet.offset(), packet.data(), packet.sums(), self.scheme);
+        let stored = self.writer.write(packet.offset(), packet.data(), packet.sums(), self.scheme);
         let ended = stored.and_then(|()| match packet.header.is_last {
-            true if self.stage == Stage::CopyOpen => self.writing.install_open().map(drop),
-            true => self.writing.finish().map(|news| self.node.volume.news.await_heard(news)),
-            false if packet.header.sync() => self.writing.sync(),
+            true if self.stage == Stage::CopyOpen => self.writer.install_open().map(drop),
+            true => self.writer.finish().map(|it| self.node.volume.reports.await_ack(it)),
+            false if packet.header.sync() => self.writer.sync(),
             false => Ok(()),
         });
         ended.inspect_err(|why| {
@@ -152,31 +152,31 @@ struct Responder<F> {
 
 impl<F: Fn(u64)> Responder<F> {
     /// Fails, after it has said so upstream, unless every node has stored the packet.
-    fn respond(&mut self, receipt: Receipt, below: &[i32]) -> Result<()> {
+    fn respond(&mut self, local: LocalAck, below: &[i32]) -> Result<()> {
         let statuses: Vec<_> =
-            [receipt.status.into()].into_iter().chain(below.iter().copied()).collect();
+            [local.status.into()].into_iter().chain(below.iter().copied()).collect();
         let is_stored = statuses.iter().all(|status| *status == Status::Success as i32);
         if is_stored {
-            (self.acknowledge)(receipt.end);
+            (self.acknowledge)(local.end);
         }
-        write_message(&mut self.upstream, &Ack { number: receipt.number, statuses })?;
+        write_message(&mut self.upstream, &Ack { number: local.number, statuses })?;
         is_stored.then_some(()).ok_or_else(|| Kind::Io.because("the pipeline has broken"))
     }
 
-    fn relay(&mut self, receipts: &Receiver<Receipt>, acks: &mut BufReader<Stream>) {
-        let outcome = receipts.iter().try_for_each(|receipt| {
+    fn relay(&mut self, pending: &Receiver<LocalAck>, acks: &mut BufReader<Stream>) {
+        let outcome = pending.iter().try_for_each(|local| {
             let below =
-                (receipt.status == Status::Success).then(|| match read_message::<Ack>(acks) {
-                    Ok(ack) if ack.number == receipt.number && !ack.statuses.is_empty() => {
+                (local.status == Status::Success).then(|| match read_message::<Ack>(acks) {
+                    Ok(ack) if ack.number == local.number && !ack.statuses.is_empty() => {
                         ack.statuses
                     }
                     _ => vec![Status::Error.into()],
                 });
-            self.respond(receipt, &below.unwrap_or_default())
+            self.respond(local, &below.unwrap_or_default())
         });
         if outcome.is_err() {
             // The other thread may be stuck in a write to it.
-            Link::hang_up(acks.get_ref());
+            Link::shut_down(acks.get_ref());
         }
     }
 }

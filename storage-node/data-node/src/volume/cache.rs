@@ -17,7 +17,7 @@ const STRIDE: u64 = 256 << 10;
 /// Call it when `written` has been added to a file. It sends each full stride on its way, and waits
 /// for the earlier ones. That makes nothing durable, but an error here is not reported again by a sync.
 ///
-/// Transfers that take turns at a limit move in step. So that their strides do not all end at once,
+/// Transfers that share a limit move in step. So that their strides do not all end at once,
 /// where they end depends on the block.
 pub fn write_behind(file: &File, block: u64, written: Range<u64>) -> io::Result<()> {
     let shift = block % 4 * (STRIDE / 4);
@@ -44,6 +44,6 @@ fn sync_range(file: &File, range: Range<u64>, flags: libc::c_uint) -> io::Result
 }
 
 /// Drops a file's clean pages. If that fails, they only stay.
-pub fn forget(file: &File) {
+pub fn drop_pages(file: &File) {
     fadvise(file, 0, None, Advice::DontNeed).ok();
 }

@@ -1,5 +1,4 @@
-//! Taking in a copy from another node. It is written aside, and only when it is whole does it take
-//! the place of whatever is here, which may be damaged and still have bytes that nobody else has.
+//! Receiving a copy. Only once complete does it replace a local replica, which may have unique bytes.
 
 use std::fs;
 
@@ -7,22 +6,22 @@ use tenantry_hdfs::wire::Block;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
 use super::files::{Name, Phase};
-use super::{Replica, Slot, Volume, Writing};
+use super::{Replica, Slot, Volume, Writer};
 
 impl Volume {
     /// Starts a copy of `block`, which is to have `length`.
-    pub fn begin_copy(&self, block: &Block, length: u64, scheme: Scheme) -> Result<Writing<'_>> {
+    pub fn begin_copy(&self, block: &Block, length: u64, scheme: Scheme) -> Result<Writer<'_>> {
         let name =
             Name { block: block.id, stamp: block.stamp, phase: Phase::Incoming(fastrand::u64(..)) };
         if let Ok(slot) = self.slot(block.id) {
             slot.replica.lock().require_worse_than(&Replica::new(name, length))?;
         }
-        Writing::begin(self, Slot::holding(Replica::new(name, 0)), name, scheme)
+        Writer::begin(self, Slot::holding(Replica::new(name, 0)), name, scheme)
     }
 
-    /// Makes a synced copy the replica. Returns the number of that piece of news.
+    /// Makes a synced copy the replica. Returns the change's sequence number.
     pub(super) fn install(&self, copy: &mut Replica, phase: Phase) -> Result<u64> {
-        let (slot, root) = (self.slot_or_vacancy(copy.name.block), &self.root);
+        let (slot, root) = (self.slot_or_insert(copy.name.block), &self.root);
         let (mut replica, name) = (slot.replica.lock(), Name { phase, ..copy.name });
         replica.require_worse_than(copy)?;
         if !self.is_listed(name.block, &slot) {
@@ -33,9 +32,9 @@ impl Volume {
             fs::rename(copy.name.sums(root), name.sums(root))
         });
         moved.inspect_err(|_| _ = self.discard(&slot, &mut replica))?;
-        replica.succeed(name, copy.length, copy.progress.take().filter(|_| phase == Phase::Open));
+        replica.reset(name, copy.length, copy.progress.take().filter(|_| phase == Phase::Open));
         name.sync(root)?;
-        Ok(self.announce(&mut replica))
+        Ok(self.report(&mut replica))
     }
 }
 
@@ -45,6 +44,6 @@ impl Replica {
             < (copy.name.stamp, copy.length, true);
         let is_worse =
             (self.is_gone || self.is_corrupt || is_behind) && self.fence <= copy.name.stamp;
-        is_worse.then_some(()).ok_or_else(|| self.is_in_the_way())
+        is_worse.then_some(()).ok_or_else(|| self.exists_error())
     }
 }

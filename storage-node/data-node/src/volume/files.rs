@@ -3,7 +3,7 @@
 //! phase together.
 //!
 //! The checksum of a growing chunk is overwritten in place, and a power cut can leave it ahead of
-//! its data. An open replica is therefore vouched for by the [`Mark`]s in its header.
+//! its data. An open replica is therefore validated by the [`Watermark`]s in its header.
 
 use std::fs::{self, File};
 use std::io;
@@ -27,12 +27,12 @@ const HEADER_BYTES: u64 = size_of::<Header>() as u64;
 /// A length, and the CRC32C of all the data up to there. Both are little-endian.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub struct Mark {
+pub struct Watermark {
     length: [u8; 8],
     crc: [u8; 4],
 }
 
-impl Mark {
+impl Watermark {
     pub fn length(self) -> u64 {
         u64::from_le_bytes(self.length)
     }
@@ -56,9 +56,9 @@ pub struct Header {
     algorithm: [u8; 4],
     chunk_size: [u8; 4],
     /// Moves with every packet, and so survives the death of the process.
-    pub written: Mark,
+    pub written: Watermark,
     /// Moves only when its data is on the disk, and so survives that of the machine.
-    pub synced: Mark,
+    pub synced: Watermark,
 }
 
 impl Header {
@@ -169,49 +169,50 @@ impl Files {
     }
 
     pub fn open(root: &Path, name: Name, for_writing: bool) -> Result<Self> {
-        let open = |path| File::options().read(true).write(for_writing).open(path).map_err(damage);
+        let open =
+            |path| File::options().read(true).write(for_writing).open(path).map_err(read_error);
         Ok(Self { data: open(name.data(root))?, sums: open(name.sums(root))? })
     }
 
     pub fn header(&self) -> Result<Header> {
         let mut header = Header::default();
-        self.sums.read_exact_at(bytes_of_mut(&mut header), 0).map_err(damage)?;
+        self.sums.read_exact_at(bytes_of_mut(&mut header), 0).map_err(read_error)?;
         Ok(header)
     }
 
     pub fn read_data(&self, data: &mut [u8], offset: u64) -> Result<()> {
-        self.data.read_exact_at(data, offset).map_err(damage)
+        self.data.read_exact_at(data, offset).map_err(read_error)
     }
 
     /// The checksums of the chunks from `offset` on.
     pub fn read_sums(&self, sums: &mut [u8], scheme: Scheme, offset: u64) -> Result<()> {
-        self.sums.read_exact_at(sums, HEADER_BYTES + scheme.sums_size(offset)).map_err(damage)
+        self.sums.read_exact_at(sums, HEADER_BYTES + scheme.sums_size(offset)).map_err(read_error)
     }
 
     pub fn write_sums(&self, sums: &[u8], scheme: Scheme, offset: u64) -> io::Result<()> {
         self.sums.write_all_at(sums, HEADER_BYTES + scheme.sums_size(offset))
     }
 
-    pub fn mark_written(&self, mark: Mark) -> io::Result<()> {
+    pub fn mark_written(&self, mark: Watermark) -> io::Result<()> {
         self.sums.write_all_at(bytes_of(&mark), offset_of!(Header, written) as u64)
     }
 
     /// Makes everything up to `mark` durable.
-    pub fn sync(&self, mark: Mark) -> io::Result<()> {
+    pub fn sync(&self, mark: Watermark) -> io::Result<()> {
         self.data.sync_data()?;
         self.sums.write_all_at(bytes_of(&[mark; 2]), offset_of!(Header, written) as u64)?;
         self.sums.sync_data()
     }
 
     /// Drops what is beyond `length`.
-    pub fn cut(&self, scheme: Scheme, length: u64) -> io::Result<()> {
+    pub fn truncate(&self, scheme: Scheme, length: u64) -> io::Result<()> {
         self.data.set_len(length)?;
         self.sums.set_len(HEADER_BYTES + scheme.sums_size(length))
     }
 }
 
-/// Tells what is wrong with a replica from what is wrong with the moment, such as a lack of memory.
-pub fn damage(error: io::Error) -> tenantry_hdfs::Exception {
+/// Tells what is wrong with a replica from a transient error, such as a lack of memory.
+pub fn read_error(error: io::Error) -> tenantry_hdfs::Exception {
     let is_lost = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
         || rustix::io::Errno::from_io_error(&error) == Some(rustix::io::Errno::IO);
     if is_lost { Kind::Checksum } else { Kind::Io }.because(error)
@@ -223,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_mark_that_has_moved_in_steps_has_the_published_check_value() {
-        let mark = Mark::default().after(b"1234").after(b"").after(b"56789");
+        let mark = Watermark::default().after(b"1234").after(b"").after(b"56789");
         assert_eq!((mark.length(), u32::from_le_bytes(mark.crc)), (9, 0xe306_9283));
     }
 }

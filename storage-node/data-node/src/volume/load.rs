@@ -8,8 +8,8 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
-use super::files::{FOLDERS, Files, INCOMING, Mark, Name, Phase, damage, folder};
-use super::reading::pieces;
+use super::files::{FOLDERS, Files, INCOMING, Name, Phase, Watermark, folder, read_error};
+use super::reader::pieces;
 use super::{Progress, Replica, Slot, Volume};
 
 impl Volume {
@@ -25,7 +25,7 @@ impl Volume {
         fs::create_dir_all(root.join(INCOMING))?;
         File::open(root)?.sync_all()?;
         Ok(Self {
-            news: Default::default(),
+            reports: Default::default(),
             drops_cache: false,
             root: root.into(),
             slots: Mutex::new(slots),
@@ -43,8 +43,8 @@ fn load(root: &Path, folder: &Path) -> Result<Vec<Replica>> {
         let found = match name.phase {
             Phase::Finished => fs::metadata(name.data(root))
                 .map(|data| Replica::new(name, data.len()))
-                .map_err(damage),
-            Phase::Suspect => acquit(root, name),
+                .map_err(read_error),
+            Phase::Suspect => recheck(root, name),
             _ => salvage(root, name),
         };
         replicas.push(match found {
@@ -59,7 +59,7 @@ fn load(root: &Path, folder: &Path) -> Result<Vec<Replica>> {
 }
 
 /// A failure to read may have passed, or have been in the checksums and not in the data.
-fn acquit(root: &Path, mut name: Name) -> Result<Replica> {
+fn recheck(root: &Path, mut name: Name) -> Result<Replica> {
     let length = salvage(root, name)?.length;
     name.change(root, name.stamp, Phase::Finished)?;
     Ok(Replica::new(name, length))
@@ -67,11 +67,11 @@ fn acquit(root: &Path, mut name: Name) -> Result<Replica> {
 
 /// Keeps the data up to the furthest mark that it bears out, and makes its checksums anew.
 fn salvage(root: &Path, name: Name) -> Result<Replica> {
-    let (files, scheme, mark) = match vouch(root, name) {
+    let (files, scheme, mark) = match verify_marks(root, name) {
         Err(why) if why.kind == Kind::Checksum && name.phase == Phase::New => {
-            (Files::create(root, name, Scheme::USUAL)?, Scheme::USUAL, Mark::default())
+            (Files::create(root, name, Scheme::DEFAULT)?, Scheme::DEFAULT, Watermark::default())
         }
-        vouched => vouched?,
+        verified => verified?,
     };
     let mut data = Vec::new();
     for piece in pieces(scheme, 0..mark.length()) {
@@ -88,18 +88,19 @@ fn salvage(root: &Path, name: Name) -> Result<Replica> {
     Ok(Replica { progress, ..Replica::new(name, mark.length()) })
 }
 
-fn vouch(root: &Path, name: Name) -> Result<(Files, Scheme, Mark)> {
+fn verify_marks(root: &Path, name: Name) -> Result<(Files, Scheme, Watermark)> {
     let files = Files::open(root, name, true)?;
     let header = files.header()?;
     let scheme = header.scheme()?;
-    let holds = |mark: &Mark| mark_of(&files, scheme, mark.length()).is_ok_and(|it| it == *mark);
+    let holds =
+        |mark: &Watermark| mark_of(&files, scheme, mark.length()).is_ok_and(|it| it == *mark);
     let mark = [header.written, header.synced].into_iter().find(holds);
     Ok((files, scheme, mark.ok_or_else(|| Kind::Checksum.because("what was synced has changed"))?))
 }
 
-fn mark_of(files: &Files, scheme: Scheme, length: u64) -> Result<Mark> {
+fn mark_of(files: &Files, scheme: Scheme, length: u64) -> Result<Watermark> {
     let mut data = Vec::new();
-    pieces(scheme, 0..length).try_fold(Mark::default(), |mark, piece| {
+    pieces(scheme, 0..length).try_fold(Watermark::default(), |mark, piece| {
         data.resize((piece.end - piece.start) as usize, 0);
         files.read_data(&mut data, piece.start).map(|()| mark.after(&data))
     })

@@ -1,16 +1,16 @@
 //! The replicas in one folder.
 //!
 //! Each has a lock of its own, which is held for one step of I/O and never while a throttle waits.
-//! Whoever opens a replica for writing ends its *term*, and with it any earlier writer.
+//! Whoever opens a replica for writing raises its *epoch*, which shuts out any earlier writer.
 
 mod cache;
 mod copies;
 mod files;
 mod load;
-mod reading;
+mod reader;
 #[cfg(test)]
 mod tests;
-mod writing;
+mod writer;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -23,14 +23,14 @@ use tenantry_hdfs::wire::{self, Block};
 use tenantry_hdfs::{Exception, Kind, Result, Scheme};
 use tenantry_service::Space;
 
-use self::files::{Mark, Name, Phase};
-pub use self::reading::Reading;
-pub use self::writing::Writing;
-use crate::news::{Audience, News};
+use self::files::{Name, Phase, Watermark};
+pub use self::reader::Reader;
+pub use self::writer::Writer;
+use crate::block_reports::{BlockReports, NameNodeId};
 
 pub struct Volume {
-    /// Changes that the name node has yet to hear of.
-    pub news: News,
+    /// Changes that the name node has yet to be sent.
+    pub reports: BlockReports,
     /// Whether a block leaves the page cache after it has been read or written.
     pub drops_cache: bool,
     root: PathBuf,
@@ -49,10 +49,10 @@ struct Replica {
     length: u64,
     /// The part of its length that is in the volume's total.
     counted: u64,
-    term: u64,
+    epoch: u64,
     /// No writer may come with a stamp below this.
     fence: u64,
-    /// There while it is open and sound.
+    /// There while it is open and healthy.
     progress: Option<Box<Progress>>,
     is_corrupt: bool,
     is_gone: bool,
@@ -61,7 +61,7 @@ struct Replica {
 /// What it takes to go on writing.
 struct Progress {
     scheme: Scheme,
-    mark: Mark,
+    mark: Watermark,
     /// The data of the last chunk, unless that is full.
     tail: Vec<u8>,
     is_salvaged: bool,
@@ -73,7 +73,7 @@ impl Replica {
             name,
             length,
             counted: 0,
-            term: 0,
+            epoch: 0,
             fence: 0,
             progress: None,
             is_corrupt: false,
@@ -82,16 +82,16 @@ impl Replica {
     }
 
     /// Becomes another replica of its block.
-    fn succeed(&mut self, name: Name, length: u64, progress: Option<Box<Progress>>) {
+    fn reset(&mut self, name: Name, length: u64, progress: Option<Box<Progress>>) {
         *self = Self {
             counted: self.counted,
-            term: self.term + 1,
+            epoch: self.epoch + 1,
             progress,
             ..Self::new(name, length)
         };
     }
 
-    fn is_in_the_way(&self) -> Exception {
+    fn exists_error(&self) -> Exception {
         Kind::Exists.because(format!("this node has block {} already", self.name.block))
     }
 
@@ -115,7 +115,7 @@ impl Replica {
         self.progress.as_ref().is_some_and(|progress| progress.is_salvaged)
     }
 
-    /// Insists that it can stand for `block`.
+    /// Checks that it can stand for `block`.
     fn check(&self, block: &Block) -> Result<()> {
         if self.is_gone || self.name.stamp < block.stamp {
             Err(no_replica(block.id))
@@ -149,14 +149,14 @@ impl Volume {
         Ok((space.capacity, space.available.saturating_sub(space.reserve())))
     }
 
-    /// Makes news of every replica, for one name node.
-    pub fn announce_all(&self, audience: Audience) {
-        self.news.subscribe(audience);
+    /// Queues a full block report, for one name node.
+    pub fn report_all(&self, nn_id: NameNodeId) {
+        self.reports.subscribe(nn_id);
         let slots: Vec<_> = self.slots.lock().values().cloned().collect();
         for slot in slots {
             let mut replica = slot.replica.lock();
             self.count(&mut replica);
-            self.news.tell(audience, replica.summary());
+            self.reports.add_for(nn_id, replica.summary());
         }
     }
 
@@ -176,24 +176,24 @@ impl Volume {
         })
     }
 
-    /// Ends a replica's writer, and keeps it from coming back.
-    pub fn freeze(&self, block: u64, new_stamp: u64) -> wire::Replica {
+    /// Stops a replica's writer and fences it, as HDFS's initReplicaRecovery does.
+    pub fn init_recovery(&self, block: u64, new_stamp: u64) -> wire::Replica {
         let Ok(slot) = self.slot(block) else {
             return wire::Replica { block, ..Default::default() };
         };
         let mut replica = slot.replica.lock();
-        (replica.term, replica.fence) = (replica.term + 1, replica.fence.max(new_stamp));
+        (replica.epoch, replica.fence) = (replica.epoch + 1, replica.fence.max(new_stamp));
         replica.summary()
     }
 
     /// Deletes a replica, unless it is newer than `up_to_stamp`. Either way the name node is told.
     pub fn remove(&self, block: u64, up_to_stamp: u64) -> Result<()> {
-        let slot = self.slot_or_vacancy(block);
+        let slot = self.slot_or_insert(block);
         let mut replica = slot.replica.lock();
         if replica.name.stamp <= up_to_stamp {
             return self.discard(&slot, &mut replica);
         }
-        self.announce(&mut replica);
+        self.report(&mut replica);
         Ok(())
     }
 
@@ -202,10 +202,10 @@ impl Volume {
     }
 
     /// Where there is no replica, this adds one that is gone.
-    fn slot_or_vacancy(&self, block: u64) -> Arc<Slot> {
+    fn slot_or_insert(&self, block: u64) -> Arc<Slot> {
         let name = Name { block, stamp: 0, phase: Phase::New };
-        let vacancy = || Slot::holding(Replica { is_gone: true, ..Replica::new(name, 0) });
-        self.slots.lock().entry(block).or_insert_with(vacancy).clone()
+        let placeholder = || Slot::holding(Replica { is_gone: true, ..Replica::new(name, 0) });
+        self.slots.lock().entry(block).or_insert_with(placeholder).clone()
     }
 
     fn is_listed(&self, block: u64, slot: &Arc<Slot>) -> bool {
@@ -216,17 +216,17 @@ impl Volume {
         // Otherwise it has been discarded before, and the name may be a new replica's.
         if self.is_listed(replica.name.block, slot) {
             replica.name.remove(&self.root)?;
-            (replica.is_gone, replica.length, replica.term) = (true, 0, replica.term + 1);
-            self.announce(replica);
+            (replica.is_gone, replica.length, replica.epoch) = (true, 0, replica.epoch + 1);
+            self.report(replica);
             self.slots.lock().remove(&replica.name.block);
         }
         Ok(())
     }
 
-    /// Returns the number of that piece of news.
-    fn announce(&self, replica: &mut Replica) -> u64 {
+    /// Returns the change's sequence number.
+    fn report(&self, replica: &mut Replica) -> u64 {
         self.count(replica);
-        self.news.add(replica.summary())
+        self.reports.add(replica.summary())
     }
 
     fn count(&self, replica: &mut Replica) {
@@ -234,16 +234,16 @@ impl Volume {
         self.used.fetch_add(replica.length.wrapping_sub(counted), Ordering::Relaxed);
     }
 
-    /// Passes a failure on. If it shows that the replica is damaged, the name node hears of that.
-    fn blame(&self, replica: &mut Replica, why: Exception) -> Exception {
+    /// Passes a failure on. If it shows that the replica is damaged, that is reported.
+    fn on_error(&self, replica: &mut Replica, why: Exception) -> Exception {
         if why.kind == Kind::Checksum && !replica.is_gone && !replica.is_corrupt {
             tracing::warn!("the replica of block {} is corrupt: {why}", replica.name.block);
-            (replica.is_corrupt, replica.progress, replica.term) = (true, None, replica.term + 1);
+            (replica.is_corrupt, replica.progress, replica.epoch) = (true, None, replica.epoch + 1);
             if replica.name.is_finished() {
-                // Or a restart would have it count as sound, and a sound one as spare.
+                // Or a restart would have it count as healthy, and a healthy one as excess.
                 replica.name.change(&self.root, replica.name.stamp, Phase::Suspect).ok();
             }
-            self.announce(replica);
+            self.report(replica);
         }
         why
     }

@@ -1,7 +1,7 @@
 //! A blocking client, for the `fs` commands, the scheduler and the data nodes' side of WebHDFS.
 
-mod outflow;
 mod reader;
+mod streamer;
 mod writer;
 
 pub use reader::Reader;
@@ -9,10 +9,10 @@ pub use writer::{Layout, Writer};
 
 use crate::rpc::Connection;
 use crate::transfer::{Link, Operation, read_message};
-use crate::wire::answer::Digest;
+use crate::wire::op_response::Digest;
 use crate::wire::{
-    Answer, Block, DigestBlock, Errand, FileStatus, List, Locate, LocatedBlock, Locations, Node,
-    OnPath, Subject,
+    BaseHeader, Block, DigestBlock, FileStatus, List, Locate, LocatedBlock, Locations, Node,
+    OnPath, OpHeader, OpResponse,
 };
 use crate::{Exception, Kind, Result, calls};
 
@@ -50,19 +50,19 @@ impl Connection {
 }
 
 impl LocatedBlock {
-    /// What a data node needs to hear of it.
-    pub fn errand(&self, client: &str) -> Errand {
-        let subject = Subject { block: self.block.clone(), token: Some(self.token.clone()) };
-        Errand { subject, client: client.into() }
+    /// The header of a data transfer operation on it.
+    pub fn header(&self, client: &str) -> OpHeader {
+        let base = BaseHeader { block: self.block.clone(), token: Some(self.token.clone()) };
+        OpHeader { base, client: client.into() }
     }
 
     /// The MD5 of its checksums, from the first node that can give it.
     pub fn digest(&self) -> Result<Digest> {
         let ask = |node: &Node| {
-            let mut link = Link::to(&node.address, reader::PATIENCE)?;
-            let request = DigestBlock { subject: self.errand("").subject, options: None };
+            let mut link = Link::to(&node.address, reader::TIMEOUT)?;
+            let request = DigestBlock { base: self.header("").base, options: None };
             Operation::Digest(request).write(&mut link.output)?;
-            Ok(read_message::<Answer>(&mut link.input)?.accepted()?.digest.unwrap_or_default())
+            Ok(read_message::<OpResponse>(&mut link.input)?.accepted()?.digest.unwrap_or_default())
         };
         let mut outcome =
             Err(Kind::Io.because(format!("no data node has block {}", self.block.id)));

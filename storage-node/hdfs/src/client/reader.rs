@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use crate::rpc::Connection;
 use crate::transfer::{Link, Operation, Packet, read_message};
-use crate::wire::{Answer, LocatedBlock, Locations, Node, OnBlock, ReadBlock};
+use crate::wire::{LocatedBlock, Locations, Node, OnBlock, OpResponse, ReadBlock};
 use crate::{Kind, Result, Scheme, calls};
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 const CLIENT: &str = "tenantry";
 
 /// The bytes of a file as it was when it was opened. They have passed their checksums.
@@ -65,7 +65,7 @@ impl Reader {
     fn fetch(&mut self) -> Result<()> {
         let at = self.blocks.partition_point(|it| it.block.end(it.offset) <= self.wanted.start);
         let (mut failure, mut has_renewed) =
-            (Kind::Io.because("no data node has a sound replica"), false);
+            (Kind::Io.because("no data node has a healthy replica"), false);
         while let Some(node) = self.blocks[at].nodes.first().cloned() {
             let Err(why) = self.fetch_from(&node, at) else { return Ok(()) };
             if why.kind == Kind::BadToken && !std::mem::replace(&mut has_renewed, true) {
@@ -118,15 +118,15 @@ impl Reader {
 }
 
 fn ask(node: &Node, located: &LocatedBlock, part: Range<u64>) -> Result<(Link, Scheme)> {
-    let mut link = Link::to(&node.address, PATIENCE)?;
+    let mut link = Link::to(&node.address, TIMEOUT)?;
     let request = ReadBlock {
-        errand: located.errand(CLIENT),
+        header: located.header(CLIENT),
         offset: part.start,
         length: part.end - part.start,
     };
     Operation::Read(request).write(&mut link.output)?;
-    let reading = read_message::<Answer>(&mut link.input)?.accepted()?.reading.unwrap_or_default();
-    Ok((link, reading.checksums.try_into()?))
+    let info = read_message::<OpResponse>(&mut link.input)?.accepted()?.info.unwrap_or_default();
+    Ok((link, info.checksums.try_into()?))
 }
 
 fn visible_length(located: &LocatedBlock) -> Result<u64> {

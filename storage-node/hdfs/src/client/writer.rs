@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::outflow::Outflow;
+use super::streamer::DataStreamer;
 use crate::rpc::Connection;
 use crate::transfer::PACKET_BYTES;
 use crate::wire::{
@@ -15,7 +15,7 @@ use crate::wire::{
 use crate::{Kind, Result, Scheme, calls};
 
 const RENEW_EVERY: Duration = Duration::from_secs(20);
-const COMPLETE_WITHIN: Duration = Duration::from_secs(60);
+const COMPLETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// By then the name node knows whether a node has stopped.
 const EXCLUDE_FOR: Duration = Duration::from_secs(60);
 const ATTEMPTS_PER_BLOCK: usize = 5;
@@ -46,7 +46,7 @@ pub struct Writer {
     client: String,
     status: FileStatus,
     previous: Option<Block>,
-    current: Option<Outflow>,
+    current: Option<DataStreamer>,
     /// The data of the next packet.
     buffer: Vec<u8>,
     /// The nodes that have failed lately, and when.
@@ -86,7 +86,7 @@ impl Writer {
         match opened.last {
             Some(last) => {
                 writer.current =
-                    Some(Outflow::append(&mut writer.name_node, &writer.client, last)?);
+                    Some(DataStreamer::append(&mut writer.name_node, &writer.client, last)?);
             }
             None => writer.previous = writer.name_node.locate(path)?.last.map(|last| last.block),
         }
@@ -120,7 +120,7 @@ impl Writer {
         let Self { path, client, previous: last, status, .. } = self;
         let (request, began) = (Complete { path, client, last, file: status.id }, Instant::now());
         while !self.name_node.call(calls::COMPLETE, request.clone())?.result {
-            if began.elapsed() > COMPLETE_WITHIN {
+            if began.elapsed() > COMPLETE_TIMEOUT {
                 return Err(Kind::Io.because("no data node has reported the last block"));
             }
             thread::sleep(Duration::from_millis(50));
@@ -130,10 +130,10 @@ impl Writer {
 
     /// How much the next packet can hold. One that starts inside a chunk ends with that chunk.
     fn packet_size(&self) -> usize {
-        let length = self.current.as_ref().map_or(0, Outflow::length);
-        let most = match length % Scheme::USUAL.chunk_size() {
+        let length = self.current.as_ref().map_or(0, DataStreamer::length);
+        let most = match length % Scheme::DEFAULT.chunk_size() {
             0 => PACKET_BYTES as u64,
-            begun => Scheme::USUAL.chunk_size() - begun,
+            begun => Scheme::DEFAULT.chunk_size() - begun,
         };
         most.min(self.status.block_size().saturating_sub(length)) as usize
     }
@@ -142,13 +142,13 @@ impl Writer {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let outflow = self.current.take().map_or_else(|| self.begin_block(), Ok)?;
-        let outflow = self.current.insert(outflow);
-        self.buffer = outflow.send(&mut self.name_node, std::mem::take(&mut self.buffer))?;
-        if outflow.length() >= self.status.block_size() { self.end_block() } else { Ok(()) }
+        let streamer = self.current.take().map_or_else(|| self.begin_block(), Ok)?;
+        let streamer = self.current.insert(streamer);
+        self.buffer = streamer.send(&mut self.name_node, std::mem::take(&mut self.buffer))?;
+        if streamer.length() >= self.status.block_size() { self.end_block() } else { Ok(()) }
     }
 
-    fn begin_block(&mut self) -> Result<Outflow> {
+    fn begin_block(&mut self) -> Result<DataStreamer> {
         let (path, client, file) = (&self.path, &self.client, self.status.id);
         let mut failure = None;
         self.excluded.retain(|(_, since)| since.elapsed() < EXCLUDE_FOR);
@@ -165,13 +165,13 @@ impl Writer {
                 Ok(reply) => reply.located,
                 Err(why) => return Err(failure.unwrap_or(why)),
             };
-            let broken = match Outflow::create(client, located.clone()) {
-                Ok(outflow) => return Ok(outflow),
-                Err(broken) => broken,
+            let error = match DataStreamer::create(client, located.clone()) {
+                Ok(streamer) => return Ok(streamer),
+                Err(error) => error,
             };
-            let node = located.nodes.get(broken.node).cloned().unwrap_or_default();
+            let node = located.nodes.get(error.node).cloned().unwrap_or_default();
             failure =
-                Some(broken.why.during(format_args!("cannot write to {}", node.address.name())));
+                Some(error.why.during(format_args!("cannot write to {}", node.address.name())));
             self.excluded.push((node, Instant::now()));
             let block = located.block;
             let request = AbandonBlock { block, path: path.clone(), client: client.clone(), file };
@@ -181,8 +181,8 @@ impl Writer {
     }
 
     fn end_block(&mut self) -> Result<()> {
-        if let Some(outflow) = self.current.take() {
-            let (block, failed) = outflow.finish(&mut self.name_node)?;
+        if let Some(streamer) = self.current.take() {
+            let (block, failed) = streamer.finish(&mut self.name_node)?;
             self.previous = Some(block);
             self.excluded.extend(failed.into_iter().map(|node| (node, Instant::now())));
         }
@@ -204,7 +204,7 @@ impl Write for Writer {
     /// Makes all that has been written visible to new readers.
     fn flush(&mut self) -> io::Result<()> {
         self.send()?;
-        Ok(self.current.as_mut().map_or(Ok(()), |outflow| outflow.drain(&mut self.name_node))?)
+        Ok(self.current.as_mut().map_or(Ok(()), |streamer| streamer.drain(&mut self.name_node))?)
     }
 }
 
@@ -214,12 +214,12 @@ fn new_client() -> String {
 
 /// Renews a lease until the sender is dropped.
 fn keep_lease(mut name_node: Connection, client: String) -> io::Result<mpsc::Sender<()>> {
-    let (lifeline, dropped) = mpsc::channel();
+    let (guard, dropped) = mpsc::channel();
     thread::Builder::new().name("lease".into()).spawn(move || {
         while dropped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
             // If the lease is lost, the writer's next call says so.
             name_node.call(calls::RENEW_LEASE, RenewLease { client: client.clone() }).ok();
         }
     })?;
-    Ok(lifeline)
+    Ok(guard)
 }

@@ -14,17 +14,19 @@ use crate::calls::Method;
 use crate::liveness::{PROBE_AFTER, responds};
 use crate::transfer::connect;
 use crate::wire::reply_header::Outcome;
-use crate::wire::{CallHeader, CallerContext, Greeting, MethodHeader, ReplyHeader, greeting};
+use crate::wire::{
+    CallHeader, CallerContext, ConnectionContext, MethodHeader, ReplyHeader, connection_context,
+};
 use crate::{Key, Kind, Result};
 
 const MAX_REPLY_BYTES: u32 = 128 << 20;
 /// As Hadoop's, and so longer than any throttle holds a call.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 /// A leader that is silent for this long may be throttling the call, or may have been replaced.
-const LOOK_AROUND_EVERY: Duration = Duration::from_secs(1);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const LEADER_CHECK_EVERY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// With not even a standby in reach, there is no election to wait for.
-const ALL_SILENT_FOR: Duration = Duration::from_secs(10);
+const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection that is made when it is needed, and again after it has broken.
 pub struct Connection {
@@ -35,7 +37,7 @@ pub struct Connection {
     user: String,
     context: Option<String>,
     proof: Option<Vec<u8>>,
-    patience: Duration,
+    timeout: Duration,
     client: [u8; 16],
     calls: i32,
     stream: Option<Socket<Stream>>,
@@ -51,7 +53,7 @@ impl Connection {
             user: user.into(),
             context: None,
             proof: None,
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             client: fastrand::u128(..).to_be_bytes(),
             calls: 0,
             stream: None,
@@ -70,8 +72,8 @@ impl Connection {
     }
 
     /// Gives up on a reply after this long.
-    pub fn waiting(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Another one to the same place, for the same user and workflow.
@@ -104,10 +106,10 @@ impl Connection {
         loop {
             let why = match self.attempt(&call) {
                 Ok(Ok(reply)) => return Ok(Reply::decode(reply)?),
-                Ok(Err(refusal)) if refusal.kind != Kind::Standby => return Err(refusal),
+                Ok(Err(error)) if error.kind != Kind::Standby => return Err(error),
                 Ok(Err(why)) | Err(why) => why,
             };
-            if !self.has_standbys() || began.elapsed() > self.patience {
+            if !self.has_standbys() || began.elapsed() > self.timeout {
                 return Err(why);
             }
             (self.stream, self.address) = (None, self.await_leader(began)?);
@@ -119,14 +121,14 @@ impl Connection {
     }
 
     fn await_leader(&self, began: Instant) -> Result<String> {
-        let mut heard_at = Instant::now();
+        let mut last_reply = Instant::now();
         loop {
-            thread::sleep(ASK_AGAIN_AFTER);
+            thread::sleep(RETRY_AFTER);
             match leader::find(self) {
-                Err(why) if why.kind == Kind::Standby && began.elapsed() < self.patience => {
-                    heard_at = Instant::now()
+                Err(why) if why.kind == Kind::Standby && began.elapsed() < self.timeout => {
+                    last_reply = Instant::now()
                 }
-                Err(why) if why.kind == Kind::Io && heard_at.elapsed() < ALL_SILENT_FOR => {}
+                Err(why) if why.kind == Kind::Io && last_reply.elapsed() < UNREACHABLE_TIMEOUT => {}
                 found => return found,
             }
         }
@@ -167,17 +169,17 @@ impl Connection {
 
     /// Makes a call fail as soon as another name node leads, or an only one has stopped.
     fn watch(&self, stream: &Stream) -> io::Result<()> {
-        let (address, patience) = (self.address.clone(), self.patience);
+        let (address, timeout) = (self.address.clone(), self.timeout);
         if !self.has_standbys() {
-            let keep_waiting = move |silence| silence < patience && responds(&address);
-            return stream.while_silent(PROBE_AFTER.min(patience), keep_waiting);
+            let keep_waiting = move |idle| idle < timeout && responds(&address);
+            return stream.on_stall(PROBE_AFTER.min(timeout), keep_waiting);
         }
         let sibling = self.sibling();
-        stream.while_silent(LOOK_AROUND_EVERY, move |silence| {
-            silence < patience
+        stream.on_stall(LEADER_CHECK_EVERY, move |idle| {
+            idle < timeout
                 && match leader::find(&sibling) {
                     Ok(leader) => leader == address,
-                    Err(why) => why.kind != Kind::Io || silence < ALL_SILENT_FOR,
+                    Err(why) => why.kind != Kind::Io || idle < UNREACHABLE_TIMEOUT,
                 }
         })
     }
@@ -195,16 +197,16 @@ impl Connection {
     }
 
     fn open(&self) -> Result<Socket<Stream>> {
-        let patience = if self.has_standbys() { LOOK_AROUND_EVERY } else { self.patience };
-        let mut stream = Socket::new(connect(&self.address, patience)?)?;
+        let timeout = if self.has_standbys() { LEADER_CHECK_EVERY } else { self.timeout };
+        let mut stream = Socket::new(connect(&self.address, timeout)?)?;
         self.watch(stream.get_ref())?;
-        let greeting = Greeting {
-            user: Some(greeting::User { name: Some(self.user.clone()) }),
+        let context = ConnectionContext {
+            user: Some(connection_context::User { name: Some(self.user.clone()) }),
             protocol: Some(self.protocol.into()),
             proof: self.proof.clone(),
         };
-        let greeting = frame::encode(&[&self.header(frame::GREETING), &greeting.encode_to_vec()]);
-        stream.write_all(&[frame::MAGIC, &[frame::VERSION, 0, 0][..], &greeting].concat())?;
+        let context = frame::encode(&[&self.header(frame::CONTEXT), &context.encode_to_vec()]);
+        stream.write_all(&[frame::MAGIC, &[frame::VERSION, 0, 0][..], &context].concat())?;
         Ok(stream)
     }
 }

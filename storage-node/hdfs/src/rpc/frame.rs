@@ -4,14 +4,14 @@ use bytes::{Buf, Bytes};
 use prost::Message;
 
 use crate::wire::reply_header::Outcome;
-use crate::wire::{CallHeader, Greeting, MethodHeader, ReplyHeader};
+use crate::wire::{CallHeader, ConnectionContext, MethodHeader, ReplyHeader};
 use crate::{Exception, Kind, Result};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const VERSION: u8 = 9;
 
 /// Call numbers that are no calls.
-pub const GREETING: i32 = -3;
+pub const CONTEXT: i32 = -3;
 const PING: i32 = -4;
 const SASL: i32 = -33;
 
@@ -31,7 +31,7 @@ pub enum Request {
     /// Offers to authenticate.
     Sasl(CallHeader),
     /// Says who the user is.
-    Greeting(Greeting),
+    Context(ConnectionContext),
     /// Calls a method.
     Call(Call),
 }
@@ -57,7 +57,7 @@ impl Request {
         Ok(match header.call {
             PING => Self::Ping,
             SASL => Self::Sasl(header),
-            GREETING => Self::Greeting(Greeting::decode(next_part(&mut frame)?)?),
+            CONTEXT => Self::Context(ConnectionContext::decode(next_part(&mut frame)?)?),
             _ => {
                 let method = MethodHeader::decode(next_part(&mut frame)?)?.method;
                 Self::Call(Call { header, method, body: next_part(&mut frame)? })
@@ -104,7 +104,7 @@ pub fn reply(to: CallHeader, outcome: Result<Vec<u8>>) -> Vec<u8> {
 }
 
 /// The last frame of a connection that has gone wrong.
-pub fn farewell(why: Exception) -> Vec<u8> {
+pub fn fatal_reply(why: Exception) -> Vec<u8> {
     let header = ReplyHeader { call: u32::MAX, ..ReplyHeader::default() };
     failure(header, Outcome::Fatal, FATAL_ERROR, why)
 }

@@ -8,7 +8,7 @@ use super::Connection;
 use crate::wire::Nothing;
 use crate::{Kind, Result, calls};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// For the next connection of this process to begin with.
 static LAST_FOUND: Mutex<String> = Mutex::new(String::new());
@@ -19,22 +19,21 @@ pub fn guess(addresses: &str) -> &str {
     addresses.split(',').min_by_key(|address| *address != *last).unwrap_or_default()
 }
 
-/// Asks them all at once, since one that has been cut off does not refuse. If none leads, the
-/// failure is the most telling one: a denial, or else a standby's word.
+/// Asks all at once, since a partitioned one hangs. With no leader, prefers Denied, then Standby.
 pub fn find(caller: &Connection) -> Result<String> {
     let (addresses, (answers, answered)) = (&caller.addresses, mpsc::channel());
     for address in addresses.split(',').map(String::from) {
-        let mut name_node = caller.sibling_at(&address).waiting(ANSWER_WITHIN);
+        let mut name_node = caller.sibling_at(&address).with_timeout(PROBE_TIMEOUT);
         let answers = answers.clone();
         thread::Builder::new().name("probe".into()).spawn(move || {
-            answers.send(name_node.call(calls::STANDING, Nothing {}).map(|it| (address, it))).ok();
+            answers.send(name_node.call(calls::HA_STATUS, Nothing {}).map(|it| (address, it))).ok();
         })?;
     }
     drop(answers);
     let mut failures = Vec::new();
     for answer in answered {
         match answer {
-            Ok((address, standing)) if standing.is_leader => {
+            Ok((address, status)) if status.is_leader => {
                 LAST_FOUND.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&address);
                 return Ok(address);
             }

@@ -1,4 +1,4 @@
-//! Hadoop's RPC: a preamble, a greeting, and then numbered calls whose replies come in any order.
+//! Hadoop's RPC: a preamble, a connection context, and then numbered calls whose replies come in any order.
 
 mod connection;
 mod frame;

@@ -11,26 +11,26 @@ use crate::Result;
 use crate::liveness::{PROBE_AFTER, responds};
 use crate::wire::NodeAddress;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(8);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// Enough for headers and acks. Data is read past it, with no copy.
 const BUFFER_BYTES: usize = 1024;
 
-/// Connects to `HOST:PORT`. That, and then each read and write, has `patience` or eight seconds.
-pub fn connect(address: &str, patience: Duration) -> Result<Stream> {
-    let patience = CONNECT_WITHIN.min(patience);
+/// Connects to `HOST:PORT`. That, and then each read and write, has `timeout` or eight seconds.
+pub fn connect(address: &str, timeout: Duration) -> Result<Stream> {
+    let timeout = CONNECT_TIMEOUT.min(timeout);
     let mut outcome = Err(io::Error::other("the host has no address"));
     for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, patience));
+        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
     }
     let stream = outcome?;
-    prepare(&stream, patience)?;
+    prepare(&stream, timeout)?;
     Ok(Stream::to_daemon(stream, address)?)
 }
 
-fn prepare(stream: &TcpStream, patience: Duration) -> io::Result<()> {
+fn prepare(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))
 }
 
 /// The two directions can be used from two threads.
@@ -44,18 +44,17 @@ pub struct Link {
 
 impl Link {
     /// Takes a connection that has been accepted.
-    pub fn accepted(stream: Stream, patience: Duration) -> Result<Self> {
-        prepare(stream.socket(), patience)?;
+    pub fn accepted(stream: Stream, timeout: Duration) -> Result<Self> {
+        prepare(stream.socket(), timeout)?;
         Self::over(stream)
     }
 
-    /// Connects to a data node, for the current workflow. Each read and write has `patience`, while
-    /// that node is seen to run.
-    pub fn to(node: &NodeAddress, patience: Duration) -> Result<Self> {
+    /// Connects for the current workflow. I/O waits up to `timeout`, while the node answers probes.
+    pub fn to(node: &NodeAddress, timeout: Duration) -> Result<Self> {
         let address = node.at(node.transfer_port);
-        let link = Self::over(connect(&address, patience)?)?;
-        let keep_waiting = move |silence| silence < patience && responds(&address);
-        link.output.while_silent(PROBE_AFTER.min(patience), keep_waiting)?;
+        let link = Self::over(connect(&address, timeout)?)?;
+        let keep_waiting = move |idle| idle < timeout && responds(&address);
+        link.output.on_stall(PROBE_AFTER.min(timeout), keep_waiting)?;
         link.charge_to(Workflow::current());
         Ok(link)
     }
@@ -71,12 +70,12 @@ impl Link {
     }
 
     /// Gives each read from now on this long.
-    pub fn wait_up_to(&self, patience: Duration) -> Result<()> {
-        Ok(self.output.socket().set_read_timeout(Some(patience))?)
+    pub fn set_read_timeout(&self, timeout: Duration) -> Result<()> {
+        Ok(self.output.socket().set_read_timeout(Some(timeout))?)
     }
 
     /// Ends both directions, and so wakes whoever waits on either.
-    pub fn hang_up(stream: &Stream) {
+    pub fn shut_down(stream: &Stream) {
         stream.socket().shutdown(Shutdown::Both).ok();
     }
 }

@@ -8,4 +8,4 @@ mod pipeline;
 pub use link::{Link, connect};
 pub use operation::{Operation, read_message, write_message};
 pub use packet::{PACKET_BYTES, Packet, splice_packet, write_packet};
-pub use pipeline::{Broken, Pipeline, open_pipeline};
+pub use pipeline::{NodeError, Pipeline, open_pipeline};

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use prost::Message;
 
-use crate::wire::{Answer, CopyBlock, DigestBlock, ReadBlock, Status, Subject, WriteBlock};
+use crate::wire::{BaseHeader, CopyBlock, DigestBlock, OpResponse, ReadBlock, Status, WriteBlock};
 use crate::{Exception, Kind, Result};
 
 const VERSION: [u8; 2] = 28_u16.to_be_bytes();
@@ -59,12 +59,12 @@ impl Operation {
     }
 
     /// Its block and token.
-    pub fn subject(&self) -> &Subject {
+    pub fn base(&self) -> &BaseHeader {
         match self {
-            Self::Write(WriteBlock { errand, .. })
-            | Self::Read(ReadBlock { errand, .. })
-            | Self::Copy(CopyBlock { errand, .. }) => &errand.subject,
-            Self::Digest(digest) => &digest.subject,
+            Self::Write(WriteBlock { header, .. })
+            | Self::Read(ReadBlock { header, .. })
+            | Self::Copy(CopyBlock { header, .. }) => &header.base,
+            Self::Digest(digest) => &digest.base,
         }
     }
 }
@@ -93,8 +93,8 @@ pub fn write_message(output: &mut impl Write, message: &impl Message) -> Result<
     Ok(output.write_all(&message.encode_length_delimited_to_vec())?)
 }
 
-impl Answer {
-    /// Turns a refusal into an error.
+impl OpResponse {
+    /// Turns a failure status into an error.
     pub fn accepted(self) -> Result<Self> {
         match Status::try_from(self.status) {
             Ok(Status::Success) => Ok(self),
@@ -117,7 +117,7 @@ impl From<&Exception> for Status {
     }
 }
 
-impl From<&Exception> for Answer {
+impl From<&Exception> for OpResponse {
     fn from(why: &Exception) -> Self {
         let message = Some(why.message.clone());
         Self { status: Status::from(why).into(), message, ..Self::default() }

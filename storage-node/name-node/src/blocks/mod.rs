@@ -1,8 +1,8 @@
 //! The block manager: which blocks exist, and which data nodes have them.
 //!
 //! Only the first is stored. The second comes from the nodes' reports, and every replica in them is
-//! judged one way: it is *sound* if it is finished with its block's stamp and length, and otherwise
-//! *spoilt*. A spoilt replica is kept until its block has all the sound ones that it should.
+//! classified one way: it is *healthy* if it is finished with its block's stamp and length, and otherwise
+//! *corrupt*. A corrupt replica is kept until its block has all the healthy ones that it should.
 
 mod nodes;
 mod placement;
@@ -17,7 +17,7 @@ use tenantry_hdfs::wire::replica::State;
 
 pub use self::nodes::{Health, Node, NodeId, Nodes};
 use self::repair::{Copy, ONLY_MISPLACED};
-use crate::edits::{Extent, IdRange, Writing};
+use crate::edits::{BlockMeta, IdRange, Writing};
 use crate::table::Table;
 use crate::tree::InodeId;
 
@@ -32,7 +32,7 @@ pub struct Block {
     pub length: u64,
     pub replication: u16,
     pub is_open: bool,
-    /// The nodes with a sound replica. An open block has none.
+    /// The nodes with a healthy replica. An open block has none.
     pub holders: SmallVec<[NodeId; 8]>,
 }
 
@@ -40,21 +40,21 @@ pub struct Block {
 pub struct OpenBlock {
     pub file: InodeId,
     pub pipeline: Vec<NodeId>,
-    pub is_cut: bool,
-    /// Judged when the block's final stamp and length are known.
+    pub truncates: bool,
+    /// Classified when the block's final stamp and length are known.
     pub reported: Vec<(NodeId, Replica)>,
 }
 
 /// Counts of the blocks that are not open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct BlockCounts {
     pub finished: u64,
     pub missing: u64,
     pub missing_with_replication_one: u64,
     pub under_replicated: u64,
 }
 
-impl Census {
+impl BlockCounts {
     fn count(&mut self, block: &Block, step: i64) {
         let has = block.holders.len();
         for (count, applies) in [
@@ -71,7 +71,7 @@ impl Census {
 #[derive(Default)]
 pub struct Blocks {
     pub nodes: Nodes,
-    pub census: Census,
+    pub counts: BlockCounts,
     pub last_id: BlockId,
     pub last_stamp: u64,
     /// The IDs below the last that this journal has never given out, in order.
@@ -79,13 +79,13 @@ pub struct Blocks {
     all: Table<Block>,
     open: HashMap<BlockId, OpenBlock>,
     /// Each with the replica's stamp.
-    spoilt: HashMap<BlockId, Vec<(NodeId, u64)>>,
+    corrupt: HashMap<BlockId, Vec<(NodeId, u64)>>,
     /// Blocks that may need a replica more or less, after how many they have.
-    unsettled: BTreeSet<(usize, BlockId)>,
+    to_repair: BTreeSet<(usize, BlockId)>,
     /// How far the rounds of repair have got in those.
-    reached: (usize, BlockId),
+    cursor: (usize, BlockId),
     /// Whether that may be true of any block, since the nodes have changed.
-    must_survey: bool,
+    must_rescan: bool,
     copies: HashMap<BlockId, Copy>,
     last_copy: u64,
 }
@@ -99,21 +99,21 @@ impl Blocks {
         self.open.get(&id)
     }
 
-    pub fn has_spoilt(&self, id: BlockId) -> bool {
-        self.spoilt.contains_key(&id)
+    pub fn has_corrupt(&self, id: BlockId) -> bool {
+        self.corrupt.contains_key(&id)
     }
 
-    pub fn with_spoilt(&self) -> usize {
-        self.spoilt.len()
+    pub fn with_corrupt(&self) -> usize {
+        self.corrupt.len()
     }
 
-    pub fn extent(&self, id: BlockId) -> Extent {
-        Extent { id, stamp: self[id].stamp, length: self[id].length }
+    pub fn meta(&self, id: BlockId) -> BlockMeta {
+        BlockMeta { id, stamp: self[id].stamp, length: self[id].length }
     }
 
     /// If no replica has a block's own stamp, the nodes that have the latest of any later ones.
     pub fn holders_of_later_version(&self, id: BlockId) -> Vec<NodeId> {
-        let others = self.spoilt.get(&id).filter(|_| self[id].holders.is_empty());
+        let others = self.corrupt.get(&id).filter(|_| self[id].holders.is_empty());
         let later = others.into_iter().flatten().filter(|(_, stamp)| *stamp > self[id].stamp);
         let latest = later.clone().map(|(_, stamp)| stamp).max();
         later.filter(|(_, stamp)| Some(stamp) == latest).map(|(node, _)| *node).collect()
@@ -131,7 +131,7 @@ impl Blocks {
     /// Has the replicas in the skipped ranges deleted, now and whenever one is reported.
     pub fn forget_skipped(&mut self) {
         self.skipped.clear();
-        self.nodes.doom_orphans(self.last_id);
+        self.nodes.invalidate_orphans(self.last_id);
     }
 
     fn was_given_out(&self, id: BlockId) -> bool {
@@ -140,26 +140,28 @@ impl Blocks {
     }
 
     /// Adds a block, or gives it a new stamp or length.
-    pub fn put(&mut self, new: &Extent, replication: u16, writing: Option<(InodeId, &Writing)>) {
-        let Extent { id, stamp, length } = *new;
+    pub fn put(&mut self, new: &BlockMeta, replication: u16, writing: Option<(InodeId, &Writing)>) {
+        let BlockMeta { id, stamp, length } = *new;
         (self.last_id, self.last_stamp) = (self.last_id.max(id), self.last_stamp.max(stamp));
         let is_open = writing.is_some();
         let block = Block { stamp, length, replication, is_open, holders: SmallVec::new() };
-        self.census.count(&block, 1);
+        self.counts.count(&block, 1);
         let reported = self.all.insert(id, block).map(|old| self.replicas_of(id, old));
-        if let Some((file, Writing { nodes, is_cut })) = writing {
-            let pipeline = nodes.iter().map(|node| self.nodes.enrol(node)).collect();
-            self.open
-                .insert(id, OpenBlock { file, pipeline, is_cut: *is_cut, reported: Vec::new() });
+        if let Some((file, Writing { nodes, truncates })) = writing {
+            let pipeline = nodes.iter().map(|node| self.nodes.get_or_add(node)).collect();
+            self.open.insert(
+                id,
+                OpenBlock { file, pipeline, truncates: *truncates, reported: Vec::new() },
+            );
         }
-        reported.into_iter().flatten().for_each(|(node, replica)| self.note(node, replica));
+        reported.into_iter().flatten().for_each(|(node, replica)| self.on_report(node, replica));
     }
 
     pub fn remove(&mut self, id: BlockId) {
         let Some(block) = self.all.remove(id) else { return };
-        let spoilt = self.spoilt.remove(&id).into_iter().flatten().map(|(node, _)| node);
-        for node in self.replicas_of(id, block).into_iter().map(|(node, _)| node).chain(spoilt) {
-            self.nodes.doom(node, id, u64::MAX);
+        let corrupt = self.corrupt.remove(&id).into_iter().flatten().map(|(node, _)| node);
+        for node in self.replicas_of(id, block).into_iter().map(|(node, _)| node).chain(corrupt) {
+            self.nodes.invalidate(node, id, u64::MAX);
         }
         self.copies.remove(&id);
     }
@@ -169,26 +171,26 @@ impl Blocks {
     }
 
     /// Takes in what a node says of one replica.
-    pub fn note(&mut self, node: NodeId, replica: Replica) {
+    pub fn on_report(&mut self, node: NodeId, replica: Replica) {
         let (id, state) = (replica.block, replica.state());
-        if self.nodes.is_still_doomed(node, &replica) {
+        if self.nodes.is_pending_deletion(node, &replica) {
             return;
         }
         let Some(block) = self.all.get(id) else {
             match state {
                 State::Gone => _ = self.nodes[node].orphans.remove(&id),
-                _ if self.was_given_out(id) => self.nodes.doom(node, id, u64::MAX),
+                _ if self.was_given_out(id) => self.nodes.invalidate(node, id, u64::MAX),
                 // The name node has been restored from a backup. This is left for the operator.
                 _ => _ = self.nodes[node].orphans.insert(id, replica.length),
             }
             return;
         };
-        let is_sound = state == State::Finished
+        let is_healthy = state == State::Finished
             && (replica.stamp, replica.length) == (block.stamp, block.length);
-        if let Some(spoilt) = self.spoilt.get_mut(&id) {
-            spoilt.retain(|(holder, _)| *holder != node);
-            if spoilt.is_empty() {
-                self.spoilt.remove(&id);
+        if let Some(corrupt) = self.corrupt.get_mut(&id) {
+            corrupt.retain(|(holder, _)| *holder != node);
+            if corrupt.is_empty() {
+                self.corrupt.remove(&id);
             }
         }
         if let Some(open) = self.open.get_mut(&id) {
@@ -196,12 +198,12 @@ impl Blocks {
             open.reported.extend((state != State::Gone).then_some((node, replica)));
             return;
         }
-        if !is_sound && state != State::Gone {
-            self.spoilt.entry(id).or_default().push((node, replica.stamp));
+        if !is_healthy && state != State::Gone {
+            self.corrupt.entry(id).or_default().push((node, replica.stamp));
         }
         self.change(id, |block| {
             block.holders.retain(|holder| *holder != node);
-            block.holders.extend(is_sound.then_some(node));
+            block.holders.extend(is_healthy.then_some(node));
         });
     }
 
@@ -209,44 +211,44 @@ impl Blocks {
     pub fn forget(&mut self, node: NodeId) {
         self.nodes[node].orphans.clear();
         for block in self.all.values_mut().filter(|block| block.holders.contains(&node)) {
-            self.census.count(block, -1);
+            self.counts.count(block, -1);
             block.holders.retain(|holder| *holder != node);
-            self.census.count(block, 1);
+            self.counts.count(block, 1);
         }
         self.open.values_mut().for_each(|open| open.reported.retain(|(holder, _)| *holder != node));
-        self.spoilt.values_mut().for_each(|spoilt| spoilt.retain(|(holder, _)| *holder != node));
-        self.spoilt.retain(|_, spoilt| !spoilt.is_empty());
+        self.corrupt.values_mut().for_each(|corrupt| corrupt.retain(|(holder, _)| *holder != node));
+        self.corrupt.retain(|_, corrupt| !corrupt.is_empty());
         self.copies.retain(|_, copy| copy.source != node && copy.target != node);
-        self.survey_soon();
+        self.rescan_soon();
     }
 
     /// Has every block looked at again.
-    pub fn survey_soon(&mut self) {
-        self.must_survey = true;
+    pub fn rescan_soon(&mut self) {
+        self.must_rescan = true;
     }
 
     /// All that was known of a block that has been taken out of the table.
     fn replicas_of(&mut self, id: BlockId, old: Block) -> Vec<(NodeId, Replica)> {
-        self.census.count(&old, -1);
+        self.counts.count(&old, -1);
         let state = State::Finished.into();
-        let sound =
+        let healthy =
             Replica { block: id, stamp: old.stamp, length: old.length, state, is_salvaged: None };
         let reported = self.open.remove(&id).into_iter().flat_map(|open| open.reported);
-        reported.chain(old.holders.into_iter().map(|node| (node, sound))).collect()
+        reported.chain(old.holders.into_iter().map(|node| (node, healthy))).collect()
     }
 
     fn change(&mut self, id: BlockId, change: impl FnOnce(&mut Block)) {
         let block = &mut self.all[id];
         let had = block.holders.len();
-        self.census.count(block, -1);
+        self.counts.count(block, -1);
         change(block);
-        self.census.count(block, 1);
-        // While whole nodes report, a survey is due anyway, and this would take in every block.
-        if !self.must_survey {
-            self.unsettled.remove(&(had, id));
-            self.unsettled.remove(&(ONLY_MISPLACED, id));
-            if !self.is_settled(id, &self[id]) {
-                self.unsettled.insert((self.priority(id, &self[id]), id));
+        self.counts.count(block, 1);
+        // While whole nodes report, a rescan is due anyway, and this would take in every block.
+        if !self.must_rescan {
+            self.to_repair.remove(&(had, id));
+            self.to_repair.remove(&(ONLY_MISPLACED, id));
+            if !self.is_satisfied(id, &self[id]) {
+                self.to_repair.insert((self.priority(id, &self[id]), id));
             }
         }
     }

@@ -12,7 +12,7 @@ use super::BlockId;
 use super::placement::Spread;
 
 /// Nodes report every second.
-const LATE_AFTER: Duration = Duration::from_secs(10);
+const STALE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(u16);
@@ -20,10 +20,10 @@ pub struct NodeId(u16);
 /// The best comes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
-    Well,
+    Live,
     /// Its replicas still count, but it gets no new ones and is read last.
-    Late,
-    /// Or not yet heard from.
+    Stale,
+    /// Or without a heartbeat so far.
     #[default]
     Dead,
 }
@@ -34,10 +34,10 @@ pub struct Node {
     pub rack: String,
     pub health: Health,
     pub session: u64,
-    pub heard: Option<Instant>,
+    pub last_seen: Option<Instant>,
     /// Whether it has reported all that it had when it registered, and since it has known this leader.
     pub has_reported: bool,
-    pub is_leaving: bool,
+    pub is_draining: bool,
     pub capacity: u64,
     pub used: u64,
     pub available: u64,
@@ -45,13 +45,13 @@ pub struct Node {
     /// The lengths of its replicas of blocks that were written after a backup that has been restored.
     pub orphans: BTreeMap<BlockId, u64>,
     /// The replicas that it is to delete, each up to a stamp, until it says that it has.
-    pub doomed: BTreeMap<BlockId, u64>,
+    pub to_delete: BTreeMap<BlockId, u64>,
 }
 
 impl Node {
     /// Whether its replicas count towards a block's replication.
     pub fn serves(&self) -> bool {
-        self.health != Health::Dead && !self.is_leaving
+        self.health != Health::Dead && !self.is_draining
     }
 }
 
@@ -75,8 +75,8 @@ impl Nodes {
         self.by_id.get_index_of(id).map(|at| NodeId(at as u16))
     }
 
-    /// Finds a node, or adds it as one that has not been heard from.
-    pub fn enrol(&mut self, id: &str) -> NodeId {
+    /// Finds a node, or adds it as one that has sent no heartbeat.
+    pub fn get_or_add(&mut self, id: &str) -> NodeId {
         let entry = self.by_id.entry(id.into());
         let at = entry.index();
         let address = || NodeAddress { id: id.into(), ..NodeAddress::default() };
@@ -84,9 +84,9 @@ impl Nodes {
         NodeId(at as u16)
     }
 
-    pub fn times_heard(&mut self) -> impl Iterator<Item = &mut Instant> {
+    pub fn times_seen(&mut self) -> impl Iterator<Item = &mut Instant> {
         let alive = self.by_id.values_mut().filter(|node| node.health != Health::Dead);
-        alive.filter_map(|node| node.heard.as_mut())
+        alive.filter_map(|node| node.last_seen.as_mut())
     }
 
     /// Makes each count as one that has yet to report in full.
@@ -95,10 +95,10 @@ impl Nodes {
     }
 
     /// An ID above the `last` may yet be given out, so such a replica stays.
-    pub fn doom_orphans(&mut self, last: BlockId) {
+    pub fn invalidate_orphans(&mut self, last: BlockId) {
         for node in self.by_id.values_mut() {
             let orphans = node.orphans.extract_if(..=last, |_, _| true);
-            node.doomed.extend(orphans.map(|(block, _)| (block, u64::MAX)));
+            node.to_delete.extend(orphans.map(|(block, _)| (block, u64::MAX)));
         }
     }
 
@@ -106,23 +106,23 @@ impl Nodes {
         self.by_id.values().flat_map(|node| node.orphans.values()).sum()
     }
 
-    /// How many serve, as of the last [`Self::examine`].
+    /// How many serve, as of the last [`Self::update_health`].
     pub fn serving(&self) -> usize {
         self.serving
     }
 
     /// Brings each node's health up to date, and returns those that have just died.
-    pub fn examine(&mut self, now: Instant, dead_after: Duration) -> Vec<NodeId> {
+    pub fn update_health(&mut self, now: Instant, dead_after: Duration) -> Vec<NodeId> {
         let mut died = Vec::new();
         for (at, node) in self.by_id.values_mut().enumerate() {
-            let health = match node.heard.map(|heard| now - heard) {
-                Some(silence) if silence > dead_after => Health::Dead,
-                Some(silence) if silence > LATE_AFTER => Health::Late,
-                Some(_) => Health::Well,
+            let health = match node.last_seen.map(|last_seen| now - last_seen) {
+                Some(idle_time) if idle_time > dead_after => Health::Dead,
+                Some(idle_time) if idle_time > STALE_AFTER => Health::Stale,
+                Some(_) => Health::Live,
                 None => Health::Dead,
             };
             if health == Health::Dead && node.health != Health::Dead {
-                node.doomed.clear();
+                node.to_delete.clear();
                 died.push(NodeId(at as u16));
             }
             node.health = health;
@@ -135,16 +135,16 @@ impl Nodes {
         died
     }
 
-    pub fn doom(&mut self, node: NodeId, block: BlockId, up_to_stamp: u64) {
-        self[node].doomed.insert(block, up_to_stamp);
+    pub fn invalidate(&mut self, node: NodeId, block: BlockId, up_to_stamp: u64) {
+        self[node].to_delete.insert(block, up_to_stamp);
     }
 
     /// Whether a reported replica is still to be deleted, and so does not count.
-    pub fn is_still_doomed(&mut self, node: NodeId, replica: &Replica) -> bool {
-        let doomed = &mut self[node].doomed;
-        let is_meant = doomed.get(&replica.block).is_some_and(|stamp| replica.stamp <= *stamp);
-        if !is_meant || replica.state() == State::Gone {
-            doomed.remove(&replica.block);
+    pub fn is_pending_deletion(&mut self, node: NodeId, replica: &Replica) -> bool {
+        let to_delete = &mut self[node].to_delete;
+        let matches = to_delete.get(&replica.block).is_some_and(|stamp| replica.stamp <= *stamp);
+        if !matches || replica.state() == State::Gone {
+            to_delete.remove(&replica.block);
             return false;
         }
         true

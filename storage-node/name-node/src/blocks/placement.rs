@@ -21,8 +21,11 @@ const ENOUGH_RACKS: usize = 2;
 impl Nodes {
     /// Whether a node can take a new replica of a block that needs `room`.
     pub fn can_take(&self, node: NodeId, block: BlockId, room: u64) -> bool {
-        let Node { health, is_leaving, available, doomed, .. } = &self[node];
-        *health == Health::Well && !is_leaving && *available >= room && !doomed.contains_key(&block)
+        let Node { health, is_draining, available, to_delete, .. } = &self[node];
+        *health == Health::Live
+            && !is_draining
+            && *available >= room
+            && !to_delete.contains_key(&block)
     }
 
     /// Adds to `chosen` until it has `count` nodes, or no more are `eligible`.
@@ -60,7 +63,7 @@ impl Nodes {
     }
 
     /// The replica that can best be spared: on the host and then in the rack that has most, on the fullest node.
-    pub fn most_expendable(&self, holders: &[NodeId]) -> Option<NodeId> {
+    pub fn choose_excess(&self, holders: &[NodeId]) -> Option<NodeId> {
         let count = |is_beside: &dyn Fn(&Node) -> bool| {
             holders.iter().filter(|it| is_beside(&self[**it])).count()
         };
@@ -81,19 +84,19 @@ impl Nodes {
     /// Whether the replicas are spread better with one on `target`, once the spare one has gone.
     pub fn would_improve(&self, holders: &[NodeId], target: NodeId) -> bool {
         let mut after = [holders, &[target]].concat();
-        let spare = self.most_expendable(&after);
-        after.retain(|node| Some(*node) != spare);
+        let excess = self.choose_excess(&after);
+        after.retain(|node| Some(*node) != excess);
         self.spread_of(&after) > self.spread_of(holders)
     }
 
     /// Sorts for a reader: the healthy first, and among them those on its host and then in its rack.
-    pub fn order_for(&self, reader: &str, nodes: &mut [NodeId]) {
+    pub fn sort_for(&self, reader: &str, nodes: &mut [NodeId]) {
         let neighbour = self.all().find(|(_, node)| node.address.ip == reader);
         let rack = neighbour.map(|(_, node)| &node.rack);
         fastrand::shuffle(nodes);
         nodes.sort_by_key(|id| {
             let node = &self[*id];
-            (node.health, node.is_leaving, node.address.ip != reader, Some(&node.rack) != rack)
+            (node.health, node.is_draining, node.address.ip != reader, Some(&node.rack) != rack)
         });
     }
 
@@ -122,7 +125,7 @@ mod tests {
     fn three_racks() -> Nodes {
         let mut nodes = Nodes::default();
         for name in ["a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2"] {
-            let id = nodes.enrol(name);
+            let id = nodes.get_or_add(name);
             (nodes[id].address.ip, nodes[id].rack) = (name.into(), name[..1].into());
         }
         nodes
@@ -137,7 +140,7 @@ mod tests {
             let [first, second, third] = [0, 1, 2].map(|at| &nodes[chosen[at]]);
             assert_eq!(first.address.ip, "a2");
             assert!(second.rack != "a" && second.rack == third.rack && chosen[1] != chosen[2]);
-            assert_ne!(nodes.most_expendable(&chosen), Some(chosen[0]));
+            assert_ne!(nodes.choose_excess(&chosen), Some(chosen[0]));
         }
     }
 
@@ -145,7 +148,7 @@ mod tests {
     fn with_several_nodes_on_each_host_a_block_has_one_replica_on_each() {
         let mut nodes = Nodes::default();
         for number in 0..12 {
-            let id = nodes.enrol(&number.to_string());
+            let id = nodes.get_or_add(&number.to_string());
             nodes[id].address.ip = format!("h{}", number / 4);
         }
         for seed in 0..400 {

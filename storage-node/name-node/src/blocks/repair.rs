@@ -1,4 +1,4 @@
-//! Bringing each block to the number of replicas that it should have, and to their places, the most endangered first.
+//! Bringing each block to the number of replicas that it should have, and to their places, the most at risk first.
 
 use fastrand::Rng;
 use smallvec::SmallVec;
@@ -19,21 +19,21 @@ pub struct Copy {
 }
 
 impl Blocks {
-    /// One round of ordering copies and removals.
+    /// One round of scheduling copies and removals.
     pub fn repair(&mut self, rng: &mut Rng) {
-        if std::mem::take(&mut self.must_survey) {
-            let unsettled = self.all.iter().filter(|(id, block)| !self.is_settled(*id, block));
-            self.unsettled = unsettled.map(|(id, block)| (self.priority(id, block), id)).collect();
+        if std::mem::take(&mut self.must_rescan) {
+            let to_repair = self.all.iter().filter(|(id, block)| !self.is_satisfied(*id, block));
+            self.to_repair = to_repair.map(|(id, block)| (self.priority(id, block), id)).collect();
         }
-        // Half goes to the most endangered. The other half moves on, since those may be stuck.
+        // Half goes to the most at risk. The other half moves on, since those may be stuck.
         let onward: Vec<_> =
-            self.unsettled.range(self.reached..).copied().take(BLOCKS_PER_ROUND / 2).collect();
-        self.reached = onward.get(BLOCKS_PER_ROUND / 2 - 1).copied().unwrap_or_default();
+            self.to_repair.range(self.cursor..).copied().take(BLOCKS_PER_ROUND / 2).collect();
+        self.cursor = onward.get(BLOCKS_PER_ROUND / 2 - 1).copied().unwrap_or_default();
         let round: Vec<_> =
-            self.unsettled.iter().copied().take(BLOCKS_PER_ROUND / 2).chain(onward).collect();
+            self.to_repair.iter().copied().take(BLOCKS_PER_ROUND / 2).chain(onward).collect();
         for (had, id) in round {
-            if self.all.get(id).is_none_or(|block| self.is_settled(id, block)) {
-                self.unsettled.remove(&(had, id));
+            if self.all.get(id).is_none_or(|block| self.is_satisfied(id, block)) {
+                self.to_repair.remove(&(had, id));
                 continue;
             }
             let (has, wanted) = (self.serving_holders(&self[id]).count(), self.wanted(&self[id]));
@@ -42,7 +42,7 @@ impl Blocks {
             }
             let needs_copy = has < wanted || (has == wanted && self.is_misplaced(&self[id]));
             if needs_copy && !self.copies.contains_key(&id) {
-                self.order_copy(id, rng);
+                self.schedule_copy(id, rng);
             }
         }
     }
@@ -68,18 +68,18 @@ impl Blocks {
             || self.all.iter().any(|(_, block)| block.holders.contains(&node) && is_short(block))
     }
 
-    /// Whether there is nothing to do for it. Nothing can be done for one with no sound replica.
-    pub(super) fn is_settled(&self, id: BlockId, block: &Block) -> bool {
+    /// Whether there is nothing to do for it. Nothing can be done for one with no healthy replica.
+    pub(super) fn is_satisfied(&self, id: BlockId, block: &Block) -> bool {
         block.holders.is_empty() || (self.has_its_replicas(id, block) && !self.is_misplaced(block))
     }
 
-    /// Of a block that is not settled. The lowest number is repaired first.
+    /// Of a block that needs repair. The lowest number is repaired first.
     pub(super) fn priority(&self, id: BlockId, block: &Block) -> usize {
         if self.has_its_replicas(id, block) { ONLY_MISPLACED } else { block.holders.len() }
     }
 
     fn has_its_replicas(&self, id: BlockId, block: &Block) -> bool {
-        self.serving_holders(block).count() == self.wanted(block) && !self.has_spoilt(id)
+        self.serving_holders(block).count() == self.wanted(block) && !self.has_corrupt(id)
     }
 
     fn is_misplaced(&self, block: &Block) -> bool {
@@ -94,9 +94,9 @@ impl Blocks {
         block.holders.iter().copied().filter(|node| self.nodes[*node].serves())
     }
 
-    fn order_copy(&mut self, id: BlockId, rng: &mut Rng) {
+    fn schedule_copy(&mut self, id: BlockId, rng: &mut Rng) {
         let (block, nodes) = (&self[id], &self.nodes);
-        let sources = block.holders.iter().filter(|node| nodes[**node].health == Health::Well);
+        let sources = block.holders.iter().filter(|node| nodes[**node].health == Health::Live);
         let least_busy = sources.map(|node| (self.copies_from(*node).count(), *node)).min();
         let Some((_, source)) = least_busy.filter(|(busy, _)| *busy < COPIES_PER_SOURCE) else {
             return;
@@ -113,21 +113,21 @@ impl Blocks {
         }
     }
 
-    /// Removes spoilt and spare replicas, once all that are to stay are known to be there.
+    /// Removes corrupt and excess replicas, once all that are to stay are known to be there.
     fn trim(&mut self, id: BlockId) {
         let mut kept: Vec<_> = self.serving_holders(&self[id]).collect();
-        if kept.iter().any(|node| self.nodes[*node].health != Health::Well) {
+        if kept.iter().any(|node| self.nodes[*node].health != Health::Live) {
             return;
         }
-        for (node, stamp) in self.spoilt.remove(&id).unwrap_or_default() {
-            self.nodes.doom(node, id, stamp);
+        for (node, stamp) in self.corrupt.remove(&id).unwrap_or_default() {
+            self.nodes.invalidate(node, id, stamp);
         }
         while kept.len() > self.wanted(&self[id])
-            && let Some(spare) = self.nodes.most_expendable(&kept)
+            && let Some(excess) = self.nodes.choose_excess(&kept)
         {
-            kept.retain(|node| *node != spare);
-            self.nodes.doom(spare, id, self[id].stamp);
-            self.change(id, |block| block.holders.retain(|node| *node != spare));
+            kept.retain(|node| *node != excess);
+            self.nodes.invalidate(excess, id, self[id].stamp);
+            self.change(id, |block| block.holders.retain(|node| *node != excess));
         }
     }
 }

@@ -1,5 +1,4 @@
-//! Following a path, and who may do what along it. The rules and their order are HDFS's, since
-//! they decide which exception a client sees.
+//! Path resolution and permission checks, in HDFS's order, which decides the exception a client sees.
 
 use std::borrow::Cow;
 
@@ -56,7 +55,7 @@ impl Namesystem {
 
     /// Follows the path of something that is to be made.
     pub(super) fn walk_to_new<'a>(&self, user: &User, path: &'a str) -> Result<Walk<'a>> {
-        limits::check_spelling(path)?;
+        limits::check_new_path(path)?;
         self.follow(user, path, Kind::ParentIsFile)
     }
 
@@ -134,14 +133,14 @@ impl Namesystem {
     }
 
     pub(super) fn require_owner(&self, user: &User, id: InodeId) -> Result<()> {
-        let refusal = || {
+        let error = || {
             let path = self.tree.path(id);
             Kind::Denied.because(format!(
                 "Permission denied: user={} is not the owner of {path}",
                 user.name
             ))
         };
-        self.is_owner(user, id).then_some(()).ok_or_else(refusal)
+        self.is_owner(user, id).then_some(()).ok_or_else(error)
     }
 
     /// The right to add the target, and the directories that it lacks.
@@ -150,7 +149,7 @@ impl Namesystem {
     }
 
     /// The right to take the target out of its directory.
-    pub(super) fn require_taking(&self, user: &User, walk: &Walk) -> Result<()> {
+    pub(super) fn require_unlink(&self, user: &User, walk: &Walk) -> Result<()> {
         let Some(parent) = walk.parent() else { return Ok(()) };
         if self.tree[parent].mode & STICKY != 0 && !self.is_owner(user, parent) {
             walk.target().map_or(Ok(()), |target| self.require_owner(user, target))?;
@@ -159,7 +158,7 @@ impl Namesystem {
     }
 
     /// The right to delete all that is below `top`.
-    pub(super) fn require_emptying(&self, user: &User, top: InodeId) -> Result<()> {
+    pub(super) fn require_delete_all(&self, user: &User, top: InodeId) -> Result<()> {
         if user.is_super {
             return Ok(());
         }
@@ -174,7 +173,7 @@ impl Namesystem {
     }
 
     /// The right to list every directory from `top` down.
-    pub(super) fn require_surveying(&self, user: &User, top: InodeId) -> Result<()> {
+    pub(super) fn require_list_all(&self, user: &User, top: InodeId) -> Result<()> {
         if user.is_super {
             return Ok(());
         }

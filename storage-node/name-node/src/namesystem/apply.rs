@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use super::{FORMAT, Namesystem};
 use crate::edits::edit::Change;
-use crate::edits::{Add, Amend, Begin, Duty, Extend, Extent, Join, Open, Writing};
+use crate::edits::{Add, Amend, Begin, BlockMeta, Drain, Extend, Join, Open, Writing};
 use crate::tree::{Body, File, Inode, InodeId, ROOT, Totals};
 
 impl Namesystem {
@@ -47,10 +47,10 @@ impl Namesystem {
             }
             Change::Join(join) => self.join(join),
             Change::Stamp(stamp) => self.blocks.last_stamp = *stamp,
-            Change::Duty(duty) => {
-                let node = self.blocks.nodes.enrol(&duty.node);
-                self.blocks.nodes[node].is_leaving = duty.is_leaving;
-                self.blocks.survey_soon();
+            Change::Drain(drain) => {
+                let node = self.blocks.nodes.get_or_add(&drain.node);
+                self.blocks.nodes[node].is_draining = drain.is_draining;
+                self.blocks.rescan_soon();
             }
         }
     }
@@ -72,17 +72,17 @@ impl Namesystem {
         let open = self.leases.all().flat_map(|(id, holder)| {
             let open = Change::Open(Open { id, holder: holder.into() });
             let writing = self.open_block(id).map(|(last, _)| {
-                self.replacing_last(id, vec![self.blocks.extent(last)], Some(self.writing(last)))
+                self.replacing_last(id, vec![self.blocks.meta(last)], Some(self.writing(last)))
             });
             [open].into_iter().chain(writing)
         });
-        let leaving = self.blocks.nodes.all().filter(|(_, node)| node.is_leaving);
-        let duties =
-            leaving.map(|(_, node)| Duty { node: node.address.id.clone(), is_leaving: true });
-        [Change::Begin(begin)].into_iter().chain(inodes).chain(open).chain(duties.map(Change::Duty))
+        let draining = self.blocks.nodes.all().filter(|(_, node)| node.is_draining);
+        let nodes =
+            draining.map(|(_, node)| Drain { node: node.address.id.clone(), is_draining: true });
+        [Change::Begin(begin)].into_iter().chain(inodes).chain(open).chain(nodes.map(Change::Drain))
     }
 
-    /// The figures of an inode, with all that is below it.
+    /// The totals of an inode, with all that is below it.
     pub(super) fn totals(&self, id: InodeId) -> Totals {
         self.totals_of(&self.tree[id])
     }
@@ -102,7 +102,7 @@ impl Namesystem {
     pub(super) fn replacing_last(
         &self,
         id: InodeId,
-        blocks: Vec<Extent>,
+        blocks: Vec<BlockMeta>,
         writing: Option<Writing>,
     ) -> Change {
         let keep = self.tree[id].blocks().len() as u32 - 1;
@@ -197,7 +197,7 @@ impl Namesystem {
         self.tree.amend(*id).modified = *time;
     }
 
-    /// Makes a change to a file that its directories' figures must follow.
+    /// Makes a change to a file that its directories' totals must follow.
     fn recounting(&mut self, id: InodeId, change: impl FnOnce(&mut Self)) {
         let before = self.totals(id);
         change(self);
@@ -220,7 +220,7 @@ impl Namesystem {
             accessed: inode.accessed,
             block_size: inode.block_size(),
             replication: inode.replication.into(),
-            blocks: inode.blocks().iter().map(|block| self.blocks.extent(*block)).collect(),
+            blocks: inode.blocks().iter().map(|block| self.blocks.meta(*block)).collect(),
             time: None,
         })
     }

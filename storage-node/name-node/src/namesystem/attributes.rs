@@ -1,7 +1,7 @@
 //! Calls that change what is said about a file or a directory.
 
 use tenantry_hdfs::wire::{
-    Nothing, SetOwner, SetPermission, SetQuota, SetReplication, SetTimes, Verdict,
+    Boolean, Nothing, SetOwner, SetPermission, SetQuota, SetReplication, SetTimes,
 };
 use tenantry_hdfs::{Kind, Result};
 
@@ -48,21 +48,21 @@ impl Namesystem {
         self.set(Amend { id, modified, accessed, ..Amend::default() })
     }
 
-    pub fn set_replication(&mut self, caller: &Caller, request: SetReplication) -> Result<Verdict> {
+    pub fn set_replication(&mut self, caller: &Caller, request: SetReplication) -> Result<Boolean> {
         self.require_serving()?;
         limits::check_replication(request.replication)?;
         let Some(id) = self.walk(&caller.user, &request.path)?.target() else {
-            return Ok(Verdict { result: false });
+            return Ok(Boolean { result: false });
         };
         self.require(&caller.user, id, WRITE)?;
         let inode = &self.tree[id];
         if inode.file().is_none() {
-            return Ok(Verdict { result: false });
+            return Ok(Boolean { result: false });
         }
         let (old, new) = (u64::from(inode.replication), u64::from(request.replication));
         self.check_space(id, self.totals(id).space / old * new.saturating_sub(old))?;
         self.set(Amend { id, replication: Some(request.replication), ..Amend::default() })?;
-        Ok(Verdict { result: true })
+        Ok(Boolean { result: true })
     }
 
     pub fn set_quota(&mut self, caller: &Caller, request: SetQuota) -> Result<Nothing> {

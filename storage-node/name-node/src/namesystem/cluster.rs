@@ -1,13 +1,13 @@
-//! The calls of data nodes and of operators, and what time alone does.
+//! The calls of data nodes and of operators, and the periodic checks.
 
 use std::time::{Duration, Instant};
 
 use tenantry_hdfs::wire::list_nodes::Which;
-use tenantry_hdfs::wire::node::Duty;
+use tenantry_hdfs::wire::node::AdminState;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{
-    self, BlockStatistics, Decommission, ListNodes, Nothing, Orders, Register, Registered, Report,
-    SetSafeMode, Statistics, Verdict, orders,
+    self, BlockStatistics, Boolean, Decommission, Heartbeat, HeartbeatResponse, ListNodes, Nothing,
+    Register, Registered, SetSafeMode, Statistics, heartbeat_response as response,
 };
 use tenantry_hdfs::{Kind, Result, system};
 
@@ -23,7 +23,7 @@ const TOLERANCE: u64 = 1000;
 const GRACE: Duration = Duration::from_secs(5);
 const REMOVALS_PER_REPORT: usize = 1000;
 
-/// The state of the store at a glance.
+/// A summary of the store's state.
 pub struct Overview {
     pub cluster: String,
     pub is_safe: bool,
@@ -37,26 +37,26 @@ pub struct Overview {
 }
 
 impl Namesystem {
-    /// Lets time pass. Returns the recoveries that the caller is to carry out.
-    pub fn tend(&mut self) -> Vec<Recovery> {
-        self.examine_nodes();
+    /// Does the periodic checks. Returns the recoveries that the caller is to carry out.
+    pub fn tick(&mut self) -> Vec<Recovery> {
+        self.check_heartbeats();
         self.leave_safe_mode_if_ready();
         if self.mode != Mode::Serving {
             return Vec::new();
         }
         let is_reporting =
-            |(_, node): (_, &Node)| node.health == Health::Well && !node.has_reported;
+            |(_, node): (_, &Node)| node.health == Health::Live && !node.has_reported;
         if self.now.instant - self.started > GRACE && !self.blocks.nodes.all().any(is_reporting) {
             self.blocks.repair(&mut self.rng);
         }
         self.begin_recoveries()
     }
 
-    /// Holds a stall of the name node's own against no data node and no writer.
-    pub fn excuse(&mut self, stall: Duration) {
+    /// Extends heartbeat and lease timeouts by a pause of the name node's own.
+    pub fn discount_pause(&mut self, stall: Duration) {
         if !stall.is_zero() {
-            let excuse = |heard: &mut Instant| *heard = self.now.instant.min(*heard + stall);
-            self.blocks.nodes.times_heard().chain(self.leases.times_renewed()).for_each(excuse);
+            let shift = |at: &mut Instant| *at = self.now.instant.min(*at + stall);
+            self.blocks.nodes.times_seen().chain(self.leases.times_renewed()).for_each(shift);
         }
     }
 
@@ -74,55 +74,56 @@ impl Namesystem {
         if nodes.find(&request.address.id).is_none() && nodes.all().count() >= Nodes::MAX {
             return Err(Kind::Denied.because(format!("the limit is {} data nodes", Nodes::MAX)));
         }
-        // Whichever node had this ID or this address before is no more.
-        let id = nodes.enrol(&request.address.id);
-        let ousted = nodes.all().filter(|(_, node)| node.address.name() == request.address.name());
-        for node in ousted.map(|(node, _)| node).chain([id]).collect::<Vec<_>>() {
-            nodes[node].heard = None;
+        // This replaces any node that had this ID or this address before.
+        let id = nodes.get_or_add(&request.address.id);
+        let replaced =
+            nodes.all().filter(|(_, node)| node.address.name() == request.address.name());
+        for node in replaced.map(|(node, _)| node).chain([id]).collect::<Vec<_>>() {
+            nodes[node].last_seen = None;
         }
-        let died = nodes.examine(self.now.instant, self.settings.dead_after);
+        let died = nodes.update_health(self.now.instant, self.settings.dead_after);
         died.into_iter().for_each(|node| self.blocks.forget(node));
 
         let (node, session) = (&mut self.blocks.nodes[id], self.rng.u64(..));
         (node.address, node.rack, node.session) = (request.address, request.rack, session);
-        (node.heard, node.has_reported, node.available) = (Some(self.now.instant), false, 0);
-        self.examine_nodes();
-        self.blocks.survey_soon();
+        (node.last_seen, node.has_reported, node.available) = (Some(self.now.instant), false, 0);
+        self.check_heartbeats();
+        self.blocks.rescan_soon();
         Ok(Registered { cluster: self.cluster.clone(), session })
     }
 
-    pub fn report(&mut self, _: &Caller, report: Report) -> Result<Orders> {
+    pub fn report(&mut self, _: &Caller, report: Heartbeat) -> Result<HeartbeatResponse> {
         self.key.admit(&report.proof)?;
         let nodes = &mut self.blocks.nodes;
         let is_current =
             |id: &NodeId| nodes[*id].session == report.session && nodes[*id].health != Health::Dead;
         let Some(id) = nodes.find(&report.node).filter(is_current) else {
-            return Ok(Orders { must_register: true, ..Orders::default() });
+            return Ok(HeartbeatResponse { must_register: true, ..HeartbeatResponse::default() });
         };
         let node = &mut nodes[id];
         (node.capacity, node.used, node.available) =
             (report.capacity, report.used, report.available);
-        (node.transfers, node.heard, node.health) =
-            (report.transfers, Some(self.now.instant), Health::Well);
+        (node.transfers, node.last_seen, node.health) =
+            (report.transfers, Some(self.now.instant), Health::Live);
         node.has_reported |=
             !report.has_more && (report.epoch.is_none() || report.epoch >= self.epoch);
-        report.replicas.into_iter().for_each(|replica| self.blocks.note(id, replica));
+        report.replicas.into_iter().for_each(|replica| self.blocks.on_report(id, replica));
         self.blocks.end_copies(&report.ended_copies);
         self.leave_safe_mode_if_ready();
-        let orders = match self.epoch {
-            Some(_) if self.mode == Mode::Serving => self.orders_for(id),
-            _ => Orders::default(),
+        let reply = match self.epoch {
+            Some(_) if self.mode == Mode::Serving => self.commands_for(id),
+            _ => HeartbeatResponse::default(),
         };
-        Ok(Orders { epoch: self.epoch, is_standby: Some(self.epoch.is_none()), ..orders })
+        Ok(HeartbeatResponse { epoch: self.epoch, is_standby: Some(self.epoch.is_none()), ..reply })
     }
 
-    pub fn set_safe_mode(&mut self, caller: &Caller, request: SetSafeMode) -> Result<Verdict> {
+    pub fn set_safe_mode(&mut self, caller: &Caller, request: SetSafeMode) -> Result<Boolean> {
         let mode = match Action::try_from(request.action) {
-            Ok(Action::Enter) => Mode::Held,
+            Ok(Action::Enter) => Mode::Manual,
             Ok(Action::Leave | Action::ForceExit) => Mode::Serving,
-            _ => return Ok(Verdict { result: self.is_in_safe_mode() }),
+            _ => return Ok(Boolean { result: self.is_in_safe_mode() }),
         };
-        caller.require_operator(if mode == Mode::Held {
+        caller.require_operator(if mode == Mode::Manual {
             "enter safe mode"
         } else {
             "leave safe mode"
@@ -132,60 +133,60 @@ impl Namesystem {
             caller.require_operator("delete the blocks that a restore has left")?;
             self.commit(Change::ForgetSkipped(true));
         }
-        Ok(Verdict { result: self.is_in_safe_mode() })
+        Ok(Boolean { result: self.is_in_safe_mode() })
     }
 
     pub fn decommission(&mut self, caller: &Caller, request: Decommission) -> Result<wire::Nodes> {
         self.require_serving()?;
-        let is_meant = |(_, node): &(NodeId, &Node)| {
+        let matches = |(_, node): &(NodeId, &Node)| {
             let address = &node.address;
             [&address.id, &address.host, &address.ip, &address.name()].contains(&&request.node)
         };
-        let meant: Vec<_> = self.blocks.nodes.all().filter(is_meant).map(|(id, _)| id).collect();
+        let meant: Vec<_> = self.blocks.nodes.all().filter(matches).map(|(id, _)| id).collect();
         if meant.is_empty() {
             let why =
                 format!("no data node is called {}; `tenantry fs df` lists them", request.node);
             return Err(Kind::BadParameter.because(why));
         }
-        let action = if request.is_leaving { "decommission" } else { "recommission" };
+        let action = if request.is_draining { "decommission" } else { "recommission" };
         caller.require_operator(&format!("{action} {}", request.node))?;
         for id in &meant {
             let node = self.blocks.nodes[*id].address.id.clone();
-            self.commit(Change::Duty(edits::Duty { node, is_leaving: request.is_leaving }));
+            self.commit(Change::Drain(edits::Drain { node, is_draining: request.is_draining }));
         }
-        self.examine_nodes();
+        self.check_heartbeats();
         Ok(wire::Nodes { nodes: meant.into_iter().map(|id| self.describe(id)).collect() })
     }
 
     pub fn list_nodes(&self, _: &Caller, request: ListNodes) -> Result<wire::Nodes> {
-        let is_meant = |(node, is_alive): &(wire::Node, bool)| match request.which() {
+        let matches = |(node, is_alive): &(wire::Node, bool)| match request.which() {
             Which::All => true,
             Which::Live => *is_alive,
             Which::Dead => !is_alive,
-            Which::Leaving => node.duty() == Duty::Leaving,
+            Which::Decommissioning => node.admin_state() == AdminState::Decommissioning,
             Which::EnteringMaintenance | Which::InMaintenance => false,
         };
-        Ok(wire::Nodes { nodes: self.nodes().filter(is_meant).map(|(node, _)| node).collect() })
+        Ok(wire::Nodes { nodes: self.nodes().filter(matches).map(|(node, _)| node).collect() })
     }
 
     pub fn statistics(&self, _: &Caller, _: Nothing) -> Result<Statistics> {
-        Ok(self.sum_up())
+        Ok(self.cluster_stats())
     }
 
     pub fn block_statistics(&self, _: &Caller, _: Nothing) -> Result<BlockStatistics> {
-        let (census, nodes) = (self.blocks.census, self.blocks.nodes.all());
+        let (counts, nodes) = (self.blocks.counts, self.blocks.nodes.all());
         Ok(BlockStatistics {
-            under_replicated: census.under_replicated,
-            with_corrupt_replicas: self.blocks.with_spoilt() as u64,
-            missing: census.missing,
-            missing_with_replication_one: census.missing_with_replication_one,
+            under_replicated: counts.under_replicated,
+            with_corrupt_replicas: self.blocks.with_corrupt() as u64,
+            missing: counts.missing,
+            missing_with_replication_one: counts.missing_with_replication_one,
             bytes_in_future: self.blocks.nodes.orphaned_bytes(),
-            pending_deletion: nodes.map(|(_, node)| node.doomed.len() as u64).sum(),
+            pending_deletion: nodes.map(|(_, node)| node.to_delete.len() as u64).sum(),
         })
     }
 
     pub fn overview(&self) -> Overview {
-        let known = self.blocks.nodes.all().filter(|(_, node)| node.heard.is_some());
+        let known = self.blocks.nodes.all().filter(|(_, node)| node.last_seen.is_some());
         let live_nodes = known.clone().filter(|(_, node)| node.health != Health::Dead).count();
         Overview {
             cluster: self.cluster.clone(),
@@ -193,7 +194,7 @@ impl Namesystem {
             totals: self.totals(ROOT),
             blocks: self.blocks.size(),
             open_files: self.leases.count(),
-            statistics: self.sum_up(),
+            statistics: self.cluster_stats(),
             orphaned_bytes: self.blocks.nodes.orphaned_bytes(),
             live_nodes,
             dead_nodes: known.count() - live_nodes,
@@ -216,15 +217,15 @@ impl Namesystem {
         let nodes = &self.blocks.nodes;
         let mut alive: Vec<_> =
             nodes.all().filter(|(_, it)| it.health != Health::Dead).map(|it| it.0).collect();
-        nodes.order_for(&caller.ip.to_string(), &mut alive);
+        nodes.sort_for(&caller.ip.to_string(), &mut alive);
         let best = alive.first().ok_or_else(|| Kind::Io.because("no data node is alive"))?;
         Ok(nodes[*best].address.clone())
     }
 
     /// Whether the data nodes have reported nearly every block, now or at some time before.
     pub fn knows_its_blocks(&self) -> bool {
-        let census = self.blocks.census;
-        self.mode != Mode::Starting || census.missing <= census.finished / TOLERANCE
+        let counts = self.blocks.counts;
+        self.mode != Mode::Starting || counts.missing <= counts.finished / TOLERANCE
     }
 
     pub(super) fn leave_safe_mode_if_ready(&mut self) {
@@ -233,70 +234,73 @@ impl Namesystem {
         }
     }
 
-    pub(super) fn examine_nodes(&mut self) {
-        for node in self.blocks.nodes.examine(self.now.instant, self.settings.dead_after) {
+    pub(super) fn check_heartbeats(&mut self) {
+        for node in self.blocks.nodes.update_health(self.now.instant, self.settings.dead_after) {
             tracing::warn!("the data node {} is dead", self.blocks.nodes[node].address.name());
             self.blocks.forget(node);
         }
     }
 
-    fn orders_for(&self, node: NodeId) -> Orders {
-        let doomed = self.blocks.nodes[node].doomed.iter().take(REMOVALS_PER_REPORT);
+    fn commands_for(&self, node: NodeId) -> HeartbeatResponse {
+        let to_delete = self.blocks.nodes[node].to_delete.iter().take(REMOVALS_PER_REPORT);
         let copies = self.blocks.copies_from(node).map(|(block, copy)| {
             let locate =
                 || self.located(block, 0, &[copy.target], self.blocks[block].length.max(1));
-            orders::Copy { serial: copy.serial, to: system("replication").scope(locate) }
+            response::Copy { serial: copy.serial, to: system("replication").scope(locate) }
         });
-        Orders {
-            removals: doomed.map(|(&block, &stamp)| orders::Removal { block, stamp }).collect(),
+        HeartbeatResponse {
+            removals: to_delete
+                .map(|(&block, &stamp)| response::Removal { block, stamp })
+                .collect(),
             copies: copies.collect(),
-            ..Orders::default()
+            ..HeartbeatResponse::default()
         }
     }
 
-    fn sum_up(&self) -> Statistics {
+    fn cluster_stats(&self) -> Statistics {
         let alive =
             self.blocks.nodes.all().map(|(_, node)| node).filter(|it| it.health != Health::Dead);
         Statistics {
             capacity: alive.clone().map(|node| node.capacity).sum(),
             used: alive.clone().map(|node| node.used).sum(),
             available: alive.map(|node| node.available).sum(),
-            under_replicated: self.blocks.census.under_replicated,
-            with_corrupt_replicas: self.blocks.with_spoilt() as u64,
-            missing: self.blocks.census.missing,
+            under_replicated: self.blocks.counts.under_replicated,
+            with_corrupt_replicas: self.blocks.with_corrupt() as u64,
+            missing: self.blocks.counts.missing,
         }
     }
 
     /// With whether each is alive. For one that is leaving, this looks at every block.
     pub fn nodes(&self) -> impl Iterator<Item = (wire::Node, bool)> {
-        let known = self.blocks.nodes.all().filter(|(_, node)| node.heard.is_some());
+        let known = self.blocks.nodes.all().filter(|(_, node)| node.last_seen.is_some());
         known.map(|(id, node)| (self.describe(id), node.health != Health::Dead))
     }
 
     fn describe(&self, id: NodeId) -> wire::Node {
         let node = &self.blocks.nodes[id];
-        let duty = match node.is_leaving {
-            false => Duty::Serving,
+        let admin_state = match node.is_draining {
+            false => AdminState::Normal,
             // What a dead node had is forgotten, and so is whether it was needed.
             true if node.health == Health::Dead
                 || !node.has_reported
                 || self.blocks.depends_on(id) =>
             {
-                Duty::Leaving
+                AdminState::Decommissioning
             }
-            true => Duty::Left,
+            true => AdminState::Decommissioned,
         };
-        let silence = node.heard.map(|heard| (self.now.instant - heard).as_millis() as u64);
+        let idle_time =
+            node.last_seen.map(|last_seen| (self.now.instant - last_seen).as_millis() as u64);
         wire::Node {
             address: node.address.clone(),
             capacity: Some(node.capacity),
             used: Some(node.used),
             available: Some(node.available),
             pool_used: Some(node.used),
-            heard_at: silence.map(|silence| self.now.millis.saturating_sub(silence)),
+            last_update: idle_time.map(|idle_time| self.now.millis.saturating_sub(idle_time)),
             transfers: Some(node.transfers),
             rack: Some(node.rack.clone()),
-            duty: Some(duty.into()),
+            admin_state: Some(admin_state.into()),
         }
     }
 }

@@ -21,8 +21,8 @@ const MAX_OBJECTS: usize = 1 << 29;
 const MAX_OPEN_FILES: usize = 1 << 20;
 const MAX_PRINCIPALS: usize = 1 << 20;
 
-fn at_most(count: usize, most: usize, kind: Kind, what: &str) -> Result<()> {
-    (count <= most).then_some(()).ok_or_else(|| kind.because(format!("the limit is {most} {what}")))
+fn at_most(count: usize, max: usize, kind: Kind, what: &str) -> Result<()> {
+    (count <= max).then_some(()).ok_or_else(|| kind.because(format!("the limit is {max} {what}")))
 }
 
 pub fn check_levels(count: usize) -> Result<()> {
@@ -37,7 +37,7 @@ pub fn check_path(path: &str) -> Result<()> {
 }
 
 /// What a path must be like for anything to be made at it.
-pub fn check_spelling(path: &str) -> Result<()> {
+pub fn check_new_path(path: &str) -> Result<()> {
     check_path(path)?;
     if path.contains(':')
         || path.contains("//")

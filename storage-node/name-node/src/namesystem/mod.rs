@@ -34,7 +34,7 @@ use crate::blocks::Blocks;
 use crate::edits::edit::Change;
 use crate::edits::{Add, Begin, Edit, Edits, Reply};
 use crate::leases::Leases;
-use crate::retries::{CallId, Retries};
+use crate::retry_cache::{CallId, RetryCache};
 use crate::tree::{InodeId, ROOT, Tree};
 
 /// The version of `edits.proto`.
@@ -47,7 +47,7 @@ pub struct Settings {
     pub replication: u16,
     /// The size of a new file's blocks.
     pub block_size: u64,
-    /// The silence after which a data node's replicas are made anew elsewhere.
+    /// The heartbeat timeout, after which a data node's replicas are made anew elsewhere.
     pub dead_after: Duration,
 }
 
@@ -71,7 +71,7 @@ pub enum Mode {
     /// Safe, until the data nodes have reported nearly every block.
     Starting,
     /// Safe, until a superuser says otherwise.
-    Held,
+    Manual,
     Serving,
 }
 
@@ -80,10 +80,10 @@ pub struct Namesystem {
     pub now: Now,
     /// Likewise. Then only deletions go into the journal.
     pub is_disk_full: bool,
-    pub retries: Retries,
+    pub retry_cache: RetryCache,
     /// Whether another name node may be the one that gets a repeated call.
     pub has_standbys: bool,
-    /// Of its term, if it leads. A standby commits nothing, and gives no orders.
+    /// Of its term, if it leads. A standby commits nothing, and sends no commands.
     pub epoch: Option<Epoch>,
     tree: Tree,
     attributes: Attributes,
@@ -106,7 +106,7 @@ impl Namesystem {
         Self {
             now,
             is_disk_full: false,
-            retries: Retries::default(),
+            retry_cache: RetryCache::default(),
             has_standbys: false,
             epoch: None,
             tree: Tree::default(),
@@ -134,7 +134,7 @@ impl Namesystem {
     pub fn start(&mut self, superuser: &str, epoch: Epoch) {
         let now = self.now;
         (self.epoch, self.started) = (Some(epoch), now.instant);
-        // Only the last leader has heard the writers, and it may have ordered removals that have yet to be reported.
+        // Only the last leader has seen the lease renewals, and its removals may not be reported yet.
         self.leases.times_renewed().for_each(|renewed| *renewed = now.instant);
         self.blocks.nodes.await_reports();
         if self.tree.size() == 0 {
@@ -145,8 +145,8 @@ impl Namesystem {
             self.commit(Change::Add(Add { modified: now.millis, ..root }));
         }
         self.skip_ids();
-        self.examine_nodes();
-        self.blocks.survey_soon();
+        self.check_heartbeats();
+        self.blocks.rescan_soon();
         self.leave_safe_mode_if_ready();
     }
 
@@ -163,12 +163,12 @@ impl Namesystem {
         if self.has_standbys {
             self.log(Edits { edits: Vec::new(), replies: vec![call.with(reply)] });
         }
-        self.retries.remember(call, reply.into(), self.now.instant);
+        self.retry_cache.remember(call, reply.into(), self.now.instant);
     }
 
     /// Those that belong in an image.
     pub fn shared_replies(&self) -> impl Iterator<Item = Reply> {
-        self.has_standbys.then(|| self.retries.all()).into_iter().flatten()
+        self.has_standbys.then(|| self.retry_cache.all()).into_iter().flatten()
     }
 
     pub fn require_lead(&self) -> Result<()> {
@@ -201,14 +201,14 @@ impl Namesystem {
     }
 
     fn require_serving_deletions(&self) -> Result<()> {
-        let census = self.blocks.census;
+        let counts = self.blocks.counts;
         let why = match self.mode {
             Mode::Serving => return Ok(()),
-            Mode::Held => "A superuser has asked for it".into(),
+            Mode::Manual => "A superuser has asked for it".into(),
             Mode::Starting => {
                 format!(
                     "No data node has reported {} of the {} blocks",
-                    census.missing, census.finished
+                    counts.missing, counts.finished
                 )
             }
         };

@@ -2,7 +2,7 @@
 
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::{
-    Concat, Create, Delete, MakeDirectories, MaybeStatus, Nothing, OpenFlag, Rename, Verdict,
+    Boolean, Concat, Create, Delete, MakeDirectories, MaybeStatus, Nothing, OpenFlag, Rename,
 };
 use tenantry_hdfs::{Exception, Kind, Result};
 
@@ -18,7 +18,7 @@ impl Namesystem {
         &mut self,
         caller: &Caller,
         request: MakeDirectories,
-    ) -> Result<Verdict> {
+    ) -> Result<Boolean> {
         self.require_serving()?;
         let walk = self.walk_to_new(&caller.user, &request.path)?;
         match walk.target() {
@@ -36,7 +36,7 @@ impl Namesystem {
                 self.add_path(&caller.user, &walk, (mode, unmasked), (last, unmasked));
             }
         }
-        Ok(Verdict { result: true })
+        Ok(Boolean { result: true })
     }
 
     pub fn create(&mut self, caller: &Caller, request: Create) -> Result<MaybeStatus> {
@@ -95,23 +95,23 @@ impl Namesystem {
         Ok(MaybeStatus { status: Some(self.status_of(id, "")) })
     }
 
-    pub fn delete(&mut self, caller: &Caller, request: Delete) -> Result<Verdict> {
+    pub fn delete(&mut self, caller: &Caller, request: Delete) -> Result<Boolean> {
         self.require_serving_deletions()?;
         let walk = self.walk(&caller.user, &request.path)?;
-        self.require_taking(&caller.user, &walk)?;
-        let Some(id) = walk.target() else { return Ok(Verdict { result: false }) };
-        self.require_emptying(&caller.user, id)?;
+        self.require_unlink(&caller.user, &walk)?;
+        let Some(id) = walk.target() else { return Ok(Boolean { result: false }) };
+        self.require_delete_all(&caller.user, id)?;
         if !request.recursive && !self.tree[id].children().is_empty() {
             return Err(Kind::NotEmpty.because(format!("{} is not empty", walk.path)));
         }
         if id != ROOT {
             self.commit(Change::Remove(Remove { id, time: self.now.millis }));
         }
-        Ok(Verdict { result: id != ROOT })
+        Ok(Boolean { result: id != ROOT })
     }
 
     /// Moves into a directory that exists, and answers most mistakes with a mere `false`.
-    pub fn rename(&mut self, caller: &Caller, request: Rename) -> Result<Verdict> {
+    pub fn rename(&mut self, caller: &Caller, request: Rename) -> Result<Boolean> {
         self.require_serving()?;
         let from = self.walk(&caller.user, &request.from)?;
         let mut to = self.walk_to_new(&caller.user, &request.to)?;
@@ -122,25 +122,25 @@ impl Namesystem {
             to.names.push(name.clone());
             to.found.extend(self.tree.child(into, name));
         }
-        self.require_taking(&caller.user, &from)?;
+        self.require_unlink(&caller.user, &from)?;
         self.require_adding(&caller.user, &to)?;
         let (Some(id), Some(parent)) = (from.target().filter(|id| *id != ROOT), to.parent()) else {
-            return Ok(Verdict { result: false });
+            return Ok(Boolean { result: false });
         };
         if to.target().is_some() || to.found.contains(&id) {
-            return Ok(Verdict { result: to.target() == Some(id) });
+            return Ok(Boolean { result: to.target() == Some(id) });
         }
         self.relocate(&from, &to, id, parent)?;
-        Ok(Verdict { result: true })
+        Ok(Boolean { result: true })
     }
 
     pub fn rename_strictly(&mut self, caller: &Caller, request: Rename) -> Result<Nothing> {
         let user = &*caller.user;
         self.require_serving()?;
         let (from, to) = (self.walk(user, &request.from)?, self.walk_to_new(user, &request.to)?);
-        self.require_taking(user, &from)?;
+        self.require_unlink(user, &from)?;
         if let Some(id) = from.target().filter(|_| request.to_trash()) {
-            self.require_emptying(user, id)?;
+            self.require_delete_all(user, id)?;
         }
         self.require_adding(user, &to)?;
         let id = from.existing()?;
@@ -161,7 +161,7 @@ impl Namesystem {
             } else if !there.children().is_empty() {
                 return Err(refuse(Kind::Io, "that directory is not empty"));
             }
-            self.require_taking(user, &to)?;
+            self.require_unlink(user, &to)?;
         }
         let parent =
             to.parent().ok_or_else(|| refuse(Kind::NotFound, "its parent does not exist"))?;
@@ -176,7 +176,7 @@ impl Namesystem {
         let (target, mut sources) = (&self.tree[id], Vec::new());
         let (mut blocks, mut had, mut length) = (target.blocks().len(), 0, 0);
         for path in &request.sources {
-            self.require_taking(user, &self.walk(user, path)?)?;
+            self.require_unlink(user, &self.walk(user, path)?)?;
             let source = self.file_at(user, path, READ)?;
             let (inode, totals) = (&self.tree[source], self.totals(source));
             if source == id

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use tenantry_hdfs::wire::file_status::Kind as FileKind;
 use tenantry_hdfs::wire::{
-    self, CheckAccess, ContentSummary, Count, Defaults, FileStatus, Grant, Locate, LocatedBlock,
-    Locations, MaybeLocations, MaybeStatus, Nothing, OnPath, Permission, QuotaUsage, Verdict,
+    self, Boolean, CheckAccess, ContentSummary, Count, Defaults, FileStatus, Grant, Locate,
+    LocatedBlock, Locations, MaybeLocations, MaybeStatus, Nothing, OnPath, Permission, QuotaUsage,
     content_summary, defaults, quota_usage,
 };
 use tenantry_hdfs::{Kind, Result, Scheme};
@@ -61,24 +61,24 @@ impl Namesystem {
 
     pub fn content_summary(&self, caller: &Caller, request: OnPath) -> Result<ContentSummary> {
         let id = self.walk(&caller.user, &request.path)?.existing()?;
-        self.require_surveying(&caller.user, id)?;
+        self.require_list_all(&caller.user, id)?;
         let (totals, [name_quota, space_quota]) = (self.totals(id), self.quotas(id));
         let crate::tree::Totals { files, directories, length, space } = totals;
-        let figures =
-            content_summary::Figures { length, files, directories, name_quota, space, space_quota };
-        Ok(ContentSummary { figures })
+        let counts =
+            content_summary::Counts { length, files, directories, name_quota, space, space_quota };
+        Ok(ContentSummary { counts })
     }
 
     pub fn quota_usage(&self, caller: &Caller, request: OnPath) -> Result<QuotaUsage> {
-        let content_summary::Figures { files, directories, name_quota, space, space_quota, .. } =
-            self.content_summary(caller, request)?.figures;
+        let content_summary::Counts { files, directories, name_quota, space, space_quota, .. } =
+            self.content_summary(caller, request)?.counts;
         let names = files + directories;
-        Ok(QuotaUsage { figures: quota_usage::Figures { names, name_quota, space, space_quota } })
+        Ok(QuotaUsage { counts: quota_usage::Counts { names, name_quota, space, space_quota } })
     }
 
-    pub fn is_closed(&self, caller: &Caller, request: OnPath) -> Result<Verdict> {
+    pub fn is_closed(&self, caller: &Caller, request: OnPath) -> Result<Boolean> {
         let id = self.file_at(&caller.user, &request.path, 0)?;
-        Ok(Verdict { result: self.leases.holder(id).is_none() })
+        Ok(Boolean { result: self.leases.holder(id).is_none() })
     }
 
     pub fn block_size(&self, caller: &Caller, request: OnPath) -> Result<Count> {
@@ -93,11 +93,11 @@ impl Namesystem {
     pub fn defaults(&self, _: &Caller, _: Nothing) -> Result<Defaults> {
         let values = defaults::Values {
             block_size: self.settings.block_size,
-            chunk_size: Scheme::USUAL.chunk_size() as u32,
+            chunk_size: Scheme::DEFAULT.chunk_size() as u32,
             packet_size: 64 << 10,
             replication: self.settings.replication.into(),
             buffer_size: 4096,
-            checksum: Some(Scheme::USUAL.algorithm().into()),
+            checksum: Some(Scheme::DEFAULT.algorithm().into()),
         };
         Ok(Defaults { values })
     }
@@ -154,7 +154,7 @@ impl Namesystem {
             },
             offset,
             nodes: nodes.iter().map(describe).collect(),
-            is_corrupt: nodes.is_empty() && self.blocks.has_spoilt(id),
+            is_corrupt: nodes.is_empty() && self.blocks.has_corrupt(id),
             token: self.key.sign(&grant),
             storage_types: vec![DISK; nodes.len()],
             storage_ids: nodes.iter().map(|id| self.blocks.nodes[*id].address.id.clone()).collect(),
@@ -186,7 +186,7 @@ impl Namesystem {
             let known = &self.blocks[block];
             let mut nodes =
                 if known.is_open { self.sources(block) } else { known.holders.to_vec() };
-            self.blocks.nodes.order_for(&reader, &mut nodes);
+            self.blocks.nodes.sort_for(&reader, &mut nodes);
             if let Some(open) = self.blocks.open(block) {
                 // A reader takes the length from the first that answers. One that has restarted may have lost some.
                 nodes.sort_by_key(|node| {

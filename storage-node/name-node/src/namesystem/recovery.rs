@@ -1,12 +1,12 @@
 //! Closing a file without its writer. Truncating is the same thing, with the length decided.
 //!
-//! The name node takes the lease, freezes the replicas of the last block, settles on a length, and
-//! seals those that have it under a new stamp. This file decides; `crate::upkeep` talks to the nodes.
+//! The name node takes the lease, fences the replicas of the last block, picks a length, and
+//! finalizes those that have it under a new stamp. This file decides; `crate::monitor` talks to the nodes.
 
 use std::time::Duration;
 
 use tenantry_hdfs::wire::replica::State;
-use tenantry_hdfs::wire::{self, Append, NodeAddress, Replica, Truncate, Verdict};
+use tenantry_hdfs::wire::{self, Append, Boolean, NodeAddress, Replica, Truncate};
 use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
@@ -14,7 +14,7 @@ use super::access::WRITE;
 use crate::blocks::{BlockId, Health, NodeId};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
-use crate::edits::{Amend, Close, Extend, Extent, Open, Writing};
+use crate::edits::{Amend, BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::{RECOVERY, SOFT_LIMIT};
 use crate::tree::InodeId;
 
@@ -30,7 +30,7 @@ pub struct Recovery {
     pub nodes: Vec<NodeAddress>,
     /// Whether those are all that the block has been written to.
     asks_whole_pipeline: bool,
-    is_cut: bool,
+    truncates: bool,
 }
 
 impl Recovery {
@@ -39,14 +39,14 @@ impl Recovery {
     /// Whatever was acknowledged is on every node that has run since, so the shortest of theirs
     /// loses nothing. A node that has restarted is sure only of what was synced, so if there are no
     /// others, the longest is the best.
-    pub fn settle(&self, answers: &[Replica]) -> Option<u64> {
+    pub fn pick_length(&self, answers: &[Replica]) -> Option<u64> {
         let lengths = |is_salvaged| {
             let usable = answers
                 .iter()
                 .filter(move |it| it.is_salvaged() == is_salvaged && self.can_use(it));
             usable.map(|answer| answer.length)
         };
-        if self.is_cut {
+        if self.truncates {
             return Some(self.block.length());
         }
         let gone = answers.iter().filter(|answer| answer.state() == State::Gone).count();
@@ -69,7 +69,7 @@ impl Recovery {
 
 impl Namesystem {
     /// Whether the file is closed by now.
-    pub fn recover_lease(&mut self, caller: &Caller, request: Append) -> Result<Verdict> {
+    pub fn recover_lease(&mut self, caller: &Caller, request: Append) -> Result<Boolean> {
         self.require_serving()?;
         let id = self.file_at(&caller.user, &request.path, 0)?;
         if self.leases.holder(id).is_some() {
@@ -80,21 +80,21 @@ impl Namesystem {
         {
             // A restore has rolled back an append or a truncation. The block is taken as it is now.
             self.require(&caller.user, id, WRITE)?;
-            let (extent, writing) = (self.blocks.extent(last), self.writing_to(nodes));
-            self.commit(self.replacing_last(id, vec![extent], Some(writing)));
+            let (meta, writing) = (self.blocks.meta(last), self.writing_to(nodes));
+            self.commit(self.replacing_last(id, vec![meta], Some(writing)));
             self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
         }
-        Ok(Verdict { result: self.leases.holder(id).is_none() })
+        Ok(Boolean { result: self.leases.holder(id).is_none() })
     }
 
     /// True if it is done, and false if the last block has yet to be cut.
-    pub fn truncate(&mut self, caller: &Caller, request: Truncate) -> Result<Verdict> {
+    pub fn truncate(&mut self, caller: &Caller, request: Truncate) -> Result<Boolean> {
         self.require_serving()?;
         let id = self.file_at(&caller.user, &request.path, WRITE)?;
-        let (had, is_cutting) =
-            (self.totals(id).length, self.open_block(id).is_some_and(|it| it.1.is_cut));
-        if is_cutting && request.length == had.cast_signed() {
-            return Ok(Verdict { result: false });
+        let (had, is_truncating) =
+            (self.totals(id).length, self.open_block(id).is_some_and(|it| it.1.truncates));
+        if is_truncating && request.length == had.cast_signed() {
+            return Ok(Boolean { result: false });
         }
         self.require_closed(id, &request.client)?;
         let Some(length) = u64::try_from(request.length).ok().filter(|length| *length <= had)
@@ -103,7 +103,7 @@ impl Namesystem {
             return Err(Kind::BadArgument.because(why));
         };
         if length == had {
-            return Ok(Verdict { result: true });
+            return Ok(Boolean { result: true });
         }
         let (blocks, mut keep, mut rest) = (self.tree[id].blocks(), 0, length);
         while self.blocks[blocks[keep]].length <= rest {
@@ -116,8 +116,8 @@ impl Namesystem {
             if holders.is_empty() {
                 return Err(Kind::Io.because("no data node has the block that is to be cut"));
             }
-            extend.blocks.push(Extent { length: rest, ..self.blocks.extent(cut) });
-            extend.writing = Some(Writing { is_cut: true, ..self.writing_to(holders) });
+            extend.blocks.push(BlockMeta { length: rest, ..self.blocks.meta(cut) });
+            extend.writing = Some(Writing { truncates: true, ..self.writing_to(holders) });
             self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
         }
         self.commit(Change::Extend(extend));
@@ -126,10 +126,10 @@ impl Namesystem {
             modified: Some(self.now.millis),
             ..Amend::default()
         }));
-        Ok(Verdict { result: rest == 0 })
+        Ok(Boolean { result: rest == 0 })
     }
 
-    /// Ends an attempt. If any node has sealed the block, `length` is what it has.
+    /// Ends an attempt. If any node has finalized the block, `length` is what it has.
     pub fn end_recovery(&mut self, recovery: &Recovery, length: Option<u64>) {
         let Recovery { file: id, block, new_stamp: stamp, .. } = recovery;
         // The file may have been deleted meanwhile.
@@ -142,7 +142,7 @@ impl Namesystem {
             let (path, lost) = (self.tree.path(*id), block.length() - length);
             tracing::warn!("{path:?} is closed without its last {lost} bytes, which no node has");
         }
-        let last = (length > 0).then_some(Extent { id: block.id, stamp: *stamp, length });
+        let last = (length > 0).then_some(BlockMeta { id: block.id, stamp: *stamp, length });
         self.commit(self.replacing_last(*id, last.into_iter().collect(), None));
         self.commit(Change::Close(Close { id: *id, time: self.now.millis }));
     }
@@ -165,10 +165,10 @@ impl Namesystem {
             .collect()
     }
 
-    /// Insists that nobody writes a file. A writer that has fallen silent loses it.
+    /// Checks that nobody writes a file. A writer past the soft limit loses its lease.
     pub(super) fn require_closed(&mut self, id: InodeId, client: &str) -> Result<()> {
-        let is_silent = |holder| self.leases.silence(holder, self.now.instant) > SOFT_LIMIT;
-        if self.leases.holder(id).is_some_and(|holder| holder != client && is_silent(holder)) {
+        let is_expired = |holder| self.leases.idle_time(holder, self.now.instant) > SOFT_LIMIT;
+        if self.leases.holder(id).is_some_and(|holder| holder != client && is_expired(holder)) {
             self.take_lease(id);
         }
         // The holder's name is not told, since it is all that a writer has to show.
@@ -213,10 +213,10 @@ impl Namesystem {
     fn begin_recovery(&mut self, file: InodeId) -> Option<Recovery> {
         let (last, open) = self.open_block(file)?;
         let mut asked = self.sources(last);
-        asked.retain(|node| self.blocks.nodes[*node].health == Health::Well);
+        asked.retain(|node| self.blocks.nodes[*node].health == Health::Live);
         let asks_whole_pipeline = asked == open.pipeline;
         let nodes = Vec::from_iter(asked.iter().map(|it| self.blocks.nodes[*it].address.clone()));
-        let (is_cut, block) = (open.is_cut, self.located(last, 0, &[], 0).block);
+        let (truncates, block) = (open.truncates, self.located(last, 0, &[], 0).block);
         self.leases.attempts.insert(file, nodes.is_empty().then(|| self.now.instant + RETRY_AFTER));
         (!nodes.is_empty()).then(|| Recovery {
             file,
@@ -224,7 +224,7 @@ impl Namesystem {
             new_stamp: self.new_stamp(),
             nodes,
             asks_whole_pipeline,
-            is_cut,
+            truncates,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The namesystem by itself, with played data nodes and a clock that jumps.
+//! The namesystem by itself, with simulated data nodes and a clock that jumps.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ fn root() -> Caller {
     Caller {
         user: Arc::new(user),
         ip: [127, 0, 0, 1].into(),
-        credential: tenantry_access::Caller::Owner("test".into()),
+        credential: tenantry_access::Caller::Admin("test".into()),
     }
 }
 
@@ -30,28 +30,28 @@ fn blank() -> Namesystem {
     Namesystem::new(SETTINGS, Key::derive("test"), Rng::with_seed(1), Now::read())
 }
 
-struct Played {
+struct Fixture {
     state: Namesystem,
     sessions: Vec<u64>,
 }
 
-impl Played {
+impl Fixture {
     fn with_nodes(count: u32) -> Self {
-        let mut played = Self { state: blank(), sessions: Vec::new() };
-        played.state.start("root", 1);
-        (0..count).for_each(|_| played.add_node(""));
-        played
+        let mut sim = Self { state: blank(), sessions: Vec::new() };
+        sim.state.start("root", 1);
+        (0..count).for_each(|_| sim.add_node(""));
+        sim
     }
 
     /// From an image, as a name node is after a restore.
     fn restored(image: &[u8], after_millis: i64) -> Self {
-        let mut played = Self { state: blank(), sessions: Vec::new() };
-        played.state.now.millis = played.state.now.millis.saturating_add_signed(after_millis);
-        played.state.rng = Rng::with_seed(after_millis.cast_unsigned());
-        crate::image::read(image, &mut played.state).unwrap();
-        played.state.start("root", 2);
-        played.add_node("");
-        played
+        let mut sim = Self { state: blank(), sessions: Vec::new() };
+        sim.state.now.millis = sim.state.now.millis.saturating_add_signed(after_millis);
+        sim.state.rng = Rng::with_seed(after_millis.cast_unsigned());
+        crate::image::read(image, &mut sim.state).unwrap();
+        sim.state.start("root", 2);
+        sim.add_node("");
+        sim
     }
 
     fn add_node(&mut self, host: &str) {
@@ -63,10 +63,10 @@ impl Played {
         self.report(node, &[]);
     }
 
-    fn report(&mut self, node: usize, replicas: &[Replica]) -> Orders {
+    fn report(&mut self, node: usize, replicas: &[Replica]) -> HeartbeatResponse {
         let (proof, session, replicas) =
             (self.state.key.proof(), self.sessions[node], replicas.into());
-        let report = Report {
+        let report = Heartbeat {
             proof,
             node: node.to_string(),
             session,
@@ -81,7 +81,7 @@ impl Played {
     fn wait(&mut self, time: Duration) -> Vec<Recovery> {
         self.state.now.instant += time;
         (0..self.sessions.len()).for_each(|node| _ = self.report(node, &[]));
-        self.state.tend()
+        self.state.tick()
     }
 
     fn create(&mut self, path: &str) -> Result<wire::Block> {
@@ -121,14 +121,14 @@ impl Played {
 
 #[test]
 fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up() {
-    let (mut played, mut rng) = (Played::with_nodes(3), Rng::with_seed(7));
+    let (mut sim, mut rng) = (Fixture::with_nodes(3), Rng::with_seed(7));
     for _ in 0..3000 {
         let [path, to]: [String; 2] = [(); 2]
             .map(|()| (0..rng.u8(1..4)).map(|_| format!("/{}", rng.char('a'..='c'))).collect());
-        let (state, caller, length) = (&mut played.state, &root(), rng.i64(0..1000));
+        let (state, caller, length) = (&mut sim.state, &root(), rng.i64(0..1000));
         _ = match rng.u8(..11) {
-            0 => played.create(&path).map(drop),
-            1 | 2 => played.write(&path, rng.u64(1..=1000), &[0, 1]).map(drop),
+            0 => sim.create(&path).map(drop),
+            1 | 2 => sim.write(&path, rng.u64(1..=1000), &[0, 1]).map(drop),
             3 => state.rename(caller, Rename { from: path, to, ..Default::default() }).map(drop),
             4 => state.delete(caller, Delete { path, recursive: rng.bool() }).map(drop),
             5 => state
@@ -155,45 +155,45 @@ fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up()
                 )
                 .map(drop),
         };
-        let files = played.state.tree.descend(ROOT).filter(|(_, inode)| inode.file().is_some());
-        let sum = files
-            .fold(crate::tree::Totals::default(), |sum, (id, _)| sum + played.state.totals(id));
-        assert_eq!(crate::tree::Totals { directories: 0, ..played.state.totals(ROOT) }, sum);
+        let files = sim.state.tree.descend(ROOT).filter(|(_, inode)| inode.file().is_some());
+        let sum =
+            files.fold(crate::tree::Totals::default(), |sum, (id, _)| sum + sim.state.totals(id));
+        assert_eq!(crate::tree::Totals { directories: 0, ..sim.state.totals(ROOT) }, sum);
     }
-    let image: Vec<_> = played.state.image().collect();
+    let image: Vec<_> = sim.state.image().collect();
     let (mut from_journal, mut from_image) = (blank(), blank());
-    crate::image::replay(&played.state.take_record(), &mut from_journal).unwrap();
+    crate::image::replay(&sim.state.take_record(), &mut from_journal).unwrap();
     image.iter().for_each(|change| from_image.apply(change));
-    assert!(played.state.blocks.size() > 0);
+    assert!(sim.state.blocks.size() > 0);
     for copy in [from_journal, from_image] {
         assert_eq!(copy.image().collect::<Vec<_>>(), image);
-        assert_eq!(copy.totals(ROOT), played.state.totals(ROOT));
+        assert_eq!(copy.totals(ROOT), sim.state.totals(ROOT));
     }
 }
 
 #[test]
-fn a_silent_writer_loses_its_file_to_another_after_a_minute_and_to_nobody_after_twenty() {
-    let mut played = Played::with_nodes(3);
-    ["/wanted", "/forgotten"].into_iter().for_each(|path| _ = played.create(path).unwrap());
-    let append = |played: &mut Played| {
+fn a_lease_can_be_taken_over_after_a_minute_and_expires_after_twenty() {
+    let mut sim = Fixture::with_nodes(3);
+    ["/wanted", "/forgotten"].into_iter().for_each(|path| _ = sim.create(path).unwrap());
+    let append = |sim: &mut Fixture| {
         let request = Append { path: "/wanted".into(), client: "other".into(), flags: None };
-        played.state.append(&root(), request).map(drop).map_err(|why| why.kind)
+        sim.state.append(&root(), request).map(drop).map_err(|why| why.kind)
     };
-    assert!(played.wait(SOFT_LIMIT).is_empty());
-    assert_eq!(append(&mut played), Err(Kind::BeingWritten));
-    played.wait(Duration::from_secs(1));
-    assert_eq!(append(&mut played), Err(Kind::Recovering));
-    let recovery = played.wait(Duration::ZERO).remove(0);
-    played.state.end_recovery(&recovery, Some(0));
-    assert_eq!(append(&mut played), Ok(()));
-    assert_eq!(played.wait(HARD_LIMIT).len(), 1);
+    assert!(sim.wait(SOFT_LIMIT).is_empty());
+    assert_eq!(append(&mut sim), Err(Kind::BeingWritten));
+    sim.wait(Duration::from_secs(1));
+    assert_eq!(append(&mut sim), Err(Kind::Recovering));
+    let recovery = sim.wait(Duration::ZERO).remove(0);
+    sim.state.end_recovery(&recovery, Some(0));
+    assert_eq!(append(&mut sim), Ok(()));
+    assert_eq!(sim.wait(HARD_LIMIT).len(), 1);
 }
 
 #[test]
 fn recovery_takes_the_shortest_of_the_running_nodes_or_else_the_longest() {
-    let mut played = Played::with_nodes(3);
-    let block = played.create("/file").unwrap();
-    let recovery = played.wait(2 * HARD_LIMIT).remove(0);
+    let mut sim = Fixture::with_nodes(3);
+    let block = sim.create("/file").unwrap();
+    let recovery = sim.wait(2 * HARD_LIMIT).remove(0);
     let has = |length, is_salvaged, state: State| Replica {
         block: block.id,
         stamp: block.stamp,
@@ -203,127 +203,124 @@ fn recovery_takes_the_shortest_of_the_running_nodes_or_else_the_longest() {
     };
     let [short, long] = [(10, true), (90, true)].map(|(length, it)| has(length, it, State::Open));
     assert_eq!(
-        recovery.settle(&[has(70, false, State::Open), has(50, false, State::Open), short]),
+        recovery.pick_length(&[has(70, false, State::Open), has(50, false, State::Open), short]),
         Some(50)
     );
-    assert_eq!(recovery.settle(&[short, long]), Some(90));
-    assert_eq!(recovery.settle(&[has(0, false, State::Gone)]), Some(0));
-    assert_eq!(recovery.settle(&[has(0, false, State::Corrupt)]), None);
+    assert_eq!(recovery.pick_length(&[short, long]), Some(90));
+    assert_eq!(recovery.pick_length(&[has(0, false, State::Gone)]), Some(0));
+    assert_eq!(recovery.pick_length(&[has(0, false, State::Corrupt)]), None);
 }
 
 #[test]
 fn a_flushed_block_is_given_up_only_when_its_whole_pipeline_says_that_it_is_gone() {
-    let mut played = Played::with_nodes(3);
-    played.create("/file").unwrap();
+    let mut sim = Fixture::with_nodes(3);
+    sim.create("/file").unwrap();
     let (path, client) = ("/file".into(), "writer".into());
     let flush = Flush { path, client, last_length: Some(100), ..Default::default() };
-    played.state.flush(&root(), flush).unwrap();
+    sim.state.flush(&root(), flush).unwrap();
     let gone = [Replica::default(); 3];
-    let recovery = played.wait(2 * HARD_LIMIT).remove(0);
-    assert_eq!((recovery.settle(&gone[..2]), recovery.settle(&gone)), (None, Some(0)));
+    let recovery = sim.wait(2 * HARD_LIMIT).remove(0);
+    assert_eq!((recovery.pick_length(&gone[..2]), recovery.pick_length(&gone)), (None, Some(0)));
 
-    played.state.end_recovery(&recovery, None);
-    played.state.now.instant += HARD_LIMIT;
-    (0..2).for_each(|node| _ = played.report(node, &[]));
-    let recovery = played.state.tend().remove(0);
-    assert_eq!((recovery.nodes.len(), recovery.settle(&gone[..2])), (2, None));
+    sim.state.end_recovery(&recovery, None);
+    sim.state.now.instant += HARD_LIMIT;
+    (0..2).for_each(|node| _ = sim.report(node, &[]));
+    let recovery = sim.state.tick().remove(0);
+    assert_eq!((recovery.nodes.len(), recovery.pick_length(&gone[..2])), (2, None));
 }
 
 #[test]
-fn a_spoilt_replica_goes_only_when_its_block_has_enough_sound_ones() {
-    let mut played = Played::with_nodes(4);
-    let sound = played.write("/file", 100, &[0, 1]).unwrap();
-    played.report(2, &[Replica { length: 99, ..sound }]);
-    played.wait(Duration::from_secs(6));
-    assert!(played.report(2, &[]).removals.is_empty());
-    assert_eq!([0, 1].map(|node| played.report(node, &[]).copies.len()).iter().sum::<usize>(), 1);
+fn a_corrupt_replica_goes_only_when_its_block_has_enough_healthy_ones() {
+    let mut sim = Fixture::with_nodes(4);
+    let healthy = sim.write("/file", 100, &[0, 1]).unwrap();
+    sim.report(2, &[Replica { length: 99, ..healthy }]);
+    sim.wait(Duration::from_secs(6));
+    assert!(sim.report(2, &[]).removals.is_empty());
+    assert_eq!([0, 1].map(|node| sim.report(node, &[]).copies.len()).iter().sum::<usize>(), 1);
 
-    played.report(3, &[sound]);
-    played.wait(Duration::ZERO);
-    assert_eq!(played.report(2, &[]).removals.len(), 1);
-    assert!(
-        played.report(2, &[Replica { state: State::Gone.into(), ..sound }]).removals.is_empty()
-    );
+    sim.report(3, &[healthy]);
+    sim.wait(Duration::ZERO);
+    assert_eq!(sim.report(2, &[]).removals.len(), 1);
+    assert!(sim.report(2, &[Replica { state: State::Gone.into(), ..healthy }]).removals.is_empty());
 }
 
 #[test]
 fn a_block_that_was_never_given_out_is_left_alone() {
-    let mut played = Played::with_nodes(1);
-    let deleted = played.write("/file", 100, &[0]).unwrap();
-    played.state.delete(&root(), Delete { path: "/file".into(), recursive: false }).unwrap();
-    let orders = played.report(0, &[deleted, Replica { block: deleted.block + 1, ..deleted }]);
-    assert_eq!(Vec::from_iter(orders.removals.iter().map(|it| it.block)), [deleted.block]);
+    let mut sim = Fixture::with_nodes(1);
+    let deleted = sim.write("/file", 100, &[0]).unwrap();
+    sim.state.delete(&root(), Delete { path: "/file".into(), recursive: false }).unwrap();
+    let reply = sim.report(0, &[deleted, Replica { block: deleted.block + 1, ..deleted }]);
+    assert_eq!(Vec::from_iter(reply.removals.iter().map(|it| it.block)), [deleted.block]);
 }
 
 #[test]
 fn a_short_replica_does_not_shorten_an_append_and_an_earlier_one_outlives_its_pipeline() {
-    let mut played = Played::with_nodes(2);
-    let closed = played.write("/file", 100, &[0]).unwrap();
-    played
-        .state
+    let mut sim = Fixture::with_nodes(2);
+    let closed = sim.write("/file", 100, &[0]).unwrap();
+    sim.state
         .append(&root(), Append { path: "/file".into(), client: "w".into(), flags: None })
         .unwrap();
-    played.report(1, &[closed]);
+    sim.report(1, &[closed]);
     for _ in 0..2 {
-        played.state.now.instant += SETTINGS.dead_after;
-        played.report(1, &[]);
+        sim.state.now.instant += SETTINGS.dead_after;
+        sim.report(1, &[]);
     }
-    let recovery = played.state.tend().remove(0);
+    let recovery = sim.state.tick().remove(0);
     assert_eq!(Vec::from_iter(recovery.nodes.iter().map(|node| &*node.id)), ["1"]);
     let has = |length| Replica { length, ..closed };
-    assert_eq!(recovery.settle(&[has(40), has(100)]), Some(100));
+    assert_eq!(recovery.pick_length(&[has(40), has(100)]), Some(100));
 }
 
 #[test]
-fn a_stall_of_the_name_node_costs_no_node_its_life_and_no_writer_its_lease() {
-    let (mut played, stall) = (Played::with_nodes(1), 2 * SETTINGS.dead_after);
-    played.create("/open").unwrap();
-    played.state.now.instant += stall;
-    played.state.excuse(stall);
-    assert!(played.state.tend().is_empty());
-    assert!(played.write("/next", 1, &[0]).is_ok());
+fn a_pause_of_the_name_node_marks_no_node_dead_and_expires_no_lease() {
+    let (mut sim, stall) = (Fixture::with_nodes(1), 2 * SETTINGS.dead_after);
+    sim.create("/open").unwrap();
+    sim.state.now.instant += stall;
+    sim.state.discount_pause(stall);
+    assert!(sim.state.tick().is_empty());
+    assert!(sim.write("/next", 1, &[0]).is_ok());
 }
 
 #[test]
 fn a_restore_uses_no_id_again_and_keeps_the_later_replicas_whatever_the_clock_says() {
-    let mut played = Played::with_nodes(1);
-    let backup = crate::image::encode(&played.state);
-    let lost = played.write("/ann", 100, &[0]).unwrap();
+    let mut sim = Fixture::with_nodes(1);
+    let backup = crate::image::encode(&sim.state);
+    let lost = sim.write("/ann", 100, &[0]).unwrap();
     let mut seen = std::collections::HashSet::from([lost.block]);
     for after_millis in [1000, 2000, -60_000, -120_000] {
-        let mut played = Played::restored(&backup, after_millis);
-        let written = played.write("/bob", 100, &[0]).unwrap();
+        let mut sim = Fixture::restored(&backup, after_millis);
+        let written = sim.write("/bob", 100, &[0]).unwrap();
         assert!(seen.insert(written.block) && written.stamp != lost.stamp);
-        assert!(played.report(0, &[lost]).removals.is_empty());
-        assert_eq!(played.state.overview().orphaned_bytes, 100);
+        assert!(sim.report(0, &[lost]).removals.is_empty());
+        assert_eq!(sim.state.overview().orphaned_bytes, 100);
 
         let force = SetSafeMode { action: set_safe_mode::Action::ForceExit.into() };
-        played.state.set_safe_mode(&root(), force).unwrap();
+        sim.state.set_safe_mode(&root(), force).unwrap();
         // With a clock that is behind, its ID can be above the last.
-        let removals = played.report(0, &[]).removals.len();
+        let removals = sim.report(0, &[]).removals.len();
         assert_eq!(removals, usize::from(lost.block < written.block));
     }
 }
 
 #[test]
 fn replicas_on_one_host_move_to_others_and_then_stay() {
-    let mut played = Played::with_nodes(3);
-    let replica = played.write("/file", 100, &[0, 1, 2]).unwrap();
-    ["b", "b", "c", "c"].into_iter().for_each(|host| played.add_node(host));
+    let mut sim = Fixture::with_nodes(3);
+    let replica = sim.write("/file", 100, &[0, 1, 2]).unwrap();
+    ["b", "b", "c", "c"].into_iter().for_each(|host| sim.add_node(host));
     let (mut holders, mut copies) = (vec![0, 1, 2], 0);
     for _ in 0..20 {
-        played.wait(Duration::from_secs(6));
+        sim.wait(Duration::from_secs(6));
         for node in 0..7 {
-            let orders = played.report(node, &[]);
-            for copy in orders.copies {
+            let reply = sim.report(node, &[]);
+            for copy in reply.copies {
                 let target = copy.to.nodes[0].address.id.parse().unwrap();
-                played.report(target, &[replica]);
-                played.state.blocks.end_copies(&[copy.serial]);
+                sim.report(target, &[replica]);
+                sim.state.blocks.end_copies(&[copy.serial]);
                 holders.push(target);
                 copies += 1;
             }
-            if !orders.removals.is_empty() {
-                played.report(node, &[Replica { state: State::Gone.into(), ..replica }]);
+            if !reply.removals.is_empty() {
+                sim.report(node, &[Replica { state: State::Gone.into(), ..replica }]);
                 holders.retain(|holder| *holder != node);
             }
             assert!(holders.len() >= 3);
@@ -338,18 +335,18 @@ fn replicas_on_one_host_move_to_others_and_then_stay() {
 
 #[test]
 fn with_standbys_the_safe_mode_of_a_start_asks_clients_to_try_again() {
-    let mut played = Played::with_nodes(1);
-    played.write("/file", 100, &[0]).unwrap();
-    let mut played = Played::restored(&crate::image::encode(&played.state), 1000);
-    assert_eq!(played.create("/new").unwrap_err().kind, Kind::SafeMode);
-    played.state.has_standbys = true;
-    assert_eq!(played.create("/new").unwrap_err().kind, Kind::Busy);
+    let mut sim = Fixture::with_nodes(1);
+    sim.write("/file", 100, &[0]).unwrap();
+    let mut sim = Fixture::restored(&crate::image::encode(&sim.state), 1000);
+    assert_eq!(sim.create("/new").unwrap_err().kind, Kind::SafeMode);
+    sim.state.has_standbys = true;
+    assert_eq!(sim.create("/new").unwrap_err().kind, Kind::Busy);
 }
 
 #[test]
 fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost() {
-    let mut played = Played::with_nodes(1);
-    let first = played.create("/log").unwrap();
+    let mut sim = Fixture::with_nodes(1);
+    let first = sim.create("/log").unwrap();
     let (path, client) = (String::from("/log"), String::from("writer"));
     let abandon = AbandonBlock {
         block: first.clone(),
@@ -357,9 +354,9 @@ fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost(
         client: client.clone(),
         file: None,
     };
-    played.state.abandon_block(&root(), abandon).unwrap();
+    sim.state.abandon_block(&root(), abandon).unwrap();
 
-    let mut played = Played::restored(&crate::image::encode(&played.state), 1000);
+    let mut sim = Fixture::restored(&crate::image::encode(&sim.state), 1000);
     let lost = Some(wire::Block { id: first.id + 1, length: Some(100), ..first });
     let add = AddBlock {
         path: path.clone(),
@@ -369,7 +366,7 @@ fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost(
     };
     let complete = Complete { path, client, last: lost, file: None };
     for why in
-        [played.state.add_block(&root(), add).err(), played.state.complete(&root(), complete).err()]
+        [sim.state.add_block(&root(), add).err(), sim.state.complete(&root(), complete).err()]
     {
         assert!(why.unwrap().message.contains("is not the file's last"));
     }

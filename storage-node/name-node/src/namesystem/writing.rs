@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::{
-    self, AbandonBlock, AddBlock, AddNodes, Append, Appending, Complete, Flush, NewStamp, Nothing,
-    OneBlock, OpenFlag, RenewLease, UpdatePipeline, Verdict,
+    self, AbandonBlock, AddBlock, AddNodes, Append, Appending, Boolean, Complete, Flush, NewStamp,
+    Nothing, OneBlock, OpenFlag, RenewLease, UpdatePipeline,
 };
 use tenantry_hdfs::{Kind, Result};
 
@@ -14,7 +14,7 @@ use super::access::WRITE;
 use crate::blocks::{BlockId, NodeId, OpenBlock};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
-use crate::edits::{Close, Extend, Extent, Open, Writing};
+use crate::edits::{BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::RECOVERY;
 use crate::tree::InodeId;
 
@@ -52,9 +52,9 @@ impl Namesystem {
             }
             let room = inode.block_size() - self.blocks[last].length;
             self.check_space(id, room * u64::from(inode.replication))?;
-            self.blocks.nodes.order_for(&caller.ip.to_string(), &mut holders);
+            self.blocks.nodes.sort_for(&caller.ip.to_string(), &mut holders);
             let writing = Some(self.writing_to(&holders));
-            self.commit(self.replacing_last(id, vec![self.blocks.extent(last)], writing));
+            self.commit(self.replacing_last(id, vec![self.blocks.meta(last)], writing));
         }
         self.commit(Change::Open(Open { id, holder: request.client.clone() }));
         let last = last.map(|last| self.for_writer(last).located);
@@ -98,7 +98,7 @@ impl Namesystem {
                 request.excluded.len()
             )));
         }
-        let new = Extent { id: block, stamp: self.blocks.last_stamp + 1, length: 0 };
+        let new = BlockMeta { id: block, stamp: self.blocks.last_stamp + 1, length: 0 };
         let keep = (count - usize::from(finished.is_some())) as u32;
         let blocks = finished.into_iter().chain([new]).collect();
         self.commit(Change::Extend(Extend {
@@ -148,7 +148,7 @@ impl Namesystem {
         let length =
             request.new.length().clamp(self.blocks[block].length, self.tree[id].block_size());
         let writing = Some(self.writing_to(&nodes));
-        self.commit(self.replacing_last(id, vec![Extent { id: block, stamp, length }], writing));
+        self.commit(self.replacing_last(id, vec![BlockMeta { id: block, stamp, length }], writing));
         Ok(Nothing {})
     }
 
@@ -159,17 +159,17 @@ impl Namesystem {
         if let Some((last, _)) =
             self.open_block(id).filter(|(last, _)| length > self.blocks[*last].length)
         {
-            let extent = Extent { length, ..self.blocks.extent(last) };
-            self.commit(self.replacing_last(id, vec![extent], Some(self.writing(last))));
+            let meta = BlockMeta { length, ..self.blocks.meta(last) };
+            self.commit(self.replacing_last(id, vec![meta], Some(self.writing(last))));
         }
         Ok(Nothing {})
     }
 
     /// False, until a data node has reported the last block.
-    pub fn complete(&mut self, caller: &Caller, request: Complete) -> Result<Verdict> {
+    pub fn complete(&mut self, caller: &Caller, request: Complete) -> Result<Boolean> {
         let id = match self.leased(caller, &request.path, request.file(), &request.client) {
             Err(why) if why.kind == Kind::NoLease && self.was_completed(caller, &request) => {
-                return Ok(Verdict { result: true });
+                return Ok(Boolean { result: true });
             }
             id => id?,
         };
@@ -182,7 +182,7 @@ impl Namesystem {
         if result {
             self.commit(Change::Close(Close { id, time: self.now.millis }));
         }
-        Ok(Verdict { result })
+        Ok(Boolean { result })
     }
 
     pub fn renew_lease(&mut self, _: &Caller, request: RenewLease) -> Result<Nothing> {
@@ -209,12 +209,12 @@ impl Namesystem {
     /// How an open block is being written.
     pub(super) fn writing(&self, block: BlockId) -> Writing {
         let open = self.blocks.open(block).expect("an open block");
-        Writing { is_cut: open.is_cut, ..self.writing_to(&open.pipeline) }
+        Writing { truncates: open.truncates, ..self.writing_to(&open.pipeline) }
     }
 
     pub(super) fn writing_to(&self, nodes: &[NodeId]) -> Writing {
         let nodes = nodes.iter().map(|node| self.blocks.nodes[*node].address.id.clone()).collect();
-        Writing { nodes, is_cut: false }
+        Writing { nodes, truncates: false }
     }
 
     fn for_writer(&self, block: BlockId) -> OneBlock {
@@ -255,16 +255,16 @@ impl Namesystem {
     }
 
     /// The open block as its writer says that it has ended.
-    fn as_finished(&self, file: InodeId, said: &wire::Block) -> Result<Extent> {
-        let known = self.open_block(file).map(|(last, _)| self.blocks.extent(last));
-        let fits = |known: &Extent| {
+    fn as_finished(&self, file: InodeId, said: &wire::Block) -> Result<BlockMeta> {
+        let known = self.open_block(file).map(|(last, _)| self.blocks.meta(last));
+        let fits = |known: &BlockMeta| {
             (known.id, known.stamp) == (said.id, said.stamp)
                 && (known.length..=self.tree[file].block_size()).contains(&said.length())
         };
         let why =
             || format!("block {} is not the open one, with that stamp and such a length", said.id);
         let known = known.filter(fits).ok_or_else(|| Kind::Io.because(why()))?;
-        Ok(Extent { length: said.length(), ..known })
+        Ok(BlockMeta { length: said.length(), ..known })
     }
 
     fn named(&self, caller: &Caller, path: &str, id: InodeId) -> Result<InodeId> {
@@ -291,13 +291,13 @@ impl Namesystem {
 
     /// Whether the file is closed just as this call would have left it.
     fn was_completed(&self, caller: &Caller, request: &Complete) -> bool {
-        let said = request.last.as_ref().map(|it| Extent {
+        let said = request.last.as_ref().map(|it| BlockMeta {
             id: it.id,
             stamp: it.stamp,
             length: it.length(),
         });
         self.named(caller, &request.path, request.file()).is_ok_and(|id| {
-            let last = self.tree[id].blocks().last().map(|last| self.blocks.extent(*last));
+            let last = self.tree[id].blocks().last().map(|last| self.blocks.meta(*last));
             self.leases.holder(id).is_none() && last == said
         })
     }

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use tenantry_hdfs::Result;
 use tenantry_hdfs::wire::{AclEntry, ChangeAcl, ChangeXattr, GetXattrs, OnPath, Xattr, XattrFlag};
 
-use super::webhdfs::Visit;
+use super::webhdfs::Handler;
 use crate::namesystem::Namesystem as N;
 
-impl Visit {
+impl Handler {
     pub(super) async fn query_attributes(&self) -> Result<Value> {
-        let (order, path) = (&self.order, self.order.path.clone());
-        Ok(match order.operation.as_str() {
+        let (req, path) = (&self.req, self.req.path.clone());
+        Ok(match req.operation.as_str() {
             "GETACLSTATUS" => {
                 let acl = self.read(N::acl, OnPath { path }).await?.values;
                 json!({"AclStatus": {
@@ -23,8 +23,8 @@ impl Visit {
                 }})
             }
             "GETXATTRS" => {
-                let encoding = order.words("encoding", &["TEXT", "HEX", "BASE64"])?.concat();
-                let names = order.texts("xattr.name").into_iter().filter(|name| !name.is_empty());
+                let encoding = req.words("encoding", &["TEXT", "HEX", "BASE64"])?.concat();
+                let names = req.texts("xattr.name").into_iter().filter(|name| !name.is_empty());
                 let xattrs = names.map(Xattr::named).collect::<Result<_>>()?;
                 let found = self.read(N::get_xattrs, GetXattrs { path, xattrs }).await?.xattrs;
                 let pair = |xattr: &Xattr| {
@@ -38,18 +38,18 @@ impl Visit {
                 // Hadoop has the list as JSON inside a string.
                 json!({"XAttrNames": Value::from_iter(found.iter().map(Xattr::full_name)).to_string()})
             }
-            _ => return Err(order.unsupported()),
+            _ => return Err(req.unsupported()),
         })
     }
 
     pub(super) async fn change_attributes(&self) -> Result<Response> {
-        let (order, path) = (&self.order, || self.order.path.clone());
+        let (req, path) = (&self.req, || self.req.path.clone());
         let acl = |with_permissions| {
-            let entries = AclEntry::parse_list(order.required("aclspec")?, with_permissions)?;
+            let entries = AclEntry::parse_list(req.required("aclspec")?, with_permissions)?;
             Result::<_>::Ok(ChangeAcl { path: path(), entries })
         };
-        let xattr = || Xattr::named(order.required("xattr.name")?);
-        match order.operation.as_str() {
+        let xattr = || Xattr::named(req.required("xattr.name")?);
+        match req.operation.as_str() {
             "MODIFYACLENTRIES" => self.done(N::modify_acl, acl(true)?).await,
             "SETACL" => self.done(N::set_acl, acl(true)?).await,
             "REMOVEACLENTRIES" => self.done(N::remove_acl_entries, acl(false)?).await,
@@ -60,9 +60,9 @@ impl Visit {
                     "CREATE" => XattrFlag::Create as u32,
                     _ => XattrFlag::Replace as u32,
                 };
-                let words = order.words("flag", &["CREATE", "REPLACE"])?;
+                let words = req.words("flag", &["CREATE", "REPLACE"])?;
                 let flags = Some(words.iter().map(flag).fold(0, |all, flag| all | flag));
-                let value = order.text("xattr.value").map(Xattr::decode_value).transpose()?;
+                let value = req.text("xattr.value").map(Xattr::decode_value).transpose()?;
                 let xattr = Some(Xattr { value, ..xattr()? });
                 self.done(N::set_xattr, ChangeXattr { path: path(), xattr, flags }).await
             }
@@ -70,7 +70,7 @@ impl Visit {
                 let request = ChangeXattr { path: path(), xattr: Some(xattr()?), flags: None };
                 self.done(N::remove_xattr, request).await
             }
-            _ => Err(order.unsupported()),
+            _ => Err(req.unsupported()),
         }
     }
 }

@@ -35,24 +35,24 @@ pub fn statuses(entries: Vec<Value>) -> Value {
     listing
 }
 
-pub fn summary(ContentSummary { figures }: &ContentSummary) -> Value {
+pub fn summary(ContentSummary { counts }: &ContentSummary) -> Value {
     json!({"ContentSummary": {
-        "directoryCount": figures.directories,
-        "fileCount": figures.files,
-        "length": figures.length,
-        "quota": figures.name_quota,
-        "spaceConsumed": figures.space,
-        "spaceQuota": figures.space_quota,
+        "directoryCount": counts.directories,
+        "fileCount": counts.files,
+        "length": counts.length,
+        "quota": counts.name_quota,
+        "spaceConsumed": counts.space,
+        "spaceQuota": counts.space_quota,
         "typeQuota": {},
     }})
 }
 
-pub fn quotas(QuotaUsage { figures }: &QuotaUsage) -> Value {
+pub fn quotas(QuotaUsage { counts }: &QuotaUsage) -> Value {
     json!({"QuotaUsage": {
-        "fileAndDirectoryCount": figures.names,
-        "quota": figures.name_quota,
-        "spaceConsumed": figures.space,
-        "spaceQuota": figures.space_quota,
+        "fileAndDirectoryCount": counts.names,
+        "quota": counts.name_quota,
+        "spaceConsumed": counts.space,
+        "spaceQuota": counts.space_quota,
         "typeQuota": {},
     }})
 }

@@ -5,8 +5,8 @@ use tenantry_service::metrics::gauges;
 
 use crate::namesystem::Overview;
 
-/// Each figure's name, meaning and value.
-pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
+/// Each metric's name, meaning and value.
+pub fn metrics(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
     let Overview { totals, statistics, .. } = overview;
     [
         ("safe_mode", "In safe mode", overview.is_safe.into()),
@@ -14,7 +14,7 @@ pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
         ("open_files", "Files being written", overview.open_files as u64),
         ("directories", "Directories", totals.directories),
         ("blocks", "Blocks", overview.blocks as u64),
-        ("missing_blocks", "Blocks with no sound replica", statistics.missing),
+        ("missing_blocks", "Blocks with no healthy replica", statistics.missing),
         ("under_replicated_blocks", "Blocks with too few replicas", statistics.under_replicated),
         (
             "spoilt_blocks",
@@ -32,7 +32,7 @@ pub fn figures(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
 }
 
 pub fn render(overview: &Overview) -> Result<String> {
-    let figures =
-        figures(overview).map(|(name, help, value)| (format!("store_{name}"), help, value));
-    gauges(&[], figures).map_err(|why| Kind::Io.because(why))
+    let metrics =
+        metrics(overview).map(|(name, help, value)| (format!("store_{name}"), help, value));
+    gauges(&[], metrics).map_err(|why| Kind::Io.because(why))
 }

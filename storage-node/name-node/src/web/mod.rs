@@ -16,35 +16,34 @@ use tenantry_access::Port;
 use tenantry_hdfs::{Kind, Result, web};
 use tenantry_service::Stop;
 
-use crate::shell::Shell;
+use crate::server::Server;
 
 pub async fn serve(
     port: Port,
     advertised: Option<String>,
-    shell: Arc<Shell>,
+    server: Arc<Server>,
     stop: Stop,
 ) -> anyhow::Result<()> {
-    stop.run_until_cancelled(shell.journal.settled()).await;
-    let mapper = shell.clone();
-    let webhdfs =
-        web::routes(any(webhdfs::answer), move |order| mapper.users.workflow(order.user()));
+    stop.run_until_cancelled(server.journal.ready()).await;
+    let mapper = server.clone();
+    let webhdfs = web::routes(any(webhdfs::handle), move |req| mapper.users.workflow(req.user()));
     let pages = Router::new().route("/", get(show_page)).route("/metrics", get(show_metrics));
-    let for_peers = shell.journal.routes_for_peers();
-    let guarded = webhdfs.merge(pages).merge(shell.journal.routes()).with_state(shell);
+    let for_peers = server.journal.routes_for_peers();
+    let guarded = webhdfs.merge(pages).merge(server.journal.routes()).with_state(server);
     web::serve(port, advertised, guarded, for_peers, stop).await
 }
 
-async fn show_page(State(shell): State<Arc<Shell>>) -> Result<Html<String>> {
-    shell.require_lead()?;
+async fn show_page(State(server): State<Arc<Server>>) -> Result<Html<String>> {
+    server.require_lead()?;
     let (overview, nodes) =
-        shell.read(|it| Ok((it.overview(), it.nodes().collect::<Vec<_>>()))).await?;
+        server.read(|it| Ok((it.overview(), it.nodes().collect::<Vec<_>>()))).await?;
     Ok(Html(page::render(&overview, &nodes)))
 }
 
-async fn show_metrics(State(shell): State<Arc<Shell>>) -> Result<String> {
-    let mut page = shell.journal.metrics().map_err(|why| Kind::Io.because(why))?;
-    if shell.require_lead().is_ok() {
-        page += &metrics::render(&shell.read(|namesystem| Ok(namesystem.overview())).await?)?;
+async fn show_metrics(State(server): State<Arc<Server>>) -> Result<String> {
+    let mut page = server.journal.metrics().map_err(|why| Kind::Io.because(why))?;
+    if server.require_lead().is_ok() {
+        page += &metrics::render(&server.read(|namesystem| Ok(namesystem.overview())).await?)?;
     }
     Ok(page)
 }

@@ -4,7 +4,7 @@ use bytesize::ByteSize;
 use html_escape::encode_text;
 use tenantry_hdfs::wire::Node;
 
-use super::metrics::figures;
+use super::metrics::metrics;
 use crate::namesystem::Overview;
 
 const STYLE: &str = ":root{color-scheme:light dark}body{font:16px system-ui;margin:2em}\
@@ -12,7 +12,7 @@ const STYLE: &str = ":root{color-scheme:light dark}body{font:16px system-ui;marg
     tr{border-bottom:1px solid #8884}";
 
 pub fn render(overview: &Overview, nodes: &[(Node, bool)]) -> String {
-    let figure = |(name, meaning, value): (&str, &str, u64)| {
+    let metric = |(name, meaning, value): (&str, &str, u64)| {
         let value = match name {
             "safe_mode" => if overview.is_safe { "yes" } else { "no" }.into(),
             _ if name.ends_with("_bytes") => ByteSize(value).to_string(),
@@ -29,7 +29,7 @@ pub fn render(overview: &Overview, nodes: &[(Node, bool)]) -> String {
          <title>Tenantry store</title><style>{STYLE}</style><h1>Store {}</h1><table>{}</table>\
          <h2>Data nodes</h2><table>{}{}</table><a href=metrics>Metrics</a></html>",
         encode_text(&overview.cluster),
-        figures(overview).map(figure).concat(),
+        metrics(overview).map(metric).concat(),
         row("th", ["Address", "Rack", "State", "Used", "Available"]),
         nodes.iter().map(node).collect::<String>(),
     )

@@ -8,7 +8,7 @@ use tenantry_hdfs::calls::{self, DATA_NODE, NAME_NODE};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::transfer::{Link, Operation, read_message};
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{Answer, NodeAddress, SetSafeMode};
+use tenantry_hdfs::wire::{NodeAddress, OpResponse, SetSafeMode};
 use tenantry_hdfs::{Kind, Result};
 use tenantry_tests::*;
 
@@ -28,7 +28,7 @@ fn transfer(operation: Operation) -> Result<()> {
     let node = NodeAddress { ip: "10.77.1.2".into(), transfer_port: 9866, ..Default::default() };
     let mut link = Link::to(&node, Duration::from_secs(10))?;
     operation.write(&mut link.output)?;
-    let outcome = read_message::<Answer>(&mut link.input)?.accepted().map(drop);
+    let outcome = read_message::<OpResponse>(&mut link.input)?.accepted().map(drop);
     assert!(outcome.is_err(), "a transfer needs a block token, whatever the role");
     outcome
 }
@@ -37,15 +37,15 @@ fn attempts() -> Vec<(&'static str, Allowed, Attempt)> {
     let calls = table! {
         8020 NAME_NODE READ: ACL GET_XATTRS LIST_XATTRS BLOCK_SIZE BLOCK_STATISTICS CHECK_ACCESS CONTENT_SUMMARY DEFAULTS DELEGATION_TOKEN ENCLOSING_ROOT
             ENCRYPTION_ZONE ERASURE_CODING ERASURE_CODING_STATISTICS HA_STATE IS_CLOSED LINK_STATUS LIST LIST_NODES LOCATE
-            LOCATED_STATUS MSYNC QUOTA_USAGE REPORT_BAD_BLOCKS SLOW_NODES STANDING STATISTICS STATUS;
+            LOCATED_STATUS MSYNC QUOTA_USAGE REPORT_BAD_BLOCKS SLOW_NODES HA_STATUS STATISTICS STATUS;
         8020 NAME_NODE WRITE: ABANDON_BLOCK ADD_BLOCK ADD_NODES APPEND COMPLETE CONCAT CREATE DELETE FLUSH MAKE_DIRECTORIES
             NEW_STAMP RECOVER_LEASE RENAME RENAME_STRICTLY RENEW_LEASE SET_OWNER SET_PERMISSION SET_QUOTA SET_REPLICATION
             SET_TIMES TRUNCATE UPDATE_PIPELINE MODIFY_ACL REMOVE_ACL REMOVE_ACL_ENTRIES REMOVE_DEFAULT_ACL SET_ACL
             SET_XATTR REMOVE_XATTR;
         8020 NAME_NODE OPERATE: DECOMMISSION SAVE SET_SAFE_MODE;
-        8020 NAME_NODE SERVE: REGISTER REPORT;
+        8020 NAME_NODE SERVE: REGISTER HEARTBEAT;
         9867 DATA_NODE READ: VISIBLE_LENGTH;
-        9867 DATA_NODE SERVE: FREEZE SEAL;
+        9867 DATA_NODE SERVE: INIT_RECOVERY UPDATE_REPLICA;
     };
     let known = sh(r#"grep -oP '^    \K[A-Z_]+(?= = ")' ../storage-node/hdfs/src/calls.rs"#).ok();
     assert_eq!(known.lines().count(), calls.len(), "the table lacks one of {known}");
@@ -82,7 +82,7 @@ pub fn try_all(fleet: &Fleet) -> usize {
         if *who != "plaintext" {
             fs::remove_file(&link).ok();
             symlink(format!("tls/{who}"), &link).unwrap();
-            tenantry_access::adopt(Some(&link)).and_then(|()| tenantry_access::reload()).unwrap();
+            tenantry_access::init(Some(&link)).and_then(|()| tenantry_access::reload()).unwrap();
         }
         for (name, allowed, attempt) in &attempts {
             let is_admitted = is_admitted(fleet.at_hub(|| attempt(who)));

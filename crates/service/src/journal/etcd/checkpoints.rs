@@ -15,10 +15,10 @@ use crate::journal::{Archive, Index};
 use crate::write_atomically;
 
 /// Half of etcd's quota. A full etcd would stop every master.
-const CROWDED_BYTES: i64 = 1 << 30;
-const CONNECT_WITHIN: Duration = Duration::from_secs(2);
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
-const FETCH_WITHIN: Duration = Duration::from_secs(600);
+const HIGH_WATER_BYTES: i64 = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Etcd {
     pub async fn checkpoint(
@@ -27,19 +27,19 @@ impl Etcd {
         snapshot: Vec<u8>,
     ) -> anyhow::Result<()> {
         let (journal, snapshot) = (self.id.clone(), Some(snapshot));
-        self.keep(Archive { journal, last, snapshot, ..Archive::empty(self.master) })
+        self.install(Archive { journal, last, snapshot, ..Archive::empty(self.master) })
             .await
             .map(drop)
     }
 
     /// Makes it this master's checkpoint, and hands it back.
-    pub(super) async fn keep(self: &Arc<Self>, archive: Archive) -> anyhow::Result<Archive> {
-        let (etcd, turn) = (self.clone(), self.saving.clone().lock_owned().await);
+    pub(super) async fn install(self: &Arc<Self>, archive: Archive) -> anyhow::Result<Archive> {
+        let (etcd, guard) = (self.clone(), self.saving.clone().lock_owned().await);
         spawn_blocking(move || {
-            let (digest, _turn) = (etcd.save(&archive)?, turn);
-            let pass = etcd.pass.clone().reveal();
-            *etcd.own.lock() = Member { checkpoint: archive.last, digest, pass };
-            etcd.notes.send_modify(|notes| notes.checkpoint = archive.last);
+            let (digest, _guard) = (etcd.save(&archive)?, guard);
+            let token = etcd.token.clone().reveal();
+            *etcd.own.lock() = Member { checkpoint: archive.last, digest, token };
+            etcd.status.send_modify(|status| status.checkpoint = archive.last);
             Ok(archive)
         })
         .await?
@@ -90,7 +90,7 @@ impl Etcd {
                         "the checkpoint of {url} takes this master to record {}",
                         archive.last
                     );
-                    return self.keep(archive).await;
+                    return self.install(archive).await;
                 }
                 Err(why) => failure = why.context(url),
             }
@@ -99,13 +99,13 @@ impl Etcd {
     }
 
     /// Trims the log as far as two masters' disks cover it, so that losing one loses nothing.
-    pub(super) async fn shorten(&self, view: &View) -> anyhow::Result<()> {
+    pub(super) async fn trim_log(&self, view: &View) -> anyhow::Result<()> {
         let own = self.own.lock().checkpoint;
         // The standbys' checkpoints are later than the leader's, from which its backups start.
         let mut through = covered_twice(view).min(own);
         if through.max(view.trimmed) < own {
             let status = self.client.ask(|mut etcd| async move { etcd.status().await }).await?;
-            if status.raft_used_db_size() > CROWDED_BYTES {
+            if status.raft_used_db_size() > HIGH_WATER_BYTES {
                 tracing::warn!(
                     "etcd is filling up, so the log is trimmed although only this master has a checkpoint"
                 );
@@ -125,11 +125,11 @@ fn covered_twice(view: &View) -> Index {
 
 fn download(url: &str, member: &Member) -> anyhow::Result<Archive> {
     let config = ureq::Agent::config_builder()
-        .timeout_connect(Some(CONNECT_WITHIN))
-        .timeout_recv_response(Some(ANSWER_WITHIN))
-        .timeout_global(Some(FETCH_WITHIN));
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
+        .timeout_global(Some(FETCH_TIMEOUT));
     let request = http_agent(config, Server::Daemon).get(format!("{url}/v1/checkpoint"));
-    let reply = request.header("authorization", format!("Bearer {}", member.pass)).call()?;
+    let reply = request.header("authorization", format!("Bearer {}", member.token)).call()?;
     ensure!(reply.status().is_success(), "it answers {}", reply.status());
     let mut bytes = Vec::new();
     reply.into_body().into_reader().read_to_end(&mut bytes)?;

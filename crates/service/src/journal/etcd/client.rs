@@ -1,7 +1,6 @@
 //! Asking whichever of etcd's members answers.
 //!
-//! A member that is paused or cut off does not refuse, it only keeps silent. So a request that is
-//! slow goes to the next member as well, and the first answer counts.
+//! A member that is paused or cut off only times out, so slow requests are hedged to the next one.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -13,17 +12,17 @@ use futures_util::stream::FuturesUnordered;
 use tenantry_access::Credentials;
 use tokio::time::{sleep, timeout};
 
-const ASK_NEXT_AFTER: Duration = Duration::from_millis(400);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(4);
-/// A connection that has been cut off would otherwise come back only at TCP's ever slower pace.
-const DROP_SILENT_AFTER: Duration = Duration::from_secs(2);
+const HEDGE_AFTER: Duration = Duration::from_millis(400);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+/// A connection that has been cut off would otherwise wait for TCP's retransmission backoff.
+const LINK_TIMEOUT: Duration = Duration::from_secs(2);
 /// etcd hangs up on a client that pings more often than every five seconds.
 const PING_EVERY: Duration = Duration::from_secs(6);
 
 pub struct Client {
     members: Vec<etcd_client::Client>,
     /// The one that has answered last.
-    favourite: AtomicUsize,
+    preferred: AtomicUsize,
 }
 
 impl Client {
@@ -33,8 +32,8 @@ impl Client {
         for url in urls {
             let mut options = ConnectOptions::new()
                 .with_require_leader(true)
-                .with_connect_timeout(DROP_SILENT_AFTER)
-                .with_keep_alive(PING_EVERY, DROP_SILENT_AFTER)
+                .with_connect_timeout(LINK_TIMEOUT)
+                .with_keep_alive(PING_EVERY, LINK_TIMEOUT)
                 .with_keep_alive_while_idle(false);
             if url.starts_with("https://") {
                 options = options.with_tls(tls().with_context(|| format!("cannot call {url}"))?);
@@ -42,7 +41,7 @@ impl Client {
             let member = etcd_client::Client::connect([url], Some(options)).await;
             members.push(member.with_context(|| format!("cannot call etcd at {url}"))?);
         }
-        Ok(Self { members, favourite: AtomicUsize::new(0) })
+        Ok(Self { members, preferred: AtomicUsize::new(0) })
     }
 
     pub async fn txn(&self, txn: Txn) -> anyhow::Result<TxnResponse> {
@@ -58,20 +57,20 @@ impl Client {
         &self,
         request: impl Fn(etcd_client::Client) -> F,
     ) -> anyhow::Result<T> {
-        let (count, mut next) = (self.members.len(), self.favourite.load(Ordering::Relaxed));
+        let (count, mut next) = (self.members.len(), self.preferred.load(Ordering::Relaxed));
         let (mut asked, mut failures, mut why) = (FuturesUnordered::new(), 0, None);
-        let answer = timeout(GIVE_UP_AFTER, async {
+        let answer = timeout(REQUEST_TIMEOUT, async {
             loop {
                 let (at, reply) = (next, request(self.members[next].clone()));
                 asked.push(async move { (at, reply.await) });
                 next = (next + 1) % count;
-                match timeout(ASK_NEXT_AFTER, asked.next()).await {
+                match timeout(HEDGE_AFTER, asked.next()).await {
                     Ok(Some((at, Ok(answer)))) => break (at, answer),
                     Ok(Some((_, Err(error)))) => (failures, why) = (failures + 1, Some(error)),
                     _ => continue,
                 }
                 if failures % count == 0 {
-                    sleep(ASK_NEXT_AFTER / 4).await;
+                    sleep(HEDGE_AFTER / 4).await;
                 }
             }
         });
@@ -83,7 +82,7 @@ impl Client {
                 why => anyhow!("etcd has no quorum, or is out of reach: {why}"),
             });
         };
-        self.favourite.store(at, Ordering::Relaxed);
+        self.preferred.store(at, Ordering::Relaxed);
         Ok(answer)
     }
 }

@@ -1,4 +1,4 @@
-//! Taking the lead, keeping it, and giving it up.
+//! Leader election: campaigning, renewing the lease, and resigning.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,15 +8,15 @@ use tokio::time::{sleep, timeout, timeout_at};
 
 use super::{Etcd, View, found};
 use crate::Stop;
-use crate::journal::Tenure;
-use crate::journal::tenure::{Lease, next_epoch};
+use crate::journal::Term;
+use crate::journal::term::{Lease, next_epoch};
 
 /// When the leader's host was etcd's leader too, its successor waits for etcd's election, for a
 /// second more, and then for all of this again. That still has to come to less than ten seconds.
 const LEASE: Duration = Duration::from_secs(3);
 const RENEW_EVERY: Duration = Duration::from_millis(300);
-const TEND_EVERY: Duration = Duration::from_secs(1);
-const RESIGN_WITHIN: Duration = Duration::from_secs(1);
+const MAINTAIN_EVERY: Duration = Duration::from_secs(1);
+const RESIGN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Etcd {
     /// None, if somebody else has been elected since `view`.
@@ -24,7 +24,7 @@ impl Etcd {
         self: &Arc<Self>,
         view: &View,
         stop: &Stop,
-    ) -> anyhow::Result<Option<Tenure>> {
+    ) -> anyhow::Result<Option<Term>> {
         let (asked_at, epoch, key) = (Instant::now(), next_epoch(view.epoch), self.key("leader"));
         let grant = |mut etcd: etcd_client::Client| async move {
             etcd.lease_grant(LEASE.as_secs().cast_signed(), None).await
@@ -43,17 +43,17 @@ impl Etcd {
             return Ok(None);
         }
         let lease = Arc::new(Lease { id, ends: (asked_at + LEASE).into() });
-        let (etcd, tenure) = (self.clone(), Tenure::leased(epoch, lease.clone(), stop));
-        let held = tenure.clone();
+        let (etcd, term) = (self.clone(), Term::leased(epoch, lease.clone(), stop));
+        let held = term.clone();
         tokio::spawn(async move {
             tokio::select! {
                 () = etcd.renew(&lease) => {}
-                () = etcd.tend(&held) => {}
-                () = held.over().cancelled() => {}
+                () = etcd.maintain(&held) => {}
+                () = held.ended().cancelled() => {}
             }
             held.end();
         });
-        Ok(Some(tenure))
+        Ok(Some(term))
     }
 
     /// Ends when the lease has.
@@ -79,31 +79,31 @@ impl Etcd {
     }
 
     /// Keeps the log short. Ends if somebody else turns out to lead.
-    async fn tend(&self, tenure: &Tenure) {
+    async fn maintain(&self, term: &Term) {
         loop {
-            let tended = async {
+            let outcome = async {
                 let (view, []) = self.view([]).await?;
-                let leads = view.epoch == tenure.epoch && view.leader.is_some();
+                let leads = view.epoch == term.epoch && view.leader.is_some();
                 if leads {
                     self.publish(&view).await?;
-                    self.shorten(&view).await?;
+                    self.trim_log(&view).await?;
                 }
                 Ok(leads)
             };
-            let tended = tended.await;
-            self.note(&tended);
-            if matches!(tended, Ok(false)) {
+            let outcome = outcome.await;
+            self.record_outcome(&outcome);
+            if matches!(outcome, Ok(false)) {
                 return;
             }
-            sleep(TEND_EVERY).await;
+            sleep(MAINTAIN_EVERY).await;
         }
     }
 
     /// Lets the next leader in at once. If etcd does not answer, the lease runs out by itself.
-    pub async fn resign(&self, tenure: &Tenure) {
-        self.notes.send_modify(|notes| notes.leader = None);
-        let Some(id) = tenure.lease.as_ref().map(|lease| lease.id) else { return };
+    pub async fn resign(&self, term: &Term) {
+        self.status.send_modify(|status| status.leader = None);
+        let Some(id) = term.lease.as_ref().map(|lease| lease.id) else { return };
         let revoke = self.client.ask(|mut etcd| async move { etcd.lease_revoke(id).await });
-        timeout(RESIGN_WITHIN, revoke).await.ok();
+        timeout(RESIGN_TIMEOUT, revoke).await.ok();
     }
 }

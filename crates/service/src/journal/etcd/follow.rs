@@ -1,4 +1,4 @@
-//! A standby's life: it reads what the leader writes, and stands for election when there is none.
+//! A standby tails the leader's log, and runs for election when there is none.
 //!
 //! It polls. A watch on a member that has been cut off would look just like a quiet log.
 
@@ -12,14 +12,14 @@ use super::log::RECORDS_PER_PAGE;
 use super::{Etcd, Lost, View};
 use crate::Stop;
 use crate::integrity::Damaged;
-use crate::journal::writer::Extent;
-use crate::journal::{Archive, Index, Replica, Tenure};
+use crate::journal::writer::LogSize;
+use crate::journal::{Archive, Index, Replica, Term};
 
 const POLL_EVERY: Duration = Duration::from_millis(150);
 /// How long a master that is not warm leaves an election to the others.
 const HEAD_START: Duration = Duration::from_secs(1);
 
-enum News {
+enum Update {
     Records(View, Vec<Vec<u8>>),
     /// The log no longer reaches back far enough.
     Checkpoint(Archive),
@@ -31,24 +31,24 @@ impl Etcd {
         self: &Arc<Self>,
         replica: &mut impl Replica,
         stop: &Stop,
-    ) -> anyhow::Result<(Tenure, Extent)> {
+    ) -> anyhow::Result<(Term, LogSize)> {
         let own = Archive::from_bytes(&self.checkpoint_bytes().await?);
-        let mut extent = own
+        let mut size = own
             .with_context(|| format!("cannot read {}", self.file.display()))?
             .load_into(replica)?;
-        let (mut won, mut led_at, mut matched) = (None::<Tenure>, Instant::now(), extent.last);
+        let (mut won, mut led_at, mut matched) = (None::<Term>, Instant::now(), size.last);
         let mut cannot_campaign = false;
         loop {
-            let (asked_at, news) = (Instant::now(), self.news(extent.last).await);
+            let (asked_at, update) = (Instant::now(), self.poll(size.last).await);
             // An etcd that is full can still be read.
-            if news.is_err() || !std::mem::take(&mut cannot_campaign) {
-                self.note(&news);
+            if update.is_err() || !std::mem::take(&mut cannot_campaign) {
+                self.record_outcome(&update);
             }
-            let (view, records) = match news {
-                Ok(News::Records(view, records)) => (view, records),
-                Ok(News::Checkpoint(archive)) => {
-                    extent = archive.load_into(replica)?;
-                    matched = extent.last;
+            let (view, records) = match update {
+                Ok(Update::Records(view, records)) => (view, records),
+                Ok(Update::Checkpoint(archive)) => {
+                    size = archive.load_into(replica)?;
+                    matched = size.last;
                     continue;
                 }
                 Err(why) if why.is::<Lost>() || why.is::<Damaged>() => return Err(why),
@@ -59,30 +59,30 @@ impl Etcd {
             };
             for record in &records {
                 replica.apply(record).context("cannot read the journal")?;
-                extent.add(record.len());
+                size.add(record.len());
             }
-            self.notes.send_modify(|notes| notes.index = extent.last);
+            self.status.send_modify(|status| status.index = size.last);
             if records.len() == RECORDS_PER_PAGE {
                 continue;
             }
             replica.caught_up(asked_at);
-            if let Some(tenure) = won.take().filter(|tenure| !tenure.over().is_cancelled()) {
-                return Ok((tenure, extent));
+            if let Some(term) = won.take().filter(|term| !term.ended().is_cancelled()) {
+                return Ok((term, size));
             }
             if let Some(leader) = &view.leader {
                 led_at = Instant::now();
                 // The leader decides when a checkpoint is due. The log is trimmed once another has one too.
                 if view.members.get(leader).is_some_and(|leader| leader.checkpoint > matched) {
                     let snapshot = replica.snapshot()?;
-                    extent.fold(&snapshot);
-                    matched = extent.last;
-                    if let Err(why) = self.checkpoint(extent.last, snapshot).await {
+                    size.reset(&snapshot);
+                    matched = size.last;
+                    if let Err(why) = self.checkpoint(size.last, snapshot).await {
                         tracing::warn!("no checkpoint, so the journal grows: {why:#}");
                     }
                 }
             } else if replica.is_warm() || led_at.elapsed() > HEAD_START {
                 let outcome = self.campaign(&view, stop).await;
-                self.note(&outcome);
+                self.record_outcome(&outcome);
                 (cannot_campaign, won) = (outcome.is_err(), outcome.unwrap_or(None));
                 continue;
             }
@@ -90,12 +90,12 @@ impl Etcd {
         }
     }
 
-    async fn news(self: &Arc<Self>, seen: Index) -> anyhow::Result<News> {
+    async fn poll(self: &Arc<Self>, seen: Index) -> anyhow::Result<Update> {
         let (view, records) = self.page(seen).await?;
         self.publish(&view).await?;
         if view.trimmed > seen {
-            return self.fetch(&view).await.map(News::Checkpoint);
+            return self.fetch(&view).await.map(Update::Checkpoint);
         }
-        Ok(News::Records(view, records))
+        Ok(Update::Records(view, records))
     }
 }

@@ -10,7 +10,7 @@ use tenantry_access::scheme;
 use tokio::sync::watch;
 
 use super::{Client, Election, Etcd, Lost, found, text};
-use crate::journal::standing::Notes;
+use crate::journal::ha_state::Status;
 use crate::journal::{Archive, Master};
 use crate::{DataDir, Token, advertised, set_aside};
 
@@ -24,7 +24,7 @@ impl Etcd {
         dir: &DataDir,
         Election { urls, prefix, advertised_host }: Election,
         http: SocketAddr,
-        notes: watch::Sender<Notes>,
+        status: watch::Sender<Status>,
     ) -> anyhow::Result<Arc<Self>> {
         let mut etcd = Self {
             master,
@@ -33,10 +33,10 @@ impl Etcd {
             url: format!("{}://{}", scheme(), advertised(advertised_host, http)?),
             id: String::new(),
             file: master.checkpoint(dir),
-            pass: Token::generate()?,
+            token: Token::generate()?,
             own: Default::default(),
             saving: Default::default(),
-            notes,
+            status,
         };
         for file in master.secrets(dir) {
             etcd.share_secret(&format!("{prefix}/secrets"), &file).await?;
@@ -44,10 +44,10 @@ impl Etcd {
         let embedded = master.embedded(dir);
         let data =
             embedded.exists().then(|| master.open_embedded(dir)?.read(master)).transpose()?;
-        let checkpoint = etcd.agree(data.filter(|data| data.last > 0), &embedded).await?;
+        let checkpoint = etcd.attach(data.filter(|data| data.last > 0), &embedded).await?;
         etcd.id.clone_from(&checkpoint.journal);
         let etcd = Arc::new(etcd);
-        etcd.keep(checkpoint).await?;
+        etcd.install(checkpoint).await?;
         if embedded.exists() {
             let aside = set_aside(&embedded, "moved")?;
             tracing::info!("the journal is in etcd now; {} is no longer used", aside.display());
@@ -56,19 +56,19 @@ impl Etcd {
     }
 
     /// Finds or makes the journal in etcd, and returns the checkpoint that this master starts from.
-    async fn agree(&self, data: Option<Archive>, embedded: &Path) -> anyhow::Result<Archive> {
+    async fn attach(&self, data: Option<Archive>, embedded: &Path) -> anyhow::Result<Archive> {
         let known = self.file.exists().then(|| Archive::read(&self.file)).transpose();
         let known = known.map_err(|why| {
             anyhow!("{why:#}; if another master has a checkpoint, move this one away to fetch that")
         })?;
         let read = Txn::new().and_then([TxnOp::get(self.key("id"), None)]);
-        let id = self.insist(read).await;
+        let id = self.retry_txn(read).await;
         ensure!(
             id.as_ref().is_none_or(|id| id.starts_with(FORMAT)),
             "the journal in etcd has a later format; run the release that wrote it"
         );
         let (master, fresh) = (self.master, format!("{FORMAT}{:016x}", getrandom::u64()?));
-        let rival = || {
+        let conflict = || {
             format!(
                 "etcd has another {master}'s journal at {}, so the data in {} cannot move there; choose \
                  another --etcd-prefix, or move that data away to join as a standby",
@@ -78,7 +78,7 @@ impl Etcd {
         };
         match (id, known, data) {
             (Some(id), Some(known), _) if known.journal == id => Ok(known),
-            (Some(_), _, Some(_)) => bail!(rival()),
+            (Some(_), _, Some(_)) => bail!(conflict()),
             (_, Some(_), None) => {
                 Err(Lost).with_context(|| format!("cannot use {}", self.file.display()))
             }
@@ -91,7 +91,7 @@ impl Etcd {
                 self.save(&moved)?;
                 if self.create(&moved.journal, 1).await? != moved.journal {
                     std::fs::remove_file(&self.file)?;
-                    bail!(rival());
+                    bail!(conflict());
                 }
                 Ok(moved)
             }
@@ -108,7 +108,7 @@ impl Etcd {
     /// The first master's secret becomes everybody's.
     async fn share_secret(&self, prefix: &str, file: &Path) -> anyhow::Result<()> {
         let key = format!("{prefix}/{}", file.file_name().unwrap_or_default().display());
-        let own = file.exists().then(|| Token::keep(file)).transpose()?;
+        let own = file.exists().then(|| Token::ensure(file)).transpose()?;
         let offer = own.clone().map_or_else(Token::generate, Ok)?.reveal();
         let shared = self.put_unless_there(key.clone(), vec![TxnOp::put(key, offer, None)]).await?;
         let Some(own) = own else { return Token(shared).save(file) };
@@ -125,15 +125,15 @@ impl Etcd {
         let (is_absent, get) =
             (Compare::version(&*key, CompareOp::Equal, 0), TxnOp::get(&*key, None));
         puts.push(get.clone());
-        let held = self.insist(Txn::new().when([is_absent]).and_then(puts).or_else([get])).await;
+        let held = self.retry_txn(Txn::new().when([is_absent]).and_then(puts).or_else([get])).await;
         held.with_context(|| format!("etcd has no text at {key}"))
     }
 
-    /// Waits for etcd for as long as it takes, and returns the one value that the transaction reads.
-    async fn insist(&self, txn: Txn) -> Option<String> {
+    /// Retries until etcd answers, and returns the one value that the transaction reads.
+    async fn retry_txn(&self, txn: Txn) -> Option<String> {
         loop {
             let reply = self.client.txn(txn.clone()).await;
-            self.note(&reply);
+            self.record_outcome(&reply);
             if let Ok(reply) = reply {
                 return found(&reply).pop().and_then(text);
             }

@@ -1,5 +1,4 @@
-//! Records in etcd. One that is too large for a request goes in as parts, and counts only once its
-//! last piece is in the log.
+//! Records in etcd. One too large for a request is written in parts, and committed by the last.
 
 use std::path::Path;
 
@@ -9,7 +8,7 @@ use prost::Message;
 
 use super::{Etcd, Lost, View};
 use crate::integrity::{Damaged, checksum};
-use crate::journal::{Archive, Epoch, Error, Index, Tenure};
+use crate::journal::{Archive, Epoch, Error, Index, Term};
 
 /// A third of what etcd takes in one request.
 const PIECE_BYTES: usize = 512 << 10;
@@ -38,28 +37,28 @@ fn checksum_of(index: Index, record: &[u8]) -> u32 {
 
 impl Etcd {
     /// If it cannot tell whether the record went in, the term ends, and whoever leads next finds out.
-    pub async fn append(&self, tenure: &Tenure, index: Index, record: &[u8]) -> Result<(), Error> {
+    pub async fn append(&self, term: &Term, index: Index, record: &[u8]) -> Result<(), Error> {
         let mut pieces: Vec<_> = record.chunks(PIECE_BYTES).collect();
         let last_piece = pieces.pop().unwrap_or_default().into();
         let checksum = Some(checksum_of(index, record));
-        let entry = Entry { epoch: tenure.epoch, parts: pieces.len() as u32, last_piece, checksum };
+        let entry = Entry { epoch: term.epoch, parts: pieces.len() as u32, last_piece, checksum };
         let write = async {
             for (number, piece) in (0..).zip(pieces) {
-                self.put(tenure, TxnOp::put(self.part(index, number), piece, None)).await?;
+                self.put(term, TxnOp::put(self.part(index, number), piece, None)).await?;
             }
-            self.put(tenure, TxnOp::put(self.entry(index), entry.encode_to_vec(), None)).await
+            self.put(term, TxnOp::put(self.entry(index), entry.encode_to_vec(), None)).await
         };
-        let written = tenure.over().run_until_cancelled(write).await;
-        written.unwrap_or(Err(Error::Deposed)).inspect_err(|_| tenure.end())
+        let written = term.ended().run_until_cancelled(write).await;
+        written.unwrap_or(Err(Error::Deposed)).inspect_err(|_| term.end())
     }
 
-    async fn put(&self, tenure: &Tenure, put: TxnOp) -> Result<(), Error> {
-        let txn = Txn::new().when([self.fence(tenure.epoch)]).and_then([put]);
+    async fn put(&self, term: &Term, put: TxnOp) -> Result<(), Error> {
+        let txn = Txn::new().when([self.fence(term.epoch)]).and_then([put]);
         for _ in 0..ATTEMPTS {
             match self.client.txn(txn.clone()).await {
                 Ok(reply) if reply.succeeded() => return Ok(()),
                 Ok(_) => break,
-                failure => self.note(&failure),
+                failure => self.record_outcome(&failure),
             }
         }
         Err(Error::Deposed)

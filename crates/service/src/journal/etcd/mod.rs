@@ -7,7 +7,7 @@
 //! | `epoch` | changes together with `leader`; each write of the log compares it |
 //! | `log/INDEX`, `parts/INDEX/N` | the records, in pieces |
 //! | `trimmed` | the index up to which they have been deleted |
-//! | `members/URL` | how far each master's checkpoint reaches, and the pass to fetch it with |
+//! | `members/URL` | how far each master's checkpoint reaches, and the token to fetch it with |
 //!
 //! Every request is safe to repeat, since one that has had no answer may still have been carried out.
 
@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use self::client::Client;
-use super::standing::Notes;
+use super::ha_state::Status;
 use super::{Epoch, Index, Master};
 use crate::Token;
 
@@ -50,19 +50,20 @@ pub struct Etcd {
     id: String,
     /// Of the checkpoint.
     file: PathBuf,
-    pub pass: Token,
+    pub token: Token,
     /// What `members` should have for this master.
     own: Mutex<Member>,
     /// Held while the checkpoint is written, which can outlast the term that began it.
     saving: std::sync::Arc<tokio::sync::Mutex<()>>,
-    notes: watch::Sender<Notes>,
+    status: watch::Sender<Status>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Member {
     checkpoint: Index,
     digest: String,
-    pass: String,
+    #[serde(rename = "pass")]
+    token: String,
 }
 
 /// All but the log, at one revision.
@@ -107,21 +108,21 @@ impl Etcd {
             trimmed: trimmed.context(Lost)?.parse()?,
             members: found.next().into_iter().flatten().map(member).collect::<Result<_, _>>()?,
         };
-        self.notes.send_modify(|notes| notes.leader.clone_from(&view.leader));
+        self.status.send_modify(|status| status.leader.clone_from(&view.leader));
         Ok((view, [(); N].map(|()| found.next().unwrap_or_default())))
     }
 
-    /// Keeps what stands in the way for whoever asks, and logs it when it begins and ends.
-    fn note<T>(&self, outcome: &anyhow::Result<T>) {
+    /// Keeps any error for the HA state, and logs it when it begins and ends.
+    fn record_outcome<T>(&self, outcome: &anyhow::Result<T>) {
         let problem = outcome.as_ref().err().map(|why| format!("{why:#}"));
-        self.notes.send_modify(|notes| {
-            match (&notes.problem, &problem) {
+        self.status.send_modify(|status| {
+            match (&status.problem, &problem) {
                 (None, Some(why)) => tracing::warn!("{why}; trying again"),
-                (Some(_), None) => tracing::info!("the journal is in reach again"),
+                (Some(_), None) => tracing::info!("the journal is reachable again"),
                 _ => {}
             }
-            notes.leader.take_if(|_| problem.is_some());
-            notes.problem = problem;
+            status.leader.take_if(|_| problem.is_some());
+            status.problem = problem;
         });
     }
 }

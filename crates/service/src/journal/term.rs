@@ -1,4 +1,4 @@
-//! One master's time as the leader, and how workers tell it from an earlier one's.
+//! A leader's term, and the fencing by which workers reject an earlier leader.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -10,23 +10,22 @@ use crate::Stop;
 /// Numbers a term. Each is greater than all before it.
 pub type Epoch = u64;
 
-/// A deposed leader falls silent within seconds. After this, a lower epoch is a restored or an
-/// older installation's, which has to be obeyed.
-const REMEMBER_FOR: Duration = Duration::from_secs(60);
+/// A deposed leader stops sending within seconds. After this, a lower epoch is a restored or an
+/// older installation's, which has to be accepted.
+const FENCE_TTL: Duration = Duration::from_secs(60);
 
-/// The epoch after `last`. It keeps up with the clock, so that it also outranks those of a journal
-/// that has been moved or restored.
+/// The epoch after `last`. It follows the clock, to exceed those of a moved or restored journal.
 pub(super) fn next_epoch(last: Epoch) -> Epoch {
     (last + 1).max(UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64)
 }
 
 /// The right to lead.
 #[derive(Clone)]
-pub struct Tenure {
-    /// Goes with every order to a worker.
+pub struct Term {
+    /// Goes with every command to a worker.
     pub epoch: Epoch,
     pub(super) lease: Option<Arc<Lease>>,
-    over: Stop,
+    ended: Stop,
 }
 
 pub(super) struct Lease {
@@ -35,28 +34,28 @@ pub(super) struct Lease {
     pub ends: Mutex<Instant>,
 }
 
-impl Tenure {
-    pub(super) fn for_good(epoch: Epoch, stop: &Stop) -> Self {
-        Self { epoch, lease: None, over: stop.child_token() }
+impl Term {
+    pub(super) fn permanent(epoch: Epoch, stop: &Stop) -> Self {
+        Self { epoch, lease: None, ended: stop.child_token() }
     }
 
     pub(super) fn leased(epoch: Epoch, lease: Arc<Lease>, stop: &Stop) -> Self {
-        Self { lease: Some(lease), ..Self::for_good(epoch, stop) }
+        Self { lease: Some(lease), ..Self::permanent(epoch, stop) }
     }
 
     /// Looks at the clock itself, since a process that was paused has not yet noticed anything.
     pub fn is_held(&self) -> bool {
-        !self.over.is_cancelled()
+        !self.ended.is_cancelled()
             && self.lease.as_ref().is_none_or(|lease| Instant::now() < *lease.ends.lock())
     }
 
     /// Is cancelled when the lead is lost, or the daemon stops.
-    pub fn over(&self) -> &Stop {
-        &self.over
+    pub fn ended(&self) -> &Stop {
+        &self.ended
     }
 
     pub(super) fn end(&self) {
-        self.over.cancel();
+        self.ended.cancel();
     }
 }
 
@@ -65,10 +64,10 @@ impl Tenure {
 pub struct Fence(Option<(Epoch, Instant)>);
 
 impl Fence {
-    /// Whether to obey an order.
+    /// Whether to accept a command from this epoch.
     pub fn admits(&mut self, epoch: Epoch, now: Instant) -> bool {
         let is_stale =
-            |(latest, heard): (Epoch, Instant)| epoch < latest && now < heard + REMEMBER_FOR;
+            |(latest, seen_at): (Epoch, Instant)| epoch < latest && now < seen_at + FENCE_TTL;
         let admits = !self.0.is_some_and(is_stale);
         if admits {
             self.0 = Some((epoch, now));
@@ -76,7 +75,7 @@ impl Fence {
         admits
     }
 
-    /// The epoch whose orders it has last admitted.
+    /// The epoch whose commands it has last admitted.
     pub fn epoch(&self) -> Epoch {
         self.0.map_or(0, |(epoch, _)| epoch)
     }
@@ -89,8 +88,9 @@ mod tests {
     #[test]
     fn an_older_epoch_is_refused_until_the_newer_has_been_silent_for_long() {
         let (mut fence, start) = (Fence::default(), Instant::now());
-        let orders = [(5, 0), (7, 1), (5, 2), (7, 30), (5, 89), (5, 90)];
-        let obeyed = orders.map(|(epoch, at)| fence.admits(epoch, start + Duration::from_secs(at)));
-        assert_eq!(obeyed, [true, true, false, true, false, true]);
+        let commands = [(5, 0), (7, 1), (5, 2), (7, 30), (5, 89), (5, 90)];
+        let accepted =
+            commands.map(|(epoch, at)| fence.admits(epoch, start + Duration::from_secs(at)));
+        assert_eq!(accepted, [true, true, false, true, false, true]);
     }
 }

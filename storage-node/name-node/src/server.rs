@@ -1,8 +1,7 @@
 //! The way of a call to the namesystem: the control point, the handlers' queue, the lock, and
 //! afterwards the journal. A call waits at the first and the last without holding anything.
 //!
-//! The trip to a handler costs more than most calls do. So a client's change or glance is made on
-//! the spot if the lock is free. A long change would keep all others from the lock in any case.
+//! The trip to a handler costs more than most calls do. So a client's write or short read runs inline if the lock is free. A long change would keep all others from the lock in any case.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,32 +12,32 @@ use tenantry_service::journal::{Epoch, Journal};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::caller::Users;
-use crate::keeper::Save;
-use crate::log::{Log, Ticket};
+use crate::edit_log::{EditLog, TxId};
+use crate::fair_queue::FairQueue;
+use crate::journal_replica::Save;
 use crate::namesystem::{Namesystem, Now};
-use crate::turns::Turns;
 
 /// Below the two minutes for which Hadoop's client waits.
 const MAX_DELAY: Duration = Duration::from_secs(100);
 const MAX_QUEUED: usize = 32_768;
 
-/// How a call gets to a handler.
+/// A call's priority class, which decides how it gets to a handler.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lane {
+pub enum Qos {
     Client,
-    /// Lease renewals and upkeep. Nothing throttles them, and they have their own handler.
+    /// Lease renewals and the monitor. Nothing throttles them, and they have their own handler.
     Protected,
     /// Likewise, but a standby takes these too: heartbeats, with what data nodes say of their replicas.
     Reports,
 }
 
-pub struct Shell {
+pub struct Server {
     pub users: Users,
     pub key: Key,
     pub journal: Journal,
-    pub log: Log,
+    pub log: EditLog,
     /// None if replies go out in the order in which they are ready.
-    pub turns: Option<Turns>,
+    pub fair_queue: Option<FairQueue>,
     namesystem: RwLock<Namesystem>,
     point: ControlPoint,
     handlers: ThreadPool,
@@ -48,14 +47,14 @@ pub struct Shell {
     caught_up: watch::Sender<Option<Instant>>,
 }
 
-impl Shell {
+impl Server {
     pub fn new(
         namesystem: Namesystem,
         users: Users,
         key: Key,
         journal: Journal,
         saves: mpsc::Sender<Save>,
-        takes_turns: bool,
+        is_fair: bool,
     ) -> std::io::Result<Self> {
         let cpus = std::thread::available_parallelism()?.get();
         // No handler waits for anything but the lock, so more of them than CPUs would gain nothing.
@@ -64,8 +63,8 @@ impl Shell {
             users,
             key,
             journal,
-            log: Log::default(),
-            turns: takes_turns.then(|| Turns::new(cpus)),
+            log: EditLog::default(),
+            fair_queue: is_fair.then(|| FairQueue::new(cpus)),
             namesystem: RwLock::new("store.namespace", namesystem),
             point: ControlPoint::operations("store.rpc").max_delay(MAX_DELAY),
             handlers: ThreadPool::new("store.handlers", threads, MAX_QUEUED, None)?,
@@ -89,14 +88,14 @@ impl Shell {
         self: &Arc<Self>,
         query: impl FnOnce(&Namesystem) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let shell = self.clone();
+        let server = self.clone();
         self.handlers
-            .run(move || shell.view(|it| it.require_lead().and_then(|()| query(it))))
+            .run(move || server.view(|it| it.require_lead().and_then(|()| query(it))))
             .await?
     }
 
     /// As [`Self::read`], for a query that is never long: one path, or a few names.
-    pub async fn glance<T: Send + 'static>(
+    pub async fn inline<T: Send + 'static>(
         self: &Arc<Self>,
         query: impl FnOnce(&Namesystem) -> Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -109,11 +108,11 @@ impl Shell {
     /// Returns when all that `change` has done, or could have seen, is on disk.
     pub async fn write<T: Send + 'static>(
         self: &Arc<Self>,
-        lane: Lane,
+        qos: Qos,
         change: impl FnOnce(&mut Namesystem) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.log.check_room()?;
-        if lane == Lane::Reports {
+        if qos == Qos::Reports {
             // A replica makes sense only after the edits that led to it, all of which were written by now.
             let arrived = Some(Instant::now());
             self.caught_up
@@ -123,22 +122,22 @@ impl Shell {
                 .ok();
         }
         let change = move |namesystem: &mut Namesystem| {
-            if lane != Lane::Reports {
+            if qos != Qos::Reports {
                 namesystem.require_lead()?;
             }
             change(namesystem)
         };
-        let (outcome, ticket) = 'changed: {
-            if lane == Lane::Client
+        let (outcome, txid) = 'changed: {
+            if qos == Qos::Client
                 && let Some(mut namesystem) = self.namesystem.try_write()
             {
                 break 'changed self.apply(&mut namesystem, change);
             }
-            let shell = self.clone();
-            let pool = if lane == Lane::Client { &self.handlers } else { &self.protected };
-            pool.run(move || shell.apply(&mut shell.namesystem.write(), change)).await?
+            let server = self.clone();
+            let pool = if qos == Qos::Client { &self.handlers } else { &self.protected };
+            pool.run(move || server.apply(&mut server.namesystem.write(), change)).await?
         };
-        self.log.synced(ticket).await.and(outcome)
+        self.log.synced(txid).await.and(outcome)
     }
 
     /// Takes in what the leader has written.
@@ -150,13 +149,13 @@ impl Shell {
         self.caught_up.send_replace(Some(as_of));
     }
 
-    pub fn take_office(&self, epoch: Epoch) {
+    pub fn become_active(&self, epoch: Epoch) {
         self.follow(|namesystem| namesystem.start(self.users.superuser(), epoch));
         self.caught_up.send_replace(None);
     }
 
     /// The calls that wait for the journal are told to go elsewhere.
-    pub fn leave_office(&self) {
+    pub fn become_standby(&self) {
         self.caught_up(Instant::now());
         let mut namesystem = self.namesystem.write();
         namesystem.epoch = None;
@@ -167,7 +166,7 @@ impl Shell {
         &self,
         namesystem: &mut Namesystem,
         change: impl FnOnce(&mut Namesystem) -> T,
-    ) -> (T, Ticket) {
+    ) -> (T, TxId) {
         let _guard = AbortOnPanic;
         (namesystem.now, namesystem.is_disk_full) = (Now::read(), self.journal.is_full());
         (change(namesystem), self.log.add(&namesystem.take_record()))
@@ -180,8 +179,8 @@ impl Shell {
 
     /// Makes a checkpoint.
     pub async fn save(&self) -> Result<()> {
-        let (asker, outcome) = oneshot::channel();
-        self.saves.send(asker).await.ok();
+        let (reply, outcome) = oneshot::channel();
+        self.saves.send(reply).await.ok();
         outcome
             .await
             .map_err(|why| Kind::Io.because(why))?
@@ -189,8 +188,7 @@ impl Shell {
     }
 }
 
-/// A change that stops halfway leaves a namespace that must not be served or saved. The journal has
-/// none of it, so a restart is clean.
+/// A half-applied change must not be served or saved. It is not journaled, so a restart is clean.
 struct AbortOnPanic;
 
 impl Drop for AbortOnPanic {

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use crate::rpc::Connection;
-use crate::transfer::{Broken, Pipeline};
+use crate::transfer::{NodeError, Pipeline};
 use crate::wire::{Block, LocatedBlock, NewStamp, Node, Stage, UpdatePipeline, WriteBlock};
 use crate::{Result, Scheme, calls};
 
-pub struct Outflow {
+pub struct DataStreamer {
     target: Target,
     pipeline: Pipeline,
     /// The data of the packets that some node may lack.
@@ -24,8 +24,8 @@ struct Target {
     dropped: Vec<Node>,
 }
 
-impl Outflow {
-    pub fn create(client: &str, located: LocatedBlock) -> Result<Self, Broken> {
+impl DataStreamer {
+    pub fn create(client: &str, located: LocatedBlock) -> Result<Self, NodeError> {
         let target = Target { client: client.into(), located, length: 0, dropped: Vec::new() };
         let pipeline = target.open(Stage::Create, 0)?;
         Ok(Self { target, pipeline, unacknowledged: VecDeque::new() })
@@ -47,13 +47,13 @@ impl Outflow {
         let outcome = send(&mut self.pipeline, self.target.length, &data);
         self.target.length += data.len() as u64;
         self.unacknowledged.push_back(data);
-        outcome.or_else(|broken| self.recover(name_node, broken))?;
+        outcome.or_else(|error| self.recover(name_node, error))?;
         Ok(self.forget_acknowledged())
     }
 
     pub fn drain(&mut self, name_node: &mut Connection) -> Result<()> {
-        while let Err(broken) = self.pipeline.drain() {
-            self.recover(name_node, broken)?;
+        while let Err(error) = self.pipeline.drain() {
+            self.recover(name_node, error)?;
         }
         self.forget_acknowledged();
         Ok(())
@@ -62,8 +62,8 @@ impl Outflow {
     /// Also returns the nodes that have failed on the way.
     pub fn finish(mut self, name_node: &mut Connection) -> Result<(Block, Vec<Node>)> {
         self.drain(name_node)?;
-        if let Err(broken) = self.pipeline.finish(self.target.length) {
-            self.target.drop_node(broken)?;
+        if let Err(error) = self.pipeline.finish(self.target.length) {
+            self.target.drop_node(error)?;
             self.target.take_over(name_node, Stage::RecoverClose)?;
         }
         Ok((self.target.located.block, self.target.dropped))
@@ -80,48 +80,48 @@ impl Outflow {
         spare
     }
 
-    fn recover(&mut self, name_node: &mut Connection, mut broken: Broken) -> Result<()> {
+    fn recover(&mut self, name_node: &mut Connection, mut error: NodeError) -> Result<()> {
         loop {
-            self.target.drop_node(broken)?;
+            self.target.drop_node(error)?;
             self.pipeline = self.target.take_over(name_node, Stage::RecoverStream)?;
             let resend = |offset: u64, data: &Vec<u8>| {
                 send(&mut self.pipeline, offset, data).map(|()| offset + data.len() as u64)
             };
             match self.unacknowledged.iter().try_fold(self.target.located.block.length(), resend) {
                 Ok(_) => return Ok(()),
-                Err(again) => broken = again,
+                Err(again) => error = again,
             }
         }
     }
 }
 
-fn send(pipeline: &mut Pipeline, offset: u64, data: &[u8]) -> Result<(), Broken> {
-    let sums: Vec<_> = Scheme::USUAL.sums(data).collect();
+fn send(pipeline: &mut Pipeline, offset: u64, data: &[u8]) -> Result<(), NodeError> {
+    let sums: Vec<_> = Scheme::DEFAULT.sums(data).collect();
     pipeline.send(offset, sums.as_flattened(), data)
 }
 
 impl Target {
-    fn open(&self, stage: Stage, new_stamp: u64) -> Result<Pipeline, Broken> {
+    fn open(&self, stage: Stage, new_stamp: u64) -> Result<Pipeline, NodeError> {
         Pipeline::open(WriteBlock {
-            errand: self.located.errand(&self.client),
+            header: self.located.header(&self.client),
             downstream: self.located.nodes.clone(),
             stage: stage.into(),
             pipeline_size: self.located.nodes.len() as u32,
             acknowledged: self.located.block.length(),
             sent: self.length,
             new_stamp,
-            checksums: Scheme::USUAL.into(),
+            checksums: Scheme::DEFAULT.into(),
         })
     }
 
     /// Fails if it was the last one.
-    fn drop_node(&mut self, broken: Broken) -> Result<()> {
+    fn drop_node(&mut self, error: NodeError) -> Result<()> {
         let nodes = &mut self.located.nodes;
-        let name = nodes.get(broken.node).map(|node| node.address.name()).unwrap_or_default();
-        if nodes.len() <= 1 || broken.node >= nodes.len() {
-            return Err(broken.why.during(format_args!("cannot write to {name}")));
+        let name = nodes.get(error.node).map(|node| node.address.name()).unwrap_or_default();
+        if nodes.len() <= 1 || error.node >= nodes.len() {
+            return Err(error.why.during(format_args!("cannot write to {name}")));
         }
-        self.dropped.push(nodes.remove(broken.node));
+        self.dropped.push(nodes.remove(error.node));
         Ok(())
     }
 
@@ -141,7 +141,7 @@ impl Target {
                         .call(calls::UPDATE_PIPELINE, UpdatePipeline { client, old, new, nodes })?;
                     return Ok(pipeline);
                 }
-                Err(broken) => self.drop_node(broken)?,
+                Err(error) => self.drop_node(error)?,
             }
             if stage == Stage::Append {
                 stage = Stage::RecoverAppend;

@@ -1,4 +1,4 @@
-//! Letting time pass for the namesystem, and carrying out the recoveries that it asks for.
+//! The heartbeat, lease and replication monitor: ticks the namesystem, and runs its block recoveries.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,40 +10,40 @@ use tenantry_meter::{Within, spawn_blocking};
 use tokio::task::JoinSet;
 
 use crate::namesystem::Recovery;
-use crate::shell::{Lane, Shell};
+use crate::server::{Qos, Server};
 
 const TICK: Duration = Duration::from_millis(200);
-/// A longer one means that the name node has stalled, and has heard nobody meanwhile.
+/// A longer one means that the name node has stalled, and has handled no heartbeat meanwhile.
 const LONGEST_TICK: Duration = Duration::from_secs(1);
 /// For a node to sync or to cut a block.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs until it is dropped.
-pub async fn run(shell: Arc<Shell>) {
+pub async fn run(server: Arc<Server>) {
     let (mut recoveries, mut last) = (JoinSet::new(), Instant::now());
     loop {
         tokio::time::sleep(TICK).await;
-        let tend = shell.write(Lane::Protected, move |namesystem| {
+        let tick = server.write(Qos::Protected, move |namesystem| {
             let now = namesystem.now.instant;
-            namesystem.excuse((now - last).saturating_sub(LONGEST_TICK));
-            Ok((now, namesystem.tend()))
+            namesystem.discount_pause((now - last).saturating_sub(LONGEST_TICK));
+            Ok((now, namesystem.tick()))
         });
-        let Ok((now, due)) = tend.within(system("heartbeats")).await else { continue };
+        let Ok((now, due)) = tick.within(system("heartbeats")).await else { continue };
         last = now;
         for recovery in due {
-            recoveries.spawn(recover(shell.clone(), recovery).within(system("recovery")));
+            recoveries.spawn(recover(server.clone(), recovery).within(system("recovery")));
         }
         while recoveries.try_join_next().is_some() {}
     }
 }
 
-async fn recover(shell: Arc<Shell>, recovery: Recovery) {
+async fn recover(server: Arc<Server>, recovery: Recovery) {
     let recovery = Arc::new(recovery);
-    let (attempt, key) = (recovery.clone(), shell.key.clone());
-    let length = spawn_blocking(move || freeze_and_seal(&attempt, &key)).await.unwrap_or(None);
+    let (attempt, key) = (recovery.clone(), server.key.clone());
+    let length = spawn_blocking(move || recover_replicas(&attempt, &key)).await.unwrap_or(None);
     loop {
         let recovery = recovery.clone();
-        let end = shell.write(Lane::Protected, move |namesystem| {
+        let end = server.write(Qos::Protected, move |namesystem| {
             namesystem.end_recovery(&recovery, length);
             Ok(())
         });
@@ -55,25 +55,25 @@ async fn recover(shell: Arc<Shell>, recovery: Recovery) {
 }
 
 /// The block's length, if the attempt has succeeded.
-fn freeze_and_seal(recovery: &Recovery, key: &Key) -> Option<u64> {
+fn recover_replicas(recovery: &Recovery, key: &Key) -> Option<u64> {
     let request = |length| Recover {
         proof: key.proof(),
         block: Block { length: Some(length), ..recovery.block.clone() },
         new_stamp: recovery.new_stamp,
     };
-    let freeze = recovery.nodes.iter().filter_map(|node| {
+    let initialized = recovery.nodes.iter().filter_map(|node| {
         let mut node = Connection::new(&node.at(node.rpc_port), calls::DATA_NODE, "name-node")
             .for_daemon(key)
-            .waiting(PATIENCE);
-        Some((node.call(calls::FREEZE, request(0)).ok()?, node))
+            .with_timeout(TIMEOUT);
+        Some((node.call(calls::INIT_RECOVERY, request(0)).ok()?, node))
     });
-    let (answers, nodes): (Vec<_>, Vec<_>) = freeze.unzip();
-    let length = recovery.settle(&answers)?;
-    let mut is_settled = length == 0;
+    let (answers, nodes): (Vec<_>, Vec<_>) = initialized.unzip();
+    let length = recovery.pick_length(&answers)?;
+    let mut is_recovered = length == 0;
     for (answer, mut node) in answers.iter().zip(nodes) {
         if length > 0 && answer.length >= length && recovery.can_use(answer) {
-            is_settled |= node.call(calls::SEAL, request(length)).is_ok();
+            is_recovered |= node.call(calls::UPDATE_REPLICA, request(length)).is_ok();
         }
     }
-    is_settled.then_some(length)
+    is_recovered.then_some(length)
 }

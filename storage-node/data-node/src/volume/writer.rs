@@ -9,27 +9,27 @@ use parking_lot::MutexGuard;
 use tenantry_hdfs::wire::Block;
 use tenantry_hdfs::{Kind, Result, Scheme};
 
-use super::files::{Files, Mark, Name, Phase};
-use super::reading::Snapshot;
+use super::files::{Files, Name, Phase, Watermark};
+use super::reader::Snapshot;
 use super::{Progress, Replica, Slot, Volume, cache};
 
 /// The name node grants blocks by the space that was left at the last heartbeat.
 const CHECK_SPACE_EVERY: u64 = 1 << 20;
 
 /// The one writer of a replica, until another comes.
-pub struct Writing<'a> {
+pub struct Writer<'a> {
     volume: &'a Volume,
     slot: Arc<Slot>,
-    term: u64,
+    epoch: u64,
     files: Files,
 }
 
 impl Volume {
     /// Starts a replica. It can replace only an earlier attempt that got nowhere.
-    pub fn create(&self, block: &Block, scheme: Scheme) -> Result<Writing<'_>> {
-        Writing::begin(
+    pub fn create(&self, block: &Block, scheme: Scheme) -> Result<Writer<'_>> {
+        Writer::begin(
             self,
-            self.slot_or_vacancy(block.id),
+            self.slot_or_insert(block.id),
             Name { block: block.id, stamp: block.stamp, phase: Phase::New },
             scheme,
         )
@@ -41,7 +41,7 @@ impl Volume {
         block: &Block,
         new_stamp: u64,
         lengths: RangeInclusive<u64>,
-    ) -> Result<Writing<'_>> {
+    ) -> Result<Writer<'_>> {
         let slot = self.slot(block.id)?;
         let mut replica = slot.replica.lock();
         replica.check(block)?;
@@ -54,18 +54,18 @@ impl Volume {
             );
         }
         let files =
-            self.resume(&mut replica, new_stamp).map_err(|why| self.blame(&mut replica, why))?;
+            self.resume(&mut replica, new_stamp).map_err(|why| self.on_error(&mut replica, why))?;
         slot.acknowledged.store(*lengths.start(), Ordering::Relaxed);
-        let term = replica.term;
+        let epoch = replica.epoch;
         drop(replica);
-        Ok(Writing { volume: self, slot, term, files })
+        Ok(Writer { volume: self, slot, epoch, files })
     }
 
-    /// Finishes a frozen replica at the length of `block`, under a new stamp.
-    pub fn seal(&self, block: &Block, new_stamp: u64) -> Result<u64> {
-        let mut writing = self.reopen(block, new_stamp, block.length()..=u64::MAX)?;
-        writing.shorten(block.length())?;
-        writing.finish()
+    /// Finalizes a replica under recovery at the length of `block`, under a new stamp.
+    pub fn update_replica(&self, block: &Block, new_stamp: u64) -> Result<u64> {
+        let mut writer = self.reopen(block, new_stamp, block.length()..=u64::MAX)?;
+        writer.truncate(block.length())?;
+        writer.finish()
     }
 
     fn resume(&self, replica: &mut Replica, stamp: u64) -> Result<Files> {
@@ -76,7 +76,7 @@ impl Volume {
         };
         let phase = if replica.name.phase == Phase::New { Phase::New } else { Phase::Open };
         let renamed = replica.name.change(&self.root, stamp, phase);
-        replica.term += 1;
+        replica.epoch += 1;
         replica.progress = (!replica.name.is_finished())
             .then(|| Box::new(Progress { is_salvaged: false, ..*progress }));
         renamed.and_then(|()| replica.name.sync(&self.root))?;
@@ -84,7 +84,7 @@ impl Volume {
     }
 
     /// The last chunk is checked, lest its next checksum cover up damage.
-    fn progress_of(&self, replica: &Replica, mark: Mark) -> Result<Progress> {
+    fn progress_of(&self, replica: &Replica, mark: Watermark) -> Result<Progress> {
         if mark.length() != replica.length {
             return Err(Kind::Checksum.because("its length has changed since it was finished"));
         }
@@ -95,7 +95,7 @@ impl Volume {
     }
 }
 
-impl<'a> Writing<'a> {
+impl<'a> Writer<'a> {
     pub(super) fn begin(
         volume: &'a Volume,
         slot: Arc<Slot>,
@@ -104,24 +104,24 @@ impl<'a> Writing<'a> {
     ) -> Result<Self> {
         let mut replica = slot.replica.lock();
         if name.phase == Phase::New {
-            let is_futile =
+            let is_leftover =
                 replica.length == 0 && !replica.is_corrupt && replica.name.stamp < name.stamp;
-            let is_free = (replica.is_gone || is_futile) && replica.fence <= name.stamp;
+            let is_free = (replica.is_gone || is_leftover) && replica.fence <= name.stamp;
             if !is_free || !volume.is_listed(name.block, &slot) {
-                return Err(replica.is_in_the_way());
+                return Err(replica.exists_error());
             } else if !replica.is_gone {
                 replica.name.remove(&volume.root)?;
             }
         }
         let progress =
-            Progress { scheme, mark: Mark::default(), tail: Vec::new(), is_salvaged: false };
-        replica.succeed(name, 0, Some(Box::new(progress)));
+            Progress { scheme, mark: Watermark::default(), tail: Vec::new(), is_salvaged: false };
+        replica.reset(name, 0, Some(Box::new(progress)));
         slot.acknowledged.store(0, Ordering::Relaxed);
         let files = Files::create(&volume.root, name, scheme)
             .inspect_err(|_| _ = volume.discard(&slot, &mut replica))?;
-        let term = replica.term;
+        let epoch = replica.epoch;
         drop(replica);
-        Ok(Self { volume, slot, term, files })
+        Ok(Self { volume, slot, epoch, files })
     }
 
     /// A way to say, from any thread, how much the whole pipeline has.
@@ -130,8 +130,7 @@ impl<'a> Writing<'a> {
         move |length| _ = slot.acknowledged.fetch_max(length, Ordering::Relaxed)
     }
 
-    /// Adds what is new in `data`, whose `sums` have been checked. After a flush or a recovery, the
-    /// start of it has come before.
+    /// Adds what is new in `data`, whose `sums` are checked. A flush or a recovery resends its start.
     pub fn write(&mut self, offset: u64, data: &[u8], sums: &[u8], scheme: Scheme) -> Result<()> {
         let mut replica = self.lock()?;
         let length = replica.length;
@@ -187,7 +186,7 @@ impl<'a> Writing<'a> {
         self.volume.install(&mut *self.lock()?, Phase::Open)
     }
 
-    /// Makes it durable and finished. Returns the number of that piece of news.
+    /// Makes it durable and finished. Returns the change's sequence number.
     pub fn finish(&mut self) -> Result<u64> {
         let (mut replica, root) = (self.lock()?, &self.volume.root);
         let Progress { scheme, mark, tail, .. } =
@@ -199,7 +198,7 @@ impl<'a> Writing<'a> {
             *scheme,
             scheme.chunk_start(mark.length()),
         )?;
-        self.files.cut(*scheme, mark.length())?;
+        self.files.truncate(*scheme, mark.length())?;
         self.files.sync(*mark)?;
 
         let Name { stamp, phase, .. } = replica.name;
@@ -207,18 +206,18 @@ impl<'a> Writing<'a> {
             return self.volume.install(&mut replica, Phase::Finished);
         }
         replica.name.change(root, stamp, Phase::Finished)?;
-        (replica.progress, replica.term) = (None, replica.term + 1);
+        (replica.progress, replica.epoch) = (None, replica.epoch + 1);
         replica.name.sync(root)?;
-        Ok(self.volume.announce(&mut replica))
+        Ok(self.volume.report(&mut replica))
     }
 
-    fn shorten(&mut self, length: u64) -> Result<()> {
+    fn truncate(&mut self, length: u64) -> Result<()> {
         let mut replica = self.lock()?;
         if length == replica.length {
             return Ok(());
         }
         let shortened = Snapshot::take(self.volume, &replica).and_then(|mut snapshot| {
-            let (scheme, mut mark, mut tail) = (snapshot.scheme, Mark::default(), Vec::new());
+            let (scheme, mut mark, mut tail) = (snapshot.scheme, Watermark::default(), Vec::new());
             for piece in snapshot.pieces(0..length) {
                 let data = &snapshot.read(piece.clone())?.1
                     [..(piece.end.min(length) - piece.start) as usize];
@@ -229,33 +228,33 @@ impl<'a> Writing<'a> {
             }
             Ok(Progress { scheme, mark, tail, is_salvaged: false })
         });
-        let progress = shortened.map_err(|why| self.volume.blame(&mut replica, why))?;
+        let progress = shortened.map_err(|why| self.volume.on_error(&mut replica, why))?;
         // The marks move before the data goes, so that they hold whenever the power fails.
         self.files.sync(progress.mark)?;
         (replica.length, replica.progress) = (length, Some(Box::new(progress)));
         // Readers from before must not take the cut for damage.
-        replica.term += 1;
+        replica.epoch += 1;
         drop(replica);
-        self.term += 1;
+        self.epoch += 1;
         Ok(())
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, Replica>> {
-        let replica = Some(self.slot.replica.lock()).filter(|replica| replica.term == self.term);
+        let replica = Some(self.slot.replica.lock()).filter(|replica| replica.epoch == self.epoch);
         replica.ok_or_else(|| Kind::NoLease.because("the block has been taken over or removed"))
     }
 }
 
-impl Drop for Writing<'_> {
+impl Drop for Writer<'_> {
     fn drop(&mut self) {
         if self.volume.drops_cache {
-            cache::forget(&self.files.data);
+            cache::drop_pages(&self.files.data);
         }
         match self.lock() {
             Ok(copy) if matches!(copy.name.phase, Phase::Incoming(_)) => {
                 _ = copy.name.remove(&self.volume.root)
             }
-            Ok(mut replica) => _ = self.volume.announce(&mut replica),
+            Ok(mut replica) => _ = self.volume.report(&mut replica),
             Err(_) => {}
         }
     }

@@ -11,32 +11,32 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
-use crate::log::Batch;
+use crate::edit_log::Batch;
 use crate::namesystem::Namesystem;
-use crate::shell::Shell;
-use crate::{image, upkeep};
+use crate::server::Server;
+use crate::{image, monitor};
 
 /// While replies wait for their turn, a sync waits this long at most for the calls that they will
 /// bring. One for every few calls would take more CPU than the calls do.
-const GATHER_FOR: Duration = Duration::from_millis(2);
+const GROUP_COMMIT_DELAY: Duration = Duration::from_millis(2);
 /// Our own clients wait through an election, but not through safe mode. So a new leader that has not
-/// heard of every block gives the data nodes this long before it lets clients in.
+/// had a report of every block gives the data nodes this long before it lets clients in.
 const WARM_UP_FOR: Duration = Duration::from_secs(2);
 
-/// Asks for a checkpoint, and hears whether it has been made.
+/// Asks for a checkpoint, and is told whether it has been made.
 pub type Save = oneshot::Sender<anyhow::Result<()>>;
 
-pub struct Keeper {
-    pub shell: Arc<Shell>,
+pub struct JournalReplica {
+    pub server: Arc<Server>,
     pub saves: mpsc::Receiver<Save>,
 }
 
-impl Replica for Keeper {
+impl Replica for JournalReplica {
     const CHECKPOINT_AFTER_BYTES: u64 = 32 << 20;
 
     fn restore(&mut self, image: Option<&[u8]>) -> anyhow::Result<()> {
         block_in_place(|| {
-            self.shell.follow(|namesystem| {
+            self.server.follow(|namesystem| {
                 namesystem.clear();
                 image.map_or(Ok(()), |image| image::read(image, namesystem))
             })
@@ -44,46 +44,46 @@ impl Replica for Keeper {
     }
 
     fn apply(&mut self, record: &[u8]) -> anyhow::Result<()> {
-        self.shell.follow(|namesystem| image::replay(record, namesystem))
+        self.server.follow(|namesystem| image::replay(record, namesystem))
     }
 
     fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        Ok(block_in_place(|| self.shell.view(image::encode)))
+        Ok(block_in_place(|| self.server.view(image::encode)))
     }
 
     fn caught_up(&mut self, as_of: Instant) {
-        self.shell.caught_up(as_of);
+        self.server.caught_up(as_of);
     }
 
     fn is_warm(&self) -> bool {
-        self.shell.view(Namesystem::knows_its_blocks)
+        self.server.view(Namesystem::knows_its_blocks)
     }
 
     /// If the journal fails, so does the term, since the memory is then ahead of it.
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
-        self.shell.take_office(writer.tenure().epoch);
-        let upkeep = upkeep::run(self.shell.clone());
-        let mut scribe = Scribe { shell: self.shell.clone(), writer };
+        self.server.become_active(writer.term().epoch);
+        let monitor = monitor::run(self.server.clone());
+        let mut log_writer = LogWriter { server: self.server.clone(), writer };
         let outcome = tokio::select! {
-            outcome = scribe.run(&mut self.saves) => outcome,
-            () = upkeep => Ok(()),
+            outcome = log_writer.run(&mut self.saves) => outcome,
+            () = monitor => Ok(()),
         };
-        self.shell.leave_office();
+        self.server.become_standby();
         outcome
     }
 }
 
-struct Scribe {
-    shell: Arc<Shell>,
+struct LogWriter {
+    server: Arc<Server>,
     writer: Writer,
 }
 
-impl Scribe {
+impl LogWriter {
     async fn run(&mut self, saves: &mut mpsc::Receiver<Save>) -> anyhow::Result<()> {
-        let (shell, over) = (self.shell.clone(), self.writer.tenure().over().clone());
-        let (mut warm, mut is_announced) = (pin!(timeout(WARM_UP_FOR, warm_up(&shell))), false);
+        let (server, over) = (self.server.clone(), self.writer.term().ended().clone());
+        let (mut warm, mut is_active) = (pin!(timeout(WARM_UP_FOR, warm_up(&server))), false);
         loop {
-            self.append(shell.log.take()).await?;
+            self.append(server.log.take()).await?;
             if self.writer.wants_checkpoint()
                 && let Err(why) = self.checkpoint().within(system("checkpoint")).await?
             {
@@ -92,17 +92,17 @@ impl Scribe {
             tokio::select! {
                 biased;
                 () = over.cancelled() => return Ok(()),
-                _ = &mut warm, if !is_announced => {
-                    self.writer.announce();
-                    is_announced = true;
+                _ = &mut warm, if !is_active => {
+                    self.writer.set_active();
+                    is_active = true;
                 }
-                Some(asker) = saves.recv() => {
-                    asker.send(self.checkpoint().within(system("checkpoint")).await?).ok();
+                Some(reply) = saves.recv() => {
+                    reply.send(self.checkpoint().within(system("checkpoint")).await?).ok();
                 }
-                () = shell.log.filled() => {}
+                () = server.log.filled() => {}
             }
-            if let Some(turns) = &shell.turns {
-                timeout(GATHER_FOR, turns.lull()).await.ok();
+            if let Some(fair_queue) = &server.fair_queue {
+                timeout(GROUP_COMMIT_DELAY, fair_queue.drained()).await.ok();
             }
         }
     }
@@ -110,14 +110,14 @@ impl Scribe {
     async fn append(&mut self, batch: Batch) -> anyhow::Result<()> {
         if !batch.record.is_empty() {
             self.writer.append(batch.record).within(Workflow::batch(batch.parts)).await?;
-            self.shell.log.confirm(batch.last);
+            self.server.log.confirm(batch.last);
         }
         Ok(())
     }
 
     /// The outer error is the journal's. The inner one has harmed nothing.
     async fn checkpoint(&mut self) -> anyhow::Result<anyhow::Result<()>> {
-        let (shell, viewer) = (self.shell.clone(), self.shell.clone());
+        let (server, viewer) = (self.server.clone(), self.server.clone());
         let capture = move || viewer.view(|state| (viewer.log.take(), image::encode(state)));
         let (included, image) = spawn_blocking(capture).await?;
         self.append(included).await?;
@@ -126,14 +126,14 @@ impl Scribe {
         loop {
             tokio::select! {
                 saved = &mut saving => return Ok(saved),
-                () = shell.log.filled() => self.append(shell.log.take()).await?,
+                () = server.log.filled() => self.append(server.log.take()).await?,
             }
         }
     }
 }
 
-async fn warm_up(shell: &Shell) {
-    while shell.journal.is_shared() && !shell.view(Namesystem::knows_its_blocks) {
+async fn warm_up(server: &Server) {
+    while server.journal.is_shared() && !server.view(Namesystem::knows_its_blocks) {
         sleep(WARM_UP_FOR / 100).await;
     }
 }

@@ -17,7 +17,7 @@ pub fn pieces(scheme: Scheme, range: Range<u64>) -> impl Iterator<Item = Range<u
     range.step_by(size as usize).map(move |start| start..end.min(start + size))
 }
 
-/// Data only grows, and so stays good without the replica's lock. The last checksum does not.
+/// Data only grows, and so stays valid without the replica's lock. The last checksum does not.
 pub(super) struct Snapshot {
     files: Files,
     pub scheme: Scheme,
@@ -65,36 +65,36 @@ impl Snapshot {
     }
 }
 
-pub struct Reading<'a> {
+pub struct Reader<'a> {
     pub stamp: u64,
     pub is_finished: bool,
     volume: &'a Volume,
     slot: Arc<Slot>,
-    term: u64,
+    epoch: u64,
     snapshot: Snapshot,
 }
 
 impl Volume {
-    pub fn read(&self, block: &Block) -> Result<Reading<'_>> {
+    pub fn read(&self, block: &Block) -> Result<Reader<'_>> {
         let slot = self.slot(block.id)?;
         let mut replica = slot.replica.lock();
         replica.check(block)?;
         let snapshot =
-            Snapshot::take(self, &replica).map_err(|why| self.blame(&mut replica, why))?;
-        let (name, term) = (replica.name, replica.term);
+            Snapshot::take(self, &replica).map_err(|why| self.on_error(&mut replica, why))?;
+        let (name, epoch) = (replica.name, replica.epoch);
         drop(replica);
-        Ok(Reading {
+        Ok(Reader {
             stamp: name.stamp,
             is_finished: name.is_finished(),
             volume: self,
             slot,
-            term,
+            epoch,
             snapshot,
         })
     }
 }
 
-impl Reading<'_> {
+impl Reader<'_> {
     pub fn scheme(&self) -> Scheme {
         self.snapshot.scheme
     }
@@ -112,8 +112,8 @@ impl Reading<'_> {
     pub fn read(&mut self, piece: Range<u64>) -> Result<(&[u8], &[u8])> {
         self.snapshot.read(piece).map_err(|why| {
             let mut replica = self.slot.replica.lock();
-            // In a later term it may have been cut under us.
-            if replica.term == self.term { self.volume.blame(&mut replica, why) } else { why }
+            // In a later epoch it may have been truncated meanwhile.
+            if replica.epoch == self.epoch { self.volume.on_error(&mut replica, why) } else { why }
         })
     }
 
@@ -129,10 +129,10 @@ impl Reading<'_> {
     }
 }
 
-impl Drop for Reading<'_> {
+impl Drop for Reader<'_> {
     fn drop(&mut self) {
         if self.volume.drops_cache {
-            cache::forget(&self.snapshot.files.data);
+            cache::drop_pages(&self.snapshot.files.data);
         }
     }
 }

@@ -14,24 +14,24 @@ const MAX_PER_TENANT: usize = 1024;
 
 /// Counts by name: the threads under the empty one, and each tenant's transfers under its own.
 #[derive(Clone, Default)]
-pub struct Seats(Arc<Mutex<HashMap<String, usize>>>);
+pub struct Threads(Arc<Mutex<HashMap<String, usize>>>);
 
-pub struct Seat(Seats, String);
+pub struct Permit(Threads, String);
 
-impl Seats {
-    pub fn threads(&self) -> usize {
+impl Threads {
+    pub fn count(&self) -> usize {
         self.0.lock().get("").copied().unwrap_or(0)
     }
 
     /// Runs `work` on a new thread, in the current workflow.
     pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let seat = self.take("", MAX_THREADS)?;
-        let work = tenantry_meter::bind(move || (work(), drop(seat)));
+        let permit = self.take("", MAX_THREADS)?;
+        let work = tenantry_meter::bind(move || (work(), drop(permit)));
         Ok(thread::Builder::new().name("transfer".into()).spawn(work).map(drop)?)
     }
 
     /// Counts a transfer of the current workflow.
-    pub fn take_for_tenant(&self) -> Result<Seat> {
+    pub fn take_for_tenant(&self) -> Result<Permit> {
         let workflow = Workflow::current();
         self.take(
             workflow.name().and_then(|name| name.split('/').next()).unwrap_or("/"),
@@ -39,18 +39,18 @@ impl Seats {
         )
     }
 
-    fn take(&self, name: &str, most: usize) -> Result<Seat> {
+    fn take(&self, name: &str, max: usize) -> Result<Permit> {
         let mut counts = self.0.lock();
         let count = counts.entry(name.into()).or_default();
-        if *count >= most {
-            return Err(Kind::Busy.because(format!("this node has {most} such transfers already")));
+        if *count >= max {
+            return Err(Kind::Busy.because(format!("this node has {max} such transfers already")));
         }
         *count += 1;
-        Ok(Seat(self.clone(), name.into()))
+        Ok(Permit(self.clone(), name.into()))
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut counts = self.0.0.lock();
         match counts.get_mut(&self.1) {

@@ -1,26 +1,26 @@
-//! Where a master stands, for its callers, for `tenantry status` and for Prometheus.
+//! A master's HA state, for its callers, for `tenantry status` and for Prometheus.
 
 use serde::{Deserialize, Serialize};
 use tenantry_access::Credentials;
 
-use super::{Epoch, Index, Journal, Master, Tenure};
+use super::{Epoch, Index, Journal, Master, Term};
 use crate::Space;
 use crate::metrics::gauges;
 
 /// What following and leading have found out.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct Status {
     /// Set once the leader's services run.
-    pub tenure: Option<Tenure>,
+    pub term: Option<Term>,
     pub leader: Option<String>,
     pub index: Index,
     pub checkpoint: Index,
     pub problem: Option<String>,
 }
 
-/// One master's word on itself.
+/// What one master reports of itself.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Standing {
+pub struct HaState {
     /// Which kind it is.
     pub daemon: String,
     /// Its release.
@@ -46,7 +46,7 @@ pub struct Standing {
     pub certificate_expires_seconds: Option<u64>,
 }
 
-/// The refusal of a call that only the leader answers.
+/// The error for a call that only the leader answers.
 #[derive(Debug, thiserror::Error)]
 #[error("this {master} is a standby, and {}", match .leader {
     Some(url) => format!("the leader is {url}"),
@@ -59,40 +59,40 @@ pub struct Standby {
 }
 
 impl Journal {
-    /// Insists that this master leads.
+    /// Checks that this master leads.
     pub fn require_lead(&self) -> Result<(), Standby> {
-        let leads = self.notes.borrow().tenure.as_ref().is_some_and(Tenure::is_held);
+        let leads = self.status.borrow().term.as_ref().is_some_and(Term::is_held);
         if leads { Ok(()) } else { Err(self.standby()) }
     }
 
     /// What to tell a caller who needs the leader.
     fn standby(&self) -> Standby {
-        Standby { master: self.master, leader: self.notes.borrow().leader.clone() }
+        Standby { master: self.master, leader: self.status.borrow().leader.clone() }
     }
 
     /// Waits until calls can be answered. A master that is alone has no standby's answer to give.
-    pub async fn settled(&self) {
+    pub async fn ready(&self) {
         if !self.is_shared() {
             // Cannot fail: `self` holds the sender.
-            self.notes.subscribe().wait_for(|notes| notes.tenure.is_some()).await.ok();
+            self.status.subscribe().wait_for(|status| status.term.is_some()).await.ok();
         }
     }
 
     /// As of now.
-    pub(super) fn standing(&self) -> Standing {
-        let notes = self.notes.borrow();
-        let epoch = notes.tenure.as_ref().filter(|it| it.is_held()).map(|it| it.epoch);
+    pub(super) fn ha_state(&self) -> HaState {
+        let status = self.status.borrow();
+        let epoch = status.term.as_ref().filter(|it| it.is_held()).map(|it| it.epoch);
         let own = Credentials::current().and_then(|own| own.identity.clone());
-        Standing {
+        HaState {
             daemon: self.master.name().into(),
             version: env!("CARGO_PKG_VERSION").into(),
             is_leader: epoch.is_some(),
-            leader: notes.leader.clone(),
+            leader: status.leader.clone(),
             epoch,
             journal: if self.is_shared() { "etcd" } else { "embedded" }.into(),
-            index: notes.index,
-            checkpoint_index: notes.checkpoint,
-            problem: notes.problem.clone(),
+            index: status.index,
+            checkpoint_index: status.checkpoint,
+            problem: status.problem.clone(),
             disk_available_bytes: Space::of(self.dir.path()).ok().map(|space| space.available),
             certificate_expires_seconds: own.map(|identity| identity.expires),
         }
@@ -100,8 +100,8 @@ impl Journal {
 
     /// The metrics that every master has. A standby has no others, so that a sum counts nothing twice.
     pub fn metrics(&self) -> prometheus::Result<String> {
-        let it = self.standing();
-        let figures = [
+        let it = self.ha_state();
+        let metrics = [
             ("leader", "Whether this master leads", it.is_leader.into()),
             (
                 "journal_reachable",
@@ -117,6 +117,6 @@ impl Journal {
         let space = it
             .disk_available_bytes
             .map(|bytes| ("data_folder_available_bytes", "Free space in its data folder", bytes));
-        gauges(&[("daemon", &it.daemon)], figures.into_iter().chain(expiry).chain(space))
+        gauges(&[("daemon", &it.daemon)], metrics.into_iter().chain(expiry).chain(space))
     }
 }

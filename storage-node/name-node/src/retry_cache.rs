@@ -1,4 +1,4 @@
-//! The replies to recent calls that changed something, so that a repeated call changes nothing.
+//! The retry cache: the replies to recent changes, so that a repeated call changes nothing.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -23,12 +23,12 @@ impl CallId {
 }
 
 #[derive(Default)]
-pub struct Retries {
+pub struct RetryCache {
     replies: HashMap<CallId, Vec<u8>>,
     oldest_first: VecDeque<(Instant, CallId)>,
 }
 
-impl Retries {
+impl RetryCache {
     pub fn reply_to(&self, call: CallId) -> Option<&Vec<u8>> {
         self.replies.get(&call)
     }
