@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use tenantry_api::v1::{Grant, Orders};
+use tenantry_api::v1::{DesiredState, Grant};
 use tenantry_model::{AnyPoint, LimitId, LowPriority};
 
 use crate::throttle::Share;
 
 #[derive(Clone)]
 pub struct Mandate {
-    pub orders: Orders,
+    pub orders: DesiredState,
     pub received_at: Instant,
     /// Whether the controller can still change its mind.
     pub is_connected: bool,
@@ -17,7 +17,7 @@ pub struct Mandate {
 
 impl Mandate {
     pub fn blank() -> Self {
-        Self { orders: Orders::default(), received_at: Instant::now(), is_connected: false }
+        Self { orders: DesiredState::default(), received_at: Instant::now(), is_connected: false }
     }
 
     /// The shares whose leases have not run out, or why one makes no sense to this agent.
@@ -43,7 +43,7 @@ impl Mandate {
     }
 
     fn share(&self, grant: &Grant) -> anyhow::Result<Share<AnyPoint>> {
-        let rate = if self.is_connected { grant.share } else { grant.share_alone };
+        let rate = if self.is_connected { grant.share } else { grant.fallback_share };
         anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");
         Ok(Share {
             limit: grant.limit,
@@ -67,12 +67,12 @@ mod tests {
             workflow: "etl".into(),
             point: "cpu".into(),
             share: 0.01,
-            share_alone: 0.5,
+            fallback_share: 0.5,
             lease_ms: Some(9000),
             ..Grant::default()
         };
         let mandate = Mandate {
-            orders: Orders { grants: vec![grant], ..Orders::default() },
+            orders: DesiredState { grants: vec![grant], ..DesiredState::default() },
             ..Mandate::blank()
         };
         let rates_after = |seconds| {

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
-use tenantry_api::v1::{Host, LimitsReport, Orders, Report, UsageReport};
+use tenantry_api::v1::{DesiredState, Host, LimitsReport, Report, UsageReport};
 use tenantry_api::{Address, MAX_MESSAGE_BYTES};
 use tenantry_service::journal::Fence;
 use tenantry_service::{Stop, Token};
@@ -97,7 +97,7 @@ impl Uplink {
     fn heed(
         &self,
         from: &Address,
-        orders: Option<&Orders>,
+        orders: Option<&DesiredState>,
         allegiance: &Mutex<Allegiance>,
     ) -> bool {
         let mut allegiance = allegiance.lock();
@@ -116,7 +116,7 @@ impl Uplink {
     async fn exchange(
         &self,
         controller: &Address,
-        mut heed: impl FnMut(&Orders) -> bool,
+        mut heed: impl FnMut(&DesiredState) -> bool,
     ) -> anyhow::Result<()> {
         // Read each time, so that a new token needs no restart.
         let token = self.token_file.as_deref().map(Token::read).transpose()?.map(Token::reveal);
@@ -129,7 +129,7 @@ impl Uplink {
         let spooled = self.spool.reports();
         let mut unstored: Vec<_> =
             spooled.iter().map(|report| (report.epoch, report.elapsed_ms)).collect();
-        let opening = [Part::Greeting(self.host.clone())]
+        let opening = [Part::Hello(self.host.clone())]
             .into_iter()
             .chain(spooled.into_iter().map(Part::Usage));
         let usage =

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use tenantry_api::v1::*;
 use tenantry_model::{Workflow, show_time};
-use tenantry_policy::{Rules, Terms};
+use tenantry_policy::{Rules, Spec};
 use tenantry_service::config;
 
 use crate::cluster::{Cluster, answer};
@@ -138,7 +138,7 @@ fn read(file: &Path) -> anyhow::Result<(String, Rules)> {
 }
 
 fn meaning(rules: &Rules) -> String {
-    let cells = |(workflow, terms): (&Workflow, &Terms)| {
+    let cells = |(workflow, terms): (&Workflow, &Spec)| {
         let ignored =
             if rules.kind.has_targets() { "" } else { ", which only latency-slo acts on" };
         vec![
@@ -154,7 +154,7 @@ fn meaning(rules: &Rules) -> String {
         ]
     };
     let headings = [Text("WORKFLOW"), Figure("WEIGHT"), Text("THROTTLED"), Text("TARGET")];
-    let others = cells((&Workflow::other(), &Terms::default()));
+    let others = cells((&Workflow::other(), &Spec::default()));
     let others = [&["all others".into()], &others[1..]].concat();
     let table = output::table(&headings, rules.workflows.iter().map(cells).chain([others]));
     format!("{}, on at most {} hosts at once\n{table}", rules.kind.name(), rules.max_hosts)

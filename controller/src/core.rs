@@ -17,28 +17,28 @@ use tokio::time::{MissedTickBehavior, interval};
 use tonic::Status;
 
 use crate::fleet::{AgentId, Fleet};
-use crate::ledger::archive::{Answer, Archive};
-use crate::ledger::calls::Calls;
-use crate::ledger::cursor::{Cursors, Epoch};
-use crate::ledger::moment::Moment;
-use crate::ledger::recent::{News, Period, Recent};
-use crate::ledger::rows::{RowKey, Rows};
-use crate::ledger::series::Series;
-use crate::ledger::view::View;
-use crate::ledger::{Live, Metrics, Span, unix_ms};
 use crate::limits::request::Request;
-use crate::limits::{Book, Change, Diff, JournaledBook};
-use crate::refusal::invalid;
-use crate::steering::{Now, Steering};
-use crate::summary::{self, Present};
+use crate::limits::{Change, Diff, JournaledStore, LimitStore};
+use crate::policy_runner::{Now, PolicyRunner};
+use crate::summary::{self, Snapshot};
+use crate::usage::calls::Calls;
+use crate::usage::cursor::{Cursors, Epoch};
+use crate::usage::host_sample::HostSample;
+use crate::usage::recent::{Period, Recent, Update};
+use crate::usage::rows::{RowKey, Rows};
+use crate::usage::series::Series;
+use crate::usage::view::View;
+use crate::usage::worker::{Answer, HistoryHandle};
+use crate::usage::{Live, Metrics, Span, unix_ms};
+use crate::validate::invalid;
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 /// Demand that has moved is followed this often at most.
 const RESPLIT_EVERY: Duration = Duration::from_millis(50);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
-/// An agent reports every second. One that has not for this long is cut off, as its throttles lapse.
-const MAX_SILENCE: Duration = Duration::from_secs(7);
-/// An agent speaks for itself, and for earlier runs that left usage unsent.
+/// Agents report every second. One that is silent this long is disconnected, as its throttles lapse.
+const AGENT_TIMEOUT: Duration = Duration::from_secs(7);
+/// An agent reports its own epoch, and those of earlier runs that left usage unsent.
 const MAX_EPOCHS_PER_AGENT: usize = 32;
 /// By how much an agent's clock may fall behind ours from one report to the next.
 const DRIFT: Seconds = 0.002;
@@ -47,11 +47,11 @@ pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 type LevelRows = Vec<(RowKey, Levels)>;
 
 pub enum Event {
-    Elected(Box<JournaledBook>),
-    Deposed,
+    Elected(Box<JournaledStore>),
+    LostLeadership,
     AgentConnected {
         host: Host,
-        reply: Reply<(AgentId, watch::Receiver<Orders>)>,
+        reply: Reply<(AgentId, watch::Receiver<DesiredState>)>,
     },
     AgentReported(AgentId, Part),
     AgentLeft(AgentId),
@@ -68,11 +68,11 @@ pub enum Event {
         caller: String,
         reply: Reply<(Vec<LimitId>, ApplyLimitsReply)>,
     },
-    /// Answered with all limits or those named, and whether the agents have spoken on each.
+    /// Answered with all limits or those named, and whether the agents have confirmed each.
     ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
     GetUsage(Option<Duration>, Reply<(Answer<Rows>, LevelRows)>),
     GetSeries(View, Duration, Reply<Answer<SeriesReply>>),
-    GetPresent(Reply<Box<Present>>),
+    GetSnapshot(Reply<Box<Snapshot>>),
     GetActivity(View, Reply<ActivityReply>),
     GetRecent(Duration, Reply<Period>),
     /// Answered with the calls that a workflow leads to.
@@ -88,7 +88,7 @@ pub enum Event {
     SetThrottles(SetThrottlesRequest, Reply<Vec<DecisionRow>>),
 }
 
-/// The way into the queue.
+/// The sending end of the event queue.
 #[derive(Clone)]
 pub struct Handle(mpsc::Sender<Event>);
 
@@ -113,10 +113,10 @@ fn not_leading() -> Status {
 }
 
 /// An agent's stream. Dropping it ends the stream.
-struct Link {
-    orders: watch::Sender<Orders>,
+struct AgentStream {
+    desired: watch::Sender<DesiredState>,
     epochs: Vec<Epoch>,
-    heard_at: Instant,
+    reported_at: Instant,
     /// When the agent's epoch began by our clock, as its quickest report has shown.
     origin: Seconds,
 }
@@ -124,38 +124,38 @@ struct Link {
 pub struct Core {
     events: mpsc::Receiver<Event>,
     /// Only the leader has it.
-    book: Option<JournaledBook>,
+    store: Option<JournaledStore>,
     fleet: Fleet,
-    links: HashMap<AgentId, Link>,
+    streams: HashMap<AgentId, AgentStream>,
     last_agent: AgentId,
-    orders_are_stale: bool,
+    needs_resplit: bool,
     cursors: Cursors,
-    archive: Archive,
+    history: HistoryHandle,
     live: Live,
     recent: Recent,
     calls: Calls,
     metrics: Metrics,
-    steering: Steering,
+    runner: PolicyRunner,
     began: Instant,
 }
 
 impl Core {
-    pub fn new(archive: Archive, cursors: Cursors) -> (Self, Handle) {
+    pub fn new(history: HistoryHandle, cursors: Cursors) -> (Self, Handle) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
         let core = Self {
             events,
-            book: None,
+            store: None,
             fleet: Fleet::default(),
-            links: HashMap::new(),
+            streams: HashMap::new(),
             last_agent: 0,
-            orders_are_stale: false,
+            needs_resplit: false,
             cursors,
-            archive,
+            history,
             live: Live::default(),
             recent: Recent::default(),
             calls: Calls::default(),
             metrics: Metrics::default(),
-            steering: Steering::new(SystemTime::now()),
+            runner: PolicyRunner::new(SystemTime::now()),
             began: Instant::now(),
         };
         (core, Handle(sender))
@@ -168,12 +168,12 @@ impl Core {
         loop {
             tokio::select! {
                 Some(event) = self.events.recv() => self.handle(event, SystemTime::now()).await,
-                _ = resplit.tick(), if self.orders_are_stale => self.send_orders(SystemTime::now()),
-                _ = housekeeping.tick() => self.keep_house(SystemTime::now()).await,
+                _ = resplit.tick(), if self.needs_resplit => self.send_desired_state(SystemTime::now()),
+                _ = housekeeping.tick() => self.expire(SystemTime::now()).await,
                 () = stop.cancelled() => break,
             }
         }
-        self.archive.close(unix_ms(SystemTime::now())).await;
+        self.history.close(unix_ms(SystemTime::now())).await;
         Ok(())
     }
 
@@ -181,16 +181,16 @@ impl Core {
         let start_of = |period: Duration| now.checked_sub(period).unwrap_or(UNIX_EPOCH);
         // A reply that cannot be sent is for a caller who has hung up.
         match event {
-            Event::Elected(book) => {
-                book.writer.set_active();
-                self.change_office(Some(*book), now);
+            Event::Elected(store) => {
+                store.writer.set_active();
+                self.set_leader(Some(*store), now);
             }
-            Event::Deposed => self.change_office(None, now),
+            Event::LostLeadership => self.set_leader(None, now),
             Event::AgentConnected { host, reply } => {
-                drop(reply.send(self.admit(host)));
+                drop(reply.send(self.register(host)));
             }
-            Event::AgentReported(agent, part) => self.hear(agent, part, now),
-            Event::AgentLeft(agent) => self.dismiss(agent, now),
+            Event::AgentReported(agent, part) => self.on_report(agent, part, now),
+            Event::AgentLeft(agent) => self.disconnect(agent, now),
             Event::ChangeLimits { request, caller, reply } => {
                 drop(reply.send(self.change_limits(request, caller, now).await));
             }
@@ -202,12 +202,12 @@ impl Core {
                 let wanted =
                     |limit: &&Limit| only.as_ref().is_none_or(|ids| ids.contains(&limit.id));
                 let limits = self.limits().filter(wanted);
-                let settled = limits.clone().all(|limit| self.fleet.has_settled(limit));
-                let listed = self.book().map(|_| (self.describe(limits), settled));
+                let confirmed = limits.clone().all(|limit| self.fleet.is_confirmed(limit));
+                let listed = self.store().map(|_| (self.describe(limits), confirmed));
                 drop(reply.send(listed.ok_or_else(not_leading)));
             }
             Event::GetUsage(period, reply) => {
-                let answer = self.archive.query(period.map(start_of).map(unix_ms), unix_ms(now));
+                let answer = self.history.query(period.map(start_of).map(unix_ms), unix_ms(now));
                 drop(
                     reply
                         .send(answer.map(|answer| (answer, self.live.levels().cloned().collect()))),
@@ -215,9 +215,9 @@ impl Core {
             }
             Event::GetSeries(view, period, reply) => {
                 let series = Series::new(view, period, unix_ms(now));
-                drop(reply.send(self.archive.series(series, unix_ms(now))));
+                drop(reply.send(self.history.series(series, unix_ms(now))));
             }
-            Event::GetPresent(reply) => drop(reply.send(Ok(self.present(now).into()))),
+            Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot(now).into()))),
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
             Event::GetRecent(period, reply) => {
                 drop(reply.send(Ok(self.recent.last(period, unix_ms(now)))));
@@ -230,7 +230,8 @@ impl Core {
             }
             Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
             Event::ListAudit(period, reply) => {
-                let audit = self.book().map(|book| book.audit(period.map_or(UNIX_EPOCH, start_of)));
+                let audit =
+                    self.store().map(|store| store.audit(period.map_or(UNIX_EPOCH, start_of)));
                 drop(reply.send(audit.ok_or_else(not_leading)));
             }
             Event::GetMetrics(reply) => {
@@ -238,35 +239,35 @@ impl Core {
                 let page = self.metrics.render(
                     &self.live,
                     &limits,
-                    &self.steering.slos(),
-                    self.links.len(),
+                    &self.runner.slos(),
+                    self.streams.len(),
                 );
                 drop(reply.send(page.map_err(|error| Status::internal(error.to_string()))));
             }
             Event::PushLatency(workflow, latencies) => {
-                self.steering.push(&workflow, &latencies, self.at(now));
-                self.recent.add(News::Push(workflow, latencies.into()), unix_ms(now));
+                self.runner.push(&workflow, &latencies, self.at(now));
+                self.recent.add(Update::Push(workflow, latencies.into()), unix_ms(now));
             }
-            Event::GetPolicy(reply) => drop(reply.send(Ok(self.steering.describe()))),
+            Event::GetPolicy(reply) => drop(reply.send(Ok(self.runner.describe()))),
             Event::ListDecisions(period, workflow, reply) => {
-                drop(reply.send(Ok(self.steering.decisions(start_of(period), workflow.as_ref()))));
+                drop(reply.send(Ok(self.runner.decisions(start_of(period), workflow.as_ref()))));
             }
-            Event::ListObservations(reply) => drop(reply.send(Ok(self.steering.observations()))),
+            Event::ListObservations(reply) => drop(reply.send(Ok(self.runner.observations()))),
             Event::SetThrottles(request, reply) => {
-                drop(reply.send(self.steering.set_throttles(request, self.at(now))));
-                self.orders_are_stale = true;
+                drop(reply.send(self.runner.set_throttles(request, self.at(now))));
+                self.needs_resplit = true;
             }
         }
     }
 
-    fn present(&self, now: SystemTime) -> Present {
-        Present {
+    fn snapshot(&self, now: SystemTime) -> Snapshot {
+        Snapshot {
             hosts: self.fleet.hosts(),
             workflows: View::TOP_LEVEL.activity(&self.live).workflows,
             recent: self.recent.last(summary::PERIOD, unix_ms(now)),
-            policy: self.steering.describe().policy,
+            policy: self.runner.describe().policy,
             limits: self.describe(self.limits()),
-            decisions: self.steering.latest_decisions(summary::MAX_ROWS),
+            decisions: self.runner.latest_decisions(summary::MAX_ROWS),
         }
     }
 
@@ -274,108 +275,109 @@ impl Core {
         Now { wall, steady: self.began.elapsed().as_secs_f64() }
     }
 
-    fn book(&self) -> Option<&Book> {
-        self.book.as_ref().map(JournaledBook::book)
+    fn store(&self) -> Option<&LimitStore> {
+        self.store.as_ref().map(JournaledStore::state)
     }
 
-    fn change_office(&mut self, book: Option<JournaledBook>, now: SystemTime) {
-        (self.book, self.steering) = (book, Steering::new(now));
-        self.follow_policy(now);
-        self.send_orders(now);
+    fn set_leader(&mut self, store: Option<JournaledStore>, now: SystemTime) {
+        (self.store, self.runner) = (store, PolicyRunner::new(now));
+        self.sync_policy(now);
+        self.send_desired_state(now);
     }
 
-    /// The operator's and the policy's. They stand side by side, so the operator's are ceilings.
+    /// The operator's and the policy's. Both apply, so the operator's are ceilings.
     fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
-        self.book().into_iter().flat_map(Book::limits).chain(self.steering.limits())
+        self.store().into_iter().flat_map(LimitStore::limits).chain(self.runner.limits())
     }
 
-    fn follow_policy(&mut self, now: SystemTime) {
-        let policy = self.book.as_ref().and_then(|book| book.book().policy());
-        self.steering.follow(policy, self.at(now));
+    fn sync_policy(&mut self, now: SystemTime) {
+        let policy = self.store.as_ref().and_then(|store| store.state().policy());
+        self.runner.follow(policy, self.at(now));
     }
 
-    fn admit(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<Orders>), Status> {
+    fn register(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<DesiredState>), Status> {
         let name: Label = host.name.parse().map_err(|why| invalid("name", why))?;
         self.last_agent += 1;
-        self.fleet.admit(self.last_agent, name.clone(), host)?;
+        self.fleet.register(self.last_agent, name.clone(), host)?;
         tracing::info!("the agent on {name} connected");
-        // The agent is sent changes only, so this blank never undoes the throttles that it holds.
-        let (orders, receiver) = watch::channel(Orders::default());
-        self.links.insert(
+        // The agent is sent changes only, so this empty state never undoes its throttles.
+        let (desired, receiver) = watch::channel(DesiredState::default());
+        self.streams.insert(
             self.last_agent,
-            Link {
-                orders,
+            AgentStream {
+                desired,
                 epochs: Vec::new(),
-                heard_at: Instant::now(),
+                reported_at: Instant::now(),
                 origin: Seconds::INFINITY,
             },
         );
-        self.orders_are_stale = true;
+        self.needs_resplit = true;
         Ok((self.last_agent, receiver))
     }
 
-    fn dismiss(&mut self, agent: AgentId, now: SystemTime) {
+    fn disconnect(&mut self, agent: AgentId, now: SystemTime) {
         if let Some(host) = self.fleet.host_of(agent) {
             tracing::info!("the agent on {host} left");
         }
-        self.links.remove(&agent);
+        self.streams.remove(&agent);
         self.fleet.remove(agent, now);
         self.live.remove(agent);
-        self.orders_are_stale = true;
+        self.needs_resplit = true;
     }
 
-    fn dismiss_the_silent(&mut self, now: SystemTime) {
-        let silent = self.links.iter().filter(|(_, link)| link.heard_at.elapsed() > MAX_SILENCE);
+    fn disconnect_silent(&mut self, now: SystemTime) {
+        let silent =
+            self.streams.iter().filter(|(_, stream)| stream.reported_at.elapsed() > AGENT_TIMEOUT);
         for agent in silent.map(|(agent, _)| *agent).collect::<Vec<_>>() {
-            self.dismiss(agent, now);
+            self.disconnect(agent, now);
         }
     }
 
-    fn hear(&mut self, agent: AgentId, part: Part, now: SystemTime) {
-        let Some(link) = self.links.get_mut(&agent) else { return };
-        link.heard_at = Instant::now();
+    fn on_report(&mut self, agent: AgentId, part: Part, now: SystemTime) {
+        let Some(stream) = self.streams.get_mut(&agent) else { return };
+        stream.reported_at = Instant::now();
         match part {
-            Part::Greeting(_) => {}
+            Part::Hello(_) => {}
             Part::Limits(report) => {
-                self.fleet.hear(agent, report);
-                self.orders_are_stale = true;
+                self.fleet.on_report(agent, report);
+                self.needs_resplit = true;
             }
-            Part::Usage(report) => self.hear_usage(agent, &report, now),
+            Part::Usage(report) => self.on_usage(agent, &report, now),
         }
     }
 
-    fn hear_usage(&mut self, agent: AgentId, report: &UsageReport, now: SystemTime) {
+    fn on_usage(&mut self, agent: AgentId, report: &UsageReport, now: SystemTime) {
         let (at, now) = (self.at(now), unix_ms(now));
-        let (Some(link), Some(host)) = (self.links.get_mut(&agent), self.fleet.host_of(agent))
+        let (Some(stream), Some(host)) = (self.streams.get_mut(&agent), self.fleet.host_of(agent))
         else {
             return;
         };
-        if !link.epochs.contains(&report.epoch) {
-            if link.epochs.len() == MAX_EPOCHS_PER_AGENT {
+        if !stream.epochs.contains(&report.epoch) {
+            if stream.epochs.len() == MAX_EPOCHS_PER_AGENT {
                 return;
             }
-            link.epochs.push(report.epoch);
+            stream.epochs.push(report.epoch);
         }
-        let Some(gain) = self.cursors.advance(host, report, now) else { return };
-        let span = Span::of_report(now.saturating_sub(report.age_ms), gain.duration_ms);
+        let Some(delta) = self.cursors.advance(host, report, now) else { return };
+        let span = Span::of_report(now.saturating_sub(report.age_ms), delta.duration_ms);
         let cursor = self.cursors.of_epoch[&report.epoch].clone();
-        self.archive.record(span, gain.rows.clone(), report.epoch, cursor);
-        self.metrics.add(&gain.rows, now);
+        self.history.record(span, delta.rows.clone(), report.epoch, cursor);
+        self.metrics.add(&delta.rows, now);
         if report.age_ms > 0 {
             return;
         }
         let elapsed = report.elapsed_ms as f64 / 1e3;
-        link.origin = (link.origin + DRIFT).min(at.steady - elapsed);
-        let mut moment = Moment::new(host, report, &gain, link.origin + elapsed);
-        let booked = self.book.iter().flat_map(|book| book.book().limits());
-        let limits = booked.chain(self.steering.limits_on(host));
-        moment.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
-        moment.note_running(self.steering.limits_on(host), &report.levels);
-        let moment = Arc::new(moment);
+        stream.origin = (stream.origin + DRIFT).min(at.steady - elapsed);
+        let mut latest = HostSample::new(host, report, &delta, stream.origin + elapsed);
+        let stored = self.store.iter().flat_map(|store| store.state().limits());
+        let limits = stored.chain(self.runner.limits_on(host));
+        latest.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
+        latest.note_running(self.runner.limits_on(host), &report.levels);
+        let latest = Arc::new(latest);
         self.calls.add(host, report, at.steady);
-        self.orders_are_stale |= self.steering.hear(&moment.sample, &self.calls.graph, at);
-        self.live.update(agent, &gain, &report.levels, moment.clone());
-        self.recent.add(News::Report(moment), now);
+        self.needs_resplit |= self.runner.on_report(&latest.sample, &self.calls.graph, at);
+        self.live.update(agent, &delta, &report.levels, latest.clone());
+        self.recent.add(Update::Report(latest), now);
     }
 
     async fn change_limits(
@@ -384,7 +386,7 @@ impl Core {
         caller: String,
         now: SystemTime,
     ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
-        let change = request.plan(self.book().ok_or_else(not_leading)?, caller, now)?;
+        let change = request.plan(self.store().ok_or_else(not_leading)?, caller, now)?;
         let ids = change.limits.iter().map(|limit| limit.id).collect();
         let rows = self.describe(change.limits.iter());
         if !request.is_dry_run() {
@@ -400,7 +402,7 @@ impl Core {
         caller: String,
         now: SystemTime,
     ) -> Result<(Vec<LimitId>, ApplyLimitsReply), Status> {
-        let diff = Diff::new(self.book().ok_or_else(not_leading)?, wanted, request.prune, now)?;
+        let diff = Diff::new(self.store().ok_or_else(not_leading)?, wanted, request.prune, now)?;
         let row = |limit: &Option<Limit>| limit.as_ref().map(|one| self.fleet.describe(one, None));
         let changes =
             diff.changes.iter().map(|(old, new)| LimitChange { before: row(old), after: row(new) });
@@ -419,9 +421,9 @@ impl Core {
 
     async fn commit(&mut self, change: Change, now: SystemTime) -> Result<(), Status> {
         let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
-        self.book.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
-        self.follow_policy(now);
-        self.send_orders(now);
+        self.store.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
+        self.sync_policy(now);
+        self.send_desired_state(now);
         Ok(())
     }
 
@@ -435,15 +437,15 @@ impl Core {
             .collect()
     }
 
-    fn send_orders(&mut self, now: SystemTime) {
-        self.orders_are_stale = false;
+    fn send_desired_state(&mut self, now: SystemTime) {
+        self.needs_resplit = false;
         let mut grants = self.fleet.grants(self.limits(), now);
-        let stored = self.archive.stored();
-        let tenure = self.book.as_ref().map(|book| book.writer.term()).filter(|it| it.is_held());
-        for (agent, link) in &self.links {
-            let orders = Orders {
+        let stored = self.history.stored();
+        let tenure = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
+        for (agent, stream) in &self.streams {
+            let desired = DesiredState {
                 grants: grants.remove(agent).unwrap_or_default(),
-                stored_ms: link
+                stored_ms: stream
                     .epochs
                     .iter()
                     .map(|epoch| (*epoch, stored.get(epoch).copied().unwrap_or(0)))
@@ -451,26 +453,26 @@ impl Core {
                 leader_epoch: tenure.map_or(0, |tenure| tenure.epoch),
                 is_standby: tenure.is_none(),
                 early_reports: (self.fleet.host_of(*agent))
-                    .map_or(0, |host| self.steering.early_reports(host)),
+                    .map_or(0, |host| self.runner.early_reports(host)),
             };
-            link.orders.send_if_modified(|sent| std::mem::replace(sent, orders) != *sent);
+            stream.desired.send_if_modified(|sent| std::mem::replace(sent, desired) != *sent);
         }
     }
 
-    async fn keep_house(&mut self, now: SystemTime) {
-        if let Some(book) = &mut self.book
-            && let Err(error) = book.commit(book.book().expired(now)).await
+    async fn expire(&mut self, now: SystemTime) {
+        if let Some(store) = &mut self.store
+            && let Err(error) = store.commit(store.state().expired(now)).await
         {
             tracing::error!("cannot end expired limits: {:#}", anyhow::Error::new(error));
         }
-        self.dismiss_the_silent(now);
+        self.disconnect_silent(now);
         self.fleet.forget_departed(now);
-        self.steering.expire(self.at(now));
+        self.runner.expire(self.at(now));
         self.calls.expire(self.at(now).steady);
         self.recent.prune(unix_ms(now));
         self.metrics.prune(unix_ms(now));
-        self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.archive.forget(epoch));
-        self.archive.hand_over(unix_ms(now));
-        self.send_orders(now);
+        self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.history.forget(epoch));
+        self.history.flush(unix_ms(now));
+        self.send_desired_state(now);
     }
 }

@@ -12,11 +12,11 @@ const MAX_AGENTS: usize = 10_000;
 
 /// How long a limit counts as not enforced after an agent that enforced it has gone. Its host may
 /// have left for good, so after that it is only a caveat, and at last it is forgotten.
-const MOURNING: Duration = Duration::from_secs(600);
-const REMEMBRANCE: Duration = Duration::from_secs(7 * 86_400);
+const DEPARTURE_GRACE: Duration = Duration::from_secs(600);
+const DEPARTURE_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 
-/// Less than this part of an even share would be a stall, if work came and nobody could raise it.
-const SLIVER: f64 = 0.25;
+/// A share below this part of an even one would stall new work while the controller is unreachable.
+const TINY_SHARE: f64 = 0.25;
 
 /// Tells connections apart.
 pub type AgentId = u64;
@@ -31,18 +31,18 @@ struct Agent {
 pub struct Fleet {
     agents: BTreeMap<AgentId, Agent>,
     by_host: BTreeSet<(Label, AgentId)>,
-    /// Agents that left while they held something back, and when.
+    /// Agents that left while they enforced a limit, and when.
     departed: BTreeMap<Label, Departure>,
 }
 
 struct Departure {
     left_at: SystemTime,
     is_recent: bool,
-    held: Vec<LimitId>,
+    limits: Vec<LimitId>,
 }
 
 impl Fleet {
-    pub fn admit(&mut self, id: AgentId, host: Label, description: Host) -> Result<(), Status> {
+    pub fn register(&mut self, id: AgentId, host: Label, description: Host) -> Result<(), Status> {
         if self.agents.len() >= MAX_AGENTS {
             return Err(Status::resource_exhausted(format!("{MAX_AGENTS} agents are connected")));
         }
@@ -59,19 +59,19 @@ impl Fleet {
             other.host == agent.host && other.description.scope == agent.description.scope
         };
         let present = agent.enforcement.values().filter(|report| report.present);
-        let held: Vec<_> = present.map(|report| report.limit).collect();
-        if !held.is_empty()
+        let limits: Vec<_> = present.map(|report| report.limit).collect();
+        if !limits.is_empty()
             && !self.agents.values().any(same_place)
             && self.departed.len() < MAX_AGENTS
         {
-            self.departed.insert(agent.host, Departure { left_at: now, is_recent: true, held });
+            self.departed.insert(agent.host, Departure { left_at: now, is_recent: true, limits });
         }
     }
 
     pub fn forget_departed(&mut self, now: SystemTime) {
         self.departed.retain(|_, departure| {
-            departure.is_recent = departure.left_at + MOURNING > now;
-            departure.left_at + REMEMBRANCE > now
+            departure.is_recent = departure.left_at + DEPARTURE_GRACE > now;
+            departure.left_at + DEPARTURE_RETENTION > now
         });
     }
 
@@ -86,7 +86,7 @@ impl Fleet {
         hosts
     }
 
-    pub fn hear(&mut self, id: AgentId, LimitsReport { limits, protect }: LimitsReport) {
+    pub fn on_report(&mut self, id: AgentId, LimitsReport { limits, protect }: LimitsReport) {
         if let Some(agent) = self.agents.get_mut(&id) {
             agent.enforcement = limits.into_iter().map(|report| (report.limit, report)).collect();
             agent.description.protect = protect;
@@ -115,7 +115,7 @@ impl Fleet {
                 report.map(|report| Demand::of(report.demand))
             };
             let demands: Vec<_> =
-                self.reached_by(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
+                self.in_scope(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
             let even = rate / demands.len().max(1) as f64;
             let mut shares = match limit.point.is_disk() {
                 true => split_with_standby(rate, &demands, even),
@@ -123,19 +123,19 @@ impl Fleet {
             }
             .into_iter();
 
-            // Where the workflow is not running, it would start with what a newcomer is due. Until
-            // all hosts have spoken, each of them may be such a newcomer.
-            let newcomer = rate / (demands.len() + self.undecided(limit).count().max(1)) as f64;
-            for (id, agent) in self.reached_by(limit) {
-                let share = demand_of(agent).and_then(|_| shares.next()).unwrap_or(newcomer);
-                let is_sliver = demand_of(agent).is_some() && share < SLIVER * even;
+            // Where the workflow is not running, it would start with a new host's share. Until
+            // all hosts have confirmed, each of them may be such a new host.
+            let initial = rate / (demands.len() + self.unconfirmed(limit).count().max(1)) as f64;
+            for (id, agent) in self.in_scope(limit) {
+                let share = demand_of(agent).and_then(|_| shares.next()).unwrap_or(initial);
+                let is_tiny = demand_of(agent).is_some() && share < TINY_SHARE * even;
                 grants.entry(*id).or_default().push(Grant {
                     limit: limit.id,
                     workflow: limit.workflow.to_string(),
                     point: limit.point.to_string(),
                     device: limit.scope.device().map(ToString::to_string),
                     share,
-                    share_alone: if is_sliver { even } else { share },
+                    fallback_share: if is_tiny { even } else { share },
                     is_paced: limit.source == Source::Policy,
                     low_priority: limit.low_priority.as_ref().map(Into::into),
                     lease_ms: limit
@@ -147,12 +147,12 @@ impl Fleet {
         grants
     }
 
-    /// Whether every agent in the limit's scope has said how it fares.
-    pub fn has_settled(&self, limit: &Limit) -> bool {
-        self.undecided(limit).next().is_none()
+    /// Whether every agent in the limit's scope has reported on it.
+    pub fn is_confirmed(&self, limit: &Limit) -> bool {
+        self.unconfirmed(limit).next().is_none()
     }
 
-    /// A limit, and how it fares.
+    /// A limit, and its enforcement status.
     pub fn describe(&self, limit: &Limit, measured: Option<f64>) -> LimitRow {
         let present: Vec<_> = self.reports(limit).filter(|(_, report)| report.present).collect();
         let failure = self.failure(limit, present.is_empty());
@@ -172,7 +172,7 @@ impl Fleet {
             rate: limit.rate.per_second(),
             measured,
             enforced: failure.is_none(),
-            caveat: failure.or(self.absentee(limit, false)).or(caveat),
+            caveat: failure.or(self.departed_host(limit, false)).or(caveat),
             mechanism: (!mechanisms.is_empty()).then(|| mechanisms.join(", ")),
             source: limit.source.name().into(),
             expires: limit.expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
@@ -182,22 +182,22 @@ impl Fleet {
         }
     }
 
-    /// Tells of a host that held the limit, and has gone.
-    fn absentee(&self, limit: &Limit, only_recent: bool) -> Option<String> {
+    /// Names a host that enforced the limit, and has disconnected.
+    fn departed_host(&self, limit: &Limit, only_recent: bool) -> Option<String> {
         let matters =
-            |gone: &Departure| gone.held.contains(&limit.id) && (gone.is_recent || !only_recent);
+            |gone: &Departure| gone.limits.contains(&limit.id) && (gone.is_recent || !only_recent);
         let (host, _) = self.departed.iter().find(|(_, gone)| matters(gone))?;
         Some(format!("{host}: the agent is no longer connected"))
     }
 
     fn failure(&self, limit: &Limit, nothing_present: bool) -> Option<String> {
-        if let Some(absentee) = self.absentee(limit, true) {
-            return Some(absentee);
+        if let Some(departed_host) = self.departed_host(limit, true) {
+            return Some(departed_host);
         }
-        if self.reached_by(limit).next().is_none() {
+        if self.in_scope(limit).next().is_none() {
             return Some("no agent in its scope is connected".into());
         }
-        if let Some(agent) = self.undecided(limit).next() {
+        if let Some(agent) = self.unconfirmed(limit).next() {
             return Some(format!("{}: the agent has not confirmed it yet", agent.host));
         }
         let failure = self.reports(limit).find_map(|(host, report)| on_host(host, &report.failure));
@@ -208,21 +208,21 @@ impl Fleet {
         failure.or(nothing_present.then(|| absence.into()))
     }
 
-    fn reached_by(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
-        let reached = match limit.scope.host() {
+    fn in_scope(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
+        let agents = match limit.scope.host() {
             Some(host) => self.by_host.range((host.clone(), 0)..=(host.clone(), AgentId::MAX)),
             None => self.by_host.range(..),
         };
-        reached.map(|(_, id)| (id, &self.agents[id]))
+        agents.map(|(_, id)| (id, &self.agents[id]))
     }
 
-    fn undecided(&self, limit: &Limit) -> impl Iterator<Item = &Agent> {
-        let agents = self.reached_by(limit).map(|(_, agent)| agent);
+    fn unconfirmed(&self, limit: &Limit) -> impl Iterator<Item = &Agent> {
+        let agents = self.in_scope(limit).map(|(_, agent)| agent);
         agents.filter(|agent| !agent.enforcement.contains_key(&limit.id))
     }
 
     fn reports(&self, limit: &Limit) -> impl Iterator<Item = (&Label, &Enforcement)> {
-        self.reached_by(limit)
+        self.in_scope(limit)
             .filter_map(|(_, agent)| Some((&agent.host, agent.enforcement.get(&limit.id)?)))
     }
 }
@@ -256,10 +256,10 @@ mod tests {
     fn fleet(demands: &[f64]) -> Fleet {
         let mut fleet = Fleet::default();
         for (id, demand) in (0..).zip(demands) {
-            fleet.admit(id, format!("a{id}").parse().unwrap(), Host::default()).unwrap();
+            fleet.register(id, format!("a{id}").parse().unwrap(), Host::default()).unwrap();
             let report =
                 Enforcement { limit: 1, present: true, demand: *demand, ..Default::default() };
-            fleet.hear(id, LimitsReport { limits: vec![report], protect: Vec::new() });
+            fleet.on_report(id, LimitsReport { limits: vec![report], protect: Vec::new() });
         }
         fleet
     }
@@ -269,12 +269,12 @@ mod tests {
             fleet.grants([limit].into_iter(), UNIX_EPOCH).into_iter().collect();
         grants
             .into_iter()
-            .map(|(id, grants)| (id, grants[0].share, grants[0].share_alone))
+            .map(|(id, grants)| (id, grants[0].share, grants[0].fallback_share))
             .collect()
     }
 
     #[test]
-    fn a_cluster_limit_follows_demand_and_leaves_an_idle_host_a_way_back() {
+    fn a_cluster_limit_follows_demand_and_gives_an_idle_host_an_even_fallback_share() {
         let fleet = fleet(&[f64::INFINITY, 0.1]);
         assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 99.0, 99.0), (1, 1.0, 50.0)]);
     }
@@ -289,7 +289,7 @@ mod tests {
     fn a_new_limit_starts_evenly_split_and_not_enforced() {
         let (fleet, new) = (fleet(&[5.0, 5.0]), Limit { id: 2, ..limit(Scope::Cluster) });
         assert_eq!(shares(&fleet, &new), [(0, 50.0, 50.0), (1, 50.0, 50.0)]);
-        assert!(!fleet.has_settled(&new) && !fleet.describe(&new, None).enforced);
+        assert!(!fleet.is_confirmed(&new) && !fleet.describe(&new, None).enforced);
     }
 
     #[test]
@@ -302,7 +302,7 @@ mod tests {
             (row.enforced, row.caveat.unwrap().as_str()),
             (false, "a1: the agent is no longer connected")
         );
-        fleet.forget_departed(UNIX_EPOCH + MOURNING);
+        fleet.forget_departed(UNIX_EPOCH + DEPARTURE_GRACE);
         let row = fleet.describe(&limit, None);
         assert!(row.enforced && row.caveat.is_some());
     }

@@ -2,19 +2,19 @@
 //! splits each limit across the hosts in its scope.
 //!
 //! `core` owns the state and takes one event at a time. `api` turns calls into events, and
-//! `ledger::archive` writes history on a thread of its own, so that a slow disk delays no limit.
+//! `usage::worker` writes history on a thread of its own, so that a slow disk delays no limit.
 //!
-//! A standby hears the agents too, so it has the history and the demands when it is elected.
+//! A standby gets the agents' reports too, so it has the history and demands once elected.
 
 mod api;
 mod core;
 mod fleet;
-mod ledger;
 mod limits;
 mod masters;
-mod refusal;
-mod steering;
+mod policy_runner;
 mod summary;
+mod usage;
+mod validate;
 
 use std::fs;
 use std::net::SocketAddr;
@@ -26,12 +26,12 @@ use tenantry_service::{DataDir, Services, Token, write_atomically};
 
 use crate::api::Api;
 use crate::core::Core;
-pub use crate::ledger::Preview;
-use crate::ledger::archive::Archivist;
-use crate::limits::{Book, Understudy};
+use crate::limits::{LimitReplica, LimitStore};
 pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
+pub use crate::usage::Preview;
+use crate::usage::worker::HistoryWorker;
 
 /// How to run a controller.
 pub struct Options {
@@ -60,17 +60,17 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
     let token = Token::ensure(&dir.token())?;
-    let (archivist, archive, cursors) =
-        Archivist::open(&dir.path().join("history.redb"), history_bytes)?;
-    let (core, handle) = Core::new(archive, cursors);
+    let (worker, history, cursors) =
+        HistoryWorker::open(&dir.path().join("history.redb"), history_bytes)?;
+    let (core, handle) = Core::new(history, cursors);
     let masters = Masters::new(masters, &dir);
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
 
     let mut services = Services::default();
-    services.start("archive", |stop| archivist.run(stop));
+    services.start("archive", |stop| worker.run(stop));
     services.start("core", |stop| core.run(stop));
-    let understudy = Understudy { book: Book::default(), core: handle.clone() };
-    services.start("journal", |stop| journal.clone().run(understudy, stop));
+    let replica = LimitReplica { store: LimitStore::default(), core: handle.clone() };
+    services.start("journal", |stop| journal.clone().run(replica, stop));
     let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
     services.start("API", |stop| api(stop).serve(tcp, unix, token));
     let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));

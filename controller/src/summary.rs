@@ -1,4 +1,4 @@
-//! The present, cut down to the few rows of each kind that matter most.
+//! A snapshot, cut down to the few rows of each kind that matter most.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -6,9 +6,9 @@ use std::time::Duration;
 use tenantry_api::v1::*;
 use tenantry_policy::{Seconds, User};
 
-use crate::ledger::busiest::{self, Rates};
-use crate::ledger::recent::{Mean, Period, culprits};
-use crate::ledger::view::View;
+use crate::usage::busiest::{self, Rates};
+use crate::usage::recent::{Mean, Period, culprits};
+use crate::usage::view::View;
 
 /// In each list.
 pub const MAX_ROWS: usize = 20;
@@ -18,8 +18,8 @@ pub const PERIOD: Duration = Duration::from_secs(10);
 const MAX_BLAMED: usize = 5 * MAX_ROWS;
 const NOTABLE_WAIT: Seconds = 0.001;
 
-/// All of it, as the core hands it over.
-pub struct Present {
+/// All of it, as the core collects it.
+pub struct Snapshot {
     pub hosts: Vec<Host>,
     pub workflows: Vec<ActivityRow>,
     pub recent: Period,
@@ -28,7 +28,7 @@ pub struct Present {
     pub decisions: Vec<DecisionRow>,
 }
 
-impl Present {
+impl Snapshot {
     pub fn summary(self) -> SummaryReply {
         let Self { mut hosts, mut workflows, recent, mut policy, mut limits, decisions } = self;
         let mut slos = policy.as_mut().map(|it| std::mem::take(&mut it.slos)).unwrap_or_default();
@@ -124,13 +124,13 @@ mod tests {
     use tenantry_model::Counter::*;
 
     use super::*;
-    use crate::ledger::moment::examples::moment;
-    use crate::ledger::recent::{News, Recent};
+    use crate::usage::host_sample::examples::host_sample;
+    use crate::usage::recent::{Recent, Update};
 
-    fn present(recent: &Recent, limits: Vec<LimitRow>) -> Present {
+    fn snapshot(recent: &Recent, limits: Vec<LimitRow>) -> Snapshot {
         let (hosts, workflows, decisions) = Default::default();
         let recent = recent.last(PERIOD, 99_000);
-        Present { hosts, workflows, recent, policy: None, limits, decisions }
+        Snapshot { hosts, workflows, recent, policy: None, limits, decisions }
     }
 
     #[test]
@@ -142,8 +142,8 @@ mod tests {
             ("web", CpuWait, 600),
         ];
         let mut recent = Recent::default();
-        recent.add(News::Report(moment("a1", &times, &[]).into()), 99_000);
-        let summary = present(&recent, Vec::new()).summary();
+        recent.add(Update::Report(host_sample("a1", &times, &[]).into()), 99_000);
+        let summary = snapshot(&recent, Vec::new()).summary();
         let web = &summary.waits[0];
         assert_eq!(
             (&*web.workflow, &*web.behind[0].workflow, summary.wait_count),
@@ -155,8 +155,8 @@ mod tests {
     fn a_short_burst_is_averaged_over_the_whole_period() {
         let times = [("etl", CpuTime, 1), ("etl", CpuWait, 15)];
         let mut recent = Recent::default();
-        recent.add(News::Report(moment("a1", &times, &[]).into()), 99_000);
-        let summary = present(&recent, Vec::new()).summary();
+        recent.add(Update::Report(host_sample("a1", &times, &[]).into()), 99_000);
+        let summary = snapshot(&recent, Vec::new()).summary();
         assert_eq!((1e4 * summary.waits[0].wait).round(), 15.0);
         assert!(summary.resources[0].slowdown > Some(10.0) && !summary.resources[0].overloaded);
     }
@@ -169,7 +169,7 @@ mod tests {
             measured: Some(1.0),
             ..Default::default()
         };
-        let summary = present(&Recent::default(), (0..100).map(limit).collect()).summary();
+        let summary = snapshot(&Recent::default(), (0..100).map(limit).collect()).summary();
         assert_eq!((summary.limits.len(), summary.limit_count), (MAX_ROWS, 100));
         assert!(!summary.limits[0].enforced);
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tenantry_meter_link::messages::{Blame, Cost, MAX_POINTS, MAX_RESOURCES, Work};
-use tenantry_model::{Digest, Fact, Label, Usage, Workflow};
+use tenantry_model::{Label, Stat, Stats, Usage, Workflow};
 use tenantry_probes::DeviceNumber;
 
 use super::Daemon;
@@ -25,7 +25,7 @@ pub struct Inbox {
     /// The early claims on each pool, and the later ones.
     claims: HashMap<Pool, [Claims; 2]>,
     claim_room: Room<MAX_CLAIMS>,
-    digest: Digest,
+    digest: Stats,
     fact_room: Room<MAX_FACTS>,
 }
 
@@ -53,7 +53,7 @@ impl Inbox {
         std::mem::take(&mut self.claims)
     }
 
-    pub fn take_digest(&mut self) -> Digest {
+    pub fn take_digest(&mut self) -> Stats {
         self.fact_room = Room::default();
         std::mem::take(&mut self.digest)
     }
@@ -65,28 +65,28 @@ impl Inbox {
         let mut points = Vec::new();
         for passage in work.passages.iter().take(MAX_POINTS) {
             let point: Label = passage.point.parse()?;
-            add(Fact::Passed(point.clone()), passage.amount);
+            add(Stat::Passed(point.clone()), passage.amount);
             points.push(point);
         }
         for used in work.uses.iter().take(MAX_RESOURCES) {
             let resource: Label = used.resource.parse()?;
-            points.iter().for_each(|point| add(Fact::Via(resource.clone(), point.clone()), 1));
-            add(Fact::Operations(resource.clone()), used.operations);
-            add(Fact::Wait(resource.clone()), used.wait_ns);
-            add(Fact::Hold(resource.clone()), used.hold_ns);
-            add(Fact::Load(resource), used.load_ns);
+            points.iter().for_each(|point| add(Stat::Via(resource.clone(), point.clone()), 1));
+            add(Stat::Operations(resource.clone()), used.operations);
+            add(Stat::Wait(resource.clone()), used.wait_ns);
+            add(Stat::Hold(resource.clone()), used.hold_ns);
+            add(Stat::Load(resource), used.load_ns);
         }
-        work.latencies.into_iter().for_each(|(micros, count)| add(Fact::Latency(micros), count));
+        work.latencies.into_iter().for_each(|(micros, count)| add(Stat::Latency(micros), count));
         Ok(())
     }
 
     pub(super) fn add_blame(&mut self, daemon: &Daemon, blame: Blame) -> anyhow::Result<()> {
-        let fact = Fact::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
+        let fact = Stat::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
         self.record(daemon, workflow_for(daemon, &blame.waiter)?, fact, blame.wait_ns);
         Ok(())
     }
 
-    fn record(&mut self, daemon: &Daemon, workflow: Workflow, fact: Fact, count: u64) {
+    fn record(&mut self, daemon: &Daemon, workflow: Workflow, fact: Stat, count: u64) {
         let before = self.digest.iter().len();
         if self.fact_room.admits(daemon) {
             self.digest.add(workflow, fact, count);

@@ -15,7 +15,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
-use tenantry_model::{Counter, CpuSet, Digest, Label, Usage, Workflow};
+use tenantry_model::{Counter, CpuSet, Label, Stats, Usage, Workflow};
 use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
 use self::calls::Calls;
@@ -56,7 +56,7 @@ pub struct Observer {
     began: Instant,
     reported_at: Instant,
     /// The response times of servers since then.
-    responses: Digest,
+    responses: Stats,
     /// What work outside the scope has used since then.
     unwatched: Unwatched,
     /// Cgroups that were made or removed since the probes were last read.
@@ -90,7 +90,7 @@ impl Observer {
             epoch: fastrand::u64(..),
             began,
             reported_at: began,
-            responses: Digest::default(),
+            responses: Stats::default(),
             unwatched: Unwatched::default(),
             changes: 0,
         })
@@ -126,7 +126,7 @@ impl Observer {
             age_ms: 0,
             series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
             levels: self.levels.refresh(&self.tree, &self.mounts),
-            nothing: self.probes.nothing().to_words(),
+            zero_usage: self.probes.nothing().to_words(),
             round_trip: self.take_round_trip(),
             recorded_ms: period.as_millis() as u64,
             recorded: metered
@@ -329,7 +329,7 @@ fn is_gone(owner: Owner, tree: &Tree, stand_ins: &StandIns) -> bool {
 fn response_booker(
     tree: &Tree,
     metered: &HashSet<CgroupId>,
-    digest: &mut Digest,
+    digest: &mut Stats,
 ) -> impl FnMut(CgroupId, Outcome, u64) {
     |cgroup, outcome, count| {
         if let Some(server) = tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {

@@ -94,7 +94,7 @@ fn best_as_printed(scenario: &Scenario, kind: Kind) -> Option<Outcome> {
             if kind == Kind::LatencySlo { String::new() } else { format!(" T={threshold}") };
         Outcome::new(
             format!("as printed, α={alpha} β={beta}{threshold}"),
-            simulator::run_printed(scenario, tuning),
+            simulator::run_baseline(scenario, tuning),
         )
     };
     let settled = |outcome: &Outcome| outcome.settled_at.unwrap_or(usize::MAX);

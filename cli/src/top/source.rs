@@ -75,7 +75,7 @@ impl<'a> Source<'a> {
     pub fn advance(&mut self) {
         if let Self::Alone(alone) = self {
             let report = alone.observer.report(alone.reported_ms);
-            alone.preview.hear(&alone.host, &report);
+            alone.preview.on_report(&alone.host, &report);
             alone.reported_ms = report.elapsed_ms;
         }
     }

@@ -1,4 +1,4 @@
-//! Who may call what, and what a standby answers.
+//! Authentication and authorization (RBAC), and what a standby answers.
 
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
@@ -15,7 +15,7 @@ use tenantry_service::journal::Journal;
 use tokio::net::UnixListener;
 use tonic::Status;
 
-use super::json::Refusal;
+use super::json::ApiError;
 
 #[derive(Clone)]
 pub struct Guard {
@@ -34,22 +34,22 @@ impl Connected<IncomingStream<'_, UnixListener>> for LocalUser {
 }
 
 /// The caller of a call that changes something, who has the `right` to.
-pub fn entitled<T>(request: &tonic::Request<T>, right: Right) -> Result<&Caller, Status> {
+pub fn authorize<T>(request: &tonic::Request<T>, right: Right) -> Result<&Caller, Status> {
     let caller: &Caller = request.extensions().get().ok_or(Denial::Anonymous).map_err(denied)?;
     caller.require(right).map(|()| caller).map_err(denied)
 }
 
-/// Gives each request its [`Caller`]. Those that change something ask more of it with [`entitled`].
+/// Gives each request its [`Caller`]. Those that change something also call [`authorize`].
 pub async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let caller = match admit(&head, &guard.token) {
+    let caller = match authenticate(&head, &guard.token) {
         Ok(caller) => caller,
-        Err(denial) => return refuse(&head, denied(denial)),
+        Err(denial) => return error_response(&head, denied(denial)),
     };
     match guard.journal.require_lead() {
         Err(standby) if needs_leader(head.uri.path()) => match &standby.leader {
             Some(url) if head.uri.path() == "/" => Redirect::temporary(url).into_response(),
-            _ => refuse(&head, Status::unavailable(standby.to_string())),
+            _ => error_response(&head, Status::unavailable(standby.to_string())),
         },
         _ => {
             head.extensions.insert(caller);
@@ -58,20 +58,20 @@ pub async fn guard(State(guard): State<Guard>, request: Request, next: Next) -> 
     }
 }
 
-fn admit(head: &Parts, token: &Token) -> Result<Caller, Denial> {
+fn authenticate(head: &Parts, token: &Token) -> Result<Caller, Denial> {
     let caller = match head.extensions.get() {
         Some(ConnectInfo(LocalUser(uid))) => {
             Caller::Admin(format!("uid {}", uid.ok_or(Denial::Anonymous)?))
         }
         None => identify(head, |offered| token.matches(offered))?,
     };
-    let least = match head.uri.path() {
+    let required = match head.uri.path() {
         "/tenantry.v1.Fleet/Exchange" => Right::Report,
         "/tenantry.v1.Controller/PushLatency" => Right::Measure,
         "/v1/latency" if head.method == Method::POST => Right::Measure,
         _ => Right::Read,
     };
-    caller.require(least).map(|()| caller)
+    caller.require(required).map(|()| caller)
 }
 
 fn needs_leader(path: &str) -> bool {
@@ -86,12 +86,12 @@ fn denied(denial: Denial) -> Status {
     }
 }
 
-fn refuse(head: &Parts, status: Status) -> Response {
+fn error_response(head: &Parts, status: Status) -> Response {
     let kind = head.headers.get(CONTENT_TYPE);
     if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
         return status.into_http();
     }
-    let mut response = Refusal(status).into_response();
+    let mut response = ApiError(status).into_response();
     if response.status() == StatusCode::UNAUTHORIZED && tenantry_access::scheme() == "https" {
         // For the dashboard: a browser then asks for a token, as the password.
         let basic = HeaderValue::from_static("Basic realm=\"Tenantry\"");

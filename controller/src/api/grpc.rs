@@ -12,24 +12,24 @@ use tokio::time::{Instant, sleep};
 use tonic::{Request, Response, Status};
 
 use super::Api;
-use super::access::entitled;
+use super::access::authorize;
 use crate::core::{Event, stopping};
-use crate::ledger::explain::explain;
-use crate::ledger::recent::Period;
-use crate::ledger::spelling::unknown_names;
-use crate::ledger::view::View;
 use crate::limits::parse_limits;
 use crate::limits::request::Request as Change;
-use crate::refusal::{duration, invalid, optional};
-use crate::steering;
+use crate::policy_runner;
+use crate::usage::explain::explain;
+use crate::usage::recent::Period;
+use crate::usage::suggest::unknown_names;
+use crate::usage::view::View;
+use crate::validate::{duration, invalid, optional};
 
-/// How long setting a limit waits to hear that the agents enforce it.
+/// How long setting a limit waits for the agents to confirm that they enforce it.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
-const USUAL_RECENT_PERIOD: Duration = Duration::from_secs(10);
-const USUAL_EXPLAINED_PERIOD: Duration = Duration::from_secs(30);
-const USUAL_SERIES_PERIOD: Duration = Duration::from_secs(300);
-const USUAL_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
+const DEFAULT_RECENT_PERIOD: Duration = Duration::from_secs(10);
+const DEFAULT_EXPLAIN_PERIOD: Duration = Duration::from_secs(30);
+const DEFAULT_SERIES_PERIOD: Duration = Duration::from_secs(300);
+const DEFAULT_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
 
 type Outcome<T> = Result<Response<T>, Status>;
 
@@ -39,19 +39,19 @@ impl Api {
         request: Request<T>,
         kind: fn(T) -> Change,
     ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
-        let caller = entitled(&request, Right::Operate)?.to_string();
+        let caller = authorize(&request, Right::Operate)?.to_string();
         let request = kind(request.into_inner());
         self.core.ask(|reply| Event::ChangeLimits { request, caller, reply }).await
     }
 
-    /// Adding up a minute of a large cluster takes a while, so it is done aside.
+    /// Adding up a minute of a large cluster takes a while, so it runs on a blocking thread.
     async fn summarize<T: Send + 'static>(
         &self,
         request: &RecentRequest,
         summary: fn(&Period, &View) -> T,
     ) -> Outcome<T> {
         let view = View::new(&request.workflow, &None)?;
-        let length = period(request.since_seconds)?.unwrap_or(USUAL_RECENT_PERIOD);
+        let length = period(request.since_seconds)?.unwrap_or(DEFAULT_RECENT_PERIOD);
         let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
         Ok(spawn_blocking(move || summary(&period, &view)).await.map_err(stopping)?.into())
     }
@@ -59,9 +59,9 @@ impl Api {
     async fn confirmed(&self, ids: Vec<LimitId>) -> Result<Vec<LimitRow>, Status> {
         let deadline = Instant::now() + CONFIRMATION_TIMEOUT;
         loop {
-            let (limits, settled) =
+            let (limits, confirmed) =
                 self.core.ask(|reply| Event::ListLimits(Some(ids.clone()), reply)).await?;
-            if settled || Instant::now() >= deadline {
+            if confirmed || Instant::now() >= deadline {
                 return Ok(limits);
             }
             sleep(CONFIRMATION_POLL).await;
@@ -73,7 +73,7 @@ fn period(since_seconds: Option<f64>) -> Result<Option<Duration>, Status> {
     since_seconds.map(|seconds| duration("since_seconds", seconds)).transpose()
 }
 
-/// Limits that are not in the book are not enforced, whatever else is true of them.
+/// Limits that are not in the limit store are not enforced, whatever else is true of them.
 fn not_in_force(rows: Vec<LimitRow>, why: &str) -> Vec<LimitRow> {
     rows.into_iter()
         .map(|row| LimitRow { enforced: false, caveat: Some(why.into()), ..row })
@@ -86,8 +86,8 @@ impl Controller for Api {
         let request = request.into_inner();
         let view = View::new(&request.workflow, &request.by)?;
         let period = period(request.since_seconds)?;
-        let (answer, levels) = self.core.ask(|reply| Event::GetUsage(period, reply)).await?;
-        Ok(view.usage(&answer.await.map_err(stopping)??, levels.iter()).into())
+        let (result, levels) = self.core.ask(|reply| Event::GetUsage(period, reply)).await?;
+        Ok(view.usage(&result.await.map_err(stopping)??, levels.iter()).into())
     }
 
     async fn get_activity(&self, request: Request<ActivityRequest>) -> Outcome<ActivityReply> {
@@ -107,8 +107,8 @@ impl Controller for Api {
         &self,
         request: Request<PushLatencyRequest>,
     ) -> Outcome<PushLatencyReply> {
-        entitled(&request, Right::Measure)?;
-        let (workflow, latencies) = steering::request::latencies(request.get_ref())?;
+        authorize(&request, Right::Measure)?;
+        let (workflow, latencies) = policy_runner::request::latencies(request.get_ref())?;
         self.core.tell(Event::PushLatency(workflow, latencies)).await?;
         Ok(PushLatencyReply {}.into())
     }
@@ -116,7 +116,7 @@ impl Controller for Api {
     async fn explain(&self, request: Request<ExplainRequest>) -> Outcome<ExplainReply> {
         let ExplainRequest { workflow, since_seconds } = request.into_inner();
         let workflow: Workflow = workflow.parse().map_err(|why| invalid("workflow", why))?;
-        let length = period(since_seconds)?.unwrap_or(USUAL_EXPLAINED_PERIOD);
+        let length = period(since_seconds)?.unwrap_or(DEFAULT_EXPLAIN_PERIOD);
         let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
         let calls = self.core.ask(|reply| Event::GetCalls(workflow.clone(), reply)).await?;
         let reply = spawn_blocking(move || explain(&period, &workflow, &calls));
@@ -150,7 +150,7 @@ impl Controller for Api {
 
     async fn list_decisions(&self, request: Request<DecisionsRequest>) -> Outcome<DecisionsReply> {
         let workflow = optional("workflow", &request.get_ref().workflow)?;
-        let length = period(request.get_ref().since_seconds)?.unwrap_or(USUAL_DECISIONS_PERIOD);
+        let length = period(request.get_ref().since_seconds)?.unwrap_or(DEFAULT_DECISIONS_PERIOD);
         let decisions =
             self.core.ask(|reply| Event::ListDecisions(length, workflow, reply)).await?;
         Ok(DecisionsReply { decisions }.into())
@@ -167,7 +167,7 @@ impl Controller for Api {
         &self,
         request: Request<SetThrottlesRequest>,
     ) -> Outcome<DecisionsReply> {
-        entitled(&request, Right::Operate)?;
+        authorize(&request, Right::Operate)?;
         let decisions =
             self.core.ask(|reply| Event::SetThrottles(request.into_inner(), reply)).await?;
         Ok(DecisionsReply { decisions }.into())
@@ -175,14 +175,14 @@ impl Controller for Api {
 
     async fn get_series(&self, request: Request<SeriesRequest>) -> Outcome<SeriesReply> {
         let view = View::new(&request.get_ref().workflow, &None)?;
-        let length = period(request.get_ref().since_seconds)?.unwrap_or(USUAL_SERIES_PERIOD);
-        let answer = self.core.ask(|reply| Event::GetSeries(view, length, reply)).await?;
-        Ok(answer.await.map_err(stopping)??.into())
+        let length = period(request.get_ref().since_seconds)?.unwrap_or(DEFAULT_SERIES_PERIOD);
+        let result = self.core.ask(|reply| Event::GetSeries(view, length, reply)).await?;
+        Ok(result.await.map_err(stopping)??.into())
     }
 
     async fn get_summary(&self, _: Request<SummaryRequest>) -> Outcome<SummaryReply> {
-        let present = self.core.ask(Event::GetPresent).await?;
-        Ok(spawn_blocking(|| present.summary()).await.map_err(stopping)?.into())
+        let snapshot = self.core.ask(Event::GetSnapshot).await?;
+        Ok(spawn_blocking(|| snapshot.summary()).await.map_err(stopping)?.into())
     }
 
     async fn get_store(&self, _: Request<StoreRequest>) -> Outcome<StoreReply> {
@@ -214,7 +214,7 @@ impl Controller for Api {
         &self,
         request: Request<ApplyLimitsRequest>,
     ) -> Outcome<ApplyLimitsReply> {
-        let caller = entitled(&request, Right::Operate)?.to_string();
+        let caller = authorize(&request, Right::Operate)?.to_string();
         let mut request = request.into_inner();
         let (text, dry_run) = (std::mem::take(&mut request.text), request.dry_run);
         let wanted = spawn_blocking(move || parse_limits(&text)).await.map_err(stopping)?;

@@ -17,7 +17,7 @@ use utoipa::{OpenApi, ToSchema};
 use super::{Api, MAX_REQUEST_BYTES};
 use crate::core::Event;
 
-type Outcome<T> = Result<Json<T>, Refusal>;
+type Outcome<T> = Result<Json<T>, ApiError>;
 type Parameters<T> = Result<Query<T>, QueryRejection>;
 type Body<T> = Result<Json<T>, JsonRejection>;
 
@@ -44,7 +44,7 @@ pub(super) fn router(api: Api) -> Router {
         .route("/v1/jobs", get(jobs))
         .route("/v1/openapi.json", get(async || Json(description())))
         .route("/metrics", get(metrics))
-        .fallback(async || Refusal(Status::not_found("no such route; see /v1/openapi.json")))
+        .fallback(async || ApiError(Status::not_found("no such route; see /v1/openapi.json")))
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .with_state(api)
 }
@@ -248,11 +248,11 @@ async fn jobs(State(api): State<Api>) -> Outcome<JobsReply> {
     reply(api.list_jobs(Request::new(JobsRequest {})).await)
 }
 
-async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, Refusal> {
+async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, ApiError> {
     let mut page =
-        api.journal.metrics().map_err(|why| Refusal(Status::internal(why.to_string())))?;
+        api.journal.metrics().map_err(|why| ApiError(Status::internal(why.to_string())))?;
     if api.journal.require_lead().is_ok() {
-        page += &api.core.ask(Event::GetMetrics).await.map_err(Refusal)?;
+        page += &api.core.ask(Event::GetMetrics).await.map_err(ApiError)?;
     }
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
 }
@@ -262,7 +262,7 @@ fn from<T>(caller: Extensions, message: T) -> Request<T> {
 }
 
 fn reply<T>(outcome: Result<tonic::Response<T>, Status>) -> Outcome<T> {
-    outcome.map(|response| Json(response.into_inner())).map_err(Refusal)
+    outcome.map(|response| Json(response.into_inner())).map_err(ApiError)
 }
 
 fn description() -> utoipa::openapi::OpenApi {
@@ -311,22 +311,22 @@ struct Problem {
     error: String,
 }
 
-/// A gRPC status, told over plain HTTP.
-pub struct Refusal(pub Status);
+/// A gRPC status, as an HTTP error response.
+pub struct ApiError(pub Status);
 
-impl From<QueryRejection> for Refusal {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self(Status::invalid_argument(rejection.body_text()))
     }
 }
 
-impl From<JsonRejection> for Refusal {
+impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
         Self(Status::invalid_argument(rejection.body_text()))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self.0.code() {
             Code::InvalidArgument => StatusCode::BAD_REQUEST,

@@ -1,4 +1,4 @@
-//! The stored form of the book and its changes: protobuf, in the journal's format 1.
+//! The stored form of the limit store and its changes: protobuf, in the journal's format 1.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -6,12 +6,12 @@ use anyhow::Context;
 use prost::Message;
 use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
 
-use super::Applied;
-use super::book::{Action, Book, Change};
-use crate::ledger::unix_ms;
+use super::PolicyFile;
+use super::store::{Action, Change, LimitStore};
+use crate::usage::unix_ms;
 
 #[derive(Message)]
-struct StoredBook {
+struct StoredState {
     #[prost(message, repeated, tag = "1")]
     limits: Vec<StoredLimit>,
     #[prost(message, repeated, tag = "2")]
@@ -78,17 +78,17 @@ pub fn decode_change(bytes: &[u8]) -> anyhow::Result<Change> {
     StoredChange::decode(bytes)?.try_into()
 }
 
-pub fn encode_book(book: &Book) -> Vec<u8> {
-    let limits = book.limits().map(Into::into).collect();
-    let audit = book.audit.iter().map(Into::into).collect();
-    StoredBook { limits, audit, last_id: book.last_id, policy: book.policy().map(Into::into) }
+pub fn encode_store(store: &LimitStore) -> Vec<u8> {
+    let limits = store.limits().map(Into::into).collect();
+    let audit = store.audit.iter().map(Into::into).collect();
+    StoredState { limits, audit, last_id: store.last_id, policy: store.policy().map(Into::into) }
         .encode_to_vec()
 }
 
-pub fn decode_book(bytes: &[u8]) -> anyhow::Result<Book> {
-    let StoredBook { limits, audit, last_id, policy } = StoredBook::decode(bytes)?;
+pub fn decode_store(bytes: &[u8]) -> anyhow::Result<LimitStore> {
+    let StoredState { limits, audit, last_id, policy } = StoredState::decode(bytes)?;
     let by_id = |stored: StoredLimit| Ok((stored.id, stored.try_into()?));
-    Ok(Book {
+    Ok(LimitStore {
         limits: limits.into_iter().map(by_id).collect::<anyhow::Result<_>>()?,
         audit: audit.into_iter().map(TryInto::try_into).collect::<anyhow::Result<_>>()?,
         last_id,
@@ -131,13 +131,13 @@ impl TryFrom<StoredChange> for Change {
     }
 }
 
-impl From<&Applied> for StoredPolicy {
-    fn from(policy: &Applied) -> Self {
+impl From<&PolicyFile> for StoredPolicy {
+    fn from(policy: &PolicyFile) -> Self {
         Self { text: policy.text.clone(), is_shadow: policy.is_shadow }
     }
 }
 
-impl TryFrom<StoredPolicy> for Applied {
+impl TryFrom<StoredPolicy> for PolicyFile {
     type Error = anyhow::Error;
 
     fn try_from(stored: StoredPolicy) -> anyhow::Result<Self> {
@@ -198,7 +198,7 @@ mod tests {
         b"\x1a\x0capply-policy\x2a\x13\x0a\x0fkind='external'\x10\x01";
 
     #[test]
-    fn format_1_reads_whole_and_a_book_survives_a_checkpoint() {
+    fn format_1_reads_whole_and_the_store_survives_a_checkpoint() {
         let change = decode_change(FORMAT_1).unwrap();
         let [limit] = &change.limits[..] else { panic!("{change:?}") };
         assert_eq!(
@@ -215,10 +215,10 @@ mod tests {
         assert_eq!((limit.source, limit.expires), (Source::Run(9), Some(time_at(2000))));
         assert_eq!(encode_change(&change), FORMAT_1);
 
-        let mut book = Book::default();
-        book.apply(change);
-        book.apply(decode_change(POLICY_IN_FORMAT_1).unwrap());
-        assert_eq!(book.policy().unwrap().summary(), "external, in shadow");
-        assert_eq!(decode_book(&encode_book(&book)).unwrap(), book);
+        let mut store = LimitStore::default();
+        store.apply(change);
+        store.apply(decode_change(POLICY_IN_FORMAT_1).unwrap());
+        assert_eq!(store.policy().unwrap().summary(), "external, in shadow");
+        assert_eq!(decode_store(&encode_store(&store)).unwrap(), store);
     }
 }

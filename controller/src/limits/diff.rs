@@ -6,9 +6,9 @@ use std::time::SystemTime;
 use tenantry_model::{Limit, Source};
 use tonic::Status;
 
-use super::book::{Action, Book, Change};
 use super::request::check_count;
-use crate::ledger::unix_ms;
+use super::store::{Action, Change, LimitStore};
+use crate::usage::unix_ms;
 
 pub struct Diff {
     /// Each limit as it is and as it will be. One of the two may be missing.
@@ -20,17 +20,17 @@ pub struct Diff {
 
 impl Diff {
     pub fn new(
-        book: &Book,
+        store: &LimitStore,
         wanted: Vec<Limit>,
         prune: bool,
         now: SystemTime,
     ) -> Result<Self, Status> {
-        let present = book.limits().filter(|limit| limit.source == Source::Operator);
+        let present = store.limits().filter(|limit| limit.source == Source::Operator);
         let mut present: BTreeMap<_, _> = present.map(|limit| (limit.key(), limit)).collect();
         let mut diff = Self { changes: Vec::new(), unchanged: 0, unlisted: 0 };
         // A file outlives the limits in it that expire.
         let wanted = wanted.into_iter().filter(|limit| limit.expires.is_none_or(|end| end > now));
-        for (limit, id) in wanted.zip(book.last_id + 1..) {
+        for (limit, id) in wanted.zip(store.last_id + 1..) {
             match present.remove(&limit.key()) {
                 Some(old) if is_same(old, &limit) => diff.unchanged += 1,
                 old => diff.changes.push((old.cloned(), Some(Limit { id, ..limit }))),
@@ -42,7 +42,7 @@ impl Diff {
         }
         let added = diff.changes.iter().filter(|(old, _)| old.is_none()).count();
         let removed = diff.changes.iter().filter(|(_, new)| new.is_none()).count();
-        check_count(book.limits().len() + added - removed).map(|()| diff)
+        check_count(store.limits().len() + added - removed).map(|()| diff)
     }
 
     pub fn change(&self, caller: String, time: SystemTime) -> Change {
@@ -69,29 +69,29 @@ mod tests {
     use crate::limits::{codec, parse_limits};
 
     /// Goes through the journal's encoding, and returns what is in force.
-    fn apply(book: &mut Book, limits: &str, prune: bool) -> Vec<String> {
+    fn apply(store: &mut LimitStore, limits: &str, prune: bool) -> Vec<String> {
         let now = UNIX_EPOCH + Duration::from_secs(60);
         let wanted = parse_limits(&format!("limit = [{limits}]")).unwrap();
-        let change = Diff::new(book, wanted, prune, now).unwrap().change("me".into(), now);
-        book.apply(codec::decode_change(&codec::encode_change(&change)).unwrap());
-        book.limits().map(|one| format!("{} {} {}", one.id, one.workflow, one.rate)).collect()
+        let change = Diff::new(store, wanted, prune, now).unwrap().change("me".into(), now);
+        store.apply(codec::decode_change(&codec::encode_change(&change)).unwrap());
+        store.limits().map(|one| format!("{} {} {}", one.id, one.workflow, one.rate)).collect()
     }
 
     #[test]
     fn only_what_differs_is_set_and_only_pruning_clears() {
-        let book = &mut Book::default();
-        apply(book, "{workflow='a', cpu=1}, {workflow='b', cpu=2}, {workflow='c', cpu=3}", false);
+        let store = &mut LimitStore::default();
+        apply(store, "{workflow='a', cpu=1}, {workflow='b', cpu=2}, {workflow='c', cpu=3}", false);
         let next = "{workflow='a', cpu=1}, {workflow='b', cpu=4}";
-        assert_eq!(apply(book, next, false), ["1 a 1 core", "3 c 3 cores", "5 b 4 cores"]);
-        assert_eq!(apply(book, next, true), ["1 a 1 core", "5 b 4 cores"]);
+        assert_eq!(apply(store, next, false), ["1 a 1 core", "3 c 3 cores", "5 b 4 cores"]);
+        assert_eq!(apply(store, next, true), ["1 a 1 core", "5 b 4 cores"]);
         let audit =
-            book.audit(UNIX_EPOCH).into_iter().skip(3).map(|row| row.action + &row.workflow);
+            store.audit(UNIX_EPOCH).into_iter().skip(3).map(|row| row.action + &row.workflow);
         assert_eq!(audit.collect::<Vec<_>>(), ["setb", "clearc"]);
     }
 
     #[test]
     fn a_limit_whose_time_is_up_is_not_set_again() {
         let over = "{workflow='a', cpu=1, expires='1970-01-01T00:00:59Z'}";
-        assert!(apply(&mut Book::default(), over, false).is_empty());
+        assert!(apply(&mut LimitStore::default(), over, false).is_empty());
     }
 }

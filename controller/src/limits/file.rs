@@ -10,7 +10,7 @@ use tenantry_model::{AnyPoint, Label, Limit, Rate, Scope, Source, Unit, Workflow
 use tenantry_service::config;
 use toml::{Spanned, Value};
 
-use crate::refusal;
+use crate::validate;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,21 +34,21 @@ struct Entry {
 /// Reads a limits file. The limits have no IDs yet. An error begins with the line.
 pub fn parse_limits(text: &str) -> anyhow::Result<Vec<Limit>> {
     let at_line =
-        |place, why: anyhow::Error| anyhow!("line {}: {why:#}", config::line_at(text, place));
-    let (mut limits, mut places) = (Vec::new(), BTreeMap::new());
+        |offset, why: anyhow::Error| anyhow!("line {}: {why:#}", config::line_at(text, offset));
+    let (mut limits, mut offsets) = (Vec::new(), BTreeMap::new());
     for table in config::parse::<File>(text)?.limit {
         let (start, mut entry) = (table.span().start, Entry::default());
         for (key, value) in table.get_ref() {
-            let (name, place) = (key.get_ref().trim().to_lowercase(), key.span().start);
-            entry.set(&name, value, place).context(name).map_err(|why| at_line(place, why))?;
+            let (name, offset) = (key.get_ref().trim().to_lowercase(), key.span().start);
+            entry.set(&name, value, offset).context(name).map_err(|why| at_line(offset, why))?;
         }
-        for (limit, place) in entry.limits().map_err(|why| at_line(start, why))? {
-            if let Some(first) = places.insert(limit.key(), place) {
+        for (limit, offset) in entry.limits().map_err(|why| at_line(start, why))? {
+            if let Some(first) = offsets.insert(limit.key(), offset) {
                 let Limit { workflow, point, scope, .. } = limit;
                 let first = config::line_at(text, first);
                 let why =
                     anyhow!("line {first} has a {point} limit for {workflow} ({scope}) already");
-                return Err(at_line(place, why));
+                return Err(at_line(offset, why));
             }
             limits.push(limit);
         }
@@ -57,7 +57,7 @@ pub fn parse_limits(text: &str) -> anyhow::Result<Vec<Limit>> {
 }
 
 impl Entry {
-    fn set(&mut self, key: &str, value: &Value, place: usize) -> anyhow::Result<()> {
+    fn set(&mut self, key: &str, value: &Value, offset: usize) -> anyhow::Result<()> {
         let text = || value.as_str().map(str::trim).context("write it in quotes");
         match (key, value) {
             ("workflow", _) => self.workflow = Some(Workflow::chosen(text()?)?),
@@ -67,21 +67,21 @@ impl Entry {
             ("expires", _) => self.expires = Some(time_of(text()?)?),
             ("reason", _) => {
                 let reason = value.as_str().context("write it in quotes")?;
-                refusal::reason(reason)
+                validate::reason(reason)
                     .map_err(|_| anyhow!("write one line, of 500 bytes at most"))?;
                 self.reason = Some(reason.into());
             }
             // Without quotes, TOML takes a daemon's point for a table.
             (_, Value::Table(inner)) if !inner.is_empty() => {
                 for (rest, value) in inner {
-                    self.set(&format!("{key}.{rest}"), value, place)?;
+                    self.set(&format!("{key}.{rest}"), value, offset)?;
                 }
             }
             _ => {
                 let keys = "the other keys are workflow, host, device, expires and reason";
                 let point: AnyPoint = key.parse().map_err(|why| anyhow!("{why}; {keys}"))?;
                 let typed = value.as_str().map_or_else(|| value.to_string(), Into::into);
-                self.rates.push((point.clone(), Rate::parse(&typed, point.unit())?, place));
+                self.rates.push((point.clone(), Rate::parse(&typed, point.unit())?, offset));
             }
         }
         Ok(())
@@ -94,7 +94,7 @@ impl Entry {
             self.device.is_none() || self.rates.iter().any(|(point, ..)| point.is_disk()),
             "a device narrows only disk limits, and this has none"
         );
-        let limit = |(point, rate, place): (AnyPoint, Rate, usize)| {
+        let limit = |(point, rate, offset): (AnyPoint, Rate, usize)| {
             let scope = match (self.host.clone(), self.device.clone().filter(|_| point.is_disk())) {
                 (Some(host), Some(device)) => Scope::Device { host, device },
                 (Some(host), None) => Scope::Host(host),
@@ -112,7 +112,7 @@ impl Entry {
                 low_priority: None,
                 reason: self.reason.clone(),
             };
-            Ok((limit, place))
+            Ok((limit, offset))
         };
         self.rates.into_iter().map(limit).collect()
     }
@@ -128,7 +128,7 @@ pub fn write_limits(rows: &[LimitRow]) -> String {
     let mut entries: BTreeMap<String, String> = BTreeMap::new();
     for row in rows.iter().filter(|row| row.source == Source::Operator.name()) {
         let (host, device) = match row.scope.split_once(':') {
-            Some(("device", place)) => place.split_once('/').unzip(),
+            Some(("device", path)) => path.split_once('/').unzip(),
             other => (other.map(|(_, host)| host), None),
         };
         let texts = [
@@ -201,7 +201,7 @@ disk-write = "20MiB/s"
 
     #[test]
     fn a_mistake_names_its_line() {
-        for (right, wrong, complaint) in [
+        for (right, wrong, expected) in [
             ("12500kB/s", "10M", "line 4: net-out: the unit is ambiguous"),
             ("cpu =", "cpus =", "line 3: cpus: there is no point"),
             ("cpu = 0.5", "cpu = true", "line 3: cpu: that is not a rate"),
@@ -212,7 +212,7 @@ disk-write = "20MiB/s"
             ("[[limit]]", "[[limits]]", "line 1: unknown field"),
         ] {
             let error = parse_limits(&FILE.replacen(right, wrong, 1)).unwrap_err().to_string();
-            assert!(error.contains(complaint), "{wrong}: {error}");
+            assert!(error.contains(expected), "{wrong}: {error}");
         }
     }
 }

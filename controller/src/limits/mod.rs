@@ -1,61 +1,61 @@
 //! The limits, the policy file and their audit trail.
 //!
 //! `request` turns a call into a [`Change`], the journal makes it durable, and only then does the
-//! [`Book`] apply it. Replaying the journal therefore gives the same book.
+//! [`LimitStore`] apply it. Replaying the journal therefore gives the same state.
 
-mod applied;
-mod book;
 mod codec;
 mod diff;
 mod file;
+mod policy_file;
 pub mod request;
+mod store;
 
 use tenantry_service::journal::{self, Replica, Writer};
 
-pub use self::applied::{Applied, parse_policy};
-pub use self::book::{Book, Change};
 pub use self::diff::Diff;
 pub use self::file::{parse_limits, write_limits};
+pub use self::policy_file::{PolicyFile, parse_policy};
+pub use self::store::{Change, LimitStore};
 use crate::core::{Event, Handle};
 
-/// Keeps the book while this controller is a standby, and hands it to the core when it leads.
-pub struct Understudy {
-    pub book: Book,
+/// Replays the journal on a standby, and gives the limit store to the core on election.
+pub struct LimitReplica {
+    pub store: LimitStore,
     pub core: Handle,
 }
 
-impl Replica for Understudy {
+impl Replica for LimitReplica {
     fn restore(&mut self, snapshot: Option<&[u8]>) -> anyhow::Result<()> {
-        self.book = snapshot.map(codec::decode_book).transpose()?.unwrap_or_default();
+        self.store = snapshot.map(codec::decode_store).transpose()?.unwrap_or_default();
         Ok(())
     }
 
     fn apply(&mut self, record: &[u8]) -> anyhow::Result<()> {
-        codec::decode_change(record).map(|change| self.book.apply(change))
+        codec::decode_change(record).map(|change| self.store.apply(change))
     }
 
     fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        Ok(codec::encode_book(&self.book))
+        Ok(codec::encode_store(&self.store))
     }
 
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
         let tenure = writer.term().clone();
-        let book = JournaledBook { book: std::mem::take(&mut self.book), writer };
-        self.core.tell(Event::Elected(book.into())).await?;
+        let store = JournaledStore { store: std::mem::take(&mut self.store), writer };
+        self.core.tell(Event::Elected(store.into())).await?;
         tenure.ended().cancelled().await;
-        Ok(self.core.tell(Event::Deposed).await?)
+        Ok(self.core.tell(Event::LostLeadership).await?)
     }
 }
 
-/// The leader's book.
-pub struct JournaledBook {
-    book: Book,
+/// The leader's limit store.
+pub struct JournaledStore {
+    store: LimitStore,
     pub writer: Writer,
 }
 
-impl JournaledBook {
-    pub fn book(&self) -> &Book {
-        &self.book
+impl JournaledStore {
+    pub fn state(&self) -> &LimitStore {
+        &self.store
     }
 
     /// Makes a change durable, and then applies it.
@@ -67,8 +67,8 @@ impl JournaledBook {
             return Err(journal::Error::Full);
         }
         self.writer.append(codec::encode_change(&change)).await?;
-        self.book.apply(change);
-        self.writer.compact(|| Ok(codec::encode_book(&self.book))).await;
+        self.store.apply(change);
+        self.writer.compact(|| Ok(codec::encode_store(&self.store))).await;
         Ok(())
     }
 }

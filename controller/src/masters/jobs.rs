@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tenantry_api::v1::{JobRow, SchedulerSummary};
 
-use super::master::Line;
-use crate::ledger::{UnixMs, unix_ms};
+use super::client::Endpoint;
 use crate::summary::cut;
+use crate::usage::{UnixMs, unix_ms};
 
 const MAX_TEXT_BYTES: usize = 500;
 
@@ -45,7 +45,7 @@ struct Resources {
     cores: u32,
 }
 
-pub fn ask(resource_manager: &Line) -> anyhow::Result<SchedulerSummary> {
+pub fn fetch(resource_manager: &Endpoint) -> anyhow::Result<SchedulerSummary> {
     let Overview { nodes } = read(resource_manager, "/v1/overview")?;
     let (live, dead): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.is_alive);
     let mut jobs: Vec<Application> = read(resource_manager, "/v1/applications")?;
@@ -61,8 +61,8 @@ pub fn ask(resource_manager: &Line) -> anyhow::Result<SchedulerSummary> {
     })
 }
 
-fn read<T: DeserializeOwned>(line: &Line, route: &str) -> anyhow::Result<T> {
-    let read = serde_json::from_str(&line.get(route)?);
+fn read<T: DeserializeOwned>(endpoint: &Endpoint, route: &str) -> anyhow::Result<T> {
+    let read = serde_json::from_str(&endpoint.get(route)?);
     read.ok().context("it does not answer as a resource manager does")
 }
 

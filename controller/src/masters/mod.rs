@@ -2,14 +2,14 @@
 //!
 //! They are asked over HTTP when somebody wants to know, and the core has no part in it.
 
+mod client;
 mod jobs;
-mod master;
 mod store;
 
 use tenantry_api::v1::{JobsReply, SchedulerSummary, StoreHealth, StoreReply};
 use tenantry_service::{DataDir, Token};
 
-use self::master::Master;
+use self::client::MasterClient;
 
 /// Where the other masters are. One that is not given is looked for in the data folder.
 #[derive(Default)]
@@ -18,37 +18,37 @@ pub struct MasterAddresses {
     pub name_node: Vec<String>,
     /// The resource manager and its standbys, likewise.
     pub resource_manager: Vec<String>,
-    /// What those resource managers are shown.
+    /// The bearer token for those resource managers.
     pub resource_manager_token: Option<Token>,
 }
 
 #[derive(Clone)]
 pub struct Masters {
-    name_node: Master<StoreHealth>,
-    resource_manager: Master<SchedulerSummary>,
+    name_node: MasterClient<StoreHealth>,
+    resource_manager: MasterClient<SchedulerSummary>,
 }
 
 impl Masters {
     pub fn new(given: MasterAddresses, dir: &DataDir) -> Self {
         let MasterAddresses { name_node, resource_manager, resource_manager_token: token } = given;
         Self {
-            name_node: Master::new(name_node, dir.name_node_urls(), None, store::ask),
-            resource_manager: Master::new(
+            name_node: MasterClient::new(name_node, dir.name_node_urls(), None, store::fetch),
+            resource_manager: MasterClient::new(
                 resource_manager,
                 dir.resource_manager_url(),
                 token,
-                jobs::ask,
+                jobs::fetch,
             ),
         }
     }
 
     pub async fn store(&self) -> StoreReply {
-        let (health, problem) = self.name_node.news().await;
+        let (health, problem) = self.name_node.get().await;
         StoreReply { health, problem }
     }
 
     pub async fn jobs(&self) -> JobsReply {
-        let (scheduler, problem) = self.resource_manager.news().await;
+        let (scheduler, problem) = self.resource_manager.get().await;
         JobsReply { scheduler, problem }
     }
 }

@@ -3,9 +3,9 @@
 use anyhow::{Context, ensure};
 use tenantry_api::v1::StoreHealth;
 
-use super::master::Line;
+use super::client::Endpoint;
 
-pub fn ask(name_node: &Line) -> anyhow::Result<StoreHealth> {
+pub fn fetch(name_node: &Endpoint) -> anyhow::Result<StoreHealth> {
     let page = name_node.get("/metrics")?;
     ensure!(!page.contains("tenantry_leader{daemon=\"name-node\"} 0"), "it is a standby");
     let gauge = |name: &str| {

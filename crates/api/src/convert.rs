@@ -1,6 +1,6 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Fact, Levels, LowPriority, Untimed, Usage, Workflow};
+use tenantry_model::{Counter::*, Levels, LowPriority, Stat, Untimed, Usage, Workflow};
 
 use crate::v1::recorded::{self, Behind, Unanswered, Via};
 use crate::v1::{self, ActivityRow, Level, Recorded, UsageRow};
@@ -89,49 +89,49 @@ impl TryFrom<&v1::LowPriority> for LowPriority {
 }
 
 impl Recorded {
-    /// An entry of a digest, to be reported.
-    pub fn new(workflow: &Workflow, fact: &Fact, count: u64) -> Self {
-        let fact = match fact {
-            Fact::Operations(resource) => recorded::Fact::Operations(resource.to_string()),
-            Fact::Wait(resource) => recorded::Fact::Wait(resource.to_string()),
-            Fact::Hold(resource) => recorded::Fact::Hold(resource.to_string()),
-            Fact::Load(resource) => recorded::Fact::Load(resource.to_string()),
-            Fact::Behind(resource, holder) => recorded::Fact::Behind(Behind {
+    /// An entry of `Stats`, to be reported.
+    pub fn new(workflow: &Workflow, stat: &Stat, count: u64) -> Self {
+        let stat = match stat {
+            Stat::Operations(resource) => recorded::Stat::Operations(resource.to_string()),
+            Stat::Wait(resource) => recorded::Stat::Wait(resource.to_string()),
+            Stat::Hold(resource) => recorded::Stat::Hold(resource.to_string()),
+            Stat::Load(resource) => recorded::Stat::Load(resource.to_string()),
+            Stat::Behind(resource, holder) => recorded::Stat::Behind(Behind {
                 resource: resource.to_string(),
                 holder: holder.to_string(),
             }),
-            Fact::Via(resource, point) => recorded::Fact::Via(Via {
+            Stat::Via(resource, point) => recorded::Stat::Via(Via {
                 resource: resource.to_string(),
                 point: point.to_string(),
             }),
-            Fact::Passed(point) => recorded::Fact::Passed(point.to_string()),
-            Fact::Latency(microseconds) => recorded::Fact::Latency(*microseconds),
-            Fact::Unanswered => recorded::Fact::Unanswered(Unanswered {}),
-            Fact::Pending(microseconds) => recorded::Fact::Pending(*microseconds),
-            Fact::Untimed(why) => recorded::Fact::Untimed(*why as u32),
+            Stat::Passed(point) => recorded::Stat::Passed(point.to_string()),
+            Stat::Latency(microseconds) => recorded::Stat::Latency(*microseconds),
+            Stat::Unanswered => recorded::Stat::Unanswered(Unanswered {}),
+            Stat::Pending(microseconds) => recorded::Stat::Pending(*microseconds),
+            Stat::Untimed(why) => recorded::Stat::Untimed(*why as u32),
         };
-        Self { workflow: workflow.to_string(), count, fact: Some(fact) }
+        Self { workflow: workflow.to_string(), count, stat: Some(stat) }
     }
 
     /// The entry that was reported, unless only a later version understands it.
-    pub fn entry(&self) -> Option<(Workflow, Fact, u64)> {
-        let fact = match self.fact.as_ref()? {
-            recorded::Fact::Operations(resource) => Fact::Operations(resource.parse().ok()?),
-            recorded::Fact::Wait(resource) => Fact::Wait(resource.parse().ok()?),
-            recorded::Fact::Hold(resource) => Fact::Hold(resource.parse().ok()?),
-            recorded::Fact::Load(resource) => Fact::Load(resource.parse().ok()?),
-            recorded::Fact::Behind(Behind { resource, holder }) => {
-                Fact::Behind(resource.parse().ok()?, holder.parse().ok()?)
+    pub fn entry(&self) -> Option<(Workflow, Stat, u64)> {
+        let stat = match self.stat.as_ref()? {
+            recorded::Stat::Operations(resource) => Stat::Operations(resource.parse().ok()?),
+            recorded::Stat::Wait(resource) => Stat::Wait(resource.parse().ok()?),
+            recorded::Stat::Hold(resource) => Stat::Hold(resource.parse().ok()?),
+            recorded::Stat::Load(resource) => Stat::Load(resource.parse().ok()?),
+            recorded::Stat::Behind(Behind { resource, holder }) => {
+                Stat::Behind(resource.parse().ok()?, holder.parse().ok()?)
             }
-            recorded::Fact::Via(Via { resource, point }) => {
-                Fact::Via(resource.parse().ok()?, point.parse().ok()?)
+            recorded::Stat::Via(Via { resource, point }) => {
+                Stat::Via(resource.parse().ok()?, point.parse().ok()?)
             }
-            recorded::Fact::Passed(point) => Fact::Passed(point.parse().ok()?),
-            recorded::Fact::Latency(microseconds) => Fact::Latency(*microseconds),
-            recorded::Fact::Unanswered(_) => Fact::Unanswered,
-            recorded::Fact::Pending(microseconds) => Fact::Pending(*microseconds),
-            recorded::Fact::Untimed(why) => Fact::Untimed(*Untimed::ALL.get(*why as usize)?),
+            recorded::Stat::Passed(point) => Stat::Passed(point.parse().ok()?),
+            recorded::Stat::Latency(microseconds) => Stat::Latency(*microseconds),
+            recorded::Stat::Unanswered(_) => Stat::Unanswered,
+            recorded::Stat::Pending(microseconds) => Stat::Pending(*microseconds),
+            recorded::Stat::Untimed(why) => Stat::Untimed(*Untimed::ALL.get(*why as usize)?),
         };
-        Some((self.workflow.parse().ok()?, fact, self.count))
+        Some((self.workflow.parse().ok()?, stat, self.count))
     }
 }

@@ -1,24 +1,24 @@
-//! The words that all of Tenantry speaks: workflows, control points, rates, usage and limits.
+//! The types that all of Tenantry shares: workflows, control points, rates, usage and limits.
 //!
 //! Nothing here does I/O or reads a clock. A value of any of these types has been checked, so it
 //! is safe to print and to use as a label. A workflow's name can be joined to a path, too.
 
 mod cpu_set;
-mod digest;
 mod label;
 mod latencies;
 mod limit;
 mod point;
 mod rate;
+mod stats;
 mod usage;
 mod workflow;
 
 pub use cpu_set::CpuSet;
-pub use digest::{Digest, Fact};
 pub use label::{Label, LabelError};
 pub use latencies::{Latencies, Statistic, Untimed, show_time};
 pub use limit::{Limit, LimitId, LowPriority, Scope, Source};
 pub use point::{AnyPoint, Point, UnknownPoint};
 pub use rate::{Rate, RateError, Unit};
+pub use stats::{Stat, Stats};
 pub use usage::{Counter, Levels, Resource, Usage};
 pub use workflow::{Workflow, WorkflowError};

@@ -42,12 +42,12 @@ impl Scope {
     }
 
     /// Whether any of the scope is on `host`.
-    pub fn reaches(&self, host: &Label) -> bool {
+    pub fn has_host(&self, host: &Label) -> bool {
         self.host().is_none_or(|own| own == host)
     }
 
-    /// Whether it takes in what is used of `device`, or of no device, on a host that it reaches.
-    pub fn takes_in(&self, device: Option<&Label>) -> bool {
+    /// Whether it covers the use of `device`, or of no device, on a host that it includes.
+    pub fn has_device(&self, device: Option<&Label>) -> bool {
         self.device().is_none_or(|only| device == Some(only))
     }
 }
@@ -62,7 +62,7 @@ impl fmt::Display for Scope {
     }
 }
 
-/// Who wants a limit. Limits of different sources stand side by side, and the tightest holds.
+/// Who wants a limit. Limits of different sources all apply, and the tightest holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     /// A person or a script.

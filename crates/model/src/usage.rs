@@ -1,4 +1,4 @@
-//! What a workflow has used, and how it stands now.
+//! What a workflow has used, and its current memory and pressure.
 
 use std::ops::AddAssign;
 

@@ -200,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn nobody_can_pose_as_a_row_of_our_own() {
+    fn reserved_names_cannot_be_chosen() {
         assert!(matches!(Workflow::chosen("other/x"), Err(WorkflowError::Reserved(_))));
         assert_eq!(Workflow::sanitized("unattributed"), named("_unattributed"));
     }

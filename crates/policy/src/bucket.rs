@@ -16,7 +16,7 @@ pub struct Bucket {
     at: Duration,
 }
 
-/// A place in a bucket's line.
+/// A position in a bucket's queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket(f64);
 
@@ -26,7 +26,7 @@ impl Bucket {
         Self { rate, burst, earned: burst, spent: 0.0, at: now }
     }
 
-    /// Changes the terms from now on. Debts stay.
+    /// Changes the rate and burst from now on. Tokens that are owed stay owed.
     pub fn set(&mut self, rate: f64, burst: f64, now: Duration) {
         self.earn(now);
         (self.rate, self.burst) = (rate, burst);
@@ -116,8 +116,8 @@ mod tests {
             let (mut rate, mut now) = (10.0, START);
             let mut bucket = Bucket::new(rate, burst, now);
             let mut waiting: Vec<(Ticket, f64)> = Vec::new();
-            // By each moment: what has passed less what the rates allowed, and what was being paid for.
-            let (mut lead, mut moments) = (0.0, vec![(0.0, 0.0)]);
+            // At each step: what has passed less what the rates allowed, and what was queued.
+            let (mut lead, mut history) = (0.0, vec![(0.0, 0.0)]);
             for step in steps {
                 match step {
                     Step::Ask(tokens) => waiting.push((bucket.spend(tokens, now), tokens)),
@@ -134,14 +134,14 @@ mod tests {
                 }
                 let good = waiting.extract_if(.., |(ticket, _)| bucket.delay(*ticket, now).is_none());
                 lead += good.map(|(_, tokens)| tokens).sum::<f64>();
-                for (earlier_lead, in_line) in &moments {
-                    prop_assert!(lead - earlier_lead <= f64::max(burst, *in_line) + 1e-6);
+                for (earlier_lead, queued) in &history {
+                    prop_assert!(lead - earlier_lead <= f64::max(burst, *queued) + 1e-6);
                 }
-                moments.push((lead, waiting.iter().map(|(_, tokens)| tokens).sum()));
+                history.push((lead, waiting.iter().map(|(_, tokens)| tokens).sum()));
             }
 
-            let in_line: f64 = waiting.iter().map(|(_, tokens)| tokens).sum();
-            now += Duration::from_secs_f64(in_line / rate + 1e-3);
+            let queued: f64 = waiting.iter().map(|(_, tokens)| tokens).sum();
+            now += Duration::from_secs_f64(queued / rate + 1e-3);
             prop_assert!(waiting.iter().all(|(ticket, _)| bucket.delay(*ticket, now).is_none()));
         }
     }

@@ -7,7 +7,7 @@ use tenantry_model::{Label, Workflow};
 use crate::Seconds;
 
 /// A call is forgotten unless it is seen again within this time.
-const MEMORY: Seconds = 120.0;
+const CALL_TTL: Seconds = 120.0;
 const MAX_CALLS: usize = 200_000;
 /// A chain is followed through so many calls.
 const MAX_DEPTH: usize = 8;
@@ -44,7 +44,7 @@ impl CallGraph {
     /// Forgets the calls that have not been seen lately.
     pub fn expire(&mut self, now: Seconds) {
         self.backends.retain(|_, backends| {
-            backends.retain(|_, seen_at| now < *seen_at + MEMORY);
+            backends.retain(|_, seen_at| now < *seen_at + CALL_TTL);
             !backends.is_empty()
         });
         let calls = self.backends.values().map(BTreeMap::len).sum();
@@ -102,7 +102,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_chain_crosses_hosts_and_cycles_but_not_into_a_namesake() {
+    fn a_chain_crosses_hosts_and_cycles_but_skips_the_same_name_on_another_host() {
         let mut graph = graph(&[
             ("web@a", "app@b"),
             ("app@b", "db@c"),
@@ -112,7 +112,7 @@ mod tests {
         let chain = graph.chain(graph.callers().filter(|one| one.workflow.as_str() == "web"));
         let backends: Vec<_> = chain.iter().map(|(_, to)| to.workflow.as_str()).collect();
         assert_eq!(backends, ["app", "db"]);
-        graph.expire(MEMORY);
+        graph.expire(CALL_TTL);
         assert_eq!(graph.callers().count(), 0);
     }
 }

@@ -1,8 +1,8 @@
-//! What an instance would use if it were let, judged from what it did use.
+//! What an instance would use without a limit, judged from what it did use.
 
 use std::iter::Sum;
 
-/// A contented instance is given this much more than it uses, so that it can be seen to grow.
+/// A satisfied instance is given this much more than it uses, so that it can be seen to grow.
 const HEADROOM: f64 = 1.2;
 
 /// An instance that uses this much of its share is taken to be held back by it.
@@ -56,7 +56,7 @@ mod tests {
     }
 
     #[test]
-    fn an_instance_that_gets_what_it_asks_for_stays_content() {
+    fn an_instance_that_gets_its_demand_keeps_the_same_demand() {
         let demand = Demand::observed(50.0, 100.0, false);
         assert_eq!(Demand::observed(50.0, demand.rate(), false), demand);
     }

@@ -22,7 +22,7 @@ pub struct Rules {
     /// The most hosts on which it may throttle at once.
     pub max_hosts: usize,
     /// The workflows that the file names.
-    pub workflows: BTreeMap<Workflow, Terms>,
+    pub workflows: BTreeMap<Workflow, Spec>,
 }
 
 /// The policies.
@@ -45,8 +45,8 @@ pub enum Kind {
 
 /// What the file says of one workflow.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "WrittenTerms")]
-pub struct Terms {
+#[serde(try_from = "WrittenSpec")]
+pub struct Spec {
     /// Its claim, relative to the others'.
     pub weight: f64,
     /// The part of a resource's load, from 0 to 1, below which it is not throttled.
@@ -67,11 +67,11 @@ pub struct Target {
 }
 
 impl Rules {
-    /// The terms of a workflow, which has the defaults unless the file names it.
-    pub fn terms(&self, workflow: &Workflow) -> Terms {
+    /// The spec of a workflow, which has the defaults unless the file names it.
+    pub fn spec(&self, workflow: &Workflow) -> Spec {
         let own = self.workflows.get(workflow).copied().unwrap_or_default();
-        let is_protected = |name| self.workflows.get(name).is_some_and(|terms| terms.is_protected);
-        Terms { is_protected: workflow.lineage().any(is_protected), ..own }
+        let is_protected = |name| self.workflows.get(name).is_some_and(|spec| spec.is_protected);
+        Spec { is_protected: workflow.lineage().any(is_protected), ..own }
     }
 
     /// The workflow as which a policy sees this one: its top-level ancestor. But a limit covers all
@@ -88,13 +88,13 @@ impl Rules {
 
     /// Whether it is protected, or has a target that the policy acts on.
     pub fn protects(&self, subject: &Workflow) -> bool {
-        let terms = self.terms(subject);
-        terms.is_protected || (self.kind.has_targets() && terms.target.is_some())
+        let spec = self.spec(subject);
+        spec.is_protected || (self.kind.has_targets() && spec.target.is_some())
     }
 
     /// The workflows that have an SLO.
     pub fn targets(&self) -> impl Iterator<Item = (&Workflow, Target)> {
-        self.workflows.iter().filter_map(|(workflow, terms)| Some((workflow, terms.target?)))
+        self.workflows.iter().filter_map(|(workflow, spec)| Some((workflow, spec.target?)))
     }
 
     fn names_one_below(&self, name: &str) -> bool {
@@ -106,14 +106,14 @@ impl Rules {
     }
 }
 
-impl Terms {
+impl Spec {
     /// The part of a resource's load that it keeps, if so many workflows are throttled there.
     pub fn floor_among(&self, throttled: usize) -> f64 {
         self.floor.unwrap_or(DEFAULT_FLOOR.min(ALL_DEFAULT_FLOORS / throttled as f64))
     }
 }
 
-impl Default for Terms {
+impl Default for Spec {
     fn default() -> Self {
         Self { weight: 1.0, floor: None, is_protected: false, target: None }
     }
@@ -209,12 +209,12 @@ struct WrittenRules {
     kind: Kind,
     max_hosts: Option<std::num::NonZeroUsize>,
     #[serde(default)]
-    workflow: BTreeMap<Workflow, Terms>,
+    workflow: BTreeMap<Workflow, Spec>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct WrittenTerms {
+struct WrittenSpec {
     latency: Option<Time>,
     percentile: Option<Percentile>,
     weight: Option<Weight>,
@@ -234,8 +234,8 @@ impl TryFrom<WrittenRules> for Rules {
                 "latency-slo needs a target: add [workflow.NAME] with latency = \"25ms\"".into()
             );
         }
-        let is_lost = |(name, terms): &(&Workflow, &Terms)| {
-            Terms { is_protected: false, ..**terms } != Terms::default()
+        let is_lost = |(name, spec): &(&Workflow, &Spec)| {
+            Spec { is_protected: false, ..**spec } != Spec::default()
                 && rules.names_one_below(name.as_str())
         };
         if let Some((name, _)) = rules.workflows.iter().find(is_lost) {
@@ -243,17 +243,17 @@ impl TryFrom<WrittenRules> for Rules {
                 "naming a child of {name} makes each child stand for itself, so give {name}'s latency, weight or floor to them"
             ));
         }
-        if rules.workflows.values().filter_map(|terms| terms.floor).sum::<f64>() > 1.0 + 1e-9 {
+        if rules.workflows.values().filter_map(|spec| spec.floor).sum::<f64>() > 1.0 + 1e-9 {
             return Err("the floors add up to more than 100%".into());
         }
         Ok(rules)
     }
 }
 
-impl TryFrom<WrittenTerms> for Terms {
+impl TryFrom<WrittenSpec> for Spec {
     type Error = &'static str;
 
-    fn try_from(written: WrittenTerms) -> Result<Self, Self::Error> {
+    fn try_from(written: WrittenSpec) -> Result<Self, Self::Error> {
         if written.percentile.is_some() && written.latency.is_none() {
             return Err("a percentile needs a target, such as latency = \"25ms\"");
         }
@@ -384,7 +384,7 @@ mod tests {
 
     #[test]
     fn what_could_mean_two_things_is_refused() {
-        for (terms, complaint) in [
+        for (spec, expected) in [
             ("latency = 25", "with its unit"),
             ("latency = '1s', percentile = 0.99", "from 1 to 100"),
             ("latency = '1s', floor = 0.1", "\"0.1%\""),
@@ -397,8 +397,8 @@ mod tests {
             ),
             ("latncy = '1s'", "unknown field"),
         ] {
-            let error = parse(&format!("kind = 'latency-slo'\nworkflow.web = {{ {terms} }}"));
-            assert!(error.as_ref().unwrap_err().contains(complaint), "{terms}: {error:?}");
+            let error = parse(&format!("kind = 'latency-slo'\nworkflow.web = {{ {spec} }}"));
+            assert!(error.as_ref().unwrap_err().contains(expected), "{spec}: {error:?}");
         }
     }
 

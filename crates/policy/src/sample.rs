@@ -14,12 +14,12 @@ pub type Seconds = f64;
 pub type Flows = SmallVec<[(AnyPoint, f64); 1]>;
 
 /// Below this much waiting, in seconds a second, a slowdown is noise.
-const LEAST_WAIT: f64 = 0.02;
+const MIN_WAIT: f64 = 0.02;
 
 /// A resource that has fewer operations than this at it, on average, is often idle.
 const NEVER_IDLE: f64 = 0.9;
 
-/// How many times its usual number of operations a workflow may have in line behind another.
+/// How many times its usual number of operations a workflow may have queued behind another.
 const BURST: f64 = 4.0;
 
 /// One host, over about a second.
@@ -66,12 +66,12 @@ pub struct Resource {
     pub name: Label,
     /// The slowdown above which it is overloaded.
     pub threshold: f64,
-    /// A load that it can carry by its nature, as a lock can be held all the time.
-    pub least_capacity: f64,
+    /// A load that it can carry by design, as a lock can be held all the time.
+    pub min_capacity: f64,
     /// With less load than this it has room, and whoever waits for it waits for something else.
-    pub least_when_full: f64,
+    pub min_full_load: f64,
     /// Whether it can let all others go ahead of a throttled workflow.
-    pub can_defer: bool,
+    pub has_priority: bool,
     /// One for each workflow.
     pub users: Vec<User>,
     /// The load of work outside the agent's scope: for each CPU, or one for any other resource.
@@ -88,13 +88,13 @@ pub struct User {
     pub operations: f64,
     /// Time in service.
     pub hold: f64,
-    /// Time in line. Time that a limit held it back is not in here.
+    /// Time queued. Time that a limit held it back is not in here.
     pub wait: f64,
     /// How much of the resource it took. Waiting is never load.
     pub load: f64,
     /// Where it may run, if the resource is the CPUs. Only those who share one meet.
     pub cpus: CpuSet,
-    /// Its time in line by who was being served, if the resource knows.
+    /// Its time queued by who was being served, if the resource knows.
     pub behind: Vec<(Workflow, f64)>,
     /// The control points that lead to this load, with its rate at each.
     pub flows: Flows,
@@ -188,7 +188,7 @@ impl Sample {
 impl Resource {
     /// Its least capacity, unless nothing is known of that, as of a link or a pool.
     pub fn known_capacity(&self) -> Option<f64> {
-        Some(self.least_capacity).filter(|capacity| *capacity > 0.0)
+        Some(self.min_capacity).filter(|capacity| *capacity > 0.0)
     }
 
     /// The use of one workflow.
@@ -215,7 +215,7 @@ impl Resource {
         near.min(user.cpus.count().into())
     }
 
-    /// How many times longer work took than it would have with no line, if any was done.
+    /// How many times longer work took than it would have with no queue, if any was done.
     pub fn slowdown(&self) -> Option<f64> {
         let hold = self.total(|user| user.hold);
         (hold > 0.0).then(|| 1.0 + self.total(|user| user.wait) / hold)
@@ -228,15 +228,15 @@ impl Resource {
 
     /// Whether its slowdown is above its threshold, and not by a few stray operations.
     pub fn is_overloaded(&self) -> bool {
-        self.overload() > 1.0 && self.total(|user| user.wait) > LEAST_WAIT
+        self.overload() > 1.0 && self.total(|user| user.wait) > MIN_WAIT
     }
 
     /// Whether one workflow can have more of it only if another has less. Bursts can overload a
     /// resource that is idle most of the time.
     pub fn is_saturated(&self) -> bool {
         self.is_overloaded()
-            && self.total(User::presence) >= NEVER_IDLE
-            && self.load() >= self.least_when_full
+            && self.total(User::in_flight) >= NEVER_IDLE
+            && self.load() >= self.min_full_load
     }
 
     /// The wait of `waiter`, divided among those who were in its way. It may be among them itself.
@@ -260,10 +260,10 @@ impl Resource {
         let mut blame = divide(waiter.wait, loads.collect());
 
         // One that is seldom here cannot be in the way for long. The rest is the waiter's bursts.
-        let at_once = BURST * waiter.presence().max(1.0);
-        let presences = self.users.iter().map(User::presence).chain([unwatched]);
-        for ((_, wait), presence) in blame.iter_mut().zip(presences) {
-            *wait = wait.min(at_once * presence);
+        let at_once = BURST * waiter.in_flight().max(1.0);
+        let in_flights = self.users.iter().map(User::in_flight).chain([unwatched]);
+        for ((_, wait), in_flight) in blame.iter_mut().zip(in_flights) {
+            *wait = wait.min(at_once * in_flight);
         }
         let rest = waiter.wait - blame.iter().map(|(_, wait)| wait).sum::<f64>();
         let own = blame.iter_mut().find(|(name, _)| *name == waiter.workflow);
@@ -334,7 +334,7 @@ impl User {
     }
 
     /// How many of its operations are at the resource, on average.
-    pub fn presence(&self) -> f64 {
+    pub fn in_flight(&self) -> f64 {
         self.hold + self.wait
     }
 
@@ -353,7 +353,7 @@ impl User {
         self.load
             * match self.workflow == waiter.workflow {
                 // One operation cannot be in its own way.
-                true => (1.0 - self.presence().recip()).max(0.0),
+                true => (1.0 - self.in_flight().recip()).max(0.0),
                 false => self.cpus.part_shared_with(&waiter.cpus),
             }
     }
@@ -392,9 +392,9 @@ pub mod examples {
         let disk = Resource {
             name: "disk:sda".parse().unwrap(),
             threshold: 1.5,
-            least_capacity: 1.0,
-            least_when_full: 0.0,
-            can_defer: false,
+            min_capacity: 1.0,
+            min_full_load: 0.0,
+            has_priority: false,
             users: users.iter().map(user).collect(),
             unwatched: Vec::new(),
         };

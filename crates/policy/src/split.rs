@@ -2,8 +2,8 @@
 
 use crate::Demand;
 
-/// The part of a limit that is dealt out evenly whatever the demand. It lets an idle instance show
-/// that it has woken, and it is the most that idle instances can waste.
+/// The part of a limit that is split evenly whatever the demand. It lets an idle instance show
+/// that it is active again, and it is the most that idle instances can waste.
 const FLOOR: f64 = 0.02;
 
 /// Shares that add up to `limit`. No instance gets more than it wants while another gets less, and
@@ -43,16 +43,16 @@ mod tests {
 
     use super::*;
 
-    /// What instances with these appetites end up using, round after round under one limit.
-    fn settle(limit: f64, appetites: &[f64]) -> Vec<f64> {
-        let mut shares = split(limit, &vec![Demand::IDLE; appetites.len()]);
+    /// What instances with these demands end up using, round after round under one limit.
+    fn settle(limit: f64, demands: &[f64]) -> Vec<f64> {
+        let mut shares = split(limit, &vec![Demand::IDLE; demands.len()]);
         for _ in 0..3 {
-            let observe = |(wish, share): (&f64, &f64)| {
-                Demand::observed(wish.min(*share), *share, wish > share)
+            let observe = |(wanted, share): (&f64, &f64)| {
+                Demand::observed(wanted.min(*share), *share, wanted > share)
             };
-            shares = split(limit, &appetites.iter().zip(&shares).map(observe).collect::<Vec<_>>());
+            shares = split(limit, &demands.iter().zip(&shares).map(observe).collect::<Vec<_>>());
         }
-        appetites.iter().zip(shares).map(|(wish, share)| wish.min(share)).collect()
+        demands.iter().zip(shares).map(|(wanted, share)| wanted.min(share)).collect()
     }
 
     #[test]
@@ -67,9 +67,9 @@ mod tests {
 
     #[test]
     fn idle_instances_cost_a_busy_one_no_more_than_the_floor() {
-        let mut appetites = vec![0.0; 1000];
-        appetites[7] = 500.0;
-        assert!(settle(100.0, &appetites)[7] >= 98.0);
+        let mut demands = vec![0.0; 1000];
+        demands[7] = 500.0;
+        assert!(settle(100.0, &demands)[7] >= 98.0);
     }
 
     #[test]

@@ -74,7 +74,7 @@ fn seconds_for_a_round(agents: u64, has_policy: bool) -> f64 {
 }
 
 async fn play(controller: Address, token: String, host: u64, start: Instant) {
-    let greeting = Part::Greeting(Host { name: format!("host-{host}"), ..Host::default() });
+    let greeting = Part::Hello(Host { name: format!("host-{host}"), ..Host::default() });
     let usage = tokio_stream::iter(1..=SECONDS).then(move |second| async move {
         sleep_until(start + Duration::from_secs(second - 1)).await;
         Part::Usage(usage_report(host, second))

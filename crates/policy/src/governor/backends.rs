@@ -37,7 +37,7 @@ impl Backends {
         }
         for (caller, instances) in callers {
             for (_, backend) in graph.chain(instances) {
-                // A subject with terms of its own has to stay whole.
+                // A subject with a spec of its own has to stay whole.
                 let subject = rules.subject(&backend.workflow);
                 let is_whole = rules.workflows.contains_key(&subject);
                 let name = if is_whole { subject } else { backend.workflow.clone() };

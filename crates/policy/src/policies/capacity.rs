@@ -1,6 +1,6 @@
 //! What a resource can carry, learned from what it has carried.
 //!
-//! A workflow that waits may want more, or may merely want its little sooner. Only making room for
+//! A workflow that waits may want more, or only the same amount sooner. Only making room for
 //! it tells which. If the room is then left empty, the resource is *guarded*: throttles leave it
 //! nearly as busy as it has been, until somebody fills it again.
 
@@ -25,7 +25,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    /// Takes in a round's load, and whether throttles had a hand in it.
+    /// Records a round's load, and whether throttles affected it.
     pub fn learn(&mut self, load: f64, is_throttled: bool) {
         let (used, was_guarded) = (load / self.peak, self.is_guarded);
         if !is_throttled || (was_guarded && used < SHRUNK) {
@@ -40,8 +40,8 @@ impl Capacity {
         }
     }
 
-    /// Takes in a round in which the line was so long that no room can have been left empty.
-    pub fn learn_from_a_crowd(&mut self, load: f64) {
+    /// Records a round in which the queue was so long that no room can have been left empty.
+    pub fn learn_when_congested(&mut self, load: f64) {
         self.peak += SMOOTHING * (load - self.peak);
         self.is_guarded = false;
     }
@@ -55,7 +55,7 @@ impl Capacity {
         } else if is_throttled {
             self.proven = self.proven.max(self.peak);
         }
-        let known = self.proven.max(resource.least_capacity);
+        let known = self.proven.max(resource.min_capacity);
         if known > 0.0 && (is_full || is_throttled || resource.load() <= known / FULL) {
             known
         } else {
@@ -64,7 +64,7 @@ impl Capacity {
     }
 
     /// The load that throttles must leave on it.
-    pub fn least_load(&self) -> f64 {
+    pub fn min_load(&self) -> f64 {
         if self.is_guarded { GUARDED * self.peak } else { 0.0 }
     }
 }
@@ -79,7 +79,7 @@ mod tests {
         capacity.learn(1.0, false);
         let guards = [1.0, 0.7, 0.95, 1.0, 1.0, 0.5, 0.5].map(|load| {
             capacity.learn(load, true);
-            capacity.least_load()
+            capacity.min_load()
         });
         assert_eq!(guards, [0.0, 0.95, 0.95, 0.95, 0.0, 0.95, 0.0]);
         assert_eq!(capacity.peak, 0.5);

@@ -1,13 +1,13 @@
 //! The policies. Each host has an instance of its own, which decides whenever that host reports.
 
-mod appetite;
 mod bottleneck;
 mod capacity;
 mod dominant;
-pub(crate) mod fill;
+pub(crate) mod max_min;
 mod sharing;
 mod slo;
 mod targets_first;
+mod unmet_demand;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ use crate::{Kind, Rules, Sample};
 /// Chooses whom to throttle on one host. It never learns what kind of resource it looks at, nor
 /// which control points will carry its choice out.
 pub trait Policy: Send {
-    /// The throttles that are to hold from now on, given those that `held` during the sample.
-    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict;
+    /// The throttles to apply from now on, given those that were `active` during the sample.
+    fn decide(&mut self, sample: &Sample, active: &Throttles, rules: &Rules) -> Plan;
 }
 
 /// By resource and workflow.
@@ -47,29 +47,29 @@ impl Throttle {
 
 /// What a policy has decided.
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct Plan {
     /// Any other is released.
     pub throttles: Throttles,
-    /// Why some of those that held are released.
+    /// Why some of the active ones are released.
     pub releases: BTreeMap<(Label, Workflow), String>,
-    /// How each workflow with an SLO fares here.
-    pub goals: BTreeMap<Workflow, Goal>,
+    /// The status of each SLO on this host.
+    pub slos: BTreeMap<Workflow, SloStatus>,
     /// Whether the next sample should come early, so that the one after it shows only the effect.
     pub needs_early_report: bool,
 }
 
-/// How an SLO fares on one host.
+/// The status of an SLO on one host.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Goal {
+pub struct SloStatus {
     /// The figure that the target is for, if it can be trusted.
     pub latency: Option<f64>,
-    /// The upshot.
-    pub standing: Standing,
+    /// Whether the target is met.
+    pub state: SloState,
 }
 
 /// Best first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum SloState {
     /// The latency is within the target.
     Met,
     /// The requests cannot be timed, so the policy does nothing for them.

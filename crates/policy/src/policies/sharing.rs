@@ -2,56 +2,56 @@
 //! those to throttles.
 //!
 //! What is shared out is the load that a resource carries now, so no capacity need be known. Only
-//! those above their share are throttled. Those below it run free and take up all that is left,
+//! those above their share are throttled. Those below it are unthrottled and take up the rest,
 //! which keeps the resource full and makes the next round's load a true measure again.
 
 use std::collections::BTreeMap;
 
 use tenantry_model::{Label, Workflow};
 
-use super::appetite::Appetites;
 use super::capacity::Capacity;
-use super::fill::{Claim, Portion, fill};
-use super::{Throttle, Throttles, Verdict, percent};
+use super::max_min::{Claim, Portion, fill};
+use super::unmet_demand::DemandEstimator;
+use super::{Plan, Throttle, Throttles, percent};
 use crate::{Resource, Rules, Sample, User};
 
-/// How much more is tried out in a round in which nobody who runs free wants more: while the
-/// resource is calm, and while it is overloaded.
+/// How much more is tried out in a round in which no unthrottled workflow wants more: while the
+/// resource is not overloaded, and while it is.
 const GROWTH: f64 = 0.25;
 const CAUTIOUS_GROWTH: f64 = 0.05;
-/// A resource has room below this part of what it can carry by its nature, and this overload.
-const ROOMY: f64 = 0.92;
-const SHORT_LINE: f64 = 2.0;
-/// The overload at which the line never empties.
-const LONG_LINE: f64 = 3.0;
+/// A resource has room below this part of what it can carry by design, and this overload.
+const UNDERUSED: f64 = 0.92;
+const SHORT_QUEUE: f64 = 2.0;
+/// The overload at which the queue never empties.
+const LONG_QUEUE: f64 = 3.0;
 /// A workflow that uses this much of its throttle is held back by it.
 const BINDING: f64 = 0.85;
 /// A workflow is starved if it has less than this part of its share.
-const WORTHWHILE: f64 = 0.92;
+const STARVED_BELOW: f64 = 0.92;
 /// No throttle begins for a cut to more than this. A small cut can be much to a small neighbour.
-const LEAST_CUT: f64 = 0.985;
+const MIN_CUT: f64 = 0.985;
 /// A share that is larger than the load by less than this may be noise.
 const RAISE: f64 = 1.03;
 /// A share of this much of the whole load needs no throttle.
 const NEARLY_ALL: f64 = 0.97;
 /// A throttle that holds nothing back is released after so many rounds.
-const PATIENCE: u32 = 2;
+const RELEASE_ROUNDS: u32 = 2;
 /// One that is used to this part, at a resource that is still saturated, may seem loose only because
-/// the line is seconds long. Without it, the workflow would flood that line again.
+/// the queue is seconds long. Without it, the workflow would flood that queue again.
 const NEARLY_BINDING: f64 = 0.5;
-const PATIENCE_WITH_THE_NEARLY_BOUND: u32 = 15;
+const NEARLY_BINDING_RELEASE_ROUNDS: u32 = 15;
 /// A share this small beside a workflow's dominant one makes it a bystander at that resource.
 const INCIDENTAL: f64 = 0.1;
 /// With less load and wait than this from the others, a workflow has its resources to itself.
-const COMPANY: f64 = 0.03;
+const MIN_OTHERS_IN_FLIGHT: f64 = 0.03;
 
 #[derive(Default)]
 pub struct Sharing {
-    known: BTreeMap<Label, (Capacity, Appetites)>,
+    known: BTreeMap<Label, (Capacity, DemandEstimator)>,
     slack_rounds: BTreeMap<(Label, Workflow), u32>,
 }
 
-/// What a resource has to give this round.
+/// A resource's capacity and budget in this round.
 pub struct Offer<'a> {
     resource: &'a Resource,
     pub is_full: bool,
@@ -59,13 +59,13 @@ pub struct Offer<'a> {
     budget: f64,
     /// The demand of those who wait only for bursts, and for whom the throttled need not make way.
     in_gaps: f64,
-    least_load: f64,
+    min_load: f64,
     /// The part of each user's wait that stands for unmet demand.
     waits: Vec<f64>,
 }
 
 /// One workflow, at all the resources that are shared together.
-struct Party<'a> {
+struct Tenant<'a> {
     workflow: &'a Workflow,
     uses: Vec<Option<&'a User>>,
     unmet_wait: f64,
@@ -80,18 +80,18 @@ impl Sharing {
         &mut self,
         resource: &'a Resource,
         is_full: bool,
-        held: &Throttles,
+        active: &Throttles,
     ) -> Offer<'a> {
-        let throttle_of = |user: &User| held.get(&(resource.name.clone(), user.workflow.clone()));
+        let throttle_of = |user: &User| active.get(&(resource.name.clone(), user.workflow.clone()));
         let is_throttled = resource.users.iter().any(|user| throttle_of(user).is_some());
-        let (load, (known, appetites)) =
+        let (load, (known, estimator)) =
             (resource.load(), self.known.entry(resource.name.clone()).or_default());
-        if is_throttled && is_crowded(resource) {
-            known.learn_from_a_crowd(load);
+        if is_throttled && is_congested(resource) {
+            known.learn_when_congested(load);
         } else {
             known.learn(load, is_throttled);
         }
-        let waits = appetites.learn(resource, |user| throttle_of(user).is_some());
+        let waits = estimator.learn(resource, |user| throttle_of(user).is_some());
 
         let unmet = |(user, wait): (&User, &f64)| match throttle_of(user) {
             Some(throttle) if binds(throttle, user) => 0.0,
@@ -103,7 +103,7 @@ impl Sharing {
         let is_full = is_full || is_throttled;
         let budget = match (is_full, resource.is_overloaded()) {
             (false, _) => capacity.max((1.0 + GROWTH) * load),
-            _ if has_room(resource) => ((1.0 + GROWTH) * load).min(resource.least_capacity),
+            _ if has_room(resource) => ((1.0 + GROWTH) * load).min(resource.min_capacity),
             (true, false) => load + (GROWTH * load - unmet).max(0.0),
             (true, true) if resource.is_saturated() => {
                 load + (CAUTIOUS_GROWTH * load - unmet).max(0.0)
@@ -111,71 +111,66 @@ impl Sharing {
             (true, true) => (1.0 + GROWTH) * load,
         };
         let in_gaps = if is_full && has_room(resource) { unmet } else { 0.0 };
-        Offer {
-            resource,
-            is_full,
-            capacity,
-            budget,
-            in_gaps,
-            least_load: known.least_load(),
-            waits,
-        }
+        Offer { resource, is_full, capacity, budget, in_gaps, min_load: known.min_load(), waits }
     }
 
-    /// Shares these resources together, and adds the outcome to `verdict`.
-    pub fn share_out(
+    /// Shares these resources together, and adds the outcome to `plan`.
+    pub fn allocate(
         &mut self,
         offers: &[Offer],
-        held: &Throttles,
+        active: &Throttles,
         rules: &Rules,
-        verdict: &mut Verdict,
+        plan: &mut Plan,
     ) {
-        let parties = parties(offers, held);
+        let tenants = tenants(offers, active);
         let capacities: Vec<_> = offers.iter().map(|offer| offer.capacity).collect();
-        let claims: Vec<_> = parties.iter().map(|party| party.claim(rules, &capacities)).collect();
-        let portions = portions(offers, &parties, &claims, &capacities);
-        let is_starved = |(party, portion): &(&Party, &Portion)| {
-            !party.is_held_back && portion.scale * WORTHWHILE > 1.0
+        let claims: Vec<_> =
+            tenants.iter().map(|tenant| tenant.claim(rules, &capacities)).collect();
+        let portions = portions(offers, &tenants, &claims, &capacities);
+        let is_starved = |(tenant, portion): &(&Tenant, &Portion)| {
+            !tenant.is_held_back && portion.scale * STARVED_BELOW > 1.0
         };
         let starved: Vec<_> =
-            parties.iter().zip(&portions).filter(is_starved).map(|(party, _)| party).collect();
-        for ((party, claim), portion) in parties.iter().zip(&claims).zip(portions) {
+            tenants.iter().zip(&portions).filter(is_starved).map(|(tenant, _)| tenant).collect();
+        for ((tenant, claim), portion) in tenants.iter().zip(&claims).zip(portions) {
             // What will run out first need not be what the others are waiting for now.
             let contested = || {
                 let mut candidates = portion.stopped_by.into_iter().chain(0..offers.len());
                 candidates.find(|at| offers[*at].is_full && claim.loads[*at] > 0.0)
             };
-            let Some(at) = party.throttle.map(|(at, _)| at).or_else(contested) else { continue };
-            let (resource, Some(user)) = (offers[at].resource, party.uses[at]) else { continue };
-            let key = (resource.name.clone(), party.workflow.clone());
+            let Some(at) = tenant.throttle.map(|(at, _)| at).or_else(contested) else { continue };
+            let (resource, Some(user)) = (offers[at].resource, tenant.uses[at]) else {
+                continue;
+            };
+            let key = (resource.name.clone(), tenant.workflow.clone());
             // A raise that is not taken up adds to the last, so a needless throttle soon shows.
             let raised =
-                party.throttle.filter(|_| portion.scale > RAISE).map(|(_, held)| held.load);
-            let starves_anybody = || starved.iter().any(|other| other.meets(party, at).is_some());
+                tenant.throttle.filter(|_| portion.scale > RAISE).map(|(_, active)| active.load);
+            let starves_anybody = || starved.iter().any(|other| other.meets(tenant, at).is_some());
             let share = || {
                 let load = user.load.max(raised.unwrap_or(0.0)) * portion.scale;
                 Throttle::new(load, evidence(&offers[at], user, portion.scale, claim, &capacities))
             };
-            let is_due_all = offers[at].least_load == 0.0
+            let is_due_all = offers[at].min_load == 0.0
                 && user.load * portion.scale >= NEARLY_ALL * resource.load();
-            let has_effect = party.is_held_back && !is_due_all;
-            let throttle = match party.throttle {
-                None if portion.scale < LEAST_CUT
+            let has_effect = tenant.is_held_back && !is_due_all;
+            let throttle = match tenant.throttle {
+                None if portion.scale < MIN_CUT
                     && starves_anybody()
-                    && !party.is_alone(&parties)
+                    && !tenant.is_alone(&tenants)
                     && user.can_be_throttled() =>
                 {
                     Ok(share())
                 }
                 None => continue,
-                Some(_) if party.is_alone(&parties) => Err("nobody else is using the resource"),
-                Some(_) if has_effect || portion.scale < WORTHWHILE => Ok(share()),
+                Some(_) if tenant.is_alone(&tenants) => Err("nobody else is using the resource"),
+                Some(_) if has_effect || portion.scale < STARVED_BELOW => Ok(share()),
                 Some((_, throttle)) => {
                     let rounds = self.slack_rounds.entry(key.clone()).or_default();
                     *rounds += 1;
                     let is_near =
                         resource.is_saturated() && user.load >= NEARLY_BINDING * throttle.load;
-                    (*rounds < if is_near { PATIENCE_WITH_THE_NEARLY_BOUND } else { PATIENCE })
+                    (*rounds < if is_near { NEARLY_BINDING_RELEASE_ROUNDS } else { RELEASE_ROUNDS })
                         .then(|| throttle.clone())
                         .ok_or("its share is more than it can use")
                 }
@@ -184,62 +179,62 @@ impl Sharing {
                 self.slack_rounds.remove(&key);
             }
             match throttle {
-                Ok(throttle) => _ = verdict.throttles.insert(key, throttle),
-                Err(why) => _ = verdict.releases.insert(key, why.into()),
+                Ok(throttle) => _ = plan.throttles.insert(key, throttle),
+                Err(why) => _ = plan.releases.insert(key, why.into()),
             }
         }
     }
 
-    pub fn forget_all_but(&mut self, sample: &Sample, verdict: &Verdict) {
+    pub fn forget_all_but(&mut self, sample: &Sample, plan: &Plan) {
         self.known.retain(|name, _| sample.resource(name).is_some());
-        self.slack_rounds.retain(|key, _| verdict.throttles.contains_key(key));
+        self.slack_rounds.retain(|key, _| plan.throttles.contains_key(key));
     }
 }
 
 /// Where workflows keep to some CPUs, one of those may be full all the same.
 fn has_room(resource: &Resource) -> bool {
-    resource.load() < ROOMY * resource.least_capacity
-        && resource.overload() < SHORT_LINE
+    resource.load() < UNDERUSED * resource.min_capacity
+        && resource.overload() < SHORT_QUEUE
         && resource.users.iter().all(|user| user.cpus.is_any())
 }
 
-/// Where the capacity is unknown, the load is too rough a figure to show waste against a long line.
-fn is_crowded(resource: &Resource) -> bool {
+/// Where the capacity is unknown, the load is too rough to show waste against a long queue.
+fn is_congested(resource: &Resource) -> bool {
     resource.known_capacity().is_none()
         && resource.is_saturated()
-        && resource.overload() > LONG_LINE
+        && resource.overload() > LONG_QUEUE
 }
 
 fn binds(throttle: &Throttle, user: &User) -> bool {
     user.load >= BINDING * throttle.load
 }
 
-fn parties<'a>(offers: &[Offer<'a>], held: &'a Throttles) -> Vec<Party<'a>> {
-    let mut parties: BTreeMap<&Workflow, Party> = BTreeMap::new();
+fn tenants<'a>(offers: &[Offer<'a>], active: &'a Throttles) -> Vec<Tenant<'a>> {
+    let mut tenants: BTreeMap<&Workflow, Tenant> = BTreeMap::new();
     for (at, Offer { resource, waits, .. }) in offers.iter().enumerate() {
         for (user @ User { workflow, .. }, wait) in resource.users.iter().zip(waits) {
-            let party = parties.entry(workflow).or_insert_with(|| Party {
+            let tenant = tenants.entry(workflow).or_insert_with(|| Tenant {
                 workflow,
                 uses: vec![None; offers.len()],
                 unmet_wait: 0.0,
                 throttle: None,
                 is_held_back: false,
             });
-            party.uses[at] = Some(user);
-            party.unmet_wait += wait;
-            if let Some(throttle) = held.get(&(resource.name.clone(), workflow.clone())) {
-                (party.throttle, party.is_held_back) =
+            tenant.uses[at] = Some(user);
+            tenant.unmet_wait += wait;
+            if let Some(throttle) = active.get(&(resource.name.clone(), workflow.clone())) {
+                (tenant.throttle, tenant.is_held_back) =
                     (Some((at, throttle)), binds(throttle, user));
             }
         }
     }
-    parties.into_values().collect()
+    tenants.into_values().collect()
 }
 
 /// The fair portions, or larger ones where those would leave a guarded resource idle.
 fn portions(
     offers: &[Offer],
-    parties: &[Party],
+    tenants: &[Tenant],
     claims: &[Claim],
     capacities: &[f64],
 ) -> Vec<Portion> {
@@ -255,22 +250,19 @@ fn portions(
     let usual: fn(&Offer) -> f64 =
         if offers.len() == 1 { |offer| offer.budget + offer.in_gaps } else { |offer| offer.budget };
     let fair = share(claims, usual);
-    if offers.iter().all(|offer| offer.least_load == 0.0) {
+    if offers.iter().all(|offer| offer.min_load == 0.0) {
         return fair;
     }
-    let as_now = |(party, claim): (&Party, &Claim)| Claim {
-        appetite: if party.is_held_back { claim.appetite } else { 1.0 },
+    let as_now = |(tenant, claim): (&Tenant, &Claim)| Claim {
+        demand: if tenant.is_held_back { claim.demand } else { 1.0 },
         ..claim.clone()
     };
-    let unchanged: Vec<_> = parties.iter().zip(claims).map(as_now).collect();
+    let unchanged: Vec<_> = tenants.iter().zip(claims).map(as_now).collect();
     let guarded =
-        share(
-            &unchanged,
-            |offer| if offer.least_load > 0.0 { offer.least_load } else { offer.budget },
-        );
+        share(&unchanged, |offer| if offer.min_load > 0.0 { offer.min_load } else { offer.budget });
     let larger = |((fair, guarded), claim): ((Portion, Portion), &Claim)| {
         let mut uses = offers.iter().zip(&claim.loads);
-        let fills_a_guarded_one = uses.any(|(offer, load)| offer.least_load > 0.0 && *load > 0.0);
+        let fills_a_guarded_one = uses.any(|(offer, load)| offer.min_load > 0.0 && *load > 0.0);
         Portion {
             scale: fair.scale.max(if fills_a_guarded_one { guarded.scale } else { 0.0 }),
             ..fair
@@ -279,15 +271,15 @@ fn portions(
     fair.into_iter().zip(guarded).zip(claims).map(larger).collect()
 }
 
-impl Party<'_> {
+impl Tenant<'_> {
     /// It would use as much as if it never waited. Behind a throttle there is no telling.
     fn claim(&self, rules: &Rules, capacities: &[f64]) -> Claim {
         let hold: f64 = self.uses.iter().flatten().map(|user| user.hold).sum();
         let slowdown = 1.0 + self.unmet_wait / hold.max(f64::MIN_POSITIVE);
         let mut claim = Claim {
-            weight: rules.terms(self.workflow).weight,
+            weight: rules.spec(self.workflow).weight,
             loads: self.uses.iter().map(|user| user.map_or(0.0, |user| user.load)).collect(),
-            appetite: if self.is_held_back { f64::INFINITY } else { slowdown },
+            demand: if self.is_held_back { f64::INFINITY } else { slowdown },
         };
         let least = INCIDENTAL * claim.dominant_share(capacities);
         for (load, capacity) in claim.loads.iter_mut().zip(capacities) {
@@ -306,7 +298,7 @@ impl Party<'_> {
         let met = all
             .iter()
             .flat_map(|other| (0..self.uses.len()).filter_map(|at| other.meets(self, at)));
-        met.map(User::presence).sum::<f64>() < COMPANY
+        met.map(User::in_flight).sum::<f64>() < MIN_OTHERS_IN_FLIGHT
     }
 }
 

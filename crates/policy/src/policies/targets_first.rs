@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use tenantry_model::{Label, Workflow};
 
 use super::slo::LatencySlo;
-use super::{Policy, Throttle, Throttles, Verdict};
+use super::{Plan, Policy, Throttle, Throttles};
 use crate::{Rules, Sample, User};
 
 pub struct TargetsFirst {
@@ -25,14 +25,14 @@ impl TargetsFirst {
     fn rest_of(&self, sample: &Sample, rules: &Rules) -> Sample {
         let backends: BTreeSet<_> = sample.backends.values().flatten().collect();
         let comes_first = |user: &mut User| {
-            backends.contains(&user.workflow) || rules.terms(&user.workflow).target.is_some()
+            backends.contains(&user.workflow) || rules.spec(&user.workflow).target.is_some()
         };
         let mut rest = Sample::new(sample.host.clone(), sample.start, sample.length);
         rest.resources = sample.resources.clone();
         for resource in &mut rest.resources {
             let taken: f64 = resource.users.extract_if(.., comes_first).map(|user| user.load).sum();
-            resource.least_capacity = (resource.least_capacity - taken).max(0.0);
-            resource.least_when_full = (resource.least_when_full - taken).max(0.0);
+            resource.min_capacity = (resource.min_capacity - taken).max(0.0);
+            resource.min_full_load = (resource.min_full_load - taken).max(0.0);
             for user in &mut resource.users {
                 user.is_protected |= self.slo.is_exempt(&user.workflow);
             }
@@ -42,12 +42,13 @@ impl TargetsFirst {
 }
 
 impl Policy for TargetsFirst {
-    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict {
-        let mut verdict = self.slo.decide(sample, held, rules);
-        self.fair_throttles.retain(|key, _| held.contains_key(key) && !self.slo.is_exempt(&key.1));
+    fn decide(&mut self, sample: &Sample, active: &Throttles, rules: &Rules) -> Plan {
+        let mut plan = self.slo.decide(sample, active, rules);
+        self.fair_throttles
+            .retain(|key, _| active.contains_key(key) && !self.slo.is_exempt(&key.1));
         let fair = self.fair.decide(&self.rest_of(sample, rules), &self.fair_throttles, rules);
         for (key, share) in &fair.throttles {
-            match verdict.throttles.entry(key.clone()) {
+            match plan.throttles.entry(key.clone()) {
                 Entry::Vacant(place) => _ = place.insert(share.clone()),
                 Entry::Occupied(mut both)
                     if share.load < measured_load(both.get(), key, sample) =>
@@ -59,10 +60,10 @@ impl Policy for TargetsFirst {
             }
         }
         for (key, why) in fair.releases {
-            verdict.releases.entry(key).or_insert(why);
+            plan.releases.entry(key).or_insert(why);
         }
         self.fair_throttles = fair.throttles;
-        verdict
+        plan
     }
 }
 

@@ -1,8 +1,8 @@
 //! The governor and its policies on a queueing model. The same scenario always gives the same run.
 
+mod baseline;
 mod model;
 mod oracle;
-mod printed;
 mod scenario;
 
 use std::collections::BTreeMap;
@@ -10,16 +10,16 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use tenantry_model::{AnyPoint, Workflow};
 
+use self::baseline::RetroBaseline;
+pub use self::baseline::Tuning;
 use self::model::Host;
-use self::printed::Printed;
-pub use self::printed::Tuning;
 pub use self::scenario::Scenario;
 use crate::{CallGraph, Governor, Rules, Sample, Seconds};
 
 /// A rate counts as right within this part.
 pub const TOLERANCE: f64 = 0.1;
 
-/// How the cluster fared in one round.
+/// The cluster's results in one round.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Round {
     /// For each group, its requests a second on all hosts...
@@ -57,8 +57,8 @@ pub fn run(scenario: &Scenario) -> Run {
 }
 
 /// Runs the paper's algorithm for the same goal.
-pub fn run_printed(scenario: &Scenario, tuning: Tuning) -> Run {
-    let make = move || Some(Box::new(Printed::new(tuning)) as _);
+pub fn run_baseline(scenario: &Scenario, tuning: Tuning) -> Run {
+    let make = move || Some(Box::new(RetroBaseline::new(tuning)) as _);
     simulate(scenario, |rules| Governor::with(rules, Box::new(make)))
 }
 
@@ -82,27 +82,28 @@ fn simulate(scenario: &Scenario, govern: impl Fn(Rules) -> Governor) -> Run {
             if scenario.arrange(at, host, round) || is_reweighted {
                 right[at] = oracle::right_rates(host, governor.rules());
             }
-            obey(host, &governor);
+            apply_throttles(host, &governor);
             let sample =
                 host.sample(start, &point, || 1.0 + written.noise * (2.0 * random.f64() - 1.0));
             match random.f64() {
-                luck if luck < written.lost_reports => {}
-                luck if luck < written.lost_reports + written.late_reports => late.push(sample),
+                draw if draw < written.lost_reports => {}
+                draw if draw < written.lost_reports + written.late_reports => late.push(sample),
                 _ => reports.push(sample),
             }
         }
         rounds.push(score(&hosts, &right, written.group.len()));
-        reports.iter().for_each(|sample| drop(governor.hear(sample, &no_calls, end)));
+        reports.iter().for_each(|sample| drop(governor.on_report(sample, &no_calls, end)));
         governor.expire(end);
     }
     Run(rounds)
 }
 
-fn obey(host: &mut Host, governor: &Governor) {
+fn apply_throttles(host: &mut Host, governor: &Governor) {
     for tenant in &mut host.tenants {
-        let own =
-            governor.held_on(&host.name).filter(|((_, workflow), _)| *workflow == tenant.workflow);
-        let rates = own.flat_map(|(_, held)| &held.rates).map(|(_, rate)| rate.per_second());
+        let own = governor
+            .throttles_on(&host.name)
+            .filter(|((_, workflow), _)| *workflow == tenant.workflow);
+        let rates = own.flat_map(|(_, active)| &active.rates).map(|(_, rate)| rate.per_second());
         tenant.limit = rates.fold(f64::INFINITY, f64::min);
     }
     host.settle();

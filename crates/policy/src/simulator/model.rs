@@ -24,7 +24,7 @@ pub struct Host {
     resources: Vec<Label>,
     pub capacities: Vec<f64>,
     /// The stretch that keeps each resource within its capacity.
-    crowding: Vec<f64>,
+    congestion: Vec<f64>,
     pub tenants: Vec<Tenant>,
 }
 
@@ -35,7 +35,7 @@ pub struct Tenant {
     pub group: usize,
     clients: f64,
     pub costs: Vec<Seconds>,
-    pub wish: f64,
+    pub offered: f64,
     pub limit: f64,
     pub rate: f64,
     stretches: Vec<f64>,
@@ -49,7 +49,7 @@ impl Tenant {
             group,
             clients,
             costs,
-            wish: 0.0,
+            offered: 0.0,
             limit: f64::INFINITY,
             rate: 0.0,
             stretches,
@@ -57,8 +57,8 @@ impl Tenant {
     }
 
     /// Its rate if it never waited.
-    pub fn appetite(&self) -> f64 {
-        self.wish.min(self.clients / self.costs.iter().sum::<f64>())
+    pub fn demand(&self) -> f64 {
+        self.offered.min(self.clients / self.costs.iter().sum::<f64>())
     }
 
     fn mean_latency(&self) -> Seconds {
@@ -86,7 +86,7 @@ impl Host {
             name,
             resources: resources.keys().cloned().collect(),
             capacities: resources.values().map(|all| f64::from(*all)).collect(),
-            crowding: vec![1.0; resources.len()],
+            congestion: vec![1.0; resources.len()],
             tenants: Vec::new(),
         }
     }
@@ -99,18 +99,18 @@ impl Host {
             for (at, used) in used.iter_mut().enumerate() {
                 *used = self.tenants.iter().map(|one| one.rate * one.costs[at]).sum::<f64>()
                     / self.capacities[at];
-                let crowding = (self.crowding[at] * used.clamp(0.5, 2.0).sqrt()).max(1.0);
-                change = change.max((crowding / self.crowding[at] - 1.0).abs());
-                self.crowding[at] = crowding;
+                let congestion = (self.congestion[at] * used.clamp(0.5, 2.0).sqrt()).max(1.0);
+                change = change.max((congestion / self.congestion[at] - 1.0).abs());
+                self.congestion[at] = congestion;
             }
             for tenant in &mut self.tenants {
                 tenant.stretches.clear();
                 tenant.stretches.extend((0..used.len()).map(|at| {
                     let others = used[at] - tenant.rate * tenant.costs[at] / self.capacities[at];
-                    self.crowding[at].max((1.0 - QUEUEING * others.min(1.0)).recip())
+                    self.congestion[at].max((1.0 - QUEUEING * others.min(1.0)).recip())
                 }));
                 let rate =
-                    tenant.wish.min(tenant.limit).min(tenant.clients / tenant.mean_latency());
+                    tenant.offered.min(tenant.limit).min(tenant.clients / tenant.mean_latency());
                 change = change.max((rate - tenant.rate).abs() / rate.max(1.0));
                 tenant.rate = if rate > 0.0 { f64::midpoint(tenant.rate, rate) } else { 0.0 };
             }
@@ -142,9 +142,9 @@ impl Host {
             Resource {
                 name: name.clone(),
                 threshold: THRESHOLD,
-                least_capacity: self.capacities[at],
-                least_when_full: 0.0,
-                can_defer: false,
+                min_capacity: self.capacities[at],
+                min_full_load: 0.0,
+                has_priority: false,
                 users: active().filter(|tenant| tenant.costs[at] > 0.0).map(user).collect(),
                 unwatched: Vec::new(),
             }
@@ -165,7 +165,7 @@ mod tests {
         let mut host = Host::new("h".parse().unwrap(), &[("disk".parse().unwrap(), 1)].into());
         for clients in [4.0, 16.0] {
             let tenant = Tenant::new(Workflow::sanitized("w"), 0, clients);
-            host.tenants.push(Tenant { costs: vec![0.01], wish: f64::INFINITY, ..tenant });
+            host.tenants.push(Tenant { costs: vec![0.01], offered: f64::INFINITY, ..tenant });
         }
         let mut rates_under = |limit| {
             host.tenants[1].limit = limit;

@@ -183,12 +183,11 @@ impl Scenario {
         }
         let named =
             group.iter().filter_map(|group| Some((group, *policy.workflows.get(&group.name)?)));
-        let workflows =
-            named.flat_map(|(group, terms)| group.members().map(move |one| (one, terms)));
+        let workflows = named.flat_map(|(group, spec)| group.members().map(move |one| (one, spec)));
         Rules { workflows: workflows.collect(), ..policy }
     }
 
-    /// Deals each group out evenly, over the hosts in an order of its own.
+    /// Spreads each group evenly, over the hosts in an order of its own.
     pub(super) fn place(&self, random: &mut fastrand::Rng) -> Vec<Host> {
         let host =
             |at| Host::new(format!("h{at}").parse().expect("a plain name"), &self.0.resources);
@@ -196,8 +195,8 @@ impl Scenario {
         for (index, group) in self.0.group.iter().enumerate() {
             let mut order: Vec<_> = (0..hosts.len()).collect();
             random.shuffle(&mut order);
-            let seats = group.members().flat_map(|one| std::iter::repeat_n(one, group.hosts));
-            for (workflow, at) in seats.zip(order.iter().cycle()) {
+            let instances = group.members().flat_map(|one| std::iter::repeat_n(one, group.hosts));
+            for (workflow, at) in instances.zip(order.iter().cycle()) {
                 hosts[*at].tenants.push(Tenant::new(workflow, index, group.clients as f64));
             }
         }
@@ -223,7 +222,7 @@ impl Scenario {
             };
             tenant.costs = self.0.resources.keys().map(cost).collect();
             let runs = (group.from..group.until.unwrap_or(usize::MAX)).contains(&round);
-            tenant.wish = if runs { group.rate.unwrap_or(f64::INFINITY) } else { 0.0 };
+            tenant.offered = if runs { group.rate.unwrap_or(f64::INFINITY) } else { 0.0 };
         }
         true
     }

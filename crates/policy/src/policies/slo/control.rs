@@ -10,13 +10,13 @@ use tenantry_model::{Label, LowPriority, Workflow};
 use super::culprit::{Culprit, IN_USE};
 use super::reading::{Contention, Reading};
 use super::search::Search;
-use crate::policies::fill::{Claim, fill};
+use crate::policies::max_min::{Claim, fill};
 use crate::{Resource, Rules, Sample, Seconds, Throttle, Throttles};
 
 /// The part of their load that a deep cut leaves the culprits.
 const DEEP_CUT: f64 = 0.125;
 /// A cut to more than this part is no step.
-const LEAST_CUT: f64 = 0.9;
+const MIN_CUT: f64 = 0.9;
 /// Of a load that has not filled the resource, a deep cut may leave up to this part.
 const SHALLOWEST_DEEP_CUT: f64 = 0.25;
 /// A device whose service times vary has a long queue from this part of its capacity on.
@@ -32,7 +32,7 @@ const RELEASE_AFTER_EXIT: Seconds = 3.0;
 #[derive(Clone)]
 pub struct Control {
     pub resource: Label,
-    /// Those for whose sake it is there.
+    /// The workflows that it protects.
     pub victims: BTreeSet<Workflow>,
     pub reason: String,
     culprits: BTreeMap<Workflow, Culprit>,
@@ -80,7 +80,7 @@ impl Control {
         rules: &Rules,
     ) -> bool {
         let resource = contention.resource;
-        let new = self.admit(reading, contention, now, rules);
+        let new = self.add_culprits(reading, contention, now, rules);
         let has_new = !new.is_empty();
         if has_new && new.iter().all(|name| self.culprits[*name].has_low_priority) {
             return true;
@@ -95,7 +95,7 @@ impl Control {
             false => {
                 is_repeated
                     || reading.is_shadow
-                    || (!resource.can_defer && resource.known_capacity().is_some())
+                    || (!resource.has_priority && resource.known_capacity().is_some())
             }
         };
         is_called_for && !contention.is_minor && (self.cut(cut, resource, rules, now) || has_new)
@@ -113,14 +113,14 @@ impl Control {
         let is_new = |(name, _): &&(Workflow, f64)| !self.culprits.contains_key(name);
         let new = contention.culprits.iter().filter(is_new);
         let taken: f64 = new.map(|(name, _)| load_of(resource, name)).sum();
-        let held = self.load(resource);
-        let is_refilled = |missed: f64| taken > held && taken + held > REFILLED * missed;
+        let limited = self.load(resource);
+        let is_refilled = |missed: f64| taken > limited && taken + limited > REFILLED * missed;
         self.search.missed_load().is_some_and(is_refilled)
-            && !self.admit(reading, contention, now, rules).is_empty()
+            && !self.add_culprits(reading, contention, now, rules).is_empty()
     }
 
     /// Makes these culprits its own. Returns those who are new, or exempt no longer.
-    fn admit<'a>(
+    fn add_culprits<'a>(
         &mut self,
         reading: &Reading,
         contention: &'a Contention,
@@ -132,9 +132,9 @@ impl Control {
             let Some(user) = resource.user(name) else { continue };
             let is_new = !self.culprits.contains_key(name);
             let culprit = self.culprits.entry(name.clone()).or_insert_with(|| {
-                Culprit::new(resource, user, rules.terms(name), wait / contention.wait, now)
+                Culprit::new(resource, user, rules.spec(name), wait / contention.wait, now)
             });
-            let was_exempt = std::mem::take(&mut culprit.least_level) > self.search.level();
+            let was_exempt = std::mem::take(&mut culprit.min_level) > self.search.level();
             new.extend((is_new || was_exempt).then_some(name));
         }
         // The load of the miss was theirs too.
@@ -152,31 +152,31 @@ impl Control {
     fn cut(&mut self, cut: Cut, resource: &Resource, rules: &Rules, now: Seconds) -> bool {
         let before = self.search.level();
         let claim = |name| Claim {
-            weight: rules.terms(name).weight,
+            weight: rules.spec(name).weight,
             loads: vec![self.culprits[name].load(resource.user(name))],
-            appetite: 1.0,
+            demand: 1.0,
         };
-        let can_be_cut = |name: &&Workflow| self.culprits[*name].least_level < before;
+        let can_be_cut = |name: &&Workflow| self.culprits[*name].min_level < before;
         let claims: Vec<_> = self.limited().filter(can_be_cut).map(claim).collect();
         let load: f64 = claims.iter().map(|claim| claim.loads[0]).sum();
         // A surge may have begun late in the second.
         let capacity = resource.known_capacity().or(cut.earlier_load).unwrap_or(0.0);
         let left_by_others = capacity - (resource.load() - load);
-        let whole = if resource.can_defer { load } else { load.max(left_by_others) };
+        let whole = if resource.has_priority { load } else { load.max(left_by_others) };
         let allowed = match self.has_rate() {
-            true => cut.trim.clamp(DEEP_CUT, LEAST_CUT) * load,
+            true => cut.trim.clamp(DEEP_CUT, MIN_CUT) * load,
             false => (DEEP_CUT * whole).min(SHALLOWEST_DEEP_CUT * load),
         };
         let portions = claims.iter().zip(fill(&claims, &[allowed], &[1.0]));
         let levels = portions.map(|(claim, got)| claim.loads[0] * got.scale / claim.weight);
-        let level = levels.fold(0.0, f64::max).min(LEAST_CUT * before);
+        let level = levels.fold(0.0, f64::max).min(MIN_CUT * before);
         let level = level.max(self.lowest_level(rules));
-        if load == 0.0 || level > LEAST_CUT * before {
+        if load == 0.0 || level > MIN_CUT * before {
             return false;
         }
         if self.search.was_raised() {
             self.search.note_miss(self.possible_load(rules), now);
-        } else if !self.has_rate() && !resource.can_defer {
+        } else if !self.has_rate() && !resource.has_priority {
             let usable = resource.known_capacity().map_or(1.0, |_| USABLE);
             self.search.note_miss(usable * whole, now);
             self.load_at_cut = usable * resource.load().max(whole);
@@ -189,7 +189,7 @@ impl Control {
     pub fn exempt<'a>(&mut self, workflows: impl Iterator<Item = &'a Workflow>) {
         for name in workflows {
             if let Some(culprit) = self.culprits.get_mut(name) {
-                culprit.least_level = culprit.least_level.max(self.search.level());
+                culprit.min_level = culprit.min_level.max(self.search.level());
             }
         }
     }
@@ -199,9 +199,9 @@ impl Control {
         let Some(other) = other else { return };
         self.victims.extend(other.victims);
         for (name, theirs) in other.culprits {
-            let least_level = theirs.least_level;
+            let min_level = theirs.min_level;
             let ours = self.culprits.entry(name).or_insert(theirs);
-            ours.least_level = ours.least_level.min(least_level);
+            ours.min_level = ours.min_level.min(min_level);
         }
         if other.search.level() < self.search.level() {
             (self.search, self.reason) = (other.search, other.reason);
@@ -222,7 +222,7 @@ impl Control {
     ) -> Option<f64> {
         let before = self.search.level();
         let part_used = |name: &Workflow, culprit: &Culprit| {
-            culprit.load(resource.user(name)) / (before * rules.terms(name).weight)
+            culprit.load(resource.user(name)) / (before * rules.spec(name).weight)
         };
         for (name, culprit) in &mut self.culprits {
             culprit.note_use(part_used(name, culprit));
@@ -242,23 +242,23 @@ impl Control {
         (level != before).then_some(level / before)
     }
 
-    /// Takes in a sample. Releases the culprits that it no longer holds back, each with the reason.
+    /// Records a sample. Releases the culprits that it no longer holds back, each with the reason.
     pub fn observe(
         &mut self,
         sample: &Sample,
-        held: &Throttles,
+        active: &Throttles,
         rules: &Rules,
     ) -> Vec<((Label, Workflow), String)> {
         let (resource, now) = (sample.resource(&self.resource), sample.end());
         let had_normal_priority = !self.is_all_low();
         resource.into_iter().for_each(|resource| self.note_protected(resource, now));
         // What the governor has refused or ended is no throttle.
-        self.culprits.retain(|name, _| held.contains_key(&(self.resource.clone(), name.clone())));
+        self.culprits.retain(|name, _| active.contains_key(&(self.resource.clone(), name.clone())));
 
-        let crowd = self.culprits.len();
+        let throttled = self.culprits.len();
         for (name, culprit) in &mut self.culprits {
             let seen = resource.and_then(|resource| Some((resource, resource.user(name)?)));
-            culprit.observe(seen, self.search.level(), rules.terms(name), crowd, now);
+            culprit.observe(seen, self.search.level(), rules.spec(name), throttled, now);
         }
 
         let is_over = |name: &Workflow, culprit: &mut Culprit| {
@@ -279,7 +279,7 @@ impl Control {
 
     fn note_protected(&mut self, resource: &Resource, now: Seconds) {
         self.protected.retain(|_, seen_at| now < *seen_at + RELEASE_AFTER);
-        let users = resource.users.iter().filter(|user| resource.can_defer && user.is_protected);
+        let users = resource.users.iter().filter(|user| resource.has_priority && user.is_protected);
         self.protected.extend(users.map(|user| (user.workflow.clone(), now)));
     }
 
@@ -317,7 +317,7 @@ impl Control {
         let limited: BTreeSet<_> = self.limited().collect();
         self.culprits.iter().map(move |(name, culprit)| {
             let level = if limited.contains(name) { self.level_of(name) } else { f64::INFINITY };
-            let load = level * rules.terms(name).weight;
+            let load = level * rules.spec(name).weight;
             let throttle = match culprit.starved_until {
                 Some(_) => Throttle::new(
                     self.floor(name, rules),
@@ -338,7 +338,7 @@ impl Control {
         })
     }
 
-    /// Those to whom the level applies. While any has normal priority, the others are in nobody's way.
+    /// Those to whom the level applies. While any has normal priority, the others delay nobody.
     fn limited(&self) -> impl Iterator<Item = &Workflow> {
         let is_all_low = self.is_all_low();
         let limited =
@@ -348,7 +348,7 @@ impl Control {
 
     /// Those of them who have no higher level of their own.
     fn at_level(&self) -> impl Iterator<Item = &Workflow> {
-        self.limited().filter(|name| self.culprits[*name].least_level <= self.search.level())
+        self.limited().filter(|name| self.culprits[*name].min_level <= self.search.level())
     }
 
     /// Of those to whom the level applies.
@@ -358,7 +358,7 @@ impl Control {
 
     /// Their load if all were as busy at once as each has been lately, or any one used all it may.
     fn possible_load(&self, rules: &Rules) -> f64 {
-        let weight = |name| rules.terms(name).weight;
+        let weight = |name| rules.spec(name).weight;
         let together =
             self.at_level().map(|name| self.culprits[name].peak_use * weight(name)).sum();
         self.search.level() * self.at_level().map(weight).fold(together, f64::max)
@@ -369,16 +369,16 @@ impl Control {
     }
 
     fn level_of(&self, culprit: &Workflow) -> f64 {
-        self.search.level().max(self.culprits[culprit].least_level)
+        self.search.level().max(self.culprits[culprit].min_level)
     }
 
     fn floor(&self, culprit: &Workflow, rules: &Rules) -> f64 {
-        self.culprits[culprit].floor(rules.terms(culprit), self.culprits.len())
+        self.culprits[culprit].floor(rules.spec(culprit), self.culprits.len())
     }
 
     /// At this level, every culprit is down to its floor.
     fn lowest_level(&self, rules: &Rules) -> f64 {
-        let level = |name| self.floor(name, rules) / rules.terms(name).weight;
+        let level = |name| self.floor(name, rules) / rules.spec(name).weight;
         self.limited().map(level).fold(f64::INFINITY, f64::min)
     }
 }

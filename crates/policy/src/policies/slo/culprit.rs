@@ -1,6 +1,6 @@
 //! One workflow that is throttled at one resource.
 
-use crate::{Resource, Seconds, Terms, User};
+use crate::{Resource, Seconds, Spec, User};
 
 /// A rate holds a culprit back, at least in its bursts, if it uses this part of it.
 pub const IN_USE: f64 = 0.25;
@@ -31,21 +31,21 @@ pub struct Culprit {
     /// The most load seen beside it, of which its floor is a part.
     reference: f64,
     /// Its level stays above this, since a lower one has done harm.
-    pub least_level: f64,
+    pub min_level: f64,
 }
 
 impl Culprit {
-    pub fn new(resource: &Resource, user: &User, terms: Terms, blame: f64, now: Seconds) -> Self {
+    pub fn new(resource: &Resource, user: &User, spec: Spec, blame: f64, now: Seconds) -> Self {
         Self {
             // At a low priority a workflow can be promised nothing.
-            has_low_priority: resource.can_defer && terms.floor.is_none(),
+            has_low_priority: resource.has_priority && spec.floor.is_none(),
             starved_until: None,
             blame,
             held_back_at: now,
             cost: user.cost().filter(|_| resource.known_capacity().is_none()),
             peak_use: 1.0,
             reference: resource.load_near(user),
-            least_level: 0.0,
+            min_level: 0.0,
         }
     }
 
@@ -54,24 +54,24 @@ impl Culprit {
     }
 
     /// Its floor as a load, among so many culprits.
-    pub fn floor(&self, terms: Terms, crowd: usize) -> f64 {
-        terms.floor_among(crowd) * self.reference
+    pub fn floor(&self, spec: Spec, throttled: usize) -> f64 {
+        spec.floor_among(throttled) * self.reference
     }
 
-    /// Notes the part of its rate that it has used. One that rests may be as busy again at once.
+    /// Notes the part of its rate that it has used. One that is idle may be as busy again at once.
     pub fn note_use(&mut self, used: f64) {
         if used > 0.0 {
             self.peak_use = used.max(USE_DECAY * self.peak_use).min(1.0);
         }
     }
 
-    /// Takes in what it did, if anything, under this `level`.
+    /// Records what it did, if anything, under this `level`.
     pub fn observe(
         &mut self,
         seen: Option<(&Resource, &User)>,
         level: f64,
-        terms: Terms,
-        crowd: usize,
+        spec: Spec,
+        throttled: usize,
         now: Seconds,
     ) {
         let user = seen.map(|(_, user)| user);
@@ -81,15 +81,15 @@ impl Culprit {
         if let Some(cost) = user.and_then(User::cost) {
             self.cost = self.cost.map(|old| old.clamp(cost / COST_DRIFT, cost * COST_DRIFT));
         }
-        let [load, presence] = user.map_or([0.0; 2], |user| [user.load, user.presence()]);
-        if self.load(user) >= IN_USE * level * terms.weight
-            || (self.has_low_priority && presence >= RUNNABLE)
+        let [load, in_flight] = user.map_or([0.0; 2], |user| [user.load, user.in_flight()]);
+        if self.load(user) >= IN_USE * level * spec.weight
+            || (self.has_low_priority && in_flight >= RUNNABLE)
             || self.starved_until.is_some()
         {
             self.held_back_at = now;
         }
         let was_starved = self.starved_until.take_if(|until| now >= *until).is_some();
-        let is_starved = load < self.floor(terms, crowd) && presence - load > STARVED_WAIT;
+        let is_starved = load < self.floor(spec, throttled) && in_flight - load > STARVED_WAIT;
         if self.has_low_priority && is_starved && !was_starved {
             self.starved_until.get_or_insert(now + STARVED_FOR);
         }

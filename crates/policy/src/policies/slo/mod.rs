@@ -26,7 +26,7 @@ use self::control::Control;
 use self::reading::Reading;
 use self::target::TargetState;
 use self::trial::{Backoff, Outcome, Trial};
-use super::{Goal, Policy, Standing, Throttles, Verdict};
+use super::{Plan, Policy, SloState, SloStatus, Throttles};
 use crate::{Rules, Sample, Seconds};
 
 /// The queues from before a step have this long to drain. The agent reports just after that.
@@ -58,47 +58,47 @@ pub struct LatencySlo {
 }
 
 impl Policy for LatencySlo {
-    fn decide(&mut self, sample: &Sample, held: &Throttles, rules: &Rules) -> Verdict {
-        let (mut verdict, now) = (Verdict::default(), sample.end());
+    fn decide(&mut self, sample: &Sample, active: &Throttles, rules: &Rules) -> Plan {
+        let (mut plan, now) = (Plan::default(), sample.end());
         self.exempt.retain(|_, until| now < *until);
         let mut readings = Vec::new();
         for victim in sample.latencies.keys() {
             match Reading::take(sample, victim, rules, |name| self.is_exempt(name)) {
                 Some(Ok(reading)) => readings.push(reading),
                 Some(Err(why)) => {
-                    let goal = Goal { latency: None, standing: Standing::Unmeasured(why) };
-                    verdict.goals.insert(victim.clone(), goal);
+                    let slo = SloStatus { latency: None, state: SloState::Unmeasured(why) };
+                    plan.slos.insert(victim.clone(), slo);
                 }
                 None => {}
             }
         }
         for reading in &readings {
-            self.targets.entry(reading.victim.clone()).or_default().heard_at = now;
+            self.targets.entry(reading.victim.clone()).or_default().reported_at = now;
         }
-        self.release_unneeded(sample, held, rules, &mut verdict);
+        self.release_unneeded(sample, active, rules, &mut plan);
 
         let is_settled = |reading: &Reading| self.settled_at.is_none_or(|at| reading.since >= at);
         if !readings.is_empty() && readings.iter().all(is_settled) {
-            self.steer(&readings, sample, rules, &mut verdict);
+            self.adjust(&readings, sample, rules, &mut plan);
             for reading in &readings {
                 self.targets.entry(reading.victim.clone()).or_default().note_causes(reading);
             }
         } else if self.extend_step(&readings, rules, now) {
-            (self.settled_at, verdict.needs_early_report) = (Some(now + SETTLING), true);
+            (self.settled_at, plan.needs_early_report) = (Some(now + SETTLING), true);
         }
 
         for reading in &readings {
             let is_served = self.is_served(reading.victim);
             self.targets.entry(reading.victim.clone()).or_default().conclude(reading, is_served);
         }
-        for (victim, state) in &self.targets {
-            if let Some(goal) = &state.goal {
-                verdict.goals.entry(victim.clone()).or_insert_with(|| goal.clone());
+        for (victim, target) in &self.targets {
+            if let Some(slo) = &target.slo {
+                plan.slos.entry(victim.clone()).or_insert_with(|| slo.clone());
             }
         }
         let throttles = self.controls.values().flat_map(|one| one.throttles(sample, rules));
-        verdict.throttles.extend(throttles);
-        verdict
+        plan.throttles.extend(throttles);
+        plan
     }
 }
 
@@ -112,7 +112,7 @@ impl LatencySlo {
         self.controls.values().any(|control| control.victims.contains(victim))
     }
 
-    fn steer(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules, to: &mut Verdict) {
+    fn adjust(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules, to: &mut Plan) {
         let now = sample.end();
         for reading in readings {
             self.targets.entry(reading.victim.clone()).or_default().record(reading, now);
@@ -143,18 +143,18 @@ impl LatencySlo {
             return;
         }
         self.back_off(&stuck, now, to);
-        if self.give_back(readings, sample, rules) {
+        if self.relax(readings, sample, rules) {
             self.settled_at = Some(now - RAISE_OVERLAP);
         }
     }
 
     /// Rule 1. Says whether anything could be tightened.
     fn step(&mut self, reading: &Reading, before: &Controls, rules: &Rules, now: Seconds) -> bool {
-        let state = &self.targets[reading.victim];
+        let target = &self.targets[reading.victim];
         let mut has_stepped = false;
         for contention in reading.causes() {
             let name = &contention.resource.name;
-            let cut = state.cut_at(name);
+            let cut = target.cut_at(name);
             // From how it was, so that two victims of one surge do not cut it twice.
             let earlier = before.get(name).cloned();
             let mut control = earlier.unwrap_or_else(|| Control::new(contention.resource));
@@ -196,56 +196,57 @@ impl LatencySlo {
     }
 
     /// Rule 2, for a step that made things worse.
-    fn revert_harm(&mut self, why: &str, now: Seconds, verdict: &mut Verdict) {
+    fn revert_harm(&mut self, why: &str, now: Seconds, plan: &mut Plan) {
         let Some(trial) = self.trial.take() else { return };
         let until = now + self.exemption.next(now);
         for (rank, culprit) in trial.culprits(&self.controls).into_iter().enumerate() {
             self.exempt.insert(culprit, until + RETRY_SPACING * rank as f64);
         }
-        self.restore(trial.fallback, why, verdict);
+        self.restore(trial.fallback, why, plan);
         self.controls.values_mut().for_each(|control| control.exempt(self.exempt.keys()));
-        (self.settled_at, verdict.needs_early_report) = (Some(now + SETTLING), true);
+        (self.settled_at, plan.needs_early_report) = (Some(now + SETTLING), true);
     }
 
     /// Rule 2, for the workflows that miss their targets with no step left.
-    fn back_off(&mut self, stuck: &[&Reading], now: Seconds, verdict: &mut Verdict) {
+    fn back_off(&mut self, stuck: &[&Reading], now: Seconds, plan: &mut Plan) {
         let trial = self.trial.take();
         if let Some((trial, reading)) = trial.as_ref().zip(stuck.first()) {
             let why = format!("{}, and a tighter throttle did not help", reading.evidence());
-            self.restore(trial.fallback.clone(), &why, verdict);
+            self.restore(trial.fallback.clone(), &why, plan);
         }
         for reading in stuck {
             let best = trial.as_ref().and_then(|trial| trial.best_ratio(reading.victim));
             let is_served = self.is_served(reading.victim);
-            let state = self.targets.entry(reading.victim.clone()).or_default();
-            state.give_up(reading, best, is_served, now);
+            let target = self.targets.entry(reading.victim.clone()).or_default();
+            target.give_up(reading, best, is_served, now);
         }
     }
 
-    fn restore(&mut self, fallback: Controls, why: &str, verdict: &mut Verdict) {
+    fn restore(&mut self, fallback: Controls, why: &str, plan: &mut Plan) {
         for control in std::mem::replace(&mut self.controls, fallback).values() {
-            verdict.releases.extend(control.keys().map(|key| (key, why.to_owned())));
+            plan.releases.extend(control.keys().map(|key| (key, why.to_owned())));
         }
         self.controls.values_mut().for_each(|control| control.reason = why.to_owned());
     }
 
     /// Rule 3. Says whether any throttle has changed.
-    fn give_back(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules) -> bool {
+    fn relax(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules) -> bool {
         let now = sample.end();
         let mut has_changed = false;
         for (name, control) in &mut self.controls {
             let Some(resource) = sample.resource(name) else { continue };
             let served = readings.iter().filter(|one| control.victims.contains(one.victim));
-            let rooms = served.map(|one| Some((self.targets[one.victim].room(now)?, one)));
-            let rooms = rooms.collect::<Option<Vec<_>>>().unwrap_or_default();
-            let delay = rooms.iter().map(|(_, one)| one.most_added_at(name)).fold(0.0, f64::max);
-            if let Some(tightest) = rooms.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
+            let headrooms = served.map(|one| Some((self.targets[one.victim].headroom(now)?, one)));
+            let headrooms = headrooms.collect::<Option<Vec<_>>>().unwrap_or_default();
+            let delay =
+                headrooms.iter().map(|(_, one)| one.most_added_at(name)).fold(0.0, f64::max);
+            if let Some(tightest) = headrooms.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
                 let Some(factor) = control.adjust(tightest, delay, resource, rules, now) else {
                     continue;
                 };
                 let served =
                     self.targets.iter_mut().filter(|(one, _)| control.victims.contains(*one));
-                served.for_each(|(_, state)| state.note_raise(factor));
+                served.for_each(|(_, target)| target.note_raise(factor));
                 has_changed = true;
             }
         }
@@ -256,20 +257,20 @@ impl LatencySlo {
     fn release_unneeded(
         &mut self,
         sample: &Sample,
-        held: &Throttles,
+        active: &Throttles,
         rules: &Rules,
-        verdict: &mut Verdict,
+        plan: &mut Plan,
     ) {
         let mut gone = BTreeMap::new();
-        self.targets.retain(|victim, state| {
+        self.targets.retain(|victim, target| {
             let uses = sample.resources.iter().filter_map(|resource| resource.user(victim));
             let is_waiting = uses.map(|user| user.wait).sum::<f64>() > STILL_WAITING;
-            let (timeout, why) = match (verdict.goals.contains_key(victim), is_waiting) {
+            let (timeout, why) = match (plan.slos.contains_key(victim), is_waiting) {
                 (true, _) => (GONE_AFTER, "has requests that cannot be timed"),
                 (false, true) => (GONE_AFTER_IF_WAITING, "has no requests any more"),
                 (false, false) => (GONE_AFTER, "has no requests any more"),
             };
-            let is_gone = sample.start >= state.heard_at + timeout;
+            let is_gone = sample.start >= target.reported_at + timeout;
             gone.extend(is_gone.then(|| (victim.clone(), format!("{victim} {why}"))));
             !is_gone
         });
@@ -280,10 +281,10 @@ impl LatencySlo {
         self.controls.retain(|_, control| {
             let left = control.victims.extract_if(.., |victim| gone.contains_key(victim)).last();
             if let Some(left) = left.filter(|_| control.victims.is_empty()) {
-                verdict.releases.extend(control.keys().map(|key| (key, gone[&left].clone())));
+                plan.releases.extend(control.keys().map(|key| (key, gone[&left].clone())));
                 return false;
             }
-            verdict.releases.extend(control.observe(sample, held, rules));
+            plan.releases.extend(control.observe(sample, active, rules));
             !control.is_empty()
         });
     }

@@ -37,7 +37,7 @@ pub struct Reading<'a> {
     /// Its longest wait behind others on any host, if it is on several.
     wait_anywhere: f64,
     /// The least wait that could explain a miss.
-    least_material: f64,
+    min_material: f64,
     contentions: Vec<Contention<'a>>,
     /// Whether an exempt workflow would otherwise be a culprit.
     pub waits_behind_exempt: bool,
@@ -65,7 +65,7 @@ impl<'a> Reading<'a> {
         rules: &Rules,
         is_exempt: impl Fn(&Workflow) -> bool,
     ) -> Option<Result<Self, Untimed>> {
-        let target = rules.terms(victim).target?;
+        let target = rules.spec(victim).target?;
         let mut latencies = sample.latencies.get(victim)?.clone();
         latencies.time_out(target.seconds, sample.length);
         if let Some(why) = latencies.why_untrusted() {
@@ -104,7 +104,7 @@ impl<'a> Reading<'a> {
                     .filter(|unanswered| *unanswered as f64 > may_be_late * count),
                 late_requests,
                 wait_anywhere: spread.map_or(0.0, |all| all.longest_wait),
-                least_material: match lies_elsewhere {
+                min_material: match lies_elsewhere {
                     true => f64::INFINITY,
                     false => (MATERIAL * in_requests).min(enough_for_a_miss).min(ALWAYS_MATERIAL),
                 },
@@ -132,14 +132,14 @@ impl<'a> Reading<'a> {
 
     /// Whether the wait is far longer on another host, which then has to act.
     pub fn lies_elsewhere(&self) -> bool {
-        self.least_material.is_infinite()
+        self.min_material.is_infinite()
     }
 
     /// Where throttles could end a miss.
     pub fn causes(&self) -> impl Iterator<Item = &Contention<'a>> {
         self.contentions.iter().filter(|one| {
             let culprits = one.culprits.iter().map(|(_, wait)| wait);
-            !one.culprits.is_empty() && culprits.sum::<f64>() >= self.least_material
+            !one.culprits.is_empty() && culprits.sum::<f64>() >= self.min_material
         })
     }
 
@@ -168,11 +168,11 @@ impl<'a> Contention<'a> {
         blame.retain(|(name, _)| resource.user(name).is_some_and(User::can_be_throttled));
         let wait = blame.iter().map(|(_, wait)| wait).sum();
         let mut is_bystander = |(name, wait): &(Workflow, f64)| {
-            let presence = resource.user(name).map_or(0.0, User::presence);
+            let in_flight = resource.user(name).map_or(0.0, User::in_flight);
             allowance -= wait;
             allowance >= 0.0
                 && *wait < MINOR * worst
-                && !(resource.can_defer && presence >= ALWAYS_RUNNABLE)
+                && !(resource.has_priority && in_flight >= ALWAYS_RUNNABLE)
         };
         let mut culprits: Vec<_> =
             blame.into_iter().rev().filter(|one| !is_bystander(one)).collect();

@@ -3,13 +3,13 @@
 use crate::Seconds;
 
 /// The part of the room that one step takes when there is next to none. With more it takes more.
-const LEAST_GAIN: f64 = 0.5;
-const STEEPEST_RAISE: f64 = 4.0;
+const MIN_GAIN: f64 = 0.5;
+const MAX_RAISE: f64 = 4.0;
 /// The load stays below this part of the one at which the target was missed. A queue can be short
 /// right up to the load at which it never empties, so the latency alone gives no warning.
 const CEILING: f64 = 0.88;
 /// After this long the ceiling is back at that load. It rises with the cube of the time.
-const CEILING_MEMORY: Seconds = 90.0;
+const CEILING_RECOVERY: Seconds = 90.0;
 /// A miss shows where the limit lies only if the level has risen by this factor since the last cut.
 const RAISED: f64 = 1.5;
 /// A wait that adds less than this part of a target is no reason to hold the level down.
@@ -53,17 +53,17 @@ impl Search {
         self.missed = Some((load, now));
     }
 
-    /// The latency's excess over its lowest may grow by the factor `room`. The wait here has added
+    /// The latency's excess over its lowest may grow `headroom` times. The wait here has added
     /// at most `delay` to it, and the present level allows the culprits `load`.
-    pub fn follow(&mut self, room: f64, delay: f64, load: f64, now: Seconds) {
+    pub fn follow(&mut self, headroom: f64, delay: f64, load: f64, now: Seconds) {
         self.peak_delay = delay.max(PEAK_DECAY * self.peak_delay);
-        let gain = (LEAST_GAIN * room.max(1.0).sqrt()).min(1.0);
+        let gain = (MIN_GAIN * headroom.max(1.0).sqrt()).min(1.0);
         let growth = match self.peak_delay < NEGLIGIBLE {
-            true => STEEPEST_RAISE,
-            false => (1.0 + gain * (room.max(0.0) - 1.0)).min(STEEPEST_RAISE),
+            true => MAX_RAISE,
+            false => (1.0 + gain * (headroom.max(0.0) - 1.0)).min(MAX_RAISE),
         };
         let full = self.missed.map_or(f64::INFINITY, |(load, at)| {
-            load * (1.0 + (1.0 / CEILING - 1.0) * ((now - at) / CEILING_MEMORY).powi(3))
+            load * (1.0 + (1.0 / CEILING - 1.0) * ((now - at) / CEILING_RECOVERY).powi(3))
         });
         // A queue grows as `load / (full - load)`, so it is that which is multiplied.
         let factor = growth / (1.0 + (growth - 1.0).max(0.0) * load / full);

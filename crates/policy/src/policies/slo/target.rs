@@ -1,4 +1,4 @@
-//! How one workflow has fared against its target lately.
+//! One workflow's recent latency, compared with its target.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use tenantry_model::{Label, show_time};
 use super::control::Cut;
 use super::reading::{Contention, Reading};
 use super::trial::Backoff;
-use crate::{Goal, Seconds, Standing};
+use crate::{Seconds, SloState, SloStatus};
 
 /// The part of the target that a cut after a miss aims for.
 const AIM: f64 = 0.8;
@@ -20,10 +20,10 @@ const VARIANCE_SMOOTHING: f64 = 0.15;
 /// The standard deviation that is assumed at first, in parts of the latency.
 const FIRST_DEVIATION: f64 = 0.15;
 /// Noise above this while nobody is throttled is no guide to the noise under a throttle.
-const MOST_UNTHROTTLED_DEVIATION: f64 = 0.3;
+const MAX_UNTHROTTLED_DEVIATION: f64 = 0.3;
 /// After the rates have been raised by more than this factor, a higher latency is expected.
 const LARGE_RAISE: f64 = 1.2;
-/// This part of the lowest latency is taken to be nobody's doing.
+/// This part of the lowest latency is taken to be the workflow's own.
 const OWN_PART: f64 = 0.95;
 /// The client's clock also counts the way here and back, so a latency that stays above this part of
 /// the target may be a miss there.
@@ -32,7 +32,7 @@ const NEAR_MISS: f64 = 0.9;
 const GROWN_WAIT: f64 = 1.5;
 const WAIT_SMOOTHING: f64 = 0.3;
 /// A miss is not alone if there has been another this lately.
-const LATELY: Seconds = 10.0;
+const REPEAT_WINDOW: Seconds = 10.0;
 /// So many misses in a row make a target unattainable, and so many hits attainable again.
 const IN_A_ROW: u32 = 3;
 /// The latency that was reached, times this, stands in for a target that was not.
@@ -43,8 +43,8 @@ const SUBSTITUTE_DELAY: Seconds = 10.0;
 /// Latencies are in targets.
 #[derive(Default)]
 pub struct TargetState {
-    pub heard_at: Seconds,
-    pub goal: Option<Goal>,
+    pub reported_at: Seconds,
+    pub slo: Option<SloStatus>,
     ratio: f64,
     /// The smoothed ratio since the last miss.
     mean: f64,
@@ -67,7 +67,7 @@ pub struct TargetState {
     substitute: Option<Substitute>,
     backoff: Backoff,
     /// Why throttling does not meet the target.
-    obstacle: Option<&'static str>,
+    miss_reason: Option<&'static str>,
 }
 
 /// The latency to hold while the target is out of reach.
@@ -78,7 +78,7 @@ struct Substitute {
 }
 
 impl TargetState {
-    /// Takes in a reading that is all from under the present throttles.
+    /// Records a reading that is all from under the present throttles.
     pub fn record(&mut self, reading: &Reading, now: Seconds) {
         self.ratio = reading.ratio();
         self.hits = if self.ratio <= 1.0 { self.hits + 1 } else { 0 };
@@ -88,7 +88,7 @@ impl TargetState {
             let is_far_better = SUBSTITUTE_MARGIN * self.ratio < one.ratio / SUBSTITUTE_MARGIN;
             now >= one.until || self.hits >= IN_A_ROW || is_far_better
         });
-        self.obstacle.take_if(|_| self.hits > 0 && self.substitute.is_none());
+        self.miss_reason.take_if(|_| self.hits > 0 && self.substitute.is_none());
 
         let wait = reading.wait();
         self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
@@ -104,7 +104,7 @@ impl TargetState {
             self.misses = 0;
             return;
         }
-        let is_recent = self.missed_at.replace(now).is_some_and(|at| now <= at + LATELY);
+        let is_recent = self.missed_at.replace(now).is_some_and(|at| now <= at + REPEAT_WINDOW);
         self.is_miss_repeated = is_recent || self.usual_wait.is_none();
         self.causes.retain(|_, _| is_recent);
         self.misses += 1;
@@ -171,7 +171,7 @@ impl TargetState {
 
     /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None
     /// while nothing is to change.
-    pub fn room(&self, now: Seconds) -> Option<f64> {
+    pub fn headroom(&self, now: Seconds) -> Option<f64> {
         let allowed = match &self.substitute {
             _ if self.misses > 0 => return None,
             Some(one) if self.ratio > 1.0 && now < one.since + SUBSTITUTE_DELAY => return None,
@@ -192,7 +192,7 @@ impl TargetState {
         if best.is_none() && (self.misses < IN_A_ROW || (reading.lies_elsewhere() && !is_served)) {
             return;
         }
-        self.obstacle = Some(match (reading.waits_behind_exempt, is_served || best.is_some()) {
+        self.miss_reason = Some(match (reading.waits_behind_exempt, is_served || best.is_some()) {
             (true, _) => "throttling those in its way made it worse",
             (false, true) => "tighter throttles on those in its way do not help",
             (false, false) => {
@@ -207,26 +207,26 @@ impl TargetState {
         }
     }
 
-    /// Sets the goal. `is_served` says whether any throttle is there for this workflow's sake.
+    /// Sets the SLO status. `is_served` says whether any throttle protects this workflow.
     pub fn conclude(&mut self, reading: &Reading, is_served: bool) {
         if !is_served {
-            self.variance = self.variance.map(|old| old.min(MOST_UNTHROTTLED_DEVIATION.powi(2)));
+            self.variance = self.variance.map(|old| old.min(MAX_UNTHROTTLED_DEVIATION.powi(2)));
         }
-        let why = self.obstacle.map(|why| format!("{}, and {why}", reading.evidence()));
-        let standing = match why {
-            _ if reading.ratio() <= 1.0 => Standing::Met,
-            Some(why) if !is_served => Standing::Unattainable(why),
-            Some(why) => Standing::Missed(Some(match &self.substitute {
+        let why = self.miss_reason.map(|why| format!("{}, and {why}", reading.evidence()));
+        let state = match why {
+            _ if reading.ratio() <= 1.0 => SloState::Met,
+            Some(why) if !is_served => SloState::Unattainable(why),
+            Some(why) => SloState::Missed(Some(match &self.substitute {
                 Some(one) => {
-                    let held = show_time(one.ratio * reading.target.seconds);
-                    format!("{why}; the throttles that helped stay, and hold it below {held}")
+                    let bound = show_time(one.ratio * reading.target.seconds);
+                    format!("{why}; the throttles that helped stay, and hold it below {bound}")
                 }
                 None => why,
             })),
-            None => Standing::Missed(None),
+            None => SloState::Missed(None),
         };
-        let standing = reading.unanswered.map_or(Standing::Met, Standing::Unanswered).max(standing);
-        self.goal = Some(Goal { latency: Some(reading.latency), standing });
+        let state = reading.unanswered.map_or(SloState::Met, SloState::Unanswered).max(state);
+        self.slo = Some(SloStatus { latency: Some(reading.latency), state });
     }
 
     fn allowed(&self) -> f64 {

@@ -20,12 +20,12 @@ const EXTRA_READINGS: u32 = 1;
 const EXTRA_READINGS_FOR_OTHERS: u32 = 6;
 
 const FIRST_BACKOFF: Seconds = 60.0;
-const LONGEST_BACKOFF: Seconds = 960.0;
+const MAX_BACKOFF: Seconds = 960.0;
 
 pub struct Trial {
     /// What to go back to.
     pub fallback: Controls,
-    /// How each workflow with a target fared under that.
+    /// The latency of each workflow with a target under that.
     baselines: BTreeMap<Workflow, Baseline>,
     /// Those for whom the steps were taken.
     victims: BTreeSet<Workflow>,
@@ -70,7 +70,7 @@ impl Trial {
     ///
     /// A latency can also grow because the surge does, here or on another host, and then so does the
     /// wait behind others or a link's queue. Or a backlog drains, and then more requests end. Neither
-    /// is the step's doing. `deviation` is a workflow's usual noise, in parts of its latency.
+    /// is caused by the step. `deviation` is a workflow's usual noise, in parts of its latency.
     pub fn check(
         &mut self,
         readings: &[Reading],
@@ -176,7 +176,7 @@ pub struct Backoff {
 impl Backoff {
     pub fn next(&mut self, now: Seconds) -> Seconds {
         let doubled = if now < self.ended_at + self.length { 2.0 * self.length } else { 0.0 };
-        self.length = doubled.clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
+        self.length = doubled.clamp(FIRST_BACKOFF, MAX_BACKOFF);
         self.ended_at = now + self.length;
         self.length
     }

@@ -1,0 +1,157 @@
+//! The running policy: its governor, the limits that carry its throttles out, and its decisions.
+//!
+//! None of this is stored. After a restart the policy begins afresh, and its old limits have lapsed.
+
+mod decisions;
+mod describe;
+pub mod request;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use tenantry_api::v1::DecisionRow;
+use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
+use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Plan, Sample, Seconds};
+
+use self::decisions::Decisions;
+use crate::limits::PolicyFile;
+use crate::usage::host_sample::scope_of;
+use crate::usage::unix_ms;
+
+/// One instant, by the wall clock and by the monotonic clock.
+#[derive(Clone, Copy)]
+pub struct Now {
+    pub wall: SystemTime,
+    pub steady: Seconds,
+}
+
+type LimitKey = (Workflow, AnyPoint, Scope);
+
+pub struct PolicyRunner {
+    running: Option<(Governor, PolicyFile)>,
+    limits: BTreeMap<Label, BTreeMap<LimitKey, Limit>>,
+    last_id: LimitId,
+    decisions: Decisions,
+}
+
+impl PolicyRunner {
+    pub fn new(now: SystemTime) -> Self {
+        let (running, limits, decisions) = Default::default();
+        // Far from the stored limits' IDs, and an earlier run's, which agents may still know.
+        Self { running, limits, last_id: unix_ms(now) << 20, decisions }
+    }
+
+    /// Ends the policy that runs, if it is another, and starts `policy`.
+    pub fn follow(&mut self, policy: Option<&PolicyFile>, now: Now) {
+        if let Some((governor, applied)) = &mut self.running
+            && let Some(policy) = policy
+                .filter(|new| new.is_shadow == applied.is_shadow && new.rules == *governor.rules())
+        {
+            *applied = policy.clone();
+            return;
+        }
+        let next = policy
+            .map(|policy| (Governor::new(policy.rules.clone(), policy.is_shadow), policy.clone()));
+        if let Some((governor, applied)) = std::mem::replace(&mut self.running, next) {
+            let why =
+                if policy.is_some() { "the policy was replaced" } else { "the policy was cleared" };
+            self.decisions.add(governor.end(why), &applied, now.wall);
+        }
+        self.limits.clear();
+    }
+
+    pub fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
+        self.limits.values().flat_map(BTreeMap::values)
+    }
+
+    pub fn limits_on(&self, host: &Label) -> impl Iterator<Item = &Limit> {
+        self.limits.get(host).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Says whether the host has limits of the policy's, or had, or is to report early.
+    pub fn on_report(&mut self, sample: &Sample, calls: &CallGraph, now: Now) -> bool {
+        let had_limits = self.limits.contains_key(&sample.host);
+        let early_reports = self.early_reports(&sample.host);
+        self.govern(Some(&sample.host), now, |governor| {
+            governor.on_report(sample, calls, now.steady)
+        });
+        had_limits
+            || self.limits.contains_key(&sample.host)
+            || self.early_reports(&sample.host) != early_reports
+    }
+
+    /// Grows whenever the policy wants this host's next report early.
+    pub fn early_reports(&self, host: &Label) -> u64 {
+        self.running.as_ref().map_or(0, |(governor, _)| governor.early_reports(host))
+    }
+
+    pub fn push(&mut self, workflow: &Workflow, latencies: &Latencies, now: Now) {
+        self.running
+            .iter_mut()
+            .for_each(|(governor, _)| governor.push(workflow, latencies, now.steady));
+    }
+
+    pub fn expire(&mut self, now: Now) {
+        self.govern(None, now, |governor| governor.expire(now.steady));
+    }
+
+    /// Carries out what an external policy has decided for a host.
+    fn apply_external(&mut self, host: &Label, plan: Plan, now: Now) -> Vec<DecisionRow> {
+        self.govern(Some(host), now, |governor| governor.apply(host, plan, now.steady))
+    }
+
+    pub fn decisions(&self, since: SystemTime, workflow: Option<&Workflow>) -> Vec<DecisionRow> {
+        self.decisions.since(since, workflow)
+    }
+
+    fn govern(
+        &mut self,
+        host: Option<&Label>,
+        now: Now,
+        step: impl FnOnce(&mut Governor) -> Vec<Decision>,
+    ) -> Vec<DecisionRow> {
+        let Some((governor, applied)) = &mut self.running else { return Vec::new() };
+        let decisions = step(governor);
+        let mut hosts: Vec<_> = decisions.iter().map(|one| &one.host).chain(host).collect();
+        hosts.dedup();
+        for host in hosts.into_iter().filter(|_| !applied.is_shadow) {
+            let before = self.limits.remove(host).unwrap_or_default();
+            let mut limits = limits_of(governor, host, now);
+            for (key, limit) in &mut limits {
+                // With its ID it keeps the agent's knowledge of its demand.
+                limit.id = before.get(key).map(|old| old.id).unwrap_or_else(|| {
+                    self.last_id += 1;
+                    self.last_id
+                });
+            }
+            self.limits.extend((!limits.is_empty()).then(|| (host.clone(), limits)));
+        }
+        self.decisions.add(decisions, applied, now.wall)
+    }
+}
+
+/// Where two throttles meet at one point, the tighter holds.
+fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<LimitKey, Limit> {
+    let mut limits: BTreeMap<LimitKey, Limit> = BTreeMap::new();
+    for ((resource, workflow), active) in governor.throttles_on(host) {
+        let lease = Duration::from_secs_f64((active.renewed_at + LEASE - now.steady).max(0.0));
+        for (point, rate) in &active.rates {
+            let limit = Limit {
+                id: 0,
+                workflow: workflow.clone(),
+                point: point.clone(),
+                scope: scope_of(host, resource),
+                rate: *rate,
+                source: Source::Policy,
+                expires: Some(now.wall + lease),
+                low_priority: active.throttle.low_priority.clone(),
+                reason: Some(format!("at {resource}, {}", active.throttle.reason)),
+            };
+            let key = (workflow.clone(), point.clone(), limit.scope.clone());
+            if limits.get(&key).is_none_or(|other| rate.per_second() < other.rate.per_second()) {
+                limits.insert(key, limit);
+            }
+        }
+    }
+    limits
+}

@@ -1,0 +1,328 @@
+//! One report, in the terms of the policies: resources, with each workflow's wait and load.
+//!
+//! This is the only place that knows what kind of thing each resource is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use tenantry_api::v1::{Level, Recorded, RoundTrip, Unwatched, UsageReport};
+use tenantry_model::Counter::*;
+use tenantry_model::{
+    AnyPoint, CpuSet, Label, Latencies, Limit, Point, Scope, Stat, Usage, Workflow,
+};
+use tenantry_policy::{Flows, QueueDelay, Resource, Sample, Seconds, User};
+
+use super::cursor::Delta;
+
+/// The slowdowns above which resources are overloaded. A CPU's wait is exact, and so shows trouble
+/// early. The others have a cost of handing over, or a guess, in theirs.
+const CPU_THRESHOLD: f64 = 1.25;
+const THRESHOLD: f64 = 1.5;
+/// In cores. Workflows that use less and still wait are behind work that the agent does not see.
+const FULL_CPU: f64 = 0.7;
+/// A round trip counts as this long at least. Shorter ones vary by scheduling more than by queues.
+const MIN_ROUND_TRIP: Seconds = 0.001;
+/// A server's replies meet the network's queue if this part of the packets that leave it do.
+const MOSTLY_QUEUED: f64 = 0.25;
+/// Load on the network is the time that the bytes would take at a gigabit a second.
+const NOMINAL_BYTES_PER_SECOND: f64 = 1.25e8;
+
+const CPU: &str = "cpu";
+const NETWORK: &str = "network";
+const DISK_PREFIX: &str = "disk:";
+
+/// One host during one report. Figures are per second.
+pub struct HostSample {
+    pub sample: Sample,
+    /// Waits that no other workflow caused.
+    pub stalls: Vec<(Workflow, Stall, f64)>,
+    /// The limits that held their workflows back.
+    pub binding: Vec<Limit>,
+    /// The rate at which each workflow passed each of the daemons' points.
+    pub passed: BTreeMap<(Workflow, Label), f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    Quota,
+    Memory,
+}
+
+/// The device, if this resource is one.
+pub fn device_of(resource: &Label) -> Option<Label> {
+    resource.as_str().strip_prefix(DISK_PREFIX)?.parse().ok()
+}
+
+/// The narrowest scope that covers a resource.
+pub fn scope_of(host: &Label, resource: &Label) -> Scope {
+    match device_of(resource) {
+        Some(device) => Scope::Device { host: host.clone(), device },
+        None => Scope::Host(host.clone()),
+    }
+}
+
+impl HostSample {
+    /// `end` is when the report was made.
+    pub fn new(host: &Label, report: &UsageReport, delta: &Delta, end: Seconds) -> Self {
+        let length = report.recorded_ms.max(1) as f64 / 1e3;
+        let mut builder = Builder::default();
+        for (key, usage) in delta.rows.iter() {
+            let second = usage.scaled(1e3 / delta.duration_ms as f64);
+            match &key.device {
+                Some(device) => builder.add_disk(&key.workflow, device, &second),
+                None => {
+                    let cpus = delta.cpus.get(&key.workflow).cloned().unwrap_or_default();
+                    builder.add_cpu(&key.workflow, &second, cpus);
+                    builder.add_network(
+                        &key.workflow,
+                        &second,
+                        report.round_trip.unwrap_or_default(),
+                    );
+                }
+            }
+        }
+        let stats: Vec<_> = report.recorded.iter().filter_map(Recorded::entry).collect();
+        builder.add_stats(stats, length);
+        for level in &report.levels {
+            if let (Some(part @ 0.001..=1.0), Ok(workflow)) =
+                (level.memory_pressure, level.workflow.parse())
+            {
+                builder.stalls.push((workflow, Stall::Memory, part));
+            }
+        }
+
+        let Builder { users, latencies, mut reply_delays, stalls, passed } = builder;
+        let on_loopback: BTreeSet<_> = report.loopback_servers.iter().map(String::as_str).collect();
+        reply_delays.retain(|workflow, _| {
+            latencies.contains_key(workflow) && !on_loopback.contains(workflow.as_str())
+        });
+        let resource = |(name, users): (Label, Users)| {
+            let flag =
+                |one: User| User { is_protected: delta.protected.contains(&one.workflow), ..one };
+            let mut users: Vec<_> = users.into_values().map(flag).collect();
+            users.sort_unstable_by(|a, b| a.workflow.cmp(&b.workflow));
+            let unwatched = report.unwatched.as_ref().map(|all| unwatched_at(&name, all, length));
+            resource(name, users, unwatched.unwrap_or_default())
+        };
+        let resources = users.into_iter().map(resource).collect();
+        let blank = Sample::new(host.clone(), end - length, length);
+        let sample = Sample { resources, latencies, reply_delays, ..blank };
+        Self { sample, stalls, binding: Vec::new(), passed }
+    }
+
+    /// Notes which of these limits' workflows have processes, which is what gives them a level.
+    pub fn note_running<'a>(&mut self, limits: impl Iterator<Item = &'a Limit>, levels: &[Level]) {
+        let limited: BTreeSet<_> = limits.map(|limit| limit.workflow.as_str()).collect();
+        let running = levels.iter().filter(|_| !limited.is_empty());
+        let running = running.filter_map(|level| level.workflow.parse::<Workflow>().ok());
+        self.sample.running =
+            running.filter(|one| one.lineage().any(|name| limited.contains(name))).collect();
+    }
+
+    /// How much memory it takes, roughly in rows.
+    pub fn size(&self) -> usize {
+        let users = self.sample.resources.iter().flat_map(|resource| &resource.users);
+        let buckets: usize = self.sample.latencies.values().map(Latencies::buckets).sum();
+        let lists = self.stalls.len() + self.binding.len() + self.passed.len();
+        let loads: usize = self.sample.resources.iter().map(|one| one.unwatched.len()).sum();
+        let users: usize = users.map(|user| 1 + user.behind.len()).sum();
+        1 + users + buckets + lists + loads / (size_of::<User>() / size_of::<f64>())
+    }
+}
+
+/// The load on a resource from outside the agent's scope.
+fn unwatched_at(resource: &Label, unwatched: &Unwatched, length: Seconds) -> Vec<f64> {
+    let load = |nanoseconds: &u64| *nanoseconds as f64 / 1e9 / length;
+    match resource.as_str().strip_prefix(DISK_PREFIX) {
+        Some(device) => unwatched.disk_service.get(device).map(load).into_iter().collect(),
+        None if resource.as_str() == CPU => unwatched.cpu_time.iter().map(load).collect(),
+        None => Vec::new(),
+    }
+}
+
+fn resource(name: Label, users: Vec<User>, unwatched: Vec<f64>) -> Resource {
+    let mut cpus = CpuSet::any();
+    users.iter().for_each(|user| cpus.insert_all(&user.cpus));
+    let (threshold, min_capacity, has_priority) = match name.as_str() {
+        CPU => (CPU_THRESHOLD, cpus.count().into(), true),
+        disk if disk.starts_with(DISK_PREFIX) => (THRESHOLD, 1.0, false),
+        _ => (THRESHOLD, 0.0, false),
+    };
+    let min_full_load = if name.as_str() == CPU { FULL_CPU } else { 0.0 };
+    Resource { name, threshold, min_capacity, min_full_load, has_priority, users, unwatched }
+}
+
+type Users = HashMap<Workflow, User>;
+
+#[derive(Default)]
+struct Builder {
+    users: BTreeMap<Label, Users>,
+    latencies: BTreeMap<Workflow, Latencies>,
+    reply_delays: BTreeMap<Workflow, QueueDelay>,
+    stalls: Vec<(Workflow, Stall, f64)>,
+    passed: BTreeMap<(Workflow, Label), f64>,
+}
+
+impl Builder {
+    fn user(&mut self, resource: Label, workflow: Workflow) -> &mut User {
+        let users = self.users.entry(resource).or_default();
+        users.entry(workflow).or_insert_with_key(|name| User::new(name.clone()))
+    }
+
+    fn latencies(&mut self, workflow: Workflow) -> &mut Latencies {
+        self.latencies.entry(workflow).or_default()
+    }
+
+    fn add(&mut self, resource: &str, user: User) {
+        if user.load + user.wait <= 0.0 {
+            return;
+        }
+        if let Some(users) = self.users.get_mut(resource) {
+            users.insert(user.workflow.clone(), user);
+        } else if let Ok(resource) = resource.parse() {
+            *self.user(resource, user.workflow.clone()) = user.clone();
+        }
+    }
+
+    fn add_cpu(&mut self, workflow: &Workflow, second: &Usage, cpus: CpuSet) {
+        let [load, wait, throttled] =
+            [CpuTime, CpuWait, CpuThrottled].map(|time| second.seconds(time).unwrap_or(0.0));
+        self.stalls.extend((throttled > 0.0).then(|| (workflow.clone(), Stall::Quota, throttled)));
+        let (wait, flows) = ((wait - throttled).max(0.0), flows(&[Point::Cpu], second));
+        self.add(CPU, User { hold: load, wait, load, cpus, flows, ..User::new(workflow.clone()) });
+    }
+
+    fn add_disk(&mut self, workflow: &Workflow, device: &Label, second: &Usage) {
+        let [load, reading, writing] = [DiskService, DiskReadLatency, DiskWriteLatency]
+            .map(|time| second.seconds(time).unwrap_or(0.0));
+        let user = User {
+            operations: Point::DiskIops.share_of(second).unwrap_or(0.0),
+            hold: load,
+            wait: (reading + writing - load).max(0.0),
+            load,
+            flows: flows(&[Point::DiskRead, Point::DiskWrite], second),
+            ..User::new(workflow.clone())
+        };
+        self.add(&[DISK_PREFIX, device.as_str()].concat(), user);
+    }
+
+    /// A packet whose connection shows a queue is taken to meet the one that the busy senders see.
+    fn add_network(&mut self, workflow: &Workflow, second: &Usage, trip: RoundTrip) {
+        let count = |counter| second.get(counter).unwrap_or(0);
+        let all_but = |sent, part| count(sent).saturating_sub(count(part)) as f64;
+        let packets = all_but(NetSentPackets, NetLoopbackPackets);
+        let [queueing, deviation] = [trip.queueing_seconds, trip.queueing_deviation]
+            .map(|seconds| if seconds.is_normal() { seconds.abs() } else { 0.0 });
+        let travel = (trip.seconds - queueing).max(MIN_ROUND_TRIP);
+        // Packets that are under way together wait together.
+        let trips = |packets: f64| packets.min((travel + queueing).recip());
+        let queued = all_but(NetSentPackets, NetUnqueuedPackets);
+        if queueing > MIN_ROUND_TRIP && queued > MOSTLY_QUEUED * packets {
+            self.reply_delays.insert(workflow.clone(), QueueDelay { mean: queueing, deviation });
+        }
+        let user = User {
+            operations: packets,
+            hold: trips(packets) * travel,
+            wait: trips(queued) * queueing,
+            load: all_but(NetSentBytes, NetLoopbackBytes) / NOMINAL_BYTES_PER_SECOND,
+            flows: flows(&[Point::NetOut], second),
+            ..User::new(workflow.clone())
+        };
+        self.add(NETWORK, user);
+    }
+
+    fn add_stats(&mut self, stats: Vec<(Workflow, Stat, u64)>, length: Seconds) {
+        let mut routes = Vec::new();
+        for (workflow, stat, count) in stats {
+            let (rate, time) = (count as f64 / length, count as f64 / length / 1e9);
+            match stat {
+                Stat::Operations(at) => self.user(at, workflow).operations += rate,
+                Stat::Wait(at) => self.user(at, workflow).wait += time,
+                Stat::Hold(at) => self.user(at, workflow).hold += time,
+                Stat::Load(at) => self.user(at, workflow).load += time,
+                Stat::Behind(at, holder) => self.user(at, workflow).behind.push((holder, time)),
+                Stat::Passed(point) => *self.passed.entry((workflow, point)).or_default() += rate,
+                Stat::Via(at, point) => routes.push((at, (workflow, point))),
+                Stat::Latency(micros) => self.latencies(workflow).add(micros, count),
+                Stat::Unanswered => self.latencies(workflow).add_unanswered(count),
+                Stat::Pending(micros) => self.latencies(workflow).add_pending(micros, count),
+                Stat::Untimed(why) => self.latencies(workflow).add_untimed(why, count),
+            }
+        }
+        for (at, passage) in routes {
+            if let Some(rate) = self.passed.get(&passage).copied() {
+                self.user(at, passage.0).flows.push((AnyPoint::Daemon(passage.1), rate));
+            }
+        }
+    }
+}
+
+fn flows(points: &[Point], second: &Usage) -> Flows {
+    let flow =
+        |point: &Point| Some(((*point).into(), point.share_of(second).filter(|rate| *rate > 0.0)?));
+    points.iter().filter_map(flow).collect()
+}
+
+#[cfg(test)]
+pub mod examples {
+    use super::*;
+    use crate::usage::rows::Rows;
+    use crate::usage::rows::examples::key;
+
+    /// A second in which so many milliseconds were counted, and these stats recorded.
+    pub fn host_sample(
+        host: &str,
+        times: &[(&str, tenantry_model::Counter, u64)],
+        stats: &[(&str, Stat, u64)],
+    ) -> HostSample {
+        let mut rows = Rows::default();
+        for (workflow, counter, milliseconds) in times {
+            rows.add(
+                &key(workflow, host),
+                &[(*counter, milliseconds * 1_000_000)].into_iter().collect(),
+            );
+        }
+        let recorded = stats
+            .iter()
+            .map(|(of, stat, count)| Recorded::new(&Workflow::sanitized(of), stat, *count));
+        let report =
+            UsageReport { recorded_ms: 1000, recorded: recorded.collect(), ..Default::default() };
+        HostSample::new(
+            &host.parse().unwrap(),
+            &report,
+            &Delta { rows: rows.into(), duration_ms: 1000, ..Delta::default() },
+            1.0,
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::examples::host_sample;
+    use super::*;
+
+    #[test]
+    fn waiting_for_a_quota_is_no_slowdown() {
+        let host = host_sample(
+            "a",
+            &[("etl", CpuTime, 200), ("etl", CpuWait, 800), ("etl", CpuThrottled, 800)],
+            &[],
+        );
+        assert_eq!(host.sample.resources[0].slowdown(), Some(1.0));
+        assert_eq!(host.stalls[0].2, 0.8);
+    }
+
+    #[test]
+    fn only_the_points_of_a_resources_own_daemon_lead_to_it() {
+        let [lock, rpc, other] =
+            ["store.lock", "store.rpc", "shop.order"].map(|name| name.parse::<Label>().unwrap());
+        let stats = [
+            Stat::Load(lock.clone()),
+            Stat::Via(lock, rpc.clone()),
+            Stat::Passed(rpc.clone()),
+            Stat::Passed(other),
+        ];
+        let host = host_sample("a", &[], &stats.map(|stat| ("etl", stat, 50)));
+        assert_eq!(host.sample.resources[0].users[0].flows[..], [(AnyPoint::Daemon(rpc), 50.0)]);
+    }
+}

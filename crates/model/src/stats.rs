@@ -1,0 +1,86 @@
+//! What is recorded beside usage: the resources and control points of daemons, and latencies.
+
+use std::collections::BTreeMap;
+
+use crate::{Label, Untimed, Workflow};
+
+/// Past this many entries, new ones count for `other`. Past twice as many, they are lost.
+const MAX_ENTRIES: usize = 65_536;
+
+/// Something that is counted for a workflow. Times are in nanoseconds.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stat {
+    /// Holds of a resource that have ended.
+    Operations(Label),
+    /// Time spent waiting for a resource.
+    Wait(Label),
+    /// Time spent holding it.
+    Hold(Label),
+    /// That time, weighed by how much of the resource was held.
+    Load(Label),
+    /// Time spent waiting for a resource while that workflow held it.
+    Behind(Label, Workflow),
+    /// The amount that passed a control point.
+    Passed(Label),
+    /// Reports in which it used that resource and passed that point, both in one daemon.
+    Via(Label, Label),
+    /// Requests that took this many microseconds, as a histogram rounds them.
+    Latency(u64),
+    /// Those of them that ended with no reply.
+    Unanswered,
+    /// Requests that have waited this many microseconds, and have no reply yet.
+    Pending(u64),
+    /// Messages to a server that could not be timed.
+    Untimed(Untimed),
+}
+
+/// Counts by workflow and stat, in bounded number.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stats(BTreeMap<(Workflow, Stat), u64>);
+
+impl Stats {
+    /// Adds to one count.
+    pub fn add(&mut self, workflow: Workflow, stat: Stat, count: u64) {
+        let mut key = (workflow, stat);
+        if self.0.len() >= MAX_ENTRIES && !self.0.contains_key(&key) {
+            key.0 = Workflow::other();
+        }
+        if count > 0 && (self.0.len() < 2 * MAX_ENTRIES || self.0.contains_key(&key)) {
+            let total = self.0.entry(key).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    /// Every count.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Workflow, &Stat, u64)> {
+        self.0.iter().map(|((workflow, stat), count)| (workflow, stat, *count))
+    }
+}
+
+impl Extend<(Workflow, Stat, u64)> for Stats {
+    fn extend<I: IntoIterator<Item = (Workflow, Stat, u64)>>(&mut self, entries: I) {
+        entries.into_iter().for_each(|(workflow, stat, count)| self.add(workflow, stat, count));
+    }
+}
+
+impl FromIterator<(Workflow, Stat, u64)> for Stats {
+    fn from_iter<I: IntoIterator<Item = (Workflow, Stat, u64)>>(entries: I) -> Self {
+        let mut stats = Self::default();
+        stats.extend(entries);
+        stats
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_goes_to_other_and_then_nowhere() {
+        let etl = Workflow::sanitized("etl");
+        let flood = (0..3 * MAX_ENTRIES as u64).map(|at| (etl.clone(), Stat::Latency(at), 1));
+        let stats: Stats = flood.collect();
+        assert_eq!(stats.iter().filter(|(workflow, ..)| **workflow == etl).count(), MAX_ENTRIES);
+        assert_eq!(stats.iter().len(), 2 * MAX_ENTRIES);
+    }
+}
