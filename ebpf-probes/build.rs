@@ -9,22 +9,25 @@ use tenantry_meter_link::layout::*;
 #[path = "src/layout.rs"]
 mod layout;
 
-const BOARD_FACTS: &[(&str, u64)] = &[
-    ("THREAD_SEATS", THREAD_SEATS as u64),
-    ("SOCKET_SEATS", SOCKET_SEATS as u64),
-    ("SEAT_CHOICES", SEAT_CHOICES as u64),
-    ("SCATTER_FACTOR", SEAT_HASH),
-    ("sizeof(struct disk_tally)", DISK_WORDS as u64 * 8),
-    ("sizeof(struct thread_tally)", THREAD_WORDS as u64 * 8),
-    ("sizeof(struct housemates)", size_of::<[u32; layout::MAX_BOARDS_IN_CGROUP]>() as u64),
-    ("sizeof(struct board)", BOARD_WORDS as u64 * 8),
-    ("__builtin_offsetof(struct thread_tally, events)", THREAD_EVENTS as u64 * 8),
-    ("__builtin_offsetof(struct thread_tally, cpu_time)", THREAD_CPU_TIME as u64 * 8),
-    ("__builtin_offsetof(struct thread_tally, cpu_wait)", THREAD_CPU_WAIT as u64 * 8),
-    ("__builtin_offsetof(struct thread_tally, disks)", THREAD_DISKS as u64 * 8),
-    ("__builtin_offsetof(struct board, socket_ids)", SOCKET_IDS as u64 * 8),
-    ("__builtin_offsetof(struct board, threads)", THREADS as u64 * 8),
-    ("__builtin_offsetof(struct board, sockets)", SOCKETS as u64 * 8),
+const COUNTER_MAP_FACTS: &[(&str, u64)] = &[
+    ("THREAD_SLOTS", THREAD_SLOTS as u64),
+    ("SOCKET_SLOTS", SOCKET_SLOTS as u64),
+    ("SLOT_CHOICES", SLOT_CHOICES as u64),
+    ("HASH_FACTOR", SLOT_HASH),
+    ("sizeof(struct disk_counters)", DISK_WORDS as u64 * 8),
+    ("sizeof(struct thread_counters)", THREAD_WORDS as u64 * 8),
+    (
+        "sizeof(struct cgroup_daemons)",
+        size_of::<[u32; layout::MAX_COUNTER_MAPS_IN_CGROUP]>() as u64,
+    ),
+    ("sizeof(struct counter_map)", COUNTER_MAP_WORDS as u64 * 8),
+    ("__builtin_offsetof(struct thread_counters, events)", THREAD_EVENTS as u64 * 8),
+    ("__builtin_offsetof(struct thread_counters, cpu_time)", THREAD_CPU_TIME as u64 * 8),
+    ("__builtin_offsetof(struct thread_counters, cpu_wait)", THREAD_CPU_WAIT as u64 * 8),
+    ("__builtin_offsetof(struct thread_counters, disks)", THREAD_DISKS as u64 * 8),
+    ("__builtin_offsetof(struct counter_map, socket_ids)", SOCKET_IDS as u64 * 8),
+    ("__builtin_offsetof(struct counter_map, threads)", THREADS as u64 * 8),
+    ("__builtin_offsetof(struct counter_map, sockets)", SOCKETS as u64 * 8),
 ];
 
 /// C that compiles only if `header` gives each expression the value that Rust relies on.
@@ -44,7 +47,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for probe in ["cgroups", "cpu", "disk", "network", "tasks"] {
         let mut checks = assertions("layout.h", layout::FACTS);
         if !["cgroups", "tasks"].contains(&probe) {
-            checks += &assertions("board.h", BOARD_FACTS);
+            checks += &assertions("counter_map.h", COUNTER_MAP_FACTS);
         }
         let checks_path = out.join("layout_checks.h");
         fs::write(&checks_path, checks)?;

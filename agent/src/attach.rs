@@ -12,11 +12,11 @@ use tenantry_api::v1::{AttachReply, AttachRequest};
 use tenantry_model::Workflow;
 use tenantry_probes::NetworkProbe;
 
-use crate::homes;
 use crate::host::cgroupfs::{self, Pid};
-use crate::naming::attachments::Anchor;
+use crate::managed_cgroups;
+use crate::naming::attachments::AttachTarget;
+use crate::naming::critical::critical_name;
 use crate::naming::full_unit_name;
-use crate::naming::vital::vital_name;
 use crate::observe::Observer;
 use crate::tree::CgroupId;
 
@@ -56,7 +56,7 @@ fn cgroup(
         workflow.is_none() || path.starts_with(scope),
         "this agent watches only {scope:?}; `tenantry up --scope /` or `tenantry agent` watch the whole host"
     );
-    rename(observer, &Anchor::Cgroup(path.clone()), workflow, file)?;
+    rename(observer, &AttachTarget::Cgroup(path.clone()), workflow, file)?;
     Ok(path)
 }
 
@@ -73,7 +73,7 @@ fn unit(
         !typed.is_empty() && unit.len() < 256 && unit.chars().all(is_plain),
         "{typed:?} is not the name of a systemd unit"
     );
-    rename(observer, &Anchor::Unit(unit.clone()), workflow, file)?;
+    rename(observer, &AttachTarget::Unit(unit.clone()), workflow, file)?;
     let tree = &observer.tree;
     let running = tree
         .top_down()
@@ -84,17 +84,17 @@ fn unit(
 
 fn rename(
     observer: &mut Observer,
-    anchor: &Anchor,
+    target: &AttachTarget,
     workflow: Option<Workflow>,
     file: &Path,
 ) -> anyhow::Result<()> {
     // What was used so far belongs to the old name.
     observer.collect(Instant::now());
-    observer.tree.rename(|namer| namer.attachments.set(anchor, workflow, file))
+    observer.tree.rename(|namer| namer.attachments.set(target, workflow, file))
 }
 
 /// Whether a process is init, one of Tenantry's own, or part of protected work.
-fn is_vital(observer: &Observer, pid: Pid) -> bool {
+fn is_critical(observer: &Observer, pid: Pid) -> bool {
     let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
     let is_roots =
         Process::new(pid.cast_signed()).and_then(|process| process.uid()).is_ok_and(|uid| uid == 0);
@@ -102,22 +102,22 @@ fn is_vital(observer: &Observer, pid: Pid) -> bool {
         || pid == std::process::id()
         || ["tenantry", "tenantry-guard", "tenantry-keeper"].contains(&name.trim())
         || cgroupfs::cgroup_of(pid, None).is_some_and(|path| {
-            observer.tree.namer().is_vital(&path)
-                || (is_roots && vital_name(name.trim(), &path).is_some())
+            observer.tree.namer().is_critical(&path)
+                || (is_roots && critical_name(name.trim(), &path).is_some())
         })
 }
 
 /// Moves a process, and those of its descendants that are in the same cgroup.
 fn process_tree(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
-    observer.find_vital_cgroups(Instant::now());
-    ensure!(!is_vital(observer, pid), "process {pid} is protected, and cannot be moved");
+    observer.find_critical_cgroups(Instant::now());
+    ensure!(!is_critical(observer, pid), "process {pid} is protected, and cannot be moved");
     processes(observer, pid, workflow, |observer, origin| {
         let parent_of = |pid: &Pid| {
             Some(Process::new(pid.cast_signed()).ok()?.stat().ok()?.ppid.cast_unsigned())
         };
         let is_descendant = |other: &Pid| {
             let ancestors = std::iter::successors(Some(*other), parent_of).take(MAX_GENERATIONS);
-            let mut line = ancestors.take_while(|one| !is_vital(observer, *one));
+            let mut line = ancestors.take_while(|one| !is_critical(observer, *one));
             *other != pid && line.any(|one| one == pid)
         };
         cgroupfs::processes(origin).into_iter().filter(is_descendant).collect()
@@ -135,7 +135,7 @@ fn processes(
         cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
     let (unified, scope) = (&observer.mounts.unified, &observer.tree.root().path);
     let (origin_dir, was_watched) = (unified.dir(&origin), origin.starts_with(scope));
-    let leaf = homes::adopt(unified, scope, workflow, pid, origin)?;
+    let leaf = managed_cgroups::adopt(unified, scope, workflow, pid, origin)?;
 
     let mut moved = vec![pid];
     // One that has yet to be moved may fork meanwhile.

@@ -15,13 +15,13 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::mandate::Mandate;
+use crate::desired_state::ReceivedState;
 use crate::observe::Observer;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
 use crate::throttle::{Throttles, failed};
 use crate::undo::{Heartbeat, Journal, Replayer};
-use crate::{Config, attach, homes};
+use crate::{Config, attach, managed_cgroups};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// After a step of the policy. The report after this one then shows only what the step has done.
@@ -30,20 +30,20 @@ const EARLY_REPORT_AFTER: Duration = Duration::from_millis(500);
 /// changes in the controller's shares wait as long: each round makes a report, and each report new
 /// shares.
 const ROUND_EVERY: Duration = Duration::from_millis(250);
-/// News from a daemon brings the next round forward, to this long after the last.
-const AFTER_DAEMON_NEWS: Duration = Duration::from_millis(50);
+/// An update from a daemon brings the next round forward, to this long after the last.
+const AFTER_DAEMON_UPDATE: Duration = Duration::from_millis(50);
 /// Other events bring it forward to this many times the last one's length after it, which bounds
 /// the agent's cost however many there are.
-const REST_FACTOR: u32 = 20;
+const COOLDOWN_FACTOR: u32 = 20;
 /// A share that changes by this factor does not wait for the next round.
 const URGENT_RATIO: f64 = 1.5;
 /// A change of demand by less than this part of the share is not reported.
 const JITTER: f64 = 0.02;
-/// How often to look for vital processes when there is no limit, for the policies' sake.
-const FIND_VITAL_EVERY: Duration = Duration::from_secs(5);
+/// How often to look for critical processes when there is no limit, for the policies' sake.
+const FIND_CRITICAL_EVERY: Duration = Duration::from_secs(5);
 /// A host with thousands of processes is searched less often, at this many times the last cost.
-const FIND_VITAL_FACTOR: u32 = 1000;
-const FIND_VITAL_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
+const FIND_CRITICAL_FACTOR: u32 = 1000;
+const FIND_CRITICAL_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// An attachment is confirmed after this long even if a throttle is still on its way.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -51,8 +51,8 @@ type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
 pub type Call = (AttachRequest, Reply);
 
 /// The engine's ends of its channels.
-pub struct Wires {
-    pub mandate: watch::Receiver<Mandate>,
+pub struct Channels {
+    pub desired: watch::Receiver<ReceivedState>,
     pub config: watch::Receiver<Config>,
     pub calls: mpsc::Receiver<Call>,
     pub usage: watch::Sender<Option<UsageReport>>,
@@ -61,7 +61,7 @@ pub struct Wires {
 
 enum Event {
     Tick,
-    NewOrders,
+    NewDesiredState,
     NewConfig,
     DaemonsChanged,
     HostChanged,
@@ -84,7 +84,7 @@ pub struct Engine {
     heartbeat: Heartbeat,
     spool: Spool,
     attachments_file: PathBuf,
-    wires: Wires,
+    channels: Channels,
     /// The limits in force, with this host's share of each.
     limits: BTreeMap<LimitId, f64>,
     /// When the first of their leases ends.
@@ -97,10 +97,10 @@ pub struct Engine {
     applied: Vec<Enforcement>,
     is_report_stale: bool,
     report_at: Instant,
-    /// As in the last orders.
+    /// As in the last desired state.
     early_reports: u64,
-    vital_found_at: Option<Instant>,
-    vital_cost: Duration,
+    critical_found_at: Option<Instant>,
+    critical_cost: Duration,
     unconfirmed: VecDeque<Unconfirmed>,
     serial: u64,
 }
@@ -111,7 +111,7 @@ impl Engine {
         (journal, heartbeat): (Journal, Heartbeat),
         spool: Spool,
         attachments_file: PathBuf,
-        wires: Wires,
+        channels: Channels,
     ) -> anyhow::Result<Self> {
         Ok(Self {
             throttles: Throttles::start(&observer, journal)?,
@@ -120,7 +120,7 @@ impl Engine {
             heartbeat,
             spool,
             attachments_file,
-            wires,
+            channels,
             limits: BTreeMap::new(),
             lease_ends_at: None,
             released: BTreeSet::new(),
@@ -129,8 +129,8 @@ impl Engine {
             is_report_stale: true,
             report_at: Instant::now() + ROUND_EVERY,
             early_reports: 0,
-            vital_found_at: None,
-            vital_cost: Duration::ZERO,
+            critical_found_at: None,
+            critical_cost: Duration::ZERO,
             unconfirmed: VecDeque::new(),
             serial: 0,
         })
@@ -145,13 +145,13 @@ impl Engine {
         let outcome = self.serve(runtime, stop).and(self.throttles.stop());
         let undone = self.heartbeat.close();
         // The controller may be away, or stop before it has stored this.
-        let stored_ms = stored_ms(&self.wires, &self.observer);
+        let stored_ms = stored_ms(&self.channels, &self.observer);
         // With this reading, the last report has what was being held for the daemons' claims.
         self.observer.collect(Instant::now());
         let last = self.observer.report(stored_ms);
         let spooled = self.spool.keep(&last);
-        self.wires.usage.send_replace(Some(last));
-        homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+        self.channels.usage.send_replace(Some(last));
+        managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
         outcome.and(undone).and(spooled)
     }
 
@@ -163,7 +163,7 @@ impl Engine {
         });
         let cgroup_events = cgroup_events.transpose()?;
 
-        let (mut last_round, mut rest) = (Instant::now(), Duration::ZERO);
+        let (mut last_round, mut cooldown) = (Instant::now(), Duration::ZERO);
         let mut round_at = None::<Instant>;
         loop {
             let periodic = self.throttles.needs_rounds().then_some(last_round + ROUND_EVERY);
@@ -171,27 +171,28 @@ impl Engine {
             let deadlines = [round_at, periodic, self.lease_ends_at, timeout].into_iter().flatten();
             let wake_at = deadlines.fold(self.report_at, Instant::min);
             // While a round is about to come anyway, more events would only cost wake-ups.
-            let events =
-                cgroup_events.as_ref().filter(|_| round_at.is_none_or(|at| at > last_round + rest));
-            let mut hurry =
+            let events = cgroup_events
+                .as_ref()
+                .filter(|_| round_at.is_none_or(|at| at > last_round + cooldown));
+            let mut schedule_round =
                 |delay: Duration| round_at = round_at.into_iter().chain([last_round + delay]).min();
 
             let mut attached = None;
             match runtime.block_on(self.next_event(wake_at, events, stop)) {
                 Event::Stop => return Ok(()),
                 Event::Tick => {}
-                Event::NewOrders if self.follow_orders(Instant::now()) => {}
-                Event::NewOrders => {
-                    hurry(ROUND_EVERY);
+                Event::NewDesiredState if self.apply_desired_state(Instant::now()) => {}
+                Event::NewDesiredState => {
+                    schedule_round(ROUND_EVERY);
                     continue;
                 }
                 Event::NewConfig => self.reconfigure(),
                 Event::DaemonsChanged => {
-                    hurry(AFTER_DAEMON_NEWS);
+                    schedule_round(AFTER_DAEMON_UPDATE);
                     continue;
                 }
                 Event::HostChanged => {
-                    hurry(if self.limits.is_empty() { ROUND_EVERY } else { rest });
+                    schedule_round(if self.limits.is_empty() { ROUND_EVERY } else { cooldown });
                     continue;
                 }
                 Event::Call((request, reply)) => {
@@ -209,8 +210,8 @@ impl Engine {
             let now = Instant::now();
             self.round(now)?;
             self.confirm(attached, now);
-            (last_round, rest, round_at) =
-                (now, (now.elapsed() * REST_FACTOR).min(ROUND_EVERY), None);
+            (last_round, cooldown, round_at) =
+                (now, (now.elapsed() * COOLDOWN_FACTOR).min(ROUND_EVERY), None);
         }
     }
 
@@ -230,10 +231,10 @@ impl Engine {
             biased;
             () = stop.cancelled() => Event::Stop,
             () = tokio::time::sleep_until(wake_at.into()) => Event::Tick,
-            Ok(()) = self.wires.mandate.changed() => Event::NewOrders,
-            Ok(()) = self.wires.config.changed() => Event::NewConfig,
+            Ok(()) = self.channels.desired.changed() => Event::NewDesiredState,
+            Ok(()) = self.channels.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
-            Some(call) = self.wires.calls.recv() => Event::Call(call),
+            Some(call) = self.channels.calls.recv() => Event::Call(call),
             () = self.throttles.changed() => Event::HostChanged,
             Ok(()) = cgroups_changed => Event::HostChanged,
         }
@@ -243,19 +244,19 @@ impl Engine {
     fn reconfigure(&mut self) {
         // What was used so far belongs to the old names.
         self.observer.collect(Instant::now());
-        let config = self.wires.config.borrow().clone();
+        let config = self.channels.config.borrow().clone();
         self.observer.tree.rename(|namer| namer.config = config);
         self.is_report_stale = true;
     }
 
-    /// Takes in the controller's orders. Says whether they are urgent: the policy has taken a step,
-    /// there are other limits than before, or a share has changed by far.
-    fn follow_orders(&mut self, now: Instant) -> bool {
-        let mandate = self.wires.mandate.borrow();
-        let granted: Vec<_> = mandate.shares(now).collect();
-        self.lease_ends_at = mandate.next_expiry(now);
-        let early_reports = mandate.orders.early_reports;
-        drop(mandate);
+    /// Applies the controller's desired state. Says whether it is urgent: the policy has taken a
+    /// step, there are other limits than before, or a share has changed by far.
+    fn apply_desired_state(&mut self, now: Instant) -> bool {
+        let desired = self.channels.desired.borrow();
+        let granted: Vec<_> = desired.shares(now).collect();
+        self.lease_ends_at = desired.next_expiry(now);
+        let early_reports = desired.message.early_reports;
+        drop(desired);
         let is_step = std::mem::replace(&mut self.early_reports, early_reports) < early_reports;
         if is_step {
             self.report_at = self.report_at.min(now + EARLY_REPORT_AFTER);
@@ -285,7 +286,7 @@ impl Engine {
         self.throttles.set_shares(shares, now);
 
         if self.limits.keys().any(|limit| !earlier.contains_key(limit)) {
-            self.vital_found_at = None;
+            self.critical_found_at = None;
         }
         let is_far = |(old, new): (&f64, &f64)| old.max(*new) > URGENT_RATIO * old.min(*new);
         is_step
@@ -294,11 +295,11 @@ impl Engine {
     }
 
     fn report_usage(&mut self) {
-        let report = self.observer.report(stored_ms(&self.wires, &self.observer));
+        let report = self.observer.report(stored_ms(&self.channels, &self.observer));
         self.throttles.measure(&report, Instant::now());
-        self.wires.usage.send_replace(Some(report));
+        self.channels.usage.send_replace(Some(report));
         self.socket_activation.follow(&mut self.observer, Instant::now());
-        homes::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
+        managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
     }
 
     /// Passes on what has changed to the throttles, and reports on them.
@@ -311,15 +312,16 @@ impl Engine {
             self.released.extend(self.limits.keys());
         }
         if replayer.is_some() || self.lease_ends_at.is_some_and(|end| end <= now) {
-            self.follow_orders(now);
+            self.apply_desired_state(now);
         }
         self.observer.follow_cgroups(now);
-        let every = if self.limits.is_empty() { FIND_VITAL_EVERY } else { REPORT_EVERY };
-        let every = (self.vital_cost * FIND_VITAL_FACTOR).clamp(every, FIND_VITAL_AT_LEAST_EVERY);
-        if self.vital_found_at.is_none_or(|at| now >= at + every) {
+        let every = if self.limits.is_empty() { FIND_CRITICAL_EVERY } else { REPORT_EVERY };
+        let every =
+            (self.critical_cost * FIND_CRITICAL_FACTOR).clamp(every, FIND_CRITICAL_AT_LEAST_EVERY);
+        if self.critical_found_at.is_none_or(|at| now >= at + every) {
             let began = Instant::now();
-            self.observer.find_vital_cgroups(now);
-            (self.vital_found_at, self.vital_cost) = (Some(now), began.elapsed());
+            self.observer.find_critical_cgroups(now);
+            (self.critical_found_at, self.critical_cost) = (Some(now), began.elapsed());
         }
 
         if let Some(applied) = self.throttles.round(&mut self.observer, now)? {
@@ -330,9 +332,9 @@ impl Engine {
             self.throttles.resync(now);
             self.heartbeat.acknowledge(replayer);
         }
-        if std::mem::take(&mut self.is_report_stale) && self.is_news() {
+        if std::mem::take(&mut self.is_report_stale) && self.is_worth_reporting() {
             let limits = self.refused.iter().chain(&self.applied).cloned().collect();
-            self.wires
+            self.channels
                 .limits
                 .send_replace(Some(LimitsReport { limits, protect: self.protected_names() }));
         }
@@ -343,9 +345,9 @@ impl Engine {
         self.observer.tree.namer().protected_workflows().iter().map(ToString::to_string).collect()
     }
 
-    /// Demand always jitters, and telling of that would be much of what a round costs.
-    fn is_news(&self) -> bool {
-        let sent = self.wires.limits.borrow();
+    /// Demand always jitters, and reporting that would be much of what a round costs.
+    fn is_worth_reporting(&self) -> bool {
+        let sent = self.channels.limits.borrow();
         let Some(LimitsReport { limits: sent, protect }) = &*sent else { return true };
         let differ = |(old, new): (&Enforcement, &Enforcement)| {
             let jitter = JITTER * self.limits.get(&new.limit).unwrap_or(&0.0);
@@ -379,6 +381,6 @@ impl Engine {
     }
 }
 
-fn stored_ms(wires: &Wires, observer: &Observer) -> u64 {
-    wires.mandate.borrow().orders.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
+fn stored_ms(channels: &Channels, observer: &Observer) -> u64 {
+    channels.desired.borrow().message.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
 }

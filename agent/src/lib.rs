@@ -2,18 +2,19 @@
 //! that the controller grants.
 //!
 //! `engine` reads the host through `observe`, and changes it through `throttle`, which writes every
-//! change down in `undo` first. `uplink`, `local` and `daemons` connect it to the controller, to
-//! commands and to metered daemons.
+//! change down in `undo` first. `controller_client`, `local` and `daemons` connect it to the
+//! controller, to commands and to metered daemons.
 
 mod attach;
-mod checkup;
 mod config;
+mod controller_client;
 mod daemons;
+mod desired_state;
+mod doctor;
 mod engine;
-mod homes;
 mod host;
 mod local;
-mod mandate;
+mod managed_cgroups;
 mod naming;
 mod netfilter;
 mod observe;
@@ -22,7 +23,6 @@ mod spool;
 mod throttle;
 mod tree;
 mod undo;
-mod uplink;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,21 +33,21 @@ use tenantry_model::Label;
 use tenantry_service::{DataDir, Services, Token};
 use tokio::sync::{Notify, mpsc, watch};
 
-pub use crate::checkup::{Check, Verdict, checkup};
 pub use crate::config::Config;
-use crate::daemons::Door;
-use crate::engine::{Engine, Wires};
-pub use crate::homes::Subtree;
+use crate::controller_client::ControllerClient;
+use crate::daemons::MeterListener;
+use crate::desired_state::ReceivedState;
+pub use crate::doctor::{Check, Verdict, check_host};
+use crate::engine::{Channels, Engine};
 pub use crate::host::devices::device_under;
 pub use crate::host::require_root;
 use crate::local::Local;
-use crate::mandate::Mandate;
+pub use crate::managed_cgroups::Subtree;
 use crate::naming::attachments::Attachments;
 pub use crate::observe::Observer;
 use crate::spool::Spool;
 use crate::undo::Journal;
 pub use crate::undo::{guard, release};
-use crate::uplink::Uplink;
 
 const MAX_QUEUED_CALLS: usize = 256;
 
@@ -60,7 +60,7 @@ pub struct Options {
     /// Its rules, which may change while it runs.
     pub config: watch::Receiver<Config>,
     /// Notified about once a second, unless the agent is stuck.
-    pub pulse: Arc<Notify>,
+    pub watchdog: Arc<Notify>,
     /// The name under which it reports.
     pub host: Label,
     /// Where it reports to: the controller, and its standbys.
@@ -74,7 +74,7 @@ pub struct Options {
 /// It starts its guardian by running this program again as `guardian JOURNAL`, which must call
 /// [`guard`].
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, scope, config, pulse, host, controllers, token_file } = options;
+    let Options { dir, scope, config, watchdog, host, controllers, token_file } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
@@ -91,42 +91,49 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         protect: Vec::new(),
     };
     host.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
-    let (mandate_sender, mandate) = watch::channel(Mandate::blank());
+    let (desired_sender, desired) = watch::channel(ReceivedState::empty());
     let (usage_sender, usage) = watch::channel(None);
     let (limits_sender, limits) = watch::channel(None);
     let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
     let spool = Spool::in_folder(dir.path());
     let listener = lock.listen(&dir.agent_socket(), 0o600)?;
     let meter_socket = dir.path().join(tenantry_meter_link::SOCKET);
-    let door = Door {
+    let meter_listener = MeterListener {
         lock: lock.clone(),
         socket: meter_socket.clone(),
         config: config.clone(),
         cgroups: observer.mounts.unified.clone(),
         scope: observer.tree.root().path.clone(),
-        boards: std::mem::take(&mut observer.probes.boards).into(),
+        counter_maps: std::mem::take(&mut observer.probes.counter_maps).into(),
         daemons: observer.daemons.clone(),
         calls: call_sender.clone(),
     };
-    let daemons_listener = door.listen()?;
-    let wires = Wires { mandate, config, calls, usage: usage_sender, limits: limits_sender };
+    let daemons_socket = meter_listener.listen()?;
+    let channels = Channels { desired, config, calls, usage: usage_sender, limits: limits_sender };
     let engine = Engine::new(
         observer,
-        Journal::start(&dir, pulse)?,
+        Journal::start(&dir, watchdog)?,
         spool.clone(),
         attachments_file,
-        wires,
+        channels,
     )?;
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender };
-    let uplink =
-        Uplink { controllers, token_file, host, spool, usage, limits, mandate: mandate_sender };
+    let controller_client = ControllerClient {
+        controllers,
+        token_file,
+        host,
+        spool,
+        usage,
+        limits,
+        desired: desired_sender,
+    };
 
     let mut services = Services::default();
-    services.start("uplink", |stop| uplink.run(stop));
+    services.start("controller client", |stop| controller_client.run(stop));
     services.start("engine", |stop| engine.run(stop));
     services.start("agent's socket", |stop| local.serve(listener, stop));
-    services.start("daemons' socket", |stop| door.serve(daemons_listener, stop));
+    services.start("daemons' socket", |stop| meter_listener.serve(daemons_socket, stop));
     let outcome = services.run_until(end).await;
     for socket in [dir.agent_socket(), meter_socket] {
         std::fs::remove_file(socket).ok();

@@ -18,8 +18,8 @@ use crate::observe::Observer;
 use crate::tree::{Cgroup, CgroupId};
 
 /// A service that stays is searched half as often each time, between these.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(64);
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const MAX_BACKOFF: Duration = Duration::from_secs(64);
 /// Handed-over sockets have the lowest descriptors, in one of the oldest processes.
 const MAX_DESCRIPTORS: usize = 64;
 const MAX_PROCESSES: usize = 8;
@@ -57,9 +57,9 @@ impl SocketActivation {
 
         let mut managers = HashMap::new();
         for service in due {
-            let pause = self.searched.get(&service.id).map(|(_, pause)| 2 * *pause);
-            let pause = pause.unwrap_or(FIRST_PAUSE).min(LONGEST_PAUSE);
-            self.searched.insert(service.id, (now + pause, pause));
+            let backoff = self.searched.get(&service.id).map(|(_, backoff)| 2 * *backoff);
+            let backoff = backoff.unwrap_or(FIRST_BACKOFF).min(MAX_BACKOFF);
+            self.searched.insert(service.id, (now + backoff, backoff));
 
             let processes = cgroupfs::processes(&tree.dir(service));
             let mut oldest = processes.iter().take(MAX_PROCESSES);
@@ -75,9 +75,9 @@ impl SocketActivation {
 /// The cgroups in which systemd makes sockets.
 const MANAGERS: &[&str] = &[".socket", "init.scope"];
 
-fn is_unit(cgroup: &Cgroup, endings: &[&str]) -> bool {
+fn is_unit(cgroup: &Cgroup, suffixes: &[&str]) -> bool {
     let path = cgroup.path.as_os_str().as_encoded_bytes();
-    endings.iter().any(|ending| path.ends_with(ending.as_bytes()))
+    suffixes.iter().any(|suffix| path.ends_with(suffix.as_bytes()))
 }
 
 /// Whether a process shares an IP socket with a parent outside its service. `managers` remembers

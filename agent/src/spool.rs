@@ -11,10 +11,10 @@ use tenantry_api::v1::UsageReport;
 use tenantry_service::integrity::{verified, with_checksum};
 use tenantry_service::write_atomically;
 
-/// A file holds one `UsageReport` and its checksum. Its ending is the version of that format.
-const ENDING: &str = "report2";
+/// A file holds one `UsageReport` and its checksum. Its extension is the version of that format.
+const EXTENSION: &str = "report2";
 /// Format 1 has no checksum.
-const FIRST_ENDING: &str = "report1";
+const FORMAT_1_EXTENSION: &str = "report1";
 /// With more, an agent that keeps restarting alone would fill the disk. The oldest go first.
 const MAX_REPORTS: usize = 16;
 
@@ -39,12 +39,14 @@ impl Spool {
     /// Each with its age, oldest first.
     pub fn reports(&self) -> Vec<UsageReport> {
         let load = |file: PathBuf| {
-            let ending = file.extension().filter(|it| *it == ENDING || *it == FIRST_ENDING)?;
+            let extension =
+                file.extension().filter(|it| *it == EXTENSION || *it == FORMAT_1_EXTENSION)?;
             let age = SystemTime::now()
                 .duration_since(file.metadata().ok()?.modified().ok()?)
                 .unwrap_or_default();
             let bytes = fs::read(&file).ok()?;
-            let message = if ending == ENDING { verified(&[], &bytes) } else { Some(&*bytes) };
+            let message =
+                if extension == EXTENSION { verified(&[], &bytes) } else { Some(&*bytes) };
             let Some(report) = message.and_then(|it| UsageReport::decode(it).ok()) else {
                 tracing::warn!("{} is damaged, so its usage is lost", file.display());
                 fs::remove_file(&file).ok();
@@ -68,13 +70,13 @@ impl Spool {
     }
 
     fn remove(&self, epoch: u64) {
-        for ending in [ENDING, FIRST_ENDING] {
-            fs::remove_file(self.file(epoch).with_extension(ending)).ok();
+        for extension in [EXTENSION, FORMAT_1_EXTENSION] {
+            fs::remove_file(self.file(epoch).with_extension(extension)).ok();
         }
     }
 
     fn file(&self, epoch: u64) -> PathBuf {
-        self.0.join(format!("{epoch:016x}.{ENDING}"))
+        self.0.join(format!("{epoch:016x}.{EXTENSION}"))
     }
 }
 
@@ -94,7 +96,8 @@ mod tests {
             fs::write(spool.file(7), damaged).unwrap();
             assert!(spool.reports().iter().all(|it| it.epoch == 7 && it.elapsed_ms == 9000));
         }
-        fs::write(spool.file(7).with_extension(FIRST_ENDING), report.encode_to_vec()).unwrap();
+        fs::write(spool.file(7).with_extension(FORMAT_1_EXTENSION), report.encode_to_vec())
+            .unwrap();
         assert_eq!(spool.reports()[0].elapsed_ms, 9000);
     }
 }

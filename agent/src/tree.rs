@@ -43,7 +43,7 @@ pub struct Cgroup {
     pub is_populated: bool,
     pub parent: Option<CgroupId>,
     /// Whether any of its children were left out.
-    pub is_overgrown: bool,
+    pub is_truncated: bool,
     found_at: Instant,
     /// Since it was removed, or last found to be still in use.
     was_charged: bool,
@@ -222,7 +222,7 @@ impl Tree {
         let mut unseen: BTreeSet<_> =
             self.all().filter(|cgroup| cgroup.is_live).map(|cgroup| cgroup.id).collect();
         if self.rescan_at.take().is_some() {
-            self.cgroups.values_mut().for_each(|cgroup| cgroup.is_overgrown = false);
+            self.cgroups.values_mut().for_each(|cgroup| cgroup.is_truncated = false);
             self.version += 1;
             self.changes.is_incomplete = true;
         }
@@ -252,17 +252,17 @@ impl Tree {
     }
 
     /// Takes a list of root's processes, some of which make their cgroups protected.
-    pub fn protect_vital(&mut self, of_root: &[Task], now: Instant) {
+    pub fn protect_critical(&mut self, of_root: &[Task], now: Instant) {
         let placed = of_root
             .iter()
             .filter_map(|task| Some((&*task.name, &*self.cgroups.get(&task.cgroup)?.path)));
-        if self.namer.vital.update(placed, now) {
+        if self.namer.critical.update(placed, now) {
             self.name_again(|_| true);
         }
     }
 
     /// Forgets what is long gone, and asks again for names that were not known.
-    pub fn tidy(&mut self, now: Instant) {
+    pub fn maintain(&mut self, now: Instant) {
         while self.removed.front().is_some_and(|(when, _)| *when + REMEMBER_FOR < now) {
             self.forget_oldest(now);
         }
@@ -293,7 +293,7 @@ impl Tree {
             && path.iter().skip(1).count() <= MAX_DEPTH;
         if let Some(parent) = parent.and_then(|parent| self.cgroups.get_mut(&parent)) {
             if !fits {
-                parent.is_overgrown = true;
+                parent.is_truncated = true;
                 let parent = parent.id;
                 self.rescan_at.get_or_insert(now + RESCAN_EVERY);
                 return self.note_reshaped(parent);
@@ -309,7 +309,7 @@ impl Tree {
             is_live: true,
             is_populated: false,
             parent,
-            is_overgrown: false,
+            is_truncated: false,
             found_at: now,
             was_charged: false,
         };
@@ -380,9 +380,9 @@ pub mod tests {
         assert_eq!((tree.all().count(), tree.top_down().len()), (1 + MAX_REMOVED, 1));
         assert_eq!(tree.get(ids.end - 1).unwrap().name.workflow.as_str(), "job");
         tree.charge(ids.end - 1);
-        tree.tidy(now + 2 * REMEMBER_FOR);
+        tree.maintain(now + 2 * REMEMBER_FOR);
         assert_eq!(tree.all().count(), 2, "one whose socket is still in use stays");
-        tree.tidy(now + 4 * REMEMBER_FOR);
+        tree.maintain(now + 4 * REMEMBER_FOR);
         assert_eq!(tree.all().count(), 1);
     }
 }

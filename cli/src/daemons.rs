@@ -92,7 +92,7 @@ impl Agent {
             scope: self.scope,
             dir,
             config: configs.subscribe(),
-            pulse: pulse.clone(),
+            watchdog: pulse.clone(),
             controllers,
         };
         let reload = move || {

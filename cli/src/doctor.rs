@@ -21,7 +21,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<()> {
-        let checks = tenantry_agent::checkup(&self.scope);
+        let checks = tenantry_agent::check_host(&self.scope);
         let cells = |check: &Check| {
             let status = match check.status {
                 Verdict::Ok => "ok",

@@ -139,7 +139,7 @@ impl NodeManager {
         };
         allow_all_descriptors()?;
         let outcome = tenantry_node_manager::run(options, self.life.begin()?).await;
-        outcome.and(if is_ours { scope.dissolve() } else { Ok(()) })
+        outcome.and(if is_ours { scope.remove() } else { Ok(()) })
     }
 }
 

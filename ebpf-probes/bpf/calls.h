@@ -13,11 +13,11 @@ MAP(call_ends, MAP_ARRAY, u32, struct call_end, 2 * CALL_SLOTS, MAP_MMAPABLE);
 // Not static: the verifier then checks it once.
 __attribute__((noinline)) int note_end(u64 connection, u32 role, u64 owner)
 {
-    u32 slot = 2 * (scatter(connection) % CALL_SLOTS) + (role & 1);
+    u32 slot = 2 * (hash24(connection) % CALL_SLOTS) + (role & 1);
     struct call_end *end = bpf_map_lookup_elem(&call_ends, &slot);
     if (end && end->connection != connection) {
         end->owner = owner;
-        end->check = connection ^ (owner * SCATTER_FACTOR);
+        end->check = connection ^ (owner * HASH_FACTOR);
         end->connection = connection;
     }
     return 0;
@@ -65,5 +65,5 @@ INLINE void note_unix_call(u64 sender, u64 reader)
     }
     READ_FIELD(cgroup, struct sock, sender, sk_cgrp_data.cgroup);
     if (listener)
-        note_end((listener * SCATTER_FACTOR + cgroup) | CALL_IS_LOCAL, role, reader);
+        note_end((listener * HASH_FACTOR + cgroup) | CALL_IS_LOCAL, role, reader);
 }

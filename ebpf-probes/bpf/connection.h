@@ -15,9 +15,9 @@ enum { SHORT_WRITE = 1200 };
 // A client that pipelines does so within this many turns.
 enum { EARLY_TURNS = 3 };
 
-// A goodbye, such as PostgreSQL's Terminate, is this short, and the connection closes right after.
-enum { MAX_GOODBYE = 12 };
-#define GOODBYE_NS (50 * MILLISECOND)
+// A close message, such as PostgreSQL's Terminate, is this short, and the FIN follows at once.
+enum { MAX_CLOSE_MESSAGE = 12 };
+#define CLOSE_MESSAGE_NS (50 * MILLISECOND)
 
 // How long the agent waits before it takes for the reply what may have been a session ticket.
 #define TICKET_DOUBT_NS (5000 * MILLISECOND)
@@ -28,27 +28,27 @@ enum { MAX_GOODBYE = 12 };
 struct connection {
     struct request_timer request;
     struct tls tls;
-    u64 heard_at;  // the client's last data
-    u64 left_at;   // when the client closed its side
-    u64 paused_ns; // in this reply, with nothing to send
-    u32 received;  // the sequence numbers after the last data that was seen, each way
+    u64 last_data_at; // the client's last data
+    u64 left_at;      // when the client closed its side
+    u64 paused_ns;    // in this reply, with nothing to send
+    u32 received;     // the sequence numbers after the last data that was seen, each way
     u32 sent;
     u32 request_end; // and after the last that was not TLS's own
     u32 reply_end;
-    u32 request_mark; // see mark_of()
-    u32 reply_mark;
+    u32 request_fingerprint; // see fingerprint_of()
+    u32 reply_fingerprint;
     u32 request_size; // of its first write, without TLS
     u8 writes;        // of the request, up to a few
     u8 turns;         // likewise, of the connection
     u8 startup_turns; // the most that PostgreSQL's start-up may still take
     u8 why_untimed;
     bool is_untimed;
-    bool is_upload;    // too long a one to be timed, until the server replies
-    bool has_twins;    // two of the request's writes look alike
-    bool is_setup;     // the request is a step of a handshake, which counts only if it fails
-    bool is_doubtful;  // the reply may be a session ticket
-    bool may_be_alert; // or a close_notify
-    bool is_closed;    // by the server
+    bool is_upload;          // too long a one to be timed, until the server replies
+    bool has_similar_writes; // two of the request's writes look alike
+    bool is_setup;           // the request is a step of a handshake, which counts only if it fails
+    bool is_doubtful;        // the reply may be a session ticket
+    bool may_be_alert;       // or a close_notify
+    bool is_closed;          // by the server
 };
 
 INLINE bool is_open(const struct connection *connection)
@@ -68,7 +68,7 @@ INLINE bool is_delivered(const struct connection *connection)
 
 INLINE bool is_tiny(const struct connection *connection)
 {
-    return connection->writes == 1 && connection->request_size <= MAX_GOODBYE;
+    return connection->writes == 1 && connection->request_size <= MAX_CLOSE_MESSAGE;
 }
 
 INLINE void end_answered(struct connection *connection)
@@ -113,8 +113,8 @@ INLINE int skip_request(struct connection *connection, u32 why)
 }
 
 // Equal for two short writes that look like messages of one kind, and 0 for a longer one.
-INLINE u32 mark_of(const struct connection *connection, const struct segment *segment,
-                   const struct prefix *prefix)
+INLINE u32 fingerprint_of(const struct connection *connection, const struct segment *segment,
+                          const struct prefix *prefix)
 {
     if (segment->length > SHORT_WRITE || !(segment->flags & TCP_PSH))
         return 0;
@@ -124,11 +124,11 @@ INLINE u32 mark_of(const struct connection *connection, const struct segment *se
 INLINE void begin_request(struct connection *connection, u64 owner, u64 now)
 {
     connection->request.times = (struct open_request){.began_at = now, .owner = owner};
-    connection->request.place = NO_PLACE;
+    connection->request.slot = NO_SLOT;
     connection->is_setup = connection->startup_turns > 0;
     connection->is_doubtful = false;
     connection->may_be_alert = false;
-    connection->has_twins = false;
+    connection->has_similar_writes = false;
     connection->turns += connection->turns <= EARLY_TURNS;
     connection->paused_ns = 0;
     connection->left_at = 0;
@@ -137,22 +137,23 @@ INLINE void begin_request(struct connection *connection, u64 owner, u64 now)
 }
 
 // Whether more data, with no reply in between, is another message and not the rest of the first.
-INLINE bool is_another_message(struct connection *connection, u32 mark, u64 now)
+INLINE bool is_another_message(struct connection *connection, u32 fingerprint, u64 now)
 {
     enum { MAX_HTTP2_CONTROL = 30, MAX_SPACED_WRITES = 3 };
-    u64 gap = now - connection->heard_at;
-    if (!connection->request_mark)
+    u64 gap = now - connection->last_data_at;
+    if (!connection->request_fingerprint)
         return false;
     if (gap > REPLY_PAUSE_NS && connection->writes == 1)
         return true;
-    if (mark == connection->request_mark) {
+    if (fingerprint == connection->request_fingerprint) {
         // On a long-lived TLS connection, some body will be as long as its header by chance.
-        if (!connection->tls.phase || connection->turns <= EARLY_TURNS || connection->has_twins)
+        if (!connection->tls.phase || connection->turns <= EARLY_TURNS ||
+            connection->has_similar_writes)
             return true;
-        connection->has_twins = true;
+        connection->has_similar_writes = true;
     }
-    if (!mark) {
-        connection->request_mark = 0;
+    if (!fingerprint) {
+        connection->request_fingerprint = 0;
         return false;
     }
     bool may_be_control =
@@ -171,7 +172,7 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
 {
     if (!connection || !segment || !prefix)
         return 0;
-    u32 mark = mark_of(connection, segment, prefix);
+    u32 fingerprint = fingerprint_of(connection, segment, prefix);
     if (has_reply(connection)) {
         if (seq_before(segment->ack, connection->reply_end) && !connection->is_doubtful)
             return stop_timing(connection, owner, UNTIMED_PIPELINED);
@@ -181,32 +182,32 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
     if (is_mysql_statement_close(prefix, segment->length))
         return 0;
     // So short a message, with a different one behind it, is taken to need no reply.
-    if (is_tiny(connection) && mark != connection->request_mark &&
-        now - connection->heard_at >= MILLISECOND)
+    if (is_tiny(connection) && fingerprint != connection->request_fingerprint &&
+        now - connection->last_data_at >= MILLISECOND)
         withdraw_request(&connection->request);
     if (!is_open(connection)) {
         begin_request(connection, owner, now);
         connection->startup_turns -= connection->startup_turns > 0;
-        connection->request_mark = mark;
+        connection->request_fingerprint = fingerprint;
         connection->request_size =
             connection->tls.phase ? connection->tls.data_size : segment->length;
-    } else if (is_another_message(connection, mark, now)) {
+    } else if (is_another_message(connection, fingerprint, now)) {
         return stop_timing(connection, owner, UNTIMED_PIPELINED);
     } else if (now - connection->request.times.began_at > LONGEST_UPLOAD_NS) {
         connection->is_upload = true;
         return skip_request(connection, UNTIMED_STREAMED);
     }
-    connection->heard_at = now;
+    connection->last_data_at = now;
     connection->request_end = end_of(segment);
     return 0;
 }
 
 // Whether the open request, on a connection that closes `now`, was never meant to be answered.
-INLINE bool is_goodbye(const struct connection *connection, u64 now)
+INLINE bool is_close_message(const struct connection *connection, u64 now)
 {
     return (!has_reply(connection) || connection->may_be_alert) &&
            (is_tiny(connection) || connection->is_setup) &&
-           now - connection->request.times.began_at < GOODBYE_NS;
+           now - connection->request.times.began_at < CLOSE_MESSAGE_NS;
 }
 
 // The client's FIN or close_notify. It may still wait for the reply, so the request stays open.
@@ -215,7 +216,7 @@ INLINE void on_client_close(struct connection *connection, u64 now)
     if (!is_open(connection) || connection->left_at)
         return;
     connection->left_at = now;
-    if (is_goodbye(connection, now))
+    if (is_close_message(connection, now))
         withdraw_request(&connection->request);
     else if (is_delivered(connection))
         end_answered(connection);
@@ -254,9 +255,9 @@ INLINE int count_untimed(struct connection *connection, u64 owner, u64 now)
 {
     u32 why = connection->why_untimed;
     u64 interval = (why == UNTIMED_HTTP2 ? 100 : 1000) * MILLISECOND;
-    if (why == UNTIMED_NOT_REQUESTS || now - connection->heard_at < interval)
+    if (why == UNTIMED_NOT_REQUESTS || now - connection->last_data_at < interval)
         return 0;
-    connection->heard_at = now;
+    connection->last_data_at = now;
     return count_outcome(owner, why);
 }
 
@@ -314,13 +315,13 @@ __attribute__((noinline)) int on_reply_data(struct connection *connection,
     if (!connection || !segment || !prefix)
         return 0;
     struct open_request *times = &connection->request.times;
-    u32 mark = mark_of(connection, segment, prefix);
+    u32 fingerprint = fingerprint_of(connection, segment, prefix);
     if (is_http_status(prefix)) {
         if (http_status(prefix) == SWITCHING_PROTOCOLS)
             return stop_timing(connection, times->owner, UNTIMED_NOT_REQUESTS);
         if (http_status(prefix) < FIRST_FINAL_STATUS)
             return 0;
-        mark = be32(prefix->bytes);
+        fingerprint = be32(prefix->bytes);
     }
 
     if (!has_reply(connection) && is_http_continue(&connection->tls, segment))
@@ -333,11 +334,12 @@ __attribute__((noinline)) int on_reply_data(struct connection *connection,
             return stop_timing(connection, times->owner, UNTIMED_PIPELINED);
         if (has_unread && !is_http_status(prefix) && !connection->left_at)
             return skip_request(connection, UNTIMED_PIPELINED);
-        connection->reply_mark = mark;
-    } else if (mark && mark == connection->reply_mark) {
+        connection->reply_fingerprint = fingerprint;
+    } else if (fingerprint && fingerprint == connection->reply_fingerprint) {
         // The second reply to requests that came together.
-        return connection->has_twins ? stop_timing(connection, times->owner, UNTIMED_PIPELINED)
-                                     : skip_request(connection, UNTIMED_PIPELINED);
+        return connection->has_similar_writes
+                   ? stop_timing(connection, times->owner, UNTIMED_PIPELINED)
+                   : skip_request(connection, UNTIMED_PIPELINED);
     } else if (times->quiet_since) {
         connection->paused_ns += now - times->quiet_since;
     }
@@ -409,7 +411,7 @@ INLINE void on_retransmission(struct connection *connection, u64 now)
 INLINE void on_server_close(struct connection *connection, bool is_reset, u64 now)
 {
     connection->is_closed = true;
-    if (is_goodbye(connection, now))
+    if (is_close_message(connection, now))
         withdraw_request(&connection->request);
     else if (!has_reply(connection))
         end_unanswered(connection, now);

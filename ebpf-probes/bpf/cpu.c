@@ -1,6 +1,6 @@
 // CPU time and run-queue wait. Both are the scheduler's own figures, so they agree with cpu.stat
 // and schedstat; timing switches with a clock is off by far more on short bursts.
-#include "board.h"
+#include "counter_map.h"
 #include "owner.h"
 #include "table.h"
 
@@ -61,10 +61,10 @@ int cpu_ran(const u64 *args)
     for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
         mark_cpus(owner, mask, word);
 
-    struct thread_tally *tally = tally_of(task);
-    if (tally) {
-        tally->cpu_time = task->se.sum_exec_runtime;
-        tally->cpu_wait = task->sched_info.run_delay;
+    struct thread_counters *counters = counters_of(task);
+    if (counters) {
+        counters->cpu_time = task->se.sum_exec_runtime;
+        counters->cpu_wait = task->sched_info.run_delay;
     }
     return 0;
 }
@@ -93,9 +93,9 @@ int cpu_waited(const u64 *args)
     u64 owner = idle ? OWNER_NONE : owner_of_task(task);
     if (owner == OWNER_NONE)
         return 0;
-    struct thread_tally *tally = tally_of(task);
-    if (tally)
-        ATOMIC_ADD(tally->events, 1);
+    struct thread_counters *counters = counters_of(task);
+    if (counters)
+        ATOMIC_ADD(counters->events, 1);
     struct wait_mark *mark = bpf_task_storage_get(&wait_marks, task, NULL, STORAGE_CREATE);
     if (!mark)
         return 0;

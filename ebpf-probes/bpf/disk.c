@@ -4,9 +4,9 @@
 // the device much later and from a kernel thread, so its blocks are charged when they turn dirty.
 // The file keeps the balance: writeback is paid from it, and its last writer is charged for any
 // more. What is deleted before writeback is reported as cancelled.
-#include "board.h"
+#include "counter_map.h"
 #include "dirty_files.h"
-#include "flights.h"
+#include "in_flight.h"
 #include "iomap.h"
 #include "owner.h"
 #include "page_cache.h"
@@ -20,24 +20,26 @@ INLINE u32 whole_device(struct block_device *device)
     return device->bd_disk->part0->bd_dev;
 }
 
-// The process and the thread of a task that may have a seat on a board, or 0.
-INLINE u64 seated_thread(struct task_struct *task)
+// The process and the thread of a task that may have a slot in a counter map, or 0.
+INLINE u64 metered_thread_of(struct task_struct *task)
 {
     u32 process = task->tgid;
-    return board_of(process) ? (u64)process << 32 | own_id(task) : 0;
+    return counter_map_of(process) ? (u64)process << 32 | own_id(task) : 0;
 }
 
-// Not static, for the same reason as land().
-__attribute__((noinline)) int add_to_tally(u64 seated, u64 device, u64 counter, u64 amount)
+// Not static, for the same reason as complete_bio().
+__attribute__((noinline)) int add_to_counters(u64 metered_thread, u64 device, u64 counter,
+                                              u64 amount)
 {
-    struct thread_tally *tally = seated ? tally_on(board_of(seated >> 32), seated) : NULL;
-    for (int at = 0; tally && at < DISKS_PER_THREAD; at++) {
-        struct disk_tally *disk = &tally->disks[at];
+    struct thread_counters *counters =
+        metered_thread ? counters_in(counter_map_of(metered_thread >> 32), metered_thread) : NULL;
+    for (int at = 0; counters && at < DISKS_PER_THREAD; at++) {
+        struct disk_counters *disk = &counters->disks[at];
         if (disk->device == 0)
             disk->device = device;
         if (disk->device == device && counter <= DISK_SERVICE) {
             ATOMIC_ADD(disk->counters[counter], amount);
-            ATOMIC_ADD(tally->events, 1);
+            ATOMIC_ADD(counters->events, 1);
             break;
         }
     }
@@ -105,10 +107,10 @@ INLINE void prepay(struct dirty_file *file, struct inode *inode, u64 bytes)
     if (!row)
         return;
     ATOMIC_ADD(row->counters[DISK_DIRTIED], bytes);
-    u64 seated = seated_thread(task);
-    if (seated) {
+    u64 metered_thread = metered_thread_of(task);
+    if (metered_thread) {
         file->is_final = true;
-        add_to_tally(seated, device, DISK_BYTES + WRITE, bytes);
+        add_to_counters(metered_thread, device, DISK_BYTES + WRITE, bytes);
     }
 }
 
@@ -230,49 +232,49 @@ int disk_queued(const u64 *args)
     if (owner == OWNER_NONE && scope != ROOT_CGROUP)
         owner = OWNER_UNWATCHED;
 
-    struct flight flight = {
+    struct in_flight_io io = {
         .owner = owner,
         .device = whole_device(bio->bi_bdev),
         .direction = operation == REQ_OP_WRITE ? WRITE : READ,
         .bytes = bio->bi_iter.bi_size,
-        .seated = seated_thread(task),
+        .metered_thread = metered_thread_of(task),
     };
-    struct row *row = row_of(owner, flight.device);
+    struct row *row = row_of(owner, io.device);
     if (!row)
         return 0;
-    ATOMIC_ADD(row->counters[DISK_BYTES + (flight.direction & 1)], bytes);
-    ATOMIC_ADD(row->counters[DISK_OPS + (flight.direction & 1)], 1);
-    if (flight.seated) {
-        add_to_tally(flight.seated, flight.device, DISK_BYTES + flight.direction, bytes);
-        add_to_tally(flight.seated, flight.device, DISK_OPS + flight.direction, 1);
+    ATOMIC_ADD(row->counters[DISK_BYTES + (io.direction & 1)], bytes);
+    ATOMIC_ADD(row->counters[DISK_OPS + (io.direction & 1)], 1);
+    if (io.metered_thread) {
+        add_to_counters(io.metered_thread, io.device, DISK_BYTES + io.direction, bytes);
+        add_to_counters(io.metered_thread, io.device, DISK_OPS + io.direction, 1);
     }
-    flight.queued_at = bpf_ktime_get_ns();
-    begin_flight(number_of(bio), &flight);
+    io.queued_at = bpf_ktime_get_ns();
+    begin_io(number_of(bio), &io);
     return 0;
 }
 
 // A split bio lives on as its own last piece, so that piece ends the operation. Bios that were
 // merged are served together: the first is charged for all the `bytes`, and the others have none.
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
-__attribute__((noinline)) int land(u64 bio, u32 bytes)
+__attribute__((noinline)) int complete_bio(u64 bio, u32 bytes)
 {
-    struct flight flight;
-    if (!end_flight(bio, &flight))
+    struct in_flight_io io;
+    if (!end_io(bio, &io))
         return 0;
-    u64 now = bpf_ktime_get_ns(), latency = now - flight.queued_at;
-    u32 direction = flight.direction & 1, size = bytes > flight.bytes ? bytes : flight.bytes;
-    bool is_flush = flight.bytes == 0;
-    u64 service = bytes || is_flush ? service_time(flight.device, direction, is_flush ? 0 : size,
-                                                   flight.queued_at, now)
-                                    : 0;
-    struct row *row = row_of(flight.owner, flight.device);
+    u64 now = bpf_ktime_get_ns(), latency = now - io.queued_at;
+    u32 direction = io.direction & 1, size = bytes > io.bytes ? bytes : io.bytes;
+    bool is_flush = io.bytes == 0;
+    u64 service = bytes || is_flush
+                      ? service_time(io.device, direction, is_flush ? 0 : size, io.queued_at, now)
+                      : 0;
+    struct row *row = row_of(io.owner, io.device);
     if (row) {
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
         ATOMIC_ADD(row->counters[DISK_SERVICE], service);
     }
-    if (flight.seated) {
-        add_to_tally(flight.seated, flight.device, DISK_LATENCY + direction, latency);
-        add_to_tally(flight.seated, flight.device, DISK_SERVICE, service);
+    if (io.metered_thread) {
+        add_to_counters(io.metered_thread, io.device, DISK_LATENCY + direction, latency);
+        add_to_counters(io.metered_thread, io.device, DISK_SERVICE, service);
     }
     return 0;
 }
@@ -283,7 +285,7 @@ int disk_rq_done(const u64 *args)
 {
     struct bio *bio = ((struct request *)args[0])->bio;
     for (int seen = 0; seen < MAX_BIOS_PER_REQUEST && bio; seen++) {
-        land(number_of(bio), seen == 0 ? args[2] : 0);
+        complete_bio(number_of(bio), seen == 0 ? args[2] : 0);
         bio = bio->bi_next;
     }
     return 0;
@@ -293,5 +295,5 @@ int disk_rq_done(const u64 *args)
 SEC("tp_btf/block_bio_complete")
 int disk_bio_done(const u64 *args)
 {
-    return land(number_of((struct bio *)args[1]), 1);
+    return complete_bio(number_of((struct bio *)args[1]), 1);
 }

@@ -88,6 +88,6 @@ INLINE u32 hash_of(const struct flow_key *key, u32 direction)
     } copy = {*key};
     u64 hash = direction;
     for (u32 at = 0; at < sizeof(*key) / sizeof(u64); at++)
-        hash = (hash ^ copy.words[at]) * SCATTER_FACTOR;
+        hash = (hash ^ copy.words[at]) * HASH_FACTOR;
     return (hash >> 40) % FLOW_HASHES;
 }

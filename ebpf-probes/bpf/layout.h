@@ -18,12 +18,12 @@ struct key {
 // Set by the agent in the detail of a slot that it takes back, so that no key matches it.
 #define SLOT_RETIRED (1ULL << 63)
 
-#define SCATTER_FACTOR 0x9e3779b97f4a7c15ULL
+#define HASH_FACTOR 0x9e3779b97f4a7c15ULL
 
 // A hash of 24 bits.
-INLINE u64 scatter(u64 word)
+INLINE u64 hash24(u64 word)
 {
-    return word * SCATTER_FACTOR >> 40;
+    return word * HASH_FACTOR >> 40;
 }
 
 // One cache line of counters. The probes add to them, and the agent swaps them for zero.
@@ -63,7 +63,7 @@ struct call_end {
     u64 check; // shows whether the other two are from one writer
 };
 
-enum { STEPS_PER_OCTAVE = 16, OPEN_REQUESTS = 16384 };
+enum { SUB_BUCKETS = 16, OPEN_REQUESTS = 16384 };
 
 // Beside its histogram a server has this row, which counts what did not end with a timed reply.
 enum { OUTCOMES_ROW = 255 };
@@ -129,11 +129,11 @@ struct namespace_state {
     u64 queue; // the agent's answer
 };
 
-enum { MAX_BOARDS = 64, MAX_BOARDS_IN_CGROUP = 16 };
+enum { MAX_COUNTER_MAPS = 64, MAX_COUNTER_MAPS_IN_CGROUP = 16 };
 
-// The processes in one cgroup that have a board, and then zeros.
-struct housemates {
-    u32 processes[MAX_BOARDS_IN_CGROUP];
+// The processes in one cgroup that have a counter map, and then zeros.
+struct cgroup_daemons {
+    u32 processes[MAX_COUNTER_MAPS_IN_CGROUP];
 };
 
 enum { CGROUP_CREATED, CGROUP_REMOVED, CGROUP_POPULATED, CGROUP_ENTERED };
@@ -164,19 +164,19 @@ struct task_report {
     u8 name[16];
 };
 
-enum { PLACES_IN_A_SET = 8 };
+enum { SLOTS_PER_SET = 8 };
 
-// A bio on its way: see flights.h.
-struct flight {
+// A bio in flight: see in_flight.h.
+struct in_flight_io {
     u64 owner;
     u64 queued_at;
     u32 device;
     u32 direction;
     u64 bytes;
-    u64 seated; // see seated_thread
+    u64 metered_thread; // see metered_thread_of
 };
 
-struct flight_set {
-    u64 bios[PLACES_IN_A_SET]; // 0 where a place is free
-    struct flight flights[PLACES_IN_A_SET];
+struct in_flight_set {
+    u64 bios[SLOTS_PER_SET]; // 0 where a slot is free
+    struct in_flight_io ios[SLOTS_PER_SET];
 };

@@ -29,7 +29,7 @@ MAP(ports_seen_at, MAP_ARRAY, u32, u64, PORT_HASHES, 0);
 // How many packets the flows with each hash have in a queue. The agent subtracts those that leave.
 MAP(queued_packets, MAP_ARRAY, u32, u64, FLOW_HASHES, MAP_MMAPABLE);
 
-// The network namespaces in which a limit has been near, and the news of each.
+// The network namespaces in which a limit has been near, and an event for each new one.
 MAP(namespaces, MAP_HASH, u32, struct namespace_state, MAX_NAMESPACES, MAP_NO_PREALLOC);
 struct {
     MAP_NUMBER(type, MAP_RINGBUF);
@@ -67,11 +67,11 @@ __attribute__((noinline)) u64 known_ancestor_of(struct __sk_buff *skb, u64 owner
 
 INLINE u64 *port_seen_at(const struct flow_key *key)
 {
-    u32 hash = scatter(key->local_port) % PORT_HASHES;
+    u32 hash = hash24(key->local_port) % PORT_HASHES;
     return bpf_map_lookup_elem(&ports_seen_at, &hash);
 }
 
-// Says whether the flow was known, and so whether the matches have had their say on this packet.
+// Says whether the flow was known, and so whether the matches have seen this packet.
 INLINE bool note_owner(const struct flow_key *key, u64 owner, u64 known_ancestor, u64 now)
 {
     u64 *port = port_seen_at(key);
@@ -110,7 +110,7 @@ INLINE enum queue_state need_queue(u32 namespace, u64 net, u64 now)
     return is_due ? BEING_SET_UP : UNAVAILABLE;
 }
 
-// Leaves word of where traffic escapes, so that the agent can name the cause.
+// Records where traffic escapes, so that the agent can name the cause.
 __attribute__((noinline)) int note_escape(u32 innermost, u32 namespace)
 {
     struct bucket *bucket = bucket_at(innermost);

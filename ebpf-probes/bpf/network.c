@@ -2,8 +2,8 @@
 //
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
-#include "board.h"
 #include "calls.h"
+#include "counter_map.h"
 #include "limit.h"
 #include "owner.h"
 #include "packet.h"
@@ -19,8 +19,8 @@ MAP(socket_tags, MAP_SK_STORAGE, int, u64, 0, MAP_NO_PREALLOC | MAP_CLONE);
 
 MAP(trips, MAP_ARRAY, u32, struct row, MAX_SHARDS, MAP_MMAPABLE);
 
-// A packet has no process, so its socket is looked for on the boards of its cgroup's daemons.
-MAP(daemons_in_cgroup, MAP_HASH, u64, struct housemates, MAX_BOARDS, 0);
+// A packet has no process, so its socket is looked for in the counter maps of its cgroup's daemons.
+MAP(daemons_in_cgroup, MAP_HASH, u64, struct cgroup_daemons, MAX_COUNTER_MAPS, 0);
 
 INLINE u64 owner_of_packet(struct __sk_buff *skb, struct bpf_sock *socket)
 {
@@ -28,25 +28,26 @@ INLINE u64 owner_of_packet(struct __sk_buff *skb, struct bpf_sock *socket)
     return tag ? *tag : bpf_skb_cgroup_id(skb);
 }
 
-// Says whether the socket has a seat on this daemon's board.
+// Says whether the socket has a slot in this daemon's counter map.
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
-__attribute__((noinline)) int add_to_tally(u32 process, u64 cookie, u32 direction, u32 bytes)
+__attribute__((noinline)) int add_to_counters(u32 process, u64 cookie, u32 direction, u32 bytes)
 {
-    struct board *board = board_of(process);
-    u64 seat = board ? seat_of(board->socket_ids, SOCKET_SEATS, cookie) : SOCKET_SEATS;
-    if (seat >= SOCKET_SEATS)
+    struct counter_map *counter_map = counter_map_of(process);
+    u64 slot =
+        counter_map ? find_slot(counter_map->socket_ids, SOCKET_SLOTS, cookie) : SOCKET_SLOTS;
+    if (slot >= SOCKET_SLOTS)
         return false;
-    ATOMIC_ADD(board->sockets[seat].counters[NET_BYTES + (direction & 1)], bytes);
-    ATOMIC_ADD(board->sockets[seat].counters[NET_PACKETS + (direction & 1)], 1);
+    ATOMIC_ADD(counter_map->sockets[slot].counters[NET_BYTES + (direction & 1)], bytes);
+    ATOMIC_ADD(counter_map->sockets[slot].counters[NET_PACKETS + (direction & 1)], 1);
     return true;
 }
 
-INLINE void tell_daemon(struct __sk_buff *skb, u64 owner, u32 direction)
+INLINE void count_for_daemon(struct __sk_buff *skb, u64 owner, u32 direction)
 {
-    struct housemates *daemons = bpf_map_lookup_elem(&daemons_in_cgroup, &owner);
+    struct cgroup_daemons *daemons = bpf_map_lookup_elem(&daemons_in_cgroup, &owner);
     u64 cookie = daemons ? bpf_get_socket_cookie(skb) : 0;
-    for (int at = 0; cookie && at < MAX_BOARDS_IN_CGROUP && daemons->processes[at]; at++)
-        if (add_to_tally(daemons->processes[at], cookie, direction, skb->len))
+    for (int at = 0; cookie && at < MAX_COUNTER_MAPS_IN_CGROUP && daemons->processes[at]; at++)
+        if (add_to_counters(daemons->processes[at], cookie, direction, skb->len))
             return;
 }
 
@@ -93,7 +94,7 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
     if (row && admitted) {
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
         ATOMIC_ADD(row->counters[NET_PACKETS + direction], 1);
-        tell_daemon(skb, owner, direction);
+        count_for_daemon(skb, owner, direction);
         bool is_looped = direction == OUT && skb->ifindex == LOOPBACK_INTERFACE;
         if (is_looped) {
             ATOMIC_ADD(row->counters[NET_LOOPBACK_BYTES], skb->len);

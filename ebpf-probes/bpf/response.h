@@ -42,7 +42,7 @@ INLINE void note_early_data(struct __sk_buff *skb, const struct segment *segment
         on_client_data(skb, connection, segment, owner, bpf_ktime_get_ns());
 }
 
-// Shows the agent a request that began at `now`. The place goes by the ports, so it stays in cache.
+// Shows the agent a request that began at `now`. The ports pick the slot, so it stays in cache.
 INLINE void publish_if_new(struct connection *connection, const struct segment *segment, u64 now)
 {
     // Under TLS only its length shows what may be MySQL's message, which must not become pending.
@@ -50,7 +50,7 @@ INLINE void publish_if_new(struct connection *connection, const struct segment *
         return;
     if (is_open(connection) && connection->request.times.began_at == now)
         publish_request(&connection->request,
-                        scatter((u64)segment->source_port * segment->destination_port));
+                        hash24((u64)segment->source_port * segment->destination_port));
 }
 
 INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock *tcp,

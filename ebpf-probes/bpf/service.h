@@ -5,19 +5,19 @@
 // with the time since the one before it ended, which is exact for a device that does one at a time.
 #pragma once
 #include "layout.h"
-#include "octave.h"
+#include "log2.h"
 
 enum { MAX_DEVICES = 1024, SIZE_CLASSES = 16, SECTOR_SHIFT = 9 };
 
-struct habits {
+struct service_model {
     u64 last_done_at;
     u64 alone_ns_per_sector[2][SIZE_CLASSES];
 };
 
-MAP(habits_of_device, MAP_LRU_HASH, u32, struct habits, MAX_DEVICES, 0);
+MAP(service_models, MAP_LRU_HASH, u32, struct service_model, MAX_DEVICES, 0);
 
-// Slow to believe that a device is slow: the host may have stalled, and once the device is busy no
-// lesson comes to put that right.
+// The estimate rises slowly: the host may have stalled, and a busy device gives no uncontended
+// samples, so a wrong estimate would stay.
 INLINE u64 learn(u64 known, u64 seen)
 {
     if (seen < known)
@@ -27,21 +27,21 @@ INLINE u64 learn(u64 known, u64 seen)
     return known + (seen - known) / 16;
 }
 
-// Two CPUs may update a device's habits at once. One lesson is lost then, which does no harm.
+// Two CPUs may update a device's model at once. One sample is lost then, which does no harm.
 INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64 now)
 {
-    struct habits *habits = bpf_map_lookup_elem(&habits_of_device, &device);
+    struct service_model *model = bpf_map_lookup_elem(&service_models, &device);
     u64 latency = now - queued_at;
-    if (!habits) {
-        static const struct habits none;
-        bpf_map_update_elem(&habits_of_device, &device, &none, UPDATE_IF_ABSENT);
+    if (!model) {
+        static const struct service_model none;
+        bpf_map_update_elem(&service_models, &device, &none, UPDATE_IF_ABSENT);
         return latency;
     }
-    u64 last_done_at = habits->last_done_at;
-    habits->last_done_at = now;
+    u64 last_done_at = model->last_done_at;
+    model->last_done_at = now;
 
     u32 sectors = (bytes >> SECTOR_SHIFT) + 1;
-    u64 *alone = &habits->alone_ns_per_sector[direction & 1][octave_of(sectors) % SIZE_CLASSES];
+    u64 *alone = &model->alone_ns_per_sector[direction & 1][log2_floor(sectors) % SIZE_CLASSES];
     if (last_done_at <= queued_at) {
         *alone = learn(*alone, latency / sectors);
         return latency;

@@ -39,7 +39,7 @@ INLINE u32 OWN(claim_slot)(const struct key *key)
 // Not static: the verifier then checks it once, not once for each way to each call.
 __attribute__((noinline)) u32 OWN(slot_of)(u64 owner, u64 detail)
 {
-    u32 hash = scatter(owner + (detail << 16)) % SLOTS;
+    u32 hash = hash24(owner + (detail << 16)) % SLOTS;
     u32 *likely = bpf_map_lookup_elem(&OWN(likely_slots), &hash);
     if (!likely)
         return OVERFLOW_SLOT;

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::Error;
-use crate::layout::{self, CALL_IS_LOCAL, CALL_SERVER, SCATTER_FACTOR};
+use crate::layout::{self, CALL_IS_LOCAL, CALL_SERVER, HASH_FACTOR};
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
 
@@ -43,7 +43,7 @@ impl CallEnds {
             let check = field(offset_of!(layout::CallEnd, check)).load(Acquire);
             field(offset_of!(layout::CallEnd, connection)).store(0, Release);
             // Otherwise two writers have met in the slot.
-            (check == connection ^ cgroup.wrapping_mul(SCATTER_FACTOR)).then_some(())?;
+            (check == connection ^ cgroup.wrapping_mul(HASH_FACTOR)).then_some(())?;
             Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, cgroup })
         };
         (0..self.0.len()).filter_map(take).collect()

@@ -1,7 +1,7 @@
 //! Buffered writes that were counted, and then deleted or truncated before they reached the device.
 //!
 //! Totals only grow, so those bytes come off the same writer's next buffered writes. What it has
-//! not used after two periods lapses, lest it hide a burst of writes much later.
+//! not used after two periods lapses, or it could hide a burst of writes much later.
 
 use std::collections::HashMap;
 use std::hash::Hash;

@@ -65,7 +65,7 @@ impl DiskProbe {
         let mut object = loader.load(Object::DISK)?;
         let table = Table::open(&mut object)?;
         let in_flight = InFlight::open(&object)?;
-        // Completions first, so that no bio takes off unseen by them.
+        // Completions first, so that no bio is queued unseen by them.
         let _attached = object.attach(&[
             ("disk_rq_done", Hook::Tracepoint("block_rq_complete")),
             ("disk_bio_done", Hook::Tracepoint("block_bio_complete")),

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::layout::{MAX_BOARDS, MAX_BOARDS_IN_CGROUP};
+use crate::layout::{MAX_COUNTER_MAPS, MAX_COUNTER_MAPS_IN_CGROUP};
 
 /// A failure of a probe. The kernel's own reason is the error's source.
 #[derive(Debug, thiserror::Error)]
@@ -41,12 +41,14 @@ pub enum Error {
     /// Every network bucket is taken.
     #[error("this host already enforces its maximum of {0} network limits")]
     NoFreeBucket(usize),
-    /// Every board is taken.
-    #[error("a host can have {MAX_BOARDS} metered daemons, and a cgroup {MAX_BOARDS_IN_CGROUP}")]
-    NoFreeBoard,
-    /// One process asked for a second board.
+    /// Every counter map is taken.
+    #[error(
+        "a host can have {MAX_COUNTER_MAPS} metered daemons, and a cgroup {MAX_COUNTER_MAPS_IN_CGROUP}"
+    )]
+    NoFreeCounterMap,
+    /// One process asked for a second counter map.
     #[error("process {0} is connected already")]
-    SecondBoard(u32),
+    SecondCounterMap(u32),
 }
 
 impl From<aya::maps::MapError> for Error {

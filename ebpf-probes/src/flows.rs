@@ -8,7 +8,7 @@ use std::time::Duration;
 use aya::maps::MapData;
 use parking_lot::Mutex;
 
-use crate::layout::{FLOW_HASHES, Flow, FlowKey, QUEUE_LEASE, SCATTER_FACTOR};
+use crate::layout::{FLOW_HASHES, Flow, FlowKey, HASH_FACTOR, QUEUE_LEASE};
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
 use crate::{Account, Direction, Error, NamespaceId};
@@ -29,7 +29,7 @@ pub struct FlowId {
 
 impl FlowId {
     fn hash(&self) -> usize {
-        let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(SCATTER_FACTOR);
+        let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(HASH_FACTOR);
         (self.key.iter().fold(self.direction as u64, mix) >> 40) as usize % FLOW_HASHES
     }
 }

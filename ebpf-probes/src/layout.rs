@@ -64,7 +64,7 @@ mirror! {
     const TRIP_QUEUEING_SQUARED: usize = 3;
     const CALL_SERVER: usize = 1;
     const CALL_IS_LOCAL: u64 = 1;
-    const STEPS_PER_OCTAVE: u64 = 16;
+    const SUB_BUCKETS: u64 = 16;
     const OPEN_REQUESTS: usize = 16384;
     const OUTCOMES_ROW: u64 = 255;
     const UNTIMED_HTTP2: usize = 0;
@@ -86,10 +86,10 @@ mirror! {
     const QUEUE_GRANTED: u64 = 1;
     const QUEUE_DENIED: u64 = 2;
     const FLOW_HASHES: usize = 16384;
-    const SCATTER_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+    const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
-    const MAX_BOARDS: usize = 64;
-    const MAX_BOARDS_IN_CGROUP: usize = 16;
+    const MAX_COUNTER_MAPS: usize = 64;
+    const MAX_COUNTER_MAPS_IN_CGROUP: usize = 16;
 
     const CGROUP_CREATED: u64 = 0;
     const CGROUP_POPULATED: u64 = 2;
@@ -102,7 +102,7 @@ mirror! {
     const TASK_REAL_TIME: u64 = 5;
     const TASK_OF_ROOT: u64 = 6;
 
-    const PLACES_IN_A_SET: usize = 8;
+    const SLOTS_PER_SET: usize = 8;
 
     struct Key as "key" {
         owner: u64,
@@ -179,17 +179,17 @@ mirror! {
         name: [u8; 16],
     }
 
-    struct Flight as "flight" {
+    struct InFlightIo as "in_flight_io" {
         owner: u64,
         queued_at: u64,
         device: u32,
         direction: u32,
         bytes: u64,
-        seated: u64,
+        metered_thread: u64,
     }
 
-    struct FlightSet as "flight_set" {
-        bios: [u64; PLACES_IN_A_SET],
-        flights: [Flight; PLACES_IN_A_SET],
+    struct InFlightSet as "in_flight_set" {
+        bios: [u64; SLOTS_PER_SET],
+        ios: [InFlightIo; SLOTS_PER_SET],
     }
 }

@@ -3,11 +3,11 @@
 //! Each resource has an object of its own, so a kernel that refuses one costs one column. Nothing
 //! is pinned: dropping a probe, or dying, takes its programs and maps out of the kernel.
 
-mod boards;
 mod buckets;
 mod calls;
 mod cancelled;
 mod cgroups;
+mod counter_maps;
 mod cpu;
 mod disk;
 mod error;
@@ -23,13 +23,13 @@ mod shared;
 mod table;
 mod tasks;
 
-pub use boards::Boards;
 pub use buckets::{
     Account, BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction,
     MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
 };
 pub use calls::CallEnd;
 pub use cgroups::{CgroupEvent, CgroupProbe};
+pub use counter_maps::CounterMaps;
 pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;

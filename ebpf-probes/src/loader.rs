@@ -13,12 +13,12 @@ use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{MAX_SHARDS, SLOTS};
-use crate::{Boards, Error};
+use crate::{CounterMaps, Error};
 
 /// A compiled probe.
 #[derive(Clone, Copy, Debug)]
 pub struct Object {
-    /// The name of its source file, without the ending.
+    /// The name of its source file, without the extension.
     pub name: &'static str,
     /// The ELF file.
     pub bytes: &'static [u8],
@@ -51,7 +51,7 @@ pub struct Loader {
     scope: File,
     /// Those that no probe has taken yet, by name.
     objects: HashMap<&'static str, Result<Ebpf, EbpfError>>,
-    boards: Boards,
+    counter_maps: CounterMaps,
 }
 
 impl Loader {
@@ -62,14 +62,14 @@ impl Loader {
         // aya reads the kernel's types for itself here. In this order, two copies never coexist.
         let objects = relocate_all(scope.metadata().map_err(no_scope)?.ino());
         let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
-        Ok(Self { btf, scope, objects, boards: Boards::default() })
+        Ok(Self { btf, scope, objects, counter_maps: CounterMaps::default() })
     }
 
-    /// Ends the loading. Returns the way to give daemons a board, which the loaded probes keep up.
-    pub fn into_boards(self) -> Boards {
+    /// Ends the loading. Returns the daemons' counter maps, which the loaded probes update.
+    pub fn into_counter_maps(self) -> CounterMaps {
         drop((self.btf, self.objects));
         crate::heap::trim();
-        self.boards
+        self.counter_maps
     }
 
     pub(crate) fn load(&mut self, object: Object) -> Result<Loaded<'_>, Error> {
@@ -170,7 +170,7 @@ impl Loaded<'_> {
             attach(self.loader, program, hook)
                 .map_err(|error| Error::Program(name, Box::new(error)))?;
         }
-        self.loader.boards.adopt(&mut self.ebpf)?;
+        self.loader.counter_maps.adopt(&mut self.ebpf)?;
         Ok(Attached { programs: self.ebpf })
     }
 }

@@ -49,17 +49,21 @@ pub struct Namespaces {
     /// What each namespace's rules must run.
     pub matches: Matches,
     states: HashMap<MapData, NamespaceId, NamespaceState>,
-    news: RingBuf<MapData>,
+    events: RingBuf<MapData>,
 }
 
 impl Namespaces {
     pub(crate) fn open(object: &mut Loaded, matches: Matches) -> Result<Self, Error> {
-        Ok(Self { matches, states: object.map("namespaces")?, news: object.map("new_namespaces")? })
+        Ok(Self {
+            matches,
+            states: object.map("namespaces")?,
+            events: object.map("new_namespaces")?,
+        })
     }
 
     /// All that have not been forgotten.
     pub fn requests(&mut self) -> Vec<QueueRequest> {
-        while self.news.next().is_some() {}
+        while self.events.next().is_some() {}
         let request = |(namespace, state): (_, NamespaceState)| QueueRequest {
             namespace,
             needed_at: Duration::from_nanos(state.needed_at),
@@ -84,6 +88,6 @@ impl Namespaces {
 
 impl AsFd for Namespaces {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.news.as_fd()
+        self.events.as_fd()
     }
 }

@@ -69,8 +69,8 @@ impl Responses {
     /// So it does with those that have waited for a while, but they stay open.
     pub fn sweep(&mut self, mut found: impl FnMut(u64, Outcome)) {
         let now = kernel_now().as_nanos() as u64;
-        for place in 0..OPEN_REQUESTS {
-            let field = |offset| self.open_requests.field(place, offset);
+        for slot in 0..OPEN_REQUESTS {
+            let field = |offset| self.open_requests.field(slot, offset);
             let began_at = field(offset_of!(OpenRequest, began_at)).load(Acquire);
             // A younger one's other fields may not have been written yet.
             let age = now.saturating_sub(began_at);
@@ -107,13 +107,13 @@ impl Responses {
 /// In microseconds, as the probe's histogram would have it.
 fn rounded(nanoseconds: u64) -> u64 {
     let microseconds = nanoseconds / 1000;
-    let shift = u64::from((microseconds / STEPS_PER_OCTAVE).max(1).ilog2());
-    middle_of(shift * STEPS_PER_OCTAVE + (microseconds >> shift))
+    let shift = u64::from((microseconds / SUB_BUCKETS).max(1).ilog2());
+    middle_of(shift * SUB_BUCKETS + (microseconds >> shift))
 }
 
 fn middle_of(bucket: u64) -> u64 {
-    let shift = (bucket / STEPS_PER_OCTAVE).saturating_sub(1);
-    ((bucket - shift * STEPS_PER_OCTAVE) << shift) + (1 << shift) / 2
+    let shift = (bucket / SUB_BUCKETS).saturating_sub(1);
+    ((bucket - shift * SUB_BUCKETS) << shift) + (1 << shift) / 2
 }
 
 #[cfg(test)]

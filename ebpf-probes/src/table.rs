@@ -1,6 +1,6 @@
 //! Reads the counters of `bpf/table.h`, and recycles their slots.
 //!
-//! A reading swaps each count for zero, and the probes add atomically. So an event that lands while
+//! A reading swaps each count for zero, and the probes add atomically. So an event that comes while
 //! its slot is being given back is late, but not lost.
 
 use std::mem::{self, offset_of};
@@ -94,8 +94,8 @@ impl Table {
         Self { marks: Some(counter), ..self }
     }
 
-    /// Passes on what each slot has gained since the last call, with its key's owner and detail.
-    pub(crate) fn read(&mut self, mut gained: impl FnMut(Owner, u64, Counters)) {
+    /// Passes on what each slot has counted since the last call, with its key's owner and detail.
+    pub(crate) fn read(&mut self, mut on_delta: impl FnMut(Owner, u64, Counters)) {
         self.in_use = 0;
         for slot in 0..SLOTS {
             let key = self.key(slot);
@@ -104,12 +104,12 @@ impl Table {
                 continue;
             }
             self.in_use += 1;
-            let gain = self.take(slot, key.detail & !SLOT_RETIRED);
-            self.idle[slot] = gain == Counters::default();
+            let delta = self.take(slot, key.detail & !SLOT_RETIRED);
+            self.idle[slot] = delta == Counters::default();
             if !self.idle[slot] {
                 // Read after the counters, by when the probe has written all of the key.
                 let key = self.key(slot);
-                gained(Owner::decode(key.owner), key.detail & !SLOT_RETIRED, gain);
+                on_delta(Owner::decode(key.owner), key.detail & !SLOT_RETIRED, delta);
             }
         }
     }

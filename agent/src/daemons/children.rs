@@ -12,17 +12,17 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{Duration, sleep};
 
-use super::door::Guest;
+use super::listener::Peer;
 use crate::engine::Call;
 use crate::host::cgroupfs::{self, Pid};
 
 /// The most processes that are moved for one child. Those that it starts later need no moving.
-const MAX_FAMILY: usize = 256;
+const MAX_DESCENDANTS: usize = 256;
 /// After each child, since looking for it takes a read for each thread, and moving it a round.
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub async fn adopt_all(
-    daemon: &Guest,
+    daemon: &Peer,
     mut children: mpsc::Receiver<Child>,
     calls: &mpsc::Sender<Call>,
 ) -> anyhow::Result<Infallible> {
@@ -35,9 +35,9 @@ pub async fn adopt_all(
         let (Some(child), Ok(workflow)) = (child, Workflow::chosen(&workflow)) else {
             continue;
         };
-        let mut family = vec![child];
-        for _ in 0..MAX_FAMILY {
-            let Some(pid) = family.pop() else { break };
+        let mut descendants = vec![child];
+        for _ in 0..MAX_DESCENDANTS {
+            let Some(pid) = descendants.pop() else { break };
             if cgroupfs::cgroup_of(pid, None).as_ref() == Some(&daemon.path) {
                 let target = Some(Target::Caller(pid));
                 let (reply, moved) = oneshot::channel();
@@ -49,7 +49,7 @@ pub async fn adopt_all(
                 {
                     tracing::warn!("a child of {} stays outside {workflow}: {why:#}", daemon.name);
                 }
-                family.extend(children_of(pid));
+                descendants.extend(children_of(pid));
             }
         }
     }

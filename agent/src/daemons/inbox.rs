@@ -24,19 +24,19 @@ pub type Claims = HashMap<Workflow, Usage>;
 pub struct Inbox {
     /// The early claims on each pool, and the later ones.
     claims: HashMap<Pool, [Claims; 2]>,
-    claim_room: Room<MAX_CLAIMS>,
+    claim_quota: Quota<MAX_CLAIMS>,
     digest: Stats,
-    fact_room: Room<MAX_FACTS>,
+    fact_quota: Quota<MAX_FACTS>,
 }
 
 /// A cgroup's daemons may have as many entries as there is room left, so none can shut others out.
 #[derive(Default)]
-struct Room<const ALL: usize> {
+struct Quota<const ALL: usize> {
     taken: usize,
     taken_by: HashMap<CgroupId, usize>,
 }
 
-impl<const ALL: usize> Room<ALL> {
+impl<const ALL: usize> Quota<ALL> {
     fn admits(&self, daemon: &Daemon) -> bool {
         self.taken + self.taken_by.get(&daemon.cgroup).unwrap_or(&0) < ALL
     }
@@ -49,12 +49,12 @@ impl<const ALL: usize> Room<ALL> {
 
 impl Inbox {
     pub fn take_claims(&mut self) -> HashMap<Pool, [Claims; 2]> {
-        self.claim_room = Room::default();
+        self.claim_quota = Quota::default();
         std::mem::take(&mut self.claims)
     }
 
     pub fn take_digest(&mut self) -> Stats {
-        self.fact_room = Room::default();
+        self.fact_quota = Quota::default();
         std::mem::take(&mut self.digest)
     }
 
@@ -88,11 +88,11 @@ impl Inbox {
 
     fn record(&mut self, daemon: &Daemon, workflow: Workflow, fact: Stat, count: u64) {
         let before = self.digest.iter().len();
-        if self.fact_room.admits(daemon) {
+        if self.fact_quota.admits(daemon) {
             self.digest.add(workflow, fact, count);
         }
         if self.digest.iter().len() > before {
-            self.fact_room.take(daemon);
+            self.fact_quota.take(daemon);
         }
     }
 
@@ -102,8 +102,8 @@ impl Inbox {
         let usage = Usage::from_words(&cost.usage);
         match self.claims.get_mut(&pool).and_then(|claims| claims[when].get_mut(workflow)) {
             Some(claim) => *claim += &usage,
-            None if self.claim_room.admits(daemon) => {
-                self.claim_room.take(daemon);
+            None if self.claim_quota.admits(daemon) => {
+                self.claim_quota.take(daemon);
                 self.claims.entry(pool).or_default()[when].insert(workflow.clone(), usage);
             }
             None => {}
@@ -111,7 +111,7 @@ impl Inbox {
     }
 }
 
-/// A daemon whose table is full speaks of `other`, but none can speak for the kernel.
+/// A daemon whose table is full reports `other`, but none can report for the kernel.
 fn workflow_for(daemon: &Daemon, name: &str) -> anyhow::Result<Workflow> {
     Ok(match name {
         "" => daemon.own.clone(),
@@ -133,8 +133,8 @@ mod tests {
                 cgroup,
                 own: Workflow::sanitized(&cgroup.to_string()),
                 status: None,
-                orders: Default::default(),
-                ordered_at: None,
+                desired: Default::default(),
+                sent_at: None,
                 reports: 0,
             };
             let costs = (1..=count).map(|device| Cost { device, usage: vec![1, 1] }).collect();

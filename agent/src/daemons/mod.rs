@@ -1,25 +1,25 @@
 //! The metered daemons on this host.
 //!
-//! `door` lets the trusted ones in, and `conversation` talks to each. What they say is checked and
-//! added up in the `inbox`, which is all that the engine sees of them. So the engine never waits for
-//! a daemon.
+//! `listener` accepts the trusted ones, and `connection` serves each. What they report is checked
+//! and added up in the `inbox`, which is all that the engine sees of them. So the engine never
+//! waits for a daemon.
 
 mod children;
-mod conversation;
-mod door;
+mod connection;
 mod inbox;
+mod listener;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
-use tenantry_meter_link::messages::{Orders, Status};
+use tenantry_meter_link::messages::{DesiredState, Status};
 use tenantry_model::{Label, Workflow};
 use tokio::sync::{Notify, watch};
 
-pub use self::door::Door;
 pub use self::inbox::{Claims, Inbox, Pool};
+pub use self::listener::MeterListener;
 use crate::host::cgroupfs::Pid;
 use crate::tree::CgroupId;
 
@@ -30,32 +30,32 @@ pub struct Daemon {
     pub own: Workflow,
     /// Its last, and when that came.
     pub status: Option<(Status, Instant)>,
-    pub orders: watch::Sender<Orders>,
-    pub ordered_at: Option<Instant>,
+    pub desired: watch::Sender<DesiredState>,
+    pub sent_at: Option<Instant>,
     /// The reports that it has ended since the probes were last read.
     pub reports: u32,
 }
 
 #[derive(Default)]
-pub struct Hall {
+pub struct DaemonTable {
     pub daemons: BTreeMap<Pid, Daemon>,
     pub inbox: Inbox,
 }
 
-/// What the engine and the conversations share.
+/// What the engine and the connections share.
 #[derive(Clone, Default)]
 pub struct Daemons {
-    hall: Arc<Mutex<Hall>>,
-    news: Arc<Notify>,
+    table: Arc<Mutex<DaemonTable>>,
+    changes: Arc<Notify>,
 }
 
 impl Daemons {
-    pub fn lock(&self) -> MutexGuard<'_, Hall> {
-        self.hall.lock()
+    pub fn lock(&self) -> MutexGuard<'_, DaemonTable> {
+        self.table.lock()
     }
 
     /// Waits until a daemon has come or gone, or has said something that should change its shares.
     pub async fn changed(&self) {
-        self.news.notified().await;
+        self.changes.notified().await;
     }
 }

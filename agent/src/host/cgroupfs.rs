@@ -92,14 +92,14 @@ pub fn cgroup_of(pid: Pid, controller: Option<&str>) -> Option<PathBuf> {
     })
 }
 
-/// Moves every process from a cgroup to `refuge`, and removes the cgroup.
-pub fn evacuate(dir: &Path, refuge: &Path) -> anyhow::Result<()> {
+/// Moves every process from a cgroup to `destination`, and removes the cgroup.
+pub fn evacuate(dir: &Path, destination: &Path) -> anyhow::Result<()> {
     // A process may fork meanwhile, and one that is exiting cannot be moved.
     const ATTEMPTS: u32 = 50;
     let mut attempt = 0;
     loop {
         for pid in processes(dir) {
-            unless_gone(move_process(pid, refuge))?;
+            unless_gone(move_process(pid, destination))?;
         }
         attempt += 1;
         match fs::remove_dir(dir) {

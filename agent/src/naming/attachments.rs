@@ -12,7 +12,7 @@ const FORMAT: u32 = 1;
 const MAX_ATTACHMENTS: usize = 10_000;
 
 /// What a name is attached to.
-pub enum Anchor {
+pub enum AttachTarget {
     Cgroup(PathBuf),
     Unit(String),
 }
@@ -35,17 +35,19 @@ impl Attachments {
     /// Gives or takes away a name. Nothing changes unless `file` does.
     pub fn set(
         &mut self,
-        anchor: &Anchor,
+        target: &AttachTarget,
         workflow: Option<Workflow>,
         file: &Path,
     ) -> anyhow::Result<()> {
         let mut next = self.clone();
         let is_removal = workflow.is_none();
-        let before = match (anchor, workflow) {
-            (Anchor::Cgroup(path), Some(workflow)) => next.cgroups.insert(path.clone(), workflow),
-            (Anchor::Cgroup(path), None) => next.cgroups.remove(path),
-            (Anchor::Unit(unit), Some(workflow)) => next.units.insert(unit.clone(), workflow),
-            (Anchor::Unit(unit), None) => next.units.remove(unit),
+        let before = match (target, workflow) {
+            (AttachTarget::Cgroup(path), Some(workflow)) => {
+                next.cgroups.insert(path.clone(), workflow)
+            }
+            (AttachTarget::Cgroup(path), None) => next.cgroups.remove(path),
+            (AttachTarget::Unit(unit), Some(workflow)) => next.units.insert(unit.clone(), workflow),
+            (AttachTarget::Unit(unit), None) => next.units.remove(unit),
         };
         ensure!(!is_removal || before.is_some(), "no name is attached to that");
         ensure!(
@@ -71,7 +73,7 @@ mod tests {
         std::fs::write(&file, format_1).unwrap();
         let mut attachments = Attachments::load(&file).unwrap();
         assert_eq!(attachments.of("/a".as_ref(), None).unwrap().as_str(), "etl");
-        attachments.set(&Anchor::Cgroup("/a".into()), None, &file).unwrap();
+        attachments.set(&AttachTarget::Cgroup("/a".into()), None, &file).unwrap();
 
         let reloaded = Attachments::load(&file).unwrap();
         assert_eq!(reloaded.of("/a".as_ref(), None), None);

@@ -1,12 +1,12 @@
 //! Which workflow a cgroup belongs to, and whether it may be throttled.
 //!
 //! The nearest cgroup on the way up that somebody has named decides: by `attach`, by a rule, or as
-//! the home of a `run`. Failing that, the layout of the path does.
+//! the managed cgroup of a `run`. Failing that, the layout of the path does.
 
 pub mod attachments;
 mod containers;
+pub mod critical;
 mod layout;
-pub mod vital;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -15,10 +15,10 @@ use tenantry_model::Workflow;
 
 use self::attachments::Attachments;
 use self::containers::Runtimes;
-use self::vital::{VitalCgroups, is_protected_unit};
+use self::critical::{CriticalCgroups, is_protected_unit};
 use crate::config::{Config, Pattern, Rule};
-use crate::homes;
 use crate::host::{cgroupfs, systemd};
+use crate::managed_cgroups;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Name {
@@ -33,7 +33,7 @@ pub struct Namer {
     pub config: Config,
     /// The root, and the cgroups of init and of this process.
     protected_cgroups: Vec<PathBuf>,
-    pub vital: VitalCgroups,
+    pub critical: CriticalCgroups,
     runtimes: Runtimes,
     pub attachments: Attachments,
 }
@@ -46,7 +46,7 @@ impl Namer {
             scope,
             config,
             protected_cgroups: own.chain(["/".into()]).collect(),
-            vital: VitalCgroups::default(),
+            critical: CriticalCgroups::default(),
             runtimes: Runtimes::under("/".into()),
             attachments: Attachments::default(),
         }
@@ -73,13 +73,13 @@ impl Namer {
     }
 
     /// Whether each process in a cgroup is protected. Anything may run beside init or the agent.
-    pub fn is_vital(&self, path: &Path) -> bool {
+    pub fn is_critical(&self, path: &Path) -> bool {
         self.is_listed(path, &self.name(path).workflow)
     }
 
     fn is_listed(&self, path: &Path, workflow: &Workflow) -> bool {
         self.protects(workflow)
-            || self.vital.process_in(path).is_some()
+            || self.critical.process_in(path).is_some()
             || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit)
     }
 
@@ -92,7 +92,7 @@ impl Namer {
         };
         let attached = self.attachments.of(path, unit).cloned();
         attached
-            .or_else(|| homes::workflow_at(self.within_scope(path)))
+            .or_else(|| managed_cgroups::workflow_at(self.within_scope(path)))
             .or_else(|| self.config.rules.iter().find(matches).map(|rule| rule.workflow.clone()))
     }
 
@@ -105,7 +105,7 @@ impl Namer {
     }
 }
 
-/// As for systemctl, a name without an ending is a service's.
+/// As for systemctl, a name without a suffix is a service's.
 pub fn full_unit_name(typed: &str) -> String {
     let is_whole = systemd::is_unit(typed) || systemd::is_slice(typed) || typed.ends_with('*');
     if is_whole { typed.to_owned() } else { format!("{typed}.service") }
@@ -147,7 +147,7 @@ pub mod tests {
     }
 
     #[test]
-    fn the_way_in_and_what_the_config_lists_are_protected() {
+    fn ssh_init_and_what_the_config_lists_are_protected() {
         let namer = namer("protect = ['db']");
         let protected = |path: &str| namer.name(path.as_ref()).protected;
         assert!(protected("/") && protected("/init.scope") && protected("/db/replica"));

@@ -1,10 +1,10 @@
-//! The workload that a pod belongs to, read from the endings that Kubernetes gives to pods' names.
+//! The workload that a pod belongs to, read from the suffixes that Kubernetes gives to pods' names.
 
 use std::ops::RangeInclusive;
 
-/// What Kubernetes draws its random endings from. With no vowels, they are seldom words.
+/// What Kubernetes draws its random suffixes from. With no vowels, they are seldom words.
 const RANDOM: &str = "bcdfghjklmnpqrstvwxz2456789";
-const POD_ENDING: RangeInclusive<usize> = 5..=5;
+const POD_SUFFIX: RangeInclusive<usize> = 5..=5;
 /// A 32-bit hash of a Deployment's template, with a letter for each decimal digit.
 const TEMPLATE_HASH: RangeInclusive<usize> = 6..=10;
 /// The minute for which a CronJob's job was due, counted from 1970.
@@ -13,7 +13,7 @@ const DIGITS: &str = "0123456789";
 
 /// The Deployment, CronJob, DaemonSet, Job or StatefulSet that a pod is named after, if any.
 pub fn of(pod: &str) -> Option<&str> {
-    let Some(owner) = without(pod, RANDOM, POD_ENDING) else {
+    let Some(owner) = without(pod, RANDOM, POD_SUFFIX) else {
         return without(pod, DIGITS, 1..=5);
     };
     without(owner, RANDOM, TEMPLATE_HASH)
@@ -22,8 +22,8 @@ pub fn of(pod: &str) -> Option<&str> {
 }
 
 fn without<'a>(name: &'a str, alphabet: &str, length: RangeInclusive<usize>) -> Option<&'a str> {
-    let (stem, ending) = name.rsplit_once('-')?;
-    let fits = length.contains(&ending.len()) && ending.chars().all(|c| alphabet.contains(c));
+    let (stem, suffix) = name.rsplit_once('-')?;
+    let fits = length.contains(&suffix.len()) && suffix.chars().all(|c| alphabet.contains(c));
     fits.then_some(stem)
 }
 

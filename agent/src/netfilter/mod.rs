@@ -78,7 +78,7 @@ impl Queue {
             .context("cannot remove a network queue")
     }
 
-    /// The next message, if it is a packet. The others are complaints of verdicts for packets that
+    /// The next message, if it is a packet. The others are errors about verdicts for packets that
     /// the kernel had dropped already.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<QueuedPacket<'a>> {
         let length = self.socket.receive(buffer).ok()?;

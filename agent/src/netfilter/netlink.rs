@@ -107,7 +107,7 @@ impl Socket {
         Ok(())
     }
 
-    /// Sends, and returns the first of the kernel's complaints. Nobody else may be reading.
+    /// Sends, and returns the first of the kernel's errors. Nobody else may be reading.
     pub fn request(&self, messages: &[Message]) -> Result<(), Errno> {
         self.send(messages)?;
         let (mut buffer, mut outcome) = ([0; 8192], Ok(()));

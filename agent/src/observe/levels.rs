@@ -14,7 +14,7 @@ use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
 use crate::tree::{Cgroup, CgroupId, Tree};
 
-/// Five files a cgroup would be most of the agent's cost, so a large host is read in turns.
+/// Five files a cgroup would be most of the agent's cost, so a large host is read round-robin.
 const CGROUPS_PER_REFRESH: usize = 32;
 
 #[derive(Default)]
@@ -46,8 +46,8 @@ impl Levels {
             stale.extend(self.members.keys());
         }
         let later = self.tops.range((Bound::Excluded(self.last_read), Bound::Unbounded));
-        let turn = later.chain(self.tops.range(..=self.last_read)).map(|(id, _)| *id);
-        for id in turn.take(CGROUPS_PER_REFRESH).collect::<Vec<_>>() {
+        let round_robin = later.chain(self.tops.range(..=self.last_read)).map(|(id, _)| *id);
+        for id in round_robin.take(CGROUPS_PER_REFRESH).collect::<Vec<_>>() {
             self.tops.insert(id, tree.get(id).and_then(|cgroup| read(cgroup, mounts)));
             self.last_read = id;
             stale.extend(tree.get(id).map(|cgroup| &cgroup.name.workflow));
@@ -72,10 +72,10 @@ fn tops(tree: &Tree) -> HashSet<CgroupId> {
     let mut tops = HashSet::new();
     let mut uniform = HashSet::new();
     for cgroup in tree.top_down().into_iter().rev() {
-        let blends_in = |child: &Cgroup| {
+        let is_same_workflow = |child: &Cgroup| {
             uniform.contains(&child.id) && child.name.workflow == cgroup.name.workflow
         };
-        if tree.children(cgroup).all(blends_in) {
+        if tree.children(cgroup).all(is_same_workflow) {
             for child in &cgroup.children {
                 tops.remove(child);
             }

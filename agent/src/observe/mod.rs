@@ -2,13 +2,13 @@
 //!
 //! Nothing here changes the host.
 
+mod blkio_owners;
 mod calls;
-mod escrow;
 mod levels;
 pub mod probes;
+mod reattribution;
 mod responses;
 mod series;
-mod stand_ins;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -18,12 +18,12 @@ use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Label, Stats, Usage, Workflow};
 use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
+use self::blkio_owners::BlkioOwners;
 use self::calls::Calls;
-use self::escrow::Escrow;
 use self::levels::Levels;
 use self::probes::{Probes, Used};
+use self::reattribution::Reattribution;
 use self::series::Series;
-use self::stand_ins::StandIns;
 use crate::Config;
 use crate::daemons::{Daemons, Pool};
 use crate::host::mounts::Mounts;
@@ -44,12 +44,12 @@ pub struct Observer {
     pub(crate) mounts: Mounts,
     pub(crate) tree: Tree,
     pub(crate) probes: Probes,
-    pub(crate) stand_ins: StandIns,
+    pub(crate) blkio_owners: BlkioOwners,
     pub(crate) daemons: Daemons,
     series: Series,
     /// What daemons did for workflows. It is apart, so that they cannot crowd the cgroups out.
     claimed: Series,
-    escrows: HashMap<Pool, Escrow>,
+    reattributions: HashMap<Pool, Reattribution>,
     levels: Levels,
     calls: Calls,
     epoch: u64,
@@ -75,16 +75,16 @@ impl Observer {
         let namer = Namer::new(scope.clone(), config);
         let mut tree = Tree::new(mounts.unified.clone(), scope, namer, began)?;
         tree.rescan(began);
-        let (stand_ins, daemons, series, escrows, levels) = Default::default();
+        let (blkio_owners, daemons, series, reattributions, levels) = Default::default();
         Ok(Self {
             mounts,
             tree,
             probes,
-            stand_ins,
+            blkio_owners,
             daemons,
             series,
-            claimed: Series::apart(),
-            escrows,
+            claimed: Series::with_separate_ids(),
+            reattributions,
             levels,
             calls: Calls::default(),
             epoch: fastrand::u64(..),
@@ -110,7 +110,7 @@ impl Observer {
         self.collect(now);
         self.series.retire(stored_ms);
         self.claimed.retire(stored_ms);
-        self.tree.tidy(now);
+        self.tree.maintain(now);
         self.sweep_requests();
         let metered = self.daemons.lock().inbox.take_digest();
         let probed = std::mem::take(&mut self.responses);
@@ -167,9 +167,9 @@ impl Observer {
     }
 
     /// Protects the cgroups that run an SSH server or the kubelet, whatever they are called.
-    pub(crate) fn find_vital_cgroups(&mut self, now: Instant) {
+    pub(crate) fn find_critical_cgroups(&mut self, now: Instant) {
         if let Ok(Ok(processes)) = self.probes.tasks.as_ref().map(TaskProbe::of_root) {
-            self.tree.protect_vital(&processes, now);
+            self.tree.protect_critical(&processes, now);
         }
     }
 
@@ -190,7 +190,7 @@ impl Observer {
         }
     }
 
-    /// Books what the probes have counted, under the names that hold now.
+    /// Records what the probes have counted, under the names that hold now.
     pub(crate) fn collect(&mut self, now: Instant) {
         // In this order, every cgroup in the reading has been announced.
         let reading = self.probes.read();
@@ -200,7 +200,7 @@ impl Observer {
         let elapsed_ms = self.elapsed_ms(now);
         let mut devices = DeviceNames::default();
         let metered = self.metered_cgroups();
-        for used in self.pay_claims(reading, &mut devices, elapsed_ms) {
+        for used in self.charge_claims(reading, &mut devices, elapsed_ms) {
             let device = devices.of(used.device);
             let Some((workflow, is_protected)) = self.workflow_of(used.owner) else {
                 self.add_unwatched(device, &used.usage);
@@ -213,15 +213,15 @@ impl Observer {
             {
                 self.tree.note_starved(id);
             }
-            let is_live = !is_gone(used.owner, &self.tree, &self.stand_ins);
+            let is_live = !is_gone(used.owner, &self.tree, &self.blkio_owners);
             let total = self.series.add(workflow, device, is_live, &used.usage, elapsed_ms);
             total.cpus.insert_all(&used.cpus);
             total.is_protected = is_protected || is_shared;
         }
         if let Ok(probe) = &mut self.probes.network {
-            probe.responses().read(response_booker(&self.tree, &metered, &mut self.responses));
+            probe.responses().read(response_recorder(&self.tree, &metered, &mut self.responses));
         }
-        self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.stand_ins));
+        self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.blkio_owners));
     }
 
     fn metered_cgroups(&self) -> HashSet<CgroupId> {
@@ -232,8 +232,8 @@ impl Observer {
     fn sweep_requests(&mut self) {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
-        let mut book = response_booker(&self.tree, &metered, &mut self.responses);
-        probe.responses().sweep(|cgroup, outcome| book(cgroup, outcome, 1));
+        let mut record = response_recorder(&self.tree, &metered, &mut self.responses);
+        probe.responses().sweep(|cgroup, outcome| record(cgroup, outcome, 1));
     }
 
     fn add_unwatched(&mut self, device: Option<Label>, usage: &Usage) {
@@ -242,19 +242,19 @@ impl Observer {
         }
     }
 
-    /// Books what daemons have done for workflows, and returns the rest of the reading.
-    fn pay_claims(
+    /// Records what daemons have done for workflows, and returns the rest of the reading.
+    fn charge_claims(
         &mut self,
         mut reading: Vec<Used>,
         devices: &mut DeviceNames,
         elapsed_ms: u64,
     ) -> Vec<Used> {
-        let mut hall = self.daemons.lock();
-        let mut claims = hall.inbox.take_claims();
-        hall.daemons.values_mut().for_each(|daemon| daemon.reports = 0);
-        let daemons = hall.daemons.values().map(|daemon| daemon.cgroup);
+        let mut table = self.daemons.lock();
+        let mut claims = table.inbox.take_claims();
+        table.daemons.values_mut().for_each(|daemon| daemon.reports = 0);
+        let daemons = table.daemons.values().map(|daemon| daemon.cgroup);
         let metered: HashSet<_> = daemons.chain(claims.keys().map(|(cgroup, _)| *cgroup)).collect();
-        drop(hall);
+        drop(table);
 
         let mut fresh: HashMap<Pool, Usage> = HashMap::new();
         reading.retain(|Used { owner, device, usage, .. }| match owner {
@@ -267,19 +267,20 @@ impl Observer {
         fresh
             .keys()
             .chain(claims.keys())
-            .for_each(|pool| _ = self.escrows.entry(*pool).or_default());
-        self.escrows.retain(|pool @ &(cgroup, device), escrow| {
-            let pay = |workflow: &Workflow, usage: &Usage| {
+            .for_each(|pool| _ = self.reattributions.entry(*pool).or_default());
+        self.reattributions.retain(|pool @ &(cgroup, device), reattribution| {
+            let charge = |workflow: &Workflow, usage: &Usage| {
                 self.claimed
                     .add(workflow.clone(), devices.of(device), false, usage, elapsed_ms)
                     .is_protected = self.tree.namer().protects(workflow);
             };
             let claims = claims.remove(pool).unwrap_or_default();
-            let own = escrow.settle(fresh.remove(pool).unwrap_or_default(), claims, pay);
+            let own =
+                reattribution.reconcile(fresh.remove(pool).unwrap_or_default(), claims, charge);
             let used =
                 Used { owner: Owner::Cgroup(cgroup), device, usage: own, cpus: CpuSet::any() };
             reading.extend((!own.is_zero()).then_some(used));
-            !escrow.is_empty()
+            !reattribution.is_empty()
         });
         reading
     }
@@ -289,7 +290,7 @@ impl Observer {
         let id = match owner {
             Owner::Cgroup(id) => id,
             Owner::BlkioCgroup(id) => {
-                match self.stand_ins.find(id, &self.tree, self.mounts.blkio.as_ref()) {
+                match self.blkio_owners.find(id, &self.tree, self.mounts.blkio.as_ref()) {
                     Some(id) => id,
                     None => {
                         return (self.tree.root().path == Path::new("/"))
@@ -316,17 +317,17 @@ fn is_starved(usage: &Usage) -> bool {
     wait - throttled > STARVED_WAIT.max(STARVED_SLOWDOWN * time)
 }
 
-fn is_gone(owner: Owner, tree: &Tree, stand_ins: &StandIns) -> bool {
+fn is_gone(owner: Owner, tree: &Tree, blkio_owners: &BlkioOwners) -> bool {
     let is_live = |id| tree.get(id).is_some_and(|cgroup| cgroup.is_live);
     match owner {
         Owner::Cgroup(id) => !is_live(id),
-        Owner::BlkioCgroup(id) => !stand_ins.known(id).is_some_and(is_live),
+        Owner::BlkioCgroup(id) => !blkio_owners.known(id).is_some_and(is_live),
         Owner::Kernel | Owner::Unwatched | Owner::Overflow => false,
     }
 }
 
 /// Adds a cgroup's requests to `digest`, unless it has a metered daemon, which times its own.
-fn response_booker(
+fn response_recorder(
     tree: &Tree,
     metered: &HashSet<CgroupId>,
     digest: &mut Stats,

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::bail;
 use tenantry_model::{Counter::*, CpuSet, Resource, Usage};
 use tenantry_probes::{
-    Boards, CgroupProbe, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe, Owner,
-    TaskProbe, Traffic,
+    CgroupProbe, CounterMaps, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe,
+    Owner, TaskProbe, Traffic,
 };
 
 /// A probe, or why the kernel would not have it.
@@ -27,7 +27,7 @@ pub struct Probes {
     pub disk: Loaded<DiskProbe>,
     pub network: Loaded<NetworkProbe>,
     pub tasks: Loaded<TaskProbe>,
-    pub boards: Boards,
+    pub counter_maps: CounterMaps,
 }
 
 impl Probes {
@@ -39,7 +39,7 @@ impl Probes {
             disk: DiskProbe::load(&mut loader).map_err(in_one_line),
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
             tasks: TaskProbe::load(&mut loader).map_err(in_one_line),
-            boards: loader.into_boards(),
+            counter_maps: loader.into_counter_maps(),
         })
     }
 
@@ -81,7 +81,7 @@ impl Probes {
     pub fn read(&mut self) -> Vec<Used> {
         let nothing = self.nothing();
         let mut reading = Vec::new();
-        let mut book = |owner, device, counts: &[_], cpus| {
+        let mut record = |owner, device, counts: &[_], cpus| {
             let mut usage = nothing;
             counts.iter().for_each(|(counter, count)| usage.add(*counter, *count));
             reading.push(Used { owner, device, usage, cpus });
@@ -93,7 +93,7 @@ impl Probes {
                     (CpuWait, used.wait_ns),
                     (CpuThrottled, used.throttled_ns),
                 ];
-                book(owner, None, &counts, CpuSet::from_words(&used.cpus));
+                record(owner, None, &counts, CpuSet::from_words(&used.cpus));
             });
         }
         if let Ok(disk) = &mut self.disk {
@@ -107,7 +107,7 @@ impl Probes {
                     (DiskWriteLatency, written.latency_ns),
                     (DiskService, service_ns),
                 ];
-                book(owner, device, &counts, CpuSet::any());
+                record(owner, device, &counts, CpuSet::any());
             });
         }
         if let Ok(network) = &mut self.network {
@@ -122,7 +122,7 @@ impl Probes {
                     (NetLoopbackPackets, looped.packets),
                     (NetUnqueuedPackets, looped.packets + unqueued_packets),
                 ];
-                book(owner, None, &counts, CpuSet::any());
+                record(owner, None, &counts, CpuSet::any());
             });
         }
         reading

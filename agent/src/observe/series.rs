@@ -30,7 +30,7 @@ pub struct Series {
 
 impl Series {
     /// A second table, whose IDs never meet those of the default one.
-    pub fn apart() -> Self {
+    pub fn with_separate_ids() -> Self {
         Self { last_id: 1 << 48, ..Self::default() }
     }
 

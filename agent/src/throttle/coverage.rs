@@ -34,7 +34,7 @@ pub struct Coverage {
     /// The members that exist, each after its parent.
     pub living: Arc<[Member]>,
     /// One that has children which the agent does not know.
-    overgrown: Option<PathBuf>,
+    truncated: Option<PathBuf>,
     /// One of the mixed that has processes of its own.
     pub shared_cgroup: Option<PathBuf>,
 }
@@ -51,11 +51,11 @@ impl Coverage {
     pub fn failure(&self, tree: &Tree) -> Option<String> {
         let protected = self.first_protected(tree).map(|Cgroup { path, .. }| {
             let process =
-                tree.namer().vital.process_in(path).map(|name| format!(": it runs {name}"));
+                tree.namer().critical.process_in(path).map(|name| format!(": it runs {name}"));
             format!("{path:?} is protected, and never throttled{}", process.unwrap_or_default())
         });
         protected
-            .or(self.overgrown.as_ref().map(|path| {
+            .or(self.truncated.as_ref().map(|path| {
                 format!("the cgroups below {path:?} are too many or too deep to follow")
             }))
     }
@@ -117,7 +117,7 @@ impl Coverages {
                 .extend(self.limited(changes.reshaped.iter().flat_map(|id| tree.ancestry(*id)))),
         }
         if !reshaped.is_empty() {
-            self.survey(&reshaped, tree);
+            self.recompute(&reshaped, tree);
         }
 
         let mut changed = self.limited(changes.entered.iter().filter_map(|id| tree.get(*id)));
@@ -141,7 +141,7 @@ impl Coverages {
         names.filter_map(|name| Some(self.of_workflow.get_key_value(name)?.0.clone())).collect()
     }
 
-    fn survey(&mut self, workflows: &HashSet<Workflow>, tree: &Tree) {
+    fn recompute(&mut self, workflows: &HashSet<Workflow>, tree: &Tree) {
         let mut found: HashMap<_, Vec<&Cgroup>> =
             workflows.iter().map(|name| (name.as_str(), Vec::new())).collect();
         for cgroup in tree.all() {
@@ -169,9 +169,9 @@ fn coverage_of(cgroups: &[&Cgroup]) -> Coverage {
             .map(|cgroup| cgroup.id)
             .collect(),
         members: members.iter().map(|cgroup| cgroup.id).collect(),
-        overgrown: members
+        truncated: members
             .iter()
-            .find(|cgroup| cgroup.is_overgrown)
+            .find(|cgroup| cgroup.is_truncated)
             .map(|cgroup| cgroup.path.clone()),
         ..Coverage::default()
     };

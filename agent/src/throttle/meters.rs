@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::Enforcement;
-use tenantry_meter_link::messages::{self, Orders};
+use tenantry_meter_link::messages::{self, DesiredState};
 use tenantry_model::{AnyPoint, LimitId, Point, Unit};
 use tenantry_policy::{Demand, split};
 
@@ -18,34 +18,34 @@ use crate::host::cgroupfs::Pid;
 use crate::host::devices;
 use crate::tree::Tree;
 
-/// Of the host's share, dealt out evenly.
+/// Of the host's share, split evenly.
 const BURST: Duration = Duration::from_millis(250);
 /// The same for a paced limit. A burst fills the queue behind the point for about as long.
 const PACED_BURST: Duration = Duration::from_millis(20);
-/// Orders are sent this often at least, since a daemon drops those that are not renewed.
+/// The desired state is sent this often at least, since a daemon drops one that is not renewed.
 const RENEW_EVERY: Duration = Duration::from_millis(900);
 /// How long a daemon has to confirm a limit, and for how long its demand is believed.
-const PATIENCE: Duration = Duration::from_secs(2);
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
 const MECHANISM: &str = "meter";
 
 #[derive(Default)]
 pub struct Meters {
     serial: u64,
-    limits: HashMap<LimitId, Standing>,
-    deals: Vec<Deal>,
+    limits: HashMap<LimitId, LimitState>,
+    distributions: Vec<Distribution>,
 }
 
 #[derive(Clone, Copy)]
-struct Standing {
-    /// The first orders that had it, and when.
+struct LimitState {
+    /// The first desired state that had it, and when.
     serial: u64,
     since: Instant,
     /// What the workflow's cgroups wanted in the last round, if it has any that need a part.
     of_cgroups: Option<Demand>,
 }
 
-/// How one limit was dealt out.
-struct Deal {
+/// How one limit was distributed.
+struct Distribution {
     /// What is left for the kernel to enforce.
     for_cgroups: Option<Share>,
     is_disk: bool,
@@ -54,8 +54,8 @@ struct Deal {
 }
 
 impl Meters {
-    /// Gives every daemon its orders, and returns what is left for the kernel to enforce.
-    pub fn deal(
+    /// Gives every daemon its desired state, and returns what is left for the kernel to enforce.
+    pub fn distribute(
         &mut self,
         shares: &[Share<AnyPoint>],
         daemons: &mut BTreeMap<Pid, Daemon>,
@@ -64,47 +64,47 @@ impl Meters {
     ) -> impl Iterator<Item = &Share> + use<'_> {
         let mut last = std::mem::take(&mut self.limits);
         self.serial += u64::from(shares.iter().any(|share| !last.contains_key(&share.limit)));
-        let new = Standing { serial: self.serial, since: now, of_cgroups: None };
-        let standing = |share: &Share<_>| (share.limit, last.remove(&share.limit).unwrap_or(new));
-        self.limits = shares.iter().map(standing).collect();
+        let new = LimitState { serial: self.serial, since: now, of_cgroups: None };
+        let state = |share: &Share<_>| (share.limit, last.remove(&share.limit).unwrap_or(new));
+        self.limits = shares.iter().map(state).collect();
 
         for daemon in daemons.values_mut() {
             daemon.own =
                 tree.get(daemon.cgroup).map_or(&daemon.own, |own| &own.name.workflow).clone();
         }
         let mut granted: HashMap<Pid, Vec<messages::Share>> = HashMap::new();
-        self.deals = shares
+        self.distributions = shares
             .iter()
-            .map(|share| self.deal_one(share, daemons, &mut granted, tree, now))
+            .map(|share| self.distribute_one(share, daemons, &mut granted, tree, now))
             .collect();
 
         let protected = tree.namer().protected_workflows();
         for (pid, daemon) in daemons {
-            let orders = Orders {
-                refusal: None,
+            let desired = DesiredState {
+                error: None,
                 serial: self.serial,
                 shares: granted.remove(pid).unwrap_or_default(),
                 protected: protected.iter().map(ToString::to_string).collect(),
             };
-            if daemon.ordered_at.is_none_or(|at| now >= at + RENEW_EVERY)
-                || *daemon.orders.borrow() != orders
+            if daemon.sent_at.is_none_or(|at| now >= at + RENEW_EVERY)
+                || *daemon.desired.borrow() != desired
             {
-                daemon.orders.send_replace(orders);
-                daemon.ordered_at = Some(now);
+                daemon.desired.send_replace(desired);
+                daemon.sent_at = Some(now);
             }
         }
-        self.deals.iter().filter_map(|deal| deal.for_cgroups.as_ref())
+        self.distributions.iter().filter_map(|part| part.for_cgroups.as_ref())
     }
 
-    fn deal_one(
+    fn distribute_one(
         &self,
         share: &Share<AnyPoint>,
         daemons: &BTreeMap<Pid, Daemon>,
         granted: &mut HashMap<Pid, Vec<messages::Share>>,
         tree: &Tree,
         now: Instant,
-    ) -> Deal {
-        let (standing, kernel_point) = (&self.limits[&share.limit], share.point.kernel());
+    ) -> Distribution {
+        let (state, kernel_point) = (&self.limits[&share.limit], share.point.kernel());
         // The throttle on a daemon's own cgroup holds all that the daemon does.
         let is_inside = |daemon: &Daemon| {
             kernel_point.is_some()
@@ -121,9 +121,9 @@ impl Meters {
         daemons.retain(|_| device.is_some());
 
         let demands: Vec<_> =
-            daemons.iter().map(|(_, daemon)| demand(daemon, share, standing, now)).collect();
+            daemons.iter().map(|(_, daemon)| demand(daemon, share, state, now)).collect();
         let (rates, for_cgroups) =
-            divide(share.rate, &demands, kernel_point.map(|_| standing.of_cgroups));
+            divide(share.rate, &demands, kernel_point.map(|_| state.of_cgroups));
         let present = demands.iter().flatten().count();
         let least_burst = if kernel_point == Some(Point::Cpu) { 0.0 } else { 1.0 };
         let whole = share.rate * if share.is_paced { PACED_BURST } else { BURST }.as_secs_f64();
@@ -142,10 +142,10 @@ impl Meters {
         let serving = || {
             daemons.iter().zip(&demands).filter_map(|((_, daemon), demand)| demand.map(|_| *daemon))
         };
-        let unconfirmed = daemons.iter().find(|(_, daemon)| !has_confirmed(daemon, standing));
+        let unconfirmed = daemons.iter().find(|(_, daemon)| !has_confirmed(daemon, state));
         let failure = unconfirmed
             .map(|(_, daemon)| format!("the daemon {} has not confirmed it", daemon.name))
-            .or_else(|| serving().find_map(|daemon| obstacle(daemon, share, tree)));
+            .or_else(|| serving().find_map(|daemon| failure_of(daemon, share, tree)));
         let report = Enforcement {
             limit: share.limit,
             present: present > 0,
@@ -159,7 +159,7 @@ impl Meters {
                 .map(Into::into),
         };
         let Share { limit, workflow, device, low_priority, is_paced, .. } = share.clone();
-        Deal {
+        Distribution {
             for_cgroups: kernel_point.map(|point| Share {
                 limit,
                 workflow,
@@ -170,47 +170,47 @@ impl Meters {
                 is_paced,
             }),
             is_disk: share.point.is_disk(),
-            among_daemons: (unconfirmed.is_none() || now >= standing.since + PATIENCE)
+            among_daemons: (unconfirmed.is_none() || now >= state.since + DAEMON_TIMEOUT)
                 .then_some(report),
         }
     }
 
-    /// How each limit fares in all, given how it fares in the kernel. One that has yet to be
+    /// Each limit's overall status, given its status in the kernel. One that has yet to be
     /// confirmed somewhere is left out.
-    pub fn conclude(&mut self, in_kernel: &HashMap<LimitId, Enforcement>) -> Vec<Enforcement> {
-        let conclude = |deal: &Deal| {
-            let Some(share) = &deal.for_cgroups else { return deal.among_daemons.clone() };
+    pub fn merge_reports(&mut self, in_kernel: &HashMap<LimitId, Enforcement>) -> Vec<Enforcement> {
+        let merge_reports = |part: &Distribution| {
+            let Some(share) = &part.for_cgroups else { return part.among_daemons.clone() };
             let cgroups = in_kernel.get(&share.limit)?.clone();
             // The block throttle gives no sign of a request that waits, so an idle one stands by.
-            let needs_part = cgroups.present && (cgroups.demand > 0.0 || !deal.is_disk);
+            let needs_part = cgroups.present && (cgroups.demand > 0.0 || !part.is_disk);
             self.limits.get_mut(&cgroups.limit)?.of_cgroups =
                 needs_part.then(|| Demand::of(cgroups.demand));
-            Some(combine(cgroups, deal.among_daemons.clone()?))
+            Some(combine(cgroups, part.among_daemons.clone()?))
         };
-        self.deals.iter().filter_map(conclude).collect()
+        self.distributions.iter().filter_map(merge_reports).collect()
     }
 }
 
-/// A daemon that has only just come gets every limit with its first orders.
-fn has_confirmed(daemon: &Daemon, limit: &Standing) -> bool {
-    daemon.status.as_ref().is_none_or(|(status, _)| status.orders >= limit.serial)
+/// A daemon that has only just come gets every limit with its first desired state.
+fn has_confirmed(daemon: &Daemon, limit: &LimitState) -> bool {
+    daemon.status.as_ref().is_none_or(|(status, _)| status.serial >= limit.serial)
 }
 
 /// None, unless the limit has something to act on in this daemon.
 fn demand(
     daemon: &Daemon,
     share: &Share<AnyPoint>,
-    standing: &Standing,
+    state: &LimitState,
     now: Instant,
 ) -> Option<Demand> {
-    let (status, heard_at) = daemon.status.as_ref()?;
-    let told = status.demands.get(&share.limit).copied().map(Demand::of);
+    let (status, received_at) = daemon.status.as_ref()?;
+    let reported = status.demands.get(&share.limit).copied().map(Demand::of);
     let demand = match unit_at(daemon, &share.point) {
-        Some(_) if !has_confirmed(daemon, standing) => Demand::UNBOUNDED,
-        Some(_) => told.unwrap_or(Demand::IDLE),
-        None => told.filter(|_| share.point.kernel().is_some())?,
+        Some(_) if !has_confirmed(daemon, state) => Demand::UNBOUNDED,
+        Some(_) => reported.unwrap_or(Demand::IDLE),
+        None => reported.filter(|_| share.point.kernel().is_some())?,
     };
-    Some(if now < *heard_at + PATIENCE { demand } else { Demand::IDLE })
+    Some(if now < *received_at + DAEMON_TIMEOUT { demand } else { Demand::IDLE })
 }
 
 fn unit_at(daemon: &Daemon, point: &AnyPoint) -> Option<Unit> {
@@ -220,7 +220,7 @@ fn unit_at(daemon: &Daemon, point: &AnyPoint) -> Option<Unit> {
 }
 
 /// Why a daemon does not hold back work that the limit covers.
-fn obstacle(daemon: &Daemon, share: &Share<AnyPoint>, tree: &Tree) -> Option<String> {
+fn failure_of(daemon: &Daemon, share: &Share<AnyPoint>, tree: &Tree) -> Option<String> {
     if tree.namer().protects(&share.workflow) {
         return Some(format!("{} is protected, and never throttled", share.workflow));
     }

@@ -1,4 +1,4 @@
-//! Turns this host's shares of the limits into kernel throttles and orders for daemons.
+//! Turns this host's shares of the limits into kernel throttles and desired state for daemons.
 //!
 //! `meters` gives the metered daemons their part of each share, and `coverage` finds the cgroups for
 //! the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
@@ -6,7 +6,7 @@
 
 pub mod cgroups;
 mod coverage;
-mod gauge;
+mod demand_estimator;
 mod meters;
 mod network;
 mod overuse;
@@ -57,13 +57,13 @@ impl Share {
 pub struct Throttles {
     journal: Journal,
     shares: Vec<Share<AnyPoint>>,
-    /// Whether the shares have to be dealt out again.
+    /// Whether the shares have to be distributed again.
     is_stale: bool,
     meters: Meters,
     has_daemons: bool,
     coverages: Coverages,
     cgroups: CgroupLimits,
-    /// The cgroups' parts of the limits on CPU and disks, and how each fares once it is applied.
+    /// The cgroups' parts of the limits on CPU and disks, and each one's status once it is applied.
     on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
     priorities: Priorities,
@@ -72,7 +72,7 @@ pub struct Throttles {
     network: NetworkLimits,
     on_network: Vec<Share>,
     overuse: Overuse,
-    /// How the kernel's part of each limit fares.
+    /// The status of the kernel's part of each limit.
     in_kernel: HashMap<LimitId, Enforcement>,
     /// Limits on cgroups whose entry in `in_kernel` may be out of date.
     unreported: BTreeSet<LimitId>,
@@ -125,19 +125,19 @@ impl Throttles {
         self.cgroups.is_stuck()
     }
 
-    /// Waits until a round would find news of the CPU and disk limits.
+    /// Waits until a round would find an update on the CPU and disk limits.
     pub async fn changed(&self) {
         self.cgroups.responded().await;
     }
 
-    /// Acts on what has changed. Says how each limit fares, unless that is as before.
+    /// Acts on what has changed. Returns each limit's status, unless that is as before.
     pub fn round(
         &mut self,
         observer: &mut Observer,
         now: Instant,
     ) -> anyhow::Result<Option<Vec<Enforcement>>> {
         let had_network = !self.on_network.is_empty();
-        let (is_dealt, mut changed) = self.deal(observer, now);
+        let (is_distributed, mut changed) = self.distribute(observer, now);
         let changes = observer.tree.take_changes();
         let covered = self.coverages.update(&changes, &observer.tree);
         changed
@@ -150,12 +150,15 @@ impl Throttles {
             tree,
             now,
         ));
-        self.instruct_cgroups(&changed, changes);
+        self.send_to_worker(&changed, changes);
         self.unreported.extend(changed);
 
         let response = self.cgroups.take_response()?;
         self.synced = response.serial.unwrap_or(self.synced);
-        response.stand_ins.iter().for_each(|(dir, cgroup)| observer.stand_ins.learn(dir, *cgroup));
+        response
+            .blkio_owners
+            .iter()
+            .for_each(|(dir, cgroup)| observer.blkio_owners.learn(dir, *cgroup));
         for (id, status) in response.statuses {
             self.on_cgroups.entry(id).and_modify(|(_, known)| *known = Some(status));
             self.unreported.insert(id);
@@ -176,7 +179,7 @@ impl Throttles {
             ));
         }
 
-        let mut is_due = is_dealt;
+        let mut is_due = is_distributed;
         for report in reports {
             let earlier = self.in_kernel.get(&report.limit);
             self.has_new_demand |= earlier.is_some_and(|earlier| earlier.demand != report.demand);
@@ -189,7 +192,7 @@ impl Throttles {
         is_due |= self.has_new_demand && now >= self.reported_at + pause;
         Ok(is_due.then(|| {
             (self.has_new_demand, self.reported_at) = (false, now);
-            self.meters.conclude(&self.in_kernel)
+            self.meters.merge_reports(&self.in_kernel)
         }))
     }
 
@@ -218,16 +221,16 @@ impl Throttles {
         self.cgroups.stop()
     }
 
-    /// Deals the shares out among daemons and cgroups, if that is due. Says whether it was, and
+    /// Distributes the shares among daemons and cgroups, if that is due. Says whether it was, and
     /// which limits on cgroups are new, changed or over.
-    fn deal(&mut self, observer: &Observer, now: Instant) -> (bool, HashSet<LimitId>) {
+    fn distribute(&mut self, observer: &Observer, now: Instant) -> (bool, HashSet<LimitId>) {
         let daemons = &mut observer.daemons.lock().daemons;
         let had_daemons = std::mem::replace(&mut self.has_daemons, !daemons.is_empty());
         let is_stale = take(&mut self.is_stale);
         if !is_stale && !had_daemons && !self.has_daemons {
             return (false, HashSet::new());
         }
-        let for_kernel = self.meters.deal(&self.shares, daemons, &observer.tree, now);
+        let for_kernel = self.meters.distribute(&self.shares, daemons, &observer.tree, now);
         let (on_network, on_cgroups): (Vec<_>, Vec<_>) =
             for_kernel.cloned().partition(|share| share.point.resource() == Resource::Network);
         if is_stale {
@@ -255,7 +258,7 @@ impl Throttles {
         (true, changed)
     }
 
-    fn instruct_cgroups(&mut self, changed: &HashSet<LimitId>, changes: Changes) {
+    fn send_to_worker(&mut self, changed: &HashSet<LimitId>, changes: Changes) {
         let Changes { entered, moved, used, is_incomplete, .. } = changes;
         let has_events =
             is_incomplete || !(entered.is_empty() && moved.is_empty() && used.is_empty());
@@ -287,7 +290,7 @@ impl Throttles {
     }
 
     fn report_on_cgroups(&self, id: LimitId, tree: &Tree) -> Option<Enforcement> {
-        let (share, Some(Status { enforcement, leak, .. })) = self.on_cgroups.get(&id)? else {
+        let (share, Some(Status { enforcement, bypass, .. })) = self.on_cgroups.get(&id)? else {
             return None;
         };
         let coverage = self.coverages.of(share);
@@ -297,7 +300,7 @@ impl Throttles {
         let failure = coverage.failure(tree).or(inseparable).or(enforcement.failure.clone());
         Some(Enforcement {
             present: coverage.is_present(tree),
-            failure: failure.or_else(|| self.overuse.verdict(id, leak.as_deref())),
+            failure: failure.or_else(|| self.overuse.verdict(id, bypass.as_deref())),
             ..enforcement.clone()
         })
     }

@@ -32,7 +32,7 @@ struct Period {
     allowed: f64,
 }
 
-struct Track {
+struct UsageWindow {
     point: Point,
     device: Option<Label>,
     rate: f64,
@@ -52,7 +52,7 @@ struct Track {
 
 #[derive(Default)]
 pub struct Overuse {
-    tracks: HashMap<LimitId, Track>,
+    windows: HashMap<LimitId, UsageWindow>,
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
     /// Those with any use in their periods.
     active: HashSet<LimitId>,
@@ -69,7 +69,7 @@ pub struct Changes {
 
 impl Overuse {
     pub fn set_shares(&mut self, shares: &[Share<AnyPoint>], now: Instant) {
-        let mut earlier = std::mem::take(&mut self.tracks);
+        let mut earlier = std::mem::take(&mut self.windows);
         self.by_workflow.clear();
         for share in shares {
             let Some(point) =
@@ -77,7 +77,7 @@ impl Overuse {
             else {
                 continue;
             };
-            let mut track = earlier.remove(&share.limit).unwrap_or_else(|| Track {
+            let mut window = earlier.remove(&share.limit).unwrap_or_else(|| UsageWindow {
                 point,
                 device: share.device.clone(),
                 rate: 0.0,
@@ -90,45 +90,45 @@ impl Overuse {
                 correction: 1.0,
                 excessive: None,
             });
-            (track.rate, track.peak) = (share.rate, track.peak.max(share.rate));
-            self.tracks.insert(share.limit, track);
+            (window.rate, window.peak) = (share.rate, window.peak.max(share.rate));
+            self.windows.insert(share.limit, window);
             self.by_workflow.entry(share.workflow.clone()).or_default().push(share.limit);
         }
     }
 
     /// What was used while the limits were lifted on purpose says nothing of them.
     pub fn restart(&mut self, now: Instant) {
-        self.tracks.values_mut().for_each(|track| track.since = now);
+        self.windows.values_mut().for_each(|window| window.since = now);
     }
 
     pub fn note_members(&mut self, limit: LimitId, members: &Arc<[Member]>) {
         let newest = members.iter().map(|member| member.id).max().unwrap_or(0);
-        if let Some(track) =
-            self.tracks.get_mut(&limit).filter(|track| newest > track.newest_member)
+        if let Some(window) =
+            self.windows.get_mut(&limit).filter(|window| newest > window.newest_member)
         {
-            track.churning_for = if track.newest_member == 0 { 0 } else { 3 };
-            track.newest_member = newest;
+            window.churning_for = if window.newest_member == 0 { 0 } else { 3 };
+            window.newest_member = newest;
         }
     }
 
     /// The factor for the rate that a limit's cgroups are given.
     pub fn correction(&self, limit: LimitId) -> f64 {
-        self.tracks.get(&limit).map_or(1.0, |track| track.correction)
+        self.windows.get(&limit).map_or(1.0, |window| window.correction)
     }
 
-    /// Why a limit is not enforced, if its workflow stays above it. `leak` is a known way past it.
-    pub fn verdict(&self, limit: LimitId, leak: Option<&str>) -> Option<String> {
-        let track = self.tracks.get(&limit)?;
-        let guess = match track.point {
-            _ if track.is_churning() => "its cgroups come and go faster than their throttles act",
+    /// Why a limit is not enforced, if its workflow stays above it. `bypass` is a known cause.
+    pub fn verdict(&self, limit: LimitId, bypass: Option<&str>) -> Option<String> {
+        let window = self.windows.get(&limit)?;
+        let guess = match window.point {
+            _ if window.is_churning() => "its cgroups come and go faster than their throttles act",
             Point::Cpu => {
                 "its work runs outside the throttled cgroups, or under a scheduler that ignores quotas"
             }
             Point::DiskRead => "its requests reach the disk without passing its cgroup's throttle",
             _ => "its file system may write back outside the writer's cgroup",
         };
-        let used = track.point.unit().show(track.excessive?);
-        Some(format!("it stays above the limit, at {used}: {}", leak.unwrap_or(guess)))
+        let used = window.point.unit().show(window.excessive?);
+        Some(format!("it stays above the limit, at {used}: {}", bypass.unwrap_or(guess)))
     }
 
     /// `unwritten` is as in a [`Status`](super::cgroups::Status), and none before a limit is applied.
@@ -142,25 +142,25 @@ impl Overuse {
         self.active.extend(used.keys());
         let (mut changes, length) = (Changes::default(), Duration::from_millis(report.recorded_ms));
         self.active.retain(|id| {
-            let Some(track) = self.tracks.get_mut(id) else { return false };
-            let (verdict, correction) = (track.excessive, track.correction);
+            let Some(window) = self.windows.get_mut(id) else { return false };
+            let (verdict, correction) = (window.excessive, window.correction);
             match unwritten(*id) {
-                Some(bytes) if now >= track.since + SETTLING + length => {
-                    track.add(length.as_secs_f64(), used.remove(id).unwrap_or(0.0), bytes);
+                Some(bytes) if now >= window.since + SETTLING + length => {
+                    window.add(length.as_secs_f64(), used.remove(id).unwrap_or(0.0), bytes);
                 }
-                Some(bytes) => track.unwritten = bytes,
-                None => track.since = now,
+                Some(bytes) => window.unwritten = bytes,
+                None => window.since = now,
             }
-            changes.verdicts.extend((track.excessive != verdict).then_some(*id));
-            changes.has_new_corrections |= track.correction != correction;
-            track.periods.iter().any(|period| period.used > 0.0)
+            changes.verdicts.extend((window.excessive != verdict).then_some(*id));
+            changes.has_new_corrections |= window.correction != correction;
+            window.periods.iter().any(|period| period.used > 0.0)
         });
         changes
     }
 
     fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, f64> {
         let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
-        if self.tracks.is_empty() {
+        if self.windows.is_empty() {
             return used;
         }
         for series in &report.series {
@@ -170,7 +170,7 @@ impl Overuse {
             let name = series.workflow.as_str();
             let lineage = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name]);
             for id in lineage.filter_map(|name| self.by_workflow.get(name)).flatten() {
-                let Track { point, device, .. } = &self.tracks[id];
+                let UsageWindow { point, device, .. } = &self.windows[id];
                 let is_covered = device
                     .as_ref()
                     .is_none_or(|only| Some(only.as_str()) == series.device.as_deref());
@@ -185,7 +185,7 @@ impl Overuse {
     }
 }
 
-impl Track {
+impl UsageWindow {
     fn add(&mut self, seconds: f64, mut used: f64, unwritten: u64) {
         let allowed = std::mem::replace(&mut self.peak, self.rate) * seconds;
         // Buffered writes are counted as they are made. If the excess is piling up in the page

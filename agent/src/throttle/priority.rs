@@ -15,7 +15,7 @@ use super::Share;
 use super::coverage::Coverages;
 use crate::tree::{Cgroup, CgroupId, Tree};
 
-/// A wait is booked when it ends, so one that is seen this soon may be from before.
+/// A wait is counted when it ends, so one that is seen this soon may be from before.
 const SETTLING: Duration = Duration::from_secs(2);
 /// A cgroup keeps its own priority for this long after a neighbour was starved in it.
 const HOLD_OFF: Duration = Duration::from_secs(60);

@@ -1,4 +1,4 @@
-//! Reads the undo records of format 1, which an agent may have left before an upgrade.
+//! Reads format 1 undo records, left by an agent before an upgrade. Field names are as stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -16,21 +16,21 @@ use crate::throttle::cgroups::settings::{
 
 #[derive(Deserialize)]
 pub enum Format1 {
-    Knob { knob: Knob, theirs: Values, ours: [Values; 2], had_drop_in: bool },
+    Knob { knob: StoredSetting, theirs: Values, ours: [Values; 2], had_drop_in: bool },
     Pen { dir: OsString },
     Controller { dir: OsString, name: String },
 }
 
 #[derive(Deserialize)]
-pub struct Knob {
+pub struct StoredSetting {
     dir: OsString,
     is_v1: bool,
-    dial: Dial,
+    dial: SettingKind,
     writer: Writer,
 }
 
 #[derive(Clone, Copy, Deserialize)]
-enum Dial {
+enum SettingKind {
     Cpu,
     Weight,
     #[serde(untagged)]
@@ -69,7 +69,7 @@ impl From<Format1> for Record {
 }
 
 fn migrate(
-    Knob { dir, is_v1, dial, writer }: Knob,
+    StoredSetting { dir, is_v1, dial, writer }: StoredSetting,
     theirs: &Values,
     ours: &[Values],
     had_drop_in: bool,
@@ -91,12 +91,12 @@ fn migrate(
             ours: all_ours(key, value),
         };
         let overrides = match dial {
-            Dial::Cpu => vec![
+            SettingKind::Cpu => vec![
                 one(Setting::CpuQuota, "cpu", &amount),
                 one(Setting::CpuPeriod, "cpu", &|it| it.period),
             ],
-            Dial::Weight => vec![one(Setting::CpuWeight, "cpu", &amount)],
-            Dial::Disk(limit) => keys
+            SettingKind::Weight => vec![one(Setting::CpuWeight, "cpu", &amount)],
+            SettingKind::Disk(limit) => keys
                 .iter()
                 .filter_map(|key| {
                     Some(one(Setting::Disk(limit, DeviceId::parse(key)?), key, &amount))
@@ -108,9 +108,9 @@ fn migrate(
     let per_second =
         |it: Allowance| it.amount.map_or(UNLIMITED, |quota| quota * 1_000_000 / it.period.max(1));
     let (setting, value): (_, &dyn Fn(Allowance) -> u64) = match dial {
-        Dial::Cpu => (Setting::CpuQuota, &per_second),
-        Dial::Weight => (Setting::CpuWeight, &amount),
-        Dial::Disk(limit) => {
+        SettingKind::Cpu => (Setting::CpuQuota, &per_second),
+        SettingKind::Weight => (Setting::CpuWeight, &amount),
+        SettingKind::Disk(limit) => {
             let devices = keys.into_iter().map(|key| (key.clone(), amount(owner(key)))).collect();
             return Record::UnitDiskLimits(UnitDiskLimits {
                 unit: name.into(),

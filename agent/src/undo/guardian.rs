@@ -18,9 +18,9 @@ use super::replay::{Replayer, replay};
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
 
-const BEAT_EVERY: Duration = Duration::from_millis(900);
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(900);
 /// An agent that has been silent for this long is taken to be stuck.
-const MAX_SILENCE: Timespec = Timespec { tv_sec: 8, tv_nsec: 0 };
+const HEARTBEAT_TIMEOUT: Timespec = Timespec { tv_sec: 8, tv_nsec: 0 };
 /// systemd may be reloading or stuck at the moment when the agent dies.
 const RETRY_FOR: Duration = Duration::from_secs(600);
 const RETRY_EVERY: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(2);
 /// The agent's end.
 pub struct Guardian {
     process: Child,
-    beat_at: Instant,
+    heartbeat_at: Instant,
 }
 
 impl Guardian {
@@ -46,19 +46,19 @@ impl Guardian {
             tracing::warn!("the guardian stays in the agent's cgroup: {error:#}");
         }
         process.stdin.as_ref().map(|pipe| rustix::io::ioctl_fionbio(pipe, true)).transpose()?;
-        Ok(Self { process, beat_at: Instant::now() })
+        Ok(Self { process, heartbeat_at: Instant::now() })
     }
 
     /// Sends a heartbeat if one is due, and replaces a guardian that has died.
     pub fn send_heartbeat(&mut self, journal: &Path) -> anyhow::Result<()> {
-        if self.beat_at.elapsed() < BEAT_EVERY {
+        if self.heartbeat_at.elapsed() < HEARTBEAT_EVERY {
             return Ok(());
         }
         if self.process.try_wait()?.is_some() {
             tracing::warn!("the guardian died; starting another");
             *self = Self::spawn(journal)?;
         }
-        self.beat_at = Instant::now();
+        self.heartbeat_at = Instant::now();
         // A guardian that somebody has stopped would not notice a hang.
         kill_process(Pid::from_child(&self.process), Signal::CONT).ok();
         self.process.stdin.as_mut().map(|pipe| pipe.write_all(b"."));
@@ -99,14 +99,16 @@ pub fn guard(journal: &Path) -> anyhow::Result<()> {
     let mut pipe = std::io::stdin().lock();
     let mut is_undone = false;
     loop {
-        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&MAX_SILENCE)) {
+        match poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&HEARTBEAT_TIMEOUT)) {
             Ok(0) => is_undone = is_undone || undo(journal),
-            Ok(_) if pipe.read(&mut [0; 8192]).is_ok_and(|beats| beats > 0) => is_undone = false,
+            Ok(_) if pipe.read(&mut [0; 8192]).is_ok_and(|heartbeats| heartbeats > 0) => {
+                is_undone = false
+            }
             Ok(_) => break,
             Err(_) => {}
         }
     }
-    await_death(journal);
+    wait_for_exit(journal);
     let deadline = Instant::now() + RETRY_FOR;
     while !undo(journal) && Instant::now() < deadline {
         std::thread::sleep(RETRY_EVERY);
@@ -129,7 +131,7 @@ fn undo(journal: &Path) -> bool {
 
 /// A dying process closes its files one by one. Until its lock is gone it would pass for alive,
 /// and its journal would be left behind.
-fn await_death(journal: &Path) {
+fn wait_for_exit(journal: &Path) {
     let deadline = Instant::now() + Duration::from_secs(2);
     let Ok(alive) = std::fs::File::open(journal.join(super::ALIVE)) else { return };
     while alive.try_lock().is_err() && Instant::now() < deadline {

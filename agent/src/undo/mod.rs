@@ -47,23 +47,23 @@ pub struct Journal {
     earlier: Arc<Mutex<Vec<PathBuf>>>,
 }
 
-/// The right to change the host. A replay waits until all turns have ended.
-pub struct Turn<'a> {
+/// A shared lock on the journal, needed to change the host. A replay waits until all are dropped.
+pub struct UndoLock<'a> {
     journal: &'a Journal,
     _lock: File,
 }
 
-/// The agent's side of a journal's life: it shows that the agent is well, and learns of replays.
+/// The agent's side of a journal's life: it shows that the agent is healthy, and learns of replays.
 pub struct Heartbeat {
     dir: Arc<Path>,
     guardian: Guardian,
-    pulse: Arc<Notify>,
+    watchdog: Arc<Notify>,
     alive: File,
 }
 
 impl Journal {
     /// Undoes what earlier agents of this data folder left, and starts a journal and its guardian.
-    pub fn start(data: &DataDir, pulse: Arc<Notify>) -> anyhow::Result<(Self, Heartbeat)> {
+    pub fn start(data: &DataDir, watchdog: Arc<Notify>) -> anyhow::Result<(Self, Heartbeat)> {
         let earlier = Arc::new(Mutex::new(replay::journals(Some(data))?));
         undo_earlier(&earlier).unwrap_or_else(|error| tracing::warn!("{error:#}"));
         // Made under another name, so that `release` does not take it for a dead agent's.
@@ -79,7 +79,7 @@ impl Journal {
         let alive = create().with_context(|| format!("cannot make {}", dir.display()))?;
         let (guardian, dir) = (Guardian::spawn(&dir)?, Arc::<Path>::from(dir));
         let journal = Self { dir: dir.clone(), last: Arc::default(), earlier };
-        Ok((journal, Heartbeat { dir, guardian, pulse, alive }))
+        Ok((journal, Heartbeat { dir, guardian, watchdog, alive }))
     }
 
     /// Undoes what was left at the start, if need be. Until then it would pass for its owner's.
@@ -88,15 +88,15 @@ impl Journal {
     }
 
     /// None from the start of a replay until the agent has [acknowledged](Heartbeat::acknowledge)
-    /// it, so that nothing puts back what was undone on purpose. Keep turns short.
-    pub fn turn(&self) -> anyhow::Result<Option<Turn<'_>>> {
+    /// it, so that nothing puts back what was undone on purpose. Hold it briefly.
+    pub fn try_lock(&self) -> anyhow::Result<Option<UndoLock<'_>>> {
         let cannot_lock = || format!("cannot lock {}", self.dir.display());
         let lock = File::open(&self.dir).with_context(cannot_lock)?;
         let is_free = match lock.try_lock_shared() {
             Err(fs::TryLockError::Error(error)) => return Err(error).with_context(cannot_lock),
             locked => locked.is_ok() && Replayer::marked_in(&self.dir).is_none(),
         };
-        Ok(is_free.then_some(Turn { journal: self, _lock: lock }))
+        Ok(is_free.then_some(UndoLock { journal: self, _lock: lock }))
     }
 }
 
@@ -116,7 +116,7 @@ fn undo_earlier(journals: &Mutex<Vec<PathBuf>>) -> anyhow::Result<()> {
     failure.map_or(Ok(()), Err)
 }
 
-impl Turn<'_> {
+impl UndoLock<'_> {
     /// Stores a record, in place of an `earlier` one for the same thing. Call it before the change.
     pub fn record(&self, earlier: Option<Entry>, record: &Record) -> anyhow::Result<Entry> {
         let entry = earlier.unwrap_or_else(|| Entry(self.journal.last.fetch_add(1, Relaxed)));
@@ -142,9 +142,9 @@ impl Turn<'_> {
 }
 
 impl Heartbeat {
-    /// To the guardian, and to whoever else watches the pulse.
+    /// To the guardian, and to the watchdog.
     pub fn send(&mut self) -> anyhow::Result<()> {
-        self.pulse.notify_one();
+        self.watchdog.notify_one();
         self.guardian.send_heartbeat(&self.dir)
     }
 
@@ -154,12 +154,12 @@ impl Heartbeat {
         Replayer::marked_in(&self.dir).filter(|_| is_finished())
     }
 
-    /// Lets turns be taken again.
+    /// Lets the journal be locked again.
     pub fn acknowledge(&self, replayer: Replayer) {
         fs::remove_file(replayer.mark(&self.dir)).ok();
     }
 
-    /// Undoes everything, and ends the guardian. No turn is given from now on.
+    /// Undoes everything, and ends the guardian. The journal cannot be locked from now on.
     pub fn close(self) -> anyhow::Result<()> {
         drop(self.alive);
         let replayed = replay::replay(&self.dir, Replayer::Guardian);

@@ -1,4 +1,4 @@
-//! Undoing a journal, whether its agent is dead, stuck or well.
+//! Undoing a journal, whether its agent is dead, stuck or healthy.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -12,7 +12,7 @@ use tenantry_service::DataDir;
 use super::{ALIVE, JOURNALS, Record};
 use crate::host;
 
-/// An agent that is stopped in the middle of a turn would never end it.
+/// An agent that is stopped while it holds the lock would never release it.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Who replays. A living agent finds their mark, and so knows that its throttles are gone.
@@ -56,7 +56,7 @@ pub(super) fn journals(data: Option<&DataDir>) -> anyhow::Result<Vec<PathBuf>> {
 
 pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
     let Ok(lock) = File::open(dir) else { return Ok(0) };
-    // The mark stops new turns, so the lock comes free. It is set again once the lock is held, in
+    // The mark stops new guards, so the lock comes free. It is set again once the lock is held, in
     // case the agent has acknowledged it meanwhile.
     let mark = || File::create(replayer.mark(dir)).map(drop);
     mark().ok();

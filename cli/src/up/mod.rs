@@ -89,7 +89,7 @@ impl Up {
         for daemon in [daemons.agent, daemons.controller].into_iter().flatten() {
             daemon.stop().await;
         }
-        outcome.and(subtree.dissolve())
+        outcome.and(subtree.remove())
     }
 }
 

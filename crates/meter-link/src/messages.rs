@@ -1,8 +1,9 @@
 //! What a daemon and its agent say to each other: protobuf, each message behind its length.
 //!
-//! The daemon says [`Hello`]. The agent answers with a refusal, or with [`Orders`] that carry the
-//! board's descriptor. Then the daemon reports ten times a second, in many small messages that end
-//! with a [`Status`], and the agent sends orders when they change and at least once a second.
+//! The daemon says [`Hello`]. The agent answers with an error, or with a [`DesiredState`] that
+//! carries the counter map's descriptor. Then the daemon reports ten times a second, in many small
+//! messages that end with a [`Status`], and the agent sends the desired state when it changes and
+//! at least once a second.
 #![allow(missing_docs, reason = "the fields that need it have a comment")]
 
 use std::io;
@@ -45,14 +46,14 @@ pub struct Hello {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Up {
+pub struct DaemonMessage {
     /// None is a kind that only a later version knows.
-    #[prost(oneof = "News", tags = "1, 2, 3, 4")]
-    pub news: Option<News>,
+    #[prost(oneof = "Update", tags = "1, 2, 3, 4")]
+    pub update: Option<Update>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
-pub enum News {
+pub enum Update {
     #[prost(message, tag = "1")]
     Work(Work),
     #[prost(message, tag = "2")]
@@ -136,9 +137,9 @@ pub struct Child {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Status {
-    /// The serial number of the orders that are in force.
+    /// The serial number of the desired state that is in force.
     #[prost(uint64, tag = "1")]
-    pub orders: u64,
+    pub serial: u64,
     /// The daemon's control points, and whether each counts bytes.
     #[prost(btree_map = "string, bool", tag = "2")]
     pub points: std::collections::BTreeMap<String, bool>,
@@ -148,10 +149,10 @@ pub struct Status {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Orders {
+pub struct DesiredState {
     /// Why the agent will not serve this daemon. It is then the only message.
     #[prost(string, optional, tag = "1")]
-    pub refusal: Option<String>,
+    pub error: Option<String>,
     /// Grows whenever there is a new limit among the shares.
     #[prost(uint64, tag = "2")]
     pub serial: u64,

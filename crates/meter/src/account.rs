@@ -13,7 +13,7 @@ use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, Passage, Us
 use tenantry_model::{Counter, Usage, Workflow as Name};
 
 use crate::counters::Counters;
-use crate::point::Turnstile;
+use crate::point::AdmissionGate;
 use crate::throttle::Throttle;
 
 /// A longer request counts as this long.
@@ -37,7 +37,7 @@ pub struct Account {
     transfers: Mutex<BTreeMap<u32, Usage>>,
     /// Operations, wait, hold and load, by resource.
     uses: [OnceLock<Counters<4>>; MAX_RESOURCES],
-    turnstiles: [OnceLock<Box<Turnstile>>; MAX_POINTS],
+    gates: [OnceLock<Box<AdmissionGate>>; MAX_POINTS],
     latencies: Mutex<Option<Histogram<u64>>>,
     /// Spares the workflows that have no limit a look at `throttles`.
     is_limited: AtomicBool,
@@ -54,7 +54,7 @@ impl Account {
             cpu: Counters::default(),
             transfers: Mutex::default(),
             uses: [const { OnceLock::new() }; _],
-            turnstiles: [const { OnceLock::new() }; _],
+            gates: [const { OnceLock::new() }; _],
             latencies: Mutex::default(),
             is_limited: false.into(),
             throttles: ArcSwap::default(),
@@ -107,8 +107,8 @@ impl Account {
     }
 
     #[inline]
-    pub fn turnstile(&self, point: usize) -> &Turnstile {
-        self.turnstiles[point].get_or_init(Box::default)
+    pub fn gate(&self, point: usize) -> &AdmissionGate {
+        self.gates[point].get_or_init(Box::default)
     }
 
     pub fn record_latency(&self, latency: Duration) {
@@ -131,8 +131,8 @@ impl Account {
             let [operations, wait_ns, hold_ns, load_ns] = figures.get()?.take()?;
             Some(Use { resource: (*resource).into(), operations, wait_ns, hold_ns, load_ns })
         });
-        let passages = points.iter().zip(&self.turnstiles).filter_map(|(point, turnstile)| {
-            let [amount] = turnstile.get()?.passed.take()?;
+        let passages = points.iter().zip(&self.gates).filter_map(|(point, gate)| {
+            let [amount] = gate.get()?.passed.take()?;
             Some(Passage { point: (*point).into(), amount })
         });
         let latencies = self.latencies.lock().take();

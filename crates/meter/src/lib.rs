@@ -30,26 +30,26 @@
 //! With no agent, all of this works and nothing is throttled. No request ever waits for the agent.
 
 mod account;
-mod carry;
 mod clock;
 mod counters;
 mod link;
 mod net;
 mod point;
+mod propagation;
 mod registry;
 mod resource;
-mod roster;
 mod thread;
 mod throttle;
+mod weak_list;
 mod web;
 mod workflow;
 
-pub use crate::carry::{
-    Carried, Scoped, Within, adopt, bind, spawn, spawn_blocking, spawn_process,
-};
 pub use crate::link::{StartError, flush, problem, start, start_in};
 pub use crate::net::{Listener, Socket, Wire};
 pub use crate::point::{ControlPoint, Refused};
+pub use crate::propagation::{
+    Carried, Scoped, Within, adopt, bind, spawn, spawn_blocking, spawn_process,
+};
 pub use crate::resource::{
     Held, Holding, Metered, Mutex, PoolError, Queue, Recorder, Rejected, Resource, RwLock,
     Semaphore, ThreadPool, Turn, Waiting,

@@ -10,7 +10,7 @@ use tenantry_model::AnyPoint;
 
 use crate::account::Account;
 use crate::counters::Counters;
-use crate::throttle::{Ask, Claim, LOOK_AGAIN};
+use crate::throttle::{Admission, PassRequest, RECHECK_EVERY};
 use crate::{Workflow, clock, thread};
 
 /// The names of this process's points, and whether each counts bytes.
@@ -50,9 +50,9 @@ pub enum Refused {
     TooMany,
 }
 
-/// One workflow's line at one point. Only the first in it holds tickets and a timer.
+/// One workflow's wait queue at one point. Only the first in it holds tickets and a timer.
 #[derive(Default)]
-pub(crate) struct Turnstile {
+pub(crate) struct AdmissionGate {
     pub passed: Counters<1>,
     waiting: AtomicUsize,
     /// With whether the last one to be first gave up.
@@ -93,8 +93,8 @@ impl ControlPoint {
     }
 
     /// Refuses a request that has waited this long, in place of 30 seconds. Keep it below your
-    /// clients' timeout, and the same for all points of one name: a request cannot give up while one
-    /// that is more patient is ahead of it.
+    /// clients' timeout, and the same for all points of one name: a request cannot give up while
+    /// one with a longer timeout is ahead of it.
     pub fn max_delay(self, max_delay: Duration) -> Self {
         Self { max_delay, ..self }
     }
@@ -132,7 +132,7 @@ impl ControlPoint {
 
     #[inline]
     pub(crate) fn charge_to(&self, workflow: &Workflow, amount: u64) {
-        workflow.deal([amount], |account, [amount]| {
+        workflow.apportion([amount], |account, [amount]| {
             self.count(account, amount);
             if account.is_limited() {
                 account.throttles().iter().for_each(|one| one.debit_amount(self.name, amount));
@@ -142,14 +142,14 @@ impl ControlPoint {
 
     #[inline]
     fn count(&self, account: &Account, amount: u64) {
-        account.turnstile(self.index).passed.add([amount]);
+        account.gate(self.index).passed.add([amount]);
     }
 
     /// The workflow's account, if any limit could hold it back here.
     #[inline]
     pub(crate) fn limited<'a>(&self, workflow: &'a Workflow) -> Option<&'a Account> {
         workflow.account().filter(|account| {
-            account.is_limited() && account.throttles().iter().any(|one| one.stands_at(self.name))
+            account.is_limited() && account.throttles().iter().any(|one| one.applies_at(self.name))
         })
     }
 
@@ -165,15 +165,15 @@ impl ControlPoint {
         })
     }
 
-    /// Passes, or says when to try again with the same claim.
+    /// Passes, or says when to try again with the same admission.
     pub(crate) fn try_pass(
         &self,
         account: &Account,
-        claim: &mut Claim,
+        admission: &mut Admission,
         amount: u64,
     ) -> Result<(), Duration> {
-        let ask = Ask { point: self.name, amount, max_delay: self.max_delay };
-        claim.try_pass(account, ask).map_err(|delay| delay.min(LOOK_AGAIN))?;
+        let request = PassRequest { point: self.name, amount, max_delay: self.max_delay };
+        admission.try_pass(account, request).map_err(|delay| delay.min(RECHECK_EVERY))?;
         self.count(account, amount);
         Ok(())
     }
@@ -186,19 +186,19 @@ impl ControlPoint {
     ) -> Result<(), Refused> {
         let Some(account) = workflow.account() else { return Ok(()) };
         thread::catch_up();
-        let turnstile = account.turnstile(self.index);
-        let _place = Place::take(&turnstile.waiting, self.max_waiting)?;
+        let gate = account.gate(self.index);
+        let _guard = WaiterGuard::take(&gate.waiting, self.max_waiting)?;
         // This needs no timer, since all who are ahead have an earlier deadline.
         let deadline = clock::now().saturating_add(self.max_delay);
-        let mut has_given_up = turnstile.first.lock().await;
-        // Tokens that were saved up for one who gave up are lost. In a long line all are short of
+        let mut has_given_up = gate.first.lock().await;
+        // Tokens that were saved up for one who gave up are lost. In a long queue all are short of
         // time, and none would ever pass, so the next one pays afterwards.
         let point = match std::mem::replace(&mut *has_given_up, true) {
-            true => self.max_delay(self.max_delay.min(LOOK_AGAIN)),
+            true => self.max_delay(self.max_delay.min(RECHECK_EVERY)),
             false => *self,
         };
-        let mut claim = Claim::default();
-        while let Err(delay) = point.try_pass(account, &mut claim, amount) {
+        let mut admission = Admission::default();
+        while let Err(delay) = point.try_pass(account, &mut admission, amount) {
             let left = deadline.checked_sub(clock::now()).ok_or(Refused::TooLate)?;
             sleep(delay.min(left)).await;
         }
@@ -211,16 +211,16 @@ pub(crate) fn declared() -> Vec<(&'static str, bool)> {
     POINTS.lock().clone()
 }
 
-struct Place<'a>(&'a AtomicUsize);
+struct WaiterGuard<'a>(&'a AtomicUsize);
 
-impl<'a> Place<'a> {
+impl<'a> WaiterGuard<'a> {
     fn take(waiting: &'a AtomicUsize, most: usize) -> Result<Self, Refused> {
-        let (ahead, place) = (waiting.fetch_add(1, Relaxed), Self(waiting));
-        if ahead < most.max(1) { Ok(place) } else { Err(Refused::TooMany) }
+        let (ahead, guard) = (waiting.fetch_add(1, Relaxed), Self(waiting));
+        if ahead < most.max(1) { Ok(guard) } else { Err(Refused::TooMany) }
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for WaiterGuard<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
@@ -251,7 +251,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn requests_that_are_all_too_large_for_their_clients_patience_do_not_all_fail() {
+    async fn requests_that_are_all_too_large_for_their_clients_timeout_do_not_all_fail() {
         let point = ControlPoint::bytes("test.overload");
         let attempt =
             async || tokio::time::timeout(Duration::from_millis(5), point.pass(100)).await;

@@ -1,4 +1,4 @@
-//! This process's share of one limit, and a request's claim on all the shares that cover it.
+//! This process's share of one limit, and a request's admission by all the shares that cover it.
 //!
 //! A named point's limit is paid in the amounts that requests state. A kernel point's is paid in
 //! measured cost, which is known only afterwards. So that a thousand requests do not all pass on
@@ -15,9 +15,9 @@ use crate::account::Account;
 use crate::clock;
 
 /// How often a request that waits looks for a change of the limits.
-pub const LOOK_AGAIN: Duration = Duration::from_millis(50);
+pub const RECHECK_EVERY: Duration = Duration::from_millis(50);
 /// The weight that a review leaves to those before it, in the average cost.
-const MEMORY: f64 = 0.9;
+const DECAY: f64 = 0.9;
 /// A deposit that no cost has used up after this many reviews is paid back.
 const DEPOSIT_REVIEWS: usize = 5;
 
@@ -34,8 +34,8 @@ struct State {
     /// By review, newest first.
     deposits: [f64; DEPOSIT_REVIEWS],
     /// Sums that fade with each review.
-    lately_cost: f64,
-    lately_passed: f64,
+    recent_cost: f64,
+    recent_passed: f64,
     /// The period since the last review, and the one before it.
     periods: [Period; 2],
 }
@@ -60,8 +60,8 @@ impl Throttle {
             bucket: Bucket::new(rate, burst, now),
             rate,
             deposits: Default::default(),
-            lately_cost: 0.0,
-            lately_passed: 0.0,
+            recent_cost: 0.0,
+            recent_passed: 0.0,
             periods: [Period::from(now); 2],
         };
         Self { point, device, state: state.into() }
@@ -74,7 +74,7 @@ impl Throttle {
     }
 
     /// Whether a request has to get past this at the point of that name.
-    pub fn stands_at(&self, point: &str) -> bool {
+    pub fn applies_at(&self, point: &str) -> bool {
         self.point.kernel().is_some() || self.point.name() == point
     }
 
@@ -84,7 +84,7 @@ impl Throttle {
         let is_covered = self.device == 0 || self.device == device;
         let Some(mut cost) = cost.filter(|cost| *cost > 0.0 && is_covered) else { return };
         let mut state = self.state.lock();
-        state.lately_cost += cost;
+        state.recent_cost += cost;
         state.periods[0].used += cost;
         for deposit in state.deposits.iter_mut().rev() {
             let covered = deposit.min(cost);
@@ -110,8 +110,8 @@ impl Throttle {
         state.bucket.refund(unused);
         // While nothing passes there is nothing to learn, and so nothing is forgotten.
         if state.periods[0].used > 0.0 || state.deposits[1] > 0.0 {
-            state.lately_cost *= MEMORY;
-            state.lately_passed *= MEMORY;
+            state.recent_cost *= DECAY;
+            state.recent_passed *= DECAY;
         }
 
         let [last, before] = state.periods;
@@ -125,9 +125,9 @@ impl Throttle {
 
 /// A request's tickets. Unless it passes, they are paid back when this is dropped.
 #[derive(Default)]
-pub struct Claim(Vec<Stake>);
+pub struct Admission(Vec<Reservation>);
 
-struct Stake {
+struct Reservation {
     throttle: Arc<Throttle>,
     ticket: Ticket,
     paid: f64,
@@ -135,47 +135,51 @@ struct Stake {
 
 /// What a request asks for at a point.
 #[derive(Clone, Copy)]
-pub struct Ask {
+pub struct PassRequest {
     pub point: &'static str,
     pub amount: u64,
     pub max_delay: Duration,
 }
 
-impl Claim {
+impl Admission {
     /// Passes, or says how long that would take under the limits that hold now.
-    pub fn try_pass(&mut self, account: &Account, ask: Ask) -> Result<(), Duration> {
+    pub fn try_pass(&mut self, account: &Account, request: PassRequest) -> Result<(), Duration> {
         let (throttles, now) = (account.throttles(), clock::now());
-        self.0.retain(|stake| throttles.iter().any(|held| Arc::ptr_eq(held, &stake.throttle)));
-        for throttle in throttles.iter().filter(|throttle| throttle.stands_at(ask.point)) {
-            if !self.0.iter().any(|stake| Arc::ptr_eq(throttle, &stake.throttle)) {
-                self.0.push(Stake::new(throttle.clone(), ask, now));
+        self.0.retain(|reservation| {
+            throttles.iter().any(|held| Arc::ptr_eq(held, &reservation.throttle))
+        });
+        for throttle in throttles.iter().filter(|throttle| throttle.applies_at(request.point)) {
+            if !self.0.iter().any(|reservation| Arc::ptr_eq(throttle, &reservation.throttle)) {
+                self.0.push(Reservation::new(throttle.clone(), request, now));
             }
         }
-        match self.0.iter().filter_map(|stake| stake.delay(now)).max() {
+        match self.0.iter().filter_map(|reservation| reservation.delay(now)).max() {
             Some(delay) => Err(delay),
             None => {
-                self.0.drain(..).for_each(|stake| stake.redeem(ask, now));
+                self.0.drain(..).for_each(|reservation| reservation.commit(request, now));
                 Ok(())
             }
         }
     }
 }
 
-impl Drop for Claim {
+impl Drop for Admission {
     fn drop(&mut self) {
-        self.0.iter().for_each(|stake| stake.throttle.state.lock().bucket.refund(stake.paid));
+        self.0.iter().for_each(|reservation| {
+            reservation.throttle.state.lock().bucket.refund(reservation.paid)
+        });
     }
 }
 
-impl Stake {
-    fn new(throttle: Arc<Throttle>, ask: Ask, now: Duration) -> Self {
+impl Reservation {
+    fn new(throttle: Arc<Throttle>, request: PassRequest, now: Duration) -> Self {
         let mut state = throttle.state.lock();
         let price = match throttle.point {
-            AnyPoint::Kernel(_) => state.lately_cost / state.lately_passed.max(1.0),
-            AnyPoint::Daemon(_) => ask.amount as f64,
+            AnyPoint::Kernel(_) => state.recent_cost / state.recent_passed.max(1.0),
+            AnyPoint::Daemon(_) => request.amount as f64,
         };
         // A request too large to be paid for in its time would never pass. It owes the rest.
-        let paid = price.min(state.rate * ask.max_delay.as_secs_f64() / 2.0);
+        let paid = price.min(state.rate * request.max_delay.as_secs_f64() / 2.0);
         let ticket = state.bucket.spend(paid, now);
         drop(state);
         Self { throttle, ticket, paid }
@@ -186,14 +190,14 @@ impl Stake {
         state.bucket.delay(self.ticket, now).inspect(|_| state.periods[0].has_held_back = true)
     }
 
-    fn redeem(self, ask: Ask, now: Duration) {
+    fn commit(self, request: PassRequest, now: Duration) {
         let mut state = self.throttle.state.lock();
         if self.throttle.point.kernel().is_some() {
             state.deposits[0] += self.paid;
-            state.lately_passed += 1.0;
+            state.recent_passed += 1.0;
         } else {
-            state.periods[0].used += ask.amount as f64;
-            state.bucket.spend(ask.amount as f64 - self.paid, now);
+            state.periods[0].used += request.amount as f64;
+            state.bucket.spend(request.amount as f64 - self.paid, now);
         }
     }
 }
@@ -213,12 +217,13 @@ pub mod tests {
     }
 
     fn passes(workflow: &Workflow, amount: u64) -> bool {
-        let ask = Ask { point: "test.point", amount, max_delay: Duration::from_secs(100_000) };
-        Claim::default().try_pass(workflow.account().unwrap(), ask).is_ok()
+        let request =
+            PassRequest { point: "test.point", amount, max_delay: Duration::from_secs(100_000) };
+        Admission::default().try_pass(workflow.account().unwrap(), request).is_ok()
     }
 
     #[test]
-    fn a_claim_that_is_given_up_costs_nothing() {
+    fn an_abandoned_admission_costs_nothing() {
         let workflow = limited("test.point", 0.01, 10.0);
         assert_eq!(
             [50, 50, 10, 1].map(|amount| passes(&workflow, amount)),

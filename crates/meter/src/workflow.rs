@@ -102,7 +102,7 @@ impl Workflow {
 
     /// Adds a request to the workflow's latency histogram.
     pub fn record_latency(&self, latency: Duration) {
-        self.each_party(|account, _| account.record_latency(latency));
+        self.for_each_account(|account, _| account.record_latency(latency));
     }
 
     pub(crate) fn of(account: Arc<Account>) -> Self {
@@ -138,7 +138,7 @@ impl Workflow {
     }
 
     /// Visits those that it stands for, this process included, with their shares.
-    pub(crate) fn each_party(&self, mut visit: impl FnMut(&Account, f64)) {
+    pub(crate) fn for_each_account(&self, mut visit: impl FnMut(&Account, f64)) {
         let mut left = 1.0;
         for (account, share) in self.accounts() {
             visit(account, share);
@@ -149,18 +149,22 @@ impl Workflow {
         }
     }
 
-    /// Deals out counts, so that the parts add up to the whole.
+    /// Apportions counts, so that the parts add up to the whole.
     #[inline]
-    pub(crate) fn deal<const N: usize>(&self, counts: [u64; N], pay: impl Fn(&Account, [u64; N])) {
+    pub(crate) fn apportion<const N: usize>(
+        &self,
+        counts: [u64; N],
+        pay: impl Fn(&Account, [u64; N]),
+    ) {
         if let Some(account) = self.account() {
             return pay(account, counts);
         }
-        let (mut reached, mut dealt) = (0.0, [0; N]);
-        self.each_party(|account, share| {
+        let (mut reached, mut apportioned) = (0.0, [0; N]);
+        self.for_each_account(|account, share| {
             reached += share;
             let due = counts.map(|count| (count as f64 * reached).round() as u64);
-            pay(account, std::array::from_fn(|at| due[at] - dealt[at]));
-            dealt = due;
+            pay(account, std::array::from_fn(|at| due[at] - apportioned[at]));
+            apportioned = due;
         });
     }
 
@@ -175,12 +179,12 @@ impl Workflow {
     }
 
     pub(crate) fn charge_transfer(&self, device: u32, usage: &Usage) {
-        let (mut reached, mut dealt) = (0.0, Usage::default());
+        let (mut reached, mut apportioned) = (0.0, Usage::default());
         for (account, share) in self.accounts() {
             reached += share;
             let due = usage.scaled(reached);
-            account.charge_transfer(device, &due.since(&dealt));
-            dealt = due;
+            account.charge_transfer(device, &due.since(&apportioned));
+            apportioned = due;
         }
     }
 }

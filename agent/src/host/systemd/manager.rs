@@ -84,8 +84,8 @@ impl LoadedUnit {
 
 /// As in the names of its section and of its interface: `Service` for `a.service`.
 pub fn type_of(unit: &str) -> String {
-    let mut ending = unit.rsplit('.').next().unwrap_or_default().chars();
-    ending.next().map(|initial| initial.to_ascii_uppercase()).into_iter().chain(ending).collect()
+    let mut suffix = unit.rsplit('.').next().unwrap_or_default().chars();
+    suffix.next().map(|initial| initial.to_ascii_uppercase()).into_iter().chain(suffix).collect()
 }
 
 /// Sets a property until the next boot. It outlasts `daemon-reload` and the unit's restarts.

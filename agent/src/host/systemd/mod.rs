@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use super::cgroupfs;
 
 /// The kinds of unit that have processes.
-const UNIT_ENDINGS: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
+const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 
 pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -23,7 +23,7 @@ pub fn is_slice(name: &str) -> bool {
 }
 
 pub fn is_unit(name: &str) -> bool {
-    UNIT_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    UNIT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// The system's unit or slice whose cgroup is at `path`. Below a unit, names prove nothing: its
@@ -69,8 +69,8 @@ impl DelegatedScope {
         match echo().and_then(|()| cgroupfs::cgroup_of(placeholder.id(), None)) {
             Some(path) => Ok(Self { path, placeholder }),
             None => {
-                let complaint = placeholder.wait_with_output()?.stderr;
-                bail!("systemd refused a scope: {}", String::from_utf8_lossy(&complaint).trim())
+                let stderr = placeholder.wait_with_output()?.stderr;
+                bail!("systemd refused a scope: {}", String::from_utf8_lossy(&stderr).trim())
             }
         }
     }

@@ -16,10 +16,10 @@ use super::executor::watcher::Watcher;
 use super::planner::cgroup::CgroupOverrides;
 use super::settings::{DEFAULT_CPU_PERIOD, Rates, Setting, Target, Writer};
 use super::targets::Targets;
-use crate::undo::{Record, Turn};
+use crate::undo::{Record, UndoLock};
 
-/// Then the worker looks for news, and lets a replay in.
-const TARGETS_PER_TURN: usize = 256;
+/// Then the worker checks for requests, and lets a replay take the lock.
+const TARGETS_PER_STEP: usize = 256;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// The event of somebody else's earlier write can arrive after our own.
@@ -28,7 +28,7 @@ const OWN_WRITE_ECHO: Duration = Duration::from_millis(250);
 const AUDIT_CGROUP_AFTER: Duration = Duration::from_secs(1);
 const AUDIT_UNIT_AFTER: Duration = Duration::from_secs(10);
 
-/// How a target fares.
+/// The state of one target.
 #[derive(Default)]
 pub struct State {
     /// A rate that is lifted for a moment is infinite, and keeps its controller.
@@ -110,7 +110,7 @@ impl Applier {
     }
 
     /// With no rates, the target gets its owner's values back and is then forgotten.
-    pub fn desire(&mut self, target: Arc<Target>, rates: Rates) {
+    pub fn set_desired(&mut self, target: Arc<Target>, rates: Rates) {
         let state = self.states.entry(target.clone()).or_default();
         self.has_spare_controllers |=
             state.desired.keys().any(|setting| !rates.contains_key(setting));
@@ -155,11 +155,11 @@ impl Applier {
         self.due.iter().any(is_ready).then_some(now).or(self.retries.first().map(|(at, _)| *at))
     }
 
-    /// Does some of what is due, and returns the targets that it has heard back from.
+    /// Does some of what is due, and returns the targets whose attempts have finished.
     pub fn run(
         &mut self,
         targets: &Targets,
-        journal: &Turn,
+        journal: &UndoLock,
         now: Instant,
     ) -> anyhow::Result<Vec<Arc<Target>>> {
         let mut finished = Vec::new();
@@ -188,7 +188,7 @@ impl Applier {
         let is_ready = |target: &Arc<Target>| {
             self.states.get(target).is_none_or(|state| state.submitted.is_none())
         };
-        let ready: Vec<_> = self.due.extract_if(is_ready).take(TARGETS_PER_TURN).collect();
+        let ready: Vec<_> = self.due.extract_if(is_ready).take(TARGETS_PER_STEP).collect();
         for target in ready {
             let Some(state) = self.states.get_mut(&target) else { continue };
             let rates = state.in_force();
@@ -220,7 +220,7 @@ impl Applier {
         target: &Arc<Target>,
         rates: &Rates,
         targets: &Targets,
-        journal: &Turn,
+        journal: &UndoLock,
     ) -> anyhow::Result<Rates> {
         if targets.needs_controllers(target) && files::exists(target) {
             self.controllers.provide(target.dir(), rates, &self.unified_root, journal)?;

@@ -1,4 +1,4 @@
-//! What the engine and the worker tell each other. A newer word on the same thing replaces an
+//! What the engine and the worker tell each other. A newer message on the same thing replaces an
 //! older one, so nothing piles up while either is busy.
 
 use std::collections::{HashMap, HashSet};
@@ -53,7 +53,7 @@ pub struct Request {
 pub struct Response {
     pub statuses: HashMap<LimitId, Status>,
     /// v1 `blkio` dirs, each with a v2 cgroup whose processes are in it.
-    pub stand_ins: HashMap<PathBuf, CgroupId>,
+    pub blkio_owners: HashMap<PathBuf, CgroupId>,
     pub serial: Option<u64>,
 }
 
@@ -111,12 +111,12 @@ impl Mailbox {
     }
 
     pub fn respond(&self, more: Response) {
-        if more.statuses.is_empty() && more.stand_ins.is_empty() && more.serial.is_none() {
+        if more.statuses.is_empty() && more.blkio_owners.is_empty() && more.serial.is_none() {
             return;
         }
         let response = &mut *self.response.lock();
         response.statuses.extend(more.statuses);
-        response.stand_ins.extend(more.stand_ins);
+        response.blkio_owners.extend(more.blkio_owners);
         response.serial = more.serial.or(response.serial);
         self.responded.notify_one();
     }

@@ -1,4 +1,4 @@
-//! How a limit fares, in words for the operator.
+//! A limit's status, in words for the operator.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -23,7 +23,7 @@ pub struct Status {
     /// All but whether the workflow is present.
     pub enforcement: Enforcement,
     /// The likely cause, should the workflow be measured above the limit.
-    pub leak: Option<String>,
+    pub bypass: Option<String>,
     /// The bytes in the page cache whose writeback the limit will hold.
     pub unwritten: u64,
 }
@@ -109,7 +109,7 @@ impl Inputs<'_> {
             ..Enforcement::default()
         };
         let unwritten = limit.targets.keys().filter_map(|target| self.unwritten.get(target)).sum();
-        Some(Status { enforcement, leak: yielded.or(writeback).or(real_time), unwritten })
+        Some(Status { enforcement, bypass: yielded.or(writeback).or(real_time), unwritten })
     }
 
     fn last_yield(&self, limit: &Limit) -> Option<&Yield> {

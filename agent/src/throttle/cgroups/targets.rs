@@ -19,7 +19,7 @@ use crate::throttle::Share;
 use crate::throttle::coverage::Member;
 use crate::throttle::priority::Ancestor;
 use crate::tree::CgroupId;
-use crate::undo::Turn;
+use crate::undo::UndoLock;
 
 /// A stopped service keeps its limit for this long, so that a restart never runs free.
 const RESTART_GRACE: Duration = Duration::from_secs(60);
@@ -64,7 +64,7 @@ pub struct Targets {
     /// When a limit is stale next.
     timers: BTreeSet<(Instant, LimitId)>,
     /// v1 `blkio` dirs, each with a v2 cgroup whose processes are in it.
-    pub stand_ins: Vec<(PathBuf, CgroupId)>,
+    pub blkio_owners: Vec<(PathBuf, CgroupId)>,
 }
 
 impl Targets {
@@ -72,7 +72,7 @@ impl Targets {
         let v1 = [("cpu", &mounts.cpu), ("blkio", &mounts.blkio)].map(|(controller, hierarchy)| {
             Some(Placement::new(controller, hierarchy.clone()?, mounts.unified.clone()))
         });
-        let (limits, covered, unplaced, stale, timers, stand_ins) = Default::default();
+        let (limits, covered, unplaced, stale, timers, blkio_owners) = Default::default();
         Self {
             mounts,
             has_systemd: systemd::is_running(),
@@ -82,7 +82,7 @@ impl Targets {
             unplaced,
             stale,
             timers,
-            stand_ins,
+            blkio_owners,
         }
     }
 
@@ -154,21 +154,21 @@ impl Targets {
     }
 
     /// Looks at every process again, after events were lost or the journal was replayed.
-    pub fn resync(&mut self, journal: &Turn, now: Instant) {
+    pub fn resync(&mut self, journal: &UndoLock, now: Instant) {
         self.covered
             .keys()
             .copied()
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|id| self.note_entered(id));
-        self.v1.iter_mut().flatten().for_each(|v1| v1.release_strays(journal, now));
+        self.v1.iter_mut().flatten().for_each(|v1| v1.release_misplaced(journal, now));
     }
 
     /// Moves what has to be moved, and returns the limits whose shares or targets have changed.
     pub fn update(
         &mut self,
         moved: &HashSet<Pid>,
-        journal: &Turn,
+        journal: &UndoLock,
         now: Instant,
     ) -> BTreeSet<LimitId> {
         let unplaced = take(&mut self.unplaced);
@@ -190,7 +190,7 @@ impl Targets {
                     );
                     let dirs =
                         v1.targets_of(path).into_iter().flatten().filter(|_| point != Point::Cpu);
-                    self.stand_ins.extend(dirs.map(|target| (target.dir().to_owned(), *id)));
+                    self.blkio_owners.extend(dirs.map(|target| (target.dir().to_owned(), *id)));
                 }
             }
             moved.iter().for_each(|pid| v1.release_process(*pid, journal, now));
@@ -216,7 +216,7 @@ impl Targets {
     }
 
     /// Removes a v1 cgroup of ours that no limit needs any more.
-    pub fn retire(&mut self, target: &Target, journal: &Turn, now: Instant) {
+    pub fn retire(&mut self, target: &Target, journal: &UndoLock, now: Instant) {
         self.v1.iter_mut().flatten().for_each(|v1| v1.retire(target.dir(), journal, now));
     }
 

@@ -1,7 +1,7 @@
 //! The thread that keeps CPU and disk limits in force.
 //!
-//! It sleeps until the engine has news, somebody writes a setting or a timer is due. Four times a
-//! second it reads the counters of the targets that are in use, and of a few idle ones.
+//! It sleeps until the engine has a request, somebody writes a setting or a timer is due. Four
+//! times a second it reads the counters of the targets that are in use, and of a few idle ones.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::{replace, take};
@@ -27,14 +27,14 @@ use super::targets::Targets;
 use crate::host::devices::{self, Layer};
 use crate::host::mounts::zfs_mount;
 use crate::observe::Observer;
-use crate::undo::{Journal, Turn};
+use crate::undo::{Journal, UndoLock};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 /// The probes tell of use once a second. A target is read for this long after that.
 const BUSY_FOR: Duration = Duration::from_secs(2);
-/// These are read in turn, so that on a small host a workflow that wakes is seen at once.
+/// These are read round-robin, so that on a small host a workflow that wakes is seen at once.
 const IDLE_TARGETS_PER_SAMPLE: usize = 8;
-/// Among more targets than this the probes tell of one sooner, and the turns are only an audit.
+/// Among more targets than this the probes tell of one sooner, and reading is only an audit.
 const MANY_TARGETS: usize = 256;
 const AUDITS_PER_SAMPLE: usize = 2;
 const LIST_DEVICES_EVERY: Duration = Duration::from_secs(2);
@@ -109,12 +109,12 @@ impl Worker {
     pub fn run(mut self, journal: &Journal) -> anyhow::Result<()> {
         let mut work = || {
             while !self.mailbox.acknowledge() {
-                let Some(turn) = journal.turn()? else {
+                let Some(guard) = journal.try_lock()? else {
                     std::thread::sleep(SOON);
                     continue;
                 };
-                self.step(&turn, Instant::now())?;
-                drop(turn);
+                self.step(&guard, Instant::now())?;
+                drop(guard);
                 let now = Instant::now();
                 let timeout =
                     self.next_deadline(now).map(|at| at.saturating_duration_since(now).try_into());
@@ -146,7 +146,7 @@ impl Worker {
         self.scanner.as_ref()?.next_scan(!self.busy.is_empty(), self.yields.is_watching(now), now)
     }
 
-    fn step(&mut self, turn: &Turn, now: Instant) -> anyhow::Result<()> {
+    fn step(&mut self, guard: &UndoLock, now: Instant) -> anyhow::Result<()> {
         if self.next_scan(now).is_some_and(|at| at <= now) {
             self.scan(now);
         }
@@ -155,16 +155,16 @@ impl Worker {
             self.sample_at = now + SAMPLE_EVERY;
             self.sample(now);
         }
-        self.take_request(self.mailbox.take_request(), turn, now);
+        self.take_request(self.mailbox.take_request(), guard, now);
         self.follow_devices(now);
         self.follow_yields(now);
 
         let changes = self.allocation.plan(now);
         self.unpublished.extend(changes.limits);
         for (target, rates) in changes.targets {
-            self.applier.desire(target, rates);
+            self.applier.set_desired(target, rates);
         }
-        for target in self.applier.run(&self.targets, turn, now)? {
+        for target in self.applier.run(&self.targets, guard, now)? {
             self.allocation.note_written(&target, Instant::now());
             let limits = self.allocation.limits_on(&target);
             match self.applier.state(&target) {
@@ -173,7 +173,7 @@ impl Worker {
                         .set_owner(&target, state.owner.as_ref().unwrap_or(&BTreeMap::new()));
                     self.targets.note_overridden(&target, state.owners_values());
                 }
-                None if limits.is_empty() => self.forget(&target, turn, now),
+                None if limits.is_empty() => self.forget(&target, guard, now),
                 None => {}
             }
             self.unpublished.extend(limits);
@@ -182,7 +182,7 @@ impl Worker {
         Ok(())
     }
 
-    fn take_request(&mut self, request: Request, turn: &Turn, now: Instant) {
+    fn take_request(&mut self, request: Request, guard: &UndoLock, now: Instant) {
         self.serial = request.serial.or(self.serial);
         for (id, limit) in request.limits {
             let Some(covered) = limit else {
@@ -200,13 +200,13 @@ impl Worker {
         }
         request.entered.iter().for_each(|cgroup| self.targets.note_entered(*cgroup));
         if request.has_lost_events || request.is_replayed {
-            self.targets.resync(turn, now);
+            self.targets.resync(guard, now);
         }
         if request.is_replayed {
             self.applier.recheck_all();
         }
 
-        for id in self.targets.update(&request.moved, turn, now) {
+        for id in self.targets.update(&request.moved, guard, now) {
             let Some(limit) = self.targets.limit(id) else { continue };
             for (target, sources) in &limit.targets {
                 if self.sampled.insert(target.clone(), sources.clone()).is_none() {
@@ -235,17 +235,19 @@ impl Worker {
     fn sample(&mut self, now: Instant) {
         let after = self.last_idle.take().map_or(Bound::Unbounded, Bound::Excluded);
         let has_many = self.sampled.len() > MANY_TARGETS;
-        let in_turn: Vec<_> = self
+        let round_robin: Vec<_> = self
             .sampled
             .range((after, Bound::Unbounded))
             .take(if has_many { AUDITS_PER_SAMPLE } else { IDLE_TARGETS_PER_SAMPLE })
             .map(|(target, _)| target.clone())
             .collect();
-        self.last_idle =
-            in_turn.last().filter(|last| self.sampled.keys().next_back() != Some(last)).cloned();
+        self.last_idle = round_robin
+            .last()
+            .filter(|last| self.sampled.keys().next_back() != Some(last))
+            .cloned();
         // One unit costs systemd more than all of these cgroups cost us.
         let mut has_audited_unit = false;
-        for target in in_turn {
+        for target in round_robin {
             match target.unit() {
                 Some(_) => has_audited_unit = has_audited_unit || self.applier.audit(&target, now),
                 None => _ = self.applier.audit(&target, now),
@@ -346,10 +348,10 @@ impl Worker {
         }
     }
 
-    fn forget(&mut self, target: &Target, turn: &Turn, now: Instant) {
+    fn forget(&mut self, target: &Target, guard: &UndoLock, now: Instant) {
         self.sampled.remove(target);
         self.unwritten.remove(target);
-        self.targets.retire(target, turn, now);
+        self.targets.retire(target, guard, now);
     }
 
     fn publish(&mut self, now: Instant) {
@@ -376,7 +378,7 @@ impl Worker {
         let serial = self.serial.take_if(|_| is_settled);
         self.mailbox.respond(Response {
             statuses,
-            stand_ins: take(&mut self.targets.stand_ins).into_iter().collect(),
+            blkio_owners: take(&mut self.targets.blkio_owners).into_iter().collect(),
             serial,
         });
     }

@@ -65,8 +65,8 @@ pub struct NetworkLimits {
 }
 
 impl NetworkLimits {
-    /// Enforces `shares` and nothing else, and says how each fares. It leaves out those that are
-    /// not confirmed yet, and most of the time those that stay idle.
+    /// Enforces `shares` and nothing else, and returns each one's status. It leaves out those that
+    /// are not confirmed yet, and most of the time those that stay idle.
     pub fn apply(
         &mut self,
         shares: &[&Share],

@@ -121,8 +121,8 @@ impl Provisioner {
         let namespace =
             Namespace::find(id).context("no process that the agent can see is in it")?;
         let queue = Queue::bind(&namespace)?;
-        let Some(turn) = self.journal.turn()? else { return Ok(None) };
-        let entry = turn.record(None, &Record::NetworkQueue(NetworkQueue::of(&queue)?))?;
+        let Some(guard) = self.journal.try_lock()? else { return Ok(None) };
+        let entry = guard.record(None, &Record::NetworkQueue(NetworkQueue::of(&queue)?))?;
         self.last_id += 1;
         let start = || {
             queue.add_rules(&self.kernel.matches)?;
@@ -131,7 +131,7 @@ impl Provisioner {
         };
         if let Err(error) = start() {
             self.queues.remove(self.last_id);
-            turn.remove(entry);
+            guard.remove(entry);
             return Err(error);
         }
         Ok(Some(State::Open { id: self.last_id, entry, namespace }))
@@ -145,9 +145,9 @@ impl Provisioner {
         if let Some(Err(error)) = self.queues.remove(id).map(|queue| queue.flush_and_delete()) {
             tracing::warn!("{error:#}");
         }
-        // Without a turn there is a replay, which removes the record.
-        if let Ok(Some(turn)) = self.journal.turn() {
-            turn.remove(entry);
+        // Without the lock there is a replay, which removes the record.
+        if let Ok(Some(guard)) = self.journal.try_lock() {
+            guard.remove(entry);
         }
     }
 }

@@ -15,8 +15,10 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use prost::Message;
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags};
-use tenantry_meter_link::messages::{self, Hello, MAX_DOWN_BYTES, News, Orders, Up};
-use tenantry_meter_link::{Board, VERSION};
+use tenantry_meter_link::messages::{
+    self, DaemonMessage, DesiredState, Hello, MAX_DOWN_BYTES, Update,
+};
+use tenantry_meter_link::{CounterMap, VERSION};
 use tenantry_model::Label;
 
 /// The limits of an agent that has said nothing for this long lapse.
@@ -25,9 +27,9 @@ const LEASE: Duration = Duration::from_secs(8);
 pub struct Connection(UnixStream);
 
 impl Connection {
-    /// Connects, and waits for the first orders and the board.
-    pub fn open(socket: &Path, name: &Label) -> io::Result<(Self, Orders, Arc<Board>)> {
-        let connection = Self(dial(socket)?);
+    /// Connects, and waits for the first desired state and the counter map.
+    pub fn open(socket: &Path, name: &Label) -> io::Result<(Self, DesiredState, Arc<CounterMap>)> {
+        let connection = Self(connect(socket)?);
         // rustix cannot express the process ID 0 of a peer outside our PID namespace.
         let agent = getsockopt(&connection.0, PeerCredentials)?.uid();
         if agent != 0 && agent != rustix::process::geteuid().as_raw() {
@@ -40,22 +42,24 @@ impl Connection {
         // An agent that refuses us hangs up at once, but its reason is still there to be read.
         connection.write(&hello).ok();
 
-        let (first, board) = connection.receive_board().map_err(explain)?;
-        let orders = connection.read_orders(&[first])?;
-        if let Some(refusal) = orders.refusal {
-            return Err(io::Error::other(refusal));
+        let (first, map) = connection.receive_counter_map().map_err(explain)?;
+        let desired = connection.read_desired_state(&[first])?;
+        if let Some(error) = desired.error {
+            return Err(io::Error::other(error));
         }
-        let board = board.ok_or_else(|| io::Error::other("its board did not arrive"))?;
-        Ok((connection, orders, Board::map(board.as_fd())?))
+        let map = map.ok_or_else(|| io::Error::other("its counter map did not arrive"))?;
+        Ok((connection, desired, CounterMap::map(map.as_fd())?))
     }
 
-    pub fn receive(&self) -> io::Result<Orders> {
-        self.read_orders(&[])
+    pub fn receive(&self) -> io::Result<DesiredState> {
+        self.read_desired_state(&[])
     }
 
-    pub fn send(&self, news: impl IntoIterator<Item = News>) -> io::Result<()> {
+    pub fn send(&self, updates: impl IntoIterator<Item = Update>) -> io::Result<()> {
         let mut buffer = Vec::new();
-        news.into_iter().for_each(|one| messages::encode(&Up { news: Some(one) }, &mut buffer));
+        updates
+            .into_iter()
+            .for_each(|one| messages::encode(&DaemonMessage { update: Some(one) }, &mut buffer));
         self.write(&buffer)
     }
 
@@ -64,7 +68,7 @@ impl Connection {
     }
 
     /// The first byte from the agent, and the descriptor that comes with it.
-    fn receive_board(&self) -> io::Result<(u8, Option<OwnedFd>)> {
+    fn receive_counter_map(&self) -> io::Result<(u8, Option<OwnedFd>)> {
         let (mut first, mut space) =
             ([0], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -72,20 +76,20 @@ impl Connection {
             let data = &mut [IoSliceMut::new(&mut first)];
             rustix::net::recvmsg(&self.0, data, &mut control, RecvFlags::CMSG_CLOEXEC)
         })?;
-        let board = control.drain().find_map(|message| match message {
+        let map = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         });
-        Ok((first[0], board))
+        Ok((first[0], map))
     }
 
     /// `begun` is what has been read of the message already.
-    fn read_orders(&self, begun: &[u8]) -> io::Result<Orders> {
+    fn read_desired_state(&self, begun: &[u8]) -> io::Result<DesiredState> {
         let (mut stream, mut prefix) = (begun.chain(&self.0), [0; 4]);
         stream.read_exact(&mut prefix).map_err(explain)?;
         let mut message = vec![0; messages::length(prefix, MAX_DOWN_BYTES)?];
         stream.read_exact(&mut message).map_err(explain)?;
-        Ok(Orders::decode(&*message)?)
+        Ok(DesiredState::decode(&*message)?)
     }
 
     /// Without the SIGPIPE that a plain write could bring on a program that has not turned it off.
@@ -99,7 +103,7 @@ impl Connection {
 }
 
 /// Goes through a descriptor of the folder, since a socket's address holds only 107 bytes.
-fn dial(socket: &Path) -> io::Result<UnixStream> {
+fn connect(socket: &Path) -> io::Result<UnixStream> {
     let socket = std::path::absolute(socket)?;
     let folder = File::open(socket.parent().unwrap_or(&socket))?;
     let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());

@@ -1,7 +1,7 @@
 //! The thread that stays in touch with the agent. Requests share only memory with it.
 
 mod connection;
-mod orders;
+mod desired_state;
 mod report;
 
 use std::convert::Infallible;
@@ -13,26 +13,26 @@ use std::{io, thread};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tenantry_meter_link::messages::{Child, News};
-use tenantry_meter_link::{Board, SOCKET};
+use tenantry_meter_link::messages::{Child, Update};
+use tenantry_meter_link::{CounterMap, SOCKET};
 use tenantry_model::Label;
 
 use self::connection::Connection;
-use self::orders::InForce;
+use self::desired_state::AppliedState;
 
 const DEFAULT_DIR: &str = "/var/lib/tenantry";
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// How long [`start`] and [`flush`] wait for an agent that is there but does not answer.
-const PATIENCE: Duration = Duration::from_secs(2);
-const MAX_ERRANDS: usize = 4096;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_COMMANDS: usize = 4096;
 
-static ERRANDS: OnceLock<SyncSender<Errand>> = OnceLock::new();
-static BOARD: ArcSwapOption<Board> = ArcSwapOption::const_empty();
+static COMMANDS: OnceLock<SyncSender<Command>> = OnceLock::new();
+static COUNTER_MAP: ArcSwapOption<CounterMap> = ArcSwapOption::const_empty();
 static PROBLEM: Mutex<Option<String>> = Mutex::new(None);
 
-enum Errand {
-    Tell(Child),
+enum Command {
+    ReportChild(Child),
     /// Report now, and then drop this.
     Flush(SyncSender<()>),
 }
@@ -65,11 +65,11 @@ pub fn start(name: &str) -> Result<(), StartError> {
 /// As [`start`], for the agent with this data folder.
 pub fn start_in(dir: impl AsRef<Path>, name: &str) -> Result<(), StartError> {
     let name: Label = name.parse().map_err(|_| StartError::Name)?;
-    let (sender, errands) = mpsc::sync_channel(MAX_ERRANDS);
-    ERRANDS.set(sender).map_err(|_| StartError::Twice)?;
+    let (sender, commands) = mpsc::sync_channel(MAX_COMMANDS);
+    COMMANDS.set(sender).map_err(|_| StartError::Twice)?;
     let socket = dir.as_ref().join(SOCKET);
     let link = thread::Builder::new().name("tenantry-meter".into());
-    link.spawn(move || stay_connected(&socket, &name, &errands)).map_err(StartError::Thread)?;
+    link.spawn(move || stay_connected(&socket, &name, &commands)).map_err(StartError::Thread)?;
     flush();
     Ok(())
 }
@@ -78,8 +78,8 @@ pub fn start_in(dir: impl AsRef<Path>, name: &str) -> Result<(), StartError> {
 /// process ends. It waits for two seconds at most.
 pub fn flush() {
     let (sender, done) = mpsc::sync_channel(0);
-    if ERRANDS.get().is_some_and(|errands| errands.try_send(Errand::Flush(sender)).is_ok()) {
-        done.recv_timeout(PATIENCE).ok();
+    if COMMANDS.get().is_some_and(|commands| commands.try_send(Command::Flush(sender)).is_ok()) {
+        done.recv_timeout(FLUSH_TIMEOUT).ok();
     }
 }
 
@@ -87,90 +87,90 @@ pub fn flush() {
 /// logged through `tracing`.
 pub fn problem() -> Option<String> {
     let before_any_try = || "the meter has not reached an agent yet".into();
-    BOARD.load().is_none().then(|| PROBLEM.lock().clone().unwrap_or_else(before_any_try))
+    COUNTER_MAP.load().is_none().then(|| PROBLEM.lock().clone().unwrap_or_else(before_any_try))
 }
 
 pub(crate) fn has_started() -> bool {
-    ERRANDS.get().is_some()
+    COMMANDS.get().is_some()
 }
 
-pub(crate) fn board() -> Option<Arc<Board>> {
-    BOARD.load_full()
+pub(crate) fn counter_map() -> Option<Arc<CounterMap>> {
+    COUNTER_MAP.load_full()
 }
 
-pub(crate) fn tell_of_child(pid: u32, workflow: &str) {
-    let errand = Errand::Tell(Child { pid, workflow: workflow.into() });
-    if ERRANDS.get().is_some_and(|errands| errands.try_send(errand).is_err()) {
+pub(crate) fn report_child(pid: u32, workflow: &str) {
+    let command = Command::ReportChild(Child { pid, workflow: workflow.into() });
+    if COMMANDS.get().is_some_and(|commands| commands.try_send(command).is_err()) {
         tracing::warn!("process {pid} stays outside {workflow}: the agent is not keeping up");
     }
 }
 
-fn stay_connected(socket: &Path, name: &Label, errands: &Receiver<Errand>) {
+fn stay_connected(socket: &Path, name: &Label, commands: &Receiver<Command>) {
     loop {
-        let Err(error) = serve(socket, name, errands);
+        let Err(error) = serve(socket, name, commands);
         let problem = format!("no agent at {}: {error}", socket.display());
         if PROBLEM.lock().replace(problem.clone()).is_none_or(|last| last != problem) {
             tracing::warn!("nothing is metered or throttled: {problem}");
         }
         // Without an agent, what is recorded has nowhere to go.
         let retry_at = Instant::now() + RETRY_EVERY;
-        report::gather(None, &InForce::default());
-        while next_errand(errands, retry_at).is_some() {}
+        report::collect(None, &AppliedState::default());
+        while next_command(commands, retry_at).is_some() {}
     }
 }
 
-fn next_errand(errands: &Receiver<Errand>, until: Instant) -> Option<Errand> {
-    errands.recv_timeout(until.checked_duration_since(Instant::now())?).ok()
+fn next_command(commands: &Receiver<Command>, until: Instant) -> Option<Command> {
+    commands.recv_timeout(until.checked_duration_since(Instant::now())?).ok()
 }
 
 /// Returns when the connection is lost, with every limit lifted.
-fn serve(socket: &Path, name: &Label, errands: &Receiver<Errand>) -> io::Result<Infallible> {
-    let (connection, first, board) = Connection::open(socket, name)?;
-    let in_force = Mutex::new(InForce::default());
-    in_force.lock().obey(first);
-    BOARD.store(Some(board.clone()));
+fn serve(socket: &Path, name: &Label, commands: &Receiver<Command>) -> io::Result<Infallible> {
+    let (connection, first, map) = Connection::open(socket, name)?;
+    let applied = Mutex::new(AppliedState::default());
+    applied.lock().apply(first);
+    COUNTER_MAP.store(Some(map.clone()));
     PROBLEM.lock().take();
     tracing::info!("metering through {}", socket.display());
 
     let listen = || {
         let lost = loop {
             match connection.receive() {
-                Ok(orders) => in_force.lock().obey(orders),
+                Ok(desired) => applied.lock().apply(desired),
                 Err(lost) => break lost,
             }
         };
-        in_force.lock().obey(Default::default());
+        applied.lock().apply(Default::default());
         connection.close();
         lost
     };
     let outcome = thread::scope(|threads| {
-        let listener = thread::Builder::new().name("tenantry-orders".into());
+        let listener = thread::Builder::new().name("tenantry-limits".into());
         let listener = listener.spawn_scoped(threads, listen)?;
-        let Err(_) = keep_reporting(&connection, &board, &in_force, errands);
+        let Err(_) = keep_reporting(&connection, &map, &applied, commands);
         connection.close();
         Err(listener.join().unwrap_or_else(|_| io::Error::other("the meter's thread panicked")))
     });
-    in_force.lock().obey(Default::default());
-    BOARD.store(None);
+    applied.lock().apply(Default::default());
+    COUNTER_MAP.store(None);
     outcome
 }
 
 fn keep_reporting(
     connection: &Connection,
-    board: &Arc<Board>,
-    in_force: &Mutex<InForce>,
-    errands: &Receiver<Errand>,
+    map: &Arc<CounterMap>,
+    applied: &Mutex<AppliedState>,
+    commands: &Receiver<Command>,
 ) -> io::Result<Infallible> {
     let mut flushed = None;
     loop {
-        let news = report::gather(Some(board), &in_force.lock());
-        connection.send(news)?;
+        let updates = report::collect(Some(map), &applied.lock());
+        connection.send(updates)?;
         drop(flushed);
         let report_at = Instant::now() + REPORT_EVERY;
         flushed = loop {
-            match next_errand(errands, report_at) {
-                Some(Errand::Tell(child)) => connection.send([News::Child(child)])?,
-                Some(Errand::Flush(done)) => break Some(done),
+            match next_command(commands, report_at) {
+                Some(Command::ReportChild(child)) => connection.send([Update::Child(child)])?,
+                Some(Command::Flush(done)) => break Some(done),
                 None => break None,
             }
         };

@@ -26,7 +26,7 @@ impl From<TcpListener> for Listener {
 
 fn wrap(stream: TcpStream) -> io::Result<Socket<TcpStream>> {
     stream.set_nodelay(true)?;
-    Socket::without_notes(stream)
+    Socket::without_recording(stream)
 }
 
 impl futures_core::Stream for Listener {

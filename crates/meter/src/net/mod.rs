@@ -7,4 +7,4 @@ mod wire;
 pub use self::listener::Listener;
 pub use self::socket::Socket;
 pub use self::wire::Wire;
-pub(crate) use self::wire::visit_all;
+pub(crate) use self::wire::collect_all;

@@ -29,22 +29,22 @@ pub struct Socket<S> {
     stream: S,
     wire: Wire,
     /// Not where a layer above knows better whose the bytes are.
-    takes_notes: bool,
+    records_bytes: bool,
 }
 
 impl<S: AsFd> Socket<S> {
     /// Wraps a connected socket.
     pub fn new(stream: S) -> io::Result<Self> {
-        Ok(Self { wire: Wire::of(&stream)?, stream, takes_notes: true })
+        Ok(Self { wire: Wire::of(&stream)?, stream, records_bytes: true })
     }
 
-    pub(super) fn without_notes(stream: S) -> io::Result<Self> {
-        Ok(Self { takes_notes: false, ..Self::new(stream)? })
+    pub(super) fn without_recording(stream: S) -> io::Result<Self> {
+        Ok(Self { records_bytes: false, ..Self::new(stream)? })
     }
 }
 
 impl<S> Socket<S> {
-    /// Its books.
+    /// Its byte accounting.
     pub fn wire(&self) -> &Wire {
         &self.wire
     }
@@ -55,8 +55,9 @@ impl<S> Socket<S> {
     }
 
     fn note(&self, note: fn(&Wire, usize), outcome: io::Result<usize>) -> io::Result<usize> {
-        outcome
-            .inspect(|bytes| _ = (self.takes_notes && *bytes > 0).then(|| note(&self.wire, *bytes)))
+        outcome.inspect(|bytes| {
+            _ = (self.records_bytes && *bytes > 0).then(|| note(&self.wire, *bytes))
+        })
     }
 }
 

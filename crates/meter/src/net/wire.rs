@@ -1,4 +1,4 @@
-//! The books of one connection.
+//! The byte accounting of one connection.
 //!
 //! The kernel knows how many bytes crossed a socket, and the application knows whose they were, but
 //! buffers put time between the two. So a workflow is charged for its own bytes as it reads or
@@ -13,12 +13,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::net::sockopt;
-use tenantry_meter_link::{Board, SocketSeat};
+use tenantry_meter_link::{CounterMap, SocketSlot};
 use tenantry_model::Counter::{self, *};
 use tenantry_model::Usage;
 
 use crate::account::AccountId;
-use crate::roster::Roster;
+use crate::weak_list::WeakList;
 use crate::{Workflow, link, thread};
 
 /// The most that is taken for overhead: for each packet, for each message, and as a part of the data.
@@ -27,7 +27,7 @@ const PER_MESSAGE: u64 = 1024;
 const ONE_IN: u64 = 50;
 /// What a message weighs beside its bytes, so that an empty one bears overhead too.
 const MESSAGE_WEIGHT: u64 = 64;
-/// The overhead of this many workflows is dealt out without waiting for the reporter.
+/// The overhead of this many workflows is distributed without waiting for the reporter.
 const MAX_USERS: usize = 64;
 
 const OUT: usize = 0;
@@ -35,7 +35,7 @@ const IN: usize = 1;
 const BYTES: [Counter; 2] = [NetSentBytes, NetReceivedBytes];
 const PACKETS: [Counter; 2] = [NetSentPackets, NetReceivedPackets];
 
-static WIRES: Roster<Shared> = Roster::new();
+static WIRES: WeakList<Shared> = WeakList::new();
 
 /// Says whose bytes cross a socket. Most programs want a [`Socket`](super::Socket) or a
 /// [`Listener`](super::Listener), which do that themselves.
@@ -57,34 +57,34 @@ struct Shared {
     /// None, unless it is an IPv4 or IPv6 socket.
     cookie: Option<u64>,
     peer: Option<SocketAddr>,
-    books: Mutex<Books>,
+    state: Mutex<Accounting>,
 }
 
 #[derive(Default)]
-struct Books {
-    seat: Option<SocketSeat>,
+struct Accounting {
+    slot: Option<SocketSlot>,
     tag: Workflow,
     /// By direction: what the kernel has counted, less what has been charged.
     balance: [i64; 2],
     allowance: [u64; 2],
-    /// Those who have used it since overhead was last dealt out, with their weights.
+    /// Those who have used it since overhead was last distributed, with their weights.
     users: BTreeMap<Option<AccountId>, (Workflow, u64)>,
-    /// Who used it before them, and so bears what follows in their wake.
+    /// Who used it before them, and so bears the overhead that follows.
     last_users: Workflow,
     /// Whether anybody says whose the incoming bytes are.
     has_reader: bool,
 }
 
 impl Wire {
-    /// The books of a socket. Keep only one for each. It does nothing for a Unix socket.
+    /// The byte accounting of a socket. Keep only one for each. It does nothing for a Unix socket.
     pub fn of(socket: impl AsFd) -> io::Result<Self> {
         use rustix::net::AddressFamily as Family;
         let is_ip = matches!(sockopt::socket_domain(&socket)?, Family::INET | Family::INET6);
         let cookie = is_ip.then(|| sockopt::socket_cookie(&socket)).transpose()?;
         let peer = rustix::net::getpeername(&socket).ok().flatten();
         let peer = peer.and_then(|address| address.try_into().ok());
-        let shared = WIRES.enlist(Shared { cookie, peer, books: Mutex::default() });
-        shared.reseat(&mut shared.books.lock(), link::board().as_ref());
+        let shared = WIRES.insert(Shared { cookie, peer, state: Mutex::default() });
+        shared.assign_slot(&mut shared.state.lock(), link::counter_map().as_ref());
         Ok(Self(shared))
     }
 
@@ -96,9 +96,9 @@ impl Wire {
     /// From now on, charges `workflow` for what no other workflow claims: what is read or written
     /// outside any scope, and what goes by another way, such as `sendfile`.
     pub fn tag(&self, workflow: Workflow) {
-        let mut books = self.0.books.lock();
-        books.settle();
-        (books.tag, books.last_users) = (workflow, Workflow::default());
+        let mut state = self.0.state.lock();
+        state.settle();
+        (state.tag, state.last_users) = (workflow, Workflow::default());
     }
 
     /// Says that the current workflow has written so many bytes.
@@ -112,26 +112,26 @@ impl Wire {
     }
 
     fn note(&self, direction: usize, bytes: u64) {
-        let mut books = self.0.books.lock();
-        books.has_reader |= direction == IN;
-        if books.seat.is_some() {
+        let mut state = self.0.state.lock();
+        state.has_reader |= direction == IN;
+        if state.slot.is_some() {
             let current = thread::with_current(|one| (!one.is_own()).then(|| one.clone()));
-            let workflow = current.unwrap_or_else(|| books.tag.clone());
-            books.note(workflow, direction, bytes);
+            let workflow = current.unwrap_or_else(|| state.tag.clone());
+            state.note(workflow, direction, bytes);
         }
     }
 }
 
 impl Shared {
-    fn reseat(&self, books: &mut Books, board: Option<&Arc<Board>>) {
-        if books.seat.as_ref().zip(board).is_none_or(|(seat, board)| !seat.is_on(board)) {
-            books.seat = board.zip(self.cookie).and_then(|(board, own)| board.seat_socket(own));
-            (books.balance, books.allowance) = Default::default();
+    fn assign_slot(&self, state: &mut Accounting, map: Option<&Arc<CounterMap>>) {
+        if state.slot.as_ref().zip(map).is_none_or(|(slot, map)| !slot.is_on(map)) {
+            state.slot = map.zip(self.cookie).and_then(|(map, own)| map.claim_socket_slot(own));
+            (state.balance, state.allowance) = Default::default();
         }
     }
 }
 
-impl Books {
+impl Accounting {
     fn note(&mut self, workflow: Workflow, direction: usize, bytes: u64) {
         // Batches have no ID, so one makes way for the next.
         let id = workflow.id();
@@ -145,13 +145,13 @@ impl Books {
     }
 
     fn settle(&mut self) {
-        if let Some(counted) = self.seat.as_ref().map(SocketSeat::take) {
-            self.deal_out(counted);
+        if let Some(counted) = self.slot.as_ref().map(SocketSlot::take) {
+            self.apportion(counted);
         }
     }
 
     /// Takes the kernel's bytes out and in, and its packets out and in.
-    fn deal_out(&mut self, counted: [u64; 4]) {
+    fn apportion(&mut self, counted: [u64; 4]) {
         if counted == [0; 4] && self.users.is_empty() {
             return;
         }
@@ -178,19 +178,19 @@ impl Books {
     }
 }
 
-impl Drop for Books {
+impl Drop for Accounting {
     fn drop(&mut self) {
         self.has_reader = false;
         self.settle();
     }
 }
 
-/// Seats every socket on `board`, and deals out what the probes have counted for it.
-pub fn visit_all(board: Option<&Arc<Board>>) {
+/// Gives every socket a slot in `map`, and attributes what the probes have counted for it.
+pub fn collect_all(map: Option<&Arc<CounterMap>>) {
     for wire in WIRES.members() {
-        let mut books = wire.books.lock();
-        books.settle();
-        wire.reseat(&mut books, board);
+        let mut state = wire.state.lock();
+        state.settle();
+        wire.assign_slot(&mut state, map);
     }
 }
 
@@ -207,22 +207,22 @@ mod tests {
     #[test]
     fn an_upload_that_waits_in_the_buffer_is_not_billed_to_a_neighbour() {
         let [small, large] = ["wire/small", "wire/large"].map(|name| Workflow::new(name).unwrap());
-        let mut books = Books::default();
-        books.has_reader = true;
-        books.note(small.clone(), IN, 100);
-        books.deal_out([0, 1_001_100, 0, 17]);
+        let mut state = Accounting::default();
+        state.has_reader = true;
+        state.note(small.clone(), IN, 100);
+        state.apportion([0, 1_001_100, 0, 17]);
         assert!((100..3000).contains(&charged(&small)[IN]));
 
-        books.note(large.clone(), IN, 1_000_000);
-        books.deal_out([520, 0, 10, 0]);
+        state.note(large.clone(), IN, 1_000_000);
+        state.apportion([520, 0, 10, 0]);
         assert_eq!(charged(&large), [520, 1_000_000]);
     }
 
     #[test]
     fn a_tag_gets_all_that_nobody_claims() {
-        let mut books = Books::default();
-        books.tag = Workflow::new("wire/tagged").unwrap();
-        books.deal_out([700_000, 90_000, 20, 10]);
-        assert_eq!(charged(&books.tag), [700_000, 90_000]);
+        let mut state = Accounting::default();
+        state.tag = Workflow::new("wire/tagged").unwrap();
+        state.apportion([700_000, 90_000, 20, 10]);
+        assert_eq!(charged(&state.tag), [700_000, 90_000]);
     }
 }

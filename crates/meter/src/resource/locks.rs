@@ -140,7 +140,7 @@ mod tests {
     use crate::resource::{declared, take_blame};
 
     #[tokio::test]
-    async fn a_panic_and_a_cancelled_wait_leave_nobody_in_line() {
+    async fn a_panic_and_a_cancelled_wait_leave_no_waiter_behind() {
         let (mutex, permits) = (Mutex::new("test.mutex", ()), Semaphore::new("test.permits", 1));
         let failed = catch_unwind(AssertUnwindSafe(|| {
             let _held = (mutex.lock(), permits.acquire_blocking(1));

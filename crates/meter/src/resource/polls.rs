@@ -15,13 +15,13 @@ use crate::clock;
 
 const NOT_WOKEN: u64 = u64::MAX;
 
-/// Stands between a task and those who wake it.
-struct Bell {
+/// Wraps a task's waker, to record when it is woken.
+struct TimedWaker {
     woken_at: AtomicU64,
     task: AtomicWaker,
 }
 
-impl Wake for Bell {
+impl Wake for TimedWaker {
     fn wake(self: Arc<Self>) {
         self.woken_at.fetch_min(clock::nanos(), Release);
         self.task.wake();
@@ -32,7 +32,7 @@ impl Recorder {
     /// Records each poll of `task` as an operation, which has waited since the task was woken, or
     /// since this call.
     ///
-    /// An async server that is short of CPU has its line in the runtime, where neither the kernel
+    /// An async server that is short of CPU has its queue in the runtime, where neither the kernel
     /// nor any lock shows it.
     ///
     /// ```
@@ -47,12 +47,13 @@ impl Recorder {
     /// # }
     /// ```
     pub fn polls<F: Future>(&self, task: F) -> impl Future<Output = F::Output> {
-        let bell = Arc::new(Bell { woken_at: clock::nanos().into(), task: AtomicWaker::new() });
+        let timed_waker =
+            Arc::new(TimedWaker { woken_at: clock::nanos().into(), task: AtomicWaker::new() });
         async move {
-            let (waker, mut task) = (Waker::from(bell.clone()), pin!(task));
+            let (waker, mut task) = (Waker::from(timed_waker.clone()), pin!(task));
             let poll = |context: &mut Context| {
-                bell.task.register(context.waker());
-                let woken_at = bell.woken_at.swap(NOT_WOKEN, Acquire);
+                timed_waker.task.register(context.waker());
+                let woken_at = timed_waker.woken_at.swap(NOT_WOKEN, Acquire);
                 // It shares its task with another future, which is the one that was woken.
                 if woken_at == NOT_WOKEN {
                     return Poll::Pending;

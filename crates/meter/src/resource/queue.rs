@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use super::lanes::{Entry, Lanes};
+use super::fair_queue::{Entry, FairQueue};
 use super::{Holding, Recorder};
 use crate::{Carried, ControlPoint, Workflow};
 
@@ -38,7 +38,7 @@ pub struct Queue<T> {
 }
 
 struct State<T> {
-    lanes: Lanes<T>,
+    fair_queue: FairQueue<T>,
     is_closed: bool,
 }
 
@@ -84,7 +84,7 @@ impl<T> Queue<T> {
     /// its children, may have as many entries as there is room left. So one alone can fill half of
     /// `capacity`, and a flood leaves room for the others.
     pub fn new(name: &'static str, capacity: usize) -> Self {
-        let state = Mutex::new(State { lanes: Lanes::new(capacity), is_closed: false });
+        let state = Mutex::new(State { fair_queue: FairQueue::new(capacity), is_closed: false });
         let (threads, tasks) = Default::default();
         Self { recorder: Recorder::new(name), point: None, state, threads, tasks }
     }
@@ -115,11 +115,11 @@ impl<T> Queue<T> {
         if state.is_closed {
             return Err(Rejected::Closed(value));
         }
-        if !state.lanes.has_room_for(&workflow) {
+        if !state.fair_queue.has_room_for(&workflow) {
             return Err(Rejected::Full(value));
         }
         if state
-            .lanes
+            .fair_queue
             .push(Entry { value, amount, workflow, waiting: None, caller }, &self.recorder)
         {
             drop(state);
@@ -130,7 +130,7 @@ impl<T> Queue<T> {
 
     /// Waits for the next entry, or until the queue is closed and empty. It is safe to cancel.
     pub async fn pop(&self) -> Option<Turn<T>> {
-        let _baton = Baton(self);
+        let _wake_next = WakeNext(self);
         loop {
             let mut woken = std::pin::pin!(self.tasks.notified());
             woken.as_mut().enable();
@@ -145,7 +145,7 @@ impl<T> Queue<T> {
 
     /// As [`Self::pop`], for a thread.
     pub fn pop_blocking(&self) -> Option<Turn<T>> {
-        let _baton = Baton(self);
+        let _wake_next = WakeNext(self);
         let mut state = self.state.lock();
         loop {
             match self.try_pop(&mut state) {
@@ -163,11 +163,11 @@ impl<T> Queue<T> {
     }
 
     fn try_pop(&self, state: &mut State<T>) -> Result<Option<Turn<T>>, Option<Duration>> {
-        if state.is_closed && state.lanes.is_empty() {
+        if state.is_closed && state.fair_queue.is_empty() {
             return Ok(None);
         }
         let Entry { value, workflow, waiting, .. } =
-            state.lanes.pop(self.point.as_ref(), &self.recorder)?;
+            state.fair_queue.pop(self.point.as_ref(), &self.recorder)?;
         let waiting = waiting.unwrap_or_else(|| self.recorder.wait_for(workflow.clone()));
         Ok(Some(Turn { entry: Carried { workflow, value }, _holding: waiting.hold(1) }))
     }
@@ -179,13 +179,13 @@ impl<T> Queue<T> {
 }
 
 /// Whoever stops waiting wakes another, since it may have been the only one with a timer for the
-/// lanes that are held back, or the only one to hear that the queue is closed.
-struct Baton<'a, T>(&'a Queue<T>);
+/// workflows that are held back, or the only one to hear that the queue is closed.
+struct WakeNext<'a, T>(&'a Queue<T>);
 
-impl<T> Drop for Baton<'_, T> {
+impl<T> Drop for WakeNext<'_, T> {
     fn drop(&mut self) {
         let state = self.0.state.lock();
-        if state.is_closed || !state.lanes.is_empty() {
+        if state.is_closed || !state.fair_queue.is_empty() {
             drop(state);
             self.0.wake_one();
         }

@@ -7,7 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tenantry_meter_link::messages::MAX_RESOURCES;
 use tenantry_model::Label;
 
-use super::line::Line;
+use super::contention::Contention;
 use crate::{Workflow, clock, thread};
 
 static RESOURCES: Mutex<Vec<&'static str>> = Mutex::new(Vec::new());
@@ -34,22 +34,22 @@ pub fn declared() -> Vec<&'static str> {
 #[derive(Clone)]
 pub struct Recorder {
     index: usize,
-    line: Arc<Mutex<Line>>,
+    contention: Arc<Mutex<Contention>>,
 }
 
-/// A place in line. If it is dropped, the wait counts but no operation does.
+/// A wait for a resource. If it is dropped, the wait counts but no operation does.
 #[must_use = "the wait ends when this is dropped"]
-pub struct Waiting(Option<Visit>);
+pub struct Waiting(Option<Access>);
 
 /// A hold on a resource, which ends when this is dropped.
 #[must_use = "the hold ends when this is dropped"]
 pub struct Holding {
-    visit: Visit,
+    access: Access,
     waited: u64,
     weight: Weight,
 }
 
-struct Visit {
+struct Access {
     recorder: Recorder,
     workflow: Workflow,
     since: u64,
@@ -58,7 +58,7 @@ struct Visit {
 #[derive(Clone, Copy)]
 enum Weight {
     Units(u32),
-    /// With the line's shared load at the start.
+    /// With the resource's shared load at the start.
     Shared(u64),
 }
 
@@ -78,7 +78,7 @@ impl Recorder {
             names.push(name);
             names.len() - 1
         });
-        Self { index, line: Arc::default() }
+        Self { index, contention: Arc::default() }
     }
 
     /// Records an operation that the caller has timed. This is the cheapest way, and takes no
@@ -86,7 +86,7 @@ impl Recorder {
     #[inline]
     pub fn record(&self, wait: Duration, hold: Duration) {
         let [wait, hold] = [wait, hold].map(|time| time.as_nanos() as u64);
-        thread::with_current(|workflow| self.book(workflow, [1, wait, hold, hold]));
+        thread::with_current(|workflow| self.charge(workflow, [1, wait, hold, hold]));
     }
 
     /// Begins a wait.
@@ -96,50 +96,50 @@ impl Recorder {
 
     /// Begins a hold that needed no wait. See [`Waiting::hold`].
     pub fn hold(&self, units: u32) -> Holding {
-        self.visit(Workflow::current()).hold(false, Some(units))
+        self.access(Workflow::current()).hold(false, Some(units))
     }
 
     /// Begins a shared hold that needed no wait. See [`Waiting::share`].
     pub fn share(&self) -> Holding {
-        self.visit(Workflow::current()).hold(false, None)
+        self.access(Workflow::current()).hold(false, None)
     }
 
     pub(crate) fn wait_for(&self, workflow: Workflow) -> Waiting {
-        let visit = self.visit(workflow);
-        self.line_at(visit.since).waiters.join(&visit.workflow, 1);
-        Waiting(Some(visit))
+        let access = self.access(workflow);
+        self.contention_at(access.since).waiters.join(&access.workflow, 1);
+        Waiting(Some(access))
     }
 
-    fn visit(&self, workflow: Workflow) -> Visit {
-        Visit { recorder: self.clone(), workflow, since: clock::nanos() }
+    fn access(&self, workflow: Workflow) -> Access {
+        Access { recorder: self.clone(), workflow, since: clock::nanos() }
     }
 
-    fn line_at(&self, now: u64) -> MutexGuard<'_, Line> {
-        let mut line = self.line.lock();
-        line.advance(self.index, now);
-        line
+    fn contention_at(&self, now: u64) -> MutexGuard<'_, Contention> {
+        let mut contention = self.contention.lock();
+        contention.advance(self.index, now);
+        contention
     }
 
     #[inline]
-    fn book(&self, workflow: &Workflow, figures: [u64; 4]) {
-        workflow.deal(figures, |account, figures| account.record_use(self.index, figures));
+    fn charge(&self, workflow: &Workflow, figures: [u64; 4]) {
+        workflow.apportion(figures, |account, figures| account.record_use(self.index, figures));
     }
 }
 
-impl Visit {
+impl Access {
     fn hold(self, has_waited: bool, units: Option<u32>) -> Holding {
         let now = if has_waited { clock::nanos() } else { self.since };
-        let mut line = self.recorder.line_at(now);
+        let mut contention = self.recorder.contention_at(now);
         if has_waited {
-            line.waiters.leave(&self.workflow, 1);
+            contention.waiters.leave(&self.workflow, 1);
         }
         let weight =
-            units.map_or(Weight::Shared(line.shared_load), |all| Weight::Units(all.max(1)));
-        line.holders.join(&self.workflow, weight.units());
-        drop(line);
+            units.map_or(Weight::Shared(contention.shared_load), |all| Weight::Units(all.max(1)));
+        contention.holders.join(&self.workflow, weight.units());
+        drop(contention);
         Holding {
             waited: now.saturating_sub(self.since),
-            visit: Self { since: now, ..self },
+            access: Self { since: now, ..self },
             weight,
         }
     }
@@ -171,24 +171,24 @@ impl Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        let Some(Visit { recorder, workflow, since }) = &self.0 else { return };
+        let Some(Access { recorder, workflow, since }) = &self.0 else { return };
         let now = clock::nanos();
-        recorder.line_at(now).waiters.leave(workflow, 1);
-        recorder.book(workflow, [0, now.saturating_sub(*since), 0, 0]);
+        recorder.contention_at(now).waiters.leave(workflow, 1);
+        recorder.charge(workflow, [0, now.saturating_sub(*since), 0, 0]);
     }
 }
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        let (Visit { recorder, workflow, since }, now) = (&self.visit, clock::nanos());
+        let (Access { recorder, workflow, since }, now) = (&self.access, clock::nanos());
         let held = now.saturating_sub(*since);
-        let mut line = recorder.line_at(now);
-        line.holders.leave(workflow, self.weight.units());
+        let mut contention = recorder.contention_at(now);
+        contention.holders.leave(workflow, self.weight.units());
         let load = match self.weight {
             Weight::Units(units) => held.saturating_mul(units.into()),
-            Weight::Shared(at_start) => line.shared_load - at_start,
+            Weight::Shared(at_start) => contention.shared_load - at_start,
         };
-        drop(line);
-        recorder.book(workflow, [1, self.waited, held, load]);
+        drop(contention);
+        recorder.charge(workflow, [1, self.waited, held, load]);
     }
 }

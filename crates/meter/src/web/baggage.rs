@@ -69,7 +69,7 @@ pub fn read(headers: &HeaderMap) -> Result<Workflow, BaggageError> {
     }
 }
 
-/// A daemon whose table is full speaks of `other`.
+/// A daemon whose table is full reports `other`.
 fn named(name: &str) -> Result<Workflow, NameError> {
     let other = tenantry_model::Workflow::other();
     if name == other.as_str() {

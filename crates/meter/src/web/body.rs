@@ -38,7 +38,7 @@ impl<B> Body<B> {
         }
     }
 
-    pub(super) fn saying(message: Option<Bytes>) -> Self {
+    pub(super) fn with_message(message: Option<Bytes>) -> Self {
         Self {
             inner: None,
             pending: message.unwrap_or_default(),

@@ -88,7 +88,7 @@ where
     type Error = S::Error;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, S::Error>> + Send>>;
 
-    /// The inner service is asked later, lest a throttled request hold a place there.
+    /// The inner service is asked later, so that a throttled request holds no place there.
     fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), S::Error>> {
         Poll::Ready(Ok(()))
     }
@@ -101,14 +101,14 @@ where
         let serve = async move {
             let _stopwatch = match identified {
                 Ok(workflow) => Stopwatch(workflow, Instant::now()),
-                Err(why) => return Ok(refusal(&head, StatusCode::BAD_REQUEST, &why)),
+                Err(why) => return Ok(error_response(&head, StatusCode::BAD_REQUEST, &why)),
             };
             let wire = wire_of(&head);
             let body = Body::new(body, wire.clone(), Wire::received);
             if let Some(point) = point
                 && let Err(why) = point.pass(1).await
             {
-                return Ok(refusal(&head, StatusCode::TOO_MANY_REQUESTS, &why.to_string()));
+                return Ok(error_response(&head, StatusCode::TOO_MANY_REQUESTS, &why.to_string()));
             }
             let reply = inner.oneshot(Request::from_parts(head, body)).await?;
             Ok(reply.map(|body| Body::new(body, wire, Wire::sent)))
@@ -134,19 +134,19 @@ fn wire_of(head: &Parts) -> Option<Wire> {
     head.extensions.get().cloned()
 }
 
-fn refusal<B>(request: &Parts, status: StatusCode, why: &str) -> Response<Body<B>> {
+fn error_response<B>(request: &Parts, status: StatusCode, why: &str) -> Response<Body<B>> {
     const GRPC: &str = "application/grpc";
     let is_throttled = status == StatusCode::TOO_MANY_REQUESTS;
     let kind = request.headers.get(CONTENT_TYPE);
     let reply = if kind.is_some_and(|kind| kind.as_bytes().starts_with(GRPC.as_bytes())) {
         let message = utf8_percent_encode(&why.replace('%', "%25"), CONTROLS).to_string();
         let head = Response::builder().header(CONTENT_TYPE, GRPC).header("grpc-message", message);
-        head.header("grpc-status", if is_throttled { 8 } else { 3 }).body(Body::saying(None))
+        head.header("grpc-status", if is_throttled { 8 } else { 3 }).body(Body::with_message(None))
     } else {
         let head =
             Response::builder().status(status).header(CONTENT_TYPE, "text/plain; charset=utf-8");
         let head = if is_throttled { head.header(RETRY_AFTER, 1) } else { head };
-        head.body(Body::saying(Some(format!("{why}\n").into())))
+        head.body(Body::with_message(Some(format!("{why}\n").into())))
     };
     reply.expect("the headers are constant or escaped")
 }
@@ -179,7 +179,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_refusal_is_told_in_the_protocol_of_the_request() {
+    async fn an_error_is_returned_in_the_protocol_of_the_request() {
         let workflow = limited("test.layer", 1.0, 0.0);
         let point = ControlPoint::operations("test.layer").max_delay(Duration::ZERO);
         workflow.scope(|| point.charge(1_000_000));

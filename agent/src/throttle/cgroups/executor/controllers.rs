@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 
 use crate::host::cgroupfs;
 use crate::throttle::cgroups::settings::{Rates, Setting};
-use crate::undo::{Entry, Record, Turn};
+use crate::undo::{Entry, Record, UndoLock};
 
 /// Writeback is charged to a cgroup only if it has the memory controller too.
 const FOR_WRITEBACK: &str = "memory";
@@ -33,7 +33,7 @@ impl Controllers {
         dir: &Path,
         rates: &Rates,
         root: &Path,
-        journal: &Turn,
+        journal: &UndoLock,
     ) -> anyhow::Result<()> {
         for controller in needed_for(rates) {
             if !cgroupfs::lists(&dir.join("cgroup.controllers"), controller) {
@@ -52,7 +52,7 @@ impl Controllers {
         controller: &'static str,
         dir: &Path,
         root: &Path,
-        journal: &Turn,
+        journal: &UndoLock,
     ) -> anyhow::Result<()> {
         ensure!(
             cgroupfs::lists(&root.join("cgroup.controllers"), controller),
@@ -88,7 +88,7 @@ impl Controllers {
     pub fn withdraw<'a>(
         &mut self,
         in_use: impl Iterator<Item = (&'a Path, &'a Rates)>,
-        journal: &Turn,
+        journal: &UndoLock,
     ) {
         if self.0.is_empty() {
             return;

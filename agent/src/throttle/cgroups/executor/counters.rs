@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::files::by_device;
 use crate::host::cgroupfs;
 use crate::throttle::cgroups::settings::{DiskLimit, Setting, Target};
-use crate::throttle::gauge::Reading;
+use crate::throttle::demand_estimator::Reading;
 
 /// With more v2 cgroups than this behind one v1 quota, their CPU time is not added up.
 const MAX_SOURCES: usize = 32;

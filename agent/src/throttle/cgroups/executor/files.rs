@@ -1,4 +1,4 @@
-//! Settings in a cgroup's own files, in the words of cgroup v2 or of v1.
+//! Settings in a cgroup's own files, in the syntax of cgroup v2 or of v1.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;

@@ -13,7 +13,7 @@ use anyhow::anyhow;
 
 use super::planner::Overrides;
 use super::settings::{Rates, Target};
-use crate::undo::{Entry, Record, Turn};
+use crate::undo::{Entry, Record, UndoLock};
 
 /// A unit takes three writes to restore, and its owner may write in between.
 const MAX_PASSES: usize = 8;
@@ -70,15 +70,15 @@ impl<O: Overrides> Journaled<O> {
         target: &Target,
         desired: &Rates,
         backend: &mut impl Backend<O>,
-        turn: &Turn,
+        guard: &UndoLock,
         record: fn(Target, O) -> Record,
     ) -> anyhow::Result<Rates> {
         converge(&mut self.overrides, desired, backend, |overrides| {
             if overrides.is_empty() {
-                self.entry.take().into_iter().for_each(|entry| turn.remove(entry));
+                self.entry.take().into_iter().for_each(|entry| guard.remove(entry));
             } else if *overrides != self.saved {
                 self.entry =
-                    Some(turn.record(self.entry, &record(target.clone(), overrides.clone()))?);
+                    Some(guard.record(self.entry, &record(target.clone(), overrides.clone()))?);
             }
             self.saved = overrides.clone();
             Ok(())

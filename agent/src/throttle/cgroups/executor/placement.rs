@@ -19,7 +19,7 @@ use tenantry_model::Workflow;
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
 use crate::throttle::cgroups::settings::{DeviceId, DiskLimit, Setting, Target, Writer};
-use crate::undo::{Entry, Record, Turn};
+use crate::undo::{Entry, Record, UndoLock};
 
 /// Half the kernel's default, so that a throttled workflow stalls its neighbours for less at a time.
 const CPU_PERIOD_US: &str = "50000";
@@ -86,7 +86,7 @@ impl Placement {
         }
     }
 
-    /// Says whether that is news, in which case the cgroup has to be [placed](Self::place).
+    /// Says whether that is a change, in which case the cgroup has to be [placed](Self::place).
     pub fn assign(&mut self, cgroup: &Arc<Path>, assignment: Option<Assignment>) -> bool {
         let earlier = match assignment.clone() {
             Some(assignment) => self.assignments.insert(cgroup.clone(), assignment),
@@ -103,7 +103,7 @@ impl Placement {
     }
 
     /// Puts a cgroup's processes where they belong. Says whether they are in other targets now.
-    pub fn place(&mut self, cgroup: &Arc<Path>, journal: &Turn, now: Instant) -> bool {
+    pub fn place(&mut self, cgroup: &Arc<Path>, journal: &UndoLock, now: Instant) -> bool {
         let mut targets = Ok(BTreeSet::new());
         let mut placed = BTreeSet::new();
         for _ in 0..MAX_PASSES {
@@ -134,7 +134,7 @@ impl Placement {
     }
 
     /// Lets a process out that has left the limited cgroups.
-    pub fn release_process(&mut self, pid: Pid, journal: &Turn, now: Instant) {
+    pub fn release_process(&mut self, pid: Pid, journal: &UndoLock, now: Instant) {
         let cgroup = if self.children.is_empty() { None } else { cgroupfs::cgroup_of(pid, None) };
         if let Some(cgroup) = cgroup.filter(|path| !self.assignments.contains_key(&**path)) {
             self.place_process(pid, &cgroup, journal, now).ok();
@@ -157,7 +157,7 @@ impl Placement {
     }
 
     /// Sends back the processes of a child that no limit needs. It is removed next.
-    pub fn retire(&mut self, dir: &Path, journal: &Turn, now: Instant) {
+    pub fn retire(&mut self, dir: &Path, journal: &UndoLock, now: Instant) {
         self.overridden.remove(dir);
         if self.children.contains_key(dir) {
             cgroupfs::processes(dir)
@@ -167,7 +167,7 @@ impl Placement {
         }
     }
 
-    fn remove(&mut self, dir: &Path, journal: &Turn, now: Instant) {
+    fn remove(&mut self, dir: &Path, journal: &UndoLock, now: Instant) {
         let Some(child) = self.children.get(dir) else { return };
         if journal.undo(child.entry).is_err() {
             self.expiring.insert(dir.into(), now + KEEP_EMPTY_FOR);
@@ -177,7 +177,7 @@ impl Placement {
     }
 
     /// Removes the children that have stayed empty, and returns them.
-    pub fn remove_empty(&mut self, journal: &Turn, now: Instant) -> Vec<Arc<Target>> {
+    pub fn remove_empty(&mut self, journal: &UndoLock, now: Instant) -> Vec<Arc<Target>> {
         let due: Vec<_> = self.expiring.extract_if(.., |_, at| *at <= now).collect();
         let mut removed = Vec::new();
         for (dir, _) in due.into_iter().filter(|(dir, _)| cgroupfs::processes(dir).is_empty()) {
@@ -192,7 +192,7 @@ impl Placement {
     }
 
     /// Lets out every process that does not belong in its child, after events have been lost.
-    pub fn release_strays(&mut self, journal: &Turn, now: Instant) {
+    pub fn release_misplaced(&mut self, journal: &UndoLock, now: Instant) {
         for dir in self.children.keys().cloned().collect::<Vec<_>>() {
             self.retire(&dir, journal, now);
         }
@@ -210,7 +210,7 @@ impl Placement {
         &mut self,
         pid: Pid,
         cgroup: &Path,
-        journal: &Turn,
+        journal: &UndoLock,
         now: Instant,
     ) -> anyhow::Result<Option<Arc<Target>>> {
         let Some(path) = v1_cgroup_of(pid, self.controller) else { return Ok(None) };
@@ -242,7 +242,7 @@ impl Placement {
         &mut self,
         parent: &Path,
         assignment: &Assignment,
-        journal: &Turn,
+        journal: &UndoLock,
         now: Instant,
     ) -> anyhow::Result<Arc<Target>> {
         let key = (parent.to_owned(), assignment.group.clone());
@@ -268,7 +268,12 @@ impl Placement {
         Ok(child.target.clone())
     }
 
-    fn make_child(&self, parent: &Path, group: &Workflow, journal: &Turn) -> anyhow::Result<Child> {
+    fn make_child(
+        &self,
+        parent: &Path,
+        group: &Workflow,
+        journal: &UndoLock,
+    ) -> anyhow::Result<Child> {
         let dir = parent.join(format!("tenantry-pen-{:012x}", fastrand::u64(..1 << 48)));
         let entry = journal.record(None, &Record::V1Child { dir: dir.clone().into() })?;
         let make = || {

@@ -71,10 +71,10 @@ fn converge(
     journal: &Journal,
 ) -> anyhow::Result<Rates> {
     journal.undo_earlier()?;
-    let turn = journal.turn()?.context("the undo journal is being replayed")?;
+    let guard = journal.try_lock()?.context("the undo journal is being replayed")?;
     let name = target.unit().unwrap_or_default();
     let unit = units.entry(name.into()).or_default();
-    let owner = unit.converge(target, rates, &mut Unit::new(target), &turn, Record::Unit)?;
+    let owner = unit.converge(target, rates, &mut Unit::new(target), &guard, Record::Unit)?;
     if rates.is_empty() {
         units.remove(name);
     }

@@ -56,18 +56,18 @@ impl Host for Cgroup {
     type Overrides = CgroupOverrides;
     type Action = (Setting, u64);
 
-    fn act(&mut self, alone: &mut Self, &(setting, value): &Self::Action) {
+    fn act(&mut self, bare: &mut Self, &(setting, value): &Self::Action) {
         // An owner knows what their own values allow, and gives up if ours make the kernel refuse.
-        let mut next = alone.clone();
+        let mut next = bare.clone();
         if next.set(setting, value).is_ok() && self.set(setting, value).is_ok() {
-            *alone = next;
+            *bare = next;
             self.is_quota_rewritten |= setting == CpuQuota;
         }
     }
 
-    fn adopt(&mut self, alone: &mut Self) {
-        if self.values[&CpuPeriod] == alone.values[&CpuPeriod] {
-            self.act(alone, &(CpuQuota, self.values[&CpuQuota]));
+    fn adopt(&mut self, bare: &mut Self) {
+        if self.values[&CpuPeriod] == bare.values[&CpuPeriod] {
+            self.act(bare, &(CpuQuota, self.values[&CpuQuota]));
         }
     }
 
@@ -94,9 +94,9 @@ impl Host for Cgroup {
         self.set(setting, value)
     }
 
-    fn assert_held(&self, alone: &Self, desired: &Rates) {
+    fn assert_held(&self, bare: &Self, desired: &Rates) {
         for setting in [CpuQuota, CpuWeight, READS, WRITES] {
-            let (found, owner) = (self.rate(setting), alone.rate(setting));
+            let (found, owner) = (self.rate(setting), bare.rate(setting));
             let wanted = desired.get(&setting).map_or(owner, |rate| rate.min(owner));
             assert!(
                 found == wanted || (found / wanted - 1.0).abs() < 0.001,
@@ -105,8 +105,8 @@ impl Host for Cgroup {
         }
     }
 
-    fn assert_alike(&self, alone: &Self) {
-        assert_eq!(self.values, alone.values);
+    fn assert_alike(&self, bare: &Self) {
+        assert_eq!(self.values, bare.values);
     }
 }
 

@@ -28,10 +28,10 @@ trait Host: Clone + Debug {
     type Overrides: Overrides + Debug + Serialize + DeserializeOwned;
     type Action: Clone + Debug;
 
-    /// The owner acts on this host, and likewise on `alone`, where there is no Tenantry.
-    fn act(&mut self, alone: &mut Self, action: &Self::Action);
+    /// The owner acts on this host, and likewise on `bare`, where there is no Tenantry.
+    fn act(&mut self, bare: &mut Self, action: &Self::Action);
     /// The owner sets the very quota that is in force.
-    fn adopt(&mut self, alone: &mut Self);
+    fn adopt(&mut self, bare: &mut Self);
     /// Only a living agent gets events.
     fn read(&mut self, is_agent: bool) -> <Self::Overrides as Overrides>::Snapshot;
     /// Calls `step` before each write to the kernel or call to systemd.
@@ -41,8 +41,8 @@ trait Host: Clone + Debug {
         step: &mut dyn FnMut() -> anyhow::Result<()>,
     ) -> anyhow::Result<()>;
     /// Panics unless the tighter of `desired` and the owner's limits holds.
-    fn assert_held(&self, alone: &Self, desired: &Rates);
-    fn assert_alike(&self, alone: &Self);
+    fn assert_held(&self, bare: &Self, desired: &Rates);
+    fn assert_alike(&self, bare: &Self);
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ enum Event<A> {
 
 struct World<H: Host> {
     host: H,
-    alone: H,
+    bare: H,
     /// The undo record, as it is stored.
     record: Option<String>,
     faults: VecDeque<Fault<H::Action>>,
@@ -95,7 +95,7 @@ impl<H: Host> Backend<H::Overrides> for &RefCell<World<H>> {
     ) -> anyhow::Result<<H::Overrides as Overrides>::Snapshot> {
         let world = &mut *self.borrow_mut();
         world.step()?;
-        world.actions.drain(..).for_each(|action| world.host.act(&mut world.alone, &action));
+        world.actions.drain(..).for_each(|action| world.host.act(&mut world.bare, &action));
         Ok(world.host.read(world.is_agent))
     }
 
@@ -139,7 +139,7 @@ impl<H: Host> Run<H> {
         assert!(outcome.is_ok() || !faults.is_empty(), "{outcome:?}");
         if outcome.is_ok() {
             let world = self.world.borrow();
-            world.host.assert_held(&world.alone, &self.desired);
+            world.host.assert_held(&world.bare, &self.desired);
         }
     }
 
@@ -159,7 +159,7 @@ impl<H: Host> Run<H> {
         assert!(self.replay(faults) || self.replay(&[]), "the record cannot be undone");
         let world = &mut *self.world.borrow_mut();
         (world.record, self.overrides) = (None, H::Overrides::default());
-        world.host.assert_alike(&world.alone);
+        world.host.assert_alike(&world.bare);
     }
 
     fn play(&mut self, event: &Event<H::Action>) {
@@ -170,12 +170,12 @@ impl<H: Host> Run<H> {
             }
             Event::Owner(action) => {
                 let world = self.world.get_mut();
-                world.host.act(&mut world.alone, action);
+                world.host.act(&mut world.bare, action);
             }
             Event::Adopt => {
                 self.converge(&[]);
                 let world = self.world.get_mut();
-                world.host.adopt(&mut world.alone);
+                world.host.adopt(&mut world.bare);
                 self.converge(&[]);
             }
             Event::Hang(faults) => {
@@ -215,8 +215,8 @@ fn check<H: Host>(
         ..Config::default()
     };
     proptest!(config, |(host in hosts, events in prop::collection::vec(event, 1..12), ends_well: bool)| {
-        let (alone, faults, actions) = (host.clone(), VecDeque::new(), Vec::new());
-        let world = World { host, alone, record: None, faults, actions, is_agent: true, is_killed: false };
+        let (bare, faults, actions) = (host.clone(), VecDeque::new(), Vec::new());
+        let world = World { host, bare, record: None, faults, actions, is_agent: true, is_killed: false };
         let mut run = Run { world: world.into(), overrides: H::Overrides::default(), desired: Rates::new() };
         events.iter().for_each(|event| run.play(event));
         if ends_well {

@@ -23,7 +23,7 @@ struct Unit {
     /// systemd asks for a reload if this differs from what is there.
     knows_of_runtime: bool,
     in_kernel: u64,
-    /// A quota that the owner wrote into this cgroup after their last word to systemd.
+    /// A quota that the owner wrote into this cgroup after their last change through systemd.
     written_directly: Option<u64>,
     cgroup: u64,
     writes: u64,
@@ -128,14 +128,14 @@ impl Host for Unit {
     type Overrides = UnitOverrides;
     type Action = Action;
 
-    fn act(&mut self, alone: &mut Self, action: &Action) {
+    fn act(&mut self, bare: &mut Self, action: &Action) {
         self.apply(action);
-        alone.apply(action);
+        bare.apply(action);
     }
 
-    fn adopt(&mut self, alone: &mut Self) {
-        if self.loaded != alone.loaded {
-            self.act(alone, &Action::SetRuntime(self.loaded));
+    fn adopt(&mut self, bare: &mut Self) {
+        if self.loaded != bare.loaded {
+            self.act(bare, &Action::SetRuntime(self.loaded));
         }
     }
 
@@ -171,19 +171,19 @@ impl Host for Unit {
         step()
     }
 
-    fn assert_held(&self, alone: &Self, desired: &Rates) {
+    fn assert_held(&self, bare: &Self, desired: &Rates) {
         let ours = desired.get(&CpuQuota).map_or(UNLIMITED, |cores| (cores * 1e5).round() as u64);
-        let is_right = alone.owners_quotas().iter().any(|owner| self.in_kernel == ours.min(*owner));
+        let is_right = bare.owners_quotas().iter().any(|owner| self.in_kernel == ours.min(*owner));
         // The files do not say what systemd has loaded from them.
-        assert!(is_right || self.is_file_edited, "{self:?} under {desired:?}, beside {alone:?}");
+        assert!(is_right || self.is_file_edited, "{self:?} under {desired:?}, beside {bare:?}");
     }
 
-    fn assert_alike(&self, alone: &Self) {
+    fn assert_alike(&self, bare: &Self) {
         let value = |unit: &Self| unit.runtime.as_ref().map(|file| file.value);
-        assert_eq!(value(self), value(alone), "the drop-in");
+        assert_eq!(value(self), value(bare), "the drop-in");
         if !self.is_file_edited {
-            assert_eq!(self.loaded, alone.loaded, "the property");
-            assert!(alone.owners_quotas().contains(&self.in_kernel), "{self:?} beside {alone:?}");
+            assert_eq!(self.loaded, bare.loaded, "the property");
+            assert!(bare.owners_quotas().contains(&self.in_kernel), "{self:?} beside {bare:?}");
         }
     }
 }

@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_with_standby};
 
-use super::slack::Slack;
+use super::compensation::Compensation;
 use super::throttle::{Pause, Throttle};
 use crate::host::devices::{Device, Layer};
 use crate::throttle::Share;
 use crate::throttle::cgroups::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
-use crate::throttle::gauge::Reading;
+use crate::throttle::demand_estimator::Reading;
 
 const MAX_TARGETS: usize = 16_384;
 /// An idle cgroup stands by with at least this part of a disk limit, however many there are.
@@ -31,7 +31,7 @@ struct Limit {
     ancestors: Vec<Arc<Target>>,
     /// The throttles that it has a share in.
     throttles: HashSet<ThrottleId>,
-    slack: BTreeMap<Layer, Slack>,
+    compensation: BTreeMap<Layer, Compensation>,
     demand: Demand,
     failure: Option<String>,
     is_lifted: bool,
@@ -85,7 +85,7 @@ impl Allocation {
             targets: Vec::new(),
             ancestors: Vec::new(),
             throttles: HashSet::new(),
-            slack: BTreeMap::new(),
+            compensation: BTreeMap::new(),
             demand: Demand::UNBOUNDED,
             failure: None,
             is_lifted: false,
@@ -159,8 +159,9 @@ impl Allocation {
 
         let mut stale = take(&mut self.stale_targets);
         stale.extend(take(&mut self.paused).into_iter().map(|target| (target, true)));
-        let targets =
-            stale.into_iter().filter_map(|(target, is_urgent)| self.settle(target, is_urgent, now));
+        let targets = stale
+            .into_iter()
+            .filter_map(|(target, is_urgent)| self.next_rates(target, is_urgent, now));
         Changes { targets: targets.collect(), limits }
     }
 
@@ -273,7 +274,7 @@ impl Allocation {
                     throttles.iter().filter_map(|one| self.throttle(one)?.traffic()).collect();
                 let Some(limit) = self.limits.get_mut(&id) else { return };
                 factor = limit
-                    .slack
+                    .compensation
                     .entry(layer)
                     .or_default()
                     .factor(&busy, demand == Demand::UNBOUNDED);
@@ -302,7 +303,7 @@ impl Allocation {
     }
 
     /// A target's rates, if they are to change now.
-    fn settle(
+    fn next_rates(
         &mut self,
         target: Arc<Target>,
         is_urgent: bool,
@@ -364,8 +365,8 @@ fn divide(share: &Share, observed: &[Option<Demand>], cgroups: usize) -> (Vec<f6
     // Most devices of a cgroup are idle, so one that is not known yet is taken to be.
     let demands: Vec<_> = observed.iter().map(|demand| demand.unwrap_or(Demand::IDLE)).collect();
     let all = cgroups * DiskLimit::all_of(share.point).len();
-    let rivals = if observed.contains(&None) { all } else { all.min(MAX_STANDBY_DIVISOR) };
-    (split_with_standby(share.rate, &demands, share.rate / rivals as f64), total)
+    let parties = if observed.contains(&None) { all } else { all.min(MAX_STANDBY_DIVISOR) };
+    (split_with_standby(share.rate, &demands, share.rate / parties as f64), total)
 }
 
 #[cfg(test)]

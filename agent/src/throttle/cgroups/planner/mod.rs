@@ -6,7 +6,7 @@
 
 pub mod allocation;
 pub mod cgroup;
-mod slack;
+mod compensation;
 mod throttle;
 pub mod unit;
 pub mod yields;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tenantry_model::LimitId;
 use tenantry_policy::Demand;
 
-use crate::throttle::gauge::{Gauge, Reading};
+use crate::throttle::demand_estimator::{DemandEstimator, Reading};
 
 /// Each write lets a fresh period's worth through. So a new rate waits until leaving the old one
 /// has cost as much: a tenth of a second, at the full rate.
@@ -30,7 +30,7 @@ pub struct Throttle {
     applied: Option<(f64, Instant)>,
     /// While requests are paused, a lower rate waits.
     pub pause: Option<Pause>,
-    gauge: Gauge,
+    estimator: DemandEstimator,
     last: Option<(Instant, Reading)>,
 }
 
@@ -40,20 +40,20 @@ impl Throttle {
             && now > at + MAX_GAP
             && (last.used, last.waits) != (reading.used, reading.waits)
         {
-            self.gauge = Gauge::default();
+            self.estimator = DemandEstimator::default();
         }
-        self.gauge.record(reading, now);
+        self.estimator.record(reading, now);
     }
 
     /// None until it has been read twice.
     pub fn demand(&self) -> Option<Demand> {
-        let demand = self.gauge.demand(self.allowed())?;
+        let demand = self.estimator.demand(self.allowed())?;
         Some(Demand::of(demand.rate().min(self.owner.unwrap_or(f64::INFINITY))))
     }
 
     /// The rate that has passed if it is busy, and the rate that may.
     pub fn traffic(&self) -> Option<(f64, f64)> {
-        Some((self.gauge.used().filter(|used| *used > 0.0)?, self.allowed()))
+        Some((self.estimator.used().filter(|used| *used > 0.0)?, self.allowed()))
     }
 
     pub fn applied(&self) -> Option<f64> {

@@ -12,7 +12,7 @@ use fastrand::Rng;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use serde_json::json;
 use tenantry_meter_link::messages::*;
-use tenantry_meter_link::{Board, SOCKET, VERSION};
+use tenantry_meter_link::{CounterMap, SOCKET, VERSION};
 
 pub fn run(period: Duration) -> Result<()> {
     let socket = PathBuf::from(std::env::var("TENANTRY_DIR")?).join(SOCKET);
@@ -27,12 +27,12 @@ pub fn run(period: Duration) -> Result<()> {
         connections += 1;
         let _seats = receive_board(&stream).map(|board| {
             boards += 1;
-            anyhow::Ok(take_every_seat(&Board::map(std::os::fd::AsFd::as_fd(&board))?))
+            anyhow::Ok(take_every_seat(&CounterMap::map(std::os::fd::AsFd::as_fd(&board))?))
         });
         // It talks on whether or not it was let in. The longer it goes, the less sense it makes.
         for said in 0.. {
             let mut message = Vec::new();
-            encode(&Up { news: Some(lie(&mut rng)) }, &mut message);
+            encode(&DaemonMessage { update: Some(lie(&mut rng)) }, &mut message);
             if said > 3000 || boards % 2 == 0 && said > 3 {
                 let at = rng.usize(..message.len());
                 message[at] = rng.u8(..);
@@ -63,29 +63,31 @@ fn receive_board(stream: &UnixStream) -> Option<OwnedFd> {
 }
 
 /// In the names of threads and sockets that are not its own.
-fn take_every_seat(board: &std::sync::Arc<Board>) -> impl Sized + use<> {
-    (1..20_000).map(|id| (board.seat_thread(id), board.seat_socket(id))).collect::<Vec<_>>()
+fn take_every_seat(board: &std::sync::Arc<CounterMap>) -> impl Sized + use<> {
+    (1..20_000)
+        .map(|id| (board.claim_thread_slot(id), board.claim_socket_slot(id)))
+        .collect::<Vec<_>>()
 }
 
-fn lie(rng: &mut Rng) -> News {
+fn lie(rng: &mut Rng) -> Update {
     let count = |rng: &mut Rng| rng.u64(..) >> rng.choice([0, 0, 30, 63]).unwrap_or(0);
     let name = |rng: &mut Rng| {
         if rng.bool() { "framed".into() } else { format!("made-up/{}", rng.u32(..)) }
     };
     let (workflow, resource) = (name(rng), format!("made.up{}", rng.u16(..)));
     match rng.u8(..20) {
-        0 => News::Child(Child {
+        0 => Update::Child(Child {
             pid: rng.choice([0, std::process::id(), u32::MAX]).unwrap_or(0),
             workflow,
         }),
-        1 => News::Blame(Blame {
+        1 => Update::Blame(Blame {
             resource,
             waiter: workflow,
             holder: name(rng),
             wait_ns: count(rng),
         }),
-        2 => News::Status(Status {
-            orders: count(rng),
+        2 => Update::Status(Status {
+            serial: count(rng),
             points: [("test.request".into(), rng.bool())].into(),
             demands: (0..5)
                 .zip(
@@ -95,7 +97,7 @@ fn lie(rng: &mut Rng) -> News {
                 )
                 .collect(),
         }),
-        _ => News::Work(Work {
+        _ => Update::Work(Work {
             workflow,
             costs: [0, rng.u32(..)]
                 .map(|device| Cost { device, usage: (0..20).map(|_| count(rng)).collect() })

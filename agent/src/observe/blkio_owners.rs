@@ -11,9 +11,9 @@ const MAX_REMEMBERED: usize = 16_384;
 
 /// For each blkio cgroup, a v2 cgroup of the same workflow, or none if there is none in the scope.
 #[derive(Default)]
-pub struct StandIns(HashMap<u64, Option<CgroupId>>);
+pub struct BlkioOwners(HashMap<u64, Option<CgroupId>>);
 
-impl StandIns {
+impl BlkioOwners {
     pub fn learn(&mut self, blkio_dir: &Path, cgroup: CgroupId) {
         if let Ok(dir) = blkio_dir.metadata() {
             self.remember(dir.ino(), Some(cgroup));
@@ -40,10 +40,10 @@ impl StandIns {
     ) -> Option<CgroupId> {
         if !self.0.contains_key(&blkio) {
             let hierarchy = hierarchy?;
-            let twin = tree.all().filter(|cgroup| cgroup.is_live).find(|cgroup| {
+            let same_path = tree.all().filter(|cgroup| cgroup.is_live).find(|cgroup| {
                 hierarchy.dir(&cgroup.path).metadata().is_ok_and(|dir| dir.ino() == blkio)
             });
-            self.remember(blkio, twin.map(|cgroup| cgroup.id));
+            self.remember(blkio, same_path.map(|cgroup| cgroup.id));
         }
         self.known(blkio)
     }

@@ -1,4 +1,4 @@
-//! A stream to each controller: reports go up to all, and orders come down from the leader.
+//! A stream to each controller: reports go to all, and the desired state comes from the leader.
 //!
 //! Only the newest of each is ever waiting, so an outage of any length needs no queue.
 
@@ -19,104 +19,107 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 
-use crate::mandate::Mandate;
+use crate::desired_state::ReceivedState;
 use crate::spool::Spool;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How long the last report gets to reach the controller. It is in the spool too.
-const FAREWELL: Duration = Duration::from_secs(1);
+const FINAL_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Uplink {
+pub struct ControllerClient {
     pub controllers: Vec<Address>,
     pub token_file: Option<PathBuf>,
     pub host: Host,
     pub spool: Spool,
     pub usage: watch::Receiver<Option<UsageReport>>,
     pub limits: watch::Receiver<Option<LimitsReport>>,
-    pub mandate: watch::Sender<Mandate>,
+    pub desired: watch::Sender<ReceivedState>,
 }
 
-/// Whose orders count.
+/// Which controller's desired state counts.
 #[derive(Default)]
-struct Allegiance {
+struct LeaderState {
     fence: Fence,
     leader: Option<Address>,
 }
 
-impl Uplink {
+impl ControllerClient {
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
-        let allegiance = Mutex::default();
-        let streams = self.controllers.iter().map(|to| self.stay_connected(to, &allegiance));
+        let leader_state = Mutex::default();
+        let streams = self.controllers.iter().map(|to| self.stay_connected(to, &leader_state));
         let mut connected = join_all(streams);
         stop.run_until_cancelled(&mut connected).await;
         if !stop.is_cancelled() {
             stop.cancelled().await;
-        } else if self.mandate.borrow().is_connected {
-            timeout(FAREWELL, connected).await.ok();
+        } else if self.desired.borrow().is_connected {
+            timeout(FINAL_REPORT_TIMEOUT, connected).await.ok();
         }
         Ok(())
     }
 
     /// Returns once the engine has stopped.
-    async fn stay_connected(&self, controller: &Address, allegiance: &Mutex<Allegiance>) {
-        let (mut pause, mut last_complaint) = (FIRST_RETRY, String::new());
+    async fn stay_connected(&self, controller: &Address, leader_state: &Mutex<LeaderState>) {
+        let (mut backoff, mut last_failure) = (FIRST_RETRY, String::new());
         loop {
             let mut has_answered = false;
-            let outcome = self.exchange(controller, |orders| {
+            let outcome = self.exchange(controller, |message| {
                 has_answered = true;
-                self.heed(controller, Some(orders), allegiance)
+                self.on_message(controller, Some(message), leader_state)
             });
-            let complaint =
+            let failure =
                 format!("{:#}", outcome.await.err().unwrap_or_else(|| anyhow!("it hung up")));
-            self.heed(controller, None, allegiance);
+            self.on_message(controller, None, leader_state);
             if has_answered {
-                (pause, last_complaint) = (FIRST_RETRY, String::new());
+                (backoff, last_failure) = (FIRST_RETRY, String::new());
             }
             if self.usage.has_changed().is_err() {
                 return;
             }
-            if complaint != last_complaint {
-                let is_alone = !self.mandate.borrow().is_connected;
-                let sequel =
-                    if is_alone { ", so usage waits and limits stay as they are" } else { "" };
-                tracing::warn!("no controller at {controller}{sequel}: {complaint}");
-                last_complaint = complaint;
+            if failure != last_failure {
+                let is_disconnected = !self.desired.borrow().is_connected;
+                let consequence = if is_disconnected {
+                    ", so usage waits and limits stay as they are"
+                } else {
+                    ""
+                };
+                tracing::warn!("no controller at {controller}{consequence}: {failure}");
+                last_failure = failure;
             }
             // Jitter keeps a fleet from coming back all at once.
-            sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            pause = LONGEST_RETRY.min(pause * 2);
-            // The last word of an engine that hangs is no longer true, so wait for a new one.
+            sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+            backoff = LONGEST_RETRY.min(backoff * 2);
+            // The last report of an engine that hangs is no longer true, so wait for a new one.
             let mut reports = self.usage.clone();
             reports.mark_unchanged();
             reports.changed().await.ok();
         }
     }
 
-    /// Takes a controller's word, or the end of its stream. Returns whether it was the leader's.
-    fn heed(
+    /// Takes a controller's message, or the end of its stream. Returns whether it was the leader's.
+    fn on_message(
         &self,
         from: &Address,
-        orders: Option<&DesiredState>,
-        allegiance: &Mutex<Allegiance>,
+        message: Option<&DesiredState>,
+        leader_state: &Mutex<LeaderState>,
     ) -> bool {
-        let mut allegiance = allegiance.lock();
+        let mut leader_state = leader_state.lock();
         let received_at = Instant::now();
-        let orders = orders
-            .filter(|it| !it.is_standby && allegiance.fence.admits(it.leader_epoch, received_at));
-        if let Some(orders) = orders.cloned() {
-            allegiance.leader = Some(from.clone());
-            self.mandate.send_replace(Mandate { orders, received_at, is_connected: true });
-        } else if allegiance.leader.take_if(|leader| leader == from).is_some() {
-            self.mandate.send_modify(|mandate| mandate.is_connected = false);
+        let message = message
+            .filter(|it| !it.is_standby && leader_state.fence.admits(it.leader_epoch, received_at));
+        if let Some(message) = message.cloned() {
+            leader_state.leader = Some(from.clone());
+            self.desired.send_replace(ReceivedState { message, received_at, is_connected: true });
+        } else if leader_state.leader.take_if(|leader| leader == from).is_some() {
+            self.desired.send_modify(|desired| desired.is_connected = false);
         }
-        orders.is_some()
+        message.is_some()
     }
 
     async fn exchange(
         &self,
         controller: &Address,
-        mut heed: impl FnMut(&DesiredState) -> bool,
+        mut on_message: impl FnMut(&DesiredState) -> bool,
     ) -> anyhow::Result<()> {
         // Read each time, so that a new token needs no restart.
         let token = self.token_file.as_deref().map(Token::read).transpose()?.map(Token::reveal);
@@ -148,9 +151,9 @@ impl Uplink {
             .context("it refused this agent")?
             .into_inner();
         tracing::info!("reporting to {controller} as {}", self.host.name);
-        while let Some(orders) = stream.message().await.map_err(refused)? {
-            if heed(&orders) {
-                self.spool.discard(&mut unstored, &orders.stored_ms);
+        while let Some(message) = stream.message().await.map_err(refused)? {
+            if on_message(&message) {
+                self.spool.discard(&mut unstored, &message.stored_ms);
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Who waits for a resource and who holds it, and from that, who waits behind whom.
 //!
-//! Counting every pair at every change would cost more than most locks are held for. So the line
+//! Counting every pair at every change would cost more than most locks are held for. So the state
 //! is sampled at steady steps, and each waiter's step is shared among the holders of that moment.
 
 use std::collections::{BTreeMap, HashMap};
@@ -29,10 +29,10 @@ pub fn take_blame(resource: usize) -> Blame {
 }
 
 #[derive(Default)]
-pub struct Line {
-    pub waiters: Crowd,
-    pub holders: Crowd,
-    /// How much a shared hold has weighed since the line began: time over the number of holds.
+pub struct Contention {
+    pub waiters: Participants,
+    pub holders: Participants,
+    /// How much a shared hold has weighed since the start: time over the number of holds.
     pub shared_load: u64,
     changed_at: u64,
     sample_at: u64,
@@ -41,15 +41,15 @@ pub struct Line {
 
 /// For each workflow, how many are there for it and their weight.
 #[derive(Default)]
-pub struct Crowd {
+pub struct Participants {
     of: BTreeMap<AccountId, (usize, f64)>,
     count: u64,
 }
 
-impl Crowd {
+impl Participants {
     pub fn join(&mut self, workflow: &Workflow, weight: u32) {
         self.count += 1;
-        workflow.each_party(|account, share| {
+        workflow.for_each_account(|account, share| {
             let (count, total) = self.of.entry(account.id).or_default();
             (*count, *total) = (*count + 1, *total + share * f64::from(weight));
         });
@@ -57,7 +57,7 @@ impl Crowd {
 
     pub fn leave(&mut self, workflow: &Workflow, weight: u32) {
         self.count -= 1;
-        workflow.each_party(|account, share| match self.of.get_mut(&account.id) {
+        workflow.for_each_account(|account, share| match self.of.get_mut(&account.id) {
             Some((count @ 2.., total)) => {
                 (*count, *total) = (*count - 1, *total - share * f64::from(weight));
             }
@@ -66,7 +66,7 @@ impl Crowd {
     }
 }
 
-impl Line {
+impl Contention {
     /// Accounts for the time since the last change. Call it before each.
     pub fn advance(&mut self, resource: usize, now: u64) {
         let elapsed = now.saturating_sub(self.changed_at);
@@ -107,13 +107,13 @@ mod tests {
     fn a_wait_is_shared_among_the_holders_even_if_each_hold_is_shorter_than_a_step() {
         const RESOURCE: usize = MAX_RESOURCES - 1;
         let [victim, long, short] = ["v", "l", "s"].map(|name| Workflow::new(name).unwrap());
-        let (mut line, mut now) = (Line::default(), 0);
-        line.waiters.join(&victim, 1);
+        let (mut contention, mut now) = (Contention::default(), 0);
+        contention.waiters.join(&victim, 1);
         for (holder, nanoseconds) in [(&long, 23_130), (&short, 7_710)].repeat(30_000) {
-            line.holders.join(holder, 1);
+            contention.holders.join(holder, 1);
             now += nanoseconds;
-            line.advance(RESOURCE, now);
-            line.holders.leave(holder, 1);
+            contention.advance(RESOURCE, now);
+            contention.holders.leave(holder, 1);
         }
         let blame = take_blame(RESOURCE);
         let part = |of: &Workflow| blame[&(victim.id().unwrap(), of.id().unwrap())] / now as f64;
@@ -125,9 +125,9 @@ mod tests {
 
     #[test]
     fn four_shared_holds_weigh_a_quarter_each() {
-        let mut line = Line::default();
-        (0..4).for_each(|_| line.holders.join(&Workflow::default(), 1));
-        line.advance(0, 1000);
-        assert_eq!(line.shared_load, 250);
+        let mut contention = Contention::default();
+        (0..4).for_each(|_| contention.holders.join(&Workflow::default(), 1));
+        contention.advance(0, 1000);
+        assert_eq!(contention.shared_load, 250);
     }
 }

@@ -138,7 +138,7 @@ pub fn spawn_process(command: &mut Command) -> io::Result<Child> {
 /// this process. A child that is started for a batch stays where it is.
 pub fn adopt(child: u32) {
     if let Some(workflow) = Workflow::current().name() {
-        link::tell_of_child(child, workflow);
+        link::report_child(child, workflow);
     }
 }
 

@@ -1,7 +1,7 @@
 //! The cgroups that Tenantry makes itself, for `run`, `attach --move`, `up` and node managers.
 //!
-//! A workflow's home spells its name, as in `tenantry.workflows/etl.workflow/nightly.workflow`, so
-//! a restarted agent needs no record of it. Processes live one level further down, in a leaf that
+//! A path spells its workflow, as in `tenantry.workflows/etl.workflow/nightly.workflow`, so a
+//! restarted agent needs no record of it. Processes live one level further down, in a leaf that
 //! remembers where they came from: cgroup v2 allows no processes beside throttled children.
 
 use std::fs;
@@ -18,21 +18,21 @@ use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::{Hierarchy, Mounts};
 use crate::host::systemd::{self, DelegatedScope};
 
-const HOMES: &str = "tenantry.workflows";
-const ENDING: &str = ".workflow";
+const WORKFLOWS_DIR: &str = "tenantry.workflows";
+const SUFFIX: &str = ".workflow";
 const ORIGIN: &str = "trusted.tenantry.origin";
 
-/// The workflow whose home is at `path` below the scope. Only root can make a cgroup at the top of
-/// the scope, so the first name vouches for the rest.
+/// The workflow whose managed cgroup is at `path` below the scope. Only root can make a cgroup at
+/// the top of the scope, so the rest of the path can be trusted.
 pub fn workflow_at(path: &Path) -> Option<Workflow> {
     let path =
-        path.to_str().filter(|path| path.starts_with("tenantry") && path.ends_with(ENDING))?;
-    let parts = path.split('/').skip_while(|part| !part.ends_with(ENDING));
-    let parts: Option<Vec<_>> = parts.map(|part| part.strip_suffix(ENDING)).collect();
+        path.to_str().filter(|path| path.starts_with("tenantry") && path.ends_with(SUFFIX))?;
+    let parts = path.split('/').skip_while(|part| !part.ends_with(SUFFIX));
+    let parts: Option<Vec<_>> = parts.map(|part| part.strip_suffix(SUFFIX)).collect();
     Workflow::chosen(&parts?.join("/")).ok()
 }
 
-/// Moves a process from `origin` into its workflow's home, and returns the path of its new cgroup.
+/// Moves a process from `origin` into its workflow's cgroup, and returns the new path.
 pub fn adopt(
     tree: &Hierarchy,
     scope: &Path,
@@ -40,22 +40,23 @@ pub fn adopt(
     pid: Pid,
     origin: PathBuf,
 ) -> anyhow::Result<PathBuf> {
-    // One that comes from another home still belongs where it was before that.
+    // One that comes from another managed cgroup still belongs where it was before that.
     let origin = origin_of(&tree.dir(&origin)).unwrap_or(origin);
     let needs_scope = scope == Path::new("/") && systemd::is_running();
     let delegated = needs_scope.then(|| DelegatedScope::start("run")).transpose()?;
-    let top = delegated.as_ref().map_or_else(|| scope.join(HOMES), |scope| scope.path.clone());
+    let top =
+        delegated.as_ref().map_or_else(|| scope.join(WORKFLOWS_DIR), |scope| scope.path.clone());
 
     let mut leaf = top.clone();
-    leaf.extend(workflow.parts().map(|part| format!("{part}{ENDING}")));
+    leaf.extend(workflow.parts().map(|part| format!("{part}{SUFFIX}")));
     leaf.push(format!("from-{}", tree.dir(&origin).metadata().map_or(0, |dir| dir.ino())));
-    settle(tree, &leaf, &origin, pid)?;
+    create_and_enter(tree, &leaf, &origin, pid)?;
     drop(delegated);
     measure_memory(tree, &top, &leaf);
     Ok(leaf)
 }
 
-fn settle(tree: &Hierarchy, leaf: &Path, origin: &Path, pid: Pid) -> anyhow::Result<()> {
+fn create_and_enter(tree: &Hierarchy, leaf: &Path, origin: &Path, pid: Pid) -> anyhow::Result<()> {
     let dir = tree.dir(leaf);
     let note_origin = |()| {
         match setxattr(&dir, ORIGIN, origin.as_os_str().as_bytes(), XattrFlags::empty()) {
@@ -86,9 +87,9 @@ fn measure_memory(tree: &Hierarchy, top: &Path, leaf: &Path) {
     }
 }
 
-/// Removes the homes in `scope` that nobody lives in. The kernel refuses for the others.
+/// Removes the empty managed cgroups in `scope`. The kernel refuses for the others.
 pub fn prune(tree: &Hierarchy, scope: &Path) {
-    for dir in bottom_up(&tree.dir(&scope.join(HOMES))) {
+    for dir in bottom_up(&tree.dir(&scope.join(WORKFLOWS_DIR))) {
         fs::remove_dir(dir).ok();
     }
 }
@@ -126,7 +127,7 @@ impl Subtree {
             |scope| scope.path.clone(),
         );
         let leaf = path.join("tenantry");
-        settle(&tree, &leaf, &origin, myself)?;
+        create_and_enter(&tree, &leaf, &origin, myself)?;
         let is_unit = delegated.is_some();
         drop(delegated);
         measure_memory(&tree, &path, &leaf);
@@ -137,7 +138,7 @@ impl Subtree {
     pub fn borrow(scope: &Path) -> anyhow::Result<Self> {
         let tree = Mounts::find()?.unified;
         let path = tree.resolve(scope)?;
-        Ok(Self { tree, made: path.join(HOMES), path, is_unit: false })
+        Ok(Self { tree, made: path.join(WORKFLOWS_DIR), path, is_unit: false })
     }
 
     /// Its path from the root of the v2 tree.
@@ -151,7 +152,7 @@ impl Subtree {
     }
 
     /// Sends every process that was moved in back where it came from, and removes what was made.
-    pub fn dissolve(self) -> anyhow::Result<()> {
+    pub fn remove(self) -> anyhow::Result<()> {
         let mut dirs = bottom_up(&self.tree.dir(&self.made));
         // systemd ends a scope when `cgroup.events` says that it is empty. The kernel sends that
         // event late, and not at all if the cgroup is gone by then.
@@ -160,8 +161,8 @@ impl Subtree {
             let origin = origin_of(&dir)
                 .map(|origin| self.tree.dir(&origin))
                 .filter(|origin| origin.is_dir());
-            let went_home = origin.is_some_and(|origin| cgroupfs::evacuate(&dir, &origin).is_ok());
-            if !went_home {
+            let moved_back = origin.is_some_and(|origin| cgroupfs::evacuate(&dir, &origin).is_ok());
+            if !moved_back {
                 cgroupfs::evacuate(&dir, self.tree.root())?;
             }
         }

@@ -1,8 +1,8 @@
 //! Moves what a daemon did for workflows out of its own row and into theirs.
 //!
-//! A daemon's reports are claims. They are paid out of what the probes have counted for its cgroup,
-//! and scaled down if they come to more, so the rows always add up to the kernel's total. Reports
-//! trail the work, so what is left of a reading is held until the next before it is the daemon's.
+//! A daemon's reports are claims. They come out of what the probes have counted for its cgroup, and
+//! scaled down if they come to more, so the rows always add up to the kernel's total. Reports trail
+//! the work, so what is left of a reading is held until the next before it is the daemon's.
 
 use tenantry_model::Counter::*;
 use tenantry_model::{Usage, Workflow};
@@ -10,31 +10,31 @@ use tenantry_model::{Usage, Workflow};
 use crate::daemons::Claims;
 
 #[derive(Default)]
-pub struct Escrow {
+pub struct Reattribution {
     held: Usage,
     /// Claims that came before the kernel's count, as for data in a socket's buffer.
-    owed: Claims,
+    pending: Claims,
 }
 
-impl Escrow {
-    /// Takes a `fresh` reading and the claims since the last, and pays what is due. Returns what
+impl Reattribution {
+    /// Takes a `fresh` reading and the claims since the last, and charges what is due. Returns what
     /// has turned out to be the daemon's own.
-    pub fn settle(
+    pub fn reconcile(
         &mut self,
         mut fresh: Usage,
         [early, late]: [Claims; 2],
-        mut pay: impl FnMut(&Workflow, &Usage),
+        mut charge: impl FnMut(&Workflow, &Usage),
     ) -> Usage {
-        let mut due = std::mem::take(&mut self.owed);
+        let mut due = std::mem::take(&mut self.pending);
         add(&mut due, &early);
-        pay_out(&mut due, &mut self.held, &mut pay);
+        charge_claims(&mut due, &mut self.held, &mut charge);
         add(&mut due, &late);
-        pay_out(&mut due, &mut fresh, &mut pay);
+        charge_claims(&mut due, &mut fresh, &mut charge);
 
-        // Only new claims get a second chance, lest false ones pile up.
-        self.owed = early;
-        add(&mut self.owed, &late);
-        self.owed.retain(|workflow, new| {
+        // Only new claims get a second chance, so that false ones do not pile up.
+        self.pending = early;
+        add(&mut self.pending, &late);
+        self.pending.retain(|workflow, new| {
             *new = new.portion(new, &due[workflow]);
             !new.is_zero()
         });
@@ -42,7 +42,7 @@ impl Escrow {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.held.is_zero() && self.owed.is_empty()
+        self.held.is_zero() && self.pending.is_empty()
     }
 }
 
@@ -50,17 +50,21 @@ fn add(claims: &mut Claims, more: &Claims) {
     more.iter().for_each(|(workflow, usage)| *claims.entry(workflow.clone()).or_default() += usage);
 }
 
-fn pay_out(claims: &mut Claims, pool: &mut Usage, pay: &mut impl FnMut(&Workflow, &Usage)) {
+fn charge_claims(
+    claims: &mut Claims,
+    pool: &mut Usage,
+    charge: &mut impl FnMut(&Workflow, &Usage),
+) {
     let (mut claimed, available) = (Usage::default(), *pool);
     claims.values().for_each(|claim| claimed += claim);
     for (workflow, claim) in claims {
         // The sum of absurd claims saturates, and then their portions could exceed the pool.
         let portion = claim.portion(&claimed, &available);
         let portion = with_loopback(portion.portion(&portion, pool), pool);
-        let paid = portion.portion(&portion, pool);
-        if !paid.is_zero() {
-            pay(workflow, &paid);
-            (*claim, *pool) = (claim.since(&paid), pool.since(&paid));
+        let charged = portion.portion(&portion, pool);
+        if !charged.is_zero() {
+            charge(workflow, &charged);
+            (*claim, *pool) = (claim.since(&charged), pool.since(&charged));
         }
     }
 }
@@ -94,22 +98,24 @@ mod tests {
         let claims = |all: &[(&str, u64)]| {
             all.iter().map(|(name, count)| (Workflow::sanitized(name), cpu(*count))).collect()
         };
-        let (mut escrow, mut rows) = (Escrow::default(), BTreeMap::<String, u64>::new());
+        let (mut reattribution, mut rows) =
+            (Reattribution::default(), BTreeMap::<String, u64>::new());
         for (fresh, early, late) in rounds.iter().chain(&[(0, &[][..], &[][..]); 2]) {
-            let mut book = |name: &str, usage: &Usage| {
+            let mut record = |name: &str, usage: &Usage| {
                 *rows.entry(name.into()).or_default() += usage.get(CpuTime).unwrap_or(0)
             };
-            let own = escrow.settle(cpu(*fresh), [claims(early), claims(late)], |to, usage| {
-                book(to.as_str(), usage)
-            });
-            book("own", &own);
+            let own =
+                reattribution.reconcile(cpu(*fresh), [claims(early), claims(late)], |to, usage| {
+                    record(to.as_str(), usage)
+                });
+            record("own", &own);
         }
-        assert!(escrow.is_empty());
+        assert!(reattribution.is_empty());
         format!("{rows:?}")
     }
 
     #[test]
-    fn claims_that_trail_or_lead_the_reading_are_paid_in_full() {
+    fn claims_that_trail_or_lead_the_reading_are_charged_in_full() {
         let trailing = [(100, &[][..], &[("a", 60)][..]), (5, &[("a", 30)], &[])];
         assert_eq!(rows(&trailing), r#"{"a": 90, "own": 15}"#);
         assert_eq!(rows(&[(10, &[], &[("a", 50)]), (45, &[], &[])]), r#"{"a": 50, "own": 5}"#);

@@ -1,4 +1,4 @@
-//! The controller's last word, and what it means as time passes.
+//! The last desired state from the controller, and the expiry of its leases.
 
 use std::time::{Duration, Instant};
 
@@ -8,16 +8,16 @@ use tenantry_model::{AnyPoint, LimitId, LowPriority};
 use crate::throttle::Share;
 
 #[derive(Clone)]
-pub struct Mandate {
-    pub orders: DesiredState,
+pub struct ReceivedState {
+    pub message: DesiredState,
     pub received_at: Instant,
-    /// Whether the controller can still change its mind.
+    /// Whether the controller can still send a newer one.
     pub is_connected: bool,
 }
 
-impl Mandate {
-    pub fn blank() -> Self {
-        Self { orders: DesiredState::default(), received_at: Instant::now(), is_connected: false }
+impl ReceivedState {
+    pub fn empty() -> Self {
+        Self { message: DesiredState::default(), received_at: Instant::now(), is_connected: false }
     }
 
     /// The shares whose leases have not run out, or why one makes no sense to this agent.
@@ -29,13 +29,17 @@ impl Mandate {
         let lasts = move |grant: &&Grant| {
             grant.lease_ms.is_none_or(|lease| age < Duration::from_millis(lease))
         };
-        self.orders.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
+        self.message.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
     }
 
     /// When the next lease runs out.
     pub fn next_expiry(&self, now: Instant) -> Option<Instant> {
-        let leases =
-            self.orders.grants.iter().filter_map(|grant| grant.lease_ms).map(Duration::from_millis);
+        let leases = self
+            .message
+            .grants
+            .iter()
+            .filter_map(|grant| grant.lease_ms)
+            .map(Duration::from_millis);
         leases
             .filter_map(|lease| self.received_at.checked_add(lease))
             .filter(|end| *end > now)
@@ -71,12 +75,12 @@ mod tests {
             lease_ms: Some(9000),
             ..Grant::default()
         };
-        let mandate = Mandate {
-            orders: DesiredState { grants: vec![grant], ..DesiredState::default() },
-            ..Mandate::blank()
+        let desired = ReceivedState {
+            message: DesiredState { grants: vec![grant], ..DesiredState::default() },
+            ..ReceivedState::empty()
         };
         let rates_after = |seconds| {
-            let shares = mandate.shares(mandate.received_at + Duration::from_secs(seconds));
+            let shares = desired.shares(desired.received_at + Duration::from_secs(seconds));
             shares.map(|(_, share)| share.unwrap().rate).collect::<Vec<_>>()
         };
         assert_eq!((rates_after(8), rates_after(9)), (vec![0.5], vec![]));

@@ -1,4 +1,4 @@
-//! The inside of a queue: a lane for each workflow, which take turns unless they are held back.
+//! The inside of a `Queue`: a FIFO for each workflow, served round-robin unless it is held back.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use super::{Recorder, Waiting};
 use crate::account::AccountId;
-use crate::throttle::Claim;
+use crate::throttle::Admission;
 use crate::{ControlPoint, Workflow, clock};
 
-/// Batches share the lane that has no ID.
-type LaneId = Option<AccountId>;
+/// Batches share the queue that has no ID.
+type QueueId = Option<AccountId>;
 
 pub struct Entry<T> {
     pub value: T,
@@ -23,19 +23,19 @@ pub struct Entry<T> {
     pub caller: Option<Weak<()>>,
 }
 
-struct Lane<T> {
+struct WorkflowQueue<T> {
     entries: VecDeque<Entry<T>>,
     /// The first entry's.
-    claim: Claim,
+    admission: Admission,
     /// From when it is first held back until it is empty or its limits are lifted.
     is_throttled: bool,
 }
 
-pub struct Lanes<T> {
+pub struct FairQueue<T> {
     /// None is empty, and each is in `ready` or in `held_back`.
-    lanes: HashMap<LaneId, Lane<T>>,
-    ready: VecDeque<LaneId>,
-    held_back: BinaryHeap<Reverse<(Duration, LaneId)>>,
+    queues: HashMap<QueueId, WorkflowQueue<T>>,
+    ready: VecDeque<QueueId>,
+    held_back: BinaryHeap<Reverse<(Duration, QueueId)>>,
     of_tenant: HashMap<String, usize>,
     room: usize,
 }
@@ -44,14 +44,14 @@ fn tenant_of(workflow: &Workflow) -> &str {
     workflow.name().and_then(|name| name.split('/').next()).unwrap_or_default()
 }
 
-impl<T> Lanes<T> {
+impl<T> FairQueue<T> {
     pub fn new(capacity: usize) -> Self {
-        let (lanes, ready, held_back, of_tenant) = Default::default();
-        Self { lanes, ready, held_back, of_tenant, room: capacity }
+        let (queues, ready, held_back, of_tenant) = Default::default();
+        Self { queues, ready, held_back, of_tenant, room: capacity }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.queues.is_empty()
     }
 
     /// A tenant may have as many entries as there is room left, so the fuller the queue, the
@@ -68,13 +68,17 @@ impl<T> Lanes<T> {
             Some(count) => *count += 1,
             None => _ = self.of_tenant.insert(tenant.into(), 1),
         }
-        let lane = self.lanes.entry(entry.workflow.id()).or_insert_with_key(|id| {
+        let queue = self.queues.entry(entry.workflow.id()).or_insert_with_key(|id| {
             self.ready.push_back(*id);
-            Lane { entries: VecDeque::new(), claim: Claim::default(), is_throttled: false }
+            WorkflowQueue {
+                entries: VecDeque::new(),
+                admission: Admission::default(),
+                is_throttled: false,
+            }
         });
-        entry.waiting = (!lane.is_throttled).then(|| recorder.wait_for(entry.workflow.clone()));
-        lane.entries.push_back(entry);
-        !lane.is_throttled
+        entry.waiting = (!queue.is_throttled).then(|| recorder.wait_for(entry.workflow.clone()));
+        queue.entries.push_back(entry);
+        !queue.is_throttled
     }
 
     /// The next entry, or else how long until one that is held back may be ready.
@@ -89,14 +93,14 @@ impl<T> Lanes<T> {
             self.held_back.pop();
         }
         while let Some(id) = self.ready.pop_front() {
-            let Some(lane) = self.lanes.get_mut(&id) else { continue };
-            if let Err(delay) = point.map_or(Ok(()), |point| lane.pass(point, recorder)) {
+            let Some(queue) = self.queues.get_mut(&id) else { continue };
+            if let Err(delay) = point.map_or(Ok(()), |point| queue.pass(point, recorder)) {
                 self.held_back.push(Reverse((now + delay, id)));
                 continue;
             }
-            let Some(entry) = lane.entries.pop_front() else { continue };
-            if lane.entries.is_empty() {
-                self.lanes.remove(&id);
+            let Some(entry) = queue.entries.pop_front() else { continue };
+            if queue.entries.is_empty() {
+                self.queues.remove(&id);
             } else {
                 self.ready.push_back(id);
             }
@@ -111,22 +115,22 @@ impl<T> Lanes<T> {
     }
 }
 
-impl<T> Lane<T> {
+impl<T> WorkflowQueue<T> {
     fn pass(&mut self, point: &ControlPoint, recorder: &Recorder) -> Result<(), Duration> {
         let Some(Entry { workflow, amount, caller, .. }) = self.entries.front() else {
             return Ok(());
         };
         if caller.as_ref().is_some_and(|caller| caller.strong_count() == 0) {
-            self.claim = Claim::default();
+            self.admission = Admission::default();
             return Ok(());
         }
         let (outcome, is_throttled) = match point.limited(workflow) {
             Some(account) => {
-                let outcome = point.try_pass(account, &mut self.claim, *amount);
+                let outcome = point.try_pass(account, &mut self.admission, *amount);
                 (outcome, outcome.is_err() || self.is_throttled)
             }
             None => {
-                self.claim = Claim::default();
+                self.admission = Admission::default();
                 point.charge_to(workflow, *amount);
                 (Ok(()), false)
             }

@@ -10,9 +10,9 @@ const SMOOTHING: f64 = 0.2;
 
 /// The part of their tokens that a limit's buckets have wasted lately.
 #[derive(Default)]
-pub struct Slack(f64);
+pub struct Compensation(f64);
 
-impl Slack {
+impl Compensation {
     /// Takes what each busy bucket `(used, allowed)`, and whether any held work back. Returns the
     /// factor by which to raise their rates.
     pub fn factor(&mut self, busy: &[(f64, f64)], is_held_back: bool) -> f64 {
@@ -33,12 +33,12 @@ mod tests {
 
     #[test]
     fn waste_is_made_up_for_only_while_buckets_share_the_work() {
-        let (mut slack, mut factor) = (Slack::default(), 1.0);
+        let (mut compensation, mut factor) = (Compensation::default(), 1.0);
         for _ in 0..30 {
-            factor = slack.factor(&[(93.0 * factor, 100.0 * factor); 2], true);
+            factor = compensation.factor(&[(93.0 * factor, 100.0 * factor); 2], true);
         }
         assert!((93.0 * factor - 100.0).abs() < 0.1, "{factor}");
-        assert_eq!(slack.factor(&[(150.0, 200.0)], true), 1.0);
-        assert_eq!(slack.factor(&[(10.0, 100.0); 2], false), 1.0);
+        assert_eq!(compensation.factor(&[(150.0, 200.0)], true), 1.0);
+        assert_eq!(compensation.factor(&[(10.0, 100.0); 2], false), 1.0);
     }
 }

@@ -38,7 +38,7 @@ fn check(name: &str, status: Verdict, detail: impl Into<String>) -> Check {
 }
 
 /// Checks the host. The probes are loaded for a moment, on `scope`; nothing is changed.
-pub fn checkup(scope: &Path) -> Vec<Check> {
+pub fn check_host(scope: &Path) -> Vec<Check> {
     let mounts = match Mounts::find() {
         Ok(mounts) => mounts,
         Err(error) => return vec![check("cgroups", Verdict::Failed, format!("{error:#}"))],

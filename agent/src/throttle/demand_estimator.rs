@@ -20,9 +20,9 @@ pub struct Reading {
 }
 
 #[derive(Default)]
-pub struct Gauge(VecDeque<(Instant, Reading)>);
+pub struct DemandEstimator(VecDeque<(Instant, Reading)>);
 
-impl Gauge {
+impl DemandEstimator {
     pub fn record(&mut self, reading: Reading, now: Instant) {
         if self.0.back().is_none_or(|(last, _)| now >= *last + MIN_STEP) {
             self.0.push_back((now, reading));
@@ -51,10 +51,10 @@ mod tests {
 
     #[test]
     fn a_wait_shows_at_once_and_is_forgotten_after_the_window() {
-        let (mut gauge, start) = (Gauge::default(), Instant::now());
+        let (mut estimator, start) = (DemandEstimator::default(), Instant::now());
         let mut step = |ms, used, waits| {
-            gauge.record(Reading { used, waits }, start + Duration::from_millis(ms));
-            gauge.demand(100.0).map(Demand::rate)
+            estimator.record(Reading { used, waits }, start + Duration::from_millis(ms));
+            estimator.demand(100.0).map(Demand::rate)
         };
         assert_eq!(step(0, 0.0, 0), None);
         assert_eq!(step(250, 2.5, 0), Some(12.0));

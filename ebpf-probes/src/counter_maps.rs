@@ -1,40 +1,40 @@
-//! Hands out the boards of `bpf/board.h`, one for each metered daemon.
+//! Hands out the counter maps of `bpf/counter_map.h`, one for each metered daemon.
 
 use std::collections::BTreeMap;
 
 use aya::Ebpf;
 use aya::maps::{Array, HashMap, HashOfMaps, IterableMap, MapData, MapFd};
-use tenantry_meter_link::layout::BOARD_WORDS;
+use tenantry_meter_link::layout::COUNTER_MAP_WORDS;
 
 use crate::Error;
-use crate::layout::{MAX_BOARDS, MAX_BOARDS_IN_CGROUP};
+use crate::layout::{MAX_COUNTER_MAPS, MAX_COUNTER_MAPS_IN_CGROUP};
 
 /// From linux/bpf.h.
 const BPF_F_MMAPABLE: u32 = 1 << 10;
 
-type Board = Array<MapData, [u64; BOARD_WORDS]>;
+type CounterMap = Array<MapData, [u64; COUNTER_MAP_WORDS]>;
 
-/// The boards that the probes know. Each change waits for the kernel for some tens of milliseconds.
+/// The counter maps that the probes know. Each change takes the kernel tens of milliseconds.
 #[derive(Default)]
-pub struct Boards {
+pub struct CounterMaps {
     /// Each probe has a map of its own.
-    of_process: Vec<HashOfMaps<MapData, u32, Board>>,
-    daemons_in_cgroup: Option<HashMap<MapData, u64, [u32; MAX_BOARDS_IN_CGROUP]>>,
+    of_process: Vec<HashOfMaps<MapData, u32, CounterMap>>,
+    daemons_in_cgroup: Option<HashMap<MapData, u64, [u32; MAX_COUNTER_MAPS_IN_CGROUP]>>,
     cgroup_of_process: BTreeMap<u32, u64>,
 }
 
-impl Boards {
+impl CounterMaps {
     /// Takes over the maps of a probe that has been attached.
     pub(crate) fn adopt(&mut self, probe: &mut Ebpf) -> Result<(), Error> {
-        self.of_process.extend(probe.take_map("boards").map(TryInto::try_into).transpose()?);
+        self.of_process.extend(probe.take_map("counter_maps").map(TryInto::try_into).transpose()?);
         if let Some(map) = probe.take_map("daemons_in_cgroup") {
             self.daemons_in_cgroup = Some(map.try_into()?);
         }
         Ok(())
     }
 
-    /// Makes a board for a process in a cgroup, and passes it on. Only that process may get it,
-    /// since whoever maps a board can write all of it.
+    /// Makes a counter map for a process in a cgroup, and passes it on. Only that process may get
+    /// it, since whoever maps a counter map can write all of it.
     pub fn add<T>(
         &mut self,
         process: u32,
@@ -42,24 +42,25 @@ impl Boards {
         hand_over: impl FnOnce(&MapFd) -> T,
     ) -> Result<T, Error> {
         if self.cgroup_of_process.contains_key(&process) {
-            return Err(Error::SecondBoard(process));
+            return Err(Error::SecondCounterMap(process));
         }
-        if self.cgroup_of_process.len() == MAX_BOARDS
-            || self.housemates(cgroup).count() == MAX_BOARDS_IN_CGROUP
+        if self.cgroup_of_process.len() == MAX_COUNTER_MAPS
+            || self.cgroup_daemons(cgroup).count() == MAX_COUNTER_MAPS_IN_CGROUP
         {
-            return Err(Error::NoFreeBoard);
+            return Err(Error::NoFreeCounterMap);
         }
-        let board = Board::create(1, BPF_F_MMAPABLE)?;
+        let counter_map = CounterMap::create(1, BPF_F_MMAPABLE)?;
         self.cgroup_of_process.insert(process, cgroup);
-        let added = self.of_process.iter_mut().try_for_each(|map| map.insert(process, &board, 0));
+        let added =
+            self.of_process.iter_mut().try_for_each(|map| map.insert(process, &counter_map, 0));
         if let Err(error) = added.map_err(Error::from).and_then(|()| self.publish(cgroup)) {
             self.remove(process);
             return Err(error);
         }
-        Ok(hand_over(board.map().fd()))
+        Ok(hand_over(counter_map.map().fd()))
     }
 
-    /// Stops keeping a process's board up. Its memory goes when the process lets go of it.
+    /// Stops updating a process's counter map. Its memory goes when the process lets go of it.
     pub fn remove(&mut self, process: u32) {
         let Some(cgroup) = self.cgroup_of_process.remove(&process) else { return };
         // These fail only for what was never added.
@@ -67,14 +68,14 @@ impl Boards {
         self.of_process.iter_mut().for_each(|map| _ = map.remove(&process));
     }
 
-    fn housemates(&self, cgroup: u64) -> impl Iterator<Item = u32> {
+    fn cgroup_daemons(&self, cgroup: u64) -> impl Iterator<Item = u32> {
         let all = self.cgroup_of_process.iter();
         all.filter_map(move |(process, own)| (*own == cgroup).then_some(*process))
     }
 
     fn publish(&mut self, cgroup: u64) -> Result<(), Error> {
-        let mut processes = [0; MAX_BOARDS_IN_CGROUP];
-        processes.iter_mut().zip(self.housemates(cgroup)).for_each(|(place, one)| *place = one);
+        let mut processes = [0; MAX_COUNTER_MAPS_IN_CGROUP];
+        processes.iter_mut().zip(self.cgroup_daemons(cgroup)).for_each(|(place, one)| *place = one);
         match &mut self.daemons_in_cgroup {
             Some(map) if processes[0] == 0 => Ok(map.remove(&cgroup)?),
             Some(map) => Ok(map.insert(cgroup, processes, 0)?),

@@ -1,4 +1,4 @@
-//! The socket for metered daemons, and who may come in.
+//! The socket for metered daemons, and the check of who may connect.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -10,9 +10,9 @@ use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rustix::net::SendFlags;
 use tenantry_meter_link::VERSION;
-use tenantry_meter_link::messages::{self, Hello, Orders};
+use tenantry_meter_link::messages::{self, DesiredState, Hello};
 use tenantry_model::Label;
-use tenantry_probes::Boards;
+use tenantry_probes::CounterMaps;
 use tenantry_service::{DirError, Lock, Stop};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, watch};
@@ -20,33 +20,33 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
 use super::Daemons;
-use super::conversation::{self, Conversation};
+use super::connection::{self, Connection};
 use crate::Config;
 use crate::engine::Call;
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
 use crate::tree::CgroupId;
 
-/// Twice as many as there are boards.
+/// Twice as many as there are counter maps.
 const MAX_CONNECTIONS: usize = 128;
-/// After a refusal, so that knocking cannot keep the agent busy.
+/// After a rejected connection, so that repeated attempts cannot keep the agent busy.
 const PAUSE: Duration = Duration::from_millis(1);
 /// `PROC_PID_INIT_INO` in the kernel.
 const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub struct Door {
+pub struct MeterListener {
     pub lock: Arc<Lock>,
     pub socket: PathBuf,
     pub config: watch::Receiver<Config>,
     pub cgroups: Hierarchy,
     pub scope: PathBuf,
-    pub boards: Mutex<Boards>,
+    pub counter_maps: Mutex<CounterMaps>,
     pub daemons: Daemons,
     pub calls: mpsc::Sender<Call>,
 }
 
-/// A daemon that has been let in.
-pub struct Guest {
+/// A daemon that has been accepted.
+pub struct Peer {
     pub name: Label,
     pub pid: Pid,
     pub uid: u32,
@@ -54,7 +54,7 @@ pub struct Guest {
     pub path: PathBuf,
 }
 
-impl Door {
+impl MeterListener {
     /// The socket is open to all only while the config trusts somebody beside root.
     pub fn listen(&self) -> Result<UnixListener, DirError> {
         let mode = if self.config.borrow().trust.is_empty() { 0o600 } else { 0o666 };
@@ -63,25 +63,25 @@ impl Door {
 
     pub async fn serve(self, mut listener: UnixListener, stop: Stop) -> anyhow::Result<()> {
         let mut config = self.config.clone();
-        let (door, mut visits) = (Arc::new(self), JoinSet::new());
+        let (shared, mut connections) = (Arc::new(self), JoinSet::new());
         loop {
             let accepted = tokio::select! {
                 () = stop.cancelled() => return Ok(()),
                 accepted = listener.accept() => accepted,
-                // A new socket, because a chmod could be led astray in somebody else's folder.
+                // A new socket, because a chmod could be redirected in somebody else's folder.
                 Ok(()) = config.changed() => {
-                    match door.listen() {
+                    match shared.listen() {
                         Ok(next) => listener = next,
                         Err(why) => tracing::warn!("{:#}", anyhow::Error::new(why)),
                     }
                     continue;
                 }
             };
-            while visits.try_join_next().is_some() {}
+            while connections.try_join_next().is_some() {}
             if let Ok((stream, _)) = accepted {
-                match door.check(&stream, visits.len()) {
+                match shared.check(&stream, connections.len()) {
                     Ok(pid) => {
-                        visits.spawn(door.clone().visit(stream, pid));
+                        connections.spawn(shared.clone().handle(stream, pid));
                         continue;
                     }
                     Err(why) => refuse(&stream, &why),
@@ -103,25 +103,25 @@ impl Door {
         Ok(peer.pid().context("the daemon's process is unknown")?.try_into()?)
     }
 
-    async fn visit(self: Arc<Self>, mut stream: UnixStream, pid: Pid) {
-        let (guest, board) = match self.clone().admit(&mut stream, pid).await {
+    async fn handle(self: Arc<Self>, mut stream: UnixStream, pid: Pid) {
+        let (peer, map) = match self.clone().handshake(&mut stream, pid).await {
             Ok(admitted) => admitted,
             Err(why) => return refuse(&stream, &why),
         };
-        tracing::info!("the daemon {} (process {pid}) connected", guest.name);
+        tracing::info!("the daemon {} (process {pid}) connected", peer.name);
         let Self { daemons, calls, config, .. } = &*self;
-        let conversation = Conversation { guest: &guest, daemons, calls, config };
-        let Err(why) = conversation.hold(stream, board).await;
-        tracing::info!("the daemon {} (process {pid}) left: {why:#}", guest.name);
-        spawn_blocking(move || self.boards.lock().remove(pid)).await.ok();
+        let connection = Connection { peer: &peer, daemons, calls, config };
+        let Err(why) = connection.serve(stream, map).await;
+        tracing::info!("the daemon {} (process {pid}) left: {why:#}", peer.name);
+        spawn_blocking(move || self.counter_maps.lock().remove(pid)).await.ok();
     }
 
-    async fn admit(
+    async fn handshake(
         self: Arc<Self>,
         stream: &mut UnixStream,
         pid: Pid,
-    ) -> anyhow::Result<(Guest, OwnedFd)> {
-        let Hello { version, name } = conversation::receive(stream).await?;
+    ) -> anyhow::Result<(Peer, OwnedFd)> {
+        let Hello { version, name } = connection::receive(stream).await?;
         ensure!(
             (1..=VERSION).contains(&version),
             "the daemon speaks version {version} and the agent {VERSION}; upgrade the agent"
@@ -134,17 +134,18 @@ impl Door {
             self.scope
         );
         let (uid, cgroup) = (stream.peer_cred()?.uid(), self.cgroups.dir(&path).metadata()?.ino());
-        let add =
-            move || self.boards.lock().add(pid, cgroup, |board| board.as_fd().try_clone_to_owned());
-        Ok((Guest { name, pid, uid, cgroup, path }, spawn_blocking(add).await???))
+        let add = move || {
+            self.counter_maps.lock().add(pid, cgroup, |map| map.as_fd().try_clone_to_owned())
+        };
+        Ok((Peer { name, pid, uid, cgroup, path }, spawn_blocking(add).await???))
     }
 }
 
 fn refuse(stream: &UnixStream, why: &anyhow::Error) {
-    let mut refusal = Vec::new();
+    let mut error = Vec::new();
     messages::encode(
-        &Orders { refusal: Some(format!("{why:#}")), ..Orders::default() },
-        &mut refusal,
+        &DesiredState { error: Some(format!("{why:#}")), ..DesiredState::default() },
+        &mut error,
     );
-    rustix::net::send(stream, &refusal, SendFlags::NOSIGNAL).ok();
+    rustix::net::send(stream, &error, SendFlags::NOSIGNAL).ok();
 }

@@ -1,4 +1,4 @@
-//! Talking to one daemon. Anything that makes no sense ends the conversation, and nothing else.
+//! The connection to one daemon. An invalid message closes it, and affects nothing else.
 
 use std::convert::Infallible;
 use std::io::IoSlice;
@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow, ensure};
 use prost::Message;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use tenantry_meter_link::messages::{
-    self, Child, MAX_POINTS, MAX_UP_BYTES, News, Orders, Status, Up,
+    self, Child, DaemonMessage, DesiredState, MAX_POINTS, MAX_UP_BYTES, Status, Update,
 };
 use tenantry_model::{Label, Workflow};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -19,68 +19,68 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::door::Guest;
+use super::listener::Peer;
 use super::{Daemon, Daemons, children};
 use crate::Config;
 use crate::engine::Call;
 use crate::host::cgroupfs;
 
-const MAX_SILENCE: Duration = Duration::from_secs(8);
+const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const PERIOD: Duration = Duration::from_millis(100);
 const MAX_BYTES_PER_PERIOD: usize = 512 << 10;
 const MESSAGE_OVERHEAD_BYTES: usize = 64;
 const MAX_CHILDREN_WAITING: usize = 1024;
-const LOOK_FOR_A_MOVE_EVERY: Duration = Duration::from_secs(1);
+const CHECK_CGROUP_EVERY: Duration = Duration::from_secs(1);
 
-pub struct Conversation<'a> {
-    pub guest: &'a Guest,
+pub struct Connection<'a> {
+    pub peer: &'a Peer,
     pub daemons: &'a Daemons,
     pub calls: &'a mpsc::Sender<Call>,
     pub config: &'a watch::Receiver<Config>,
 }
 
-impl Conversation<'_> {
-    pub async fn hold(&self, mut stream: UnixStream, board: OwnedFd) -> anyhow::Result<Infallible> {
-        let (sender, orders) = watch::channel(Orders::default());
+impl Connection<'_> {
+    pub async fn serve(&self, mut stream: UnixStream, map: OwnedFd) -> anyhow::Result<Infallible> {
+        let (sender, desired) = watch::channel(DesiredState::default());
         let daemon = Daemon {
-            name: self.guest.name.clone(),
-            cgroup: self.guest.cgroup,
+            name: self.peer.name.clone(),
+            cgroup: self.peer.cgroup,
             own: Workflow::other(),
             status: None,
-            orders: sender,
-            ordered_at: None,
+            desired: sender,
+            sent_at: None,
             reports: 0,
         };
-        self.daemons.lock().daemons.insert(self.guest.pid, daemon);
-        self.daemons.news.notify_one();
+        self.daemons.lock().daemons.insert(self.peer.pid, daemon);
+        self.daemons.changes.notify_one();
 
         let (reader, writer) = stream.split();
-        let (born, children) = mpsc::channel(MAX_CHILDREN_WAITING);
+        let (child_sender, children) = mpsc::channel(MAX_CHILDREN_WAITING);
         let mut config = self.config.clone();
         let end = tokio::select! {
-            end = self.listen(reader, born) => end,
-            end = give_orders(writer, orders, board) => end,
-            end = children::adopt_all(self.guest, children, self.calls) => end,
-            end = self.notice_a_move() => end,
-            Ok(_) = config.wait_for(|config| !config.trusts(self.guest.uid)) => {
+            end = self.read_updates(reader, child_sender) => end,
+            end = send_desired_state(writer, desired, map) => end,
+            end = children::adopt_all(self.peer, children, self.calls) => end,
+            end = self.watch_cgroup() => end,
+            Ok(_) = config.wait_for(|config| !config.trusts(self.peer.uid)) => {
                 Err(anyhow!("its user is no longer trusted"))
             }
         };
-        self.daemons.lock().daemons.remove(&self.guest.pid);
-        self.daemons.news.notify_one();
+        self.daemons.lock().daemons.remove(&self.peer.pid);
+        self.daemons.changes.notify_one();
         end
     }
 
-    async fn listen(
+    async fn read_updates(
         &self,
         reader: ReadHalf<'_>,
-        born: mpsc::Sender<Child>,
+        child_sender: mpsc::Sender<Child>,
     ) -> anyhow::Result<Infallible> {
         let (mut reader, mut began, mut bytes) = (BufReader::new(reader), Instant::now(), 0);
         loop {
             let message = read_message(&mut reader).await?;
-            if let Some(news) = Up::decode(&*message)?.news {
-                self.hear(news, &born)?;
+            if let Some(update) = DaemonMessage::decode(&*message)?.update {
+                self.on_update(update, &child_sender)?;
             }
             // A flood is read more slowly, which holds up its sender and nobody else.
             bytes += MESSAGE_OVERHEAD_BYTES + message.len();
@@ -91,70 +91,70 @@ impl Conversation<'_> {
         }
     }
 
-    fn hear(&self, news: News, born: &mpsc::Sender<Child>) -> anyhow::Result<()> {
-        let hall = &mut *self.daemons.lock();
-        let daemon = hall.daemons.get_mut(&self.guest.pid).context("it is not in the hall")?;
-        match news {
-            News::Work(work) => hall.inbox.add_work(daemon, work)?,
-            News::Blame(blame) => hall.inbox.add_blame(daemon, blame)?,
-            News::Status(status) => {
+    fn on_update(&self, update: Update, child_sender: &mpsc::Sender<Child>) -> anyhow::Result<()> {
+        let table = &mut *self.daemons.lock();
+        let daemon =
+            table.daemons.get_mut(&self.peer.pid).context("it is not in the daemon table")?;
+        match update {
+            Update::Work(work) => table.inbox.add_work(daemon, work)?,
+            Update::Blame(blame) => table.inbox.add_blame(daemon, blame)?,
+            Update::Status(status) => {
                 ensure!(status.points.len() <= MAX_POINTS, "it has over {MAX_POINTS} points");
                 status.points.keys().try_for_each(|point| point.parse::<Label>().map(drop))?;
-                if daemon.status.as_ref().is_none_or(|(last, _)| is_turn(last, &status)) {
-                    self.daemons.news.notify_one();
+                if daemon.status.as_ref().is_none_or(|(last, _)| affects_shares(last, &status)) {
+                    self.daemons.changes.notify_one();
                 }
                 daemon.status = Some((status, Instant::now()));
                 daemon.reports = daemon.reports.saturating_add(1);
             }
             // With too many waiting, it stays in the daemon's cgroup.
-            News::Child(child) => drop(born.try_send(child)),
+            Update::Child(child) => drop(child_sender.try_send(child)),
         }
         Ok(())
     }
 
     /// A daemon that has been moved comes back at once, and is then known by its new cgroup.
-    async fn notice_a_move(&self) -> anyhow::Result<Infallible> {
+    async fn watch_cgroup(&self) -> anyhow::Result<Infallible> {
         loop {
-            sleep(LOOK_FOR_A_MOVE_EVERY).await;
-            let path = cgroupfs::cgroup_of(self.guest.pid, None);
+            sleep(CHECK_CGROUP_EVERY).await;
+            let path = cgroupfs::cgroup_of(self.peer.pid, None);
             ensure!(
-                path.as_ref() == Some(&self.guest.path),
+                path.as_ref() == Some(&self.peer.path),
                 "it is no longer in {:?}",
-                self.guest.path
+                self.peer.path
             );
         }
     }
 }
 
-/// Whether a daemon has taken new orders, or has woken, gone idle or begun to be held back.
-fn is_turn(last: &Status, next: &Status) -> bool {
+/// Whether a daemon has applied new limits, or has woken, gone idle or begun to be held back.
+fn affects_shares(last: &Status, next: &Status) -> bool {
     let kind = |(limit, demand): (&u64, &f64)| (*limit, *demand > 0.0, demand.is_finite());
-    (last.orders, &last.points) != (next.orders, &next.points)
+    (last.serial, &last.points) != (next.serial, &next.points)
         || !last.demands.iter().map(kind).eq(next.demands.iter().map(kind))
 }
 
-async fn give_orders(
+async fn send_desired_state(
     mut writer: WriteHalf<'_>,
-    mut orders: watch::Receiver<Orders>,
-    board: OwnedFd,
+    mut desired: watch::Receiver<DesiredState>,
+    map: OwnedFd,
 ) -> anyhow::Result<Infallible> {
-    let mut board = Some(board);
+    let mut map = Some(map);
     loop {
-        orders.changed().await?;
+        desired.changed().await?;
         let mut message = Vec::new();
-        messages::encode(&*orders.borrow_and_update(), &mut message);
-        let sent =
-            board.take().map_or(Ok(0), |board| send_with(writer.as_ref(), &message, board))?;
+        messages::encode(&*desired.borrow_and_update(), &mut message);
+        let sent = map.take().map_or(Ok(0), |map| send_with(writer.as_ref(), &message, map))?;
         writer.write_all(&message[sent..]).await?;
     }
 }
 
 /// Sends as much as there is room for, which on a new socket is more than nothing.
-fn send_with(stream: &UnixStream, message: &[u8], board: OwnedFd) -> rustix::io::Result<usize> {
-    let (boards, mut space) =
-        ([board.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+fn send_with(stream: &UnixStream, message: &[u8], map: OwnedFd) -> rustix::io::Result<usize> {
+    let (counter_maps, mut space) =
+        ([map.as_fd()], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&boards));
+    control.push(SendAncillaryMessage::ScmRights(&counter_maps));
     rustix::net::sendmsg(stream, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)
 }
 
@@ -170,5 +170,5 @@ async fn read_message(reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<V
         reader.read_exact(&mut message).await?;
         Ok(message)
     };
-    timeout(MAX_SILENCE, read).await.map_err(|_| anyhow!("it was silent for {MAX_SILENCE:?}"))?
+    timeout(READ_TIMEOUT, read).await.map_err(|_| anyhow!("it was silent for {READ_TIMEOUT:?}"))?
 }

@@ -1,17 +1,17 @@
-//! A list of the live things of one kind, for the reporter to visit.
+//! Weak references to the live threads or sockets, for the reporter to iterate over.
 
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-pub struct Roster<T>(Mutex<Vec<Weak<T>>>);
+pub struct WeakList<T>(Mutex<Vec<Weak<T>>>);
 
-impl<T> Roster<T> {
+impl<T> WeakList<T> {
     pub const fn new() -> Self {
         Self(Mutex::new(Vec::new()))
     }
 
-    pub fn enlist(&self, member: T) -> Arc<T> {
+    pub fn insert(&self, member: T) -> Arc<T> {
         let member = Arc::new(member);
         let mut members = self.0.lock();
         if members.len() == members.capacity() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// With the endings `.service` and `.socket`.
+/// With the suffixes `.service` and `.socket`.
 const UNITS: [&str; 5] = ["ssh", "sshd", "kubelet", "dbus", "dbus-broker"];
 const SERVICE_PREFIXES: [&str; 3] = ["ssh@", "sshd@", "tenantry"];
 
@@ -29,18 +29,18 @@ pub fn is_protected_unit(unit: &str) -> bool {
     }
 }
 
-/// The name of a process of root's in this cgroup, if that makes it vital.
-pub fn vital_name(name: &str, cgroup: &Path) -> Option<&'static str> {
+/// The name of a process of root's in this cgroup, if that makes it critical.
+pub fn critical_name(name: &str, cgroup: &Path) -> Option<&'static str> {
     // Each login has an sshd of its own, which is the user's work.
     let ssh_servers = SSH_SERVERS.iter().filter(|_| !cgroup.starts_with("/user.slice"));
-    KUBELETS.iter().chain(ssh_servers).find(|vital| **vital == name).copied()
+    KUBELETS.iter().chain(ssh_servers).find(|critical| **critical == name).copied()
 }
 
 /// The cgroups that are protected for a process in them, with its name and when it was last seen.
 #[derive(Clone, Default)]
-pub struct VitalCgroups(BTreeMap<PathBuf, (&'static str, Instant)>);
+pub struct CriticalCgroups(BTreeMap<PathBuf, (&'static str, Instant)>);
 
-impl VitalCgroups {
+impl CriticalCgroups {
     pub fn process_in(&self, cgroup: &Path) -> Option<&'static str> {
         self.0.get(cgroup).map(|(name, _)| *name)
     }
@@ -54,7 +54,7 @@ impl VitalCgroups {
     ) -> bool {
         let before: Vec<_> = self.0.keys().cloned().collect();
         for (name, cgroup) in of_root {
-            if let Some(name) = vital_name(name, cgroup) {
+            if let Some(name) = critical_name(name, cgroup) {
                 self.0.insert(cgroup.into(), (name, now));
             }
         }
@@ -69,19 +69,19 @@ mod tests {
 
     #[test]
     fn a_cgroup_is_protected_for_its_server_but_not_for_a_login_and_not_for_ever() {
-        let (mut vital, start) = (VitalCgroups::default(), Instant::now());
+        let (mut critical, start) = (CriticalCgroups::default(), Instant::now());
         let [node, login, batch] =
             ["/system.slice/node.service", "/user.slice/user-7.slice/session-1.scope", "/batch"]
                 .map(Path::new);
-        assert!(vital.update(
+        assert!(critical.update(
             [("k3s-server", node), ("sshd", login), ("sshd-log", batch)].into_iter(),
             start
         ));
         assert_eq!(
-            [node, login, batch].map(|path| vital.process_in(path)),
+            [node, login, batch].map(|path| critical.process_in(path)),
             [Some("k3s-server"), None, None]
         );
-        assert!(!vital.update([].into_iter(), start + REMEMBER_FOR / 2));
-        assert!(vital.update([].into_iter(), start + REMEMBER_FOR));
+        assert!(!critical.update([].into_iter(), start + REMEMBER_FOR / 2));
+        assert!(critical.update([].into_iter(), start + REMEMBER_FOR));
     }
 }
