@@ -53,7 +53,7 @@ pub struct Create {
     #[arg(long, value_name = "NAME", default_value = "admin")]
     operator: Host,
     #[command(flatten)]
-    term: Term,
+    validity: Validity,
 }
 
 #[derive(Args)]
@@ -66,11 +66,11 @@ pub struct Grant {
     #[arg(long)]
     role: Role,
     #[command(flatten)]
-    term: Term,
+    validity: Validity,
 }
 
 #[derive(Args)]
-struct Term {
+struct Validity {
     /// How long it holds
     #[arg(long = "for", value_name = "TIME", default_value = "1year", value_parser = lifetime)]
     lifetime: Duration,
@@ -80,20 +80,20 @@ impl Certs {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Create(create) => create.run(),
-            Self::Issue { grant: Grant { folder, name, role, term }, master } => {
+            Self::Issue { grant: Grant { folder, name, role, validity }, master } => {
                 ensure!(
                     !master || role == Role::Node,
                     Failure::BadUsage("--master goes with --role node".into())
                 );
                 let authority = Authority::open(&folder)?;
                 let made = match master {
-                    true => authority.issue_master(&name, term.lifetime),
-                    false => authority.issue(&name, role, term.lifetime),
+                    true => authority.issue_master(&name, validity.lifetime),
+                    false => authority.issue(&name, role, validity.lifetime),
                 };
                 output::print(made?.display())
             }
-            Self::Token(Grant { folder, name, role, term }) => {
-                output::print(Authority::open(&folder)?.token(&name, role, term.lifetime)?)
+            Self::Token(Grant { folder, name, role, validity }) => {
+                output::print(Authority::open(&folder)?.token(&name, role, validity.lifetime)?)
             }
             Self::Revoke { folder, name } => {
                 let list = Authority::open(&folder)?.revoke(&name)?;
@@ -108,7 +108,8 @@ impl Certs {
 
 impl Create {
     fn run(self) -> anyhow::Result<()> {
-        let Self { folder, masters, nodes, agents, operator, term: Term { lifetime } } = self;
+        let Self { folder, masters, nodes, agents, operator, validity: Validity { lifetime } } =
+            self;
         let mut names = BTreeSet::new();
         for Host { name, .. } in masters.iter().chain(&nodes).chain(&agents).chain([&operator]) {
             ensure!(names.insert(name), Failure::BadUsage(format!("{name} is given twice")));

@@ -13,7 +13,7 @@ use tenantry_api::v1::agent_client::AgentClient;
 use tenantry_api::v1::controller_client::ControllerClient;
 use tenantry_api::{Address, Connection, MAX_MESSAGE_BYTES};
 use tenantry_service::{DataDir, Token};
-use tenantry_yarn::{Access, Session};
+use tenantry_yarn::{ConnectOptions, Session};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Response, Status};
@@ -21,11 +21,11 @@ use tonic::{Code, Response, Status};
 use crate::output::Failure;
 
 /// Twice what the controller itself waits for agents, and then some.
-const PATIENCE: Duration = Duration::from_secs(30);
+const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than an election takes.
-const FIND_LEADER_WITHIN: Duration = Duration::from_secs(15);
-const EACH_WITHIN: Duration = Duration::from_secs(1);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const FIND_LEADER_TIMEOUT: Duration = Duration::from_secs(15);
+const PER_MASTER_TIMEOUT: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub type Controller = ControllerClient<Connection>;
 
@@ -62,8 +62,8 @@ impl Cluster {
     }
 
     /// The way to the scheduler and the store.
-    pub fn session(&self, access: Access) -> anyhow::Result<Session> {
-        access.open(self.data(), self.token_file.as_deref())
+    pub fn session(&self, connect: ConnectOptions) -> anyhow::Result<Session> {
+        connect.open(self.data(), self.token_file.as_deref())
     }
 
     /// The flags that make another `tenantry` find the same.
@@ -142,7 +142,7 @@ async fn connect(address: &Address, token: Option<String>) -> anyhow::Result<Con
 async fn find_leader(addresses: &[Address], token: Option<String>) -> anyhow::Result<Controller> {
     let began = Instant::now();
     loop {
-        let ask = |address: &Address| ask_to_lead(address.clone(), token.clone());
+        let ask = |address: &Address| connect_if_leader(address.clone(), token.clone());
         let (mut asked, mut failures) = (JoinSet::from_iter(addresses.iter().map(ask)), Vec::new());
         while let Some(outcome) = asked.join_next().await {
             match outcome? {
@@ -151,16 +151,16 @@ async fn find_leader(addresses: &[Address], token: Option<String>) -> anyhow::Re
             }
         }
         ensure!(
-            began.elapsed() < FIND_LEADER_WITHIN,
+            began.elapsed() < FIND_LEADER_TIMEOUT,
             "no controller leads: {}",
             failures.join("; ")
         );
-        sleep(ASK_AGAIN_AFTER).await;
+        sleep(RETRY_DELAY).await;
     }
 }
 
 /// One that refuses the caller will do, since the call itself then says why.
-async fn ask_to_lead(address: Address, token: Option<String>) -> anyhow::Result<Controller> {
+async fn connect_if_leader(address: Address, token: Option<String>) -> anyhow::Result<Controller> {
     let ask = async {
         let mut controller = connect(&address, token).await?;
         match controller.get_policy(PolicyRequest {}).await {
@@ -172,15 +172,17 @@ async fn ask_to_lead(address: Address, token: Option<String>) -> anyhow::Result<
             _ => Ok(controller),
         }
     };
-    timeout(EACH_WITHIN, ask).await.map_err(|_| anyhow!("no controller answers at {address}"))?
+    timeout(PER_MASTER_TIMEOUT, ask)
+        .await
+        .map_err(|_| anyhow!("no controller answers at {address}"))?
 }
 
-/// Waits for a daemon's answer, and turns a refusal into its message.
+/// Waits for a daemon's answer, and turns an error status into its message.
 pub async fn answer<T>(
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> anyhow::Result<T> {
-    let late = |_| anyhow!("the daemon has not answered in {} seconds", PATIENCE.as_secs());
-    match timeout(PATIENCE, call).await.map_err(late)? {
+    let late = |_| anyhow!("the daemon has not answered in {} seconds", RPC_TIMEOUT.as_secs());
+    match timeout(RPC_TIMEOUT, call).await.map_err(late)? {
         Ok(response) => Ok(response.into_inner()),
         Err(status) if status.code() == Code::InvalidArgument => {
             Err(Failure::BadUsage(status.message().into()).into())

@@ -20,7 +20,7 @@ use tracing::Level;
 
 use crate::cluster::Cluster;
 use crate::election::Election;
-use crate::life::{Life, log_from};
+use crate::lifecycle::{Lifecycle, log_from};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 /// The database needs some room for itself, and for the agents' last reports.
@@ -41,7 +41,7 @@ pub struct Agent {
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 #[derive(Args)]
@@ -67,7 +67,7 @@ pub struct Controller {
     #[command(flatten)]
     election: Election,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 impl Agent {
@@ -103,7 +103,7 @@ impl Agent {
             configs.send_replace(next);
             Ok(())
         };
-        tenantry_agent::run(options, self.life.begin_with(reload, Some(pulse))?).await
+        tenantry_agent::run(options, self.lifecycle.begin_with(reload, Some(pulse))?).await
     }
 }
 
@@ -122,8 +122,8 @@ impl Controller {
                 resource_manager_token: token,
             },
         };
-        allow_all_descriptors()?;
-        tenantry_controller::run(options, self.life.begin()?).await
+        raise_open_file_limit()?;
+        tenantry_controller::run(options, self.lifecycle.begin()?).await
     }
 }
 
@@ -133,7 +133,7 @@ pub fn guardian(journal: &Path) -> anyhow::Result<()> {
 }
 
 /// The usual soft limit would run out long before the daemons' own bounds on connections.
-pub fn allow_all_descriptors() -> anyhow::Result<()> {
+pub fn raise_open_file_limit() -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

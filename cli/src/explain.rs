@@ -7,7 +7,7 @@ use tenantry_api::v1::{Call, ExplainReply, ExplainRequest, LatencyRow, Remedy, W
 use tenantry_model::{Unit, Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, or_unknown, printable};
 use crate::recent::{latency_note, show_culprits};
 use crate::{flags, spelling};
@@ -40,11 +40,11 @@ impl Explain {
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.explain(request)).await?;
         spelling::warn(&mut controller, [&self.workflow]).await;
-        if self.json { output::print_json(&reply) } else { output::print(in_words(&reply)) }
+        if self.json { output::print_json(&reply) } else { output::print(describe(&reply)) }
     }
 }
 
-fn in_words(reply: &ExplainReply) -> String {
+fn describe(reply: &ExplainReply) -> String {
     let ExplainReply { workflow, seconds, waits, latency, calls, backend_waits } = reply;
     let latency = latency.as_ref().map(response_times);
     let mut all: Vec<_> = waits.iter().chain(backend_waits).collect();
@@ -80,8 +80,8 @@ fn in_words(reply: &ExplainReply) -> String {
         Text("IN"),
         Text("RESOURCE"),
         Text("HOST"),
-        Figure("WAITED"),
-        Figure("SERVED"),
+        Number("WAITED"),
+        Number("SERVED"),
         Text("BEHIND"),
     ];
     let cells = |wait: &&Wait| {

@@ -12,7 +12,7 @@ mod flags;
 mod fs;
 mod hadoop;
 mod job;
-mod life;
+mod lifecycle;
 mod limit;
 mod manual;
 mod operate;
@@ -123,12 +123,12 @@ enum Command {
     Mapreduce {
         name: String,
         #[command(flatten)]
-        part: job::Words,
+        part: job::HadoopArgs,
     },
     #[command(hide = true)]
     Guardian { journal: PathBuf },
-    #[command(hide = true)]
-    Keeper(run::Keeper),
+    #[command(name = "keeper", hide = true)]
+    LeaseRenewer(run::LeaseRenewer),
 }
 
 fn main() -> ExitCode {
@@ -199,6 +199,6 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::NodeGuardian { data } => tenantry_node_manager::guard(&data),
         Command::Mapreduce { name, part } => builtin::container(&name, &part.words),
         Command::Guardian { journal } => daemons::guardian(&journal),
-        Command::Keeper(keeper) => keeper.run(cluster).await,
+        Command::LeaseRenewer(renewer) => renewer.run(cluster).await,
     }
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
-use tenantry_yarn::submitter::{JobFailure, tell};
+use tenantry_yarn::submitter::{JobFailure, print_message};
 
 /// A failure with an exit code of its own.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ pub fn fail(error: anyhow::Error) -> ExitCode {
     }
     match error.downcast_ref() {
         // It has the lines that a task wrote.
-        Some(JobFailure(message)) => tell(&format!("error: {message}")),
+        Some(JobFailure(message)) => print_message(&format!("error: {message}")),
         None => say(format_args!("error: {error:#}")),
     }
     ExitCode::from(if error.is::<Failure>() { 2 } else { 1 })
@@ -62,27 +62,27 @@ pub fn print_json(data: &impl Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string_pretty(data)?)
 }
 
-/// Text that cannot steer a terminal.
+/// Text with its control characters escaped.
 pub fn printable(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
         .collect()
 }
 
-/// A column's heading, and whether it holds figures.
+/// A column's heading, and whether it holds numbers.
 #[derive(Clone, Copy)]
 pub enum Heading {
     Text(&'static str),
-    Figure(&'static str),
+    Number(&'static str),
 }
 
 pub fn table(headings: &[Heading], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
-    table.set_header(headings.iter().map(|(Heading::Text(name) | Heading::Figure(name))| name));
+    table.set_header(headings.iter().map(|(Heading::Text(name) | Heading::Number(name))| name));
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| printable(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {
-        if let Heading::Figure(_) = heading {
+        if let Heading::Number(_) = heading {
             column.set_cell_alignment(CellAlignment::Right);
         }
         column.set_padding((0, 2));
@@ -104,9 +104,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_table_aligns_figures_and_disarms_text() {
+    fn a_table_aligns_numbers_and_escapes_text() {
         let rows = [vec!["a\x1b[2J\n".into(), "1".into()], vec!["b".into(), "100".into()]];
-        let shown = table(&[Heading::Text("NAME"), Heading::Figure("N")], rows);
+        let shown = table(&[Heading::Text("NAME"), Heading::Number("N")], rows);
         assert_eq!(shown, "NAME            N\na\\u{1b}[2J\\n    1\nb             100");
     }
 }

@@ -11,7 +11,7 @@ use tenantry_service::config;
 
 use crate::cluster::{Cluster, answer};
 use crate::limit::unit_at;
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, or_unknown, printable};
 use crate::{flags, spelling};
 
@@ -153,7 +153,7 @@ fn meaning(rules: &Rules) -> String {
             terms.target.map(|target| format!("{target}{ignored}")).unwrap_or_default(),
         ]
     };
-    let headings = [Text("WORKFLOW"), Figure("WEIGHT"), Text("THROTTLED"), Text("TARGET")];
+    let headings = [Text("WORKFLOW"), Number("WEIGHT"), Text("THROTTLED"), Text("TARGET")];
     let others = cells((&Workflow::other(), &Spec::default()));
     let others = [&["all others".into()], &others[1..]].concat();
     let table = output::table(&headings, rules.workflows.iter().map(cells).chain([others]));
@@ -176,7 +176,7 @@ fn status(policy: &RunningPolicy) -> String {
             ]
         };
         let headings =
-            [Text("SLO"), Text("TARGET"), Figure("LATENCY"), Text("WORST HOST"), Text("STATE")];
+            [Text("SLO"), Text("TARGET"), Number("LATENCY"), Text("WORST HOST"), Text("STATE")];
         parts.push(output::table(&headings, policy.slos.iter().map(cells)));
     }
     let cells = |one: &ThrottleRow| {

@@ -7,7 +7,7 @@ use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow};
 use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
-use crate::output::Heading::{self, Figure, Text};
+use crate::output::Heading::{self, Number, Text};
 use crate::output::{self, or_unknown};
 use crate::{flags, spelling};
 
@@ -38,12 +38,12 @@ impl Recent {
         let headings = [
             Text("RESOURCE"),
             Text("HOST"),
-            Figure("SLOWDOWN"),
+            Number("SLOWDOWN"),
             Text("WORKFLOW"),
-            Figure("OPERATIONS"),
-            Figure("WAIT"),
-            Figure("HOLD"),
-            Figure("LOAD"),
+            Number("OPERATIONS"),
+            Number("WAIT"),
+            Number("HOLD"),
+            Number("LOAD"),
             Text("BEHIND"),
         ];
         show(reply.seconds, &headings, reply.resources.iter().flat_map(resource_lines).collect())
@@ -56,7 +56,7 @@ impl Recent {
         if self.json {
             return output::print_json(&reply);
         }
-        let figures = ["REQUESTS", "MEAN", "P50", "P90", "P99", "MAX"].map(Figure);
+        let figures = ["REQUESTS", "MEAN", "P50", "P90", "P99", "MAX"].map(Number);
         let headings = [&[Text("WORKFLOW")][..], &figures, &[Text("NOTE")]].concat();
         show(reply.seconds, &headings, reply.workflows.iter().map(latency_line).collect())
     }

@@ -1,7 +1,7 @@
 //! `tenantry run`
 //!
 //! This process joins the workflow and then becomes the command, so input, output, signals and the
-//! exit code need no passing on. Its limits are leased, and a *keeper* outside the workflow renews
+//! exit code need no passing on. Its limits are leased, and a *lease renewer* outside the workflow renews
 //! them until the command ends.
 
 use std::ffi::OsString;
@@ -27,9 +27,9 @@ use crate::limit::Limits;
 use crate::output::{self, Failure};
 
 const LEASE: Duration = Duration::from_secs(60);
-const RENEW_EVERY: Duration = Duration::from_secs(10);
-/// How long the agent's word that the limits hold may take to reach the controller.
-const CONFIRMATION: Duration = Duration::from_secs(1);
+const RENEW_INTERVAL: Duration = Duration::from_secs(10);
+/// How long the agent's confirmation that the limits hold may take to reach the controller.
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Run {
@@ -77,13 +77,13 @@ async fn join(workflow: &Workflow, limits: Limits, cluster: &Cluster) -> anyhow:
             duration_seconds: Some(LEASE.as_secs_f64()),
             ..request
         };
-        let keeper = Keeper { request: serde_json::to_string(&request)?, detach: true };
+        let renewer = LeaseRenewer { request: serde_json::to_string(&request)?, detach: true };
         answer(controller.insert(cluster.controller().await?).set_limits(request)).await?;
         let myself = pidfd_open(getpid(), PidfdFlags::empty())?;
-        let started = keeper.command(cluster).stdin(myself).status();
+        let started = renewer.command(cluster).stdin(myself).status();
         ensure!(
-            started.context("cannot start the keeper of the limits")?.success(),
-            "the keeper of the limits failed"
+            started.context("cannot start tenantry-keeper, which renews the limits")?.success(),
+            "tenantry-keeper, which renews the limits, failed"
         );
     }
 
@@ -103,7 +103,7 @@ async fn renew(controller: &mut Controller, run: u64) -> anyhow::Result<Vec<Limi
 }
 
 async fn warn_of_gaps(controller: &mut Controller, run: u64) -> anyhow::Result<()> {
-    let deadline = Instant::now() + CONFIRMATION;
+    let deadline = Instant::now() + CONFIRMATION_TIMEOUT;
     let mut limits = renew(controller, run).await?;
     while limits.iter().any(|limit| !limit.enforced) && Instant::now() < deadline {
         sleep(Duration::from_millis(20)).await;
@@ -120,15 +120,15 @@ async fn warn_of_gaps(controller: &mut Controller, run: u64) -> anyhow::Result<(
 
 /// Its standard input is a descriptor of the command's process.
 #[derive(Args)]
-pub struct Keeper {
+pub struct LeaseRenewer {
     /// The request that set the limits, as JSON
     request: String,
-    /// Start the real keeper and exit, so that the command has no child that it did not expect
+    /// Start the real renewer and exit, so that the command has no child that it did not expect
     #[arg(long)]
     detach: bool,
 }
 
-impl Keeper {
+impl LeaseRenewer {
     fn command(&self, cluster: &Cluster) -> Command {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("tenantry").args(["keeper", &self.request]).args(cluster.flags());
@@ -143,12 +143,12 @@ impl Keeper {
         }
         rustix::thread::set_name(c"tenantry-keeper")?;
         let request: SetLimitsRequest = serde_json::from_str(&self.request)?;
-        let (command, pause) = (std::io::stdin(), RENEW_EVERY.try_into()?);
+        let (command, pause) = (std::io::stdin(), RENEW_INTERVAL.try_into()?);
         let mut renewed_at = Instant::now();
         while poll(&mut [PollFd::new(&command, PollFlags::IN)], Some(&pause))? == 0 {
             let Ok(mut controller) = cluster.controller().await else { continue };
             // After a long outage the lease is over, although nobody has cleared the limits.
-            let held = match renewed_at.elapsed() + RENEW_EVERY < LEASE {
+            let held = match renewed_at.elapsed() + RENEW_INTERVAL < LEASE {
                 true => renew(&mut controller, request.run()).await,
                 false => answer(controller.set_limits(request.clone())).await.map(|set| set.limits),
             };

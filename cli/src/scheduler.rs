@@ -11,13 +11,13 @@ use tenantry_agent::Subtree;
 use tenantry_model::Label;
 use tenantry_resource_manager::Settings;
 use tenantry_yarn::store::authority;
-use tenantry_yarn::{Access, Resources};
+use tenantry_yarn::{ConnectOptions, Resources};
 
 use crate::cluster::Cluster;
-use crate::daemons::allow_all_descriptors;
+use crate::daemons::raise_open_file_limit;
 use crate::election::Election;
 use crate::flags;
-use crate::life::Life;
+use crate::lifecycle::Lifecycle;
 use crate::ownership::{QueueOwners, WorkflowOwners};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
@@ -49,7 +49,7 @@ pub struct ResourceManager {
     #[command(flatten)]
     election: Election,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 #[derive(Args)]
@@ -85,7 +85,7 @@ pub struct NodeManager {
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 impl ResourceManager {
@@ -107,8 +107,8 @@ impl ResourceManager {
             },
             settings,
         };
-        allow_all_descriptors()?;
-        tenantry_resource_manager::run(options, self.life.begin()?).await
+        raise_open_file_limit()?;
+        tenantry_resource_manager::run(options, self.lifecycle.begin()?).await
     }
 }
 
@@ -116,8 +116,9 @@ impl NodeManager {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         tenantry_agent::require_root("run a node manager")?;
         let (dir, whole) = (cluster.data(), host_resources()?);
-        let access = Access { resource_manager: self.resource_manager, ..Access::default() };
-        let resource_manager = access.resource_manager(&dir)?;
+        let connect =
+            ConnectOptions { resource_manager: self.resource_manager, ..ConnectOptions::default() };
+        let resource_manager = connect.resource_manager(&dir)?;
         let (scope, is_ours) = match self.scope.filter(|scope| scope.as_os_str() != "/") {
             Some(scope) => (Subtree::borrow(&scope)?, false),
             None => (Subtree::make("node", &format!("{:08x}", fastrand::u32(..)))?, true),
@@ -137,8 +138,8 @@ impl NodeManager {
             scratch_bytes: self.scratch,
             dir,
         };
-        allow_all_descriptors()?;
-        let outcome = tenantry_node_manager::run(options, self.life.begin()?).await;
+        raise_open_file_limit()?;
+        let outcome = tenantry_node_manager::run(options, self.lifecycle.begin()?).await;
         outcome.and(if is_ours { scope.remove() } else { Ok(()) })
     }
 }

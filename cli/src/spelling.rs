@@ -9,7 +9,7 @@ use crate::output;
 const MAX_WARNINGS: usize = 20;
 
 /// One line for each of `names` that the controller does not know.
-pub async fn complaints<'a>(
+pub async fn warnings<'a>(
     controller: &mut Controller,
     names: impl IntoIterator<Item = &'a Workflow>,
 ) -> anyhow::Result<Vec<String>> {
@@ -18,11 +18,11 @@ pub async fn complaints<'a>(
         return Ok(Vec::new());
     }
     let unknown = answer(controller.check_names(CheckNamesRequest { workflows })).await?.unknown;
-    let complaint = |UnknownName { workflow, nearest }: &UnknownName| {
+    let warning = |UnknownName { workflow, nearest }: &UnknownName| {
         let hint = nearest.as_ref().map(|name| format!("; did you mean {name}?"));
         format!("no workflow called {workflow} has been seen{}", hint.unwrap_or_default())
     };
-    let mut lines: Vec<_> = unknown.iter().take(MAX_WARNINGS).map(complaint).collect();
+    let mut lines: Vec<_> = unknown.iter().take(MAX_WARNINGS).map(warning).collect();
     let more = unknown.len() - lines.len();
     lines.extend((more > 0).then(|| format!("{more} more names match no workflow")));
     Ok(lines)
@@ -30,7 +30,7 @@ pub async fn complaints<'a>(
 
 /// A command that has done its work does not fail for want of this check.
 pub async fn warn<'a>(controller: &mut Controller, names: impl IntoIterator<Item = &'a Workflow>) {
-    for complaint in complaints(controller, names).await.unwrap_or_default() {
-        output::say(format_args!("warning: {complaint}"));
+    for warning in warnings(controller, names).await.unwrap_or_default() {
+        output::say(format_args!("warning: {warning}"));
     }
 }

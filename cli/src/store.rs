@@ -8,14 +8,14 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use tenantry_model::Label;
 use tenantry_name_node::Settings;
-use tenantry_yarn::Access;
+use tenantry_yarn::ConnectOptions;
 use tenantry_yarn::store::authority;
 
 use crate::cluster::Cluster;
-use crate::daemons::allow_all_descriptors;
+use crate::daemons::raise_open_file_limit;
 use crate::election::Election;
 use crate::flags;
-use crate::life::Life;
+use crate::lifecycle::Lifecycle;
 use crate::ownership::WorkflowOwners;
 
 pub const DEFAULT_RPC: &str = "127.0.0.1:8020";
@@ -49,7 +49,7 @@ pub struct NameNode {
     #[command(flatten)]
     election: Election,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 #[derive(Args)]
@@ -90,7 +90,7 @@ pub struct DataNode {
     #[arg(long)]
     drop_cache: bool,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 /// How the name node is found.
@@ -104,7 +104,8 @@ pub struct Store {
 impl Store {
     /// As `HOST:PORT`.
     pub fn address(&self, cluster: &Cluster) -> anyhow::Result<String> {
-        Access { name_node: self.name_node.clone(), ..Access::default() }.name_node(&cluster.data())
+        ConnectOptions { name_node: self.name_node.clone(), ..ConnectOptions::default() }
+            .name_node(&cluster.data())
     }
 }
 
@@ -122,8 +123,8 @@ impl NameNode {
             fifo: self.fifo,
             settings: Settings { replication, block_size, dead_after },
         };
-        allow_all_descriptors()?;
-        tenantry_name_node::run(options, self.life.begin()?).await
+        raise_open_file_limit()?;
+        tenantry_name_node::run(options, self.lifecycle.begin()?).await
     }
 }
 
@@ -146,8 +147,8 @@ impl DataNode {
             drops_cache: self.drop_cache,
             dir,
         };
-        allow_all_descriptors()?;
-        tenantry_data_node::run(options, self.life.begin()?).await
+        raise_open_file_limit()?;
+        tenantry_data_node::run(options, self.lifecycle.begin()?).await
     }
 }
 

@@ -8,7 +8,7 @@ use tenantry_model::Workflow;
 
 use crate::cluster::{Cluster, answer};
 use crate::flags::{self, By};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes, or_unknown};
 use crate::spelling;
 
@@ -69,7 +69,7 @@ fn table(mut reply: UsageReply, by: Option<By>) -> String {
     let names = 1 + usize::from(by.is_some()) + usize::from(by == Some(By::Resource));
     let figures =
         ["CPU", "CPU WAIT", "DISK READ", "DISK WRITE", "NET SENT", "NET RECEIVED", "MEMORY"]
-            .map(Figure);
+            .map(Number);
     let headings = [&["WORKFLOW", "HOST", "RESOURCE"].map(Text)[..names], &figures].concat();
     reply
         .workflows

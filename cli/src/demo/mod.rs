@@ -1,4 +1,4 @@
-//! `tenantry demo`: a noisy neighbour, found and tamed with the commands that a user would type.
+//! `tenantry demo`: a noisy neighbour, found and throttled with the commands that a user would type.
 
 mod reader;
 
@@ -20,11 +20,11 @@ const GENERATE_FOR: Duration = Duration::from_secs(8);
 const ROWS_PER_PIECE: u32 = 500_000;
 const MAX_PIECES: u32 = 30;
 const SORT: &str = "job example terasort -w sort -input /random/* -output /sorted -D dfs.replication=1 -numReduceTasks 6 --detach";
-const JOB_ENDS_WITHIN: Duration = Duration::from_secs(300);
+const JOB_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn run() -> anyhow::Result<()> {
     tenantry_agent::require_root("run the demo")?;
-    keep_to_one_cpu()?;
+    pin_to_one_cpu()?;
     let interrupted = tenantry_service::termination()?;
     // The usual folder may be in memory, and the data can come to gigabytes.
     let folder = tempfile::Builder::new()
@@ -34,12 +34,12 @@ pub async fn run() -> anyhow::Result<()> {
     let data = DataDir::new(folder.path().into());
     let mut up = Daemon::spawn(&data, &["up", "--any-port", "--nodes", "3"])?;
     let mut demo = Demo { data, reader: None };
-    let story = async {
+    let steps = async {
         up.wait_until(async || endpoints_file(&demo.data).exists()).await?;
-        demo.tell().await
+        demo.run_steps().await
     };
     let outcome = tokio::select! {
-        outcome = story => outcome,
+        outcome = steps => outcome,
         () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     if let Some(mut reader) = demo.reader {
@@ -51,7 +51,7 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 /// With all that it starts, so that the largest machine is crowded too.
-fn keep_to_one_cpu() -> std::io::Result<()> {
+fn pin_to_one_cpu() -> std::io::Result<()> {
     let allowed = sched_getaffinity(None)?;
     let mut last = CpuSet::new();
     last.set((0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).unwrap_or(0));
@@ -64,7 +64,7 @@ struct Demo {
 }
 
 impl Demo {
-    async fn tell(&mut self) -> anyhow::Result<()> {
+    async fn run_steps(&mut self) -> anyhow::Result<()> {
         let url = std::fs::read_to_string(self.data.controller_url())?;
         print(format_args!(
             "A store and a scheduler are up, on one CPU. Watch along at {}\n",
@@ -80,24 +80,27 @@ impl Demo {
         print(format_args!(
             "2. A MapReduce job starts to sort {megabytes} MB, as the workflow `sort`."
         ))?;
-        let (job, began) = (self.type_in(SORT).await?, Instant::now());
-        let crowded = self.p99().await?;
-        print(format_args!("   Now they take up to {}. Who is to blame?", show_time(crowded)))?;
-        self.type_in("explain reader --since 5s").await?;
+        let (job, began) = (self.show_and_run(SORT).await?, Instant::now());
+        let contended = self.p99().await?;
+        print(format_args!("   Now they take up to {}. Who is to blame?", show_time(contended)))?;
+        self.show_and_run("explain reader --since 5s").await?;
 
         // Halfway between the two, as latencies go.
-        let target = (1e4 * (alone * crowded).sqrt()).ceil() / 10.0;
+        let target = (1e4 * (alone * contended).sqrt()).ceil() / 10.0;
         print(format_args!(
             "3. A policy gives reader a target of {target} ms, and finds out whom to throttle."
         ))?;
         let policy = format!("kind = 'latency-slo'\nworkflow.reader.latency = '{target}ms'\n");
         std::fs::write(self.data.path().join("policy.toml"), policy)?;
-        self.type_in("policy apply policy.toml").await?;
-        let tamed = self.p99().await?;
-        print(format_args!("   Now they take under {}, and the sort goes on.", show_time(tamed)))?;
-        self.type_in("policy show").await?;
+        self.show_and_run("policy apply policy.toml").await?;
+        let throttled = self.p99().await?;
+        print(format_args!(
+            "   Now they take under {}, and the sort goes on.",
+            show_time(throttled)
+        ))?;
+        self.show_and_run("policy show").await?;
         ensure!(
-            1e3 * tamed <= target,
+            1e3 * throttled <= target,
             "the policy has not met the target; `tenantry doctor` shows what this host can enforce"
         );
 
@@ -139,7 +142,7 @@ impl Demo {
                 );
                 return Ok(());
             }
-            ensure!(began.elapsed() < JOB_ENDS_WITHIN, "the job does not end");
+            ensure!(began.elapsed() < JOB_TIMEOUT, "the job does not end");
             sleep(Duration::from_secs(1)).await;
         }
     }
@@ -166,7 +169,7 @@ impl Demo {
     }
 
     /// Shows the command too, and what it prints.
-    async fn type_in(&self, arguments: &str) -> anyhow::Result<String> {
+    async fn show_and_run(&self, arguments: &str) -> anyhow::Result<String> {
         print(format_args!("\n   $ tenantry {arguments}"))?;
         let output = self.output(arguments).await?;
         output.lines().try_for_each(|line| print(format_args!("   {line}")))?;

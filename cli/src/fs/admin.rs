@@ -12,13 +12,13 @@ use tenantry_hdfs::wire::{self, Append, ListNodes, Nothing, SetQuota, SetSafeMod
 
 use super::Session;
 use crate::flags;
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes};
 
 /// How the protocol says that a quota is to stay as it is, and that there is to be none.
 const KEEP_QUOTA: i64 = i64::MAX;
 const NO_QUOTA: i64 = -1;
-const RECOVER_WITHIN: Duration = Duration::from_secs(60);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
 pub struct Df {
@@ -64,9 +64,9 @@ impl Df {
             Text("NODE"),
             Text("RACK"),
             Text("STATE"),
-            Figure("SIZE"),
-            Figure("USED"),
-            Figure("AVAILABLE"),
+            Number("SIZE"),
+            Number("USED"),
+            Number("AVAILABLE"),
         ];
         output::print(output::table(&headings, rows))
     }
@@ -112,7 +112,7 @@ impl Recover {
         let began = Instant::now();
         while !session.name_node.call(calls::RECOVER_LEASE, request.clone())?.result {
             ensure!(
-                began.elapsed() < RECOVER_WITHIN,
+                began.elapsed() < RECOVERY_TIMEOUT,
                 "no data node has its last block; the recovery goes on"
             );
             std::thread::sleep(Duration::from_millis(100));

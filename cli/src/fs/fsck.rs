@@ -5,7 +5,7 @@ use serde::Serialize;
 use tenantry_hdfs::wire::LocatedBlock;
 
 use super::{Entry, Session};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, Failure};
 
 #[derive(Args)]
@@ -36,11 +36,11 @@ struct Finding {
     is_open: bool,
     missing_blocks: usize,
     under_replicated_blocks: usize,
-    blocks: Vec<Place>,
+    blocks: Vec<BlockLocation>,
 }
 
 #[derive(Serialize)]
-struct Place {
+struct BlockLocation {
     id: u64,
     length_bytes: u64,
     nodes: Vec<String>,
@@ -50,9 +50,9 @@ impl Finding {
     fn of(Entry { path, status }: Entry) -> Option<Self> {
         let (wanted, locations) = (status.replication() as usize, status.locations?);
         let open = locations.last.filter(|_| !locations.is_last_finished);
-        let is_stranded = open.as_ref().is_some_and(|last| last.nodes.is_empty());
+        let is_last_missing = open.as_ref().is_some_and(|last| last.nodes.is_empty());
         let open = open.map(|last| last.block.id);
-        let place = |it: &LocatedBlock| Place {
+        let place = |it: &LocatedBlock| BlockLocation {
             id: it.block.id,
             length_bytes: it.block.length(),
             nodes: it.nodes.iter().map(|node| node.address.name()).collect(),
@@ -63,7 +63,7 @@ impl Finding {
             blocks.iter().filter(|it| counts.contains(&it.nodes.len())).count()
         };
         let (missing_blocks, under_replicated_blocks) =
-            (having(0..1) + usize::from(is_stranded), having(1..wanted));
+            (having(0..1) + usize::from(is_last_missing), having(1..wanted));
         Some(Self {
             path,
             is_open: locations.is_open,
@@ -108,9 +108,9 @@ impl Findings {
         };
         if !self.details.is_empty() {
             let headings = [
-                Figure("BLOCKS"),
-                Figure("MISSING"),
-                Figure("TOO FEW REPLICAS"),
+                Number("BLOCKS"),
+                Number("MISSING"),
+                Number("TOO FEW REPLICAS"),
                 Text("STATE"),
                 Text("PATH"),
             ];

@@ -15,7 +15,7 @@ use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_hdfs::wire::{FileStatus, MakeDirectories, Permission, Rename};
 use tenantry_model::Workflow;
-use tenantry_yarn::Access;
+use tenantry_yarn::ConnectOptions;
 
 pub use self::names::{mode_letters, modified};
 use crate::cluster::Cluster;
@@ -89,9 +89,12 @@ enum Command {
 impl Fs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let address = self.store.address(cluster)?;
-        let access =
-            Access { name_node: Some(address.clone()), user: self.user, ..Access::default() };
-        let found = cluster.session(access)?;
+        let connect = ConnectOptions {
+            name_node: Some(address.clone()),
+            user: self.user,
+            ..ConnectOptions::default()
+        };
+        let found = cluster.session(connect)?;
         let workflow = self.workflow.as_ref().map(Workflow::as_str);
         let name_node =
             Connection::new(&address, calls::NAME_NODE, &found.user).for_workflow(workflow);

@@ -12,7 +12,7 @@ use tenantry_hdfs::wire::{
 };
 
 use super::{Entry, Session, join, make_directory};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes};
 
 #[derive(Args)]
@@ -48,10 +48,10 @@ impl Ls {
         }
         let headings = [
             Text("MODE"),
-            Figure("REPLICAS"),
+            Number("REPLICAS"),
             Text("OWNER"),
             Text("GROUP"),
-            Figure("SIZE"),
+            Number("SIZE"),
             Text("MODIFIED"),
             Text("PATH"),
         ];
@@ -154,7 +154,7 @@ impl Du {
             vec![bytes(figures.length), of(bytes(figures.space), space.map(bytes)), names, path]
         });
         output::print(output::table(
-            &[Figure("SIZE"), Figure("WITH REPLICAS"), Figure("NAMES"), Text("PATH")],
+            &[Number("SIZE"), Number("WITH REPLICAS"), Number("NAMES"), Text("PATH")],
             rows,
         ))
     }

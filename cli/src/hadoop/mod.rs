@@ -11,7 +11,7 @@ use tenantry_mapreduce::builtin;
 use tenantry_service::write_atomically;
 
 use crate::cluster::Cluster;
-use crate::job::Words;
+use crate::job::HadoopArgs;
 use crate::output;
 
 /// The release whose behaviour is followed. Tools choose their options by it.
@@ -30,10 +30,10 @@ pub enum Hadoop {
     Version,
     /// -cat, -du, -get, -ls, -mkdir, -mv, -put, -rm, -test or -touchz
     #[command(disable_help_flag = true)]
-    Fs(Words),
+    Fs(HadoopArgs),
     /// Run a streaming job, if the first argument is a jar with `streaming` in its name
     #[command(disable_help_flag = true)]
-    Jar(Words),
+    Jar(HadoopArgs),
 }
 
 impl Hadoop {
@@ -44,7 +44,7 @@ impl Hadoop {
                 "Hadoop {HADOOP_VERSION}\nas imitated by Tenantry {}",
                 env!("CARGO_PKG_VERSION")
             )),
-            Self::Fs(Words { words }) => shell::run(&words, cluster),
+            Self::Fs(HadoopArgs { words }) => shell::run(&words, cluster),
             Self::Jar(mut jar) => {
                 let file = jar.words.first_mut().context("name the streaming jar")?;
                 ensure!(

@@ -14,7 +14,7 @@ use crate::output::{self, Failure};
 #[derive(Parser)]
 struct Inherited {
     #[command(flatten)]
-    access: tenantry_yarn::Access,
+    connect: tenantry_yarn::ConnectOptions,
     #[arg(long, env = "TENANTRY_WORKFLOW", value_parser = Workflow::chosen)]
     workflow: Option<Workflow>,
 }
@@ -38,8 +38,8 @@ pub fn run(words: &[String], cluster: &Cluster) -> anyhow::Result<()> {
     let (verb, rest) = words.split_first().context("name a command, such as -ls")?;
     let (flags, paths) = rest
         .split_at(rest.iter().take_while(|word| word.len() > 1 && word.starts_with('-')).count());
-    let Inherited { access, workflow } = Inherited::parse_from(["hadoop"]);
-    let session = cluster.session(access)?;
+    let Inherited { connect, workflow } = Inherited::parse_from(["hadoop"]);
+    let session = cluster.session(connect)?;
     let (verb, store) =
         (verb.trim_start_matches('-'), session.store(workflow.map(|name| name.to_string())));
     let accepts_absence = verb == "rm" && flags.iter().any(|flag| flag == "-f");

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::ensure;
 use clap::Args;
-use tenantry_yarn::submitter::legible;
-use tenantry_yarn::{Access, ApplicationId, Client, Session};
+use tenantry_yarn::submitter::escape_controls;
+use tenantry_yarn::{ApplicationId, Client, ConnectOptions, Session};
 
 use crate::cluster::Cluster;
 use crate::output;
@@ -20,14 +20,14 @@ pub struct Logs {
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 impl Logs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let session = cluster.session(self.access)?;
+        let session = cluster.session(self.connect)?;
         session.reader()?.status(self.id)?;
-        let (files, silent) = find(&session, self.id)?;
+        let (files, unreachable) = find(&session, self.id)?;
         for file in files.iter().filter(|file| file.size > 0 && file.name.contains(&self.only)) {
             output::print(output::printable(&format!(
                 "==> {} on {} <==",
@@ -36,7 +36,7 @@ impl Logs {
             )))?;
             file.print()?;
         }
-        ensure!(silent.is_empty(), "some logs may be missing: {}", silent.join("; "));
+        ensure!(unreachable.is_empty(), "some logs may be missing: {}", unreachable.join("; "));
         Ok(())
     }
 }
@@ -55,11 +55,11 @@ pub fn find(
     application: ApplicationId,
 ) -> anyhow::Result<(Vec<File>, Vec<String>)> {
     let resource_manager = session.writer()?;
-    let (pass, nodes) =
-        (resource_manager.pass(application)?.reveal(), resource_manager.overview()?.nodes);
-    let (mut files, mut silent) = (Vec::new(), Vec::new());
+    let (job_token, nodes) =
+        (resource_manager.job_token(application)?.reveal(), resource_manager.overview()?.nodes);
+    let (mut files, mut unreachable) = (Vec::new(), Vec::new());
     for node in nodes.iter().filter(|node| node.is_alive) {
-        let node = Client::new(&node.address, Some(pass.clone()));
+        let node = Client::new(&node.address, Some(job_token.clone()));
         match node.get::<Vec<(String, u64)>>(&format!("logs/{application}")) {
             Ok(listed) => files.extend(listed.into_iter().map(|(name, size)| File {
                 name,
@@ -67,11 +67,11 @@ pub fn find(
                 application,
                 node: node.clone(),
             })),
-            Err(why) => silent.push(why.to_string()),
+            Err(why) => unreachable.push(why.to_string()),
         }
     }
     files.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok((files, silent))
+    Ok((files, unreachable))
 }
 
 impl File {
@@ -82,7 +82,7 @@ impl File {
             let route = format!("logs/{application}/{name}?offset={offset}&length={length}");
             node.download(&route)?.take(length).read_to_end(&mut part)?;
             if io::stdout().is_terminal() {
-                part = legible(&String::from_utf8_lossy(&part)).into();
+                part = escape_controls(&String::from_utf8_lossy(&part)).into();
             }
             output::unless_closed(io::stdout().write_all(&part))?;
         }

@@ -1,9 +1,9 @@
 //! `tenantry job`: applications on the scheduler.
 
-mod foreman;
+mod distributed_shell;
 mod logs;
 mod run;
-mod watch;
+mod status;
 
 use clap::{Args, Subcommand};
 use tenantry_mapreduce::builtin;
@@ -14,34 +14,35 @@ use crate::cluster::Cluster;
 pub enum Job {
     /// Run a Hadoop Streaming job
     #[command(disable_help_flag = true)]
-    Streaming(Words),
+    Streaming(HadoopArgs),
     /// Run wordcount, grep, secondarysort, teragen, terasort or teravalidate
     #[command(disable_help_flag = true)]
-    Example(Words),
+    Example(HadoopArgs),
     /// Run any command in containers
     Run(Box<run::Run>),
     /// List the jobs
-    List(watch::List),
+    List(status::List),
     /// Show one job's progress and counters
-    Status(watch::One),
+    Status(status::JobArgs),
     /// Print what a job's containers have written
     Logs(logs::Logs),
     /// Stop a job
-    Kill(watch::One),
+    Kill(status::JobArgs),
     /// Show the nodes and the queues
-    Cluster(watch::Overview),
-    #[command(hide = true)]
-    Foreman(foreman::Foreman),
+    Cluster(status::Overview),
+    // Stored jobs run it by this name.
+    #[command(name = "foreman", hide = true)]
+    DistributedShell(distributed_shell::DistributedShell),
 }
 
 /// A command line in Hadoop's style, which the MapReduce library reads.
 #[derive(Args)]
-pub struct Words {
+pub struct HadoopArgs {
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     pub words: Vec<String>,
 }
 
-impl Words {
+impl HadoopArgs {
     /// As the arguments of `command`, with the flags that came before it.
     pub fn of(self, command: &str, cluster: &Cluster) -> Vec<String> {
         let places = [("--dir", &cluster.dir), ("--token-file", &cluster.token_file)];
@@ -59,11 +60,11 @@ impl Job {
             Self::Example(words) => builtin::example(words.of("job example", cluster)),
             Self::Run(run) => run.run(cluster),
             Self::List(list) => list.run(cluster),
-            Self::Status(one) => one.status(cluster),
+            Self::Status(args) => args.status(cluster),
             Self::Logs(logs) => logs.run(cluster),
-            Self::Kill(one) => one.kill(cluster),
+            Self::Kill(args) => args.kill(cluster),
             Self::Cluster(overview) => overview.run(cluster),
-            Self::Foreman(foreman) => foreman.run(),
+            Self::DistributedShell(distributed_shell) => distributed_shell.run(),
         }
     }
 }

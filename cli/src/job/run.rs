@@ -3,11 +3,11 @@
 use anyhow::ensure;
 use clap::Args;
 use tenantry_yarn::status::Status;
-use tenantry_yarn::store::Cargo;
-use tenantry_yarn::submitter::{Draft, Terms, assignment, follow, tell};
-use tenantry_yarn::{Access, ContainerId, Session};
+use tenantry_yarn::store::LocalResources;
+use tenantry_yarn::submitter::{Draft, SubmitOptions, assignment, follow, print_message};
+use tenantry_yarn::{ConnectOptions, ContainerId, Session};
 
-use super::foreman::{Foreman, RESTARTS, container_name};
+use super::distributed_shell::{DistributedShell, RESTARTS, container_name};
 use super::logs;
 use crate::cluster::Cluster;
 use crate::output;
@@ -15,7 +15,7 @@ use crate::output;
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]
-    work: Foreman,
+    shell: DistributedShell,
     /// A name for people [default: the command]
     #[arg(long)]
     name: Option<String>,
@@ -23,31 +23,33 @@ pub struct Run {
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
     #[command(flatten)]
-    cargo: Cargo,
+    local_resources: LocalResources,
     #[command(flatten)]
-    terms: Terms,
+    submit_options: SubmitOptions,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 impl Run {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let session = cluster.session(self.access)?;
-        let (name, watcher) =
-            (self.name.unwrap_or_else(|| self.work.command[0].clone()), session.reader()?);
-        let mut draft = Draft::new(&session, &self.terms, "RUN", &name, self.work.command_line())?;
-        draft.submission.setting.environment.extend(self.env);
-        if !self.cargo.is_empty() {
+        let session = cluster.session(self.connect)?;
+        let (name, reader) =
+            (self.name.unwrap_or_else(|| self.shell.command[0].clone()), session.reader()?);
+        let mut draft =
+            Draft::new(&session, &self.submit_options, "RUN", &name, self.shell.command_line())?;
+        draft.submission.context.environment.extend(self.env);
+        if !self.local_resources.is_empty() {
             let scratch = draft.scratch_in(&session.resolve(".staging")?)?;
-            draft.submission.setting.files = self.cargo.stage(&session, &draft.store, &scratch)?;
+            draft.submission.context.files =
+                self.local_resources.stage(&session, &draft.store, &scratch)?;
         }
         let id = draft.submit()?;
-        if self.terms.detach {
+        if self.submit_options.detach {
             return output::print(id.job());
         }
-        tell(&format!("Running job: {}", id.job()));
-        let status = follow(&watcher, id, tell)?;
-        let printed = print_outputs(&session, &status, self.work.containers);
+        print_message(&format!("Running job: {}", id.job()));
+        let status = follow(&reader, id, print_message)?;
+        let printed = print_outputs(&session, &status, self.shell.containers);
         status.outcome().and(printed)
     }
 }

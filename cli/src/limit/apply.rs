@@ -7,7 +7,7 @@ use clap::Args;
 use tenantry_api::v1::{ApplyLimitsReply, ApplyLimitsRequest, LimitChange};
 use tenantry_service::config;
 
-use super::{in_words, show_rate};
+use super::{describe, show_rate};
 use crate::cluster::{Cluster, answer};
 use crate::{output, spelling};
 
@@ -43,7 +43,7 @@ impl Apply {
         let set = reply.changes.iter().filter_map(|change| change.after.as_ref());
         for limit in set.filter(|limit| !dry_run && !limit.enforced) {
             let why = limit.caveat.as_deref().unwrap_or_default();
-            output::say(format_args!("warning: {} is not enforced: {why}", in_words(limit)));
+            output::say(format_args!("warning: {} is not enforced: {why}", describe(limit)));
         }
         output::say(summary(&reply, dry_run));
         Ok(())
@@ -53,11 +53,11 @@ impl Apply {
 fn line(LimitChange { before, after }: &LimitChange) -> String {
     match (before, after) {
         (Some(old), Some(new)) if old.rate != new.rate => {
-            format!("~ {}, was {}", in_words(new), show_rate(old, old.rate))
+            format!("~ {}, was {}", describe(new), show_rate(old, old.rate))
         }
-        (Some(_), Some(new)) => format!("~ {}, with another reason or expiry", in_words(new)),
-        (None, Some(new)) => format!("+ {}", in_words(new)),
-        (old, None) => format!("- {}", old.as_ref().map(in_words).unwrap_or_default()),
+        (Some(_), Some(new)) => format!("~ {}, with another reason or expiry", describe(new)),
+        (None, Some(new)) => format!("+ {}", describe(new)),
+        (old, None) => format!("- {}", old.as_ref().map(describe).unwrap_or_default()),
     }
 }
 

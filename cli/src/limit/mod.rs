@@ -17,7 +17,7 @@ use tenantry_model::{AnyPoint, Label, Unit, Workflow};
 use self::apply::Apply;
 pub use self::rates::Limits;
 use crate::cluster::{Cluster, answer};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, Failure, or_unknown};
 use crate::{flags, spelling};
 
@@ -168,7 +168,7 @@ impl Set {
         }
         if self.dry_run && !self.json {
             return reply.limits.iter().try_for_each(|limit| {
-                output::print(format_args!("would set {}", in_words(limit)))
+                output::print(format_args!("would set {}", describe(limit)))
             });
         }
         show(&reply, self.json)
@@ -199,7 +199,7 @@ impl Clear {
         reply
             .limits
             .iter()
-            .try_for_each(|limit| output::print(format_args!("cleared {}", in_words(limit))))
+            .try_for_each(|limit| output::print(format_args!("cleared {}", describe(limit))))
     }
 }
 
@@ -221,7 +221,7 @@ pub fn unit_at(point: &str) -> Unit {
     point.parse().map_or(Unit::Declared, |point: AnyPoint| point.unit())
 }
 
-fn in_words(limit: &LimitRow) -> String {
+fn describe(limit: &LimitRow) -> String {
     let LimitRow { workflow, point, scope, rate, .. } = limit;
     let until = limit.expires.as_ref().map(|end| format!(" until {end}")).unwrap_or_default();
     let rate = show_rate(limit, *rate);
@@ -245,9 +245,9 @@ pub fn table(limits: &[LimitRow]) -> String {
         Text("WORKFLOW"),
         Text("POINT"),
         Text("SCOPE"),
-        Figure("RATE"),
-        Figure("MEASURED"),
-        Figure("BURST"),
+        Number("RATE"),
+        Number("MEASURED"),
+        Number("BURST"),
         Text("ENFORCED"),
         Text("SOURCE"),
         Text("EXPIRES"),
@@ -297,7 +297,7 @@ fn audit_table(changes: Vec<AuditRow>) -> String {
         Text("WORKFLOW"),
         Text("POINT"),
         Text("SCOPE"),
-        Figure("RATE"),
+        Number("RATE"),
         Text("REASON"),
     ];
     let cells = |change: AuditRow| {

@@ -10,9 +10,9 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use tenantry_service::journal::{Archive, Master};
 use tenantry_service::write_atomically;
-use tenantry_yarn::Access;
+use tenantry_yarn::ConnectOptions;
 
-use super::masters::{Seat, survey};
+use super::masters::{MasterStatus, query_masters};
 use crate::cluster::Cluster;
 use crate::output::{self, Failure};
 
@@ -21,18 +21,18 @@ pub struct Backup {
     /// Where to put a file for each kind of master, with the time in its name
     folder: PathBuf,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 impl Backup {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let seats = survey(cluster, &cluster.session(self.access)?)?;
+        let masters = query_masters(cluster, &cluster.session(self.connect)?)?;
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
         made.with_context(|| format!("cannot make {}", self.folder.display()))?;
         let time =
             humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
         let mut is_whole = true;
-        for kind in seats.chunk_by(|a, b| a.master == b.master) {
+        for kind in masters.chunk_by(|a, b| a.master == b.master) {
             let file = self.folder.join(format!("{}-{time}.backup", kind[0].master.name()));
             match save(kind, &file) {
                 Ok(()) => output::print(file.display())?,
@@ -51,10 +51,10 @@ impl Backup {
 }
 
 /// A standby will do, since it reads the same log.
-fn save(kind: &[Seat], file: &Path) -> anyhow::Result<()> {
+fn save(kind: &[MasterStatus], file: &Path) -> anyhow::Result<()> {
     let best = kind
         .iter()
-        .max_by_key(|seat| (seat.leads(), seat.answer.is_ok()))
+        .max_by_key(|status| (status.leads(), status.answer.is_ok()))
         .context("there is none")?;
     let (_, client) = best.answer.as_ref().map_err(|why| anyhow!("{why:#}"))?;
     let mut bytes = Vec::new();

@@ -10,14 +10,14 @@ use tenantry_hdfs::wire::node::AdminState;
 use tenantry_hdfs::wire::{Decommission, ListNodes};
 use tenantry_hdfs::{Kind, calls};
 use tenantry_yarn::messages::{self, host_of};
-use tenantry_yarn::{Access, CallError, Client, Session};
+use tenantry_yarn::{CallError, Client, ConnectOptions, Session};
 
 use crate::cluster::Cluster;
 use crate::{flags, output};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// A new leader has heard from every node manager after this long.
-const ROLL_CALL: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A new leader has a heartbeat from every node manager after this long.
+const NODE_REPORT_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Drain {
@@ -34,12 +34,12 @@ pub struct Drain {
     #[arg(long, conflicts_with_all = ["keep_blocks", "no_wait"])]
     undo: bool,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 impl Drain {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let (session, host) = (cluster.session(self.access.clone())?, &self.host);
+        let (session, host) = (cluster.session(self.connect.clone())?, &self.host);
         let (scheduler, mut store) = (self.in_scheduler(&session)?, self.in_store(&session)?);
         ensure!(
             scheduler.is_some() || store.is_some(),
@@ -52,10 +52,10 @@ impl Drain {
             ));
             return Ok(());
         }
-        let mut told = String::new();
+        let mut last_update = String::new();
         loop {
             let mut left = Vec::new();
-            // A master that has just taken over has not heard of the nodes, which proves nothing.
+            // A master that has just taken over has no reports from the nodes yet, which proves nothing.
             if let Some(scheduler) = &scheduler {
                 let mut nodes = scheduler.overview()?.nodes;
                 nodes.retain(|node| host_of(&node.address) == host);
@@ -78,11 +78,11 @@ impl Drain {
                 ));
                 return Ok(());
             }
-            let news = format!("Waiting for {}", left.join(" and "));
-            if std::mem::replace(&mut told, news) != told {
-                output::say(&told);
+            let update = format!("Waiting for {}", left.join(" and "));
+            if std::mem::replace(&mut last_update, update) != last_update {
+                output::say(&last_update);
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
@@ -94,13 +94,13 @@ impl Drain {
             match client
                 .drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo })
             {
-                Err(CallError::Refused(refusal)) if refusal.status.as_u16() == 404 => {}
+                Err(CallError::Rejected(error)) if error.status.as_u16() == 404 => {}
                 outcome => return Ok(outcome.map(|()| Some(client))?),
             }
-            if began.elapsed() > ROLL_CALL {
+            if began.elapsed() > NODE_REPORT_WINDOW {
                 return Ok(None);
             }
-            std::thread::sleep(LOOK_EVERY);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Finding every master of a cluster, and asking each where it stands.
+//! Finding every master of a cluster, and asking each for its HA state.
 
 use std::fs;
 use std::sync::mpsc;
@@ -16,51 +16,51 @@ use tenantry_yarn::{Client, Session};
 
 use crate::cluster::Cluster;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// One master, by the address that its clients call.
-pub struct Seat {
+pub struct MasterStatus {
     pub master: Master,
     pub address: String,
     /// With the way to its HTTP routes.
     pub answer: anyhow::Result<(HaState, Client)>,
 }
 
-impl Seat {
+impl MasterStatus {
     pub fn leads(&self) -> bool {
         self.answer.as_ref().is_ok_and(|(standing, _)| standing.is_leader)
     }
 }
 
 /// Asks all at once. A kind that is neither named nor running in the data folder is left out.
-pub fn survey(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec<Seat>> {
+pub fn query_masters(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec<MasterStatus>> {
     tenantry_access::check_scheme(&cluster.controllers())?;
     let lists = [controllers(cluster)?, session.name_node().ok(), session.resource_manager().ok()];
     let token =
         Token::for_client(cluster.token_file.as_deref(), &cluster.data())?.map(Token::reveal);
-    let (mut seats, (answers, answered)) = (Vec::new(), mpsc::channel());
+    let (mut masters, (answers, answered)) = (Vec::new(), mpsc::channel());
     for (master, list) in Master::ALL.into_iter().zip(&lists) {
         for address in list.iter().flat_map(|list| list.split(',')).map(String::from) {
             let (answers, token, user) = (answers.clone(), token.clone(), session.user.clone());
-            let (at, called) = (seats.len(), address.clone());
+            let (at, called) = (masters.len(), address.clone());
             std::thread::spawn(move || answers.send((at, ask(master, &called, token, &user))).ok());
-            let answer = Err(anyhow!("no answer in {} s", ANSWER_WITHIN.as_secs()));
-            seats.push(Seat { master, address, answer });
+            let answer = Err(anyhow!("no answer in {} s", RESPONSE_TIMEOUT.as_secs()));
+            masters.push(MasterStatus { master, address, answer });
         }
     }
     ensure!(
-        !seats.is_empty(),
+        !masters.is_empty(),
         "no master is running in {}; name them with --controller, --name-node and --resource-manager",
         cluster.data().path().display()
     );
     drop(answers);
-    let deadline = Instant::now() + ANSWER_WITHIN;
+    let deadline = Instant::now() + RESPONSE_TIMEOUT;
     while let Ok((at, answer)) =
         answered.recv_timeout(deadline.saturating_duration_since(Instant::now()))
     {
-        seats[at].answer = answer;
+        masters[at].answer = answer;
     }
-    Ok(seats)
+    Ok(masters)
 }
 
 fn controllers(cluster: &Cluster) -> anyhow::Result<Option<String>> {

@@ -13,16 +13,16 @@ use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{ListNodes, Nothing, SetSafeMode};
 use tenantry_service::journal::{HaState, Master};
-use tenantry_yarn::{Access, Session};
+use tenantry_yarn::{ConnectOptions, Session};
 
-use super::masters::{Seat, survey};
+use super::masters::{MasterStatus, query_masters};
 use crate::cluster::{Cluster, answer};
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, Failure};
 use crate::{policy, spelling};
 
 /// For a name node that has just said that it leads.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RPC_TIMEOUT: Duration = Duration::from_secs(10);
 /// Too little for a checkpoint of even a small journal.
 const FULL_BELOW_BYTES: u64 = 4 << 20;
 const RENEW_WITHIN_SECONDS: u64 = 30 * 86_400;
@@ -33,7 +33,7 @@ pub struct Status {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 #[derive(Default, Serialize)]
@@ -84,19 +84,19 @@ struct Scheduler {
 
 impl Status {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let session = cluster.session(self.access)?;
-        let (seats, mut report) = (survey(cluster, &session)?, Report::default());
-        for kind in seats.chunk_by(|a, b| a.master == b.master) {
+        let session = cluster.session(self.connect)?;
+        let (masters, mut report) = (query_masters(cluster, &session)?, Report::default());
+        for kind in masters.chunk_by(|a, b| a.master == b.master) {
             let master = kind[0].master;
             let outcome = match master {
-                _ if !kind.iter().any(Seat::leads) => Err(anyhow::anyhow!("none leads")),
+                _ if !kind.iter().any(MasterStatus::leads) => Err(anyhow::anyhow!("none leads")),
                 Master::Controller => report.ask_controller(cluster).await,
                 Master::NameNode => report.ask_name_node(&session),
                 Master::ResourceManager => report.ask_resource_manager(&session),
             };
             report.problems.extend(outcome.err().map(|why| format!("{master}: {why:#}")));
         }
-        seats.into_iter().for_each(|seat| report.add(seat));
+        masters.into_iter().for_each(|status| report.add(status));
         if self.json { output::print_json(&report) } else { output::print(report.text()) }?;
         ensure!(report.problems.is_empty(), Failure::Quiet(1));
         Ok(())
@@ -104,7 +104,7 @@ impl Status {
 }
 
 impl Report {
-    fn add(&mut self, Seat { master, address, answer }: Seat) {
+    fn add(&mut self, MasterStatus { master, address, answer }: MasterStatus) {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let (state, problem) = match &answer {
             Err(why) => ("unreachable", Some(format!("{why:#}"))),
@@ -133,7 +133,7 @@ impl Report {
     }
 
     /// Each is a count, and what it counts. Those above zero are problems.
-    fn complain<const N: usize>(&mut self, counts: [(u64, &str); N]) {
+    fn add_problems<const N: usize>(&mut self, counts: [(u64, &str); N]) {
         let found = counts.into_iter().filter(|(count, _)| *count > 0);
         self.problems.extend(found.map(|(count, what)| format!("{what}: {count}")));
     }
@@ -156,9 +156,9 @@ impl Report {
                 .extend(why.map(|why| format!("{}'s target has no data: {why}", slo.workflow)));
         }
         let unknown =
-            spelling::complaints(&mut controller, &policy::names_in(running.as_ref())).await?;
-        self.warnings.extend(unknown.iter().map(|complaint| format!("in the policy, {complaint}")));
-        let unknown = spelling::complaints(&mut controller, &protected).await?;
+            spelling::warnings(&mut controller, &policy::names_in(running.as_ref())).await?;
+        self.warnings.extend(unknown.iter().map(|warning| format!("in the policy, {warning}")));
+        let unknown = spelling::warnings(&mut controller, &protected).await?;
         self.warnings
             .extend(unknown.iter().map(|one| format!("under an agent's `protect`, {one}")));
         self.fleet = Some(Fleet { agents, limits: limits.len(), enforced_limits, targets });
@@ -167,7 +167,7 @@ impl Report {
 
     fn ask_name_node(&mut self, session: &Session) -> anyhow::Result<()> {
         let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user)
-            .with_timeout(PATIENCE);
+            .with_timeout(RPC_TIMEOUT);
         let mut count = |which: Which| {
             name_node
                 .call(calls::LIST_NODES, ListNodes { which: which.into() })
@@ -178,7 +178,10 @@ impl Report {
         let safe_mode = name_node
             .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
             .result;
-        self.complain([(dead_nodes as u64, "dead data nodes"), (total.missing, "missing blocks")]);
+        self.add_problems([
+            (dead_nodes as u64, "dead data nodes"),
+            (total.missing, "missing blocks"),
+        ]);
         self.problems.extend(safe_mode.then(|| "the store is in safe mode".into()));
         let (missing_blocks, under_replicated_blocks) = (total.missing, total.under_replicated);
         self.store = Some(Store {
@@ -208,7 +211,7 @@ impl Report {
             drained_nodes: nodes.iter().filter(|node| node.is_draining).count(),
             unfinished_jobs: jobs.iter().filter(|job| !job.state.is_final()).count(),
         };
-        self.complain([(scheduler.dead_nodes as u64, "dead node managers")]);
+        self.add_problems([(scheduler.dead_nodes as u64, "dead node managers")]);
         self.scheduler = Some(scheduler);
         Ok(())
     }
@@ -226,7 +229,7 @@ impl Report {
             Text("STATE"),
             Text("VERSION"),
             Text("JOURNAL"),
-            Figure("RECORD"),
+            Number("RECORD"),
         ];
         let mut lines = Vec::new();
         if let Some(Fleet { agents, limits, enforced_limits, targets }) = &self.fleet {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use tenantry_policy::Kind;
 use tenantry_policy::simulator::{self, Round, Run, Scenario, Tuning};
 
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, Failure};
 
 #[derive(Args)]
@@ -116,10 +116,10 @@ fn summary(report: &Report) -> String {
     };
     let headings = [
         Text(report.kind),
-        Figure("ALL WITHIN 10% FROM"),
-        Figure("WORST ERROR"),
-        Figure("MEAN ERROR"),
-        Figure("RIGHT PER HOST"),
+        Number("ALL WITHIN 10% FROM"),
+        Number("WORST ERROR"),
+        Number("MEAN ERROR"),
+        Number("RIGHT PER HOST"),
     ];
     output::table(&headings, report.runs.iter().map(cells))
         + "\nThe last three columns are from round 10 on."

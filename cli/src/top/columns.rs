@@ -88,7 +88,7 @@ pub fn table(rows: &[ActivityRow], by: Option<By>) -> String {
         .iter()
         .copied()
         .map(Heading::Text)
-        .chain(COLUMNS.map(|column| Heading::Figure(column.heading)));
+        .chain(COLUMNS.map(|column| Heading::Number(column.heading)));
     let cells = |row| names(row).cloned().chain(COLUMNS.map(|column| column.cell(row))).collect();
     output::table(&headings.collect::<Vec<_>>(), rows.iter().map(cells))
 }

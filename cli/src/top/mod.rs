@@ -23,7 +23,7 @@ use crate::cluster::Cluster;
 use crate::flags::By;
 use crate::output;
 
-const REFRESH_EVERY: Duration = Duration::from_secs(1);
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Top {
@@ -60,7 +60,7 @@ impl Top {
         let mut state = State::new(self.workflow, self.by, sort);
         if self.json || self.once || !io::stdout().is_terminal() {
             if source.needs_time() {
-                sleep(REFRESH_EVERY).await;
+                sleep(REFRESH_INTERVAL).await;
             }
             source.advance();
             let (activity, limits) = source.fetch(state.request()).await?;
@@ -92,7 +92,7 @@ async fn interact(
     state: &mut State,
 ) -> anyhow::Result<()> {
     let mut events = terminal_events();
-    let mut refresh = interval_at(Instant::now() + REFRESH_EVERY, REFRESH_EVERY);
+    let mut refresh = interval_at(Instant::now() + REFRESH_INTERVAL, REFRESH_INTERVAL);
     refresh.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut reaction = Reaction::Fetch;
     while reaction != Reaction::Quit {

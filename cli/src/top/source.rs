@@ -13,10 +13,10 @@ use crate::output;
 
 pub enum Source<'a> {
     Controller(Controller, &'a Cluster),
-    Alone(Box<Alone>),
+    Standalone(Box<Standalone>),
 }
 
-pub struct Alone {
+pub struct Standalone {
     observer: Observer,
     preview: Preview,
     host: Label,
@@ -43,7 +43,7 @@ impl<'a> Source<'a> {
             .problems()
             .iter()
             .for_each(|problem| output::say(format_args!("warning: {problem}")));
-        let mut source = Self::Alone(Box::new(Alone {
+        let mut source = Self::Standalone(Box::new(Standalone {
             observer,
             preview: Preview::default(),
             host,
@@ -62,21 +62,21 @@ impl<'a> Source<'a> {
             Self::Controller(_, cluster) => {
                 format!("the cluster in {}", cluster.data().path().display())
             }
-            Self::Alone(alone) => format!("{}, with no controller", alone.host),
+            Self::Standalone(standalone) => format!("{}, with no controller", standalone.host),
         }
     }
 
     /// Whether it has only just begun to count.
     pub fn needs_time(&self) -> bool {
-        matches!(self, Self::Alone(_))
+        matches!(self, Self::Standalone(_))
     }
 
     /// Moves on to the next second.
     pub fn advance(&mut self) {
-        if let Self::Alone(alone) = self {
-            let report = alone.observer.report(alone.reported_ms);
-            alone.preview.on_report(&alone.host, &report);
-            alone.reported_ms = report.elapsed_ms;
+        if let Self::Standalone(standalone) = self {
+            let report = standalone.observer.report(standalone.reported_ms);
+            standalone.preview.on_report(&standalone.host, &report);
+            standalone.reported_ms = report.elapsed_ms;
         }
     }
 
@@ -85,8 +85,8 @@ impl<'a> Source<'a> {
         request: ActivityRequest,
     ) -> anyhow::Result<(ActivityReply, Vec<LimitRow>)> {
         match self {
-            Self::Alone(alone) => Ok((
-                alone
+            Self::Standalone(standalone) => Ok((
+                standalone
                     .preview
                     .activity(&request)
                     .map_err(|status| anyhow!("{}", status.message()))?,

@@ -14,27 +14,27 @@ use tokio::time::{sleep, timeout};
 
 use crate::output::Failure;
 
-const START_WITHIN: Duration = Duration::from_secs(120);
-const STOP_WITHIN: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Another `tenantry`, which ends when its input closes. So it cannot outlive this process.
 pub struct Daemon {
     process: Child,
-    lifeline: Option<ChildStdin>,
+    stdin: Option<ChildStdin>,
 }
 
 impl Daemon {
     pub fn spawn(data: &DataDir, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
-        // In a group of its own, Ctrl-C does not reach it out of turn.
+        // In a group of its own, Ctrl-C does not reach it, so daemons stop in order.
         command
             .env_remove("TENANTRY_CONTROLLER")
             .env_remove("TENANTRY_ETCD")
             .process_group(0)
             .stdin(Stdio::piped());
         let mut process = command.spawn().context("cannot start a daemon")?;
-        Ok(Self { lifeline: process.stdin.take(), process })
+        Ok(Self { stdin: process.stdin.take(), process })
     }
 
     /// Starts one in `slot`, and returns what it writes to `file` once it listens.
@@ -72,14 +72,14 @@ impl Daemon {
             }
             Ok(())
         };
-        timeout(START_WITHIN, started)
+        timeout(START_TIMEOUT, started)
             .await
             .ok()
             .context("a daemon has not started in two minutes")?
     }
 
     /// Ends when one of `daemons` has.
-    pub(super) async fn first_death(daemons: impl Iterator<Item = &mut Self>) {
+    pub(super) async fn first_exit(daemons: impl Iterator<Item = &mut Self>) {
         let mut waits: Vec<_> = daemons.map(|daemon| Box::pin(daemon.process.wait())).collect();
         std::future::poll_fn(|context| {
             let has_ended = waits.iter_mut().any(|wait| wait.as_mut().poll(context).is_ready());
@@ -89,8 +89,8 @@ impl Daemon {
     }
 
     pub async fn stop(mut self) {
-        drop(self.lifeline);
-        if timeout(STOP_WITHIN, self.process.wait()).await.is_err() {
+        drop(self.stdin);
+        if timeout(STOP_TIMEOUT, self.process.wait()).await.is_err() {
             self.process.kill().await.ok();
         }
     }

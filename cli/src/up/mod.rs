@@ -20,12 +20,12 @@ use self::scheduler::Scheduler;
 use self::store::Store;
 use crate::cluster::{Cluster, answer};
 use crate::daemons::DEFAULT_LISTEN;
-use crate::life::Life;
+use crate::lifecycle::Lifecycle;
 use crate::output;
 use crate::ownership::{QueueOwners, WorkflowOwners};
 
 const ANY_PORT: &str = "127.0.0.1:0";
-const RESTART_AFTER: Duration = Duration::from_secs(2);
+const RESTART_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Up {
@@ -50,7 +50,7 @@ pub struct Up {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    life: Life,
+    lifecycle: Lifecycle,
 }
 
 impl Up {
@@ -61,7 +61,7 @@ impl Up {
             "`up` stays on loopback and speaks no TLS; run it without --tls or TENANTRY_TLS"
         );
         Config::load(self.config.as_deref())?;
-        let end = self.life.begin_in_foreground()?;
+        let end = self.lifecycle.begin_in_foreground()?;
         let data = cluster.data();
         let _lock = data.lock("up")?;
         data.lock("controller").and(data.lock("agent"))?;
@@ -83,7 +83,7 @@ impl Up {
             () = end => Ok(()),
         };
         fs::remove_file(endpoints_file(&daemons.data)).ok();
-        // Each goes before the one that it reports to, so that its last report is heard.
+        // Each goes before the one that it reports to, so that its last report is received.
         daemons.scheduler.stop().await;
         daemons.store.stop().await;
         for daemon in [daemons.agent, daemons.controller].into_iter().flatten() {
@@ -122,7 +122,7 @@ impl Daemons {
             self.scheduler.start(up, &self.data, &self.scope).await?;
         }
         self.publish(&url)?;
-        if !up.life.supervised {
+        if !up.lifecycle.supervised {
             let dir = if self.data.path() == OsStr::new(DataDir::DEFAULT) {
                 String::new()
             } else {
@@ -149,7 +149,7 @@ impl Daemons {
         }
         loop {
             let own = self.controller.iter_mut().chain(&mut self.agent);
-            Daemon::first_death(own.chain(self.store.daemons()).chain(self.scheduler.daemons()))
+            Daemon::first_exit(own.chain(self.store.daemons()).chain(self.scheduler.daemons()))
                 .await;
             // A new agent would throttle again, which whoever killed this one may not want.
             if self.agent.take_if(|agent| agent.has_ended()).is_some() {
@@ -159,11 +159,11 @@ impl Daemons {
             }
             if self.controller.take_if(|controller| controller.has_ended()).is_some() {
                 output::say("the controller has died; starting another");
-                sleep(RESTART_AFTER).await;
+                sleep(RESTART_DELAY).await;
                 self.start_controller(url.trim_start_matches("http://")).await?;
             }
-            self.store.mend(up, &self.data).await?;
-            self.scheduler.mend(up, &self.data).await?;
+            self.store.restart_dead(up, &self.data).await?;
+            self.scheduler.restart_dead(up, &self.data).await?;
             // Its addresses still hold, and a full disk must not end the daemons.
             self.publish(&url).unwrap_or_else(|why| output::say(format_args!("warning: {why:#}")));
         }

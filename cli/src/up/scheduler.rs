@@ -8,14 +8,14 @@ use tenantry_service::DataDir;
 use tenantry_yarn::Client;
 use tokio::time::sleep;
 
-use super::{ANY_PORT, Daemon, RESTART_AFTER, Up, node_address};
+use super::{ANY_PORT, Daemon, RESTART_DELAY, Up, node_address};
 use crate::output;
 use crate::scheduler::{DEFAULT_LISTEN, host_resources};
 
 /// On one machine, a node that is silent for this long is not merely out of reach.
 const DEAD_AFTER: &str = "10s";
 /// So that a small machine can still run a map beside a reducer on each node.
-const LEAST_CORES: u32 = 2;
+const MIN_CORES: u32 = 2;
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -31,7 +31,7 @@ impl Scheduler {
             .await?;
         let (client, whole) = (Client::new(&address, None), host_resources()?);
         let (cores, memory) = (
-            (whole.cores / u32::from(up.nodes)).max(LEAST_CORES),
+            (whole.cores / u32::from(up.nodes)).max(MIN_CORES),
             whole.memory_bytes / u64::from(up.nodes),
         );
         for number in 1..=up.nodes {
@@ -57,7 +57,7 @@ impl Scheduler {
     }
 
     /// Replaces a dead resource manager. Jobs themselves make up for a dead node.
-    pub async fn mend(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
+    pub async fn restart_dead(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
         for _ in self.node_managers.extract_if(.., |node| node.has_ended()) {
             output::say("a node manager has died; it comes back when `tenantry up` is restarted");
         }
@@ -67,7 +67,7 @@ impl Scheduler {
             output::say("the resource manager has died; starting another");
             // While this is there, commands try the daemon's lock, and might hold it at the wrong moment.
             fs::remove_file(data.resource_manager_url()).ok();
-            sleep(RESTART_AFTER).await;
+            sleep(RESTART_DELAY).await;
             self.start_resource_manager(up, data, url.trim_start_matches("http://")).await?;
         }
         Ok(())

@@ -13,14 +13,14 @@ use tenantry_service::DataDir;
 use tenantry_yarn::store::authority;
 use tokio::time::sleep;
 
-use super::{ANY_PORT, Daemon, RESTART_AFTER, Up, node_address};
+use super::{ANY_PORT, Daemon, RESTART_DELAY, Up, node_address};
 use crate::output;
 use crate::store::{DEFAULT_HTTP, DEFAULT_RPC};
 
 /// On one machine, a node that is silent for this long is not merely out of reach.
 const DEAD_AFTER: &str = "30s";
 /// Safe mode lasts longer if an earlier run had more nodes, and then the operator has to decide.
-const AWAIT_BLOCKS_FOR: Duration = Duration::from_secs(20);
+const SAFE_MODE_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Store {
@@ -59,7 +59,7 @@ impl Store {
             .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
             .result
         {
-            if began.elapsed() > AWAIT_BLOCKS_FOR {
+            if began.elapsed() > SAFE_MODE_TIMEOUT {
                 output::say(
                     "the store is in safe mode, since blocks are missing; see `tenantry fs fsck`",
                 );
@@ -75,7 +75,7 @@ impl Store {
     }
 
     /// Replaces a dead name node. The store itself makes up for a dead data node.
-    pub async fn mend(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
+    pub async fn restart_dead(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
         for _ in self.data_nodes.extract_if(.., |node| node.has_ended()) {
             output::say("a data node has died; it comes back when `tenantry up` is restarted");
         }
@@ -83,7 +83,7 @@ impl Store {
             (self.name_node.take_if(|it| it.has_ended()), self.urls.clone())
         {
             output::say("the name node has died; starting another");
-            sleep(RESTART_AFTER).await;
+            sleep(RESTART_DELAY).await;
             let addresses = urls.each_ref().map(|url| url.rsplit('/').next().unwrap_or_default());
             self.start_name_node(up, data, addresses).await?;
         }

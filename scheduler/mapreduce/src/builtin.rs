@@ -14,11 +14,11 @@ pub fn container(name: &str, words: &[String]) -> Result<()> {
         streaming::NAME => streaming::define(settings),
         _ => examples::define(name, settings),
     };
-    play_part(words, &define).context("this command is for containers")?
+    run_role(words, &define).context("this command is for containers")?
 }
 
 /// None, unless the `words` are those of a master or a task.
-pub(crate) fn play_part(words: &[String], define: Define) -> Option<Result<()>> {
+pub(crate) fn run_role(words: &[String], define: Define) -> Option<Result<()>> {
     match words {
         [role] if role == MASTER => Some(master::run()),
         [role, assignment] if role == TASK => Some(task::run(assignment, define)),

@@ -17,7 +17,7 @@ pub const DESCRIPTION: &str = ".tenantry-job.json";
 pub const MASTER: &str = "--as-master";
 pub const TASK: &str = "--as-task";
 /// The part of a task that is reported as done when it has read all its input.
-pub const READ: f64 = 0.9;
+pub const INPUT_DONE: f64 = 0.9;
 
 /// The job, but for its splits, which only the master reads.
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl Description {
         self.scratch.join("splits.json")
     }
 
-    /// Has a directory for each attempt that has written files of its own. The winners' join the parts.
+    /// Has a directory for each attempt that has written files of its own. Those of successful ones join the parts.
     pub fn side_files(&self) -> Url {
         self.scratch.join("side-files")
     }
@@ -107,7 +107,7 @@ pub struct Report {
     pub counters: Counters,
     /// How many map outputs it has been told of.
     pub known_outputs: usize,
-    /// Those that it has tried for in vain, with the reasons.
+    /// Those that it has failed to fetch, with the reasons.
     pub unfetchable: Vec<(Attempt, String)>,
     pub outcome: Option<Result<(), String>>,
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use tenantry_hdfs::client::Layout;
 use tenantry_yarn::Resources;
-use tenantry_yarn::store::USUAL_UMASK;
+use tenantry_yarn::store::DEFAULT_UMASK;
 
 pub const MAPS: &str = "mapreduce.job.maps";
 pub const REDUCES: &str = "mapreduce.job.reduces";
@@ -123,14 +123,14 @@ impl Settings {
 
 /// The settings that the engine itself goes by. A bad one is found before the job is submitted.
 #[derive(Clone, Debug)]
-pub struct Tuning {
+pub struct JobConfig {
     pub reduces: u32,
-    pub map: TaskTuning,
-    pub reduce: TaskTuning,
+    pub map: TaskConfig,
+    pub reduce: TaskConfig,
     /// For a map's sort, and for a reducer's fetched data.
     pub buffer_bytes: usize,
     pub spill_at: f64,
-    pub merge_width: usize,
+    pub merge_factor: usize,
     pub fetchers: usize,
     /// The part of the maps that must be done before reducers start.
     pub slow_start: f64,
@@ -143,19 +143,19 @@ pub struct Tuning {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct TaskTuning {
+pub struct TaskConfig {
     pub resources: Resources,
     pub max_attempts: u32,
     pub speculates: bool,
 }
 
-impl Tuning {
+impl JobConfig {
     pub fn of(settings: &Settings) -> Result<Self> {
         let task = |kind: &str| {
             let name = |rest: &str| format!("mapreduce.{kind}.{rest}");
             let cores = settings.within(&name("cpu.vcores"), 1, 1..=4096)?;
             let mib = settings.within(&name("memory.mb"), 512_u64, 16..=1 << 30)?;
-            anyhow::Ok(TaskTuning {
+            anyhow::Ok(TaskConfig {
                 resources: Resources { cores, memory_bytes: mib << 20 },
                 max_attempts: settings.within(&name("maxattempts"), 4, 1..=100)?,
                 speculates: settings.flag(&name("speculative"), true)?,
@@ -168,7 +168,7 @@ impl Tuning {
             "output can be compressed only with -D mapreduce.output.fileoutputformat.compress.codec=org.apache.hadoop.io.compress.GzipCodec"
         );
         let timeout = Duration::from_millis(settings.parsed("mapreduce.task.timeout", 600_000)?);
-        let umask = settings.get(UMASK).map_or(Some(USUAL_UMASK), parse_umask);
+        let umask = settings.get(UMASK).map_or(Some(DEFAULT_UMASK), parse_umask);
         let umask =
             umask.with_context(|| format!("write {UMASK} like 077, or like u=rwx,g=,o="))?;
         let layout = Layout {
@@ -183,7 +183,7 @@ impl Tuning {
             reduce: task("reduce")?,
             buffer_bytes: settings.within("mapreduce.task.io.sort.mb", 100, 1..=2047)? << 20,
             spill_at: settings.within("mapreduce.map.sort.spill.percent", 0.8, 0.05..=1.0)?,
-            merge_width: settings.within("mapreduce.task.io.sort.factor", 100, 2..=500)?,
+            merge_factor: settings.within("mapreduce.task.io.sort.factor", 100, 2..=500)?,
             fetchers: settings.within("mapreduce.reduce.shuffle.parallelcopies", 5, 1..=100)?,
             slow_start: settings.within(
                 "mapreduce.job.reduce.slowstart.completedmaps",
@@ -233,8 +233,8 @@ mod tests {
         let mut settings = Settings::default();
         settings.set("mapred.reduce.tasks", " 7 ");
         settings.set("mapreduce.map.speculative", "FALSE");
-        let tuning = Tuning::of(&settings).unwrap();
-        assert_eq!((tuning.reduces, tuning.map.speculates), (7, false));
+        let config = JobConfig::of(&settings).unwrap();
+        assert_eq!((config.reduces, config.map.speculates), (7, false));
     }
 
     #[test]
@@ -250,7 +250,7 @@ mod tests {
         for value in ["many", "-1", "10001"] {
             let mut settings = Settings::default();
             settings.set(REDUCES, value);
-            assert!(Tuning::of(&settings).unwrap_err().to_string().contains(REDUCES));
+            assert!(JobConfig::of(&settings).unwrap_err().to_string().contains(REDUCES));
         }
     }
 }

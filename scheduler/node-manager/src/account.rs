@@ -58,7 +58,7 @@ impl Account {
         chown(path, Some(self.uid), Some(self.gid))
     }
 
-    pub fn give(&self, file: &File) -> io::Result<()> {
+    pub fn chown(&self, file: &File) -> io::Result<()> {
         fchown(file, Some(self.uid), Some(self.gid))
     }
 

@@ -15,7 +15,7 @@ use procfs::process::Process;
 use tenantry_yarn::messages::Launch;
 
 /// A process cannot die while it waits for a disk, which may be throttled.
-const DIE_WITHIN: Duration = Duration::from_secs(60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Cgroups {
     /// Locked so that no workflow's cgroup is removed while a container's is made in it.
@@ -42,7 +42,7 @@ pub struct Memory {
 impl Cgroups {
     pub fn below(top: PathBuf) -> Self {
         // On a hybrid host there is no such controller to pass down.
-        top.parent().into_iter().for_each(pass_memory_down);
+        top.parent().into_iter().for_each(enable_memory_controller);
         Self { top: Mutex::new(top) }
     }
 
@@ -57,9 +57,9 @@ impl Cgroups {
     pub fn make(&self, launch: &Launch) -> anyhow::Result<Cgroup<'_>> {
         let top = self.top.lock();
         let mut dir = top.clone();
-        let homes = launch.workflow.split('/').map(|part| format!("{part}.workflow"));
-        for name in homes.chain([launch.id.to_string()]) {
-            pass_memory_down(&dir);
+        let parents = launch.workflow.split('/').map(|part| format!("{part}.workflow"));
+        for name in parents.chain([launch.id.to_string()]) {
+            enable_memory_controller(&dir);
             dir.push(name);
             fs::create_dir_all(&dir)
                 .with_context(|| format!("cannot make the cgroup {}", dir.display()))?;
@@ -76,12 +76,12 @@ impl Cgroups {
     }
 }
 
-fn pass_memory_down(dir: &Path) {
+fn enable_memory_controller(dir: &Path) {
     fs::write(dir.join("cgroup.subtree_control"), "+memory").ok();
 }
 
 impl Cgroup<'_> {
-    pub fn admit(&self, pid: u32) -> anyhow::Result<()> {
+    pub fn add_process(&self, pid: u32) -> anyhow::Result<()> {
         self.set("cgroup.procs", pid.into())
     }
 
@@ -100,7 +100,7 @@ impl Cgroup<'_> {
     }
 
     /// Whether the kernel has killed for this cgroup's own limit, and not for the host's want of memory.
-    pub fn has_hit_its_limit(&self) -> bool {
+    pub fn was_oom_killed(&self) -> bool {
         ["oom", "oom_kill"].iter().all(|key| field(&self.dir, "memory.events", key) > 0)
     }
 
@@ -118,13 +118,13 @@ impl Cgroup<'_> {
 
 impl Drop for Cgroup<'_> {
     fn drop(&mut self) {
-        if let Err(why) = demolish(&self.dir) {
+        if let Err(why) = destroy(&self.dir) {
             tracing::warn!("the cgroup {} stays: {why}", self.dir.display());
         }
         let top = self.all.top.lock();
         // The kernel refuses for those that are in use.
-        for home in self.dir.ancestors().skip(1).take_while(|dir| *dir != *top) {
-            fs::remove_dir(home).ok();
+        for parent in self.dir.ancestors().skip(1).take_while(|dir| *dir != *top) {
+            fs::remove_dir(parent).ok();
         }
     }
 }
@@ -145,7 +145,7 @@ fn kill(dir: &Path) -> io::Result<()> {
     fs::write(dir.join("cgroup.kill"), "1")?;
     let began = Instant::now();
     while field(dir, "cgroup.events", "populated") > 0 {
-        if began.elapsed() > DIE_WITHIN {
+        if began.elapsed() > KILL_TIMEOUT {
             return Err(io::Error::new(ErrorKind::TimedOut, "its processes will not die"));
         }
         sleep(Duration::from_millis(5));
@@ -154,10 +154,10 @@ fn kill(dir: &Path) -> io::Result<()> {
 }
 
 /// Kills all that is in a cgroup or below, and removes them.
-pub fn demolish(dir: &Path) -> io::Result<()> {
+pub fn destroy(dir: &Path) -> io::Result<()> {
     kill(dir)?;
     for entry in fs::read_dir(dir)?.flatten().filter(|entry| entry.path().is_dir()) {
-        demolish(&entry.path())?;
+        destroy(&entry.path())?;
     }
     fs::remove_dir(dir)
 }

@@ -1,4 +1,4 @@
-//! The life of one container, on a thread of its own.
+//! The lifecycle of one container, on a thread of its own.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,40 +6,45 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use tenantry_access::Credentials;
-use tenantry_yarn::messages::{End, Launch};
+use tenantry_yarn::messages::{Exit, Launch};
 use tenantry_yarn::status::Cost;
-use tenantry_yarn::{Pass, Surroundings};
+use tenantry_yarn::{ContainerEnv, JobToken};
 
 use crate::Node;
 use crate::account::PATH;
-use crate::guests::Guest;
+use crate::applications::Application;
 use crate::process::Runner;
-use crate::site::remove_tree;
+use crate::runtime_dirs::remove_tree;
 
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
-/// Runs it to its end, or until it `is_unwanted`. By then nothing is left of it but its log.
-pub fn run(node: &Node, guest: &Guest, launch: &Launch, is_unwanted: &AtomicBool) -> (End, Cost) {
-    let (folder, mut cost) = (guest.folder.join(launch.id.to_string()), Cost::default());
-    let outcome = guest.workflow.scope(|| {
+/// Runs it to its end, or until it `should_stop`. By then nothing is left of it but its log.
+pub fn run(
+    node: &Node,
+    app: &Application,
+    launch: &Launch,
+    should_stop: &AtomicBool,
+) -> (Exit, Cost) {
+    let (folder, mut cost) = (app.folder.join(launch.id.to_string()), Cost::default());
+    let outcome = app.workflow.scope(|| {
         while node.launches.pass_blocking(1).is_err() {
-            ensure!(!is_unwanted.load(Ordering::Relaxed), "it was stopped");
-            std::thread::sleep(ASK_AGAIN_AFTER);
+            ensure!(!should_stop.load(Ordering::Relaxed), "it was stopped");
+            std::thread::sleep(RETRY_DELAY);
         }
-        guest.account.mount_user_database(&guest.folder)?;
-        let log = node.logs.create(&launch.id, &guest.account).context("cannot make its log")?;
+        app.account.mount_user_database(&app.folder)?;
+        let log = node.logs.create(&launch.id, &app.account).context("cannot make its log")?;
         let mut runner = Runner {
-            account: &guest.account,
+            account: &app.account,
             cgroup: node.cgroups.make(launch)?,
             log: &log,
             memory_limit: launch.resources.memory_bytes,
-            is_unwanted,
-            eviction: &guest.eviction,
+            should_stop,
+            eviction: &app.eviction,
             peak_memory: 0,
         };
-        runner.go_on()?;
-        let outcome = guest.furnish(&folder, launch, &mut runner).and_then(|()| {
-            runner.run(&folder, &variables(node, guest, launch, &folder), &launch.command)
+        runner.ensure_not_stopped()?;
+        let outcome = app.localize(&folder, launch, &mut runner).and_then(|()| {
+            runner.run(&folder, &variables(node, app, launch, &folder), &launch.command)
         });
         cost = Cost {
             cpu_seconds: runner.cgroup.cpu_seconds(),
@@ -48,21 +53,21 @@ pub fn run(node: &Node, guest: &Guest, launch: &Launch, is_unwanted: &AtomicBool
         remove_tree(&folder).ok();
         outcome
     });
-    (outcome.map_or_else(|why| End::Failed(format!("{why:#}")), |()| End::Succeeded), cost)
+    (outcome.map_or_else(|why| Exit::Failed(format!("{why:#}")), |()| Exit::Succeeded), cost)
 }
 
 /// A later one replaces an earlier.
 fn variables<'a>(
     node: &Node,
-    guest: &Guest,
+    app: &Application,
     launch: &'a Launch,
     folder: &Path,
 ) -> Vec<(&'a str, String)> {
-    let (home, own) = (folder.display().to_string(), &launch.setting.environment);
+    let (home, own) = (folder.display().to_string(), &launch.context.environment);
     let defaults = [
         ("HOME", home.clone()),
         ("TMPDIR", home),
-        ("USER", guest.account.name.clone()),
+        ("USER", app.account.name.clone()),
         ("LANG", "C.UTF-8".into()),
     ];
     let path = format!(
@@ -77,21 +82,21 @@ fn variables<'a>(
         .chain([("PATH", path)])
         .chain(
             Credentials::current()
-                .map(|_| (tenantry_access::VARIABLE, guest.tls().display().to_string())),
+                .map(|_| (tenantry_access::VARIABLE, app.tls().display().to_string())),
         )
-        .chain(surroundings(node, guest, launch).variables())
+        .chain(container_env(node, app, launch).variables())
         .collect()
 }
 
-fn surroundings(node: &Node, guest: &Guest, launch: &Launch) -> Surroundings {
-    Surroundings {
+fn container_env(node: &Node, app: &Application, launch: &Launch) -> ContainerEnv {
+    ContainerEnv {
         application: launch.id.application,
         attempt: launch.id.attempt,
         workflow: launch.workflow.clone(),
-        user: launch.setting.user.clone(),
-        pass: Pass::derive(&node.secret, launch.id.application),
+        user: launch.context.user.clone(),
+        job_token: JobToken::derive(&node.secret, launch.id.application),
         resource_manager: node.resource_manager.clone(),
         node: node.address.clone(),
-        shared: guest.shared(),
+        shared: app.shared(),
     }
 }

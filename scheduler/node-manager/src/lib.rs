@@ -1,20 +1,20 @@
 //! The node manager: it runs containers on one host, each in a cgroup of its job's workflow and as
 //! its tenant's Unix user.
 //!
-//! `foreman` follows the resource manager's orders, and gives each `container` a thread. `web` serves
-//! the applications that are `guests` here. Nothing of a container outlives the node manager: `site`
+//! `status_updater` sends heartbeats, applies the responses, and gives each `container` a thread. `web` serves
+//! the `applications` that have run here. Nothing of a container outlives the node manager: `runtime_dirs`
 //! sees to that.
 
 mod account;
+mod applications;
 mod cgroups;
 mod container;
-mod foreman;
-mod guests;
+mod disk_monitor;
 mod logs;
 mod process;
 mod registry;
-mod scratch;
-mod site;
+mod runtime_dirs;
+mod status_updater;
 mod temp_files;
 mod web;
 
@@ -28,13 +28,13 @@ use tenantry_meter::ControlPoint;
 use tenantry_service::{DataDir, Services, Token, advertised};
 use tenantry_yarn::Resources;
 
+use crate::applications::Applications;
 use crate::cgroups::Cgroups;
-use crate::foreman::Foreman;
-use crate::guests::Guests;
 use crate::logs::Logs;
 use crate::registry::Registry;
-use crate::site::Site;
-pub use crate::site::guard;
+use crate::runtime_dirs::RuntimeDirs;
+pub use crate::runtime_dirs::guard;
+use crate::status_updater::StatusUpdater;
 
 /// How to run a node manager.
 pub struct Options {
@@ -69,7 +69,7 @@ struct Node {
     /// For programs, and for the applications' folders.
     work: PathBuf,
     cgroups: Cgroups,
-    guests: Guests,
+    apps: Applications,
     logs: Logs,
     launches: ControlPoint,
     spills: ControlPoint,
@@ -90,16 +90,16 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let address = advertised(options.advertised_host, port.address()?)?;
 
     account::limit_tasks()?;
-    let site = Site::prepare(&data, &options.scope)?;
+    let runtime_dirs = RuntimeDirs::prepare(&data, &options.scope)?;
     tenantry_meter::start_in(options.dir.path(), "node-manager")?;
     let node = Arc::new(Node {
         address,
         resource_manager,
         secret,
-        registry: Registry::open(&site.name, options.dir.path())?,
-        work: site.work.clone(),
-        cgroups: Cgroups::below(site.cgroup.clone()),
-        guests: Guests::default(),
+        registry: Registry::open(&runtime_dirs.name, options.dir.path())?,
+        work: runtime_dirs.work.clone(),
+        cgroups: Cgroups::below(runtime_dirs.cgroup.clone()),
+        apps: Applications::default(),
         logs: Logs::open(data.path().join("logs"))?,
         // Between two tries, a container sees whether it is still wanted.
         launches: ControlPoint::operations("jobs.launch").max_delay(Duration::from_secs(2)),
@@ -111,12 +111,12 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("HTTP server", |stop| web::serve(port, node.clone(), stop));
     let watched = node.clone();
     services.start("disk monitor", |stop| async move {
-        Ok(tokio::task::spawn_blocking(move || scratch::watch(&watched, scratch_bytes, &stop))
+        Ok(tokio::task::spawn_blocking(move || disk_monitor::run(&watched, scratch_bytes, &stop))
             .await?)
     });
-    let foreman = Foreman::new(node, capacity);
-    services.start("foreman", |stop| async move {
-        tokio::task::spawn_blocking(move || foreman.run(&stop)).await?
+    let status_updater = StatusUpdater::new(node, capacity);
+    services.start("status updater", |stop| async move {
+        tokio::task::spawn_blocking(move || status_updater.run(&stop)).await?
     });
     let outcome = services.run_until(end).await;
     tenantry_meter::flush();

@@ -13,11 +13,11 @@ use crate::account::Account;
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const MAX_BYTES_PER_CONTAINER: u64 = 1 << 30;
-const LAST_WORDS_BYTES: u64 = 2048;
-const KEEP_FOR: Duration = Duration::from_secs(24 * 3600);
-const KEEP_APPLICATIONS: usize = 1000;
-pub const KEEP_BYTES: u64 = 4 << 30;
-const SHORTENED_BYTES: u64 = 64 << 10;
+const STDERR_TAIL_BYTES: u64 = 2048;
+const RETENTION: Duration = Duration::from_secs(24 * 3600);
+const MAX_RETAINED_APPLICATIONS: usize = 1000;
+pub const MAX_RETAINED_BYTES: u64 = 4 << 30;
+const TRUNCATED_BYTES: u64 = 64 << 10;
 
 /// A folder for each application, with two files for each container. Only root can enter.
 pub struct Logs(PathBuf);
@@ -40,10 +40,10 @@ impl Logs {
     }
 
     /// Keeps only the start of each of an application's files, and no space that is allocated past its end.
-    pub fn shorten(&self, application: ApplicationId) {
+    pub fn truncate(&self, application: ApplicationId) {
         for (name, size) in self.list(application) {
             let file = File::options().write(true).open(self.folder(application).join(name));
-            file.and_then(|file| file.set_len(size.min(SHORTENED_BYTES))).ok();
+            file.and_then(|file| file.set_len(size.min(TRUNCATED_BYTES))).ok();
         }
     }
 
@@ -54,7 +54,7 @@ impl Logs {
             let path = folder.join(format!("{id}.{stream}"));
             let file = File::options().read(true).append(true).create(true).open(path)?;
             // Or it could not open /dev/stdout.
-            account.give(&file).map(|()| file)
+            account.chown(&file).map(|()| file)
         });
         Ok(Log { streams: [stdout?, stderr?], folder })
     }
@@ -77,7 +77,7 @@ impl Logs {
     }
 
     /// Deletes the oldest logs of applications that are over, down to `most_bytes` in all.
-    pub fn thin(&self, most_bytes: u64, is_over: impl Fn(ApplicationId) -> bool) {
+    pub fn prune(&self, most_bytes: u64, is_over: impl Fn(ApplicationId) -> bool) {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         let dated = entries.filter_map(|entry| {
             let id: ApplicationId = entry.file_name().to_str()?.parse().ok()?;
@@ -90,7 +90,7 @@ impl Logs {
             let files = fs::read_dir(self.folder(id)).into_iter().flatten().flatten();
             let size: u64 =
                 files.flat_map(|file| file.metadata()).map(|it| it.blocks() * 512).sum();
-            if age > KEEP_FOR || count >= KEEP_APPLICATIONS || bytes + size > most_bytes {
+            if age > RETENTION || count >= MAX_RETAINED_APPLICATIONS || bytes + size > most_bytes {
                 fs::remove_dir_all(self.folder(id)).ok();
             } else {
                 bytes += size;
@@ -126,10 +126,10 @@ impl Log {
     }
 
     /// The end of its standard error.
-    pub fn last_words(&self) -> String {
+    pub fn stderr_tail(&self) -> String {
         let size = self.streams[1].metadata().map_or(0, |file| file.len());
-        let mut tail = vec![0; size.min(LAST_WORDS_BYTES) as usize];
-        let read = self.streams[1].read_at(&mut tail, size.saturating_sub(LAST_WORDS_BYTES));
+        let mut tail = vec![0; size.min(STDERR_TAIL_BYTES) as usize];
+        let read = self.streams[1].read_at(&mut tail, size.saturating_sub(STDERR_TAIL_BYTES));
         String::from_utf8_lossy(&tail[..read.unwrap_or(0)]).into()
     }
 }

@@ -13,15 +13,15 @@ use anyhow::{Context, ensure};
 use bytesize::ByteSize;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tenantry_yarn::messages::OVER_ITS_MEMORY;
+use tenantry_yarn::messages::MEMORY_LIMIT_EXCEEDED;
 
 use crate::account::Account;
 use crate::cgroups::Cgroup;
 use crate::logs::Log;
 
-pub const LOOK_EVERY: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A process that is about to exec shares its parent's memory, which then counts twice.
-const LOOKS_OVER_THE_LIMIT: u32 = 2;
+const MAX_POLLS_OVER_LIMIT: u32 = 2;
 
 /// Runs commands in one container, one after another.
 pub struct Runner<'a> {
@@ -29,7 +29,7 @@ pub struct Runner<'a> {
     pub cgroup: Cgroup<'a>,
     pub log: &'a Log,
     pub memory_limit: u64,
-    pub is_unwanted: &'a AtomicBool,
+    pub should_stop: &'a AtomicBool,
     pub eviction: &'a OnceLock<String>,
     pub peak_memory: u64,
 }
@@ -59,53 +59,53 @@ impl Runner<'_> {
         let [stdout, stderr] = self.log.outputs()?;
         command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
         let mut child = command.spawn().context("cannot run setsid")?;
-        let mut gate = child.stdin.take().context("it has no input")?;
-        let watched = self.cgroup.admit(child.id()).and_then(|()| {
-            gate.write_all(script.as_bytes())?;
+        let mut stdin = child.stdin.take().context("it has no input")?;
+        let watched = self.cgroup.add_process(child.id()).and_then(|()| {
+            stdin.write_all(script.as_bytes())?;
             self.watch(Pid::from_child(&child))
         });
-        drop(gate);
+        drop(stdin);
         self.cgroup.kill()?;
         let status = child.wait()?;
-        ensure!(!self.cgroup.has_hit_its_limit(), self.over_the_limit());
-        watched.and_then(|()| self.judge(status))
+        ensure!(!self.cgroup.was_oom_killed(), self.over_the_limit());
+        watched.and_then(|()| self.check_exit_status(status))
     }
 
     /// Fails once the container is unwanted, or its job has been evicted.
-    pub fn go_on(&self) -> anyhow::Result<()> {
-        ensure!(!self.is_unwanted.load(Ordering::Relaxed), "it was stopped");
+    pub fn ensure_not_stopped(&self) -> anyhow::Result<()> {
+        ensure!(!self.should_stop.load(Ordering::Relaxed), "it was stopped");
         self.eviction.get().map_or(Ok(()), |why| Err(anyhow::anyhow!("{why}")))
     }
 
     /// Returns when the process has ended, or with the reason to end it.
     fn watch(&mut self, pid: Pid) -> anyhow::Result<()> {
-        let (process, pause) = (pidfd_open(pid, PidfdFlags::empty())?, LOOK_EVERY.try_into()?);
-        let mut looks_over = 0;
+        let (process, pause) = (pidfd_open(pid, PidfdFlags::empty())?, POLL_INTERVAL.try_into()?);
+        let mut polls_over_limit = 0;
         while poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&pause)) != Ok(1) {
-            self.go_on()?;
+            self.ensure_not_stopped()?;
             let memory = self.cgroup.memory();
             self.peak_memory = self.peak_memory.max(memory.peak);
             let is_over = !self.cgroup.limits_memory && memory.held > self.memory_limit;
-            looks_over = if is_over { looks_over + 1 } else { 0 };
-            ensure!(looks_over < LOOKS_OVER_THE_LIMIT, self.over_the_limit());
+            polls_over_limit = if is_over { polls_over_limit + 1 } else { 0 };
+            ensure!(polls_over_limit < MAX_POLLS_OVER_LIMIT, self.over_the_limit());
             self.log.check_size()?;
         }
         Ok(())
     }
 
     fn over_the_limit(&self) -> String {
-        format!("{OVER_ITS_MEMORY} its {} of memory", ByteSize(self.memory_limit))
+        format!("{MEMORY_LIMIT_EXCEEDED} its {} of memory", ByteSize(self.memory_limit))
     }
 
-    fn judge(&self, status: ExitStatus) -> anyhow::Result<()> {
+    fn check_exit_status(&self, status: ExitStatus) -> anyhow::Result<()> {
         let how = match status.code() {
             Some(0) => return Ok(()),
             Some(code) => format!("it exited with {code}"),
             None => format!("it was killed by signal {}", status.signal().unwrap_or_default()),
         };
-        match self.log.last_words().trim() {
+        match self.log.stderr_tail().trim() {
             "" => anyhow::bail!(how),
-            said => anyhow::bail!("{how}, and said:\n{said}"),
+            stderr => anyhow::bail!("{how}, and said:\n{stderr}"),
         }
     }
 }

@@ -78,7 +78,7 @@ impl Drop for Registration {
 }
 
 /// Removes the files of a node that has ended.
-pub fn sweep(node: &str) {
+pub fn clean_up(node: &str) {
     let _lock = lock();
     let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
     for file in entries(REGISTRY.into()).flat_map(|uid| entries(uid.path())) {

@@ -9,7 +9,7 @@ use crate::account::{Account, PATH};
 
 const FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
 /// The user can stop a process of theirs.
-const FINISH_WITHIN: &str = "10s";
+const FINISH_TIMEOUT: &str = "10s";
 
 /// On one `device`, and if a file is given, only in those that were written after it.
 pub fn bytes(account: &Account, device: u64, after: Option<&Path>) -> u64 {
@@ -31,7 +31,7 @@ pub fn delete(account: &Account) {
 /// It fails for each folder that the user cannot enter, and goes on.
 fn find(Account { uid, gid, .. }: &Account) -> Command {
     let mut find = Command::new("timeout");
-    find.args(["--signal=KILL", FINISH_WITHIN, "setpriv", "--clear-groups"]);
+    find.args(["--signal=KILL", FINISH_TIMEOUT, "setpriv", "--clear-groups"]);
     find.args([format!("--reuid={uid}"), format!("--regid={gid}")]);
     find.arg("find").args(FOLDERS).args(["-xdev", "-uid", &uid.to_string()]);
     find.env_clear().env("PATH", PATH).current_dir("/").stdin(Stdio::null()).stderr(Stdio::null());

@@ -1,4 +1,4 @@
-//! What the node does for whoever has an application's pass: the shuffle, leave to spill, and logs.
+//! The node's HTTP routes, which need a job token: the shuffle, spill throttling, and logs.
 
 use std::fs::File;
 use std::io;
@@ -14,12 +14,12 @@ use serde::Deserialize;
 use tenantry_access::{Port, http};
 use tenantry_meter::{ControlPoint, Wire, Within};
 use tenantry_service::Stop;
-use tenantry_yarn::{ApplicationId, Name, Pass, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId, JobToken, Name};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Node;
-use crate::guests::Guest;
+use crate::applications::Application;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 /// The most that is passed at once, which bounds a workflow's debt at a control point.
@@ -38,8 +38,8 @@ pub async fn serve(port: Port, node: Arc<Node>, stop: Stop) -> anyhow::Result<()
 }
 
 impl Node {
-    fn check_pass(&self, id: ApplicationId, headers: &HeaderMap) -> Result<(), Refusal> {
-        Pass::derive(&self.secret, id).check(headers)
+    fn check_job_token(&self, id: ApplicationId, headers: &HeaderMap) -> Result<(), ApiError> {
+        JobToken::derive(&self.secret, id).check(headers)
     }
 
     /// Lets the caller by `point`, and charges its connection to its workflow.
@@ -50,26 +50,26 @@ impl Node {
         wire: &Wire,
         point: ControlPoint,
         bytes: u64,
-    ) -> Result<Arc<Guest>, Refusal> {
-        self.check_pass(id, headers)?;
-        let guest = self
-            .guests
+    ) -> Result<Arc<Application>, ApiError> {
+        self.check_job_token(id, headers)?;
+        let app = self
+            .apps
             .get(id)
-            .ok_or_else(|| Refusal::not_found(format!("nothing of {id} is here")))?;
-        wire.tag(guest.workflow.clone());
+            .ok_or_else(|| ApiError::not_found(format!("nothing of {id} is here")))?;
+        wire.tag(app.workflow.clone());
         point
             .pass(at_most_a_part(bytes)?)
-            .within(guest.workflow.clone())
+            .within(app.workflow.clone())
             .await
-            .map_err(Refusal::busy)?;
-        Ok(guest)
+            .map_err(ApiError::busy)?;
+        Ok(app)
     }
 }
 
-fn at_most_a_part(bytes: u64) -> Result<u64, Refusal> {
+fn at_most_a_part(bytes: u64) -> Result<u64, ApiError> {
     (bytes <= MAX_PART_BYTES)
         .then_some(bytes)
-        .ok_or_else(|| Refusal::invalid("ask for 4 MiB at most"))
+        .ok_or_else(|| ApiError::invalid("ask for 4 MiB at most"))
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -84,21 +84,21 @@ async fn shuffle(
     Path((id, name)): Path<(ApplicationId, Name)>,
     Query(part): Query<Part>,
     headers: HeaderMap,
-) -> Result<Body, Refusal> {
-    let guest = node.admit(id, &headers, &wire, node.shuffle, part.length).await?;
-    let file = guest.open_shared(&name);
-    let file = file.map_err(|why| Refusal::not_found(format!("cannot read {name}: {why}")))?;
-    Ok(guest.workflow.scope(|| stream(file, part)))
+) -> Result<Body, ApiError> {
+    let app = node.admit(id, &headers, &wire, node.shuffle, part.length).await?;
+    let file = app.open_shared(&name);
+    let file = file.map_err(|why| ApiError::not_found(format!("cannot read {name}: {why}")))?;
+    Ok(app.workflow.scope(|| stream(file, part)))
 }
 
-/// A task writes its own spills, in its own cgroup. It only waits here for its turn.
+/// A task writes its own spills, in its own cgroup. It only waits here for tokens.
 async fn spill(
     State(node): Shared,
     ConnectInfo(wire): ConnectInfo<Wire>,
     Path(id): Path<ApplicationId>,
     headers: HeaderMap,
     Json(bytes): Json<u64>,
-) -> Result<Json<()>, Refusal> {
+) -> Result<Json<()>, ApiError> {
     node.admit(id, &headers, &wire, node.spills, bytes).await.map(|_| Json(()))
 }
 
@@ -106,9 +106,9 @@ async fn list_logs(
     State(node): Shared,
     Path(id): Path<ApplicationId>,
     headers: HeaderMap,
-) -> Result<Json<Vec<(String, u64)>>, Refusal> {
-    node.check_pass(id, &headers)?;
-    tokio::task::spawn_blocking(move || Json(node.logs.list(id))).await.map_err(Refusal::busy)
+) -> Result<Json<Vec<(String, u64)>>, ApiError> {
+    node.check_job_token(id, &headers)?;
+    tokio::task::spawn_blocking(move || Json(node.logs.list(id))).await.map_err(ApiError::busy)
 }
 
 async fn read_log(
@@ -116,10 +116,10 @@ async fn read_log(
     Path((id, name)): Path<(ApplicationId, String)>,
     Query(part): Query<Part>,
     headers: HeaderMap,
-) -> Result<Body, Refusal> {
-    node.check_pass(id, &headers)?;
+) -> Result<Body, ApiError> {
+    node.check_job_token(id, &headers)?;
     at_most_a_part(part.length)?;
-    Ok(stream(node.logs.read(id, &name).map_err(Refusal::not_found)?, part))
+    Ok(stream(node.logs.read(id, &name).map_err(ApiError::not_found)?, part))
 }
 
 /// Reads in the current workflow, and holds no thread while the reader is slow.

@@ -2,13 +2,13 @@
 //! running for each.
 //!
 //! `cluster` is the state, with no I/O and no clock. `core` feeds it from one queue of events, and
-//! writes its changes to the journal before anybody hears of them. `web` turns calls into events.
+//! writes its changes to the journal before any reply shows them. `web` turns calls into events.
 
+mod cleanup;
 mod cluster;
 mod core;
-mod issued;
-mod janitor;
-mod ledger;
+mod issued_ids;
+mod journal_state;
 mod web;
 
 use std::net::SocketAddr;
@@ -19,7 +19,7 @@ use tenantry_service::journal::{Election, Journal, Master};
 use tenantry_service::{DataDir, Services, Token, write_atomically};
 
 pub use crate::cluster::Settings;
-use crate::core::Understudy;
+use crate::core::SchedulerReplica;
 use crate::web::Server;
 
 /// How to run a resource manager.
@@ -48,10 +48,10 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let opened = Journal::open(Master::ResourceManager, &dir, election, address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
     let (token, secret) = (Token::ensure(&dir.token())?, Token::ensure(&dir.scheduler_token())?);
-    let (understudy, core) = Understudy::new(settings);
+    let (replica, core) = SchedulerReplica::new(settings);
 
     let mut services = Services::default();
-    services.start("scheduler", |stop| journal.clone().run(understudy, stop));
+    services.start("scheduler", |stop| journal.clone().run(replica, stop));
     services.start("HTTP server", |stop| {
         Server::new(core, journal.clone(), token, secret, ownership).serve(port, stop)
     });

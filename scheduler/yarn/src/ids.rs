@@ -35,7 +35,7 @@ impl ApplicationId {
 }
 
 /// The workflow for a user's name, which may have any characters.
-pub fn tenant_named(user: &str) -> String {
+pub fn tenant_for_user(user: &str) -> String {
     Workflow::sanitized(user).to_string()
 }
 

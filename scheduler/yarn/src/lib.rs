@@ -1,29 +1,29 @@
 //! What the scheduler's daemons, application masters and commands say to one another.
 //!
-//! It is JSON over HTTP. Every message is a whole picture, of what a master wants or of what a node
+//! It is JSON over HTTP. Every message has the full state, of what a master wants or of what a node
 //! runs, so one that is lost or repeated changes nothing, and a new resource manager learns all
 //! that is not in its journal from the next round.
 
-mod access;
+mod am_rm_client;
 mod client;
-mod container;
+mod container_env;
+mod error;
 mod ids;
-mod liaison;
+mod job_token;
+mod mac;
 pub mod messages;
-mod pass;
-mod refusal;
 mod resources;
-mod seal;
+mod session;
 pub mod status;
 pub mod store;
 pub mod submitter;
 
-pub use crate::access::{Access, Session};
+pub use crate::am_rm_client::AmRmClient;
 pub use crate::client::{CallError, Client};
-pub use crate::container::Surroundings;
-pub use crate::ids::{ApplicationId, ContainerId, Name, check_tenant, tenant_named};
-pub use crate::liaison::Liaison;
-pub use crate::pass::Pass;
-pub use crate::refusal::Refusal;
+pub use crate::container_env::ContainerEnv;
+pub use crate::error::ApiError;
+pub use crate::ids::{ApplicationId, ContainerId, Name, check_tenant, tenant_for_user};
+pub use crate::job_token::JobToken;
+pub use crate::mac::Signed;
 pub use crate::resources::Resources;
-pub use crate::seal::Sealed;
+pub use crate::session::{ConnectOptions, Session};

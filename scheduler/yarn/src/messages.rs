@@ -21,7 +21,7 @@ pub const DEFAULT_QUEUE: &str = "default";
 pub const DEFAULT_ATTEMPTS: u32 = 2;
 
 /// Begins the reason of a container that has been killed for its memory.
-pub const OVER_ITS_MEMORY: &str = "it was killed for using more than";
+pub const MEMORY_LIMIT_EXCEEDED: &str = "it was killed for using more than";
 
 /// A new application.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +43,8 @@ pub struct Submission {
     /// What the master needs.
     pub resources: Resources,
     /// What all its containers have.
-    pub setting: Setting,
+    #[serde(rename = "setting")]
+    pub context: LaunchContext,
     /// A directory in the store that is deleted when the application ends, however it does.
     pub scratch: Option<Url>,
     /// To search for it by, in lower case.
@@ -53,7 +54,7 @@ pub struct Submission {
 
 /// What is common to the containers of an application.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setting {
+pub struct LaunchContext {
     /// Who it is to the store.
     pub user: String,
     /// Variables.
@@ -62,7 +63,7 @@ pub struct Setting {
     pub files: BTreeMap<String, File>,
 }
 
-impl Setting {
+impl LaunchContext {
     /// Whether its names are safe in a path and in a shell.
     pub fn check(&self) -> anyhow::Result<()> {
         for name in self.files.keys() {
@@ -91,7 +92,7 @@ pub struct File {
     pub is_archive: bool,
 }
 
-/// A master's wish for a container. It stands until the master leaves it out, which also stops the
+/// A master's request for a container. It holds until the master leaves it out, which also stops the
 /// container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
@@ -106,7 +107,7 @@ pub struct Ask {
     /// Nodes on which it should run only if no other has room for a while.
     pub avoid: Vec<String>,
     /// Whether the master has seen it placed. Then it is not started again, even by a resource
-    /// manager that has never heard of it.
+    /// manager that has no record of it.
     pub is_placed: bool,
 }
 
@@ -117,9 +118,9 @@ impl Ask {
     }
 }
 
-/// A master's heartbeat.
+/// An application master's heartbeat.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Wishes {
+pub struct AllocateRequest {
     /// Which of the application's masters it is.
     pub attempt: u32,
     /// The most urgent first.
@@ -127,13 +128,14 @@ pub struct Wishes {
     /// For whoever watches.
     pub progress: Progress,
     /// Ends the application.
-    pub verdict: Option<Verdict>,
+    #[serde(rename = "verdict")]
+    pub final_status: Option<FinalStatus>,
 }
 
 /// How an application has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum FinalStatus {
     /// It has done its work.
     Succeeded,
     /// It could not, for this reason.
@@ -150,13 +152,13 @@ pub struct Placement {
     /// The node's address. It is empty if the container was lost before that was known.
     pub node: String,
     /// None while it runs.
-    pub end: Option<End>,
+    pub end: Option<Exit>,
 }
 
 /// How a container has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum End {
+pub enum Exit {
     /// With exit code 0.
     Succeeded,
     /// By its own fault.
@@ -165,51 +167,53 @@ pub enum End {
     Interrupted(String),
 }
 
-/// A node's picture of itself.
+/// A node's full report of its state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
     /// Its address, as `HOST:PORT`.
     pub node: String,
     /// Differs from one start of the node manager to the next.
     pub incarnation: u64,
-    /// Counts its heartbeats, so that no two have the same seal.
-    pub beat: u64,
+    /// Counts its heartbeats, so that no two have the same MAC.
+    #[serde(rename = "beat")]
+    pub sequence: u64,
     /// What it offers, or none if it is shutting down.
     pub capacity: Option<Resources>,
     /// Those that it runs, and those whose end has not been acknowledged.
-    pub containers: Vec<Sighting>,
+    pub containers: Vec<ContainerStatus>,
     /// Those that it keeps files for.
     pub applications: Vec<ApplicationId>,
 }
 
 /// A container as its node sees it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct ContainerStatus {
     /// Which.
     pub id: ContainerId,
     /// What it holds.
     pub resources: Resources,
     /// None while it runs.
-    pub end: Option<(End, Cost)>,
+    pub end: Option<(Exit, Cost)>,
 }
 
-/// The answer to a heartbeat.
+/// The node's desired state.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Orders {
+pub struct HeartbeatResponse {
     /// The containers that should go on, or whose end should be told again. Any other is stopped or forgotten.
     pub keep: Vec<ContainerId>,
     /// Those to begin.
     pub start: Vec<Launch>,
     /// Applications whose files can go.
-    pub over: Vec<ApplicationId>,
-    /// Whether more orders may come soon.
+    #[serde(rename = "over")]
+    pub finished_applications: Vec<ApplicationId>,
+    /// Whether the desired state may change soon.
     pub is_busy: bool,
-    /// The leader's term. A node obeys none that is older than one it has obeyed.
+    /// The leader's term. A node ignores a response from an older term than it has seen.
     #[serde(default)]
     pub epoch: u64,
 }
 
-/// An operator's word that a host's nodes are to get no new containers, or are to again.
+/// An operator's request that a host's nodes are to get no new containers, or are to again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Drain {
     /// As in their addresses.
@@ -230,7 +234,8 @@ pub struct Launch {
     /// What it holds.
     pub resources: Resources,
     /// The application's.
-    pub setting: Setting,
+    #[serde(rename = "setting")]
+    pub context: LaunchContext,
     /// When that was submitted, since 1970.
     pub submitted_ms: Option<u64>,
 }

@@ -10,7 +10,7 @@ use crate::{ApplicationId, Resources};
 /// Counts, by group and name.
 pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
 
-/// A master's account of its work.
+/// A master's progress report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     /// How far each stage is, from 0 to 1.
@@ -18,7 +18,8 @@ pub struct Progress {
     /// Summed over its tasks.
     pub counters: Counters,
     /// The first few things that went wrong without ending it.
-    pub setbacks: Vec<String>,
+    #[serde(rename = "setbacks")]
+    pub diagnostics: Vec<String>,
     /// What some of the running tasks say of themselves.
     pub tasks: BTreeMap<String, String>,
 }
@@ -38,7 +39,7 @@ pub struct Cost {
 pub enum State {
     /// It waits for room for its master.
     Accepted,
-    /// It has a master, or is being cleared away.
+    /// It has a master, or is being cleaned up.
     Running,
     /// It has succeeded.
     Finished,
@@ -78,7 +79,7 @@ pub struct Status {
     /// To search for it by.
     #[serde(default)]
     pub tags: BTreeSet<String>,
-    /// How it stands.
+    /// Its current state.
     pub state: State,
     /// Why it has failed, or waits.
     pub message: Option<String>,
@@ -96,7 +97,7 @@ pub struct Status {
     pub held: Resources,
     /// Of the containers that have ended.
     pub cost: Cost,
-    /// The master's last account. A list of applications leaves it empty.
+    /// The master's last report. A list of applications leaves it empty.
     pub progress: Progress,
 }
 
@@ -104,7 +105,7 @@ impl Status {
     /// For those who may not read its logs. A failure has a container's output below its first line.
     pub fn without_output(mut self) -> Self {
         let failures = self.attempts.iter_mut().filter_map(|attempt| attempt.failure.as_mut());
-        for text in failures.chain(&mut self.message).chain(&mut self.progress.setbacks) {
+        for text in failures.chain(&mut self.message).chain(&mut self.progress.diagnostics) {
             let first_line = text.lines().next().unwrap_or_default();
             text.truncate(first_line.trim_end_matches(", and said:").len());
         }
@@ -129,7 +130,7 @@ pub struct AttemptStatus {
 pub struct Overview {
     /// When this resource manager started.
     pub started_ms: u64,
-    /// All that it has heard from.
+    /// All that have sent it a heartbeat.
     pub nodes: Vec<NodeStatus>,
     /// All that are configured.
     pub queues: Vec<QueueStatus>,
@@ -143,7 +144,8 @@ pub struct NodeStatus {
     /// Whether it reports.
     pub is_alive: bool,
     /// When it last did.
-    pub heard_ms: u64,
+    #[serde(rename = "heard_ms")]
+    pub last_heartbeat_ms: u64,
     /// What it offers.
     pub capacity: Resources,
     /// What its containers hold.

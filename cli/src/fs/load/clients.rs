@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use tenantry_model::Rate;
 
 use super::requests::Requester;
-use super::tally::Period;
+use super::stats::Period;
 
-const REST_AFTER_ERROR: Duration = Duration::from_millis(100);
-const FINISH_WITHIN: Duration = Duration::from_secs(2);
+const ERROR_BACKOFF: Duration = Duration::from_millis(100);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Between two pushes. The rest are not pushed.
 const MAX_LATENCIES: usize = 10_000;
 
@@ -29,10 +29,10 @@ struct Shared {
     taken: AtomicU64,
     ended: AtomicU64,
     is_over: AtomicBool,
-    notes: Mutex<Notes>,
+    stats: Mutex<Stats>,
 }
 
-struct Notes {
+struct Stats {
     since: Instant,
     period: Period,
     latencies: Vec<f64>,
@@ -47,7 +47,7 @@ impl Clients {
             taken: 0.into(),
             ended: 0.into(),
             is_over: false.into(),
-            notes: Notes { since: began, period: Period::default(), latencies: Vec::new() }.into(),
+            stats: Stats { since: began, period: Period::default(), latencies: Vec::new() }.into(),
         });
         let spawn = |requester| {
             let shared = shared.clone();
@@ -58,14 +58,14 @@ impl Clients {
 
     /// All that has happened since the last call.
     pub fn take_period(&self) -> Period {
-        let (mut notes, now) = (self.shared.notes(), Instant::now());
-        let length = now - std::mem::replace(&mut notes.since, now);
-        Period { length, ..std::mem::take(&mut notes.period) }
+        let (mut stats, now) = (self.shared.stats(), Instant::now());
+        let length = now - std::mem::replace(&mut stats.since, now);
+        Period { length, ..std::mem::take(&mut stats.period) }
     }
 
     /// Likewise, each request's seconds.
     pub fn take_latencies(&self) -> Vec<f64> {
-        std::mem::take(&mut self.shared.notes().latencies)
+        std::mem::take(&mut self.shared.stats().latencies)
     }
 
     /// In an open loop, the requests that are due and have not ended.
@@ -79,33 +79,34 @@ impl Clients {
         self.shared.is_over.store(true, Relaxed);
         self.threads.iter().for_each(|client| client.thread().unpark());
         let began = Instant::now();
-        while !self.threads.iter().all(JoinHandle::is_finished) && began.elapsed() < FINISH_WITHIN {
+        while !self.threads.iter().all(JoinHandle::is_finished) && began.elapsed() < FINISH_TIMEOUT
+        {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 }
 
 impl Shared {
-    fn notes(&self) -> MutexGuard<'_, Notes> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn stats(&self) -> MutexGuard<'_, Stats> {
+        self.stats.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn work(&self, mut requester: Requester) {
-        while let Some(due) = self.await_turn() {
-            let outcome = requester.request(|bytes| self.notes().period.bytes += bytes as u64);
+        while let Some(due) = self.wait_until_due() {
+            let outcome = requester.request(|bytes| self.stats().period.bytes += bytes as u64);
             let seconds = due.elapsed().as_secs_f64();
             self.ended.fetch_add(1, Relaxed);
-            match outcome.and_then(|()| requester.tidy()) {
+            match outcome.and_then(|()| requester.clean_up()) {
                 Ok(()) => {
-                    let mut notes = self.notes();
-                    notes.period.latencies.record(seconds);
-                    if notes.latencies.len() < MAX_LATENCIES {
-                        notes.latencies.push(seconds);
+                    let mut stats = self.stats();
+                    stats.period.latencies.record(seconds);
+                    if stats.latencies.len() < MAX_LATENCIES {
+                        stats.latencies.push(seconds);
                     }
                 }
                 Err(why) => {
-                    self.notes().period.fail(why);
-                    thread::park_timeout(REST_AFTER_ERROR);
+                    self.stats().period.fail(why);
+                    thread::park_timeout(ERROR_BACKOFF);
                 }
             }
         }
@@ -113,7 +114,7 @@ impl Shared {
 
     /// When the next request was due. In an open loop that may be long ago, and timing it from then
     /// keeps a slow store from hiding the requests that it has held up.
-    fn await_turn(&self) -> Option<Instant> {
+    fn wait_until_due(&self) -> Option<Instant> {
         let number = self.taken.fetch_add(1, Relaxed);
         let due = match self.per_second {
             Some(rate) => self.began + Duration::try_from_secs_f64(number as f64 / rate).ok()?,

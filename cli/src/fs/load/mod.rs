@@ -1,9 +1,9 @@
 //! `tenantry fs load`: a load generator, for the store or any HDFS.
 
 mod clients;
-mod ground;
 mod requests;
-mod tally;
+mod stats;
+mod work_dirs;
 
 use std::panic::resume_unwind;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -16,22 +16,22 @@ use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use self::clients::Clients;
-use self::ground::Ground;
-use self::requests::Shape;
-use self::tally::{Line, Period};
+use self::requests::RequestSpec;
+use self::stats::{Line, Period};
+use self::work_dirs::WorkDirs;
 use super::Session;
 use crate::cluster::{Cluster, Controller, answer};
-use crate::daemons::allow_all_descriptors;
+use crate::daemons::raise_open_file_limit;
 use crate::flags;
 use crate::output::{self, Failure};
 
 const OPEN_LOOP_CLIENTS: u16 = 32;
-const PUSH_EVERY: Duration = Duration::from_millis(100);
+const PUSH_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Load {
     #[command(flatten)]
-    shape: Shape,
+    spec: RequestSpec,
     /// How many requests may be under way at once [default: 1, or 32 with --rate]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=1024))]
     clients: Option<u16>,
@@ -58,7 +58,7 @@ pub struct Load {
 }
 
 impl Load {
-    /// The commands of `fs` block the caller's runtime, so this has one of its own. Its worker hears
+    /// The commands of `fs` block the caller's runtime, so this has one of its own. Its worker handles
     /// signals while a call to the name node blocks.
     pub fn run(self, session: &mut Session, cluster: &Cluster) -> anyhow::Result<()> {
         let run = || {
@@ -66,41 +66,40 @@ impl Load {
                 .worker_threads(1)
                 .enable_all()
                 .build()?
-                .block_on(self.play(session, cluster))
+                .block_on(self.run_async(session, cluster))
         };
         std::thread::scope(|threads| threads.spawn(run).join())
             .unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    async fn play(&self, session: &mut Session, cluster: &Cluster) -> anyhow::Result<()> {
-        self.shape.check().map_err(|why| Failure::BadUsage(why.to_string()))?;
+    async fn run_async(&self, session: &mut Session, cluster: &Cluster) -> anyhow::Result<()> {
+        self.spec.check().map_err(|why| Failure::BadUsage(why.to_string()))?;
         let controller = if self.push { Some(cluster.controller().await?) } else { None };
-        let ground = Ground::new(session, self.path.as_deref())?;
-        allow_all_descriptors()?;
-        let outcome = match self.shape.prepare(&mut session.name_node, &ground) {
-            Ok(()) if !self.prepare => self.drive(session, &ground, controller).await,
+        let dirs = WorkDirs::new(session, self.path.as_deref())?;
+        raise_open_file_limit()?;
+        let outcome = match self.spec.prepare(&mut session.name_node, &dirs) {
+            Ok(()) if !self.prepare => self.drive(session, &dirs, controller).await,
             prepared => prepared.context("cannot prepare the load"),
         };
-        outcome.and(ground.clear(&mut session.name_node))
+        outcome.and(dirs.clear(&mut session.name_node))
     }
 
     async fn drive(
         &self,
         session: &Session,
-        ground: &Ground,
+        dirs: &WorkDirs,
         controller: Option<Controller>,
     ) -> anyhow::Result<()> {
         let count = self.clients.unwrap_or(self.rate.map_or(1, |_| OPEN_LOOP_CLIENTS));
-        let makers = (0..count).map(|number| {
-            self.shape.requester(session.name_node.sibling(), ground, (number, count))
-        });
+        let makers = (0..count)
+            .map(|number| self.spec.requester(session.name_node.sibling(), dirs, (number, count)));
         let clients = Clients::start(makers.collect::<Result<_, _>>()?, self.rate)?;
         let mut total = Period::default();
         let ended = tokio::select! {
             failed = self.report(&clients, &mut total) => failed,
             failed = push(controller, &session.workflow, &clients) => failed,
             () = sleep(self.length.unwrap_or(Duration::MAX)) => Ok(()),
-            () = ground.interruption() => Ok(()),
+            () = dirs.interruption() => Ok(()),
         };
         total += &clients.take_period();
         let line = Line::total(&total, clients.backlog());
@@ -140,7 +139,7 @@ async fn push(
     let Some(mut controller) = controller else { return std::future::pending().await };
     let mut has_pushed = false;
     loop {
-        sleep(PUSH_EVERY).await;
+        sleep(PUSH_INTERVAL).await;
         let seconds = clients.take_latencies();
         if seconds.is_empty() {
             continue;

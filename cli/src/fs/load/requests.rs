@@ -9,14 +9,14 @@ use tenantry_hdfs::client::{Layout, Reader, Writer, not_found};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Rename, RenewLease};
 
-use super::ground::{Ground, delete};
+use super::work_dirs::{WorkDirs, delete};
 use crate::flags;
 use crate::fs::{join, make_directory};
 
 const DEFAULT_SIZE: u64 = 8 << 10;
 const DEFAULT_DATA: u64 = 64 << 20;
 const DEFAULT_ENTRIES: u32 = 1000;
-const LEAST_FILE_BYTES: u64 = 4 << 20;
+const MIN_FILE_BYTES: u64 = 4 << 20;
 const MAX_FILES: u64 = 100_000;
 /// A client deletes its directories when it has made so many.
 const MAX_MADE: u64 = 1000;
@@ -40,7 +40,7 @@ enum Kind {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Shape {
+pub struct RequestSpec {
     /// What each request does
     kind: Kind,
     /// The bytes of each read or write [default: 8KiB]
@@ -57,7 +57,7 @@ pub struct Shape {
     entries: Option<u32>,
 }
 
-impl Shape {
+impl RequestSpec {
     pub fn check(&self) -> anyhow::Result<()> {
         let has_bytes = matches!(self.kind, Kind::Read | Kind::Write);
         ensure!(
@@ -71,13 +71,13 @@ impl Shape {
         Ok(())
     }
 
-    /// Makes what is missing of the stock.
-    pub fn prepare(&self, name_node: &mut Connection, ground: &Ground) -> anyhow::Result<()> {
-        make_directory(name_node, &ground.scratch, true)?;
+    /// Makes what is missing of the dataset.
+    pub fn prepare(&self, name_node: &mut Connection, dirs: &WorkDirs) -> anyhow::Result<()> {
+        make_directory(name_node, &dirs.scratch, true)?;
         match self.kind {
             Kind::Read => (0..self.files()).try_for_each(|number| {
-                ground.ensure_uninterrupted()?;
-                let path = self.file(&ground.stock, number);
+                dirs.ensure_uninterrupted()?;
+                let path = self.file(&dirs.dataset, number);
                 match name_node.status(&path)? {
                     Some(status)
                         if status.length == self.file_bytes()
@@ -89,11 +89,11 @@ impl Shape {
                 }
             }),
             Kind::List => {
-                let listed = self.listed(&ground.stock);
+                let listed = self.listed(&dirs.dataset);
                 make_directory(name_node, &listed, true)?;
                 (name_node.list(&listed, false)?.len() as u32..self.entries()).try_for_each(
                     |number| {
-                        ground.ensure_uninterrupted()?;
+                        dirs.ensure_uninterrupted()?;
                         make_directory(name_node, &format!("{listed}/entry-{number:07}"), true)
                     },
                 )
@@ -106,11 +106,11 @@ impl Shape {
     pub fn requester(
         self,
         mut name_node: Connection,
-        ground: &Ground,
+        dirs: &WorkDirs,
         (number, clients): (u16, u16),
     ) -> anyhow::Result<Requester> {
-        ground.ensure_uninterrupted()?;
-        let home = format!("{}/client-{number}", ground.scratch);
+        dirs.ensure_uninterrupted()?;
+        let home = format!("{}/client-{number}", dirs.scratch);
         match self.kind {
             Kind::Rename => make_directory(&mut name_node, &format!("{home}/0"), true)?,
             Kind::Stat => make_directory(&mut name_node, &home, true)?,
@@ -119,7 +119,7 @@ impl Shape {
         // Clients read different files where there are enough, or one would find another's in a cache.
         let sharers = u64::from(clients).min(self.files());
         let files = (u64::from(number) % sharers..self.files()).step_by(sharers as usize).collect();
-        Ok(Requester { shape: self, name_node, stock: ground.stock.clone(), home, files, done: 0 })
+        Ok(Requester { spec: self, name_node, dataset: dirs.dataset.clone(), home, files, done: 0 })
     }
 
     fn size(&self) -> u64 {
@@ -131,19 +131,19 @@ impl Shape {
     }
 
     fn file_bytes(&self) -> u64 {
-        self.size().max(LEAST_FILE_BYTES)
+        self.size().max(MIN_FILE_BYTES)
     }
 
     fn files(&self) -> u64 {
         self.data.unwrap_or(DEFAULT_DATA).div_ceil(self.file_bytes())
     }
 
-    fn file(&self, stock: &str, number: u64) -> String {
-        join(stock, &format!("load-data-{}/{number}", self.file_bytes()))
+    fn file(&self, dataset: &str, number: u64) -> String {
+        join(dataset, &format!("load-data-{}/{number}", self.file_bytes()))
     }
 
-    fn listed(&self, stock: &str) -> String {
-        join(stock, &format!("load-list-{}", self.entries()))
+    fn listed(&self, dataset: &str) -> String {
+        join(dataset, &format!("load-list-{}", self.entries()))
     }
 
     fn write(
@@ -169,9 +169,9 @@ impl Shape {
 
 /// One client.
 pub struct Requester {
-    shape: Shape,
+    spec: RequestSpec,
     name_node: Connection,
-    stock: String,
+    dataset: String,
     home: String,
     files: Vec<u64>,
     /// The requests that have succeeded.
@@ -180,19 +180,19 @@ pub struct Requester {
 
 impl Requester {
     pub fn request(&mut self, moved: impl Fn(usize)) -> anyhow::Result<()> {
-        let Self { shape, name_node, stock, home, files, done } = self;
-        match shape.kind {
+        let Self { spec, name_node, dataset, home, files, done } = self;
+        match spec.kind {
             Kind::Read => {
-                let path = shape.file(stock, files[fastrand::usize(..files.len())]);
-                let offset = shape.size() * fastrand::u64(..shape.file_bytes() / shape.size());
-                let mut part = Reader::open(name_node, &path)?.part(offset, shape.size())?;
+                let path = spec.file(dataset, files[fastrand::usize(..files.len())]);
+                let offset = spec.size() * fastrand::u64(..spec.file_bytes() / spec.size());
+                let mut part = Reader::open(name_node, &path)?.part(offset, spec.size())?;
                 while let length @ 1.. = part.fill_buf()?.len() {
                     part.consume(length);
                     moved(length);
                 }
             }
-            Kind::Write => shape.write(name_node, home, shape.size(), moved)?,
-            Kind::List => _ = name_node.list(&shape.listed(stock), false)?,
+            Kind::Write => spec.write(name_node, home, spec.size(), moved)?,
+            Kind::List => _ = name_node.list(&spec.listed(dataset), false)?,
             Kind::Stat => _ = name_node.status(home)?.ok_or_else(|| not_found(home))?,
             Kind::Rename => {
                 let [from, to] = [*done, *done + 1].map(|turn| format!("{home}/{}", turn % 2));
@@ -214,8 +214,8 @@ impl Requester {
     }
 
     /// Keeps what the requests leave behind within bounds. It is no part of their latency.
-    pub fn tidy(&mut self) -> anyhow::Result<()> {
-        let is_full = self.shape.kind == Kind::Mkdir && self.done.is_multiple_of(MAX_MADE);
+    pub fn clean_up(&mut self) -> anyhow::Result<()> {
+        let is_full = self.spec.kind == Kind::Mkdir && self.done.is_multiple_of(MAX_MADE);
         if is_full { delete(&mut self.name_node, &self.home) } else { Ok(()) }
     }
 }

@@ -73,12 +73,12 @@ impl Output<'_> {
 
     /// Adds to a counter, of which a job may have 1,000. Only attempts that succeed count.
     pub fn count(&self, group: &str, name: &str, amount: i64) -> Result<()> {
-        self.context.tally.count(group, name, amount)
+        self.context.counters.count(group, name, amount)
     }
 
     /// Says what the task is doing, and that it is alive.
     pub fn set_status(&self, status: &str) {
-        self.context.tally.set_status(status);
+        self.context.counters.set_status(status);
     }
 
     /// In a map, the URL of the file that is being read.
@@ -169,7 +169,7 @@ struct Arguments {
 pub fn run<J: Job>(make: impl Fn(&Settings) -> Result<J>) -> Result<()> {
     let define = |settings: &Settings| define(make(settings)?, settings);
     let words: Vec<String> = std::env::args().collect();
-    if let Some(outcome) = builtin::play_part(&words[1..], &define) {
+    if let Some(outcome) = builtin::run_role(&words[1..], &define) {
         return outcome;
     }
     let Arguments { options } = submit::parse(words);

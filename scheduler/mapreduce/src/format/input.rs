@@ -15,7 +15,7 @@ use crate::settings::{MAPS, MAX_TASKS};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// As in Hadoop, a file's last split may be this much larger than the others.
-const SLACK: f64 = 1.1;
+const SPLIT_SLOP: f64 = 1.1;
 const OTHER_CODECS: [&str; 6] = [".bz2", ".deflate", ".lz4", ".lzo", ".snappy", ".zst"];
 
 /// One file of a job's input.
@@ -102,7 +102,7 @@ pub(super) fn by_blocks(files: &[InputFile], settings: &Settings) -> Result<Vec<
         );
         let (size, mut offset) = (goal.min(file.block_size).max(least), 0);
         while !is_gzip(url)
-            && (file.length - offset) as f64 / size as f64 > SLACK
+            && (file.length - offset) as f64 / size as f64 > SPLIT_SLOP
             && splits.len() <= MAX_TASKS as usize
         {
             splits.push(file.split(offset..offset + size));

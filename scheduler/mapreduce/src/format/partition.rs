@@ -43,7 +43,7 @@ impl TotalOrder {
         Ok(Self(listed.map(hex::decode).collect::<Result<_, _>>()?))
     }
 
-    /// The setting that deals a `sample` of keys out evenly.
+    /// The setting that partitions a `sample` of keys evenly.
     pub fn boundaries(mut sample: Vec<Vec<u8>>, reducers: u32) -> String {
         sample.sort_unstable();
         let firsts = (1..reducers as usize)
@@ -72,7 +72,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sample_is_dealt_out_evenly_and_in_order() {
+    fn a_sample_is_partitioned_evenly_and_in_order() {
         let mut settings = Settings::default();
         settings.set(
             BOUNDARIES,

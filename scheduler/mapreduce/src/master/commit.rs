@@ -8,12 +8,12 @@ use tenantry_hdfs::client::Layout;
 use tenantry_yarn::store::{Store, Url};
 
 use crate::protocol::Description;
-use crate::settings::Tuning;
+use crate::settings::JobConfig;
 
 const SUCCESS: &str = "_SUCCESS";
 /// All the work is done, so it is worth waiting for a name node to come back.
-const TRY_FOR: Duration = Duration::from_secs(120);
-const PAUSE: Duration = Duration::from_secs(1);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(120);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The submitter made the directory of parts, and only the commit takes it away.
 pub fn is_done(description: &Description, store: &Store) -> Result<bool> {
@@ -32,18 +32,18 @@ pub fn remove_side_files(description: &Description, store: &Store) -> Result<()>
     added.try_for_each(|entry| store.delete(&entry.url))
 }
 
-/// Adds what the `winners` have written beside their parts, by their attempts' names.
+/// Adds what the successful attempts, by name, have written beside their parts.
 fn add_side_files(
     description: &Description,
     store: &Store,
-    winners: &BTreeSet<String>,
+    successes: &BTreeSet<String>,
     umask: u32,
 ) -> Result<()> {
     if store.entry(&description.side_files())?.is_none() {
         return Ok(());
     }
     let attempts = store.list(&description.side_files())?;
-    for attempt in attempts.iter().filter(|it| winners.contains(it.url.name())) {
+    for attempt in attempts.iter().filter(|it| successes.contains(it.url.name())) {
         for entry in store.walk(&attempt.url, |_| true)? {
             let to = description.parts().join(&entry.url.path()[attempt.url.path().len()..]);
             match entry.is_directory() {
@@ -58,15 +58,15 @@ fn add_side_files(
 pub fn commit(
     description: &Description,
     store: &Store,
-    winners: &BTreeSet<String>,
-    Tuning { layout, umask, .. }: Tuning,
+    successes: &BTreeSet<String>,
+    JobConfig { layout, umask, .. }: JobConfig,
 ) -> Result<()> {
     let (began, parts) = (Instant::now(), description.parts());
     let attempt = || {
         if is_done(description, store)? {
             return Ok(());
         }
-        add_side_files(description, store, winners, umask)?;
+        add_side_files(description, store, successes, umask)?;
         let marker = description.scratch.join(SUCCESS);
         store.create(&marker, Layout { overwrite: true, ..layout })?.close()?;
         store.rename(&marker, &parts.join(SUCCESS), true)?;
@@ -81,9 +81,9 @@ pub fn commit(
             "something has made {} while the job ran; a task's own files go into $mapreduce_task_output_dir",
             description.output
         );
-        if began.elapsed() > TRY_FOR {
+        if began.elapsed() > COMMIT_TIMEOUT {
             return Err(why);
         }
-        std::thread::sleep(PAUSE);
+        std::thread::sleep(RETRY_DELAY);
     }
 }

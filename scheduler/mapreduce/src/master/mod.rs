@@ -18,32 +18,32 @@ use std::time::Instant;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use tenantry_yarn::messages::{Ask, Verdict};
+use tenantry_yarn::messages::{Ask, FinalStatus};
 use tenantry_yarn::status::Progress;
-use tenantry_yarn::{Liaison, Surroundings};
+use tenantry_yarn::{AmRmClient, ContainerEnv};
 
-use self::tracker::{Tracker, Wish};
+use self::tracker::{TaskRequest, Tracker};
 use self::uber::Uber;
 use crate::protocol::{Assignment, Description, TASK};
-use crate::settings::Tuning;
+use crate::settings::JobConfig;
 
 pub fn run() -> Result<()> {
-    let (description, here) = (Description::read()?, Surroundings::find()?);
-    let (liaison, store) = (Liaison::new(&here), here.store());
+    let (description, env) = (Description::read()?, ContainerEnv::from_env()?);
+    let (client, store) = (AmRmClient::new(&env), env.store());
     if commit::is_done(&description, &store)? {
-        return Ok(liaison.conclude(Verdict::Succeeded, Progress::default())?);
+        return Ok(client.unregister(FinalStatus::Succeeded, Progress::default())?);
     }
-    if here.attempt > 1 {
+    if env.attempt > 1 {
         commit::remove_side_files(&description, &store)?;
     }
     let splits = serde_json::from_reader(BufReader::new(store.open(&description.splits())?))?;
-    let tuning = Tuning::of(&description.settings)?;
-    let tracker = Arc::new(Mutex::new(Tracker::new(splits, tuning.clone(), here.attempt)));
+    let config = JobConfig::of(&description.settings)?;
+    let tracker = Arc::new(Mutex::new(Tracker::new(splits, config.clone(), env.attempt)));
     let (wake, woken) = mpsc::sync_channel(1);
-    let address = server::start(&here, tracker.clone(), wake)?;
+    let address = server::start(&env, tracker.clone(), wake)?;
 
     let maps = tracker.lock().maps();
-    let ask = |Wish { attempt, split, resources, hosts, avoid, is_placed }| {
+    let ask = |TaskRequest { attempt, split, resources, hosts, avoid, is_placed }| {
         let assignment =
             serde_json::to_string(&Assignment { master: address.clone(), attempt, split, maps })?;
         let command =
@@ -51,29 +51,30 @@ pub fn run() -> Result<()> {
         anyhow::Ok(Ask { name: attempt.name(), command, resources, hosts, avoid, is_placed })
     };
     let (began, mut uber) =
-        (Instant::now(), description.is_uber.then(|| Uber::on(here.node.clone())));
+        (Instant::now(), description.is_uber.then(|| Uber::on(env.node.clone())));
     let outcome = loop {
         let mut state = tracker.lock();
         state.advance(began.elapsed());
         if let Some(outcome) = state.outcome() {
             break outcome;
         }
-        let (wishes, progress) = (state.wishes(), state.progress());
+        let (requests, progress) = (state.requests(), state.progress());
         drop(state);
-        let asks = wishes.into_iter().map(ask).collect::<Result<Vec<_>>>()?;
+        let asks = requests.into_iter().map(ask).collect::<Result<Vec<_>>>()?;
         let placements = match &mut uber {
-            Some(uber) => {
-                liaison.exchange(Vec::new(), progress).map(|_| uber.exchange(&asks))??
-            }
-            None => liaison.exchange(asks, progress)?,
+            Some(uber) => client.allocate(Vec::new(), progress).map(|_| uber.allocate(&asks))??,
+            None => client.allocate(asks, progress)?,
         };
         tracker.lock().observe(placements);
-        woken.recv_timeout(Liaison::PACE).ok();
+        woken.recv_timeout(AmRmClient::HEARTBEAT_INTERVAL).ok();
     };
-    let winners = tracker.lock().winners();
+    let successes = tracker.lock().successes();
     let outcome = outcome.and_then(|()| {
-        commit::commit(&description, &store, &winners, tuning).map_err(|why| format!("{why:#}"))
+        commit::commit(&description, &store, &successes, config).map_err(|why| format!("{why:#}"))
     });
     let progress = tracker.lock().progress();
-    Ok(liaison.conclude(outcome.map_or_else(Verdict::Failed, |()| Verdict::Succeeded), progress)?)
+    Ok(client.unregister(
+        outcome.map_or_else(FinalStatus::Failed, |()| FinalStatus::Succeeded),
+        progress,
+    )?)
 }

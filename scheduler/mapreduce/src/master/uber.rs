@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tenantry_yarn::Name;
-use tenantry_yarn::messages::{Ask, End, Placement};
+use tenantry_yarn::messages::{Ask, Exit, Placement};
 
 /// Stands in for the resource manager.
 pub struct Uber {
@@ -19,7 +19,7 @@ impl Uber {
         Self { node, running: None }
     }
 
-    pub fn exchange(&mut self, asks: &[Ask]) -> Result<Vec<Placement>> {
+    pub fn allocate(&mut self, asks: &[Ask]) -> Result<Vec<Placement>> {
         if let Some((_, mut child)) =
             self.running.take_if(|(name, _)| asks.iter().all(|ask| ask.name != *name))
             && child.try_wait()?.is_none()
@@ -32,7 +32,7 @@ impl Uber {
             self.running = Some((name.clone(), child.context("cannot start a task")?));
         }
         let Some((name, child)) = &mut self.running else { return Ok(Vec::new()) };
-        let end = child.try_wait()?.map(|status| End::Failed(format!("it ended with {status}")));
+        let end = child.try_wait()?.map(|status| Exit::Failed(format!("it ended with {status}")));
         Ok(vec![Placement { name: name.clone(), node: self.node.clone(), end }])
     }
 }

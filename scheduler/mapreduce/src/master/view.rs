@@ -6,7 +6,7 @@ use tenantry_yarn::status::{Counters, Progress};
 
 use super::tracker::{Live, Tracker};
 use crate::protocol::Kind;
-use crate::task::FIGURES;
+use crate::task::FRAMEWORK_GROUP;
 
 const MAX_STATUSES: usize = 20;
 
@@ -15,7 +15,7 @@ impl Tracker {
         let stage = |kind: Kind| {
             let stage = self.stage(kind);
             let running: f64 = self.furthest(kind).map(|live| live.done).sum();
-            let done = (stage.won as f64 + running) / stage.tasks.len() as f64;
+            let done = (stage.succeeded as f64 + running) / stage.tasks.len() as f64;
             (!stage.tasks.is_empty()).then(|| (kind.name().to_owned(), done))
         };
         let statuses = self
@@ -25,7 +25,7 @@ impl Tracker {
         Progress {
             stages: [Kind::Map, Kind::Reduce].into_iter().filter_map(stage).collect(),
             counters: self.counters_so_far(),
-            setbacks: self.setbacks.clone(),
+            diagnostics: self.diagnostics.clone(),
             tasks: statuses.take(MAX_STATUSES).collect(),
         }
     }
@@ -34,8 +34,12 @@ impl Tracker {
     fn counters_so_far(&self) -> Counters {
         let mut counters = self.counters.clone();
         let running = self.furthest(Kind::Map).chain(self.furthest(Kind::Reduce));
-        for (name, count) in running.flat_map(|live| &live.figures) {
-            *counters.entry(FIGURES.into()).or_default().entry(name.clone()).or_default() += count;
+        for (name, count) in running.flat_map(|live| &live.framework) {
+            *counters
+                .entry(FRAMEWORK_GROUP.into())
+                .or_default()
+                .entry(name.clone())
+                .or_default() += count;
         }
         counters
     }

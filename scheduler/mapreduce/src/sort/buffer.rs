@@ -6,9 +6,9 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use anyhow::{Result, ensure};
 
 use super::batch::Batch;
-use super::{Disk, Merge, Run, RunWriter, narrow};
+use super::{Disk, Merge, Run, RunWriter, merge_down};
 use crate::definition::Sink;
-use crate::settings::Tuning;
+use crate::settings::JobConfig;
 use crate::{Plan, Records};
 
 /// With fewer spills, combining them again is not worth its cost.
@@ -19,13 +19,13 @@ type Combine<'a> = &'a (dyn Fn(&mut dyn Records, &mut dyn Sink) -> Result<()> + 
 /// Sorts all that `produce` puts out into one run, and says how many spills that took.
 pub fn sort(
     map: u32,
-    (plan, tuning, disk): (&Plan, &Tuning, &Disk),
+    (plan, config, disk): (&Plan, &JobConfig, &Disk),
     combine: Option<Combine>,
     produce: impl FnOnce(&mut dyn Sink) -> Result<()>,
 ) -> Result<(Run, usize)> {
-    let spiller = Spiller { map, plan, tuning, disk, combine };
+    let spiller = Spiller { map, plan, config, disk, combine };
     let runs = thread::scope(|threads| {
-        let batch = Batch::with_room(tuning.buffer_bytes);
+        let batch = Batch::with_room(config.buffer_bytes);
         let mut buffer =
             Buffer { spiller: &spiller, threads, batch, spilling: None, runs: Vec::new() };
         produce(&mut buffer)?;
@@ -46,21 +46,21 @@ struct Buffer<'scope, 'env> {
 
 impl Sink for Buffer<'_, '_> {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        let Spiller { plan, tuning, .. } = self.spiller;
-        let partition = plan.partitioner.partition(key, tuning.reduces);
+        let Spiller { plan, config, .. } = self.spiller;
+        let partition = plan.partitioner.partition(key, config.reduces);
         ensure!(
-            partition < tuning.reduces,
+            partition < config.reduces,
             "the partitioner has chosen reducer {partition} of {}",
-            tuning.reduces
+            config.reduces
         );
         let taken = self.spilling.as_ref().map_or(0, |(_, size)| *size);
-        if taken + self.batch.size() + Batch::cost(key, value) > tuning.buffer_bytes {
+        if taken + self.batch.size() + Batch::cost(key, value) > config.buffer_bytes {
             self.await_spill()?;
         }
         self.batch.push(partition, key, value)?;
-        if self.batch.size() as f64 >= tuning.spill_at * tuning.buffer_bytes as f64 {
+        if self.batch.size() as f64 >= config.spill_at * config.buffer_bytes as f64 {
             self.await_spill()?;
-            let full = std::mem::replace(&mut self.batch, Batch::with_room(tuning.buffer_bytes));
+            let full = std::mem::replace(&mut self.batch, Batch::with_room(config.buffer_bytes));
             let (size, spiller) = (full.size(), self.spiller);
             self.spilling = Some((self.threads.spawn(move || spiller.spill(full)), size));
         }
@@ -88,7 +88,7 @@ impl Buffer<'_, '_> {
 struct Spiller<'a> {
     map: u32,
     plan: &'a Plan,
-    tuning: &'a Tuning,
+    config: &'a JobConfig,
     disk: &'a Disk<'a>,
     combine: Option<Combine<'a>>,
 }
@@ -102,7 +102,7 @@ impl Spiller<'_> {
     fn merge(&self, runs: Vec<Run>) -> Result<Run> {
         let combine = self.combine.filter(|_| runs.len() >= SPILLS_TO_COMBINE);
         let mut runs =
-            narrow(runs, self.tuning.merge_width, self.tuning.reduces, self.plan, self.disk)?;
+            merge_down(runs, self.config.merge_factor, self.config.reduces, self.plan, self.disk)?;
         if runs.len() == 1 {
             return Ok(runs.remove(0));
         }
@@ -117,8 +117,8 @@ impl Spiller<'_> {
         combine: Option<Combine>,
         records_of: impl Fn(u32) -> Result<Option<R>>,
     ) -> Result<Run> {
-        let mut writer = RunWriter::new(self.disk, self.tuning.reduces)?;
-        for partition in 0..self.tuning.reduces {
+        let mut writer = RunWriter::new(self.disk, self.config.reduces)?;
+        for partition in 0..self.config.reduces {
             let mut put = |key: &[u8], value: &[u8]| writer.put(self.map, key, value);
             match (records_of(partition)?, combine) {
                 (None, _) => {}

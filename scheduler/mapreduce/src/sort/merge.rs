@@ -1,4 +1,4 @@
-//! One order out of many.
+//! A k-way merge of sorted runs.
 
 use anyhow::Result;
 
@@ -109,7 +109,7 @@ pub fn merge_runs(runs: &[Run], partitions: u32, plan: &Plan, disk: &Disk) -> Re
 }
 
 /// Merges neighbours until at most `width` runs are left, and no more of them than that takes.
-pub fn narrow(
+pub fn merge_down(
     mut runs: Vec<Run>,
     width: usize,
     partitions: u32,

@@ -14,6 +14,6 @@ mod source;
 mod tests;
 
 pub use self::buffer::sort;
-pub use self::merge::{Merge, narrow};
+pub use self::merge::{Merge, merge_down};
 pub use self::run::{Disk, Run, RunWriter, Segment};
 pub use self::source::Source;

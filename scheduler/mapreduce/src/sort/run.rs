@@ -38,7 +38,7 @@ impl Segment {
     pub const BYTES: usize = 20;
 
     /// For its checksum.
-    pub fn summer() -> Digest {
+    pub fn digest() -> Digest {
         Digest::new(CrcAlgorithm::Crc32Iscsi)
     }
 
@@ -72,7 +72,7 @@ impl Run {
         file.seek(SeekFrom::Start(segment.offset))?;
         let checked = Checked {
             file: file.take(segment.length),
-            so_far: Segment::summer(),
+            so_far: Segment::digest(),
             expected: segment.checksum,
         };
         Ok(Source::reading(checked))
@@ -94,8 +94,8 @@ impl Read for Checked {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let bytes = self.file.read(buffer)?;
         self.so_far.update(&buffer[..bytes]);
-        let is_damaged = bytes == 0 && self.so_far.finalize() != u64::from(self.expected);
-        if is_damaged {
+        let is_corrupt = bytes == 0 && self.so_far.finalize() != u64::from(self.expected);
+        if is_corrupt {
             Err(io::Error::other("a spill has failed its checksum"))
         } else {
             Ok(bytes)
@@ -119,7 +119,7 @@ impl<'a> RunWriter<'a> {
         let file = NamedTempFile::with_prefix_in(".spill", &disk.folder).context("cannot spill")?;
         let summed = partitions as usize * Segment::BYTES;
         let current = Segment { offset: summed as u64, ..Segment::default() };
-        let (pending, checksum) = (vec![0; summed], Segment::summer());
+        let (pending, checksum) = (vec![0; summed], Segment::digest());
         Ok(Self { disk, file, pending, summed, segments: Vec::new(), current, checksum })
     }
 

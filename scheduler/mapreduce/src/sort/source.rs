@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 const READ_BYTES: usize = 64 << 10;
 const MAX_VARINT_BYTES: usize = 5;
 
-/// It stands at one of its records.
+/// A cursor over a segment's records.
 #[derive(Default)]
 pub struct Source {
     pub map: u32,

@@ -5,11 +5,16 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::settings::Tuning;
+use crate::settings::JobConfig;
 use crate::{Plan, Records, Settings};
 
-fn tuning(buffer_bytes: usize, reduces: u32) -> Tuning {
-    Tuning { buffer_bytes, reduces, merge_width: 3, ..Tuning::of(&Settings::default()).unwrap() }
+fn config(buffer_bytes: usize, reduces: u32) -> JobConfig {
+    JobConfig {
+        buffer_bytes,
+        reduces,
+        merge_factor: 3,
+        ..JobConfig::of(&Settings::default()).unwrap()
+    }
 }
 
 #[test]
@@ -24,7 +29,7 @@ fn any_number_of_spills_and_maps_gives_a_stable_sort() {
         } else {
             Plan::default().sorted_by(|a, b| b.len().cmp(&a.len()))
         };
-        let tuning = tuning(random.usize(300..5000), random.u32(1..4));
+        let config = config(random.usize(300..5000), random.u32(1..4));
         let (mut all, mut outputs) = (Vec::new(), Vec::new());
         for map in 0..random.u32(1..6) {
             let produce = |sink: &mut dyn crate::definition::Sink| {
@@ -37,21 +42,21 @@ fn any_number_of_spills_and_maps_gives_a_stable_sort() {
                     sink.put(&key, &value)
                 })
             };
-            let (run, spills) = sort(map, (&plan, &tuning, &disk), None, produce).unwrap();
+            let (run, spills) = sort(map, (&plan, &config, &disk), None, produce).unwrap();
             most_spills = most_spills.max(spills);
             outputs.push(run);
         }
         random.shuffle(&mut outputs);
-        let outputs = narrow(outputs, 2, tuning.reduces, &plan, &disk).unwrap();
+        let outputs = merge_down(outputs, 2, config.reduces, &plan, &disk).unwrap();
         all.sort_by(|a, b| plan.compare(&a.0, &b.0));
-        for partition in 0..tuning.reduces {
+        for partition in 0..config.reduces {
             let mut merge = Merge::of_runs(&plan, &outputs, partition).unwrap();
             let seen = std::iter::from_fn(|| {
                 merge.next().unwrap().map(|(key, value)| (key.to_vec(), value.to_vec()))
             });
             let own = all
                 .iter()
-                .filter(|(key, _)| plan.partitioner.partition(key, tuning.reduces) == partition);
+                .filter(|(key, _)| plan.partitioner.partition(key, config.reduces) == partition);
             assert!(seen.eq(own.cloned()), "seed {seed}");
         }
     }
@@ -73,7 +78,7 @@ fn the_map_goes_on_during_a_spill_until_the_buffer_is_full() {
     };
     let disk = Disk { folder: folder.path().into(), permit: &permit };
     // Each record takes a hundredth of the buffer.
-    sort(0, (&Plan::default(), &tuning(10_000, 1), &disk), None, |sink| {
+    sort(0, (&Plan::default(), &config(10_000, 1), &disk), None, |sink| {
         let when_full = when_full;
         (1..=110).try_for_each(|count| {
             sink.put(b"k", &[0; 75])?;
@@ -92,7 +97,7 @@ fn a_flipped_bit_in_a_spill_is_found() {
     let (disk, plan) =
         (Disk { folder: folder.path().into(), permit: &|_| Ok(()) }, Plan::default());
     let (run, _) =
-        sort(0, (&plan, &tuning(1000, 1), &disk), None, |sink| sink.put(b"k", b"v")).unwrap();
+        sort(0, (&plan, &config(1000, 1), &disk), None, |sink| sink.put(b"k", b"v")).unwrap();
     let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
     let mut bytes = std::fs::read(&file).unwrap();
     *bytes.last_mut().unwrap() ^= 1;

@@ -48,7 +48,7 @@ pub fn prepare(words: &[String], context: &Context) -> Command {
     let is_shipped = !words[0].contains('/') && Path::new(&words[0]).is_file();
     let mut command =
         Command::new(if is_shipped { format!("./{}", words[0]) } else { words[0].clone() });
-    let own = facts(context);
+    let own = task_settings(context);
     let own = own.iter().map(|(name, value)| (*name, value.as_str()));
     for (name, value) in context.description.settings.iter().chain(own) {
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -67,18 +67,18 @@ pub fn output_directory(context: &Context) -> Url {
 }
 
 /// The settings that Hadoop adds for each task.
-fn facts(context: &Context) -> Vec<(&'static str, String)> {
-    let Context { assignment, description, here, .. } = context;
-    let (attempt, id) = (assignment.attempt, here.application);
+fn task_settings(context: &Context) -> Vec<(&'static str, String)> {
+    let Context { assignment, description, env, .. } = context;
+    let (attempt, id) = (assignment.attempt, env.application);
     let task =
         format!("{}_{}_{:06}", id.with_prefix("task"), &attempt.kind.name()[..1], attempt.task);
     let own_id = format!("{}_{attempt}", id.with_prefix("attempt"));
-    let mut facts = vec![
+    let mut task_settings = vec![
         ("mapred.job.id", id.job()),
         ("mapred.task.id", own_id.clone()),
         ("mapreduce.job.id", id.job()),
         ("mapreduce.job.maps", assignment.maps.to_string()),
-        ("mapreduce.job.user.name", here.user.clone()),
+        ("mapreduce.job.user.name", env.user.clone()),
         ("mapreduce.output.fileoutputformat.outputdir", description.output.to_string()),
         ("mapreduce.task.attempt.id", own_id),
         ("mapreduce.task.id", task),
@@ -90,14 +90,14 @@ fn facts(context: &Context) -> Vec<(&'static str, String)> {
     ];
     if let Some(split) = &assignment.split {
         let file = split.file.clone().unwrap_or_default();
-        facts.extend([
+        task_settings.extend([
             ("map.input.file", file.clone()),
             ("mapreduce.map.input.file", file),
             ("mapreduce.map.input.start", split.offset.to_string()),
             ("mapreduce.map.input.length", split.length.to_string()),
         ]);
     }
-    facts
+    task_settings
 }
 
 #[cfg(test)]

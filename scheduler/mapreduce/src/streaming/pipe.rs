@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::{COMBINER, MAPPER, REDUCER, command};
 use crate::definition::{Logic, Sink, Stage};
 use crate::format::Lines;
-use crate::task::{Context, Tally};
+use crate::task::{Context, TaskCounters};
 use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -20,14 +20,14 @@ pub struct Pipes {
     map: Pipe,
     combine: Pipe,
     reduce: Pipe,
-    minds_exit_codes: bool,
+    fails_on_non_zero_exit: bool,
 }
 
 struct Pipe {
     /// None passes the records on.
     words: Option<Vec<String>>,
     /// Between a key and its value on the way in. A mapper gets only values.
-    joint: Option<String>,
+    input_separator: Option<String>,
     /// On the way out, the key ends at the separator with this number.
     separator: String,
     key_fields: usize,
@@ -44,7 +44,7 @@ impl Pipes {
             };
             anyhow::Ok(Pipe {
                 words: settings.get(name).map(command::parse).transpose()?.flatten(),
-                joint: Some(separator("input")?).filter(|_| name != MAPPER),
+                input_separator: Some(separator("input")?).filter(|_| name != MAPPER),
                 separator: separator("output")?,
                 key_fields: settings.within(
                     &format!("stream.num.{side}.output.key.fields"),
@@ -57,7 +57,7 @@ impl Pipes {
             map: pipe(MAPPER, "map")?,
             combine: pipe(COMBINER, "reduce")?,
             reduce: pipe(REDUCER, "reduce")?,
-            minds_exit_codes: settings.flag("stream.non.zero.exit.is.failure", true)?,
+            fails_on_non_zero_exit: settings.flag("stream.non.zero.exit.is.failure", true)?,
         })
     }
 
@@ -94,12 +94,12 @@ impl Logic for Pipes {
         let mut discard = |_: &[u8], _: &[u8]| anyhow::Ok(());
         let output: &mut dyn Sink =
             if first.is_none() && stage != Stage::Map { &mut discard } else { output };
-        let (store, own_files) = (context.here.store(), command::output_directory(context));
+        let (store, own_files) = (context.env.store(), command::output_directory(context));
         // As in Hadoop, it exists at first only for a task that writes a part.
         let writes_part =
-            stage == Stage::Reduce || (stage == Stage::Map && context.tuning.reduces == 0);
+            stage == Stage::Reduce || (stage == Stage::Map && context.config.reduces == 0);
         if writes_part {
-            store.make_directory(&own_files, context.tuning.umask)?;
+            store.make_directory(&own_files, context.config.umask)?;
         }
         let mut command = command::prepare(words, context);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -107,25 +107,25 @@ impl Logic for Pipes {
         let ends = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((stdin, stdout), stderr) = ends.context("the command has no pipes")?;
 
-        let (fed, collected, said) = std::thread::scope(|threads| {
+        let (fed, collected, tail) = std::thread::scope(|threads| {
             let feeder = threads.spawn(|| pipe.feed(first, input, stdin));
-            let listener = threads.spawn(|| listen(stderr, &context.tally));
+            let stderr_reader = threads.spawn(|| read_stderr(stderr, &context.counters));
             let collected = pipe.collect(stdout, output).inspect_err(|_| drop(child.kill()));
             let lost = |panic| std::panic::resume_unwind(panic);
             (
                 feeder.join().unwrap_or_else(lost),
                 collected,
-                listener.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                stderr_reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             )
         });
         let status = child.wait()?;
-        let said = fed.and(collected).and(said)?;
-        let is_excused = !self.minds_exit_codes && status.code().is_some();
+        let tail = fed.and(collected).and(tail)?;
+        let is_ignored = !self.fails_on_non_zero_exit && status.code().is_some();
         let how = status
             .code()
             .map_or_else(|| format!("ended with {status}"), |code| format!("exited with {code}"));
-        let said = if said.is_empty() { said } else { format!(", and said:\n{said}") };
-        ensure!(status.success() || is_excused, "the {role} `{}` {how}{said}", words.join(" "));
+        let tail = if tail.is_empty() { tail } else { format!(", and said:\n{tail}") };
+        ensure!(status.success() || is_ignored, "the {role} `{}` {how}{tail}", words.join(" "));
         if writes_part && store.list(&own_files)?.is_empty() {
             store.delete(&own_files)?;
         }
@@ -151,7 +151,10 @@ impl Pipe {
         };
         let mut next = first.as_ref().map(|(key, value)| (&key[..], &value[..]));
         while let Some((key, value)) = next {
-            let head = self.joint.iter().flat_map(|joint| [key, joint.as_bytes()]);
+            let head = self
+                .input_separator
+                .iter()
+                .flat_map(|input_separator| [key, input_separator.as_bytes()]);
             if let Err(why) = head.chain([value, b"\n"]).try_for_each(|part| stdin.write_all(part))
             {
                 return unless_closed(why);
@@ -181,16 +184,16 @@ impl Pipe {
 }
 
 /// Takes the counts and statuses out of a command's messages, logs the rest, and returns the last of those.
-fn listen(stderr: ChildStderr, tally: &Tally) -> Result<String> {
+fn read_stderr(stderr: ChildStderr, counters: &TaskCounters) -> Result<String> {
     let (mut lines, mut last) = (Lines::new(BufReader::new(stderr)), VecDeque::new());
     while let Some(bytes) = lines.next()? {
         let line = String::from_utf8_lossy(bytes);
         if let Some((group, name, amount)) =
             line.strip_prefix("reporter:counter:").and_then(count_in)
         {
-            tally.count(group, name, amount)?;
+            counters.count(group, name, amount)?;
         } else if let Some(status) = line.strip_prefix("reporter:status:") {
-            tally.set_status(status.trim());
+            counters.set_status(status.trim());
         } else {
             io::stderr().write_all(&[bytes, b"\n"].concat()).ok();
             last.push_back(line[..line.floor_char_boundary(LAST_LINE_BYTES)].to_owned());

@@ -1,24 +1,24 @@
 //! Submitting a job, and telling the user how it goes. All that can be refused early is.
 
 mod options;
-mod survey;
+mod splits;
 
 use std::io::Write;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use tenantry_service::DataDir;
-use tenantry_yarn::messages::{File, OVER_ITS_MEMORY};
+use tenantry_yarn::messages::{File, MEMORY_LIMIT_EXCEEDED};
 use tenantry_yarn::store::Url;
-use tenantry_yarn::submitter::{Draft, Terms, follow, tell};
+use tenantry_yarn::submitter::{Draft, SubmitOptions, follow, print_message};
 use tenantry_yarn::{ApplicationId, Resources, Session};
 
 pub use self::options::{Options, parse};
-use self::survey::Survey;
+use self::splits::InputSplits;
 use crate::Settings;
 use crate::definition::Define;
 use crate::protocol::{DESCRIPTION, Description, MASTER};
-use crate::settings::{CMDENV_NAMES, REDUCES, Tuning};
+use crate::settings::{CMDENV_NAMES, JobConfig, REDUCES};
 
 const PROGRAM: &str = ".tenantry-program";
 
@@ -32,22 +32,24 @@ pub enum Program {
 
 impl Options {
     pub fn run(&self, settings: Settings, program: Program, define: Define) -> Result<()> {
-        let session =
-            self.access.clone().open(DataDir::new(self.dir.clone()), self.token_file.as_deref())?;
-        let (output, watcher) = (session.resolve(&self.output)?, session.reader()?);
+        let session = self
+            .connect
+            .clone()
+            .open(DataDir::new(self.dir.clone()), self.token_file.as_deref())?;
+        let (output, reader) = (session.resolve(&self.output)?, session.reader()?);
         let id = self.submit(&session, output.clone(), settings, program, define)?;
         writeln!(std::io::stdout(), "{}", id.job()).ok();
-        if self.terms.detach {
+        if self.submit_options.detach {
             return Ok(());
         }
         self.say(&format!("Submitted application {id}"));
         self.say(&format!("Running job: {}", id.job()));
-        let mut status = follow(&watcher, id, |news| self.say(news))?;
+        let mut status = follow(&reader, id, |updates| self.say(updates))?;
         // A small job's tasks run in its master's container, so no master is left to say this.
         if let Some(why) = status
             .message
             .as_mut()
-            .filter(|it| it.contains(OVER_ITS_MEMORY) && !it.contains("memory.mb"))
+            .filter(|it| it.contains(MEMORY_LIMIT_EXCEEDED) && !it.contains("memory.mb"))
         {
             *why += "; raise mapreduce.map.memory.mb or mapreduce.reduce.memory.mb";
         }
@@ -65,8 +67,8 @@ impl Options {
         program: Program,
         define: Define,
     ) -> Result<ApplicationId> {
-        let (tuning, plan) = (Tuning::of(&settings)?, define(&settings)?.plan);
-        settings.set(REDUCES, tuning.reduces);
+        let (config, plan) = (JobConfig::of(&settings)?, define(&settings)?.plan);
+        settings.set(REDUCES, config.reduces);
         let names = Vec::from_iter(self.cmdenv.iter().map(|(name, _)| name.as_str()));
         settings.set(CMDENV_NAMES, names.join(","));
         if let Some(other) = settings.get("fs.defaultFS") {
@@ -76,8 +78,10 @@ impl Options {
                 "fs.defaultFS can only be {own}; write other stores' paths as URLs"
             );
         }
-        let queue = self.terms.queue.as_deref().or(settings.get("mapreduce.job.queuename"));
-        let terms = Terms { queue: queue.map(Into::into), ..self.terms.clone() };
+        let queue =
+            self.submit_options.queue.as_deref().or(settings.get("mapreduce.job.queuename"));
+        let submit_options =
+            SubmitOptions { queue: queue.map(Into::into), ..self.submit_options.clone() };
         let words: Vec<String> = match &program {
             Program::Builtin(name) => vec!["tenantry".into(), "mapreduce".into(), name.clone()],
             Program::This => vec![format!("./{PROGRAM}")],
@@ -85,7 +89,7 @@ impl Options {
         let command = words.iter().cloned().chain([MASTER.into()]).collect();
         let mut draft = Draft::new(
             session,
-            &terms,
+            &submit_options,
             "MAPREDUCE",
             settings.get("mapreduce.job.name").unwrap_or_default(),
             command,
@@ -95,15 +99,15 @@ impl Options {
             store.entry(&output)?.is_none(),
             "the output directory {output} already exists; remove it, or name another"
         );
-        let survey = Survey::of(&self.input, session, &store, &plan, &settings)?;
+        let input = InputSplits::of(&self.input, session, &store, &plan, &settings)?;
         if plan.needs_sample {
-            survey.sample(&store, &plan, tuning.reduces, &mut settings)?;
+            input.sample(&store, &plan, config.reduces, &mut settings)?;
         }
 
-        let is_uber = tuning.may_be_uber && tuning.reduces <= 1 && survey.is_small();
+        let is_uber = config.may_be_uber && config.reduces <= 1 && input.is_small();
         let submission = &mut draft.submission;
         if is_uber {
-            let [map, reduce] = [tuning.map.resources, tuning.reduce.resources];
+            let [map, reduce] = [config.map.resources, config.reduce.resources];
             submission.resources = Resources {
                 cores: map.cores.max(reduce.cores),
                 memory_bytes: map.memory_bytes.max(reduce.memory_bytes),
@@ -111,39 +115,43 @@ impl Options {
         }
         submission.max_attempts =
             settings.within("mapreduce.am.max-attempts", submission.max_attempts, 1..=100)?;
-        submission.setting.environment.extend(self.cmdenv.iter().cloned());
+        submission.context.environment.extend(self.cmdenv.iter().cloned());
         submission.tags = settings.list("mapreduce.job.tags").map(str::to_lowercase).collect();
 
-        let mut cargo = self.cargo.clone();
-        cargo.files.extend(cached(session, &settings, "mapreduce.job.cache.files")?);
-        cargo.archives.extend(cached(session, &settings, "mapreduce.job.cache.archives")?);
-        store.make_directory(&output.join(".."), tuning.umask)?;
+        let mut local_resources = self.local_resources.clone();
+        local_resources.files.extend(cached(session, &settings, "mapreduce.job.cache.files")?);
+        local_resources.archives.extend(cached(
+            session,
+            &settings,
+            "mapreduce.job.cache.archives",
+        )?);
+        store.make_directory(&output.join(".."), config.umask)?;
         let scratch = draft.scratch_in(&output.join(".."))?;
-        let mut files = cargo.stage(session, &store, &scratch)?;
-        let mut bring = |name: &str| {
+        let mut files = local_resources.stage(session, &store, &scratch)?;
+        let mut add_file = |name: &str| {
             let url = scratch.join(name);
             files.insert(name.into(), File { url: url.clone(), is_archive: false });
             url
         };
         if let Program::This = program {
-            store.write(&bring(PROGRAM), std::fs::File::open("/proc/self/exe")?)?;
+            store.write(&add_file(PROGRAM), std::fs::File::open("/proc/self/exe")?)?;
         }
         let description =
             Description { settings, program: words, output, scratch: scratch.clone(), is_uber };
-        store.write(&bring(DESCRIPTION), &*serde_json::to_vec(&description)?)?;
-        store.write(&description.splits(), &*serde_json::to_vec(&survey.splits)?)?;
-        store.make_directory(&description.parts(), tuning.umask)?;
-        draft.submission.setting.files = files;
+        store.write(&add_file(DESCRIPTION), &*serde_json::to_vec(&description)?)?;
+        store.write(&description.splits(), &*serde_json::to_vec(&input.splits)?)?;
+        store.make_directory(&description.parts(), config.umask)?;
+        draft.submission.context.files = files;
         draft.submit()
     }
 
     fn say(&self, message: &str) {
         match self.log4j {
-            true => tell(&format!(
+            true => print_message(&format!(
                 "{} INFO mapreduce.Job: {message}",
                 humantime::format_rfc3339_seconds(SystemTime::now())
             )),
-            false => tell(message),
+            false => print_message(message),
         }
     }
 }

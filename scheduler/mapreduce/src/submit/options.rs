@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser};
 use tenantry_service::DataDir;
-use tenantry_yarn::Access;
-use tenantry_yarn::store::Cargo;
-use tenantry_yarn::submitter::{Terms, assignment};
+use tenantry_yarn::ConnectOptions;
+use tenantry_yarn::store::LocalResources;
+use tenantry_yarn::submitter::{SubmitOptions, assignment};
 
 use crate::Settings;
 use crate::settings::REDUCES;
@@ -29,16 +29,16 @@ pub struct Options {
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub(super) cmdenv: Vec<(String, String)>,
     #[command(flatten)]
-    pub(super) cargo: Cargo,
+    pub(super) local_resources: LocalResources,
     #[command(flatten)]
-    pub(super) terms: Terms,
+    pub(super) submit_options: SubmitOptions,
     /// Write messages as Hadoop logs them
     #[arg(long, hide = true)]
     pub(super) log4j: bool,
     #[arg(long, hide = true)]
     verbose: bool,
     #[command(flatten)]
-    pub(super) access: Access,
+    pub(super) connect: ConnectOptions,
     /// The data folder
     #[arg(long, env = "TENANTRY_DIR", value_name = "DIR", default_value = DataDir::DEFAULT, help_heading = "Finding the cluster")]
     pub(super) dir: PathBuf,
@@ -57,7 +57,7 @@ impl Options {
     pub fn relocate(&self, command: &str) -> String {
         let program = command.split_whitespace().next().unwrap_or_default();
         let name = program.rsplit('/').next().unwrap_or_default();
-        let is_shipped = self.cargo.file.iter().any(|file| file == program);
+        let is_shipped = self.local_resources.file.iter().any(|file| file == program);
         command.replacen(program, if is_shipped { name } else { program }, 1)
     }
 

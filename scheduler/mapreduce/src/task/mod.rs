@@ -1,55 +1,55 @@
 //! One attempt at a map or a reduce, as a process.
 
-mod board;
+mod counters;
 mod output;
 mod reporter;
 mod shuffle;
-mod tally;
+mod shuffle_scheduler;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tenantry_yarn::{Client, Surroundings};
+use tenantry_yarn::{Client, ContainerEnv};
 
-use self::board::Board;
+pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
 use self::reporter::Reporter;
-pub use self::tally::{FIGURES, Figure, MAX_COUNTERS, Tally};
+use self::shuffle_scheduler::ShuffleScheduler;
 use crate::definition::{Define, Definition, Sink, Stage};
 use crate::protocol::{Assignment, Description};
-use crate::settings::Tuning;
+use crate::settings::JobConfig;
 use crate::sort::{self, Disk};
 use crate::{Input, Records, Split};
 
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// What a task's threads share.
 pub struct Context<'a> {
     pub assignment: Assignment,
     pub description: Description,
     pub definition: &'a Definition,
-    pub here: Surroundings,
-    pub tally: Tally,
-    pub tuning: Tuning,
+    pub env: ContainerEnv,
+    pub counters: TaskCounters,
+    pub config: JobConfig,
     /// For this host's node manager.
     node: Client,
-    board: Board,
+    scheduler: ShuffleScheduler,
 }
 
-/// The master hears of a failure from the task itself, so that is no failure of this.
+/// A task reports its own failure to the master, so that is not an error here.
 pub fn run(assignment: &str, define: Define) -> Result<()> {
-    let (description, here) = (Description::read()?, Surroundings::find()?);
+    let (description, env) = (Description::read()?, ContainerEnv::from_env()?);
     let context = Context {
         assignment: serde_json::from_str(assignment)?,
         definition: &define(&description.settings)?,
-        tuning: Tuning::of(&description.settings)?,
-        node: here.client(&here.node),
-        tally: Tally::default(),
-        board: Board::default(),
+        config: JobConfig::of(&description.settings)?,
+        node: env.client(&env.node),
+        counters: TaskCounters::default(),
+        scheduler: ShuffleScheduler::default(),
         description,
-        here,
+        env,
     };
-    Reporter::new(&context).accompany(|| {
+    Reporter::new(&context).report_while(|| {
         let work = || match &context.assignment.split {
             Some(split) => context.map(split),
             None => context.reduce(),
@@ -69,63 +69,69 @@ impl Context<'_> {
         let (Definition { plan, logic }, attempt) = (self.definition, self.assignment.attempt);
         let input = Input {
             split: split.clone(),
-            store: self.here.store(),
-            fetched: self.tally.fetched.clone(),
+            store: self.env.store(),
+            fetched: self.counters.fetched.clone(),
         };
         let mut records = plan.input.open(&input)?;
-        let produce = |sink: &mut dyn Sink| self.pass(Stage::Map, &mut *records, sink);
-        if self.tuning.reduces == 0 {
+        let produce = |sink: &mut dyn Sink| self.run_stage(Stage::Map, &mut *records, sink);
+        if self.config.reduces == 0 {
             return output::write_part(self, produce);
         }
         let combine = |records: &mut dyn Records, sink: &mut dyn Sink| {
-            self.pass(Stage::Combine, records, sink)
+            self.run_stage(Stage::Combine, records, sink)
         };
-        let disk = Disk {
-            folder: self.here.shared.clone(),
-            permit: &|bytes| self.await_leave_to_spill(bytes),
-        };
+        let disk =
+            Disk { folder: self.env.shared.clone(), permit: &|bytes| self.throttle_spill(bytes) };
         let combine = logic.combines().then_some(&combine as _);
         let (run, spills) =
-            sort::sort(attempt.task, (plan, &self.tuning, &disk), combine, produce)?;
-        self.tally.add(Figure::Spills, spills as u64);
-        run.keep_as(&self.here.shared.join(attempt.to_string()))
+            sort::sort(attempt.task, (plan, &self.config, &disk), combine, produce)?;
+        self.counters.add(TaskCounter::Spills, spills as u64);
+        run.keep_as(&self.env.shared.join(attempt.to_string()))
     }
 
     fn reduce(&self) -> Result<()> {
-        let disk = Disk { folder: ".".into(), permit: &|bytes| self.await_leave_to_spill(bytes) };
+        let disk = Disk { folder: ".".into(), permit: &|bytes| self.throttle_spill(bytes) };
         shuffle::gather(self, &disk, |records| {
-            output::write_part(self, |sink| self.pass(Stage::Reduce, records, sink))
+            output::write_part(self, |sink| self.run_stage(Stage::Reduce, records, sink))
         })
     }
 
     /// Runs one of the job's functions, and counts what goes in and out.
-    fn pass(&self, stage: Stage, records: &mut dyn Records, sink: &mut dyn Sink) -> Result<()> {
+    fn run_stage(
+        &self,
+        stage: Stage,
+        records: &mut dyn Records,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
         let (read, written) = match stage {
-            Stage::Map => {
-                ((Figure::MapInput, None), (Figure::MapOutput, Some(Figure::MapOutputBytes)))
+            Stage::Map => (
+                (TaskCounter::MapInput, None),
+                (TaskCounter::MapOutput, Some(TaskCounter::MapOutputBytes)),
+            ),
+            Stage::Combine => {
+                ((TaskCounter::CombineInput, None), (TaskCounter::CombineOutput, None))
             }
-            Stage::Combine => ((Figure::CombineInput, None), (Figure::CombineOutput, None)),
             Stage::Reduce => (
-                (Figure::ReduceInput, Some(Figure::ReduceInputBytes)),
-                (Figure::ReduceOutput, None),
+                (TaskCounter::ReduceInput, Some(TaskCounter::ReduceInputBytes)),
+                (TaskCounter::ReduceOutput, None),
             ),
         };
         self.definition.logic.run(
             stage,
             self,
-            &mut self.tally.reading(records, read),
-            &mut self.tally.writing(sink, written),
+            &mut self.counters.reading(records, read),
+            &mut self.counters.writing(sink, written),
         )
     }
 
     /// Passes the node manager's control point `jobs.spill`. Without an answer, there is no limit.
-    fn await_leave_to_spill(&self, bytes: usize) -> Result<()> {
-        let route = format!("spills/{}", self.here.application);
+    fn throttle_spill(&self, bytes: usize) -> Result<()> {
+        let route = format!("spills/{}", self.env.application);
         while self.node.post::<()>(&route, &bytes).is_err_and(|why| why.is_busy()) {
-            self.tally.add(Figure::Stirrings, 1);
-            std::thread::sleep(ASK_AGAIN_AFTER);
+            self.counters.add(TaskCounter::KeepAlive, 1);
+            std::thread::sleep(RETRY_DELAY);
         }
-        self.tally.add(Figure::SpilledBytes, bytes as u64);
+        self.counters.add(TaskCounter::SpilledBytes, bytes as u64);
         Ok(())
     }
 }

@@ -16,11 +16,12 @@ pub fn write_part(
     context: &Context,
     produce: impl FnOnce(&mut dyn Sink) -> Result<()>,
 ) -> Result<()> {
-    let Context { description, tuning, .. } = context;
-    let (attempt, store) = (context.assignment.attempt, context.here.store());
-    let draft = description.scratch.join(&format!("drafts/{attempt}_{:08x}", fastrand::u32(..)));
-    let mut file = store.create(&draft, tuning.layout)?;
-    let ending = if tuning.compresses {
+    let Context { description, config, .. } = context;
+    let (attempt, store) = (context.assignment.attempt, context.env.store());
+    let temporary =
+        description.scratch.join(&format!("drafts/{attempt}_{:08x}", fastrand::u32(..)));
+    let mut file = store.create(&temporary, config.layout)?;
+    let ending = if config.compresses {
         fill(GzEncoder::new(&mut file, Compression::default()), context, produce)?.finish()?;
         ".gz"
     } else {
@@ -29,7 +30,7 @@ pub fn write_part(
     };
     file.close()?;
     store.rename(
-        &draft,
+        &temporary,
         &description.parts().join(&format!("part-{:05}{ending}", attempt.task)),
         true,
     )

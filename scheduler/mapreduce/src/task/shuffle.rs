@@ -9,10 +9,10 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tenantry_yarn::Client;
 
-use super::{ASK_AGAIN_AFTER, Context, Figure};
+use super::{Context, RETRY_DELAY, TaskCounter};
 use crate::Records;
 use crate::protocol::MapOutput;
-use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, narrow};
+use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, merge_down};
 
 /// Each request is one wait at the node's control point.
 const PART_BYTES: usize = 1 << 20;
@@ -21,7 +21,7 @@ const LARGEST: f64 = 0.25;
 const MERGE_AT: f64 = 0.66;
 
 #[derive(Default)]
-struct Pile {
+struct Fetched {
     /// The memory of the segments below, of those on their way, and of those being merged.
     reserved: usize,
     in_memory: Vec<Vec<u8>>,
@@ -29,16 +29,16 @@ struct Pile {
 }
 
 /// Why a segment has not arrived.
-enum Trouble {
+enum FetchError {
     /// The map's node may do better next time, or else another.
-    Theirs(anyhow::Error),
-    Ours(anyhow::Error),
+    Remote(anyhow::Error),
+    Local(anyhow::Error),
 }
 
 struct Shuffle<'a> {
     context: &'a Context<'a>,
     disk: &'a Disk<'a>,
-    pile: Mutex<Pile>,
+    fetched: Mutex<Fetched>,
 }
 
 /// Fetches everything, and hands it to `reduce` in order.
@@ -47,17 +47,17 @@ pub fn gather(
     disk: &Disk,
     reduce: impl FnOnce(&mut dyn Records) -> Result<()>,
 ) -> Result<()> {
-    let (plan, tuning) = (&context.definition.plan, &context.tuning);
-    let shuffle = Shuffle { context, disk, pile: Mutex::default() };
+    let (plan, config) = (&context.definition.plan, &context.config);
+    let shuffle = Shuffle { context, disk, fetched: Mutex::default() };
     std::thread::scope(|threads| {
-        let fetcher = || shuffle.work().inspect_err(|_| context.board.abandon());
-        let fetchers: Vec<_> = (0..tuning.fetchers).map(|_| threads.spawn(fetcher)).collect();
+        let fetcher = || shuffle.work().inspect_err(|_| context.scheduler.abort());
+        let fetchers: Vec<_> = (0..config.fetchers).map(|_| threads.spawn(fetcher)).collect();
         fetchers
             .into_iter()
             .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })?;
-    let Pile { in_memory, on_disk, .. } = shuffle.pile.into_inner();
-    let runs = narrow(on_disk, tuning.merge_width, 1, plan, disk)?;
+    let Fetched { in_memory, on_disk, .. } = shuffle.fetched.into_inner();
+    let runs = merge_down(on_disk, config.merge_factor, 1, plan, disk)?;
     let sources = runs
         .iter()
         .map(|run| run.open(0))
@@ -67,54 +67,58 @@ pub fn gather(
 
 impl Shuffle<'_> {
     fn work(&self) -> Result<()> {
-        let Context { board, tally, assignment, .. } = self.context;
+        let Context { scheduler, counters, assignment, .. } = self.context;
         // Waiting for maps is no sign of being stuck.
-        while let Some(output) = board.take(assignment.maps, || tally.add(Figure::Stirrings, 1)) {
+        while let Some(output) =
+            scheduler.take(assignment.maps, || counters.add(TaskCounter::KeepAlive, 1))
+        {
             match self.fetch(&output) {
                 Ok(length) => {
-                    tally.add(Figure::ShuffledMaps, 1);
-                    tally.add(Figure::ShuffledBytes, length);
-                    board.give_back(&output, Ok(()));
+                    counters.add(TaskCounter::ShuffledMaps, 1);
+                    counters.add(TaskCounter::ShuffledBytes, length);
+                    scheduler.finish_fetch(&output, Ok(()));
                     self.merge_if_full()?;
                 }
-                Err(Trouble::Theirs(why)) => board.give_back(&output, Err(format!("{why:#}"))),
-                Err(Trouble::Ours(why)) => return Err(why),
+                Err(FetchError::Remote(why)) => {
+                    scheduler.finish_fetch(&output, Err(format!("{why:#}")))
+                }
+                Err(FetchError::Local(why)) => return Err(why),
             }
         }
         Ok(())
     }
 
     /// Returns the segment's length.
-    fn fetch(&self, output: &MapOutput) -> Result<u64, Trouble> {
+    fn fetch(&self, output: &MapOutput) -> Result<u64, FetchError> {
         let (node, mut entry) = (self.context.node.at(&output.node), [0; Segment::BYTES]);
         let at = u64::from(self.context.assignment.attempt.task) * Segment::BYTES as u64;
         let segment =
             self.read(&node, output, at, &mut entry).and_then(|()| Segment::decode(&entry));
-        let segment = segment.map_err(Trouble::Theirs)?;
+        let segment = segment.map_err(FetchError::Remote)?;
         if self.reserve(segment.length) {
             let mut bytes = Vec::with_capacity(segment.length as usize);
             let copied = self.copy(&node, output, segment, |part| {
                 bytes.extend_from_slice(part);
                 Ok(())
             });
-            let mut pile = self.pile.lock();
-            copied.inspect_err(|_| pile.reserved -= segment.length as usize)?;
-            pile.in_memory.extend((!bytes.is_empty()).then_some(bytes));
+            let mut fetched = self.fetched.lock();
+            copied.inspect_err(|_| fetched.reserved -= segment.length as usize)?;
+            fetched.in_memory.extend((!bytes.is_empty()).then_some(bytes));
         } else {
-            let mut writer = RunWriter::new(self.disk, 1).map_err(Trouble::Ours)?;
+            let mut writer = RunWriter::new(self.disk, 1).map_err(FetchError::Local)?;
             self.copy(&node, output, segment, |part| writer.put_encoded(part))?;
             writer.end_partition();
-            let run = writer.finish().map_err(Trouble::Ours)?;
-            self.pile.lock().on_disk.push(run);
+            let run = writer.finish().map_err(FetchError::Local)?;
+            self.fetched.lock().on_disk.push(run);
         }
         Ok(segment.length)
     }
 
     fn reserve(&self, length: u64) -> bool {
-        let (mut pile, buffer) = (self.pile.lock(), self.context.tuning.buffer_bytes);
-        let fits =
-            length as f64 <= LARGEST * buffer as f64 && pile.reserved + length as usize <= buffer;
-        pile.reserved += if fits { length as usize } else { 0 };
+        let (mut fetched, buffer) = (self.fetched.lock(), self.context.config.buffer_bytes);
+        let fits = length as f64 <= LARGEST * buffer as f64
+            && fetched.reserved + length as usize <= buffer;
+        fetched.reserved += if fits { length as usize } else { 0 };
         fits
     }
 
@@ -124,19 +128,19 @@ impl Shuffle<'_> {
         output: &MapOutput,
         segment: Segment,
         mut keep: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<(), Trouble> {
-        let (mut part, mut checksum) = (Vec::new(), Segment::summer());
+    ) -> Result<(), FetchError> {
+        let (mut part, mut checksum) = (Vec::new(), Segment::digest());
         for done in (0..segment.length).step_by(PART_BYTES) {
             part.resize((segment.length - done).min(PART_BYTES as u64) as usize, 0);
             self.read(node, output, segment.offset.saturating_add(done), &mut part)
-                .map_err(Trouble::Theirs)?;
+                .map_err(FetchError::Remote)?;
             checksum.update(&part);
-            keep(&part).map_err(Trouble::Ours)?;
+            keep(&part).map_err(FetchError::Local)?;
         }
-        let is_sound = checksum.finalize() == u64::from(segment.checksum);
-        is_sound
+        let is_intact = checksum.finalize() == u64::from(segment.checksum);
+        is_intact
             .then_some(())
-            .ok_or_else(|| Trouble::Theirs(anyhow::anyhow!("it has failed its checksum")))
+            .ok_or_else(|| FetchError::Remote(anyhow::anyhow!("it has failed its checksum")))
     }
 
     /// Waits for as long as the job's limits say.
@@ -147,13 +151,13 @@ impl Shuffle<'_> {
         offset: u64,
         buffer: &mut [u8],
     ) -> Result<()> {
-        let (application, length) = (self.context.here.application, buffer.len());
+        let (application, length) = (self.context.env.application, buffer.len());
         let route =
             format!("shuffle/{application}/{}?offset={offset}&length={length}", output.attempt);
         let mut body = loop {
-            self.context.tally.add(Figure::Stirrings, 1);
+            self.context.counters.add(TaskCounter::KeepAlive, 1);
             match node.download(&route) {
-                Err(why) if why.is_busy() => std::thread::sleep(ASK_AGAIN_AFTER),
+                Err(why) if why.is_busy() => std::thread::sleep(RETRY_DELAY),
                 reply => break reply?,
             }
         };
@@ -164,19 +168,19 @@ impl Shuffle<'_> {
     }
 
     fn merge_if_full(&self) -> Result<()> {
-        let mut pile = self.pile.lock();
-        let held: usize = pile.in_memory.iter().map(Vec::len).sum();
-        if (held as f64) < MERGE_AT * self.context.tuning.buffer_bytes as f64 {
+        let mut fetched = self.fetched.lock();
+        let held: usize = fetched.in_memory.iter().map(Vec::len).sum();
+        if (held as f64) < MERGE_AT * self.context.config.buffer_bytes as f64 {
             return Ok(());
         }
-        let sources = pile.in_memory.drain(..).map(Source::in_memory).collect();
-        drop(pile);
+        let sources = fetched.in_memory.drain(..).map(Source::in_memory).collect();
+        drop(fetched);
         let mut writer = RunWriter::new(self.disk, 1)?;
         Merge::new(&self.context.definition.plan, sources)?.drain_into(&mut writer)?;
         let run = writer.finish()?;
-        let mut pile = self.pile.lock();
-        pile.reserved -= held;
-        pile.on_disk.push(run);
+        let mut fetched = self.fetched.lock();
+        fetched.reserved -= held;
+        fetched.on_disk.push(run);
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
-//! Which applications are taken on.
+//! Admission control: which applications are accepted.
 
 use anyhow::ensure;
 use tenantry_yarn::messages::{MAX_TEXT_BYTES, Submission};
-use tenantry_yarn::{ApplicationId, Refusal, Resources};
+use tenantry_yarn::{ApiError, ApplicationId, Resources};
 
 use super::Cluster;
 use super::application::Application;
@@ -14,7 +14,7 @@ const MAX_SUBMISSION_BYTES: usize = 256 << 10;
 const MAX_TAGS: usize = 10;
 const MAX_TAG_BYTES: usize = 100;
 /// Which also bounds the containers on a node.
-const LEAST_MEMORY: u64 = 16 << 20;
+const MIN_MEMORY: u64 = 16 << 20;
 
 impl Cluster {
     pub fn new_id(&mut self) -> ApplicationId {
@@ -23,36 +23,38 @@ impl Cluster {
     }
 
     /// The same submission may come twice.
-    pub fn submit(&mut self, submission: Submission) -> Result<(), Refusal> {
+    pub fn submit(&mut self, submission: Submission) -> Result<(), ApiError> {
         let id = submission.id;
         if self.applications.get(&id).is_some_and(|it| it.record.submission == submission) {
             return Ok(());
         }
-        self.check(&submission).map_err(Refusal::invalid)?;
+        self.check(&submission).map_err(ApiError::invalid)?;
         if self.applications.values().filter(|it| !it.has_ended()).count() >= MAX_UNFINISHED {
-            return Err(Refusal::busy(format!(
+            return Err(ApiError::busy(format!(
                 "{MAX_UNFINISHED} applications run or wait already"
             )));
         }
         self.applications.insert(id, Application::new(submission, self.now));
         self.changed.insert(id);
-        self.is_stale = true;
-        self.settle();
+        self.is_dirty = true;
+        self.schedule();
         Ok(())
     }
 
     /// Insists that a user has fewer applications than there is still room for.
-    pub fn check_share(&self, user: &str) -> Result<(), Refusal> {
+    pub fn check_share(&self, user: &str) -> Result<(), ApiError> {
         let unfinished = self.applications.values().filter(|it| !it.has_ended());
-        let own = unfinished.clone().filter(|it| it.record.submission.setting.user == user).count();
+        let own = unfinished.clone().filter(|it| it.record.submission.context.user == user).count();
         if own > 0 && own + unfinished.count() >= MAX_UNFINISHED {
-            return Err(Refusal::busy(format!("{own} applications of {user} run or wait already")));
+            return Err(ApiError::busy(format!(
+                "{own} applications of {user} run or wait already"
+            )));
         }
         Ok(())
     }
 
     fn check(&self, submission: &Submission) -> anyhow::Result<()> {
-        let Submission { id, name, kind, queue, setting, .. } = submission;
+        let Submission { id, name, kind, queue, context, .. } = submission;
         ensure!(*id <= self.last_id, "{id} was not given out; ask for a new application first");
         ensure!(!self.applications.contains_key(id), "{id} has been submitted already");
         let queues = || Vec::from_iter(self.settings.queues.keys().cloned()).join(", ");
@@ -62,7 +64,7 @@ impl Cluster {
             queues()
         );
         ensure!(
-            [name, kind, &setting.user].iter().all(|text| text.len() <= MAX_TEXT_BYTES),
+            [name, kind, &context.user].iter().all(|text| text.len() <= MAX_TEXT_BYTES),
             "a name, a type and a user have at most {MAX_TEXT_BYTES} bytes"
         );
         ensure!(
@@ -76,7 +78,7 @@ impl Cluster {
         );
         ensure!(submission.max_attempts > 0, "it needs one attempt at least");
         tenantry_yarn::check_tenant(&submission.tenant, *id)?;
-        setting.check()?;
+        context.check()?;
         self.check_container(&submission.command, submission.resources, None)
     }
 
@@ -88,7 +90,7 @@ impl Cluster {
         master: Option<&Container>,
     ) -> anyhow::Result<()> {
         ensure!(!command.is_empty(), "a container needs a command");
-        ensure!(needs.memory_bytes >= LEAST_MEMORY, "a container needs 16 MiB at least");
+        ensure!(needs.memory_bytes >= MIN_MEMORY, "a container needs 16 MiB at least");
         let taken = |node: &String| {
             master.filter(|it| it.node == *node).map(|it| it.resources).unwrap_or_default()
         };

@@ -1,7 +1,7 @@
 //! The state machines of an application and of its attempts.
 //!
 //! ```text
-//! application   Active ──verdict──▶ Ending ──containers gone, scratch deleted──▶ Ended
+//! application   Active ──final status──▶ Ending ──containers gone, scratch deleted──▶ Ended
 //! attempt       Waiting ──master placed──▶ Running ──master ended──▶ Over, and the next begins
 //! ```
 
@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenantry_yarn::messages::{Ask, End, Submission, Verdict};
+use tenantry_yarn::messages::{Ask, Exit, FinalStatus, Submission};
 use tenantry_yarn::status::{Cost, Progress};
 use tenantry_yarn::{ApplicationId, ContainerId, Name};
 
@@ -17,7 +17,7 @@ use super::millis;
 
 /// Masters that are lost through no fault of theirs count only against this.
 const MAX_ATTEMPTS: usize = 100;
-const MAX_REMEMBERED: usize = 1000;
+const MAX_COMPLETED: usize = 1000;
 
 /// What the journal keeps of an application.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,17 +33,12 @@ pub struct Record {
 
 impl Record {
     /// Those to forget: all that have ended but the latest.
-    pub fn surplus<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<ApplicationId> {
+    pub fn beyond_retention<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<ApplicationId> {
         let ended = all.filter_map(|record| match record.phase {
             Phase::Ended { at_ms, .. } => Some((at_ms, record.submission.id)),
             _ => None,
         });
-        BTreeSet::from_iter(ended)
-            .into_iter()
-            .rev()
-            .skip(MAX_REMEMBERED)
-            .map(|(_, id)| id)
-            .collect()
+        BTreeSet::from_iter(ended).into_iter().rev().skip(MAX_COMPLETED).map(|(_, id)| id).collect()
     }
 }
 
@@ -51,8 +46,15 @@ impl Record {
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Active,
-    Ending { verdict: Verdict },
-    Ended { verdict: Verdict, at_ms: u64 },
+    Ending {
+        #[serde(rename = "verdict")]
+        final_status: FinalStatus,
+    },
+    Ended {
+        #[serde(rename = "verdict")]
+        final_status: FinalStatus,
+        at_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,7 +68,7 @@ pub struct Attempt {
 pub enum AttemptState {
     Waiting,
     Running { node: String },
-    Over { node: String, end: End },
+    Over { node: String, end: Exit },
 }
 
 /// An ask that has no container yet.
@@ -74,16 +76,16 @@ pub struct Pending {
     pub ask: Ask,
     pub since: Duration,
     /// When it first turned down a node that lacks its data.
-    pub picky_since: Option<Duration>,
+    pub delayed_since: Option<Duration>,
 }
 
 pub struct Application {
     pub record: Record,
     pub pending: Vec<Pending>,
-    /// When the current master last wished for anything. One that is a plain command never does.
-    pub heard_at: Option<Duration>,
+    /// When the current master last sent an allocate request. One that is a plain command never does.
+    pub last_heartbeat: Option<Duration>,
     /// Whether its scratch directory is being deleted.
-    pub is_clearing: bool,
+    pub is_cleaning_up: bool,
 }
 
 impl Application {
@@ -101,7 +103,7 @@ impl Application {
 
     pub fn recover(record: Record, now: Duration) -> Self {
         let mut application =
-            Self { record, pending: Vec::new(), heard_at: None, is_clearing: false };
+            Self { record, pending: Vec::new(), last_heartbeat: None, is_cleaning_up: false };
         if application.is_active() && *application.attempt() == AttemptState::Waiting {
             application.ask_for_master(now);
         }
@@ -144,36 +146,37 @@ impl Application {
     }
 
     /// Decides the application, or begins another attempt.
-    pub fn master_ended(&mut self, node: String, end: End, now: Duration) {
+    pub fn master_ended(&mut self, node: String, end: Exit, now: Duration) {
         self.set_attempt(AttemptState::Over { node, end: end.clone() });
-        let (End::Failed(why) | End::Interrupted(why)) = end else {
-            return self.decide(Verdict::Succeeded);
+        let (Exit::Failed(why) | Exit::Interrupted(why)) = end else {
+            return self.set_final_status(FinalStatus::Succeeded);
         };
         let Record { attempts, submission, .. } = &mut self.record;
         let has_failed =
-            |it: &&Attempt| matches!(it.state, AttemptState::Over { end: End::Failed(_), .. });
+            |it: &&Attempt| matches!(it.state, AttemptState::Over { end: Exit::Failed(_), .. });
         let failures = attempts.iter().filter(has_failed).count();
         if failures >= submission.max_attempts as usize || attempts.len() >= MAX_ATTEMPTS {
             let why =
                 format!("its master has ended on attempt {}, the last: {why}", attempts.len());
-            return self.decide(Verdict::Failed(why));
+            return self.set_final_status(FinalStatus::Failed(why));
         }
         attempts.push(Attempt { began_ms: millis(now), state: AttemptState::Waiting });
-        (self.record.progress, self.heard_at) = (Progress::default(), None);
+        (self.record.progress, self.last_heartbeat) = (Progress::default(), None);
         self.ask_for_master(now);
     }
 
-    /// The first verdict stands.
-    pub fn decide(&mut self, verdict: Verdict) {
+    /// Only the first final status counts.
+    pub fn set_final_status(&mut self, final_status: FinalStatus) {
         if self.is_active() {
-            self.record.phase = Phase::Ending { verdict };
+            self.record.phase = Phase::Ending { final_status };
             self.pending.clear();
         }
     }
 
     pub fn finish(&mut self, now: Duration) {
-        if let Phase::Ending { verdict } = &self.record.phase {
-            self.record.phase = Phase::Ended { verdict: verdict.clone(), at_ms: millis(now) };
+        if let Phase::Ending { final_status } = &self.record.phase {
+            self.record.phase =
+                Phase::Ended { final_status: final_status.clone(), at_ms: millis(now) };
             self.record.progress.tasks.clear();
         }
     }
@@ -192,6 +195,6 @@ impl Application {
                 ask.avoid.push(node.clone());
             }
         }
-        self.pending = vec![Pending { ask, since: now, picky_since: None }];
+        self.pending = vec![Pending { ask, since: now, delayed_since: None }];
     }
 }

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use tenantry_yarn::Resources;
-use tenantry_yarn::messages::End;
+use tenantry_yarn::messages::Exit;
 
 pub struct Container {
     pub node: String,
@@ -28,12 +28,12 @@ pub enum State {
         is_preempted: bool,
     },
     /// It is kept until its master has seen this.
-    Ended(End),
+    Ended(Exit),
 }
 
 impl Container {
-    /// Whether it takes room on its node.
-    pub fn holds_room(&self) -> bool {
+    /// Whether it holds resources on its node.
+    pub fn is_live(&self) -> bool {
         !matches!(self.state, State::Ended(_))
     }
 
@@ -50,7 +50,7 @@ impl Container {
 
     /// Follows its node, which has it running, has it ended, or has not got it. Returns the end, if
     /// this is where it ends.
-    pub fn observe(&mut self, seen: Option<Option<&End>>) -> Option<End> {
+    pub fn observe(&mut self, seen: Option<Option<&Exit>>) -> Option<Exit> {
         let end = match (&self.state, seen) {
             (State::Ended(_), _) | (State::Granted { .. }, None) => return None,
             (State::Granted { .. }, Some(None)) => {
@@ -58,12 +58,12 @@ impl Container {
                 return None;
             }
             (_, Some(None)) => return None,
-            (_, Some(Some(End::Succeeded))) => End::Succeeded,
+            (_, Some(Some(Exit::Succeeded))) => Exit::Succeeded,
             (State::Stopping { is_preempted: true }, _) => {
-                End::Interrupted("it was preempted for another queue".into())
+                Exit::Interrupted("it was preempted for another queue".into())
             }
             (_, Some(Some(end))) => end.clone(),
-            (_, None) => End::Interrupted("its node no longer has it".into()),
+            (_, None) => Exit::Interrupted("its node no longer has it".into()),
         };
         self.state = State::Ended(end.clone());
         Some(end)

@@ -3,11 +3,11 @@
 //! Only applications and drains go into the journal. After a restart the nodes say which containers there are
 //! and the masters what they want; what nobody has mentioned in time is lost.
 
+mod accounting;
 mod admission;
+mod allocate;
 mod application;
-mod books;
 mod container;
-mod masters;
 mod nodes;
 mod placement;
 mod preemption;
@@ -18,10 +18,10 @@ mod view;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tenantry_yarn::messages::{End, Verdict};
+use tenantry_yarn::messages::{Exit, FinalStatus};
 use tenantry_yarn::status::{Cost, Status};
 use tenantry_yarn::store::{Store, Url};
-use tenantry_yarn::{ApplicationId, ContainerId, Name, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId, ContainerId, Name};
 
 pub use self::application::Record;
 use self::application::{Application, AttemptState, Phase};
@@ -29,9 +29,9 @@ use self::container::Container;
 use self::nodes::Node;
 
 /// As in YARN. A master is part of its workflow, and may be throttled hard.
-const MASTER_SILENCE: Duration = Duration::from_secs(600);
+const MASTER_EXPIRY: Duration = Duration::from_secs(600);
 /// Every node that is alive reports within this time.
-const ROLL_CALL: Duration = Duration::from_secs(2);
+const NODE_REPORT_WINDOW: Duration = Duration::from_secs(2);
 
 /// How the nodes are shared.
 #[derive(Clone, Debug)]
@@ -53,7 +53,7 @@ pub struct Cluster {
     started: Duration,
     last_id: ApplicationId,
     /// Whether the journal had applications that were not over.
-    has_inherited: bool,
+    has_recovered: bool,
     applications: BTreeMap<ApplicationId, Application>,
     containers: BTreeMap<ContainerId, Container>,
     nodes: BTreeMap<String, Node>,
@@ -62,9 +62,9 @@ pub struct Cluster {
     /// The queues that preemption would help, and since when.
     starved: BTreeMap<String, Duration>,
     /// Whether another round of placement may come to something.
-    is_stale: bool,
+    is_dirty: bool,
     changed: BTreeSet<ApplicationId>,
-    litter: Vec<(ApplicationId, Store, Url)>,
+    cleanups: Vec<(ApplicationId, Store, Url)>,
 }
 
 fn millis(time: Duration) -> u64 {
@@ -83,15 +83,15 @@ impl Cluster {
             now,
             started: now,
             last_id: ApplicationId { stamp: millis(now).max(earliest), number: 0 },
-            has_inherited: applications.values().any(|it| !it.has_ended()),
+            has_recovered: applications.values().any(|it| !it.has_ended()),
             applications,
             containers: BTreeMap::new(),
             nodes: BTreeMap::new(),
             drained: BTreeSet::new(),
             starved: BTreeMap::new(),
-            is_stale: false,
+            is_dirty: false,
             changed: BTreeSet::new(),
-            litter: Vec::new(),
+            cleanups: Vec::new(),
         }
     }
 
@@ -99,13 +99,13 @@ impl Cluster {
         self.now = now;
     }
 
-    pub fn kill(&mut self, id: ApplicationId) -> Result<Status, Refusal> {
-        self.decide(id, Verdict::Killed);
+    pub fn kill(&mut self, id: ApplicationId) -> Result<Status, ApiError> {
+        self.set_final_status(id, FinalStatus::Killed);
         self.status(id)
     }
 
     /// Its scratch directory has been dealt with.
-    pub fn cleared(&mut self, id: ApplicationId) {
+    pub fn cleanup_done(&mut self, id: ApplicationId) {
         if let Some(application) = self.applications.get_mut(&id) {
             application.finish(self.now);
             self.changed.insert(id);
@@ -115,9 +115,9 @@ impl Cluster {
     pub fn tick(&mut self) {
         self.expire_nodes();
         self.expire_masters();
-        self.forget_the_oldest();
-        self.is_stale = true;
-        self.settle();
+        self.evict_completed();
+        self.is_dirty = true;
+        self.schedule();
         self.preempt();
     }
 
@@ -125,15 +125,15 @@ impl Cluster {
         !self.changed.is_empty()
     }
 
-    /// The records that must be in the journal before anybody hears of what has happened.
+    /// The records that must be in the journal before any reply shows what has happened.
     pub fn take_changes(&mut self) -> Vec<&Record> {
         let changed = std::mem::take(&mut self.changed);
         changed.iter().filter_map(|id| Some(&self.applications.get(id)?.record)).collect()
     }
 
-    /// Directories to delete. Each is to be answered with [`Self::cleared`].
-    pub fn take_litter(&mut self) -> Vec<(ApplicationId, Store, Url)> {
-        std::mem::take(&mut self.litter)
+    /// Directories to delete. Each is to be answered with [`Self::cleanup_done`].
+    pub fn take_cleanups(&mut self) -> Vec<(ApplicationId, Store, Url)> {
+        std::mem::take(&mut self.cleanups)
     }
 
     pub fn records(&self) -> impl Iterator<Item = &Record> {
@@ -142,11 +142,11 @@ impl Cluster {
 
     /// Whether a node may yet turn up with containers from before the start.
     fn is_recovering(&self) -> bool {
-        self.has_inherited && self.now - self.started < self.settings.dead_after
+        self.has_recovered && self.now - self.started < self.settings.dead_after
     }
 
-    fn awaits_roll_call(&self) -> bool {
-        self.has_inherited && self.now - self.started < ROLL_CALL
+    fn awaits_node_reports(&self) -> bool {
+        self.has_recovered && self.now - self.started < NODE_REPORT_WINDOW
     }
 
     fn containers_of(&self, id: ApplicationId) -> impl Iterator<Item = (&ContainerId, &Container)> {
@@ -160,23 +160,23 @@ impl Cluster {
         let unwanted = self.containers_of(id).map(|(id, _)| id.clone()).filter(|id| !wanted(id));
         for id in unwanted.collect::<Vec<_>>() {
             match self.containers.get_mut(&id) {
-                Some(container) if container.holds_room() => container.stop(false),
+                Some(container) if container.is_live() => container.stop(false),
                 _ => drop(self.containers.remove(&id)),
             }
         }
     }
 
-    fn decide(&mut self, id: ApplicationId, verdict: Verdict) {
+    fn set_final_status(&mut self, id: ApplicationId, final_status: FinalStatus) {
         if let Some(application) = self.applications.get_mut(&id).filter(|it| it.is_active()) {
-            application.decide(verdict);
+            application.set_final_status(final_status);
             self.changed.insert(id);
             self.prune(id, |_| false);
-            self.is_stale = true;
+            self.is_dirty = true;
         }
     }
 
-    fn container_ended(&mut self, id: &ContainerId, end: End, cost: Cost) {
-        self.is_stale = true;
+    fn container_ended(&mut self, id: &ContainerId, end: Exit, cost: Cost) {
+        self.is_dirty = true;
         let Some(application) = self.applications.get_mut(&id.application) else { return };
         let total = &mut application.record.cost;
         total.cpu_seconds += cost.cpu_seconds;
@@ -189,7 +189,7 @@ impl Cluster {
     }
 
     /// Its containers end with it.
-    fn master_ended(&mut self, id: ApplicationId, end: End) {
+    fn master_ended(&mut self, id: ApplicationId, end: Exit) {
         if let Some(application) = self.applications.get_mut(&id)
             && let AttemptState::Running { node } = application.attempt()
         {
@@ -203,10 +203,11 @@ impl Cluster {
         let end_of = |application: &Application| {
             let is_known = self.containers.contains_key(&application.container(Name::master()));
             if !is_known && !self.is_recovering() {
-                return Some(End::Interrupted("its node did not report after a restart".into()));
+                return Some(Exit::Interrupted("its node did not report after a restart".into()));
             }
-            let is_late = application.heard_at.is_some_and(|at| self.now - at > MASTER_SILENCE);
-            is_late.then(|| End::Failed("it has been silent for ten minutes".into()))
+            let is_late =
+                application.last_heartbeat.is_some_and(|at| self.now - at > MASTER_EXPIRY);
+            is_late.then(|| Exit::Failed("it has been silent for ten minutes".into()))
         };
         let active = self.applications.iter().filter(|(_, it)| it.is_active());
         let ends: Vec<_> = active.filter_map(|(id, it)| Some((*id, end_of(it)?))).collect();
@@ -214,35 +215,35 @@ impl Cluster {
     }
 
     /// Does what has become possible.
-    fn settle(&mut self) {
-        if !self.awaits_roll_call() && std::mem::take(&mut self.is_stale) {
-            self.clear_away();
+    fn schedule(&mut self) {
+        if !self.awaits_node_reports() && std::mem::take(&mut self.is_dirty) {
+            self.start_cleanups();
             self.place();
         }
     }
 
     /// A task that still ran could make the scratch directory anew, so that goes last.
-    fn clear_away(&mut self) {
+    fn start_cleanups(&mut self) {
         let is_due = |(id, it): &(&ApplicationId, &Application)| {
             matches!(it.record.phase, Phase::Ending { .. })
-                && !it.is_clearing
+                && !it.is_cleaning_up
                 && self.containers_of(**id).next().is_none()
         };
         let due: Vec<_> = self.applications.iter().filter(is_due).map(|(id, _)| *id).collect();
         for id in due {
             let application = self.applications.get_mut(&id).expect("it was just listed");
-            application.is_clearing = true;
+            application.is_cleaning_up = true;
             let submission = &application.record.submission;
-            let (user, workflow) = (submission.setting.user.clone(), Some(application.workflow()));
+            let (user, workflow) = (submission.context.user.clone(), Some(application.workflow()));
             match submission.scratch.clone() {
-                Some(scratch) => self.litter.push((id, Store { user, workflow }, scratch)),
-                None => self.cleared(id),
+                Some(scratch) => self.cleanups.push((id, Store { user, workflow }, scratch)),
+                None => self.cleanup_done(id),
             }
         }
     }
 
-    fn forget_the_oldest(&mut self) {
-        for id in Record::surplus(self.records()) {
+    fn evict_completed(&mut self) {
+        for id in Record::beyond_retention(self.records()) {
             self.applications.remove(&id);
         }
     }

@@ -7,8 +7,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tenantry_yarn::messages::{Drain, End, Heartbeat, Launch, Orders, Sighting, host_of};
-use tenantry_yarn::{ContainerId, Refusal, Resources};
+use tenantry_yarn::messages::{
+    ContainerStatus, Drain, Exit, Heartbeat, HeartbeatResponse, Launch, host_of,
+};
+use tenantry_yarn::{ApiError, ContainerId, Resources};
 
 use super::Cluster;
 use super::container::{Container, State};
@@ -17,7 +19,7 @@ const MAX_NODES: usize = 10_000;
 
 pub struct Node {
     pub capacity: Resources,
-    pub heard_at: Duration,
+    pub last_heartbeat: Duration,
     pub state: NodeState,
     /// How many it keeps files for.
     pub applications: usize,
@@ -36,56 +38,56 @@ impl Node {
 }
 
 impl Cluster {
-    pub fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<Orders, Refusal> {
+    pub fn heartbeat(&mut self, heartbeat: Heartbeat) -> Result<HeartbeatResponse, ApiError> {
         let Heartbeat { node: address, incarnation, capacity, containers, applications, .. } =
             heartbeat;
         let Some(capacity) = capacity else {
-            self.lose(&address, "was shut down");
-            return Ok(Orders::default());
+            self.mark_lost(&address, "was shut down");
+            return Ok(HeartbeatResponse::default());
         };
         let state = NodeState::Alive { incarnation };
         if self.nodes.get(&address).is_none_or(|known| known.state != state) {
-            self.lose(&address, "was restarted");
+            self.mark_lost(&address, "was restarted");
             self.make_room_for_node()?;
-            self.is_stale = true;
+            self.is_dirty = true;
         }
         self.nodes.insert(
             address.clone(),
-            Node { capacity, heard_at: self.now, state, applications: applications.len() },
+            Node { capacity, last_heartbeat: self.now, state, applications: applications.len() },
         );
 
         if self.is_recovering() {
-            containers.iter().for_each(|sighting| self.adopt(&address, sighting));
+            containers.iter().for_each(|reported| self.adopt(&address, reported));
         }
         let seen: BTreeMap<_, _> = containers.into_iter().map(|it| (it.id, it.end)).collect();
         for id in self.containers_on(&address) {
-            let sighting = seen.get(&id).map(Option::as_ref);
+            let reported = seen.get(&id).map(Option::as_ref);
             let container = self.containers.get_mut(&id).expect("it was just listed");
-            if let Some(end) = container.observe(sighting.map(|it| it.map(|(end, _)| end))) {
-                let cost = sighting.flatten().map(|(_, cost)| *cost).unwrap_or_default();
+            if let Some(end) = container.observe(reported.map(|it| it.map(|(end, _)| end))) {
+                let cost = reported.flatten().map(|(_, cost)| *cost).unwrap_or_default();
                 self.container_ended(&id, end, cost);
             }
         }
-        self.settle();
+        self.schedule();
 
-        let mut orders = self.orders_for(&address);
-        // An end is not in the journal, so the node has to remember it until the master has heard.
+        let mut response = self.heartbeat_response(&address);
+        // An end is not in the journal, so the node has to remember it until the master has seen it.
         let ended = seen.into_iter().filter_map(|(id, end)| end.map(|_| id));
-        orders.keep.extend(ended.filter(|id| self.containers.contains_key(id)));
+        response.keep.extend(ended.filter(|id| self.containers.contains_key(id)));
         let is_over = |id: &_| self.applications.get(id).is_none_or(|it| !it.is_active());
-        orders.over = applications.into_iter().filter(is_over).collect();
-        Ok(orders)
+        response.finished_applications = applications.into_iter().filter(is_over).collect();
+        Ok(response)
     }
 
-    pub fn drain(&mut self, Drain { host, is_draining }: Drain) -> Result<(), Refusal> {
+    pub fn drain(&mut self, Drain { host, is_draining }: Drain) -> Result<(), ApiError> {
         let is_known = self.drained.contains(&host)
             || self.nodes.keys().any(|address| host_of(address) == host);
         match is_draining {
             _ if !is_known => {
-                return Err(Refusal::not_found(format!("no node manager runs on {host}")));
+                return Err(ApiError::not_found(format!("no node manager runs on {host}")));
             }
             true if self.drained.len() >= MAX_NODES => {
-                return Err(Refusal::invalid(format!("{MAX_NODES} hosts are drained")));
+                return Err(ApiError::invalid(format!("{MAX_NODES} hosts are drained")));
             }
             true => self.drained.insert(host),
             false => self.drained.remove(&host),
@@ -97,20 +99,21 @@ impl Cluster {
         self.drained.contains(host_of(address))
     }
 
-    /// Declares the silent nodes lost.
+    /// Marks nodes whose heartbeats have timed out as lost.
     pub(super) fn expire_nodes(&mut self) {
-        let is_late =
-            |node: &Node| node.is_alive() && self.now - node.heard_at > self.settings.dead_after;
+        let is_late = |node: &Node| {
+            node.is_alive() && self.now - node.last_heartbeat > self.settings.dead_after
+        };
         let late = self.nodes.iter().filter(|(_, node)| is_late(node));
         for address in late.map(|(address, _)| address.clone()).collect::<Vec<_>>() {
-            self.lose(&address, "has fallen silent");
+            self.mark_lost(&address, "has missed its heartbeats");
         }
     }
 
-    fn lose(&mut self, address: &str, how: &str) {
+    fn mark_lost(&mut self, address: &str, how: &str) {
         let Some(node) = self.nodes.get_mut(address) else { return };
         node.state = NodeState::Lost;
-        let end = End::Interrupted(format!("its node, {address}, {how}"));
+        let end = Exit::Interrupted(format!("its node, {address}, {how}"));
         for id in self.containers_on(address) {
             let container = self.containers.get_mut(&id);
             if let Some(end) = container.and_then(|it| it.observe(Some(Some(&end)))) {
@@ -119,16 +122,16 @@ impl Cluster {
         }
     }
 
-    fn make_room_for_node(&mut self) -> Result<(), Refusal> {
+    fn make_room_for_node(&mut self) -> Result<(), ApiError> {
         if self.nodes.len() >= MAX_NODES {
             self.nodes.retain(|_, node| node.is_alive());
         }
         let is_full = self.nodes.len() >= MAX_NODES;
-        if is_full { Err(Refusal::busy(format!("there are {MAX_NODES} nodes"))) } else { Ok(()) }
+        if is_full { Err(ApiError::busy(format!("there are {MAX_NODES} nodes"))) } else { Ok(()) }
     }
 
     /// Takes on a container that an earlier resource manager granted.
-    fn adopt(&mut self, address: &str, Sighting { id, resources, .. }: &Sighting) {
+    fn adopt(&mut self, address: &str, ContainerStatus { id, resources, .. }: &ContainerStatus) {
         let Some(application) = self.applications.get_mut(&id.application) else { return };
         if application.has_ended() || self.containers.contains_key(id) {
             return;
@@ -145,27 +148,27 @@ impl Cluster {
     }
 
     fn containers_on(&self, address: &str) -> Vec<ContainerId> {
-        let here = self.containers.iter().filter(|(_, it)| it.node == address && it.holds_room());
+        let here = self.containers.iter().filter(|(_, it)| it.node == address && it.is_live());
         here.map(|(id, _)| id.clone()).collect()
     }
 
-    fn orders_for(&self, address: &str) -> Orders {
+    fn heartbeat_response(&self, address: &str) -> HeartbeatResponse {
         let is_busy = self.applications.values().any(|it| !it.has_ended());
-        let mut orders = Orders { is_busy, ..Orders::default() };
+        let mut response = HeartbeatResponse { is_busy, ..HeartbeatResponse::default() };
         for (id, container) in self.containers.iter().filter(|(_, it)| it.node == address) {
-            orders.keep.extend(container.is_wanted().then(|| id.clone()));
+            response.keep.extend(container.is_wanted().then(|| id.clone()));
             if let State::Granted { command } = &container.state {
                 let application = &self.applications[&id.application];
-                orders.start.push(Launch {
+                response.start.push(Launch {
                     id: id.clone(),
                     workflow: application.workflow(),
                     command: command.clone(),
                     resources: container.resources,
-                    setting: application.record.submission.setting.clone(),
+                    context: application.record.submission.context.clone(),
                     submitted_ms: Some(application.record.submitted_ms),
                 });
             }
         }
-        orders
+        response
     }
 }

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use tenantry_yarn::{ContainerId, Resources};
 
 use super::Cluster;
+use super::accounting::Accounting;
 use super::application::Pending;
-use super::books::Books;
 use super::container::State;
 
 /// Shares that are equal on paper may differ by this much as floating-point numbers.
@@ -27,50 +27,55 @@ impl Cluster {
         if self.containers.values().any(|it| it.state == State::Stopping { is_preempted: true }) {
             return;
         }
-        let (books, mut hungry) = (Books::of(self), self.hungry());
-        let (mut starved, mut doomed) = (BTreeMap::new(), None);
-        while let Some(id) = self.neediest(&hungry, &books) {
+        let (usage, mut waiting) = (Accounting::of(self), self.waiting());
+        let (mut starved, mut to_preempt) = (BTreeMap::new(), None);
+        while let Some(id) = self.lowest_share(&waiting, &usage) {
             let (queue, pending) =
                 (self.applications[&id].queue(), &self.applications[&id].pending);
-            let Some(victims) = self.victims(queue, &pending[0], &books) else {
-                hungry.remove(&id);
+            let Some(victims) = self.victims(queue, &pending[0], &usage) else {
+                waiting.remove(&id);
                 continue;
             };
-            hungry.retain(|other| self.applications[other].queue() != queue);
+            waiting.retain(|other| self.applications[other].queue() != queue);
             starved.insert(queue.to_owned(), *self.starved.get(queue).unwrap_or(&self.now));
-            doomed = doomed.or(self.is_overdue(queue).then_some(victims));
+            to_preempt = to_preempt.or(self.is_overdue(queue).then_some(victims));
         }
         self.starved = starved;
-        for id in doomed.unwrap_or_default() {
+        for id in to_preempt.unwrap_or_default() {
             self.containers.entry(id).and_modify(|container| container.stop(true));
         }
     }
 
     /// The fewest containers on one node whose end makes room for an ask. The youngest go, and no master.
-    fn victims(&self, queue: &str, pending: &Pending, books: &Books) -> Option<Vec<ContainerId>> {
+    fn victims(
+        &self,
+        queue: &str,
+        pending: &Pending,
+        usage: &Accounting,
+    ) -> Option<Vec<ContainerId>> {
         let ask = &pending.ask;
-        let own = books.share_at(queue, books.held_by(queue));
+        let own = usage.share_at(queue, usage.held_by(queue));
         let queue_of = |id: &ContainerId| self.applications[&id.application].queue();
         let mut others: Vec<_> = (self.containers.iter())
             .filter(|(id, it)| it.is_wanted() && !id.name.is_master() && queue_of(id) != queue)
             .collect();
         others.sort_by_key(|(_, container)| Reverse(container.granted_at));
 
-        let on_node = |(node, mut room): (&String, Resources)| {
+        let on_node = |(node, mut free): (&String, Resources)| {
             let (mut victims, mut left) = (Vec::new(), BTreeMap::new());
             for (id, container) in others.iter().filter(|(_, it)| it.node == *node) {
-                let held = left.entry(queue_of(id)).or_insert_with(|| books.held_by(queue_of(id)));
+                let held = left.entry(queue_of(id)).or_insert_with(|| usage.held_by(queue_of(id)));
                 let after = *held - container.resources;
-                if !ask.resources.fits(room) && books.share_at(queue_of(id), after) > own + ROUNDING
+                if !ask.resources.fits(free) && usage.share_at(queue_of(id), after) > own + ROUNDING
                 {
-                    (*held, room) = (after, room + container.resources);
+                    (*held, free) = (after, free + container.resources);
                     victims.push((*id).clone());
                 }
             }
-            ask.resources.fits(room).then_some(victims)
+            ask.resources.fits(free).then_some(victims)
         };
         let fewest =
-            self.candidates(pending, books).into_iter().filter_map(on_node).min_by_key(Vec::len);
+            self.candidates(pending, usage).into_iter().filter_map(on_node).min_by_key(Vec::len);
         fewest.filter(|victims| !victims.is_empty())
     }
 }

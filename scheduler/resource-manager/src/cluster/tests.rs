@@ -20,15 +20,15 @@ fn settings() -> Settings {
     Settings { queues, locality_wait, preempt_after, dead_after }
 }
 
-type Running = BTreeMap<ContainerId, (Resources, Option<End>)>;
+type Running = BTreeMap<ContainerId, (Resources, Option<Exit>)>;
 
-/// Nodes that obey at once, and masters that keep wanting the same.
+/// Nodes that apply each response at once, and masters that keep wanting the same.
 struct World {
     cluster: Cluster,
     journal: Vec<Record>,
     nodes: BTreeMap<String, (Resources, Running)>,
     masters: BTreeMap<ApplicationId, Vec<Ask>>,
-    ends: Vec<(Name, End)>,
+    ends: Vec<(Name, Exit)>,
     launches: usize,
 }
 
@@ -62,7 +62,7 @@ impl World {
             max_attempts: 2,
             command,
             resources,
-            setting: Setting::default(),
+            context: LaunchContext::default(),
             scratch: None,
             tags: Default::default(),
         }
@@ -86,37 +86,37 @@ impl World {
                 .cloned()
                 .collect::<Vec<_>>()
                 .into_iter()
-                .for_each(|node| self.beat(node));
+                .for_each(|node| self.heartbeat(node));
             let running = self.nodes.values().flat_map(|(_, running)| running.keys());
             let masters: Vec<_> = running.filter(|id| id.name.is_master()).cloned().collect();
-            masters.into_iter().for_each(|master| self.wish(master));
+            masters.into_iter().for_each(|master| self.allocate(master));
             self.cluster.tick();
             self.journal.extend(self.cluster.take_changes().into_iter().cloned());
         }
     }
 
-    fn beat(&mut self, node: String) {
+    fn heartbeat(&mut self, node: String) {
         let (capacity, running) = self.nodes.get_mut(&node).unwrap();
-        let sighting =
-            |(id, (resources, end)): (&ContainerId, &(Resources, Option<End>))| Sighting {
+        let reported =
+            |(id, (resources, end)): (&ContainerId, &(Resources, Option<Exit>))| ContainerStatus {
                 id: id.clone(),
                 resources: *resources,
                 end: end.clone().map(|end| (end, Cost::default())),
             };
-        let containers = running.iter().map(sighting).collect();
+        let containers = running.iter().map(reported).collect();
         let heartbeat = Heartbeat {
             node,
             incarnation: 1,
-            beat: 0,
+            sequence: 0,
             capacity: Some(*capacity),
             containers,
             applications: Vec::new(),
         };
-        let orders = self.cluster.heartbeat(heartbeat).unwrap();
-        running.retain(|id, _| orders.keep.contains(id));
-        self.launches += orders.start.len();
+        let response = self.cluster.heartbeat(heartbeat).unwrap();
+        running.retain(|id, _| response.keep.contains(id));
+        self.launches += response.start.len();
         running
-            .extend(orders.start.into_iter().map(|launch| (launch.id, (launch.resources, None))));
+            .extend(response.start.into_iter().map(|launch| (launch.id, (launch.resources, None))));
         assert!(
             running
                 .values()
@@ -127,11 +127,15 @@ impl World {
         );
     }
 
-    fn wish(&mut self, master: ContainerId) {
+    fn allocate(&mut self, master: ContainerId) {
         let asks = self.masters.get_mut(&master.application).unwrap();
-        let wishes = Wishes { attempt: master.attempt, asks: asks.clone(), ..Wishes::default() };
+        let request = AllocateRequest {
+            attempt: master.attempt,
+            asks: asks.clone(),
+            ..AllocateRequest::default()
+        };
         for Placement { name, end, .. } in
-            self.cluster.wish(master.application, wishes).unwrap_or_default()
+            self.cluster.allocate(master.application, request).unwrap_or_default()
         {
             asks.iter_mut().for_each(|ask| ask.is_placed |= ask.name == name);
             asks.retain(|ask| ask.name != name || end.is_none());
@@ -150,7 +154,7 @@ impl World {
             .collect()
     }
 
-    fn end(&mut self, id: ApplicationId, name: &str, end: End) {
+    fn end(&mut self, id: ApplicationId, name: &str, end: Exit) {
         let mut all = self.nodes.values_mut().flat_map(|(_, running)| running);
         all.find(|(it, _)| it.application == id && it.name.as_str() == name).unwrap().1.1 =
             Some(end);
@@ -180,7 +184,7 @@ fn a_late_queue_preempts_up_to_its_weight_and_no_further() {
         world
             .ends
             .iter()
-            .all(|(_, end)| matches!(end, End::Interrupted(why) if why.contains("preempted")))
+            .all(|(_, end)| matches!(end, Exit::Interrupted(why) if why.contains("preempted")))
     );
 }
 
@@ -219,7 +223,7 @@ fn small_containers_do_not_overtake_a_large_one_for_ever() {
     for at in 0..20 {
         world.run(1);
         if world.places(large).is_empty() {
-            world.end(small, &format!("c{at}"), End::Succeeded);
+            world.end(small, &format!("c{at}"), Exit::Succeeded);
         }
     }
     assert_eq!([small, large].map(|id| world.places(id).len()), [1, 1]);
@@ -231,13 +235,18 @@ fn a_failed_master_is_replaced_once_and_takes_its_containers_along() {
     let id = world.submit("a", 2, size(1, 1));
     world.run(1);
     world.masters.insert(id, Vec::new());
-    world.end(id, "master", End::Failed("oops".into()));
+    world.end(id, "master", Exit::Failed("oops".into()));
     world.run(1);
     let attempts = world.cluster.status(id).unwrap().attempts;
     assert_eq!((world.state(id), world.places(id).len(), attempts.len()), (State::Running, 0, 2));
     assert_ne!(attempts[0].node, attempts[1].node);
-    assert!(world.cluster.wish(id, Wishes { attempt: 1, ..Wishes::default() }).is_err());
-    world.end(id, "master", End::Failed("again".into()));
+    assert!(
+        world
+            .cluster
+            .allocate(id, AllocateRequest { attempt: 1, ..AllocateRequest::default() })
+            .is_err()
+    );
+    world.end(id, "master", Exit::Failed("again".into()));
     world.run(1);
     assert!(world.cluster.status(id).unwrap().message.unwrap().contains("again"));
     assert!(world.cluster.containers.is_empty());
@@ -255,7 +264,7 @@ fn a_restart_starts_nothing_twice_and_finds_out_what_was_lost_meanwhile() {
     world.run(29);
     assert_eq!((world.launches, world.ends.len(), world.places(id).len()), (4, 0, 2));
     world.run(2);
-    assert!(matches!(world.ends[..], [(_, End::Interrupted(_))]), "{:?}", world.ends);
+    assert!(matches!(world.ends[..], [(_, Exit::Interrupted(_))]), "{:?}", world.ends);
     assert_eq!((world.launches, world.cluster.status(id).unwrap().attempts.len()), (4, 1));
 }
 
@@ -284,12 +293,12 @@ fn the_scratch_directory_goes_after_the_last_container_even_across_a_restart() {
     world.run(1);
     world.cluster.kill(id).unwrap();
     world.cluster.tick();
-    assert!(world.cluster.take_litter().is_empty());
+    assert!(world.cluster.take_cleanups().is_empty());
     world.run(1);
     world.restart();
     world.run(3);
-    assert_eq!((world.cluster.take_litter().len(), world.state(id)), (1, State::Running));
-    world.cluster.cleared(id);
+    assert_eq!((world.cluster.take_cleanups().len(), world.state(id)), (1, State::Running));
+    world.cluster.cleanup_done(id);
     assert_eq!(world.state(id), State::Killed);
 }
 
@@ -298,7 +307,8 @@ fn what_could_never_run_is_refused_with_the_reason() {
     let mut world = World::with(&[size(2, 8)]);
     let good = world.submission("a");
     let file = File { url: "hdfs://n:1/f".parse().unwrap(), is_archive: false };
-    let setting = Setting { files: [("../x".into(), file)].into(), ..Setting::default() };
+    let context =
+        LaunchContext { files: [("../x".into(), file)].into(), ..LaunchContext::default() };
     for (bad, reason) in [
         (Submission { queue: "z".into(), ..good.clone() }, "there are: a, b, c"),
         (Submission { resources: size(3, 1), ..good.clone() }, "the largest has 2 cores"),
@@ -308,7 +318,7 @@ fn what_could_never_run_is_refused_with_the_reason() {
             Submission { id: ApplicationId { number: 99, ..good.id }, ..good.clone() },
             "not given out",
         ),
-        (Submission { setting, ..good.clone() }, "name of a file"),
+        (Submission { context, ..good.clone() }, "name of a file"),
     ] {
         let why = world.cluster.submit(bad).unwrap_err().message;
         assert!(why.contains(reason), "{why}");
@@ -319,15 +329,15 @@ fn what_could_never_run_is_refused_with_the_reason() {
 }
 
 #[test]
-fn an_end_that_no_master_has_heard_outlasts_a_restart() {
+fn an_exit_that_no_master_has_seen_survives_a_restart() {
     let mut world = World::with(&[size(1, 8)]);
     let id = world.submit("a", 1, size(1, 1));
     world.run(1);
-    world.end(id, "c0", End::Succeeded);
-    world.beat("h0:1".into());
+    world.end(id, "c0", Exit::Succeeded);
+    world.heartbeat("h0:1".into());
     world.restart();
     world.run(40);
-    assert!(matches!(world.ends[..], [(_, End::Succeeded)]), "{:?}", world.ends);
+    assert!(matches!(world.ends[..], [(_, Exit::Succeeded)]), "{:?}", world.ends);
 }
 
 #[test]

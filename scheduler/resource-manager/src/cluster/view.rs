@@ -1,19 +1,19 @@
 //! The state as readers see it. Commands and variables may hold secrets, and are left out.
 
-use tenantry_yarn::messages::{End, Verdict};
+use tenantry_yarn::messages::{Exit, FinalStatus};
 use tenantry_yarn::status::{
     AttemptStatus, NodeStatus, Overview, Progress, QueueStatus, State, Status,
 };
-use tenantry_yarn::{ApplicationId, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId};
 
+use super::accounting::Accounting;
 use super::application::{Application, Attempt, AttemptState, Phase, Record};
-use super::books::Books;
 use super::nodes::Node;
-use super::{Cluster, ROLL_CALL, millis};
+use super::{Cluster, NODE_REPORT_WINDOW, millis};
 
 impl Cluster {
-    pub fn status(&self, id: ApplicationId) -> Result<Status, Refusal> {
-        let unknown = || Refusal::not_found(format!("there is no application {id}"));
+    pub fn status(&self, id: ApplicationId) -> Result<Status, ApiError> {
+        let unknown = || ApiError::not_found(format!("there is no application {id}"));
         let application = self.applications.get(&id).ok_or_else(unknown)?;
         Ok(Status { progress: application.record.progress.clone(), ..self.summary(application) })
     }
@@ -24,12 +24,11 @@ impl Cluster {
 
     pub fn overview(&self) -> Overview {
         let node = |(address, node): (&String, &Node)| {
-            let here =
-                || self.containers.values().filter(|it| it.node == *address && it.holds_room());
+            let here = || self.containers.values().filter(|it| it.node == *address && it.is_live());
             NodeStatus {
                 address: address.clone(),
                 is_alive: node.is_alive(),
-                heard_ms: millis(node.heard_at),
+                last_heartbeat_ms: millis(node.last_heartbeat),
                 capacity: node.capacity,
                 held: here().map(|container| container.resources).sum(),
                 containers: here().count(),
@@ -37,11 +36,11 @@ impl Cluster {
                 is_draining: self.is_drained(address),
             }
         };
-        let books = Books::of(self);
+        let usage = Accounting::of(self);
         let queue = |(name, weight): (&String, &f64)| {
             let own = self.applications.values().filter(|it| it.queue() == name);
             let wanted = own.flat_map(|it| &it.pending).map(|it| it.ask.resources).sum();
-            QueueStatus { name: name.clone(), weight: *weight, held: books.held_by(name), wanted }
+            QueueStatus { name: name.clone(), weight: *weight, held: usage.held_by(name), wanted }
         };
         Overview {
             started_ms: self.last_id.stamp,
@@ -54,24 +53,23 @@ impl Cluster {
         let Record { submission, submitted_ms, phase, attempts, progress, cost } =
             &application.record;
         let (state, message, ended_ms) = match phase {
-            Phase::Ended { verdict, at_ms } => match verdict {
-                Verdict::Succeeded => (State::Finished, None, Some(*at_ms)),
-                Verdict::Failed(why) => (State::Failed, Some(why.clone()), Some(*at_ms)),
-                Verdict::Killed => (State::Killed, None, Some(*at_ms)),
+            Phase::Ended { final_status, at_ms } => match final_status {
+                FinalStatus::Succeeded => (State::Finished, None, Some(*at_ms)),
+                FinalStatus::Failed(why) => (State::Failed, Some(why.clone()), Some(*at_ms)),
+                FinalStatus::Killed => (State::Killed, None, Some(*at_ms)),
             },
             _ if *application.attempt() == AttemptState::Waiting => {
-                (State::Accepted, self.hindrance(application), None)
+                (State::Accepted, self.pending_reason(application), None)
             }
-            _ => (State::Running, self.hindrance(application), None),
+            _ => (State::Running, self.pending_reason(application), None),
         };
         let mean = progress.stages.values().sum::<f64>() / progress.stages.len().max(1) as f64;
-        let own =
-            || self.containers_of(submission.id).map(|(_, it)| it).filter(|it| it.holds_room());
+        let own = || self.containers_of(submission.id).map(|(_, it)| it).filter(|it| it.is_live());
         Status {
             id: submission.id,
             name: submission.name.clone(),
             kind: submission.kind.clone(),
-            user: submission.setting.user.clone(),
+            user: submission.context.user.clone(),
             workflow: application.workflow(),
             queue: submission.queue.clone(),
             tags: submission.tags.clone(),
@@ -90,15 +88,16 @@ impl Cluster {
     }
 
     /// Why an application gets nothing done.
-    fn hindrance(&self, application: &Application) -> Option<String> {
-        let first = application.pending.first().filter(|it| self.now - it.since > ROLL_CALL)?;
+    fn pending_reason(&self, application: &Application) -> Option<String> {
+        let first =
+            application.pending.first().filter(|it| self.now - it.since > NODE_REPORT_WINDOW)?;
         let mut own = self.containers_of(application.record.submission.id);
         if own.any(|(id, container)| container.is_wanted() && !id.name.is_master()) {
             return None;
         }
         Some(match self.nodes.values().any(Node::is_alive) {
             true if first.ask.name.is_master()
-                && !Books::of(self).admits_master(first.ask.resources) =>
+                && !Accounting::of(self).admits_master(first.ask.resources) =>
             {
                 "it waits, since other jobs' masters hold half of the memory".into()
             }
@@ -111,10 +110,10 @@ impl Cluster {
 fn describe(Attempt { began_ms, state }: &Attempt) -> AttemptStatus {
     let (node, failure) = match state.clone() {
         AttemptState::Waiting => (None, None),
-        AttemptState::Running { node } | AttemptState::Over { node, end: End::Succeeded } => {
+        AttemptState::Running { node } | AttemptState::Over { node, end: Exit::Succeeded } => {
             (Some(node), None)
         }
-        AttemptState::Over { node, end: End::Failed(why) | End::Interrupted(why) } => {
+        AttemptState::Over { node, end: Exit::Failed(why) | Exit::Interrupted(why) } => {
             (Some(node), Some(why))
         }
     };

@@ -9,7 +9,7 @@ use axum::response::Response;
 use tenantry_access::http::{identify, peer};
 use tenantry_access::{Caller, Denial, Right};
 use tenantry_yarn::status::Status;
-use tenantry_yarn::{ApplicationId, Pass, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId, JobToken};
 
 use super::{Server, Shared};
 use crate::core::Event;
@@ -19,7 +19,7 @@ pub async fn guard(
     State(server): Shared,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let caller = identify(&head, |offered| server.token.matches(offered))?;
     let right = match head.uri.path() {
@@ -41,8 +41,8 @@ pub async fn only_leader(
     State(server): Shared,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    server.journal.require_lead().map_err(Refusal::standby)?;
+) -> Result<Response, ApiError> {
+    server.journal.require_lead().map_err(ApiError::standby)?;
     Ok(next.run(request).await)
 }
 
@@ -50,12 +50,12 @@ pub async fn only_leader(
 struct Subject(ApplicationId);
 
 impl<S: Send + Sync> FromRequestParts<S> for Subject {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let Path(id) =
-            Path::<String>::from_request_parts(parts, state).await.map_err(Refusal::invalid)?;
-        id.parse().map(Self).map_err(Refusal::invalid)
+            Path::<String>::from_request_parts(parts, state).await.map_err(ApiError::invalid)?;
+        id.parse().map(Self).map_err(ApiError::invalid)
     }
 }
 
@@ -63,9 +63,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Subject {
 pub struct Visible(pub Status);
 
 impl FromRequestParts<Arc<Server>> for Visible {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
         let status = server.core.ask(|reply| Event::Status(id, reply)).await?;
         let caller = match parts.extensions.get().cloned().ok_or(Denial::Anonymous)? {
@@ -81,9 +81,9 @@ impl FromRequestParts<Arc<Server>> for Visible {
 pub struct Owned(pub ApplicationId, pub Caller);
 
 impl FromRequestParts<Arc<Server>> for Owned {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
         let caller: Caller = parts.extensions.get().cloned().ok_or(Denial::Anonymous)?;
         if caller.require(Right::Impersonate).is_err() {
@@ -93,25 +93,25 @@ impl FromRequestParts<Arc<Server>> for Owned {
     }
 }
 
-/// The application of a master that has shown its pass. It is checked before the body is read.
+/// The application of a master that has shown its job token. It is checked before the body is read.
 pub struct Master(pub ApplicationId);
 
 impl FromRequestParts<Arc<Server>> for Master {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        Pass::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
+        JobToken::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
     }
 }
 
-/// A caller with a node's certificate, unless plaintext is allowed. Its seal is yet to be checked.
+/// A caller with a node's certificate, unless plaintext is allowed. Its MAC is yet to be checked.
 pub struct Worker;
 
 impl<S: Sync> FromRequestParts<S> for Worker {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         Caller::by_connection(peer(parts)?)?.require(Right::Serve)?;
         Ok(Self)
     }

@@ -2,14 +2,14 @@
 
 use axum::extract::State;
 use tenantry_service::metrics::gauges;
-use tenantry_yarn::Refusal;
+use tenantry_yarn::ApiError;
 use tenantry_yarn::status::State::{Accepted, Running};
 
 use super::Shared;
 use crate::core::Event;
 
-pub async fn page(State(server): Shared) -> Result<String, Refusal> {
-    let own = server.journal.metrics().map_err(Refusal::busy)?;
+pub async fn page(State(server): Shared) -> Result<String, ApiError> {
+    let own = server.journal.metrics().map_err(ApiError::busy)?;
     if server.journal.require_lead().is_err() {
         return Ok(own);
     }
@@ -33,5 +33,5 @@ pub async fn page(State(server): Shared) -> Result<String, Refusal> {
             live.iter().map(|it| u64::from(it.held.cores)).sum(),
         ),
     ];
-    Ok(own + &gauges(&[], figures).map_err(Refusal::busy)?)
+    Ok(own + &gauges(&[], figures).map_err(ApiError::busy)?)
 }

@@ -18,16 +18,16 @@ use tenantry_access::{Caller, Ownership, Port, http};
 use tenantry_service::journal::Journal;
 use tenantry_service::{Stop, Token};
 use tenantry_yarn::messages::{
-    DEFAULT_QUEUE, Drain, MAX_MESSAGE_BYTES, Placement, Submission, Wishes,
+    AllocateRequest, DEFAULT_QUEUE, Drain, MAX_MESSAGE_BYTES, Placement, Submission,
 };
 use tenantry_yarn::status::{Overview, Status};
-use tenantry_yarn::{ApplicationId, Pass, Refusal, Sealed, tenant_named};
+use tenantry_yarn::{ApiError, ApplicationId, JobToken, Signed, tenant_for_user};
 
 use self::access::{Master, Owned, Visible, Worker};
 use self::concurrency::Concurrency;
 use crate::core::{Event, Handle};
 
-type Answer<T> = Result<Json<T>, Refusal>;
+type Answer<T> = Result<Json<T>, ApiError>;
 type Shared = State<Arc<Server>>;
 
 pub struct Server {
@@ -35,7 +35,7 @@ pub struct Server {
     journal: Journal,
     /// Its owner's.
     token: Token,
-    /// The nodes', from which the masters' passes are derived.
+    /// The nodes', from which the job tokens are derived.
     secret: Token,
     ownership: Ownership,
     concurrency: Concurrency,
@@ -60,13 +60,13 @@ impl Server {
     }
 
     fn default_tenant(&self, user: &str) -> String {
-        tenant_named(self.ownership.default_workflow(user))
+        tenant_for_user(self.ownership.default_workflow(user))
     }
 
     pub async fn serve(self: Arc<Self>, port: Port, stop: Stop) -> anyhow::Result<()> {
         let only_leader = || from_fn_with_state(self.clone(), access::only_leader);
         let for_daemons = Router::new()
-            .route("/v1/applications/{id}/wishes", post(wish))
+            .route("/v1/applications/{id}/wishes", post(allocate))
             .route("/v1/heartbeats", post(heartbeat))
             .route_layer(only_leader())
             .merge(self.journal.routes_for_peers());
@@ -76,7 +76,7 @@ impl Server {
             .route("/v1/applications", get(list).post(submit))
             .route("/v1/applications/{id}", get(status))
             .route("/v1/applications/{id}/kill", post(kill))
-            .route("/v1/applications/{id}/pass", post(pass))
+            .route("/v1/applications/{id}/pass", post(job_token))
             .route("/v1/overview", get(overview))
             .route("/v1/drains", post(drain))
             .merge(rest::routes())
@@ -107,13 +107,13 @@ async fn submit(
     Extension(caller): Extension<Caller>,
     Json(submission): Json<Box<Submission>>,
 ) -> Answer<()> {
-    caller.act_as(&submission.setting.user)?;
-    let own = server.default_tenant(&submission.setting.user);
+    caller.act_as(&submission.context.user)?;
+    let own = server.default_tenant(&submission.context.user);
     server.ownership.check_workflow(&caller, &own, &submission.tenant)?;
     if submission.queue != DEFAULT_QUEUE {
         server.ownership.check_queue(&caller, &own, &submission.queue)?;
     }
-    let action = format!("submit {}, as {}", submission.id.job(), submission.setting.user);
+    let action = format!("submit {}, as {}", submission.id.job(), submission.context.user);
     server
         .core
         .ask(|reply| Event::Submit(submission, caller.tenant().map(Into::into), reply))
@@ -136,8 +136,8 @@ async fn kill(State(server): Shared, Owned(id, caller): Owned) -> Answer<Status>
     Ok(Json(status))
 }
 
-async fn pass(State(server): Shared, Owned(id, _): Owned) -> Json<Pass> {
-    Json(Pass::derive(&server.secret, id))
+async fn job_token(State(server): Shared, Owned(id, _): Owned) -> Json<JobToken> {
+    Json(JobToken::derive(&server.secret, id))
 }
 
 async fn overview(State(server): Shared) -> Answer<Overview> {
@@ -155,22 +155,23 @@ async fn drain(
     Ok(Json(()))
 }
 
-async fn wish(
+async fn allocate(
     State(server): Shared,
     Master(id): Master,
-    Json(wishes): Json<Box<Wishes>>,
+    Json(request): Json<Box<AllocateRequest>>,
 ) -> Answer<Vec<Placement>> {
-    server.core.ask(|reply| Event::Wish(id, wishes, reply)).await.map(Json)
+    server.core.ask(|reply| Event::Allocate(id, request, reply)).await.map(Json)
 }
 
 async fn heartbeat(
     State(server): Shared,
     _: Worker,
-    Json(question): Json<Sealed>,
-) -> Answer<Sealed> {
-    let foreign =
-        || Refusal::unauthorised("this node has another scheduler.token than the resource manager");
-    let heartbeat = question.open(&server.secret, None).ok_or_else(foreign)?;
-    let orders = server.core.ask(|reply| Event::Heartbeat(heartbeat, reply)).await?;
-    Sealed::new(&server.secret, Some(&question), &orders).map(Json).map_err(Refusal::busy)
+    Json(request): Json<Signed>,
+) -> Answer<Signed> {
+    let foreign = || {
+        ApiError::unauthorized("this node has another scheduler.token than the resource manager")
+    };
+    let heartbeat = request.verify(&server.secret, None).ok_or_else(foreign)?;
+    let response = server.core.ask(|reply| Event::Heartbeat(heartbeat, reply)).await?;
+    Signed::new(&server.secret, Some(&request), &response).map(Json).map_err(ApiError::busy)
 }

@@ -12,7 +12,7 @@ use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tenantry_access::Caller;
-use tenantry_yarn::Refusal;
+use tenantry_yarn::ApiError;
 use tenantry_yarn::status::Status;
 
 use super::rest_submission::Context;
@@ -40,7 +40,7 @@ pub fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/cluster", get(info))
         .nest("/ws/v1/cluster", cluster)
-        .fallback(async |uri: Uri| Refusal::not_found(format!("{} is not supported", uri.path())))
+        .fallback(async |uri: Uri| ApiError::not_found(format!("{} is not supported", uri.path())))
 }
 
 async fn info(State(server): Shared) -> Answer<Value> {
@@ -114,7 +114,7 @@ async fn nodes(State(server): Shared, Query(filter): Query<Filter>) -> Answer<Va
 async fn node(State(server): Shared, Path(address): Path<String>) -> Answer<Value> {
     let overview = server.core.ask(Event::Overview).await?;
     let node = overview.nodes.iter().find(|node| node.address == address);
-    let node = node.ok_or_else(|| Refusal::not_found(format!("there is no node {address}")))?;
+    let node = node.ok_or_else(|| ApiError::not_found(format!("there is no node {address}")))?;
     Ok(Json(json!({"node": views::node(node)})))
 }
 
@@ -148,11 +148,11 @@ async fn submit(
     caller: Extension<Caller>,
     Query(Submitter { user, workflow }): Query<Submitter>,
     body: Bytes,
-) -> Result<impl IntoResponse, Refusal> {
-    let context: Context = serde_json::from_slice(&body).map_err(Refusal::invalid)?;
+) -> Result<impl IntoResponse, ApiError> {
+    let context: Context = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
     let user = user.unwrap_or_else(|| caller.name().unwrap_or(ANONYMOUS).into());
     let tenant = workflow.unwrap_or_else(|| server.default_tenant(&user));
-    let submission = context.into_submission(user, tenant).map_err(Refusal::invalid)?;
+    let submission = context.into_submission(user, tenant).map_err(ApiError::invalid)?;
     let location = format!("/ws/v1/cluster/apps/{}", submission.id);
     let Json(()) = super::submit(server, caller, Json(submission.into())).await?;
     Ok((StatusCode::ACCEPTED, [(LOCATION, location)]))
@@ -174,10 +174,10 @@ async fn attempts(Visible(status): Visible) -> Json<Value> {
     Json(json!({"appAttempts": {"appAttempt": views::attempts(&status)}}))
 }
 
-async fn kill(server: Shared, id: Owned, body: Bytes) -> Result<impl IntoResponse, Refusal> {
-    let wanted: Value = serde_json::from_slice(&body).map_err(Refusal::invalid)?;
+async fn kill(server: Shared, id: Owned, body: Bytes) -> Result<impl IntoResponse, ApiError> {
+    let wanted: Value = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
     if wanted["state"] != "KILLED" {
-        return Err(Refusal::invalid("the only state that can be set is KILLED"));
+        return Err(ApiError::invalid("the only state that can be set is KILLED"));
     }
     let state = super::kill(server, id).await?.state;
     let code = if state.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde::Deserialize;
 use serde_json::Value;
-use tenantry_yarn::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, File, Setting, Submission};
+use tenantry_yarn::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, File, LaunchContext, Submission};
 use tenantry_yarn::store::Url;
 use tenantry_yarn::{ApplicationId, Resources};
 
@@ -105,10 +105,10 @@ impl Context {
         };
         let (environment, files) =
             (entries(environment).collect(), entries(local_resources).map(file).collect());
-        let mut setting = Setting { user, environment, files };
-        setting.check()?;
+        let mut context = LaunchContext { user, environment, files };
+        context.check()?;
         let script =
-            rest_shell::script(&commands.command.into_vec().join(" "), &mut setting.environment)?;
+            rest_shell::script(&commands.command.into_vec().join(" "), &mut context.environment)?;
         let tags =
             self.application_tags.and_then(|it| it.tag).into_iter().flat_map(OneOrMany::into_vec);
         Ok(Submission {
@@ -132,7 +132,7 @@ impl Context {
                 cores: number("vCores", self.resource.get("vCores"), 1)?,
                 memory_bytes: u64::from(number("memory", self.resource.get("memory"), 1024)?) << 20,
             },
-            setting,
+            context,
             scratch: None,
             tags: tags.map(|tag| tag.to_lowercase()).collect(),
         })
@@ -155,7 +155,7 @@ mod tests {
         .unwrap();
         let submission = context.into_submission("ann".into(), "ann".into()).unwrap();
         assert_eq!(submission.command[2], "${HOME}/run 1>/dev/stdout");
-        assert_eq!(submission.setting.environment["A"], "b");
+        assert_eq!(submission.context.environment["A"], "b");
         assert_eq!(submission.resources, Resources { cores: 1, memory_bytes: 64 << 20 });
     }
 }

@@ -85,7 +85,7 @@ pub fn node(node: &NodeStatus) -> Value {
     let free = node.capacity - node.held;
     json!({
         "id": node.address, "nodeHostName": host_of(&node.address), "nodeHTTPAddress": node.address,
-        "state": node_state(node), "lastHealthUpdate": node.heard_ms, "numContainers": node.containers,
+        "state": node_state(node), "lastHealthUpdate": node.last_heartbeat_ms, "numContainers": node.containers,
         "usedMemoryMB": mib(node.held), "availMemoryMB": mib(free),
         "usedVirtualCores": node.held.cores, "availableVirtualCores": free.cores,
     })

@@ -3,14 +3,16 @@
 use tenantry_service::Token;
 
 use super::{CallError, Client};
-use crate::messages::{Drain, Heartbeat, Orders, Placement, Submission, Wishes};
+use crate::messages::{
+    AllocateRequest, Drain, Heartbeat, HeartbeatResponse, Placement, Submission,
+};
 use crate::status::{Overview, Status};
-use crate::{ApplicationId, Pass, Sealed};
+use crate::{ApplicationId, JobToken, Signed};
 
 impl Client {
     /// An ID for an application that is about to be submitted.
     pub fn new_id(&self) -> Result<ApplicationId, CallError> {
-        self.order("ids")
+        self.post_empty("ids")
     }
 
     /// The workflow that a user's applications are below, unless they name another.
@@ -35,24 +37,34 @@ impl Client {
 
     /// Begins to end an application.
     pub fn kill(&self, id: ApplicationId) -> Result<Status, CallError> {
-        self.order(&format!("applications/{id}/kill"))
+        self.post_empty(&format!("applications/{id}/kill"))
     }
 
-    /// An application's secret.
-    pub fn pass(&self, id: ApplicationId) -> Result<Pass, CallError> {
-        self.order(&format!("applications/{id}/pass"))
+    /// An application's job token.
+    pub fn job_token(&self, id: ApplicationId) -> Result<JobToken, CallError> {
+        self.post_empty(&format!("applications/{id}/pass"))
     }
 
-    /// A master's heartbeat.
-    pub fn wish(&self, id: ApplicationId, wishes: &Wishes) -> Result<Vec<Placement>, CallError> {
-        self.post(&format!("applications/{id}/wishes"), wishes)
+    /// An application master's heartbeat.
+    pub fn allocate(
+        &self,
+        id: ApplicationId,
+        request: &AllocateRequest,
+    ) -> Result<Vec<Placement>, CallError> {
+        self.post(&format!("applications/{id}/wishes"), request)
     }
 
-    /// A node's heartbeat. An answer that lacks the seal of the `secret` is none.
-    pub fn heartbeat(&self, heartbeat: &Heartbeat, secret: &Token) -> Result<Orders, CallError> {
-        let question = Sealed::new(secret, None, heartbeat).map_err(|why| self.silence(why))?;
-        let orders = self.post::<Sealed>("heartbeats", &question)?.open(secret, Some(&question));
-        orders.ok_or_else(|| self.silence("what answers there is not this node's resource manager"))
+    /// A node's heartbeat. A response without a valid MAC under the `secret` counts as none.
+    pub fn heartbeat(
+        &self,
+        heartbeat: &Heartbeat,
+        secret: &Token,
+    ) -> Result<HeartbeatResponse, CallError> {
+        let request = Signed::new(secret, None, heartbeat).map_err(|why| self.no_response(why))?;
+        let reply = self.post::<Signed>("heartbeats", &request)?.verify(secret, Some(&request));
+        reply.ok_or_else(|| {
+            self.no_response("what answers there is not this node's resource manager")
+        })
     }
 
     /// Keeps new containers from a host, or lets them in again.

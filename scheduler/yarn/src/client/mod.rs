@@ -15,17 +15,17 @@ use tenantry_access::http::AS_LOCAL_USER;
 use tenantry_access::{Server, http_agent};
 use ureq::Agent;
 
-use crate::Refusal;
-use crate::refusal::STANDBY_CLASS;
+use crate::ApiError;
+use crate::error::STANDBY_CLASS;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Longer than a control point holds a request.
-const ANSWER_WITHIN: Duration = Duration::from_secs(45);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(45);
 /// A resource manager holds no request.
-const UNTHROTTLED_WITHIN: Duration = Duration::from_secs(10);
-/// So of several, one that is silent for this long is passed over.
-const EACH_WITHIN: Duration = Duration::from_secs(2);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const RESOURCE_MANAGER_TIMEOUT: Duration = Duration::from_secs(10);
+/// So of several, one that does not respond in this time is skipped.
+const PER_MASTER_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: u64 = 256 << 20;
 
 /// Why a call has failed.
@@ -33,21 +33,21 @@ const MAX_REPLY_BYTES: u64 = 256 << 20;
 pub enum CallError {
     /// No answer came, or none that makes sense.
     #[error("no answer from {0}: {1}")]
-    Silence(String, String),
-    /// The answer was no.
+    NoResponse(String, String),
+    /// The server has returned an error.
     #[error(transparent)]
-    Refused(Refusal),
+    Rejected(ApiError),
 }
 
 impl CallError {
     /// Whether the same call may succeed later.
-    pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Silence(..)) || self.is_busy()
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::NoResponse(..)) || self.is_busy()
     }
 
     /// Whether the server is there, and wants to be asked again.
     pub fn is_busy(&self) -> bool {
-        matches!(self, Self::Refused(refusal) if refusal.status == StatusCode::SERVICE_UNAVAILABLE)
+        matches!(self, Self::Rejected(error) if error.status == StatusCode::SERVICE_UNAVAILABLE)
     }
 }
 
@@ -57,9 +57,9 @@ pub struct Client {
     agent: Agent,
     addresses: String,
     /// The place in those of the one that has answered last.
-    favourite: Arc<AtomicUsize>,
+    preferred: Arc<AtomicUsize>,
     /// How long it waits for a leader.
-    patience: Duration,
+    leader_timeout: Duration,
     authorization: Option<String>,
 }
 
@@ -71,31 +71,31 @@ impl Client {
 
     /// As [`Self::new`], for a command that somebody waits for.
     pub fn for_resource_manager(addresses: &str, secret: Option<String>) -> Self {
-        Self::with_timeout(Server::Daemon, addresses, secret, UNTHROTTLED_WITHIN)
+        Self::with_timeout(Server::Daemon, addresses, secret, RESOURCE_MANAGER_TIMEOUT)
     }
 
     pub(crate) fn for_server(server: Server, addresses: &str, secret: Option<String>) -> Self {
-        Self::with_timeout(server, addresses, secret, ANSWER_WITHIN)
+        Self::with_timeout(server, addresses, secret, RESPONSE_TIMEOUT)
     }
 
     fn with_timeout(
         server: Server,
         addresses: &str,
         secret: Option<String>,
-        within: Duration,
+        timeout: Duration,
     ) -> Self {
         let is_list = addresses.contains(',');
-        let within = Some(if is_list { EACH_WITHIN } else { within });
+        let timeout = Some(if is_list { PER_MASTER_TIMEOUT } else { timeout });
         let config = Agent::config_builder()
-            .timeout_connect(Some(if is_list { EACH_WITHIN / 2 } else { CONNECT_WITHIN }))
-            .timeout_send_body(within)
-            .timeout_recv_response(within)
-            .timeout_recv_body(Some(ANSWER_WITHIN));
+            .timeout_connect(Some(if is_list { PER_MASTER_TIMEOUT / 2 } else { CONNECT_TIMEOUT }))
+            .timeout_send_body(timeout)
+            .timeout_recv_response(timeout)
+            .timeout_recv_body(Some(RESPONSE_TIMEOUT));
         Self {
             agent: http_agent(config, server),
             addresses: addresses.into(),
-            favourite: Arc::default(),
-            patience: Duration::ZERO,
+            preferred: Arc::default(),
+            leader_timeout: Duration::ZERO,
             authorization: secret.map(|secret| format!("Bearer {secret}")),
         }
     }
@@ -106,18 +106,18 @@ impl Client {
     }
 
     /// Lets each call wait so long for one of several to lead.
-    pub fn waiting(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_leader_timeout(self, leader_timeout: Duration) -> Self {
+        Self { leader_timeout, ..self }
     }
 
     /// For another server, with the same secret.
     pub fn at(&self, address: &str) -> Self {
-        Self { addresses: address.into(), favourite: Arc::default(), ..self.clone() }
+        Self { addresses: address.into(), preferred: Arc::default(), ..self.clone() }
     }
 
     /// Where it calls first.
     pub fn address(&self) -> &str {
-        self.addresses.split(',').nth(self.favourite.load(Ordering::Relaxed)).unwrap_or_default()
+        self.addresses.split(',').nth(self.preferred.load(Ordering::Relaxed)).unwrap_or_default()
     }
 
     /// Sends JSON, and reads JSON.
@@ -126,12 +126,12 @@ impl Client {
         route: &str,
         body: &impl Serialize,
     ) -> Result<T, CallError> {
-        let body = serde_json::to_vec(body).map_err(|why| self.silence(why))?;
+        let body = serde_json::to_vec(body).map_err(|why| self.no_response(why))?;
         self.decode(self.send(Method::POST, route, &body)?)
     }
 
     /// A POST with no body. A server that does not read one closes the connection behind its answer.
-    fn order<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
+    fn post_empty<T: DeserializeOwned>(&self, route: &str) -> Result<T, CallError> {
         self.decode(self.send(Method::POST, route, b"")?)
     }
 
@@ -157,19 +157,19 @@ impl Client {
         loop {
             let why = match self.send_once(method.clone(), route, body) {
                 Err(
-                    why @ (CallError::Silence(..)
-                    | CallError::Refused(Refusal { is_standby: true, .. })),
+                    why @ (CallError::NoResponse(..)
+                    | CallError::Rejected(ApiError { is_standby: true, .. })),
                 ) => why,
                 outcome => return outcome,
             };
-            self.favourite
-                .store((self.favourite.load(Ordering::Relaxed) + 1) % count, Ordering::Relaxed);
+            self.preferred
+                .store((self.preferred.load(Ordering::Relaxed) + 1) % count, Ordering::Relaxed);
             attempts += 1;
             if attempts % count == 0 {
-                if count == 1 || began.elapsed() >= self.patience {
+                if count == 1 || began.elapsed() >= self.leader_timeout {
                     return Err(why);
                 }
-                std::thread::sleep(ASK_AGAIN_AFTER);
+                std::thread::sleep(RETRY_DELAY);
             }
         }
     }
@@ -193,8 +193,10 @@ impl Client {
                 .body(body)
                 .map(|it| self.agent.run(it)),
         };
-        let (head, body) =
-            reply.map_err(|why| self.silence(why))?.map_err(|why| self.silence(why))?.into_parts();
+        let (head, body) = reply
+            .map_err(|why| self.no_response(why))?
+            .map_err(|why| self.no_response(why))?
+            .into_parts();
         if head.status.is_success() {
             return Ok(body.into_reader());
         }
@@ -204,16 +206,16 @@ impl Client {
         let message =
             message.unwrap_or_else(|| format!("{} answers {}", self.address(), head.status));
         let is_standby = exception["javaClassName"] == STANDBY_CLASS;
-        Err(CallError::Refused(Refusal { is_standby, ..Refusal::new(head.status, message) }))
+        Err(CallError::Rejected(ApiError { is_standby, ..ApiError::new(head.status, message) }))
     }
 
     fn decode<T: DeserializeOwned>(&self, body: impl Read) -> Result<T, CallError> {
         let mut bytes = Vec::new();
-        body.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|why| self.silence(why))?;
-        serde_json::from_slice(&bytes).map_err(|why| self.silence(why))
+        body.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|why| self.no_response(why))?;
+        serde_json::from_slice(&bytes).map_err(|why| self.no_response(why))
     }
 
-    fn silence(&self, why: impl ToString) -> CallError {
-        CallError::Silence(self.address().into(), why.to_string())
+    fn no_response(&self, why: impl ToString) -> CallError {
+        CallError::NoResponse(self.address().into(), why.to_string())
     }
 }

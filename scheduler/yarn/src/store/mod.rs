@@ -12,11 +12,11 @@ use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Delete, FileStatus, MakeDirectories, Permission, Rename, file_status};
 
-pub use self::staging::Cargo;
+pub use self::staging::LocalResources;
 pub use self::url::{Url, authority};
 
 /// Hadoop's default.
-pub const USUAL_UMASK: u32 = 0o022;
+pub const DEFAULT_UMASK: u32 = 0o022;
 /// The most entries that a pattern or a walk may come to.
 const MAX_ENTRIES: usize = 1_000_000;
 

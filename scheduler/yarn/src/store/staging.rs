@@ -12,7 +12,7 @@ use crate::messages::File;
 
 /// The files that a submitter names.
 #[derive(Args, Clone, Default)]
-pub struct Cargo {
+pub struct LocalResources {
     /// Files for each container's folder: local ones or hdfs:// URLs, each with an optional #NAME
     #[arg(long, alias = "cacheFile", value_name = "FILE,...", value_delimiter = ',')]
     pub files: Vec<String>,
@@ -24,7 +24,7 @@ pub struct Cargo {
     pub archives: Vec<String>,
 }
 
-impl Cargo {
+impl LocalResources {
     /// Whether it names nothing.
     pub fn is_empty(&self) -> bool {
         self.files.is_empty() && self.file.is_empty() && self.archives.is_empty()

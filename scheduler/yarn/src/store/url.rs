@@ -106,7 +106,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_path_is_tidied_and_stays_below_the_root() {
+    fn a_path_is_normalized_and_stays_below_the_root() {
         let url: Url = "hdfs://nn:8020//a/./b/../c d/".parse().unwrap();
         assert_eq!((url.path(), url.name()), ("/a/c d", "c d"));
         assert_eq!(url.join("../../..").to_string(), "hdfs://nn:8020/");

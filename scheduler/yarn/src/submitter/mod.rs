@@ -1,6 +1,6 @@
 //! A submitter's side: handing an application in, and following it to its end.
 
-mod watching;
+mod monitor;
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use anyhow::Context;
 use clap::Args;
 use tenantry_model::Workflow;
 
-pub use self::watching::{JobFailure, follow, legible, tell};
-use crate::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, MAX_TEXT_BYTES, Setting, Submission};
-use crate::store::{Store, USUAL_UMASK, Url};
-use crate::{ApplicationId, CallError, Client, Refusal, Resources, Session, check_tenant};
+pub use self::monitor::{JobFailure, escape_controls, follow, print_message};
+use crate::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, LaunchContext, MAX_TEXT_BYTES, Submission};
+use crate::store::{DEFAULT_UMASK, Store, Url};
+use crate::{ApiError, ApplicationId, CallError, Client, Resources, Session, check_tenant};
 
 /// The flags that every way of submitting has.
 #[derive(Args, Clone)]
-pub struct Terms {
+pub struct SubmitOptions {
     /// Run it below this workflow [default: the user's]
     #[arg(short, long, env = "TENANTRY_WORKFLOW", value_name = "NAME", value_parser = Workflow::chosen)]
     pub workflow: Option<Workflow>,
@@ -40,13 +40,13 @@ impl Draft {
     /// For a master that runs `command`.
     pub fn new(
         session: &Session,
-        terms: &Terms,
+        submit_options: &SubmitOptions,
         kind: &str,
         name: &str,
         command: Vec<String>,
     ) -> anyhow::Result<Self> {
         let client = session.writer()?;
-        let tenant = match &terms.workflow {
+        let tenant = match &submit_options.workflow {
             Some(chosen) => chosen.to_string(),
             None => client.default_workflow(&session.user)?,
         };
@@ -61,11 +61,15 @@ impl Draft {
             name: name[..name.floor_char_boundary(MAX_TEXT_BYTES)].into(),
             kind: kind.into(),
             tenant,
-            queue: terms.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.into()),
+            queue: submit_options.queue.clone().unwrap_or_else(|| DEFAULT_QUEUE.into()),
             max_attempts: DEFAULT_ATTEMPTS,
             command,
             resources: Resources::MASTER,
-            setting: Setting { user: session.user.clone(), environment, files: BTreeMap::new() },
+            context: LaunchContext {
+                user: session.user.clone(),
+                environment,
+                files: BTreeMap::new(),
+            },
             scratch: None,
             tags: Default::default(),
         };
@@ -75,7 +79,7 @@ impl Draft {
     /// Gives it a scratch directory that is hidden in `parent`.
     pub fn scratch_in(&mut self, parent: &Url) -> anyhow::Result<Url> {
         let scratch = parent.join(&format!(".{}", self.submission.id.job()));
-        self.store.make_directory(parent, USUAL_UMASK)?;
+        self.store.make_directory(parent, DEFAULT_UMASK)?;
         self.store.make_private_directory(&scratch)?;
         Ok(self.submission.scratch.insert(scratch).clone())
     }
@@ -84,8 +88,8 @@ impl Draft {
     pub fn submit(mut self) -> anyhow::Result<ApplicationId> {
         let (id, outcome) = (self.submission.id, self.client.submit(&self.submission));
         // A standby may be the leader that took it, and then lost its quorum.
-        if let Err(CallError::Refused(refusal @ Refusal { is_standby: false, .. })) = outcome {
-            return Err(refusal.into());
+        if let Err(CallError::Rejected(error @ ApiError { is_standby: false, .. })) = outcome {
+            return Err(error.into());
         }
         self.submission.scratch = None;
         outcome

@@ -9,60 +9,60 @@ use anyhow::Context;
 use crate::status::{State, Status};
 use crate::{ApplicationId, Client};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-const OUTAGE: Duration = Duration::from_secs(900);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_OUTAGE: Duration = Duration::from_secs(900);
 
-/// Waits for an application's end, through an outage of the resource manager too. `tell` gets each
-/// piece of news once.
+/// Waits for an application's end, through an outage of the resource manager too. `on_update` gets each
+/// update once.
 pub fn follow(
     client: &Client,
     id: ApplicationId,
-    mut tell: impl FnMut(&str),
+    mut on_update: impl FnMut(&str),
 ) -> anyhow::Result<Status> {
-    let (mut told, mut heard_at) = (BTreeMap::new(), Instant::now());
+    let (mut reported, mut last_contact) = (BTreeMap::new(), Instant::now());
     loop {
         match client.status(id) {
             Ok(status) => {
-                for (topic, text) in news(&status) {
-                    if told.insert(topic, text.clone()).as_ref() != Some(&text) {
-                        tell(&text);
+                for (topic, text) in updates(&status) {
+                    if reported.insert(topic, text.clone()).as_ref() != Some(&text) {
+                        on_update(&text);
                     }
                 }
                 if status.state.is_final() {
                     return Ok(status);
                 }
-                heard_at = Instant::now();
+                last_contact = Instant::now();
             }
-            Err(why) if why.is_passing() && heard_at.elapsed() < OUTAGE => {}
+            Err(why) if why.is_transient() && last_contact.elapsed() < MAX_OUTAGE => {}
             Err(why) => return Err(why).with_context(|| format!("cannot follow {}", id.job())),
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 
-fn news(status: &Status) -> Vec<((&'static str, usize), String)> {
-    let (progress, mut news) = (&status.progress, Vec::new());
+fn updates(status: &Status) -> Vec<((&'static str, usize), String)> {
+    let (progress, mut updates) = (&status.progress, Vec::new());
     for (at, attempt) in status.attempts.iter().enumerate().rev().skip(1).rev() {
-        news.extend(
+        updates.extend(
             attempt
                 .failure
                 .iter()
                 .map(|why| (("master", at), format!("Starting another master: {why}"))),
         );
     }
-    news.extend(
-        progress.setbacks.iter().enumerate().map(|(at, text)| (("setback", at), text.clone())),
+    updates.extend(
+        progress.diagnostics.iter().enumerate().map(|(at, text)| (("setback", at), text.clone())),
     );
-    news.extend(
+    updates.extend(
         status.message.clone().filter(|_| !status.state.is_final()).map(|text| (("wait", 0), text)),
     );
     let stages =
         progress.stages.iter().map(|(stage, done)| format!(" {stage} {}%", (done * 100.0).floor()));
-    news.extend((!progress.stages.is_empty()).then(|| (("stages", 0), stages.collect())));
-    news
+    updates.extend((!progress.stages.is_empty()).then(|| (("stages", 0), stages.collect())));
+    updates
 }
 
-/// Why an application has not succeeded, in one or more [`legible`] lines.
+/// Why an application has not succeeded, in one or more [`escape_controls`] lines.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct JobFailure(pub String);
@@ -72,7 +72,7 @@ impl Status {
     pub fn outcome(&self) -> anyhow::Result<()> {
         let how = match (self.state, &self.message) {
             (State::Finished, _) => return Ok(()),
-            (_, Some(why)) => format!("has failed: {}", legible(why)),
+            (_, Some(why)) => format!("has failed: {}", escape_controls(why)),
             (_, None) => "was killed".into(),
         };
         Err(JobFailure(format!("{} {how}", self.id.job())).into())
@@ -90,8 +90,8 @@ impl Status {
     }
 }
 
-/// What a container wrote, with its lines and tabs but nothing that could steer a terminal.
-pub fn legible(text: &str) -> String {
+/// What a container wrote, with its lines and tabs but with other control characters escaped.
+pub fn escape_controls(text: &str) -> String {
     let is_harmless = |c: char| !c.is_control() || c == '\n' || c == '\t';
     text.chars()
         .map(|c| if is_harmless(c) { c.into() } else { c.escape_default().to_string() })
@@ -99,6 +99,6 @@ pub fn legible(text: &str) -> String {
 }
 
 /// Writes a message that may have several lines.
-pub fn tell(text: &str) {
-    writeln!(std::io::stderr(), "{}", legible(text)).ok();
+pub fn print_message(text: &str) {
+    writeln!(std::io::stderr(), "{}", escape_controls(text)).ok();
 }

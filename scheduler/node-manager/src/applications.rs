@@ -34,15 +34,15 @@ use tenantry_yarn::{ApplicationId, Name};
 
 use crate::Node;
 use crate::account::Account;
-use crate::process::{LOOK_EVERY, Runner};
+use crate::process::{POLL_INTERVAL, Runner};
 use crate::registry::Registration;
-use crate::site::{make_folder, remove_tree};
+use crate::runtime_dirs::{make_folder, remove_tree};
 
 #[derive(Default)]
-pub struct Guests(Mutex<BTreeMap<ApplicationId, Arc<Guest>>>);
+pub struct Applications(Mutex<BTreeMap<ApplicationId, Arc<Application>>>);
 
 /// Its folder goes when the last container and the last transfer have let go of this.
-pub struct Guest {
+pub struct Application {
     pub workflow: Workflow,
     pub folder: PathBuf,
     pub account: Account,
@@ -53,15 +53,15 @@ pub struct Guest {
     fetched: Mutex<BTreeSet<String>>,
 }
 
-impl Guests {
-    pub fn welcome(&self, launch: &Launch, node: &Node) -> anyhow::Result<Arc<Guest>> {
-        let (mut guests, id) = (self.0.lock(), launch.id.application);
-        if let Some(guest) = guests.get(&id) {
-            return Ok(guest.clone());
+impl Applications {
+    pub fn get_or_create(&self, launch: &Launch, node: &Node) -> anyhow::Result<Arc<Application>> {
+        let (mut applications, id) = (self.0.lock(), launch.id.application);
+        if let Some(app) = applications.get(&id) {
+            return Ok(app.clone());
         }
-        let job = Job { user: launch.setting.user.clone(), workflow: launch.workflow.clone() };
+        let job = Job { user: launch.context.user.clone(), workflow: launch.workflow.clone() };
         let (account, _registration) = node.registry.register(id, &job)?;
-        let guest = Guest {
+        let app = Application {
             workflow: Workflow::new(&launch.workflow)?,
             folder: node.work.join(id.to_string()),
             account,
@@ -69,25 +69,24 @@ impl Guests {
             _registration,
             fetched: Mutex::default(),
         };
-        let folders =
-            [guest.folder.clone(), guest.folder.join("files"), guest.folder.join("unpacked")];
+        let folders = [app.folder.clone(), app.folder.join("files"), app.folder.join("unpacked")];
         let made = folders.iter().try_for_each(|folder| make_folder(folder));
-        made.and_then(|()| guest.account.make_folder(&guest.shared()))
-            .and_then(|()| fs::write(guest.start_file(), ""))
-            .and_then(|()| guest.account.write_user_database(&guest.folder))
-            .with_context(|| format!("cannot make {}", guest.folder.display()))?;
+        made.and_then(|()| app.account.make_folder(&app.shared()))
+            .and_then(|()| fs::write(app.start_file(), ""))
+            .and_then(|()| app.account.write_user_database(&app.folder))
+            .with_context(|| format!("cannot make {}", app.folder.display()))?;
         if let Some(own) = Credentials::current() {
-            DirBuilder::new().mode(0o700).create(guest.tls())?;
-            own.sign_job(&job, launch.submitted_ms.map(|time| time / 1000), &guest.tls())?;
-            for file in fs::read_dir(guest.tls())? {
-                chown(file?.path(), Some(guest.account.uid), None)?;
+            DirBuilder::new().mode(0o700).create(app.tls())?;
+            own.sign_job(&job, launch.submitted_ms.map(|time| time / 1000), &app.tls())?;
+            for file in fs::read_dir(app.tls())? {
+                chown(file?.path(), Some(app.account.uid), None)?;
             }
-            chown(guest.tls(), Some(guest.account.uid), None)?;
+            chown(app.tls(), Some(app.account.uid), None)?;
         }
-        Ok(guests.entry(id).or_insert(Arc::new(guest)).clone())
+        Ok(applications.entry(id).or_insert(Arc::new(app)).clone())
     }
 
-    pub fn get(&self, id: ApplicationId) -> Option<Arc<Guest>> {
+    pub fn get(&self, id: ApplicationId) -> Option<Arc<Application>> {
         self.0.lock().get(&id).cloned()
     }
 
@@ -95,12 +94,12 @@ impl Guests {
         self.0.lock().keys().copied().collect()
     }
 
-    pub fn take(&self, id: ApplicationId) -> Option<Arc<Guest>> {
+    pub fn take(&self, id: ApplicationId) -> Option<Arc<Application>> {
         self.0.lock().remove(&id)
     }
 }
 
-impl Guest {
+impl Application {
     pub fn shared(&self) -> PathBuf {
         self.folder.join("shared")
     }
@@ -126,8 +125,8 @@ impl Guest {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file =
             File::from(rustix::fs::open(self.shared().join(name.as_str()), flags, Mode::empty())?);
-        let facts = file.metadata()?;
-        if facts.is_file() && facts.uid() == self.account.uid {
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.uid() == self.account.uid {
             Ok(file)
         } else {
             Err(io::ErrorKind::PermissionDenied.into())
@@ -135,20 +134,20 @@ impl Guest {
     }
 
     /// Makes a container's `folder`, with a link to each of the application's files.
-    pub fn furnish(
+    pub fn localize(
         &self,
         folder: &Path,
         launch: &Launch,
         runner: &mut Runner,
     ) -> anyhow::Result<()> {
         let store =
-            Store { user: launch.setting.user.clone(), workflow: Some(launch.workflow.clone()) };
+            Store { user: launch.context.user.clone(), workflow: Some(launch.workflow.clone()) };
         DirBuilder::new().mode(0o700).create(folder)?;
-        for (name, file) in &launch.setting.files {
+        for (name, file) in &launch.context.files {
             let mut fetched = loop {
-                runner.go_on()?;
-                if let Some(turn) = self.fetched.try_lock_for(LOOK_EVERY) {
-                    break turn;
+                runner.ensure_not_stopped()?;
+                if let Some(lock) = self.fetched.try_lock_for(POLL_INTERVAL) {
+                    break lock;
                 }
             };
             if !fetched.contains(name) {
@@ -174,13 +173,13 @@ impl Guest {
             File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
         let mut original = store.open(&file.url)?;
         while let packet @ [_, ..] = original.fill_buf()? {
-            runner.go_on()?;
+            runner.ensure_not_stopped()?;
             copy.write_all(packet)?;
             let length = packet.len();
             original.consume(length);
         }
         copy.set_permissions(Permissions::from_mode(0o500))?;
-        self.account.give(&copy)?;
+        self.account.chown(&copy)?;
         drop(copy);
         if !file.is_archive {
             return Ok(());
@@ -198,7 +197,7 @@ impl Guest {
     }
 }
 
-impl Drop for Guest {
+impl Drop for Application {
     fn drop(&mut self) {
         remove_tree(&self.folder).ok();
     }

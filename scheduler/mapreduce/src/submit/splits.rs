@@ -1,4 +1,4 @@
-//! What a job's input comes to.
+//! Listing a job's input, cutting it into splits, and sampling its keys.
 
 use anyhow::{Result, ensure};
 use tenantry_yarn::Session;
@@ -11,16 +11,16 @@ use crate::{Input, InputFile, Plan, Settings, Split};
 
 const UBER_MAPS: usize = 9;
 /// For input that is made up.
-const USUAL_BLOCK: u64 = 128 << 20;
+const DEFAULT_BLOCK_SIZE: u64 = 128 << 20;
 const SAMPLED_SPLITS: usize = 10;
 const SAMPLED_KEYS: usize = 100_000;
 
-pub struct Survey {
+pub struct InputSplits {
     pub splits: Vec<Split>,
     block_size: u64,
 }
 
-impl Survey {
+impl InputSplits {
     pub fn of(
         inputs: &[String],
         session: &Session,
@@ -55,7 +55,11 @@ impl Survey {
         );
         Ok(Self {
             splits,
-            block_size: files.iter().map(|file| file.block_size).min().unwrap_or(USUAL_BLOCK),
+            block_size: files
+                .iter()
+                .map(|file| file.block_size)
+                .min()
+                .unwrap_or(DEFAULT_BLOCK_SIZE),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Where a load works, and how it comes to leave.
+//! A load's directories in the store, and their clean-up after a signal.
 
 use std::time::Duration;
 
@@ -13,36 +13,36 @@ use crate::fs::{Session, join};
 use crate::output;
 
 /// A signal may arrive twice, as from `timeout`, which sends it to the process and to its group.
-const ECHO: Duration = Duration::from_millis(500);
+const SIGNAL_DEBOUNCE: Duration = Duration::from_millis(500);
 
 /// A load makes only names that begin with `load-`.
-pub struct Ground {
+pub struct WorkDirs {
     /// For what is only read or listed.
-    pub stock: String,
+    pub dataset: String,
     /// This run's own.
     pub scratch: String,
     interrupted: CancellationToken,
 }
 
-impl Ground {
-    /// From here on, one signal asks the load to clear up, and another ends the process.
+impl WorkDirs {
+    /// From here on, one signal asks the load to clean up, and another ends the process.
     pub fn new(session: &Session, path: Option<&str>) -> anyhow::Result<Self> {
         let own = format!("load-{:016x}", fastrand::u64(..));
-        let stock = session.resolve(path.unwrap_or(&own))?;
-        let scratch = path.map_or(stock.clone(), |_| join(&stock, &own));
+        let dataset = session.resolve(path.unwrap_or(&own))?;
+        let scratch = path.map_or(dataset.clone(), |_| join(&dataset, &own));
         let interrupted = CancellationToken::new();
         let (first, token, left) = (termination()?, interrupted.clone(), scratch.clone());
         tokio::spawn(async move {
             first.await;
             token.cancel();
-            tokio::time::sleep(ECHO).await;
+            tokio::time::sleep(SIGNAL_DEBOUNCE).await;
             if let Ok(second) = termination() {
                 second.await;
                 output::say(format_args!("error: interrupted again, so {left} is left behind"));
                 std::process::exit(1);
             }
         });
-        Ok(Self { stock, scratch, interrupted })
+        Ok(Self { dataset, scratch, interrupted })
     }
 
     pub async fn interruption(&self) {

@@ -1,7 +1,7 @@
-//! What a node manager puts on its host, and the guardian that takes it down.
+//! A node manager's work folder and top cgroup, and the guardian that removes them.
 //!
 //! Two links in the data folder name the work folder and the top cgroup. They are made first, so
-//! whoever comes next can clear up: the guardian when the node manager ends in any way, or else the
+//! whoever comes next can clean up: the guardian when the node manager ends in any way, or else the
 //! next node manager.
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -21,11 +21,11 @@ use crate::{cgroups, registry};
 const WORK: &str = "work";
 const CGROUP: &str = "cgroup";
 /// For a data folder that containers cannot reach. Unlike /tmp, it is on a disk.
-const OPEN_PLACE: &str = "/var/tmp";
+const FALLBACK_PARENT: &str = "/var/tmp";
 /// The agent reads workflows only from paths that begin so.
 const PREFIX: &str = "tenantry.node-";
 
-pub struct Site {
+pub struct RuntimeDirs {
     /// Different at each start.
     pub name: String,
     pub work: PathBuf,
@@ -33,7 +33,7 @@ pub struct Site {
     guardian: Child,
 }
 
-impl Site {
+impl RuntimeDirs {
     pub fn prepare(dir: &DataDir, scope: &Path) -> anyhow::Result<Self> {
         let data = dir.path().canonicalize()?;
         let folder = data.metadata()?;
@@ -43,18 +43,18 @@ impl Site {
             data.display()
         );
         // An earlier guardian holds this until it is done, and ours inherits it.
-        let turn = File::create(data.join("guardian.lock"))?;
+        let lock = File::create(data.join("guardian.lock"))?;
         // Whoever can open it can hold it.
-        turn.set_permissions(Permissions::from_mode(0o600))?;
-        turn.lock()?;
-        sweep(&data)?;
+        lock.set_permissions(Permissions::from_mode(0o600))?;
+        lock.lock()?;
+        clean_up(&data)?;
         let guardian = Command::new("/proc/self/exe")
             .arg0("tenantry")
             .arg("node-guardian")
             .arg(&data)
             .process_group(0)
             .stdin(Stdio::piped())
-            .stdout(turn)
+            .stdout(lock)
             .spawn()
             .context("cannot start the node's guardian")?;
 
@@ -64,20 +64,23 @@ impl Site {
             .arg(&data)
             .status()?
             .success();
-        let place = if is_open { &data } else { Path::new(OPEN_PLACE) };
+        let place = if is_open { &data } else { Path::new(FALLBACK_PARENT) };
         let name = format!("{PREFIX}{:016x}", fastrand::u64(..));
-        let site = Self { work: place.join(&name), cgroup: scope.join(&name), name, guardian };
-        symlink(&site.work, data.join(WORK))?;
-        symlink(&site.cgroup, data.join(CGROUP))?;
-        fs::create_dir(&site.cgroup)
-            .with_context(|| format!("cannot make the cgroup {}", site.cgroup.display()))?;
-        site.furnish().with_context(|| format!("cannot prepare {}", site.work.display()))?;
-        tracing::info!("containers run in {}", site.work.display());
-        Ok(site)
+        let runtime_dirs =
+            Self { work: place.join(&name), cgroup: scope.join(&name), name, guardian };
+        symlink(&runtime_dirs.work, data.join(WORK))?;
+        symlink(&runtime_dirs.cgroup, data.join(CGROUP))?;
+        fs::create_dir(&runtime_dirs.cgroup)
+            .with_context(|| format!("cannot make the cgroup {}", runtime_dirs.cgroup.display()))?;
+        runtime_dirs
+            .install_binary()
+            .with_context(|| format!("cannot prepare {}", runtime_dirs.work.display()))?;
+        tracing::info!("containers run in {}", runtime_dirs.work.display());
+        Ok(runtime_dirs)
     }
 
     /// This program may be where containers cannot reach it, and an upgrade may replace it there.
-    fn furnish(&self) -> io::Result<()> {
+    fn install_binary(&self) -> io::Result<()> {
         let programs = self.work.join("bin");
         make_folder(&self.work)?;
         make_folder(&programs)?;
@@ -91,7 +94,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for RuntimeDirs {
     fn drop(&mut self) {
         // Waiting closes its input, which sets it to work.
         self.guardian.wait().ok();
@@ -113,16 +116,16 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
         .ok_or_else(|| io::Error::other(format!("rm has ended with {status}")))
 }
 
-/// Waits for the end of standard input, and then clears up after the node manager whose folder is `data`.
+/// Waits for the end of standard input, and then cleans up after the node manager whose folder is `data`.
 pub fn guard(data: &Path) -> anyhow::Result<()> {
     rustix::thread::set_name(c"tenantry-guard")?;
     // A service manager signals all of a unit's processes at once.
     let _caught = tenantry_service::termination()?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    sweep(data)
+    clean_up(data)
 }
 
-fn sweep(data: &Path) -> anyhow::Result<()> {
+fn clean_up(data: &Path) -> anyhow::Result<()> {
     let clear = |link: &str, remove: fn(&Path) -> io::Result<()>| {
         let Ok(target) = data.join(link).read_link() else { return Ok(()) };
         let name = target.file_name().unwrap_or_default().to_string_lossy();
@@ -131,11 +134,11 @@ fn sweep(data: &Path) -> anyhow::Result<()> {
         }
         anyhow::Ok(fs::remove_file(data.join(link))?)
     };
-    clear(CGROUP, cgroups::demolish)?;
+    clear(CGROUP, cgroups::destroy)?;
     if let Ok(work) = data.join(WORK).read_link()
         && let Some(name) = work.file_name().and_then(|name| name.to_str())
     {
-        registry::sweep(name);
+        registry::clean_up(name);
     }
     clear(WORK, remove_tree)
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tenantry_yarn::{ApplicationId, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId};
 
 const MAX_UNUSED: usize = 10_000;
 
@@ -14,9 +14,9 @@ const MAX_UNUSED: usize = 10_000;
 pub type Requester = Option<String>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Issued(BTreeMap<ApplicationId, Requester>);
+pub struct IssuedIds(BTreeMap<ApplicationId, Requester>);
 
-impl Issued {
+impl IssuedIds {
     pub fn one(id: ApplicationId, requester: Requester) -> Self {
         Self([(id, requester)].into())
     }
@@ -38,10 +38,10 @@ impl Issued {
         }
     }
 
-    pub fn check(&self, id: ApplicationId, submitter: &Requester) -> Result<(), Refusal> {
+    pub fn check(&self, id: ApplicationId, submitter: &Requester) -> Result<(), ApiError> {
         match self.0.get(&id) {
             Some(requester) if submitter.is_none() || requester == submitter => Ok(()),
-            _ => Err(Refusal::invalid(format!(
+            _ => Err(ApiError::invalid(format!(
                 "{id} was not given out to you; ask for a new application first"
             ))),
         }
@@ -60,8 +60,8 @@ mod tests {
     fn an_id_is_its_requesters_once_and_no_flood_of_anothers_takes_it() {
         let id = |number| ApplicationId { stamp: 1, number };
         let [ann, bob] = ["ann", "bob"].map(|name| Some(name.to_owned()));
-        let mut issued = Issued::one(id(1), ann.clone());
-        (2..MAX_UNUSED as u32 + 9).for_each(|at| issued.add(Issued::one(id(at), bob.clone())));
+        let mut issued = IssuedIds::one(id(1), ann.clone());
+        (2..MAX_UNUSED as u32 + 9).for_each(|at| issued.add(IssuedIds::one(id(at), bob.clone())));
         assert!(issued.check(id(1), &ann).is_ok() && issued.check(id(1), &None).is_ok());
         assert!(issued.check(id(1), &bob).is_err() && issued.check(id(2), &bob).is_err());
         issued.remove(id(1));

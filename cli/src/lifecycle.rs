@@ -1,4 +1,4 @@
-//! A daemon's life as a process: its log, its signals, and what it tells systemd.
+//! A daemon's lifecycle as a process: its log, its signals, and what it tells systemd.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -12,18 +12,18 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::Level;
 
-/// How often the watchdog hears from a daemon within the time that it allows.
+/// How often a daemon pings the watchdog within the time that it allows.
 const PINGS_PER_TIMEOUT: u32 = 4;
 
 /// How long a daemon lives.
 #[derive(Args)]
-pub struct Life {
-    /// End when standard input closes, and log only trouble
+pub struct Lifecycle {
+    /// End when standard input closes, and log only warnings and errors
     #[arg(long, hide = true)]
     pub supervised: bool,
 }
 
-impl Life {
+impl Lifecycle {
     /// Starts the log. The future ends when the daemon should.
     ///
     /// Its first poll tells systemd that the daemon is ready, so that must come once the services
@@ -44,14 +44,14 @@ impl Life {
         // A supervised daemon has only inherited its parent's line to systemd.
         let systemd = Systemd { is_ours: !self.supervised };
         Ok(async move {
-            systemd.tell(&[NotifyState::Ready]);
+            systemd.notify(&[NotifyState::Ready]);
             tokio::select! {
                 biased;
                 () = end => {}
                 _ = reload_at(hangups, reload, systemd) => {}
                 _ = feed_watchdog(pulse, systemd) => {}
             }
-            systemd.tell(&[NotifyState::Stopping]);
+            systemd.notify(&[NotifyState::Stopping]);
         })
     }
 
@@ -101,7 +101,7 @@ async fn reload_at(
 ) -> Infallible {
     while hangups.recv().await.is_some() {
         let now = NotifyState::monotonic_usec_now().ok();
-        systemd.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
+        systemd.notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
         let outcome = tenantry_access::reload().and_then(|()| reload());
         let status = match outcome {
             Ok(()) => {
@@ -109,13 +109,13 @@ async fn reload_at(
                 String::new()
             }
             Err(error) => {
-                let complaint = format!("not reloaded, so the old settings stay: {error:#}");
-                tracing::error!("{complaint}");
-                // Each line of a notification is an order of its own.
-                crate::output::printable(&complaint)
+                let warning = format!("not reloaded, so the old settings stay: {error:#}");
+                tracing::error!("{warning}");
+                // Each line of a notification is a command of its own.
+                crate::output::printable(&warning)
             }
         };
-        systemd.tell(&[NotifyState::Ready, NotifyState::Status(&status)]);
+        systemd.notify(&[NotifyState::Ready, NotifyState::Status(&status)]);
     }
     pending().await
 }
@@ -126,7 +126,7 @@ async fn feed_watchdog(pulse: Option<Arc<Notify>>, systemd: Systemd) -> Infallib
         if let Some(pulse) = &pulse {
             pulse.notified().await;
         }
-        systemd.tell(&[NotifyState::Watchdog]);
+        systemd.notify(&[NotifyState::Watchdog]);
         sleep(timeout / PINGS_PER_TIMEOUT).await;
     }
 }
@@ -138,7 +138,7 @@ struct Systemd {
 }
 
 impl Systemd {
-    fn tell(self, states: &[NotifyState]) {
+    fn notify(self, states: &[NotifyState]) {
         if self.is_ours
             && let Err(error) = sd_notify::notify(states)
         {

@@ -1,4 +1,4 @@
-//! The secret of one application.
+//! The job token: the secret of one application.
 
 use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -6,14 +6,14 @@ use subtle::ConstantTimeEq;
 use tenantry_access::http::bearer;
 use tenantry_service::Token;
 
-use crate::{ApplicationId, Refusal};
+use crate::{ApiError, ApplicationId};
 
 /// It lets its holder ask for containers in that application, and read its logs and shared files.
 /// Any daemon can derive it, so none has to remember it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Pass(pub(crate) String);
+pub struct JobToken(pub(crate) String);
 
-impl Pass {
+impl JobToken {
     /// From the `secret` that the scheduler's daemons share.
     pub fn derive(secret: &Token, application: ApplicationId) -> Self {
         let key = blake3::derive_key("tenantry scheduler pass", secret.clone().reveal().as_bytes());
@@ -21,11 +21,11 @@ impl Pass {
     }
 
     /// Refuses a request that does not bear it. Compares in constant time.
-    pub fn check(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub fn check(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let offered = bearer(headers).unwrap_or_default();
         match self.0.as_bytes().ct_eq(offered.as_bytes()).into() {
             true => Ok(()),
-            false => Err(Refusal::unauthorised("this takes the application's pass")),
+            false => Err(ApiError::unauthorized("this needs the application's job token")),
         }
     }
 

@@ -6,11 +6,11 @@ use anyhow::Context;
 use tenantry_access::Server;
 
 use crate::store::Store;
-use crate::{ApplicationId, Client, Pass};
+use crate::{ApplicationId, Client, JobToken};
 
-/// Where a container finds itself.
+/// A container's identity and addresses.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct ContainerEnv {
     /// Whose it is.
     pub application: ApplicationId,
     /// Which of its masters it belongs to.
@@ -20,7 +20,7 @@ pub struct Surroundings {
     /// Who it is to the store.
     pub user: String,
     /// The application's.
-    pub pass: Pass,
+    pub job_token: JobToken,
     /// As `HOST:PORT`, or a list of those with commas.
     pub resource_manager: String,
     /// Its own node manager, as `HOST:PORT`.
@@ -29,7 +29,7 @@ pub struct Surroundings {
     pub shared: PathBuf,
 }
 
-impl Surroundings {
+impl ContainerEnv {
     /// As variables.
     pub fn variables(&self) -> [(&'static str, String); 8] {
         [
@@ -37,7 +37,7 @@ impl Surroundings {
             ("TENANTRY_ATTEMPT", self.attempt.to_string()),
             ("TENANTRY_WORKFLOW", self.workflow.clone()),
             ("HADOOP_USER_NAME", self.user.clone()),
-            ("TENANTRY_PASS", self.pass.reveal()),
+            ("TENANTRY_PASS", self.job_token.reveal()),
             ("TENANTRY_RESOURCE_MANAGER", self.resource_manager.clone()),
             ("TENANTRY_NODE", self.node.clone()),
             ("TENANTRY_SHARED", self.shared.to_string_lossy().into()),
@@ -45,7 +45,7 @@ impl Surroundings {
     }
 
     /// Those of this process.
-    pub fn find() -> anyhow::Result<Self> {
+    pub fn from_env() -> anyhow::Result<Self> {
         tenantry_access::init(None)?;
         let variable = |name: &str| {
             std::env::var(name).with_context(|| format!("this is no container: it has no {name}"))
@@ -55,21 +55,21 @@ impl Surroundings {
             attempt: variable("TENANTRY_ATTEMPT")?.parse()?,
             workflow: variable("TENANTRY_WORKFLOW")?,
             user: variable("HADOOP_USER_NAME")?,
-            pass: Pass(variable("TENANTRY_PASS")?),
+            job_token: JobToken(variable("TENANTRY_PASS")?),
             resource_manager: variable("TENANTRY_RESOURCE_MANAGER")?,
             node: variable("TENANTRY_NODE")?,
             shared: variable("TENANTRY_SHARED")?.into(),
         })
     }
 
-    /// A client that shows the application's pass.
+    /// A client that sends the application's job token.
     pub fn client(&self, address: &str) -> Client {
-        Client::new(address, Some(self.pass.reveal()))
+        Client::new(address, Some(self.job_token.reveal()))
     }
 
     /// Likewise, for the application's own master.
     pub fn master(&self, address: &str) -> Client {
-        Client::for_server(Server::Job, address, Some(self.pass.reveal()))
+        Client::for_server(Server::Job, address, Some(self.job_token.reveal()))
     }
 
     /// The store, as the application's user and in its workflow.

@@ -1,20 +1,20 @@
-//! The master of `tenantry job run`. It keeps each container going until that has exited by itself.
+//! The master of `tenantry job run`, like YARN's distributed shell. It restarts interrupted containers.
 
 use std::collections::BTreeMap;
 
 use clap::Args;
-use tenantry_yarn::messages::{Ask, End, MAX_ASKS, Placement, Verdict};
+use tenantry_yarn::messages::{Ask, Exit, FinalStatus, MAX_ASKS, Placement};
 use tenantry_yarn::status::Progress;
-use tenantry_yarn::{Liaison, Name, Resources, Surroundings};
+use tenantry_yarn::{AmRmClient, ContainerEnv, Name, Resources};
 
 use crate::flags;
 
 /// The group of counters that says how often each container has started again.
 pub const RESTARTS: &str = "Restarts";
-const MAX_SETBACKS: usize = 20;
+const MAX_DIAGNOSTICS: usize = 20;
 
 #[derive(Args)]
-pub struct Foreman {
+pub struct DistributedShell {
     /// How many containers
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MAX_ASKS as i64))]
     pub containers: u16,
@@ -30,13 +30,13 @@ pub struct Foreman {
 }
 
 /// A container that has yet to succeed.
-struct Open {
+struct Unfinished {
     index: u16,
     restarts: i64,
     ask: Ask,
 }
 
-impl Foreman {
+impl DistributedShell {
     /// What starts this as a master.
     pub fn command_line(&self) -> Vec<String> {
         let flags = format!(
@@ -47,49 +47,53 @@ impl Foreman {
     }
 
     pub fn run(self) -> anyhow::Result<()> {
-        let (liaison, mut progress) = (Liaison::new(&Surroundings::find()?), Progress::default());
-        let mut open = BTreeMap::new();
+        let (client, mut progress) =
+            (AmRmClient::new(&ContainerEnv::from_env()?), Progress::default());
+        let mut unfinished = BTreeMap::new();
         for index in 0..self.containers {
-            open.extend([self.ask(index, 0)?]);
+            unfinished.extend([self.ask(index, 0)?]);
         }
-        while !open.is_empty() {
-            let asks = open.values().map(|it| it.ask.clone()).collect();
-            for Placement { name, node, end } in liaison.exchange(asks, progress.clone())? {
-                let Some(Open { index, restarts, ask }) = open.get_mut(&name) else { continue };
+        while !unfinished.is_empty() {
+            let asks = unfinished.values().map(|it| it.ask.clone()).collect();
+            for Placement { name, node, end } in client.allocate(asks, progress.clone())? {
+                let Some(Unfinished { index, restarts, ask }) = unfinished.get_mut(&name) else {
+                    continue;
+                };
                 ask.is_placed = true;
                 let (index, restarts) = (*index, *restarts);
                 let Some(end) = end else { continue };
-                open.remove(&name);
+                unfinished.remove(&name);
                 match end {
-                    End::Succeeded => {}
-                    End::Failed(why) => {
-                        let verdict =
-                            Verdict::Failed(format!("container {index} on {node}: {why}"));
-                        return Ok(liaison.conclude(verdict, progress)?);
+                    Exit::Succeeded => {}
+                    Exit::Failed(why) => {
+                        let final_status =
+                            FinalStatus::Failed(format!("container {index} on {node}: {why}"));
+                        return Ok(client.unregister(final_status, progress)?);
                     }
-                    End::Interrupted(why) => {
+                    Exit::Interrupted(why) => {
                         progress
-                            .setbacks
+                            .diagnostics
                             .push(format!("container {index} starts again, since {why}"));
-                        progress.setbacks.truncate(MAX_SETBACKS);
+                        progress.diagnostics.truncate(MAX_DIAGNOSTICS);
                         progress
                             .counters
                             .entry(RESTARTS.into())
                             .or_default()
                             .insert(index.to_string(), restarts + 1);
-                        open.extend([self.ask(index, restarts + 1)?]);
+                        unfinished.extend([self.ask(index, restarts + 1)?]);
                     }
                 }
             }
-            progress
-                .stages
-                .insert("containers".into(), 1.0 - open.len() as f64 / f64::from(self.containers));
-            std::thread::sleep(Liaison::PACE);
+            progress.stages.insert(
+                "containers".into(),
+                1.0 - unfinished.len() as f64 / f64::from(self.containers),
+            );
+            std::thread::sleep(AmRmClient::HEARTBEAT_INTERVAL);
         }
-        Ok(liaison.conclude(Verdict::Succeeded, progress)?)
+        Ok(client.unregister(FinalStatus::Succeeded, progress)?)
     }
 
-    fn ask(&self, index: u16, restarts: i64) -> anyhow::Result<(Name, Open)> {
+    fn ask(&self, index: u16, restarts: i64) -> anyhow::Result<(Name, Unfinished)> {
         let name = container_name(index, restarts)?;
         // Through a shell, since `env` would take a program with = in its name for a variable.
         let launcher =
@@ -101,7 +105,7 @@ impl Foreman {
         let resources = Resources { cores: self.cores, memory_bytes: self.memory };
         Ok((
             name.clone(),
-            Open { index, restarts, ask: Ask::anywhere(name, command.collect(), resources) },
+            Unfinished { index, restarts, ask: Ask::anywhere(name, command.collect(), resources) },
         ))
     }
 }

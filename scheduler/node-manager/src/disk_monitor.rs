@@ -18,18 +18,18 @@ use tenantry_service::{Space, Stop};
 use tenantry_yarn::ApplicationId;
 
 use crate::account::Account;
-use crate::guests::Guest;
-use crate::process::LOOK_EVERY;
+use crate::applications::Application;
+use crate::process::POLL_INTERVAL;
 use crate::{Node, temp_files};
 
-const MEASURE_EVERY: Duration = Duration::from_secs(1);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 /// Measuring takes at most one part in so many of the time, and twice that while a disk is short.
 const MEASURE_SHARE: u32 = 10;
 /// A job that has just a disk's reserve gets this long, and one that has twice as much half of it.
 /// So of the jobs of several node managers on one disk, the largest goes first.
 const GRACE: Duration = Duration::from_secs(1);
 /// A job with less than this part of the reserve is not why the disk is full.
-const LEAST_SHARE: u64 = 4;
+const MIN_SHARE: u64 = 4;
 const MAX_REMEMBERED_USERS: usize = 1000;
 
 /// What a disk can run out of.
@@ -58,14 +58,14 @@ impl Shortage {
 }
 
 /// Runs until `stop`. Each job may have `limit` bytes, by default half of the disk.
-pub fn watch(node: &Node, limit: Option<u64>, stop: &Stop) {
+pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
     let (mut measured, mut short_since) = ((Instant::now(), Duration::ZERO), None);
     let mut users = BTreeMap::new();
     while !stop.is_cancelled() {
-        sleep(LOOK_EVERY);
-        for guest in node.guests.ids().into_iter().filter_map(|id| node.guests.get(id)) {
-            if guest.account.is_reserved() && users.len() < MAX_REMEMBERED_USERS {
-                users.entry(guest.account.uid).or_insert_with(|| guest.account.clone());
+        sleep(POLL_INTERVAL);
+        for app in node.apps.ids().into_iter().filter_map(|id| node.apps.get(id)) {
+            if app.account.is_reserved() && users.len() < MAX_REMEMBERED_USERS {
+                users.entry(app.account.uid).or_insert_with(|| app.account.clone());
             }
         }
         let spaces =
@@ -74,8 +74,8 @@ pub fn watch(node: &Node, limit: Option<u64>, stop: &Stop) {
         let shortage = spaces.into_iter().find_map(Shortage::of);
         short_since = shortage.and(short_since.or(Some(Instant::now())));
         let used: u64 = spaces.iter().map(|it| it.capacity.saturating_sub(it.available)).sum();
-        let pause =
-            MEASURE_EVERY.max(measured.1 * MEASURE_SHARE) / if shortage.is_some() { 2 } else { 1 };
+        let pause = MEASURE_INTERVAL.max(measured.1 * MEASURE_SHARE)
+            / if shortage.is_some() { 2 } else { 1 };
         if (shortage.is_none() && used <= limit) || measured.0.elapsed() < pause {
             continue;
         }
@@ -90,7 +90,7 @@ pub fn watch(node: &Node, limit: Option<u64>, stop: &Stop) {
         }
         if let Some((shortage, since)) = shortage.zip(short_since) {
             if shortage.unit == Unit::Bytes {
-                node.logs.thin(shortage.reserve, |id| node.guests.get(id).is_none());
+                node.logs.prune(shortage.reserve, |id| node.apps.get(id).is_none());
                 let idle = users.extract_if(.., |uid, _| running_as(*uid).is_empty());
                 idle.for_each(|(_, account)| clear_temp_files(node, &account, shortage.reserve));
             }
@@ -112,7 +112,7 @@ pub fn watch(node: &Node, limit: Option<u64>, stop: &Stop) {
 /// For a reserved UID that has no job left, since no tenant can remove those.
 fn clear_temp_files(node: &Node, account: &Account, reserve: u64) {
     let device = node.work.metadata().map_or(0, |folder| folder.dev());
-    if temp_files::bytes(account, device, None) > reserve / LEAST_SHARE {
+    if temp_files::bytes(account, device, None) > reserve / MIN_SHARE {
         tracing::warn!(
             "the disk is nearly full, so the temporary files of {} are deleted",
             account.name
@@ -129,24 +129,24 @@ fn largest(
 ) -> Option<ApplicationId> {
     let (id, size) = sizes.iter().max_by_key(|(_, size)| **size)?;
     let is_due =
-        *size > reserve / LEAST_SHARE && short_for >= GRACE.mul_f64(reserve as f64 / *size as f64);
+        *size > reserve / MIN_SHARE && short_for >= GRACE.mul_f64(reserve as f64 / *size as f64);
     is_due.then_some(*id)
 }
 
 fn evict(node: &Node, id: ApplicationId, why: String) {
-    let Some(guest) = node.guests.get(id) else { return };
-    if guest.eviction.set(format!("it was killed, since {why}")).is_ok() {
+    let Some(app) = node.apps.get(id) else { return };
+    if app.eviction.set(format!("it was killed, since {why}")).is_ok() {
         tracing::warn!("{} is stopped on this node, since {why}", id.job());
     }
     // For its containers to be killed. They remove their own folders.
-    sleep(2 * LOOK_EVERY);
-    guest.remove_files();
-    node.logs.shorten(id);
+    sleep(2 * POLL_INTERVAL);
+    app.remove_files();
+    node.logs.truncate(id);
 }
 
 /// With `du`, since a tree can be deeper than a stack. A job's two folders both have its ID for a name.
 fn measure(node: &Node, unit: Unit) -> BTreeMap<ApplicationId, u64> {
-    let (ids, mut sizes) = (node.guests.ids(), BTreeMap::new());
+    let (ids, mut sizes) = (node.apps.ids(), BTreeMap::new());
     if ids.is_empty() {
         return sizes;
     }
@@ -168,16 +168,16 @@ fn measure(node: &Node, unit: Unit) -> BTreeMap<ApplicationId, u64> {
     }
     let device = node.work.metadata().map_or(0, |folder| folder.dev());
     for (id, size) in sizes.iter_mut().filter(|_| unit == Unit::Bytes) {
-        let Some(guest) = node.guests.get(*id) else { continue };
-        *size += unlinked_bytes(node, &guest, device);
-        *size += temp_files::bytes(&guest.account, device, Some(&guest.start_file()));
+        let Some(app) = node.apps.get(*id) else { continue };
+        *size += unlinked_bytes(node, &app, device);
+        *size += temp_files::bytes(&app.account, device, Some(&app.start_file()));
     }
     sizes
 }
 
 /// In the files that a job has deleted and keeps open, as programs do with temporary ones.
-fn unlinked_bytes(node: &Node, guest: &Guest, device: u64) -> u64 {
-    let processes = node.cgroups.processes(guest.workflow.name().unwrap_or_default());
+fn unlinked_bytes(node: &Node, app: &Application, device: u64) -> u64 {
+    let processes = node.cgroups.processes(app.workflow.name().unwrap_or_default());
     let descriptors =
         processes.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten();
     // The link is read first, since a file on a network's file system may not answer.

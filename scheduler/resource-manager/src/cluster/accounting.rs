@@ -1,52 +1,52 @@
-//! Who holds how much, and what is left: the figures behind dominant resource fairness.
+//! Allocated and free resources, by node, queue and application, for dominant resource fairness.
 
 use std::collections::BTreeMap;
 
 use tenantry_yarn::{ApplicationId, ContainerId, Resources};
 
-use super::{Cluster, ROLL_CALL};
+use super::{Cluster, NODE_REPORT_WINDOW};
 
-pub struct Books {
+pub struct Accounting {
     /// Of all nodes that are alive.
     pub total: Resources,
     /// What is free on each node that has reported lately, and is not drained.
-    pub room: BTreeMap<String, Resources>,
+    pub free: BTreeMap<String, Resources>,
     masters: Resources,
     queues: BTreeMap<String, Resources>,
     applications: BTreeMap<ApplicationId, Resources>,
     weights: BTreeMap<String, f64>,
 }
 
-impl Books {
+impl Accounting {
     pub fn of(cluster: &Cluster) -> Self {
         let alive = || cluster.nodes.iter().filter(|(_, node)| node.is_alive());
-        let prompt = alive().filter(|(address, node)| {
-            cluster.now - node.heard_at < ROLL_CALL && !cluster.is_drained(address)
+        let schedulable = alive().filter(|(address, node)| {
+            cluster.now - node.last_heartbeat < NODE_REPORT_WINDOW && !cluster.is_drained(address)
         });
-        let mut books = Self {
+        let mut usage = Self {
             total: alive().map(|(_, node)| node.capacity).sum(),
-            room: prompt.map(|(address, node)| (address.clone(), node.capacity)).collect(),
+            free: schedulable.map(|(address, node)| (address.clone(), node.capacity)).collect(),
             masters: Resources::default(),
             queues: BTreeMap::new(),
             applications: BTreeMap::new(),
             weights: cluster.settings.queues.clone(),
         };
-        for (id, container) in cluster.containers.iter().filter(|(_, it)| it.holds_room()) {
-            books.occupy(&container.node, container.resources);
+        for (id, container) in cluster.containers.iter().filter(|(_, it)| it.is_live()) {
+            usage.occupy(&container.node, container.resources);
             if container.is_wanted() {
-                books.charge(
+                usage.charge(
                     id,
                     cluster.applications[&id.application].queue(),
                     container.resources,
                 );
             }
         }
-        books
+        usage
     }
 
     pub fn occupy(&mut self, node: &str, resources: Resources) {
-        if let Some(room) = self.room.get_mut(node) {
-            *room = *room - resources;
+        if let Some(free) = self.free.get_mut(node) {
+            *free = *free - resources;
         }
     }
 

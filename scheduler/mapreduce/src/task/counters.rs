@@ -1,4 +1,4 @@
-//! How far a task has come, as its threads note it and its reporter reads it.
+//! A task's counters and status, which its threads update and its reporter reads.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,14 +11,14 @@ use crate::definition::Sink;
 use crate::{Record, Records};
 
 /// The group of the engine's own counters.
-pub const FIGURES: &str = "Map-Reduce Framework";
+pub const FRAMEWORK_GROUP: &str = "Map-Reduce Framework";
 pub const MAX_COUNTERS: usize = 1000;
 const MAX_NAME_BYTES: usize = 96;
 const MAX_STATUS_BYTES: usize = 256;
 
 /// The engine's own counters.
 #[derive(Clone, Copy)]
-pub enum Figure {
+pub enum TaskCounter {
     MapInput,
     MapOutput,
     MapOutputBytes,
@@ -31,12 +31,12 @@ pub enum Figure {
     ReduceInput,
     ReduceInputBytes,
     ReduceOutput,
-    /// No counter: signs of life that leave no other trace.
-    Stirrings,
+    /// Not reported: activity that no other counter shows, which keeps the task from timing out.
+    KeepAlive,
 }
 
-/// In the order of [`Figure`], and with Hadoop's names where it has them.
-const NAMES: [&str; Figure::Stirrings as usize] = [
+/// In the order of [`TaskCounter`], and with Hadoop's names where it has them.
+const NAMES: [&str; TaskCounter::KeepAlive as usize] = [
     "Map input records",
     "Map output records",
     "Map output bytes",
@@ -52,26 +52,26 @@ const NAMES: [&str; Figure::Stirrings as usize] = [
 ];
 
 #[derive(Default)]
-pub struct Tally {
-    figures: [AtomicU64; Figure::Stirrings as usize + 1],
+pub struct TaskCounters {
+    framework: [AtomicU64; TaskCounter::KeepAlive as usize + 1],
     /// The bytes of the input.
     pub fetched: Arc<AtomicU64>,
     own: Mutex<Counters>,
     status: Mutex<Option<String>>,
 }
 
-impl Tally {
+impl TaskCounters {
     #[inline]
-    pub fn add(&self, figure: Figure, amount: u64) {
-        self.figures[figure as usize].fetch_add(amount, Ordering::Relaxed);
+    pub fn add(&self, counter: TaskCounter, amount: u64) {
+        self.framework[counter as usize].fetch_add(amount, Ordering::Relaxed);
     }
 
-    pub fn get(&self, figure: Figure) -> u64 {
-        self.figures[figure as usize].load(Ordering::Relaxed)
+    pub fn get(&self, counter: TaskCounter) -> u64 {
+        self.framework[counter as usize].load(Ordering::Relaxed)
     }
 
     pub fn count(&self, group: &str, name: &str, amount: i64) -> Result<()> {
-        self.add(Figure::Stirrings, 1);
+        self.add(TaskCounter::KeepAlive, 1);
         let [group, name] =
             [group, name].map(|text| &text[..text.floor_char_boundary(MAX_NAME_BYTES)]);
         let mut own = self.own.lock();
@@ -88,7 +88,7 @@ impl Tally {
     }
 
     pub fn set_status(&self, status: &str) {
-        self.add(Figure::Stirrings, 1);
+        self.add(TaskCounter::KeepAlive, 1);
         *self.status.lock() = Some(status[..status.floor_char_boundary(MAX_STATUS_BYTES)].into());
     }
 
@@ -97,45 +97,51 @@ impl Tally {
     }
 
     pub fn activity(&self) -> u64 {
-        self.figures.iter().map(|figure| figure.load(Ordering::Relaxed)).sum()
+        self.framework.iter().map(|counter| counter.load(Ordering::Relaxed)).sum()
     }
 
-    pub fn counters(&self) -> Counters {
+    pub fn snapshot(&self) -> Counters {
         let named =
-            NAMES.into_iter().zip(&self.figures).chain([("Map input bytes", &*self.fetched)]);
-        let figures = named
-            .map(|(name, figure)| (name.to_owned(), figure.load(Ordering::Relaxed).cast_signed()));
+            NAMES.into_iter().zip(&self.framework).chain([("Map input bytes", &*self.fetched)]);
+        let framework = named.map(|(name, counter)| {
+            (name.to_owned(), counter.load(Ordering::Relaxed).cast_signed())
+        });
         let mut counters = self.own.lock().clone();
-        counters.insert(FIGURES.into(), figures.filter(|(_, count)| *count > 0).collect());
+        counters
+            .insert(FRAMEWORK_GROUP.into(), framework.filter(|(_, count)| *count > 0).collect());
         counters
     }
 
-    /// Counts the records that are read, and with a second figure their bytes.
+    /// Counts the records that are read, and with a second counter their bytes.
     pub fn reading<'a>(
         &'a self,
         records: &'a mut dyn Records,
-        figures: (Figure, Option<Figure>),
+        targets: (TaskCounter, Option<TaskCounter>),
     ) -> impl Records {
-        Counted { tally: self, records, figures }
+        Counted { counters: self, records, targets }
     }
 
     /// Likewise those that are written.
     pub fn writing<'a>(
         &'a self,
         sink: &'a mut dyn Sink,
-        figures: (Figure, Option<Figure>),
+        targets: (TaskCounter, Option<TaskCounter>),
     ) -> impl Sink {
         move |key: &[u8], value: &[u8]| {
-            self.note((key, value), figures);
+            self.count_record((key, value), targets);
             sink.put(key, value)
         }
     }
 
-    /// Each of these figures has one writer at a time, which spares every record a locked addition.
+    /// Each of these counters has one writer at a time, which spares every record a locked addition.
     #[inline]
-    fn note(&self, (key, value): Record, (records, bytes): (Figure, Option<Figure>)) {
-        let add = |figure: Figure, amount: u64| {
-            self.figures[figure as usize].store(self.get(figure) + amount, Ordering::Relaxed);
+    fn count_record(
+        &self,
+        (key, value): Record,
+        (records, bytes): (TaskCounter, Option<TaskCounter>),
+    ) {
+        let add = |counter: TaskCounter, amount: u64| {
+            self.framework[counter as usize].store(self.get(counter) + amount, Ordering::Relaxed);
         };
         add(records, 1);
         if let Some(bytes) = bytes {
@@ -145,13 +151,13 @@ impl Tally {
 }
 
 struct Counted<'a> {
-    tally: &'a Tally,
+    counters: &'a TaskCounters,
     records: &'a mut dyn Records,
-    figures: (Figure, Option<Figure>),
+    targets: (TaskCounter, Option<TaskCounter>),
 }
 
 impl Records for Counted<'_> {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        Ok(self.records.next()?.inspect(|record| self.tally.note(*record, self.figures)))
+        Ok(self.records.next()?.inspect(|record| self.counters.count_record(*record, self.targets)))
     }
 }

@@ -14,12 +14,12 @@ use crate::messages::host_of;
 use crate::store::{Store, Url, authority};
 
 /// Longer than an election takes.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The flags for it.
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Finding the cluster")]
-pub struct Access {
+pub struct ConnectOptions {
     /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http").map(|_| text.to_owned()))]
     pub resource_manager: Option<String>,
@@ -33,14 +33,14 @@ pub struct Access {
 
 /// What was found. Each part is looked for when it is needed.
 pub struct Session {
-    access: Access,
+    connect: ConnectOptions,
     dir: DataDir,
     token: Option<Token>,
     /// Who acts in the store.
     pub user: String,
 }
 
-impl Access {
+impl ConnectOptions {
     /// The resource manager's, as `HOST:PORT`.
     pub fn resource_manager(&self, dir: &DataDir) -> anyhow::Result<String> {
         if let Some(urls) = &self.resource_manager {
@@ -48,7 +48,8 @@ impl Access {
         }
         let url = std::fs::read_to_string(dir.resource_manager_url()).ok();
         let url = url.filter(|_| dir.is_taken("resource-manager"));
-        let url = url.with_context(|| absence(dir, "resource manager", "--resource-manager"))?;
+        let url =
+            url.with_context(|| not_running(dir, "resource manager", "--resource-manager"))?;
         authority(url.trim(), "http")
     }
 
@@ -58,7 +59,7 @@ impl Access {
             return Ok(address.clone());
         }
         let urls = std::fs::read_to_string(dir.name_node_urls()).ok();
-        let urls = urls.with_context(|| absence(dir, "name node", "--name-node"))?;
+        let urls = urls.with_context(|| not_running(dir, "name node", "--name-node"))?;
         authority(urls.lines().next().unwrap_or_default(), "hdfs")
     }
 
@@ -75,27 +76,32 @@ impl Access {
             let user = nix::unistd::User::from_uid(nix::unistd::geteuid())?;
             anyhow::Ok(user.context("this user has no name; give one with --user")?.name)
         };
-        Ok(Session { user: self.user.clone().map_or_else(own_name, Ok)?, access: self, dir, token })
+        Ok(Session {
+            user: self.user.clone().map_or_else(own_name, Ok)?,
+            connect: self,
+            dir,
+            token,
+        })
     }
 }
 
 impl Session {
-    /// See [`Access::resource_manager`].
+    /// See [`ConnectOptions::resource_manager`].
     pub fn resource_manager(&self) -> anyhow::Result<String> {
-        self.access.resource_manager(&self.dir)
+        self.connect.resource_manager(&self.dir)
     }
 
-    /// See [`Access::name_node`].
+    /// See [`ConnectOptions::name_node`].
     pub fn name_node(&self) -> anyhow::Result<String> {
-        self.access.name_node(&self.dir)
+        self.connect.name_node(&self.dir)
     }
 
     /// A client that may change things: with the token, a certificate, or else as this host's user.
     pub fn writer(&self) -> anyhow::Result<Client> {
         let token = self.token.clone().map(Token::reveal);
         let is_local_user = token.is_none() && Credentials::current().is_none();
-        let client =
-            Client::for_resource_manager(&self.resource_manager()?, token).waiting(PATIENCE);
+        let client = Client::for_resource_manager(&self.resource_manager()?, token)
+            .with_leader_timeout(LEADER_TIMEOUT);
         Ok(if is_local_user { client.for_local_user() } else { client })
     }
 
@@ -108,7 +114,7 @@ impl Session {
             &address,
             self.token.clone().filter(|_| !is_open).map(Token::reveal),
         )
-        .waiting(PATIENCE))
+        .with_leader_timeout(LEADER_TIMEOUT))
     }
 
     /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.
@@ -130,7 +136,7 @@ impl Session {
     }
 }
 
-fn absence(dir: &DataDir, daemon: &str, flag: &str) -> String {
+fn not_running(dir: &DataDir, daemon: &str, flag: &str) -> String {
     format!(
         "no {daemon} is running in {}; start one with `sudo tenantry up --nodes 3`, or name one with {flag}",
         dir.path().display()

@@ -5,11 +5,11 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 use tenantry_yarn::status::{State, Status};
-use tenantry_yarn::submitter::{follow, legible};
-use tenantry_yarn::{Access, ApplicationId, Resources};
+use tenantry_yarn::submitter::{escape_controls, follow};
+use tenantry_yarn::{ApplicationId, ConnectOptions, Resources};
 
 use crate::cluster::Cluster;
-use crate::output::Heading::{Figure, Text};
+use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes};
 
 #[derive(Args)]
@@ -21,18 +21,18 @@ pub struct List {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 #[derive(Args)]
-pub struct One {
+pub struct JobArgs {
     /// The job
     id: ApplicationId,
     /// Print JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 #[derive(Args)]
@@ -41,12 +41,12 @@ pub struct Overview {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    access: Access,
+    connect: ConnectOptions,
 }
 
 impl List {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let mut jobs = cluster.session(self.access)?.reader()?.list()?;
+        let mut jobs = cluster.session(self.connect)?.reader()?.list()?;
         jobs.retain(|job| !(self.active && job.state.is_final()));
         if self.json {
             output::print_json(&json!({"jobs": jobs}))
@@ -60,9 +60,9 @@ fn table(jobs: &[Status]) -> String {
     let headings = [
         Text("JOB"),
         Text("STATE"),
-        Figure("DONE"),
-        Figure("TIME"),
-        Figure("CONTAINERS"),
+        Number("DONE"),
+        Number("TIME"),
+        Number("CONTAINERS"),
         Text("QUEUE"),
         Text("WORKFLOW"),
         Text("NAME"),
@@ -83,9 +83,9 @@ fn table(jobs: &[Status]) -> String {
     output::table(&headings, jobs.iter().map(row))
 }
 
-impl One {
+impl JobArgs {
     pub fn status(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let job = cluster.session(self.access)?.reader()?.status(self.id)?;
+        let job = cluster.session(self.connect)?.reader()?.status(self.id)?;
         if self.json {
             return output::print_json(&job);
         }
@@ -103,13 +103,13 @@ impl One {
             cost.cpu_seconds,
             bytes(cost.peak_memory_bytes)
         ));
-        lines.extend(progress.setbacks.iter().chain(&job.message).cloned());
+        lines.extend(progress.diagnostics.iter().chain(&job.message).cloned());
         lines.extend((!progress.counters.is_empty()).then(|| job.counter_lines()));
-        output::print(legible(&lines.join("\n")))
+        output::print(escape_controls(&lines.join("\n")))
     }
 
     pub fn kill(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let session = cluster.session(self.access)?;
+        let session = cluster.session(self.connect)?;
         session.writer()?.kill(self.id)?;
         let job = follow(&session.reader()?, self.id, |_| {})?;
         let what = if job.state == State::Killed {
@@ -124,7 +124,7 @@ impl One {
 
 impl Overview {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let overview = cluster.session(self.access)?.reader()?.overview()?;
+        let overview = cluster.session(self.connect)?.reader()?.overview()?;
         if self.json {
             return output::print_json(&overview);
         }
@@ -142,7 +142,7 @@ impl Overview {
                 .collect()
         });
         output::print(output::table(
-            &[Text("NODE"), Text("STATE"), Figure("CONTAINERS"), Figure("CORES"), Figure("MEMORY")],
+            &[Text("NODE"), Text("STATE"), Number("CONTAINERS"), Number("CORES"), Number("MEMORY")],
             nodes,
         ))?;
         let queues = overview.queues.into_iter().map(|queue| {
@@ -152,7 +152,7 @@ impl Overview {
                 .collect()
         });
         let headings =
-            [Text("QUEUE"), Figure("WEIGHT"), Figure("CORES OF THOSE WANTED"), Figure("MEMORY")];
+            [Text("QUEUE"), Number("WEIGHT"), Number("CORES OF THOSE WANTED"), Number("MEMORY")];
         output::print(format_args!("\n{}", output::table(&headings, queues)))
     }
 }

@@ -1,11 +1,11 @@
-//! What a master's heartbeat changes.
+//! The allocate call, which is an application master's heartbeat.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
-use tenantry_yarn::messages::{Ask, End, MAX_ASKS, Placement, Verdict, Wishes};
+use tenantry_yarn::messages::{AllocateRequest, Ask, Exit, FinalStatus, MAX_ASKS, Placement};
 use tenantry_yarn::status::Progress;
-use tenantry_yarn::{ApplicationId, ContainerId, Name, Refusal};
+use tenantry_yarn::{ApiError, ApplicationId, ContainerId, Name};
 
 use super::Cluster;
 use super::application::Pending;
@@ -15,24 +15,28 @@ const MAX_PROGRESS_BYTES: usize = 256 << 10;
 const MAX_REASON_BYTES: usize = 16 << 10;
 
 impl Cluster {
-    pub fn wish(&mut self, id: ApplicationId, wishes: Wishes) -> Result<Vec<Placement>, Refusal> {
-        let Wishes { attempt, asks, progress, mut verdict } = wishes;
+    pub fn allocate(
+        &mut self,
+        id: ApplicationId,
+        request: AllocateRequest,
+    ) -> Result<Vec<Placement>, ApiError> {
+        let AllocateRequest { attempt, asks, progress, mut final_status } = request;
         let master =
             self.containers.get(&ContainerId { application: id, attempt, name: Name::master() });
-        let checked = self.check_wishes(&asks, &progress, master);
+        let checked = self.check_request(&asks, &progress, master);
         let application = self.applications.get_mut(&id).filter(|it| it.is_current(attempt));
-        let application = application
-            .ok_or_else(|| Refusal::dismissed(format!("this master of {id} is over")))?;
-        application.heard_at = Some(self.now);
+        let application =
+            application.ok_or_else(|| ApiError::gone(format!("this master of {id} is over")))?;
+        application.last_heartbeat = Some(self.now);
         match checked {
             Ok(()) => application.record.progress = progress,
-            Err(why) => _ = verdict.get_or_insert(Verdict::Failed(why.to_string())),
+            Err(why) => _ = final_status.get_or_insert(FinalStatus::Failed(why.to_string())),
         }
-        if let Some(mut verdict) = verdict {
-            if let Verdict::Failed(why) = &mut verdict {
+        if let Some(mut final_status) = final_status {
+            if let FinalStatus::Failed(why) = &mut final_status {
                 why.truncate(why.floor_char_boundary(MAX_REASON_BYTES));
             }
-            self.decide(id, verdict);
+            self.set_final_status(id, final_status);
             return Ok(Vec::new());
         }
 
@@ -45,11 +49,11 @@ impl Cluster {
         let is_new = |ask: &&Ask| !ask.is_placed && !self.containers.contains_key(&container(ask));
         let unplaced = asks.iter().filter(is_new).cloned().collect();
         self.replace_pending(id, unplaced);
-        self.settle();
+        self.schedule();
         Ok(asks.iter().filter_map(|ask| self.placement(container(ask), ask.is_placed)).collect())
     }
 
-    fn check_wishes(
+    fn check_request(
         &self,
         asks: &[Ask],
         progress: &Progress,
@@ -74,13 +78,13 @@ impl Cluster {
     fn replace_pending(&mut self, id: ApplicationId, asks: Vec<Ask>) {
         let Some(application) = self.applications.get_mut(&id) else { return };
         let earlier =
-            application.pending.drain(..).map(|it| (it.ask.name, (it.since, it.picky_since)));
+            application.pending.drain(..).map(|it| (it.ask.name, (it.since, it.delayed_since)));
         let earlier: BTreeMap<_, _> = earlier.collect();
         for ask in asks {
             let waited = earlier.get(&ask.name).copied();
-            self.is_stale |= waited.is_none();
-            let (since, picky_since) = waited.unwrap_or((self.now, None));
-            application.pending.push(Pending { ask, since, picky_since });
+            self.is_dirty |= waited.is_none();
+            let (since, delayed_since) = waited.unwrap_or((self.now, None));
+            application.pending.push(Pending { ask, since, delayed_since });
         }
     }
 
@@ -92,7 +96,7 @@ impl Cluster {
             },
             None if was_placed && !self.is_recovering() => {
                 let why = "no node has reported it since the resource manager restarted";
-                (String::new(), Some(End::Interrupted(why.into())))
+                (String::new(), Some(Exit::Interrupted(why.into())))
             }
             None => return None,
         };

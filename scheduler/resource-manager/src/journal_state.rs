@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tenantry_yarn::ApplicationId;
 
 use crate::cluster::Record;
-use crate::issued::Issued;
+use crate::issued_ids::IssuedIds;
 
 const FORMAT: u32 = 1;
 
@@ -20,19 +20,19 @@ struct Entry<T> {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     drained: BTreeSet<String>,
     /// The IDs that are new in this entry.
-    #[serde(default, skip_serializing_if = "Issued::is_empty")]
-    issued: Issued,
+    #[serde(default, skip_serializing_if = "IssuedIds::is_empty")]
+    issued: IssuedIds,
 }
 
 /// What the journal adds up to.
 #[derive(Default)]
-pub struct Ledger {
+pub struct JournalState {
     pub applications: BTreeMap<ApplicationId, Record>,
     pub drained: BTreeSet<String>,
-    pub issued: Issued,
+    pub issued: IssuedIds,
 }
 
-impl Ledger {
+impl JournalState {
     pub fn apply(&mut self, entry: &[u8]) -> anyhow::Result<()> {
         let Entry { format, applications, drained, issued } = serde_json::from_slice(entry)?;
         ensure!(
@@ -44,7 +44,7 @@ impl Ledger {
         records.iter().for_each(|record| self.issued.remove(record.submission.id));
         self.applications.extend(records.into_iter().map(|record| (record.submission.id, record)));
         self.drained = drained;
-        for id in Record::surplus(self.applications.values()) {
+        for id in Record::beyond_retention(self.applications.values()) {
             self.applications.remove(&id);
         }
         Ok(())
@@ -58,7 +58,7 @@ impl Ledger {
 pub fn encode(
     applications: Vec<&Record>,
     drained: &BTreeSet<String>,
-    issued: Issued,
+    issued: IssuedIds,
 ) -> anyhow::Result<Vec<u8>> {
     Ok(serde_json::to_vec(&Entry {
         format: FORMAT,
@@ -87,14 +87,15 @@ mod tests {
     #[test]
     fn the_first_format_reads_whole() {
         let json = |bytes: &[u8]| serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
-        let mut ledger = Ledger::default();
-        ledger.apply(FIRST_FORMAT.as_bytes()).unwrap();
-        assert_eq!(json(&ledger.snapshot().unwrap()), json(FIRST_FORMAT.as_bytes()));
+        let mut journal_state = JournalState::default();
+        journal_state.apply(FIRST_FORMAT.as_bytes()).unwrap();
+        assert_eq!(json(&journal_state.snapshot().unwrap()), json(FIRST_FORMAT.as_bytes()));
     }
 
     #[test]
     fn a_later_format_is_named() {
-        let why = Ledger::default().apply(br#"{"format": 2, "applications": 0}"#).unwrap_err();
+        let why =
+            JournalState::default().apply(br#"{"format": 2, "applications": 0}"#).unwrap_err();
         assert!(why.to_string().contains("format 2"), "{why}");
     }
 }

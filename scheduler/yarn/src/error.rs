@@ -1,4 +1,4 @@
-//! An answer that is no, in the shape that YARN's clients know.
+//! An error response, as the `RemoteException` that YARN's clients know.
 
 use std::fmt::Display;
 
@@ -13,8 +13,8 @@ pub const STANDBY_CLASS: &str = "org.apache.hadoop.ipc.StandbyException";
 /// Why a daemon or a master will not do as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
-pub struct Refusal {
-    /// What programs go by.
+pub struct ApiError {
+    /// For programs.
     pub status: StatusCode,
     /// What people read.
     pub message: String,
@@ -22,7 +22,7 @@ pub struct Refusal {
     pub is_standby: bool,
 }
 
-impl Refusal {
+impl ApiError {
     /// With any status.
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
         Self { status, message: format!("{message:#}"), is_standby: false }
@@ -34,7 +34,7 @@ impl Refusal {
     }
 
     /// The caller lacks the secret.
-    pub fn unauthorised(message: impl Display) -> Self {
+    pub fn unauthorized(message: impl Display) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, message)
     }
 
@@ -44,7 +44,7 @@ impl Refusal {
     }
 
     /// The caller has been replaced or is needed no more, and should end.
-    pub fn dismissed(message: impl Display) -> Self {
+    pub fn gone(message: impl Display) -> Self {
         Self::new(StatusCode::GONE, message)
     }
 
@@ -59,7 +59,7 @@ impl Refusal {
     }
 }
 
-impl From<Denial> for Refusal {
+impl From<Denial> for ApiError {
     fn from(denial: Denial) -> Self {
         let status =
             if matches!(denial, Denial::Remote) { StatusCode::FORBIDDEN } else { denial.status() };
@@ -67,7 +67,7 @@ impl From<Denial> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let class = match self.status {
             _ if self.is_standby => STANDBY_CLASS,

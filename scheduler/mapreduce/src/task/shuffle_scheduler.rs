@@ -1,4 +1,4 @@
-//! The map outputs that a reducer has heard of, and which fetcher has which.
+//! The map outputs that a reducer knows of, and which fetcher has which.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -7,15 +7,15 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::protocol::{Attempt, MapOutput};
 
-const TRY_AGAIN_AFTER: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 /// Then the master is told, and runs the map again.
-const TRIES: u32 = 3;
+const MAX_FETCH_FAILURES: u32 = 3;
 /// Likewise after one try that took this long, as with a host that is gone.
-const LONG_TRY: Duration = Duration::from_secs(4);
-const MAX_COMPLAINTS: usize = 100;
+const SLOW_FAILURE: Duration = Duration::from_secs(4);
+const MAX_REPORTED_FAILURES: usize = 100;
 
 #[derive(Default)]
-pub struct Board {
+pub struct ShuffleScheduler {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -28,7 +28,7 @@ struct State {
     /// With the time at which a fetcher took each.
     taken: BTreeMap<u32, Instant>,
     fetched: BTreeSet<u32>,
-    is_abandoned: bool,
+    is_aborted: bool,
 }
 
 struct Wanted {
@@ -38,12 +38,12 @@ struct Wanted {
     why: String,
 }
 
-impl Board {
+impl ShuffleScheduler {
     pub fn known(&self) -> usize {
         self.state.lock().known
     }
 
-    pub fn post(&self, outputs: Vec<MapOutput>) {
+    pub fn add_outputs(&self, outputs: Vec<MapOutput>) {
         let mut state = self.state.lock();
         state.known += outputs.len();
         for output in outputs {
@@ -60,14 +60,18 @@ impl Board {
 
     pub fn unfetchable(&self) -> Vec<(Attempt, String)> {
         let state = self.state.lock();
-        let hopeless = state.wanted.values().filter(|it| it.failures >= TRIES).take(MAX_COMPLAINTS);
-        hopeless.map(|it| (it.output.attempt, it.why.clone())).collect()
+        let failed = state
+            .wanted
+            .values()
+            .filter(|it| it.failures >= MAX_FETCH_FAILURES)
+            .take(MAX_REPORTED_FAILURES);
+        failed.map(|it| (it.output.attempt, it.why.clone())).collect()
     }
 
     /// Waits for one to fetch. None, once all `maps` are fetched or the reducer has failed.
     pub fn take(&self, maps: u32, meanwhile: impl Fn()) -> Option<MapOutput> {
         let mut state = self.state.lock();
-        while state.fetched.len() < maps as usize && !state.is_abandoned {
+        while state.fetched.len() < maps as usize && !state.is_aborted {
             let now = Instant::now();
             let ready = state
                 .wanted
@@ -80,14 +84,14 @@ impl Board {
             if state.taken.is_empty() {
                 meanwhile();
             }
-            self.changed.wait_for(&mut state, TRY_AGAIN_AFTER);
+            self.changed.wait_for(&mut state, RETRY_DELAY);
         }
         None
     }
 
-    pub fn give_back(&self, output: &MapOutput, outcome: Result<(), String>) {
+    pub fn finish_fetch(&self, output: &MapOutput, outcome: Result<(), String>) {
         let (mut state, map) = (self.state.lock(), output.attempt.task);
-        let was_long = state.taken.remove(&map).is_some_and(|at| at.elapsed() > LONG_TRY);
+        let was_long = state.taken.remove(&map).is_some_and(|at| at.elapsed() > SLOW_FAILURE);
         match outcome {
             Ok(()) => {
                 state.wanted.remove(&map);
@@ -95,16 +99,16 @@ impl Board {
             }
             Err(why) => {
                 if let Some(wanted) = state.wanted.get_mut(&map).filter(|it| it.output == *output) {
-                    (wanted.not_before, wanted.why) = (Instant::now() + TRY_AGAIN_AFTER, why);
-                    wanted.failures += if was_long { TRIES } else { 1 };
+                    (wanted.not_before, wanted.why) = (Instant::now() + RETRY_DELAY, why);
+                    wanted.failures += if was_long { MAX_FETCH_FAILURES } else { 1 };
                 }
             }
         }
         self.changed.notify_all();
     }
 
-    pub fn abandon(&self) {
-        self.state.lock().is_abandoned = true;
+    pub fn abort(&self) {
+        self.state.lock().is_aborted = true;
         self.changed.notify_all();
     }
 }
