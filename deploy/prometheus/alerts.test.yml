@@ -197,7 +197,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
-              summary: "Blocks with no sound replica: 7. See `tenantry fs fsck`."
+              summary: "Blocks with no healthy replica: 7. See `tenantry fs fsck`."
       - { alertname: TenantryDataNodeDead, eval_time: 9m }
       - alertname: TenantryDataNodeDead
         eval_time: 16m

@@ -83,7 +83,7 @@ groups:
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: "Blocks with no sound replica: {{ $value }}. See `tenantry fs fsck`."
+          summary: "Blocks with no healthy replica: {{ $value }}. See `tenantry fs fsck`."
       - alert: TenantryRepairStalled
         expr: |
           max(tenantry_store_under_replicated_blocks) > 0

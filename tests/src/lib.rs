@@ -4,6 +4,7 @@
 //! down when it is dropped. It knows the product only as a user does, by its binary. Whatever goes
 //! wrong in here is a panic, and so a failed test.
 
+mod assertions;
 mod audit;
 mod browser;
 mod cgroup;
@@ -21,7 +22,6 @@ mod hadoop;
 mod hosts;
 mod jobs;
 mod json;
-mod judge;
 mod load;
 mod metered;
 mod network;
@@ -34,6 +34,7 @@ mod up;
 mod volumes;
 mod writers;
 
+pub use crate::assertions::{assert_near, eventually, in_guest, margin, median, rate_over, within};
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
@@ -49,7 +50,6 @@ pub use crate::hadoop::Hadoop;
 pub use crate::hosts::TwoHosts;
 pub use crate::jobs::{Jobs, Parts, counter, parts_in};
 pub use crate::json::{figure, json_lines, named, rows_in};
-pub use crate::judge::{assert_near, eventually, in_guest, margin, median, rate_over, within};
 pub use crate::load::{Load, Point};
 pub use crate::metered::{Churn, Comparison, NOBODY, Steady, TwoWriters, compare_four_workflows};
 pub use crate::network::{Link, Namespace, Traffic};

@@ -4,8 +4,8 @@
 mod access;
 mod certificates;
 mod failover;
+mod faults;
 mod journal;
 mod load;
 mod operations;
-mod ordeal;
 mod upgrade;

@@ -31,7 +31,7 @@ fn a_container_gains_no_privilege_and_leaves_no_process_behind() {
 }
 
 #[test]
-fn nothing_starts_without_the_token_and_a_pass_opens_only_its_own_application() {
+fn nothing_starts_without_the_token_and_a_job_token_opens_only_its_own_application() {
     let jobs = Jobs::start("--nodes 1");
     let other = jobs.job("run --detach -- sleep 600").replace("job", "application");
     let script = r#"

@@ -15,7 +15,7 @@ use tenantry_tests::*;
 const DAEMONS: usize = 5;
 
 /// Each daemon has a volatile disk and a host of its own. The client is on the name node's.
-struct Ordeal {
+struct FaultTest {
     client: Client,
     store: Store,
     disks: [Disk; DAEMONS],
@@ -24,7 +24,7 @@ struct Ordeal {
     rng: Rng,
 }
 
-/// `Ordeal.java`.
+/// `FaultClient.java`.
 struct Client(Child, BufReader<ChildStdout>);
 
 impl Client {
@@ -43,23 +43,23 @@ impl Drop for Client {
     }
 }
 
-type Fault = fn(&mut Ordeal);
+type Fault = fn(&mut FaultTest);
 
 const FAULTS: [(&str, Fault); 11] = [
-    ("a data node is killed", |ordeal| ordeal.kill(1..DAEMONS)),
-    ("the name node is killed", |ordeal| ordeal.kill(0..1)),
-    ("one host loses its power", Ordeal::cut_one),
-    ("all lose their power", |ordeal| ordeal.cut_power(&Vec::from_iter(0..DAEMONS))),
-    ("the journal is torn", |ordeal| ordeal.cut_power(&[0])),
-    ("a bit flips", Ordeal::flip),
-    ("a disk fills up", Ordeal::fill),
-    ("a data node is cut off", Ordeal::partition),
-    ("the data nodes restart under open files", Ordeal::restart_under_open_files),
-    ("an older backup is restored", Ordeal::restore),
-    ("the journal is damaged", Ordeal::damage_journal),
+    ("a data node is killed", |test| test.kill(1..DAEMONS)),
+    ("the name node is killed", |test| test.kill(0..1)),
+    ("one host loses its power", FaultTest::cut_one),
+    ("all lose their power", |test| test.cut_power(&Vec::from_iter(0..DAEMONS))),
+    ("the journal is torn", |test| test.cut_power(&[0])),
+    ("a bit flips", FaultTest::flip),
+    ("a disk fills up", FaultTest::fill),
+    ("a data node is cut off", FaultTest::partition),
+    ("the data nodes restart under open files", FaultTest::restart_under_open_files),
+    ("an older backup is restored", FaultTest::restore),
+    ("the journal is damaged", FaultTest::damage_journal),
 ];
 
-impl Ordeal {
+impl FaultTest {
     fn begin(seed: u64) -> Self {
         let disks = [(); DAEMONS].map(|()| Disk::volatile());
         let hosts = [(); DAEMONS].map(|()| Namespace::make());
@@ -80,13 +80,13 @@ impl Ordeal {
         }));
         // The data nodes read their token from the name node's folder.
         disks[0].sync();
-        let mut java = store.java(&format!("Ordeal {} {seed}", store.url));
+        let mut java = store.java(&format!("FaultClient {} {seed}", store.url));
         let mut java = java.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let answers = BufReader::new(java.stdout.take().unwrap());
         Self { client: Client(java, answers), store, disks, hosts, seed, rng: Rng::with_seed(seed) }
     }
 
-    fn endure(&mut self, rounds: usize) {
+    fn run(&mut self, rounds: usize) {
         let mut totals = Vec::new();
         for (round, (name, fault)) in FAULTS.iter().cycle().take(rounds).enumerate() {
             println!("{}.{round}: {name}", self.seed);
@@ -244,35 +244,35 @@ impl Ordeal {
 
 #[test]
 fn each_kind_of_fault_loses_nothing() {
-    Ordeal::begin(1).endure(FAULTS.len());
+    FaultTest::begin(1).run(FAULTS.len());
 }
 
 #[test]
 fn slow_a_thousand_faults_lose_nothing() {
     // Side by side, since much of a round is waiting.
     std::thread::scope(|threads| {
-        (2..6).for_each(|seed| _ = threads.spawn(move || Ordeal::begin(seed).endure(250)));
+        (2..6).for_each(|seed| _ = threads.spawn(move || FaultTest::begin(seed).run(250)));
     });
 }
 
 #[test]
 fn a_file_is_closed_though_a_power_cut_has_taken_every_replica_of_its_flushed_block() {
-    let mut ordeal = Ordeal::begin(3);
+    let mut test = FaultTest::begin(3);
     let replicas = |store: &Store| {
         let folders = (1..DAEMONS).map(|number| store.folder(number).join("blocks"));
         sh("find \"$0\" \"$@\" -name '*_*'").args(folders).ok().lines().count()
     };
     // A file system may happen to commit its journal before the cut.
     within(120.0, "a cut takes the new replicas", || {
-        ordeal.disks.iter().for_each(Disk::sync);
-        let had = replicas(&ordeal.store);
-        ordeal.client.order("abandon");
-        assert!(replicas(&ordeal.store) > had);
-        ordeal.cut_power(&Vec::from_iter(0..DAEMONS));
-        let has = replicas(&ordeal.store);
-        (0..DAEMONS).for_each(|number| ordeal.store.revive(number));
-        ordeal.store.await_health();
-        ordeal.client.order("check");
+        test.disks.iter().for_each(Disk::sync);
+        let had = replicas(&test.store);
+        test.client.order("abandon");
+        assert!(replicas(&test.store) > had);
+        test.cut_power(&Vec::from_iter(0..DAEMONS));
+        let has = replicas(&test.store);
+        (0..DAEMONS).for_each(|number| test.store.revive(number));
+        test.store.await_health();
+        test.client.order("check");
         has == had
     });
 }

@@ -16,7 +16,7 @@ const OPERATE: Allowed = &["operator"];
 const MEASURE: Allowed = &["operator", "agent", "node"];
 const REPORT: Allowed = &["agent", "node"];
 const SERVE: Allowed = &["node"];
-/// These take a job's pass, a node's seal or another master's pass.
+/// These take a job token, a node's MAC or another master's token.
 const NO_ROLE: Allowed = &[];
 
 /// One host, whose daemons the hub reaches.

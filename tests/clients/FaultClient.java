@@ -33,7 +33,7 @@ import org.apache.hadoop.hdfs.DistributedFileSystem;
  *
  * <p>Its arguments are the store's URL and a seed.
  */
-final class Ordeal {
+final class FaultClient {
   private static final int MOST_FILES = 5;
   private static final int LONGEST = 1 << 20;
   private static volatile boolean isRunning;
@@ -83,19 +83,19 @@ final class Ordeal {
   private long changes;
   private long failures;
 
-  private Ordeal(int number, long seed) {
+  private FaultClient(int number, long seed) {
     home = new Path("/worker-" + number);
     random = new Random(seed * 100 + number);
   }
 
   public static void main(String[] arguments) throws Exception {
-    List<Ordeal> workers = new ArrayList<>();
+    List<FaultClient> workers = new ArrayList<>();
     for (int number = 0; number < 3; number++) {
-      workers.add(new Ordeal(number, Long.parseLong(arguments[1])));
+      workers.add(new FaultClient(number, Long.parseLong(arguments[1])));
     }
     BufferedReader orders = new BufferedReader(new InputStreamReader(System.in));
     DistributedFileSystem checker = connect(arguments[0]);
-    for (Ordeal worker : workers) {
+    for (FaultClient worker : workers) {
       checker.mkdirs(worker.home);
     }
     List<Thread> threads = new ArrayList<>();
@@ -109,7 +109,7 @@ final class Ordeal {
       if (List.of("check", "peek").contains(order)) {
         shedStaleConnection(checker);
       }
-      for (Ordeal worker : workers) {
+      for (FaultClient worker : workers) {
         if (isRunning) {
           DistributedFileSystem own = connect(arguments[0]);
           threads.add(new Thread(() -> worker.work(own)));

@@ -32,7 +32,7 @@ use Fault::*;
 
 #[test]
 fn a_few_faults_lose_nothing() {
-    ordeal(1, &[KillHost, Usurp, PauseLeader]);
+    run(1, &[KillHost, Usurp, PauseLeader]);
 }
 
 #[test]
@@ -52,10 +52,10 @@ fn slow_a_hundred_faults_lose_nothing() {
     ]
     .repeat(10);
     fastrand::Rng::with_seed(seed).shuffle(&mut faults);
-    ordeal(seed, &faults);
+    run(seed, &faults);
 }
 
-fn ordeal(seed: u64, faults: &[Fault]) {
+fn run(seed: u64, faults: &[Fault]) {
     let (mut fleet, mut rng) = (Fleet::bare(), fastrand::Rng::with_seed(seed));
     fleet.etcd.watch();
     fleet.start_all(&[MASTERS, WORKERS].concat());
@@ -69,17 +69,17 @@ fn ordeal(seed: u64, faults: &[Fault]) {
             _ => fleet.leader(master),
         };
         let mut began = Instant::now();
-        fault.strike(&mut fleet, master, host, true);
+        fault.inject(&mut fleet, master, host, true);
         if fault == LoseQuorum {
             sleep(WITHOUT_QUORUM);
             began = Instant::now();
-            fault.strike(&mut fleet, master, host, false);
+            fault.inject(&mut fleet, master, host, false);
         }
         let took = seconds_until_writable(&console, began, number);
         println!("{number}: {fault:?}, {master} on host {host}: writes after {took:.1?} s");
         waits.entry(fault).or_default().push(took.into_iter().fold(0.0, f64::max));
         if fault != LoseQuorum {
-            fault.strike(&mut fleet, master, host, false);
+            fault.inject(&mut fleet, master, host, false);
         }
         fleet.await_health();
     }
@@ -100,7 +100,7 @@ fn ordeal(seed: u64, faults: &[Fault]) {
 
 impl Fault {
     /// Begins it, or ends it.
-    fn strike(self, fleet: &mut Fleet, master: &'static str, host: u8, begins: bool) {
+    fn inject(self, fleet: &mut Fleet, master: &'static str, host: u8, begins: bool) {
         let everything = [MASTERS, WORKERS].concat();
         let (daemons, members) = match self {
             CutHostOff => return fleet.cut_off(host, begins),
