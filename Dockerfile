@@ -7,7 +7,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path cli --root /out
+RUN cargo install --locked --profile dist --path cli --root /out
 
 FROM debian:bookworm-slim
 # For systemctl: on a host that runs systemd, the agent limits units and pods through it.

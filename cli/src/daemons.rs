@@ -20,7 +20,8 @@ use tracing::Level;
 
 use crate::cluster::Cluster;
 use crate::election::Election;
-use crate::lifecycle::{Lifecycle, log_from};
+use crate::lifecycle::Lifecycle;
+use crate::logging;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 /// The database needs some room for itself, and for the agents' last reports.
@@ -128,7 +129,8 @@ impl Controller {
 }
 
 pub fn guardian(journal: &Path) -> anyhow::Result<()> {
-    log_from(Level::WARN);
+    // Throttles have to be undone with a log or without.
+    logging::start(Level::WARN).ok();
     tenantry_agent::guard(journal)
 }
 

@@ -1,4 +1,4 @@
-//! A daemon's lifecycle as a process: its log, its signals, and what it tells systemd.
+//! A daemon's lifecycle as a process: its signals, and what it tells systemd.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -11,6 +11,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 use tracing::Level;
+
+use crate::logging;
 
 /// How often a daemon pings the watchdog within the time that it allows.
 const PINGS_PER_TIMEOUT: u32 = 4;
@@ -62,7 +64,7 @@ impl Lifecycle {
 
     fn end(&self, at_hangup: bool) -> anyhow::Result<impl Future<Output = ()> + use<>> {
         let supervised = self.supervised;
-        log_from(if supervised { Level::WARN } else { Level::INFO });
+        logging::start(if supervised { Level::WARN } else { Level::INFO })?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
@@ -77,16 +79,6 @@ impl Lifecycle {
             }
         })
     }
-}
-
-pub fn log_from(level: Level) {
-    // Without the last setting, a closed terminal would make the log panic.
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(io::stderr)
-        .log_internal_errors(false)
-        .init();
 }
 
 /// At a terminal, SIGHUP means that its user has gone. `nohup` leaves a program none of these.

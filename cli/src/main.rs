@@ -14,6 +14,7 @@ mod hadoop;
 mod job;
 mod lifecycle;
 mod limit;
+mod logging;
 mod manual;
 mod operate;
 mod output;

@@ -139,7 +139,7 @@ fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
     Err(command.args([name, "--runs", &runs.to_string(), "--into"]).arg(results).hand_over())
 }
 
-/// A command for one of the programs in `tests/benches`, built in release mode.
+/// A command for one of the programs in `tests/benches`, built as the packages are.
 fn optimised(
     workspace: &Workspace,
     program: &str,
@@ -148,7 +148,7 @@ fn optimised(
 ) -> Result<Command> {
     tools::ensure(&[tools::PRODUCT, tools::TEST_BUILD])?;
     let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
-    let targets = ["--release", "--bin=tenantry", &format!("--bench={program}")];
+    let targets = ["--profile=dist", "--bin=tenantry", &format!("--bench={program}")];
     let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
     host::command(workspace, built.end_to_end(program)?, built.tenantry()?, clients, more)
 }

@@ -43,7 +43,7 @@ impl Workspace {
 
     /// The `tenantry` binary that was built last, if there is one.
     pub fn built_tenantry(&self) -> Option<PathBuf> {
-        ["debug/tenantry", "release/tenantry"]
+        ["debug/tenantry", "release/tenantry", "dist/tenantry"]
             .into_iter()
             .map(|path| self.target.join(path))
             .filter_map(|path| Some((path.metadata().ok()?.modified().ok()?, path)))

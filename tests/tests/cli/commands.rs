@@ -78,3 +78,18 @@ fn an_attached_name_outlasts_the_agent_until_it_is_detached() {
         assert_near(name, figure(&row, "cpu_seconds"), truth, 0.01);
     }
 }
+
+#[test]
+fn the_log_follows_rust_log_and_can_be_json() {
+    let log_of = |variables: &str| {
+        let cluster = Cluster::launch(&format!("env {variables}"), "--listen 127.0.0.1:0");
+        cluster.tenantry("limit list").ok();
+        read(cluster.dir().join("controller.log"))
+    };
+    let log = log_of("RUST_LOG=warn,tenantry_controller=info TENANTRY_LOG_FORMAT=JSON");
+    let first: serde_json::Value = serde_json::from_str(log.lines().next().unwrap()).unwrap();
+    assert!(first["level"] == "INFO" && first["message"].as_str().unwrap().contains("listens on"));
+    assert_eq!(log_of("RUST_LOG=error"), "");
+    let wrong = sh("RUST_LOG=a=loud tenantry controller --dir /nonexistent/dir").outcome();
+    assert!(wrong.code == Some(2) && wrong.stderr.contains("RUST_LOG"), "{wrong:?}");
+}

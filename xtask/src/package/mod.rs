@@ -27,10 +27,10 @@ pub enum Purpose {
     Test,
 }
 
-/// Builds in release mode, and prints where the packages are.
+/// Builds with link-time optimisation, and prints where the packages are.
 pub fn run(workspace: &Workspace) -> Result<()> {
     tools::ensure(&[tools::PRODUCT, tools::PACKAGE])?;
-    let built = Artifacts::build(workspace, &["--release", "--package=tenantry-cli"])?;
+    let built = Artifacts::build(workspace, &["--profile=dist", "--package=tenantry-cli"])?;
     let into = workspace.target.join("package");
     for package in make(workspace, built.tenantry()?, Purpose::Release, &into)? {
         println!("{}", package.display());
