@@ -138,8 +138,8 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
     let had = blocks();
     installed.purge();
     assert!(!had.is_empty() && blocks() == had);
-    sh("test -s /var/lib/tenantry/name-node/journal; rm -r /var/lib/tenantry; userdel tenantry")
-        .ok();
+    sh("test -s /var/lib/tenantry/name-node/journal; rm -r /var/lib/tenantry").ok();
+    sh("userdel tenantry; groupdel tenantry || ! getent group tenantry").ok();
     let left = Vec::from_iter(traces().difference(&before).cloned());
     // systemd keeps an empty slice until the next boot.
     assert!(left.iter().all(|trace| trace.ends_with("tenantry.slice")), "{left:?}");
