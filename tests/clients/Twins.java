@@ -103,7 +103,6 @@ final class Twins {
     short replicas = (short) (1 + random.nextInt(3));
     FsPermission mode = new FsPermission(MODES[random.nextInt(MODES.length)]);
     String owner = USERS.get(random.nextInt(USERS.size()));
-    Options.Rename how = flag ? Options.Rename.OVERWRITE : Options.Rename.NONE;
     return switch (kind) {
       case 0, 1 -> new Operation("mkdirs", fs -> fs.mkdirs(path, mode));
       case 2 -> new Operation("mkdir", fs -> fs.mkdir(path, mode));
@@ -113,7 +112,7 @@ final class Twins {
             fs -> write(fs.createNonRecursive(path, flag, 4096, replicas, BLOCK, null), data));
       case 6 -> new Operation("append", fs -> write(fs.append(path), data));
       case 7 -> new Operation("rename", fs -> fs.rename(path, other));
-      case 8 -> new Operation("rename2", done(fs -> fs.rename(path, other, how)));
+      case 8 -> new Operation("rename2", done(fs -> rename(fs, path, other, flag)));
       case 9 -> new Operation("delete", fs -> fs.delete(path, flag));
       case 11 -> new Operation("status", fs -> describe(fs.getFileStatus(path)));
       case 12 ->
@@ -185,6 +184,18 @@ final class Twins {
       effect.on(fs);
       return "done";
     };
+  }
+
+  /** In a sticky directory, HDFS lets a rename replace another user's file. The store does not. */
+  private static void rename(DistributedFileSystem fs, Path from, Path to, boolean replaces)
+      throws IOException {
+    boolean isSticky;
+    try {
+      isSticky = fs.getFileStatus(to.getParent()).getPermission().getStickyBit();
+    } catch (IOException unknown) {
+      isSticky = false;
+    }
+    fs.rename(from, to, replaces && !isSticky ? Options.Rename.OVERWRITE : Options.Rename.NONE);
   }
 
   private static int write(OutputStream file, byte[] data) throws IOException {
