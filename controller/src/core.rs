@@ -441,7 +441,7 @@ impl Core {
         self.needs_resplit = false;
         let mut grants = self.fleet.grants(self.limits(), now);
         let stored = self.history.stored();
-        let tenure = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
+        let term = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
         for (agent, stream) in &self.streams {
             let desired = DesiredState {
                 grants: grants.remove(agent).unwrap_or_default(),
@@ -450,8 +450,8 @@ impl Core {
                     .iter()
                     .map(|epoch| (*epoch, stored.get(epoch).copied().unwrap_or(0)))
                     .collect(),
-                leader_epoch: tenure.map_or(0, |tenure| tenure.epoch),
-                is_standby: tenure.is_none(),
+                leader_epoch: term.map_or(0, |term| term.epoch),
+                is_standby: term.is_none(),
                 early_reports: (self.fleet.host_of(*agent))
                     .map_or(0, |host| self.runner.early_reports(host)),
             };

@@ -28,7 +28,7 @@ pub struct MasterStatus {
 
 impl MasterStatus {
     pub fn leads(&self) -> bool {
-        self.answer.as_ref().is_ok_and(|(standing, _)| standing.is_leader)
+        self.answer.as_ref().is_ok_and(|(ha_state, _)| ha_state.is_leader)
     }
 }
 

@@ -52,7 +52,8 @@ struct Row {
     daemon: &'static str,
     address: String,
     state: &'static str,
-    standing: Option<HaState>,
+    #[serde(rename = "standing")]
+    ha_state: Option<HaState>,
 }
 
 #[derive(Serialize)]
@@ -108,18 +109,18 @@ impl Report {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let (state, problem) = match &answer {
             Err(why) => ("unreachable", Some(format!("{why:#}"))),
-            Ok((standing, _)) => {
-                let expiry = standing
+            Ok((ha_state, _)) => {
+                let expiry = ha_state
                     .certificate_expires_seconds
                     .filter(|end| *end < now + RENEW_WITHIN_SECONDS);
                 let expiry = expiry.map(|end| {
                     format!("its certificate expires in {} days", end.saturating_sub(now) / 86_400)
                 });
-                let is_full = standing.disk_available_bytes.is_some_and(|it| it < FULL_BELOW_BYTES);
+                let is_full = ha_state.disk_available_bytes.is_some_and(|it| it < FULL_BELOW_BYTES);
                 let full = is_full.then(|| "the disk of its data folder is full".into());
                 (
-                    if standing.is_leader { "leader" } else { "standby" },
-                    standing.problem.clone().or(full).or(expiry),
+                    if ha_state.is_leader { "leader" } else { "standby" },
+                    ha_state.problem.clone().or(full).or(expiry),
                 )
             }
         };
@@ -128,7 +129,7 @@ impl Report {
             daemon: master.name(),
             address,
             state,
-            standing: answer.ok().map(|it| it.0),
+            ha_state: answer.ok().map(|it| it.0),
         });
     }
 
@@ -217,8 +218,8 @@ impl Report {
     }
 
     fn text(&self) -> String {
-        let row = |Row { daemon, address, state, standing }: &Row| {
-            let known = standing
+        let row = |Row { daemon, address, state, ha_state }: &Row| {
+            let known = ha_state
                 .iter()
                 .flat_map(|it| [it.version.clone(), it.journal.clone(), it.index.to_string()]);
             [daemon, address.as_str(), state].map(String::from).into_iter().chain(known).collect()

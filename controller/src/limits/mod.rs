@@ -39,10 +39,10 @@ impl Replica for LimitReplica {
     }
 
     async fn lead(&mut self, writer: Writer) -> anyhow::Result<()> {
-        let tenure = writer.term().clone();
+        let term = writer.term().clone();
         let store = JournaledStore { store: std::mem::take(&mut self.store), writer };
         self.core.tell(Event::Elected(store.into())).await?;
-        tenure.ended().cancelled().await;
+        term.ended().cancelled().await;
         Ok(self.core.tell(Event::LostLeadership).await?)
     }
 }
