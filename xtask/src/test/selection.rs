@@ -73,3 +73,10 @@ pub fn skipped(guest: Option<Series>, is_full: bool) -> Vec<&'static str> {
     let never = if guest.is_some() { NEVER_IN_GUESTS } else { &[] };
     [&only_with_full.concat(), never].concat()
 }
+
+/// The suites that can run beside one another.
+pub const SIDE_BY_SIDE: [&str; 2] = ["store", "jobs"];
+
+/// But for these tests, which measure times, rates or shares, and so need the machine to themselves.
+pub const MEASURING: [&str; 5] =
+    ["deadlines::", "load::", "metering::", "queues::", "terasort_validates"];

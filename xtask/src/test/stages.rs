@@ -36,6 +36,14 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
 const GUEST_TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 const FULL_GUEST_TIME_LIMIT: Duration = Duration::from_secs(45 * 60);
 
+/// Which of a suite's tests to run.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    All,
+    Measuring,
+    Others,
+}
+
 /// Runs stages, which share one build.
 pub struct Runner<'a> {
     workspace: &'a Workspace,
@@ -103,10 +111,23 @@ impl<'a> Runner<'a> {
 
     fn on_host(&self, suites: &[&str]) -> Result<Tally> {
         let artifacts = self.artifacts()?;
+        let is_usual_run = !self.options.full && self.options.filter.is_none();
+        let shared: &[&str] = if is_usual_run { &selection::SIDE_BY_SIDE } else { &[] };
         let mut tally = Tally::default();
         for suite in suites {
-            tally.add(suite, or_failure(self.suite(artifacts, suite, None)));
+            let part = if shared.contains(suite) { Part::Measuring } else { Part::All };
+            tally.add(suite, or_failure(self.suite(artifacts, suite, None, part)));
         }
+        let results: Vec<_> = thread::scope(|threads| {
+            let run =
+                |suite| threads.spawn(move || self.suite(artifacts, suite, None, Part::Others));
+            let running: Vec<_> = shared.iter().copied().map(run).collect();
+            running
+                .into_iter()
+                .map(|thread| thread.join().map_err(|_| anyhow!("it panicked"))?)
+                .collect()
+        });
+        shared.iter().zip(results).for_each(|(suite, result)| tally.add(suite, or_failure(result)));
         Ok(tally)
     }
 
@@ -118,7 +139,7 @@ impl<'a> Runner<'a> {
         let tally = Mutex::new(Tally::default());
         let run_in = |guest: Guest| {
             for suite in suites {
-                let results = or_failure(self.suite(artifacts, suite, Some(guest)));
+                let results = or_failure(self.suite(artifacts, suite, Some(guest), Part::All));
                 let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
                 tally.add(&format!("{suite} on {}", guest.kernel), results);
             }
@@ -133,9 +154,15 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs an end-to-end suite as root, in `guest` or else on this machine.
-    fn suite(&self, artifacts: &Artifacts, name: &str, guest: Option<Guest>) -> Result<Tally> {
+    fn suite(
+        &self,
+        artifacts: &Artifacts,
+        name: &str,
+        guest: Option<Guest>,
+        part: Part,
+    ) -> Result<Tally> {
         let (binary, tenantry) = (artifacts.end_to_end(name)?, artifacts.tenantry()?);
-        let arguments = self.suite_arguments(guest.map(|guest| guest.kernel));
+        let arguments = self.suite_arguments(guest.map(|guest| guest.kernel), part);
         if !libtest::selects_any(&binary.path, &arguments)? {
             return Ok(Tally::default());
         }
@@ -149,9 +176,10 @@ impl<'a> Runner<'a> {
                     .contains(&name)
                     .then(|| clients::ensure(self.workspace, self.options.full))
                     .transpose()?;
+                let label = if part == Part::Others { format!("[{name}] ") } else { String::new() };
                 host::command(self.workspace, binary, tenantry, clients.as_deref(), &[])?
                     .args(arguments)
-                    .follow()?
+                    .follow_as(&label, Duration::MAX)?
             }
             Some(guest) => {
                 announce(&format!("{name} on {guest}"));
@@ -170,12 +198,18 @@ impl<'a> Runner<'a> {
         Ok(libtest::results(&transcript))
     }
 
-    fn suite_arguments(&self, guest: Option<Series>) -> Vec<String> {
+    fn suite_arguments(&self, guest: Option<Series>, part: Part) -> Vec<String> {
         // One at a time, because tests that measure the machine would disturb each other.
         let fixed = ["--test-threads=1", "--include-ignored", "--color=never"].map(String::from);
-        let skipped = selection::skipped(guest, self.options.full).into_iter();
-        let skips = skipped.map(|name| format!("--skip={name}"));
-        fixed.into_iter().chain(skips).chain(self.options.filter.clone()).collect()
+        let (only, others): (&[&str], &[&str]) = match part {
+            Part::All => (&[], &[]),
+            Part::Measuring => (&selection::MEASURING, &[]),
+            Part::Others => (&[], &selection::MEASURING),
+        };
+        let skipped = [&selection::skipped(guest, self.options.full), others].concat();
+        let skips = skipped.into_iter().map(|name| format!("--skip={name}"));
+        let filters = only.iter().map(|name| name.to_string()).chain(self.options.filter.clone());
+        fixed.into_iter().chain(skips).chain(filters).collect()
     }
 
     fn guest_time_limit(&self) -> Duration {
