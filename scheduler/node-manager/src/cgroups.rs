@@ -49,7 +49,7 @@ impl Cgroups {
     /// The processes in the containers of an application's `workflow`.
     pub fn processes(&self, workflow: &str) -> Vec<i32> {
         let mut dir = self.top.lock().clone();
-        dir.extend(workflow.split('/').map(|part| format!("{part}.workflow")));
+        dir.extend(cgroup_names(workflow));
         let containers = fs::read_dir(dir).into_iter().flatten().flatten();
         containers.flat_map(|container| processes(&container.path())).collect()
     }
@@ -57,8 +57,7 @@ impl Cgroups {
     pub fn make(&self, launch: &Launch) -> anyhow::Result<Cgroup<'_>> {
         let top = self.top.lock();
         let mut dir = top.clone();
-        let parents = launch.workflow.split('/').map(|part| format!("{part}.workflow"));
-        for name in parents.chain([launch.id.to_string()]) {
+        for name in cgroup_names(&launch.workflow).chain([launch.id.to_string()]) {
             enable_memory_controller(&dir);
             dir.push(name);
             fs::create_dir_all(&dir)
@@ -127,6 +126,11 @@ impl Drop for Cgroup<'_> {
             fs::remove_dir(parent).ok();
         }
     }
+}
+
+/// One for each level of a workflow's name.
+fn cgroup_names(workflow: &str) -> impl Iterator<Item = String> {
+    workflow.split('/').map(|part| format!("{part}.workflow"))
 }
 
 fn processes(dir: &Path) -> Vec<i32> {

@@ -33,7 +33,7 @@ const MIN_SHARE: u64 = 4;
 const MAX_REMEMBERED_USERS: usize = 1000;
 
 /// What a disk can run out of.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Unit {
     Bytes,
     Inodes,
@@ -80,7 +80,8 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
             continue;
         }
         let began = Instant::now();
-        let bytes = measure(node, Unit::Bytes);
+        let device = node.work.metadata().map_or(0, |folder| folder.dev());
+        let bytes = bytes_by_job(node, device);
         for (id, _) in bytes.iter().filter(|(_, bytes)| **bytes > limit) {
             let why = format!(
                 "its job has more than {} on this node's disk (--scratch)",
@@ -89,13 +90,16 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
             evict(node, *id, why);
         }
         if let Some((shortage, since)) = shortage.zip(short_since) {
-            if shortage.unit == Unit::Bytes {
-                node.logs.prune(shortage.reserve, |id| node.apps.get(id).is_none());
-                let idle = users.extract_if(.., |uid, _| running_as(*uid).is_empty());
-                idle.for_each(|(_, account)| clear_temp_files(node, &account, shortage.reserve));
-            }
-            let sizes =
-                if shortage.unit == Unit::Bytes { bytes } else { measure(node, Unit::Inodes) };
+            let sizes = match shortage.unit {
+                Unit::Bytes => {
+                    node.logs.prune(shortage.reserve, |id| node.apps.get(id).is_none());
+                    for (_, account) in users.extract_if(.., |uid, _| running_as(*uid).is_empty()) {
+                        clear_temp_files(&account, device, shortage.reserve);
+                    }
+                    bytes
+                }
+                Unit::Inodes => du(node, "--inodes"),
+            };
             if let Some(id) = largest(&sizes, shortage.reserve, since.elapsed()) {
                 evict(
                     node,
@@ -110,8 +114,7 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
 }
 
 /// For a reserved UID that has no job left, since no tenant can remove those.
-fn clear_temp_files(node: &Node, account: &Account, reserve: u64) {
-    let device = node.work.metadata().map_or(0, |folder| folder.dev());
+fn clear_temp_files(account: &Account, device: u64, reserve: u64) {
     if temp_files::bytes(account, device, None) > reserve / MIN_SHARE {
         tracing::warn!(
             "the disk is nearly full, so the temporary files of {} are deleted",
@@ -144,15 +147,25 @@ fn evict(node: &Node, id: ApplicationId, why: String) {
     node.logs.truncate(id);
 }
 
-/// With `du`, since a tree can be deeper than a stack. A job's two folders both have its ID for a name.
-fn measure(node: &Node, unit: Unit) -> BTreeMap<ApplicationId, u64> {
+/// In each job's folders, and in its deleted and temporary files on that `device`.
+fn bytes_by_job(node: &Node, device: u64) -> BTreeMap<ApplicationId, u64> {
+    let mut sizes = du(node, "--block-size=1");
+    for (id, size) in &mut sizes {
+        let Some(app) = node.apps.get(*id) else { continue };
+        *size += unlinked_bytes(node, &app, device);
+        *size += temp_files::bytes(&app.account, device, Some(&app.start_file()));
+    }
+    sizes
+}
+
+/// Runs `du`, since a tree can be deeper than a stack. A job's two folders both have its ID for a name.
+fn du(node: &Node, option: &str) -> BTreeMap<ApplicationId, u64> {
     let (ids, mut sizes) = (node.apps.ids(), BTreeMap::new());
     if ids.is_empty() {
         return sizes;
     }
     let folders =
         ids.iter().flat_map(|id| [&*node.work, node.logs.path()].map(|it| it.join(id.to_string())));
-    let option = if unit == Unit::Bytes { "--block-size=1" } else { "--inodes" };
     let mut du = Command::new("du");
     du.args(["--summarize", "--one-file-system", option, "--"]).args(folders);
     // It fails whenever a file goes while it looks, and still gives the rest.
@@ -165,12 +178,6 @@ fn measure(node: &Node, unit: Unit) -> BTreeMap<ApplicationId, u64> {
     let stdout = output.map(|output| output.stdout).unwrap_or_default();
     for (id, size) in String::from_utf8_lossy(&stdout).lines().filter_map(parse) {
         *sizes.entry(id).or_default() += size;
-    }
-    let device = node.work.metadata().map_or(0, |folder| folder.dev());
-    for (id, size) in sizes.iter_mut().filter(|_| unit == Unit::Bytes) {
-        let Some(app) = node.apps.get(*id) else { continue };
-        *size += unlinked_bytes(node, &app, device);
-        *size += temp_files::bytes(&app.account, device, Some(&app.start_file()));
     }
     sizes
 }

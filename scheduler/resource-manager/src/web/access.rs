@@ -28,7 +28,7 @@ pub async fn guard(
         _ => Right::Submit,
     };
     caller.require(right)?;
-    // All visitors count as one.
+    // All anonymous callers count as one.
     let _permit = match caller {
         Caller::Admin(_) => None,
         _ => server.concurrency.acquire(caller.name().unwrap_or_default()).await,
