@@ -62,6 +62,7 @@ pub const END_TO_END: &[Tool] = &[
     tool("curl", "curl", "calls the HTTP API"),
     tool("openssl", "openssl", "makes a certificate for nginx and PostgreSQL"),
     tool("jq", "jq", "runs the example of an external policy"),
+    tool("pgrep", "procps", "finds a tenant's process"),
     tool("tmux", "tmux", "drives the terminal interface"),
     tool("cc", "gcc", "compiles test workloads"),
     tool("git", "git", "makes clean copies of the checkout"),

@@ -113,22 +113,18 @@ impl<'a> Runner<'a> {
         let artifacts = self.artifacts()?;
         let is_usual_run = !self.options.full && self.options.filter.is_none();
         let shared: &[&str] = if is_usual_run { &selection::SIDE_BY_SIDE } else { &[] };
-        let mut tally = Tally::default();
+        let tally = Mutex::new(Tally::default());
+        let run = |suite: &str, part: Part| {
+            let results = or_failure(self.suite(artifacts, suite, None, part));
+            tally.lock().unwrap_or_else(PoisonError::into_inner).add(suite, results);
+        };
         for suite in suites {
-            let part = if shared.contains(suite) { Part::Measuring } else { Part::All };
-            tally.add(suite, or_failure(self.suite(artifacts, suite, None, part)));
+            run(suite, if shared.contains(suite) { Part::Measuring } else { Part::All });
         }
-        let results: Vec<_> = thread::scope(|threads| {
-            let run =
-                |suite| threads.spawn(move || self.suite(artifacts, suite, None, Part::Others));
-            let running: Vec<_> = shared.iter().copied().map(run).collect();
-            running
-                .into_iter()
-                .map(|thread| thread.join().map_err(|_| anyhow!("it panicked"))?)
-                .collect()
+        thread::scope(|threads| {
+            shared.iter().for_each(|suite| _ = threads.spawn(move || run(suite, Part::Others)));
         });
-        shared.iter().zip(results).for_each(|(suite, result)| tally.add(suite, or_failure(result)));
-        Ok(tally)
+        Ok(tally.into_inner()?)
     }
 
     /// The guests run side by side. Each suite gets a boot of its own, so none sees what another did
