@@ -93,35 +93,35 @@ final class FaultClient {
     for (int number = 0; number < 3; number++) {
       workers.add(new FaultClient(number, Long.parseLong(arguments[1])));
     }
-    BufferedReader orders = new BufferedReader(new InputStreamReader(System.in));
+    BufferedReader commands = new BufferedReader(new InputStreamReader(System.in));
     DistributedFileSystem checker = connect(arguments[0]);
     for (FaultClient worker : workers) {
       checker.mkdirs(worker.home);
     }
     List<Thread> threads = new ArrayList<>();
-    for (String order = orders.readLine(); order != null; order = orders.readLine()) {
+    for (String command = commands.readLine(); command != null; command = commands.readLine()) {
       long[] totals = new long[3];
-      isRunning = order.equals("run");
+      isRunning = command.equals("run");
       for (Thread thread : threads) {
         thread.join();
       }
       threads.clear();
-      if (List.of("check", "peek").contains(order)) {
-        shedStaleConnection(checker);
+      if (List.of("check", "peek").contains(command)) {
+        dropStaleConnection(checker);
       }
       for (FaultClient worker : workers) {
         if (isRunning) {
           DistributedFileSystem own = connect(arguments[0]);
           threads.add(new Thread(() -> worker.work(own)));
-        } else if (order.equals("abandon") || order.equals("sync")) {
-          worker.abandon(connect(arguments[0]), order.equals("sync"));
-        } else if (order.equals("peek")) {
+        } else if (command.equals("abandon") || command.equals("sync")) {
+          worker.abandon(connect(arguments[0]), command.equals("sync"));
+        } else if (command.equals("peek")) {
           worker.peek(checker);
-        } else if (order.equals("mark")) {
+        } else if (command.equals("mark")) {
           worker.backup = worker.entries.stream().map(Entry::save).toList();
-        } else if (order.equals("rollback")) {
+        } else if (command.equals("rollback")) {
           worker.rollBack(arguments[0]);
-        } else if (order.equals("check")) {
+        } else if (command.equals("check")) {
           worker.check(checker);
           totals[0] += worker.bytes;
           totals[1] += worker.changes;
@@ -148,7 +148,7 @@ final class FaultClient {
   }
 
   /** If the name node has ended while no call was under way, only the next call finds that out. */
-  private static void shedStaleConnection(DistributedFileSystem fs) throws IOException {
+  private static void dropStaleConnection(DistributedFileSystem fs) throws IOException {
     try {
       fs.getStatus();
     } catch (IOException stale) {
@@ -229,11 +229,11 @@ final class FaultClient {
    * deleted.
    */
   private void rollBack(String url) throws IOException {
-    Configuration impatient = new Configuration();
-    impatient.setInt("dfs.client.retry.window.base", 1);
+    Configuration quickRetries = new Configuration();
+    quickRetries.setInt("dfs.client.retry.window.base", 1);
     entries.clear();
-    try (DistributedFileSystem fs = connect(url, impatient)) {
-      shedStaleConnection(fs);
+    try (DistributedFileSystem fs = connect(url, quickRetries)) {
+      dropStaleConnection(fs);
       for (Entry entry : backup) {
         if (!entry.isDeleted || entry.isDirectory) {
           entries.add(entry);

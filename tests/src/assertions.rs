@@ -8,9 +8,9 @@ pub fn in_guest() -> bool {
     std::env::var_os("TENANTRY_TEST_VM").is_some()
 }
 
-/// The margin `on_metal`, or a quarter under emulation.
-pub fn margin(on_metal: f64) -> f64 {
-    if in_guest() { on_metal.max(0.25) } else { on_metal }
+/// The margin `on_host`, or a quarter under emulation.
+pub fn margin(on_host: f64) -> f64 {
+    if in_guest() { on_host.max(0.25) } else { on_host }
 }
 
 /// Waits for something that has no deadline of its own.
@@ -44,7 +44,7 @@ pub fn median(figures: &[f64]) -> f64 {
     sorted[sorted.len() / 2]
 }
 
-/// Insists that `seen` is off from `truth` by no more than the part `margin`.
+/// Asserts that `seen` is off from `truth` by no more than the part `margin`.
 #[track_caller]
 pub fn assert_near(what: &str, seen: f64, truth: f64, margin: f64) {
     let error = seen / truth - 1.0;

@@ -23,8 +23,8 @@ pub struct Browser {
     /// Each request that the page has tried to make, as `METHOD URL`.
     pub requests: Vec<String>,
     /// Its uncaught exceptions, and what the browser has refused it or failed to load.
-    pub complaints: Vec<String>,
-    line: BufReader<UnixStream>,
+    pub errors: Vec<String>,
+    pipe: BufReader<UnixStream>,
     session: Option<Value>,
     _process: Process,
     profile: TempDir,
@@ -41,9 +41,9 @@ impl Browser {
             .envs([("HOME", profile.path()), ("TMPDIR", profile.path())])
             .stderr(OwnedFd::from(its))
             .start();
-        let (requests, complaints, session) = Default::default();
-        let line = BufReader::new(ours);
-        let mut browser = Self { requests, complaints, line, session, _process: process, profile };
+        let (requests, errors, session) = Default::default();
+        let pipe = BufReader::new(ours);
+        let mut browser = Self { requests, errors, pipe, session, _process: process, profile };
 
         let mut page = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         page["flatten"] = true.into();
@@ -93,7 +93,7 @@ impl Browser {
     }
 
     /// Saves a picture in the folder that `TENANTRY_TEST_PICTURES` names, if any.
-    pub fn photograph(&mut self, name: &str) {
+    pub fn screenshot(&mut self, name: &str) {
         let Some(folder) = std::env::var_os("TENANTRY_TEST_PICTURES") else { return };
         let picture = self.call("Page.captureScreenshot", json!({}));
         let encoded = self.profile.path().join("picture");
@@ -109,7 +109,7 @@ impl Browser {
             call["sessionId"] = session.clone();
         }
         // If Chromium is gone, reading says so, and why.
-        self.line.get_mut().write_all(format!("{call}\0").as_bytes()).ok();
+        self.pipe.get_mut().write_all(format!("{call}\0").as_bytes()).ok();
         loop {
             let mut message = self.receive();
             if message["id"] == 1 {
@@ -122,9 +122,9 @@ impl Browser {
                     let parts = ["method", "url"].map(|part| about["request"][part].as_str());
                     self.requests.push(parts.map(Option::unwrap_or_default).join(" "));
                 }
-                "Runtime.exceptionThrown" => self.complaints.push(about.to_string()),
+                "Runtime.exceptionThrown" => self.errors.push(about.to_string()),
                 "Log.entryAdded" if about["entry"]["level"] == "error" => {
-                    self.complaints.push(about.to_string());
+                    self.errors.push(about.to_string());
                 }
                 _ => {}
             }
@@ -133,7 +133,7 @@ impl Browser {
 
     fn receive(&mut self) -> Value {
         let mut bytes = Vec::new();
-        let outcome = self.line.read_until(0, &mut bytes);
+        let outcome = self.pipe.read_until(0, &mut bytes);
         let log = self.profile.path().join("log");
         assert_eq!(bytes.pop(), Some(0), "Chromium does not answer ({outcome:?}): {}", read(log));
         serde_json::from_slice(&bytes).expect("JSON")
@@ -143,7 +143,7 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("the page's complaints: {:#?}", self.complaints);
+            println!("the page's errors: {:#?}", self.errors);
         }
     }
 }

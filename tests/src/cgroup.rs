@@ -90,11 +90,11 @@ impl Cgroup {
         Some(f64::from(numbers.next()??) / f64::from(numbers.next()??))
     }
 
-    /// Its namesake in a v1 hierarchy, as a container runtime would make it.
-    pub fn twin(&self, controller: &str) -> PathBuf {
-        let twin = mount_point("cgroup", controller).expect("a v1 mount").join(&self.path[1..]);
-        fs::create_dir_all(&twin).expect("root's right to make a cgroup");
-        twin
+    /// The cgroup at the same path in a v1 hierarchy, as a container runtime would make it.
+    pub fn v1_dir(&self, controller: &str) -> PathBuf {
+        let v1_dir = mount_point("cgroup", controller).expect("a v1 mount").join(&self.path[1..]);
+        fs::create_dir_all(&v1_dir).expect("root's right to make a cgroup");
+        v1_dir
     }
 }
 
@@ -129,8 +129,8 @@ impl Deref for Scope {
 impl Drop for Scope {
     fn drop(&mut self) {
         self.kill();
-        let twin = mount_point("cgroup", "cpu").map(|root| root.join(&self.path[1..]));
-        for top in twin.iter().chain([&self.dir]) {
+        let v1_dir = mount_point("cgroup", "cpu").map(|root| root.join(&self.path[1..]));
+        for top in v1_dir.iter().chain([&self.dir]) {
             for dir in below(top).iter().rev().chain([top]) {
                 fs::remove_dir(dir).ok();
             }

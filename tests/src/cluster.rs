@@ -220,7 +220,7 @@ impl Cluster {
         rows_in(&self.tenantry("decisions --json").json(), "decisions")
     }
 
-    /// Sets one limit, insists that it is enforced, and returns its row.
+    /// Sets one limit, asserts that it is enforced, and returns its row.
     #[track_caller]
     pub fn limit(&self, workflow: &str, flags: &str) -> Value {
         let reply = self.tenantry(&format!("limit set {workflow} {flags} --json")).json();

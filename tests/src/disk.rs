@@ -76,7 +76,7 @@ impl Disk {
         // A sync frees some of what the file system has set aside for delayed writes.
         let fill =
             "for size in 1M 4K 4K; do dd if=/dev/zero bs=$size >> \"$0\" || sync -f \"$0\"; done";
-        sh(fill).arg(self.mount.join("ballast")).ok();
+        sh(fill).arg(self.mount.join("filler")).ok();
     }
 
     /// As [`Self::make`], with any file system.
@@ -145,7 +145,7 @@ impl Disk {
 
     /// As [`Self::slow`], with 2 GiB, 1 ms plus 40 ns a byte, and requests of 128 KiB at most. So
     /// it moves about 20 MB/s, which two CPUs can feed to several of them.
-    pub fn sluggish() -> Self {
+    pub fn low_bandwidth() -> Self {
         let mut disk =
             Self::served(&format!("{SLOW} --mib 2048 --seek-micros 1000 --byte-nanos 40"));
         for setting in ["max_sectors_kb", "read_ahead_kb"] {
@@ -157,8 +157,8 @@ impl Disk {
     }
 
     /// Makes a slow disk as fast as it can be, or slow again.
-    pub fn hurry(&self, is_hurried: bool) {
-        self.say(if is_hurried { "hurry" } else { "slow" });
+    pub fn set_fast(&self, is_fast: bool) {
+        self.send_command(if is_fast { "fast" } else { "slow" });
     }
 
     /// A disk of 256 MiB with a write cache, whose power can be cut.
@@ -168,20 +168,20 @@ impl Disk {
 
     /// Nothing that a volatile disk has yet to flush is safe from now on. End its users first.
     pub fn cut_power(&self) {
-        self.say("cut");
+        self.send_command("cut");
     }
 
     /// Mounts a volatile disk again as it was when its power was cut.
     pub fn restore_power(&self) {
         let script =
             "umount \"$1\"; test ! -e \"$2\"; blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
-        let word = self.home.path().join("served/restore");
-        sh(script).arg(self.node()).args([&self.mount, &word]).ok();
+        let command = self.home.path().join("served/restore");
+        sh(script).arg(self.node()).args([&self.mount, &command]).ok();
     }
 
-    /// The server hears the names that are looked for.
-    fn say(&self, word: &str) {
-        assert!(!self.home.path().join("served").join(word).exists());
+    /// The FUSE server takes the lookup of a name for a command.
+    fn send_command(&self, command: &str) {
+        assert!(!self.home.path().join("served").join(command).exists());
     }
 
     fn served(server: &str) -> Self {

@@ -30,7 +30,7 @@ pub fn read(file: impl AsRef<Path>) -> String {
 }
 
 /// A number that somebody keeps overwriting. A read can overlap a write, so it takes two that agree.
-pub fn steady_count(file: &Path) -> f64 {
+pub fn read_counter(file: &Path) -> f64 {
     let steady = std::iter::repeat_with(|| [read(file), read(file)]).find(|[a, b]| a == b);
     steady.and_then(|[count, _]| count.trim().parse().ok()).expect("a count")
 }

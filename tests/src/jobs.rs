@@ -62,7 +62,7 @@ impl Jobs {
         self.endpoints()[name].as_str().expect("a URL").into()
     }
 
-    /// Runs `tenantry job` with these shell words, insists on success, and returns the job's ID.
+    /// Runs `tenantry job` with these shell words, asserts success, and returns the job's ID.
     #[track_caller]
     pub fn job(&self, arguments: impl AsRef<str>) -> String {
         self.sh(format!("tenantry job {}", arguments.as_ref())).ok().trim().into()
@@ -73,7 +73,7 @@ impl Jobs {
         self.tenantry(&format!("job status {id} --json")).json()
     }
 
-    /// Waits for a job's end, insists on success, and returns its status.
+    /// Waits for a job's end, asserts success, and returns its status.
     #[track_caller]
     pub fn await_success(&self, id: &str) -> Value {
         within(180.0, "the job ends", || {
@@ -132,7 +132,7 @@ impl Jobs {
         rows.map(|row| (row["name"].as_str().expect("a name").into(), figure(row, field))).collect()
     }
 
-    /// Generates, sorts and validates so many records at replication 1, insists that the checksums
+    /// Generates, sorts and validates so many records at replication 1, asserts that the checksums
     /// agree, and returns the three statuses.
     pub fn terasort(&self, rows: u64, files: u32, flags: &str) -> [Value; 3] {
         let steps = [

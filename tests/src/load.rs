@@ -39,8 +39,8 @@ impl Point {
     }
 }
 
-enum Gear {
-    Nothing,
+enum Device {
+    None,
     Disk(Disk),
     Link { link: Link, server: Process },
 }
@@ -50,14 +50,14 @@ pub struct Load {
     point: Point,
     cgroup: Cgroup,
     process: Process,
-    gear: Gear,
+    device: Device,
 }
 
 impl Load {
     /// Starts it in `cgroup`, and waits until it runs well above the modest rate.
     pub fn start(point: Point, cgroup: &Cgroup) -> Self {
-        let (script, gear) = match point {
-            Point::Cpu => ("exec tenantry-workload spin 600".into(), Gear::Nothing),
+        let (script, device) = match point {
+            Point::Cpu => ("exec tenantry-workload spin 600".into(), Device::None),
             Point::DiskRead => fio("--rw=randread --bs=64k"),
             Point::DiskWrite => fio("--rw=randwrite --bs=64k"),
             Point::DiskIops => fio("--rw=randrw --bs=4k"),
@@ -65,7 +65,7 @@ impl Load {
             Point::NetIn => iperf3("--reverse"),
         };
         let process = cgroup.sh(script).start();
-        let load = Self { point, cgroup: cgroup.clone(), process, gear };
+        let load = Self { point, cgroup: cgroup.clone(), process, device };
         eventually("the load runs", || load.runs_free());
         load
     }
@@ -83,7 +83,7 @@ impl Load {
 
     /// Its disk, if it has one.
     pub fn disk(&self) -> Option<&Disk> {
-        if let Gear::Disk(disk) = &self.gear { Some(disk) } else { None }
+        if let Device::Disk(disk) = &self.device { Some(disk) } else { None }
     }
 
     /// Its process.
@@ -93,8 +93,8 @@ impl Load {
 
     /// Stops it wanting anything, or lets it go on. A receiver's demand is its sender's doing.
     pub fn set_busy(&self, is_busy: bool) {
-        let source = match (&self.gear, self.point) {
-            (Gear::Link { server, .. }, Point::NetIn) => server,
+        let source = match (&self.device, self.point) {
+            (Device::Link { server, .. }, Point::NetIn) => server,
             _ => &self.process,
         };
         signal(source.id(), if is_busy { Signal::CONT } else { Signal::STOP });
@@ -102,14 +102,14 @@ impl Load {
 
     /// What it has got so far, in the point's unit times seconds.
     pub fn total(&self) -> f64 {
-        match (&self.gear, self.point) {
-            (Gear::Nothing, _) => self.cgroup.cpu_seconds(),
-            (Gear::Disk(disk), Point::DiskRead) => disk.totals().read,
-            (Gear::Disk(disk), Point::DiskWrite) => disk.totals().written,
-            (Gear::Disk(disk), _) => disk.totals().ops,
-            (Gear::Link { link, .. }, Point::NetOut) => link.traffic().sent,
+        match (&self.device, self.point) {
+            (Device::None, _) => self.cgroup.cpu_seconds(),
+            (Device::Disk(disk), Point::DiskRead) => disk.totals().read,
+            (Device::Disk(disk), Point::DiskWrite) => disk.totals().written,
+            (Device::Disk(disk), _) => disk.totals().ops,
+            (Device::Link { link, .. }, Point::NetOut) => link.traffic().sent,
             // The link also counts what the limit goes on to delay or drop, so this is what was read.
-            (Gear::Link { .. }, _) => {
+            (Device::Link { .. }, _) => {
                 number_after(&read(format!("/proc/{}/io", self.id())), "rchar:")
             }
         }
@@ -132,17 +132,17 @@ impl Drop for Load {
     }
 }
 
-fn fio(pattern: &str) -> (String, Gear) {
+fn fio(pattern: &str) -> (String, Device) {
     let disk = Disk::make();
     let script = format!(
         "exec fio --name=load --thread --filename='{}' --direct=1 --time_based --runtime=600 {pattern}",
         disk.fill("data", 16)
     );
-    (script, Gear::Disk(disk))
+    (script, Device::Disk(disk))
 }
 
-fn iperf3(direction: &str) -> (String, Gear) {
+fn iperf3(direction: &str) -> (String, Device) {
     let link = Link::make();
     let script = link.near.iperf3_client(&format!("10.77.0.2 {direction}"));
-    (script, Gear::Link { server: link.far.iperf3_server(), link })
+    (script, Device::Link { server: link.far.iperf3_server(), link })
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::files::steady_count;
+use crate::files::read_counter;
 use crate::*;
 
 /// A user with no rights.
@@ -63,7 +63,7 @@ impl Steady {
 
     /// The requests that it has served, by its own count. It is there after its death too.
     pub fn total(&self) -> f64 {
-        steady_count(&self.folder.path().join("done"))
+        read_counter(&self.folder.path().join("done"))
     }
 
     /// Its rate during the next seconds.

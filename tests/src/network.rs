@@ -43,7 +43,7 @@ impl Namespace {
     /// How many packets have entered its netfilter queues, or None if it has no queue.
     pub fn packets_queued(&self) -> Option<u64> {
         let path = "/proc/thread-self/net/netfilter/nfnetlink_queue";
-        let queues = self.visit(|| std::fs::read_to_string(path)).unwrap_or_default();
+        let queues = self.run_inside(|| std::fs::read_to_string(path)).unwrap_or_default();
         let last_id = |queue: &str| queue.split_whitespace().nth(7)?.parse::<u64>().ok();
         queues.lines().filter_map(last_id).reduce(|sum, packets| sum + packets)
     }
@@ -137,19 +137,19 @@ impl Namespace {
         Traffic { sent: counts[8] - header * counts[9], received: counts[0] - header * counts[1] }
     }
 
-    /// Does `work` on a thread that visits, which is far quicker than a process under emulation.
-    pub fn visit<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let visit = || -> io::Result<T> {
+    /// Does `work` on a thread that enters it, which is far quicker than a process under emulation.
+    pub fn run_inside<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let inside = || -> io::Result<T> {
             let namespace = File::open(self.file())?;
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             Ok(work())
         };
-        let outcome = std::thread::scope(|threads| threads.spawn(visit).join());
-        outcome.expect("a visit").expect("a namespace to enter")
+        let outcome = std::thread::scope(|threads| threads.spawn(inside).join());
+        outcome.expect("no panic").expect("a namespace to enter")
     }
 
     fn proc_net(&self, name: &str) -> String {
-        self.visit(|| crate::read(format!("/proc/thread-self/net/{name}")))
+        self.run_inside(|| crate::read(format!("/proc/thread-self/net/{name}")))
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Outcome {
 pub trait Run {
     /// Runs it to its end, however that is.
     fn outcome(&mut self) -> Outcome;
-    /// Runs it, insists on success, and returns its output.
+    /// Runs it, asserts success, and returns its output.
     fn ok(&mut self) -> String;
     /// As [`Self::ok`], for JSON.
     fn json(&mut self) -> Value;

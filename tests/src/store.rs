@@ -14,7 +14,7 @@ const ANY_PORTS: &str = "--listen 127.0.0.1:0 --rpc-port 0 --http-port 0";
 
 /// Where and how one of a store's daemons runs.
 #[derive(Clone, Default)]
-pub struct Site {
+pub struct DaemonSpec {
     /// Goes before the command, to run it in a namespace or the like.
     pub launcher: String,
     /// The folder of a cgroup to run it in.
@@ -25,7 +25,7 @@ pub struct Site {
     pub folder: Option<PathBuf>,
 }
 
-impl Site {
+impl DaemonSpec {
     /// On loopback, with these flags.
     pub fn with(flags: &str) -> Self {
         Self { flags: flags.into(), ..Self::default() }
@@ -34,7 +34,7 @@ impl Site {
 
 /// A name node, which is daemon 0, and data nodes, which are daemons 1 and up.
 pub struct Store {
-    daemons: Vec<(Site, Option<Daemon>)>,
+    daemons: Vec<(DaemonSpec, Option<Daemon>)>,
     /// For RPC.
     pub url: String,
     /// For WebHDFS, metrics and the status page.
@@ -45,22 +45,24 @@ pub struct Store {
 impl Store {
     /// So many data nodes on loopback, and a name node with `flags`.
     pub fn start(data_nodes: usize, flags: &str) -> Self {
-        Self::at([Site::with(flags)].into_iter().chain(vec![Site::default(); data_nodes]))
+        Self::at(
+            [DaemonSpec::with(flags)].into_iter().chain(vec![DaemonSpec::default(); data_nodes]),
+        )
     }
 
-    /// Starts a daemon at each site.
-    pub fn at(sites: impl IntoIterator<Item = Site>) -> Self {
+    /// Starts a daemon for each spec.
+    pub fn at(specs: impl IntoIterator<Item = DaemonSpec>) -> Self {
         let mut store =
             Self { daemons: Vec::new(), url: String::new(), http: String::new(), home: scratch() };
-        sites.into_iter().for_each(|site| store.add(site));
+        specs.into_iter().for_each(|spec| store.add(spec));
         store.await_health();
         store
     }
 
     /// Starts one more daemon.
-    pub fn add(&mut self, site: Site) {
-        self.daemons.push((site, None));
-        self.revive(self.daemons.len() - 1);
+    pub fn add(&mut self, spec: DaemonSpec) {
+        self.daemons.push((spec, None));
+        self.ensure_running(self.daemons.len() - 1);
     }
 
     /// A daemon's folder.
@@ -85,9 +87,9 @@ impl Store {
     }
 
     /// Starts a daemon, unless it runs. The name node comes back at the same address.
-    pub fn revive(&mut self, number: usize) {
+    pub fn ensure_running(&mut self, number: usize) {
         let (folder, dir) = (self.folder(number), self.folder(0));
-        let (Site { launcher, cgroup, flags, .. }, slot) = &mut self.daemons[number];
+        let (DaemonSpec { launcher, cgroup, flags, .. }, slot) = &mut self.daemons[number];
         if slot.as_mut().is_some_and(|daemon| !daemon.process.has_ended()) {
             return;
         }
@@ -145,13 +147,13 @@ impl Store {
     pub fn restore(&mut self, backup: &str) {
         self.end(0, Signal::KILL);
         self.tenantry(&format!("restore --replace {backup}")).ok();
-        self.revive(0);
+        self.ensure_running(0);
         self.await_nodes();
     }
 
     /// Runs a name node that should refuse its folder, and returns why it has.
     #[track_caller]
-    pub fn refusal(&self) -> String {
+    pub fn start_error(&self) -> String {
         let start = format!("20 {} name-node --listen 127.0.0.1:0 --http 127.0.0.1:0", binary());
         let outcome = words("timeout", &start).arg("--dir").arg(self.folder(0)).outcome();
         assert_eq!(outcome.code, Some(1), "{outcome:?}");
@@ -177,7 +179,7 @@ impl Store {
     }
 
     /// For each block of a file, the nodes that have it.
-    pub fn places(&self, path: &str) -> Vec<Vec<String>> {
+    pub fn block_locations(&self, path: &str) -> Vec<Vec<String>> {
         let findings = self.fs(&format!("fsck --all --json {path}")).outcome().stdout;
         let findings: Value = serde_json::from_str(&findings).expect("JSON");
         let blocks = findings["details"][0]["blocks"].as_array().expect("blocks");

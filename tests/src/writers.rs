@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::{Cgroup, Disk, NOBODY, Run, in_guest, sh};
 
-/// A program, and a spell of its usual work.
+/// A program, and a short run of its usual work.
 #[derive(Clone, Copy, Debug)]
 pub enum Writer {
     /// pgbench's transactions, and a checkpoint.
@@ -48,7 +48,7 @@ impl Writer {
                  done"
             }
         };
-        in_place(sh(script), disk, home).ok();
+        on_disk(sh(script), disk, home).ok();
         disk.sync();
     }
 
@@ -59,12 +59,12 @@ impl Writer {
                 "$unprivileged postgres -D pg -k \"$home\" -c listen_addresses= &
                  export PGHOST=\"$home\" PGUSER=postgres
                  timeout 100 sh -c 'until psql -c select; do sleep 0.1; done'
-                 pgbench --initialize; psql -c checkpoint; pgbench --client=2 --transactions=$turns
+                 pgbench --initialize; psql -c checkpoint; pgbench --client=2 --transactions=$iterations
                  kill -INT $!; wait $!"
             }
             Self::Sqlite => {
                 "for mode in delete wal; do
-                     seq 1 37 $((turns * 37)) | sed -e \"1i pragma journal_mode = $mode;\" \
+                     seq 1 37 $((iterations * 37)) | sed -e \"1i pragma journal_mode = $mode;\" \
                          -e 's/.*/update t set data = randomblob(1000) where rowid = &;/' | sqlite3 db
                  done"
             }
@@ -73,7 +73,7 @@ impl Writer {
                  redis-server --dir redis --port 0 --unixsocket \"$socket\" --save '' \
                      --appendonly yes --appendfsync always &
                  timeout 100 sh -c 'until redis-cli -s \"$0\" ping; do sleep 0.1; done' \"$socket\"
-                 set=\"-t set -r 100000 -d 1000 -c 8 -n $((turns * 10))\"
+                 set=\"-t set -r 100000 -d 1000 -c 8 -n $((iterations * 10))\"
                  redis-benchmark -s \"$socket\" $set; redis-cli -s \"$socket\" bgrewriteaof
                  redis-cli -s \"$socket\" config set appendfsync everysec
                  redis-benchmark -s \"$socket\" $set; kill $!; wait $!"
@@ -83,15 +83,15 @@ impl Writer {
             }
         };
         let before = disk.totals().written;
-        in_place(cgroup.sh(script), disk, home).ok();
+        on_disk(cgroup.sh(script), disk, home).ok();
         disk.sync();
         disk.totals().written - before
     }
 }
 
-fn in_place(mut script: Command, disk: &Disk, home: &Path) -> Command {
+fn on_disk(mut script: Command, disk: &Disk, home: &Path) -> Command {
     script.current_dir(&disk.mount).env("home", home);
-    script.env("turns", if in_guest() { "100" } else { "300" });
+    script.env("iterations", if in_guest() { "100" } else { "300" });
     // PostgreSQL will not run as root. This way it seems not to.
     script.env("unprivileged", format!("unshare --map-user={NOBODY}"));
     script

@@ -1,4 +1,4 @@
-//! What the agent costs on a crowded host.
+//! What the agent costs on a host with many cgroups.
 
 use tenantry_tests::*;
 

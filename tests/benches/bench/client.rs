@@ -14,7 +14,7 @@ pub fn connect(name_node: &str) -> Connection {
 }
 
 /// Runs so many clients at once, each with its number and its own connection.
-pub fn crowd(name_node: &str, clients: usize, work: impl Fn(usize, &mut Connection) + Sync) {
+pub fn run_clients(name_node: &str, clients: usize, work: impl Fn(usize, &mut Connection) + Sync) {
     let work = &work;
     std::thread::scope(|threads| {
         for client in 0..clients {

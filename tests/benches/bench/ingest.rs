@@ -1,4 +1,4 @@
-//! What the controller spends on a fleet's reports, with a policy running. The agents are played
+//! What the controller spends on a fleet's reports, with a policy running. The agents are simulated
 //! here, each on its own gRPC connection.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::StreamExt;
 
 use crate::report::Report;
-use crate::spread::rounds;
+use crate::samples::rounds;
 
 const WORKFLOWS: u64 = 1000;
 const WORKFLOWS_ON_A_HOST: u64 = 50;
@@ -27,18 +27,18 @@ const LEAD: Duration = Duration::from_secs(2);
 const CPU_NANOSECONDS: u64 = 80_000_000;
 
 pub fn run(report: &mut Report) {
-    let [few, many, ungoverned] = rounds(3, |_| {
+    let [few, many, without_policy] = rounds(3, |_| {
         [(100, true), (1000, true), (1000, false)]
             .map(|(agents, has_policy)| 1e3 * seconds_for_a_round(agents, has_policy))
     });
-    report.usually_at_most("a whole round of 100 agents", &few, 100.0, "ms");
-    report.usually_at_most("a whole round of 1,000", &many, 100.0, "ms");
+    report.median_at_most("a whole round of 100 agents", &few, 100.0, "ms");
+    report.median_at_most("a whole round of 1,000", &many, 100.0, "ms");
     let rate = many.map(|milliseconds| (1000 * ROWS_IN_A_REPORT) as f64 / milliseconds / 1e3);
-    report.usually_at_least("million rows for a second of CPU", &rate, 10.0, "");
+    report.median_at_least("million rows for a second of CPU", &rate, 10.0, "");
     let growth = many.with(&few, |many, few| many / few / 10.0);
-    report.usually_at_most("a row's cost at 1,000 agents, over 100", &growth, 1.25, "x");
-    let policy = many.with(&ungoverned, |with, without| with - without);
-    report.usually_at_most("  the policy's part of that", &policy, 100.0, "ms");
+    report.median_at_most("a row's cost at 1,000 agents, over 100", &growth, 1.25, "x");
+    let policy = many.with(&without_policy, |with, without| with - without);
+    report.median_at_most("  the policy's part of that", &policy, 100.0, "ms");
 }
 
 /// The controller's CPU for one report from each agent.
@@ -53,7 +53,12 @@ fn seconds_for_a_round(agents: u64, has_policy: bool) -> f64 {
         let start = Instant::now() + LEAD;
         for host in 0..agents {
             let own_start = start + Duration::from_secs(1) * host as u32 / agents as u32;
-            tokio::spawn(play(Address::clone(&address), token.trim().into(), host, own_start));
+            tokio::spawn(simulate_agent(
+                Address::clone(&address),
+                token.trim().into(),
+                host,
+                own_start,
+            ));
         }
         sleep_until(start).await;
         let before = cpu_seconds_of(cluster.controller_id());
@@ -73,28 +78,28 @@ fn seconds_for_a_round(agents: u64, has_policy: bool) -> f64 {
     seconds / SECONDS as f64
 }
 
-async fn play(controller: Address, token: String, host: u64, start: Instant) {
-    let greeting = Part::Hello(Host { name: format!("host-{host}"), ..Host::default() });
+async fn simulate_agent(controller: Address, token: String, host: u64, start: Instant) {
+    let hello = Part::Hello(Host { name: format!("host-{host}"), ..Host::default() });
     let usage = tokio_stream::iter(1..=SECONDS).then(move |second| async move {
         sleep_until(start + Duration::from_secs(second - 1)).await;
         Part::Usage(usage_report(host, second))
     });
-    let parts = tokio_stream::once(greeting).chain(usage).chain(tokio_stream::pending());
+    let parts = tokio_stream::once(hello).chain(usage).chain(tokio_stream::pending());
     let reports = parts.map(|part| v1::Report { part: Some(part) });
     // All at once, they would overflow the listener's queue, and these do not try again.
     sleep_until(start - LEAD).await;
     let connection = controller.connect(Some(token)).await.expect("a controller");
-    let mut orders =
-        FleetClient::new(connection).exchange(reports).await.expect("orders").into_inner();
-    while let Ok(Some(_)) = orders.message().await {}
+    let mut replies =
+        FleetClient::new(connection).exchange(reports).await.expect("a reply").into_inner();
+    while let Ok(Some(_)) = replies.message().await {}
 }
 
-/// On one host in twenty, a workflow crowds the others off the disk.
+/// On one host in twenty, a workflow saturates the disk.
 fn usage_report(host: u64, second: u64) -> UsageReport {
     let series = |id: u64| {
-        let (place, is_crowded) = (id / 2, host.is_multiple_of(20));
-        let service = if is_crowded && place == 0 { 700_000_000 } else { 5_000_000 };
-        let latency = service * if is_crowded { 8 } else { 1 };
+        let (place, is_contended) = (id / 2, host.is_multiple_of(20));
+        let service = if is_contended && place == 0 { 700_000_000 } else { 5_000_000 };
+        let latency = service * if is_contended { 8 } else { 1 };
         let (device, counts) = match id % 2 {
             0 => (
                 None,

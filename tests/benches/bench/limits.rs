@@ -1,4 +1,4 @@
-//! How soon each limit bites, and how closely it then holds, by the kernel's counts.
+//! How soon each limit takes effect, and how closely it then holds, by the kernel's counts.
 
 use std::time::Instant;
 
@@ -26,11 +26,16 @@ pub fn run(report: &mut Report) {
             let began = Instant::now();
             command.ok();
             // Half a second has room for the burst, and shows a free load to be far above it.
-            let mut bitten_at = began.elapsed();
-            while load.rate_over(0.5) > 2.0 * limit && bitten_at.as_secs() < 10 {
-                bitten_at = began.elapsed();
+            let mut effective_at = began.elapsed();
+            while load.rate_over(0.5) > 2.0 * limit && effective_at.as_secs() < 10 {
+                effective_at = began.elapsed();
             }
-            report.at_most(&format!("{what}: bites after"), bitten_at.as_secs_f64(), 2.0, "s");
+            report.at_most(
+                &format!("{what}: takes effect after"),
+                effective_at.as_secs_f64(),
+                2.0,
+                "s",
+            );
             report.error(&format!("{what}: error over 10 s"), load.rate_over(10.0), limit, 5.0);
             cluster.tenantry("limit clear etl").ok();
         }

@@ -12,9 +12,9 @@ mod overhead;
 mod policies;
 mod probes;
 mod report;
+mod samples;
 mod scenarios;
 mod sharing;
-mod spread;
 mod store;
 
 use std::process::ExitCode;
@@ -68,5 +68,5 @@ fn main() -> ExitCode {
         println!("\n== {name}");
         run(&mut report);
     }
-    report.conclude()
+    report.finish()
 }

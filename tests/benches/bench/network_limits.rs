@@ -60,13 +60,13 @@ pub fn run(report: &mut Report) {
 /// What the probes take for a packet, by the kernel's own timing, as a limit comes nearer.
 pub fn costs(_: &mut Report) {
     let (cluster, network) = (Cluster::start(), Namespace::make());
-    let [watched, bulk] = ["watched", "bulk"].map(|name| cluster.scope.child(name));
-    let _server = watched.sh(format!("exec {} redis-server --save ''", network.enter())).start();
+    let [redis, bulk] = ["redis", "bulk"].map(|name| cluster.scope.child(name));
+    let _server = redis.sh(format!("exec {} redis-server --save ''", network.enter())).start();
     network.await_listener(6379);
     let _counting = enable_stats(Stats::RunTime).expect("root's right to time programs");
     let print = |situation: &str| {
         let before = totals(cluster.agents[0].id());
-        watched.sh(format!("{} redis-benchmark -t get -n 100000", network.enter())).ok();
+        redis.sh(format!("{} redis-benchmark -t get -n 100000", network.enter())).ok();
         let after = totals(cluster.agents[0].id());
         let each = ["net_out", "must_wait_out", "net_in", "must_wait_in"].map(|program| {
             let [time, runs] = [0, 1].map(|at| after[program][at] - before[program][at]);
@@ -75,15 +75,15 @@ pub fn costs(_: &mut Report) {
         println!("{situation:<44} ns: {}", each.join("  "));
     };
     print("no limit");
-    cluster.limit("watched", "--net-out 100Gbit/s --net-in 100Gbit/s");
+    cluster.limit("redis", "--net-out 100Gbit/s --net-in 100Gbit/s");
     print("a limit that is out of reach");
-    cluster.tenantry("limit clear watched").ok();
+    cluster.tenantry("limit clear redis").ok();
     cluster.tenantry("limit set bulk --net-out 1MB/s").ok();
     let _sink = network.iperf3_server();
     let _bulk = bulk.sh(network.iperf3_client("127.0.0.1")).start();
     eventually("the neighbour is queued", || network.packets_queued() > Some(0));
     print("no limit, beside a neighbour that is queued");
-    cluster.limit("watched", "--net-out 300Mbit/s --net-in 300Mbit/s");
+    cluster.limit("redis", "--net-out 300Mbit/s --net-in 300Mbit/s");
     print("a limit within reach, but not reached");
 }
 

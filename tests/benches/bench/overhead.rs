@@ -1,4 +1,4 @@
-//! What a workload pays for being watched, and for a limit that it does not reach.
+//! What a workload pays for being observed, and for a limit that it does not reach.
 //!
 //! Each round does the same work with nothing loaded, with an agent, and with limits. The noise in
 //! that is above a percent, so the kernel also times the probes. Its timing counts as theirs.
@@ -9,7 +9,7 @@ use tenantry_tests::*;
 
 use crate::probes::totals;
 use crate::report::Report;
-use crate::spread::rounds;
+use crate::samples::rounds;
 
 const ROUNDS: usize = 7;
 const UNREACHED: &str = "--cpu 64 --disk-iops 5000000/s --net-out 900Gbit/s --net-in 900Gbit/s";
@@ -71,7 +71,7 @@ pub fn run(report: &mut Report) {
             drop(jobs.terasort(4_000_000 + round as u64, 2, ""))
         })]
     });
-    report.usually_at_most("TeraSort: probes and agent, as timed", &share, 1.0, "%");
+    report.median_at_most("TeraSort: probes and agent, as timed", &share, 1.0, "%");
 }
 
 fn compare(report: &mut Report, workload: &Workload) {
@@ -98,41 +98,41 @@ fn compare(report: &mut Report, workload: &Workload) {
     };
     eventually("the server is ready", || sh(workload.work).outcome().code == Some(0));
 
-    let [bare, watched, limited, timed, timed_limited] = rounds(ROUNDS, |_| {
+    let [bare, observed, limited, timed, timed_limited] = rounds(ROUNDS, |_| {
         let bare = cost(None);
         cluster.start_agent("", "");
         let agent = cluster.agents[0].id();
-        let (watched, timed) = (cost(Some(agent)), timed_percent(agent, &cgroup, work));
+        let (observed, timed) = (cost(Some(agent)), timed_percent(agent, &cgroup, work));
         cluster.limit("load", &format!("{UNREACHED} --device {}", disk.name));
         let (limited, timed_limited) = (cost(Some(agent)), timed_percent(agent, &cgroup, work));
         cluster.tenantry("limit clear load").ok();
         cluster.agents[0].end(Signal::TERM);
-        [bare, watched, limited, timed, timed_limited]
+        [bare, observed, limited, timed, timed_limited]
     });
     let more = |with: f64, without: f64| 100.0 * (with / without - 1.0);
     println!("{}: {bare} s of CPU with nothing loaded", workload.name);
-    report.usually_at_most(
+    report.median_at_most(
         "  more CPU when watched",
-        &watched.with(&bare, more),
+        &observed.with(&bare, more),
         workload.most_percent,
         "%",
     );
-    report.usually_at_most("  probes and agent, as timed", &timed, workload.most_percent, "%");
-    report.usually_at_most("  more again under limits", &limited.with(&watched, more), 1.0, "%");
+    report.median_at_most("  probes and agent, as timed", &timed, workload.most_percent, "%");
+    report.median_at_most("  more again under limits", &limited.with(&observed, more), 1.0, "%");
     let added = timed_limited.with(&timed, |limited, free| limited - free);
-    report.usually_at_most("  that in probes and agent, as timed", &added, 1.0, "%");
+    report.median_at_most("  that in probes and agent, as timed", &added, 1.0, "%");
 }
 
 /// The time of an agent and its probes, in percent of the rest of a cgroup's.
 fn timed_percent(agent: u32, cgroup: &Cgroup, work: impl Fn()) -> f64 {
     let _counting = enable_stats(Stats::RunTime).expect("root's right to time programs");
-    let look = || {
+    let sample = || {
         let probes: f64 = totals(agent).values().map(|[nanoseconds, _]| nanoseconds / 1e9).sum();
         [probes, cpu_seconds_of(agent), cgroup.cpu_seconds()]
     };
-    let before = look();
+    let before = sample();
     work();
-    let after = look();
+    let after = sample();
     let [probes, agent, all] = [0, 1, 2].map(|at| after[at] - before[at]);
     100.0 * (probes + agent) / (all - probes)
 }

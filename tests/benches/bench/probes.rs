@@ -11,7 +11,7 @@ use aya::sys::{Stats, enable_stats};
 use tenantry_tests::*;
 
 use crate::report::Report;
-use crate::spread::rounds;
+use crate::samples::rounds;
 
 /// tcptop needs kprobes, which not every kernel has. This sums the same: bytes by process and direction.
 const PACKETS_PEER: &str =
@@ -57,9 +57,11 @@ pub fn run(report: &mut Report) {
     let link = Link::make();
     let _echo = cgroup.sh(format!("exec {} tenantry-workload echo", link.far.enter())).start();
     link.far.await_listener(7000);
-    let ask =
-        format!("exec {} tenantry-workload ask lines 10.77.0.2:7000 1 1e9 ping", link.near.enter());
-    let load = cgroup.sh(ask).start();
+    let client = format!(
+        "exec {} tenantry-workload client lines 10.77.0.2:7000 1 1e9 ping",
+        link.near.enter()
+    );
+    let load = cgroup.sh(client).start();
     compare("a TCP packet, out and in", &["net_out", "net_in"], PACKETS_PEER);
     drop(load);
 
@@ -81,21 +83,21 @@ fn compare(report: &mut Report, agent: u32, event: &Event) {
         let is_meant = |name: &str| names.is_none_or(|names| names.contains(&name));
         totals(process).iter().filter(|(name, _)| is_meant(name)).map(|(_, [time, _])| time).sum()
     };
-    let look = || {
+    let sample = || {
         [
             sum(agent, Some(event.programs)),
             sum(peer.id(), None),
             totals(agent)[event.programs[0]][1],
         ]
     };
-    eventually("the peer is attached", || look()[1] > 0.0);
+    eventually("the peer is attached", || sample()[1] > 0.0);
     sleep(Duration::from_secs(1));
     let [ours, peers] = rounds(5, |_| {
-        let before = look();
+        let before = sample();
         sleep(Duration::from_secs(1));
-        let after = look();
+        let after = sample();
         [0, 1].map(|side| (after[side] - before[side]) / (after[2] - before[2]))
     });
     println!("{}: {ours:.0} ns, and the peer's {peers:.0}", event.name);
-    report.usually_at_most("  over the peer's", &ours.over(&peers), 1.0, "x");
+    report.median_at_most("  over the peer's", &ours.over(&peers), 1.0, "x");
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use crate::spread::Spread;
+use crate::samples::Samples;
 
 #[derive(Default)]
 pub struct Report {
@@ -13,7 +13,7 @@ pub struct Report {
 impl Report {
     /// A figure that must not exceed `most`, in either direction.
     pub fn at_most(&mut self, what: &str, figure: f64, most: f64, unit: &str) {
-        self.judge(
+        self.check(
             what,
             &format!("{figure:.2}"),
             unit,
@@ -24,7 +24,7 @@ impl Report {
 
     /// A figure that must not fall below `least`.
     pub fn at_least(&mut self, what: &str, figure: f64, least: f64, unit: &str) {
-        self.judge(
+        self.check(
             what,
             &format!("{figure:.2}"),
             unit,
@@ -34,8 +34,8 @@ impl Report {
     }
 
     /// The median of several rounds, which must not exceed `most`.
-    pub fn usually_at_most(&mut self, what: &str, figures: &Spread, most: f64, unit: &str) {
-        self.judge(
+    pub fn median_at_most(&mut self, what: &str, figures: &Samples, most: f64, unit: &str) {
+        self.check(
             what,
             &figures.to_string(),
             unit,
@@ -45,8 +45,8 @@ impl Report {
     }
 
     /// Likewise, for one that must not fall below `least`.
-    pub fn usually_at_least(&mut self, what: &str, figures: &Spread, least: f64, unit: &str) {
-        self.judge(
+    pub fn median_at_least(&mut self, what: &str, figures: &Samples, least: f64, unit: &str) {
+        self.check(
             what,
             &figures.to_string(),
             unit,
@@ -55,7 +55,7 @@ impl Report {
         );
     }
 
-    fn judge(&mut self, what: &str, figure: &str, unit: &str, is_met: bool, target: &str) {
+    fn check(&mut self, what: &str, figure: &str, unit: &str, is_met: bool, target: &str) {
         *if is_met { &mut self.met } else { &mut self.missed } += 1;
         let verdict = if is_met { "ok" } else { "MISSED" };
         println!("{what:<52} {figure:>8} {unit:<4} {target:<12} {verdict}");
@@ -66,7 +66,7 @@ impl Report {
         self.at_most(what, 100.0 * (rate / limit - 1.0), most_percent, "%");
     }
 
-    pub fn conclude(self) -> ExitCode {
+    pub fn finish(self) -> ExitCode {
         println!("\n{} targets met, {} missed", self.met, self.missed);
         if self.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }

@@ -1,6 +1,6 @@
 //! The latency policy on scenarios that are drawn from seeds, and how busy it lets a host be.
 
-use tenantry_tests::scenarios::{Comparison, Layout, Scenario, Server, Testbed, Watched, Work};
+use tenantry_tests::scenarios::{Comparison, Layout, Measurement, Scenario, Server, Testbed, Work};
 use tenantry_tests::*;
 
 use crate::report::Report;
@@ -16,7 +16,7 @@ pub fn run(report: &mut Report) {
 
     let count =
         |is_it: &dyn Fn(&Comparison) -> bool| all.iter().filter(|one| is_it(one)).count() as f64;
-    let holds = |one: &Comparison| one.governed.holds(one.target);
+    let holds = |one: &Comparison| one.under_policy.holds(one.target);
     let attainable = count(&|one| one.fixed.is_some());
     println!(
         "\nof {} scenarios, static limits meet {attainable}, and the policy {}",
@@ -25,7 +25,7 @@ pub fn run(report: &mut Report) {
     );
     report.at_most(
         "worse than no policy",
-        count(&|one| one.governed.is_worse_than(&one.free)),
+        count(&|one| one.under_policy.is_worse_than(&one.free)),
         0.0,
         "",
     );
@@ -44,18 +44,18 @@ fn compare(seed: u64) -> Comparison {
     println!("  no control: {}", comparison.free);
     println!(
         "  static limits: {}",
-        comparison.fixed.as_ref().map_or("none meet it".into(), Watched::to_string)
+        comparison.fixed.as_ref().map_or("none meet it".into(), Measurement::to_string)
     );
-    println!("  the policy: {}", comparison.governed);
+    println!("  the policy: {}", comparison.under_policy);
     println!(
         "  {}, in {:.0}% of the seconds{}{}",
-        if comparison.governed.holds(target) { "met" } else { "MISSED" },
-        100.0 * comparison.governed.met(target),
+        if comparison.under_policy.holds(target) { "met" } else { "MISSED" },
+        100.0 * comparison.under_policy.met(target),
         comparison
             .kept()
             .map(|part| format!("; the background keeps {:.0}%", 100.0 * part))
             .unwrap_or_default(),
-        if comparison.governed.is_worse_than(&comparison.free) {
+        if comparison.under_policy.is_worse_than(&comparison.free) {
             "; WORSE than no policy"
         } else {
             ""
@@ -76,12 +76,12 @@ pub fn utilisation(report: &mut Report) {
             ..Scenario::of(Server::Redis, &[(work, jobs)])
         })
     };
-    let busy = |watched: &Watched| 100.0 * (watched.server_cores + watched.rate(0));
-    let show = |control: &str, watched: &Watched| {
-        let (p99, met) = (1e3 * watched.usual_p99(), 100.0 * watched.met(TARGET));
+    let busy = |measurement: &Measurement| 100.0 * (measurement.server_cores + measurement.rate(0));
+    let show = |control: &str, measurement: &Measurement| {
+        let (p99, met) = (1e3 * measurement.median_p99(), 100.0 * measurement.met(TARGET));
         println!(
             "{control}: {:.0}% busy, a p99 of {p99:.2} ms, met in {met:.0}% of the seconds",
-            busy(watched)
+            busy(measurement)
         );
     };
     // With no limit and with weights, it is the jobs' own demand that has to be held down.
@@ -92,9 +92,9 @@ pub fn utilisation(report: &mut Report) {
             let is_lost = |p99s: &[f64]| {
                 p99s.len() > 9 && p99s.iter().filter(|p99| **p99 > TARGET).count() > 4
             };
-            let watched = testbed.watch_until(SECONDS, |_| true, is_lost);
-            show(control, &watched);
-            if watched.holds(TARGET) {
+            let measurement = testbed.measure_until(SECONDS, |_| true, is_lost);
+            show(control, &measurement);
+            if measurement.holds(TARGET) {
                 return;
             }
         }
@@ -103,20 +103,20 @@ pub fn utilisation(report: &mut Report) {
     by_demand("cpu.weight of 10000 for Redis", &|testbed| {
         for cgroup in testbed.server_cgroups() {
             match is_hybrid() {
-                true => write(cgroup.twin("cpu").join("cpu.shares"), "102400"),
+                true => write(cgroup.v1_dir("cpu").join("cpu.shares"), "102400"),
                 false => write(cgroup.dir.join("cpu.weight"), "10000"),
             }
         }
     });
 
     let testbed = start(Work::Cpu { threads: 1 }, JOBS);
-    show("Redis alone", &testbed.watch_alone(SECONDS));
-    match testbed.best_static_run(&testbed.watch(6), TARGET) {
+    show("Redis alone", &testbed.measure_alone(SECONDS));
+    match testbed.best_static_run(&testbed.measure(6), TARGET) {
         Some(fixed) => show("static limits", &fixed),
         None => println!("static limits: none meet the target"),
     }
-    let governed = testbed.watch_under_policy(TARGET);
-    show("the policy", &governed);
-    report.at_least("seconds that meet the target", 100.0 * governed.met(TARGET), 97.0, "%");
-    report.at_least("the CPU is busy", busy(&governed), 95.0, "%");
+    let under_policy = testbed.measure_under_policy(TARGET);
+    show("the policy", &under_policy);
+    report.at_least("seconds that meet the target", 100.0 * under_policy.met(TARGET), 97.0, "%");
+    report.at_least("the CPU is busy", busy(&under_policy), 95.0, "%");
 }

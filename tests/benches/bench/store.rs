@@ -1,6 +1,6 @@
 //! How many files the name node holds, and how soon it has them back.
 //!
-//! The files are made over RPC like any others. Only the data nodes are played here, since five
+//! The files are made over RPC like any others. Only the data nodes are simulated here, since five
 //! million replicas would take hours to sync.
 
 use std::thread;
@@ -21,13 +21,13 @@ const FILES_IN_EACH: usize = 1000;
 const WRITERS: usize = 100;
 const LENGTH: u64 = 1 << 20;
 
-struct PlayedNodes {
+struct SimulatedNodes {
     address: String,
     key: Key,
     sessions: Vec<(String, u64)>,
 }
 
-impl PlayedNodes {
+impl SimulatedNodes {
     fn register(store: &Store) -> Self {
         let key = Key::derive(read(store.folder(0).join("store.token")).trim());
         let mut nodes = Self { address: address(&store.url), key, sessions: Vec::new() };
@@ -60,7 +60,7 @@ impl PlayedNodes {
                 available: 1 << 50,
                 ..Default::default()
             };
-            assert!(!name_node.call(calls::HEARTBEAT, report).expect("orders").must_register);
+            assert!(!name_node.call(calls::HEARTBEAT, report).expect("a reply").must_register);
         }
     }
 
@@ -95,7 +95,7 @@ impl PlayedNodes {
 pub fn capacity(report: &mut Report) {
     let (mut store, files) = (Store::start(0, ""), (DIRECTORIES * FILES_IN_EACH) as f64);
     let memory = |store: &Store| resident_bytes_of(store.id(0));
-    let (nodes, began) = (PlayedNodes::register(&store), Instant::now());
+    let (nodes, began) = (SimulatedNodes::register(&store), Instant::now());
     nodes.report(&mut nodes.connect(), &[]);
     let write = |writer| -> Vec<_> {
         (writer..DIRECTORIES).step_by(WRITERS).flat_map(|it| nodes.fill(it)).collect()
@@ -115,9 +115,9 @@ pub fn capacity(report: &mut Report) {
     replicas.sort_by_key(|replica| std::cmp::Reverse(replica.block));
     store.end(0, Signal::KILL);
     let began = Instant::now();
-    store.revive(0);
+    store.ensure_running(0);
     println!("listening again after {:.1} s", began.elapsed().as_secs_f64());
-    let nodes = PlayedNodes::register(&store);
+    let nodes = SimulatedNodes::register(&store);
     let mut name_node = nodes.connect();
     replicas.chunks(4000).for_each(|chunk| nodes.report(&mut name_node, chunk));
     assert!(store.fs("safe-mode").ok().contains("off"));

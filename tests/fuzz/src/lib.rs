@@ -35,17 +35,17 @@ fn packets(all: &[u8]) -> bool {
 }
 
 #[test]
-fn damaged_copies_of_sound_inputs_are_refused_or_read_without_a_panic() {
+fn damaged_copies_of_valid_inputs_are_refused_or_read_without_a_panic() {
     let (mut digest, mut packet) = (Vec::new(), Vec::new());
     Operation::Digest(Default::default()).write(&mut digest).unwrap();
     tenantry_hdfs::transfer::write_packet(&mut packet, 0, 512, b"sums", b"data").unwrap();
     let call = b"\x04\x18\x02\x22\0\x03\x0a\x01m\x02\x08\x01".to_vec();
     let mut rng = fastrand::Rng::with_seed(1);
-    for (target, sound) in TARGETS.into_iter().zip([call, digest, packet]) {
-        assert!(target(&sound));
+    for (target, valid) in TARGETS.into_iter().zip([call, digest, packet]) {
+        assert!(target(&valid));
         let damaged = |_: &u32| {
-            let mut input = sound.clone();
-            (0..rng.u8(1..4)).for_each(|_| input[rng.usize(..sound.len())] = rng.u8(..));
+            let mut input = valid.clone();
+            (0..rng.u8(1..4)).for_each(|_| input[rng.usize(..valid.len())] = rng.u8(..));
             !target(&input)
         };
         assert!((0..2000).filter(damaged).count() > 500);

@@ -78,7 +78,7 @@ pub fn written(file: &Path, text: &[u8]) -> Option<(String, Changes)> {
 }
 
 /// Tests make cgroups in their own subtrees, and systemd keeps a slice that has become empty. Both
-/// give a v2 cgroup a namesake in a v1 hierarchy whenever they need one.
+/// give a v2 cgroup a counterpart in a v1 hierarchy whenever they need one.
 fn may_appear(dir: &Path, v2: &Path) -> bool {
     if !dir.starts_with(v2) {
         let in_hierarchy = dir.iter().skip(Path::new(MOUNTS).iter().count() + 1);

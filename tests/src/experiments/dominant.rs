@@ -4,16 +4,16 @@
 use std::ops::Range;
 
 use super::Bound::AtLeast;
-use super::actor::Actor;
-use super::actor::Work::Heavy;
-use super::lab::{Lab, Plan};
-use super::stage::{Moment, Stage, Trial};
+use super::testbed::{Testbed, TestbedConfig};
+use super::trial::{Sample, Trial, TrialRunner};
+use super::workload::Work::Heavy;
+use super::workload::Workload;
 use super::{Control, Extent, Outcome, Panel, Run};
 use crate::jain;
 
-const READERS: Actor =
-    Actor { workflow: "readers", work: Heavy(&["read --size 4MiB --clients 8"]) };
-const LISTERS: Actor = Actor { workflow: "listers", work: Heavy(&["list --clients 64"]) };
+const READERS: Workload =
+    Workload { workflow: "readers", work: Heavy(&["read --size 4MiB --clients 8"]) };
+const LISTERS: Workload = Workload { workflow: "listers", work: Heavy(&["list --clients 64"]) };
 
 /// The readers' weight in each phase.
 const WEIGHTS: [f64; 2] = [1.0, 2.0];
@@ -29,20 +29,24 @@ struct Alone {
 }
 
 pub fn run(extent: Extent) -> Outcome {
-    let lab = &Lab::start(Plan { workers: 1, shared_link: Some("250mbit"), ..Plan::default() });
-    let alone = &Alone::measure(lab);
-    let mut trials = vec![play(Stage::set(lab, Control::None), |_, _| {})];
-    trials.push(play(Stage::set(lab, Control::Static), |stage, weight| {
+    let testbed = &Testbed::start(TestbedConfig {
+        workers: 1,
+        shared_link: Some("250mbit"),
+        ..TestbedConfig::default()
+    });
+    let alone = &Alone::measure(testbed);
+    let mut trials = vec![run_trial(TrialRunner::new(testbed, Control::None), |_, _| {})];
+    trials.push(run_trial(TrialRunner::new(testbed, Control::Static), |runner, weight| {
         // The link is what runs out.
         let share = 1.0 / (weight * alone.bytes / alone.link_bytes + 1.0);
         let bytes = (weight * share).min(1.0) * alone.bytes;
-        stage.limit(READERS.workflow, &format!("--point store.block-read={bytes:.0}B/s"));
-        stage
+        runner.limit(READERS.workflow, &format!("--point store.block-read={bytes:.0}B/s"));
+        runner
             .limit(LISTERS.workflow, &format!("--point store.rpc={:.0}/s", share * alone.listings));
     }));
     trials.extend((0..extent.runs()).map(|_| {
-        play(Stage::set(lab, Control::Policy), |stage, weight| {
-            stage.apply(&format!(
+        run_trial(TrialRunner::new(testbed, Control::Policy), |runner, weight| {
+            runner.apply(&format!(
                 "kind = 'dominant-resource-fair'\nworkflow.readers.weight = {weight}"
             ));
         })
@@ -50,61 +54,61 @@ pub fn run(extent: Extent) -> Outcome {
     Outcome {
         title: "Figure 8: dominant resource fairness, and from the middle on with the readers at weight 2",
         panels: vec![Panel::linear("dominant share, %")],
-        runs: trials.iter().map(|trial| alone.judge(trial, &trials[0])).collect(),
+        runs: trials.iter().map(|trial| alone.evaluate(trial, &trials[0])).collect(),
     }
 }
 
-fn play(mut stage: Stage, control: impl Fn(&mut Stage, f64)) -> Trial {
-    [READERS, LISTERS].iter().for_each(|actor| stage.enter(actor));
+fn run_trial(mut runner: TrialRunner, control: impl Fn(&mut TrialRunner, f64)) -> Trial {
+    [READERS, LISTERS].iter().for_each(|workload| runner.start(workload));
     for weight in WEIGHTS {
-        control(&mut stage, weight);
-        stage.play(PHASE);
+        control(&mut runner, weight);
+        runner.run_for(PHASE);
     }
-    stage.end()
+    runner.end()
 }
 
 impl Alone {
-    fn measure(lab: &Lab) -> Self {
-        let (seconds, alone) = (2..7, |actor: Actor| {
-            actor.prepare(lab);
-            let mut stage = Stage::set(lab, Control::None);
-            stage.enter(&actor);
-            stage.play(7);
-            stage.end()
+    fn measure(testbed: &Testbed) -> Self {
+        let (seconds, alone) = (2..7, |workload: Workload| {
+            workload.prepare(testbed);
+            let mut runner = TrialRunner::new(testbed, Control::None);
+            runner.start(&workload);
+            runner.run_for(7);
+            runner.end()
         });
         let [reading, listing] = [READERS, LISTERS].map(alone);
         Self {
-            bytes: reading.mean(&seconds, |moment| moment.of(&READERS).bytes),
-            listings: listing.mean(&seconds, |moment| moment.of(&LISTERS).requests),
-            link_bytes: listing.mean(&seconds, |moment| moment.sent_bytes),
+            bytes: reading.mean(&seconds, |sample| sample.of(&READERS).bytes),
+            listings: listing.mean(&seconds, |sample| sample.of(&LISTERS).requests),
+            link_bytes: listing.mean(&seconds, |sample| sample.sent_bytes),
         }
     }
 
     /// In percent.
-    fn shares(&self, moment: &Moment) -> [f64; 2] {
-        [moment.of(&READERS).bytes / self.bytes, moment.of(&LISTERS).requests / self.listings]
+    fn shares(&self, sample: &Sample) -> [f64; 2] {
+        [sample.of(&READERS).bytes / self.bytes, sample.of(&LISTERS).requests / self.listings]
             .map(|part| 100.0 * part)
     }
 
-    fn judge(&self, trial: &Trial, free: &Trial) -> Run {
+    fn evaluate(&self, trial: &Trial, free: &Trial) -> Run {
         let mut run = trial.run();
-        for (at, actor) in [READERS, LISTERS].iter().enumerate() {
-            run.draw(0, actor.workflow, trial.line(|moment| self.shares(moment)[at]));
+        for (at, workload) in [READERS, LISTERS].iter().enumerate() {
+            run.draw(0, workload.workflow, trial.line(|sample| self.shares(sample)[at]));
         }
         for (phase, weight) in WEIGHTS.into_iter().enumerate() {
             let judged: Range<_> = phase * PHASE + SETTLING..(phase + 1) * PHASE;
             let [readers, listers] =
-                [0, 1].map(|at| trial.mean(&judged, |moment| self.shares(moment)[at]));
-            run.note(format!("weight {weight}: readers' share, %"), readers, None);
-            run.note(format!("weight {weight}: listers' share, %"), listers, None);
-            run.note(
+                [0, 1].map(|at| trial.mean(&judged, |sample| self.shares(sample)[at]));
+            run.record(format!("weight {weight}: readers' share, %"), readers, None);
+            run.record(format!("weight {weight}: listers' share, %"), listers, None);
+            run.record(
                 format!("weight {weight}: Jain index"),
                 jain(&[readers / weight, listers]),
                 Some(AtLeast(0.98)),
             );
             let [sent, most] =
-                [trial, free].map(|one| one.mean(&judged, |moment| moment.sent_bytes));
-            run.note(
+                [trial, free].map(|one| one.mean(&judged, |sample| sample.sent_bytes));
+            run.record(
                 format!("weight {weight}: link busy, in % of no control"),
                 100.0 * sent / most,
                 Some(AtLeast(85.0)),

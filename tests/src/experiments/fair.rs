@@ -5,10 +5,10 @@
 use std::ops::Range;
 
 use super::Bound::{AtLeast, AtMost};
-use super::actor::Actor;
-use super::actor::Work::{self, Fio, Heavy, Light, Sort};
-use super::lab::{Lab, Plan};
-use super::stage::{Stage, Trial};
+use super::testbed::{Testbed, TestbedConfig};
+use super::trial::{Trial, TrialRunner};
+use super::workload::Work::{self, Fio, Heavy, Light, Sort};
+use super::workload::Workload;
 use super::{Control, Extent, Outcome, Panel, Run};
 use crate::{jain, median};
 
@@ -18,32 +18,32 @@ const SETTLING: usize = 12;
 const JUDGED: usize = 30;
 const JUDGED_IF_SHORT: usize = 10;
 
-const SORT: Actor = Actor { workflow: "sort", work: Sort };
-const SCAN: Actor =
-    Actor { workflow: "scan", work: Heavy(&["read --size 4MiB --data 256MiB --clients 64"]) };
+const SORT: Workload = Workload { workflow: "sort", work: Sort };
+const SCAN: Workload =
+    Workload { workflow: "scan", work: Heavy(&["read --size 4MiB --data 256MiB --clients 64"]) };
 
-struct Story {
+struct FairnessExperiment {
     title: &'static str,
-    heavy: &'static [Actor],
+    heavy: &'static [Workload],
     /// With the requests that each makes in a second.
-    light: &'static [(Actor, f64)],
+    light: &'static [(Workload, f64)],
 }
 
 pub fn five_workflows(extent: Extent) -> Outcome {
     const BULK: Work = Heavy(&["read --size 4MiB --clients 8", "write --size 4MiB --clients 8"]);
-    let story = Story {
+    let experiment = FairnessExperiment {
         title: "Figure 5: bottleneck fairness among three heavy workflows and two light ones",
-        heavy: &[SORT, Actor { workflow: "bulk", work: BULK }, SCAN],
+        heavy: &[SORT, Workload { workflow: "bulk", work: BULK }, SCAN],
         light: &[
             (
-                Actor {
+                Workload {
                     workflow: "small-reads",
                     work: Light("read --size 8KiB --rate 30/s --clients 8"),
                 },
                 30.0,
             ),
             (
-                Actor {
+                Workload {
                     workflow: "large-reads",
                     work: Light("read --size 64KiB --rate 10/s --clients 4"),
                 },
@@ -51,61 +51,65 @@ pub fn five_workflows(extent: Extent) -> Outcome {
             ),
         ],
     };
-    story.run(extent)
+    experiment.run(extent)
 }
 
 pub fn three_kinds(extent: Extent) -> Outcome {
-    let story = Story {
+    let experiment = FairnessExperiment {
         title: "One policy for the store's clients, a MapReduce job and fio, on one disk",
-        heavy: &[SORT, Actor { workflow: "fio", work: Fio }, SCAN],
+        heavy: &[SORT, Workload { workflow: "fio", work: Fio }, SCAN],
         light: &[],
     };
-    story.run(extent)
+    experiment.run(extent)
 }
 
-impl Story {
+impl FairnessExperiment {
     fn run(&self, extent: Extent) -> Outcome {
-        let lab = &Lab::start(Plan { workers: 1, has_scheduler: true, ..Plan::default() });
+        let testbed = &Testbed::start(TestbedConfig {
+            workers: 1,
+            has_scheduler: true,
+            ..TestbedConfig::default()
+        });
         self.heavy
             .iter()
-            .chain(self.light.iter().map(|(actor, _)| actor))
-            .for_each(|actor| actor.prepare(lab));
+            .chain(self.light.iter().map(|(workload, _)| workload))
+            .for_each(|workload| workload.prepare(testbed));
         let start = ALONE + SETTLING;
         let judged = start..start + if extent.is_full() { JUDGED } else { JUDGED_IF_SHORT };
         let mut trials = Vec::new();
         if extent.is_full() {
-            trials.push(self.play(Stage::set(lab, Control::None), &judged));
+            trials.push(self.run_trial(TrialRunner::new(testbed, Control::None), &judged));
             let share = super::mean(self.bytes(&trials[0], &judged));
-            let mut stage = Stage::set(lab, Control::Static);
-            self.heavy
-                .iter()
-                .for_each(|actor| stage.limit(actor.workflow, &static_limit(lab, actor, share)));
-            trials.push(self.play(stage, &judged));
+            let mut runner = TrialRunner::new(testbed, Control::Static);
+            self.heavy.iter().for_each(|workload| {
+                runner.limit(workload.workflow, &static_limit(testbed, workload, share))
+            });
+            trials.push(self.run_trial(runner, &judged));
         }
         for _ in 0..extent.runs() {
-            let mut stage = Stage::set(lab, Control::Policy);
-            stage.apply("kind = 'bottleneck-fair'");
-            trials.push(self.play(stage, &judged));
+            let mut runner = TrialRunner::new(testbed, Control::Policy);
+            runner.apply("kind = 'bottleneck-fair'");
+            trials.push(self.run_trial(runner, &judged));
         }
         // With no control the disk is never idle, which a short run takes on trust.
         let busy =
-            if extent.is_full() { trials[0].mean(&judged, |moment| moment.busy) } else { 1.0 };
+            if extent.is_full() { trials[0].mean(&judged, |sample| sample.busy) } else { 1.0 };
         Outcome {
             title: self.title,
             panels: vec![
                 Panel::linear("MB/s, over 3 s"),
                 Panel::logarithmic("the disk's slowdown", None),
             ],
-            runs: trials.iter().map(|trial| self.judge(trial, &judged, busy)).collect(),
+            runs: trials.iter().map(|trial| self.evaluate(trial, &judged, busy)).collect(),
         }
     }
 
-    fn play(&self, mut stage: Stage, judged: &Range<usize>) -> Trial {
-        self.light.iter().for_each(|(actor, _)| stage.enter(actor));
-        stage.play(ALONE);
-        self.heavy.iter().for_each(|actor| stage.enter(actor));
-        stage.play(judged.end - ALONE);
-        stage.end()
+    fn run_trial(&self, mut runner: TrialRunner, judged: &Range<usize>) -> Trial {
+        self.light.iter().for_each(|(workload, _)| runner.start(workload));
+        runner.run_for(ALONE);
+        self.heavy.iter().for_each(|workload| runner.start(workload));
+        runner.run_for(judged.end - ALONE);
+        runner.end()
     }
 
     /// Of each heavy workflow, in a second. All move them in requests of the same size, so these
@@ -113,48 +117,52 @@ impl Story {
     fn bytes(&self, trial: &Trial, seconds: &Range<usize>) -> Vec<f64> {
         self.heavy
             .iter()
-            .map(|actor| trial.mean(seconds, |moment| moment.of(actor).bytes))
+            .map(|workload| trial.mean(seconds, |sample| sample.of(workload).bytes))
             .collect()
     }
 
-    fn judge(&self, trial: &Trial, judged: &Range<usize>, busy_with_no_control: f64) -> Run {
+    fn evaluate(&self, trial: &Trial, judged: &Range<usize>, busy_with_no_control: f64) -> Run {
         let (mut run, bytes) = (trial.run(), self.bytes(trial, judged));
         // A job's counters come in steps.
-        for actor in self.heavy.iter().chain(self.light.iter().map(|(actor, _)| actor)) {
+        for workload in self.heavy.iter().chain(self.light.iter().map(|(workload, _)| workload)) {
             let smooth = |end: usize| {
-                trial.mean(&(end.saturating_sub(3)..end), |moment| moment.of(actor).bytes / 1e6)
+                trial.mean(&(end.saturating_sub(3)..end), |sample| sample.of(workload).bytes / 1e6)
             };
-            run.draw(0, actor.workflow, (1..=judged.end).map(smooth));
+            run.draw(0, workload.workflow, (1..=judged.end).map(smooth));
         }
-        run.draw(1, "disk", trial.line(|moment| moment.slowdown("disk")));
-        run.note("Jain index of the heavy", jain(&bytes), Some(AtLeast(0.98)));
-        for (actor, bytes) in self.heavy.iter().zip(bytes) {
-            run.note(format!("{}: MB/s", actor.workflow), bytes / 1e6, None);
+        run.draw(1, "disk", trial.line(|sample| sample.slowdown("disk")));
+        run.record("Jain index of the heavy", jain(&bytes), Some(AtLeast(0.98)));
+        for (workload, bytes) in self.heavy.iter().zip(bytes) {
+            run.record(format!("{}: MB/s", workload.workflow), bytes / 1e6, None);
         }
-        for (actor, wanted) in self.light {
-            let kept = 100.0 * trial.mean(judged, |moment| moment.of(actor).requests) / wanted;
-            run.note(format!("{}: throughput kept, %", actor.workflow), kept, Some(AtLeast(95.0)));
-            let throttled = trial.line(|moment| moment.throttles(actor).into()).iter().sum();
-            run.note(
-                format!("{}: seconds throttled", actor.workflow),
+        for (workload, wanted) in self.light {
+            let kept = 100.0 * trial.mean(judged, |sample| sample.of(workload).requests) / wanted;
+            run.record(
+                format!("{}: throughput kept, %", workload.workflow),
+                kept,
+                Some(AtLeast(95.0)),
+            );
+            let throttled = trial.line(|sample| sample.throttles(workload).into()).iter().sum();
+            run.record(
+                format!("{}: seconds throttled", workload.workflow),
                 throttled,
                 Some(AtMost(0.0)),
             );
         }
-        let busy = 100.0 * trial.mean(judged, |moment| moment.busy) / busy_with_no_control;
-        run.note("disk busy, in % of no control", busy, Some(AtLeast(85.0)));
-        let slowdowns = trial.line(|moment| moment.slowdown("disk"));
-        run.note("the disk's median slowdown", median(&slowdowns[judged.clone()]), None);
+        let busy = 100.0 * trial.mean(judged, |sample| sample.busy) / busy_with_no_control;
+        run.record("disk busy, in % of no control", busy, Some(AtLeast(85.0)));
+        let slowdowns = trial.line(|sample| sample.slowdown("disk"));
+        run.record("the disk's median slowdown", median(&slowdowns[judged.clone()]), None);
         run
     }
 }
 
-/// An equal `share` of all that the disk can move, divided between reading and writing as the actor does.
-fn static_limit(lab: &Lab, actor: &Actor, share: f64) -> String {
-    match actor.work {
+/// An equal `share` of all that the disk can move, divided between reading and writing as the workload does.
+fn static_limit(testbed: &Testbed, workload: &Workload, share: f64) -> String {
+    match workload.work {
         Fio => format!(
             "--disk-read {share:.0}B/s --host {} --device {}",
-            lab.hosts[1].name, lab.disks[0].name
+            testbed.hosts[1].name, testbed.disks[0].name
         ),
         Heavy([_]) => format!("--point store.block-read={share:.0}B/s"),
         _ => format!(

@@ -22,7 +22,7 @@ pub fn run(extent: Extent) -> Outcome {
     Outcome {
         title: "Figure 10, SIMULATED: 200 hosts, and from the middle on two workflows at weight 2",
         panels: vec![Panel::linear("requests a second")],
-        runs: trials.iter().map(|trial| trial.judge(&trials[0])).collect(),
+        runs: trials.iter().map(|trial| trial.evaluate(&trials[0])).collect(),
     }
 }
 
@@ -76,7 +76,7 @@ impl Trial {
         mean(self.rates[rounds].iter().map(|rates| rates.iter().sum()))
     }
 
-    fn judge(&self, free: &Self) -> Run {
+    fn evaluate(&self, free: &Self) -> Run {
         let (figures, lines, decisions) = Default::default();
         let mut run = Run {
             control: self.control,
@@ -99,19 +99,19 @@ impl Trial {
             let indices: Vec<_> = self.rates[start..][..PHASE].iter().map(fairness).collect();
             let settled =
                 indices.iter().rposition(|index| *index < JAIN).map_or(0, |last| last + 1);
-            run.note(
+            run.record(
                 format!("{phase}: fair within, s"),
                 if settled < PHASE { settled as f64 } else { f64::INFINITY },
                 Some(AtMost(30.0)),
             );
-            run.note(
+            run.record(
                 format!("{phase}: Jain index"),
                 mean(indices[SETTLING..].iter().copied()),
                 Some(AtLeast(JAIN)),
             );
             let [total, most] =
                 [self, free].map(|trial| trial.total(start + SETTLING..start + PHASE));
-            run.note(
+            run.record(
                 format!("{phase}: disks busy, in % of no control"),
                 100.0 * total / most,
                 Some(AtLeast(85.0)),

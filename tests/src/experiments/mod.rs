@@ -1,19 +1,19 @@
 //! The experiments of Retro's paper, on the whole stack. `docs/experiments.md` describes them.
 //!
-//! A [`Lab`](lab::Lab) is the cluster. *Actors* put it under load, and measure what they get. A
-//! [`Stage`](stage::Stage) runs them for one *trial*, under one control, and a judge makes a [`Run`]
-//! of that.
+//! A [`Testbed`](testbed::Testbed) is the cluster. *Workloads* put it under load, and measure what
+//! they get. A [`TrialRunner`](trial::TrialRunner) runs them for one *trial*, under one control, and
+//! the experiment evaluates that into a [`Run`].
 
-mod actor;
 mod dominant;
 mod fair;
 mod fleet;
 mod hadoop;
-mod lab;
 mod outcome;
 mod slo;
-mod stage;
-mod victims;
+mod slo_figures;
+mod testbed;
+mod trial;
+mod workload;
 
 pub use self::outcome::{Bound, Control, Figure, Line, Outcome, Panel, Run};
 
@@ -31,11 +31,11 @@ pub type Experiment = fn(Extent) -> Outcome;
 
 /// By name.
 pub const ALL: [(&str, Experiment); 9] = [
-    ("fig1", victims::bottlenecks),
+    ("fig1", slo_figures::bottlenecks),
     ("fig5", fair::five_workflows),
-    ("fig6", victims::three_slos),
-    ("fig7-heartbeats", victims::heartbeats),
-    ("fig7-replication", victims::replication),
+    ("fig6", slo_figures::three_slos),
+    ("fig7-heartbeats", slo_figures::heartbeats),
+    ("fig7-replication", slo_figures::replication),
     ("fig8", dominant::run),
     ("fig10", fleet::run),
     ("mixed", fair::three_kinds),

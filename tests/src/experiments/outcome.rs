@@ -42,7 +42,7 @@ pub enum Control {
     Policy,
 }
 
-/// One trial, judged.
+/// One trial, evaluated.
 #[derive(Serialize)]
 pub struct Run {
     /// What held the workflows back.
@@ -107,7 +107,7 @@ impl Run {
         self.figures.iter().find(|figure| figure.what.starts_with(what))
     }
 
-    pub(super) fn note(&mut self, what: impl Into<String>, value: f64, bound: Option<Bound>) {
+    pub(super) fn record(&mut self, what: impl Into<String>, value: f64, bound: Option<Bound>) {
         self.figures.push(Figure { what: what.into(), value, bound });
     }
 

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::Bound::{AtLeast, AtMost};
-use super::actor::{Actor, Second};
-use super::lab::{Lab, Plan};
-use super::stage::{Moment, Stage, Trial};
+use super::testbed::{Testbed, TestbedConfig};
+use super::trial::{Sample, Trial, TrialRunner};
+use super::workload::{Workload, WorkloadSample};
 use super::{Control, Extent, Outcome, Panel, Run, mean};
 use crate::median;
 
@@ -24,77 +24,77 @@ const PROBE: usize = 10;
 /// Where victims may wait.
 const RESOURCES: [&str; 5] = ["disk", "cpu", "store.runtime", "store.handlers", "store.namespace"];
 
-pub struct Story<'a> {
+pub struct SloExperiment<'a> {
     pub title: &'static str,
-    pub plan: Plan,
+    pub config: TestbedConfig,
     /// Each with its target for the 99th percentile, in milliseconds.
-    pub victims: &'static [(Actor, f64)],
+    pub victims: &'static [(Workload, f64)],
     pub surges: &'a [Surge],
     /// Of each surge.
     pub seconds: usize,
     /// They are there throughout, and must be left alone.
-    pub bystanders: &'static [Actor],
+    pub bystanders: &'static [Workload],
 }
 
 pub struct Surge {
-    pub actor: Actor,
+    pub workload: Workload,
     /// Where a static limit holds it.
     pub point: &'static str,
 }
 
 /// A trial, and when each surge was.
-struct Played(Trial, Vec<Range<usize>>);
+struct SurgeTrial(Trial, Vec<Range<usize>>);
 
-impl Story<'_> {
+impl SloExperiment<'_> {
     pub fn run(&self, extent: Extent) -> Outcome {
-        let lab = &Lab::start(self.plan);
+        let testbed = &Testbed::start(self.config);
         self.steady()
-            .chain(self.surges.iter().map(|surge| &surge.actor))
-            .for_each(|actor| actor.prepare(lab));
+            .chain(self.surges.iter().map(|surge| &surge.workload))
+            .for_each(|workload| workload.prepare(testbed));
         let seconds = if extent.is_full() { self.seconds } else { SHORT_SURGE };
-        let mut played = Vec::new();
+        let mut trials = Vec::new();
         if extent.is_full() {
-            played.push(self.play(Stage::set(lab, Control::None), seconds));
-            let rates = self.best_static_rates(lab, &played[0]);
-            let mut stage = Stage::set(lab, Control::Static);
-            self.surges.iter().zip(rates).for_each(|(surge, rate)| surge.limit(&mut stage, rate));
-            played.push(self.play(stage, seconds));
+            trials.push(self.run_trial(TrialRunner::new(testbed, Control::None), seconds));
+            let rates = self.best_static_rates(testbed, &trials[0]);
+            let mut runner = TrialRunner::new(testbed, Control::Static);
+            self.surges.iter().zip(rates).for_each(|(surge, rate)| surge.limit(&mut runner, rate));
+            trials.push(self.run_trial(runner, seconds));
         }
         for _ in 0..extent.runs() {
-            let mut stage = Stage::set(lab, Control::Policy);
-            stage.apply(&policy(self.victims));
-            played.push(self.play(stage, seconds));
+            let mut runner = TrialRunner::new(testbed, Control::Policy);
+            runner.apply(&policy(self.victims));
+            trials.push(self.run_trial(runner, seconds));
         }
-        let references = extent.is_full().then(|| [&played[0], &played[1]]);
+        let references = extent.is_full().then(|| [&trials[0], &trials[1]]);
         Outcome {
             title: self.title,
             panels: vec![
                 Panel::logarithmic("p99 latency, in SLOs", Some(1.0)),
                 Panel::linear("background work, in % of uncontrolled"),
             ],
-            runs: played.iter().map(|one| self.judge(one, references)).collect(),
+            runs: trials.iter().map(|one| self.evaluate(one, references)).collect(),
         }
     }
 
-    fn steady(&self) -> impl Iterator<Item = &Actor> {
-        self.victims.iter().map(|(actor, _)| actor).chain(self.bystanders)
+    fn steady(&self) -> impl Iterator<Item = &Workload> {
+        self.victims.iter().map(|(workload, _)| workload).chain(self.bystanders)
     }
 
-    fn play(&self, mut stage: Stage, seconds: usize) -> Played {
-        self.steady().for_each(|actor| stage.enter(actor));
-        let play = |Surge { actor, .. }: &Surge| {
-            stage.play(QUIET);
-            stage.enter(actor);
-            let during = stage.play(seconds);
-            stage.leave(actor);
+    fn run_trial(&self, mut runner: TrialRunner, seconds: usize) -> SurgeTrial {
+        self.steady().for_each(|workload| runner.start(workload));
+        let run_surge = |Surge { workload, .. }: &Surge| {
+            runner.run_for(QUIET);
+            runner.start(workload);
+            let during = runner.run_for(seconds);
+            runner.stop(workload);
             during
         };
-        let surges = self.surges.iter().map(play).collect();
-        Played(stage.end(), surges)
+        let surges = self.surges.iter().map(run_surge).collect();
+        SurgeTrial(runner.end(), surges)
     }
 
     /// For each surge, the highest limit that holds.
-    fn best_static_rates(&self, lab: &Lab, free: &Played) -> Vec<f64> {
+    fn best_static_rates(&self, testbed: &Testbed, free: &SurgeTrial) -> Vec<f64> {
         let search = |(at, surge): (usize, &Surge)| {
             let (mut low, mut high) = (LEAST_PART * free.rate(self, at), free.rate(self, at));
             if self.part_met(&free.0, after_grace(&free.1[at])) >= 0.95 {
@@ -102,141 +102,150 @@ impl Story<'_> {
             }
             for _ in 0..HALVINGS {
                 let rate = (low * high).sqrt();
-                *if self.holds(lab, surge, rate) { &mut low } else { &mut high } = rate;
+                *if self.holds(testbed, surge, rate) { &mut low } else { &mut high } = rate;
             }
             low
         };
         self.surges.iter().enumerate().map(search).collect()
     }
 
-    /// Each limit is tried afresh, since the line that one leaves would fail the next.
-    fn holds(&self, lab: &Lab, surge: &Surge, rate: f64) -> bool {
-        let mut stage = Stage::set(lab, Control::Static);
-        surge.limit(&mut stage, rate);
-        self.steady().chain([&surge.actor]).for_each(|actor| stage.enter(actor));
-        stage.play(GRACE);
+    /// Each limit is tried afresh, since the backlog that one leaves would fail the next.
+    fn holds(&self, testbed: &Testbed, surge: &Surge, rate: f64) -> bool {
+        let mut runner = TrialRunner::new(testbed, Control::Static);
+        surge.limit(&mut runner, rate);
+        self.steady().chain([&surge.workload]).for_each(|workload| runner.start(workload));
+        runner.run_for(GRACE);
         let is_missed = |_: &usize| {
-            let second = stage.play(1);
-            self.part_met(&stage.trial, second) < 1.0
+            let second = runner.run_for(1);
+            self.part_met(&runner.trial, second) < 1.0
         };
         let second_miss = (0..PROBE).filter(is_missed).nth(1);
-        let has_surged = stage.end().moments[..=GRACE]
+        let has_surged = runner.end().samples[..=GRACE]
             .iter()
-            .any(|moment| surge.amount(moment.of(&surge.actor)) > 0.0);
+            .any(|sample| surge.amount(sample.of(&surge.workload)) > 0.0);
         has_surged && second_miss.is_none()
     }
 
     /// The worst victim's latency, in its targets.
-    fn strain(&self, moment: &Moment) -> f64 {
-        self.victims.iter().map(|victim| strain(victim, moment)).fold(0.0, f64::max)
+    fn latency_ratio(&self, sample: &Sample) -> f64 {
+        self.victims.iter().map(|victim| latency_ratio(victim, sample)).fold(0.0, f64::max)
     }
 
     fn part_met(&self, trial: &Trial, seconds: impl IntoIterator<Item = usize>) -> f64 {
-        mean(seconds.into_iter().map(|at| f64::from(self.strain(&trial.moments[at]) <= 1.0)))
+        mean(seconds.into_iter().map(|at| f64::from(self.latency_ratio(&trial.samples[at]) <= 1.0)))
     }
 
     /// `references` are the trials with no control and with static limits.
-    fn judge(
+    fn evaluate(
         &self,
-        played @ Played(trial, surges): &Played,
-        references: Option<[&Played; 2]>,
+        surge_trial @ SurgeTrial(trial, surges): &SurgeTrial,
+        references: Option<[&SurgeTrial; 2]>,
     ) -> Run {
         let mut run = trial.run();
-        for victim @ (actor, _) in self.victims {
-            run.draw(0, actor.workflow, trial.line(|moment| strain(victim, moment)));
+        for victim @ (workload, _) in self.victims {
+            run.draw(0, workload.workflow, trial.line(|sample| latency_ratio(victim, sample)));
         }
-        let slowest = surges.iter().map(|during| self.recovery(&trial.moments[during.clone()]));
-        run.note(
+        let slowest = surges.iter().map(|during| self.recovery(&trial.samples[during.clone()]));
+        run.record(
             "SLOs met again within, s",
             slowest.fold(0.0, f64::max),
             Some(AtMost(GRACE as f64)),
         );
         let met = self.part_met(trial, surges.iter().flat_map(after_grace));
-        run.note("seconds met after that, %", 100.0 * met, Some(AtLeast(95.0)));
-        let stolen = mean(trial.line(|moment| moment.stolen));
-        run.note("CPU that the hypervisor took, in % of a core", 100.0 * stolen, None);
+        run.record("seconds met after that, %", 100.0 * met, Some(AtLeast(95.0)));
+        let stolen = mean(trial.line(|sample| sample.stolen));
+        run.record("CPU that the hypervisor took, in % of a core", 100.0 * stolen, None);
         for (at, (surge, during)) in self.surges.iter().zip(surges).enumerate() {
-            let (name, settled) = (surge.actor.workflow, after_grace(during));
-            let strains = trial.line(|moment| self.strain(moment));
-            run.note(
+            let (name, settled) = (surge.workload.workflow, after_grace(during));
+            let ratios = trial.line(|sample| self.latency_ratio(sample));
+            run.record(
                 format!("{name}: median of the worst p99, in SLOs"),
-                median(&strains[settled.clone()]),
+                median(&ratios[settled.clone()]),
                 None,
             );
             let wait = |kind| {
-                trial.mean(&settled, |moment| {
-                    self.victims.iter().map(|(victim, _)| moment.wait(victim, kind)).sum()
+                trial.mean(&settled, |sample| {
+                    self.victims.iter().map(|(victim, _)| sample.wait(victim, kind)).sum()
                 })
             };
             for kind in RESOURCES {
-                run.note(format!("{name}: victims' wait for {kind}, ms/s"), 1e3 * wait(kind), None);
+                run.record(
+                    format!("{name}: victims' wait for {kind}, ms/s"),
+                    1e3 * wait(kind),
+                    None,
+                );
             }
-            let throttled = trial.line(|moment| moment.throttles(&surge.actor).into());
-            run.note(format!("{name}: seconds throttled"), throttled.iter().sum(), None);
-            run.note(format!("{name}: rate, a second"), played.rate(self, at), None);
-            let [free, fixed] = references.unwrap_or([played; 2]).map(|other| other.rate(self, at));
+            let throttled = trial.line(|sample| sample.throttles(&surge.workload).into());
+            run.record(format!("{name}: seconds throttled"), throttled.iter().sum(), None);
+            run.record(format!("{name}: rate, a second"), surge_trial.rate(self, at), None);
+            let [free, fixed] =
+                references.unwrap_or([surge_trial; 2]).map(|other| other.rate(self, at));
             run.draw(
                 1,
                 name,
-                trial.line(|moment| 100.0 * surge.amount(moment.of(&surge.actor)) / free),
+                trial.line(|sample| 100.0 * surge.amount(sample.of(&surge.workload)) / free),
             );
             if references.is_some() {
-                let kept = 100.0 * played.rate(self, at) / fixed;
-                run.note(format!("{name}: in % of the static limit's"), kept, Some(AtLeast(80.0)));
+                let kept = 100.0 * surge_trial.rate(self, at) / fixed;
+                run.record(
+                    format!("{name}: in % of the static limit's"),
+                    kept,
+                    Some(AtLeast(80.0)),
+                );
             }
         }
-        run.note(
+        run.record(
             "seconds with the wrong one throttled",
-            self.wrongly_throttled(played),
+            self.wrongly_throttled(surge_trial),
             Some(AtMost(0.0)),
         );
         run
     }
 
     /// The seconds until the SLOs are first met after a miss.
-    fn recovery(&self, surge: &[Moment]) -> f64 {
-        let is_met = |moment: &Moment| self.strain(moment) <= 1.0;
-        let Some(miss) = surge[..GRACE].iter().position(|moment| !is_met(moment)) else {
+    fn recovery(&self, surge: &[Sample]) -> f64 {
+        let is_met = |sample: &Sample| self.latency_ratio(sample) <= 1.0;
+        let Some(miss) = surge[..GRACE].iter().position(|sample| !is_met(sample)) else {
             return 0.0;
         };
         surge[miss..].iter().position(is_met).map_or(f64::INFINITY, |later| (miss + later) as f64)
     }
 
     /// A throttle may outlast its surge by the grace, while the policy sees that it is over.
-    fn wrongly_throttled(&self, Played(trial, surges): &Played) -> f64 {
-        let is_wrong = |(at, moment): &(usize, &Moment)| {
+    fn wrongly_throttled(&self, SurgeTrial(trial, surges): &SurgeTrial) -> f64 {
+        let is_wrong = |(at, sample): &(usize, &Sample)| {
             let idle =
                 self.surges.iter().zip(surges).filter(|(_, during)| {
                     !(during.start..during.end + ENDING + GRACE).contains(at)
                 });
             self.steady()
-                .chain(idle.map(|(surge, _)| &surge.actor))
-                .any(|actor| moment.throttles(actor))
+                .chain(idle.map(|(surge, _)| &surge.workload))
+                .any(|workload| sample.throttles(workload))
         };
-        trial.moments.iter().enumerate().filter(is_wrong).count() as f64
+        trial.samples.iter().enumerate().filter(is_wrong).count() as f64
     }
 }
 
-pub fn policy(victims: &[(Actor, f64)]) -> String {
-    let line = |(actor, target): &(Actor, f64)| {
-        format!("workflow.{}.latency = '{target}ms'\n", actor.workflow)
+pub fn policy(victims: &[(Workload, f64)]) -> String {
+    let line = |(workload, target): &(Workload, f64)| {
+        format!("workflow.{}.latency = '{target}ms'\n", workload.workflow)
     };
     format!("kind = 'latency-slo'\n{}", victims.iter().map(line).collect::<String>())
 }
 
 /// A second in which no request ended is a miss.
-fn strain((actor, target): &(Actor, f64), moment: &Moment) -> f64 {
-    moment.of(actor).p99.map_or(f64::INFINITY, |p99| 1e3 * p99 / target)
+fn latency_ratio((workload, target): &(Workload, f64), sample: &Sample) -> f64 {
+    sample.of(workload).p99.map_or(f64::INFINITY, |p99| 1e3 * p99 / target)
 }
 
 fn after_grace(surge: &Range<usize>) -> Range<usize> {
     surge.start + GRACE..surge.end
 }
 
-impl Played {
-    fn rate(&self, story: &Story, surge: usize) -> f64 {
-        let (during, surge) = (after_grace(&self.1[surge]), &story.surges[surge]);
-        self.0.mean(&during, |moment| surge.amount(moment.of(&surge.actor)))
+impl SurgeTrial {
+    fn rate(&self, experiment: &SloExperiment, surge: usize) -> f64 {
+        let (during, surge) = (after_grace(&self.1[surge]), &experiment.surges[surge]);
+        self.0.mean(&during, |sample| surge.amount(sample.of(&surge.workload)))
     }
 }
 
@@ -245,14 +254,17 @@ impl Surge {
         self.point == "store.rpc"
     }
 
-    fn amount(&self, second: Second) -> f64 {
+    fn amount(&self, second: WorkloadSample) -> f64 {
         if self.counts_calls() { second.requests } else { second.bytes }
     }
 
-    fn limit(&self, stage: &mut Stage, rate: f64) {
+    fn limit(&self, runner: &mut TrialRunner, rate: f64) {
         if rate.is_finite() {
             let unit = if self.counts_calls() { "" } else { "B" };
-            stage.limit(self.actor.workflow, &format!("--point {}={rate:.0}{unit}/s", self.point));
+            runner.limit(
+                self.workload.workflow,
+                &format!("--point {}={rate:.0}{unit}/s", self.point),
+            );
         }
     }
 }

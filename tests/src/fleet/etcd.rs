@@ -36,7 +36,7 @@ impl Etcd {
     pub(super) fn start(home: &Path, launchers: [String; 3]) -> Self {
         let (flags, members, watchers) = Default::default();
         let mut etcd = Self { flags, members, watchers, launchers, home: home.into() };
-        HOSTS.into_iter().for_each(|host| etcd.revive(host));
+        HOSTS.into_iter().for_each(|host| etcd.ensure_running(host));
         eventually("etcd has a quorum", || etcd.control(1, "get /").outcome().code == Some(0));
         etcd
     }
@@ -46,7 +46,7 @@ impl Etcd {
     }
 
     /// Starts a member, unless it runs.
-    pub fn revive(&mut self, host: u8) {
+    pub fn ensure_running(&mut self, host: u8) {
         if self.members.get_mut(&host).is_some_and(|member| !member.has_ended()) {
             return;
         }

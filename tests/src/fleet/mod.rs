@@ -40,15 +40,15 @@ pub struct Fleet {
     home: TempDir,
 }
 
-/// The way in for an operator, which other threads can hold too.
+/// An operator's shell, which other threads can hold too.
 #[derive(Clone)]
-pub struct Console {
+pub struct AdminShell {
     launcher: String,
     home: PathBuf,
     variables: Vec<(&'static str, String)>,
 }
 
-impl Console {
+impl AdminShell {
     /// A shell script at the hub, in a scratch folder, in which `tenantry` is a command for the fleet.
     pub fn sh(&self, script: impl AsRef<str>) -> Command {
         let mut command = sh(format!("exec {} sh -ec \"$0\"", self.launcher));
@@ -127,7 +127,7 @@ impl Fleet {
     }
 
     /// Runs a daemon that is expected to refuse, and returns why it has.
-    pub fn refusal(&self, kind: &'static str, host: u8) -> String {
+    pub fn start_error(&self, kind: &'static str, host: u8) -> String {
         let (launcher, flags) =
             (self.hosts[usize::from(host) - 1].enter(), self.flags_of(kind, host));
         let outcome = sh(format!("{launcher} timeout 30 tenantry {kind} --dir \"$0\" {flags}"))
@@ -193,22 +193,22 @@ impl Fleet {
     }
 
     /// It names all three of each kind of master that has ever been started.
-    pub fn console(&self) -> Console {
+    pub fn shell(&self) -> AdminShell {
         let names = ["TENANTRY_CONTROLLER", "TENANTRY_NAME_NODE", "TENANTRY_RESOURCE_MANAGER"];
         let is_known = |master: &str| self.masters.keys().any(|(kind, _)| *kind == master);
         let known = names.into_iter().zip(MASTERS).filter(|(_, master)| is_known(master));
         let variables = known.map(|(name, master)| (name, addresses(master))).collect();
-        Console { launcher: self.hub.enter(), home: self.home.path().into(), variables }
+        AdminShell { launcher: self.hub.enter(), home: self.home.path().into(), variables }
     }
 
-    /// See [`Console::sh`].
+    /// See [`AdminShell::sh`].
     pub fn sh(&self, script: impl AsRef<str>) -> Command {
-        self.console().sh(script)
+        self.shell().sh(script)
     }
 
     /// Does `work` where the clients are.
     pub fn at_hub<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        self.hub.visit(work)
+        self.hub.run_inside(work)
     }
 
     /// Hadoop's shell at the hub, which knows the name nodes as `hdfs://fleet`.
@@ -242,7 +242,7 @@ impl Fleet {
         HOSTS[leader.expect("a leader")]
     }
 
-    /// Waits until `tenantry status` has no complaint, and has heard of every worker.
+    /// Waits until `tenantry status` finds no problem, and has heard of every worker.
     pub fn await_health(&self) {
         let count =
             |kind: &str| self.workers.keys().filter(|(known, _)| *known == kind).count() as u64;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::layout::{Layout, Place};
+use super::layout::{Layout, Placement};
 use crate::{Cgroup, Disk, Link, Process, Run, number_after, read, sh, write};
 
 const FIRST_PORT: u16 = 5201;
@@ -34,7 +34,7 @@ pub struct Hogs {
 
 /// One that has been started.
 pub struct Hog {
-    pub place: Place,
+    pub placement: Placement,
     /// The process whose `/proc/PID/io` counts its work, and the keys there.
     counter: Option<(u32, &'static [&'static str])>,
     _processes: Vec<Process>,
@@ -50,8 +50,8 @@ impl Hogs {
     ) -> Vec<Hog> {
         let file = matches!(self.work, Work::Disk { .. }).then(|| disk.fill("hogs", 32));
         let start = |number: u32| {
-            let place = layout.hog(scope, self.work.name(), number);
-            let run = |cpu, command: String| place.command(cpu, &command).start();
+            let placement = layout.hog(scope, self.work.name(), number);
+            let run = |cpu, command: String| placement.command(cpu, &command).start();
             let (processes, keys): (_, &[_]) = match self.work {
                 Work::Cpu { threads } => {
                     (vec![run(0, format!("tenantry-workload mix {threads} 10"))], &[])
@@ -86,7 +86,7 @@ impl Hogs {
                 }
             };
             let counter = (!keys.is_empty()).then(|| (processes[0].id(), keys));
-            Hog { place, counter, _processes: processes }
+            Hog { placement, counter, _processes: processes }
         };
         (0..self.count).map(start).collect()
     }
@@ -95,13 +95,15 @@ impl Hogs {
 impl Hog {
     /// In core-seconds or bytes.
     pub fn total(&self) -> f64 {
-        let Some((process, keys)) = self.counter else { return self.place.cgroup.cpu_seconds() };
+        let Some((process, keys)) = self.counter else {
+            return self.placement.cgroup.cpu_seconds();
+        };
         let counts = read(format!("/proc/{process}/io"));
         keys.iter().map(|key| number_after(&counts, key)).sum()
     }
 
     pub fn freeze(&self, is_frozen: bool) {
-        write(self.place.cgroup.dir.join("cgroup.freeze"), u8::from(is_frozen).to_string());
+        write(self.placement.cgroup.dir.join("cgroup.freeze"), u8::from(is_frozen).to_string());
     }
 }
 

@@ -19,7 +19,7 @@ pub enum Layout {
 }
 
 /// One cgroup.
-pub struct Place {
+pub struct Placement {
     pub cgroup: Cgroup,
     /// The top-level workflow that it is charged to.
     pub workflow: String,
@@ -32,7 +32,7 @@ impl Layout {
     pub const ALL: [Self; 5] = [Self::Flat, Self::Siblings, Self::Jobs, Self::Slices, Self::Pods];
 
     /// Makes the cgroup of a part of the server.
-    pub(super) fn server(self, scope: &Cgroup, name: &str) -> Place {
+    pub(super) fn server(self, scope: &Cgroup, name: &str) -> Placement {
         match self {
             Self::Slices => self.make(scope, &format!("system.slice/{name}.service")),
             Self::Pods => self.make(scope, &format!("kubepods/burstable/{}", pod(name))),
@@ -41,7 +41,7 @@ impl Layout {
     }
 
     /// Makes that of one hog of a group.
-    pub(super) fn hog(self, scope: &Cgroup, group: &str, number: u32) -> Place {
+    pub(super) fn hog(self, scope: &Cgroup, group: &str, number: u32) -> Placement {
         let name = format!("{group}{number}");
         match self {
             Self::Jobs => self.make(scope, &format!("{group}/{number}")),
@@ -51,7 +51,7 @@ impl Layout {
         }
     }
 
-    fn make(self, scope: &Cgroup, path: &str) -> Place {
+    fn make(self, scope: &Cgroup, path: &str) -> Placement {
         let (cgroup, last) = (scope.child(path), path.rsplit('/').next().unwrap_or(path));
         let workflow = match self {
             Self::Slices => last.to_owned(),
@@ -60,7 +60,7 @@ impl Layout {
         };
         let launcher = match self {
             Self::Flat => String::new(),
-            _ if is_hybrid() => enter(&cgroup.twin("cpu")),
+            _ if is_hybrid() => enter(&cgroup.v1_dir("cpu")),
             _ => {
                 let above =
                     cgroup.dir.ancestors().skip(1).filter(|dir| dir.starts_with(&scope.dir));
@@ -72,11 +72,11 @@ impl Layout {
                 String::new()
             }
         };
-        Place { cgroup, workflow, launcher }
+        Placement { cgroup, workflow, launcher }
     }
 }
 
-impl Place {
+impl Placement {
     /// A command that runs in here, on this CPU.
     pub fn command(&self, cpu: u32, command: &str) -> std::process::Command {
         self.cgroup.sh(format!("exec {} taskset -c {cpu} {command}", self.launcher))

@@ -6,9 +6,9 @@
 mod compare;
 mod hogs;
 mod layout;
+mod measurement;
 mod server;
 mod testbed;
-mod watched;
 
 use std::fmt;
 
@@ -17,9 +17,9 @@ use fastrand::Rng;
 pub use self::compare::Comparison;
 pub use self::hogs::{Hogs, Work};
 pub use self::layout::Layout;
+pub use self::measurement::{GRACE, Measurement};
 pub use self::server::{Server, nginx_proxy};
 pub use self::testbed::Testbed;
-pub use self::watched::{GRACE, Watched};
 
 const MAX_HOGS: f64 = 32.0;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::layout::{Layout, Place};
+use super::layout::{Layout, Placement};
 use crate::{Cgroup, Disk, NOBODY, Namespace, Process, Run, eventually, sh, write};
 
 /// Where it listens, as its client sees it.
@@ -22,11 +22,11 @@ pub enum Server {
     Threaded { reads: bool },
 }
 
-/// A server that listens. Its first place is the one with the target.
+/// A server that listens. Its first placement is the one with the target.
 pub struct Running {
-    pub places: Vec<Place>,
-    /// The arguments of `tenantry-workload ask`.
-    pub question: String,
+    pub placements: Vec<Placement>,
+    /// The arguments of `tenantry-workload client`.
+    pub request: String,
     _processes: Vec<Process>,
 }
 
@@ -44,20 +44,20 @@ impl Server {
         scope: &Cgroup,
         (network, disk, folder): (&Namespace, &Disk, &Path),
     ) -> Running {
-        let mut places = vec![layout.server(scope, "victim")];
-        let start = |place: &Place, command: &str| {
-            place.command(0, &format!("{} {command}", network.enter())).start()
+        let mut placements = vec![layout.server(scope, "victim")];
+        let start = |placement: &Placement, command: &str| {
+            placement.command(0, &format!("{} {command}", network.enter())).start()
         };
         let file = |reads: bool| if reads { disk.fill("served", 16) } else { String::new() };
-        let (processes, question) = match self {
+        let (processes, request) = match self {
             Self::Redis => {
-                let server = start(&places[0], "redis-server --save '' --protected-mode no");
+                let server = start(&placements[0], "redis-server --save '' --protected-mode no");
                 network.await_listener(6379);
                 sh(format!("{} redis-cli setrange bits 400000 x", network.enter())).ok();
                 (vec![server], format!("lines {ADDRESS}:6379 4 1000 'bitcount bits'"))
             }
             Self::Postgresql => {
-                let server = start(&places[0], &postgresql(disk));
+                let server = start(&placements[0], &postgresql(disk));
                 create_table(network, disk);
                 let update = "update counts set count = count + 1 where id = {}";
                 (vec![server], format!("postgresql {ADDRESS}:5432 8 80 '{update}'"))
@@ -69,12 +69,12 @@ impl Server {
                 } else {
                     "127.0.0.1:7000".into()
                 };
-                places.push(layout.server(scope, "app"));
+                placements.push(layout.server(scope, "app"));
                 let app = start(
-                    &places[1],
+                    &placements[1],
                     &format!("tenantry-workload compute {backend} 2 {}", file(reads)),
                 );
-                let front = start(&places[0], &nginx_proxy(folder, &backend));
+                let front = start(&placements[0], &nginx_proxy(folder, &backend));
                 match is_unix {
                     true => eventually("the backend listens", || socket.exists()),
                     false => network.await_listener(7000),
@@ -84,12 +84,12 @@ impl Server {
             }
             Self::Threaded { reads } => {
                 let command = format!("tenantry-workload compute 0.0.0.0:8000 4 {}", file(reads));
-                let server = start(&places[0], &command);
+                let server = start(&placements[0], &command);
                 network.await_listener(8000);
                 (vec![server], format!("http {ADDRESS}:8000 8 60 /"))
             }
         };
-        Running { places, question, _processes: processes }
+        Running { placements, request, _processes: processes }
     }
 }
 
@@ -98,7 +98,7 @@ fn postgresql(disk: &Disk) -> String {
     // It will not run as root. This way it seems not to, and can still read a checkout in /root.
     let launcher = format!("unshare --map-user={NOBODY}");
     let data = disk.mount.join("data").display().to_string();
-    disk.hurry(true);
+    disk.set_fast(true);
     sh(format!(
         "{launcher} initdb --no-sync --no-locale --auth=trust --username=postgres {data}
          echo 'host all all all trust' >> {data}/pg_hba.conf"
@@ -117,7 +117,7 @@ fn create_table(network: &Namespace, disk: &Disk) {
     );
     eventually("the database has its table", || sh(&psql).outcome().code == Some(0));
     disk.sync();
-    disk.hurry(false);
+    disk.set_fast(false);
 }
 
 /// The command for an nginx on port 8000 that makes a new connection to `backend` for each request.

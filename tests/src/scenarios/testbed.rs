@@ -11,17 +11,17 @@ use tempfile::TempDir;
 
 use super::Scenario;
 use super::hogs::Hog;
+use super::measurement::{GRACE, Measurement, quantile};
 use super::server::Running;
-use super::watched::{GRACE, Watched, quantile};
 use crate::{Cgroup, Cluster, Disk, Link, Process, Run, eventually, scratch, sh, write};
 
 const SECOND_CPU: &str = "taskset -c 1";
 const LINK_RATE: &str = "100mbit";
 const TICK: Duration = Duration::from_millis(50);
 /// Time for a hog to get going, or for its queue to drain.
-const CALM: Duration = Duration::from_millis(700);
+const SETTLING_TIME: Duration = Duration::from_millis(700);
 
-/// The hogs are frozen, except while they are watched.
+/// The hogs are frozen, except while they are measured.
 pub struct Testbed {
     /// What it is.
     pub scenario: Scenario,
@@ -53,34 +53,35 @@ impl Testbed {
         let start = |group: &super::Hogs| {
             let hogs = group.start(layout, &cluster.scope, &link, &disk);
             eventually("every hog runs", || hogs.iter().all(|hog| hog.total() > 0.01));
-            sleep(CALM);
+            sleep(SETTLING_TIME);
             hogs.iter().for_each(|hog| hog.freeze(true));
             hogs
         };
         let hogs = scenario.hogs.iter().map(start).collect();
-        let ask = format!("{SECOND_CPU} nice -n -15 tenantry-workload ask {}", server.question);
+        let command =
+            format!("{SECOND_CPU} nice -n -15 tenantry-workload client {}", server.request);
         let log = folder.path().join("answers");
         let client =
-            Some(sh(format!("exec {} {ask} > \"$0\"", link.far.enter())).arg(&log).start());
+            Some(sh(format!("exec {} {command} > \"$0\"", link.far.enter())).arg(&log).start());
         eventually("the client has an answer", || log.metadata().is_ok_and(|file| file.len() > 0));
         let testbed = Self { scenario, client, hogs, server, cluster, disk, _link: link, folder };
-        testbed.rest();
+        testbed.freeze_hogs();
         testbed
     }
 
     /// The protected workflow.
     pub fn victim(&self) -> &str {
-        &self.server.places[0].workflow
+        &self.server.placements[0].workflow
     }
 
     /// The cgroups of the server and its backend.
     pub fn server_cgroups(&self) -> impl Iterator<Item = &Cgroup> {
-        self.server.places.iter().map(|place| &place.cgroup)
+        self.server.placements.iter().map(|placement| &placement.cgroup)
     }
 
     /// The workflows of one group of hogs.
     pub fn workflows(&self, group: usize) -> BTreeSet<&str> {
-        self.hogs[group].iter().map(|hog| &*hog.place.workflow).collect()
+        self.hogs[group].iter().map(|hog| &*hog.placement.workflow).collect()
     }
 
     /// Applies a policy of this `kind` with a p99 target for the server, and `more` lines.
@@ -106,22 +107,22 @@ impl Testbed {
     }
 
     /// Runs all hogs for so many seconds.
-    pub fn watch(&self, seconds: usize) -> Watched {
-        self.watch_until(seconds, |_| true, |_| false)
+    pub fn measure(&self, seconds: usize) -> Measurement {
+        self.measure_until(seconds, |_| true, |_| false)
     }
 
     /// The best that any policy could do on this machine, just now.
-    pub fn watch_alone(&self, seconds: usize) -> Watched {
-        self.watch_until(seconds, |_| false, |_| false)
+    pub fn measure_alone(&self, seconds: usize) -> Measurement {
+        self.measure_until(seconds, |_| false, |_| false)
     }
 
     /// Runs the groups that are `wanted`, and stops early once the p99s so far are `enough`.
-    pub fn watch_until(
+    pub fn measure_until(
         &self,
         seconds: usize,
         wanted: impl Fn(usize) -> bool,
         enough: impl Fn(&[f64]) -> bool,
-    ) -> Watched {
+    ) -> Measurement {
         let mut answers =
             BufReader::new(File::open(self.folder.path().join("answers")).expect("a log"));
         answers.seek(SeekFrom::End(0)).expect("a file");
@@ -159,13 +160,13 @@ impl Testbed {
             last.iter().zip(first).map(|(last, first)| (last - first) / length).collect()
         };
         let hogs = hogs.into_iter().zip(&first.1.0).map(rates).collect();
-        self.rest();
+        self.freeze_hogs();
         let median = quantile(by_second.concat(), 0.5);
-        Watched { p99s, median, hogs, server_cores: (server - first.1.1) / length }
+        Measurement { p99s, median, hogs, server_cores: (server - first.1.1) / length }
     }
 
     /// Ends the client while the hogs run, and returns the seconds until no limit is left.
-    pub fn leave(&mut self) -> f64 {
+    pub fn stop_client(&mut self) -> f64 {
         self.hogs.iter().flatten().for_each(|hog| hog.freeze(false));
         let (_, left) = (self.client.take().map(drop), now());
         eventually("all is released", || self.cluster.limits().is_empty());
@@ -198,19 +199,19 @@ impl Testbed {
     }
 
     /// Freezes the hogs, and gives their queues time to drain.
-    pub(super) fn rest(&self) {
+    pub(super) fn freeze_hogs(&self) {
         self.hogs.iter().flatten().for_each(|hog| hog.freeze(true));
-        self.disk.hurry(true);
-        sleep(CALM / 2);
-        self.disk.hurry(false);
-        sleep(CALM / 2);
+        self.disk.set_fast(true);
+        sleep(SETTLING_TIME / 2);
+        self.disk.set_fast(false);
+        sleep(SETTLING_TIME / 2);
     }
 }
 
 impl Drop for Testbed {
     fn drop(&mut self) {
         self.hogs.iter().flatten().for_each(|hog| hog.freeze(false));
-        self.disk.hurry(true);
+        self.disk.set_fast(true);
         if std::thread::panicking() {
             println!("{}", self.cluster.tenantry("decisions").outcome().stdout);
         }

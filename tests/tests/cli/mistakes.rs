@@ -70,14 +70,14 @@ fn without_root() {
 #[test]
 fn without_btf_or_cgroup2() {
     let scope = Scope::make();
-    // Each lack is staged in a mount namespace of the command's own.
-    for (staging, hint) in [
+    // Each lack is set up in a mount namespace of the command's own.
+    for (setup, hint) in [
         ("mount -t tmpfs none /sys/kernel/btf", "CONFIG_DEBUG_INFO_BTF"),
         ("umount --all --lazy --types cgroup2", "cgroup2 is not mounted"),
     ] {
         let lacking = |arguments: &str| {
             let mut command = words("unshare", "--mount --propagation=private sh -ec");
-            command.arg(format!("{staging}; \"$TENANTRY_BIN\" {arguments} --scope {}", scope.path));
+            command.arg(format!("{setup}; \"$TENANTRY_BIN\" {arguments} --scope {}", scope.path));
             command
         };
         let dir = scratch();

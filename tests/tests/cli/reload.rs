@@ -9,11 +9,11 @@ use tenantry_tests::*;
 
 /// Gives the agent this config, and waits until it has made up its mind about it.
 fn reload(cluster: &Cluster, config: &str) {
-    let verdicts = || cluster.agents[0].log().matches("reloaded").count();
-    let before = verdicts();
+    let reloads = || cluster.agents[0].log().matches("reloaded").count();
+    let before = reloads();
     write(cluster.dir().join("agent.toml"), config);
     signal(cluster.agents[0].id(), Signal::HUP);
-    eventually("it has read the file", || verdicts() > before);
+    eventually("it has read the file", || reloads() > before);
 }
 
 #[test]
@@ -53,17 +53,17 @@ fn trust_is_given_and_withdrawn_while_a_daemon_runs() {
     reload(&cluster, &format!("trust = [{NOBODY}]"));
     eventually("it charges a workflow", || !cluster.rows("-w etl").is_empty());
     reload(&cluster, "");
-    eventually("it is shown out", || cluster.agents[0].log().contains("no longer trusted"));
+    eventually("it is disconnected", || cluster.agents[0].log().contains("no longer trusted"));
     eventually("the socket is root's again", || mode() & 0o777 == 0o600);
 }
 
 #[test]
-fn a_service_manager_hears_of_each_step_and_sighup_ends_nothing() {
+fn a_service_manager_is_notified_of_each_step_and_sighup_ends_nothing() {
     let folder = scratch();
     let socket = folder.path().join("notify");
     let manager = UnixDatagram::bind(&socket).expect("a socket");
     manager.set_read_timeout(Some(Duration::from_secs(30))).expect("a timeout");
-    let mut news = std::iter::repeat_with(|| {
+    let mut notifications = std::iter::repeat_with(|| {
         let mut message = [0; 256];
         let length = manager.recv(&mut message).expect("a notification");
         String::from_utf8_lossy(&message[..length]).lines().next().unwrap_or_default().to_owned()
@@ -75,10 +75,10 @@ fn a_service_manager_hears_of_each_step_and_sighup_ends_nothing() {
         .stderr(std::process::Stdio::null())
         .start();
 
-    assert_eq!(news.next().as_deref(), Some("READY=1"));
+    assert_eq!(notifications.next().as_deref(), Some("READY=1"));
     assert!(folder.path().join("controller.url").exists());
-    assert!(news.by_ref().take(3).all(|state| state == "WATCHDOG=1"));
-    let mut steps = news.take(600).filter(|state| state != "WATCHDOG=1");
+    assert!(notifications.by_ref().take(3).all(|state| state == "WATCHDOG=1"));
+    let mut steps = notifications.take(600).filter(|state| state != "WATCHDOG=1");
     signal(controller.id(), Signal::HUP);
     assert_eq!(Vec::from_iter(steps.by_ref().take(2)), ["RELOADING=1", "READY=1"]);
     words(&binary(), "limit list --dir").arg(folder.path()).ok();

@@ -59,8 +59,8 @@ fn assert_demo_runs(program: &str) {
         dirs.iter().filter(|dir| dir.to_string_lossy().contains("tenantry-up")).count()
     };
     let before = ours(cgroups());
-    let story = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
-    assert!(story.contains("behind sort") && story.contains("All is cleaned up"), "{story}");
+    let output = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
+    assert!(output.contains("behind sort") && output.contains("All is cleaned up"), "{output}");
     assert_eq!(
         (temporary.path().read_dir().expect("a folder").count(), ours(cgroups())),
         (0, before)

@@ -15,23 +15,23 @@ fn spinner(fleet: &Fleet, host: u8, workflow: &str) -> (Process, impl Fn() -> f6
 fn slow_without_a_quorum_work_goes_on_under_the_operators_limits_and_a_policys_lapse() {
     let mut fleet = Fleet::bare();
     fleet.start_all(&["controller", "agent"]);
-    let ((_limited, limited), (_steered, steered)) =
-        (spinner(&fleet, 1, "limited"), spinner(&fleet, 2, "steered"));
+    let ((_limited, limited), (_throttled, throttled)) =
+        (spinner(&fleet, 1, "limited"), spinner(&fleet, 2, "throttled"));
     fleet.sh("tenantry limit set limited --cpu 0.2; echo \"kind = 'external'\" > p; tenantry policy apply p").ok();
     let throttle = format!(
         r#"curl -sS --cacert tls/admin/ca.pem --cert tls/admin/cert.pem --key tls/admin/key.pem https://10.77.{}.2:7420/v1/throttles \
-            --json '{{"host": "h2", "throttles": [{{"resource": "cpu", "workflow": "steered", "load": 0.2}}]}}'"#,
+            --json '{{"host": "h2", "throttles": [{{"resource": "cpu", "workflow": "throttled", "load": 0.2}}]}}'"#,
         fleet.leader("controller")
     );
     eventually("the policy holds it back", || {
         fleet.sh(&throttle).ok();
-        rate_over(1.0, &steered) < 0.3
+        rate_over(1.0, &throttled) < 0.3
     });
 
     [2, 3].into_iter().for_each(|host| fleet.etcd.signal(host, Signal::KILL));
     within(15.0, "the policy's rate lapses", || {
         fleet.sh(&throttle).ok();
-        rate_over(1.0, &steered) > 0.6
+        rate_over(1.0, &throttled) > 0.6
     });
     assert_near("under the operator's limit", rate_over(3.0, &limited), 0.2, 0.25);
     let refused = fleet.sh("tenantry limit clear limited").outcome();
@@ -41,7 +41,7 @@ fn slow_without_a_quorum_work_goes_on_under_the_operators_limits_and_a_policys_l
     );
     assert!(fleet.status()["problems"].to_string().contains("no quorum"));
 
-    fleet.etcd.revive(2);
+    fleet.etcd.ensure_running(2);
     fleet.sh("tenantry limit clear limited").ok();
     eventually("it runs free", || rate_over(1.0, &limited) > 0.4);
 }

@@ -18,7 +18,7 @@ enum Fault {
     KillLeader,
     PauseLeader,
     /// Its key is deleted behind its back, so it goes on while another is elected.
-    Usurp,
+    DeleteLeaderKey,
     KillHost,
     PauseHost,
     CutHostOff,
@@ -32,7 +32,7 @@ use Fault::*;
 
 #[test]
 fn a_few_faults_lose_nothing() {
-    run(1, &[KillHost, Usurp, PauseLeader]);
+    run(1, &[KillHost, DeleteLeaderKey, PauseLeader]);
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn slow_a_hundred_faults_lose_nothing() {
     let mut faults = [
         KillLeader,
         PauseLeader,
-        Usurp,
+        DeleteLeaderKey,
         KillHost,
         PauseHost,
         CutHostOff,
@@ -59,8 +59,8 @@ fn run(seed: u64, faults: &[Fault]) {
     let (mut fleet, mut rng) = (Fleet::bare(), fastrand::Rng::with_seed(seed));
     fleet.etcd.watch();
     fleet.start_all(&[MASTERS, WORKERS].concat());
-    let (console, mut waits) = (fleet.console(), BTreeMap::<Fault, Vec<f64>>::new());
-    let clients = Clients::start(&console);
+    let (shell, mut waits) = (fleet.shell(), BTreeMap::<Fault, Vec<f64>>::new());
+    let clients = Clients::start(&shell);
     for (number, &fault) in faults.iter().enumerate() {
         sleep(Duration::from_millis(rng.u64(500..2000)));
         let master = MASTERS[rng.usize(..3)];
@@ -75,7 +75,7 @@ fn run(seed: u64, faults: &[Fault]) {
             began = Instant::now();
             fault.inject(&mut fleet, master, host, false);
         }
-        let took = seconds_until_writable(&console, began, number);
+        let took = seconds_until_writable(&shell, began, number);
         println!("{number}: {fault:?}, {master} on host {host}: writes after {took:.1?} s");
         waits.entry(fault).or_default().push(took.into_iter().fold(0.0, f64::max));
         if fault != LoseQuorum {
@@ -83,9 +83,9 @@ fn run(seed: u64, faults: &[Fault]) {
         }
         fleet.await_health();
     }
-    console.sh("tenantry backup backups").ok();
-    clients.stop_and_check(&console);
-    console.sh("tenantry fs fsck /").outcome().stdout.lines().for_each(|line| println!("{line}"));
+    shell.sh("tenantry backup backups").ok();
+    clients.stop_and_check(&shell);
+    shell.sh("tenantry fs fsck /").outcome().stdout.lines().for_each(|line| println!("{line}"));
     check_writers(&fleet.etcd);
     for (fault, waits) in &mut waits {
         waits.sort_by(f64::total_cmp);
@@ -105,12 +105,12 @@ impl Fault {
         let (daemons, members) = match self {
             CutHostOff => return fleet.cut_off(host, begins),
             IsolateHost => return fleet.isolate(host, begins),
-            Usurp if begins => {
+            DeleteLeaderKey if begins => {
                 return drop(
                     fleet.etcd.control(host, &format!("del /tenantry/{master}/leader")).ok(),
                 );
             }
-            Usurp => return,
+            DeleteLeaderKey => return,
             KillLeader | PauseLeader => (vec![master], vec![]),
             KillHost | PauseHost => (everything, vec![host]),
             KillEtcdLeader | PauseEtcdLeader => (vec![], vec![host]),
@@ -124,7 +124,7 @@ impl Fault {
         for member in members {
             match signal {
                 Some(signal) => fleet.etcd.signal(member, signal),
-                None => fleet.etcd.revive(member),
+                None => fleet.etcd.ensure_running(member),
             }
         }
         for kind in daemons {
@@ -137,7 +137,7 @@ impl Fault {
 }
 
 /// For each kind of master, from the fault until a user's command has changed something.
-fn seconds_until_writable(console: &Console, began: Instant, number: usize) -> [f64; 3] {
+fn seconds_until_writable(shell: &AdminShell, began: Instant, number: usize) -> [f64; 3] {
     let changes = [
         "tenantry limit set probe --cpu 1 --host nowhere".into(),
         format!("tenantry fs mkdir -p /probes/{number}"),
@@ -146,7 +146,7 @@ fn seconds_until_writable(console: &Console, began: Instant, number: usize) -> [
     scope(|threads| {
         let probe = |change: String| {
             threads.spawn(move || {
-                within(60.0, &change, || console.sh(&change).outcome().code == Some(0));
+                within(60.0, &change, || shell.sh(&change).outcome().code == Some(0));
                 began.elapsed().as_secs_f64()
             })
         };

@@ -41,7 +41,7 @@ fn an_embedded_installation_moves_to_etcd_and_a_backup_brings_it_back() {
     fleet.sh("tenantry backup backups").ok();
     [2, 3].into_iter().for_each(|host| end_all(&mut fleet, host, Signal::TERM));
     fleet.is_embedded = true;
-    assert!(fleet.refusal("name-node", 2).contains("keeps its journal in etcd"));
+    assert!(fleet.start_error("name-node", 2).contains("keeps its journal in etcd"));
     let refused = fleet.sh("tenantry restore --dir h2 backups/*").outcome();
     assert!(refused.code == Some(1) && refused.stderr.contains("--replace"), "{refused:?}");
     fleet.sh("tenantry restore --dir h2 --replace backups/*").ok();
@@ -51,9 +51,9 @@ fn an_embedded_installation_moves_to_etcd_and_a_backup_brings_it_back() {
     // Neither of two journals may silently take the other's place.
     end_all(&mut fleet, 2, Signal::TERM);
     fleet.is_embedded = false;
-    assert!(fleet.refusal("controller", 2).contains("cannot move there"));
+    assert!(fleet.start_error("controller", 2).contains("cannot move there"));
     fleet.etcd.control(1, "del --prefix /tenantry").ok();
-    assert!(fleet.refusal("controller", 3).contains("deleted or replaced"));
+    assert!(fleet.start_error("controller", 3).contains("deleted or replaced"));
     fleet.start("controller", 2);
     assert!(fleet.sh("tenantry limit list").ok().contains("etl"));
 }
@@ -137,7 +137,7 @@ fn slow_a_damaged_record_in_etcd_is_named_and_not_served() {
     let damage = "jq -r '.kvs[0].value' | base64 -d | sed s/nightly/nightlx/ > value";
     fleet.etcd.control(1, &format!("get {key} --write-out json | {damage}")).ok();
     fleet.etcd.control(1, &format!("put {key} < value")).ok();
-    assert!(fleet.refusal("controller", 1).contains(&format!("{key} is damaged")));
+    assert!(fleet.start_error("controller", 1).contains(&format!("{key} is damaged")));
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn slow_the_runbook_brings_back_an_etcd_that_is_at_its_quota() {
         fleet.etcd.flags = format!("--quota-backend-bytes {quota}");
         for host in HOSTS {
             fleet.etcd.signal(host, Signal::KILL);
-            fleet.etcd.revive(host);
+            fleet.etcd.ensure_running(host);
             eventually("it is back", || {
                 fleet.etcd.control(host, "get /").outcome().code == Some(0)
             });
@@ -156,9 +156,9 @@ fn slow_the_runbook_brings_back_an_etcd_that_is_at_its_quota() {
     restart_etcd(&mut fleet, 4 << 20);
     fleet.start_all(&["controller"]);
     fleet.sh("tenantry limit set before --cpu 0.5").ok();
-    write(fleet.home().join("ballast"), vec![b'x'; 1 << 20]);
+    write(fleet.home().join("filler"), vec![b'x'; 1 << 20]);
     eventually("etcd is full", || {
-        fleet.etcd.control(1, "put /ballast < ballast").outcome().stderr.contains("space exceeded")
+        fleet.etcd.control(1, "put /filler < filler").outcome().stderr.contains("space exceeded")
     });
     assert_eq!(fleet.sh("tenantry limit set during --cpu 0.5").outcome().code, Some(1));
     eventually("status tells", || fleet.status()["problems"].to_string().contains("etcd is full"));

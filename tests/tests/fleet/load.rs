@@ -11,9 +11,9 @@ use tenantry_tests::*;
 
 /// One client. A step that fails may or may not have had its effect.
 trait Client: Send {
-    fn step(&mut self, console: &Console, number: usize);
-    /// Insists that nothing acknowledged is lost, and says how much that is.
-    fn check(&self, console: &Console) -> String;
+    fn step(&mut self, shell: &AdminShell, number: usize);
+    /// Asserts that nothing acknowledged is lost, and says how much that is.
+    fn check(&self, shell: &AdminShell) -> String;
 }
 
 pub struct Clients {
@@ -22,7 +22,7 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub fn start(console: &Console) -> Self {
+    pub fn start(shell: &AdminShell) -> Self {
         let is_running = Arc::new(AtomicBool::new(true));
         let clients: [(Box<dyn Client>, u64); 4] = [
             (Box::new(Limits::default()), 500),
@@ -31,10 +31,10 @@ impl Clients {
             (Box::new(Submissions::default()), 3000),
         ];
         let run = |(mut client, pause): (Box<dyn Client>, u64)| {
-            let (console, is_running) = (console.clone(), is_running.clone());
+            let (shell, is_running) = (shell.clone(), is_running.clone());
             spawn(move || {
                 for number in (1..).take_while(|_| is_running.load(Ordering::Relaxed)) {
-                    client.step(&console, number);
+                    client.step(&shell, number);
                     sleep(Duration::from_millis(pause));
                 }
                 client
@@ -43,10 +43,10 @@ impl Clients {
         Self { threads: clients.map(run).into(), is_running }
     }
 
-    pub fn stop_and_check(mut self, console: &Console) {
+    pub fn stop_and_check(mut self, shell: &AdminShell) {
         self.is_running.store(false, Ordering::Relaxed);
         for thread in std::mem::take(&mut self.threads) {
-            println!("{}", thread.join().unwrap().check(console));
+            println!("{}", thread.join().unwrap().check(shell));
         }
     }
 }
@@ -57,8 +57,8 @@ impl Drop for Clients {
     }
 }
 
-fn succeeds(console: &Console, script: &str) -> bool {
-    console.sh(script).outcome().code == Some(0)
+fn succeeds(shell: &AdminShell, script: &str) -> bool {
+    shell.sh(script).outcome().code == Some(0)
 }
 
 fn column(reply: &Value, list: &str, field: &str) -> BTreeSet<String> {
@@ -72,24 +72,24 @@ struct Limits {
 }
 
 impl Client for Limits {
-    fn step(&mut self, console: &Console, number: usize) {
+    fn step(&mut self, shell: &AdminShell, number: usize) {
         let name = format!("w{number}");
         if !succeeds(
-            console,
+            shell,
             &format!("tenantry limit set {name} --cpu 0.5 --host h{}", number % 3 + 1),
         ) {
             return;
         }
         if number.is_multiple_of(3) {
             self.cleared
-                .extend(succeeds(console, &format!("tenantry limit clear {name}")).then_some(name));
+                .extend(succeeds(shell, &format!("tenantry limit clear {name}")).then_some(name));
         } else {
             self.set.insert(name);
         }
     }
 
-    fn check(&self, console: &Console) -> String {
-        let listed = column(&console.sh("tenantry limit list --json").json(), "limits", "workflow");
+    fn check(&self, shell: &AdminShell) -> String {
+        let listed = column(&shell.sh("tenantry limit list --json").json(), "limits", "workflow");
         assert_eq!(Vec::from_iter(self.set.difference(&listed)), [""; 0], "lost limits");
         assert_eq!(
             Vec::from_iter(self.cleared.intersection(&listed)),
@@ -109,9 +109,9 @@ struct Policies {
 
 impl Policies {
     /// Each policy replaces the last, so a loss has to be seen before the next hides it.
-    fn is_kept(&self, console: &Console) -> bool {
+    fn is_kept(&self, shell: &AdminShell) -> bool {
         let Ok(shown) = serde_json::from_str::<Value>(
-            &console.sh("tenantry policy show --json").outcome().stdout,
+            &shell.sh("tenantry policy show --json").outcome().stdout,
         ) else {
             return false;
         };
@@ -126,18 +126,18 @@ impl Policies {
 }
 
 impl Client for Policies {
-    fn step(&mut self, console: &Console, number: usize) {
+    fn step(&mut self, shell: &AdminShell, number: usize) {
         // So large that the controllers make checkpoints and trim their log all the time.
         let apply = format!(
             "printf '# {number} %0100000d\\nkind = \"external\"' 0 > policy.toml; tenantry policy apply policy.toml"
         );
-        if self.is_kept(console) && succeeds(console, &apply) {
+        if self.is_kept(shell) && succeeds(shell, &apply) {
             (self.latest, self.count) = (number, self.count + 1);
         }
     }
 
-    fn check(&self, console: &Console) -> String {
-        assert!(self.count > 0 && self.is_kept(console));
+    fn check(&self, shell: &AdminShell) -> String {
+        assert!(self.count > 0 && self.is_kept(shell));
         format!("{} policies applied", self.count)
     }
 }
@@ -154,10 +154,10 @@ fn contents(number: usize) -> String {
 }
 
 impl Client for Files {
-    fn step(&mut self, console: &Console, number: usize) {
-        if succeeds(console, &format!("{} | tenantry fs put - /draft-{number}", contents(number))) {
+    fn step(&mut self, shell: &AdminShell, number: usize) {
+        if succeeds(shell, &format!("{} | tenantry fs put - /draft-{number}", contents(number))) {
             let moved =
-                console.sh(format!("tenantry fs mv /draft-{number} /file-{number}")).outcome();
+                shell.sh(format!("tenantry fs mv /draft-{number} /file-{number}")).outcome();
             assert!(
                 !moved.stderr.contains("exist"),
                 "a rename was carried out twice, or its file is lost: {moved:?}"
@@ -165,21 +165,21 @@ impl Client for Files {
             if moved.code == Some(0) { &mut self.moved } else { &mut self.written }.push(number);
         }
         if number.is_multiple_of(20) {
-            succeeds(console, "tenantry fs checkpoint");
+            succeeds(shell, "tenantry fs checkpoint");
         }
     }
 
-    fn check(&self, console: &Console) -> String {
+    fn check(&self, shell: &AdminShell) -> String {
         for some in self.moved.chunks(100) {
             let paths: String = some.iter().map(|number| format!(" /file-{number}")).collect();
             let expected: String = some.iter().map(|number| contents(*number) + "\n").collect();
             assert!(
-                console.sh(format!("tenantry fs cat {paths}")).ok() == sh(expected).ok(),
+                shell.sh(format!("tenantry fs cat {paths}")).ok() == sh(expected).ok(),
                 "{paths} differ"
             );
         }
         for number in &self.written {
-            let found = console
+            let found = shell
                 .sh(format!("tenantry fs cat /file-{number} || tenantry fs cat /draft-{number}"))
                 .ok();
             assert!(found == sh(contents(*number)).ok(), "the file {number} differs");
@@ -197,16 +197,16 @@ impl Client for Files {
 struct Submissions(Vec<String>);
 
 impl Client for Submissions {
-    fn step(&mut self, console: &Console, _: usize) {
-        let outcome = console.sh("tenantry job run -w load --detach -- sleep 2").outcome();
+    fn step(&mut self, shell: &AdminShell, _: usize) {
+        let outcome = shell.sh("tenantry job run -w load --detach -- sleep 2").outcome();
         self.0.extend((outcome.code == Some(0)).then(|| outcome.stdout.trim().into()));
     }
 
-    fn check(&self, console: &Console) -> String {
+    fn check(&self, shell: &AdminShell) -> String {
         for job in &self.0 {
             let mut status = Value::Null;
             within(120.0, &format!("{job} has ended"), || {
-                status = console.sh(format!("tenantry job status {job} --json")).json();
+                status = shell.sh(format!("tenantry job status {job} --json")).json();
                 !status["ended_ms"].is_null()
             });
             assert_eq!(status["state"], "finished", "{status:#}");

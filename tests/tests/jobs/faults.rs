@@ -19,11 +19,11 @@ fn submit(jobs: &Jobs, output: &str, flags: &str) -> String {
     ))
 }
 
-/// Runs the job once in peace and once with a `fault`, which comes when five maps are done.
+/// Runs the job once undisturbed and once with a `fault`, which comes when five maps are done.
 fn survive(jobs: &Jobs, name: &str, flags: &str, fault: impl FnOnce(&str)) -> Value {
-    if jobs.tenantry("fs ls /peace").outcome().code != Some(0) {
+    if jobs.tenantry("fs ls /baseline").outcome().code != Some(0) {
         jobs.sh("seq 100 30099 | tenantry fs put - /in").ok();
-        jobs.await_success(&submit(jobs, "/peace", ""));
+        jobs.await_success(&submit(jobs, "/baseline", ""));
     }
     write(jobs.folder().join("hold"), "");
     let id = submit(jobs, &format!("/{name}"), flags);
@@ -35,9 +35,9 @@ fn survive(jobs: &Jobs, name: &str, flags: &str, fault: impl FnOnce(&str)) -> Va
     fault(&id);
     std::fs::remove_file(jobs.folder().join("hold")).unwrap();
     let status = jobs.await_success(&id);
-    let (peace, after) = (jobs.parts("/peace"), jobs.parts(&format!("/{name}")));
+    let (baseline, after) = (jobs.parts("/baseline"), jobs.parts(&format!("/{name}")));
     assert!(
-        after == peace && peace.values().map(Vec::len).sum::<usize>() > 150_000,
+        after == baseline && baseline.values().map(Vec::len).sum::<usize>() > 150_000,
         "the output differs"
     );
     assert_eq!(counter(&status, "Map-Reduce Framework", "Map input records"), 30_000);

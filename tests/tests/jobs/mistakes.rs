@@ -5,9 +5,9 @@ use tenantry_tests::*;
 #[track_caller]
 fn assert_refused(jobs: &Jobs, arguments: &str, code: i32, reasons: &[&str]) {
     let outcome = jobs.sh(format!("tenantry job {arguments}")).outcome();
-    let last_word = outcome.stderr.rsplit("error: ").next().unwrap();
+    let last_error = outcome.stderr.rsplit("error: ").next().unwrap();
     assert!(
-        outcome.code == Some(code) && reasons.iter().all(|it| last_word.contains(it)),
+        outcome.code == Some(code) && reasons.iter().all(|it| last_error.contains(it)),
         "{arguments}: {outcome:?}"
     );
     assert_eq!(

@@ -26,7 +26,7 @@ impl Host {
             public.path().display()
         );
         let jobs = Jobs::on(Up::launch(&launcher, scratch(), &format!("--nodes 1 {flags}")));
-        let copy = r#"cp clients/ways_in.sh "$(dirname "$(command -v hdfs)")"/../usr/bin/hdfs "$0"; chmod a+r "$0"/*
+        let copy = r#"cp clients/tenant_isolation.sh "$(dirname "$(command -v hdfs)")"/../usr/bin/hdfs "$0"; chmod a+r "$0"/*
             ln -s "$1"/node-manager-1/work/bin/tenantry "$0""#;
         sh(copy).args([public.path(), jobs.dir()]).ok();
         let homes = "for user in ann bob eve; do
@@ -95,8 +95,9 @@ fn no_way_in_lets_a_plain_user_or_a_container_pass_for_another_tenant() {
         ("FOLDER", folder.display().to_string()),
     ];
     let variables = variables.map(|(name, value)| format!("{name}='{value}'")).join(" ");
-    let table =
-        |me| format!("env {variables} ME={me} sh {}/ways_in.sh", host.public.path().display());
+    let table = |me| {
+        format!("env {variables} ME={me} sh {}/tenant_isolation.sh", host.public.path().display())
+    };
     for (who, mut command) in [
         ("a plain user", host.sh_as(BOB, &table("bob"))),
         ("his container", host.sh_as(BOB, &format!("tenantry job run -- {}", table("bob")))),

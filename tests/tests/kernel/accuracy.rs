@@ -110,7 +110,7 @@ fn redis_is_charged_its_cpu_and_its_small_packets() {
 fn waiting_for_a_cpu_matches_the_schedulers_own_figure() {
     let cluster = Cluster::start();
     let spin = "taskset -c 0 tenantry-workload spin";
-    let _rival = cluster.scope.child("rival").sh(format!("exec {spin} 60")).start();
+    let _hog = cluster.scope.child("hog").sh(format!("exec {spin} 60")).start();
     // The shell's own figures, read by itself, so that no other process adds to the workflow's.
     let script = "taskset -pc 0 $$ > /dev/null; turn=0; \
                   while read ran waited turns < /proc/$$/schedstat && [ $ran -lt 1500000000 ]; \

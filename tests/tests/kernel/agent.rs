@@ -84,7 +84,7 @@ fn cgroups_that_come_and_go_lose_no_time_and_add_no_metrics() {
     assert!(metrics.contains("workflow=\"jobs\"") && metrics.lines().count() < 100, "{metrics}");
 }
 
-/// Runs a new workflow now, and insists that all of its time is charged to its name.
+/// Runs a new workflow now, and asserts that all of its time is charged to its name.
 #[track_caller]
 fn charges_a_new_workflow(cluster: &Cluster) {
     let web = cluster.scope.child("web");

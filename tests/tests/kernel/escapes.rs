@@ -83,7 +83,7 @@ fn a_real_time_task_can_start_under_a_cpu_limit_and_is_held_or_reported() {
     let _task = cluster
         .tenantry("run -w etl --cpu 0.1 -- chrt --rr 1 tenantry-workload spin 60 0.5")
         .start();
-    if is_hybrid() && cluster.scope.twin("cpu").join("cpu.rt_runtime_us").exists() {
+    if is_hybrid() && cluster.scope.v1_dir("cpu").join("cpu.rt_runtime_us").exists() {
         eventually("it has more than a reserve", || {
             rate_over(1.0, || cluster.scope.cpu_seconds()) > 0.05
         });
@@ -102,14 +102,17 @@ fn slow_a_process_whose_first_thread_has_ended_stays_in_its_containers_cgroups()
     write(home.path().join("main.c"), source);
     sh("cc -pthread main.c").current_dir(&home).ok();
     let etl = cluster.scope.child("etl");
-    let twin = if is_hybrid() { etl.twin("cpu") } else { etl.dir.clone() };
-    let process =
-        etl.sh("echo $$ > \"$1/cgroup.procs\"; exec ./a.out").arg(&twin).current_dir(&home).start();
+    let v1_dir = if is_hybrid() { etl.v1_dir("cpu") } else { etl.dir.clone() };
+    let process = etl
+        .sh("echo $$ > \"$1/cgroup.procs\"; exec ./a.out")
+        .arg(&v1_dir)
+        .current_dir(&home)
+        .start();
     eventually("its first thread has ended", || !is_alive(process.id()));
 
     cluster.limit("etl", "--cpu 0.2");
     assert_near("cores", rate_over(2.0, || etl.cpu_seconds()), 0.2, 0.25);
     cluster.tenantry("limit clear etl").ok();
     eventually("it runs free", || rate_over(0.5, || etl.cpu_seconds()) > 0.4);
-    assert_eq!(read(twin.join("cgroup.procs")).trim(), process.id().to_string());
+    assert_eq!(read(v1_dir.join("cgroup.procs")).trim(), process.id().to_string());
 }

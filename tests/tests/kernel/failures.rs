@@ -117,11 +117,11 @@ fn slow_an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twic
             std::mem::replace(&mut seen, now) < now && settings() != untouched
         });
         let (programs, guardian) = (cluster.agents[0].programs(), cluster.agents[0].guardian());
-        let pen = pen_of(load.id());
+        let v1_child = v1_child_of(load.id());
         assert!(!programs.is_empty());
         cluster.agents[0].end(Signal::KILL);
         within(10.0, "all is as it was", || settings() == untouched && !is_alive(guardian));
-        assert!(pen.is_none_or(|pen| !pen.exists()));
+        assert!(v1_child.is_none_or(|v1_child| !v1_child.exists()));
         eventually("its programs are gone", || {
             aya::programs::loaded_programs().flatten().all(|left| !programs.contains(&left.id()))
         });
@@ -131,10 +131,10 @@ fn slow_an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twic
 }
 
 /// The v1 cgroup that throttles a process, on a hybrid host.
-fn pen_of(pid: u32) -> Option<std::path::PathBuf> {
+fn v1_child_of(pid: u32) -> Option<std::path::PathBuf> {
     let cgroups = read(format!("/proc/{pid}/cgroup"));
     let path = cgroups.lines().find(|line| line.contains("tenantry-pen"))?.rsplit(':').next()?;
-    Some(Cgroup::at("/").twin("cpu").join(&path[1..]))
+    Some(Cgroup::at("/").v1_dir("cpu").join(&path[1..]))
 }
 
 #[test]

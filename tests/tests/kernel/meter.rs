@@ -1,4 +1,4 @@
-//! The probes' tallies for a daemon's threads and sockets. The suite `meter` has the rest.
+//! The probes' counters for a daemon's threads and sockets. The suite `meter` has the rest.
 
 use tenantry_tests::*;
 
@@ -21,12 +21,12 @@ fn a_daemon_in_a_pid_namespace_is_metered_and_its_child_joins_the_workflow() {
         .metered(&daemon, contained, "parent 'tenantry-workload spin 600 0.1 & wait'")
         .start();
     eventually("the child and its own child have moved", || {
-        let homes = cluster
+        let cgroups = cluster
             .scope
             .descendants()
             .into_iter()
             .filter(|dir| dir.parent().is_some_and(|above| above.ends_with("etl.workflow")));
-        homes.map(|dir| read(dir.join("cgroup.procs")).lines().count()).sum::<usize>() == 2
+        cgroups.map(|dir| read(dir.join("cgroup.procs")).lines().count()).sum::<usize>() == 2
     });
     assert_eq!(daemon.processes().len(), 2, "unshare and the daemon stay");
 

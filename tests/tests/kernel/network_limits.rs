@@ -148,13 +148,13 @@ fn a_reply_that_waits_for_the_limit_is_timed_as_its_caller_sees_it() {
     network.await_listener(6379);
     let log = cluster.dir().join("answers");
     // Each reply is one packet of 20 kB, and so takes a tenth of a second.
-    let ask = format!(
-        "exec {} tenantry-workload ask lines 127.0.0.1:6379 1 1000 \"$1\" > {}",
+    let client_command = format!(
+        "exec {} tenantry-workload client lines 127.0.0.1:6379 1 1000 \"$1\" > {}",
         network.enter(),
         log.display()
     );
-    let question = r#"eval "return {ok=string.rep('x',20000)}" 0"#;
-    let _client = cluster.scope.child("client").sh(ask).arg(question).start();
+    let request = r#"eval "return {ok=string.rep('x',20000)}" 0"#;
+    let _client = cluster.scope.child("client").sh(client_command).arg(request).start();
 
     let rows = || rows_in(&cluster.tenantry("latency --since 1m --json").json(), "workflows");
     eventually("it is timed", || rows().first().is_some_and(|row| figure(row, "requests") >= 15.0));

@@ -15,8 +15,8 @@ impl Managed {
         let cgroup = cluster.scope.child("etl");
         let load = Load::start(Point::Cpu, &cgroup);
         if is_hybrid() {
-            write(cgroup.twin("cpu").join("cgroup.procs"), load.id().to_string());
-            return Self { load, dir: cgroup.twin("cpu") };
+            write(cgroup.v1_dir("cpu").join("cgroup.procs"), load.id().to_string());
+            return Self { load, dir: cgroup.v1_dir("cpu") };
         }
         for above in [&Cgroup::at(""), &*cluster.scope] {
             write(above.dir.join("cgroup.subtree_control"), "+cpu");

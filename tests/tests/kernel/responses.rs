@@ -27,13 +27,14 @@ fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Valu
     };
     let _servers: Vec<_> = cases.iter().zip(7000..).map(serve).collect();
     (7000..).take(cases.len()).for_each(|port| network.await_listener(port));
-    let ask = |(_, client): &Case, port: u16| {
-        network.visit(|| median(&[(); REQUESTS].map(|()| client(([127, 0, 0, 1], port).into()))))
+    let measure = |(_, client): &Case, port: u16| {
+        network
+            .run_inside(|| median(&[(); REQUESTS].map(|()| client(([127, 0, 0, 1], port).into()))))
     };
     let medians = thread::scope(|threads| {
         let clients = cases.iter().zip(7000..);
         let clients: Vec<_> =
-            clients.map(|(case, port)| threads.spawn(move || ask(case, port))).collect();
+            clients.map(|(case, port)| threads.spawn(move || measure(case, port))).collect();
         clients.into_iter().map(|client| client.join().expect("a client")).collect()
     });
     let mut rows = Vec::new();

@@ -11,12 +11,12 @@ fn a_server_is_timed_on_a_connection_older_than_the_probe_and_its_client_is_not(
     let _server = cluster.scope.child("server").sh(redis).start();
     network.await_listener(6379);
     let log = cluster.dir().join("answers");
-    let ask = format!(
-        "exec {} tenantry-workload ask lines 127.0.0.1:6379 1 1000 'blpop none 0.2' > {}",
+    let client_command = format!(
+        "exec {} tenantry-workload client lines 127.0.0.1:6379 1 1000 'blpop none 0.2' > {}",
         network.enter(),
         log.display()
     );
-    let _client = cluster.scope.child("client").sh(ask).start();
+    let _client = cluster.scope.child("client").sh(client_command).start();
     eventually("it has been answered", || std::fs::metadata(&log).is_ok_and(|log| log.len() > 0));
     cluster.start_agent("", "");
 
@@ -46,7 +46,7 @@ fn a_deferring_workflow_is_idle_and_gets_its_own_weight_back_when_the_agent_is_k
     let mut cluster = Cluster::start();
     let cgroup = cluster.scope.child("etl");
     let (dir, weight) = match is_hybrid() {
-        true => (cgroup.twin("cpu"), "cpu.shares"),
+        true => (cgroup.v1_dir("cpu"), "cpu.shares"),
         false => {
             for above in [&Cgroup::at(""), &*cluster.scope] {
                 write(above.dir.join("cgroup.subtree_control"), "+cpu");

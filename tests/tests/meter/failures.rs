@@ -21,7 +21,7 @@ fn slow_a_daemon_runs_free_without_an_agent_and_is_throttled_whenever_one_works(
     cluster.start_agent("", "");
     eventually("it finds the next agent", is_throttled);
     let charged = || figure(named(&cluster.rows(""), "etl"), "cpu_seconds");
-    eventually("its threads have new seats", || {
+    eventually("its threads have new slots", || {
         cluster.rows("").len() > 1 && rate_over(2.0, charged) > 0.01
     });
 

@@ -49,7 +49,7 @@ fn cpu_and_network_limits_hold_requests_back_by_what_they_cost() {
     let computing = Steady::start(cluster.dir(), &cgroup, "", ["", "--compute 10"]);
     eventually("it runs free", || computing.rate_over(0.5) > 50.0);
     assert_eq!(cluster.limit("etl", "--cpu 0.2")["mechanism"], "meter");
-    eventually("it bites", || computing.rate_over(1.0) < 25.0);
+    eventually("it takes effect", || computing.rate_over(1.0) < 25.0);
     assert_near("cores", computing.rate_over(3.0) * 0.01, 0.2, 0.15);
     drop(computing);
 

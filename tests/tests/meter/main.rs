@@ -1,6 +1,6 @@
 //! Daemons that use the meter library, with a real agent and controller.
 
-mod carrying;
 mod failures;
 mod limits;
+mod propagation;
 mod trust;

@@ -1,4 +1,4 @@
-//! Who may speak for workflows, and what happens when they talk nonsense.
+//! Who may charge workflows, and what happens when they send garbage.
 
 use tenantry_tests::*;
 
@@ -12,10 +12,11 @@ fn an_untrusted_process_is_told_why_and_neither_charges_nor_escapes() {
             refused.stderr.contains("user 65534 is not trusted; add it to `trust`"),
             "{refused:?}"
         );
-        let babble = cluster.metered(&cgroup, "", &format!("{user} babble 1")).outcome();
+        let garbage = cluster.metered(&cgroup, "", &format!("{user} garbage 1")).outcome();
         assert!(
-            babble.stdout.contains("\"boards\":0") || babble.stderr.contains("Permission denied"),
-            "{babble:?}"
+            garbage.stdout.contains("\"counter_maps\":0")
+                || garbage.stderr.contains("Permission denied"),
+            "{garbage:?}"
         );
 
         let _daemon = Steady::start(cluster.dir(), &cgroup, "", [&user, "--compute 10"]);
@@ -43,8 +44,8 @@ fn slow_garbage_from_a_trusted_daemon_harms_neither_the_agent_nor_the_totals() {
     cluster.limit("etl", "--point test.request=100/s");
 
     let before = daemon.total();
-    let babble = cluster.metered(&liar, "", "babble 5").json();
-    assert!(figure(&babble, "boards") > 3.0, "{babble}");
+    let garbage = cluster.metered(&liar, "", "garbage 5").json();
+    assert!(figure(&garbage, "counter_maps") > 3.0, "{garbage}");
     assert!((200.0..700.0).contains(&(daemon.total() - before)), "its share is half at least");
     eventually("all of the limit is back", || (90.0..110.0).contains(&daemon.rate_over(1.0)));
     cluster.tenantry("resources").ok();

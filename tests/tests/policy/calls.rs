@@ -24,7 +24,7 @@ fn a_connection_that_is_older_than_the_agent_counts_and_one_with_no_replies_does
     ];
     [&talks, &sinks].iter().for_each(|network| network.await_listener(7000));
     let _clients = [
-        start("web", &talks, "tenantry-workload ask lines 127.0.0.1:7000 1 20 hello"),
+        start("web", &talks, "tenantry-workload client lines 127.0.0.1:7000 1 20 hello"),
         start(
             "web",
             &sinks,
@@ -53,8 +53,8 @@ fn a_backend_on_another_host_is_found_through_nat_and_its_neighbour_is_throttled
     let nginx = nginx_proxy(folder.path(), "10.77.0.2:80");
     let _front = front.sh(format!("exec {} taskset -c 1 {nginx}", link.near.enter())).start();
     link.near.await_listener(8000);
-    let ask = "taskset -c 1 tenantry-workload ask http 127.0.0.1:8000 4 50 /";
-    let _client = sh(format!("exec {} {ask}", link.near.enter())).start();
+    let client_command = "taskset -c 1 tenantry-workload client http 127.0.0.1:8000 4 50 /";
+    let _client = sh(format!("exec {} {client_command}", link.near.enter())).start();
     eventually("the call is seen", || backends_of(cluster, "web") == ["app@h2"]);
 
     let _hog = hog.sh("exec taskset -c 0 tenantry-workload mix 16 10").start();

@@ -11,30 +11,30 @@ fn waits(cluster: &Cluster, workflow: &str) -> Vec<Value> {
 }
 
 #[track_caller]
-fn names_the_hog(arena: Arena, resource: &str) -> Contest {
-    let contest = Contest::start(arena, &[("victim", 1), ("hog", 16), ("minor", 2)]);
-    let longest = waits(&contest.cluster, "victim").remove(0);
+fn names_the_hog(bottleneck: Bottleneck, resource: &str) -> Contention {
+    let contention = Contention::start(bottleneck, &[("victim", 1), ("hog", 16), ("minor", 2)]);
+    let longest = waits(&contention.cluster, "victim").remove(0);
     assert!(longest["resource"].as_str().expect("a name").starts_with(resource), "{longest}");
     assert_eq!(longest["behind"][0]["workflow"], "hog", "{longest}");
     assert!((1.0..4.5).contains(&figure(&longest, "seconds")), "{longest}");
-    contest
+    contention
 }
 
 #[test]
 fn on_the_cpu_the_hog_is_named_and_the_proposed_command_works() {
-    let contest = names_the_hog(Arena::Cpu, "cpu");
-    let top = contest.cluster.tenantry("top --once").ok();
+    let contention = names_the_hog(Bottleneck::Cpu, "cpu");
+    let top = contention.cluster.tenantry("top --once").ok();
     assert!(top.contains("Bottleneck: cpu on a1") && top.contains("loaded by hog"), "{top}");
-    let words = contest.cluster.tenantry("explain victim").ok();
+    let words = contention.cluster.tenantry("explain victim").ok();
     let command = words.lines().find_map(|line| line.strip_prefix("    sudo tenantry "));
-    contest.cluster.tenantry(command.expect(&words)).ok();
-    assert_eq!(contest.cluster.limits()[0]["workflow"], "hog");
+    contention.cluster.tenantry(command.expect(&words)).ok();
+    assert_eq!(contention.cluster.limits()[0]["workflow"], "hog");
 }
 
 #[test]
 fn on_a_disk_the_hog_is_named_and_the_slowdown_is_the_depth_of_the_queue() {
-    let contest = names_the_hog(Arena::Disk, "disk:loop");
-    let reply = contest.cluster.tenantry("resources --since 3s --json").json();
+    let contention = names_the_hog(Bottleneck::Disk, "disk:loop");
+    let reply = contention.cluster.tenantry("resources --since 3s --json").json();
     let rows = reply["resources"].as_array().unwrap();
     let disk = rows.iter().find(|row| row["name"].as_str().unwrap().starts_with("disk:loop"));
     assert_near("the slowdown", figure(disk.unwrap(), "slowdown"), 19.0, 0.3);
@@ -42,18 +42,18 @@ fn on_a_disk_the_hog_is_named_and_the_slowdown_is_the_depth_of_the_queue() {
 
 #[test]
 fn on_a_link_the_hog_is_named() {
-    names_the_hog(Arena::Link, "network");
+    names_the_hog(Bottleneck::Link, "network");
 }
 
 #[test]
 fn on_a_lock_the_hog_is_named() {
-    names_the_hog(Arena::Lock, "test.lock");
+    names_the_hog(Bottleneck::Lock, "test.lock");
 }
 
 #[test]
 fn in_a_pool_the_hog_is_named() {
-    let contest = Contest::start(Arena::Pool, &[("victim", 1), ("hog", 16)]);
-    let longest = waits(&contest.cluster, "victim").remove(0);
+    let contention = Contention::start(Bottleneck::Pool, &[("victim", 1), ("hog", 16)]);
+    let longest = waits(&contention.cluster, "victim").remove(0);
     assert!(
         longest["resource"] == "test.pool" && longest["behind"][0]["workflow"] == "hog",
         "{longest}"
@@ -122,21 +122,24 @@ fn on_a_disk_work_outside_the_scope_is_blamed_and_not_a_light_neighbour() {
 
 #[test]
 fn slow_no_neighbour_is_blamed_for_a_workflows_own_limit() {
-    for (arena, limit) in [
-        (Arena::Cpu, "--cpu 0.1"),
-        (Arena::Disk, "--disk-read 1MiB/s"),
-        (Arena::Link, "--net-out 10Mbit/s"),
-        (Arena::Lock, "--point test.request=20/s"),
+    for (bottleneck, limit) in [
+        (Bottleneck::Cpu, "--cpu 0.1"),
+        (Bottleneck::Disk, "--disk-read 1MiB/s"),
+        (Bottleneck::Link, "--net-out 10Mbit/s"),
+        (Bottleneck::Lock, "--point test.request=20/s"),
     ] {
-        let contest = Contest::start(arena, &[("limited", 4), ("neighbour", 1)]);
-        let only =
-            contest.disk_name.as_ref().map(|name| format!("--device {name}")).unwrap_or_default();
-        contest.cluster.limit("limited", &format!("{limit} {only}"));
-        let all = waits(&contest.cluster, "limited");
+        let contention = Contention::start(bottleneck, &[("limited", 4), ("neighbour", 1)]);
+        let only = contention
+            .disk_name
+            .as_ref()
+            .map(|name| format!("--device {name}"))
+            .unwrap_or_default();
+        contention.cluster.limit("limited", &format!("{limit} {only}"));
+        let all = waits(&contention.cluster, "limited");
         assert!(all[0]["resource"] == "throttle" && all[0]["behind"][0].is_null(), "{all:?}");
         assert!(figure(&all[0], "seconds") > 5.0 * figure(&all[1], "seconds"), "{all:?}");
         assert!(
-            contest
+            contention
                 .cluster
                 .tenantry("explain limited --since 3s")
                 .ok()

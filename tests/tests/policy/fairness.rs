@@ -3,41 +3,42 @@
 use tenantry_tests::*;
 
 #[track_caller]
-fn evens_out(arena: Arena) {
-    let contest = Contest::start(arena, &[("one", 1), ("four", 4), ("sixteen", 16)]);
-    let free = contest.rates_over(3.0);
-    let fair = contest.rates_under("kind = 'bottleneck-fair'", 5.0);
+fn evens_out(bottleneck: Bottleneck) {
+    let contention = Contention::start(bottleneck, &[("one", 1), ("four", 4), ("sixteen", 16)]);
+    let free = contention.rates_over(3.0);
+    let fair = contention.rates_under("kind = 'bottleneck-fair'", 5.0);
     let kept = fair.iter().sum::<f64>() / free.iter().sum::<f64>();
     assert!(jain(&free) < 0.9 && jain(&fair) > 0.95 && kept > 0.75, "{free:?}, then {fair:?}");
-    let weighted = contest.rates_under("kind = 'bottleneck-fair'\nworkflow.four.weight = 2", 5.0);
+    let weighted =
+        contention.rates_under("kind = 'bottleneck-fair'\nworkflow.four.weight = 2", 5.0);
     assert_near("the ratio", weighted[1] / weighted[2], 2.0, 0.25);
 }
 
 #[test]
 fn slow_threads_buy_no_more_of_the_cpu() {
-    evens_out(Arena::Cpu);
+    evens_out(Bottleneck::Cpu);
 }
 
 #[test]
 fn slow_threads_buy_no_more_of_a_disk() {
-    evens_out(Arena::Disk);
+    evens_out(Bottleneck::Disk);
 }
 
 #[test]
 fn slow_connections_buy_no_more_of_a_link() {
-    evens_out(Arena::Link);
+    evens_out(Bottleneck::Link);
 }
 
 #[test]
 fn slow_threads_buy_no_more_of_a_lock() {
-    evens_out(Arena::Lock);
+    evens_out(Bottleneck::Lock);
 }
 
 #[test]
 fn dominant_shares_follow_the_weights() {
-    let contest = Contest::of_two_resources(16, 8);
+    let contention = Contention::of_two_resources(16, 8);
     let shares =
-        contest.rates_under("kind = 'dominant-resource-fair'\nworkflow.scan.weight = 2", 6.0);
+        contention.rates_under("kind = 'dominant-resource-fair'\nworkflow.scan.weight = 2", 6.0);
     assert_near("the ratio", shares[1] / shares[0], 2.0, 0.25);
 }
 

@@ -218,7 +218,7 @@ fn http2_and_pipelining_have_no_times_but_a_reason_with_and_without_tls() {
 }
 
 #[test]
-fn no_policy_steers_by_a_grpc_server_until_it_pushes_its_latencies() {
+fn no_policy_acts_on_a_grpc_server_until_it_pushes_its_latencies() {
     let mut servers = Servers::on(Cluster::without_agents());
     servers.start("api", 8000, "taskset -c 0 tenantry-workload serve-grpc 8000");
     let _client = servers.sh("exec tenantry-workload call-grpc 8000 > answers").start();
@@ -260,20 +260,20 @@ fn a_target_is_missed_when_callers_give_up_or_are_never_answered() {
         policy += &format!("workflow.{name}.latency = '50ms'\n");
     }
     servers.cluster.apply_policy(&policy, "");
-    side_by_side(&cases, |&(name, patience, resets), port| {
-        let ask = |request: &str, patience| {
+    side_by_side(&cases, |&(name, timeout, resets), port| {
+        let send = |request: &str, timeout| {
             let mut stream =
-                servers.network.visit(|| TcpStream::connect(("127.0.0.1", port))).unwrap();
+                servers.network.run_inside(|| TcpStream::connect(("127.0.0.1", port))).unwrap();
             stream.write_all(request.as_bytes()).unwrap();
             thread::spawn(move || {
-                sleep(Duration::from_millis(patience));
+                sleep(Duration::from_millis(timeout));
                 rustix::net::sockopt::set_socket_linger(stream, resets.then_some(Duration::ZERO))
             });
         };
         let mut misses = 0;
         eventually("it has been missed for a while", || {
-            ask("GET /0/10\n", 200);
-            ask("GET /600000/10\n", patience);
+            send("GET /0/10\n", 200);
+            send("GET /600000/10\n", timeout);
             sleep(Duration::from_millis(200));
             let slo = servers.slo(name);
             let is_missed = slo["state"] == "missed" || slo["state"] == "unattainable";

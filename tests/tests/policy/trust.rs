@@ -5,23 +5,23 @@ use tenantry_tests::*;
 
 const FAIR: &str = "kind = 'bottleneck-fair'";
 
-fn unfair() -> Contest {
-    Contest::start(Arena::Lock, &[("meek", 1), ("hog", 16)])
+fn unfair() -> Contention {
+    Contention::start(Bottleneck::Lock, &[("light", 1), ("hog", 16)])
 }
 
-fn hogs_part(contest: &Contest) -> f64 {
-    let rates = contest.rates_over(1.0);
+fn hogs_part(contention: &Contention) -> f64 {
+    let rates = contention.rates_over(1.0);
     rates[1] / (rates[0] + rates[1])
 }
 
 #[test]
 fn in_shadow_it_gives_its_evidence_and_throttles_nothing() {
-    let contest = unfair();
-    contest.cluster.apply_policy(FAIR, "--shadow");
-    eventually("it has decided", || !contest.cluster.decisions().is_empty());
-    let words = contest.cluster.tenantry("decisions").ok();
+    let contention = unfair();
+    contention.cluster.apply_policy(FAIR, "--shadow");
+    eventually("it has decided", || !contention.cluster.decisions().is_empty());
+    let words = contention.cluster.tenantry("decisions").ok();
     assert!(words.contains("would throttle") && words.contains("is due 50%"), "{words}");
-    assert!(hogs_part(&contest) > 0.8 && contest.cluster.limits().is_empty());
+    assert!(hogs_part(&contention) > 0.8 && contention.cluster.limits().is_empty());
 }
 
 #[test]
@@ -63,32 +63,32 @@ fn nothing_about_policies_can_be_changed_without_the_token() {
 
 #[test]
 fn its_throttles_lapse_without_the_controller_and_it_resumes_after_a_restart() {
-    let mut contest = unfair();
-    contest.cluster.apply_policy(FAIR, "");
-    eventually("it is fair", || hogs_part(&contest) < 0.6);
-    contest.cluster.end_controller(Signal::KILL);
-    within(10.0, "the throttle has lapsed", || hogs_part(&contest) > 0.8);
-    contest.cluster.restart_controller();
-    eventually("it is fair again", || hogs_part(&contest) < 0.6);
-    contest.cluster.tenantry("policy clear").ok();
-    within(3.0, "the throttle is lifted", || hogs_part(&contest) > 0.8);
-    assert!(contest.cluster.tenantry("limit audit").ok().contains("clear-policy"));
+    let mut contention = unfair();
+    contention.cluster.apply_policy(FAIR, "");
+    eventually("it is fair", || hogs_part(&contention) < 0.6);
+    contention.cluster.end_controller(Signal::KILL);
+    within(10.0, "the throttle has lapsed", || hogs_part(&contention) > 0.8);
+    contention.cluster.restart_controller();
+    eventually("it is fair again", || hogs_part(&contention) < 0.6);
+    contention.cluster.tenantry("policy clear").ok();
+    within(3.0, "the throttle is lifted", || hogs_part(&contention) > 0.8);
+    assert!(contention.cluster.tenantry("limit audit").ok().contains("clear-policy"));
 }
 
 #[test]
 fn an_operators_limit_stays_a_ceiling() {
-    let contest = unfair();
-    contest.cluster.limit("meek", "--point test.request=10/s");
-    let rates = contest.rates_under("kind = 'bottleneck-fair'\nworkflow.meek.weight = 9", 3.0);
+    let contention = unfair();
+    contention.cluster.limit("light", "--point test.request=10/s");
+    let rates = contention.rates_under("kind = 'bottleneck-fair'\nworkflow.light.weight = 9", 3.0);
     assert!(rates[0] < 13.0 && rates[1] > 250.0, "{rates:?}");
 }
 
 #[test]
 fn its_limit_in_a_daemon_allows_a_burst_of_20_ms() {
-    let contest = unfair();
-    contest.cluster.apply_policy(FAIR, "");
+    let contention = unfair();
+    contention.cluster.apply_policy(FAIR, "");
     eventually("the burst is that short", || {
-        let mut limits = contest.cluster.limits();
+        let mut limits = contention.cluster.limits();
         limits.retain(|limit| limit["mechanism"] == "meter");
         limits.first().is_some_and(|limit| {
             let (rate, burst) = (figure(limit, "rate"), figure(limit, "burst"));
@@ -99,27 +99,27 @@ fn its_limit_in_a_daemon_allows_a_burst_of_20_ms() {
 
 #[test]
 fn a_metered_daemons_tenants_can_be_throttled_and_its_own_cgroup_cannot() {
-    let contest = unfair();
+    let contention = unfair();
     let can_be_throttled = |name: &str| {
-        let seen = contest.cluster.curl("GET", "/v1/observations").json();
+        let seen = contention.cluster.curl("GET", "/v1/observations").json();
         let resources = seen["hosts"][0]["resources"].as_array()?.iter();
         let mut users = resources.filter_map(|one| one["workflows"].as_array()).flatten();
         Some(users.find(|user| user["name"] == name)?["can_be_throttled"] == true)
     };
-    contest.cluster.apply_policy("kind = 'external'", "");
+    contention.cluster.apply_policy("kind = 'external'", "");
     eventually("the hog can", || can_be_throttled("hog") == Some(true));
     eventually("the daemon cannot", || can_be_throttled("daemon") == Some(false));
 }
 
 #[test]
 fn slow_the_example_program_acts_as_the_policy_until_it_stops() {
-    let contest = unfair();
-    contest.cluster.apply_policy("kind = 'external'", "");
+    let contention = unfair();
+    contention.cluster.apply_policy("kind = 'external'", "");
     let program = sh("exec ../examples/external-policy.sh")
-        .env("TENANTRY_DIR", contest.cluster.dir())
+        .env("TENANTRY_DIR", contention.cluster.dir())
         .start();
-    eventually("the hog has half", || hogs_part(&contest) < 0.6);
-    assert_eq!(contest.cluster.decisions()[0]["reason"], "nobody may have over half");
+    eventually("the hog has half", || hogs_part(&contention) < 0.6);
+    assert_eq!(contention.cluster.decisions()[0]["reason"], "nobody may have over half");
     drop(program);
-    within(10.0, "the throttle has lapsed", || hogs_part(&contest) > 0.8);
+    within(10.0, "the throttle has lapsed", || hogs_part(&contention) > 0.8);
 }

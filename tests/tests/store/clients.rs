@@ -21,8 +21,9 @@ fn hadoops_contract_tests_pass() {
 fn compare_with_hdfs(seed: u32, operations: u32) {
     let store = Store::start(1, "");
     let folder = store.scratch().join("hdfs");
-    let seen =
-        store.java(&format!("Twins {} {} {seed} {operations}", store.url, folder.display())).ok();
+    let seen = store
+        .java(&format!("Differential {} {} {seed} {operations}", store.url, folder.display()))
+        .ok();
     println!("{seen}");
     for outcome in [
         " append\n",
@@ -48,7 +49,7 @@ fn slow_many_random_operations_end_as_they_do_on_hdfs() {
 const CLIENTS: [&str; 7] = ["tenantry", "hadoop", "go", "hdfs_native", "hdfs", "fsspec", "curl"];
 
 /// Has a client `put`, `append` or `get` a file.
-fn act(store: &Store, client: &str, action: &str, local: &str, remote: &str) {
+fn run_client(store: &Store, client: &str, action: &str, local: &str, remote: &str) {
     let mut command = match (client, action) {
         ("tenantry", "append") => store.fs(&format!("put --append {local} {remote}")),
         ("tenantry", "get") => store.fs(&format!("get {remote} {local}")),
@@ -74,14 +75,16 @@ fn act(store: &Store, client: &str, action: &str, local: &str, remote: &str) {
 fn seven_clients_read_and_append_to_one_anothers_files() {
     let store = Store::start(3, "--block-size 1MiB");
     let mut expected = CLIENTS.map(|client| store.sample(client, 2_500_001));
-    CLIENTS.iter().for_each(|client| act(&store, client, "put", client, &format!("/{client}")));
+    CLIENTS
+        .iter()
+        .for_each(|client| run_client(&store, client, "put", client, &format!("/{client}")));
     let more = store.sample("more", 700_003);
     // The Go client's shell cannot append, and fsspec can only while it writes a new file.
     for (at, client) in
         CLIENTS.iter().enumerate().filter(|(_, client)| !["go", "fsspec"].contains(client))
     {
         let at = (at + 1) % CLIENTS.len();
-        act(&store, client, "append", "more", &format!("/{}", CLIENTS[at]));
+        run_client(&store, client, "append", "more", &format!("/{}", CLIENTS[at]));
         expected[at].extend(&more);
     }
 
@@ -92,7 +95,7 @@ fn seven_clients_read_and_append_to_one_anothers_files() {
         for (writer, expected) in CLIENTS.iter().zip(&expected) {
             let local = format!("by-{reader}/{writer}");
             if reader != "hadoop" {
-                act(&store, reader, "get", &local, &format!("/{writer}"));
+                run_client(&store, reader, "get", &local, &format!("/{writer}"));
             }
             assert!(std::fs::read(store.scratch().join(&local)).unwrap() == *expected, "{local}");
         }

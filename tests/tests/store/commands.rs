@@ -46,7 +46,7 @@ fn owners_and_quotas_hold_and_survive_a_checkpoint_and_a_kill() {
     }
     store.fs("--user etl put file /etl/one").ok();
     store.end(0, Signal::KILL);
-    store.revive(0);
+    store.ensure_running(0);
     store.await_health();
 
     assert!(store.contents("/etl/one") == bytes);
@@ -70,7 +70,7 @@ fn acls_and_extended_attributes_are_set_shown_and_kept() {
     store.fs("checkpoint").ok();
     store.fs("setfattr -n trusted.note -v hello /shared/file").ok();
     store.end(0, Signal::KILL);
-    store.revive(0);
+    store.ensure_running(0);
     store.await_health();
 
     assert!(store.fs("ls /shared").ok().contains("-rw-r-----+"));

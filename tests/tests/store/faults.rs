@@ -11,7 +11,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use tenantry_tests::*;
 
-/// One more data node than a block has replicas, so that pipelines and blocks can be mended.
+/// One more data node than a block has replicas, so that pipelines and blocks can be repaired.
 const DAEMONS: usize = 5;
 
 /// Each daemon has a volatile disk and a host of its own. The client is on the name node's.
@@ -28,9 +28,9 @@ struct FaultTest {
 struct Client(Child, BufReader<ChildStdout>);
 
 impl Client {
-    fn order(&mut self, word: &str) -> Vec<u64> {
+    fn send(&mut self, command: &str) -> Vec<u64> {
         let mut answer = String::new();
-        writeln!(self.0.stdin.as_ref().unwrap(), "{word}").unwrap();
+        writeln!(self.0.stdin.as_ref().unwrap(), "{command}").unwrap();
         self.1.read_line(&mut answer).unwrap();
         assert!(!answer.is_empty(), "the client has found a loss, and has said which");
         answer.split_whitespace().map(|count| count.parse().unwrap()).collect()
@@ -69,7 +69,7 @@ impl FaultTest {
             host.route_through(number as u8);
         }
         sh(format!("{} ip address add 10.77.0.1/32 dev lo", hosts[0].enter())).ok();
-        let store = Store::at((0..DAEMONS).map(|number| Site {
+        let store = Store::at((0..DAEMONS).map(|number| DaemonSpec {
             launcher: hosts[number].enter(),
             folder: Some(disks[number].mount.join("store")),
             cgroup: None,
@@ -90,14 +90,14 @@ impl FaultTest {
         let mut totals = Vec::new();
         for (round, (name, fault)) in FAULTS.iter().cycle().take(rounds).enumerate() {
             println!("{}.{round}: {name}", self.seed);
-            self.client.order("run");
+            self.client.send("run");
             self.pause(300..900);
             fault(self);
             self.pause(100..400);
-            (0..DAEMONS).for_each(|number| self.store.revive(number));
-            self.client.order("stop");
+            (0..DAEMONS).for_each(|number| self.store.ensure_running(number));
+            self.client.send("stop");
             self.store.await_health();
-            totals = self.client.order("check");
+            totals = self.client.send("check");
             if self.rng.u8(..5) == 0 {
                 self.store.fs("checkpoint").ok();
             }
@@ -131,7 +131,7 @@ impl FaultTest {
 
     /// With the client at rest, since it would soon delete the block.
     fn flip(&mut self) {
-        self.client.order("stop");
+        self.client.send("stop");
         let mut thrice: Vec<(PathBuf, Vec<u8>)> = Vec::new();
         eventually("some block has three equal replicas", || {
             // Nobody repairs the replicas that a restore has left with no file.
@@ -146,50 +146,52 @@ impl FaultTest {
             };
             thrice = all.iter().filter(|it| !it.1.is_empty() && equal(it) >= 3).cloned().collect();
             if thrice.is_empty() {
-                ["check", "run", "stop"].into_iter().for_each(|word| _ = self.client.order(word));
+                ["check", "run", "stop"]
+                    .into_iter()
+                    .for_each(|command| _ = self.client.send(command));
             }
             !thrice.is_empty()
         });
-        let (file, sound) = self.rng.choice(thrice).unwrap();
-        let at = self.rng.usize(..sound.len());
+        let (file, intact) = self.rng.choice(thrice).unwrap();
+        let at = self.rng.usize(..intact.len());
         if let Ok(replica) = std::fs::File::options().write(true).open(&file) {
-            replica.write_all_at(&[sound[at] ^ (1 << self.rng.u8(..8))], at as u64).unwrap();
+            replica.write_all_at(&[intact[at] ^ (1 << self.rng.u8(..8))], at as u64).unwrap();
         }
-        self.client.order("check");
+        self.client.send("check");
         eventually("the replica is replaced", || {
             std::fs::read(&file)
                 .ok()
-                .is_none_or(|now| now.get(at).is_none_or(|byte| *byte == sound[at]))
+                .is_none_or(|now| now.get(at).is_none_or(|byte| *byte == intact[at]))
         });
     }
 
     fn fill(&mut self) {
-        let ballast = self.disks[self.rng.usize(..DAEMONS)].mount.join("ballast");
-        sh("fallocate --length 1G \"$0\" || cat /dev/zero >> \"$0\"").arg(&ballast).outcome();
+        let filler = self.disks[self.rng.usize(..DAEMONS)].mount.join("filler");
+        sh("fallocate --length 1G \"$0\" || cat /dev/zero >> \"$0\"").arg(&filler).outcome();
         self.pause(500..1500);
-        std::fs::remove_file(ballast).unwrap();
+        std::fs::remove_file(filler).unwrap();
     }
 
     /// Any two of the four have a replica of each block.
     fn restart_under_open_files(&mut self) {
-        ["stop", "check", "sync"].into_iter().for_each(|word| _ = self.client.order(word));
+        ["stop", "check", "sync"].into_iter().for_each(|command| _ = self.client.send(command));
         (1..DAEMONS).for_each(|number| self.store.end(number, Signal::KILL));
         let back = self.rng.choose_multiple(1..DAEMONS, 2);
-        back.into_iter().for_each(|number| self.store.revive(number));
-        self.client.order("peek");
+        back.into_iter().for_each(|number| self.store.ensure_running(number));
+        self.client.send("peek");
     }
 
     /// With the client at rest, so that it knows what the backup has.
     fn back_up(&mut self) -> String {
-        ["stop", "check", "mark"].into_iter().for_each(|word| _ = self.client.order(word));
+        ["stop", "check", "mark"].into_iter().for_each(|command| _ = self.client.send(command));
         self.store.back_up()
     }
 
     fn restore(&mut self) {
         let backup = self.back_up();
-        self.client.order("run");
+        self.client.send("run");
         self.pause(50..500);
-        self.client.order("stop");
+        self.client.send("stop");
         self.roll_back(&backup);
     }
 
@@ -199,7 +201,7 @@ impl FaultTest {
         self.store
             .fs(if self.rng.u8(..4) == 0 { "safe-mode force-exit" } else { "safe-mode leave" })
             .ok();
-        self.client.order("rollback");
+        self.client.send("rollback");
         sh("rm -r \"$0\"/name-node.replaced-*").arg(self.store.folder(0)).ok();
     }
 
@@ -227,7 +229,7 @@ impl FaultTest {
             bytes.truncate(at)
         }
         std::fs::write(&file, bytes).unwrap();
-        let why = self.store.refusal();
+        let why = self.store.start_error();
         assert!(why.contains(&format!("{} is damaged", file.display())), "{why}");
         self.roll_back(&backup);
     }
@@ -266,13 +268,13 @@ fn a_file_is_closed_though_a_power_cut_has_taken_every_replica_of_its_flushed_bl
     within(120.0, "a cut takes the new replicas", || {
         test.disks.iter().for_each(Disk::sync);
         let had = replicas(&test.store);
-        test.client.order("abandon");
+        test.client.send("abandon");
         assert!(replicas(&test.store) > had);
         test.cut_power(&Vec::from_iter(0..DAEMONS));
         let has = replicas(&test.store);
-        (0..DAEMONS).for_each(|number| test.store.revive(number));
+        (0..DAEMONS).for_each(|number| test.store.ensure_running(number));
         test.store.await_health();
-        test.client.order("check");
+        test.client.send("check");
         has == had
     });
 }

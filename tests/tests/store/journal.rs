@@ -23,7 +23,7 @@ fn after_a_restore_no_block_has_a_lost_ones_id_and_the_lost_stay_until_they_are_
     store.restore(&backup);
     store.fs("put bob /bob").ok();
     store.end(0, Signal::KILL);
-    store.revive(0);
+    store.ensure_running(0);
     store.await_health();
     assert!(store.contents("/bob") == bobs);
     assert!(anns.len() == 40 && anns.is_disjoint(&block_ids(&store, "/bob")));
@@ -52,14 +52,14 @@ fn a_damaged_journal_or_image_is_named_with_the_remedy_and_not_served() {
         flipped[name] ^= 1;
         for damaged in [&flipped[..], &intact[..name], &[]] {
             write(&file, damaged);
-            let why = store.refusal();
+            let why = store.start_error();
             let names_it = why.contains(&format!("{} is damaged", file.display()));
             assert!(names_it && why.contains("tenantry restore"), "{why}");
             assert!(fs::read(&file).unwrap() == damaged);
         }
         write(&file, intact);
     }
-    store.revive(0);
+    store.ensure_running(0);
     assert_eq!(store.fs("ls /").ok().matches("/in-the-").count(), 2);
 }
 

@@ -15,8 +15,9 @@ fn total(store: &Store, arguments: &str) -> Value {
 }
 
 fn store_on(disk: &Disk, flags: &str) -> Store {
-    let data_node = Site { folder: Some(disk.mount.join("store")), ..Site::with(flags) };
-    Store::at([Site::with("--replication 1"), data_node])
+    let data_node =
+        DaemonSpec { folder: Some(disk.mount.join("store")), ..DaemonSpec::with(flags) };
+    Store::at([DaemonSpec::with("--replication 1"), data_node])
 }
 
 #[test]

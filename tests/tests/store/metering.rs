@@ -10,23 +10,23 @@ use tenantry_tests::*;
 
 /// A store under an agent. Its clients are outside the agent's scope, so all that is counted is the
 /// daemons' work.
-struct Watched {
+struct MeteredStore {
     store: Store,
     cluster: Cluster,
     disk: Disk,
 }
 
-impl Watched {
+impl MeteredStore {
     fn start(data_nodes: usize, flags: &str) -> Self {
         let (cluster, disk) = (Cluster::start(), Disk::make());
-        let store = Store::at((0..=data_nodes).map(|number| Site {
+        let store = Store::at((0..=data_nodes).map(|number| DaemonSpec {
             cgroup: Some(cluster.scope.child(&format!("store/{number}")).dir),
             folder: Some(if number == 0 {
                 cluster.dir().into()
             } else {
                 disk.mount.join(number.to_string())
             }),
-            ..Site::with(if number == 0 { flags } else { "" })
+            ..DaemonSpec::with(if number == 0 { flags } else { "" })
         }));
         store.fs("chmod 777 /").ok();
         Self { store, cluster, disk }
@@ -53,21 +53,21 @@ fn settled_rate(counter: impl Fn() -> f64) -> f64 {
 
 #[test]
 fn usage_has_each_users_bytes_with_their_replicas() {
-    let watched = Watched::start(3, "--block-size 8MiB --workflow spark=etl");
-    let (store, before) = (&watched.store, watched.disk.totals());
+    let metered = MeteredStore::start(3, "--block-size 8MiB --workflow spark=etl");
+    let (store, before) = (&metered.store, metered.disk.totals());
     let users = [("spark", "etl", 40.0 * MIB), ("web", "web", 12.0 * MIB)];
     let puts = users.map(|(user, _, size)| {
         store.sample(user, size as usize);
-        watched.go(user, &format!("put {user} /{user}")).start()
+        metered.go(user, &format!("put {user} /{user}")).start()
     });
     assert!(puts.into_iter().all(|mut put| put.wait().success()));
-    let written = watched.disk.totals().written - before.written;
+    let written = metered.disk.totals().written - before.written;
     sh("find \"$0\" -type f -exec dd if={} iflag=nocache count=0 status=none \\;")
-        .arg(&watched.disk.mount)
+        .arg(&metered.disk.mount)
         .ok();
-    watched.go("web", "get /spark copy").ok();
+    metered.go("web", "get /spark copy").ok();
 
-    let rows = watched.cluster.final_rows("", "disk_read_bytes");
+    let rows = metered.cluster.final_rows("", "disk_read_bytes");
     let of = |name: &str, field| figure(named(&rows, name), field);
     for ((_, name, size), read) in users.into_iter().zip([0.0, users[0].2]) {
         assert_near("written", of(name, "disk_write_bytes"), 3.0 * size, 0.05);
@@ -81,7 +81,7 @@ fn usage_has_each_users_bytes_with_their_replicas() {
         written,
         0.05,
     );
-    let resources = watched.cluster.tenantry("resources").ok();
+    let resources = metered.cluster.tenantry("resources").ok();
     assert!(
         resources.contains("store.namespace") && resources.contains("store.handlers"),
         "{resources}"
@@ -90,38 +90,38 @@ fn usage_has_each_users_bytes_with_their_replicas() {
 
 #[test]
 fn slow_a_limit_on_writes_holds_across_three_nodes_and_spares_others() {
-    let watched = Watched::start(3, "--block-size 8MiB");
-    watched.store.sample("big", 100 << 20);
-    watched.cluster.limit("etl", "--point store.block-write=12MiB/s");
-    let _put = watched.go("etl", "put big /big").start();
-    assert_near("written", settled_rate(|| watched.stored()), 12.0 * MIB, 0.1);
+    let metered = MeteredStore::start(3, "--block-size 8MiB");
+    metered.store.sample("big", 100 << 20);
+    metered.cluster.limit("etl", "--point store.block-write=12MiB/s");
+    let _put = metered.go("etl", "put big /big").start();
+    assert_near("written", settled_rate(|| metered.stored()), 12.0 * MIB, 0.1);
 
-    watched.store.sample("other", 20 << 20);
-    let _other = watched.go("web", "put other /other").start();
-    assert!(rate_over(2.0, || watched.stored()) > 24.0 * MIB);
+    metered.store.sample("other", 20 << 20);
+    let _other = metered.go("web", "put other /other").start();
+    assert!(rate_over(2.0, || metered.stored()) > 24.0 * MIB);
 }
 
 #[test]
 fn slow_a_limit_on_reads_holds_across_three_nodes() {
-    let watched = Watched::start(3, "--block-size 8MiB");
-    watched.store.sample("big", 64 << 20);
-    watched.store.fs("put big /big").ok();
-    watched.cluster.limit("etl", "--point store.block-read=16MiB/s");
-    let copies = Vec::from_iter((0..6).map(|copy| watched.store.scratch().join(copy.to_string())));
+    let metered = MeteredStore::start(3, "--block-size 8MiB");
+    metered.store.sample("big", 64 << 20);
+    metered.store.fs("put big /big").ok();
+    metered.cluster.limit("etl", "--point store.block-read=16MiB/s");
+    let copies = Vec::from_iter((0..6).map(|copy| metered.store.scratch().join(copy.to_string())));
     let _gets =
-        Vec::from_iter(copies.iter().map(|to| watched.go("etl", "get /big").arg(to).start()));
+        Vec::from_iter(copies.iter().map(|to| metered.go("etl", "get /big").arg(to).start()));
     let read = || copies.iter().flat_map(|copy| copy.metadata()).map(|it| it.len() as f64).sum();
     assert_near("read", settled_rate(read), 16.0 * MIB, 0.1);
 }
 
 #[test]
 fn a_limit_on_calls_delays_them_and_spares_others() {
-    let watched = Watched::start(0, "");
-    watched.cluster.limit("etl", "--point store.rpc=100/s");
+    let metered = MeteredStore::start(0, "");
+    metered.cluster.limit("etl", "--point store.rpc=100/s");
     let names = Vec::from_iter((0..2000).map(|number| format!("/{number}")));
-    let mut mkdir = watched.go("etl", "mkdir").args(names).start();
+    let mut mkdir = metered.go("etl", "mkdir").args(names).start();
     let made = || {
-        figure(&watched.store.fs("du -s --json / --user web").json()["entries"][0], "directories")
+        figure(&metered.store.fs("du -s --json / --user web").json()["entries"][0], "directories")
     };
     // This client looks before it makes each one.
     assert_near("calls", 2.0 * settled_rate(made), 100.0, 0.1);
@@ -130,34 +130,36 @@ fn a_limit_on_calls_delays_them_and_spares_others() {
 
 #[test]
 fn slow_repair_is_a_workflow_that_obeys_one_limit_and_finishes() {
-    let mut watched = Watched::start(3, "--block-size 1MiB --dead-after 3s");
-    watched.store.sample("big", 48 << 20);
-    watched.store.fs("put big /big").ok();
-    watched.cluster.limit("system/replication", "--point store.block-write=4MiB/s");
-    let stored = watched.stored();
-    watched.store.end(1, Signal::KILL);
-    let folder = Some(watched.disk.mount.join("new"));
-    watched.store.add(Site {
-        cgroup: Some(watched.cluster.scope.child("store/new").dir),
+    let mut metered = MeteredStore::start(3, "--block-size 1MiB --dead-after 3s");
+    metered.store.sample("big", 48 << 20);
+    metered.store.fs("put big /big").ok();
+    metered.cluster.limit("system/replication", "--point store.block-write=4MiB/s");
+    let stored = metered.stored();
+    metered.store.end(1, Signal::KILL);
+    let folder = Some(metered.disk.mount.join("new"));
+    metered.store.add(DaemonSpec {
+        cgroup: Some(metered.cluster.scope.child("store/new").dir),
         folder,
-        ..Site::default()
+        ..DaemonSpec::default()
     });
 
-    eventually("the repair begins", || watched.stored() > stored);
-    assert_near("repaired", settled_rate(|| watched.stored()), 4.0 * MIB, 0.1);
-    eventually("it finishes", || watched.store.places("/big").iter().all(|nodes| nodes.len() == 3));
-    let rows = watched.cluster.final_rows("-w system", "disk_write_bytes");
+    eventually("the repair begins", || metered.stored() > stored);
+    assert_near("repaired", settled_rate(|| metered.stored()), 4.0 * MIB, 0.1);
+    eventually("it finishes", || {
+        metered.store.block_locations("/big").iter().all(|nodes| nodes.len() == 3)
+    });
+    let rows = metered.cluster.final_rows("-w system", "disk_write_bytes");
     let repair = named(&rows, "system/replication");
     assert_near("written", figure(repair, "disk_write_bytes"), 48.0 * MIB, 0.05);
 }
 
 #[test]
 fn slow_others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
-    let watched = Watched::start(0, "");
-    let address = watched.store.url.trim_start_matches("hdfs://");
+    let metered = MeteredStore::start(0, "");
+    let address = metered.store.url.trim_start_matches("hdfs://");
     // A summary checks each one's permissions.
-    watched.store.fs("mkdir -p").args((0..1500).map(|number| format!("/{number}"))).ok();
-    watched.cluster.apply_policy("kind = 'bottleneck-fair'\nworkflow.flood.protected = true", "");
+    metered.store.fs("mkdir -p").args((0..1500).map(|number| format!("/{number}"))).ok();
+    metered.cluster.apply_policy("kind = 'bottleneck-fair'\nworkflow.flood.protected = true", "");
     // In the second half, when the policy has had its say.
     let calls_of = |user| {
         let (mut connection, began) =
@@ -184,7 +186,7 @@ fn slow_others_keep_a_share_when_a_protected_workflow_floods_the_name_node() {
 
 #[test]
 fn reads_over_loopback_are_no_service_of_the_network() {
-    let Watched { store, cluster, .. } = &Watched::start(1, "--replication 1");
+    let MeteredStore { store, cluster, .. } = &MeteredStore::start(1, "--replication 1");
     store.fs("load read --data 4MiB --rate 50/s --for 2s").env("HADOOP_USER_NAME", "ann").ok();
     let sent = || cluster.rows("-w ann").first().map(|row| figure(row, "net_sent_bytes"));
     eventually("the reads are charged", || sent() > Some(0.5 * MIB));

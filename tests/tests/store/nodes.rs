@@ -25,8 +25,8 @@ fn a_write_outlives_two_of_its_three_nodes_and_their_stale_replicas_are_replaced
     file.close().unwrap();
     assert!(store.contents("/file") == bytes);
 
-    [1, 3].into_iter().for_each(|node| store.revive(node));
-    eventually("all three have it", || store.places("/file")[0].len() == 3);
+    [1, 3].into_iter().for_each(|node| store.ensure_running(node));
+    eventually("all three have it", || store.block_locations("/file")[0].len() == 3);
     assert!(std::fs::read(&store.replicas(1)[0]).unwrap() == bytes);
 }
 
@@ -46,7 +46,8 @@ fn flushed_bytes_can_be_read_at_once_and_recovery_shuts_the_writer_out() {
 
 #[test]
 fn the_only_replica_is_not_served_once_it_is_corrupt_and_is_not_deleted() {
-    let store = Store::at([Site::with("--replication 1"), Site::with("--scan-every 1s")]);
+    let store =
+        Store::at([DaemonSpec::with("--replication 1"), DaemonSpec::with("--scan-every 1s")]);
     store.sample("file", 5000);
     store.fs("put file /file").ok();
     let replica = store.replicas(1).remove(0);
@@ -69,9 +70,10 @@ fn read_metrics(store: &Store) -> String {
 
 #[test]
 fn blocks_span_racks_and_leave_a_node_that_is_decommissioned() {
-    let racks = ["a", "a", "b", "b"].map(|rack| Site::with(&format!("--rack {rack}")));
-    let mut store =
-        Store::at([Site::with("--block-size 64KiB --replication 2")].into_iter().chain(racks));
+    let racks = ["a", "a", "b", "b"].map(|rack| DaemonSpec::with(&format!("--rack {rack}")));
+    let mut store = Store::at(
+        [DaemonSpec::with("--block-size 64KiB --replication 2")].into_iter().chain(racks),
+    );
     let bytes = store.sample("file", 2 << 20);
     store.fs("put file /file").ok();
     let name = store.nodes()[0]["node"].as_str().unwrap().to_owned();
@@ -94,9 +96,10 @@ fn blocks_span_racks_and_leave_a_node_that_is_decommissioned() {
 
 #[test]
 fn replicas_spread_over_hosts_and_those_from_before_the_hosts_joined_move() {
-    let on =
-        |host: usize| Site::with(&format!("--listen 127.0.2.{host}:0 --rpc-port 0 --http-port 0"));
-    let mut store = Store::at([Site::with("--block-size 64KiB"), on(1), on(1), on(1)]);
+    let on = |host: usize| {
+        DaemonSpec::with(&format!("--listen 127.0.2.{host}:0 --rpc-port 0 --http-port 0"))
+    };
+    let mut store = Store::at([DaemonSpec::with("--block-size 64KiB"), on(1), on(1), on(1)]);
     let bytes = store.sample("file", 1 << 20);
     store.fs("put file /early").ok();
     [2, 2, 3, 3].into_iter().for_each(|host| store.add(on(host)));
@@ -104,15 +107,17 @@ fn replicas_spread_over_hosts_and_those_from_before_the_hosts_joined_move() {
     store.fs("put file /late").ok();
 
     let is_spread = |path| {
-        store.places(path).into_iter().all(|mut nodes| {
+        store.block_locations(path).into_iter().all(|mut nodes| {
             nodes.sort();
             nodes.iter().map(|node| &node[..9]).eq(["127.0.2.1", "127.0.2.2", "127.0.2.3"])
         })
     };
-    eventually("all have reported", || store.places("/late").iter().all(|it| it.len() == 3));
-    assert!(is_spread("/late"), "{:?}", store.places("/late"));
+    eventually("all have reported", || {
+        store.block_locations("/late").iter().all(|it| it.len() == 3)
+    });
+    assert!(is_spread("/late"), "{:?}", store.block_locations("/late"));
     eventually("the early blocks have moved", || is_spread("/early"));
-    assert!(store.places("/early").len() == 16 && store.contents("/early") == bytes);
+    assert!(store.block_locations("/early").len() == 16 && store.contents("/early") == bytes);
 }
 
 #[test]
@@ -120,7 +125,7 @@ fn nothing_changes_until_the_blocks_are_reported_or_the_operator_says_so() {
     let mut store = Store::start(1, "");
     store.fs("put /etc/passwd /file").ok();
     [1, 0].into_iter().for_each(|daemon| store.end(daemon, Signal::TERM));
-    store.revive(0);
+    store.ensure_running(0);
     assert!(
         store.fs("rm /file").outcome().stderr.contains("safe mode. No data node has reported 1 of")
     );
@@ -155,13 +160,13 @@ fn a_data_node_joins_no_other_store_and_none_without_its_token() {
 #[test]
 fn locations_and_redirects_use_the_advertised_address() {
     let host = Namespace::make();
-    let site = |flags: &str| Site { launcher: host.enter(), ..Site::with(flags) };
+    let spec = |flags: &str| DaemonSpec { launcher: host.enter(), ..DaemonSpec::with(flags) };
     let store = Store::at([
-        site(""),
-        site("--listen 127.0.0.1:9866 --advertise localhost --advertise-ports 9866,9867,19864"),
+        spec(""),
+        spec("--listen 127.0.0.1:9866 --advertise localhost --advertise-ports 9866,9867,19864"),
     ]);
     store.fs("put /etc/passwd /file").ok();
-    assert_eq!(store.places("/file"), [["localhost:9866"]]);
+    assert_eq!(store.block_locations("/file"), [["localhost:9866"]]);
     let open = format!(
         "{} curl -sf --noproxy '*' '{}/webhdfs/v1/file?op=OPEN&noredirect=true'",
         host.enter(),

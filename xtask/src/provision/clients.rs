@@ -56,7 +56,7 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
         once(&home, "Spark", &SPARK.join(" "), || pip(&SPARK))?;
     }
 
-    let programs = ["Contract.java", "FaultClient.java", "RealHdfs.java", "Twins.java"];
+    let programs = ["Contract.java", "Differential.java", "FaultClient.java", "RealHdfs.java"];
     let mut recipe = fs::read_to_string(&pom)?;
     for program in programs {
         recipe += &fs::read_to_string(sources.join(program))?;

@@ -7,10 +7,10 @@ use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::wire::Delete;
 use tenantry_tests::*;
 
-use super::with_rivals;
-use crate::client::{connect, crowd};
+use super::with_both_stacks;
+use crate::client::{connect, run_clients};
 use crate::report::Report;
-use crate::spread::rounds;
+use crate::samples::rounds;
 
 const CLIENTS: usize = 2;
 const MEBIBYTES_IN_A_FILE: usize = 1024 / CLIENTS;
@@ -20,7 +20,7 @@ pub fn cost(report: &mut Report) {
     let mut mebibyte = vec![0; 1 << 20];
     fastrand::fill(&mut mebibyte);
     let put = |name_node: &str| {
-        crowd(name_node, CLIENTS, |client, name_node| {
+        run_clients(name_node, CLIENTS, |client, name_node| {
             let layout = Layout { replication: Some(1), ..Layout::default() };
             let created = Writer::create(name_node.sibling(), &format!("/bulk/{client}"), layout);
             let mut file = created.expect("a file");
@@ -29,7 +29,7 @@ pub fn cost(report: &mut Report) {
         });
     };
     let get = |name_node: &str| {
-        crowd(name_node, CLIENTS, |client, name_node| {
+        run_clients(name_node, CLIENTS, |client, name_node| {
             for _ in 0..READS {
                 let mut file = Reader::open(name_node, &format!("/bulk/{client}")).expect("a file");
                 let bytes = io::copy(&mut file, &mut io::sink()).expect("its bytes");
@@ -37,22 +37,22 @@ pub fn cost(report: &mut Report) {
             }
         });
     };
-    with_rivals(&["name-node", "data-node"], |rivals| {
+    with_both_stacks(&["name-node", "data-node"], |stacks| {
         let scope = Scope::make();
-        write(rivals.ours.folder().join("original"), mebibyte.repeat(1024));
+        write(stacks.ours.folder().join("original"), mebibyte.repeat(1024));
         let round = |_| {
-            let [write, hadoops_write] = rivals.cpu_seconds("data-node", put);
+            let [write, hadoops_write] = stacks.cpu_seconds("data-node", put);
             let [read, hadoops_read] =
-                rivals.cpu_seconds("data-node", get).map(|seconds| seconds / READS as f64);
+                stacks.cpu_seconds("data-node", get).map(|seconds| seconds / READS as f64);
             let before = scope.cpu_seconds();
             scope
                 .sh("cp --reflink=never original copy; sync copy")
-                .current_dir(rivals.ours.folder())
+                .current_dir(stacks.ours.folder())
                 .ok();
             let copy = scope.cpu_seconds() - before;
 
-            rivals.ours.sh("rm copy").ok();
-            for name_node in rivals.name_nodes() {
+            stacks.ours.sh("rm copy").ok();
+            for name_node in stacks.name_nodes() {
                 let delete = Delete { path: "/bulk".into(), recursive: true };
                 assert!(connect(&name_node).call(calls::DELETE, delete).expect("a reply").result);
             }
@@ -66,7 +66,7 @@ pub fn cost(report: &mut Report) {
         for (name, ours, hadoops) in [("write", write, hadoops_write), ("read", read, hadoops_read)]
         {
             println!("{name}: {ours} s of the data node's CPU, and Hadoop's {hadoops}");
-            report.usually_at_least("  bytes for the same CPU", &hadoops.over(&ours), 2.0, "x");
+            report.median_at_least("  bytes for the same CPU", &hadoops.over(&ours), 2.0, "x");
         }
     });
 }

@@ -8,10 +8,10 @@ use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Complete, Rename};
 use tenantry_tests::*;
 
-use super::{echo, with_rivals};
-use crate::client::{address, begin_file, connect, crowd};
+use super::{echo, with_both_stacks};
+use crate::client::{address, begin_file, connect, run_clients};
 use crate::report::Report;
-use crate::spread::rounds;
+use crate::samples::rounds;
 
 const CLIENTS: usize = 50;
 const FILES_IN_A_DIRECTORY: usize = 100;
@@ -53,20 +53,20 @@ fn create(name_node: &mut Connection, file: usize) {
     assert!(name_node.call(calls::COMPLETE, complete).expect("a closed file").result);
 }
 
-fn play(name_node: &str, (_, step, call): Operation, files: std::ops::Range<usize>) {
-    crowd(name_node, CLIENTS, |client, connection| {
+fn run_operation(name_node: &str, (_, step, call): Operation, files: std::ops::Range<usize>) {
+    run_clients(name_node, CLIENTS, |client, connection| {
         let own = files.clone().step_by(step).skip(client).step_by(CLIENTS);
         own.for_each(|file| call(connection, file));
     });
 }
 
 pub fn cost(report: &mut Report) {
-    with_rivals(&["name-node", "data-node"], |rivals| {
+    with_both_stacks(&["name-node", "data-node"], |stacks| {
         let round = |round: usize| -> [f64; 8] {
             let files = round * FILES_IN_A_ROUND..(round + 1) * FILES_IN_A_ROUND;
             let costs = OPERATIONS.map(|operation @ (_, step, _)| {
-                let seconds =
-                    rivals.cpu_seconds("name-node", |at| play(at, operation, files.clone()));
+                let seconds = stacks
+                    .cpu_seconds("name-node", |at| run_operation(at, operation, files.clone()));
                 seconds.map(|seconds| 1e6 * seconds / (FILES_IN_A_ROUND / step) as f64)
             });
             costs.as_flattened().try_into().expect("two figures for each")
@@ -75,14 +75,14 @@ pub fn cost(report: &mut Report) {
         let costs = rounds(5, |number| round(WARM_UP_ROUNDS + number));
         for ((name, ..), [ours, hadoops]) in OPERATIONS.into_iter().zip(costs.as_chunks().0) {
             println!("{name}: {ours:.1} µs of the name node's CPU, and Hadoop's {hadoops:.1}");
-            report.usually_at_least("  calls for the same CPU", &hadoops.over(ours), 3.0, "x");
+            report.median_at_least("  calls for the same CPU", &hadoops.over(ours), 3.0, "x");
         }
         let [floor] = rounds(5, |_| [1e6 * echo::seconds_for_a_call(CLIENTS, FILES_IN_A_ROUND)]);
         println!("a server that only sends each call back: {floor:.1} µs");
     });
 }
 
-/// Without an agent no probe runs and nothing is reported, though the library keeps its books.
+/// Without an agent no probe runs and nothing is reported, though the library still counts.
 pub fn metering(report: &mut Report) {
     let (metered, unmetered) = (Jobs::start("--nodes 1"), Store::start(0, ""));
     let id = metered.pids("name-node")[0];
@@ -90,18 +90,18 @@ pub fn metering(report: &mut Report) {
     let nanoseconds = |operation| {
         sides.each_ref().map(|(url, id)| {
             let before = cpu_seconds_of(*id);
-            play(&address(url), operation, 0..FILES_IN_A_ROUND);
+            run_operation(&address(url), operation, 0..FILES_IN_A_ROUND);
             1e9 * (cpu_seconds_of(*id) - before) / FILES_IN_A_ROUND as f64
         })
     };
     nanoseconds(OPERATIONS[0]);
     let [with, without] = rounds(15, |_| nanoseconds(OPERATIONS[1]));
     println!("stat: {with:.0} ns of the name node's CPU, and {without:.0} with no agent");
-    report.usually_at_most("  the difference", &with.with(&without, |a, b| a - b), 350.0, "ns");
+    report.median_at_most("  the difference", &with.with(&without, |a, b| a - b), 350.0, "ns");
 }
 
 pub fn million(report: &mut Report) {
-    Namespace::make().visit(|| {
+    Namespace::make().run_inside(|| {
         let (mut store, mut hadoop) = (Store::start(0, ""), Hadoop::install());
         let name_nodes = [address(&store.url), Hadoop::NAME_NODE.into()];
         let await_status = |name_node: &str, path: &str| {
@@ -111,21 +111,21 @@ pub fn million(report: &mut Report) {
         await_status(Hadoop::NAME_NODE, "/");
         for files in [0..100_000, 100_000..1_000_000] {
             for name_node in &name_nodes {
-                play(name_node, OPERATIONS[0], files.clone());
+                run_operation(name_node, OPERATIONS[0], files.clone());
                 for command in ["safe-mode enter", "checkpoint", "safe-mode leave"] {
                     store.fs(&format!("--name-node {name_node} {command}")).ok();
                 }
             }
             let [start, hadoops_start, memory, heap] = rounds(3, |_| {
-                let seconds = |side: usize, revive: &mut dyn FnMut()| {
+                let seconds = |side: usize, restart: &mut dyn FnMut()| {
                     let began = Instant::now();
-                    revive();
+                    restart();
                     await_status(&name_nodes[side], &path(files.end - 1));
                     began.elapsed().as_secs_f64()
                 };
                 store.end(0, Signal::KILL);
                 hadoop.kill("name-node");
-                let ours = seconds(0, &mut || store.revive(0));
+                let ours = seconds(0, &mut || store.ensure_running(0));
                 let hadoops = seconds(1, &mut || hadoop.start("name-node"));
                 let memory = resident_bytes_of(store.id(0));
                 [ours, hadoops, memory / MIB, hadoop.live_heap("name-node") / MIB]
@@ -134,9 +134,9 @@ pub fn million(report: &mut Report) {
                 "{} files: {memory:.0} MiB resident, and Hadoop's live heap {heap:.0}",
                 files.end
             );
-            report.usually_at_most("  memory, over Hadoop's", &memory.over(&heap), 1.0, "x");
+            report.median_at_most("  memory, over Hadoop's", &memory.over(&heap), 1.0, "x");
             println!("a start from a checkpoint takes {start} s, and Hadoop's {hadoops_start}");
-            report.usually_at_most("  start, over Hadoop's", &start.over(&hadoops_start), 0.2, "x");
+            report.median_at_most("  start, over Hadoop's", &start.over(&hadoops_start), 0.2, "x");
         }
     });
 }

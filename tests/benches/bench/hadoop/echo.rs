@@ -13,7 +13,7 @@ const CALL_BYTES: usize = 128;
 pub fn seconds_for_a_call(clients: usize, calls: usize) -> f64 {
     let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
     let address = listener.local_addr().expect("its address");
-    let ask = || {
+    let client = || {
         let (mut server, mut call) = (TcpStream::connect(address)?, [0; CALL_BYTES]);
         (0..calls / clients)
             .try_for_each(|_| server.write_all(&call).and(server.read_exact(&mut call)))
@@ -24,7 +24,7 @@ pub fn seconds_for_a_call(clients: usize, calls: usize) -> f64 {
         tokio::runtime::Builder::new_current_thread().enable_io().build().expect("a runtime");
     let before = cpu();
     std::thread::scope(|threads| {
-        (0..clients).for_each(|_| drop(threads.spawn(|| ask().expect("its replies"))));
+        (0..clients).for_each(|_| drop(threads.spawn(|| client().expect("its replies"))));
         runtime.block_on(async {
             let accepted = listener.incoming().take(clients).flatten();
             accepted.map(answer).collect::<tokio::task::JoinSet<_>>().join_all().await

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use tenantry_tests::*;
 
-use super::{Rivals, with_rivals};
+use super::{Stacks, with_both_stacks};
 use crate::report::Report;
-use crate::spread::{Spread, rounds};
+use crate::samples::{Samples, rounds};
 
 const DAEMONS: [&str; 4] = ["name-node", "data-node", "resource-manager", "node-manager"];
 /// For both. The buffer has room for a block of records to sort.
@@ -23,48 +23,48 @@ struct Pair<'a> {
 }
 
 pub fn terasort(report: &mut Report) {
-    with_rivals(&DAEMONS, |rivals| {
+    with_both_stacks(&DAEMONS, |stacks| {
         for (size, bytes) in SIZES {
             // Records that are also lines, so that GNU sort can read them.
-            rivals.load(&format!("base64 --wrap 99 < /dev/urandom | head -c {bytes}"));
+            stacks.load(&format!("base64 --wrap 99 < /dev/urandom | head -c {bytes}"));
             let pair = Pair {
                 ours: "example terasort",
                 class: "examples.terasort.TeraSort",
                 options: &[],
             };
             let [ours, hadoops, reference] = rounds(ROUNDS, |_| {
-                let [ours, hadoops] = rivals.race(&pair, "cat");
+                let [ours, hadoops] = stacks.time_both(&pair, "cat");
                 let sort =
                     "LC_ALL=C sort --buffer-size 400M -T . -o sorted input; sync sorted; rm sorted";
-                [ours, hadoops, seconds_of(&mut rivals.ours.sh(sort))]
+                [ours, hadoops, seconds_of(&mut stacks.ours.sh(sort))]
             });
             println!("GNU sort of {size}: {reference:.1} s");
-            judge(report, &format!("TeraSort of {size}"), [ours, hadoops], 3.0);
+            report_speedup(report, &format!("TeraSort of {size}"), [ours, hadoops], 3.0);
         }
     });
 }
 
 pub fn word_count(report: &mut Report) {
-    with_rivals(&DAEMONS, |rivals| {
+    with_both_stacks(&DAEMONS, |stacks| {
         for (size, bytes) in SIZES {
-            rivals.load(&text(bytes));
+            stacks.load(&text(bytes));
             let pair =
                 Pair { ours: "example wordcount", class: "examples.WordCount", options: &[] };
             // Hadoop takes many minutes for each.
-            let seconds = rounds(2, |_| rivals.race(&pair, "LC_ALL=C sort"));
-            judge(report, &format!("the words of {size}"), seconds, 3.0);
+            let seconds = rounds(2, |_| stacks.time_both(&pair, "LC_ALL=C sort"));
+            report_speedup(report, &format!("the words of {size}"), seconds, 3.0);
         }
     });
 }
 
 pub fn streaming(report: &mut Report) {
-    with_rivals(&DAEMONS, |rivals| {
-        rivals.load(&text(200_000_000));
+    with_both_stacks(&DAEMONS, |stacks| {
+        stacks.load(&text(200_000_000));
         let options = ["-mapper", r"tr -cs a-z '\n'", "-reducer", "uniq -c"];
         let pair =
             Pair { ours: "streaming", class: "streaming.HadoopStreaming", options: &options };
-        let seconds = rounds(ROUNDS, |_| rivals.race(&pair, "LC_ALL=C sort"));
-        judge(report, "a streaming count of 200 MB", seconds, 1.5);
+        let seconds = rounds(ROUNDS, |_| stacks.time_both(&pair, "LC_ALL=C sort"));
+        report_speedup(report, "a streaming count of 200 MB", seconds, 1.5);
     });
 }
 
@@ -80,12 +80,12 @@ fn seconds_of(command: &mut std::process::Command) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-fn judge(report: &mut Report, what: &str, [ours, hadoops]: [Spread; 2], least: f64) {
+fn report_speedup(report: &mut Report, what: &str, [ours, hadoops]: [Samples; 2], least: f64) {
     println!("{what}: {ours:.1} s, and Hadoop's {hadoops:.1}");
-    report.usually_at_least("  speed, over Hadoop's", &hadoops.over(&ours), least, "x");
+    report.median_at_least("  speed, over Hadoop's", &hadoops.over(&ours), least, "x");
 }
 
-impl Rivals {
+impl Stacks {
     /// What the script prints becomes `/input` in both stores, and the local file `input`.
     fn load(&self, script: &str) {
         self.ours.sh(format!("({script}) > input")).ok();
@@ -99,7 +99,7 @@ impl Rivals {
     }
 
     /// The seconds that each takes. `arrange` puts the lines of an output in a fixed order.
-    fn race(&self, pair: &Pair, arrange: &str) -> [f64; 2] {
+    fn time_both(&self, pair: &Pair, arrange: &str) -> [f64; 2] {
         let Pair { ours, class, options } = pair;
         let named = "-input /input -output /output";
         let paths = if options.is_empty() { "/input /output" } else { named };

@@ -11,23 +11,23 @@ use tenantry_tests::*;
 
 use crate::client::address;
 
-struct Rivals {
+struct Stacks {
     ours: Jobs,
     hadoop: Hadoop,
 }
 
-/// Both run in a network of their own, and so do the threads and processes that `contest` starts.
-fn with_rivals(hadoops: &[&'static str], contest: impl FnOnce(&Rivals) + Send) {
-    Namespace::make().visit(|| {
-        let mut rivals = Rivals { ours: Jobs::start("--nodes 1"), hadoop: Hadoop::install() };
-        hadoops.iter().for_each(|daemon| rivals.hadoop.start(daemon));
+/// Both run in a network of their own, and so do the threads and processes that `benchmark` starts.
+fn with_both_stacks(hadoops: &[&'static str], benchmark: impl FnOnce(&Stacks) + Send) {
+    Namespace::make().run_inside(|| {
+        let mut stacks = Stacks { ours: Jobs::start("--nodes 1"), hadoop: Hadoop::install() };
+        hadoops.iter().for_each(|daemon| stacks.hadoop.start(daemon));
         let put = format!("echo | tenantry fs --name-node {} put -f - /ready", Hadoop::NAME_NODE);
-        within(120.0, "Hadoop serves", || rivals.ours.sh(&put).outcome().code == Some(0));
-        contest(&rivals);
+        within(120.0, "Hadoop serves", || stacks.ours.sh(&put).outcome().code == Some(0));
+        benchmark(&stacks);
     });
 }
 
-impl Rivals {
+impl Stacks {
     fn name_nodes(&self) -> [String; 2] {
         [address(&self.ours.url("hdfs")), Hadoop::NAME_NODE.into()]
     }

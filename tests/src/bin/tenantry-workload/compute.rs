@@ -39,13 +39,13 @@ impl Compute {
         thread::scope(|threads| {
             for client in clients {
                 let (client, file) = (client?, file.as_ref());
-                threads.spawn(move || self.converse(BufReader::new(client), file));
+                threads.spawn(move || self.serve_connection(BufReader::new(client), file));
             }
             Ok(())
         })
     }
 
-    fn converse(
+    fn serve_connection(
         &self,
         mut client: BufReader<impl Read + Write>,
         file: Option<&Direct>,

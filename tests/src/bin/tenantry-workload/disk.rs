@@ -7,19 +7,19 @@ use std::time::{Duration, UNIX_EPOCH};
 use fuser::consts::{FOPEN_DIRECT_IO, FUSE_ASYNC_DIO};
 use fuser::*;
 
-use crate::media::Medium;
+use crate::disk_model::DiskModel;
 
 const FILE: u64 = 2;
 const FOR_EVER: Duration = Duration::from_secs(86_400);
 
 struct Disk<M> {
     image: Vec<u8>,
-    medium: M,
+    model: M,
 }
 
 /// Serves it until it is unmounted. The file is called `image`.
-pub fn serve(mount: &Path, medium: impl Medium) -> std::io::Result<()> {
-    mount2(Disk { image: vec![0; medium.bytes()], medium }, mount, &[MountOption::AllowOther])
+pub fn serve(mount: &Path, model: impl DiskModel) -> std::io::Result<()> {
+    mount2(Disk { image: vec![0; model.bytes()], model }, mount, &[MountOption::AllowOther])
 }
 
 fn attributes(ino: u64, bytes: usize) -> FileAttr {
@@ -42,16 +42,16 @@ fn attributes(ino: u64, bytes: usize) -> FileAttr {
     }
 }
 
-impl<M: Medium> Disk<M> {
-    fn reach(&mut self, offset: i64, length: usize, data: Option<&[u8]>) -> &mut [u8] {
+impl<M: DiskModel> Disk<M> {
+    fn access(&mut self, offset: i64, length: usize, data: Option<&[u8]>) -> &mut [u8] {
         let end = self.image.len();
         let place = end.min(offset as usize)..end.min(offset as usize + length);
-        self.medium.access(&self.image, place.clone(), data);
+        self.model.access(&self.image, place.clone(), data);
         &mut self.image[place]
     }
 }
 
-impl<M: Medium> Filesystem for Disk<M> {
+impl<M: DiskModel> Filesystem for Disk<M> {
     /// With these, every request waits in our one queue, and not in a thread of the loop device.
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> Result<(), i32> {
         config.add_capabilities(FUSE_ASYNC_DIO).ok();
@@ -63,13 +63,13 @@ impl<M: Medium> Filesystem for Disk<M> {
         if name == "image" {
             return reply.entry(&FOR_EVER, &attributes(FILE, self.image.len()), 0);
         }
-        self.medium.hear(&mut self.image, &name.to_string_lossy());
+        self.model.on_command(&mut self.image, &name.to_string_lossy());
         reply.error(rustix::io::Errno::NOENT.raw_os_error());
     }
 
     fn fsync(&mut self, _: &Request, _: u64, _: u64, _: bool, reply: ReplyEmpty) {
         // After a refusal the kernel sends no more flushes.
-        match self.medium.flush() {
+        match self.model.flush() {
             true => reply.ok(),
             false => reply.error(rustix::io::Errno::NOSYS.raw_os_error()),
         }
@@ -94,7 +94,7 @@ impl<M: Medium> Filesystem for Disk<M> {
         _: Option<u64>,
         reply: ReplyData,
     ) {
-        reply.data(self.reach(offset, size as usize, None));
+        reply.data(self.access(offset, size as usize, None));
     }
 
     fn write(
@@ -109,7 +109,7 @@ impl<M: Medium> Filesystem for Disk<M> {
         _: Option<u64>,
         reply: ReplyWrite,
     ) {
-        let place = self.reach(offset, data.len(), Some(data));
+        let place = self.access(offset, data.len(), Some(data));
         place.copy_from_slice(&data[..place.len()]);
         reply.written(place.len() as u32);
     }

@@ -1,9 +1,9 @@
 //! Workloads for which there is no standard tool.
 
-mod ask;
+mod client;
 mod compute;
 mod disk;
-mod media;
+mod disk_model;
 mod metered;
 mod reply;
 mod transfer;
@@ -46,8 +46,8 @@ enum Workload {
     },
     /// In so many threads, compute for so many milliseconds and then read a block, over and over
     Mix { threads: u32, milliseconds: f64, file: Option<PathBuf> },
-    /// Time the answers of a server
-    Ask(ask::Ask),
+    /// Send requests to a server, and time its replies
+    Client(client::Client),
     /// Serve HTTP, with so much CPU time for each request
     Compute(compute::Compute),
     /// Reply to `GET /MILLISECONDS/BYTES` on this port
@@ -63,7 +63,7 @@ enum Workload {
     /// Mount a file system whose one file is a slow disk
     SlowDisk {
         #[command(flatten)]
-        medium: media::Slow,
+        model: disk_model::Slow,
         mount: PathBuf,
     },
     /// Mount a file system whose one file is a disk that can lose its power
@@ -89,15 +89,15 @@ fn main() -> Result<()> {
         Workload::Mix { threads, milliseconds, file } => {
             mix(threads, Duration::from_secs_f64(milliseconds / 1e3), file.as_deref())?;
         }
-        Workload::Ask(client) => client.run()?,
+        Workload::Client(client) => client.run()?,
         Workload::Compute(server) => server.run()?,
         Workload::Reply { port } => reply::serve(port)?,
         Workload::ServeGrpc { port } => reply::serve_grpc(port)?,
         Workload::CallGrpc { port } => reply::call_grpc(port)?,
         Workload::Transfer(transfer) => transfer.run()?,
         Workload::SendZeros => transfer::send_zeros()?,
-        Workload::SlowDisk { medium, mount } => disk::serve(&mount, medium)?,
-        Workload::VolatileDisk { mount } => disk::serve(&mount, media::Volatile::default())?,
+        Workload::SlowDisk { model, mount } => disk::serve(&mount, model)?,
+        Workload::VolatileDisk { mount } => disk::serve(&mount, disk_model::Volatile::default())?,
         Workload::ThreadClock => {
             let read = || _ = std::hint::black_box(clock_gettime(ClockId::ThreadCPUTime));
             println!("{}", serde_json::json!({"nanoseconds": nanoseconds_for(read)}));

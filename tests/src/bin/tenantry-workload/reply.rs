@@ -15,12 +15,12 @@ use tonic_health::pb::health_client::HealthClient;
 pub fn serve(port: u16) -> Result<()> {
     for client in TcpListener::bind(("127.0.0.1", port))?.incoming() {
         let client = client?;
-        thread::spawn(move || converse(&client));
+        thread::spawn(move || serve_connection(&client));
     }
     Ok(())
 }
 
-fn converse(mut client: &TcpStream) -> Result<()> {
+fn serve_connection(mut client: &TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     for line in BufReader::new(client).lines() {
         let line = line?;

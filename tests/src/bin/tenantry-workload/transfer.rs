@@ -20,7 +20,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 static PIECE: [u8; 1 << 16] = [0; _];
 const REQUEST_BYTES: usize = 200;
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const REQUEST_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
 pub struct Transfer {
@@ -62,11 +62,11 @@ impl Transfer {
         let [mut requests, mut handshakes, mut lookups] = [const { Vec::new() }; 3];
         while began.elapsed().as_secs_f64() < self.seconds {
             if !self.bulk_only {
-                requests.push(timed(|| ask(&mut kept_open)));
-                handshakes.push(timed(|| ask(&mut TcpStream::connect(echo_address)?)));
+                requests.push(timed(|| round_trip(&mut kept_open)));
+                handshakes.push(timed(|| round_trip(&mut TcpStream::connect(echo_address)?)));
                 lookups.push(timed(|| ("peer.test.", 0).to_socket_addrs().map(drop)));
             }
-            sleep(ASK_EVERY);
+            sleep(REQUEST_INTERVAL);
         }
         let small_bytes = REQUEST_BYTES * requests.iter().chain(&handshakes).flatten().count();
         let bytes = received().sum::<u64>() - before + small_bytes as u64;
@@ -134,7 +134,7 @@ fn timed(work: impl FnOnce() -> io::Result<()>) -> Option<f64> {
     work().ok().map(|()| began.elapsed().as_secs_f64())
 }
 
-fn ask(server: &mut TcpStream) -> io::Result<()> {
+fn round_trip(server: &mut TcpStream) -> io::Result<()> {
     server.set_read_timeout(Some(Duration::from_secs(5)))?;
     server.write_all(&[0; REQUEST_BYTES])?;
     server.read_exact(&mut [0; REQUEST_BYTES])

@@ -2,27 +2,27 @@
 
 use tenantry_tests::*;
 
-/// Insists that the page has only read, and only from the controller, and that nothing went wrong.
+/// Asserts that the page has only read, and only from the controller, and that nothing went wrong.
 #[track_caller]
 pub fn assert_well_behaved(page: &Browser, controller: &str) {
     let own = format!("GET {controller}/");
     assert!(page.requests.contains(&format!("{own}v1/summary")), "{:?}", page.requests);
     assert!(page.requests.iter().all(|one| one.starts_with(&own)), "{:?}", page.requests);
-    assert!(page.complaints.is_empty(), "{:?}", page.complaints);
+    assert!(page.errors.is_empty(), "{:?}", page.errors);
 }
 
-/// Insists that a wall shows all of the page, that a laptop scrolls only down, and that on neither
-/// a panel spills over. Takes a picture of each.
+/// Asserts that a wall shows all of the page, that a laptop scrolls only down, and that on neither
+/// a panel overflows. Takes a picture of each.
 pub fn assert_fits(page: &mut Browser, picture: &str) {
-    const SPILLING: &str = "[...document.querySelectorAll('html, header, section')]
+    const OVERFLOWING: &str = "[...document.querySelectorAll('html, header, section')]
         .filter(it => it.scrollWidth > it.clientWidth
             || (it.scrollHeight > it.clientHeight && (it.id || innerWidth >= 1920)))
         .map(it => it.id || it.tagName).join()";
     for (screen, width, height) in [("laptop", 1366, 768), ("wall", 1920, 1080)] {
         page.resize(width, height);
         page.evaluate("new Promise(go => requestAnimationFrame(() => requestAnimationFrame(go)))");
-        page.photograph(&format!("{picture}-{screen}"));
-        assert_eq!(page.evaluate(SPILLING), "", "on a {screen}");
+        page.screenshot(&format!("{picture}-{screen}"));
+        assert_eq!(page.evaluate(OVERFLOWING), "", "on a {screen}");
     }
 }
 

@@ -9,17 +9,17 @@ use super::checks::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>&amp;";
 /// What the agent makes of that as the name of a cgroup.
-const TAMED: &str = "_img_src=x_onerror=alert_1___b__amp_";
+const SANITIZED: &str = "_img_src=x_onerror=alert_1___b__amp_";
 
 #[test]
 fn markup_in_names_and_reasons_is_shown_as_text() {
     let scope = Scope::make();
     let jobs = Jobs::start(&format!("--nodes 1 --scope {}", scope.path));
     let _work = scope.child(MARKUP).sh("exec tenantry-workload spin 600 0.5").start();
-    jobs.tenantry(&format!("limit set {TAMED} --cpu 0.25 --reason")).arg(MARKUP).ok();
+    jobs.tenantry(&format!("limit set {SANITIZED} --cpu 0.25 --reason")).arg(MARKUP).ok();
     jobs.job(format!("run -w etl --name '{MARKUP}' --detach -- true"));
     let mut page = Browser::open(&format!("{}/#2m", jobs.url("controller")));
-    page.await_text("#limits", &[TAMED, MARKUP]);
+    page.await_text("#limits", &[SANITIZED, MARKUP]);
     page.await_text("#jobs", &[MARKUP]);
 
     // No workflow can have such a name, but the page must not rely on that.
@@ -27,7 +27,7 @@ fn markup_in_names_and_reasons_is_shown_as_text() {
         "{{ const real = fetch;
             window.fetch = async (...request) => {{
                 const text = await (await real(...request)).text();
-                return new Response(text.replaceAll('{TAMED}', '{MARKUP}'));
+                return new Response(text.replaceAll('{SANITIZED}', '{MARKUP}'));
             }} }}"
     ));
     for place in ["#legend", "#workflows", "#limits .workflow"] {
@@ -62,5 +62,5 @@ fn the_browser_is_told_to_refuse_other_origins_inline_styles_and_markup() {
             == "connect-src img-src require-trusted-types-for style-src-elem"
     });
     assert_eq!(outsider.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
-    assert!(!page.complaints.is_empty(), "the other tests would not have noticed");
+    assert!(!page.errors.is_empty(), "the other tests would not have noticed");
 }

@@ -58,7 +58,7 @@ fn a_busy_cluster_fills_every_panel() {
          --json '{{\"workflow\": \"web\", \"seconds\": [0.04]}}' {url}/v1/latency; done"
     );
     let _latencies = jobs.sh(script).start();
-    jobs.job("run -w etl --name tally -n 2 --detach -- sh -c 'sleep $((600 * TENANTRY_INDEX))'");
+    jobs.job("run -w etl --name count -n 2 --detach -- sh -c 'sleep $((600 * TENANTRY_INDEX))'");
 
     let mut page = Browser::open(&format!("{url}/#2m"));
     page.await_text("#waits", &["web cpu on", "behind hog"]);
@@ -69,7 +69,7 @@ fn a_busy_cluster_fills_every_panel() {
     page.await_text("#slos", &["api", "unmeasured", "HTTP/2 and gRPC"]);
     page.await_text("#limits", &["etl", "of 0.25 cores", "the nightly load"]);
     page.await_text("#store", &["1 live node", "1 block"]);
-    page.await_text("#jobs", &["etl tally 50%"]);
+    page.await_text("#jobs", &["etl count 50%"]);
     let mut decisions = Vec::new();
     eventually("the policy decides", || {
         decisions = rows_in(&jobs.tenantry("decisions --json").json(), "decisions");
@@ -130,7 +130,7 @@ fn without_the_controller_the_last_figures_stay_and_are_marked_until_it_returns(
     cluster.tenantry("limit clear etl").ok();
     page.await_text("#limits", &["Nobody is limited"]);
     eventually("nothing is stale", || page.text("#outage").is_empty() && stale(&mut page) == 0);
-    page.complaints.retain(|one| !one.contains("net::ERR_"));
+    page.errors.retain(|one| !one.contains("net::ERR_"));
     assert_well_behaved(&page, &cluster.url);
 }
 

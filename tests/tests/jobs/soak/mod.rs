@@ -50,7 +50,7 @@ fn medians(samples: &[Footprint]) -> Footprint {
     samples[0].keys().map(|key| (key.clone(), middle(key))).collect()
 }
 
-fn play_round(jobs: &Jobs, round: usize) {
+fn run_round(jobs: &Jobs, round: usize) {
     let variables = [
         ("ROUND", round.to_string()),
         ("JOBS", JOBS_PER_ROUND.to_string()),
@@ -74,7 +74,7 @@ fn slow_soak_leaves_memory_descriptors_and_maps_flat() {
     let (pids, began) = (jobs.endpoints()["pids"].take(), Instant::now());
 
     let sample = |round: usize| {
-        play_round(&jobs, round);
+        run_round(&jobs, round);
         sleep((ROUND * round as u32).saturating_sub(began.elapsed()));
         assert_eq!(jobs.endpoints()["pids"], pids, "a daemon has died");
         footprint::of(&jobs)

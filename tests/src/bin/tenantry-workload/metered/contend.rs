@@ -9,10 +9,10 @@ use serde_json::json;
 use tenantry_meter::{Metered, Mutex, RwLock, Semaphore, ThreadPool, Workflow};
 use tokio::runtime::Handle;
 
-/// Takes a turn of so long, and says when the turn began and ended.
+/// Holds a resource for so long, and says when that began and ended.
 type Use<'a> = &'a (dyn Fn(Duration) -> [Instant; 2] + Sync);
 
-fn turn<Guard>(_guard: Guard, length: Duration) -> [Instant; 2] {
+fn hold_for<Guard>(_guard: Guard, length: Duration) -> [Instant; 2] {
     let began = Instant::now();
     sleep(length);
     [began, Instant::now()]
@@ -25,30 +25,35 @@ pub fn run(period: Duration) -> Result<()> {
     let (own, runtime) = (Metered::new("test.own", tokio::sync::Mutex::new(())), Handle::current());
     let in_pool = |length| {
         let (sender, times) = mpsc::channel();
-        pool.execute(move || _ = sender.send(turn((), length))).expect("room for two");
+        pool.execute(move || _ = sender.send(hold_for((), length))).expect("room for two");
         times.recv().expect("a job that ends")
     };
     let uses: [(&str, Use); 5] = [
-        ("test.mutex", &|length| turn(mutex.lock(), length)),
+        ("test.mutex", &|length| hold_for(mutex.lock(), length)),
         ("test.rwlock", &|length| {
             if length.as_millis() > 1 {
-                turn(lock.write(), length)
+                hold_for(lock.write(), length)
             } else {
-                turn(lock.read(), length)
+                hold_for(lock.read(), length)
             }
         }),
-        ("test.semaphore", &|length| turn(permits.acquire_blocking(2), length)),
+        ("test.semaphore", &|length| hold_for(permits.acquire_blocking(2), length)),
         ("test.pool", &in_pool),
-        ("test.own", &|length| turn(runtime.block_on(own.acquire()), length)),
+        ("test.own", &|length| hold_for(runtime.block_on(own.acquire()), length)),
     ];
     let end = Instant::now() + period;
-    let parties = [(Workflow::new("hog")?, 20), (Workflow::new("victim")?, 1)];
+    let workflows = [(Workflow::new("hog")?, 20), (Workflow::new("victim")?, 1)];
     thread::scope(|threads| {
-        for (resource, take) in uses {
-            for (workflow, milliseconds) in &parties {
+        for (resource, acquire) in uses {
+            for (workflow, milliseconds) in &workflows {
                 threads.spawn(move || {
                     workflow.scope(|| {
-                        take_turns(resource, take, Duration::from_millis(*milliseconds), end)
+                        acquire_repeatedly(
+                            resource,
+                            acquire,
+                            Duration::from_millis(*milliseconds),
+                            end,
+                        )
                     })
                 });
             }
@@ -57,14 +62,14 @@ pub fn run(period: Duration) -> Result<()> {
     Ok(())
 }
 
-fn take_turns(resource: &str, take: Use, length: Duration, end: Instant) {
+fn acquire_repeatedly(resource: &str, acquire: Use, length: Duration, end: Instant) {
     let (mut operations, mut wait, mut hold) = (0, 0.0, 0.0);
-    while let asked = Instant::now()
-        && asked < end
+    while let requested = Instant::now()
+        && requested < end
     {
-        let [began, ended] = take(length);
+        let [began, ended] = acquire(length);
         operations += 1;
-        wait += (began - asked).as_secs_f64();
+        wait += (began - requested).as_secs_f64();
         hold += (ended - began).as_secs_f64();
         sleep(Duration::from_millis(2));
     }

@@ -16,7 +16,7 @@ use crate::work_for;
 const SAMPLES: usize = 400;
 
 struct Server {
-    door: ControlPoint,
+    point: ControlPoint,
     pool: ThreadPool,
     served: AtomicUsize,
     refused: AtomicUsize,
@@ -33,20 +33,20 @@ pub async fn run(requests: usize, rounds: usize) -> Result<()> {
     let memory_before = resident_bytes()?;
     for _ in 0..rounds {
         let pool = ThreadPool::new("test.pool", 2, 32_768, Some(point))?;
-        let server = Arc::new(Server { door: point, pool, served: 0.into(), refused: 0.into() });
+        let server = Arc::new(Server { point, pool, served: 0.into(), refused: 0.into() });
         calm.extend(sample(server.clone()).await?);
 
         let mut flood = JoinSet::new();
         for request in 0..requests {
             let server = server.clone();
-            let ask = async move {
+            let call = async move {
                 let is_served = match request % 2 {
-                    0 => server.door.pass(1).await.is_ok(),
+                    0 => server.point.pass(1).await.is_ok(),
                     _ => server.pool.run(work).await.is_ok(),
                 };
                 if is_served { &server.served } else { &server.refused }.fetch_add(1, Relaxed);
             };
-            flood.spawn(ask.within(Workflow::new("etl")?));
+            flood.spawn(call.within(Workflow::new("etl")?));
             while flood.try_join_next().is_some() {}
         }
         sleep(Duration::from_millis(300)).await;
@@ -70,7 +70,7 @@ async fn sample(server: Arc<Server>) -> Result<Vec<f64>> {
         let mut times = Vec::new();
         for _ in 0..SAMPLES {
             let began = Instant::now();
-            server.door.pass(1).await?;
+            server.point.pass(1).await?;
             server.pool.run(work).await?;
             times.push(began.elapsed().as_secs_f64());
             sleep(Duration::from_millis(1)).await;

@@ -80,8 +80,8 @@ pub async fn run(period: Duration, file: &Path, peers: [SocketAddr; 2]) -> Resul
     for (name, truth) in truths.clone() {
         let (server, timer) = (server.clone(), truth.clone());
         let requests = async move {
-            for turn in (0..).take_while(|_| Instant::now() < end) {
-                server.request(name, turn, &truth).await?;
+            for number in (0..).take_while(|_| Instant::now() < end) {
+                server.request(name, number, &truth).await?;
             }
             anyhow::Ok(())
         };
@@ -104,7 +104,7 @@ pub async fn run(period: Duration, file: &Path, peers: [SocketAddr; 2]) -> Resul
 }
 
 impl Server {
-    async fn request(self: &Arc<Self>, name: &str, turn: u64, truth: &Arc<Truth>) -> Result<()> {
+    async fn request(self: &Arc<Self>, name: &str, number: u64, truth: &Arc<Truth>) -> Result<()> {
         match name {
             // Many polls of some 50 µs, and small messages on a connection of its own.
             "tiny" => {
@@ -117,8 +117,8 @@ impl Server {
             // One poll that outlasts a time slice, and a buffered write of pages that are clean.
             "heavy" => {
                 work_for(Duration::from_millis(15));
-                if turn < 128 {
-                    self.cached.write_all_at(&[2; BLOCK], (128 + turn) * BLOCK as u64)?;
+                if number < 128 {
+                    self.cached.write_all_at(&[2; BLOCK], (128 + number) * BLOCK as u64)?;
                     truth.disk_write.fetch_add(BLOCK as u64, Relaxed);
                 }
                 sleep(Duration::from_millis(15)).await;
@@ -129,8 +129,8 @@ impl Server {
                 let io = move || {
                     [0, 1, 2]
                         .into_iter()
-                        .try_for_each(|at| server.direct.read((turn + at) % 128))
-                        .and(server.direct.write(turn % 128))
+                        .try_for_each(|at| server.direct.read((number + at) % 128))
+                        .and(server.direct.write(number % 128))
                 };
                 let io = bind(move || inside.timed(INSIDE, io));
                 spawn_blocking(move || around.timed(AROUND, io)).await??;

@@ -1,13 +1,13 @@
 //! Daemons that use the meter library. They find the agent through `TENANTRY_DIR`, and print what
 //! they know to be true as JSON.
 
-mod babble;
 mod contend;
 mod costs;
-mod crowd;
 mod flood;
+mod garbage;
 mod mixed;
 mod relay;
+mod saturate;
 mod steady;
 
 use std::fs::File;
@@ -43,16 +43,16 @@ enum Role {
     Middle,
     /// Take requests over gRPC on port 7003, and commit them in twos
     Back { file: PathBuf },
-    /// Let `hog` and `victim` fight over each kind of resource
+    /// Let `hog` and `victim` compete for each kind of resource
     Contend { seconds: f64 },
-    /// Let workflows crowd one lock or one pool
-    Crowd(crowd::Crowd),
+    /// Let workflows saturate one lock or one pool
+    Saturate(saturate::Saturate),
     /// Time the requests of `web`, without and with so many of `etl` waiting
     Flood { requests: usize, rounds: usize },
     /// Run a script as a child, in the workflow `etl`
     Parent { script: String },
-    /// Say what no daemon would, and scribble on the board
-    Babble { seconds: f64 },
+    /// Send the agent invalid messages, and take every slot of the counter map
+    Garbage { seconds: f64 },
     /// Time the library's own operations
     Costs,
 }
@@ -60,8 +60,8 @@ enum Role {
 impl Metered {
     pub fn run(self) -> Result<()> {
         self.user.map(|user| nix::unistd::setuid(user.into())).transpose()?;
-        if let Role::Babble { seconds } = self.role {
-            return babble::run(Duration::from_secs_f64(seconds));
+        if let Role::Garbage { seconds } = self.role {
+            return garbage::run(Duration::from_secs_f64(seconds));
         }
         tenantry_meter::start("test")?;
         if let Some(problem) = tenantry_meter::problem().filter(|_| self.role.needs_agent()) {
@@ -69,7 +69,7 @@ impl Metered {
         }
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let outcome = runtime.block_on(self.role.play());
+        let outcome = runtime.block_on(self.role.run());
         tenantry_meter::flush();
         outcome
     }
@@ -80,7 +80,7 @@ impl Role {
         !matches!(self, Self::Steady(_))
     }
 
-    async fn play(self) -> Result<()> {
+    async fn run(self) -> Result<()> {
         match self {
             Self::Mixed { seconds, file, shared, own } => {
                 mixed::run(Duration::from_secs_f64(seconds), &file, [shared, own]).await
@@ -90,14 +90,14 @@ impl Role {
             Self::Middle => relay::middle().await,
             Self::Back { file } => relay::back(&file).await,
             Self::Contend { seconds } => contend::run(Duration::from_secs_f64(seconds)),
-            Self::Crowd(crowd) => crowd.run(),
+            Self::Saturate(saturate) => saturate.run(),
             Self::Flood { requests, rounds } => flood::run(requests, rounds).await,
             Self::Parent { script } => Workflow::new("etl")?.scope(|| {
                 tenantry_meter::spawn_process(Command::new("sh").args(["-c", &script]))?.wait()?;
                 Ok(())
             }),
             Self::Costs => costs::run(),
-            Self::Babble { .. } => unreachable!("it does not use the library"),
+            Self::Garbage { .. } => unreachable!("it does not use the library"),
         }
     }
 }

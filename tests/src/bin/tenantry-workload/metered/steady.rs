@@ -56,7 +56,7 @@ impl Steady {
             connection: self.send.map(connect).transpose()?,
             done: 0.into(),
         });
-        let (done, places) = (
+        let (done, permits) = (
             File::options().write(true).open(self.folder.join("done"))?,
             Arc::new(Semaphore::new(IN_FLIGHT)),
         );
@@ -66,7 +66,7 @@ impl Steady {
             let elapsed = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
             due = f64::min(due + wanted * elapsed, IN_FLIGHT as f64 * wanted.min(1.0));
             while due >= 1.0
-                && let Ok(place) = places.clone().try_acquire_owned()
+                && let Ok(permit) = permits.clone().try_acquire_owned()
             {
                 due -= 1.0;
                 let work = work.clone();
@@ -74,7 +74,7 @@ impl Steady {
                     if let Some(point) = point {
                         point.pass(1).await?;
                     }
-                    spawn_blocking(move || work.serve().map(|()| drop(place))).await?
+                    spawn_blocking(move || work.serve().map(|()| drop(permit))).await?
                 };
                 spawn(request.within(Workflow::new("etl/job")?));
             }
@@ -86,9 +86,9 @@ impl Steady {
 
 impl Work {
     fn serve(&self) -> Result<()> {
-        let turn = self.done.fetch_add(1, Relaxed);
+        let number = self.done.fetch_add(1, Relaxed);
         work_for(self.compute);
-        self.file.iter().try_for_each(|file| file.write(turn % 128))?;
+        self.file.iter().try_for_each(|file| file.write(number % 128))?;
         let mut connection = self.connection.iter().flat_map(Mutex::lock);
         Ok(connection.try_for_each(|mut socket| socket.write_all(&[0; 16 << 10]))?)
     }

@@ -29,7 +29,7 @@ import org.apache.hadoop.ipc.RemoteException;
  * Does the same random operations on the store and on a real HDFS, and fails if any two
  * outcomes differ. Its arguments are the store's URL, a folder for HDFS, a seed and a count.
  */
-final class Twins {
+final class Differential {
   private static final List<String> USERS = List.of(System.getProperty("user.name"), "etl", "web");
   private static final int[] MODES = {0777, 0777, 0777, 01777, 0755, 0700, 0733, 0644};
   private static final List<String> SUBJECTS = List.of("user:etl", "user:web", "user:etl",
@@ -52,12 +52,12 @@ final class Twins {
     settings.set(
         "fs.permissions.umask-mode", Long.parseLong(arguments[2]) % 2 == 0 ? "002" : "000");
     MiniDFSCluster real = new MiniDFSCluster.Builder(settings, new File(arguments[1])).build();
-    FileSystem[][] twins = new FileSystem[USERS.size()][];
-    for (int user = 0; user < twins.length; user++) {
-      twins[user] = new FileSystem[] {FileSystem.get(real.getURI(), settings, USERS.get(user)),
+    FileSystem[][] clients = new FileSystem[USERS.size()][];
+    for (int user = 0; user < clients.length; user++) {
+      clients[user] = new FileSystem[] {FileSystem.get(real.getURI(), settings, USERS.get(user)),
           FileSystem.get(URI.create(arguments[0]), settings, USERS.get(user))};
     }
-    for (FileSystem fs : twins[0]) {
+    for (FileSystem fs : clients[0]) {
       fs.setPermission(new Path("/"), new FsPermission(0777));
     }
 
@@ -65,17 +65,17 @@ final class Twins {
     int differences = 0;
     Map<String, Integer> seen = new TreeMap<>();
     for (int step = 0; step < Integer.parseInt(arguments[3]); step++) {
-      int user = random.nextInt(twins.length);
+      int user = random.nextInt(clients.length);
       int kind = random.nextInt(33);
       Path path = path(random, kind < 3 ? "aaabbbf" : "ffffgggab");
       Path other = random.nextBoolean() ? path(random, "fgab") : new Path(path.getParent(), "g");
       Operation operation = choose(kind, random, path, other);
-      String expected = outcome(operation, twins[user][0]);
-      String found = outcome(operation, twins[user][1]);
+      String expected = outcome(operation, clients[user][0]);
+      String found = outcome(operation, clients[user][1]);
       if (!expected.equals(found)) {
         System.out.printf("step %d, %s: %s %s (%s)%n  HDFS:  %s%n  store: %s%n", step,
             USERS.get(user), operation.name, path, other, expected, found);
-        // After two refusals they are still alike, and there may be more to learn.
+        // After two errors they are still alike, and there may be more to learn.
         if (++differences > 20 || expected.startsWith("= ") || found.startsWith("= ")) {
           break;
         }

@@ -9,7 +9,7 @@ const REQUIRED: f64 = 0.97;
 
 /// One period.
 #[derive(Clone, Debug, Default)]
-pub struct Watched {
+pub struct Measurement {
     /// The client's p99 in each second. It is infinite if no request ended.
     pub p99s: Vec<f64>,
     /// Its median over the whole period.
@@ -20,14 +20,14 @@ pub struct Watched {
     pub server_cores: f64,
 }
 
-impl Watched {
+impl Measurement {
     /// The rate of one group of hogs.
     pub fn rate(&self, group: usize) -> f64 {
         self.hogs[group].iter().sum()
     }
 
-    /// The p99 of the middling second.
-    pub fn usual_p99(&self) -> f64 {
+    /// The median of the seconds' p99s.
+    pub fn median_p99(&self) -> f64 {
         quantile(self.p99s.clone(), 0.5)
     }
 
@@ -45,10 +45,11 @@ impl Watched {
 
     /// Whether its mean p99 is above that of `other` by more than twice the standard error.
     pub fn is_worse_than(&self, other: &Self) -> bool {
-        let [(ours, our_variance), (theirs, their_variance)] = [self, other].map(|watched| {
+        let [(ours, our_variance), (theirs, their_variance)] = [self, other].map(|measurement| {
             // A second with no answer stands for a latency of a second.
-            let p99s = || watched.p99s.iter().map(|p99| if p99.is_finite() { *p99 } else { 1.0 });
-            let count = watched.p99s.len() as f64;
+            let p99s =
+                || measurement.p99s.iter().map(|p99| if p99.is_finite() { *p99 } else { 1.0 });
+            let count = measurement.p99s.len() as f64;
             let mean = p99s().sum::<f64>() / count;
             (mean, p99s().map(|p99| (p99 - mean).powi(2)).sum::<f64>() / (count - 1.0) / count)
         });
@@ -62,7 +63,7 @@ pub(super) fn quantile(mut times: Vec<f64>, part: f64) -> f64 {
     times.get(rank.max(1) - 1).copied().unwrap_or(f64::INFINITY)
 }
 
-impl fmt::Display for Watched {
+impl fmt::Display for Measurement {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let p99s: Vec<_> = self.p99s.iter().map(|p99| format!("{:.1}", 1e3 * p99)).collect();
         let rates: Vec<_> =

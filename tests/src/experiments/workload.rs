@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::lab::Lab;
+use super::testbed::Testbed;
 use crate::{Process, Run, counter, figure, number_after, read, signal};
 
 /// Of the sorts that run side by side. They differ, so that one reads or writes while another starts or computes.
@@ -15,7 +15,7 @@ const ROW_BYTES: i64 = 100;
 
 /// One workflow's work.
 #[derive(Clone, Copy)]
-pub struct Actor {
+pub struct Workload {
     pub workflow: &'static str,
     pub work: Work,
 }
@@ -34,18 +34,18 @@ pub enum Work {
     Fio,
 }
 
-/// What an actor got in one second.
+/// What a workload got in one second.
 #[derive(Clone, Copy, Default)]
-pub struct Second {
+pub struct WorkloadSample {
     pub requests: f64,
     pub bytes: f64,
     /// In seconds, if any request ended.
     pub p99: Option<f64>,
 }
 
-/// An actor at work.
-pub struct Playing {
-    pub actor: Actor,
+/// A workload at work.
+pub struct RunningWorkload {
+    pub workload: Workload,
     processes: Vec<Process>,
     /// Where loads write their lines, and how many of each have been read.
     logs: Vec<(PathBuf, usize)>,
@@ -54,26 +54,28 @@ pub struct Playing {
     bytes_so_far: f64,
 }
 
-impl Actor {
+impl Workload {
     /// Makes the data that it needs.
-    pub fn prepare(&self, lab: &Lab) {
+    pub fn prepare(&self, testbed: &Testbed) {
         let workflow = self.workflow;
         match self.work {
             Work::Light(_) | Work::Heavy(_) => {
-                self.loads().iter().for_each(|load| _ = lab.sh(format!("{load} --prepare")).ok());
+                self.loads()
+                    .iter()
+                    .for_each(|load| _ = testbed.sh(format!("{load} --prepare")).ok());
             }
             Work::Sort => {
                 for rows in SORT_ROWS {
                     let flags = format!("-D rows={rows} -output /{workflow}/in{rows}");
-                    lab.sh(format!("{} example teragen {flags}", lab.job())).ok();
+                    testbed.sh(format!("{} example teragen {flags}", testbed.job())).ok();
                 }
             }
             Work::Repair(mib) => {
-                _ = lab
+                _ = testbed
                     .tenantry(&format!("fs load read --data {mib}MiB --path /cold --prepare"))
                     .ok()
             }
-            Work::Fio => _ = lab.disks[0].fill(workflow, 64),
+            Work::Fio => _ = testbed.disks[0].fill(workflow, 64),
         }
     }
 
@@ -92,22 +94,23 @@ impl Actor {
         all.iter().map(load).collect()
     }
 
-    pub fn start(&self, lab: &Lab) -> Playing {
-        let (workflow, job) = (self.workflow, lab.job());
+    pub fn start(&self, testbed: &Testbed) -> RunningWorkload {
+        let (workflow, job) = (self.workflow, testbed.job());
         let (processes, logs, jobs) = Default::default();
-        let mut playing = Playing { actor: *self, processes, logs, jobs, bytes_so_far: 0.0 };
-        playing.advance(lab);
+        let mut running =
+            RunningWorkload { workload: *self, processes, logs, jobs, bytes_so_far: 0.0 };
+        running.advance(testbed);
         for load in self.loads() {
-            let log = lab.memory.path().join(format!("{workflow}-{:08x}", fastrand::u32(..)));
+            let log = testbed.memory.path().join(format!("{workflow}-{:08x}", fastrand::u32(..)));
             crate::write(&log, "");
-            playing
+            running
                 .processes
-                .push(lab.sh(format!("{load} --for 10m --json > {}", log.display())).start());
-            playing.logs.push((log, 0));
+                .push(testbed.sh(format!("{load} --for 10m --json > {}", log.display())).start());
+            running.logs.push((log, 0));
         }
         match self.work {
             Work::Light(_) | Work::Heavy(_) => {}
-            Work::Sort => playing.processes.extend(SORT_ROWS.map(|rows| {
+            Work::Sort => running.processes.extend(SORT_ROWS.map(|rows| {
                 let output = format!("/{workflow}/out-{:08x}", fastrand::u32(..));
                 let script = format!(
                     "while :; do
@@ -115,52 +118,52 @@ impl Actor {
                         tenantry fs rm -r {output}
                     done"
                 );
-                lab.sh(script).start()
+                testbed.sh(script).start()
             })),
-            Work::Repair(_) => _ = lab.tenantry("fs setrep -R 2 /cold").ok(),
+            Work::Repair(_) => _ = testbed.tenantry("fs setrep -R 2 /cold").ok(),
             Work::Fio => {
                 let script = format!(
                     "exec fio --name=scan --thread --filename={}/{workflow} --direct=1 --rw=randread \
                      --bs=128k --ioengine=psync --numjobs=32 --time_based --runtime=600",
-                    lab.disks[0].mount.display()
+                    testbed.disks[0].mount.display()
                 );
-                playing.processes.push(lab.hosts[1].cgroup.child(workflow).sh(script).start());
+                running.processes.push(testbed.hosts[1].cgroup.child(workflow).sh(script).start());
             }
         }
-        playing
+        running
     }
 }
 
-impl Playing {
+impl RunningWorkload {
     /// What it has got since the last call.
-    pub fn advance(&mut self, lab: &Lab) -> Second {
+    pub fn advance(&mut self, testbed: &Testbed) -> WorkloadSample {
         assert!(
             !self.processes.iter_mut().any(Process::has_ended),
             "{} has ended",
-            self.actor.workflow
+            self.workload.workflow
         );
-        let bytes = match self.actor.work {
+        let bytes = match self.workload.work {
             Work::Light(_) | Work::Heavy(_) => return self.read_lines(),
-            Work::Sort => self.sorted(lab),
-            Work::Repair(_) => lab.disks.iter().map(|disk| disk.totals().written).sum(),
+            Work::Sort => self.sorted(testbed),
+            Work::Repair(_) => testbed.disks.iter().map(|disk| disk.totals().written).sum(),
             Work::Fio => self
                 .processes
                 .first()
                 .map_or(0.0, |fio| number_after(&read(format!("/proc/{}/io", fio.id())), "rchar:")),
         };
-        Second {
+        WorkloadSample {
             bytes: bytes - std::mem::replace(&mut self.bytes_so_far, bytes),
-            ..Second::default()
+            ..WorkloadSample::default()
         }
     }
 
-    fn read_lines(&mut self) -> Second {
-        let mut second = Second::default();
+    fn read_lines(&mut self) -> WorkloadSample {
+        let mut second = WorkloadSample::default();
         for (log, seen) in &mut self.logs {
             let text = read(log);
             for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(*seen) {
                 let line: Value = serde_json::from_str(line).expect("JSON");
-                assert_eq!(line["errors"], 0, "requests of {} have failed", self.actor.workflow);
+                assert_eq!(line["errors"], 0, "requests of {} have failed", self.workload.workflow);
                 second.requests += figure(&line, "requests");
                 second.bytes += figure(&line, "bytes");
                 second.p99 =
@@ -172,10 +175,10 @@ impl Playing {
     }
 
     /// What all jobs have read from the store and written to it, by their own counters.
-    fn sorted(&mut self, lab: &Lab) -> f64 {
-        for id in job_ids(lab, "") {
+    fn sorted(&mut self, testbed: &Testbed) -> f64 {
+        for id in job_ids(testbed, "") {
             if !self.jobs.get(&id).is_some_and(|(_, has_ended)| *has_ended) {
-                let status = lab.sh(format!("{} status {id} --json", lab.job())).json();
+                let status = testbed.sh(format!("{} status {id} --json", testbed.job())).json();
                 let [read, rows] = ["Map input bytes", "Reduce output records"]
                     .map(|name| counter(&status, "Map-Reduce Framework", name));
                 self.jobs.insert(id, (read + ROW_BYTES * rows, !status["ended_ms"].is_null()));
@@ -185,27 +188,27 @@ impl Playing {
     }
 
     /// Loads clear up after themselves, which the caller can wait for.
-    pub fn stop(mut self, lab: &Lab) -> Vec<Process> {
-        match self.actor.work {
+    pub fn stop(mut self, testbed: &Testbed) -> Vec<Process> {
+        match self.workload.work {
             Work::Light(_) | Work::Heavy(_) => {
                 self.processes.iter().for_each(|load| signal(load.id(), Signal::TERM));
                 return self.processes;
             }
             Work::Sort => {
                 self.processes.clear();
-                job_ids(lab, "--active")
-                    .iter()
-                    .for_each(|id| _ = lab.sh(format!("{} kill {id}", lab.job())).outcome());
+                job_ids(testbed, "--active").iter().for_each(|id| {
+                    _ = testbed.sh(format!("{} kill {id}", testbed.job())).outcome()
+                });
             }
-            Work::Repair(_) => _ = lab.tenantry("fs setrep -R 1 /cold").ok(),
+            Work::Repair(_) => _ = testbed.tenantry("fs setrep -R 1 /cold").ok(),
             Work::Fio => {}
         }
         Vec::new()
     }
 }
 
-fn job_ids(lab: &Lab, flags: &str) -> Vec<String> {
-    let reply = lab.sh(format!("{} list --json {flags}", lab.job())).json();
+fn job_ids(testbed: &Testbed, flags: &str) -> Vec<String> {
+    let reply = testbed.sh(format!("{} list --json {flags}", testbed.job())).json();
     let jobs = reply["jobs"].as_array().expect("jobs");
     jobs.iter().map(|job| job["id"].as_str().expect("an ID").into()).collect()
 }

@@ -1,4 +1,4 @@
-//! One trial: actors come and go under one control, and everything is measured once a second.
+//! One trial: workloads come and go under one control, and everything is measured once a second.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -7,25 +7,25 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::Value;
 
-use super::actor::{Actor, Playing, Second};
-use super::lab::Lab;
+use super::testbed::Testbed;
+use super::workload::{RunningWorkload, Workload, WorkloadSample};
 use super::{Control, Run, mean};
 use crate::{Process, Run as _, figure, rows_in};
 
 /// Loads print when the clock's second ends. This much later, their lines are there.
 const LAG: Duration = Duration::from_millis(100);
 
-pub struct Stage<'a> {
-    lab: &'a Lab,
-    playing: Vec<Playing>,
-    leaving: Vec<Process>,
+pub struct TrialRunner<'a> {
+    testbed: &'a Testbed,
+    running: Vec<RunningWorkload>,
+    stopping: Vec<Process>,
     limited: BTreeSet<&'static str>,
     earlier_decisions: usize,
     totals: Totals,
     pub trial: Trial,
 }
 
-/// The kernel's counters behind the fields of a [`Moment`] that have these names.
+/// The kernel's counters behind the fields of a [`Sample`] that have these names.
 #[derive(Clone, Copy)]
 struct Totals {
     busy: f64,
@@ -39,12 +39,12 @@ pub struct Trial {
     control: Control,
     setting: Vec<String>,
     decisions: Vec<Value>,
-    pub moments: Vec<Moment>,
+    pub samples: Vec<Sample>,
 }
 
 /// One second of it.
-pub struct Moment {
-    got: BTreeMap<&'static str, Second>,
+pub struct Sample {
+    workloads: BTreeMap<&'static str, WorkloadSample>,
     /// The part of it in which the mean disk was busy.
     pub busy: f64,
     /// By the master's host.
@@ -58,52 +58,63 @@ pub struct Moment {
     throttled: BTreeSet<String>,
 }
 
-impl<'a> Stage<'a> {
-    pub fn set(lab: &'a Lab, control: Control) -> Self {
-        lab.rest();
-        lab.hurry(false);
-        let (playing, leaving, limited, setting, decisions, moments) = Default::default();
+impl<'a> TrialRunner<'a> {
+    pub fn new(testbed: &'a Testbed, control: Control) -> Self {
+        testbed.await_idle();
+        testbed.set_fast(false);
+        let (running, stopping, limited, setting, decisions, samples) = Default::default();
         let (earlier_decisions, trial) =
-            (lab.cluster.decisions().len(), Trial { control, setting, decisions, moments });
+            (testbed.cluster.decisions().len(), Trial { control, setting, decisions, samples });
         await_next_second();
-        Self { lab, playing, leaving, limited, earlier_decisions, totals: totals(lab), trial }
+        Self {
+            testbed,
+            running,
+            stopping,
+            limited,
+            earlier_decisions,
+            totals: totals(testbed),
+            trial,
+        }
     }
 
     pub fn apply(&mut self, policy: &str) {
-        self.lab.cluster.apply_policy(policy, "");
+        self.testbed.cluster.apply_policy(policy, "");
         self.trial.setting.push(policy.into());
     }
 
     pub fn limit(&mut self, workflow: &'static str, flags: &str) {
-        self.lab.cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
+        self.testbed.cluster.tenantry(&format!("limit set {workflow} {flags}")).ok();
         self.limited.insert(workflow);
         self.trial.setting.push(format!("{workflow} {flags}"));
     }
 
-    pub fn enter(&mut self, actor: &Actor) {
-        self.playing.push(actor.start(self.lab));
+    pub fn start(&mut self, workload: &Workload) {
+        self.running.push(workload.start(self.testbed));
     }
 
-    pub fn leave(&mut self, actor: &Actor) {
-        for one in self.playing.extract_if(.., |one| one.actor.workflow == actor.workflow) {
-            self.leaving.extend(one.stop(self.lab));
+    pub fn stop(&mut self, workload: &Workload) {
+        for one in self.running.extract_if(.., |one| one.workload.workflow == workload.workflow) {
+            self.stopping.extend(one.stop(self.testbed));
         }
     }
 
     /// Returns which seconds of the trial these were.
-    pub fn play(&mut self, seconds: usize) -> Range<usize> {
-        let (lab, first) = (self.lab, self.trial.moments.len());
+    pub fn run_for(&mut self, seconds: usize) -> Range<usize> {
+        let (testbed, first) = (self.testbed, self.trial.samples.len());
         for _ in 0..seconds {
             await_next_second();
-            let (before, now) = (self.totals, totals(lab));
+            let (before, now) = (self.totals, totals(testbed));
             self.totals = now;
-            let got =
-                self.playing.iter_mut().map(|one| (one.actor.workflow, one.advance(lab))).collect();
-            let resources = lab.cluster.tenantry("resources --since 1s --json").json();
+            let workloads = self
+                .running
+                .iter_mut()
+                .map(|one| (one.workload.workflow, one.advance(testbed)))
+                .collect();
+            let resources = testbed.cluster.tenantry("resources --since 1s --json").json();
             let throttles =
-                lab.cluster.limits().into_iter().filter(|row| row["source"] == "policy");
-            self.trial.moments.push(Moment {
-                got,
+                testbed.cluster.limits().into_iter().filter(|row| row["source"] == "policy");
+            self.trial.samples.push(Sample {
+                workloads,
                 busy: now.busy - before.busy,
                 sent_bytes: now.sent_bytes - before.sent_bytes,
                 stolen: now.stolen - before.stolen,
@@ -118,20 +129,20 @@ impl<'a> Stage<'a> {
     }
 
     pub fn end(mut self) -> Trial {
-        let cluster = &self.lab.cluster;
+        let cluster = &self.testbed.cluster;
         self.trial.decisions = cluster.decisions().split_off(self.earlier_decisions);
         cluster.tenantry("policy clear").outcome();
         self.limited
             .iter()
             .for_each(|name| _ = cluster.tenantry(&format!("limit clear {name}")).ok());
-        self.lab.hurry(true);
-        self.leaving.extend(self.playing.into_iter().flat_map(|one| one.stop(self.lab)));
-        self.leaving.iter_mut().for_each(|load| _ = load.wait());
+        self.testbed.set_fast(true);
+        self.stopping.extend(self.running.into_iter().flat_map(|one| one.stop(self.testbed)));
+        self.stopping.iter_mut().for_each(|load| _ = load.wait());
         self.trial
     }
 }
 
-fn totals(lab: &Lab) -> Totals {
+fn totals(testbed: &Testbed) -> Totals {
     let cpus = crate::read("/proc/stat");
     let seconds = |line, column| {
         let ticks = cpus.lines().nth(line)?.split_whitespace().nth(column)?.parse::<f64>().ok()?;
@@ -139,8 +150,8 @@ fn totals(lab: &Lab) -> Totals {
     };
     let [stolen, first, second] =
         [seconds(0, 8), seconds(1, 4), seconds(2, 4)].map(|time| time.expect("two CPUs"));
-    let sent_bytes = lab.hosts[0].network.traffic("link1").sent;
-    Totals { busy: lab.busy(), sent_bytes, stolen, idle: [first, second] }
+    let sent_bytes = testbed.hosts[0].network.traffic("link1").sent;
+    Totals { busy: testbed.busy(), sent_bytes, stolen, idle: [first, second] }
 }
 
 fn await_next_second() {
@@ -149,30 +160,30 @@ fn await_next_second() {
 }
 
 impl Trial {
-    /// A run for a judge to fill in.
+    /// A run with no figures or lines yet.
     pub fn run(&self) -> Run {
         let (figures, lines) = Default::default();
         let (setting, decisions) = (self.setting.join("\n"), self.decisions.clone());
         Run { control: self.control, setting, figures, lines, decisions }
     }
 
-    pub fn line(&self, of: impl Fn(&Moment) -> f64) -> Vec<f64> {
-        self.moments.iter().map(of).collect()
+    pub fn line(&self, of: impl Fn(&Sample) -> f64) -> Vec<f64> {
+        self.samples.iter().map(of).collect()
     }
 
-    pub fn mean(&self, seconds: &Range<usize>, of: impl Fn(&Moment) -> f64) -> f64 {
-        mean(self.moments[seconds.clone()].iter().map(of))
+    pub fn mean(&self, seconds: &Range<usize>, of: impl Fn(&Sample) -> f64) -> f64 {
+        mean(self.samples[seconds.clone()].iter().map(of))
     }
 }
 
-impl Moment {
-    pub fn of(&self, actor: &Actor) -> Second {
-        self.got.get(actor.workflow).copied().unwrap_or_default()
+impl Sample {
+    pub fn of(&self, workload: &Workload) -> WorkloadSample {
+        self.workloads.get(workload.workflow).copied().unwrap_or_default()
     }
 
     /// A policy throttles `system`, and with it `system/replication`.
-    pub fn throttles(&self, actor: &Actor) -> bool {
-        self.throttled.iter().any(|name| actor.workflow.split('/').next() == Some(name))
+    pub fn throttles(&self, workload: &Workload) -> bool {
+        self.throttled.iter().any(|name| workload.workflow.split('/').next() == Some(name))
     }
 
     /// The mean over the resources whose names start with `kind`.
@@ -180,11 +191,11 @@ impl Moment {
         mean(self.resources_of(kind).filter_map(|row| row["slowdown"].as_f64()))
     }
 
-    /// An actor's seconds in line at such resources.
-    pub fn wait(&self, actor: &Actor, kind: &str) -> f64 {
+    /// A workload's seconds of waiting for such resources.
+    pub fn wait(&self, workload: &Workload, kind: &str) -> f64 {
         let users = self.resources_of(kind).filter_map(|row| row["workflows"].as_array()).flatten();
         users
-            .filter(|user| user["name"] == actor.workflow)
+            .filter(|user| user["name"] == workload.workflow)
             .map(|user| figure(user, "wait_seconds"))
             .sum()
     }

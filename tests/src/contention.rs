@@ -1,16 +1,16 @@
-//! Greedy workflows that fight over one resource, or two, with the kernel's count of what each gets.
+//! Greedy workflows that compete for one resource, or two, with the kernel's count of what each gets.
 
 use std::any::Any;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::files::steady_count;
+use crate::files::read_counter;
 use crate::*;
 
-/// What they fight over.
+/// What they compete for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each is what it says")]
-pub enum Arena {
+pub enum Bottleneck {
     Cpu,
     Disk,
     Link,
@@ -20,15 +20,15 @@ pub enum Arena {
 
 type Counter = Box<dyn Fn() -> f64>;
 
-/// A fight that is under way.
-pub struct Contest {
+/// Such workflows, while they run.
+pub struct Contention {
     counters: Vec<Counter>,
     /// Its controller and agent.
     pub cluster: Cluster,
-    /// The device, if they fight over one.
+    /// The device, if they compete for one.
     pub disk_name: Option<String>,
     /// Processes, and then what they use.
-    gear: Vec<Box<dyn Any>>,
+    guards: Vec<Box<dyn Any>>,
 }
 
 /// Jain's index of fairness: 1 if all are equal, and 1/n if one has everything.
@@ -42,37 +42,42 @@ fn io_counter(process: &Process, key: &'static str) -> Counter {
     Box::new(move || number_after(&read(&file), key))
 }
 
-impl Contest {
+impl Contention {
     fn empty() -> Self {
-        Self { counters: Vec::new(), cluster: Cluster::start(), disk_name: None, gear: Vec::new() }
+        Self {
+            counters: Vec::new(),
+            cluster: Cluster::start(),
+            disk_name: None,
+            guards: Vec::new(),
+        }
     }
 
     /// Starts workflows with these names, and so many threads, requests or connections at once.
-    pub fn start(arena: Arena, workflows: &[(&str, u32)]) -> Self {
-        let mut contest = Self::empty();
-        match arena {
-            Arena::Cpu => contest.spin(workflows),
-            Arena::Disk => contest.read(workflows),
-            Arena::Link => contest.send(workflows),
-            Arena::Lock => contest.crowd("", workflows),
-            Arena::Pool => contest.crowd("--pool", workflows),
+    pub fn start(bottleneck: Bottleneck, workflows: &[(&str, u32)]) -> Self {
+        let mut contention = Self::empty();
+        match bottleneck {
+            Bottleneck::Cpu => contention.spin(workflows),
+            Bottleneck::Disk => contention.read(workflows),
+            Bottleneck::Link => contention.send(workflows),
+            Bottleneck::Lock => contention.saturate("", workflows),
+            Bottleneck::Pool => contention.saturate("--pool", workflows),
         }
-        eventually("all of them run", || contest.rates_over(0.5).iter().all(|rate| *rate > 0.0));
-        contest
+        eventually("all of them run", || contention.rates_over(0.5).iter().all(|rate| *rate > 0.0));
+        contention
     }
 
     /// Two workflows on one CPU and the slow disk. For each read, `calc` computes for twice as long
     /// as the disk takes, and `scan` for half as long. The rates are their shares of those two.
     pub fn of_two_resources(calc_threads: u32, scan_threads: u32) -> Self {
-        let mut contest = Self::empty();
+        let mut contention = Self::empty();
         let disk = Disk::slow();
         let file = disk.fill("data", 16);
         let start = |name, threads, milliseconds: f64| {
             let script =
                 format!("exec taskset -c 0 tenantry-workload mix {threads} {milliseconds} {file}");
-            contest.cluster.scope.child(name).sh(script).start()
+            contention.cluster.scope.child(name).sh(script).start()
         };
-        let alone = start("gauge", 4, 0.0);
+        let alone = start("calibration", 4, 0.0);
         let full_rate = rate_over(2.0, io_counter(&alone, "read_bytes:"));
         drop(alone);
         let read_ms = 1e3 * 65_536.0 / full_rate;
@@ -81,12 +86,12 @@ impl Contest {
             start("scan", scan_threads, 0.5 * read_ms),
         );
         let (cgroup, bytes) =
-            (contest.cluster.scope.child("calc"), io_counter(&scan, "read_bytes:"));
-        contest.counters =
+            (contention.cluster.scope.child("calc"), io_counter(&scan, "read_bytes:"));
+        contention.counters =
             vec![Box::new(move || cgroup.cpu_seconds()), Box::new(move || bytes() / full_rate)];
-        contest.gear.push(Box::new((calc, scan, disk)));
+        contention.guards.push(Box::new((calc, scan, disk)));
         sleep(Duration::from_secs(1));
-        contest
+        contention
     }
 
     /// What each gets in the next seconds, a second.
@@ -112,7 +117,7 @@ impl Contest {
     fn spin(&mut self, workflows: &[(&str, u32)]) {
         for (name, threads) in workflows {
             let cgroup = self.cluster.scope.child(name);
-            self.gear.push(Box::new(
+            self.guards.push(Box::new(
                 cgroup.sh(format!("exec tenantry-workload mix {threads} 10")).start(),
             ));
             self.counters.push(Box::new(move || cgroup.cpu_seconds()));
@@ -126,10 +131,10 @@ impl Contest {
             let script = format!("exec tenantry-workload mix {threads} 0 {file}");
             let process = self.cluster.scope.child(name).sh(script).start();
             self.counters.push(io_counter(&process, "read_bytes:"));
-            self.gear.push(Box::new(process));
+            self.guards.push(Box::new(process));
         }
         self.disk_name = Some(disk.name.clone());
-        self.gear.push(Box::new(disk));
+        self.guards.push(Box::new(disk));
     }
 
     fn send(&mut self, workflows: &[(&str, u32)]) {
@@ -144,21 +149,21 @@ impl Contest {
                 .near
                 .iperf3_client(&format!("10.77.0.2 --port {port} --parallel {connections}"));
             self.counters.push(io_counter(&server, "rchar:"));
-            self.gear.push(Box::new((self.cluster.scope.child(name).sh(client).start(), server)));
+            self.guards.push(Box::new((self.cluster.scope.child(name).sh(client).start(), server)));
         }
-        self.gear.push(Box::new(link));
+        self.guards.push(Box::new(link));
     }
 
-    fn crowd(&mut self, flags: &str, workflows: &[(&str, u32)]) {
+    fn saturate(&mut self, flags: &str, workflows: &[(&str, u32)]) {
         let folder = scratch();
-        let mut role = format!("crowd {flags} {}", folder.path().display());
+        let mut role = format!("saturate {flags} {}", folder.path().display());
         for (name, threads) in workflows {
             let file = folder.path().join(name);
             write(&file, format!("{:>20}", 0));
             role += &format!(" {name}={threads}");
-            self.counters.push(Box::new(move || steady_count(&file)));
+            self.counters.push(Box::new(move || read_counter(&file)));
         }
         let daemon = self.cluster.metered(&self.cluster.scope.child("daemon"), "", &role).start();
-        self.gear.push(Box::new((daemon, folder)));
+        self.guards.push(Box::new((daemon, folder)));
     }
 }

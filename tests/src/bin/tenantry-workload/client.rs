@@ -1,4 +1,4 @@
-//! A client that asks at a steady pace, and prints when each answer came and how long it took.
+//! A client that sends requests at a steady rate, and prints when each reply came and how long it took.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -18,36 +18,36 @@ enum Protocol {
 }
 
 #[derive(Args)]
-pub struct Ask {
+pub struct Client {
     protocol: Protocol,
     address: String,
     connections: u32,
     /// On all connections together
     per_second: f64,
     /// In it, `{}` is the number of the connection
-    question: String,
+    request: String,
 }
 
-impl Ask {
+impl Client {
     pub fn run(&self) -> Result<()> {
         thread::scope(|threads| {
             let all: Vec<_> = (0..self.connections)
-                .map(|number| threads.spawn(move || self.converse(number)))
+                .map(|number| threads.spawn(move || self.run_connection(number)))
                 .collect();
             all.into_iter().try_for_each(|one| one.join().expect("no panic"))
         })
     }
 
-    fn converse(&self, number: u32) -> Result<()> {
+    fn run_connection(&self, number: u32) -> Result<()> {
         let mut server = BufReader::new(TcpStream::connect(&self.address)?);
         server.get_ref().set_nodelay(true)?;
-        let question = self.question.replace("{}", &number.to_string());
-        let question = match self.protocol {
-            Protocol::Lines => format!("{question}\r\n").into(),
-            Protocol::Http => format!("GET {question} HTTP/1.1\r\nHost: test\r\n\r\n").into(),
+        let request = self.request.replace("{}", &number.to_string());
+        let request = match self.protocol {
+            Protocol::Lines => format!("{request}\r\n").into(),
+            Protocol::Http => format!("GET {request} HTTP/1.1\r\nHost: test\r\n\r\n").into(),
             Protocol::Postgresql => {
                 self.exchange(&mut server, &framed(b"", b"\0\x03\0\0user\0postgres\0\0"))?;
-                framed(b"Q", format!("{question}\0").as_bytes())
+                framed(b"Q", format!("{request}\0").as_bytes())
             }
         };
         // At random moments, so as not to fall into step with a timer of the kernel's.
@@ -57,15 +57,15 @@ impl Ask {
             let pause = 2.0 * random.f64() * f64::from(self.connections) / self.per_second;
             due = (due + Duration::from_secs_f64(pause)).max(Instant::now());
             sleep(due.saturating_duration_since(Instant::now()));
-            let asked = Instant::now();
-            self.exchange(&mut server, &question)?;
-            let took = asked.elapsed().as_secs_f64();
+            let sent = Instant::now();
+            self.exchange(&mut server, &request)?;
+            let took = sent.elapsed().as_secs_f64();
             println!("{} {took}", UNIX_EPOCH.elapsed()?.as_secs_f64());
         }
     }
 
-    fn exchange(&self, server: &mut BufReader<TcpStream>, question: &[u8]) -> Result<()> {
-        server.get_mut().write_all(question)?;
+    fn exchange(&self, server: &mut BufReader<TcpStream>, request: &[u8]) -> Result<()> {
+        server.get_mut().write_all(request)?;
         if let Protocol::Lines = self.protocol {
             let mut line = String::new();
             server.read_line(&mut line)?;

@@ -19,21 +19,21 @@ pub const MASTER: &str = "10.77.1.2";
 pub const NAME_NODE_CPU: &str = "taskset -c 0";
 const DISK_BUSY_AT_REST: f64 = 0.02;
 
-/// What a lab is made of, besides its masters.
+/// What a testbed is made of, besides its masters.
 #[derive(Clone, Copy, Default)]
-pub struct Plan {
-    /// Hosts with a data node on a sluggish disk.
+pub struct TestbedConfig {
+    /// Hosts with a data node on a low-bandwidth disk.
     pub workers: u8,
     /// Whether the workers have node managers.
     pub has_scheduler: bool,
     /// The masters share the first worker's host, which sends no more than this.
     pub shared_link: Option<&'static str>,
-    /// Whether workflows take turns at the name node. In the paper's HDFS they did not.
-    pub takes_turns: bool,
+    /// Whether the name node has its fair queue. The paper's HDFS had none.
+    pub has_fair_queue: bool,
 }
 
 /// Its parts stop in this order.
-pub struct Lab {
+pub struct Testbed {
     nodes: Vec<Daemon>,
     masters: Vec<Daemon>,
     pub cluster: Cluster,
@@ -53,8 +53,8 @@ pub struct Host {
     dir: PathBuf,
 }
 
-impl Lab {
-    pub fn start(plan: Plan) -> Self {
+impl Testbed {
+    pub fn start(config: TestbedConfig) -> Self {
         let hub = Namespace::make();
         hub.forward();
         // The ports of earlier trials' clients would stay taken, and make each connection slow to open.
@@ -63,19 +63,19 @@ impl Lab {
         let (nodes, masters, disks, hosts) = Default::default();
         let memory = scratch_in(Path::new("/dev/shm"));
         let name_node = format!("hdfs://{MASTER}:8020");
-        let mut lab = Self { nodes, masters, cluster, disks, hosts, hub, memory, name_node };
-        lab.add_host("master");
-        lab.start_masters(plan);
-        for number in 1..=plan.workers {
-            match plan.shared_link.filter(|_| number == 1) {
-                Some(rate) => lab.hosts[0].network.shape(1, rate),
-                None => lab.add_host(&format!("worker{number}")),
+        let mut testbed = Self { nodes, masters, cluster, disks, hosts, hub, memory, name_node };
+        testbed.add_host("master");
+        testbed.start_masters(config);
+        for number in 1..=config.workers {
+            match config.shared_link.filter(|_| number == 1) {
+                Some(rate) => testbed.hosts[0].network.shape(1, rate),
+                None => testbed.add_host(&format!("worker{number}")),
             }
-            lab.start_worker(plan);
+            testbed.start_worker(config);
         }
-        eventually("the store serves", || lab.tenantry("fs safe-mode").ok().contains("off"));
-        lab.tenantry("fs chmod 777 /").ok();
-        lab
+        eventually("the store serves", || testbed.tenantry("fs safe-mode").ok().contains("off"));
+        testbed.tenantry("fs chmod 777 /").ok();
+        testbed
     }
 
     fn add_host(&mut self, name: &str) {
@@ -93,31 +93,31 @@ impl Lab {
         self.hosts.push(Host { name: name.into(), network, cgroup, address, dir });
     }
 
-    fn start_masters(&mut self, plan: Plan) {
+    fn start_masters(&mut self, config: TestbedConfig) {
         let host = &self.hosts[0];
         let flags = format!(
             "--listen {MASTER}:8020 --http {MASTER}:9870 --block-size 8MiB --replication 1 {}",
-            if plan.takes_turns { "" } else { "--fifo" }
+            if config.has_fair_queue { "" } else { "--fifo" }
         );
         self.masters.push(host.start(NAME_NODE_CPU, "name-node", &flags, "listens"));
-        if plan.has_scheduler {
+        if config.has_scheduler {
             let flags = format!("--listen {MASTER}:8088");
             self.masters.push(host.start("", "resource-manager", &flags, "listens"));
         }
     }
 
-    fn start_worker(&mut self, plan: Plan) {
-        let (host, disk) = (self.hosts.last().expect("a host"), Disk::sluggish());
+    fn start_worker(&mut self, config: TestbedConfig) {
+        let (host, disk) = (self.hosts.last().expect("a host"), Disk::low_bandwidth());
         let (address, tokens) = (&host.address, self.hosts[0].dir.display());
         let flags = format!(
             "--listen {address}:9866 --name-node {MASTER}:8020 --store-token {tokens}/store.token \
              --data {}/store --drop-cache",
             disk.mount.display()
         );
-        disk.hurry(true);
+        disk.set_fast(true);
         self.disks.push(disk);
         self.nodes.push(host.start("", "data-node", &flags, "reports to"));
-        if plan.has_scheduler {
+        if config.has_scheduler {
             let flags = format!(
                 "--listen {address}:8042 --resource-manager {MASTER}:8088 --cores 12 --memory 32GiB \
                  --scheduler-token {tokens}/scheduler.token --scope {}",
@@ -145,8 +145,8 @@ impl Lab {
     }
 
     /// Disks are fast between trials, while data is made and cleared away.
-    pub fn hurry(&self, is_hurried: bool) {
-        self.disks.iter().for_each(|disk| disk.hurry(is_hurried));
+    pub fn set_fast(&self, is_fast: bool) {
+        self.disks.iter().for_each(|disk| disk.set_fast(is_fast));
     }
 
     /// The seconds for which the mean disk has been busy.
@@ -155,7 +155,7 @@ impl Lab {
     }
 
     /// Waits until nothing is left of the last trial's work.
-    pub fn rest(&self) {
+    pub fn await_idle(&self) {
         self.disks.iter().for_each(Disk::sync);
         within(60.0, "the disks are idle", || {
             self.disks.is_empty() || rate_over(0.5, || self.busy()) < DISK_BUSY_AT_REST

@@ -1,4 +1,4 @@
-//! A process that speaks to the agent without the library, and with no regard for sense.
+//! A process that connects to the agent without the library, and sends it false and corrupt messages.
 
 use std::io::{IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -17,23 +17,23 @@ use tenantry_meter_link::{CounterMap, SOCKET, VERSION};
 pub fn run(period: Duration) -> Result<()> {
     let socket = PathBuf::from(std::env::var("TENANTRY_DIR")?).join(SOCKET);
     let (end, mut rng) = (Instant::now() + period, Rng::with_seed(1));
-    let (mut connections, mut boards) = (0, 0);
+    let (mut connections, mut counter_maps) = (0, 0);
     while Instant::now() < end {
         let mut stream = UnixStream::connect(&socket)?;
         stream.set_write_timeout(Some(period))?;
         let mut hello = Vec::new();
-        encode(&Hello { version: VERSION, name: "babble".into() }, &mut hello);
+        encode(&Hello { version: VERSION, name: "garbage".into() }, &mut hello);
         stream.write_all(&hello).ok();
         connections += 1;
-        let _seats = receive_board(&stream).map(|board| {
-            boards += 1;
-            anyhow::Ok(take_every_seat(&CounterMap::map(std::os::fd::AsFd::as_fd(&board))?))
+        let _slots = receive_counter_map(&stream).map(|map| {
+            counter_maps += 1;
+            anyhow::Ok(claim_every_slot(&CounterMap::map(std::os::fd::AsFd::as_fd(&map))?))
         });
-        // It talks on whether or not it was let in. The longer it goes, the less sense it makes.
-        for said in 0.. {
+        // It sends whether or not it was accepted. Later messages have a corrupt byte too.
+        for sent in 0.. {
             let mut message = Vec::new();
-            encode(&DaemonMessage { update: Some(lie(&mut rng)) }, &mut message);
-            if said > 3000 || boards % 2 == 0 && said > 3 {
+            encode(&DaemonMessage { update: Some(random_update(&mut rng)) }, &mut message);
+            if sent > 3000 || counter_maps % 2 == 0 && sent > 3 {
                 let at = rng.usize(..message.len());
                 message[at] = rng.u8(..);
             }
@@ -42,11 +42,11 @@ pub fn run(period: Duration) -> Result<()> {
             }
         }
     }
-    println!("{}", json!({"connections": connections, "boards": boards}));
+    println!("{}", json!({"connections": connections, "counter_maps": counter_maps}));
     Ok(())
 }
 
-fn receive_board(stream: &UnixStream) -> Option<OwnedFd> {
+fn receive_counter_map(stream: &UnixStream) -> Option<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(
@@ -63,13 +63,11 @@ fn receive_board(stream: &UnixStream) -> Option<OwnedFd> {
 }
 
 /// In the names of threads and sockets that are not its own.
-fn take_every_seat(board: &std::sync::Arc<CounterMap>) -> impl Sized + use<> {
-    (1..20_000)
-        .map(|id| (board.claim_thread_slot(id), board.claim_socket_slot(id)))
-        .collect::<Vec<_>>()
+fn claim_every_slot(map: &std::sync::Arc<CounterMap>) -> impl Sized + use<> {
+    (1..20_000).map(|id| (map.claim_thread_slot(id), map.claim_socket_slot(id))).collect::<Vec<_>>()
 }
 
-fn lie(rng: &mut Rng) -> Update {
+fn random_update(rng: &mut Rng) -> Update {
     let count = |rng: &mut Rng| rng.u64(..) >> rng.choice([0, 0, 30, 63]).unwrap_or(0);
     let name = |rng: &mut Rng| {
         if rng.bool() { "framed".into() } else { format!("made-up/{}", rng.u32(..)) }

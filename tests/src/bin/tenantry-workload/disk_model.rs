@@ -1,4 +1,4 @@
-//! What the test disks are made of.
+//! How the test disks behave: their speed, and their write cache.
 
 use std::ops::Range;
 use std::thread::sleep;
@@ -8,7 +8,7 @@ use clap::Args;
 
 const PAGE: usize = 4096;
 
-pub trait Medium {
+pub trait DiskModel {
     fn bytes(&self) -> usize {
         256 << 20
     }
@@ -21,11 +21,11 @@ pub trait Medium {
         false
     }
 
-    /// A test has looked for a file of this name.
-    fn hear(&mut self, _image: &mut [u8], _word: &str) {}
+    /// A test sends a command by looking up a file of that name.
+    fn on_command(&mut self, _image: &mut [u8], _command: &str) {}
 }
 
-/// As slow as a spinning disk, except between the words `hurry` and `slow`.
+/// As slow as a spinning disk, except between the commands `fast` and `slow`.
 #[derive(Args)]
 pub struct Slow {
     #[arg(long, default_value_t = 256)]
@@ -40,16 +40,16 @@ pub struct Slow {
     #[arg(long)]
     flushes: bool,
     #[arg(skip)]
-    is_hurried: bool,
+    is_fast: bool,
 }
 
-impl Medium for Slow {
+impl DiskModel for Slow {
     fn bytes(&self) -> usize {
         self.mib << 20
     }
 
     fn access(&mut self, _: &[u8], place: Range<usize>, _: Option<&[u8]>) {
-        if !self.is_hurried {
+        if !self.is_fast {
             let nanos = 1000 * self.seek_micros + self.byte_nanos * place.len() as u64;
             sleep(Duration::from_nanos(nanos));
         }
@@ -62,13 +62,13 @@ impl Medium for Slow {
         self.flushes
     }
 
-    fn hear(&mut self, _: &mut [u8], word: &str) {
-        self.is_hurried = word == "hurry" || (self.is_hurried && word != "slow");
+    fn on_command(&mut self, _: &mut [u8], command: &str) {
+        self.is_fast = command == "fast" || (self.is_fast && command != "slow");
     }
 }
 
-/// Has a write cache. At the word `cut` its power fails: of the pages that were not flushed, some
-/// get to the disk and some don't. It seems to work on, so that it can be unmounted, until the word
+/// Has a write cache. At `cut` its power fails: of the pages that were not flushed, some
+/// get to the disk and some don't. It seems to work on, so that it can be unmounted, until the command
 /// `restore` brings back what it had at that moment.
 #[derive(Default)]
 pub struct Volatile {
@@ -79,7 +79,7 @@ pub struct Volatile {
     cuts: u64,
 }
 
-impl Medium for Volatile {
+impl DiskModel for Volatile {
     fn access(&mut self, image: &[u8], place: Range<usize>, data: Option<&[u8]>) {
         let Some(data) = data else { return };
         self.undo.push((place.start, image[place.clone()].to_vec()));
@@ -96,9 +96,9 @@ impl Medium for Volatile {
         true
     }
 
-    fn hear(&mut self, image: &mut [u8], word: &str) {
-        self.is_cut |= word == "cut";
-        if word == "restore" {
+    fn on_command(&mut self, image: &mut [u8], command: &str) {
+        self.is_cut |= command == "cut";
+        if command == "restore" {
             let mut rng = fastrand::Rng::with_seed(self.cuts);
             let survivors = self.cached.drain(..).filter(|_| rng.bool());
             for (start, bytes) in self.undo.drain(..).rev().chain(survivors) {

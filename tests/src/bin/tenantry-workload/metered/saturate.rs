@@ -13,50 +13,50 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tenantry_meter::{ControlPoint, Mutex, ThreadPool, Workflow};
 
-const TURN: Duration = Duration::from_millis(2);
+const HOLD_TIME: Duration = Duration::from_millis(2);
 
 #[derive(Args)]
-pub struct Crowd {
+pub struct Saturate {
     /// Use a pool of one thread, and not a lock
     #[arg(long)]
     pool: bool,
-    /// Each workflow counts its turns in a file of its name in here
+    /// Each workflow counts its operations in a file of its name in here
     folder: PathBuf,
     /// Each as NAME=THREADS
     workflows: Vec<String>,
 }
 
-impl Crowd {
+impl Saturate {
     pub fn run(&self) -> Result<()> {
         let point = ControlPoint::operations("test.request");
         let (lock, pool) =
             (Mutex::new("test.lock", ()), ThreadPool::new("test.pool", 1, 1000, None)?);
-        let take_turn = || {
+        let operate = || {
             point.pass_blocking(1)?;
             if self.pool {
                 let (sender, done) = mpsc::channel();
                 pool.execute(move || {
-                    sleep(TURN);
+                    sleep(HOLD_TIME);
                     sender.send(()).ok();
                 })?;
                 return anyhow::Ok(done.recv()?);
             }
             let _held = lock.lock();
-            sleep(TURN);
+            sleep(HOLD_TIME);
             Ok(())
         };
-        let party = |text: &String| {
+        let parse = |text: &String| {
             let (name, threads) = text.split_once('=').context("write NAME=THREADS")?;
             let file = File::options().write(true).open(self.folder.join(name))?;
             anyhow::Ok((Workflow::new(name)?, threads.parse::<u32>()?, file, AtomicU64::new(0)))
         };
-        let parties = self.workflows.iter().map(party).collect::<Result<Vec<_>>>()?;
+        let workflows = self.workflows.iter().map(parse).collect::<Result<Vec<_>>>()?;
         thread::scope(|threads| {
-            for (workflow, count, file, turns) in &parties {
+            for (workflow, count, file, operations) in &workflows {
                 let work = || {
-                    while workflow.scope(take_turn).is_ok() {
+                    while workflow.scope(operate).is_ok() {
                         file.write_all_at(
-                            format!("{:>20}", turns.fetch_add(1, Relaxed)).as_bytes(),
+                            format!("{:>20}", operations.fetch_add(1, Relaxed)).as_bytes(),
                             0,
                         )
                         .ok();

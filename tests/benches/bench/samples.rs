@@ -3,15 +3,15 @@
 use std::fmt;
 
 /// In the order of the rounds.
-pub struct Spread(Vec<f64>);
+pub struct Samples(Vec<f64>);
 
 /// Each round measures all `N` in turn, so that a drift in the machine's speed hits them alike.
-pub fn rounds<const N: usize>(count: usize, round: impl FnMut(usize) -> [f64; N]) -> [Spread; N] {
+pub fn rounds<const N: usize>(count: usize, round: impl FnMut(usize) -> [f64; N]) -> [Samples; N] {
     let all: Vec<_> = (0..count).map(round).collect();
-    std::array::from_fn(|at| Spread(all.iter().map(|figures| figures[at]).collect()))
+    std::array::from_fn(|at| Samples(all.iter().map(|figures| figures[at]).collect()))
 }
 
-impl Spread {
+impl Samples {
     pub fn map(&self, change: impl Fn(f64) -> f64) -> Self {
         Self(self.0.iter().copied().map(change).collect())
     }
@@ -37,7 +37,7 @@ impl Spread {
     }
 }
 
-impl fmt::Display for Spread {
+impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let ([least, median, most], digits) = (self.summary(), f.precision().unwrap_or(2));
         write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
