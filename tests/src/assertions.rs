@@ -39,9 +39,14 @@ pub fn rate_over(seconds: f64, counter: impl Fn() -> f64) -> f64 {
 
 /// The middle one, or the greater of the two there.
 pub fn median(figures: &[f64]) -> f64 {
+    middle_two(figures)[1]
+}
+
+/// The two in the middle, the lesser first. Of an odd number, they are the same one.
+pub fn middle_two(figures: &[f64]) -> [f64; 2] {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[sorted.len() / 2]
+    [sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]]
 }
 
 /// Asserts that `seen` is off from `truth` by no more than the part `margin`.

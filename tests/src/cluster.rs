@@ -200,6 +200,11 @@ impl Cluster {
         rows_in(&self.tenantry("limit list --json").json(), "limits")
     }
 
+    /// The caveat of the first limit, which is empty if it has none.
+    pub fn caveat(&self) -> String {
+        self.limits()[0]["caveat"].as_str().unwrap_or_default().into()
+    }
+
     /// Applies a policy file with this text.
     #[track_caller]
     pub fn apply_policy(&self, text: &str, flags: &str) {

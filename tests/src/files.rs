@@ -49,3 +49,8 @@ pub fn number_after(text: &str, key: &str) -> f64 {
     let number = text.split_whitespace().skip_while(|word| *word != key).nth(1);
     number.and_then(|number| number.parse().ok()).unwrap_or_else(|| panic!("no {key} in {text}"))
 }
+
+/// The seconds that each request took, from the output of `tenantry-workload client`.
+pub fn client_latencies(log: &Path) -> Vec<f64> {
+    read(log).lines().flat_map(|line| line.split(' ').nth(1)?.parse().ok()).collect()
+}

@@ -34,7 +34,9 @@ mod up;
 mod volumes;
 mod writers;
 
-pub use crate::assertions::{assert_near, eventually, in_guest, margin, median, rate_over, within};
+pub use crate::assertions::{
+    assert_near, eventually, in_guest, margin, median, middle_two, rate_over, within,
+};
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
@@ -43,7 +45,7 @@ pub use crate::cluster::{Agent, Cluster};
 pub use crate::contention::{Bottleneck, Contention, jain};
 pub use crate::disk::{Disk, DiskTotals, FileSystem};
 pub use crate::docker::{Container, Docker, docker};
-pub use crate::files::{number_after, read, scratch, scratch_in, write};
+pub use crate::files::{client_latencies, number_after, read, scratch, scratch_in, write};
 pub use crate::fleet::{AdminShell, Etcd, Fleet, HOSTS, MASTERS, WORKERS, Write};
 pub use crate::footprint::{cpu_seconds_of, descriptors_of, resident_bytes_of};
 pub use crate::hadoop::Hadoop;

@@ -178,6 +178,12 @@ impl Store {
         rows_in(&self.fs("df --json").json(), "nodes")
     }
 
+    /// The name node's page of metrics.
+    #[track_caller]
+    pub fn metrics(&self) -> String {
+        words("curl", &format!("-sSf --noproxy * {}/metrics", self.http)).ok()
+    }
+
     /// For each block of a file, the nodes that have it.
     pub fn block_locations(&self, path: &str) -> Vec<Vec<String>> {
         let findings = self.fs(&format!("fsck --all --json {path}")).outcome().stdout;

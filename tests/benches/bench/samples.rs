@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use tenantry_tests::middle_two;
+
 /// In the order of the rounds.
 pub struct Samples(Vec<f64>);
 
@@ -25,21 +27,19 @@ impl Samples {
         self.with(other, |own, other| own / other)
     }
 
+    /// A benchmark may have just two rounds, so this is halfway between the middle two.
     pub fn median(&self) -> f64 {
-        self.summary()[1]
-    }
-
-    /// The least, the median and the most.
-    fn summary(&self) -> [f64; 3] {
-        let (mut sorted, last) = (self.0.clone(), self.0.len() - 1);
-        sorted.sort_by(f64::total_cmp);
-        [sorted[0], f64::midpoint(sorted[last / 2], sorted[last.div_ceil(2)]), sorted[last]]
+        let [lower, upper] = middle_two(&self.0);
+        f64::midpoint(lower, upper)
     }
 }
 
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let ([least, median, most], digits) = (self.summary(), f.precision().unwrap_or(2));
+        let figures = || self.0.iter().copied();
+        let [least, most] = [figures().min_by(f64::total_cmp), figures().max_by(f64::total_cmp)]
+            .map(|it| it.expect("a round"));
+        let (median, digits) = (self.median(), f.precision().unwrap_or(2));
         write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
     }
 }

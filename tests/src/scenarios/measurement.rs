@@ -12,8 +12,6 @@ const REQUIRED: f64 = 0.97;
 pub struct Measurement {
     /// The client's p99 in each second. It is infinite if no request ended.
     pub p99s: Vec<f64>,
-    /// Its median over the whole period.
-    pub median: f64,
     /// After the grace, in cores or bytes a second: of each hog, by group.
     pub hogs: Vec<Vec<f64>>,
     /// The server's cores, likewise.

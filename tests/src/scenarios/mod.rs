@@ -18,7 +18,7 @@ pub use self::compare::Comparison;
 pub use self::hogs::{Hogs, Work};
 pub use self::layout::Layout;
 pub use self::measurement::{GRACE, Measurement};
-pub use self::server::{Server, nginx_proxy};
+pub use self::server::{Server, nginx_proxy, nginx_temp_paths};
 pub use self::testbed::Testbed;
 
 const MAX_HOGS: f64 = 32.0;

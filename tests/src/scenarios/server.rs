@@ -122,9 +122,7 @@ fn create_table(network: &Namespace, disk: &Disk) {
 
 /// The command for an nginx on port 8000 that makes a new connection to `backend` for each request.
 pub fn nginx_proxy(folder: &Path, backend: &str) -> String {
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path {kind};"))
-        .concat();
+    let temporary = nginx_temp_paths();
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}}
          http {{ access_log off; keepalive_requests 100000000; {temporary}
@@ -132,4 +130,11 @@ pub fn nginx_proxy(folder: &Path, backend: &str) -> String {
     );
     write(folder.join("nginx.conf"), config);
     format!("nginx -e stderr -p {} -c nginx.conf", folder.display())
+}
+
+/// The directives that keep nginx's temporary files in its prefix folder.
+pub fn nginx_temp_paths() -> String {
+    ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat()
 }

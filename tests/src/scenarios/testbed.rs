@@ -161,8 +161,7 @@ impl Testbed {
         };
         let hogs = hogs.into_iter().zip(&first.1.0).map(rates).collect();
         self.freeze_hogs();
-        let median = quantile(by_second.concat(), 0.5);
-        Measurement { p99s, median, hogs, server_cores: (server - first.1.1) / length }
+        Measurement { p99s, hogs, server_cores: (server - first.1.1) / length }
     }
 
     /// Ends the client while the hogs run, and returns the seconds until no limit is left.

@@ -91,7 +91,7 @@ fn run(seed: u64, faults: &[Fault]) {
         waits.sort_by(f64::total_cmp);
         println!(
             "{fault:?}: median {:.1} s, longest {:.1} s",
-            waits[waits.len() / 2],
+            median(waits),
             waits[waits.len() - 1]
         );
     }

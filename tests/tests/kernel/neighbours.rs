@@ -9,10 +9,6 @@ fn is_blocked(process: &Process) -> bool {
     read(format!("/proc/{}/status", process.id())).contains("State:\tD")
 }
 
-fn caveat(cluster: &Cluster) -> String {
-    cluster.limits()[0]["caveat"].as_str().unwrap_or_default().into()
-}
-
 #[test]
 fn a_neighbour_is_not_held_at_the_pages_that_a_throttled_reader_has_asked_for() {
     let (disk, cluster) = (Disk::make(), Cluster::start());
@@ -28,7 +24,7 @@ fn a_neighbour_is_not_held_at_the_pages_that_a_throttled_reader_has_asked_for() 
     // At the limit's rate, this would take 168 seconds.
     let mut neighbour = web.sh(format!("exec cat {shared}")).start();
     within(15.0, "the neighbour has read it all", || neighbour.has_ended());
-    eventually("the list tells of it", || caveat(&cluster).contains("since cat"));
+    eventually("the list tells of it", || cluster.caveat().contains("since cat"));
 
     reader.wait();
     eventually("it is in force again", || cluster.limits()[0]["enforced"] == true);
@@ -91,7 +87,7 @@ fn slow_a_limit_does_not_yield_to_a_neighbour_that_waits_for_a_slow_disk() {
     cluster.limit("etl", &format!("--disk-read 40kB/s --device {}", disk.name));
     let began = Instant::now();
     while began.elapsed().as_secs() < 8 {
-        assert_eq!(caveat(&cluster), "");
+        assert_eq!(cluster.caveat(), "");
         std::thread::sleep(std::time::Duration::from_millis(500));
     }
     cluster.tenantry("limit clear etl").ok();
@@ -108,7 +104,7 @@ fn slow_a_limit_does_not_yield_to_a_neighbour_with_many_short_reads() {
     let _neighbour = web.sh(format!("{job} --filename={file}")).start();
     cluster.limit("etl", &hog.limit_flags());
     std::thread::sleep(std::time::Duration::from_secs(20));
-    assert_eq!(caveat(&cluster), "");
+    assert_eq!(cluster.caveat(), "");
     web.kill();
 }
 
@@ -142,7 +138,7 @@ fn a_neighbours_fsync_does_not_wait_for_throttled_writeback() {
     // The guests' kernels are known to make it wait.
     if in_guest() {
         eventually("the list tells of it", || {
-            caveat(&cluster).contains("yielded briefly, since dd")
+            cluster.caveat().contains("yielded briefly, since dd")
         });
     }
     writer.end(Signal::KILL);

@@ -158,8 +158,7 @@ fn a_reply_that_waits_for_the_limit_is_timed_as_its_caller_sees_it() {
 
     let rows = || rows_in(&cluster.tenantry("latency --since 1m --json").json(), "workflows");
     eventually("it is timed", || rows().first().is_some_and(|row| figure(row, "requests") >= 15.0));
-    let times: Vec<f64> =
-        read(&log).lines().flat_map(|line| line.split(' ').nth(1)?.parse().ok()).collect();
+    let times = client_latencies(&log);
     assert_near("the caller's time", median(&times), 0.1, 0.2);
     assert_near("the median", figure(&rows()[0], "p50_seconds"), median(&times), margin(0.15));
 }

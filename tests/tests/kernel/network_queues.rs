@@ -103,8 +103,7 @@ fn slow_traffic_that_cannot_be_queued_lives_and_its_limit_is_not_listed_as_enfor
     cluster.start_agent("setpriv --bounding-set -sys_admin", "");
     let etl = limited(&cluster, "etl", "--net-out 100kB/s");
     let [mut client, _server] = iperf3(&link, &etl, "--bitrate 20M");
-    let caveat = || cluster.limits()[0]["caveat"].as_str().unwrap_or_default().to_owned();
-    eventually("the cause is named", || caveat().contains("CAP_SYS_ADMIN"));
+    eventually("the cause is named", || cluster.caveat().contains("CAP_SYS_ADMIN"));
     assert_eq!(cluster.limits()[0]["enforced"], false);
     assert!(!client.has_ended());
 }

@@ -65,13 +65,12 @@ fn a_quota_that_is_changed_under_a_limit_is_reported_and_kept() {
     let cluster = Cluster::start();
     let managed = Managed::start(&cluster);
     cluster.limit("etl", "--cpu 0.5");
-    let caveat = || cluster.limits()[0]["caveat"].as_str().unwrap_or_default().to_owned();
 
     managed.set(0.75);
-    eventually("the drift is reported", || caveat().contains("someone else changed"));
+    eventually("the drift is reported", || cluster.caveat().contains("someone else changed"));
     eventually("the tighter value holds", || managed.cores() == 0.5);
     managed.set(0.25);
-    eventually("the new drift is reported", || caveat().contains("0.25"));
+    eventually("the new drift is reported", || cluster.caveat().contains("0.25"));
     cluster.tenantry("limit clear etl").ok();
     assert_near("theirs", managed.load.rate_over(2.0), 0.25, 0.25);
     assert_eq!(managed.cores(), 0.25);

@@ -22,8 +22,7 @@ fn a_server_is_timed_on_a_connection_older_than_the_probe_and_its_client_is_not(
 
     let rows = || rows_in(&cluster.tenantry("latency --since 1m --json").json(), "workflows");
     eventually("it is timed", || rows().first().is_some_and(|row| figure(row, "requests") >= 10.0));
-    let times: Vec<f64> =
-        read(&log).lines().flat_map(|line| line.split(' ').nth(1)?.parse().ok()).collect();
+    let times = client_latencies(&log);
     let [server] = &rows()[..] else { panic!("{:?}", rows()) };
     assert_eq!(server["name"], "server");
     assert_near("the median", figure(server, "p50_seconds"), median(&times), margin(0.1));

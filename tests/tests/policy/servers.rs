@@ -6,6 +6,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use serde_json::Value;
+use tenantry_tests::scenarios::nginx_temp_paths;
 use tenantry_tests::*;
 
 /// Where the server behind each nginx listens. It is outside the agent's scope.
@@ -39,9 +40,7 @@ impl Servers {
 
     /// `listen` is the options of that directive.
     fn nginx(&mut self, workflow: &str, port: u16, listen: &str) {
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
+        let temporary = nginx_temp_paths();
         let config = format!(
             "daemon off; master_process off; user root; pid {port}.pid; events {{}}
              http {{

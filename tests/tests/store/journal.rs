@@ -29,7 +29,7 @@ fn after_a_restore_no_block_has_a_lost_ones_id_and_the_lost_stay_until_they_are_
     assert!(anns.len() == 40 && anns.is_disjoint(&block_ids(&store, "/bob")));
 
     assert_eq!(store.replicas(1).len(), 80);
-    let metrics = words("curl", &format!("-sS --noproxy * {}/metrics", store.http)).ok();
+    let metrics = store.metrics();
     assert!(metrics.contains("orphaned_bytes 40960\n"), "{metrics}");
     store.fs("safe-mode force-exit").ok();
     eventually("the lost file's replicas are gone", || store.replicas(1).len() == 40);

@@ -60,12 +60,8 @@ fn the_only_replica_is_not_served_once_it_is_corrupt_and_is_not_deleted() {
     assert!(
         outcome.stdout.is_empty() && outcome.stderr.contains("no data node has a healthy replica")
     );
-    assert!(read_metrics(&store).contains("tenantry_store_missing_blocks 1\n"));
+    assert!(store.metrics().contains("tenantry_store_missing_blocks 1\n"));
     assert!(replica.exists());
-}
-
-fn read_metrics(store: &Store) -> String {
-    words("curl", &format!("-sf --noproxy * {}/metrics", store.http)).ok()
 }
 
 #[test]
