@@ -37,16 +37,11 @@ pub fn rate_over(seconds: f64, counter: impl Fn() -> f64) -> f64 {
     (counter() - first) / began.elapsed().as_secs_f64()
 }
 
-/// The middle one, or the greater of the two there.
+/// The middle one, or halfway between the middle two.
 pub fn median(figures: &[f64]) -> f64 {
-    middle_two(figures)[1]
-}
-
-/// The two in the middle, the lesser first. Of an odd number, they are the same one.
-pub fn middle_two(figures: &[f64]) -> [f64; 2] {
     let mut sorted = figures.to_vec();
     sorted.sort_by(f64::total_cmp);
-    [sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]]
+    f64::midpoint(sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2])
 }
 
 /// Asserts that `seen` is off from `truth` by no more than the part `margin`.

@@ -35,7 +35,7 @@ mod volumes;
 mod writers;
 
 pub use crate::assertions::{
-    assert_near, eventually, in_guest, margin, median, middle_two, rate_over, within,
+    assert_near, eventually, in_guest, margin, median, rate_over, within,
 };
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;

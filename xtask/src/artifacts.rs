@@ -100,11 +100,4 @@ impl Artifacts {
             .find(|built| built.package() == self.end_to_end && built.name() == name)
             .with_context(|| format!("tenantry-tests has no target called `{name}`"))
     }
-
-    /// The test binaries of every other package.
-    pub fn unit_tests(&self) -> impl Iterator<Item = &Executable> {
-        self.executables.iter().filter(|built| {
-            built.profile.test && !built.is("bench") && built.package() != self.end_to_end
-        })
-    }
 }

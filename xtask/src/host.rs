@@ -1,13 +1,12 @@
-//! Running an executable of `tenantry-tests` as root on this machine, with what it expects there.
+//! Running the end-to-end tests and the benchmarks as root on this machine, with what they expect there.
 
 use std::env;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::artifacts::Executable;
 use crate::process;
 use crate::provision::{
     Bundle, ETCD, GO_CLIENT, NFTABLES, NGINX, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, tools,
@@ -17,26 +16,20 @@ use crate::workspace::Workspace;
 /// The variable that tells tests which binary to test.
 pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
 
-/// A command that runs `executable` as root, after fetching the tools that it calls.
+/// A command that runs `program` as root, after fetching the tools that it calls.
 /// `clients` is the folder of the store's, if it needs them, and `more` has tools that few need.
 pub fn command(
     workspace: &Workspace,
-    executable: &Executable,
+    program: &Path,
     tenantry: &Path,
     clients: Option<&Path>,
     more: &[Bundle],
 ) -> Result<Command> {
-    tools::ensure(&[tools::END_TO_END])?;
-    let with_clients: &[Bundle] = if clients.is_some() { &[ETCD, GO_CLIENT] } else { &[] };
-    let bundles = [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, PROMETHEUS]
-        .iter()
-        .chain(with_clients)
-        .chain(more);
     // The tests' own workloads are built beside the product.
     let built = tenantry.parent().map(Path::to_owned);
     let path = built
         .into_iter()
-        .chain(bundles.map(|bundle| bundle.launchers(workspace)).collect::<Result<Vec<_>>>()?)
+        .chain(provision(workspace, clients.is_some(), more)?)
         .chain(process::search_path());
 
     let mut variables = diagnostic_variables();
@@ -50,9 +43,25 @@ pub fn command(
     // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
     variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));
 
-    let mut command = process::as_root(&executable.path, &variables)?;
-    command.current_dir(executable.package());
+    let mut command = process::as_root(program, &variables)?;
+    command.current_dir(workspace.root.join("tests"));
     Ok(command)
+}
+
+/// Fetches the programs that tests call, and returns the directories to put on PATH.
+pub fn provision(
+    workspace: &Workspace,
+    with_clients: bool,
+    more: &[Bundle],
+) -> Result<Vec<PathBuf>> {
+    tools::ensure(&[tools::END_TO_END])?;
+    let for_clients: &[Bundle] = if with_clients { &[ETCD, GO_CLIENT] } else { &[] };
+    [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, PROMETHEUS]
+        .iter()
+        .chain(for_clients)
+        .chain(more)
+        .map(|bundle| bundle.launchers(workspace))
+        .collect()
 }
 
 /// The caller's requests for more output, which must be carried past sudo and into guests.

@@ -150,7 +150,7 @@ fn optimised(
     let packages = ["--package=tenantry-cli", "--package=tenantry-tests"];
     let targets = ["--profile=dist", "--bin=tenantry", &format!("--bench={program}")];
     let built = Artifacts::build(workspace, &[&packages[..], &targets].concat())?;
-    host::command(workspace, built.end_to_end(program)?, built.tenantry()?, clients, more)
+    host::command(workspace, &built.end_to_end(program)?.path, built.tenantry()?, clients, more)
 }
 
 fn clean(workspace: &Workspace) -> Result<ExitCode> {

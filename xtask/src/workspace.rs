@@ -1,6 +1,7 @@
 //! Where the checkout and its build products are, and how to run Cargo on them.
 
 use std::env;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -22,13 +23,19 @@ pub struct Workspace {
 impl Workspace {
     /// Asks Cargo, which knows every way of moving the target directory.
     pub fn locate() -> Result<Self> {
-        let json = cargo().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
+        let json =
+            Command::new(cargo()).args(["metadata", "--no-deps", "--format-version=1"]).read()?;
         serde_json::from_str(&json).context("cannot parse the output of `cargo metadata`")
     }
 
     /// Cargo, run from the root of the checkout.
     pub fn cargo(&self) -> Command {
-        let mut command = cargo();
+        self.command(cargo())
+    }
+
+    /// A program that calls Cargo, run from the root of the checkout.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = without_package_variables(program);
         // A relative CARGO_TARGET_DIR would mean another place once the directory changes.
         command.current_dir(&self.root).env("CARGO_TARGET_DIR", &self.target);
         command
@@ -52,8 +59,12 @@ impl Workspace {
     }
 }
 
-fn cargo() -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+fn cargo() -> OsString {
+    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
+}
+
+fn without_package_variables(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     // `cargo run` describes xtask's own package in these. Build scripts that watch them would run
     // again on every switch between `cargo xtask` and plain `cargo`.
     for (name, _) in env::vars_os() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tenantry_tests::middle_two;
+use tenantry_tests::median;
 
 /// In the order of the rounds.
 pub struct Samples(Vec<f64>);
@@ -27,10 +27,8 @@ impl Samples {
         self.with(other, |own, other| own / other)
     }
 
-    /// A benchmark may have just two rounds, so this is halfway between the middle two.
     pub fn median(&self) -> f64 {
-        let [lower, upper] = middle_two(&self.0);
-        f64::midpoint(lower, upper)
+        median(&self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::sync::Once;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use anyhow::Result;
 
@@ -11,6 +11,12 @@ use crate::process::{self, Run};
 /// Whether this machine has apt at all.
 pub fn is_available() -> bool {
     process::find("apt-get").is_some()
+}
+
+/// To hold while using apt, which serves one caller at a time.
+pub fn lock() -> MutexGuard<'static, ()> {
+    static APT: Mutex<()> = Mutex::new(());
+    APT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Installs `packages`, refusing to remove any other to make room.

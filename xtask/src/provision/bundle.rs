@@ -167,6 +167,7 @@ pub fn unpack_once(
 ) -> Result<PathBuf> {
     let cache = workspace.cache()?;
     let tree = cache.join(name);
+    let _apt = apt::lock();
     if tree.is_dir() {
         return Ok(tree);
     }

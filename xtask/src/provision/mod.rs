@@ -5,6 +5,7 @@
 
 pub mod apt;
 mod bundle;
+mod cargo_tools;
 pub mod clients;
 pub mod npm;
 mod receipt;
@@ -14,3 +15,4 @@ pub use bundle::{
     Bundle, DICTIONARY, DOCKER, ETCD, GO_CLIENT, GUEST_SYSTEM, NFTABLES, NGINX, POSTGRESQL,
     PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
 };
+pub use cargo_tools::{DENY, NEXTEST};

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -13,6 +14,9 @@ pub fn once(
     fetch: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     let receipt = home.join(format!("{what}.fetched"));
+    // Stages run side by side, and two may want the same thing.
+    static FETCHING: Mutex<()> = Mutex::new(());
+    let _lock = FETCHING.lock();
     if fs::read_to_string(&receipt).is_ok_and(|earlier| earlier == recipe) {
         return Ok(());
     }

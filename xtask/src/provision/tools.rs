@@ -106,6 +106,7 @@ pub fn ensure(sets: &[&[Tool]]) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
+    let _apt = apt::lock();
     let list: String =
         missing.iter().map(|tool| format!("\n  {:<16} {}", tool.package, tool.purpose)).collect();
     ensure!(

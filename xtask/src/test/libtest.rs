@@ -1,4 +1,5 @@
-//! Reads results from what a libtest binary prints, since its JSON format is not stable.
+//! Reads results from what a libtest binary prints, where nextest cannot run it: in guests, and for
+//! documentation tests. Its JSON format is not stable.
 //!
 //! Only the closing lines of a run are trusted. The lines for single tests are not: whatever a test
 //! or its children print lands in the middle of them.
@@ -8,7 +9,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::tally::Tally;
+use super::summary::Summary;
 use crate::process::{Run, Transcript};
 
 /// Whether `arguments` select any test of `binary`. Asking needs neither root nor a guest.
@@ -18,31 +19,23 @@ pub fn selects_any(binary: &Path, arguments: &[String]) -> Result<bool> {
 }
 
 /// The results of one binary. Any summary but the last was printed by one of its tests.
-pub fn results(transcript: &Transcript) -> Tally {
+pub fn results(transcript: &Transcript) -> Summary {
     match summaries(&transcript.output).pop() {
-        Some(tally) => reconcile(tally, transcript),
-        None => Tally::failure(format!("ended without a summary ({})", transcript.status)),
+        Some(summary) => summary.with_exit_status(transcript.status),
+        None => Summary::failure(format!("ended without a summary ({})", transcript.status)),
     }
 }
 
 /// The results of `cargo test --doc`, which prints a summary for each batch of examples.
-pub fn doc_results(transcript: &Transcript) -> Tally {
-    let mut total = Tally::default();
+pub fn doc_results(transcript: &Transcript) -> Summary {
+    let mut total = Summary::default();
     for batch in summaries(&transcript.output) {
         total.add("example", batch);
     }
-    reconcile(total, transcript)
+    total.with_exit_status(transcript.status)
 }
 
-/// A bad exit status is a failure even if no test owns up to it.
-fn reconcile(mut tally: Tally, transcript: &Transcript) -> Tally {
-    if !transcript.status.success() && tally.failed.is_empty() {
-        tally.failed.push(format!("ended badly ({})", transcript.status));
-    }
-    tally
-}
-
-fn summaries(output: &str) -> Vec<Tally> {
+fn summaries(output: &str) -> Vec<Summary> {
     let mut summaries = Vec::new();
     let mut names = Vec::new();
     for line in output.lines() {
@@ -51,7 +44,7 @@ fn summaries(output: &str) -> Vec<Tally> {
             names.clear();
         } else if let Some(name) = line.strip_prefix("    ") {
             names.push(name);
-        } else if let Some(summary) = summary(line, &names) {
+        } else if let Some(summary) = parse_summary(line, &names) {
             summaries.push(summary);
         }
     }
@@ -59,13 +52,13 @@ fn summaries(output: &str) -> Vec<Tally> {
 }
 
 /// Parses `test result: FAILED. 3 passed; 1 failed; 0 ignored; ...`.
-fn summary(line: &str, names: &[&str]) -> Option<Tally> {
+fn parse_summary(line: &str, names: &[&str]) -> Option<Summary> {
     let (_verdict, counts) = line.strip_prefix("test result: ")?.split_once(". ")?;
     let count = |label: &str| -> Option<usize> {
         counts.split("; ").find_map(|part| part.strip_suffix(label)?.trim_end().parse().ok())
     };
     let name = |index: usize| names.get(index).copied().unwrap_or("an unnamed test").to_owned();
-    Some(Tally {
+    Some(Summary {
         passed: count("passed")?,
         failed: (0..count("failed")?).map(name).collect(),
         skipped: count("ignored")?,
@@ -93,7 +86,7 @@ mod tests {
              test result: FAILED. 3 passed; 2 failed; 0 ignored; 0 measured; 5 filtered out\n"
         );
         let failed = vec!["disk::slow".into(), "net::lossy".into()];
-        assert_eq!(results(&transcript(&output, 101)), Tally { passed: 3, failed, skipped: 0 });
+        assert_eq!(results(&transcript(&output, 101)), Summary { passed: 3, failed, skipped: 0 });
     }
 
     #[test]
@@ -103,13 +96,13 @@ mod tests {
 
     #[test]
     fn a_bad_status_after_a_good_summary_is_a_failure() {
-        let tally = results(&transcript(PASSED, 1));
-        assert_eq!((tally.passed, tally.failed.len()), (7, 1));
+        let summary = results(&transcript(PASSED, 1));
+        assert_eq!((summary.passed, summary.failed.len()), (7, 1));
     }
 
     #[test]
     fn batches_of_examples_add_up() {
-        let tally = doc_results(&transcript(&PASSED.repeat(2), 0));
-        assert_eq!(tally, Tally { passed: 14, failed: vec![], skipped: 2 });
+        let summary = doc_results(&transcript(&PASSED.repeat(2), 0));
+        assert_eq!(summary, Summary { passed: 14, failed: vec![], skipped: 2 });
     }
 }

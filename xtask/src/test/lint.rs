@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::Run;
-use crate::provision::{clients, npm, tools};
+use crate::provision::{DENY, clients, npm, tools};
 use crate::workspace::Workspace;
 
 const PROBES: &str = "ebpf-probes/bpf";
@@ -16,10 +16,11 @@ const PROBES: &str = "ebpf-probes/bpf";
 pub type Lint = fn(&Workspace) -> Result<()>;
 
 /// Every lint by name, quickest first.
-pub const ALL: [(&str, Lint); 7] = [
+pub const ALL: [(&str, Lint); 8] = [
     ("rustfmt", rustfmt),
     ("shellcheck", shellcheck),
     ("clang-format", clang_format),
+    ("dependencies", dependencies),
     ("clang-tidy", clang_tidy),
     ("dashboard", dashboard),
     ("clients", clients),
@@ -39,6 +40,12 @@ fn rustfmt(workspace: &Workspace) -> Result<()> {
 fn clippy(workspace: &Workspace) -> Result<()> {
     let arguments = ["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"];
     workspace.cargo().args(arguments).run()
+}
+
+/// Licences, sources and duplicate versions, by `deny.toml`.
+fn dependencies(workspace: &Workspace) -> Result<()> {
+    let checks = ["--locked", "check", "--deny=warnings", "licenses", "sources", "bans"];
+    workspace.command(DENY.ensure(workspace)?).args(checks).run()
 }
 
 fn clang_format(workspace: &Workspace) -> Result<()> {

@@ -1,19 +1,21 @@
-//! `cargo xtask test`: runs the stages in order, carries on after failures, and totals the results.
+//! `cargo xtask test`: runs the stages, carries on after failures, and totals the results.
 
 mod libtest;
 mod lint;
+mod nextest;
 mod selection;
 mod stages;
-mod tally;
+mod summary;
 
 use std::process::ExitCode;
+use std::thread;
 use std::time::Instant;
 
 use clap::ValueEnum;
 
 use self::stages::Runner;
-use self::tally::Tally;
-use crate::vm::Series;
+use self::summary::Summary;
+use crate::vm::{self, Series};
 use crate::workspace::Workspace;
 
 /// Which tests to run.
@@ -47,6 +49,15 @@ enum Stage {
 }
 
 impl Stage {
+    /// Whether other work on this machine would disturb what its tests measure.
+    fn needs_quiet(self) -> bool {
+        match self {
+            Self::Lint | Self::Unit => false,
+            Self::Host => true,
+            Self::Vm | Self::Systemd => vm::kvm_is_usable(),
+        }
+    }
+
     fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
@@ -55,16 +66,27 @@ impl Stage {
 /// Runs the tests that `options` select. The last line printed is the total.
 pub fn run(workspace: &Workspace, options: &Options) -> ExitCode {
     let runner = Runner::new(workspace, options);
-    let selected = |stage: &&Stage| options.only.is_empty() || options.only.contains(stage);
-    let mut total = Tally::default();
-    for &stage in Stage::value_variants().iter().filter(selected) {
+    let is_selected = |stage: &Stage| options.only.is_empty() || options.only.contains(stage);
+    let stages = Stage::value_variants().iter().copied().filter(is_selected);
+    let (in_order, side_by_side): (Vec<Stage>, Vec<Stage>) =
+        stages.partition(|it| it.needs_quiet());
+    let run = |stage: Stage| {
         let started = Instant::now();
-        let mut tally = runner.run(stage);
-        if options.filter.is_none() && !tally.ran_any() {
-            tally.failed.push("ran no tests".into());
+        let mut summary = runner.run(stage);
+        if options.filter.is_none() && !summary.ran_any() {
+            summary.failed.push("ran no tests".into());
         }
         println!("== {} took {} s", stage.name(), started.elapsed().as_secs());
-        total.add(&stage.name(), tally);
+        (stage.name(), summary)
+    };
+
+    let mut total = thread::scope(|threads| {
+        // Downloads overlap with the build. A stage that lacks something tries again, and says why it failed.
+        threads.spawn(|| in_order.iter().try_for_each(|&stage| runner.provision(stage)));
+        Summary::of_parallel(&side_by_side, |&stage| run(stage))
+    });
+    for (name, summary) in in_order.iter().copied().map(run) {
+        total.add(&name, summary);
     }
     // A mistyped filter must not look like success.
     if let Some(filter) = options.filter.as_ref().filter(|_| !total.ran_any()) {

@@ -1,4 +1,4 @@
-//! The end-to-end tests that a run leaves out. An emulated guest takes about 15 seconds for
+//! The end-to-end tests that guests leave out. An emulated guest takes about 15 seconds for
 //! a test, so guests repeat only those whose outcome depends on the kernel's version.
 
 use crate::vm::Series;
@@ -62,21 +62,14 @@ const ONLY_ON_6_12: &[&str] = &[
     "limits::one_request_of_8_mib",
 ];
 
-/// Parts of the names of the tests to skip, on this machine or in a guest.
-pub fn skipped(guest: Option<Series>, is_full: bool) -> Vec<&'static str> {
-    let only_with_full: [&[&str]; 3] = match guest {
-        _ if is_full => [&[]; 3],
-        None => [&["slow_"], &[], &[]],
-        Some(Series::V6_1) => [&["slow_"], SAME_ON_EVERY_KERNEL, ONLY_ON_6_12],
-        Some(Series::V6_12) => [&["slow_"], SAME_ON_EVERY_KERNEL, ONLY_ON_6_1],
+/// Parts of the names of the tests to skip in a guest.
+pub fn skipped(kernel: Series, is_full: bool) -> Vec<&'static str> {
+    let on_the_other = match kernel {
+        Series::V6_1 => ONLY_ON_6_12,
+        Series::V6_12 => ONLY_ON_6_1,
     };
-    let never = if guest.is_some() { NEVER_IN_GUESTS } else { &[] };
-    [&only_with_full.concat(), never].concat()
+    match is_full {
+        true => NEVER_IN_GUESTS.to_vec(),
+        false => [&["slow_"], SAME_ON_EVERY_KERNEL, on_the_other].concat(),
+    }
 }
-
-/// The suites that can run beside one another.
-pub const SIDE_BY_SIDE: [&str; 2] = ["store", "jobs"];
-
-/// But for these tests, which measure times, rates or shares, and so need the machine to themselves.
-pub const MEASURING: [&str; 5] =
-    ["deadlines::", "load::", "metering::", "queues::", "terasort_validates"];

@@ -11,13 +11,13 @@ mod qemu;
 use std::env::consts::ARCH;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use self::kernel::Kernel;
 pub use self::kernel::Series;
+pub use self::qemu::kvm_is_usable;
 use crate::process::Transcript;
 use crate::provision::{DOCKER, GUEST_SYSTEM, NFTABLES, POSTGRESQL, SERVERS, STORAGE, tools};
 use crate::workspace::Workspace;
@@ -76,10 +76,12 @@ impl Guest {
         boot.run(workspace, job)
     }
 
+    /// Fetches what a boot needs, ahead of it.
+    pub fn provision(self, workspace: &Workspace) -> Result<()> {
+        self.fetch(workspace).map(drop)
+    }
+
     fn fetch(self, workspace: &Workspace) -> Result<Parts> {
-        // Guests run side by side, but apt serves one at a time.
-        static APT: Mutex<()> = Mutex::new(());
-        let _turn = APT.lock();
         tools::ensure(&[tools::END_TO_END, tools::VM, tools::PACKAGE])?;
         let bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL]
             .into_iter()

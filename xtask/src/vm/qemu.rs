@@ -28,6 +28,11 @@ const KERNEL_ARGUMENTS: [&str; 6] = [
     "apparmor=0",
 ];
 
+/// One emulated CPU, whose clock advances by 4 ns for each instruction, and in real time while it is
+/// idle. A test in the guest therefore measures the same however busy the host is. With a second CPU,
+/// QEMU 7.2 now and then runs stale code after the kernel has patched a tracepoint, and the guest dies.
+const EMULATION: [&str; 4] = ["-accel", "tcg", "-icount", "shift=2"];
+
 /// One run of QEMU.
 pub struct Boot<'a> {
     pub guest: Guest,
@@ -60,10 +65,7 @@ impl Boot<'_> {
         // Told that string instructions are fast, the kernel copies by the byte, which is three
         // times slower to emulate.
         qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max,la57=off,erms=off,fsrm=off"]);
-        // With a second emulated CPU, QEMU 7.2 now and then runs stale code after the kernel has
-        // patched a tracepoint, and the guest dies of an int3.
-        let (accelerator, cpus) = if kvm_is_usable() { ("kvm", "2") } else { ("tcg", "1") };
-        qemu.args(["-accel", accelerator, "-smp", cpus]);
+        qemu.args(if kvm_is_usable() { ["-accel", "kvm", "-smp", "2"] } else { EMULATION });
 
         qemu.arg("-kernel").arg(self.image).arg("-initrd").arg(self.initramfs);
         qemu.arg("-append").arg(self.kernel_arguments());
@@ -117,7 +119,7 @@ impl Boot<'_> {
 
 /// Some cloud machines offer a `/dev/kvm` with no hardware support behind it, on which a stock
 /// kernel hangs, so being able to open it is not enough.
-fn kvm_is_usable() -> bool {
+pub fn kvm_is_usable() -> bool {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     cpuinfo.split_whitespace().any(|flag| matches!(flag, "vmx" | "svm"))
         && File::options().read(true).write(true).open("/dev/kvm").is_ok()

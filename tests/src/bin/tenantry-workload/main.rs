@@ -126,7 +126,14 @@ fn cpu_time() -> Duration {
 fn work_for(amount: Duration) {
     let done_at = cpu_time() + amount;
     while cpu_time() < done_at {
-        (0..1000).for_each(|turn| _ = std::hint::black_box(turn));
+        // A loop with no calls in it, even unoptimised, since calls are slow to emulate.
+        let (mut state, mut rounds) = (std::hint::black_box(1_u64), 0);
+        while rounds < 500 {
+            state ^= state << 7;
+            state ^= state >> 9;
+            rounds += 1;
+        }
+        std::hint::black_box(state);
     }
 }
 

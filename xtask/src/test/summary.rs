@@ -1,24 +1,46 @@
-//! The running count of a test run, and the lines that end it.
+//! The totals of a test run, and the lines that print them.
 
-use std::fmt;
+use std::process::ExitStatus;
+use std::{fmt, panic, thread};
 
 /// How many checks passed, which failed, and how many were skipped.
 #[derive(Debug, Default, PartialEq)]
-pub struct Tally {
+pub struct Summary {
     pub passed: usize,
     pub failed: Vec<String>,
     pub skipped: usize,
 }
 
-impl Tally {
-    /// A tally of one pass.
+impl Summary {
+    /// A summary of one pass.
     pub fn pass() -> Self {
         Self { passed: 1, ..Self::default() }
     }
 
-    /// A tally of one failure.
+    /// A summary of one failure.
     pub fn failure(what: impl Into<String>) -> Self {
         Self { failed: vec![what.into()], ..Self::default() }
+    }
+
+    /// Runs `job` for all `items` at once. Each returns a name for its failures, and its summary.
+    pub fn of_parallel<T: Sync>(items: &[T], job: impl Fn(&T) -> (String, Self) + Sync) -> Self {
+        thread::scope(|threads| {
+            let running: Vec<_> = items.iter().map(|item| threads.spawn(|| job(item))).collect();
+            let mut total = Self::default();
+            for thread in running {
+                let (place, summary) = thread.join().unwrap_or_else(|it| panic::resume_unwind(it));
+                total.add(&place, summary);
+            }
+            total
+        })
+    }
+
+    /// A bad exit status is a failure even if no test is reported as failed.
+    pub fn with_exit_status(mut self, status: ExitStatus) -> Self {
+        if !status.success() && self.failed.is_empty() {
+            self.failed.push(format!("ended badly ({status})"));
+        }
+        self
     }
 
     /// Whether any check ran. A skipped one did not.
@@ -34,7 +56,7 @@ impl Tally {
     }
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for Summary {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.failed.is_empty() {
             writeln!(formatter, "Failed:")?;
@@ -54,8 +76,8 @@ mod tests {
 
     #[test]
     fn the_report_places_each_failure_and_ends_with_the_totals() {
-        let mut total = Tally::pass();
-        total.add("host", Tally { passed: 2, failed: vec!["disk".into()], skipped: 4 });
+        let mut total = Summary::pass();
+        total.add("host", Summary { passed: 2, failed: vec!["disk".into()], skipped: 4 });
         assert_eq!(total.to_string(), "Failed:\n  host: disk\n\n3 passed, 1 failed, 4 skipped");
     }
 }
