@@ -19,7 +19,7 @@ macro_rules! files {
 }
 
 pub(super) fn router() -> Router {
-    let own = files![
+    let assets = files![
         "icon.svg",
         "style.css",
         "colours.js",
@@ -40,12 +40,10 @@ pub(super) fn router() -> Router {
         "panels/usage.js",
         "panels/waits.js",
         "panels/workflows.js",
+        "vendor/chart.js/dist/chart.umd.min.js",
     ];
-    let others = [
-        ("/", include_str!("../../dashboard/index.html")),
-        ("/dashboard/chart.js", include_str!(concat!(env!("OUT_DIR"), "/chart.js"))),
-    ];
-    own.into_iter().chain(others).fold(Router::new(), |router, (route, text)| {
+    let page = ("/", include_str!("../../dashboard/index.html"));
+    assets.into_iter().chain([page]).fold(Router::new(), |router, (route, text)| {
         let headers = [
             (CONTENT_TYPE, content_type(route)),
             (CONTENT_SECURITY_POLICY, POLICY),
