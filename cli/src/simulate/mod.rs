@@ -3,10 +3,10 @@
 mod plot;
 
 use std::path::PathBuf;
+use std::thread;
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use rayon::prelude::*;
 use serde::Serialize;
 use tenantry_policy::Kind;
 use tenantry_policy::simulator::{self, Round, Run, Scenario, Tuning};
@@ -98,8 +98,18 @@ fn best_as_printed(scenario: &Scenario, kind: Kind) -> Option<Outcome> {
         )
     };
     let settled = |outcome: &Outcome| outcome.settled_at.unwrap_or(usize::MAX);
-    let outcomes = Tuning::candidates(kind).into_par_iter().map(attempt);
-    outcomes.min_by(|a, b| settled(a).cmp(&settled(b)).then(a.mean_error.total_cmp(&b.mean_error)))
+    let candidates = Tuning::candidates(kind);
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let outcomes: Vec<Outcome> = thread::scope(|scope| {
+        let parts = candidates.chunks(candidates.len().div_ceil(cores).max(1));
+        let threads: Vec<_> = parts
+            .map(|part| scope.spawn(|| Vec::from_iter(part.iter().copied().map(attempt))))
+            .collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("a simulation")).collect()
+    });
+    outcomes
+        .into_iter()
+        .min_by(|a, b| settled(a).cmp(&settled(b)).then(a.mean_error.total_cmp(&b.mean_error)))
 }
 
 fn summary(report: &Report) -> String {
