@@ -13,10 +13,10 @@ use tenantry_model::Workflow;
 use tenantry_probes::NetworkProbe;
 
 use crate::host::cgroupfs::{self, Pid};
+use crate::host::systemd::full_unit_name;
 use crate::managed_cgroups;
 use crate::naming::attachments::AttachTarget;
 use crate::naming::critical::critical_name;
-use crate::naming::full_unit_name;
 use crate::observe::Observer;
 use crate::tree::CgroupId;
 

@@ -7,6 +7,8 @@ use globset::{GlobBuilder, GlobMatcher};
 use serde::Deserialize;
 use tenantry_model::{Label, Workflow};
 
+use crate::host::systemd::full_unit_name;
+
 /// Everything in it is optional.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -120,7 +122,7 @@ impl TryFrom<WrittenRule> for Rule {
             (Some(cgroup), None) => {
                 Pattern::Cgroup(glob(&format!("/{}", cgroup.trim().trim_matches('/')))?)
             }
-            (None, Some(unit)) => Pattern::Unit(glob(&crate::naming::full_unit_name(unit.trim()))?),
+            (None, Some(unit)) => Pattern::Unit(glob(&full_unit_name(unit.trim()))?),
             _ => anyhow::bail!("a rule needs either `cgroup` or `unit`, and not both"),
         };
         Ok(Self { pattern, workflow: Workflow::chosen(rule.workflow.trim())? })

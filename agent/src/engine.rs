@@ -7,15 +7,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tenantry_api::v1::{AttachReply, AttachRequest, Enforcement, LimitsReport, UsageReport};
+use tenantry_api::v1::{AttachReply, Enforcement, LimitsReport, UsageReport};
 use tenantry_model::LimitId;
 use tenantry_service::Stop;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use crate::desired_state::ReceivedState;
+use crate::local::{Call, Reply};
 use crate::observe::Observer;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
@@ -46,9 +47,6 @@ const FIND_CRITICAL_FACTOR: u32 = 1000;
 const FIND_CRITICAL_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// An attachment is confirmed after this long even if a throttle is still on its way.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
-
-type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
-pub type Call = (AttachRequest, Reply);
 
 /// The engine's ends of its channels.
 pub struct Channels {

@@ -18,6 +18,7 @@ mod managed_cgroups;
 mod naming;
 mod netfilter;
 mod observe;
+mod overrides;
 mod socket_activation;
 mod spool;
 mod throttle;

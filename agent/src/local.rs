@@ -9,7 +9,8 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-use crate::engine::Call;
+pub type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
+pub type Call = (AttachRequest, Reply);
 
 pub struct Local {
     pub host: Host,

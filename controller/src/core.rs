@@ -276,7 +276,7 @@ impl Core {
     }
 
     fn store(&self) -> Option<&LimitStore> {
-        self.store.as_ref().map(JournaledStore::state)
+        self.store.as_ref().map(|journaled| &journaled.limits)
     }
 
     fn set_leader(&mut self, store: Option<JournaledStore>, now: SystemTime) {
@@ -291,7 +291,7 @@ impl Core {
     }
 
     fn sync_policy(&mut self, now: SystemTime) {
-        let policy = self.store.as_ref().and_then(|store| store.state().policy());
+        let policy = self.store.as_ref().and_then(|store| store.limits.policy());
         self.runner.follow(policy, self.at(now));
     }
 
@@ -369,7 +369,7 @@ impl Core {
         let elapsed = report.elapsed_ms as f64 / 1e3;
         stream.origin = (stream.origin + DRIFT).min(at.steady - elapsed);
         let mut latest = HostSample::new(host, report, &delta, stream.origin + elapsed);
-        let stored = self.store.iter().flat_map(|store| store.state().limits());
+        let stored = self.store.iter().flat_map(|store| store.limits.limits());
         let limits = stored.chain(self.runner.limits_on(host));
         latest.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
         latest.note_running(self.runner.limits_on(host), &report.levels);
@@ -461,7 +461,7 @@ impl Core {
 
     async fn expire(&mut self, now: SystemTime) {
         if let Some(store) = &mut self.store
-            && let Err(error) = store.commit(store.state().expired(now)).await
+            && let Err(error) = store.commit(store.limits.expired(now)).await
         {
             tracing::error!("cannot end expired limits: {:#}", anyhow::Error::new(error));
         }

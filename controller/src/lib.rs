@@ -12,6 +12,7 @@ mod fleet;
 mod limits;
 mod masters;
 mod policy_runner;
+mod replica;
 mod summary;
 mod usage;
 mod validate;
@@ -26,10 +27,11 @@ use tenantry_service::{DataDir, Services, Token, write_atomically};
 
 use crate::api::Api;
 use crate::core::Core;
-use crate::limits::{LimitReplica, LimitStore};
+use crate::limits::LimitStore;
 pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
+use crate::replica::LimitReplica;
 pub use crate::usage::Preview;
 use crate::usage::worker::HistoryWorker;
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tenantry_api::v1::*;
 use tenantry_policy::{Seconds, User};
 
-use crate::usage::busiest::{self, Rates};
-use crate::usage::recent::{Mean, Period, culprits};
+use crate::usage::busiest::{self, Rates, culprits};
+use crate::usage::recent::{Mean, Period};
 use crate::usage::view::View;
 
 /// In each list.

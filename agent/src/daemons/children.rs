@@ -12,9 +12,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 use tokio::time::{Duration, sleep};
 
-use super::listener::Peer;
-use crate::engine::Call;
+use super::Peer;
 use crate::host::cgroupfs::{self, Pid};
+use crate::local::Call;
 
 /// The most processes that are moved for one child. Those that it starts later need no moving.
 const MAX_DESCENDANTS: usize = 256;

@@ -19,11 +19,10 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, sleep_until, timeout};
 
-use super::listener::Peer;
-use super::{Daemon, Daemons, children};
+use super::{Daemon, Daemons, Peer, children};
 use crate::Config;
-use crate::engine::Call;
 use crate::host::cgroupfs;
+use crate::local::Call;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(8);
 const PERIOD: Duration = Duration::from_millis(100);

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use rustix::net::SendFlags;
 use tenantry_meter_link::VERSION;
 use tenantry_meter_link::messages::{self, DesiredState, Hello};
-use tenantry_model::Label;
 use tenantry_probes::CounterMaps;
 use tenantry_service::{DirError, Lock, Stop};
 use tokio::net::{UnixListener, UnixStream};
@@ -19,13 +18,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::Daemons;
 use super::connection::{self, Connection};
+use super::{Daemons, Peer};
 use crate::Config;
-use crate::engine::Call;
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
-use crate::tree::CgroupId;
+use crate::local::Call;
 
 /// Twice as many as there are counter maps.
 const MAX_CONNECTIONS: usize = 128;
@@ -43,15 +41,6 @@ pub struct MeterListener {
     pub counter_maps: Mutex<CounterMaps>,
     pub daemons: Daemons,
     pub calls: mpsc::Sender<Call>,
-}
-
-/// A daemon that has been accepted.
-pub struct Peer {
-    pub name: Label,
-    pub pid: Pid,
-    pub uid: u32,
-    pub cgroup: CgroupId,
-    pub path: PathBuf,
 }
 
 impl MeterListener {

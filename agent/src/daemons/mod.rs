@@ -10,6 +10,7 @@ mod inbox;
 mod listener;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -22,6 +23,15 @@ pub use self::inbox::{Claims, Inbox, Pool};
 pub use self::listener::MeterListener;
 use crate::host::cgroupfs::Pid;
 use crate::tree::CgroupId;
+
+/// A daemon that has been accepted.
+pub struct Peer {
+    pub name: Label,
+    pub pid: Pid,
+    pub uid: u32,
+    pub cgroup: CgroupId,
+    pub path: PathBuf,
+}
 
 pub struct Daemon {
     pub name: Label,

@@ -105,12 +105,6 @@ impl Namer {
     }
 }
 
-/// As for systemctl, a name without a suffix is a service's.
-pub fn full_unit_name(typed: &str) -> String {
-    let is_whole = systemd::is_unit(typed) || systemd::is_slice(typed) || typed.ends_with('*');
-    if is_whole { typed.to_owned() } else { format!("{typed}.service") }
-}
-
 #[cfg(test)]
 pub mod tests {
     use super::*;

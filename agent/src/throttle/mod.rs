@@ -4,7 +4,7 @@
 //! the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
 //! compares what was used with what was allowed. A round does work only for what has changed.
 
-pub mod cgroups;
+mod cgroups;
 mod coverage;
 mod demand_estimator;
 mod meters;

@@ -4,7 +4,6 @@
 //! the settings are. The agent replays it when it stops. If it cannot, its guardian does, or
 //! `tenantry release`, or the next agent. Replaying twice is harmless.
 
-mod format1;
 mod guardian;
 mod network_queue;
 mod record;
@@ -26,8 +25,6 @@ use self::guardian::Guardian;
 pub use self::guardian::guard;
 pub use self::network_queue::NetworkQueue;
 pub use self::record::Record;
-#[cfg(test)]
-pub use self::record::restore;
 pub use self::replay::{Replayer, release};
 
 const JOURNALS: &str = "/run/tenantry";

@@ -1,10 +1,15 @@
 //! Which workflows to show when there is no room for all.
 
+use tenantry_api::v1::Culprit;
+use tenantry_model::Workflow;
+
 /// Cores, bytes a second on disks, and bytes a second on the network.
 pub type Rates = [f64; 3];
 
 /// A share is of this much at least, so that the only user of an idle resource does not lead.
 const NOTABLE: Rates = [0.1, 1e6, 1e6];
+
+const MAX_CULPRITS: usize = 10;
 
 /// Sorts by each row's largest share of a resource, largest first. Equals keep their order.
 pub fn sort<T>(rows: &mut [T], rates: impl Fn(&T) -> Rates) {
@@ -15,6 +20,18 @@ pub fn sort<T>(rows: &mut [T], rates: impl Fn(&T) -> Rates) {
         rates(row).into_iter().zip(totals).map(|(rate, total)| rate / total).fold(0.0, f64::max)
     };
     rows.sort_by(|a, b| share(b).total_cmp(&share(a)));
+}
+
+/// Largest share first.
+pub fn culprits(blame: impl IntoIterator<Item = (Workflow, f64)>) -> Vec<Culprit> {
+    let mut blame: Vec<_> = blame.into_iter().filter(|(_, wait)| *wait > 0.0).collect();
+    let total: f64 = blame.iter().map(|(_, wait)| wait).sum();
+    blame.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let culprit = |(holder, wait): &(Workflow, f64)| Culprit {
+        workflow: holder.to_string(),
+        share: wait / total,
+    };
+    blame.iter().take(MAX_CULPRITS).map(culprit).collect()
 }
 
 #[cfg(test)]

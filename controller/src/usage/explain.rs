@@ -6,8 +6,9 @@ use tenantry_api::v1::{Call, ExplainReply, Remedy, Wait};
 use tenantry_model::{AnyPoint, Label, Limit, Point, Rate, Workflow};
 use tenantry_policy::{Instance, Resource, Seconds, User};
 
+use super::busiest::culprits;
 use super::host_sample::{HostSample, Stall, device_of};
-use super::recent::{Period, culprits};
+use super::recent::Period;
 
 const THROTTLE: &str = "throttle";
 const MEMORY: &str = "memory";

@@ -7,9 +7,9 @@ use tenantry_api::v1::{Bottleneck, Level};
 use tenantry_model::{AnyPoint, Levels, Limit, LimitId, Usage, Workflow};
 use tenantry_policy::Sample;
 
+use super::busiest::culprits;
 use super::cursor::Delta;
 use super::host_sample::HostSample;
-use super::recent::culprits;
 use super::rows::{RowKey, Rows};
 use crate::fleet::AgentId;
 

@@ -4,20 +4,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenantry_api::v1::{
-    Culprit, LatencyReply, LatencyRow, ResourceRow, ResourceUser, ResourcesReply,
-};
+use tenantry_api::v1::{LatencyReply, LatencyRow, ResourceRow, ResourceUser, ResourcesReply};
 use tenantry_model::{Label, Latencies, Statistic, Workflow};
 use tenantry_policy::{Resource, Sample, Seconds, User};
 
 use super::UnixMs;
+use super::busiest::culprits;
 use super::host_sample::HostSample;
 use super::view::View;
 
 const TTL_MS: u64 = 60_000;
 /// Past this many rows in all, the oldest reports go sooner.
 const MAX_ROWS: usize = 500_000;
-const MAX_CULPRITS: usize = 10;
 
 #[derive(Clone)]
 pub enum Update {
@@ -146,18 +144,6 @@ impl Period {
         let rows: BTreeMap<_, _> = measured.iter().chain(&pushed).map(row).collect();
         rows.into_values().collect()
     }
-}
-
-/// Largest share first.
-pub fn culprits(blame: impl IntoIterator<Item = (Workflow, f64)>) -> Vec<Culprit> {
-    let mut blame: Vec<_> = blame.into_iter().filter(|(_, wait)| *wait > 0.0).collect();
-    let total: f64 = blame.iter().map(|(_, wait)| wait).sum();
-    blame.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let culprit = |(holder, wait): &(Workflow, f64)| Culprit {
-        workflow: holder.to_string(),
-        share: wait / total,
-    };
-    blame.iter().take(MAX_CULPRITS).map(culprit).collect()
 }
 
 /// From each sample of one resource, with its length.

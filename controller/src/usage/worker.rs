@@ -17,7 +17,6 @@ use super::downsampling::Span;
 use super::history::History;
 use super::rows::Rows;
 use super::series::Series;
-use crate::core::Reply;
 
 const STORE_EVERY_MS: u64 = 5_000;
 const COMPACT_EVERY_MS: u64 = 30_000;
@@ -28,6 +27,8 @@ pub type Stored = HashMap<Epoch, u64>;
 
 /// The answer to a query.
 pub type Answer<T> = oneshot::Receiver<Result<T, Status>>;
+
+type Reply<T> = oneshot::Sender<Result<T, Status>>;
 
 enum Query {
     /// From when on, if not from the beginning.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
@@ -13,7 +13,6 @@ use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, Passage, Us
 use tenantry_model::{Counter, Usage, Workflow as Name};
 
 use crate::counters::Counters;
-use crate::point::AdmissionGate;
 use crate::throttle::Throttle;
 
 /// A longer request counts as this long.
@@ -42,6 +41,15 @@ pub struct Account {
     /// Spares the workflows that have no limit a look at `throttles`.
     is_limited: AtomicBool,
     throttles: ArcSwap<Vec<Arc<Throttle>>>,
+}
+
+/// One workflow's wait queue at one point. Only the first in it holds tickets and a timer.
+#[derive(Default)]
+pub struct AdmissionGate {
+    pub passed: Counters<1>,
+    pub waiting: AtomicUsize,
+    /// With whether the last one to be first gave up.
+    pub first: tokio::sync::Mutex<bool>,
 }
 
 impl Account {

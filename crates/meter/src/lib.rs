@@ -33,6 +33,7 @@ mod account;
 mod clock;
 mod counters;
 mod link;
+mod link_state;
 mod net;
 mod point;
 mod propagation;

@@ -9,7 +9,6 @@ use tenantry_meter_link::messages::MAX_POINTS;
 use tenantry_model::AnyPoint;
 
 use crate::account::Account;
-use crate::counters::Counters;
 use crate::throttle::{Admission, PassRequest, RECHECK_EVERY};
 use crate::{Workflow, clock, thread};
 
@@ -48,15 +47,6 @@ pub enum Refused {
     /// Too many of its workflow's requests wait here.
     #[error("this workflow is over its limit, and too many of its requests are waiting")]
     TooMany,
-}
-
-/// One workflow's wait queue at one point. Only the first in it holds tickets and a timer.
-#[derive(Default)]
-pub(crate) struct AdmissionGate {
-    pub passed: Counters<1>,
-    waiting: AtomicUsize,
-    /// With whether the last one to be first gave up.
-    first: tokio::sync::Mutex<bool>,
 }
 
 impl ControlPoint {
@@ -173,7 +163,9 @@ impl ControlPoint {
         amount: u64,
     ) -> Result<(), Duration> {
         let request = PassRequest { point: self.name, amount, max_delay: self.max_delay };
-        admission.try_pass(account, request).map_err(|delay| delay.min(RECHECK_EVERY))?;
+        admission
+            .try_pass(&account.throttles(), request)
+            .map_err(|delay| delay.min(RECHECK_EVERY))?;
         self.count(account, amount);
         Ok(())
     }

@@ -8,7 +8,22 @@ use std::task::{Context, Poll};
 use pin_project_lite::pin_project;
 use tokio::task::JoinHandle;
 
-use crate::{Workflow, link, thread};
+use crate::{Workflow, link_state, thread};
+
+impl Workflow {
+    /// The workflow that this thread is serving.
+    pub fn current() -> Self {
+        thread::with_current(Self::clone)
+    }
+
+    /// Does `work` for this workflow, on this thread. Scopes nest, and a panic ends them.
+    ///
+    /// For async work, see [`Within`].
+    #[inline]
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        thread::serve(&mut self.clone(), work)
+    }
+}
 
 /// Puts a future into a workflow.
 ///
@@ -138,7 +153,7 @@ pub fn spawn_process(command: &mut Command) -> io::Result<Child> {
 /// this process. A child that is started for a batch stays where it is.
 pub fn adopt(child: u32) {
     if let Some(workflow) = Workflow::current().name() {
-        link::report_child(child, workflow);
+        link_state::report_child(child, workflow);
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use tenantry_model::Workflow as Name;
 
 use crate::account::Account;
-use crate::link;
+use crate::link_state;
 use crate::throttle::Throttle;
 
 /// While this many are in use, a new workflow counts as its nearest ancestor, or else as `other`.
@@ -78,7 +78,7 @@ pub fn find(name: &str) -> Option<Arc<Account>> {
 
 pub fn open(name: Name) -> Arc<Account> {
     let mut registry = REGISTRY.write();
-    if registry.accounts.len() >= MAX_ACCOUNTS && !link::has_started() {
+    if registry.accounts.len() >= MAX_ACCOUNTS && !link_state::has_started() {
         registry.review();
     }
     registry.open(name)

@@ -19,7 +19,7 @@ use tenantry_model::Counter::{self, *};
 
 use crate::account::{Account, AccountId};
 use crate::weak_list::WeakList;
-use crate::{Workflow, clock, link};
+use crate::{Workflow, clock, link_state};
 
 /// For how long the wall clock may stand in. It runs on while a hypervisor has the CPU.
 const TRUST_NS: u64 = 100_000;
@@ -110,7 +110,7 @@ impl Local {
             cpu_charged: 0.into(),
             state: Mutex::default(),
         });
-        shared.assign_slot(&mut shared.state.lock(), link::counter_map().as_ref());
+        shared.assign_slot(&mut shared.state.lock(), link_state::counter_map().as_ref());
         let current = Workflow::default();
         let mut local =
             Self { current, shared, slot: None, read_at: 0, cpu_then: 0, events_then: 0 };

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use tenantry_model::{AnyPoint, Usage};
 use tenantry_policy::{Bucket, Demand, Ticket};
 
-use crate::account::Account;
 use crate::clock;
 
 /// How often a request that waits looks for a change of the limits.
@@ -142,9 +141,13 @@ pub struct PassRequest {
 }
 
 impl Admission {
-    /// Passes, or says how long that would take under the limits that hold now.
-    pub fn try_pass(&mut self, account: &Account, request: PassRequest) -> Result<(), Duration> {
-        let (throttles, now) = (account.throttles(), clock::now());
+    /// Passes, or says how long that would take under the `throttles` that hold now.
+    pub fn try_pass(
+        &mut self,
+        throttles: &[Arc<Throttle>],
+        request: PassRequest,
+    ) -> Result<(), Duration> {
+        let now = clock::now();
         self.0.retain(|reservation| {
             throttles.iter().any(|held| Arc::ptr_eq(held, &reservation.throttle))
         });
@@ -208,6 +211,7 @@ pub mod tests {
 
     use super::*;
     use crate::Workflow;
+    use crate::account::Account;
 
     /// A workflow that no other test knows, under a limit.
     pub fn limited(point: &str, rate: f64, burst: f64) -> Workflow {
@@ -219,7 +223,7 @@ pub mod tests {
     fn passes(workflow: &Workflow, amount: u64) -> bool {
         let request =
             PassRequest { point: "test.point", amount, max_delay: Duration::from_secs(100_000) };
-        Admission::default().try_pass(workflow.account().unwrap(), request).is_ok()
+        Admission::default().try_pass(&workflow.account().unwrap().throttles(), request).is_ok()
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tenantry_model::{Usage, Workflow as Name};
 
 use crate::account::{Account, AccountId, OWN};
-use crate::{registry, thread};
+use crate::registry;
 
 /// Whom some work is for: a named workflow, a batch of them, or by default this process itself.
 ///
@@ -49,11 +49,6 @@ impl Workflow {
         known.map_or_else(open, Ok).map(Self::of)
     }
 
-    /// The workflow that this thread is serving.
-    pub fn current() -> Self {
-        thread::with_current(Self::clone)
-    }
-
     /// One piece of work for several workflows, such as a group commit. All that it costs is split
     /// by their parts, which may be in any unit. A batch is never held back, since that would
     /// delay all of them: each pays for its share on its next request.
@@ -90,14 +85,6 @@ impl Workflow {
     /// Who pays for it and what part, largest first.
     pub fn shares(&self) -> impl Iterator<Item = (&str, f64)> {
         self.accounts().map(|(account, share)| (account.label(), share))
-    }
-
-    /// Does `work` for this workflow, on this thread. Scopes nest, and a panic ends them.
-    ///
-    /// For async work, see [`Within`](crate::Within).
-    #[inline]
-    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        thread::serve(&mut self.clone(), work)
     }
 
     /// Adds a request to the workflow's latency histogram.

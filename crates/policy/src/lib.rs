@@ -25,5 +25,8 @@ pub use governor::{Action, ActiveThrottle, Decision, Governor, LEASE};
 pub use policies::{Plan, Policy, SloState, SloStatus, Throttle, Throttles};
 pub use queue_delay::QueueDelay;
 pub use rules::{Kind, Rules, Spec, Target};
-pub use sample::{Flows, Resource, Sample, Seconds, Spread, User};
+pub use sample::{Flows, Resource, Sample, Spread, User};
 pub use split::{split, split_with_standby};
+
+/// A time on the caller's clock, or a length of it.
+pub type Seconds = f64;

@@ -6,9 +6,7 @@ use smallvec::SmallVec;
 use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Workflow};
 
 use crate::QueueDelay;
-
-/// A time on the caller's clock, or a length of it.
-pub type Seconds = f64;
+use crate::Seconds;
 
 /// Control points, each with a rate. Most users have one, and a fleet has very many users.
 pub type Flows = SmallVec<[(AnyPoint, f64); 1]>;

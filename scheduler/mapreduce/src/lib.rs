@@ -23,6 +23,7 @@ mod definition;
 mod examples;
 mod format;
 mod master;
+mod program;
 mod protocol;
 mod settings;
 mod sort;
@@ -32,9 +33,10 @@ mod task;
 
 pub use anyhow::Result;
 
-pub use crate::api::{Datum, Emitter, Job, Output, Values, run};
+pub use crate::api::{Datum, Emitter, Job, Output, Values};
 pub use crate::format::{
     FixedLength, HashPartitioner, Input, InputFile, InputFormat, OutputFormat, Partitioner, Plan,
     Raw, Record, Records, Split, Text,
 };
+pub use crate::program::run;
 pub use crate::settings::Settings;

@@ -7,10 +7,10 @@ use compact_str::CompactString;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::blocks::BlockId;
 use crate::table::Table;
 
 pub type InodeId = u64;
+pub type BlockId = u64;
 
 /// The number that HDFS gives its root.
 pub const ROOT: InodeId = 16_385;

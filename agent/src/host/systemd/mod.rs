@@ -26,6 +26,12 @@ pub fn is_unit(name: &str) -> bool {
     UNIT_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
+/// As for systemctl, a name without a suffix is a service's.
+pub fn full_unit_name(typed: &str) -> String {
+    let is_whole = is_unit(typed) || is_slice(typed) || typed.ends_with('*');
+    if is_whole { typed.to_owned() } else { format!("{typed}.service") }
+}
+
 /// The system's unit or slice whose cgroup is at `path`. Below a unit, names prove nothing: its
 /// processes may have chosen them.
 pub fn unit_at(path: &Path) -> Option<&str> {

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 
 use super::executor::Journaled;
 use super::executor::controllers::Controllers;
-use super::executor::files::{self, Files};
 use super::executor::unit_thread::UnitThread;
 use super::executor::watcher::Watcher;
-use super::planner::cgroup::CgroupOverrides;
-use super::settings::{DEFAULT_CPU_PERIOD, Rates, Setting, Target, Writer};
 use super::targets::Targets;
+use crate::overrides::cgroup::CgroupOverrides;
+use crate::overrides::files::{self, Files};
+use crate::overrides::settings::{DEFAULT_CPU_PERIOD, Rates, Setting, Target, Writer};
 use crate::undo::{Record, UndoLock};
 
 /// Then the worker checks for requests, and lets a replay take the lock.

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,22 +13,12 @@ use tenantry_model::LimitId;
 use tokio::sync::Notify;
 
 use super::Status;
+use super::targets::CoveredShare;
 use crate::host::cgroupfs::Pid;
-use crate::throttle::Share;
-use crate::throttle::coverage::Member;
-use crate::throttle::priority::Ancestor;
 use crate::tree::CgroupId;
 
 /// Beyond this many cgroups and processes in one request, the worker looks at all of them.
 const MAX_EVENTS: usize = 65_536;
-
-pub struct CoveredShare {
-    pub share: Share,
-    /// The cgroups that it covers.
-    pub members: Arc<[Member]>,
-    /// Those above them that get its low priority too.
-    pub ancestors: Arc<[Ancestor]>,
-}
 
 #[derive(Default)]
 pub struct Request {

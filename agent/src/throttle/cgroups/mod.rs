@@ -1,18 +1,16 @@
 //! CPU and disk limits, which are settings of cgroups.
 //!
 //! `targets` finds the cgroups and units that hold each limit, `planner` decides what to write to
-//! them, and `executor` writes it and reads it back. `worker` runs these on a thread of their own,
-//! and `applier` has another for systemd, so the engine waits for neither.
+//! them, and `executor` has `crate::overrides` write it. `worker` runs these on a thread of their
+//! own, and `applier` has another for systemd, so the engine waits for neither.
 
 mod applier;
-pub mod executor;
+mod executor;
 mod mailbox;
-#[cfg(test)]
-mod model;
-pub mod planner;
-pub mod settings;
+mod planner;
 mod status;
 mod targets;
+mod waiters;
 mod worker;
 
 use std::sync::Arc;
@@ -22,9 +20,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tenantry_model::Point;
 
-pub use self::mailbox::CoveredShare;
 use self::mailbox::{Mailbox, Request, Response};
 pub use self::status::Status;
+pub use self::targets::CoveredShare;
 use self::worker::Worker;
 use crate::host::mounts::Mounts;
 use crate::observe::Observer;

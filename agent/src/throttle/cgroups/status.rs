@@ -9,11 +9,11 @@ use tenantry_api::v1::Enforcement;
 use tenantry_model::{LimitId, Point};
 
 use super::applier::{Applier, State};
-use super::executor::waiters::resource_of;
 use super::planner::allocation::{Allocation, is_rate};
 use super::planner::yields::{Yield, Yields};
-use super::settings::{DISK_SLICE, Setting, Target};
 use super::targets::{Limit, Targets};
+use super::waiters::resource_of;
+use crate::overrides::settings::{DISK_SLICE, Setting, Target};
 
 /// The least that the kernel hands out at once, in core-seconds.
 const MIN_CPU_BURST: f64 = 0.001;

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 use tenantry_model::{LimitId, Point};
 
 use super::executor::placement::{Assignment, Placement, target_at};
-use super::mailbox::CoveredShare;
-use super::settings::{Setting, Target, Writer};
 use crate::host::cgroupfs::Pid;
 use crate::host::mounts::Mounts;
 use crate::host::systemd;
+use crate::overrides::settings::{Setting, Target, Writer};
 use crate::throttle::Share;
 use crate::throttle::coverage::Member;
 use crate::throttle::priority::Ancestor;
@@ -27,6 +26,14 @@ const RESTART_GRACE: Duration = Duration::from_secs(60);
 const DISCOVERY_GRACE: Duration = Duration::from_secs(5);
 /// The real-time runtime of a v1 cgroup without real-time tasks: enough for one to become so.
 const REAL_TIME_RESERVE: f64 = 0.005;
+
+pub struct CoveredShare {
+    pub share: Share,
+    /// The cgroups that it covers.
+    pub members: Arc<[Member]>,
+    /// Those above them that get its low priority too.
+    pub ancestors: Arc<[Ancestor]>,
+}
 
 /// A limit, and the cgroups that it covers.
 pub struct Limit {

@@ -17,16 +17,16 @@ use tenantry_policy::Demand;
 use super::applier::Applier;
 use super::executor::counters::Counters;
 use super::executor::unit_thread::UnitThread;
-use super::executor::waiters::{Scanner, resource_of};
 use super::mailbox::{Mailbox, Request, Response};
 use super::planner::allocation::Allocation;
 use super::planner::yields::{Suspect, Yields};
-use super::settings::{DeviceId, Setting, Target};
 use super::status::Inputs;
 use super::targets::Targets;
+use super::waiters::{Scanner, resource_of};
 use crate::host::devices::{self, Layer};
 use crate::host::mounts::zfs_mount;
 use crate::observe::Observer;
+use crate::overrides::settings::{DeviceId, Setting, Target};
 use crate::undo::{Journal, UndoLock};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);

@@ -6,19 +6,19 @@ mod report;
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
-use tenantry_meter_link::messages::{Child, Update};
+use tenantry_meter_link::messages::Update;
 use tenantry_meter_link::{CounterMap, SOCKET};
 use tenantry_model::Label;
 
 use self::connection::Connection;
 use self::desired_state::AppliedState;
+use crate::link_state::{COMMANDS, COUNTER_MAP, Command};
 
 const DEFAULT_DIR: &str = "/var/lib/tenantry";
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -27,15 +27,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_COMMANDS: usize = 4096;
 
-static COMMANDS: OnceLock<SyncSender<Command>> = OnceLock::new();
-static COUNTER_MAP: ArcSwapOption<CounterMap> = ArcSwapOption::const_empty();
 static PROBLEM: Mutex<Option<String>> = Mutex::new(None);
-
-enum Command {
-    ReportChild(Child),
-    /// Report now, and then drop this.
-    Flush(SyncSender<()>),
-}
 
 /// Why metering did not start.
 #[derive(Debug, thiserror::Error)]
@@ -88,21 +80,6 @@ pub fn flush() {
 pub fn problem() -> Option<String> {
     let before_any_try = || "the meter has not reached an agent yet".into();
     COUNTER_MAP.load().is_none().then(|| PROBLEM.lock().clone().unwrap_or_else(before_any_try))
-}
-
-pub(crate) fn has_started() -> bool {
-    COMMANDS.get().is_some()
-}
-
-pub(crate) fn counter_map() -> Option<Arc<CounterMap>> {
-    COUNTER_MAP.load_full()
-}
-
-pub(crate) fn report_child(pid: u32, workflow: &str) {
-    let command = Command::ReportChild(Child { pid, workflow: workflow.into() });
-    if COMMANDS.get().is_some_and(|commands| commands.try_send(command).is_err()) {
-        tracing::warn!("process {pid} stays outside {workflow}: the agent is not keeping up");
-    }
 }
 
 fn stay_connected(socket: &Path, name: &Label, commands: &Receiver<Command>) {

@@ -19,7 +19,7 @@ use tenantry_model::Usage;
 
 use crate::account::AccountId;
 use crate::weak_list::WeakList;
-use crate::{Workflow, link, thread};
+use crate::{Workflow, link_state, thread};
 
 /// The most that is taken for overhead: for each packet, for each message, and as a part of the data.
 const PER_PACKET: u64 = 100;
@@ -84,7 +84,7 @@ impl Wire {
         let peer = rustix::net::getpeername(&socket).ok().flatten();
         let peer = peer.and_then(|address| address.try_into().ok());
         let shared = WIRES.insert(Shared { cookie, peer, state: Mutex::default() });
-        shared.assign_slot(&mut shared.state.lock(), link::counter_map().as_ref());
+        shared.assign_slot(&mut shared.state.lock(), link_state::counter_map().as_ref());
         Ok(Self(shared))
     }
 

@@ -2,6 +2,8 @@
 
 use anyhow::{Context, Result};
 
+use crate::format::{DIVIDER, first_of_pair};
+
 /// A key or a value. The encodings here sort as their types do, so the engine compares only bytes.
 pub trait Datum: Sized {
     /// Appends its encoding.
@@ -58,9 +60,7 @@ impl Datum for i64 {
     }
 }
 
-/// Ends a pair's first half, in which every zero is followed by [`ESCAPE`]. So a half sorts before
-/// any that it begins.
-const DIVIDER: [u8; 2] = [0, 1];
+/// Follows every zero in the first half of a pair.
 const ESCAPE: u8 = 0xff;
 
 impl<A: Datum, B: Datum> Datum for (A, B) {
@@ -82,10 +82,6 @@ impl<A: Datum, B: Datum> Datum for (A, B) {
         let first: Vec<u8> = kept.map(|(_, byte)| *byte).collect();
         Ok((A::decode(&first)?, B::decode(second)?))
     }
-}
-
-pub fn first_of_pair(key: &[u8]) -> &[u8] {
-    &key[..key.windows(2).position(|pair| pair == DIVIDER).unwrap_or(key.len())]
 }
 
 #[cfg(test)]

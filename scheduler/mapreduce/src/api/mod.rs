@@ -7,15 +7,12 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use anyhow::Result;
-use clap::Parser;
 
 pub use self::datum::Datum;
-pub(crate) use self::datum::first_of_pair;
 pub use self::values::Values;
 use crate::definition::{Definition, Logic, Sink, Stage};
-use crate::submit::{self, Options, Program};
 use crate::task::Context;
-use crate::{Plan, Records, Settings, builtin};
+use crate::{Plan, Records, Settings};
 
 /// The functions of a job. Each task works on a clone, which may keep state from record to record.
 pub trait Job: Clone + Sync + 'static {
@@ -153,27 +150,4 @@ impl<J: Job> Logic for Typed<J> {
 
 pub(crate) fn define(job: impl Job, settings: &Settings) -> Result<Definition> {
     Ok(Definition { plan: job.plan(settings)?, logic: Box::new(Typed(job)) })
-}
-
-/// Submits this program as a MapReduce job, and waits for that
-#[derive(Parser)]
-#[command(args_override_self = true)]
-struct Arguments {
-    #[command(flatten)]
-    options: Options,
-}
-
-/// The whole of a job's `main`. From a shell, this reads the options of `tenantry job streaming` that
-/// are not about commands, submits the program and follows the job. In a container, it does that
-/// container's part. `make` is called in both, with the job's settings.
-pub fn run<J: Job>(make: impl Fn(&Settings) -> Result<J>) -> Result<()> {
-    let define = |settings: &Settings| define(make(settings)?, settings);
-    let words: Vec<String> = std::env::args().collect();
-    if let Some(outcome) = builtin::run_role(&words[1..], &define) {
-        return outcome;
-    }
-    let Arguments { options } = submit::parse(words);
-    let name =
-        std::env::current_exe()?.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    options.run(options.settings(&name), Program::This, &define)
 }

@@ -15,10 +15,11 @@ pub use self::binary::{FixedLength, Raw};
 pub use self::input::{Input, InputFile, Split};
 pub(crate) use self::lines::Lines;
 pub use self::partition::HashPartitioner;
-pub(crate) use self::partition::{BOUNDARIES, TotalOrder, java_hash, modulo};
+pub(crate) use self::partition::{
+    BOUNDARIES, DIVIDER, TotalOrder, first_of_pair, java_hash, modulo,
+};
 pub use self::text::Text;
 use crate::Settings;
-use crate::api::first_of_pair;
 
 /// A key and a value.
 pub type Record<'a> = (&'a [u8], &'a [u8]);

@@ -35,6 +35,14 @@ pub fn modulo(hash: i32, reducers: u32) -> u32 {
     (hash & i32::MAX).cast_unsigned() % reducers
 }
 
+/// Ends a pair's first half, in which every zero is followed by an escape byte. So a half sorts before
+/// any that it begins.
+pub const DIVIDER: [u8; 2] = [0, 1];
+
+pub fn first_of_pair(key: &[u8]) -> &[u8] {
+    &key[..key.windows(2).position(|pair| pair == DIVIDER).unwrap_or(key.len())]
+}
+
 pub struct TotalOrder(Vec<Vec<u8>>);
 
 impl TotalOrder {

@@ -19,9 +19,7 @@ pub use self::nodes::{Health, Node, NodeId, Nodes};
 use self::repair::{Copy, ONLY_MISPLACED};
 use crate::edits::{BlockMeta, IdRange, Writing};
 use crate::table::Table;
-use crate::tree::InodeId;
-
-pub type BlockId = u64;
+use crate::tree::{BlockId, InodeId};
 
 /// One for each term in which a block was written.
 const MAX_SKIPPED_RANGES: usize = 4096;

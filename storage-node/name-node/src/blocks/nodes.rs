@@ -9,7 +9,6 @@ use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{NodeAddress, Replica};
 
 use super::BlockId;
-use super::placement::Spread;
 
 /// Nodes report every second.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -53,6 +52,13 @@ impl Node {
     pub fn serves(&self) -> bool {
         self.health != Health::Dead && !self.is_draining
     }
+}
+
+/// Over how many hosts and racks some nodes are. The hosts count first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spread {
+    pub hosts: usize,
+    pub racks: usize,
 }
 
 #[derive(Default)]

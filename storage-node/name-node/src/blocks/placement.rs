@@ -6,14 +6,8 @@ use std::cmp::Reverse;
 
 use fastrand::Rng;
 
+use super::nodes::Spread;
 use super::{BlockId, Health, Node, NodeId, Nodes};
-
-/// Over how many hosts and racks some nodes are. The hosts count first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Spread {
-    pub hosts: usize,
-    pub racks: usize,
-}
 
 /// More would cost traffic between racks, and guard only against losing two at once.
 const ENOUGH_RACKS: usize = 2;

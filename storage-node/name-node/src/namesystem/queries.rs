@@ -13,9 +13,9 @@ use tenantry_meter::Workflow;
 
 use super::access::READ;
 use super::{Mode, Namesystem};
-use crate::blocks::{BlockId, NodeId};
+use crate::blocks::NodeId;
 use crate::caller::{Caller, User};
-use crate::tree::InodeId;
+use crate::tree::{BlockId, InodeId};
 
 const DISK: i32 = 1;
 

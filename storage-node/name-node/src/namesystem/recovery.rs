@@ -11,12 +11,12 @@ use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
 use super::access::WRITE;
-use crate::blocks::{BlockId, Health, NodeId};
+use crate::blocks::{Health, NodeId};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
 use crate::edits::{Amend, BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::{RECOVERY, SOFT_LIMIT};
-use crate::tree::InodeId;
+use crate::tree::{BlockId, InodeId};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const MAX_AT_ONCE: usize = 32;

@@ -11,12 +11,12 @@ use tenantry_hdfs::{Kind, Result};
 
 use super::Namesystem;
 use super::access::WRITE;
-use crate::blocks::{BlockId, NodeId, OpenBlock};
+use crate::blocks::{NodeId, OpenBlock};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
 use crate::edits::{BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::RECOVERY;
-use crate::tree::InodeId;
+use crate::tree::{BlockId, InodeId};
 
 /// What a client says of the nodes for its block.
 struct Preference<'a> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use crate::host::cgroupfs;
-use crate::throttle::cgroups::settings::{Rates, Setting};
+use crate::overrides::settings::{Rates, Setting};
 use crate::undo::{Entry, Record, UndoLock};
 
 /// Writeback is charged to a cgroup only if it has the memory controller too.

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::files::by_device;
 use crate::host::cgroupfs;
-use crate::throttle::cgroups::settings::{DiskLimit, Setting, Target};
+use crate::overrides::files::by_device;
+use crate::overrides::settings::{DiskLimit, Setting, Target};
 use crate::throttle::demand_estimator::Reading;
 
 /// With more v2 cgroups than this behind one v1 quota, their CPU time is not added up.

@@ -18,7 +18,7 @@ use tenantry_model::Workflow;
 
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
-use crate::throttle::cgroups::settings::{DeviceId, DiskLimit, Setting, Target, Writer};
+use crate::overrides::settings::{DeviceId, DiskLimit, Setting, Target, Writer};
 use crate::undo::{Entry, Record, UndoLock};
 
 /// Half the kernel's default, so that a throttled workflow stalls its neighbours for less at a time.

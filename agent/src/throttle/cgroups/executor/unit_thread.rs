@@ -10,9 +10,9 @@ use std::thread::JoinHandle;
 use anyhow::{Context, anyhow};
 
 use super::Journaled;
-use super::units::Unit;
-use crate::throttle::cgroups::planner::unit::UnitOverrides;
-use crate::throttle::cgroups::settings::{Rates, Target};
+use crate::overrides::properties::Unit;
+use crate::overrides::settings::{Rates, Target};
+use crate::overrides::unit::UnitOverrides;
 use crate::undo::{Journal, Record};
 
 /// A unit, and its owner's limits if it has been brought to the rates that were asked for.

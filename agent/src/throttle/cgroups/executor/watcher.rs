@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::throttle::cgroups::settings::{Setting, Target};
+use crate::overrides::settings::{Setting, Target};
 
 const SETTINGS: [&str; 3] = ["cpu.", "io.max", "blkio.throttle."];
 

@@ -14,8 +14,8 @@ use tenantry_policy::{Demand, split, split_with_standby};
 use super::compensation::Compensation;
 use super::throttle::{Pause, Throttle};
 use crate::host::devices::{Device, Layer};
+use crate::overrides::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
 use crate::throttle::Share;
-use crate::throttle::cgroups::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
 use crate::throttle::demand_estimator::Reading;
 
 const MAX_TARGETS: usize = 16_384;
@@ -374,7 +374,7 @@ mod tests {
     use tenantry_model::Workflow;
 
     use super::*;
-    use crate::throttle::cgroups::settings::Writer;
+    use crate::overrides::settings::Writer;
 
     fn target(inode: u64) -> Arc<Target> {
         Target { dir: format!("/{inode}").into(), is_v1: false, writer: Writer::Agent(inode) }

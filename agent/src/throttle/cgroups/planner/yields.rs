@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use tenantry_model::Workflow;
 
-use crate::throttle::cgroups::settings::DeviceId;
+use crate::overrides::settings::DeviceId;
 
 /// A wait on something else than a page, such as an inode's lock, counts after this long, if the
 /// disks were idle for most of it.

@@ -3,11 +3,11 @@
 use proptest::prelude::*;
 
 use super::{Host, check};
-use crate::throttle::cgroups::planner::unit::{
+use crate::overrides::settings::Setting::CpuQuota;
+use crate::overrides::settings::{DEFAULT_CPU_PERIOD, Rates, UNLIMITED};
+use crate::overrides::unit::{
     Change, Configured, DropIn, PERCENT, Property, Snapshot, UnitOverrides,
 };
-use crate::throttle::cgroups::settings::Setting::CpuQuota;
-use crate::throttle::cgroups::settings::{DEFAULT_CPU_PERIOD, Rates, UNLIMITED};
 
 #[derive(Clone, Debug)]
 struct Unit {

@@ -1,4 +1,4 @@
-//! The planner, the executor and undo against model hosts.
+//! Overriding and restoring, against model hosts.
 //!
 //! Each run has two hosts. The owner acts on both, and Tenantry on one. Any read, write or record can
 //! fail, and the agent or its guardian can be killed before any of them. The owner can act between
@@ -18,10 +18,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::executor::{Backend, converge};
-use super::planner::Overrides;
 use super::settings::Rates;
-use crate::undo::restore;
+use super::{Backend, Overrides, converge, restore};
 
 /// A cgroup or a unit, as the kernel and systemd keep it.
 trait Host: Clone + Debug {

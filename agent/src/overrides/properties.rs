@@ -8,15 +8,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use tenantry_service::write_atomically;
 
+use super::settings::Setting::{self, *};
+use super::settings::{Rates, Target, UNLIMITED};
+use super::unit::{Change, Configured, DropIn, Property, Snapshot, UnitOverrides};
 use super::{Backend, files};
 use crate::host::systemd::manager::{self, LoadedUnit};
 use crate::host::systemd::unit_files::{self, last_assignment};
 use crate::host::{cgroupfs, runtime};
-use crate::throttle::cgroups::planner::unit::{
-    Change, Configured, DropIn, Property, Snapshot, UnitOverrides,
-};
-use crate::throttle::cgroups::settings::Setting::{self, *};
-use crate::throttle::cgroups::settings::{Rates, Target, UNLIMITED};
 
 /// Before it, and on cgroup v1, the least weight has to do in place of `CPUWeight=idle`.
 const FIRST_VERSION_WITH_IDLE: u32 = 252;

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::host::systemd::{manager, unit_files};
-use crate::throttle::cgroups::executor::units::key;
-use crate::throttle::cgroups::planner::cgroup::{self, CgroupOverrides};
-use crate::throttle::cgroups::planner::unit::{self, DropIn, UnitOverrides};
-use crate::throttle::cgroups::settings::{
+use crate::overrides::cgroup::{self, CgroupOverrides};
+use crate::overrides::properties::key;
+use crate::overrides::settings::{
     DEFAULT_CPU_PERIOD, DeviceId, DiskLimit, Setting, Target, UNLIMITED, Writer,
 };
+use crate::overrides::unit::{self, DropIn, UnitOverrides};
 
 #[derive(Deserialize)]
 pub enum Format1 {

@@ -7,11 +7,11 @@ use rustix::time::{ClockId, clock_gettime};
 use tenantry_model::{LimitId, Point};
 use tenantry_probes::{InFlight, Task, TaskKind, TaskProbe};
 
+use super::planner::yields::{self, Resource, Suspect, Wait, Waiter};
+use super::targets::Targets;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
-use crate::throttle::cgroups::planner::yields::{self, Resource, Suspect, Wait, Waiter};
-use crate::throttle::cgroups::settings::{DeviceId, DiskLimit};
-use crate::throttle::cgroups::targets::Targets;
+use crate::overrides::settings::{DeviceId, DiskLimit};
 use crate::tree::CgroupId;
 
 /// How often to scan while a disk limit holds requests, and while a limited workflow merely runs;

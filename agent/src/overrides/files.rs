@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::Backend;
+use super::cgroup::{CgroupOverrides, Snapshot};
+use super::settings::Setting::{self, *};
+use super::settings::{DeviceId, Rates, Target, UNLIMITED, Writer};
 use crate::host::cgroupfs;
-use crate::throttle::cgroups::planner::cgroup::{CgroupOverrides, Snapshot};
-use crate::throttle::cgroups::settings::Setting::{self, *};
-use crate::throttle::cgroups::settings::{DeviceId, Rates, Target, UNLIMITED, Writer};
 
 pub struct Files<'a> {
     target: &'a Target,

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::Setting::{self, CpuBurst, CpuPeriod, CpuQuota, CpuWeight};
+use super::settings::{Rates, UNLIMITED};
 use super::{Overrides, Plan};
-use crate::throttle::cgroups::settings::Setting::{self, CpuBurst, CpuPeriod, CpuQuota, CpuWeight};
-use crate::throttle::cgroups::settings::{Rates, UNLIMITED};
 
 /// The kernel's bounds, in microseconds.
 const MIN_CPU_QUOTA: f64 = 1000.0;

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::{Rates, Setting, UNLIMITED};
 use super::{Overrides, Plan};
-use crate::throttle::cgroups::settings::{Rates, Setting, UNLIMITED};
 
 /// `CPUQuotaPerSecUSec` for one core.
 const CORE: f64 = 1e6;

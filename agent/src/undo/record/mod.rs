@@ -1,5 +1,7 @@
 //! What the agent can change on a host, and how each change is taken back.
 
+mod format1;
+
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -7,15 +9,14 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use tenantry_service::json_file;
 
-use super::format1::{Format1, UnitDiskLimits};
+use self::format1::{Format1, UnitDiskLimits};
 use crate::host::cgroupfs;
-use crate::throttle::cgroups::executor::files::Files;
-use crate::throttle::cgroups::executor::units::Unit;
-use crate::throttle::cgroups::executor::{Backend, converge};
-use crate::throttle::cgroups::planner::Overrides;
-use crate::throttle::cgroups::planner::cgroup::CgroupOverrides;
-use crate::throttle::cgroups::planner::unit::UnitOverrides;
-use crate::throttle::cgroups::settings::{Rates, Target};
+use crate::overrides::cgroup::CgroupOverrides;
+use crate::overrides::files::Files;
+use crate::overrides::properties::Unit;
+use crate::overrides::restore;
+use crate::overrides::settings::Target;
+use crate::overrides::unit::UnitOverrides;
 
 const FORMAT: u32 = 2;
 
@@ -84,17 +85,6 @@ impl Record {
             Self::NetworkQueue(queue) => queue.undo(),
         }
     }
-}
-
-/// What is learnt of the owner's values is saved, for a replay that has to start again.
-pub fn restore<O: Overrides>(
-    overrides: &O,
-    mut backend: impl Backend<O>,
-    mut save: impl FnMut(O) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let save =
-        |left: &O| if left.is_empty() || left == overrides { Ok(()) } else { save(left.clone()) };
-    converge(&mut overrides.clone(), &Rates::new(), &mut backend, save).map(drop)
 }
 
 /// Turning a controller off wipes the children's settings, so it stays on if anybody has made one.

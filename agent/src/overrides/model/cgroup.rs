@@ -6,9 +6,9 @@ use anyhow::ensure;
 use proptest::prelude::*;
 
 use super::{Host, check};
-use crate::throttle::cgroups::planner::cgroup::{CgroupOverrides, Snapshot};
-use crate::throttle::cgroups::settings::Setting::{self, *};
-use crate::throttle::cgroups::settings::{DeviceId, DiskLimit, Rates, UNLIMITED};
+use crate::overrides::cgroup::{CgroupOverrides, Snapshot};
+use crate::overrides::settings::Setting::{self, *};
+use crate::overrides::settings::{DeviceId, DiskLimit, Rates, UNLIMITED};
 
 const READS: Setting = Disk(DiskLimit::ReadBytes, DeviceId(1));
 const WRITES: Setting = Disk(DiskLimit::WriteBytes, DeviceId(1));
