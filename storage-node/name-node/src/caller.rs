@@ -1,7 +1,6 @@
 //! Who a call is from, and whom it is charged to.
 
 use std::collections::HashMap;
-use std::ffi::CString;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -121,8 +120,7 @@ impl Users {
 }
 
 fn groups_of(name: &str) -> Option<Vec<String>> {
-    let user = unistd::User::from_name(name).ok()??;
-    let ids = unistd::getgrouplist(&CString::new(name).ok()?, user.gid).ok()?;
+    let ids = tenantry_access::local::group_ids(&unistd::User::from_name(name).ok()??)?;
     Some(ids.into_iter().filter_map(|id| Some(unistd::Group::from_gid(id).ok()??.name)).collect())
 }
 

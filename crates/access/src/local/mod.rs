@@ -5,7 +5,7 @@ mod sock_diag;
 
 use std::ffi::CString;
 
-use nix::unistd::{Group, Uid, User, geteuid, getgrouplist};
+use nix::unistd::{Gid, Group, Uid, User, geteuid, getgrouplist};
 
 pub(crate) use self::sock_diag::peer_uid;
 
@@ -70,6 +70,10 @@ pub fn is_regular(uid: u32) -> bool {
 
 fn is_in_supergroup(account: &User) -> Option<bool> {
     let supergroup = Group::from_name(SUPERGROUP).ok()??.gid;
-    let groups = getgrouplist(&CString::new(&*account.name).ok()?, account.gid).ok()?;
-    Some(groups.contains(&supergroup))
+    Some(group_ids(account)?.contains(&supergroup))
+}
+
+/// The groups that this host gives an account, with its primary one.
+pub fn group_ids(account: &User) -> Option<Vec<Gid>> {
+    getgrouplist(&CString::new(&*account.name).ok()?, account.gid).ok()
 }
