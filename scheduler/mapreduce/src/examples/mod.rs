@@ -1,9 +1,8 @@
 //! The jobs of `tenantry job example`. They use only the public API.
 
-mod grep;
+mod count;
 mod secondary_sort;
 mod tera;
-mod word_count;
 
 use anyhow::{Result, bail};
 use clap::Parser;
@@ -53,8 +52,8 @@ pub fn submit(words: Vec<String>) -> Result<()> {
 
 pub fn define(name: &str, settings: &Settings) -> Result<Definition> {
     match name {
-        "wordcount" => api::define(word_count::WordCount::default(), settings),
-        "grep" => api::define(grep::Grep::new(settings)?, settings),
+        "wordcount" => api::define(count::Count::default(), settings),
+        "grep" => api::define(count::Count::matches(settings)?, settings),
         "secondarysort" => api::define(secondary_sort::SecondarySort, settings),
         "teragen" => api::define(tera::Generate::default(), settings),
         "terasort" => api::define(tera::Sort::default(), settings),
