@@ -233,7 +233,7 @@ impl Engine {
             Ok(()) = self.channels.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.channels.calls.recv() => Event::Call(call),
-            () = self.throttles.changed() => Event::HostChanged,
+            () = self.throttles.cgroups.responded() => Event::HostChanged,
             Ok(()) = cgroups_changed => Event::HostChanged,
         }
     }
@@ -302,7 +302,7 @@ impl Engine {
 
     /// Passes on what has changed to the throttles, and reports on them.
     fn round(&mut self, now: Instant) -> anyhow::Result<()> {
-        if !self.throttles.is_stuck() {
+        if !self.throttles.cgroups.is_stuck() {
             self.heartbeat.send()?;
         }
         let replayer = self.heartbeat.replayed_by();
@@ -340,7 +340,7 @@ impl Engine {
     }
 
     fn protected_names(&self) -> Vec<String> {
-        self.observer.tree.namer().protected_workflows().iter().map(ToString::to_string).collect()
+        self.observer.tree.namer().config.protect.iter().map(ToString::to_string).collect()
     }
 
     /// Demand always jitters, and reporting that would be much of what a round costs.
@@ -380,5 +380,5 @@ impl Engine {
 }
 
 fn stored_ms(channels: &Channels, observer: &Observer) -> u64 {
-    channels.desired.borrow().message.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
+    channels.desired.borrow().message.stored_ms.get(&observer.epoch).copied().unwrap_or(0)
 }

@@ -54,8 +54,7 @@ impl Spool {
             };
             Some(UsageReport { age_ms: (age.as_millis() as u64).max(1), ..report })
         };
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut reports: Vec<_> = files.filter_map(|entry| load(entry.path())).collect();
+        let mut reports: Vec<_> = crate::host::entries(&self.0).filter_map(load).collect();
         reports.sort_by_key(|report| std::cmp::Reverse(report.age_ms));
         reports
     }

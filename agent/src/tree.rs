@@ -138,12 +138,7 @@ impl Tree {
 
     /// The cgroups that exist, each after its parent.
     pub fn top_down(&self) -> Vec<&Cgroup> {
-        self.with_descendants(vec![self.root()])
-    }
-
-    /// These cgroups and all below them, each after its parent.
-    pub fn with_descendants<'a>(&'a self, tops: Vec<&'a Cgroup>) -> Vec<&'a Cgroup> {
-        let mut order = tops;
+        let mut order = vec![self.root()];
         let mut next = 0;
         while let Some(&cgroup) = order.get(next) {
             order.extend(self.children(cgroup));

@@ -53,10 +53,8 @@ impl Attach {
             .or(self.pid.map(Target::Pid));
         let workflow = self.workflow;
         match ask(cluster, Some(&workflow), target).await?.as_str() {
-            "" => output::say(format_args!(
-                "the unit will be {workflow} once it runs where the agent watches"
-            )),
-            cgroup => output::say(format_args!("{cgroup} is now {workflow}")),
+            "" => say!("the unit will be {workflow} once it runs where the agent watches"),
+            cgroup => say!("{cgroup} is now {workflow}"),
         }
         Ok(())
     }

@@ -125,10 +125,10 @@ impl Create {
                 output::print(authority.issue(&host, role, lifetime)?.display())?;
             }
         }
-        output::say(format_args!(
+        say!(
             "Give each its own folder, to be named with --tls. Keep {} off the cluster.",
             folder.join("authority").display()
-        ));
+        );
         Ok(())
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_access::Credentials;
 use tenantry_agent::Config;
 use tenantry_api::Address;
@@ -123,7 +122,6 @@ impl Controller {
                 resource_manager_token: token,
             },
         };
-        raise_open_file_limit()?;
         tenantry_controller::run(options, self.lifecycle.begin()?).await
     }
 }
@@ -132,12 +130,6 @@ pub fn guardian(journal: &Path) -> anyhow::Result<()> {
     // Throttles have to be undone with a log or without.
     logging::start(Level::WARN).ok();
     tenantry_agent::guard(journal)
-}
-
-/// The usual soft limit would run out long before the daemons' own bounds on connections.
-pub fn raise_open_file_limit() -> anyhow::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 fn http_address(text: &str) -> anyhow::Result<String> {

@@ -52,14 +52,9 @@ pub fn size(text: &str) -> anyhow::Result<u64> {
 }
 
 /// How finely to break usage down.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum By {
     Host,
     Resource,
-}
-
-impl By {
-    pub fn name(self) -> String {
-        if self == Self::Host { "host" } else { "resource" }.into()
-    }
 }

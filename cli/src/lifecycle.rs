@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
@@ -31,6 +32,7 @@ impl Lifecycle {
     /// Its first poll tells systemd that the daemon is ready, so that must come once the services
     /// have started. From then on it feeds the watchdog, and must be polled to the end.
     pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        raise_open_file_limit()?;
         self.begin_with(|| Ok(()), None)
     }
 
@@ -137,4 +139,10 @@ impl Systemd {
             tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
         }
     }
+}
+
+/// The usual soft limit would run out long before the daemons' own bounds on connections.
+pub fn raise_open_file_limit() -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

@@ -1,5 +1,8 @@
 //! `tenantry`: the commands that people type, and a subcommand for each daemon.
 
+#[macro_use]
+mod output;
+
 mod attach;
 mod certs;
 mod cluster;
@@ -17,7 +20,6 @@ mod limit;
 mod logging;
 mod manual;
 mod operate;
-mod output;
 mod ownership;
 mod policy;
 mod recent;

@@ -1,6 +1,6 @@
 //! Data to standard output, messages to standard error, and the exit code.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -9,25 +9,26 @@ use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 use tenantry_yarn::submitter::{JobFailure, print_message};
 
+/// [`say`], with the arguments of `format!`.
+macro_rules! say {
+    ($($message:tt)+) => { $crate::output::say(format_args!($($message)+)) };
+}
+
+/// [`print`], likewise.
+macro_rules! print_line {
+    ($($data:tt)+) => { $crate::output::print(format_args!($($data)+)) };
+}
+
 /// A failure with an exit code of its own.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// The request itself is wrong.
+    #[error("{0}")]
     BadUsage(String),
     /// Whatever there was to say has been said.
+    #[error("exit code {0}")]
     Quiet(u8),
 }
-
-impl Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::BadUsage(message) => f.write_str(message),
-            Self::Quiet(code) => write!(f, "exit code {code}"),
-        }
-    }
-}
-
-impl std::error::Error for Failure {}
 
 pub fn fail(error: anyhow::Error) -> ExitCode {
     if let Some(Failure::Quiet(code)) = error.downcast_ref() {
@@ -36,7 +37,7 @@ pub fn fail(error: anyhow::Error) -> ExitCode {
     match error.downcast_ref() {
         // It has the lines that a task wrote.
         Some(JobFailure(message)) => print_message(&format!("error: {message}")),
-        None => say(format_args!("error: {error:#}")),
+        None => say!("error: {error:#}"),
     }
     ExitCode::from(if error.is::<Failure>() { 2 } else { 1 })
 }

@@ -60,9 +60,7 @@ impl Policy {
                 answer(controller.apply_policy(request)).await?;
                 spelling::warn(&mut controller, rules.workflows.keys()).await;
                 let how = if shadow { "in shadow, and throttles nothing" } else { "now" };
-                output::say(format_args!(
-                    "the policy runs {how}; `tenantry decisions` shows what it decides"
-                ));
+                say!("the policy runs {how}; `tenantry decisions` shows what it decides");
                 output::print(meaning(&rules))
             }
             Self::Show { json } => {

@@ -71,10 +71,10 @@ impl Recent {
 
 fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::Result<()> {
     if lines.is_empty() {
-        output::say(format_args!("nothing was recorded in the last {seconds:.0} s"));
+        say!("nothing was recorded in the last {seconds:.0} s");
         return Ok(());
     }
-    output::say(format_args!("the last {seconds:.0} s:"));
+    say!("the last {seconds:.0} s:");
     output::print(output::table(headings, lines))
 }
 

@@ -24,7 +24,7 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, Controller, answer};
 use crate::limit::Limits;
-use crate::output::{self, Failure};
+use crate::output::Failure;
 
 const LEASE: Duration = Duration::from_secs(60);
 const RENEW_INTERVAL: Duration = Duration::from_secs(10);
@@ -51,13 +51,13 @@ impl Run {
         self.limits.check()?;
         match join(&self.workflow, self.limits, cluster).await {
             Err(why) if self.or_unlimited && !why.is::<Failure>() => {
-                output::say(format_args!("warning: running with no limits: {why:#}"));
+                say!("warning: running with no limits: {why:#}");
             }
             joined => joined?,
         }
         let (program, arguments) = self.command.split_first().context("there is no command")?;
         let error = Command::new(program).args(arguments).exec();
-        output::say(format_args!("error: cannot run {program:?}: {error}"));
+        say!("error: cannot run {program:?}: {error}");
         // As a shell would.
         Err(Failure::Quiet(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }).into())
     }
@@ -92,7 +92,7 @@ async fn join(workflow: &Workflow, limits: Limits, cluster: &Cluster) -> anyhow:
     if let Some(controller) = &mut controller
         && let Err(why) = warn_of_gaps(controller, run).await
     {
-        output::say(format_args!("warning: cannot confirm that the limits hold: {why:#}"));
+        say!("warning: cannot confirm that the limits hold: {why:#}");
     }
     Ok(())
 }
@@ -112,7 +112,7 @@ async fn warn_of_gaps(controller: &mut Controller, run: u64) -> anyhow::Result<(
     for LimitRow { point, enforced, caveat, .. } in limits {
         if let Some(caveat) = caveat {
             let state = if enforced { "has a gap" } else { "is not enforced" };
-            output::say(format_args!("warning: the {point} limit {state}: {caveat}"));
+            say!("warning: the {point} limit {state}: {caveat}");
         }
     }
     Ok(())

@@ -14,7 +14,6 @@ use tenantry_yarn::store::authority;
 use tenantry_yarn::{ConnectOptions, Resources};
 
 use crate::cluster::Cluster;
-use crate::daemons::raise_open_file_limit;
 use crate::election::Election;
 use crate::flags;
 use crate::lifecycle::Lifecycle;
@@ -107,7 +106,6 @@ impl ResourceManager {
             },
             settings,
         };
-        raise_open_file_limit()?;
         tenantry_resource_manager::run(options, self.lifecycle.begin()?).await
     }
 }
@@ -138,7 +136,6 @@ impl NodeManager {
             scratch_bytes: self.scratch,
             dir,
         };
-        raise_open_file_limit()?;
         let outcome = tenantry_node_manager::run(options, self.lifecycle.begin()?).await;
         outcome.and(if is_ours { scope.remove() } else { Ok(()) })
     }

@@ -4,7 +4,6 @@ use tenantry_api::v1::{CheckNamesRequest, UnknownName};
 use tenantry_model::Workflow;
 
 use crate::cluster::{Controller, answer};
-use crate::output;
 
 const MAX_WARNINGS: usize = 20;
 
@@ -31,6 +30,6 @@ pub async fn warnings<'a>(
 /// A command that has done its work does not fail for want of this check.
 pub async fn warn<'a>(controller: &mut Controller, names: impl IntoIterator<Item = &'a Workflow>) {
     for warning in warnings(controller, names).await.unwrap_or_default() {
-        output::say(format_args!("warning: {warning}"));
+        say!("warning: {warning}");
     }
 }

@@ -12,7 +12,6 @@ use tenantry_yarn::ConnectOptions;
 use tenantry_yarn::store::authority;
 
 use crate::cluster::Cluster;
-use crate::daemons::raise_open_file_limit;
 use crate::election::Election;
 use crate::flags;
 use crate::lifecycle::Lifecycle;
@@ -123,7 +122,6 @@ impl NameNode {
             fifo: self.fifo,
             settings: Settings { replication, block_size, dead_after },
         };
-        raise_open_file_limit()?;
         tenantry_name_node::run(options, self.lifecycle.begin()?).await
     }
 }
@@ -147,7 +145,6 @@ impl DataNode {
             drops_cache: self.drop_cache,
             dir,
         };
-        raise_open_file_limit()?;
         tenantry_data_node::run(options, self.lifecycle.begin()?).await
     }
 }

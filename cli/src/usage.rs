@@ -43,7 +43,7 @@ impl Usage {
         let request = UsageRequest {
             workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
-            by: self.by.map(By::name),
+            by: self.by.map(|by| by.to_string()),
         };
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.get_usage(request)).await?;

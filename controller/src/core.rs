@@ -28,7 +28,7 @@ use crate::usage::recent::{Period, Recent, Update};
 use crate::usage::rows::{RowKey, Rows};
 use crate::usage::series::Series;
 use crate::usage::view::View;
-use crate::usage::worker::{Answer, HistoryHandle};
+use crate::usage::worker::{Answer, HistoryHandle, Query, Reply};
 use crate::usage::{Live, Metrics, Span, unix_ms};
 use crate::validate::invalid;
 
@@ -43,7 +43,6 @@ const MAX_EPOCHS_PER_AGENT: usize = 32;
 /// By how much an agent's clock may fall behind ours from one report to the next.
 const DRIFT: Seconds = 0.002;
 
-pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 type LevelRows = Vec<(RowKey, Levels)>;
 
 pub enum Event {
@@ -207,15 +206,14 @@ impl Core {
                 drop(reply.send(listed.ok_or_else(not_leading)));
             }
             Event::GetUsage(period, reply) => {
-                let answer = self.history.query(period.map(start_of).map(unix_ms), unix_ms(now));
-                drop(
-                    reply
-                        .send(answer.map(|answer| (answer, self.live.levels().cloned().collect()))),
-                );
+                let start = period.map(start_of).map(unix_ms);
+                let answer = self.history.ask(|it| Query::Total(start, it), unix_ms(now));
+                let levels = || self.live.levels().cloned().collect();
+                drop(reply.send(answer.map(|answer| (answer, levels()))));
             }
             Event::GetSeries(view, period, reply) => {
                 let series = Series::new(view, period, unix_ms(now));
-                drop(reply.send(self.history.series(series, unix_ms(now))));
+                drop(reply.send(self.history.ask(|it| Query::Series(series, it), unix_ms(now))));
             }
             Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot(now).into()))),
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
@@ -250,7 +248,10 @@ impl Core {
             }
             Event::GetPolicy(reply) => drop(reply.send(Ok(self.runner.describe()))),
             Event::ListDecisions(period, workflow, reply) => {
-                drop(reply.send(Ok(self.runner.decisions(start_of(period), workflow.as_ref()))));
+                drop(
+                    reply
+                        .send(Ok(self.runner.decisions.since(start_of(period), workflow.as_ref()))),
+                );
             }
             Event::ListObservations(reply) => drop(reply.send(Ok(self.runner.observations()))),
             Event::SetThrottles(request, reply) => {
@@ -267,7 +268,7 @@ impl Core {
             recent: self.recent.last(summary::PERIOD, unix_ms(now)),
             policy: self.runner.describe().policy,
             limits: self.describe(self.limits()),
-            decisions: self.runner.latest_decisions(summary::MAX_ROWS),
+            decisions: self.runner.decisions.latest(summary::MAX_ROWS),
         }
     }
 

@@ -17,6 +17,10 @@ mod summary;
 mod usage;
 mod validate;
 
+mod stored {
+    include!(concat!(env!("OUT_DIR"), "/stored.rs"));
+}
+
 use std::fs;
 use std::net::SocketAddr;
 use std::pin::pin;

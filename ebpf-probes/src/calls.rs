@@ -3,9 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::Error;
 use crate::layout::{self, CALL_IS_LOCAL, CALL_SERVER, HASH_FACTOR};
-use crate::loader::Loaded;
 use crate::shared::SharedArray;
 
 /// One end of a TCP or Unix connection.
@@ -27,25 +25,17 @@ impl CallEnd {
     }
 }
 
-pub(crate) struct CallEnds(SharedArray<layout::CallEnd>);
-
-impl CallEnds {
-    pub(crate) fn open(object: &Loaded) -> Result<Self, Error> {
-        SharedArray::open(object, "call_ends").map(Self)
-    }
-
-    pub(crate) fn take(&mut self) -> Vec<CallEnd> {
-        let take = |slot: usize| {
-            let field = |offset| self.0.field(slot, offset);
-            let connection = field(offset_of!(layout::CallEnd, connection)).load(Acquire);
-            (connection != 0).then_some(())?;
-            let cgroup = field(offset_of!(layout::CallEnd, owner)).load(Acquire);
-            let check = field(offset_of!(layout::CallEnd, check)).load(Acquire);
-            field(offset_of!(layout::CallEnd, connection)).store(0, Release);
-            // Otherwise two writers have met in the slot.
-            (check == connection ^ cgroup.wrapping_mul(HASH_FACTOR)).then_some(())?;
-            Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, cgroup })
-        };
-        (0..self.0.len()).filter_map(take).collect()
-    }
+pub(crate) fn take(ends: &SharedArray<layout::CallEnd>) -> Vec<CallEnd> {
+    let take = |slot: usize| {
+        let field = |offset| ends.field(slot, offset);
+        let connection = field(offset_of!(layout::CallEnd, connection)).load(Acquire);
+        (connection != 0).then_some(())?;
+        let cgroup = field(offset_of!(layout::CallEnd, owner)).load(Acquire);
+        let check = field(offset_of!(layout::CallEnd, check)).load(Acquire);
+        field(offset_of!(layout::CallEnd, connection)).store(0, Release);
+        // Otherwise two writers have met in the slot.
+        (check == connection ^ cgroup.wrapping_mul(HASH_FACTOR)).then_some(())?;
+        Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, cgroup })
+    };
+    (0..ends.len()).filter_map(take).collect()
 }

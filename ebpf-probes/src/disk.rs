@@ -2,39 +2,41 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::cancelled::CancelledWrites;
 use crate::layout::{DISK_BYTES, DISK_DIRTIED, DISK_LATENCY, DISK_OPS, DISK_SERVICE, READ, WRITE};
 use crate::loader::{Attached, Hook, kernel_now};
 use crate::table::{Counters, Table};
 use crate::{Error, InFlight, Loader, Object, Owner};
 
-/// A block device's number. It prints as the kernel's files want it: `8:16`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DeviceNumber {
-    /// The driver's part.
-    pub major: u32,
-    /// The device's part.
-    pub minor: u32,
-}
+/// A block device's number, packed as inside the kernel. It prints as the kernel's files want it: `8:16`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DeviceNumber(pub u32);
 
 impl DeviceNumber {
     const MINOR_BITS: u32 = 20;
 
-    /// From the one number that the kernel uses inside, where 0 is no device.
-    pub fn unpack(packed: u32) -> Option<Self> {
-        let minor = packed & ((1 << Self::MINOR_BITS) - 1);
-        (packed != 0).then_some(Self { major: packed >> Self::MINOR_BITS, minor })
+    /// From the driver's part and the device's.
+    pub fn new(major: u32, minor: u32) -> Self {
+        Self(major << Self::MINOR_BITS | minor)
     }
 
-    /// The reverse of [`Self::unpack`].
-    pub fn pack(self) -> u32 {
-        self.major << Self::MINOR_BITS | self.minor
+    /// From a field in which 0 is no device.
+    pub fn non_zero(packed: u32) -> Option<Self> {
+        (packed != 0).then_some(Self(packed))
+    }
+
+    /// From the kernel's text.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (major, minor) = text.split_once(':')?;
+        Some(Self::new(major.parse().ok()?, minor.parse().ok()?))
     }
 }
 
 impl fmt::Display for DeviceNumber {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}:{}", self.major, self.minor)
+        write!(f, "{}:{}", self.0 >> Self::MINOR_BITS, self.0 & ((1 << Self::MINOR_BITS) - 1))
     }
 }
 
@@ -96,7 +98,7 @@ impl DiskProbe {
                 ops: counters[DISK_OPS + direction],
                 latency_ns: counters[DISK_LATENCY + direction],
             });
-            used(owner, DeviceNumber::unpack(device as u32), counts, counters[DISK_SERVICE]);
+            used(owner, DeviceNumber::non_zero(device as u32), counts, counters[DISK_SERVICE]);
         });
     }
 

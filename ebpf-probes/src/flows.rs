@@ -103,14 +103,7 @@ impl Headers {
 }
 
 /// Packets that a queue has dropped since the probe was last read, by cgroup.
-#[derive(Clone, Default)]
-pub(crate) struct Drops(Arc<Mutex<HashMap<u64, u64>>>);
-
-impl Drops {
-    pub(crate) fn take(&self) -> HashMap<u64, u64> {
-        std::mem::take(&mut self.0.lock())
-    }
-}
+pub(crate) type Drops = Arc<Mutex<HashMap<u64, u64>>>;
 
 /// What the thread that serves the queues shares with the kernel.
 pub struct Flows {
@@ -154,7 +147,7 @@ impl Flows {
 
     /// Counts a packet that a queue has dropped.
     pub fn count_drop(&self, cgroup: u64) {
-        *self.drops.0.lock().entry(cgroup).or_default() += 1;
+        *self.drops.lock().entry(cgroup).or_default() += 1;
     }
 
     /// Has the kernel drop what comes in for a UDP socket, until `end`.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use aya::maps::{MapData, SkStorage};
 use aya::programs::CgroupSkbAttachType::{Egress, Ingress};
 
-use crate::calls::{CallEnd, CallEnds};
+use crate::calls::{self, CallEnd};
 use crate::flows::Drops;
 use crate::layout::*;
 use crate::loader::{Attached, Hook};
@@ -56,13 +56,15 @@ pub struct RoundTrips {
 pub struct NetworkProbe {
     table: Table,
     socket_tags: SkStorage<MapData, u64>,
-    buckets: Buckets,
+    /// The limits.
+    pub buckets: Buckets,
     queue_maps: Option<(Flows, Namespaces)>,
     queue_drops: Drops,
     active: HashSet<u64>,
     trips: SharedArray<Row>,
-    responses: Responses,
-    call_ends: CallEnds,
+    /// The servers' response times.
+    pub responses: Responses,
+    call_ends: SharedArray<crate::layout::CallEnd>,
     _attached: Attached,
 }
 
@@ -79,7 +81,7 @@ impl NetworkProbe {
         let queue_maps = Some((flows, Namespaces::open(&mut object, matches)?));
         let trips = SharedArray::open(&object, "trips")?;
         let responses = Responses::open(&mut object)?;
-        let call_ends = CallEnds::open(&object)?;
+        let call_ends = SharedArray::open(&object, "call_ends")?;
         let _attached = object.attach(&[
             ("net_out", Hook::Packets(Egress)),
             ("net_in", Hook::Packets(Ingress)),
@@ -121,7 +123,8 @@ impl NetworkProbe {
             };
             used(owner, traffic);
         });
-        for (cgroup, drops) in self.queue_drops.take() {
+        let dropped = std::mem::take(&mut *self.queue_drops.lock());
+        for (cgroup, drops) in dropped {
             used(Owner::Cgroup(cgroup), Traffic { drops, ..Traffic::default() });
         }
     }
@@ -142,7 +145,7 @@ impl NetworkProbe {
 
     /// A sample of the ends of the connections that have carried replies since the last call.
     pub fn take_call_ends(&mut self) -> Vec<CallEnd> {
-        self.call_ends.take()
+        calls::take(&self.call_ends)
     }
 
     /// Frees the room of owners that are `gone`. They appear in at most one more reading.
@@ -154,16 +157,6 @@ impl NetworkProbe {
     /// `cgroup`. The probe still sees only sockets that were made within its scope.
     pub fn tag(&mut self, socket: BorrowedFd, cgroup: u64) -> Result<(), Error> {
         Ok(self.socket_tags.insert(&socket.as_raw_fd(), cgroup, 0)?)
-    }
-
-    /// The servers' response times.
-    pub fn responses(&mut self) -> &mut Responses {
-        &mut self.responses
-    }
-
-    /// The limits.
-    pub fn buckets(&mut self) -> &mut Buckets {
-        &mut self.buckets
     }
 
     /// What it takes to serve the limits' queues. Only the first caller gets it.

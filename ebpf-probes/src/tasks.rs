@@ -1,8 +1,11 @@
 //! Scans of the host's tasks, `bpf/tasks.c`.
 
 use std::io::Read;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use crate::disk::DeviceNumber;
 use crate::layout::*;
 use crate::loader::{Attached, Hook};
 use crate::{Error, Loader, Object};
@@ -30,8 +33,8 @@ pub struct Task {
 pub enum TaskKind {
     /// It waits for a page of a file to be read from a local disk, or written to it.
     OnPage {
-        /// The whole device, packed, unless the file system has several.
-        device: Option<u32>,
+        /// The whole device, unless the file system has several.
+        device: Option<DeviceNumber>,
         /// Whether it is a kernel thread, such as a journal's.
         is_kernel: bool,
     },
@@ -70,7 +73,7 @@ impl TaskProbe {
     }
 
     fn scan(&self, program: &'static str) -> Result<Vec<Task>, Error> {
-        let file = self.0.lock().unwrap_or_else(PoisonError::into_inner).iterate(program)?;
+        let file = self.0.lock().iterate(program)?;
         let mut bytes = Vec::new();
         file.take(MAX_SCAN_BYTES).read_to_end(&mut bytes).map_err(Error::Scan)?;
         let reports = bytes.chunks_exact(size_of::<TaskReport>());
@@ -82,7 +85,7 @@ impl TaskProbe {
 
 impl From<TaskReport> for Task {
     fn from(report: TaskReport) -> Self {
-        let device = Some(report.device as u32).filter(|device| *device != 0);
+        let device = DeviceNumber::non_zero(report.device as u32);
         let kind = match report.kind {
             TASK_ON_PAGE => TaskKind::OnPage { device, is_kernel: false },
             TASK_KERNEL_ON_PAGE => TaskKind::OnPage { device, is_kernel: true },

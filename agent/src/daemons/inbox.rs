@@ -97,7 +97,7 @@ impl Inbox {
     }
 
     fn claim(&mut self, daemon: &Daemon, workflow: &Workflow, cost: &Cost) {
-        let pool = (daemon.cgroup, DeviceNumber::unpack(cost.device));
+        let pool = (daemon.cgroup, DeviceNumber::non_zero(cost.device));
         let when = usize::from(daemon.reports >= EARLY_REPORTS);
         let usage = Usage::from_words(&cost.usage);
         match self.claims.get_mut(&pool).and_then(|claims| claims[when].get_mut(workflow)) {

@@ -1,7 +1,7 @@
 //! Block devices, by name, by number and by what is stored on them.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirEntry};
+use std::fs::{self};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,8 @@ use procfs::process::{MountInfo, Process};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, major, minor, statx};
 use tenantry_model::Label;
 use tenantry_probes::DeviceNumber;
+
+use super::entries;
 
 /// As in the kernel.
 const MAX_OVERLAY_DEPTH: usize = 2;
@@ -27,33 +29,28 @@ pub enum Layer {
 }
 
 /// A whole device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Device {
     pub name: Label,
-    /// As in cgroup files: `8:16`.
-    pub number: String,
+    pub number: DeviceNumber,
     pub layer: Layer,
 }
 
 /// The devices that have a medium.
 pub fn list() -> Vec<Device> {
-    let entries = fs::read_dir("/sys/block").into_iter().flatten().flatten();
-    entries.filter_map(|entry| describe(&entry.path())).collect()
+    entries("/sys/block").filter_map(|dir| describe(&dir)).collect()
 }
 
 fn describe(dir: &Path) -> Option<Device> {
-    let attribute = |name| Some(fs::read_to_string(dir.join(name)).ok()?.trim().to_owned());
-    attribute("size").filter(|sectors| sectors != "0")?;
-    let is_held = |part: PathBuf| {
-        fs::read_dir(part.join("holders")).is_ok_and(|mut holders| holders.next().is_some())
-    };
-    let mut parts = fs::read_dir(dir).ok()?.flatten().map(|entry| entry.path()).chain([dir.into()]);
+    fs::read_to_string(dir.join("size")).ok().filter(|sectors| sectors.trim() != "0")?;
+    let is_held = |part: PathBuf| entries(part.join("holders")).next().is_some();
+    let mut parts = entries(dir).chain([dir.into()]);
     let layer = match dir.join("loop").exists() {
         _ if parts.any(is_held) => Layer::Lower(label_of(dir)?),
         true => Layer::Loop,
         false => Layer::Ordinary,
     };
-    Some(Device { name: label_of(dir)?, number: attribute("dev")?, layer })
+    Some(Device { name: label_of(dir)?, number: number_in(dir)?, layer })
 }
 
 fn label_of(dir: &Path) -> Option<Label> {
@@ -72,9 +69,7 @@ pub fn number_of(name: &Label) -> Option<DeviceNumber> {
 }
 
 fn number_in(dir: &Path) -> Option<DeviceNumber> {
-    let number = fs::read_to_string(dir.join("dev")).ok()?;
-    let (major, minor) = number.trim().split_once(':')?;
-    Some(DeviceNumber { major: major.parse().ok()?, minor: minor.parse().ok()? })
+    DeviceNumber::parse(fs::read_to_string(dir.join("dev")).ok()?.trim())
 }
 
 /// The whole device that stores `path`, or that `path` is a node of. In a stack such as LVM or
@@ -87,7 +82,7 @@ pub fn device_under(path: &Path) -> anyhow::Result<Label> {
         let file = statx(CWD, &place, AtFlags::empty(), StatxFlags::TYPE | StatxFlags::MNT_ID)
             .with_context(|| format!("cannot find {place:?}"))?;
         if FileType::from_raw_mode(file.stx_mode.into()) == FileType::BlockDevice {
-            let number = DeviceNumber { major: file.stx_rdev_major, minor: file.stx_rdev_minor };
+            let number = DeviceNumber::new(file.stx_rdev_major, file.stx_rdev_minor);
             return name_of(number).with_context(|| format!("there is no device {number}"));
         }
         let mount = mounts.iter().find(|mount| u64::try_from(mount.mnt_id) == Ok(file.stx_mnt_id));
@@ -99,7 +94,7 @@ pub fn device_under(path: &Path) -> anyhow::Result<Label> {
             }
             Some((mount, "btrfs")) => return device_of_btrfs(path, mount),
             other => {
-                let number = DeviceNumber { major: file.stx_dev_major, minor: file.stx_dev_minor };
+                let number = DeviceNumber::new(file.stx_dev_major, file.stx_dev_minor);
                 let why = || why_no_device(other.map(|(_, kind)| kind));
                 return name_of(number).with_context(|| format!("{path:?} is {}", why()));
             }
@@ -134,13 +129,11 @@ fn device_of_btrfs(path: &Path, mount: &MountInfo) -> anyhow::Result<Label> {
     let node = source.metadata().with_context(|| {
         format!("cannot find {source:?}, which has the btrfs at {path:?}; use --device")
     })?;
-    let named = DeviceNumber { major: major(node.rdev()), minor: minor(node.rdev()) };
-    let members_of = |file_system: DirEntry| -> Vec<_> {
-        let links = fs::read_dir(file_system.path().join("devices")).into_iter().flatten();
-        links.flatten().filter_map(|link| number_in(&link.path())).collect()
+    let named = DeviceNumber::new(major(node.rdev()), minor(node.rdev()));
+    let members_of = |file_system: PathBuf| -> Vec<_> {
+        entries(file_system.join("devices")).filter_map(|link| number_in(&link)).collect()
     };
-    let all = fs::read_dir("/sys/fs/btrfs").into_iter().flatten().flatten();
-    let members = all.map(members_of).find(|members| members.contains(&named));
+    let members = entries("/sys/fs/btrfs").map(members_of).find(|all| all.contains(&named));
     let devices: BTreeSet<_> = members.into_iter().flatten().filter_map(name_of).collect();
     ensure!(
         devices.len() <= 1,

@@ -6,10 +6,18 @@ pub mod mounts;
 pub mod runtime;
 pub mod systemd;
 
+use std::fs;
+use std::path::{Path, PathBuf};
+
 use anyhow::ensure;
 
 /// Fails, with the way out, unless this process is root.
 pub fn require_root(to_do_what: &str) -> anyhow::Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "only root can {to_do_what}; run it with sudo");
     Ok(())
+}
+
+/// What is in a folder, as far as that can be read.
+pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, ensure};
 use procfs::process::{MountInfo, Process};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Hierarchy(PathBuf);
 
 impl Hierarchy {
@@ -41,7 +41,7 @@ impl Hierarchy {
 }
 
 /// The v2 tree, and the v1 hierarchies that take controllers from it on a hybrid host.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Mounts {
     pub unified: Hierarchy,
     pub cpu: Option<Hierarchy>,

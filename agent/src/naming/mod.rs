@@ -63,10 +63,6 @@ impl Namer {
         Name { workflow, protected, provisional }
     }
 
-    pub fn protected_workflows(&self) -> &[Workflow] {
-        &self.config.protect
-    }
-
     /// Whether the config protects this workflow, or one above it.
     pub fn protects(&self, workflow: &Workflow) -> bool {
         self.config.protect.iter().any(|protected| protected.covers(workflow))

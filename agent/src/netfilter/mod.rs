@@ -25,7 +25,7 @@ const ATTEMPTS: usize = 8;
 
 pub struct Queue {
     socket: Socket,
-    number: u16,
+    pub number: u16,
 }
 
 impl Queue {
@@ -58,10 +58,6 @@ impl Queue {
     pub fn check_support(matches: &Matches) -> anyhow::Result<()> {
         let queue = Self::bind_on(Socket::open()?)?;
         queue.socket.request(&nftables::dry_run(queue.number, matches)).context(REFUSED_RULES)
-    }
-
-    pub fn number(&self) -> u16 {
-        self.number
     }
 
     pub fn add_rules(&self, matches: &Matches) -> anyhow::Result<()> {

@@ -1,6 +1,6 @@
 //! Finds a network namespace by its inode number, and enters it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tenantry_probes::NamespaceId;
+
+use crate::host::entries;
 
 const OWN: &str = "/proc/self/ns/net";
 /// Where `ip netns` and container runtimes keep namespaces that may have no process.
@@ -65,8 +67,4 @@ impl Namespace {
             inode == u64::from(self.id) && identity(OWN.as_ref()).is_some_and(|own| own.0 == device)
         })
     }
-}
-
-fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -18,16 +18,16 @@ const MAX_MESSAGES_IN_DATAGRAM: usize = 1024;
 pub const SUBHEADER_BYTES: usize = 4;
 
 pub enum Attribute {
-    Bytes(u16, Vec<u8>),
-    Nested(u16, Vec<Attribute>),
+    Bytes(i32, Vec<u8>),
+    Nested(i32, Vec<Attribute>),
 }
 
 impl Attribute {
-    pub fn number(kind: u16, number: u32) -> Self {
+    pub fn number(kind: i32, number: i32) -> Self {
         Self::Bytes(kind, number.to_be_bytes().into())
     }
 
-    pub fn text(kind: u16, text: &str) -> Self {
+    pub fn text(kind: i32, text: &str) -> Self {
         Self::Bytes(kind, [text.as_bytes(), &[0]].concat())
     }
 }
@@ -35,8 +35,8 @@ impl Attribute {
 impl Nla for Attribute {
     fn kind(&self) -> u16 {
         match self {
-            Self::Bytes(kind, _) => *kind,
-            Self::Nested(kind, _) => kind | NLA_F_NESTED,
+            Self::Bytes(kind, _) => *kind as u16,
+            Self::Nested(kind, _) => *kind as u16 | NLA_F_NESTED,
         }
     }
 
@@ -51,10 +51,10 @@ impl Nla for Attribute {
 
 #[derive(Default)]
 pub struct Message {
-    /// The subsystem in the high byte, and its operation in the low one.
-    pub kind: u16,
+    pub subsystem: i32,
+    pub kind: i32,
     pub flags: u16,
-    pub family: u8,
+    pub family: i32,
     pub resource: u16,
     pub attributes: Vec<Attribute>,
 }
@@ -62,14 +62,14 @@ pub struct Message {
 impl Emitable for &Message {
     fn emit_value(&self, out: &mut EmitWriter<'_>) -> Result<(), EncodeError> {
         let [high, low] = self.resource.to_be_bytes();
-        append_bytes(out, &[self.family, 0, high, low]);
+        append_bytes(out, &[self.family as u8, 0, high, low]);
         self.attributes.emit_nested(out)
     }
 }
 
 impl NetlinkMessagePayload for &Message {
     fn message_type(&self) -> u16 {
-        self.kind
+        (self.subsystem << 8 | self.kind) as u16
     }
 }
 

@@ -20,58 +20,43 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 
+use libc::*;
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 use tenantry_probes::Matches;
 
 use super::netlink::Attribute::{self, Bytes, Nested};
 use super::netlink::Message;
-use super::nfqueue::{NF_DROP, NF_INET_LOCAL_IN, NF_INET_POST_ROUTING};
-
-const NFNL_MSG_BATCH_BEGIN: u16 = 0x10;
-const NFNL_MSG_BATCH_END: u16 = 0x11;
-const NFNL_SUBSYS_NFTABLES: u16 = 0xa;
-const NFT_MSG_NEWTABLE: u16 = 0xa00;
-const NFT_MSG_DELTABLE: u16 = 0xa02;
-const NFT_MSG_NEWCHAIN: u16 = 0xa03;
-const NFT_MSG_NEWRULE: u16 = 0xa06;
-const NFPROTO_IPV4: u8 = 2;
-const NFPROTO_IPV6: u8 = 10;
 
 /// Chains and rules name their table by the same attribute.
-const NFTA_TABLE_NAME: u16 = 1;
-const NFTA_TABLE_FLAGS: u16 = 2;
+const NFTA_TABLE_NAME: i32 = 1;
+const NFTA_TABLE_FLAGS: i32 = 2;
 /// Only our socket can change the table. `nft flush ruleset` spares it.
-const NFT_TABLE_F_OWNER: u32 = 2;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
-const NFTA_HOOK_HOOKNUM: u16 = 1;
-const NFTA_HOOK_PRIORITY: u16 = 2;
-const NFTA_RULE_CHAIN: u16 = 2;
-const NFTA_RULE_EXPRESSIONS: u16 = 4;
-const NFTA_RULE_USERDATA: u16 = 7;
+const NFT_TABLE_F_OWNER: i32 = 2;
+const NFTA_CHAIN_NAME: i32 = 3;
+const NFTA_CHAIN_HOOK: i32 = 4;
+const NFTA_HOOK_HOOKNUM: i32 = 1;
+const NFTA_HOOK_PRIORITY: i32 = 2;
+const NFTA_RULE_CHAIN: i32 = 2;
+const NFTA_RULE_EXPRESSIONS: i32 = 4;
+const NFTA_RULE_USERDATA: i32 = 7;
 const UDATA_RULE_COMMENT: u8 = 0;
-const NFTA_LIST_ELEM: u16 = 1;
-const NFTA_EXPR_NAME: u16 = 1;
-const NFTA_EXPR_DATA: u16 = 2;
-const NFTA_IMMEDIATE_DREG: u16 = 1;
-const NFTA_IMMEDIATE_DATA: u16 = 2;
-const NFT_REG_VERDICT: u32 = 0;
-const NFT_REG_1: u32 = 1;
-const NFTA_META_DREG: u16 = 1;
-const NFTA_META_KEY: u16 = 2;
-const NFT_META_L4PROTO: u32 = 16;
-const IPPROTO_UDP: u8 = 17;
-const NFTA_CMP_SREG: u16 = 1;
-const NFTA_CMP_OP: u16 = 2;
-const NFTA_CMP_DATA: u16 = 3;
-const NFT_CMP_EQ: u32 = 0;
-const NFTA_DATA_VALUE: u16 = 1;
-const NFTA_DATA_VERDICT: u16 = 2;
-const NFTA_VERDICT_CODE: u16 = 1;
+const NFTA_LIST_ELEM: i32 = 1;
+const NFTA_EXPR_NAME: i32 = 1;
+const NFTA_EXPR_DATA: i32 = 2;
+const NFTA_IMMEDIATE_DREG: i32 = 1;
+const NFTA_IMMEDIATE_DATA: i32 = 2;
+const NFTA_META_DREG: i32 = 1;
+const NFTA_META_KEY: i32 = 2;
+const NFTA_CMP_SREG: i32 = 1;
+const NFTA_CMP_OP: i32 = 2;
+const NFTA_CMP_DATA: i32 = 3;
+const NFTA_DATA_VALUE: i32 = 1;
+const NFTA_DATA_VERDICT: i32 = 2;
+const NFTA_VERDICT_CODE: i32 = 1;
 /// A target has the same three.
-const NFTA_MATCH_NAME: u16 = 1;
-const NFTA_MATCH_REV: u16 = 2;
-const NFTA_MATCH_INFO: u16 = 3;
+const NFTA_MATCH_NAME: i32 = 1;
+const NFTA_MATCH_REV: i32 = 2;
+const NFTA_MATCH_INFO: i32 = 3;
 
 const XT_BPF_MODE_FD_ELF: u16 = 2;
 const XT_BPF_INFO_V1_BYTES: usize = 528;
@@ -79,7 +64,7 @@ const NFQ_FLAG_BYPASS: u16 = 1;
 
 /// After every firewall and all address translation, so that a packet looks as it does to the
 /// probe at its socket, and none that a firewall drops has waited.
-const PRIORITY: u32 = i32::MAX as u32 - 1;
+const PRIORITY: i32 = i32::MAX - 1;
 
 pub fn create(queue: u16, matches: &Matches) -> Vec<Message> {
     let tables = Table::both(queue).map(|table| table.create(matches, true));
@@ -100,12 +85,13 @@ pub fn delete(queue: u16) -> Vec<Message> {
 }
 
 fn transaction(changes: impl IntoIterator<Item = Message>) -> Vec<Message> {
-    let mark = |kind| [Message { kind, resource: NFNL_SUBSYS_NFTABLES, ..Message::default() }];
+    let mark =
+        |kind| [Message { kind, resource: NFNL_SUBSYS_NFTABLES as u16, ..Message::default() }];
     mark(NFNL_MSG_BATCH_BEGIN).into_iter().chain(changes).chain(mark(NFNL_MSG_BATCH_END)).collect()
 }
 
 struct Table {
-    family: u8,
+    family: i32,
     queue: u16,
 }
 
@@ -117,7 +103,7 @@ impl Table {
     fn create(&self, matches: &Matches, has_hooks: bool) -> [Message; 6] {
         const QUEUES: &str = "queues what is over a workflow's limit";
         let owned = Attribute::number(NFTA_TABLE_FLAGS, NFT_TABLE_F_OWNER);
-        let [load_protocol, is_udp] = protocol_is(IPPROTO_UDP);
+        let [load_protocol, is_udp] = protocol_is(IPPROTO_UDP as u8);
         let drop_floods = [load_protocol, is_udp, bpf(&matches.must_drop_in), discard()];
         [
             self.message(NFT_MSG_NEWTABLE, NLM_F_CREATE | NLM_F_EXCL, [owned]),
@@ -129,9 +115,9 @@ impl Table {
         ]
     }
 
-    fn chain(&self, name: &str, hook: Option<u8>) -> Message {
+    fn chain(&self, name: &str, hook: Option<i32>) -> Message {
         let hook = hook.map(|hook| {
-            let number = Attribute::number(NFTA_HOOK_HOOKNUM, hook.into());
+            let number = Attribute::number(NFTA_HOOK_HOOKNUM, hook);
             Nested(NFTA_CHAIN_HOOK, vec![number, Attribute::number(NFTA_HOOK_PRIORITY, PRIORITY)])
         });
         let attributes = [Attribute::text(NFTA_CHAIN_NAME, name)].into_iter().chain(hook);
@@ -149,10 +135,11 @@ impl Table {
         self.message(NFT_MSG_NEWRULE, NLM_F_CREATE | NLM_F_APPEND, attributes)
     }
 
-    fn message(&self, kind: u16, flags: u16, rest: impl IntoIterator<Item = Attribute>) -> Message {
+    fn message(&self, kind: i32, flags: u16, rest: impl IntoIterator<Item = Attribute>) -> Message {
         let name = Attribute::text(NFTA_TABLE_NAME, &format!("tenantry-{}", self.queue));
         let attributes = [name].into_iter().chain(rest).collect();
-        Message { kind, flags, family: self.family, resource: 0, attributes }
+        let (subsystem, family) = (NFNL_SUBSYS_NFTABLES, self.family);
+        Message { subsystem, kind, flags, family, resource: 0, attributes }
     }
 }
 
@@ -189,7 +176,7 @@ fn discard() -> Attribute {
     expression("immediate", vec![register, Nested(NFTA_IMMEDIATE_DATA, vec![verdict])])
 }
 
-fn xtables(kind: &str, name: &str, revision: u32, info: Vec<u8>) -> Attribute {
+fn xtables(kind: &str, name: &str, revision: i32, info: Vec<u8>) -> Attribute {
     let data = vec![
         Attribute::text(NFTA_MATCH_NAME, name),
         Attribute::number(NFTA_MATCH_REV, revision),

@@ -52,7 +52,7 @@ pub struct Observer {
     reattributions: HashMap<Pool, Reattribution>,
     levels: Levels,
     calls: Calls,
-    epoch: u64,
+    pub(crate) epoch: u64,
     began: Instant,
     reported_at: Instant,
     /// The response times of servers since then.
@@ -98,10 +98,10 @@ impl Observer {
 
     /// What cannot be measured here, and why.
     pub fn problems(&self) -> Vec<String> {
-        self.probes
-            .problems()
-            .map(|(probe, why)| format!("the {probe} probe did not load: {why}"))
-            .collect()
+        let problem = |(probe, why): (_, Option<_>)| {
+            Some(format!("the {probe} probe did not load: {}", why?))
+        };
+        self.probes.states().into_iter().filter_map(problem).collect()
     }
 
     /// Everything counted so far. Series that ended before `stored_ms` are left out from now on.
@@ -162,10 +162,6 @@ impl Observer {
         })
     }
 
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
     /// Protects the cgroups that run an SSH server or the kubelet, whatever they are called.
     pub(crate) fn find_critical_cgroups(&mut self, now: Instant) {
         if let Ok(Ok(processes)) = self.probes.tasks.as_ref().map(TaskProbe::of_root) {
@@ -219,7 +215,7 @@ impl Observer {
             total.is_protected = is_protected || is_shared;
         }
         if let Ok(probe) = &mut self.probes.network {
-            probe.responses().read(response_recorder(&self.tree, &metered, &mut self.responses));
+            probe.responses.read(response_recorder(&self.tree, &metered, &mut self.responses));
         }
         self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.blkio_owners));
     }
@@ -233,7 +229,7 @@ impl Observer {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
         let mut record = response_recorder(&self.tree, &metered, &mut self.responses);
-        probe.responses().sweep(|cgroup, outcome| record(cgroup, outcome, 1));
+        probe.responses.sweep(|cgroup, outcome| record(cgroup, outcome, 1));
     }
 
     fn add_unwatched(&mut self, device: Option<Label>, usage: &Usage) {

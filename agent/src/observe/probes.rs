@@ -55,10 +55,6 @@ impl Probes {
         ]
     }
 
-    pub fn problems(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        self.states().into_iter().filter_map(|(probe, why)| Some((probe, why?)))
-    }
-
     pub fn require_any(&self) -> anyhow::Result<()> {
         if let (Err(why), Err(_), Err(_)) = (&self.cpu, &self.disk, &self.network) {
             bail!("no probe can load, and `tenantry doctor` says more: {why}");

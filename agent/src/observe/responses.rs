@@ -36,9 +36,10 @@ mod tests {
     #[test]
     fn metered_latencies_stay_trusted_beside_a_grpc_server() {
         let [web, api] = ["web", "api"].map(Workflow::sanitized);
-        let probed = [&web, &api].map(|of| (of.clone(), Stat::Untimed(Untimed::Http2), 9));
-        let (probed, metered) = (probed.into_iter().collect(), [(web, Stat::Latency(5), 1)]);
-        let metered = metered.into_iter().collect();
+        let (mut probed, mut metered) = (Stats::default(), Stats::default());
+        probed.add(web.clone(), Stat::Untimed(Untimed::Http2), 9);
+        probed.add(api.clone(), Stat::Untimed(Untimed::Http2), 9);
+        metered.add(web, Stat::Latency(5), 1);
         assert_eq!(beside(&probed, &metered).map(|(of, ..)| of).collect::<Vec<_>>(), [&api]);
     }
 }

@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use tenantry_probes::DeviceNumber;
 
 use super::Backend;
 use super::cgroup::{CgroupOverrides, Snapshot};
 use super::settings::Setting::{self, *};
-use super::settings::{DeviceId, Rates, Target, UNLIMITED, Writer};
+use super::settings::{Rates, Target, UNLIMITED, Writer};
 use crate::host::cgroupfs;
 
 pub struct Files<'a> {
@@ -137,10 +138,15 @@ pub fn ceiling(target: &Target) -> Option<f64> {
 }
 
 /// The word after `key`, on the first of a device's lines that has it.
-pub fn by_device<'a>(text: &'a str, device: DeviceId, key: &str) -> Option<&'a str> {
+pub fn by_device<'a>(text: &'a str, device: DeviceNumber, key: &str) -> Option<&'a str> {
     text.lines().find_map(|line| {
         let (first, rest) = line.split_once(' ')?;
-        (DeviceId::parse(first)? == device).then_some(rest)?.split_once(key)?.1.split(' ').next()
+        (DeviceNumber::parse(first)? == device)
+            .then_some(rest)?
+            .split_once(key)?
+            .1
+            .split(' ')
+            .next()
     })
 }
 
@@ -150,7 +156,7 @@ mod tests {
 
     #[test]
     fn both_versions_of_the_disk_files_are_read() {
-        let sda = DeviceId::parse("8:0").unwrap();
+        let sda = DeviceNumber::parse("8:0").unwrap();
         let io_max =
             "7:1 rbps=5 wbps=7 riops=max wiops=max\n8:0 rbps=max wbps=1000 riops=max wiops=max\n";
         assert_eq!(by_device(io_max, sda, "wbps="), Some("1000"));

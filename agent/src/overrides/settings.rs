@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tenantry_model::{Point, Unit};
@@ -27,7 +27,7 @@ pub enum Setting {
     CpuWeight,
     /// The property with which a unit asks systemd for the io controller.
     IoAccounting,
-    Disk(DiskLimit, DeviceId),
+    Disk(DiskLimit, DeviceNumber),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,10 +37,6 @@ pub enum DiskLimit {
     Reads,
     Writes,
 }
-
-/// A whole block device's number, packed as in the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct DeviceId(pub u32);
 
 /// Cores, bytes a second or operations a second; or a weight. What is missing has no limit.
 pub type Rates = BTreeMap<Setting, f64>;
@@ -130,21 +126,11 @@ impl DiskLimit {
     }
 }
 
-impl DeviceId {
-    /// From the kernel's text, such as `8:16`.
-    pub fn parse(text: &str) -> Option<Self> {
-        let (major, minor) = text.split_once(':')?;
-        Some(Self(DeviceNumber { major: major.parse().ok()?, minor: minor.parse().ok()? }.pack()))
-    }
-}
-
-impl fmt::Display for DeviceId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        DeviceNumber::unpack(self.0).map_or(Ok(()), |number| number.fmt(f))
-    }
-}
-
 impl Target {
+    pub fn new(dir: impl Into<OsString>, is_v1: bool, writer: Writer) -> Arc<Self> {
+        Arc::new(Self { dir: dir.into(), is_v1, writer })
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.as_ref()
     }

@@ -229,15 +229,7 @@ mod tests {
                 "/etl/c/vital",
             ],
         );
-        let share = |name| Share {
-            limit: 1,
-            workflow: Workflow::sanitized(name),
-            point: Point::Cpu,
-            device: None,
-            rate: 1.0,
-            low_priority: None,
-            is_paced: false,
-        };
+        let share = |name| crate::throttle::example_share(1, name, Point::Cpu, 1.0);
         let mut coverages = Coverages::default();
         coverages.set_workflows([share("etl").workflow, share("etl/a/1").workflow].iter());
         coverages.update(&Changes::default(), &tree);

@@ -78,7 +78,7 @@ impl Meters {
             .map(|share| self.distribute_one(share, daemons, &mut granted, tree, now))
             .collect();
 
-        let protected = tree.namer().protected_workflows();
+        let protected = &tree.namer().config.protect;
         for (pid, daemon) in daemons {
             let desired = DesiredState {
                 error: None,
@@ -113,9 +113,7 @@ impl Meters {
         };
         let mut daemons: Vec<_> = daemons.iter().filter(|(_, daemon)| !is_inside(daemon)).collect();
         let device = match &share.device {
-            Some(name) if !daemons.is_empty() => {
-                devices::number_of(name).map(|number| number.pack())
-            }
+            Some(name) if !daemons.is_empty() => devices::number_of(name).map(|number| number.0),
             _ => Some(0),
         };
         daemons.retain(|_| device.is_some());

@@ -62,7 +62,7 @@ pub struct Throttles {
     meters: Meters,
     has_daemons: bool,
     coverages: Coverages,
-    cgroups: CgroupLimits,
+    pub cgroups: CgroupLimits,
     /// The cgroups' parts of the limits on CPU and disks, and each one's status once it is applied.
     on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
@@ -118,16 +118,6 @@ impl Throttles {
     /// Whether there is demand that only a round looks at.
     pub fn needs_rounds(&self) -> bool {
         !self.on_network.is_empty() || (self.has_daemons && !self.shares.is_empty())
-    }
-
-    /// Whether CPU and disk limits can no longer be changed, or lifted.
-    pub fn is_stuck(&self) -> bool {
-        self.cgroups.is_stuck()
-    }
-
-    /// Waits until a round would find an update on the CPU and disk limits.
-    pub async fn changed(&self) {
-        self.cgroups.responded().await;
     }
 
     /// Acts on what has changed. Returns each limit's status, unless that is as before.
@@ -309,4 +299,10 @@ impl Throttles {
 /// The report on a limit that cannot be enforced at all.
 pub fn failed(limit: LimitId, why: String) -> Enforcement {
     Enforcement { limit, failure: Some(why), ..Enforcement::default() }
+}
+
+#[cfg(test)]
+fn example_share<P>(limit: LimitId, workflow: &str, point: P, rate: f64) -> Share<P> {
+    let workflow = Workflow::sanitized(workflow);
+    Share { limit, workflow, point, device: None, rate, low_priority: None, is_paced: false }
 }

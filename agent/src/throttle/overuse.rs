@@ -231,19 +231,8 @@ mod tests {
     /// megabytes that were written, and those that were in the page cache at its end.
     fn verdicts(seconds: &[(u64, u64)]) -> String {
         let (mut overuse, start) = (Overuse::default(), Instant::now());
-        let (workflow, point) = (Workflow::sanitized("etl"), Point::DiskWrite.into());
-        overuse.set_shares(
-            &[Share {
-                limit: 1,
-                workflow,
-                point,
-                device: None,
-                rate: 5e6,
-                low_priority: None,
-                is_paced: false,
-            }],
-            start,
-        );
+        let share = crate::throttle::example_share(1, "etl", Point::DiskWrite.into(), 5e6);
+        overuse.set_shares(&[share], start);
         let mut total = Usage::default();
         let second = |(at, &(written, unwritten)): (u64, &(u64, u64))| {
             total.add(DiskWriteBytes, written * 1_000_000);

@@ -14,7 +14,7 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTOU};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use super::replay::{Replayer, replay};
+use super::replay::{Replayer, replay, try_lock_for};
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
 
@@ -108,7 +108,11 @@ pub fn guard(journal: &Path) -> anyhow::Result<()> {
             Err(_) => {}
         }
     }
-    wait_for_exit(journal);
+    // A dying process closes its files one by one. Until its lock is gone it would pass for alive,
+    // and its journal would be left behind.
+    if let Ok(alive) = std::fs::File::open(journal.join(super::ALIVE)) {
+        try_lock_for(&alive, Duration::from_secs(2));
+    }
     let deadline = Instant::now() + RETRY_FOR;
     while !undo(journal) && Instant::now() < deadline {
         std::thread::sleep(RETRY_EVERY);
@@ -127,14 +131,4 @@ fn undo(journal: &Path) -> bool {
         Err(error) => tracing::error!("{error:#}"),
     }
     outcome.is_ok()
-}
-
-/// A dying process closes its files one by one. Until its lock is gone it would pass for alive,
-/// and its journal would be left behind.
-fn wait_for_exit(journal: &Path) {
-    let deadline = Instant::now() + Duration::from_secs(2);
-    let Ok(alive) = std::fs::File::open(journal.join(super::ALIVE)) else { return };
-    while alive.try_lock().is_err() && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }

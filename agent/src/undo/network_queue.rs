@@ -25,7 +25,7 @@ impl NetworkQueue {
             process: std::process::id().cast_signed(),
             descriptor: queue.as_fd().as_raw_fd(),
             inode: rustix::fs::fstat(queue)?.st_ino,
-            number: queue.number(),
+            number: queue.number,
         })
     }
 

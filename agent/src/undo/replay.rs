@@ -10,7 +10,7 @@ use anyhow::Context;
 use tenantry_service::DataDir;
 
 use super::{ALIVE, JOURNALS, Record};
-use crate::host;
+use crate::host::{self, entries};
 
 /// An agent that is stopped while it holds the lock would never release it.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ pub fn release(data: Option<&DataDir>) -> anyhow::Result<usize> {
 pub(super) fn journals(data: Option<&DataDir>) -> anyhow::Result<Vec<PathBuf>> {
     let prefix = data.map(DataDir::fingerprint).transpose()?.unwrap_or_default();
     let is_wanted = |name: &str| name.starts_with(&prefix) && !name.starts_with('.');
-    Ok(entries(JOURNALS.as_ref())
+    Ok(entries(JOURNALS)
         .filter(|dir| dir.file_name().and_then(|name| name.to_str()).is_some_and(is_wanted))
         .collect())
 }
@@ -60,10 +60,7 @@ pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
     // case the agent has acknowledged it meanwhile.
     let mark = || File::create(replayer.mark(dir)).map(drop);
     mark().ok();
-    let deadline = Instant::now() + LOCK_TIMEOUT;
-    while lock.try_lock().is_err() && Instant::now() < deadline {
-        sleep(Duration::from_millis(10));
-    }
+    try_lock_for(&lock, LOCK_TIMEOUT);
     let is_alive = File::open(dir.join(ALIVE)).is_ok_and(|alive| alive.try_lock().is_err());
     if is_alive {
         mark().with_context(|| format!("cannot write in {}", dir.display()))?;
@@ -99,6 +96,9 @@ pub(super) fn undo(file: &Path) -> anyhow::Result<()> {
     }
 }
 
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+pub(super) fn try_lock_for(file: &File, timeout: Duration) {
+    let deadline = Instant::now() + timeout;
+    while file.try_lock().is_err() && Instant::now() < deadline {
+        sleep(Duration::from_millis(10));
+    }
 }

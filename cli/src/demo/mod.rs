@@ -66,38 +66,30 @@ struct Demo {
 impl Demo {
     async fn run_steps(&mut self) -> anyhow::Result<()> {
         let url = std::fs::read_to_string(self.data.controller_url())?;
-        print(format_args!(
-            "A store and a scheduler are up, on one CPU. Watch along at {}\n",
-            url.trim()
-        ))?;
+        print_line!("A store and a scheduler are up, on one CPU. Watch along at {}\n", url.trim())?;
         let megabytes = self.generate().await?;
 
         print("1. The workflow `reader` reads 8 KiB from the store, 50 times a second.")?;
         self.reader = Some(Reader::start(self.tenantry()?)?);
         let alone = self.p99().await?;
-        print(format_args!("   Alone, 99% of its reads take under {}.\n", show_time(alone)))?;
+        print_line!("   Alone, 99% of its reads take under {}.\n", show_time(alone))?;
 
-        print(format_args!(
-            "2. A MapReduce job starts to sort {megabytes} MB, as the workflow `sort`."
-        ))?;
+        print_line!("2. A MapReduce job starts to sort {megabytes} MB, as the workflow `sort`.")?;
         let (job, began) = (self.show_and_run(SORT).await?, Instant::now());
         let contended = self.p99().await?;
-        print(format_args!("   Now they take up to {}. Who is to blame?", show_time(contended)))?;
+        print_line!("   Now they take up to {}. Who is to blame?", show_time(contended))?;
         self.show_and_run("explain reader --since 5s").await?;
 
         // Halfway between the two, as latencies go.
         let target = (1e4 * (alone * contended).sqrt()).ceil() / 10.0;
-        print(format_args!(
+        print_line!(
             "3. A policy gives reader a target of {target} ms, and finds out whom to throttle."
-        ))?;
+        )?;
         let policy = format!("kind = 'latency-slo'\nworkflow.reader.latency = '{target}ms'\n");
         std::fs::write(self.data.path().join("policy.toml"), policy)?;
         self.show_and_run("policy apply policy.toml").await?;
         let throttled = self.p99().await?;
-        print(format_args!(
-            "   Now they take under {}, and the sort goes on.",
-            show_time(throttled)
-        ))?;
+        print_line!("   Now they take under {}, and the sort goes on.", show_time(throttled))?;
         self.show_and_run("policy show").await?;
         ensure!(
             1e3 * throttled <= target,
@@ -106,7 +98,7 @@ impl Demo {
 
         print("4. The job gets all the CPU that the reader leaves.")?;
         self.await_success(job.trim()).await?;
-        print(format_args!("   It has finished, after {} s.\n", began.elapsed().as_secs()))
+        print_line!("   It has finished, after {} s.\n", began.elapsed().as_secs())
     }
 
     /// Returns its size in megabytes.
@@ -170,9 +162,9 @@ impl Demo {
 
     /// Shows the command too, and what it prints.
     async fn show_and_run(&self, arguments: &str) -> anyhow::Result<String> {
-        print(format_args!("\n   $ tenantry {arguments}"))?;
+        print_line!("\n   $ tenantry {arguments}")?;
         let output = self.output(arguments).await?;
-        output.lines().try_for_each(|line| print(format_args!("   {line}")))?;
+        output.lines().try_for_each(|line| print_line!("   {line}"))?;
         print("").map(|()| output)
     }
 }

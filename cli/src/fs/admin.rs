@@ -134,7 +134,7 @@ impl Decommission {
     pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
         let request = wire::Decommission { node: self.node, is_draining: !self.undo };
         for node in session.name_node.call(calls::DECOMMISSION, request)?.nodes {
-            output::say(format_args!("{} is {}", node.address.name(), node.state(true)));
+            say!("{} is {}", node.address.name(), node.state(true));
         }
         if !self.undo {
             output::say("It can be switched off when `tenantry fs df` says decommissioned.");

@@ -80,10 +80,7 @@ impl Put {
                 if path.is_file() || (path.is_dir() && !path.is_symlink()) {
                     self.put(session, &path, join(&to, name_of(&path)?))?;
                 } else {
-                    output::say(format_args!(
-                        "left out {}: it is no file or folder",
-                        path.display()
-                    ));
+                    say!("left out {}: it is no file or folder", path.display());
                 }
             }
             return Ok(());

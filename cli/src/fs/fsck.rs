@@ -117,8 +117,8 @@ impl Findings {
             output::print(output::table(&headings, self.details.iter().map(row)) + "\n")?;
         }
         let Self { files, open_files, blocks, missing_blocks, under_replicated_blocks, .. } = self;
-        output::print(format_args!(
+        print_line!(
             "files: {files} ({open_files} open); blocks: {blocks} ({missing_blocks} missing, {under_replicated_blocks} with too few replicas)"
-        ))
+        )
     }
 }

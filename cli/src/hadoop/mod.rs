@@ -12,7 +12,6 @@ use tenantry_service::write_atomically;
 
 use crate::cluster::Cluster;
 use crate::job::HadoopArgs;
-use crate::output;
 
 /// The release whose behaviour is followed. Tools choose their options by it.
 const HADOOP_VERSION: &str = "3.5.0";
@@ -40,10 +39,10 @@ impl Hadoop {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         match self {
             Self::Install { home } => install(&home, cluster),
-            Self::Version => output::print(format_args!(
+            Self::Version => print_line!(
                 "Hadoop {HADOOP_VERSION}\nas imitated by Tenantry {}",
                 env!("CARGO_PKG_VERSION")
-            )),
+            ),
             Self::Fs(HadoopArgs { words }) => shell::run(&words, cluster),
             Self::Jar(mut jar) => {
                 let file = jar.words.first_mut().context("name the streaming jar")?;
@@ -79,9 +78,6 @@ fn install(home: &Path, cluster: &Cluster) -> anyhow::Result<()> {
         .create(true)
         .open(&jar)
         .with_context(|| format!("cannot make {}", jar.display()))?;
-    output::say(format_args!(
-        "To use it: export HADOOP_HOME={}",
-        quoted(std::path::absolute(home)?)
-    ));
+    say!("To use it: export HADOOP_HOME={}", quoted(std::path::absolute(home)?));
     Ok(())
 }

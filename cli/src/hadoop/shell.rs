@@ -48,7 +48,7 @@ pub fn run(words: &[String], cluster: &Cluster) -> anyhow::Result<()> {
         if why.is::<Failure>() {
             return why;
         }
-        output::say(format_args!("{verb}: {why:#}"));
+        say!("{verb}: {why:#}");
         Failure::Quiet(1).into()
     })
 }
@@ -136,7 +136,7 @@ impl Shell<'_> {
             (false, false) => {
                 let entries = self.store.list(&top.url)?;
                 if !entries.is_empty() && !self.has("-C") {
-                    output::print(format_args!("Found {} items", entries.len()))?;
+                    print_line!("Found {} items", entries.len())?;
                 }
                 entries
             }

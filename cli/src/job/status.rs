@@ -117,7 +117,7 @@ impl JobArgs {
         } else {
             format!("had {} already", job.state.name())
         };
-        output::say(format_args!("{} {what}", job.id.job()));
+        say!("{} {what}", job.id.job());
         if self.json { output::print_json(&job) } else { Ok(()) }
     }
 }
@@ -153,6 +153,6 @@ impl Overview {
         });
         let headings =
             [Text("QUEUE"), Number("WEIGHT"), Number("CORES OF THOSE WANTED"), Number("MEMORY")];
-        output::print(format_args!("\n{}", output::table(&headings, queues)))
+        print_line!("\n{}", output::table(&headings, queues))
     }
 }

@@ -43,7 +43,7 @@ impl Apply {
         let set = reply.changes.iter().filter_map(|change| change.after.as_ref());
         for limit in set.filter(|limit| !dry_run && !limit.enforced) {
             let why = limit.caveat.as_deref().unwrap_or_default();
-            output::say(format_args!("warning: {} is not enforced: {why}", describe(limit)));
+            say!("warning: {} is not enforced: {why}", describe(limit));
         }
         output::say(summary(&reply, dry_run));
         Ok(())

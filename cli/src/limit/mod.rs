@@ -159,17 +159,18 @@ impl Set {
             };
             if let Some(unit) = limit.unit.as_ref().filter(|_| typed_units.iter().any(is_mistaken))
             {
-                output::say(format_args!(
+                say!(
                     "warning: {} counts {unit}, so this is {}",
                     limit.point,
                     show_rate(limit, limit.rate)
-                ));
+                );
             }
         }
         if self.dry_run && !self.json {
-            return reply.limits.iter().try_for_each(|limit| {
-                output::print(format_args!("would set {}", describe(limit)))
-            });
+            return reply
+                .limits
+                .iter()
+                .try_for_each(|limit| print_line!("would set {}", describe(limit)));
         }
         show(&reply, self.json)
     }
@@ -196,18 +197,15 @@ impl Clear {
                 "there was no such limit; those of a policy end with `tenantry policy clear`",
             );
         }
-        reply
-            .limits
-            .iter()
-            .try_for_each(|limit| output::print(format_args!("cleared {}", describe(limit))))
+        reply.limits.iter().try_for_each(|limit| print_line!("cleared {}", describe(limit)))
     }
 }
 
 pub fn release(cluster: &Cluster) -> anyhow::Result<()> {
     let undone = tenantry_agent::release(cluster.dir.as_ref().map(|_| cluster.data()).as_ref())?;
-    output::say(format_args!(
+    say!(
         "undid {undone} cgroup changes; a running agent keeps its limits lifted until they are set again or it restarts"
-    ));
+    );
     Ok(())
 }
 

@@ -37,10 +37,7 @@ impl Backup {
             match save(kind, &file) {
                 Ok(()) => output::print(file.display())?,
                 Err(why) => {
-                    output::say(format_args!(
-                        "error: no backup of the {}: {why:#}",
-                        kind[0].master
-                    ));
+                    say!("error: no backup of the {}: {why:#}", kind[0].master);
                     is_whole = false;
                 }
             }
@@ -88,9 +85,9 @@ impl Restore {
         }
         for (master, backup) in backups {
             for old in Master::restore(backup, &dir, self.replace)? {
-                output::say(format_args!("What was there is now {}", old.display()));
+                say!("What was there is now {}", old.display());
             }
-            output::say(format_args!("The {master} is restored in {}", dir.path().display()));
+            say!("The {master} is restored in {}", dir.path().display());
         }
         Ok(())
     }

@@ -46,10 +46,7 @@ impl Drain {
             "no master in reach knows a node on {host}; `tenantry status` shows the masters, and `tenantry fs df` the hosts"
         );
         if self.undo || self.no_wait {
-            output::say(format_args!(
-                "{host} {}",
-                if self.undo { "serves again" } else { "is draining" }
-            ));
+            say!("{host} {}", if self.undo { "serves again" } else { "is draining" });
             return Ok(());
         }
         let mut last_update = String::new();
@@ -73,9 +70,7 @@ impl Drain {
                 left.extend(is_needed.then_some("its blocks to be copied"));
             }
             if left.is_empty() {
-                output::say(format_args!(
-                    "{host} is drained; `tenantry drain {host} --undo` brings it back"
-                ));
+                say!("{host} is drained; `tenantry drain {host} --undo` brings it back");
                 return Ok(());
             }
             let update = format!("Waiting for {}", left.join(" and "));

@@ -9,7 +9,6 @@ use tenantry_controller::Preview;
 use tenantry_model::Label;
 
 use crate::cluster::{Cluster, Controller, answer};
-use crate::output;
 
 pub enum Source<'a> {
     Controller(Controller, &'a Cluster),
@@ -39,10 +38,7 @@ impl<'a> Source<'a> {
         let config = Config::load(None)?;
         let host = config.host()?;
         let observer = Observer::start(scope.unwrap_or("/".as_ref()), config)?;
-        observer
-            .problems()
-            .iter()
-            .for_each(|problem| output::say(format_args!("warning: {problem}")));
+        observer.problems().iter().for_each(|problem| say!("warning: {problem}"));
         let mut source = Self::Standalone(Box::new(Standalone {
             observer,
             preview: Preview::default(),

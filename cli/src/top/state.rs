@@ -44,7 +44,7 @@ impl State {
     pub fn request(&self) -> ActivityRequest {
         ActivityRequest {
             workflow: self.parent.as_ref().map(ToString::to_string),
-            by: self.by.map(By::name),
+            by: self.by.map(|by| by.to_string()),
         }
     }
 

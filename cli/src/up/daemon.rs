@@ -95,3 +95,31 @@ impl Daemon {
         }
     }
 }
+
+/// A master and its nodes.
+#[derive(Default)]
+pub struct Group {
+    pub master: Option<Daemon>,
+    pub nodes: Vec<Daemon>,
+}
+
+impl Group {
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Daemon> {
+        self.master.iter_mut().chain(&mut self.nodes)
+    }
+
+    /// Tells of those that have died, by these names. Returns whether the master has.
+    pub fn reap(&mut self, master: &str, node: &str) -> bool {
+        for _ in self.nodes.extract_if(.., |node| node.has_ended()) {
+            say!("a {node} has died; it comes back when `tenantry up` is restarted");
+        }
+        let dead = self.master.take_if(|master| master.has_ended());
+        dead.inspect(|_| say!("the {master} has died; starting another")).is_some()
+    }
+
+    pub async fn stop(self) {
+        for daemon in self.nodes.into_iter().chain(self.master) {
+            daemon.stop().await;
+        }
+    }
+}

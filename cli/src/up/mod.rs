@@ -84,8 +84,8 @@ impl Up {
         };
         fs::remove_file(endpoints_file(&daemons.data)).ok();
         // Each goes before the one that it reports to, so that its last report is received.
-        daemons.scheduler.stop().await;
-        daemons.store.stop().await;
+        daemons.scheduler.daemons.stop().await;
+        daemons.store.daemons.stop().await;
         for daemon in [daemons.agent, daemons.controller].into_iter().flatten() {
             daemon.stop().await;
         }
@@ -128,29 +128,24 @@ impl Daemons {
             } else {
                 format!(" --dir {}", self.data.path().display())
             };
-            output::say(format_args!(
-                "Tenantry is up at {url}, and watches the cgroup {}",
-                self.scope.display()
-            ));
-            output::say(format_args!("The dashboard is at {url}/"));
+            say!("Tenantry is up at {url}, and watches the cgroup {}", self.scope.display());
+            say!("The dashboard is at {url}/");
             if let Some([hdfs, webhdfs]) = &self.store.urls {
-                output::say(format_args!(
-                    "The store is at {hdfs} and {webhdfs}; see `tenantry fs{dir} --help`"
-                ));
+                say!("The store is at {hdfs} and {webhdfs}; see `tenantry fs{dir} --help`");
             }
             if let Some(yarn) = &self.scheduler.url {
-                output::say(format_args!(
-                    "The scheduler is at {yarn}; see `tenantry job{dir} --help`"
-                ));
+                say!("The scheduler is at {yarn}; see `tenantry job{dir} --help`");
             }
-            output::say(format_args!(
+            say!(
                 "Try `tenantry run{dir} -w NAME -- CMD` and `tenantry top{dir}`. Ctrl-C stops it."
-            ));
+            );
         }
         loop {
             let own = self.controller.iter_mut().chain(&mut self.agent);
-            Daemon::first_exit(own.chain(self.store.daemons()).chain(self.scheduler.daemons()))
-                .await;
+            Daemon::first_exit(
+                own.chain(self.store.daemons.all()).chain(self.scheduler.daemons.all()),
+            )
+            .await;
             // A new agent would throttle again, which whoever killed this one may not want.
             if self.agent.take_if(|agent| agent.has_ended()).is_some() {
                 output::say(
@@ -165,7 +160,7 @@ impl Daemons {
             self.store.restart_dead(up, &self.data).await?;
             self.scheduler.restart_dead(up, &self.data).await?;
             // Its addresses still hold, and a full disk must not end the daemons.
-            self.publish(&url).unwrap_or_else(|why| output::say(format_args!("warning: {why:#}")));
+            self.publish(&url).unwrap_or_else(|why| say!("warning: {why:#}"));
         }
     }
 
@@ -197,15 +192,15 @@ impl Daemons {
         });
         if let Some([hdfs, webhdfs]) = self.store.urls.clone() {
             (endpoints["hdfs"], endpoints["webhdfs"]) = (hdfs.into(), webhdfs.into());
-            endpoints["pids"]["name-node"] = pids(&self.store.name_node).into();
+            endpoints["pids"]["name-node"] = pids(&self.store.daemons.master).into();
             endpoints["pids"]["data-node"] =
-                self.store.data_nodes.iter().filter_map(Daemon::id).collect();
+                self.store.daemons.nodes.iter().filter_map(Daemon::id).collect();
         }
         if let Some(yarn) = self.scheduler.url.clone() {
             endpoints["yarn"] = yarn.into();
-            endpoints["pids"]["resource-manager"] = pids(&self.scheduler.resource_manager).into();
+            endpoints["pids"]["resource-manager"] = pids(&self.scheduler.daemons.master).into();
             endpoints["pids"]["node-manager"] =
-                self.scheduler.node_managers.iter().filter_map(Daemon::id).collect();
+                self.scheduler.daemons.nodes.iter().filter_map(Daemon::id).collect();
         }
         Ok(write_atomically(
             &endpoints_file(&self.data),

@@ -8,8 +8,8 @@ use tenantry_service::DataDir;
 use tenantry_yarn::Client;
 use tokio::time::sleep;
 
+use super::daemon::Group;
 use super::{ANY_PORT, Daemon, RESTART_DELAY, Up, node_address};
-use crate::output;
 use crate::scheduler::{DEFAULT_LISTEN, host_resources};
 
 /// On one machine, a node that is silent for this long is not merely out of reach.
@@ -20,8 +20,7 @@ const MIN_CORES: u32 = 2;
 #[derive(Default)]
 pub struct Scheduler {
     pub url: Option<String>,
-    pub resource_manager: Option<Daemon>,
-    pub node_managers: Vec<Daemon>,
+    pub daemons: Group,
 }
 
 impl Scheduler {
@@ -44,39 +43,23 @@ impl Scheduler {
             let arguments: Vec<OsString> = flags.split(' ').map(Into::into).chain(places).collect();
             let has_reported =
                 async || client.overview().is_ok_and(|it| it.nodes.len() >= number.into());
-            self.node_managers
-                .push_mut(Daemon::spawn(data, &arguments)?)
-                .wait_until(has_reported)
-                .await?;
+            let node = self.daemons.nodes.push_mut(Daemon::spawn(data, &arguments)?);
+            node.wait_until(has_reported).await?;
         }
         Ok(())
     }
 
-    pub fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
-        self.resource_manager.iter_mut().chain(&mut self.node_managers)
-    }
-
     /// Replaces a dead resource manager. Jobs themselves make up for a dead node.
     pub async fn restart_dead(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
-        for _ in self.node_managers.extract_if(.., |node| node.has_ended()) {
-            output::say("a node manager has died; it comes back when `tenantry up` is restarted");
-        }
-        if let (Some(_), Some(url)) =
-            (self.resource_manager.take_if(|it| it.has_ended()), self.url.clone())
+        if self.daemons.reap("resource manager", "node manager")
+            && let Some(url) = self.url.clone()
         {
-            output::say("the resource manager has died; starting another");
             // While this is there, commands try the daemon's lock, and might hold it at the wrong moment.
             fs::remove_file(data.resource_manager_url()).ok();
             sleep(RESTART_DELAY).await;
             self.start_resource_manager(up, data, url.trim_start_matches("http://")).await?;
         }
         Ok(())
-    }
-
-    pub async fn stop(self) {
-        for daemon in self.node_managers.into_iter().chain(self.resource_manager) {
-            daemon.stop().await;
-        }
     }
 
     /// Returns its address.
@@ -93,7 +76,7 @@ impl Scheduler {
         let words =
             ["resource-manager", "--listen", listen, "--dead-after", DEAD_AFTER].map(String::from);
         let arguments: Vec<_> = words.into_iter().chain(queues).chain(owners).collect();
-        let url = Daemon::start_master(&mut self.resource_manager, data, &arguments, &file).await?;
+        let url = Daemon::start_master(&mut self.daemons.master, data, &arguments, &file).await?;
         Ok(self.url.insert(url).trim_start_matches("http://").into())
     }
 }

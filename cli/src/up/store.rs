@@ -13,6 +13,7 @@ use tenantry_service::DataDir;
 use tenantry_yarn::store::authority;
 use tokio::time::sleep;
 
+use super::daemon::Group;
 use super::{ANY_PORT, Daemon, RESTART_DELAY, Up, node_address};
 use crate::output;
 use crate::store::{DEFAULT_HTTP, DEFAULT_RPC};
@@ -26,8 +27,7 @@ const SAFE_MODE_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Store {
     /// For RPC and for HTTP.
     pub urls: Option<[String; 2]>,
-    pub name_node: Option<Daemon>,
-    pub data_nodes: Vec<Daemon>,
+    pub daemons: Group,
 }
 
 impl Store {
@@ -49,10 +49,8 @@ impl Store {
                     it.nodes.iter().filter(|node| node.capacity() > 0).count() >= number.into()
                 })
             };
-            self.data_nodes
-                .push_mut(Daemon::spawn(data, &arguments)?)
-                .wait_until(has_reported)
-                .await?;
+            let node = self.daemons.nodes.push_mut(Daemon::spawn(data, &arguments)?);
+            node.wait_until(has_reported).await?;
         }
         let began = Instant::now();
         while name_node
@@ -70,30 +68,16 @@ impl Store {
         Ok(())
     }
 
-    pub fn daemons(&mut self) -> impl Iterator<Item = &mut Daemon> {
-        self.name_node.iter_mut().chain(&mut self.data_nodes)
-    }
-
     /// Replaces a dead name node. The store itself makes up for a dead data node.
     pub async fn restart_dead(&mut self, up: &Up, data: &DataDir) -> anyhow::Result<()> {
-        for _ in self.data_nodes.extract_if(.., |node| node.has_ended()) {
-            output::say("a data node has died; it comes back when `tenantry up` is restarted");
-        }
-        if let (Some(_), Some(urls)) =
-            (self.name_node.take_if(|it| it.has_ended()), self.urls.clone())
+        if self.daemons.reap("name node", "data node")
+            && let Some(urls) = self.urls.clone()
         {
-            output::say("the name node has died; starting another");
             sleep(RESTART_DELAY).await;
             let addresses = urls.each_ref().map(|url| url.rsplit('/').next().unwrap_or_default());
             self.start_name_node(up, data, addresses).await?;
         }
         Ok(())
-    }
-
-    pub async fn stop(self) {
-        for daemon in self.data_nodes.into_iter().chain(self.name_node) {
-            daemon.stop().await;
-        }
     }
 
     /// Returns its address for RPC.
@@ -108,7 +92,7 @@ impl Store {
         let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
         let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
         let arguments: Vec<_> = words.map(String::from).chain(up.workflow_owners.flags()).collect();
-        let urls = Daemon::start_master(&mut self.name_node, data, &arguments, &file).await?;
+        let urls = Daemon::start_master(&mut self.daemons.master, data, &arguments, &file).await?;
         let urls =
             urls.split_once('\n').with_context(|| format!("{} is damaged", file.display()))?;
         self.urls = Some([urls.0.into(), urls.1.into()]);

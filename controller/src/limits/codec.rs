@@ -7,68 +7,9 @@ use prost::Message;
 use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
 
 use super::PolicyFile;
-use super::store::{Action, Change, LimitStore};
+use super::store::{Change, LimitStore};
+use crate::stored::{StoredChange, StoredLimit, StoredPolicy, StoredState};
 use crate::usage::unix_ms;
-
-#[derive(Message)]
-struct StoredState {
-    #[prost(message, repeated, tag = "1")]
-    limits: Vec<StoredLimit>,
-    #[prost(message, repeated, tag = "2")]
-    audit: Vec<StoredChange>,
-    #[prost(uint64, tag = "3")]
-    last_id: u64,
-    #[prost(message, optional, tag = "4")]
-    policy: Option<StoredPolicy>,
-}
-
-#[derive(Message)]
-struct StoredPolicy {
-    #[prost(string, tag = "1")]
-    text: String,
-    #[prost(bool, tag = "2")]
-    is_shadow: bool,
-}
-
-#[derive(Message)]
-struct StoredChange {
-    #[prost(uint64, tag = "1")]
-    unix_ms: u64,
-    #[prost(string, tag = "2")]
-    caller: String,
-    #[prost(string, tag = "3")]
-    action: String,
-    #[prost(message, repeated, tag = "4")]
-    limits: Vec<StoredLimit>,
-    #[prost(message, optional, tag = "5")]
-    policy: Option<StoredPolicy>,
-    #[prost(string, optional, tag = "6")]
-    note: Option<String>,
-    #[prost(message, repeated, tag = "7")]
-    cleared: Vec<StoredLimit>,
-}
-
-#[derive(Message)]
-struct StoredLimit {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(string, tag = "2")]
-    workflow: String,
-    #[prost(string, tag = "3")]
-    point: String,
-    #[prost(string, optional, tag = "4")]
-    host: Option<String>,
-    #[prost(string, optional, tag = "5")]
-    device: Option<String>,
-    #[prost(double, tag = "6")]
-    rate: f64,
-    #[prost(uint64, optional, tag = "7")]
-    run: Option<u64>,
-    #[prost(uint64, optional, tag = "8")]
-    expires_unix_ms: Option<u64>,
-    #[prost(string, optional, tag = "9")]
-    reason: Option<String>,
-}
 
 pub fn encode_change(change: &Change) -> Vec<u8> {
     StoredChange::from(change).encode_to_vec()
@@ -105,7 +46,7 @@ impl From<&Change> for StoredChange {
         Self {
             unix_ms: unix_ms(change.time),
             caller: change.caller.clone(),
-            action: change.action.name().into(),
+            action: change.action.to_string(),
             limits: change.limits.iter().map(Into::into).collect(),
             policy: change.policy.as_ref().map(Into::into),
             note: change.note.clone(),
@@ -118,11 +59,10 @@ impl TryFrom<StoredChange> for Change {
     type Error = anyhow::Error;
 
     fn try_from(stored: StoredChange) -> anyhow::Result<Self> {
-        let action = Action::ALL.into_iter().find(|action| action.name() == stored.action);
         Ok(Self {
             time: time_at(stored.unix_ms),
             caller: stored.caller,
-            action: action.context("unknown action")?,
+            action: stored.action.parse().ok().context("unknown action")?,
             limits: stored.limits.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             policy: stored.policy.map(TryInto::try_into).transpose()?,
             note: stored.note,
@@ -166,17 +106,11 @@ impl TryFrom<StoredLimit> for Limit {
 
     fn try_from(stored: StoredLimit) -> anyhow::Result<Self> {
         let point: AnyPoint = stored.point.parse()?;
-        let scope = match (stored.host, stored.device) {
-            (Some(host), Some(device)) => {
-                Scope::Device { host: host.parse()?, device: device.parse()? }
-            }
-            (Some(host), None) => Scope::Host(host.parse()?),
-            (None, _) => Scope::Cluster,
-        };
+        let [host, device] = [stored.host, stored.device].map(|it| it.map(|it| it.parse()));
         Ok(Self {
             id: stored.id,
             workflow: stored.workflow.parse()?,
-            scope,
+            scope: Scope::new(host.transpose()?, device.transpose()?),
             rate: Rate::new(stored.rate, point.unit())?,
             point,
             source: stored.run.map_or(Source::Operator, Source::Run),
@@ -190,6 +124,7 @@ impl TryFrom<StoredLimit> for Limit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::store::Action;
 
     /// Format 1, as it was first written. Never regenerate it: later releases must read it.
     const FORMAT_1: &[u8] = b"\x08\xe8\x07\x12\x05uid 0\x1a\x03set\x22\x2d\x08\x07\x12\x03etl\

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use tenantry_api::v1::LimitRow;
 use tenantry_model::{AnyPoint, Label, Limit, Rate, Scope, Source, Unit, Workflow};
@@ -95,18 +95,14 @@ impl Entry {
             "a device narrows only disk limits, and this has none"
         );
         let limit = |(point, rate, offset): (AnyPoint, Rate, usize)| {
-            let scope = match (self.host.clone(), self.device.clone().filter(|_| point.is_disk())) {
-                (Some(host), Some(device)) => Scope::Device { host, device },
-                (Some(host), None) => Scope::Host(host),
-                (None, None) => Scope::Cluster,
-                (None, Some(_)) => bail!("say which host the device is on"),
-            };
+            let device = self.device.clone().filter(|_| point.is_disk());
+            ensure!(self.host.is_some() || device.is_none(), "say which host the device is on");
             let limit = Limit {
                 id: 0,
                 workflow: workflow.clone(),
                 rate: Rate::new(rate.per_second(), point.unit())?,
                 point,
-                scope,
+                scope: Scope::new(self.host.clone(), device),
                 source: Source::Operator,
                 expires: self.expires,
                 low_priority: None,

@@ -84,7 +84,9 @@ fn set(req: &SetLimitsRequest, store: &LimitStore, now: SystemTime) -> Result<Ve
     if req.device.is_some() && limits.iter().all(|limit| limit.scope.device().is_none()) {
         return Err(invalid("device", "narrows only disk limits, and none is given"));
     }
-    let added = limits.iter().filter(|new| !store.limits().any(|old| new.replaces(old)));
+    let own = store.limits().filter(|old| old.workflow == workflow);
+    let present: Vec<_> = own.map(Limit::key).collect();
+    let added = limits.iter().filter(|new| !present.contains(&new.key()));
     check_count(store.limits().len() + added.count()).map(|()| limits)
 }
 

@@ -12,7 +12,9 @@ use super::PolicyFile;
 const MAX_AUDIT: usize = 10_000;
 const MAX_AUDITED_LIMITS: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The journal and the audit trail have these by name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Action {
     Set,
     Clear,
@@ -124,7 +126,7 @@ impl Change {
         let row = || AuditRow {
             time: humantime::format_rfc3339_seconds(self.time).to_string(),
             caller: self.caller.clone(),
-            action: self.action.name().into(),
+            action: self.action.to_string(),
             ..AuditRow::default()
         };
         let on_policy = self.note.clone().map(|note| AuditRow { reason: Some(note), ..row() });
@@ -132,7 +134,7 @@ impl Change {
         let limits = self.limits.iter().map(move |limit| (action, limit));
         let limits = limits.chain(self.cleared.iter().map(|limit| (Action::Clear, limit)));
         let on_limits = limits.map(move |(action, limit)| AuditRow {
-            action: action.name().into(),
+            action: action.to_string(),
             workflow: limit.workflow.to_string(),
             point: limit.point.to_string(),
             scope: limit.scope.to_string(),
@@ -141,29 +143,5 @@ impl Change {
             ..row()
         });
         on_limits.chain(on_policy)
-    }
-}
-
-impl Action {
-    pub const ALL: [Self; 7] = [
-        Self::Set,
-        Self::Clear,
-        Self::Expire,
-        Self::Renew,
-        Self::ApplyPolicy,
-        Self::ClearPolicy,
-        Self::ApplyLimits,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Set => "set",
-            Self::Clear => "clear",
-            Self::Expire => "expire",
-            Self::Renew => "renew",
-            Self::ApplyPolicy => "apply-policy",
-            Self::ClearPolicy => "clear-policy",
-            Self::ApplyLimits => "apply-limits",
-        }
     }
 }

@@ -30,10 +30,6 @@ impl PolicyRunner {
         rows.collect()
     }
 
-    pub fn latest_decisions(&self, count: usize) -> Vec<DecisionRow> {
-        self.decisions.latest(count)
-    }
-
     /// Nothing, unless a policy runs.
     pub fn observations(&self) -> ObservationsReply {
         let governors = self.running.iter().map(|(governor, _)| governor);

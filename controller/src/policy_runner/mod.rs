@@ -11,11 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::DecisionRow;
 use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
-use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Plan, Sample, Seconds};
+use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Sample, Seconds};
 
 use self::decisions::Decisions;
 use crate::limits::PolicyFile;
-use crate::usage::host_sample::scope_of;
+use crate::usage::host_sample::device_of;
 use crate::usage::unix_ms;
 
 /// One instant, by the wall clock and by the monotonic clock.
@@ -31,7 +31,7 @@ pub struct PolicyRunner {
     running: Option<(Governor, PolicyFile)>,
     limits: BTreeMap<Label, BTreeMap<LimitKey, Limit>>,
     last_id: LimitId,
-    decisions: Decisions,
+    pub decisions: Decisions,
 }
 
 impl PolicyRunner {
@@ -95,15 +95,6 @@ impl PolicyRunner {
         self.govern(None, now, |governor| governor.expire(now.steady));
     }
 
-    /// Carries out what an external policy has decided for a host.
-    fn apply_external(&mut self, host: &Label, plan: Plan, now: Now) -> Vec<DecisionRow> {
-        self.govern(Some(host), now, |governor| governor.apply(host, plan, now.steady))
-    }
-
-    pub fn decisions(&self, since: SystemTime, workflow: Option<&Workflow>) -> Vec<DecisionRow> {
-        self.decisions.since(since, workflow)
-    }
-
     fn govern(
         &mut self,
         host: Option<&Label>,
@@ -140,7 +131,7 @@ fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<LimitKey, 
                 id: 0,
                 workflow: workflow.clone(),
                 point: point.clone(),
-                scope: scope_of(host, resource),
+                scope: Scope::new(Some(host.clone()), device_of(resource)),
                 rate: *rate,
                 source: Source::Policy,
                 expires: Some(now.wall + lease),

@@ -58,6 +58,6 @@ impl PolicyRunner {
             (key.clone(), "the program has withdrawn it".into())
         };
         plan.releases = governor.throttles_on(&host).map(why).collect();
-        Ok(self.apply_external(&host, plan, now))
+        Ok(self.govern(Some(&host), now, |governor| governor.apply(&host, plan, now.steady)))
     }
 }

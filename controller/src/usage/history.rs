@@ -20,6 +20,7 @@ use super::cursor::{Cursor, Cursors, Epoch};
 use super::downsampling::{self, Span};
 use super::interner::Interner;
 use super::rows::{RowKey, Rows};
+use crate::stored::{StoredCursor, StoredRow, StoredRows, StoredSeries};
 
 const FORMAT: u64 = 2;
 /// By end and start.
@@ -227,44 +228,6 @@ fn add_to<'a>(
     reports.into_iter().for_each(|rows| encode_rows(rows, &mut bytes));
     spans.insert(key, &*with_checksum(&key_of(span), bytes))?;
     Ok(())
-}
-
-#[derive(Message)]
-struct StoredRows {
-    #[prost(message, repeated, tag = "1")]
-    rows: Vec<StoredRow>,
-}
-
-#[derive(Message)]
-struct StoredRow {
-    #[prost(string, tag = "1")]
-    workflow: String,
-    #[prost(string, tag = "2")]
-    host: String,
-    #[prost(string, optional, tag = "3")]
-    device: Option<String>,
-    #[prost(uint64, repeated, tag = "4")]
-    usage: Vec<u64>,
-}
-
-#[derive(Message)]
-struct StoredCursor {
-    #[prost(string, tag = "1")]
-    host: String,
-    #[prost(uint64, tag = "2")]
-    reported_at: UnixMs,
-    #[prost(uint64, tag = "3")]
-    elapsed_ms: u64,
-    #[prost(message, repeated, tag = "4")]
-    series: Vec<StoredSeries>,
-}
-
-#[derive(Message)]
-struct StoredSeries {
-    #[prost(uint64, tag = "1")]
-    id: u64,
-    #[prost(uint64, repeated, tag = "2")]
-    usage: Vec<u64>,
 }
 
 /// One row at a time, so that its buffers serve for all.

@@ -7,9 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use tenantry_api::v1::{Level, Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::Counter::*;
-use tenantry_model::{
-    AnyPoint, CpuSet, Label, Latencies, Limit, Point, Scope, Stat, Usage, Workflow,
-};
+use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Limit, Point, Stat, Usage, Workflow};
 use tenantry_policy::{Flows, QueueDelay, Resource, Sample, Seconds, User};
 
 use super::cursor::Delta;
@@ -51,14 +49,6 @@ pub enum Stall {
 /// The device, if this resource is one.
 pub fn device_of(resource: &Label) -> Option<Label> {
     resource.as_str().strip_prefix(DISK_PREFIX)?.parse().ok()
-}
-
-/// The narrowest scope that covers a resource.
-pub fn scope_of(host: &Label, resource: &Label) -> Scope {
-    match device_of(resource) {
-        Some(device) => Scope::Device { host: host.clone(), device },
-        None => Scope::Host(host.clone()),
-    }
 }
 
 impl HostSample {

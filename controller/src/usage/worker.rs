@@ -28,9 +28,9 @@ pub type Stored = HashMap<Epoch, u64>;
 /// The answer to a query.
 pub type Answer<T> = oneshot::Receiver<Result<T, Status>>;
 
-type Reply<T> = oneshot::Sender<Result<T, Status>>;
+pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 
-enum Query {
+pub enum Query {
     /// From when on, if not from the beginning.
     Total(Option<UnixMs>, Reply<Rows>),
     Series(Series, Reply<SeriesReply>),
@@ -70,17 +70,8 @@ impl HistoryHandle {
         }
     }
 
-    /// Asks for all that was recorded from `start` on.
-    pub fn query(&mut self, start: Option<UnixMs>, now: UnixMs) -> Result<Answer<Rows>, Status> {
-        self.ask(|reply| Query::Total(start, reply), now)
-    }
-
-    /// Asks for a series to be filled in.
-    pub fn series(&mut self, series: Series, now: UnixMs) -> Result<Answer<SeriesReply>, Status> {
-        self.ask(|reply| Query::Series(series, reply), now)
-    }
-
-    fn ask<T>(
+    /// The query sees all that has been recorded so far.
+    pub fn ask<T>(
         &mut self,
         query: impl FnOnce(Reply<T>) -> Query,
         now: UnixMs,

@@ -25,6 +25,14 @@ pub enum Scope {
 }
 
 impl Scope {
+    /// The narrowest that these name. A device counts only on a host.
+    pub fn new(host: Option<Label>, device: Option<Label>) -> Self {
+        match (host, device) {
+            (Some(host), Some(device)) => Self::Device { host, device },
+            (host, _) => host.map_or(Self::Cluster, Self::Host),
+        }
+    }
+
     /// The one host, if there is one.
     pub fn host(&self) -> Option<&Label> {
         match self {
@@ -120,11 +128,5 @@ impl Limit {
     /// Setting a limit replaces the one with the same key.
     pub fn key(&self) -> (Workflow, AnyPoint, Scope, Source) {
         (self.workflow.clone(), self.point.clone(), self.scope.clone(), self.source)
-    }
-
-    /// Whether setting `self` takes the place of `other`.
-    pub fn replaces(&self, other: &Self) -> bool {
-        (&self.workflow, &self.point, &self.scope, self.source)
-            == (&other.workflow, &other.point, &other.scope, other.source)
     }
 }

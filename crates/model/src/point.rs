@@ -89,21 +89,6 @@ impl Point {
     }
 }
 
-impl FromStr for Point {
-    type Err = UnknownPoint;
-
-    fn from_str(name: &str) -> Result<Self, UnknownPoint> {
-        let known = Self::ALL.into_iter().find(|point| point.name().eq_ignore_ascii_case(name));
-        known.ok_or_else(|| UnknownPoint(name.chars().take(64).collect()))
-    }
-}
-
-impl fmt::Display for Point {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 impl AnyPoint {
     /// The kernel's point, if it is one.
     pub fn kernel(&self) -> Option<Point> {
@@ -139,9 +124,12 @@ impl FromStr for AnyPoint {
     type Err = UnknownPoint;
 
     fn from_str(name: &str) -> Result<Self, UnknownPoint> {
+        let known = Point::ALL.into_iter().find(|point| point.name().eq_ignore_ascii_case(name));
         match name.to_ascii_lowercase().parse() {
             Ok(label) if name.trim_matches('.').contains('.') => Ok(Self::Daemon(label)),
-            _ => name.parse().map(Self::Kernel),
+            _ => {
+                known.map(Self::Kernel).ok_or_else(|| UnknownPoint(name.chars().take(64).collect()))
+            }
         }
     }
 }

@@ -57,20 +57,6 @@ impl Stats {
     }
 }
 
-impl Extend<(Workflow, Stat, u64)> for Stats {
-    fn extend<I: IntoIterator<Item = (Workflow, Stat, u64)>>(&mut self, entries: I) {
-        entries.into_iter().for_each(|(workflow, stat, count)| self.add(workflow, stat, count));
-    }
-}
-
-impl FromIterator<(Workflow, Stat, u64)> for Stats {
-    fn from_iter<I: IntoIterator<Item = (Workflow, Stat, u64)>>(entries: I) -> Self {
-        let mut stats = Self::default();
-        stats.extend(entries);
-        stats
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -78,8 +64,8 @@ mod tests {
     #[test]
     fn a_flood_goes_to_other_and_then_nowhere() {
         let etl = Workflow::sanitized("etl");
-        let flood = (0..3 * MAX_ENTRIES as u64).map(|at| (etl.clone(), Stat::Latency(at), 1));
-        let stats: Stats = flood.collect();
+        let mut stats = Stats::default();
+        (0..3 * MAX_ENTRIES as u64).for_each(|at| stats.add(etl.clone(), Stat::Latency(at), 1));
         assert_eq!(stats.iter().filter(|(workflow, ..)| **workflow == etl).count(), MAX_ENTRIES);
         assert_eq!(stats.iter().len(), 2 * MAX_ENTRIES);
     }

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use anyhow::ensure;
 use proptest::prelude::*;
+use tenantry_probes::DeviceNumber;
 
 use super::{Host, check};
 use crate::overrides::cgroup::{CgroupOverrides, Snapshot};
 use crate::overrides::settings::Setting::{self, *};
-use crate::overrides::settings::{DeviceId, DiskLimit, Rates, UNLIMITED};
+use crate::overrides::settings::{DiskLimit, Rates, UNLIMITED};
 
-const READS: Setting = Disk(DiskLimit::ReadBytes, DeviceId(1));
-const WRITES: Setting = Disk(DiskLimit::WriteBytes, DeviceId(1));
+const READS: Setting = Disk(DiskLimit::ReadBytes, DeviceNumber(1));
+const WRITES: Setting = Disk(DiskLimit::WriteBytes, DeviceNumber(1));
 const DEFAULT_WEIGHT: u64 = 100;
 
 #[derive(Clone, Debug)]

@@ -74,6 +74,10 @@ impl State {
     }
 }
 
+fn is_submitted(state: Option<&State>) -> bool {
+    state.is_some_and(|state| state.submitted.is_some())
+}
+
 pub struct Applier {
     unified_root: PathBuf,
     states: HashMap<Arc<Target>, State>,
@@ -89,18 +93,15 @@ pub struct Applier {
 
 impl Applier {
     pub fn new(unified_root: PathBuf, units: UnitThread) -> anyhow::Result<Self> {
-        let (states, due, retries, submitted, has_spare_controllers, controllers) =
-            Default::default();
-        let watcher = Watcher::new()?;
         Ok(Self {
             unified_root,
-            states,
-            due,
-            retries,
-            submitted,
-            has_spare_controllers,
-            controllers,
-            watcher,
+            states: HashMap::new(),
+            due: HashSet::new(),
+            retries: BTreeSet::new(),
+            submitted: 0,
+            has_spare_controllers: false,
+            controllers: Controllers::default(),
+            watcher: Watcher::new()?,
             units,
         })
     }
@@ -149,9 +150,7 @@ impl Applier {
 
     /// When [`Self::run`] has something to do, if nothing else happens.
     pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
-        let is_ready = |target: &Arc<Target>| {
-            self.states.get(target).is_none_or(|state| state.submitted.is_none())
-        };
+        let is_ready = |target: &Arc<Target>| !is_submitted(self.states.get(target));
         self.due.iter().any(is_ready).then_some(now).or(self.retries.first().map(|(at, _)| *at))
     }
 
@@ -185,9 +184,7 @@ impl Applier {
         }
         self.note_writes();
 
-        let is_ready = |target: &Arc<Target>| {
-            self.states.get(target).is_none_or(|state| state.submitted.is_none())
-        };
+        let is_ready = |target: &Arc<Target>| !is_submitted(self.states.get(target));
         let ready: Vec<_> = self.due.extract_if(is_ready).take(TARGETS_PER_STEP).collect();
         for target in ready {
             let Some(state) = self.states.get_mut(&target) else { continue };

@@ -61,7 +61,7 @@ impl CgroupLimits {
         self.mailbox.request(add);
     }
 
-    /// Whether the worker has stopped taking requests.
+    /// Whether the worker has stopped taking requests, so that no limit can be changed or lifted.
     pub fn is_stuck(&self) -> bool {
         self.mailbox.delay() > MAX_DELAY
     }

@@ -58,6 +58,7 @@ struct Covered {
     has_real_time: bool,
 }
 
+#[derive(Default)]
 pub struct Targets {
     mounts: Mounts,
     has_systemd: bool,
@@ -79,18 +80,7 @@ impl Targets {
         let v1 = [("cpu", &mounts.cpu), ("blkio", &mounts.blkio)].map(|(controller, hierarchy)| {
             Some(Placement::new(controller, hierarchy.clone()?, mounts.unified.clone()))
         });
-        let (limits, covered, unplaced, stale, timers, blkio_owners) = Default::default();
-        Self {
-            mounts,
-            has_systemd: systemd::is_running(),
-            v1,
-            limits,
-            covered,
-            unplaced,
-            stale,
-            timers,
-            blkio_owners,
-        }
+        Self { mounts, has_systemd: systemd::is_running(), v1, ..Self::default() }
     }
 
     pub fn limit(&self, id: LimitId) -> Option<&Limit> {
@@ -106,7 +96,7 @@ impl Targets {
             (limit.share, limit.ancestors) = (share, ancestors);
             return;
         }
-        let earlier = self.unlink(id);
+        let earlier = self.remove_limit(id);
         for member in members.iter() {
             let new = || Covered {
                 member: member.clone(),
@@ -125,10 +115,6 @@ impl Targets {
             id,
             Limit { share, members, ancestors, targets, failure: None, stopped, unit_cgroups },
         );
-    }
-
-    pub fn remove_limit(&mut self, id: LimitId) {
-        self.unlink(id);
     }
 
     /// Notes that processes have entered or left a cgroup.
@@ -258,7 +244,7 @@ impl Targets {
                 None if v1.is_some() => return target_at(&dir).ok(),
                 None => Writer::Agent(*id),
             };
-            Some(Target { dir: dir.into(), is_v1: v1.is_some(), writer }.into())
+            Some(Target::new(dir, v1.is_some(), writer))
         };
         limit.ancestors.iter().filter_map(target).collect()
     }
@@ -282,7 +268,7 @@ impl Targets {
             && !path.is_ok_and(|path| self.has_systemd && systemd::unit_at(path).is_some())
     }
 
-    fn unlink(&mut self, id: LimitId) -> Option<Limit> {
+    pub fn remove_limit(&mut self, id: LimitId) -> Option<Limit> {
         let limit = self.limits.remove(&id)?;
         for member in limit.members.iter() {
             self.covered.get_mut(&member.id).map(|covered| covered.limits.remove(&id));
@@ -301,14 +287,7 @@ impl Targets {
             _ => None,
         };
         let writer = Writer::Systemd(systemd::unit_at(path)?.into());
-        Some(
-            Target {
-                dir: v1.unwrap_or(&self.mounts.unified).dir(path).into(),
-                is_v1: v1.is_some(),
-                writer,
-            }
-            .into(),
-        )
+        Some(Target::new(v1.unwrap_or(&self.mounts.unified).dir(path), v1.is_some(), writer))
     }
 
     /// The targets in which a limit at this point holds a member's processes.
@@ -327,12 +306,7 @@ impl Targets {
         }
         let own =
             top.and_then(|top| self.covered.get(&top)).map(|Covered { member: top, .. }| {
-                Target {
-                    dir: self.mounts.unified.dir(&top.path).into(),
-                    is_v1: false,
-                    writer: Writer::Agent(top.id),
-                }
-                .into()
+                Target::new(self.mounts.unified.dir(&top.path), false, Writer::Agent(top.id))
             });
         Ok(own.into_iter().chain(unit).collect())
     }

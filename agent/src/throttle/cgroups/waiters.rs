@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 use tenantry_model::{LimitId, Point};
-use tenantry_probes::{InFlight, Task, TaskKind, TaskProbe};
+use tenantry_probes::{DeviceNumber, InFlight, Task, TaskKind, TaskProbe};
 
 use super::planner::yields::{self, Resource, Suspect, Wait, Waiter};
 use super::targets::Targets;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
-use crate::overrides::settings::{DeviceId, DiskLimit};
+use crate::overrides::settings::DiskLimit;
 use crate::tree::CgroupId;
 
 /// How often to scan while a disk limit holds requests, and while a limited workflow merely runs;
@@ -59,7 +59,7 @@ impl Scanner {
     pub fn scan(
         &mut self,
         targets: &mut Targets,
-        is_on: impl Fn(LimitId, DeviceId) -> bool,
+        is_on: impl Fn(LimitId, DeviceNumber) -> bool,
         now: Instant,
     ) -> anyhow::Result<(Vec<Waiter>, yields::InFlight)> {
         let cpu_time =
@@ -114,7 +114,7 @@ impl Scanner {
         let (oldest, now) = (self.in_flight.oldest(), Instant::now());
         oldest
             .into_iter()
-            .map(|(device, age)| (DeviceId(device), now.checked_sub(age).unwrap_or(now)))
+            .map(|(device, age)| (DeviceNumber(device), now.checked_sub(age).unwrap_or(now)))
             .collect()
     }
 
@@ -122,7 +122,7 @@ impl Scanner {
         &self,
         mut tasks: Vec<&Task>,
         targets: &Targets,
-        is_on: impl Fn(LimitId, DeviceId) -> bool,
+        is_on: impl Fn(LimitId, DeviceNumber) -> bool,
     ) -> Vec<Waiter> {
         let is_kernel =
             |task: &&Task| matches!(task.kind, TaskKind::OnPage { is_kernel: true, .. });
@@ -140,9 +140,7 @@ impl Scanner {
         likeliest.sort_by_key(|(_, seen)| std::cmp::Reverse(**seen));
         let describe = |task: &&Task| {
             let (wait, device) = match task.kind {
-                TaskKind::OnPage { device, .. } => {
-                    (Wait::Page(device.map(DeviceId)), device.map(DeviceId))
-                }
+                TaskKind::OnPage { device, .. } => (Wait::Page(device), device),
                 _ => (Wait::Lock, None),
             };
             let limits = likeliest

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::Demand;
+use tenantry_probes::DeviceNumber;
 
 use super::applier::Applier;
 use super::executor::counters::Counters;
@@ -26,7 +27,7 @@ use super::waiters::{Scanner, resource_of};
 use crate::host::devices::{self, Layer};
 use crate::host::mounts::zfs_mount;
 use crate::observe::Observer;
-use crate::overrides::settings::{DeviceId, Setting, Target};
+use crate::overrides::settings::{Setting, Target};
 use crate::undo::{Journal, UndoLock};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
@@ -65,7 +66,7 @@ pub struct Worker {
     disk_limits: BTreeSet<LimitId>,
     devices_listed_at: Option<Instant>,
     /// Those that hold up others.
-    lower_devices: Vec<DeviceId>,
+    lower_devices: Vec<DeviceNumber>,
     zfs_mount: Option<PathBuf>,
     serial: Option<u64>,
 }
@@ -313,8 +314,7 @@ impl Worker {
         {
             let devices = devices::list();
             let lower = devices.iter().filter(|device| matches!(device.layer, Layer::Lower(_)));
-            self.lower_devices =
-                lower.filter_map(|device| DeviceId::parse(&device.number)).collect();
+            self.lower_devices = lower.map(|device| device.number).collect();
             self.devices_listed_at = Some(now);
             if replace(&mut self.zfs_mount, zfs_mount()) != self.zfs_mount {
                 self.unpublished.extend(&self.disk_limits);

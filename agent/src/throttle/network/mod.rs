@@ -91,7 +91,7 @@ impl NetworkLimits {
             Err(error) => Some(format!("the agent cannot start its threads: {error:#}")),
         });
 
-        let kernel = probe.buckets();
+        let kernel = &mut probe.buckets;
         let enforceable = if no_queues.is_some() { &[] } else { shares };
         let incomplete = self.follow(enforceable, coverages, tree, kernel, now).err();
         let incomplete = incomplete.map(|error| format!("{:#}", anyhow::Error::new(error)));

@@ -25,7 +25,7 @@ impl Threads {
     pub fn start(probe: &mut NetworkProbe, journal: &Journal) -> anyhow::Result<Self> {
         let queues = Arc::new(Queues::new()?);
         let (flows, namespaces) = probe.take_queue_maps().context("they were started before")?;
-        let buckets = probe.buckets().reader().clone();
+        let buckets = probe.buckets.reader().clone();
         let shaper = Shaper::new(flows, buckets.clone(), queues.clone());
         let provisioner = Provisioner::new(namespaces, buckets, queues.clone(), journal.clone());
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
+use tenantry_probes::DeviceNumber;
 
 use super::Record;
 use crate::host::systemd::{manager, unit_files};
 use crate::overrides::cgroup::{self, CgroupOverrides};
 use crate::overrides::properties::key;
 use crate::overrides::settings::{
-    DEFAULT_CPU_PERIOD, DeviceId, DiskLimit, Setting, Target, UNLIMITED, Writer,
+    DEFAULT_CPU_PERIOD, DiskLimit, Setting, Target, UNLIMITED, Writer,
 };
 use crate::overrides::unit::{self, DropIn, UnitOverrides};
 
@@ -99,7 +100,7 @@ fn migrate(
             SettingKind::Disk(limit) => keys
                 .iter()
                 .filter_map(|key| {
-                    Some(one(Setting::Disk(limit, DeviceId::parse(key)?), key, &amount))
+                    Some(one(Setting::Disk(limit, DeviceNumber::parse(key)?), key, &amount))
                 })
                 .collect(),
         };
@@ -230,7 +231,7 @@ mod tests {
         let Record::Cgroup(_, CgroupOverrides(disk)) = open(&knob("Reads", agent, "8:16")) else {
             panic!()
         };
-        let sdb = DeviceId::parse("8:16").unwrap();
+        let sdb = DeviceNumber::parse("8:16").unwrap();
         assert_eq!(
             (disk[0].setting, disk[0].owner),
             (Setting::Disk(DiskLimit::Reads, sdb), 60_000)

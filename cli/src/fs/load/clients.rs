@@ -1,11 +1,12 @@
 //! The threads that make requests, in a closed loop or an open one.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tenantry_model::Rate;
 
 use super::requests::Requester;
@@ -58,14 +59,14 @@ impl Clients {
 
     /// All that has happened since the last call.
     pub fn take_period(&self) -> Period {
-        let (mut stats, now) = (self.shared.stats(), Instant::now());
+        let (mut stats, now) = (self.shared.stats.lock(), Instant::now());
         let length = now - std::mem::replace(&mut stats.since, now);
         Period { length, ..std::mem::take(&mut stats.period) }
     }
 
     /// Likewise, each request's seconds.
     pub fn take_latencies(&self) -> Vec<f64> {
-        std::mem::take(&mut self.shared.stats().latencies)
+        std::mem::take(&mut self.shared.stats.lock().latencies)
     }
 
     /// In an open loop, the requests that are due and have not ended.
@@ -87,25 +88,21 @@ impl Clients {
 }
 
 impl Shared {
-    fn stats(&self) -> MutexGuard<'_, Stats> {
-        self.stats.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn work(&self, mut requester: Requester) {
         while let Some(due) = self.wait_until_due() {
-            let outcome = requester.request(|bytes| self.stats().period.bytes += bytes as u64);
+            let outcome = requester.request(|bytes| self.stats.lock().period.bytes += bytes as u64);
             let seconds = due.elapsed().as_secs_f64();
             self.ended.fetch_add(1, Relaxed);
             match outcome.and_then(|()| requester.clean_up()) {
                 Ok(()) => {
-                    let mut stats = self.stats();
+                    let mut stats = self.stats.lock();
                     stats.period.latencies.record(seconds);
                     if stats.latencies.len() < MAX_LATENCIES {
                         stats.latencies.push(seconds);
                     }
                 }
                 Err(why) => {
-                    self.stats().period.fail(why);
+                    self.stats.lock().period.fail(why);
                     thread::park_timeout(ERROR_BACKOFF);
                 }
             }

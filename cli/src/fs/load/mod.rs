@@ -21,8 +21,8 @@ use self::stats::{Line, Period};
 use self::work_dirs::WorkDirs;
 use super::Session;
 use crate::cluster::{Cluster, Controller, answer};
-use crate::daemons::raise_open_file_limit;
 use crate::flags;
+use crate::lifecycle::raise_open_file_limit;
 use crate::output::{self, Failure};
 
 const OPEN_LOOP_CLIENTS: u16 = 32;

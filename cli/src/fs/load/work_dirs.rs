@@ -10,7 +10,6 @@ use tenantry_service::termination;
 use tokio_util::sync::CancellationToken;
 
 use crate::fs::{Session, join};
-use crate::output;
 
 /// A signal may arrive twice, as from `timeout`, which sends it to the process and to its group.
 const SIGNAL_DEBOUNCE: Duration = Duration::from_millis(500);
@@ -38,7 +37,7 @@ impl WorkDirs {
             tokio::time::sleep(SIGNAL_DEBOUNCE).await;
             if let Ok(second) = termination() {
                 second.await;
-                output::say(format_args!("error: interrupted again, so {left} is left behind"));
+                say!("error: interrupted again, so {left} is left behind");
                 std::process::exit(1);
             }
         });

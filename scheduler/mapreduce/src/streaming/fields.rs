@@ -45,20 +45,15 @@ impl Part {
 
 impl Fields {
     pub fn for_order(settings: &Settings) -> Result<Self> {
-        Self::new(
-            settings,
-            settings.get("mapreduce.partition.keycomparator.options").unwrap_or_default(),
-        )
+        let options = settings.get("mapreduce.partition.keycomparator.options");
+        Self::new(settings, options.unwrap_or_default())
     }
 
     pub fn for_partitions(settings: &Settings) -> Result<Self> {
-        match settings.get("num.key.fields.for.partition") {
-            Some(count) => Self::new(settings, &format!("-k1,{}", count.trim())),
-            None => Self::new(
-                settings,
-                settings.get("mapreduce.partition.keypartitioner.options").unwrap_or_default(),
-            ),
-        }
+        let first =
+            settings.get("num.key.fields.for.partition").map(|it| format!("-k1,{}", it.trim()));
+        let options = settings.get("mapreduce.partition.keypartitioner.options");
+        Self::new(settings, first.as_deref().or(options).unwrap_or_default())
     }
 
     fn new(settings: &Settings, options: &str) -> Result<Self> {

@@ -15,10 +15,11 @@ use anyhow::{Context, anyhow};
 use procfs::process::{Process, StatFlags, Task};
 use rustix::io::Errno;
 use tenantry_model::Workflow;
+use tenantry_probes::DeviceNumber;
 
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
-use crate::overrides::settings::{DeviceId, DiskLimit, Setting, Target, Writer};
+use crate::overrides::settings::{DiskLimit, Setting, Target, Writer};
 use crate::undo::{Entry, Record, UndoLock};
 
 /// Half the kernel's default, so that a throttled workflow stalls its neighbours for less at a time.
@@ -53,6 +54,7 @@ struct Child {
 type OwnersValues = BTreeMap<Setting, Option<f64>>;
 
 /// One v1 hierarchy.
+#[derive(Default)]
 pub struct Placement {
     controller: &'static str,
     hierarchy: Hierarchy,
@@ -72,18 +74,7 @@ pub struct Placement {
 
 impl Placement {
     pub fn new(controller: &'static str, hierarchy: Hierarchy, unified: Hierarchy) -> Self {
-        let (assignments, found, children, child_dirs, expiring, overridden) = Default::default();
-        Self {
-            controller,
-            hierarchy,
-            unified,
-            assignments,
-            found,
-            children,
-            child_dirs,
-            expiring,
-            overridden,
-        }
+        Self { controller, hierarchy, unified, ..Self::default() }
     }
 
     /// Says whether that is a change, in which case the cgroup has to be [placed](Self::place).
@@ -291,7 +282,7 @@ impl Placement {
 
 pub fn target_at(dir: &Path) -> anyhow::Result<Arc<Target>> {
     let inode = dir.metadata().with_context(|| format!("cannot open {dir:?}"))?.ino();
-    Ok(Target { dir: dir.into(), is_v1: true, writer: Writer::Agent(inode) }.into())
+    Ok(Target::new(dir, true, Writer::Agent(inode)))
 }
 
 /// v1 disk limits do not cover children, so a child without these would be a way out of them.
@@ -305,7 +296,7 @@ fn inherit_disk_limits(
             let device = line
                 .split(' ')
                 .next()
-                .and_then(DeviceId::parse)
+                .and_then(DeviceNumber::parse)
                 .context("a limit has no device")?;
             let line = match overridden.and_then(|owner| owner.get(&Setting::Disk(limit, device))) {
                 Some(owner) => format!("{device} {}", owner.unwrap_or(0.0)),

@@ -14,7 +14,7 @@ use tenantry_policy::{Demand, split, split_with_standby};
 use super::compensation::Compensation;
 use super::throttle::{Pause, Throttle};
 use crate::host::devices::{Device, Layer};
-use crate::overrides::settings::{DISK_SLICE, DeviceId, DiskLimit, Rates, Setting, Target};
+use crate::overrides::settings::{DISK_SLICE, DiskLimit, Rates, Setting, Target};
 use crate::throttle::Share;
 use crate::throttle::demand_estimator::Reading;
 
@@ -108,9 +108,7 @@ impl Allocation {
     }
 
     pub fn set_devices(&mut self, devices: Vec<Device>) {
-        let key =
-            |device: &Device| (device.name.clone(), device.number.clone(), device.layer.clone());
-        if !devices.iter().map(key).eq(self.devices.iter().map(key)) {
+        if devices != self.devices {
             self.devices = devices;
             let on_disks = self.limits.values().filter(|limit| limit.share.point != Point::Cpu);
             self.stale_limits.extend(on_disks.map(|limit| limit.share.limit));
@@ -228,8 +226,7 @@ impl Allocation {
             |device: &&Device| share.device.as_ref().is_none_or(|only| *only == device.name);
         for device in self.devices.iter().filter(is_covered) {
             let limits = DiskLimit::all_of(share.point).iter();
-            let settings = limits
-                .filter_map(|limit| Some(Setting::Disk(*limit, DeviceId::parse(&device.number)?)));
+            let settings = limits.map(|limit| Setting::Disk(*limit, device.number));
             layers.entry(device.layer.clone()).or_default().extend(settings);
         }
         layers
@@ -371,26 +368,14 @@ fn divide(share: &Share, observed: &[Option<Demand>], cgroups: usize) -> (Vec<f6
 
 #[cfg(test)]
 mod tests {
-    use tenantry_model::Workflow;
+    use tenantry_probes::DeviceNumber;
 
     use super::*;
     use crate::overrides::settings::Writer;
+    use crate::throttle::example_share as share;
 
     fn target(inode: u64) -> Arc<Target> {
-        Target { dir: format!("/{inode}").into(), is_v1: false, writer: Writer::Agent(inode) }
-            .into()
-    }
-
-    fn share(limit: LimitId, workflow: &str, point: Point, rate: f64) -> Share {
-        Share {
-            limit,
-            workflow: Workflow::sanitized(workflow),
-            point,
-            device: None,
-            rate,
-            low_priority: None,
-            is_paced: false,
-        }
+        Target::new(format!("/{inode}"), false, Writer::Agent(inode))
     }
 
     /// Each target uses so much a second, for a second, and the last rates come back.
@@ -457,7 +442,7 @@ mod tests {
             let (mut allocation, start) = (Allocation::new(release), Instant::now());
             let disk = Device {
                 name: "sda".parse().unwrap(),
-                number: "8:0".into(),
+                number: DeviceNumber::new(8, 0),
                 layer: Layer::Ordinary,
             };
             allocation.set_devices(vec![disk]);

@@ -12,8 +12,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use tenantry_model::Workflow;
-
-use crate::overrides::settings::DeviceId;
+use tenantry_probes::DeviceNumber;
 
 /// A wait on something else than a page, such as an inode's lock, counts after this long, if the
 /// disks were idle for most of it.
@@ -66,13 +65,13 @@ pub struct Waiter {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Wait {
     /// For a page of this device, or of one that is not known.
-    Page(Option<DeviceId>),
+    Page(Option<DeviceNumber>),
     Lock,
     Killed,
 }
 
 /// When the oldest request in flight on each device was queued.
-pub type InFlight = HashMap<DeviceId, Instant>;
+pub type InFlight = HashMap<DeviceNumber, Instant>;
 
 /// One task, through consecutive scans.
 struct Seen {
@@ -260,7 +259,7 @@ impl Yield {
     }
 }
 
-fn oldest(in_flight: &InFlight, device: Option<DeviceId>) -> Option<Instant> {
+fn oldest(in_flight: &InFlight, device: Option<DeviceNumber>) -> Option<Instant> {
     match device {
         Some(device) => in_flight.get(&device).copied(),
         None => in_flight.values().min().copied(),
@@ -271,7 +270,7 @@ fn oldest(in_flight: &InFlight, device: Option<DeviceId>) -> Option<Instant> {
 mod tests {
     use super::*;
 
-    const DISK: DeviceId = DeviceId(7);
+    const DISK: DeviceNumber = DeviceNumber(7);
 
     /// A host that is scanned every 25 ms.
     struct Host {

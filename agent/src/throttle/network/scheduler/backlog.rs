@@ -32,8 +32,8 @@ impl Packet {
 #[derive(Default)]
 pub struct Backlog {
     packets: VecDeque<Packet>,
-    bytes: usize,
-    memory: usize,
+    pub bytes: usize,
+    pub memory: usize,
     /// The sequence number after the highest that has come.
     sequence_end: Option<u32>,
 }
@@ -41,14 +41,6 @@ pub struct Backlog {
 impl Backlog {
     pub fn first(&self) -> Option<&Packet> {
         self.packets.front()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn memory(&self) -> usize {
-        self.memory
     }
 
     pub fn push(&mut self, packet: Packet) {

@@ -230,7 +230,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
     /// Only UDP that comes in has nothing to stop it.
     fn is_full(&self, flow: &Flow, packet: &Packet, tokens: &Tokens) -> bool {
         let Some(class) = self.classes.get(&flow.owner.bucket) else { return false };
-        let is_over_share = flow.backlog.memory() * class.flows.len() >= class.memory;
+        let is_over_share = flow.backlog.memory * class.flows.len() >= class.memory;
         let is_class_over_share = class.memory * self.classes.len() >= self.memory;
         let is_crowded =
             class.memory >= MAX_CLASS_MEMORY || (self.memory >= MAX_MEMORY && is_class_over_share);
@@ -239,7 +239,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
         }
         let most = || tokens.rate(flow.owner.bucket) * MAX_UDP_DELAY.as_secs_f64();
         (packet.transport, flow.owner.direction) == (Transport::Udp, Direction::In)
-            && flow.backlog.bytes() as f64 >= most().max(MIN_UDP_BYTES)
+            && flow.backlog.bytes as f64 >= most().max(MIN_UDP_BYTES)
     }
 
     /// Releases a flow's first packet and the free ones after it, and returns the cost.
@@ -276,7 +276,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
         let class = self.classes.entry(flow.owner.bucket).or_default();
         let finish = class.virtual_time + u64::from(first.cost());
         class.flows.insert((finish, key));
-        class.memory += flow.backlog.memory();
+        class.memory += flow.backlog.memory;
         self.flows.insert(key, Flow { finish, ..flow });
     }
 
@@ -284,7 +284,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
         let flow = self.flows.remove(&key)?;
         let class = self.classes.entry(flow.owner.bucket).or_default();
         class.flows.remove(&(flow.finish, key));
-        class.memory -= flow.backlog.memory();
+        class.memory -= flow.backlog.memory;
         Some(flow)
     }
 }

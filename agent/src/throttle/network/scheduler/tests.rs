@@ -66,7 +66,7 @@ impl Model {
     fn run(&mut self, milliseconds: u32, greedy: &[(u32, u32)]) {
         for _ in 0..milliseconds {
             for &(flow, size) in greedy {
-                while self.scheduler.flows.get(&flow).is_none_or(|own| own.backlog.bytes() < 9000) {
+                while self.scheduler.flows.get(&flow).is_none_or(|own| own.backlog.bytes < 9000) {
                     self.offer(flow, size, Transport::Udp);
                 }
             }
