@@ -76,7 +76,7 @@ impl Agent {
         if self.check {
             return Ok(());
         }
-        let (configs, pulse) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
+        let (configs, heartbeat) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
         let dir = cluster.data();
         let mut controllers = cluster.controller.clone();
         if controllers.is_empty() {
@@ -92,7 +92,7 @@ impl Agent {
             scope: self.scope,
             dir,
             config: configs.subscribe(),
-            watchdog: pulse.clone(),
+            watchdog: heartbeat.clone(),
             controllers,
         };
         let reload = move || {
@@ -103,7 +103,7 @@ impl Agent {
             configs.send_replace(next);
             Ok(())
         };
-        tenantry_agent::run(options, self.lifecycle.begin_with(reload, Some(pulse))?).await
+        tenantry_agent::run(options, self.lifecycle.begin_with(reload, Some(heartbeat))?).await
     }
 }
 

@@ -37,11 +37,11 @@ impl Lifecycle {
     }
 
     /// As [`Self::begin`], for a daemon that has a config to `reload` beside its certificates. If
-    /// its work is done on a thread of its own, the watchdog is fed only while that gives a `pulse`.
+    /// its work is done on a thread of its own, the watchdog is fed only while that gives a `heartbeat`.
     pub fn begin_with<R: FnMut() -> anyhow::Result<()>>(
         &self,
         reload: R,
-        pulse: Option<Arc<Notify>>,
+        heartbeat: Option<Arc<Notify>>,
     ) -> anyhow::Result<impl Future<Output = ()> + use<R>> {
         let end = self.end(has_terminal())?;
         let hangups = signal(SignalKind::hangup())?;
@@ -53,7 +53,7 @@ impl Lifecycle {
                 biased;
                 () = end => {}
                 _ = reload_at(hangups, reload, systemd) => {}
-                _ = feed_watchdog(pulse, systemd) => {}
+                _ = feed_watchdog(heartbeat, systemd) => {}
             }
             systemd.notify(&[NotifyState::Stopping]);
         })
@@ -114,11 +114,11 @@ async fn reload_at(
     pending().await
 }
 
-async fn feed_watchdog(pulse: Option<Arc<Notify>>, systemd: Systemd) -> Infallible {
+async fn feed_watchdog(heartbeat: Option<Arc<Notify>>, systemd: Systemd) -> Infallible {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return pending().await };
     loop {
-        if let Some(pulse) = &pulse {
-            pulse.notified().await;
+        if let Some(heartbeat) = &heartbeat {
+            heartbeat.notified().await;
         }
         systemd.notify(&[NotifyState::Watchdog]);
         sleep(timeout / PINGS_PER_TIMEOUT).await;

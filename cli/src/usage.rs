@@ -93,7 +93,7 @@ fn table(mut reply: UsageReply, by: Option<By>) -> String {
 /// The same fields as the JSON. One that is not measured is empty.
 fn csv(reply: UsageReply, by: Option<By>) -> anyhow::Result<String> {
     // A spreadsheet would take such a name for a formula.
-    let inert = |text: String| {
+    let escape = |text: String| {
         if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
     };
     let is_empty = reply.workflows.is_empty();
@@ -106,8 +106,8 @@ fn csv(reply: UsageReply, by: Option<By>) -> anyhow::Result<String> {
     };
     for row in reply.workflows.into_iter().chain(is_empty.then_some(blank)) {
         writer.serialize(UsageRow {
-            name: inert(row.name.clone()),
-            host: row.host.clone().map(inert),
+            name: escape(row.name.clone()),
+            host: row.host.clone().map(escape),
             ..row
         })?;
     }

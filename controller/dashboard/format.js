@@ -72,7 +72,7 @@ export const clock = (time) => CLOCK.format(time);
  * Likewise, with the day unless that is today.
  * @param {number} time
  */
-export function moment(time) {
+export function timestamp(time) {
   const day = DAY.format(time);
   return day === DAY.format(Date.now()) ? clock(time) : `${day} ${clock(time)}`;
 }

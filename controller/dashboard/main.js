@@ -47,17 +47,17 @@ function draw() {
   if (wasCutOff && !summary.problem) series.start();
   wasCutOff = summary.problem !== null;
 
-  assignColours(cast());
+  assignColours(shownWorkflows());
   showHeader(summary, [series, store, jobs]);
-  keep("usage", series, showUsage);
-  keep("workflows", summary, showWorkflows);
-  keep("slowdown", summary, showSlowdown);
-  keep("waits", summary, showWaits);
-  keep("slos", summary, showSlos);
-  keep("limits", summary, showLimits);
-  keep("decisions", summary, showDecisions);
-  keep("store", store, showStore);
-  keep("jobs", jobs, showJobs);
+  updatePanel("usage", series, showUsage);
+  updatePanel("workflows", summary, showWorkflows);
+  updatePanel("slowdown", summary, showSlowdown);
+  updatePanel("waits", summary, showWaits);
+  updatePanel("slos", summary, showSlos);
+  updatePanel("limits", summary, showLimits);
+  updatePanel("decisions", summary, showDecisions);
+  updatePanel("store", store, showStore);
+  updatePanel("jobs", jobs, showJobs);
 }
 
 /**
@@ -67,13 +67,13 @@ function draw() {
  * @param {Poll<T>} poll
  * @param {(answer: T) => void} show
  */
-function keep(id, poll, show) {
+function updatePanel(id, poll, show) {
   byId(id).classList.toggle("stale", Boolean(poll.problem ?? summary.problem));
   if (poll.answer) show(poll.answer);
 }
 
 /** The workflows on the page, those that most need a colour first. */
-function cast() {
+function shownWorkflows() {
   const { slos = [], limits = [], waits = [], workflows = [] } = summary.answer ?? {};
   const named = [...slos, ...limits, ...(jobs.answer?.scheduler?.jobs ?? []), ...waits];
   return [

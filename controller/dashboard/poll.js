@@ -2,7 +2,7 @@
 
 const ANSWER_WITHIN_MS = 8000;
 /** After an answer that was slow to come, the controller gets this many times as long to itself. */
-const REST = 4;
+const PAUSE_FACTOR = 4;
 
 /**
  * The last answer at one route, kept up to date. There is one request at a time.
@@ -45,8 +45,8 @@ export class Poll {
     if (request !== this.#request) return;
 
     clearTimeout(this.#timer);
-    const rest = problem ? 0 : REST * (performance.now() - began);
-    this.#timer = setTimeout(() => this.start(), Math.max(everyMs, rest));
+    const pause = problem ? 0 : PAUSE_FACTOR * (performance.now() - began);
+    this.#timer = setTimeout(() => this.start(), Math.max(everyMs, pause));
     this.problem = problem ?? null;
     if (!problem) [this.answer, this.answeredAt] = [/** @type {T} */ (answer), Date.now()];
     this.#onChange();

@@ -73,7 +73,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
 
     let mut services = Services::default();
-    services.start("archive", |stop| worker.run(stop));
+    services.start("history", |stop| worker.run(stop));
     services.start("core", |stop| core.run(stop));
     let replica = LimitReplica { store: LimitStore::default(), core: handle.clone() };
     services.start("journal", |stop| journal.clone().run(replica, stop));

@@ -67,7 +67,7 @@ int cgroup_removed(const u64 *args)
 }
 
 SEC("tp_btf/cgroup_notify_populated")
-int cgroup_filled(const u64 *args)
+int cgroup_populated(const u64 *args)
 {
     struct cgroup *cgroup = (struct cgroup *)args[0];
     return is_watched(cgroup) ? announce(CGROUP_POPULATED, cgroup, (u32)args[2]) : 0;

@@ -15,19 +15,19 @@ enum { MAX_GROUP_DEPTH = 8, MAX_MASK_WORDS = 8192 / 64 };
 // The time of tasks outside the scope, in a row for each CPU. The loader sets the size.
 MAP(unwatched, MAP_ARRAY, u32, struct row, 1, MAP_MMAPABLE);
 
-struct wait_mark {
+struct last_wait {
     u64 run_delay;
     u32 throttlings;
     bool set;
 };
 
-MAP(wait_marks, MAP_TASK_STORAGE, int, struct wait_mark, 0, MAP_NO_PREALLOC);
+MAP(last_waits, MAP_TASK_STORAGE, int, struct last_wait, 0, MAP_NO_PREALLOC);
 
 // Notes the CPUs in one word, after the first, of the mask at this address.
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
-__attribute__((noinline)) int mark_cpus(u64 owner, u64 mask, u64 word)
+__attribute__((noinline)) int add_cpu_mask(u64 owner, u64 mask, u64 word)
 {
-    u64 bits = 0, counter = CPU_MARKS + word;
+    u64 bits = 0, counter = CPU_MASK + word;
     bpf_probe_read_kernel(&bits, sizeof(bits), (void *)(mask + word * sizeof(bits)));
     struct row *row = bits ? row_of(owner, counter / ROW_WIDTH) : NULL;
     if (row)
@@ -56,10 +56,10 @@ int cpu_ran(const u64 *args)
         return 0;
     }
     ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
-    row->counters[CPU_MARKS] |= task->cpus_mask.bits[0];
+    row->counters[CPU_MASK] |= task->cpus_mask.bits[0];
     u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;
     for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
-        mark_cpus(owner, mask, word);
+        add_cpu_mask(owner, mask, word);
 
     struct thread_counters *counters = counters_of(task);
     if (counters) {
@@ -96,16 +96,16 @@ int cpu_waited(const u64 *args)
     struct thread_counters *counters = counters_of(task);
     if (counters)
         ATOMIC_ADD(counters->events, 1);
-    struct wait_mark *mark = bpf_task_storage_get(&wait_marks, task, NULL, STORAGE_CREATE);
-    if (!mark)
+    struct last_wait *last = bpf_task_storage_get(&last_waits, task, NULL, STORAGE_CREATE);
+    if (!last)
         return 0;
 
     u64 run_delay = task->sched_info.run_delay;
-    bool predates_probe = !mark->set && task->start_time < loaded_at;
-    u64 waited = predates_probe ? 0 : run_delay - mark->run_delay;
+    bool predates_probe = !last->set && task->start_time < loaded_at;
+    u64 waited = predates_probe ? 0 : run_delay - last->run_delay;
     u32 throttlings = throttlings_of(task);
-    bool was_throttled = mark->set && throttlings != mark->throttlings;
-    *mark = (struct wait_mark){run_delay, throttlings, true};
+    bool was_throttled = last->set && throttlings != last->throttlings;
+    *last = (struct last_wait){run_delay, throttlings, true};
 
     struct row *row = waited ? row_of(owner, 0) : NULL;
     if (row)

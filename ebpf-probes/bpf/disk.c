@@ -49,8 +49,8 @@ __attribute__((noinline)) int add_to_counters(u64 metered_thread, u64 device, u6
 // I/O is counted at the top of a stack of devices. These two spot it on its way further down.
 INLINE bool is_loop_worker(struct task_struct *task)
 {
-    const u32 marks = PF_KTHREAD | PF_LOCAL_THROTTLE | PF_MEMALLOC_NOIO;
-    return (task->flags & marks) == marks;
+    const u32 flags = PF_KTHREAD | PF_LOCAL_THROTTLE | PF_MEMALLOC_NOIO;
+    return (task->flags & flags) == flags;
 }
 
 INLINE bool is_under_another_device(struct block_device *device)

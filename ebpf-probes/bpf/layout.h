@@ -31,8 +31,8 @@ struct row {
     u64 counters[ROW_WIDTH];
 };
 
-// From CPU_MARKS on there is a bit for each CPU that was allowed, in as many rows as that takes.
-enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MARKS };
+// From CPU_MASK on there is a bit for each CPU that was allowed, in as many rows as that takes.
+enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MASK };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
 enum { READ, WRITE };

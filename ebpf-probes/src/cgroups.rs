@@ -55,7 +55,7 @@ impl CgroupProbe {
         let _attached = object.attach(&[
             ("cgroup_removed", Hook::Tracepoint("cgroup_rmdir")),
             ("cgroup_created", Hook::Tracepoint("cgroup_mkdir")),
-            ("cgroup_filled", Hook::Tracepoint("cgroup_notify_populated")),
+            ("cgroup_populated", Hook::Tracepoint("cgroup_notify_populated")),
             ("cgroup_entered", Hook::Tracepoint("cgroup_attach_task")),
         ])?;
         Ok(Self { events, lost, _attached })

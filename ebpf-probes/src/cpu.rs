@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{CPU_MARKS, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
+use crate::layout::{CPU_MASK, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
@@ -32,7 +32,7 @@ impl CpuProbe {
     /// Starts measuring.
     pub fn load(loader: &mut Loader) -> Result<Self, Error> {
         let mut object = loader.load(Object::CPU)?;
-        let table = Table::open(&mut object)?.with_marks(CPU_MARKS);
+        let table = Table::open(&mut object)?.with_mask(CPU_MASK);
         let unwatched = SharedArray::open(&object, "unwatched")?;
         let _attached = object.attach(&[
             ("cpu_ran", Hook::Tracepoint("sched_stat_runtime")),
@@ -51,8 +51,8 @@ impl CpuProbe {
                     CPU_TIME => counts.time_ns = value,
                     CPU_WAIT => counts.wait_ns = value,
                     CPU_THROTTLED => counts.throttled_ns = value,
-                    _ if counter - CPU_MARKS < online.len() => {
-                        counts.cpus[counter - CPU_MARKS] = value & online[counter - CPU_MARKS];
+                    _ if counter - CPU_MASK < online.len() => {
+                        counts.cpus[counter - CPU_MASK] = value & online[counter - CPU_MASK];
                     }
                     _ => {}
                 }

@@ -42,7 +42,7 @@ mirror! {
     const CPU_TIME: usize = 0;
     const CPU_WAIT: usize = 1;
     const CPU_THROTTLED: usize = 2;
-    const CPU_MARKS: usize = 3;
+    const CPU_MASK: usize = 3;
     const READ: usize = 0;
     const WRITE: usize = 1;
     const DISK_BYTES: usize = 0;

@@ -60,7 +60,7 @@ pub(crate) struct Table {
     in_use: usize,
     /// The first of the counters that hold bits, which each reading takes away. They run on through
     /// the rows whose detail is not 0.
-    marks: Option<usize>,
+    mask_start: Option<usize>,
 }
 
 impl Table {
@@ -85,13 +85,13 @@ impl Table {
             draining: Vec::new(),
             idle: vec![false; SLOTS],
             in_use: 0,
-            marks: None,
+            mask_start: None,
         })
     }
 
     /// Reads the counters from this one on as bits.
-    pub(crate) fn with_marks(self, counter: usize) -> Self {
-        Self { marks: Some(counter), ..self }
+    pub(crate) fn with_mask(self, counter: usize) -> Self {
+        Self { mask_start: Some(counter), ..self }
     }
 
     /// Passes on what each slot has counted since the last call, with its key's owner and detail.
@@ -146,12 +146,13 @@ impl Table {
 
     /// Empties a slot's rows, and returns their sum.
     fn take(&self, slot: usize, detail: u64) -> Counters {
-        let marks = self.marks.map_or(ROW_WIDTH, |first| if detail == 0 { first } else { 0 });
+        let mask_start =
+            self.mask_start.map_or(ROW_WIDTH, |first| if detail == 0 { first } else { 0 });
         let mut sum = Counters::default();
         for row in self.shards(slot) {
             for (at, (total, word)) in sum.iter_mut().zip(row).enumerate() {
                 let word = if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Acquire) };
-                *total = if at >= marks { *total | word } else { total.wrapping_add(word) };
+                *total = if at >= mask_start { *total | word } else { total.wrapping_add(word) };
             }
         }
         sum

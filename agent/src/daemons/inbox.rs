@@ -11,7 +11,7 @@ use crate::tree::CgroupId;
 
 /// What further claims are for stays in the daemon's own row.
 const MAX_CLAIMS: usize = 49_152;
-const MAX_FACTS: usize = 65_536;
+const MAX_STATS: usize = 65_536;
 /// So many of a daemon's reports after a reading may still tell of work from before it.
 const EARLY_REPORTS: u32 = 3;
 
@@ -25,8 +25,8 @@ pub struct Inbox {
     /// The early claims on each pool, and the later ones.
     claims: HashMap<Pool, [Claims; 2]>,
     claim_quota: Quota<MAX_CLAIMS>,
-    digest: Stats,
-    fact_quota: Quota<MAX_FACTS>,
+    stats: Stats,
+    stat_quota: Quota<MAX_STATS>,
 }
 
 /// A cgroup's daemons may have as many entries as there is room left, so none can shut others out.
@@ -53,15 +53,15 @@ impl Inbox {
         std::mem::take(&mut self.claims)
     }
 
-    pub fn take_digest(&mut self) -> Stats {
-        self.fact_quota = Quota::default();
-        std::mem::take(&mut self.digest)
+    pub fn take_stats(&mut self) -> Stats {
+        self.stat_quota = Quota::default();
+        std::mem::take(&mut self.stats)
     }
 
     pub(super) fn add_work(&mut self, daemon: &Daemon, work: Work) -> anyhow::Result<()> {
         let workflow = workflow_for(daemon, &work.workflow)?;
         work.costs.iter().for_each(|cost| self.claim(daemon, &workflow, cost));
-        let mut add = |fact, count| self.record(daemon, workflow.clone(), fact, count);
+        let mut add = |stat, count| self.record(daemon, workflow.clone(), stat, count);
         let mut points = Vec::new();
         for passage in work.passages.iter().take(MAX_POINTS) {
             let point: Label = passage.point.parse()?;
@@ -81,18 +81,18 @@ impl Inbox {
     }
 
     pub(super) fn add_blame(&mut self, daemon: &Daemon, blame: Blame) -> anyhow::Result<()> {
-        let fact = Stat::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
-        self.record(daemon, workflow_for(daemon, &blame.waiter)?, fact, blame.wait_ns);
+        let stat = Stat::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
+        self.record(daemon, workflow_for(daemon, &blame.waiter)?, stat, blame.wait_ns);
         Ok(())
     }
 
-    fn record(&mut self, daemon: &Daemon, workflow: Workflow, fact: Stat, count: u64) {
-        let before = self.digest.iter().len();
-        if self.fact_quota.admits(daemon) {
-            self.digest.add(workflow, fact, count);
+    fn record(&mut self, daemon: &Daemon, workflow: Workflow, stat: Stat, count: u64) {
+        let before = self.stats.iter().len();
+        if self.stat_quota.admits(daemon) {
+            self.stats.add(workflow, stat, count);
         }
-        if self.digest.iter().len() > before {
-            self.fact_quota.take(daemon);
+        if self.stats.iter().len() > before {
+            self.stat_quota.take(daemon);
         }
     }
 
@@ -143,7 +143,7 @@ mod tests {
         }
         assert_eq!(inbox.take_claims().keys().filter(|(cgroup, _)| *cgroup == 2).count(), 10);
         assert_eq!(
-            inbox.take_digest().iter().filter(|(whose, ..)| whose.as_str() == "2").count(),
+            inbox.take_stats().iter().filter(|(whose, ..)| whose.as_str() == "2").count(),
             10
         );
     }

@@ -112,7 +112,7 @@ impl Observer {
         self.claimed.retire(stored_ms);
         self.tree.maintain(now);
         self.sweep_requests();
-        let metered = self.daemons.lock().inbox.take_digest();
+        let metered = self.daemons.lock().inbox.take_stats();
         let probed = std::mem::take(&mut self.responses);
         self.unwatched.cpu_time = self.probes.take_unwatched_cpu();
         let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
@@ -126,13 +126,13 @@ impl Observer {
             age_ms: 0,
             series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
             levels: self.levels.refresh(&self.tree, &self.mounts),
-            zero_usage: self.probes.nothing().to_words(),
+            zero_usage: self.probes.zero_usage().to_words(),
             round_trip: self.take_round_trip(),
             recorded_ms: period.as_millis() as u64,
             recorded: metered
                 .iter()
                 .chain(responses::beside(&probed, &metered))
-                .map(|(of, fact, count)| Recorded::new(of, fact, count))
+                .map(|(of, stat, count)| Recorded::new(of, stat, count))
                 .collect(),
             unwatched: Some(std::mem::take(&mut self.unwatched)),
             local_calls,
@@ -322,15 +322,15 @@ fn is_gone(owner: Owner, tree: &Tree, blkio_owners: &BlkioOwners) -> bool {
     }
 }
 
-/// Adds a cgroup's requests to `digest`, unless it has a metered daemon, which times its own.
+/// Adds a cgroup's requests to `stats`, unless it has a metered daemon, which times its own.
 fn response_recorder(
     tree: &Tree,
     metered: &HashSet<CgroupId>,
-    digest: &mut Stats,
+    stats: &mut Stats,
 ) -> impl FnMut(CgroupId, Outcome, u64) {
     |cgroup, outcome, count| {
         if let Some(server) = tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
-            digest.add(server.name.workflow.clone(), responses::fact_of(outcome), count);
+            stats.add(server.name.workflow.clone(), responses::stat_of(outcome), count);
         }
     }
 }

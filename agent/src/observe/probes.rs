@@ -63,7 +63,7 @@ impl Probes {
     }
 
     /// No use of all that is measured.
-    pub fn nothing(&self) -> Usage {
+    pub fn zero_usage(&self) -> Usage {
         let loaded = [self.cpu.is_ok(), self.disk.is_ok(), self.network.is_ok()];
         Usage::measuring(
             Resource::ALL
@@ -75,10 +75,10 @@ impl Probes {
 
     /// What was used since the last reading.
     pub fn read(&mut self) -> Vec<Used> {
-        let nothing = self.nothing();
+        let zero = self.zero_usage();
         let mut reading = Vec::new();
         let mut record = |owner, device, counts: &[_], cpus| {
-            let mut usage = nothing;
+            let mut usage = zero;
             counts.iter().for_each(|(counter, count)| usage.add(*counter, *count));
             reading.push(Used { owner, device, usage, cpus });
         };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tenantry_model::{Stat, Stats, Untimed, Workflow};
 use tenantry_probes::Outcome;
 
-pub fn fact_of(outcome: Outcome) -> Stat {
+pub fn stat_of(outcome: Outcome) -> Stat {
     match outcome {
         Outcome::Ended(microseconds) => Stat::Latency(microseconds),
         Outcome::Unanswered => Stat::Unanswered,
@@ -22,11 +22,11 @@ pub fn beside<'a>(
     probed: &'a Stats,
     metered: &'a Stats,
 ) -> impl Iterator<Item = (&'a Workflow, &'a Stat, u64)> {
-    let timed = metered.iter().filter(|(_, fact, _)| matches!(fact, Stat::Latency(_)));
+    let timed = metered.iter().filter(|(_, stat, _)| matches!(stat, Stat::Latency(_)));
     let timed: HashSet<_> = timed.map(|(workflow, ..)| workflow).collect();
     probed
         .iter()
-        .filter(move |(of, fact, _)| !matches!(fact, Stat::Untimed(_)) || !timed.contains(of))
+        .filter(move |(of, stat, _)| !matches!(stat, Stat::Untimed(_)) || !timed.contains(of))
 }
 
 #[cfg(test)]

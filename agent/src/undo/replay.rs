@@ -56,7 +56,7 @@ pub(super) fn journals(data: Option<&DataDir>) -> anyhow::Result<Vec<PathBuf>> {
 
 pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
     let Ok(lock) = File::open(dir) else { return Ok(0) };
-    // The mark stops new guards, so the lock comes free. It is set again once the lock is held, in
+    // The mark refuses new holders, so the lock comes free. It is set again once the lock is held, in
     // case the agent has acknowledged it meanwhile.
     let mark = || File::create(replayer.mark(dir)).map(drop);
     mark().ok();

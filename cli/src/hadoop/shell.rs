@@ -145,7 +145,7 @@ impl Shell<'_> {
             let (status, time) = (&entry.status, fs::modified(&entry.status));
             let replicas =
                 if entry.is_directory() { "-".into() } else { status.replication().to_string() };
-            let facts = format!(
+            let columns = format!(
                 "{} {replicas:>3} {} {} {:>10} {} {} ",
                 fs::mode_letters(status),
                 status.owner,
@@ -156,7 +156,7 @@ impl Shell<'_> {
             );
             output::print(output::printable(&format!(
                 "{}{}",
-                if self.has("-C") { "" } else { &facts },
+                if self.has("-C") { "" } else { &columns },
                 entry.url.path()
             )))?;
         }

@@ -1,7 +1,7 @@
 // What the policy has done, with its evidence.
 
 import { fill } from "../dom.js";
-import { moment, plain, rate } from "../format.js";
+import { plain, rate, timestamp } from "../format.js";
 import { badge, figure, line, row, text, workflow } from "../parts.js";
 
 /** @type {Record<string, import("../parts.js").Tone>} */
@@ -48,7 +48,7 @@ function decisionRow({ time, shadow, action, workflow: name, host, resource, rea
       workflow(name),
       text("quiet", resource ? `${resource} on ${host}` : host),
       text("", rates && `to ${rates}`),
-      figure(text("quiet", moment(Date.parse(time)))),
+      figure(text("quiet", timestamp(Date.parse(time)))),
     ),
     text("detail reason", reason),
   );

@@ -1,7 +1,7 @@
 // The line at the top: the cluster in a few words, and whether the page is live.
 
 import { byId } from "../dom.js";
-import { clock, counted, moment } from "../format.js";
+import { clock, counted, timestamp } from "../format.js";
 import { badge, text } from "../parts.js";
 
 /** @import { Poll } from "../poll.js" */
@@ -11,7 +11,7 @@ import { badge, text } from "../parts.js";
  * @param {{problem: string | null}[]} others
  */
 export function showHeader({ answer, answeredAt, problem }, others) {
-  const since = answer ? `All below is stale, from ${moment(answeredAt)}. ` : "";
+  const since = answer ? `All below is stale, from ${timestamp(answeredAt)}. ` : "";
   const outage = problem ? `The controller ${problem}. ${since}Trying again.` : "";
   // An alert is read out each time that it is written.
   if (byId("outage").textContent !== outage) byId("outage").textContent = outage;

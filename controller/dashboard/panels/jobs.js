@@ -30,7 +30,7 @@ export function showJobs({ scheduler, problem }) {
 /** @param {Job} job */
 function jobRow(job) {
   const isRunning = job.state === "running";
-  const standing = isRunning ? percent(job.done) : badge(TONES[job.state] ?? "quiet", job.state);
+  const progress = isRunning ? percent(job.done) : badge(TONES[job.state] ?? "quiet", job.state);
   const facts = [
     elapsed(job.elapsed_seconds),
     isRunning && counted(job.containers, "container"),
@@ -40,7 +40,7 @@ function jobRow(job) {
   // The rest of a job's workflow only repeats its ID.
   const tenant = workflow(job.workflow.replace(/\/[^/]*$/, ""));
   return row(
-    line(tenant, name, figure(standing)),
+    line(tenant, name, figure(progress)),
     bar({ part: job.done, colour: colourOf(job.workflow) }),
     text("detail", facts.filter(Boolean).join(" · ")),
   );

@@ -30,7 +30,10 @@ function sloRow({
   state,
   reason,
 }) {
-  const gauge = bar({ part: (latency_seconds ?? 0) / target_seconds / 2, colour: colourOf(name) });
+  const latencyBar = bar({
+    part: (latency_seconds ?? 0) / target_seconds / 2,
+    colour: colourOf(name),
+  });
   const target = `${statistic}${host ? ` on ${host}` : ""}, against ${duration(target_seconds)}`;
   return row(
     line(
@@ -38,7 +41,7 @@ function sloRow({
       badge(TONES[state] ?? "quiet", state),
       figure(text("large", duration(latency_seconds))),
     ),
-    element("div", "halfway-mark", gauge),
+    element("div", "halfway-mark", latencyBar),
     text("detail", target),
     reason ? text("detail reason", reason) : "",
   );

@@ -33,7 +33,7 @@ function verdict(health) {
   if (health.missing_blocks > 0) return badge("bad", "blocks are missing");
   if (health.live_nodes === 0) return badge("bad", "no data nodes");
   if (health.safe_mode) return badge("warn", "safe mode");
-  if (health.spoilt_blocks > 0) return badge("warn", "spoilt replicas");
+  if (health.spoilt_blocks > 0) return badge("warn", "corrupt replicas");
   const isDegraded = health.dead_nodes + health.under_replicated_blocks > 0;
   return isDegraded ? badge("warn", "degraded") : badge("good", "healthy");
 }

@@ -91,9 +91,9 @@ impl Load {
         controller: Option<Controller>,
     ) -> anyhow::Result<()> {
         let count = self.clients.unwrap_or(self.rate.map_or(1, |_| OPEN_LOOP_CLIENTS));
-        let makers = (0..count)
+        let requesters = (0..count)
             .map(|number| self.spec.requester(session.name_node.sibling(), dirs, (number, count)));
-        let clients = Clients::start(makers.collect::<Result<_, _>>()?, self.rate)?;
+        let clients = Clients::start(requesters.collect::<Result<_, _>>()?, self.rate)?;
         let mut total = Period::default();
         let ended = tokio::select! {
             failed = self.report(&clients, &mut total) => failed,
