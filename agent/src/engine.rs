@@ -7,15 +7,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use tenantry_api::v1::{AttachReply, AttachRequest, Enforcement, LimitsReport, UsageReport};
+use tenantry_api::v1::{AttachReply, Enforcement, LimitsReport, UsageReport};
 use tenantry_model::LimitId;
 use tenantry_service::Stop;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
 use crate::desired_state::ReceivedState;
+use crate::local::{Call, Reply};
 use crate::observe::Observer;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
@@ -46,9 +47,6 @@ const FIND_CRITICAL_FACTOR: u32 = 1000;
 const FIND_CRITICAL_AT_LEAST_EVERY: Duration = Duration::from_secs(10);
 /// An attachment is confirmed after this long even if a throttle is still on its way.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
-
-type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
-pub type Call = (AttachRequest, Reply);
 
 /// The engine's ends of its channels.
 pub struct Channels {
@@ -235,7 +233,7 @@ impl Engine {
             Ok(()) = self.channels.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.channels.calls.recv() => Event::Call(call),
-            () = self.throttles.changed() => Event::HostChanged,
+            () = self.throttles.cgroups.responded() => Event::HostChanged,
             Ok(()) = cgroups_changed => Event::HostChanged,
         }
     }
@@ -304,7 +302,7 @@ impl Engine {
 
     /// Passes on what has changed to the throttles, and reports on them.
     fn round(&mut self, now: Instant) -> anyhow::Result<()> {
-        if !self.throttles.is_stuck() {
+        if !self.throttles.cgroups.is_stuck() {
             self.heartbeat.send()?;
         }
         let replayer = self.heartbeat.replayed_by();
@@ -342,7 +340,7 @@ impl Engine {
     }
 
     fn protected_names(&self) -> Vec<String> {
-        self.observer.tree.namer().protected_workflows().iter().map(ToString::to_string).collect()
+        self.observer.tree.namer().config.protect.iter().map(ToString::to_string).collect()
     }
 
     /// Demand always jitters, and reporting that would be much of what a round costs.
@@ -382,5 +380,5 @@ impl Engine {
 }
 
 fn stored_ms(channels: &Channels, observer: &Observer) -> u64 {
-    channels.desired.borrow().message.stored_ms.get(&observer.epoch()).copied().unwrap_or(0)
+    channels.desired.borrow().message.stored_ms.get(&observer.epoch).copied().unwrap_or(0)
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use anyhow::ensure;
 use bytesize::ByteSize;
 use clap::Args;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_access::Credentials;
 use tenantry_agent::Config;
 use tenantry_api::Address;
@@ -77,7 +76,7 @@ impl Agent {
         if self.check {
             return Ok(());
         }
-        let (configs, pulse) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
+        let (configs, heartbeat) = (watch::Sender::new(config.clone()), Arc::new(Notify::new()));
         let dir = cluster.data();
         let mut controllers = cluster.controller.clone();
         if controllers.is_empty() {
@@ -93,7 +92,7 @@ impl Agent {
             scope: self.scope,
             dir,
             config: configs.subscribe(),
-            watchdog: pulse.clone(),
+            watchdog: heartbeat.clone(),
             controllers,
         };
         let reload = move || {
@@ -104,7 +103,7 @@ impl Agent {
             configs.send_replace(next);
             Ok(())
         };
-        tenantry_agent::run(options, self.lifecycle.begin_with(reload, Some(pulse))?).await
+        tenantry_agent::run(options, self.lifecycle.begin_with(reload, Some(heartbeat))?).await
     }
 }
 
@@ -123,7 +122,6 @@ impl Controller {
                 resource_manager_token: token,
             },
         };
-        raise_open_file_limit()?;
         tenantry_controller::run(options, self.lifecycle.begin()?).await
     }
 }
@@ -132,12 +130,6 @@ pub fn guardian(journal: &Path) -> anyhow::Result<()> {
     // Throttles have to be undone with a log or without.
     logging::start(Level::WARN).ok();
     tenantry_agent::guard(journal)
-}
-
-/// The usual soft limit would run out long before the daemons' own bounds on connections.
-pub fn raise_open_file_limit() -> anyhow::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 fn http_address(text: &str) -> anyhow::Result<String> {

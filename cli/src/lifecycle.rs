@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
@@ -31,15 +32,16 @@ impl Lifecycle {
     /// Its first poll tells systemd that the daemon is ready, so that must come once the services
     /// have started. From then on it feeds the watchdog, and must be polled to the end.
     pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        raise_open_file_limit()?;
         self.begin_with(|| Ok(()), None)
     }
 
     /// As [`Self::begin`], for a daemon that has a config to `reload` beside its certificates. If
-    /// its work is done on a thread of its own, the watchdog is fed only while that gives a `pulse`.
+    /// its work is done on a thread of its own, the watchdog is fed only while that gives a `heartbeat`.
     pub fn begin_with<R: FnMut() -> anyhow::Result<()>>(
         &self,
         reload: R,
-        pulse: Option<Arc<Notify>>,
+        heartbeat: Option<Arc<Notify>>,
     ) -> anyhow::Result<impl Future<Output = ()> + use<R>> {
         let end = self.end(has_terminal())?;
         let hangups = signal(SignalKind::hangup())?;
@@ -51,7 +53,7 @@ impl Lifecycle {
                 biased;
                 () = end => {}
                 _ = reload_at(hangups, reload, systemd) => {}
-                _ = feed_watchdog(pulse, systemd) => {}
+                _ = feed_watchdog(heartbeat, systemd) => {}
             }
             systemd.notify(&[NotifyState::Stopping]);
         })
@@ -112,11 +114,11 @@ async fn reload_at(
     pending().await
 }
 
-async fn feed_watchdog(pulse: Option<Arc<Notify>>, systemd: Systemd) -> Infallible {
+async fn feed_watchdog(heartbeat: Option<Arc<Notify>>, systemd: Systemd) -> Infallible {
     let Some(timeout) = sd_notify::watchdog_enabled() else { return pending().await };
     loop {
-        if let Some(pulse) = &pulse {
-            pulse.notified().await;
+        if let Some(heartbeat) = &heartbeat {
+            heartbeat.notified().await;
         }
         systemd.notify(&[NotifyState::Watchdog]);
         sleep(timeout / PINGS_PER_TIMEOUT).await;
@@ -137,4 +139,10 @@ impl Systemd {
             tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
         }
     }
+}
+
+/// The usual soft limit would run out long before the daemons' own bounds on connections.
+pub fn raise_open_file_limit() -> anyhow::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }

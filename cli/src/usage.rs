@@ -43,7 +43,7 @@ impl Usage {
         let request = UsageRequest {
             workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
-            by: self.by.map(By::name),
+            by: self.by.map(|by| by.to_string()),
         };
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.get_usage(request)).await?;
@@ -93,7 +93,7 @@ fn table(mut reply: UsageReply, by: Option<By>) -> String {
 /// The same fields as the JSON. One that is not measured is empty.
 fn csv(reply: UsageReply, by: Option<By>) -> anyhow::Result<String> {
     // A spreadsheet would take such a name for a formula.
-    let inert = |text: String| {
+    let escape = |text: String| {
         if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
     };
     let is_empty = reply.workflows.is_empty();
@@ -106,8 +106,8 @@ fn csv(reply: UsageReply, by: Option<By>) -> anyhow::Result<String> {
     };
     for row in reply.workflows.into_iter().chain(is_empty.then_some(blank)) {
         writer.serialize(UsageRow {
-            name: inert(row.name.clone()),
-            host: row.host.clone().map(inert),
+            name: escape(row.name.clone()),
+            host: row.host.clone().map(escape),
             ..row
         })?;
     }

@@ -28,7 +28,7 @@ use crate::usage::recent::{Period, Recent, Update};
 use crate::usage::rows::{RowKey, Rows};
 use crate::usage::series::Series;
 use crate::usage::view::View;
-use crate::usage::worker::{Answer, HistoryHandle};
+use crate::usage::worker::{Answer, HistoryHandle, Query, Reply};
 use crate::usage::{Live, Metrics, Span, unix_ms};
 use crate::validate::invalid;
 
@@ -43,7 +43,6 @@ const MAX_EPOCHS_PER_AGENT: usize = 32;
 /// By how much an agent's clock may fall behind ours from one report to the next.
 const DRIFT: Seconds = 0.002;
 
-pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 type LevelRows = Vec<(RowKey, Levels)>;
 
 pub enum Event {
@@ -207,15 +206,14 @@ impl Core {
                 drop(reply.send(listed.ok_or_else(not_leading)));
             }
             Event::GetUsage(period, reply) => {
-                let answer = self.history.query(period.map(start_of).map(unix_ms), unix_ms(now));
-                drop(
-                    reply
-                        .send(answer.map(|answer| (answer, self.live.levels().cloned().collect()))),
-                );
+                let start = period.map(start_of).map(unix_ms);
+                let answer = self.history.ask(|it| Query::Total(start, it), unix_ms(now));
+                let levels = || self.live.levels().cloned().collect();
+                drop(reply.send(answer.map(|answer| (answer, levels()))));
             }
             Event::GetSeries(view, period, reply) => {
                 let series = Series::new(view, period, unix_ms(now));
-                drop(reply.send(self.history.series(series, unix_ms(now))));
+                drop(reply.send(self.history.ask(|it| Query::Series(series, it), unix_ms(now))));
             }
             Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot(now).into()))),
             Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
@@ -250,7 +248,10 @@ impl Core {
             }
             Event::GetPolicy(reply) => drop(reply.send(Ok(self.runner.describe()))),
             Event::ListDecisions(period, workflow, reply) => {
-                drop(reply.send(Ok(self.runner.decisions(start_of(period), workflow.as_ref()))));
+                drop(
+                    reply
+                        .send(Ok(self.runner.decisions.since(start_of(period), workflow.as_ref()))),
+                );
             }
             Event::ListObservations(reply) => drop(reply.send(Ok(self.runner.observations()))),
             Event::SetThrottles(request, reply) => {
@@ -267,7 +268,7 @@ impl Core {
             recent: self.recent.last(summary::PERIOD, unix_ms(now)),
             policy: self.runner.describe().policy,
             limits: self.describe(self.limits()),
-            decisions: self.runner.latest_decisions(summary::MAX_ROWS),
+            decisions: self.runner.decisions.latest(summary::MAX_ROWS),
         }
     }
 
@@ -276,7 +277,7 @@ impl Core {
     }
 
     fn store(&self) -> Option<&LimitStore> {
-        self.store.as_ref().map(JournaledStore::state)
+        self.store.as_ref().map(|journaled| &journaled.limits)
     }
 
     fn set_leader(&mut self, store: Option<JournaledStore>, now: SystemTime) {
@@ -291,7 +292,7 @@ impl Core {
     }
 
     fn sync_policy(&mut self, now: SystemTime) {
-        let policy = self.store.as_ref().and_then(|store| store.state().policy());
+        let policy = self.store.as_ref().and_then(|store| store.limits.policy());
         self.runner.follow(policy, self.at(now));
     }
 
@@ -369,7 +370,7 @@ impl Core {
         let elapsed = report.elapsed_ms as f64 / 1e3;
         stream.origin = (stream.origin + DRIFT).min(at.steady - elapsed);
         let mut latest = HostSample::new(host, report, &delta, stream.origin + elapsed);
-        let stored = self.store.iter().flat_map(|store| store.state().limits());
+        let stored = self.store.iter().flat_map(|store| store.limits.limits());
         let limits = stored.chain(self.runner.limits_on(host));
         latest.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
         latest.note_running(self.runner.limits_on(host), &report.levels);
@@ -461,7 +462,7 @@ impl Core {
 
     async fn expire(&mut self, now: SystemTime) {
         if let Some(store) = &mut self.store
-            && let Err(error) = store.commit(store.state().expired(now)).await
+            && let Err(error) = store.commit(store.limits.expired(now)).await
         {
             tracing::error!("cannot end expired limits: {:#}", anyhow::Error::new(error));
         }

@@ -12,9 +12,14 @@ mod fleet;
 mod limits;
 mod masters;
 mod policy_runner;
+mod replica;
 mod summary;
 mod usage;
 mod validate;
+
+mod stored {
+    include!(concat!(env!("OUT_DIR"), "/stored.rs"));
+}
 
 use std::fs;
 use std::net::SocketAddr;
@@ -26,10 +31,11 @@ use tenantry_service::{DataDir, Services, Token, write_atomically};
 
 use crate::api::Api;
 use crate::core::Core;
-use crate::limits::{LimitReplica, LimitStore};
+use crate::limits::LimitStore;
 pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
+use crate::replica::LimitReplica;
 pub use crate::usage::Preview;
 use crate::usage::worker::HistoryWorker;
 
@@ -67,7 +73,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
 
     let mut services = Services::default();
-    services.start("archive", |stop| worker.run(stop));
+    services.start("history", |stop| worker.run(stop));
     services.start("core", |stop| core.run(stop));
     let replica = LimitReplica { store: LimitStore::default(), core: handle.clone() };
     services.start("journal", |stop| journal.clone().run(replica, stop));

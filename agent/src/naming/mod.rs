@@ -63,10 +63,6 @@ impl Namer {
         Name { workflow, protected, provisional }
     }
 
-    pub fn protected_workflows(&self) -> &[Workflow] {
-        &self.config.protect
-    }
-
     /// Whether the config protects this workflow, or one above it.
     pub fn protects(&self, workflow: &Workflow) -> bool {
         self.config.protect.iter().any(|protected| protected.covers(workflow))
@@ -103,12 +99,6 @@ impl Namer {
     fn within_scope<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.scope).unwrap_or(Path::new(""))
     }
-}
-
-/// As for systemctl, a name without a suffix is a service's.
-pub fn full_unit_name(typed: &str) -> String {
-    let is_whole = systemd::is_unit(typed) || systemd::is_slice(typed) || typed.ends_with('*');
-    if is_whole { typed.to_owned() } else { format!("{typed}.service") }
 }
 
 #[cfg(test)]

@@ -52,7 +52,7 @@ pub struct Observer {
     reattributions: HashMap<Pool, Reattribution>,
     levels: Levels,
     calls: Calls,
-    epoch: u64,
+    pub(crate) epoch: u64,
     began: Instant,
     reported_at: Instant,
     /// The response times of servers since then.
@@ -98,10 +98,10 @@ impl Observer {
 
     /// What cannot be measured here, and why.
     pub fn problems(&self) -> Vec<String> {
-        self.probes
-            .problems()
-            .map(|(probe, why)| format!("the {probe} probe did not load: {why}"))
-            .collect()
+        let problem = |(probe, why): (_, Option<_>)| {
+            Some(format!("the {probe} probe did not load: {}", why?))
+        };
+        self.probes.states().into_iter().filter_map(problem).collect()
     }
 
     /// Everything counted so far. Series that ended before `stored_ms` are left out from now on.
@@ -112,7 +112,7 @@ impl Observer {
         self.claimed.retire(stored_ms);
         self.tree.maintain(now);
         self.sweep_requests();
-        let metered = self.daemons.lock().inbox.take_digest();
+        let metered = self.daemons.lock().inbox.take_stats();
         let probed = std::mem::take(&mut self.responses);
         self.unwatched.cpu_time = self.probes.take_unwatched_cpu();
         let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
@@ -126,13 +126,13 @@ impl Observer {
             age_ms: 0,
             series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
             levels: self.levels.refresh(&self.tree, &self.mounts),
-            zero_usage: self.probes.nothing().to_words(),
+            zero_usage: self.probes.zero_usage().to_words(),
             round_trip: self.take_round_trip(),
             recorded_ms: period.as_millis() as u64,
             recorded: metered
                 .iter()
                 .chain(responses::beside(&probed, &metered))
-                .map(|(of, fact, count)| Recorded::new(of, fact, count))
+                .map(|(of, stat, count)| Recorded::new(of, stat, count))
                 .collect(),
             unwatched: Some(std::mem::take(&mut self.unwatched)),
             local_calls,
@@ -160,10 +160,6 @@ impl Observer {
             queueing_seconds: mean(trips.queueing_us),
             queueing_deviation: variance.max(0.0).sqrt(),
         })
-    }
-
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
     }
 
     /// Protects the cgroups that run an SSH server or the kubelet, whatever they are called.
@@ -219,7 +215,7 @@ impl Observer {
             total.is_protected = is_protected || is_shared;
         }
         if let Ok(probe) = &mut self.probes.network {
-            probe.responses().read(response_recorder(&self.tree, &metered, &mut self.responses));
+            probe.responses.read(response_recorder(&self.tree, &metered, &mut self.responses));
         }
         self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.blkio_owners));
     }
@@ -233,7 +229,7 @@ impl Observer {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
         let mut record = response_recorder(&self.tree, &metered, &mut self.responses);
-        probe.responses().sweep(|cgroup, outcome| record(cgroup, outcome, 1));
+        probe.responses.sweep(|cgroup, outcome| record(cgroup, outcome, 1));
     }
 
     fn add_unwatched(&mut self, device: Option<Label>, usage: &Usage) {
@@ -326,15 +322,15 @@ fn is_gone(owner: Owner, tree: &Tree, blkio_owners: &BlkioOwners) -> bool {
     }
 }
 
-/// Adds a cgroup's requests to `digest`, unless it has a metered daemon, which times its own.
+/// Adds a cgroup's requests to `stats`, unless it has a metered daemon, which times its own.
 fn response_recorder(
     tree: &Tree,
     metered: &HashSet<CgroupId>,
-    digest: &mut Stats,
+    stats: &mut Stats,
 ) -> impl FnMut(CgroupId, Outcome, u64) {
     |cgroup, outcome, count| {
         if let Some(server) = tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
-            digest.add(server.name.workflow.clone(), responses::fact_of(outcome), count);
+            stats.add(server.name.workflow.clone(), responses::stat_of(outcome), count);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tenantry_model::{Stat, Stats, Untimed, Workflow};
 use tenantry_probes::Outcome;
 
-pub fn fact_of(outcome: Outcome) -> Stat {
+pub fn stat_of(outcome: Outcome) -> Stat {
     match outcome {
         Outcome::Ended(microseconds) => Stat::Latency(microseconds),
         Outcome::Unanswered => Stat::Unanswered,
@@ -22,11 +22,11 @@ pub fn beside<'a>(
     probed: &'a Stats,
     metered: &'a Stats,
 ) -> impl Iterator<Item = (&'a Workflow, &'a Stat, u64)> {
-    let timed = metered.iter().filter(|(_, fact, _)| matches!(fact, Stat::Latency(_)));
+    let timed = metered.iter().filter(|(_, stat, _)| matches!(stat, Stat::Latency(_)));
     let timed: HashSet<_> = timed.map(|(workflow, ..)| workflow).collect();
     probed
         .iter()
-        .filter(move |(of, fact, _)| !matches!(fact, Stat::Untimed(_)) || !timed.contains(of))
+        .filter(move |(of, stat, _)| !matches!(stat, Stat::Untimed(_)) || !timed.contains(of))
 }
 
 #[cfg(test)]
@@ -36,9 +36,10 @@ mod tests {
     #[test]
     fn metered_latencies_stay_trusted_beside_a_grpc_server() {
         let [web, api] = ["web", "api"].map(Workflow::sanitized);
-        let probed = [&web, &api].map(|of| (of.clone(), Stat::Untimed(Untimed::Http2), 9));
-        let (probed, metered) = (probed.into_iter().collect(), [(web, Stat::Latency(5), 1)]);
-        let metered = metered.into_iter().collect();
+        let (mut probed, mut metered) = (Stats::default(), Stats::default());
+        probed.add(web.clone(), Stat::Untimed(Untimed::Http2), 9);
+        probed.add(api.clone(), Stat::Untimed(Untimed::Http2), 9);
+        metered.add(web, Stat::Latency(5), 1);
         assert_eq!(beside(&probed, &metered).map(|(of, ..)| of).collect::<Vec<_>>(), [&api]);
     }
 }

@@ -48,7 +48,7 @@ pub fn run(words: &[String], cluster: &Cluster) -> anyhow::Result<()> {
         if why.is::<Failure>() {
             return why;
         }
-        output::say(format_args!("{verb}: {why:#}"));
+        say!("{verb}: {why:#}");
         Failure::Quiet(1).into()
     })
 }
@@ -136,7 +136,7 @@ impl Shell<'_> {
             (false, false) => {
                 let entries = self.store.list(&top.url)?;
                 if !entries.is_empty() && !self.has("-C") {
-                    output::print(format_args!("Found {} items", entries.len()))?;
+                    print_line!("Found {} items", entries.len())?;
                 }
                 entries
             }
@@ -145,7 +145,7 @@ impl Shell<'_> {
             let (status, time) = (&entry.status, fs::modified(&entry.status));
             let replicas =
                 if entry.is_directory() { "-".into() } else { status.replication().to_string() };
-            let facts = format!(
+            let columns = format!(
                 "{} {replicas:>3} {} {} {:>10} {} {} ",
                 fs::mode_letters(status),
                 status.owner,
@@ -156,7 +156,7 @@ impl Shell<'_> {
             );
             output::print(output::printable(&format!(
                 "{}{}",
-                if self.has("-C") { "" } else { &facts },
+                if self.has("-C") { "" } else { &columns },
                 entry.url.path()
             )))?;
         }

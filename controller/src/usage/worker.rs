@@ -17,7 +17,6 @@ use super::downsampling::Span;
 use super::history::History;
 use super::rows::Rows;
 use super::series::Series;
-use crate::core::Reply;
 
 const STORE_EVERY_MS: u64 = 5_000;
 const COMPACT_EVERY_MS: u64 = 30_000;
@@ -29,7 +28,9 @@ pub type Stored = HashMap<Epoch, u64>;
 /// The answer to a query.
 pub type Answer<T> = oneshot::Receiver<Result<T, Status>>;
 
-enum Query {
+pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
+
+pub enum Query {
     /// From when on, if not from the beginning.
     Total(Option<UnixMs>, Reply<Rows>),
     Series(Series, Reply<SeriesReply>),
@@ -69,17 +70,8 @@ impl HistoryHandle {
         }
     }
 
-    /// Asks for all that was recorded from `start` on.
-    pub fn query(&mut self, start: Option<UnixMs>, now: UnixMs) -> Result<Answer<Rows>, Status> {
-        self.ask(|reply| Query::Total(start, reply), now)
-    }
-
-    /// Asks for a series to be filled in.
-    pub fn series(&mut self, series: Series, now: UnixMs) -> Result<Answer<SeriesReply>, Status> {
-        self.ask(|reply| Query::Series(series, reply), now)
-    }
-
-    fn ask<T>(
+    /// The query sees all that has been recorded so far.
+    pub fn ask<T>(
         &mut self,
         query: impl FnOnce(Reply<T>) -> Query,
         now: UnixMs,
