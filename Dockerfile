@@ -1,4 +1,4 @@
-# One image for every daemon and command. docs/install.md says how to run it.
+# One image for every daemon and command. docs/guides/install.md says how to run it.
 
 FROM rust:1.95-bookworm AS build
 # clang compiles the probes, and protoc the etcd client's protocol.

@@ -1,7 +1,7 @@
 //! `cargo xtask`: the demo, tests, virtual machines, benchmarks and packages, from a fresh machine.
 //!
 //! Every command fetches what it lacks, builds as the caller, and becomes root only for the step
-//! that needs it. `docs/testing.md` is the guide.
+//! that needs it. `docs/internals/testing.md` is the guide.
 
 mod artifacts;
 mod clean;

@@ -1,4 +1,4 @@
-//! Who may call a daemon. `docs/threat-model.md` has the threat model.
+//! Who may call a daemon. `docs/internals/threat-model.md` has the threat model.
 //!
 //! A process has one set of [`Credentials`] or none. With them, it speaks mTLS on every connection
 //! that it makes, and asks for TLS on those that it accepts at a [`Port`]. What a connection and a

@@ -59,5 +59,5 @@ pub use crate::workflow::{NameError, Workflow};
 
 /// Runs the guide's examples with the documentation tests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/meter.md")]
+#[doc = include_str!("../../../docs/guides/meter-library.md")]
 struct Guide;

@@ -1,4 +1,4 @@
-//! The experiments of Retro's paper, on the whole stack. `docs/experiments.md` describes them.
+//! The experiments of Retro's paper, on the whole stack. `docs/internals/experiments.md` describes them.
 //!
 //! A [`Lab`](lab::Lab) is the cluster. *Actors* put it under load, and measure what they get. A
 //! [`Stage`](stage::Stage) runs them for one *trial*, under one control, and a judge makes a [`Run`]
