@@ -11,13 +11,18 @@ use tenantry_model::{Label, Workflow};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// The host name to report under. Changing it needs a restart. [default: the system's]
     host: Option<Label>,
+    /// Workflows that no limit or policy may throttle on this host, such as `["payments"]`.
     #[serde(default)]
     pub(crate) protect: Vec<Workflow>,
+    /// Users besides root, by name or UID, whose metered daemons may charge any workflow.
     #[serde(default)]
     pub(crate) trust: Vec<User>,
+    /// How pods are named: `"by-name"` or `"by-workload"`. [default: `"by-name"`]
     #[serde(default)]
     pub(crate) pods: Pods,
+    /// Rules that assign cgroups to workflows. On one cgroup, the first match wins.
     #[serde(default, rename = "rule")]
     pub(crate) rules: Vec<Rule>,
 }
@@ -101,8 +106,10 @@ pub(crate) enum Pattern {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenRule {
+    /// A glob for either a `cgroup` path or a systemd `unit`. `*` stays within one level, `**` does not.
     cgroup: Option<String>,
     unit: Option<String>,
+    /// The workflow of the matching cgroups and their descendants.
     workflow: String,
 }
 

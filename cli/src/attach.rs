@@ -15,16 +15,16 @@ pub struct Attach {
     /// The workflow
     #[arg(short, long, value_name = "NAME", value_parser = Workflow::chosen)]
     workflow: Workflow,
-    /// Name this cgroup and all below it
+    /// Attach this cgroup and its descendants
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<String>,
-    /// Name this systemd unit, now and after each restart
+    /// Attach this systemd unit, now and after each restart
     #[arg(long, group = "target")]
     unit: Option<String>,
-    /// This process and its descendants, present and future
+    /// Attach this process and its present and future descendants; needs --move
     #[arg(long, group = "target", value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
-    /// Agree that the process leaves its cgroup, and with it that cgroup's limits and manager
+    /// Confirm that the process leaves its cgroup, and so that cgroup's limits and service manager
     #[arg(long = "move", conflicts_with_all = ["cgroup", "unit"])]
     may_move: bool,
 }

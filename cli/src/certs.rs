@@ -13,21 +13,21 @@ use crate::output::{self, Failure};
 
 #[derive(Subcommand)]
 pub enum Certs {
-    /// Make a cluster's authority, a folder for each host, and one for its first operator
+    /// Create a certificate authority (CA), and a certificate folder for each host and for the first operator
     Create(Create),
-    /// Make or renew the folder of one more person or host
+    /// Issue or renew the certificate folder of one user or host
     Issue {
         #[command(flatten)]
         grant: Grant,
-        /// For a node that also runs a master or etcd
+        /// With --role node: the host also runs a master or etcd
         #[arg(long)]
         master: bool,
     },
     /// Print a bearer token, for Prometheus, a script or a browser
     Token(Grant),
-    /// Void all certificates and tokens that a name has been given so far
+    /// Revoke all certificates and tokens issued to a name so far
     Revoke {
-        /// The folder that `create` has made
+        /// The output folder of `certs create`
         folder: PathBuf,
         name: Host,
     },
@@ -35,21 +35,21 @@ pub enum Certs {
 
 #[derive(Args)]
 #[command(
-    after_help = "A host is the name or address by which others call it. Give it several as a1=10.0.0.1."
+    after_help = "A host is the name or address that clients connect to. Add more of them with =, as in a1=10.0.0.1."
 )]
 pub struct Create {
-    /// Where to put them
+    /// The output folder
     folder: PathBuf,
-    /// The hosts that run a master or etcd, and anything else
+    /// Hosts that run a master or etcd; they may run any other daemon too
     #[arg(long, value_name = "HOSTS", value_delimiter = ',', required = true)]
     masters: Vec<Host>,
     /// Other hosts with a data node or a node manager
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     nodes: Vec<Host>,
-    /// Hosts with only an agent. Any number can share one name
+    /// Hosts that run only an agent. Any number of hosts can share one name
     #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
     agents: Vec<Host>,
-    /// The first operator
+    /// The name of the first operator
     #[arg(long, value_name = "NAME", default_value = "admin")]
     operator: Host,
     #[command(flatten)]
@@ -58,11 +58,11 @@ pub struct Create {
 
 #[derive(Args)]
 pub struct Grant {
-    /// The folder that `create` has made
+    /// The output folder of `certs create`
     folder: PathBuf,
-    /// Whose it is. A submitter is this user in the store
+    /// The holder's name. For a reader or a submitter, it is also the user name in the store
     name: Host,
-    /// reader, submitter, operator, agent or node
+    /// The RBAC role: reader, submitter, operator, agent or node
     #[arg(long)]
     role: Role,
     #[command(flatten)]
@@ -71,7 +71,7 @@ pub struct Grant {
 
 #[derive(Args)]
 struct Validity {
-    /// How long it holds
+    /// How long the credential is valid
     #[arg(long = "for", value_name = "TIME", default_value = "1year", value_parser = lifetime)]
     lifetime: Duration,
 }

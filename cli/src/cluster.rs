@@ -32,7 +32,7 @@ pub type Controller = ControllerClient<Connection>;
 #[derive(Args, Default)]
 #[command(next_help_heading = "Finding the cluster")]
 pub struct Cluster {
-    /// The controller's address, and its standbys' after commas [default: the one that runs in --dir]
+    /// The controller's address, or a comma-separated list with its standbys [default: the one that runs in --dir]
     #[arg(
         long,
         global = true,
@@ -44,10 +44,10 @@ pub struct Cluster {
     /// The data folder [default: /var/lib/tenantry]
     #[arg(long, global = true, env = "TENANTRY_DIR", value_name = "DIR")]
     pub dir: Option<PathBuf>,
-    /// A file with a token [default: `token` in --dir]
+    /// A file with a bearer token [default: `token` in --dir]
     #[arg(long, global = true, env = "TENANTRY_TOKEN_FILE", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
-    /// A folder from `tenantry certs`. With it, every connection is TLS
+    /// A certificate folder from `tenantry certs`. With it, every connection uses mTLS
     #[arg(long, global = true, env = tenantry_access::VARIABLE, value_name = "DIR")]
     pub tls: Option<PathBuf>,
 }

@@ -29,16 +29,16 @@ const MIN_HISTORY: ByteSize = ByteSize::mib(16);
 
 #[derive(Args)]
 pub struct Agent {
-    /// Watch and throttle only this cgroup and those below it
+    /// Measure and throttle only this cgroup and its descendants
     #[arg(long, value_name = "CGROUP", default_value = "/")]
     scope: PathBuf,
-    /// Rules for naming cgroups [default: /etc/tenantry/agent.toml, if it exists]
+    /// The config file [default: /etc/tenantry/agent.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Report under this name [default: the config's, or the host name]
+    /// The host name to report under [default: `host` in the config file, or the system's]
     #[arg(long)]
     host: Option<Label>,
-    /// Only check the config file
+    /// Validate the config file and exit
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -50,10 +50,10 @@ pub struct Controller {
     /// Where to serve gRPC, JSON, metrics and the dashboard
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
-    /// Take plaintext beyond loopback, or beside TLS
+    /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
-    /// The most disk space for the history of usage
+    /// The maximum disk space for usage history, which determines its retention
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = history_size)]
     history_size: u64,
     /// The name node's HTTP addresses, for the dashboard [default: the one that runs in --dir]
@@ -62,7 +62,7 @@ pub struct Controller {
     /// The resource manager's addresses, for the dashboard [default: the one that runs in --dir]
     #[arg(long, value_name = "URLS", value_delimiter = ',', value_parser = http_address)]
     resource_manager: Vec<String>,
-    /// A copy of that resource manager's token, which it asks of other hosts in plaintext
+    /// A copy of that resource manager's `token`, needed to reach it on another host without TLS
     #[arg(long, value_name = "FILE", requires = "resource_manager")]
     resource_manager_token_file: Option<PathBuf>,
     #[command(flatten)]

@@ -11,7 +11,7 @@ use crate::output::{self, Failure};
 
 #[derive(Args)]
 pub struct Doctor {
-    /// Try the probes on this cgroup alone
+    /// Test the probes on this cgroup only
     #[arg(long, value_name = "CGROUP", default_value = "/")]
     scope: PathBuf,
     /// Print JSON

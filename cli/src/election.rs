@@ -13,13 +13,13 @@ use crate::flags;
 #[derive(Args)]
 #[command(next_help_heading = "Standbys")]
 pub struct Election {
-    /// Elect a leader, and keep the journal, in the etcd with these members
+    /// The etcd endpoints for leader election and the journal; enables failover
     #[arg(long, env = "TENANTRY_ETCD", value_name = "URLS", value_delimiter = ',', value_parser = member)]
     etcd: Vec<String>,
-    /// What this cluster's keys in etcd begin with
+    /// The prefix of this cluster's keys in etcd
     #[arg(long, env = "TENANTRY_ETCD_PREFIX", value_name = "KEY", default_value = "/tenantry", value_parser = prefix)]
     etcd_prefix: String,
-    /// The name or address by which others reach it [default: the one at which it listens]
+    /// The host name or address at which others reach this master [default: that of --listen]
     #[arg(long, value_name = "HOST", value_parser = flags::host)]
     pub advertise: Option<String>,
 }

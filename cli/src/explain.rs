@@ -25,7 +25,7 @@ pub struct Explain {
     /// The workflow, with its children
     #[arg(value_name = "NAME")]
     workflow: Workflow,
-    /// How far back to look; a minute is kept [default: 30s]
+    /// How far back to look, up to one minute [default: 30s]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
     /// Print JSON

@@ -39,7 +39,7 @@ use tokio::runtime::Builder;
 
 use crate::cluster::Cluster;
 
-/// Shows who uses a shared host's CPU, disks and network, and holds them to limits.
+/// Measures and limits the CPU, disk and network use of workloads on shared Linux hosts.
 #[derive(Parser)]
 #[command(name = "tenantry", version, max_term_width = 100)]
 struct Arguments {
@@ -51,35 +51,35 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show what this host can measure and enforce, and how to get the rest
+    /// Check what this host can measure and enforce, and how to enable what is missing
     Doctor(doctor::Doctor),
-    /// Run a controller, an agent and with --nodes a store and a scheduler on this machine, in the foreground
+    /// Run a single-host cluster in the foreground: a controller, an agent and, with --nodes, the store and the scheduler
     Up(up::Up),
-    /// Watch a sort job ruin a reader's latency, and a policy restore it
+    /// Run a demo in which a sort job slows a reader down, and a policy restores its latency
     Demo,
-    /// Run a command in a workflow, under limits that end with it
+    /// Run a command in a workflow, with optional limits that last until it exits
     Run(run::Run),
     /// Put a cgroup, a systemd unit or a running process into a workflow
     Attach(attach::Attach),
-    /// Give an attached cgroup or unit its usual name back
+    /// Return an attached cgroup or unit to its default workflow
     Detach(attach::Detach),
-    /// Watch what each workflow uses; needs nothing else to be running
+    /// Show live usage by workflow; as root it needs no daemon
     Top(top::Top),
-    /// Show what each workflow has used
+    /// Show each workflow's total usage over a period
     Usage(usage::Usage),
-    /// Say where a workflow's time went, and behind whom
+    /// Show which resources a workflow waited for, and which workflows caused the wait
     Explain(explain::Explain),
-    /// Show the slowdown of each resource, and who waits behind whom there
+    /// Show each resource's slowdown, and each workflow's load and wait on it
     Resources(recent::Recent),
     /// Show the latency of each workflow's requests
     Latency(recent::Recent),
     /// Set, list and clear limits
     #[command(subcommand)]
     Limit(limit::Limit),
-    /// Let the controller find the culprits and their rates, for fairness or a latency target
+    /// Manage the policy, which sets limits automatically for latency targets or fair shares
     #[command(subcommand)]
     Policy(policy::Policy),
-    /// Show what the policy has changed, with the evidence
+    /// Show the policy's decisions, and the measurements behind each
     Decisions(policy::Decisions),
     /// Try a policy on a model of a cluster
     Simulate(simulate::Simulate),
@@ -88,22 +88,22 @@ enum Command {
     /// Run and watch jobs on the scheduler
     #[command(subcommand)]
     Job(job::Job),
-    /// Stand in for Hadoop's own command, for scripts and mrjob
+    /// Emulate the `hadoop` command, for scripts and mrjob
     #[command(subcommand)]
     Hadoop(hadoop::Hadoop),
-    /// Undo every throttle on this host, or with --dir one agent's; needs no controller or agent
+    /// Remove every throttle on this host, or with --dir those of one agent; needs no running daemon
     Release,
     /// Write the man pages, and completions for bash, fish and zsh
     Manual(manual::Manual),
-    /// Show who leads, and whether anything needs an operator; exit with 1 if so
+    /// Show the cluster's health and its leaders; exit with 1 if there is a problem
     Status(operate::Status),
     /// Move a host's containers and blocks off it, so that it can be switched off
     Drain(operate::Drain),
-    /// Save the limits, the policy, the store's namespace and the jobs, while all of it runs
+    /// Back up the limits, the policy, the store's namespace and the jobs of a running cluster
     Backup(operate::Backup),
-    /// Put backups into the data folder of masters that are not running
+    /// Restore backups into the data folder of stopped masters
     Restore(operate::Restore),
-    /// Make a cluster's certificates and tokens
+    /// Create and revoke mTLS certificates and bearer tokens
     #[command(subcommand)]
     Certs(certs::Certs),
     /// Run the agent, which measures and throttles this host

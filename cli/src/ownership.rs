@@ -10,17 +10,17 @@ type Grant = (String, String);
 
 #[derive(Args, Clone)]
 pub struct WorkflowOwners {
-    /// Give a user this workflow, in place of that of their name
+    /// Set a user's default workflow, which otherwise has the user's name
     #[arg(long = "workflow", value_name = "USER=WORKFLOW", value_parser = workflow)]
     rules: Vec<Grant>,
-    /// Let a user, or with * everybody, name this workflow too, and those below it
+    /// Also allow a user (* for all) to use this workflow and its children
     #[arg(long = "allow-workflow", value_name = "USER=WORKFLOW", value_parser = workflow)]
     workflows: Vec<Grant>,
 }
 
 #[derive(Args, Clone)]
 pub struct QueueOwners {
-    /// Let a user, or with * everybody, submit to this queue, beside `default` and those named like their workflows
+    /// Allow a user (* for all) to submit to this queue, besides `default` and queues named after their workflows
     #[arg(long = "allow-queue", value_name = "USER=QUEUE", value_parser = queue)]
     pub granted_queues: Vec<Grant>,
 }

@@ -17,28 +17,28 @@ use crate::{flags, spelling};
 
 #[derive(Subcommand)]
 pub enum Policy {
-    /// Read a policy file and say what it means; needs no controller
+    /// Validate a policy file and print a summary; needs no controller
     Check { file: PathBuf },
-    /// Run a policy, in place of the one that runs
+    /// Start a policy, replacing the current one
     Apply {
         file: PathBuf,
-        /// Throttle nothing, and only record what it would begin with
+        /// Dry run: record the first step that the policy would take, but throttle nothing
         #[arg(long)]
         shadow: bool,
     },
-    /// Show the policy, how its SLOs fare, and whom it throttles
+    /// Show the policy, the state of its latency targets, and its throttles
     Show {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// End the policy, and lift its throttles
+    /// Stop the policy, and remove its throttles
     Clear,
 }
 
 #[derive(Args)]
 pub struct Decisions {
-    /// Only those about this workflow
+    /// Show only decisions about this workflow
     #[arg(short, long, value_name = "NAME")]
     workflow: Option<Workflow>,
     /// How far back to look [default: 1h]

@@ -19,7 +19,7 @@ pub struct Recent {
     /// List this workflow's children
     #[arg(short, long, value_name = "NAME")]
     workflow: Option<Workflow>,
-    /// How far back to look; a minute is kept [default: 10s]
+    /// How far back to look, up to one minute [default: 10s]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
     /// Print JSON

@@ -36,7 +36,7 @@ pub struct Run {
     /// The workflow; the limits cover all of it on this host
     #[arg(short, long, value_name = "NAME", value_parser = Workflow::chosen)]
     workflow: Workflow,
-    /// If the workflow or its limits cannot be had, as with no agent, warn and run the command anyway
+    /// If the workflow or its limits cannot be set up, as with no agent, warn and run the command anyway
     #[arg(long)]
     or_unlimited: bool,
     /// The command and its arguments

@@ -24,26 +24,26 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
 
 #[derive(Args)]
 pub struct ResourceManager {
-    /// Where to serve nodes, masters, `tenantry job` and YARN's REST API
+    /// Where to serve node managers, application masters, `tenantry job` and YARN's REST API
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
-    /// Take plaintext beyond loopback, or beside TLS
+    /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
-    /// A queue and its weight; `default` is always there, with 1 unless it is named
+    /// A queue and its weight; `default` always exists, with weight 1 unless set here
     #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = queue)]
     queues: Vec<(String, f64)>,
     #[command(flatten)]
     workflow_owners: WorkflowOwners,
     #[command(flatten)]
     queue_owners: QueueOwners,
-    /// How long a task turns down nodes that lack its data
+    /// How long a task waits for a node that holds its input
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = flags::delay)]
     locality_wait: Duration,
-    /// Stop others' containers for a queue that has been below its share for this long
+    /// Preempt other queues' containers once a queue has been below its share for this long
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = flags::period)]
     preempt_after: Duration,
-    /// Replace the containers of a node that has been silent for this long
+    /// The heartbeat timeout, after which a node's containers are restarted elsewhere
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = flags::dead_after)]
     dead_after: Duration,
     #[command(flatten)]
@@ -57,7 +57,7 @@ pub struct NodeManager {
     /// The folder for containers' files and logs [default: `node-manager` in --dir]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
-    /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
+    /// The resource manager's http://HOST:PORT, or a comma-separated list with its standbys [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http"))]
     resource_manager: Option<String>,
     /// A copy of the resource manager's scheduler.token [default: the one in --dir]
@@ -66,19 +66,19 @@ pub struct NodeManager {
     /// Where to serve the shuffle and logs
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8042")]
     listen: SocketAddr,
-    /// Take plaintext beyond loopback, or beside TLS
+    /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
-    /// The name or address by which others reach it; use its data nodes' [default: that of --listen]
+    /// The host name or address at which others reach it; use the same as for the host's data nodes [default: that of --listen]
     #[arg(long, value_name = "HOST", value_parser = flags::host)]
     advertise: Option<String>,
-    /// The cores that it offers [default: all]
+    /// The cores available to containers [default: all]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     cores: Option<u32>,
-    /// The memory that it offers [default: three quarters]
+    /// The memory available to containers [default: three quarters of the host's]
     #[arg(long, value_name = "SIZE", value_parser = flags::size)]
     memory: Option<u64>,
-    /// The most that one job may keep on its disk, in files and logs [default: half of that disk]
+    /// The maximum local disk space for one job's files and logs [default: half of the disk]
     #[arg(long, value_name = "SIZE", value_parser = flags::size)]
     scratch: Option<u64>,
     /// Make containers below this cgroup, which must be the agent's --scope [default: a new one]

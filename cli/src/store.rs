@@ -29,21 +29,21 @@ pub struct NameNode {
     /// Where to serve WebHDFS, metrics and the status page
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_HTTP)]
     http: SocketAddr,
-    /// Take plaintext beyond loopback or beside TLS, in which a client on another host can name any user
+    /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS. A remote client can then act as any user
     #[arg(long)]
     allow_plaintext: bool,
     #[command(flatten)]
     owners: WorkflowOwners,
-    /// The replicas of a file whose client does not say
+    /// The default replication factor
     #[arg(long, value_name = "COUNT", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=512))]
     replication: u16,
-    /// The block size of a file whose client does not say
+    /// The default block size
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = block_size)]
     block_size: u64,
-    /// Replace the replicas of a data node that has been silent for this long
+    /// The heartbeat timeout, after which a data node's blocks are re-replicated
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = flags::dead_after)]
     dead_after: Duration,
-    /// Reply in order of arrival, as HDFS does by default, and not to each workflow in turn
+    /// Reply in arrival order, as HDFS does by default, instead of fair queueing by workflow
     #[arg(long)]
     fifo: bool,
     #[command(flatten)]
@@ -71,22 +71,22 @@ pub struct DataNode {
     /// The port for WebHDFS, at the same address
     #[arg(long, value_name = "PORT", default_value_t = 9864)]
     http_port: u16,
-    /// Take plaintext beyond loopback or beside TLS, in which a client on another host can name any user
+    /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS. A remote client can then act as any user
     #[arg(long)]
     allow_plaintext: bool,
     /// The name or address by which clients and other nodes reach it [default: that of --listen]
     #[arg(long, value_name = "HOST", value_parser = flags::host)]
     advertise: Option<String>,
-    /// The ports by which they reach it, if those are remapped
+    /// The ports at which clients and other nodes reach it, if they are remapped
     #[arg(long, value_name = "TRANSFER,RPC,HTTP", value_parser = ports)]
     advertise_ports: Option<[u16; 3]>,
-    /// Its rack. A block's replicas are spread over two
+    /// Its rack. A block's replicas are spread over two racks
     #[arg(long, default_value = "default-rack")]
     rack: Label,
-    /// Check every replica this often
+    /// Verify the checksums of every replica this often
     #[arg(long, value_name = "TIME", default_value = "21d", value_parser = flags::period)]
     scan_every: Duration,
-    /// Keep no block in the page cache after it has been read or written
+    /// Drop blocks from the page cache after reading or writing them
     #[arg(long)]
     drop_cache: bool,
     #[command(flatten)]
@@ -96,7 +96,7 @@ pub struct DataNode {
 /// How the name node is found.
 #[derive(Args)]
 pub struct Store {
-    /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
+    /// The name node's hdfs://HOST:PORT, or a comma-separated list with its standbys [default: the one that runs in --dir]
     #[arg(long, global = true, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     name_node: Option<String>,
 }

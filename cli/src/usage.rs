@@ -20,10 +20,10 @@ pub struct Usage {
     /// How far back to look, such as 5m [default: all that is kept]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
-    /// Give each host, or each resource of each host, a row of its own
+    /// Break the rows down by host, or by host and resource
     #[arg(long, ignore_case = true)]
     by: Option<By>,
-    /// The form of the output
+    /// The output format
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
     /// Short for --format json

@@ -76,10 +76,10 @@ impl Df {
 #[command(group(ArgGroup::new("quota").required(true).multiple(true)))]
 pub struct Quota {
     directory: String,
-    /// The most files and directories, itself included
+    /// The maximum number of files and directories, including this one
     #[arg(long, group = "quota", value_name = "COUNT", value_parser = clap::value_parser!(i64).range(1..KEEP_QUOTA))]
     names: Option<i64>,
-    /// The most space, with all replicas. A block that is being written counts as full
+    /// The maximum space, counting all replicas. A block that is being written counts at its full size
     #[arg(long, group = "quota", value_name = "SIZE", value_parser = flags::size)]
     space: Option<u64>,
     /// Remove the quotas that are not given
@@ -125,7 +125,7 @@ impl Recover {
 pub struct Decommission {
     /// A node as `df` lists it, or a host for all nodes on it
     node: String,
-    /// Let it serve again
+    /// Put the node back into service
     #[arg(long)]
     undo: bool,
 }
@@ -147,7 +147,7 @@ impl Decommission {
 enum Change {
     Enter,
     Leave,
-    /// Leave it, and delete the blocks that were written after a backup that has been restored
+    /// Leave safe mode after a restore, and delete the blocks written since the backup
     ForceExit,
 }
 

@@ -75,7 +75,7 @@ pub struct Setfacl {
     /// Remove entries, such as user:ann
     #[arg(short = 'x', long, group = "change", value_name = "ACL", value_parser = |text: &str| AclEntry::parse_list(text, false))]
     remove: Option<Entries>,
-    /// Replace all entries; those for the owner, the group and others are needed
+    /// Replace all entries; those for the owner, the group and others are required
     #[arg(long, group = "change", value_name = "ACL", value_parser = |text: &str| AclEntry::parse_list(text, true))]
     set: Option<Entries>,
     /// Remove all but the permission bits

@@ -33,7 +33,7 @@ pub struct Put {
     /// Add to the end of a file that exists
     #[arg(long, conflicts_with_all = ["force", "replication", "block_size"])]
     append: bool,
-    /// How many replicas [default: the store's]
+    /// The replication factor [default: the store's]
     #[arg(long, value_name = "COUNT")]
     replication: Option<u32>,
     /// The size of the blocks [default: the store's]

@@ -28,7 +28,7 @@ pub struct Fs {
     command: Command,
     #[command(flatten)]
     store: Store,
-    /// Act as this user, which takes root or an operator [default: your own name, or your certificate's]
+    /// Act as this user; needs root or the operator role [default: your own name, or your certificate's]
     #[arg(long, global = true, env = "HADOOP_USER_NAME", value_name = "NAME")]
     user: Option<String>,
     /// Charge the work to this workflow [default: the user's]
@@ -40,7 +40,7 @@ pub struct Fs {
 enum Command {
     /// List directories
     Ls(names::Ls),
-    /// Copy local files and folders, or with - standard input, into the store
+    /// Copy local files and folders, or standard input (-), into the store
     Put(copy::Put),
     /// Copy files and directories out of the store
     Get(copy::Get),
@@ -50,13 +50,13 @@ enum Command {
     Mkdir(names::Mkdir),
     /// Move or rename files and directories
     Mv(names::Mv),
-    /// Delete files and directories, for good
+    /// Delete files and directories permanently; there is no trash
     Rm(names::Rm),
-    /// Show how much files and directories hold, and their quotas
+    /// Show the sizes and quotas of files and directories
     Du(names::Du),
-    /// Show the data nodes and their room
+    /// Show the data nodes and their free space
     Df(admin::Df),
-    /// Look for files with missing or too few replicas
+    /// List files with missing or under-replicated blocks; exit with 1 if a block is missing
     Fsck(fsck::Fsck),
     /// Set permission bits
     Chmod(names::Chmod),
@@ -70,19 +70,19 @@ enum Command {
     Getfattr(attributes::Getfattr),
     /// Set or remove an extended attribute
     Setfattr(attributes::Setfattr),
-    /// Set how many replicas files have
+    /// Set the replication factor of files
     Setrep(names::Setrep),
-    /// Limit the names and the space in a directory
+    /// Set a directory's name quota and space quota
     Quota(admin::Quota),
-    /// Close a file whose writer has gone
+    /// Recover the lease of a file whose writer has died, or the last block of one that changed after a restored backup
     Recover(admin::Recover),
     /// Move a data node's blocks to the others, so that it can be switched off
     Decommission(admin::Decommission),
-    /// Show, enter or leave the mode in which nothing changes
+    /// Show, enter or leave safe mode, in which the store is read-only
     SafeMode(admin::SafeMode),
-    /// Fold the journal into a new image now
+    /// Write a new namespace image now, and truncate the journal
     Checkpoint,
-    /// Put the store under load, and show the throughput and latency that its clients see
+    /// Generate load on any HDFS, and show the throughput and latency that the clients see
     Load(load::Load),
 }
 

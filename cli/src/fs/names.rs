@@ -19,7 +19,7 @@ use crate::output::{self, bytes};
 pub struct Ls {
     #[arg(default_value = "/")]
     paths: Vec<String>,
-    /// List all that is below them too
+    /// List subdirectories recursively
     #[arg(short = 'R', long)]
     recursive: bool,
     /// Print JSON
@@ -164,7 +164,7 @@ impl Du {
 pub struct Mkdir {
     #[arg(required = true)]
     paths: Vec<String>,
-    /// Make the directories above them too, and accept those that exist
+    /// Create parent directories too; no error if a directory exists
     #[arg(short, long)]
     parents: bool,
 }
@@ -208,10 +208,10 @@ impl Mv {
 pub struct Rm {
     #[arg(required = true)]
     paths: Vec<String>,
-    /// Delete directories, with all that is in them
+    /// Delete directories and their contents
     #[arg(short, short_alias = 'R', long)]
     recursive: bool,
-    /// Accept paths that do not exist
+    /// Ignore paths that do not exist
     #[arg(short, long)]
     force: bool,
 }
@@ -240,7 +240,7 @@ impl Rm {
 pub struct Targets {
     #[arg(required = true)]
     paths: Vec<String>,
-    /// Change all that is below them too
+    /// Apply the change recursively
     #[arg(short = 'R', long)]
     pub recursive: bool,
 }
@@ -310,7 +310,7 @@ impl Chown {
 
 #[derive(Args)]
 pub struct Setrep {
-    /// How many
+    /// The number of replicas
     #[arg(value_parser = clap::value_parser!(u32).range(1..=512))]
     replication: u32,
     #[command(flatten)]

@@ -21,14 +21,14 @@ const MARK: &str = "# Written by `tenantry hadoop install`.";
 
 #[derive(Subcommand)]
 pub enum Hadoop {
-    /// Make a folder that can be HADOOP_HOME, with a bin/hadoop that runs this
+    /// Create a folder to use as HADOOP_HOME, whose bin/hadoop runs this command
     Install {
         /// The folder
         home: PathBuf,
     },
-    /// Print the version of Hadoop that is followed
+    /// Print the Hadoop version that is emulated
     Version,
-    /// -cat, -du, -get, -ls, -mkdir, -mv, -put, -rm, -test or -touchz
+    /// Run a file command: -cat, -du, -get, -ls, -mkdir, -mv, -put, -rm, -test or -touchz
     #[command(disable_help_flag = true)]
     Fs(HadoopArgs),
     /// Run a streaming job, if the first argument is a jar with `streaming` in its name

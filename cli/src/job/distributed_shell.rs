@@ -15,16 +15,16 @@ const MAX_DIAGNOSTICS: usize = 20;
 
 #[derive(Args)]
 pub struct DistributedShell {
-    /// How many containers
+    /// The number of containers
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MAX_ASKS as i64))]
     pub containers: u16,
-    /// The cores of each
+    /// The cores reserved for each container; not enforced
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     cores: u32,
-    /// The memory of each
+    /// The memory limit of each container
     #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = flags::size)]
     memory: u64,
-    /// The command. Each container has its number in TENANTRY_INDEX, and theirs in TENANTRY_COUNT
+    /// The command. TENANTRY_INDEX holds the container's index, and TENANTRY_COUNT the number of containers
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
 }

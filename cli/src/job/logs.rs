@@ -14,9 +14,9 @@ const PART_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 pub struct Logs {
-    /// The job
+    /// The job's ID
     id: ApplicationId,
-    /// Only files with this in their names, such as m_000003 or stderr
+    /// Print only log files whose names contain this, such as m_000003 or stderr
     #[arg(long, value_name = "TEXT", default_value = "")]
     only: String,
     #[command(flatten)]

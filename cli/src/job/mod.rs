@@ -24,9 +24,9 @@ pub enum Job {
     List(status::List),
     /// Show one job's progress and counters
     Status(status::JobArgs),
-    /// Print what a job's containers have written
+    /// Print the logs of a job's containers
     Logs(logs::Logs),
-    /// Stop a job
+    /// Kill a job, and wait until all its containers have ended
     Kill(status::JobArgs),
     /// Show the nodes and the queues
     Cluster(status::Overview),

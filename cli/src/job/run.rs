@@ -16,10 +16,10 @@ use crate::output;
 pub struct Run {
     #[command(flatten)]
     shell: DistributedShell,
-    /// A name for people [default: the command]
+    /// The job's display name [default: the command]
     #[arg(long)]
     name: Option<String>,
-    /// A variable for the containers
+    /// An environment variable for the containers
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = assignment)]
     env: Vec<(String, String)>,
     #[command(flatten)]

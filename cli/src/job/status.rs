@@ -14,7 +14,7 @@ use crate::output::{self, bytes};
 
 #[derive(Args)]
 pub struct List {
-    /// Leave out those that have ended
+    /// List only waiting and running jobs
     #[arg(long)]
     active: bool,
     /// Print JSON
@@ -26,7 +26,7 @@ pub struct List {
 
 #[derive(Args)]
 pub struct JobArgs {
-    /// The job
+    /// The job's ID
     id: ApplicationId,
     /// Print JSON
     #[arg(long)]

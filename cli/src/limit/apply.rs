@@ -18,7 +18,7 @@ pub struct Apply {
     /// Print the difference, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also clear the limits that are not in the file, but for those of runs and of the policy
+    /// Also clear the limits that are not in the file, except those set by `run` or by the policy
     #[arg(long)]
     prune: bool,
     /// Print JSON

@@ -23,22 +23,22 @@ use crate::{flags, spelling};
 
 #[derive(Subcommand)]
 pub enum Limit {
-    /// Limit a workflow and its children, in place of any earlier limit on the same point and scope
+    /// Limit a workflow and its children, replacing any limit on the same control point and scope
     Set(Box<Set>),
-    /// Show each limit, what it measures, and whether it is enforced
+    /// List the limits, with the measured rate and whether each is enforced
     List {
-        /// The form of the output; toml has the limits that `limit apply` manages
+        /// The output format; toml prints a file for `limit apply`
         #[arg(long, default_value = "table", ignore_case = true)]
         format: Format,
         /// Short for --format json
         #[arg(long, conflicts_with = "format")]
         json: bool,
     },
-    /// Make the limits what a file says, all at once
+    /// Apply a file of limits atomically
     Apply(Apply),
-    /// Lift limits
+    /// Remove limits
     Clear(Clear),
-    /// Show who changed which limit, and why
+    /// Show the audit trail of changes to limits and the policy
     Audit {
         /// How far back to look, such as 2h [default: all that is kept]
         #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
@@ -61,7 +61,7 @@ pub struct Set {
     /// The workflow
     #[arg(value_name = "NAME", value_parser = Workflow::chosen)]
     workflow: Workflow,
-    /// Limit it on this host alone [default: the rates are for the whole cluster]
+    /// Apply the limits on this host only [default: the rates are totals for the cluster]
     #[arg(long)]
     host: Option<Label>,
     /// End the limits after this long, such as 2h
@@ -89,7 +89,7 @@ pub struct Clear {
     /// Every workflow
     #[arg(long, group = "which")]
     all: bool,
-    /// Only the limits on this point, such as cpu
+    /// Only the limits on this control point, such as cpu
     #[arg(long)]
     point: Option<AnyPoint>,
     /// Only the limits that name this host

@@ -15,7 +15,7 @@ use crate::output::Failure;
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
-    /// CPU time, such as 0.5
+    /// CPU time in cores, such as 0.5
     #[arg(long, value_name = "CORES", value_parser = rate(Unit::Cores), allow_hyphen_values = true)]
     cpu: Option<Rate>,
     /// Reads from disks, such as 20MiB/s
@@ -24,13 +24,13 @@ pub struct Limits {
     /// Writes to disks, such as 20MB/s
     #[arg(long, value_name = "RATE", value_parser = rate(Unit::Bytes), allow_hyphen_values = true)]
     disk_write: Option<Rate>,
-    /// Reads and writes together, such as 500/s
+    /// Disk reads and writes per second together, such as 500/s
     #[arg(long, value_name = "RATE", value_parser = rate(Unit::Operations), allow_hyphen_values = true)]
     disk_iops: Option<Rate>,
-    /// Narrow the disk limits to the device under this folder
+    /// Apply the disk limits only to the device that holds this folder
     #[arg(long, value_name = "DIR")]
     path: Option<PathBuf>,
-    /// Narrow the disk limits to this whole device, such as sda
+    /// Apply the disk limits only to this whole device, such as sda
     #[arg(long, value_name = "NAME", conflicts_with = "path")]
     device: Option<Label>,
     /// Bytes sent, such as 100Mbit/s

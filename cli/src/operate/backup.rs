@@ -18,7 +18,7 @@ use crate::output::{self, Failure};
 
 #[derive(Args)]
 pub struct Backup {
-    /// Where to put a file for each kind of master, with the time in its name
+    /// The output folder; it gets one timestamped file for each kind of master
     folder: PathBuf,
     #[command(flatten)]
     connect: ConnectOptions,
@@ -68,7 +68,7 @@ pub struct Restore {
     /// Backups, or checkpoints from a master's data folder
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Set aside what the data folder has of those masters
+    /// Replace those masters' existing state, which is kept as *.replaced-*
     #[arg(long)]
     replace: bool,
 }

@@ -21,16 +21,16 @@ const NODE_REPORT_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub struct Drain {
-    /// As in the addresses of its data nodes and its node manager
+    /// The host, as it appears in the addresses of its data nodes and node manager
     #[arg(value_parser = flags::host)]
     host: String,
     /// Leave its blocks where they are, as for a reboot
     #[arg(long)]
     keep_blocks: bool,
-    /// Do not wait until it is empty
+    /// Return without waiting for the drain to finish
     #[arg(long)]
     no_wait: bool,
-    /// Let it have containers and blocks again
+    /// Put the host back into service
     #[arg(long, conflicts_with_all = ["keep_blocks", "no_wait"])]
     undo: bool,
     #[command(flatten)]

@@ -16,12 +16,12 @@ use crate::output::{self, Failure};
 
 #[derive(Args)]
 pub struct Simulate {
-    /// The hosts, the workflows and the policy
+    /// A scenario file, with the hosts, the workflows and the policy
     scenario: PathBuf,
     /// Run this policy in place of the scenario's, such as bottleneck-fair
     #[arg(long)]
     kind: Option<Kind>,
-    /// Also run the algorithm as Retro's paper prints it, at the best of many settings
+    /// Also run the algorithm from Retro's paper, with the best of many parameter settings
     #[arg(long)]
     baseline: bool,
     /// Draw the rates and their error in this SVG file

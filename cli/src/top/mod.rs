@@ -30,13 +30,13 @@ pub struct Top {
     /// Start with this workflow's children
     #[arg(short, long, value_name = "NAME")]
     workflow: Option<Workflow>,
-    /// Give each host, or each resource of each host, a row of its own
+    /// Break the rows down by host, or by host and resource
     #[arg(long, ignore_case = true)]
     by: Option<By>,
     /// The column to sort by
     #[arg(long, value_name = "COLUMN", default_value = "cpu", ignore_case = true, value_parser = COLUMNS.map(|column| column.key))]
     sort: String,
-    /// Use no controller, and watch only this cgroup and those below it
+    /// Run without a controller, and measure only this cgroup and its descendants
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
     /// Print one table and exit, as when the output is not a terminal

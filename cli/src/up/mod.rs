@@ -32,7 +32,7 @@ pub struct Up {
     /// Listen on any free port, so that several can run at once
     #[arg(long)]
     any_port: bool,
-    /// Start the store and the scheduler too, with so many nodes
+    /// Also start the store and the scheduler, with this many nodes (up to 7)
     // An agent serves 16 daemons in one cgroup, and each node is two.
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=7))]
     nodes: u8,
@@ -43,10 +43,10 @@ pub struct Up {
     workflow_owners: WorkflowOwners,
     #[command(flatten)]
     queue_owners: QueueOwners,
-    /// Watch this cgroup, or with / the whole host [default: a new one, for `run` and `attach --move`]
+    /// The cgroup to measure, or / for the whole host [default: a new one, for `run` and `attach --move`]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
-    /// The agent's rules for naming cgroups [default: /etc/tenantry/agent.toml, if it exists]
+    /// The agent's config file [default: /etc/tenantry/agent.toml, if it exists]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]

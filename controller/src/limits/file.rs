@@ -22,13 +22,17 @@ struct File {
 /// What one `[[limit]]` says.
 #[derive(Default)]
 struct Entry {
+    /// The workflow to limit, with its children. [required]
     workflow: Option<Workflow>,
+    /// Limit only this `host`, and for disk rates only this `device` of it. [default: the whole cluster]
     host: Option<Label>,
     device: Option<Label>,
+    /// A UTC time, such as `"2027-01-31T18:00:00Z"`, after which the entry is ignored.
     expires: Option<SystemTime>,
+    /// A note for `limit list` and the audit trail: one line of up to 500 bytes.
     reason: Option<String>,
-    /// Each with its place in the text.
-    rates: Vec<(AnyPoint, Rate, usize)>,
+    /// Any other key is a control point with its rate, such as `cpu = 2`. One or more. [required]
+    rates: Vec<(AnyPoint, Rate, usize)>, // each with its offset in the text
 }
 
 /// Reads a limits file. The limits have no IDs yet. An error begins with the line.

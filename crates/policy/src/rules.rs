@@ -206,8 +206,11 @@ impl fmt::Display for Target {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenRules {
+    /// `latency-slo`, `bottleneck-fair`, `dominant-resource-fair` or `external`; or a list of `latency-slo` and one fair kind.
     kind: Kind,
+    /// The maximum number of hosts on which the policy throttles at once. [default: 100]
     max_hosts: Option<std::num::NonZeroUsize>,
+    /// Settings by workflow. Quote a name that contains a dot, a colon or a slash.
     #[serde(default)]
     workflow: BTreeMap<Workflow, Spec>,
 }
@@ -215,10 +218,15 @@ struct WrittenRules {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenSpec {
+    /// The workflow's latency target (SLO), such as `"25ms"`.
     latency: Option<Time>,
+    /// The percentile that the target applies to: 1 to 100, or `"mean"`. [default: 99]
     percentile: Option<Percentile>,
+    /// The workflow's share, relative to other workflows: 0.001 to 1,000,000. [default: 1]
     weight: Option<Weight>,
+    /// The share of a resource's load that it always keeps: from `"0.1%"`, and 100% for all workflows together. [default: `"2%"`, scaled]
     floor: Option<Floor>,
+    /// Never throttle this workflow or its backends. [default: `false`]
     #[serde(default)]
     protected: bool,
 }

@@ -20,13 +20,13 @@ const LEADER_TIMEOUT: Duration = Duration::from_secs(20);
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Finding the cluster")]
 pub struct ConnectOptions {
-    /// The resource manager's address, as http://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
+    /// The resource manager's http://HOST:PORT, or a comma-separated list with its standbys [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_RESOURCE_MANAGER", value_name = "URL", value_parser = |text: &str| authority(text, "http").map(|_| text.to_owned()))]
     pub resource_manager: Option<String>,
-    /// The name node's address, as hdfs://HOST:PORT, and its standbys' after commas [default: the one that runs in --dir]
+    /// The name node's hdfs://HOST:PORT, or a comma-separated list with its standbys [default: the one that runs in --dir]
     #[arg(long, env = "TENANTRY_NAME_NODE", value_name = "URL", value_parser = |text: &str| authority(text, "hdfs"))]
     pub name_node: Option<String>,
-    /// Act as this user, which takes root or an operator [default: your own name, or your certificate's]
+    /// Act as this user; needs root or the operator role [default: your own name, or your certificate's]
     #[arg(long, env = "HADOOP_USER_NAME", value_name = "NAME")]
     pub user: Option<String>,
 }

@@ -32,24 +32,22 @@ const PUSH_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Load {
     #[command(flatten)]
     spec: RequestSpec,
-    /// How many requests may be under way at once [default: 1, or 32 with --rate]
+    /// The maximum number of concurrent requests [default: 1, or 32 with --rate]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=1024))]
     clients: Option<u16>,
-    /// Open loop: requests fall due at this rate, such as 100/s, and are timed from then
-    /// [default: each follows the last reply]
+    /// Open loop: send at this rate, such as 100/s, and time each request from when it was due [default: closed loop]
     #[arg(long, value_parser = flags::rate(Unit::Operations))]
     rate: Option<Rate>,
     /// Stop after this long [default: at Ctrl-C]
     #[arg(long = "for", value_name = "TIME", value_parser = flags::period)]
     length: Option<Duration>,
-    /// Work in this directory, and keep what is read or listed for the next run
-    /// [default: a temporary one in /user/NAME]
+    /// Work in this directory, and keep its data for the next run [default: a temporary one in /user/NAME]
     #[arg(long, value_name = "DIR")]
     path: Option<String>,
-    /// Only make what is to be read or listed
+    /// Create the data to be read or listed, and exit
     #[arg(long, requires = "path")]
     prepare: bool,
-    /// Tell the controller each latency, for the workflow's SLO
+    /// Push the latencies to the controller, for the workflow's latency target
     #[arg(long)]
     push: bool,
     /// Print a line of JSON for each second, and one for the total

@@ -35,7 +35,7 @@ enum Kind {
     Rename,
     /// Make a directory
     Mkdir,
-    /// Renew a lease, which takes the way of the data nodes' heartbeats
+    /// Renew a lease; the name node handles this like a data node's heartbeat
     Renew,
 }
 
@@ -46,10 +46,10 @@ pub struct RequestSpec {
     /// The bytes of each read or write [default: 8KiB]
     #[arg(long, value_parser = flags::size)]
     size: Option<u64>,
-    /// How much there is to read from [default: 64MiB]
+    /// The size of the data set to read from [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = flags::size)]
     data: Option<u64>,
-    /// The replicas of each file [default: the store's]
+    /// The replication factor [default: the store's]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=512))]
     replication: Option<u32>,
     /// The size of the directory that is listed [default: 1000]

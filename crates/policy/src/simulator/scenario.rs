@@ -23,55 +23,59 @@ pub struct Scenario(pub(super) Written);
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Written {
+    /// The number of `hosts`, up to 10,000, and of `rounds`, which are one second each.
     pub hosts: usize,
     pub rounds: usize,
+    /// The random seed for placement, noise, and which reports are lost or late. [default: 0]
     #[serde(default)]
     pub seed: u64,
-    /// Parts from 0 to 1: of reports that never come, of those that come a round late, and by which
-    /// each measured figure is off at most.
+    /// The fractions of `lost_reports`, and of `late_reports` (by one round): up to 0.5 each. [default: 0]
     #[serde(default)]
     pub lost_reports: f64,
     #[serde(default)]
     pub late_reports: f64,
+    /// The maximum relative error of each reported value: up to 0.5. [default: 0]
     #[serde(default)]
     pub noise: f64,
-    /// Each host's resources, with how many operations each serves at once.
+    /// Each host's resources, up to 16, with the number of operations that each serves at once.
     pub resources: BTreeMap<Label, u32>,
+    /// Arrays of tables: each `group` of workflows, and any `limp` and `reweight` events. [default: only `group` is required]
     pub group: Vec<Group>,
     #[serde(default)]
     pub limp: Vec<Limp>,
     #[serde(default)]
     pub reweight: Vec<Reweight>,
-    /// A group's name here stands for each of its workflows.
+    /// A policy, with the keys of a policy file. A group's name applies to each of its workflows.
     pub policy: Rules,
 }
 
-/// Workflows that are alike.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Group {
+    /// The group's name, for use in the policy.
     pub name: Workflow,
+    /// The number of identical workflows in the group. [default: 1]
     #[serde(default = "one")]
     workflows: usize,
-    /// On how many hosts each of them runs.
+    /// The number of hosts on which each workflow runs. [default: 1]
     #[serde(default = "one")]
     hosts: usize,
-    /// On each host: the most requests at once, and the most in a second.
+    /// Per host: concurrent `clients`, and the maximum `rate` in requests per second. [default: 1, unlimited]
     #[serde(default = "one")]
     clients: usize,
     rate: Option<f64>,
-    /// What a request takes of each resource.
+    /// The time that one request takes on each resource, such as `{ disk = "8ms" }`.
     cost: BTreeMap<Label, Time>,
-    /// The first round in which it runs, and the first in which it no longer does.
+    /// The group runs `from` this round `until` just before that one. [default: all rounds]
     #[serde(default)]
     from: usize,
     until: Option<usize>,
 }
 
-/// A resource on one host that takes `factor` times as long from some round on.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Limp {
+    /// On the `host` with this number, the `resource` takes `factor` times as long, `from` this round on (0 if omitted).
     host: usize,
     resource: Label,
     factor: f64,
@@ -79,10 +83,10 @@ pub(super) struct Limp {
     from: usize,
 }
 
-/// From some round on, the policy is applied anew with another weight for one group.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Reweight {
+    /// The policy is applied again with a new `weight` for this `group`, `from` this round on.
     group: Workflow,
     weight: Weight,
     pub from: usize,

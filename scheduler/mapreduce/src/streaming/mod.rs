@@ -32,7 +32,7 @@ struct Arguments {
     /// A command that reads the input's lines, and writes KEY, a tab and VALUE
     #[arg(long, value_name = "CMD", default_value = "cat")]
     mapper: String,
-    /// A command that reads those, sorted by key; NONE for a job with only maps [default: pass them on]
+    /// A command that reads the mappers' lines, sorted by key; NONE for a map-only job [default: pass them on]
     #[arg(long, value_name = "CMD")]
     reducer: Option<String>,
     /// A reducer for each map's output

@@ -22,10 +22,10 @@ pub struct Options {
     /// How many reducers [default: 1]
     #[arg(long = "numReduceTasks", value_name = "COUNT")]
     reduces: Option<u32>,
-    /// A setting
+    /// A job setting, such as mapreduce.job.reduces=4
     #[arg(short = 'D', alias = "jobconf", value_name = "NAME=VALUE", value_parser = assignment)]
     define: Vec<(String, String)>,
-    /// A variable for its containers
+    /// An environment variable for the containers
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub(super) cmdenv: Vec<(String, String)>,
     #[command(flatten)]

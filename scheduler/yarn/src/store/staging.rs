@@ -16,10 +16,10 @@ pub struct LocalResources {
     /// Files for each container's folder: local ones or hdfs:// URLs, each with an optional #NAME
     #[arg(long, alias = "cacheFile", value_name = "FILE,...", value_delimiter = ',')]
     pub files: Vec<String>,
-    /// Likewise; a streaming command that names one by its path finds it in the container
+    /// Like --files, for one file; a streaming command can refer to it by its original path
     #[arg(long, value_name = "FILE")]
     pub file: Vec<String>,
-    /// Likewise tar and zip archives, which are unpacked into a folder of that name
+    /// Like --files, for tar and zip archives, each unpacked into a folder of its name
     #[arg(long, alias = "cacheArchive", value_name = "FILE,...", value_delimiter = ',')]
     pub archives: Vec<String>,
 }

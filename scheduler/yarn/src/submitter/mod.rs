@@ -16,13 +16,13 @@ use crate::{ApiError, ApplicationId, CallError, Client, Resources, Session, chec
 /// The flags that every way of submitting has.
 #[derive(Args, Clone)]
 pub struct SubmitOptions {
-    /// Run it below this workflow [default: the user's]
+    /// Run the job as a child of this workflow [default: the user's]
     #[arg(short, long, env = "TENANTRY_WORKFLOW", value_name = "NAME", value_parser = Workflow::chosen)]
     pub workflow: Option<Workflow>,
-    /// The queue in which it competes for room [default: default]
+    /// The scheduler queue [default: default]
     #[arg(long, value_name = "NAME")]
     pub queue: Option<String>,
-    /// Print its ID, and do not wait for it
+    /// Print the job's ID, and return without waiting for it
     #[arg(long, alias = "background")]
     pub detach: bool,
 }
