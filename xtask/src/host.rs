@@ -44,6 +44,7 @@ pub fn command(
     variables.extend(clients.map(|folder| ("TENANTRY_TEST_CLIENTS", folder.into())));
     variables.extend(inherited(&[
         "TENANTRY_TEST_PICTURES",
+        "TENANTRY_TEST_REWRITE_DOCS",
         "TENANTRY_TEST_SEED",
         "TENANTRY_TEST_SOAK_MINUTES",
     ]));

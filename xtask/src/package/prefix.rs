@@ -11,7 +11,7 @@ use crate::process::Run;
 use crate::workspace::Workspace;
 
 /// Files and folders of the checkout, and their places.
-const FILES: [(&str, &str); 11] = [
+const FILES: [(&str, &str); 12] = [
     ("deploy/systemd/units", "lib/systemd/system"),
     ("deploy/systemd/sysusers.conf", "lib/sysusers.d/tenantry.conf"),
     ("deploy/systemd/tmpfiles.conf", "lib/tmpfiles.d/tenantry.conf"),
@@ -21,6 +21,7 @@ const FILES: [(&str, &str); 11] = [
     ("examples", "share/doc/tenantry/examples"),
     ("docs", "share/doc/tenantry/docs"),
     ("README.md", "share/doc/tenantry/README.md"),
+    ("CHANGELOG.md", "share/doc/tenantry/CHANGELOG.md"),
     ("ARCHITECTURE.md", "share/doc/tenantry/ARCHITECTURE.md"),
     ("LICENSE", "share/doc/tenantry/copyright"),
 ];
