@@ -175,28 +175,40 @@ impl Terminal {
     }
 }
 
+/// Returns the number of blocks that it has run.
+fn run_page(page: &Path) -> usize {
+    let (blocks, mut terminal, mut count) = (blocks_of(page), Terminal::open(), 0);
+    for (at, block) in blocks.iter().enumerate() {
+        if block.language != "sh" || block.directive.starts_with("skip, ") {
+            continue;
+        }
+        assert!(["", "repeat"].contains(&&*block.directive), "{}: bad comment", block.place);
+        let shown = blocks.get(at + 1).filter(|next| next.language == "text");
+        match block.text.strip_prefix("sudo tenantry up") {
+            Some(flags) if block.text.lines().count() == 1 => terminal.start_daemons(flags),
+            _ => {
+                // It would watch the whole host, or take the usual ports.
+                assert!(!block.text.contains("tenantry up"), "{}: split it", block.place);
+                terminal.check(block, &shown.map(expected).unwrap_or_default());
+            }
+        }
+        count += 1;
+    }
+    count
+}
+
 #[test]
 fn the_guides_commands_succeed_and_print_what_is_shown() {
-    let mut count = 0;
-    for page in [vec!["../docs/getting-started.md".into()], pages_in("guides")].concat() {
-        let (blocks, mut terminal) = (blocks_of(&page), Terminal::open());
-        for (at, block) in blocks.iter().enumerate() {
-            if block.language != "sh" || block.directive.starts_with("skip, ") {
-                continue;
-            }
-            assert!(["", "repeat"].contains(&&*block.directive), "{}: bad comment", block.place);
-            let shown = blocks.get(at + 1).filter(|next| next.language == "text");
-            match block.text.strip_prefix("sudo tenantry up") {
-                Some(flags) if block.text.lines().count() == 1 => terminal.start_daemons(flags),
-                _ => {
-                    // It would watch the whole host, or take the usual ports.
-                    assert!(!block.text.contains("tenantry up"), "{}: split it", block.place);
-                    terminal.check(block, &shown.map(expected).unwrap_or_default());
-                }
-            }
-            count += 1;
-        }
-    }
+    let pages = [vec!["../docs/getting-started.md".into()], pages_in("guides")].concat();
+    // Much of a page's time goes on waiting for its daemons, so three run at once.
+    let count: usize = std::thread::scope(|threads| {
+        let start = |pages: &[PathBuf]| {
+            let pages = pages.to_vec();
+            threads.spawn(move || pages.iter().map(|page| run_page(page)).sum::<usize>())
+        };
+        let running: Vec<_> = pages.chunks(pages.len().div_ceil(3)).map(start).collect();
+        running.into_iter().map(|thread| thread.join().expect("every page passes")).sum()
+    });
     assert!(count > 40, "only {count} blocks were found");
 }
 
