@@ -1,4 +1,4 @@
-# One image for every daemon and command. docs/install.md says how to run it.
+# One image for every daemon and command. docs/guides/install.md says how to run it.
 
 FROM rust:1.95-bookworm AS build
 # clang compiles the probes, and protoc the etcd client's protocol.
@@ -19,6 +19,9 @@ RUN apt-get update \
 # Among the host's processes, systemctl would take this for a chroot and do nothing.
 ENV SYSTEMD_IGNORE_CHROOT=1
 COPY --from=build /out/bin/tenantry /usr/local/bin/tenantry
+COPY LICENSE /usr/share/doc/tenantry/copyright
+COPY controller/dashboard/vendor/chart.js/LICENSE.md /usr/share/doc/tenantry/copyright.chart.js
+COPY controller/dashboard/vendor/@kurkle/color/LICENSE.md /usr/share/doc/tenantry/copyright.kurkle-color
 USER 7420:7420
 VOLUME /var/lib/tenantry
 EXPOSE 7420

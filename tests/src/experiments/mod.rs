@@ -1,4 +1,4 @@
-//! The experiments of Retro's paper, on the whole stack. `docs/experiments.md` describes them.
+//! The experiments of Retro's paper, on the whole stack. `docs/internals/experiments.md` describes them.
 //!
 //! A [`Testbed`](testbed::Testbed) is the cluster. *Workloads* put it under load, and measure what
 //! they get. A [`TrialRunner`](trial::TrialRunner) runs them for one *trial*, under one control, and
