@@ -36,6 +36,7 @@ pub fn command(
     variables.extend([("PATH", env::join_paths(path)?), (TENANTRY_BIN, tenantry.into())]);
     variables.extend(clients.map(|folder| ("TENANTRY_TEST_CLIENTS", folder.into())));
     variables.extend(inherited(&[
+        "NEXTEST_SUCCESS_OUTPUT",
         "TENANTRY_TEST_PICTURES",
         "TENANTRY_TEST_REWRITE_DOCS",
         "TENANTRY_TEST_SEED",
