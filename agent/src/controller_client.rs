@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tenantry_api::MAX_MESSAGE_BYTES;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::{DesiredState, Host, LimitsReport, Report, UsageReport};
-use tenantry_api::{Address, MAX_MESSAGE_BYTES};
+use tenantry_rpc::{Address, Backoff};
 use tenantry_service::journal::Fence;
 use tenantry_service::{Stop, Token};
 use tokio::sync::watch;
@@ -22,7 +23,6 @@ use tokio_stream::wrappers::WatchStream;
 use crate::desired_state::ReceivedState;
 use crate::spool::Spool;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How long the last report gets to reach the controller. It is in the spool too.
 const FINAL_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -60,7 +60,7 @@ impl ControllerClient {
 
     /// Returns once the engine has stopped.
     async fn stay_connected(&self, controller: &Address, leader_state: &Mutex<LeaderState>) {
-        let (mut backoff, mut last_failure) = (FIRST_RETRY, String::new());
+        let (mut backoff, mut last_failure) = (Backoff::up_to(LONGEST_RETRY), String::new());
         loop {
             let mut has_answered = false;
             let outcome = self.exchange(controller, |message| {
@@ -71,7 +71,8 @@ impl ControllerClient {
                 format!("{:#}", outcome.await.err().unwrap_or_else(|| anyhow!("it hung up")));
             self.on_message(controller, None, leader_state);
             if has_answered {
-                (backoff, last_failure) = (FIRST_RETRY, String::new());
+                backoff.reset();
+                last_failure.clear();
             }
             if self.usage.has_changed().is_err() {
                 return;
@@ -86,9 +87,7 @@ impl ControllerClient {
                 tracing::warn!("no controller at {controller}{consequence}: {failure}");
                 last_failure = failure;
             }
-            // Jitter keeps a fleet from coming back all at once.
-            sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-            backoff = LONGEST_RETRY.min(backoff * 2);
+            sleep(backoff.delay()).await;
             // The last report of an engine that hangs is no longer true, so wait for a new one.
             let mut reports = self.usage.clone();
             reports.mark_unchanged();
@@ -123,10 +122,7 @@ impl ControllerClient {
     ) -> anyhow::Result<()> {
         // Read each time, so that a new token needs no restart.
         let token = self.token_file.as_deref().map(Token::read).transpose()?.map(Token::reveal);
-        let connection = controller
-            .connect(token)
-            .await
-            .map_err(|error| anyhow!("{}", anyhow::Error::new(error).root_cause()))?;
+        let connection = controller.connect(token).await?;
         let mut client = FleetClient::new(connection).max_decoding_message_size(MAX_MESSAGE_BYTES);
 
         let spooled = self.spool.reports();

@@ -27,9 +27,9 @@ mod undo;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tenantry_api::Address;
 use tenantry_api::v1::Host;
 use tenantry_model::Label;
+use tenantry_rpc::Address;
 use tenantry_service::{DataDir, Services, Token};
 use tokio::sync::{Notify, mpsc, watch};
 

@@ -4,18 +4,18 @@ use std::error::Error;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::Args;
+use tenantry_api::MAX_MESSAGE_BYTES;
 use tenantry_api::v1::PolicyRequest;
 use tenantry_api::v1::agent_client::AgentClient;
 use tenantry_api::v1::controller_client::ControllerClient;
-use tenantry_api::{Address, Connection, MAX_MESSAGE_BYTES};
+use tenantry_rpc::{Address, Client, Connection};
 use tenantry_service::{DataDir, Token};
 use tenantry_yarn::{ConnectOptions, Session};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::{Code, Response, Status};
 
 use crate::output::Failure;
@@ -25,7 +25,6 @@ const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than an election takes.
 const FIND_LEADER_TIMEOUT: Duration = Duration::from_secs(15);
 const PER_MASTER_TIMEOUT: Duration = Duration::from_secs(1);
-const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub type Controller = ControllerClient<Connection>;
 
@@ -132,49 +131,25 @@ fn client(connection: Connection) -> Controller {
 }
 
 async fn connect(address: &Address, token: Option<String>) -> anyhow::Result<Controller> {
-    let cause = |error| {
-        anyhow!("no controller answers at {address}: {}", anyhow::Error::new(error).root_cause())
-    };
+    let cause = |why| anyhow!("no controller answers at {address}: {why}");
     address.connect(token).await.map(client).map_err(cause)
 }
 
-/// Asks all at once, since one that has been cut off does not refuse.
-async fn find_leader(addresses: &[Address], token: Option<String>) -> anyhow::Result<Controller> {
-    let began = Instant::now();
-    loop {
-        let ask = |address: &Address| connect_if_leader(address.clone(), token.clone());
-        let (mut asked, mut failures) = (JoinSet::from_iter(addresses.iter().map(ask)), Vec::new());
-        while let Some(outcome) = asked.join_next().await {
-            match outcome? {
-                Ok(leader) => return Ok(leader),
-                Err(why) => failures.push(why.to_string()),
-            }
-        }
-        ensure!(
-            began.elapsed() < FIND_LEADER_TIMEOUT,
-            "no controller leads: {}",
-            failures.join("; ")
-        );
-        sleep(RETRY_DELAY).await;
-    }
-}
-
 /// One that refuses the caller will do, since the call itself then says why.
-async fn connect_if_leader(address: Address, token: Option<String>) -> anyhow::Result<Controller> {
-    let ask = async {
-        let mut controller = connect(&address, token).await?;
+async fn find_leader(addresses: &[Address], token: Option<String>) -> anyhow::Result<Controller> {
+    let controllers = Client::to(addresses.into(), token)
+        .with_timeout(PER_MASTER_TIMEOUT)
+        .with_leader_timeout(FIND_LEADER_TIMEOUT);
+    let leader = controllers.on_leader(|connection| async {
+        let mut controller = client(connection);
         match controller.get_policy(PolicyRequest {}).await {
-            Err(status)
-                if !matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) =>
-            {
-                Err(anyhow!("{address}: {}", status.message()))
+            Err(why) if !matches!(why.code(), Code::Unauthenticated | Code::PermissionDenied) => {
+                Err(why)
             }
             _ => Ok(controller),
         }
-    };
-    timeout(PER_MASTER_TIMEOUT, ask)
-        .await
-        .map_err(|_| anyhow!("no controller answers at {address}"))?
+    });
+    leader.await.context("no controller leads")
 }
 
 /// Waits for a daemon's answer, and turns an error status into its message.

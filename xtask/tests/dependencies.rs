@@ -26,6 +26,7 @@ fn each_package_uses_only_the_layers_below_it() {
     for (package, dependencies) in &edges {
         let allowed: &[&str] = match package.as_str() {
             "access" | "model" | "meter-link" | "xtask" => &[],
+            "rpc" => &["access"],
             "service" => &["access", "meter"],
             "hdfs" => &["access", "meter", "model"],
             "name-node" | "data-node" => &["access", "hdfs", "meter", "service"],
@@ -38,9 +39,9 @@ fn each_package_uses_only_the_layers_below_it() {
             "fuzz" => &["hdfs"],
             "tests" => &["meter", "meter-link"],
             "policy" => &["model"],
-            "api" => &["access", "model"],
+            "api" => &["model"],
             "controller" => &["access", "api", "model", "policy", "service"],
-            "agent" => &["api", "meter-link", "model", "policy", "probes", "service"],
+            "agent" => &["api", "meter-link", "model", "policy", "probes", "rpc", "service"],
             "cli" => &[
                 "access",
                 "agent",
@@ -54,6 +55,7 @@ fn each_package_uses_only_the_layers_below_it() {
                 "node-manager",
                 "policy",
                 "resource-manager",
+                "rpc",
                 "service",
                 "yarn",
             ],

@@ -5,10 +5,10 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use tenantry_api::Address;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::Nothing;
+use tenantry_rpc::Address;
 use tenantry_service::Token;
 use tenantry_service::journal::{HaState, Master};
 use tenantry_yarn::store::authority;

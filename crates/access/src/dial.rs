@@ -28,11 +28,11 @@ pub enum Server {
     Job,
 }
 
-/// An async connection to the daemon at `HOST:PORT`.
-pub async fn dial(address: &str) -> io::Result<Duplex> {
+/// An async connection to `HOST:PORT`.
+pub async fn dial(address: &str, server: Server) -> io::Result<Duplex> {
     let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
-    let Some((config, name)) = tls_for(address, Server::Daemon)? else {
+    let Some((config, name)) = tls_for(address, server)? else {
         return Ok(Either::Left(stream));
     };
     let stream = TlsConnector::from(config).connect(name, stream).await.map_err(explain)?;

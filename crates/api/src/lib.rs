@@ -1,10 +1,7 @@
-//! Tenantry's protobuf services, which are also its JSON, and how to reach them.
+//! Tenantry's protobuf services, which are also its JSON.
 
-mod client;
 mod convert;
 mod json;
-
-pub use client::{Address, AddressError, Connection};
 
 /// The messages and services of `proto/tenantry/v1`.
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-use tenantry_api::Address;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::{self, Host, Series, UsageReport};
 use tenantry_model::Counter::*;
 use tenantry_model::Usage;
+use tenantry_rpc::Address;
 use tenantry_tests::*;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::StreamExt;

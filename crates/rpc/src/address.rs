@@ -9,23 +9,27 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use tenantry_access::{Duplex, dial};
+use tenantry_access::{Duplex, Server, dial};
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Request, Status};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+use crate::error::root_cause;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Where a daemon listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// `http://HOST:PORT`, or `https://` to insist on TLS. A process with credentials always speaks that.
-    Http(Uri),
+    /// `HOST:PORT`, behind `http://`, nothing, or `https://` to insist on TLS. A process with
+    /// credentials always speaks that.
+    Http(String),
     /// `unix:PATH`
     Unix(PathBuf),
 }
@@ -38,14 +42,14 @@ pub struct AddressError;
 /// What the generated clients talk through.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
-/// Adds a token to each call.
+/// Adds an `Authorization` to each call.
 #[derive(Clone)]
 pub struct Bearer(Option<String>);
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(token) = &self.0 {
-            let mut header = AsciiMetadataValue::try_from(format!("Bearer {token}"))
+        if let Some(authorization) = &self.0 {
+            let mut header = AsciiMetadataValue::try_from(authorization)
                 .map_err(|_| Status::unauthenticated("a token is one line of ASCII text"))?;
             header.set_sensitive(true);
             request.metadata_mut().insert("authorization", header);
@@ -56,44 +60,59 @@ impl Interceptor for Bearer {
 
 impl Address {
     /// Connects. A peer that goes silent is noticed within seconds, even on an idle stream.
-    pub async fn connect(
-        &self,
-        token: Option<String>,
-    ) -> Result<Connection, tonic::transport::Error> {
-        let endpoint = |uri| {
-            Endpoint::from(uri)
-                .connect_timeout(CONNECT_TIMEOUT)
-                .http2_keep_alive_interval(KEEP_ALIVE)
-                .keep_alive_timeout(KEEP_ALIVE_TIMEOUT)
-        };
-        let channel = match self.clone() {
-            Self::Http(uri) => {
-                // tonic would put its own TLS on top of ours if it saw `https`.
-                let dial = tower::service_fn(move |_| dial_tcp(uri.clone()));
-                endpoint(self.origin()).connect_with_connector(dial).await?
-            }
-            Self::Unix(path) => {
-                let dial = tower::service_fn(move |_| dial_unix(path.clone()));
-                endpoint(self.origin()).connect_with_connector(dial).await?
-            }
-        };
-        Ok(InterceptedService::new(channel, Bearer(token)))
+    pub async fn connect(&self, token: Option<String>) -> io::Result<Connection> {
+        self.open(Server::Daemon, token.map(bearer)).await
     }
 
-    fn origin(&self) -> Uri {
-        let authority = if let Self::Http(uri) = self { uri.authority() } else { None };
-        let origin = authority.and_then(|authority| format!("http://{authority}").parse().ok());
-        origin.unwrap_or_else(|| Uri::from_static("http://localhost"))
+    pub(crate) async fn open(
+        &self,
+        server: Server,
+        authorization: Option<String>,
+    ) -> io::Result<Connection> {
+        // tonic would put its own TLS on top of ours if it saw `https`.
+        let endpoint = Endpoint::from(self.origin()?)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE_TIMEOUT);
+        let channel = match self.clone() {
+            Self::Unix(path) => {
+                let dial = tower::service_fn(move |_| dial_unix(path.clone()));
+                endpoint.connect_with_connector(dial).await
+            }
+            address => {
+                let dial = tower::service_fn(move |_| address.clone().dial_tcp(server));
+                endpoint.connect_with_connector(dial).await
+            }
+        };
+        let channel = channel.map_err(|why| io::Error::other(root_cause(&why)))?;
+        Ok(InterceptedService::new(channel, Bearer(authorization)))
+    }
+
+    /// The name by which the daemon is called.
+    pub(crate) fn authority(&self) -> &str {
+        match self {
+            Self::Http(url) => url.split_once("://").map_or(url, |(_, authority)| authority),
+            Self::Unix(_) => "localhost",
+        }
+    }
+
+    fn origin(&self) -> io::Result<Uri> {
+        format!("http://{}", self.authority()).parse().map_err(io::Error::other)
+    }
+
+    pub(crate) async fn dial_tcp(self, server: Server) -> io::Result<TokioIo<Duplex>> {
+        let is_secure = matches!(&self, Self::Http(url) if url.starts_with("https://"));
+        if is_secure && tenantry_access::scheme() != "https" {
+            return Err(io::Error::other("https takes the certificates of --tls"));
+        }
+        let uri = self.origin()?;
+        let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let address = format!("{}:{port}", uri.host().unwrap_or_default());
+        timeout(CONNECT_TIMEOUT, dial(&address, server)).await?.map(TokioIo::new)
     }
 }
 
-async fn dial_tcp(uri: Uri) -> io::Result<TokioIo<Duplex>> {
-    let is_secure = uri.scheme_str() == Some("https");
-    if is_secure && tenantry_access::scheme() != "https" {
-        return Err(io::Error::other("https takes the certificates of --tls"));
-    }
-    let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-    dial(&format!("{}:{port}", uri.host().unwrap_or_default())).await.map(TokioIo::new)
+pub(crate) fn bearer(token: String) -> String {
+    format!("Bearer {token}")
 }
 
 /// Goes through a descriptor of the folder, since a socket's address holds only 107 bytes.
@@ -114,14 +133,14 @@ impl FromStr for Address {
         }
         let uri: Uri = text.trim().parse().map_err(|_| AddressError)?;
         let bare = matches!(uri.scheme_str(), Some("http" | "https")) && uri.path() == "/";
-        bare.then_some(Self::Http(uri)).ok_or(AddressError)
+        bare.then(|| Self::Http(uri.to_string().trim_end_matches('/').into())).ok_or(AddressError)
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Http(uri) => f.write_str(uri.to_string().trim_end_matches('/')),
+            Self::Http(url) => f.write_str(url),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
