@@ -69,7 +69,7 @@ fn largest_first<T>(rows: &mut [T], size: impl Fn(&T) -> f64) {
 }
 
 /// Keeps the first rows, and returns how many there were.
-pub fn cut<T>(rows: &mut Vec<T>) -> u32 {
+fn cut<T>(rows: &mut Vec<T>) -> u32 {
     let count = rows.len() as u32;
     rows.truncate(MAX_ROWS);
     count

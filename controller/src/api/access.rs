@@ -2,7 +2,7 @@
 
 use axum::extract::connect_info::Connected;
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::serve::IncomingStream;
 use tenantry_access::http::identify;
 use tenantry_access::{Caller, Denial, Right};
+use tenantry_rpc::{denied, is_grpc};
 use tenantry_service::Token;
 use tenantry_service::journal::Journal;
 use tokio::net::UnixListener;
@@ -79,16 +80,8 @@ fn needs_leader(path: &str) -> bool {
     !anywhere.iter().any(|start| path.starts_with(start))
 }
 
-fn denied(denial: Denial) -> Status {
-    match denial.status() {
-        StatusCode::UNAUTHORIZED => Status::unauthenticated(denial.to_string()),
-        _ => Status::permission_denied(denial.to_string()),
-    }
-}
-
 fn error_response(head: &Parts, status: Status) -> Response {
-    let kind = head.headers.get(CONTENT_TYPE);
-    if kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+    if is_grpc(head) {
         return status.into_http();
     }
     let mut response = ApiError(status).into_response();

@@ -1,11 +1,10 @@
 //! What the name node and the resource manager say, since a browser may ask only the controller.
 //!
-//! They are asked over HTTP when somebody wants to know, and the core has no part in it.
+//! They are asked when somebody wants to know, and the core has no part in it.
 
 mod client;
-mod jobs;
-mod store;
 
+use tenantry_api::masters::{SCHEDULER_SUMMARY, STORE_HEALTH};
 use tenantry_api::v1::{JobsReply, SchedulerSummary, StoreHealth, StoreReply};
 use tenantry_service::{DataDir, Token};
 
@@ -32,23 +31,22 @@ impl Masters {
     pub fn new(given: MasterAddresses, dir: &DataDir) -> Self {
         let MasterAddresses { name_node, resource_manager, resource_manager_token: token } = given;
         Self {
-            name_node: MasterClient::new(name_node, dir.name_node_urls(), None, store::fetch),
+            name_node: MasterClient::new(name_node, dir.name_node_urls(), None),
             resource_manager: MasterClient::new(
                 resource_manager,
                 dir.resource_manager_url(),
                 token,
-                jobs::fetch,
             ),
         }
     }
 
     pub async fn store(&self) -> StoreReply {
-        let (health, problem) = self.name_node.get().await;
+        let (health, problem) = self.name_node.get(STORE_HEALTH).await;
         StoreReply { health, problem }
     }
 
     pub async fn jobs(&self) -> JobsReply {
-        let (scheduler, problem) = self.resource_manager.get().await;
+        let (scheduler, problem) = self.resource_manager.get(SCHEDULER_SUMMARY).await;
         JobsReply { scheduler, problem }
     }
 }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod json;
+pub mod masters;
 
 /// The messages and services of `proto/tenantry/v1`.
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]

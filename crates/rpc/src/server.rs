@@ -60,12 +60,8 @@ pub fn caller<S>(_: &S, head: &Parts) -> Result<Caller, Status> {
     head.extensions.get().cloned().ok_or_else(|| denied(Denial::Anonymous))
 }
 
-/// For a guard in front of both gRPC and plain HTTP: the error in the form that its caller reads.
-pub fn error_response(head: &Parts, error: impl Into<Status> + IntoResponse) -> Response {
-    if is_grpc(head) { error.into().into_http() } else { error.into_response() }
-}
-
-fn is_grpc(head: &Parts) -> bool {
+/// Whether its caller reads an error as a gRPC status.
+pub fn is_grpc(head: &Parts) -> bool {
     head.headers.get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(GRPC.as_bytes()))
 }
 

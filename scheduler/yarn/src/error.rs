@@ -1,4 +1,4 @@
-//! An error response, as the `RemoteException` that YARN's clients know.
+//! An error response, as a gRPC status or as the `RemoteException` that YARN's clients know.
 
 use std::fmt::Display;
 
@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tenantry_access::Denial;
+use tenantry_rpc::{Code, Status};
 
 pub const STANDBY_CLASS: &str = "org.apache.hadoop.ipc.StandbyException";
 
@@ -64,6 +65,21 @@ impl From<Denial> for ApiError {
         let status =
             if matches!(denial, Denial::Remote) { StatusCode::FORBIDDEN } else { denial.status() };
         Self::new(status, denial)
+    }
+}
+
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
+        let code = match error.status {
+            _ if error.is_standby => Code::Unavailable,
+            StatusCode::BAD_REQUEST => Code::InvalidArgument,
+            StatusCode::UNAUTHORIZED => Code::Unauthenticated,
+            StatusCode::FORBIDDEN => Code::PermissionDenied,
+            StatusCode::NOT_FOUND => Code::NotFound,
+            StatusCode::SERVICE_UNAVAILABLE => Code::ResourceExhausted,
+            _ => Code::FailedPrecondition,
+        };
+        Self::new(code, error.message)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
+use tenantry_rpc::{Code, Status};
+
 /// The outcome of anything in the store.
 pub type Result<T, E = Exception> = std::result::Result<T, E>;
 
@@ -107,6 +109,18 @@ impl From<Exception> for io::Error {
 impl From<tenantry_access::Denial> for Exception {
     fn from(denial: tenantry_access::Denial) -> Self {
         Kind::Denied.because(denial)
+    }
+}
+
+/// The class travels in the details.
+impl From<Exception> for Status {
+    fn from(Exception { kind, message }: Exception) -> Self {
+        let code = match kind {
+            Kind::Standby => Code::Unavailable,
+            Kind::Denied => Code::PermissionDenied,
+            _ => Code::FailedPrecondition,
+        };
+        Self::with_details(code, message, kind.class().into())
     }
 }
 

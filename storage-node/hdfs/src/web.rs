@@ -64,6 +64,7 @@ async fn guard(State(names): State<Names>, request: Request, next: Next) -> Resp
             head.extensions.insert(caller);
             next.run(Request::from_parts(head, body)).await
         }
+        Err(denial) if tenantry_rpc::is_grpc(&head) => tenantry_rpc::denied(denial).into_http(),
         Err(denial) => (denial.status(), Exception::from(denial)).into_response(),
     }
 }
@@ -79,9 +80,8 @@ fn admit(request: &Parts, Names(names): &Names) -> Result<Caller, Denial> {
         }
         _ => return Err(Denial::Name),
     };
-    caller
-        .require(if request.method.is_safe() { Right::Read } else { Right::Write })
-        .map(|()| caller)
+    let is_write = !request.method.is_safe() && request.uri.path().starts_with(PREFIX);
+    caller.require(if is_write { Right::Write } else { Right::Read }).map(|()| caller)
 }
 
 /// A WebHDFS request.

@@ -1,16 +1,24 @@
-//! The HTTP routes that every master has, whether it leads or not.
+//! The routes that every master has, whether it leads or not.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Json, Router};
 use tenantry_access::http::bearer;
 use tenantry_access::{Caller, Denial, Right};
+use tenantry_rpc::Status;
 
-use super::{Backend, HaState, Journal};
+use super::{Backend, Etcd, HaState, Journal};
+
+tenantry_rpc::methods! { protobuf, 0;
+    CHECKPOINT = "/tenantry.v1.Journal/GetCheckpoint": () => Bytes,
+}
 
 impl Journal {
     /// `/v1/status` and `/v1/backup`, to go behind a guard that gives each request its [`Caller`].
@@ -20,9 +28,9 @@ impl Journal {
         routes.with_state(self.clone())
     }
 
-    /// `/v1/checkpoint`, which needs no guard. It takes a token that only etcd gives out.
+    /// The call for its checkpoint, which needs no guard. It takes a token that only etcd gives out.
     pub fn routes_for_peers<S>(&self) -> Router<S> {
-        Router::new().route("/v1/checkpoint", get(checkpoint)).with_state(self.clone())
+        CHECKPOINT.route(admit_peer, checkpoint).with_state(self.clone())
     }
 }
 
@@ -43,16 +51,16 @@ async fn backup(
     Ok(journal.backup().await.map_err(ApiError::unavailable)?.to_bytes())
 }
 
-async fn checkpoint(
-    State(journal): State<Journal>,
-    headers: HeaderMap,
-) -> Result<Vec<u8>, ApiError> {
-    match (&journal.backend, bearer(&headers)) {
-        (Backend::Etcd(etcd), Some(token)) if etcd.token.matches(token) => {
-            etcd.checkpoint_bytes().await.map_err(ApiError::unavailable)
-        }
-        _ => Err(ApiError(StatusCode::UNAUTHORIZED, "this is only for the other masters".into())),
+fn admit_peer(journal: &Journal, head: &Parts) -> Result<Arc<Etcd>, Status> {
+    match (&journal.backend, bearer(&head.headers)) {
+        (Backend::Etcd(etcd), Some(token)) if etcd.token.matches(token) => Ok(etcd.clone()),
+        _ => Err(Status::unauthenticated("this is only for the other masters")),
     }
+}
+
+async fn checkpoint(_: Journal, etcd: Arc<Etcd>, (): ()) -> Result<Bytes, Status> {
+    let failed = |why| Status::data_loss(format!("{why:#}"));
+    etcd.checkpoint_bytes().await.map(Bytes::from).map_err(failed)
 }
 
 struct ApiError(StatusCode, String);

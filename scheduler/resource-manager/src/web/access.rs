@@ -5,9 +5,11 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use tenantry_access::http::{identify, peer};
 use tenantry_access::{Caller, Denial, Right};
+use tenantry_api::masters::SCHEDULER_SUMMARY;
+use tenantry_rpc::is_grpc;
 use tenantry_yarn::status::Status;
 use tenantry_yarn::{ApiError, ApplicationId, JobToken};
 
@@ -15,35 +17,43 @@ use super::{Server, Shared};
 use crate::core::Event;
 
 /// Gives each request its [`Caller`].
-pub async fn guard(
-    State(server): Shared,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
+pub async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
     let (mut head, body) = request.into_parts();
-    let caller = identify(&head, |offered| server.token.matches(offered))?;
-    let right = match head.uri.path() {
-        "/v1/drains" => Right::Operate,
-        _ if head.method.is_safe() => Right::Read,
-        _ => Right::Submit,
+    let caller = identify(&head, |offered| server.token.matches(offered));
+    let caller = match caller.and_then(|it| it.require(right_for(&head)).map(|()| it)) {
+        Ok(caller) => caller,
+        Err(denial) => return error_response(&head, denial.into()),
     };
-    caller.require(right)?;
     // All anonymous callers count as one.
     let _permit = match caller {
         Caller::Admin(_) => None,
         _ => server.concurrency.acquire(caller.name().unwrap_or_default()).await,
     };
     head.extensions.insert(caller);
-    Ok(next.run(Request::from_parts(head, body)).await)
+    next.run(Request::from_parts(head, body)).await
 }
 
-pub async fn only_leader(
-    State(server): Shared,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    server.journal.require_lead().map_err(ApiError::standby)?;
-    Ok(next.run(request).await)
+fn right_for(head: &Parts) -> Right {
+    match head.uri.path() {
+        "/v1/drains" => Right::Operate,
+        path if head.method.is_safe() || path == SCHEDULER_SUMMARY.path => Right::Read,
+        _ => Right::Submit,
+    }
+}
+
+pub async fn only_leader(State(server): Shared, request: Request, next: Next) -> Response {
+    match server.journal.require_lead() {
+        Ok(()) => next.run(request).await,
+        Err(standby) => error_response(&request.into_parts().0, ApiError::standby(standby)),
+    }
+}
+
+fn error_response(head: &Parts, error: ApiError) -> Response {
+    if is_grpc(head) {
+        tenantry_rpc::Status::from(error).into_http()
+    } else {
+        error.into_response()
+    }
 }
 
 /// The application in the path.

@@ -7,6 +7,7 @@ mod rest;
 mod rest_shell;
 mod rest_submission;
 mod rest_views;
+mod summary;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use tenantry_access::{Caller, Ownership, Port, http};
+use tenantry_api::masters::SCHEDULER_SUMMARY;
 use tenantry_service::journal::Journal;
 use tenantry_service::{Stop, Token};
 use tenantry_yarn::messages::{
@@ -79,6 +81,7 @@ impl Server {
             .route("/v1/applications/{id}/pass", post(job_token))
             .route("/v1/overview", get(overview))
             .route("/v1/drains", post(drain))
+            .merge(SCHEDULER_SUMMARY.route(tenantry_rpc::caller, summary::get))
             .merge(rest::routes())
             .layer(only_leader())
             .route("/metrics", get(metrics::page))

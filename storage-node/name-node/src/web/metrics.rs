@@ -1,5 +1,6 @@
 //! The store's health, as Prometheus text. What each workflow uses is in the controller's metrics.
 
+use tenantry_api::v1::StoreHealth;
 use tenantry_hdfs::{Kind, Result};
 use tenantry_service::metrics::gauges;
 
@@ -29,6 +30,22 @@ pub fn metrics(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
         ("available_bytes", "Room for more", statistics.available),
         ("capacity_bytes", "Size of the disks", statistics.capacity),
     ]
+}
+
+/// Those of them that the controller shows.
+pub fn health(overview: &Overview) -> StoreHealth {
+    StoreHealth {
+        safe_mode: overview.is_safe,
+        live_nodes: overview.live_nodes as u64,
+        dead_nodes: overview.dead_nodes as u64,
+        files: overview.totals.files,
+        blocks: overview.blocks as u64,
+        missing_blocks: overview.statistics.missing,
+        under_replicated_blocks: overview.statistics.under_replicated,
+        spoilt_blocks: overview.statistics.with_corrupt_replicas,
+        used_bytes: overview.statistics.used,
+        available_bytes: overview.statistics.available,
+    }
 }
 
 pub fn render(overview: &Overview) -> Result<String> {

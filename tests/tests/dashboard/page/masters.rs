@@ -28,7 +28,9 @@ fn slow_masters_in_another_folder_are_read_and_their_troubles_are_named() {
         cluster.url,
         token_flag(cluster.dir())
     ));
-    for (route, hint) in [("/v1/store", "not answer as a name node"), ("/v1/jobs", "401")] {
+    for (route, hint) in
+        [("/v1/store", "another kind of daemon"), ("/v1/jobs", "not a token of this cluster")]
+    {
         let reply = mistaken.curl("GET", route).json();
         assert!(reply["problem"].as_str().is_some_and(|it| it.contains(hint)), "{reply}");
     }

@@ -19,7 +19,7 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
         /v1/policy /v1/decisions /v1/observations /v1/series /v1/summary /v1/store /v1/jobs /v1/openapi.json \
         /v1/status /metrics / /dashboard/main.js", READ),
     (CONTROLLER, "GET", "/v1/backup", OPERATE),
-    (CONTROLLER, "GET", "/v1/checkpoint", NO_ROLE),
+    (CONTROLLER, "tenantry.v1.Journal", "GetCheckpoint", NO_ROLE),
     (CONTROLLER, "POST", "/v1/limits /v1/limits/apply /v1/limits/renew /v1/policy /v1/throttles", OPERATE),
     (CONTROLLER, "DELETE", "/v1/limits /v1/policy", OPERATE),
     (CONTROLLER, "POST", "/v1/names/check", READ),
@@ -36,7 +36,8 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
     (NAME_NODE, "GET", "/ /metrics /v1/status /webhdfs/v1/?op=LISTSTATUS /webhdfs/v1/file?op=OPEN", READ),
     (NAME_NODE, "GET", "/webhdfs/v1/?op=LISTSTATUS&user.name=root /webhdfs/v1/?op=LISTSTATUS&doas=root", &["operator", "node"]),
     (NAME_NODE, "GET", "/v1/backup", OPERATE),
-    (NAME_NODE, "GET", "/v1/checkpoint", NO_ROLE),
+    (NAME_NODE, "tenantry.v1.Journal", "GetCheckpoint", NO_ROLE),
+    (NAME_NODE, "tenantry.v1.NameNode", "GetHealth", READ),
     (NAME_NODE, "PUT", "/webhdfs/v1/made?op=MKDIRS /webhdfs/v1/new?op=CREATE", WRITE),
     (NAME_NODE, "POST", "/webhdfs/v1/file?op=APPEND", WRITE),
     (NAME_NODE, "DELETE", "/webhdfs/v1/none?op=DELETE", WRITE),
@@ -49,8 +50,9 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
         /ws/v1/cluster /ws/v1/cluster/info /ws/v1/cluster/metrics /ws/v1/cluster/scheduler /ws/v1/cluster/nodes \
         /ws/v1/cluster/nodes/a:1 /ws/v1/cluster/apps /ws/v1/cluster/apps/JOB /ws/v1/cluster/apps/JOB/state \
         /ws/v1/cluster/apps/JOB/queue /ws/v1/cluster/apps/JOB/appattempts", READ),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "GetSummary", READ),
     (RESOURCE_MANAGER, "GET", "/v1/backup", OPERATE),
-    (RESOURCE_MANAGER, "GET", "/v1/checkpoint", NO_ROLE),
+    (RESOURCE_MANAGER, "tenantry.v1.Journal", "GetCheckpoint", NO_ROLE),
     (RESOURCE_MANAGER, "POST", "/v1/ids /v1/default-workflow /v1/applications /v1/applications/JOB/kill /v1/applications/JOB/pass \
         /ws/v1/cluster/apps /ws/v1/cluster/apps/new-application", SUBMIT),
     (RESOURCE_MANAGER, "PUT", "/ws/v1/cluster/apps/JOB/state", SUBMIT),

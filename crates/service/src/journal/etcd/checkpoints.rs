@@ -1,23 +1,21 @@
 //! Checkpoints: keeping one's own, fetching another master's, and trimming the log behind them.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use etcd_client::{Txn, TxnOp};
-use tenantry_access::{Server, http_agent};
 use tenantry_meter::spawn_blocking;
+use tenantry_rpc::Client;
 
 use super::{Etcd, Member, View};
 use crate::dir::sync_folder;
+use crate::journal::routes::CHECKPOINT;
 use crate::journal::{Archive, Index};
 use crate::write_atomically;
 
 /// Half of etcd's quota. A full etcd would stop every master.
 const HIGH_WATER_BYTES: i64 = 1 << 30;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Etcd {
@@ -83,8 +81,7 @@ impl Etcd {
         holders.sort_by_key(|(url, _)| view.leader.as_ref() != Some(url));
         let mut failure = anyhow!("no master has one");
         for (url, member) in holders {
-            let source = url.clone();
-            match spawn_blocking(move || download(&source, &member)).await? {
+            match download(&url, member).await {
                 Ok(archive) => {
                     tracing::info!(
                         "the checkpoint of {url} takes this master to record {}",
@@ -123,19 +120,13 @@ fn covered_twice(view: &View) -> Index {
     reaches.into_iter().rev().take(2).min().unwrap_or(0)
 }
 
-fn download(url: &str, member: &Member) -> anyhow::Result<Archive> {
-    let config = ureq::Agent::config_builder()
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
-        .timeout_global(Some(FETCH_TIMEOUT));
-    let request = http_agent(config, Server::Daemon).get(format!("{url}/v1/checkpoint"));
-    let reply = request.header("authorization", format!("Bearer {}", member.token)).call()?;
-    ensure!(reply.status().is_success(), "it answers {}", reply.status());
-    let mut bytes = Vec::new();
-    reply.into_body().into_reader().read_to_end(&mut bytes)?;
-    ensure!(
-        blake3::hash(&bytes).to_string() == member.digest,
-        "it is not the one that etcd knows of"
-    );
-    Archive::from_bytes(&bytes)
+async fn download(url: &str, Member { token, digest, .. }: Member) -> anyhow::Result<Archive> {
+    // It is as large as the master's state, which has no limit of its own.
+    let client = Client::new(url, Some(token)).with_max_reply_bytes(usize::MAX);
+    let bytes = client.with_timeout(FETCH_TIMEOUT).call(CHECKPOINT, &()).await?;
+    spawn_blocking(move || {
+        ensure!(blake3::hash(&bytes).to_string() == digest, "it is not the one that etcd knows of");
+        Archive::from_bytes(&bytes)
+    })
+    .await?
 }
