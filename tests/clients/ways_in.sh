@@ -77,7 +77,7 @@ row 'was not given out' '$SUBMIT --json "{\"application-id\": \"application_1_00
 row 'may not act as' '$SUBMIT -X PUT --json "{\"state\": \"KILLED\"}" $REST/$APP/state'
 row 'token' '$CURL -X POST $REST/new-application'
 row 'plain user' '$SUBMIT $TENANTRY_RESOURCE_MANAGER/v1/backup'
-row 'job token' '$CURL $NODE/v1/logs/$APP'
+row 'job token' '$CURL "$NODE/v1/logs/$APP/stdout?offset=0&length=1"'
 
 # Limits, and the daemons' files.
 row 'plain user' '$SUBMIT -X DELETE $CONTROLLER/v1/limits?all=true'

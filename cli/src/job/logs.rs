@@ -1,11 +1,12 @@
 //! `tenantry job logs`: containers' output, from the nodes that have it.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::ensure;
 use clap::Args;
+use tenantry_rpc::Client;
 use tenantry_yarn::submitter::escape_controls;
-use tenantry_yarn::{ApplicationId, Client, ConnectOptions, Session};
+use tenantry_yarn::{ApplicationId, ConnectOptions, Session, calls};
 
 use crate::cluster::Cluster;
 use crate::output;
@@ -26,7 +27,7 @@ pub struct Logs {
 impl Logs {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let session = cluster.session(self.connect)?;
-        session.reader()?.status(self.id)?;
+        session.reader()?.call_blocking(calls::STATUS, &self.id)?;
         let (files, unreachable) = find(&session, self.id)?;
         for file in files.iter().filter(|file| file.size > 0 && file.name.contains(&self.only)) {
             output::print(output::printable(&format!(
@@ -55,12 +56,12 @@ pub fn find(
     application: ApplicationId,
 ) -> anyhow::Result<(Vec<File>, Vec<String>)> {
     let resource_manager = session.writer()?;
-    let (job_token, nodes) =
-        (resource_manager.job_token(application)?.reveal(), resource_manager.overview()?.nodes);
+    let job_token = resource_manager.call_blocking(calls::JOB_TOKEN, &application)?.reveal();
+    let nodes = resource_manager.call_blocking(calls::OVERVIEW, &())?.nodes;
     let (mut files, mut unreachable) = (Vec::new(), Vec::new());
     for node in nodes.iter().filter(|node| node.is_alive) {
         let node = Client::new(&node.address, Some(job_token.clone()));
-        match node.get::<Vec<(String, u64)>>(&format!("logs/{application}")) {
+        match node.call_blocking(calls::LIST_LOGS, &()) {
             Ok(listed) => files.extend(listed.into_iter().map(|(name, size)| File {
                 name,
                 size,
@@ -78,9 +79,9 @@ impl File {
     pub fn print(&self) -> anyhow::Result<()> {
         let Self { name, size, application, node } = self;
         for offset in (0..*size).step_by(PART_BYTES as usize) {
-            let (mut part, length) = (Vec::new(), PART_BYTES.min(size - offset));
-            let route = format!("logs/{application}/{name}?offset={offset}&length={length}");
-            node.download(&route)?.take(length).read_to_end(&mut part)?;
+            let length = PART_BYTES.min(size - offset);
+            let route = format!("/v1/logs/{application}/{name}?offset={offset}&length={length}");
+            let mut part = node.download(&route)?;
             if io::stdout().is_terminal() {
                 part = escape_controls(&String::from_utf8_lossy(&part)).into();
             }

@@ -46,7 +46,7 @@ pub struct Overview {
 
 impl List {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let mut jobs = cluster.session(self.connect)?.reader()?.list()?;
+        let mut jobs = cluster.session(self.connect)?.reader()?.call_blocking(calls::LIST, &())?;
         jobs.retain(|job| !(self.active && job.state.is_final()));
         if self.json {
             output::print_json(&json!({"jobs": jobs}))
@@ -85,7 +85,8 @@ fn table(jobs: &[Status]) -> String {
 
 impl JobArgs {
     pub fn status(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let job = cluster.session(self.connect)?.reader()?.status(self.id)?;
+        let job =
+            cluster.session(self.connect)?.reader()?.call_blocking(calls::STATUS, &self.id)?;
         if self.json {
             return output::print_json(&job);
         }
@@ -110,7 +111,7 @@ impl JobArgs {
 
     pub fn kill(self, cluster: &Cluster) -> anyhow::Result<()> {
         let session = cluster.session(self.connect)?;
-        session.writer()?.kill(self.id)?;
+        session.writer()?.call_blocking(calls::KILL, &self.id)?;
         let job = follow(&session.reader()?, self.id, |_| {})?;
         let what = if job.state == State::Killed {
             "is killed".into()
@@ -124,7 +125,8 @@ impl JobArgs {
 
 impl Overview {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
-        let overview = cluster.session(self.connect)?.reader()?.overview()?;
+        let overview =
+            cluster.session(self.connect)?.reader()?.call_blocking(calls::OVERVIEW, &())?;
         if self.json {
             return output::print_json(&overview);
         }

@@ -1,7 +1,6 @@
 //! `tenantry backup` and `tenantry restore`.
 
 use std::fs::DirBuilder;
-use std::io::Read;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -57,8 +56,7 @@ fn save(kind: &[MasterStatus], file: &Path) -> anyhow::Result<()> {
         .max_by_key(|status| (status.leads(), status.answer.is_ok()))
         .context("there is none")?;
     let (_, client) = best.answer.as_ref().map_err(|why| anyhow!("{why:#}"))?;
-    let mut bytes = Vec::new();
-    client.download("backup")?.read_to_end(&mut bytes)?;
+    let bytes = client.clone().with_max_reply_bytes(usize::MAX).download("/v1/backup")?;
     Archive::from_bytes(&bytes)?;
     Ok(write_atomically(file, &bytes, 0o600)?)
 }

@@ -9,8 +9,10 @@ use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::AdminState;
 use tenantry_hdfs::wire::{Decommission, ListNodes};
 use tenantry_hdfs::{Kind, calls};
+use tenantry_rpc::{Client, Code};
+use tenantry_yarn::calls::{DRAIN, OVERVIEW};
 use tenantry_yarn::messages::{self, host_of};
-use tenantry_yarn::{CallError, Client, ConnectOptions, Session};
+use tenantry_yarn::{ConnectOptions, Session};
 
 use crate::cluster::Cluster;
 use crate::{flags, output};
@@ -57,7 +59,7 @@ impl Drain {
             let mut left = Vec::new();
             // A master that has just taken over has no reports from the nodes yet, which proves nothing.
             if let Some(scheduler) = &scheduler {
-                let mut nodes = scheduler.overview()?.nodes;
+                let mut nodes = scheduler.call_blocking(OVERVIEW, &())?.nodes;
                 nodes.retain(|node| host_of(&node.address) == host);
                 let is_needed = nodes.iter().any(|node| node.is_alive && !node.is_idle());
                 left.extend(nodes.is_empty().then_some("its node manager to report"));
@@ -91,10 +93,11 @@ impl Drain {
         let Ok(client) = session.writer() else { return Ok(None) };
         let began = Instant::now();
         loop {
-            match client
-                .drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo })
-            {
-                Err(CallError::Rejected(error)) if error.status.as_u16() == 404 => {}
+            match client.call_blocking(
+                DRAIN,
+                &messages::Drain { host: self.host.clone(), is_draining: !self.undo },
+            ) {
+                Err(why) if why.code() == Some(Code::NotFound) => {}
                 outcome => return Ok(outcome.map(|()| Some(client))?),
             }
             if began.elapsed() > NODE_REPORT_WINDOW {

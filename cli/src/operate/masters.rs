@@ -8,11 +8,11 @@ use anyhow::{Context, anyhow, ensure};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::Nothing;
-use tenantry_rpc::Address;
+use tenantry_rpc::{Address, Client};
 use tenantry_service::Token;
 use tenantry_service::journal::{HaState, Master};
+use tenantry_yarn::Session;
 use tenantry_yarn::store::authority;
-use tenantry_yarn::{Client, Session};
 
 use crate::cluster::Cluster;
 
@@ -89,5 +89,5 @@ fn ask(
     } else {
         Client::new(address, token)
     };
-    Ok((client.get("status")?, client))
+    Ok((serde_json::from_slice(&client.download("/v1/status")?)?, client))
 }

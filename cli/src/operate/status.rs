@@ -13,6 +13,7 @@ use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{ListNodes, Nothing, SetSafeMode};
 use tenantry_service::journal::{HaState, Master};
+use tenantry_yarn::calls::{LIST, OVERVIEW};
 use tenantry_yarn::{ConnectOptions, Session};
 
 use super::masters::{MasterStatus, query_masters};
@@ -197,7 +198,8 @@ impl Report {
 
     fn ask_resource_manager(&mut self, session: &Session) -> anyhow::Result<()> {
         let resource_manager = session.reader()?;
-        let (nodes, jobs) = (resource_manager.overview()?.nodes, resource_manager.list()?);
+        let nodes = resource_manager.call_blocking(OVERVIEW, &())?.nodes;
+        let jobs = resource_manager.call_blocking(LIST, &())?;
         // A node that has been restarted on another port is no loss.
         let host = |node: &tenantry_yarn::status::NodeStatus| {
             tenantry_yarn::messages::host_of(&node.address).to_owned()

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
+use tenantry_rpc::Client;
 use tenantry_service::DataDir;
-use tenantry_yarn::Client;
+use tenantry_yarn::calls::OVERVIEW;
 use tokio::time::sleep;
 
 use super::{ANY_PORT, Daemon, RESTART_DELAY, Up, node_address};
@@ -42,8 +43,9 @@ impl Scheduler {
             let folder = data.path().join(format!("node-manager-{number}"));
             let places = ["--scope".into(), scope.into(), "--data".into(), folder.into()];
             let arguments: Vec<OsString> = flags.split(' ').map(Into::into).chain(places).collect();
-            let has_reported =
-                async || client.overview().is_ok_and(|it| it.nodes.len() >= number.into());
+            let has_reported = async || {
+                client.call(OVERVIEW, &()).await.is_ok_and(|it| it.nodes.len() >= number.into())
+            };
             self.node_managers
                 .push_mut(Daemon::spawn(data, &arguments)?)
                 .wait_until(has_reported)

@@ -25,7 +25,7 @@ mod token;
 pub use crate::authority::{Authority, Host};
 pub use crate::caller::{Caller, Denial};
 pub use crate::credentials::{Credentials, VARIABLE, check_scheme, init, reload, scheme};
-pub use crate::dial::{Server, dial, http_agent};
+pub use crate::dial::{Server, dial};
 pub use crate::identity::Identity;
 pub use crate::local::LocalUser;
 pub use crate::ownership::Ownership;

@@ -19,6 +19,11 @@ pub const TASK: &str = "--as-task";
 /// The part of a task that is reported as done when it has read all its input.
 pub const INPUT_DONE: f64 = 0.9;
 
+tenantry_rpc::methods! { json, 2 << 20;
+    /// A task's heartbeat to its master.
+    REPORT = "/tenantry.v1.JobMaster/Report": Report => Vec<MapOutput>,
+}
+
 /// The job, but for its splits, which only the master reads.
 #[derive(Serialize, Deserialize)]
 pub struct Description {

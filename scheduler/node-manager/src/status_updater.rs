@@ -10,11 +10,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use tenantry_meter::Workflow;
+use tenantry_rpc::{CallError, Client, Status};
 use tenantry_service::Stop;
 use tenantry_service::journal::Fence;
 use tenantry_yarn::messages::{ContainerStatus, Exit, Heartbeat, HeartbeatResponse, Launch};
 use tenantry_yarn::status::Cost;
-use tenantry_yarn::{CallError, Client, ContainerId, Resources};
+use tenantry_yarn::{ContainerId, Resources, Signed, calls};
 
 use crate::{Node, container, logs};
 
@@ -129,7 +130,15 @@ impl StatusUpdater {
             containers: self.containers.iter().map(status).collect(),
             applications: self.node.apps.ids(),
         };
-        self.resource_manager.heartbeat(&heartbeat, &self.node.secret)
+        let secret = &self.node.secret;
+        let request = Signed::new(secret, None, &heartbeat)
+            .map_err(|why| CallError::NoResponse(why.to_string()))?;
+        // A response without a valid MAC counts as none.
+        self.resource_manager.call_blocking_checked(calls::HEARTBEAT, &request, |reply| {
+            let impostor =
+                || Status::unknown("what answers there is not this node's resource manager");
+            reply.verify(secret, Some(&request)).ok_or_else(impostor)
+        })
     }
 
     /// Returns whether to ask again soon.

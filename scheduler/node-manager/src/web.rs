@@ -1,20 +1,22 @@
-//! The node's HTTP routes, which need a job token: the shuffle, spill throttling, and logs.
+//! The node's routes, which need a job token: the shuffle, spill throttling, and logs.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use axum::Router;
 use axum::body::Body;
 use axum::extract::{ConnectInfo, Path, Query, State};
 use axum::http::HeaderMap;
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::http::request::Parts;
+use axum::routing::get;
 use serde::Deserialize;
 use tenantry_access::{Port, http};
 use tenantry_meter::{ControlPoint, Wire, Within};
+use tenantry_rpc::Status;
 use tenantry_service::Stop;
-use tenantry_yarn::{ApiError, ApplicationId, JobToken, Name};
+use tenantry_yarn::{ApiError, ApplicationId, JobToken, Name, calls};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -30,9 +32,9 @@ type Shared = State<Arc<Node>>;
 pub async fn serve(port: Port, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
     let router = Router::new()
         .route("/v1/shuffle/{application}/{name}", get(shuffle))
-        .route("/v1/spills/{application}", post(spill))
-        .route("/v1/logs/{application}", get(list_logs))
         .route("/v1/logs/{application}/{name}", get(read_log))
+        .merge(calls::SPILL.route(job_and_wire, spill))
+        .merge(calls::LIST_LOGS.route(job_and_wire, list_logs))
         .with_state(node);
     http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), stop).await
 }
@@ -46,12 +48,10 @@ impl Node {
     async fn admit(
         &self,
         id: ApplicationId,
-        headers: &HeaderMap,
         wire: &Wire,
         point: ControlPoint,
         bytes: u64,
     ) -> Result<Arc<Application>, ApiError> {
-        self.check_job_token(id, headers)?;
         let app = self
             .apps
             .get(id)
@@ -85,30 +85,35 @@ async fn shuffle(
     Query(part): Query<Part>,
     headers: HeaderMap,
 ) -> Result<Body, ApiError> {
-    let app = node.admit(id, &headers, &wire, node.shuffle, part.length).await?;
+    node.check_job_token(id, &headers)?;
+    let app = node.admit(id, &wire, node.shuffle, part.length).await?;
     let file = app.open_shared(&name);
     let file = file.map_err(|why| ApiError::not_found(format!("cannot read {name}: {why}")))?;
     Ok(app.workflow.scope(|| stream(file, part)))
 }
 
+/// The application whose job token a call bears, and the call's connection.
+fn job_and_wire(node: &Arc<Node>, head: &Parts) -> Result<(ApplicationId, Wire), Status> {
+    let unmetered = || Status::internal("the connection is not metered");
+    let ConnectInfo(wire) = head.extensions.get().cloned().ok_or_else(unmetered)?;
+    Ok((JobToken::verify(&node.secret, &head.headers)?, wire))
+}
+
 /// A task writes its own spills, in its own cgroup. It only waits here for tokens.
 async fn spill(
-    State(node): Shared,
-    ConnectInfo(wire): ConnectInfo<Wire>,
-    Path(id): Path<ApplicationId>,
-    headers: HeaderMap,
-    Json(bytes): Json<u64>,
-) -> Result<Json<()>, ApiError> {
-    node.admit(id, &headers, &wire, node.spills, bytes).await.map(|_| Json(()))
+    node: Arc<Node>,
+    (id, wire): (ApplicationId, Wire),
+    bytes: u64,
+) -> Result<(), ApiError> {
+    node.admit(id, &wire, node.spills, bytes).await.map(drop)
 }
 
 async fn list_logs(
-    State(node): Shared,
-    Path(id): Path<ApplicationId>,
-    headers: HeaderMap,
-) -> Result<Json<Vec<(String, u64)>>, ApiError> {
-    node.check_job_token(id, &headers)?;
-    tokio::task::spawn_blocking(move || Json(node.logs.list(id))).await.map_err(ApiError::busy)
+    node: Arc<Node>,
+    (id, _): (ApplicationId, Wire),
+    (): (),
+) -> Result<Vec<(String, u64)>, ApiError> {
+    tokio::task::spawn_blocking(move || node.logs.list(id)).await.map_err(ApiError::busy)
 }
 
 async fn read_log(

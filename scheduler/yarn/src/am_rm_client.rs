@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use tenantry_rpc::{CallError, Client};
+
 use crate::messages::{AllocateRequest, Ask, FinalStatus, Placement};
 use crate::status::Progress;
-use crate::{ApplicationId, CallError, Client, ContainerEnv};
+use crate::{ContainerEnv, calls};
 
 /// As YARN's `AMRMClient`, for one master.
 pub struct AmRmClient {
     resource_manager: Client,
-    application: ApplicationId,
     attempt: u32,
 }
 
@@ -20,7 +21,7 @@ impl AmRmClient {
     /// For the master in this container.
     pub fn new(env: &ContainerEnv) -> Self {
         let resource_manager = env.client(&env.resource_manager);
-        Self { resource_manager, application: env.application, attempt: env.attempt }
+        Self { resource_manager, attempt: env.attempt }
     }
 
     /// Says what the master wants, and returns what is known of that. An error means that it should end.
@@ -30,7 +31,7 @@ impl AmRmClient {
         progress: Progress,
     ) -> Result<Vec<Placement>, CallError> {
         let request = AllocateRequest { attempt: self.attempt, asks, progress, final_status: None };
-        let reply = self.resource_manager.allocate(self.application, &request);
+        let reply = self.resource_manager.call_blocking(calls::ALLOCATE, &request);
         reply.or_else(|why| if why.is_transient() { Ok(Vec::new()) } else { Err(why) })
     }
 
@@ -47,7 +48,7 @@ impl AmRmClient {
             final_status: Some(final_status),
         };
         loop {
-            match self.resource_manager.allocate(self.application, &request) {
+            match self.resource_manager.call_blocking(calls::ALLOCATE, &request) {
                 Err(why) if why.is_transient() => std::thread::sleep(Self::HEARTBEAT_INTERVAL),
                 reply => return reply.map(drop),
             }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use tenantry_access::Server;
+use tenantry_rpc::Client;
 
 use crate::store::Store;
-use crate::{ApplicationId, Client, JobToken};
+use crate::{ApplicationId, JobToken};
 
 /// A container's identity and addresses.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl ContainerEnv {
             ("TENANTRY_ATTEMPT", self.attempt.to_string()),
             ("TENANTRY_WORKFLOW", self.workflow.clone()),
             ("HADOOP_USER_NAME", self.user.clone()),
-            ("TENANTRY_PASS", self.job_token.reveal()),
+            ("TENANTRY_JOB_TOKEN", self.job_token.reveal()),
             ("TENANTRY_RESOURCE_MANAGER", self.resource_manager.clone()),
             ("TENANTRY_NODE", self.node.clone()),
             ("TENANTRY_SHARED", self.shared.to_string_lossy().into()),
@@ -55,7 +55,7 @@ impl ContainerEnv {
             attempt: variable("TENANTRY_ATTEMPT")?.parse()?,
             workflow: variable("TENANTRY_WORKFLOW")?,
             user: variable("HADOOP_USER_NAME")?,
-            job_token: JobToken(variable("TENANTRY_PASS")?),
+            job_token: JobToken(variable("TENANTRY_JOB_TOKEN")?),
             resource_manager: variable("TENANTRY_RESOURCE_MANAGER")?,
             node: variable("TENANTRY_NODE")?,
             shared: variable("TENANTRY_SHARED")?.into(),
@@ -65,11 +65,6 @@ impl ContainerEnv {
     /// A client that sends the application's job token.
     pub fn client(&self, address: &str) -> Client {
         Client::new(address, Some(self.job_token.reveal()))
-    }
-
-    /// Likewise, for the application's own master.
-    pub fn master(&self, address: &str) -> Client {
-        Client::for_server(Server::Job, address, Some(self.job_token.reveal()))
     }
 
     /// The store, as the application's user and in its workflow.

@@ -9,8 +9,6 @@ use serde_json::json;
 use tenantry_access::Denial;
 use tenantry_rpc::{Code, Status};
 
-pub const STANDBY_CLASS: &str = "org.apache.hadoop.ipc.StandbyException";
-
 /// Why a daemon or a master will not do as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -86,7 +84,7 @@ impl From<ApiError> for Status {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let class = match self.status {
-            _ if self.is_standby => STANDBY_CLASS,
+            _ if self.is_standby => "org.apache.hadoop.ipc.StandbyException",
             StatusCode::BAD_REQUEST => "org.apache.hadoop.yarn.webapp.BadRequestException",
             StatusCode::NOT_FOUND => "org.apache.hadoop.yarn.webapp.NotFoundException",
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {

@@ -9,15 +9,24 @@ use tenantry_service::Token;
 use crate::{ApiError, ApplicationId};
 
 /// It lets its holder ask for containers in that application, and read its logs and shared files.
-/// Any daemon can derive it, so none has to remember it.
+/// It is `APPLICATION.MAC`. Any daemon can derive it, so none has to remember it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct JobToken(pub(crate) String);
 
 impl JobToken {
     /// From the `secret` that the scheduler's daemons share.
     pub fn derive(secret: &Token, application: ApplicationId) -> Self {
-        let key = blake3::derive_key("tenantry scheduler pass", secret.clone().reveal().as_bytes());
-        Self(blake3::keyed_hash(&key, application.to_string().as_bytes()).to_string())
+        let key =
+            blake3::derive_key("tenantry scheduler job token", secret.clone().reveal().as_bytes());
+        let mac = blake3::keyed_hash(&key, application.to_string().as_bytes());
+        Self(format!("{application}.{mac}"))
+    }
+
+    /// The application whose job token a request bears.
+    pub fn verify(secret: &Token, headers: &HeaderMap) -> Result<ApplicationId, ApiError> {
+        let named = bearer(headers).and_then(|token| token.split_once('.')?.0.parse().ok());
+        let application = named.ok_or_else(missing)?;
+        Self::derive(secret, application).check(headers).map(|()| application)
     }
 
     /// Refuses a request that does not bear it. Compares in constant time.
@@ -25,7 +34,7 @@ impl JobToken {
         let offered = bearer(headers).unwrap_or_default();
         match self.0.as_bytes().ct_eq(offered.as_bytes()).into() {
             true => Ok(()),
-            false => Err(ApiError::unauthorized("this needs the application's job token")),
+            false => Err(missing()),
         }
     }
 
@@ -33,4 +42,8 @@ impl JobToken {
     pub fn reveal(&self) -> String {
         self.0.clone()
     }
+}
+
+fn missing() -> ApiError {
+    ApiError::unauthorized("this needs the application's job token")
 }

@@ -1,11 +1,11 @@
 //! What the scheduler's daemons, application masters and commands say to one another.
 //!
-//! It is JSON over HTTP. Every message has the full state, of what a master wants or of what a node
-//! runs, so one that is lost or repeated changes nothing, and a new resource manager learns all
-//! that is not in its journal from the next round.
+//! The [`calls`] are gRPC, with JSON for messages. Every message has the full state, of what a master
+//! wants or of what a node runs, so one that is lost or repeated changes nothing, and a new resource
+//! manager learns all that is not in its journal from the next round.
 
 mod am_rm_client;
-mod client;
+pub mod calls;
 mod container_env;
 mod error;
 mod ids;
@@ -19,7 +19,6 @@ pub mod store;
 pub mod submitter;
 
 pub use crate::am_rm_client::AmRmClient;
-pub use crate::client::{CallError, Client};
 pub use crate::container_env::ContainerEnv;
 pub use crate::error::ApiError;
 pub use crate::ids::{ApplicationId, ContainerId, Name, check_tenant, tenant_for_user};

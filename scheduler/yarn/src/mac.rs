@@ -10,7 +10,6 @@ use tenantry_service::Token;
 #[derive(Serialize, Deserialize)]
 pub struct Signed {
     text: String,
-    #[serde(rename = "seal")]
     mac: String,
 }
 
@@ -39,7 +38,8 @@ impl Signed {
 }
 
 fn compute_mac(secret: &Token, in_reply_to: Option<&Signed>, text: &str) -> blake3::Hash {
-    let key = blake3::derive_key("tenantry scheduler seal", secret.clone().reveal().as_bytes());
+    let key =
+        blake3::derive_key("tenantry scheduler heartbeats", secret.clone().reveal().as_bytes());
     let request = blake3::hash(in_reply_to.map_or("", |request| &request.mac).as_bytes());
     blake3::Hasher::new_keyed(&key).update(request.as_bytes()).update(text.as_bytes()).finalize()
 }

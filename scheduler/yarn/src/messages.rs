@@ -128,7 +128,6 @@ pub struct AllocateRequest {
     /// For whoever watches.
     pub progress: Progress,
     /// Ends the application.
-    #[serde(rename = "verdict")]
     pub final_status: Option<FinalStatus>,
 }
 
@@ -175,7 +174,6 @@ pub struct Heartbeat {
     /// Differs from one start of the node manager to the next.
     pub incarnation: u64,
     /// Counts its heartbeats, so that no two have the same MAC.
-    #[serde(rename = "beat")]
     pub sequence: u64,
     /// What it offers, or none if it is shutting down.
     pub capacity: Option<Resources>,
@@ -204,12 +202,10 @@ pub struct HeartbeatResponse {
     /// Those to begin.
     pub start: Vec<Launch>,
     /// Applications whose files can go.
-    #[serde(rename = "over")]
     pub finished_applications: Vec<ApplicationId>,
     /// Whether the desired state may change soon.
     pub is_busy: bool,
     /// The leader's term. A node ignores a response from an older term than it has seen.
-    #[serde(default)]
     pub epoch: u64,
 }
 
@@ -234,7 +230,6 @@ pub struct Launch {
     /// What it holds.
     pub resources: Resources,
     /// The application's.
-    #[serde(rename = "setting")]
     pub context: LaunchContext,
     /// When that was submitted, since 1970.
     pub submitted_ms: Option<u64>,

@@ -7,12 +7,14 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::Args;
 use tenantry_access::{Credentials, Right};
+use tenantry_rpc::Client;
 use tenantry_service::{DataDir, Token};
 
-use crate::Client;
 use crate::messages::host_of;
 use crate::store::{Store, Url, authority};
 
+/// A resource manager holds no request.
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than an election takes.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -100,8 +102,7 @@ impl Session {
     pub fn writer(&self) -> anyhow::Result<Client> {
         let token = self.token.clone().map(Token::reveal);
         let is_local_user = token.is_none() && Credentials::current().is_none();
-        let client = Client::for_resource_manager(&self.resource_manager()?, token)
-            .with_leader_timeout(LEADER_TIMEOUT);
+        let client = client(&self.resource_manager()?, token);
         Ok(if is_local_user { client.for_local_user() } else { client })
     }
 
@@ -110,11 +111,7 @@ impl Session {
         let address = self.resource_manager()?;
         let is_here = |address| host_of(address).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         let is_open = Credentials::current().is_none() && address.split(',').all(is_here);
-        Ok(Client::for_resource_manager(
-            &address,
-            self.token.clone().filter(|_| !is_open).map(Token::reveal),
-        )
-        .with_leader_timeout(LEADER_TIMEOUT))
+        Ok(client(&address, self.token.clone().filter(|_| !is_open).map(Token::reveal)))
     }
 
     /// The URL for a path that somebody typed. As in Hadoop, a relative one starts at `/user/NAME`.
@@ -134,6 +131,10 @@ impl Session {
     pub fn store(&self, workflow: Option<String>) -> Store {
         Store { user: self.user.clone(), workflow }
     }
+}
+
+fn client(addresses: &str, token: Option<String>) -> Client {
+    Client::new(addresses, token).with_timeout(TIMEOUT).with_leader_timeout(LEADER_TIMEOUT)
 }
 
 fn not_running(dir: &DataDir, daemon: &str, flag: &str) -> String {

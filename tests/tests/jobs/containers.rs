@@ -36,14 +36,18 @@ fn nothing_starts_without_the_token_and_a_job_token_opens_only_its_own_applicati
     let other = jobs.job("run --detach -- sleep 600").replace("job", "application");
     let script = r#"
         call() { curl -s --noproxy '*' -o /dev/null -w '%{http_code} ' "$@"; }
-        own() { call --oauth2-bearer $TENANTRY_PASS "$@"; }
+        own() { call --oauth2-bearer $TENANTRY_JOB_TOKEN "$@"; }
         shuffle() { own "http://$TENANTRY_NODE/v1/shuffle/$1/$2?offset=0&length=1"; }
         call -X POST http://$TENANTRY_RESOURCE_MANAGER/ws/v1/cluster/apps/new-application
-        own --json '{"text": "", "seal": ""}' http://$TENANTRY_RESOURCE_MANAGER/v1/heartbeats
-        for route in ids applications applications/$OTHER/kill applications/$OTHER/wishes; do
-            own --json {} http://$TENANTRY_RESOURCE_MANAGER/v1/$route
+        grpc() { own -w '%header{grpc-status} ' -H content-type:application/grpc -d '' "http://$@"; }
+        for method in Heartbeat NewId Submit Kill; do
+            grpc $TENANTRY_RESOURCE_MANAGER/tenantry.v1.ResourceManager/$method
         done
-        own http://$TENANTRY_NODE/v1/logs/$OTHER
+        for method in $TENANTRY_RESOURCE_MANAGER/tenantry.v1.ResourceManager/Allocate \
+            $TENANTRY_NODE/tenantry.v1.NodeManager/Spill $TENANTRY_NODE/tenantry.v1.NodeManager/ListLogs; do
+            grpc $method --oauth2-bearer $OTHER.${TENANTRY_JOB_TOKEN#*.}
+        done
+        own "http://$TENANTRY_NODE/v1/logs/$OTHER/stdout?offset=0&length=1"
         cd $TENANTRY_SHARED; echo x > plain; ln -s $SECRET link; mkfifo pipe
         for name in plain link pipe; do shuffle $TENANTRY_APPLICATION $name; done
         shuffle $OTHER plain"#;
@@ -51,7 +55,7 @@ fn nothing_starts_without_the_token_and_a_job_token_opens_only_its_own_applicati
     write(jobs.folder().join("secret"), "root's own");
     let codes =
         jobs.job(format!("run -e OTHER={other} -e SECRET=$PWD/secret --file try.sh -- sh try.sh"));
-    assert_eq!(codes, "401 403 401 401 401 401 401 200 404 404 401");
+    assert_eq!(codes, "401 7 16 16 16 16 16 16 401 200 404 404 401");
 
     let elsewhere =
         format!("job run --dir /nonexistent --resource-manager {} -- true", jobs.url("yarn"));

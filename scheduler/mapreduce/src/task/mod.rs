@@ -10,7 +10,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tenantry_yarn::{Client, ContainerEnv};
+use tenantry_rpc::Client;
+use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
 use self::reporter::Reporter;
@@ -126,8 +127,8 @@ impl Context<'_> {
 
     /// Passes the node manager's control point `jobs.spill`. Without an answer, there is no limit.
     fn throttle_spill(&self, bytes: usize) -> Result<()> {
-        let route = format!("spills/{}", self.env.application);
-        while self.node.post::<()>(&route, &bytes).is_err_and(|why| why.is_busy()) {
+        while self.node.call_blocking(calls::SPILL, &(bytes as u64)).is_err_and(|why| why.is_busy())
+        {
             self.counters.add(TaskCounter::KeepAlive, 1);
             std::thread::sleep(RETRY_DELAY);
         }

@@ -5,10 +5,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tenantry_yarn::{CallError, Client};
+use tenantry_rpc::Client;
 
 use super::{Context, TaskCounter};
-use crate::protocol::{INPUT_DONE, MapOutput, Report};
+use crate::protocol::{INPUT_DONE, REPORT, Report};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// While a reducer still has map outputs to fetch.
@@ -28,7 +28,7 @@ impl<'a> Reporter<'a> {
     pub fn new(context: &'a Context<'a>) -> Self {
         Self {
             context,
-            master: context.env.master(&context.assignment.master),
+            master: context.env.client(&context.assignment.master).for_job_master(),
             last_contact: Instant::now(),
         }
     }
@@ -73,8 +73,7 @@ impl<'a> Reporter<'a> {
             unfetchable: scheduler.unfetchable(),
             outcome,
         };
-        let reply: Result<Vec<MapOutput>, CallError> = self.master.post("reports", &report);
-        match reply {
+        match self.master.call_blocking(REPORT, &report) {
             Ok(outputs) => {
                 scheduler.add_outputs(outputs);
                 self.last_contact = Instant::now();

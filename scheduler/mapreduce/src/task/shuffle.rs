@@ -3,11 +3,12 @@
 //! Small segments gather in memory, and are merged to disk when they fill most of the buffer. One
 //! that is large, or finds no room, goes straight to disk, so no fetcher waits for another.
 
-use std::io::Read;
+use std::collections::HashMap;
+use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use tenantry_yarn::Client;
+use tenantry_rpc::Client;
 
 use super::{Context, RETRY_DELAY, TaskCounter};
 use crate::Records;
@@ -16,6 +17,8 @@ use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, merge_down};
 
 /// Each request is one wait at the node's control point.
 const PART_BYTES: usize = 1 << 20;
+/// The nodes to which one fetcher keeps a connection.
+const MAX_KEPT_CONNECTIONS: usize = 8;
 /// Parts of the buffer: the most for one segment, and what starts a merge.
 const LARGEST: f64 = 0.25;
 const MERGE_AT: f64 = 0.66;
@@ -67,12 +70,17 @@ pub fn gather(
 
 impl Shuffle<'_> {
     fn work(&self) -> Result<()> {
-        let Context { scheduler, counters, assignment, .. } = self.context;
+        let Context { scheduler, counters, assignment, env, .. } = self.context;
+        let mut nodes = HashMap::new();
         // Waiting for maps is no sign of being stuck.
         while let Some(output) =
             scheduler.take(assignment.maps, || counters.add(TaskCounter::KeepAlive, 1))
         {
-            match self.fetch(&output) {
+            if nodes.len() == MAX_KEPT_CONNECTIONS && !nodes.contains_key(&output.node) {
+                nodes.clear();
+            }
+            let connect = || env.client(&output.node).with_max_reply_bytes(PART_BYTES);
+            match self.fetch(nodes.entry(output.node.clone()).or_insert_with(connect), &output) {
                 Ok(length) => {
                     counters.add(TaskCounter::ShuffledMaps, 1);
                     counters.add(TaskCounter::ShuffledBytes, length);
@@ -89,15 +97,15 @@ impl Shuffle<'_> {
     }
 
     /// Returns the segment's length.
-    fn fetch(&self, output: &MapOutput) -> Result<u64, FetchError> {
-        let (node, mut entry) = (self.context.node.at(&output.node), [0; Segment::BYTES]);
+    fn fetch(&self, node: &Client, output: &MapOutput) -> Result<u64, FetchError> {
         let at = u64::from(self.context.assignment.attempt.task) * Segment::BYTES as u64;
-        let segment =
-            self.read(&node, output, at, &mut entry).and_then(|()| Segment::decode(&entry));
+        let segment = self
+            .read(node, output, at, Segment::BYTES)
+            .and_then(|entry| Segment::decode(entry[..].try_into()?));
         let segment = segment.map_err(FetchError::Remote)?;
         if self.reserve(segment.length) {
             let mut bytes = Vec::with_capacity(segment.length as usize);
-            let copied = self.copy(&node, output, segment, |part| {
+            let copied = self.copy(node, output, segment, |part| {
                 bytes.extend_from_slice(part);
                 Ok(())
             });
@@ -106,7 +114,7 @@ impl Shuffle<'_> {
             fetched.in_memory.extend((!bytes.is_empty()).then_some(bytes));
         } else {
             let mut writer = RunWriter::new(self.disk, 1).map_err(FetchError::Local)?;
-            self.copy(&node, output, segment, |part| writer.put_encoded(part))?;
+            self.copy(node, output, segment, |part| writer.put_encoded(part))?;
             writer.end_partition();
             let run = writer.finish().map_err(FetchError::Local)?;
             self.fetched.lock().on_disk.push(run);
@@ -129,10 +137,11 @@ impl Shuffle<'_> {
         segment: Segment,
         mut keep: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<(), FetchError> {
-        let (mut part, mut checksum) = (Vec::new(), Segment::digest());
+        let mut checksum = Segment::digest();
         for done in (0..segment.length).step_by(PART_BYTES) {
-            part.resize((segment.length - done).min(PART_BYTES as u64) as usize, 0);
-            self.read(node, output, segment.offset.saturating_add(done), &mut part)
+            let length = (segment.length - done).min(PART_BYTES as u64) as usize;
+            let part = self
+                .read(node, output, segment.offset.saturating_add(done), length)
                 .map_err(FetchError::Remote)?;
             checksum.update(&part);
             keep(&part).map_err(FetchError::Local)?;
@@ -149,22 +158,20 @@ impl Shuffle<'_> {
         node: &Client,
         output: &MapOutput,
         offset: u64,
-        buffer: &mut [u8],
-    ) -> Result<()> {
-        let (application, length) = (self.context.env.application, buffer.len());
+        length: usize,
+    ) -> Result<impl Deref<Target = [u8]>> {
+        let application = self.context.env.application;
         let route =
-            format!("shuffle/{application}/{}?offset={offset}&length={length}", output.attempt);
-        let mut body = loop {
+            format!("/v1/shuffle/{application}/{}?offset={offset}&length={length}", output.attempt);
+        let part = loop {
             self.context.counters.add(TaskCounter::KeepAlive, 1);
             match node.download(&route) {
                 Err(why) if why.is_busy() => std::thread::sleep(RETRY_DELAY),
                 reply => break reply?,
             }
         };
-        body.read_exact(buffer)?;
-        // Reading to the end also frees the connection for the next request.
-        ensure!(body.read(&mut [0])? == 0, "the node has sent too much");
-        Ok(())
+        ensure!(part.len() == length, "the node has sent {} bytes and not {length}", part.len());
+        Ok(part)
     }
 
     fn merge_if_full(&self) -> Result<()> {

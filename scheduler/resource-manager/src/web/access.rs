@@ -7,13 +7,13 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tenantry_access::http::{identify, peer};
-use tenantry_access::{Caller, Denial, Right};
+use tenantry_access::{Caller, Right};
 use tenantry_api::masters::SCHEDULER_SUMMARY;
 use tenantry_rpc::is_grpc;
 use tenantry_yarn::status::Status;
-use tenantry_yarn::{ApiError, ApplicationId, JobToken};
+use tenantry_yarn::{ApiError, ApplicationId, calls};
 
-use super::{Server, Shared};
+use super::{Server, Shared, rpc};
 use crate::core::Event;
 
 /// Gives each request its [`Caller`].
@@ -34,9 +34,11 @@ pub async fn guard(State(server): Shared, request: Request, next: Next) -> Respo
 }
 
 fn right_for(head: &Parts) -> Right {
+    let reads =
+        [calls::LIST.path, calls::STATUS.path, calls::OVERVIEW.path, SCHEDULER_SUMMARY.path];
     match head.uri.path() {
-        "/v1/drains" => Right::Operate,
-        path if head.method.is_safe() || path == SCHEDULER_SUMMARY.path => Right::Read,
+        path if path == calls::DRAIN.path => Right::Operate,
+        path if head.method.is_safe() || reads.contains(&path) => Right::Read,
         _ => Right::Submit,
     }
 }
@@ -57,7 +59,7 @@ fn error_response(head: &Parts, error: ApiError) -> Response {
 }
 
 /// The application in the path.
-struct Subject(ApplicationId);
+pub struct Subject(pub ApplicationId);
 
 impl<S: Send + Sync> FromRequestParts<S> for Subject {
     type Rejection = ApiError;
@@ -77,52 +79,31 @@ impl FromRequestParts<Arc<Server>> for Visible {
 
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
         let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        let status = server.core.ask(|reply| Event::Status(id, reply)).await?;
-        let caller = match parts.extensions.get().cloned().ok_or(Denial::Anonymous)? {
-            Caller::Anonymous => Caller::by_connection(peer(parts)?),
-            caller => Ok(caller),
-        };
-        let is_owner = caller.and_then(|caller| caller.act_as(&status.user)).is_ok();
-        Ok(Self(if is_owner { status } else { status.without_output() }))
+        rpc::status(server.clone(), viewer(parts), id).await.map(Self)
     }
 }
 
-/// The application in the path, and a caller who is its user or may act for them.
-pub struct Owned(pub ApplicationId, pub Caller);
-
-impl FromRequestParts<Arc<Server>> for Owned {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
-        let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        let caller: Caller = parts.extensions.get().cloned().ok_or(Denial::Anonymous)?;
-        if caller.require(Right::Impersonate).is_err() {
-            caller.act_as(&server.core.ask(|reply| Event::Status(id, reply)).await?.user)?;
-        }
-        Ok(Self(id, caller))
+/// The caller, or if that has shown nothing, the user that the kernel names.
+pub fn viewer(head: &Parts) -> Option<Caller> {
+    match head.extensions.get()? {
+        Caller::Anonymous => peer(head).and_then(Caller::by_connection).ok(),
+        caller => Some(caller.clone()),
     }
 }
 
-/// The application of a master that has shown its job token. It is checked before the body is read.
-pub struct Master(pub ApplicationId);
-
-impl FromRequestParts<Arc<Server>> for Master {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Result<Self, ApiError> {
-        let Subject(id) = Subject::from_request_parts(parts, server).await?;
-        JobToken::derive(&server.secret, id).check(&parts.headers).map(|()| Self(id))
+/// Fails unless the caller is the application's user, or may act for them.
+pub async fn require_owner(
+    server: &Server,
+    caller: &Caller,
+    id: ApplicationId,
+) -> Result<(), ApiError> {
+    if caller.require(Right::Impersonate).is_err() {
+        caller.act_as(&server.core.ask(|reply| Event::Status(id, reply)).await?.user)?;
     }
+    Ok(())
 }
 
-/// A caller with a node's certificate, unless plaintext is allowed. Its MAC is yet to be checked.
-pub struct Worker;
-
-impl<S: Sync> FromRequestParts<S> for Worker {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        Caller::by_connection(peer(parts)?)?.require(Right::Serve)?;
-        Ok(Self)
-    }
+/// Takes a node's certificate, unless plaintext is allowed. Its MAC is yet to be checked.
+pub fn require_node(head: &Parts) -> Result<(), ApiError> {
+    Ok(Caller::by_connection(peer(head)?)?.require(Right::Serve)?)
 }

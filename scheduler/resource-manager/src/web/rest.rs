@@ -15,8 +15,9 @@ use tenantry_access::Caller;
 use tenantry_yarn::ApiError;
 use tenantry_yarn::status::Status;
 
+use super::access::{Subject, Visible};
 use super::rest_submission::Context;
-use super::{Answer, Owned, Server, Shared, Visible, rest_views as views};
+use super::{Answer, Server, Shared, rest_views as views, rpc};
 use crate::core::Event;
 
 /// Hadoop's name for somebody who gives none.
@@ -129,7 +130,7 @@ async fn new_application(server: Shared, caller: Extension<Caller>) -> Answer<Va
     let nodes = server.core.ask(Event::Overview).await?.nodes;
     let largest =
         nodes.iter().map(|node| node.capacity).max_by_key(|it| (it.memory_bytes, it.cores));
-    let Json(id) = super::new_id(server, caller).await?;
+    let id = rpc::new_id(server.0, caller.0, ()).await?;
     Ok(Json(json!({
         "application-id": id,
         "maximum-resource-capability": views::resources(largest.unwrap_or_default()),
@@ -154,7 +155,7 @@ async fn submit(
     let tenant = workflow.unwrap_or_else(|| server.default_tenant(&user));
     let submission = context.into_submission(user, tenant).map_err(ApiError::invalid)?;
     let location = format!("/ws/v1/cluster/apps/{}", submission.id);
-    let Json(()) = super::submit(server, caller, Json(submission.into())).await?;
+    rpc::submit(server.0, caller.0, submission).await?;
     Ok((StatusCode::ACCEPTED, [(LOCATION, location)]))
 }
 
@@ -174,12 +175,17 @@ async fn attempts(Visible(status): Visible) -> Json<Value> {
     Json(json!({"appAttempts": {"appAttempt": views::attempts(&status)}}))
 }
 
-async fn kill(server: Shared, id: Owned, body: Bytes) -> Result<impl IntoResponse, ApiError> {
+async fn kill(
+    server: Shared,
+    caller: Extension<Caller>,
+    Subject(id): Subject,
+    body: Bytes,
+) -> Result<impl IntoResponse, ApiError> {
     let wanted: Value = serde_json::from_slice(&body).map_err(ApiError::invalid)?;
     if wanted["state"] != "KILLED" {
         return Err(ApiError::invalid("the only state that can be set is KILLED"));
     }
-    let state = super::kill(server, id).await?.state;
+    let state = rpc::kill(server.0, caller.0, id).await?.state;
     let code = if state.is_final() { StatusCode::OK } else { StatusCode::ACCEPTED };
     Ok((code, Json(json!({"state": views::state(state)}))))
 }

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use clap::Args;
 use tenantry_model::Workflow;
+use tenantry_rpc::{CallError, Client};
 
 pub use self::monitor::{JobFailure, escape_controls, follow, print_message};
 use crate::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, LaunchContext, MAX_TEXT_BYTES, Submission};
 use crate::store::{DEFAULT_UMASK, Store, Url};
-use crate::{ApiError, ApplicationId, CallError, Client, Resources, Session, check_tenant};
+use crate::{ApplicationId, Resources, Session, calls, check_tenant};
 
 /// The flags that every way of submitting has.
 #[derive(Args, Clone)]
@@ -48,9 +49,9 @@ impl Draft {
         let client = session.writer()?;
         let tenant = match &submit_options.workflow {
             Some(chosen) => chosen.to_string(),
-            None => client.default_workflow(&session.user)?,
+            None => client.call_blocking(calls::DEFAULT_WORKFLOW, &session.user)?,
         };
-        let id = client.new_id()?;
+        let id = client.call_blocking(calls::NEW_ID, &())?;
         check_tenant(&tenant, id)?;
         let store = session.store(Some(id.workflow(&tenant)));
         let name_node = session.name_node().map(|address| format!("hdfs://{address}"));
@@ -86,9 +87,10 @@ impl Draft {
 
     /// Unless it is refused, the scratch directory is the resource manager's to delete.
     pub fn submit(mut self) -> anyhow::Result<ApplicationId> {
-        let (id, outcome) = (self.submission.id, self.client.submit(&self.submission));
+        let (id, outcome) =
+            (self.submission.id, self.client.call_blocking(calls::SUBMIT, &self.submission));
         // A standby may be the leader that took it, and then lost its quorum.
-        if let Err(CallError::Rejected(error @ ApiError { is_standby: false, .. })) = outcome {
+        if let Err(error @ CallError::Rejected(_)) = outcome {
             return Err(error.into());
         }
         self.submission.scratch = None;

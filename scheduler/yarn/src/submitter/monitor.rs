@@ -5,9 +5,10 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use tenantry_rpc::Client;
 
 use crate::status::{State, Status};
-use crate::{ApplicationId, Client};
+use crate::{ApplicationId, calls};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_OUTAGE: Duration = Duration::from_secs(900);
@@ -21,7 +22,7 @@ pub fn follow(
 ) -> anyhow::Result<Status> {
     let (mut reported, mut last_contact) = (BTreeMap::new(), Instant::now());
     loop {
-        match client.status(id) {
+        match client.call_blocking(calls::STATUS, &id) {
             Ok(status) => {
                 for (topic, text) in updates(&status) {
                     if reported.insert(topic, text.clone()).as_ref() != Some(&text) {
@@ -51,7 +52,11 @@ fn updates(status: &Status) -> Vec<((&'static str, usize), String)> {
         );
     }
     updates.extend(
-        progress.diagnostics.iter().enumerate().map(|(at, text)| (("setback", at), text.clone())),
+        progress
+            .diagnostics
+            .iter()
+            .enumerate()
+            .map(|(at, text)| (("diagnostic", at), text.clone())),
     );
     updates.extend(
         status.message.clone().filter(|_| !status.state.is_final()).map(|text| (("wait", 0), text)),

@@ -46,21 +46,21 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
     (DATA_NODE, "PUT", "/webhdfs/v1/new?op=CREATE&overwrite=true&permission=777", WRITE),
     (DATA_NODE, "POST", "/webhdfs/v1/none?op=APPEND", WRITE),
 
-    (RESOURCE_MANAGER, "GET", "/v1/applications /v1/applications/JOB /v1/overview /v1/status /metrics /cluster \
+    (RESOURCE_MANAGER, "GET", "/v1/status /metrics /cluster \
         /ws/v1/cluster /ws/v1/cluster/info /ws/v1/cluster/metrics /ws/v1/cluster/scheduler /ws/v1/cluster/nodes \
         /ws/v1/cluster/nodes/a:1 /ws/v1/cluster/apps /ws/v1/cluster/apps/JOB /ws/v1/cluster/apps/JOB/state \
         /ws/v1/cluster/apps/JOB/queue /ws/v1/cluster/apps/JOB/appattempts", READ),
-    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "GetSummary", READ),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "List GetStatus GetOverview GetSummary", READ),
     (RESOURCE_MANAGER, "GET", "/v1/backup", OPERATE),
     (RESOURCE_MANAGER, "tenantry.v1.Journal", "GetCheckpoint", NO_ROLE),
-    (RESOURCE_MANAGER, "POST", "/v1/ids /v1/default-workflow /v1/applications /v1/applications/JOB/kill /v1/applications/JOB/pass \
-        /ws/v1/cluster/apps /ws/v1/cluster/apps/new-application", SUBMIT),
+    (RESOURCE_MANAGER, "POST", "/ws/v1/cluster/apps /ws/v1/cluster/apps/new-application", SUBMIT),
     (RESOURCE_MANAGER, "PUT", "/ws/v1/cluster/apps/JOB/state", SUBMIT),
-    (RESOURCE_MANAGER, "POST", "/v1/drains", OPERATE),
-    (RESOURCE_MANAGER, "POST", "/v1/heartbeats", SERVE),
-    (RESOURCE_MANAGER, "POST", "/v1/applications/JOB/wishes", NO_ROLE),
-    (NODE_MANAGER, "GET", "/v1/logs/JOB /v1/logs/JOB/a?offset=0&length=1 /v1/shuffle/JOB/a?offset=0&length=1", NO_ROLE),
-    (NODE_MANAGER, "POST", "/v1/spills/JOB", NO_ROLE),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "NewId GetDefaultWorkflow Submit Kill GetJobToken", SUBMIT),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "Drain", OPERATE),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "Heartbeat", SERVE),
+    (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "Allocate", NO_ROLE),
+    (NODE_MANAGER, "GET", "/v1/logs/JOB/a?offset=0&length=1 /v1/shuffle/JOB/a?offset=0&length=1", NO_ROLE),
+    (NODE_MANAGER, "tenantry.v1.NodeManager", "Spill ListLogs", NO_ROLE),
 ];
 
 struct Route {
@@ -78,13 +78,7 @@ fn routes(job: &str) -> Vec<Route> {
                 "header content-type:application/grpc\ndata-binary @empty.grpc".into(),
             ),
             "GET" | "DELETE" => (path.into(), format!("request {method}")),
-            _ => (
-                path.into(),
-                format!(
-                    "request {method}\njson {}",
-                    if path.contains("spills") { "1" } else { "{}" }
-                ),
-            ),
+            _ => (path.into(), format!("request {method}\njson {{}}")),
         };
         let config =
             format!("url SCHEME://10.77.1.2:{port}{}\n{config}\n", name.replace("JOB", job));
@@ -158,7 +152,7 @@ pub fn try_all(fleet: &Fleet) -> usize {
     for (more, status) in [
         ("7420/", "200"),
         ("7420/v1/policy -X DELETE -H Origin:https://a.example", "403"),
-        ("8088/v1/ids -X POST -H Origin:null", "403"),
+        ("8088/tenantry.v1.ResourceManager/NewId -X POST -H Origin:null", "403"),
     ] {
         assert_eq!(fleet.sh(format!("{operator} https://10.77.1.2:{more}")).ok(), status, "{more}");
     }
@@ -174,7 +168,8 @@ fn check_that_none_is_missing(fleet: &Fleet, routes: &[Route]) {
             jq -r '.paths | to_entries[] | "7420 \(.value | keys[] | ascii_upcase) \(.key)"'"#,
     ).ok();
     let grpc = sh(r"sed -n 's/^  rpc \([A-Za-z]*\).*/\/\1/p' ../crates/api/proto/tenantry/v1/controller.proto ../crates/api/proto/tenantry/v1/fleet.proto").ok();
-    let others = sh(r#"grep -rhoP '\.route\("\K/[^"]+' ../scheduler/*-manager ../storage-node ../crates/service --include '*.rs' |
+    let others = sh(r#"grep -rhoP '\.route\("\K/[^"]+|= "\K/tenantry\.[^"]+' ../scheduler/*-manager ../scheduler/yarn ../storage-node \
+        ../crates/api ../crates/service --include '*.rs' --exclude control.rs |
         sed 's/{id}/JOB/; s/{application}/JOB/; s/{address}/a:1/; s/{name}/a/'"#).ok();
     for listed in [json, grpc, others] {
         assert!(listed.lines().count() > 20, "{listed}");
