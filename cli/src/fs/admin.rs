@@ -132,8 +132,7 @@ pub struct Decommission {
 
 impl Decommission {
     pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
-        let request = wire::Decommission { node: self.node, is_draining: !self.undo };
-        for node in session.name_node.call(calls::DECOMMISSION, request)?.nodes {
+        for node in session.name_node.decommission(self.node, !self.undo)?.nodes {
             output::say(format_args!("{} is {}", node.address.name(), node.state(true)));
         }
         if !self.undo {

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::Args;
 use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::ListNodes;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::AdminState;
-use tenantry_hdfs::wire::{Decommission, ListNodes};
 use tenantry_hdfs::{Kind, calls};
 use tenantry_rpc::{Client, Code};
 use tenantry_yarn::calls::{DRAIN, OVERVIEW};
@@ -112,11 +112,8 @@ impl Drain {
         let Some(address) = session.name_node().ok().filter(|_| !self.keep_blocks) else {
             return Ok(None);
         };
-        let mut name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
-        match name_node.call(
-            calls::DECOMMISSION,
-            Decommission { node: self.host.clone(), is_draining: !self.undo },
-        ) {
+        let name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
+        match name_node.decommission(self.host.clone(), !self.undo) {
             Err(why) if why.kind == Kind::BadParameter => Ok(None),
             outcome => Ok(outcome.map(|_| Some(name_node))?),
         }

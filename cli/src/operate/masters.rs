@@ -5,9 +5,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use tenantry_hdfs::calls;
-use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::Nothing;
+use tenantry_hdfs::control::HA_STATUS;
 use tenantry_rpc::{Address, Client};
 use tenantry_service::Token;
 use tenantry_service::journal::{HaState, Master};
@@ -41,9 +39,9 @@ pub fn query_masters(cluster: &Cluster, session: &Session) -> anyhow::Result<Vec
     let (mut masters, (answers, answered)) = (Vec::new(), mpsc::channel());
     for (master, list) in Master::ALL.into_iter().zip(&lists) {
         for address in list.iter().flat_map(|list| list.split(',')).map(String::from) {
-            let (answers, token, user) = (answers.clone(), token.clone(), session.user.clone());
+            let (answers, token) = (answers.clone(), token.clone());
             let (at, called) = (masters.len(), address.clone());
-            std::thread::spawn(move || answers.send((at, ask(master, &called, token, &user))).ok());
+            std::thread::spawn(move || answers.send((at, ask(master, &called, token))).ok());
             let answer = Err(anyhow!("no answer in {} s", RESPONSE_TIMEOUT.as_secs()));
             masters.push(MasterStatus { master, address, answer });
         }
@@ -74,16 +72,9 @@ fn controllers(cluster: &Cluster) -> anyhow::Result<Option<String>> {
     urls.map(|urls| authority(&urls, "http").context("--controller")).transpose()
 }
 
-fn ask(
-    master: Master,
-    address: &str,
-    token: Option<String>,
-    user: &str,
-) -> anyhow::Result<(HaState, Client)> {
+fn ask(master: Master, address: &str, token: Option<String>) -> anyhow::Result<(HaState, Client)> {
     let client = if master == Master::NameNode {
-        let port = Connection::new(address, calls::NAME_NODE, user)
-            .call(calls::HA_STATUS, Nothing {})?
-            .http_port;
+        let port = Client::new(address, None).call_blocking(HA_STATUS, &())?.http_port;
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         Client::new(&format!("{host}:{port}"), None)
     } else {

@@ -129,10 +129,8 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
 
     let mut services = Services::default();
     services.start("transfer server", until_stopped(transfers::serve(transfer, node.clone())));
-    services.start(
-        "RPC server",
-        until_stopped(tenantry_hdfs::rpc::serve(rpc, Arc::new(rpc::Methods(node.clone())))),
-    );
+    let (methods, control) = (Arc::new(rpc::Methods(node.clone())), rpc::control(node.clone()));
+    services.start("RPC server", until_stopped(tenantry_hdfs::rpc::serve(rpc, methods, control)));
     services.start("HTTP server", |stop| {
         gateway::serve(http, address.host.clone(), node.clone(), stop)
     });

@@ -6,17 +6,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::control::{HEARTBEAT, REGISTER, daemon_client};
 use tenantry_hdfs::wire::heartbeat_response::Copy;
 use tenantry_hdfs::wire::{Heartbeat, HeartbeatResponse, NodeAddress, Register};
-use tenantry_hdfs::{Kind, Result, calls, system};
+use tenantry_hdfs::{Kind, Result, system};
+use tenantry_rpc::{Backoff, Client};
 use tenantry_service::Stop;
 
 use crate::block_reports::NameNodeId;
 use crate::{Node, transfers};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
-const RETRY_AFTER: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_millis(400);
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Short, since TCP's backoff is slow to end after a partition, and this may be the next leader.
 const HA_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,9 +28,8 @@ const REMOVE_FOR: Duration = Duration::from_millis(50);
 
 pub struct Reporter {
     node: Arc<Node>,
-    name_node: Connection,
+    name_node: Client,
     nn_id: NameNodeId,
-    remote: String,
     address: NodeAddress,
     rack: String,
     session: Option<u64>,
@@ -45,24 +45,14 @@ impl Reporter {
         rack: String,
     ) -> Self {
         let timeout = if remote == node.name_nodes { TIMEOUT } else { HA_TIMEOUT };
-        let name_node = Connection::new(remote, calls::NAME_NODE, "data-node")
-            .for_daemon(&node.key)
-            .with_timeout(timeout);
-        Self {
-            node,
-            name_node,
-            nn_id,
-            remote: remote.into(),
-            address,
-            rack,
-            session: None,
-            copies: HashSet::new(),
-        }
+        let name_node = daemon_client(remote, &node.key).with_timeout(timeout);
+        Self { node, name_node, nn_id, address, rack, session: None, copies: HashSet::new() }
     }
 
     /// Retries while the name node is unreachable, but fails if it denies access.
     pub fn run(mut self, stop: &Stop) -> anyhow::Result<()> {
         let (mut is_connected, mut last_reply) = (true, Instant::now());
+        let mut backoff = Backoff::up_to(LONGEST_RETRY);
         while !stop.is_cancelled() {
             let outcome = match self.session {
                 Some(session) => self.report(session, HEARTBEAT_EVERY),
@@ -78,12 +68,13 @@ impl Reporter {
             is_connected = outcome.is_ok();
             if is_connected {
                 last_reply = Instant::now();
+                backoff.reset();
                 continue;
             }
             if last_reply.elapsed() > KEEP_REPORTS_FOR && self.session.take().is_some() {
                 self.node.volume.reports.unsubscribe(self.nn_id);
             }
-            thread::sleep(RETRY_AFTER);
+            thread::sleep(backoff.delay());
         }
         Ok(())
     }
@@ -96,15 +87,19 @@ impl Reporter {
             rack: self.rack.clone(),
             cluster: self.node.identity.lock().cluster.clone(),
         };
-        let registered = match self.name_node.call(calls::REGISTER, request) {
+        let registered = match self.name_node.call_blocking(REGISTER, &request) {
             Ok(registered) => registered,
-            Err(why) => return Ok(Err(why)),
+            Err(why) => return Ok(Err(why.into())),
         };
         self.node.identity.lock().join(registered.cluster)?;
         self.node.volume.report_all(self.nn_id);
         self.copies.clear();
         self.session = Some(registered.session);
-        tracing::info!("the data node {} reports to {}", self.address.name(), self.remote);
+        tracing::info!(
+            "the data node {} reports to {}",
+            self.address.name(),
+            self.name_node.address()
+        );
         Ok(self.report(registered.session, Duration::ZERO))
     }
 
@@ -128,7 +123,7 @@ impl Reporter {
             ended_copies: batch.ended_copies.clone(),
             epoch: Some(epoch),
         };
-        match self.name_node.call(calls::HEARTBEAT, report) {
+        match self.name_node.call_blocking(HEARTBEAT, &report) {
             Ok(reply) if reply.must_register => self.session = None,
             Ok(reply) => {
                 self.copies.retain(|serial| !batch.ended_copies.contains(serial));
@@ -141,7 +136,7 @@ impl Reporter {
             }
             Err(why) => {
                 volume.reports.put_back(self.nn_id, batch);
-                return Err(why);
+                return Err(why.into());
             }
         }
         Ok(())

@@ -3,12 +3,15 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::http::request::Parts;
 use prost::Message;
 use tenantry_access::{Caller, Right};
+use tenantry_hdfs::control::{INIT_RECOVERY, UPDATE_REPLICA, admit};
 use tenantry_hdfs::rpc::{Call, Service};
-use tenantry_hdfs::wire::{Count, OnBlock, Recover};
+use tenantry_hdfs::wire::{Count, OnBlock, Recover, Replica};
 use tenantry_hdfs::{Key, Kind, Result, calls, system};
-use tenantry_meter::{Workflow, spawn_blocking};
+use tenantry_meter::{Within, Workflow, spawn_blocking};
 
 use crate::Node;
 
@@ -25,45 +28,52 @@ impl Service for Methods {
         Ok(caller)
     }
 
-    async fn admit(&self, caller: &Caller, call: &Call) -> Result<()> {
-        let is_query = call.method == calls::VISIBLE_LENGTH.name;
-        Ok(caller.require(if is_query { Right::Read } else { Right::Serve })?)
+    async fn admit(&self, caller: &Caller, _: &Call) -> Result<()> {
+        Ok(caller.require(Right::Read)?)
     }
 
     /// Hadoop's client gives a block's name for the user's here, so its calls stay the node's own.
-    fn workflow(&self, _: &Caller, call: &Call) -> Workflow {
-        if call.method == calls::VISIBLE_LENGTH.name {
-            Workflow::default()
-        } else {
-            system("recovery")
-        }
+    fn workflow(&self, _: &Caller, _: &Call) -> Workflow {
+        Workflow::default()
     }
 
     async fn handle(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
-        let (node, method, body) = (self.0.clone(), call.method.clone(), call.body.clone());
-        spawn_blocking(move || handle(&node, &method, &body))
-            .await
-            .map_err(|why| Kind::Io.because(why))?
+        if call.method != calls::VISIBLE_LENGTH.name {
+            return Err(Kind::NoSuchMethod.because(format!("{} is not supported", call.method)));
+        }
+        let (node, block) = (self.0.clone(), OnBlock::decode(&*call.body)?.block);
+        let count = blocking(move || node.volume.visible_length(&block)).await?;
+        Ok(Count { count }.encode_to_vec())
     }
 }
 
-fn handle(node: &Node, method: &str, body: &[u8]) -> Result<Vec<u8>> {
-    let recover = || -> Result<Recover> {
-        let request = Recover::decode(body)?;
-        node.key.admit(&request.proof).map(|()| request)
+/// The name node's calls.
+pub fn control(node: Arc<Node>) -> Router {
+    let name_node = |node: &Arc<Node>, head: &Parts| Ok(admit(head, &node.key, Right::Serve)?);
+    INIT_RECOVERY
+        .route(name_node, init_recovery)
+        .merge(UPDATE_REPLICA.route(name_node, update_replica))
+        .with_state(node)
+}
+
+async fn init_recovery(node: Arc<Node>, _: Caller, request: Recover) -> Result<Replica> {
+    node.key.admit(&request.proof)?;
+    let init = move || Ok(node.volume.init_recovery(request.block.id, request.new_stamp));
+    blocking(init).within(system("recovery")).await
+}
+
+async fn update_replica(node: Arc<Node>, _: Caller, request: Recover) -> Result<()> {
+    node.key.admit(&request.proof)?;
+    let update = move || {
+        let change = node.volume.update_replica(&request.block, request.new_stamp)?;
+        node.volume.reports.await_ack(change);
+        Ok(())
     };
-    if method == calls::VISIBLE_LENGTH.name {
-        Ok(Count { count: node.volume.visible_length(&OnBlock::decode(body)?.block)? }
-            .encode_to_vec())
-    } else if method == calls::INIT_RECOVERY.name {
-        recover().map(|request| {
-            node.volume.init_recovery(request.block.id, request.new_stamp).encode_to_vec()
-        })
-    } else if method == calls::UPDATE_REPLICA.name {
-        let Recover { block, new_stamp, .. } = recover()?;
-        node.volume.reports.await_ack(node.volume.update_replica(&block, new_stamp)?);
-        Ok(Vec::new())
-    } else {
-        Err(Kind::NoSuchMethod.because(format!("{method} is not supported")))
-    }
+    blocking(update).within(system("recovery")).await
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    spawn_blocking(work).await.map_err(|why| Kind::Io.because(why))?
 }

@@ -1,4 +1,4 @@
-//! Every RPC method, with the types of its request and its reply.
+//! Every method of Hadoop's RPC, with the types of its request and its reply.
 
 use std::marker::PhantomData;
 
@@ -96,14 +96,4 @@ methods! {
 // Hadoop's, at a data node.
 methods! {
     VISIBLE_LENGTH = "getReplicaVisibleLength": OnBlock => Count,
-}
-
-// Our own. Their names on the wire stay as released, for rolling upgrades.
-methods! {
-    DECOMMISSION = "tenantry.v1.decommission": Decommission => Nodes,
-    INIT_RECOVERY = "tenantry.v1.freeze": Recover => Replica,
-    REGISTER = "tenantry.v1.register": Register => Registered,
-    HEARTBEAT = "tenantry.v1.report": Heartbeat => HeartbeatResponse,
-    UPDATE_REPLICA = "tenantry.v1.seal": Recover => Nothing,
-    HA_STATUS = "tenantry.v1.standing": Nothing => HaStatus,
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use tenantry_rpc::{Code, Status};
+use tenantry_rpc::{CallError, Code, Status};
 
 /// The outcome of anything in the store.
 pub type Result<T, E = Exception> = std::result::Result<T, E>;
@@ -121,6 +121,20 @@ impl From<Exception> for Status {
             _ => Code::FailedPrecondition,
         };
         Self::with_details(code, message, kind.class().into())
+    }
+}
+
+impl From<CallError> for Exception {
+    fn from(error: CallError) -> Self {
+        let kind = match &error {
+            CallError::NoResponse(_) => Kind::Io,
+            CallError::Standby(_) => Kind::Standby,
+            CallError::Rejected(status) if status.code() == Code::Unauthenticated => Kind::Denied,
+            CallError::Rejected(status) => {
+                Kind::of_class(&String::from_utf8_lossy(status.details()))
+            }
+        };
+        kind.because(error)
     }
 }
 

@@ -4,9 +4,10 @@
 use std::time::UNIX_EPOCH;
 
 use prost::Message;
+use tenantry_access::{Caller, Peer};
 
 use crate::wire::{BlockToken, Grant};
-use crate::{Kind, Result};
+use crate::{Exception, Kind, Result};
 
 /// Signs and checks. It has no `Debug`, so that it cannot slip into a log.
 #[derive(Clone)]
@@ -57,8 +58,24 @@ impl Key {
     }
 
     /// Shows that a daemon of this store runs as `uid`. It is of no use to any other user.
-    pub(crate) fn proof_for(&self, uid: u32) -> blake3::Hash {
+    fn proof_for(&self, uid: u32) -> blake3::Hash {
         blake3::keyed_hash(&self.uids, &uid.to_le_bytes())
+    }
+
+    /// [`Self::proof_for`] this process's user.
+    pub(crate) fn own_proof(&self) -> Vec<u8> {
+        self.proof_for(rustix::process::geteuid().as_raw()).as_bytes().into()
+    }
+
+    /// Who is at the other end. A local user who shows [`Self::own_proof`] is a daemon.
+    pub(crate) fn identify(&self, peer: &Peer, proof: Option<Vec<u8>>) -> Result<Caller> {
+        match (Caller::by_connection(peer)?, proof) {
+            (Caller::Local(user), Some(proof)) if self.proof_for(user.uid) == *proof => {
+                Ok(Caller::Admin(format!("a daemon with uid {}", user.uid)))
+            }
+            (Caller::Local(_), Some(_)) => Err(wrong_token()),
+            (caller, _) => Ok(caller),
+        }
     }
 
     /// Shows a data node that the name node has put a user's WebHDFS request into `workflow`.
@@ -74,9 +91,12 @@ impl Key {
 
     /// Checks that the caller is a daemon of this store.
     pub fn admit(&self, proof: &[u8]) -> Result<()> {
-        let error = || Kind::Denied.because("this takes the name node's store.token");
-        (self.proof == *proof).then_some(()).ok_or_else(error)
+        (self.proof == *proof).then_some(()).ok_or_else(wrong_token)
     }
+}
+
+fn wrong_token() -> Exception {
+    Kind::Denied.because("this takes the name node's store.token")
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! HDFS's protocols, as the store's daemons and commands share them, and a client.
 //!
 //! Names go through [`rpc`] to the name node, and bytes through [`transfer`] to the data nodes.
-//! [`web`] has what both need for WebHDFS.
+//! [`web`] has what both need for WebHDFS, and [`control`] their calls to one another.
 
 mod attributes;
 pub mod calls;
 mod checksum;
 pub mod client;
+pub mod control;
 mod crc32c;
 mod exception;
 mod key;

@@ -6,6 +6,7 @@ mod acl;
 mod attributes;
 mod blocks;
 mod caller;
+mod control;
 mod edit_log;
 mod fair_queue;
 mod image;
@@ -100,13 +101,13 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut services = Services::default();
     let replica = JournalReplica { server: server.clone(), saves };
     services.start("journal", |stop| journal.clone().run(replica, stop));
-    let (methods, gate) =
-        (Arc::new(rpc::Methods::new(server.clone(), http_address.port())), journal.clone());
+    let (methods, gate) = (Arc::new(rpc::Methods::new(server.clone())), journal.clone());
+    let control = control::routes(server.clone(), http_address.port());
     services.start(
         "RPC server",
         until_stopped(async move {
             gate.ready().await;
-            tenantry_hdfs::rpc::serve(rpc, methods).await;
+            tenantry_hdfs::rpc::serve(rpc, methods, control).await;
         }),
     );
     services.start("HTTP server", |stop| web::serve(http, advertised_host, server, stop));

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::control::{INIT_RECOVERY, UPDATE_REPLICA, daemon_client};
 use tenantry_hdfs::wire::{Block, Recover};
-use tenantry_hdfs::{Key, calls, system};
-use tenantry_meter::{Within, spawn_blocking};
+use tenantry_hdfs::{Key, system};
+use tenantry_meter::Within;
 use tokio::task::JoinSet;
 
 use crate::namesystem::Recovery;
@@ -39,8 +39,7 @@ pub async fn run(server: Arc<Server>) {
 
 async fn recover(server: Arc<Server>, recovery: Recovery) {
     let recovery = Arc::new(recovery);
-    let (attempt, key) = (recovery.clone(), server.key.clone());
-    let length = spawn_blocking(move || recover_replicas(&attempt, &key)).await.unwrap_or(None);
+    let length = recover_replicas(&recovery, &server.key).await;
     loop {
         let recovery = recovery.clone();
         let end = server.write(Qos::Protected, move |namesystem| {
@@ -55,24 +54,25 @@ async fn recover(server: Arc<Server>, recovery: Recovery) {
 }
 
 /// The block's length, if the attempt has succeeded.
-fn recover_replicas(recovery: &Recovery, key: &Key) -> Option<u64> {
+async fn recover_replicas(recovery: &Recovery, key: &Key) -> Option<u64> {
     let request = |length| Recover {
         proof: key.proof(),
         block: Block { length: Some(length), ..recovery.block.clone() },
         new_stamp: recovery.new_stamp,
     };
-    let initialized = recovery.nodes.iter().filter_map(|node| {
-        let mut node = Connection::new(&node.at(node.rpc_port), calls::DATA_NODE, "name-node")
-            .for_daemon(key)
-            .with_timeout(TIMEOUT);
-        Some((node.call(calls::INIT_RECOVERY, request(0)).ok()?, node))
-    });
-    let (answers, nodes): (Vec<_>, Vec<_>) = initialized.unzip();
+    let (mut answers, mut nodes) = (Vec::new(), Vec::new());
+    for node in &recovery.nodes {
+        let node = daemon_client(&node.at(node.rpc_port), key).with_timeout(TIMEOUT);
+        if let Ok(answer) = node.call(INIT_RECOVERY, &request(0)).await {
+            answers.push(answer);
+            nodes.push(node);
+        }
+    }
     let length = recovery.pick_length(&answers)?;
     let mut is_recovered = length == 0;
-    for (answer, mut node) in answers.iter().zip(nodes) {
+    for (answer, node) in answers.iter().zip(nodes) {
         if length > 0 && answer.length >= length && recovery.can_use(answer) {
-            is_recovered |= node.call(calls::UPDATE_REPLICA, request(length)).is_ok();
+            is_recovered |= node.call(UPDATE_REPLICA, &request(length)).await.is_ok();
         }
     }
     is_recovered.then_some(length)

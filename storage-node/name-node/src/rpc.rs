@@ -1,4 +1,4 @@
-//! The name node's RPC methods, each with the function that answers it.
+//! The name node's methods in Hadoop's RPC, each with the function that answers it.
 
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -10,8 +10,8 @@ use tenantry_access::Right;
 use tenantry_hdfs::calls::{self, Method};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::ha_state::State;
-use tenantry_hdfs::wire::{Boolean, HaState, HaStatus, List, Nothing, OnPath};
-use tenantry_hdfs::{Key, Kind, Result, system};
+use tenantry_hdfs::wire::{Boolean, HaState, List, Nothing, OnPath};
+use tenantry_hdfs::{Key, Kind, Result};
 use tenantry_meter::Workflow;
 
 use crate::caller::Caller;
@@ -31,12 +31,11 @@ struct Entry {
 pub struct Methods {
     server: Arc<Server>,
     entries: FxHashMap<&'static str, Entry>,
-    heartbeats: Workflow,
 }
 
 impl Methods {
-    pub fn new(server: Arc<Server>, http_port: u16) -> Self {
-        Self { server, entries: FxHashMap::default(), heartbeats: system("heartbeats") }
+    pub fn new(server: Arc<Server>) -> Self {
+        Self { server, entries: FxHashMap::default() }
             .read(calls::BLOCK_STATISTICS, N::block_statistics)
             .read(calls::CONTENT_SUMMARY, N::content_summary)
             .read(calls::GET_XATTRS, N::get_xattrs)
@@ -94,9 +93,6 @@ impl Methods {
             .once(calls::RENAME_STRICTLY, N::rename_strictly)
             .once(calls::SET_XATTR, N::set_xattr)
             .write_in(Qos::Protected, Right::Write, calls::RENEW_LEASE, N::renew_lease)
-            .write_in(Qos::Reports, Right::Serve, calls::REGISTER, N::register)
-            .write_in(Qos::Reports, Right::Serve, calls::HEARTBEAT, N::report)
-            .write_in(Qos::Client, Right::Operate, calls::DECOMMISSION, N::decommission)
             // Anybody may ask which mode it is.
             .write_in(Qos::Client, Right::Read, calls::SET_SAFE_MODE, N::set_safe_mode)
             .add(Qos::Client, Right::Read, calls::LIST, list)
@@ -109,18 +105,6 @@ impl Methods {
                     if server.require_lead().is_ok() { State::Active } else { State::Standby };
                 Ok(HaState { state: state.into() }.encode_to_vec())
             })
-            .add(
-                Qos::Reports,
-                Right::Read,
-                calls::HA_STATUS,
-                move |server, _, _, Nothing {}| async move {
-                    Ok(HaStatus {
-                        is_leader: server.require_lead().is_ok(),
-                        http_port: http_port.into(),
-                    }
-                    .encode_to_vec())
-                },
-            )
     }
 
     fn read<Q: Message + Default + 'static, A: Message + 'static>(
@@ -247,9 +231,6 @@ impl Service for Methods {
     }
 
     fn workflow(&self, caller: &Caller, call: &Call) -> Workflow {
-        if [calls::REGISTER.name, calls::HEARTBEAT.name].contains(&call.method.as_str()) {
-            return self.heartbeats.clone();
-        }
         // A call that names another's is refused, at its caller's cost.
         let named = self.named_workflow(caller, call).ok().flatten();
         named.unwrap_or_else(|| caller.user.workflow.clone())

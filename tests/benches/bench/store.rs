@@ -7,10 +7,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use tenantry_hdfs::control;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{AddBlock, Block, Complete, NodeAddress, Register, Replica};
 use tenantry_hdfs::{Key, calls, wire};
+use tenantry_rpc::Client;
 use tenantry_tests::*;
 
 use crate::client::{address, begin_file, connect};
@@ -24,13 +26,15 @@ const LENGTH: u64 = 1 << 20;
 struct PlayedNodes {
     address: String,
     key: Key,
+    control: Client,
     sessions: Vec<(String, u64)>,
 }
 
 impl PlayedNodes {
     fn register(store: &Store) -> Self {
         let key = Key::derive(read(store.folder(0).join("store.token")).trim());
-        let mut nodes = Self { address: address(&store.url), key, sessions: Vec::new() };
+        let control = control::daemon_client(&address(&store.url), &key);
+        let mut nodes = Self { address: address(&store.url), key, control, sessions: Vec::new() };
         for port in 1..=3 {
             let address = NodeAddress {
                 id: format!("node-{port}"),
@@ -39,7 +43,8 @@ impl PlayedNodes {
             };
             let (id, rack) = (address.id.clone(), "/rack".into());
             let request = Register { proof: nodes.key.proof(), address, rack, cluster: None };
-            let registered = nodes.connect().call(calls::REGISTER, request).expect("a session");
+            let registered =
+                nodes.control.call_blocking(control::REGISTER, &request).expect("a session");
             nodes.sessions.push((id, registered.session));
         }
         nodes
@@ -49,7 +54,7 @@ impl PlayedNodes {
         connect(&self.address)
     }
 
-    fn report(&self, name_node: &mut Connection, replicas: &[Replica]) {
+    fn report(&self, replicas: &[Replica]) {
         for (node, session) in self.sessions.clone() {
             let (proof, replicas) = (self.key.proof(), replicas.to_vec());
             let report = wire::Heartbeat {
@@ -60,7 +65,13 @@ impl PlayedNodes {
                 available: 1 << 50,
                 ..Default::default()
             };
-            assert!(!name_node.call(calls::HEARTBEAT, report).expect("orders").must_register);
+            assert!(
+                !self
+                    .control
+                    .call_blocking(control::HEARTBEAT, &report)
+                    .expect("commands")
+                    .must_register
+            );
         }
     }
 
@@ -96,7 +107,7 @@ pub fn capacity(report: &mut Report) {
     let (mut store, files) = (Store::start(0, ""), (DIRECTORIES * FILES_IN_EACH) as f64);
     let memory = |store: &Store| resident_bytes_of(store.id(0));
     let (nodes, began) = (PlayedNodes::register(&store), Instant::now());
-    nodes.report(&mut nodes.connect(), &[]);
+    nodes.report(&[]);
     let write = |writer| -> Vec<_> {
         (writer..DIRECTORIES).step_by(WRITERS).flat_map(|it| nodes.fill(it)).collect()
     };
@@ -104,7 +115,7 @@ pub fn capacity(report: &mut Report) {
         let writers: Vec<_> =
             (0..WRITERS).map(|writer| threads.spawn(move || write(writer))).collect();
         while !writers.iter().all(|writer| writer.is_finished()) {
-            nodes.report(&mut nodes.connect(), &[]);
+            nodes.report(&[]);
             thread::sleep(Duration::from_secs(1));
         }
         writers.into_iter().flat_map(|writer| writer.join().expect("its files")).collect()

@@ -6,4 +6,4 @@ mod request_body;
 mod serve;
 
 pub use self::identify::{AS_LOCAL_USER, bearer, host, identify, is_localhost_or_ip, peer};
-pub use self::serve::{serve, serve_with};
+pub use self::serve::{Io, serve, serve_opened, serve_with};

@@ -3,12 +3,12 @@
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::{Request, StatusCode};
+use axum::http::{Extensions, Request, StatusCode};
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use rustix::net::sockopt::set_tcp_user_timeout;
 use rustix::process::{Resource, getrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken as Stop;
@@ -23,7 +24,7 @@ use tower::ServiceExt;
 
 use super::idle::{IDLE_TIMEOUT, Requests};
 use super::request_body;
-use crate::{Accepted, Channel, Denial, Port};
+use crate::{Accepted, Channel, Denial, Peer, Port};
 
 const MAX_CONNECTIONS: usize = 16_384;
 /// The kernel closes a connection whose client takes nothing for this long.
@@ -69,13 +70,41 @@ async fn serve_connection(
 ) {
     set_tcp_user_timeout(&accepted.stream, SEND_TIMEOUT_MS).ok();
     let Some(Ok((stream, peer))) = stop.run_until_cancelled(accepted.open()).await else { return };
+    let mut extensions = Extensions::new();
+    extensions.insert(extension);
+    serve_opened(Box::new(stream), peer, router, extensions, stop).await
+}
+
+/// Any connection, or what is left to read of one.
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// Serves one connection that is past its handshake. The boxes let hyper be compiled only once.
+pub fn serve_opened(
+    stream: Box<dyn Io>,
+    peer: Peer,
+    router: Router,
+    extensions: Extensions,
+    stop: Stop,
+) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    Box::pin(serve_requests(stream, peer, router, extensions, stop))
+}
+
+async fn serve_requests(
+    stream: Box<dyn Io>,
+    peer: Peer,
+    router: Router,
+    extensions: Extensions,
+    stop: Stop,
+) {
     let requests = Requests::default();
     let counted = requests.clone();
     let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
         let (in_flight, mut request) = (counted.begin(), request_body::bounded(request));
         let router = (!matches!(peer.channel, Channel::Rejected)).then(|| router.clone());
         request.extensions_mut().insert(peer.clone());
-        request.extensions_mut().insert(extension.clone());
+        request.extensions_mut().extend(extensions.clone());
         async move {
             let Ok(response) = match router {
                 Some(router) => router.oneshot(request).await,

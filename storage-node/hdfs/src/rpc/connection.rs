@@ -8,14 +8,17 @@ use bytes::Bytes;
 use prost::Message;
 use tenantry_access::Stream;
 use tenantry_meter::Socket;
+use tenantry_rpc::{Backoff, Client};
 
 use super::{frame, leader};
 use crate::calls::Method;
+use crate::control::DECOMMISSION;
 use crate::liveness::{PROBE_AFTER, responds};
 use crate::transfer::connect;
 use crate::wire::reply_header::Outcome;
 use crate::wire::{
-    CallHeader, CallerContext, ConnectionContext, MethodHeader, ReplyHeader, connection_context,
+    CallHeader, CallerContext, ConnectionContext, Decommission, MethodHeader, Nodes, ReplyHeader,
+    connection_context,
 };
 use crate::{Key, Kind, Result};
 
@@ -24,13 +27,15 @@ const MAX_REPLY_BYTES: u32 = 128 << 20;
 const TIMEOUT: Duration = Duration::from_secs(120);
 /// A leader that is silent for this long may be throttling the call, or may have been replaced.
 const LEADER_CHECK_EVERY: Duration = Duration::from_secs(1);
-const RETRY_AFTER: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_millis(200);
+/// Longer than an election takes.
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
 /// With not even a standby in reach, there is no election to wait for.
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection that is made when it is needed, and again after it has broken.
 pub struct Connection {
-    pub(super) addresses: String,
+    addresses: String,
     /// The one of those that it calls.
     address: String,
     protocol: &'static str,
@@ -67,8 +72,7 @@ impl Connection {
 
     /// For one of the store's own daemons, which may act for any user.
     pub fn for_daemon(self, key: &Key) -> Self {
-        let proof = key.proof_for(rustix::process::geteuid().as_raw());
-        Self { proof: Some(proof.as_bytes().into()), ..self }
+        Self { proof: Some(key.own_proof()), ..self }
     }
 
     /// Gives up on a reply after this long.
@@ -78,12 +82,8 @@ impl Connection {
 
     /// Another one to the same place, for the same user and workflow.
     pub fn sibling(&self) -> Self {
-        self.sibling_at(&self.addresses)
-    }
-
-    pub(super) fn sibling_at(&self, addresses: &str) -> Self {
         let (context, proof) = (self.context.clone(), self.proof.clone());
-        Self { context, proof, ..Self::new(addresses, self.protocol, &self.user) }
+        Self { context, proof, ..Self::new(&self.addresses, self.protocol, &self.user) }
     }
 
     /// Calls a method.
@@ -116,15 +116,22 @@ impl Connection {
         }
     }
 
+    /// Moves the blocks off the data nodes that go by the name `node`, or lets them serve again.
+    pub fn decommission(&self, node: String, is_draining: bool) -> Result<Nodes> {
+        let name_nodes = Client::new(&self.addresses, None).with_leader_timeout(ELECTION_TIMEOUT);
+        let request = Decommission { node, is_draining, user: self.user.clone() };
+        Ok(name_nodes.call_blocking(DECOMMISSION, &request)?)
+    }
+
     fn has_standbys(&self) -> bool {
         self.addresses.len() > self.address.len()
     }
 
     fn await_leader(&self, began: Instant) -> Result<String> {
-        let mut last_reply = Instant::now();
+        let (mut last_reply, mut backoff) = (Instant::now(), Backoff::up_to(LONGEST_RETRY));
         loop {
-            thread::sleep(RETRY_AFTER);
-            match leader::find(self) {
+            thread::sleep(backoff.delay());
+            match leader::find(&self.addresses) {
                 Err(why) if why.kind == Kind::Standby && began.elapsed() < self.timeout => {
                     last_reply = Instant::now()
                 }
@@ -174,10 +181,10 @@ impl Connection {
             let keep_waiting = move |idle| idle < timeout && responds(&address);
             return stream.on_stall(PROBE_AFTER.min(timeout), keep_waiting);
         }
-        let sibling = self.sibling();
+        let addresses = self.addresses.clone();
         stream.on_stall(LEADER_CHECK_EVERY, move |idle| {
             idle < timeout
-                && match leader::find(&sibling) {
+                && match leader::find(&addresses) {
                     Ok(leader) => leader == address,
                     Err(why) => why.kind != Kind::Io || idle < UNREACHABLE_TIMEOUT,
                 }

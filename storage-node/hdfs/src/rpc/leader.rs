@@ -1,12 +1,12 @@
-//! Finding out which of several name nodes leads.
+//! Which of several name nodes a connection in Hadoop's RPC should go to.
 
-use std::sync::{Mutex, PoisonError, mpsc};
-use std::thread;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::Connection;
-use crate::wire::Nothing;
-use crate::{Kind, Result, calls};
+use tenantry_rpc::{Client, Status};
+
+use crate::Result;
+use crate::control::HA_STATUS;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -19,30 +19,16 @@ pub fn guess(addresses: &str) -> &str {
     addresses.split(',').min_by_key(|address| *address != *last).unwrap_or_default()
 }
 
-/// Asks all at once, since a partitioned one hangs. With no leader, prefers Denied, then Standby.
-pub fn find(caller: &Connection) -> Result<String> {
-    let (addresses, (answers, answered)) = (&caller.addresses, mpsc::channel());
-    for address in addresses.split(',').map(String::from) {
-        let mut name_node = caller.sibling_at(&address).with_timeout(PROBE_TIMEOUT);
-        let answers = answers.clone();
-        thread::Builder::new().name("probe".into()).spawn(move || {
-            answers.send(name_node.call(calls::HA_STATUS, Nothing {}).map(|it| (address, it))).ok();
-        })?;
-    }
-    drop(answers);
-    let mut failures = Vec::new();
-    for answer in answered {
-        match answer {
-            Ok((address, status)) if status.is_leader => {
-                LAST_FOUND.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&address);
-                return Ok(address);
-            }
-            Ok(_) => {
-                failures.push(Kind::Standby.because(format!("no name node of {addresses} leads")))
-            }
-            Err(why) => failures.push(why),
-        }
-    }
-    failures.sort_by_key(|why| (why.kind != Kind::Denied, why.kind != Kind::Standby));
-    Err(failures.swap_remove(0))
+/// The one that leads now.
+pub fn find(addresses: &str) -> Result<String> {
+    let name_nodes = Client::new(addresses, None).with_timeout(PROBE_TIMEOUT);
+    name_nodes.call_blocking_checked(HA_STATUS, &(), |status| {
+        status
+            .is_leader
+            .then_some(())
+            .ok_or_else(|| Status::unavailable("this name node is a standby"))
+    })?;
+    let leader = name_nodes.address().to_string();
+    LAST_FOUND.lock().unwrap_or_else(PoisonError::into_inner).clone_from(&leader);
+    Ok(leader)
 }

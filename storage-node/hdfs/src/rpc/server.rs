@@ -1,24 +1,27 @@
-//! Serving RPC connections, with each call in its workflow.
+//! Serving RPC connections, with each call in its workflow. One that opens as HTTP/2 does is gRPC.
 
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use axum::Router;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use prost::Message;
-use tenantry_access::{Accepted, Caller, Duplex, Port};
+use tenantry_access::{Accepted, Caller, Duplex, Port, http};
 use tenantry_meter::{Recorder, Wire, Within, Workflow};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::frame::{self, Call, Request};
 use crate::wire::{ConnectionContext, Sasl};
-use crate::{Exception, Key, Kind, Result};
+use crate::{Exception, Key, Kind, Result, system};
 
+/// How that begins. Hadoop's begins with `hrpc`.
+const HTTP2_PREFACE: &[u8] = b"PRI";
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
 /// A connection is not read while its calls have this much, each counted as at least the second.
@@ -78,14 +81,14 @@ pub trait Service: Send + Sync + 'static {
     }
 }
 
-/// Serves until it is dropped.
-pub async fn serve(port: Port, service: Arc<impl Service>) {
+/// Serves until it is dropped. `control` has the routes of the [store's own calls](crate::control).
+pub async fn serve(port: Port, service: Arc<impl Service>, control: Router) {
     let mut connections = JoinSet::new();
     loop {
         let accepted = port.accept().await;
         while connections.try_join_next().is_some() {}
         if connections.len() < MAX_CONNECTIONS {
-            connections.spawn(serve_connection(accepted, service.clone()));
+            connections.spawn(serve_connection(accepted, service.clone(), control.clone()));
         } else {
             let why = Kind::Busy.because(format!("{MAX_CONNECTIONS} connections are open"));
             let refuse = |mut stream| std::io::Write::write(&mut stream, &frame::fatal_reply(why));
@@ -117,26 +120,31 @@ impl Output {
 
 type FrameReader = BufReader<ReadHalf<Duplex>>;
 
-async fn serve_connection(accepted: Accepted, service: Arc<impl Service>) -> Result<()> {
+async fn serve_connection(
+    accepted: Accepted,
+    service: Arc<impl Service>,
+    control: Router,
+) -> Result<()> {
     let wire = Wire::of(&accepted.stream)?;
     let (stream, peer) = accepted.open().await?;
     let (reader, writer) = tokio::io::split(stream);
+    let mut reader = BufReader::new(reader);
+    let opening =
+        timeout(HANDSHAKE_TIMEOUT, reader.fill_buf()).await.map_err(|_| timed_out())??;
+    if opening.starts_with(HTTP2_PREFACE) {
+        wire.tag(system("heartbeats"));
+        let stream = Box::new(tokio::io::join(reader, writer));
+        http::serve_opened(stream, peer, control, Default::default(), Default::default()).await;
+        return Ok(());
+    }
     let output =
         Output { writer: Mutex::new(writer), wire, answers: Semaphore::new(MAX_ANSWERS_AT_ONCE) };
-    let mut reader = BufReader::new(reader);
     let serving = async {
         let ConnectionContext { user, proof, .. } =
             timeout(HANDSHAKE_TIMEOUT, handshake(&mut reader, &output))
                 .await
                 .map_err(|_| timed_out())??;
-        let caller = match (Caller::by_connection(&peer)?, proof) {
-            (Caller::Local(user), Some(proof)) => {
-                let error = || Kind::Denied.because("this takes the name node's store.token");
-                (service.key().proof_for(user.uid) == *proof).then_some(()).ok_or_else(error)?;
-                Caller::Admin(format!("a daemon with uid {}", user.uid))
-            }
-            (caller, _) => caller,
-        };
+        let caller = service.key().identify(&peer, proof)?;
         let user = user.and_then(|user| user.name).unwrap_or_default();
         let session = service.open_session(user, caller.clone(), peer.ip).await?;
         tokio::select! {

@@ -60,7 +60,7 @@ impl Namesystem {
         }
     }
 
-    pub fn register(&mut self, _: &Caller, request: Register) -> Result<Registered> {
+    pub fn register(&mut self, request: Register) -> Result<Registered> {
         self.key.admit(&request.proof)?;
         if self.tree.size() == 0 {
             return Err(Kind::Standby.because("this name node has no namespace yet"));
@@ -92,7 +92,7 @@ impl Namesystem {
         Ok(Registered { cluster: self.cluster.clone(), session })
     }
 
-    pub fn report(&mut self, _: &Caller, report: Heartbeat) -> Result<HeartbeatResponse> {
+    pub fn report(&mut self, report: Heartbeat) -> Result<HeartbeatResponse> {
         self.key.admit(&report.proof)?;
         let nodes = &mut self.blocks.nodes;
         let is_current =

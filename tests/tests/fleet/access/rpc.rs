@@ -9,7 +9,8 @@ use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::transfer::{Link, Operation, read_message};
 use tenantry_hdfs::wire::set_safe_mode::Action;
 use tenantry_hdfs::wire::{NodeAddress, OpResponse, SetSafeMode};
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, control};
+use tenantry_rpc::Client;
 use tenantry_tests::*;
 
 use super::*;
@@ -20,6 +21,14 @@ macro_rules! table {
     ($($port:literal $protocol:ident $allowed:ident: $($method:ident)*;)*) => {
         [$($((stringify!($method), $allowed, (|user| {
             Connection::new(concat!("10.77.1.2:", $port), $protocol, user).call(calls::$method, Default::default()).map(drop)
+        }) as Attempt),)*)*]
+    };
+}
+
+macro_rules! grpc_table {
+    ($($port:literal $allowed:ident: $($method:ident)*;)*) => {
+        [$($((stringify!($method), $allowed, (|_| {
+            Ok(Client::new(concat!("10.77.1.2:", $port), None).call_blocking(control::$method, &Default::default()).map(drop)?)
         }) as Attempt),)*)*]
     };
 }
@@ -37,18 +46,25 @@ fn attempts() -> Vec<(&'static str, Allowed, Attempt)> {
     let calls = table! {
         8020 NAME_NODE READ: ACL GET_XATTRS LIST_XATTRS BLOCK_SIZE BLOCK_STATISTICS CHECK_ACCESS CONTENT_SUMMARY DEFAULTS DELEGATION_TOKEN ENCLOSING_ROOT
             ENCRYPTION_ZONE ERASURE_CODING ERASURE_CODING_STATISTICS HA_STATE IS_CLOSED LINK_STATUS LIST LIST_NODES LOCATE
-            LOCATED_STATUS MSYNC QUOTA_USAGE REPORT_BAD_BLOCKS SLOW_NODES HA_STATUS STATISTICS STATUS;
+            LOCATED_STATUS MSYNC QUOTA_USAGE REPORT_BAD_BLOCKS SLOW_NODES STATISTICS STATUS;
         8020 NAME_NODE WRITE: ABANDON_BLOCK ADD_BLOCK ADD_NODES APPEND COMPLETE CONCAT CREATE DELETE FLUSH MAKE_DIRECTORIES
             NEW_STAMP RECOVER_LEASE RENAME RENAME_STRICTLY RENEW_LEASE SET_OWNER SET_PERMISSION SET_QUOTA SET_REPLICATION
             SET_TIMES TRUNCATE UPDATE_PIPELINE MODIFY_ACL REMOVE_ACL REMOVE_ACL_ENTRIES REMOVE_DEFAULT_ACL SET_ACL
             SET_XATTR REMOVE_XATTR;
-        8020 NAME_NODE OPERATE: DECOMMISSION SAVE SET_SAFE_MODE;
-        8020 NAME_NODE SERVE: REGISTER HEARTBEAT;
+        8020 NAME_NODE OPERATE: SAVE SET_SAFE_MODE;
         9867 DATA_NODE READ: VISIBLE_LENGTH;
-        9867 DATA_NODE SERVE: INIT_RECOVERY UPDATE_REPLICA;
     };
-    let known = sh(r#"grep -oP '^    \K[A-Z_]+(?= = ")' ../storage-node/hdfs/src/calls.rs"#).ok();
-    assert_eq!(known.lines().count(), calls.len(), "the table lacks one of {known}");
+    let grpc = grpc_table! {
+        8020 READ: HA_STATUS;
+        8020 OPERATE: DECOMMISSION;
+        8020 SERVE: REGISTER HEARTBEAT;
+        9867 SERVE: INIT_RECOVERY UPDATE_REPLICA;
+    };
+    let known = sh(
+        r#"cd ../storage-node/hdfs/src; grep -hoP '^    \K[A-Z_]+(?= = ")' calls.rs control.rs"#,
+    )
+    .ok();
+    assert_eq!(known.lines().count(), calls.len() + grpc.len(), "the table lacks one of {known}");
     let others: [(_, _, Attempt); 5] = [
         ("asking for safe mode", READ, |user| {
             let request = SetSafeMode { action: Action::Get.into() };
@@ -61,7 +77,7 @@ fn attempts() -> Vec<(&'static str, Allowed, Attempt)> {
         ("a write", WRITE, |_| transfer(Operation::Write(Default::default()))),
         ("a copy", WRITE, |_| transfer(Operation::Copy(Default::default()))),
     ];
-    calls.into_iter().chain(others).collect()
+    calls.into_iter().chain(grpc).chain(others).collect()
 }
 
 /// A call that is let in mostly fails too, on its empty request.
