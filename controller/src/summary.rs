@@ -69,7 +69,7 @@ fn largest_first<T>(rows: &mut [T], size: impl Fn(&T) -> f64) {
 }
 
 /// Keeps the first rows, and returns how many there were.
-fn cut<T>(rows: &mut Vec<T>) -> u32 {
+pub fn cut<T>(rows: &mut Vec<T>) -> u32 {
     let count = rows.len() as u32;
     rows.truncate(MAX_ROWS);
     count

@@ -8,7 +8,7 @@ use serde_json::json;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{self, Append, ListNodes, Nothing, SetQuota, SetSafeMode};
+use tenantry_hdfs::wire::{Append, ListNodes, Nothing, SetQuota, SetSafeMode};
 
 use super::Session;
 use crate::flags;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 use serde_json::json;
+use tenantry_yarn::calls;
 use tenantry_yarn::status::{State, Status};
 use tenantry_yarn::submitter::{escape_controls, follow};
 use tenantry_yarn::{ApplicationId, ConnectOptions, Resources};

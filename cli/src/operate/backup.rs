@@ -3,7 +3,7 @@
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
@@ -14,6 +14,8 @@ use tenantry_yarn::ConnectOptions;
 use super::masters::{MasterStatus, query_masters};
 use crate::cluster::Cluster;
 use crate::output::{self, Failure};
+
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Args)]
 pub struct Backup {
@@ -56,7 +58,8 @@ fn save(kind: &[MasterStatus], file: &Path) -> anyhow::Result<()> {
         .max_by_key(|status| (status.leads(), status.answer.is_ok()))
         .context("there is none")?;
     let (_, client) = best.answer.as_ref().map_err(|why| anyhow!("{why:#}"))?;
-    let bytes = client.clone().with_max_reply_bytes(usize::MAX).download("/v1/backup")?;
+    let client = client.clone().with_timeout(TIMEOUT).with_max_reply_bytes(usize::MAX);
+    let bytes = client.download("/v1/backup")?;
     Archive::from_bytes(&bytes)?;
     Ok(write_atomically(file, &bytes, 0o600)?)
 }

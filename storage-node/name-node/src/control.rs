@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Router;
 use axum::http::request::Parts;
@@ -41,7 +42,10 @@ async fn report<T: Send + 'static>(
     server: Arc<Server>,
     change: impl FnOnce(&mut Namesystem) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    server.write(Qos::Reports, change).within(system("heartbeats")).await
+    let (workflow, began) = (system("heartbeats"), Instant::now());
+    let outcome = server.write(Qos::Reports, change).within(workflow.clone()).await;
+    workflow.record_latency(began.elapsed());
+    outcome
 }
 
 fn operator(server: &Arc<Server>, head: &Parts) -> Result<(Credential, IpAddr), Status> {

@@ -95,7 +95,7 @@ impl PlayedNodes {
             is_salvaged: None,
         };
         let replicas: Vec<_> = files.iter().flat_map(|file| &file.last).map(replica).collect();
-        self.report(&mut name_node, &replicas);
+        self.report(&replicas);
         for file in files {
             assert!(name_node.call(calls::COMPLETE, file).expect("a closed file").result);
         }
@@ -129,8 +129,7 @@ pub fn capacity(report: &mut Report) {
     store.revive(0);
     println!("listening again after {:.1} s", began.elapsed().as_secs_f64());
     let nodes = PlayedNodes::register(&store);
-    let mut name_node = nodes.connect();
-    replicas.chunks(4000).for_each(|chunk| nodes.report(&mut name_node, chunk));
+    replicas.chunks(4000).for_each(|chunk| nodes.report(chunk));
     assert!(store.fs("safe-mode").ok().contains("off"));
     report.at_most(
         "from SIGKILL to serving, all replicas reported",

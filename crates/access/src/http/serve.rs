@@ -88,16 +88,6 @@ pub fn serve_opened(
     extensions: Extensions,
     stop: Stop,
 ) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-    Box::pin(serve_requests(stream, peer, router, extensions, stop))
-}
-
-async fn serve_requests(
-    stream: Box<dyn Io>,
-    peer: Peer,
-    router: Router,
-    extensions: Extensions,
-    stop: Stop,
-) {
     let requests = Requests::default();
     let counted = requests.clone();
     let answer = hyper::service::service_fn(move |request: Request<Incoming>| {
@@ -117,18 +107,20 @@ async fn serve_requests(
             Ok::<_, Infallible>(response.map(|body| Body::new(body.map_err(until_sent))))
         }
     });
-    let builder = Builder::new(TokioExecutor::new());
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
-    let may_finish = tokio::select! {
-        biased;
-        has_served = requests.await_idle() => has_served,
-        () = stop.cancelled() => true,
-        _ = &mut connection => false,
-    };
-    if may_finish {
-        connection.as_mut().graceful_shutdown();
-        tokio::time::timeout(IDLE_TIMEOUT, connection).await.ok();
-    }
+    Box::pin(async move {
+        let builder = Builder::new(TokioExecutor::new());
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+        let may_finish = tokio::select! {
+            biased;
+            has_served = requests.await_idle() => has_served,
+            () = stop.cancelled() => true,
+            _ = &mut connection => false,
+        };
+        if may_finish {
+            connection.as_mut().graceful_shutdown();
+            tokio::time::timeout(IDLE_TIMEOUT, connection).await.ok();
+        }
+    })
 }
 
 /// In the forms that the clients of gRPC, of our JSON and of Hadoop's each look for.

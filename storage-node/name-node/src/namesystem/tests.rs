@@ -59,7 +59,7 @@ impl Fixture {
         let (id, ip, transfer_port) = (node.to_string(), host.into(), node as u32);
         let address = NodeAddress { id, ip, transfer_port, ..Default::default() };
         let request = Register { proof: self.state.key.proof(), address, ..Default::default() };
-        self.sessions.push(self.state.register(&root(), request).unwrap().session);
+        self.sessions.push(self.state.register(request).unwrap().session);
         self.report(node, &[]);
     }
 
@@ -74,7 +74,7 @@ impl Fixture {
             available: 1 << 30,
             ..Default::default()
         };
-        self.state.report(&root(), report).unwrap()
+        self.state.report(report).unwrap()
     }
 
     /// The nodes keep reporting.
