@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::http::Response;
 use axum::http::uri::PathAndQuery;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -17,7 +18,8 @@ use tenantry_access::Server;
 use tenantry_access::http::AS_LOCAL_USER;
 use tokio::time::{sleep, timeout};
 use tonic::client::Grpc;
-use tonic::{Request, Status};
+use tonic::{Code, Request, Status};
+use tower::ServiceExt;
 
 use crate::address::bearer;
 use crate::blocking::block_on;
@@ -158,6 +160,7 @@ impl Client {
         Box::pin(self.on_leader(move |connection| {
             let request = Request::new(request.clone());
             async move {
+                let connection = connection.map_response(error_page_to_status);
                 let mut grpc = Grpc::new(connection).max_decoding_message_size(PART_BYTES);
                 grpc.ready().await.map_err(|why| Status::from_error(why.into()))?;
                 let parts = grpc.server_streaming(request, PathAndQuery::from_static(path), Raw);
@@ -240,6 +243,15 @@ impl Client {
         }
         outcome
     }
+}
+
+/// tonic would try to decode the error page of a server that does not know the call.
+fn error_page_to_status<B>(mut response: Response<B>) -> Response<B> {
+    if !response.status().is_success() {
+        let code = i32::from(Code::Unimplemented);
+        response.headers_mut().entry("grpc-status").or_insert(code.into());
+    }
+    response
 }
 
 pub(crate) async fn within<T>(
