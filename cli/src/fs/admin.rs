@@ -8,7 +8,7 @@ use serde_json::json;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{self, Append, ListNodes, Nothing, SetQuota, SetSafeMode};
+use tenantry_hdfs::wire::{Append, ListNodes, Nothing, SetQuota, SetSafeMode};
 
 use super::Session;
 use crate::flags;
@@ -132,8 +132,7 @@ pub struct Decommission {
 
 impl Decommission {
     pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
-        let request = wire::Decommission { node: self.node, is_draining: !self.undo };
-        for node in session.name_node.call(calls::DECOMMISSION, request)?.nodes {
+        for node in session.name_node.decommission(self.node, !self.undo)?.nodes {
             say!("{} is {}", node.address.name(), node.state(true));
         }
         if !self.undo {

@@ -5,12 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::Args;
 use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::ListNodes;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::AdminState;
-use tenantry_hdfs::wire::{Decommission, ListNodes};
 use tenantry_hdfs::{Kind, calls};
+use tenantry_rpc::{Client, Code};
+use tenantry_yarn::calls::{DRAIN, OVERVIEW};
 use tenantry_yarn::messages::{self, host_of};
-use tenantry_yarn::{CallError, Client, ConnectOptions, Session};
+use tenantry_yarn::{ConnectOptions, Session};
 
 use crate::cluster::Cluster;
 use crate::{flags, output};
@@ -54,7 +56,7 @@ impl Drain {
             let mut left = Vec::new();
             // A master that has just taken over has no reports from the nodes yet, which proves nothing.
             if let Some(scheduler) = &scheduler {
-                let mut nodes = scheduler.overview()?.nodes;
+                let mut nodes = scheduler.call_blocking(OVERVIEW, &())?.nodes;
                 nodes.retain(|node| host_of(&node.address) == host);
                 let is_needed = nodes.iter().any(|node| node.is_alive && !node.is_idle());
                 left.extend(nodes.is_empty().then_some("its node manager to report"));
@@ -86,10 +88,11 @@ impl Drain {
         let Ok(client) = session.writer() else { return Ok(None) };
         let began = Instant::now();
         loop {
-            match client
-                .drain(&messages::Drain { host: self.host.clone(), is_draining: !self.undo })
-            {
-                Err(CallError::Rejected(error)) if error.status.as_u16() == 404 => {}
+            match client.call_blocking(
+                DRAIN,
+                &messages::Drain { host: self.host.clone(), is_draining: !self.undo },
+            ) {
+                Err(why) if why.code() == Some(Code::NotFound) => {}
                 outcome => return Ok(outcome.map(|()| Some(client))?),
             }
             if began.elapsed() > NODE_REPORT_WINDOW {
@@ -104,11 +107,8 @@ impl Drain {
         let Some(address) = session.name_node().ok().filter(|_| !self.keep_blocks) else {
             return Ok(None);
         };
-        let mut name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
-        match name_node.call(
-            calls::DECOMMISSION,
-            Decommission { node: self.host.clone(), is_draining: !self.undo },
-        ) {
+        let name_node = Connection::new(&address, calls::NAME_NODE, &session.user);
+        match name_node.decommission(self.host.clone(), !self.undo) {
             Err(why) if why.kind == Kind::BadParameter => Ok(None),
             outcome => Ok(outcome.map(|_| Some(name_node))?),
         }

@@ -1,4 +1,4 @@
-//! An error response, as the `RemoteException` that YARN's clients know.
+//! An error response, as a gRPC status or as the `RemoteException` that YARN's clients know.
 
 use std::fmt::Display;
 
@@ -7,8 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tenantry_access::Denial;
-
-pub const STANDBY_CLASS: &str = "org.apache.hadoop.ipc.StandbyException";
+use tenantry_rpc::{Code, Status};
 
 /// Why a daemon or a master will not do as asked.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -67,10 +66,25 @@ impl From<Denial> for ApiError {
     }
 }
 
+impl From<ApiError> for Status {
+    fn from(error: ApiError) -> Self {
+        let code = match error.status {
+            _ if error.is_standby => Code::Unavailable,
+            StatusCode::BAD_REQUEST => Code::InvalidArgument,
+            StatusCode::UNAUTHORIZED => Code::Unauthenticated,
+            StatusCode::FORBIDDEN => Code::PermissionDenied,
+            StatusCode::NOT_FOUND => Code::NotFound,
+            StatusCode::SERVICE_UNAVAILABLE => Code::ResourceExhausted,
+            _ => Code::FailedPrecondition,
+        };
+        Self::new(code, error.message)
+    }
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let class = match self.status {
-            _ if self.is_standby => STANDBY_CLASS,
+            _ if self.is_standby => "org.apache.hadoop.ipc.StandbyException",
             StatusCode::BAD_REQUEST => "org.apache.hadoop.yarn.webapp.BadRequestException",
             StatusCode::NOT_FOUND => "org.apache.hadoop.yarn.webapp.NotFoundException",
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
