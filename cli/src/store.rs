@@ -22,7 +22,7 @@ pub const DEFAULT_HTTP: &str = "127.0.0.1:9870";
 
 #[derive(Args)]
 pub struct NameNode {
-    /// Where to serve Hadoop's RPC
+    /// Where to serve Hadoop's RPC and the store's gRPC
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_RPC)]
     listen: SocketAddr,
     /// Where to serve WebHDFS, metrics and the status page

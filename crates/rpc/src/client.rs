@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 use axum::http::Response;
 use axum::http::uri::PathAndQuery;
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{self, BoxFuture};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use tenantry_access::Server;
 use tenantry_access::http::AS_LOCAL_USER;
 use tokio::time::{sleep, timeout};
 use tonic::client::Grpc;
-use tonic::{Code, Request, Status};
+use tonic::{Code, Request, Status, Streaming};
 use tower::ServiceExt;
 
 use crate::address::bearer;
@@ -30,11 +30,14 @@ use crate::{Address, Backoff, CallError, Connection, Method};
 
 /// Longer than a control point holds a request.
 const TIMEOUT: Duration = Duration::from_secs(45);
-/// Of several masters, one that takes longer may have been replaced.
+/// Of several masters, one that takes longer to begin its reply may have been replaced.
 const PER_MASTER_TIMEOUT: Duration = Duration::from_secs(2);
 /// Short beside an election.
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
 const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// Reads the rest of a reply that has begun.
+type ReplyBody<'a, T> = BoxFuture<'a, Result<T, Status>>;
 
 /// Connects when it is first used. Clones share their connections, and what they know of the leader.
 #[derive(Clone)]
@@ -64,9 +67,11 @@ impl Client {
     /// Likewise, for at least one address of any kind.
     pub fn to(addresses: Vec<Address>, token: Option<String>) -> Self {
         let peer = |address| Peer { address, grpc: Mutex::default(), http1: Mutex::default() };
+        // Anybody can listen at a stopped master's port, so without TLS a token tries the first alone.
+        let is_exposed = token.is_some() && tenantry_access::scheme() == "http";
         Self {
             peers: addresses.into_iter().map(peer).collect(),
-            leader: Arc::default(),
+            leader: Arc::new(Mutex::new(is_exposed.then_some(0))),
             server: Server::Daemon,
             authorization: token.map(bearer),
             timeout: TIMEOUT,
@@ -85,7 +90,7 @@ impl Client {
         Self { authorization: Some(AS_LOCAL_USER.into()), ..self }
     }
 
-    /// Sets the deadline of each attempt.
+    /// Sets how long each attempt waits for its reply to begin, and again for it to end.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -157,27 +162,37 @@ impl Client {
         request: Bytes,
         accept: &'a (dyn Fn(Bytes) -> Result<(), Status> + Sync),
     ) -> BoxFuture<'a, Result<(), CallError>> {
-        Box::pin(self.on_leader(move |connection| {
+        let read = move |mut parts: Streaming<Bytes>| async move {
+            let mut reply = Vec::new();
+            while let Some(part) = parts.message().await? {
+                if reply.len() + part.len() > self.max_reply_bytes {
+                    return Err(Status::internal("its reply is too large"));
+                }
+                reply.extend_from_slice(&part);
+            }
+            accept(reply.into())
+        };
+        Box::pin(self.find_leader(move |connection| {
             let request = Request::new(request.clone());
             async move {
                 let connection = connection.map_response(error_page_to_status);
                 let mut grpc = Grpc::new(connection).max_decoding_message_size(PART_BYTES);
                 grpc.ready().await.map_err(|why| Status::from_error(why.into()))?;
                 let parts = grpc.server_streaming(request, PathAndQuery::from_static(path), Raw);
-                let (mut parts, mut reply) = (parts.await?.into_inner(), Vec::new());
-                while let Some(part) = parts.message().await? {
-                    if reply.len() + part.len() > self.max_reply_bytes {
-                        return Err(Status::internal("its reply is too large"));
-                    }
-                    reply.extend_from_slice(&part);
-                }
-                accept(reply.into())
+                Ok(read(parts.await?.into_inner()).boxed())
             }
         }))
     }
 
-    /// Runs `call` on the leader's connection. This is also the way in for generated clients.
-    pub async fn on_leader<T, F: Future<Output = Result<T, Status>>>(
+    /// Runs `call` on the leader's connection. This is the way in for generated clients.
+    pub async fn on_leader<T: Send, F: Future<Output = Result<T, Status>>>(
+        &self,
+        call: impl Fn(Connection) -> F,
+    ) -> Result<T, CallError> {
+        self.find_leader(|it| call(it).map_ok(|reply| future::ok(reply).boxed())).await
+    }
+
+    async fn find_leader<'a, T, F: Future<Output = Result<ReplyBody<'a, T>, Status>>>(
         &self,
         call: impl Fn(Connection) -> F,
     ) -> Result<T, CallError> {
@@ -194,7 +209,7 @@ impl Client {
     }
 
     /// A rejection waits for the others, since anybody can listen at a stopped master's port.
-    async fn ask<T, F: Future<Output = Result<T, Status>>>(
+    async fn ask<'a, T, F: Future<Output = Result<ReplyBody<'a, T>, Status>>>(
         &self,
         peers: Range<usize>,
         call: &impl Fn(Connection) -> F,
@@ -215,28 +230,31 @@ impl Client {
         Err(failures.into_iter().reduce(CallError::and).expect("a client has an address"))
     }
 
-    async fn attempt<T, F: Future<Output = Result<T, Status>>>(
+    async fn attempt<'a, T, F: Future<Output = Result<ReplyBody<'a, T>, Status>>>(
         &self,
         Peer { address, grpc, .. }: &Peer,
         call: &impl Fn(Connection) -> F,
     ) -> Result<T, CallError> {
-        let attempt = async {
+        let failed = |status| CallError::of_status(address, status);
+        let begin = async {
             let kept = grpc.lock().clone();
             if let Some(kept) = kept {
-                match call(kept).await.map_err(|status| CallError::of_status(address, status)) {
-                    // It may have been closed meanwhile.
+                match call(kept).await.map_err(failed) {
+                    // It may have been closed, or have a certificate that has been replaced since.
                     Err(CallError::NoResponse(_)) => {}
+                    Err(why) if why.is_denial() => {}
                     outcome => return outcome,
                 }
             }
             let opened = address.open(self.server, self.authorization.clone()).await;
             let connection = opened.map_err(|why| CallError::no_response(address, why))?;
             *grpc.lock() = Some(connection.clone());
-            call(connection).await.map_err(|status| CallError::of_status(address, status))
+            call(connection).await.map_err(failed)
         };
         let limit =
             if self.peers.len() > 1 { self.timeout.min(PER_MASTER_TIMEOUT) } else { self.timeout };
-        let outcome = within(limit, address, attempt).await;
+        let finish = |body: ReplyBody<'a, T>| within(self.timeout, address, body.map_err(failed));
+        let outcome = within(limit, address, begin).and_then(finish).await;
         // After a partition, a new connection is quicker than TCP's backoff.
         if let Err(CallError::NoResponse(_)) = outcome {
             *grpc.lock() = None;

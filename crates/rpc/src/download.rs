@@ -2,9 +2,11 @@
 
 use axum::BoxError;
 use axum::http::header::{AUTHORIZATION, HOST};
-use axum::http::{Request, StatusCode};
+use axum::http::{Request, Response, StatusCode};
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{SendRequest, handshake};
 use serde_json::Value;
 use tonic::{Code, Status};
@@ -20,13 +22,13 @@ impl Client {
     /// Blocks until it has the whole body at `path`, from the first address.
     pub fn download(&self, path: &str) -> Result<Bytes, CallError> {
         let Peer { address, http1, .. } = &self.peers[0];
-        let attempt = async {
+        let begin = async {
             let kept = http1.lock().take();
             // A kept connection may have been closed meanwhile.
             if let Some(kept) = kept
-                && let Ok(reply) = self.get(kept, path).await
+                && let Ok(begun) = self.get(kept, path).await
             {
-                return Ok(reply);
+                return Ok(begun);
             }
             let (sender, connection) =
                 handshake(address.clone().dial_tcp(self.server).await?).await?;
@@ -34,8 +36,13 @@ impl Client {
             self.get(sender, path).await
         };
         let failed = |why: BoxError| CallError::no_response(address, root_cause(&*why));
-        let (status, body) =
-            block_on(within(self.timeout, address, async { attempt.await.map_err(failed) }))?;
+        let (status, body) = block_on(async {
+            let (sender, response) = within(self.timeout, address, begin.map_err(failed)).await?;
+            let (status, body) = (response.status(), Limited::new(response, self.max_reply_bytes));
+            let body = within(self.timeout, address, body.collect().map_err(failed)).await?;
+            *http1.lock() = Some(sender);
+            Ok((status, body.to_bytes()))
+        })?;
         let code = match status {
             StatusCode::OK => return Ok(body),
             StatusCode::SERVICE_UNAVAILABLE => Code::ResourceExhausted,
@@ -47,16 +54,17 @@ impl Client {
         Err(CallError::Rejected(Status::new(code, message)))
     }
 
-    async fn get(&self, mut sender: Http1, path: &str) -> Result<(StatusCode, Bytes), BoxError> {
-        let Peer { address, http1, .. } = &self.peers[0];
-        let mut request = Request::get(path).header(HOST, address.authority());
+    async fn get(
+        &self,
+        mut sender: Http1,
+        path: &str,
+    ) -> Result<(Http1, Response<Incoming>), BoxError> {
+        let mut request = Request::get(path).header(HOST, self.peers[0].address.authority());
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
         sender.ready().await?;
-        let (head, body) = sender.send_request(request.body(Empty::new())?).await?.into_parts();
-        let body = Limited::new(body, self.max_reply_bytes).collect().await?.to_bytes();
-        *http1.lock() = Some(sender);
-        Ok((head.status, body))
+        let response = sender.send_request(request.body(Empty::new())?).await?;
+        Ok((sender, response))
     }
 }

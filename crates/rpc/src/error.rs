@@ -32,6 +32,10 @@ impl CallError {
         self.code() == Some(Code::ResourceExhausted)
     }
 
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(Code::Unauthenticated | Code::PermissionDenied))
+    }
+
     /// That of the server's error. None if no leader has answered.
     pub fn code(&self) -> Option<Code> {
         if let Self::Rejected(status) = self { Some(status.code()) } else { None }

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytesize::ByteSize;
 use tenantry_access::local::jobs::running_as;
@@ -93,8 +93,9 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
             let sizes = match shortage.unit {
                 Unit::Bytes => {
                     node.logs.prune(shortage.reserve, |id| node.apps.get(id).is_none());
+                    let idle_at = SystemTime::now();
                     for (_, account) in users.extract_if(.., |uid, _| running_as(*uid).is_empty()) {
-                        clear_temp_files(&account, device, shortage.reserve);
+                        clear_temp_files(&account, device, shortage.reserve, idle_at);
                     }
                     bytes
                 }
@@ -114,13 +115,13 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
 }
 
 /// For a reserved UID that has no job left, since no tenant can remove those.
-fn clear_temp_files(account: &Account, device: u64, reserve: u64) {
+fn clear_temp_files(account: &Account, device: u64, reserve: u64, idle_at: SystemTime) {
     if temp_files::bytes(account, device, None) > reserve / MIN_SHARE {
         tracing::warn!(
             "the disk is nearly full, so the temporary files of {} are deleted",
             account.name
         );
-        temp_files::delete(account);
+        temp_files::delete(account, idle_at);
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::account::{Account, PATH};
 
@@ -24,8 +25,10 @@ pub fn bytes(account: &Account, device: u64, after: Option<&Path>) -> u64 {
     String::from_utf8_lossy(&listed).lines().filter_map(blocks).sum::<u64>() * 512
 }
 
-pub fn delete(account: &Account) {
-    find(account).arg("-delete").status().ok();
+/// Keeps what has changed after `idle_at`, which belongs to a job that has started since.
+pub fn delete(account: &Account, idle_at: SystemTime) {
+    let seconds = idle_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    find(account).args(["!", "-newerct", &format!("@{seconds}"), "-delete"]).status().ok();
 }
 
 /// It fails for each folder that the user cannot enter, and goes on.

@@ -12,14 +12,17 @@ tenantry_rpc::methods! { protobuf, 256 << 10;
     REGISTER = "/tenantry.v1.NameNode/Register": Register => Registered,
     /// A data node's heartbeat.
     HEARTBEAT = "/tenantry.v1.NameNode/Heartbeat": Heartbeat => HeartbeatResponse,
-    /// A standby answers this too.
-    HA_STATUS = "/tenantry.v1.NameNode/GetHaStatus": () => HaStatus,
     /// Moves the blocks off some data nodes, or lets them serve again.
     DECOMMISSION = "/tenantry.v1.NameNode/Decommission": Decommission => Nodes,
     /// The first step of a block's recovery.
     INIT_RECOVERY = "/tenantry.v1.DataNode/InitRecovery": Recover => Replica,
     /// The second.
     UPDATE_REPLICA = "/tenantry.v1.DataNode/UpdateReplica": Recover => (),
+}
+
+tenantry_rpc::methods! { protobuf, 0;
+    /// Any reader may ask, and a standby answers too.
+    HA_STATUS = "/tenantry.v1.NameNode/GetHaStatus": () => HaStatus,
 }
 
 /// With which one of the store's daemons calls another, at `HOST:PORT`.

@@ -63,3 +63,22 @@ fn mistakes_name_their_cause_and_a_revocation_needs_only_a_reload() {
     fleet.sh("cp \"$(tenantry certs revoke tls h1)\" tls/admin").ok();
     assert!(fleet.sh(list).outcome().stderr.contains("h1 has been revoked"));
 }
+
+#[test]
+fn a_data_node_that_has_reloaded_a_new_certificate_outlives_the_old_one() {
+    let mut fleet = Fleet::bare();
+    fleet.is_embedded = true;
+    fleet.start("name-node", 1);
+    let issue = "tenantry certs issue tls h2=10.77.2.2 --role node";
+    fleet.sh(format!("{issue} --for 8s; cp -r tls/h2 old")).ok();
+    fleet.start("data-node", 2);
+    fleet.sh(issue).ok();
+    fleet.signal("data-node", 2, Signal::HUP);
+
+    let ls = "tenantry fs ls / --tls old";
+    eventually("the old one expires", || fleet.sh(ls).outcome().stderr.contains("has expired"));
+    fleet.sh("tenantry fs put --replication 1 /etc/passwd /file; tenantry fs rm /file").ok();
+    let replicas = format!("find {} -name 'blk_*'", fleet.dir(2).display());
+    eventually("it obeys a heartbeat response", || sh(&replicas).ok().is_empty());
+    assert!(!fleet.log("data-node", 2).contains("expired"));
+}

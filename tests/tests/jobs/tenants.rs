@@ -1,6 +1,8 @@
 //! Tenants are kept apart on one machine, with no set-up.
 
 use std::collections::BTreeSet;
+use std::io::Write as _;
+use std::net::TcpStream;
 use std::process::Command;
 
 use tenantry_tests::*;
@@ -141,4 +143,19 @@ fn slow_hadoops_client_works_for_an_honest_user_and_not_for_another() {
     assert!(host.jobs.tenantry("fs ls /user/bob/copy").ok().contains(" bob "));
     let refused = shell("HADOOP_USER_NAME=root", "-ls /user/ann");
     assert!(refused.code == Some(1) && refused.stderr.contains("may not act as"), "{refused:?}");
+}
+
+#[test]
+fn anonymous_callers_that_never_finish_their_requests_block_no_other_reader() {
+    let jobs = Jobs::start("--nodes 1");
+    let url = jobs.url("yarn");
+    let address = url.trim_start_matches("http://");
+    let _stalled = [(); 16].map(|()| {
+        let mut stream = TcpStream::connect(address).unwrap();
+        let head = format!("POST /tenantry.v1.ResourceManager/List HTTP/1.1\r\nHost: {address}");
+        write!(stream, "{head}\r\nContent-Type: application/grpc\r\nContent-Length: 9\r\n\r\n")
+            .unwrap();
+        stream
+    });
+    jobs.sh(format!("curl -sf --max-time 20 {url}/metrics")).ok();
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::to_bytes;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::http::request::Parts;
 use axum::middleware::Next;
@@ -16,15 +17,23 @@ use tenantry_yarn::{ApiError, ApplicationId, calls};
 use super::{Server, Shared, rpc};
 use crate::core::Event;
 
+const MAX_READ_REQUEST_BYTES: usize = 256;
+
 /// Gives each request its [`Caller`].
 pub async fn guard(State(server): Shared, request: Request, next: Next) -> Response {
-    let (mut head, body) = request.into_parts();
+    let (mut head, mut body) = request.into_parts();
     let caller = identify(&head, |offered| server.token.matches(offered));
     let caller = match caller.and_then(|it| it.require(right_for(&head)).map(|()| it)) {
         Ok(caller) => caller,
         Err(denial) => return error_response(&head, denial.into()),
     };
-    // All anonymous callers count as one.
+    // All anonymous callers count as one, so none may hold a permit while it is slow to send.
+    if is_grpc(&head) && right_for(&head) == Right::Read {
+        match to_bytes(body, MAX_READ_REQUEST_BYTES).await {
+            Ok(whole) => body = whole.into(),
+            Err(why) => return error_response(&head, ApiError::invalid(why)),
+        }
+    }
     let _permit = match caller {
         Caller::Admin(_) => None,
         _ => server.concurrency.acquire(caller.name().unwrap_or_default()).await,

@@ -29,7 +29,6 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const LEADER_CHECK_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
 /// Longer than an election takes.
-const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
 /// With not even a standby in reach, there is no election to wait for.
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -118,9 +117,11 @@ impl Connection {
 
     /// Moves the blocks off the data nodes that go by the name `node`, or lets them serve again.
     pub fn decommission(&self, node: String, is_draining: bool) -> Result<Nodes> {
-        let name_nodes = Client::new(&self.addresses, None).with_leader_timeout(ELECTION_TIMEOUT);
+        // This can take longer than one of several masters is given, so the leader is found first.
+        let leader = self.has_standbys().then(|| self.await_leader(Instant::now())).transpose()?;
+        let name_node = Client::new(leader.as_ref().unwrap_or(&self.address), None);
         let request = Decommission { node, is_draining, user: self.user.clone() };
-        Ok(name_nodes.call_blocking(DECOMMISSION, &request)?)
+        Ok(name_node.with_timeout(self.timeout).call_blocking(DECOMMISSION, &request)?)
     }
 
     fn has_standbys(&self) -> bool {
