@@ -33,6 +33,8 @@ pub struct Namer {
     pub config: Config,
     /// The root, and the cgroups of init and of this process.
     protected_cgroups: Vec<PathBuf>,
+    /// That of this process, unless it is the root, where anything may run.
+    own_cgroup: Option<PathBuf>,
     pub critical: CriticalCgroups,
     runtimes: Runtimes,
     pub attachments: Attachments,
@@ -40,12 +42,15 @@ pub struct Namer {
 
 impl Namer {
     pub fn new(scope: PathBuf, config: Config) -> Self {
-        let own =
-            [1, std::process::id()].into_iter().filter_map(|pid| cgroupfs::cgroup_of(pid, None));
+        let [init, own] = [1, std::process::id()].map(|pid| cgroupfs::cgroup_of(pid, None));
         Self {
             scope,
             config,
-            protected_cgroups: own.chain(["/".into()]).collect(),
+            protected_cgroups: [init, own.clone(), Some("/".into())]
+                .into_iter()
+                .flatten()
+                .collect(),
+            own_cgroup: own.filter(|path| path != Path::new("/")),
             critical: CriticalCgroups::default(),
             runtimes: Runtimes::under("/".into()),
             attachments: Attachments::default(),
@@ -61,6 +66,11 @@ impl Namer {
         let protected = self.protected_cgroups.iter().any(|cgroup| cgroup == path)
             || self.is_listed(path, &workflow);
         Name { workflow, protected, provisional }
+    }
+
+    /// Whether this is the agent's cgroup, or the controller's service.
+    pub fn is_control_plane(&self, path: &Path) -> bool {
+        self.own_cgroup.as_deref() == Some(path) || path.ends_with("tenantry-controller.service")
     }
 
     /// Whether the config protects this workflow, or one above it.

@@ -142,13 +142,16 @@ impl Observer {
     }
 
     /// A metered daemon charges its waits to its callers by itself, and so is nobody's backend.
+    /// Nor are the agent and the controller, which `tenantry run` calls from inside a workflow.
     fn take_call_ends(&mut self) -> Vec<(CallEnd, Workflow)> {
         let metered = self.metered_cgroups();
         let ends = self.probes.network.iter_mut().flat_map(|probe| probe.take_call_ends());
-        let ends = ends.filter(|end| !metered.contains(&end.cgroup));
-        let named =
-            ends.filter_map(|end| Some((end, self.tree.get(end.cgroup)?.name.workflow.clone())));
-        named.collect()
+        let named = |end: CallEnd| {
+            let cgroup = self.tree.get(end.cgroup).filter(|_| !metered.contains(&end.cgroup))?;
+            let is_ours = end.is_server && self.tree.namer().is_control_plane(&cgroup.path);
+            (!is_ours).then(|| (end, cgroup.name.workflow.clone()))
+        };
+        ends.filter_map(named).collect()
     }
 
     fn take_round_trip(&mut self) -> Option<RoundTrip> {

@@ -39,6 +39,20 @@ fn a_connection_that_is_older_than_the_agent_counts_and_one_with_no_replies_does
 }
 
 #[test]
+fn the_agent_is_no_backend_of_a_command_that_run_has_started() {
+    let (mut cluster, network) = (Cluster::without_agents(), Namespace::make());
+    cluster.start_agent(&cluster.scope.child("daemons").enter(), "");
+    let serve = format!("exec {} tenantry-workload echo", network.enter());
+    let _server = cluster.scope.child("db").sh(serve).start();
+    network.await_listener(7000);
+    let client = "tenantry-workload client lines 127.0.0.1:7000 1 20 hello";
+    let _client = cluster.tenantry(&format!("run -w web -- {} {client}", network.enter())).start();
+    let explain = || cluster.tenantry("explain web --json").outcome().stdout;
+    eventually("the call is seen", || explain().contains("\"db\""));
+    assert_eq!(backends_of(&cluster, "web"), ["db@a1"]);
+}
+
+#[test]
 fn a_backend_on_another_host_is_found_through_nat_and_its_neighbour_is_throttled_there() {
     let (hosts, link) = (TwoHosts::start(), Link::make());
     let (cluster, [front, _], [_, back], [_, hog]) =

@@ -28,7 +28,6 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// A leader that is silent for this long may be throttling the call, or may have been replaced.
 const LEADER_CHECK_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(200);
-/// Longer than an election takes.
 /// With not even a standby in reach, there is no election to wait for.
 const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(10);
 
