@@ -3,8 +3,9 @@
 use anyhow::ensure;
 use clap::Args;
 use tenantry_yarn::status::Status;
-use tenantry_yarn::store::LocalResources;
-use tenantry_yarn::submitter::{Draft, SubmitOptions, assignment, follow, print_message};
+use tenantry_yarn::submitter::{
+    Draft, LocalResources, SubmitOptions, assignment, follow, print_message,
+};
 use tenantry_yarn::{ConnectOptions, ContainerId, Session};
 
 use super::distributed_shell::{DistributedShell, RESTARTS, container_name};

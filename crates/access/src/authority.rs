@@ -11,9 +11,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 use crate::certificate::{
-    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, Files, ISSUER, OWN, Signed,
+    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, Files, ISSUER, OWN, Signed, time_at, unix_now,
 };
-use crate::identity::{time_at, unix_now};
 use crate::revoked::{self, Revoked};
 use crate::{Identity, Role, token};
 

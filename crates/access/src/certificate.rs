@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
 use rcgen::{
@@ -14,7 +14,6 @@ use rcgen::{
 };
 
 use crate::Role;
-use crate::identity::time_at;
 
 /// A certificate is valid from this long before it was made, since clocks differ.
 pub const BACKDATE: Duration = Duration::from_secs(3600);
@@ -138,4 +137,12 @@ pub fn write(file: PathBuf, text: &str, mode: u32) -> anyhow::Result<()> {
     let opened = File::options().write(true).create(true).truncate(true).mode(mode).open(&file);
     let written = opened.and_then(|mut opened| opened.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", file.display()))
+}
+
+pub(crate) fn unix_now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+pub(crate) fn time_at(seconds: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(seconds)
 }

@@ -14,12 +14,11 @@ use tokio::sync::watch;
 use x509_parser::parse_x509_certificate;
 
 use crate::certificate::{
-    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, ISSUER, JOB_HOST, OWN, Signed,
+    self, AUTHORITY, CertSpec, ETCD, ETCD_AUTHORITY, ISSUER, JOB_HOST, OWN, Signed, unix_now,
 };
-use crate::identity::unix_now;
 use crate::local::jobs::Job;
 use crate::revoked::Revoked;
-use crate::{Identity, Role, token};
+use crate::{Denial, Identity, Role, token};
 
 /// The environment variable that names the folder.
 pub const VARIABLE: &str = "TENANTRY_TLS";
@@ -76,9 +75,25 @@ fn install(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) async fn until(holds: impl Fn(&Credentials) -> bool) {
-    // Cannot fail: the sender is a static.
-    CURRENT.subscribe().wait_for(|current| current.as_deref().is_some_and(&holds)).await.ok();
+impl Identity {
+    /// Whether it is still valid, which can change while a connection lasts.
+    pub(crate) fn check(&self) -> Result<(), Denial> {
+        let is_revoked = |own: Arc<Credentials>| own.revoked.covers(self);
+        match () {
+            () if self.expires < unix_now() => Err(Denial::Expired(self.name.clone())),
+            () if Credentials::current().is_some_and(is_revoked) => {
+                Err(Denial::Revoked(self.name.clone()))
+            }
+            () => Ok(()),
+        }
+    }
+
+    /// Ends when it has been revoked.
+    pub(crate) async fn revocation(&self) {
+        let is_revoked = |own: &Credentials| own.revoked.covers(self);
+        // Cannot fail: the sender is a static.
+        CURRENT.subscribe().wait_for(|own| own.as_deref().is_some_and(is_revoked)).await.ok();
+    }
 }
 
 impl Credentials {

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use rustls::pki_types::ServerName;
 use rustls::{AlertDescription, ClientConfig, ClientConnection};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tokio_rustls::{TlsConnector, TlsStream};
 use tokio_util::either::Either;
 
 use crate::certificate::JOB_HOST;
-use crate::{Credentials, Duplex, Identity};
+use crate::{Credentials, Identity};
+
+/// An async connection, with or without TLS.
+pub type Duplex = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// What has to answer.
 #[derive(Clone, Copy, Debug)]

@@ -1,14 +1,12 @@
 //! What a certificate or a signed token says of its holder.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use x509_parser::prelude::{ASN1Time, X509Certificate, parse_x509_certificate};
 
+use crate::Role;
 use crate::certificate::BACKDATE;
-use crate::{Credentials, Denial, Role, credentials};
 
 /// Somebody whose name and role the cluster's authority has signed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,14 +25,6 @@ pub struct Identity {
     /// For a job, its workflow.
     #[serde(skip)]
     pub(crate) workflow: Option<String>,
-}
-
-pub(crate) fn unix_now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-pub(crate) fn time_at(seconds: u64) -> SystemTime {
-    UNIX_EPOCH + Duration::from_secs(seconds)
 }
 
 impl Identity {
@@ -68,23 +58,6 @@ impl Identity {
             expires: seconds(own.validity().not_after),
             issuer: issuer.map(|it| name(&it).map(|name| (name, issued(&it)))).transpose()?,
         })
-    }
-
-    /// Whether it is still valid, which can change while a connection lasts.
-    pub(crate) fn check(&self) -> Result<(), Denial> {
-        let is_revoked = |own: std::sync::Arc<Credentials>| own.revoked.covers(self);
-        match () {
-            () if self.expires < unix_now() => Err(Denial::Expired(self.name.clone())),
-            () if Credentials::current().is_some_and(is_revoked) => {
-                Err(Denial::Revoked(self.name.clone()))
-            }
-            () => Ok(()),
-        }
-    }
-
-    /// Ends when it has been revoked.
-    pub(crate) async fn revocation(&self) {
-        credentials::until(|credentials| credentials.revoked.covers(self)).await;
     }
 }
 

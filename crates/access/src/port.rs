@@ -11,18 +11,15 @@ use rustls::{CommonState, ServerConfig, ServerConnection};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::{TlsAcceptor, TlsStream};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use crate::connections::{Connections, PeerKey, Permit};
-use crate::{Credentials, Identity, LocalUser, Stream, local};
+use crate::{Credentials, Duplex, Identity, LocalUser, Stream, local};
 
 /// The type of the record with which every TLS client begins.
 const HANDSHAKE: u8 = 22;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// An async connection, with or without TLS.
-pub type Duplex = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 /// The other end of a connection.
 #[derive(Clone, Debug)]

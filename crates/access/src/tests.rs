@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use rustls::{ClientConnection, Connection, ServerConnection};
 
-use crate::certificate::{self, CertSpec, ISSUER, JOB_HOST, OWN, Signed};
-use crate::identity::unix_now;
+use crate::certificate::{self, CertSpec, ISSUER, JOB_HOST, OWN, Signed, unix_now};
 use crate::*;
 
 const DAY: Duration = Duration::from_secs(86_400);

@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 
-use crate::definition::Define;
 pub use crate::examples::submit as example;
 use crate::protocol::{MASTER, TASK};
 pub use crate::streaming::submit as streaming;
+use crate::task::Define;
 use crate::{Settings, examples, master, streaming, task};
 
 /// Does a container's part of the job called `name`.

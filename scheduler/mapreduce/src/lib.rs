@@ -19,7 +19,6 @@
 mod api;
 #[doc(hidden)]
 pub mod builtin;
-mod definition;
 mod examples;
 mod format;
 mod master;

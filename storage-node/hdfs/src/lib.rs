@@ -9,6 +9,7 @@ mod checksum;
 pub mod client;
 pub mod control;
 mod crc32c;
+mod dial;
 mod exception;
 mod key;
 mod liveness;

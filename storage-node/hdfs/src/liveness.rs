@@ -6,7 +6,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::time::Duration;
 
-use crate::transfer::connect;
+use crate::dial::connect;
 
 /// The idle time after which a daemon is probed, and then again and again.
 pub const PROBE_AFTER: Duration = Duration::from_secs(3);

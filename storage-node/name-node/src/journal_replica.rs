@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use tenantry_hdfs::system;
 use tenantry_meter::{Within, Workflow, spawn_blocking};
 use tenantry_service::journal::{Replica, Writer};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use crate::edit_log::Batch;
 use crate::namesystem::Namesystem;
-use crate::server::Server;
+use crate::server::{Save, Server};
 use crate::{image, monitor};
 
 /// While replies wait for their turn, a sync waits this long at most for the calls that they will
@@ -22,9 +22,6 @@ const GROUP_COMMIT_DELAY: Duration = Duration::from_millis(2);
 /// Our own clients wait through an election, but not through safe mode. So a new leader that has not
 /// had a report of every block gives the data nodes this long before it lets clients in.
 const WARM_UP_FOR: Duration = Duration::from_secs(2);
-
-/// Asks for a checkpoint, and is told whether it has been made.
-pub type Save = oneshot::Sender<anyhow::Result<()>>;
 
 pub struct JournalReplica {
     pub server: Arc<Server>,

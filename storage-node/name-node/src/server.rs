@@ -14,12 +14,14 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::caller::Users;
 use crate::edit_log::{EditLog, TxId};
 use crate::fair_queue::FairQueue;
-use crate::journal_replica::Save;
 use crate::namesystem::{Namesystem, Now};
 
 /// Below the two minutes for which Hadoop's client waits.
 const MAX_DELAY: Duration = Duration::from_secs(100);
 const MAX_QUEUED: usize = 32_768;
+
+/// Asks for a checkpoint, and is told whether it has been made.
+pub type Save = oneshot::Sender<anyhow::Result<()>>;
 
 /// A call's priority class, which decides how it gets to a handler.
 #[derive(Clone, Copy, PartialEq, Eq)]

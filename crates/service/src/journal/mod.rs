@@ -4,6 +4,7 @@
 //! and then starts over. With the embedded journal it is elected at once, and for good.
 
 mod archive;
+mod data_folder;
 mod embedded;
 mod etcd;
 mod format1;

@@ -10,8 +10,8 @@ use anyhow::Result;
 
 pub use self::datum::Datum;
 pub use self::values::Values;
-use crate::definition::{Definition, Logic, Sink, Stage};
-use crate::task::Context;
+use crate::format::Sink;
+use crate::task::{Context, Definition, Logic, Stage};
 use crate::{Plan, Records, Settings};
 
 /// The functions of a job. Each task works on a clone, which may keep state from record to record.

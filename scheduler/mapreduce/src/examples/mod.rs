@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use crate::definition::Definition;
 use crate::settings::REDUCES;
 use crate::submit::{self, Options, Program};
+use crate::task::Definition;
 use crate::{Settings, api};
 
 const ALL: [(&str, &str); 6] = [

@@ -30,6 +30,17 @@ pub trait Records: Send {
     fn next(&mut self) -> Result<Option<Record<'_>>>;
 }
 
+/// Where records go.
+pub(crate) trait Sink: Send {
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
+}
+
+impl<F: FnMut(&[u8], &[u8]) -> Result<()> + Send> Sink for F {
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        self(key, value)
+    }
+}
+
 /// Reads a kind of file.
 pub trait InputFormat: Sync {
     /// Cuts the input into the work of each map. By default that is a block each.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::batch::Batch;
 use super::{Disk, Merge, Run, RunWriter, merge_down};
-use crate::definition::Sink;
+use crate::format::Sink;
 use crate::settings::JobConfig;
 use crate::{Plan, Records};
 

@@ -32,7 +32,7 @@ fn any_number_of_spills_and_maps_gives_a_stable_sort() {
         let config = config(random.usize(300..5000), random.u32(1..4));
         let (mut all, mut outputs) = (Vec::new(), Vec::new());
         for map in 0..random.u32(1..6) {
-            let produce = |sink: &mut dyn crate::definition::Sink| {
+            let produce = |sink: &mut dyn crate::format::Sink| {
                 (0..random.usize(..200)).try_for_each(|_| {
                     let key: Vec<u8> = (0..[0, 1, 2, 9, 200][random.usize(..5)])
                         .map(|at| random.u8(..2) * u8::from(at % 8 == 0))

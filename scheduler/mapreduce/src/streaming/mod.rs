@@ -11,10 +11,10 @@ use clap::Parser;
 
 use self::fields::Fields;
 use self::pipe::Pipes;
-use crate::definition::Definition;
 use crate::format::modulo;
 use crate::settings::REDUCES;
 use crate::submit::{self, Options, Program};
+use crate::task::Definition;
 use crate::{Plan, Settings, Text};
 
 pub const NAME: &str = "streaming";

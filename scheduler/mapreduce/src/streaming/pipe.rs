@@ -7,9 +7,8 @@ use std::process::{ChildStderr, ChildStdin, ChildStdout, Stdio};
 use anyhow::{Context as _, Result, ensure};
 
 use super::{COMBINER, MAPPER, REDUCER, command};
-use crate::definition::{Logic, Sink, Stage};
-use crate::format::Lines;
-use crate::task::{Context, TaskCounters};
+use crate::format::{Lines, Sink};
+use crate::task::{Context, Logic, Stage, TaskCounters};
 use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;

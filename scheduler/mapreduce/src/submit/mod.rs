@@ -16,9 +16,9 @@ use tenantry_yarn::{ApplicationId, Resources, Session};
 pub use self::options::{Options, parse};
 use self::splits::InputSplits;
 use crate::Settings;
-use crate::definition::Define;
 use crate::protocol::{DESCRIPTION, Description, MASTER};
 use crate::settings::{CMDENV_NAMES, JobConfig, REDUCES};
+use crate::task::Define;
 
 const PROGRAM: &str = ".tenantry-program";
 

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 use tenantry_service::DataDir;
 use tenantry_yarn::ConnectOptions;
-use tenantry_yarn::store::LocalResources;
-use tenantry_yarn::submitter::{SubmitOptions, assignment};
+use tenantry_yarn::submitter::{LocalResources, SubmitOptions, assignment};
 
 use crate::Settings;
 use crate::settings::REDUCES;

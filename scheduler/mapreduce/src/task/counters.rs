@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tenantry_yarn::status::Counters;
 
-use crate::definition::Sink;
+use crate::format::Sink;
 use crate::{Record, Records};
 
 /// The group of the engine's own counters.

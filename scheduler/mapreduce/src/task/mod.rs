@@ -1,6 +1,7 @@
 //! One attempt at a map or a reduce, as a process.
 
 mod counters;
+mod definition;
 mod output;
 mod reporter;
 mod shuffle;
@@ -14,9 +15,10 @@ use tenantry_rpc::Client;
 use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
+pub use self::definition::{Define, Definition, Logic, Stage};
 use self::reporter::Reporter;
 use self::shuffle_scheduler::ShuffleScheduler;
-use crate::definition::{Define, Definition, Sink, Stage};
+use crate::format::Sink;
 use crate::protocol::{Assignment, Description};
 use crate::settings::JobConfig;
 use crate::sort::{self, Disk};

@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::Context;
-use crate::definition::Sink;
+use crate::format::Sink;
 
 const BUFFER_BYTES: usize = 64 << 10;
 

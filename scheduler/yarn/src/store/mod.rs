@@ -1,6 +1,5 @@
 //! Files by URL, in Tenantry's store or in any HDFS.
 
-mod staging;
 mod url;
 
 use std::io::{self, Read};
@@ -12,7 +11,6 @@ use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Delete, FileStatus, MakeDirectories, Permission, Rename, file_status};
 
-pub use self::staging::LocalResources;
 pub use self::url::{Url, authority};
 
 /// Hadoop's default.

@@ -1,6 +1,7 @@
 //! A submitter's side: handing an application in, and following it to its end.
 
 mod monitor;
+mod staging;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use tenantry_model::Workflow;
 use tenantry_rpc::{CallError, Client};
 
 pub use self::monitor::{JobFailure, escape_controls, follow, print_message};
+pub use self::staging::LocalResources;
 use crate::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, LaunchContext, MAX_TEXT_BYTES, Submission};
 use crate::store::{DEFAULT_UMASK, Store, Url};
 use crate::{ApplicationId, Resources, Session, calls, check_tenant};

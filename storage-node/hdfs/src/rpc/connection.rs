@@ -13,8 +13,8 @@ use tenantry_rpc::{Backoff, Client};
 use super::{frame, leader};
 use crate::calls::Method;
 use crate::control::DECOMMISSION;
+use crate::dial::connect;
 use crate::liveness::{PROBE_AFTER, responds};
-use crate::transfer::connect;
 use crate::wire::reply_header::Outcome;
 use crate::wire::{
     CallHeader, CallerContext, ConnectionContext, Decommission, MethodHeader, Nodes, ReplyHeader,

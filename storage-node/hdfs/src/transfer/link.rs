@@ -1,37 +1,19 @@
 //! A blocking connection for data transfer, whose bytes are charged to one workflow at a time.
 
-use std::io::{self, BufReader};
-use std::net::{Shutdown, TcpStream, ToSocketAddrs};
+use std::io::BufReader;
+use std::net::Shutdown;
 use std::time::Duration;
 
 use tenantry_access::Stream;
 use tenantry_meter::{Wire, Workflow};
 
 use crate::Result;
+use crate::dial::{connect, prepare};
 use crate::liveness::{PROBE_AFTER, responds};
 use crate::wire::NodeAddress;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 /// Enough for headers and acks. Data is read past it, with no copy.
 const BUFFER_BYTES: usize = 1024;
-
-/// Connects to `HOST:PORT`. That, and then each read and write, has `timeout` or eight seconds.
-pub fn connect(address: &str, timeout: Duration) -> Result<Stream> {
-    let timeout = CONNECT_TIMEOUT.min(timeout);
-    let mut outcome = Err(io::Error::other("the host has no address"));
-    for address in address.to_socket_addrs()? {
-        outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-    }
-    let stream = outcome?;
-    prepare(&stream, timeout)?;
-    Ok(Stream::to_daemon(stream, address)?)
-}
-
-fn prepare(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.set_write_timeout(Some(timeout))
-}
 
 /// The two directions can be used from two threads.
 pub struct Link {

@@ -5,7 +5,7 @@ mod operation;
 mod packet;
 mod pipeline;
 
-pub use link::{Link, connect};
+pub use link::Link;
 pub use operation::{Operation, read_message, write_message};
 pub use packet::{PACKET_BYTES, Packet, splice_packet, write_packet};
 pub use pipeline::{NodeError, Pipeline, open_pipeline};

@@ -6,9 +6,9 @@ use std::fs;
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use super::{Store, Url};
 use crate::Session;
 use crate::messages::File;
+use crate::store::{Store, Url};
 
 /// The files that a submitter names.
 #[derive(Args, Clone, Default)]

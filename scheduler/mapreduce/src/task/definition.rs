@@ -2,19 +2,9 @@
 
 use anyhow::Result;
 
-use crate::task::Context;
+use super::Context;
+use crate::format::Sink;
 use crate::{Plan, Records, Settings};
-
-/// Where records go.
-pub trait Sink: Send {
-    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
-}
-
-impl<F: FnMut(&[u8], &[u8]) -> Result<()> + Send> Sink for F {
-    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self(key, value)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
