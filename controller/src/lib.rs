@@ -27,7 +27,7 @@ use std::pin::pin;
 
 use tenantry_access::{Port, check_exposure};
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token, write_atomically};
+use tenantry_service::{DataDir, Services, Token};
 
 use crate::api::Api;
 use crate::core::Core;
@@ -59,8 +59,7 @@ pub struct Options {
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { dir, listen, allow_plaintext, election, history_bytes, masters } = options;
     check_exposure(listen, allow_plaintext)?;
-    let lock = dir.lock("controller")?;
-    lock.release_space();
+    let lock = Master::Controller.lock(&dir)?;
     let tcp = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (tcp.address()?, pin!(end));
     let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
@@ -80,16 +79,9 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
     services.start("API", |stop| api(stop).serve(tcp, unix, token));
     let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));
-    let outcome = services.run_once_ready(journal.ready(), end, || {
-        write_atomically(&dir.controller_url(), format!("{url}\n").as_bytes(), 0o644)?;
-        lock.reserve_space();
-        tracing::info!("the controller listens on {url}");
-        Ok(())
-    });
-    let outcome = outcome.await;
+    let outcome = journal.serve(services, &lock, &dir.controller_url(), &[url], end).await;
 
-    // Left behind, these would only send commands to a place where nobody answers.
-    fs::remove_file(dir.controller_url()).ok();
+    // Left behind, this would only send commands to a place where nobody answers.
     fs::remove_file(dir.controller_socket()).ok();
     outcome
 }

@@ -5,19 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::{ArgGroup, Args, ValueEnum};
 use serde_json::json;
-use tenantry_hdfs::calls;
+use tenantry_hdfs::calls::{self, KEEP_QUOTA, NO_QUOTA};
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{Append, ListNodes, Nothing, SetQuota, SetSafeMode};
+use tenantry_hdfs::wire::{Append, Nothing, SetQuota};
 
 use super::Session;
 use crate::flags;
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes};
 
-/// How the protocol says that a quota is to stay as it is, and that there is to be none.
-const KEEP_QUOTA: i64 = i64::MAX;
-const NO_QUOTA: i64 = -1;
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -32,8 +29,7 @@ impl Df {
         let (total, mut nodes) =
             (session.name_node.call(calls::STATISTICS, Nothing {})?, Vec::new());
         for which in [Which::Live, Which::Dead] {
-            let listed =
-                session.name_node.call(calls::LIST_NODES, ListNodes { which: which.into() })?.nodes;
+            let listed = session.name_node.nodes(which)?;
             nodes.extend(listed.into_iter().map(|node| (node.state(which == Which::Live), node)));
         }
         if self.json {
@@ -166,10 +162,7 @@ impl SafeMode {
             Some(Change::ForceExit) => Action::ForceExit,
             None => Action::Get,
         };
-        let is_on = session
-            .name_node
-            .call(calls::SET_SAFE_MODE, SetSafeMode { action: action.into() })?
-            .result;
+        let is_on = session.name_node.safe_mode(action)?;
         if self.json {
             return output::print_json(&json!({"safe_mode": is_on}));
         }

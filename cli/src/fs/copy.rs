@@ -9,10 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tenantry_hdfs::calls;
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::transfer::PACKET_BYTES;
-use tenantry_hdfs::wire::Delete;
 
 use super::{Entry, Session, join, make_directory};
 use crate::{output, store};
@@ -98,9 +96,8 @@ impl Put {
         let mut writer = Writer::create(session.name_node.sibling(), &path, layout)?;
         let written = copy(input, &mut writer, &to, size).and_then(|()| Ok(writer.close()?));
         let written = written.with_context(|| format!("cannot copy {}", source.display()));
-        written.and_then(|()| session.rename(path.clone(), to, self.force)).inspect_err(|_| {
-            session.name_node.call(calls::DELETE, Delete { path, recursive: false }).ok();
-        })
+        let rename = |()| Ok(session.name_node.rename(path.clone(), to, self.force)?);
+        written.and_then(rename).inspect_err(|_| drop(session.name_node.delete(&path, false)))
     }
 }
 

@@ -12,8 +12,8 @@ use clap::{Args, Subcommand};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::FileStatus;
 use tenantry_hdfs::wire::file_status::Kind;
-use tenantry_hdfs::wire::{FileStatus, MakeDirectories, Permission, Rename};
 use tenantry_model::Workflow;
 use tenantry_yarn::ConnectOptions;
 
@@ -156,14 +156,8 @@ fn join(directory: &str, name: &str) -> String {
     format!("{}/{name}", directory.trim_end_matches('/'))
 }
 
-fn make_directory(
-    name_node: &mut Connection,
-    path: &str,
-    with_parents: bool,
-) -> anyhow::Result<()> {
-    let (permission, unmasked) = (Permission { mode: 0o755 }, Some(Permission { mode: 0o777 }));
-    let request = MakeDirectories { path: path.into(), permission, with_parents, unmasked };
-    Ok(name_node.call(calls::MAKE_DIRECTORIES, request).map(drop)?)
+fn make_directory(name_node: &mut Connection, path: &str, parents: bool) -> anyhow::Result<()> {
+    Ok(name_node.mkdir(path, 0o755, 0o777, parents)?)
 }
 
 impl Session {
@@ -190,11 +184,6 @@ impl Session {
         let is_into = self.is_directory(&path)?;
         ensure!(is_into || (sources == 1 && !typed.ends_with('/')), "{path} is not a directory");
         Ok(is_into)
-    }
-
-    fn rename(&mut self, from: String, to: String, overwrite: bool) -> anyhow::Result<()> {
-        let request = Rename { from, to, overwrite: Some(overwrite), to_trash: None };
-        Ok(self.name_node.call(calls::RENAME_STRICTLY, request).map(drop)?)
     }
 
     /// What is in a directory, or a file itself.

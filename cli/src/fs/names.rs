@@ -8,7 +8,7 @@ use serde_json::json;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_hdfs::wire::{
-    Delete, FileStatus, OnPath, Permission, SetOwner, SetPermission, SetReplication,
+    FileStatus, OnPath, Permission, SetOwner, SetPermission, SetReplication,
 };
 
 use super::{Entry, Session, join, make_directory};
@@ -198,7 +198,7 @@ impl Mv {
         for typed in &self.sources {
             let source = session.entry(typed)?;
             let to = if is_into { join(&destination, source.name()) } else { destination.clone() };
-            session.rename(source.path, to, false)?;
+            session.name_node.rename(source.path, to, false)?;
         }
         Ok(())
     }
@@ -225,11 +225,8 @@ impl Rm {
                 self.recursive || !session.is_directory(&path)?,
                 "{path} is a directory; add -r"
             );
-            let request = Delete { path: path.clone(), recursive: self.recursive };
-            ensure!(
-                session.name_node.call(calls::DELETE, request)?.result || self.force,
-                "{path} does not exist"
-            );
+            let existed = session.name_node.delete(&path, self.recursive)?;
+            ensure!(existed || self.force, "{path} does not exist");
         }
         Ok(())
     }

@@ -1,14 +1,12 @@
 //! `tenantry backup` and `tenantry restore`.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use tenantry_service::journal::{Archive, Master};
-use tenantry_service::write_atomically;
+use tenantry_service::{make_private_folder, write_atomically};
 use tenantry_yarn::ConnectOptions;
 
 use super::masters::{MasterStatus, query_masters};
@@ -28,8 +26,7 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         let masters = query_masters(cluster, &cluster.session(self.connect)?)?;
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
-        made.with_context(|| format!("cannot make {}", self.folder.display()))?;
+        make_private_folder(&self.folder)?;
         let time =
             humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
         let mut is_whole = true;

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use clap::Args;
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::ListNodes;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::node::AdminState;
 use tenantry_hdfs::{Kind, calls};
@@ -63,8 +62,7 @@ impl Drain {
                 left.extend(is_needed.then_some("its jobs to end"));
             }
             if let Some(name_node) = &mut store {
-                let all = ListNodes { which: Which::All.into() };
-                let mut nodes = name_node.call(calls::LIST_NODES, all)?.nodes;
+                let mut nodes = name_node.nodes(Which::All)?;
                 nodes.retain(|node| node.address.host == *host);
                 let is_needed =
                     nodes.iter().any(|node| node.admin_state() != AdminState::Decommissioned);

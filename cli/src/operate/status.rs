@@ -9,9 +9,9 @@ use serde::Serialize;
 use tenantry_api::v1::{HostsRequest, LimitsRequest, PolicyRequest};
 use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
+use tenantry_hdfs::wire::Nothing;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{ListNodes, Nothing, SetSafeMode};
 use tenantry_service::journal::{HaState, Master};
 use tenantry_yarn::calls::{LIST, OVERVIEW};
 use tenantry_yarn::{ConnectOptions, Session};
@@ -170,16 +170,10 @@ impl Report {
     fn ask_name_node(&mut self, session: &Session) -> anyhow::Result<()> {
         let mut name_node = Connection::new(&session.name_node()?, calls::NAME_NODE, &session.user)
             .with_timeout(RPC_TIMEOUT);
-        let mut count = |which: Which| {
-            name_node
-                .call(calls::LIST_NODES, ListNodes { which: which.into() })
-                .map(|it| it.nodes.len())
-        };
+        let mut count = |which| name_node.nodes(which).map(|nodes| nodes.len());
         let (live_nodes, dead_nodes) = (count(Which::Live)?, count(Which::Dead)?);
         let total = name_node.call(calls::STATISTICS, Nothing {})?;
-        let safe_mode = name_node
-            .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
-            .result;
+        let safe_mode = name_node.safe_mode(Action::Get)?;
         self.add_problems([
             (dead_nodes as u64, "dead data nodes"),
             (total.missing, "missing blocks"),

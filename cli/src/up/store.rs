@@ -8,7 +8,6 @@ use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::list_nodes::Which;
 use tenantry_hdfs::wire::set_safe_mode::Action;
-use tenantry_hdfs::wire::{ListNodes, SetSafeMode};
 use tenantry_service::DataDir;
 use tenantry_yarn::store::authority;
 use tokio::time::sleep;
@@ -43,20 +42,16 @@ impl Store {
                 ["data-node", "--name-node", &address].into_iter().chain(ports).chain(["--data"]);
             let arguments: Vec<_> = words.map(OsStr::new).chain([folder.as_os_str()]).collect();
             let has_reported = async || {
-                let listed =
-                    name_node.call(calls::LIST_NODES, ListNodes { which: Which::Live.into() });
+                let listed = name_node.nodes(Which::Live);
                 listed.is_ok_and(|it| {
-                    it.nodes.iter().filter(|node| node.capacity() > 0).count() >= number.into()
+                    it.iter().filter(|node| node.capacity() > 0).count() >= number.into()
                 })
             };
             let node = self.daemons.nodes.push_mut(Daemon::spawn(data, &arguments)?);
             node.wait_until(has_reported).await?;
         }
         let began = Instant::now();
-        while name_node
-            .call(calls::SET_SAFE_MODE, SetSafeMode { action: Action::Get.into() })?
-            .result
-        {
+        while name_node.safe_mode(Action::Get)? {
             if began.elapsed() > SAFE_MODE_TIMEOUT {
                 output::say(
                     "the store is in safe mode, since blocks are missing; see `tenantry fs fsck`",

@@ -1,13 +1,14 @@
 //! Role-based access control (RBAC): the roles, and what each may do.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter, IntoEnumIterator};
 
 /// What a certificate or a token makes its holder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display, EnumIter)]
+#[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     /// A person who watches, or Prometheus.
@@ -44,8 +45,6 @@ pub enum Right {
 }
 
 impl Role {
-    const ALL: [Self; 5] = [Self::Reader, Self::Submitter, Self::Operator, Self::Agent, Self::Node];
-
     /// Whether it has a right.
     pub fn may(self, right: Right) -> bool {
         use Right::*;
@@ -58,29 +57,13 @@ impl Role {
         };
         rights.contains(&right)
     }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Reader => "reader",
-            Self::Submitter => "submitter",
-            Self::Operator => "operator",
-            Self::Agent => "agent",
-            Self::Node => "node",
-        }
-    }
 }
 
 impl Right {
     /// The roles that have it, in words.
     pub(crate) fn holders(self) -> String {
-        let holders = Role::ALL.into_iter().filter(|role| role.may(self));
-        holders.map(Role::name).collect::<Vec<_>>().join(" or ")
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
+        let holders = Role::iter().filter(|role| role.may(self));
+        holders.map(|role| role.to_string()).collect::<Vec<_>>().join(" or ")
     }
 }
 
@@ -88,7 +71,8 @@ impl FromStr for Role {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
-        let role = Self::ALL.into_iter().find(|role| role.name().eq_ignore_ascii_case(text.trim()));
-        role.with_context(|| format!("a role is one of {}", Self::ALL.map(Self::name).join(", ")))
+        let role = Self::iter().find(|role| role.to_string().eq_ignore_ascii_case(text.trim()));
+        let names = || Vec::from_iter(Self::iter().map(|role| role.to_string())).join(", ");
+        role.with_context(|| format!("a role is one of {}", names()))
     }
 }

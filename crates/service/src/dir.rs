@@ -114,12 +114,12 @@ impl DataDir {
 
 impl Lock {
     /// Sets disk space aside for the daemon's next start, if there is any.
-    pub fn reserve_space(&self) {
+    pub(crate) fn reserve_space(&self) {
         fallocate(&self.file, FallocateFlags::empty(), 0, START_UP_BYTES).ok();
     }
 
     /// Frees that space, so that the daemon can start on a full disk.
-    pub fn release_space(&self) {
+    pub(crate) fn release_space(&self) {
         self.file.set_len(0).ok();
     }
 
@@ -147,6 +147,12 @@ pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(false).mode(0o600);
     options.custom_flags(OFlags::NOFOLLOW.bits() as i32).open(path)
+}
+
+/// Makes a 0700 folder and those above it, unless it is there.
+pub fn make_private_folder(path: &Path) -> anyhow::Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+    made.with_context(|| format!("cannot make {}", path.display()))
 }
 
 /// Replaces a file whole, so that no reader and no crash sees a part of it.

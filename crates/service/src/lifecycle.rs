@@ -45,25 +45,6 @@ impl Services {
         outcome
     }
 
-    /// As [`Self::run_until`], but first waits for the services to be `ready`, and then lets the world
-    /// know. One that fails before that has had no address published for it.
-    pub async fn run_once_ready(
-        self,
-        ready: impl Future<Output = ()>,
-        end: impl Future<Output = ()>,
-        publish: impl FnOnce() -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let mut published = Ok(());
-        let life = async {
-            ready.await;
-            published = publish();
-            if published.is_ok() {
-                end.await;
-            }
-        };
-        self.run_until(life).await.and(published)
-    }
-
     fn reap(&mut self, ended: Result<(Id, anyhow::Result<()>), JoinError>) -> anyhow::Result<()> {
         let (id, result) = ended.unwrap_or_else(|panic| (panic.id(), Err(panic.into())));
         let index = self.started.iter().position(|(started, ..)| *started == id);

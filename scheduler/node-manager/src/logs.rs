@@ -1,12 +1,13 @@
 //! Containers' output, which is kept on the node for a while after they end.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use tenantry_service::make_private_folder;
 use tenantry_yarn::{ApplicationId, ContainerId};
 
 use crate::account::Account;
@@ -30,9 +31,7 @@ pub struct Log {
 
 impl Logs {
     pub fn open(folder: PathBuf) -> anyhow::Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        made.with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(Self(folder))
+        make_private_folder(&folder).map(|()| Self(folder))
     }
 
     pub fn path(&self) -> &Path {

@@ -13,14 +13,15 @@ mod web;
 
 use std::net::SocketAddr;
 use std::pin::pin;
+use std::sync::Arc;
 
 use tenantry_access::{Ownership, Port, scheme};
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token, write_atomically};
+use tenantry_service::{DataDir, Services, Token};
 
 pub use crate::cluster::Settings;
 use crate::core::SchedulerReplica;
-use crate::web::Server;
+use crate::web::{Concurrency, Server};
 
 /// How to run a resource manager.
 pub struct Options {
@@ -41,8 +42,7 @@ pub struct Options {
 /// Runs a resource manager until `end`. Containers go on without it.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { dir, listen, allow_plaintext, election, ownership, settings } = options;
-    let lock = dir.lock("resource-manager")?;
-    lock.release_space();
+    let lock = Master::ResourceManager.lock(&dir)?;
     let port = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (port.address()?, pin!(end));
     let opened = Journal::open(Master::ResourceManager, &dir, election, address, &mut end);
@@ -52,17 +52,9 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
 
     let mut services = Services::default();
     services.start("scheduler", |stop| journal.clone().run(replica, stop));
-    services.start("HTTP server", |stop| {
-        Server::new(core, journal.clone(), token, secret, ownership).serve(port, stop)
-    });
+    let concurrency = Concurrency::default();
+    let server = Server { core, journal: journal.clone(), token, secret, ownership, concurrency };
+    services.start("HTTP server", |stop| Arc::new(server).serve(port, stop));
     let url = format!("{}://{}", scheme(), tenantry_service::local(address));
-    let outcome = services.run_once_ready(journal.ready(), end, || {
-        write_atomically(&dir.resource_manager_url(), format!("{url}\n").as_bytes(), 0o644)?;
-        lock.reserve_space();
-        tracing::info!("the resource manager listens on {url}");
-        Ok(())
-    });
-    let outcome = outcome.await;
-    std::fs::remove_file(dir.resource_manager_url()).ok();
-    outcome
+    journal.serve(services, &lock, &dir.resource_manager_url(), &[url], end).await
 }

@@ -1,7 +1,7 @@
 //! What anybody who may read can learn. `tenantry job` prints it as its JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +102,12 @@ pub struct Status {
 }
 
 impl Status {
+    /// From its submission until its end, or else until now.
+    pub fn elapsed_ms(&self) -> u64 {
+        let now = || UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        self.ended_ms.unwrap_or_else(now).saturating_sub(self.submitted_ms)
+    }
+
     /// For those who may not read its logs. A failure has a container's output below its first line.
     pub fn without_output(mut self) -> Self {
         let failures = self.attempts.iter_mut().filter_map(|attempt| attempt.failure.as_mut());
@@ -178,13 +184,4 @@ pub struct QueueStatus {
     pub held: Resources,
     /// What it has asked for beyond that.
     pub wanted: Resources,
-}
-
-impl Status {
-    /// From its submission until its end, or else until now.
-    pub fn elapsed_ms(&self) -> u64 {
-        let now =
-            || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
-        self.ended_ms.unwrap_or_else(now).saturating_sub(self.submitted_ms)
-    }
 }

@@ -11,20 +11,17 @@ mod threads;
 mod transfers;
 mod volume;
 
-use std::fs::DirBuilder;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use parking_lot::Mutex;
 use tenantry_access::Port;
 use tenantry_hdfs::wire::NodeAddress;
 use tenantry_hdfs::{Key, system};
 use tenantry_service::journal::Fence;
-use tenantry_service::{DataDir, Services, Token, advertised, until_stopped};
+use tenantry_service::{DataDir, Services, Token, advertised, make_private_folder, until_stopped};
 
 use crate::identity::Identity;
 use crate::reporter::Reporter;
@@ -91,11 +88,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         (data.canonicalize()?, options.advertised_host.unwrap_or_else(|| listen.ip().to_string()));
     let blocks = data.join("blocks");
     let identity = Identity::load(&data, &blocks)?;
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&blocks)
-        .with_context(|| format!("cannot make {}", blocks.display()))?;
+    make_private_folder(&blocks)?;
     std::fs::File::open(&data)?.sync_all()?;
     let bound = [transfer.address()?, rpc.address()?, http.address()?].map(|it| it.port());
     let [transfer_port, rpc_port, http_port] =

@@ -8,6 +8,10 @@ use crate::wire::*;
 pub const NAME_NODE: &str = "org.apache.hadoop.hdfs.protocol.ClientProtocol";
 /// What a connection to a data node's RPC port is for.
 pub const DATA_NODE: &str = "org.apache.hadoop.hdfs.protocol.ClientDatanodeProtocol";
+/// In a [`SetQuota`], leaves a quota as it is.
+pub const KEEP_QUOTA: i64 = i64::MAX;
+/// Likewise, removes it.
+pub const NO_QUOTA: i64 = -1;
 
 /// A method's name, which ties a request to its reply.
 pub struct Method<Request, Reply> {

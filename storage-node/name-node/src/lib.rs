@@ -32,7 +32,7 @@ use std::sync::Arc;
 use tenantry_access::{Ownership, Port, scheme};
 use tenantry_hdfs::Key;
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token, local, until_stopped, write_atomically};
+use tenantry_service::{DataDir, Services, Token, local, until_stopped};
 use tokio::sync::mpsc;
 
 use crate::caller::Users;
@@ -65,19 +65,8 @@ pub struct Options {
 
 /// Runs a name node until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options {
-        dir,
-        listen,
-        http,
-        allow_plaintext,
-        advertised_host,
-        election,
-        ownership,
-        fifo,
-        settings,
-    } = options;
-    let lock = dir.lock("name-node")?;
-    lock.release_space();
+    let Options { dir, listen, http, allow_plaintext, election, settings, .. } = options;
+    let lock = Master::NameNode.lock(&dir)?;
     let rpc = Port::bind(listen, "--listen", allow_plaintext).await?;
     let http = Port::bind(http, "--http", allow_plaintext).await?;
     let (rpc_address, http_address, mut end) = (rpc.address()?, http.address()?, pin!(end));
@@ -91,11 +80,11 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (savers, saves) = mpsc::channel(1);
     let server = Arc::new(Server::new(
         namesystem,
-        Users::new(ownership),
+        Users::new(options.ownership),
         key.clone(),
         journal.clone(),
         savers,
-        !fifo,
+        !options.fifo,
     )?);
 
     let mut services = Services::default();
@@ -110,20 +99,12 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
             tenantry_hdfs::rpc::serve(rpc, methods, control).await;
         }),
     );
-    services.start("HTTP server", |stop| web::serve(http, advertised_host, server, stop));
+    services.start("HTTP server", |stop| web::serve(http, options.advertised_host, server, stop));
 
-    let (hdfs, webhdfs) = (
-        format!("hdfs://{}", local(rpc_address)),
-        format!("{}://{}", scheme(), local(http_address)),
-    );
-    let outcome = services.run_once_ready(journal.ready(), end, || {
-        write_atomically(&dir.name_node_urls(), format!("{hdfs}\n{webhdfs}\n").as_bytes(), 0o644)?;
-        lock.reserve_space();
-        tracing::info!("the name node listens on {hdfs} and {webhdfs}");
-        Ok(())
-    });
-    let outcome = outcome.await;
-    std::fs::remove_file(dir.name_node_urls()).ok();
+    let hdfs = format!("hdfs://{}", local(rpc_address));
+    let webhdfs = format!("{}://{}", scheme(), local(http_address));
+    let outcome =
+        journal.serve(services, &lock, &dir.name_node_urls(), &[hdfs, webhdfs], end).await;
     tenantry_meter::flush();
     outcome
 }

@@ -9,7 +9,7 @@ use tenantry_hdfs::client::{Layout, Reader, Writer, not_found};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::{Rename, RenewLease};
 
-use super::work_dirs::{WorkDirs, delete};
+use super::work_dirs::WorkDirs;
 use crate::flags;
 use crate::fs::{join, make_directory};
 
@@ -216,6 +216,9 @@ impl Requester {
     /// Keeps what the requests leave behind within bounds. It is no part of their latency.
     pub fn clean_up(&mut self) -> anyhow::Result<()> {
         let is_full = self.spec.kind == Kind::Mkdir && self.done.is_multiple_of(MAX_MADE);
-        if is_full { delete(&mut self.name_node, &self.home) } else { Ok(()) }
+        if is_full {
+            self.name_node.delete(&self.home, true)?;
+        }
+        Ok(())
     }
 }

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use tenantry_hdfs::calls;
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::Delete;
 use tenantry_service::termination;
 use tokio_util::sync::CancellationToken;
 
@@ -54,10 +52,7 @@ impl WorkDirs {
     }
 
     pub fn clear(&self, name_node: &mut Connection) -> anyhow::Result<()> {
-        delete(name_node, &self.scratch).with_context(|| format!("cannot delete {}", self.scratch))
+        let deleted = name_node.delete(&self.scratch, true);
+        deleted.map(drop).with_context(|| format!("cannot delete {}", self.scratch))
     }
-}
-
-pub fn delete(name_node: &mut Connection, path: &str) -> anyhow::Result<()> {
-    Ok(name_node.call(calls::DELETE, Delete { path: path.into(), recursive: true }).map(drop)?)
 }

@@ -4,11 +4,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use prost::Message;
 
 use super::writer::LogSize;
 use super::{Index, Master, Replica};
+use crate::integrity::{verified, with_checksum};
 
 const MAGIC: &[u8] = b"tenantry journal ";
 const FORMAT: &[u8] = b"1\n";
@@ -53,10 +54,8 @@ impl Archive {
         let rest = rest
             .strip_prefix(FORMAT)
             .context("it has a later format; run the release that wrote it")?;
-        let (message, sum) = rest.split_last_chunk().context("it has been cut short")?;
-        let is_intact =
-            crc_fast::crc32_iscsi(&bytes[..bytes.len() - sum.len()]) == u32::from_le_bytes(*sum);
-        ensure!(is_intact, "it is damaged or has been cut short");
+        let (message, _) = rest.split_last_chunk::<4>().context("it has been cut short")?;
+        verified(&[], bytes).context("it is damaged or has been cut short")?;
         Ok(Self::decode(message)?)
     }
 
@@ -64,8 +63,7 @@ impl Archive {
         let mut bytes = Vec::with_capacity(self.encoded_len() + 64);
         bytes.extend(MAGIC.iter().chain(FORMAT));
         self.encode(&mut bytes).expect("a vector grows");
-        bytes.extend(crc_fast::crc32_iscsi(&bytes).to_le_bytes());
-        bytes
+        with_checksum(&[], bytes)
     }
 
     pub(super) fn load_into(self, replica: &mut impl Replica) -> anyhow::Result<LogSize> {

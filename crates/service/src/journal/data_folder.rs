@@ -1,14 +1,14 @@
 //! Opening a master's embedded journal in its data folder, and restoring a backup there.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
 use super::{Archive, Embedded, Master};
 use crate::dir::{open_private, sync_folder};
-use crate::{DataDir, set_aside};
+use crate::{DataDir, make_private_folder, set_aside};
 
 impl Master {
     /// Makes a journal only in a folder that has never had one.
@@ -35,8 +35,7 @@ impl Master {
     pub(super) fn open_embedded(self, dir: &DataDir) -> anyhow::Result<Embedded> {
         let path = self.embedded(dir);
         let embedded = if self == Self::NameNode {
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-            made.with_context(|| format!("cannot make {}", path.display()))?;
+            make_private_folder(&path)?;
             let embedded = Embedded::open(&self.log(dir), Some(path.clone()))?;
             sync_folder(&path).map(|()| embedded)?
         } else {

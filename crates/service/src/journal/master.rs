@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::DataDir;
+use crate::{DataDir, DirError, Lock};
 
 /// A daemon that has a journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Master {
     /// Limits, the policy and the audit trail.
     Controller,
@@ -22,11 +23,12 @@ impl Master {
 
     /// That of its command.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Controller => "controller",
-            Self::NameNode => "name-node",
-            Self::ResourceManager => "resource-manager",
-        }
+        self.into()
+    }
+
+    /// Takes `dir` for a master that is starting, and frees the space that its last run set aside.
+    pub fn lock(self, dir: &DataDir) -> Result<Lock, DirError> {
+        dir.lock(self.name()).inspect(Lock::release_space)
     }
 
     /// The file or folder with all of its embedded journal.

@@ -16,6 +16,7 @@ mod term;
 mod writer;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -32,7 +33,7 @@ pub use self::ha_state::{HaState, Standby};
 pub use self::master::Master;
 pub use self::term::{Epoch, Fence, Term};
 pub use self::writer::Writer;
-use crate::{DataDir, Stop};
+use crate::{DataDir, Lock, Services, Stop, write_atomically};
 
 /// A record's place in the log. The first is 1.
 pub type Index = u64;
@@ -152,6 +153,31 @@ impl Journal {
             tracing::warn!("this {} no longer leads", self.master);
         }
         Ok(())
+    }
+
+    /// Runs a master's `services` until `end`. Its `urls` are in `file` from when it can answer calls
+    /// until it stops, so one that fails before that has had no address published for it.
+    pub async fn serve(
+        &self,
+        services: Services,
+        lock: &Lock,
+        file: &Path,
+        urls: &[String],
+        end: impl Future<Output = ()>,
+    ) -> anyhow::Result<()> {
+        let mut published = Ok(());
+        let life = async {
+            self.ready().await;
+            published = write_atomically(file, (urls.join("\n") + "\n").as_bytes(), 0o644);
+            if published.is_ok() {
+                lock.reserve_space();
+                tracing::info!("the {} listens on {}", self.master, urls.join(" and "));
+                end.await;
+            }
+        };
+        let outcome = services.run_until(life).await;
+        std::fs::remove_file(file).ok();
+        outcome.and(published.map_err(Into::into))
     }
 
     async fn follow<R: Replica>(&self, replica: &mut R, stop: &Stop) -> anyhow::Result<Writer> {

@@ -1,6 +1,5 @@
 //! The routes that every master has, whether it leads or not.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -48,7 +47,8 @@ async fn backup(
 ) -> Result<Vec<u8>, ApiError> {
     caller.require(Right::Operate)?;
     caller.audit("take a backup");
-    Ok(journal.backup().await.map_err(ApiError::unavailable)?.to_bytes())
+    let failed = |why| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("{why:#}"));
+    Ok(journal.backup().await.map_err(failed)?.to_bytes())
 }
 
 fn admit_peer(journal: &Journal, head: &Parts) -> Result<Arc<Etcd>, Status> {
@@ -64,12 +64,6 @@ async fn checkpoint(_: Journal, etcd: Arc<Etcd>, (): ()) -> Result<Bytes, Status
 }
 
 struct ApiError(StatusCode, String);
-
-impl ApiError {
-    fn unavailable(why: impl Display) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{why:#}"))
-    }
-}
 
 impl From<Denial> for ApiError {
     fn from(denial: Denial) -> Self {

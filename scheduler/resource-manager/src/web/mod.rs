@@ -22,41 +22,24 @@ use tenantry_service::{Stop, Token};
 use tenantry_yarn::messages::MAX_MESSAGE_BYTES;
 use tenantry_yarn::{ApiError, tenant_for_user};
 
-use self::concurrency::Concurrency;
+pub use self::concurrency::Concurrency;
 use crate::core::Handle;
 
 type Answer<T> = Result<Json<T>, ApiError>;
 type Shared = State<Arc<Server>>;
 
 pub struct Server {
-    core: Handle,
-    journal: Journal,
+    pub core: Handle,
+    pub journal: Journal,
     /// Its owner's.
-    token: Token,
+    pub token: Token,
     /// The nodes', from which the job tokens are derived.
-    secret: Token,
-    ownership: Ownership,
-    concurrency: Concurrency,
+    pub secret: Token,
+    pub ownership: Ownership,
+    pub concurrency: Concurrency,
 }
 
 impl Server {
-    pub fn new(
-        core: Handle,
-        journal: Journal,
-        token: Token,
-        secret: Token,
-        ownership: Ownership,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            core,
-            journal,
-            token,
-            secret,
-            ownership,
-            concurrency: Concurrency::default(),
-        })
-    }
-
     fn default_tenant(&self, user: &str) -> String {
         tenant_for_user(self.ownership.default_workflow(user))
     }

@@ -9,7 +9,7 @@ use globset::GlobBuilder;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
-use tenantry_hdfs::wire::{Delete, FileStatus, MakeDirectories, Permission, Rename, file_status};
+use tenantry_hdfs::wire::{FileStatus, file_status};
 
 pub use self::url::{Url, authority};
 
@@ -130,29 +130,19 @@ impl Store {
     }
 
     fn make_directories(&self, url: &Url, mode: u32, unmasked: u32) -> anyhow::Result<()> {
-        let (permission, unmasked) = (Permission { mode }, Some(Permission { mode: unmasked }));
-        let request =
-            MakeDirectories { path: url.path().into(), permission, with_parents: true, unmasked };
-        let made = self.connect(url).call(calls::MAKE_DIRECTORIES, request);
-        made.map(drop).with_context(|| format!("cannot make {url}"))
+        let made = self.connect(url).mkdir(url.path(), mode, unmasked, true);
+        made.with_context(|| format!("cannot make {url}"))
     }
 
     /// Renames within one store, in one step.
     pub fn rename(&self, from: &Url, to: &Url, overwrite: bool) -> anyhow::Result<()> {
-        let request = Rename {
-            from: from.path().into(),
-            to: to.path().into(),
-            overwrite: Some(overwrite),
-            to_trash: None,
-        };
-        let renamed = self.connect(from).call(calls::RENAME_STRICTLY, request);
-        renamed.map(drop).with_context(|| format!("cannot create {to}"))
+        let renamed = self.connect(from).rename(from.path().into(), to.path().into(), overwrite);
+        renamed.with_context(|| format!("cannot create {to}"))
     }
 
     /// Deletes whatever is at `url`, and all below it.
     pub fn delete(&self, url: &Url) -> anyhow::Result<()> {
-        let request = Delete { path: url.path().into(), recursive: true };
-        let deleted = self.connect(url).call(calls::DELETE, request);
+        let deleted = self.connect(url).delete(url.path(), true);
         deleted.map(drop).with_context(|| format!("cannot delete {url}"))
     }
 }

@@ -9,11 +9,10 @@ pub use writer::{Layout, Writer};
 
 use crate::rpc::Connection;
 use crate::transfer::{Link, Operation, read_message};
+use crate::wire::list_nodes::Which;
 use crate::wire::op_response::Digest;
-use crate::wire::{
-    BaseHeader, Block, DigestBlock, FileStatus, List, Locate, LocatedBlock, Locations, Node,
-    OnPath, OpHeader, OpResponse,
-};
+use crate::wire::set_safe_mode::Action;
+use crate::wire::*;
 use crate::{Exception, Kind, Result, calls};
 
 /// The words are those that clients look for.
@@ -40,6 +39,40 @@ impl Connection {
                 return Ok(entries);
             }
         }
+    }
+
+    /// Makes a directory with `mode`, or with `unmasked` where there is a default ACL.
+    pub fn mkdir(
+        &mut self,
+        path: &str,
+        mode: u32,
+        unmasked: u32,
+        with_parents: bool,
+    ) -> Result<()> {
+        let (permission, unmasked) = (Permission { mode }, Some(Permission { mode: unmasked }));
+        let request = MakeDirectories { path: path.into(), permission, with_parents, unmasked };
+        self.call(calls::MAKE_DIRECTORIES, request).map(drop)
+    }
+
+    /// Renames in one step.
+    pub fn rename(&mut self, from: String, to: String, overwrite: bool) -> Result<()> {
+        let request = Rename { from, to, overwrite: Some(overwrite), to_trash: None };
+        self.call(calls::RENAME_STRICTLY, request).map(drop)
+    }
+
+    /// Returns whether there was anything to delete.
+    pub fn delete(&mut self, path: &str, recursive: bool) -> Result<bool> {
+        Ok(self.call(calls::DELETE, Delete { path: path.into(), recursive })?.result)
+    }
+
+    /// The data nodes in one state.
+    pub fn nodes(&mut self, which: Which) -> Result<Vec<Node>> {
+        Ok(self.call(calls::LIST_NODES, ListNodes { which: which.into() })?.nodes)
+    }
+
+    /// Returns whether the store is in safe mode after `action`.
+    pub fn safe_mode(&mut self, action: Action) -> Result<bool> {
+        Ok(self.call(calls::SET_SAFE_MODE, SetSafeMode { action: action.into() })?.result)
     }
 
     /// All the blocks of a file.

@@ -1,5 +1,6 @@
 //! Calls that change what is said about a file or a directory.
 
+use tenantry_hdfs::calls::{KEEP_QUOTA, NO_QUOTA};
 use tenantry_hdfs::wire::{
     Boolean, Nothing, SetOwner, SetPermission, SetQuota, SetReplication, SetTimes,
 };
@@ -10,9 +11,6 @@ use super::{Namesystem, limits};
 use crate::caller::Caller;
 use crate::edits::Amend;
 use crate::edits::edit::Change;
-
-const KEEP_QUOTA: i64 = i64::MAX;
-const NO_QUOTA: i64 = -1;
 
 impl Namesystem {
     pub fn set_permission(&mut self, caller: &Caller, request: SetPermission) -> Result<Nothing> {
