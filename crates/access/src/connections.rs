@@ -17,7 +17,7 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PeerKey {
     Uid(u32),
-    /// All on loopback whom the kernel has not named.
+    /// All on this host whom the kernel has not named.
     Unidentified,
     Ip(IpAddr),
     /// Of a certificate, at one address.

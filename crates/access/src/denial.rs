@@ -42,7 +42,7 @@ pub enum Denial {
     /// It gives another's name.
     #[error("{0} may not act as {1:?}")]
     Impersonation(String, String),
-    /// It calls over loopback, and its socket was not found.
+    /// It calls from this host, and its socket was not found.
     #[error(
         "the kernel does not say who calls; a daemon needs AF_NETLINK and the module tcp_diag for that"
     )]

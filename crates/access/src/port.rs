@@ -40,7 +40,7 @@ pub enum Origin {
     Remote,
     /// From this user of this host.
     Local(Arc<LocalUser>),
-    /// Over loopback, and either in TLS or from somebody whom the kernel has not named.
+    /// From this host, and either in TLS or from somebody whom the kernel has not named.
     Unknown,
 }
 

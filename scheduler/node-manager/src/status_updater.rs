@@ -135,9 +135,9 @@ impl StatusUpdater {
             .map_err(|why| CallError::NoResponse(why.to_string()))?;
         // A response without a valid MAC counts as none.
         self.resource_manager.call_blocking_checked(calls::HEARTBEAT, &request, |reply| {
-            let impostor =
+            let bad_mac =
                 || Status::unknown("what answers there is not this node's resource manager");
-            reply.verify(secret, Some(&request)).ok_or_else(impostor)
+            reply.verify(secret, Some(&request)).ok_or_else(bad_mac)
         })
     }
 

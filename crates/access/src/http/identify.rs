@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 
 use crate::{Caller, Channel, Credentials, Denial, Origin, Peer};
 
-/// As the `Authorization` of a request over loopback: go by the user that the kernel names. It has
+/// As the `Authorization` of a request from this host: go by the user that the kernel names. It has
 /// to be asked for, or a program that fetches any URL for others could be made to submit a job.
 pub const AS_LOCAL_USER: &str = "Peer";
 

@@ -12,7 +12,7 @@ pub(crate) use self::sock_diag::peer_uid;
 /// Its members are the store's superusers.
 pub const SUPERGROUP: &str = "supergroup";
 
-/// Who has the other end of a connection over loopback.
+/// Who has the other end of a connection from this host.
 #[derive(Debug)]
 pub struct LocalUser {
     /// As the kernel has it.

@@ -2,7 +2,7 @@
 
 use super::{Backend, Error, Index, Journal, Term};
 
-/// What a record weighs beside its bytes, so that many small ones bring a checkpoint on too.
+/// A record's overhead beside its bytes, so that many small ones also trigger a checkpoint.
 const RECORD_BYTES: u64 = 1 << 10;
 /// etcd holds 2 GiB in all, for three kinds of master, whose logs stay until a standby has caught up.
 const MAX_SHARED_BYTES: u64 = 128 << 20;

@@ -122,7 +122,7 @@ impl Job for Sort {
     }
 }
 
-/// A map checks one whole file, and the one reducer the seams between the files.
+/// A map checks one whole file, and the one reducer the boundaries between the files.
 #[derive(Clone, Default)]
 pub struct Validate {
     checksum: Checksum,

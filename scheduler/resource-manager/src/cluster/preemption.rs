@@ -13,7 +13,7 @@ use super::accounting::Accounting;
 use super::application::Pending;
 use super::container::State;
 
-/// Shares that are equal on paper may differ by this much as floating-point numbers.
+/// Shares that are mathematically equal may differ by this much as floating-point numbers.
 const ROUNDING: f64 = 1e-9;
 
 impl Cluster {

@@ -1,4 +1,4 @@
-//! A bound on each tenant's requests under way, so that none crowds the heartbeats out of the queue.
+//! A limit on each tenant's concurrent requests, so that none fills the queue ahead of heartbeats.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
