@@ -86,7 +86,7 @@ fn the_log_follows_rust_log_and_can_be_json() {
         cluster.tenantry("limit list").ok();
         read(cluster.dir().join("controller.log"))
     };
-    let log = log_of("RUST_LOG=warn,tenantry_controller=info TENANTRY_LOG_FORMAT=JSON");
+    let log = log_of("RUST_LOG=warn,tenantry_service=info TENANTRY_LOG_FORMAT=JSON");
     let first: serde_json::Value = serde_json::from_str(log.lines().next().unwrap()).unwrap();
     assert!(first["level"] == "INFO" && first["message"].as_str().unwrap().contains("listens on"));
     assert_eq!(log_of("RUST_LOG=error"), "");

@@ -100,9 +100,10 @@ fn expected(shown: &Block) -> Vec<String> {
 
 /// Where one page's commands run. The fields are dropped in this order.
 struct Terminal {
+    /// As it stops, it moves the commands that `run` has started back to `shells`.
+    up: Option<Up>,
     /// Holds the shells, and whatever they leave in the background.
     shells: Scope,
-    up: Option<Up>,
     watched: Scope,
     folder: TempDir,
     /// Addresses and ports in the manual, and the real ones.

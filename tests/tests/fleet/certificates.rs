@@ -71,6 +71,8 @@ fn a_data_node_that_has_reloaded_a_new_certificate_outlives_the_old_one() {
     fleet.start("name-node", 1);
     let issue = "tenantry certs issue tls h2=10.77.2.2 --role node";
     fleet.sh(format!("{issue} --for 8s; cp -r tls/h2 old")).ok();
+    let token = fleet.dir(1).join("store.token");
+    fleet.flags.insert("data-node", format!("--store-token {}", token.display()));
     fleet.start("data-node", 2);
     fleet.sh(issue).ok();
     fleet.signal("data-node", 2, Signal::HUP);
