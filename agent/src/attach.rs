@@ -23,15 +23,11 @@ use crate::tree::CgroupId;
 const MAX_GENERATIONS: usize = 1024;
 const MAX_PASSES: usize = 16;
 
-pub fn attach(
-    observer: &mut Observer,
-    request: AttachRequest,
-    file: &Path,
-) -> anyhow::Result<AttachReply> {
+pub fn attach(observer: &mut Observer, request: AttachRequest) -> anyhow::Result<AttachReply> {
     let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
     let path = match request.target.context("name a cgroup, a unit or a process")? {
-        Target::Cgroup(typed) => cgroup(observer, typed.as_ref(), workflow, file)?,
-        Target::Unit(typed) => unit(observer, &typed, workflow, file)?,
+        Target::Cgroup(typed) => cgroup(observer, typed.as_ref(), workflow)?,
+        Target::Unit(typed) => unit(observer, &typed, workflow)?,
         Target::Pid(pid) => process_tree(observer, pid, &workflow.context("name a workflow")?)?,
         Target::Caller(pid) => {
             processes(observer, pid, &workflow.context("name a workflow")?, |_, _| Vec::new())?
@@ -44,7 +40,6 @@ fn cgroup(
     observer: &mut Observer,
     typed: &Path,
     workflow: Option<Workflow>,
-    file: &Path,
 ) -> anyhow::Result<PathBuf> {
     let path = match observer.mounts.unified.resolve(typed) {
         // The name of a cgroup that is gone can still be taken away.
@@ -56,7 +51,7 @@ fn cgroup(
         workflow.is_none() || path.starts_with(scope),
         "this agent watches only {scope:?}; `tenantry up --scope /` or `tenantry agent` watch the whole host"
     );
-    rename(observer, &AttachTarget::Cgroup(path.clone()), workflow, file)?;
+    rename(observer, &AttachTarget::Cgroup(path.clone()), workflow)?;
     Ok(path)
 }
 
@@ -65,7 +60,6 @@ fn unit(
     observer: &mut Observer,
     typed: &str,
     workflow: Option<Workflow>,
-    file: &Path,
 ) -> anyhow::Result<PathBuf> {
     let unit = full_unit_name(typed);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || r":-_.\@".contains(c);
@@ -73,7 +67,7 @@ fn unit(
         !typed.is_empty() && unit.len() < 256 && unit.chars().all(is_plain),
         "{typed:?} is not the name of a systemd unit"
     );
-    rename(observer, &AttachTarget::Unit(unit.clone()), workflow, file)?;
+    rename(observer, &AttachTarget::Unit(unit.clone()), workflow)?;
     let tree = &observer.tree;
     let running = tree
         .top_down()
@@ -86,11 +80,10 @@ fn rename(
     observer: &mut Observer,
     target: &AttachTarget,
     workflow: Option<Workflow>,
-    file: &Path,
 ) -> anyhow::Result<()> {
     // What was used so far belongs to the old name.
     observer.collect(Instant::now());
-    observer.tree.rename(|namer| namer.attachments.set(target, workflow, file))
+    observer.tree.rename(|namer| namer.attachments.set(target, workflow))
 }
 
 /// Whether a process is init, one of Tenantry's own, or part of protected work.

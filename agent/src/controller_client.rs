@@ -35,20 +35,19 @@ pub struct ControllerClient {
     pub usage: watch::Receiver<Option<UsageReport>>,
     pub limits: watch::Receiver<Option<LimitsReport>>,
     pub desired: watch::Sender<ReceivedState>,
+    pub leader_state: Mutex<LeaderState>,
 }
 
 /// Which controller's desired state counts.
 #[derive(Default)]
-struct LeaderState {
+pub struct LeaderState {
     fence: Fence,
     leader: Option<Address>,
 }
 
 impl ControllerClient {
     pub async fn run(self, stop: Stop) -> anyhow::Result<()> {
-        let leader_state = Mutex::default();
-        let streams = self.controllers.iter().map(|to| self.stay_connected(to, &leader_state));
-        let mut connected = join_all(streams);
+        let mut connected = join_all(self.controllers.iter().map(|to| self.stay_connected(to)));
         stop.run_until_cancelled(&mut connected).await;
         if !stop.is_cancelled() {
             stop.cancelled().await;
@@ -59,17 +58,17 @@ impl ControllerClient {
     }
 
     /// Returns once the engine has stopped.
-    async fn stay_connected(&self, controller: &Address, leader_state: &Mutex<LeaderState>) {
+    async fn stay_connected(&self, controller: &Address) {
         let (mut backoff, mut last_failure) = (Backoff::up_to(LONGEST_RETRY), String::new());
         loop {
             let mut has_answered = false;
             let outcome = self.exchange(controller, |message| {
                 has_answered = true;
-                self.on_message(controller, Some(message), leader_state)
+                self.on_message(controller, Some(message))
             });
             let failure =
                 format!("{:#}", outcome.await.err().unwrap_or_else(|| anyhow!("it hung up")));
-            self.on_message(controller, None, leader_state);
+            self.on_message(controller, None);
             if has_answered {
                 backoff.reset();
                 last_failure.clear();
@@ -96,13 +95,8 @@ impl ControllerClient {
     }
 
     /// Takes a controller's message, or the end of its stream. Returns whether it was the leader's.
-    fn on_message(
-        &self,
-        from: &Address,
-        message: Option<&DesiredState>,
-        leader_state: &Mutex<LeaderState>,
-    ) -> bool {
-        let mut leader_state = leader_state.lock();
+    fn on_message(&self, from: &Address, message: Option<&DesiredState>) -> bool {
+        let mut leader_state = self.leader_state.lock();
         let received_at = Instant::now();
         let message = message
             .filter(|it| !it.is_standby && leader_state.fence.admits(it.leader_epoch, received_at));

@@ -37,6 +37,14 @@ fn check(name: &str, status: Verdict, detail: impl Into<String>) -> Check {
     Check { name: name.into(), status, detail: detail.into() }
 }
 
+fn ok(name: &str, detail: impl Into<String>) -> Check {
+    check(name, Verdict::Ok, detail)
+}
+
+fn limited(name: &str, detail: impl Into<String>) -> Check {
+    check(name, Verdict::Limited, detail)
+}
+
 /// Checks the host. The probes are loaded for a moment, on `scope`; nothing is changed.
 pub fn check_host(scope: &Path) -> Vec<Check> {
     let mounts = match Mounts::find() {
@@ -45,26 +53,17 @@ pub fn check_host(scope: &Path) -> Vec<Check> {
     };
     let layout = if mounts.cpu.is_some() || mounts.blkio.is_some() { "hybrid" } else { "pure v2" };
     let manager = if systemd::is_running() { "under systemd" } else { "without systemd" };
-    let mut checks = vec![check(
-        "cgroups",
-        Verdict::Ok,
-        format!("{layout}, at {}, {manager}", mounts.unified.root().display()),
-    )];
+    let root = mounts.unified.root().display();
+    let mut checks = vec![ok("cgroups", format!("{layout}, at {root}, {manager}"))];
     checks.extend(probes(&mounts, scope));
     checks.extend(limits(&mounts));
     checks.extend(systemd::is_running().then(|| match systemd::manager::load("init.scope") {
-        Ok(_) => check("systemd", Verdict::Ok, "units are limited over the system bus"),
-        Err(error) => {
-            check("systemd", Verdict::Limited, format!("units cannot be limited: {error:#}"))
-        }
+        Ok(_) => ok("systemd", "units are limited over the system bus"),
+        Err(error) => limited("systemd", format!("units cannot be limited: {error:#}")),
     }));
     checks.push(match Path::new("/proc/pressure/cpu").exists() {
-        true => check("pressure", Verdict::Ok, "stalls are measured"),
-        false => check(
-            "pressure",
-            Verdict::Limited,
-            "n/a; boot with psi=1, on a kernel with CONFIG_PSI=y",
-        ),
+        true => ok("pressure", "stalls are measured"),
+        false => limited("pressure", "n/a; boot with psi=1, on a kernel with CONFIG_PSI=y"),
     });
     checks
 }
@@ -95,14 +94,9 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
                 "cgroups that live under a second count as `other`",
             ),
         };
-        match problem {
-            None => check(&format!("{probe} probe"), Verdict::Ok, gives),
-            Some(why) => check(
-                &format!("{probe} probe"),
-                without,
-                format!("{loses}: {why}; Linux 6.1 or later has all that it needs"),
-            ),
-        }
+        let name = format!("{probe} probe");
+        let Some(why) = problem else { return ok(&name, gives) };
+        check(&name, without, format!("{loses}: {why}; Linux 6.1 or later has all that it needs"))
     };
     let mut checks: Vec<_> = probes.states().into_iter().map(describe).collect();
     checks.extend(probes.network.as_mut().ok().and_then(network_limits));
@@ -112,8 +106,8 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
 fn network_limits(probe: &mut NetworkProbe) -> Option<Check> {
     let (_, namespaces) = probe.take_queue_maps()?;
     Some(match Queue::check_support(&namespaces.matches) {
-        Ok(()) => check("network limits", Verdict::Ok, "through a netfilter queue"),
-        Err(why) => check("network limits", Verdict::Limited, format!("not enforced: {why:#}")),
+        Ok(()) => ok("network limits", "through a netfilter queue"),
+        Err(why) => limited("network limits", format!("not enforced: {why:#}")),
     })
 }
 
@@ -124,44 +118,37 @@ fn limits(mounts: &Mounts) -> [Check; 3] {
     let in_v1 = |hierarchy: &Option<Hierarchy>, file| {
         hierarchy.as_ref().is_some_and(|v1| v1.root().join(file).exists())
     };
+    let name = "cpu limits";
     let cpu = match (in_v2("cpu"), in_v1(&mounts.cpu, "cpu.cfs_quota_us")) {
-        (true, _) => (Verdict::Ok, "by cpu.max".to_owned()),
-        (_, true) => (Verdict::Ok, "by cpu.cfs_quota_us".into()),
-        _ => (
-            Verdict::Limited,
-            "none; use a kernel with CONFIG_CFS_BANDWIDTH=y, and mount its cpu controller".into(),
+        (true, _) => ok(name, "by cpu.max"),
+        (_, true) => ok(name, "by cpu.cfs_quota_us"),
+        _ => limited(
+            name,
+            "none; use a kernel with CONFIG_CFS_BANDWIDTH=y, and mount its cpu controller",
         ),
     };
-    let disk = match (
-        in_v2("io"),
-        in_v2("memory"),
-        in_v1(&mounts.blkio, "blkio.throttle.read_bps_device"),
-    ) {
-        (true, true, _) => (Verdict::Ok, "by io.max, writeback included".to_owned()),
-        (true, false, _) => (
-            Verdict::Limited,
-            "by io.max; buffered writes escape without the v2 memory controller".into(),
-        ),
-        (_, _, true) => (
-            Verdict::Limited,
-            format!("by blkio.throttle; buffered writes escape, unless you {TO_V2}"),
-        ),
-        _ => (
-            Verdict::Limited,
-            "none; use a kernel with CONFIG_BLK_DEV_THROTTLING=y, and mount its io controller"
-                .into(),
-        ),
-    };
-    let memory = match (in_v2("memory"), mounts.memory.is_some()) {
-        (true, _) => {
-            (Verdict::Ok, "from memory.current, where a cgroup has the controller".to_owned())
+    let (name, has_blkio) = ("disk limits", in_v1(&mounts.blkio, "blkio.throttle.read_bps_device"));
+    let disk = match (in_v2("io"), in_v2("memory"), has_blkio) {
+        (true, true, _) => ok(name, "by io.max, writeback included"),
+        (true, false, _) => {
+            limited(name, "by io.max; buffered writes escape without the v2 memory controller")
         }
-        (_, true) => (
-            Verdict::Limited,
+        (_, _, true) => {
+            limited(name, format!("by blkio.throttle; buffered writes escape, unless you {TO_V2}"))
+        }
+        _ => limited(
+            name,
+            "none; use a kernel with CONFIG_BLK_DEV_THROTTLING=y, and mount its io controller",
+        ),
+    };
+    let name = "memory";
+    let memory = match (in_v2("memory"), mounts.memory.is_some()) {
+        (true, _) => ok(name, "from memory.current, where a cgroup has the controller"),
+        (_, true) => limited(
+            name,
             format!("only for cgroups that the v1 hierarchy has too; for all, {TO_V2}"),
         ),
-        _ => (Verdict::Limited, "n/a; boot with cgroup_enable=memory".into()),
+        _ => limited(name, "n/a; boot with cgroup_enable=memory"),
     };
-    [("cpu limits", cpu), ("disk limits", disk), ("memory", memory)]
-        .map(|(name, (status, detail))| check(name, status, detail))
+    [cpu, disk, memory]
 }

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{AttachReply, Enforcement, LimitsReport, UsageReport};
@@ -81,7 +80,6 @@ pub struct Engine {
     socket_activation: SocketActivation,
     heartbeat: Heartbeat,
     spool: Spool,
-    attachments_file: PathBuf,
     channels: Channels,
     /// The limits in force, with this host's share of each.
     limits: BTreeMap<LimitId, f64>,
@@ -108,7 +106,6 @@ impl Engine {
         observer: Observer,
         (journal, heartbeat): (Journal, Heartbeat),
         spool: Spool,
-        attachments_file: PathBuf,
         channels: Channels,
     ) -> anyhow::Result<Self> {
         Ok(Self {
@@ -117,7 +114,6 @@ impl Engine {
             socket_activation: SocketActivation::default(),
             heartbeat,
             spool,
-            attachments_file,
             channels,
             limits: BTreeMap::new(),
             lease_ends_at: None,
@@ -194,7 +190,7 @@ impl Engine {
                     continue;
                 }
                 Event::Call((request, reply)) => {
-                    match attach::attach(&mut self.observer, request, &self.attachments_file) {
+                    match attach::attach(&mut self.observer, request) {
                         Ok(answer) => attached = Some((answer, reply)),
                         Err(error) => _ = reply.send(Err(error)),
                     }

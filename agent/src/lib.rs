@@ -80,8 +80,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     token_file.as_deref().map(Token::read).transpose()?;
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
     let lock = Arc::new(dir.lock("agent")?);
-    let attachments_file = dir.path().join("attachments.json");
-    let attachments = Attachments::load(&attachments_file)?;
+    let attachments = Attachments::load(&dir.path().join("attachments.json"))?;
     observer.tree.rename(|namer| namer.attachments = attachments);
 
     let host = Host {
@@ -111,13 +110,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     };
     let daemons_socket = meter_listener.listen()?;
     let channels = Channels { desired, config, calls, usage: usage_sender, limits: limits_sender };
-    let engine = Engine::new(
-        observer,
-        Journal::start(&dir, watchdog)?,
-        spool.clone(),
-        attachments_file,
-        channels,
-    )?;
+    let engine = Engine::new(observer, Journal::start(&dir, watchdog)?, spool.clone(), channels)?;
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender };
     let controller_client = ControllerClient {
@@ -128,6 +121,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         usage,
         limits,
         desired: desired_sender,
+        leader_state: Default::default(),
     };
 
     let mut services = Services::default();

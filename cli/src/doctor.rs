@@ -7,7 +7,7 @@ use clap::Args;
 use tenantry_agent::{Check, Verdict};
 
 use crate::output::Heading::Text;
-use crate::output::{self, Failure};
+use crate::output::{self, Column, Failure};
 
 #[derive(Args)]
 pub struct Doctor {
@@ -22,21 +22,19 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self) -> anyhow::Result<()> {
         let checks = tenantry_agent::check_host(&self.scope);
-        let cells = |check: &Check| {
-            let status = match check.status {
-                Verdict::Ok => "ok",
-                Verdict::Limited => "limited",
-                Verdict::Failed => "FAILED",
-            };
-            vec![check.name.clone(), status.into(), check.detail.clone()]
-        };
+        let columns: &[Column<Check>] = &[
+            (Text("CHECK"), |check| check.name.clone()),
+            (Text("STATUS"), |check| match check.status {
+                Verdict::Ok => "ok".into(),
+                Verdict::Limited => "limited".into(),
+                Verdict::Failed => "FAILED".into(),
+            }),
+            (Text("DETAIL"), |check| check.detail.clone()),
+        ];
         if self.json {
             output::print_json(&serde_json::json!({ "checks": checks }))?;
         } else {
-            output::print(output::table(
-                &["CHECK", "STATUS", "DETAIL"].map(Text),
-                checks.iter().map(cells),
-            ))?;
+            output::print(output::table_of(columns, &checks))?;
         }
         ensure!(checks.iter().all(|check| check.status != Verdict::Failed), Failure::Quiet(1));
         Ok(())

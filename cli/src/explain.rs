@@ -8,7 +8,7 @@ use tenantry_model::{Unit, Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, or_unknown, printable};
+use crate::output::{self, Column, or_unknown, printable};
 use crate::recent::{latency_note, show_culprits};
 use crate::{flags, spelling};
 
@@ -74,29 +74,20 @@ fn describe(reply: &ExplainReply) -> String {
         true => lines.extend(diagnosis(workflow, &all)),
         false => lines.push("Nothing that Tenantry measures holds it up.".into()),
     }
+    let columns: &[Column<Wait>] = &[
+        (Text("IN"), |wait| wait.workflow.clone()),
+        (Text("RESOURCE"), |wait| match &wait.point {
+            Some(point) => format!("{} at {point}", wait.resource),
+            None => wait.resource.clone(),
+        }),
+        (Text("HOST"), |wait| wait.host.clone()),
+        (Number("WAITED"), |wait| show_time(wait.seconds)),
+        (Number("SERVED"), |wait| or_unknown(wait.service_seconds, show_time)),
+        (Text("BEHIND"), |wait| show_culprits(&wait.behind)),
+    ];
     // The first column is there only if anybody else has waited.
     let skipped = usize::from(backend_waits.is_empty());
-    let headings = [
-        Text("IN"),
-        Text("RESOURCE"),
-        Text("HOST"),
-        Number("WAITED"),
-        Number("SERVED"),
-        Text("BEHIND"),
-    ];
-    let cells = |wait: &&Wait| {
-        let point = wait.point.as_ref().map(|point| format!(" at {point}")).unwrap_or_default();
-        let cells = [
-            wait.workflow.clone(),
-            wait.resource.clone() + &point,
-            wait.host.clone(),
-            show_time(wait.seconds),
-            or_unknown(wait.service_seconds, show_time),
-            show_culprits(&wait.behind),
-        ];
-        cells[skipped..].to_vec()
-    };
-    let table = output::table(&headings[skipped..], all.iter().take(MAX_ROWS).map(cells));
+    let table = output::table_of(&columns[skipped..], all.into_iter().take(MAX_ROWS));
     lines.iter().map(|line| printable(line) + "\n").collect::<String>() + "\n" + &table
 }
 

@@ -91,6 +91,15 @@ pub fn table(headings: &[Heading], rows: impl IntoIterator<Item = Vec<String>>) 
     table.trim_fmt()
 }
 
+/// A heading, and the cell that each row has below it.
+pub type Column<T> = (Heading, fn(&T) -> String);
+
+pub fn table_of<'a, T: 'a>(columns: &[Column<T>], rows: impl IntoIterator<Item = &'a T>) -> String {
+    let headings: Vec<_> = columns.iter().map(|(heading, _)| *heading).collect();
+    let cells = |row| columns.iter().map(|(_, cell)| cell(row)).collect();
+    table(&headings, rows.into_iter().map(cells))
+}
+
 /// A figure, or `n/a` if it is not measured.
 pub fn or_unknown<T>(figure: Option<T>, show: impl FnOnce(T) -> String) -> String {
     figure.map_or_else(|| "n/a".into(), show)

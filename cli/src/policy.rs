@@ -12,7 +12,7 @@ use tenantry_service::config;
 use crate::cluster::{Cluster, answer};
 use crate::limit::unit_at;
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, or_unknown, printable};
+use crate::output::{self, Column, or_unknown, printable};
 use crate::{flags, spelling};
 
 #[derive(Subcommand)]
@@ -103,22 +103,18 @@ impl Decisions {
             output::say("no policy has decided anything in that time");
             return Ok(());
         }
-        let cells = |one: DecisionRow| {
-            let action = if one.shadow { format!("would {}", one.action) } else { one.action };
-            let resource = one.resource.unwrap_or_default();
-            vec![
-                one.time,
-                action,
-                one.workflow,
-                one.host,
-                resource,
-                show_limits(&one.limits),
-                one.reason,
-            ]
-        };
-        let headings =
-            ["TIME", "ACTION", "WORKFLOW", "HOST", "RESOURCE", "LIMITS", "EVIDENCE"].map(Text);
-        output::print(output::table(&headings, reply.decisions.into_iter().map(cells)))
+        let columns: &[Column<DecisionRow>] = &[
+            (Text("TIME"), |one| one.time.clone()),
+            (Text("ACTION"), |one| {
+                if one.shadow { format!("would {}", one.action) } else { one.action.clone() }
+            }),
+            (Text("WORKFLOW"), |one| one.workflow.clone()),
+            (Text("HOST"), |one| one.host.clone()),
+            (Text("RESOURCE"), |one| one.resource().into()),
+            (Text("LIMITS"), |one| show_limits(&one.limits)),
+            (Text("EVIDENCE"), |one| one.reason.clone()),
+        ];
+        output::print(output::table_of(columns, &reply.decisions))
     }
 }
 
@@ -163,36 +159,33 @@ fn status(policy: &RunningPolicy) -> String {
     let mut parts =
         vec![file.map(|line| printable(&line.replace('\t', " "))).collect::<Vec<_>>().join("\n")];
     if !policy.slos.is_empty() {
-        let cells = |slo: &SloRow| {
-            let reason = slo.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
-            vec![
-                slo.workflow.clone(),
-                format!("{} of {}", slo.statistic, show_time(slo.target_seconds)),
-                or_unknown(slo.latency_seconds, show_time),
-                or_unknown(slo.host.clone(), |host| host),
-                slo.state.clone() + &reason,
-            ]
-        };
-        let headings =
-            [Text("SLO"), Text("TARGET"), Number("LATENCY"), Text("WORST HOST"), Text("STATE")];
-        parts.push(output::table(&headings, policy.slos.iter().map(cells)));
+        let columns: &[Column<SloRow>] = &[
+            (Text("SLO"), |slo| slo.workflow.clone()),
+            (Text("TARGET"), |slo| {
+                format!("{} of {}", slo.statistic, show_time(slo.target_seconds))
+            }),
+            (Number("LATENCY"), |slo| or_unknown(slo.latency_seconds, show_time)),
+            (Text("WORST HOST"), |slo| or_unknown(slo.host.clone(), |host| host)),
+            (Text("STATE"), |SloRow { state, reason, .. }| {
+                reason.as_ref().map_or(state.clone(), |why| format!("{state}: {why}"))
+            }),
+        ];
+        parts.push(output::table_of(columns, &policy.slos));
     }
-    let cells = |one: &ThrottleRow| {
-        let limits = show_limits(&one.limits) + if one.defers { ", at idle priority" } else { "" };
-        vec![
-            one.workflow.clone(),
-            one.host.clone(),
-            one.resource.clone(),
-            limits,
-            one.reason.clone(),
-        ]
-    };
     let verb = if policy.shadow { "WOULD THROTTLE" } else { "THROTTLED" };
-    let headings = [verb, "HOST", "RESOURCE", "LIMITS", "EVIDENCE"].map(Text);
+    let columns: &[Column<ThrottleRow>] = &[
+        (Text(verb), |one| one.workflow.clone()),
+        (Text("HOST"), |one| one.host.clone()),
+        (Text("RESOURCE"), |one| one.resource.clone()),
+        (Text("LIMITS"), |one| {
+            show_limits(&one.limits) + if one.defers { ", at idle priority" } else { "" }
+        }),
+        (Text("EVIDENCE"), |one| one.reason.clone()),
+    ];
     parts.push(match (policy.throttles.is_empty(), policy.shadow) {
         (true, true) => "In shadow. It would throttle nobody.".into(),
         (true, false) => "It throttles nobody.".into(),
-        (false, _) => output::table(&headings, policy.throttles.iter().map(cells)),
+        (false, _) => output::table_of(columns, &policy.throttles),
     });
     parts.join("\n\n")
 }

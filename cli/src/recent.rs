@@ -1,14 +1,15 @@
 //! `tenantry resources` and `tenantry latency`
 
+use std::iter;
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow};
+use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow, ResourceUser};
 use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
-use crate::output::Heading::{self, Number, Text};
-use crate::output::{self, or_unknown};
+use crate::output::Heading::{Number, Text};
+use crate::output::{self, Column, or_unknown};
 use crate::{flags, spelling};
 
 /// The JSON has more.
@@ -35,18 +36,19 @@ impl Recent {
         if self.json {
             return output::print_json(&reply);
         }
-        let headings = [
-            Text("RESOURCE"),
-            Text("HOST"),
-            Number("SLOWDOWN"),
-            Text("WORKFLOW"),
-            Number("OPERATIONS"),
-            Number("WAIT"),
-            Number("HOLD"),
-            Number("LOAD"),
-            Text("BEHIND"),
+        let columns: &[Column<(&ResourceRow, &ResourceUser)>] = &[
+            (Text("RESOURCE"), |(at, _)| at.name.clone()),
+            (Text("HOST"), |(at, _)| at.host.clone()),
+            (Number("SLOWDOWN"), |(at, _)| or_unknown(at.slowdown, |it| format!("{it:.1}"))),
+            (Text("WORKFLOW"), |(_, user)| user.name.clone()),
+            (Number("OPERATIONS"), |(_, user)| if_watched(user, user.operations.to_string())),
+            (Number("WAIT"), |(_, user)| if_watched(user, show_time(user.wait_seconds))),
+            (Number("HOLD"), |(_, user)| show_time(user.hold_seconds)),
+            (Number("LOAD"), |(_, user)| show_time(user.load_seconds)),
+            (Text("BEHIND"), |(_, user)| show_culprits(&user.behind)),
         ];
-        show(reply.seconds, &headings, reply.resources.iter().flat_map(resource_lines).collect())
+        let rows = reply.resources.iter().flat_map(|at| iter::repeat(at).zip(&at.workflows));
+        show(reply.seconds, columns, &Vec::from_iter(rows))
     }
 
     pub async fn latency(self, cluster: &Cluster) -> anyhow::Result<()> {
@@ -56,9 +58,17 @@ impl Recent {
         if self.json {
             return output::print_json(&reply);
         }
-        let figures = ["REQUESTS", "MEAN", "P50", "P90", "P99", "MAX"].map(Number);
-        let headings = [&[Text("WORKFLOW")][..], &figures, &[Text("NOTE")]].concat();
-        show(reply.seconds, &headings, reply.workflows.iter().map(latency_line).collect())
+        let columns: &[Column<LatencyRow>] = &[
+            (Text("WORKFLOW"), |row| row.name.clone()),
+            (Number("REQUESTS"), |row| row.requests.to_string()),
+            (Number("MEAN"), |row| or_unknown(row.mean_seconds, show_time)),
+            (Number("P50"), |row| or_unknown(row.p50_seconds, show_time)),
+            (Number("P90"), |row| or_unknown(row.p90_seconds, show_time)),
+            (Number("P99"), |row| or_unknown(row.p99_seconds, show_time)),
+            (Number("MAX"), |row| or_unknown(row.max_seconds, show_time)),
+            (Text("NOTE"), latency_note),
+        ];
+        show(reply.seconds, columns, &reply.workflows)
     }
 
     fn request(&self) -> RecentRequest {
@@ -69,37 +79,17 @@ impl Recent {
     }
 }
 
-fn show(seconds: f64, headings: &[Heading], lines: Vec<Vec<String>>) -> anyhow::Result<()> {
-    if lines.is_empty() {
+fn show<T>(seconds: f64, columns: &[Column<T>], rows: &[T]) -> anyhow::Result<()> {
+    if rows.is_empty() {
         say!("nothing was recorded in the last {seconds:.0} s");
         return Ok(());
     }
     say!("the last {seconds:.0} s:");
-    output::print(output::table(headings, lines))
+    output::print(output::table_of(columns, rows))
 }
 
-fn resource_lines(resource: &ResourceRow) -> impl Iterator<Item = Vec<String>> {
-    resource.workflows.iter().map(|user| {
-        let is_watched = user.name != Workflow::unwatched().as_str();
-        vec![
-            resource.name.clone(),
-            resource.host.clone(),
-            or_unknown(resource.slowdown, |slowdown| format!("{slowdown:.1}")),
-            user.name.clone(),
-            or_unknown(is_watched.then_some(user.operations), |count| count.to_string()),
-            or_unknown(is_watched.then_some(user.wait_seconds), show_time),
-            show_time(user.hold_seconds),
-            show_time(user.load_seconds),
-            show_culprits(&user.behind),
-        ]
-    })
-}
-
-fn latency_line(row: &LatencyRow) -> Vec<String> {
-    let times =
-        [row.mean_seconds, row.p50_seconds, row.p90_seconds, row.p99_seconds, row.max_seconds];
-    let times = times.map(|time| or_unknown(time, show_time));
-    [&[row.name.clone(), row.requests.to_string()][..], &times, &[latency_note(row)]].concat()
+fn if_watched(user: &ResourceUser, figure: String) -> String {
+    if user.name == Workflow::unwatched().as_str() { "n/a".into() } else { figure }
 }
 
 /// Why the times are missing, and the requests that they do not tell of.

@@ -240,17 +240,8 @@ mod tests {
     use super::*;
 
     fn limit(scope: Scope) -> Limit {
-        Limit {
-            id: 1,
-            workflow: "etl".parse().unwrap(),
-            point: Point::Cpu.into(),
-            scope,
-            rate: Rate::new(100.0, Point::Cpu.unit()).unwrap(),
-            source: Source::Operator,
-            expires: None,
-            low_priority: None,
-            reason: None,
-        }
+        let rate = Rate::new(100.0, Point::Cpu.unit()).unwrap();
+        Limit { id: 1, ..Limit::new("etl".parse().unwrap(), Point::Cpu.into(), scope, rate) }
     }
 
     fn fleet(demands: &[f64]) -> Fleet {

@@ -79,26 +79,21 @@ impl NetworkProbe {
         let matches = Matches::load(&mut object)?;
         let flows = Flows::open(&mut object, queue_drops.clone())?;
         let queue_maps = Some((flows, Namespaces::open(&mut object, matches)?));
-        let trips = SharedArray::open(&object, "trips")?;
-        let responses = Responses::open(&mut object)?;
-        let call_ends = SharedArray::open(&object, "call_ends")?;
-        let _attached = object.attach(&[
-            ("net_out", Hook::Packets(Egress)),
-            ("net_in", Hook::Packets(Ingress)),
-            ("unix_message_read", Hook::Tracepoint("consume_skb")),
-        ])?;
-        let active = HashSet::new();
         Ok(Self {
             table,
             socket_tags,
             buckets,
             queue_maps,
             queue_drops,
-            active,
-            trips,
-            responses,
-            call_ends,
-            _attached,
+            active: HashSet::new(),
+            trips: SharedArray::open(&object, "trips")?,
+            responses: Responses::open(&mut object)?,
+            call_ends: SharedArray::open(&object, "call_ends")?,
+            _attached: object.attach(&[
+                ("net_out", Hook::Packets(Egress)),
+                ("net_in", Hook::Packets(Ingress)),
+                ("unix_message_read", Hook::Tracepoint("consume_skb")),
+            ])?,
         })
     }
 

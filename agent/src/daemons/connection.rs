@@ -40,16 +40,8 @@ pub struct Connection<'a> {
 
 impl Connection<'_> {
     pub async fn serve(&self, mut stream: UnixStream, map: OwnedFd) -> anyhow::Result<Infallible> {
-        let (sender, desired) = watch::channel(DesiredState::default());
-        let daemon = Daemon {
-            name: self.peer.name.clone(),
-            cgroup: self.peer.cgroup,
-            own: Workflow::other(),
-            status: None,
-            desired: sender,
-            sent_at: None,
-            reports: 0,
-        };
+        let daemon = Daemon::new(self.peer.name.clone(), self.peer.cgroup, Workflow::other());
+        let desired = daemon.desired.subscribe();
         self.daemons.lock().daemons.insert(self.peer.pid, daemon);
         self.daemons.changes.notify_one();
 
@@ -157,11 +149,7 @@ fn send_with(stream: &UnixStream, message: &[u8], map: OwnedFd) -> rustix::io::R
     rustix::net::sendmsg(stream, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)
 }
 
-pub async fn receive<M: Message + Default>(stream: &mut UnixStream) -> anyhow::Result<M> {
-    Ok(M::decode(&*read_message(stream).await?)?)
-}
-
-async fn read_message(reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Vec<u8>> {
+pub async fn read_message(reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Vec<u8>> {
     let read = async {
         let mut prefix = [0; 4];
         reader.read_exact(&mut prefix).await.map_err(|_| anyhow!("it hung up"))?;

@@ -128,15 +128,8 @@ mod tests {
     fn a_flood_from_one_daemon_leaves_room_for_another() {
         let mut inbox = Inbox::default();
         for (cgroup, count) in [(1, 100_000), (2, 10)] {
-            let daemon = Daemon {
-                name: "test".parse().unwrap(),
-                cgroup,
-                own: Workflow::sanitized(&cgroup.to_string()),
-                status: None,
-                desired: Default::default(),
-                sent_at: None,
-                reports: 0,
-            };
+            let own = Workflow::sanitized(&cgroup.to_string());
+            let daemon = Daemon::new("test".parse().unwrap(), cgroup, own);
             let costs = (1..=count).map(|device| Cost { device, usage: vec![1, 1] }).collect();
             let latencies = (1..=count).map(|micros| (micros.into(), 1)).collect();
             inbox.add_work(&daemon, Work { costs, latencies, ..Work::default() }).unwrap();

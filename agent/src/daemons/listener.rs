@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use prost::Message;
 use rustix::net::SendFlags;
 use tenantry_meter_link::VERSION;
 use tenantry_meter_link::messages::{self, DesiredState, Hello};
@@ -18,7 +19,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 
-use super::connection::{self, Connection};
+use super::connection::{Connection, read_message};
 use super::{Daemons, Peer};
 use crate::Config;
 use crate::host::cgroupfs::{self, Pid};
@@ -110,7 +111,7 @@ impl MeterListener {
         stream: &mut UnixStream,
         pid: Pid,
     ) -> anyhow::Result<(Peer, OwnedFd)> {
-        let Hello { version, name } = connection::receive(stream).await?;
+        let Hello { version, name } = Hello::decode(&*read_message(stream).await?)?;
         ensure!(
             (1..=VERSION).contains(&version),
             "the daemon speaks version {version} and the agent {VERSION}; upgrade the agent"

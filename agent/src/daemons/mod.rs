@@ -46,6 +46,14 @@ pub struct Daemon {
     pub reports: u32,
 }
 
+impl Daemon {
+    /// One that has yet to report, and to be sent its desired state.
+    fn new(name: Label, cgroup: CgroupId, own: Workflow) -> Self {
+        let desired = watch::Sender::default();
+        Self { name, cgroup, own, status: None, desired, sent_at: None, reports: 0 }
+    }
+}
+
 #[derive(Default)]
 pub struct DaemonTable {
     pub daemons: BTreeMap<Pid, Daemon>,

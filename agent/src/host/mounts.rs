@@ -61,23 +61,21 @@ impl Mounts {
         let whole = |kind: &'static str| {
             table.iter().filter(move |mount| mount.fs_type == kind && mount.root == "/")
         };
-        let find = |kind: &'static str, controller: Option<&str>| {
-            whole(kind)
-                .filter(|mount| {
-                    controller.is_none_or(|name| mount.super_options.contains_key(name))
-                })
-                .map(|mount| Hierarchy::at(mount.mount_point.clone()))
-                .next()
+        let hierarchy = |mount: &MountInfo| Hierarchy::at(mount.mount_point.clone());
+        let v1_with = |controller: &str| {
+            whole("cgroup")
+                .find(|mount| mount.super_options.contains_key(controller))
+                .map(hierarchy)
         };
         Ok(Self {
-            unified: find("cgroup2", None).context(
+            unified: whole("cgroup2").next().map(hierarchy).context(
                 "cgroup2 is not mounted; boot with systemd.unified_cgroup_hierarchy=1, or mount it \
                  with `mount -t cgroup2 none DIR`",
             )?,
-            cpu: find("cgroup", Some("cpu")),
-            blkio: find("cgroup", Some("blkio")),
-            memory: find("cgroup", Some("memory")),
-            v1: whole("cgroup").map(|mount| Hierarchy::at(mount.mount_point.clone())).collect(),
+            cpu: v1_with("cpu"),
+            blkio: v1_with("blkio"),
+            memory: v1_with("memory"),
+            v1: whole("cgroup").map(hierarchy).collect(),
         })
     }
 }

@@ -19,26 +19,25 @@ pub enum AttachTarget {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Attachments {
+    /// Where they are kept.
+    #[serde(skip)]
+    file: PathBuf,
     cgroups: BTreeMap<PathBuf, Workflow>,
     units: BTreeMap<String, Workflow>,
 }
 
 impl Attachments {
     pub fn load(file: &Path) -> anyhow::Result<Self> {
-        if file.exists() { json_file::load(file, FORMAT) } else { Ok(Self::default()) }
+        let kept = if file.exists() { json_file::load(file, FORMAT)? } else { Self::default() };
+        Ok(Self { file: file.into(), ..kept })
     }
 
     pub fn of(&self, path: &Path, unit: Option<&str>) -> Option<&Workflow> {
         self.cgroups.get(path).or_else(|| self.units.get(unit?))
     }
 
-    /// Gives or takes away a name. Nothing changes unless `file` does.
-    pub fn set(
-        &mut self,
-        target: &AttachTarget,
-        workflow: Option<Workflow>,
-        file: &Path,
-    ) -> anyhow::Result<()> {
+    /// Gives or takes away a name. Nothing changes unless the file does.
+    pub fn set(&mut self, target: &AttachTarget, workflow: Option<Workflow>) -> anyhow::Result<()> {
         let mut next = self.clone();
         let is_removal = workflow.is_none();
         let before = match (target, workflow) {
@@ -54,7 +53,7 @@ impl Attachments {
             next.cgroups.len() + next.units.len() <= MAX_ATTACHMENTS,
             "{MAX_ATTACHMENTS} names are attached already; detach some, or use rules in the config"
         );
-        json_file::save(file, FORMAT, &next)?;
+        json_file::save(&self.file, FORMAT, &next)?;
         *self = next;
         Ok(())
     }
@@ -73,7 +72,7 @@ mod tests {
         std::fs::write(&file, format_1).unwrap();
         let mut attachments = Attachments::load(&file).unwrap();
         assert_eq!(attachments.of("/a".as_ref(), None).unwrap().as_str(), "etl");
-        attachments.set(&AttachTarget::Cgroup("/a".into()), None, &file).unwrap();
+        attachments.set(&AttachTarget::Cgroup("/a".into()), None).unwrap();
 
         let reloaded = Attachments::load(&file).unwrap();
         assert_eq!(reloaded.of("/a".as_ref(), None), None);

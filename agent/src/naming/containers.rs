@@ -3,7 +3,6 @@
 //! Names come from files that the runtimes keep, not from their sockets, so a runtime that hangs
 //! cannot hold up the agent.
 
-use std::fmt;
 use std::fs;
 use std::path::PathBuf;
 
@@ -13,10 +12,14 @@ use serde::de::DeserializeOwned;
 use super::workloads;
 use crate::config::Pods;
 
-#[derive(Debug)]
+/// It prints as its name by ID.
+#[derive(Debug, strum::Display)]
 pub enum Container {
+    #[strum(to_string = "docker:{0:.12}")]
     Docker(String),
+    #[strum(to_string = "podman:{0:.12}")]
     Podman(String),
+    #[strum(to_string = "k8s:{0:.12}")]
     Pod(String),
 }
 
@@ -41,17 +44,6 @@ impl Container {
         uid.map(Self::Pod)
             .or_else(|| docker.filter(id).map(|id| Self::Docker(id.into())))
             .or_else(|| podman.filter(id).map(|id| Self::Podman(id.into())))
-    }
-}
-
-/// Its name by ID.
-impl fmt::Display for Container {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Docker(id) => write!(f, "docker:{id:.12}"),
-            Self::Podman(id) => write!(f, "podman:{id:.12}"),
-            Self::Pod(uid) => write!(f, "k8s:{uid:.12}"),
-        }
     }
 }
 

@@ -51,7 +51,7 @@ impl Queue {
 
     /// A second handle on a queue of some process.
     pub fn from_socket(socket: OwnedFd, number: u16) -> Self {
-        Self { socket: socket.into(), number }
+        Self { socket: Socket(socket), number }
     }
 
     /// Whether the kernel has all that a queue needs. It loads the modules, and changes nothing.
@@ -78,7 +78,6 @@ impl Queue {
     /// the kernel had dropped already.
     pub fn receive<'a>(&self, buffer: &'a mut [u8]) -> Option<QueuedPacket<'a>> {
         let length = self.socket.receive(buffer).ok()?;
-        nfqueue::is_packet(&buffer[..length]).then_some(())?;
         QueuedPacket::parse(&buffer[..length])
     }
 
@@ -94,6 +93,6 @@ const REFUSED_RULES: &str =
 
 impl AsFd for Queue {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.0.as_fd()
     }
 }

@@ -1,6 +1,6 @@
 //! Netfilter's netlink socket, and the form of its messages.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use anyhow::Context;
 use netlink_packet_core::{
@@ -74,7 +74,7 @@ impl NetlinkMessagePayload for &Message {
 }
 
 /// It belongs to the network namespace of the thread that opened it, and keeps that alive.
-pub struct Socket(OwnedFd);
+pub struct Socket(pub OwnedFd);
 
 impl Socket {
     pub fn open() -> anyhow::Result<Self> {
@@ -126,17 +126,5 @@ impl Socket {
     /// Reads one message, without waiting.
     pub fn receive(&self, buffer: &mut [u8]) -> Result<usize, Errno> {
         rustix::net::recv(&self.0, buffer, RecvFlags::DONTWAIT).map(|(length, _)| length)
-    }
-}
-
-impl From<OwnedFd> for Socket {
-    fn from(socket: OwnedFd) -> Self {
-        Self(socket)
-    }
-}
-
-impl AsFd for Socket {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

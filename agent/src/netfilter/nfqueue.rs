@@ -18,13 +18,11 @@ pub struct QueuedPacket<'a> {
     pub start: &'a [u8],
 }
 
-pub fn is_packet(message: &[u8]) -> bool {
-    let packet = (NFNL_SUBSYS_QUEUE << 8 | NFQNL_MSG_PACKET) as u16;
-    NetlinkBuffer::new(message).is_ok_and(|message| message.message_type() == packet)
-}
-
 impl<'a> QueuedPacket<'a> {
+    /// None for any other kind of message.
     pub(super) fn parse(message: &'a [u8]) -> Option<Self> {
+        let packet = (NFNL_SUBSYS_QUEUE << 8 | NFQNL_MSG_PACKET) as u16;
+        NetlinkBuffer::new(message).ok().filter(|message| message.message_type() == packet)?;
         let attributes = message.get(NetlinkHeader::LEN + SUBHEADER_BYTES..)?;
         let (mut header, mut start, mut length) = (None, &[][..], None);
         for attribute in NlasIterator::new(attributes).ok()? {

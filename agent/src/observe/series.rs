@@ -81,9 +81,7 @@ mod tests {
     use super::*;
 
     fn one_nanosecond() -> Usage {
-        let mut usage = Usage::default();
-        usage.add(CpuTime, 1);
-        usage
+        Usage::from_iter([(CpuTime, 1)])
     }
 
     #[test]

@@ -253,15 +253,10 @@ fn combine(cgroups: Enforcement, daemons: Enforcement) -> Enforcement {
         (true, true) => Enforcement {
             demand: cgroups.demand + daemons.demand,
             failure,
-            mechanism: Some(
-                cgroups
-                    .mechanism
-                    .iter()
-                    .map(String::as_str)
-                    .chain([MECHANISM])
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ),
+            mechanism: cgroups
+                .mechanism
+                .map(|own| format!("{own}, {MECHANISM}"))
+                .or(daemons.mechanism),
             burst: cgroups.burst + daemons.burst,
             ..cgroups
         },

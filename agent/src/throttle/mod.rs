@@ -157,16 +157,8 @@ impl Throttles {
         let mut reports: Vec<_> =
             unreported.filter_map(|id| self.report_on_cgroups(id, &observer.tree)).collect();
         if had_network || !self.on_network.is_empty() {
-            let (shares, Observer { tree, probes, .. }) =
-                (Vec::from_iter(&self.on_network), observer);
-            reports.extend(self.network.apply(
-                &shares,
-                &self.coverages,
-                tree,
-                &mut probes.network,
-                &self.journal,
-                now,
-            ));
+            let Self { network, on_network, coverages, journal, .. } = self;
+            reports.extend(network.apply(on_network, coverages, observer, journal, now));
         }
 
         let mut is_due = is_distributed;

@@ -149,16 +149,11 @@ mod tests {
             tree.apply(tenantry_probes::CgroupEvent::Populated(id, true), began);
         }
         let share = Share {
-            limit: 1,
-            workflow: hog.parse().unwrap(),
-            point: Point::Cpu,
-            device: None,
-            rate: 1.0,
-            is_paced: false,
             low_priority: Some(LowPriority {
                 behind: ["web.service".parse().unwrap()].into(),
                 spared: ["db.service".parse().unwrap()].into(),
             }),
+            ..crate::throttle::example_share(1, hog, Point::Cpu, 1.0)
         };
         let (mut coverages, mut priorities) = (Coverages::default(), Priorities::default());
         coverages.set_workflows([&share.workflow].into_iter());

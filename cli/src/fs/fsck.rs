@@ -6,7 +6,7 @@ use tenantry_hdfs::wire::LocatedBlock;
 
 use super::{Entry, Session};
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, Failure};
+use crate::output::{self, Column, Failure};
 
 #[derive(Args)]
 pub struct Fsck {
@@ -101,20 +101,15 @@ impl Fsck {
 
 impl Findings {
     fn print(&self) -> anyhow::Result<()> {
-        let row = |file: &Finding| {
-            let counts = [file.blocks.len(), file.missing_blocks, file.under_replicated_blocks];
-            let words = [if file.is_open { "open" } else { "closed" }.into(), file.path.clone()];
-            counts.map(|count| count.to_string()).into_iter().chain(words).collect()
-        };
+        let columns: &[Column<Finding>] = &[
+            (Number("BLOCKS"), |file| file.blocks.len().to_string()),
+            (Number("MISSING"), |file| file.missing_blocks.to_string()),
+            (Number("TOO FEW REPLICAS"), |file| file.under_replicated_blocks.to_string()),
+            (Text("STATE"), |file| if file.is_open { "open" } else { "closed" }.into()),
+            (Text("PATH"), |file| file.path.clone()),
+        ];
         if !self.details.is_empty() {
-            let headings = [
-                Number("BLOCKS"),
-                Number("MISSING"),
-                Number("TOO FEW REPLICAS"),
-                Text("STATE"),
-                Text("PATH"),
-            ];
-            output::print(output::table(&headings, self.details.iter().map(row)) + "\n")?;
+            output::print(output::table_of(columns, &self.details) + "\n")?;
         }
         let Self { files, open_files, blocks, missing_blocks, under_replicated_blocks, .. } = self;
         print_line!(

@@ -13,7 +13,7 @@ use tenantry_hdfs::wire::{
 
 use super::{Entry, Session, join, make_directory};
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, bytes};
+use crate::output::{self, Column, bytes};
 
 #[derive(Args)]
 pub struct Ls {
@@ -46,16 +46,16 @@ impl Ls {
                 &json!({"entries": entries.iter().map(as_json).collect::<Vec<_>>()}),
             );
         }
-        let headings = [
-            Text("MODE"),
-            Number("REPLICAS"),
-            Text("OWNER"),
-            Text("GROUP"),
-            Number("SIZE"),
-            Text("MODIFIED"),
-            Text("PATH"),
+        let columns: &[Column<Entry>] = &[
+            (Text("MODE"), |entry| mode_letters(&entry.status)),
+            (Number("REPLICAS"), |entry| if_file(entry, entry.status.replication().to_string())),
+            (Text("OWNER"), |entry| entry.status.owner.clone()),
+            (Text("GROUP"), |entry| entry.status.group.clone()),
+            (Number("SIZE"), |entry| if_file(entry, bytes(entry.status.length))),
+            (Text("MODIFIED"), |entry| modified(&entry.status)),
+            (Text("PATH"), |entry| entry.path.clone()),
         ];
-        output::print(output::table(&headings, entries.into_iter().map(as_row)))
+        output::print(output::table_of(columns, &entries))
     }
 }
 
@@ -95,13 +95,8 @@ pub fn mode_letters(status: &FileStatus) -> String {
     [kind].into_iter().chain(letters).chain(status.has_acl().then_some('+')).collect()
 }
 
-fn as_row(entry: Entry) -> Vec<String> {
-    let (mode, modified, is_file) =
-        (mode_letters(&entry.status), modified(&entry.status), !entry.is_directory());
-    let Entry { path, status } = entry;
-    let [replicas, size] = [status.replication().to_string(), bytes(status.length)]
-        .map(|it| if is_file { it } else { "-".into() });
-    vec![mode, replicas, status.owner, status.group, size, modified, path]
+fn if_file(entry: &Entry, figure: String) -> String {
+    if entry.is_directory() { "-".into() } else { figure }
 }
 
 #[derive(Args)]

@@ -11,7 +11,7 @@ use tenantry_yarn::{ApplicationId, ConnectOptions, Resources};
 
 use crate::cluster::Cluster;
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, bytes};
+use crate::output::{self, Column, bytes};
 
 #[derive(Args)]
 pub struct List {
@@ -50,39 +50,24 @@ impl List {
         let mut jobs = cluster.session(self.connect)?.reader()?.call_blocking(calls::LIST, &())?;
         jobs.retain(|job| !(self.active && job.state.is_final()));
         if self.json {
-            output::print_json(&json!({"jobs": jobs}))
-        } else {
-            output::print(table(&jobs))
+            return output::print_json(&json!({"jobs": jobs}));
         }
+        output::print(output::table_of(COLUMNS, &jobs))
     }
 }
 
-fn table(jobs: &[Status]) -> String {
-    let headings = [
-        Text("JOB"),
-        Text("STATE"),
-        Number("DONE"),
-        Number("TIME"),
-        Number("CONTAINERS"),
-        Text("QUEUE"),
-        Text("WORKFLOW"),
-        Text("NAME"),
-    ];
-    let row = |job: &Status| {
-        let seconds = job.elapsed_ms() / 1000;
-        vec![
-            job.id.job(),
-            job.state.name(),
-            format!("{}%", (job.done * 100.0).floor()),
-            humantime::format_duration(Duration::from_secs(seconds)).to_string(),
-            job.containers.to_string(),
-            job.queue.clone(),
-            job.workflow.clone(),
-            job.name.clone(),
-        ]
-    };
-    output::table(&headings, jobs.iter().map(row))
-}
+const COLUMNS: &[Column<Status>] = &[
+    (Text("JOB"), |job| job.id.job()),
+    (Text("STATE"), |job| job.state.name()),
+    (Number("DONE"), |job| format!("{}%", (job.done * 100.0).floor())),
+    (Number("TIME"), |job| {
+        humantime::format_duration(Duration::from_secs(job.elapsed_ms() / 1000)).to_string()
+    }),
+    (Number("CONTAINERS"), |job| job.containers.to_string()),
+    (Text("QUEUE"), |job| job.queue.clone()),
+    (Text("WORKFLOW"), |job| job.workflow.clone()),
+    (Text("NAME"), |job| job.name.clone()),
+];
 
 impl JobArgs {
     pub fn status(self, cluster: &Cluster) -> anyhow::Result<()> {
@@ -92,7 +77,7 @@ impl JobArgs {
             return output::print_json(&job);
         }
         let (progress, cost) = (&job.progress, job.cost);
-        let mut lines = vec![table(std::slice::from_ref(&job)), String::new()];
+        let mut lines = vec![output::table_of(COLUMNS, [&job]), String::new()];
         lines.extend(
             progress
                 .stages

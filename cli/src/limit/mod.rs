@@ -18,7 +18,7 @@ use self::apply::Apply;
 pub use self::rates::Limits;
 use crate::cluster::{Cluster, answer};
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, Failure, or_unknown};
+use crate::output::{self, Column, Failure, or_unknown};
 use crate::{flags, spelling};
 
 #[derive(Subcommand)]
@@ -119,10 +119,9 @@ impl Limit {
                     AuditRequest { since_seconds: since.map(|period| period.as_secs_f64()) };
                 let reply = answer(cluster.controller().await?.list_audit(request)).await?;
                 if json {
-                    output::print_json(&reply)
-                } else {
-                    output::print(audit_table(reply.changes))
+                    return output::print_json(&reply);
                 }
+                output::print(output::table_of(AUDIT_COLUMNS, &reply.changes))
             }
         }
     }
@@ -239,70 +238,51 @@ fn show(reply: &LimitsReply, json: bool) -> anyhow::Result<()> {
 
 /// The limits, with the remarks on each below them.
 pub fn table(limits: &[LimitRow]) -> String {
-    let headings = [
-        Text("WORKFLOW"),
-        Text("POINT"),
-        Text("SCOPE"),
-        Number("RATE"),
-        Number("MEASURED"),
-        Number("BURST"),
-        Text("ENFORCED"),
-        Text("SOURCE"),
-        Text("EXPIRES"),
+    let columns: &[Column<LimitRow>] = &[
+        (Text("WORKFLOW"), |limit| limit.workflow.clone()),
+        (Text("POINT"), |limit| limit.point.clone()),
+        (Text("SCOPE"), |limit| limit.scope.clone()),
+        (Number("RATE"), |limit| show_rate(limit, limit.rate)),
+        (Number("MEASURED"), |limit| or_unknown(limit.measured, |rate| show_rate(limit, rate))),
+        (Number("BURST"), show_burst),
+        (Text("ENFORCED"), |limit| match limit.enforced {
+            true => format!("by {}", limit.mechanism.as_deref().unwrap_or("n/a")),
+            false => "no".into(),
+        }),
+        (Text("SOURCE"), |limit| limit.source.clone()),
+        (Text("EXPIRES"), |limit| limit.expires.clone().unwrap_or_else(|| "never".into())),
     ];
-    let cells = |limit: &LimitRow| {
-        let burst = |amount: f64| match Unit::named(limit.unit.as_deref()) {
-            Unit::Cores => format!("{:.1} ms", amount * 1e3),
-            Unit::Bytes => output::bytes(amount as u64),
-            _ => format!("{}", amount.ceil()),
-        };
-        vec![
-            limit.workflow.clone(),
-            limit.point.clone(),
-            limit.scope.clone(),
-            show_rate(limit, limit.rate),
-            or_unknown(limit.measured, |rate| show_rate(limit, rate)),
-            or_unknown(limit.burst, burst),
-            if limit.enforced {
-                format!("by {}", limit.mechanism.as_deref().unwrap_or("n/a"))
-            } else {
-                "no".into()
-            },
-            limit.source.clone(),
-            limit.expires.clone().unwrap_or_else(|| "never".into()),
-        ]
-    };
-    let mut text = output::table(&headings, limits.iter().map(cells));
+    let mut text = output::table_of(columns, limits);
     for limit in limits {
         let reason = limit.reason.as_ref().map(|reason| format!("set for this reason: {reason}"));
         for remark in limit.caveat.iter().chain(&reason) {
-            text += &format!(
-                "\n* {} {}: {}",
-                output::printable(&limit.workflow),
-                output::printable(&limit.point),
-                output::printable(remark)
-            );
+            text += "\n";
+            text += &output::printable(&format!("* {} {}: {remark}", limit.workflow, limit.point));
         }
     }
     text
 }
 
-fn audit_table(changes: Vec<AuditRow>) -> String {
-    let headings = [
-        Text("TIME"),
-        Text("CALLER"),
-        Text("ACTION"),
-        Text("WORKFLOW"),
-        Text("POINT"),
-        Text("SCOPE"),
-        Number("RATE"),
-        Text("REASON"),
-    ];
-    let cells = |change: AuditRow| {
-        let rate = unit_at(&change.point).show(change.rate);
-        let rate = if change.point.is_empty() { String::new() } else { rate };
-        let AuditRow { time, caller, action, workflow, point, scope, reason, .. } = change;
-        vec![time, caller, action, workflow, point, scope, rate, reason.unwrap_or_default()]
-    };
-    output::table(&headings, changes.into_iter().map(cells))
+fn show_burst(limit: &LimitRow) -> String {
+    or_unknown(limit.burst, |amount| match Unit::named(limit.unit.as_deref()) {
+        Unit::Cores => format!("{:.1} ms", amount * 1e3),
+        Unit::Bytes => output::bytes(amount as u64),
+        _ => format!("{}", amount.ceil()),
+    })
 }
+
+const AUDIT_COLUMNS: &[Column<AuditRow>] = &[
+    (Text("TIME"), |change| change.time.clone()),
+    (Text("CALLER"), |change| change.caller.clone()),
+    (Text("ACTION"), |change| change.action.clone()),
+    (Text("WORKFLOW"), |change| change.workflow.clone()),
+    (Text("POINT"), |change| change.point.clone()),
+    (Text("SCOPE"), |change| change.scope.clone()),
+    (
+        Number("RATE"),
+        |AuditRow { point, rate, .. }| {
+            if point.is_empty() { String::new() } else { unit_at(point).show(*rate) }
+        },
+    ),
+    (Text("REASON"), |change| change.reason().into()),
+];

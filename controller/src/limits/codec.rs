@@ -12,28 +12,28 @@ use crate::stored::{StoredChange, StoredLimit, StoredPolicy, StoredState};
 use crate::usage::unix_ms;
 
 pub fn encode_change(change: &Change) -> Vec<u8> {
-    StoredChange::from(change).encode_to_vec()
+    stored_change(change).encode_to_vec()
 }
 
 pub fn decode_change(bytes: &[u8]) -> anyhow::Result<Change> {
-    StoredChange::decode(bytes)?.try_into()
+    change_from(StoredChange::decode(bytes)?)
 }
 
 pub fn encode_store(store: &LimitStore) -> Vec<u8> {
-    let limits = store.limits().map(Into::into).collect();
-    let audit = store.audit.iter().map(Into::into).collect();
-    StoredState { limits, audit, last_id: store.last_id, policy: store.policy().map(Into::into) }
+    let limits = store.limits().map(stored_limit).collect();
+    let audit = store.audit.iter().map(stored_change).collect();
+    StoredState { limits, audit, last_id: store.last_id, policy: store.policy().map(stored_policy) }
         .encode_to_vec()
 }
 
 pub fn decode_store(bytes: &[u8]) -> anyhow::Result<LimitStore> {
     let StoredState { limits, audit, last_id, policy } = StoredState::decode(bytes)?;
-    let by_id = |stored: StoredLimit| Ok((stored.id, stored.try_into()?));
+    let by_id = |stored: StoredLimit| Ok((stored.id, limit_from(stored)?));
     Ok(LimitStore {
         limits: limits.into_iter().map(by_id).collect::<anyhow::Result<_>>()?,
-        audit: audit.into_iter().map(TryInto::try_into).collect::<anyhow::Result<_>>()?,
+        audit: audit.into_iter().map(change_from).collect::<anyhow::Result<_>>()?,
         last_id,
-        policy: policy.map(TryInto::try_into).transpose()?,
+        policy: policy.map(policy_from).transpose()?,
     })
 }
 
@@ -41,84 +41,66 @@ fn time_at(unix_ms: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(unix_ms)
 }
 
-impl From<&Change> for StoredChange {
-    fn from(change: &Change) -> Self {
-        Self {
-            unix_ms: unix_ms(change.time),
-            caller: change.caller.clone(),
-            action: change.action.to_string(),
-            limits: change.limits.iter().map(Into::into).collect(),
-            policy: change.policy.as_ref().map(Into::into),
-            note: change.note.clone(),
-            cleared: change.cleared.iter().map(Into::into).collect(),
-        }
+fn stored_change(change: &Change) -> StoredChange {
+    StoredChange {
+        unix_ms: unix_ms(change.time),
+        caller: change.caller.clone(),
+        action: change.action.to_string(),
+        limits: change.limits.iter().map(stored_limit).collect(),
+        policy: change.policy.as_ref().map(stored_policy),
+        note: change.note.clone(),
+        cleared: change.cleared.iter().map(stored_limit).collect(),
     }
 }
 
-impl TryFrom<StoredChange> for Change {
-    type Error = anyhow::Error;
+fn change_from(stored: StoredChange) -> anyhow::Result<Change> {
+    Ok(Change {
+        time: time_at(stored.unix_ms),
+        caller: stored.caller,
+        action: stored.action.parse().ok().context("unknown action")?,
+        limits: stored.limits.into_iter().map(limit_from).collect::<Result<_, _>>()?,
+        policy: stored.policy.map(policy_from).transpose()?,
+        note: stored.note,
+        cleared: stored.cleared.into_iter().map(limit_from).collect::<Result<_, _>>()?,
+    })
+}
 
-    fn try_from(stored: StoredChange) -> anyhow::Result<Self> {
-        Ok(Self {
-            time: time_at(stored.unix_ms),
-            caller: stored.caller,
-            action: stored.action.parse().ok().context("unknown action")?,
-            limits: stored.limits.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-            policy: stored.policy.map(TryInto::try_into).transpose()?,
-            note: stored.note,
-            cleared: stored.cleared.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-        })
+fn stored_policy(policy: &PolicyFile) -> StoredPolicy {
+    StoredPolicy { text: policy.text.clone(), is_shadow: policy.is_shadow }
+}
+
+fn policy_from(stored: StoredPolicy) -> anyhow::Result<PolicyFile> {
+    PolicyFile::new(stored.text, stored.is_shadow)
+}
+
+fn stored_limit(limit: &Limit) -> StoredLimit {
+    StoredLimit {
+        id: limit.id,
+        workflow: limit.workflow.to_string(),
+        point: limit.point.to_string(),
+        host: limit.scope.host().map(ToString::to_string),
+        device: limit.scope.device().map(ToString::to_string),
+        rate: limit.rate.per_second(),
+        run: if let Source::Run(run) = limit.source { Some(run) } else { None },
+        expires_unix_ms: limit.expires.map(unix_ms),
+        reason: limit.reason.clone(),
     }
 }
 
-impl From<&PolicyFile> for StoredPolicy {
-    fn from(policy: &PolicyFile) -> Self {
-        Self { text: policy.text.clone(), is_shadow: policy.is_shadow }
-    }
-}
-
-impl TryFrom<StoredPolicy> for PolicyFile {
-    type Error = anyhow::Error;
-
-    fn try_from(stored: StoredPolicy) -> anyhow::Result<Self> {
-        Self::new(stored.text, stored.is_shadow)
-    }
-}
-
-impl From<&Limit> for StoredLimit {
-    fn from(limit: &Limit) -> Self {
-        Self {
-            id: limit.id,
-            workflow: limit.workflow.to_string(),
-            point: limit.point.to_string(),
-            host: limit.scope.host().map(ToString::to_string),
-            device: limit.scope.device().map(ToString::to_string),
-            rate: limit.rate.per_second(),
-            run: if let Source::Run(run) = limit.source { Some(run) } else { None },
-            expires_unix_ms: limit.expires.map(unix_ms),
-            reason: limit.reason.clone(),
-        }
-    }
-}
-
-impl TryFrom<StoredLimit> for Limit {
-    type Error = anyhow::Error;
-
-    fn try_from(stored: StoredLimit) -> anyhow::Result<Self> {
-        let point: AnyPoint = stored.point.parse()?;
-        let [host, device] = [stored.host, stored.device].map(|it| it.map(|it| it.parse()));
-        Ok(Self {
-            id: stored.id,
-            workflow: stored.workflow.parse()?,
-            scope: Scope::new(host.transpose()?, device.transpose()?),
-            rate: Rate::new(stored.rate, point.unit())?,
-            point,
-            source: stored.run.map_or(Source::Operator, Source::Run),
-            expires: stored.expires_unix_ms.map(time_at),
-            low_priority: None,
-            reason: stored.reason,
-        })
-    }
+fn limit_from(stored: StoredLimit) -> anyhow::Result<Limit> {
+    let point: AnyPoint = stored.point.parse()?;
+    let [host, device] = [stored.host, stored.device].map(|it| it.map(|it| it.parse()));
+    Ok(Limit {
+        id: stored.id,
+        workflow: stored.workflow.parse()?,
+        scope: Scope::new(host.transpose()?, device.transpose()?),
+        rate: Rate::new(stored.rate, point.unit())?,
+        point,
+        source: stored.run.map_or(Source::Operator, Source::Run),
+        expires: stored.expires_unix_ms.map(time_at),
+        low_priority: None,
+        reason: stored.reason,
+    })
 }
 
 #[cfg(test)]

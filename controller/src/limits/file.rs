@@ -101,18 +101,10 @@ impl Entry {
         let limit = |(point, rate, offset): (AnyPoint, Rate, usize)| {
             let device = self.device.clone().filter(|_| point.is_disk());
             ensure!(self.host.is_some() || device.is_none(), "say which host the device is on");
-            let limit = Limit {
-                id: 0,
-                workflow: workflow.clone(),
-                rate: Rate::new(rate.per_second(), point.unit())?,
-                point,
-                scope: Scope::new(self.host.clone(), device),
-                source: Source::Operator,
-                expires: self.expires,
-                low_priority: None,
-                reason: self.reason.clone(),
-            };
-            Ok((limit, offset))
+            let rate = Rate::new(rate.per_second(), point.unit())?;
+            let limit =
+                Limit::new(workflow.clone(), point, Scope::new(self.host.clone(), device), rate);
+            Ok((Limit { expires: self.expires, reason: self.reason.clone(), ..limit }, offset))
         };
         self.rates.into_iter().map(limit).collect()
     }

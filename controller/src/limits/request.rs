@@ -62,20 +62,14 @@ fn set(req: &SetLimitsRequest, store: &LimitStore, now: SystemTime) -> Result<Ve
     let expires = term.transpose()?.map(|term| now + term);
     req.reason.as_deref().map(reason).transpose()?;
 
+    let source = req.run.map_or(Source::Operator, Source::Run);
     let mut limits = Vec::new();
     for ((point, rate), id) in req.rates.iter().zip(store.last_id + 1..) {
         let point: AnyPoint = point.parse().map_err(|why| invalid("rates", why))?;
-        limits.push(Limit {
-            id,
-            workflow: workflow.clone(),
-            scope: scope(req, &point)?,
-            rate: Rate::new(*rate, point.unit()).map_err(|why| invalid(point.name(), why))?,
-            point,
-            source: req.run.map_or(Source::Operator, Source::Run),
-            expires,
-            low_priority: None,
-            reason: req.reason.clone(),
-        });
+        let scope = scope(req, &point)?;
+        let rate = Rate::new(*rate, point.unit()).map_err(|why| invalid(point.name(), why))?;
+        let limit = Limit::new(workflow.clone(), point, scope, rate);
+        limits.push(Limit { id, source, expires, reason: req.reason.clone(), ..limit });
     }
 
     if limits.is_empty() {

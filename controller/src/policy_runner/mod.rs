@@ -127,16 +127,13 @@ fn limits_of(governor: &Governor, host: &Label, now: Now) -> BTreeMap<LimitKey, 
     for ((resource, workflow), active) in governor.throttles_on(host) {
         let lease = Duration::from_secs_f64((active.renewed_at + LEASE - now.steady).max(0.0));
         for (point, rate) in &active.rates {
+            let scope = Scope::new(Some(host.clone()), device_of(resource));
             let limit = Limit {
-                id: 0,
-                workflow: workflow.clone(),
-                point: point.clone(),
-                scope: Scope::new(Some(host.clone()), device_of(resource)),
-                rate: *rate,
                 source: Source::Policy,
                 expires: Some(now.wall + lease),
                 low_priority: active.throttle.low_priority.clone(),
                 reason: Some(format!("at {resource}, {}", active.throttle.reason)),
+                ..Limit::new(workflow.clone(), point.clone(), scope, *rate)
             };
             let key = (workflow.clone(), point.clone(), limit.scope.clone());
             if limits.get(&key).is_none_or(|other| rate.per_second() < other.rate.per_second()) {

@@ -3,8 +3,6 @@
 //! Series are by top-level workflow only. So jobs never become labels, and a sum over any metric
 //! counts nothing twice.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashMap;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tenantry_api::v1::{LimitRow, SloRow};
@@ -152,14 +150,11 @@ impl Metrics {
             slo.latency_seconds.inspect(|seconds| latency.with_label_values(&values).set(*seconds));
         }
 
-        let mut counts = BTreeMap::from([("true", 0.0), ("false", 0.0)]);
-        for limit in limits {
-            *counts.entry(if limit.enforced { "true" } else { "false" }).or_default() += 1.0;
-        }
         let family = page.gauges("limits", "Limits that are set.", &["enforced"])?;
-        counts
-            .iter()
-            .for_each(|(enforced, count)| family.with_label_values(&[enforced]).set(*count));
+        for enforced in [true, false] {
+            let count = limits.iter().filter(|limit| limit.enforced == enforced).count();
+            family.with_label_values(&[enforced.to_string()]).set(count as f64);
+        }
         page.gauges("agents", "Agents that are connected.", &[])?
             .with_label_values::<&str>(&[])
             .set(agents as f64);

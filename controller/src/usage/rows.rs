@@ -68,9 +68,7 @@ pub mod examples {
     }
 
     pub fn cpu(nanoseconds: u64) -> Usage {
-        let mut usage = Usage::default();
-        usage.add(Counter::CpuTime, nanoseconds);
-        usage
+        Usage::from_iter([(Counter::CpuTime, nanoseconds)])
     }
 
     pub fn total_cpu(rows: &Rows) -> u64 {

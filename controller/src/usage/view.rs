@@ -135,8 +135,7 @@ mod tests {
         {
             rows.add(&key(name, host), &cpu(seconds * 1_000_000_000));
         }
-        let mut read = Usage::default();
-        read.add(Counter::DiskReads, 1);
+        let read = Usage::from_iter([(Counter::DiskReads, 1)]);
         rows.add(&RowKey { device: "sda".parse().ok(), ..key("etl2", "a") }, &read);
 
         let view = View::new(&workflow.map(Into::into), &by.map(Into::into)).unwrap();

@@ -125,6 +125,12 @@ pub struct LowPriority {
 }
 
 impl Limit {
+    /// An operator's, which has no ID yet and does not expire.
+    pub fn new(workflow: Workflow, point: AnyPoint, scope: Scope, rate: Rate) -> Self {
+        let (id, source, expires, low_priority, reason) = (0, Source::Operator, None, None, None);
+        Self { id, workflow, point, scope, rate, source, expires, low_priority, reason }
+    }
+
     /// Setting a limit replaces the one with the same key.
     pub fn key(&self) -> (Workflow, AnyPoint, Scope, Source) {
         (self.workflow.clone(), self.point.clone(), self.scope.clone(), self.source)

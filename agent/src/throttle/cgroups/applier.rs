@@ -3,7 +3,6 @@
 //! A target is looked at when its rates change, when anybody writes to it, and after a failure.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -87,7 +86,8 @@ pub struct Applier {
     /// Whether some controller may no longer be needed.
     has_spare_controllers: bool,
     controllers: Controllers,
-    watcher: Watcher,
+    /// Its descriptor is readable when a target has been written to.
+    pub watcher: Watcher,
     units: UnitThread,
 }
 
@@ -312,12 +312,5 @@ impl Applier {
                     .insert((*state.retry_at.insert(now + state.retry_after), target.clone()));
             }
         }
-    }
-}
-
-impl AsFd for Applier {
-    /// Readable when a target has been written to.
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.watcher.as_fd()
     }
 }

@@ -148,12 +148,9 @@ impl Targets {
 
     /// Looks at every process again, after events were lost or the journal was replayed.
     pub fn resync(&mut self, journal: &UndoLock, now: Instant) {
-        self.covered
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.note_entered(id));
+        for (id, covered) in &self.covered {
+            self.unplaced.insert(*id, (covered.member.path.clone(), true));
+        }
         self.v1.iter_mut().flatten().for_each(|v1| v1.release_misplaced(journal, now));
     }
 

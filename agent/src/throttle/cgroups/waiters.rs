@@ -99,11 +99,8 @@ impl Scanner {
         if waiters.iter().any(|waiter| matches!(waiter.wait, Wait::Page(_))) {
             let still: HashSet<_> =
                 self.tasks.unusual()?.iter().map(|task| (task.thread, task.switches)).collect();
-            for waiter in waiters
-                .iter_mut()
-                .filter(|waiter| !still.contains(&(waiter.thread, waiter.switches)))
-            {
-                waiter.is_over = true;
+            for waiter in &mut waiters {
+                waiter.is_over = !still.contains(&(waiter.thread, waiter.switches));
             }
         }
         self.last = Some((now, cpu_time().saturating_sub(began)));

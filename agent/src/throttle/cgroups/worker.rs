@@ -121,7 +121,7 @@ impl Worker {
                     self.next_deadline(now).map(|at| at.saturating_duration_since(now).try_into());
                 let mut ready = [
                     PollFd::new(&*self.mailbox, PollFlags::IN),
-                    PollFd::new(&self.applier, PollFlags::IN),
+                    PollFd::new(&self.applier.watcher, PollFlags::IN),
                 ];
                 poll(&mut ready, timeout.transpose()?.as_ref()).ok();
             }

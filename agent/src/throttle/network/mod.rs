@@ -22,7 +22,7 @@ use tenantry_model::{LimitId, Point, Workflow};
 use tenantry_policy::Demand;
 use tenantry_probes::{
     BucketId, BucketReader, Buckets, Direction, Error, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
-    NetworkProbe, kernel_now,
+    kernel_now,
 };
 
 use self::plan::{Plan, Wanted, plan};
@@ -30,7 +30,7 @@ use self::threads::Threads;
 use self::traffic::{Reading, Traffic};
 use super::coverage::Coverages;
 use super::{Share, failed};
-use crate::observe::probes::Loaded;
+use crate::observe::Observer;
 use crate::tree::{CgroupId, Tree};
 use crate::undo::Journal;
 
@@ -69,17 +69,16 @@ impl NetworkLimits {
     /// are not confirmed yet, and most of the time those that stay idle.
     pub fn apply(
         &mut self,
-        shares: &[&Share],
+        shares: &[Share],
         coverages: &Coverages,
-        tree: &Tree,
-        probe: &mut Loaded<NetworkProbe>,
+        Observer { tree, probes, .. }: &mut Observer,
         journal: &Journal,
         now: Instant,
     ) -> Vec<Enforcement> {
         let fail_all = |why: String| {
             shares.iter().map(|share| failed(share.limit, why.clone())).collect::<Vec<_>>()
         };
-        let probe = match probe {
+        let probe = match &mut probes.network {
             Ok(probe) => probe,
             Err(why) => return fail_all(format!("the network probe did not load: {why}")),
         };
@@ -100,7 +99,7 @@ impl NetworkLimits {
             None => {
                 let kernel_time = kernel_now();
                 let is_opening = self.threads.iter().flatten().any(Threads::is_opening_queues);
-                let report = |share: &&Share| {
+                let report = |share: &Share| {
                     if self.stays_idle(share, kernel.reader(), now) {
                         return None;
                     }
@@ -124,13 +123,13 @@ impl NetworkLimits {
     /// Brings the kernel's chains in line with the limits and the tree, if either has changed.
     fn follow(
         &mut self,
-        shares: &[&Share],
+        shares: &[Share],
         coverages: &Coverages,
         tree: &Tree,
         kernel: &mut Buckets,
         now: Instant,
     ) -> Result<(), Error> {
-        let is_same = |((limit, workflow, point), share): (&(_, _, _), &&Share)| {
+        let is_same = |((limit, workflow, point), share): (&(_, _, _), &Share)| {
             (limit, workflow, point) == (&share.limit, &share.workflow, &share.point)
         };
         if let Some((limits, version)) = &self.planned

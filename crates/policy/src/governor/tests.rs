@@ -7,6 +7,10 @@ fn governor(rules: &str) -> Governor {
     Governor::new(toml::from_str(rules).unwrap(), false)
 }
 
+fn decisions_on(governor: &mut Governor, sample: &Sample, now: Seconds) -> Vec<Decision> {
+    governor.on_report(sample, &CallGraph::default(), now)
+}
+
 /// The decisions on a sample that has just ended, with their rates for reading.
 fn report(governor: &mut Governor, sample: &Sample) -> Vec<String> {
     let line = |decision: &Decision| {
@@ -17,11 +21,7 @@ fn report(governor: &mut Governor, sample: &Sample) -> Vec<String> {
             .map(|(_, rate)| format!(" {:.2}", rate.per_second() / 1e8));
         format!("{} {}{}", decision.action.name(), decision.workflow, rates.collect::<String>())
     };
-    governor
-        .on_report(sample, &CallGraph::default(), sample.start + sample.length)
-        .iter()
-        .map(line)
-        .collect()
+    decisions_on(governor, sample, sample.start + sample.length).iter().map(line).collect()
 }
 
 fn with_latency(mut sample: Sample, milliseconds: u64) -> Sample {
@@ -63,18 +63,10 @@ fn a_host_past_the_cap_is_refused_once_and_gets_its_turn_when_a_lease_lapses() {
 #[test]
 fn a_report_from_before_the_last_change_changes_nothing() {
     let governor = &mut governor("kind = 'latency-slo'\nworkflow.web.latency = '10ms'");
-    assert_eq!(
-        governor
-            .on_report(&with_latency(sample(0.0, &UNFAIR), 45), &CallGraph::default(), 5.0)
-            .len(),
-        1
-    );
+    let slow = |start| with_latency(sample(start, &UNFAIR), 45);
+    assert_eq!(decisions_on(governor, &slow(0.0), 5.0).len(), 1);
     for start in [1.0, 2.0, 3.0] {
-        assert!(
-            governor
-                .on_report(&with_latency(sample(start, &UNFAIR), 45), &CallGraph::default(), 5.1)
-                .is_empty()
-        );
+        assert!(decisions_on(governor, &slow(start), 5.1).is_empty());
     }
 }
 
@@ -185,11 +177,8 @@ fn a_wait_behind_itself_on_another_host_excuses_no_culprit() {
 
 #[test]
 fn a_reader_that_is_throttled_has_room_to_write() {
-    let decisions = governor("kind = 'bottleneck-fair'").on_report(
-        &sample(0.0, &UNFAIR),
-        &CallGraph::default(),
-        1.0,
-    );
+    let governor = &mut governor("kind = 'bottleneck-fair'");
+    let decisions = decisions_on(governor, &sample(0.0, &UNFAIR), 1.0);
     let rates =
         decisions[0].rates.iter().map(|(point, rate)| (point.name(), rate.per_second().round()));
     assert_eq!(rates.collect::<Vec<_>>(), [("disk-read", 5e7), ("disk-write", 2.5e7)]);

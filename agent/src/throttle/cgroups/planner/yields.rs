@@ -87,12 +87,10 @@ struct Seen {
 }
 
 struct Trial {
-    thread: u32,
-    switches: u64,
+    /// As it was when the trial began.
+    waiter: Waiter,
     since: Instant,
     idle_scans: u32,
-    wait: Wait,
-    name: String,
 }
 
 /// A yield that helped.
@@ -140,15 +138,7 @@ impl Yields {
                 .collect();
             suspects.sort_by_key(|suspect| !self.yields.contains_key(suspect));
             if let Some(&suspect) = suspects.first() {
-                let Waiter { thread, switches, .. } = *waiter;
-                let trial = Trial {
-                    thread,
-                    switches,
-                    since: now,
-                    idle_scans: 0,
-                    wait: waiter.wait,
-                    name: waiter.name.clone(),
-                };
+                let trial = Trial { waiter: waiter.clone(), since: now, idle_scans: 0 };
                 self.trials.insert(suspect.clone(), trial);
             }
         }
@@ -219,8 +209,8 @@ impl Yields {
 
     fn judge_trials(&mut self, waiters: &[Waiter], in_flight: &InFlight, now: Instant) {
         for (suspect, mut trial) in std::mem::take(&mut self.trials) {
-            let waiter = waiters.iter().find(|waiter| waiter.thread == trial.thread);
-            let has_moved = waiter.is_none_or(|waiter| waiter.switches != trial.switches);
+            let waiter = waiters.iter().find(|waiter| waiter.thread == trial.waiter.thread);
+            let has_moved = waiter.is_none_or(|waiter| waiter.switches != trial.waiter.switches);
             let device =
                 waiter.and_then(
                     |waiter| if let Wait::Page(device) = waiter.wait { device } else { None },
@@ -228,12 +218,12 @@ impl Yields {
             trial.idle_scans += u32::from(oldest(in_flight, device).is_none());
             let is_cleared =
                 !has_moved && trial.idle_scans >= IDLE_SCANS && suspect.1 != Resource::Cpu;
-            let longest = if trial.wait == Wait::Lock { MAX_LOCK_TRIAL } else { MAX_TRIAL };
+            let longest = if trial.waiter.wait == Wait::Lock { MAX_LOCK_TRIAL } else { MAX_TRIAL };
             if waiter.is_some() && !is_cleared && now < trial.since + longest {
                 self.trials.insert(suspect, trial);
                 continue;
             }
-            let is_on_page = matches!(trial.wait, Wait::Page(_));
+            let is_on_page = matches!(trial.waiter.wait, Wait::Page(_));
             if !is_on_page {
                 let repaid_at = self.repaid_at.entry(suspect.clone()).or_insert(now);
                 *repaid_at = now.max(*repaid_at) + (now - trial.since) * REPAYMENT_FACTOR;
@@ -245,8 +235,9 @@ impl Yields {
                 let hold_off = recurs.map_or(Duration::ZERO, |last| {
                     (2 * last.hold_off).clamp(FIRST_HOLD_OFF, MAX_HOLD_OFF)
                 });
-                self.yields.insert(suspect, Yield { waiter: trial.name, ended_at: now, hold_off });
-            } else if let Some(seen) = self.seen.get_mut(&trial.thread) {
+                let waiter = trial.waiter.name;
+                self.yields.insert(suspect, Yield { waiter, ended_at: now, hold_off });
+            } else if let Some(seen) = self.seen.get_mut(&trial.waiter.thread) {
                 seen.cleared.push(suspect);
             }
         }

@@ -91,6 +91,12 @@ fn linear(loads: &Loads) -> f64 {
     2.0 + 20.0 * loads.competing
 }
 
+/// Puts a queue in the way of `web`'s replies.
+fn reply_delay(mean: f64, deviation: f64) -> impl Fn(&mut Sample) {
+    let delay = QueueDelay { mean, deviation };
+    move |sample| _ = sample.reply_delays.insert("web".parse().unwrap(), delay)
+}
+
 fn misses(latencies: &[f64]) -> usize {
     latencies.iter().filter(|milliseconds| **milliseconds > 10.0).count()
 }
@@ -330,15 +336,7 @@ fn a_backlog_at_the_client_hides_no_culprit() {
 #[test]
 fn a_queue_on_the_way_out_counts_towards_the_latency() {
     let mut host = Host::new(1, "");
-    host.run_with(
-        1,
-        |_| 1.0,
-        |sample| {
-            _ = sample
-                .reply_delays
-                .insert("web".parse().unwrap(), QueueDelay { mean: 0.05, deviation: 0.0 })
-        },
-    );
+    host.run_with(1, |_| 1.0, reply_delay(0.05, 0.0));
     assert_eq!(host.log, ["throttle hog0"]);
 }
 
@@ -374,12 +372,7 @@ fn a_light_neighbour_is_not_throttled_for_a_wait_behind_unwatched_work() {
 fn the_late_replies_meet_a_queue_when_it_is_longest() {
     let logs = [0.001, 0.003].map(|deviation| {
         let mut host = Host::new(1, "");
-        let delay = |sample: &mut Sample| {
-            _ = sample
-                .reply_delays
-                .insert("web".parse().unwrap(), QueueDelay { mean: 0.004, deviation })
-        };
-        host.run_with(1, |_| 1.0, delay);
+        host.run_with(1, |_| 1.0, reply_delay(0.004, deviation));
         host.log.len()
     });
     assert_eq!(logs, [0, 1]);
@@ -448,8 +441,7 @@ fn a_surge_on_another_host_is_not_taken_for_harm() {
 fn a_queue_on_the_way_out_that_grows_is_not_taken_for_harm() {
     let mut host = Host::new(1, "");
     for mean in [0.015, 0.05, 0.05] {
-        let delay = QueueDelay { mean, deviation: 0.0 };
-        host.run_with(1, |_| 1.0, |it| _ = it.reply_delays.insert("web".parse().unwrap(), delay));
+        host.run_with(1, |_| 1.0, reply_delay(mean, 0.0));
     }
     assert_eq!(host.log, ["throttle hog0"]);
 }
@@ -498,13 +490,8 @@ fn a_culprit_can_be_cut_and_raised_again_once_it_is_exempt_no_longer() {
 #[test]
 fn a_steady_queue_on_the_way_out_hides_no_harm() {
     let mut host = Host::new(1, "");
-    let delay = QueueDelay { mean: 0.02, deviation: 0.0 };
     for milliseconds in [10.0, 35.0, 35.0] {
-        host.run_with(
-            1,
-            |_| milliseconds,
-            |it| _ = it.reply_delays.insert("web".parse().unwrap(), delay),
-        );
+        host.run_with(1, |_| milliseconds, reply_delay(0.02, 0.0));
     }
     assert_eq!(host.log, ["throttle hog0", "release hog0"]);
 }
