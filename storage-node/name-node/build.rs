@@ -2,5 +2,7 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    Ok(prost_build::compile_fds(protox::compile(["edits.proto"], ["proto"])?)?)
+    let mut config = prost_build::Config::new();
+    config.enum_attribute("Edit.change", "#[derive(derive_more::From)]");
+    Ok(config.compile_fds(protox::compile(["edits.proto"], ["proto"])?)?)
 }

@@ -6,17 +6,20 @@ use std::sync::Arc;
 
 use crate::{Channel, Denial, Identity, LocalUser, Origin, Peer, Right, Role};
 
-/// What a connection and a request have proved.
-#[derive(Clone, Debug)]
+/// What a connection and a request have proved. It displays as in the audit trail.
+#[derive(Clone, Debug, derive_more::Display)]
 pub enum Caller {
     /// Anybody on loopback, in plaintext. They may read.
+    #[display("an anonymous caller")]
     Anonymous,
     /// One who may do anything, by their name in the audit trail: root or the daemon's own user,
     /// whoever has its token, or any remote client of a store that allows plaintext.
     Admin(String),
     /// Any other user of this host, with a submitter's rights.
+    #[display("{} (uid {})", _0.name.escape_debug(), _0.uid)]
     Local(Arc<LocalUser>),
     /// The holder of a certificate or of a signed token.
+    #[display("{} ({}) from {_1}", _0.name.escape_debug(), _0.role)]
     Verified(Identity, IpAddr),
 }
 
@@ -101,19 +104,5 @@ impl Caller {
     /// Writes what it does to the daemon's log.
     pub fn audit(&self, action: impl fmt::Display) {
         tracing::info!("audit: {self}: {}", action.to_string().escape_debug());
-    }
-}
-
-/// As in the audit trail.
-impl fmt::Display for Caller {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Anonymous => f.write_str("an anonymous caller"),
-            Self::Admin(name) => f.write_str(name),
-            Self::Local(user) => write!(f, "{} (uid {})", user.name.escape_debug(), user.uid),
-            Self::Verified(Identity { name, role, .. }, ip) => {
-                write!(f, "{} ({role}) from {ip}", name.escape_debug())
-            }
-        }
     }
 }

@@ -1,7 +1,6 @@
 //! A cap on the connections of each peer, so that one cannot use up a port's.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,13 +13,16 @@ const MAX_PER_PEER: u64 = 2048;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// Whom a connection counts against.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub enum PeerKey {
+    #[display("the local user {_0}")]
     Uid(u32),
     /// All on this host whom the kernel has not named.
+    #[display("an unidentified local user")]
     Unidentified,
     Ip(IpAddr),
     /// Of a certificate, at one address.
+    #[display("{} at {_1}", _0.escape_debug())]
     Certificate(String, IpAddr),
 }
 
@@ -72,17 +74,6 @@ impl Drop for Permit {
         match counts.get_mut(&self.1) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(counts.remove(&self.1)),
-        }
-    }
-}
-
-impl fmt::Display for PeerKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Uid(uid) => write!(f, "the local user {uid}"),
-            Self::Unidentified => f.write_str("an unidentified local user"),
-            Self::Ip(ip) => ip.fmt(f),
-            Self::Certificate(name, ip) => write!(f, "{} at {ip}", name.escape_debug()),
         }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rustls::pki_types::CertificateDer;
 use rustls::{CommonState, ServerConfig, ServerConnection};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_blocking;
@@ -74,8 +73,7 @@ struct Handshaker {
     is_local: bool,
     uid: Option<u32>,
     permit: Option<Arc<Permit>>,
-    tls: Option<Arc<ServerConfig>>,
-    roots: Vec<CertificateDer<'static>>,
+    credentials: Option<Arc<Credentials>>,
     allow_plaintext: bool,
 }
 
@@ -150,18 +148,8 @@ impl Port {
             None if is_local => Some(self.connections.admit(PeerKey::Unidentified)?),
             None => Some(self.connections.admit(PeerKey::Ip(ip))?),
         };
-        let (tls, roots) = Credentials::current()
-            .map(|own| (own.server.clone(), own.roots.clone()))
-            .unwrap_or_default();
-        Some(Handshaker {
-            ip,
-            is_local,
-            uid,
-            permit,
-            tls,
-            roots,
-            allow_plaintext: self.allow_plaintext,
-        })
+        let (credentials, allow_plaintext) = (Credentials::current(), self.allow_plaintext);
+        Some(Handshaker { ip, is_local, uid, permit, credentials, allow_plaintext })
     }
 }
 
@@ -171,10 +159,10 @@ impl Accepted {
         let Self { stream, handshaker } = self;
         let open = async move {
             let mut first = [0];
-            if let Some(tls) = &handshaker.tls
+            if let Some(tls) = handshaker.tls()
                 && stream.peek(&mut first).await.map(|_| first == [HANDSHAKE])?
             {
-                let stream = TlsAcceptor::from(tls.clone()).accept(stream).await?;
+                let stream = TlsAcceptor::from(tls).accept(stream).await?;
                 let peer = handshaker.secure(stream.get_ref().1)?;
                 return Ok((Either::Right(Box::new(stream.into())), peer));
             }
@@ -196,10 +184,10 @@ impl Accepted {
             socket.set_nonblocking(false)?;
             socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
             let mut first = [0];
-            if let Some(tls) = &handshaker.tls
+            if let Some(tls) = handshaker.tls()
                 && socket.peek(&mut first).map(|_| first == [HANDSHAKE])?
             {
-                let mut session = ServerConnection::new(tls.clone()).map_err(io::Error::other)?;
+                let mut session = ServerConnection::new(tls).map_err(io::Error::other)?;
                 session.complete_io(&mut &socket)?;
                 let peer = handshaker.secure(&session)?;
                 return Ok((Stream::new(socket, Some(session.into())), peer));
@@ -210,9 +198,13 @@ impl Accepted {
 }
 
 impl Handshaker {
+    fn tls(&self) -> Option<Arc<ServerConfig>> {
+        self.credentials.as_ref()?.server.clone()
+    }
+
     /// May block, unless the peer is remote or privileged.
     fn plain(&self) -> Peer {
-        let is_allowed = self.tls.is_none() || self.allow_plaintext;
+        let is_allowed = self.tls().is_none() || self.allow_plaintext;
         let user = |uid| LocalUser::privileged(uid).unwrap_or_else(|| LocalUser::look_up(uid));
         self.peer(if is_allowed { Channel::Plain } else { Channel::Rejected }, self.uid.map(user))
     }
@@ -224,11 +216,9 @@ impl Handshaker {
     }
 
     fn secure(&self, session: &CommonState) -> io::Result<Peer> {
-        let identity = session
-            .peer_certificates()
-            .map(|chain| Identity::of_chain(chain, &self.roots))
-            .transpose();
-        let identity = identity.map_err(io::Error::other)?;
+        let roots = self.credentials.as_ref().map_or(&[][..], |own| &own.roots);
+        let identity = session.peer_certificates().map(|chain| Identity::of_chain(chain, roots));
+        let identity = identity.transpose().map_err(io::Error::other)?;
         // The daemons and the tenants of a host share its address, and must not share a cap.
         let _permit = match (&self.permit, &identity) {
             (Some(permit), Some(identity)) => {

@@ -20,6 +20,13 @@ impl Damaged {
     }
 }
 
+/// The message for something stored whose format this release does not read.
+pub fn unknown_format(what: impl Display, found: impl Display, known: impl Display) -> String {
+    format!(
+        "{what} has format {found} and this Tenantry reads {known}; run the release that wrote it"
+    )
+}
+
 /// The CRC32C of the `parts`, one after another.
 pub fn checksum(parts: &[&[u8]]) -> u32 {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);

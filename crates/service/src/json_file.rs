@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::integrity::{Damaged, checksum};
+use crate::integrity::{Damaged, checksum, unknown_format};
 use crate::write_atomically;
 
 #[derive(Serialize, Deserialize)]
@@ -41,11 +41,7 @@ pub fn format_of(file: &Path) -> anyhow::Result<u32> {
 /// Reads a file that has this `format`.
 pub fn load<T: DeserializeOwned>(file: &Path, format: u32) -> anyhow::Result<T> {
     let Envelope { format: found, contents, .. } = read(file)?;
-    ensure!(
-        found == format,
-        "{} has format {found} and this Tenantry reads {format}; run the release that wrote it",
-        file.display()
-    );
+    ensure!(found == format, unknown_format(file.display(), found, format));
     Ok(serde_json::from_str(contents.get()).map_err(|why| Damaged::new(file, why))?)
 }
 

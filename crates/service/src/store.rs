@@ -10,7 +10,7 @@ use redb::{Database, ReadableDatabase, TableDefinition, WriteTransaction};
 use rustix::io::Errno;
 
 use crate::dir::open_private;
-use crate::integrity::Damaged;
+use crate::integrity::{Damaged, unknown_format};
 
 /// A few named numbers beside the real tables.
 pub(crate) const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
@@ -69,10 +69,7 @@ impl Store {
             Err(why) => return Err(damaged(&why).into()),
         };
         if let Some(found) = found.filter(|found| found > version) {
-            anyhow::bail!(
-                "{} has format {found} and this Tenantry reads {version}; run the release that wrote it",
-                path.display()
-            );
+            anyhow::bail!(unknown_format(path.display(), found, version));
         }
         if found != Some(*version) {
             let migrated = commit(&database, |transaction| {

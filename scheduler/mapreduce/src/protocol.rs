@@ -1,9 +1,9 @@
 //! What the submitter, the master and the tasks tell one another. All three are one program.
 
-use std::fmt;
 use std::fs;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use tenantry_yarn::Name;
 use tenantry_yarn::status::Counters;
@@ -70,7 +70,8 @@ impl Kind {
 }
 
 /// One try at one task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[display("{}_{task:06}_{number}", &kind.name()[..1])]
 pub struct Attempt {
     pub kind: Kind,
     pub task: u32,
@@ -82,12 +83,6 @@ impl Attempt {
     /// Of its container, and of its output.
     pub fn name(self) -> Name {
         self.to_string().try_into().expect("letters, digits and underscores")
-    }
-}
-
-impl fmt::Display for Attempt {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}_{:06}_{}", &self.kind.name()[..1], self.task, self.number)
     }
 }
 

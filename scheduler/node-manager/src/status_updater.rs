@@ -16,6 +16,7 @@ use tenantry_service::journal::Fence;
 use tenantry_yarn::messages::{ContainerStatus, Exit, Heartbeat, HeartbeatResponse, Launch};
 use tenantry_yarn::status::Cost;
 use tenantry_yarn::{ContainerId, Resources, Signed, calls};
+use tokio::task::spawn_blocking;
 
 use crate::{Node, container, logs};
 
@@ -80,7 +81,7 @@ impl StatusUpdater {
                 .is_ok_and(|it| self.fence.admits(it.epoch, Instant::now()) && self.reconcile(it));
             if pruned_at.elapsed() > LOG_RETENTION_INTERVAL {
                 let node = self.node.clone();
-                in_the_background(move || {
+                spawn_blocking(move || {
                     node.logs.prune(logs::MAX_RETAINED_BYTES, |id| node.apps.get(id).is_none())
                 });
                 pruned_at = Instant::now();
@@ -155,10 +156,11 @@ impl StatusUpdater {
             let end = failure.map(|why| (Exit::Failed(format!("{why:#}")), Cost::default()));
             self.containers.insert(id, ContainerHandle { resources, should_stop, end });
         }
+        // Deleting files can take longer than a heartbeat may.
         for app in
             response.finished_applications.into_iter().filter_map(|id| self.node.apps.take(id))
         {
-            in_the_background(move || app.workflow.clone().scope(|| drop(app)));
+            spawn_blocking(move || app.workflow.clone().scope(|| drop(app)));
         }
         response.is_busy
     }
@@ -175,9 +177,4 @@ impl StatusUpdater {
         })?;
         Ok(())
     }
-}
-
-/// Deleting files can take longer than a heartbeat may.
-fn in_the_background(work: impl FnOnce() + Send + 'static) {
-    tokio::task::spawn_blocking(work);
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
+use tenantry_service::integrity::unknown_format;
 use tenantry_yarn::ApplicationId;
 
 use crate::cluster::Record;
@@ -35,10 +36,7 @@ pub struct JournalState {
 impl JournalState {
     pub fn apply(&mut self, entry: &[u8]) -> anyhow::Result<()> {
         let Entry { format, applications, drained, issued } = serde_json::from_slice(entry)?;
-        ensure!(
-            format == FORMAT,
-            "it has format {format} and this Tenantry reads {FORMAT}; run the release that wrote it"
-        );
+        ensure!(format == FORMAT, unknown_format("it", format, FORMAT));
         let records: Vec<Record> = serde_json::from_value(applications)?;
         self.issued.add(issued);
         records.iter().for_each(|record| self.issued.remove(record.submission.id));

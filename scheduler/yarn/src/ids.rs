@@ -1,15 +1,16 @@
 //! The names of applications and containers. All are safe as the names of files.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use tenantry_model::Workflow;
 
 /// As in YARN: `application_1766700000000_0001`. With `job_` in front, it is the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(try_from = "String", into = "String")]
+#[display("{}", self.with_prefix("application"))]
 pub struct ApplicationId {
     /// When the resource manager that gave it out had started, in milliseconds.
     pub stamp: u64,
@@ -47,12 +48,6 @@ pub fn check_tenant(tenant: &str, id: ApplicationId) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl fmt::Display for ApplicationId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.with_prefix("application"))
-    }
-}
-
 impl FromStr for ApplicationId {
     type Err = anyhow::Error;
 
@@ -81,7 +76,7 @@ impl From<ApplicationId> for String {
 }
 
 /// What a master calls one of its containers, or a file that it shares.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(try_from = "String")]
 pub struct Name(String);
 
@@ -115,14 +110,9 @@ impl TryFrom<String> for Name {
     }
 }
 
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// A container goes by its master's name for it, so no counter has to outlast a restart.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
+#[display("{}_{attempt:02}_{name}", application.with_prefix("container"))]
 pub struct ContainerId {
     /// Whose it is.
     pub application: ApplicationId,
@@ -130,12 +120,6 @@ pub struct ContainerId {
     pub attempt: u32,
     /// Unique within that attempt.
     pub name: Name,
-}
-
-impl fmt::Display for ContainerId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}_{:02}_{}", self.application.with_prefix("container"), self.attempt, self.name)
-    }
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
 //! CPU and memory, which are granted together.
 
-use std::fmt;
-use std::iter::Sum;
 use std::ops::{Add, Sub};
 
 use bytesize::ByteSize;
+use derive_more::{Display, Sum};
 use serde::{Deserialize, Serialize};
 
 /// What a node has, or a container holds. The arithmetic saturates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, Sum)]
+#[display("{cores} core{} and {}", if *cores == 1 { "" } else { "s" }, ByteSize(*memory_bytes))]
 pub struct Resources {
     /// None for a container that mostly waits, such as a master.
     pub cores: u32,
@@ -51,18 +51,5 @@ impl Sub for Resources {
             cores: self.cores.saturating_sub(other.cores),
             memory_bytes: self.memory_bytes.saturating_sub(other.memory_bytes),
         }
-    }
-}
-
-impl Sum for Resources {
-    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), Add::add)
-    }
-}
-
-impl fmt::Display for Resources {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let cores = if self.cores == 1 { "core" } else { "cores" };
-        write!(f, "{} {cores} and {}", self.cores, ByteSize(self.memory_bytes))
     }
 }

@@ -17,7 +17,7 @@ use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::web::{self, WebRequest};
 use tenantry_hdfs::wire::Algorithm;
-use tenantry_hdfs::{Key, Kind, Result, calls, client_workflow};
+use tenantry_hdfs::{Key, Kind, Result, bail, calls, client_workflow};
 use tenantry_service::Stop;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -88,7 +88,7 @@ fn create(mut name_node: Connection, req: &WebRequest) -> Result<Writer> {
     let has = |flag: &str| flags.iter().any(|given| given == flag);
     let overwrite = req.flag("overwrite")? || has("OVERWRITE");
     if overwrite && has("APPEND") {
-        return Err(Kind::BadParameter.because("a create cannot both append and overwrite"));
+        bail!(Kind::BadParameter, "a create cannot both append and overwrite");
     }
     if has("APPEND") && name_node.status(&req.path)?.is_some() {
         return Writer::append(name_node, &req.path);

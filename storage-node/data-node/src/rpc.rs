@@ -10,7 +10,7 @@ use tenantry_access::{Caller, Right};
 use tenantry_hdfs::control::{INIT_RECOVERY, UPDATE_REPLICA, admit};
 use tenantry_hdfs::rpc::{Call, Service};
 use tenantry_hdfs::wire::{Count, OnBlock, Recover, Replica};
-use tenantry_hdfs::{Key, Kind, Result, calls, system};
+use tenantry_hdfs::{Key, Kind, Result, bail, calls, system};
 use tenantry_meter::{Within, Workflow, spawn_blocking};
 
 use crate::Node;
@@ -39,7 +39,7 @@ impl Service for Methods {
 
     async fn handle(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
         if call.method != calls::VISIBLE_LENGTH.name {
-            return Err(Kind::NoSuchMethod.because(format!("{} is not supported", call.method)));
+            bail!(Kind::NoSuchMethod, "{} is not supported", call.method);
         }
         let (node, block) = (self.0.clone(), OnBlock::decode(&*call.body)?.block);
         let count = blocking(move || node.volume.visible_length(&block)).await?;

@@ -28,7 +28,7 @@ pub fn run(node: &Node, period: Duration) -> ! {
 
 fn scan(node: &Node, id: u64, rate: f64) -> Result<()> {
     let mut reader = node.volume.read(&Block { id, ..Block::default() })?;
-    for piece in reader.pieces(0..reader.length()) {
+    for piece in reader.pieces(0..reader.length) {
         let size = piece.end - piece.start;
         node.reads.throttle(size);
         reader.read(piece)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread;
 
 use parking_lot::Mutex;
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, ensure};
 use tenantry_meter::Workflow;
 
 const MAX_THREADS: usize = 4096;
@@ -42,9 +42,7 @@ impl Threads {
     fn take(&self, name: &str, max: usize) -> Result<Permit> {
         let mut counts = self.0.lock();
         let count = counts.entry(name.into()).or_default();
-        if *count >= max {
-            return Err(Kind::Busy.because(format!("this node has {max} such transfers already")));
-        }
+        ensure!(*count < max, Kind::Busy, "this node has {max} such transfers already");
         *count += 1;
         Ok(Permit(self.clone(), name.into()))
     }

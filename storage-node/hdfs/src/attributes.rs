@@ -10,19 +10,6 @@ use crate::wire::xattr::Namespace;
 use crate::wire::{AclEntry, FileStatus, Xattr};
 use crate::{Kind, Result};
 
-const CLASSES: [(Class, &str); 4] = [
-    (Class::User, "user"),
-    (Class::Group, "group"),
-    (Class::Mask, "mask"),
-    (Class::Other, "other"),
-];
-const NAMESPACES: [(Namespace, &str); 5] = [
-    (Namespace::User, "user"),
-    (Namespace::Trusted, "trusted"),
-    (Namespace::Security, "security"),
-    (Namespace::System, "system"),
-    (Namespace::Raw, "raw"),
-];
 const LETTERS: [(u32, char); 3] = [(4, 'r'), (2, 'w'), (1, 'x')];
 
 impl FileStatus {
@@ -55,8 +42,7 @@ impl AclEntry {
     fn parse(text: &str, with_permissions: bool) -> Option<Self> {
         let mut fields = text.split(':').peekable();
         let is_default = fields.next_if(|field| field.eq_ignore_ascii_case("default")).is_some();
-        let word = fields.next()?;
-        let (class, _) = CLASSES.iter().find(|(_, name)| name.eq_ignore_ascii_case(word))?;
+        let class: Class = fields.next()?.parse().ok()?;
         let name = fields.next().filter(|name| !name.is_empty()).map(Into::into);
         let letters = fields.next().filter(|letters| !letters.is_empty());
         let bit = |letter: char| match letter.to_ascii_lowercase() {
@@ -67,7 +53,7 @@ impl AclEntry {
             letters.unwrap_or_default().chars().try_fold(0, |all, it| Some(all | bit(it)?))?;
         let scope = if is_default { Scope::Default } else { Scope::Access };
         (letters.is_some() == with_permissions && fields.next().is_none()).then(|| Self {
-            class: (*class).into(),
+            class: class.into(),
             scope: scope.into(),
             access,
             name,
@@ -79,8 +65,7 @@ impl AclEntry {
 impl fmt::Display for AclEntry {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let scope = if self.scope() == Scope::Default { "default:" } else { "" };
-        let class = CLASSES[self.class() as usize].1;
-        write!(f, "{scope}{class}:{}:{}", self.name(), Self::letters(self.access))
+        write!(f, "{scope}{}:{}:{}", self.class(), self.name(), Self::letters(self.access))
     }
 }
 
@@ -89,8 +74,8 @@ impl Xattr {
     pub fn named(text: &str) -> Result<Self> {
         let parse = || {
             let (prefix, name) = text.split_once('.').filter(|(_, name)| !name.is_empty())?;
-            let (namespace, _) = NAMESPACES.iter().find(|it| it.1.eq_ignore_ascii_case(prefix))?;
-            Some(Self { namespace: (*namespace).into(), name: name.into(), value: None })
+            let namespace: Namespace = prefix.parse().ok()?;
+            Some(Self { namespace: namespace.into(), name: name.into(), value: None })
         };
         parse().ok_or_else(|| {
             Kind::BadArgument.because(format!("{text:?} is not a name like user.origin"))
@@ -122,7 +107,7 @@ impl Xattr {
 
     /// With its namespace.
     pub fn full_name(&self) -> String {
-        format!("{}.{}", NAMESPACES[self.namespace() as usize].1, self.name)
+        format!("{}.{}", self.namespace(), self.name)
     }
 }
 

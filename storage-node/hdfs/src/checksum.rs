@@ -1,7 +1,7 @@
 //! A checksum for each chunk of a block.
 
 use crate::wire::{Algorithm, Checksums};
-use crate::{Kind, Result, crc32c};
+use crate::{Kind, Result, bail, crc32c};
 
 /// The size of one checksum, which is big-endian.
 pub const SUM_BYTES: usize = 4;
@@ -54,7 +54,7 @@ impl Scheme {
     /// Checks `data`, which is at `offset` in its block.
     pub fn verify(self, data: &[u8], sums: &[u8], offset: u64) -> Result<()> {
         if sums.len() as u64 != self.sums_size(data.len() as u64) {
-            return Err(Kind::Checksum.because("the checksums do not cover the data"));
+            bail!(Kind::Checksum, "the checksums do not cover the data");
         }
         match self.sums(data).zip(sums.chunks(SUM_BYTES)).position(|(real, said)| real != said) {
             Some(chunk) => {
@@ -72,8 +72,10 @@ impl TryFrom<Checksums> for Scheme {
     fn try_from(said: Checksums) -> Result<Self> {
         let (algorithm, chunk_size) = (said.algorithm(), said.chunk_size);
         if algorithm == Algorithm::None || !CHUNK_SIZES.contains(&chunk_size) {
-            let why = "checksums must be CRC32 or CRC32C, over chunks of at most 1 MiB";
-            return Err(Kind::Unsupported.because(why));
+            bail!(
+                Kind::Unsupported,
+                "checksums must be CRC32 or CRC32C, over chunks of at most 1 MiB"
+            );
         }
         Ok(Self { algorithm, chunk_size })
     }

@@ -83,6 +83,24 @@ impl Kind {
     }
 }
 
+/// As anyhow's, with the [`Kind`] before the message.
+#[macro_export]
+macro_rules! bail {
+    ($kind:expr, $($message:tt)+) => {
+        return Err($kind.because(format_args!($($message)+)))
+    };
+}
+
+/// As anyhow's, with the [`Kind`] before the message.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($failure:tt)+) => {
+        if !$condition {
+            $crate::bail!($($failure)+);
+        }
+    };
+}
+
 impl Exception {
     /// Says what was being done.
     pub fn during(self, what: impl Display) -> Self {

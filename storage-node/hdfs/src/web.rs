@@ -16,7 +16,7 @@ use tenantry_access::{Caller, Channel, Denial, Port, Right, http};
 use tenantry_meter::{ServerLayer, Wire, Workflow};
 use tokio_util::sync::CancellationToken as Stop;
 
-use crate::{Exception, Kind, Result};
+use crate::{Exception, Kind, Result, bail};
 
 const PREFIX: &str = "/webhdfs/v1";
 
@@ -181,7 +181,7 @@ impl TryFrom<&Parts> for WebRequest {
     fn try_from(request: &Parts) -> Result<Self> {
         // A browser says this for a page's script or form, which could claim to be any user.
         if request.headers.contains_key(header::ORIGIN) {
-            return Err(Kind::Denied.because("a web page may not call WebHDFS"));
+            bail!(Kind::Denied, "a web page may not call WebHDFS");
         }
         let path = request.uri.path().strip_prefix(PREFIX).filter(|path| !path.is_empty());
         let path = percent_decode_str(path.unwrap_or("/")).decode_utf8();

@@ -9,7 +9,7 @@ use nix::unistd;
 use parking_lot::Mutex;
 use tenantry_access::local::SUPERGROUP;
 use tenantry_access::{Ownership, Right};
-use tenantry_hdfs::{Kind, Result, client_workflow};
+use tenantry_hdfs::{Kind, Result, bail, client_workflow};
 use tenantry_meter::Workflow;
 
 pub const MAX_NAME_BYTES: usize = 255;
@@ -93,9 +93,7 @@ impl Users {
 
     pub async fn find(&self, name: &str) -> Result<Arc<User>> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            return Err(
-                Kind::Denied.because(format!("a user's name has 1 to {MAX_NAME_BYTES} bytes"))
-            );
+            bail!(Kind::Denied, "a user's name has 1 to {MAX_NAME_BYTES} bytes");
         }
         let remembered = self.remembered.lock().get(name).cloned();
         if let Some((_, user)) = remembered.filter(|(since, _)| since.elapsed() < REMEMBER_FOR) {

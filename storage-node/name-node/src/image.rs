@@ -2,6 +2,7 @@
 
 use anyhow::{Context, ensure};
 use prost::Message;
+use tenantry_service::integrity::unknown_format;
 
 use crate::edits::edit::Change;
 use crate::edits::{Edit, Edits, Reply};
@@ -60,10 +61,7 @@ pub fn replay(record: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> 
             edit.change.context("an edit is of an unknown kind; run the release that wrote it")?;
         if let Change::Begin(begin) = &change {
             let found = begin.format;
-            ensure!(
-                (1..=FORMAT).contains(&found),
-                "it has format {found} and this Tenantry reads {FORMAT}; run the release that wrote it"
-            );
+            ensure!((1..=FORMAT).contains(&found), unknown_format("it", found, FORMAT));
         }
         namesystem.apply(&change);
     }

@@ -61,13 +61,10 @@ pub struct Standby {
 impl Journal {
     /// Checks that this master leads.
     pub fn require_lead(&self) -> Result<(), Standby> {
-        let leads = self.status.borrow().term.as_ref().is_some_and(Term::is_held);
-        if leads { Ok(()) } else { Err(self.standby()) }
-    }
-
-    /// What to tell a caller who needs the leader.
-    fn standby(&self) -> Standby {
-        Standby { master: self.master, leader: self.status.borrow().leader.clone() }
+        let status = self.status.borrow();
+        let leads = status.term.as_ref().is_some_and(Term::is_held);
+        let standby = || Standby { master: self.master, leader: status.leader.clone() };
+        leads.then_some(()).ok_or_else(standby)
     }
 
     /// Waits until calls can be answered. A master that is alone has no standby's answer to give.

@@ -1,12 +1,12 @@
 //! The kinds of master, and what each has in a data folder.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use crate::{DataDir, DirError, Lock};
 
 /// A daemon that has a journal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display, strum::IntoStaticStr)]
+#[display("{}", self.name().replace('-', " "))]
 #[strum(serialize_all = "kebab-case")]
 pub enum Master {
     /// Limits, the policy and the audit trail.
@@ -52,11 +52,5 @@ impl Master {
             Self::NameNode => vec![dir.store_token()],
             Self::ResourceManager => vec![dir.token(), dir.scheduler_token()],
         }
-    }
-}
-
-impl fmt::Display for Master {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.name().replace('-', " "))
     }
 }

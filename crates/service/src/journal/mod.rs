@@ -184,7 +184,7 @@ impl Journal {
         let (term, size) = match &self.backend {
             Backend::Etcd(etcd) => etcd.follow(replica, stop).await?,
             Backend::Embedded(embedded) => {
-                let term = Term::permanent(embedded.claim().await?, stop);
+                let term = Term::new(embedded.claim().await?, None, stop);
                 let size = self.backup().await?.load_into(replica);
                 (term, size.with_context(|| format!("cannot load {embedded}"))?)
             }

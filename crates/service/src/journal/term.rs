@@ -35,12 +35,9 @@ pub(super) struct Lease {
 }
 
 impl Term {
-    pub(super) fn permanent(epoch: Epoch, stop: &Stop) -> Self {
-        Self { epoch, lease: None, ended: stop.child_token() }
-    }
-
-    pub(super) fn leased(epoch: Epoch, lease: Arc<Lease>, stop: &Stop) -> Self {
-        Self { lease: Some(lease), ..Self::permanent(epoch, stop) }
+    /// Without a lease, it is for good.
+    pub(super) fn new(epoch: Epoch, lease: Option<Arc<Lease>>, stop: &Stop) -> Self {
+        Self { epoch, lease, ended: stop.child_token() }
     }
 
     /// Looks at the clock itself, since a process that was paused has not yet noticed anything.

@@ -4,7 +4,6 @@ mod datum;
 mod values;
 
 use std::marker::PhantomData;
-use std::ops::Deref;
 
 use anyhow::Result;
 
@@ -85,7 +84,9 @@ impl Output<'_> {
 }
 
 /// Where a map's or a combiner's records go. In a job with no reducer, their encodings are the output.
+#[derive(derive_more::Deref)]
 pub struct Emitter<'a, J> {
+    #[deref]
     output: Output<'a>,
     bytes: Vec<u8>,
     job: PhantomData<J>,
@@ -99,14 +100,6 @@ impl<J: Job> Emitter<'_, J> {
         let key_length = self.bytes.len();
         value.encode(&mut self.bytes);
         self.output.write(&self.bytes[..key_length], &self.bytes[key_length..])
-    }
-}
-
-impl<'a, J> Deref for Emitter<'a, J> {
-    type Target = Output<'a>;
-
-    fn deref(&self) -> &Output<'a> {
-        &self.output
     }
 }
 

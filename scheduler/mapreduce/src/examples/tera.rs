@@ -87,16 +87,8 @@ impl Job for Generate {
     }
 
     fn reduce(&mut self, key: Vec<u8>, values: &mut Values<Self>, out: &mut Output) -> Result<()> {
-        write_all(&key, values, out)
+        values.try_for_each(|value| out.write(&key, value))
     }
-}
-
-fn write_all(
-    key: &[u8],
-    mut values: impl Iterator<Item = Vec<u8>>,
-    out: &mut Output,
-) -> Result<()> {
-    values.try_for_each(|value| out.write(key, value))
 }
 
 /// It keeps the buffers of one record for the next.
@@ -118,7 +110,7 @@ impl Job for Sort {
     }
 
     fn reduce(&mut self, key: Vec<u8>, values: &mut Values<Self>, out: &mut Output) -> Result<()> {
-        write_all(&key, values, out)
+        values.try_for_each(|value| out.write(&key, value))
     }
 }
 

@@ -14,14 +14,8 @@ impl Tracker {
     /// How long an attempt has been able to work. A reducer could not finish before the maps had.
     pub(super) fn age(&self, attempt: Attempt) -> Option<Duration> {
         let began_at = self.live.get(&attempt)?.began_at?;
-        Some(
-            self.now
-                - if attempt.kind == Kind::Reduce {
-                    began_at.max(self.mapped_at)
-                } else {
-                    began_at
-                },
-        )
+        let able_at = if attempt.kind == Kind::Reduce { self.mapped_at } else { Duration::ZERO };
+        Some(self.now - began_at.max(able_at))
     }
 
     /// Speculates on the task that will end last, if a fresh start would end sooner. At most a tenth of

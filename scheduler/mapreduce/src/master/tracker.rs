@@ -210,17 +210,7 @@ impl Tracker {
 
     /// Answers with the map outputs that are new to a reducer, or with none if the task should end.
     pub fn on_report(&mut self, report: Report) -> Option<Vec<MapOutput>> {
-        let Report {
-            attempt,
-            node,
-            done,
-            activity,
-            status,
-            counters,
-            known_outputs,
-            unfetchable,
-            outcome,
-        } = report;
+        let Report { attempt, node, activity, counters, unfetchable, .. } = report;
         self.place(attempt, node.clone());
         let live = self.live.get_mut(&attempt).filter(|live| live.node.as_ref() == Some(&node))?;
         if self.stages[attempt.kind as usize].tasks[attempt.task as usize].losses == 0 {
@@ -230,13 +220,13 @@ impl Tracker {
             live.last_activity = (activity, self.now);
         }
         live.began_at.get_or_insert(self.now);
-        (live.done, live.status) = (done, status);
-        match outcome {
+        (live.done, live.status) = (report.done, report.status);
+        match report.outcome {
             Some(Ok(())) => self.on_success(MapOutput { attempt, node }, counters),
             Some(Err(why)) => self.fail(attempt, &why),
             None => unfetchable.into_iter().for_each(|(map, why)| self.on_fetch_failure(map, &why)),
         }
-        let updates = self.outputs.iter().skip(known_outputs).take(MAX_OUTPUTS_PER_REPLY);
+        let updates = self.outputs.iter().skip(report.known_outputs).take(MAX_OUTPUTS_PER_REPLY);
         Some(updates.filter(|_| attempt.kind == Kind::Reduce).cloned().collect())
     }
 

@@ -9,6 +9,7 @@ use super::batch::Batch;
 use super::{Disk, Merge, Run, RunWriter, merge_down};
 use crate::format::Sink;
 use crate::settings::JobConfig;
+use crate::task::join;
 use crate::{Plan, Records};
 
 /// With fewer spills, combining them again is not worth its cost.
@@ -71,7 +72,7 @@ impl Sink for Buffer<'_, '_> {
 impl Buffer<'_, '_> {
     fn await_spill(&mut self) -> Result<()> {
         if let Some((thread, _)) = self.spilling.take() {
-            self.runs.push(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            self.runs.push(join(thread)?);
         }
         Ok(())
     }

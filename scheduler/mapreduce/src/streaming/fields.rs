@@ -143,13 +143,8 @@ fn compare_numbers(a: &[u8], b: &[u8]) -> Ordering {
     match (parse(a), parse(b)) {
         ((true, a), (true, b)) => b.cmp(&a),
         ((false, a), (false, b)) => a.cmp(&b),
-        ((is_negative, _), _) => {
-            if is_negative {
-                Ordering::Less
-            } else {
-                Ordering::Greater
-            }
-        }
+        ((true, _), (false, _)) => Ordering::Less,
+        ((false, _), (true, _)) => Ordering::Greater,
     }
 }
 

@@ -51,16 +51,9 @@ struct Arguments {
 
 /// Submits a streaming job. The first word is the command's own name.
 pub fn submit(words: Vec<String>) -> Result<()> {
-    let Arguments {
-        mapper,
-        mut reducer,
-        combiner,
-        partitioner,
-        inputformat,
-        outputformat,
-        options,
-    } = submit::parse(words);
-    for (format, known) in [(inputformat, "TextInputFormat"), (outputformat, "TextOutputFormat")] {
+    let mut args: Arguments = submit::parse(words);
+    let formats = [(args.inputformat, "TextInputFormat"), (args.outputformat, "TextOutputFormat")];
+    for (format, known) in formats {
         if let Some(format) = format {
             ensure!(
                 class(&format) == known,
@@ -68,20 +61,20 @@ pub fn submit(words: Vec<String>) -> Result<()> {
             );
         }
     }
-    let mut settings = options.settings(NAME);
-    if reducer.take_if(|command| command == "NONE").is_some() {
+    let mut settings = args.options.settings(NAME);
+    if args.reducer.take_if(|command| command == "NONE").is_some() {
         settings.set(REDUCES, 0);
     }
     let given = [
-        (MAPPER, Some(&mapper)),
-        (REDUCER, reducer.as_ref()),
-        (COMBINER, combiner.as_ref()),
-        (PARTITIONER, partitioner.as_ref()),
+        (MAPPER, Some(&args.mapper)),
+        (REDUCER, args.reducer.as_ref()),
+        (COMBINER, args.combiner.as_ref()),
+        (PARTITIONER, args.partitioner.as_ref()),
     ];
     for (name, value) in given {
-        value.into_iter().for_each(|value| settings.set(name, options.relocate(value)));
+        value.into_iter().for_each(|value| settings.set(name, args.options.relocate(value)));
     }
-    options.run(settings, Program::Builtin(NAME.into()), &define)
+    args.options.run(settings, Program::Builtin(NAME.into()), &define)
 }
 
 pub fn define(settings: &Settings) -> Result<Definition> {

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{COMBINER, MAPPER, REDUCER, command};
 use crate::format::{Lines, Sink};
-use crate::task::{Context, Logic, Stage, TaskCounters};
+use crate::task::{Context, Logic, Stage, TaskCounters, join};
 use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -110,12 +110,7 @@ impl Logic for Pipes {
             let feeder = threads.spawn(|| pipe.feed(first, input, stdin));
             let stderr_reader = threads.spawn(|| read_stderr(stderr, &context.counters));
             let collected = pipe.collect(stdout, output).inspect_err(|_| drop(child.kill()));
-            let lost = |panic| std::panic::resume_unwind(panic);
-            (
-                feeder.join().unwrap_or_else(lost),
-                collected,
-                stderr_reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
+            (join(feeder), collected, join(stderr_reader))
         });
         let status = child.wait()?;
         let tail = fed.and(collected).and(tail)?;

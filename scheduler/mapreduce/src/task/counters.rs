@@ -112,40 +112,35 @@ impl TaskCounters {
         counters
     }
 
-    /// Counts the records that are read, and with a second counter their bytes.
+    /// Counts the records that are read.
     pub fn reading<'a>(
         &'a self,
         records: &'a mut dyn Records,
-        targets: (TaskCounter, Option<TaskCounter>),
+        counter: TaskCounter,
     ) -> impl Records {
-        Counted { counters: self, records, targets }
+        Counted { counters: self, records, counter }
     }
 
     /// Likewise those that are written.
-    pub fn writing<'a>(
-        &'a self,
-        sink: &'a mut dyn Sink,
-        targets: (TaskCounter, Option<TaskCounter>),
-    ) -> impl Sink {
+    pub fn writing<'a>(&'a self, sink: &'a mut dyn Sink, counter: TaskCounter) -> impl Sink {
         move |key: &[u8], value: &[u8]| {
-            self.count_record((key, value), targets);
+            self.count_record((key, value), counter);
             sink.put(key, value)
         }
     }
 
     /// Each of these counters has one writer at a time, which spares every record a locked addition.
     #[inline]
-    fn count_record(
-        &self,
-        (key, value): Record,
-        (records, bytes): (TaskCounter, Option<TaskCounter>),
-    ) {
+    fn count_record(&self, (key, value): Record, records: TaskCounter) {
         let add = |counter: TaskCounter, amount: u64| {
             self.framework[counter as usize].store(self.get(counter) + amount, Ordering::Relaxed);
         };
         add(records, 1);
-        if let Some(bytes) = bytes {
-            add(bytes, (key.len() + value.len()) as u64);
+        let bytes = (key.len() + value.len()) as u64;
+        match records {
+            TaskCounter::MapOutput => add(TaskCounter::MapOutputBytes, bytes),
+            TaskCounter::ReduceInput => add(TaskCounter::ReduceInputBytes, bytes),
+            _ => {}
         }
     }
 }
@@ -153,11 +148,11 @@ impl TaskCounters {
 struct Counted<'a> {
     counters: &'a TaskCounters,
     records: &'a mut dyn Records,
-    targets: (TaskCounter, Option<TaskCounter>),
+    counter: TaskCounter,
 }
 
 impl Records for Counted<'_> {
     fn next(&mut self) -> Result<Option<Record<'_>>> {
-        Ok(self.records.next()?.inspect(|record| self.counters.count_record(*record, self.targets)))
+        Ok(self.records.next()?.inspect(|record| self.counters.count_record(*record, self.counter)))
     }
 }

@@ -7,7 +7,8 @@ mod reporter;
 mod shuffle;
 mod shuffle_scheduler;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -67,6 +68,11 @@ pub fn run(assignment: &str, define: Define) -> Result<()> {
     })
 }
 
+/// Waits for a thread, and passes its panic on.
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
 impl Context<'_> {
     fn map(&self, split: &Split) -> Result<()> {
         let (Definition { plan, logic }, attempt) = (self.definition, self.assignment.attempt);
@@ -107,17 +113,9 @@ impl Context<'_> {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         let (read, written) = match stage {
-            Stage::Map => (
-                (TaskCounter::MapInput, None),
-                (TaskCounter::MapOutput, Some(TaskCounter::MapOutputBytes)),
-            ),
-            Stage::Combine => {
-                ((TaskCounter::CombineInput, None), (TaskCounter::CombineOutput, None))
-            }
-            Stage::Reduce => (
-                (TaskCounter::ReduceInput, Some(TaskCounter::ReduceInputBytes)),
-                (TaskCounter::ReduceOutput, None),
-            ),
+            Stage::Map => (TaskCounter::MapInput, TaskCounter::MapOutput),
+            Stage::Combine => (TaskCounter::CombineInput, TaskCounter::CombineOutput),
+            Stage::Reduce => (TaskCounter::ReduceInput, TaskCounter::ReduceOutput),
         };
         self.definition.logic.run(
             stage,

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tenantry_rpc::Client;
 
-use super::{Context, RETRY_DELAY, TaskCounter};
+use super::{Context, RETRY_DELAY, TaskCounter, join};
 use crate::Records;
 use crate::protocol::MapOutput;
 use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, merge_down};
@@ -55,9 +55,7 @@ pub fn gather(
     std::thread::scope(|threads| {
         let fetcher = || shuffle.work().inspect_err(|_| context.scheduler.abort());
         let fetchers: Vec<_> = (0..config.fetchers).map(|_| threads.spawn(fetcher)).collect();
-        fetchers
-            .into_iter()
-            .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        fetchers.into_iter().try_for_each(join)
     })?;
     let Fetched { in_memory, on_disk, .. } = shuffle.fetched.into_inner();
     let runs = merge_down(on_disk, config.merge_factor, 1, plan, disk)?;

@@ -141,10 +141,6 @@ impl Application {
         ContainerId { application: self.record.submission.id, attempt, name }
     }
 
-    pub fn master_placed(&mut self, node: String) {
-        self.set_attempt(AttemptState::Running { node });
-    }
-
     /// Decides the application, or begins another attempt.
     pub fn master_ended(&mut self, node: String, end: Exit, now: Duration) {
         self.set_attempt(AttemptState::Over { node, end: end.clone() });
@@ -181,7 +177,7 @@ impl Application {
         }
     }
 
-    fn set_attempt(&mut self, state: AttemptState) {
+    pub fn set_attempt(&mut self, state: AttemptState) {
         let last = self.record.attempts.len() - 1;
         self.record.attempts[last].state = state;
     }

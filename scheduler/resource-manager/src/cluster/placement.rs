@@ -8,7 +8,7 @@ use tenantry_yarn::{ApplicationId, Resources};
 
 use super::Cluster;
 use super::accounting::Accounting;
-use super::application::Pending;
+use super::application::{AttemptState, Pending};
 use super::container::{Container, State};
 
 /// After this, a node is kept for an ask that fits nowhere, or small ones could overtake it for ever.
@@ -100,7 +100,7 @@ impl Cluster {
         let application = self.applications.get_mut(&id).expect("it has just chosen");
         let Ask { name, command, resources, .. } = application.pending.remove(index).ask;
         if name.is_master() {
-            application.master_placed(node.clone());
+            application.set_attempt(AttemptState::Running { node: node.clone() });
             self.changed.insert(id);
         }
         let container = application.container(name);

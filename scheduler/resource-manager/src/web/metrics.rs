@@ -3,6 +3,7 @@
 use axum::extract::State;
 use tenantry_service::metrics::gauges;
 use tenantry_yarn::ApiError;
+use tenantry_yarn::status::NodeStatus;
 use tenantry_yarn::status::State::{Accepted, Running};
 
 use super::Shared;
@@ -17,21 +18,14 @@ pub async fn page(State(server): Shared) -> Result<String, ApiError> {
         (server.core.ask(Event::Overview).await?, server.core.ask(Event::List).await?);
     let (live, dead): (Vec<_>, Vec<_>) = overview.nodes.iter().partition(|node| node.is_alive);
     let count = |state| jobs.iter().filter(|job| job.state == state).count() as u64;
+    let cores = |of: fn(&NodeStatus) -> u32| live.iter().map(|it| u64::from(of(it))).sum();
     let figures = [
         ("scheduler_live_nodes", "Live node managers", live.len() as u64),
         ("scheduler_dead_nodes", "Dead node managers", dead.len() as u64),
         ("scheduler_running_jobs", "Jobs whose master runs", count(Running)),
         ("scheduler_waiting_jobs", "Jobs whose master waits for room", count(Accepted)),
-        (
-            "scheduler_cores",
-            "Cores on offer",
-            live.iter().map(|it| u64::from(it.capacity.cores)).sum(),
-        ),
-        (
-            "scheduler_held_cores",
-            "Cores that containers hold",
-            live.iter().map(|it| u64::from(it.held.cores)).sum(),
-        ),
+        ("scheduler_cores", "Cores on offer", cores(|it| it.capacity.cores)),
+        ("scheduler_held_cores", "Cores that containers hold", cores(|it| it.held.cores)),
     ];
     Ok(own + &gauges(&[], figures).map_err(ApiError::busy)?)
 }

@@ -1,16 +1,17 @@
 //! The whole name of a file in a store.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 const MAX_MASTERS: usize = 9;
 
 /// `hdfs://HOST:PORT/PATH`, or with standbys `hdfs://HOST:PORT,HOST:PORT/PATH`. As in Hadoop, nothing in the path is escaped.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(try_from = "String", into = "String")]
+#[display("hdfs://{name_node}{path}")]
 pub struct Url {
     name_node: String,
     path: String,
@@ -65,12 +66,6 @@ impl Url {
     /// A path that starts here.
     pub fn join(&self, relative: &str) -> Self {
         Self::new(self.name_node.clone(), &format!("{}/{relative}", self.path))
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "hdfs://{}{}", self.name_node, self.path)
     }
 }
 

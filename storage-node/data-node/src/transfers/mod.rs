@@ -58,12 +58,11 @@ fn serve_ops(stream: Stream, peer: &Peer, node: &Node) -> Result<()> {
     loop {
         link.set_read_timeout(IDLE_TIMEOUT)?;
         let admitted = Operation::read(&mut link.input).and_then(|operation| {
-            let is_change = matches!(operation, Operation::Write(_) | Operation::Copy(_));
-            Caller::by_connection(peer)?.require(if is_change {
-                Right::Write
-            } else {
-                Right::Read
-            })?;
+            let right = match operation {
+                Operation::Write(_) | Operation::Copy(_) => Right::Write,
+                Operation::Read(_) | Operation::Digest(_) => Right::Read,
+            };
+            Caller::by_connection(peer)?.require(right)?;
             let base = operation.base();
             Ok((node.key.check(base.token.as_ref(), base.block.id)?, operation))
         });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tenantry_access::Stream;
 use tenantry_hdfs::transfer::{Link, Packet, open_pipeline, read_message, write_message};
 use tenantry_hdfs::wire::{Ack, OpResponse, Stage, Status, WriteBlock};
-use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_hdfs::{Kind, Result, Scheme, ensure};
 
 use super::reply_error;
 use crate::Node;
@@ -120,9 +120,7 @@ impl BlockReceiver<'_> {
     }
 
     fn admit(&self, packet: &Packet, end: u64) -> Result<()> {
-        if end > self.capacity {
-            return Err(Kind::Io.because(format!("the block may have {} bytes", self.capacity)));
-        }
+        ensure!(end <= self.capacity, Kind::Io, "the block may have {} bytes", self.capacity);
         if !packet.data().is_empty() {
             self.node.writes.throttle(packet.data().len() as u64);
         }

@@ -7,7 +7,7 @@ use tenantry_hdfs::transfer::{Link, Pipeline, splice_packet, write_message, writ
 use tenantry_hdfs::wire::{
     self, DigestBlock, OpHeader, OpResponse, ReadBlock, Stage, WriteBlock, op_response,
 };
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 use tenantry_meter::Workflow;
 
 use super::reply_error;
@@ -22,7 +22,7 @@ pub fn send(request: &ReadBlock, link: &mut Link, node: &Node) -> Result<()> {
     let range = request.offset..request.offset.saturating_add(request.length);
     let opened = open(&request.header.base.block, range.end, node);
     let mut reader = opened.map_err(|why| reply_error(link, why))?;
-    let (scheme, mut number) = (reader.scheme(), 0);
+    let (scheme, mut number) = (reader.scheme, 0);
     let mut offset = scheme.chunk_start(range.start);
     let start = op_response::ReadInfo { checksums: scheme.into(), offset };
     write_message(&mut link.output, &OpResponse { info: Some(start), ..OpResponse::default() })?;
@@ -50,8 +50,8 @@ pub fn send(request: &ReadBlock, link: &mut Link, node: &Node) -> Result<()> {
 pub fn copy(mut header: OpHeader, targets: Vec<wire::Node>, node: &Node) -> Result<()> {
     let block = &mut header.base.block;
     let mut reader = open(block, block.length(), node)?;
-    (block.stamp, block.length) = (reader.stamp, Some(reader.length()));
-    let length = reader.length();
+    (block.stamp, block.length) = (reader.stamp, Some(reader.length));
+    let length = reader.length;
     let request = WriteBlock {
         header,
         stage: if reader.is_finished { Stage::CopyFinished } else { Stage::CopyOpen }.into(),
@@ -60,7 +60,7 @@ pub fn copy(mut header: OpHeader, targets: Vec<wire::Node>, node: &Node) -> Resu
         acknowledged: length,
         sent: length,
         new_stamp: 0,
-        checksums: reader.scheme().into(),
+        checksums: reader.scheme.into(),
     };
     let mut pipeline = Pipeline::open(request).map_err(|error| error.why)?;
     for piece in reader.pieces(0..length) {
@@ -74,11 +74,11 @@ pub fn copy(mut header: OpHeader, targets: Vec<wire::Node>, node: &Node) -> Resu
 /// The data is read too, so that a checksum is never given for a replica that has lost it.
 pub fn digest(request: &DigestBlock, node: &Node) -> Result<OpResponse> {
     if request.options.is_some_and(|options| options.kind() != MD5_OF_CHECKSUMS) {
-        return Err(Kind::Unsupported.because("composite CRCs are not supported"));
+        bail!(Kind::Unsupported, "composite CRCs are not supported");
     }
     let length = request.base.block.length();
     let mut reader = open(&request.base.block, length, node)?;
-    let (scheme, mut md5) = (reader.scheme(), Md5::new());
+    let (scheme, mut md5) = (reader.scheme, Md5::new());
     for piece in reader.pieces(0..length) {
         node.reads.throttle(piece.end - piece.start);
         let wanted = (piece.end.min(length) - piece.start) as usize;
@@ -86,7 +86,7 @@ pub fn digest(request: &DigestBlock, node: &Node) -> Result<OpResponse> {
     }
     let digest = op_response::Digest {
         chunk_size: scheme.chunk_size() as u32,
-        chunks: reader.length().div_ceil(scheme.chunk_size()),
+        chunks: reader.length.div_ceil(scheme.chunk_size()),
         md5: md5.finalize().to_vec(),
         algorithm: Some(scheme.algorithm().into()),
     };
@@ -95,10 +95,7 @@ pub fn digest(request: &DigestBlock, node: &Node) -> Result<OpResponse> {
 
 fn open<'a>(block: &wire::Block, least: u64, node: &'a Node) -> Result<Reader<'a>> {
     let reader = node.volume.read(block)?;
-    match reader.length() {
-        has if has < least => {
-            Err(Kind::Io.because(format!("block {} has {has} bytes, not {least}", block.id)))
-        }
-        _ => Ok(reader),
-    }
+    let has = reader.length;
+    ensure!(has >= least, Kind::Io, "block {} has {has} bytes, not {least}", block.id);
+    Ok(reader)
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use tenantry_hdfs::wire::Block;
-use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_hdfs::{Kind, Result, Scheme, ensure};
 
 use super::files::{Name, Phase};
 use super::{Replica, Slot, Volume, Writer};
@@ -24,9 +24,7 @@ impl Volume {
         let (slot, root) = (self.slot_or_insert(copy.name.block), &self.root);
         let (mut replica, name) = (slot.replica.lock(), Name { phase, ..copy.name });
         replica.require_worse_than(copy)?;
-        if !self.is_listed(name.block, &slot) {
-            return Err(Kind::Io.because("the block has just been removed"));
-        }
+        ensure!(self.is_listed(name.block, &slot), Kind::Io, "the block has just been removed");
         let moved = replica.name.remove(root).and_then(|()| {
             fs::rename(copy.name.data(root), name.data(root))?;
             fs::rename(copy.name.sums(root), name.sums(root))

@@ -193,6 +193,11 @@ impl Files {
         self.sums.write_all_at(sums, HEADER_BYTES + scheme.sums_size(offset))
     }
 
+    /// Stores the checksums of `data`, which is at `offset`.
+    pub fn write_sums_of(&self, data: &[u8], scheme: Scheme, offset: u64) -> io::Result<()> {
+        self.write_sums(Vec::from_iter(scheme.sums(data)).as_flattened(), scheme, offset)
+    }
+
     pub fn mark_written(&self, mark: Watermark) -> io::Result<()> {
         self.sums.write_all_at(bytes_of(&mark), offset_of!(Header, written) as u64)
     }

@@ -77,11 +77,7 @@ fn salvage(root: &Path, name: Name) -> Result<Replica> {
     for piece in pieces(scheme, 0..mark.length()) {
         data.resize((piece.end - piece.start) as usize, 0);
         files.read_data(&mut data, piece.start)?;
-        files.write_sums(
-            scheme.sums(&data).collect::<Vec<_>>().as_flattened(),
-            scheme,
-            piece.start,
-        )?;
+        files.write_sums_of(&data, scheme, piece.start)?;
     }
     let tail = data.split_off(scheme.chunk_start(data.len() as u64) as usize);
     let progress = Some(Box::new(Progress { scheme, mark, tail, is_salvaged: true }));

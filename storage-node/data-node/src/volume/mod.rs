@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{self, Block};
-use tenantry_hdfs::{Exception, Kind, Result, Scheme};
+use tenantry_hdfs::{Exception, Kind, Result, Scheme, bail};
 use tenantry_service::Space;
 
 use self::files::{Name, Phase, Watermark};
@@ -166,7 +166,7 @@ impl Volume {
         let replica = slot.replica.lock();
         replica.check(block)?;
         if replica.is_salvaged() && replica.length < block.length() {
-            return Err(Kind::Io.because("this node has lost a part of the block in a restart"));
+            bail!(Kind::Io, "this node has lost a part of the block in a restart");
         }
         // After a restart nothing says what was acknowledged, but it is all in what has been kept.
         Ok(if replica.name.is_finished() || replica.is_salvaged() {

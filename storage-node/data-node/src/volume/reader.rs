@@ -18,17 +18,17 @@ pub fn pieces(scheme: Scheme, range: Range<u64>) -> impl Iterator<Item = Range<u
 }
 
 /// Data only grows, and so stays valid without the replica's lock. The last checksum does not.
-pub(super) struct Snapshot {
+pub struct Snapshot {
     files: Files,
     pub scheme: Scheme,
-    length: u64,
+    pub length: u64,
     last_sum: [u8; SUM_BYTES],
     data: Vec<u8>,
     sums: Vec<u8>,
 }
 
 impl Snapshot {
-    pub fn take(volume: &Volume, replica: &Replica) -> Result<Self> {
+    pub(super) fn take(volume: &Volume, replica: &Replica) -> Result<Self> {
         let (files, length) = (Files::open(&volume.root, replica.name, false)?, replica.length);
         let scheme = files.header()?.scheme()?;
         let mut last_sum = [0; SUM_BYTES];
@@ -52,7 +52,7 @@ impl Snapshot {
     }
 
     /// The checksums and the data of a piece.
-    pub fn read(&mut self, piece: Range<u64>) -> Result<(&[u8], &[u8])> {
+    pub(super) fn read(&mut self, piece: Range<u64>) -> Result<(&[u8], &[u8])> {
         self.data.resize((piece.end - piece.start) as usize, 0);
         self.sums.resize(self.scheme.sums_size(piece.end - piece.start) as usize, 0);
         self.files.read_data(&mut self.data, piece.start)?;
@@ -63,14 +63,22 @@ impl Snapshot {
         self.scheme.verify(&self.data, &self.sums, piece.start)?;
         Ok((&self.sums, &self.data))
     }
+
+    /// The checksums of the last piece, and the file that has its data.
+    pub fn source(&self) -> (&[u8], &File) {
+        (&self.sums, &self.files.data)
+    }
 }
 
+/// A snapshot whose damage is reported to the volume.
+#[derive(derive_more::Deref)]
 pub struct Reader<'a> {
     pub stamp: u64,
     pub is_finished: bool,
     volume: &'a Volume,
     slot: Arc<Slot>,
     epoch: u64,
+    #[deref]
     snapshot: Snapshot,
 }
 
@@ -95,19 +103,6 @@ impl Volume {
 }
 
 impl Reader<'_> {
-    pub fn scheme(&self) -> Scheme {
-        self.snapshot.scheme
-    }
-
-    pub fn length(&self) -> u64 {
-        self.snapshot.length
-    }
-
-    /// The pieces of whole chunks that cover a range.
-    pub fn pieces(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
-        self.snapshot.pieces(range)
-    }
-
     /// The checksums and the data of a piece.
     pub fn read(&mut self, piece: Range<u64>) -> Result<(&[u8], &[u8])> {
         self.snapshot.read(piece).map_err(|why| {
@@ -121,11 +116,6 @@ impl Reader<'_> {
     /// until the reader has them. So they must not be cut, as an open replica's can be, or be dropped.
     pub fn can_splice(&self) -> bool {
         self.is_finished && !self.volume.drops_cache
-    }
-
-    /// The checksums of the last piece, and the file that has its data.
-    pub fn source(&self) -> (&[u8], &File) {
-        (&self.snapshot.sums, &self.snapshot.files.data)
     }
 }
 

@@ -20,7 +20,7 @@ fn send(writer: &mut Writer, part: std::ops::Range<usize>) -> Result<()> {
 
 fn contents(volume: &Volume) -> Result<Vec<u8>> {
     let (mut reader, mut all) = (volume.read(&block(1, 0))?, Vec::new());
-    for piece in reader.pieces(0..reader.length()) {
+    for piece in reader.pieces(0..reader.length) {
         all.extend(reader.read(piece)?.1);
     }
     Ok(all)

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::MutexGuard;
 use tenantry_hdfs::wire::Block;
-use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_hdfs::{Kind, Result, Scheme, bail};
 
 use super::files::{Files, Name, Phase, Watermark};
 use super::reader::Snapshot;
@@ -46,12 +46,10 @@ impl Volume {
         let mut replica = slot.replica.lock();
         replica.check(block)?;
         if new_stamp < replica.name.stamp.max(replica.fence) {
-            return Err(Kind::NoLease.because(format!("block {} has been taken over", block.id)));
+            bail!(Kind::NoLease, "block {} has been taken over", block.id);
         } else if !lengths.contains(&replica.length) {
             let (has, least) = (replica.length, lengths.start());
-            return Err(
-                Kind::Io.because(format!("block {} has {has} bytes here, not {least}", block.id))
-            );
+            bail!(Kind::Io, "block {} has {has} bytes here, not {least}", block.id);
         }
         let files =
             self.resume(&mut replica, new_stamp).map_err(|why| self.on_error(&mut replica, why))?;
@@ -86,7 +84,7 @@ impl Volume {
     /// The last chunk is checked, lest its next checksum cover up damage.
     fn progress_of(&self, replica: &Replica, mark: Watermark) -> Result<Progress> {
         if mark.length() != replica.length {
-            return Err(Kind::Checksum.because("its length has changed since it was finished"));
+            bail!(Kind::Checksum, "its length has changed since it was finished");
         }
         let mut snapshot = Snapshot::take(self, replica)?;
         let scheme = snapshot.scheme;
@@ -135,16 +133,14 @@ impl<'a> Writer<'a> {
         let mut replica = self.lock()?;
         let length = replica.length;
         let Some(known) = length.checked_sub(offset) else {
-            return Err(
-                Kind::Io.because(format!("a packet starts at {offset}, past the end at {length}"))
-            );
+            bail!(Kind::Io, "a packet starts at {offset}, past the end at {length}");
         };
         let Some(new) = data.get(known as usize..).filter(|new| !new.is_empty()) else {
             return Ok(());
         };
         let is_due = length.next_multiple_of(CHECK_SPACE_EVERY) < length + new.len() as u64;
         if is_due && self.volume.space()?.1 == 0 {
-            return Err(Kind::Io.because("its disk has no space left but the daemons' reserve"));
+            bail!(Kind::Io, "its disk has no space left but the daemons' reserve");
         }
         let progress = replica.progress.as_mut().expect("an open replica");
         let (own, mark) = (progress.scheme, progress.mark.after(new));
@@ -156,8 +152,7 @@ impl<'a> Writer<'a> {
             progress.tail.extend(&new[own.chunk_start(new.len() as u64) as usize..]);
         } else {
             let mut chunks = [&progress.tail, new].concat();
-            let sums: Vec<_> = own.sums(&chunks).collect();
-            self.files.write_sums(sums.as_flattened(), own, own.chunk_start(length))?;
+            self.files.write_sums_of(&chunks, own, own.chunk_start(length))?;
             self.files.mark_written(mark)?;
             progress.tail = chunks.split_off(own.chunk_start(chunks.len() as u64) as usize);
         }
@@ -192,12 +187,7 @@ impl<'a> Writer<'a> {
         let Progress { scheme, mark, tail, .. } =
             replica.progress.as_deref().expect("an open replica");
         // A write that failed, or a cut, may have left more than there is.
-        let last_sum: Vec<_> = scheme.sums(tail).collect();
-        self.files.write_sums(
-            last_sum.as_flattened(),
-            *scheme,
-            scheme.chunk_start(mark.length()),
-        )?;
+        self.files.write_sums_of(tail, *scheme, scheme.chunk_start(mark.length()))?;
         self.files.truncate(*scheme, mark.length())?;
         self.files.sync(*mark)?;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::rpc::Connection;
 use crate::transfer::{Link, Operation, Packet, read_message};
 use crate::wire::{LocatedBlock, Locations, Node, OnBlock, OpResponse, ReadBlock};
-use crate::{Kind, Result, Scheme, calls};
+use crate::{Kind, Result, Scheme, calls, ensure};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 const CLIENT: &str = "tenantry";
@@ -48,10 +48,7 @@ impl Reader {
     /// Narrows it to at most `length` bytes from `offset` in the file.
     pub fn part(mut self, offset: u64, length: u64) -> Result<Self> {
         let end = self.wanted.end;
-        if offset > end {
-            let why = format!("the offset {offset} is past the file's end, at {end}");
-            return Err(Kind::Io.because(why));
-        }
+        ensure!(offset <= end, Kind::Io, "the offset {offset} is past the file's end, at {end}");
         self.wanted = offset..end.min(offset.saturating_add(length));
         Ok(self)
     }
@@ -102,9 +99,7 @@ impl Reader {
         packet.read(&mut link.input)?;
         scheme.verify(packet.data(), packet.sums(), packet.offset())?;
         let has = packet.offset()..packet.offset() + packet.data().len() as u64;
-        if !has.contains(&from) {
-            return Err(Kind::Malformed.because("it has sent another part of the block"));
-        }
+        ensure!(has.contains(&from), Kind::Malformed, "it has sent another part of the block");
         self.unread = (from - has.start) as usize..(until.min(has.end) - has.start) as usize;
         self.wanted.start += self.unread.len() as u64;
         if has.end < until {

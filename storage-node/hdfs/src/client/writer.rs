@@ -12,7 +12,7 @@ use crate::wire::{
     AbandonBlock, AddBlock, Append, Block, Complete, Create, FileStatus, Node, Nothing, OpenFlag,
     Permission, RenewLease,
 };
-use crate::{Kind, Result, Scheme, calls};
+use crate::{Kind, Result, Scheme, bail, calls};
 
 const RENEW_EVERY: Duration = Duration::from_secs(20);
 const COMPLETE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -121,7 +121,7 @@ impl Writer {
         let (request, began) = (Complete { path, client, last, file: status.id }, Instant::now());
         while !self.name_node.call(calls::COMPLETE, request.clone())?.result {
             if began.elapsed() > COMPLETE_TIMEOUT {
-                return Err(Kind::Io.because("no data node has reported the last block"));
+                bail!(Kind::Io, "no data node has reported the last block");
             }
             thread::sleep(Duration::from_millis(50));
         }

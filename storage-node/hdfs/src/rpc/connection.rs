@@ -20,7 +20,7 @@ use crate::wire::{
     CallHeader, CallerContext, ConnectionContext, Decommission, MethodHeader, Nodes, ReplyHeader,
     connection_context,
 };
-use crate::{Key, Kind, Result};
+use crate::{Key, Kind, Result, ensure};
 
 const MAX_REPLY_BYTES: u32 = 128 << 20;
 /// As Hadoop's, and so longer than any throttle holds a call.
@@ -166,9 +166,7 @@ impl Connection {
         let mut length = [0; 4];
         stream.read_exact(&mut length)?;
         let length = u32::from_be_bytes(length);
-        if length > MAX_REPLY_BYTES {
-            return Err(Kind::Malformed.because("it does not speak Hadoop's RPC"));
-        }
+        ensure!(length <= MAX_REPLY_BYTES, Kind::Malformed, "it does not speak Hadoop's RPC");
         let mut reply = vec![0; length as usize];
         stream.read_exact(&mut reply)?;
         Ok((stream, reply.into()))

@@ -5,7 +5,7 @@ use prost::Message;
 
 use crate::wire::reply_header::Outcome;
 use crate::wire::{CallHeader, ConnectionContext, MethodHeader, ReplyHeader};
-use crate::{Exception, Kind, Result};
+use crate::{Exception, Kind, Result, bail, ensure};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const VERSION: u8 = 9;
@@ -52,7 +52,7 @@ impl Request {
     pub fn decode(mut frame: Bytes) -> Result<Self> {
         let header = CallHeader::decode(next_part(&mut frame)?)?;
         if header.client.len() > CLIENT_ID_BYTES {
-            return Err(Kind::Malformed.because("a client ID has at most 16 bytes"));
+            bail!(Kind::Malformed, "a client ID has at most 16 bytes");
         }
         Ok(match header.call {
             PING => Self::Ping,
@@ -68,9 +68,7 @@ impl Request {
 
 pub fn next_part(frame: &mut Bytes) -> Result<Bytes> {
     let length = prost::decode_length_delimiter(&mut *frame)?;
-    if length > frame.remaining() {
-        return Err(Kind::Malformed.because("a message is longer than its frame"));
-    }
+    ensure!(length <= frame.remaining(), Kind::Malformed, "a message is longer than its frame");
     Ok(frame.split_to(length))
 }
 

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::frame::{self, Call, Request};
 use crate::wire::{ConnectionContext, Sasl};
-use crate::{Exception, Key, Kind, Result, system};
+use crate::{Exception, Key, Kind, Result, bail, system};
 
 /// How that begins. Hadoop's begins with `hrpc`.
 const HTTP2_PREFACE: &[u8] = b"PRI";
@@ -112,7 +112,7 @@ impl Output {
         let Ok(sent) = timeout(SEND_TIMEOUT, send).await else {
             // Half a frame is out, so nothing may follow it.
             writer.shutdown().await?;
-            return Err(Kind::Io.because("the client does not read its replies"));
+            bail!(Kind::Io, "the client does not read its replies");
         };
         Ok(sent?)
     }
@@ -197,7 +197,7 @@ async fn serve_calls<S: Service>(
         let call = match request {
             Request::Call(call) => call,
             Request::Ping => continue,
-            _ => return Err(Kind::Malformed.because("the connection has sent its context already")),
+            _ => bail!(Kind::Malformed, "the connection has sent its context already"),
         };
         workflow = service.workflow(session, &call);
         // In a box, so that what goes around it does not copy it again and again.
@@ -223,7 +223,7 @@ async fn handshake(reader: &mut FrameReader, output: &Output) -> Result<Connecti
     let mut preamble = [0; 7];
     reader.read_exact(&mut preamble).await?;
     if !preamble.starts_with(frame::MAGIC) || preamble[4] != frame::VERSION {
-        return Err(Kind::Malformed.because("this port speaks version 9 of Hadoop's RPC"));
+        bail!(Kind::Malformed, "this port speaks version 9 of Hadoop's RPC");
     }
     loop {
         match receive(reader).await?.0 {
@@ -232,7 +232,7 @@ async fn handshake(reader: &mut FrameReader, output: &Output) -> Result<Connecti
             Request::Sasl(header) => {
                 output.send(&frame::reply(header, Ok(Sasl { state: 0 }.encode_to_vec()))).await?;
             }
-            _ => return Err(Kind::Malformed.because("a connection starts with its context")),
+            _ => bail!(Kind::Malformed, "a connection starts with its context"),
         }
     }
 }
@@ -241,8 +241,7 @@ async fn handshake(reader: &mut FrameReader, output: &Output) -> Result<Connecti
 async fn receive(reader: &mut FrameReader) -> Result<(Request, usize)> {
     let length = reader.read_u32().await?;
     if length > MAX_FRAME_BYTES {
-        let why = format!("a call may have at most {MAX_FRAME_BYTES} bytes, not {length}");
-        return Err(Kind::Malformed.because(why));
+        bail!(Kind::Malformed, "a call may have at most {MAX_FRAME_BYTES} bytes, not {length}");
     }
     let mut frame = vec![0; length as usize];
     reader.read_exact(&mut frame).await?;

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use prost::Message;
 
 use crate::wire::{BaseHeader, CopyBlock, DigestBlock, OpResponse, ReadBlock, Status, WriteBlock};
-use crate::{Exception, Kind, Result};
+use crate::{Exception, Kind, Result, ensure};
 
 const VERSION: [u8; 2] = 28_u16.to_be_bytes();
 const WRITE: u8 = 80;
@@ -34,10 +34,11 @@ impl Operation {
     pub fn read(input: &mut impl Read) -> Result<Self> {
         let mut start = [0; 3];
         input.read_exact(&mut start)?;
-        if !start.starts_with(&VERSION) {
-            let why = "this port speaks version 28 of Hadoop's data transfer, without SASL";
-            return Err(Kind::Unsupported.because(why));
-        }
+        ensure!(
+            start.starts_with(&VERSION),
+            Kind::Unsupported,
+            "this port speaks version 28 of Hadoop's data transfer, without SASL"
+        );
         match start[2] {
             WRITE => read_message(input).map(Self::Write),
             READ => read_message(input).map(Self::Read),
@@ -79,10 +80,11 @@ pub fn read_message<M: Message + Default>(input: &mut impl Read) -> Result<M> {
         }
     }
     let length = prost::decode_length_delimiter(&varint[..])?;
-    if length > MAX_MESSAGE_BYTES {
-        let why = format!("a message may have at most {MAX_MESSAGE_BYTES} bytes, not {length}");
-        return Err(Kind::Malformed.because(why));
-    }
+    ensure!(
+        length <= MAX_MESSAGE_BYTES,
+        Kind::Malformed,
+        "a message may have at most {MAX_MESSAGE_BYTES} bytes, not {length}"
+    );
     let mut message = vec![0; length];
     input.read_exact(&mut message)?;
     Ok(M::decode(&*message)?)

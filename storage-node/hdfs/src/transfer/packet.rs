@@ -10,7 +10,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 
 use crate::wire::PacketHeader;
-use crate::{Kind, Result};
+use crate::{Kind, Result, ensure};
 
 /// The data in the packets that we send.
 pub const PACKET_BYTES: usize = 128 << 10;
@@ -38,10 +38,11 @@ impl Packet {
         let [a, b, c, d, e, f] = lengths;
         let (payload, header) =
             (u32::from_be_bytes([a, b, c, d]) as usize, u16::from_be_bytes([e, f]));
-        if !(4..=MAX_PACKET_BYTES).contains(&payload) {
-            let why = format!("a packet may have at most {MAX_PACKET_BYTES} bytes, not {payload}");
-            return Err(Kind::Malformed.because(why));
-        }
+        ensure!(
+            (4..=MAX_PACKET_BYTES).contains(&payload),
+            Kind::Malformed,
+            "a packet may have at most {MAX_PACKET_BYTES} bytes, not {payload}"
+        );
         let sums_at = LENGTHS + usize::from(header);
         (self.sums_at, self.data_at) = (0, 0);
         self.bytes.resize(sums_at + payload - 4, 0);
@@ -116,9 +117,7 @@ pub fn splice_packet(
     }
     while let left @ 1.. = (end - at) as usize {
         let sent = retry_on_intr(|| sendfile(socket, file, Some(&mut at), left));
-        if sent.map_err(io::Error::from)? == 0 {
-            return Err(Kind::Io.because("the replica has been cut short"));
-        }
+        ensure!(sent.map_err(io::Error::from)? != 0, Kind::Io, "the replica has been cut short");
     }
     Ok(())
 }

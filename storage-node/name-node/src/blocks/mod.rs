@@ -9,7 +9,6 @@ mod placement;
 mod repair;
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Index;
 
 use smallvec::SmallVec;
 use tenantry_hdfs::wire::Replica;
@@ -66,7 +65,7 @@ impl BlockCounts {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, derive_more::Index)]
 pub struct Blocks {
     pub nodes: Nodes,
     pub counts: BlockCounts,
@@ -74,6 +73,7 @@ pub struct Blocks {
     pub last_stamp: u64,
     /// The IDs below the last that this journal has never given out, in order.
     pub skipped: Vec<IdRange>,
+    #[index]
     all: Table<Block>,
     open: HashMap<BlockId, OpenBlock>,
     /// Each with the replica's stamp.
@@ -249,14 +249,6 @@ impl Blocks {
                 self.to_repair.insert((self.priority(id, &self[id]), id));
             }
         }
-    }
-}
-
-impl Index<BlockId> for Blocks {
-    type Output = Block;
-
-    fn index(&self, id: BlockId) -> &Block {
-        &self.all[id]
     }
 }
 

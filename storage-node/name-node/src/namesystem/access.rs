@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smallvec::{SmallVec, smallvec};
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::acl_entry::Scope;
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail};
 
 use super::{Namesystem, limits};
 use crate::caller::User;
@@ -65,9 +65,7 @@ impl Namesystem {
         let (mut walk, mut at) = (Walk { path, names, found: smallvec![ROOT] }, ROOT);
         for name in &walk.names {
             if self.tree[at].directory().is_none() {
-                return Err(
-                    through_file.because(format!("{} (is not a directory)", self.tree.path(at)))
-                );
+                bail!(through_file, "{} (is not a directory)", self.tree.path(at));
             }
             self.require(user, at, EXECUTE)?;
             let Some(child) = self.tree.child(at, name) else { break };
@@ -82,7 +80,7 @@ impl Namesystem {
         let split = |path: &'a str| path.split('/').filter(|name| !name.is_empty()).map(Cow::from);
         let Some(rest) = path.strip_prefix(limits::BY_INODE) else {
             if path.starts_with("/.reserved/raw") {
-                return Err(Kind::Unsupported.because("/.reserved/raw is not supported"));
+                bail!(Kind::Unsupported, "/.reserved/raw is not supported");
             }
             return Ok(split(path).collect());
         };
@@ -133,14 +131,11 @@ impl Namesystem {
     }
 
     pub(super) fn require_owner(&self, user: &User, id: InodeId) -> Result<()> {
-        let error = || {
-            let path = self.tree.path(id);
-            Kind::Denied.because(format!(
-                "Permission denied: user={} is not the owner of {path}",
-                user.name
-            ))
-        };
-        self.is_owner(user, id).then_some(()).ok_or_else(error)
+        if !self.is_owner(user, id) {
+            let (name, path) = (&user.name, self.tree.path(id));
+            bail!(Kind::Denied, "Permission denied: user={name} is not the owner of {path}");
+        }
+        Ok(())
     }
 
     /// The right to add the target, and the directories that it lacks.

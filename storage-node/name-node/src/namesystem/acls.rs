@@ -4,7 +4,7 @@ use tenantry_hdfs::wire::acl_entry::Scope;
 use tenantry_hdfs::wire::{
     AclEntry, AclStatus, ChangeAcl, Nothing, OnPath, Permission, acl_status,
 };
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail};
 
 use super::Namesystem;
 use super::access::STICKY;
@@ -88,8 +88,7 @@ impl Namesystem {
         let inode = &self.tree[id];
         let (mode, acl) = change(WholeAcl::of(inode.mode, self.attributes.acl(id)))?.split();
         if acl.has(Scope::Default) && inode.file().is_some() {
-            return Err(Kind::BadAcl
-                .because(format!("Invalid ACL: {path} is a file, and can have no default")));
+            bail!(Kind::BadAcl, "Invalid ACL: {path} is a file, and can have no default");
         }
         self.commit(as_edit(id, inode.mode & STICKY | mode, &acl));
         Ok(Nothing {})

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use super::{FORMAT, Namesystem};
 use crate::edits::edit::Change;
-use crate::edits::{Add, Amend, Begin, BlockMeta, Drain, Extend, Join, Open, Writing};
+use crate::edits::{Add, Amend, Begin, BlockMeta, Drain, Extend, Join, Open, SetXattr, Writing};
 use crate::tree::{Body, File, Inode, InodeId, ROOT, Totals};
 
 impl Namesystem {
@@ -23,13 +23,8 @@ impl Namesystem {
             }
             Change::ForgetSkipped(_) => self.blocks.forget_skipped(),
             Change::SetAcl(acl) => self.apply_acl(acl),
-            Change::SetXattr(it) => {
-                self.attributes.set_xattr(
-                    it.id,
-                    self.tree[it.id].owner,
-                    &it.name,
-                    it.value.as_deref(),
-                );
+            Change::SetXattr(SetXattr { id, name, value }) => {
+                self.attributes.set_xattr(*id, self.tree[*id].owner, name, value.as_deref());
             }
             Change::Add(add) => self.add(add),
             Change::Remove(remove) => self.remove(remove.id, remove.time),

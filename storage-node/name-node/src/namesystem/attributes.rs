@@ -4,13 +4,12 @@ use tenantry_hdfs::calls::{KEEP_QUOTA, NO_QUOTA};
 use tenantry_hdfs::wire::{
     Boolean, Nothing, SetOwner, SetPermission, SetQuota, SetReplication, SetTimes,
 };
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail};
 
 use super::access::WRITE;
 use super::{Namesystem, limits};
 use crate::caller::Caller;
 use crate::edits::Amend;
-use crate::edits::edit::Change;
 
 impl Namesystem {
     pub fn set_permission(&mut self, caller: &Caller, request: SetPermission) -> Result<Nothing> {
@@ -67,22 +66,22 @@ impl Namesystem {
         self.require_serving()?;
         caller.user.require_super("set a quota")?;
         if request.storage_type.is_some() {
-            return Err(Kind::Unsupported.because("quotas by storage type are not supported"));
+            bail!(Kind::Unsupported, "quotas by storage type are not supported");
         }
         let id = self.walk(&caller.user, &request.path)?.existing()?;
         if self.tree[id].directory().is_none() {
-            return Err(Kind::NotDirectory.because(format!("{} is not a directory", request.path)));
+            bail!(Kind::NotDirectory, "{} is not a directory", request.path);
         }
         let quotas = [request.name_quota, request.space_quota];
         if quotas.iter().any(|quota| *quota < NO_QUOTA) {
-            return Err(Kind::BadParameter.because("a quota cannot be negative"));
+            bail!(Kind::BadParameter, "a quota cannot be negative");
         }
         let [name_quota, space_quota] = quotas.map(|quota| (quota != KEEP_QUOTA).then_some(quota));
         self.set(Amend { id, name_quota, space_quota, ..Amend::default() })
     }
 
     fn set(&mut self, amend: Amend) -> Result<Nothing> {
-        self.commit(Change::Amend(amend));
+        self.commit(amend);
         Ok(Nothing {})
     }
 }

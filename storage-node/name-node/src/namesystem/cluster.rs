@@ -9,7 +9,7 @@ use tenantry_hdfs::wire::{
     self, BlockStatistics, Boolean, Decommission, Heartbeat, HeartbeatResponse, ListNodes, Nothing,
     Register, Registered, SetSafeMode, Statistics, heartbeat_response as response,
 };
-use tenantry_hdfs::{Kind, Result, system};
+use tenantry_hdfs::{Kind, Result, bail, ensure, system};
 
 use super::{Mode, Namesystem, Recovery};
 use crate::blocks::{Health, Node, NodeId, Nodes};
@@ -62,17 +62,17 @@ impl Namesystem {
 
     pub fn register(&mut self, request: Register) -> Result<Registered> {
         self.key.admit(&request.proof)?;
-        if self.tree.size() == 0 {
-            return Err(Kind::Standby.because("this name node has no namespace yet"));
-        }
+        ensure!(self.tree.size() != 0, Kind::Standby, "this name node has no namespace yet");
         if let Some(other) = request.cluster.filter(|cluster| *cluster != self.cluster) {
-            let why =
-                format!("its folder belongs to the store {other}, and this is {}", self.cluster);
-            return Err(Kind::Denied.because(why));
+            bail!(
+                Kind::Denied,
+                "its folder belongs to the store {other}, and this is {}",
+                self.cluster
+            );
         }
         let nodes = &mut self.blocks.nodes;
         if nodes.find(&request.address.id).is_none() && nodes.all().count() >= Nodes::MAX {
-            return Err(Kind::Denied.because(format!("the limit is {} data nodes", Nodes::MAX)));
+            bail!(Kind::Denied, "the limit is {} data nodes", Nodes::MAX);
         }
         // This replaces any node that had this ID or this address before.
         let id = nodes.get_or_add(&request.address.id);
@@ -118,16 +118,12 @@ impl Namesystem {
     }
 
     pub fn set_safe_mode(&mut self, caller: &Caller, request: SetSafeMode) -> Result<Boolean> {
-        let mode = match Action::try_from(request.action) {
-            Ok(Action::Enter) => Mode::Manual,
-            Ok(Action::Leave | Action::ForceExit) => Mode::Serving,
+        let (mode, action) = match Action::try_from(request.action) {
+            Ok(Action::Enter) => (Mode::Manual, "enter safe mode"),
+            Ok(Action::Leave | Action::ForceExit) => (Mode::Serving, "leave safe mode"),
             _ => return Ok(Boolean { result: self.is_in_safe_mode() }),
         };
-        caller.require_operator(if mode == Mode::Manual {
-            "enter safe mode"
-        } else {
-            "leave safe mode"
-        })?;
+        caller.require_operator(action)?;
         self.mode = mode;
         if request.action() == Action::ForceExit {
             caller.require_operator("delete the blocks that a restore has left")?;
@@ -143,16 +139,17 @@ impl Namesystem {
             [&address.id, &address.host, &address.ip, &address.name()].contains(&&request.node)
         };
         let meant: Vec<_> = self.blocks.nodes.all().filter(matches).map(|(id, _)| id).collect();
-        if meant.is_empty() {
-            let why =
-                format!("no data node is called {}; `tenantry fs df` lists them", request.node);
-            return Err(Kind::BadParameter.because(why));
-        }
+        ensure!(
+            !meant.is_empty(),
+            Kind::BadParameter,
+            "no data node is called {}; `tenantry fs df` lists them",
+            request.node
+        );
         let action = if request.is_draining { "decommission" } else { "recommission" };
         caller.require_operator(&format!("{action} {}", request.node))?;
         for id in &meant {
             let node = self.blocks.nodes[*id].address.id.clone();
-            self.commit(Change::Drain(edits::Drain { node, is_draining: request.is_draining }));
+            self.commit(edits::Drain { node, is_draining: request.is_draining });
         }
         self.check_heartbeats();
         Ok(wire::Nodes { nodes: meant.into_iter().map(|id| self.describe(id)).collect() })

@@ -5,7 +5,6 @@
 
 use super::Namesystem;
 use crate::edits::Skip;
-use crate::edits::edit::Change;
 
 const IDS_PER_MILLISECOND: u64 = 1024;
 /// With a clock that is behind the journal, nothing says how far a lost term has got. The random
@@ -19,6 +18,6 @@ impl Namesystem {
             [self.last_inode, self.blocks.last_id, self.blocks.last_stamp].map(|last| {
                 if by_clock > last { by_clock } else { last + self.rng.u64(RANDOM_STEP) }
             });
-        self.commit(Change::Skip(Skip { last_inode, last_block, last_stamp }));
+        self.commit(Skip { last_inode, last_block, last_stamp });
     }
 }

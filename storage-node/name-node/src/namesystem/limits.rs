@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail};
 
 use super::Namesystem;
 use crate::caller::MAX_NAME_BYTES;
@@ -43,23 +43,24 @@ pub fn check_new_path(path: &str) -> Result<()> {
         || path.contains("//")
         || path.split('/').any(|it| it == "." || it == "..")
     {
-        let why = format!("a path may not have a colon, two slashes in a row, `.` or `..`: {path}");
-        return Err(Kind::InvalidPath.because(why));
+        bail!(
+            Kind::InvalidPath,
+            "a path may not have a colon, two slashes in a row, `.` or `..`: {path}"
+        );
     }
     if path.split('/').any(|name| name == ".snapshot")
         || path.strip_prefix(BY_INODE).unwrap_or(path).split('/').nth(1) == Some(".reserved")
     {
-        return Err(Kind::BadArgument.because(format!("clients reserve a name in {path}")));
+        bail!(Kind::BadArgument, "clients reserve a name in {path}");
     }
     Ok(())
 }
 
 pub fn check_replication(replication: u32) -> Result<()> {
-    let why = || format!("the replication must be from 1 to {MAX_REPLICATION}, not {replication}");
-    (1..=MAX_REPLICATION)
-        .contains(&replication)
-        .then_some(())
-        .ok_or_else(|| Kind::Io.because(why()))
+    if !(1..=MAX_REPLICATION).contains(&replication) {
+        bail!(Kind::Io, "the replication must be from 1 to {MAX_REPLICATION}, not {replication}");
+    }
+    Ok(())
 }
 
 pub fn check_block_size(size: u64) -> Result<()> {
@@ -108,9 +109,7 @@ impl Namesystem {
     /// Whether `client` can open one more file.
     pub(super) fn check_opening(&self, client: &str) -> Result<()> {
         if !(1..=MAX_NAME_BYTES).contains(&client.len()) {
-            return Err(
-                Kind::Io.because(format!("a client's name has 1 to {MAX_NAME_BYTES} bytes"))
-            );
+            bail!(Kind::Io, "a client's name has 1 to {MAX_NAME_BYTES} bytes");
         }
         at_most(self.leases.count() + 1, MAX_OPEN_FILES, Kind::Io, "open files")
     }
@@ -136,10 +135,10 @@ impl Namesystem {
                 let needs = has.saturating_add(more);
                 if let Some(quota) = quota.filter(|quota| more > 0 && needs > *quota) {
                     let path = self.tree.path(id);
-                    let why = format!(
+                    bail!(
+                        kind,
                         "The quota of {path} is exceeded: it allows {quota} {unit}, not {needs}"
                     );
-                    return Err(kind.because(why));
                 }
             }
         }

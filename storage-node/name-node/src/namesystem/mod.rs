@@ -24,13 +24,13 @@ use std::time::{Duration, Instant, SystemTime};
 use fastrand::Rng;
 use prost::Message;
 use tenantry_access::local::SUPERGROUP;
-use tenantry_hdfs::{Key, Kind, Result};
+use tenantry_hdfs::{Key, Kind, Result, bail};
 use tenantry_service::journal::Epoch;
 
 pub use self::cluster::Overview;
 pub use self::recovery::Recovery;
 use crate::attributes::Attributes;
-use crate::blocks::Blocks;
+use crate::blocks::{BlockCounts, Blocks};
 use crate::edits::edit::Change;
 use crate::edits::{Add, Begin, Edit, Edits, Reply};
 use crate::leases::Leases;
@@ -139,10 +139,10 @@ impl Namesystem {
         self.blocks.nodes.await_reports();
         if self.tree.size() == 0 {
             let cluster = format!("tenantry-{:016x}", self.rng.u64(..));
-            self.commit(Change::Begin(Begin { format: FORMAT, cluster, ..Begin::default() }));
+            self.commit(Begin { format: FORMAT, cluster, ..Begin::default() });
             let (owner, group) = (superuser.into(), SUPERGROUP.into());
             let root = Add { id: ROOT, owner, group, mode: 0o755, ..Add::default() };
-            self.commit(Change::Add(Add { modified: now.millis, ..root }));
+            self.commit(Add { modified: now.millis, ..root });
         }
         self.skip_ids();
         self.check_heartbeats();
@@ -175,7 +175,8 @@ impl Namesystem {
         self.epoch.map(drop).ok_or_else(|| Kind::Standby.because("this name node no longer leads"))
     }
 
-    fn commit(&mut self, change: Change) {
+    fn commit(&mut self, change: impl Into<Change>) {
+        let change = change.into();
         self.apply(&change);
         self.log(Edits { edits: vec![Edit { change: Some(change) }], replies: Vec::new() });
     }
@@ -201,22 +202,17 @@ impl Namesystem {
     }
 
     fn require_serving_deletions(&self) -> Result<()> {
-        let counts = self.blocks.counts;
+        let BlockCounts { missing, finished, .. } = self.blocks.counts;
         let why = match self.mode {
             Mode::Serving => return Ok(()),
             Mode::Manual => "A superuser has asked for it".into(),
             Mode::Starting => {
-                format!(
-                    "No data node has reported {} of the {} blocks",
-                    counts.missing, counts.finished
-                )
+                format!("No data node has reported {missing} of the {finished} blocks")
             }
         };
         // A client that is set up for failover then tries again by itself.
         let is_temporary = self.has_standbys && self.mode == Mode::Starting;
         let kind = if is_temporary { Kind::Busy } else { Kind::SafeMode };
-        Err(kind.because(format!(
-            "Name node is in safe mode. {why}; `tenantry fs safe-mode leave` ends it"
-        )))
+        bail!(kind, "Name node is in safe mode. {why}; `tenantry fs safe-mode leave` ends it")
     }
 }

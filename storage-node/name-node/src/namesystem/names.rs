@@ -4,12 +4,11 @@ use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::{
     Boolean, Concat, Create, Delete, MakeDirectories, MaybeStatus, Nothing, OpenFlag, Rename,
 };
-use tenantry_hdfs::{Exception, Kind, Result};
+use tenantry_hdfs::{Exception, Kind, Result, bail};
 
 use super::access::{EXECUTE, READ, WRITE, Walk};
 use super::{Namesystem, limits};
 use crate::caller::{Caller, User};
-use crate::edits::edit::Change;
 use crate::edits::{Add, Join, Move, Open, Remove};
 use crate::tree::{InodeId, ROOT, Totals};
 
@@ -23,7 +22,7 @@ impl Namesystem {
         let walk = self.walk_to_new(&caller.user, &request.path)?;
         match walk.target() {
             Some(id) if self.tree[id].file().is_some() => {
-                return Err(Kind::Exists.because(format!("Path is not a directory: {}", walk.path)));
+                bail!(Kind::Exists, "Path is not a directory: {}", walk.path);
             }
             Some(_) => {}
             None => {
@@ -48,26 +47,24 @@ impl Namesystem {
         limits::check_block_size(request.block_size)?;
         self.check_opening(&request.client)?;
         if !request.erasure_coding().is_empty() {
-            return Err(Kind::Unsupported.because("erasure coding is not supported"));
+            bail!(Kind::Unsupported, "erasure coding is not supported");
         }
         if !["", "HOT"].contains(&request.storage_policy()) {
-            return Err(Kind::Unsupported.because("storage policies are not supported"));
+            bail!(Kind::Unsupported, "storage policies are not supported");
         }
         match walk.target() {
             Some(id) if self.tree[id].directory().is_some() => {
-                return Err(
-                    Kind::Exists.because(format!("{} already exists as a directory", walk.path))
-                );
+                bail!(Kind::Exists, "{} already exists as a directory", walk.path);
             }
             Some(id) if has(OpenFlag::Overwrite) => {
                 self.require(user, id, WRITE)?;
                 self.check_principal(&user.name)?;
-                self.commit(Change::Remove(Remove { id, time: self.now.millis }));
+                self.commit(Remove { id, time: self.now.millis });
                 walk.found.pop();
             }
             Some(id) => {
                 self.require_closed(id, &request.client)?;
-                return Err(Kind::Exists.because(format!("{} already exists", walk.path)));
+                bail!(Kind::Exists, "{} already exists", walk.path);
             }
             None => {
                 require_parent(&walk, request.with_parents)?;
@@ -91,7 +88,7 @@ impl Namesystem {
             (inherited, None),
             (file, request.unmasked.map(|it| it.mode)),
         );
-        self.commit(Change::Open(Open { id, holder: request.client.clone() }));
+        self.commit(Open { id, holder: request.client.clone() });
         Ok(MaybeStatus { status: Some(self.status_of(id, "")) })
     }
 
@@ -102,10 +99,10 @@ impl Namesystem {
         let Some(id) = walk.target() else { return Ok(Boolean { result: false }) };
         self.require_delete_all(&caller.user, id)?;
         if !request.recursive && !self.tree[id].children().is_empty() {
-            return Err(Kind::NotEmpty.because(format!("{} is not empty", walk.path)));
+            bail!(Kind::NotEmpty, "{} is not empty", walk.path);
         }
         if id != ROOT {
-            self.commit(Change::Remove(Remove { id, time: self.now.millis }));
+            self.commit(Remove { id, time: self.now.millis });
         }
         Ok(Boolean { result: id != ROOT })
     }
@@ -186,9 +183,10 @@ impl Namesystem {
                 || inode.block_size() > target.block_size()
                 || self.leases.holder(source).is_some()
             {
-                return Err(Kind::BadArgument.because(format!(
+                bail!(
+                    Kind::BadArgument,
                     "{path} must be another closed file beside the target, not empty, with blocks no larger"
-                )));
+                );
             }
             sources.push(source);
             (blocks, had, length) =
@@ -196,12 +194,12 @@ impl Namesystem {
             self.check_blocks(blocks)?;
         }
         if sources.is_empty() {
-            return Err(Kind::BadParameter.because("there are no sources"));
+            bail!(Kind::BadParameter, "there are no sources");
         } else if self.leases.holder(id).is_some() {
-            return Err(Kind::BadArgument.because(format!("{} is being written", request.target)));
+            bail!(Kind::BadArgument, "{} is being written", request.target);
         }
         self.check_space(id, (length * u64::from(target.replication)).saturating_sub(had))?;
-        self.commit(Change::Join(Join { id, sources, time: self.now.millis }));
+        self.commit(Join { id, sources, time: self.now.millis });
         Ok(Nothing {})
     }
 
@@ -227,7 +225,7 @@ impl Namesystem {
             std::iter::repeat_n((between, unmasked), walk.missing().len() - 1).chain([last]);
         for (name, (kind, unmasked)) in walk.missing().iter().zip(kinds) {
             let unmasked = unmasked.unwrap_or(kind.mode);
-            self.commit(Change::Add(Add {
+            self.commit(Add {
                 id: self.last_inode + 1,
                 parent,
                 name: name.to_string(),
@@ -237,7 +235,7 @@ impl Namesystem {
                 modified: self.now.millis,
                 time: Some(self.now.millis),
                 ..kind
-            }));
+            });
             parent = self.last_inode;
             self.inherit_acl(parent, unmasked);
         }
@@ -260,8 +258,8 @@ impl Namesystem {
             moved.names().saturating_sub(replaced.names()),
             moved.space.saturating_sub(replaced.space),
         )?;
-        to.target().into_iter().for_each(|id| self.commit(Change::Remove(Remove { id, time })));
-        self.commit(Change::Move(Move { id, parent, name: name.to_string(), time }));
+        to.target().into_iter().for_each(|id| self.commit(Remove { id, time }));
+        self.commit(Move { id, parent, name: name.to_string(), time });
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use tenantry_hdfs::wire::{
     LocatedBlock, Locations, MaybeLocations, MaybeStatus, Nothing, OnPath, Permission, QuotaUsage,
     content_summary, defaults, quota_usage,
 };
-use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_hdfs::{Kind, Result, Scheme, bail};
 use tenantry_meter::Workflow;
 
 use super::access::READ;
@@ -51,10 +51,11 @@ impl Namesystem {
         }
         if self.open_block(id).is_some_and(|(last, _)| self.sources(last).is_empty()) {
             // Clients would take the journal's length for the file's, and that may be far too little.
-            return Err(Kind::Io.because(format!(
+            bail!(
+                Kind::Io,
                 "{} is open, and no data node with its last block is alive",
                 request.path
-            )));
+            );
         }
         Ok(MaybeLocations { locations: Some(locations) })
     }

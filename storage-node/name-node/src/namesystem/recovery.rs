@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use tenantry_hdfs::wire::replica::State;
 use tenantry_hdfs::wire::{self, Append, Boolean, NodeAddress, Replica, Truncate};
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 
 use super::Namesystem;
 use super::access::WRITE;
 use crate::blocks::{Health, NodeId};
 use crate::caller::Caller;
-use crate::edits::edit::Change;
 use crate::edits::{Amend, BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::{RECOVERY, SOFT_LIMIT};
 use crate::tree::{BlockId, InodeId};
@@ -82,7 +81,7 @@ impl Namesystem {
             self.require(&caller.user, id, WRITE)?;
             let (meta, writing) = (self.blocks.meta(last), self.writing_to(nodes));
             self.commit(self.replacing_last(id, vec![meta], Some(writing)));
-            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
+            self.commit(Open { id, holder: RECOVERY.into() });
         }
         Ok(Boolean { result: self.leases.holder(id).is_none() })
     }
@@ -99,8 +98,7 @@ impl Namesystem {
         self.require_closed(id, &request.client)?;
         let Some(length) = u64::try_from(request.length).ok().filter(|length| *length <= had)
         else {
-            let why = format!("cannot truncate a file of {had} bytes to {}", request.length);
-            return Err(Kind::BadArgument.because(why));
+            bail!(Kind::BadArgument, "cannot truncate a file of {had} bytes to {}", request.length);
         };
         if length == had {
             return Ok(Boolean { result: true });
@@ -113,19 +111,13 @@ impl Namesystem {
             (blocks[keep], Extend { id, keep: keep as u32, ..Extend::default() });
         if rest > 0 {
             let holders = &self.blocks[cut].holders;
-            if holders.is_empty() {
-                return Err(Kind::Io.because("no data node has the block that is to be cut"));
-            }
+            ensure!(!holders.is_empty(), Kind::Io, "no data node has the block that is to be cut");
             extend.blocks.push(BlockMeta { length: rest, ..self.blocks.meta(cut) });
             extend.writing = Some(Writing { truncates: true, ..self.writing_to(holders) });
-            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
+            self.commit(Open { id, holder: RECOVERY.into() });
         }
-        self.commit(Change::Extend(extend));
-        self.commit(Change::Amend(Amend {
-            id,
-            modified: Some(self.now.millis),
-            ..Amend::default()
-        }));
+        self.commit(extend);
+        self.commit(Amend { id, modified: Some(self.now.millis), ..Amend::default() });
         Ok(Boolean { result: rest == 0 })
     }
 
@@ -144,7 +136,7 @@ impl Namesystem {
         }
         let last = (length > 0).then_some(BlockMeta { id: block.id, stamp: *stamp, length });
         self.commit(self.replacing_last(*id, last.into_iter().collect(), None));
-        self.commit(Change::Close(Close { id: *id, time: self.now.millis }));
+        self.commit(Close { id: *id, time: self.now.millis });
     }
 
     /// The attempts that are to start now.
@@ -204,9 +196,9 @@ impl Namesystem {
 
     fn take_lease(&mut self, id: InodeId) {
         if self.open_block(id).is_none() {
-            self.commit(Change::Close(Close { id, time: self.now.millis }));
+            self.commit(Close { id, time: self.now.millis });
         } else if self.leases.holder(id) != Some(RECOVERY) {
-            self.commit(Change::Open(Open { id, holder: RECOVERY.into() }));
+            self.commit(Open { id, holder: RECOVERY.into() });
         }
     }
 

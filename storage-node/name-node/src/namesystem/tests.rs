@@ -13,12 +13,7 @@ const SETTINGS: Settings =
     Settings { replication: 3, block_size: 1000, dead_after: Duration::from_secs(3600) };
 
 fn root() -> Caller {
-    let user = User {
-        name: "root".into(),
-        groups: Vec::new(),
-        is_super: true,
-        workflow: Default::default(),
-    };
+    let user = User { name: "root".into(), is_super: true, ..User::default() };
     Caller {
         user: Arc::new(user),
         ip: [127, 0, 0, 1].into(),

@@ -7,13 +7,12 @@ use tenantry_hdfs::wire::{
     self, AbandonBlock, AddBlock, AddNodes, Append, Appending, Boolean, Complete, Flush, NewStamp,
     Nothing, OneBlock, OpenFlag, RenewLease, UpdatePipeline,
 };
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 
 use super::Namesystem;
 use super::access::WRITE;
 use crate::blocks::{NodeId, OpenBlock};
 use crate::caller::Caller;
-use crate::edits::edit::Change;
 use crate::edits::{BlockMeta, Close, Extend, Open, Writing};
 use crate::leases::RECOVERY;
 use crate::tree::{BlockId, InodeId};
@@ -30,9 +29,7 @@ impl Namesystem {
         self.require_serving()?;
         let walk = self.walk(&caller.user, &request.path)?;
         if walk.target().is_some_and(|id| self.tree[id].directory().is_some()) {
-            return Err(
-                Kind::Exists.because(format!("{} already exists as a directory", walk.path))
-            );
+            bail!(Kind::Exists, "{} already exists as a directory", walk.path);
         }
         let id = self.file_at(&caller.user, walk.path, WRITE)?;
         self.check_opening(&request.client)?;
@@ -46,9 +43,7 @@ impl Namesystem {
         if let Some(last) = last {
             let mut holders = self.blocks[last].holders.to_vec();
             if holders.is_empty() {
-                return Err(
-                    Kind::Io.because(format!("no data node has the last block of {}", walk.path))
-                );
+                bail!(Kind::Io, "no data node has the last block of {}", walk.path);
             }
             let room = inode.block_size() - self.blocks[last].length;
             self.check_space(id, room * u64::from(inode.replication))?;
@@ -56,7 +51,7 @@ impl Namesystem {
             let writing = Some(self.writing_to(&holders));
             self.commit(self.replacing_last(id, vec![self.blocks.meta(last)], writing));
         }
-        self.commit(Change::Open(Open { id, holder: request.client.clone() }));
+        self.commit(Open { id, holder: request.client.clone() });
         let last = last.map(|last| self.for_writer(last).located);
         Ok(Appending { last, status: Some(self.status_of(id, "")) })
     }
@@ -69,7 +64,7 @@ impl Namesystem {
         {
             let before = count.checked_sub(2).map(|at| inode.blocks()[at]);
             if self.blocks[last].length > 0 || previous.is_some_and(|it| Some(it.id) != before) {
-                return Err(Kind::Io.because("the previous block is not the file's last"));
+                bail!(Kind::Io, "the previous block is not the file's last");
             }
             // The reply to the first try was lost.
             return Ok(self.for_writer(last));
@@ -89,24 +84,19 @@ impl Namesystem {
         };
         let mut nodes = Vec::new();
         self.choose(&mut nodes, count_wanted, id, block, preference);
-        if nodes.is_empty() {
-            return Err(Kind::Io.because(format!(
-                "no data node can take a block of {} bytes for {}: {} serve, and the client has ruled out {}",
-                self.tree[id].block_size(),
-                request.path,
-                self.blocks.nodes.serving(),
-                request.excluded.len()
-            )));
-        }
+        ensure!(
+            !nodes.is_empty(),
+            Kind::Io,
+            "no data node can take a block of {} bytes for {}: {} serve, and the client has ruled out {}",
+            self.tree[id].block_size(),
+            request.path,
+            self.blocks.nodes.serving(),
+            request.excluded.len()
+        );
         let new = BlockMeta { id: block, stamp: self.blocks.last_stamp + 1, length: 0 };
         let keep = (count - usize::from(finished.is_some())) as u32;
         let blocks = finished.into_iter().chain([new]).collect();
-        self.commit(Change::Extend(Extend {
-            id,
-            keep,
-            blocks,
-            writing: Some(self.writing_to(&nodes)),
-        }));
+        self.commit(Extend { id, keep, blocks, writing: Some(self.writing_to(&nodes)) });
         Ok(self.for_writer(block))
     }
 
@@ -143,7 +133,7 @@ impl Namesystem {
         let (stamp, nodes) = (request.new.stamp, self.known(request.nodes.iter()));
         if !(self.blocks[block].stamp..=self.blocks.last_stamp).contains(&stamp) || nodes.is_empty()
         {
-            return Err(Kind::Io.because("a pipeline needs a known node and a new stamp"));
+            bail!(Kind::Io, "a pipeline needs a known node and a new stamp");
         }
         let length =
             request.new.length().clamp(self.blocks[block].length, self.tree[id].block_size());
@@ -180,7 +170,7 @@ impl Namesystem {
         let result =
             self.tree[id].blocks().last().is_none_or(|last| !self.blocks[*last].holders.is_empty());
         if result {
-            self.commit(Change::Close(Close { id, time: self.now.millis }));
+            self.commit(Close { id, time: self.now.millis });
         }
         Ok(Boolean { result })
     }
@@ -192,12 +182,10 @@ impl Namesystem {
 
     /// A writer that has outlived a restore may have written blocks that the file no longer has.
     fn require_last(&self, file: InodeId, written: Option<&wire::Block>) -> Result<()> {
-        match written.filter(|block| self.tree[file].blocks().last() != Some(&block.id)) {
-            Some(block) => {
-                Err(Kind::Io.because(format!("block {} is not the file's last", block.id)))
-            }
-            None => Ok(()),
-        }
+        let Some(wire::Block { id, .. }) = written else { return Ok(()) };
+        let is_last = self.tree[file].blocks().last() == Some(id);
+        ensure!(is_last, Kind::Io, "block {id} is not the file's last");
+        Ok(())
     }
 
     /// A file's last block, if that is being written.

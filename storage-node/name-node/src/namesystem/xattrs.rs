@@ -2,7 +2,7 @@
 
 use tenantry_hdfs::wire::xattr::Namespace;
 use tenantry_hdfs::wire::{ChangeXattr, GetXattrs, Nothing, OnPath, Xattr, XattrFlag, Xattrs};
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 
 use super::Namesystem;
 use super::access::{READ, STICKY, WRITE};
@@ -30,19 +30,16 @@ impl Namesystem {
             return Ok(Xattrs { xattrs: visible });
         }
         if request.xattrs.len() > MAX_PER_INODE {
-            return Err(Kind::Io.because(format!("ask for {MAX_PER_INODE} attributes at most")));
+            bail!(Kind::Io, "ask for {MAX_PER_INODE} attributes at most");
         }
         let find = |asked: &Xattr| {
             let found = visible
                 .iter()
                 .find(|it| (it.namespace, &it.name) == (asked.namespace, &asked.name));
-            found.cloned().ok_or_else(|| {
-                Kind::NoXattr.because(format!(
-                    "{} has no attribute {}",
-                    request.path,
-                    asked.full_name()
-                ))
-            })
+            let Some(found) = found else {
+                bail!(Kind::NoXattr, "{} has no attribute {}", request.path, asked.full_name());
+            };
+            Ok(found.clone())
         };
         Ok(Xattrs { xattrs: request.xattrs.iter().map(find).collect::<Result<_>>()? })
     }
@@ -56,10 +53,10 @@ impl Namesystem {
     pub fn set_xattr(&mut self, caller: &Caller, request: ChangeXattr) -> Result<Nothing> {
         let (flags, xattr) = (request.flags(), request.xattr.unwrap_or_default());
         if xattr.name.is_empty() || xattr.name.len() + xattr.value().len() > MAX_BYTES_EACH {
-            let why = format!(
+            bail!(
+                Kind::BadArgument,
                 "an attribute has a name, and with its value {MAX_BYTES_EACH} bytes at most"
             );
-            return Err(Kind::BadArgument.because(why));
         }
         let (id, name, exists) = self.xattr_to_change(&caller.user, &request.path, &xattr)?;
         let (needed, state) = match exists {
@@ -68,31 +65,24 @@ impl Namesystem {
         };
         if flags & needed as u32 == 0 {
             let kind = if flags == 0 { Kind::BadArgument } else { Kind::Io };
-            return Err(kind.because(format!("{name} {state} is not given")));
+            bail!(kind, "{name} {state} is not given");
         } else if !exists && self.attributes.xattrs(id).count() >= MAX_PER_INODE {
-            return Err(
-                Kind::Io.because(format!("the limit is {MAX_PER_INODE} attributes on a file"))
-            );
+            bail!(Kind::Io, "the limit is {MAX_PER_INODE} attributes on a file");
         } else if !self.attributes.has_room_for(self.tree[id].owner) {
-            return Err(Kind::Io.because(
-                "its owner has used their share of the store's 1 GiB of extended attributes",
-            ));
+            bail!(
+                Kind::Io,
+                "its owner has used their share of the store's 1 GiB of extended attributes"
+            );
         }
-        self.commit(Change::SetXattr(SetXattr {
-            id,
-            name,
-            value: Some(xattr.value.unwrap_or_default()),
-        }));
+        self.commit(SetXattr { id, name, value: Some(xattr.value.unwrap_or_default()) });
         Ok(Nothing {})
     }
 
     pub fn remove_xattr(&mut self, caller: &Caller, request: ChangeXattr) -> Result<Nothing> {
         let xattr = request.xattr.unwrap_or_default();
         let (id, name, exists) = self.xattr_to_change(&caller.user, &request.path, &xattr)?;
-        if !exists {
-            return Err(Kind::Io.because(format!("{} has no attribute {name}", request.path)));
-        }
-        self.commit(Change::SetXattr(SetXattr { id, name, value: None }));
+        ensure!(exists, Kind::Io, "{} has no attribute {name}", request.path);
+        self.commit(SetXattr { id, name, value: None });
         Ok(Nothing {})
     }
 
@@ -127,9 +117,6 @@ fn require_namespace(user: &User, xattr: &Xattr) -> Result<()> {
     match xattr.namespace() {
         Namespace::User => Ok(()),
         Namespace::Trusted => user.require_super("use attributes in the namespace `trusted`"),
-        _ => {
-            Err(Kind::Denied
-                .because(format!("the attribute {} is not supported", xattr.full_name())))
-        }
+        _ => bail!(Kind::Denied, "the attribute {} is not supported", xattr.full_name()),
     }
 }

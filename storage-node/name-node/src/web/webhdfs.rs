@@ -15,7 +15,7 @@ use tenantry_hdfs::wire::{
     MaybeListing, Nothing, OnPath, Permission, Rename, SetOwner, SetPermission, SetReplication,
     SetTimes, Truncate,
 };
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, ensure};
 use tenantry_meter::{Wire, Workflow};
 
 use super::json;
@@ -187,11 +187,11 @@ impl Handler {
         loop {
             let mut page = self.page(after).await?;
             entries.extend(page.entries.iter().map(json::status));
-            if entries.len() + page.remaining as usize > MAX_LISTED {
-                let why =
-                    format!("LISTSTATUS lists {MAX_LISTED} entries at most; use LISTSTATUS_BATCH");
-                return Err(Kind::Io.because(why));
-            }
+            ensure!(
+                entries.len() + page.remaining as usize <= MAX_LISTED,
+                Kind::Io,
+                "LISTSTATUS lists {MAX_LISTED} entries at most; use LISTSTATUS_BATCH"
+            );
             match page.entries.pop().filter(|_| page.remaining > 0) {
                 Some(last) => after = last.name,
                 None => return Ok(entries),

@@ -43,7 +43,7 @@ impl Etcd {
             return Ok(None);
         }
         let lease = Arc::new(Lease { id, ends: (asked_at + LEASE).into() });
-        let (etcd, term) = (self.clone(), Term::leased(epoch, lease.clone(), stop));
+        let (etcd, term) = (self.clone(), Term::new(epoch, Some(lease.clone()), stop));
         let held = term.clone();
         tokio::spawn(async move {
             tokio::select! {
@@ -59,18 +59,15 @@ impl Etcd {
     /// Ends when the lease has.
     async fn renew(&self, lease: &Lease) {
         let renew = |mut etcd: etcd_client::Client| async move {
+            let asked_at = Instant::now();
             match etcd.lease_keep_alive(lease.id).await {
                 Err(Error::LeaseKeepAliveError(_)) => Ok(None),
-                renewed => renewed.map(|_| Some(())),
+                renewed => renewed.map(|_| Some(asked_at + LEASE)),
             }
         };
         loop {
             let ends = *lease.ends.lock();
-            let timed = |etcd| async move {
-                let asked_at = Instant::now();
-                Ok(renew(etcd).await?.map(|()| asked_at + LEASE))
-            };
-            match timeout_at(ends.into(), self.client.ask(timed)).await {
+            match timeout_at(ends.into(), self.client.ask(renew)).await {
                 Ok(Ok(Some(later))) => *lease.ends.lock() = later,
                 _ => return,
             }
