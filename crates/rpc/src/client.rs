@@ -200,8 +200,9 @@ impl Client {
         let (count, mut last_leader) = (self.peers.len(), *self.leader.lock());
         loop {
             match self.ask(last_leader.map_or(0..count, |at| at..at + 1), &call).await {
-                Err(why) if count == 1 || why.code().is_some() => return Err(why),
+                Err(why) if count == 1 || why.is_from_leader() => return Err(why),
                 Err(_) if last_leader.take().is_some() => {}
+                Err(why) if why.is_denial() => return Err(why),
                 Err(_) if began.elapsed() < self.leader_timeout => sleep(backoff.delay()).await,
                 outcome => return outcome,
             }
@@ -226,8 +227,9 @@ impl Client {
                 Err(why) => failures.push(why),
             }
         }
-        *self.leader.lock() = None;
-        Err(failures.into_iter().reduce(CallError::and).expect("a client has an address"))
+        let why = failures.into_iter().reduce(CallError::and).expect("a client has an address");
+        self.leader.lock().take_if(|_| !why.is_from_leader());
+        Err(why)
     }
 
     async fn attempt<'a, T, F: Future<Output = Result<ReplyBody<'a, T>, Status>>>(

@@ -32,6 +32,11 @@ impl CallError {
         self.code() == Some(Code::ResourceExhausted)
     }
 
+    /// A denial proves nothing, since a standby or another daemon at that port gives one too.
+    pub(crate) fn is_from_leader(&self) -> bool {
+        self.code().is_some() && !self.is_denial()
+    }
+
     pub(crate) fn is_denial(&self) -> bool {
         matches!(self.code(), Some(Code::Unauthenticated | Code::PermissionDenied))
     }

@@ -21,4 +21,4 @@ pub use crate::backoff::Backoff;
 pub use crate::client::Client;
 pub use crate::error::{CallError, denied};
 pub use crate::method::{Encoding, Method};
-pub use crate::server::{caller, is_grpc};
+pub use crate::server::{REQUEST_TIMEOUT, caller, is_grpc};

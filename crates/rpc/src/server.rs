@@ -21,7 +21,8 @@ use crate::method::Raw;
 use crate::{Method, denied};
 
 const GRPC: &str = "application/grpc";
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// For the whole of a request to arrive.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A reply is a stream of parts, since a checkpoint can be larger than a gRPC message.
 pub(crate) const PART_BYTES: usize = 1 << 20;
 

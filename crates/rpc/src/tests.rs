@@ -48,6 +48,17 @@ async fn a_call_follows_the_leader_and_does_not_wait_for_a_master_that_hangs() {
     assert!(matches!(outcome, Err(CallError::Standby(_))), "{outcome:?}");
 }
 
+#[tokio::test]
+async fn a_denial_at_the_first_address_does_not_hide_the_leader() {
+    let ((client, _, _hung), listener) = (masters().await, TcpListener::bind("127.0.0.1:0").await);
+    let (listener, deny) = (listener.unwrap(), |(): &(), _: &_| Err(Status::permission_denied("")));
+    let addresses = format!("{},{}", listener.local_addr().unwrap(), client.peers[2].address);
+    let router = REPEAT.route(deny, async |(), (), _| Ok::<_, Status>(String::new()));
+    tokio::spawn(axum::serve(listener, router).into_future());
+    let client = Client::new(&addresses, Some("token".into()));
+    assert_eq!(client.call(REPEAT, &("a".into(), 2)).await.unwrap(), "aa");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reply_may_have_many_parts_and_both_messages_have_a_limit() {
     let (client, _, _hung) = masters().await;

@@ -7,7 +7,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 /// A stored file is not as it was written.
 #[derive(Debug, thiserror::Error)]
-#[error("{} is damaged: {why}; see \"A file is damaged\" in the runbook", .path.display())]
+#[error("{} is damaged: {why}; see \"A file is corrupt\" in the troubleshooting guide", .path.display())]
 pub struct Damaged {
     path: PathBuf,
     why: String,

@@ -141,7 +141,7 @@ fn slow_a_damaged_record_in_etcd_is_named_and_not_served() {
 }
 
 #[test]
-fn slow_the_runbook_brings_back_an_etcd_that_is_at_its_quota() {
+fn slow_the_guide_brings_back_an_etcd_that_is_at_its_quota() {
     let mut fleet = Fleet::bare();
     let restart_etcd = |fleet: &mut Fleet, quota: u64| {
         fleet.etcd.flags = format!("--quota-backend-bytes {quota}");

@@ -10,9 +10,10 @@ use axum::response::{IntoResponse, Response};
 use tenantry_access::http::{identify, peer};
 use tenantry_access::{Caller, Right};
 use tenantry_api::masters::SCHEDULER_SUMMARY;
-use tenantry_rpc::is_grpc;
+use tenantry_rpc::{REQUEST_TIMEOUT, is_grpc};
 use tenantry_yarn::status::Status;
 use tenantry_yarn::{ApiError, ApplicationId, calls};
+use tokio::time::timeout;
 
 use super::{Server, Shared, rpc};
 use crate::core::Event;
@@ -29,9 +30,10 @@ pub async fn guard(State(server): Shared, request: Request, next: Next) -> Respo
     };
     // All anonymous callers count as one, so none may hold a permit while it is slow to send.
     if is_grpc(&head) && right_for(&head) == Right::Read {
-        match to_bytes(body, MAX_READ_REQUEST_BYTES).await {
-            Ok(whole) => body = whole.into(),
-            Err(why) => return error_response(&head, ApiError::invalid(why)),
+        match timeout(REQUEST_TIMEOUT, to_bytes(body, MAX_READ_REQUEST_BYTES)).await {
+            Ok(Ok(whole)) => body = whole.into(),
+            Ok(Err(why)) => return error_response(&head, ApiError::invalid(why)),
+            Err(late) => return error_response(&head, ApiError::invalid(late)),
         }
     }
     let _permit = match caller {

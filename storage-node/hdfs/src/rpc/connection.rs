@@ -116,11 +116,17 @@ impl Connection {
 
     /// Moves the blocks off the data nodes that go by the name `node`, or lets them serve again.
     pub fn decommission(&self, node: String, is_draining: bool) -> Result<Nodes> {
-        // This can take longer than one of several masters is given, so the leader is found first.
-        let leader = self.has_standbys().then(|| self.await_leader(Instant::now())).transpose()?;
-        let name_node = Client::new(leader.as_ref().unwrap_or(&self.address), None);
         let request = Decommission { node, is_draining, user: self.user.clone() };
-        Ok(name_node.with_timeout(self.timeout).call_blocking(DECOMMISSION, &request)?)
+        let began = Instant::now();
+        loop {
+            // This can take longer than one of several masters is given, so the leader is found first.
+            let leader = self.has_standbys().then(|| self.await_leader(began)).transpose()?;
+            let name_node = Client::new(leader.as_ref().unwrap_or(&self.address), None);
+            match name_node.with_timeout(self.timeout).call_blocking(DECOMMISSION, &request) {
+                Err(why) if why.code().is_none() && leader.is_some() && began.elapsed() < self.timeout => {}
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     fn has_standbys(&self) -> bool {

@@ -76,7 +76,7 @@ struct View {
 
 /// etcd answers, with something that this master must not go on from.
 #[derive(Debug, thiserror::Error)]
-#[error("the journal in etcd has been deleted or replaced; see \"etcd is lost\" in the runbook")]
+#[error("the journal in etcd has been deleted or replaced; see \"etcd's data is lost\" in the troubleshooting guide")]
 struct Lost;
 
 impl Etcd {
