@@ -152,7 +152,7 @@ fn processes(
     {
         for pid in moved {
             tag_sockets(probe, pid, cgroup.id).unwrap_or_else(|error| {
-                tracing::warn!("process {pid}'s open sockets stay behind: {error:#}")
+                tracing::warn!("process {pid}'s open sockets stay in the old cgroup: {error:#}")
             });
         }
     }

@@ -66,8 +66,10 @@ impl ControllerClient {
                 has_answered = true;
                 self.on_message(controller, Some(message))
             });
-            let failure =
-                format!("{:#}", outcome.await.err().unwrap_or_else(|| anyhow!("it hung up")));
+            let failure = format!(
+                "{:#}",
+                outcome.await.err().unwrap_or_else(|| anyhow!("the connection was closed"))
+            );
             self.on_message(controller, None);
             if has_answered {
                 backoff.reset();

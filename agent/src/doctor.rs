@@ -87,7 +87,7 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
             "response" => ("the response time of TCP servers", "they have no latency, and no SLO"),
             "task" => (
                 "who waits behind a throttle, and what a cgroup runs",
-                "no limit yields to a neighbour, and protection goes by names alone",
+                "priority inversion is not detected, and only names decide what is protected",
             ),
             _ => (
                 "names for short-lived cgroups",

@@ -135,7 +135,7 @@ impl Subtree {
     }
 
     /// Uses a cgroup that exists.
-    pub fn borrow(scope: &Path) -> anyhow::Result<Self> {
+    pub fn use_existing(scope: &Path) -> anyhow::Result<Self> {
         let tree = Mounts::find()?.unified;
         let path = tree.resolve(scope)?;
         Ok(Self { tree, made: path.join(WORKFLOWS_DIR), path, is_unit: false })

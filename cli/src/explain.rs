@@ -72,7 +72,7 @@ fn describe(reply: &ExplainReply) -> String {
     }
     match own.1 + of_backends.1 > NEGLIGIBLE * (own.0 + of_backends.0) {
         true => lines.extend(diagnosis(workflow, &all)),
-        false => lines.push("Nothing that Tenantry measures holds it up.".into()),
+        false => lines.push("No waits were measured.".into()),
     }
     let columns: &[Column<Wait>] = &[
         (Text("IN"), |wait| wait.workflow.clone()),

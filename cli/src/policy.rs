@@ -183,8 +183,8 @@ fn status(policy: &RunningPolicy) -> String {
         (Text("EVIDENCE"), |one| one.reason.clone()),
     ];
     parts.push(match (policy.throttles.is_empty(), policy.shadow) {
-        (true, true) => "In shadow. It would throttle nobody.".into(),
-        (true, false) => "It throttles nobody.".into(),
+        (true, true) => "Shadow mode: no workflow would be throttled.".into(),
+        (true, false) => "No workflow is throttled.".into(),
         (false, _) => output::table_of(columns, &policy.throttles),
     });
     parts.join("\n\n")

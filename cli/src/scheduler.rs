@@ -118,7 +118,7 @@ impl NodeManager {
             ConnectOptions { resource_manager: self.resource_manager, ..ConnectOptions::default() };
         let resource_manager = connect.resource_manager(&dir)?;
         let (scope, is_ours) = match self.scope.filter(|scope| scope.as_os_str() != "/") {
-            Some(scope) => (Subtree::borrow(&scope)?, false),
+            Some(scope) => (Subtree::use_existing(&scope)?, false),
             None => (Subtree::make("node", &format!("{:08x}", fastrand::u32(..)))?, true),
         };
         let options = tenantry_node_manager::Options {

@@ -29,7 +29,7 @@ INLINE struct bucket *bucket_at(u32 index)
     return index == NO_BUCKET ? NULL : bpf_map_lookup_elem(&buckets, &index);
 }
 
-INLINE u64 time_to_earn(const struct bucket *bucket, u64 bytes)
+INLINE u64 time_to_refill(const struct bucket *bucket, u64 bytes)
 {
     return (bytes * bucket->cost) >> COST_SHIFT;
 }
@@ -39,11 +39,11 @@ INLINE enum level level_of(const struct bucket *bucket, u64 now)
     u64 full_at = bucket->full_at;
     if (full_at <= now + BURST_NS / 2) {
         u64 spent = full_at > now ? full_at - now : 0;
-        return spent + time_to_earn(bucket, SETUP_BYTES) <= BURST_NS / 2 ? AMPLE : NEAR_LIMIT;
+        return spent + time_to_refill(bucket, SETUP_BYTES) <= BURST_NS / 2 ? AMPLE : NEAR_LIMIT;
     }
     if (full_at <= now + BURST_NS)
         return LOW;
-    u64 overdraft = BURST_NS + 2 * time_to_earn(bucket, LARGEST_PACKET);
+    u64 overdraft = BURST_NS + 2 * time_to_refill(bucket, LARGEST_PACKET);
     return full_at <= now + BURST_NS + overdraft ? EMPTY : IN_DEBT;
 }
 
@@ -76,7 +76,7 @@ __attribute__((noinline)) int charge(u32 innermost, u32 bytes, u32 charge_until,
         else if (bucket->full_at < now)
             bucket->full_at = now;
         if (level_of(bucket, now) < charge_until)
-            ATOMIC_ADD(bucket->full_at, time_to_earn(bucket, bytes));
+            ATOMIC_ADD(bucket->full_at, time_to_refill(bucket, bytes));
         ATOMIC_ADD(bucket->passed, bytes);
         bucket = bucket_at(bucket->parent);
     }
@@ -91,9 +91,9 @@ __attribute__((noinline)) int may_bypass(u32 innermost, u32 bytes, u64 now)
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
         if (bucket->full_at > now + BURST_NS / 2) {
             u64 full_at = bucket->bypass_full_at > now ? bucket->bypass_full_at : now;
-            if (full_at > now + BURST_NS + 2 * time_to_earn(bucket, LARGEST_PACKET))
+            if (full_at > now + BURST_NS + 2 * time_to_refill(bucket, LARGEST_PACKET))
                 return false;
-            bucket->bypass_full_at = full_at + 2 * time_to_earn(bucket, bytes);
+            bucket->bypass_full_at = full_at + 2 * time_to_refill(bucket, bytes);
         }
         bucket = bucket_at(bucket->parent);
     }

@@ -63,7 +63,7 @@ impl TaskProbe {
     }
 
     /// Those that are blocked, killed or real-time.
-    pub fn unusual(&self) -> Result<Vec<Task>, Error> {
+    pub fn blocked_or_realtime(&self) -> Result<Vec<Task>, Error> {
         self.scan("unusual_tasks")
     }
 

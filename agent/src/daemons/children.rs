@@ -28,7 +28,7 @@ pub async fn adopt_all(
 ) -> anyhow::Result<Infallible> {
     loop {
         sleep(PAUSE).await;
-        let Child { pid, workflow } = children.recv().await.context("it hung up")?;
+        let Child { pid, workflow } = children.recv().await.context("the connection was closed")?;
         let parent = daemon.pid;
         let child = spawn_blocking(move || find_child(parent, pid)).await?;
         // A child may well have ended by now.

@@ -88,7 +88,7 @@ impl Connection<'_> {
             table.daemons.get_mut(&self.peer.pid).context("it is not in the daemon table")?;
         match update {
             Update::Work(work) => table.inbox.add_work(daemon, work)?,
-            Update::Blame(blame) => table.inbox.add_blame(daemon, blame)?,
+            Update::WaitAttribution(blame) => table.inbox.add_blame(daemon, blame)?,
             Update::Status(status) => {
                 ensure!(status.points.len() <= MAX_POINTS, "it has over {MAX_POINTS} points");
                 status.points.keys().try_for_each(|point| point.parse::<Label>().map(drop))?;
@@ -152,7 +152,7 @@ fn send_with(stream: &UnixStream, message: &[u8], map: OwnedFd) -> rustix::io::R
 pub async fn read_message(reader: &mut (impl AsyncRead + Unpin)) -> anyhow::Result<Vec<u8>> {
     let read = async {
         let mut prefix = [0; 4];
-        reader.read_exact(&mut prefix).await.map_err(|_| anyhow!("it hung up"))?;
+        reader.read_exact(&mut prefix).await.map_err(|_| anyhow!("the connection was closed"))?;
         let mut message = vec![0; messages::length(prefix, MAX_UP_BYTES)?];
         reader.read_exact(&mut message).await?;
         Ok(message)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tenantry_meter_link::messages::{Blame, Cost, MAX_POINTS, MAX_RESOURCES, Work};
+use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, WaitAttribution, Work};
 use tenantry_model::{Label, Stat, Stats, Usage, Workflow};
 use tenantry_probes::DeviceNumber;
 
@@ -80,7 +80,11 @@ impl Inbox {
         Ok(())
     }
 
-    pub(super) fn add_blame(&mut self, daemon: &Daemon, blame: Blame) -> anyhow::Result<()> {
+    pub(super) fn add_blame(
+        &mut self,
+        daemon: &Daemon,
+        blame: WaitAttribution,
+    ) -> anyhow::Result<()> {
         let stat = Stat::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
         self.record(daemon, workflow_for(daemon, &blame.waiter)?, stat, blame.wait_ns);
         Ok(())

@@ -66,7 +66,7 @@ impl Up {
         let _lock = data.lock("up")?;
         data.lock("controller").and(data.lock("agent"))?;
         let subtree = match &self.scope {
-            Some(scope) => Subtree::borrow(scope)?,
+            Some(scope) => Subtree::use_existing(scope)?,
             None => Subtree::make("up", &data.fingerprint()?)?,
         };
 

@@ -25,6 +25,6 @@ function waitRow({ workflow: waiter, resource, host, wait, behind }) {
   return row(
     line(workflow(waiter), text("quiet", `${resource} on ${host}`), figure(duration(wait))),
     sharesBar(behind),
-    text("detail", culprits.length > 0 ? `behind ${culprits.join(", ")}` : "behind nobody known"),
+    text("detail", culprits.length > 0 ? `behind ${culprits.join(", ")}` : "cause unknown"),
   );
 }

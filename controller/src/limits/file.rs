@@ -134,7 +134,7 @@ pub fn write_limits(rows: &[LimitRow]) -> String {
             |(key, text): (&str, Option<&str>)| Some(format!("{key} = {}\n", Value::from(text?)));
         let rate = match Unit::named(row.unit.as_deref()) {
             Unit::Cores => row.rate.to_string(),
-            unit => Value::from(unit.spell(row.rate)).to_string(),
+            unit => Value::from(unit.format_exact(row.rate)).to_string(),
         };
         let point = &row.point;
         let key =

@@ -90,7 +90,7 @@ impl Read for Stream {
         loop {
             match session.lock().reader().read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Every message says how long it is, so one that is cut short shows without TLS's close_notify.
+                // Every message says how long it is, so one that is truncated shows without TLS's close_notify.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
                 outcome => return outcome,
             }

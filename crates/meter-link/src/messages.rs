@@ -57,7 +57,7 @@ pub enum Update {
     #[prost(message, tag = "1")]
     Work(Work),
     #[prost(message, tag = "2")]
-    Blame(Blame),
+    WaitAttribution(WaitAttribution),
     #[prost(message, tag = "3")]
     Child(Child),
     #[prost(message, tag = "4")]
@@ -74,7 +74,7 @@ pub struct Work {
     #[prost(message, repeated, tag = "3")]
     pub uses: Vec<Use>,
     #[prost(message, repeated, tag = "4")]
-    pub passages: Vec<Passage>,
+    pub passages: Vec<PointUsage>,
     /// Microseconds and a count, for each bucket of the histogram that is not empty.
     #[prost(btree_map = "uint64, uint64", tag = "5")]
     pub latencies: std::collections::BTreeMap<u64, u64>,
@@ -105,7 +105,7 @@ pub struct Use {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Passage {
+pub struct PointUsage {
     #[prost(string, tag = "1")]
     pub point: String,
     #[prost(uint64, tag = "2")]
@@ -114,7 +114,7 @@ pub struct Passage {
 
 /// For how long one workflow waited while another held a resource.
 #[derive(Clone, PartialEq, Message)]
-pub struct Blame {
+pub struct WaitAttribution {
     #[prost(string, tag = "1")]
     pub resource: String,
     #[prost(string, tag = "2")]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
-use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, Passage, Use, Work};
+use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, PointUsage, Use, Work};
 use tenantry_model::{Counter, Usage, Workflow as Name};
 
 use crate::counters::Counters;
@@ -141,7 +141,7 @@ impl Account {
         });
         let passages = points.iter().zip(&self.gates).filter_map(|(point, gate)| {
             let [amount] = gate.get()?.passed.take()?;
-            Some(Passage { point: (*point).into(), amount })
+            Some(PointUsage { point: (*point).into(), amount })
         });
         let latencies = self.latencies.lock().take();
         let buckets = latencies.iter().flat_map(Histogram::iter_recorded);

@@ -9,7 +9,7 @@ use tenantry_meter_link::messages::MAX_POINTS;
 use tenantry_model::AnyPoint;
 
 use crate::account::Account;
-use crate::throttle::{Admission, PassRequest, RECHECK_EVERY};
+use crate::throttle::{Admission, AdmissionRequest, RECHECK_EVERY};
 use crate::{Workflow, clock, thread};
 
 /// The names of this process's points, and whether each counts bytes.
@@ -162,7 +162,7 @@ impl ControlPoint {
         admission: &mut Admission,
         amount: u64,
     ) -> Result<(), Duration> {
-        let request = PassRequest { point: self.name, amount, max_delay: self.max_delay };
+        let request = AdmissionRequest { point: self.name, amount, max_delay: self.max_delay };
         admission
             .try_pass(&account.throttles(), request)
             .map_err(|delay| delay.min(RECHECK_EVERY))?;

@@ -60,7 +60,7 @@ impl Registry {
         account.clone()
     }
 
-    fn review(&mut self) -> Vec<Arc<Account>> {
+    fn sweep(&mut self) -> Vec<Arc<Account>> {
         let linger = if self.accounts.len() > MAX_ACCOUNTS / 2 { 0 } else { LINGER };
         let mut all = Vec::with_capacity(self.accounts.len());
         self.accounts.retain(|_, account| {
@@ -79,14 +79,14 @@ pub fn find(name: &str) -> Option<Arc<Account>> {
 pub fn open(name: Name) -> Arc<Account> {
     let mut registry = REGISTRY.write();
     if registry.accounts.len() >= MAX_ACCOUNTS && !link_state::has_started() {
-        registry.review();
+        registry.sweep();
     }
     registry.open(name)
 }
 
 /// Every account. Those that nobody uses any more are closed, and appear for the last time.
-pub fn review() -> Vec<Arc<Account>> {
-    REGISTRY.write().review()
+pub fn sweep() -> Vec<Arc<Account>> {
+    REGISTRY.write().sweep()
 }
 
 pub fn set_rules(rules: Rules) {
@@ -114,7 +114,7 @@ mod tests {
         assert_eq!(registry.accounts.len(), MAX_ACCOUNTS + 2);
 
         drop(held);
-        registry.review();
+        registry.sweep();
         assert!(registry.accounts.is_empty());
     }
 }

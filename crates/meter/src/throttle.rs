@@ -15,10 +15,10 @@ use crate::clock;
 
 /// How often a request that waits looks for a change of the limits.
 pub const RECHECK_EVERY: Duration = Duration::from_millis(50);
-/// The weight that a review leaves to those before it, in the average cost.
+/// The weight that a report leaves to those before it, in the average cost.
 const DECAY: f64 = 0.9;
 /// A deposit that no cost has used up after this many reviews is paid back.
-const DEPOSIT_REVIEWS: usize = 5;
+const DEPOSIT_PERIODS: usize = 5;
 
 pub struct Throttle {
     point: AnyPoint,
@@ -30,12 +30,12 @@ pub struct Throttle {
 struct State {
     bucket: Bucket,
     rate: f64,
-    /// By review, newest first.
-    deposits: [f64; DEPOSIT_REVIEWS],
-    /// Sums that fade with each review.
+    /// By report, newest first.
+    deposits: [f64; DEPOSIT_PERIODS],
+    /// Sums that fade with each report.
     recent_cost: f64,
     recent_passed: f64,
-    /// The period since the last review, and the one before it.
+    /// The period since the last report, and the one before it.
     periods: [Period; 2],
 }
 
@@ -102,7 +102,7 @@ impl Throttle {
     }
 
     /// Ends a period, and returns the demand over the last two.
-    pub fn review(&self) -> Demand {
+    pub fn end_period(&self) -> Demand {
         let (mut state, now) = (self.state.lock(), clock::now());
         state.deposits.rotate_right(1);
         let unused = std::mem::take(&mut state.deposits[0]);
@@ -134,7 +134,7 @@ struct Reservation {
 
 /// What a request asks for at a point.
 #[derive(Clone, Copy)]
-pub struct PassRequest {
+pub struct AdmissionRequest {
     pub point: &'static str,
     pub amount: u64,
     pub max_delay: Duration,
@@ -145,7 +145,7 @@ impl Admission {
     pub fn try_pass(
         &mut self,
         throttles: &[Arc<Throttle>],
-        request: PassRequest,
+        request: AdmissionRequest,
     ) -> Result<(), Duration> {
         let now = clock::now();
         self.0.retain(|reservation| {
@@ -175,7 +175,7 @@ impl Drop for Admission {
 }
 
 impl Reservation {
-    fn new(throttle: Arc<Throttle>, request: PassRequest, now: Duration) -> Self {
+    fn new(throttle: Arc<Throttle>, request: AdmissionRequest, now: Duration) -> Self {
         let mut state = throttle.state.lock();
         let price = match throttle.point {
             AnyPoint::Kernel(_) => state.recent_cost / state.recent_passed.max(1.0),
@@ -193,7 +193,7 @@ impl Reservation {
         state.bucket.delay(self.ticket, now).inspect(|_| state.periods[0].has_held_back = true)
     }
 
-    fn commit(self, request: PassRequest, now: Duration) {
+    fn commit(self, request: AdmissionRequest, now: Duration) {
         let mut state = self.throttle.state.lock();
         if self.throttle.point.kernel().is_some() {
             state.deposits[0] += self.paid;
@@ -221,8 +221,11 @@ pub mod tests {
     }
 
     fn passes(workflow: &Workflow, amount: u64) -> bool {
-        let request =
-            PassRequest { point: "test.point", amount, max_delay: Duration::from_secs(100_000) };
+        let request = AdmissionRequest {
+            point: "test.point",
+            amount,
+            max_delay: Duration::from_secs(100_000),
+        };
         Admission::default().try_pass(&workflow.account().unwrap().throttles(), request).is_ok()
     }
 
@@ -245,9 +248,9 @@ pub mod tests {
         assert_eq!([(); 3].map(|()| passes(&workflow, 1)), [true, false, false]);
 
         let throttle = &workflow.account().unwrap().throttles()[0];
-        assert_eq!(throttle.review(), Demand::UNBOUNDED);
-        (0..DEPOSIT_REVIEWS).for_each(|_| _ = throttle.review());
-        assert_eq!(throttle.review(), Demand::IDLE);
+        assert_eq!(throttle.end_period(), Demand::UNBOUNDED);
+        (0..DEPOSIT_PERIODS).for_each(|_| _ = throttle.end_period());
+        assert_eq!(throttle.end_period(), Demand::IDLE);
         assert!(passes(&workflow, 1), "the deposit that nothing used has come back");
     }
 }

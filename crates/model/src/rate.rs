@@ -90,7 +90,7 @@ impl Unit {
     }
 
     /// An amount per second, in the shortest form that [`Rate::parse`] reads back exactly.
-    pub fn spell(self, per_second: f64) -> String {
+    pub fn format_exact(self, per_second: f64) -> String {
         let suffixes: &[&'static str] = match self {
             Self::Cores | Self::Declared => &[""],
             Self::Operations => &["/s"],

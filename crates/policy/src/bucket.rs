@@ -28,14 +28,14 @@ impl Bucket {
 
     /// Changes the rate and burst from now on. Tokens that are owed stay owed.
     pub fn set(&mut self, rate: f64, burst: f64, now: Duration) {
-        self.earn(now);
+        self.refill(now);
         (self.rate, self.burst) = (rate, burst);
-        self.earn(now);
+        self.refill(now);
     }
 
     /// Spends tokens, whether or not there are any.
     pub fn spend(&mut self, tokens: f64, now: Duration) -> Ticket {
-        self.earn(now);
+        self.refill(now);
         self.spent += tokens;
         Ticket(self.spent)
     }
@@ -47,13 +47,13 @@ impl Bucket {
 
     /// How long until a ticket is good, at the present rate. None if it is.
     pub fn delay(&mut self, ticket: Ticket, now: Duration) -> Option<Duration> {
-        self.earn(now);
+        self.refill(now);
         // After a refund, a ticket may be for more than is owed at all.
         let owed = ticket.0.min(self.spent) - self.earned;
         (owed > 0.0).then(|| Duration::try_from_secs_f64(owed / self.rate).unwrap_or(Duration::MAX))
     }
 
-    fn earn(&mut self, now: Duration) {
+    fn refill(&mut self, now: Duration) {
         let elapsed = now.saturating_sub(self.at);
         self.at += elapsed;
         self.earned =

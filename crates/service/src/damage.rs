@@ -1,6 +1,6 @@
 //! Damaged copies of a file, for the tests of each stored format.
 
-/// So many seeded copies: three in four have one bit flipped, and the rest are cut short. A long
+/// So many seeded copies: three in four have one bit flipped, and the rest are truncated. A long
 /// run of zeros is chosen no more often than one other byte, since files are padded with those.
 pub fn variants(bytes: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
     let is_padding = |at: &usize| bytes[at.saturating_sub(16)..=*at].iter().all(|byte| *byte == 0);

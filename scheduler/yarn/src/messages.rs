@@ -34,7 +34,7 @@ pub struct Submission {
     pub kind: String,
     /// The workflow above its own.
     pub tenant: String,
-    /// Where it competes for room.
+    /// Where it competes for resources.
     pub queue: String,
     /// It fails when so many of its masters have.
     pub max_attempts: u32,

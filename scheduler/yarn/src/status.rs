@@ -37,7 +37,7 @@ pub struct Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// It waits for room for its master.
+    /// It waits for resources for its master.
     Accepted,
     /// It has a master, or is being cleaned up.
     Running,

@@ -111,7 +111,9 @@ impl Exception {
 impl From<io::Error> for Exception {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Kind::Io.because("the other side has hung up"),
+            io::ErrorKind::UnexpectedEof => {
+                Kind::Io.because("the other side has closed the connection")
+            }
             io::ErrorKind::WouldBlock => Kind::Io.because("the other side has timed out"),
             _ => Kind::Io.because(error),
         })

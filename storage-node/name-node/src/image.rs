@@ -30,7 +30,7 @@ pub fn encode(namesystem: &Namesystem) -> Vec<u8> {
 
 /// Applies an image to an empty namesystem.
 pub fn read(image: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> {
-    let (mut rest, short) = (image, "the image has been cut short");
+    let (mut rest, short) = (image, "the image is truncated");
     loop {
         let at = image.len() - rest.len();
         let (length, after) = rest.split_first_chunk().context(short)?;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use super::{PATIENCE, RETRY, kill_listed, subtree};
+use super::{RETRY, TIMEOUT, kill_listed, subtree};
 
 /// Kills every process in `cgroup` and below it, without waiting.
 pub fn kill(cgroup: &Path) -> Result<()> {
@@ -24,7 +24,7 @@ pub fn kill(cgroup: &Path) -> Result<()> {
 
 /// Removes `cgroup` and all below it, once their processes are gone.
 pub fn remove(cgroup: &Path) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     for member in subtree(cgroup) {
         while let Err(error) = fs::remove_dir(&member) {
             match error.kind() {

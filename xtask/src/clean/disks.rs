@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::mount::{UnmountFlags, unmount};
 use serde::Deserialize;
 
-use super::{PATIENCE, RETRY, is_leftover, mounts};
+use super::{RETRY, TIMEOUT, is_leftover, mounts};
 use crate::process::Run;
 
 #[derive(Deserialize)]
@@ -24,10 +24,10 @@ struct LoopDevice {
 
 /// Unmounts what is below the test directories in `temp`, and detaches the devices built on them.
 pub fn take_down(temp: &Path) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    let found = Remains::find(temp)?;
+    let deadline = Instant::now() + TIMEOUT;
+    let found = Leftovers::find(temp)?;
     loop {
-        let remains = Remains::find(temp)?;
+        let remains = Leftovers::find(temp)?;
         let names: Vec<_> = remains.paths().map(|path| path.to_string_lossy()).collect();
         if names.is_empty() {
             break;
@@ -43,12 +43,12 @@ pub fn take_down(temp: &Path) -> Result<()> {
 }
 
 /// What is left to take down, each list from the bottom up.
-struct Remains {
+struct Leftovers {
     mount_points: Vec<PathBuf>,
     devices: Vec<PathBuf>,
 }
 
-impl Remains {
+impl Leftovers {
     fn find(temp: &Path) -> Result<Self> {
         let everywhere = mounts::all()?.into_iter().map(|mount| mount.target);
         Ok(Self {

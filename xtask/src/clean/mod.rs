@@ -23,7 +23,7 @@ use crate::process::Run;
 const PREFIX: &str = "tenantry-test-";
 
 /// How long killed processes get to let go of a cgroup or a disk, and how often to look.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(50);
 
 /// Removes the leftovers, as root. What cannot be removed is reported, and holds up nothing else.

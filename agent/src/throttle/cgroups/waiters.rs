@@ -7,7 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tenantry_model::{LimitId, Point};
 use tenantry_probes::{DeviceNumber, InFlight, Task, TaskKind, TaskProbe};
 
-use super::planner::yields::{self, Resource, Suspect, Wait, Waiter};
+use super::planner::yields::{self, BlockingLimit, Resource, Wait, Waiter};
 use super::targets::Targets;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
@@ -68,7 +68,7 @@ impl Scanner {
         self.last = Some((now, Duration::ZERO));
         self.holding
             .retain(|limit, seen| now < *seen + SUSPECT_FOR && targets.limit(*limit).is_some());
-        let tasks = self.tasks.unusual()?;
+        let tasks = self.tasks.blocked_or_realtime()?;
         let (mut waiters, mut neighbours) = (Vec::new(), Vec::new());
         for task in &tasks {
             let on = |resource: Resource| {
@@ -97,8 +97,12 @@ impl Scanner {
         let in_flight = if waiters.is_empty() { HashMap::new() } else { self.read_in_flight() };
         // That says something only of a wait that began before it was read, and is not over yet.
         if waiters.iter().any(|waiter| matches!(waiter.wait, Wait::Page(_))) {
-            let still: HashSet<_> =
-                self.tasks.unusual()?.iter().map(|task| (task.thread, task.switches)).collect();
+            let still: HashSet<_> = self
+                .tasks
+                .blocked_or_realtime()?
+                .iter()
+                .map(|task| (task.thread, task.switches))
+                .collect();
             for waiter in &mut waiters {
                 waiter.is_over = !still.contains(&(waiter.thread, waiter.switches));
             }
@@ -175,6 +179,6 @@ pub fn resource_of(point: Point) -> Resource {
     if point == Point::Cpu { Resource::Cpu } else { Resource::Disk }
 }
 
-fn waiter(task: &Task, name: String, wait: Wait, suspects: Vec<Suspect>) -> Waiter {
+fn waiter(task: &Task, name: String, wait: Wait, suspects: Vec<BlockingLimit>) -> Waiter {
     Waiter { thread: task.thread, switches: task.switches, name, wait, is_over: false, suspects }
 }

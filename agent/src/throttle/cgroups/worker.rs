@@ -20,7 +20,7 @@ use super::executor::counters::Counters;
 use super::executor::unit_thread::UnitThread;
 use super::mailbox::{Mailbox, Request, Response};
 use super::planner::allocation::Allocation;
-use super::planner::yields::{Suspect, Yields};
+use super::planner::yields::{BlockingLimit, Yields};
 use super::status::Inputs;
 use super::targets::Targets;
 use super::waiters::{Scanner, resource_of};
@@ -51,8 +51,8 @@ pub struct Worker {
     scanner: Option<Scanner>,
     yields: Yields,
     /// What `yields` said when it was last asked.
-    lifted: Vec<Suspect>,
-    yielded: Vec<Suspect>,
+    lifted: Vec<BlockingLimit>,
+    yielded: Vec<BlockingLimit>,
     /// Every target, with the v2 dirs that count its CPU time.
     sampled: BTreeMap<Arc<Target>, Arc<[PathBuf]>>,
     /// Those that are in use, and until when they count as such.
@@ -335,7 +335,7 @@ impl Worker {
         for (id, limit) in
             self.is_confirmed.keys().filter_map(|id| Some((*id, self.targets.limit(*id)?)))
         {
-            let is_in = |suspects: &Vec<Suspect>| {
+            let is_in = |suspects: &Vec<BlockingLimit>| {
                 suspects.iter().any(|(workflow, resource)| {
                     *resource == resource_of(limit.share.point)
                         && limit.share.workflow.covers(workflow)

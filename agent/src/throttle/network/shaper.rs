@@ -55,7 +55,7 @@ impl Shaper {
                 self.receive(data.u64(), &mut tokens);
             }
             if now >= review_at {
-                self.review(is_quiet, &mut tokens);
+                self.refresh(is_quiet, &mut tokens);
                 let pause = if self.queues.is_empty() { IDLE_REVIEW_EVERY } else { REVIEW_EVERY };
                 review_at = now + pause;
             }
@@ -99,7 +99,7 @@ impl Shaper {
         })
     }
 
-    fn review(&mut self, is_quiet: bool, tokens: &mut Tokens) {
+    fn refresh(&mut self, is_quiet: bool, tokens: &mut Tokens) {
         self.flows.renew(tokens.now + LEASE);
         if self.was_busy && is_quiet && self.scheduler.is_empty() {
             self.flows.note_all_departed();
@@ -110,7 +110,7 @@ impl Shaper {
             let is_held = is_in_force && self.queues.get(*queue).is_some();
             self.buckets.innermost(owner.account, owner.direction).filter(|_| is_held)
         };
-        self.scheduler.review(bucket_of, tokens);
+        self.scheduler.refresh(bucket_of, tokens);
     }
 
     fn send_verdicts(&mut self, now: Duration) {

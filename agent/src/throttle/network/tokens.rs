@@ -44,11 +44,11 @@ impl<'a> Tokens<'a> {
 
     pub fn spend(&mut self, innermost: BucketId, bytes: u32) {
         for (id, bucket) in self.chain(innermost) {
-            *self.spent.entry(id).or_default() += time_to_earn(&bucket, bytes);
+            *self.spent.entry(id).or_default() += time_to_refill(&bucket, bytes);
         }
     }
 }
 
-pub fn time_to_earn(bucket: &BucketState, bytes: u32) -> Duration {
+pub fn time_to_refill(bucket: &BucketState, bytes: u32) -> Duration {
     Duration::from_secs_f64(bucket.seconds_per_byte * f64::from(bytes))
 }

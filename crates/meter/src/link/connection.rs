@@ -116,7 +116,9 @@ fn explain(error: io::Error) -> io::Error {
             io::Error::other(messages::untrusted(rustix::process::geteuid().as_raw()))
         }
         ErrorKind::WouldBlock => io::Error::other(format!("it has been silent for {LEASE:?}")),
-        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => io::Error::other("it hung up"),
+        ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => {
+            io::Error::other("the connection was closed")
+        }
         _ => error,
     }
 }

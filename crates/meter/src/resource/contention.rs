@@ -19,12 +19,12 @@ const STEP_PER_PAIR_NS: u64 = 5_000;
 const MAX_PAIRS: usize = 4096;
 
 /// Nanoseconds by waiter and holder.
-type Blame = HashMap<(AccountId, AccountId), f64>;
+type WaitAttribution = HashMap<(AccountId, AccountId), f64>;
 
-static BLAME: LazyLock<[Mutex<Blame>; MAX_RESOURCES]> =
+static BLAME: LazyLock<[Mutex<WaitAttribution>; MAX_RESOURCES]> =
     LazyLock::new(|| std::array::from_fn(|_| Mutex::default()));
 
-pub fn take_blame(resource: usize) -> Blame {
+pub fn take_blame(resource: usize) -> WaitAttribution {
     std::mem::take(&mut BLAME[resource].lock())
 }
 
@@ -86,7 +86,7 @@ impl Contention {
         self.sample_at += (steps - 1) * step + self.step;
     }
 
-    fn blame(&self, blame: &mut Blame, nanoseconds: f64) {
+    fn blame(&self, blame: &mut WaitAttribution, nanoseconds: f64) {
         let held: f64 = self.holders.of.values().map(|(_, weight)| weight).sum();
         for (waiter, (_, waiting)) in &self.waiters.of {
             for (holder, (_, holding)) in &self.holders.of {

@@ -12,7 +12,7 @@ pub struct Claim {
 
 /// What a claim gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Portion {
+pub struct Allocation {
     /// The factor on its loads.
     pub scale: f64,
     /// The resource that ran out, unless it got all that it wants.
@@ -28,11 +28,11 @@ impl Claim {
 
 /// Raises every claim's dominant share of the `capacities` at the pace of its weight, until it has
 /// all that it wants or one of its resources has given out its budget.
-pub fn fill(claims: &[Claim], budgets: &[f64], capacities: &[f64]) -> Vec<Portion> {
+pub fn fill(claims: &[Claim], budgets: &[f64], capacities: &[f64]) -> Vec<Allocation> {
     let pace = |claim: &Claim| claim.weight / claim.dominant_share(capacities);
     let paces: Vec<f64> = claims.iter().map(pace).collect();
     let satisfied_at = |at: usize| claims[at].demand / paces[at];
-    let mut portions = vec![Portion { scale: 1.0, stopped_by: None }; claims.len()];
+    let mut portions = vec![Allocation { scale: 1.0, stopped_by: None }; claims.len()];
     let mut rising: Vec<_> = (0..claims.len()).filter(|at| paces[*at].is_finite()).collect();
     let mut left = budgets.to_vec();
     while !rising.is_empty() {
@@ -47,10 +47,10 @@ pub fn fill(claims: &[Claim], budgets: &[f64], capacities: &[f64]) -> Vec<Portio
         rising.retain(|&at| {
             portions[at] = match any_satisfied {
                 true if satisfied_at(at) <= level => {
-                    Portion { scale: claims[at].demand, stopped_by: None }
+                    Allocation { scale: claims[at].demand, stopped_by: None }
                 }
                 false if claims[at].loads[resource] > 0.0 => {
-                    Portion { scale: level * paces[at], stopped_by: Some(resource) }
+                    Allocation { scale: level * paces[at], stopped_by: Some(resource) }
                 }
                 _ => return true,
             };

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use tenantry_model::{Label, Workflow};
 
 use super::capacity::Capacity;
-use super::max_min::{Claim, Portion, fill};
+use super::max_min::{Allocation, Claim, fill};
 use super::unmet_demand::DemandEstimator;
 use super::{Plan, Throttle, Throttles, percent};
 use crate::{Resource, Rules, Sample, User};
@@ -52,7 +52,7 @@ pub struct Sharing {
 }
 
 /// A resource's capacity and budget in this round.
-pub struct Offer<'a> {
+pub struct ResourceBudget<'a> {
     resource: &'a Resource,
     pub is_full: bool,
     capacity: f64,
@@ -81,7 +81,7 @@ impl Sharing {
         resource: &'a Resource,
         is_full: bool,
         active: &Throttles,
-    ) -> Offer<'a> {
+    ) -> ResourceBudget<'a> {
         let throttle_of = |user: &User| active.get(&(resource.name.clone(), user.workflow.clone()));
         let is_throttled = resource.users.iter().any(|user| throttle_of(user).is_some());
         let (load, (known, estimator)) =
@@ -111,13 +111,21 @@ impl Sharing {
             (true, true) => (1.0 + GROWTH) * load,
         };
         let in_gaps = if is_full && has_room(resource) { unmet } else { 0.0 };
-        Offer { resource, is_full, capacity, budget, in_gaps, min_load: known.min_load(), waits }
+        ResourceBudget {
+            resource,
+            is_full,
+            capacity,
+            budget,
+            in_gaps,
+            min_load: known.min_load(),
+            waits,
+        }
     }
 
     /// Shares these resources together, and adds the outcome to `plan`.
     pub fn allocate(
         &mut self,
-        offers: &[Offer],
+        offers: &[ResourceBudget],
         active: &Throttles,
         rules: &Rules,
         plan: &mut Plan,
@@ -127,7 +135,7 @@ impl Sharing {
         let claims: Vec<_> =
             tenants.iter().map(|tenant| tenant.claim(rules, &capacities)).collect();
         let portions = portions(offers, &tenants, &claims, &capacities);
-        let is_starved = |(tenant, portion): &(&Tenant, &Portion)| {
+        let is_starved = |(tenant, portion): &(&Tenant, &Allocation)| {
             !tenant.is_held_back && portion.scale * STARVED_BELOW > 1.0
         };
         let starved: Vec<_> =
@@ -209,9 +217,9 @@ fn binds(throttle: &Throttle, user: &User) -> bool {
     user.load >= BINDING * throttle.load
 }
 
-fn tenants<'a>(offers: &[Offer<'a>], active: &'a Throttles) -> Vec<Tenant<'a>> {
+fn tenants<'a>(offers: &[ResourceBudget<'a>], active: &'a Throttles) -> Vec<Tenant<'a>> {
     let mut tenants: BTreeMap<&Workflow, Tenant> = BTreeMap::new();
-    for (at, Offer { resource, waits, .. }) in offers.iter().enumerate() {
+    for (at, ResourceBudget { resource, waits, .. }) in offers.iter().enumerate() {
         for (user @ User { workflow, .. }, wait) in resource.users.iter().zip(waits) {
             let tenant = tenants.entry(workflow).or_insert_with(|| Tenant {
                 workflow,
@@ -233,13 +241,13 @@ fn tenants<'a>(offers: &[Offer<'a>], active: &'a Throttles) -> Vec<Tenant<'a>> {
 
 /// The fair portions, or larger ones where those would leave a guarded resource idle.
 fn portions(
-    offers: &[Offer],
+    offers: &[ResourceBudget],
     tenants: &[Tenant],
     claims: &[Claim],
     capacities: &[f64],
-) -> Vec<Portion> {
-    let share = |claims: &[Claim], budget: fn(&Offer) -> f64| {
-        let left = |(at, offer): (usize, &Offer)| {
+) -> Vec<Allocation> {
+    let share = |claims: &[Claim], budget: fn(&ResourceBudget) -> f64| {
+        let left = |(at, offer): (usize, &ResourceBudget)| {
             let incidental =
                 offer.resource.load() - claims.iter().map(|claim| claim.loads[at]).sum::<f64>();
             budget(offer) - incidental
@@ -247,7 +255,7 @@ fn portions(
         fill(claims, &offers.iter().enumerate().map(left).collect::<Vec<_>>(), capacities)
     };
     // Among several resources, one who seems to wait for bursts may be held up at another.
-    let usual: fn(&Offer) -> f64 =
+    let usual: fn(&ResourceBudget) -> f64 =
         if offers.len() == 1 { |offer| offer.budget + offer.in_gaps } else { |offer| offer.budget };
     let fair = share(claims, usual);
     if offers.iter().all(|offer| offer.min_load == 0.0) {
@@ -260,10 +268,10 @@ fn portions(
     let unchanged: Vec<_> = tenants.iter().zip(claims).map(as_now).collect();
     let guarded =
         share(&unchanged, |offer| if offer.min_load > 0.0 { offer.min_load } else { offer.budget });
-    let larger = |((fair, guarded), claim): ((Portion, Portion), &Claim)| {
+    let larger = |((fair, guarded), claim): ((Allocation, Allocation), &Claim)| {
         let mut uses = offers.iter().zip(&claim.loads);
         let fills_a_guarded_one = uses.any(|(offer, load)| offer.min_load > 0.0 && *load > 0.0);
-        Portion {
+        Allocation {
             scale: fair.scale.max(if fills_a_guarded_one { guarded.scale } else { 0.0 }),
             ..fair
         }
@@ -302,8 +310,14 @@ impl Tenant<'_> {
     }
 }
 
-fn evidence(offer: &Offer, user: &User, scale: f64, claim: &Claim, capacities: &[f64]) -> String {
-    let Offer { resource, .. } = offer;
+fn evidence(
+    offer: &ResourceBudget,
+    user: &User,
+    scale: f64,
+    claim: &Claim,
+    capacities: &[f64],
+) -> String {
+    let ResourceBudget { resource, .. } = offer;
     let dominant = (capacities.len() > 1).then(|| claim.dominant_share(capacities));
     let dominant =
         dominant.map(|share| format!(" and a dominant share of {}", percent(share, 1.0)));

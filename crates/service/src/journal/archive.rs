@@ -54,8 +54,8 @@ impl Archive {
         let rest = rest
             .strip_prefix(FORMAT)
             .context("it has a later format; run the release that wrote it")?;
-        let (message, _) = rest.split_last_chunk::<4>().context("it has been cut short")?;
-        verified(&[], bytes).context("it is damaged or has been cut short")?;
+        let (message, _) = rest.split_last_chunk::<4>().context("it is truncated")?;
+        verified(&[], bytes).context("it is damaged or truncated")?;
         Ok(Self::decode(message)?)
     }
 

@@ -263,7 +263,7 @@ impl Files {
         ensure!(path.exists(), damaged(&path, "it is missing"));
         let image = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let is_intact = checksum(&[&image]) == checkpoint.image_checksum;
-        ensure!(is_intact, damaged(&path, "it is cut short or fails its checksum"));
+        ensure!(is_intact, damaged(&path, "it is truncated or fails its checksum"));
         Ok(Some(image))
     }
 

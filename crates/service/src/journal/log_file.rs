@@ -166,7 +166,7 @@ impl LogFile {
         }
         if offset < committed {
             return Err(Corrupt(format!(
-                "the record at byte {offset} of {committed} is cut short or fails its checksum"
+                "the record at byte {offset} of {committed} is truncated or fails its checksum"
             )));
         }
         Ok((frames, offset))

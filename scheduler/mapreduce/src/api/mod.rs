@@ -10,7 +10,7 @@ use anyhow::Result;
 pub use self::datum::Datum;
 pub use self::values::Values;
 use crate::format::Sink;
-use crate::task::{Context, Definition, Logic, Stage};
+use crate::task::{Context, Definition, Stage, StageRunner};
 use crate::{Plan, Records, Settings};
 
 /// The functions of a job. Each task works on a clone, which may keep state from record to record.
@@ -105,7 +105,7 @@ impl<J: Job> Emitter<'_, J> {
 
 struct Typed<J>(J);
 
-impl<J: Job> Logic for Typed<J> {
+impl<J: Job> StageRunner for Typed<J> {
     fn run(
         &self,
         stage: Stage,

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{COMBINER, MAPPER, REDUCER, command};
 use crate::format::{Lines, Sink};
-use crate::task::{Context, Logic, Stage, TaskCounters, join};
+use crate::task::{Context, Stage, StageRunner, TaskCounters, join};
 use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -66,7 +66,7 @@ impl Pipes {
     }
 }
 
-impl Logic for Pipes {
+impl StageRunner for Pipes {
     fn run(
         &self,
         stage: Stage,

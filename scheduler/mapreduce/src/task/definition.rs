@@ -13,7 +13,7 @@ pub enum Stage {
     Reduce,
 }
 
-pub trait Logic: Sync {
+pub trait StageRunner: Sync {
     /// Handles all of a split, of a partition of a spill, or of a reducer's share.
     fn run(
         &self,
@@ -27,7 +27,7 @@ pub trait Logic: Sync {
 
 pub struct Definition {
     pub plan: Plan,
-    pub logic: Box<dyn Logic>,
+    pub logic: Box<dyn StageRunner>,
 }
 
 /// Gives the same definition to the submitter and in each container.

@@ -16,7 +16,7 @@ use tenantry_rpc::Client;
 use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
-pub use self::definition::{Define, Definition, Logic, Stage};
+pub use self::definition::{Define, Definition, Stage, StageRunner};
 use self::reporter::Reporter;
 use self::shuffle_scheduler::ShuffleScheduler;
 use crate::format::Sink;

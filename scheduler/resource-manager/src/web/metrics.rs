@@ -23,8 +23,8 @@ pub async fn page(State(server): Shared) -> Result<String, ApiError> {
         ("scheduler_live_nodes", "Live node managers", live.len() as u64),
         ("scheduler_dead_nodes", "Dead node managers", dead.len() as u64),
         ("scheduler_running_jobs", "Jobs whose master runs", count(Running)),
-        ("scheduler_waiting_jobs", "Jobs whose master waits for room", count(Accepted)),
-        ("scheduler_cores", "Cores on offer", cores(|it| it.capacity.cores)),
+        ("scheduler_waiting_jobs", "Jobs whose master waits for resources", count(Accepted)),
+        ("scheduler_cores", "Total cores", cores(|it| it.capacity.cores)),
         ("scheduler_held_cores", "Cores that containers hold", cores(|it| it.held.cores)),
     ];
     Ok(own + &gauges(&[], figures).map_err(ApiError::busy)?)

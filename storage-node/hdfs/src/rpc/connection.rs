@@ -123,7 +123,10 @@ impl Connection {
             let leader = self.has_standbys().then(|| self.await_leader(began)).transpose()?;
             let name_node = Client::new(leader.as_ref().unwrap_or(&self.address), None);
             match name_node.with_timeout(self.timeout).call_blocking(DECOMMISSION, &request) {
-                Err(why) if why.code().is_none() && leader.is_some() && began.elapsed() < self.timeout => {}
+                Err(why)
+                    if why.code().is_none()
+                        && leader.is_some()
+                        && began.elapsed() < self.timeout => {}
                 outcome => return Ok(outcome?),
             }
         }

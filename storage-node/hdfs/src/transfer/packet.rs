@@ -117,7 +117,7 @@ pub fn splice_packet(
     }
     while let left @ 1.. = (end - at) as usize {
         let sent = retry_on_intr(|| sendfile(socket, file, Some(&mut at), left));
-        ensure!(sent.map_err(io::Error::from)? != 0, Kind::Io, "the replica has been cut short");
+        ensure!(sent.map_err(io::Error::from)? != 0, Kind::Io, "the replica is truncated");
     }
     Ok(())
 }

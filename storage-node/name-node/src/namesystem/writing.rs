@@ -87,7 +87,7 @@ impl Namesystem {
         ensure!(
             !nodes.is_empty(),
             Kind::Io,
-            "no data node can take a block of {} bytes for {}: {} serve, and the client has ruled out {}",
+            "no data node can take a block of {} bytes for {}: {} are in service, and the client has excluded {}",
             self.tree[id].block_size(),
             request.path,
             self.blocks.nodes.serving(),

@@ -33,7 +33,8 @@ pub async fn handle(
     req: WebRequest,
 ) -> Result<Response> {
     server.admit().await?;
-    let peer = wire.peer().ok_or_else(|| Kind::Io.because("the client has hung up"))?;
+    let peer =
+        wire.peer().ok_or_else(|| Kind::Io.because("the client has closed the connection"))?;
     let (user, credential) = (server.users.find(req.user()).await?, req.caller.clone());
     let caller = Caller { user, ip: peer.ip().to_canonical(), credential };
     let handler = Handler { server, caller, req };

@@ -39,7 +39,7 @@ const MAX_HOLD_OFF: Duration = Duration::from_secs(8);
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
 
 /// The limits on one resource that cover a workflow: its own and its ancestors'.
-pub type Suspect = (Workflow, Resource);
+pub type BlockingLimit = (Workflow, Resource);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
@@ -59,7 +59,7 @@ pub struct Waiter {
     /// Whether the wait ended during the scan.
     pub is_over: bool,
     /// What may be holding it up, the likeliest first.
-    pub suspects: Vec<Suspect>,
+    pub suspects: Vec<BlockingLimit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,10 +83,10 @@ struct Seen {
     unexplained: u32,
     /// Scans of its present wait in which all disks were idle.
     idle: u32,
-    cleared: Vec<Suspect>,
+    cleared: Vec<BlockingLimit>,
 }
 
-struct Trial {
+struct TrialLift {
     /// As it was when the trial began.
     waiter: Waiter,
     since: Instant,
@@ -106,9 +106,9 @@ pub struct Yield {
 #[derive(Default)]
 pub struct Yields {
     seen: HashMap<u32, Seen>,
-    trials: BTreeMap<Suspect, Trial>,
-    yields: BTreeMap<Suspect, Yield>,
-    repaid_at: BTreeMap<Suspect, Instant>,
+    trials: BTreeMap<BlockingLimit, TrialLift>,
+    yields: BTreeMap<BlockingLimit, Yield>,
+    repaid_at: BTreeMap<BlockingLimit, Instant>,
 }
 
 impl Yields {
@@ -123,7 +123,7 @@ impl Yields {
             else {
                 continue;
             };
-            let is_stalled = |(_, resource): &&Suspect| match waiter.wait {
+            let is_stalled = |(_, resource): &&BlockingLimit| match waiter.wait {
                 // A request also leaves the device a moment before its waiter is woken.
                 Wait::Page(_) => seen.unexplained >= if seen.scans >= 2 { 2 } else { 3 },
                 Wait::Lock => now >= seen.since + LOCK_WAIT && 4 * seen.idle >= 3 * seen.scans,
@@ -138,7 +138,7 @@ impl Yields {
                 .collect();
             suspects.sort_by_key(|suspect| !self.yields.contains_key(suspect));
             if let Some(&suspect) = suspects.first() {
-                let trial = Trial { waiter: waiter.clone(), since: now, idle_scans: 0 };
+                let trial = TrialLift { waiter: waiter.clone(), since: now, idle_scans: 0 };
                 self.trials.insert(suspect.clone(), trial);
             }
         }
@@ -150,13 +150,13 @@ impl Yields {
     }
 
     /// Those that are to be lifted now.
-    pub fn lifted(&self, now: Instant) -> impl Iterator<Item = &Suspect> {
+    pub fn lifted(&self, now: Instant) -> impl Iterator<Item = &BlockingLimit> {
         let held_off = self.yields.iter().filter(move |(_, last)| last.holds_off(now));
         self.trials.keys().chain(held_off.map(|(suspect, _)| suspect))
     }
 
     /// The last yield of each suspect that has had one lately.
-    pub fn recent(&self) -> &BTreeMap<Suspect, Yield> {
+    pub fn recent(&self) -> &BTreeMap<BlockingLimit, Yield> {
         &self.yields
     }
 
@@ -166,11 +166,11 @@ impl Yields {
             || self.seen.values().any(|seen| seen.unexplained > 0 && seen.cleared.is_empty())
     }
 
-    fn is_lifted(&self, suspect: &Suspect, now: Instant) -> bool {
+    fn is_lifted(&self, suspect: &BlockingLimit, now: Instant) -> bool {
         self.lifted(now).any(|lifted| lifted == suspect)
     }
 
-    fn can_borrow(&self, suspect: &Suspect, now: Instant) -> bool {
+    fn can_borrow(&self, suspect: &BlockingLimit, now: Instant) -> bool {
         self.repaid_at.get(suspect).is_none_or(|at| *at < now + MAX_DEBT * REPAYMENT_FACTOR)
     }
 

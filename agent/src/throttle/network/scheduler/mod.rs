@@ -18,7 +18,7 @@ use tenantry_probes::{Account, BucketId, Direction, Transport};
 
 use self::backlog::Backlog;
 pub use self::backlog::Packet;
-use super::tokens::{Tokens, time_to_earn};
+use super::tokens::{Tokens, time_to_refill};
 
 /// How many bytes may go ahead at once.
 pub const PRIORITY_BURST_BYTES: u32 = 32 << 10;
@@ -171,7 +171,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
 
     /// Follows changes of the limits, and keeps connections alive. `bucket_of` says which bucket
     /// a flow has now. Call it several times a second.
-    pub fn review(
+    pub fn refresh(
         &mut self,
         bucket_of: impl Fn(&K, &Owner) -> Option<BucketId>,
         tokens: &mut Tokens,
@@ -205,7 +205,7 @@ impl<K: Copy + Hash + Ord> Scheduler<K> {
     /// Takes the tokens for a packet if it may.
     fn has_priority(&mut self, bucket: BucketId, bytes: u32, tokens: &mut Tokens) -> bool {
         let now = tokens.now;
-        let cost = |state: &_, bytes| PRIORITY_DIVISOR * time_to_earn(state, bytes);
+        let cost = |state: &_, bytes| PRIORITY_DIVISOR * time_to_refill(state, bytes);
         let has_reserve = |(id, state)| {
             let full_at = self.priority_full_at.get(&id).map_or(now, |at| now.max(*at));
             full_at + PRIORITY_RESERVE * cost(&state, bytes)

@@ -44,7 +44,7 @@ impl Model {
             for id in BTreeSet::from([0, left.owner.bucket.0]) {
                 let bucket = &mut self.buckets[id as usize];
                 bucket.full_at =
-                    bucket.full_at.max(self.now) + time_to_earn(bucket, left.packet.cost());
+                    bucket.full_at.max(self.now) + time_to_refill(bucket, left.packet.cost());
             }
         }
         departures
@@ -74,7 +74,7 @@ impl Model {
             let is_due = self.now.subsec_millis().is_multiple_of(100);
             self.pass(|scheduler, tokens| {
                 if is_due {
-                    scheduler.review(|_, owner| Some(owner.bucket), tokens);
+                    scheduler.refresh(|_, owner| Some(owner.bucket), tokens);
                 }
                 scheduler.dequeue(tokens);
             });
@@ -188,10 +188,10 @@ fn no_flow_waits_until_tcp_would_give_up() {
 fn waiting_packets_follow_a_change_of_limit_and_all_leave_with_the_last() {
     let mut model = Model::new(&[1e6, 1e3]);
     (0..100).for_each(|_| _ = model.offer(1000, LARGE, Transport::Udp));
-    model.pass(|scheduler, tokens| scheduler.review(|_, _| Some(BucketId(0)), tokens));
+    model.pass(|scheduler, tokens| scheduler.refresh(|_, _| Some(BucketId(0)), tokens));
     model.run(3000, &[]);
     model.assert_released(0..2000, 3.1e6);
-    model.pass(|scheduler, tokens| scheduler.review(|_, _| None, tokens));
+    model.pass(|scheduler, tokens| scheduler.refresh(|_, _| None, tokens));
     assert_eq!(model.released[&1000], 100.0 * f64::from(LARGE));
     assert!(model.scheduler.is_empty() && model.scheduler.memory == 0);
 }

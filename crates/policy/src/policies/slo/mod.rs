@@ -89,7 +89,10 @@ impl Policy for LatencySlo {
 
         for reading in &readings {
             let is_served = self.is_served(reading.victim);
-            self.targets.entry(reading.victim.clone()).or_default().conclude(reading, is_served);
+            self.targets
+                .entry(reading.victim.clone())
+                .or_default()
+                .update_status(reading, is_served);
         }
         for (victim, target) in &self.targets {
             if let Some(slo) = &target.slo {

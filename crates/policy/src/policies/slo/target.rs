@@ -64,14 +64,14 @@ pub struct TargetState {
     /// Its wait behind others while it meets the target, once it has.
     usual_wait: Option<f64>,
     has_wait_grown: bool,
-    substitute: Option<Substitute>,
+    substitute: Option<FallbackTarget>,
     backoff: Backoff,
     /// Why throttling does not meet the target.
     miss_reason: Option<&'static str>,
 }
 
 /// The latency to hold while the target is out of reach.
-struct Substitute {
+struct FallbackTarget {
     ratio: f64,
     since: Seconds,
     until: Seconds,
@@ -203,12 +203,12 @@ impl TargetState {
         if is_served || best.is_some() {
             let ratio = SUBSTITUTE_MARGIN * best.unwrap_or(self.ratio).max(1.0);
             self.substitute =
-                Some(Substitute { ratio, since: now, until: now + self.backoff.next(now) });
+                Some(FallbackTarget { ratio, since: now, until: now + self.backoff.next(now) });
         }
     }
 
     /// Sets the SLO status. `is_served` says whether any throttle protects this workflow.
-    pub fn conclude(&mut self, reading: &Reading, is_served: bool) {
+    pub fn update_status(&mut self, reading: &Reading, is_served: bool) {
         if !is_served {
             self.variance = self.variance.map(|old| old.min(MAX_UNTHROTTLED_DEVIATION.powi(2)));
         }

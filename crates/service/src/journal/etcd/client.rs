@@ -77,7 +77,9 @@ impl Client {
         let Ok((at, answer)) = answer.await else {
             return Err(match describe(why) {
                 why if why.contains("database space exceeded") => {
-                    anyhow!("etcd is at its quota; see \"etcd is full\" in the troubleshooting guide")
+                    anyhow!(
+                        "etcd is at its quota; see \"etcd is full\" in the troubleshooting guide"
+                    )
                 }
                 why => anyhow!("etcd has no quorum, or is out of reach: {why}"),
             });

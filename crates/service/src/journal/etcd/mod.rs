@@ -76,7 +76,9 @@ struct View {
 
 /// etcd answers, with something that this master must not go on from.
 #[derive(Debug, thiserror::Error)]
-#[error("the journal in etcd has been deleted or replaced; see \"etcd's data is lost\" in the troubleshooting guide")]
+#[error(
+    "the journal in etcd has been deleted or replaced; see \"etcd's data is lost\" in the troubleshooting guide"
+)]
 struct Lost;
 
 impl Etcd {

@@ -78,7 +78,7 @@ fn random_update(rng: &mut Rng) -> Update {
             pid: rng.choice([0, std::process::id(), u32::MAX]).unwrap_or(0),
             workflow,
         }),
-        1 => Update::Blame(Blame {
+        1 => Update::WaitAttribution(WaitAttribution {
             resource,
             waiter: workflow,
             holder: name(rng),
@@ -107,7 +107,7 @@ fn random_update(rng: &mut Rng) -> Update {
                 hold_ns: count(rng),
                 load_ns: count(rng),
             }],
-            passages: vec![Passage { point: resource, amount: count(rng) }],
+            passages: vec![PointUsage { point: resource, amount: count(rng) }],
             latencies: (0..10).map(|_| (count(rng), count(rng))).collect(),
         }),
     }
