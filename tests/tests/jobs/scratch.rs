@@ -5,9 +5,12 @@ use tenantry_tests::*;
 #[test]
 fn a_job_that_fills_the_disk_fails_and_every_daemon_goes_on() {
     let disk = Disk::small(450);
-    // The daemons and the jobs have a folder of that disk as their /var/tmp.
+    // The daemons and the jobs have a folder of that disk as their /var/tmp. The binary may be
+    // below the real one, so its folder is mounted there too.
     let launcher = format!(
-        r#"unshare --mount sh -ec 'mkdir -m 1777 "$0"; mount --bind "$0" /var/tmp; exec "$@"' {}/tmp"#,
+        r#"unshare --mount sh -ec 'bin=${{TENANTRY_BIN%/*}}; inside=$0${{bin#/var/tmp}}
+            mkdir -m 1777 "$0"; mkdir -p "$inside"; mount --bind "$bin" "$inside"
+            mount --rbind "$0" /var/tmp; exec "$@"' {}/tmp"#,
         disk.mount.display()
     );
     let jobs = Jobs::on(Up::launch(&launcher, scratch_in(&disk.mount), "--nodes 1"));

@@ -155,7 +155,9 @@ impl<'a> Runner<'a> {
     fn build(&self) -> Result<&(Artifacts, Nextest)> {
         let build = self.build.get_or_init(|| {
             announce("build");
-            let artifacts = Artifacts::build(self.workspace, &["--workspace", "--all-targets"])?;
+            // Clippy checks the benchmarks, which no test runs.
+            let targets = ["--workspace", "--bins", "--examples", "--tests"];
+            let artifacts = Artifacts::build(self.workspace, &targets)?;
             Ok((artifacts, Nextest::list(self.workspace)?))
         });
         build.as_ref().map_err(|error| anyhow!("{error:#}"))
