@@ -100,7 +100,9 @@ fn up_runs_a_metered_store_and_finds_its_files_again() {
     eventually("the file is back", || {
         up.tenantry("fs cat /file").outcome().stdout == read("clients/pom.xml")
     });
-    assert!(up.tenantry("fs fsck").ok().contains("0 with too few"));
+    eventually("both nodes have reported", || {
+        up.tenantry("fs fsck").ok().contains("0 with too few")
+    });
     assert!(up.end(Signal::TERM).success());
     assert!(!data_nodes.into_iter().any(is_alive));
 }
