@@ -101,12 +101,13 @@ impl Tool {
 
 /// Installs whichever tools of `sets` are missing, and says why.
 pub fn ensure(sets: &[&[Tool]]) -> Result<()> {
+    // Taken before looking, since a tool that another stage is installing is there before it works.
+    let _apt = apt::lock();
     let missing: Vec<&Tool> =
         sets.iter().copied().flatten().filter(|tool| !tool.is_present()).collect();
     if missing.is_empty() {
         return Ok(());
     }
-    let _apt = apt::lock();
     let list: String =
         missing.iter().map(|tool| format!("\n  {:<16} {}", tool.package, tool.purpose)).collect();
     ensure!(
