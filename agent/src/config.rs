@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use globset::{GlobBuilder, GlobMatcher};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use tenantry_model::{Label, Workflow};
 
 use crate::host::systemd::full_unit_name;
+use crate::naming::SplitBy;
+use crate::naming::subnet::Subnet;
 
 /// Everything in it is optional.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -24,9 +26,12 @@ pub struct Config {
     /// How pods are named: `"by-name"` or `"by-workload"`. [default: `"by-name"`]
     #[serde(default)]
     pub(crate) pods: Pods,
-    /// Rules that assign cgroups to workflows. On one cgroup, the first match wins.
+    /// Rules that assign cgroups, PostgreSQL sessions and addresses to workflows. On one cgroup or session, the first match wins.
     #[serde(default, rename = "rule")]
     pub(crate) rules: Vec<Rule>,
+    /// How servers are split into tenants. For one workflow, `tenantry split` overrides these, and the first of these wins. [default: PostgreSQL by role]
+    #[serde(default, rename = "split")]
+    pub(crate) splits: Vec<Split>,
 }
 
 impl Config {
@@ -91,7 +96,22 @@ impl TryFrom<WrittenUser> for User {
     }
 }
 
-/// Gives a name to the cgroups that match, and to all below them.
+/// Splits the servers in a workflow into tenants.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Split {
+    /// The server's workflow. The setting covers its descendants too, and the nearest one wins.
+    #[serde(deserialize_with = "chosen")]
+    pub workflow: Workflow,
+    /// `"role"` or `"database"` for PostgreSQL, `"client"` for any server, or `"off"`.
+    pub by: SplitBy,
+}
+
+fn chosen<'de, D: Deserializer<'de>>(name: D) -> Result<Workflow, D::Error> {
+    Workflow::chosen(String::deserialize(name)?.trim()).map_err(serde::de::Error::custom)
+}
+
+/// Gives a name to the work that matches.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "WrittenRule")]
 pub(crate) struct Rule {
@@ -103,15 +123,32 @@ pub(crate) struct Rule {
 pub(crate) enum Pattern {
     Cgroup(GlobMatcher),
     Unit(GlobMatcher),
+    Session(SessionPattern),
+    Address(Subnet),
+}
+
+/// Matches the PostgreSQL sessions that meet every condition given.
+#[derive(Clone, Debug)]
+pub(crate) struct SessionPattern {
+    pub server: Option<Workflow>,
+    pub role: Option<GlobMatcher>,
+    pub database: Option<GlobMatcher>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenRule {
-    /// A glob for either a `cgroup` path or a systemd `unit`. `*` stays within one level, `**` does not.
+    /// A glob for either a `cgroup` path or a systemd `unit`, whose descendants match too. `*` stays within one level, `**` does not.
     cgroup: Option<String>,
     unit: Option<String>,
-    /// The workflow of the matching cgroups and their descendants.
+    /// A glob for the `role` of a PostgreSQL session, for its `database`, or one for each.
+    role: Option<String>,
+    database: Option<String>,
+    /// Confines a `role` or `database` rule to the servers in this workflow. [default: every server]
+    server: Option<String>,
+    /// An IPv4 or IPv6 address or CIDR network, for callers of any server that is split by client. The longest prefix wins.
+    address: Option<String>,
+    /// The workflow of what matches.
     workflow: String,
 }
 
@@ -119,19 +156,33 @@ impl TryFrom<WrittenRule> for Rule {
     type Error = anyhow::Error;
 
     fn try_from(rule: WrittenRule) -> anyhow::Result<Self> {
+        let WrittenRule { cgroup, unit, role, database, server, address, workflow } = rule;
         // Units' names hold backslashes, which therefore escape nothing here.
-        let glob = |text: &str| {
+        let glob = |text: &str, is_path| {
             let glob =
-                GlobBuilder::new(text).literal_separator(true).backslash_escape(false).build();
+                GlobBuilder::new(text).literal_separator(is_path).backslash_escape(false).build();
             glob.map(|glob| glob.compile_matcher())
         };
-        let pattern = match (rule.cgroup, rule.unit) {
-            (Some(cgroup), None) => {
-                Pattern::Cgroup(glob(&format!("/{}", cgroup.trim().trim_matches('/')))?)
+        let name_glob = |text: Option<String>| text.map(|it| glob(it.trim(), false)).transpose();
+        let is_session = role.is_some() || database.is_some();
+        ensure!(is_session || server.is_none(), "`server` goes only with `role` or `database`");
+        let pattern = match (cgroup, unit, address, is_session) {
+            (Some(cgroup), None, None, false) => {
+                Pattern::Cgroup(glob(&format!("/{}", cgroup.trim().trim_matches('/')), true)?)
             }
-            (None, Some(unit)) => Pattern::Unit(glob(&full_unit_name(unit.trim()))?),
-            _ => anyhow::bail!("a rule needs either `cgroup` or `unit`, and not both"),
+            (None, Some(unit), None, false) => {
+                Pattern::Unit(glob(&full_unit_name(unit.trim()), true)?)
+            }
+            (None, None, Some(address), false) => Pattern::Address(address.trim().parse()?),
+            (None, None, None, true) => Pattern::Session(SessionPattern {
+                server: server.map(|name| Workflow::chosen(name.trim())).transpose()?,
+                role: name_glob(role)?,
+                database: name_glob(database)?,
+            }),
+            _ => anyhow::bail!(
+                "a rule needs one of `cgroup`, `unit`, `address`, `role` and `database`; only the last two can be combined"
+            ),
         };
-        Ok(Self { pattern, workflow: Workflow::chosen(rule.workflow.trim())? })
+        Ok(Self { pattern, workflow: Workflow::chosen(workflow.trim())? })
     }
 }

@@ -15,13 +15,13 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
 use crate::desired_state::ReceivedState;
-use crate::local::{Call, Reply};
+use crate::local::{Call, Reply, SplitCall};
 use crate::observe::Observer;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
 use crate::throttle::{Throttles, failed};
 use crate::undo::{Heartbeat, Journal, Replayer};
-use crate::{Config, attach, managed_cgroups};
+use crate::{Config, attach, managed_cgroups, split};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// After a step of the policy. The report after this one then shows only what the step has done.
@@ -52,6 +52,7 @@ pub struct Channels {
     pub desired: watch::Receiver<ReceivedState>,
     pub config: watch::Receiver<Config>,
     pub calls: mpsc::Receiver<Call>,
+    pub splits: mpsc::Receiver<SplitCall>,
     pub usage: watch::Sender<Option<UsageReport>>,
     pub limits: watch::Sender<Option<LimitsReport>>,
 }
@@ -63,6 +64,7 @@ enum Event {
     DaemonsChanged,
     HostChanged,
     Call(Call),
+    Split(SplitCall),
     Stop,
 }
 
@@ -189,6 +191,9 @@ impl Engine {
                     schedule_round(if self.limits.is_empty() { ROUND_EVERY } else { cooldown });
                     continue;
                 }
+                Event::Split((request, reply)) => {
+                    _ = reply.send(split::split(&mut self.observer, request));
+                }
                 Event::Call((request, reply)) => {
                     match attach::attach(&mut self.observer, request) {
                         Ok(answer) => attached = Some((answer, reply)),
@@ -229,6 +234,7 @@ impl Engine {
             Ok(()) = self.channels.config.changed() => Event::NewConfig,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.channels.calls.recv() => Event::Call(call),
+            Some(call) = self.channels.splits.recv() => Event::Split(call),
             () = self.throttles.cgroups.responded() => Event::HostChanged,
             Ok(()) = cgroups_changed => Event::HostChanged,
         }

@@ -20,6 +20,7 @@ mod netfilter;
 mod observe;
 mod overrides;
 mod socket_activation;
+mod split;
 mod spool;
 mod throttle;
 mod tree;
@@ -45,6 +46,7 @@ pub use crate::host::require_root;
 use crate::local::Local;
 pub use crate::managed_cgroups::Subtree;
 use crate::naming::attachments::Attachments;
+use crate::naming::splits::Splits;
 pub use crate::observe::Observer;
 use crate::spool::Spool;
 use crate::undo::Journal;
@@ -81,7 +83,8 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
     let lock = Arc::new(dir.lock("agent")?);
     let attachments = Attachments::load(&dir.path().join("attachments.json"))?;
-    observer.tree.rename(|namer| namer.attachments = attachments);
+    let splits = Splits::load(&dir.path().join("splits.json"))?;
+    observer.tree.rename(|namer| (namer.attachments, namer.splits) = (attachments, splits));
 
     let host = Host {
         name: host.to_string(),
@@ -95,6 +98,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (usage_sender, usage) = watch::channel(None);
     let (limits_sender, limits) = watch::channel(None);
     let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
+    let (split_sender, splits) = mpsc::channel(MAX_QUEUED_CALLS);
     let spool = Spool::in_folder(dir.path());
     let listener = lock.listen(&dir.agent_socket(), 0o600)?;
     let meter_socket = dir.path().join(tenantry_meter_link::SOCKET);
@@ -109,10 +113,11 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         calls: call_sender.clone(),
     };
     let daemons_socket = meter_listener.listen()?;
-    let channels = Channels { desired, config, calls, usage: usage_sender, limits: limits_sender };
+    let channels =
+        Channels { desired, config, calls, splits, usage: usage_sender, limits: limits_sender };
     let engine = Engine::new(observer, Journal::start(&dir, watchdog)?, spool.clone(), channels)?;
     tracing::info!("the agent watches {}", host.scope);
-    let local = Local { host: host.clone(), calls: call_sender };
+    let local = Local { host: host.clone(), calls: call_sender, splits: split_sender };
     let controller_client = ControllerClient {
         controllers,
         token_file,

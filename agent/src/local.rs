@@ -1,7 +1,9 @@
-//! The agent's socket, through which root attaches work to workflows.
+//! The agent's socket, through which root attaches work to workflows and splits servers.
 
 use tenantry_api::v1::agent_server::{Agent, AgentServer};
-use tenantry_api::v1::{AttachReply, AttachRequest, DescribeRequest, Host};
+use tenantry_api::v1::{
+    AttachReply, AttachRequest, DescribeRequest, Host, SplitReply, SplitRequest,
+};
 use tenantry_service::Stop;
 use tokio::net::UnixListener;
 use tokio::sync::{mpsc, oneshot};
@@ -9,12 +11,14 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-pub type Reply = oneshot::Sender<anyhow::Result<AttachReply>>;
+pub type Reply<T = AttachReply> = oneshot::Sender<anyhow::Result<T>>;
 pub type Call = (AttachRequest, Reply);
+pub type SplitCall = (SplitRequest, Reply<SplitReply>);
 
 pub struct Local {
     pub host: Host,
     pub calls: mpsc::Sender<Call>,
+    pub splits: mpsc::Sender<SplitCall>,
 }
 
 impl Local {
@@ -35,12 +39,21 @@ impl Agent for Local {
         &self,
         request: Request<AttachRequest>,
     ) -> Result<Response<AttachReply>, Status> {
-        let stopping = || Status::unavailable("the agent is stopping");
-        let (reply, answer) = oneshot::channel();
-        self.calls.send((request.into_inner(), reply)).await.map_err(|_| stopping())?;
-        let outcome = answer.await.map_err(|_| stopping())?;
-        outcome
-            .map(Response::new)
-            .map_err(|error| Status::failed_precondition(format!("{error:#}")))
+        ask_engine(&self.calls, request).await
     }
+
+    async fn split(&self, request: Request<SplitRequest>) -> Result<Response<SplitReply>, Status> {
+        ask_engine(&self.splits, request).await
+    }
+}
+
+async fn ask_engine<Q, A>(
+    calls: &mpsc::Sender<(Q, Reply<A>)>,
+    request: Request<Q>,
+) -> Result<Response<A>, Status> {
+    let stopping = || Status::unavailable("the agent is stopping");
+    let (reply, answer) = oneshot::channel();
+    calls.send((request.into_inner(), reply)).await.map_err(|_| stopping())?;
+    let outcome = answer.await.map_err(|_| stopping())?;
+    outcome.map(Response::new).map_err(|error| Status::failed_precondition(format!("{error:#}")))
 }

@@ -27,6 +27,7 @@ mod run;
 mod scheduler;
 mod simulate;
 mod spelling;
+mod split;
 mod store;
 mod top;
 mod up;
@@ -65,6 +66,8 @@ enum Command {
     Attach(attach::Attach),
     /// Return an attached cgroup or unit to its default workflow
     Detach(attach::Detach),
+    /// Split a server on this host into tenants by role, database or client, or list the settings
+    Split(split::Split),
     /// Show live usage by workflow; as root it needs no daemon
     Top(top::Top),
     /// Show each workflow's total usage over a period
@@ -174,6 +177,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Run(run) => run.run(cluster).await,
         Command::Attach(attach) => attach.run(cluster).await,
         Command::Detach(detach) => detach.run(cluster).await,
+        Command::Split(split) => split.run(cluster).await,
         Command::Top(top) => top.run(cluster).await,
         Command::Usage(usage) => usage.run(cluster).await,
         Command::Resources(recent) => recent.resources(cluster).await,

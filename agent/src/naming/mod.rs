@@ -1,12 +1,17 @@
 //! Which workflow a cgroup belongs to, and whether it may be throttled.
 //!
 //! The nearest cgroup on the way up that somebody has named decides: by `attach`, by a rule, or as
-//! the managed cgroup of a `run`. Failing that, the layout of the path does.
+//! the managed cgroup of a `run`. Failing that, the layout of the path does. `splits` and
+//! `tenants` name the work inside a server.
 
 pub mod attachments;
 mod containers;
 pub mod critical;
 mod layout;
+pub mod splits;
+pub mod subnet;
+#[cfg_attr(not(test), expect(dead_code, reason = "no probe finds tenants yet"))]
+mod tenants;
 mod workloads;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +21,10 @@ use tenantry_model::Workflow;
 use self::attachments::Attachments;
 use self::containers::Runtimes;
 use self::critical::{CriticalCgroups, is_protected_unit};
+pub use self::splits::SplitBy;
+use self::splits::Splits;
+#[expect(unused_imports, reason = "no probe finds tenants yet")]
+pub use self::tenants::{address_workflow, other_tenants, own_work, process_workflow};
 use crate::config::{Config, Pattern, Rule};
 use crate::host::{cgroupfs, systemd};
 use crate::managed_cgroups;
@@ -38,6 +47,7 @@ pub struct Namer {
     pub critical: CriticalCgroups,
     runtimes: Runtimes,
     pub attachments: Attachments,
+    pub splits: Splits,
 }
 
 impl Namer {
@@ -54,6 +64,7 @@ impl Namer {
             critical: CriticalCgroups::default(),
             runtimes: Runtimes::under("/".into()),
             attachments: Attachments::default(),
+            splits: Splits::default(),
         }
     }
 
@@ -95,6 +106,7 @@ impl Namer {
         let matches = |rule: &&Rule| match &rule.pattern {
             Pattern::Cgroup(glob) => glob.is_match(path),
             Pattern::Unit(glob) => unit.is_some_and(|unit| glob.is_match(unit)),
+            Pattern::Session(_) | Pattern::Address(_) => false,
         };
         let attached = self.attachments.of(path, unit).cloned();
         attached

@@ -38,10 +38,6 @@ pub enum WorkflowError {
 
 const PUNCTUATION: &str = "-_.:@+=,~";
 
-fn is_allowed(character: char) -> bool {
-    character.is_alphanumeric() || PUNCTUATION.contains(character)
-}
-
 impl Workflow {
     /// The longest name.
     pub const MAX_BYTES: usize = 200;
@@ -74,12 +70,18 @@ impl Workflow {
     pub fn sanitized(text: &str) -> Self {
         let text = &text[..text.floor_char_boundary(Self::MAX_BYTES - 1)];
         let parts = text.split('/').filter(|part| !matches!(*part, "" | "." | ".."));
-        let parts = parts.take(Self::MAX_DEPTH).map(|part| part.replace(|c| !is_allowed(c), "_"));
+        let parts =
+            parts.take(Self::MAX_DEPTH).map(|part| part.replace(|c| !Self::allows_in_part(c), "_"));
         let workflow = Self(parts.collect::<Vec<_>>().join("/").into());
         if workflow.0.is_empty() || workflow.is_reserved() {
             return Self(format!("_{workflow}").into());
         }
         workflow
+    }
+
+    /// Whether a part between slashes may hold this character.
+    pub fn allows_in_part(character: char) -> bool {
+        character.is_alphanumeric() || PUNCTUATION.contains(character)
     }
 
     fn is_reserved(&self) -> bool {
@@ -132,7 +134,7 @@ impl FromStr for Workflow {
         if name.split('/').any(|part| matches!(part, "" | "." | "..")) {
             return Err(WorkflowError::EmptyPart);
         }
-        match name.chars().find(|c| *c != '/' && !is_allowed(*c)) {
+        match name.chars().find(|c| *c != '/' && !Self::allows_in_part(*c)) {
             Some(character) => Err(WorkflowError::Character(character)),
             None => Ok(Self(name.into())),
         }

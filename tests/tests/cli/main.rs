@@ -10,5 +10,6 @@ mod monitoring;
 mod reference;
 mod reload;
 mod run;
+mod split;
 mod top;
 mod up;

@@ -24,7 +24,7 @@ impl Nobody {
 }
 
 #[track_caller]
-fn assert_refused(command: &mut Command, code: i32, hint: &str) {
+pub fn assert_refused(command: &mut Command, code: i32, hint: &str) {
     let Outcome { code: found, stdout, stderr } = command.outcome();
     assert_eq!((found, stdout.as_str()), (Some(code), ""), "{command:?}: {stderr}");
     assert!(stderr.starts_with("error: ") && stderr.contains(hint), "{command:?}: {stderr}");
@@ -134,7 +134,11 @@ fn bad_config_files() {
         for (contents, hint) in [
             ("\n[[rule]\n", "line 2"),
             ("[[rules]]\n", "`rule`"),
-            ("[[rule]]\nworkflow = 'etl'\n", "either `cgroup` or `unit`"),
+            ("[[rule]]\nworkflow = 'etl'\n", "one of `cgroup`, `unit`"),
+            ("[[rule]]\nrole = 'a'\nunit = 'b'\nworkflow = 'etl'\n", "one of `cgroup`, `unit`"),
+            ("[[rule]]\naddress = '::1'\nserver = 'pg'\nworkflow = 'etl'\n", "only with `role`"),
+            ("[[rule]]\naddress = '10.0.0.0/40'\nworkflow = 'etl'\n", "0 to 32"),
+            ("[[split]]\nworkflow = 'pg'\nby = 'user'\n", "line 3: cannot split by"),
             ("protect = 'db'\n", "line 1"),
         ] {
             write(&file, contents);

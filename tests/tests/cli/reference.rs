@@ -121,7 +121,7 @@ const CONFIG_FILES: [ConfigFile; 4] = [
         introduction: "`/etc/tenantry/agent.toml`, or the file that `--config` names. \
                        [Workflows](workflows.md#naming-rules) has an example.",
         source: "agent/src/config.rs",
-        tables: &[("top level", "Config"), ("`[[rule]]`", "WrittenRule")],
+        tables: &[("top level", "Config"), ("`[[rule]]`", "WrittenRule"), ("`[[split]]`", "Split")],
     },
     ConfigFile {
         title: "Limits file",
