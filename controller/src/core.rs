@@ -444,6 +444,7 @@ impl Core {
         let stored = self.history.stored();
         let term = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
         for (agent, stream) in &self.streams {
+            let (host, callers) = (self.fleet.host_of(*agent), &self.calls.callers);
             let desired = DesiredState {
                 grants: grants.remove(agent).unwrap_or_default(),
                 stored_ms: stream
@@ -453,8 +454,9 @@ impl Core {
                     .collect(),
                 leader_epoch: term.map_or(0, |term| term.epoch),
                 is_standby: term.is_none(),
-                early_reports: (self.fleet.host_of(*agent))
-                    .map_or(0, |host| self.runner.early_reports(host)),
+                early_reports: host.map_or(0, |host| self.runner.early_reports(host)),
+                callers: host.map_or_else(Vec::new, |host| callers.of(host).into()),
+                wanted_clients: host.map_or_else(Vec::new, |host| callers.clients_on(host).into()),
             };
             stream.desired.send_if_modified(|sent| std::mem::replace(sent, desired) != *sent);
         }

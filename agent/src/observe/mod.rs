@@ -28,7 +28,7 @@ use crate::Config;
 use crate::daemons::{Daemons, Pool};
 use crate::host::mounts::Mounts;
 use crate::host::{self, devices};
-use crate::naming::Namer;
+use crate::naming::{Namer, SplitBy};
 use crate::tree::{CgroupId, Tree};
 
 /// After this many cgroups have come or gone, the probes' slots are freed without waiting for the
@@ -118,7 +118,8 @@ impl Observer {
         let period = now.duration_since(std::mem::replace(&mut self.reported_at, now));
         let ends = self.take_call_ends();
         let loopback_servers = calls::loopback_servers(&ends);
-        let (local_calls, remote_ends) = self.calls.pair(ends, now);
+        let (local_calls, remote_ends) =
+            self.calls.pair(ends, now, |w| self.tree.namer().split_of(w) == SplitBy::Client);
         UsageReport {
             epoch: self.epoch,
             elapsed_ms: self.elapsed_ms(now),

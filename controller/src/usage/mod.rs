@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod busiest;
+mod callers;
 pub mod calls;
 pub mod cursor;
 mod downsampling;
