@@ -9,7 +9,8 @@ use anyhow::Result;
 
 use crate::process;
 use crate::provision::{
-    Bundle, ETCD, GO_CLIENT, NFTABLES, NGINX, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, tools,
+    Bundle, ETCD, GO_CLIENT, MARIADB, NFTABLES, NGINX, PGBOUNCER, POSTGRESQL, PROMETHEUS, SERVERS,
+    STORAGE, tools,
 };
 use crate::workspace::Workspace;
 
@@ -58,7 +59,7 @@ pub fn provision(
 ) -> Result<Vec<PathBuf>> {
     tools::ensure(&[tools::END_TO_END])?;
     let for_clients: &[Bundle] = if with_clients { &[ETCD, GO_CLIENT] } else { &[] };
-    [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, PROMETHEUS]
+    [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER, PROMETHEUS]
         .iter()
         .chain(for_clients)
         .chain(more)

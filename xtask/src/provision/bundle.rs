@@ -41,6 +41,22 @@ pub const POSTGRESQL: Bundle = Bundle {
     programs: &["initdb", "pgbench", "postgres", "psql"],
 };
 
+/// A server with a thread for each connection.
+pub const MARIADB: Bundle = Bundle {
+    name: "mariadb",
+    purpose: "a database whose callers tests tell apart",
+    packages: &["mariadb-server-core"],
+    programs: &["mariadbd"],
+};
+
+/// A pooler, which passes the requests of many clients over few connections.
+pub const PGBOUNCER: Bundle = Bundle {
+    name: "pgbouncer",
+    purpose: "the pooler that tests follow requests through",
+    packages: &["pgbouncer"],
+    programs: &["pgbouncer"],
+};
+
 /// File systems and volumes besides ext4 on a plain disk, and programs that write to them.
 pub const STORAGE: Bundle = Bundle {
     name: "storage",

@@ -7,12 +7,13 @@ pub mod apt;
 mod bundle;
 mod cargo_tools;
 pub mod clients;
+pub mod database;
 pub mod npm;
 mod receipt;
 pub mod tools;
 
 pub use bundle::{
-    Bundle, DICTIONARY, DOCKER, ETCD, GO_CLIENT, GUEST_SYSTEM, NFTABLES, NGINX, POSTGRESQL,
-    PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
+    Bundle, DICTIONARY, DOCKER, ETCD, GO_CLIENT, GUEST_SYSTEM, MARIADB, NFTABLES, NGINX, PGBOUNCER,
+    POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
 };
 pub use cargo_tools::{DENY, NEXTEST};

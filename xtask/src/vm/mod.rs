@@ -19,7 +19,10 @@ use self::kernel::Kernel;
 pub use self::kernel::Series;
 pub use self::qemu::kvm_is_usable;
 use crate::process::Transcript;
-use crate::provision::{DOCKER, GUEST_SYSTEM, NFTABLES, POSTGRESQL, SERVERS, STORAGE, tools};
+use crate::provision::{
+    DOCKER, GUEST_SYSTEM, MARIADB, NFTABLES, PGBOUNCER, POSTGRESQL, SERVERS, STORAGE, database,
+    tools,
+};
 use crate::workspace::Workspace;
 
 /// What kind of machine to boot.
@@ -83,13 +86,16 @@ impl Guest {
 
     fn fetch(self, workspace: &Workspace) -> Result<Parts> {
         tools::ensure(&[tools::END_TO_END, tools::VM, tools::PACKAGE])?;
-        let bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL]
+        let bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER]
             .into_iter()
             .chain(self.systemd.then_some(DOCKER));
         Ok(Parts {
             kernel: Kernel::ensure(workspace, self.kernel)?,
             system: GUEST_SYSTEM.ensure(workspace)?,
-            bundles: bundles.map(|bundle| bundle.ensure(workspace)).collect::<Result<_>>()?,
+            bundles: bundles
+                .map(|bundle| bundle.ensure(workspace))
+                .chain([database::ensure(workspace)])
+                .collect::<Result<_>>()?,
         })
     }
 }
