@@ -16,6 +16,7 @@ mod samples;
 mod scenarios;
 mod sharing;
 mod store;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -23,7 +24,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 30] = [
+const BENCHMARKS: [(&str, Benchmark); 34] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -37,6 +38,10 @@ const BENCHMARKS: [(&str, Benchmark); 30] = [
     ("meter-accuracy", meter::accuracy),
     ("meter-limits", meter::limits),
     ("meter-backlog", meter::backlog),
+    ("tenants-pgbench", tenants::pgbench),
+    ("tenants-unsplit", tenants::unsplit),
+    ("tenants-roles", tenants::roles),
+    ("tenants-connections", tenants::connections),
     ("policy-redis", policies::redis),
     ("policy-postgresql-reader", policies::postgresql_reader),
     ("policy-postgresql-writer", policies::postgresql_writer),

@@ -55,7 +55,8 @@ impl Measurement {
     }
 }
 
-pub(super) fn quantile(mut times: Vec<f64>, part: f64) -> f64 {
+/// The time that this part of them do not exceed. It is infinite if there are none.
+pub fn quantile(mut times: Vec<f64>, part: f64) -> f64 {
     times.sort_by(f64::total_cmp);
     let rank = (part * times.len() as f64).ceil() as usize;
     times.get(rank.max(1) - 1).copied().unwrap_or(f64::INFINITY)

@@ -17,7 +17,7 @@ use fastrand::Rng;
 pub use self::compare::Comparison;
 pub use self::hogs::{Hogs, Work};
 pub use self::layout::Layout;
-pub use self::measurement::{GRACE, Measurement};
+pub use self::measurement::{GRACE, Measurement, quantile};
 pub use self::server::{Server, nginx_proxy, nginx_temp_paths};
 pub use self::testbed::Testbed;
 

@@ -17,4 +17,5 @@ mod owners;
 mod paths;
 mod responses;
 mod sharing;
+mod tenants;
 mod waits;

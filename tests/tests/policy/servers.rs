@@ -12,97 +12,70 @@ use tenantry_tests::*;
 /// Where the server behind each nginx listens. It is outside the agent's scope.
 const BACKEND: u16 = 7000;
 
-/// Servers in workflows of their own, in one network.
-struct Servers {
-    processes: Vec<Process>,
-    cluster: Cluster,
-    network: Namespace,
+fn with_backend(cluster: Cluster) -> Servers {
+    let mut servers = Servers::on(cluster);
+    servers.start_unwatched(BACKEND, &format!("tenantry-workload reply {BACKEND}"));
+    servers.make_certificate();
+    servers
 }
 
-impl Servers {
-    fn on(cluster: Cluster) -> Self {
-        let network = Namespace::make();
-        let backend = sh(format!("exec {} tenantry-workload reply {BACKEND}", network.enter()));
-        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
-                       -subj /CN=test -keyout key.pem -out cert.pem";
-        sh(certify).current_dir(cluster.dir()).ok();
-        let processes = vec![{ backend }.start()];
-        network.await_listener(BACKEND);
-        Self { processes, cluster, network }
-    }
+/// `listen` is the options of that directive.
+fn nginx(servers: &mut Servers, workflow: &str, port: u16, listen: &str) {
+    let temporary = nginx_temp_paths();
+    let config = format!(
+        "daemon off; master_process off; user root; pid {port}.pid; events {{}}
+         http {{
+             access_log off; {temporary}
+             ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+             server {{
+                 listen 127.0.0.1:{port} {listen};
+                 location / {{ proxy_pass http://127.0.0.1:{BACKEND}; }}
+             }}
+         }}"
+    );
+    write(servers.cluster.dir().join(format!("{port}.conf")), config);
+    servers.start(workflow, port, &format!("nginx -e stderr -p \"$PWD\" -c {port}.conf"));
+}
 
-    fn start(&mut self, workflow: &str, port: u16, command: &str) {
-        let script = format!("exec {} {command}", self.network.enter());
-        let mut server = self.cluster.scope.child(workflow).sh(script);
-        self.processes.push(server.current_dir(self.cluster.dir()).start());
-        self.network.await_listener(port);
-    }
+/// The times of so many requests by one curl, each without its connection's handshakes.
+fn curl(servers: &Servers, flags: &str, url: &str, count: usize) -> Vec<f64> {
+    let format = "'%{time_pretransfer} %{time_total}\\n'";
+    let urls = format!(" -o /dev/null {url}").repeat(count);
+    let times =
+        servers.sh(&format!("curl -sk --noproxy '*' -w {format} {flags}{urls} || true")).ok();
+    let took = |line: &str| {
+        let (began, ended) = line.split_once(' ').expect("two times");
+        ended.parse::<f64>().expect("a time") - began.parse::<f64>().expect("a time")
+    };
+    times.lines().map(took).collect()
+}
 
-    /// `listen` is the options of that directive.
-    fn nginx(&mut self, workflow: &str, port: u16, listen: &str) {
-        let temporary = nginx_temp_paths();
-        let config = format!(
-            "daemon off; master_process off; user root; pid {port}.pid; events {{}}
-             http {{
-                 access_log off; {temporary}
-                 ssl_protocols TLSv1.2 TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem;
-                 server {{
-                     listen 127.0.0.1:{port} {listen};
-                     location / {{ proxy_pass http://127.0.0.1:{BACKEND}; }}
-                 }}
-             }}"
-        );
-        write(self.cluster.dir().join(format!("{port}.conf")), config);
-        self.start(workflow, port, &format!("nginx -e stderr -p \"$PWD\" -c {port}.conf"));
-    }
+/// A workflow's row of `latency`, once it tells of so many requests or messages.
+fn latency(servers: &Servers, workflow: &str, count: usize) -> Value {
+    let mut found = None;
+    eventually(&format!("{workflow} has {count} requests"), || {
+        let reply = servers.cluster.tenantry("latency --since 1m --json").json();
+        found = rows_in(&reply, "workflows").into_iter().find(|row| row["name"] == workflow);
+        let seen = |row| figure(row, "requests") + figure(row, "untimed");
+        found.as_ref().is_some_and(|row| seen(row) >= count as f64)
+    });
+    found.expect("a row")
+}
 
-    fn sh(&self, script: &str) -> std::process::Command {
-        let mut command = sh(format!("exec {} sh -ec \"$0\"", self.network.enter()));
-        command.arg(script).current_dir(self.cluster.dir());
-        command
-    }
+#[track_caller]
+fn assert_agrees(servers: &Servers, workflow: &str, times: &[f64], unanswered: usize) {
+    let row = latency(servers, workflow, times.len());
+    let counts = ["requests", "unanswered", "untimed"].map(|field| figure(&row, field) as usize);
+    assert_eq!(counts, [times.len(), unanswered, 0], "{row}");
+    assert_near(workflow, figure(&row, "p50_seconds"), median(times), 0.1);
+    let mean = times.iter().sum::<f64>() / times.len() as f64;
+    assert_near("and the mean", figure(&row, "mean_seconds"), mean, 0.1);
+}
 
-    /// The times of so many requests by one curl, each without its connection's handshakes.
-    fn curl(&self, flags: &str, url: &str, count: usize) -> Vec<f64> {
-        let format = "'%{time_pretransfer} %{time_total}\\n'";
-        let urls = format!(" -o /dev/null {url}").repeat(count);
-        let times =
-            self.sh(&format!("curl -sk --noproxy '*' -w {format} {flags}{urls} || true")).ok();
-        let took = |line: &str| {
-            let (began, ended) = line.split_once(' ').expect("two times");
-            ended.parse::<f64>().expect("a time") - began.parse::<f64>().expect("a time")
-        };
-        times.lines().map(took).collect()
-    }
-
-    /// A workflow's row of `latency`, once it tells of so many requests or messages.
-    fn latency(&self, workflow: &str, count: usize) -> Value {
-        let mut found = None;
-        eventually(&format!("{workflow} has {count} requests"), || {
-            let reply = self.cluster.tenantry("latency --since 1m --json").json();
-            found = rows_in(&reply, "workflows").into_iter().find(|row| row["name"] == workflow);
-            let seen = |row| figure(row, "requests") + figure(row, "untimed");
-            found.as_ref().is_some_and(|row| seen(row) >= count as f64)
-        });
-        found.expect("a row")
-    }
-
-    #[track_caller]
-    fn assert_agrees(&self, workflow: &str, times: &[f64], unanswered: usize) {
-        let row = self.latency(workflow, times.len());
-        let counts =
-            ["requests", "unanswered", "untimed"].map(|field| figure(&row, field) as usize);
-        assert_eq!(counts, [times.len(), unanswered, 0], "{row}");
-        assert_near(workflow, figure(&row, "p50_seconds"), median(times), 0.1);
-        let mean = times.iter().sum::<f64>() / times.len() as f64;
-        assert_near("and the mean", figure(&row, "mean_seconds"), mean, 0.1);
-    }
-
-    fn slo(&self, workflow: &str) -> Value {
-        let policy = self.cluster.tenantry("policy show --json").json();
-        let slos = rows_in(&policy["policy"], "slos");
-        slos.into_iter().find(|slo| slo["workflow"] == workflow).expect("a target")
-    }
+fn slo_of(servers: &Servers, workflow: &str) -> Value {
+    let policy = servers.cluster.tenantry("policy show --json").json();
+    let slos = rows_in(&policy["policy"], "slos");
+    slos.into_iter().find(|slo| slo["workflow"] == workflow).expect("a target")
 }
 
 fn side_by_side<C: Sync, T: Send>(cases: &[C], work: impl Fn(&C, u16) -> T + Sync) -> Vec<T> {
@@ -135,17 +108,17 @@ fn nginx_is_timed_as_its_client_times_it_with_and_without_tls() {
         ("tls13-continued", "ssl", "-d body -H expect:100-continue"),
         ("tls13-abandoned", "ssl", "--max-time 0.2"),
     ];
-    let mut servers = Servers::on(Cluster::start());
+    let mut servers = with_backend(Cluster::start());
     for ((name, listen, _), port) in cases.iter().zip(8000..) {
-        servers.nginx(name, port, listen);
+        nginx(&mut servers, name, port, listen);
     }
     let is_abandoned = |name: &str| name.ends_with("abandoned");
     let times = side_by_side(&cases, |(name, listen, flags), port| {
         let path = if is_abandoned(name) { "/900/1000" } else { "/200/1000" };
-        servers.curl(flags, &url(listen, port, path), 11)
+        curl(&servers, flags, &url(listen, port, path), 11)
     });
     for ((name, ..), times) in cases.iter().zip(times) {
-        servers.assert_agrees(name, &times, if is_abandoned(name) { times.len() } else { 0 });
+        assert_agrees(&servers, name, &times, if is_abandoned(name) { times.len() } else { 0 });
     }
 }
 
@@ -157,7 +130,7 @@ fn postgresql_is_timed_as_its_client_times_it_with_and_without_tls() {
         ("tls12", "sslmode=require ssl_max_protocol_version=TLSv1.2", "trust"),
         ("tls13", "sslmode=require", "scram-sha-256"),
     ];
-    let mut servers = Servers::on(Cluster::start());
+    let mut servers = with_backend(Cluster::start());
     // It will not run as root. This way it seems not to.
     let launcher = format!("unshare --map-user={NOBODY}");
     let create = "initdb --no-sync --no-locale --username=postgres --pwfile=password data";
@@ -184,7 +157,7 @@ fn postgresql_is_timed_as_its_client_times_it_with_and_without_tls() {
         [(); 7].map(|()| number_after(&servers.sh(&psql).ok(), "Time:") / 1e3)
     });
     for ((name, ..), times) in cases.iter().zip(times) {
-        servers.assert_agrees(name, &times, 0);
+        assert_agrees(&servers, name, &times, 0);
     }
 }
 
@@ -196,13 +169,13 @@ fn http2_and_pipelining_have_no_times_but_a_reason_with_and_without_tls() {
         ("tls13", "ssl http2", ""),
         ("tls13-parallel", "ssl http2", "--parallel"),
     ];
-    let mut servers = Servers::on(Cluster::start());
+    let mut servers = with_backend(Cluster::start());
     for ((name, listen, _), port) in cases.iter().zip(8000..) {
-        servers.nginx(name, port, listen);
+        nginx(&mut servers, name, port, listen);
     }
-    servers.nginx("pipelined", 9000, "ssl");
+    nginx(&mut servers, "pipelined", 9000, "ssl");
     side_by_side(&cases, |(_, listen, flags), port| {
-        servers.curl(flags, &url(listen, port, "/100/1000"), 5)
+        curl(&servers, flags, &url(listen, port, "/100/1000"), 5)
     });
     let request = "GET /100/10 HTTP/1.1\\r\\nHost: test\\r\\n";
     let batch = format!("{request}\\r\\n{request}\\r\\n{request}Connection: close\\r\\n\\r\\n");
@@ -210,7 +183,7 @@ fn http2_and_pipelining_have_no_times_but_a_reason_with_and_without_tls() {
 
     let reasons = cases.iter().map(|(name, ..)| (*name, "HTTP/2"));
     for (name, reason) in reasons.chain([("pipelined", "pipeline")]) {
-        let row = servers.latency(name, 1);
+        let row = latency(&servers, name, 1);
         assert!(row["requests"] == 0 && row["p99_seconds"].is_null(), "{row}");
         assert!(row["reason"].as_str().unwrap().contains(reason), "{row}");
     }
@@ -218,7 +191,7 @@ fn http2_and_pipelining_have_no_times_but_a_reason_with_and_without_tls() {
 
 #[test]
 fn no_policy_acts_on_a_grpc_server_until_it_pushes_its_latencies() {
-    let mut servers = Servers::on(Cluster::without_agents());
+    let mut servers = with_backend(Cluster::without_agents());
     servers.start("api", 8000, "taskset -c 0 tenantry-workload serve-grpc 8000");
     let _client = servers.sh("exec tenantry-workload call-grpc 8000 > answers").start();
     let answers = servers.cluster.dir().join("answers");
@@ -229,9 +202,9 @@ fn no_policy_acts_on_a_grpc_server_until_it_pushes_its_latencies() {
         cluster.scope.child("hog").sh("exec taskset -c 0 tenantry-workload mix 8 10").start();
     cluster.apply_policy("kind = 'latency-slo'\nworkflow.api.latency = '1ms'", "");
 
-    eventually("the target is unmeasured", || servers.slo("api")["state"] == "unmeasured");
-    servers.latency("api", 25);
-    assert!(servers.slo("api")["latency_seconds"].is_null() && cluster.decisions().is_empty());
+    eventually("the target is unmeasured", || slo_of(&servers, "api")["state"] == "unmeasured");
+    latency(&servers, "api", 25);
+    assert!(slo_of(&servers, "api")["latency_seconds"].is_null() && cluster.decisions().is_empty());
     for command in ["latency", "explain api", "policy show"] {
         let words = cluster.tenantry(command).ok();
         assert!(words.contains("n/a") && words.contains("HTTP/2 and gRPC"), "{words}");
@@ -243,7 +216,7 @@ fn no_policy_acts_on_a_grpc_server_until_it_pushes_its_latencies() {
     eventually("the pushed latencies count", || {
         let pushed = r#"{"workflow": "api", "seconds": [0.0005]}"#;
         cluster.curl("POST", "/v1/latency").args(["--json", pushed]).ok();
-        servers.slo("api")["state"] == "met"
+        slo_of(&servers, "api")["state"] == "met"
     });
 }
 
@@ -252,7 +225,7 @@ fn a_target_is_missed_when_callers_give_up_or_are_never_answered() {
     // How long every other caller waits, in milliseconds, and whether it then resets.
     let cases =
         [("reset", 200, true), ("closed", 200, false), ("hasty", 10, true), ("stuck", 5000, true)];
-    let mut servers = Servers::on(Cluster::start());
+    let mut servers = with_backend(Cluster::start());
     let mut policy = "kind = 'latency-slo'\n".to_owned();
     for ((name, ..), port) in cases.iter().zip(8000..) {
         servers.start(name, port, &format!("tenantry-workload reply {port}"));
@@ -274,7 +247,7 @@ fn a_target_is_missed_when_callers_give_up_or_are_never_answered() {
             send("GET /0/10\n", 200);
             send("GET /600000/10\n", timeout);
             sleep(Duration::from_millis(200));
-            let slo = servers.slo(name);
+            let slo = slo_of(&servers, name);
             let is_missed = slo["state"] == "missed" || slo["state"] == "unattainable";
             assert!(is_missed || misses == 0, "{slo}");
             misses += u32::from(is_missed);

@@ -1,0 +1,12 @@
+//! Tenants inside Debian's own PostgreSQL, MariaDB, Redis, nginx and PgBouncer.
+
+mod callers;
+mod checks;
+mod failures;
+mod hops;
+mod locks;
+mod long_queries;
+mod names;
+mod roles;
+mod targets;
+mod traffic;
