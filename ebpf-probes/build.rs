@@ -44,7 +44,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let clang = env::var("CLANG").unwrap_or_else(|_| "clang".into());
 
-    for probe in ["cgroups", "cpu", "disk", "network", "tasks"] {
+    for probe in ["cgroups", "cpu", "disk", "network", "tasks", "tenants"] {
         let mut checks = assertions("layout.h", layout::FACTS);
         if !["cgroups", "tasks"].contains(&probe) {
             checks += &assertions("counter_map.h", COUNTER_MAP_FACTS);

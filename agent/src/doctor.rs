@@ -89,6 +89,7 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
                 "who waits behind a throttle, and what a cgroup runs",
                 "priority inversion is not detected, and only names decide what is protected",
             ),
+            "tenant" => ("roles and callers inside servers", "no server is split"),
             _ => (
                 "names for short-lived cgroups",
                 "cgroups that live under a second count as `other`",
@@ -100,6 +101,10 @@ fn probes(mounts: &Mounts, scope: &Path) -> Vec<Check> {
     };
     let mut checks: Vec<_> = probes.states().into_iter().map(describe).collect();
     checks.extend(probes.network.as_mut().ok().and_then(network_limits));
+    checks.extend(probes.tenants.as_ref().ok().map(|probe| match probe.follows_hops() {
+        true => ok("hops", "requests are followed through proxies and poolers"),
+        false => limited("hops", "n/a: what a proxy passes on is its own; it takes Linux 6.3"),
+    }));
     checks
 }
 

@@ -257,6 +257,7 @@ impl Engine {
         self.lease_ends_at = desired.next_expiry(now);
         let early_reports = desired.message.early_reports;
         self.observer.set_wanted_clients(&desired.message.wanted_clients);
+        self.observer.set_remote_callers(&desired.message.callers);
         drop(desired);
         let is_step = std::mem::replace(&mut self.early_reports, early_reports) < early_reports;
         if is_step {

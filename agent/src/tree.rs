@@ -73,6 +73,7 @@ pub struct Tree {
     cgroups: HashMap<CgroupId, Cgroup>,
     removed: VecDeque<(Instant, CgroupId)>,
     version: u64,
+    renames: u64,
     changes: Changes,
     rescan_at: Option<Instant>,
 }
@@ -94,6 +95,7 @@ impl Tree {
             cgroups: HashMap::new(),
             removed: VecDeque::new(),
             version: 0,
+            renames: 0,
             changes: Changes::default(),
             rescan_at: None,
         };
@@ -159,6 +161,11 @@ impl Tree {
     /// Changes whenever a cgroup or a name does.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Changes whenever a name does, or a setting that names depend on.
+    pub fn renames(&self) -> u64 {
+        self.renames
     }
 
     pub fn take_changes(&mut self) -> Changes {
@@ -242,6 +249,7 @@ impl Tree {
     /// Changes how cgroups are named, and names them all again.
     pub fn rename<T>(&mut self, change: impl FnOnce(&mut Namer) -> T) -> T {
         let outcome = change(&mut self.namer);
+        self.renames += 1;
         self.name_again(|_| true);
         outcome
     }
@@ -272,6 +280,7 @@ impl Tree {
             let name = self.namer.name(&cgroup.path);
             if name != cgroup.name {
                 cgroup.name = name;
+                self.renames += 1;
                 self.version += 1;
                 // The limits on its old name are affected too.
                 self.changes.is_incomplete = true;

@@ -6,6 +6,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef long long s64;
 typedef _Bool bool;
 #define true 1
 #define false 0
@@ -31,7 +32,9 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 enum {
     MAP_HASH = 1,
     MAP_ARRAY = 2,
+    MAP_PERCPU_ARRAY = 6,
     MAP_LRU_HASH = 9,
+    MAP_LPM_TRIE = 11,
     MAP_HASH_OF_MAPS = 13,
     MAP_QUEUE = 22,
     MAP_SK_STORAGE = 24,
@@ -43,6 +46,7 @@ enum { MAP_NO_PREALLOC = 1 << 0, MAP_CLONE = 1 << 9, MAP_MMAPABLE = 1 << 10 };
 enum { UPDATE_ANY = 0, UPDATE_IF_ABSENT = 1 };
 enum { STORAGE_CREATE = 1 };
 enum { RINGBUF_NO_WAKEUP = 1 };
+enum { RINGBUF_UNREAD_BYTES = 0 };
 
 // Program contexts. These are stable, and must not be marked relocatable.
 struct bpf_sock {
@@ -63,6 +67,7 @@ struct bpf_tcp_sock {
 };
 
 struct seq_file;
+struct sock;
 struct task_struct;
 struct tcp_sock;
 
@@ -76,24 +81,29 @@ HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(26, long, bpf_skb_load_bytes, struct __sk_buff *skb, u32 offset, void *to, u32 length);
 HELPER(46, u64, bpf_get_socket_cookie, struct __sk_buff *skb);
+HELPER(46, u64, bpf_get_cookie_of_sock, struct sock *socket);
 HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(83, u64, bpf_skb_ancestor_cgroup_id, struct __sk_buff *skb, int level);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
 HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
 HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);
 HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
+HELPER(109, long, bpf_send_signal, u32 signal);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
+HELPER(114, long, bpf_probe_read_user_str, void *to, u32 length, const void *from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
 HELPER(127, long, bpf_seq_write, struct seq_file *file, const void *data, u32 length);
 HELPER(130, long, bpf_ringbuf_output, void *ring, const void *record, u64 length, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
+HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
 HELPER(137, struct tcp_sock *, bpf_skc_to_tcp_sock, void *sk);
 HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *value,
        u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 HELPER(160, u64, bpf_ktime_get_coarse_ns, void);
 HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
+HELPER(181, long, bpf_loop, u32 times, void *step, void *context, u64 flags);
 
 // Questions that the loader answers from the running kernel's BTF.
 #define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)

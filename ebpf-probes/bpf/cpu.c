@@ -2,6 +2,7 @@
 // and schedstat; timing switches with a clock is off by far more on short bursts.
 #include "counter_map.h"
 #include "owner.h"
+#include "server_cpu.h"
 #include "table.h"
 
 // When the probe was loaded, on the clock of task_struct.start_time. Set by the loader.
@@ -49,13 +50,20 @@ SEC("tp_btf/sched_stat_runtime")
 int cpu_ran(const u64 *args)
 {
     struct task_struct *task = (struct task_struct *)args[0];
-    u64 owner = owner_of_task(task);
+    u64 cgroup = owner_of_task(task);
+    struct task_tag *tag = tag_of_running(task, cgroup);
+    u64 owner = owner_with_tag(cgroup, tag);
     struct row *row = row_of(owner, 0);
     if (!row) {
         count_unwatched(task, args[1]);
         return 0;
     }
-    ATOMIC_ADD(row->counters[CPU_TIME], args[1]);
+    u64 time = tag ? settle_reported(tag, task, args[1]) : args[1];
+    ATOMIC_ADD(row->counters[CPU_TIME], time);
+    debit(owner, POINT_CPU, 0, time);
+    if (tag && tag->is_session && task == bpf_get_current_task_btf())
+        on_backend_ran(task, tag);
+
     row->counters[CPU_MASK] |= task->cpus_mask.bits[0];
     u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;
     for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
@@ -91,8 +99,13 @@ int cpu_waited(const u64 *args)
     struct task_struct *task = (struct task_struct *)args[1];
     bool idle = task->pid == 0;
     u64 owner = idle ? OWNER_NONE : owner_of_task(task);
+    on_switch_in((struct task_struct *)args[2]);
     if (owner == OWNER_NONE)
         return 0;
+    struct task_tag *tag = tag_if_any(task, owner);
+    if (tag)
+        on_switch_out(task, tag);
+    owner = owner_with_tag(owner, tag);
     struct thread_counters *counters = counters_of(task);
     if (counters)
         ATOMIC_ADD(counters->events, 1);

@@ -8,10 +8,11 @@
 #include "dirty_files.h"
 #include "in_flight.h"
 #include "iomap.h"
-#include "owner.h"
 #include "page_cache.h"
 #include "service.h"
 #include "table.h"
+#include "task_tag.h"
+#include "tenant_limit.h"
 
 enum { MAX_BIOS_PER_REQUEST = 256 };
 
@@ -66,7 +67,7 @@ INLINE u64 submitter_of(struct bio *bio, struct task_struct *task)
         if (cgroup->level > 0)
             return is_v2(cgroup) ? owner_of_cgroup(cgroup) : OWNER_V1 | cgroup->kn->id;
     }
-    return owner_of_task(task);
+    return owner_of_work(task);
 }
 
 #define REQ(flag) (1U << ENUM_VALUE(enum req_flag_bits, __REQ_##flag))
@@ -86,7 +87,7 @@ INLINE u64 written_back_from(struct bio *bio)
 INLINE struct dirty_file *note_writer(struct file_key key)
 {
     struct task_struct *task = bpf_get_current_task_btf();
-    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_task(task);
+    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_work(task);
     struct dirty_file *file = dirty_file(key);
     if (!file && (owner != OWNER_NONE || scope == ROOT_CGROUP))
         file = add_dirty_file(key);
@@ -103,10 +104,12 @@ INLINE void prepay(struct dirty_file *file, struct inode *inode, u64 bytes)
     struct task_struct *task = bpf_get_current_task_btf();
     u32 device = whole_device(inode->i_sb->s_bdev);
     ATOMIC_ADD(file->prepaid, bytes);
-    struct row *row = row_of(is_loop_worker(task) ? OWNER_NONE : owner_of_task(task), device);
+    u64 owner = is_loop_worker(task) ? OWNER_NONE : owner_of_work(task);
+    struct row *row = row_of(owner, device);
     if (!row)
         return;
     ATOMIC_ADD(row->counters[DISK_DIRTIED], bytes);
+    debit(owner, POINT_DISK_WRITE, device, bytes);
     u64 metered_thread = metered_thread_of(task);
     if (metered_thread) {
         file->is_final = true;
@@ -244,6 +247,8 @@ int disk_queued(const u64 *args)
         return 0;
     ATOMIC_ADD(row->counters[DISK_BYTES + (io.direction & 1)], bytes);
     ATOMIC_ADD(row->counters[DISK_OPS + (io.direction & 1)], 1);
+    debit(owner, POINT_DISK_READ + io.direction, io.device, bytes);
+    debit(owner, POINT_DISK_IOPS, io.device, 1);
     if (io.metered_thread) {
         add_to_counters(io.metered_thread, io.device, DISK_BYTES + io.direction, bytes);
         add_to_counters(io.metered_thread, io.device, DISK_OPS + io.direction, 1);

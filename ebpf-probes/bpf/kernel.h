@@ -5,13 +5,22 @@
 
 // Macros in the kernel, and so absent from BTF.
 enum {
+    PF_EXITING = 0x4,
     PF_WQ_WORKER = 0x20,
     PF_MEMALLOC_NOIO = 0x80000,
     PF_LOCAL_THROTTLE = 0x100000,
     PF_KTHREAD = 0x200000,
 };
 enum { S_ISUID = 04000, S_IFMT = 0170000, S_IFBLK = 0060000, S_IFREG = 0100000 };
-enum { TASK_RUNNING = 0, TASK_UNINTERRUPTIBLE = 2, TASK_NOLOAD = 0x400 };
+enum {
+    TASK_RUNNING = 0,
+    TASK_INTERRUPTIBLE = 1,
+    TASK_UNINTERRUPTIBLE = 2,
+    TASK_STOPPED = 4,
+    TASK_NOLOAD = 0x400,
+};
+enum { SIGCONT = 18, SIGSTOP = 19, SIGURG = 23 };
+enum { AF_UNIX = 1, TCP_SYN_SENT = 2, TCP_LISTEN = 10, SOCK_STREAM = 1 };
 enum { SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6 };
 enum { SIGNAL_GROUP_EXIT = 4, EXIT_SIGNAL_MASK = 0x7f, FS_REQUIRES_DEV = 1 };
 enum { REQ_OP_MASK = 0xff, REQ_OP_WRITE = 1 };
@@ -45,6 +54,7 @@ struct file {
 
 struct mm_struct {
     struct file *exe_file;
+    unsigned long arg_start, env_end;
 };
 
 struct signal_struct {
@@ -278,11 +288,17 @@ struct net_device {
 };
 
 struct sk_buff {
+    unsigned int len;
     struct net_device *dev;
     struct sock *sk;
 };
 
+typedef struct {
+    long long counter;
+} atomic64_t;
+
 struct sock_common {
+    atomic64_t skc_cookie;
     possible_net_t skc_net;
     u16 skc_family;
 };
@@ -293,6 +309,7 @@ struct sock_cgroup_data {
 
 struct sock {
     struct sock_common __sk_common;
+    u16 sk_type;
     u32 sk_max_ack_backlog;
     struct sock_cgroup_data sk_cgrp_data;
 };

@@ -8,6 +8,24 @@
 #define OWNER_UNWATCHED (OWNER_KERNEL + 1) // all that is outside the scope
 #define OWNER_V1 (1ULL << 63)              // set beside the ID of a v1 blkio cgroup
 
+// Above its cgroup's bits, an owner may have the ID of a tenant of the server that runs there.
+enum { CGROUP_BITS = 40, TENANT_BITS = 22 };
+
+INLINE u32 tenant_in(u64 owner)
+{
+    return (owner >> CGROUP_BITS) % (1 << TENANT_BITS);
+}
+
+INLINE u64 cgroup_in(u64 owner)
+{
+    return owner % (1ULL << CGROUP_BITS);
+}
+
+INLINE u64 with_tenant(u64 cgroup, u32 tenant)
+{
+    return cgroup | (u64)tenant << CGROUP_BITS;
+}
+
 enum { SLOTS = 8192, MAX_SHARDS = 8, OVERFLOW_SLOT = 0, ROW_WIDTH = 8 };
 
 struct key {
@@ -32,7 +50,8 @@ struct row {
 };
 
 // From CPU_MASK on there is a bit for each CPU that was allowed, in as many rows as that takes.
-enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_MASK };
+// CPU_QUEUED is the time that requests waited in their sockets for a thread that was busy.
+enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_QUEUED, CPU_MASK };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
 enum { READ, WRITE };
@@ -52,7 +71,7 @@ enum {
 // The round trips of busy senders, in microseconds. They have a row for each shard.
 enum { TRIPS, TRIP_TIME, TRIP_QUEUEING, TRIP_QUEUEING_SQUARED, LAST_QUEUEING };
 
-enum { CALL_SLOTS = 2048 };
+enum { CALL_SLOTS = 8192 };
 enum { CALL_CLIENT, CALL_SERVER };
 // Set in the number of a connection whose other end is on this host.
 #define CALL_IS_LOCAL 1ULL
@@ -180,3 +199,89 @@ struct in_flight_set {
     u64 bios[SLOTS_PER_SET]; // 0 where a slot is free
     struct in_flight_io ios[SLOTS_PER_SET];
 };
+
+// A tenant's ID is its index in the table, and above that the number of times it was reused.
+enum { TENANTS = 4096, TENANTS_PER_SERVER = 2048, NO_TENANT = 0, OTHER_TENANTS = 1 };
+enum { TENANT_LIMITS = 1024, LIMITS_PER_TENANT = 8, NO_LIMIT = 0, TENANT_TITLE_BYTES = 200 };
+
+// What a tenant is known by, and so what the detail of its key is.
+enum {
+    TENANT_SESSION,  // a hash of the role and database in a PostgreSQL backend's title
+    TENANT_PROCESS,  // a hash of the first word in the title of one of PostgreSQL's own processes
+    TENANT_CGROUP,   // the caller's cgroup
+    TENANT_UNLINKED, // the cgroup of a split server, which calls for somebody who is not known
+    TENANT_ADDRESS,  // the caller's address, as in IPv6
+    TENANT_NAMED,    // the agent's number for a workflow
+};
+
+// Why some of a tenant's requests cannot be held, as bits.
+enum { UNHELD_UNIX = 1, UNHELD_TLS = 2, UNHELD_NO_TITLE = 4, UNHELD_HOP = 8 };
+
+struct tenant_key {
+    u64 server;
+    u64 kind;
+    u64 detail[2];
+};
+
+struct tenant {
+    u64 id;           // 0 while it is free
+    u64 spared_until; // no process is paused in mid-request before then, since somebody waits
+    u64 may_pause;    // set once the agent has made sure that it can resume the server's processes
+    u64 unheld;
+    u16 limits[LIMITS_PER_TENANT];
+    struct tenant_key key;
+    u8 title[TENANT_TITLE_BYTES];
+};
+
+// How a cgroup's server is split. One that has no entry is split if it is PostgreSQL.
+enum { SPLIT_BY_TITLE, SPLIT_BY_CLIENT, SPLIT_OFF };
+
+struct split_state {
+    u64 is_active;      // whether any server has been split
+    u64 splits_clients; // whether any is split by client
+    u64 changes;        // how often a split has changed
+    u64 lease_end;      // when the limits on tenants lapse, unless the agent renews them
+};
+
+enum { POINT_CPU, POINT_DISK_READ, POINT_DISK_WRITE, POINT_DISK_IOPS, POINT_NET_OUT, POINT_NET_IN };
+
+// More is forgiven, so that work which could not be held does not shut its tenant out for long.
+#define MAX_DEBT_NS 10000000000ULL
+
+// A token bucket, kept as the time at which it will be full again.
+struct tenant_limit {
+    u64 full_at;
+    u64 cost; // nanoseconds for each unit, shifted left by COST_SHIFT
+    u64 burst_ns;
+    u64 point;
+    u64 device; // 0 is every device
+    u64 used;
+    u64 waits;
+    u64 padding;
+};
+
+enum { PAUSED_BEFORE_REQUEST, PAUSED_IN_REQUEST, PAUSED_GOT_SIGNAL };
+
+struct pause_event {
+    u64 kind;
+    u64 process;
+    u64 owner;
+};
+
+enum { SLEEPERS = 4096 };
+
+// A PostgreSQL backend that sleeps in the middle of a request.
+struct sleeper {
+    u64 since; // 0 while it is free
+    u64 owner;
+    u64 waits_for_lock;
+    u64 thread;
+};
+
+// A connection whose requests may be held in a netfilter queue.
+struct tenant_flow {
+    u32 tenant;
+    u32 state;
+};
+
+enum { FLOW_IN_REQUEST, FLOW_BETWEEN_REQUESTS, FLOW_HELD };

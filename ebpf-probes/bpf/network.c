@@ -2,6 +2,7 @@
 //
 // The programs hang on the watched cgroup, below every way of sending and above every device.
 // Since they are attached by link, they and their limits vanish with the agent.
+#include "callers.h"
 #include "calls.h"
 #include "counter_map.h"
 #include "limit.h"
@@ -9,6 +10,7 @@
 #include "packet.h"
 #include "response.h"
 #include "table.h"
+#include "task_tag.h"
 
 // DROP_OUT tells TCP of congestion. A plain 0 would hand the sender EPERM.
 enum { DROP_IN = 0, PASS = 1, DROP_OUT = 2 };
@@ -83,18 +85,21 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
     struct bpf_sock *socket = socket_of(skb);
     u64 owner = owner_of_packet(skb, socket);
     bool admitted = admit(skb, socket, owner, direction);
+    u32 tenant = admitted && is_any_split() ? tenant_of_packet(skb, owner, direction) : NO_TENANT;
+    u64 charged = with_tenant(owner, tenant);
     if (socket && admitted && direction == IN)
-        note_request(skb, socket, owner);
+        note_request(skb, socket, charged);
     struct tcp_sock *tcp = socket && direction == OUT ? bpf_skc_to_tcp_sock(socket) : NULL;
     if (tcp && admitted) {
-        note_tcp_call(tcp, owner, skb->ifindex == LOOPBACK_INTERFACE);
-        note_reply(skb, socket, owner);
+        note_tcp_call(tcp, charged, skb->ifindex == LOOPBACK_INTERFACE);
+        note_reply(skb, socket, charged);
     }
-    struct row *row = row_of(owner, 0);
+    struct row *row = row_of(charged, 0);
     if (row && admitted) {
         ATOMIC_ADD(row->counters[NET_BYTES + direction], skb->len);
         ATOMIC_ADD(row->counters[NET_PACKETS + direction], 1);
         count_for_daemon(skb, owner, direction);
+        debit(charged, POINT_NET_OUT + direction, 0, skb->len);
         bool is_looped = direction == OUT && skb->ifindex == LOOPBACK_INTERFACE;
         if (is_looped) {
             ATOMIC_ADD(row->counters[NET_LOOPBACK_BYTES], skb->len);
@@ -128,7 +133,7 @@ int unix_message_read(const u64 *args)
     if (!FIELD_EXISTS(struct unix_sock, peer) || !sender ||
         sender->__sk_common.skc_family != AF_UNIX)
         return 0;
-    u64 reader = owner_of_task(bpf_get_current_task_btf());
+    u64 reader = owner_of_work(bpf_get_current_task_btf());
     if (reader != OWNER_NONE)
         note_unix_call(address_of(sender), reader);
     return 0;
@@ -145,7 +150,7 @@ int must_wait_out(struct __sk_buff *skb)
 SEC("socket")
 int must_wait_in(struct __sk_buff *skb)
 {
-    return must_wait(skb, IN);
+    return must_hold_request(skb) || must_wait(skb, IN);
 }
 
 SEC("socket")

@@ -66,6 +66,7 @@ INLINE void publish_reply(const struct request_timer *timer, u64 replied_at, u64
     u32 slot = timer->slot;
     struct open_request *shared = bpf_map_lookup_elem(&open_requests, &slot);
     if (shared && shared->began_at == timer->times.began_at) {
+        shared->owner = timer->times.owner;
         shared->replied_at = replied_at;
         shared->quiet_since = quiet_since;
     }

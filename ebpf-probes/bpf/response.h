@@ -7,9 +7,9 @@
 // does.
 #pragma once
 #include "connection.h"
-#include "kernel.h"
+#include "socket.h"
 
-enum { TCP_LISTEN = 10, MAX_EARLY_CONNECTIONS = 4096 };
+enum { MAX_EARLY_CONNECTIONS = 4096 };
 
 MAP(connections, MAP_SK_STORAGE, int, struct connection, 0, MAP_NO_PREALLOC);
 
@@ -23,12 +23,10 @@ struct early_key {
 // connection has a socket. Its state waits here for that.
 MAP(early_connections, MAP_LRU_HASH, struct early_key, struct connection, MAX_EARLY_CONNECTIONS, 0);
 
-// An accepted socket inherits its listener's backlog, and one that has connected has none. Unlike
-// the handshake, that can be seen on a connection that is older than the probe.
 INLINE struct tcp_sock *server_side(struct bpf_sock *socket)
 {
     struct tcp_sock *tcp = bpf_skc_to_tcp_sock(socket);
-    return tcp && tcp->inet_conn.icsk_inet.sk.sk_max_ack_backlog ? tcp : NULL;
+    return tcp && is_accepted(tcp) ? tcp : NULL;
 }
 
 INLINE void note_early_data(struct __sk_buff *skb, const struct segment *segment, u64 owner)
@@ -120,6 +118,8 @@ INLINE void note_reply(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner
         return;
     if (segment.length && seq_before(connection->sent, end_of(&segment))) {
         connection->sent = end_of(&segment);
+        // A backend's role is not known before it has read its first request.
+        connection->request.times.owner = owner;
         on_server_data(skb, connection, &segment, owner, tcp->copied_seq);
     } else if (segment.length) {
         on_retransmission(connection, bpf_ktime_get_ns());

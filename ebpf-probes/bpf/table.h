@@ -23,12 +23,18 @@ struct {
     u32 *value;
 } OWN(free_slots) SEC(".maps");
 
+// How many slots have a key. Tenants leave the last quarter to cgroups, and count as their server's.
+MAP(OWN(slots_taken), MAP_ARRAY, u32, u64, 1, MAP_MMAPABLE);
+
 // Two CPUs may both claim a slot for one key. That is harmless: the agent reads both.
 INLINE u32 OWN(claim_slot)(const struct key *key)
 {
-    u32 slot;
-    if (bpf_map_pop_elem(&OWN(free_slots), &slot))
+    u32 slot = 0;
+    u64 *taken = bpf_map_lookup_elem(&OWN(slots_taken), &slot);
+    if (!taken || (tenant_in(key->owner) && *taken >= SLOTS - SLOTS / 4) ||
+        bpf_map_pop_elem(&OWN(free_slots), &slot))
         return OVERFLOW_SLOT;
+    ATOMIC_ADD(*taken, 1);
     struct key *published = bpf_map_lookup_elem(&OWN(key_of_slot), &slot);
     if (published)
         *published = *key;
@@ -39,7 +45,7 @@ INLINE u32 OWN(claim_slot)(const struct key *key)
 // Not static: the verifier then checks it once, not once for each way to each call.
 __attribute__((noinline)) u32 OWN(slot_of)(u64 owner, u64 detail)
 {
-    u32 hash = hash24(owner + (detail << 16)) % SLOTS;
+    u32 hash = hash24(owner + (owner >> 32) + (detail << 16)) % SLOTS;
     u32 *likely = bpf_map_lookup_elem(&OWN(likely_slots), &hash);
     if (!likely)
         return OVERFLOW_SLOT;
@@ -59,7 +65,10 @@ INLINE struct row *OWN(row_of)(u64 owner, u64 detail)
 {
     if (owner == OWNER_NONE)
         return NULL;
-    u32 index = own_shard() * SLOTS + OWN(slot_of)(owner, detail);
+    u32 slot = OWN(slot_of)(owner, detail);
+    if (slot == OVERFLOW_SLOT && tenant_in(owner))
+        slot = OWN(slot_of)(cgroup_in(owner), detail);
+    u32 index = own_shard() * SLOTS + slot;
     return bpf_map_lookup_elem(&OWN(rows), &index);
 }
 

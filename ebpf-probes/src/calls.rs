@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::Owner;
 use crate::layout::{self, CALL_IS_LOCAL, CALL_SERVER, HASH_FACTOR};
 use crate::shared::SharedArray;
 
@@ -13,8 +14,8 @@ pub struct CallEnd {
     pub connection: u64,
     /// Whether this end has accepted the connection.
     pub is_server: bool,
-    /// The cgroup that uses it.
-    pub cgroup: u64,
+    /// Who uses it.
+    pub owner: Owner,
 }
 
 impl CallEnd {
@@ -30,12 +31,12 @@ pub(crate) fn take(ends: &SharedArray<layout::CallEnd>) -> Vec<CallEnd> {
         let field = |offset| ends.field(slot, offset);
         let connection = field(offset_of!(layout::CallEnd, connection)).load(Acquire);
         (connection != 0).then_some(())?;
-        let cgroup = field(offset_of!(layout::CallEnd, owner)).load(Acquire);
+        let owner = field(offset_of!(layout::CallEnd, owner)).load(Acquire);
         let check = field(offset_of!(layout::CallEnd, check)).load(Acquire);
         field(offset_of!(layout::CallEnd, connection)).store(0, Release);
         // Otherwise two writers have met in the slot.
-        (check == connection ^ cgroup.wrapping_mul(HASH_FACTOR)).then_some(())?;
-        Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, cgroup })
+        (check == connection ^ owner.wrapping_mul(HASH_FACTOR)).then_some(())?;
+        Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, owner: Owner::decode(owner) })
     };
     (0..ends.len()).filter_map(take).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{CPU_MASK, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
+use crate::layout::{CPU_MASK, CPU_QUEUED, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
@@ -17,6 +17,8 @@ pub struct CpuCounts {
     pub wait_ns: u64,
     /// The part of that in which a quota had run out.
     pub throttled_ns: u64,
+    /// Time that requests waited in their sockets, for a thread that served other requests.
+    pub queued_ns: u64,
     /// A bit for each CPU that is online, and that it was allowed to run on.
     pub cpus: Vec<u64>,
 }
@@ -51,6 +53,7 @@ impl CpuProbe {
                     CPU_TIME => counts.time_ns = value,
                     CPU_WAIT => counts.wait_ns = value,
                     CPU_THROTTLED => counts.throttled_ns = value,
+                    CPU_QUEUED => counts.queued_ns = value,
                     _ if counter - CPU_MASK < online.len() => {
                         counts.cpus[counter - CPU_MASK] = value & online[counter - CPU_MASK];
                     }

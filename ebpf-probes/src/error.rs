@@ -38,6 +38,12 @@ pub enum Error {
     /// A map could not be shared with the kernel.
     #[error("cannot map the probe's {0} into memory")]
     Mmap(&'static str, #[source] io::Error),
+    /// The probes could not be given the same map.
+    #[error("the probes cannot share the map {0}")]
+    Share(&'static str, #[source] io::Error),
+    /// The probe of tenants counts in the CPU probe's table.
+    #[error("it needs the cpu probe")]
+    NoCpuProbe,
     /// Every network bucket is taken.
     #[error("this host already enforces its maximum of {0} network limits")]
     NoFreeBucket(usize),

@@ -9,9 +9,10 @@ use aya::maps::MapData;
 use parking_lot::Mutex;
 
 use crate::layout::{FLOW_HASHES, Flow, FlowKey, HASH_FACTOR, QUEUE_LEASE};
+use crate::layout::{FLOW_HELD, FLOW_IN_REQUEST, TenantFlow};
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
-use crate::{Account, Direction, Error, NamespaceId};
+use crate::{Account, Direction, Error, NamespaceId, TenantId};
 
 const TCP: u8 = 6;
 const UDP: u8 = 17;
@@ -105,9 +106,32 @@ impl Headers {
 /// Packets that a queue has dropped since the probe was last read, by cgroup.
 pub(crate) type Drops = Arc<Mutex<HashMap<u64, u64>>>;
 
+/// The connections whose requests `bpf/request_hold.h` has put in a queue.
+#[derive(Clone)]
+pub struct HeldFlows(Arc<Mutex<aya::maps::HashMap<MapData, KeyWords, TenantFlow>>>);
+
+impl HeldFlows {
+    /// The tenant, if the flow is held.
+    pub fn tenant(&self, flow: &FlowId) -> Option<TenantId> {
+        (flow.direction == Direction::In).then_some(())?;
+        let known = self.0.lock().get(&flow.key, 0).ok()?;
+        (known.state == FLOW_HELD).then_some(TenantId(known.tenant))
+    }
+
+    /// Lets the rest of the flow's request pass.
+    pub fn release(&self, flow: &FlowId, TenantId(tenant): TenantId) {
+        const IF_PRESENT: u64 = 2;
+        // This fails only if the connection has been forgotten.
+        let admitted = TenantFlow { tenant, state: FLOW_IN_REQUEST };
+        self.0.lock().insert(flow.key, admitted, IF_PRESENT).ok();
+    }
+}
+
 /// What the thread that serves the queues shares with the kernel.
 pub struct Flows {
     flows: aya::maps::HashMap<MapData, KeyWords, Flow>,
+    /// Those whose requests wait for a limit on their tenant.
+    pub held: HeldFlows,
     queued_packets: SharedArray<u64>,
     leases: SharedArray<u64>,
     drops: Drops,
@@ -117,6 +141,7 @@ impl Flows {
     pub(crate) fn open(object: &mut Loaded, drops: Drops) -> Result<Self, Error> {
         Ok(Self {
             flows: object.map("flows")?,
+            held: HeldFlows(Arc::new(Mutex::new(object.map("tenant_flows")?))),
             queued_packets: SharedArray::open(object, "queued_packets")?,
             leases: SharedArray::open(object, "leases")?,
             drops,

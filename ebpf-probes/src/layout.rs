@@ -32,6 +32,9 @@ mirror! {
     const OWNER_UNWATCHED: u64 = OWNER_KERNEL + 1;
     const OWNER_V1: u64 = 1 << 63;
 
+    const CGROUP_BITS: u32 = 40;
+    const TENANT_BITS: u32 = 22;
+
     const SLOTS: usize = 8192;
     // More shards would spare a large host some shared cache lines, at 2 MiB each.
     const MAX_SHARDS: usize = 8;
@@ -42,7 +45,8 @@ mirror! {
     const CPU_TIME: usize = 0;
     const CPU_WAIT: usize = 1;
     const CPU_THROTTLED: usize = 2;
-    const CPU_MASK: usize = 3;
+    const CPU_QUEUED: usize = 3;
+    const CPU_MASK: usize = 4;
     const READ: usize = 0;
     const WRITE: usize = 1;
     const DISK_BYTES: usize = 0;
@@ -103,6 +107,38 @@ mirror! {
     const TASK_OF_ROOT: u64 = 6;
 
     const SLOTS_PER_SET: usize = 8;
+
+    const TENANTS: usize = 4096;
+    const TENANTS_PER_SERVER: usize = 2048;
+    const OTHER_TENANTS: u32 = 1;
+    const TENANT_LIMITS: usize = 1024;
+    const LIMITS_PER_TENANT: usize = 8;
+    const NO_LIMIT: u16 = 0;
+    const TENANT_TITLE_BYTES: usize = 200;
+    const MAX_DEBT_NS: u64 = 10_000_000_000;
+    const TENANT_SESSION: u64 = 0;
+    const TENANT_PROCESS: u64 = 1;
+    const TENANT_CGROUP: u64 = 2;
+    const TENANT_UNLINKED: u64 = 3;
+    const TENANT_ADDRESS: u64 = 4;
+    const TENANT_NAMED: u64 = 5;
+    const UNHELD_UNIX: u64 = 1;
+    const UNHELD_TLS: u64 = 2;
+    const UNHELD_NO_TITLE: u64 = 4;
+    const UNHELD_HOP: u64 = 8;
+    const SPLIT_BY_CLIENT: u32 = 1;
+    const SPLIT_OFF: u32 = 2;
+    const POINT_CPU: u64 = 0;
+    const POINT_DISK_READ: u64 = 1;
+    const POINT_DISK_WRITE: u64 = 2;
+    const POINT_DISK_IOPS: u64 = 3;
+    const POINT_NET_OUT: u64 = 4;
+    const POINT_NET_IN: u64 = 5;
+    const PAUSED_IN_REQUEST: u64 = 1;
+    const PAUSED_GOT_SIGNAL: u64 = 2;
+    const SLEEPERS: usize = 4096;
+    const FLOW_IN_REQUEST: u32 = 0;
+    const FLOW_HELD: u32 = 2;
 
     struct Key as "key" {
         owner: u64,
@@ -177,6 +213,58 @@ mirror! {
         switches: u64,
         device: u64,
         name: [u8; 16],
+    }
+
+    struct TenantKey as "tenant_key" {
+        server: u64,
+        kind: u64,
+        detail: [u64; 2],
+    }
+
+    struct Tenant as "tenant" {
+        id: u64,
+        spared_until: u64,
+        may_pause: u64,
+        unheld: u64,
+        limits: [u16; LIMITS_PER_TENANT],
+        key: TenantKey,
+        title: [u64; TENANT_TITLE_BYTES / 8],
+    }
+
+    struct SplitState as "split_state" {
+        is_active: u64,
+        splits_clients: u64,
+        changes: u64,
+        lease_end: u64,
+    }
+
+    struct TenantLimit as "tenant_limit" {
+        full_at: u64,
+        cost: u64,
+        burst_ns: u64,
+        point: u64,
+        device: u64,
+        used: u64,
+        waits: u64,
+        padding: u64,
+    }
+
+    struct PauseEvent as "pause_event" {
+        kind: u64,
+        process: u64,
+        owner: u64,
+    }
+
+    struct Sleeper as "sleeper" {
+        since: u64,
+        owner: u64,
+        waits_for_lock: u64,
+        thread: u64,
+    }
+
+    struct TenantFlow as "tenant_flow" {
+        tenant: u32,
+        state: u32,
     }
 
     struct InFlightIo as "in_flight_io" {

@@ -4,6 +4,7 @@
 //! is pinned: dropping a probe, or dying, takes its programs and maps out of the kernel.
 
 mod buckets;
+mod callers;
 mod calls;
 mod cancelled;
 mod cgroups;
@@ -22,18 +23,21 @@ mod response;
 mod shared;
 mod table;
 mod tasks;
+mod tenant_limits;
+mod tenants;
 
 pub use buckets::{
     Account, BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction,
     MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
 };
+pub use callers::Callers;
 pub use calls::CallEnd;
 pub use cgroups::{CgroupEvent, CgroupProbe};
 pub use counter_maps::CounterMaps;
 pub use cpu::{CpuCounts, CpuProbe};
 pub use disk::{DeviceNumber, DiskCounts, DiskProbe};
 pub use error::Error;
-pub use flows::{FlowId, Flows, Headers, Transport};
+pub use flows::{FlowId, Flows, Headers, HeldFlows, Transport};
 pub use in_flight::InFlight;
 pub use loader::{Loader, Object, kernel_now};
 pub use namespaces::{Matches, NamespaceId, Namespaces, QueueRequest};
@@ -41,3 +45,10 @@ pub use network::{NetworkCounts, NetworkProbe, RoundTrips, Traffic};
 pub use response::{Outcome, Responses};
 pub use table::Owner;
 pub use tasks::{Task, TaskKind, TaskProbe};
+pub use tenant_limits::{
+    LimitIndex, LimitPoint, LimitTotals, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, Pause, PauseKind, Pauses, Sleeper,
+    TenantLimits, Unheld,
+};
+pub use tenants::{
+    Identity, MAX_TENANTS, MAX_TENANTS_PER_SERVER, Split, Tenant, TenantId, TenantProbe,
+};

@@ -2,17 +2,21 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
 use aya::maps::{Map, MapError};
+use aya::programs::tp_btf::BtfTracePointLink;
 use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachType};
 use aya::programs::{Iter, Program, ProgramError, ProgramFd, SocketFilter};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
+use aya_obj::btf::BtfKind;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{MAX_SHARDS, SLOTS};
+use crate::shared::share_map;
 use crate::{CounterMaps, Error};
 
 /// A compiled probe.
@@ -39,9 +43,10 @@ impl Object {
     pub(crate) const DISK: Self = embed!("disk");
     pub(crate) const NETWORK: Self = embed!("network");
     pub(crate) const TASKS: Self = embed!("tasks");
+    pub(crate) const TENANTS: Self = embed!("tenants");
 
     /// Every probe, for checking with another loader.
-    pub const ALL: [Self; 5] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::TASKS];
+    pub const ALL: [Self; 6] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::TASKS, Self::TENANTS];
 }
 
 /// What all probes need in order to load. It holds the kernel's BTF, some megabytes, so drop it
@@ -61,6 +66,7 @@ impl Loader {
         let scope = File::open(scope).map_err(no_scope)?;
         // aya reads the kernel's types for itself here. In this order, two copies never coexist.
         let objects = relocate_all(scope.metadata().map_err(no_scope)?.ino());
+        share_maps(&objects)?;
         let btf = Btf::from_sys_fs().map_err(|error| Error::NoBtf(Box::new(error)))?;
         Ok(Self { btf, scope, objects, counter_maps: CounterMaps::default() })
     }
@@ -70,6 +76,10 @@ impl Loader {
         drop((self.btf, self.objects));
         crate::heap::trim();
         self.counter_maps
+    }
+
+    pub(crate) fn has_tracepoint(&self, name: &str) -> bool {
+        self.btf.id_by_type_name_kind(&format!("btf_trace_{name}"), BtfKind::Typedef).is_ok()
     }
 
     pub(crate) fn load(&mut self, object: Object) -> Result<Loaded<'_>, Error> {
@@ -86,6 +96,7 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
     let shard_mask = shards as u32 - 1;
     let page_size = rustix::param::page_size() as u64;
     let loaded_at = kernel_now().as_nanos() as u64;
+    let title_seed = RandomState::new().hash_one(());
     let mut loader = EbpfLoader::new();
     // aya has no user-side type for task storage, which only the kernel touches.
     loader
@@ -94,11 +105,38 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
         .override_global("shard_mask", &shard_mask, false)
         .override_global("page_size", &page_size, false)
         .override_global("loaded_at", &loaded_at, false)
+        .override_global("title_seed", &title_seed, false)
         .override_global("mask_words", &mask_words, false)
         .map_max_entries("unwatched", cpus as u32)
         .map_max_entries("rows", (shards * SLOTS) as u32)
         .map_max_entries("reply_rows", (shards * SLOTS) as u32);
     Object::ALL.map(|object| (object.name, loader.load(object.bytes))).into()
+}
+
+/// Gives all objects the same maps of tenants, and the probe of tenants the CPU probe's table.
+fn share_maps(objects: &HashMap<&'static str, Result<Ebpf, EbpfError>>) -> Result<(), Error> {
+    const OF_TENANTS: [&str; 12] = [
+        "split_state",
+        "splits",
+        "tenants",
+        "tenant_of_key",
+        "tenant_counts",
+        "free_tenants",
+        "tenant_limits",
+        "task_tags",
+        "socket_tenants",
+        "leaders",
+        "pause_events",
+        "sleepers",
+    ];
+    let share = |name: &'static str, among: &[Object]| {
+        let mut maps = among.iter().filter_map(|one| objects[one.name].as_ref().ok()?.map(name));
+        let Some(common) = maps.next() else { return Ok(()) };
+        maps.try_for_each(|own| share_map(common, own)).map_err(|error| Error::Share(name, error))
+    };
+    OF_TENANTS.into_iter().try_for_each(|name| share(name, &Object::ALL))?;
+    let mut table = crate::table::MAPS.into_iter().chain(["likely_slots"]);
+    table.try_for_each(|name| share(name, &[Object::CPU, Object::TENANTS]))
 }
 
 /// The clock that the probes read.
@@ -109,6 +147,8 @@ pub fn kernel_now() -> Duration {
 /// Where a program runs.
 pub(crate) enum Hook {
     Tracepoint(&'static str),
+    /// Only after a call of [`Attached::follow`].
+    LaterTracepoint(&'static str),
     Packets(CgroupSkbAttachType),
     /// Over all tasks, at each call of [`Attached::iterate`].
     TaskIterator,
@@ -126,6 +166,17 @@ pub(crate) struct Attached {
 }
 
 impl Attached {
+    /// Runs a program at its tracepoint until the link is dropped.
+    pub(crate) fn follow(&mut self, name: &'static str) -> Result<BtfTracePointLink, Error> {
+        let start = |program: &mut Program| {
+            let program: &mut BtfTracePoint = program.try_into()?;
+            let link = program.attach()?;
+            program.take_link(link)
+        };
+        start(self.programs.program_mut(name).ok_or(Error::Missing(name))?)
+            .map_err(|error| Error::Program(name, Box::new(error)))
+    }
+
     /// Starts an iterator, which runs as the file is read.
     pub(crate) fn iterate(&mut self, name: &'static str) -> Result<File, Error> {
         let start = |program: &mut Program| {
@@ -181,6 +232,9 @@ fn attach(loader: &Loader, program: &mut Program, hook: &Hook) -> Result<(), Pro
             let program: &mut BtfTracePoint = program.try_into()?;
             program.load(tracepoint, &loader.btf)?;
             program.attach()?;
+        }
+        Hook::LaterTracepoint(tracepoint) => {
+            <&mut BtfTracePoint>::try_from(program)?.load(tracepoint, &loader.btf)?;
         }
         Hook::Packets(direction) => {
             let program: &mut CgroupSkb = program.try_into()?;

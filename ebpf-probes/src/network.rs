@@ -13,7 +13,7 @@ use crate::layout::*;
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
-use crate::{Buckets, Error, Flows, Loader, Matches, Namespaces, Object, Owner, Responses};
+use crate::{Buckets, Callers, Error, Flows, Loader, Matches, Namespaces, Object, Owner, Responses};
 
 /// Traffic in one direction, between two readings.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +62,8 @@ pub struct NetworkProbe {
     queue_drops: Drops,
     active: HashSet<u64>,
     trips: SharedArray<Row>,
+    /// What the agent knows of the callers of split servers.
+    pub callers: Callers,
     /// The servers' response times.
     pub responses: Responses,
     call_ends: SharedArray<crate::layout::CallEnd>,
@@ -87,6 +89,7 @@ impl NetworkProbe {
             queue_drops,
             active: HashSet::new(),
             trips: SharedArray::open(&object, "trips")?,
+            callers: Callers::open(&mut object)?,
             responses: Responses::open(&mut object)?,
             call_ends: SharedArray::open(&object, "call_ends")?,
             _attached: object.attach(&[
@@ -100,7 +103,7 @@ impl NetworkProbe {
     /// Passes on each owner's traffic since the last call.
     pub fn read(&mut self, mut used: impl FnMut(Owner, Traffic)) {
         self.table.read(|owner, _, counters| {
-            if let Owner::Cgroup(cgroup) = owner
+            if let Some(cgroup) = owner.cgroup()
                 && self.active.len() < SLOTS
             {
                 self.active.insert(cgroup);

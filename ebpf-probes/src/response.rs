@@ -44,18 +44,17 @@ pub struct Responses {
 
 impl Responses {
     pub(crate) fn open(object: &mut Loaded) -> Result<Self, Error> {
-        let names = ["reply_slot_of_key", "reply_key_of_slot", "reply_rows", "reply_free_slots"];
+        let names = ["reply_slot_of_key", "reply_key_of_slot", "reply_rows", "reply_free_slots", "reply_slots_taken"];
         let open_requests = SharedArray::open(object, "open_requests")?;
         Ok(Self { table: Table::open_as(object, names)?, open_requests })
     }
 
-    /// Passes on a cgroup, an outcome, and how often the probe has counted that since the last
+    /// Passes on an owner, an outcome, and how often the probe has counted that since the last
     /// call. Those that came while the table was full are lost.
-    pub fn read(&mut self, mut counted: impl FnMut(u64, Outcome, u64)) {
+    pub fn read(&mut self, mut counted: impl FnMut(Owner, Outcome, u64)) {
         self.table.read(|owner, row, counters| {
-            let Owner::Cgroup(cgroup) = owner else { return };
             let mut pass =
-                |outcome, count| _ = (count > 0).then(|| counted(cgroup, outcome, count));
+                |outcome, count| _ = (count > 0).then(|| counted(owner, outcome, count));
             if row == OUTCOMES_ROW {
                 return OUTCOMES.into_iter().for_each(|(at, outcome)| pass(outcome, counters[at]));
             }
@@ -65,9 +64,9 @@ impl Responses {
         });
     }
 
-    /// Ends the requests whose connections have fallen silent, and passes on each with its cgroup.
+    /// Ends the requests whose connections have fallen silent, and passes on each with its owner.
     /// So it does with those that have waited for a while, but they stay open.
-    pub fn sweep(&mut self, mut found: impl FnMut(u64, Outcome)) {
+    pub fn sweep(&mut self, mut found: impl FnMut(Owner, Outcome)) {
         let now = kernel_now().as_nanos() as u64;
         for slot in 0..OPEN_REQUESTS {
             let field = |offset| self.open_requests.field(slot, offset);
@@ -79,7 +78,7 @@ impl Responses {
             }
             let quiet_since = field(offset_of!(OpenRequest, quiet_since)).load(Acquire);
             let replied_at = field(offset_of!(OpenRequest, replied_at)).load(Acquire);
-            let cgroup = field(offset_of!(OpenRequest, owner)).load(Acquire);
+            let owner = Owner::decode(field(offset_of!(OpenRequest, owner)).load(Acquire));
             let outcomes: &[Outcome] = match (replied_at, age >= LONGEST_REQUEST_NS) {
                 (1.., _) if quiet_since != 0 && quiet_since + REPLY_PAUSE_NS < now => {
                     &[Outcome::Ended(rounded(replied_at.saturating_sub(began_at)))]
@@ -87,14 +86,14 @@ impl Responses {
                 (0, true) => &[Outcome::Ended(rounded(age)), Outcome::Unanswered],
                 (1.., true) => &[Outcome::Streamed],
                 (0, false) => {
-                    found(cgroup, Outcome::Pending(rounded(age)));
+                    found(owner, Outcome::Pending(rounded(age)));
                     continue;
                 }
                 (1.., false) => continue,
             };
             let claim = field(offset_of!(OpenRequest, began_at));
             if claim.compare_exchange(began_at, 0, AcqRel, Relaxed).is_ok() {
-                outcomes.iter().for_each(|outcome| found(cgroup, *outcome));
+                outcomes.iter().for_each(|outcome| found(owner, *outcome));
             }
         }
     }

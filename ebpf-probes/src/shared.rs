@@ -1,15 +1,16 @@
 //! Arrays that the kernel and this process both read and write.
 #![allow(unsafe_code, reason = "this memory is shared with the kernel")]
 
+use std::io;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::sync::atomic::AtomicU64;
 
 use aya::maps::Map;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::Error;
-use crate::layout::{Flow, Key, NamespaceState};
+use crate::layout::{Flow, Key, NamespaceState, TenantFlow, TenantKey};
 use crate::loader::Loaded;
 
 // SAFETY: `Key` derives `bytemuck::Pod`, which proves the same: no padding, any bits are valid.
@@ -18,6 +19,34 @@ unsafe impl aya::Pod for Key {}
 unsafe impl aya::Pod for Flow {}
 // SAFETY: as for `Key`.
 unsafe impl aya::Pod for NamespaceState {}
+// SAFETY: as for `Key`.
+unsafe impl aya::Pod for TenantFlow {}
+// SAFETY: as for `Key`.
+unsafe impl aya::Pod for TenantKey {}
+
+/// Makes the programs that would use `own` use `common`, which has the same definition. They name
+/// a map by its descriptor until they are loaded. aya shares only pinned maps, and those would
+/// outlive the agent.
+pub(crate) fn share_map(common: &Map, own: &Map) -> io::Result<()> {
+    let (from, to) = (descriptor(common)?, descriptor(own)?);
+    // SAFETY: both descriptors are open. `to` stays open and stays a map of the same kind, so its
+    // owner finds nothing changed.
+    let outcome = unsafe { libc::dup3(from, to, libc::O_CLOEXEC) };
+    if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn descriptor(map: &Map) -> io::Result<RawFd> {
+    match map {
+        Map::Array(data)
+        | Map::HashMap(data)
+        | Map::LruHashMap(data)
+        | Map::Queue(data)
+        | Map::RingBuf(data)
+        | Map::SkStorage(data)
+        | Map::Unsupported(data) => Ok(data.fd().as_fd().as_raw_fd()),
+        _ => Err(io::ErrorKind::Unsupported.into()),
+    }
+}
 
 /// A mapped BPF array of `T`, a struct of 64-bit words. The probes change it at any time, so it
 /// is only ever seen as atomics.

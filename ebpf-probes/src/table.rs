@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use aya::maps::{HashMap, MapData, Queue};
 
-use crate::Error;
+use crate::{Error, TenantId};
 use crate::layout::*;
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
@@ -19,6 +19,8 @@ use crate::shared::SharedArray;
 pub enum Owner {
     /// A v2 cgroup, by its ID, which is the inode number of its directory.
     Cgroup(u64),
+    /// A tenant of the server in a v2 cgroup.
+    Tenant(u64, TenantId),
     /// A v1 blkio cgroup: all that is known of I/O which a v1 throttle held back. These are
     /// reported whatever the scope.
     BlkioCgroup(u64),
@@ -31,12 +33,23 @@ pub enum Owner {
 }
 
 impl Owner {
-    fn decode(word: u64) -> Self {
+    /// The v2 cgroup in which the work was done.
+    pub fn cgroup(self) -> Option<u64> {
+        match self {
+            Self::Cgroup(cgroup) | Self::Tenant(cgroup, _) => Some(cgroup),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn decode(word: u64) -> Self {
         match word {
             OWNER_NONE => Self::Overflow,
             OWNER_KERNEL => Self::Kernel,
             OWNER_UNWATCHED => Self::Unwatched,
             _ if word & OWNER_V1 != 0 => Self::BlkioCgroup(word & !OWNER_V1),
+            _ if word >> CGROUP_BITS != 0 => {
+                Self::Tenant(word % (1 << CGROUP_BITS), TenantId((word >> CGROUP_BITS) as u32))
+            }
             _ => Self::Cgroup(word),
         }
     }
@@ -46,6 +59,10 @@ impl Owner {
 /// next event.
 const CROWDED: usize = SLOTS / 2;
 
+/// The maps of an object's first table.
+pub(crate) const MAPS: [&str; 5] =
+    ["slot_of_key", "key_of_slot", "rows", "free_slots", "slots_taken"];
+
 pub(crate) type Counters = [u64; ROW_WIDTH];
 
 pub(crate) struct Table {
@@ -53,6 +70,7 @@ pub(crate) struct Table {
     key_of_slot: SharedArray<Key>,
     rows: SharedArray<Row>,
     free_slots: Queue<MapData, u32>,
+    slots_taken: SharedArray<u64>,
     /// Slots that no key leads to any more, and that wait for one more reading.
     draining: Vec<usize>,
     /// The slots that had a key but no event in the last reading.
@@ -65,13 +83,13 @@ pub(crate) struct Table {
 
 impl Table {
     pub(crate) fn open(object: &mut Loaded) -> Result<Self, Error> {
-        Self::open_as(object, ["slot_of_key", "key_of_slot", "rows", "free_slots"])
+        Self::open_as(object, MAPS)
     }
 
     /// An object's second table, whose maps have other names.
     pub(crate) fn open_as(
         object: &mut Loaded,
-        [slot_of_key, key_of_slot, rows, free_slots]: [&'static str; 4],
+        [slot_of_key, key_of_slot, rows, free_slots, slots_taken]: [&'static str; 5],
     ) -> Result<Self, Error> {
         let mut free_slots: Queue<MapData, u32> = object.map(free_slots)?;
         for slot in (0..SLOTS).filter(|slot| *slot != OVERFLOW_SLOT) {
@@ -82,6 +100,7 @@ impl Table {
             key_of_slot: SharedArray::open(object, key_of_slot)?,
             rows: SharedArray::open(object, rows)?,
             free_slots,
+            slots_taken: SharedArray::open(object, slots_taken)?,
             draining: Vec::new(),
             idle: vec![false; SLOTS],
             in_use: 0,
@@ -120,6 +139,7 @@ impl Table {
         for slot in mem::take(&mut self.draining) {
             self.key_of_slot.field(slot, offset_of!(Key, owner)).store(OWNER_NONE, Release);
             self.free_slots.push(slot as u32, 0)?;
+            self.slots_taken.field(0, 0).fetch_sub(1, Relaxed);
         }
         for slot in 0..SLOTS {
             let key = self.key(slot);

@@ -16,7 +16,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use tenantry_meter_link::messages::{DesiredState, Status};
-use tenantry_model::{Label, Workflow};
+use tenantry_model::{Label, LimitId, Workflow};
 use tokio::sync::{Notify, watch};
 
 pub use self::inbox::{Claims, Inbox, Pool};
@@ -44,13 +44,18 @@ pub struct Daemon {
     pub sent_at: Option<Instant>,
     /// The reports that it has ended since the probes were last read.
     pub reports: u32,
+    /// What limits are listed as enforced by.
+    pub mechanism: &'static str,
+    /// Why it does not hold all the work that a limit covers.
+    pub failures: BTreeMap<LimitId, String>,
 }
 
 impl Daemon {
     /// One that has yet to report, and to be sent its desired state.
-    fn new(name: Label, cgroup: CgroupId, own: Workflow) -> Self {
+    pub fn new(name: Label, cgroup: CgroupId, own: Workflow) -> Self {
         let desired = watch::Sender::default();
-        Self { name, cgroup, own, status: None, desired, sent_at: None, reports: 0 }
+        let (status, sent_at, reports, failures) = Default::default();
+        Self { name, cgroup, own, status, desired, sent_at, reports, mechanism: "meter", failures }
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod cgroupfs;
 pub mod devices;
 pub mod mounts;
+pub mod postgresql;
 pub mod runtime;
 pub mod systemd;
 

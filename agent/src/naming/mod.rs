@@ -10,7 +10,6 @@ pub mod critical;
 mod layout;
 pub mod splits;
 pub mod subnet;
-#[cfg_attr(not(test), expect(dead_code, reason = "no probe finds tenants yet"))]
 mod tenants;
 mod workloads;
 
@@ -23,7 +22,6 @@ use self::containers::Runtimes;
 use self::critical::{CriticalCgroups, is_protected_unit};
 pub use self::splits::SplitBy;
 use self::splits::Splits;
-#[expect(unused_imports, reason = "no probe finds tenants yet")]
 pub use self::tenants::{address_workflow, other_tenants, own_work, process_workflow};
 use crate::config::{Config, Pattern, Rule};
 use crate::host::{cgroupfs, systemd};

@@ -92,6 +92,11 @@ impl Splits {
 }
 
 impl Namer {
+    /// Whether any server has a setting.
+    pub fn has_splits(&self) -> bool {
+        !self.splits.workflows.is_empty() || !self.config.splits.is_empty()
+    }
+
     /// The nearest setting at or above `server`. At one name, the command's overrides the config's.
     pub fn split_of(&self, server: &Workflow) -> SplitBy {
         let set_at = |name: &str| {

@@ -80,7 +80,7 @@ mod tests {
     use super::*;
 
     fn end(connection: u64, is_server: bool, workflow: &str) -> (CallEnd, Workflow) {
-        (CallEnd { connection, is_server, cgroup: 1 }, workflow.parse().unwrap())
+        (CallEnd { connection, is_server, owner: tenantry_probes::Owner::Cgroup(1) }, workflow.parse().unwrap())
     }
 
     #[test]

@@ -9,12 +9,13 @@ pub mod probes;
 mod reattribution;
 mod responses;
 mod series;
+pub mod tenants;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
-use tenantry_api::v1::{Recorded, RoundTrip, Unwatched, UsageReport};
+use tenantry_api::v1::{Caller, Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Label, Stats, Usage, Workflow};
 use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
@@ -24,6 +25,8 @@ use self::levels::Levels;
 use self::probes::{Probes, Used};
 use self::reattribution::Reattribution;
 use self::series::Series;
+use self::tenants::Tenants;
+use self::tenants::queueing::Queueing;
 use crate::Config;
 use crate::daemons::{Daemons, Pool};
 use crate::host::mounts::Mounts;
@@ -46,8 +49,9 @@ pub struct Observer {
     pub(crate) probes: Probes,
     pub(crate) blkio_owners: BlkioOwners,
     pub(crate) daemons: Daemons,
+    pub(crate) tenants: Tenants,
     series: Series,
-    /// What daemons did for workflows. It is apart, so that they cannot crowd the cgroups out.
+    /// What daemons and split servers did for workflows. It is apart, so that they cannot crowd the cgroups out.
     claimed: Series,
     reattributions: HashMap<Pool, Reattribution>,
     levels: Levels,
@@ -82,6 +86,7 @@ impl Observer {
             probes,
             blkio_owners,
             daemons,
+            tenants: Tenants::default(),
             series,
             claimed: Series::with_separate_ids(),
             reattributions,
@@ -148,9 +153,16 @@ impl Observer {
         let metered = self.metered_cgroups();
         let ends = self.probes.network.iter_mut().flat_map(|probe| probe.take_call_ends());
         let named = |end: CallEnd| {
-            let cgroup = self.tree.get(end.cgroup).filter(|_| !metered.contains(&end.cgroup))?;
+            let cgroup = self.tree.get(end.owner.cgroup().filter(|id| !metered.contains(id))?)?;
             let is_ours = end.is_server && self.tree.namer().is_control_plane(&cgroup.path);
-            (!is_ours).then(|| (end, cgroup.name.workflow.clone()))
+            let workflow = match end.owner {
+                // A caller's backend is its role, so that a policy may hold the server's others.
+                Owner::Tenant(..) if end.is_server && !self.tenants.is_split_by_client(cgroup.id) => {
+                    self.tenants.served(end.owner, &self.tree)?
+                }
+                _ => cgroup.name.workflow.clone(),
+            };
+            (!is_ours).then_some((end, workflow))
         };
         ends.filter_map(named).collect()
     }
@@ -176,9 +188,24 @@ impl Observer {
     /// Catches up with the cgroups that were made and removed.
     pub(crate) fn follow_cgroups(&mut self, now: Instant) {
         self.update_tree(now);
+        self.follow_tenants(now);
         if self.changes >= CHANGES_PER_READING {
             self.collect(now);
         }
+    }
+
+    /// Takes the controller's word on who is at the other end of connections to split servers.
+    pub(crate) fn set_remote_callers(&mut self, callers: &[Caller]) {
+        let Ok(probe) = &mut self.probes.network else { return };
+        let named = callers.iter().filter_map(|caller| {
+            Some((Workflow::chosen(&caller.workflow).ok()?, &caller.connections[..]))
+        });
+        self.tenants.callers.set_connections(named, &mut probe.callers);
+    }
+
+    fn follow_tenants(&mut self, now: Instant) {
+        let metered = self.metered_cgroups();
+        self.tenants.follow(&mut self.probes, &self.tree, &metered, now);
     }
 
     fn update_tree(&mut self, now: Instant) {
@@ -192,36 +219,51 @@ impl Observer {
 
     /// Records what the probes have counted, under the names that hold now.
     pub(crate) fn collect(&mut self, now: Instant) {
-        // In this order, every cgroup in the reading has been announced.
+        // In this order, every cgroup and every tenant in the reading is known.
         let reading = self.probes.read();
         self.update_tree(now);
+        self.follow_tenants(now);
         self.changes = 0;
 
         let elapsed_ms = self.elapsed_ms(now);
         let mut devices = DeviceNames::default();
         let metered = self.metered_cgroups();
+        let mut queueing = Queueing::default();
         for used in self.charge_claims(reading, &mut devices, elapsed_ms) {
             let device = devices.of(used.device);
-            let Some((workflow, is_protected)) = self.workflow_of(used.owner) else {
+            let Some((workflow, is_protected)) = self.workflow_of(used.owner, now) else {
                 self.add_unwatched(device, &used.usage);
                 continue;
             };
-            // A throttle on a daemon's cgroup would hold back all whom it works for.
-            let is_shared = matches!(used.owner, Owner::Cgroup(id) if metered.contains(&id));
-            if let Owner::Cgroup(id) = used.owner
-                && is_starved(&used.usage)
-            {
+            let cgroup = used.owner.cgroup();
+            if let Some(id) = cgroup.filter(|_| is_starved(&used.usage)) {
                 self.tree.note_starved(id);
             }
-            let is_live = !is_gone(used.owner, &self.tree, &self.blkio_owners);
-            let total = self.series.add(workflow, device, is_live, &used.usage, elapsed_ms);
+            let by_client = cgroup.filter(|id| self.tenants.is_split_by_client(*id));
+            if let Some(server) = by_client.and_then(|id| self.tree.get(id)) {
+                let cpu_ns = used.usage.get(Counter::CpuTime).unwrap_or(0);
+                queueing.add(&server.name.workflow, &workflow, cpu_ns, used.queued_ns);
+            }
+            // A throttle on such a server's cgroup would hold back all whom it works for.
+            let is_shared = matches!(used.owner,
+                Owner::Cgroup(id) if metered.contains(&id) || by_client.is_some());
+            let (series, is_live) = match used.owner {
+                Owner::Tenant(..) => (&mut self.claimed, false),
+                _ => (&mut self.series, !is_gone(used.owner, &self.tree, &self.blkio_owners)),
+            };
+            let total = series.add(workflow, device, is_live, &used.usage, elapsed_ms);
             total.cpus.insert_all(&used.cpus);
             total.is_protected = is_protected || is_shared;
         }
+        queueing.record(&mut self.responses);
         if let Ok(probe) = &mut self.probes.network {
-            probe.responses.read(response_recorder(&self.tree, &metered, &mut self.responses));
+            let stats = &mut self.responses;
+            probe.responses.read(response_recorder(&self.tree, &self.tenants, &metered, stats));
         }
-        self.probes.recycle(|owner| is_gone(owner, &self.tree, &self.blkio_owners));
+        self.tenants.evict(&mut self.probes, &self.tree, now);
+        self.probes.recycle(|owner| {
+            is_gone(owner, &self.tree, &self.blkio_owners) || self.tenants.is_gone(owner)
+        });
     }
 
     fn metered_cgroups(&self) -> HashSet<CgroupId> {
@@ -232,8 +274,8 @@ impl Observer {
     fn sweep_requests(&mut self) {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
-        let mut record = response_recorder(&self.tree, &metered, &mut self.responses);
-        probe.responses.sweep(|cgroup, outcome| record(cgroup, outcome, 1));
+        let mut record = response_recorder(&self.tree, &self.tenants, &metered, &mut self.responses);
+        probe.responses.sweep(|owner, outcome| record(owner, outcome, 1));
     }
 
     fn add_unwatched(&mut self, device: Option<Label>, usage: &Usage) {
@@ -277,8 +319,8 @@ impl Observer {
             let claims = claims.remove(pool).unwrap_or_default();
             let own =
                 reattribution.reconcile(fresh.remove(pool).unwrap_or_default(), claims, charge);
-            let used =
-                Used { owner: Owner::Cgroup(cgroup), device, usage: own, cpus: CpuSet::any() };
+            let owner = Owner::Cgroup(cgroup);
+            let used = Used { owner, device, usage: own, cpus: CpuSet::any(), queued_ns: 0 };
             reading.extend((!own.is_zero()).then_some(used));
             !reattribution.is_empty()
         });
@@ -286,9 +328,17 @@ impl Observer {
     }
 
     /// With whether no limit can touch it. Nobody, if the owner is outside the scope.
-    fn workflow_of(&mut self, owner: Owner) -> Option<(Workflow, bool)> {
+    fn workflow_of(&mut self, owner: Owner, now: Instant) -> Option<(Workflow, bool)> {
         let id = match owner {
             Owner::Cgroup(id) => id,
+            Owner::Tenant(server, tenant) => {
+                self.tenants.note_use(tenant, now);
+                if let Some(name) = self.tenants.name(server, tenant, &self.tree) {
+                    self.tree.charge(server);
+                    return Some((name.workflow, name.is_protected));
+                }
+                server
+            }
             Owner::BlkioCgroup(id) => {
                 match self.blkio_owners.find(id, &self.tree, self.mounts.blkio.as_ref()) {
                     Some(id) => id,
@@ -320,21 +370,23 @@ fn is_starved(usage: &Usage) -> bool {
 fn is_gone(owner: Owner, tree: &Tree, blkio_owners: &BlkioOwners) -> bool {
     let is_live = |id| tree.get(id).is_some_and(|cgroup| cgroup.is_live);
     match owner {
-        Owner::Cgroup(id) => !is_live(id),
+        Owner::Cgroup(id) | Owner::Tenant(id, _) => !is_live(id),
         Owner::BlkioCgroup(id) => !blkio_owners.known(id).is_some_and(is_live),
         Owner::Kernel | Owner::Unwatched | Owner::Overflow => false,
     }
 }
 
-/// Adds a cgroup's requests to `stats`, unless it has a metered daemon, which times its own.
+/// Adds a server's requests to `stats`, unless it is a metered daemon, which times its own.
 fn response_recorder(
     tree: &Tree,
+    tenants: &Tenants,
     metered: &HashSet<CgroupId>,
     stats: &mut Stats,
-) -> impl FnMut(CgroupId, Outcome, u64) {
-    |cgroup, outcome, count| {
-        if let Some(server) = tree.get(cgroup).filter(|_| !metered.contains(&cgroup)) {
-            stats.add(server.name.workflow.clone(), responses::stat_of(outcome), count);
+) -> impl FnMut(Owner, Outcome, u64) {
+    |owner, outcome, count| {
+        let is_probed = owner.cgroup().is_some_and(|cgroup| !metered.contains(&cgroup));
+        if let Some(workflow) = tenants.served(owner, tree).filter(|_| is_probed) {
+            stats.add(workflow, responses::stat_of(outcome), count);
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::bail;
 use tenantry_model::{Counter::*, CpuSet, Resource, Usage};
 use tenantry_probes::{
     CgroupProbe, CounterMaps, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe,
-    Owner, TaskProbe, Traffic,
+    Owner, TaskProbe, TenantProbe, Traffic,
 };
 
 /// A probe, or why the kernel would not have it.
@@ -19,6 +19,8 @@ pub struct Used {
     pub usage: Usage,
     /// The CPUs that it was allowed to run on.
     pub cpus: CpuSet,
+    /// For how long its requests waited for a server's busy thread.
+    pub queued_ns: u64,
 }
 
 pub struct Probes {
@@ -27,15 +29,18 @@ pub struct Probes {
     pub disk: Loaded<DiskProbe>,
     pub network: Loaded<NetworkProbe>,
     pub tasks: Loaded<TaskProbe>,
+    pub tenants: Loaded<TenantProbe>,
     pub counter_maps: CounterMaps,
 }
 
 impl Probes {
     pub fn load(scope_dir: &Path) -> anyhow::Result<Self> {
         let mut loader = Loader::new(scope_dir)?;
+        let cpu = CpuProbe::load(&mut loader).map_err(in_one_line);
         Ok(Self {
+            tenants: TenantProbe::load(&mut loader, cpu.as_ref().ok()).map_err(in_one_line),
             cgroups: CgroupProbe::load(&mut loader).map_err(in_one_line),
-            cpu: CpuProbe::load(&mut loader).map_err(in_one_line),
+            cpu,
             disk: DiskProbe::load(&mut loader).map_err(in_one_line),
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
             tasks: TaskProbe::load(&mut loader).map_err(in_one_line),
@@ -44,7 +49,7 @@ impl Probes {
     }
 
     /// Each probe's name, and why it is missing if it is.
-    pub fn states(&self) -> [(&'static str, Option<&String>); 6] {
+    pub fn states(&self) -> [(&'static str, Option<&String>); 7] {
         [
             ("cpu", self.cpu.as_ref().err()),
             ("disk", self.disk.as_ref().err()),
@@ -52,6 +57,7 @@ impl Probes {
             ("response", self.network.as_ref().err()),
             ("cgroup", self.cgroups.as_ref().err()),
             ("task", self.tasks.as_ref().err()),
+            ("tenant", self.tenants.as_ref().err()),
         ]
     }
 
@@ -77,10 +83,10 @@ impl Probes {
     pub fn read(&mut self) -> Vec<Used> {
         let zero = self.zero_usage();
         let mut reading = Vec::new();
-        let mut record = |owner, device, counts: &[_], cpus| {
+        let mut record = |owner, device, counts: &[_], cpus, queued_ns| {
             let mut usage = zero;
             counts.iter().for_each(|(counter, count)| usage.add(*counter, *count));
-            reading.push(Used { owner, device, usage, cpus });
+            reading.push(Used { owner, device, usage, cpus, queued_ns });
         };
         if let Ok(cpu) = &mut self.cpu {
             cpu.read(|owner, used| {
@@ -89,7 +95,7 @@ impl Probes {
                     (CpuWait, used.wait_ns),
                     (CpuThrottled, used.throttled_ns),
                 ];
-                record(owner, None, &counts, CpuSet::from_words(&used.cpus));
+                record(owner, None, &counts, CpuSet::from_words(&used.cpus), used.queued_ns);
             });
         }
         if let Ok(disk) = &mut self.disk {
@@ -103,7 +109,7 @@ impl Probes {
                     (DiskWriteLatency, written.latency_ns),
                     (DiskService, service_ns),
                 ];
-                record(owner, device, &counts, CpuSet::any());
+                record(owner, device, &counts, CpuSet::any(), 0);
             });
         }
         if let Ok(network) = &mut self.network {
@@ -118,7 +124,7 @@ impl Probes {
                     (NetLoopbackPackets, looped.packets),
                     (NetUnqueuedPackets, looped.packets + unqueued_packets),
                 ];
-                record(owner, None, &counts, CpuSet::any());
+                record(owner, None, &counts, CpuSet::any(), 0);
             });
         }
         reading
@@ -143,7 +149,7 @@ impl Probes {
 }
 
 /// The verifier's log runs to thousands of lines, so only the first line of an error is kept.
-fn in_one_line(error: Error) -> String {
+pub fn in_one_line(error: Error) -> String {
     let whole = format!("{:#}", anyhow::Error::new(error));
     whole.lines().next().unwrap_or_default().to_owned()
 }

@@ -1,10 +1,10 @@
-//! Limits inside metered daemons.
+//! Limits inside metered daemons, and inside split servers, which together count as one daemon.
 //!
 //! A limit on a daemon's point is split by demand among the daemons that have the point. One on a
 //! kernel point is split among the daemons that work for the workflow, and its own cgroups as one
 //! more party.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::Enforcement;
@@ -26,7 +26,6 @@ const PACED_BURST: Duration = Duration::from_millis(20);
 const RENEW_EVERY: Duration = Duration::from_millis(900);
 /// How long a daemon has to confirm a limit, and for how long its demand is believed.
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(2);
-const MECHANISM: &str = "meter";
 
 #[derive(Default)]
 pub struct Meters {
@@ -144,13 +143,14 @@ impl Meters {
         let failure = unconfirmed
             .map(|(_, daemon)| format!("the daemon {} has not confirmed it", daemon.name))
             .or_else(|| serving().find_map(|daemon| failure_of(daemon, share, tree)));
+        let mechanisms: BTreeSet<_> = serving().map(|daemon| daemon.mechanism).collect();
         let report = Enforcement {
             limit: share.limit,
             present: present > 0,
             demand: demands.iter().flatten().copied().sum::<Demand>().rate(),
             failure,
             caveat: None,
-            mechanism: (present > 0).then(|| MECHANISM.into()),
+            mechanism: (present > 0).then(|| Vec::from_iter(mechanisms).join(", ")),
             burst: present as f64 * burst(present.max(1)),
             unit: serving()
                 .find_map(|daemon| unit_at(daemon, &share.point)?.name())
@@ -222,6 +222,9 @@ fn failure_of(daemon: &Daemon, share: &Share<AnyPoint>, tree: &Tree) -> Option<S
     if tree.namer().protects(&share.workflow) {
         return Some(format!("{} is protected, and never throttled", share.workflow));
     }
+    if let Some(failure) = daemon.failures.get(&share.limit) {
+        return Some(failure.clone());
+    }
     let has_no_point = daemon.status.as_ref()?.0.points.is_empty();
     has_no_point
         .then(|| format!("the daemon {} works for it, and has no control point", daemon.name))
@@ -253,10 +256,10 @@ fn combine(cgroups: Enforcement, daemons: Enforcement) -> Enforcement {
         (true, true) => Enforcement {
             demand: cgroups.demand + daemons.demand,
             failure,
-            mechanism: cgroups
-                .mechanism
-                .map(|own| format!("{own}, {MECHANISM}"))
-                .or(daemons.mechanism),
+            mechanism: [cgroups.mechanism, daemons.mechanism]
+                .into_iter()
+                .flatten()
+                .reduce(|own, theirs| format!("{own}, {theirs}")),
             burst: cgroups.burst + daemons.burst,
             ..cgroups
         },

@@ -1,7 +1,7 @@
 //! Turns this host's shares of the limits into kernel throttles and desired state for daemons.
 //!
-//! `meters` gives the metered daemons their part of each share, and `coverage` finds the cgroups for
-//! the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
+//! `meters` gives the metered daemons and the split servers their parts of each share, and
+//! `tenants` enforces the servers'. `coverage` finds the cgroups for the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
 //! compares what was used with what was allowed. A round does work only for what has changed.
 
 mod cgroups;
@@ -11,9 +11,11 @@ mod meters;
 mod network;
 mod overuse;
 mod priority;
+mod tenants;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{Enforcement, UsageReport};
@@ -25,6 +27,7 @@ use self::meters::Meters;
 use self::network::NetworkLimits;
 use self::overuse::Overuse;
 use self::priority::Priorities;
+use self::tenants::{HeldPackets, TenantThrottles};
 use crate::observe::Observer;
 use crate::tree::{Changes, Tree};
 use crate::undo::Journal;
@@ -61,6 +64,7 @@ pub struct Throttles {
     is_stale: bool,
     meters: Meters,
     has_daemons: bool,
+    tenants: TenantThrottles,
     coverages: Coverages,
     pub cgroups: CgroupLimits,
     /// The cgroups' parts of the limits on CPU and disks, and each one's status once it is applied.
@@ -84,6 +88,7 @@ pub struct Throttles {
 
 impl Throttles {
     pub fn start(observer: &Observer, journal: Journal) -> anyhow::Result<Self> {
+        let held = Arc::new(HeldPackets::new(&observer.probes)?);
         Ok(Self {
             cgroups: CgroupLimits::start(observer, &journal)?,
             journal,
@@ -91,12 +96,13 @@ impl Throttles {
             is_stale: true,
             meters: Meters::default(),
             has_daemons: false,
+            tenants: TenantThrottles::new(held.clone()),
             coverages: Coverages::default(),
             on_cgroups: HashMap::new(),
             by_workflow: HashMap::new(),
             priorities: Priorities::default(),
             deferring: Vec::new(),
-            network: NetworkLimits::default(),
+            network: NetworkLimits::new(held),
             on_network: Vec::new(),
             overuse: Overuse::default(),
             in_kernel: HashMap::new(),
@@ -117,7 +123,8 @@ impl Throttles {
 
     /// Whether there is demand that only a round looks at.
     pub fn needs_rounds(&self) -> bool {
-        !self.on_network.is_empty() || (self.has_daemons && !self.shares.is_empty())
+        let has_parties = self.has_daemons || self.tenants.has_any();
+        !self.on_network.is_empty() || (has_parties && !self.shares.is_empty())
     }
 
     /// Acts on what has changed. Returns each limit's status, unless that is as before.
@@ -127,7 +134,9 @@ impl Throttles {
         now: Instant,
     ) -> anyhow::Result<Option<Vec<Enforcement>>> {
         let had_network = !self.on_network.is_empty();
+        self.tenants.report(&self.shares, self.is_stale, observer, &self.network, now);
         let (is_distributed, mut changed) = self.distribute(observer, now);
+        self.tenants.enforce(observer, &mut self.network, &self.journal, now)?;
         let changes = observer.tree.take_changes();
         let covered = self.coverages.update(&changes, &observer.tree);
         changed
@@ -200,6 +209,7 @@ impl Throttles {
 
     /// Makes no more changes.
     pub fn stop(mut self) -> anyhow::Result<()> {
+        self.tenants.stop();
         self.cgroups.stop()
     }
 
@@ -282,7 +292,7 @@ impl Throttles {
         let failure = coverage.failure(tree).or(inseparable).or(enforcement.failure.clone());
         Some(Enforcement {
             present: coverage.is_present(tree),
-            failure: failure.or_else(|| self.overuse.verdict(id, bypass.as_deref())),
+            failure: failure.or_else(|| self.overuse.verdict(id, bypass.as_deref().or(self.tenants.bypass(id)))),
             ..enforcement.clone()
         })
     }

@@ -8,6 +8,7 @@ mod guardian;
 mod network_queue;
 mod record;
 mod replay;
+mod stopped_backends;
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -26,6 +27,7 @@ pub use self::guardian::guard;
 pub use self::network_queue::NetworkQueue;
 pub use self::record::Record;
 pub use self::replay::{Replayer, release};
+pub use self::stopped_backends::StoppedBackends;
 
 const JOURNALS: &str = "/run/tenantry";
 /// Locked for as long as the agent lives.

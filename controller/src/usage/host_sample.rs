@@ -244,6 +244,16 @@ impl Builder {
                 self.user(at, passage.0).flows.push((AnyPoint::Daemon(passage.1), rate));
             }
         }
+        // A limit on a workflow's CPU holds its requests to a split server.
+        let on_cpus = |workflow| Some(self.users.get(CPU)?.get(workflow)?.flows.clone());
+        let servers = self.users.iter().filter(|(resource, _)| resource.is_server());
+        let routes: Vec<_> = servers
+            .flat_map(|(at, users)| users.keys().map(move |workflow| (at, workflow)))
+            .filter_map(|(at, workflow)| Some((at.clone(), workflow.clone(), on_cpus(workflow)?)))
+            .collect();
+        for (at, workflow, flows) in routes {
+            self.user(at, workflow).flows = flows;
+        }
     }
 }
 

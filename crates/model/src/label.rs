@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 const MAX_BYTES: usize = 253;
+const SERVER_PREFIX: &str = "server:";
 
 /// The name of something that is not a workflow, such as `a1.example.org` or `nvme0n1`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -24,14 +25,28 @@ impl Label {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// The resource that is the threads of an unmodified server.
+    pub fn of_server(server: &crate::Workflow) -> Self {
+        let name = server.as_str().replace('/', ".").replace(|c| !is_allowed(c), "_");
+        Self([SERVER_PREFIX, &name].concat().into())
+    }
+
+    /// Whether it is such a resource.
+    pub fn is_server(&self) -> bool {
+        self.0.starts_with(SERVER_PREFIX)
+    }
+}
+
+fn is_allowed(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.:!".contains(character)
 }
 
 impl FromStr for Label {
     type Err = LabelError;
 
     fn from_str(name: &str) -> Result<Self, LabelError> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:!".contains(c);
-        let fits = (1..=MAX_BYTES).contains(&name.len()) && name.chars().all(allowed);
+        let fits = (1..=MAX_BYTES).contains(&name.len()) && name.chars().all(is_allowed);
         fits.then(|| Self(name.into())).ok_or(LabelError)
     }
 }

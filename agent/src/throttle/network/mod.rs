@@ -10,10 +10,11 @@ mod provisioner;
 mod queues;
 mod scheduler;
 mod shaper;
-mod threads;
+pub mod threads;
 mod tokens;
 mod traffic;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -22,13 +23,14 @@ use tenantry_model::{LimitId, Point, Workflow};
 use tenantry_policy::Demand;
 use tenantry_probes::{
     BucketId, BucketReader, Buckets, Direction, Error, MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,
-    kernel_now,
+    NetworkProbe, kernel_now,
 };
 
 use self::plan::{Plan, Wanted, plan};
 use self::threads::Threads;
 use self::traffic::{Reading, Traffic};
 use super::coverage::Coverages;
+use super::tenants::HeldPackets;
 use super::{Share, failed};
 use crate::observe::Observer;
 use crate::tree::{CgroupId, Tree};
@@ -54,8 +56,9 @@ struct Limit {
     idle_until: Option<Instant>,
 }
 
-#[derive(Default)]
 pub struct NetworkLimits {
+    /// The queues also hold the requests of limited tenants.
+    held: Arc<HeldPackets>,
     /// Started with the first limit.
     threads: Option<anyhow::Result<Threads>>,
     limits: HashMap<LimitId, Limit>,
@@ -65,6 +68,24 @@ pub struct NetworkLimits {
 }
 
 impl NetworkLimits {
+    pub fn new(held: Arc<HeldPackets>) -> Self {
+        let (threads, limits, assigned, planned) = Default::default();
+        Self { held, threads, limits, assigned, planned }
+    }
+
+    /// Starts to serve queues, unless that has been tried.
+    pub fn start(&mut self, probe: &mut NetworkProbe, journal: &Journal) {
+        self.threads.get_or_insert_with(|| Threads::start(probe, journal, &self.held));
+    }
+
+    /// Why no packet can be queued anywhere.
+    pub fn why_no_queues(&self) -> Option<String> {
+        match self.threads.as_ref()? {
+            Ok(threads) => threads.failure(),
+            Err(error) => Some(format!("the agent cannot start its threads: {error:#}")),
+        }
+    }
+
     /// Enforces `shares` and nothing else, and returns each one's status. It leaves out those that
     /// are not confirmed yet, and most of the time those that stay idle.
     pub fn apply(
@@ -82,13 +103,10 @@ impl NetworkLimits {
             Ok(probe) => probe,
             Err(why) => return fail_all(format!("the network probe did not load: {why}")),
         };
-        if self.threads.is_none() && !shares.is_empty() {
-            self.threads = Some(Threads::start(probe, journal));
+        if !shares.is_empty() {
+            self.start(probe, journal);
         }
-        let no_queues = self.threads.as_ref().and_then(|threads| match threads {
-            Ok(threads) => threads.failure(),
-            Err(error) => Some(format!("the agent cannot start its threads: {error:#}")),
-        });
+        let no_queues = self.why_no_queues();
 
         let kernel = &mut probe.buckets;
         let enforceable = if no_queues.is_some() { &[] } else { shares };

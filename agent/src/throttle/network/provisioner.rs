@@ -12,6 +12,7 @@ use tenantry_probes::{BucketReader, NamespaceId, Namespaces, QueueRequest, kerne
 
 use super::queues::{QueueId, Queues};
 use crate::netfilter::{Namespace, Queue};
+use crate::throttle::tenants::HeldPackets;
 use crate::undo::{Entry, Journal, NetworkQueue, Record};
 
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
@@ -30,6 +31,7 @@ pub struct Provisioner {
     kernel: Namespaces,
     buckets: Arc<BucketReader>,
     queues: Arc<Queues>,
+    held: Arc<HeldPackets>,
     journal: Journal,
     states: HashMap<NamespaceId, State>,
     last_id: QueueId,
@@ -40,9 +42,10 @@ impl Provisioner {
         kernel: Namespaces,
         buckets: Arc<BucketReader>,
         queues: Arc<Queues>,
+        held: Arc<HeldPackets>,
         journal: Journal,
     ) -> Self {
-        Self { kernel, buckets, queues, journal, states: HashMap::new(), last_id: 0 }
+        Self { kernel, buckets, queues, held, journal, states: HashMap::new(), last_id: 0 }
     }
 
     pub fn run(mut self) {
@@ -51,7 +54,7 @@ impl Provisioner {
             self.queues.are_opening.store(false, Relaxed);
             poll(&mut [PollFd::new(&self.kernel, PollFlags::IN)], Some(&TICK)).ok();
             let now = kernel_now();
-            let is_in_force = self.buckets.is_in_force(now);
+            let is_in_force = self.buckets.is_in_force(now) || self.held.is_in_force(now);
             if is_in_force && check_at.is_some_and(|due| due <= now) {
                 check_at = self.check_support();
             }

@@ -13,6 +13,7 @@ use super::queues::{QueueId, Queues};
 use super::scheduler::{Departure, Outcome, Owner, Packet, Scheduler};
 use super::tokens::Tokens;
 use crate::netfilter::Verdict;
+use crate::throttle::tenants::HeldPackets;
 
 /// If this thread stops for so long, the kernel lets new packets pass.
 const LEASE: Duration = Duration::from_secs(2);
@@ -32,15 +33,16 @@ pub struct Shaper {
     flows: Flows,
     buckets: Arc<BucketReader>,
     queues: Arc<Queues>,
+    held: Arc<HeldPackets>,
     scheduler: Scheduler<FlowKey>,
     /// Whether any packet has come since the queues were last seen empty.
     was_busy: bool,
 }
 
 impl Shaper {
-    pub fn new(flows: Flows, buckets: Arc<BucketReader>, queues: Arc<Queues>) -> Self {
+    pub fn new(flows: Flows, buckets: Arc<BucketReader>, queues: Arc<Queues>, held: Arc<HeldPackets>) -> Self {
         flows.renew(kernel_now() + LEASE);
-        Self { flows, buckets, queues, scheduler: Scheduler::default(), was_busy: false }
+        Self { flows, buckets, queues, held, scheduler: Scheduler::default(), was_busy: false }
     }
 
     pub fn run(mut self) {
@@ -76,6 +78,9 @@ impl Shaper {
             let Some(queued) = queue.receive(&mut buffer) else { break };
             self.was_busy = true;
             let headers = Headers::parse(queued.start, queued.length, namespace, queued.direction);
+            if headers.is_some_and(|it| self.held.hold(&self.flows.held, it.flow, &queue, queued.id)) {
+                continue;
+            }
             match headers.and_then(|headers| Some((headers, self.owner(&(id, headers.flow))?))) {
                 Some((Headers { flow, transport }, owner)) => {
                     let packet = Packet { id: queued.id, length: queued.length, transport };

@@ -38,6 +38,8 @@ pub enum Record {
     },
     /// A network namespace was given a queue.
     NetworkQueue(super::NetworkQueue),
+    /// The probes were allowed to stop a server's backends.
+    StoppedBackends(super::StoppedBackends),
 }
 
 impl Record {
@@ -56,7 +58,7 @@ impl Record {
     /// above it is back.
     pub fn stage(&self) -> u8 {
         match self {
-            Self::NetworkQueue(_) | Self::V1Child { .. } => 0,
+            Self::NetworkQueue(_) | Self::StoppedBackends(_) | Self::V1Child { .. } => 0,
             Self::Unit(..) | Self::UnitDiskLimits(_) => 1,
             Self::Cgroup(..) => 2,
             Self::Controller { .. } => 3,
@@ -83,6 +85,7 @@ impl Record {
             }
             Self::Controller { dir, name } => disable(dir.as_ref(), name),
             Self::NetworkQueue(queue) => queue.undo(),
+            Self::StoppedBackends(backends) => backends.undo(),
         }
     }
 }

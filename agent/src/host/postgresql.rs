@@ -1,0 +1,63 @@
+//! PostgreSQL's processes, as `/proc` shows them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use procfs::process::Process;
+use rustix::io::Errno;
+use rustix::process::{Signal, kill_process, test_kill_process};
+
+use super::cgroupfs::{self, Pid};
+
+/// The inode number of the host's PID namespace, which the kernel fixes.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// As in `bpf/pg_title.h`.
+const NAMES: [&str; 2] = ["postgres", "postmaster"];
+
+/// The `cluster_name` of each server in a cgroup, from its checkpointer's title.
+pub fn cluster_names(dir: &Path) -> Vec<String> {
+    let name = |pid| {
+        let title = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        let title = String::from_utf8_lossy(&title);
+        let title = title.trim_end_matches(['\0', ' ']).strip_prefix("postgres: ")?;
+        Some(title.strip_suffix(": checkpointer")?.to_owned())
+    };
+    cgroupfs::processes(dir).into_iter().filter_map(name).collect()
+}
+
+/// Fails unless this process could continue a stopped backend in a cgroup.
+pub fn check_resumable(dir: &Path) -> anyhow::Result<()> {
+    let namespace = fs::metadata("/proc/self/ns/pid").context("cannot read its PID namespace")?;
+    ensure!(namespace.ino() == HOST_PID_NAMESPACE, "it is not in the host's PID namespace");
+    let Some(backend) = backends(dir).next() else { return Ok(()) };
+    match test_kill_process(to_pid(backend.pid.cast_unsigned())?) {
+        Err(Errno::SRCH) => Ok(()),
+        outcome => outcome.context("it may not signal the server's processes (CAP_KILL)"),
+    }
+}
+
+/// Continues a process, unless it has ended.
+pub fn resume(pid: Pid) -> anyhow::Result<()> {
+    match kill_process(to_pid(pid)?, Signal::CONT) {
+        Err(Errno::SRCH) => Ok(()),
+        outcome => outcome.with_context(|| format!("cannot continue process {pid}")),
+    }
+}
+
+/// Continues all of PostgreSQL's processes in a cgroup. One that is running may have a SIGSTOP
+/// pending, which this cancels, and takes no other notice of it.
+pub fn resume_all(dir: &Path) -> anyhow::Result<()> {
+    let outcomes: Vec<_> = backends(dir).map(|one| resume(one.pid.cast_unsigned())).collect();
+    outcomes.into_iter().collect()
+}
+
+fn backends(dir: &Path) -> impl Iterator<Item = procfs::process::Stat> {
+    let stat = |pid: Pid| Process::new(pid.cast_signed()).ok()?.stat().ok();
+    cgroupfs::processes(dir).into_iter().filter_map(stat).filter(|one| NAMES.contains(&&*one.comm))
+}
+
+fn to_pid(pid: Pid) -> anyhow::Result<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(pid.try_into()?).context("there is no process 0")
+}

@@ -1,0 +1,293 @@
+//! Limits on the tenants inside unmodified servers.
+//!
+//! Together those servers are one more daemon: it reports its demands and gets its shares as a
+//! metered one does. Each share is a token bucket in the probes, which debit it and hold the next
+//! request of a tenant in debt. `releaser` lets those requests go, when `waiters` says.
+
+mod held_packets;
+mod pausing;
+mod releaser;
+mod waiters;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tenantry_meter_link::messages::{self, Status};
+use tenantry_model::{AnyPoint, LimitId, Point, Workflow};
+use tenantry_policy::Demand;
+use tenantry_probes::{
+    Identity, LimitIndex, LimitPoint, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, TenantId,
+    TenantLimits, Unheld, kernel_now,
+};
+
+pub use self::held_packets::HeldPackets;
+use self::pausing::Pausing;
+use self::releaser::Releaser;
+use super::Share;
+use super::demand_estimator::{DemandEstimator, Reading};
+use super::network::NetworkLimits;
+use crate::daemons::Daemon;
+use crate::host::cgroupfs::Pid;
+use crate::observe::Observer;
+use crate::tree::CgroupId;
+use crate::undo::Journal;
+
+/// Its key among the daemons, which no process has.
+const SERVERS: Pid = 0;
+/// With this much debt, requests that cannot be held are taken to be the cause.
+const LARGE_DEBT: Duration = Duration::from_secs(1);
+/// The reason why some could not is forgotten after this long.
+const REMEMBER_UNHELD_FOR: Duration = Duration::from_secs(5);
+
+/// A limit that covers some tenant.
+#[derive(Default)]
+struct Limit {
+    /// Each with the cgroup of its server.
+    tenants: Vec<(TenantId, CgroupId)>,
+    /// Why it does not hold some that it covers.
+    refusal: Option<String>,
+    bucket: Option<Bucket>,
+    unheld: Option<(Unheld, Instant)>,
+}
+
+struct Bucket {
+    index: LimitIndex,
+    /// How many of the probes' units are one of the limit's.
+    scale: f64,
+    share: (f64, f64),
+    estimator: DemandEstimator,
+}
+
+pub struct TenantThrottles {
+    held: Arc<HeldPackets>,
+    limits: BTreeMap<LimitId, Limit>,
+    /// The version of the tenants that those are for.
+    version: u64,
+    has_tenants: bool,
+    assigned: HashMap<TenantId, (Vec<LimitIndex>, bool)>,
+    last_index: u16,
+    pausing: Pausing,
+    /// Started with the first limit.
+    releaser: Option<Releaser>,
+}
+
+impl TenantThrottles {
+    pub fn new(held: Arc<HeldPackets>) -> Self {
+        let (limits, version, has_tenants, assigned, last_index, pausing, releaser) =
+            Default::default();
+        Self { held, limits, version, has_tenants, assigned, last_index, pausing, releaser }
+    }
+
+    /// Whether any server is split, so that a limit may come to cover a new tenant.
+    pub fn has_any(&self) -> bool {
+        self.has_tenants
+    }
+
+    /// The likely cause, if a limit's workflow stays above it.
+    pub fn bypass(&self, limit: LimitId) -> Option<&'static str> {
+        self.limits.contains_key(&limit).then_some(
+            "its requests are not held inside a transaction, nor while others wait for them",
+        )
+    }
+
+    /// Tells the daemons' table what the tenants want of each share.
+    pub fn report(
+        &mut self,
+        shares: &[Share<AnyPoint>],
+        are_shares_new: bool,
+        observer: &Observer,
+        network: &NetworkLimits,
+        now: Instant,
+    ) {
+        let Ok(probe) = &observer.probes.tenants else { return };
+        self.has_tenants = !observer.tenants.is_empty();
+        if std::mem::replace(&mut self.version, observer.tenants.version()) != self.version
+            || are_shares_new
+        {
+            self.cover(shares, observer);
+        }
+        let daemons = &mut observer.daemons.lock().daemons;
+        if self.limits.is_empty() {
+            daemons.remove(&SERVERS);
+            return;
+        }
+        let daemon = daemons.entry(SERVERS).or_insert_with(|| Daemon {
+            mechanism: "request hold",
+            ..Daemon::new("servers".parse().expect("a plain word"), 0, Workflow::other())
+        });
+        let no_queues = network.why_no_queues().or(observer.probes.network.as_ref().err().cloned());
+        let mut status = Status { serial: u64::MAX, ..Status::default() };
+        status.points.insert("servers.request".into(), false);
+        daemon.failures.clear();
+        for (id, limit) in &mut self.limits {
+            status.demands.insert(*id, limit.demand(&probe.limits, now).rate());
+            let needs_queue = |(_, server): &_| observer.tenants.is_split_by_client(*server);
+            let no_queue = no_queues.as_ref().filter(|_| limit.tenants.iter().any(needs_queue));
+            let failure = (limit.refusal.clone())
+                .or(no_queue.map(|why| format!("requests cannot be queued: {why}")))
+                .or_else(|| limit.tenants.iter().find_map(|(_, it)| self.pausing.failure(*it)))
+                .or_else(|| limit.escape(&probe.limits, now));
+            daemon.failures.extend(failure.map(|why| (*id, why)));
+        }
+        daemon.status = Some((status, now));
+    }
+
+    /// Makes the probes hold the tenants to the shares that the daemons' table has for them.
+    pub fn enforce(
+        &mut self,
+        observer: &mut Observer,
+        network: &mut NetworkLimits,
+        journal: &Journal,
+        now: Instant,
+    ) -> anyhow::Result<()> {
+        let Ok(probe) = &mut observer.probes.tenants else { return Ok(()) };
+        if self.releaser.is_none() && !self.limits.is_empty() {
+            self.releaser = Some(Releaser::start(probe, self.held.clone(), journal.clone())?);
+        }
+        let (Some(releaser), kernel) = (&self.releaser, probe.limits.clone()) else { return Ok(()) };
+        releaser.set_needed(!self.limits.is_empty())?;
+
+        if let Some(daemon) = observer.daemons.lock().daemons.get(&SERVERS) {
+            daemon.desired.borrow().shares.iter().for_each(|share| self.set_share(share, &kernel));
+        }
+        let mut wanted: HashMap<_, (Vec<_>, CgroupId)> = HashMap::new();
+        for Limit { tenants, bucket, .. } in self.limits.values() {
+            for (tenant, server) in tenants {
+                let (indexes, _) = wanted.entry(*tenant).or_insert((Vec::new(), *server));
+                indexes.extend(bucket.as_ref().map(|bucket| bucket.index));
+            }
+        }
+        let servers = || wanted.values().map(|(_, server)| *server);
+        if let Ok(probe) = &mut observer.probes.network
+            && servers().any(|server| observer.tenants.is_split_by_client(server))
+        {
+            network.start(probe, journal);
+        }
+        self.pausing.follow(servers().collect(), observer, journal, now)?;
+
+        let earlier = std::mem::take(&mut self.assigned);
+        let assignment = |(id, (indexes, server))| (id, (indexes, self.pausing.is_allowed(server)));
+        self.assigned = wanted.into_iter().map(assignment).collect();
+        for id in earlier.keys().filter(|id| !self.assigned.contains_key(id)) {
+            kernel.assign(*id, &[], false);
+        }
+        for (id, new @ (indexes, may_pause)) in &self.assigned {
+            if earlier.get(id) != Some(new) {
+                kernel.assign(*id, indexes, *may_pause);
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets all that is held go.
+    pub fn stop(&mut self) {
+        self.releaser.take().into_iter().for_each(Releaser::stop);
+    }
+
+    /// Finds the tenants that each share covers.
+    fn cover(&mut self, shares: &[Share<AnyPoint>], Observer { tenants, tree, .. }: &Observer) {
+        let mut by_workflow: HashMap<&str, Vec<&Share<AnyPoint>>> = HashMap::new();
+        for share in shares.iter().filter(|share| share.point.kernel().is_some()) {
+            by_workflow.entry(share.workflow.as_str()).or_default().push(share);
+        }
+        let mut earlier = std::mem::take(&mut self.limits);
+        for (id, known) in tenants.all().filter(|_| !by_workflow.is_empty()) {
+            let Some(server) = tree.get(known.tenant.server) else { continue };
+            let workflow = &known.name.workflow;
+            // The throttle on a server's own cgroup holds all that the server does, and that on a
+            // hop holds what it passes on.
+            let is_outside = |share: &&&Share<_>| {
+                let is_hops = matches!(known.tenant.identity, Identity::Unlinked(_));
+                !share.workflow.covers(&server.name.workflow)
+                    && (!is_hops || share.workflow == *workflow)
+            };
+            let covering = workflow.lineage().filter_map(|name| by_workflow.get(name)).flatten();
+            for (count, share) in covering.filter(is_outside).enumerate() {
+                let limit = self.limits.entry(share.limit).or_insert_with(|| {
+                    let kept = earlier.remove(&share.limit).unwrap_or_default();
+                    Limit { tenants: Vec::new(), refusal: None, ..kept }
+                });
+                if known.name.is_protected {
+                    limit.refusal = Some(format!(
+                        "{workflow} is protected or is its server's own work, and is never held"
+                    ));
+                } else if count >= MAX_LIMITS_ON_TENANT {
+                    limit.refusal =
+                        Some(format!("{MAX_LIMITS_ON_TENANT} other limits cover {workflow}"));
+                } else {
+                    limit.tenants.push((id, server.id));
+                }
+            }
+        }
+    }
+
+    fn set_share(&mut self, share: &messages::Share, kernel: &TenantLimits) {
+        let is_new = self.limits.get(&share.limit).is_some_and(|limit| limit.bucket.is_none());
+        let free = if is_new { self.free_index() } else { None };
+        let Some(limit) = self.limits.get_mut(&share.limit) else { return };
+        let Ok(AnyPoint::Kernel(point)) = share.point.parse() else { return };
+        let (point, scale) = in_kernel(point);
+        if let Some(index) = free {
+            kernel.start(index, point, share.device);
+            let estimator = DemandEstimator::default();
+            limit.bucket = Some(Bucket { index, scale, share: (0.0, 0.0), estimator });
+        }
+        let Some(bucket) = &mut limit.bucket else {
+            limit.refusal = Some(format!("this host has {MAX_TENANT_LIMITS} limits on tenants"));
+            return;
+        };
+        if std::mem::replace(&mut bucket.share, (share.rate, share.burst)) != bucket.share {
+            let burst = Duration::try_from_secs_f64(share.burst / share.rate).unwrap_or_default();
+            kernel.set_rate(bucket.index, share.rate * scale, burst.min(LARGE_DEBT));
+        }
+    }
+
+    /// An index is used again only after all others, so no tenant still has it.
+    fn free_index(&mut self) -> Option<LimitIndex> {
+        let buckets = self.limits.values().filter_map(|limit| limit.bucket.as_ref());
+        let taken: std::collections::HashSet<_> = buckets.map(|bucket| bucket.index.0).collect();
+        let mut all = (self.last_index + 1..=MAX_TENANT_LIMITS).chain(1..=self.last_index);
+        self.last_index = all.find(|index| !taken.contains(index))?;
+        Some(LimitIndex(self.last_index))
+    }
+}
+
+impl Limit {
+    fn demand(&mut self, kernel: &TenantLimits, now: Instant) -> Demand {
+        let Some(Bucket { index, scale, share: (rate, _), estimator }) = &mut self.bucket else {
+            return if self.tenants.is_empty() { Demand::IDLE } else { Demand::UNBOUNDED };
+        };
+        let totals = kernel.totals(*index);
+        estimator.record(Reading { used: totals.used as f64 / *scale, waits: totals.waits }, now);
+        let is_in_debt = kernel.due_at(*index) > kernel_now();
+        estimator.demand(*rate).filter(|_| !is_in_debt).unwrap_or(Demand::UNBOUNDED)
+    }
+
+    /// Why it does not hold, if its debt is large and some requests have lately passed unheld.
+    fn escape(&mut self, kernel: &TenantLimits, now: Instant) -> Option<String> {
+        let seen = self.tenants.iter().filter_map(|(id, _)| kernel.take_unheld(*id)).last();
+        self.unheld = seen.map(|why| (why, now)).or(self.unheld);
+        let (why, _) = self.unheld.filter(|(_, at)| now < *at + REMEMBER_UNHELD_FOR)?;
+        (kernel.due_at(self.bucket.as_ref()?.index) > kernel_now() + LARGE_DEBT).then_some(())?;
+        let cause = match why {
+            Unheld::UnixSocket => "they come over a Unix socket, and only PostgreSQL's can be",
+            Unheld::Tls => "TLS hides whether their connection is in a transaction",
+            Unheld::NoTitle => "the server has update_process_title off, which hides transactions",
+            Unheld::ThroughHop => "they come through a hop that does not hold them",
+        };
+        Some(format!("its requests cannot be held: {cause}"))
+    }
+}
+
+/// With how many of the probes' units are one of the point's.
+fn in_kernel(point: Point) -> (LimitPoint, f64) {
+    match point {
+        Point::Cpu => (LimitPoint::Cpu, 1e9),
+        Point::DiskRead => (LimitPoint::DiskRead, 1.0),
+        Point::DiskWrite => (LimitPoint::DiskWrite, 1.0),
+        Point::DiskIops => (LimitPoint::DiskIops, 1.0),
+        Point::NetOut => (LimitPoint::NetOut, 1.0),
+        Point::NetIn => (LimitPoint::NetIn, 1.0),
+    }
+}

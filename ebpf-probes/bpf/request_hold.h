@@ -1,0 +1,56 @@
+// Holds the next request of a tenant in debt, in the netfilter queue of its server's namespace.
+//
+// The server has not seen the request, so it keeps no thread or lock for it, and nothing is set on
+// its socket. The queue vanishes with the agent, and TCP sends again what was in it.
+#pragma once
+#include "limit.h"
+#include "tenant_limit.h"
+
+enum { MAX_TENANT_FLOWS = 32768 };
+
+// The connections of limited tenants.
+MAP(tenant_flows, MAP_LRU_HASH, struct flow_key, struct tenant_flow, MAX_TENANT_FLOWS, 0);
+
+// At the socket, for a packet that opens a connection or carries a reply.
+// Not static: the verifier then checks it once.
+__attribute__((noinline)) int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
+                                               bool is_between_requests)
+{
+    struct headers headers = {};
+    struct bpf_sock *socket = socket_of(skb);
+    if (!socket || !parse(skb, direction, &headers))
+        return 0;
+    u64 net = net_of_socket(socket);
+    headers.key.namespace = namespace_at(net);
+    need_queue(headers.key.namespace, net, bpf_ktime_get_coarse_ns());
+
+    struct tenant_flow *known = bpf_map_lookup_elem(&tenant_flows, &headers.key);
+    struct tenant_flow flow = {tenant, is_between_requests ? FLOW_BETWEEN_REQUESTS : FLOW_IN_REQUEST};
+    if (!known)
+        bpf_map_update_elem(&tenant_flows, &headers.key, &flow, UPDATE_ANY);
+    else if (known->state != FLOW_HELD)
+        *known = flow;
+    return 0;
+}
+
+// At the input hook: whether a packet goes to the queue.
+INLINE bool must_hold_request(struct __sk_buff *skb)
+{
+    struct split_state *state = state_of_splits();
+    u64 now = bpf_ktime_get_coarse_ns();
+    struct headers headers = {};
+    if (!state || now > state->lease_end || !parse(skb, IN, &headers) || headers.is_bare_ack)
+        return false;
+    headers.key.namespace = namespace_of_device(skb);
+    struct tenant_flow *flow = bpf_map_lookup_elem(&tenant_flows, &headers.key);
+    if (!flow)
+        return false;
+    if (headers.is_syn) {
+        // The new connection may be somebody else's.
+        bpf_map_delete_elem(&tenant_flows, &headers.key);
+        return false;
+    }
+    if (flow->state == FLOW_BETWEEN_REQUESTS)
+        flow->state = is_in_debt(flow->tenant) ? FLOW_HELD : FLOW_IN_REQUEST;
+    return flow->state == FLOW_HELD && now < lease_end(QUEUE_LEASE);
+}

@@ -1,0 +1,81 @@
+// The scheduler's events, for the threads of split servers.
+#pragma once
+#include "pg_pause.h"
+#include "pg_title.h"
+
+// For how long after it is forked a PostgreSQL process may still turn out to be a tenant's.
+#define MAX_STARTUP_NS 2000000000ULL
+
+// PostgreSQL needs no set-up: its processes are tagged as they are found.
+INLINE struct task_tag *tag_of_running(struct task_struct *task, u64 cgroup)
+{
+    if (!is_postgresql(task) || (task->flags & PF_KTHREAD) || cgroup == OWNER_NONE) {
+        struct task_tag *tag = tag_if_any(task, cgroup);
+        // A backend's child that runs another program keeps its tenant, but has no title.
+        if (tag && tag->is_postgresql) {
+            tag->is_postgresql = tag->is_session = false;
+            tag->state_offset = 0;
+        }
+        return tag;
+    }
+    struct task_tag *tag = tag_of(task, cgroup, STORAGE_CREATE);
+    struct split_state *state = state_of_splits();
+    if (!tag || !state)
+        return NULL;
+    tag->is_postgresql = true;
+    if (!state->is_active)
+        state->is_active = true;
+    if (tag->split_changes != (u32)state->changes) {
+        tag->split_changes = state->changes;
+        tag->is_identified = false;
+    }
+    if (task == bpf_get_current_task_btf() && needs_identifying(tag, task))
+        identify(cgroup);
+    return tag;
+}
+
+// Whether a later event may show whom the thread's work is for.
+INLINE bool is_undecided(const struct task_tag *tag, struct task_struct *task)
+{
+    if ((task->flags & PF_EXITING) || tag->unsettled > MAX_UNSETTLED_NS)
+        return false;
+    if (tag->is_postgresql)
+        return !tag->is_identified && bpf_ktime_get_ns() < task->start_time + MAX_STARTUP_NS;
+    return tag->has_written && !(task->__state & TASK_INTERRUPTIBLE);
+}
+
+// Takes CPU time that the scheduler has reported, and returns how much is to be charged now.
+INLINE u64 settle_reported(struct task_tag *tag, struct task_struct *task, u64 nanoseconds)
+{
+    ATOMIC_ADD(tag->unsettled, nanoseconds);
+    if (tag->follows_sockets)
+        tag->counted_at = bpf_ktime_get_ns();
+    return is_undecided(tag, task) ? 0 : take_due(tag, 0);
+}
+
+INLINE void on_switch_out(struct task_struct *task, struct task_tag *tag)
+{
+    if (tag->is_session)
+        on_backend_switch(task, tag);
+    if (!tag->follows_sockets || !(task->__state & TASK_INTERRUPTIBLE))
+        return;
+    tag->woke_at = 0;
+    // A thread that has replied and sleeps is done with that tenant. One that serves only that
+    // tenant may still pass its request on.
+    if (tag->has_written)
+        tag->tenant = NO_TENANT;
+    if (tag->is_shared)
+        tag->last_read = NO_TENANT;
+}
+
+INLINE void on_switch_in(struct task_struct *task)
+{
+    struct split_state *state = state_of_splits();
+    struct task_tag *tag =
+        state && state->splits_clients ? bpf_task_storage_get(&task_tags, task, NULL, 0) : NULL;
+    if (!tag || !tag->follows_sockets)
+        return;
+    tag->counted_at = bpf_ktime_get_ns();
+    if (!tag->woke_at)
+        tag->woke_at = tag->counted_at;
+}

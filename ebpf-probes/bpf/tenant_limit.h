@@ -1,0 +1,77 @@
+// The limits on tenants. What a tenant uses is debited as it is counted, and a tenant in debt has
+// its next request held.
+#pragma once
+#include "tenant.h"
+
+MAP(tenant_limits, MAP_ARRAY, u32, struct tenant_limit, TENANT_LIMITS, MAP_MMAPABLE);
+
+// NULL unless it has a limit.
+INLINE struct tenant *limited_tenant(u32 id)
+{
+    struct tenant *tenant = tenant_at(id);
+    return tenant && tenant->limits[0] != NO_LIMIT ? tenant : NULL;
+}
+
+INLINE struct tenant_limit *limit_at(u32 index)
+{
+    return index == NO_LIMIT ? NULL : bpf_map_lookup_elem(&tenant_limits, &index);
+}
+
+// Not static, like the others below: the verifier then checks it once.
+__attribute__((noinline)) int debit_limit(u32 index, u32 point, u32 device, u64 amount)
+{
+    struct tenant_limit *limit = limit_at(index);
+    if (!limit || limit->point != point || (limit->device && limit->device != device))
+        return 0;
+    u64 now = bpf_ktime_get_ns(), cost = limit->cost | 1;
+    u64 time = amount < (MAX_DEBT_NS << COST_SHIFT) / cost ? amount * cost >> COST_SHIFT
+                                                           : MAX_DEBT_NS;
+    // This store can lose another CPU's debit, but only while the bucket is full.
+    if (limit->full_at < now)
+        limit->full_at = now;
+    if (limit->full_at < now + MAX_DEBT_NS)
+        ATOMIC_ADD(limit->full_at, time);
+    ATOMIC_ADD(limit->used, amount);
+    return 0;
+}
+
+__attribute__((noinline)) int debit_limits(u32 id, u32 point, u32 device, u64 amount)
+{
+    struct tenant *tenant = limited_tenant(id);
+    for (int at = 0; tenant && at < LIMITS_PER_TENANT && tenant->limits[at] != NO_LIMIT; at++)
+        debit_limit(tenant->limits[at], point, device, amount);
+    return 0;
+}
+
+INLINE void debit(u64 owner, u32 point, u32 device, u64 amount)
+{
+    if (tenant_in(owner) != NO_TENANT)
+        debit_limits(tenant_in(owner), point, device, amount);
+}
+
+// Whether the tenant's work has to wait.
+__attribute__((noinline)) int is_in_debt(u32 id)
+{
+    struct tenant *tenant = limited_tenant(id);
+    struct split_state *state = state_of_splits();
+    u64 now = tenant ? bpf_ktime_get_ns() : 0;
+    if (!tenant || !state || now > state->lease_end)
+        return false;
+    for (int at = 0; at < LIMITS_PER_TENANT; at++) {
+        struct tenant_limit *limit = limit_at(tenant->limits[at]);
+        if (!limit)
+            break;
+        if (limit->full_at > now + limit->burst_ns) {
+            ATOMIC_ADD(limit->waits, 1);
+            return true;
+        }
+    }
+    return false;
+}
+
+INLINE void note_unheld(u32 id, u64 why)
+{
+    struct tenant *tenant = limited_tenant(id);
+    if (tenant && !(tenant->unheld & why))
+        tenant->unheld |= why;
+}
