@@ -192,7 +192,9 @@ impl Engine {
                     continue;
                 }
                 Event::Split((request, reply)) => {
-                    _ = reply.send(split::split(&mut self.observer, request));
+                    let outcome = split::split(&mut self.observer, request);
+                    self.observer.follow_cgroups(Instant::now());
+                    _ = reply.send(outcome);
                 }
                 Event::Call((request, reply)) => {
                     match attach::attach(&mut self.observer, request) {

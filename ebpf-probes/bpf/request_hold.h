@@ -12,9 +12,8 @@ enum { MAX_TENANT_FLOWS = 32768 };
 MAP(tenant_flows, MAP_LRU_HASH, struct flow_key, struct tenant_flow, MAX_TENANT_FLOWS, 0);
 
 // At the socket, for a packet that opens a connection or carries a reply.
-// Not static: the verifier then checks it once.
-__attribute__((noinline)) int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
-                                               bool is_between_requests)
+INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
+                            bool is_between_requests)
 {
     struct headers headers = {};
     struct bpf_sock *socket = socket_of(skb);

@@ -39,9 +39,13 @@ INLINE bool is_undecided(const struct task_tag *tag, struct task_struct *task)
 {
     if ((task->flags & PF_EXITING) || tag->unsettled > MAX_UNSETTLED_NS)
         return false;
+    bool sleeps = task->__state & TASK_INTERRUPTIBLE;
+    // One of the server's own processes may sleep for minutes before its title is read again.
     if (tag->is_postgresql)
-        return !tag->is_identified && bpf_ktime_get_ns() < task->start_time + MAX_STARTUP_NS;
-    return tag->has_written && !(task->__state & TASK_INTERRUPTIBLE);
+        return !tag->is_identified && (task->flags & PF_FORKNOEXEC) &&
+               !(tag->title_hash && sleeps) &&
+               bpf_ktime_get_ns() < task->start_time + MAX_STARTUP_NS;
+    return tag->has_written && !sleeps;
 }
 
 // Takes CPU time that the scheduler has reported, and returns how much is to be charged now.

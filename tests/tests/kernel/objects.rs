@@ -9,11 +9,19 @@ use tenantry_tests::Scope;
 fn libbpf_loads_and_attaches_every_program() {
     let scope = Scope::make();
     let cgroup = std::fs::File::open(&scope.dir).unwrap();
+    // They came with Linux 6.3.
+    let types = libbpf_rs::btf::Btf::from_vmlinux().unwrap();
+    let has_socket_tracepoints =
+        types.type_by_name::<libbpf_rs::btf::types::Typedef>("btf_trace_sock_recv_length").is_some();
     let mut attached = 0;
     for Object { name, bytes } in Object::ALL {
-        let object = ObjectBuilder::default().open_memory(bytes).and_then(|open| open.load());
-        let object = object.unwrap_or_else(|error| panic!("{name}: {error}"));
-        for program in object.progs_mut() {
+        let mut open = ObjectBuilder::default().open_memory(bytes).unwrap();
+        for mut program in open.progs_mut() {
+            let needs_newer = program.section().to_string_lossy().ends_with("_length");
+            program.set_autoload(has_socket_tracepoints || !needs_newer);
+        }
+        let object = open.load().unwrap_or_else(|error| panic!("{name}: {error}"));
+        for program in object.progs_mut().filter(|program| program.autoload()) {
             let link = match program.prog_type() {
                 ProgramType::CgroupSkb => program.attach_cgroup(cgroup.as_raw_fd()),
                 // Netfilter takes these by descriptor, so loading them is all there is to check.
@@ -24,5 +32,5 @@ fn libbpf_loads_and_attaches_every_program() {
             attached += 1;
         }
     }
-    assert_eq!(attached, 18);
+    assert_eq!(attached, if has_socket_tracepoints { 24 } else { 22 });
 }
