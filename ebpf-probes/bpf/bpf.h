@@ -122,6 +122,15 @@ INLINE u64 address_of(const void *pointer)
     return address;
 }
 
+// Eight bytes of text as a number. The compiler makes a constant of it.
+INLINE u64 word_of(const char *text)
+{
+    u64 word = 0;
+    // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.*): BPF has no checked variant
+    __builtin_memcpy(&word, text, sizeof(word));
+    return word;
+}
+
 // Copies a field from a kernel address whose type the verifier does not know.
 #define READ_FIELD(to, type, address, field)                                                       \
     bpf_probe_read_kernel(&(to), sizeof(to), (void *)((address) + FIELD_OFFSET(type, field)))

@@ -111,8 +111,8 @@ __attribute__((noinline)) u32 on_new_caller(struct __sk_buff *skb, const struct 
     if (!segment)
         return NO_TENANT;
     find_sender(&tag, segment->seq);
-    u32 tenant = tag.caller ? tenant_of_local_caller(server, tag.caller)
-                            : tenant_of_address(skb, server);
+    u32 tenant =
+        tag.caller ? tenant_of_local_caller(server, tag.caller) : tenant_of_address(skb, server);
     if ((segment->flags & TCP_SYN) && limited_tenant(tenant))
         note_tenant_flow(skb, IN, tenant, true);
     return tenant;

@@ -61,8 +61,8 @@ int cpu_ran(const u64 *args)
     u64 time = tag ? settle_reported(tag, task, args[1]) : args[1];
     ATOMIC_ADD(row->counters[CPU_TIME], time);
     debit(owner, POINT_CPU, 0, time);
-    if (tag && tag->is_session && task == bpf_get_current_task_btf())
-        on_backend_ran(task, tag);
+    if (tag)
+        pause_if_long(task, tag);
 
     row->counters[CPU_MASK] |= task->cpus_mask.bits[0];
     u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;

@@ -1,8 +1,8 @@
 // Follows a request through a proxy or a pooler on this host.
 //
 // A hop's thread that reads one tenant's request and then connects or writes upstream does that for
-// the same tenant. The upstream socket is linked to the tenant until its reply is read, and the next
-// server finds the link through its own end. In any other order of events there is no link.
+// the same tenant. The upstream socket is linked to the tenant until its reply is read, and the
+// next server finds the link through its own end. In any other order of events there is no link.
 #pragma once
 #include "task_tag.h"
 

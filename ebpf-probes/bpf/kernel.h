@@ -20,6 +20,7 @@ enum {
     TASK_STOPPED = 4,
     TASK_NOLOAD = 0x400,
 };
+enum { JOBCTL_TRAP_FREEZE = 1 << 23 };
 enum { SIGCONT = 18, SIGSTOP = 19, SIGURG = 23 };
 enum { AF_UNIX = 1, TCP_SYN_SENT = 2, TCP_LISTEN = 10, SOCK_STREAM = 1 };
 enum { SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6 };
@@ -108,6 +109,7 @@ struct cgroup {
     int level;
     struct kernfs_node *kn;
     struct cgroup_root *root;
+    struct cgroup *dom_cgrp;
 };
 
 struct css_set {
@@ -162,6 +164,8 @@ struct task_struct {
     struct css_set *cgroups;
     unsigned int __state, policy;
     int exit_state;
+    unsigned long jobctl;
+    struct task_struct *group_leader;
     unsigned long nvcsw;
     char comm[16];
     struct signal_struct *signal;

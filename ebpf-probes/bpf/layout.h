@@ -260,21 +260,21 @@ struct tenant_limit {
     u64 padding;
 };
 
-enum { PAUSED_BEFORE_REQUEST, PAUSED_IN_REQUEST, PAUSED_GOT_SIGNAL };
+enum { PAUSED_BEFORE_REQUEST, PAUSED_IN_REQUEST, PAUSED_GOT_SIGNAL, PAUSE_THREAD };
 
 struct pause_event {
     u64 kind;
-    u64 process;
+    u64 thread;
     u64 owner;
 };
 
 enum { SLEEPERS = 4096 };
 
-// A PostgreSQL backend that sleeps in the middle of a request.
+// A database's backend or thread that sleeps in the middle of a request.
 struct sleeper {
     u64 since; // 0 while it is free
     u64 owner;
-    u64 waits_for_lock;
+    u64 may_wait_for_lock;
     u64 thread;
 };
 

@@ -31,8 +31,18 @@ INLINE u64 owner_of_cgroup(struct cgroup *cgroup)
     return in_scope(cgroup) ? cgroup->kn->id : OWNER_NONE;
 }
 
+// A thread that the agent has put in a threaded cgroup, to freeze it there, is still its server's.
+INLINE struct cgroup *cgroup_of_task(struct task_struct *task)
+{
+    struct cgroup *cgroup = task->cgroups->dfl_cgrp, *domain = cgroup->dom_cgrp;
+    u64 name = 0;
+    if (domain != cgroup)
+        bpf_probe_read_kernel(&name, sizeof(name), cgroup->kn->name);
+    return name == word_of("tenantry") ? domain : cgroup;
+}
+
 INLINE u64 owner_of_task(struct task_struct *task)
 {
-    u64 owner = owner_of_cgroup(task->cgroups->dfl_cgrp);
+    u64 owner = owner_of_cgroup(cgroup_of_task(task));
     return owner == ROOT_CGROUP && (task->flags & PF_KTHREAD) ? OWNER_KERNEL : owner;
 }

@@ -26,7 +26,7 @@ const volatile u64 title_seed = 0;
 
 // The scan keeps its state here, where the verifier does not follow each value.
 struct title_scan {
-    u64 hash;            // of all bytes so far
+    u64 hash;             // of all bytes so far
     u64 hash_before_word; // without the space before the current word
     u64 session_hash;
     u64 process_hash;
@@ -52,19 +52,11 @@ struct leader_key {
 // The tenant of each backend, for its parallel workers.
 MAP(leaders, MAP_LRU_HASH, struct leader_key, u32, MAX_LEADERS, 0);
 
-INLINE u64 word_of(const char *text)
-{
-    u64 word = 0;
-    // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.*): BPF has no checked variant
-    __builtin_memcpy(&word, text, sizeof(word));
-    return word;
-}
-
 INLINE bool is_postgresql(struct task_struct *task)
 {
     const u64 *name = (const u64 *)task->comm;
-    return name[0] == word_of("postgres") ? (u8)name[1] == 0
-                                          : name[0] == word_of("postmast") && (u16)name[1] == 0x7265;
+    return (name[0] == word_of("postgres") && (u8)name[1] == 0) ||
+           (name[0] == word_of("postmast") && (u16)name[1] == word_of("er\0\0\0\0\0"));
 }
 
 INLINE void note_leader(struct task_struct *task, u64 server, u32 tenant)
@@ -87,7 +79,8 @@ INLINE u8 byte_at(const struct title_scan *scan, u32 at)
 INLINE void end_word(struct title_scan *scan, u32 at)
 {
     u8 last = byte_at(scan, at - 1), before = byte_at(scan, at - 2);
-    bool is_host = (last == ')' && before >= '0' && before <= '9') || (last == ']' && before == 'l');
+    bool is_host =
+        (last == ')' && before >= '0' && before <= '9') || (last == ']' && before == 'l');
     if (is_host && scan->word_at > TITLE_PREFIX_BYTES) {
         scan->session_end = scan->word_at - 1;
         scan->session_hash = scan->hash_before_word;

@@ -24,7 +24,8 @@ INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
     need_queue(headers.key.namespace, net, bpf_ktime_get_coarse_ns());
 
     struct tenant_flow *known = bpf_map_lookup_elem(&tenant_flows, &headers.key);
-    struct tenant_flow flow = {tenant, is_between_requests ? FLOW_BETWEEN_REQUESTS : FLOW_IN_REQUEST};
+    struct tenant_flow flow = {tenant,
+                               is_between_requests ? FLOW_BETWEEN_REQUESTS : FLOW_IN_REQUEST};
     if (!known)
         bpf_map_update_elem(&tenant_flows, &headers.key, &flow, UPDATE_ANY);
     else if (known->state != FLOW_HELD)

@@ -1,5 +1,6 @@
 // The scheduler's events, for the threads of split servers.
 #pragma once
+#include "mysql_pause.h"
 #include "pg_pause.h"
 #include "pg_title.h"
 
@@ -39,7 +40,7 @@ INLINE bool is_undecided(const struct task_tag *tag, struct task_struct *task)
 {
     if ((task->flags & PF_EXITING) || tag->unsettled > MAX_UNSETTLED_NS)
         return false;
-    bool sleeps = task->__state & TASK_INTERRUPTIBLE;
+    bool sleeps = is_asleep(task);
     // One of the server's own processes may sleep for minutes before its title is read again.
     if (tag->is_postgresql)
         return !tag->is_identified && (task->flags & PF_FORKNOEXEC) &&
@@ -57,11 +58,24 @@ INLINE u64 settle_reported(struct task_tag *tag, struct task_struct *task, u64 n
     return is_undecided(tag, task) ? 0 : take_due(tag, 0);
 }
 
+// After the scheduler's report has been debited.
+INLINE void pause_if_long(struct task_struct *task, struct task_tag *tag)
+{
+    if (task != bpf_get_current_task_btf())
+        return;
+    if (tag->is_session)
+        on_backend_ran(task, tag);
+    else if (tag->is_mysql)
+        on_query_thread_ran(task, tag);
+}
+
 INLINE void on_switch_out(struct task_struct *task, struct task_tag *tag)
 {
     if (tag->is_session)
         on_backend_switch(task, tag);
-    if (!tag->follows_sockets || !(task->__state & TASK_INTERRUPTIBLE))
+    else if (tag->is_mysql)
+        on_query_thread_switch(task, tag);
+    if (!tag->follows_sockets || !is_asleep(task))
         return;
     tag->woke_at = 0;
     // A thread that has replied and sleeps is done with that tenant. One that serves only that

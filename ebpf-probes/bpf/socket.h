@@ -22,7 +22,8 @@ INLINE u32 first_sent_by(struct tcp_sock *tcp)
 INLINE u64 number_of_connection(struct tcp_sock *tcp)
 {
     u32 received = tcp->rcv_nxt - (u32)tcp->bytes_received, sent = first_sent_by(tcp);
-    return is_accepted(tcp) ? (u64)received << 32 | sent : (u64)(sent + SYN_OR_FIN) << 32 | received;
+    return is_accepted(tcp) ? (u64)received << 32 | sent
+                            : (u64)(sent + SYN_OR_FIN) << 32 | received;
 }
 
 // The address of a Unix socket's listener, or 0 if it was not accepted. Only those share one.

@@ -23,7 +23,8 @@ struct {
     u32 *value;
 } OWN(free_slots) SEC(".maps");
 
-// How many slots have a key. Tenants leave the last quarter to cgroups, and count as their server's.
+// How many slots have a key. Tenants leave the last quarter to cgroups, and count as their
+// server's.
 MAP(OWN(slots_taken), MAP_ARRAY, u32, u64, 1, MAP_MMAPABLE);
 
 // Two CPUs may both claim a slot for one key. That is harmless: the agent reads both.

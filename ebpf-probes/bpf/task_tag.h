@@ -1,8 +1,9 @@
 // The tenant that a server's thread works for.
 //
 // The scheduler reports a thread's CPU time only at ticks and switches, while an event loop changes
-// tenants far more often. So each thread has a balance: the scheduler's figures are added to it, and
-// whatever is charged to anybody is taken from it. The rows then add up to the scheduler's total.
+// tenants far more often. So each thread has a balance: the scheduler's figures are added to it,
+// and whatever is charged to anybody is taken from it. The rows then add up to the scheduler's
+// total.
 #pragma once
 #include "owner.h"
 #include "tenant.h"
@@ -23,18 +24,20 @@ struct task_tag {
     u64 title_hash;  // of the title that was last read, and when
     u64 title_read_at;
     u32 tenant;
-    u32 last_tenant; // the same, but kept while it sleeps
-    u32 last_read;   // whose request it has read and has yet to pass on
-    u32 read_to;     // how far it has read its TCP connection
+    u32 last_tenant;   // the same, but kept while it sleeps
+    u32 last_read;     // whose request it has read and has yet to pass on
+    u32 read_to;       // how far it has read its TCP connection
     u32 split_changes; // as of when it was identified
-    u16 state_offset; // of the state in a PostgreSQL backend's title
+    u16 state_offset;  // of the state in a PostgreSQL backend's title
     u8 pause_kind;
     bool was_read_empty; // the read that `last_read` is from
     bool is_pausing;
     bool is_postgresql;
-    bool is_identified;  // by its title
-    bool is_session;     // a backend or a parallel worker, and not one of the server's own processes
-    bool is_sleeper;     // it is in the table of sleepers
+    bool is_mysql;
+    bool is_in_request; // it has read one, and has written nothing since
+    bool is_identified; // by its title
+    bool is_session;    // a backend or a parallel worker, and not one of the server's own processes
+    bool is_sleeper;    // it is in the table of sleepers
     bool has_read_header; // its last read was as long as the header of a TLS record
     bool follows_sockets;
     bool has_written; // since its last read
@@ -43,6 +46,12 @@ struct task_tag {
 };
 
 MAP(task_tags, MAP_TASK_STORAGE, int, struct task_tag, 0, MAP_NO_PREALLOC);
+
+// Until somebody wakes it, and not for a disk or in the freezer.
+INLINE bool is_asleep(struct task_struct *task)
+{
+    return (task->__state & TASK_INTERRUPTIBLE) && !(task->jobctl & JOBCTL_TRAP_FREEZE);
+}
 
 // A task that has moved to another cgroup starts afresh.
 INLINE struct task_tag *tag_of(struct task_struct *task, u64 cgroup, u64 flags)
@@ -73,7 +82,8 @@ INLINE u64 owner_of_work(struct task_struct *task)
     return owner_with_tag(cgroup, tag_if_any(task, cgroup));
 }
 
-// Takes what is due from the balance. `unreported` is CPU time that the scheduler has yet to report.
+// Takes what is due from the balance. `unreported` is CPU time that the scheduler has yet to
+// report.
 INLINE u64 take_due(struct task_tag *tag, u64 unreported)
 {
     s64 due = tag->unsettled + (s64)unreported;

@@ -24,8 +24,8 @@ __attribute__((noinline)) int debit_limit(u32 index, u32 point, u32 device, u64 
     if (!limit || limit->point != point || (limit->device && limit->device != device))
         return 0;
     u64 now = bpf_ktime_get_ns(), cost = limit->cost | 1;
-    u64 time = amount < (MAX_DEBT_NS << COST_SHIFT) / cost ? amount * cost >> COST_SHIFT
-                                                           : MAX_DEBT_NS;
+    u64 time =
+        amount < (MAX_DEBT_NS << COST_SHIFT) / cost ? amount * cost >> COST_SHIFT : MAX_DEBT_NS;
     // This store can lose another CPU's debit, but only while the bucket is full.
     if (limit->full_at < now)
         limit->full_at = now;

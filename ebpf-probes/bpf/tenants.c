@@ -1,9 +1,10 @@
 // Follows the threads of split servers from socket to socket. These programs are attached only
 // while a server is split.
 //
-// After a read, a thread works for that connection. What it does after a write is for the connection
-// that it writes next, such as compressing a reply, or else the end of the last request.
+// After a read, a thread works for that connection. What it does after a write is for the
+// connection that it writes next, such as compressing a reply, or else the end of the last request.
 #include "hops.h"
+#include "mysql_pause.h"
 #include "pg_pause.h"
 #include "pg_title.h"
 #include "socket.h"
@@ -32,6 +33,7 @@ __attribute__((noinline)) int work_for(struct task_tag *tag, u32 tenant, u32 acc
     if (!tag->follows_sockets) {
         tag->follows_sockets = true;
         tag->counted_at = tag->woke_at = now;
+        tag->is_mysql = is_mysql_thread(bpf_get_current_task_btf());
     }
     u32 last = unless_void(tag->tenant);
     bool was_for_this = tag->has_written && (access == WRITE_ANY || last == NO_TENANT);
@@ -52,6 +54,9 @@ __attribute__((noinline)) int work_for(struct task_tag *tag, u32 tenant, u32 acc
 
     tag->tenant = tenant;
     tag->has_written = access == WRITE_ANY;
+    tag->is_in_request = access == READ_REQUEST;
+    if (tag->is_mysql && !tag->has_written)
+        tag->began_at = 0;
     if (access == READ_REPLY)
         tag->last_read = NO_TENANT;
     if (access != WRITE_ANY)

@@ -36,7 +36,11 @@ pub(crate) fn take(ends: &SharedArray<layout::CallEnd>) -> Vec<CallEnd> {
         field(offset_of!(layout::CallEnd, connection)).store(0, Release);
         // Otherwise two writers have met in the slot.
         (check == connection ^ owner.wrapping_mul(HASH_FACTOR)).then_some(())?;
-        Some(CallEnd { connection, is_server: slot % 2 == CALL_SERVER, owner: Owner::decode(owner) })
+        Some(CallEnd {
+            connection,
+            is_server: slot % 2 == CALL_SERVER,
+            owner: Owner::decode(owner),
+        })
     };
     (0..ends.len()).filter_map(take).collect()
 }

@@ -136,6 +136,7 @@ mirror! {
     const POINT_NET_IN: u64 = 5;
     const PAUSED_IN_REQUEST: u64 = 1;
     const PAUSED_GOT_SIGNAL: u64 = 2;
+    const PAUSE_THREAD: u64 = 3;
     const SLEEPERS: usize = 4096;
     const FLOW_IN_REQUEST: u32 = 0;
     const FLOW_HELD: u32 = 2;
@@ -251,14 +252,14 @@ mirror! {
 
     struct PauseEvent as "pause_event" {
         kind: u64,
-        process: u64,
+        thread: u64,
         owner: u64,
     }
 
     struct Sleeper as "sleeper" {
         since: u64,
         owner: u64,
-        waits_for_lock: u64,
+        may_wait_for_lock: u64,
         thread: u64,
     }
 

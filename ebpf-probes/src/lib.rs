@@ -19,6 +19,7 @@ mod layout;
 mod loader;
 mod namespaces;
 mod network;
+mod pauses;
 mod response;
 mod shared;
 mod table;
@@ -42,11 +43,12 @@ pub use in_flight::InFlight;
 pub use loader::{Loader, Object, kernel_now};
 pub use namespaces::{Matches, NamespaceId, Namespaces, QueueRequest};
 pub use network::{NetworkCounts, NetworkProbe, RoundTrips, Traffic};
+pub use pauses::{Pause, PauseKind, Pauses};
 pub use response::{Outcome, Responses};
 pub use table::Owner;
 pub use tasks::{Task, TaskKind, TaskProbe};
 pub use tenant_limits::{
-    LimitIndex, LimitPoint, LimitTotals, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, Pause, PauseKind, Pauses, Sleeper,
+    LimitIndex, LimitPoint, LimitTotals, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, Sleeper,
     TenantLimits, Unheld,
 };
 pub use tenants::{

@@ -46,7 +46,8 @@ impl Object {
     pub(crate) const TENANTS: Self = embed!("tenants");
 
     /// Every probe, for checking with another loader.
-    pub const ALL: [Self; 6] = [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::TASKS, Self::TENANTS];
+    pub const ALL: [Self; 6] =
+        [Self::CGROUPS, Self::CPU, Self::DISK, Self::NETWORK, Self::TASKS, Self::TENANTS];
 }
 
 /// What all probes need in order to load. It holds the kernel's BTF, some megabytes, so drop it

@@ -13,7 +13,9 @@ use crate::layout::*;
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
-use crate::{Buckets, Callers, Error, Flows, Loader, Matches, Namespaces, Object, Owner, Responses};
+use crate::{
+    Buckets, Callers, Error, Flows, Loader, Matches, Namespaces, Object, Owner, Responses,
+};
 
 /// Traffic in one direction, between two readings.
 #[derive(Clone, Copy, Debug, Default)]

@@ -44,7 +44,13 @@ pub struct Responses {
 
 impl Responses {
     pub(crate) fn open(object: &mut Loaded) -> Result<Self, Error> {
-        let names = ["reply_slot_of_key", "reply_key_of_slot", "reply_rows", "reply_free_slots", "reply_slots_taken"];
+        let names = [
+            "reply_slot_of_key",
+            "reply_key_of_slot",
+            "reply_rows",
+            "reply_free_slots",
+            "reply_slots_taken",
+        ];
         let open_requests = SharedArray::open(object, "open_requests")?;
         Ok(Self { table: Table::open_as(object, names)?, open_requests })
     }
@@ -53,8 +59,7 @@ impl Responses {
     /// call. Those that came while the table was full are lost.
     pub fn read(&mut self, mut counted: impl FnMut(Owner, Outcome, u64)) {
         self.table.read(|owner, row, counters| {
-            let mut pass =
-                |outcome, count| _ = (count > 0).then(|| counted(owner, outcome, count));
+            let mut pass = |outcome, count| _ = (count > 0).then(|| counted(owner, outcome, count));
             if row == OUTCOMES_ROW {
                 return OUTCOMES.into_iter().for_each(|(at, outcome)| pass(outcome, counters[at]));
             }

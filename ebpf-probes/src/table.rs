@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use aya::maps::{HashMap, MapData, Queue};
 
-use crate::{Error, TenantId};
 use crate::layout::*;
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
+use crate::{Error, TenantId};
 
 /// Whom the kernel charged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

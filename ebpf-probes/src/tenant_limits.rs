@@ -1,12 +1,9 @@
-//! The limits on tenants, `bpf/tenant_limit.h`, and the backends that `bpf/pg_pause.h` stops.
+//! The limits on tenants, `bpf/tenant_limit.h`.
 
 use std::mem::offset_of;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
-
-use aya::maps::{MapData, RingBuf};
 
 use crate::layout::{self, *};
 use crate::loader::{Loaded, kernel_now};
@@ -63,15 +60,15 @@ pub enum Unheld {
     ThroughHop = UNHELD_HOP,
 }
 
-/// A backend that sleeps in the middle of a request.
+/// A database's backend or thread that sleeps in the middle of a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Sleeper {
     /// By [`kernel_now`].
     pub since: Duration,
     /// Its server and its tenant.
     pub owner: Owner,
-    /// Whether its title says that it waits for a lock. An LWLock does not show there.
-    pub waits_for_lock: bool,
+    /// A backend's title says whether it waits for a lock, though not for an LWLock. Any thread may.
+    pub may_wait_for_lock: bool,
 }
 
 /// The kernel's side of the limits. Any thread may use it.
@@ -114,7 +111,8 @@ impl TenantLimits {
         let cost = (1e9 * f64::from(1u32 << COST_SHIFT) / rate).max(1.0) as u64;
         let old_cost = self.of_limit(limit, offset_of!(TenantLimit, cost)).swap(cost, Relaxed);
         let burst = burst.as_nanos() as u64;
-        let old_burst = self.of_limit(limit, offset_of!(TenantLimit, burst_ns)).swap(burst, Relaxed);
+        let old_burst =
+            self.of_limit(limit, offset_of!(TenantLimit, burst_ns)).swap(burst, Relaxed);
         let now = kernel_now().as_nanos() as u64;
         let rescale = |full_at: u64| {
             let spent = full_at.checked_sub(now)?;
@@ -134,23 +132,28 @@ impl TenantLimits {
 
     /// When a limit is out of debt, by [`kernel_now`].
     pub fn due_at(&self, limit: LimitIndex) -> Duration {
-        let [full_at, burst] = [offset_of!(TenantLimit, full_at), offset_of!(TenantLimit, burst_ns)]
-            .map(|offset| self.of_limit(limit, offset).load(Relaxed));
+        let [full_at, burst] =
+            [offset_of!(TenantLimit, full_at), offset_of!(TenantLimit, burst_ns)]
+                .map(|offset| self.of_limit(limit, offset).load(Relaxed));
         Duration::from_nanos(full_at.saturating_sub(burst))
     }
 
     /// Puts a tenant under the first [`MAX_LIMITS_ON_TENANT`] of these limits, and no others.
     pub fn assign(&self, tenant: TenantId, limits: &[LimitIndex], may_pause: bool) {
-        if self.of_tenant(tenant, offset_of!(layout::Tenant, id)).load(Acquire) != u64::from(tenant.0) {
+        if self.of_tenant(tenant, offset_of!(layout::Tenant, id)).load(Acquire)
+            != u64::from(tenant.0)
+        {
             return;
         }
         let mut indexes = [NO_LIMIT; LIMITS_PER_TENANT];
         indexes.iter_mut().zip(limits).for_each(|(index, limit)| *index = limit.0);
         let words: [u64; LIMITS_PER_TENANT / 4] = bytemuck::cast(indexes);
         for (at, word) in words.into_iter().enumerate() {
-            self.of_tenant(tenant, offset_of!(layout::Tenant, limits) + 8 * at).store(word, Relaxed);
+            self.of_tenant(tenant, offset_of!(layout::Tenant, limits) + 8 * at)
+                .store(word, Relaxed);
         }
-        self.of_tenant(tenant, offset_of!(layout::Tenant, may_pause)).store(may_pause.into(), Relaxed);
+        self.of_tenant(tenant, offset_of!(layout::Tenant, may_pause))
+            .store(may_pause.into(), Relaxed);
     }
 
     /// The limits on a tenant. One that was taken back has none.
@@ -185,7 +188,7 @@ impl TenantLimits {
             (since != 0).then(|| Sleeper {
                 since: Duration::from_nanos(since),
                 owner: Owner::decode(word(offset_of!(layout::Sleeper, owner))),
-                waits_for_lock: word(offset_of!(layout::Sleeper, waits_for_lock)) != 0,
+                may_wait_for_lock: word(offset_of!(layout::Sleeper, may_wait_for_lock)) != 0,
             })
         })
     }
@@ -200,49 +203,5 @@ impl TenantLimits {
 
     fn of_tenant(&self, tenant: TenantId, offset: usize) -> &AtomicU64 {
         self.tenants.field(tenant.index(), offset)
-    }
-}
-
-/// What has happened to a backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PauseKind {
-    /// It has stopped with a request just read, outside any transaction.
-    BeforeRequest,
-    /// It has stopped in the middle of a long request.
-    InRequest,
-    /// It was sent a signal while it was stopped.
-    GotSignal,
-}
-
-/// News of a stopped backend.
-#[derive(Clone, Copy, Debug)]
-pub struct Pause {
-    /// What it is.
-    pub kind: PauseKind,
-    /// In the host's PID namespace.
-    pub process: u32,
-    /// Its server and its tenant.
-    pub owner: Owner,
-}
-
-/// Tells of stopped backends. Its descriptor is readable while there is news.
-pub struct Pauses(pub(crate) RingBuf<MapData>);
-
-impl Pauses {
-    /// The oldest that has not been read.
-    pub fn next_event(&mut self) -> Option<Pause> {
-        let PauseEvent { kind, process, owner } = bytemuck::pod_read_unaligned(&self.0.next()?);
-        let kind = match kind {
-            PAUSED_IN_REQUEST => PauseKind::InRequest,
-            PAUSED_GOT_SIGNAL => PauseKind::GotSignal,
-            _ => PauseKind::BeforeRequest,
-        };
-        Some(Pause { kind, process: process as u32, owner: Owner::decode(owner) })
-    }
-}
-
-impl AsFd for Pauses {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
     }
 }

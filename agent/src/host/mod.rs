@@ -6,6 +6,7 @@ pub mod mounts;
 pub mod postgresql;
 pub mod runtime;
 pub mod systemd;
+pub mod threaded;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,4 +22,15 @@ pub fn require_root(to_do_what: &str) -> anyhow::Result<()> {
 /// What is in a folder, as far as that can be read.
 pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Fails unless this process knows others by the IDs that the probes give.
+pub fn require_host_pids() -> anyhow::Result<()> {
+    use std::os::unix::fs::MetadataExt;
+
+    /// The kernel fixes the inode number of the first one.
+    const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+    let is_hosts = std::fs::metadata("/proc/self/ns/pid")?.ino() == HOST_PID_NAMESPACE;
+    anyhow::ensure!(is_hosts, "it is not in the host's PID namespace");
+    Ok(())
 }

@@ -1,18 +1,15 @@
 //! PostgreSQL's processes, as `/proc` shows them.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use procfs::process::Process;
 use rustix::io::Errno;
 use rustix::process::{Signal, kill_process, test_kill_process};
 
 use super::cgroupfs::{self, Pid};
 
-/// The inode number of the host's PID namespace, which the kernel fixes.
-const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// As in `bpf/pg_title.h`.
 const NAMES: [&str; 2] = ["postgres", "postmaster"];
 
@@ -29,8 +26,7 @@ pub fn cluster_names(dir: &Path) -> Vec<String> {
 
 /// Fails unless this process could continue a stopped backend in a cgroup.
 pub fn check_resumable(dir: &Path) -> anyhow::Result<()> {
-    let namespace = fs::metadata("/proc/self/ns/pid").context("cannot read its PID namespace")?;
-    ensure!(namespace.ino() == HOST_PID_NAMESPACE, "it is not in the host's PID namespace");
+    super::require_host_pids()?;
     let Some(backend) = backends(dir).next() else { return Ok(()) };
     match test_kill_process(to_pid(backend.pid.cast_unsigned())?) {
         Err(Errno::SRCH) => Ok(()),

@@ -24,7 +24,7 @@ pub use self::splits::SplitBy;
 use self::splits::Splits;
 pub use self::tenants::{address_workflow, other_tenants, own_work, process_workflow};
 use crate::config::{Config, Pattern, Rule};
-use crate::host::{cgroupfs, systemd};
+use crate::host::{cgroupfs, systemd, threaded};
 use crate::managed_cgroups;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +67,7 @@ impl Namer {
     }
 
     pub fn name(&self, path: &Path) -> Name {
+        let path = threaded::server_of(path).unwrap_or(path);
         let (workflow, provisional) =
             match path.ancestors().find_map(|ancestor| self.given(ancestor)) {
                 Some(workflow) => (workflow, false),

@@ -80,7 +80,10 @@ mod tests {
     use super::*;
 
     fn end(connection: u64, is_server: bool, workflow: &str) -> (CallEnd, Workflow) {
-        (CallEnd { connection, is_server, owner: tenantry_probes::Owner::Cgroup(1) }, workflow.parse().unwrap())
+        (
+            CallEnd { connection, is_server, owner: tenantry_probes::Owner::Cgroup(1) },
+            workflow.parse().unwrap(),
+        )
     }
 
     #[test]

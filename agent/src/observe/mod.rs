@@ -157,7 +157,9 @@ impl Observer {
             let is_ours = end.is_server && self.tree.namer().is_control_plane(&cgroup.path);
             let workflow = match end.owner {
                 // A caller's backend is its role, so that a policy may hold the server's others.
-                Owner::Tenant(..) if end.is_server && !self.tenants.is_split_by_client(cgroup.id) => {
+                Owner::Tenant(..)
+                    if end.is_server && !self.tenants.is_split_by_client(cgroup.id) =>
+                {
                     self.tenants.served(end.owner, &self.tree)?
                 }
                 _ => cgroup.name.workflow.clone(),
@@ -274,7 +276,8 @@ impl Observer {
     fn sweep_requests(&mut self) {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
-        let mut record = response_recorder(&self.tree, &self.tenants, &metered, &mut self.responses);
+        let mut record =
+            response_recorder(&self.tree, &self.tenants, &metered, &mut self.responses);
         probe.responses.sweep(|owner, outcome| record(owner, outcome, 1));
     }
 

@@ -292,7 +292,9 @@ impl Throttles {
         let failure = coverage.failure(tree).or(inseparable).or(enforcement.failure.clone());
         Some(Enforcement {
             present: coverage.is_present(tree),
-            failure: failure.or_else(|| self.overuse.verdict(id, bypass.as_deref().or(self.tenants.bypass(id)))),
+            failure: failure.or_else(|| {
+                self.overuse.verdict(id, bypass.as_deref().or(self.tenants.bypass(id)))
+            }),
             ..enforcement.clone()
         })
     }

@@ -11,8 +11,9 @@ fn libbpf_loads_and_attaches_every_program() {
     let cgroup = std::fs::File::open(&scope.dir).unwrap();
     // They came with Linux 6.3.
     let types = libbpf_rs::btf::Btf::from_vmlinux().unwrap();
-    let has_socket_tracepoints =
-        types.type_by_name::<libbpf_rs::btf::types::Typedef>("btf_trace_sock_recv_length").is_some();
+    let has_socket_tracepoints = types
+        .type_by_name::<libbpf_rs::btf::types::Typedef>("btf_trace_sock_recv_length")
+        .is_some();
     let mut attached = 0;
     for Object { name, bytes } in Object::ALL {
         let mut open = ObjectBuilder::default().open_memory(bytes).unwrap();

@@ -25,7 +25,11 @@ impl Callers {
     }
 
     /// Says whether the rules have changed.
-    pub fn follow_rules(&mut self, namer: &Namer, kernel: &mut KernelCallers) -> Result<bool, Error> {
+    pub fn follow_rules(
+        &mut self,
+        namer: &Namer,
+        kernel: &mut KernelCallers,
+    ) -> Result<bool, Error> {
         let rule = |(network, prefix, workflow)| (network, prefix, number_of(workflow));
         let rules: Vec<_> = namer.address_rules().map(rule).collect();
         if rules == self.rules {

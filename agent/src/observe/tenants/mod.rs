@@ -14,8 +14,8 @@ use tenantry_probes::{Error, Identity, Owner, Split, Tenant, TenantId, TenantPro
 
 use self::callers::Callers;
 use self::eviction::Candidate;
-pub use self::names::TenantName;
 use self::names::Names;
+pub use self::names::TenantName;
 use super::probes::{Probes, in_one_line};
 use crate::naming::SplitBy;
 use crate::tree::{CgroupId, Tree};
@@ -230,7 +230,9 @@ impl Tenants {
                 counts.entry(known.tenant.server).and_modify(|count| *count += 1);
             }
         }
-        counts.into_iter().fold(outcome, |all, (server, count)| all.and(probe.set_count(server, count)))
+        counts
+            .into_iter()
+            .fold(outcome, |all, (server, count)| all.and(probe.set_count(server, count)))
     }
 
     fn log(&mut self, outcome: Result<(), Error>) {

@@ -76,7 +76,8 @@ impl Names {
         let read = || postgresql::cluster_names(&tree.dir(server));
         let names = self.cluster_names.entry(server.id).or_default();
         let strip = |names: &[String]| {
-            let rests = names.iter().filter_map(|name| title.strip_prefix(name)?.strip_prefix(": "));
+            let rests =
+                names.iter().filter_map(|name| title.strip_prefix(name)?.strip_prefix(": "));
             rests.min_by_key(|rest| rest.len())
         };
         if strip(names).is_none() {

@@ -40,7 +40,12 @@ pub struct Shaper {
 }
 
 impl Shaper {
-    pub fn new(flows: Flows, buckets: Arc<BucketReader>, queues: Arc<Queues>, held: Arc<HeldPackets>) -> Self {
+    pub fn new(
+        flows: Flows,
+        buckets: Arc<BucketReader>,
+        queues: Arc<Queues>,
+        held: Arc<HeldPackets>,
+    ) -> Self {
         flows.renew(kernel_now() + LEASE);
         Self { flows, buckets, queues, held, scheduler: Scheduler::default(), was_busy: false }
     }
@@ -78,7 +83,9 @@ impl Shaper {
             let Some(queued) = queue.receive(&mut buffer) else { break };
             self.was_busy = true;
             let headers = Headers::parse(queued.start, queued.length, namespace, queued.direction);
-            if headers.is_some_and(|it| self.held.hold(&self.flows.held, it.flow, &queue, queued.id)) {
+            if headers
+                .is_some_and(|it| self.held.hold(&self.flows.held, it.flow, &queue, queued.id))
+            {
                 continue;
             }
             match headers.and_then(|headers| Some((headers, self.owner(&(id, headers.flow))?))) {

@@ -23,12 +23,17 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn start(probe: &mut NetworkProbe, journal: &Journal, held: &Arc<HeldPackets>) -> anyhow::Result<Self> {
+    pub fn start(
+        probe: &mut NetworkProbe,
+        journal: &Journal,
+        held: &Arc<HeldPackets>,
+    ) -> anyhow::Result<Self> {
         let queues = Arc::new(Queues::new()?);
         let (flows, namespaces) = probe.take_queue_maps().context("they were started before")?;
         let buckets = probe.buckets.reader().clone();
         let shaper = Shaper::new(flows, buckets.clone(), queues.clone(), held.clone());
-        let provisioner = Provisioner::new(namespaces, buckets, queues.clone(), held.clone(), journal.clone());
+        let provisioner =
+            Provisioner::new(namespaces, buckets, queues.clone(), held.clone(), journal.clone());
 
         let mut started = Self { queues, threads: Vec::new() };
         started.threads.push(spawn("net-shaper", || shaper.run())?);
@@ -58,7 +63,10 @@ impl Threads {
     }
 }
 
-pub fn spawn(name: &'static str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn(
+    name: &'static str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     Builder::new().name(name.into()).spawn(move || {
         if let Err(error) = rustix::process::setpriority_process(None, NICENESS) {
             tracing::warn!("the thread {name} has normal priority (CAP_SYS_NICE): {error}");

@@ -87,7 +87,9 @@ impl HeldPackets {
 
     pub fn release(&self, flow: &FlowId) {
         let mut requests = self.requests.lock();
-        let Some(Request { tenant, flows, packets }) = requests.by_flow.remove(flow) else { return };
+        let Some(Request { tenant, flows, packets }) = requests.by_flow.remove(flow) else {
+            return;
+        };
         requests.packets -= packets.len();
         // First, or the reply might find the connection still held.
         flows.release(flow, tenant);

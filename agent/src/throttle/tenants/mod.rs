@@ -4,6 +4,7 @@
 //! metered one does. Each share is a token bucket in the probes, which debit it and hold the next
 //! request of a tenant in debt. `releaser` lets those requests go, when `waiters` says.
 
+mod freezer;
 mod held_packets;
 mod pausing;
 mod releaser;
@@ -21,6 +22,7 @@ use tenantry_probes::{
     TenantLimits, Unheld, kernel_now,
 };
 
+use self::freezer::Freezer;
 pub use self::held_packets::HeldPackets;
 use self::pausing::Pausing;
 use self::releaser::Releaser;
@@ -143,9 +145,13 @@ impl TenantThrottles {
     ) -> anyhow::Result<()> {
         let Ok(probe) = &mut observer.probes.tenants else { return Ok(()) };
         if self.releaser.is_none() && !self.limits.is_empty() {
-            self.releaser = Some(Releaser::start(probe, self.held.clone(), journal.clone())?);
+            let freezer = Freezer::start(observer.mounts.unified.clone(), journal.clone())?;
+            let held = self.held.clone();
+            self.releaser = Some(Releaser::start(probe, held, freezer, journal.clone())?);
         }
-        let (Some(releaser), kernel) = (&self.releaser, probe.limits.clone()) else { return Ok(()) };
+        let (Some(releaser), kernel) = (&self.releaser, probe.limits.clone()) else {
+            return Ok(());
+        };
         releaser.set_needed(!self.limits.is_empty())?;
 
         if let Some(daemon) = observer.daemons.lock().daemons.get(&SERVERS) {
@@ -266,7 +272,7 @@ impl Limit {
 
     /// Why it does not hold, if its debt is large and some requests have lately passed unheld.
     fn escape(&mut self, kernel: &TenantLimits, now: Instant) -> Option<String> {
-        let seen = self.tenants.iter().filter_map(|(id, _)| kernel.take_unheld(*id)).last();
+        let seen = self.tenants.iter().fold(None, |seen, (id, _)| kernel.take_unheld(*id).or(seen));
         self.unheld = seen.map(|why| (why, now)).or(self.unheld);
         let (why, _) = self.unheld.filter(|(_, at)| now < *at + REMEMBER_UNHELD_FOR)?;
         (kernel.due_at(self.bucket.as_ref()?.index) > kernel_now() + LARGE_DEBT).then_some(())?;

@@ -49,8 +49,10 @@ impl Pausing {
         let has_titles = tenants.all().filter(|(_, known)| {
             matches!(known.tenant.identity, Identity::Session(_) | Identity::Process(_))
         });
-        let new: HashSet<_> =
-            has_titles.map(|(_, known)| known.tenant.server).filter(|id| limited.contains(id)).collect();
+        let new: HashSet<_> = has_titles
+            .map(|(_, known)| known.tenant.server)
+            .filter(|id| limited.contains(id))
+            .collect();
         if new.is_empty() && !self.0.values().any(is_over) {
             return Ok(());
         }

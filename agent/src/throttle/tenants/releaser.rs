@@ -1,5 +1,5 @@
-//! The thread that lets held requests go on: it continues stopped backends, and accepts queued
-//! packets. The probes hold nothing unless it renews their lease.
+//! The thread that lets held requests go on: it continues stopped backends, thaws threads and
+//! accepts queued packets. The probes hold nothing unless it renews their lease.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use tenantry_probes::{
 };
 
 use super::HeldPackets;
+use super::freezer::Freezer;
 use super::waiters::{Need, Waiter, Waiters, need_of};
 use crate::host::cgroupfs::Pid;
 use crate::host::postgresql;
@@ -30,6 +31,7 @@ const SPARE_FOR: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, PartialEq)]
 enum Request {
     Backend(Pid),
+    Thread(Pid),
     Packets(FlowId),
 }
 
@@ -50,6 +52,7 @@ struct Worker {
     kernel: Arc<TenantLimits>,
     pauses: Pauses,
     held: Arc<HeldPackets>,
+    freezer: Freezer,
     journal: Journal,
     flags: Arc<Flags>,
     waiters: Waiters<(Request, TenantId)>,
@@ -61,11 +64,14 @@ impl Releaser {
     pub fn start(
         probe: &mut TenantProbe,
         held: Arc<HeldPackets>,
+        freezer: Freezer,
         journal: Journal,
     ) -> anyhow::Result<Self> {
         let (flags, waiters, spared) = Default::default();
-        let (kernel, pauses) = (probe.limits.clone(), probe.take_pauses().context("it ran before")?);
-        let worker = Worker { kernel, pauses, held: held.clone(), journal, flags, waiters, spared };
+        let (kernel, pauses) =
+            (probe.limits.clone(), probe.take_pauses().context("it ran before")?);
+        let worker =
+            Worker { kernel, pauses, held: held.clone(), freezer, journal, flags, waiters, spared };
         let flags = worker.flags.clone();
         let thread = spawn("tenant-limits", || worker.run()).context("cannot start a thread")?;
         Ok(Self { thread, flags, held })
@@ -115,7 +121,8 @@ impl Worker {
             if self.waiters.is_empty() && self.spared.is_empty() {
                 let timeout = Timespec::try_from(RENEW_EVERY).ok().filter(|_| is_needed);
                 let (pauses, held) = (&self.pauses, &*self.held);
-                let mut news = [PollFd::new(pauses, PollFlags::IN), PollFd::new(held, PollFlags::IN)];
+                let mut news =
+                    [PollFd::new(pauses, PollFlags::IN), PollFd::new(held, PollFlags::IN)];
                 poll(&mut news, timeout.as_ref()).ok();
             } else {
                 std::thread::sleep(STEP);
@@ -132,12 +139,17 @@ impl Worker {
             add(Request::Packets(flow), tenant, None);
         }
         let mut signalled = HashSet::new();
-        while let Some(Pause { kind, process, owner }) = self.pauses.next_event() {
+        while let Some(Pause { kind, thread, owner }) = self.pauses.next_event() {
             let tenant = if let Owner::Tenant(_, id) = owner { id } else { TenantId::OTHERS };
             match kind {
-                PauseKind::BeforeRequest => add(Request::Backend(process), tenant, None),
-                PauseKind::InRequest => add(Request::Backend(process), tenant, Some(owner)),
-                PauseKind::GotSignal => _ = signalled.insert(process),
+                PauseKind::BeforeRequest => add(Request::Backend(thread), tenant, None),
+                PauseKind::InRequest => add(Request::Backend(thread), tenant, Some(owner)),
+                PauseKind::GotSignal => _ = signalled.insert(thread),
+                PauseKind::LongQuery => {
+                    if self.kernel.is_in_force(now) && self.freezer.freeze(thread) {
+                        add(Request::Thread(thread), tenant, Some(owner));
+                    }
+                }
             }
         }
         if !signalled.is_empty() {
@@ -150,7 +162,8 @@ impl Worker {
 
     fn step(&mut self, last: Duration, now: Duration) {
         let stopped: HashSet<_> = self.waiters.in_request().chain(self.spared.drain()).collect();
-        let sleepers = if stopped.is_empty() { Vec::new() } else { self.kernel.sleepers().collect() };
+        let sleepers =
+            if stopped.is_empty() { Vec::new() } else { self.kernel.sleepers().collect() };
         let need = |owner| Some((owner, need_of(owner, &sleepers, last, now)?));
         let needs: HashMap<_, _> = stopped.into_iter().filter_map(need).collect();
         for (owner, _) in needs.iter().filter(|(_, need)| **need == Need::Finish) {
@@ -170,12 +183,15 @@ impl Worker {
 
     fn release(&self, requests: Vec<(Request, TenantId)>) {
         for (request, _) in requests {
-            match request {
-                Request::Packets(flow) => self.held.release(&flow),
-                Request::Backend(pid) => {
-                    postgresql::resume(pid).unwrap_or_else(|error| tracing::error!("{error:#}"));
+            let outcome = match request {
+                Request::Packets(flow) => {
+                    self.held.release(&flow);
+                    continue;
                 }
-            }
+                Request::Backend(pid) => postgresql::resume(pid),
+                Request::Thread(thread) => self.freezer.thaw(thread),
+            };
+            outcome.unwrap_or_else(|error| tracing::error!("{error:#}"));
         }
     }
 }

@@ -14,7 +14,7 @@ const MAX_HOLD: Duration = Duration::from_secs(30);
 const MAX_HOLD_IN_REQUEST: Duration = Duration::from_secs(2);
 /// Waits among the others mostly end sooner than this, and are no reason to let a request run.
 const LOCK_GRACE: Duration = Duration::from_millis(10);
-/// The same for a sleep that may be for an LWLock.
+/// The same for a sleep that may be for a latch, such as an LWLock.
 const SLEEP_GRACE: Duration = Duration::from_millis(2);
 
 pub struct Waiter<R> {
@@ -95,20 +95,27 @@ impl<R> Waiters<R> {
 /// What a sleeping backend may need of a request that was stopped halfway.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Need {
-    /// That it runs for a moment, which is enough to let go of an LWLock.
+    /// That it runs for a moment, which is enough to let go of a latch.
     Moment,
     /// That it runs until the wait is over.
     Finish,
 }
 
 /// What the `sleepers` need of the requests of `stopped`, since the step at `last`.
-pub fn need_of(stopped: Owner, sleepers: &[Sleeper], last: Duration, now: Duration) -> Option<Need> {
-    let others = sleepers.iter().filter(|it| it.owner.cgroup() == stopped.cgroup() && it.owner != stopped);
-    let need = |sleeper: &Sleeper| match sleeper.waits_for_lock {
-        true => (now >= sleeper.since + LOCK_GRACE).then_some(Need::Finish),
-        // Once, since it may as well sleep for its client or in pg_sleep().
-        false => (last..now).contains(&(sleeper.since + SLEEP_GRACE)).then_some(Need::Moment),
-    };
+pub fn need_of(
+    stopped: Owner,
+    sleepers: &[Sleeper],
+    last: Duration,
+    now: Duration,
+) -> Option<Need> {
+    let others =
+        sleepers.iter().filter(|it| it.owner.cgroup() == stopped.cgroup() && it.owner != stopped);
+    let need =
+        |sleeper: &Sleeper| match sleeper.may_wait_for_lock && now >= sleeper.since + LOCK_GRACE {
+            true => Some(Need::Finish),
+            // Once, since it may as well sleep for its client or in pg_sleep().
+            false => (last..now).contains(&(sleeper.since + SLEEP_GRACE)).then_some(Need::Moment),
+        };
     others.filter_map(need).max()
 }
 
@@ -133,8 +140,12 @@ mod tests {
     #[test]
     fn requests_go_in_order_and_in_batches_that_follow_the_debt() {
         let mut waiters = waiting(100);
-        let steps = [true, false, false, false, true, true, false].map(|debt| waiters.step(ms(1), |_| debt));
-        assert_eq!(steps, [vec![], vec![0], vec![1, 2], vec![3, 4, 5, 6], vec![], vec![], vec![7, 8]]);
+        let steps = [true, false, false, false, true, true, false]
+            .map(|debt| waiters.step(ms(1), |_| debt));
+        assert_eq!(
+            steps,
+            [vec![], vec![0], vec![1, 2], vec![3, 4, 5, 6], vec![], vec![], vec![7, 8]]
+        );
     }
 
     #[test]
@@ -150,12 +161,23 @@ mod tests {
     #[test]
     fn only_another_tenant_of_the_same_server_makes_a_stopped_request_run() {
         let stopped = Owner::Tenant(1, TenantId(2));
-        let need = |server, tenant, waits_for_lock, last, now| {
+        let need = |server, tenant, may_wait_for_lock, last, now| {
             let owner = Owner::Tenant(server, TenantId(tenant));
-            need_of(stopped, &[Sleeper { since: ms(100), owner, waits_for_lock }], ms(last), ms(now))
+            need_of(
+                stopped,
+                &[Sleeper { since: ms(100), owner, may_wait_for_lock }],
+                ms(last),
+                ms(now),
+            )
         };
         assert_eq!([need(1, 2, true, 0, 500), need(9, 3, true, 0, 500)], [None, None]);
-        assert_eq!([need(1, 3, true, 0, 105), need(1, 3, true, 498, 500)], [None, Some(Need::Finish)]);
-        assert_eq!([need(1, 3, false, 101, 103), need(1, 3, false, 103, 105)], [Some(Need::Moment), None]);
+        assert_eq!(
+            [need(1, 3, true, 103, 105), need(1, 3, true, 498, 500)],
+            [None, Some(Need::Finish)]
+        );
+        assert_eq!(
+            [need(1, 3, false, 101, 103), need(1, 3, false, 103, 105)],
+            [Some(Need::Moment), None]
+        );
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tenantry_service::json_file;
 
 use self::format1::{Format1, UnitDiskLimits};
-use crate::host::cgroupfs;
+use crate::host::{cgroupfs, threaded};
 use crate::overrides::cgroup::CgroupOverrides;
 use crate::overrides::files::Files;
 use crate::overrides::properties::Unit;
@@ -38,6 +38,10 @@ pub enum Record {
     },
     /// A network namespace was given a queue.
     NetworkQueue(super::NetworkQueue),
+    /// A threaded cgroup was made, to freeze a thread in.
+    ThreadedChild {
+        dir: OsString,
+    },
     /// The probes were allowed to stop a server's backends.
     StoppedBackends(super::StoppedBackends),
 }
@@ -58,7 +62,10 @@ impl Record {
     /// above it is back.
     pub fn stage(&self) -> u8 {
         match self {
-            Self::NetworkQueue(_) | Self::StoppedBackends(_) | Self::V1Child { .. } => 0,
+            Self::NetworkQueue(_)
+            | Self::StoppedBackends(_)
+            | Self::ThreadedChild { .. }
+            | Self::V1Child { .. } => 0,
             Self::Unit(..) | Self::UnitDiskLimits(_) => 1,
             Self::Cgroup(..) => 2,
             Self::Controller { .. } => 3,
@@ -85,6 +92,7 @@ impl Record {
             }
             Self::Controller { dir, name } => disable(dir.as_ref(), name),
             Self::NetworkQueue(queue) => queue.undo(),
+            Self::ThreadedChild { dir } => threaded::remove(dir.as_ref()),
             Self::StoppedBackends(backends) => backends.undo(),
         }
     }
