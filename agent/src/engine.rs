@@ -308,7 +308,7 @@ impl Engine {
 
     /// Passes on what has changed to the throttles, and reports on them.
     fn round(&mut self, now: Instant) -> anyhow::Result<()> {
-        if !self.throttles.cgroups.is_stuck() {
+        if !self.throttles.is_stuck() {
             self.heartbeat.send()?;
         }
         let replayer = self.heartbeat.replayed_by();

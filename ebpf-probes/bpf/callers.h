@@ -60,8 +60,18 @@ INLINE void find_sender(struct socket_tag *tag, u32 first_seq)
     }
 }
 
+// Anybody can call from many addresses. So once a server has many tenants, a new address gets an ID
+// by chance, with each request, and none gets one from the second half of the server's IDs.
+INLINE bool admits_address(u64 server)
+{
+    enum { FEW_TENANTS = 256, ODDS = 64 };
+    u64 *count = bpf_map_lookup_elem(&tenant_counts, &server);
+    return !count || *count < FEW_TENANTS ||
+           (*count < TENANTS_PER_SERVER / 2 && bpf_get_prandom_u32() % ODDS == 0);
+}
+
 // For a packet that comes in. Not static, like the others below: the verifier then checks it once.
-__attribute__((noinline)) u32 tenant_of_address(struct __sk_buff *skb, u64 server)
+__attribute__((noinline)) u32 tenant_of_address(struct __sk_buff *skb, u64 server, bool is_request)
 {
     struct address_key address = {.prefix_bits = 128, .words = {0, 0, __builtin_bswap32(0xffff)}};
     u8 version = 0;
@@ -78,12 +88,17 @@ __attribute__((noinline)) u32 tenant_of_address(struct __sk_buff *skb, u64 serve
     else
         // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.*): BPF has no checked variant
         __builtin_memcpy(key.detail, address.words, sizeof(key.detail));
-    return tenant_of(&key, NULL);
+    u32 *known = bpf_map_lookup_elem(&tenant_of_key, &key);
+    if (known)
+        return *known;
+    if (named || (is_request && admits_address(server)))
+        return tenant_of(&key, NULL);
+    return is_request ? OTHER_TENANTS : NO_TENANT;
 }
 
 // Tags a connection from a packet that comes in, and returns its tenant.
 INLINE u32 identify_caller(struct __sk_buff *skb, struct socket_tag *tag, u64 server,
-                           u64 connection)
+                           u64 connection, bool is_request)
 {
     if (!tag->caller)
         find_sender(tag, connection >> 32);
@@ -99,7 +114,7 @@ INLINE u32 identify_caller(struct __sk_buff *skb, struct socket_tag *tag, u64 se
     if (named && (!known || kind != TENANT_NAMED || known->key.detail[0] != *named))
         tag->tenant = tenant_known_as(server, TENANT_NAMED, *named);
     else if (!known)
-        tag->tenant = tenant_of_address(skb, server);
+        tag->tenant = tenant_of_address(skb, server, is_request);
     return tag->tenant;
 }
 
@@ -111,10 +126,10 @@ __attribute__((noinline)) u32 on_new_caller(struct __sk_buff *skb, const struct 
     if (!segment)
         return NO_TENANT;
     find_sender(&tag, segment->seq);
-    u32 tenant =
-        tag.caller ? tenant_of_local_caller(server, tag.caller) : tenant_of_address(skb, server);
+    u32 tenant = tag.caller ? tenant_of_local_caller(server, tag.caller)
+                            : tenant_of_address(skb, server, false);
     if ((segment->flags & TCP_SYN) && limited_tenant(tenant))
-        note_tenant_flow(skb, IN, tenant, true);
+        note_tenant_flow(skb, IN, (struct tenant_flow){tenant, FLOW_OPENING, segment->seq});
     return tenant;
 }
 
@@ -134,7 +149,8 @@ __attribute__((noinline)) int on_reply_to_caller(struct __sk_buff *skb,
     bool is_between = ends_between_transactions(skb, segment, tag);
     if (tag->is_tls)
         note_unheld(tag->tenant, UNHELD_TLS);
-    return note_tenant_flow(skb, OUT, tag->tenant, is_between);
+    u32 state = is_between ? FLOW_BETWEEN_REQUESTS : FLOW_IN_REQUEST;
+    return note_tenant_flow(skb, OUT, (struct tenant_flow){tag->tenant, state, end_of(segment)});
 }
 
 // The tenant that a packet of a socket in the cgroup `owner` is charged to.
@@ -145,16 +161,13 @@ __attribute__((noinline)) u32 tenant_of_packet(struct __sk_buff *skb, u64 owner,
     struct split_state *state = state_of_splits();
     if (!tcp || !state)
         return NO_TENANT;
-    if (!is_accepted(tcp)) {
-        if (direction == OUT && state->splits_clients)
-            note_sender(skb, tcp, owner);
-        return NO_TENANT;
-    }
-    struct segment segment = {};
-    if (!is_split_by_client(owner)) {
+    if (!is_accepted(tcp) && direction == OUT && state->splits_clients)
+        note_sender(skb, tcp, owner);
+    if (!is_accepted(tcp) || !is_split_by_client(owner)) {
         struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, socket, NULL, 0);
         return tag ? unless_void(tag->tenant) : NO_TENANT;
     }
+    struct segment segment = {};
     if (!parse_segment(skb, &segment))
         return NO_TENANT;
     if (socket->state == TCP_LISTEN)
@@ -166,7 +179,7 @@ __attribute__((noinline)) u32 tenant_of_packet(struct __sk_buff *skb, u64 owner,
     if (direction == IN) {
         if (segment.length && !tag->arrived_at)
             tag->arrived_at = bpf_ktime_get_ns();
-        return identify_caller(skb, tag, owner, number_of_connection(tcp));
+        return identify_caller(skb, tag, owner, number_of_connection(tcp), segment.length);
     }
     if (segment.length)
         on_reply_to_caller(skb, &segment, tag, segment.seq == first_sent_by(tcp));

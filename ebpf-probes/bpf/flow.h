@@ -9,6 +9,7 @@ enum { PROTOCOL_UDP = 17, IPV6_HEADER_BYTES = 40, TCP_FLAG_SYN = 2 };
 
 struct headers {
     struct flow_key key;
+    u32 seq, ack;
     bool is_syn;
     bool is_bare_ack; // or a FIN or a reset: TCP with no data, once the connection is open
 };
@@ -74,6 +75,8 @@ INLINE bool parse(struct __sk_buff *skb, u32 direction, struct headers *headers)
         return false;
     key->local_port = header.ports[direction == IN];
     key->remote_port = header.ports[direction == OUT];
+    headers->seq = __builtin_bswap32(header.words[1]);
+    headers->ack = __builtin_bswap32(header.words[2]);
     headers->is_syn = header.bytes[13] & TCP_FLAG_SYN;
     headers->is_bare_ack = !headers->is_syn && skb->len == ip_length + (header.bytes[12] >> 4) * 4;
     return true;

@@ -18,11 +18,12 @@ enum {
     TASK_INTERRUPTIBLE = 1,
     TASK_UNINTERRUPTIBLE = 2,
     TASK_STOPPED = 4,
+    TASK_TRACED = 8,
     TASK_NOLOAD = 0x400,
 };
 enum { JOBCTL_TRAP_FREEZE = 1 << 23 };
-enum { SIGCONT = 18, SIGSTOP = 19, SIGURG = 23 };
-enum { AF_UNIX = 1, TCP_SYN_SENT = 2, TCP_LISTEN = 10, SOCK_STREAM = 1 };
+enum { SIGINT = 2, SIGQUIT = 3, SIGUSR1 = 10, SIGTERM = 15, SIGSTOP = 19 };
+enum { AF_UNIX = 1, TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_LISTEN = 10, SOCK_STREAM = 1 };
 enum { SCHED_FIFO = 1, SCHED_RR = 2, SCHED_DEADLINE = 6 };
 enum { SIGNAL_GROUP_EXIT = 4, EXIT_SIGNAL_MASK = 0x7f, FS_REQUIRES_DEV = 1 };
 enum { REQ_OP_MASK = 0xff, REQ_OP_WRITE = 1 };
@@ -56,7 +57,7 @@ struct file {
 
 struct mm_struct {
     struct file *exe_file;
-    unsigned long arg_start, env_end;
+    unsigned long start_code, arg_start, env_end;
 };
 
 struct signal_struct {
@@ -306,6 +307,7 @@ struct sock_common {
     atomic64_t skc_cookie;
     possible_net_t skc_net;
     u16 skc_family;
+    u8 skc_state;
 };
 
 struct sock_cgroup_data {

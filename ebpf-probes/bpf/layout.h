@@ -226,7 +226,8 @@ struct tenant_key {
 struct tenant {
     u64 id;           // 0 while it is free
     u64 spared_until; // no process is paused in mid-request before then, since somebody waits
-    u64 may_pause;    // set once the agent has made sure that it can resume the server's processes
+    u64 may_pause;  // set once the agent has made sure that it can continue the server's processes
+    u64 holdoff_at; // where PostgreSQL has InterruptHoldoffCount, from the start of its code
     u64 unheld;
     u16 limits[LIMITS_PER_TENANT];
     struct tenant_key key;
@@ -257,10 +258,16 @@ struct tenant_limit {
     u64 device; // 0 is every device
     u64 used;
     u64 waits;
-    u64 padding;
+    u64 requests; // times that work could have been held
 };
 
-enum { PAUSED_BEFORE_REQUEST, PAUSED_IN_REQUEST, PAUSED_GOT_SIGNAL, PAUSE_THREAD };
+enum {
+    PAUSED_BEFORE_REQUEST,
+    PAUSED_IN_REQUEST,
+    PAUSED_IS_ENDING,
+    PAUSE_THREAD,
+    PAUSED_GOT_NOTICE
+};
 
 struct pause_event {
     u64 kind;
@@ -282,6 +289,7 @@ struct sleeper {
 struct tenant_flow {
     u32 tenant;
     u32 state;
+    u32 seq; // after the client's SYN or the server's last reply, whichever the state is from
 };
 
-enum { FLOW_IN_REQUEST, FLOW_BETWEEN_REQUESTS, FLOW_HELD };
+enum { FLOW_IN_REQUEST, FLOW_BETWEEN_REQUESTS, FLOW_HELD, FLOW_OPENING };

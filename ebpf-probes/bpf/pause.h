@@ -10,7 +10,7 @@ enum { PAUSE_RING_BYTES = 1 << 19 };
 
 // A request or a transaction is long after this time.
 #define LONG_REQUEST_NS 100000000ULL
-// Between two pauses a task gets at least this much CPU time, in which it lets go of any latch.
+// Between two pauses a task gets at least this much CPU time, and so makes progress.
 #define MIN_RUN_NS 200000ULL
 
 struct {
@@ -31,7 +31,7 @@ INLINE bool take_pause(struct task_struct *task, struct task_tag *tag)
 {
     u64 runtime = task->se.sum_exec_runtime;
     bool has_room = bpf_ringbuf_query(&pause_events, RINGBUF_UNREAD_BYTES) < PAUSE_RING_BYTES / 2;
-    if (!has_room || runtime < tag->pause_after || !is_in_debt(tag->tenant))
+    if (!has_room || runtime < tag->pause_after || !must_wait_for_limit(tag->tenant))
         return false;
     tag->pause_after = runtime + MIN_RUN_NS;
     return true;
@@ -50,7 +50,8 @@ INLINE bool is_in_long_request(struct task_struct *task, struct task_tag *tag)
     if (!tag->began_at)
         tag->began_at = now;
     return now > tag->began_at + LONG_REQUEST_NS && now > tenant->spared_until &&
-           !(task->__state & (TASK_INTERRUPTIBLE | TASK_STOPPED)) && !(task->flags & PF_EXITING);
+           !(task->__state & (TASK_INTERRUPTIBLE | TASK_STOPPED | TASK_TRACED)) &&
+           !(task->flags & PF_EXITING);
 }
 
 // Lists a task that leaves its CPU, if it `sleeps` in a request, or takes it off the list.

@@ -3,6 +3,8 @@
 // A backend is one connection's own process, and its title tells whether it is in a transaction. So
 // it is stopped as it reads a request outside one, when it holds no lock. That also works on Unix
 // sockets, and for a client that sends before the backend waits, where no socket option would.
+//
+// A long request is stopped where it is, but never while it has an LWLock.
 #pragma once
 #include "pause.h"
 
@@ -57,21 +59,35 @@ INLINE void on_backend_read(struct task_struct *task, struct task_tag *tag, u32 
     u32 state = backend_state(tag->state_offset);
     if (state == BACKEND_UNKNOWN)
         note_unheld(tag->tenant, UNHELD_NO_TITLE);
-    if (state != BACKEND_IDLE)
+    // BEGIN is as short as that, and takes no lock. So the read after it stands in.
+    bool follows_begin = tag->is_hold_put_off && state == BACKEND_IDLE_IN_TRANSACTION;
+    tag->is_hold_put_off = state == BACKEND_IDLE && may_be_last;
+    if (state != BACKEND_IDLE && !follows_begin)
         return;
     tag->began_at = 0;
     // A stopped backend would keep one of a pooler's connections from its other clients.
     if (!tag->is_direct)
         note_unheld(tag->tenant, UNHELD_HOP);
-    else if (!may_be_last)
+    else if (!tag->is_hold_put_off)
         stop_backend(task, tag, PAUSED_BEFORE_REQUEST);
+}
+
+// PostgreSQL holds off interrupts for as long as it has any LWLock, and while it commits.
+INLINE bool may_have_lwlock(struct task_struct *task, const struct task_tag *tag)
+{
+    struct tenant *tenant = tenant_at(tag->tenant);
+    u32 count = 0;
+    return !tenant || !tenant->holdoff_at ||
+           bpf_probe_read_user(&count, sizeof(count),
+                               (void *)(task->mm->start_code + tenant->holdoff_at)) ||
+           count;
 }
 
 // The scheduler has reported on the current task.
 INLINE void on_backend_ran(struct task_struct *task, struct task_tag *tag)
 {
     bool is_worker = !tag->state_offset;
-    if (is_in_long_request(task, tag) &&
+    if (is_in_long_request(task, tag) && !may_have_lwlock(task, tag) &&
         (is_worker || backend_state(tag->state_offset) == BACKEND_ACTIVE))
         stop_backend(task, tag, PAUSED_IN_REQUEST);
 }
@@ -79,7 +95,7 @@ INLINE void on_backend_ran(struct task_struct *task, struct task_tag *tag)
 // The current task leaves its CPU.
 INLINE void on_backend_switch(struct task_struct *task, struct task_tag *tag)
 {
-    if (tag->is_pausing && (task->__state & TASK_STOPPED)) {
+    if (tag->is_pausing && (task->__state & (TASK_STOPPED | TASK_TRACED))) {
         tag->is_pausing = false;
         // The time that it is held does not make its request a long one.
         if (tag->pause_kind == PAUSED_BEFORE_REQUEST)

@@ -20,6 +20,7 @@ enum { MAX_TITLE_BYTES = 512, TITLE_PREFIX_BYTES = 10, MAX_LEADERS = 16384 };
 #define TITLE_WRITE_NS 100000ULL
 // A tenant that found the table full tries again after this much.
 #define TITLE_RETRY_NS 10000000ULL
+#define RENEW_LEADER_NS 1000000000ULL
 
 // Set by the loader, so that nobody can choose a name with another's hash.
 const volatile u64 title_seed = 0;
@@ -63,6 +64,16 @@ INLINE void note_leader(struct task_struct *task, u64 server, u32 tenant)
 {
     struct leader_key key = {server, own_id(task)};
     bpf_map_update_elem(&leaders, &key, &tenant, UPDATE_ANY);
+}
+
+// The table has no other way to learn which backends are still there.
+INLINE void renew_leader(struct task_struct *task, struct task_tag *tag)
+{
+    u64 now = bpf_ktime_get_ns();
+    if (tag->state_offset && now > tag->leader_noted_at + RENEW_LEADER_NS) {
+        tag->leader_noted_at = now;
+        note_leader(task, tag->server, tag->tenant);
+    }
 }
 
 INLINE struct title_scan *title_scan(void)
@@ -127,8 +138,9 @@ __attribute__((noinline)) int scan_title(void)
     struct title_scan *scan = title_scan();
     u64 start = memory->arg_start;
     long size = scan ? bpf_probe_read_user_str(scan->text, MAX_TITLE_BYTES, (void *)start) : 0;
-    if (size <= TITLE_PREFIX_BYTES || size >= MAX_TITLE_BYTES || start + size >= memory->env_end ||
-        *(u64 *)scan->text != word_of("postgres") || scan->text[8] != ':')
+    if (size <= TITLE_PREFIX_BYTES || size >= MAX_TITLE_BYTES ||
+        start + size + 1 >= memory->env_end || *(u64 *)scan->text != word_of("postgres") ||
+        scan->text[8] != ':')
         return false;
     // The state of a title that has none is read here.
     scan->text[size] = 0;
@@ -166,6 +178,11 @@ __attribute__((noinline)) int identify(u64 server)
     struct task_tag *tag = tag_of(task, server, 0);
     struct title_scan *scan = title_scan();
     u32 split = split_of(server);
+    if (tag && split == SPLIT_OFF) {
+        tag->is_identified = true;
+        tag->is_session = false;
+        tag->tenant = NO_TENANT;
+    }
     if (!tag || !scan || split == SPLIT_OFF || !scan_title())
         return 0;
     u64 runtime = task->se.sum_exec_runtime;

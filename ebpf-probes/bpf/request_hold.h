@@ -4,6 +4,7 @@
 // its socket. The queue vanishes with the agent, and TCP sends again what was in it.
 #pragma once
 #include "limit.h"
+#include "segment.h"
 #include "tenant_limit.h"
 
 enum { MAX_TENANT_FLOWS = 32768 };
@@ -12,8 +13,7 @@ enum { MAX_TENANT_FLOWS = 32768 };
 MAP(tenant_flows, MAP_LRU_HASH, struct flow_key, struct tenant_flow, MAX_TENANT_FLOWS, 0);
 
 // At the socket, for a packet that opens a connection or carries a reply.
-INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
-                            bool is_between_requests)
+INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, struct tenant_flow flow)
 {
     struct headers headers = {};
     struct bpf_sock *socket = socket_of(skb);
@@ -24,12 +24,10 @@ INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, u32 tenant,
     need_queue(headers.key.namespace, net, bpf_ktime_get_coarse_ns());
 
     struct tenant_flow *known = bpf_map_lookup_elem(&tenant_flows, &headers.key);
-    struct tenant_flow flow = {tenant,
-                               is_between_requests ? FLOW_BETWEEN_REQUESTS : FLOW_IN_REQUEST};
-    if (!known)
-        bpf_map_update_elem(&tenant_flows, &headers.key, &flow, UPDATE_ANY);
-    else if (known->state != FLOW_HELD)
+    if (known)
         *known = flow;
+    else
+        bpf_map_update_elem(&tenant_flows, &headers.key, &flow, UPDATE_ANY);
     return 0;
 }
 
@@ -50,7 +48,14 @@ INLINE bool must_hold_request(struct __sk_buff *skb)
         bpf_map_delete_elem(&tenant_flows, &headers.key);
         return false;
     }
-    if (flow->state == FLOW_BETWEEN_REQUESTS)
-        flow->state = is_in_debt(flow->tenant) ? FLOW_HELD : FLOW_IN_REQUEST;
-    return flow->state == FLOW_HELD && now < lease_end(QUEUE_LEASE);
+    // A reply that came while the tenant had no limit was not looked at, and may have begun a
+    // transaction.
+    bool is_current = flow->state == FLOW_OPENING ? headers.seq == flow->seq
+                                                  : !seq_before(flow->seq, headers.ack);
+    bool is_held = flow->state != FLOW_IN_REQUEST && now < lease_end(QUEUE_LEASE) && is_current &&
+                   (flow->state == FLOW_HELD || must_wait_for_limit(flow->tenant));
+    if (is_held && flow->state == FLOW_OPENING)
+        flow->seq = headers.ack;
+    flow->state = is_held ? FLOW_HELD : FLOW_IN_REQUEST;
+    return is_held;
 }

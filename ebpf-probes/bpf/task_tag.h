@@ -23,6 +23,9 @@ struct task_tag {
     u64 pause_after; // the CPU time before which it is not paused again
     u64 title_hash;  // of the title that was last read, and when
     u64 title_read_at;
+    u64 leader_noted_at;
+    u64 unanswered; // the socket that it has last read a request from
+    u32 written_to; // and how much had been written to that by then
     u32 tenant;
     u32 last_tenant;   // the same, but kept while it sleeps
     u32 last_read;     // whose request it has read and has yet to pass on
@@ -31,10 +34,10 @@ struct task_tag {
     u16 state_offset;  // of the state in a PostgreSQL backend's title
     u8 pause_kind;
     bool was_read_empty; // the read that `last_read` is from
+    bool is_hold_put_off;
     bool is_pausing;
     bool is_postgresql;
     bool is_mysql;
-    bool is_in_request; // it has read one, and has written nothing since
     bool is_identified; // by its title
     bool is_session;    // a backend or a parallel worker, and not one of the server's own processes
     bool is_sleeper;    // it is in the table of sleepers

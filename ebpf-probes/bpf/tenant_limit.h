@@ -49,24 +49,30 @@ INLINE void debit(u64 owner, u32 point, u32 device, u64 amount)
         debit_limits(tenant_in(owner), point, device, amount);
 }
 
-// Whether the tenant's work has to wait.
-__attribute__((noinline)) int is_in_debt(u32 id)
+__attribute__((noinline)) int is_in_debt(u32 index, u64 now)
+{
+    struct tenant_limit *limit = limit_at(index);
+    if (!limit)
+        return false;
+    ATOMIC_ADD(limit->requests, 1);
+    if (limit->full_at <= now + limit->burst_ns)
+        return false;
+    ATOMIC_ADD(limit->waits, 1);
+    return true;
+}
+
+// Whether the tenant's work has to wait, at a place where it can.
+__attribute__((noinline)) int must_wait_for_limit(u32 id)
 {
     struct tenant *tenant = limited_tenant(id);
     struct split_state *state = state_of_splits();
     u64 now = tenant ? bpf_ktime_get_ns() : 0;
     if (!tenant || !state || now > state->lease_end)
         return false;
-    for (int at = 0; at < LIMITS_PER_TENANT; at++) {
-        struct tenant_limit *limit = limit_at(tenant->limits[at]);
-        if (!limit)
-            break;
-        if (limit->full_at > now + limit->burst_ns) {
-            ATOMIC_ADD(limit->waits, 1);
-            return true;
-        }
-    }
-    return false;
+    int in_debt = 0;
+    for (int at = 0; at < LIMITS_PER_TENANT && tenant->limits[at] != NO_LIMIT; at++)
+        in_debt |= is_in_debt(tenant->limits[at], now);
+    return in_debt;
 }
 
 INLINE void note_unheld(u32 id, u64 why)

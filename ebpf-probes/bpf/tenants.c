@@ -54,7 +54,7 @@ __attribute__((noinline)) int work_for(struct task_tag *tag, u32 tenant, u32 acc
 
     tag->tenant = tenant;
     tag->has_written = access == WRITE_ANY;
-    tag->is_in_request = access == READ_REQUEST;
+    tag->unanswered = 0;
     if (tag->is_mysql && !tag->has_written)
         tag->began_at = 0;
     if (access == READ_REPLY)
@@ -136,6 +136,7 @@ INLINE int on_read(struct task_struct *task, struct task_tag *tag, bool by_clien
             if (bytes || tag->is_direct) {
                 connection->carried = tag->is_direct ? NO_TENANT : tenant;
                 work_for(tag, tenant, access, bytes ? connection->arrived_at : 0);
+                note_query(tag, socket, bytes, tcp->write_seq);
             }
             connection->arrived_at = 0;
         } else {
@@ -145,11 +146,18 @@ INLINE int on_read(struct task_struct *task, struct task_tag *tag, bool by_clien
         u32 tenant = tenant_of_unix_client(tag, peer_of(socket));
         if (bytes || tag->is_direct)
             work_for(tag, tenant, access, 0);
+        note_query(tag, socket, bytes, 0);
+    } else if (tcp && tag->is_session && !by_client) {
+        struct socket_tag *connection = tag_of_socket(socket);
+        if (connection)
+            connection->tenant = tag->tenant;
     } else if (by_client && bytes && !tag->is_postgresql && (tcp || is_unix)) {
         work_for(tag, link_answered(bpf_get_cookie_of_sock(socket)), READ_REPLY, 0);
     }
-    if (tag->is_postgresql && bytes)
+    if (tag->is_postgresql && bytes) {
+        renew_leader(task, tag);
         on_backend_read(task, tag, bytes);
+    }
     return 0;
 }
 
@@ -234,8 +242,10 @@ int unix_data_read(const u64 *args)
     struct task_tag *tag = tag_of_server(task, &by_client);
     if (tag && by_client)
         work_for(tag, tenant_of_unix_client(tag, address_of(sender)), READ_REQUEST, 0);
-    if (tag && tag->is_postgresql)
+    if (tag && tag->is_postgresql) {
+        renew_leader(task, tag);
         on_backend_read(task, tag, message->len);
+    }
     return 0;
 }
 
@@ -245,10 +255,11 @@ int backend_signalled(const u64 *args)
 {
     struct task_struct *task = (struct task_struct *)args[2];
     int signal = (int)args[0];
-    if (signal == SIGSTOP || signal == SIGCONT || signal == SIGURG || !is_postgresql(task))
+    bool is_ending = signal == SIGINT || signal == SIGTERM || signal == SIGQUIT;
+    if ((!is_ending && signal != SIGUSR1) || !is_postgresql(task))
         return 0;
     struct task_tag *tag = bpf_task_storage_get(&task_tags, task, NULL, 0);
     if (tag && (task->__state & TASK_STOPPED))
-        announce_pause(task, tag, PAUSED_GOT_SIGNAL);
+        announce_pause(task, tag, is_ending ? PAUSED_IS_ENDING : PAUSED_GOT_NOTICE);
     return 0;
 }

@@ -31,13 +31,16 @@ INLINE u32 encoded_length(u8 first)
 __attribute__((noinline)) int mysql_status(struct __sk_buff *skb, const struct segment *segment,
                                            u32 at)
 {
-    enum { CLASSIC_EOF = 5, LEAST_OK = 7 };
+    enum { CLASSIC_EOF = 5, LEAST_OK = 7, PREPARE_OK = 12 };
     struct prefix packet;
     if (!segment || at >= segment->length)
         return -1;
     peek(skb, segment, at, &packet);
     u32 length = *(const u32 *)packet.bytes & 0xffffff, kind = packet.bytes[MYSQL_HEADER];
     if (at + MYSQL_HEADER + length != segment->length || (kind != MYSQL_OK && kind != MYSQL_EOF))
+        return -1;
+    // The reply to COM_STMT_PREPARE starts like an OK, and has no status.
+    if (kind == MYSQL_OK && length == PREPARE_OK)
         return -1;
     // The warnings come first in an EOF packet. In an OK, the affected rows and the last ID do.
     at += MYSQL_HEADER + 1;

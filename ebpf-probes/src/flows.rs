@@ -122,7 +122,7 @@ impl HeldFlows {
     pub fn release(&self, flow: &FlowId, TenantId(tenant): TenantId) {
         const IF_PRESENT: u64 = 2;
         // This fails only if the connection has been forgotten.
-        let admitted = TenantFlow { tenant, state: FLOW_IN_REQUEST };
+        let admitted = TenantFlow { tenant, state: FLOW_IN_REQUEST, seq: 0 };
         self.0.lock().insert(flow.key, admitted, IF_PRESENT).ok();
     }
 }

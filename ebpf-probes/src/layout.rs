@@ -135,7 +135,8 @@ mirror! {
     const POINT_NET_OUT: u64 = 4;
     const POINT_NET_IN: u64 = 5;
     const PAUSED_IN_REQUEST: u64 = 1;
-    const PAUSED_GOT_SIGNAL: u64 = 2;
+    const PAUSED_IS_ENDING: u64 = 2;
+    const PAUSED_GOT_NOTICE: u64 = 4;
     const PAUSE_THREAD: u64 = 3;
     const SLEEPERS: usize = 4096;
     const FLOW_IN_REQUEST: u32 = 0;
@@ -226,6 +227,7 @@ mirror! {
         id: u64,
         spared_until: u64,
         may_pause: u64,
+        holdoff_at: u64,
         unheld: u64,
         limits: [u16; LIMITS_PER_TENANT],
         key: TenantKey,
@@ -247,7 +249,7 @@ mirror! {
         device: u64,
         used: u64,
         waits: u64,
-        padding: u64,
+        requests: u64,
     }
 
     struct PauseEvent as "pause_event" {
@@ -266,6 +268,7 @@ mirror! {
     struct TenantFlow as "tenant_flow" {
         tenant: u32,
         state: u32,
+        seq: u32,
     }
 
     struct InFlightIo as "in_flight_io" {

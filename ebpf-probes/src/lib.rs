@@ -48,7 +48,7 @@ pub use response::{Outcome, Responses};
 pub use table::Owner;
 pub use tasks::{Task, TaskKind, TaskProbe};
 pub use tenant_limits::{
-    LimitIndex, LimitPoint, LimitTotals, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, Sleeper,
+    LimitIndex, LimitPoint, LimitTotals, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, Pausing, Sleeper,
     TenantLimits, Unheld,
 };
 pub use tenants::{

@@ -6,7 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use aya::maps::{MapData, RingBuf};
 
 use crate::Owner;
-use crate::layout::{PAUSE_THREAD, PAUSED_GOT_SIGNAL, PAUSED_IN_REQUEST, PauseEvent};
+use crate::layout::{
+    PAUSE_THREAD, PAUSED_GOT_NOTICE, PAUSED_IN_REQUEST, PAUSED_IS_ENDING, PauseEvent,
+};
 
 /// What has happened to a backend or a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +17,10 @@ pub enum PauseKind {
     BeforeRequest,
     /// It has stopped in the middle of a long request.
     InRequest,
-    /// It was sent a signal while it was stopped.
-    GotSignal,
+    /// While it was stopped, it was told to end or to cancel its query.
+    IsEnding,
+    /// While it was stopped, another process has sent it a notice, and may wait for it.
+    GotNotice,
     /// The thread is in a long query, and still runs.
     LongQuery,
 }
@@ -41,7 +45,8 @@ impl Pauses {
         let PauseEvent { kind, thread, owner } = bytemuck::pod_read_unaligned(&self.0.next()?);
         let kind = match kind {
             PAUSED_IN_REQUEST => PauseKind::InRequest,
-            PAUSED_GOT_SIGNAL => PauseKind::GotSignal,
+            PAUSED_IS_ENDING => PauseKind::IsEnding,
+            PAUSED_GOT_NOTICE => PauseKind::GotNotice,
             PAUSE_THREAD => PauseKind::LongQuery,
             _ => PauseKind::BeforeRequest,
         };

@@ -44,6 +44,16 @@ pub struct LimitTotals {
     pub used: u64,
     /// How often work was held for it.
     pub waits: u64,
+    /// How often work could have been.
+    pub requests: u64,
+}
+
+/// Permission to stop a tenant's PostgreSQL backends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pausing {
+    /// Where the program has `InterruptHoldoffCount`, from the start of its code. Without it no
+    /// backend is stopped in mid-request.
+    pub holdoff_count: Option<u64>,
 }
 
 /// Why a request could not be held.
@@ -125,9 +135,18 @@ impl TenantLimits {
 
     /// A limit's counters.
     pub fn totals(&self, limit: LimitIndex) -> LimitTotals {
-        let [used, waits] = [offset_of!(TenantLimit, used), offset_of!(TenantLimit, waits)]
-            .map(|offset| self.of_limit(limit, offset).load(Relaxed));
-        LimitTotals { used, waits }
+        let word = |offset| self.of_limit(limit, offset).load(Relaxed);
+        LimitTotals {
+            used: word(offset_of!(TenantLimit, used)),
+            waits: word(offset_of!(TenantLimit, waits)),
+            requests: word(offset_of!(TenantLimit, requests)),
+        }
+    }
+
+    /// How long a limit takes to allow so much, at its present rate.
+    pub fn time_for(&self, limit: LimitIndex, amount: f64) -> Duration {
+        let cost = self.of_limit(limit, offset_of!(TenantLimit, cost)).load(Relaxed);
+        Duration::from_nanos((amount * cost as f64 / f64::from(1u32 << COST_SHIFT)) as u64)
     }
 
     /// When a limit is out of debt, by [`kernel_now`].
@@ -139,7 +158,7 @@ impl TenantLimits {
     }
 
     /// Puts a tenant under the first [`MAX_LIMITS_ON_TENANT`] of these limits, and no others.
-    pub fn assign(&self, tenant: TenantId, limits: &[LimitIndex], may_pause: bool) {
+    pub fn assign(&self, tenant: TenantId, limits: &[LimitIndex], pausing: Option<Pausing>) {
         if self.of_tenant(tenant, offset_of!(layout::Tenant, id)).load(Acquire)
             != u64::from(tenant.0)
         {
@@ -152,8 +171,15 @@ impl TenantLimits {
             self.of_tenant(tenant, offset_of!(layout::Tenant, limits) + 8 * at)
                 .store(word, Relaxed);
         }
-        self.of_tenant(tenant, offset_of!(layout::Tenant, may_pause))
-            .store(may_pause.into(), Relaxed);
+        let store = |offset, word| self.of_tenant(tenant, offset).store(word, Relaxed);
+        let holdoff_count = pausing.and_then(|it| it.holdoff_count);
+        store(offset_of!(layout::Tenant, holdoff_at), holdoff_count.unwrap_or(0));
+        store(offset_of!(layout::Tenant, may_pause), pausing.is_some().into());
+    }
+
+    /// The cgroup of the server that has found a tenant.
+    pub fn server_of(&self, tenant: TenantId) -> u64 {
+        self.of_tenant(tenant, offset_of!(layout::Tenant, key.server)).load(Relaxed)
     }
 
     /// The limits on a tenant. One that was taken back has none.

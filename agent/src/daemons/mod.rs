@@ -48,14 +48,27 @@ pub struct Daemon {
     pub mechanism: &'static str,
     /// Why it does not hold all the work that a limit covers.
     pub failures: BTreeMap<LimitId, String>,
+    /// What may escape a limit there.
+    pub caveats: BTreeMap<LimitId, String>,
 }
 
 impl Daemon {
     /// One that has yet to report, and to be sent its desired state.
     pub fn new(name: Label, cgroup: CgroupId, own: Workflow) -> Self {
         let desired = watch::Sender::default();
-        let (status, sent_at, reports, failures) = Default::default();
-        Self { name, cgroup, own, status, desired, sent_at, reports, mechanism: "meter", failures }
+        let (status, sent_at, reports, failures, caveats) = Default::default();
+        Self {
+            name,
+            cgroup,
+            own,
+            status,
+            desired,
+            sent_at,
+            reports,
+            mechanism: "meter",
+            failures,
+            caveats,
+        }
     }
 }
 

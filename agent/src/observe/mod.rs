@@ -152,16 +152,17 @@ impl Observer {
     fn take_call_ends(&mut self) -> Vec<(CallEnd, Workflow)> {
         let metered = self.metered_cgroups();
         let ends = self.probes.network.iter_mut().flat_map(|probe| probe.take_call_ends());
+        let with_sessions = self.tenants.with_sessions();
         let named = |end: CallEnd| {
             let cgroup = self.tree.get(end.owner.cgroup().filter(|id| !metered.contains(id))?)?;
             let is_ours = end.is_server && self.tree.namer().is_control_plane(&cgroup.path);
             let workflow = match end.owner {
                 // A caller's backend is its role, so that a policy may hold the server's others.
-                Owner::Tenant(..)
-                    if end.is_server && !self.tenants.is_split_by_client(cgroup.id) =>
-                {
+                Owner::Tenant(..) if !self.tenants.is_split_by_client(cgroup.id) => {
                     self.tenants.served(end.owner, &self.tree)?
                 }
+                // It has had no request since it logged in.
+                _ if end.is_server && with_sessions.contains(&cgroup.id) => return None,
                 _ => cgroup.name.workflow.clone(),
             };
             (!is_ours).then_some((end, workflow))
@@ -249,6 +250,7 @@ impl Observer {
             // A throttle on such a server's cgroup would hold back all whom it works for.
             let is_shared = matches!(used.owner,
                 Owner::Cgroup(id) if metered.contains(&id) || by_client.is_some());
+            let is_inseparable = self.tenants.is_inseparable(used.owner);
             let (series, is_live) = match used.owner {
                 Owner::Tenant(..) => (&mut self.claimed, false),
                 _ => (&mut self.series, !is_gone(used.owner, &self.tree, &self.blkio_owners)),
@@ -256,6 +258,7 @@ impl Observer {
             let total = series.add(workflow, device, is_live, &used.usage, elapsed_ms);
             total.cpus.insert_all(&used.cpus);
             total.is_protected = is_protected || is_shared;
+            total.is_inseparable = is_inseparable;
         }
         queueing.record(&mut self.responses);
         if let Ok(probe) = &mut self.probes.network {

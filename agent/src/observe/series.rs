@@ -20,6 +20,7 @@ pub struct Total {
     /// The CPUs that it has been allowed since the last report.
     pub cpus: CpuSet,
     pub is_protected: bool,
+    pub is_inseparable: bool,
 }
 
 #[derive(Default)]
@@ -69,6 +70,7 @@ impl Series {
                 usage: total.usage.to_words(),
                 cpus: std::mem::take(&mut total.cpus).words().to_vec(),
                 is_protected: total.is_protected,
+                is_inseparable: total.is_inseparable,
             };
         self.totals.iter_mut().map(describe).collect()
     }

@@ -149,7 +149,7 @@ impl Meters {
             present: present > 0,
             demand: demands.iter().flatten().copied().sum::<Demand>().rate(),
             failure,
-            caveat: None,
+            caveat: serving().find_map(|daemon| daemon.caveats.get(&share.limit)).cloned(),
             mechanism: (present > 0).then(|| Vec::from_iter(mechanisms).join(", ")),
             burst: present as f64 * burst(present.max(1)),
             unit: serving()
@@ -255,6 +255,7 @@ fn combine(cgroups: Enforcement, daemons: Enforcement) -> Enforcement {
         (false, true) => Enforcement { failure, ..daemons },
         (true, true) => Enforcement {
             demand: cgroups.demand + daemons.demand,
+            caveat: cgroups.caveat.or(daemons.caveat),
             failure,
             mechanism: [cgroups.mechanism, daemons.mechanism]
                 .into_iter()

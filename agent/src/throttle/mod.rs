@@ -127,6 +127,11 @@ impl Throttles {
         !self.on_network.is_empty() || (has_parties && !self.shares.is_empty())
     }
 
+    /// Whether a thread that has to undo or release something does not get on.
+    pub fn is_stuck(&self) -> bool {
+        self.cgroups.is_stuck() || self.tenants.is_stuck()
+    }
+
     /// Acts on what has changed. Returns each limit's status, unless that is as before.
     pub fn round(
         &mut self,

@@ -43,6 +43,8 @@ pub struct Delta {
     pub cpus: HashMap<Workflow, CpuSet>,
     /// Those that the agent would not throttle.
     pub protected: HashSet<Workflow>,
+    /// Those that only a limit on their parent holds.
+    pub inseparable: HashSet<Workflow>,
 }
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ impl Cursors {
                 let cpus = CpuSet::from_words(&series.cpus);
                 delta.cpus.extend((!cpus.is_any()).then(|| (workflow.clone(), cpus)));
                 delta.protected.extend(series.is_protected.then(|| workflow.clone()));
+                delta.inseparable.extend(series.is_inseparable.then(|| workflow.clone()));
                 rows.add(&RowKey { workflow, host: host.clone(), device }, &added);
             }
         }

@@ -87,8 +87,11 @@ impl HostSample {
             latencies.contains_key(workflow) && !on_loopback.contains(workflow.as_str())
         });
         let resource = |(name, users): (Label, Users)| {
-            let flag =
-                |one: User| User { is_protected: delta.protected.contains(&one.workflow), ..one };
+            let flag = |one: User| User {
+                is_protected: delta.protected.contains(&one.workflow),
+                is_inseparable: delta.inseparable.contains(&one.workflow),
+                ..one
+            };
             let mut users: Vec<_> = users.into_values().map(flag).collect();
             users.sort_unstable_by(|a, b| a.workflow.cmp(&b.workflow));
             let unwatched = report.unwatched.as_ref().map(|all| unwatched_at(&name, all, length));

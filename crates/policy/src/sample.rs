@@ -98,6 +98,8 @@ pub struct User {
     pub flows: Flows,
     /// Whether it must not be throttled.
     pub is_protected: bool,
+    /// Whether it can be throttled only together with its parent, as a server's own work.
+    pub is_inseparable: bool,
 }
 
 impl Sample {
@@ -293,7 +295,9 @@ impl Resource {
             if members.iter().any(|(_, user)| user.cpus.is_any()) {
                 group.cpus = CpuSet::any();
             }
-            User { is_protected: protected_load > group.load / 2.0, ..group }
+            let is_alone =
+                members.iter().any(|(name, it)| it.is_inseparable && it.workflow == *name);
+            User { is_protected: is_alone || protected_load > group.load / 2.0, ..group }
         };
         let mut users = Vec::with_capacity(named.len());
         users.extend(named.chunk_by(|a, b| a.0 == b.0).map(merge));
@@ -328,6 +332,7 @@ impl User {
             behind: Vec::new(),
             flows: Flows::new(),
             is_protected: false,
+            is_inseparable: false,
         }
     }
 
@@ -403,6 +408,14 @@ pub mod examples {
 #[cfg(test)]
 mod tests {
     use super::examples::sample;
+
+    #[test]
+    fn a_servers_own_work_can_be_throttled_with_its_server_but_not_alone() {
+        let mut cpu = sample(0.0, &[("pg/server:autovacuum", 1.0, 0.0)]).resources.remove(0);
+        cpu.users[0].is_inseparable = true;
+        let is_protected = |depth| cpu.grouped(|it| it.truncated(depth)).users[0].is_protected;
+        assert_eq!([1, 2].map(is_protected), [false, true]);
+    }
 
     #[test]
     fn a_lone_thread_blames_only_those_who_share_its_cpus() {

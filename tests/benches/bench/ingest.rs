@@ -123,7 +123,7 @@ fn usage_report(host: u64, second: u64) -> UsageReport {
         let usage =
             Usage::from_iter(counts.map(|(counter, count)| (counter, count * second))).to_words();
         let workflow = format!("team-{}", (host * 7 + place) % WORKFLOWS);
-        Series { id, workflow, device, usage, cpus: vec![0xff], is_protected: false }
+        Series { id, workflow, device, usage, cpus: vec![0xff], ..Series::default() }
     };
     UsageReport {
         epoch: host + 1,

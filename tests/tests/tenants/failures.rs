@@ -8,7 +8,7 @@ use tenantry_tests::*;
 
 use crate::checks::have_all_advanced;
 
-const LIMIT: f64 = 0.03;
+const LIMIT: f64 = 0.02;
 
 /// Sends the agent each signal while it holds a tenant of each server, and brings it back.
 fn fail_open(kinds: &[Kind], signals: impl IntoIterator<Item = Signal>) {

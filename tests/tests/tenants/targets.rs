@@ -32,8 +32,8 @@ fn assert_protected(cluster: &Cluster, shop: &Clients, analytics: &[Clients], pa
     let queries = queries() - before;
     println!("with no policy, {:.4?}; against {target:.4} s, {:.4?}", free.p99s, throttled.p99s);
     println!("analytics has ended {queries} queries");
-    assert!(throttled.met(target) > 0.8 && queries > 0);
     let decisions = cluster.decisions();
+    assert!(throttled.met(target) > 0.8 && queries > 0, "{}", cluster.tenantry("decisions").ok());
     let throttles: Vec<_> = decisions.iter().filter(|one| one["action"] == "throttle").collect();
     let is_right = throttles.iter().all(|one| one["workflow"] == "pg/analytics");
     assert!(is_right && !throttles.is_empty(), "{decisions:?}");

@@ -11,8 +11,10 @@ use tenantry_probes::{MAX_TENANTS, MAX_TENANTS_PER_SERVER, TenantId};
 use crate::tree::CgroupId;
 
 const MAX_IDLE: Duration = Duration::from_secs(600);
-/// In a table that is three quarters full, or once its server or its caller is gone.
-const MAX_IDLE_IF_CROWDED: Duration = Duration::from_millis(900);
+/// In a server or a host that has many. That also bounds how fast new names can come.
+const MAX_IDLE_IF_CROWDED: Duration = Duration::from_secs(60);
+/// Once its server or its caller is gone.
+const MAX_IDLE_IF_ORPHAN: Duration = Duration::from_millis(900);
 
 pub struct Candidate {
     pub id: TenantId,
@@ -27,12 +29,14 @@ pub fn choose(mut candidates: Vec<Candidate>) -> HashSet<TenantId> {
     let mut counts: HashMap<CgroupId, usize> = HashMap::new();
     candidates.iter().for_each(|one| *counts.entry(one.server).or_default() += 1);
     let mut total = candidates.len();
-    candidates.retain(|one| one.idle >= MAX_IDLE_IF_CROWDED);
+    candidates.retain(|one| {
+        one.idle >= if one.is_orphan { MAX_IDLE_IF_ORPHAN } else { MAX_IDLE_IF_CROWDED }
+    });
     candidates.sort_unstable_by_key(|one| (Reverse(counts[&one.server]), Reverse(one.idle)));
 
     let goes = |one: &Candidate| {
         let count = counts.entry(one.server).or_default();
-        let is_crowded = *count > MAX_TENANTS_PER_SERVER * 3 / 4 || total > MAX_TENANTS * 3 / 4;
+        let is_crowded = *count > MAX_TENANTS_PER_SERVER * 3 / 8 || total > MAX_TENANTS * 3 / 4;
         let goes = one.idle >= MAX_IDLE || one.is_orphan || (is_crowded && !one.is_limited);
         (*count, total) = (*count - usize::from(goes), total - usize::from(goes));
         goes
@@ -51,10 +55,10 @@ mod tests {
 
     #[test]
     fn a_flood_makes_room_at_its_own_cost() {
-        let flood = (10..MAX_TENANTS_PER_SERVER + 8).map(|id| idle_for(id, 1, 2));
-        let held = Candidate { is_limited: true, ..idle_for(2, 1, 20) };
+        let flood = (10..MAX_TENANTS_PER_SERVER + 8).map(|id| idle_for(id, 1, 60));
+        let held = Candidate { is_limited: true, ..idle_for(2, 1, 90) };
         let evicted = choose(flood.chain([idle_for(1, 1, 0), held, idle_for(3, 2, 300)]).collect());
-        assert_eq!(evicted.len(), MAX_TENANTS_PER_SERVER / 4);
+        assert_eq!(evicted.len(), MAX_TENANTS_PER_SERVER * 5 / 8);
         assert!(evicted.iter().all(|id| id.0 >= 10));
     }
 

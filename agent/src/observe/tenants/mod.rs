@@ -36,7 +36,6 @@ pub struct Tenants {
     taken_back: HashMap<TenantId, (TenantName, Instant)>,
     /// As the probes have them.
     splits: HashMap<CgroupId, Split>,
-    names: Names,
     pub callers: Callers,
     /// The tree's version and renames that those are for.
     followed: Option<(u64, u64)>,
@@ -56,6 +55,13 @@ impl Tenants {
 
     pub fn is_empty(&self) -> bool {
         self.known.is_empty()
+    }
+
+    /// The servers that have sessions by role or by database.
+    pub fn with_sessions(&self) -> HashSet<CgroupId> {
+        let sessions =
+            self.known.values().filter(|it| matches!(it.tenant.identity, Identity::Session(_)));
+        sessions.map(|known| known.tenant.server).collect()
     }
 
     pub fn is_split_by_client(&self, cgroup: CgroupId) -> bool {
@@ -85,6 +91,11 @@ impl Tenants {
 
     pub fn note_use(&mut self, id: TenantId, now: Instant) {
         self.known.entry(id).and_modify(|known| known.used_at = now);
+    }
+
+    /// As in [`TenantName`].
+    pub fn is_inseparable(&self, owner: Owner) -> bool {
+        matches!(owner, Owner::Tenant(_, id) if self.known.get(&id).is_none_or(|it| it.name.is_inseparable))
     }
 
     pub fn is_gone(&self, owner: Owner) -> bool {
@@ -144,8 +155,9 @@ impl Tenants {
                 };
                 self.take_back(probe, by_rule, now)?;
             }
+            let mut names = Names::default();
             for Known { tenant, name, .. } in self.known.values_mut() {
-                *name = self.names.of(tenant, tree, &self.callers).unwrap_or_else(|| name.clone());
+                *name = names.of(tenant, tree, &self.callers).unwrap_or_else(|| name.clone());
             }
             self.version += 1;
         }
@@ -158,11 +170,11 @@ impl Tenants {
     }
 
     fn learn(&mut self, probe: &TenantProbe, tree: &Tree, now: Instant) {
-        self.names.expire(now);
+        let mut names = Names::default();
         for id in probe.ids() {
             if !self.known.contains_key(&id) {
                 let tenant = probe.describe(id);
-                let name = self.names.of(&tenant, tree, &self.callers).unwrap_or_default();
+                let name = names.of(&tenant, tree, &self.callers).unwrap_or_default();
                 self.known.insert(id, Known { tenant, name, used_at: now });
                 self.version += 1;
             }

@@ -1,7 +1,6 @@
 //! From what the probes know a tenant by to its workflow.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use tenantry_model::Workflow;
 use tenantry_probes::{Identity, Tenant};
@@ -11,83 +10,83 @@ use crate::host::postgresql;
 use crate::naming::{address_workflow, other_tenants, own_work, process_workflow};
 use crate::tree::{Cgroup, CgroupId, Tree};
 
-/// Reading a server's cluster name takes a file for each of its processes.
-const KEEP_CLUSTER_NAMES_FOR: Duration = Duration::from_secs(10);
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct TenantName {
     pub workflow: Workflow,
-    /// Whether no limit may hold it: it is protected, or is not one tenant's work.
     pub is_protected: bool,
+    /// Whether it is not one tenant's work, so that only a limit on all of its server holds it.
+    pub is_inseparable: bool,
+    /// What it would be if the first word of its title were its role, where that is not certain.
+    pub may_be: Option<Workflow>,
 }
 
 impl Default for TenantName {
     fn default() -> Self {
-        Self { workflow: Workflow::other(), is_protected: true }
+        Self { is_protected: true, ..Self::inseparable(Workflow::other()) }
     }
 }
 
+impl TenantName {
+    fn inseparable(workflow: Workflow) -> Self {
+        Self { workflow, is_protected: false, is_inseparable: true, may_be: None }
+    }
+}
+
+/// Names the tenants of one look at the table. It reads each server's titles once at most.
 #[derive(Default)]
 pub struct Names {
-    cluster_names: HashMap<CgroupId, Vec<String>>,
-    read_at: Option<Instant>,
+    title_prefixes: HashMap<CgroupId, Vec<String>>,
 }
 
 impl Names {
-    pub fn expire(&mut self, now: Instant) {
-        if self.read_at.is_none_or(|at| now >= at + KEEP_CLUSTER_NAMES_FOR) {
-            *self = Self { read_at: Some(now), ..Self::default() };
-        }
-    }
-
     /// None if its server or its name is not known.
     pub fn of(&mut self, tenant: &Tenant, tree: &Tree, callers: &Callers) -> Option<TenantName> {
         let (cgroup, namer) = (tree.get(tenant.server)?, tree.namer());
         let server = &cgroup.name.workflow;
-        let (workflow, is_protected) = match &tenant.identity {
+        let (mut is_protected, mut may_be) = (false, None);
+        let workflow = match &tenant.identity {
             Identity::Session(title) => {
-                (namer.session_workflow(server, self.without_cluster(title, cgroup, tree)), false)
+                let session = self.without_cluster(title, cgroup, tree);
+                let words: Vec<_> = session.split(' ').collect();
+                if let [role, .., _, database] = words[..] {
+                    may_be = Some(namer.session_workflow(server, &format!("{role} {database}")));
+                }
+                namer.session_workflow(server, session)
             }
-            Identity::Process(word) => (process_workflow(server, word), true),
+            Identity::Process(word) => process_workflow(server, word),
             Identity::Cgroup(caller) => match tree.get(*caller) {
-                Some(caller) => (caller.name.workflow.clone(), caller.name.protected),
+                Some(caller) => {
+                    is_protected = caller.name.protected;
+                    caller.name.workflow.clone()
+                }
                 // It is outside the scope, and a Unix socket has no address.
-                None => (own_work(server, "local-caller"), true),
+                None => return Some(TenantName::inseparable(own_work(server, "local-caller"))),
             },
-            Identity::Unlinked(hop) => {
-                (own_work(&tree.get(*hop)?.name.workflow, "unknown-caller"), true)
-            }
-            Identity::Address(address) => (address_workflow(server, *address), false),
-            Identity::Named(number) => (callers.workflow(*number)?.clone(), false),
+            Identity::Unlinked(hop) => own_work(&tree.get(*hop)?.name.workflow, "unknown-caller"),
+            Identity::Address(address) => address_workflow(server, *address),
+            Identity::Named(number) => callers.workflow(*number)?.clone(),
         };
-        let is_protected = is_protected
-            || namer.protects(&workflow)
-            || workflow == *server
-            || workflow == own_work(server, "walsender")
-            || (cgroup.name.protected && server.covers(&workflow));
-        Some(TenantName { workflow, is_protected })
+        is_protected |=
+            namer.protects(&workflow) || (cgroup.name.protected && server.covers(&workflow));
+        let is_inseparable =
+            matches!(tenant.identity, Identity::Process(_) | Identity::Unlinked(_))
+                || workflow == own_work(server, "walsender");
+        Some(TenantName { workflow, is_protected, is_inseparable, may_be })
     }
 
-    /// A role's name may have a colon too, so only the server's own processes can tell.
+    /// A role's name may have a colon too, so only the server's own processes can tell. If none of
+    /// them is to be seen, a cluster's name is by far the likelier.
     fn without_cluster<'a>(&mut self, title: &'a str, server: &Cgroup, tree: &Tree) -> &'a str {
-        if !title.contains(": ") {
-            return title;
-        }
-        let read = || postgresql::cluster_names(&tree.dir(server));
-        let names = self.cluster_names.entry(server.id).or_default();
-        let strip = |names: &[String]| {
-            let rests =
-                names.iter().filter_map(|name| title.strip_prefix(name)?.strip_prefix(": "));
-            rests.min_by_key(|rest| rest.len())
-        };
-        if strip(names).is_none() {
-            *names = read();
-        }
-        strip(names).unwrap_or(title)
+        let Some((_, after_colon)) = title.split_once(": ") else { return title };
+        let read = || postgresql::title_prefixes(&tree.dir(server));
+        let prefixes = self.title_prefixes.entry(server.id).or_insert_with(read);
+        let rests = prefixes.iter().filter_map(|prefix| title.strip_prefix(prefix));
+        rests.min_by_key(|rest| rest.len()).unwrap_or(after_colon)
     }
 }
 
 /// The tenants of a server that came while the table was full.
 pub fn of_others(server: &Cgroup) -> TenantName {
-    TenantName { workflow: other_tenants(&server.name.workflow), is_protected: true }
+    let workflow = other_tenants(&server.name.workflow);
+    TenantName { is_protected: server.name.protected, ..TenantName::inseparable(workflow) }
 }

@@ -4,13 +4,16 @@
 //! metered one does. Each share is a token bucket in the probes, which debit it and hold the next
 //! request of a tenant in debt. `releaser` lets those requests go, when `waiters` says.
 
+mod coverage;
 mod freezer;
 mod held_packets;
+mod inversion;
 mod pausing;
+mod prices;
 mod releaser;
 mod waiters;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,13 +21,13 @@ use tenantry_meter_link::messages::{self, Status};
 use tenantry_model::{AnyPoint, LimitId, Point, Workflow};
 use tenantry_policy::Demand;
 use tenantry_probes::{
-    Identity, LimitIndex, LimitPoint, MAX_LIMITS_ON_TENANT, MAX_TENANT_LIMITS, TenantId,
-    TenantLimits, Unheld, kernel_now,
+    LimitIndex, LimitPoint, MAX_TENANT_LIMITS, Pausing, TenantId, TenantLimits, Unheld, kernel_now,
 };
 
+use self::coverage::Coverage;
 use self::freezer::Freezer;
 pub use self::held_packets::HeldPackets;
-use self::pausing::Pausing;
+use self::pausing::PausableServers;
 use self::releaser::Releaser;
 use super::Share;
 use super::demand_estimator::{DemandEstimator, Reading};
@@ -45,10 +48,7 @@ const REMEMBER_UNHELD_FOR: Duration = Duration::from_secs(5);
 /// A limit that covers some tenant.
 #[derive(Default)]
 struct Limit {
-    /// Each with the cgroup of its server.
-    tenants: Vec<(TenantId, CgroupId)>,
-    /// Why it does not hold some that it covers.
-    refusal: Option<String>,
+    coverage: Coverage,
     bucket: Option<Bucket>,
     unheld: Option<(Unheld, Instant)>,
 }
@@ -67,9 +67,9 @@ pub struct TenantThrottles {
     /// The version of the tenants that those are for.
     version: u64,
     has_tenants: bool,
-    assigned: HashMap<TenantId, (Vec<LimitIndex>, bool)>,
+    assigned: HashMap<TenantId, (Vec<LimitIndex>, Option<Pausing>)>,
     last_index: u16,
-    pausing: Pausing,
+    pausing: PausableServers,
     /// Started with the first limit.
     releaser: Option<Releaser>,
 }
@@ -84,6 +84,11 @@ impl TenantThrottles {
     /// Whether any server is split, so that a limit may come to cover a new tenant.
     pub fn has_any(&self) -> bool {
         self.has_tenants
+    }
+
+    /// Whether held requests have not been looked at for long.
+    pub fn is_stuck(&self) -> bool {
+        !self.limits.is_empty() && self.releaser.as_ref().is_some_and(Releaser::is_stuck)
     }
 
     /// The likely cause, if a limit's workflow stays above it.
@@ -107,7 +112,12 @@ impl TenantThrottles {
         if std::mem::replace(&mut self.version, observer.tenants.version()) != self.version
             || are_shares_new
         {
-            self.cover(shares, observer);
+            let mut earlier = std::mem::take(&mut self.limits);
+            let limit = |(id, coverage)| {
+                (id, Limit { coverage, ..earlier.remove(&id).unwrap_or_default() })
+            };
+            let coverages = coverage::of_shares(shares, &observer.tenants, &observer.tree);
+            self.limits = coverages.into_iter().map(limit).collect();
         }
         let daemons = &mut observer.daemons.lock().daemons;
         if self.limits.is_empty() {
@@ -121,16 +131,20 @@ impl TenantThrottles {
         let no_queues = network.why_no_queues().or(observer.probes.network.as_ref().err().cloned());
         let mut status = Status { serial: u64::MAX, ..Status::default() };
         status.points.insert("servers.request".into(), false);
-        daemon.failures.clear();
+        (daemon.failures, daemon.caveats) = Default::default();
         for (id, limit) in &mut self.limits {
             status.demands.insert(*id, limit.demand(&probe.limits, now).rate());
             let needs_queue = |(_, server): &_| observer.tenants.is_split_by_client(*server);
-            let no_queue = no_queues.as_ref().filter(|_| limit.tenants.iter().any(needs_queue));
-            let failure = (limit.refusal.clone())
+            let no_queue =
+                no_queues.as_ref().filter(|_| limit.coverage.tenants.iter().any(needs_queue));
+            let failure = (limit.coverage.refusal.clone())
                 .or(no_queue.map(|why| format!("requests cannot be queued: {why}")))
-                .or_else(|| limit.tenants.iter().find_map(|(_, it)| self.pausing.failure(*it)))
+                .or_else(|| {
+                    limit.coverage.tenants.iter().find_map(|(_, it)| self.pausing.failure(*it))
+                })
                 .or_else(|| limit.escape(&probe.limits, now));
             daemon.failures.extend(failure.map(|why| (*id, why)));
+            daemon.caveats.extend(limit.coverage.caveat.clone().map(|caveat| (*id, caveat)));
         }
         daemon.status = Some((status, now));
     }
@@ -158,8 +172,8 @@ impl TenantThrottles {
             daemon.desired.borrow().shares.iter().for_each(|share| self.set_share(share, &kernel));
         }
         let mut wanted: HashMap<_, (Vec<_>, CgroupId)> = HashMap::new();
-        for Limit { tenants, bucket, .. } in self.limits.values() {
-            for (tenant, server) in tenants {
+        for Limit { coverage, bucket, .. } in self.limits.values() {
+            for (tenant, server) in &coverage.tenants {
                 let (indexes, _) = wanted.entry(*tenant).or_insert((Vec::new(), *server));
                 indexes.extend(bucket.as_ref().map(|bucket| bucket.index));
             }
@@ -173,14 +187,14 @@ impl TenantThrottles {
         self.pausing.follow(servers().collect(), observer, journal, now)?;
 
         let earlier = std::mem::take(&mut self.assigned);
-        let assignment = |(id, (indexes, server))| (id, (indexes, self.pausing.is_allowed(server)));
+        let assignment = |(id, (indexes, server))| (id, (indexes, self.pausing.permission(server)));
         self.assigned = wanted.into_iter().map(assignment).collect();
         for id in earlier.keys().filter(|id| !self.assigned.contains_key(id)) {
-            kernel.assign(*id, &[], false);
+            kernel.assign(*id, &[], None);
         }
-        for (id, new @ (indexes, may_pause)) in &self.assigned {
+        for (id, new @ (indexes, pausing)) in &self.assigned {
             if earlier.get(id) != Some(new) {
-                kernel.assign(*id, indexes, *may_pause);
+                kernel.assign(*id, indexes, *pausing);
             }
         }
         Ok(())
@@ -189,43 +203,6 @@ impl TenantThrottles {
     /// Lets all that is held go.
     pub fn stop(&mut self) {
         self.releaser.take().into_iter().for_each(Releaser::stop);
-    }
-
-    /// Finds the tenants that each share covers.
-    fn cover(&mut self, shares: &[Share<AnyPoint>], Observer { tenants, tree, .. }: &Observer) {
-        let mut by_workflow: HashMap<&str, Vec<&Share<AnyPoint>>> = HashMap::new();
-        for share in shares.iter().filter(|share| share.point.kernel().is_some()) {
-            by_workflow.entry(share.workflow.as_str()).or_default().push(share);
-        }
-        let mut earlier = std::mem::take(&mut self.limits);
-        for (id, known) in tenants.all().filter(|_| !by_workflow.is_empty()) {
-            let Some(server) = tree.get(known.tenant.server) else { continue };
-            let workflow = &known.name.workflow;
-            // The throttle on a server's own cgroup holds all that the server does, and that on a
-            // hop holds what it passes on.
-            let is_outside = |share: &&&Share<_>| {
-                let is_hops = matches!(known.tenant.identity, Identity::Unlinked(_));
-                !share.workflow.covers(&server.name.workflow)
-                    && (!is_hops || share.workflow == *workflow)
-            };
-            let covering = workflow.lineage().filter_map(|name| by_workflow.get(name)).flatten();
-            for (count, share) in covering.filter(is_outside).enumerate() {
-                let limit = self.limits.entry(share.limit).or_insert_with(|| {
-                    let kept = earlier.remove(&share.limit).unwrap_or_default();
-                    Limit { tenants: Vec::new(), refusal: None, ..kept }
-                });
-                if known.name.is_protected {
-                    limit.refusal = Some(format!(
-                        "{workflow} is protected or is its server's own work, and is never held"
-                    ));
-                } else if count >= MAX_LIMITS_ON_TENANT {
-                    limit.refusal =
-                        Some(format!("{MAX_LIMITS_ON_TENANT} other limits cover {workflow}"));
-                } else {
-                    limit.tenants.push((id, server.id));
-                }
-            }
-        }
     }
 
     fn set_share(&mut self, share: &messages::Share, kernel: &TenantLimits) {
@@ -240,7 +217,8 @@ impl TenantThrottles {
             limit.bucket = Some(Bucket { index, scale, share: (0.0, 0.0), estimator });
         }
         let Some(bucket) = &mut limit.bucket else {
-            limit.refusal = Some(format!("this host has {MAX_TENANT_LIMITS} limits on tenants"));
+            limit.coverage.refusal =
+                Some(format!("this host has {MAX_TENANT_LIMITS} limits on tenants"));
             return;
         };
         if std::mem::replace(&mut bucket.share, (share.rate, share.burst)) != bucket.share {
@@ -252,7 +230,7 @@ impl TenantThrottles {
     /// An index is used again only after all others, so no tenant still has it.
     fn free_index(&mut self) -> Option<LimitIndex> {
         let buckets = self.limits.values().filter_map(|limit| limit.bucket.as_ref());
-        let taken: std::collections::HashSet<_> = buckets.map(|bucket| bucket.index.0).collect();
+        let taken: HashSet<_> = buckets.map(|bucket| bucket.index.0).collect();
         let mut all = (self.last_index + 1..=MAX_TENANT_LIMITS).chain(1..=self.last_index);
         self.last_index = all.find(|index| !taken.contains(index))?;
         Some(LimitIndex(self.last_index))
@@ -262,7 +240,7 @@ impl TenantThrottles {
 impl Limit {
     fn demand(&mut self, kernel: &TenantLimits, now: Instant) -> Demand {
         let Some(Bucket { index, scale, share: (rate, _), estimator }) = &mut self.bucket else {
-            return if self.tenants.is_empty() { Demand::IDLE } else { Demand::UNBOUNDED };
+            return if self.coverage.tenants.is_empty() { Demand::IDLE } else { Demand::UNBOUNDED };
         };
         let totals = kernel.totals(*index);
         estimator.record(Reading { used: totals.used as f64 / *scale, waits: totals.waits }, now);
@@ -272,7 +250,11 @@ impl Limit {
 
     /// Why it does not hold, if its debt is large and some requests have lately passed unheld.
     fn escape(&mut self, kernel: &TenantLimits, now: Instant) -> Option<String> {
-        let seen = self.tenants.iter().fold(None, |seen, (id, _)| kernel.take_unheld(*id).or(seen));
+        let seen = self
+            .coverage
+            .tenants
+            .iter()
+            .fold(None, |seen, (id, _)| kernel.take_unheld(*id).or(seen));
         self.unheld = seen.map(|why| (why, now)).or(self.unheld);
         let (why, _) = self.unheld.filter(|(_, at)| now < *at + REMEMBER_UNHELD_FOR)?;
         (kernel.due_at(self.bucket.as_ref()?.index) > kernel_now() + LARGE_DEBT).then_some(())?;

@@ -2,10 +2,12 @@
 //! the agent can continue them.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use tenantry_probes::Identity;
+use tenantry_probes::{Identity, Pausing};
 
+use crate::host::cgroupfs::Pid;
 use crate::host::postgresql;
 use crate::observe::Observer;
 use crate::tree::CgroupId;
@@ -17,15 +19,19 @@ const KEEP_RECORD_FOR: Duration = Duration::from_secs(1);
 struct Server {
     /// Its record, or why nothing may be stopped.
     entry: Result<Entry, String>,
+    holdoff_count: Option<u64>,
+    /// The process that that was read from. Another version may come after it.
+    postmaster: Option<Pid>,
     needed_at: Instant,
 }
 
 #[derive(Default)]
-pub struct Pausing(HashMap<CgroupId, Server>);
+pub struct PausableServers(HashMap<CgroupId, Server>);
 
-impl Pausing {
-    pub fn is_allowed(&self, server: CgroupId) -> bool {
-        self.0.get(&server).is_some_and(|server| server.entry.is_ok())
+impl PausableServers {
+    pub fn permission(&self, server: CgroupId) -> Option<Pausing> {
+        let server = self.0.get(&server)?;
+        server.entry.is_ok().then_some(Pausing { holdoff_count: server.holdoff_count })
     }
 
     pub fn failure(&self, server: CgroupId) -> Option<String> {
@@ -43,6 +49,7 @@ impl Pausing {
         for (id, server) in &mut self.0 {
             if limited.remove(id) {
                 server.needed_at = now;
+                tree.get(*id).inspect(|cgroup| server.follow_program(&tree.dir(cgroup)));
             }
         }
         let is_over = |server: &Server| now > server.needed_at + KEEP_RECORD_FOR;
@@ -58,15 +65,29 @@ impl Pausing {
         }
         let Some(lock) = journal.try_lock()? else { return Ok(()) };
         let ended = self.0.extract_if(|_, server| is_over(server));
-        ended.filter_map(|(_, server)| server.entry.ok()).for_each(|entry| lock.remove(entry));
+        ended.filter_map(|(_, server)| server.entry.ok()).for_each(|entry| {
+            lock.undo(entry).unwrap_or_else(|error| tracing::warn!("{error:#}"));
+        });
         for cgroup in new.into_iter().filter_map(|id| tree.get(id)) {
             let dir = tree.dir(cgroup);
             let record = Record::StoppedBackends(StoppedBackends::in_cgroup(&dir));
             let entry = postgresql::check_resumable(&dir)
                 .and_then(|()| lock.record(None, &record))
                 .map_err(|error| format!("the agent cannot hold PostgreSQL's backends: {error:#}"));
-            self.0.insert(cgroup.id, Server { entry, needed_at: now });
+            let mut server =
+                Server { entry, holdoff_count: None, postmaster: None, needed_at: now };
+            server.follow_program(&dir);
+            self.0.insert(cgroup.id, server);
         }
         Ok(())
+    }
+}
+
+impl Server {
+    fn follow_program(&mut self, dir: &Path) {
+        if !self.postmaster.is_some_and(|pid| Path::new(&format!("/proc/{pid}")).exists()) {
+            self.postmaster = postgresql::oldest_process(dir);
+            self.holdoff_count = self.postmaster.and_then(postgresql::holdoff_count);
+        }
     }
 }

@@ -3,28 +3,35 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tenantry_probes::{
-    FlowId, Owner, Pause, PauseKind, Pauses, TenantId, TenantLimits, TenantProbe, kernel_now,
+    FlowId, Owner, Pause, PauseKind, Pauses, Sleeper, TenantId, TenantLimits, TenantProbe,
+    kernel_now,
 };
 
 use super::HeldPackets;
 use super::freezer::Freezer;
-use super::waiters::{Need, Waiter, Waiters, need_of};
+use super::inversion::{Need, Sleep, is_awaited, need_of};
+use super::prices::Prices;
+use super::waiters::{MAX_HOLD, SHORT_HOLD, STEP, Waiter, Waiters};
 use crate::host::cgroupfs::Pid;
 use crate::host::postgresql;
 use crate::throttle::network::threads::spawn;
+use crate::tree::CgroupId;
 use crate::undo::Journal;
 
 const LEASE: Duration = Duration::from_secs(2);
 const RENEW_EVERY: Duration = Duration::from_millis(100);
-const STEP: Duration = Duration::from_millis(2);
+/// How often all that wait are looked at, unless one was stopped halfway.
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// The guardian acts some seconds later still.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
 /// How long a request that somebody waits for may run before it is looked at again.
 const SPARE_FOR: Duration = Duration::from_millis(10);
 
@@ -39,6 +46,8 @@ enum Request {
 struct Flags {
     is_needed: AtomicBool,
     is_stopping: AtomicBool,
+    /// In seconds of the kernel's clock.
+    alive_at: AtomicU64,
 }
 
 /// The engine's end.
@@ -55,9 +64,15 @@ struct Worker {
     freezer: Freezer,
     journal: Journal,
     flags: Arc<Flags>,
-    waiters: Waiters<(Request, TenantId)>,
-    /// Those whose requests run on because somebody waits.
-    spared: HashSet<Owner>,
+    waiters: Waiters<Request>,
+    prices: Prices,
+    /// When each backend or thread that was stopped halfway has last gone on.
+    resumed_at: HashMap<Pid, Duration>,
+    /// The tenants whose requests run on because somebody waits, with their servers.
+    spared: HashSet<(CgroupId, TenantId)>,
+    /// Until when some request counts as stopped halfway.
+    halfway_until: Duration,
+    reviewed_at: Duration,
 }
 
 impl Releaser {
@@ -67,11 +82,24 @@ impl Releaser {
         freezer: Freezer,
         journal: Journal,
     ) -> anyhow::Result<Self> {
-        let (flags, waiters, spared) = Default::default();
+        let (flags, waiters, prices, resumed_at, spared, halfway_until, reviewed_at) =
+            Default::default();
         let (kernel, pauses) =
             (probe.limits.clone(), probe.take_pauses().context("it ran before")?);
-        let worker =
-            Worker { kernel, pauses, held: held.clone(), freezer, journal, flags, waiters, spared };
+        let worker = Worker {
+            kernel,
+            pauses,
+            held: held.clone(),
+            freezer,
+            journal,
+            flags,
+            waiters,
+            prices,
+            resumed_at,
+            spared,
+            halfway_until,
+            reviewed_at,
+        };
         let flags = worker.flags.clone();
         let thread = spawn("tenant-limits", || worker.run()).context("cannot start a thread")?;
         Ok(Self { thread, flags, held })
@@ -87,6 +115,11 @@ impl Releaser {
         Ok(())
     }
 
+    /// Only while there are limits does the thread wake up by itself.
+    pub fn is_stuck(&self) -> bool {
+        kernel_now() > Duration::from_secs(self.flags.alive_at.load(Relaxed) + 1) + STUCK_AFTER
+    }
+
     pub fn stop(self) {
         self.flags.is_stopping.store(true, Relaxed);
         self.held.wake();
@@ -96,9 +129,10 @@ impl Releaser {
 
 impl Worker {
     fn run(mut self) {
-        let (mut renew_at, mut stepped_at) = (Duration::ZERO, kernel_now());
+        let mut renew_at = Duration::ZERO;
         loop {
             let now = kernel_now();
+            self.flags.alive_at.store(now.as_secs(), Relaxed);
             let is_stopping = self.flags.is_stopping.load(Relaxed);
             let is_needed = self.flags.is_needed.load(Relaxed) && !is_stopping;
             if now >= renew_at || !is_needed {
@@ -109,11 +143,11 @@ impl Worker {
             }
             self.receive(now);
             if self.kernel.is_in_force(now) {
-                self.step(std::mem::replace(&mut stepped_at, now), now);
+                self.step(now);
             } else {
-                let all = std::mem::take(&mut self.waiters).extract(|_| true);
+                let all = std::mem::take(&mut self.waiters).extract(|_, _| true);
                 self.spared.clear();
-                self.release(all);
+                self.release(all, now);
             }
             if is_stopping {
                 return;
@@ -131,66 +165,101 @@ impl Worker {
     }
 
     fn receive(&mut self, now: Duration) {
-        let mut add = |request, tenant, in_request| {
-            let waiter = Waiter { request: (request, tenant), since: now, in_request };
-            self.waiters.add(self.kernel.of(tenant).collect(), waiter);
-        };
         for (flow, tenant) in self.held.take_new() {
-            add(Request::Packets(flow), tenant, None);
+            self.add(Request::Packets(flow), self.kernel.server_of(tenant), tenant, None, now);
         }
-        let mut signalled = HashSet::new();
+        let mut max_holds = HashMap::new();
         while let Some(Pause { kind, thread, owner }) = self.pauses.next_event() {
+            let (backend, server) = (Request::Backend(thread), owner.cgroup().unwrap_or_default());
             let tenant = if let Owner::Tenant(_, id) = owner { id } else { TenantId::OTHERS };
+            let ran_since = Some(self.resumed_at.get(&thread).copied().unwrap_or_default());
             match kind {
-                PauseKind::BeforeRequest => add(Request::Backend(thread), tenant, None),
-                PauseKind::InRequest => add(Request::Backend(thread), tenant, Some(owner)),
-                PauseKind::GotSignal => _ = signalled.insert(thread),
+                PauseKind::BeforeRequest => self.add(backend, server, tenant, None, now),
+                PauseKind::InRequest => self.add(backend, server, tenant, ran_since, now),
+                PauseKind::IsEnding => _ = max_holds.insert(thread, Duration::ZERO),
+                // Not at once, since any role can have notices sent to its own backends.
+                PauseKind::GotNotice => _ = max_holds.entry(thread).or_insert(SHORT_HOLD),
                 PauseKind::LongQuery => {
                     if self.kernel.is_in_force(now) && self.freezer.freeze(thread) {
-                        add(Request::Thread(thread), tenant, Some(owner));
+                        self.add(Request::Thread(thread), server, tenant, ran_since, now);
                     }
                 }
             }
         }
-        if !signalled.is_empty() {
-            let released = self.waiters.extract(|waiter| {
-                matches!(waiter.request.0, Request::Backend(pid) if signalled.contains(&pid))
-            });
-            self.release(released);
-        }
-    }
-
-    fn step(&mut self, last: Duration, now: Duration) {
-        let stopped: HashSet<_> = self.waiters.in_request().chain(self.spared.drain()).collect();
-        let sleepers =
-            if stopped.is_empty() { Vec::new() } else { self.kernel.sleepers().collect() };
-        let need = |owner| Some((owner, need_of(owner, &sleepers, last, now)?));
-        let needs: HashMap<_, _> = stopped.into_iter().filter_map(need).collect();
-        for (owner, _) in needs.iter().filter(|(_, need)| **need == Need::Finish) {
-            if let Owner::Tenant(_, tenant) = owner {
-                self.kernel.spare(*tenant, now + SPARE_FOR);
+        for waiter in self.waiters.iter_mut().take_while(|_| !max_holds.is_empty()) {
+            if let Request::Backend(pid) = waiter.request
+                && let Some(most) = max_holds.get(&pid)
+            {
+                waiter.max_hold = waiter.max_hold.min(*most);
             }
-            self.spared.insert(*owner);
         }
-        let is_needed = |it: &Waiter<_>| it.in_request.is_some_and(|it| needs.contains_key(&it));
-        let mut released = self.waiters.extract(is_needed);
-
-        let kernel = &self.kernel;
-        let is_in_debt = |(_, tenant): &_| kernel.of(*tenant).any(|it| kernel.due_at(it) > now);
-        released.extend(self.waiters.step(now, is_in_debt));
-        self.release(released);
     }
 
-    fn release(&self, requests: Vec<(Request, TenantId)>) {
-        for (request, _) in requests {
-            let outcome = match request {
+    fn add(
+        &mut self,
+        request: Request,
+        server: CgroupId,
+        tenant: TenantId,
+        ran_since: Option<Duration>,
+        now: Duration,
+    ) {
+        let max_hold = if ran_since.is_some() { SHORT_HOLD } else { MAX_HOLD };
+        if ran_since.is_some() {
+            self.halfway_until = now + max_hold;
+        }
+        let waiter = Waiter { request, server, tenant, since: now, max_hold, ran_since };
+        self.waiters.add(self.kernel.of(tenant).collect(), waiter);
+    }
+
+    fn step(&mut self, now: Duration) {
+        let is_urgent = now < self.halfway_until || !self.spared.is_empty();
+        if is_urgent || (now >= self.reviewed_at + REVIEW_EVERY && !self.waiters.is_empty()) {
+            self.review(now);
+        }
+        let Self { kernel, prices, waiters, .. } = self;
+        let price = |tenant| {
+            let is_in_debt = kernel.of(tenant).any(|limit| kernel.due_at(limit) > now);
+            let dearest = kernel.of(tenant).map(|limit| prices.of(limit, kernel, now)).max();
+            (!is_in_debt).then_some(dearest.unwrap_or_default())
+        };
+        let released = waiters.step(now, price);
+        self.release(released, now);
+    }
+
+    /// Lets those go that have waited too long, or that somebody waits for.
+    fn review(&mut self, now: Duration) {
+        self.reviewed_at = now;
+        let Self { kernel, spared, waiters, .. } = self;
+        let sleep = |Sleeper { since, owner, may_wait_for_lock }| {
+            let limits = match owner {
+                Owner::Tenant(_, tenant) => kernel.of(tenant).collect(),
+                _ => Vec::new(),
+            };
+            Some(Sleep { server: owner.cgroup()?, limits, since, may_wait_for_lock })
+        };
+        let sleeps: Vec<_> = kernel.sleepers().filter_map(sleep).collect();
+        spared.retain(|(server, id)| is_awaited(*server, &kernel.of(*id).collect(), &sleeps, now));
+        let released = waiters.extract(|limits, waiter| {
+            let need = need_of(limits, waiter, &sleeps, now);
+            spared.extend((need == Some(Need::Finish)).then_some((waiter.server, waiter.tenant)));
+            need.is_some() || now >= waiter.since + waiter.max_hold
+        });
+        spared.iter().for_each(|(_, tenant)| kernel.spare(*tenant, now + SPARE_FOR));
+        self.resumed_at.retain(|_, at| now < *at + SHORT_HOLD);
+        self.release(released, now);
+    }
+
+    fn release(&mut self, waiters: Vec<Waiter<Request>>, now: Duration) {
+        for Waiter { request, ran_since, .. } in waiters {
+            let (thread, outcome) = match request {
                 Request::Packets(flow) => {
                     self.held.release(&flow);
                     continue;
                 }
-                Request::Backend(pid) => postgresql::resume(pid),
-                Request::Thread(thread) => self.freezer.thaw(thread),
+                Request::Backend(pid) => (pid, postgresql::resume(pid)),
+                Request::Thread(thread) => (thread, self.freezer.thaw(thread)),
             };
+            self.resumed_at.extend(ran_since.map(|_| (thread, now)));
             outcome.unwrap_or_else(|error| tracing::error!("{error:#}"));
         }
     }
