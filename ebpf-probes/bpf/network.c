@@ -80,13 +80,12 @@ INLINE bool sample_queue(struct bpf_sock *socket, u64 owner)
     return queueing > LEAST_QUEUE_US && queueing > last / 4;
 }
 
-INLINE bool meter(struct __sk_buff *skb, u32 direction)
+// `charged` is the owner, with its tenant if it has one.
+INLINE bool meter(struct __sk_buff *skb, u64 charged, u32 direction)
 {
     struct bpf_sock *socket = socket_of(skb);
-    u64 owner = owner_of_packet(skb, socket);
+    u64 owner = cgroup_in(charged);
     bool admitted = admit(skb, socket, owner, direction);
-    u32 tenant = admitted && is_any_split() ? tenant_of_packet(skb, owner, direction) : NO_TENANT;
-    u64 charged = with_tenant(owner, tenant);
     if (socket && admitted && direction == IN)
         note_request(skb, socket, charged);
     struct tcp_sock *tcp = socket && direction == OUT ? bpf_skc_to_tcp_sock(socket) : NULL;
@@ -113,16 +112,33 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
     return admitted;
 }
 
+// Not static: a program has 512 bytes of stack, and so these must not call tenant_of_packet().
+__attribute__((noinline)) int meter_out(struct __sk_buff *skb, u64 charged)
+{
+    return meter(skb, charged, OUT);
+}
+
+__attribute__((noinline)) int meter_in(struct __sk_buff *skb, u64 charged)
+{
+    return meter(skb, charged, IN);
+}
+
+INLINE u64 whom_to_charge(struct __sk_buff *skb, u32 direction)
+{
+    u64 owner = owner_of_packet(skb, socket_of(skb));
+    return is_any_split() ? with_tenant(owner, tenant_of_packet(skb, owner, direction)) : owner;
+}
+
 SEC("cgroup_skb/egress")
 int net_out(struct __sk_buff *skb)
 {
-    return meter(skb, OUT) ? PASS : DROP_OUT;
+    return meter_out(skb, whom_to_charge(skb, OUT)) ? PASS : DROP_OUT;
 }
 
 SEC("cgroup_skb/ingress")
 int net_in(struct __sk_buff *skb)
 {
-    return meter(skb, IN) ? PASS : DROP_IN;
+    return meter_in(skb, whom_to_charge(skb, IN)) ? PASS : DROP_IN;
 }
 
 // Unix sockets have no hook of their own. This one runs in whoever has read a message to its end.

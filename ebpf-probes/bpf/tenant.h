@@ -64,18 +64,20 @@ INLINE u32 unless_void(u32 id)
 
 // Two CPUs may both take an ID for one key. That is harmless: the agent gives both the same name.
 // Not static: the verifier then checks it once.
-__attribute__((noinline)) u32 tenant_of(const struct tenant_key *key,
+__attribute__((noinline)) u32 tenant_of(const struct tenant_key *wanted,
                                         const struct tenant_title *title)
 {
-    if (!key)
+    if (!wanted)
         return NO_TENANT;
-    u32 *known = bpf_map_lookup_elem(&tenant_of_key, key), id = 0;
+    // Linux 6.1 takes a map's key only from the stack.
+    struct tenant_key key = *wanted;
+    u32 *known = bpf_map_lookup_elem(&tenant_of_key, &key), id = 0;
     if (known)
         return *known;
 
-    u64 server = key->server, none = 0;
-    bpf_map_update_elem(&tenant_counts, &server, &none, UPDATE_IF_ABSENT);
-    u64 *count = bpf_map_lookup_elem(&tenant_counts, &server);
+    u64 none = 0;
+    bpf_map_update_elem(&tenant_counts, &key.server, &none, UPDATE_IF_ABSENT);
+    u64 *count = bpf_map_lookup_elem(&tenant_counts, &key.server);
     if (!count || *count >= TENANTS_PER_SERVER || bpf_map_pop_elem(&free_tenants, &id))
         return OTHER_TENANTS;
     ATOMIC_ADD(*count, 1);
@@ -84,11 +86,11 @@ __attribute__((noinline)) u32 tenant_of(const struct tenant_key *key,
     struct tenant *tenant = bpf_map_lookup_elem(&tenants, &index);
     if (!tenant)
         return OTHER_TENANTS;
-    tenant->key = *key;
+    tenant->key = key;
     if (title)
         bpf_probe_read_kernel_str(tenant->title, sizeof(tenant->title), title->bytes);
     __sync_lock_test_and_set(&tenant->id, (u64)id);
-    bpf_map_update_elem(&tenant_of_key, key, &id, UPDATE_IF_ABSENT);
+    bpf_map_update_elem(&tenant_of_key, &key, &id, UPDATE_IF_ABSENT);
     return id;
 }
 

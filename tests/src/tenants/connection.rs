@@ -64,6 +64,17 @@ impl Connection {
         }
     }
 
+    /// Prepares a statement that has no parameters and no columns.
+    pub fn prepare_mysql(&mut self, statement: &str) {
+        let sent = self.send_mysql(0, format!("\x16{statement}").as_bytes());
+        sent.and_then(|()| self.mysql_packet()).expect("a prepared statement");
+    }
+
+    /// Ends the session as MySQL's clients do.
+    pub fn quit_mysql(mut self) {
+        self.send_mysql(0, b"\x01").expect("an open connection");
+    }
+
     /// Another handle on its socket.
     pub(super) fn socket(&self) -> File {
         self.stream.get_ref().try_clone().expect("a free descriptor")

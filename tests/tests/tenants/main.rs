@@ -2,11 +2,13 @@
 
 mod callers;
 mod checks;
+mod escapes;
 mod failures;
 mod hops;
 mod locks;
 mod long_queries;
 mod names;
+mod remote;
 mod roles;
 mod targets;
 mod traffic;

@@ -91,6 +91,18 @@ fn slow_roles_beyond_the_cap_share_one_row() {
 }
 
 #[test]
+fn slow_addresses_that_call_once_leave_room_for_a_busy_one() {
+    let (servers, subject) = crate::checks::start(Kind::Redis);
+    let from = |number: u32| Caller { address: (0x7f01_0000 + number).into(), ..subject.admin.clone() };
+    (1..=3 * CAP as u32).for_each(|number| _ = from(number).connect(&servers.network).ask("ping"));
+    let mut busy = subject.light.connect(&servers.network);
+    (0..1000).for_each(|_| _ = busy.ask("ping"));
+    Usage::await_row(&servers.cluster, &subject.rows[1], &mut busy);
+    let usage = Usage::settled(&servers.cluster, |_| true);
+    assert!(usage.tenants_of("redis").len() < CAP / 4 && usage.cpu_seconds("redis/other") > 0.0);
+}
+
+#[test]
 fn a_caller_is_charged_in_its_own_workflow_or_in_that_of_a_rule() {
     let rule = "[[rule]]\naddress = '127.0.0.8/30'\nworkflow = 'partners'";
     let mut servers = Servers::on(Cluster::with_config(rule));

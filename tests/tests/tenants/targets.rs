@@ -90,3 +90,24 @@ fn slow_a_target_is_met_on_a_disk() {
     });
     disk.set_fast(true);
 }
+
+#[test]
+fn slow_a_callers_backend_is_its_role_so_that_a_policy_may_throttle_the_others() {
+    let spec = PostgresqlSpec { launcher: "taskset -c 0", ..Default::default() };
+    let (servers, _server) = start_postgresql(spec);
+    let (cluster, network) = (&servers.cluster, &servers.network);
+    // Its connections come and go, and one has only logged in.
+    let script = "pgbench -h 127.0.0.1 -U shop -n -T 60 --connect -R 20 -f query.sql postgres &
+                  exec psql -h 127.0.0.1 -U shop postgres -c '\\! sleep 60'";
+    write(cluster.dir().join("query.sql"), "select 1");
+    let mut web = servers.cgroup("web").sh(format!("exec {} sh -c \"$0\"", network.enter()));
+    let _web = web.arg(script).current_dir(cluster.dir()).start();
+    let backends = || {
+        let calls = rows_in(&cluster.tenantry("explain web --json").json(), "calls");
+        calls.iter().map(|call| call["backend"].to_string()).collect::<Vec<_>>()
+    };
+    eventually("web has a row", || cluster.rows("").iter().any(|row| row["name"] == "web"));
+    eventually("the call is seen", || !backends().is_empty());
+    sleep(Duration::from_secs(3));
+    assert_eq!(backends(), ["\"pg/shop\""]);
+}
