@@ -58,8 +58,8 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Run a single-host cluster in the foreground: a controller, an agent and, with --nodes, the store and the scheduler
     Up(up::Up),
-    /// Run a demo in which a sort job slows a reader down, and a policy restores its latency
-    Demo,
+    /// Run a demo that finds and throttles a noisy role inside PostgreSQL, and then a sort job
+    Demo(demo::Options),
     /// Run a command in a workflow, with optional limits that last until it exits
     Run(run::Run),
     /// Put a cgroup, a systemd unit or a running process into a workflow
@@ -173,7 +173,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
     match command {
         Command::Doctor(doctor) => doctor.run(),
         Command::Up(up) => up.run(cluster).await,
-        Command::Demo => demo::run().await,
+        Command::Demo(options) => demo::run(options).await,
         Command::Run(run) => run.run(cluster).await,
         Command::Attach(attach) => attach.run(cluster).await,
         Command::Detach(detach) => detach.run(cluster).await,

@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::artifacts::Artifacts;
 use crate::process::Run;
-use crate::provision::{Bundle, TRACERS, clients, tools};
+use crate::provision::{Bundle, POSTGRESQL, TRACERS, clients, tools};
 use crate::vm::{Guest, Job};
 use crate::workspace::Workspace;
 
@@ -103,7 +103,14 @@ fn run(task: Task) -> Result<ExitCode> {
 fn demo(workspace: &Workspace) -> Result<ExitCode> {
     tools::ensure(&[tools::PRODUCT])?;
     let built = Artifacts::build(workspace, &["--package=tenantry-cli"])?;
-    Err(process::as_root(built.tenantry()?, &host::diagnostic_variables())?.arg("demo").hand_over())
+    // Without apt there is no bundle. The demo then looks for an installed PostgreSQL.
+    let postgresql = POSTGRESQL
+        .launchers(workspace)
+        .inspect_err(|error| eprintln!("warning: cannot fetch PostgreSQL: {error:#}"));
+    let mut variables = host::diagnostic_variables();
+    variables
+        .push(("PATH", env::join_paths(postgresql.into_iter().chain(process::search_path()))?));
+    Err(process::as_root(built.tenantry()?, &variables)?.arg("demo").hand_over())
 }
 
 fn in_guest(

@@ -1,5 +1,6 @@
-//! `tenantry demo`: a noisy neighbour, found and throttled with the commands that a user would type.
+//! `tenantry demo`: noisy neighbours, found and throttled with the commands that a user would type.
 
+mod postgresql;
 mod reader;
 
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use anyhow::{Context, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tenantry_model::show_time;
 use tenantry_service::DataDir;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use self::reader::Reader;
@@ -22,7 +23,21 @@ const MAX_PIECES: u32 = 30;
 const SORT: &str = "job example terasort -w sort -input /random/* -output /sorted -D dfs.replication=1 -numReduceTasks 6 --detach";
 const JOB_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub async fn run() -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only this scene [default: both]
+    scene: Option<Scene>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Scene {
+    /// One role of PostgreSQL slows another down, and is limited
+    Postgresql,
+    /// A sort job slows a reader down, and a policy restores its latency
+    Sort,
+}
+
+pub async fn run(Options { scene }: Options) -> anyhow::Result<()> {
     tenantry_agent::require_root("run the demo")?;
     pin_to_one_cpu()?;
     let interrupted = tenantry_service::termination()?;
@@ -33,15 +48,24 @@ pub async fn run() -> anyhow::Result<()> {
         .context("cannot make a temporary folder")?;
     let data = DataDir::new(folder.path().into());
     let mut up = Daemon::spawn(&data, &["up", "--any-port", "--nodes", "3"])?;
-    let mut demo = Demo { data, reader: None };
+    let mut demo = Demo { data, postgresql: None, reader: None };
     let steps = async {
         up.wait_until(async || endpoints_file(&demo.data).exists()).await?;
-        demo.run_steps().await
+        let url = std::fs::read_to_string(demo.data.controller_url())?;
+        print_line!("Tenantry is up, on one CPU. Watch along at {}\n", url.trim())?;
+        if scene != Some(Scene::Sort) {
+            demo.run_postgresql_scene().await?;
+        }
+        if scene != Some(Scene::Postgresql) {
+            demo.run_sort_scene().await?;
+        }
+        Ok(())
     };
     let outcome = tokio::select! {
         outcome = steps => outcome,
         () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
     };
+    demo.stop_postgresql().await;
     if let Some(mut reader) = demo.reader {
         reader.process.kill().await.ok();
     }
@@ -60,13 +84,15 @@ fn pin_to_one_cpu() -> std::io::Result<()> {
 
 struct Demo {
     data: DataDir,
+    postgresql: Option<Child>,
     reader: Option<Reader>,
 }
 
 impl Demo {
-    async fn run_steps(&mut self) -> anyhow::Result<()> {
-        let url = std::fs::read_to_string(self.data.controller_url())?;
-        print_line!("A store and a scheduler are up, on one CPU. Watch along at {}\n", url.trim())?;
+    async fn run_sort_scene(&mut self) -> anyhow::Result<()> {
+        print(
+            "Tenantry has a store and a scheduler too. A job fills the store with data to sort.\n",
+        )?;
         let megabytes = self.generate().await?;
 
         print("1. The workflow `reader` reads 8 KiB from the store, 50 times a second.")?;

@@ -53,14 +53,17 @@ fn killing_up_alone_takes_its_daemons_and_throttles_along() {
     within(10.0, "all is over", || load.runs_free() && !daemons.into_iter().any(is_alive));
 }
 
-fn assert_demo_runs(program: &str) {
+fn assert_demo_runs(program: &str, command: &str, culprit: &str) {
     let (temporary, cgroups) = (scratch(), || Cgroup::at("").descendants());
     let ours = |dirs: Vec<std::path::PathBuf>| {
         dirs.iter().filter(|dir| dir.to_string_lossy().contains("tenantry-up")).count()
     };
     let before = ours(cgroups());
-    let output = words(program, "demo").env("TMPDIR", temporary.path()).current_dir("/").ok();
-    assert!(output.contains("behind sort") && output.contains("All is cleaned up"), "{output}");
+    let output = words(program, command).env("TMPDIR", temporary.path()).current_dir("/").ok();
+    assert!(
+        output.contains(&format!("behind {culprit}")) && output.contains("All is cleaned up"),
+        "{output}"
+    );
     assert_eq!(
         (temporary.path().read_dir().expect("a folder").count(), ours(cgroups())),
         (0, before)
@@ -69,7 +72,12 @@ fn assert_demo_runs(program: &str) {
 
 #[test]
 fn the_demo_restores_the_readers_latency_and_cleans_up() {
-    assert_demo_runs(&binary());
+    assert_demo_runs(&binary(), "demo sort", "sort");
+}
+
+#[test]
+fn slow_the_demo_limits_a_role_of_postgresql_and_cleans_up() {
+    assert_demo_runs(&binary(), "demo postgresql", "pg/analytics");
 }
 
 #[test]
@@ -79,5 +87,5 @@ fn slow_a_binary_that_cargo_installs_from_git_runs_the_demo_without_its_sources(
                   cargo install --quiet --locked --root . --git \"file://$0/clone\" tenantry-cli; \
                   rm -rf clone";
     sh(script).arg(place.path()).ok();
-    assert_demo_runs(place.path().join("bin/tenantry").to_str().unwrap());
+    assert_demo_runs(place.path().join("bin/tenantry").to_str().unwrap(), "demo", "sort");
 }

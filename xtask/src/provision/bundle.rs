@@ -36,7 +36,7 @@ pub const SERVERS: Bundle = Bundle {
 /// The unmodified database of the SLO experiments.
 pub const POSTGRESQL: Bundle = Bundle {
     name: "postgresql",
-    purpose: "the database that tests protect",
+    purpose: "the database that tests and the demo protect",
     packages: &["postgresql-15", "postgresql-client-15", "libpq5"],
     programs: &["initdb", "pgbench", "postgres", "psql"],
 };
