@@ -130,7 +130,7 @@ pub(crate) enum Pattern {
 /// Matches the PostgreSQL sessions that meet every condition given.
 #[derive(Clone, Debug)]
 pub(crate) struct SessionPattern {
-    pub server: Option<Workflow>,
+    pub server: Workflow,
     pub role: Option<GlobMatcher>,
     pub database: Option<GlobMatcher>,
 }
@@ -144,7 +144,7 @@ struct WrittenRule {
     /// A glob for the `role` of a PostgreSQL session, for its `database`, or one for each.
     role: Option<String>,
     database: Option<String>,
-    /// Confines a `role` or `database` rule to the servers in this workflow. [default: every server]
+    /// The workflow of the servers that a `role` or `database` rule is for. Such a rule needs it.
     server: Option<String>,
     /// An IPv4 or IPv6 address or CIDR network, for callers of any server that is split by client. The longest prefix wins.
     address: Option<String>,
@@ -175,7 +175,10 @@ impl TryFrom<WrittenRule> for Rule {
             }
             (None, None, Some(address), false) => Pattern::Address(address.trim().parse()?),
             (None, None, None, true) => Pattern::Session(SessionPattern {
-                server: server.map(|name| Workflow::chosen(name.trim())).transpose()?,
+                // Any user can start a PostgreSQL, and could charge the rule's workflow with it.
+                server: Workflow::chosen(
+                    server.context("a rule on a `role` or a `database` needs a `server`")?.trim(),
+                )?,
                 role: name_glob(role)?,
                 database: name_glob(database)?,
             }),

@@ -358,7 +358,7 @@ impl Engine {
             old != new
                 && ((old.demand - new.demand).abs() > jitter
                     || (old.demand == 0.0) != (new.demand == 0.0)
-                    || *old != Enforcement { demand: old.demand, ..new.clone() })
+                    || *old != Enforcement { demand: old.demand, used: old.used, ..new.clone() })
         };
         *protect != self.protected_names()
             || sent.len() != self.refused.len() + self.applied.len()

@@ -117,24 +117,27 @@ impl Fleet {
             let demands: Vec<_> =
                 self.in_scope(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
             let even = rate / demands.len().max(1) as f64;
-            let mut shares = match limit.point.is_disk() {
+            let shares = match limit.point.is_disk() {
                 true => split_with_standby(rate, &demands, even),
                 false => split(rate, &demands),
-            }
-            .into_iter();
+            };
+            let present = self.reports(limit).map(|(_, report)| report).filter(|it| it.present);
+            let loans = loans_to_servers(&shares, present);
+            let mut shares = shares.into_iter().zip(loans);
 
             // Where the workflow is not running, it would start with a new host's share. Until
             // all hosts have confirmed, each of them may be such a new host.
             let initial = rate / (demands.len() + self.unconfirmed(limit).count().max(1)) as f64;
             for (id, agent) in self.in_scope(limit) {
-                let share = demand_of(agent).and_then(|_| shares.next()).unwrap_or(initial);
+                let (share, loan) =
+                    demand_of(agent).and_then(|_| shares.next()).unwrap_or((initial, 0.0));
                 let is_tiny = demand_of(agent).is_some() && share < TINY_SHARE * even;
                 grants.entry(*id).or_default().push(Grant {
                     limit: limit.id,
                     workflow: limit.workflow.to_string(),
                     point: limit.point.to_string(),
                     device: limit.scope.device().map(ToString::to_string),
-                    share,
+                    share: share + loan,
                     fallback_share: if is_tiny { even } else { share },
                     is_paced: limit.source == Source::Policy,
                     low_priority: limit.low_priority.as_ref().map(Into::into),
@@ -231,6 +234,22 @@ fn on_host(host: &Label, remark: &Option<String>) -> Option<String> {
     remark.as_ref().map(|remark| format!("{host}: {remark}"))
 }
 
+/// What the other hosts leave of their shares goes to those on which split servers hold the workflow
+/// back. A client's demand follows its server's share, so a split by demand alone never settles.
+fn loans_to_servers<'a>(
+    shares: &[f64],
+    reports: impl Iterator<Item = &'a Enforcement>,
+) -> Vec<f64> {
+    let (mut borrows, mut unused) = (Vec::new(), 0.0);
+    for (share, report) in shares.iter().zip(reports) {
+        borrows.push(report.has_tenants && report.demand > *share);
+        let used = report.used.filter(|used| !report.has_tenants && *used >= 0.0);
+        unused += used.map_or(0.0, |used| (share - used).max(0.0));
+    }
+    let each = unused / borrows.iter().filter(|it| **it).count() as f64;
+    borrows.into_iter().map(|borrows| if borrows { each } else { 0.0 }).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::UNIX_EPOCH;
@@ -268,6 +287,17 @@ mod tests {
     fn a_cluster_limit_follows_demand_and_gives_an_idle_host_an_even_fallback_share() {
         let fleet = fleet(&[f64::INFINITY, 0.1]);
         assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 99.0, 99.0), (1, 1.0, 50.0)]);
+    }
+
+    #[test]
+    fn a_split_server_gets_what_its_clients_host_leaves_but_not_without_the_controller() {
+        let mut fleet = fleet(&[f64::INFINITY; 2]);
+        for (id, used, has_tenants) in [(0, 10.0, false), (1, 50.0, true)] {
+            let report = &fleet.agents[&id].enforcement[&1];
+            let limits = vec![Enforcement { used: Some(used), has_tenants, ..report.clone() }];
+            fleet.on_report(id, LimitsReport { limits, protect: Vec::new() });
+        }
+        assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 50.0, 50.0), (1, 90.0, 50.0)]);
     }
 
     #[test]

@@ -8,7 +8,7 @@
 #include "request_hold.h"
 #include "transactions.h"
 
-enum { SENDERS = 16384, MAX_REMOTE_CALLERS = 65536, MAX_ADDRESS_RULES = 4096 };
+enum { SENDERS = 16384, MAX_REMOTE_CALLERS = 32768, MAX_ADDRESS_RULES = 4096 };
 
 struct sender {
     u64 first_seq;

@@ -6,7 +6,7 @@
 #pragma once
 #include "task_tag.h"
 
-enum { MAX_LINKS = 32768 };
+enum { MAX_LINKS = 8192 };
 
 enum link_state {
     LINK_ANSWERED,

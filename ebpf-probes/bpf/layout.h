@@ -229,6 +229,7 @@ struct tenant {
     u64 may_pause;  // set once the agent has made sure that it can continue the server's processes
     u64 holdoff_at; // where PostgreSQL has InterruptHoldoffCount, from the start of its code
     u64 unheld;
+    u64 held_ns; // for a limit on its CPU. Only the agent uses it.
     u16 limits[LIMITS_PER_TENANT];
     struct tenant_key key;
     u8 title[TENANT_TITLE_BYTES];

@@ -12,7 +12,7 @@
 #include "counter_map.h"
 #include "task_tag.h"
 
-enum { MAX_TITLE_BYTES = 512, TITLE_PREFIX_BYTES = 10, MAX_LEADERS = 16384 };
+enum { MAX_TITLE_BYTES = 512, TITLE_PREFIX_BYTES = 10, MAX_LEADERS = 4096 };
 
 // With update_process_title off there is no state. No start-up takes this much CPU time.
 #define PAST_STARTUP_NS 50000000ULL

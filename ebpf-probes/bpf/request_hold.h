@@ -7,7 +7,7 @@
 #include "segment.h"
 #include "tenant_limit.h"
 
-enum { MAX_TENANT_FLOWS = 32768 };
+enum { MAX_TENANT_FLOWS = 16384 };
 
 // The connections of limited tenants.
 MAP(tenant_flows, MAP_LRU_HASH, struct flow_key, struct tenant_flow, MAX_TENANT_FLOWS, 0);

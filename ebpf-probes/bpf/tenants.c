@@ -38,7 +38,7 @@ __attribute__((noinline)) int work_for(struct task_tag *tag, u32 tenant, u32 acc
     u32 last = unless_void(tag->tenant);
     bool was_for_this = tag->has_written && (access == WRITE_ANY || last == NO_TENANT);
     u64 unreported = now > tag->counted_at ? now - tag->counted_at : 0;
-    if (tenant != last || tag->has_written)
+    if (tenant != last || tag->has_written || access == WRITE_ANY)
         charge_cpu(with_tenant(tag->server, was_for_this ? tenant : last), CPU_TIME,
                    take_due(tag, unreported));
 

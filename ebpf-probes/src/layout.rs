@@ -229,6 +229,7 @@ mirror! {
         may_pause: u64,
         holdoff_at: u64,
         unheld: u64,
+        held_ns: u64,
         limits: [u16; LIMITS_PER_TENANT],
         key: TenantKey,
         title: [u64; TENANT_TITLE_BYTES / 8],

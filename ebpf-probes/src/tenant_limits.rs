@@ -198,6 +198,16 @@ impl TenantLimits {
         spared_until.store(end.as_nanos() as u64, Relaxed);
     }
 
+    /// Counts the time that a request was held as a wait for a CPU quota, if the limit that is
+    /// deepest in debt is one.
+    pub fn count_hold(&self, tenant: TenantId, time: Duration) {
+        let point = |limit| self.of_limit(limit, offset_of!(TenantLimit, point)).load(Relaxed);
+        if self.of(tenant).max_by_key(|limit| self.due_at(*limit)).map(point) == Some(POINT_CPU) {
+            let held = self.of_tenant(tenant, offset_of!(layout::Tenant, held_ns));
+            held.fetch_add(time.as_nanos() as u64, Relaxed);
+        }
+    }
+
     /// One reason why requests of a tenant could not be held since the last call.
     pub fn take_unheld(&self, tenant: TenantId) -> Option<Unheld> {
         let bits = self.of_tenant(tenant, offset_of!(layout::Tenant, unheld)).swap(0, Relaxed);

@@ -11,7 +11,7 @@ use aya::programs::tp_btf::BtfTracePointLink;
 use crate::layout::{self, *};
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
-use crate::{CpuProbe, Error, Loader, Object, Pauses, TenantLimits};
+use crate::{CpuProbe, Error, Loader, Object, Owner, Pauses, TenantLimits};
 
 /// How many tenants a host can have at once.
 pub const MAX_TENANTS: usize = TENANTS;
@@ -158,6 +158,17 @@ impl TenantProbe {
     pub fn ids(&self) -> impl Iterator<Item = TenantId> {
         let all = (TenantId::OTHERS.index() + 1..TENANTS).map(|at| self.id_at(at).load(Acquire));
         all.filter(|id| *id != 0).map(|id| TenantId(id as u32))
+    }
+
+    /// Passes on for how many nanoseconds each tenant has waited for a limit on its CPU since the
+    /// last call.
+    pub fn read_holds(&self, mut held: impl FnMut(Owner, u64)) {
+        for id in self.ids() {
+            let count = self.limits.tenants.field(id.index(), offset_of!(layout::Tenant, held_ns));
+            if count.load(Relaxed) > 0 {
+                held(Owner::Tenant(self.limits.server_of(id), id), count.swap(0, Relaxed));
+            }
+        }
     }
 
     /// One of [`Self::ids`].

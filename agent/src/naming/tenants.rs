@@ -58,7 +58,7 @@ impl Namer {
 fn matches_session(rule: &Rule, server: &Workflow, role: &str, database: &str) -> bool {
     let Pattern::Session(session) = &rule.pattern else { return false };
     let matches = |glob: &Option<GlobMatcher>, name| glob.iter().all(|glob| glob.is_match(name));
-    session.server.as_ref().is_none_or(|only| only.covers(server))
+    session.server.covers(server)
         && matches(&session.role, role)
         && matches(&session.database, database)
 }
@@ -135,7 +135,7 @@ mod tests {
     fn a_session_is_named_by_its_role_unless_a_setting_says_otherwise() {
         let namer = namer(
             "split = [{ workflow = 'a', by = 'database' }, { workflow = 'b', by = 'off' }]
-             rule = [{ role = 'etl', workflow = 'batch' }]",
+             rule = [{ server = 'pg', role = 'etl', workflow = 'batch' }]",
         );
         assert_eq!(session(&namer, "pg", "shop orders"), "pg/shop");
         assert_eq!(session(&namer, "a", "shop orders"), "a/orders");
@@ -146,9 +146,9 @@ mod tests {
     #[test]
     fn the_first_rule_that_matches_in_full_wins() {
         let namer = namer(
-            "rule = [{ role = 'bi_*', database = 'dw', workflow = 'reports' },
+            "rule = [{ server = 'pg', role = 'bi_*', database = 'dw', workflow = 'reports' },
                      { role = 'bi_*', server = 'pg', workflow = 'bi' },
-                     { database = 'test*', workflow = 'ci' }]",
+                     { server = 'pg2', database = 'test*', workflow = 'ci' }]",
         );
         assert_eq!(session(&namer, "pg", "bi_ann dw"), "reports");
         assert_eq!(session(&namer, "pg/16", "bi_a/b test"), "bi");
@@ -159,14 +159,15 @@ mod tests {
 
     #[test]
     fn names_with_spaces_match_no_rule_and_stay_whole() {
-        let namer = namer("rule = [{ role = '*', workflow = 'all' }]");
+        let namer = namer("rule = [{ server = 'pg', role = '*', workflow = 'all' }]");
         assert!(session(&namer, "pg", "shop eu orders").starts_with("pg/shop_eu_orders~"));
         assert!(session(&namer, "pg", "shop ").starts_with("pg/shop_~"));
     }
 
     #[test]
     fn the_servers_own_work_is_named_apart() {
-        let (namer, pg) = (namer("rule = [{ role = '*', workflow = 'all' }]"), named("pg"));
+        let (namer, pg) =
+            (namer("rule = [{ server = 'pg', role = '*', workflow = 'all' }]"), named("pg"));
         for title in ["walsender replica", "walsender replica shop"] {
             assert_eq!(session(&namer, "pg", title), "pg/server:walsender");
         }

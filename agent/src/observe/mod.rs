@@ -259,6 +259,7 @@ impl Observer {
             total.cpus.insert_all(&used.cpus);
             total.is_protected = is_protected || is_shared;
             total.is_inseparable = is_inseparable;
+            total.is_tenant = matches!(used.owner, Owner::Tenant(..));
         }
         queueing.record(&mut self.responses);
         if let Ok(probe) = &mut self.probes.network {

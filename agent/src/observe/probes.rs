@@ -98,6 +98,17 @@ impl Probes {
                 record(owner, None, &counts, CpuSet::from_words(&used.cpus), used.queued_ns);
             });
         }
+        if let Some(tenants) = self.tenants.as_ref().ok().filter(|probe| probe.is_active()) {
+            tenants.read_holds(|owner, held_ns| {
+                record(
+                    owner,
+                    None,
+                    &[(CpuWait, held_ns), (CpuThrottled, held_ns)],
+                    CpuSet::any(),
+                    0,
+                );
+            });
+        }
         if let Ok(disk) = &mut self.disk {
             disk.read(|owner, device, [read, written], service_ns| {
                 let counts = [

@@ -21,6 +21,7 @@ pub struct Total {
     pub cpus: CpuSet,
     pub is_protected: bool,
     pub is_inseparable: bool,
+    pub is_tenant: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +72,7 @@ impl Series {
                 cpus: std::mem::take(&mut total.cpus).words().to_vec(),
                 is_protected: total.is_protected,
                 is_inseparable: total.is_inseparable,
+                is_tenant: total.is_tenant,
             };
         self.totals.iter_mut().map(describe).collect()
     }

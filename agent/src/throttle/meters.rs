@@ -155,6 +155,7 @@ impl Meters {
             unit: serving()
                 .find_map(|daemon| unit_at(daemon, &share.point)?.name())
                 .map(Into::into),
+            ..Enforcement::default()
         };
         let Share { limit, workflow, device, low_priority, is_paced, .. } = share.clone();
         Distribution {

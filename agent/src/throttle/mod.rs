@@ -141,6 +141,7 @@ impl Throttles {
         let had_network = !self.on_network.is_empty();
         self.tenants.report(&self.shares, self.is_stale, observer, &self.network, now);
         let (is_distributed, mut changed) = self.distribute(observer, now);
+        self.tenants.lend(&self.overuse);
         self.tenants.enforce(observer, &mut self.network, &self.journal, now)?;
         let changes = observer.tree.take_changes();
         let covered = self.coverages.update(&changes, &observer.tree);
@@ -188,7 +189,12 @@ impl Throttles {
         is_due |= self.has_new_demand && now >= self.reported_at + pause;
         Ok(is_due.then(|| {
             (self.has_new_demand, self.reported_at) = (false, now);
-            self.meters.merge_reports(&self.in_kernel)
+            let with_use = |report: Enforcement| Enforcement {
+                used: self.overuse.last_use(report.limit).map(|used| used.total),
+                has_tenants: self.tenants.covers(report.limit),
+                ..report
+            };
+            self.meters.merge_reports(&self.in_kernel).into_iter().map(with_use).collect()
         }))
     }
 

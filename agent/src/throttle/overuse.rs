@@ -32,6 +32,14 @@ struct Period {
     allowed: f64,
 }
 
+/// An amount or a rate.
+#[derive(Clone, Copy, Default)]
+pub struct Use {
+    pub total: f64,
+    /// The part of it in split servers.
+    pub as_tenant: f64,
+}
+
 struct UsageWindow {
     point: Point,
     device: Option<Label>,
@@ -48,6 +56,7 @@ struct UsageWindow {
     correction: f64,
     /// The rate that was used, while that is too much.
     excessive: Option<f64>,
+    last_use: Use,
 }
 
 #[derive(Default)]
@@ -89,6 +98,7 @@ impl Overuse {
                 churning_for: 0,
                 correction: 1.0,
                 excessive: None,
+                last_use: Use::default(),
             });
             (window.rate, window.peak) = (share.rate, window.peak.max(share.rate));
             self.windows.insert(share.limit, window);
@@ -114,6 +124,11 @@ impl Overuse {
     /// The factor for the rate that a limit's cgroups are given.
     pub fn correction(&self, limit: LimitId) -> f64 {
         self.windows.get(&limit).map_or(1.0, |window| window.correction)
+    }
+
+    /// The rate in the last report, for a limit on CPU or disk.
+    pub fn last_use(&self, limit: LimitId) -> Option<Use> {
+        self.windows.get(&limit).map(|window| window.last_use)
     }
 
     /// Why a limit is not enforced, if its workflow stays above it. `bypass` is a known cause.
@@ -144,21 +159,24 @@ impl Overuse {
         self.active.retain(|id| {
             let Some(window) = self.windows.get_mut(id) else { return false };
             let (verdict, correction) = (window.excessive, window.correction);
+            let Use { total, as_tenant } = used.remove(id).unwrap_or_default();
+            let seconds = length.as_secs_f64().max(0.001);
+            window.last_use = Use { total: total / seconds, as_tenant: as_tenant / seconds };
             match unwritten(*id) {
                 Some(bytes) if now >= window.since + SETTLING + length => {
-                    window.add(length.as_secs_f64(), used.remove(id).unwrap_or(0.0), bytes);
+                    window.add(length.as_secs_f64(), total, bytes);
                 }
                 Some(bytes) => window.unwritten = bytes,
                 None => window.since = now,
             }
             changes.verdicts.extend((window.excessive != verdict).then_some(*id));
             changes.has_new_corrections |= window.correction != correction;
-            window.periods.iter().any(|period| period.used > 0.0)
+            total > 0.0 || window.periods.iter().any(|period| period.used > 0.0)
         });
         changes
     }
 
-    fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, f64> {
+    fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, Use> {
         let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
         if self.windows.is_empty() {
             return used;
@@ -177,7 +195,9 @@ impl Overuse {
                 if let Some(amount) =
                     point.share_of(&delta).filter(|amount| is_covered && *amount > 0.0)
                 {
-                    *used.entry(*id).or_default() += amount;
+                    let sum: &mut Use = used.entry(*id).or_default();
+                    sum.total += amount;
+                    sum.as_tenant += if series.is_tenant { amount } else { 0.0 };
                 }
             }
         }

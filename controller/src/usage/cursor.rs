@@ -45,6 +45,8 @@ pub struct Delta {
     pub protected: HashSet<Workflow>,
     /// Those that only a limit on their parent holds.
     pub inseparable: HashSet<Workflow>,
+    /// Those that have worked only inside unmodified servers.
+    pub tenants: HashSet<Workflow>,
 }
 
 #[derive(Default)]
@@ -85,8 +87,13 @@ impl Cursors {
                 delta.cpus.extend((!cpus.is_any()).then(|| (workflow.clone(), cpus)));
                 delta.protected.extend(series.is_protected.then(|| workflow.clone()));
                 delta.inseparable.extend(series.is_inseparable.then(|| workflow.clone()));
+                delta.tenants.extend(series.is_tenant.then(|| workflow.clone()));
                 rows.add(&RowKey { workflow, host: host.clone(), device }, &added);
             }
+        }
+        if !delta.tenants.is_empty() {
+            let in_cgroups = report.series.iter().filter(|series| !series.is_tenant);
+            in_cgroups.for_each(|series| _ = delta.tenants.remove(series.workflow.as_str()));
         }
         let cursor = Cursor {
             host: host.clone(),

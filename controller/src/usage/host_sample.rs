@@ -90,6 +90,7 @@ impl HostSample {
             let flag = |one: User| User {
                 is_protected: delta.protected.contains(&one.workflow),
                 is_inseparable: delta.inseparable.contains(&one.workflow),
+                is_tenant: delta.tenants.contains(&one.workflow),
                 ..one
             };
             let mut users: Vec<_> = users.into_values().map(flag).collect();

@@ -100,6 +100,8 @@ pub struct User {
     pub is_protected: bool,
     /// Whether it can be throttled only together with its parent, as a server's own work.
     pub is_inseparable: bool,
+    /// Whether it works only inside unmodified servers, and so has no cgroup to give a priority.
+    pub is_tenant: bool,
 }
 
 impl Sample {
@@ -297,6 +299,7 @@ impl Resource {
             }
             let is_alone =
                 members.iter().any(|(name, it)| it.is_inseparable && it.workflow == *name);
+            group.is_tenant = members.iter().all(|(name, it)| it.is_tenant && it.workflow == *name);
             User { is_protected: is_alone || protected_load > group.load / 2.0, ..group }
         };
         let mut users = Vec::with_capacity(named.len());
@@ -333,6 +336,7 @@ impl User {
             flows: Flows::new(),
             is_protected: false,
             is_inseparable: false,
+            is_tenant: false,
         }
     }
 

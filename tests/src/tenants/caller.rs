@@ -32,7 +32,10 @@ impl Protocol {
                 format!("select count(*) from (select generate_series(1, {})) s", steps(50_000))
             }
             Self::Mysql => format!("do benchmark({}, md5('x'))", steps(4000)),
-            Self::Redis => format!("eval 'for i = 1, {} do end return 1' 0", steps(400_000)),
+            // One script for all sizes, since its speed depends on where in memory it is.
+            Self::Redis => {
+                format!("eval 'for i = 1, ARGV[1] do end return 1' 0 {}", steps(400_000))
+            }
             Self::Http => format!("/{units}.txt"),
         }
     }

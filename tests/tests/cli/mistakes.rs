@@ -135,6 +135,7 @@ fn bad_config_files() {
             ("\n[[rule]\n", "line 2"),
             ("[[rules]]\n", "`rule`"),
             ("[[rule]]\nworkflow = 'etl'\n", "one of `cgroup`, `unit`"),
+            ("[[rule]]\nrole = 'a'\nworkflow = 'etl'\n", "needs a `server`"),
             ("[[rule]]\nrole = 'a'\nunit = 'b'\nworkflow = 'etl'\n", "one of `cgroup`, `unit`"),
             ("[[rule]]\naddress = '::1'\nserver = 'pg'\nworkflow = 'etl'\n", "only with `role`"),
             ("[[rule]]\naddress = '10.0.0.0/40'\nworkflow = 'etl'\n", "0 to 32"),

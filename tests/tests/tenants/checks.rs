@@ -47,6 +47,9 @@ pub fn assert_limited(servers: &Servers, subject: &Subject) {
     let (count, rounds) = (pair.light.count(), pair.heavy.rounds());
     assert_near("under its limit", pair.heavy_cores_over(WINDOW), LIMIT, LIMIT_MARGIN);
     assert_no_slower(&pair.light.latencies_since(count), &free);
+    let waits =
+        rows_in(&servers.cluster.tenantry(&format!("explain {heavy} --json")).json(), "waits");
+    assert!(waits.iter().any(|wait| wait["resource"] == "throttle"), "{waits:?}");
     assert!(have_all_advanced(&pair.heavy, &rounds), "a connection is starved");
 
     servers.cluster.tenantry(&format!("limit clear {heavy}")).ok();

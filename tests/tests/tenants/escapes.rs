@@ -77,7 +77,8 @@ fn slow_a_limit_on_a_caller_that_cannot_be_held_is_listed_as_not_enforced() {
     servers.cluster.tenantry("split redis --by client").ok();
     let socket = servers.cluster.dir().join("redis.sock");
     let load = format!("-s '{}' -c 2 -l {}", socket.display(), Protocol::Redis.work(4));
-    let _load = servers.cgroup("etl").sh(format!("exec redis-benchmark {load} > /dev/null")).start();
+    let _load =
+        servers.cgroup("etl").sh(format!("exec redis-benchmark {load} > /dev/null")).start();
     servers.cluster.tenantry("limit set etl --cpu 0.1").ok();
     eventually("it says why", || {
         let limit = &servers.cluster.limits()[0];

@@ -8,7 +8,7 @@ use tenantry_tests::*;
 
 use crate::checks::have_all_advanced;
 
-const LIMIT: f64 = 0.02;
+const LIMIT: f64 = 0.01;
 
 /// Sends the agent each signal while it holds a tenant of each server, and brings it back.
 fn fail_open(kinds: &[Kind], signals: impl IntoIterator<Item = Signal>) {
@@ -19,10 +19,11 @@ fn fail_open(kinds: &[Kind], signals: impl IntoIterator<Item = Signal>) {
     for subject in &subjects {
         set_limit(cluster, &subject.rows[0], LIMIT);
     }
-    let is_held = |pair: &Pair| pair.heavy_cores_over(0.3) < 3.0 * LIMIT;
+    // The servers share a CPU, so even a free one may get little of it.
+    let is_held = |pair: &Pair| pair.heavy_cores_over(0.4) < 3.0 * LIMIT;
     let runs_free = |pair: &Pair| {
         let rounds = pair.heavy.rounds();
-        pair.heavy_cores_over(0.3) > 5.0 * LIMIT && have_all_advanced(&pair.heavy, &rounds)
+        pair.heavy_cores_over(0.5) > 3.0 * LIMIT && have_all_advanced(&pair.heavy, &rounds)
     };
     for (number, fault) in signals.into_iter().enumerate() {
         eventually("all are held", || pairs.iter().all(is_held));

@@ -93,7 +93,8 @@ fn slow_roles_beyond_the_cap_share_one_row() {
 #[test]
 fn slow_addresses_that_call_once_leave_room_for_a_busy_one() {
     let (servers, subject) = crate::checks::start(Kind::Redis);
-    let from = |number: u32| Caller { address: (0x7f01_0000 + number).into(), ..subject.admin.clone() };
+    let from =
+        |number: u32| Caller { address: (0x7f01_0000 + number).into(), ..subject.admin.clone() };
     (1..=3 * CAP as u32).for_each(|number| _ = from(number).connect(&servers.network).ask("ping"));
     let mut busy = subject.light.connect(&servers.network);
     (0..1000).for_each(|_| _ = busy.ask("ping"));
@@ -130,7 +131,7 @@ fn a_caller_is_charged_in_its_own_workflow_or_in_that_of_a_rule() {
 
 #[test]
 fn slow_a_rule_gives_a_role_another_workflow() {
-    let rule = "[[rule]]\nrole = 'analytics'\nworkflow = 'reports'";
+    let rule = "[[rule]]\nserver = 'pg'\nrole = 'analytics'\nworkflow = 'reports'";
     let mut servers = Servers::on(Cluster::with_config(rule));
     let mut subject = Subject::start(&mut servers, Kind::Postgresql);
     subject.rows[0] = "reports".into();

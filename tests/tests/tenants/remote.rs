@@ -18,8 +18,9 @@ fn slow_a_caller_on_another_host_is_charged_and_limited_in_its_own_workflow() {
     let _client = client.sh(format!("exec {} {load} > /dev/null", link.near.enter())).start();
 
     let on_server = || {
-        let rows = cluster.rows("--host h2");
-        rows.iter().find(|row| row["name"] == "etl").map_or(0.0, |row| figure(row, "cpu_seconds"))
+        let rows = cluster.rows("--by host");
+        let is_it = |row: &&serde_json::Value| row["name"] == "etl" && row["host"] == "h2";
+        rows.iter().find(is_it).map_or(0.0, |row| figure(row, "cpu_seconds"))
     };
     eventually("all its connections are known", || {
         let before = (on_server(), server.cpu_seconds());

@@ -100,8 +100,9 @@ fn slow_a_callers_backend_is_its_role_so_that_a_policy_may_throttle_the_others()
     let script = "pgbench -h 127.0.0.1 -U shop -n -T 60 --connect -R 20 -f query.sql postgres &
                   exec psql -h 127.0.0.1 -U shop postgres -c '\\! sleep 60'";
     write(cluster.dir().join("query.sql"), "select 1");
-    let mut web = servers.cgroup("web").sh(format!("exec {} sh -c \"$0\"", network.enter()));
-    let _web = web.arg(script).current_dir(cluster.dir()).start();
+    write(cluster.dir().join("web.sh"), script);
+    let mut web = servers.cgroup("web").sh(format!("exec {} sh web.sh", network.enter()));
+    let _web = web.current_dir(cluster.dir()).start();
     let backends = || {
         let calls = rows_in(&cluster.tenantry("explain web --json").json(), "calls");
         calls.iter().map(|call| call["backend"].to_string()).collect::<Vec<_>>()

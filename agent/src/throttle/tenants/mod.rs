@@ -32,6 +32,7 @@ use self::releaser::Releaser;
 use super::Share;
 use super::demand_estimator::{DemandEstimator, Reading};
 use super::network::NetworkLimits;
+use super::overuse::Overuse;
 use crate::daemons::Daemon;
 use crate::host::cgroupfs::Pid;
 use crate::observe::Observer;
@@ -49,6 +50,9 @@ const REMEMBER_UNHELD_FOR: Duration = Duration::from_secs(5);
 #[derive(Default)]
 struct Limit {
     coverage: Coverage,
+    /// This host's share, and what the workflow has left of it outside split servers.
+    on_host: f64,
+    left: f64,
     bucket: Option<Bucket>,
     unheld: Option<(Unheld, Instant)>,
 }
@@ -118,6 +122,9 @@ impl TenantThrottles {
             };
             let coverages = coverage::of_shares(shares, &observer.tenants, &observer.tree);
             self.limits = coverages.into_iter().map(limit).collect();
+            for share in shares {
+                self.limits.entry(share.limit).and_modify(|limit| limit.on_host = share.rate);
+            }
         }
         let daemons = &mut observer.daemons.lock().daemons;
         if self.limits.is_empty() {
@@ -147,6 +154,19 @@ impl TenantThrottles {
             daemon.caveats.extend(limit.coverage.caveat.clone().map(|caveat| (*id, caveat)));
         }
         daemon.status = Some((status, now));
+    }
+
+    pub fn covers(&self, limit: LimitId) -> bool {
+        self.limits.get(&limit).is_some_and(|limit| !limit.coverage.tenants.is_empty())
+    }
+
+    /// Lets the tenants have all that the rest of their workflow has left unused. A client's demand
+    /// follows its server's share, so a split by demand alone never settles, and wastes a part.
+    pub fn lend(&mut self, overuse: &Overuse) {
+        for (id, limit) in &mut self.limits {
+            let used = overuse.last_use(*id).filter(|used| used.as_tenant > 0.0);
+            limit.left = used.map_or(0.0, |used| limit.on_host - (used.total - used.as_tenant));
+        }
     }
 
     /// Makes the probes hold the tenants to the shares that the daemons' table has for them.
@@ -221,9 +241,10 @@ impl TenantThrottles {
                 Some(format!("this host has {MAX_TENANT_LIMITS} limits on tenants"));
             return;
         };
-        if std::mem::replace(&mut bucket.share, (share.rate, share.burst)) != bucket.share {
-            let burst = Duration::try_from_secs_f64(share.burst / share.rate).unwrap_or_default();
-            kernel.set_rate(bucket.index, share.rate * scale, burst.min(LARGE_DEBT));
+        let rate = share.rate.max(limit.left);
+        if std::mem::replace(&mut bucket.share, (rate, share.burst)) != bucket.share {
+            let burst = Duration::try_from_secs_f64(share.burst / rate).unwrap_or_default();
+            kernel.set_rate(bucket.index, rate * scale, burst.min(LARGE_DEBT));
         }
     }
 

@@ -250,7 +250,8 @@ impl Worker {
     }
 
     fn release(&mut self, waiters: Vec<Waiter<Request>>, now: Duration) {
-        for Waiter { request, ran_since, .. } in waiters {
+        for Waiter { request, tenant, since, ran_since, .. } in waiters {
+            self.kernel.count_hold(tenant, now.saturating_sub(since));
             let (thread, outcome) = match request {
                 Request::Packets(flow) => {
                     self.held.release(&flow);

@@ -38,7 +38,7 @@ impl Culprit {
     pub fn new(resource: &Resource, user: &User, spec: Spec, blame: f64, now: Seconds) -> Self {
         Self {
             // At a low priority a workflow can be promised nothing.
-            has_low_priority: resource.has_priority && spec.floor.is_none(),
+            has_low_priority: resource.has_priority && !user.is_tenant && spec.floor.is_none(),
             starved_until: None,
             blame,
             held_back_at: now,
