@@ -34,9 +34,13 @@ INLINE struct sender *sender_slot(u32 first_seq)
     return bpf_map_lookup_elem(&senders, &slot);
 }
 
-// For a packet that a client sends.
-INLINE void note_sender(struct __sk_buff *skb, struct tcp_sock *tcp, u64 cgroup)
+// For a packet that goes out.
+INLINE void note_sender(struct __sk_buff *skb, u64 cgroup)
 {
+    struct bpf_sock *socket = socket_of(skb);
+    struct tcp_sock *tcp = socket ? bpf_skc_to_tcp_sock(socket) : NULL;
+    if (!tcp || is_accepted(tcp))
+        return;
     u32 first_seq = first_sent_by(tcp) + SYN_OR_FIN;
     struct sender *sender = sender_slot(first_seq);
     if (sender && (sender->first_seq != first_seq || sender->cgroup != cgroup)) {
@@ -158,11 +162,8 @@ __attribute__((noinline)) u32 tenant_of_packet(struct __sk_buff *skb, u64 owner,
 {
     struct bpf_sock *socket = socket_of(skb);
     struct tcp_sock *tcp = socket ? bpf_skc_to_tcp_sock(socket) : NULL;
-    struct split_state *state = state_of_splits();
-    if (!tcp || !state)
+    if (!tcp)
         return NO_TENANT;
-    if (!is_accepted(tcp) && direction == OUT && state->splits_clients)
-        note_sender(skb, tcp, owner);
     if (!is_accepted(tcp) || !is_split_by_client(owner)) {
         struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, socket, NULL, 0);
         return tag ? unless_void(tag->tenant) : NO_TENANT;

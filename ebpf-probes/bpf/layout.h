@@ -237,12 +237,16 @@ struct tenant {
 
 // How a cgroup's server is split. One that has no entry is split if it is PostgreSQL.
 enum { SPLIT_BY_TITLE, SPLIT_BY_CLIENT, SPLIT_OFF };
+enum { SPLIT_HINTS = 1 << 15 };
 
 struct split_state {
     u64 is_active;      // whether any server has been split
     u64 splits_clients; // whether any is split by client
     u64 changes;        // how often a split has changed
     u64 lease_end;      // when the limits on tenants lapse, unless the agent renews them
+    // By the low bits of a cgroup's ID, whether it may have a split server. Others pay only for
+    // this.
+    u64 maybe_split[SPLIT_HINTS / 64];
 };
 
 enum { POINT_CPU, POINT_DISK_READ, POINT_DISK_WRITE, POINT_DISK_IOPS, POINT_NET_OUT, POINT_NET_IN };

@@ -126,7 +126,10 @@ __attribute__((noinline)) int meter_in(struct __sk_buff *skb, u64 charged)
 INLINE u64 whom_to_charge(struct __sk_buff *skb, u32 direction)
 {
     u64 owner = owner_of_packet(skb, socket_of(skb));
-    return is_any_split() ? with_tenant(owner, tenant_of_packet(skb, owner, direction)) : owner;
+    if (direction == OUT && splits_clients())
+        note_sender(skb, owner);
+    return may_be_split(owner) ? with_tenant(owner, tenant_of_packet(skb, owner, direction))
+                               : owner;
 }
 
 SEC("cgroup_skb/egress")

@@ -102,7 +102,9 @@ INLINE void on_backend_switch(struct task_struct *task, struct task_tag *tag)
             tag->began_at = 0;
         announce_pause(task, tag, tag->pause_kind);
     }
-    u32 state =
-        is_asleep(task) && tag->state_offset ? backend_state(tag->state_offset) : BACKEND_UNKNOWN;
+    // Most sleeps are for the next request, which needs no look at the title.
+    bool may_wait = is_asleep(task) && tag->state_offset && !tag->awaits_client;
+    tag->awaits_client &= !is_asleep(task);
+    u32 state = may_wait ? backend_state(tag->state_offset) : BACKEND_UNKNOWN;
     note_sleep(task, tag, state >= BACKEND_ACTIVE, state == BACKEND_WAITS_FOR_LOCK);
 }

@@ -24,8 +24,10 @@ INLINE struct task_tag *tag_of_running(struct task_struct *task, u64 cgroup)
     if (!tag || !state)
         return NULL;
     tag->is_postgresql = true;
-    if (!state->is_active)
+    if (!may_be_split(cgroup)) {
         state->is_active = true;
+        __sync_fetch_and_or(hint_word(state, cgroup), 1ULL << cgroup % 64);
+    }
     if (tag->split_changes != (u32)state->changes) {
         tag->split_changes = state->changes;
         tag->is_identified = false;
@@ -88,9 +90,8 @@ INLINE void on_switch_out(struct task_struct *task, struct task_tag *tag)
 
 INLINE void on_switch_in(struct task_struct *task)
 {
-    struct split_state *state = state_of_splits();
-    struct task_tag *tag =
-        state && state->splits_clients ? bpf_task_storage_get(&task_tags, task, NULL, 0) : NULL;
+    bool may_follow = splits_clients() && may_be_split(cgroup_of_task(task)->kn->id);
+    struct task_tag *tag = may_follow ? bpf_task_storage_get(&task_tags, task, NULL, 0) : NULL;
     if (!tag || !tag->follows_sockets)
         return;
     tag->counted_at = bpf_ktime_get_ns();

@@ -35,6 +35,7 @@ struct task_tag {
     u8 pause_kind;
     bool was_read_empty; // the read that `last_read` is from
     bool is_hold_put_off;
+    bool awaits_client; // its last read found nothing, and it has not slept since
     bool is_pausing;
     bool is_postgresql;
     bool is_mysql;
@@ -70,7 +71,7 @@ INLINE struct task_tag *tag_of(struct task_struct *task, u64 cgroup, u64 flags)
 
 INLINE struct task_tag *tag_if_any(struct task_struct *task, u64 cgroup)
 {
-    return cgroup != OWNER_NONE && is_any_split() ? tag_of(task, cgroup, 0) : NULL;
+    return cgroup != OWNER_NONE && may_be_split(cgroup) ? tag_of(task, cgroup, 0) : NULL;
 }
 
 INLINE u64 owner_with_tag(u64 cgroup, const struct task_tag *tag)

@@ -31,10 +31,21 @@ INLINE struct split_state *state_of_splits(void)
     return bpf_map_lookup_elem(&split_state, &only);
 }
 
-INLINE bool is_any_split(void)
+INLINE u64 *hint_word(struct split_state *state, u64 cgroup)
+{
+    return &state->maybe_split[cgroup % SPLIT_HINTS / 64];
+}
+
+INLINE bool may_be_split(u64 cgroup)
 {
     struct split_state *state = state_of_splits();
-    return state && state->is_active;
+    return state && (*hint_word(state, cgroup) >> cgroup % 64 & 1);
+}
+
+INLINE bool splits_clients(void)
+{
+    struct split_state *state = state_of_splits();
+    return state && state->splits_clients;
 }
 
 INLINE u32 split_of(u64 cgroup)
@@ -45,8 +56,7 @@ INLINE u32 split_of(u64 cgroup)
 
 INLINE bool is_split_by_client(u64 cgroup)
 {
-    struct split_state *state = state_of_splits();
-    return state && state->splits_clients && split_of(cgroup) == SPLIT_BY_CLIENT;
+    return splits_clients() && may_be_split(cgroup) && split_of(cgroup) == SPLIT_BY_CLIENT;
 }
 
 // NULL if the ID is void.

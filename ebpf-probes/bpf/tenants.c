@@ -89,12 +89,18 @@ __attribute__((noinline)) u32 tenant_of_unix_client(struct task_tag *tag, u64 cl
     return tenant;
 }
 
+// These programs run for every socket of the host, so this is all that other tasks pay for.
+INLINE u64 cgroup_if_split(struct task_struct *task)
+{
+    return may_be_split(cgroup_of_task(task)->kn->id) ? owner_of_task(task) : OWNER_NONE;
+}
+
 // The current task's tag, if it is a split server's. Says whether that is split by client.
 INLINE struct task_tag *tag_of_server(struct task_struct *task, bool *by_client)
 {
-    u64 cgroup = owner_of_task(task);
+    u64 cgroup = cgroup_if_split(task);
     *by_client = is_split_by_client(cgroup);
-    if (!*by_client && !is_postgresql(task))
+    if (cgroup == OWNER_NONE || (!*by_client && !is_postgresql(task)))
         return NULL;
     return tag_of(task, cgroup, *by_client ? STORAGE_CREATE : 0);
 }
@@ -168,6 +174,11 @@ int socket_read(const u64 *args)
     bool by_client;
     struct task_tag *tag = tag_of_server(task, &by_client);
     int result = (int)args[1];
+    if (tag && tag->is_postgresql) {
+        tag->awaits_client = result <= 0;
+        if (tag->awaits_client)
+            return 0;
+    }
     return tag ? on_read(task, tag, by_client, (struct sock *)args[0], result > 0 ? result : 0) : 0;
 }
 
@@ -176,7 +187,7 @@ int socket_written(const u64 *args)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct sock *socket = (struct sock *)args[0];
-    u64 cgroup = owner_of_task(task);
+    u64 cgroup = cgroup_if_split(task);
     struct task_tag *tag = is_split_by_client(cgroup) ? tag_of(task, cgroup, STORAGE_CREATE) : NULL;
     // A backend has one connection, and what it reads says for whom.
     if (!tag || tag->is_postgresql)

@@ -128,6 +128,7 @@ mirror! {
     const UNHELD_HOP: u64 = 8;
     const SPLIT_BY_CLIENT: u32 = 1;
     const SPLIT_OFF: u32 = 2;
+    const SPLIT_HINTS: usize = 1 << 15;
     const POINT_CPU: u64 = 0;
     const POINT_DISK_READ: u64 = 1;
     const POINT_DISK_WRITE: u64 = 2;
@@ -240,6 +241,7 @@ mirror! {
         splits_clients: u64,
         changes: u64,
         lease_end: u64,
+        maybe_split: [u64; SPLIT_HINTS / 64],
     }
 
     struct TenantLimit as "tenant_limit" {

@@ -146,6 +146,8 @@ impl TenantProbe {
 
     /// Says how the server in a cgroup is split. Its tenants so far should then be taken back.
     pub fn set_split(&mut self, cgroup: u64, split: Option<Split>) -> Result<(), Error> {
+        let hint = offset_of!(SplitState, maybe_split) + cgroup as usize % SPLIT_HINTS / 64 * 8;
+        self.limits.state.field(0, hint).fetch_or(1 << (cgroup % 64), Relaxed);
         match split {
             Some(split) => self.splits.insert(cgroup, split as u32, 0)?,
             None => self.splits.remove(&cgroup)?,

@@ -202,3 +202,39 @@ fn slow_the_tarball_runs_from_usr_local() {
                   systemctl daemon-reload";
     sh(remove).ok();
 }
+
+#[test]
+fn slow_the_packaged_agent_limits_a_role_of_a_postgresql_unit_and_lets_go_when_killed() {
+    let (installed, home) = (Installed::deb(), "/var/tmp/database");
+    sh(format!(
+        "mkdir {home}; tar -xf /usr/share/tenantry-test-postgresql.tar -C {home}
+         chown -R {NOBODY} {home}; chmod 700 {home}"
+    ))
+    .ok();
+    let flags = "-k /tmp -h '' -c cluster_name=15/main -c jit=off -c shared_buffers=16MB";
+    let program = "/usr/lib/postgresql/15/bin/postgres";
+    let database = Service::start(
+        "database",
+        &format!("User={NOBODY}\nExecStart={program} -D {home} {flags}"),
+    );
+    let psql = |role: &str, query: &str| {
+        let mut command = words("psql", &format!("-X -h /tmp -U {role} postgres -c"));
+        command.arg(query);
+        command
+    };
+    let create = "create role analytics login";
+    eventually("it is ready", || psql("postgres", create).outcome().code == Some(0));
+    systemctl("start tenantry-controller tenantry-agent");
+    tenantry("attach --unit database.service -w pg").ok();
+    let _query = psql("analytics", "do $$ begin loop end loop; end $$").start();
+    tenantry("limit set pg/analytics --cpu 0.2").ok();
+    eventually("it is held", || database.cores() < 0.3);
+    assert_near("cores", database.cores(), 0.2, 0.25);
+    assert_eq!(tenantry("limit list --json").json()["limits"][0]["enforced"], true);
+
+    systemctl("kill --signal=KILL tenantry-agent.service");
+    within(15.0, "it runs free", || database.cores() > 0.6);
+    installed.purge();
+    drop(database);
+    std::fs::remove_dir_all(home).unwrap();
+}

@@ -18,7 +18,7 @@ fn a_caller_of_redis_is_charged_named_and_limited() {
 }
 
 #[test]
-fn a_caller_of_mariadb_is_charged_named_and_limited() {
+fn slow_a_caller_of_mariadb_is_charged_named_and_limited() {
     is_charged_and_limited(Kind::Mariadb, "cpu");
 }
 

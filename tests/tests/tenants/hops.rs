@@ -5,7 +5,7 @@ use tenantry_tests::tenants::*;
 use crate::checks::{assert_charged, assert_limited, start};
 
 #[test]
-fn work_behind_nginx_is_charged_to_the_first_caller_and_limited() {
+fn slow_work_behind_nginx_is_charged_to_the_first_caller_and_limited() {
     let (servers, subject) = start(Kind::Proxy { keeps_alive: true });
     assert_charged(&servers, &subject, None);
     assert_limited(&servers, &subject);

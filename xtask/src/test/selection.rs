@@ -51,6 +51,7 @@ const ONLY_ON_6_1: &[&str] = &[
     "limits::a_disk_read_limit",
     "meter::four_workflows",
     "owners::a_quota_with_a_burst",
+    "tenants::a_role_of_postgresql",
     "top_and_doctor",
 ];
 const ONLY_ON_6_12: &[&str] = &[
@@ -60,6 +61,7 @@ const ONLY_ON_6_12: &[&str] = &[
     "limits::a_disk_limit_that_is_cut",
     "limits::a_disk_write_limit",
     "limits::one_request_of_8_mib",
+    "tenants::a_caller_of_redis",
 ];
 
 /// Parts of the names of the tests to skip in a guest.
