@@ -135,7 +135,8 @@ mod tests {
     fn a_session_is_named_by_its_role_unless_a_setting_says_otherwise() {
         let namer = namer(
             "split = [{ workflow = 'a', by = 'database' }, { workflow = 'b', by = 'off' }]
-             rule = [{ server = 'pg', role = 'etl', workflow = 'batch' }]",
+             rule = [{ server = 'a', role = 'etl', workflow = 'batch' },
+                     { server = 'b', role = 'etl', workflow = 'batch' }]",
         );
         assert_eq!(session(&namer, "pg", "shop orders"), "pg/shop");
         assert_eq!(session(&namer, "a", "shop orders"), "a/orders");

@@ -14,13 +14,15 @@ use crate::samples::{Samples, rounds};
 const ROUNDS: usize = 60;
 const TENANTS: u32 = 1000;
 
-/// How much more a slice costs with the splits on than off, in percent. The two take turns to go first.
-fn added_percent(cluster: &Cluster, splits: &[(&str, &str)], slice: impl Fn() -> f64) -> Samples {
+/// How much more a slice costs with the split on than off, in percent. The two take turns to go first.
+fn added_percent(
+    cluster: &Cluster,
+    (server, by): (&str, &str),
+    slice: impl Fn() -> f64,
+) -> Samples {
     let cost = |is_on: bool| {
-        for (server, by) in splits {
-            let flags = if is_on { format!("--by {by}") } else { "--off".into() };
-            cluster.tenantry(&format!("split {server} {flags}")).ok();
-        }
+        let flags = if is_on { format!("--by {by}") } else { "--off".into() };
+        cluster.tenantry(&format!("split {server} {flags}")).ok();
         slice()
     };
     let [on, off] = rounds(ROUNDS, |round| {
@@ -46,9 +48,8 @@ pub fn pgbench(report: &mut Report) {
     servers.sh("pgbench -h 127.0.0.1 -U postgres --initialize postgres").ok();
     let script = "pgbench -h 127.0.0.1 -U shop -n -S -c 4 -t 2000 postgres";
     let before = servers.cgroup("pg").cpu_seconds();
-    let added = added_percent(&servers.cluster, &[("pg", "role")], || {
-        cost_of(&servers, "pg", script, 8000)
-    });
+    let added =
+        added_percent(&servers.cluster, ("pg", "role"), || cost_of(&servers, "pg", script, 8000));
     report.median_at_most("pgbench -S: more CPU when split by role", &added, 2.0, "%");
     let charged = Usage::settled(&servers.cluster, |_| true).cpu_seconds("pg/shop");
     let half = (servers.cgroup("pg").cpu_seconds() - before) / 2.0;
@@ -61,10 +62,14 @@ pub fn unsplit(report: &mut Report) {
     Subject::start(&mut servers, Kind::Nginx);
     Subject::unsplit(&mut servers, Kind::Redis);
     let script = "redis-benchmark -h 127.0.0.1 -t get -n 30000";
-    let added = added_percent(&servers.cluster, &[("pg", "role"), ("web", "client")], || {
-        cost_of(&servers, "redis", script, 30_000)
-    });
-    report.median_at_most("Redis: more CPU beside split servers", &added, 1.0, "%");
+    let cluster = &servers.cluster;
+    cluster.tenantry("split web --off").ok();
+    for (server, by) in [("pg", "role"), ("web", "client")] {
+        let added =
+            added_percent(cluster, (server, by), || cost_of(&servers, "redis", script, 30_000));
+        report.median_at_most(&format!("Redis: more CPU beside a split by {by}"), &added, 1.0, "%");
+        cluster.tenantry(&format!("split {server} --off")).ok();
+    }
 }
 
 pub fn roles(report: &mut Report) {
