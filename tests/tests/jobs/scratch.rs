@@ -24,7 +24,8 @@ fn a_job_that_fills_the_disk_fails_and_every_daemon_goes_on() {
         "cat /dev/zero",
         "cat /dev/zero > /var/tmp/big",
     ] {
-        let (script, why) = (format!("{script}; sleep 600"), "on this node's disk");
+        // A fast writer may fill the disk before it is found to be over its own limit.
+        let (script, why) = (format!("{script}; sleep 600"), "this node's disk");
         let outcome =
             jobs.sh("timeout 60 tenantry job run -w hog -- sh -c \"$0\"").arg(&script).outcome();
         assert!(outcome.code == Some(1) && outcome.stderr.contains(why), "{script}: {outcome:?}");
