@@ -149,6 +149,11 @@ impl TenantLimits {
         Duration::from_nanos((amount * cost as f64 / f64::from(1u32 << COST_SHIFT)) as u64)
     }
 
+    /// For how long a limit saves up.
+    pub fn burst(&self, limit: LimitIndex) -> Duration {
+        Duration::from_nanos(self.of_limit(limit, offset_of!(TenantLimit, burst_ns)).load(Relaxed))
+    }
+
     /// When a limit is out of debt, by [`kernel_now`].
     pub fn due_at(&self, limit: LimitIndex) -> Duration {
         let [full_at, burst] =

@@ -217,8 +217,10 @@ impl Worker {
             self.review(now);
         }
         let Self { kernel, prices, waiters, .. } = self;
-        let price = |tenant| {
-            let is_in_debt = kernel.of(tenant).any(|limit| kernel.due_at(limit) > now);
+        let price = |&Waiter { tenant, ran_since, .. }: &Waiter<_>| {
+            // A task that wakes preempts others, so a long request runs seldom and for longer.
+            let saved = |limit| ran_since.map_or(Duration::ZERO, |_| kernel.burst(limit) / 3);
+            let is_in_debt = kernel.of(tenant).any(|it| kernel.due_at(it) + saved(it) > now);
             let dearest = kernel.of(tenant).map(|limit| prices.of(limit, kernel, now)).max();
             (!is_in_debt).then_some(dearest.unwrap_or_default())
         };

@@ -78,16 +78,16 @@ impl<R> Waiters<R> {
         released
     }
 
-    /// Takes out those whose turn it is. `price` is the average cost of a request of a tenant, as
-    /// the time that its limits take to allow it, or none while it is in debt.
+    /// Takes out those whose turn it is. `price` is the average cost of a request like this one,
+    /// as the time that its limits take to allow it, or none while it has to wait.
     pub fn step(
         &mut self,
         now: Duration,
-        mut price: impl FnMut(TenantId) -> Option<Duration>,
+        mut price: impl FnMut(&Waiter<R>) -> Option<Duration>,
     ) -> Vec<Waiter<R>> {
         let mut released = Vec::new();
         self.0.retain(|_, Queue { waiters, next_at }| {
-            if let Some(price) = waiters.front().and_then(|first| price(first.tenant)) {
+            if let Some(price) = waiters.front().and_then(&mut price) {
                 *next_at = (*next_at).max(now.saturating_sub(STEP));
                 while let Some(waiter) = waiters.pop_front_if(|_| *next_at <= now) {
                     released.push(waiter);
