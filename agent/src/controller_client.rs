@@ -3,26 +3,32 @@
 //! Only the newest of each is ever waiting, so an outage of any length needs no queue.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, ready};
+use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tenantry_api::MAX_MESSAGE_BYTES;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
-use tenantry_api::v1::{DesiredState, Host, LimitsReport, Report, UsageReport};
+use tenantry_api::v1::{
+    AnswerEnvelope, DesiredState, Host, LimitsReport, Report, UsageChanges, UsageReport, command,
+};
 use tenantry_rpc::{Address, Backoff};
 use tenantry_service::journal::Fence;
 use tenantry_service::{Stop, Token};
-use tokio::sync::watch;
+use tenantry_usage::{Encoder, unix_ms};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::WatchStream;
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
 use crate::desired_state::ReceivedState;
+use crate::recorder::{Health, Incidents, RecorderHandle, Request};
 use crate::spool::Spool;
 
+const MAX_QUEUED_ANSWERS: usize = 16;
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How long the last report gets to reach the controller. It is in the spool too.
 const FINAL_REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -32,9 +38,10 @@ pub struct ControllerClient {
     pub token_file: Option<PathBuf>,
     pub host: Host,
     pub spool: Spool,
-    pub usage: watch::Receiver<Option<UsageReport>>,
+    pub usage: watch::Receiver<Option<Arc<UsageReport>>>,
     pub limits: watch::Receiver<Option<LimitsReport>>,
     pub desired: watch::Sender<ReceivedState>,
+    pub recorder: RecorderHandle,
     pub leader_state: Mutex<LeaderState>,
 }
 
@@ -124,16 +131,8 @@ impl ControllerClient {
         let spooled = self.spool.reports();
         let mut unstored: Vec<_> =
             spooled.iter().map(|report| (report.epoch, report.elapsed_ms)).collect();
-        let opening = [Part::Hello(self.host.clone())]
-            .into_iter()
-            .chain(spooled.into_iter().map(Part::Usage));
-        let usage =
-            WatchStream::new(self.usage.clone()).filter_map(|report| report.map(Part::Usage));
-        let limits =
-            WatchStream::new(self.limits.clone()).filter_map(|report| report.map(Part::Limits));
-        let reports = tokio_stream::iter(opening)
-            .chain(usage.merge(limits))
-            .map(|part| Report { part: Some(part) });
+        let (answers, answered) = mpsc::channel(MAX_QUEUED_ANSWERS);
+        let reports = self.reports(spooled, answered);
 
         let refused = |status: tonic::Status| anyhow!("{}", status.message());
         let mut stream = client
@@ -143,11 +142,60 @@ impl ControllerClient {
             .context("it refused this agent")?
             .into_inner();
         tracing::info!("reporting to {controller} as {}", self.host.name);
-        while let Some(message) = stream.message().await.map_err(refused)? {
-            if on_message(&message) {
-                self.spool.discard(&mut unstored, &message.stored_ms);
-            }
+        while let Some(command) = stream.message().await.map_err(refused)? {
+            let request = match command.part {
+                Some(command::Part::Desired(desired)) => {
+                    if on_message(&desired) {
+                        self.spool.discard(&mut unstored, &desired.stored_ms);
+                    }
+                    continue;
+                }
+                Some(command::Part::Query(query)) => {
+                    Request::Query(query, Instant::now(), answers.clone())
+                }
+                Some(command::Part::Decisions(reply)) => Request::Keep(reply.decisions),
+                None => continue,
+            };
+            // A query that is dropped times out, and a decision is in the controller's log too.
+            self.recorder.requests.try_send(request).ok();
         }
         Ok(())
+    }
+
+    /// All that goes to one controller. It ends when the engine has stopped.
+    fn reports(
+        &self,
+        spooled: Vec<UsageReport>,
+        answered: mpsc::Receiver<AnswerEnvelope>,
+    ) -> impl Stream<Item = Report> + use<> {
+        let mut encoder = Encoder::default();
+        let spooled = Vec::from_iter(spooled.iter().map(|it| Part::Usage(encoder.encode(it))));
+        let opening = [Part::Hello(self.host.clone())].into_iter().chain(spooled);
+
+        let health = self.recorder.health.clone();
+        let usage = WatchStream::new(self.usage.clone()).filter_map(ready).map(move |report| {
+            let Health { overload, problem: recorder_problem } = health.borrow().clone();
+            Some(Part::Usage(UsageChanges {
+                overload,
+                recorder_problem,
+                ..encoder.encode(&report)
+            }))
+        });
+        let limits = WatchStream::new(self.limits.clone()).filter_map(ready).map(Part::Limits);
+        let mut sent = 0;
+        let incidents = WatchStream::new(self.recorder.incidents.clone()).flat_map(
+            move |mut all: Incidents| {
+                all.retain(|(number, _)| *number > sent);
+                sent = all.last().map_or(sent, |(number, _)| *number);
+                stream::iter(all)
+                    .map(|(_, incident)| Part::Incident(Arc::unwrap_or_clone(incident)))
+            },
+        );
+        let answers = ReceiverStream::new(answered).map(Part::Answer);
+        let others = stream::select(limits, stream::select(incidents, answers)).map(Some);
+        let parts = stream::select(usage.chain(stream::iter([None])), others);
+        let parts = parts.take_while(|part| ready(part.is_some())).filter_map(ready);
+        let stamp = |part| Report { part: Some(part), unix_ms: unix_ms(SystemTime::now()) };
+        stream::iter(opening).chain(parts).map(stamp)
     }
 }

@@ -1,9 +1,11 @@
 //! The last desired state from the controller, and the expiry of its leases.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tenantry_api::v1::{DesiredState, Grant};
+use tenantry_api::v1::{DesiredState, Enforcement, Grant};
 use tenantry_model::{AnyPoint, LimitId, LowPriority};
+use tenantry_recorder::EnforcedLimit;
 
 use crate::throttle::Share;
 
@@ -46,6 +48,25 @@ impl ReceivedState {
             .min()
     }
 
+    /// The shares that these reports show to be enforced on something.
+    pub fn enforced_limits(&self, reports: &[Enforcement]) -> Vec<EnforcedLimit> {
+        let enforced = reports.iter().filter(|report| report.present && report.failure.is_none());
+        let enforced: HashMap<_, _> = enforced.map(|report| (report.limit, report)).collect();
+        let limit = |grant: &Grant| {
+            let is_binding = enforced.get(&grant.limit)?.demand.is_infinite();
+            let Share { workflow, point, device, rate, .. } = self.share(grant).ok()?;
+            Some(EnforcedLimit {
+                workflow,
+                point,
+                device,
+                rate,
+                is_policy: grant.is_of_policy,
+                is_binding,
+            })
+        };
+        self.message.grants.iter().filter_map(limit).collect()
+    }
+
     fn share(&self, grant: &Grant) -> anyhow::Result<Share<AnyPoint>> {
         let rate = if self.is_connected { grant.share } else { grant.fallback_share };
         anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");
@@ -55,7 +76,7 @@ impl ReceivedState {
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
-            is_paced: grant.is_paced,
+            is_paced: grant.is_of_policy,
             low_priority: grant.low_priority.as_ref().map(LowPriority::try_from).transpose()?,
         })
     }

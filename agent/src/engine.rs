@@ -4,11 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use tenantry_api::v1::{AttachReply, Enforcement, LimitsReport, UsageReport};
 use tenantry_model::LimitId;
 use tenantry_service::Stop;
+use tenantry_usage::unix_ms;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
@@ -17,6 +19,7 @@ use tokio::sync::{mpsc, watch};
 use crate::desired_state::ReceivedState;
 use crate::local::{Call, Reply, SplitCall};
 use crate::observe::Observer;
+use crate::recorder::Reading;
 use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
 use crate::throttle::{Throttles, failed};
@@ -53,8 +56,21 @@ pub struct Channels {
     pub config: watch::Receiver<Config>,
     pub calls: mpsc::Receiver<Call>,
     pub splits: mpsc::Receiver<SplitCall>,
-    pub usage: watch::Sender<Option<UsageReport>>,
+    pub usage: watch::Sender<Option<Arc<UsageReport>>>,
+    pub readings: mpsc::Sender<Reading>,
     pub limits: watch::Sender<Option<LimitsReport>>,
+}
+
+impl Channels {
+    /// Hands a report to the controller client and to the recorder, and waits for neither.
+    fn publish(&self, report: UsageReport, applied: &[Enforcement]) {
+        let (report, desired) = (Arc::new(report), self.desired.borrow());
+        let limits = desired.enforced_limits(applied);
+        let misses = if desired.is_connected { desired.message.misses.clone() } else { Vec::new() };
+        let at = unix_ms(SystemTime::now());
+        self.readings.try_send(Reading { report: report.clone(), at, limits, misses }).ok();
+        self.usage.send_replace(Some(report));
+    }
 }
 
 enum Event {
@@ -146,7 +162,7 @@ impl Engine {
         self.observer.collect(Instant::now());
         let last = self.observer.report(stored_ms);
         let spooled = self.spool.keep(&last);
-        self.channels.usage.send_replace(Some(last));
+        self.channels.publish(last, &self.applied);
         managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
         outcome.and(undone).and(spooled)
     }
@@ -301,7 +317,7 @@ impl Engine {
     fn report_usage(&mut self) {
         let report = self.observer.report(stored_ms(&self.channels, &self.observer));
         self.throttles.measure(&report, Instant::now());
-        self.channels.usage.send_replace(Some(report));
+        self.channels.publish(report, &self.applied);
         self.socket_activation.follow(&mut self.observer, Instant::now());
         managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
     }

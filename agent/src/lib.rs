@@ -3,7 +3,7 @@
 //!
 //! `engine` reads the host through `observe`, and changes it through `throttle`, which writes every
 //! change down in `undo` first. `controller_client`, `local` and `daemons` connect it to the
-//! controller, to commands and to metered daemons.
+//! controller, to commands and to metered daemons. `recorder` keeps what it has reported.
 
 mod attach;
 mod config;
@@ -19,6 +19,7 @@ mod naming;
 mod netfilter;
 mod observe;
 mod overrides;
+mod recorder;
 mod socket_activation;
 mod split;
 mod spool;
@@ -26,9 +27,11 @@ mod throttle;
 mod tree;
 mod undo;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tenantry_access::Port;
 use tenantry_api::v1::Host;
 use tenantry_model::Label;
 use tenantry_rpc::Address;
@@ -48,6 +51,7 @@ pub use crate::managed_cgroups::Subtree;
 use crate::naming::attachments::Attachments;
 use crate::naming::splits::Splits;
 pub use crate::observe::Observer;
+use crate::recorder::{Exporter, Recorder};
 use crate::spool::Spool;
 use crate::undo::Journal;
 pub use crate::undo::{guard, release};
@@ -70,6 +74,12 @@ pub struct Options {
     pub controllers: Vec<Address>,
     /// The file with their token, unless a Unix socket or a certificate stands in for that.
     pub token_file: Option<PathBuf>,
+    /// The most disk space for the recorder.
+    pub recorder_bytes: u64,
+    /// Where it serves `/metrics`, if anywhere.
+    pub metrics_listen: Option<SocketAddr>,
+    /// Whether that may take plaintext beyond loopback, or beside TLS.
+    pub allow_plaintext: bool,
 }
 
 /// Runs an agent until `end`.
@@ -77,7 +87,7 @@ pub struct Options {
 /// It starts its guardian by running this program again as `guardian JOURNAL`, which must call
 /// [`guard`].
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, scope, config, watchdog, host, controllers, token_file } = options;
+    let Options { dir, scope, config, watchdog, host, controllers, token_file, .. } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
@@ -85,6 +95,24 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let attachments = Attachments::load(&dir.path().join("attachments.json"))?;
     let splits = Splits::load(&dir.path().join("splits.json"))?;
     observer.tree.rename(|namer| (namer.attachments, namer.splits) = (attachments, splits));
+
+    let (mut recorder, readings, recorder_handle) =
+        Recorder::new(dir.path().join("recorder"), options.recorder_bytes, host.clone());
+    let (desired_sender, desired) = watch::channel(ReceivedState::empty());
+    let (limits_sender, limits) = watch::channel(None);
+    let mut exporter = None;
+    if let Some(address) = options.metrics_listen {
+        let port = Port::bind(address, "--metrics-listen", options.allow_plaintext).await?;
+        tracing::info!(
+            "metrics are at {}://{}/metrics",
+            tenantry_access::scheme(),
+            port.address()?
+        );
+        let (host, limits, desired) = (host.clone(), limits.clone(), desired.clone());
+        let metrics = recorder.metrics.insert(Arc::default()).clone();
+        let token_file = token_file.clone().unwrap_or_else(|| dir.token());
+        exporter = Some((Exporter { host, metrics, limits, desired, token_file }, port));
+    }
 
     let host = Host {
         name: host.to_string(),
@@ -94,9 +122,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         protect: Vec::new(),
     };
     host.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
-    let (desired_sender, desired) = watch::channel(ReceivedState::empty());
     let (usage_sender, usage) = watch::channel(None);
-    let (limits_sender, limits) = watch::channel(None);
     let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
     let (split_sender, splits) = mpsc::channel(MAX_QUEUED_CALLS);
     let spool = Spool::in_folder(dir.path());
@@ -113,8 +139,15 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         calls: call_sender.clone(),
     };
     let daemons_socket = meter_listener.listen()?;
-    let channels =
-        Channels { desired, config, calls, splits, usage: usage_sender, limits: limits_sender };
+    let channels = Channels {
+        desired,
+        config,
+        calls,
+        splits,
+        usage: usage_sender,
+        readings,
+        limits: limits_sender,
+    };
     let engine = Engine::new(observer, Journal::start(&dir, watchdog)?, spool.clone(), channels)?;
     tracing::info!("the agent watches {}", host.scope);
     let local = Local { host: host.clone(), calls: call_sender, splits: split_sender };
@@ -126,11 +159,16 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         usage,
         limits,
         desired: desired_sender,
+        recorder: recorder_handle,
         leader_state: Default::default(),
     };
 
     let mut services = Services::default();
     services.start("controller client", |stop| controller_client.run(stop));
+    services.start("recorder", |stop| recorder.run(stop));
+    if let Some((exporter, port)) = exporter {
+        services.start("metrics", |stop| exporter.serve(port, stop));
+    }
     services.start("engine", |stop| engine.run(stop));
     services.start("agent's socket", |stop| local.serve(listener, stop));
     services.start("daemons' socket", |stop| meter_listener.serve(daemons_socket, stop));

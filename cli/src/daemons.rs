@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use clap::Args;
 use tenantry_access::Credentials;
 use tenantry_agent::Config;
-use tenantry_controller::MasterAddresses;
+use tenantry_controller::{MasterAddresses, Webhook};
 use tenantry_model::Label;
 use tenantry_rpc::Address;
 use tenantry_service::Token;
@@ -21,10 +21,12 @@ use crate::cluster::Cluster;
 use crate::election::Election;
 use crate::lifecycle::Lifecycle;
 use crate::logging;
+use crate::output::Failure;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
-/// The database needs some room for itself, and for the agents' last reports.
-const MIN_HISTORY: ByteSize = ByteSize::mib(16);
+pub const WEBHOOK_VARIABLE: &str = "TENANTRY_INCIDENT_WEBHOOK";
+/// For the history and the recorder, which need some room for the data that they are still writing.
+const MIN_STORAGE: ByteSize = ByteSize::mib(16);
 
 #[derive(Args)]
 pub struct Agent {
@@ -37,6 +39,11 @@ pub struct Agent {
     /// The host name to report under [default: `host` in the config file, or the system's]
     #[arg(long)]
     host: Option<Label>,
+    #[command(flatten)]
+    recording: Recording,
+    /// Serve the metrics unencrypted on a non-loopback address, or in addition to TLS
+    #[arg(long)]
+    allow_plaintext: bool,
     /// Validate the config file and exit
     #[arg(long)]
     check: bool,
@@ -52,9 +59,8 @@ pub struct Controller {
     /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
-    /// The maximum disk space for usage history, which determines its retention
-    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = history_size)]
-    history_size: u64,
+    #[command(flatten)]
+    history: History,
     /// The name node's HTTP addresses, for the dashboard [default: the one that runs in --dir]
     #[arg(long, value_name = "URLS", value_delimiter = ',', value_parser = http_address)]
     name_node_http: Vec<String>,
@@ -68,6 +74,37 @@ pub struct Controller {
     election: Election,
     #[command(flatten)]
     lifecycle: Lifecycle,
+}
+
+/// The agent's flags that `up` has too.
+#[derive(Args)]
+pub struct Recording {
+    /// The maximum disk space for this host's recording of usage, waits and latency
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = storage_size)]
+    pub recorder_size: u64,
+    /// Where to serve this host's Prometheus metrics, such as 127.0.0.1:7421 [default: off]
+    #[arg(long, value_name = "ADDRESS")]
+    pub metrics_listen: Option<SocketAddr>,
+}
+
+/// The controller's flags that `up` has too.
+#[derive(Args)]
+pub struct History {
+    /// The maximum disk space for usage history, which determines its retention
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = storage_size)]
+    pub history_size: u64,
+    /// POST each incident to this URL as JSON, when it opens and when it ends
+    // It is parsed later, since the error of a value parser repeats the value, which is a secret.
+    #[arg(long, value_name = "URL", env = WEBHOOK_VARIABLE, hide_env_values = true)]
+    pub incident_webhook: Option<String>,
+}
+
+impl History {
+    pub fn webhook(&self) -> Result<Option<Webhook>, Failure> {
+        let url = self.incident_webhook.as_deref().filter(|url| !url.trim().is_empty());
+        let bad_usage = |why| Failure::BadUsage(format!("--incident-webhook: {why}"));
+        url.map(str::parse).transpose().map_err(bad_usage)
+    }
 }
 
 impl Agent {
@@ -94,6 +131,9 @@ impl Agent {
             config: configs.subscribe(),
             watchdog: heartbeat.clone(),
             controllers,
+            recorder_bytes: self.recording.recorder_size,
+            metrics_listen: self.recording.metrics_listen,
+            allow_plaintext: self.allow_plaintext,
         };
         let reload = move || {
             let next = Config::load(self.config.as_deref())?;
@@ -115,7 +155,8 @@ impl Controller {
             listen: self.listen,
             allow_plaintext: self.allow_plaintext,
             election: self.election.check(self.allow_plaintext)?,
-            history_bytes: self.history_size,
+            history_bytes: self.history.history_size,
+            webhook: self.history.webhook()?,
             masters: MasterAddresses {
                 name_node: self.name_node_http,
                 resource_manager: self.resource_manager,
@@ -136,8 +177,8 @@ fn http_address(text: &str) -> anyhow::Result<String> {
     authority(text, "http")
 }
 
-fn history_size(text: &str) -> anyhow::Result<u64> {
+fn storage_size(text: &str) -> anyhow::Result<u64> {
     let size = ByteSize(crate::flags::size(text)?);
-    ensure!(size >= MIN_HISTORY, "the history needs at least {MIN_HISTORY}");
+    ensure!(size >= MIN_STORAGE, "it needs at least {MIN_STORAGE}");
     Ok(size.as_u64())
 }

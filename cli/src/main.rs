@@ -14,6 +14,7 @@ mod explain;
 mod flags;
 mod fs;
 mod hadoop;
+mod incidents;
 mod job;
 mod lifecycle;
 mod limit;
@@ -21,6 +22,7 @@ mod logging;
 mod manual;
 mod operate;
 mod ownership;
+mod period;
 mod policy;
 mod recent;
 mod run;
@@ -68,7 +70,7 @@ enum Command {
     Detach(attach::Detach),
     /// Split a server on this host into tenants by role, database or client, or list the settings
     Split(split::Split),
-    /// Show live usage by workflow; as root it needs no daemon
+    /// Show usage by workflow, live or at a past time; as root, the live view needs no daemon
     Top(top::Top),
     /// Show each workflow's total usage over a period
     Usage(usage::Usage),
@@ -78,6 +80,8 @@ enum Command {
     Resources(recent::Recent),
     /// Show the latency of each workflow's requests
     Latency(recent::Recent),
+    /// List the periods in which a workflow missed its latency target or waited far more than usual, with the culprits
+    Incidents(incidents::Incidents),
     /// Set, list and clear limits
     #[command(subcommand)]
     Limit(limit::Limit),
@@ -182,6 +186,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> anyhow::Result<()> {
         Command::Usage(usage) => usage.run(cluster).await,
         Command::Resources(recent) => recent.resources(cluster).await,
         Command::Latency(recent) => recent.latency(cluster).await,
+        Command::Incidents(incidents) => incidents.run(cluster).await,
         Command::Limit(limit) => limit.run(cluster).await,
         Command::Explain(explain) => explain.run(cluster).await,
         Command::Policy(policy) => policy.run(cluster).await,

@@ -13,6 +13,7 @@ use crate::cluster::{Cluster, answer};
 use crate::limit::unit_at;
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, Column, or_unknown, printable};
+use crate::period::{self, Selection};
 use crate::{flags, spelling};
 
 #[derive(Subcommand)]
@@ -44,6 +45,8 @@ pub struct Decisions {
     /// How far back to look [default: 1h]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
+    #[command(flatten)]
+    selection: Selection,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -89,22 +92,27 @@ impl Policy {
 
 impl Decisions {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let [from, to, host] = self.selection.fields()?;
         let request = DecisionsRequest {
             workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
+            from,
+            to,
+            host,
         };
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.list_decisions(request)).await?;
-        spelling::warn(&mut controller, &self.workflow).await;
+        spelling::warn_if(reply.decisions.is_empty(), &mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
+        period::report(reply.period.as_ref());
         if reply.decisions.is_empty() {
             output::say("no policy has decided anything in that time");
             return Ok(());
         }
         let columns: &[Column<DecisionRow>] = &[
-            (Text("TIME"), |one| one.time.clone()),
+            (Text("TIME"), |one| period::show_rfc3339(&one.time)),
             (Text("ACTION"), |one| {
                 if one.shadow { format!("would {}", one.action) } else { one.action.clone() }
             }),

@@ -4,12 +4,13 @@ use std::iter;
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{Culprit, LatencyRow, RecentRequest, ResourceRow, ResourceUser};
+use tenantry_api::v1::{Culprit, LatencyRow, Period, RecentRequest, ResourceRow, ResourceUser};
 use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, Column, or_unknown};
+use crate::period::{self, Selection, show_length};
 use crate::{flags, spelling};
 
 /// The JSON has more.
@@ -20,9 +21,11 @@ pub struct Recent {
     /// List this workflow's children
     #[arg(short, long, value_name = "NAME")]
     workflow: Option<Workflow>,
-    /// How far back to look, up to one minute [default: 10s]
+    /// How far back to look [default: 10s]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
+    #[command(flatten)]
+    selection: Selection,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -30,9 +33,10 @@ pub struct Recent {
 
 impl Recent {
     pub async fn resources(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = self.request()?;
         let mut controller = cluster.controller().await?;
-        let reply = answer(controller.list_resources(self.request())).await?;
-        spelling::warn(&mut controller, &self.workflow).await;
+        let reply = answer(controller.list_resources(request)).await?;
+        spelling::warn_if(reply.resources.is_empty(), &mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -48,13 +52,14 @@ impl Recent {
             (Text("BEHIND"), |(_, user)| show_culprits(&user.behind)),
         ];
         let rows = reply.resources.iter().flat_map(|at| iter::repeat(at).zip(&at.workflows));
-        show(reply.seconds, columns, &Vec::from_iter(rows))
+        self.show(reply.seconds, reply.period.as_ref(), columns, &Vec::from_iter(rows))
     }
 
     pub async fn latency(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let request = self.request()?;
         let mut controller = cluster.controller().await?;
-        let reply = answer(controller.get_latency(self.request())).await?;
-        spelling::warn(&mut controller, &self.workflow).await;
+        let reply = answer(controller.get_latency(request)).await?;
+        spelling::warn_if(reply.workflows.is_empty(), &mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -68,24 +73,36 @@ impl Recent {
             (Number("MAX"), |row| or_unknown(row.max_seconds, show_time)),
             (Text("NOTE"), latency_note),
         ];
-        show(reply.seconds, columns, &reply.workflows)
+        self.show(reply.seconds, reply.period.as_ref(), columns, &reply.workflows)
     }
 
-    fn request(&self) -> RecentRequest {
-        RecentRequest {
-            workflow: self.workflow.as_ref().map(ToString::to_string),
-            since_seconds: self.since.map(|period| period.as_secs_f64()),
+    fn request(&self) -> anyhow::Result<RecentRequest> {
+        let [from, to, host] = self.selection.fields()?;
+        let workflow = self.workflow.as_ref().map(ToString::to_string);
+        let since_seconds = self.since.map(|period| period.as_secs_f64());
+        Ok(RecentRequest { workflow, since_seconds, from, to, host })
+    }
+
+    fn show<T>(
+        &self,
+        seconds: f64,
+        period: Option<&Period>,
+        columns: &[Column<T>],
+        rows: &[T],
+    ) -> anyhow::Result<()> {
+        period::report(period);
+        let latest =
+            self.selection.is_latest().then(|| format!("the last {}", show_length(seconds)));
+        if rows.is_empty() {
+            let nothing = latest.map(|latest| format!("nothing was recorded in {latest}"));
+            period::report_empty(period, nothing.as_deref().unwrap_or("there is nothing to list"));
+            return Ok(());
         }
+        if let Some(latest) = latest {
+            say!("{latest}:");
+        }
+        output::print(output::table_of(columns, rows))
     }
-}
-
-fn show<T>(seconds: f64, columns: &[Column<T>], rows: &[T]) -> anyhow::Result<()> {
-    if rows.is_empty() {
-        say!("nothing was recorded in the last {seconds:.0} s");
-        return Ok(());
-    }
-    say!("the last {seconds:.0} s:");
-    output::print(output::table_of(columns, rows))
 }
 
 fn if_watched(user: &ResourceUser, figure: String) -> String {

@@ -27,6 +27,18 @@ pub async fn warnings<'a>(
     Ok(lines)
 }
 
+/// For an answer about the past, which may have workflows that the controller has not seen since it
+/// started. Only an empty one casts doubt on the name.
+pub async fn warn_if<'a>(
+    is_empty: bool,
+    controller: &mut Controller,
+    names: impl IntoIterator<Item = &'a Workflow>,
+) {
+    if is_empty {
+        warn(controller, names).await;
+    }
+}
+
 /// A command that has done its work does not fail for want of this check.
 pub async fn warn<'a>(controller: &mut Controller, names: impl IntoIterator<Item = &'a Workflow>) {
     for warning in warnings(controller, names).await.unwrap_or_default() {

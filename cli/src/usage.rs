@@ -10,6 +10,7 @@ use crate::cluster::{Cluster, answer};
 use crate::flags::{self, By};
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, bytes, or_unknown};
+use crate::period::{self, Selection};
 use crate::spelling;
 
 #[derive(Args)]
@@ -20,6 +21,8 @@ pub struct Usage {
     /// How far back to look, such as 5m [default: all that is kept]
     #[arg(long, value_name = "PERIOD", value_parser = flags::period)]
     since: Option<Duration>,
+    #[command(flatten)]
+    selection: Selection,
     /// Break the rows down by host, or by host and resource
     #[arg(long, ignore_case = true)]
     by: Option<By>,
@@ -40,37 +43,48 @@ enum Format {
 
 impl Usage {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let [from, to, host] = self.selection.fields()?;
         let request = UsageRequest {
             workflow: self.workflow.as_ref().map(ToString::to_string),
             since_seconds: self.since.map(|period| period.as_secs_f64()),
             by: self.by.map(|by| by.to_string()),
+            from,
+            to,
+            host,
         };
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.get_usage(request)).await?;
-        // History also has workflows that have not run since the controller started.
-        spelling::warn(
-            &mut controller,
-            self.workflow.iter().filter(|_| reply.workflows.is_empty()),
-        )
-        .await;
-        match if self.json { Format::Json } else { self.format } {
+        spelling::warn_if(reply.workflows.is_empty(), &mut controller, &self.workflow).await;
+        let format = if self.json { Format::Json } else { self.format };
+        if !matches!(format, Format::Json) {
+            period::report(reply.period.as_ref());
+        }
+        match format {
             Format::Json => output::print_json(&reply),
             Format::Csv => output::print(csv(reply, self.by)?.trim_end()),
-            Format::Table if reply.workflows.is_empty() => {
+            Format::Table if !reply.workflows.is_empty() => {
+                output::print(table(reply, self.by, self.selection.ends_now()))
+            }
+            Format::Table if self.since.is_none() && self.selection.is_latest() => {
                 output::say("nothing has been used yet");
                 Ok(())
             }
-            Format::Table => output::print(table(reply, self.by)),
+            Format::Table => {
+                period::report_empty(reply.period.as_ref(), "nothing was used in this period");
+                Ok(())
+            }
         }
     }
 }
 
-fn table(mut reply: UsageReply, by: Option<By>) -> String {
+fn table(mut reply: UsageReply, by: Option<By>, ends_now: bool) -> String {
     let names = 1 + usize::from(by.is_some()) + usize::from(by == Some(By::Resource));
     let figures =
         ["CPU", "CPU WAIT", "DISK READ", "DISK WRITE", "NET SENT", "NET RECEIVED", "MEMORY"]
             .map(Number);
-    let headings = [&["WORKFLOW", "HOST", "RESOURCE"].map(Text)[..names], &figures].concat();
+    // Memory is the present figure, which would pass for that of a past period.
+    let figures = &figures[..figures.len() - usize::from(!ends_now)];
+    let headings = [&["WORKFLOW", "HOST", "RESOURCE"].map(Text)[..names], figures].concat();
     reply
         .workflows
         .sort_by(|a, b| b.cpu_seconds.unwrap_or(0.0).total_cmp(&a.cpu_seconds.unwrap_or(0.0)));
@@ -85,7 +99,8 @@ fn table(mut reply: UsageReply, by: Option<By>) -> String {
             row.memory_bytes,
         ];
         let names = [Some(row.name), row.host, row.resource].into_iter().flatten();
-        names.chain(times).chain(sizes.map(|size| or_unknown(size, bytes))).collect()
+        let sizes = sizes.map(|size| or_unknown(size, bytes));
+        names.chain(times).chain(sizes).take(headings.len()).collect()
     };
     output::table(&headings, reply.workflows.into_iter().map(cells))
 }

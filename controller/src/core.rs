@@ -3,62 +3,58 @@
 //! The parts that it drives are deterministic. This shell alone reads the clock, waits for the
 //! journal and writes to channels.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::*;
-use tenantry_model::{Label, Latencies, Levels, Limit, LimitId, Workflow};
-use tenantry_policy::{Instance, Seconds};
+use tenantry_model::{Label, Latencies, Limit, LimitId, Workflow};
+use tenantry_policy::Instance;
 use tenantry_service::Stop;
+use tenantry_usage::{HostSample, Series, Span, UnixMs, unix_ms};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tonic::Status;
 
+use crate::agent_link::AgentLink;
 use crate::fleet::{AgentId, Fleet};
 use crate::limits::request::Request;
 use crate::limits::{Change, Diff, JournaledStore, LimitStore};
 use crate::policy_runner::{Now, PolicyRunner};
-use crate::summary::{self, Snapshot};
+use crate::queries::{ListedLimits, MetricsSnapshot, Scope, Snapshot, summary};
+use crate::records::Records;
+use crate::streams::{AgentStream, Streams};
 use crate::usage::calls::Calls;
-use crate::usage::cursor::{Cursors, Epoch};
-use crate::usage::host_sample::HostSample;
-use crate::usage::recent::{Period, Recent, Update};
-use crate::usage::rows::{RowKey, Rows};
-use crate::usage::series::Series;
-use crate::usage::view::View;
-use crate::usage::worker::{Answer, HistoryHandle, Query, Reply};
-use crate::usage::{Live, Metrics, Span, unix_ms};
-use crate::validate::invalid;
+use crate::usage::worker::{Answer, FromHistory, Query, Reply, Total};
 
 const MAX_QUEUED_EVENTS: usize = 1024;
-/// Demand that has moved is followed this often at most.
+/// Demand that has moved is followed this often at most,
 const RESPLIT_EVERY: Duration = Duration::from_millis(50);
+/// and in a large cluster after this many times as long as that took the last time.
+const RESPLIT_COOLDOWN_FACTOR: u32 = 20;
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
-/// Agents report every second. One that is silent this long is disconnected, as its throttles lapse.
-const AGENT_TIMEOUT: Duration = Duration::from_secs(7);
-/// An agent reports its own epoch, and those of earlier runs that left usage unsent.
-const MAX_EPOCHS_PER_AGENT: usize = 32;
-/// By how much an agent's clock may fall behind ours from one report to the next.
-const DRIFT: Seconds = 0.002;
 
-type LevelRows = Vec<(RowKey, Levels)>;
-
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all events are reports, which a box would only slow"
+)]
 pub enum Event {
     Elected(Box<JournaledStore>),
     LostLeadership,
     AgentConnected {
         host: Host,
+        link: Arc<AgentLink>,
         reply: Reply<(AgentId, watch::Receiver<DesiredState>)>,
     },
-    AgentReported(AgentId, Part),
+    /// With the time on the message.
+    AgentReported(AgentId, Part, UnixMs),
     AgentLeft(AgentId),
     /// Answered with the limits that were changed, as they then stood.
     ChangeLimits {
         request: Request,
         caller: String,
-        reply: Reply<(Vec<LimitId>, Vec<LimitRow>)>,
+        reply: Reply<ListedLimits>,
     },
     /// Answered with the limits that were set, and with the difference as it then stood.
     ApplyLimits {
@@ -68,21 +64,20 @@ pub enum Event {
         reply: Reply<(Vec<LimitId>, ApplyLimitsReply)>,
     },
     /// Answered with all limits or those named, and whether the agents have confirmed each.
-    ListLimits(Option<Vec<LimitId>>, Reply<(Vec<LimitRow>, bool)>),
-    GetUsage(Option<Duration>, Reply<(Answer<Rows>, LevelRows)>),
-    GetSeries(View, Duration, Reply<Answer<SeriesReply>>),
+    ListLimits(Option<Vec<LimitId>>, Reply<(ListedLimits, bool)>),
+    /// Answered with all hosts or one.
+    GetScope(Option<Label>, Reply<Scope>),
+    GetUsage(Span, Reply<Answer<FromHistory<Total>>>),
+    GetSeries(Series, Span, Reply<Answer<FromHistory<Series>>>),
     GetSnapshot(Reply<Box<Snapshot>>),
-    GetActivity(View, Reply<ActivityReply>),
-    GetRecent(Duration, Reply<Period>),
     /// Answered with the calls that a workflow leads to.
     GetCalls(Workflow, Reply<Vec<(Instance, Instance)>>),
     ListWorkflows(Reply<Vec<Workflow>>),
     ListHosts(Reply<Vec<Host>>),
     ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
-    GetMetrics(Reply<String>),
+    GetMetrics(Reply<Box<MetricsSnapshot>>),
     PushLatency(Workflow, Latencies),
     GetPolicy(Reply<PolicyReply>),
-    ListDecisions(Duration, Option<Workflow>, Reply<Vec<DecisionRow>>),
     ListObservations(Reply<ObservationsReply>),
     SetThrottles(SetThrottlesRequest, Reply<Vec<DecisionRow>>),
 }
@@ -111,68 +106,65 @@ fn not_leading() -> Status {
     Status::unavailable("this controller is a standby")
 }
 
-/// An agent's stream. Dropping it ends the stream.
-struct AgentStream {
-    desired: watch::Sender<DesiredState>,
-    epochs: Vec<Epoch>,
-    reported_at: Instant,
-    /// When the agent's epoch began by our clock, as its quickest report has shown.
-    origin: Seconds,
-}
-
 pub struct Core {
     events: mpsc::Receiver<Event>,
     /// Only the leader has it.
     store: Option<JournaledStore>,
     fleet: Fleet,
-    streams: HashMap<AgentId, AgentStream>,
+    streams: Streams,
     last_agent: AgentId,
     needs_resplit: bool,
-    cursors: Cursors,
-    history: HistoryHandle,
-    live: Live,
-    recent: Recent,
+    next_resplit: Instant,
+    records: Records,
     calls: Calls,
-    metrics: Metrics,
     runner: PolicyRunner,
     began: Instant,
+    elected_at: UnixMs,
 }
 
 impl Core {
-    pub fn new(history: HistoryHandle, cursors: Cursors) -> (Self, Handle) {
+    pub fn new(streams: Streams, records: Records) -> (Self, Handle) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
         let core = Self {
             events,
             store: None,
             fleet: Fleet::default(),
-            streams: HashMap::new(),
+            streams,
             last_agent: 0,
             needs_resplit: false,
-            cursors,
-            history,
-            live: Live::default(),
-            recent: Recent::default(),
+            next_resplit: Instant::now(),
+            records,
             calls: Calls::default(),
-            metrics: Metrics::default(),
             runner: PolicyRunner::new(SystemTime::now()),
             began: Instant::now(),
+            elected_at: 0,
         };
         (core, Handle(sender))
     }
 
     pub async fn run(mut self, stop: Stop) -> anyhow::Result<()> {
-        let [mut resplit, mut housekeeping] = [RESPLIT_EVERY, HOUSEKEEPING_EVERY].map(interval);
-        resplit.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut housekeeping, mut events) = (interval(HOUSEKEEPING_EVERY), Vec::new());
         housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        let mut resplit = std::pin::pin!(sleep_until(self.next_resplit.into()));
         loop {
+            if resplit.deadline() != self.next_resplit.into() {
+                resplit.as_mut().reset(self.next_resplit.into());
+            }
             tokio::select! {
-                Some(event) = self.events.recv() => self.handle(event, SystemTime::now()).await,
-                _ = resplit.tick(), if self.needs_resplit => self.send_desired_state(SystemTime::now()),
+                1.. = self.events.recv_many(&mut events, MAX_QUEUED_EVENTS) => {
+                    for event in events.drain(..) {
+                        let now = SystemTime::now();
+                        self.handle(event, now).await;
+                        self.keep_decisions(now);
+                    }
+                }
+                () = &mut resplit, if self.needs_resplit => self.send_desired_state(SystemTime::now()),
                 _ = housekeeping.tick() => self.expire(SystemTime::now()).await,
-                () = stop.cancelled() => break,
+                () = &mut stopped => break,
             }
         }
-        self.history.close(unix_ms(SystemTime::now())).await;
+        self.streams.close(unix_ms(SystemTime::now())).await;
         Ok(())
     }
 
@@ -185,10 +177,10 @@ impl Core {
                 self.set_leader(Some(*store), now);
             }
             Event::LostLeadership => self.set_leader(None, now),
-            Event::AgentConnected { host, reply } => {
-                drop(reply.send(self.register(host)));
+            Event::AgentConnected { host, link, reply } => {
+                drop(reply.send(self.register(host, link)));
             }
-            Event::AgentReported(agent, part) => self.on_report(agent, part, now),
+            Event::AgentReported(agent, part, sent_at) => self.on_report(agent, part, sent_at, now),
             Event::AgentLeft(agent) => self.disconnect(agent, now),
             Event::ChangeLimits { request, caller, reply } => {
                 drop(reply.send(self.change_limits(request, caller, now).await));
@@ -205,54 +197,41 @@ impl Core {
                 let listed = self.store().map(|_| (self.describe(limits), confirmed));
                 drop(reply.send(listed.ok_or_else(not_leading)));
             }
+            Event::GetScope(host, reply) => drop(reply.send(Ok(self.scope(host)))),
             Event::GetUsage(period, reply) => {
-                let start = period.map(start_of).map(unix_ms);
-                let answer = self.history.ask(|it| Query::Total(start, it), unix_ms(now));
-                let levels = || self.live.levels().cloned().collect();
-                drop(reply.send(answer.map(|answer| (answer, levels()))));
+                let history = &mut self.streams.accounting.history;
+                drop(reply.send(history.ask(|it| Query::Total(period, it), unix_ms(now))));
             }
-            Event::GetSeries(view, period, reply) => {
-                let series = Series::new(view, period, unix_ms(now));
-                drop(reply.send(self.history.ask(|it| Query::Series(series, it), unix_ms(now))));
+            Event::GetSeries(series, period, reply) => {
+                let history = &mut self.streams.accounting.history;
+                drop(reply.send(history.ask(|it| Query::Series(series, period, it), unix_ms(now))));
             }
-            Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot(now).into()))),
-            Event::GetActivity(view, reply) => drop(reply.send(Ok(view.activity(&self.live)))),
-            Event::GetRecent(period, reply) => {
-                drop(reply.send(Ok(self.recent.last(period, unix_ms(now)))));
-            }
+            Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot().into()))),
             Event::GetCalls(workflow, reply) => drop(reply.send(Ok(self.calls.of(&workflow)))),
             Event::ListWorkflows(reply) => {
-                let idle = self.live.levels().map(|(key, _)| &key.workflow);
-                let all = self.cursors.workflows().chain(idle).chain(self.recent.pushers());
-                drop(reply.send(Ok(all.cloned().collect())));
+                drop(reply.send(Ok(self.streams.names.workflows.iter().cloned().collect())));
             }
-            Event::ListHosts(reply) => drop(reply.send(Ok(self.fleet.hosts()))),
+            Event::ListHosts(reply) => drop(reply.send(Ok(self.hosts()))),
             Event::ListAudit(period, reply) => {
                 let audit =
                     self.store().map(|store| store.audit(period.map_or(UNIX_EPOCH, start_of)));
                 drop(reply.send(audit.ok_or_else(not_leading)));
             }
             Event::GetMetrics(reply) => {
-                let limits = self.describe(self.limits());
-                let page = self.metrics.render(
-                    &self.live,
-                    &limits,
-                    &self.runner.slos(),
-                    self.streams.len(),
-                );
-                drop(reply.send(page.map_err(|error| Status::internal(error.to_string()))));
+                let snapshot = MetricsSnapshot {
+                    usage: self.streams.accounting.metrics.clone(),
+                    limits: self.describe(self.limits()),
+                    slos: self.runner.slos(),
+                    agents: self.streams.of_agent.len(),
+                };
+                drop(reply.send(Ok(snapshot.into())));
             }
             Event::PushLatency(workflow, latencies) => {
                 self.runner.push(&workflow, &latencies, self.at(now));
-                self.recent.add(Update::Push(workflow, latencies.into()), unix_ms(now));
+                self.records.add_latencies(&workflow, &latencies, unix_ms(now));
+                self.streams.names.workflows.parse(workflow.as_str()).ok();
             }
             Event::GetPolicy(reply) => drop(reply.send(Ok(self.runner.describe()))),
-            Event::ListDecisions(period, workflow, reply) => {
-                drop(
-                    reply
-                        .send(Ok(self.runner.decisions.since(start_of(period), workflow.as_ref()))),
-                );
-            }
             Event::ListObservations(reply) => drop(reply.send(Ok(self.runner.observations()))),
             Event::SetThrottles(request, reply) => {
                 drop(reply.send(self.runner.set_throttles(request, self.at(now))));
@@ -261,15 +240,32 @@ impl Core {
         }
     }
 
-    fn snapshot(&self, now: SystemTime) -> Snapshot {
+    fn snapshot(&self) -> Snapshot {
         Snapshot {
-            hosts: self.fleet.hosts(),
-            workflows: View::TOP_LEVEL.activity(&self.live).workflows,
-            recent: self.recent.last(summary::PERIOD, unix_ms(now)),
+            hosts: self.hosts(),
             policy: self.runner.describe().policy,
             limits: self.describe(self.limits()),
-            decisions: self.runner.decisions.latest(summary::MAX_ROWS),
+            decisions: self.records.latest_decisions(summary::MAX_ROWS),
         }
+    }
+
+    fn scope(&self, host: Option<Label>) -> Scope {
+        let is_wanted =
+            |stream: &AgentStream| host.as_ref().is_none_or(|it| *it == stream.link.host);
+        Scope {
+            agents: self.streams.agents(is_wanted),
+            live: self.streams.live(is_wanted),
+            hosts: self.streams.accounting.history.hosts.clone(),
+            turn_seconds: self.streams.turn_seconds(),
+            elected_at: self.elected_at,
+            host,
+        }
+    }
+
+    fn hosts(&self) -> Vec<Host> {
+        let problem = |agent| self.streams.of_agent.get(&agent)?.recorder_problem.as_ref();
+        self.fleet
+            .hosts(|agent| problem(agent).map(|why| format!("the recorder cannot write: {why}")))
     }
 
     fn at(&self, wall: SystemTime) -> Now {
@@ -282,6 +278,7 @@ impl Core {
 
     fn set_leader(&mut self, store: Option<JournaledStore>, now: SystemTime) {
         (self.store, self.runner) = (store, PolicyRunner::new(now));
+        self.elected_at = unix_ms(now);
         self.sync_policy(now);
         self.send_desired_state(now);
     }
@@ -296,22 +293,16 @@ impl Core {
         self.runner.follow(policy, self.at(now));
     }
 
-    fn register(&mut self, host: Host) -> Result<(AgentId, watch::Receiver<DesiredState>), Status> {
-        let name: Label = host.name.parse().map_err(|why| invalid("name", why))?;
+    fn register(
+        &mut self,
+        host: Host,
+        link: Arc<AgentLink>,
+    ) -> Result<(AgentId, watch::Receiver<DesiredState>), Status> {
         self.last_agent += 1;
-        self.fleet.register(self.last_agent, name.clone(), host)?;
-        tracing::info!("the agent on {name} connected");
-        // The agent is sent changes only, so this empty state never undoes its throttles.
-        let (desired, receiver) = watch::channel(DesiredState::default());
-        self.streams.insert(
-            self.last_agent,
-            AgentStream {
-                desired,
-                epochs: Vec::new(),
-                reported_at: Instant::now(),
-                origin: Seconds::INFINITY,
-            },
-        );
+        self.fleet.register(self.last_agent, link.host.clone(), host)?;
+        tracing::info!("the agent on {} connected", link.host);
+        let (stream, receiver) = AgentStream::new(link);
+        self.streams.of_agent.insert(self.last_agent, stream);
         self.needs_resplit = true;
         Ok((self.last_agent, receiver))
     }
@@ -320,65 +311,72 @@ impl Core {
         if let Some(host) = self.fleet.host_of(agent) {
             tracing::info!("the agent on {host} left");
         }
-        self.streams.remove(&agent);
+        self.streams.remove(agent);
         self.fleet.remove(agent, now);
-        self.live.remove(agent);
         self.needs_resplit = true;
     }
 
     fn disconnect_silent(&mut self, now: SystemTime) {
-        let silent =
-            self.streams.iter().filter(|(_, stream)| stream.reported_at.elapsed() > AGENT_TIMEOUT);
+        let silent = self.streams.of_agent.iter().filter(|(_, stream)| stream.is_silent());
         for agent in silent.map(|(agent, _)| *agent).collect::<Vec<_>>() {
             self.disconnect(agent, now);
         }
     }
 
-    fn on_report(&mut self, agent: AgentId, part: Part, now: SystemTime) {
-        let Some(stream) = self.streams.get_mut(&agent) else { return };
-        stream.reported_at = Instant::now();
+    fn on_report(&mut self, agent: AgentId, part: Part, sent_at: UnixMs, now: SystemTime) {
+        let Some(stream) = self.streams.of_agent.get_mut(&agent) else { return };
+        stream.on_message(sent_at, unix_ms(now));
         match part {
-            Part::Hello(_) => {}
+            Part::Hello(_) | Part::Answer(_) => {}
             Part::Limits(report) => {
                 self.fleet.on_report(agent, report);
                 self.needs_resplit = true;
             }
-            Part::Usage(report) => self.on_usage(agent, &report, now),
+            Part::Incident(incident) => {
+                let incident = Incident { host: stream.link.host.to_string(), ..incident };
+                let (offset, is_leader) = (stream.clock_offset_ms(), self.store.is_some());
+                self.records.add_incident(incident, offset, is_leader, unix_ms(now));
+            }
+            Part::Usage(changes) => match self.streams.on_usage(agent, changes, unix_ms(now)) {
+                Ok(has_turn) => self.show_to_policy(agent, has_turn, self.at(now)),
+                Err(why) => {
+                    tracing::warn!("{why}");
+                    self.disconnect(agent, now);
+                }
+            },
         }
     }
 
-    fn on_usage(&mut self, agent: AgentId, report: &UsageReport, now: SystemTime) {
-        let (at, now) = (self.at(now), unix_ms(now));
-        let (Some(stream), Some(host)) = (self.streams.get_mut(&agent), self.fleet.host_of(agent))
-        else {
-            return;
-        };
-        if !stream.epochs.contains(&report.epoch) {
-            if stream.epochs.len() == MAX_EPOCHS_PER_AGENT {
-                return;
-            }
-            stream.epochs.push(report.epoch);
+    fn show_to_policy(&mut self, agent: AgentId, has_turn: bool, now: Now) {
+        let stream = self.streams.of_agent.get_mut(&agent);
+        let Some(stream) = stream.filter(|stream| stream.state.report.age_ms == 0) else { return };
+        let (made_at, state) = (stream.time_report(now.steady), &*stream.state);
+        self.calls.add(&state.host, &state.report, now.steady);
+        if state.has_rates()
+            && self.runner.needs_sample(&state.host, has_turn || state.overload > 0.0)
+        {
+            let mut latest = HostSample::new(state, &state.delta(), made_at);
+            latest.note_running(self.runner.limits_on(&state.host), state);
+            self.needs_resplit |= self.runner.on_report(&latest.sample, &self.calls.graph, now);
         }
-        let Some(delta) = self.cursors.advance(host, report, now) else { return };
-        let span = Span::of_report(now.saturating_sub(report.age_ms), delta.duration_ms);
-        let cursor = self.cursors.of_epoch[&report.epoch].clone();
-        self.history.record(span, delta.rows.clone(), report.epoch, cursor);
-        self.metrics.add(&delta.rows, now);
-        if report.age_ms > 0 {
+    }
+
+    /// Each host's agent keeps a copy of its own, which later leaders can ask for.
+    fn keep_decisions(&mut self, now: SystemTime) {
+        if self.runner.decisions.is_empty() {
             return;
         }
-        let elapsed = report.elapsed_ms as f64 / 1e3;
-        stream.origin = (stream.origin + DRIFT).min(at.steady - elapsed);
-        let mut latest = HostSample::new(host, report, &delta, stream.origin + elapsed);
-        let stored = self.store.iter().flat_map(|store| store.limits.limits());
-        let limits = stored.chain(self.runner.limits_on(host));
-        latest.binding.extend(limits.filter(|limit| self.fleet.is_binding(agent, limit)).cloned());
-        latest.note_running(self.runner.limits_on(host), &report.levels);
-        let latest = Arc::new(latest);
-        self.calls.add(host, report, at.steady);
-        self.needs_resplit |= self.runner.on_report(&latest.sample, &self.calls.graph, at);
-        self.live.update(agent, &delta, &report.levels, latest.clone());
-        self.recent.add(Update::Report(latest), now);
+        self.records.add_decisions(&self.runner.decisions, unix_ms(now));
+        let mut by_host: BTreeMap<String, Vec<DecisionRow>> = BTreeMap::new();
+        self.runner
+            .decisions
+            .drain(..)
+            .for_each(|it| by_host.entry(it.host.clone()).or_default().push(it));
+        for (host, decisions) in by_host {
+            let agent = host.parse().ok().and_then(|host| self.fleet.on_host(&host).next());
+            let stream = agent.and_then(|agent| self.streams.of_agent.get(&agent));
+            stream.inspect(|stream| stream.link.send_decisions(decisions));
+        }
     }
 
     async fn change_limits(
@@ -386,14 +384,13 @@ impl Core {
         request: Request,
         caller: String,
         now: SystemTime,
-    ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
+    ) -> Result<ListedLimits, Status> {
         let change = request.plan(self.store().ok_or_else(not_leading)?, caller, now)?;
-        let ids = change.limits.iter().map(|limit| limit.id).collect();
-        let rows = self.describe(change.limits.iter());
+        let listed = self.describe(change.limits.iter());
         if !request.is_dry_run() {
             self.commit(change, now).await?;
         }
-        Ok((ids, rows))
+        Ok(listed)
     }
 
     async fn apply_limits(
@@ -404,7 +401,7 @@ impl Core {
         now: SystemTime,
     ) -> Result<(Vec<LimitId>, ApplyLimitsReply), Status> {
         let diff = Diff::new(self.store().ok_or_else(not_leading)?, wanted, request.prune, now)?;
-        let row = |limit: &Option<Limit>| limit.as_ref().map(|one| self.fleet.describe(one, None));
+        let row = |limit: &Option<Limit>| limit.as_ref().map(|one| self.fleet.describe(one));
         let changes =
             diff.changes.iter().map(|(old, new)| LimitChange { before: row(old), after: row(new) });
         let reply = ApplyLimitsReply {
@@ -428,38 +425,38 @@ impl Core {
         Ok(())
     }
 
-    fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit> + Clone) -> Vec<LimitRow> {
-        let measured = self.live.measure(limits.clone());
+    fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit>) -> ListedLimits {
         let mut limits: Vec<_> = limits.collect();
         limits.sort_by_key(|limit| (&limit.workflow, &limit.point, &limit.scope, limit.source));
-        limits
-            .iter()
-            .map(|limit| self.fleet.describe(limit, measured.get(&limit.id).copied()))
-            .collect()
+        ListedLimits {
+            rows: limits.iter().map(|limit| self.fleet.describe(limit)).collect(),
+            limits: limits.into_iter().cloned().collect(),
+            live: self.streams.live(|_| true),
+        }
     }
 
     fn send_desired_state(&mut self, now: SystemTime) {
-        self.needs_resplit = false;
-        let mut grants = self.fleet.grants(self.limits(), now);
-        let stored = self.history.stored();
+        let began = Instant::now();
+        let mut grants = self.fleet.grants(self.limits());
+        let stored = self.streams.accounting.history.stored();
         let term = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
-        for (agent, stream) in &self.streams {
-            let (host, callers) = (self.fleet.host_of(*agent), &self.calls.callers);
+        for (agent, stream) in &mut self.streams.of_agent {
+            let (host, callers) = (&stream.link.host, &self.calls.callers);
+            let stored_ms = |epoch: &u64| (*epoch, stored.get(epoch).copied().unwrap_or(0));
             let desired = DesiredState {
                 grants: grants.remove(agent).unwrap_or_default(),
-                stored_ms: stream
-                    .epochs
-                    .iter()
-                    .map(|epoch| (*epoch, stored.get(epoch).copied().unwrap_or(0)))
-                    .collect(),
+                stored_ms: stream.epochs.iter().map(stored_ms).collect(),
                 leader_epoch: term.map_or(0, |term| term.epoch),
                 is_standby: term.is_none(),
-                early_reports: host.map_or(0, |host| self.runner.early_reports(host)),
-                callers: host.map_or_else(Vec::new, |host| callers.of(host).into()),
-                wanted_clients: host.map_or_else(Vec::new, |host| callers.clients_on(host).into()),
+                early_reports: self.runner.early_reports(host),
+                callers: callers.of(host).into(),
+                wanted_clients: callers.clients_on(host).into(),
+                misses: self.runner.misses_on(host),
             };
-            stream.desired.send_if_modified(|sent| std::mem::replace(sent, desired) != *sent);
+            stream.send(desired, unix_ms(now));
         }
+        self.needs_resplit = false;
+        self.next_resplit = began + RESPLIT_EVERY.max(RESPLIT_COOLDOWN_FACTOR * began.elapsed());
     }
 
     async fn expire(&mut self, now: SystemTime) {
@@ -471,11 +468,10 @@ impl Core {
         self.disconnect_silent(now);
         self.fleet.forget_departed(now);
         self.runner.expire(self.at(now));
+        self.keep_decisions(now);
         self.calls.expire(self.at(now).steady);
-        self.recent.prune(unix_ms(now));
-        self.metrics.prune(unix_ms(now));
-        self.cursors.prune(unix_ms(now)).into_iter().for_each(|epoch| self.history.forget(epoch));
-        self.history.flush(unix_ms(now));
+        self.records.add_calls(&self.calls.graph, unix_ms(now));
+        self.streams.accounting.expire(unix_ms(now));
         self.send_desired_state(now);
     }
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, SystemTime};
 use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow, LimitsReport};
 use tenantry_model::{AnyPoint, Label, Limit, LimitId, Source};
 use tenantry_policy::{Demand, split, split_with_standby};
+use tenantry_usage::unix_ms;
 use tonic::Status;
 
-const MAX_AGENTS: usize = 10_000;
+const MAX_AGENTS: usize = 14_000;
 
 /// How long a limit counts as not enforced after an agent that enforced it has gone. Its host may
 /// have left for good, so after that it is only a caveat, and at last it is forgotten.
@@ -55,13 +56,11 @@ impl Fleet {
     pub fn remove(&mut self, id: AgentId, now: SystemTime) {
         let Some(agent) = self.agents.remove(&id) else { return };
         self.by_host.remove(&(agent.host.clone(), id));
-        let same_place = |other: &Agent| {
-            other.host == agent.host && other.description.scope == agent.description.scope
-        };
+        let same_scope = |other| self.agents[&other].description.scope == agent.description.scope;
         let present = agent.enforcement.values().filter(|report| report.present);
         let limits: Vec<_> = present.map(|report| report.limit).collect();
         if !limits.is_empty()
-            && !self.agents.values().any(same_place)
+            && !self.on_host(&agent.host).any(same_scope)
             && self.departed.len() < MAX_AGENTS
         {
             self.departed.insert(agent.host, Departure { left_at: now, is_recent: true, limits });
@@ -79,11 +78,19 @@ impl Fleet {
         self.agents.get(&id).map(|agent| &agent.host)
     }
 
-    pub fn hosts(&self) -> Vec<Host> {
-        let mut hosts: Vec<_> =
-            self.agents.values().map(|agent| agent.description.clone()).collect();
-        hosts.sort_by(|a, b| a.name.cmp(&b.name));
-        hosts
+    /// By name, each with the further `problem` that its agent has now.
+    pub fn hosts(&self, problem: impl Fn(AgentId) -> Option<String>) -> Vec<Host> {
+        let host = |(_, id): &(Label, AgentId)| {
+            let mut host = self.agents[id].description.clone();
+            host.problems.extend(problem(*id));
+            host
+        };
+        self.by_host.iter().map(host).collect()
+    }
+
+    /// The agents on a host.
+    pub fn on_host(&self, host: &Label) -> impl Iterator<Item = AgentId> {
+        self.by_host.range((host.clone(), 0)..=(host.clone(), AgentId::MAX)).map(|(_, id)| *id)
     }
 
     pub fn on_report(&mut self, id: AgentId, LimitsReport { limits, protect }: LimitsReport) {
@@ -93,19 +100,10 @@ impl Fleet {
         }
     }
 
-    /// Whether a limit holds its workflow back on this agent's host.
-    pub fn is_binding(&self, id: AgentId, limit: &Limit) -> bool {
-        let report = self.agents.get(&id).and_then(|agent| agent.enforcement.get(&limit.id));
-        report.is_some_and(|report| {
-            report.present && report.failure.is_none() && report.demand.is_infinite()
-        })
-    }
-
-    /// Each agent's share of each limit that reaches it.
+    /// Each agent's share of each limit that reaches it. A lease is given as the time of its end.
     pub fn grants<'a>(
         &self,
         limits: impl Iterator<Item = &'a Limit>,
-        now: SystemTime,
     ) -> HashMap<AgentId, Vec<Grant>> {
         let mut grants: HashMap<AgentId, Vec<Grant>> = HashMap::new();
         for limit in limits {
@@ -139,11 +137,9 @@ impl Fleet {
                     device: limit.scope.device().map(ToString::to_string),
                     share: share + loan,
                     fallback_share: if is_tiny { even } else { share },
-                    is_paced: limit.source == Source::Policy,
+                    is_of_policy: limit.source == Source::Policy,
                     low_priority: limit.low_priority.as_ref().map(Into::into),
-                    lease_ms: limit
-                        .expires
-                        .map(|end| end.duration_since(now).unwrap_or_default().as_millis() as u64),
+                    lease_ms: limit.expires.map(unix_ms),
                 });
             }
         }
@@ -155,8 +151,8 @@ impl Fleet {
         self.unconfirmed(limit).next().is_none()
     }
 
-    /// A limit, and its enforcement status.
-    pub fn describe(&self, limit: &Limit, measured: Option<f64>) -> LimitRow {
+    /// A limit and its enforcement status, with no measured rate.
+    pub fn describe(&self, limit: &Limit) -> LimitRow {
         let present: Vec<_> = self.reports(limit).filter(|(_, report)| report.present).collect();
         let failure = self.failure(limit, present.is_empty());
         let caveat = present.iter().find_map(|(host, report)| on_host(host, &report.caveat));
@@ -173,7 +169,7 @@ impl Fleet {
             point: limit.point.to_string(),
             scope: limit.scope.to_string(),
             rate: limit.rate.per_second(),
-            measured,
+            measured: None,
             enforced: failure.is_none(),
             caveat: failure.or(self.departed_host(limit, false)).or(caveat),
             mechanism: (!mechanisms.is_empty()).then(|| mechanisms.join(", ")),
@@ -275,8 +271,7 @@ mod tests {
     }
 
     fn shares(fleet: &Fleet, limit: &Limit) -> Vec<(AgentId, f64, f64)> {
-        let grants: BTreeMap<_, _> =
-            fleet.grants([limit].into_iter(), UNIX_EPOCH).into_iter().collect();
+        let grants: BTreeMap<_, _> = fleet.grants([limit].into_iter()).into_iter().collect();
         grants
             .into_iter()
             .map(|(id, grants)| (id, grants[0].share, grants[0].fallback_share))
@@ -310,21 +305,21 @@ mod tests {
     fn a_new_limit_starts_evenly_split_and_not_enforced() {
         let (fleet, new) = (fleet(&[5.0, 5.0]), Limit { id: 2, ..limit(Scope::Cluster) });
         assert_eq!(shares(&fleet, &new), [(0, 50.0, 50.0), (1, 50.0, 50.0)]);
-        assert!(!fleet.is_confirmed(&new) && !fleet.describe(&new, None).enforced);
+        assert!(!fleet.is_confirmed(&new) && !fleet.describe(&new).enforced);
     }
 
     #[test]
     fn a_limit_is_not_enforced_while_a_host_that_held_it_is_gone() {
         let (mut fleet, limit) = (fleet(&[5.0, 5.0]), limit(Scope::Cluster));
-        assert!(fleet.describe(&limit, None).enforced);
+        assert!(fleet.describe(&limit).enforced);
         fleet.remove(1, UNIX_EPOCH);
-        let row = fleet.describe(&limit, None);
+        let row = fleet.describe(&limit);
         assert_eq!(
             (row.enforced, row.caveat.unwrap().as_str()),
             (false, "a1: the agent is no longer connected")
         );
         fleet.forget_departed(UNIX_EPOCH + DEPARTURE_GRACE);
-        let row = fleet.describe(&limit, None);
+        let row = fleet.describe(&limit);
         assert!(row.enforced && row.caveat.is_some());
     }
 }

@@ -1,21 +1,25 @@
 //! The controller: it merges what agents report, keeps history and limits, runs the policy, and
 //! splits each limit across the hosts in its scope.
 //!
-//! `core` owns the state and takes one event at a time. `api` turns calls into events, and
-//! `usage::worker` writes history on a thread of its own, so that a slow disk delays no limit.
+//! `core` owns the state and takes one event at a time. `api` turns calls into events. `queries` reads
+//! and `usage::worker` writes on other threads, so that neither delays a limit.
 //!
 //! A standby gets the agents' reports too, so it has the history and demands once elected.
 
+mod agent_link;
 mod api;
 mod core;
 mod fleet;
 mod limits;
 mod masters;
 mod policy_runner;
+mod queries;
+mod records;
 mod replica;
-mod summary;
+mod streams;
 mod usage;
 mod validate;
+mod webhook;
 
 mod stored {
     include!(concat!(env!("OUT_DIR"), "/stored.rs"));
@@ -35,9 +39,13 @@ use crate::limits::LimitStore;
 pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
 use crate::masters::Masters;
+use crate::queries::Queries;
+use crate::records::Records;
 use crate::replica::LimitReplica;
+use crate::streams::Streams;
 pub use crate::usage::Preview;
 use crate::usage::worker::HistoryWorker;
+pub use crate::webhook::Webhook;
 
 /// How to run a controller.
 pub struct Options {
@@ -53,11 +61,14 @@ pub struct Options {
     pub history_bytes: u64,
     /// Whom it asks about the store and about jobs.
     pub masters: MasterAddresses,
+    /// Whom it tells of incidents.
+    pub webhook: Option<Webhook>,
 }
 
 /// Runs a controller until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, election, history_bytes, masters } = options;
+    let Options { dir, listen, allow_plaintext, election, history_bytes, masters, webhook } =
+        options;
     check_exposure(listen, allow_plaintext)?;
     let lock = Master::Controller.lock(&dir)?;
     let tcp = Port::bind(listen, "--listen", allow_plaintext).await?;
@@ -65,18 +76,29 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let opened = Journal::open(Master::Controller, &dir, election, address, &mut end);
     let Some(journal) = opened.await? else { return Ok(()) };
     let token = Token::ensure(&dir.token())?;
-    let (worker, history, cursors) =
-        HistoryWorker::open(&dir.path().join("history.redb"), history_bytes)?;
-    let (core, handle) = Core::new(history, cursors);
+    let (to_webhook, incidents) = Webhook::queue();
+    let to_webhook = webhook.is_some().then_some(to_webhook);
+    let (records, usage_bytes) =
+        Records::open(&dir.path().join("records"), history_bytes, to_webhook);
+    let (worker, history, cursors) = HistoryWorker::open(dir.path(), usage_bytes)?;
+    let (stores, sync_loop) = (records.stores.clone(), records.sync_loop());
+    let (core, handle) = Core::new(Streams::new(history, cursors), records);
+    let data_folder = std::path::absolute(dir.path())?.to_string_lossy().into_owned();
+    let queries =
+        Queries::new(handle.clone(), stores, Some(data_folder).filter(|it| it != DataDir::DEFAULT));
     let masters = Masters::new(masters, &dir);
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
 
     let mut services = Services::default();
     services.start("history", |stop| worker.run(stop));
+    services.start("records", |stop| sync_loop.run(stop));
+    if let Some(webhook) = webhook {
+        services.start("webhook", |stop| webhook.run(incidents, stop));
+    }
     services.start("core", |stop| core.run(stop));
     let replica = LimitReplica { store: LimitStore::default(), core: handle.clone() };
     services.start("journal", |stop| journal.clone().run(replica, stop));
-    let api = |stop| Api { core: handle, journal: journal.clone(), masters, stop };
+    let api = |stop| Api { core: handle, queries, journal: journal.clone(), masters, stop };
     services.start("API", |stop| api(stop).serve(tcp, unix, token));
     let url = format!("{}://{}", tenantry_access::scheme(), tenantry_service::local(address));
     let outcome = journal.serve(services, &lock, &dir.controller_url(), &[url], end).await;

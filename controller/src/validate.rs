@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
+use tenantry_usage::{Detail, View};
 use tonic::Status;
 
 const MAX_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
@@ -20,6 +21,17 @@ pub fn optional<T: FromStr<Err: Display>>(
     text: &Option<String>,
 ) -> Result<Option<T>, Status> {
     text.as_deref().map(str::parse).transpose().map_err(|why| invalid(field, why))
+}
+
+/// The rows that a query asks for.
+pub fn view(workflow: &Option<String>, by: &Option<String>) -> Result<View, Status> {
+    let detail = match by.as_deref() {
+        None => Detail::Workflow,
+        Some("host") => Detail::Host,
+        Some("resource") => Detail::Resource,
+        Some(_) => return Err(invalid("by", "must be host or resource")),
+    };
+    Ok(View { parent: optional("workflow", workflow)?, detail })
 }
 
 /// Checks a note for people.

@@ -8,7 +8,7 @@ use prost::Message;
 const FILES: [&str; 3] =
     ["tenantry/v1/controller.proto", "tenantry/v1/fleet.proto", "tenantry/v1/agent.proto"];
 
-const QUERIES: [&str; 8] = [
+const QUERIES: [&str; 11] = [
     "UsageRequest",
     "ActivityRequest",
     "RecentRequest",
@@ -17,6 +17,9 @@ const QUERIES: [&str; 8] = [
     "ExplainRequest",
     "DecisionsRequest",
     "SeriesRequest",
+    "TimelineRequest",
+    "IncidentsRequest",
+    "JobsRequest",
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -31,6 +31,7 @@ mod servers;
 mod service;
 mod store;
 pub mod tenants;
+mod terminal;
 mod transfer;
 mod up;
 mod volumes;
@@ -59,6 +60,7 @@ pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, wo
 pub use crate::servers::Servers;
 pub use crate::service::{Service, systemctl};
 pub use crate::store::{DaemonSpec, Store};
+pub use crate::terminal::Terminal;
 pub use crate::transfer::{Route, Transfer, Transferred, transfer_together};
 pub use crate::up::Up;
 pub use crate::volumes::VolumeGroup;

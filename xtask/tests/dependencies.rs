@@ -41,8 +41,23 @@ fn each_package_uses_only_the_layers_below_it() {
             "tests" => &["meter", "meter-link"],
             "policy" => &["model"],
             "api" => &["model", "rpc"],
-            "controller" => &["access", "api", "model", "policy", "rpc", "service"],
-            "agent" => &["api", "meter-link", "model", "policy", "probes", "rpc", "service"],
+            "usage" => &["api", "model", "policy"],
+            "recorder" => &["api", "model", "policy", "service", "usage"],
+            "controller" => {
+                &["access", "api", "model", "policy", "recorder", "rpc", "service", "usage"]
+            }
+            "agent" => &[
+                "access",
+                "api",
+                "meter-link",
+                "model",
+                "policy",
+                "probes",
+                "recorder",
+                "rpc",
+                "service",
+                "usage",
+            ],
             "cli" => &[
                 "access",
                 "agent",

@@ -3,24 +3,29 @@
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Style, Stylize};
-use ratatui::text::Line;
+use ratatui::text::{Line, Text};
 use ratatui::widgets::{Row, Table, TableState};
 
 use super::columns::{COLUMNS, Column, name_headings, names};
 use super::state::State;
-use crate::limit::show_rate;
 use crate::output::printable;
+use crate::period::{show_gap, show_length, show_local};
 
 const KEYS: &str = "↑↓ choose  ←→ sort  r reverse  Enter drill down  Esc back  b by host  q quit";
+const TIME_KEYS: &str = "back and forward:  , . a second  [ ] a minute  { } an hour  n now";
 const MAX_NAME_WIDTH: usize = 36;
 
 pub fn draw(frame: &mut Frame, state: &State, source: &str) {
     let line = Constraint::Length(1);
-    let [title, body, bottleneck, status, keys] =
-        Layout::vertical([line, Constraint::Fill(1), line, line, line]).areas(frame.area());
-    let within = state.parent.as_ref().map(|parent| format!(" ▸ {parent}")).unwrap_or_default();
-    frame
-        .render_widget(Line::from(printable(&format!("Tenantry: {source}{within}"))).bold(), title);
+    let (notice, keys) = (notice(state), [KEYS, TIME_KEYS]);
+    let keys = &keys[..1 + usize::from(state.has_past)];
+    let [notice_height, keys_height] =
+        [notice.iter().len(), keys.len()].map(|lines| Constraint::Length(lines as u16));
+    let [title, notice_area, body, bottleneck, status, keys_area] =
+        Layout::vertical([line, notice_height, Constraint::Fill(1), line, line, keys_height])
+            .areas(frame.area());
+    frame.render_widget(Line::from(printable(&title_line(state, source))).bold(), title);
+    frame.render_widget(Line::from(printable(&notice.unwrap_or_default())), notice_area);
     let mut cursor = TableState::new().with_selected(state.cursor());
     frame.render_stateful_widget(table(state, body.width), body, &mut cursor);
     frame.render_widget(
@@ -28,7 +33,26 @@ pub fn draw(frame: &mut Frame, state: &State, source: &str) {
         bottleneck,
     );
     frame.render_widget(Line::from(printable(&status_line(state))), status);
-    frame.render_widget(Line::from(KEYS).dim(), keys);
+    frame.render_widget(Text::from_iter(keys.iter().copied()).dim(), keys_area);
+}
+
+/// A past time comes first, so that a narrow terminal does not cut it off.
+fn title_line(state: &State, source: &str) -> String {
+    let when = state.position.at().map(|at| format!(" at {}", show_local(&at))).unwrap_or_default();
+    let host = state.host.as_ref().map(|host| format!(", host {host}")).unwrap_or_default();
+    let within = state.parent.as_ref().map(|parent| format!(" ▸ {parent}")).unwrap_or_default();
+    format!("Tenantry{when}: {source}{host}{within}")
+}
+
+/// What the rows lack, or that they are not those of one second.
+fn notice(state: &State) -> Option<String> {
+    let period = state.period.as_ref()?;
+    let more = period.missing_count.saturating_sub(1);
+    let more = if more > 0 { format!(" (and {more} more)") } else { String::new() };
+    let average = (period.prorated_seconds > 1.0)
+        .then(|| format!("averages over {}", show_length(period.prorated_seconds)));
+    let notes = average.into_iter().chain(period.missing.first().map(|gap| show_gap(gap) + &more));
+    notes.reduce(|a, b| format!("{a}; {b}"))
 }
 
 fn table(state: &State, width: u16) -> Table<'_> {
@@ -92,18 +116,23 @@ fn fitting(sort: usize, room: usize) -> std::ops::Range<usize> {
 /// What went wrong, or else the limits over the chosen row.
 fn status_line(state: &State) -> String {
     let Some(row) = state.rows.get(state.cursor()) else {
-        return state.failure.clone().unwrap_or_else(|| "nothing runs here yet".into());
+        let is_measured = state.period.as_ref().is_none_or(|period| period.measured);
+        let nothing = match state.position.is_live() {
+            true => "nothing runs here yet",
+            false if is_measured => "nothing ran here at this time",
+            false => "nothing was recorded at this time",
+        };
+        return state.failure.clone().unwrap_or_else(|| nothing.into());
     };
     let covers = |workflow: &str| {
         row.name.strip_prefix(workflow).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let limits = state.limits.iter().filter(|limit| covers(&limit.workflow)).map(|limit| {
-        let remark = if limit.enforced { "" } else { " (not enforced)" };
-        format!("{} {}{remark}", limit.point, show_rate(limit, limit.rate))
-    });
+    let verb = if state.position.is_live() { "is" } else { "was" };
+    let limits = state.limits.iter().filter(|limit| covers(&limit.workflow));
     limits
+        .map(|limit| limit.text.clone())
         .reduce(|a, b| format!("{a}, {b}"))
-        .map(|limits| format!("{} is limited to {limits}", row.name))
+        .map(|limits| format!("{} {verb} limited to {limits}", row.name))
         .unwrap_or_default()
 }
 

@@ -4,11 +4,21 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 use tenantry_agent::{Config, Observer};
-use tenantry_api::v1::{ActivityReply, ActivityRequest, LimitRow, LimitsRequest};
+use tenantry_api::v1::{
+    ActivityReply, ActivityRequest, LimitRow, LimitsRequest, RecordedLimit, TimelineRequest,
+};
 use tenantry_controller::Preview;
-use tenantry_model::Label;
+use tenantry_model::{Label, Unit};
 
 use crate::cluster::{Cluster, Controller, answer};
+use crate::limit::show_rate;
+
+/// A limit in the second that is shown.
+pub struct Limit {
+    pub workflow: String,
+    /// Its point and its rate.
+    pub text: String,
+}
 
 pub enum Source<'a> {
     Controller(Controller, &'a Cluster),
@@ -67,6 +77,11 @@ impl<'a> Source<'a> {
         matches!(self, Self::Standalone(_))
     }
 
+    /// Whether it can show past seconds.
+    pub fn has_past(&self) -> bool {
+        matches!(self, Self::Controller(..))
+    }
+
     /// Moves on to the next second.
     pub fn advance(&mut self) {
         if let Self::Standalone(standalone) = self {
@@ -76,28 +91,56 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// A second's rates, and the limits of that second.
     pub async fn fetch(
         &mut self,
         request: ActivityRequest,
-    ) -> anyhow::Result<(ActivityReply, Vec<LimitRow>)> {
+    ) -> anyhow::Result<(ActivityReply, Vec<Limit>)> {
+        let activity = self.activity(request.clone()).await?;
+        let Self::Controller(controller, _) = self else { return Ok((activity, Vec::new())) };
+        let ActivityRequest { workflow, at, host, .. } = request;
+        let limits = if at.is_none() {
+            let limits = answer(controller.list_limits(LimitsRequest {})).await?.limits;
+            limits.into_iter().map(Limit::from).collect()
+        } else {
+            let to = activity.period.as_ref().map(|period| period.to.clone()).or(at);
+            let request =
+                TimelineRequest { workflow, since_seconds: Some(1.0), from: None, to, host };
+            let limits = answer(controller.get_timeline(request)).await?.limits;
+            limits.into_iter().map(Limit::from).collect()
+        };
+        Ok((activity, limits))
+    }
+
+    pub async fn activity(&mut self, request: ActivityRequest) -> anyhow::Result<ActivityReply> {
         match self {
-            Self::Standalone(standalone) => Ok((
-                standalone
-                    .preview
-                    .activity(&request)
-                    .map_err(|status| anyhow!("{}", status.message()))?,
-                Vec::new(),
-            )),
+            Self::Standalone(standalone) => {
+                standalone.preview.activity(&request).map_err(|why| anyhow!("{}", why.message()))
+            }
             Self::Controller(controller, cluster) => {
-                let activity = match answer(controller.get_activity(request.clone())).await {
+                match answer(controller.get_activity(request.clone())).await {
                     Err(_) if cluster.controller.len() > 1 => {
                         *controller = cluster.controller().await?;
-                        answer(controller.get_activity(request)).await?
+                        answer(controller.get_activity(request)).await
                     }
-                    activity => activity?,
-                };
-                Ok((activity, answer(controller.list_limits(LimitsRequest {})).await?.limits))
+                    activity => activity,
+                }
             }
         }
+    }
+}
+
+impl From<LimitRow> for Limit {
+    fn from(limit: LimitRow) -> Self {
+        let remark = if limit.enforced { "" } else { " (not enforced)" };
+        let text = format!("{} {}{remark}", limit.point, show_rate(&limit, limit.rate));
+        Self { workflow: limit.workflow, text }
+    }
+}
+
+impl From<RecordedLimit> for Limit {
+    fn from(RecordedLimit { workflow, host, point, rate, unit, .. }: RecordedLimit) -> Self {
+        let rate = Unit::named(unit.as_deref()).show(rate);
+        Self { workflow, text: format!("{point} {rate} on {host}") }
     }
 }

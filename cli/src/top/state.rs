@@ -1,10 +1,13 @@
 //! What `top` shows, and how keys change it.
 
+use jiff::Timestamp;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use tenantry_api::v1::{ActivityReply, ActivityRequest, ActivityRow, Bottleneck, LimitRow};
-use tenantry_model::Workflow;
+use tenantry_api::v1::{ActivityReply, ActivityRequest, ActivityRow, Bottleneck, Period};
+use tenantry_model::{Label, Workflow};
 
 use super::columns::{COLUMNS, names};
+use super::position::{Position, step_of};
+use super::source::Limit;
 use crate::flags::By;
 use crate::recent::show_culprits;
 
@@ -24,11 +27,17 @@ pub struct State {
     /// The workflow whose children are shown.
     pub parent: Option<Workflow>,
     pub by: Option<By>,
+    pub host: Option<Label>,
+    pub position: Position,
+    /// Whether the keys that step through time work.
+    pub has_past: bool,
+    /// What the rows cover.
+    pub period: Option<Period>,
     /// An index into [`COLUMNS`].
     pub sort: usize,
     pub ascending: bool,
     pub rows: Vec<ActivityRow>,
-    pub limits: Vec<LimitRow>,
+    pub limits: Vec<Limit>,
     bottleneck: Option<Bottleneck>,
     pub failure: Option<String>,
     /// The names of the chosen row, which keeps the cursor as the order changes. Until one is
@@ -45,18 +54,35 @@ impl State {
         ActivityRequest {
             workflow: self.parent.as_ref().map(ToString::to_string),
             by: self.by.map(|by| by.to_string()),
+            at: self.position.at(),
+            host: self.host.as_ref().map(ToString::to_string),
         }
     }
 
-    pub fn show(&mut self, activity: ActivityReply, limits: Vec<LimitRow>) {
+    pub fn show(&mut self, activity: ActivityReply, limits: Vec<Limit>) {
         (self.rows, self.bottleneck) = (activity.workflows, activity.bottleneck);
         (self.limits, self.failure) = (limits, None);
+        self.period = activity.period;
+        if let Some(end) = self.shown() {
+            self.position.on_reply(end);
+        }
         self.sort_by(self.sort);
     }
 
     /// Old figures would pass for present ones, so they go.
     pub fn fail(&mut self, why: String) {
         (self.rows, self.bottleneck, self.failure) = (Vec::new(), None, Some(why));
+        self.period = None;
+    }
+
+    /// Whether asking again may give another answer.
+    pub fn may_change(&self) -> bool {
+        self.position.is_live() || self.period.as_ref().is_none_or(|it| !it.missing.is_empty())
+    }
+
+    /// The end of the second that the rows are from.
+    fn shown(&self) -> Option<Timestamp> {
+        self.period.as_ref()?.to.parse().ok()
     }
 
     pub fn bottleneck_line(&self) -> Option<String> {
@@ -92,6 +118,14 @@ impl State {
             }
             KeyCode::Enter => self.drill_down(),
             KeyCode::Esc | KeyCode::Backspace => self.back_up(),
+            KeyCode::Char('n') => {
+                self.position = Position::Live;
+                Reaction::Fetch
+            }
+            KeyCode::Char(key) if self.has_past => step_of(key).map_or(Reaction::Nothing, |step| {
+                self.position.step(step, self.shown());
+                Reaction::Fetch
+            }),
             _ => Reaction::Nothing,
         }
     }
@@ -152,7 +186,7 @@ mod tests {
         };
         let mut state = State::default();
         let workflows = rows.iter().map(row).collect();
-        state.show(ActivityReply { workflows, bottleneck: None }, Vec::new());
+        state.show(ActivityReply { workflows, ..ActivityReply::default() }, Vec::new());
         state
     }
 
@@ -176,7 +210,7 @@ mod tests {
         let mut state = showing(&[("etl/a", Some(1.0), 0.0)]);
         let mut after = |key: KeyCode| {
             state.press(key.into());
-            let ActivityRequest { workflow, by } = state.request();
+            let ActivityRequest { workflow, by, .. } = state.request();
             format!("{} {}", workflow.unwrap_or_default(), by.unwrap_or_default())
         };
         let keys = [KeyCode::Enter, KeyCode::Enter, KeyCode::Esc, KeyCode::Esc, KeyCode::Esc];

@@ -12,6 +12,7 @@ use tenantry_service::DataDir;
 use tokio::process::{Child, ChildStdin, Command};
 use tokio::time::{sleep, timeout};
 
+use crate::daemons::WEBHOOK_VARIABLE;
 use crate::output::Failure;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -25,12 +26,23 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn spawn(data: &DataDir, arguments: &[impl AsRef<OsStr>]) -> anyhow::Result<Self> {
+        Self::spawn_with(data, arguments, None)
+    }
+
+    /// The webhook goes in the environment, since any user can read a process's arguments.
+    fn spawn_with(
+        data: &DataDir,
+        arguments: &[impl AsRef<OsStr>],
+        webhook: Option<&str>,
+    ) -> anyhow::Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).arg("--supervised").arg("--dir").arg(data.path());
         // In a group of its own, Ctrl-C does not reach it, so daemons stop in order.
         command
             .env_remove("TENANTRY_CONTROLLER")
             .env_remove("TENANTRY_ETCD")
+            .env_remove(WEBHOOK_VARIABLE)
+            .envs(webhook.map(|url| (WEBHOOK_VARIABLE, url)))
             .process_group(0)
             .stdin(Stdio::piped());
         let mut process = command.spawn().context("cannot start a daemon")?;
@@ -42,10 +54,12 @@ impl Daemon {
         slot: &mut Option<Self>,
         data: &DataDir,
         arguments: &[impl AsRef<OsStr>],
+        webhook: Option<&str>,
         file: &Path,
     ) -> anyhow::Result<String> {
         fs::remove_file(file).ok();
-        slot.insert(Self::spawn(data, arguments)?).wait_until(async || file.exists()).await?;
+        let daemon = slot.insert(Self::spawn_with(data, arguments, webhook)?);
+        daemon.wait_until(async || file.exists()).await?;
         Ok(fs::read_to_string(file)?.trim().into())
     }
 

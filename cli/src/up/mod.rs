@@ -19,9 +19,9 @@ pub use self::daemon::Daemon;
 use self::scheduler::Scheduler;
 use self::store::Store;
 use crate::cluster::{Cluster, answer};
-use crate::daemons::DEFAULT_LISTEN;
+use crate::daemons::{DEFAULT_LISTEN, History, Recording};
 use crate::lifecycle::Lifecycle;
-use crate::output;
+use crate::output::{self, Failure};
 use crate::ownership::{QueueOwners, WorkflowOwners};
 
 const ANY_PORT: &str = "127.0.0.1:0";
@@ -50,6 +50,10 @@ pub struct Up {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    recording: Recording,
+    #[command(flatten)]
+    history: History,
+    #[command(flatten)]
     lifecycle: Lifecycle,
 }
 
@@ -61,6 +65,12 @@ impl Up {
             "`up` stays on loopback and speaks no TLS; run it without --tls or TENANTRY_TLS"
         );
         Config::load(self.config.as_deref())?;
+        self.history.webhook()?;
+        if self.recording.metrics_listen.is_some_and(|address| !address.ip().is_loopback()) {
+            let why =
+                "`up` stays on loopback; give --metrics-listen an address such as 127.0.0.1:7421";
+            return Err(Failure::BadUsage(why.into()).into());
+        }
         let end = self.lifecycle.begin_in_foreground()?;
         let data = cluster.data();
         let _lock = data.lock("up")?;
@@ -115,7 +125,7 @@ impl Daemons {
     async fn supervise(&mut self, up: &Up) -> anyhow::Result<()> {
         fs::remove_file(endpoints_file(&self.data)).ok();
         let url =
-            self.start_controller(if up.any_port { ANY_PORT } else { DEFAULT_LISTEN }).await?;
+            self.start_controller(up, if up.any_port { ANY_PORT } else { DEFAULT_LISTEN }).await?;
         self.start_agent(up).await?;
         if up.nodes > 0 {
             self.store.start(up, &self.data).await?;
@@ -155,7 +165,7 @@ impl Daemons {
             if self.controller.take_if(|controller| controller.has_ended()).is_some() {
                 output::say("the controller has died; starting another");
                 sleep(RESTART_DELAY).await;
-                self.start_controller(url.trim_start_matches("http://")).await?;
+                self.start_controller(up, url.trim_start_matches("http://")).await?;
             }
             self.store.restart_dead(up, &self.data).await?;
             self.scheduler.restart_dead(up, &self.data).await?;
@@ -165,13 +175,19 @@ impl Daemons {
     }
 
     /// Returns its URL.
-    async fn start_controller(&mut self, listen: &str) -> anyhow::Result<String> {
-        let (arguments, file) = (["controller", "--listen", listen], self.data.controller_url());
-        Daemon::start_master(&mut self.controller, &self.data, &arguments, &file).await
+    async fn start_controller(&mut self, up: &Up, listen: &str) -> anyhow::Result<String> {
+        let size = up.history.history_size.to_string();
+        let arguments = ["controller", "--listen", listen, "--history-size", &size];
+        let (webhook, file) = (up.history.incident_webhook.as_deref(), self.data.controller_url());
+        Daemon::start_master(&mut self.controller, &self.data, &arguments, webhook, &file).await
     }
 
     async fn start_agent(&mut self, up: &Up) -> anyhow::Result<()> {
+        let Recording { recorder_size, metrics_listen } = up.recording;
+        let size = format!("--recorder-size={recorder_size}");
+        let metrics = metrics_listen.map(|address| format!("--metrics-listen={address}"));
         let mut arguments = vec![OsStr::new("agent"), "--scope".as_ref(), self.scope.as_os_str()];
+        arguments.extend([&size].into_iter().chain(&metrics).map(OsStr::new));
         arguments.extend(up.config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
         let mut controller = Cluster::in_dir(self.data.path().into()).controller().await?;
         let scope = self.scope.to_string_lossy();

@@ -78,7 +78,8 @@ impl Scheduler {
         let words =
             ["resource-manager", "--listen", listen, "--dead-after", DEAD_AFTER].map(String::from);
         let arguments: Vec<_> = words.into_iter().chain(queues).chain(owners).collect();
-        let url = Daemon::start_master(&mut self.daemons.master, data, &arguments, &file).await?;
+        let url =
+            Daemon::start_master(&mut self.daemons.master, data, &arguments, None, &file).await?;
         Ok(self.url.insert(url).trim_start_matches("http://").into())
     }
 }

@@ -87,7 +87,8 @@ impl Store {
         let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
         let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
         let arguments: Vec<_> = words.map(String::from).chain(up.workflow_owners.flags()).collect();
-        let urls = Daemon::start_master(&mut self.daemons.master, data, &arguments, &file).await?;
+        let urls =
+            Daemon::start_master(&mut self.daemons.master, data, &arguments, None, &file).await?;
         let urls =
             urls.split_once('\n').with_context(|| format!("{} is damaged", file.display()))?;
         self.urls = Some([urls.0.into(), urls.1.into()]);

@@ -1,51 +1,76 @@
-//! The stream on which an agent reports and is given its shares.
+//! The stream on which an agent reports, is given its shares, and answers queries.
 
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
 use tenantry_access::Right;
 use tenantry_api::v1::fleet_server::Fleet;
 use tenantry_api::v1::report::Part;
-use tenantry_api::v1::{DesiredState, Report};
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::WatchStream;
+use tenantry_api::v1::{Command, Report, command};
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Api;
 use super::access::authorize;
+use crate::agent_link::AgentLink;
 use crate::core::Event;
+use crate::validate::invalid;
 
 #[tonic::async_trait]
 impl Fleet for Api {
-    type ExchangeStream = BoxStream<DesiredState>;
+    type ExchangeStream = BoxStream<Command>;
 
     async fn exchange(
         &self,
         request: Request<Streaming<Report>>,
-    ) -> Result<Response<BoxStream<DesiredState>>, Status> {
+    ) -> Result<Response<BoxStream<Command>>, Status> {
         let caller = authorize(&request, Right::Report)?.clone();
         let mut reports = request.into_inner();
-        let Some(Report { part: Some(Part::Hello(host)) }) = reports.message().await? else {
+        let Some(Report { part: Some(Part::Hello(host)), .. }) = reports.message().await? else {
             return Err(Status::invalid_argument("an agent's first report must be a hello"));
         };
-        let connected = |reply| Event::AgentConnected { host, reply };
+        let (link, commands) =
+            AgentLink::new(host.name.parse().map_err(|why| invalid("name", why))?);
+        let link = Arc::new(link);
+        let connected = |reply| Event::AgentConnected { host, link: link.clone(), reply };
         let (agent, desired) = self.core.ask(connected).await?;
 
-        let Self { core, stop, .. } = self.clone();
-        tokio::spawn(async move {
-            let relay = async {
-                while let Ok(Some(report)) = reports.message().await {
-                    // A part that only a later version knows is ignored.
-                    if let Some(part) = report.part {
-                        core.tell(Event::AgentReported(agent, part)).await.ok();
+        let (core, stop) = (self.core.clone(), self.stop.clone());
+        let relay = tokio::spawn({
+            let core = core.clone();
+            async move {
+                while let Ok(Some(Report { part, unix_ms })) = reports.message().await {
+                    match part {
+                        Some(Part::Answer(answer)) => link.on_answer(answer),
+                        Some(part) => {
+                            _ = core.tell(Event::AgentReported(agent, part, unix_ms)).await
+                        }
+                        // A part that only a later version knows is ignored.
+                        None => {}
                     }
                 }
-            };
+            }
+        });
+        // In a task of their own, these are not polled again for each report.
+        tokio::spawn(async move {
+            let abort = relay.abort_handle();
             tokio::select! {
-                () = relay => {}
+                _ = relay => {}
                 () = caller.revocation() => {}
                 () = stop.cancelled() => {}
             }
+            abort.abort();
             core.tell(Event::AgentLeft(agent)).await
         });
-        Ok(Response::new(Box::pin(WatchStream::from_changes(desired).map(Ok))))
+
+        // The stream ends with the desired states.
+        let desired = WatchStream::from_changes(desired).map(|it| Some(command::Part::Desired(it)));
+        let parts = stream::select(
+            desired.chain(stream::iter([None])),
+            ReceiverStream::new(commands).map(Some),
+        );
+        let parts = parts.take_while(|part| std::future::ready(part.is_some()));
+        Ok(Response::new(Box::pin(parts.map(|part| Ok(Command { part })))))
     }
 }

@@ -17,19 +17,13 @@ use crate::core::{Event, stopping};
 use crate::limits::parse_limits;
 use crate::limits::request::Request as Change;
 use crate::policy_runner;
-use crate::usage::explain::explain;
-use crate::usage::recent::Period;
+use crate::queries::ListedLimits;
 use crate::usage::suggest::unknown_names;
-use crate::usage::view::View;
-use crate::validate::{duration, invalid, optional};
+use crate::validate::{duration, invalid};
 
 /// How long setting a limit waits for the agents to confirm that they enforce it.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(10);
-const DEFAULT_RECENT_PERIOD: Duration = Duration::from_secs(10);
-const DEFAULT_EXPLAIN_PERIOD: Duration = Duration::from_secs(30);
-const DEFAULT_SERIES_PERIOD: Duration = Duration::from_secs(300);
-const DEFAULT_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
 
 type Outcome<T> = Result<Response<T>, Status>;
 
@@ -38,22 +32,15 @@ impl Api {
         &self,
         request: Request<T>,
         kind: fn(T) -> Change,
-    ) -> Result<(Vec<LimitId>, Vec<LimitRow>), Status> {
+    ) -> Result<ListedLimits, Status> {
         let caller = authorize(&request, Right::Operate)?.to_string();
         let request = kind(request.into_inner());
         self.core.ask(|reply| Event::ChangeLimits { request, caller, reply }).await
     }
 
-    /// Adding up a minute of a large cluster takes a while, so it runs on a blocking thread.
-    async fn summarize<T: Send + 'static>(
-        &self,
-        request: &RecentRequest,
-        summary: fn(&Period, &View) -> T,
-    ) -> Outcome<T> {
-        let view = View::new(&request.workflow, &None)?;
-        let length = period(request.since_seconds)?.unwrap_or(DEFAULT_RECENT_PERIOD);
-        let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
-        Ok(spawn_blocking(move || summary(&period, &view)).await.map_err(stopping)?.into())
+    async fn measured(&self, listed: ListedLimits) -> Result<Vec<LimitRow>, Status> {
+        // Not behind the queries: `tenantry run` renews its limits through here.
+        spawn_blocking(|| listed.measured()).await.map_err(stopping)
     }
 
     async fn confirmed(&self, ids: Vec<LimitId>) -> Result<Vec<LimitRow>, Status> {
@@ -62,15 +49,11 @@ impl Api {
             let (limits, confirmed) =
                 self.core.ask(|reply| Event::ListLimits(Some(ids.clone()), reply)).await?;
             if confirmed || Instant::now() >= deadline {
-                return Ok(limits);
+                return self.measured(limits).await;
             }
             sleep(CONFIRMATION_POLL).await;
         }
     }
-}
-
-fn period(since_seconds: Option<f64>) -> Result<Option<Duration>, Status> {
-    since_seconds.map(|seconds| duration("since_seconds", seconds)).transpose()
 }
 
 /// Limits that are not in the limit store are not enforced, whatever else is true of them.
@@ -83,24 +66,19 @@ fn not_in_force(rows: Vec<LimitRow>, why: &str) -> Vec<LimitRow> {
 #[tonic::async_trait]
 impl Controller for Api {
     async fn get_usage(&self, request: Request<UsageRequest>) -> Outcome<UsageReply> {
-        let request = request.into_inner();
-        let view = View::new(&request.workflow, &request.by)?;
-        let period = period(request.since_seconds)?;
-        let (result, levels) = self.core.ask(|reply| Event::GetUsage(period, reply)).await?;
-        Ok(view.usage(&result.await.map_err(stopping)??, levels.iter()).into())
+        Ok(self.queries.usage(request.into_inner()).await?.into())
     }
 
     async fn get_activity(&self, request: Request<ActivityRequest>) -> Outcome<ActivityReply> {
-        let view = View::new(&request.get_ref().workflow, &request.get_ref().by)?;
-        Ok(self.core.ask(|reply| Event::GetActivity(view, reply)).await?.into())
+        Ok(self.queries.activity(request.into_inner()).await?.into())
     }
 
     async fn list_resources(&self, request: Request<RecentRequest>) -> Outcome<ResourcesReply> {
-        self.summarize(request.get_ref(), Period::resources).await
+        Ok(self.queries.resources(request.into_inner()).await?.into())
     }
 
     async fn get_latency(&self, request: Request<RecentRequest>) -> Outcome<LatencyReply> {
-        self.summarize(request.get_ref(), Period::latency).await
+        Ok(self.queries.latency(request.into_inner()).await?.into())
     }
 
     async fn push_latency(
@@ -114,13 +92,7 @@ impl Controller for Api {
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Outcome<ExplainReply> {
-        let ExplainRequest { workflow, since_seconds } = request.into_inner();
-        let workflow: Workflow = workflow.parse().map_err(|why| invalid("workflow", why))?;
-        let length = period(since_seconds)?.unwrap_or(DEFAULT_EXPLAIN_PERIOD);
-        let period = self.core.ask(|reply| Event::GetRecent(length, reply)).await?;
-        let calls = self.core.ask(|reply| Event::GetCalls(workflow.clone(), reply)).await?;
-        let reply = spawn_blocking(move || explain(&period, &workflow, &calls));
-        Ok(reply.await.map_err(stopping)?.into())
+        Ok(self.queries.explain(request.into_inner()).await?.into())
     }
 
     async fn check_names(&self, request: Request<CheckNamesRequest>) -> Outcome<CheckNamesReply> {
@@ -149,11 +121,7 @@ impl Controller for Api {
     }
 
     async fn list_decisions(&self, request: Request<DecisionsRequest>) -> Outcome<DecisionsReply> {
-        let workflow = optional("workflow", &request.get_ref().workflow)?;
-        let length = period(request.get_ref().since_seconds)?.unwrap_or(DEFAULT_DECISIONS_PERIOD);
-        let decisions =
-            self.core.ask(|reply| Event::ListDecisions(length, workflow, reply)).await?;
-        Ok(DecisionsReply { decisions }.into())
+        Ok(self.queries.decisions(request.into_inner()).await?.into())
     }
 
     async fn list_observations(
@@ -170,43 +138,49 @@ impl Controller for Api {
         authorize(&request, Right::Operate)?;
         let decisions =
             self.core.ask(|reply| Event::SetThrottles(request.into_inner(), reply)).await?;
-        Ok(DecisionsReply { decisions }.into())
+        Ok(DecisionsReply { decisions, period: None }.into())
     }
 
     async fn get_series(&self, request: Request<SeriesRequest>) -> Outcome<SeriesReply> {
-        let view = View::new(&request.get_ref().workflow, &None)?;
-        let length = period(request.get_ref().since_seconds)?.unwrap_or(DEFAULT_SERIES_PERIOD);
-        let result = self.core.ask(|reply| Event::GetSeries(view, length, reply)).await?;
-        Ok(result.await.map_err(stopping)??.into())
+        Ok(self.queries.series(request.into_inner()).await?.into())
+    }
+
+    async fn get_timeline(&self, request: Request<TimelineRequest>) -> Outcome<TimelineReply> {
+        Ok(self.queries.timeline(request.into_inner()).await?.into())
+    }
+
+    async fn list_incidents(&self, request: Request<IncidentsRequest>) -> Outcome<IncidentsReply> {
+        Ok(self.queries.incidents(request.into_inner()).await?.into())
     }
 
     async fn get_summary(&self, _: Request<SummaryRequest>) -> Outcome<SummaryReply> {
-        let snapshot = self.core.ask(Event::GetSnapshot).await?;
-        Ok(spawn_blocking(|| snapshot.summary()).await.map_err(stopping)?.into())
+        Ok(self.queries.summary().await?.into())
     }
 
     async fn get_store(&self, _: Request<StoreRequest>) -> Outcome<StoreReply> {
         Ok(self.masters.store().await.into())
     }
 
-    async fn list_jobs(&self, _: Request<JobsRequest>) -> Outcome<JobsReply> {
-        Ok(self.masters.jobs().await.into())
+    async fn list_jobs(&self, request: Request<JobsRequest>) -> Outcome<JobsReply> {
+        Ok(self.masters.jobs(request.get_ref().all).await.into())
     }
 
     async fn list_hosts(&self, _: Request<HostsRequest>) -> Outcome<HostsReply> {
-        Ok(HostsReply { hosts: self.core.ask(Event::ListHosts).await? }.into())
+        Ok(self.queries.hosts().await?.into())
     }
 
     async fn list_limits(&self, _: Request<LimitsRequest>) -> Outcome<LimitsReply> {
         let (limits, _) = self.core.ask(|reply| Event::ListLimits(None, reply)).await?;
-        Ok(LimitsReply { limits }.into())
+        Ok(LimitsReply { limits: self.measured(limits).await? }.into())
     }
 
     async fn set_limits(&self, request: Request<SetLimitsRequest>) -> Outcome<LimitsReply> {
         let dry_run = request.get_ref().dry_run;
-        let (ids, rows) = self.change(request, Change::Set).await?;
-        let limits =
-            if dry_run { not_in_force(rows, "a dry run") } else { self.confirmed(ids).await? };
+        let listed = self.change(request, Change::Set).await?;
+        let limits = match dry_run {
+            true => not_in_force(self.measured(listed).await?, "a dry run"),
+            false => self.confirmed(listed.limits.iter().map(|limit| limit.id).collect()).await?,
+        };
         Ok(LimitsReply { limits }.into())
     }
 
@@ -234,17 +208,18 @@ impl Controller for Api {
     }
 
     async fn clear_limits(&self, request: Request<ClearLimitsRequest>) -> Outcome<LimitsReply> {
-        let (_, rows) = self.change(request, Change::Clear).await?;
+        let rows = self.measured(self.change(request, Change::Clear).await?).await?;
         Ok(LimitsReply { limits: not_in_force(rows, "cleared") }.into())
     }
 
     async fn renew_limits(&self, request: Request<RenewLimitsRequest>) -> Outcome<LimitsReply> {
-        let (_, limits) = self.change(request, Change::Renew).await?;
+        let limits = self.measured(self.change(request, Change::Renew).await?).await?;
         Ok(LimitsReply { limits }.into())
     }
 
     async fn list_audit(&self, request: Request<AuditRequest>) -> Outcome<AuditReply> {
-        let period = period(request.get_ref().since_seconds)?;
+        let since = request.get_ref().since_seconds;
+        let period = since.map(|seconds| duration("since_seconds", seconds)).transpose()?;
         Ok(AuditReply { changes: self.core.ask(|reply| Event::ListAudit(period, reply)).await? }
             .into())
     }

@@ -10,12 +10,12 @@ use axum::{Json, Router};
 use serde::Serialize;
 use tenantry_api::v1::controller_server::Controller;
 use tenantry_api::v1::*;
+use tenantry_usage::metrics::Page;
 use tonic::{Code, Request, Status};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::{OpenApi, ToSchema};
 
 use super::{Api, MAX_REQUEST_BYTES};
-use crate::core::Event;
 
 /// Makes a handler and its description for each operation, then `routes` and `Routes` of them all.
 /// The handler's name is the operation's ID in the description.
@@ -105,12 +105,16 @@ operations! {
         => set_throttles(Json<SetThrottlesRequest>) -> DecisionsReply;
     /// The busiest workflows' rates over time.
     series: get "/v1/series" => get_series(Query<SeriesRequest>) -> SeriesReply;
+    /// Waits, response times and limits over time.
+    timeline: get "/v1/timeline" => get_timeline(Query<TimelineRequest>) -> TimelineReply;
+    /// When a workflow missed its target or waited far more than usual, and behind whom.
+    incidents: get "/v1/incidents" => list_incidents(Query<IncidentsRequest>) -> IncidentsReply;
     /// The rows of each kind that matter most now.
     summary: get "/v1/summary" => get_summary() -> SummaryReply;
     /// The store's health, from its name node.
     store: get "/v1/store" => get_store() -> StoreReply;
     /// Jobs and their progress, from the resource manager.
-    jobs: get "/v1/jobs" => list_jobs() -> JobsReply;
+    jobs: get "/v1/jobs" => list_jobs(Query<JobsRequest>) -> JobsReply;
 }
 
 pub(super) fn router(api: Api) -> Router {
@@ -126,9 +130,9 @@ async fn metrics(State(api): State<Api>) -> Result<impl IntoResponse, ApiError> 
     let mut page =
         api.journal.metrics().map_err(|why| ApiError(Status::internal(why.to_string())))?;
     if api.journal.require_lead().is_ok() {
-        page += &api.core.ask(Event::GetMetrics).await.map_err(ApiError)?;
+        page += &api.queries.metrics().await.map_err(ApiError)?;
     }
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page))
+    Ok(([(CONTENT_TYPE, Page::CONTENT_TYPE)], page))
 }
 
 fn description() -> utoipa::openapi::OpenApi {

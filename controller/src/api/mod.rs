@@ -23,6 +23,7 @@ use tonic_health::server::HealthReporter;
 use self::access::{Guard, LocalUser};
 use crate::core::Handle;
 use crate::masters::Masters;
+use crate::queries::Queries;
 
 /// The largest request other than an agent's report: a limits file of 1 MiB, escaped.
 const MAX_REQUEST_BYTES: usize = 2 << 20;
@@ -34,6 +35,7 @@ const CHECK_HEALTH_EVERY: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Api {
     pub core: Handle,
+    pub queries: Queries,
     pub journal: Journal,
     pub masters: Masters,
     pub stop: Stop,

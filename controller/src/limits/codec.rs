@@ -9,7 +9,7 @@ use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
 use super::PolicyFile;
 use super::store::{Change, LimitStore};
 use crate::stored::{StoredChange, StoredLimit, StoredPolicy, StoredState};
-use crate::usage::unix_ms;
+use tenantry_usage::unix_ms;
 
 pub fn encode_change(change: &Change) -> Vec<u8> {
     stored_change(change).encode_to_vec()

@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::request::check_count;
 use super::store::{Action, Change, LimitStore};
-use crate::usage::unix_ms;
+use tenantry_usage::unix_ms;
 
 pub struct Diff {
     /// Each limit as it is and as it will be. One of the two may be missing.

@@ -171,7 +171,7 @@ disk-write = "20MiB/s"
     fn what_is_listed_reads_back_the_same() {
         let mut limits = parse_limits(FILE).unwrap();
         limits.sort_by_key(|limit| limit.point.to_string());
-        let rows: Vec<_> = limits.iter().map(|one| Fleet::default().describe(one, None)).collect();
+        let rows: Vec<_> = limits.iter().map(|one| Fleet::default().describe(one)).collect();
         assert_eq!(write_limits(&rows), FILE);
     }
 

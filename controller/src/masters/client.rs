@@ -10,7 +10,7 @@ use tenantry_service::Token;
 use tokio::sync::Mutex;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_REPLY_BYTES: usize = 64 << 10;
+const MAX_REPLY_BYTES: usize = 16 << 20;
 const CACHE_TTL: Duration = Duration::from_secs(1);
 
 /// Its response, or the error. Neither, if there is no such master.

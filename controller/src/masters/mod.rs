@@ -9,6 +9,7 @@ use tenantry_api::v1::{JobsReply, SchedulerSummary, StoreHealth, StoreReply};
 use tenantry_service::{DataDir, Token};
 
 use self::client::MasterClient;
+use crate::queries::summary::MAX_ROWS;
 
 /// Where the other masters are. One that is not given is looked for in the data folder.
 #[derive(Default)]
@@ -45,8 +46,9 @@ impl Masters {
         StoreReply { health, problem }
     }
 
-    pub async fn jobs(&self) -> JobsReply {
-        let (scheduler, problem) = self.resource_manager.get(SCHEDULER_SUMMARY).await;
+    pub async fn jobs(&self, all: bool) -> JobsReply {
+        let (mut scheduler, problem) = self.resource_manager.get(SCHEDULER_SUMMARY).await;
+        scheduler.iter_mut().filter(|_| !all).for_each(|it| it.jobs.truncate(MAX_ROWS));
         JobsReply { scheduler, problem }
     }
 }

@@ -30,6 +30,24 @@ impl PolicyRunner {
         rows.collect()
     }
 
+    /// The targets that are missed on a host, for its agent's incidents.
+    pub fn misses_on(&self, host: &Label) -> Vec<TargetMiss> {
+        let Some((governor, _)) = &self.running else { return Vec::new() };
+        let miss = |(workflow, status, backends): (&Workflow, &SloStatus, &[Workflow])| {
+            let Target { seconds, statistic } = governor.rules().spec(workflow).target?;
+            Some(TargetMiss {
+                workflow: workflow.to_string(),
+                backends: backends.iter().map(ToString::to_string).collect(),
+                target: Some(MissedTarget {
+                    statistic: statistic.to_string(),
+                    target_seconds: seconds,
+                    latency_seconds: status.latency,
+                }),
+            })
+        };
+        governor.misses_on(host).filter_map(miss).collect()
+    }
+
     /// Nothing, unless a policy runs.
     pub fn observations(&self) -> ObservationsReply {
         let governors = self.running.iter().map(|(governor, _)| governor);

@@ -1,6 +1,6 @@
 //! The running policy: its governor, the limits that carry its throttles out, and its decisions.
 //!
-//! None of this is stored. After a restart the policy begins afresh, and its old limits have lapsed.
+//! Only the decisions are stored. After a restart the policy begins afresh, and its old limits have lapsed.
 
 mod decisions;
 mod describe;
@@ -12,11 +12,10 @@ use std::time::{Duration, SystemTime};
 use tenantry_api::v1::DecisionRow;
 use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
 use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Sample, Seconds};
+use tenantry_usage::host_sample::device_of;
+use tenantry_usage::unix_ms;
 
-use self::decisions::Decisions;
 use crate::limits::PolicyFile;
-use crate::usage::host_sample::device_of;
-use crate::usage::unix_ms;
 
 /// One instant, by the wall clock and by the monotonic clock.
 #[derive(Clone, Copy)]
@@ -31,7 +30,8 @@ pub struct PolicyRunner {
     running: Option<(Governor, PolicyFile)>,
     limits: BTreeMap<Label, BTreeMap<LimitKey, Limit>>,
     last_id: LimitId,
-    pub decisions: Decisions,
+    /// Those that have yet to be taken out and stored.
+    pub decisions: Vec<DecisionRow>,
 }
 
 impl PolicyRunner {
@@ -55,7 +55,7 @@ impl PolicyRunner {
         if let Some((governor, applied)) = std::mem::replace(&mut self.running, next) {
             let why =
                 if policy.is_some() { "the policy was replaced" } else { "the policy was cleared" };
-            self.decisions.add(governor.end(why), &applied, now.wall);
+            self.decisions.extend(decisions::rows(governor.end(why), &applied, now.wall));
         }
         self.limits.clear();
     }
@@ -68,16 +68,27 @@ impl PolicyRunner {
         self.limits.get(host).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// Says whether the host has limits of the policy's, or had, or is to report early.
+    /// Whether a policy has to see this report: each in which a resource is overloaded, and others
+    /// when it is the host's turn.
+    pub fn needs_sample(&self, host: &Label, is_notable: bool) -> bool {
+        self.running
+            .as_ref()
+            .is_some_and(|(governor, _)| is_notable || governor.needs_every_sample(host))
+    }
+
+    /// Says whether the host has limits of the policy's, or had, or is to report early, or
+    /// has missed other targets than before.
     pub fn on_report(&mut self, sample: &Sample, calls: &CallGraph, now: Now) -> bool {
         let had_limits = self.limits.contains_key(&sample.host);
-        let early_reports = self.early_reports(&sample.host);
+        let (early_reports, misses) =
+            (self.early_reports(&sample.host), self.misses_on(&sample.host));
         self.govern(Some(&sample.host), now, |governor| {
             governor.on_report(sample, calls, now.steady)
         });
         had_limits
             || self.limits.contains_key(&sample.host)
             || self.early_reports(&sample.host) != early_reports
+            || self.misses_on(&sample.host) != misses
     }
 
     /// Grows whenever the policy wants this host's next report early.
@@ -117,7 +128,9 @@ impl PolicyRunner {
             }
             self.limits.extend((!limits.is_empty()).then(|| (host.clone(), limits)));
         }
-        self.decisions.add(decisions, applied, now.wall)
+        let rows = decisions::rows(decisions, applied, now.wall);
+        self.decisions.extend_from_slice(&rows);
+        rows
     }
 }
 

@@ -59,12 +59,9 @@ impl Calls {
         }
     }
 
-    /// The calls that a workflow and its children lead to, nearest first.
+    /// See [`chain_of`].
     pub fn of(&self, workflow: &Workflow) -> Vec<(Instance, Instance)> {
-        let roots = self.graph.callers().filter(|caller| workflow.covers(&caller.workflow));
-        let calls = self.graph.chain(roots).into_iter();
-        let outward = calls.filter(|(_, backend)| !workflow.covers(&backend.workflow));
-        outward.take(MAX_EXPLAINED).map(|(from, to)| (from.clone(), to.clone())).collect()
+        chain_of(&self.graph, workflow)
     }
 
     pub fn expire(&mut self, now: Seconds) {
@@ -78,6 +75,14 @@ impl Calls {
     fn begin_generation(&mut self, now: Seconds) {
         (self.older, self.began_at) = (std::mem::take(&mut self.newer), now);
     }
+}
+
+/// The calls that a workflow and its children lead to, nearest first.
+pub fn chain_of(graph: &CallGraph, workflow: &Workflow) -> Vec<(Instance, Instance)> {
+    let roots = graph.callers().filter(|caller| workflow.covers(&caller.workflow));
+    let calls = graph.chain(roots).into_iter();
+    let outward = calls.filter(|(_, backend)| !workflow.covers(&backend.workflow));
+    outward.take(MAX_EXPLAINED).map(|(from, to)| (from.clone(), to.clone())).collect()
 }
 
 #[cfg(test)]

@@ -1,23 +1,20 @@
-//! Turns cumulative reports into deltas, so that a lost or repeated report changes no total.
+//! Turns agents' totals into deltas, so that a lost or repeated report changes no total.
 //!
 //! Cursors are stored in the same transaction as the usage that they account for. After a crash
 //! both fall back together, and the agent's next report makes up the difference.
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
-use tenantry_api::v1::UsageReport;
-use tenantry_model::{CpuSet, Label, Usage, Workflow};
-
-use super::UnixMs;
-use super::interner::Interner;
-use super::rows::{RowKey, Rows};
+use foldhash::{HashMap, HashMapExt};
+use tenantry_model::{Label, Usage};
+use tenantry_usage::{HostState, Rows, Span, UnixMs};
 
 /// For how long a disconnected agent can reconnect and have its usage counted.
 const TTL_MS: u64 = 7 * 86_400_000;
 /// How many silent epochs of one host are kept, so that a crash loop cannot fill memory.
 const KEEP_PER_HOST: usize = 8;
-const SILENT_AFTER_MS: u64 = 60_000;
+/// Well above the time between a host's turns in the largest cluster.
+const SILENT_AFTER_MS: u64 = 300_000;
 
 /// One run of one agent.
 pub type Epoch = u64;
@@ -31,78 +28,43 @@ pub struct Cursor {
     pub series: HashMap<u64, Usage>,
 }
 
-/// What one report adds.
-#[derive(Default)]
-pub struct Delta {
-    pub rows: Arc<Rows>,
-    /// Over how long it was used.
-    pub duration_ms: u64,
-    /// Zero usage of every resource that the host measures.
-    pub zero: Usage,
-    /// The CPUs that a workflow may run on, where that is known.
-    pub cpus: HashMap<Workflow, CpuSet>,
-    /// Those that the agent would not throttle.
-    pub protected: HashSet<Workflow>,
-    /// Those that only a limit on their parent holds.
-    pub inseparable: HashSet<Workflow>,
-    /// Those that have worked only inside unmodified servers.
-    pub tenants: HashSet<Workflow>,
+impl Cursor {
+    /// When its epoch ran.
+    pub fn span(&self) -> Span {
+        Span::ending_at(self.reported_at, self.elapsed_ms)
+    }
 }
 
 #[derive(Default)]
 pub struct Cursors {
     pub of_epoch: HashMap<Epoch, Arc<Cursor>>,
-    workflows: Interner<Workflow>,
-    devices: Interner<Label>,
 }
 
 impl Cursors {
-    /// Those that have used anything since the controller started.
-    pub fn workflows(&self) -> impl Iterator<Item = &Workflow> {
-        self.workflows.iter()
-    }
-
-    /// What `report` adds to the one before it, unless it is no newer.
-    pub fn advance(&mut self, host: &Label, report: &UsageReport, now: UnixMs) -> Option<Delta> {
+    /// What the totals of the report made `at` add to the cursor, and over how many milliseconds,
+    /// unless they are no newer.
+    pub fn advance(&mut self, state: &HostState, at: UnixMs) -> Option<(Rows, u64)> {
+        let report = &state.report;
         let last = self.of_epoch.get(&report.epoch);
         let duration_ms = report.elapsed_ms.checked_sub(last.map_or(0, |last| last.elapsed_ms));
         let duration_ms = duration_ms.filter(|duration| *duration > 0)?;
         // Some of these totals were stored once, and there is no telling how much. Count from here.
         let forgotten = last.is_none() && report.stored_ms > 0;
 
-        let mut delta =
-            Delta { duration_ms, zero: Usage::from_words(&report.zero_usage), ..Delta::default() };
-        let mut totals = HashMap::with_capacity(report.series.len());
-        let mut rows = Rows::with_capacity(report.series.len());
-        for series in &report.series {
-            let total = Usage::from_words(&series.usage);
+        let mut totals = HashMap::with_capacity(state.totals().len());
+        let mut rows = Rows::with_capacity(state.totals().len());
+        for series in state.totals() {
             let before = last.and_then(|last| last.series.get(&series.id));
-            let added = before.map_or(total, |before| total.since(before));
-            totals.insert(series.id, total);
+            let added = before.map_or(*series.total, |before| series.total.since(before));
+            totals.insert(series.id, *series.total);
             if !forgotten && !added.is_zero() {
-                let workflow =
-                    self.workflows.parse(&series.workflow).unwrap_or_else(|_| Workflow::other());
-                let device = series.device.as_ref().and_then(|name| self.devices.parse(name).ok());
-                let cpus = CpuSet::from_words(&series.cpus);
-                delta.cpus.extend((!cpus.is_any()).then(|| (workflow.clone(), cpus)));
-                delta.protected.extend(series.is_protected.then(|| workflow.clone()));
-                delta.inseparable.extend(series.is_inseparable.then(|| workflow.clone()));
-                delta.tenants.extend(series.is_tenant.then(|| workflow.clone()));
-                rows.add(&RowKey { workflow, host: host.clone(), device }, &added);
+                rows.add(series.key, &added);
             }
         }
-        if !delta.tenants.is_empty() {
-            let in_cgroups = report.series.iter().filter(|series| !series.is_tenant);
-            in_cgroups.for_each(|series| _ = delta.tenants.remove(series.workflow.as_str()));
-        }
-        let cursor = Cursor {
-            host: host.clone(),
-            reported_at: now,
-            elapsed_ms: report.elapsed_ms,
-            series: totals,
-        };
+        let (host, elapsed_ms) = (state.host.clone(), report.elapsed_ms);
+        let cursor = Cursor { host, reported_at: at, elapsed_ms, series: totals };
         self.of_epoch.insert(report.epoch, Arc::new(cursor));
-        Some(Delta { rows: rows.into(), ..delta })
+        Some((rows, duration_ms))
     }
 
     /// Drops the cursors of agents that will not be back, and says which.
@@ -130,10 +92,11 @@ impl Cursors {
 
 #[cfg(test)]
 mod tests {
-    use tenantry_api::v1::Series;
+    use tenantry_api::v1::{Series, UsageReport};
+    use tenantry_usage::LocalState;
+    use tenantry_usage::rows::examples::*;
 
     use super::*;
-    use crate::usage::rows::examples::*;
 
     fn report(epoch: Epoch, elapsed_ms: u64, series: u64, total: u64) -> UsageReport {
         let series = Series {
@@ -147,9 +110,8 @@ mod tests {
     }
 
     fn added(cursors: &mut Cursors, report: UsageReport) -> u64 {
-        cursors
-            .advance(&"a1".parse().unwrap(), &report, 0)
-            .map_or(0, |delta| total_cpu(&delta.rows))
+        let mut local = LocalState::new("a1".parse().unwrap());
+        cursors.advance(local.on_report(&report), 0).map_or(0, |(rows, _)| total_cpu(&rows))
     }
 
     #[test]

@@ -7,19 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use jiff::tz::TimeZone;
 use prost::Message;
 use redb::{ReadableDatabase, ReadableTable, Table, TableDefinition, WriteTransaction};
-use tenantry_model::Usage;
+use tenantry_model::{Label, Usage};
 use tenantry_service::integrity::{Damaged, verified, with_checksum};
 use tenantry_service::set_aside;
 use tenantry_service::store::Store;
+use tenantry_usage::{Interner, RowKey, Rows, Span, UnixMs};
 
-use super::UnixMs;
 use super::batch::Batch;
 use super::cursor::{Cursor, Cursors, Epoch};
-use super::downsampling::{self, Span};
-use super::interner::Interner;
-use super::rows::{RowKey, Rows};
+use super::retention::Retention;
 use crate::stored::{StoredCursor, StoredRow, StoredRows, StoredSeries};
 
 const FORMAT: u64 = 2;
@@ -31,12 +30,13 @@ const CURSORS: TableDefinition<Epoch, &[u8]> = TableDefinition::new("cursors");
 /// when it grows.
 const FILE_BYTES_PER_BYTE: u64 = 8;
 
-type SpanTable<'a> = Table<'a, (UnixMs, UnixMs), &'static [u8]>;
+/// The entries, within a transaction.
+pub struct Spans<'a>(Table<'a, (UnixMs, UnixMs), &'static [u8]>);
 
 pub struct History {
     path: PathBuf,
     file: Store,
-    max_bytes: u64,
+    retention: Retention,
     is_replaced: bool,
 }
 
@@ -44,8 +44,8 @@ impl History {
     /// A corrupt file is set aside, here or whenever corruption shows, and a new history begins.
     pub fn open(path: &Path, max_file_bytes: u64) -> anyhow::Result<Self> {
         let file = Store::open(path, FORMAT, migrate).or_else(|why| recreate(path, why))?;
-        let max_bytes = max_file_bytes / FILE_BYTES_PER_BYTE;
-        Ok(Self { path: path.into(), file, max_bytes, is_replaced: false })
+        let retention = Retention::new(max_file_bytes / FILE_BYTES_PER_BYTE, TimeZone::system());
+        Ok(Self { path: path.into(), file, retention, is_replaced: false })
     }
 
     /// Whether a new history has begun since the last call.
@@ -68,9 +68,9 @@ impl History {
 
     pub fn store(&mut self, batch: &Batch) -> anyhow::Result<()> {
         let written = self.file.write(|transaction| {
-            let mut spans = transaction.open_table(SPANS)?;
-            for (span, reports) in batch.spans() {
-                add_to(&mut spans, span, reports.iter().map(Arc::as_ref))?;
+            let mut spans = Spans(transaction.open_table(SPANS)?);
+            for (span, rows) in &batch.spans {
+                spans.add(*span, rows)?;
             }
             let mut cursors = transaction.open_table(CURSORS)?;
             for (epoch, cursor) in &batch.cursors {
@@ -87,36 +87,42 @@ impl History {
         self.recover(written)
     }
 
-    /// All usage after `start`. A span that began earlier counts in proportion.
-    pub fn since(&mut self, start: UnixMs) -> anyhow::Result<Rows> {
-        let mut total = Rows::default();
-        self.visit(start, |span, rows| total.add_part(rows, span.part_after(start)))?;
-        Ok(total)
-    }
-
-    /// Shows the `visitor` each span that ends after `start`.
+    /// Shows the `visitor` each span that meets `period`.
     pub fn visit(
         &mut self,
-        start: UnixMs,
+        period: Span,
         mut visitor: impl FnMut(Span, &Rows),
     ) -> anyhow::Result<()> {
         let read = self.file.with(|database| {
-            for entry in database.begin_read()?.open_table(SPANS)?.range((start + 1, 0)..)? {
+            for entry in database.begin_read()?.open_table(SPANS)?.range((period.start + 1, 0)..)? {
                 let (key, stored) = entry?;
                 let span = span_of(key.value());
-                let bytes = checked(&key_of(span), stored.value())?;
-                visitor(span, &decode_rows(bytes, Rows::default())?);
+                if span.start < period.end {
+                    let bytes = checked(&key_of(span), stored.value())?;
+                    visitor(span, &decode_rows(bytes, Rows::default())?);
+                }
             }
             Ok(())
         });
         self.recover(read)
     }
 
-    /// Downsamples old spans. If the file is still too large, then newer ones, and at last drops
-    /// the oldest. Returns whether anything was dropped.
+    /// When the oldest span begins, if there is one.
+    pub fn start(&mut self) -> anyhow::Result<Option<UnixMs>> {
+        let read = self.file.with(|database| {
+            Ok(database
+                .begin_read()?
+                .open_table(SPANS)?
+                .first()?
+                .map(|(key, _)| span_of(key.value()).start))
+        });
+        self.recover(read)
+    }
+
+    /// See [`Retention::apply`].
     pub fn compact(&mut self, now: UnixMs) -> anyhow::Result<bool> {
-        let max_bytes = self.max_bytes;
-        let written = self.file.write(|it| fit(&mut it.open_table(SPANS)?, max_bytes, now));
+        let written =
+            self.file.write(|it| self.retention.apply(&mut Spans(it.open_table(SPANS)?), now));
         self.recover(written)
     }
 
@@ -151,8 +157,9 @@ fn recreate(path: &Path, why: anyhow::Error) -> anyhow::Result<Store> {
 
 /// Makes the tables, and gives each value of format 1 its checksum.
 fn migrate(transaction: &WriteTransaction, _: Option<u64>) -> anyhow::Result<()> {
-    let mut spans = transaction.open_table(SPANS)?;
-    for span in sizes_in(&spans)?.into_keys() {
+    let spans = Spans(transaction.open_table(SPANS)?);
+    let (sizes, Spans(mut spans)) = (spans.sizes()?, spans);
+    for span in sizes.into_keys() {
         let bytes = spans.get((span.end, span.start))?.map(|bytes| bytes.value().to_vec());
         let stored = with_checksum(&key_of(span), bytes.unwrap_or_default());
         spans.insert((span.end, span.start), &*stored)?;
@@ -175,59 +182,40 @@ fn key_of(span: Span) -> Vec<u8> {
     [span.end, span.start].map(u64::to_le_bytes).concat()
 }
 
-fn fit(spans: &mut SpanTable, max_bytes: u64, now: UnixMs) -> anyhow::Result<bool> {
-    let mut sizes = sizes_in(spans)?;
-    for speedup in [1, 8, 64, 512] {
-        for (wider, merged) in downsampling::plan(sizes.keys().copied(), now, speedup) {
-            let mut rows = Rows::default();
-            for span in merged.into_iter().chain([wider]) {
-                if let Some(bytes) = spans.remove((span.end, span.start))? {
-                    rows = decode_rows(checked(&key_of(span), bytes.value())?, rows)?;
-                }
-            }
-            add_to(spans, wider, [&rows])?;
-        }
-        sizes = sizes_in(spans)?;
-        if sizes.values().sum::<u64>() <= max_bytes {
-            break;
-        }
-    }
-
-    let mut excess = sizes.values().sum::<u64>().saturating_sub(max_bytes);
-    let dropped = excess > 0;
-    while excess > 0
-        && let Some((_, oldest)) = spans.pop_first()?
-    {
-        excess = excess.saturating_sub(oldest.value().len() as u64);
-    }
-    Ok(dropped)
-}
-
 fn span_of((end, start): (UnixMs, UnixMs)) -> Span {
     Span { end, start }
 }
 
-fn sizes_in(spans: &SpanTable) -> anyhow::Result<BTreeMap<Span, u64>> {
-    let sizes = spans
-        .iter()?
-        .map(|entry| entry.map(|(key, bytes)| (span_of(key.value()), bytes.value().len() as u64)));
-    Ok(sizes.collect::<Result<_, _>>()?)
-}
+impl Spans<'_> {
+    /// Of each entry, in bytes.
+    pub fn sizes(&self) -> anyhow::Result<BTreeMap<Span, u64>> {
+        let entries = self.0.iter()?;
+        let sizes = entries
+            .map(|it| it.map(|(key, bytes)| (span_of(key.value()), bytes.value().len() as u64)));
+        Ok(sizes.collect::<Result<_, _>>()?)
+    }
 
-/// Messages that follow one another read as one, and equal rows then add up.
-fn add_to<'a>(
-    spans: &mut SpanTable,
-    span: Span,
-    reports: impl IntoIterator<Item = &'a Rows>,
-) -> anyhow::Result<()> {
-    let key = (span.end, span.start);
-    let mut bytes = match spans.get(key)? {
-        Some(stored) => checked(&key_of(span), stored.value())?.to_vec(),
-        None => Vec::new(),
-    };
-    reports.into_iter().for_each(|rows| encode_rows(rows, &mut bytes));
-    spans.insert(key, &*with_checksum(&key_of(span), bytes))?;
-    Ok(())
+    /// Returns the entry's new size. Messages that follow one another read as one, and equal rows
+    /// then add up.
+    pub fn add(&mut self, span: Span, rows: &Rows) -> anyhow::Result<u64> {
+        let key = (span.end, span.start);
+        let mut bytes = match self.0.get(key)? {
+            Some(stored) => checked(&key_of(span), stored.value())?.to_vec(),
+            None => Vec::new(),
+        };
+        encode_rows(rows, &mut bytes);
+        let stored = with_checksum(&key_of(span), bytes);
+        self.0.insert(key, &*stored)?;
+        Ok(stored.len() as u64)
+    }
+
+    /// Removes an entry, and adds it to `rows`.
+    pub fn take(&mut self, span: Span, rows: Rows) -> anyhow::Result<Rows> {
+        match self.0.remove((span.end, span.start))? {
+            Some(stored) => decode_rows(checked(&key_of(span), stored.value())?, rows),
+            None => Ok(rows),
+        }
+    }
 }
 
 /// One row at a time, so that its buffers serve for all.
@@ -246,9 +234,15 @@ fn encode_rows(rows: &Rows, bytes: &mut Vec<u8>) {
 /// Adds them to `rows`.
 fn decode_rows(bytes: &[u8], mut rows: Rows) -> anyhow::Result<Rows> {
     let (mut workflows, mut labels) = (Interner::default(), Interner::default());
+    let all_hosts = Label::all_hosts();
     for row in StoredRows::decode(bytes)?.rows {
         let device = row.device.map(|device| labels.parse(&device)).transpose()?;
-        let (workflow, host) = (workflows.parse(&row.workflow)?, labels.parse(&row.host)?);
+        let workflow = workflows.parse(&row.workflow)?;
+        let host = if row.host == all_hosts.as_str() {
+            all_hosts.clone()
+        } else {
+            labels.parse(&row.host)?
+        };
         rows.add(&RowKey { workflow, host, device }, &Usage::from_words(&row.usage));
     }
     Ok(rows)
@@ -275,8 +269,22 @@ fn decode_cursor(bytes: &[u8]) -> anyhow::Result<Cursor> {
 
 #[cfg(test)]
 mod tests {
+    use tenantry_usage::rows::examples::*;
+
     use super::*;
-    use crate::usage::rows::examples::*;
+    use crate::usage::span_of_report;
+
+    impl History {
+        fn during(&mut self, period: Span) -> anyhow::Result<Rows> {
+            let mut total = Rows::default();
+            self.visit(period, |span, rows| total.add_part(rows, span.part_within(period)))?;
+            Ok(total)
+        }
+
+        fn since(&mut self, start: UnixMs) -> anyhow::Result<Rows> {
+            self.during(Span { start, ..Span::ALL })
+        }
+    }
 
     const HOUR: u64 = 3_600_000;
 
@@ -284,7 +292,7 @@ mod tests {
         let mut rows = Rows::default();
         workflows.for_each(|job| rows.add(&key(&format!("etl/{job}"), "a1"), &cpu(1000)));
         let mut batch = Batch::default();
-        batch.add(Span::of_report(at, 1000), rows.into());
+        batch.add(span_of_report(at, 1000), &rows);
         batch
     }
 
@@ -315,7 +323,7 @@ mod tests {
 
         let mut history = History::open(&folder.path().join("history"), 1 << 30).unwrap();
         let transaction = history.file.with(|database| Ok(database.begin_write()?)).unwrap();
-        assert_eq!(sizes_in(&transaction.open_table(SPANS).unwrap()).unwrap().len(), 1);
+        assert_eq!(Spans(transaction.open_table(SPANS).unwrap()).sizes().unwrap().len(), 1);
         assert_eq!(total_cpu(&history.since(0).unwrap()), 180_000);
         assert_eq!(total_cpu(&history.since(30_000).unwrap()), 90_000);
     }
@@ -346,13 +354,30 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("history");
         let mut history = History::open(&path, CAP).unwrap();
-        let mut dropped = false;
         for hour in 0..200 {
-            history.store(&batch(hour * HOUR, hour * 500..(hour + 1) * 500)).unwrap();
-            dropped |= history.compact(hour * HOUR).unwrap();
+            let mut batch = batch(hour * HOUR, hour * 500..(hour + 1) * 500);
+            let unrelated = |it: &RowKey| key(&it.workflow.as_str().replace('/', "-"), "a1");
+            batch.spans.values_mut().for_each(|rows| *rows = rows.grouped(unrelated));
+            history.store(&batch).unwrap();
+            history.compact(hour * HOUR).unwrap();
             assert!(path.metadata().unwrap().len() <= CAP * 9 / 8, "hour {hour}");
         }
-        assert!(dropped);
+        assert!(total_cpu(&history.since(0).unwrap()) < 100_000_000);
         assert_eq!(total_cpu(&history.since(199 * HOUR).unwrap()), 500_000);
+    }
+
+    #[test]
+    fn a_history_that_is_short_of_room_keeps_each_months_totals_for_13_months() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut history = History::open(&folder.path().join("history"), 1 << 20).unwrap();
+        for day in 0..400 {
+            let noon = (24 * day + 12) * HOUR;
+            history.store(&batch(noon, day * 50..(day + 1) * 50)).unwrap();
+            history.compact(noon).unwrap();
+        }
+        let february = history.during(Span { start: 31 * 24 * HOUR, end: 59 * 24 * HOUR }).unwrap();
+        let etl = RowKey { host: Label::all_hosts(), ..key("etl", "a1") };
+        assert_eq!(Vec::from_iter(february.iter()), [(&etl, &cpu(28 * 50_000))]);
+        assert_eq!(total_cpu(&history.since(0).unwrap()), 400 * 50_000);
     }
 }

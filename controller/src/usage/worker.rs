@@ -2,21 +2,20 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tenantry_api::v1::SeriesReply;
+use parking_lot::Mutex;
+use tenantry_model::Label;
 use tenantry_service::Stop;
+use tenantry_usage::{Rows, Series, Span, UnixMs};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
-use super::UnixMs;
 use super::batch::Batch;
 use super::cursor::{Cursor, Cursors, Epoch};
-use super::downsampling::Span;
 use super::history::History;
-use super::rows::Rows;
-use super::series::Series;
+use super::hosts::HostLog;
 
 const STORE_EVERY_MS: u64 = 5_000;
 const COMPACT_EVERY_MS: u64 = 30_000;
@@ -31,9 +30,34 @@ pub type Answer<T> = oneshot::Receiver<Result<T, Status>>;
 pub type Reply<T> = oneshot::Sender<Result<T, Status>>;
 
 pub enum Query {
-    /// From when on, if not from the beginning.
-    Total(Option<UnixMs>, Reply<Rows>),
-    Series(Series, Reply<SeriesReply>),
+    Total(Span, Reply<FromHistory<Total>>),
+    /// Fills in a series that covers the span.
+    Series(Series, Span, Reply<FromHistory<Series>>),
+}
+
+/// With the time at which the history begins, unless it is empty.
+pub type FromHistory<T> = (T, Option<UnixMs>);
+
+/// The usage of a period. A span that the period cuts counts in proportion.
+#[derive(Clone, Default)]
+pub struct Total {
+    pub rows: Rows,
+    /// The longest span that was cut.
+    pub prorated_ms: u64,
+}
+
+impl Total {
+    fn add(&mut self, span: Span, rows: &Rows, period: Span) {
+        let Some(both) = span.intersection(period) else { return };
+        self.rows.add_part(rows, span.part_within(period));
+        self.prorated_ms = self.prorated_ms.max(if both == span { 0 } else { span.length() });
+    }
+
+    /// Whether each row has its own host.
+    pub fn is_by_host(&self) -> bool {
+        let all_hosts = Label::all_hosts();
+        self.rows.iter().all(|(key, _)| key.host != all_hosts)
+    }
 }
 
 struct Job {
@@ -47,10 +71,12 @@ pub struct HistoryHandle {
     pending: Batch,
     jobs: mpsc::Sender<Job>,
     stored: watch::Receiver<Stored>,
+    pub hosts: Arc<Mutex<HostLog>>,
 }
 
 impl HistoryHandle {
-    pub fn record(&mut self, span: Span, rows: Arc<Rows>, epoch: Epoch, cursor: Arc<Cursor>) {
+    pub fn record(&mut self, span: Span, rows: &Rows, epoch: Epoch, cursor: Arc<Cursor>) {
+        self.hosts.lock().add(&cursor.host, cursor.span());
         self.pending.add(span, rows);
         self.pending.cursors.insert(epoch, Some(cursor));
     }
@@ -98,20 +124,32 @@ pub struct HistoryWorker {
     unstored: Batch,
     stored: watch::Sender<Stored>,
     /// The sum of all that is on disk, once somebody has asked for it.
-    total: Option<Rows>,
+    total: Option<Total>,
+    hosts: Arc<Mutex<HostLog>>,
+    hosts_file: PathBuf,
 }
 
 impl HistoryWorker {
-    pub fn open(path: &Path, max_bytes: u64) -> anyhow::Result<(Self, HistoryHandle, Cursors)> {
-        let mut history = History::open(path, max_bytes)?;
+    pub fn open(folder: &Path, max_bytes: u64) -> anyhow::Result<(Self, HistoryHandle, Cursors)> {
+        let mut history = History::open(&folder.join("history.redb"), max_bytes)?;
         let cursors = history.cursors()?;
         let on_disk = cursors.of_epoch.iter().map(|(epoch, cursor)| (*epoch, cursor.elapsed_ms));
         let (stored, stored_receiver) = watch::channel(on_disk.collect());
         let (sender, jobs) = mpsc::channel(MAX_QUEUED_JOBS);
-        let worker = Self { history, jobs, unstored: Batch::default(), stored, total: None };
+        let hosts_file = folder.join("hosts.json");
+        let mut hosts = HostLog::load(&hosts_file);
+        cursors.of_epoch.values().for_each(|cursor| hosts.add(&cursor.host, cursor.span()));
+        let hosts = Arc::new(Mutex::new(hosts));
+        let handle = HistoryHandle {
+            pending: Batch::default(),
+            jobs: sender,
+            stored: stored_receiver,
+            hosts: hosts.clone(),
+        };
+        let unstored = Batch::default();
         Ok((
-            worker,
-            HistoryHandle { pending: Batch::default(), jobs: sender, stored: stored_receiver },
+            Self { history, jobs, unstored, stored, total: None, hosts, hosts_file },
+            handle,
             cursors,
         ))
     }
@@ -143,30 +181,51 @@ impl HistoryWorker {
                     Ok(false) => {}
                     Err(error) => tracing::error!("cannot compact the history: {error:#}"),
                 }
+                self.save_hosts().unwrap_or_else(|error| tracing::error!("{error:#}"));
             }
         }
         self.store()
     }
 
+    /// The cursors have what a crash loses of this.
+    fn save_hosts(&self) -> anyhow::Result<()> {
+        let mut hosts = self.hosts.lock();
+        hosts.prune();
+        let copy = hosts.clone();
+        drop(hosts);
+        copy.save(&self.hosts_file)
+    }
+
     fn answer(&mut self, query: Query) {
         let unreadable = |error| Status::internal(format!("cannot read the history: {error:#}"));
         match query {
-            Query::Total(start, reply) => drop(reply.send(self.since(start).map_err(unreadable))),
             // A page that has given up asks again, and must not queue behind its own requests.
-            Query::Series(_, reply) if reply.is_closed() => {}
-            Query::Series(mut series, reply) => {
-                self.unstored.reports().for_each(|(span, rows)| series.add(span, rows));
-                let read = self.history.visit(series.start(), |span, rows| series.add(span, rows));
-                drop(reply.send(read.map(|()| series.finish()).map_err(unreadable)));
+            Query::Total(_, reply) if reply.is_closed() => {}
+            Query::Series(.., reply) if reply.is_closed() => {}
+            Query::Total(period, reply) => {
+                let read = self.total(period).and_then(|total| Ok((total, self.start()?)));
+                drop(reply.send(read.map_err(unreadable)));
+            }
+            Query::Series(mut series, period, reply) => {
+                self.unstored.spans.iter().for_each(|(span, rows)| series.add(*span, rows));
+                let read = self.history.visit(period, |span, rows| series.add(span, rows));
+                drop(
+                    reply.send(read.and_then(|()| Ok((series, self.start()?))).map_err(unreadable)),
+                );
             }
         }
+    }
+
+    fn start(&mut self) -> anyhow::Result<Option<UnixMs>> {
+        let unstored = self.unstored.spans.keys().map(|span| span.start);
+        Ok(unstored.chain(self.history.start()?).min())
     }
 
     fn store(&mut self) -> anyhow::Result<()> {
         self.history.store(&self.unstored)?;
         let batch = mem::take(&mut self.unstored);
         if let Some(total) = &mut self.total {
-            batch.reports().for_each(|(_, rows)| total.add_part(rows, 1.0));
+            batch.spans.iter().for_each(|(span, rows)| total.add(*span, rows, Span::ALL));
         }
         self.stored.send_modify(|stored| {
             for (epoch, cursor) in batch.cursors {
@@ -179,21 +238,19 @@ impl HistoryWorker {
         Ok(())
     }
 
-    fn since(&mut self, start: Option<UnixMs>) -> anyhow::Result<Rows> {
+    fn total(&mut self, period: Span) -> anyhow::Result<Total> {
         if self.history.take_replaced() {
             self.total = None;
         }
-        let mut rows = match (start, &self.total) {
-            (Some(start), _) => self.history.since(start)?,
-            (None, Some(total)) => total.clone(),
-            (None, None) => self.total.insert(self.history.since(0)?).clone(),
-        };
-        for (span, unstored) in self.unstored.reports() {
-            let part = span.part_after(start.unwrap_or(0));
-            if part > 0.0 {
-                rows.add_part(unstored, part);
+        let mut total = Total::default();
+        match self.total.as_ref().filter(|_| period == Span::ALL) {
+            Some(all) => total = all.clone(),
+            None => {
+                self.history.visit(period, |span, rows| total.add(span, rows, period))?;
+                self.total = self.total.take().or((period == Span::ALL).then(|| total.clone()));
             }
         }
-        Ok(rows)
+        self.unstored.spans.iter().for_each(|(span, rows)| total.add(*span, rows, period));
+        Ok(total)
     }
 }

@@ -1,9 +1,9 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Levels, LowPriority, Stat, Untimed, Usage, Workflow};
+use tenantry_model::{Counter::*, Latencies, Levels, LowPriority, Stat, Untimed, Usage, Workflow};
 
 use crate::v1::recorded::{self, Behind, Unanswered, Via};
-use crate::v1::{self, ActivityRow, Level, Recorded, UsageRow};
+use crate::v1::{self, ActivityRow, Histogram, Level, Recorded, UsageRow};
 
 impl UsageRow {
     /// The figures of a row, which has yet to be named.
@@ -91,6 +91,11 @@ impl TryFrom<&v1::LowPriority> for LowPriority {
 impl Recorded {
     /// An entry of `Stats`, to be reported.
     pub fn new(workflow: &Workflow, stat: &Stat, count: u64) -> Self {
+        Self { workflow: workflow.to_string(), ..Self::unnamed(stat, count) }
+    }
+
+    /// The same, where the workflow is given elsewhere.
+    pub fn unnamed(stat: &Stat, count: u64) -> Self {
         let stat = match stat {
             Stat::Operations(resource) => recorded::Stat::Operations(resource.to_string()),
             Stat::Wait(resource) => recorded::Stat::Wait(resource.to_string()),
@@ -110,12 +115,12 @@ impl Recorded {
             Stat::Pending(microseconds) => recorded::Stat::Pending(*microseconds),
             Stat::Untimed(why) => recorded::Stat::Untimed(*why as u32),
         };
-        Self { workflow: workflow.to_string(), count, stat: Some(stat) }
+        Self { workflow: String::new(), count, stat: Some(stat) }
     }
 
-    /// The entry that was reported, unless only a later version understands it.
-    pub fn entry(&self) -> Option<(Workflow, Stat, u64)> {
-        let stat = match self.stat.as_ref()? {
+    /// What was counted, unless only a later version understands it.
+    pub fn parse_stat(&self) -> Option<Stat> {
+        Some(match self.stat.as_ref()? {
             recorded::Stat::Operations(resource) => Stat::Operations(resource.parse().ok()?),
             recorded::Stat::Wait(resource) => Stat::Wait(resource.parse().ok()?),
             recorded::Stat::Hold(resource) => Stat::Hold(resource.parse().ok()?),
@@ -131,7 +136,21 @@ impl Recorded {
             recorded::Stat::Unanswered(_) => Stat::Unanswered,
             recorded::Stat::Pending(microseconds) => Stat::Pending(*microseconds),
             recorded::Stat::Untimed(why) => Stat::Untimed(*Untimed::ALL.get(*why as usize)?),
-        };
-        Some((self.workflow.parse().ok()?, stat, self.count))
+        })
+    }
+}
+
+impl Histogram {
+    /// A workflow's latencies in one step, to be sent.
+    pub fn new(step: u32, workflow: &str, latencies: &Latencies) -> Self {
+        let counts = latencies.stats().map(|(stat, count)| Recorded::unnamed(&stat, count));
+        Self { step, workflow: workflow.into(), counts: counts.collect() }
+    }
+
+    /// Adds the latencies that were sent to `total`.
+    pub fn add_to(&self, total: &mut Latencies) {
+        for recorded in &self.counts {
+            recorded.parse_stat().inspect(|stat| total.add_stat(stat, recorded.count));
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! Tenantry's protobuf services, which are also its JSON.
 
 mod convert;
+pub mod diagnosis;
 mod json;
 pub mod masters;
+pub mod time;
 
 /// The messages and services of `proto/tenantry/v1`.
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]

@@ -32,7 +32,12 @@ impl Label {
         Self([SERVER_PREFIX, &name].concat().into())
     }
 
-    /// Whether it is such a resource.
+    /// Stands for all hosts in a sum over them. No host can have this name.
+    pub fn all_hosts() -> Self {
+        Self("*".into())
+    }
+
+    /// Whether it is the resource of a server.
     pub fn is_server(&self) -> bool {
         self.0.starts_with(SERVER_PREFIX)
     }

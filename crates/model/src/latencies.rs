@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::AddAssign;
 
+use crate::Stat;
+
 /// The times stand for a workflow's requests if no more than this part of them was left out.
 const MAX_UNTIMED_PART: f64 = 0.1;
 /// Replies that are left out for their pauses are the slowest, so more of them would hide the p99.
@@ -24,7 +26,7 @@ pub struct Latencies {
 }
 
 /// Why the packets of a connection do not show its response times.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Untimed {
     /// It carries HTTP/2.
     Http2,
@@ -83,6 +85,26 @@ impl Latencies {
     /// Adds `count` messages that could not be timed.
     pub fn add_untimed(&mut self, why: Untimed, count: u64) {
         add(&mut self.untimed[why as usize], count);
+    }
+
+    /// Adds a count, unless the stat is not about latencies.
+    pub fn add_stat(&mut self, stat: &Stat, count: u64) {
+        match *stat {
+            Stat::Latency(microseconds) => self.add(microseconds, count),
+            Stat::Unanswered => self.add_unanswered(count),
+            Stat::Pending(microseconds) => self.add_pending(microseconds, count),
+            Stat::Untimed(why) => self.add_untimed(why, count),
+            _ => {}
+        }
+    }
+
+    /// The counts from which [`Self::add_stat`] would make these again.
+    pub fn stats(&self) -> impl Iterator<Item = (Stat, u64)> {
+        let ended = self.ended.iter().map(|(micros, count)| (Stat::Latency(*micros), *count));
+        let pending = self.pending.iter().map(|(micros, count)| (Stat::Pending(*micros), *count));
+        let untimed = Untimed::ALL.into_iter().map(Stat::Untimed).zip(self.untimed);
+        let all = ended.chain(pending).chain(untimed).chain([(Stat::Unanswered, self.unanswered)]);
+        all.filter(|(_, count)| *count > 0)
     }
 
     /// Adds one request, to three significant digits.

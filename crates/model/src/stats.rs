@@ -8,7 +8,7 @@ use crate::{Label, Untimed, Workflow};
 const MAX_ENTRIES: usize = 65_536;
 
 /// Something that is counted for a workflow. Times are in nanoseconds.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stat {
     /// Holds of a resource that have ended.
     Operations(Label),

@@ -151,6 +151,34 @@ impl Usage {
         Self { measured: word(0) as u32, counts: std::array::from_fn(|index| word(index + 1)) }
     }
 
+    /// Appends the form for a small change: a word with the measured resources in its low byte and
+    /// above that a bit for each count that is not zero, and then those counts.
+    pub fn push_sparse(&self, words: &mut Vec<u64>) {
+        let header = words.len();
+        words.push(u64::from(self.measured as u8));
+        for (index, count) in self.counts.iter().enumerate().filter(|(_, count)| **count != 0) {
+            words[header] |= 1 << (index as u32 + u8::BITS);
+            words.push(*count);
+        }
+    }
+
+    /// The reverse of [`Self::push_sparse`], unless the words end too soon.
+    #[inline]
+    pub fn read_sparse(words: &mut std::slice::Iter<u64>) -> Option<Self> {
+        let header = *words.next()?;
+        let mut usage = Self { measured: u32::from(header as u8), ..Self::default() };
+        let mut present = header >> u8::BITS;
+        while present != 0 {
+            let word = *words.next()?;
+            if let Some(count) = usage.counts.get_mut(present.trailing_zeros() as usize) {
+                *count = word;
+            }
+            present &= present - 1;
+        }
+        Some(usage)
+    }
+
+    #[inline]
     fn map(&self, change: impl Fn(usize, u64) -> u64) -> Self {
         Self { counts: std::array::from_fn(|index| change(index, self.counts[index])), ..*self }
     }
@@ -166,6 +194,7 @@ impl FromIterator<(Counter, u64)> for Usage {
 
 impl AddAssign<&Self> for Usage {
     #[expect(clippy::suspicious_op_assign_impl, reason = "what either side measured is measured")]
+    #[inline]
     fn add_assign(&mut self, other: &Self) {
         *self = self.map(|index, count| count.saturating_add(other.counts[index]));
         self.measured |= other.measured;

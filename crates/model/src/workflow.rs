@@ -84,7 +84,8 @@ impl Workflow {
         character.is_alphanumeric() || PUNCTUATION.contains(character)
     }
 
-    fn is_reserved(&self) -> bool {
+    /// Whether it is one of the rows above, which nobody can name or limit.
+    pub fn is_reserved(&self) -> bool {
         matches!(self.parts().next(), Some("other" | "unattributed" | "unwatched"))
     }
 
@@ -107,6 +108,11 @@ impl Workflow {
     /// Whether `other` is this workflow or one of its descendants.
     pub fn covers(&self, other: &Self) -> bool {
         other.0.strip_prefix(&*self.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Whether the name is that of this workflow, of an ancestor or of a descendant.
+    pub fn is_related_to(&self, other: &str) -> bool {
+        self.parts().zip(other.split('/')).all(|(ours, theirs)| ours == theirs)
     }
 
     /// The ancestor with `depth` levels, or this workflow if it has no more than that.

@@ -61,6 +61,11 @@ impl CallGraph {
         self.backends.keys()
     }
 
+    /// Every caller, with each of its backends.
+    pub fn calls(&self) -> impl Iterator<Item = (&Instance, &Instance)> {
+        self.backends.iter().flat_map(|(caller, all)| all.keys().map(move |one| (caller, one)))
+    }
+
     /// The calls that `roots` lead to, nearest first. Each backend is reached once.
     pub fn chain<'a>(
         &'a self,

@@ -11,9 +11,6 @@ use crate::Seconds;
 /// Control points, each with a rate. Most users have one, and a fleet has very many users.
 pub type Flows = SmallVec<[(AnyPoint, f64); 1]>;
 
-/// Below this much waiting, in seconds a second, a slowdown is noise.
-const MIN_WAIT: f64 = 0.02;
-
 /// A resource that has fewer operations than this at it, on average, is often idle.
 const NEVER_IDLE: f64 = 0.9;
 
@@ -188,6 +185,9 @@ impl Sample {
 }
 
 impl Resource {
+    /// Below this much waiting, in seconds a second, a slowdown is noise.
+    pub const MIN_WAIT: f64 = 0.02;
+
     /// Its least capacity, unless nothing is known of that, as of a link or a pool.
     pub fn known_capacity(&self) -> Option<f64> {
         Some(self.min_capacity).filter(|capacity| *capacity > 0.0)
@@ -230,7 +230,7 @@ impl Resource {
 
     /// Whether its slowdown is above its threshold, and not by a few stray operations.
     pub fn is_overloaded(&self) -> bool {
-        self.overload() > 1.0 && self.total(|user| user.wait) > MIN_WAIT
+        self.overload() > 1.0 && self.total(|user| user.wait) > Self::MIN_WAIT
     }
 
     /// Whether one workflow can have more of it only if another has less. Bursts can overload a
@@ -253,19 +253,22 @@ impl Resource {
         blame
     }
 
+    /// The load from outside the agent's scope on these CPUs.
+    pub fn unwatched_on(&self, cpus: &CpuSet) -> f64 {
+        let loads = self.unwatched.iter().enumerate();
+        loads.filter(|(cpu, _)| cpus.allows(*cpu)).map(|(_, load)| load).sum()
+    }
+
     fn blame_by_load(&self, waiter: &User) -> Vec<(Workflow, f64)> {
-        let unwatched = self.unwatched.iter().enumerate();
-        let unwatched: f64 =
-            unwatched.filter(|(cpu, _)| waiter.cpus.allows(*cpu)).map(|(_, load)| load).sum();
+        let unwatched = self.unwatched_on(&waiter.cpus);
         let loads = self.users.iter().map(|user| (user.workflow.clone(), user.load_beside(waiter)));
         let loads = loads.chain((unwatched > 0.0).then(|| (Workflow::unwatched(), unwatched)));
         let mut blame = divide(waiter.wait, loads.collect());
 
-        // One that is seldom here cannot be in the way for long. The rest is the waiter's bursts.
-        let at_once = BURST * waiter.in_flight().max(1.0);
+        // The rest is the waiter's bursts.
         let in_flights = self.users.iter().map(User::in_flight).chain([unwatched]);
         for ((_, wait), in_flight) in blame.iter_mut().zip(in_flights) {
-            *wait = wait.min(at_once * in_flight);
+            *wait = wait.min(waiter.longest_wait_behind(in_flight));
         }
         let rest = waiter.wait - blame.iter().map(|(_, wait)| wait).sum::<f64>();
         let own = blame.iter_mut().find(|(name, _)| *name == waiter.workflow);
@@ -355,8 +358,14 @@ impl User {
         self.can_be_throttled().then(|| self.load / self.rate())
     }
 
+    /// The longest that it can wait behind so many operations in flight. Work that is seldom here
+    /// cannot be in the way for long.
+    pub fn longest_wait_behind(&self, in_flight: f64) -> f64 {
+        BURST * self.in_flight().max(1.0) * in_flight
+    }
+
     /// The part of its load that can be in the way of `waiter`.
-    fn load_beside(&self, waiter: &Self) -> f64 {
+    pub fn load_beside(&self, waiter: &Self) -> f64 {
         self.load
             * match self.workflow == waiter.workflow {
                 // One operation cannot be in its own way.

@@ -176,7 +176,7 @@ pub fn set_aside(path: &Path, why: &str) -> anyhow::Result<PathBuf> {
 }
 
 /// Makes the names in a folder outlast a power cut.
-pub(crate) fn sync_folder(folder: &Path) -> Result<(), DirError> {
+pub fn sync_folder(folder: &Path) -> Result<(), DirError> {
     File::open(folder).and_then(|it| it.sync_all()).map_err(|why| DirError::Io(folder.into(), why))
 }
 

@@ -15,7 +15,9 @@ pub mod store;
 mod token;
 
 pub use address::{advertised, local};
-pub use dir::{DataDir, DirError, Lock, make_private_folder, set_aside, write_atomically};
+pub use dir::{
+    DataDir, DirError, Lock, make_private_folder, set_aside, sync_folder, write_atomically,
+};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
 pub use space::Space;
 pub use token::Token;

@@ -71,24 +71,30 @@ pub fn idle_limits(report: &mut Report) {
     }
 }
 
+/// Starts processes that each use the CPU and the network in every second, in a cgroup of their own.
+pub fn start_busy_cgroups(cluster: &Cluster, network: &Namespace) -> Vec<Process> {
+    let tick = format!("exec {} tenantry-workload tick 600", network.enter());
+    let start = |number| cluster.scope.child(&format!("tenant-{number}")).sh(&tick).start();
+    let tenants = (0..CGROUPS).map(start).collect();
+    eventually("all are busy", || busy_cgroups(cluster) == CGROUPS);
+    tenants
+}
+
+fn busy_cgroups(cluster: &Cluster) -> usize {
+    let rows = rows_in(&cluster.tenantry("top --json").json(), "workflows");
+    rows.iter().filter(|row| figure(row, "net_sent_bytes_per_second") > 0.0).count()
+}
+
 pub fn run(report: &mut Report) {
     let (network, measured) = (Namespace::make(), Measured::start());
     let cluster = &measured.cluster;
-    let tick = format!("exec {} tenantry-workload tick 600", network.enter());
-    let start = |number| cluster.scope.child(&format!("tenant-{number}")).sh(&tick).start();
-    let _tenants: Vec<_> = (0..CGROUPS).map(start).collect();
-    let busy = || {
-        let rows = cluster.tenantry("top --json").json()["workflows"].take();
-        let is_busy = |row: &&serde_json::Value| figure(row, "net_sent_bytes_per_second") > 0.0;
-        rows.as_array().map_or(0, |rows| rows.iter().filter(is_busy).count())
-    };
-    eventually("all are busy", || busy() == CGROUPS);
+    let _tenants = start_busy_cgroups(cluster, &network);
 
     let (agent, percent) = (&cluster.agents[0], || measured.percent(30.0));
     report.at_most("1,000 busy cgroups: part of a core", percent(), 1.0, "%");
     cluster.limit("tenant-7", "--cpu 0.5 --net-out 1MB/s");
     report.at_most("the same, with two limits set", percent(), 1.0, "%");
-    assert_eq!(busy(), CGROUPS);
+    assert_eq!(busy_cgroups(cluster), CGROUPS);
 
     let [resident, peak] = agent.memory().map(|bytes| bytes / MIB);
     report.at_most("resident memory", resident, 50.0, "MiB");

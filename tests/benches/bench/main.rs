@@ -11,6 +11,7 @@ mod network_limits;
 mod overhead;
 mod policies;
 mod probes;
+mod recorder;
 mod report;
 mod samples;
 mod scenarios;
@@ -24,7 +25,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 34] = [
+const BENCHMARKS: [(&str, Benchmark); 36] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -34,6 +35,8 @@ const BENCHMARKS: [(&str, Benchmark); 34] = [
     ("probes", probes::run),
     ("overhead", overhead::run),
     ("ingest", ingest::run),
+    ("recorder-cost", recorder::cost),
+    ("recorder-queries", recorder::queries),
     ("meter-costs", meter::costs),
     ("meter-accuracy", meter::accuracy),
     ("meter-limits", meter::limits),

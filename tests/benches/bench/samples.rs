@@ -14,10 +14,6 @@ pub fn rounds<const N: usize>(count: usize, round: impl FnMut(usize) -> [f64; N]
 }
 
 impl Samples {
-    pub fn map(&self, change: impl Fn(f64) -> f64) -> Self {
-        Self(self.0.iter().copied().map(change).collect())
-    }
-
     /// Combines the figures of the same round.
     pub fn with(&self, other: &Self, combine: impl Fn(f64, f64) -> f64) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(own, other)| combine(*own, *other)).collect())

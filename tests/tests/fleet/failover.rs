@@ -142,3 +142,33 @@ fn slow_a_mapreduce_job_in_tls_outlasts_its_masters() {
     );
     assert_eq!(fleet.sh("tenantry fs cat /etl/out/part-00000 | grep -c '^ *3 '").ok(), "1000\n");
 }
+
+#[test]
+fn decisions_outlive_a_failover_and_then_a_restart_with_no_agent() {
+    let mut fleet = Fleet::bare();
+    fleet.start_all(&["controller", "agent"]);
+    let _etl = spinner(&fleet, 2, "etl");
+    fleet.sh("echo \"kind = 'external'\" > p; tenantry policy apply p").ok();
+    let first = fleet.leader("controller");
+    let throttle = format!(
+        r#"curl -sS --cacert tls/admin/ca.pem --cert tls/admin/cert.pem --key tls/admin/key.pem https://10.77.{first}.2:7420/v1/throttles \
+            --json '{{"host": "h2", "throttles": [{{"resource": "cpu", "workflow": "etl", "load": 0.2, "reason": "too loud"}}]}}'"#
+    );
+    eventually("it is throttled", || fleet.sh(&throttle).ok().contains("\"throttle\""));
+    let throttles = |fleet: &Fleet| {
+        let script =
+            "tenantry decisions --json | jq -c '.decisions[] | select(.action == \"throttle\")'";
+        fleet.sh(script).outcome().stdout
+    };
+    let decided = throttles(&fleet);
+    assert!(decided.contains("too loud") && decided.lines().count() == 1, "{decided}");
+
+    fleet.signal("controller", first, Signal::TERM);
+    eventually("the next leader has it", || throttles(&fleet) == decided);
+    for host in HOSTS {
+        fleet.signal("agent", host, Signal::TERM);
+        (host != first).then(|| fleet.signal("controller", host, Signal::TERM));
+    }
+    fleet.start("controller", first);
+    eventually("the first leader has it", || throttles(&fleet) == decided);
+}

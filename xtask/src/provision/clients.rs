@@ -17,7 +17,8 @@ pub const SOURCES: &str = "tests/clients";
 
 const MAVEN_GOAL: &str =
     "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies";
-const PYTHON: [&str; 8] = [
+const PYTHON: [&str; 9] = [
+    "duckdb==2.0.1",
     "fsspec==2026.9.0",
     "hdfs==2.7.3",
     "hdfs-native==0.14.7",

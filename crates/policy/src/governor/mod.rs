@@ -16,7 +16,7 @@ pub use self::active_throttle::ActiveThrottle;
 use self::backends::{Backends, HostBackends};
 use self::remote_latencies::RemoteLatencies;
 use crate::{
-    CallGraph, Plan, Policy, Rules, Sample, Seconds, SloState, SloStatus, Throttles, policies,
+    CallGraph, Kind, Plan, Policy, Rules, Sample, Seconds, SloState, SloStatus, Throttles, policies,
 };
 
 /// A throttle lapses unless the policy renews it within this time.
@@ -235,6 +235,28 @@ impl Governor {
         host: &Label,
     ) -> impl Iterator<Item = (&(Label, Workflow), &ActiveThrottle)> {
         self.hosts.get(host).into_iter().flat_map(|host| &host.active)
+    }
+
+    /// Whether the policy has to see this host even while nothing is overloaded there: the host has
+    /// throttles, or work with a target, or the policy is an external one.
+    pub fn needs_every_sample(&self, host: &Label) -> bool {
+        self.rules.kind == Kind::External
+            || self.hosts.get(host).is_some_and(|it| !it.active.is_empty() || !it.slos.is_empty())
+    }
+
+    /// The targets that are not met on a host, each with the backends that its workflow has there.
+    pub fn misses_on(
+        &self,
+        host: &Label,
+    ) -> impl Iterator<Item = (&Workflow, &SloStatus, &[Workflow])> {
+        self.hosts.get(host).into_iter().flat_map(|host| {
+            let is_missed = |(_, slo): &(_, &SloStatus)| {
+                !matches!(slo.state, SloState::Met | SloState::Unmeasured(_))
+            };
+            host.slos.iter().filter(is_missed).map(|(workflow, slo)| {
+                (workflow, slo, host.sample.backends.get(workflow).map_or(&[][..], Vec::as_slice))
+            })
+        })
     }
 
     /// Grows whenever the policy wants this host's next report early.

@@ -11,7 +11,8 @@ use tenantry_yarn::status::{State, Status};
 use super::Server;
 use crate::core::Event;
 
-const MAX_JOBS: usize = 20;
+/// More than it remembers of those that have ended.
+const MAX_JOBS: usize = 5000;
 const MAX_TEXT_BYTES: usize = 500;
 
 pub async fn get(server: Arc<Server>, _: Caller, (): ()) -> Result<SchedulerSummary, ApiError> {

@@ -1,0 +1,177 @@
+//! Totals, rates and series of usage.
+
+use std::time::Duration;
+
+use tenantry_api::v1::query::Kind;
+use tenantry_api::v1::*;
+use tenantry_model::{Label, Usage};
+use tenantry_usage::{Detail, RowKey, Rows, Series, Span, Steps, UnixMs};
+use tonic::Status;
+
+use super::fan_out::{Scope, TIMEOUT, query};
+use super::period::{Asked, Coverage};
+use super::{Queries, summary};
+use crate::core::{Event, stopping};
+use crate::validate::view;
+
+pub(super) const DEFAULT_CHART_PERIOD: Duration = Duration::from_secs(300);
+/// Reports come a second apart, give or take, so one has ended in any such period.
+const SECOND_MS: u64 = 1100;
+
+impl Queries {
+    /// From the history, unless that no longer has the hosts that are asked for.
+    pub async fn usage(&self, request: UsageRequest) -> Result<UsageReply, Status> {
+        let view = view(&request.workflow, &request.by)?;
+        let asked = Asked::new((&request.from, &request.to, request.since_seconds), None)?;
+        let scope = self.scope(&request.host).await?;
+        // The second under way counts whole.
+        let period = if asked.ends_now() {
+            Span { start: asked.span.start, ..Span::ALL }
+        } else {
+            asked.span
+        };
+        let (total, begins) = self
+            .core
+            .ask(|reply| Event::GetUsage(period, reply))
+            .await?
+            .await
+            .map_err(stopping)??;
+        let first = begins.unwrap_or(asked.span.end).min(asked.span.end.saturating_sub(1));
+        let start = if asked.span.start == 0 { first } else { asked.span.start };
+        let mut coverage = Coverage::new(Span { start, ..asked.span });
+
+        let mut answers = None;
+        if (view.detail != Detail::Workflow || scope.host.is_some()) && !total.is_by_host() {
+            let query = query(Kind::Usage, coverage.span, view.parent.as_ref());
+            answers = Some(self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?);
+        }
+        self.compute(move || {
+            let mut rows = Rows::default();
+            if let Some(answers) = answers {
+                answers.visit(&scope, coverage.span, &mut coverage, |host, answer| {
+                    entries(host, &answer).for_each(|(key, usage)| rows.add(&key, &usage));
+                });
+            } else {
+                total
+                    .rows
+                    .iter()
+                    .filter(|(key, _)| scope.has(&key.host))
+                    .for_each(|(key, it)| rows.add(key, it));
+                (coverage.prorated_ms, coverage.is_measured) =
+                    (total.prorated_ms, !rows.is_empty());
+                add_unfiled(&scope, &mut coverage, asked, begins);
+            }
+            UsageReply {
+                workflows: view.usage(&rows, scope.live.levels()),
+                period: coverage.finish(),
+            }
+        })
+        .await
+    }
+
+    pub async fn activity(&self, request: ActivityRequest) -> Result<ActivityReply, Status> {
+        let (view, scope) =
+            (view(&request.workflow, &request.by)?, self.scope(&request.host).await?);
+        let Some(at) = &request.at else {
+            let present = move || {
+                let mut coverage = Coverage::new(Asked::last(Duration::from_secs(1)).span);
+                coverage.is_measured = !scope.live.is_empty();
+                for (host, _) in scope.absent(&scope.host_log(), coverage.span) {
+                    coverage.add_gap(Some(host), coverage.span, "its agent is not connected");
+                }
+                ActivityReply { period: coverage.finish(), ..scope.live.activity(&view) }
+            };
+            return self.compute(present).await;
+        };
+        let period = Asked::ending_at(at, SECOND_MS)?.span;
+        let query = query(Kind::Activity, period, view.parent.as_ref());
+        let answers = self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?;
+        self.compute(move || {
+            let (mut rates, mut levels, mut resources) = (Vec::new(), Vec::new(), Vec::new());
+            let mut coverage = Coverage::new(period);
+            answers.visit(&scope, period, &mut coverage, |host, mut answer| {
+                let Some(time) = answer.steps.first().filter(|time| time.milliseconds > 0.0) else {
+                    return;
+                };
+                rates.extend(
+                    entries(host, &answer)
+                        .map(|(key, it)| (key, it.scaled(1e3 / time.milliseconds))),
+                );
+                for (workflow, level) in
+                    answer.levels.iter().filter_map(|it| Some((it.workflow.parse().ok()?, it)))
+                {
+                    let key = RowKey { workflow, host: host.clone(), device: None };
+                    rates.push((key.clone(), Usage::from_words(&time.zero_usage)));
+                    levels.push((key, level.levels()));
+                }
+                resources.append(&mut answer.resources);
+            });
+            let worst = summary::resources(&resources, period.seconds())
+                .into_iter()
+                .find(|it| it.overloaded);
+            let bottleneck =
+                worst.and_then(|ResourceSummary { name, host, slowdown, workflows, .. }| {
+                    Some(Bottleneck { resource: name, host, slowdown: slowdown?, workflows })
+                });
+            let workflows = view.activity(rates.into_iter(), levels.into_iter());
+            ActivityReply { workflows, bottleneck, period: coverage.finish() }
+        })
+        .await
+    }
+
+    /// One host's is from its agent, and the cluster's from the history.
+    pub async fn series(&self, request: SeriesRequest) -> Result<SeriesReply, Status> {
+        let asked = Asked::new(
+            (&request.from, &request.to, request.since_seconds),
+            Some(DEFAULT_CHART_PERIOD),
+        )?;
+        let (view, scope) = (view(&request.workflow, &None)?, self.scope(&request.host).await?);
+        let steps = Steps::of_chart(asked.span, asked.now);
+        let (mut coverage, series) = (Coverage::new(steps.whole), Series::new(view.clone(), steps));
+        if scope.host.is_none() {
+            let series =
+                self.core.ask(|reply| Event::GetSeries(series, steps.whole, reply)).await?;
+            let (series, begins) = series.await.map_err(stopping)??;
+            let finish = move || {
+                coverage.prorated_ms = series.prorated_ms;
+                add_unfiled(&scope, &mut coverage, asked, begins);
+                SeriesReply { period: coverage.finish(), ..series.finish() }
+            };
+            return self.compute(finish).await;
+        }
+        let query = Query {
+            step_ms: steps.step_ms,
+            ..query(Kind::Series, steps.whole, view.parent.as_ref())
+        };
+        let answers = self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?;
+        self.compute(move || {
+            let mut reply = series.finish();
+            answers.visit(&scope, steps.whole, &mut coverage, |_, answer| {
+                // Of several agents under one name, the one with the most workflows is shown.
+                let theirs = answer.series.filter(|it| it.workflows.len() > reply.workflows.len());
+                reply = theirs.unwrap_or(std::mem::take(&mut reply));
+            });
+            SeriesReply { period: coverage.finish(), ..reply }
+        })
+        .await
+    }
+}
+
+/// Notes what the history lacks.
+fn add_unfiled(scope: &Scope, coverage: &mut Coverage, asked: Asked, begins: Option<UnixMs>) {
+    scope.add_unreported(coverage, asked.now, begins.unwrap_or(0));
+    if scope.turn_seconds > 1 {
+        let reason = "in a cluster of this size, hosts take turns to have their totals added up";
+        coverage.add_gap(None, Span::ending_at(asked.now, 1000 * scope.turn_seconds), reason);
+    }
+}
+
+fn entries(host: &Label, answer: &Answer) -> impl Iterator<Item = (RowKey, Usage)> {
+    answer.usage.iter().filter_map(|UsageEntry { workflow, device, usage }| {
+        let device = device.as_ref().and_then(|device| device.parse().ok());
+        Some((
+            RowKey { workflow: workflow.parse().ok()?, host: host.clone(), device },
+            Usage::from_words(usage),
+        ))
+    })
+}

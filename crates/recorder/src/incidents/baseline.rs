@@ -1,0 +1,93 @@
+//! What is usual for each workflow at each resource, and whether a second is far from that.
+
+use foldhash::HashMap;
+use tenantry_model::{Label, Workflow};
+
+use crate::blame::Blame;
+
+/// In seconds a second. Nobody notices less.
+const MIN_WAIT: f64 = 0.03;
+/// The wait behind others is at least this part of the time in service, and so many times the usual part.
+const MIN_RATIO: f64 = 0.5;
+const TIMES_USUAL: f64 = 4.0;
+/// A hog waits behind its victim too. So the others have to have this part of the waiter's load,
+const MIN_OTHERS_LOAD: f64 = 0.5;
+/// and where the waiter's own load has grown by this factor, or has no history, more than all of it.
+const GROWTH: f64 = 2.0;
+const CLEARLY_HEAVIER: f64 = 3.0;
+/// With fewer seconds than this, nothing is usual yet, and the ratio has to be this large.
+const MIN_SECONDS: u32 = 2;
+const MIN_RATIO_WITHOUT_HISTORY: f64 = 3.0;
+/// The usual is the mean of about so many active seconds.
+const WINDOW: u32 = 600;
+/// An unusual second weighs this little, so that a wait becomes usual after some hours.
+const WEIGHT_OF_UNUSUAL: f64 = 1.0 / 86_400.0;
+/// One that has been idle for this long is forgotten, or for a minute if there are too many.
+const IDLE_MS: u64 = 86_400_000;
+const IDLE_WHEN_FULL_MS: u64 = 60_000;
+const MAX_BASELINES: usize = 32_768;
+
+#[derive(Default)]
+pub struct Baselines {
+    all: HashMap<(Workflow, Label), Baseline>,
+    pruned_at: u64,
+}
+
+/// Means, per second.
+#[derive(Default)]
+struct Baseline {
+    seconds: u32,
+    hold: f64,
+    wait: f64,
+    behind_others: f64,
+    load: f64,
+    seen_at: u64,
+}
+
+pub struct Verdict {
+    pub is_unusual: bool,
+    pub usual_slowdown: Option<f64>,
+}
+
+impl Baselines {
+    /// Also learns from the second.
+    pub fn judge(&mut self, resource: &Label, blame: &Blame, now: u64) -> Verdict {
+        let (user, key) = (blame.user, (blame.user.workflow.clone(), resource.clone()));
+        let mut untracked = Baseline::default();
+        let usual = match self.all.len() < MAX_BASELINES || self.all.contains_key(&key) {
+            true => self.all.entry(key).or_default(),
+            false => &mut untracked,
+        };
+        let behind_others = user.wait - blame.own;
+        let others_load: f64 = blame.culprits.iter().map(|culprit| culprit.load).sum();
+        let has_history = usual.seconds >= MIN_SECONDS && usual.hold > 0.0;
+        let min_ratio = match has_history {
+            true => MIN_RATIO.max(TIMES_USUAL * usual.behind_others / usual.hold),
+            false => MIN_RATIO_WITHOUT_HISTORY,
+        };
+        let is_steady = has_history && user.load <= GROWTH * usual.load;
+        let min_load = user.load * if is_steady { MIN_OTHERS_LOAD } else { CLEARLY_HEAVIER };
+        let is_unusual =
+            behind_others >= MIN_WAIT.max(min_ratio * user.hold) && others_load >= min_load;
+        let usual_slowdown = has_history.then(|| 1.0 + usual.wait / usual.hold);
+
+        usual.seen_at = now;
+        usual.seconds = (usual.seconds + u32::from(!is_unusual)).min(WINDOW);
+        let weight = if is_unusual { WEIGHT_OF_UNUSUAL } else { f64::from(usual.seconds).recip() };
+        let means = [&mut usual.hold, &mut usual.wait, &mut usual.behind_others, &mut usual.load];
+        for (mean, figure) in
+            means.into_iter().zip([user.hold, user.wait, behind_others, user.load])
+        {
+            *mean += weight * (figure - *mean);
+        }
+        Verdict { is_unusual, usual_slowdown }
+    }
+
+    pub fn prune(&mut self, now: u64) {
+        if now >= self.pruned_at + IDLE_WHEN_FULL_MS {
+            let idle = if self.all.len() < MAX_BASELINES / 2 { IDLE_MS } else { IDLE_WHEN_FULL_MS };
+            self.all.retain(|_, usual| now < usual.seen_at + idle);
+            self.pruned_at = now;
+        }
+    }
+}

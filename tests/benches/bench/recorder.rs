@@ -1,0 +1,183 @@
+//! What recording costs, and how long queries about a day and a month take.
+
+use std::path::Path;
+use std::time::{Instant, SystemTime};
+
+use tenantry_api::v1::{Level, Recorded, Series, UsageReport};
+use tenantry_model::Counter::*;
+use tenantry_model::{Resource, Stat, Usage, Workflow};
+use tenantry_recorder::{Recording, Store, tables};
+use tenantry_tests::*;
+use tenantry_usage::{LocalState, unix_ms};
+
+use crate::agent::start_busy_cgroups;
+use crate::report::Report;
+use crate::samples::rounds;
+
+const WORKFLOWS: u64 = 1000;
+/// Of the generated workflows, one in so many serves requests, with so many different times a second.
+const SERVER_EVERY: u64 = 10;
+const BUCKETS: u64 = 30;
+const MINUTE_MS: u64 = 60_000;
+const DAY_MS: u64 = 1440 * MINUTE_MS;
+/// The agent's default.
+const MAX_BYTES: u64 = 2 << 30;
+
+/// A real agent with a thousand busy cgroups.
+pub fn cost(report: &mut Report) {
+    let (network, cluster) = (Namespace::make(), Cluster::start());
+    let _tenants = start_busy_cgroups(&cluster, &network);
+    let agent = cluster.agents[0].id();
+    let recorder_seconds = || {
+        let threads = std::fs::read_dir(format!("/proc/{agent}/task")).expect("an agent").flatten();
+        let is_recorder = |thread: &_| {
+            std::fs::read_to_string(Path::join(thread, "comm"))
+                .is_ok_and(|it| it.starts_with("recorder"))
+        };
+        let threads =
+            Vec::from_iter(threads.map(|it| it.path()).filter(|it| is_recorder(it.as_path())));
+        assert_eq!(threads.len(), 2);
+        threads.iter().map(|thread| number_after(&read(thread.join("schedstat")), "") / 1e9).sum()
+    };
+    // Long enough for several segments.
+    let percent = 100.0 * rate_over(240.0, recorder_seconds);
+    report.at_most("1,000 busy cgroups: the recorder's part of a core", percent, 0.5, "%");
+    println!("their seconds take {:.0} MiB a day", bytes_a_day(cluster.dir(), "1s") / MIB);
+}
+
+/// A real agent and controller, on a generated month: 30 days of minutes and then a day of seconds.
+pub fn queries(report: &mut Report) {
+    let mut cluster = Cluster::without_agents();
+    let now = unix_ms(SystemTime::now());
+    generate(&cluster.dir().join("recorder/series"), now);
+    for tier in ["1s", "1m", "10m", "1h"] {
+        println!("the tier {tier} takes {:.1} MiB a day", bytes_a_day(cluster.dir(), tier) / MIB);
+    }
+    cluster.start_agent("", "");
+    let routes = [
+        "explain?workflow=team-10&",
+        "resources?",
+        "latency?",
+        "timeline?",
+        "timeline?workflow=team-10&",
+        "series?host=a1&",
+    ];
+    for (period, days, most) in [("a day", 1, 1.0), ("a month", 30, 3.0)] {
+        for route in routes {
+            // Both ends are inside a minute.
+            let to = now - now % MINUTE_MS - 1500;
+            let [from, to] =
+                [to - days * DAY_MS + 2 * MINUTE_MS + 3000, to].map(tenantry_api::time::format);
+            let [seconds] = rounds(3, |_| {
+                let began = Instant::now();
+                let reply = cluster.curl("GET", &format!("/v1/{route}from={from}&to={to}")).json();
+                let gaps = rows_in(&reply["period"], "missing");
+                assert!(
+                    gaps.iter().all(|gap| gap["from"].as_str() > Some(&*to)),
+                    "{}",
+                    reply["period"]
+                );
+                [began.elapsed().as_secs_f64()]
+            });
+            report.median_at_most(
+                &format!("{period}: {}", &route[..route.len() - 1]),
+                &seconds,
+                most,
+                "s",
+            );
+        }
+    }
+}
+
+/// From the names of a tier's segments.
+fn bytes_a_day(data: &Path, tier: &str) -> f64 {
+    let segments = std::fs::read_dir(data.join("recorder/series/v1").join(tier)).expect("segments");
+    let (mut bytes, mut length) = (0.0, 0.0);
+    for segment in segments.flatten() {
+        let numbers = Vec::from_iter(
+            segment.file_name().to_string_lossy().split('-').flat_map(str::parse::<f64>),
+        );
+        (bytes, length) = (bytes + numbers[4], length + numbers[3] - numbers[2]);
+    }
+    bytes / length * DAY_MS as f64
+}
+
+fn generate(folder: &Path, now: u64) {
+    let (store, mut random) =
+        (Store::open(folder, &tables::OF_HOST, MAX_BYTES), fastrand::Rng::with_seed(1));
+    let (mut local, mut recording) =
+        (LocalState::new("a1".parse().expect("a host")), Recording::default());
+    let (mut report, start) = (first_report(), now - 31 * DAY_MS);
+    while start + report.elapsed_ms < now {
+        report.recorded_ms = if report.elapsed_ms < 30 * DAY_MS { MINUTE_MS } else { 1000 };
+        report.elapsed_ms += report.recorded_ms;
+        advance(&mut report, &mut random);
+        let second = recording.add(
+            local.on_report(&report),
+            start + report.elapsed_ms,
+            &[],
+            &[],
+            |_, _, _, _| {},
+        );
+        store.append(second.span, &second.interval);
+        if report.elapsed_ms.is_multiple_of(10 * report.recorded_ms) {
+            store.sync();
+        }
+    }
+    store.close();
+    assert_eq!(store.problem(), None);
+}
+
+/// Each workflow uses the CPU, the network and a disk.
+fn first_report() -> UsageReport {
+    let name = |number: u64| format!("team-{number}");
+    let series = |id: u64| Series {
+        id,
+        workflow: name(id / 2),
+        device: (id % 2 == 1).then(|| "sda".into()),
+        ..Series::default()
+    };
+    let level =
+        |number| Level { workflow: name(number), cpu_pressure: Some(0.01), ..Level::default() };
+    UsageReport {
+        series: (0..2 * WORKFLOWS).map(series).collect(),
+        levels: (0..WORKFLOWS).map(level).collect(),
+        zero_usage: Usage::measuring(Resource::ALL).to_words(),
+        ..UsageReport::default()
+    }
+}
+
+fn advance(report: &mut UsageReport, random: &mut fastrand::Rng) {
+    let seconds = report.recorded_ms / 1000;
+    for series in &mut report.series {
+        let on_cpu = [
+            (CpuTime, 20_000_000),
+            (CpuWait, 2_000_000),
+            (NetSentBytes, 100_000),
+            (NetSentPackets, 100),
+        ];
+        let on_disk = [
+            (DiskReadBytes, 80_000),
+            (DiskReads, 20),
+            (DiskReadLatency, 900_000),
+            (DiskService, 400_000),
+        ];
+        let mut usage = Usage::from_words(&series.usage);
+        for (counter, most) in if series.device.is_some() { on_disk } else { on_cpu } {
+            usage.add(counter, seconds * random.u64(most / 2..most));
+        }
+        series.usage = usage.to_words();
+    }
+    for _ in 0..32 {
+        report.levels[random.usize(..WORKFLOWS as usize)].memory_bytes =
+            Some(random.u64(1 << 28..1 << 29));
+    }
+    report.recorded.clear();
+    for level in report.levels.iter().step_by(SERVER_EVERY as usize) {
+        let (workflow, first) = (Workflow::sanitized(&level.workflow), random.u64(1..100));
+        let bucket = |number: u64| {
+            Recorded::new(&workflow, &Stat::Latency(100 * number), seconds * random.u64(1..20))
+        };
+        report.recorded.extend((first..first + BUCKETS).map(bucket));
+    }
+}
