@@ -1,48 +1,6 @@
 //! `tenantry top`, in a real terminal.
 
-use tempfile::TempDir;
 use tenantry_tests::*;
-
-/// A tmux server of its own.
-struct Terminal(TempDir);
-
-impl Terminal {
-    fn open(command: &str) -> Self {
-        let terminal = Self(scratch());
-        let script = format!("'{}' {command}; echo ended with $?; sleep 600", binary());
-        terminal.tmux("new-session -d -x 140 -y 20").arg(script).ok();
-        terminal
-    }
-
-    fn tmux(&self, arguments: &str) -> std::process::Command {
-        let mut command = words("tmux", "-u -f /dev/null -S");
-        command.arg(self.0.path().join("socket")).args(arguments.split_whitespace());
-        command
-    }
-
-    fn press(&self, keys: &str) {
-        self.tmux(&format!("send-keys {keys}")).ok();
-    }
-
-    /// Waits until the screen has these texts, in this order.
-    #[track_caller]
-    fn await_texts(&self, texts: &[&str]) {
-        eventually(&format!("the screen shows {texts:?}"), || {
-            let screen = self.tmux("capture-pane -p").ok();
-            let after = |rest: &str, text: &&str| Some(rest.split_once(text)?.1.to_owned());
-            texts.iter().try_fold(screen, |rest, text| after(&rest, text)).is_some()
-        });
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            println!("{}", self.tmux("capture-pane -p").outcome().stdout);
-        }
-        self.tmux("kill-server").outcome();
-    }
-}
 
 fn start_loads(scope: &Cgroup) -> [Process; 2] {
     [("etl/nightly", 0.6), ("web", 0.1)].map(|(name, cores)| {

@@ -89,3 +89,21 @@ fn slow_a_binary_that_cargo_installs_from_git_runs_the_demo_without_its_sources(
     sh(script).arg(place.path()).ok();
     assert_demo_runs(place.path().join("bin/tenantry").to_str().unwrap(), "demo", "sort");
 }
+
+#[test]
+fn flags_reach_their_daemon_and_the_webhook_is_in_no_daemons_arguments() {
+    let receiver = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook = format!("http://{}/s3cret", receiver.local_addr().unwrap());
+    let sizes = "--recorder-size 20MB --history-size 30MB";
+    let up =
+        Up::start(&format!("{sizes} --metrics-listen 127.0.0.1:0 --incident-webhook {webhook}"));
+    let of = |daemon, file| read(format!("/proc/{}/{file}", up.pids(daemon)[0]));
+    let [agent, controller] = ["agent", "controller"].map(|daemon| of(daemon, "cmdline"));
+    assert!(agent.contains("=20000000") && agent.contains("--metrics-listen"), "{agent}");
+    assert!(controller.contains("30000000") && !controller.contains("s3cret"), "{controller}");
+    let has_webhook = |daemon| of(daemon, "environ").contains(&webhook);
+    assert_eq!(["controller", "agent"].map(has_webhook), [true, false]);
+
+    let refused = up.tenantry("up --any-port --recorder-size 1MiB").outcome();
+    assert!(refused.code == Some(2) && refused.stderr.contains("16.0 MiB"), "{refused:?}");
+}
