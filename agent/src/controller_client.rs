@@ -136,7 +136,7 @@ impl ControllerClient {
 
         let refused = |status: tonic::Status| anyhow!("{}", status.message());
         let mut stream = client
-            .exchange(reports)
+            .follow(reports)
             .await
             .map_err(refused)
             .context("it refused this agent")?

@@ -27,6 +27,7 @@ use crate::records::Records;
 use crate::streams::{AgentStream, Streams};
 use crate::usage::calls::Calls;
 use crate::usage::worker::{Answer, FromHistory, Query, Reply, Total};
+use crate::validate;
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 /// Demand that has moved is followed this often at most,
@@ -333,7 +334,9 @@ impl Core {
                 self.needs_resplit = true;
             }
             Part::Incident(incident) => {
-                let incident = Incident { host: stream.link.host.to_string(), ..incident };
+                let host = &stream.link.host;
+                let remedy = validate::remedy(incident.remedy, host);
+                let incident = Incident { host: host.to_string(), remedy, ..incident };
                 let (offset, is_leader) = (stream.clock_offset_ms(), self.store.is_some());
                 self.records.add_incident(incident, offset, is_leader, unix_ms(now));
             }

@@ -1,4 +1,4 @@
-# Scrapes Tenantry's masters. Agents and nodes report to those, and have no metrics of their own.
+# Scrapes Tenantry's masters. Agents and nodes report to those.
 
 global:
   scrape_interval: 15s
@@ -20,3 +20,12 @@ scrape_configs:
           - 127.0.0.1:7420 # the controller
           - 127.0.0.1:9870 # the name node
           - 127.0.0.1:8088 # the resource manager
+    #
+    # To scrape the agents, which then have these series:
+    #metric_relabel_configs:
+    #  - { source_labels: [__name__], regex: "tenantry_(workflow|resource)_.*", action: drop }
+
+  # Agents that run with --metrics-listen. They take the same scheme and credentials.
+  #- job_name: tenantry-agents
+  #  static_configs:
+  #    - targets: [127.0.0.1:7421]

@@ -67,7 +67,7 @@ fn authenticate(head: &Parts, token: &Token) -> Result<Caller, Denial> {
         None => identify(head, |offered| token.matches(offered))?,
     };
     let required = match head.uri.path() {
-        "/tenantry.v1.Fleet/Exchange" => Right::Report,
+        "/tenantry.v1.Fleet/Follow" => Right::Report,
         "/tenantry.v1.Controller/PushLatency" => Right::Measure,
         "/v1/latency" if head.method == Method::POST => Right::Measure,
         _ => Right::Read,

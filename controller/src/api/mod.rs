@@ -1,8 +1,8 @@
 //! gRPC, JSON, metrics and the dashboard, all on one TCP port and on one Unix socket.
 
 mod access;
+mod agent_stream;
 mod dashboard;
-mod exchange;
 mod grpc;
 mod json;
 

@@ -108,6 +108,11 @@ impl Answers {
         mut visitor: impl FnMut(&Label, Answer),
     ) {
         let log = scope.host_log();
+        let is_known =
+            |host: &Label| !self.0.is_empty() || log.iter().any(|(known, _)| known == host);
+        if let Some(host) = scope.host.as_ref().filter(|host| !is_known(host)) {
+            coverage.add_gap(Some(host), asked, "no agent has reported under that name");
+        }
         self.0.sort_by(|a, b| a.0.cmp(&b.0));
         for (host, bytes) in self.0 {
             let decode = |bytes: Vec<u8>| Answer::decode(&*bytes).map_err(|why| why.to_string());

@@ -17,7 +17,7 @@ use super::{Queries, unreadable};
 use crate::core::Event;
 use crate::records::RECORD_CALLS_EVERY_MS;
 use crate::usage::calls::chain_of;
-use crate::validate::{invalid, view};
+use crate::validate::{invalid, remedy, view};
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(10);
 const DEFAULT_EXPLAIN_PERIOD: Duration = Duration::from_secs(30);
@@ -110,7 +110,12 @@ impl Queries {
             answers.visit(&scope, period, &mut coverage, |host, answer| {
                 scope.has(host).then(|| all.add_measured(&answer));
                 let is_wanted = |wait: &Wait| scope.has(host) || wait.workflow != workflow.as_str();
-                waits.extend(answer.waits.into_iter().filter(is_wanted));
+                let checked = |wait: Wait| Wait {
+                    host: host.to_string(),
+                    remedy: remedy(wait.remedy, host),
+                    ..wait
+                };
+                waits.extend(answer.waits.into_iter().filter(is_wanted).map(checked));
             });
             let with_children = |name: &Workflow| workflow.covers(name).then(|| workflow.clone());
             all.add_pushed(&store, Steps::single(period), &with_children, &mut coverage)?;

@@ -117,7 +117,7 @@ async fn simulate_agent(controller: Address, token: String, host: u64, start: In
     });
     let connection = controller.connect(Some(token)).await.expect("a controller");
     let mut commands =
-        FleetClient::new(connection).exchange(reports).await.expect("a reply").into_inner();
+        FleetClient::new(connection).follow(reports).await.expect("a reply").into_inner();
     let obey = async {
         while let Some(command) = commands.message().await.expect("a command") {
             let Some(command::Part::Desired(desired)) = command.part else { continue };

@@ -49,10 +49,11 @@ fn run_episodes(
     let episode = |number| {
         let (victim, hog) =
             (format!("{resource}-web-{number}"), format!("{resource}-hog-{}", random.u8(..3)));
-        let _victim = start(&victim, light(1, random.f64()));
+        let mut process = start(&victim, light(1 + number as u16 % 2, random.f64()));
         pause(&mut random, 6..10);
-        let (from, _hog) = (now(), start(&hog, heavy(2, random.u32(2..=12))));
+        let (from, _hog) = (now(), start(&hog, heavy(3, random.u32(2..=12))));
         pause(&mut random, 8..15);
+        assert!(!process.has_ended(), "{victim} has failed");
         Episode { resource, victim, hog, period: [from, now()] }
     };
     (0..EPISODES_PER_RESOURCE).map(episode).collect()
@@ -69,7 +70,7 @@ fn slow_27_of_30_episodes_of_contention_become_incidents_with_the_right_culprit(
     let (cluster, disk, link) = (Cluster::start(), Disk::slow(), Link::make());
     let file = disk.fill("data", 16);
     link.shape("100mbit");
-    let _servers = [5201, 5202, 5203].map(|port| link.far.iperf3_server_at(port));
+    let _servers = [5201, 5202, 5203, 5204].map(|port| link.far.iperf3_server_at(port));
     let send = |number, flags: String| {
         link.near.iperf3_client(&format!("10.77.0.2 --port {} {flags}", 5201 + number))
     };
@@ -109,12 +110,11 @@ fn slow_27_of_30_episodes_of_contention_become_incidents_with_the_right_culprit(
         episodes.len()
     );
     assert!(missed.len() <= 3);
-    let is_on_its_resource = |it: &&Value| {
-        it["workflow"].as_str().unwrap().starts_with(&it["resource"].as_str().unwrap()[..3])
-    };
-    let victims =
-        incidents.iter().filter(is_on_its_resource).map(|it| it["workflow"].as_str().unwrap());
-    assert_eq!(Vec::from_iter(victims.filter(|name| name.contains("hog"))), [""; 0]);
+    let is_reversed = |it: &&Value| it["culprits"][0]["workflow"].to_string().contains("web");
+    assert_eq!(
+        incidents.iter().find(|it| it["workflow"].to_string().contains("hog") && is_reversed(it)),
+        None
+    );
 }
 
 /// Two servers under steady requests, and jobs that come and go. They share one CPU, a disk and a

@@ -26,7 +26,7 @@ fn connect_idle_agents(cluster: &Cluster) -> Runtime {
             runtime.block_on(address.connect(Some(token.trim().into()))).expect("a controller");
         runtime.spawn(async {
             let reports = parts.map(|part| Report { part: Some(part), unix_ms: 0 });
-            let commands = FleetClient::new(connection).exchange(reports).await.expect("a reply");
+            let commands = FleetClient::new(connection).follow(reports).await.expect("a reply");
             commands.into_inner().count().await
         });
     }

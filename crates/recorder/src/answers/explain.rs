@@ -83,39 +83,37 @@ pub fn waits(reader: &mut Reader, query: &Query, host: &Label) -> anyhow::Result
         seconds: sum.wait,
         service_seconds: sum.service,
         point: present(point),
-        remedy: sum.remedy(resource, host, &chain),
+        remedy: sum.remedy(resource, &chain),
         behind: culprits_of(sum.wait, sum.behind),
     };
     Ok(sums.into_iter().map(wait).collect())
 }
 
 impl Sums {
-    fn remedy(&self, resource: &str, host: &Label, chain: &[Workflow]) -> Option<Remedy> {
+    fn remedy(&self, resource: &str, chain: &[Workflow]) -> Option<Remedy> {
         let (worst, _) = self.behind.iter().max_by(|a, b| a.1.total_cmp(b.1))?;
         let flows = self.flows.iter().filter(|((culprit, _), _)| culprit == worst);
         let ((_, point), [_, amount, seconds]) = flows.max_by(|a, b| a.1[0].total_cmp(&b.1[0]))?;
-        remedy(worst, (point, amount / seconds), &resource.parse().ok()?, host, chain)
+        remedy(worst, (point, amount / seconds), &resource.parse().ok()?, chain)
     }
 }
 
 /// A limit on a culprit that has this rate at a point. There is none if it would also hold back a
-/// member of the `chain`, which is the waiter and its backends.
+/// member of the `chain`, which is the waiter and its backends. The controller adds the command.
 pub fn remedy(
     culprit: &str,
     (point, rate): (&AnyPoint, f64),
     resource: &Label,
-    host: &Label,
     chain: &[Workflow],
 ) -> Option<Remedy> {
     let culprit =
         Workflow::chosen(culprit).ok().filter(|it| !chain.iter().any(|one| it.covers(one)))?;
-    let remedy = Remedy {
+    Some(Remedy {
         workflow: culprit.to_string(),
         point: point.to_string(),
         device: device_of(resource).map(|device| device.to_string()),
         rate: Rate::nearest(PROPOSED * rate, point.unit()).per_second(),
         unit: point.unit().name().map(Into::into),
         command: String::new(),
-    };
-    Some(Remedy { command: remedy.command_on(host.as_str()), ..remedy })
+    })
 }

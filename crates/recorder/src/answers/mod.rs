@@ -132,7 +132,7 @@ fn missing(reader: &Reader, covered: Vec<Span>, shift: i64) -> Vec<MissingSpan> 
         unrecorded.into_iter().filter(|gap| gap.length() >= MIN_GAP_MS || *gap == whole);
     let damaged = whole.without(whole.without(reader.damaged.iter().copied()));
     let mut gaps: Vec<_> = unrecorded
-        .map(|gap| (gap, "the agent was not running, or no longer keeps that time"))
+        .map(|gap| (gap, "the agent has no record of that time"))
         .chain(damaged.into_iter().map(|gap| (gap, "a segment of the recorder is damaged")))
         .collect();
     gaps.sort_by_key(|(gap, _)| std::cmp::Reverse(gap.length()));

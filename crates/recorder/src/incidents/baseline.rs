@@ -1,7 +1,7 @@
 //! What is usual for each workflow at each resource, and whether a second is far from that.
 
 use foldhash::HashMap;
-use tenantry_model::{Label, Workflow};
+use tenantry_model::{Label, Latencies, Statistic, Workflow};
 
 use crate::blame::Blame;
 
@@ -30,6 +30,8 @@ const MAX_BASELINES: usize = 32_768;
 #[derive(Default)]
 pub struct Baselines {
     all: HashMap<(Workflow, Label), Baseline>,
+    /// Of servers: the mean p99 of their calm seconds, how many those are, and when the last was.
+    p99s: HashMap<Workflow, (f64, u32, u64)>,
     pruned_at: u64,
 }
 
@@ -83,10 +85,25 @@ impl Baselines {
         Verdict { is_unusual, usual_slowdown }
     }
 
+    /// Learns from a second in which a server was in no trouble.
+    pub fn add_latencies(&mut self, server: &Workflow, latencies: &Latencies, now: u64) {
+        let has_room = self.p99s.len() < MAX_BASELINES || self.p99s.contains_key(server);
+        if has_room && latencies.requests() > 0 && latencies.why_untrusted().is_none() {
+            let (mean, seconds, seen_at) = self.p99s.entry(server.clone()).or_default();
+            (*seconds, *seen_at) = (WINDOW.min(*seconds + 1), now);
+            *mean += (latencies.seconds(Statistic::Percentile(99.0)) - *mean) / f64::from(*seconds);
+        }
+    }
+
+    pub fn usual_p99(&self, server: &Workflow) -> Option<f64> {
+        self.p99s.get(server).map(|(mean, ..)| *mean)
+    }
+
     pub fn prune(&mut self, now: u64) {
         if now >= self.pruned_at + IDLE_WHEN_FULL_MS {
             let idle = if self.all.len() < MAX_BASELINES / 2 { IDLE_MS } else { IDLE_WHEN_FULL_MS };
             self.all.retain(|_, usual| now < usual.seen_at + idle);
+            self.p99s.retain(|_, (.., seen_at)| now < *seen_at + idle);
             self.pruned_at = now;
         }
     }

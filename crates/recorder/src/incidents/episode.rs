@@ -20,6 +20,8 @@ const MAX_ENTRIES: usize = 64;
 const NOTABLE_SHARE: f64 = 0.2;
 /// A missed target is put down to a resource if the wait there is this many seconds a second.
 const NOTABLE_WAIT: f64 = 0.002;
+/// The target that is proposed for a server, over its usual p99.
+const TARGET_OVER_USUAL: f64 = 2.0;
 
 pub struct Episode {
     pub span: Span,
@@ -27,6 +29,8 @@ pub struct Episode {
     pub bad_ms: u64,
     /// The victim's backends, and the victim.
     pub chain: Vec<Workflow>,
+    /// Before it began, if the victim is a server.
+    pub usual_p99: Option<f64>,
     target: Option<MissedTarget>,
     resources: BTreeMap<Label, Waits>,
     /// Their rates are sums over time until they are described.
@@ -57,6 +61,7 @@ impl Episode {
             span,
             bad_ms: span.length(),
             chain,
+            usual_p99: None,
             target,
             resources: BTreeMap::new(),
             limits: Vec::new(),
@@ -177,11 +182,11 @@ impl Episode {
             incident.culprits = culprits_of(waits.behind_others, shares);
             incident.remedy = waits.main_culprit().and_then(|(name, share)| {
                 let (point, amount, seconds) = share.flow.as_ref()?;
-                remedy(name, (point, amount / seconds), resource, host, &self.chain)
+                remedy(name, (point, amount / seconds), resource, &self.chain)
             });
         }
         let needs_policy = incident.remedy.is_some() && self.target.is_none();
-        incident.policy = needs_policy.then(|| policy(&key.0));
+        incident.policy = needs_policy.then(|| policy(&key.0, self.usual_p99));
         Incident { summary: summary(&incident, self.span), ..incident }
     }
 }
@@ -215,9 +220,13 @@ impl Waits {
     }
 }
 
-/// A workflow's name has no quote and no backslash.
-fn policy(victim: &Workflow) -> String {
-    format!("kind = \"bottleneck-fair\"\n\n[workflow.\"{victim}\"]\nweight = 10\n")
+/// A target for a server, and else a larger weight. A workflow's name has no quote and no backslash.
+fn policy(victim: &Workflow, usual_p99: Option<f64>) -> String {
+    let (kind, setting) = match usual_p99.map(|p99| (1e3 * TARGET_OVER_USUAL * p99).ceil()) {
+        Some(milliseconds) => ("latency-slo", format!("latency = \"{}ms\"", milliseconds.max(1.0))),
+        None => ("bottleneck-fair", "weight = 10".into()),
+    };
+    format!("kind = \"{kind}\"\n\n[workflow.\"{victim}\"]\n{setting}\n")
 }
 
 fn summary(incident: &Incident, span: Span) -> String {

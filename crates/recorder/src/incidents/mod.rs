@@ -8,11 +8,11 @@ mod episode;
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use tenantry_api::time;
 use tenantry_api::v1::{Incident, TargetMiss};
 use tenantry_model::{Label, Workflow};
-use tenantry_policy::Resource;
+use tenantry_policy::{Resource, Sample};
 use tenantry_usage::Span;
 
 use self::baseline::Baselines;
@@ -98,13 +98,19 @@ impl Detector {
         if verdict.is_unusual {
             let mut episode = Episode::new(self.span, vec![waiter.clone()], None);
             episode.add_wait(&resource.name, blame, verdict.usual_slowdown);
+            episode.usual_p99 = self.baselines.usual_p99(waiter);
             self.bad.insert((waiter.clone(), Some(resource.name.clone())), episode);
         }
     }
 
     /// Ends the second, and returns the incidents that have begun, grown or ended.
-    pub fn finish(&mut self, host: &Label) -> Vec<Incident> {
+    pub fn finish(&mut self, sample: &Sample) -> Vec<Incident> {
+        let host = &sample.host;
         let (now, mut incidents) = (self.elapsed_ms, Vec::new());
+        let slowed: HashSet<_> = self.bad.keys().map(|(victim, _)| victim).collect();
+        for (server, latencies) in sample.latencies.iter().filter(|it| !slowed.contains(it.0)) {
+            self.baselines.add_latencies(server, latencies, now);
+        }
         self.baselines.prune(now);
         let mut bad = Vec::from_iter(self.bad.drain());
         bad.sort_by(|a, b| {

@@ -1,6 +1,6 @@
 use tenantry_api::v1::MissedTarget;
 use tenantry_model::Counter::{CpuTime, CpuWait};
-use tenantry_model::Point;
+use tenantry_model::{Point, Stat};
 use tenantry_usage::host_sample::examples::host_state;
 
 use super::*;
@@ -18,6 +18,7 @@ struct Host {
     second: u64,
     limits: Vec<EnforcedLimit>,
     misses: Vec<TargetMiss>,
+    stats: Vec<(&'static str, Stat, u64)>,
     versions: Vec<Incident>,
 }
 
@@ -26,7 +27,7 @@ impl Host {
         let times = uses
             .iter()
             .flat_map(|&(name, time, wait)| [(name, CpuTime, time), (name, CpuWait, wait)]);
-        let state = host_state(&Vec::from_iter(times), &[]);
+        let state = host_state(&Vec::from_iter(times), &self.stats);
         for _ in 0..seconds {
             self.second += 1;
             let second = self.recording.add(
@@ -69,9 +70,22 @@ fn a_hog_is_the_culprit_and_not_a_victim_of_its_victim() {
         "web was slowed 7.0 times on a1 for 20 s: it waited 12.00 s for cpu, 100% of that behind etl."
     );
     assert_eq!(
-        incident.remedy.unwrap().command,
+        incident.remedy.unwrap().command_on("a1"),
         "sudo tenantry limit set etl --cpu 0.45 --host a1 --for 1h"
     );
+}
+
+#[test]
+fn a_server_is_proposed_a_target_from_its_calm_seconds_and_a_job_a_weight() {
+    let proposed = |calm, slowed| {
+        let mut host = Host { stats: calm, ..Host::default() };
+        host.run(30, &[CALM]).stats = slowed;
+        host.run(9, &[SLOWED, ("etl", 900, 0)]).versions.pop().unwrap().policy.unwrap()
+    };
+    let requests = |micros| vec![("web", Stat::Latency(micros), 100)];
+    let of_server = "kind = \"latency-slo\"\n\n[workflow.\"web\"]\nlatency = \"9ms\"\n";
+    assert_eq!(proposed(requests(4200), requests(90_000)), of_server);
+    assert!(proposed(Vec::new(), Vec::new()).ends_with("weight = 10\n"));
 }
 
 #[test]

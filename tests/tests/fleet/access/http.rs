@@ -28,7 +28,7 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
         ListAudit GetPolicy ListDecisions ListObservations GetSeries GetSummary GetStore ListJobs CheckNames", READ),
     (CONTROLLER, "tenantry.v1.Controller", "SetLimits ApplyLimits ClearLimits RenewLimits ApplyPolicy ClearPolicy SetThrottles", OPERATE),
     (CONTROLLER, "tenantry.v1.Controller", "PushLatency", MEASURE),
-    (CONTROLLER, "tenantry.v1.Fleet", "Exchange", REPORT),
+    (CONTROLLER, "tenantry.v1.Fleet", "Follow", REPORT),
     (CONTROLLER, "grpc.health.v1.Health", "Check", READ),
     (CONTROLLER, "grpc.reflection.v1.ServerReflection", "ServerReflectionInfo", READ),
     (CONTROLLER, "grpc.reflection.v1alpha.ServerReflection", "ServerReflectionInfo", READ),

@@ -19,9 +19,9 @@ use crate::validate::invalid;
 
 #[tonic::async_trait]
 impl Fleet for Api {
-    type ExchangeStream = BoxStream<Command>;
+    type FollowStream = BoxStream<Command>;
 
-    async fn exchange(
+    async fn follow(
         &self,
         request: Request<Streaming<Report>>,
     ) -> Result<Response<BoxStream<Command>>, Status> {
