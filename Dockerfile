@@ -11,8 +11,9 @@ RUN cargo install --locked --profile dist --path cli --root /out
 
 FROM debian:bookworm-slim
 # For systemctl: on a host that runs systemd, the agent limits units and pods through it.
+# tzdata is for local times in queries, and ca-certificates for the incident webhook.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends systemd \
+    && apt-get install --yes --no-install-recommends ca-certificates systemd tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 7420 --user-group --home-dir /var/lib/tenantry tenantry \
     && install --directory --owner tenantry --group tenantry /var/lib/tenantry
@@ -20,8 +21,7 @@ RUN apt-get update \
 ENV SYSTEMD_IGNORE_CHROOT=1
 COPY --from=build /out/bin/tenantry /usr/local/bin/tenantry
 COPY LICENSE /usr/share/doc/tenantry/copyright
-COPY controller/dashboard/vendor/chart.js/LICENSE.md /usr/share/doc/tenantry/copyright.chart.js
-COPY controller/dashboard/vendor/@kurkle/color/LICENSE.md /usr/share/doc/tenantry/copyright.kurkle-color
+COPY controller/dashboard/dist/licenses.txt /usr/share/doc/tenantry/copyright.dashboard
 USER 7420:7420
 VOLUME /var/lib/tenantry
 EXPOSE 7420

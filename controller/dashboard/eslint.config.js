@@ -1,11 +1,29 @@
 import js from "@eslint/js";
-import globals from "globals";
+import hooks from "eslint-plugin-react-hooks";
+import typescript from "typescript-eslint";
 
 export default [
-  { ignores: ["vendor"] },
+  { ignores: ["build", "dist"] },
   js.configs.recommended,
+  ...typescript.configs.strictTypeChecked.map((config) => ({
+    ...config,
+    files: ["src/**/*.{ts,tsx}"],
+  })),
   {
-    languageOptions: { globals: { ...globals.browser, Chart: "readonly" } },
-    rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error" },
+    files: ["src/**/*.{ts,tsx}"],
+    languageOptions: { parserOptions: { projectService: true } },
+    plugins: { "react-hooks": hooks },
+    rules: {
+      eqeqeq: "error",
+      "react-hooks/rules-of-hooks": "error",
+      "react-hooks/exhaustive-deps": "error",
+      "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
+      "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
+      // The test runner awaits its tests itself.
+      "@typescript-eslint/no-floating-promises": [
+        "error",
+        { allowForKnownSafeCalls: [{ from: "package", package: "node:test", name: "test" }] },
+      ],
+    },
   },
 ];

@@ -26,6 +26,8 @@ pub struct Browser {
     pub errors: Vec<String>,
     pipe: BufReader<UnixStream>,
     session: Option<Value>,
+    /// What was last read while waiting, for the report of a failure.
+    last_text: String,
     _process: Process,
     profile: TempDir,
 }
@@ -41,9 +43,10 @@ impl Browser {
             .envs([("HOME", profile.path()), ("TMPDIR", profile.path())])
             .stderr(OwnedFd::from(its))
             .start();
-        let (requests, errors, session) = Default::default();
+        let (requests, errors, session, last_text) = Default::default();
         let pipe = BufReader::new(ours);
-        let mut browser = Self { requests, errors, pipe, session, _process: process, profile };
+        let mut browser =
+            Self { requests, errors, pipe, session, last_text, _process: process, profile };
 
         let mut page = browser.call("Target.createTarget", json!({"url": "about:blank"}));
         page["flatten"] = true.into();
@@ -61,6 +64,97 @@ impl Browser {
         let size =
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.call("Emulation.setDeviceMetricsOverride", size);
+    }
+
+    /// Makes it a phone: 390 pixels wide, with a touch screen.
+    pub fn emulate_phone(&mut self) {
+        self.call("Emulation.setTouchEmulationEnabled", json!({"enabled": true}));
+        self.resize(390, 844);
+    }
+
+    /// Loads `url` afresh, as in a new tab, even if only its fragment differs.
+    pub fn load(&mut self, url: &str) {
+        for url in ["about:blank", url] {
+            self.call("Page.navigate", json!({"url": url}));
+        }
+    }
+
+    /// Runs a script before those of each page that is loaded from now on.
+    pub fn preload(&mut self, script: &str) {
+        self.call("Page.enable", json!({}));
+        self.call("Page.addScriptToEvaluateOnNewDocument", json!({"source": script}));
+    }
+
+    /// The part of its URL after `#`.
+    pub fn fragment(&mut self) -> String {
+        self.evaluate("location.hash.slice(1)").as_str().expect("a fragment").into()
+    }
+
+    /// Clicks the first element that `selector` finds, once there is one.
+    #[track_caller]
+    pub fn click(&mut self, selector: &str) {
+        let [x, y] = self.point_in(selector, 0.5);
+        self.mouse("mousePressed", x, y);
+        self.mouse("mouseReleased", x, y);
+    }
+
+    /// Drags the mouse across an element, between two parts of its width.
+    #[track_caller]
+    pub fn drag(&mut self, selector: &str, parts: [f64; 2]) {
+        let [[from, y], [to, _]] = parts.map(|part| self.point_in(selector, part));
+        self.mouse("mousePressed", from, y);
+        self.mouse("mouseMoved", to, y);
+        self.mouse("mouseReleased", to, y);
+    }
+
+    /// As [`Self::drag`], with a finger.
+    #[track_caller]
+    pub fn swipe(&mut self, selector: &str, parts: [f64; 2]) {
+        let [[from, y], [to, _]] = parts.map(|part| self.point_in(selector, part));
+        for (kind, points) in [
+            ("touchStart", json!([{"x": from, "y": y}])),
+            ("touchMove", json!([{"x": f64::midpoint(from, to), "y": y}])),
+            ("touchMove", json!([{"x": to, "y": y}])),
+            ("touchEnd", json!([])),
+        ] {
+            self.call("Input.dispatchTouchEvent", json!({"type": kind, "touchPoints": points}));
+        }
+    }
+
+    /// Presses a key, such as `Tab` or `Shift+ArrowLeft`.
+    pub fn press(&mut self, key: &str) {
+        const SHIFT: u8 = 8;
+        let (modifiers, key) = key.strip_prefix("Shift+").map_or((0, key), |key| (SHIFT, key));
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            _ => (0, ""),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            let event = json!({"type": kind, "key": key, "modifiers": modifiers,
+                "windowsVirtualKeyCode": code, "text": text});
+            self.call("Input.dispatchKeyEvent", event);
+        }
+    }
+
+    /// Presses Tab until the focus is on an element that `selector` finds.
+    #[track_caller]
+    pub fn tab_to(&mut self, selector: &str) {
+        let script = format!("document.activeElement.matches({})", json!(selector));
+        eventually(&format!("Tab reaches {selector}"), || {
+            (0..20).any(|_| {
+                self.press("Tab");
+                self.evaluate(&script) == true
+            })
+        });
+    }
+
+    /// Replaces the text in a field.
+    #[track_caller]
+    pub fn fill(&mut self, selector: &str, text: &str) {
+        self.click(selector);
+        self.evaluate("document.activeElement.select()");
+        self.call("Input.insertText", json!({"text": text}));
     }
 
     /// The value of some JavaScript, or of its promise.
@@ -86,9 +180,9 @@ impl Browser {
     #[track_caller]
     pub fn await_text(&mut self, selector: &str, phrases: &[&str]) {
         eventually(&format!("{selector} has {phrases:?}"), || {
-            std::thread::sleep(Duration::from_millis(50));
-            let text = self.text(selector);
-            phrases.iter().all(|phrase| text.contains(phrase))
+            std::thread::sleep(Duration::from_millis(30));
+            self.last_text = self.text(selector);
+            phrases.iter().all(|phrase| self.last_text.contains(phrase))
         });
     }
 
@@ -100,6 +194,30 @@ impl Browser {
         write(&encoded, picture["data"].as_str().expect("a picture"));
         let file = std::fs::File::create(Path::new(&folder).join(format!("{name}.png")));
         words("base64", "--decode").arg(encoded).stdout(file.expect("a folder for pictures")).ok();
+    }
+
+    /// Scrolls to an element, and gives the point at a `part` of its width, halfway down.
+    #[track_caller]
+    fn point_in(&mut self, selector: &str, part: f64) -> [f64; 2] {
+        let script = format!(
+            "[document.querySelector({})].filter(Boolean).flatMap(it => {{
+                it.scrollIntoView({{ block: 'center' }});
+                const {{ left, top, width, height }} = it.getClientRects()[0];
+                return [left + {part} * width, top + height / 2];
+            }})",
+            json!(selector)
+        );
+        let mut point = None;
+        eventually(&format!("there is a {selector}"), || {
+            point = serde_json::from_value(self.evaluate(&script)).ok();
+            point.is_some()
+        });
+        point.expect("a point")
+    }
+
+    fn mouse(&mut self, kind: &str, x: f64, y: f64) {
+        let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
+        self.call("Input.dispatchMouseEvent", event);
     }
 
     /// Takes note of the events that come before the answer.
@@ -144,6 +262,7 @@ impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
             println!("the page's errors: {:#?}", self.errors);
+            println!("the last text that was read: {}", self.last_text);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The dashboard's files, which are part of the binary.
+//! The dashboard's files, which are part of the binary. Those in `dist` are built by npm and committed.
 
 use axum::Router;
 use axum::http::header::{
@@ -11,55 +11,24 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-/// The route and the text of each of these files in `controller/dashboard`.
-macro_rules! files {
-    ($($name:literal),* $(,)?) => {
-        [$((concat!("/dashboard/", $name), include_str!(concat!("../../dashboard/", $name)))),*]
-    };
-}
+/// The route, the media type and the text of each.
+const FILES: [(&str, &str, &str); 5] = [
+    ("/", "text/html", include_str!("../../dashboard/index.html")),
+    ("/dashboard/icon.svg", "image/svg+xml", include_str!("../../dashboard/icon.svg")),
+    ("/dashboard/main.css", "text/css", include_str!("../../dashboard/dist/main.css")),
+    ("/dashboard/main.js", "text/javascript", include_str!("../../dashboard/dist/main.js")),
+    ("/dashboard/licenses.txt", "text/plain", include_str!("../../dashboard/dist/licenses.txt")),
+];
 
 pub(super) fn router() -> Router {
-    let assets = files![
-        "icon.svg",
-        "style.css",
-        "colours.js",
-        "dom.js",
-        "format.js",
-        "main.js",
-        "parts.js",
-        "poll.js",
-        "rates.js",
-        "chart-options.js",
-        "panels/decisions.js",
-        "panels/header.js",
-        "panels/jobs.js",
-        "panels/limits.js",
-        "panels/slos.js",
-        "panels/slowdown.js",
-        "panels/store.js",
-        "panels/usage.js",
-        "panels/waits.js",
-        "panels/workflows.js",
-        "vendor/chart.js/dist/chart.umd.min.js",
-    ];
-    let page = ("/", include_str!("../../dashboard/index.html"));
-    assets.into_iter().chain([page]).fold(Router::new(), |router, (route, text)| {
+    FILES.into_iter().fold(Router::new(), |router, (route, media_type, text)| {
+        let content_type = [(CONTENT_TYPE, format!("{media_type}; charset=utf-8"))];
         let headers = [
-            (CONTENT_TYPE, content_type(route)),
             (CONTENT_SECURITY_POLICY, POLICY),
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (REFERRER_POLICY, "same-origin"),
             (CACHE_CONTROL, "no-cache"),
         ];
-        router.route(route, get((headers, text)))
+        router.route(route, get((content_type, headers, text)))
     })
-}
-
-fn content_type(route: &str) -> &'static str {
-    match route.rsplit('.').next() {
-        Some("js") => "text/javascript; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/html; charset=utf-8",
-    }
 }

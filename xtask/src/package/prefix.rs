@@ -11,7 +11,7 @@ use crate::process::Run;
 use crate::workspace::Workspace;
 
 /// Files and folders of the checkout, and their places.
-const FILES: [(&str, &str); 14] = [
+const FILES: [(&str, &str); 13] = [
     ("deploy/systemd/units", "lib/systemd/system"),
     ("deploy/systemd/sysusers.conf", "lib/sysusers.d/tenantry.conf"),
     ("deploy/systemd/tmpfiles.conf", "lib/tmpfiles.d/tenantry.conf"),
@@ -24,11 +24,7 @@ const FILES: [(&str, &str); 14] = [
     ("CHANGELOG.md", "share/doc/tenantry/CHANGELOG.md"),
     ("ARCHITECTURE.md", "share/doc/tenantry/ARCHITECTURE.md"),
     ("LICENSE", "share/doc/tenantry/copyright"),
-    ("controller/dashboard/vendor/chart.js/LICENSE.md", "share/doc/tenantry/copyright.chart.js"),
-    (
-        "controller/dashboard/vendor/@kurkle/color/LICENSE.md",
-        "share/doc/tenantry/copyright.kurkle-color",
-    ),
+    ("controller/dashboard/dist/licenses.txt", "share/doc/tenantry/copyright.dashboard"),
 ];
 
 pub fn fill(workspace: &Workspace, tenantry: &Path, prefix: &Path) -> Result<()> {

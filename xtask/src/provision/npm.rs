@@ -1,4 +1,4 @@
-//! The packages that lint the dashboard. They go beside its sources, where Node looks for them.
+//! The packages that build and lint the dashboard. They go beside its sources, where Node looks.
 
 use std::fs;
 use std::process::Command;
@@ -22,7 +22,7 @@ pub fn in_dashboard(workspace: &Workspace) -> Result<Command> {
         npm
     };
     let lock = fs::read_to_string(folder.join("package-lock.json"))?;
-    once(&folder.join("node_modules"), "the dashboard's linters", &lock, || {
+    once(&folder.join("node_modules"), "the dashboard's npm packages", &lock, || {
         npm().args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"]).run()
     })?;
     Ok(npm())

@@ -74,7 +74,7 @@ fn clients(workspace: &Workspace) -> Result<()> {
     ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
-/// Prettier, ESLint, `tsc`, and a comparison of the vendored files with their npm packages.
+/// Prettier, `tsc`, ESLint, the unit tests, and a comparison of the bundle with a fresh build.
 fn dashboard(workspace: &Workspace) -> Result<()> {
     npm::in_dashboard(workspace)?.args(["run", "--silent", "lint"]).run()
 }

@@ -38,5 +38,5 @@ fn slow_masters_in_another_folder_are_read_and_their_troubles_are_named() {
     up.end(Signal::TERM);
     page.await_text("#store", &["down", &store]);
     page.await_text("#jobs", &["down", &scheduler]);
-    assert!(page.text("#pulse").starts_with("live"));
+    assert_eq!(page.text("#outage"), "");
 }

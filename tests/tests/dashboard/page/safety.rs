@@ -26,15 +26,23 @@ fn markup_in_names_and_reasons_is_shown_as_text() {
     page.evaluate(&format!(
         "{{ const real = fetch;
             window.fetch = async (...request) => {{
-                const text = await (await real(...request)).text();
-                return new Response(text.replaceAll('{SANITIZED}', '{MARKUP}'));
+                const response = await real(...request);
+                const text = (await response.text()).replaceAll('{SANITIZED}', '{MARKUP}');
+                return new Response(text, response);
             }} }}"
     ));
-    for place in ["#legend", "#workflows", "#limits .workflow"] {
+    for place in ["#usage .legend", "#workflows", "#limits .workflow"] {
         page.await_text(place, &[MARKUP]);
     }
-    assert_eq!(page.evaluate("document.querySelectorAll('main img, b').length"), 0);
+    let elements = "document.querySelectorAll('main img, b').length";
+    assert_eq!(page.evaluate(elements), 0);
     assert_fits(&mut page, "markup");
+
+    // Nor on the URL, which anybody can send.
+    page.evaluate(&format!("location.hash = '2m&host=' + encodeURIComponent('{MARKUP}')"));
+    page.await_text("h1", &[MARKUP]);
+    assert_eq!(page.evaluate(elements), 0);
+    page.errors.retain(|one| !one.contains("status of 40"));
     assert_well_behaved(&page, &jobs.url("controller"));
 }
 
@@ -44,7 +52,7 @@ fn the_browser_is_told_to_refuse_other_origins_inline_styles_and_markup() {
     let outsider = TcpListener::bind("127.0.0.1:0").unwrap();
     outsider.set_nonblocking(true).unwrap();
     let mut page = Browser::open(&cluster.url);
-    page.await_text("#pulse", &["live"]);
+    page.await_text("#facts", &["No agent"]);
     page.evaluate(&format!(
         "{{ const url = 'http://{}/';
             const add = (tag, parts) =>
