@@ -25,7 +25,7 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
 use crate::desired_state::ReceivedState;
-use crate::recorder::{Health, Incidents, RecorderHandle, Request};
+use crate::recorder::{Incidents, RecorderHandle, Request};
 use crate::spool::Spool;
 
 const MAX_QUEUED_ANSWERS: usize = 16;
@@ -174,7 +174,8 @@ impl ControllerClient {
 
         let health = self.recorder.health.clone();
         let usage = WatchStream::new(self.usage.clone()).filter_map(ready).map(move |report| {
-            let Health { overload, problem: recorder_problem } = health.borrow().clone();
+            let (overload, recorder_problem) =
+                (health.borrow().overload(), health.borrow().problem());
             Some(Part::Usage(UsageChanges {
                 overload,
                 recorder_problem,

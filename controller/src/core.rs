@@ -12,7 +12,7 @@ use tenantry_api::v1::*;
 use tenantry_model::{Label, Latencies, Limit, LimitId, Workflow};
 use tenantry_policy::Instance;
 use tenantry_service::Stop;
-use tenantry_usage::{HostSample, Series, Span, UnixMs, unix_ms};
+use tenantry_usage::{HostSample, Live, Series, Span, UnixMs, unix_ms};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tonic::Status;
@@ -48,8 +48,7 @@ pub enum Event {
         link: Arc<AgentLink>,
         reply: Reply<(AgentId, watch::Receiver<DesiredState>)>,
     },
-    /// With the time on the message.
-    AgentReported(AgentId, Part, UnixMs),
+    AgentReported(AgentId, Part),
     AgentLeft(AgentId),
     /// Answered with the limits that were changed, as they then stood.
     ChangeLimits {
@@ -68,6 +67,8 @@ pub enum Event {
     ListLimits(Option<Vec<LimitId>>, Reply<(ListedLimits, bool)>),
     /// Answered with all hosts or one.
     GetScope(Option<Label>, Reply<Scope>),
+    /// While it is held, each report of those hosts copies their state.
+    GetLive(Option<Label>, Reply<Live>),
     GetUsage(Span, Reply<Answer<FromHistory<Total>>>),
     GetSeries(Series, Span, Reply<Answer<FromHistory<Series>>>),
     GetSnapshot(Reply<Box<Snapshot>>),
@@ -181,7 +182,7 @@ impl Core {
             Event::AgentConnected { host, link, reply } => {
                 drop(reply.send(self.register(host, link)));
             }
-            Event::AgentReported(agent, part, sent_at) => self.on_report(agent, part, sent_at, now),
+            Event::AgentReported(agent, part) => self.on_report(agent, part, now),
             Event::AgentLeft(agent) => self.disconnect(agent, now),
             Event::ChangeLimits { request, caller, reply } => {
                 drop(reply.send(self.change_limits(request, caller, now).await));
@@ -199,6 +200,7 @@ impl Core {
                 drop(reply.send(listed.ok_or_else(not_leading)));
             }
             Event::GetScope(host, reply) => drop(reply.send(Ok(self.scope(host)))),
+            Event::GetLive(host, reply) => drop(reply.send(Ok(self.streams.live(host.as_ref())))),
             Event::GetUsage(period, reply) => {
                 let history = &mut self.streams.accounting.history;
                 drop(reply.send(history.ask(|it| Query::Total(period, it), unix_ms(now))));
@@ -251,11 +253,8 @@ impl Core {
     }
 
     fn scope(&self, host: Option<Label>) -> Scope {
-        let is_wanted =
-            |stream: &AgentStream| host.as_ref().is_none_or(|it| *it == stream.link.host);
         Scope {
-            agents: self.streams.agents(is_wanted),
-            live: self.streams.live(is_wanted),
+            agents: self.streams.agents(host.as_ref()),
             hosts: self.streams.accounting.history.hosts.clone(),
             turn_seconds: self.streams.turn_seconds(),
             elected_at: self.elected_at,
@@ -324,9 +323,9 @@ impl Core {
         }
     }
 
-    fn on_report(&mut self, agent: AgentId, part: Part, sent_at: UnixMs, now: SystemTime) {
+    fn on_report(&mut self, agent: AgentId, part: Part, now: SystemTime) {
         let Some(stream) = self.streams.of_agent.get_mut(&agent) else { return };
-        stream.on_message(sent_at, unix_ms(now));
+        stream.last_message_at = Instant::now();
         match part {
             Part::Hello(_) | Part::Answer(_) => {}
             Part::Limits(report) => {
@@ -337,7 +336,7 @@ impl Core {
                 let host = &stream.link.host;
                 let remedy = validate::remedy(incident.remedy, host);
                 let incident = Incident { host: host.to_string(), remedy, ..incident };
-                let (offset, is_leader) = (stream.clock_offset_ms(), self.store.is_some());
+                let (offset, is_leader) = (stream.link.clock_offset_ms(), self.store.is_some());
                 self.records.add_incident(incident, offset, is_leader, unix_ms(now));
             }
             Part::Usage(changes) => match self.streams.on_usage(agent, changes, unix_ms(now)) {
@@ -434,7 +433,7 @@ impl Core {
         ListedLimits {
             rows: limits.iter().map(|limit| self.fleet.describe(limit)).collect(),
             limits: limits.into_iter().cloned().collect(),
-            live: self.streams.live(|_| true),
+            live: self.streams.live(None),
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use prost::Message;
 use tenantry_api::time;
 use tenantry_api::v1::{DecisionRow, Incident};
 use tenantry_model::{Latencies, Workflow};
@@ -21,6 +22,8 @@ const SIZE_DIVISOR: u64 = 16;
 const MAX_LATEST_DECISIONS: usize = 2000;
 /// The versions of so many incidents are remembered, and of up to as many earlier ones.
 const MAX_KNOWN_INCIDENTS: usize = 100_000;
+const MAX_ID_BYTES: usize = 32;
+const MAX_INCIDENT_BYTES: usize = 64 << 10;
 /// An incident that ended longer ago than this is not sent to the webhook.
 const MAX_NOTIFICATION_AGE_MS: u64 = 3_600_000;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -111,7 +114,11 @@ impl Records {
         };
         let version = (!incident.ongoing, span.length());
         let known = self.known_incidents.iter().find_map(|known| known.get(&incident.id)).copied();
-        if known >= Some(version) || span.length() == 0 {
+        if known >= Some(version)
+            || span.length() == 0
+            || incident.id.len() > MAX_ID_BYTES
+            || incident.encoded_len() > MAX_INCIDENT_BYTES
+        {
             return;
         }
         if self.known_incidents[0].len() >= MAX_KNOWN_INCIDENTS {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tenantry_api::v1::{DesiredState, UsageChanges};
+use tenantry_model::Label;
 use tenantry_policy::Seconds;
 use tenantry_usage::metrics::Metrics;
 use tenantry_usage::{HostState, Live, MalformedReport, Names, UnixMs};
@@ -27,8 +28,6 @@ const AGENT_TIMEOUT: Duration = Duration::from_secs(7);
 const MAX_EPOCHS_PER_AGENT: usize = 32;
 /// By how much an agent's clock may fall behind ours from one report to the next.
 const DRIFT: Seconds = 0.002;
-/// Clocks that differ by less count as equal.
-const MIN_CLOCK_OFFSET_MS: u64 = 500;
 
 /// Dropping it ends the stream.
 pub struct AgentStream {
@@ -39,22 +38,20 @@ pub struct AgentStream {
     pub state: Arc<HostState>,
     pub epochs: Vec<Epoch>,
     pub recorder_problem: Option<String>,
-    last_message_at: Instant,
+    pub last_message_at: Instant,
     /// When the last usage report came.
     reported_at: UnixMs,
     reports: u64,
     /// When the agent's epoch began by our clock, as its quickest report has shown.
     origin: Seconds,
-    /// By how much its clock was ahead in the last few messages. A delay makes that seem less.
-    clock_offsets: [i64; 4],
 }
 
 /// What a query needs of a stream.
 #[derive(Clone)]
 pub struct Agent {
     pub link: Arc<AgentLink>,
-    pub clock_offset_ms: i64,
     pub overload: f64,
+    pub has_rates: bool,
 }
 
 pub struct Streams {
@@ -85,21 +82,8 @@ impl AgentStream {
             reported_at: 0,
             reports: 0,
             origin: Seconds::INFINITY,
-            clock_offsets: [i64::MIN; 4],
         };
         (stream, receiver)
-    }
-
-    /// Notes a message that has this time on it.
-    pub fn on_message(&mut self, sent_at: UnixMs, now: UnixMs) {
-        self.last_message_at = Instant::now();
-        self.clock_offsets.rotate_right(1);
-        self.clock_offsets[0] = sent_at.wrapping_sub(now) as i64;
-    }
-
-    pub fn clock_offset_ms(&self) -> i64 {
-        let offset = self.clock_offsets.into_iter().max().filter(|offset| *offset != i64::MIN);
-        offset.filter(|offset| offset.unsigned_abs() >= MIN_CLOCK_OFFSET_MS).unwrap_or(0)
     }
 
     pub fn is_silent(&self) -> bool {
@@ -158,7 +142,8 @@ impl Streams {
             stream.epochs.push(epoch);
         }
         let has_turn = (agent + stream.reports).is_multiple_of(turn_seconds);
-        if has_turn {
+        // Once another controller has stored an epoch, one with no cursor for it would skip its start.
+        if has_turn || (is_reset && !self.accounting.cursors.of_epoch.contains_key(&epoch)) {
             self.accounting.file(stream, turn_seconds > 1);
         }
         Ok(has_turn)
@@ -180,17 +165,22 @@ impl Streams {
         self.accounting.history.close(now).await;
     }
 
-    pub fn live(&self, is_wanted: impl Fn(&AgentStream) -> bool) -> Live {
-        self.of_agent.values().filter(|it| is_wanted(it)).map(|it| it.state.clone()).collect()
+    /// Those of one host, or all.
+    fn on_host(&self, host: Option<&Label>) -> impl Iterator<Item = &AgentStream> {
+        self.of_agent.values().filter(move |it| host.is_none_or(|host| *host == it.link.host))
     }
 
-    pub fn agents(&self, is_wanted: impl Fn(&AgentStream) -> bool) -> Vec<Agent> {
+    pub fn live(&self, host: Option<&Label>) -> Live {
+        self.on_host(host).map(|it| it.state.clone()).collect()
+    }
+
+    pub fn agents(&self, host: Option<&Label>) -> Vec<Agent> {
         let agent = |stream: &AgentStream| Agent {
             link: stream.link.clone(),
-            clock_offset_ms: stream.clock_offset_ms(),
             overload: stream.state.overload,
+            has_rates: stream.state.has_rates(),
         };
-        self.of_agent.values().filter(|it| is_wanted(it)).map(agent).collect()
+        self.on_host(host).map(agent).collect()
     }
 }
 

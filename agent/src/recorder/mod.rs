@@ -9,6 +9,7 @@ mod recording;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tenantry_api::v1::{DecisionRow, Incident, TargetMiss, UsageReport};
@@ -25,6 +26,8 @@ pub use self::queries::Request;
 /// A report that finds the queue full is left out. Its usage is then in the next one.
 const MAX_QUEUED_READINGS: usize = 8;
 const MAX_QUEUED_REQUESTS: usize = 64;
+const STALE_AFTER: Duration = Duration::from_millis(1500);
+const STUCK_AFTER: Duration = Duration::from_secs(30);
 /// Decisions and incidents each get this part of the recorder's size.
 const EVENT_LOG_DIVISOR: u64 = 32;
 
@@ -37,10 +40,28 @@ pub struct Reading {
 }
 
 /// What each report to a controller says of the recorder.
-#[derive(Clone, Default)]
 pub struct Health {
-    pub overload: f64,
-    pub problem: Option<String>,
+    overload: f64,
+    problem: Option<String>,
+    updated_at: Instant,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self { overload: 0.0, problem: None, updated_at: Instant::now() }
+    }
+}
+
+impl Health {
+    /// While it is not known, the host counts as overloaded, so that the policy sees every report.
+    pub fn overload(&self) -> f64 {
+        if self.updated_at.elapsed() < STALE_AFTER { self.overload } else { 1.0 }
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let is_stuck = self.updated_at.elapsed() > STUCK_AFTER;
+        is_stuck.then(|| "it takes no reports".into()).or(self.problem.clone())
+    }
 }
 
 /// The latest version of the latest incidents, each with a number that grows with every change.

@@ -9,6 +9,7 @@ use tenantry_api::time;
 use tenantry_api::v1::answer_envelope::Outcome;
 use tenantry_api::v1::{AnswerEnvelope, DecisionRow, Query};
 use tenantry_model::Label;
+use tenantry_recorder::MAX_ANSWER_BYTES;
 use tenantry_usage::Span;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -19,8 +20,6 @@ use super::Stores;
 /// So one long query holds up no short one, and queries take two cores at most.
 const MAX_RUNNING: usize = 2;
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
-/// An answer shares its stream with the reports.
-const MAX_ANSWER_BYTES: usize = 8 << 20;
 
 pub enum Request {
     /// With when it came, and where its answer goes.

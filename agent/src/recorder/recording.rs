@@ -45,7 +45,8 @@ impl Worker {
                 });
             let store = &self.stores.series;
             store.append(second.span, &second.interval);
-            let health = Health { overload: second.overload, problem: store.problem() };
+            let health =
+                Health { overload: second.overload, problem: store.problem(), ..Health::default() };
             if let Some(mut metrics) = metrics {
                 metrics.add_usage(&second.delta.rows, local.live(), report.elapsed_ms);
                 metrics.ongoing_incidents = recording.ongoing_incidents();

@@ -1,12 +1,14 @@
 //! The stream on which an agent reports, is given its shares, and answers queries.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures_util::{StreamExt, stream};
 use tenantry_access::Right;
 use tenantry_api::v1::fleet_server::Fleet;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::{Command, Report, command};
+use tenantry_usage::UnixMs;
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -16,6 +18,10 @@ use super::access::authorize;
 use crate::agent_link::AgentLink;
 use crate::core::Event;
 use crate::validate::invalid;
+
+fn now() -> UnixMs {
+    tenantry_usage::unix_ms(SystemTime::now())
+}
 
 #[tonic::async_trait]
 impl Fleet for Api {
@@ -27,11 +33,13 @@ impl Fleet for Api {
     ) -> Result<Response<BoxStream<Command>>, Status> {
         let caller = authorize(&request, Right::Report)?.clone();
         let mut reports = request.into_inner();
-        let Some(Report { part: Some(Part::Hello(host)), .. }) = reports.message().await? else {
+        let Some(Report { part: Some(Part::Hello(host)), unix_ms: sent_at }) =
+            reports.message().await?
+        else {
             return Err(Status::invalid_argument("an agent's first report must be a hello"));
         };
         let (link, commands) =
-            AgentLink::new(host.name.parse().map_err(|why| invalid("name", why))?);
+            AgentLink::new(host.name.parse().map_err(|why| invalid("name", why))?, sent_at, now());
         let link = Arc::new(link);
         let connected = |reply| Event::AgentConnected { host, link: link.clone(), reply };
         let (agent, desired) = self.core.ask(connected).await?;
@@ -41,11 +49,10 @@ impl Fleet for Api {
             let core = core.clone();
             async move {
                 while let Ok(Some(Report { part, unix_ms })) = reports.message().await {
+                    link.on_message(unix_ms, now());
                     match part {
                         Some(Part::Answer(answer)) => link.on_answer(answer),
-                        Some(part) => {
-                            _ = core.tell(Event::AgentReported(agent, part, unix_ms)).await
-                        }
+                        Some(part) => _ = core.tell(Event::AgentReported(agent, part)).await,
                         // A part that only a later version knows is ignored.
                         None => {}
                     }

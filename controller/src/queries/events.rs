@@ -8,7 +8,7 @@ use tenantry_api::time;
 use tenantry_api::v1::query::Kind;
 use tenantry_api::v1::*;
 use tenantry_model::Workflow;
-use tenantry_recorder::{incident_span, latest_versions};
+use tenantry_recorder::{MAX_DECISIONS, incident_span, latest_versions};
 use tenantry_usage::Span;
 use tonic::Status;
 
@@ -21,7 +21,6 @@ use crate::validate::optional;
 
 const DEFAULT_DECISIONS_PERIOD: Duration = Duration::from_secs(3600);
 const DEFAULT_INCIDENTS_PERIOD: Duration = Duration::from_secs(7 * 86_400);
-const MAX_DECISIONS: usize = 20_000;
 const MAX_INCIDENTS: usize = 5000;
 const MAX_INCIDENT_VERSIONS: usize = 100_000;
 /// An ongoing incident is updated more often than this, unless its agent has restarted or failed.
@@ -120,7 +119,7 @@ impl Queries {
             }
             coverage.add_damaged(damaged);
             coverage.is_measured = !incidents.is_empty();
-            scope.add_unreported(&mut coverage, asked.now, 0);
+            scope.add_unreported(&mut coverage, asked.now, None);
             Ok(IncidentsReply { incidents, incident_count, period: coverage.finish() })
         })
         .await?

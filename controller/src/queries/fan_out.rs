@@ -12,7 +12,7 @@ use prost::Message;
 use tenantry_api::v1::query::Kind;
 use tenantry_api::v1::{Answer, Query};
 use tenantry_model::{Label, Workflow};
-use tenantry_usage::{Live, Span, UnixMs};
+use tenantry_usage::{Span, UnixMs};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
@@ -30,8 +30,7 @@ pub const SHORT_TIMEOUT: Duration = Duration::from_millis(1500);
 const WINDOW: usize = 256;
 /// An agent that takes longer gives up its place, so that slow ones keep no others from being asked.
 const WINDOW_HOLD: Duration = Duration::from_millis(50);
-const MAX_ANSWER_BYTES: usize = 128 << 20;
-const MIN_GAP_MS: u64 = 2500;
+const MAX_TOTAL_BYTES: usize = 128 << 20;
 /// A host that left this long before a period is taken to be gone for good.
 const ABSENT_FOR_MS: u64 = 7 * 86_400_000;
 
@@ -40,7 +39,6 @@ pub struct Scope {
     /// The one that it names.
     pub host: Option<Label>,
     pub agents: Vec<Agent>,
-    pub live: Live,
     /// Of all hosts.
     pub hosts: Arc<Mutex<HostLog>>,
     /// How old the latest totals in the history may be.
@@ -76,12 +74,10 @@ impl Queries {
             permit.map_err(|_| Status::unavailable("too many queries are under way; try again"))?;
         let window = &Semaphore::new(WINDOW);
         let ask = |agent: &Agent| {
-            let (link, clock_offset_ms, query_for) =
-                (agent.link.clone(), agent.clock_offset_ms, &query_for);
+            let (link, query_for) = (agent.link.clone(), &query_for);
             async move {
                 let place = window.acquire().await;
-                let mut answer =
-                    pin!(link.ask(Query { clock_offset_ms, ..query_for(&link.host) }, deadline));
+                let mut answer = pin!(link.ask(query_for(&link.host), deadline));
                 let prompt = tokio::time::timeout(WINDOW_HOLD, &mut answer).await;
                 drop(place);
                 (link.host.clone(), if let Ok(answer) = prompt { answer } else { answer.await })
@@ -92,7 +88,7 @@ impl Queries {
         while let Some((host, answer)) = asking.next().await {
             bytes += answer.as_ref().map_or(0, Vec::len);
             let too_large = || Err("the answers are too large; name a host or a workflow".into());
-            answers.push((host, if bytes > MAX_ANSWER_BYTES { too_large() } else { answer }));
+            answers.push((host, if bytes > MAX_TOTAL_BYTES { too_large() } else { answer }));
         }
         Ok(Answers(answers))
     }
@@ -161,13 +157,13 @@ impl Scope {
         log.iter().filter(is_absent).collect()
     }
 
-    /// Notes what the controller's own records lack, which go back to `begins` at most.
-    pub fn add_unreported(&self, coverage: &mut Coverage, now: UnixMs, begins: UnixMs) {
+    /// Notes what the controller's own records lack, which go back to `begins`, or else to the first report.
+    pub fn add_unreported(&self, coverage: &mut Coverage, now: UnixMs, begins: Option<UnixMs>) {
         let (log, asked) = (self.host_log(), coverage.span);
         let hosts = || log.iter().filter(|(host, _)| self.has(host));
         let first_seen = hosts().map(|(_, runs)| runs[0].start).min().unwrap_or(now);
-        let kept = Span { start: first_seen.max(begins), end: now };
-        if kept.start > asked.start + MIN_GAP_MS {
+        let kept = Span { start: begins.unwrap_or(first_seen), end: now };
+        if kept.start > asked.start + Span::MIN_GAP_MS {
             let gap = Span { end: kept.start, ..asked };
             coverage.add_gap(self.host.as_ref(), gap, "the controller has nothing from that early");
         }
@@ -183,7 +179,7 @@ impl Scope {
             let gap = Span { start: last_seen(runs), end: now };
             coverage.add_gap(Some(host), gap, "its agent has not reported since");
         }
-        coverage.is_measured |=
-            !self.live.is_empty() && period.end + 1000 * self.turn_seconds >= now;
+        coverage.is_measured |= self.agents.iter().any(|agent| agent.has_rates)
+            && period.end + 1000 * self.turn_seconds >= now;
     }
 }

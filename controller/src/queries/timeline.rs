@@ -19,8 +19,8 @@ use crate::validate::optional;
 const MAX_NAMED_ROWS: usize = 8;
 const MAX_LIMITS: usize = 1000;
 
-/// By the kind and the name of a row.
-type Waits = BTreeMap<(String, Option<String>), Vec<f64>>;
+/// By the kind and the name of a row, and by step.
+type Waits = BTreeMap<(String, Option<String>), BTreeMap<u32, f64>>;
 
 impl Queries {
     pub async fn timeline(&self, request: TimelineRequest) -> Result<TimelineReply, Status> {
@@ -49,13 +49,12 @@ impl Queries {
                     step.hosts += u32::from(time.milliseconds > 0.0);
                 }
                 for StepWait { step, kind, name, wait } in answer.step_waits {
-                    let row = waits.entry((kind, name)).or_insert_with(|| vec![0.0; steps.count()]);
-                    row.get_mut(step as usize).into_iter().for_each(|sum| *sum += wait);
+                    *waits.entry((kind, name)).or_default().entry(step).or_default() += wait;
                 }
                 limits.extend(answer.limits);
             });
             let with_children = |name: &Workflow| workflow.clone().filter(|it| it.covers(name));
-            histograms.add_pushed(&store, steps, &with_children, &mut coverage)?;
+            histograms.add_pushed(&store, &scope, steps, &with_children, &mut coverage)?;
             for (number, LatencyRow { requests, p50_seconds, p99_seconds, .. }) in
                 histograms.by_step()
             {
@@ -70,7 +69,7 @@ impl Queries {
                 start: time::format(steps.whole.start),
                 step_seconds: steps.step_ms as f64 / 1e3,
                 steps: shown,
-                waits: rows(waits),
+                waits: rows(waits, steps.count()),
                 limits,
             })
         })
@@ -79,23 +78,24 @@ impl Queries {
 }
 
 /// Longest first, with all but the longest named ones in the rest.
-fn rows(waits: Waits) -> Vec<TimelineRow> {
-    let total = |row: &TimelineRow| row.wait.iter().sum::<f64>();
-    let mut rows = Vec::from_iter(waits.into_iter().map(|((kind, name), wait)| TimelineRow {
-        kind,
-        name,
-        wait,
-    }));
-    rows.sort_by(|a, b| total(b).total_cmp(&total(a)));
-    let mut named = 0;
-    let is_rest = |row: &mut TimelineRow| {
-        named += usize::from(row.name.is_some());
-        row.kind == "rest" || (row.name.is_some() && named > MAX_NAMED_ROWS)
-    };
-    let rest = rows
-        .extract_if(.., is_rest)
-        .map(|row| row.wait)
-        .reduce(|sum, wait| sum.iter().zip(wait).map(|(sum, wait)| sum + wait).collect());
-    rows.extend(rest.map(|wait| TimelineRow { kind: "rest".into(), name: None, wait }));
+fn rows(waits: Waits, steps: usize) -> Vec<TimelineRow> {
+    let mut longest_first =
+        Vec::from_iter(waits.into_iter().map(|it| (it.1.values().sum::<f64>(), it)));
+    longest_first.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let empty = |kind, name| TimelineRow { kind, name, wait: vec![0.0; steps] };
+    let (mut rows, mut rest) = (Vec::<TimelineRow>::new(), None);
+    for (_, ((kind, name), by_step)) in longest_first {
+        let named = rows.iter().filter(|row| row.name.is_some()).count();
+        let has_room =
+            rows.len() < 2 * MAX_NAMED_ROWS && (name.is_none() || named < MAX_NAMED_ROWS);
+        let row = match has_room && kind != "rest" {
+            true => rows.push_mut(empty(kind, name)),
+            false => rest.get_or_insert_with(|| empty("rest".into(), None)),
+        };
+        for (step, wait) in by_step {
+            row.wait.get_mut(step as usize).into_iter().for_each(|sum| *sum += wait);
+        }
+    }
+    rows.extend(rest);
     rows
 }

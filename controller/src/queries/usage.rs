@@ -5,7 +5,7 @@ use std::time::Duration;
 use tenantry_api::v1::query::Kind;
 use tenantry_api::v1::*;
 use tenantry_model::{Label, Usage};
-use tenantry_usage::{Detail, RowKey, Rows, Series, Span, Steps, UnixMs};
+use tenantry_usage::{Detail, Live, RowKey, Rows, Series, Span, Steps, UnixMs};
 use tonic::Status;
 
 use super::fan_out::{Scope, TIMEOUT, query};
@@ -45,6 +45,7 @@ impl Queries {
             let query = query(Kind::Usage, coverage.span, view.parent.as_ref());
             answers = Some(self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?);
         }
+        let live = self.live(&scope).await?;
         self.compute(move || {
             let mut rows = Rows::default();
             if let Some(answers) = answers {
@@ -61,10 +62,7 @@ impl Queries {
                     (total.prorated_ms, !rows.is_empty());
                 add_unfiled(&scope, &mut coverage, asked, begins);
             }
-            UsageReply {
-                workflows: view.usage(&rows, scope.live.levels()),
-                period: coverage.finish(),
-            }
+            UsageReply { workflows: view.usage(&rows, live.levels()), period: coverage.finish() }
         })
         .await
     }
@@ -73,13 +71,14 @@ impl Queries {
         let (view, scope) =
             (view(&request.workflow, &request.by)?, self.scope(&request.host).await?);
         let Some(at) = &request.at else {
+            let live = self.live(&scope).await?;
             let present = move || {
                 let mut coverage = Coverage::new(Asked::last(Duration::from_secs(1)).span);
-                coverage.is_measured = !scope.live.is_empty();
+                coverage.is_measured = !live.is_empty();
                 for (host, _) in scope.absent(&scope.host_log(), coverage.span) {
                     coverage.add_gap(Some(host), coverage.span, "its agent is not connected");
                 }
-                ActivityReply { period: coverage.finish(), ..scope.live.activity(&view) }
+                ActivityReply { period: coverage.finish(), ..live.activity(&view) }
             };
             return self.compute(present).await;
         };
@@ -119,6 +118,10 @@ impl Queries {
         .await
     }
 
+    async fn live(&self, scope: &Scope) -> Result<Live, Status> {
+        self.core.ask(|reply| Event::GetLive(scope.host.clone(), reply)).await
+    }
+
     /// One host's is from its agent, and the cluster's from the history.
     pub async fn series(&self, request: SeriesRequest) -> Result<SeriesReply, Status> {
         let asked = Asked::new(
@@ -131,9 +134,11 @@ impl Queries {
         if scope.host.is_none() {
             let series =
                 self.core.ask(|reply| Event::GetSeries(series, steps.whole, reply)).await?;
-            let (series, begins) = series.await.map_err(stopping)??;
+            let (mut series, begins) = series.await.map_err(stopping)??;
+            series.begins = begins.unwrap_or(0);
             let finish = move || {
-                coverage.prorated_ms = series.prorated_ms;
+                (coverage.prorated_ms, coverage.is_measured) =
+                    (series.prorated_ms, series.is_measured());
                 add_unfiled(&scope, &mut coverage, asked, begins);
                 SeriesReply { period: coverage.finish(), ..series.finish() }
             };
@@ -159,7 +164,7 @@ impl Queries {
 
 /// Notes what the history lacks.
 fn add_unfiled(scope: &Scope, coverage: &mut Coverage, asked: Asked, begins: Option<UnixMs>) {
-    scope.add_unreported(coverage, asked.now, begins.unwrap_or(0));
+    scope.add_unreported(coverage, asked.now, begins);
     if scope.turn_seconds > 1 {
         let reason = "in a cluster of this size, hosts take turns to have their totals added up";
         coverage.add_gap(None, Span::ending_at(asked.now, 1000 * scope.turn_seconds), reason);

@@ -11,7 +11,7 @@ use tenantry_recorder::{Store, histograms, tables};
 use tenantry_usage::{Span, Steps};
 use tonic::Status;
 
-use super::fan_out::{TIMEOUT, query};
+use super::fan_out::{Scope, TIMEOUT, query};
 use super::period::{Asked, Coverage};
 use super::{Queries, unreadable};
 use crate::core::Event;
@@ -59,14 +59,14 @@ impl Queries {
         self.compute(move || {
             let (mut all, mut coverage) = (Histograms::default(), Coverage::new(period));
             answers.visit(&scope, period, &mut coverage, |_, answer| all.add_measured(&answer));
-            if scope.host.is_none() {
-                all.add_pushed(
-                    &store,
-                    Steps::single(period),
-                    &|name| view.row_of(name),
-                    &mut coverage,
-                )?;
-            }
+            all.add_pushed(
+                &store,
+                &scope,
+                Steps::single(period),
+                &|name| view.row_of(name),
+                &mut coverage,
+            )?;
+            coverage.is_measured |= !all.pushed.is_empty();
             Ok(LatencyReply {
                 seconds: period.seconds(),
                 workflows: all.rows(),
@@ -118,7 +118,7 @@ impl Queries {
                 waits.extend(answer.waits.into_iter().filter(is_wanted).map(checked));
             });
             let with_children = |name: &Workflow| workflow.covers(name).then(|| workflow.clone());
-            all.add_pushed(&store, Steps::single(period), &with_children, &mut coverage)?;
+            all.add_pushed(&store, &scope, Steps::single(period), &with_children, &mut coverage)?;
             waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
             let (waits, backend_waits) =
                 waits.into_iter().partition(|it| it.workflow == workflow.as_str());
@@ -190,16 +190,20 @@ impl Histograms {
         merge(&mut self.measured, &answer.histograms);
     }
 
+    /// They are from no host in particular, so a query about one has none.
     pub fn add_pushed(
         &mut self,
         store: &Store,
+        scope: &Scope,
         steps: Steps,
         row_of: &dyn Fn(&Workflow) -> Option<Workflow>,
         coverage: &mut Coverage,
     ) -> Result<(), Status> {
+        if scope.host.is_some() {
+            return Ok(());
+        }
         let mut reader = store.reader(steps, Instant::now() + TIMEOUT);
         merge(&mut self.pushed, &histograms(&mut reader, row_of).map_err(unreadable)?);
-        coverage.is_measured |= !self.pushed.is_empty();
         coverage.add_damaged(reader.damaged);
         Ok(())
     }

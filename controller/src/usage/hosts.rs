@@ -11,8 +11,6 @@ const FORMAT: u32 = 1;
 const MAX_HOSTS: usize = 50_000;
 /// Past this, the shortest pause between two runs is forgotten.
 const MAX_RUNS_PER_HOST: usize = 32;
-/// A shorter pause is a restart that has lost next to nothing.
-const MIN_PAUSE_MS: u64 = 2500;
 /// A host is forgotten once another has reported this much later.
 const RETENTION_MS: u64 = 400 * 86_400_000;
 
@@ -49,8 +47,8 @@ impl HostLog {
     pub fn add(&mut self, host: &Label, mut run: Span) {
         let runs = self.0.entry(host.clone()).or_default();
         runs.retain(|other| {
-            let is_apart =
-                other.end + MIN_PAUSE_MS < run.start || run.end + MIN_PAUSE_MS < other.start;
+            let is_apart = other.end + Span::MIN_GAP_MS < run.start
+                || run.end + Span::MIN_GAP_MS < other.start;
             run = if is_apart { run } else { run.hull(*other) };
             is_apart
         });

@@ -12,7 +12,7 @@ mod recording;
 mod store;
 pub mod tables;
 
-pub use answers::{answer, histograms};
+pub use answers::{MAX_ANSWER_BYTES, MAX_DECISIONS, answer, histograms};
 pub use event_log::EventLog;
 pub use incidents::{incident_span, latest_versions};
 pub use recording::{EnforcedLimit, Recording, Second};

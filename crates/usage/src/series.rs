@@ -6,7 +6,7 @@ use tenantry_api::time;
 use tenantry_api::v1::{SeriesReply, SeriesRow, SeriesStep};
 use tenantry_model::{Counter, Usage, Workflow};
 
-use crate::{Rows, Span, Steps, View, busiest};
+use crate::{Rows, Span, Steps, UnixMs, View, busiest};
 
 const MAX_WORKFLOWS: usize = 8;
 
@@ -30,6 +30,8 @@ pub struct Series {
     workflows: BTreeMap<Workflow, WorkflowUsage>,
     /// The longest span that an end of the period has cut.
     pub prorated_ms: u64,
+    /// When the history begins. The step that has this time is only as long as its part after it.
+    pub begins: UnixMs,
 }
 
 #[derive(Default)]
@@ -54,7 +56,7 @@ impl Series {
     /// An empty one.
     pub fn new(view: View, steps: Steps) -> Self {
         let recorded = vec![Usage::default(); steps.count()];
-        Self { view, steps, recorded, workflows: BTreeMap::new(), prorated_ms: 0 }
+        Self { view, steps, recorded, workflows: BTreeMap::new(), prorated_ms: 0, begins: 0 }
     }
 
     /// Records one span of the history, in any order.
@@ -81,6 +83,11 @@ impl Series {
     /// Notes that these resources were measured in a step, even if nobody used them.
     pub fn note_measured(&mut self, step: usize, zero: &Usage) {
         self.recorded.get_mut(step).into_iter().for_each(|recorded| *recorded += zero);
+    }
+
+    /// Whether anything was measured in any step.
+    pub fn is_measured(&self) -> bool {
+        self.recorded.iter().any(|usage| *usage != Usage::default())
     }
 
     /// The reply, which has yet to get its period.
@@ -119,11 +126,13 @@ impl Series {
             }
         }
         let rates = |(number, sum): (usize, Counts)| {
-            let Span { start, end } = self.steps.step(number);
+            let step = self.steps.step(number);
+            let length =
+                step.intersection(Span { start: self.begins, ..step }).unwrap_or(step).length();
             let [cpu, read, written, sent, received] = std::array::from_fn(|index| {
                 let measured =
                     total.get(COUNTERS[index]).and(self.recorded[number].get(COUNTERS[index]));
-                measured.map(|_| sum[index] * 1e3 / (end - start) as f64)
+                measured.map(|_| sum[index] * 1e3 / length as f64)
             });
             SeriesStep {
                 cpu_cores: cpu.map(|nanoseconds| nanoseconds / 1e9),
@@ -144,7 +153,6 @@ fn counts(usage: &Usage) -> Counts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::UnixMs;
     use crate::rows::examples::*;
 
     fn series(seconds: u64, now: UnixMs) -> Series {
@@ -173,6 +181,13 @@ mod tests {
         assert_eq!(cores(&etl.steps), [Some(1.0), Some(1.0), None, Some(0.0)]);
         assert_eq!(cores(&web.steps), [Some(0.0), Some(0.0), None, Some(0.5)]);
         assert_eq!(web.steps[3].disk_read_bytes_per_second, None);
+    }
+
+    #[test]
+    fn a_history_that_is_younger_than_a_step_is_not_averaged_over_all_of_it() {
+        let mut series = Series { begins: 7_210_000, ..series(3600, 7_225_000) };
+        add(&mut series, [7210, 7220], "etl", 10);
+        assert_eq!(cores(&series.finish().workflows[0].steps)[60], Some(1.0));
     }
 
     #[test]

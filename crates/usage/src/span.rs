@@ -20,6 +20,9 @@ pub struct Span {
 }
 
 impl Span {
+    /// A shorter gap in what was recorded is the second under way, or a report that came late.
+    pub const MIN_GAP_MS: u64 = 2500;
+
     /// All times that there are.
     pub const ALL: Self = Self { start: 0, end: i64::MAX as u64 };
 

@@ -43,8 +43,8 @@ pub const LINT: &[Tool] = &[
     tool("shellcheck", "shellcheck", "lints the shell scripts"),
 ];
 
-/// To fetch and run the dashboard's [linters](super::npm).
-pub const NODE: &[Tool] = &[tool("npm", "npm", "fetches and runs the dashboard's linters")];
+/// To fetch and run the dashboard's [npm packages](super::npm).
+pub const NODE: &[Tool] = &[tool("npm", "npm", "builds and checks the dashboard")];
 
 /// To test the dashboard.
 pub const BROWSER: &[Tool] = &[tool(

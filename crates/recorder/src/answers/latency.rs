@@ -1,5 +1,6 @@
 //! Histograms of response times.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -20,11 +21,20 @@ type RowOf<'a> = &'a dyn Fn(&Workflow) -> Option<Workflow>;
 pub fn histograms(reader: &mut Reader, row_of: RowOf) -> anyhow::Result<Vec<Histogram>> {
     let totals = reader.grouped(&LATENCY, &renaming(row_of))?;
     let mut all: BTreeMap<(u32, &str), Latencies> = BTreeMap::new();
-    for row in totals.rows() {
-        let ([workflow, outcome], [requests]) = (row.texts(), row.values());
-        let latencies = all.entry((row.step, workflow)).or_default();
-        // Rounding would take the rare, slow requests out of a prorated interval.
-        latencies.add_stat(&latency_stat(outcome, row.number(2)), requests.ceil() as u64);
+    let mut rows = Vec::from_iter(totals.rows());
+    rows.sort_unstable_by_key(|row| (row.step, row.texts::<2>(), Reverse(row.number(2))));
+    for histogram in rows.chunk_by(|a, b| (a.step, a.texts::<2>()) == (b.step, b.texts())) {
+        let [workflow, outcome] = histogram[0].texts();
+        let latencies = all.entry((histogram[0].step, workflow)).or_default();
+        // Prorated counts are not whole. What rounding takes from one bucket goes to the next.
+        let mut carry = 0.5;
+        for row in histogram {
+            let requests = row.values[0] + carry;
+            carry = requests.fract();
+            if requests >= 1.0 {
+                latencies.add_stat(&latency_stat(outcome, row.number(2)), requests as u64);
+            }
+        }
     }
     Ok(all.iter().map(|((step, workflow), it)| Histogram::new(*step, workflow, it)).collect())
 }

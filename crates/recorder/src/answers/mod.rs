@@ -1,5 +1,6 @@
 //! An agent's answers to the controller's queries, from its recorder.
 
+mod coverage;
 mod explain;
 mod latency;
 mod resources;
@@ -10,21 +11,21 @@ use std::borrow::Cow;
 use std::time::Instant;
 
 use tenantry_api::v1::query::Kind;
-use tenantry_api::v1::{Answer, DecisionRow, MissingSpan, Query, RecordedTime};
-use tenantry_model::{Label, Usage, Workflow};
+use tenantry_api::v1::{Answer, DecisionRow, Query};
+use tenantry_model::{Label, Workflow};
 use tenantry_usage::{Span, Steps, View};
 
+use self::coverage::Coverage;
 pub use self::explain::remedy;
 pub use self::latency::histograms;
 use crate::EventLog;
-use crate::store::{Reader, Store};
-use crate::tables::COVERAGE;
+use crate::store::Store;
 
-/// A shorter gap is the second under way, or a report that came late.
-const MIN_GAP_MS: u64 = 2500;
-const MAX_GAPS: usize = 100;
+/// The most decisions in one answer.
+pub const MAX_DECISIONS: usize = 20_000;
+/// The largest encoded answer. It shares its stream with the reports.
+pub const MAX_ANSWER_BYTES: usize = 8 << 20;
 const MAX_STEPS: usize = 1000;
-const MAX_DECISIONS: usize = 20_000;
 
 /// Fails after the `deadline`.
 pub fn answer(
@@ -46,19 +47,19 @@ pub fn answer(
     );
     let (reader, view) = (&mut store.reader(steps, deadline), View::of(workflow.clone()));
     let mut answer = Answer::default();
-    let covered = read_coverage(reader, &mut answer.steps)?;
+    let coverage = Coverage::read(reader)?;
     let row_of = |name: &Workflow| view.row_of(name);
     let with_children = |name: &Workflow| workflow.clone().filter(|it| it.covers(name));
     match query.kind() {
-        Kind::Usage => answer.usage = usage::entries(reader, &view, &answer.steps[0])?,
+        Kind::Usage => answer.usage = usage::entries(reader, &view, &coverage)?,
         Kind::Activity => {
-            answer.usage = usage::entries(reader, &view, &answer.steps[0])?;
+            answer.usage = usage::entries(reader, &view, &coverage)?;
             answer.levels = usage::levels(reader, &view)?;
             answer.resources = resources::rows(reader, &View::TOP_LEVEL, host)?;
         }
         Kind::Series => {
             let shown = Steps { whole: asked, ..steps };
-            answer.series = Some(usage::series(reader, view, host, shown, &answer.steps)?);
+            answer.series = Some(usage::series(reader, view, host, shown, &coverage)?);
         }
         Kind::Resources => answer.resources = resources::rows(reader, &view, host)?,
         Kind::Latency => {
@@ -69,7 +70,7 @@ pub fn answer(
             answer.histograms = latency::with_pending(store, reader, &with_children, deadline)?;
         }
         Kind::Timeline => {
-            answer.step_waits = timeline::waits(reader, workflow.as_ref(), &answer.steps)?;
+            answer.step_waits = timeline::waits(reader, workflow.as_ref(), &coverage)?;
             answer.limits = timeline::limits(reader, workflow.as_ref(), host)?;
             if workflow.is_some() {
                 answer.histograms = histograms(reader, &with_children)?;
@@ -79,71 +80,18 @@ pub fn answer(
             let is_wanted = |row: &DecisionRow| {
                 workflow.as_ref().is_none_or(|it| it.is_related_to(&row.workflow))
             };
-            (answer.decisions, _) = decisions.read(asked, is_wanted, MAX_DECISIONS, deadline)?;
+            let (rows, damaged) = decisions.read(asked, is_wanted, MAX_DECISIONS, deadline)?;
+            reader.damaged.extend(damaged.into_iter().map(|it| it.shifted(query.clock_offset_ms)));
+            answer.decisions = rows;
         }
     }
     answer.prorated_ms = reader.prorated_ms;
-    // What is damaged does not count as recorded.
-    let intact = Vec::from_iter(
-        covered.iter().flat_map(|span| span.without(reader.damaged.iter().copied())),
-    );
-    for (number, time) in answer.steps.iter_mut().enumerate().filter(|_| !reader.damaged.is_empty())
-    {
-        if !intact.iter().any(|span| span.intersection(steps.step(number)).is_some()) {
-            time.milliseconds = 0.0;
-        }
-    }
-    answer.missing = missing(reader, covered, -query.clock_offset_ms);
+    answer.steps = coverage.times(reader);
+    answer.missing = coverage.missing(reader, -query.clock_offset_ms);
     Ok(answer)
 }
 
-/// Fills in how much of each step was recorded, and returns the spans that were.
-fn read_coverage(reader: &mut Reader, steps: &mut Vec<RecordedTime>) -> anyhow::Result<Vec<Span>> {
-    let mut times = vec![(0.0, Usage::default()); reader.steps.count()];
-    let (mut covered, all_steps) = (Vec::<Span>::new(), reader.steps);
-    reader.scan(&COVERAGE, &mut |batch, placement| {
-        for (interval, &[from, to, measured]) in batch.spans.iter().zip(batch.cells.as_chunks().0) {
-            let Some((placed, part)) = placement.of(*interval) else { continue };
-            let span = Span { start: from as u64, end: to as u64 };
-            for (step, share) in all_steps.overlaps(placed) {
-                times[step].0 += span.length() as f64 * part * share;
-                times[step].1 += &Usage::from_words(&[measured as u64]);
-            }
-            match covered.last_mut() {
-                Some(last) if last.end == span.start => last.end = span.end,
-                _ => covered.push(span),
-            }
-        }
-        Ok(())
-    })?;
-    let time = |(milliseconds, zero): (f64, Usage)| RecordedTime {
-        milliseconds,
-        zero_usage: zero.to_words(),
-    };
-    steps.extend(times.into_iter().map(time));
-    Ok(covered)
-}
-
-/// The longest gaps, moved by `shift`.
-fn missing(reader: &Reader, covered: Vec<Span>, shift: i64) -> Vec<MissingSpan> {
-    let whole = reader.steps.whole;
-    let unrecorded = whole.without(covered.into_iter().chain(reader.damaged.iter().copied()));
-    let unrecorded =
-        unrecorded.into_iter().filter(|gap| gap.length() >= MIN_GAP_MS || *gap == whole);
-    let damaged = whole.without(whole.without(reader.damaged.iter().copied()));
-    let mut gaps: Vec<_> = unrecorded
-        .map(|gap| (gap, "the agent has no record of that time"))
-        .chain(damaged.into_iter().map(|gap| (gap, "a segment of the recorder is damaged")))
-        .collect();
-    gaps.sort_by_key(|(gap, _)| std::cmp::Reverse(gap.length()));
-    let describe = |(gap, reason): (Span, &str)| {
-        let Span { start, end } = gap.shifted(shift);
-        MissingSpan { from_ms: start, to_ms: end, reason: reason.into() }
-    };
-    gaps.into_iter().take(MAX_GAPS).map(describe).collect()
-}
-
-/// For [`Reader::grouped`], from a function on workflows.
+/// For `Reader::grouped`, from a function on workflows.
 fn renaming(rename: impl Fn(&Workflow) -> Option<Workflow>) -> impl Fn(&str) -> Option<Cow<str>> {
     move |name| Some(rename(&name.parse().ok()?)?.to_string().into())
 }

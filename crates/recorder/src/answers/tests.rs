@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tenantry_api::v1::Wait;
 use tenantry_model::Counter::{self, *};
-use tenantry_model::{Latencies, Point, Stat};
+use tenantry_model::{Latencies, Point, Stat, Usage};
 use tenantry_usage::host_sample::examples::host_state;
 
 use super::*;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use tenantry_api::v1::{RecordedLimit, RecordedTime, StepWait};
+use tenantry_api::v1::{RecordedLimit, StepWait};
 use tenantry_model::{AnyPoint, Label, Workflow};
 
-use super::{present, renaming};
+use super::{Coverage, present, renaming};
 use crate::blame::seen_from;
 use crate::store::Reader;
 use crate::tables::{BLAME, LIMITS, MEMORY, STALLS, WAITS, amount_scale};
@@ -31,13 +31,13 @@ impl Layers {
 pub fn waits(
     reader: &mut Reader,
     workflow: Option<&Workflow>,
-    times: &[RecordedTime],
+    coverage: &Coverage,
 ) -> anyhow::Result<Vec<StepWait>> {
     let rename = renaming(|name| match workflow {
         Some(workflow) => workflow.covers(name).then(|| workflow.clone()),
         None => Some(name.truncated(1)),
     });
-    let mut layers = Layers { steps: times.len(), waits: HashMap::default() };
+    let mut layers = Layers { steps: reader.steps.count(), waits: HashMap::default() };
     for row in reader.grouped(&WAITS, &rename)?.rows() {
         let ([name], [_, _, wait, _, at_limit]) = (row.texts(), row.values());
         match workflow {
@@ -67,7 +67,7 @@ pub fn waits(
         }
     }
 
-    let mut all = Vec::from_iter(layers.waits);
+    let (mut all, times) = (Vec::from_iter(layers.waits), coverage.times(reader));
     all.sort_by_cached_key(|((_, name), waits)| {
         (name.is_some(), -(waits.iter().sum::<f64>() as i64))
     });
@@ -76,7 +76,11 @@ pub fn waits(
     for (rank, (key, waits)) in all.into_iter().enumerate() {
         let key = if rank < unnamed + MAX_NAMED { key } else { ("rest", None) };
         // What is left of a few microseconds comes from rounding.
-        for (step, wait) in waits.into_iter().enumerate().filter(|(_, wait)| *wait > 10.0) {
+        for (step, wait) in waits
+            .into_iter()
+            .enumerate()
+            .filter(|(step, wait)| *wait > 10.0 && times[*step].milliseconds > 0.0)
+        {
             *merged.entry((key.clone(), step)).or_default() +=
                 wait / 1e3 / times[step].milliseconds.max(1.0);
         }

@@ -4,7 +4,7 @@ use tenantry_api::v1::{Level, RecordedTime, SeriesReply, UsageEntry};
 use tenantry_model::{Label, Levels, Usage};
 use tenantry_usage::{RowKey, Rows, Series, Steps, View};
 
-use super::{present, renaming};
+use super::{Coverage, present, renaming};
 use crate::store::{Reader, Row};
 use crate::tables::{BASIS_POINTS, LEVELS, USAGE, USAGE_COUNTERS};
 
@@ -12,9 +12,10 @@ use crate::tables::{BASIS_POINTS, LEVELS, USAGE, USAGE_COUNTERS};
 pub fn entries(
     reader: &mut Reader,
     view: &View,
-    time: &RecordedTime,
+    coverage: &Coverage,
 ) -> anyhow::Result<Vec<UsageEntry>> {
     let totals = reader.grouped(&USAGE, &renaming(|name| view.row_of(name)))?;
+    let time = &coverage.times(reader)[0];
     let entry = |row: Row| {
         let [workflow, device] = row.texts();
         let usage = usage_of(&row, time, 1.0).to_words();
@@ -44,11 +45,12 @@ pub fn series(
     view: View,
     host: &Label,
     shown: Steps,
-    times: &[RecordedTime],
+    coverage: &Coverage,
 ) -> anyhow::Result<SeriesReply> {
     let totals = reader.grouped(&USAGE, &renaming(|name| view.row_of(name)))?;
+    let times = coverage.times(reader);
     let mut by_step = vec![Rows::default(); times.len()];
-    for row in totals.rows() {
+    for row in totals.rows().filter(|row| times[row.step as usize].milliseconds > 0.0) {
         let (step, time) = (row.step as usize, &times[row.step as usize]);
         let key =
             RowKey { workflow: row.texts::<1>()[0].parse()?, host: host.clone(), device: None };

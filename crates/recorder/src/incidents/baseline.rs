@@ -20,8 +20,8 @@ const MIN_SECONDS: u32 = 2;
 const MIN_RATIO_WITHOUT_HISTORY: f64 = 3.0;
 /// The usual is the mean of about so many active seconds.
 const WINDOW: u32 = 600;
-/// An unusual second weighs this little, so that a wait becomes usual after some hours.
-const WEIGHT_OF_UNUSUAL: f64 = 1.0 / 86_400.0;
+/// Unusual seconds are not learnt from, until there have been this many more of them than of others.
+const USUAL_AFTER: u32 = 6 * 3600;
 /// One that has been idle for this long is forgotten, or for a minute if there are too many.
 const IDLE_MS: u64 = 86_400_000;
 const IDLE_WHEN_FULL_MS: u64 = 60_000;
@@ -39,6 +39,7 @@ pub struct Baselines {
 #[derive(Default)]
 struct Baseline {
     seconds: u32,
+    unusual_seconds: u32,
     hold: f64,
     wait: f64,
     behind_others: f64,
@@ -74,8 +75,13 @@ impl Baselines {
         let usual_slowdown = has_history.then(|| 1.0 + usual.wait / usual.hold);
 
         usual.seen_at = now;
-        usual.seconds = (usual.seconds + u32::from(!is_unusual)).min(WINDOW);
-        let weight = if is_unusual { WEIGHT_OF_UNUSUAL } else { f64::from(usual.seconds).recip() };
+        usual.unusual_seconds =
+            usual.unusual_seconds.saturating_add_signed(if is_unusual { 1 } else { -1 });
+        if is_unusual && usual.unusual_seconds < USUAL_AFTER {
+            return Verdict { is_unusual, usual_slowdown };
+        }
+        usual.seconds = WINDOW.min(usual.seconds + 1);
+        let weight = f64::from(usual.seconds).recip();
         let means = [&mut usual.hold, &mut usual.wait, &mut usual.behind_others, &mut usual.load];
         for (mean, figure) in
             means.into_iter().zip([user.hold, user.wait, behind_others, user.load])

@@ -123,6 +123,12 @@ fn a_long_incident_does_not_become_usual_within_hours_and_is_published_seldom() 
 }
 
 #[test]
+fn a_wait_that_was_there_from_the_start_becomes_usual_after_six_hours() {
+    let incidents = Host::default().run(6 * 3600 + 60, &[SLOWED, ("etl", 900, 0)]).incidents();
+    assert_eq!(incidents, ["web etl 0..21601"]);
+}
+
+#[test]
 fn a_jump_of_the_clock_ends_an_incident_and_begins_another() {
     let mut host = Host::default();
     host.run(10, &[CALM]).run(10, &[SLOWED, ("etl", 900, 0)]).second = 9000;

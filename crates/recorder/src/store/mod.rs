@@ -43,9 +43,16 @@ pub struct Store {
     schema: &'static Schema,
     max_bytes: u64,
     memory: Mutex<Memory>,
-    /// One for each tier. Only a writer takes this lock.
-    wals: Mutex<Vec<Wal>>,
+    /// Only a writer takes this lock.
+    files: Mutex<Files>,
     problem: Mutex<Option<String>>,
+}
+
+struct Files {
+    /// One for each tier.
+    wals: Vec<Wal>,
+    /// The store's size when its file system became nearly full, for as long as that lasts.
+    nearly_full_cap: Option<u64>,
 }
 
 #[derive(Default)]
@@ -91,7 +98,7 @@ impl Store {
             schema,
             max_bytes,
             memory: memory.into(),
-            wals: wals.into(),
+            files: Files { wals, nearly_full_cap: None }.into(),
             problem: None.into(),
         }
     }
@@ -131,6 +138,10 @@ impl Memory {
         }
         let open = self.tiers[tier].open.get_or_insert_with(|| Rollup::new(step, record));
         open.add(record, schema.tables);
+        // Its records cannot leave their head before it is closed.
+        if open.added_bytes >= MAX_HEAD_BYTES / 2 {
+            self.close(schema, tier);
+        }
     }
 
     /// A step may be closed twice, as when the clock goes back. Its two records then add up.

@@ -11,6 +11,9 @@ use super::schema::{Table, Tier};
 use super::segment::Segment;
 use super::{Store, TierState, parquet_file};
 
+/// Where a clock offset shifts the steps against a tier's intervals, a step has at least so many of those.
+const MIN_UNALIGNED: u64 = 5;
+
 /// What a store had of a period when this was made.
 pub struct Reader {
     /// The period, and the steps by which it is added up.
@@ -101,12 +104,19 @@ fn divide(
     plan: &mut Vec<(usize, Span)>,
 ) {
     let Some((tier, finer)) = tiers.split_last().filter(|_| span.length() > 0) else { return };
-    let Some(finer_from) = finer.len().checked_sub(1).map(|below| complete_from[below]) else {
+    let Some(finer_from) = complete_from[..finer.len()].iter().copied().min() else {
         return plan.push((0, span));
     };
     let is_lost = span.start < finer_from;
-    let start = if is_lost { span.start } else { span.start.next_multiple_of(tier.step_ms) };
-    let fits = steps.count() == 1 || steps.step_ms.is_multiple_of(tier.step_ms);
+    let mut start = if is_lost { span.start } else { span.start.next_multiple_of(tier.step_ms) };
+    // A full store can keep a finer tier for longer than this one.
+    let own_from = complete_from[finer.len()];
+    if finer_from < own_from {
+        start = start.max(own_from.next_multiple_of(tier.step_ms));
+    }
+    let is_aligned =
+        [steps.whole.start, steps.step_ms].iter().all(|it| it.is_multiple_of(tier.step_ms));
+    let fits = steps.count() == 1 || is_aligned || steps.step_ms >= MIN_UNALIGNED * tier.step_ms;
     let whole_until = if fits { span.end - span.end % tier.step_ms } else { 0 };
     let lost_until = if is_lost { finer_from.next_multiple_of(tier.step_ms) } else { 0 };
     let end = whole_until.max(lost_until).min(span.end);

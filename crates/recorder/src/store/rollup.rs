@@ -1,6 +1,7 @@
 //! Downsampling: the sum of the intervals in one step of a tier.
 
 use foldhash::HashMap;
+use prost::Message;
 use tenantry_model::Workflow;
 use tenantry_usage::Span;
 
@@ -15,6 +16,8 @@ pub struct Rollup {
     pub span: Span,
     /// Those of its first and its last interval.
     pub serials: (u64, u64),
+    /// The size of the records that have gone into it.
+    pub added_bytes: usize,
     sum: Interval,
     /// For each of its tables, where the row with some keys begins.
     rows: Vec<HashMap<[i64; MAX_KEYS], usize>>,
@@ -26,6 +29,7 @@ impl Rollup {
         Self {
             span,
             serials: (first.first, first.last),
+            added_bytes: 0,
             sum: Interval::default(),
             rows: Vec::new(),
         }
@@ -33,6 +37,7 @@ impl Rollup {
 
     pub fn add(&mut self, record: &Record, tables: &[&'static Table]) {
         self.serials.1 = record.last;
+        self.added_bytes += record.encoded_len();
         let mut numbers: Vec<Option<i64>> = Vec::new();
         for table in tables {
             let Ok(Some(mut batch)) = record.batch(table) else { continue };

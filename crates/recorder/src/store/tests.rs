@@ -151,6 +151,31 @@ fn a_full_store_stays_under_its_size_and_keeps_the_coarse_tiers_longest() {
 }
 
 #[test]
+fn a_finer_tier_answers_for_the_time_that_a_coarser_one_has_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&folder);
+    record(&store, 0..2500);
+    store.sync();
+    fs::remove_dir_all(Segment::list(&folder.path().join("v1/100s")).remove(0).path).unwrap();
+    assert_eq!(total(&open(&folder), 100..2000), (100..2000).sum::<u64>());
+}
+
+#[test]
+fn records_that_are_too_large_for_a_head_to_hold_a_step_of_them_are_all_kept() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&folder);
+    for second in 0..9 {
+        let mut interval = Interval::default();
+        let name = interval.text(&"x".repeat(MAX_HEAD_BYTES / 6));
+        interval.push(&COUNTS, &[name, 1, 1]);
+        store.append(Span::ending_at((second + 1) * SECOND, SECOND), &interval);
+        store.sync();
+    }
+    let mut reader = reader(&store, 0..9, Some(1));
+    assert_eq!((sum(&mut reader), reader.prorated_ms), (9, 0));
+}
+
+#[test]
 fn a_damaged_file_gives_the_right_total_or_is_listed_as_damaged() {
     let folder = tempfile::tempdir().unwrap();
     let store = open(&folder);

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 use super::interval::Record;
 use super::segment::Segment;
 use super::wal::Wal;
-use super::{Store, TierState};
+use super::{Files, Store, TierState};
 
 /// With the second under way and the time to sync, a crash loses under five.
 const SYNC_EVERY: Duration = Duration::from_secs(3);
@@ -77,7 +77,7 @@ impl Store {
     }
 
     fn write(&self, is_closing: bool) -> anyhow::Result<()> {
-        let mut wals = self.wals.lock();
+        let Files { wals, nearly_full_cap } = &mut *self.files.lock();
         let heads: Vec<Vec<_>> =
             self.memory.lock().tiers.iter().map(|it| it.head.iter().cloned().collect()).collect();
         let is_new = |(head, wal): (&Vec<Arc<Record>>, &Wal)| {
@@ -89,12 +89,10 @@ impl Store {
         make_private_folder(&self.folder)?;
         // Its old data stays when others fill the file system, but it takes no more of that.
         let is_nearly_full = Space::of(&self.folder).is_ok_and(|it| it.available < it.reserve());
-        let max_bytes = match is_nearly_full {
-            true => self.max_bytes.min(self.bytes().max(MIN_BYTES)),
-            false => self.max_bytes,
-        };
-        let written = self.log_and_seal(&mut wals, &heads, is_closing);
-        written.and(self.prune(max_bytes))
+        let size_then = || nearly_full_cap.unwrap_or_else(|| self.bytes().max(MIN_BYTES));
+        *nearly_full_cap = is_nearly_full.then(size_then);
+        let written = self.log_and_seal(wals, &heads, is_closing);
+        written.and(self.prune(self.max_bytes.min(nearly_full_cap.unwrap_or(u64::MAX))))
     }
 
     fn log_and_seal(
