@@ -10,7 +10,7 @@ use tenantry_model::{AnyPoint, CpuSet, Workflow};
 use tenantry_policy::{Resource, User};
 use tenantry_usage::busiest::MAX_CULPRITS;
 
-/// Apart from the largest, a culprit with less of a wait than this is not named.
+/// A culprit with less of a wait than this is not named.
 const MIN_SHARE: f64 = 0.01;
 /// A wait of fewer seconds a second has no culprits.
 const MIN_WAIT: f64 = 1e-6;
@@ -33,6 +33,8 @@ pub struct Blame<'a> {
     pub user: &'a User,
     /// Its time behind its own work.
     pub own: f64,
+    /// The load of all others that were in its way.
+    pub others_load: f64,
     /// The others, largest first. A part of the wait may be behind none of these.
     pub culprits: SmallVec<[Culprit<'a>; MAX_CULPRITS]>,
 }
@@ -67,7 +69,7 @@ pub fn divide<'a>(resource: &'a Resource, mut visitor: impl FnMut(&Blame<'a>)) {
         let cpus = &neighbours[0].1.cpus;
         let (loads, unwatched) = (tree.rank(&resource.users, cpus), resource.unwatched_on(cpus));
         for (at, user) in neighbours {
-            let mut blame = Blame { user, own: 0.0, culprits: SmallVec::new() };
+            let mut blame = Blame { user, own: 0.0, others_load: 0.0, culprits: SmallVec::new() };
             match user.behind.is_empty() {
                 _ if user.wait < MIN_WAIT => {}
                 true => tree.by_load(tree.leaves[*at], &loads, unwatched, &mut blame),
@@ -75,7 +77,7 @@ pub fn divide<'a>(resource: &'a Resource, mut visitor: impl FnMut(&Blame<'a>)) {
             }
             blame.culprits.sort_by(|a, b| b.wait.total_cmp(&a.wait));
             let notable = blame.culprits.partition_point(|it| it.wait >= MIN_SHARE * user.wait);
-            blame.culprits.truncate(notable.clamp(1, MAX_CULPRITS));
+            blame.culprits.truncate(notable.min(MAX_CULPRITS));
             visitor(&blame);
         }
     }
@@ -143,7 +145,8 @@ impl<'a> Tree<'a> {
         let user = blame.user;
         let mut rest_load = (loads[ROOT] - loads[leaf]).max(0.0);
         let mut rest_in_flight = self.nodes[ROOT].in_flight - user.in_flight();
-        let total = (rest_load + unwatched + user.load_beside(user)).max(f64::MIN_POSITIVE);
+        blame.others_load = rest_load + unwatched;
+        let total = (blame.others_load + user.load_beside(user)).max(f64::MIN_POSITIVE);
         let wait_behind = |load: f64, in_flight: f64| {
             (user.wait * (load / total)).min(user.longest_wait_behind(in_flight)).max(0.0)
         };
@@ -151,9 +154,9 @@ impl<'a> Tree<'a> {
         while at != ROOT {
             let parent = self.nodes[at].parent;
             let siblings = self.nodes[parent].children.iter().filter(|other| **other != at);
-            for (rank, other) in siblings.take(MAX_CULPRITS).enumerate() {
+            for other in siblings.take(MAX_CULPRITS) {
                 let (node, load) = (&self.nodes[*other], loads[*other]);
-                if load <= 0.0 || (rank > 0 && load < MIN_SHARE * total) {
+                if load < MIN_SHARE * total {
                     break;
                 }
                 blame.culprits.push(node.culprit(wait_behind(load, node.in_flight)));
@@ -185,6 +188,7 @@ impl<'a> Tree<'a> {
             Some(at) => self.nodes[*at].culprit(wait),
             None => Culprit { name, wait, load: 0.0, flow: None },
         }));
+        blame.others_load = blame.culprits.iter().map(|culprit| culprit.load).sum();
     }
 }
 
@@ -242,7 +246,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let resource = random_resource(&mut random);
-            divide(&resource, |Blame { user, own, culprits }| {
+            divide(&resource, |Blame { user, own, culprits, .. }| {
                 let mut expected: HashMap<String, f64> = HashMap::default();
                 for (other, wait) in resource.blame(user) {
                     *expected.entry(seen_from(&user.workflow, &other).into()).or_default() += wait;

@@ -97,18 +97,21 @@ pub(crate) static WAITS: Table = Table::new(
     ],
 );
 
-pub(crate) static BLAME: Table = Table::new(
-    "blame",
-    &[
-        Text("workflow"),
-        Text("resource"),
-        Text("culprit"),
-        Text("point"),
-        Sum("wait_us"),
-        Sum("point_amount"),
-        Sum("duration_ms"),
-    ],
-);
+pub(crate) static BLAME: Table = Table {
+    largest: Some(16),
+    ..Table::new(
+        "blame",
+        &[
+            Text("workflow"),
+            Text("resource"),
+            Text("culprit"),
+            Text("point"),
+            Sum("wait_us"),
+            Sum("point_amount"),
+            Sum("duration_ms"),
+        ],
+    )
+};
 
 /// The causes in [`STALLS`].
 pub(crate) const THROTTLE: &str = "throttle";

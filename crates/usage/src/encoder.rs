@@ -82,7 +82,7 @@ impl Encoder {
         });
         let added = total.since(&std::mem::replace(&mut sent.total, total));
         // An idle series has no CPUs, and will most likely get the same ones back.
-        let has_moved = !added.is_zero() && sent.cpus != series.cpus;
+        let has_moved = !added.is_zero() && sent.cpus.iter().ne(&series.cpus);
         if has_moved || sent.flags != flags {
             (sent.cpus, sent.flags) = (series.cpus.clone(), flags);
             to.series.insert(sent.slot, Series { usage: Vec::new(), ..series.clone() });

@@ -1,5 +1,7 @@
 //! What the agent costs on a host with many cgroups.
 
+use std::path::Path;
+
 use tenantry_tests::*;
 
 use crate::report::Report;
@@ -24,12 +26,15 @@ impl Measured {
     /// Of a core, over the next seconds. The guardian leaves that cgroup, and is added.
     fn percent(&self, seconds: f64) -> f64 {
         let guardian = self.cluster.agents[0].guardian();
-        let guardian_seconds = || {
-            let stat = read(format!("/proc/{guardian}/schedstat"));
-            stat.split(' ').flat_map(str::parse::<f64>).next().expect("a run time") / 1e9
-        };
+        let guardian_seconds = || run_seconds(format!("/proc/{guardian}").as_ref());
         100.0 * rate_over(seconds, || self.own.cpu_seconds() + guardian_seconds())
     }
+}
+
+/// The CPU time of the thread that has this folder in `/proc`.
+pub fn run_seconds(thread: &Path) -> f64 {
+    let stat = read(thread.join("schedstat"));
+    stat.split(' ').flat_map(str::parse::<f64>).next().expect("a run time") / 1e9
 }
 
 /// Limits on cgroups that each have a sleeping process.

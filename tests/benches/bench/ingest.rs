@@ -14,7 +14,7 @@ use tenantry_rpc::Address;
 use tenantry_tests::*;
 use tenantry_usage::{Encoder, HostSample, LocalState, unix_ms};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::WatchStream;
 
 use crate::report::Report;
@@ -136,7 +136,7 @@ async fn simulate_agent(controller: Address, token: String, host: u64, start: In
     };
     tokio::select! {
         () = obey => panic!("the controller has disconnected host-{host}"),
-        () = sleep(Duration::from_secs(SECONDS + 3)) => {}
+        () = sleep_until(start + Duration::from_secs(SECONDS + 3)) => {}
     }
 }
 

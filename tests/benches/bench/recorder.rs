@@ -10,7 +10,7 @@ use tenantry_recorder::{Recording, Store, tables};
 use tenantry_tests::*;
 use tenantry_usage::{LocalState, unix_ms};
 
-use crate::agent::start_busy_cgroups;
+use crate::agent::{run_seconds, start_busy_cgroups};
 use crate::report::Report;
 use crate::samples::rounds;
 
@@ -18,7 +18,10 @@ const WORKFLOWS: u64 = 1000;
 /// Of the generated workflows, one in so many serves requests, with so many different times a second.
 const SERVER_EVERY: u64 = 10;
 const BUCKETS: u64 = 30;
+/// So many are heavy enough to be the culprits of all others, on the CPU and on the disk.
+const HOGS: u64 = 3;
 const MINUTE_MS: u64 = 60_000;
+const HOUR_MS: u64 = 60 * MINUTE_MS;
 const DAY_MS: u64 = 1440 * MINUTE_MS;
 /// The agent's default.
 const MAX_BYTES: u64 = 2 << 30;
@@ -37,7 +40,7 @@ pub fn cost(report: &mut Report) {
         let threads =
             Vec::from_iter(threads.map(|it| it.path()).filter(|it| is_recorder(it.as_path())));
         assert_eq!(threads.len(), 2);
-        threads.iter().map(|thread| number_after(&read(thread.join("schedstat")), "") / 1e9).sum()
+        threads.iter().map(|thread| run_seconds(thread)).sum()
     };
     // Long enough for several segments.
     let percent = 100.0 * rate_over(240.0, recorder_seconds);
@@ -45,7 +48,8 @@ pub fn cost(report: &mut Report) {
     println!("their seconds take {:.0} MiB a day", bytes_a_day(cluster.dir(), "1s") / MIB);
 }
 
-/// A real agent and controller, on a generated month: 30 days of minutes and then a day of seconds.
+/// A real agent and controller, on a generated month. It is as fine as a recorded one wherever the
+/// queries read a fine tier, and is generated in longer reports elsewhere.
 pub fn queries(report: &mut Report) {
     let mut cluster = Cluster::without_agents();
     let now = unix_ms(SystemTime::now());
@@ -89,17 +93,12 @@ pub fn queries(report: &mut Report) {
     }
 }
 
-/// From the names of a tier's segments.
+/// From the name of a tier's last segment.
 fn bytes_a_day(data: &Path, tier: &str) -> f64 {
     let segments = std::fs::read_dir(data.join("recorder/series/v1").join(tier)).expect("segments");
-    let (mut bytes, mut length) = (0.0, 0.0);
-    for segment in segments.flatten() {
-        let numbers = Vec::from_iter(
-            segment.file_name().to_string_lossy().split('-').flat_map(str::parse::<f64>),
-        );
-        (bytes, length) = (bytes + numbers[4], length + numbers[3] - numbers[2]);
-    }
-    bytes / length * DAY_MS as f64
+    let last = segments.flatten().map(|segment| segment.file_name()).max().expect("a segment");
+    let numbers = Vec::from_iter(last.to_string_lossy().split('-').flat_map(str::parse::<f64>));
+    numbers[4] / (numbers[3] - numbers[2]) * DAY_MS as f64
 }
 
 fn generate(folder: &Path, now: u64) {
@@ -107,9 +106,18 @@ fn generate(folder: &Path, now: u64) {
         (Store::open(folder, &tables::OF_HOST, MAX_BYTES), fastrand::Rng::with_seed(1));
     let (mut local, mut recording) =
         (LocalState::new("a1".parse().expect("a host")), Recording::default());
-    let (mut report, start) = (first_report(), now - 31 * DAY_MS);
-    while start + report.elapsed_ms < now {
-        report.recorded_ms = if report.elapsed_ms < 30 * DAY_MS { MINUTE_MS } else { 1000 };
+    let (mut report, start) = (first_report(), now - now % HOUR_MS - 31 * DAY_MS);
+    for number in 1.. {
+        let at = start + report.elapsed_ms;
+        let is_near = |days: u64, within: u64| at.abs_diff(now - days * DAY_MS) < within;
+        report.recorded_ms = match at {
+            _ if at >= now => break,
+            _ if is_near(0, 6 * MINUTE_MS) || is_near(1, 6 * MINUTE_MS) => 1000,
+            _ if at + DAY_MS + 2 * HOUR_MS > now || is_near(30, 2 * HOUR_MS) => {
+                MINUTE_MS - at % MINUTE_MS
+            }
+            _ => HOUR_MS - at % HOUR_MS,
+        };
         report.elapsed_ms += report.recorded_ms;
         advance(&mut report, &mut random);
         let second = recording.add(
@@ -120,11 +128,11 @@ fn generate(folder: &Path, now: u64) {
             |_, _, _, _| {},
         );
         store.append(second.span, &second.interval);
-        if report.elapsed_ms.is_multiple_of(10 * report.recorded_ms) {
+        if number % 10 == 0 {
             store.sync();
         }
     }
-    store.close();
+    store.sync();
     assert_eq!(store.problem(), None);
 }
 
@@ -164,7 +172,11 @@ fn advance(report: &mut UsageReport, random: &mut fastrand::Rng) {
         ];
         let mut usage = Usage::from_words(&series.usage);
         for (counter, most) in if series.device.is_some() { on_disk } else { on_cpu } {
-            usage.add(counter, seconds * random.u64(most / 2..most));
+            let is_heavy = series.id / 2 < HOGS && matches!(counter, CpuTime | DiskService);
+            usage.add(
+                counter,
+                seconds * random.u64(most / 2..most) * if is_heavy { 300 } else { 1 },
+            );
         }
         series.usage = usage.to_words();
     }
@@ -178,6 +190,7 @@ fn advance(report: &mut UsageReport, random: &mut fastrand::Rng) {
         let bucket = |number: u64| {
             Recorded::new(&workflow, &Stat::Latency(100 * number), seconds * random.u64(1..20))
         };
-        report.recorded.extend((first..first + BUCKETS).map(bucket));
+        let numbers = if seconds == 1 { first..first + BUCKETS } else { 1..100 + BUCKETS };
+        report.recorded.extend(numbers.map(bucket));
     }
 }

@@ -109,6 +109,25 @@ fn in_a_downsampled_hour_a_heavy_workflow_that_ran_at_another_time_is_not_blamed
 }
 
 #[test]
+fn a_downsampled_minute_keeps_the_sixteen_largest_of_many_culprits() {
+    let mut host = Host::new();
+    for second in 0..61 {
+        let hog = format!("hog-{second}");
+        host.record(
+            second..second + 1,
+            &[("web", CpuTime, 100), ("web", CpuWait, 100 + second), (&hog, CpuTime, 900)],
+            &[],
+        );
+    }
+    let mut reader = host.store.reader(
+        Steps::single(Span::ending_at(60_000, 60_000)),
+        Instant::now() + Duration::from_secs(60),
+    );
+    assert_eq!(reader.totals(&crate::tables::BLAME).unwrap().rows().count(), 16);
+    assert_eq!(host.explain("web", 0..60)[0].behind[0].workflow, "hog-59");
+}
+
+#[test]
 fn slowdown_counts_everyone_when_only_one_workflow_is_shown() {
     let (mut host, lock) = (Host::new(), || "lock".parse().unwrap());
     let behind = |name| Stat::Behind(lock(), Workflow::sanitized(name));

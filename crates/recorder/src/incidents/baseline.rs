@@ -62,7 +62,6 @@ impl Baselines {
             false => &mut untracked,
         };
         let behind_others = user.wait - blame.own;
-        let others_load: f64 = blame.culprits.iter().map(|culprit| culprit.load).sum();
         let has_history = usual.seconds >= MIN_SECONDS && usual.hold > 0.0;
         let min_ratio = match has_history {
             true => MIN_RATIO.max(TIMES_USUAL * usual.behind_others / usual.hold),
@@ -71,7 +70,7 @@ impl Baselines {
         let is_steady = has_history && user.load <= GROWTH * usual.load;
         let min_load = user.load * if is_steady { MIN_OTHERS_LOAD } else { CLEARLY_HEAVIER };
         let is_unusual =
-            behind_others >= MIN_WAIT.max(min_ratio * user.hold) && others_load >= min_load;
+            behind_others >= MIN_WAIT.max(min_ratio * user.hold) && blame.others_load >= min_load;
         let usual_slowdown = has_history.then(|| 1.0 + usual.wait / usual.hold);
 
         usual.seen_at = now;

@@ -255,6 +255,7 @@ fn summary(incident: &Incident, span: Span) -> String {
                 worst.workflow
             )
         }
+        None if resource.is_some() => "it waited behind many small neighbours".into(),
         None => "it hardly waited behind others there".into(),
     };
     format!("{workflow} {what}: {cause}.")

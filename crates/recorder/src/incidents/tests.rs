@@ -168,6 +168,13 @@ fn a_missed_target_has_its_backends_waits_and_the_throttle_that_followed() {
 }
 
 #[test]
+fn a_crowd_of_small_neighbours_makes_an_incident_with_no_culprit() {
+    let names = Vec::from_iter((0..300).map(|number| format!("cron-{number}")));
+    let crowd = Vec::from_iter(names.iter().map(|name| (&**name, 3, 0)).chain([SLOWED]));
+    assert_eq!(Host::default().run(5, &[CALM]).run(10, &crowd).incidents(), ["web - 5.."]);
+}
+
+#[test]
 fn a_host_in_trouble_as_a_whole_has_few_incidents() {
     let names = Vec::from_iter((0..300).map(|number| format!("web-{number}")));
     let all = |wait| {

@@ -10,8 +10,18 @@ use super::schema::{Column, Table};
 
 pub type NameTable = IndexSet<Box<str>, foldhash::fast::RandomState>;
 
+/// The number of the empty text in every table of names.
+pub const ABSENT: i64 = 0;
+
 /// The number of a name, which is added if it is new.
 pub fn intern(names: &mut NameTable, name: &str) -> i64 {
+    if names.is_empty() {
+        names.insert("".into());
+    }
+    // Comparing empty texts is slow on some processors, since their addresses are not mapped.
+    if name.is_empty() {
+        return ABSENT;
+    }
     names.get_index_of(name).unwrap_or_else(|| names.insert_full(name.into()).0) as i64
 }
 
@@ -34,25 +44,6 @@ impl Interval {
         match self.tables.iter_mut().find(|(known, _)| std::ptr::eq(*known, table)) {
             Some((_, cells)) => cells.extend_from_slice(row),
             None => self.tables.push((table, row.to_vec())),
-        }
-    }
-
-    /// `serials` are those of the first and the last appended interval that it has.
-    pub(super) fn encode(&self, (first, last): (u64, u64), span: Span) -> Record {
-        let table = |(table, cells): &(&Table, Vec<i64>)| {
-            let mut bytes = Vec::with_capacity(2 * cells.len());
-            // One more, so that the unknown value takes one byte.
-            cells.iter().for_each(|cell| encode_varint(cell.wrapping_add(1) as u64, &mut bytes));
-            bytes.shrink_to_fit();
-            RecordTable { name: table.name.into(), width: table.columns.len() as u32, cells: bytes }
-        };
-        Record {
-            first,
-            last,
-            start: span.start,
-            end: span.end,
-            names: Vec::from_iter(self.names.iter().map(Box::as_ref)).join("\n"),
-            tables: self.tables.iter().map(table).collect(),
         }
     }
 }
@@ -99,6 +90,27 @@ pub struct Batch<'a> {
 }
 
 impl Record {
+    /// `serials` are those of the first and the last appended interval that it has.
+    pub fn new(
+        (first, last): (u64, u64),
+        Span { start, end }: Span,
+        names: &NameTable,
+        tables: impl Iterator<Item = (&'static Table, impl AsRef<[i64]>)>,
+    ) -> Self {
+        let tables = tables.map(|(table, cells)| {
+            let mut bytes = Vec::with_capacity(2 * cells.as_ref().len());
+            // One more, so that the unknown value takes one byte.
+            cells
+                .as_ref()
+                .iter()
+                .for_each(|cell| encode_varint(cell.wrapping_add(1) as u64, &mut bytes));
+            bytes.shrink_to_fit();
+            RecordTable { name: table.name.into(), width: table.columns.len() as u32, cells: bytes }
+        });
+        let names = Vec::from_iter(names.iter().map(Box::as_ref)).join("\n");
+        Self { first, last, start, end, names, tables: tables.collect() }
+    }
+
     pub fn span(&self) -> Span {
         Span { start: self.start, end: self.end }
     }

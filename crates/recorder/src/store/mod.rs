@@ -107,7 +107,12 @@ impl Store {
     pub fn append(&self, span: Span, interval: &Interval) {
         let mut memory = self.memory.lock();
         memory.last_serial += 1;
-        let record = interval.encode((memory.last_serial, memory.last_serial), span);
+        let record = Record::new(
+            (memory.last_serial, memory.last_serial),
+            span,
+            &interval.names,
+            interval.tables.iter().map(|(table, cells)| (*table, cells)),
+        );
         memory.push(self.schema, 0, record);
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::reader::get_typed_column_reader;
@@ -13,11 +13,11 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use tenantry_usage::Span;
 
-use super::interval::{Batch, NameTable, Record, intern};
+use super::interval::{ABSENT, Batch, NameTable, Record, intern};
 use super::schema::{Column, Table, UNKNOWN};
 
 /// This bounds the memory for writing and for reading.
-const ROWS_PER_GROUP: usize = 16_384;
+const ROWS_PER_GROUP: usize = 8192;
 const TIMES: [&str; 2] = ["start_time", "end_time"];
 
 /// None, if the records have no row of this table.
@@ -44,7 +44,7 @@ pub fn write(table: &Table, records: &[Arc<Record>]) -> anyhow::Result<Option<Ve
 fn schema(table: &Table) -> anyhow::Result<parquet::schema::types::TypePtr> {
     let times = TIMES.map(|name| format!("required int64 {name} (TIMESTAMP(MILLIS,true));"));
     let columns = table.columns.iter().map(|column| match column {
-        Column::Text(name) => format!("required binary {name} (STRING);"),
+        Column::Text(name) => format!("optional binary {name} (STRING);"),
         Column::Number(name) | Column::Sum(name) => format!("required int64 {name};"),
         Column::Max(name) => format!("optional int64 {name};"),
     });
@@ -84,8 +84,10 @@ fn write_group(
             let cells = batch.cells.iter().skip(at).step_by(table.columns.len()).copied();
             match column {
                 Column::Text(_) => {
-                    let texts = texts(cells.map(|cell| batch.names[cell as usize]));
-                    output.typed::<ByteArrayType>().write_batch(&texts, None, None)?
+                    let levels = Vec::from_iter(cells.clone().map(|it| i16::from(it != ABSENT)));
+                    let texts =
+                        texts(cells.filter(|it| *it != ABSENT).map(|it| batch.names[it as usize]));
+                    output.typed::<ByteArrayType>().write_batch(&texts, Some(&levels), None)?
                 }
                 Column::Max(_) => {
                     let levels = Vec::from_iter(cells.clone().map(|it| i16::from(it != UNKNOWN)));
@@ -127,22 +129,26 @@ pub fn read(
         let (mut names, width) = (NameTable::default(), table.columns.len());
         let mut cells =
             Vec::from_iter(table.columns.iter().map(|it| it.default_cell())).repeat(spans.len());
+        intern(&mut names, "");
         for (at, column) in table.columns.iter().enumerate() {
             let cells = cells.iter_mut().skip(at).step_by(width);
             if let Column::Text(name) = column {
-                let (texts, _) =
+                let (texts, levels) =
                     read_column::<ByteArrayType>(&*group, name)?.context("it lacks a key")?;
-                ensure!(texts.len() == spans.len(), "it lacks a name");
-                number_texts(&texts, cells, &mut names)?;
+                number_texts(&texts, not_null(cells, &levels), &mut names)?;
             } else if let Some((values, levels)) = read_column::<Int64Type>(&*group, column.name())?
             {
-                let known = cells.enumerate().filter(|(row, _)| levels.get(*row) != Some(&0));
-                known.zip(values).for_each(|((_, cell), value)| *cell = value);
+                not_null(cells, &levels).zip(values).for_each(|(cell, value)| *cell = value);
             }
         }
         visitor(&Batch { names: names.iter().map(Box::as_ref).collect(), spans, cells })?;
     }
     Ok(())
+}
+
+/// A column that has no nulls has no levels.
+fn not_null<T>(cells: impl Iterator<Item = T>, levels: &[i16]) -> impl Iterator<Item = T> {
+    cells.enumerate().filter(|(row, _)| levels.get(*row) != Some(&0)).map(|(_, cell)| cell)
 }
 
 /// Equal texts of one dictionary are at one address, so each is looked at only once.

@@ -1,5 +1,8 @@
 //! Downsampling: the sum of the intervals in one step of a tier.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
 use foldhash::HashMap;
 use prost::Message;
 use tenantry_model::Workflow;
@@ -95,8 +98,18 @@ impl Rollup {
     }
 
     pub fn record(&self) -> Record {
-        self.sum.encode(self.serials, self.span)
+        let tables =
+            self.sum.tables.iter().map(|(table, cells)| (*table, largest_rows(table, cells)));
+        Record::new(self.serials, self.span, &self.sum.names, tables)
     }
+}
+
+fn largest_rows<'a>(table: &Table, cells: &'a [i64]) -> Cow<'a, [i64]> {
+    let Some(count) = table.largest else { return cells.into() };
+    let (mut rows, value) = (Vec::from_iter(cells.chunks_exact(table.columns.len())), table.keys());
+    rows.sort_unstable_by_key(|row| (row[0], row[1], Reverse(row[value])));
+    let groups = rows.chunk_by(|a, b| a[..2] == b[..2]);
+    groups.flat_map(|group| group.iter().take(count).copied().flatten().copied()).collect()
 }
 
 /// Extends the last row if this one begins where that ends, and is otherwise equal.

@@ -38,11 +38,14 @@ pub struct Table {
     pub columns: &'static [Column],
     /// Whether its first two keys are a span, which is joined with one that follows it.
     pub has_spans: bool,
+    /// Of the rows that share their first two keys, a downsampled interval keeps this many: those
+    /// with the largest first value.
+    pub largest: Option<usize>,
 }
 
 impl Table {
     pub const fn new(name: &'static str, columns: &'static [Column]) -> Self {
-        Self { name, columns, has_spans: false }
+        Self { name, columns, has_spans: false, largest: None }
     }
 
     pub fn keys(&self) -> usize {
