@@ -118,24 +118,24 @@ fn slow_27_of_30_episodes_of_contention_become_incidents_with_the_right_culprit(
 }
 
 /// Two servers under steady requests, and jobs that come and go. They share one CPU, a disk and a
-/// link, and keep each well short of full. They go before all else that runs on this machine.
+/// link, and keep each well short of full.
 #[test]
 fn slow_an_hour_of_busy_but_harmless_load_has_one_incident_at_most() {
-    const FIRST: &str = "nice -n -20 taskset -c 1";
+    const PINNED: &str = "taskset -c 1";
     let (mut servers, disk, link) = (Servers::on(Cluster::start()), Disk::make(), Link::make());
     let file = disk.fill("data", 16);
     link.shape("100mbit");
     let _receivers = [5201, 5202].map(|port| link.far.iperf3_server_at(port));
-    servers.start("cache", 6379, &format!("{FIRST} redis-server --save '' > /dev/null"));
+    servers.start("cache", 6379, &format!("{PINNED} redis-server --save '' > /dev/null"));
     servers.start(
         "web",
         8080,
-        &format!("{FIRST} tenantry-workload compute 127.0.0.1:8080 1 {file}"),
+        &format!("{PINNED} tenantry-workload compute 127.0.0.1:8080 1 {file}"),
     );
     let run = |workflow: &str, network: &Namespace, command: String| {
         servers
             .cgroup(workflow)
-            .sh(format!("exec {} {FIRST} {command} > /dev/null", network.enter()))
+            .sh(format!("exec {} {PINNED} {command} > /dev/null", network.enter()))
             .start()
     };
     let _steady = [

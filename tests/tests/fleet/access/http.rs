@@ -16,7 +16,7 @@ const NODE_MANAGER: u16 = 8042;
 #[rustfmt::skip]
 const ROUTES: &[(u16, &str, &str, Allowed)] = &[
     (CONTROLLER, "GET", "/v1/usage /v1/activity /v1/resources /v1/latency /v1/explain /v1/hosts /v1/limits /v1/audit \
-        /v1/policy /v1/decisions /v1/observations /v1/series /v1/summary /v1/store /v1/jobs /v1/openapi.json \
+        /v1/policy /v1/decisions /v1/observations /v1/series /v1/timeline /v1/incidents /v1/summary /v1/store /v1/jobs /v1/openapi.json \
         /v1/status /metrics / /dashboard/main.js", READ),
     (CONTROLLER, "GET", "/v1/backup", OPERATE),
     (CONTROLLER, "tenantry.v1.Journal", "GetCheckpoint", NO_ROLE),
@@ -25,7 +25,7 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
     (CONTROLLER, "POST", "/v1/names/check", READ),
     (CONTROLLER, "POST", "/v1/latency", MEASURE),
     (CONTROLLER, "tenantry.v1.Controller", "GetUsage GetActivity ListResources GetLatency Explain ListHosts ListLimits \
-        ListAudit GetPolicy ListDecisions ListObservations GetSeries GetSummary GetStore ListJobs CheckNames", READ),
+        ListAudit GetPolicy ListDecisions ListObservations GetSeries GetTimeline ListIncidents GetSummary GetStore ListJobs CheckNames", READ),
     (CONTROLLER, "tenantry.v1.Controller", "SetLimits ApplyLimits ClearLimits RenewLimits ApplyPolicy ClearPolicy SetThrottles", OPERATE),
     (CONTROLLER, "tenantry.v1.Controller", "PushLatency", MEASURE),
     (CONTROLLER, "tenantry.v1.Fleet", "Follow", REPORT),
