@@ -148,10 +148,14 @@ fn limits(mounts: &Mounts) -> [Check; 3] {
     };
     let name = "memory";
     let memory = match (in_v2("memory"), mounts.memory.is_some()) {
-        (true, _) => ok(name, "from memory.current, where a cgroup has the controller"),
+        (true, _) => {
+            ok(name, "sizes, blame, and limits by memory.high, where a cgroup has the controller")
+        }
         (_, true) => limited(
             name,
-            format!("only for cgroups that the v1 hierarchy has too; for all, {TO_V2}"),
+            format!(
+                "only sizes, of cgroups that the v1 hierarchy has too; for blame and limits, {TO_V2}"
+            ),
         ),
         _ => limited(name, "n/a; boot with cgroup_enable=memory"),
     };

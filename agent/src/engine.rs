@@ -373,8 +373,15 @@ impl Engine {
             let jitter = JITTER * self.limits.get(&new.limit).unwrap_or(&0.0);
             old != new
                 && ((old.demand - new.demand).abs() > jitter
+                    || (old.least - new.least).abs() > jitter / 4.0
                     || (old.demand == 0.0) != (new.demand == 0.0)
-                    || *old != Enforcement { demand: old.demand, used: old.used, ..new.clone() })
+                    || *old
+                        != Enforcement {
+                            demand: old.demand,
+                            least: old.least,
+                            used: old.used,
+                            ..new.clone()
+                        })
         };
         *protect != self.protected_names()
             || sent.len() != self.refused.len() + self.applied.len()

@@ -256,7 +256,7 @@ impl Core {
         Scope {
             agents: self.streams.agents(host.as_ref()),
             hosts: self.streams.accounting.history.hosts.clone(),
-            turn_seconds: self.streams.turn_seconds(),
+            round_seconds: self.streams.round_seconds(),
             elected_at: self.elected_at,
             host,
         }
@@ -340,7 +340,7 @@ impl Core {
                 self.records.add_incident(incident, offset, is_leader, unix_ms(now));
             }
             Part::Usage(changes) => match self.streams.on_usage(agent, changes, unix_ms(now)) {
-                Ok(has_turn) => self.show_to_policy(agent, has_turn, self.at(now)),
+                Ok(is_due) => self.show_to_policy(agent, is_due, self.at(now)),
                 Err(why) => {
                     tracing::warn!("{why}");
                     self.disconnect(agent, now);
@@ -349,13 +349,13 @@ impl Core {
         }
     }
 
-    fn show_to_policy(&mut self, agent: AgentId, has_turn: bool, now: Now) {
+    fn show_to_policy(&mut self, agent: AgentId, is_due: bool, now: Now) {
         let stream = self.streams.of_agent.get_mut(&agent);
         let Some(stream) = stream.filter(|stream| stream.state.report.age_ms == 0) else { return };
         let (made_at, state) = (stream.time_report(now.steady), &*stream.state);
         self.calls.add(&state.host, &state.report, now.steady);
         if state.has_rates()
-            && self.runner.needs_sample(&state.host, has_turn || state.overload > 0.0)
+            && self.runner.needs_sample(&state.host, is_due || state.overload > 0.0)
         {
             let mut latest = HostSample::new(state, &state.delta(), made_at);
             latest.note_running(self.runner.limits_on(&state.host), state);

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow, LimitsReport};
 use tenantry_model::{AnyPoint, Label, Limit, LimitId, Source};
-use tenantry_policy::{Demand, split, split_with_standby};
+use tenantry_policy::{Demand, split, split_above, split_with_standby};
 use tenantry_usage::unix_ms;
 use tonic::Status;
 
@@ -115,17 +115,23 @@ impl Fleet {
             let demands: Vec<_> =
                 self.in_scope(limit).filter_map(|(_, agent)| demand_of(agent)).collect();
             let even = rate / demands.len().max(1) as f64;
-            let shares = match limit.point.is_disk() {
-                true => split_with_standby(rate, &demands, even),
-                false => split(rate, &demands),
+            let present = || self.reports(limit).map(|(_, report)| report).filter(|it| it.present);
+            let shares = match &limit.point {
+                point if point.is_disk() => split_with_standby(rate, &demands, even),
+                point if point.is_memory() && demands.len() == 1 => vec![rate],
+                point if point.is_memory() => {
+                    split_above(rate, &Vec::from_iter(present().map(|it| it.least)), &demands)
+                }
+                _ => split(rate, &demands),
             };
-            let present = self.reports(limit).map(|(_, report)| report).filter(|it| it.present);
-            let loans = loans_to_servers(&shares, present);
+            let loans = loans_to_servers(&shares, present());
             let mut shares = shares.into_iter().zip(loans);
 
             // Where the workflow is not running, it would start with a new host's share. Until
             // all hosts have confirmed, each of them may be such a new host.
-            let initial = rate / (demands.len() + self.unconfirmed(limit).count().max(1)) as f64;
+            // Too small a share of memory would evict a cache for good, so that begins whole.
+            let parties = demands.len() + self.unconfirmed(limit).count().max(1);
+            let initial = if limit.point.is_memory() { rate } else { rate / parties as f64 };
             for (id, agent) in self.in_scope(limit) {
                 let (share, loan) =
                     demand_of(agent).and_then(|_| shares.next()).unwrap_or((initial, 0.0));
@@ -175,7 +181,8 @@ impl Fleet {
             mechanism: (!mechanisms.is_empty()).then(|| mechanisms.join(", ")),
             source: limit.source.name().into(),
             expires: limit.expires.map(|end| humantime::format_rfc3339_seconds(end).to_string()),
-            burst: present.iter().map(|(_, report)| report.burst).reduce(|a, b| a + b),
+            burst: (present.iter().map(|(_, report)| report.burst).reduce(|a, b| a + b))
+                .filter(|_| !limit.point.is_memory()),
             reason: limit.reason.clone(),
             unit: limit.point.unit().name().map(Into::into).or_else(declared_unit),
         }
@@ -293,6 +300,16 @@ mod tests {
             fleet.on_report(id, LimitsReport { limits, protect: Vec::new() });
         }
         assert_eq!(shares(&fleet, &limit(Scope::Cluster)), [(0, 50.0, 50.0), (1, 90.0, 50.0)]);
+    }
+
+    #[test]
+    fn a_host_gets_the_memory_that_it_cannot_give_back_before_the_rest_is_shared() {
+        let (mut fleet, rate) = (fleet(&[f64::INFINITY; 2]), Rate::new(1e9, Point::Memory.unit()));
+        let limit =
+            Limit { point: Point::Memory.into(), rate: rate.unwrap(), ..limit(Scope::Cluster) };
+        fleet.agents.get_mut(&0).unwrap().enforcement.get_mut(&1).unwrap().least = 6e8;
+        assert_eq!(shares(&fleet, &limit), [(0, 8e8, 8e8), (1, 2e8, 2e8)]);
+        assert_eq!(shares(&fleet, &Limit { id: 2, ..limit }), [(0, 1e9, 1e9), (1, 1e9, 1e9)]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The state of each agent's stream, and what its reports add to the history.
 //!
-//! Every report is applied to the stream's totals, which is cheap. Filing those totals in the
-//! history and showing a calm host to the policy cost far more, so in a large cluster hosts take turns.
+//! Every report is applied to the stream's totals, which is cheap. Storing those totals in the
+//! history and showing a calm host to the policy cost far more, so a large cluster gets that round-robin.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,8 +20,8 @@ use crate::usage::cursor::{Cursors, Epoch};
 use crate::usage::worker::HistoryHandle;
 use crate::usage::{over_hosts, span_of_report};
 
-/// So many hosts have their turn in a second. A larger cluster's history is summed over its hosts.
-pub const TURNS_PER_SECOND: usize = 200;
+/// So many hosts are stored in a second. A larger cluster's history is summed over its hosts.
+pub const HOSTS_PER_SECOND: usize = 200;
 /// Agents report every second. One that is silent this long is disconnected, as its throttles lapse.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(7);
 /// An agent reports its own epoch, and those of earlier runs that left usage unsent.
@@ -60,7 +60,7 @@ pub struct Streams {
     pub accounting: Accounting,
 }
 
-/// Where totals are filed.
+/// Where totals are stored.
 pub struct Accounting {
     pub cursors: Cursors,
     pub history: HistoryHandle,
@@ -115,23 +115,27 @@ impl Streams {
         Self { of_agent: HashMap::default(), names: Names::default(), accounting }
     }
 
-    /// From one of a host's turns to the next.
-    pub fn turn_seconds(&self) -> u64 {
-        self.of_agent.len().div_ceil(TURNS_PER_SECOND).max(1) as u64
+    /// How often a host's totals are stored.
+    pub fn round_seconds(&self) -> u64 {
+        self.of_agent.len().div_ceil(HOSTS_PER_SECOND).max(1) as u64
     }
 
-    /// Applies a report, and says whether it is that host's turn.
+    fn is_large(&self) -> bool {
+        self.round_seconds() > 1
+    }
+
+    /// Applies a report, and says whether that host was due to be stored.
     pub fn on_usage(
         &mut self,
         agent: AgentId,
         mut changes: UsageChanges,
         now: UnixMs,
     ) -> Result<bool, MalformedReport> {
-        let turn_seconds = self.turn_seconds();
+        let (round_seconds, is_large) = (self.round_seconds(), self.is_large());
         let stream = self.of_agent.get_mut(&agent).ok_or(MalformedReport)?;
         let is_reset = changes.is_reset;
         if is_reset {
-            self.accounting.file(stream, turn_seconds > 1);
+            self.accounting.store(stream, is_large);
         }
         stream.recorder_problem = changes.recorder_problem.take();
         Arc::make_mut(&mut stream.state).apply(changes, &mut self.names)?;
@@ -141,27 +145,27 @@ impl Streams {
             (stream.epochs.len() < MAX_EPOCHS_PER_AGENT).then_some(()).ok_or(MalformedReport)?;
             stream.epochs.push(epoch);
         }
-        let has_turn = (agent + stream.reports).is_multiple_of(turn_seconds);
+        let is_due = (agent + stream.reports).is_multiple_of(round_seconds);
         // Once another controller has stored an epoch, one with no cursor for it would skip its start.
-        if has_turn || (is_reset && !self.accounting.cursors.of_epoch.contains_key(&epoch)) {
-            self.accounting.file(stream, turn_seconds > 1);
+        if is_due || (is_reset && !self.accounting.cursors.of_epoch.contains_key(&epoch)) {
+            self.accounting.store(stream, is_large);
         }
-        Ok(has_turn)
+        Ok(is_due)
     }
 
-    /// Files what is left of its totals.
+    /// Stores what is left of its totals.
     pub fn remove(&mut self, agent: AgentId) {
-        let is_large = self.turn_seconds() > 1;
+        let is_large = self.is_large();
         if let Some(stream) = self.of_agent.remove(&agent) {
-            self.accounting.file(&stream, is_large);
+            self.accounting.store(&stream, is_large);
             stream.link.close();
         }
     }
 
-    /// Files all totals, after which the history is stored and closed.
+    /// Stores all totals, after which the history is stored and closed.
     pub async fn close(mut self, now: UnixMs) {
-        let is_large = self.turn_seconds() > 1;
-        self.of_agent.values().for_each(|stream| self.accounting.file(stream, is_large));
+        let is_large = self.is_large();
+        self.of_agent.values().for_each(|stream| self.accounting.store(stream, is_large));
         self.accounting.history.close(now).await;
     }
 
@@ -185,7 +189,7 @@ impl Streams {
 }
 
 impl Accounting {
-    fn file(&mut self, stream: &AgentStream, is_summed_over_hosts: bool) {
+    fn store(&mut self, stream: &AgentStream, is_summed_over_hosts: bool) {
         let (report, now) = (&stream.state.report, stream.reported_at);
         let made_at = now.saturating_sub(report.age_ms);
         let Some((mut rows, duration_ms)) = self.cursors.advance(&stream.state, made_at) else {

@@ -127,3 +127,17 @@ int cpu_waited(const u64 *args)
         ATOMIC_ADD(row->counters[CPU_THROTTLED], waited);
     return 0;
 }
+
+// A cgroup's own count of OOM kills often goes with the cgroup, a moment after the kill. The OOM
+// killer's tracepoint names its victim only by a number on older kernels.
+SEC("tp_btf/sched_process_exit")
+int process_exited(const u64 *args)
+{
+    struct task_struct *task = (struct task_struct *)args[0];
+    if (task->pid != task->tgid || !task->signal->oom_mm)
+        return 0;
+    struct row *row = row_of(owner_of_work(task), 0);
+    if (row)
+        ATOMIC_ADD(row->counters[OOM_KILLS], 1);
+    return 0;
+}

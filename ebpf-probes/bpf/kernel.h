@@ -64,6 +64,7 @@ struct signal_struct {
     int group_exit_code;
     struct core_state *core_state;
     unsigned int flags;
+    struct mm_struct *oom_mm;
 };
 
 typedef struct {

@@ -51,7 +51,7 @@ struct row {
 
 // From CPU_MASK on there is a bit for each CPU that was allowed, in as many rows as that takes.
 // CPU_QUEUED is the time that requests waited in their sockets for a thread that was busy.
-enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_QUEUED, CPU_MASK };
+enum { CPU_TIME, CPU_WAIT, CPU_THROTTLED, CPU_QUEUED, OOM_KILLS, CPU_MASK };
 
 // Disk and network counters come in pairs: add the direction to the first of the pair.
 enum { READ, WRITE };

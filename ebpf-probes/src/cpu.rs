@@ -2,7 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{CPU_MASK, CPU_QUEUED, CPU_THROTTLED, CPU_TIME, CPU_WAIT, ROW_WIDTH, Row};
+use crate::layout::{
+    CPU_MASK, CPU_QUEUED, CPU_THROTTLED, CPU_TIME, CPU_WAIT, OOM_KILLS, ROW_WIDTH, Row,
+};
 use crate::loader::{Attached, Hook};
 use crate::shared::SharedArray;
 use crate::table::Table;
@@ -19,11 +21,13 @@ pub struct CpuCounts {
     pub throttled_ns: u64,
     /// Time that requests waited in their sockets, for a thread that served other requests.
     pub queued_ns: u64,
+    /// Processes that the OOM killer has ended.
+    pub oom_kills: u64,
     /// A bit for each CPU that is online, and that it was allowed to run on.
     pub cpus: Vec<u64>,
 }
 
-/// Measures CPU time and run-queue wait.
+/// Measures CPU time and run-queue wait, and counts OOM kills.
 pub struct CpuProbe {
     table: Table,
     unwatched: SharedArray<Row>,
@@ -39,6 +43,7 @@ impl CpuProbe {
         let _attached = object.attach(&[
             ("cpu_ran", Hook::Tracepoint("sched_stat_runtime")),
             ("cpu_waited", Hook::Tracepoint("sched_switch")),
+            ("process_exited", Hook::Tracepoint("sched_process_exit")),
         ])?;
         Ok(Self { table, unwatched, _attached })
     }
@@ -54,6 +59,7 @@ impl CpuProbe {
                     CPU_WAIT => counts.wait_ns = value,
                     CPU_THROTTLED => counts.throttled_ns = value,
                     CPU_QUEUED => counts.queued_ns = value,
+                    OOM_KILLS => counts.oom_kills = value,
                     _ if counter - CPU_MASK < online.len() => {
                         counts.cpus[counter - CPU_MASK] = value & online[counter - CPU_MASK];
                     }

@@ -46,7 +46,8 @@ mirror! {
     const CPU_WAIT: usize = 1;
     const CPU_THROTTLED: usize = 2;
     const CPU_QUEUED: usize = 3;
-    const CPU_MASK: usize = 4;
+    const OOM_KILLS: usize = 4;
+    const CPU_MASK: usize = 5;
     const READ: usize = 0;
     const WRITE: usize = 1;
     const DISK_BYTES: usize = 0;

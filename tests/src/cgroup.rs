@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{eventually, fresh_name, number_after, read, sh, write};
+use crate::{eventually, fresh_name, in_guest, number_after, read, sh, write};
 
 /// Where the first hierarchy of this type, with this option, is mounted.
 fn mount_point(kind: &str, option: &str) -> Option<PathBuf> {
@@ -60,6 +60,25 @@ impl Cgroup {
     /// The CPU time in `cpu.stat`.
     pub fn cpu_seconds(&self) -> f64 {
         number_after(&read(self.dir.join("cpu.stat")), "usage_usec") / 1e6
+    }
+
+    /// Gives its children the memory controller, which only a guest allows.
+    pub fn account_memory(&self) {
+        assert!(in_guest(), "this test makes memory cgroups; run it with `cargo xtask test`");
+        let dirs = self.dir.ancestors().take_while(|dir| dir.join("cgroup.procs").exists());
+        for dir in Vec::from_iter(dirs).into_iter().rev() {
+            write(dir.join("cgroup.subtree_control"), "+memory");
+        }
+    }
+
+    /// One figure of `memory.stat`.
+    pub fn memory_stat(&self, key: &str) -> f64 {
+        number_after(&read(self.dir.join("memory.stat")), key)
+    }
+
+    /// The bytes in one of its files, such as `memory.high`. `max` is infinite.
+    pub fn bytes(&self, file: &str) -> f64 {
+        read(self.dir.join(file)).trim().parse().unwrap_or(f64::INFINITY)
     }
 
     /// The processes directly in it.

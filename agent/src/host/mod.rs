@@ -2,6 +2,7 @@
 
 pub mod cgroupfs;
 pub mod devices;
+pub mod memory;
 pub mod mounts;
 pub mod postgresql;
 pub mod runtime;
@@ -17,6 +18,14 @@ use anyhow::ensure;
 pub fn require_root(to_do_what: &str) -> anyhow::Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "only root can {to_do_what}; run it with sudo");
     Ok(())
+}
+
+/// The first two numbers of the kernel's release, for faults that nothing else shows.
+pub fn kernel_series() -> (u32, u32) {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse);
+    numbers.next().zip(numbers.next()).unwrap_or((u32::MAX, 0))
 }
 
 /// What is in a folder, as far as that can be read.

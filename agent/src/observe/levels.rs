@@ -3,18 +3,22 @@
 //! These files cover a cgroup's children too, so they are read at the top of each subtree that is
 //! all one workflow. Those subtrees do not overlap.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::ops::Bound;
+use std::path::Path;
+use std::time::Instant;
 
 use tenantry_api::v1::Level;
 use tenantry_model::Workflow;
 
+use super::memory::Memory;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
 use crate::tree::{Cgroup, CgroupId, Tree};
 
-/// Five files a cgroup would be most of the agent's cost, so a large host is read round-robin.
+/// Eight files a cgroup would be most of the agent's cost, so a large host is read round-robin.
+/// While memory is being reclaimed, as many again are read for having been busy.
 const CGROUPS_PER_REFRESH: usize = 32;
 
 #[derive(Default)]
@@ -30,7 +34,13 @@ pub struct Levels {
 }
 
 impl Levels {
-    pub fn refresh(&mut self, tree: &Tree, mounts: &Mounts) -> Vec<Level> {
+    pub fn refresh(
+        &mut self,
+        tree: &Tree,
+        mounts: &Mounts,
+        memory: &mut Memory,
+        now: Instant,
+    ) -> Vec<Level> {
         let mut stale = HashSet::new();
         if self.tree_version != tree.version() {
             self.tree_version = tree.version();
@@ -44,13 +54,17 @@ impl Levels {
                 self.members.entry(cgroup.name.workflow.clone()).or_default().push(cgroup.id);
             }
             stale.extend(self.members.keys());
+            memory.follow(self.tops.keys().filter_map(|id| tree.get(*id)), tree);
         }
         let later = self.tops.range((Bound::Excluded(self.last_read), Bound::Unbounded));
         let round_robin = later.chain(self.tops.range(..=self.last_read)).map(|(id, _)| *id);
-        for id in round_robin.take(CGROUPS_PER_REFRESH).collect::<Vec<_>>() {
-            self.tops.insert(id, tree.get(id).and_then(|cgroup| read(cgroup, mounts)));
-            self.last_read = id;
-            stale.extend(tree.get(id).map(|cgroup| &cgroup.name.workflow));
+        let round_robin = Vec::from_iter(round_robin.take(CGROUPS_PER_REFRESH));
+        self.last_read = round_robin.last().copied().unwrap_or(0);
+        let busiest = memory.begin(CGROUPS_PER_REFRESH, now);
+        let due = BTreeSet::from_iter(round_robin.into_iter().chain(busiest));
+        for cgroup in due.into_iter().filter_map(|id| tree.get(id)) {
+            self.tops.insert(cgroup.id, read(cgroup, mounts, memory));
+            stale.insert(&cgroup.name.workflow);
         }
 
         for workflow in stale {
@@ -86,23 +100,26 @@ fn tops(tree: &Tree) -> HashSet<CgroupId> {
     tops
 }
 
-fn read(cgroup: &Cgroup, mounts: &Mounts) -> Option<tenantry_model::Levels> {
+/// None if it has no process. Its cache is still followed then, since that can stay for long.
+fn read(cgroup: &Cgroup, mounts: &Mounts, memory: &mut Memory) -> Option<tenantry_model::Levels> {
     let dir = mounts.unified.dir(&cgroup.path);
-    let memory = match &mounts.memory {
-        Some(v1) => v1.dir(&cgroup.path).join("memory.usage_in_bytes"),
-        None => dir.join("memory.current"),
-    };
-    let pressure = |file| {
-        let text = fs::read_to_string(dir.join(file)).ok()?;
-        let percent: f64 = text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()?;
-        Some((percent * 100.0).round() / 1e4)
-    };
+    let of_memory = pressure(&dir, "memory.pressure");
+    let sizes = memory.read(cgroup, of_memory.map(|(_, total_us)| total_us), mounts);
+    let lately = |file| pressure(&dir, file).map(|(part, _)| part);
     cgroupfs::is_populated(&dir).then(|| tenantry_model::Levels {
-        memory_bytes: fs::read_to_string(memory).ok().and_then(|bytes| bytes.trim().parse().ok()),
-        cpu_pressure: pressure("cpu.pressure"),
-        memory_pressure: pressure("memory.pressure"),
-        io_pressure: pressure("io.pressure"),
+        cpu_pressure: lately("cpu.pressure"),
+        memory_pressure: of_memory.map(|(part, _)| part),
+        io_pressure: lately("io.pressure"),
+        ..sizes
     })
+}
+
+/// The part of the last ten seconds in which some task was stalled, and the microseconds in all.
+fn pressure(dir: &Path, file: &str) -> Option<(f64, u64)> {
+    let text = fs::read_to_string(dir.join(file)).ok()?;
+    let (percent, rest) = text.lines().next()?.strip_prefix("some avg10=")?.split_once(' ')?;
+    let part = (percent.parse::<f64>().ok()? * 100.0).round() / 1e4;
+    Some((part, rest.split_once("total=")?.1.parse().ok()?))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 mod blkio_owners;
 mod calls;
 mod levels;
+mod memory;
 pub mod probes;
 mod reattribution;
 mod responses;
@@ -15,13 +16,14 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
-use tenantry_api::v1::{Caller, Recorded, RoundTrip, Unwatched, UsageReport};
+use tenantry_api::v1::{Caller, Level, Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Label, Stats, Usage, Workflow};
 use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
 
 use self::blkio_owners::BlkioOwners;
 use self::calls::Calls;
 use self::levels::Levels;
+use self::memory::Memory;
 use self::probes::{Probes, Used};
 use self::reattribution::Reattribution;
 use self::series::Series;
@@ -55,6 +57,7 @@ pub struct Observer {
     claimed: Series,
     reattributions: HashMap<Pool, Reattribution>,
     levels: Levels,
+    memory: Memory,
     calls: Calls,
     pub(crate) epoch: u64,
     began: Instant,
@@ -81,6 +84,7 @@ impl Observer {
         tree.rescan(began);
         let (blkio_owners, daemons, series, reattributions, levels) = Default::default();
         Ok(Self {
+            memory: Memory::new(&tree),
             mounts,
             tree,
             probes,
@@ -117,6 +121,7 @@ impl Observer {
         self.claimed.retire(stored_ms);
         self.tree.maintain(now);
         self.sweep_requests();
+        let (levels, of_memory) = self.read_memory(now);
         let metered = self.daemons.lock().inbox.take_stats();
         let probed = std::mem::take(&mut self.responses);
         self.unwatched.cpu_time = self.probes.take_unwatched_cpu();
@@ -131,13 +136,15 @@ impl Observer {
             stored_ms,
             age_ms: 0,
             series: [self.series.totals(), self.claimed.totals()].into_iter().flatten().collect(),
-            levels: self.levels.refresh(&self.tree, &self.mounts),
+            levels,
+            memory: self.memory.of_host(),
             zero_usage: self.probes.zero_usage().to_words(),
             round_trip: self.take_round_trip(),
             recorded_ms: period.as_millis() as u64,
             recorded: metered
                 .iter()
                 .chain(responses::beside(&probed, &metered))
+                .chain(of_memory.iter())
                 .map(|(of, stat, count)| Recorded::new(of, stat, count))
                 .collect(),
             unwatched: Some(std::mem::take(&mut self.unwatched)),
@@ -145,6 +152,18 @@ impl Observer {
             remote_ends,
             loopback_servers,
         }
+    }
+
+    /// Charges refaults and stalls, and returns the levels and the waits for memory.
+    fn read_memory(&mut self, now: Instant) -> (Vec<Level>, Stats) {
+        let levels = self.levels.refresh(&self.tree, &self.mounts, &mut self.memory, now);
+        let (mut stats, elapsed_ms) = (Stats::default(), self.elapsed_ms(now));
+        for (id, usage) in self.memory.finish(now, &mut stats) {
+            let Some(name) = self.tree.get(id).map(|cgroup| &cgroup.name) else { continue };
+            self.series.add(name.workflow.clone(), None, true, &usage, elapsed_ms).is_protected |=
+                name.protected;
+        }
+        (levels, stats)
     }
 
     /// A metered daemon charges its waits to its callers by itself, and so is nobody's backend.
@@ -232,13 +251,19 @@ impl Observer {
         let mut devices = DeviceNames::default();
         let metered = self.metered_cgroups();
         let mut queueing = Queueing::default();
-        for used in self.charge_claims(reading, &mut devices, elapsed_ms) {
+        for mut used in self.charge_claims(reading, &mut devices, elapsed_ms) {
             let device = devices.of(used.device);
             let Some((workflow, is_protected)) = self.workflow_of(used.owner, now) else {
                 self.add_unwatched(device, &used.usage);
                 continue;
             };
             let cgroup = used.owner.cgroup();
+            let zero =
+                cgroup.map(|id| self.memory.note_use(id, &workflow, &used.usage, &self.tree));
+            // The pages of a server's tenants cannot be told apart.
+            if let (Some(zero), Owner::Cgroup(_), None) = (zero, used.owner, &device) {
+                used.usage += &zero;
+            }
             if let Some(id) = cgroup.filter(|_| is_starved(&used.usage)) {
                 self.tree.note_starved(id);
             }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::bail;
-use tenantry_model::{Counter::*, CpuSet, Resource, Usage};
+use tenantry_model::{Counter::*, CpuSet, Usage};
 use tenantry_probes::{
     CgroupProbe, CounterMaps, CpuProbe, DeviceNumber, DiskProbe, Error, Loader, NetworkProbe,
     Owner, TaskProbe, TenantProbe, Traffic,
@@ -70,13 +70,13 @@ impl Probes {
 
     /// No use of all that is measured.
     pub fn zero_usage(&self) -> Usage {
-        let loaded = [self.cpu.is_ok(), self.disk.is_ok(), self.network.is_ok()];
-        Usage::measuring(
-            Resource::ALL
-                .into_iter()
-                .zip(loaded)
-                .filter_map(|(resource, ok)| ok.then_some(resource)),
-        )
+        let loaded = [
+            (CpuTime, self.cpu.is_ok()),
+            (OomKills, self.cpu.is_ok()),
+            (DiskReads, self.disk.is_ok()),
+            (NetSentBytes, self.network.is_ok()),
+        ];
+        loaded.into_iter().filter_map(|(counter, is_ok)| is_ok.then_some((counter, 0))).collect()
     }
 
     /// What was used since the last reading.
@@ -94,6 +94,7 @@ impl Probes {
                     (CpuTime, used.time_ns),
                     (CpuWait, used.wait_ns),
                     (CpuThrottled, used.throttled_ns),
+                    (OomKills, used.oom_kills),
                 ];
                 record(owner, None, &counts, CpuSet::from_words(&used.cpus), used.queued_ns);
             });

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::Setting::{self, CpuBurst, CpuPeriod, CpuQuota, CpuWeight};
-use super::settings::{Rates, UNLIMITED};
+use super::settings::Setting::{
+    self, CpuBurst, CpuPeriod, CpuQuota, CpuWeight, MemoryHigh, MemoryLow,
+};
+use super::settings::{Rates, UNLIMITED, aligned};
 use super::{Overrides, Plan};
 
 /// The kernel's bounds, in microseconds.
@@ -80,7 +82,8 @@ impl Overrides for CgroupOverrides {
             let values = values_for(setting, rate, &owner);
             let ceiling = snapshot.ceiling.filter(|_| setting == CpuQuota);
             let bounds = owner_rates.get(&setting).copied().into_iter().chain(ceiling);
-            if rate_of(setting, &values) < Some(bounds.fold(f64::INFINITY, f64::min)) {
+            let is_tighter = rate_of(setting, &values) < Some(bounds.fold(f64::INFINITY, f64::min));
+            if is_tighter || setting == MemoryLow {
                 ours.extend(values.into_iter().filter(|(one, value)| owner[one] != *value));
             }
         }
@@ -138,6 +141,8 @@ fn values_for(
             [(CpuPeriod, period), (CpuQuota, quota)].into_iter().chain(burst).collect()
         }
         (Setting::Disk(..), _) => [(setting, rate.max(MIN_DISK_RATE).round() as u64)].into(),
+        (MemoryHigh, _) => [(setting, aligned(rate))].into(),
+        (MemoryLow, _) => [(setting, owner[&setting].saturating_add(aligned(rate)))].into(),
         _ => [(setting, rate as u64)].into(),
     }
 }
@@ -166,6 +171,23 @@ mod tests {
         assert_eq!(lowered, [(CpuBurst, 0), (CpuQuota, 20_000)]);
         let restored = changes(&mut overrides, None, &cpu(0, 100_000, 20_000));
         assert_eq!(restored, [(CpuQuota, 40_000), (CpuBurst, 40_000)]);
+    }
+
+    #[test]
+    fn a_protection_is_added_to_the_owners_and_a_limit_only_ever_lowers_theirs() {
+        const MIB: u64 = 1 << 20;
+        let found = |high, low| Snapshot {
+            values: [(MemoryHigh, high * MIB), (MemoryLow, low * MIB)].into(),
+            ..Snapshot::default()
+        };
+        let (mut overrides, size) = (CgroupOverrides::default(), 200.0 * MIB as f64);
+        let desired = [(MemoryHigh, size), (MemoryLow, size)].into();
+        assert_eq!(overrides.plan(&desired, &found(100, 50)).changes, [(MemoryLow, 250 * MIB)]);
+        assert_eq!(overrides.plan(&desired, &found(100, 250)).changes, []);
+        assert_eq!(
+            overrides.plan(&Rates::new(), &found(100, 250)).changes,
+            [(MemoryLow, 50 * MIB)]
+        );
     }
 
     #[test]

@@ -21,7 +21,8 @@ const MAX_PASSES: usize = 8;
 /// The settings of one target that hold a value of ours, each with its owner's value. It is also
 /// the undo record: to undo is to plan for no rates.
 ///
-/// Whatever we did not write is the owner's. We only ever set something tighter than that.
+/// Whatever we did not write is the owner's. We only ever set a tighter limit than that, or a
+/// larger protection.
 pub trait Overrides: Clone + Default + PartialEq {
     /// What is read from the host.
     type Snapshot;

@@ -9,12 +9,12 @@ use anyhow::{Context, ensure};
 use tenantry_service::write_atomically;
 
 use super::settings::Setting::{self, *};
-use super::settings::{Rates, Target, UNLIMITED};
+use super::settings::{Rates, Target, UNLIMITED, aligned};
 use super::unit::{Change, Configured, DropIn, Property, Snapshot, UnitOverrides};
 use super::{Backend, files};
 use crate::host::systemd::manager::{self, LoadedUnit};
 use crate::host::systemd::unit_files::{self, last_assignment};
-use crate::host::{cgroupfs, runtime};
+use crate::host::{cgroupfs, memory, runtime};
 
 /// Before it, and on cgroup v1, the least weight has to do in place of `CPUWeight=idle`.
 const FIRST_VERSION_WITH_IDLE: u32 = 252;
@@ -57,7 +57,10 @@ impl<'a> Unit<'a> {
             });
         let lacks_idle = setting == CpuWeight
             && (self.target.is_v1 || manager::version()? < FIRST_VERSION_WITH_IDLE);
+        let size = if setting.is_of_memory() { files::read(self.target, setting)? } else { None };
         Ok(Property {
+            is_set_past_systemd: size
+                .is_some_and(|size| aligned(size as f64) != aligned(loaded as f64)),
             least: lacks_idle.into(),
             loaded,
             drop_in: read_drop_in(&drop_in, setting)?,
@@ -137,6 +140,8 @@ pub fn key(setting: Setting) -> &'static str {
         CpuBurst | CpuPeriod | CpuQuota => "CPUQuota",
         CpuWeight => "CPUWeight",
         IoAccounting | Disk(..) => "IOAccounting",
+        MemoryHigh => "MemoryHigh",
+        MemoryLow => "MemoryLow",
     }
 }
 
@@ -151,11 +156,26 @@ pub fn parse(setting: Setting, text: &str) -> Option<u64> {
         (IoAccounting, _) => {
             Some(["1", "yes", "y", "true", "t", "on"].contains(&&*text.to_lowercase()).into())
         }
-        (_, "") => Some(UNLIMITED),
+        (MemoryLow, "") => Some(0),
+        (_, "" | "infinity") => Some(UNLIMITED),
+        (MemoryHigh | MemoryLow, _) => parse_size(text),
         (CpuWeight, "idle") => Some(0),
         (CpuWeight, _) => text.parse().ok(),
         _ => Some((text.strip_suffix('%')?.parse::<f64>().ok()? * 1e4).round() as u64),
     }
+}
+
+/// systemd's suffixes are powers of 1024, and a percentage is of the host's pages.
+fn parse_size(text: &str) -> Option<u64> {
+    let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    if let Some(percent) = number.strip_suffix('%') {
+        let (page, (total, _)) = (rustix::param::page_size() as u64, memory::total_and_free_swap());
+        let permyriad = (percent.parse::<f64>().ok()? * 100.0).round() as u64;
+        return Some(total / page * permyriad / 10_000 * page);
+    }
+    let power = ["B", "K", "M", "G", "T", "P", "E"].iter().position(|known| *known == suffix);
+    let power = power.or(suffix.is_empty().then_some(0))?;
+    Some((number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32)) as u64)
 }
 
 fn read_drop_in(file: &Path, setting: Setting) -> anyhow::Result<Option<DropIn>> {

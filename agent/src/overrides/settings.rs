@@ -15,6 +15,8 @@ pub const UNLIMITED: u64 = u64::MAX;
 pub const DEFAULT_CPU_PERIOD: u64 = 100_000;
 /// The block throttle hands out this many seconds' worth at once.
 pub const DISK_SLICE: f64 = 0.1;
+/// The kernel keeps sizes in pages. This is a multiple of every page size.
+const SIZE_ALIGNMENT: u64 = 64 << 10;
 
 /// One number in a cgroup. The order is one in which the kernel accepts lower values: a quota may
 /// be neither below the burst nor above the parent's part of a period.
@@ -28,6 +30,9 @@ pub enum Setting {
     /// The property with which a unit asks systemd for the io controller.
     IoAccounting,
     Disk(DiskLimit, DeviceNumber),
+    MemoryHigh,
+    /// Ours is added to the owner's. In an ancestor, the owner's is meant for its other children.
+    MemoryLow,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -38,7 +43,7 @@ pub enum DiskLimit {
     Writes,
 }
 
-/// Cores, bytes a second or operations a second; or a weight. What is missing has no limit.
+/// Cores, bytes a second or operations a second; or a weight, or bytes. What is missing has no limit.
 pub type Rates = BTreeMap<Setting, f64>;
 
 /// What holds settings.
@@ -64,8 +69,13 @@ impl Setting {
         match self {
             Self::Disk(DiskLimit::ReadBytes | DiskLimit::WriteBytes, _) => Unit::Bytes,
             Self::Disk(..) => Unit::Operations,
+            Self::MemoryHigh | Self::MemoryLow => Unit::Size,
             _ => Unit::Cores,
         }
+    }
+
+    pub fn is_of_memory(self) -> bool {
+        self.unit() == Unit::Size
     }
 
     /// The cgroup file that has it.
@@ -80,8 +90,15 @@ impl Setting {
             (Self::CpuWeight, true) => "cpu.shares",
             (Self::Disk(limit, _), true) => limit.v1_file(),
             (Self::Disk(..) | Self::IoAccounting, _) => "io.max",
+            (Self::MemoryHigh, _) => "memory.high",
+            (Self::MemoryLow, _) => "memory.low",
         }
     }
+}
+
+/// A size that the kernel will show as it was written.
+pub fn aligned(bytes: f64) -> u64 {
+    bytes as u64 / SIZE_ALIGNMENT * SIZE_ALIGNMENT
 }
 
 impl DiskLimit {
@@ -93,7 +110,7 @@ impl DiskLimit {
             Point::DiskRead => &[Self::ReadBytes],
             Point::DiskWrite => &[Self::WriteBytes],
             Point::DiskIops => &[Self::Reads, Self::Writes],
-            Point::Cpu | Point::NetOut | Point::NetIn => &[],
+            _ => &[],
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Rates, Setting, UNLIMITED};
+use super::settings::{Rates, Setting, UNLIMITED, aligned};
 use super::{Overrides, Plan};
 
 /// `CPUQuotaPerSecUSec` for one core.
@@ -35,6 +35,9 @@ pub struct Property {
     pub cgroup: Option<u64>,
     /// The lowest value that systemd takes.
     pub least: u64,
+    /// Whether the cgroup has a size that systemd does not know as the unit's. Setting the property
+    /// would lose that for good.
+    pub is_set_past_systemd: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,10 +106,10 @@ impl Overrides for UnitOverrides {
             let owner = state.owner_rate();
             plan.owner.extend(desired.get(&setting).and(owner).map(|rate| (setting, rate)));
 
-            let value =
-                desired.get(&setting).map(|rate| value_for(setting, *rate).max(found.least));
+            let value = desired.get(&setting).filter(|_| !found.is_set_past_systemd);
+            let value = value.map(|rate| value_for(setting, *rate, state.owner).max(found.least));
             let is_tighter = |value: &u64| match setting {
-                Setting::IoAccounting => *value > state.owner,
+                Setting::IoAccounting | Setting::MemoryLow => *value > state.owner,
                 _ => {
                     rate_of(setting, *value)
                         < Some(owner.into_iter().chain(found.ceiling).fold(f64::INFINITY, f64::min))
@@ -243,9 +246,11 @@ impl Property {
     }
 }
 
-fn value_for(setting: Setting, rate: f64) -> u64 {
+fn value_for(setting: Setting, rate: f64, owner: u64) -> u64 {
     match setting {
         Setting::CpuQuota => (rate * 100.0).round().max(1.0) as u64 * PERCENT,
+        Setting::MemoryHigh => aligned(rate),
+        Setting::MemoryLow => owner.saturating_add(aligned(rate)),
         _ => rate as u64,
     }
 }

@@ -1,12 +1,13 @@
 //! Which cgroups a limit on a workflow covers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tenantry_model::Workflow;
 
 use super::Share;
+use super::priority::Ancestor;
 use crate::host::cgroupfs;
 use crate::tree::{Cgroup, CgroupId, Changes, Tree};
 
@@ -45,6 +46,15 @@ impl Coverage {
         self.shared_cgroup.is_some()
             || cgroups(&self.tops, tree).any(|top| top.is_populated)
             || self.first_protected(tree).is_some()
+    }
+
+    /// The cgroups above its tops, short of the hierarchy's root, which has no settings.
+    pub fn ancestors(&self, tree: &Tree) -> Arc<[Ancestor]> {
+        let above = self.tops.iter().flat_map(|top| tree.ancestry(*top).skip(1));
+        let above = above.filter(|cgroup| cgroup.path.parent().is_some());
+        let above =
+            above.map(|cgroup| Ancestor { id: cgroup.id, path: cgroup.path.as_path().into() });
+        BTreeSet::from_iter(above).into_iter().collect()
     }
 
     /// Why no throttle may touch some of it.

@@ -115,7 +115,8 @@ impl Meters {
             Some(name) if !daemons.is_empty() => devices::number_of(name).map(|number| number.0),
             _ => Some(0),
         };
-        daemons.retain(|_| device.is_some());
+        // The memory that a daemon holds for a workflow is the daemon's.
+        daemons.retain(|_| device.is_some() && !share.point.is_memory());
 
         let demands: Vec<_> =
             daemons.iter().map(|(_, daemon)| demand(daemon, share, state, now)).collect();

@@ -1,8 +1,9 @@
 //! Turns this host's shares of the limits into kernel throttles and desired state for daemons.
 //!
 //! `meters` gives the metered daemons and the split servers their parts of each share, and
-//! `tenants` enforces the servers'. `coverage` finds the cgroups for the rest. `cgroups` enforces that on CPU and disks, and `network` on packets. `overuse` then
-//! compares what was used with what was allowed. A round does work only for what has changed.
+//! `tenants` enforces the servers'. `coverage` finds the cgroups for the rest. `cgroups` enforces that
+//! on CPU, disks and memory, and `network` on packets. `overuse` then compares what was used with what was
+//! allowed. A round does work only for what has changed.
 
 mod cgroups;
 mod coverage;
@@ -67,7 +68,7 @@ pub struct Throttles {
     tenants: TenantThrottles,
     coverages: Coverages,
     pub cgroups: CgroupLimits,
-    /// The cgroups' parts of the limits on CPU and disks, and each one's status once it is applied.
+    /// The cgroups' parts of the limits on CPU, disks and memory, and each one's status once it is applied.
     on_cgroups: HashMap<LimitId, (Share, Option<Status>)>,
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
     priorities: Priorities,
@@ -155,7 +156,7 @@ impl Throttles {
             tree,
             now,
         ));
-        self.send_to_worker(&changed, changes);
+        self.send_to_worker(&changed, changes, tree);
         self.unreported.extend(changed);
 
         let response = self.cgroups.take_response()?;
@@ -170,7 +171,7 @@ impl Throttles {
         }
         let unreported = take(&mut self.unreported).into_iter();
         let mut reports: Vec<_> =
-            unreported.filter_map(|id| self.report_on_cgroups(id, &observer.tree)).collect();
+            unreported.filter_map(|id| self.report_on_cgroups(id, observer)).collect();
         if had_network || !self.on_network.is_empty() {
             let Self { network, on_network, coverages, journal, .. } = self;
             reports.extend(network.apply(on_network, coverages, observer, journal, now));
@@ -179,9 +180,9 @@ impl Throttles {
         let mut is_due = is_distributed;
         for report in reports {
             let earlier = self.in_kernel.get(&report.limit);
-            self.has_new_demand |= earlier.is_some_and(|earlier| earlier.demand != report.demand);
-            is_due |= earlier.is_none_or(|earlier| {
-                *earlier != Enforcement { demand: earlier.demand, ..report.clone() }
+            self.has_new_demand |= earlier.is_some_and(|earlier| *earlier != report);
+            is_due |= earlier.is_none_or(|&Enforcement { demand, least, .. }| {
+                earlier != Some(&Enforcement { demand, least, ..report.clone() })
             });
             self.in_kernel.insert(report.limit, report);
         }
@@ -261,7 +262,7 @@ impl Throttles {
         (true, changed)
     }
 
-    fn send_to_worker(&mut self, changed: &HashSet<LimitId>, changes: Changes) {
+    fn send_to_worker(&mut self, changed: &HashSet<LimitId>, changes: Changes, tree: &Tree) {
         let Changes { entered, moved, used, is_incomplete, .. } = changes;
         let has_events =
             is_incomplete || !(entered.is_empty() && moved.is_empty() && used.is_empty());
@@ -273,7 +274,10 @@ impl Throttles {
             let cover = |share: &Share| CoveredShare {
                 share: share.clone(),
                 members: self.coverages.of(share).living.clone(),
-                ancestors: self.priorities.ancestors_of(*id),
+                ancestors: match share.point {
+                    Point::MemoryLow => self.coverages.of(share).ancestors(tree),
+                    _ => self.priorities.ancestors_of(*id),
+                },
             };
             (*id, share.map(cover))
         });
@@ -292,7 +296,8 @@ impl Throttles {
         });
     }
 
-    fn report_on_cgroups(&self, id: LimitId, tree: &Tree) -> Option<Enforcement> {
+    fn report_on_cgroups(&self, id: LimitId, observer: &Observer) -> Option<Enforcement> {
+        let Observer { tree, tenants, .. } = observer;
         let (share, Some(Status { enforcement, bypass, .. })) = self.on_cgroups.get(&id)? else {
             return None;
         };
@@ -300,7 +305,13 @@ impl Throttles {
         let inseparable = coverage.shared_cgroup.as_ref().filter(|_| !self.cgroups.is_on_v1(share.point)).map(|path| {
             format!("the processes in {path:?} cannot be throttled apart from other work in the cgroups below it")
         });
-        let failure = coverage.failure(tree).or(inseparable).or(enforcement.failure.clone());
+        let is_only_tenant = share.point.resource() == Resource::Memory
+            && !coverage.is_present(tree)
+            && tenants.all().any(|(_, known)| share.workflow.covers(&known.name.workflow));
+        let shared = is_only_tenant
+            .then(|| "a server's tenants share its memory; limit the whole server".into());
+        let failure =
+            coverage.failure(tree).or(inseparable).or(shared).or(enforcement.failure.clone());
         Some(Enforcement {
             present: coverage.is_present(tree),
             failure: failure.or_else(|| {

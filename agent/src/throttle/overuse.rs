@@ -81,8 +81,10 @@ impl Overuse {
         let mut earlier = std::mem::take(&mut self.windows);
         self.by_workflow.clear();
         for share in shares {
-            let Some(point) =
-                share.point.kernel().filter(|point| point.resource() != Resource::Network)
+            let Some(point) = share
+                .point
+                .kernel()
+                .filter(|it| matches!(it.resource(), Resource::Cpu | Resource::Disk))
             else {
                 continue;
             };

@@ -39,6 +39,9 @@ pub struct Limits {
     /// Bytes received, such as 100Mbit/s
     #[arg(long, value_name = "RATE", value_parser = rate(Unit::Bytes), allow_hyphen_values = true)]
     net_in: Option<Rate>,
+    /// Memory with the page cache, such as 2GiB; it forces reclaim, and never an OOM kill
+    #[arg(long, value_name = "SIZE", value_parser = rate(Unit::Size), allow_hyphen_values = true)]
+    memory: Option<Rate>,
     /// Any control point by name, such as a daemon's store.rpc=500/s
     #[arg(long, value_name = "POINT=RATE", value_parser = point_and_rate)]
     point: Vec<(AnyPoint, Rate)>,
@@ -52,9 +55,16 @@ impl Limits {
 
     /// The rates and the device, or the mistake in the flags. It needs no daemon.
     pub fn check(&self) -> anyhow::Result<(BTreeMap<AnyPoint, Rate>, Option<Label>)> {
-        let flags =
-            [self.cpu, self.disk_read, self.disk_write, self.disk_iops, self.net_out, self.net_in];
-        let flagged = Point::ALL
+        let flags = [
+            self.cpu,
+            self.disk_read,
+            self.disk_write,
+            self.disk_iops,
+            self.net_out,
+            self.net_in,
+            self.memory,
+        ];
+        let flagged = Point::FOR_OPERATORS
             .into_iter()
             .zip(flags)
             .filter_map(|(point, rate)| Some((point.into(), rate?)));
@@ -121,7 +131,7 @@ async fn local_agents_name(cluster: &Cluster) -> Option<String> {
 
 fn point_and_rate(text: &str) -> anyhow::Result<(AnyPoint, Rate)> {
     let (point, rate) = text.split_once('=').context("write it like disk-write=20MiB/s")?;
-    let point: AnyPoint = point.trim().parse()?;
+    let point = AnyPoint::for_operator(point.trim())?;
     let rate = Rate::parse(rate, point.unit())?;
     Ok((point, rate))
 }

@@ -52,7 +52,7 @@ fn worst_pressure(row: &ActivityRow) -> Option<f64> {
         .reduce(f64::max)
 }
 
-pub const COLUMNS: [Column; 10] = [
+pub const COLUMNS: [Column; 14] = [
     column("cpu", "CPU", |row| row.cpu_cores, cores),
     column("wait", "WAIT", |row| row.cpu_wait_cores, cores),
     column("read", "READ/s", |row| real(row.disk_read_bytes_per_second), bytes),
@@ -68,6 +68,10 @@ pub const COLUMNS: [Column; 10] = [
     column("in", "IN/s", |row| real(row.net_received_bytes_per_second), bytes),
     column("memory", "MEMORY", |row| real(row.memory_bytes), bytes),
     column("stall", "STALL", worst_pressure, |ratio| format!("{:.0}%", ratio * 100.0)),
+    column("anon", "ANON", |row| real(row.memory_anon_bytes), bytes),
+    column("cached", "CACHED", |row| real(row.memory_cached_bytes), bytes),
+    column("swap", "SWAP", |row| real(row.memory_swap_bytes), bytes),
+    column("refault", "REFAULT/s", |row| real(row.memory_refault_bytes_per_second), bytes),
 ];
 
 /// The headings of the columns that say what a row is.

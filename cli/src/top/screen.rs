@@ -144,7 +144,7 @@ mod tests {
     fn a_narrow_terminal_scrolls_to_the_sorted_column() {
         assert_eq!(
             [fitting(0, 200), fitting(0, 24), fitting(9, 24), fitting(4, 0)],
-            [0..10, 0..3, 8..10, 4..5]
+            [0..14, 0..3, 8..10, 4..5]
         );
     }
 }

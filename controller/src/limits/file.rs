@@ -83,7 +83,7 @@ impl Entry {
             }
             _ => {
                 let keys = "the other keys are workflow, host, device, expires and reason";
-                let point: AnyPoint = key.parse().map_err(|why| anyhow!("{why}; {keys}"))?;
+                let point = AnyPoint::for_operator(key).map_err(|why| anyhow!("{why}; {keys}"))?;
                 let typed = value.as_str().map_or_else(|| value.to_string(), Into::into);
                 self.rates.push((point.clone(), Rate::parse(&typed, point.unit())?, offset));
             }

@@ -65,7 +65,7 @@ fn set(req: &SetLimitsRequest, store: &LimitStore, now: SystemTime) -> Result<Ve
     let source = req.run.map_or(Source::Operator, Source::Run);
     let mut limits = Vec::new();
     for ((point, rate), id) in req.rates.iter().zip(store.last_id + 1..) {
-        let point: AnyPoint = point.parse().map_err(|why| invalid("rates", why))?;
+        let point = AnyPoint::for_operator(point).map_err(|why| invalid("rates", why))?;
         let scope = scope(req, &point)?;
         let rate = Rate::new(*rate, point.unit()).map_err(|why| invalid(point.name(), why))?;
         let limit = Limit::new(workflow.clone(), point, scope, rate);

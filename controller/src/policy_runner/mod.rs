@@ -69,7 +69,7 @@ impl PolicyRunner {
     }
 
     /// Whether a policy has to see this report: each in which a resource is overloaded, and others
-    /// when it is the host's turn.
+    /// round-robin.
     pub fn needs_sample(&self, host: &Label, is_notable: bool) -> bool {
         self.running
             .as_ref()

@@ -42,7 +42,7 @@ pub struct Scope {
     /// Of all hosts.
     pub hosts: Arc<Mutex<HostLog>>,
     /// How old the latest totals in the history may be.
-    pub turn_seconds: u64,
+    pub round_seconds: u64,
     pub elected_at: UnixMs,
 }
 
@@ -180,6 +180,6 @@ impl Scope {
             coverage.add_gap(Some(host), gap, "its agent has not reported since");
         }
         coverage.is_measured |= self.agents.iter().any(|agent| agent.has_rates)
-            && period.end + 1000 * self.turn_seconds >= now;
+            && period.end + 1000 * self.round_seconds >= now;
     }
 }

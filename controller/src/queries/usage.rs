@@ -12,6 +12,7 @@ use super::fan_out::{Scope, TIMEOUT, query};
 use super::period::{Asked, Coverage};
 use super::{Queries, summary};
 use crate::core::{Event, stopping};
+use crate::usage::worker::{FromHistory, Total};
 use crate::validate::view;
 
 pub(super) const DEFAULT_CHART_PERIOD: Duration = Duration::from_secs(300);
@@ -19,7 +20,7 @@ pub(super) const DEFAULT_CHART_PERIOD: Duration = Duration::from_secs(300);
 const SECOND_MS: u64 = 1100;
 
 impl Queries {
-    /// From the history, unless that no longer has the hosts that are asked for.
+    /// From the history. Where that has only sums over hosts, the detail is from the agents.
     pub async fn usage(&self, request: UsageRequest) -> Result<UsageReply, Status> {
         let view = view(&request.workflow, &request.by)?;
         let asked = Asked::new((&request.from, &request.to, request.since_seconds), None)?;
@@ -30,41 +31,50 @@ impl Queries {
         } else {
             asked.span
         };
-        let (total, begins) = self
-            .core
-            .ask(|reply| Event::GetUsage(period, reply))
-            .await?
-            .await
-            .map_err(stopping)??;
+        let (total, begins) = self.total(period).await?;
         let first = begins.unwrap_or(asked.span.end).min(asked.span.end.saturating_sub(1));
         let start = if asked.span.start == 0 { first } else { asked.span.start };
         let mut coverage = Coverage::new(Span { start, ..asked.span });
 
-        let mut answers = None;
-        if (view.detail != Detail::Workflow || scope.host.is_some()) && !total.is_by_host() {
-            let query = query(Kind::Usage, coverage.span, view.parent.as_ref());
-            answers = Some(self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?);
+        let needs_hosts = view.detail != Detail::Workflow || scope.host.is_some();
+        let summed = total.summed.filter(|_| needs_hosts);
+        let (mut totals, mut answers) = (vec![total], None);
+        if let Some(summed) = summed {
+            totals.clear();
+            let around =
+                [Span { end: summed.start, ..period }, Span { start: summed.end, ..period }];
+            for part in around.into_iter().filter(|part| part.start < part.end) {
+                totals.push(self.total(part).await?.0);
+            }
+            let summed = summed.intersection(coverage.span).unwrap_or(coverage.span);
+            let query = query(Kind::Usage, summed, view.parent.as_ref());
+            answers =
+                Some((summed, self.fan_out(&scope.agents, TIMEOUT, |_| query.clone()).await?));
         }
         let live = self.live(&scope).await?;
         self.compute(move || {
             let mut rows = Rows::default();
-            if let Some(answers) = answers {
-                answers.visit(&scope, coverage.span, &mut coverage, |host, answer| {
+            for total in totals {
+                let wanted = total.rows.iter().filter(|(key, _)| scope.has(&key.host));
+                wanted.for_each(|(key, usage)| rows.add(key, usage));
+                coverage.prorated_ms = coverage.prorated_ms.max(total.prorated_ms);
+            }
+            coverage.is_measured = !rows.is_empty();
+            if answers.as_ref().is_none_or(|(summed, _)| *summed != coverage.span) {
+                add_unstored(&scope, &mut coverage, asked, begins);
+            }
+            if let Some((summed, answers)) = answers {
+                answers.visit(&scope, summed, &mut coverage, |host, answer| {
                     entries(host, &answer).for_each(|(key, usage)| rows.add(&key, &usage));
                 });
-            } else {
-                total
-                    .rows
-                    .iter()
-                    .filter(|(key, _)| scope.has(&key.host))
-                    .for_each(|(key, it)| rows.add(key, it));
-                (coverage.prorated_ms, coverage.is_measured) =
-                    (total.prorated_ms, !rows.is_empty());
-                add_unfiled(&scope, &mut coverage, asked, begins);
             }
             UsageReply { workflows: view.usage(&rows, live.levels()), period: coverage.finish() }
         })
         .await
+    }
+
+    async fn total(&self, period: Span) -> Result<FromHistory<Total>, Status> {
+        self.core.ask(|reply| Event::GetUsage(period, reply)).await?.await.map_err(stopping)?
     }
 
     pub async fn activity(&self, request: ActivityRequest) -> Result<ActivityReply, Status> {
@@ -139,7 +149,7 @@ impl Queries {
             let finish = move || {
                 (coverage.prorated_ms, coverage.is_measured) =
                     (series.prorated_ms, series.is_measured());
-                add_unfiled(&scope, &mut coverage, asked, begins);
+                add_unstored(&scope, &mut coverage, asked, begins);
                 SeriesReply { period: coverage.finish(), ..series.finish() }
             };
             return self.compute(finish).await;
@@ -163,11 +173,11 @@ impl Queries {
 }
 
 /// Notes what the history lacks.
-fn add_unfiled(scope: &Scope, coverage: &mut Coverage, asked: Asked, begins: Option<UnixMs>) {
+fn add_unstored(scope: &Scope, coverage: &mut Coverage, asked: Asked, begins: Option<UnixMs>) {
     scope.add_unreported(coverage, asked.now, begins);
-    if scope.turn_seconds > 1 {
-        let reason = "in a cluster of this size, hosts take turns to have their totals added up";
-        coverage.add_gap(None, Span::ending_at(asked.now, 1000 * scope.turn_seconds), reason);
+    if scope.round_seconds > 1 {
+        let reason = "in a cluster of this size, the hosts' totals are stored round-robin";
+        coverage.add_gap(None, Span::ending_at(asked.now, 1000 * scope.round_seconds), reason);
     }
 }
 

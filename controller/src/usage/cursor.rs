@@ -13,7 +13,7 @@ use tenantry_usage::{HostState, Rows, Span, UnixMs};
 const TTL_MS: u64 = 7 * 86_400_000;
 /// How many silent epochs of one host are kept, so that a crash loop cannot fill memory.
 const KEEP_PER_HOST: usize = 8;
-/// Well above the time between a host's turns in the largest cluster.
+/// Well above the time of one round over the hosts of the largest cluster.
 const SILENT_AFTER_MS: u64 = 300_000;
 
 /// One run of one agent.

@@ -44,6 +44,8 @@ pub struct Total {
     pub rows: Rows,
     /// The longest span that was cut.
     pub prorated_ms: u64,
+    /// From the first span whose rows are sums over hosts to the last, within the period.
+    pub summed: Option<Span>,
 }
 
 impl Total {
@@ -51,12 +53,10 @@ impl Total {
         let Some(both) = span.intersection(period) else { return };
         self.rows.add_part(rows, span.part_within(period));
         self.prorated_ms = self.prorated_ms.max(if both == span { 0 } else { span.length() });
-    }
-
-    /// Whether each row has its own host.
-    pub fn is_by_host(&self) -> bool {
         let all_hosts = Label::all_hosts();
-        self.rows.iter().all(|(key, _)| key.host != all_hosts)
+        if rows.iter().any(|(key, _)| key.host == all_hosts) {
+            self.summed = Some(self.summed.map_or(both, |summed| summed.hull(both)));
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Between the model's types and the messages.
 
-use tenantry_model::{Counter::*, Latencies, Levels, LowPriority, Stat, Untimed, Usage, Workflow};
+use tenantry_model::Counter::*;
+use tenantry_model::{Latencies, Levels, LowPriority, Reclaim, Stat, Untimed, Usage, Workflow};
 
 use crate::v1::recorded::{self, Behind, Unanswered, Via};
 use crate::v1::{self, ActivityRow, Histogram, Level, Recorded, UsageRow};
@@ -8,6 +9,7 @@ use crate::v1::{self, ActivityRow, Histogram, Level, Recorded, UsageRow};
 impl UsageRow {
     /// The figures of a row, which has yet to be named.
     pub fn new(usage: &Usage, levels: &Levels) -> Self {
+        let usage = &with_memory_measured(usage, levels);
         Self {
             cpu_seconds: usage.seconds(CpuTime),
             cpu_wait_seconds: usage.seconds(CpuWait),
@@ -26,6 +28,12 @@ impl UsageRow {
             cpu_pressure_ratio: levels.cpu_pressure,
             memory_pressure_ratio: levels.memory_pressure,
             io_pressure_ratio: levels.io_pressure,
+            memory_anon_bytes: levels.anon_bytes,
+            memory_cached_bytes: levels.cached_bytes,
+            memory_swap_bytes: levels.swap_bytes,
+            memory_refault_bytes: usage.get(RefaultBytes),
+            memory_stall_seconds: usage.seconds(MemoryStall),
+            oom_kills: usage.get(OomKills),
             ..Self::default()
         }
     }
@@ -34,6 +42,7 @@ impl UsageRow {
 impl ActivityRow {
     /// The figures of a row, which has yet to be named, from one second's usage.
     pub fn new(second: &Usage, levels: &Levels) -> Self {
+        let second = &with_memory_measured(second, levels);
         let ops = second.get(DiskReads).zip(second.get(DiskWrites));
         let ops = ops.map(|(reads, writes)| reads.saturating_add(writes));
         let latency = second.seconds(DiskReadLatency).zip(second.seconds(DiskWriteLatency));
@@ -52,23 +61,57 @@ impl ActivityRow {
             cpu_pressure_ratio: levels.cpu_pressure,
             memory_pressure_ratio: levels.memory_pressure,
             io_pressure_ratio: levels.io_pressure,
+            memory_anon_bytes: levels.anon_bytes,
+            memory_cached_bytes: levels.cached_bytes,
+            memory_swap_bytes: levels.swap_bytes,
+            memory_refault_bytes_per_second: second.get(RefaultBytes),
+            memory_stall_ratio: second.seconds(MemoryStall),
+            oom_kills: second.get(OomKills),
             ..Self::default()
         }
     }
 }
 
+/// Whether these two are measured depends on the cgroup, so the zero usage of a host lacks them.
+fn with_memory_measured(usage: &Usage, levels: &Levels) -> Usage {
+    let mut usage = *usage;
+    if levels.cached_bytes.is_some() {
+        usage.add(RefaultBytes, 0);
+    }
+    if levels.memory_pressure.is_some() {
+        usage.add(MemoryStall, 0);
+    }
+    usage
+}
+
 impl Level {
     /// A workflow's levels, to be reported.
     pub fn new(workflow: &Workflow, levels: &Levels) -> Self {
-        let Levels { memory_bytes, cpu_pressure, memory_pressure, io_pressure } = *levels;
-        let workflow = workflow.as_str().to_owned();
-        Self { workflow, memory_bytes, cpu_pressure, memory_pressure, io_pressure }
+        Self {
+            workflow: workflow.as_str().into(),
+            memory_bytes: levels.memory_bytes,
+            anon_bytes: levels.anon_bytes,
+            cached_bytes: levels.cached_bytes,
+            reclaimable_bytes: levels.reclaimable_bytes,
+            swap_bytes: levels.swap_bytes,
+            cpu_pressure: levels.cpu_pressure,
+            memory_pressure: levels.memory_pressure,
+            io_pressure: levels.io_pressure,
+        }
     }
 
     /// The levels that were reported.
     pub fn levels(&self) -> Levels {
-        let Self { memory_bytes, cpu_pressure, memory_pressure, io_pressure, .. } = *self;
-        Levels { memory_bytes, cpu_pressure, memory_pressure, io_pressure }
+        Levels {
+            memory_bytes: self.memory_bytes,
+            anon_bytes: self.anon_bytes,
+            cached_bytes: self.cached_bytes,
+            reclaimable_bytes: self.reclaimable_bytes,
+            swap_bytes: self.swap_bytes,
+            cpu_pressure: self.cpu_pressure,
+            memory_pressure: self.memory_pressure,
+            io_pressure: self.io_pressure,
+        }
     }
 }
 
@@ -114,6 +157,7 @@ impl Recorded {
             Stat::Unanswered => recorded::Stat::Unanswered(Unanswered {}),
             Stat::Pending(microseconds) => recorded::Stat::Pending(*microseconds),
             Stat::Untimed(why) => recorded::Stat::Untimed(*why as u32),
+            Stat::Reclaim(what) => recorded::Stat::Reclaim(*what as u32),
         };
         Self { workflow: String::new(), count, stat: Some(stat) }
     }
@@ -136,6 +180,7 @@ impl Recorded {
             recorded::Stat::Unanswered(_) => Stat::Unanswered,
             recorded::Stat::Pending(microseconds) => Stat::Pending(*microseconds),
             recorded::Stat::Untimed(why) => Stat::Untimed(*Untimed::ALL.get(*why as usize)?),
+            recorded::Stat::Reclaim(what) => Stat::Reclaim(*Reclaim::ALL.get(*what as usize)?),
         })
     }
 }

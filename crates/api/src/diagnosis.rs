@@ -1,6 +1,6 @@
 //! The cause of a workflow's waits and the way out, in the words that the CLI and the dashboard show.
 
-use tenantry_model::{Unit, Workflow, show_time};
+use tenantry_model::{Label, Point, Unit, Workflow, show_time};
 
 use crate::v1::{Culprit, Diagnosis, ExplainReply, Remedy, Wait};
 
@@ -47,18 +47,23 @@ impl Diagnosis {
             });
         let wait @ Wait { resource, host, .. } = upstream.unwrap_or(longest);
         let which = if upstream.is_some() { " behind others" } else { "" };
-        let place = if wait.workflow == workflow {
+        let waiter = if wait.workflow == workflow {
             String::new()
         } else {
             format!(" in {}", wait.workflow)
         };
-        let most = format!("The longest wait{which}, {}{place}, was", show_time(wait.seconds));
+        let most = format!("The longest wait{which}, {}{waiter}, was", show_time(wait.seconds));
         // Culprits with small shares are not listed.
         let unlisted = 1.0 - wait.behind.iter().map(|one| one.share).sum::<f64>();
+        let place = format!("{} on {host}", what_for(resource));
         match (&wait.point, wait.behind.first()) {
             (Some(point), _) => {
+                let limit = match point == Point::Memory.name() {
+                    true => format!("reclaim and refaults at its own memory limit on {host}"),
+                    false => format!("its own {point} limit on {host}"),
+                };
                 let lines = [
-                    format!("{most} for its own {point} limit on {host}. No neighbour is to blame."),
+                    format!("{most} for {limit}. No neighbour is to blame."),
                     "It may be on a workflow or cgroup above it. Those that Tenantry has set are listed by:".into(),
                 ];
                 Self { command: Some("tenantry limit list".into()), ..Self::new("limit", lines) }
@@ -71,29 +76,32 @@ impl Diagnosis {
                 Self::new("memory", [cause, advice])
             }
             (None, Some(worst)) if !is_in_chain(&worst.workflow) => {
-                Self::behind(worst, wait, &most)
+                Self::behind(worst, wait, &format!("{most} {place}"))
+            }
+            (None, Some(own)) if own.share >= unlisted && is_of_memory(resource) => {
+                let line = format!(
+                    "{most} {place}, mostly behind its own work. It uses more memory than it can get there, and no neighbour has taken much of that."
+                );
+                Self::new("itself", [line])
             }
             (None, Some(own)) if own.share >= unlisted => {
                 let line = format!(
-                    "{most} for {resource} on {host}, mostly behind its own work. It needs more of that, not a limit on others."
+                    "{most} {place}, mostly behind its own work. It needs more of that, not a limit on others."
                 );
                 Self::new("itself", [line])
             }
             (None, _) => {
-                let cause = format!(
-                    "{most} for {resource} on {host}, and no single neighbour caused much of it."
-                );
+                let cause = format!("{most} {place}, and no single neighbour caused much of it.");
                 let advice = "A limit on one workflow would not help. Add capacity, or move work to another host.";
                 Self::new("neighbour", [cause, advice.into()])
             }
         }
     }
 
-    fn behind(worst: &Culprit, wait: &Wait, most: &str) -> Self {
+    fn behind(worst: &Culprit, wait: &Wait, longest: &str) -> Self {
         let (Culprit { workflow: culprit, share }, Wait { resource, host, .. }) = (worst, wait);
         let percent = 100.0 * share;
-        let cause =
-            format!("{most} for {resource} on {host}, {percent:.0}% of it behind {culprit}.");
+        let cause = format!("{longest}, {percent:.0}% of it behind {culprit}.");
         let advice = match &wait.remedy {
             Some(_) => vec![format!(
                 "This would halve what {culprit} takes there; `tenantry policy` can find the right rate by itself:"
@@ -102,6 +110,13 @@ impl Diagnosis {
                 "That is work outside the agent's scope, which no limit can hold back.".into(),
                 "An agent that watches the whole host can name it.".into(),
             ],
+            None if culprit == Workflow::unattributed().as_str() && is_of_memory(resource) => vec![
+                "That is growth in no memory cgroup, or eviction from before the agent started."
+                    .into(),
+            ],
+            None if is_of_memory(resource) => vec![format!(
+                "No limit can take that memory back from {culprit}: it is protected, or what it holds is not page cache."
+            )],
             None => vec![format!("No limit can hold {culprit} back there.")],
         };
         let command = wait.remedy.as_ref().map(|remedy| remedy.command_on(host));
@@ -110,6 +125,19 @@ impl Diagnosis {
 
     fn new(cause: &str, lines: impl IntoIterator<Item = String>) -> Self {
         Self { cause: cause.into(), lines: lines.into_iter().collect(), command: None }
+    }
+}
+
+fn is_of_memory(resource: &str) -> bool {
+    resource.parse().is_ok_and(|name: Label| name.is_of_memory())
+}
+
+/// What a wait at this resource is for, to follow "was".
+fn what_for(resource: &str) -> String {
+    match resource {
+        "memory" => "for memory reclaim".into(),
+        "cache" => "for reading again what was evicted from its cache".into(),
+        _ => format!("for {resource}"),
     }
 }
 

@@ -9,6 +9,8 @@ use serde::Deserialize;
 
 const MAX_BYTES: usize = 253;
 const SERVER_PREFIX: &str = "server:";
+const MEMORY: &str = "memory";
+const CACHE: &str = "cache";
 
 /// The name of something that is not a workflow, such as `a1.example.org` or `nvme0n1`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -30,6 +32,21 @@ impl Label {
     pub fn of_server(server: &crate::Workflow) -> Self {
         let name = server.as_str().replace('/', ".").replace(|c| !is_allowed(c), "_");
         Self([SERVER_PREFIX, &name].concat().into())
+    }
+
+    /// The resource that a workflow waits for while it is stalled in reclaim.
+    pub fn memory() -> Self {
+        Self(MEMORY.into())
+    }
+
+    /// The resource that it waits for while it reads again what was evicted.
+    pub fn cache() -> Self {
+        Self(CACHE.into())
+    }
+
+    /// Whether it is one of those two.
+    pub fn is_of_memory(&self) -> bool {
+        [MEMORY, CACHE].contains(&self.as_str())
     }
 
     /// Stands for all hosts in a sum over them. No host can have this name.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Counter, Label, Resource, Unit, Usage};
+use crate::{Counter, Label, Levels, Resource, Unit, Usage};
 
 /// A control point of the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,12 @@ pub enum Point {
     NetOut,
     /// Bytes received.
     NetIn,
+    /// Bytes of memory held, with the page cache.
+    Memory,
+    /// Those of them that can be reclaimed without swap. Only a policy limits these.
+    Cache,
+    /// Bytes of memory that are reclaimed last. This is a policy's protection, and holds nothing back.
+    MemoryLow,
 }
 
 /// Any control point.
@@ -36,14 +42,22 @@ pub enum AnyPoint {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "there is no point {0:?}; the kernel's are {all}, and a daemon's have a dot, like store.rpc",
-    all = Point::ALL.map(Point::name).join(", ")
+    all = Point::FOR_OPERATORS.map(Point::name).join(", ")
 )]
 pub struct UnknownPoint(String);
 
 impl Point {
-    /// Every point.
-    pub const ALL: [Self; 6] =
-        [Self::Cpu, Self::DiskRead, Self::DiskWrite, Self::DiskIops, Self::NetOut, Self::NetIn];
+    /// Those at which an operator can set a limit.
+    pub const FOR_OPERATORS: [Self; 7] = [
+        Self::Cpu,
+        Self::DiskRead,
+        Self::DiskWrite,
+        Self::DiskIops,
+        Self::NetOut,
+        Self::NetIn,
+        Self::Memory,
+    ];
+    const FOR_POLICIES: [Self; 2] = [Self::Cache, Self::MemoryLow];
 
     /// The name in flags and in JSON.
     pub fn name(self) -> &'static str {
@@ -54,6 +68,9 @@ impl Point {
             Self::DiskIops => "disk-iops",
             Self::NetOut => "net-out",
             Self::NetIn => "net-in",
+            Self::Memory => "memory",
+            Self::Cache => "cache",
+            Self::MemoryLow => "memory-low",
         }
     }
 
@@ -63,6 +80,7 @@ impl Point {
             Self::Cpu => Unit::Cores,
             Self::DiskIops => Unit::Operations,
             Self::DiskRead | Self::DiskWrite | Self::NetOut | Self::NetIn => Unit::Bytes,
+            Self::Memory | Self::Cache | Self::MemoryLow => Unit::Size,
         }
     }
 
@@ -72,6 +90,7 @@ impl Point {
             Self::Cpu => Resource::Cpu,
             Self::DiskRead | Self::DiskWrite | Self::DiskIops => Resource::Disk,
             Self::NetOut | Self::NetIn => Resource::Network,
+            Self::Memory | Self::Cache | Self::MemoryLow => Resource::Memory,
         }
     }
 
@@ -85,6 +104,16 @@ impl Point {
             Self::DiskIops => Some(count(Counter::DiskReads)? + count(Counter::DiskWrites)?),
             Self::NetOut => count(Counter::NetSentBytes),
             Self::NetIn => count(Counter::NetReceivedBytes),
+            Self::Memory | Self::Cache | Self::MemoryLow => None,
+        }
+    }
+
+    /// The bytes of `levels` that count at this point, if it is one of memory.
+    pub fn size_of(self, levels: &Levels) -> Option<u64> {
+        match self {
+            Self::Memory | Self::MemoryLow => levels.memory_bytes,
+            Self::Cache => levels.reclaimable_bytes,
+            _ => None,
         }
     }
 }
@@ -112,6 +141,21 @@ impl AnyPoint {
     pub fn is_disk(&self) -> bool {
         self.kernel().is_some_and(|point| point.resource() == Resource::Disk)
     }
+
+    /// Whether it is one of those for memory.
+    pub fn is_memory(&self) -> bool {
+        self.kernel().is_some_and(|point| point.resource() == Resource::Memory)
+    }
+
+    /// Reads the name of a point at which an operator can set a limit.
+    pub fn for_operator(name: &str) -> Result<Self, UnknownPoint> {
+        match name.parse()? {
+            Self::Kernel(point) if Point::FOR_POLICIES.contains(&point) => {
+                Err(UnknownPoint(name.into()))
+            }
+            point => Ok(point),
+        }
+    }
 }
 
 impl From<Point> for AnyPoint {
@@ -124,7 +168,8 @@ impl FromStr for AnyPoint {
     type Err = UnknownPoint;
 
     fn from_str(name: &str) -> Result<Self, UnknownPoint> {
-        let known = Point::ALL.into_iter().find(|point| point.name().eq_ignore_ascii_case(name));
+        let mut all = Point::FOR_OPERATORS.into_iter().chain(Point::FOR_POLICIES);
+        let known = all.find(|point| point.name().eq_ignore_ascii_case(name));
         match name.to_ascii_lowercase().parse() {
             Ok(label) if name.trim_matches('.').contains('.') => Ok(Self::Daemon(label)),
             _ => {

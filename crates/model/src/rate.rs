@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use bytesize::ByteSize;
 
-/// What a rate counts in each second.
+/// What a rate counts in each second, or that it is a size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     /// Seconds of CPU time.
@@ -14,6 +14,8 @@ pub enum Unit {
     Bytes,
     /// Operations.
     Operations,
+    /// Bytes that are held, and so no rate at all.
+    Size,
     /// Bytes or operations, whichever a daemon has declared for its point.
     Declared,
 }
@@ -29,15 +31,15 @@ pub struct Rate {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RateError {
     /// It does not start with a number, or its unit is not one of this point's.
-    #[error("that is not a rate; write {}", .0.spellings())]
+    #[error("that is not a {}; write {}", .0.noun(), .0.spellings())]
     Malformed(Unit),
     /// It could mean bits or bytes, or lacks its `/s`.
     #[error("the unit is ambiguous; write {}", .0.spellings())]
     Ambiguous(Unit),
     /// It is zero, negative, or beyond what the kernel can enforce.
     #[error(
-        "the rate must be from {} to {}; write {}",
-        .0.show(*.0.range().start()), .0.show(*.0.range().end()), .0.spellings()
+        "the {} must be from {} to {}; write {}",
+        .0.noun(), .0.show(*.0.range().start()), .0.show(*.0.range().end()), .0.spellings()
     )]
     OutOfRange(Unit),
 }
@@ -49,14 +51,19 @@ impl Unit {
             Self::Cores => Some("cores"),
             Self::Bytes => Some("bytes"),
             Self::Operations => Some("operations"),
+            Self::Size => Some("size"),
             Self::Declared => None,
         }
     }
 
     /// The reverse of [`Self::name`].
     pub fn named(name: Option<&str>) -> Self {
-        let mut known = [Self::Cores, Self::Bytes, Self::Operations].into_iter();
+        let mut known = [Self::Cores, Self::Bytes, Self::Operations, Self::Size].into_iter();
         known.find(|unit| unit.name() == name).unwrap_or(Self::Declared)
+    }
+
+    fn noun(self) -> &'static str {
+        if self == Self::Size { "size" } else { "rate" }
     }
 
     fn spellings(self) -> &'static str {
@@ -64,6 +71,7 @@ impl Unit {
             Self::Cores => "a number of cores, such as 0.5",
             Self::Bytes => "it like 20MiB/s, 20MB/s or 100Mbit/s",
             Self::Operations => "it like 500/s",
+            Self::Size => "it like 2GiB or 500MB",
             Self::Declared => "it like 500/s or 20MiB/s",
         }
     }
@@ -74,6 +82,7 @@ impl Unit {
             Self::Cores => 0.01..=1e6,
             Self::Bytes => 1000.0..=(1u64 << 50) as f64,
             Self::Operations => 2.0..=1e9,
+            Self::Size => (16 << 20) as f64..=(1u64 << 50) as f64,
             Self::Declared => 0.1..=(1u64 << 50) as f64,
         }
     }
@@ -85,6 +94,7 @@ impl Unit {
             Self::Cores if rounded(1e3) == 1.0 => "1 core".to_owned(),
             Self::Cores => format!("{} cores", rounded(1e3)),
             Self::Bytes => format!("{}/s", ByteSize(per_second.round() as u64)),
+            Self::Size => ByteSize(per_second.round() as u64).to_string(),
             Self::Operations | Self::Declared => format!("{}/s", rounded(10.0)),
         }
     }
@@ -95,6 +105,7 @@ impl Unit {
             Self::Cores | Self::Declared => &[""],
             Self::Operations => &["/s"],
             Self::Bytes => &["GiB/s", "GB/s", "MiB/s", "MB/s", "KiB/s", "kB/s", "B/s"],
+            Self::Size => &["GiB", "GB", "MiB", "MB", "KiB", "kB", "B"],
         };
         let in_unit =
             |suffix: &&'static str| (per_second / self.scale_of(suffix).unwrap_or(1.0), *suffix);
@@ -110,6 +121,11 @@ impl Unit {
             | (Self::Operations, "" | "/s" | "iops")
             | (Self::Declared, "" | "/s") => Ok(1.0),
             (Self::Bytes | Self::Declared, _) => bytes_in(suffix).ok_or(RateError::Ambiguous(self)),
+            (Self::Size, lower) if lower.ends_with("/s") => Err(RateError::Malformed(self)),
+            // Nobody gives memory in bits, so here a small `b` is a byte too.
+            (Self::Size, lower) => {
+                lower.strip_suffix('b').and_then(scale_of_prefix).ok_or(RateError::Ambiguous(self))
+            }
             _ => Err(RateError::Malformed(self)),
         }
     }
@@ -123,9 +139,14 @@ fn bytes_in(suffix: &str) -> Option<f64> {
         Some(prefix) => (prefix, 0.125),
         None => (&lower[..unit.strip_suffix('B')?.len()], 1.0),
     };
+    Some(bytes * scale_of_prefix(prefix)?)
+}
+
+/// Of `k`, `mi` and the like, in lower case.
+fn scale_of_prefix(prefix: &str) -> Option<f64> {
     let (letter, base) = prefix.strip_suffix('i').map_or((prefix, 1e3), |letter| (letter, 1024.0));
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == letter)?;
-    Some(bytes * f64::powi(base, power as i32))
+    Some(f64::powi(base, power as i32))
 }
 
 impl Rate {
@@ -140,7 +161,7 @@ impl Rate {
         Self { per_second: per_second.max(*unit.range().start()).min(*unit.range().end()), unit }
     }
 
-    /// Reads `0.5`, `20MiB/s`, `100Mbit/s` or `500/s`.
+    /// Reads `0.5`, `20MiB/s`, `100Mbit/s`, `500/s` or `2GiB`.
     pub fn parse(text: &str, unit: Unit) -> Result<Self, RateError> {
         let text = text.trim();
         let end = text.find(|c: char| !c.is_ascii_digit() && !"+-.,".contains(c));
@@ -192,6 +213,17 @@ mod tests {
         assert_eq!(parse("4096B/s", Bytes), Ok(4096.0));
         assert_eq!(parse("500/s", Operations), Ok(500.0));
         assert_eq!(parse(".5", Cores), Ok(0.5));
+    }
+
+    #[test]
+    fn a_size_needs_a_unit_that_says_which_thousand() {
+        assert_eq!(parse("2GiB", Size), Ok(2_147_483_648.0));
+        assert_eq!(parse("500 mb", Size), Ok(5e8));
+        assert_eq!(parse("2G", Size), Err(RateError::Ambiguous(Size)));
+        assert_eq!(parse("512", Size), Err(RateError::Ambiguous(Size)));
+        assert_eq!(parse("2GiB/s", Size), Err(RateError::Malformed(Size)));
+        assert_eq!(parse("4MiB", Size), Err(RateError::OutOfRange(Size)));
+        assert_eq!(Size.format_exact(1536.0 * 1_048_576.0), "1536MiB");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What is recorded beside usage: the resources and control points of daemons, and latencies.
+//! What is recorded beside usage: the resources and control points of daemons, reclaim and latencies.
 
 use std::collections::BTreeMap;
 
@@ -32,6 +32,26 @@ pub enum Stat {
     Pending(u64),
     /// Messages to a server that could not be timed.
     Untimed(Untimed),
+    /// Its part in the reclaim of memory.
+    Reclaim(Reclaim),
+}
+
+/// What is counted for a workflow while the kernel reclaims memory. The order is sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reclaim {
+    /// Bytes that it has allocated, or brought into the page cache.
+    Charged,
+    /// The bytes of its recent growth that it still holds. This is no count since the last report.
+    Growth,
+    /// Bytes that its growth has evicted from other workflows which read theirs again.
+    Evicting,
+    /// Time that it has lost to a memory limit of its own, whoever has set that.
+    AtLimit,
+}
+
+impl Reclaim {
+    /// Every one.
+    pub const ALL: [Self; 4] = [Self::Charged, Self::Growth, Self::Evicting, Self::AtLimit];
 }
 
 /// Counts by workflow and stat, in bounded number.

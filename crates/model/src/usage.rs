@@ -1,4 +1,4 @@
-//! What a workflow has used, and its current memory and pressure.
+//! What a workflow has used.
 
 use std::ops::AddAssign;
 
@@ -11,11 +11,18 @@ pub enum Resource {
     Disk,
     /// IPv4 and IPv6.
     Network,
+    /// Main memory, with the page cache.
+    Memory,
 }
+
+/// The counters of memory have three sources, and so a bit each for whether they are measured.
+const REFAULTS_BIT: u32 = 1 << 3;
+const STALL_BIT: u32 = 1 << 4;
+const OOM_KILLS_BIT: u32 = 1 << 5;
 
 impl Resource {
     /// Every resource.
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::Disk, Self::Network];
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::Disk, Self::Network, Self::Memory];
 
     /// The name in JSON.
     pub fn name(self) -> &'static str {
@@ -23,11 +30,15 @@ impl Resource {
             Self::Cpu => "cpu",
             Self::Disk => "disk",
             Self::Network => "network",
+            Self::Memory => "memory",
         }
     }
 
-    fn bit(self) -> u32 {
-        1 << self as u32
+    fn bits(self) -> u32 {
+        match self {
+            Self::Memory => REFAULTS_BIT | STALL_BIT | OOM_KILLS_BIT,
+            _ => 1 << self as u32,
+        }
     }
 }
 
@@ -59,17 +70,24 @@ pub enum Counter {
     NetUnqueuedPackets,
     /// The part of `NetSentPackets` that stayed on the host.
     NetLoopbackPackets,
+    RefaultBytes,
+    MemoryStall,
+    OomKills,
 }
 
-const COUNTERS: usize = Counter::NetLoopbackPackets as usize + 1;
+const COUNTERS: usize = Counter::OomKills as usize + 1;
 
-fn resource_at(index: usize) -> Resource {
+/// The bit that says whether a counter is measured.
+fn bit_at(index: usize) -> u32 {
     match index {
-        _ if index <= Counter::CpuWait as usize => Resource::Cpu,
-        _ if index <= Counter::DiskWriteLatency as usize => Resource::Disk,
-        _ if index == Counter::CpuThrottled as usize => Resource::Cpu,
-        _ if index == Counter::DiskService as usize => Resource::Disk,
-        _ => Resource::Network,
+        _ if index <= Counter::CpuWait as usize => Resource::Cpu.bits(),
+        _ if index <= Counter::DiskWriteLatency as usize => Resource::Disk.bits(),
+        _ if index == Counter::CpuThrottled as usize => Resource::Cpu.bits(),
+        _ if index == Counter::DiskService as usize => Resource::Disk.bits(),
+        _ if index == Counter::RefaultBytes as usize => REFAULTS_BIT,
+        _ if index == Counter::MemoryStall as usize => STALL_BIT,
+        _ if index == Counter::OomKills as usize => OOM_KILLS_BIT,
+        _ => Resource::Network.bits(),
     }
 }
 
@@ -83,7 +101,7 @@ pub struct Usage {
 impl Usage {
     /// Nothing used, as far as these resources are concerned.
     pub fn measuring(resources: impl IntoIterator<Item = Resource>) -> Self {
-        let measured = resources.into_iter().fold(0, |bits, resource| bits | resource.bit());
+        let measured = resources.into_iter().fold(0, |bits, resource| bits | resource.bits());
         Self { measured, ..Self::default() }
     }
 
@@ -91,12 +109,12 @@ impl Usage {
     pub fn add(&mut self, counter: Counter, amount: u64) {
         let count = &mut self.counts[counter as usize];
         *count = count.saturating_add(amount);
-        self.measured |= resource_at(counter as usize).bit();
+        self.measured |= bit_at(counter as usize);
     }
 
     /// One count, if it was measured.
     pub fn get(&self, counter: Counter) -> Option<u64> {
-        let measured = self.measured & resource_at(counter as usize).bit() != 0;
+        let measured = self.measured & bit_at(counter as usize) != 0;
         measured.then_some(self.counts[counter as usize])
     }
 
@@ -134,8 +152,9 @@ impl Usage {
 
     /// The part that concerns one resource.
     pub fn of(&self, resource: Resource) -> Self {
-        let part = self.map(|index, count| if resource_at(index) == resource { count } else { 0 });
-        Self { measured: self.measured & resource.bit(), ..part }
+        let bits = resource.bits();
+        let part = self.map(|index, count| if bit_at(index) & bits != 0 { count } else { 0 });
+        Self { measured: self.measured & bits, ..part }
     }
 
     /// The form that is sent and stored: the measured resources as bits, then the counts up to the
@@ -201,34 +220,6 @@ impl AddAssign<&Self> for Usage {
     }
 }
 
-/// Figures that go up and down. A pressure is the part of the last ten seconds, from 0 to 1, in
-/// which some task was stalled on that resource.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Levels {
-    /// Memory charged, page cache included.
-    pub memory_bytes: Option<u64>,
-    /// Stalls for a CPU.
-    pub cpu_pressure: Option<f64>,
-    /// Stalls for memory.
-    pub memory_pressure: Option<f64>,
-    /// Stalls for I/O.
-    pub io_pressure: Option<f64>,
-}
-
-/// Memory adds up. Stalls overlap in time and do not, so the worst one stands for all.
-impl AddAssign<&Self> for Levels {
-    fn add_assign(&mut self, other: &Self) {
-        let worst = |a: Option<f64>, b| a.into_iter().chain(b).reduce(f64::max);
-        let memory = self.memory_bytes.into_iter().chain(other.memory_bytes);
-        *self = Self {
-            memory_bytes: memory.reduce(u64::saturating_add),
-            cpu_pressure: worst(self.cpu_pressure, other.cpu_pressure),
-            memory_pressure: worst(self.memory_pressure, other.memory_pressure),
-            io_pressure: worst(self.io_pressure, other.io_pressure),
-        };
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -249,14 +240,5 @@ mod tests {
         usage.add(Counter::NetSentBytes, 7);
         assert_eq!(usage.to_words(), [0b101, 0, 0, 0, 0, 0, 0, 0, 0, 7]);
         assert_eq!(Usage::from_words(&usage.to_words()), usage);
-    }
-
-    #[test]
-    fn memory_adds_up_and_pressure_does_not() {
-        let mut levels =
-            Levels { memory_bytes: Some(1), io_pressure: Some(0.5), ..Levels::default() };
-        levels += &Levels { memory_bytes: Some(2), io_pressure: Some(0.25), ..Levels::default() };
-        assert_eq!((levels.memory_bytes, levels.io_pressure), (Some(3), Some(0.5)));
-        assert_eq!(levels.cpu_pressure, None);
     }
 }

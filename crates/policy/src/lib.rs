@@ -11,6 +11,7 @@ mod bucket;
 mod calls;
 mod demand;
 mod governor;
+mod memory;
 mod policies;
 mod queue_delay;
 mod rules;
@@ -22,11 +23,12 @@ pub use bucket::{Bucket, Ticket};
 pub use calls::{CallGraph, Instance};
 pub use demand::Demand;
 pub use governor::{Action, ActiveThrottle, Decision, Governor, LEASE};
+pub use memory::{Memory, MemoryUse};
 pub use policies::{Plan, Policy, SloState, SloStatus, Throttle, Throttles};
 pub use queue_delay::QueueDelay;
 pub use rules::{Kind, Rules, Spec, Target};
 pub use sample::{Flows, Resource, Sample, Spread, User};
-pub use split::{split, split_with_standby};
+pub use split::{split, split_above, split_with_standby};
 
 /// A time on the caller's clock, or a length of it.
 pub type Seconds = f64;

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Workflow};
 
-use crate::QueueDelay;
-use crate::Seconds;
+use crate::{Memory, QueueDelay, Seconds};
 
 /// Control points, each with a rate. Most users have one, and a fleet has very many users.
 pub type Flows = SmallVec<[(AnyPoint, f64); 1]>;
@@ -28,6 +27,8 @@ pub struct Sample {
     pub length: Seconds,
     /// Those that were used.
     pub resources: Vec<Resource>,
+    /// Who evicts whom.
+    pub memory: Memory,
     /// Of the requests that were answered here.
     pub latencies: BTreeMap<Workflow, Latencies>,
     /// Where a workflow's latencies are those of several hosts.
@@ -110,6 +111,7 @@ impl Sample {
             start,
             length,
             resources,
+            memory: Memory::default(),
             latencies,
             spread,
             backends,
@@ -160,6 +162,11 @@ impl Sample {
         self.resources.iter().find(|resource| resource.name == *name)
     }
 
+    /// Every resource, with those of memory.
+    pub fn all_resources(&self) -> impl Iterator<Item = &Resource> {
+        self.resources.iter().chain(&self.memory.resources)
+    }
+
     /// The overloaded resource that is furthest above its threshold.
     pub fn bottleneck(&self) -> Option<&Resource> {
         let overloaded = self.resources.iter().filter(|resource| resource.is_overloaded());
@@ -176,6 +183,7 @@ impl Sample {
         let delays = self.reply_delays.iter().map(|(workflow, delay)| (rename(workflow), *delay));
         Self {
             resources,
+            memory: self.memory.grouped(&rename),
             latencies,
             reply_delays: delays.collect(),
             running: self.running.clone(),

@@ -23,6 +23,18 @@ pub fn split_with_standby(limit: f64, demands: &[Demand], standby: f64) -> Vec<f
     demands.iter().map(share).map(|share| share.unwrap_or(standby)).collect()
 }
 
+/// Like [`split`], for a size of which each instance holds some that it cannot give back. Each gets
+/// its floor first, or its proportion if the floors do not fit.
+pub fn split_above(limit: f64, floors: &[f64], demands: &[Demand]) -> Vec<f64> {
+    let least: f64 = floors.iter().sum();
+    if least >= limit {
+        return floors.iter().map(|floor| floor * (limit / least)).collect();
+    }
+    let beyond = |(demand, floor): (&Demand, &f64)| Demand::of(demand.rate() - floor);
+    let shares = split(limit - least, &Vec::from_iter(demands.iter().zip(floors).map(beyond)));
+    shares.into_iter().zip(floors).map(|(share, floor)| share + floor).collect()
+}
+
 /// Serves the smallest wants first, then spreads what nobody wants evenly.
 fn fill(limit: f64, mut wants: Vec<f64>) -> Vec<f64> {
     let mut order: Vec<usize> = (0..wants.len()).collect();

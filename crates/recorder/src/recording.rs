@@ -80,11 +80,12 @@ impl Recording {
         rows.add_latencies(&host);
         limits.iter().for_each(|limit| rows.add_limit(limit));
 
-        // The kernel has counted the wait for a CPU quota.
-        let binding = limits.iter().filter(|it| it.is_binding && it.point != Point::Cpu.into());
+        // The kernel has counted the waits for a CPU quota and for a memory limit.
+        let is_counted = |point: &AnyPoint| *point == Point::Cpu.into() || point.is_memory();
+        let binding = limits.iter().filter(|it| it.is_binding && !is_counted(&it.point));
         let mut held = HeldTime { limits: binding.collect(), times: BTreeMap::new() };
         self.detector.begin(span, limits, misses);
-        for resource in &host.sample.resources {
+        for resource in host.sample.all_resources() {
             let name = rows.interval.text(resource.name.as_str());
             rows.add_unwatched(resource, name);
             blame::divide(resource, |blame| {
@@ -103,7 +104,7 @@ impl Recording {
         }
         for (workflow, stall, wait) in &host.stalls {
             match stall {
-                Stall::Quota => rows.add_stall(workflow, THROTTLE, Point::Cpu.name(), *wait),
+                Stall::Limit(point) => rows.add_stall(workflow, THROTTLE, point.name(), *wait),
                 Stall::Memory => rows.add_stall(workflow, MEMORY, "", *wait),
             }
         }
@@ -221,9 +222,11 @@ impl RowWriter {
                 [levels.cpu_pressure, levels.memory_pressure, levels.io_pressure].map(|ratio| {
                     ratio.map_or(UNKNOWN, |ratio| (ratio * BASIS_POINTS + 0.5) as i64)
                 });
-            let kib = levels.memory_bytes.map_or(UNKNOWN, |bytes| (bytes >> 10) as i64);
+            let [kib, anon, cached, swap] =
+                [levels.memory_bytes, levels.anon_bytes, levels.cached_bytes, levels.swap_bytes]
+                    .map(|size| size.map_or(UNKNOWN, |bytes| (bytes >> 10) as i64));
             let name = self.interval.text(workflow.as_str());
-            self.interval.push(&LEVELS, &[name, kib, cpu, memory, io]);
+            self.interval.push(&LEVELS, &[name, kib, cpu, memory, io, anon, cached, swap]);
         }
     }
 

@@ -50,11 +50,14 @@ pub(crate) static USAGE: Table = Table::new(
         Sum("net_sent_packets"),
         Sum("net_received_packets"),
         Sum("net_dropped_packets"),
+        Sum("memory_refault_bytes"),
+        Sum("memory_stall_us"),
+        Sum("oom_kills"),
     ],
 );
 
 /// For each value of [`USAGE`], its counter and how many of that make one.
-pub(crate) const USAGE_COUNTERS: [(Counter, u64); 13] = [
+pub(crate) const USAGE_COUNTERS: [(Counter, u64); 16] = [
     (Counter::CpuTime, 1000),
     (Counter::CpuWait, 1000),
     (Counter::DiskReadBytes, 1),
@@ -68,6 +71,9 @@ pub(crate) const USAGE_COUNTERS: [(Counter, u64); 13] = [
     (Counter::NetSentPackets, 1),
     (Counter::NetReceivedPackets, 1),
     (Counter::NetDroppedPackets, 1),
+    (Counter::RefaultBytes, 1),
+    (Counter::MemoryStall, 1000),
+    (Counter::OomKills, 1),
 ];
 
 pub(crate) static LEVELS: Table = Table::new(
@@ -78,6 +84,9 @@ pub(crate) static LEVELS: Table = Table::new(
         Max("cpu_pressure_bp"),
         Max("memory_pressure_bp"),
         Max("io_pressure_bp"),
+        Max("anon_kib"),
+        Max("cached_kib"),
+        Max("swap_kib"),
     ],
 );
 
@@ -148,7 +157,12 @@ pub static CALLS: Table = Table::new(
 
 /// How many of an `amount` column make one of a point's unit.
 pub(crate) fn amount_scale(point: &AnyPoint) -> f64 {
-    if point.unit() == Unit::Bytes { 1.0 } else { 1e6 }
+    match point.unit() {
+        Unit::Bytes => 1.0,
+        // In KiB seconds, so that a year of a terabyte fits.
+        Unit::Size => 1.0 / 1024.0,
+        _ => 1e6,
+    }
 }
 
 /// The outcomes in [`LATENCY`] that have no time, beside "ended".

@@ -1,16 +1,18 @@
 //! One report, in the terms of the policies: resources, with each workflow's wait and load.
 //!
-//! This is the only place that knows what kind of thing each resource is.
+//! Apart from `memory_sample`, this is the only place that knows what kind of thing each resource is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use tenantry_api::v1::{RoundTrip, Unwatched};
 use tenantry_model::Counter::*;
-use tenantry_model::{AnyPoint, CpuSet, Label, Latencies, Limit, Point, Stat, Usage, Workflow};
+use tenantry_model::{
+    AnyPoint, CpuSet, Label, Latencies, Limit, Point, Reclaim, Stat, Usage, Workflow,
+};
 use tenantry_policy::{Flows, QueueDelay, Resource, Sample, Seconds, User};
 
-use crate::{Delta, HostState};
+use crate::{Delta, HostState, memory_sample};
 
 /// The slowdowns above which resources are overloaded. A CPU's wait is exact, and so shows trouble
 /// early. The others have a cost of handing over, or a guess, in theirs.
@@ -27,6 +29,7 @@ const NOMINAL_BYTES_PER_SECOND: f64 = 1.25e8;
 
 const CPU: &str = "cpu";
 const NETWORK: &str = "network";
+const MEMORY: &str = "memory";
 const DISK_PREFIX: &str = "disk:";
 
 /// One host during one report. Figures are per second.
@@ -42,9 +45,9 @@ pub struct HostSample {
 /// A wait that no other workflow caused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stall {
-    /// For a CPU quota.
-    Quota,
-    /// For reclaim.
+    /// For a CPU quota, or for reclaim and refaults at a memory limit.
+    Limit(Point),
+    /// For memory, with no cause known.
     Memory,
 }
 
@@ -80,11 +83,7 @@ impl HostSample {
             }
         }
         builder.add_stats(state.stats(), length);
-        for (workflow, levels) in state.levels() {
-            if let Some(part @ 0.001..=1.0) = levels.memory_pressure {
-                builder.stalls.push((workflow.clone(), Stall::Memory, part));
-            }
-        }
+        builder.set_unblamed_stalls_apart();
 
         let Builder { users, latencies, mut reply_delays, stalls, passed } = builder;
         let on_loopback: BTreeSet<_> = report.loopback_servers.iter().map(String::as_str).collect();
@@ -103,9 +102,11 @@ impl HostSample {
             let unwatched = report.unwatched.as_ref().map(|all| unwatched_at(&name, all, length));
             resource(name, users, unwatched.unwrap_or_default())
         };
-        let resources = users.into_iter().map(resource).collect();
+        let (of_memory, resources) =
+            users.into_iter().map(resource).partition(|it| it.name.is_of_memory());
+        let memory = memory_sample::memory(state, delta, of_memory, length);
         let blank = Sample::new(host.clone(), end - length, length);
-        let sample = Sample { resources, latencies, reply_delays, ..blank };
+        let sample = Sample { resources, memory, latencies, reply_delays, ..blank };
         Self { sample, stalls, passed }
     }
 
@@ -174,7 +175,8 @@ impl Builder {
     fn add_cpu(&mut self, workflow: &Workflow, second: &Usage, cpus: CpuSet) {
         let [load, wait, throttled] =
             [CpuTime, CpuWait, CpuThrottled].map(|time| second.seconds(time).unwrap_or(0.0));
-        self.stalls.extend((throttled > 0.0).then(|| (workflow.clone(), Stall::Quota, throttled)));
+        let stall = (workflow.clone(), Stall::Limit(Point::Cpu), throttled);
+        self.stalls.extend((throttled > 0.0).then_some(stall));
         let (wait, flows) = ((wait - throttled).max(0.0), flows(&[Point::Cpu], second));
         self.add(CPU, User { hold: load, wait, load, cpus, flows, ..User::new(workflow.clone()) });
     }
@@ -218,6 +220,16 @@ impl Builder {
         self.add(NETWORK, user);
     }
 
+    /// Without a memory cgroup of v2, a stall is known but not its cause.
+    fn set_unblamed_stalls_apart(&mut self) {
+        let Some(users) = self.users.get_mut(MEMORY) else { return };
+        let unblamed = users.extract_if(|_, user| user.behind.is_empty());
+        self.stalls.extend(unblamed.map(|(name, user)| (name, Stall::Memory, user.wait)));
+        if users.is_empty() {
+            self.users.remove(MEMORY);
+        }
+    }
+
     fn add_stats<'a>(
         &mut self,
         stats: impl Iterator<Item = (&'a Workflow, &'a Stat, u64)>,
@@ -234,6 +246,10 @@ impl Builder {
                 Stat::Load(at) => self.user(at, workflow).load += time,
                 Stat::Behind(at, holder) => self.user(at, workflow).behind.push((holder, time)),
                 Stat::Passed(point) => *self.passed.entry((workflow, point)).or_default() += rate,
+                Stat::Reclaim(Reclaim::AtLimit) => {
+                    self.stalls.push((workflow, Stall::Limit(Point::Memory), time));
+                }
+                Stat::Reclaim(_) => {}
                 Stat::Via(at, point) => routes.push((at, (workflow, point))),
                 Stat::Latency(_) | Stat::Unanswered | Stat::Pending(_) | Stat::Untimed(_) => {
                     self.latencies.entry(workflow).or_default().add_stat(stat, count);
@@ -275,10 +291,20 @@ pub mod examples {
 
     /// A second in which so many milliseconds were counted, and these stats recorded.
     pub fn host_state(times: &[(&str, Counter, u64)], stats: &[(&str, Stat, u64)]) -> HostState {
+        host_state_on(&CpuSet::any(), times, stats)
+    }
+
+    /// The same, with all work on these CPUs.
+    pub fn host_state_on(
+        cpus: &CpuSet,
+        times: &[(&str, Counter, u64)],
+        stats: &[(&str, Stat, u64)],
+    ) -> HostState {
         let series = |(id, (workflow, counter, ms)): (u64, &(&str, Counter, u64))| Series {
             id,
             workflow: (*workflow).into(),
             usage: Usage::from_iter([(*counter, ms * 1_000_000)]).to_words(),
+            cpus: cpus.words().into(),
             ..Series::default()
         };
         let recorded = stats

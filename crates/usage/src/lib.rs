@@ -11,6 +11,7 @@ pub mod host_sample;
 mod host_state;
 mod interner;
 mod live;
+mod memory_sample;
 pub mod metrics;
 pub mod rows;
 mod series;

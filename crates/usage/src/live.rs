@@ -107,6 +107,13 @@ fn measure_on(state: &HostState, limits: &ByWorkflow, measured: &mut HashMap<Lim
             }
         }
     }
+    for (workflow, levels) in state.levels() {
+        for limit in covering(workflow) {
+            if let Some(bytes) = limit.point.kernel().and_then(|point| point.size_of(levels)) {
+                *measured.entry(limit.id).or_default() += bytes as f64;
+            }
+        }
+    }
     for (key, added) in state.added() {
         for limit in covering(&key.workflow) {
             if let Some(amount) = limit.point.kernel().and_then(|point| point.share_of(&added))

@@ -26,7 +26,7 @@ const WORKFLOWS_ON_A_HOST: u64 = 50;
 /// So many of them get new levels in each report, as an agent reads them.
 const LEVELS_IN_A_REPORT: u64 = 32;
 /// The agents connect during the first of these, and the last are measured. In those, each host of
-/// the largest fleet has its turn once.
+/// the largest fleet is stored once.
 const CONNECT_SECONDS: u64 = 10;
 const WARM_UP_SECONDS: u64 = 15;
 const MEASURED_SECONDS: u64 = 50;

@@ -142,12 +142,12 @@ fn slow_an_hour_of_busy_but_harmless_load_has_one_incident_at_most() {
         run(
             "shop",
             &servers.network,
-            "tenantry-workload client lines 127.0.0.1:6379 4 300 PING".into(),
+            "tenantry-workload client lines 127.0.0.1:6379 4 1500 PING".into(),
         ),
         run(
             "browser",
             &servers.network,
-            "tenantry-workload client http 127.0.0.1:8080 4 80 /".into(),
+            "tenantry-workload client http 127.0.0.1:8080 4 200 /".into(),
         ),
         run(
             "replica",
@@ -181,5 +181,5 @@ fn slow_an_hour_of_busy_but_harmless_load_has_one_incident_at_most() {
         "{jobs} jobs and the servers used {cores:.2} of their CPU, with {} incidents",
         incidents.len()
     );
-    assert!(cores > 0.2 && incidents.len() <= 1);
+    assert!(cores > 0.3 && incidents.len() <= 1);
 }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod containers;
+mod memory;
 mod network_limits;
 mod owners;
 mod package;

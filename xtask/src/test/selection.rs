@@ -45,6 +45,7 @@ const NEVER_IN_GUESTS: &[&str] = &["agent::slow_"];
 const ONLY_ON_6_1: &[&str] = &[
     "a_disk_limit_without_a_path",
     "accuracy::disk_operations",
+    "eviction::a_scan_is_blamed",
     "attribution::cgroups_that_live",
     "escapes::a_real_time_task",
     "limits::a_cpu_limit_holds",
@@ -61,6 +62,7 @@ const ONLY_ON_6_12: &[&str] = &[
     "limits::a_disk_limit_that_is_cut",
     "limits::a_disk_write_limit",
     "limits::one_request_of_8_mib",
+    "memory::a_memory_limit_holds",
     "tenants::a_caller_of_redis",
 ];
 

@@ -150,6 +150,7 @@ impl Host for Unit {
             ceiling: None,
             cgroup: Some(self.cgroup),
             least: 0,
+            is_set_past_systemd: false,
         };
         [(CpuQuota, property)].into()
     }

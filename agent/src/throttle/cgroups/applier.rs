@@ -110,9 +110,11 @@ impl Applier {
         self.states.get(target)
     }
 
-    /// With no rates, the target gets its owner's values back and is then forgotten.
-    pub fn set_desired(&mut self, target: Arc<Target>, rates: Rates) {
+    /// Replaces a target's rates: those `of_memory`, or else the others. With none at all, the target
+    /// gets its owner's values back and is then forgotten.
+    pub fn set_desired(&mut self, target: Arc<Target>, mut rates: Rates, of_memory: bool) {
         let state = self.states.entry(target.clone()).or_default();
+        rates.extend(state.desired.iter().filter(|(it, _)| it.is_of_memory() != of_memory));
         self.has_spare_controllers |=
             state.desired.keys().any(|setting| !rates.contains_key(setting));
         (state.desired, state.is_pending) = (rates, true);

@@ -1,4 +1,4 @@
-//! CPU and disk limits, which are settings of cgroups.
+//! CPU, disk and memory limits, which are settings of cgroups.
 //!
 //! `targets` finds the cgroups and units that hold each limit, `planner` decides what to write to
 //! them, and `executor` has `crate::overrides` write it. `worker` runs these on a thread of their
@@ -7,6 +7,7 @@
 mod applier;
 mod executor;
 mod mailbox;
+mod memory_status;
 mod planner;
 mod status;
 mod targets;
@@ -18,7 +19,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tenantry_model::Point;
+use tenantry_model::{Point, Resource};
 
 use self::mailbox::{Mailbox, Request, Response};
 pub use self::status::Status;
@@ -53,7 +54,11 @@ impl CgroupLimits {
 
     /// Whether limits at this point go through cgroup v1, where any processes can be set apart.
     pub fn is_on_v1(&self, point: Point) -> bool {
-        if point == Point::Cpu { self.mounts.cpu.is_some() } else { self.mounts.blkio.is_some() }
+        match point.resource() {
+            Resource::Cpu => self.mounts.cpu.is_some(),
+            Resource::Disk => self.mounts.blkio.is_some(),
+            Resource::Memory | Resource::Network => false,
+        }
     }
 
     /// Adds to what the worker has yet to take.

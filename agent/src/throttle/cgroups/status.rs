@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tenantry_api::v1::Enforcement;
-use tenantry_model::{LimitId, Point};
+use tenantry_model::{LimitId, Point, Resource};
 
 use super::applier::{Applier, State};
 use super::planner::allocation::{Allocation, is_rate};
+use super::planner::memory::MemoryPlanner;
 use super::planner::yields::{Yield, Yields};
 use super::targets::{Limit, Targets};
 use super::waiters::resource_of;
@@ -32,6 +33,7 @@ pub struct Status {
 pub struct Inputs<'a> {
     pub targets: &'a Targets,
     pub allocation: &'a Allocation,
+    pub memory: &'a MemoryPlanner,
     pub applier: &'a Applier,
     pub yields: &'a Yields,
     /// By target, where writeback is held.
@@ -43,10 +45,15 @@ impl Inputs<'_> {
     pub fn is_pending(&self, id: LimitId) -> bool {
         self.allocation.is_pausing()
             || self.allocation.throttles_of(id).any(|(target, ..)| self.applier.is_pending(target))
+            || self.memory.parts_of(id).any(|(target, ..)| self.applier.is_pending(target))
     }
 
     pub fn status(&self, id: LimitId, now: Instant) -> Option<Status> {
-        let (limit, (demand, failure)) = (self.targets.limit(id)?, self.allocation.state_of(id)?);
+        let limit = self.targets.limit(id)?;
+        if limit.share.point.resource() == Resource::Memory {
+            return self.memory_status(limit);
+        }
+        let (demand, failure) = self.allocation.state_of(id)?;
         let mut throttles: Vec<_> = (self.allocation.throttles_of(id))
             .filter_map(|(target, setting, rate)| {
                 Some((&**target, setting, rate, self.applier.state(target)?))
@@ -115,7 +122,7 @@ impl Inputs<'_> {
     fn last_yield(&self, limit: &Limit) -> Option<&Yield> {
         let Limit { share, .. } = limit;
         let of_it = self.yields.recent().iter().filter(|((workflow, resource), _)| {
-            *resource == resource_of(share.point) && share.workflow.covers(workflow)
+            Some(*resource) == resource_of(share.point) && share.workflow.covers(workflow)
         });
         of_it.map(|(_, last)| last).max_by_key(|last| last.ended_at + last.hold_off)
     }
@@ -135,10 +142,16 @@ impl Inputs<'_> {
 }
 
 /// What an operator should know of the owner's own value.
-fn of_owner(target: &Target, setting: Setting, rate: f64, state: &State) -> Option<String> {
+pub(super) fn of_owner(
+    target: &Target,
+    setting: Setting,
+    rate: f64,
+    state: &State,
+) -> Option<String> {
     let owner = state.owner.as_ref()?.get(&setting).copied();
     let is_changed = state.changed_by_owner == Some(setting);
-    (is_rate(setting) && (is_changed || owner.is_some_and(|owner| owner < rate))).then(|| {
+    let is_limit = is_rate(setting) || setting == Setting::MemoryHigh;
+    (is_limit && (is_changed || owner.is_some_and(|owner| owner < rate))).then(|| {
         let (file, shown) = (target.file(setting), owner.map_or("no limit".into(), |rate| setting.unit().show(rate)));
         match is_changed {
             true => format!("someone else changed {file:?} to {shown}; the tighter value holds, and theirs stays afterwards"),
@@ -147,16 +160,18 @@ fn of_owner(target: &Target, setting: Setting, rate: f64, state: &State) -> Opti
     })
 }
 
-fn mechanism(target: &Target, setting: Setting) -> Option<&'static str> {
+pub(super) fn mechanism(target: &Target, setting: Setting) -> Option<&'static str> {
     match setting {
         Setting::IoAccounting => None,
         Setting::CpuWeight if target.is_v1 && target.unit().is_some() => Some("cpu.shares"),
         Setting::CpuWeight => Some("cpu.idle"),
+        Setting::MemoryHigh if target.unit().is_some() => Some("systemd MemoryHigh"),
+        Setting::MemoryLow if target.unit().is_some() => Some("systemd MemoryLow"),
         _ if target.unit().is_some() => Some("systemd CPUQuota"),
         _ => Some(setting.file(target.is_v1)),
     }
 }
 
-fn joined(parts: impl Iterator<Item = String>, separator: &str) -> Option<String> {
+pub(super) fn joined(parts: impl Iterator<Item = String>, separator: &str) -> Option<String> {
     parts.reduce(|first, second| format!("{first}{separator}{second}"))
 }

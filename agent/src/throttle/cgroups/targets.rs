@@ -1,4 +1,4 @@
-//! Finds the targets that enforce each limit on CPU or disk: units, v2 cgroups or v1 cgroups.
+//! Finds the targets that enforce each limit on CPU, disk or memory: units, v2 cgroups or v1 cgroups.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tenantry_model::{LimitId, Point};
+use tenantry_model::{LimitId, Point, Resource};
 
 use super::executor::placement::{Assignment, Placement, target_at};
 use crate::host::cgroupfs::Pid;
@@ -31,7 +31,7 @@ pub struct CoveredShare {
     pub share: Share,
     /// The cgroups that it covers.
     pub members: Arc<[Member]>,
-    /// Those above them that get its low priority too.
+    /// Those above them that get its low priority or its protection too.
     pub ancestors: Arc<[Ancestor]>,
 }
 
@@ -62,8 +62,8 @@ struct Covered {
 pub struct Targets {
     mounts: Mounts,
     has_systemd: bool,
-    /// The hierarchies of a hybrid host: that of CPU limits, and that of disk limits.
-    v1: [Option<Placement>; 2],
+    /// The hierarchies of a hybrid host in which limits are set, by resource.
+    v1: [Option<Placement>; Resource::ALL.len()],
     limits: HashMap<LimitId, Limit>,
     covered: HashMap<CgroupId, Covered>,
     /// Cgroups that may belong in another v1 cgroup, each with whether processes have come or gone.
@@ -77,8 +77,13 @@ pub struct Targets {
 
 impl Targets {
     pub fn new(mounts: Mounts) -> Self {
-        let v1 = [("cpu", &mounts.cpu), ("blkio", &mounts.blkio)].map(|(controller, hierarchy)| {
-            Some(Placement::new(controller, hierarchy.clone()?, mounts.unified.clone()))
+        let v1 = Resource::ALL.map(|resource| {
+            let (controller, hierarchy) = match resource {
+                Resource::Cpu => ("cpu", mounts.cpu.clone()?),
+                Resource::Disk => ("blkio", mounts.blkio.clone()?),
+                Resource::Memory | Resource::Network => return None,
+            };
+            Some(Placement::new(controller, hierarchy, mounts.unified.clone()))
         });
         Self { mounts, has_systemd: systemd::is_running(), v1, ..Self::default() }
     }
@@ -231,10 +236,11 @@ impl Targets {
         covered.limits.iter().flat_map(of_limit).collect()
     }
 
-    /// Those that get a limit's low priority, and no quota. The v1 hierarchy need not have them.
+    /// Those that get a limit's low priority or protection, and no quota. The v1 hierarchy need not
+    /// have them.
     pub fn ancestors_of(&self, limit: &Limit) -> Vec<Arc<Target>> {
         let target = |Ancestor { id, path }: &Ancestor| {
-            let v1 = self.mounts.cpu.as_ref();
+            let v1 = self.mounts.cpu.as_ref().filter(|_| limit.share.point == Point::Cpu);
             let dir = v1.unwrap_or(&self.mounts.unified).dir(path);
             let writer = match systemd::unit_at(path).filter(|_| self.has_systemd) {
                 Some(unit) => Writer::Systemd(unit.into()),
@@ -243,7 +249,8 @@ impl Targets {
             };
             Some(Target::new(dir, v1.is_some(), writer))
         };
-        limit.ancestors.iter().filter_map(target).collect()
+        let ancestors = limit.ancestors.iter().filter(|_| !self.is_refused(limit.share.point));
+        ancestors.filter_map(target).collect()
     }
 
     /// Whether real-time tasks have been seen under a limit.
@@ -278,13 +285,18 @@ impl Targets {
     /// limits do not cover a unit's children, so there it has none.
     fn unit_of(&self, top: Option<CgroupId>, point: Point) -> Option<Arc<Target>> {
         let path = &self.covered.get(&top?).filter(|_| self.has_systemd)?.member.path;
-        let v1 = match point {
-            Point::Cpu => self.mounts.cpu.as_ref(),
-            _ if self.mounts.blkio.is_some() => return None,
+        let v1 = match point.resource() {
+            Resource::Cpu => self.mounts.cpu.as_ref(),
+            Resource::Disk if self.mounts.blkio.is_some() => return None,
             _ => None,
         };
         let writer = Writer::Systemd(systemd::unit_at(path)?.into());
         Some(Target::new(v1.unwrap_or(&self.mounts.unified).dir(path), v1.is_some(), writer))
+    }
+
+    /// The only limit on memory that cgroup v1 has ends in an OOM kill.
+    fn is_refused(&self, point: Point) -> bool {
+        point.resource() == Resource::Memory && self.mounts.memory.is_some()
     }
 
     /// The targets in which a limit at this point holds a member's processes.
@@ -295,7 +307,10 @@ impl Targets {
         point: Point,
     ) -> Result<Vec<Arc<Target>>, &String> {
         let unit = self.unit_of(top, point);
-        if unit.is_some() && point == Point::Cpu {
+        if self.is_refused(point) {
+            return Ok(Vec::new());
+        }
+        if unit.is_some() && point.resource() != Resource::Disk {
             return Ok(Vec::from_iter(unit));
         }
         if let Some(v1) = &self.v1[index_of(point)] {
@@ -337,7 +352,11 @@ impl Targets {
             |target: &Target| v1.as_ref().is_some_and(|v1| v1.group_of(target).is_some());
 
         let earlier = take(&mut limit.targets);
-        limit.failure = None;
+        limit.failure = self.is_refused(point).then(|| {
+            "the memory controller is on cgroup v1, whose only limit ends in OOM kills; boot with \
+             systemd.unified_cgroup_hierarchy=1"
+                .into()
+        });
         let is_in_v1 = |member: &Member| v1.is_some() && self.unit_of(member.top, point).is_none();
         for member in limit.members.iter().filter(|member| is_top(member) || is_in_v1(member)) {
             for target in self
@@ -395,5 +414,5 @@ fn grace(covered: Option<&CgroupId>, present: Option<CgroupId>) -> Duration {
 
 /// Of a point's hierarchy in [`Targets::v1`].
 fn index_of(point: Point) -> usize {
-    usize::from(point != Point::Cpu)
+    point.resource() as usize
 }

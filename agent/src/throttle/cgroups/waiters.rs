@@ -74,7 +74,7 @@ impl Scanner {
             let on = |resource: Resource| {
                 targets
                     .limits_of(task.cgroup)
-                    .filter(move |share| resource_of(share.point) == resource)
+                    .filter(move |share| resource_of(share.point) == Some(resource))
             };
             match task.kind {
                 TaskKind::RealTime => targets.note_real_time(task.cgroup),
@@ -175,8 +175,13 @@ impl Scanner {
     }
 }
 
-pub fn resource_of(point: Point) -> Resource {
-    if point == Point::Cpu { Resource::Cpu } else { Resource::Disk }
+/// None for a point whose limits do not yield to a neighbour.
+pub fn resource_of(point: Point) -> Option<Resource> {
+    match point.resource() {
+        tenantry_model::Resource::Cpu => Some(Resource::Cpu),
+        tenantry_model::Resource::Disk => Some(Resource::Disk),
+        _ => None,
+    }
 }
 
 fn waiter(task: &Task, name: String, wait: Wait, suspects: Vec<BlockingLimit>) -> Waiter {

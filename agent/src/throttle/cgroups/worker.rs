@@ -1,4 +1,4 @@
-//! The thread that keeps CPU and disk limits in force.
+//! The thread that keeps CPU, disk and memory limits in force.
 //!
 //! It sleeps until the engine has a request, somebody writes a setting or a timer is due. Four
 //! times a second it reads the counters of the targets that are in use, and of a few idle ones.
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use tenantry_model::{LimitId, Point};
+use tenantry_model::{LimitId, Point, Resource};
 use tenantry_policy::Demand;
 use tenantry_probes::DeviceNumber;
 
@@ -20,11 +20,13 @@ use super::executor::counters::Counters;
 use super::executor::unit_thread::UnitThread;
 use super::mailbox::{Mailbox, Request, Response};
 use super::planner::allocation::Allocation;
+use super::planner::memory::MemoryPlanner;
 use super::planner::yields::{BlockingLimit, Yields};
 use super::status::Inputs;
 use super::targets::Targets;
 use super::waiters::{Scanner, resource_of};
 use crate::host::devices::{self, Layer};
+use crate::host::memory::HostStat;
 use crate::host::mounts::zfs_mount;
 use crate::observe::Observer;
 use crate::overrides::settings::{Setting, Target};
@@ -46,6 +48,7 @@ pub struct Worker {
     mailbox: Arc<Mailbox>,
     targets: Targets,
     allocation: Allocation,
+    memory: MemoryPlanner,
     applier: Applier,
     /// None without the probes that it needs.
     scanner: Option<Scanner>,
@@ -84,7 +87,8 @@ impl Worker {
         Ok(Self {
             mailbox,
             targets: Targets::new(mounts.clone()),
-            allocation: Allocation::new(&rustix::system::uname().release().to_string_lossy()),
+            allocation: Allocation::new(crate::host::kernel_series()),
+            memory: MemoryPlanner::default(),
             applier: Applier::new(mounts.unified.root().into(), units)?,
             scanner: scanner.map(|(tasks, disk)| {
                 Scanner::new(tasks.clone(), disk.in_flight.clone(), mounts.clone())
@@ -160,14 +164,17 @@ impl Worker {
         self.follow_devices(now);
         self.follow_yields(now);
 
-        let changes = self.allocation.plan(now);
-        self.unpublished.extend(changes.limits);
-        for (target, rates) in changes.targets {
-            self.applier.set_desired(target, rates);
+        for (changes, of_memory) in
+            [(self.allocation.plan(now), false), (self.memory.plan(now), true)]
+        {
+            self.unpublished.extend(changes.limits);
+            for (target, rates) in changes.targets {
+                self.applier.set_desired(target, rates, of_memory);
+            }
         }
         for target in self.applier.run(&self.targets, guard, now)? {
             self.allocation.note_written(&target, Instant::now());
-            let limits = self.allocation.limits_on(&target);
+            let limits = self.limits_on(&target);
             match self.applier.state(&target) {
                 Some(state) => {
                     self.allocation
@@ -189,12 +196,13 @@ impl Worker {
             let Some(covered) = limit else {
                 self.targets.remove_limit(id);
                 self.allocation.remove_limit(id);
+                self.memory.remove_limit(id);
                 self.is_confirmed.remove(&id);
                 self.disk_limits.remove(&id);
                 continue;
             };
             self.is_confirmed.entry(id).or_default();
-            if covered.share.point != Point::Cpu && self.disk_limits.insert(id) {
+            if covered.share.point.resource() == Resource::Disk && self.disk_limits.insert(id) {
                 self.devices_listed_at = None;
             }
             self.targets.set_limit(covered);
@@ -215,12 +223,16 @@ impl Worker {
                     self.sample_at = self.sample_at.min(now + SOON);
                 }
             }
+            let (share, ancestors) = (limit.share.clone(), self.targets.ancestors_of(limit));
             let targets = limit.targets.keys().cloned().collect();
-            self.allocation.set_limit(
-                limit.share.clone(),
-                targets,
-                self.targets.ancestors_of(limit),
-            );
+            if share.point.resource() == Resource::Memory {
+                let read = |target: &Target| Counters::new(target, &[]).memory();
+                self.memory.set_limit(share, targets, ancestors, read, now);
+                // A size that has to come down in steps needs a reading for each.
+                self.busy.extend(limit.targets.keys().map(|it| (it.clone(), now + BUSY_FOR)));
+            } else {
+                self.allocation.set_limit(share, targets, ancestors);
+            }
         }
         for cgroup in request.used.iter().chain(&request.entered) {
             for target in self.targets.targets_of(*cgroup) {
@@ -233,7 +245,12 @@ impl Worker {
         }
     }
 
+    fn limits_on(&self, target: &Target) -> BTreeSet<LimitId> {
+        self.allocation.limits_on(target).into_iter().chain(self.memory.limits_on(target)).collect()
+    }
+
     fn sample(&mut self, now: Instant) {
+        self.memory.record_host(|| HostStat::read().swapped_in, now);
         let after = self.last_idle.take().map_or(Bound::Unbounded, Bound::Excluded);
         let has_many = self.sampled.len() > MANY_TARGETS;
         let round_robin: Vec<_> = self
@@ -260,7 +277,8 @@ impl Worker {
             let Some(sources) = self.sampled.get(&target) else { continue };
             let mut counters = Counters::new(&target, sources);
             let is_busy = self.allocation.record(&target, |setting| counters.of(setting), now);
-            let limits = self.allocation.limits_on(&target);
+            let is_memory_busy = self.memory.record(&target, || counters.memory(), now);
+            let limits = self.limits_on(&target);
             let on_disks = || limits.intersection(&self.disk_limits);
             let unwritten = on_disks().next().and_then(|_| counters.unwritten());
             if let Some(bytes) = unwritten
@@ -285,7 +303,7 @@ impl Worker {
             }
             if limits.is_empty() && self.applier.state(&target).is_none() {
                 self.sampled.remove(&target);
-            } else if is_busy || now < until {
+            } else if is_busy || is_memory_busy || now < until {
                 self.busy.insert(target, until);
             }
         }
@@ -337,7 +355,7 @@ impl Worker {
         {
             let is_in = |suspects: &Vec<BlockingLimit>| {
                 suspects.iter().any(|(workflow, resource)| {
-                    *resource == resource_of(limit.share.point)
+                    Some(*resource) == resource_of(limit.share.point)
                         && limit.share.workflow.covers(workflow)
                 })
             };
@@ -358,6 +376,7 @@ impl Worker {
         let inputs = Inputs {
             targets: &self.targets,
             allocation: &self.allocation,
+            memory: &self.memory,
             applier: &self.applier,
             yields: &self.yields,
             unwritten: &self.unwritten,

@@ -25,7 +25,7 @@ pub fn of_shares(
     tree: &Tree,
 ) -> BTreeMap<LimitId, Coverage> {
     let mut by_workflow: HashMap<&str, Vec<&Share<AnyPoint>>> = HashMap::new();
-    for share in shares.iter().filter(|share| share.point.kernel().is_some()) {
+    for share in shares.iter().filter(|it| it.point.kernel().is_some() && !it.point.is_memory()) {
         by_workflow.entry(share.workflow.as_str()).or_default().push(share);
     }
     let all = || tenants.all().filter(|_| !by_workflow.is_empty());

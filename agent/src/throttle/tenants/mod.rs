@@ -230,7 +230,7 @@ impl TenantThrottles {
         let free = if is_new { self.free_index() } else { None };
         let Some(limit) = self.limits.get_mut(&share.limit) else { return };
         let Ok(AnyPoint::Kernel(point)) = share.point.parse() else { return };
-        let (point, scale) = in_kernel(point);
+        let Some((point, scale)) = in_kernel(point) else { return };
         if let Some(index) = free {
             kernel.start(index, point, share.device);
             let estimator = DemandEstimator::default();
@@ -290,13 +290,14 @@ impl Limit {
 }
 
 /// With how many of the probes' units are one of the point's.
-fn in_kernel(point: Point) -> (LimitPoint, f64) {
-    match point {
+fn in_kernel(point: Point) -> Option<(LimitPoint, f64)> {
+    Some(match point {
         Point::Cpu => (LimitPoint::Cpu, 1e9),
         Point::DiskRead => (LimitPoint::DiskRead, 1.0),
         Point::DiskWrite => (LimitPoint::DiskWrite, 1.0),
         Point::DiskIops => (LimitPoint::DiskIops, 1.0),
         Point::NetOut => (LimitPoint::NetOut, 1.0),
         Point::NetIn => (LimitPoint::NetIn, 1.0),
-    }
+        Point::Memory | Point::Cache | Point::MemoryLow => return None,
+    })
 }

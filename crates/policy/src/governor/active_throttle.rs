@@ -57,6 +57,11 @@ impl ActiveThrottle {
         throttled: usize,
         min_change: f64,
     ) -> bool {
+        if let Some((point, bytes)) = wanted.size {
+            let rates = vec![(point.into(), Rate::nearest(bytes, point.unit()))];
+            self.throttle = wanted;
+            return std::mem::replace(&mut self.rates, rates) != self.rates;
+        }
         let load = if wanted.load.is_finite() { wanted.load } else { self.capacity };
         let load = load.max(spec.floor_among(throttled) * self.reference);
         let mut flows = self.flows.clone();

@@ -16,7 +16,8 @@ pub use self::active_throttle::ActiveThrottle;
 use self::backends::{Backends, HostBackends};
 use self::remote_latencies::RemoteLatencies;
 use crate::{
-    CallGraph, Kind, Plan, Policy, Rules, Sample, Seconds, SloState, SloStatus, Throttles, policies,
+    CallGraph, Kind, Plan, Policy, Rules, Sample, Seconds, SloState, SloStatus, Throttle,
+    Throttles, policies,
 };
 
 /// A throttle lapses unless the policy renews it within this time.
@@ -154,15 +155,17 @@ impl Governor {
         let Plan { throttles, mut releases, slos, needs_early_report } = plan;
         host.early_reports += u64::from(needs_early_report && !self.is_shadow);
         self.measured.extend(slos.keys().cloned());
-        for key in host.active.keys() {
+        for (key, _) in host.active.iter().filter(|(_, it)| !it.throttle.is_protection()) {
             if let Some(caller) = host.backends.caller_of(&key.1) {
                 releases.insert(key.clone(), backend_of(caller));
                 // The release gives the reason, so no refusal has to.
                 host.refused.insert(key.clone(), now);
             }
         }
-        let is_kept = |key: &(Label, Workflow)| host.backends.caller_of(&key.1).is_none();
-        let kept: BTreeSet<_> = throttles.keys().filter(|key| is_kept(key)).cloned().collect();
+        let kept = throttles.iter().filter(|((_, workflow), throttle)| {
+            throttle.is_protection() || host.backends.caller_of(workflow).is_none()
+        });
+        let kept: BTreeSet<_> = kept.map(|(key, _)| key.clone()).collect();
         let mut counts: BTreeMap<Label, usize> = BTreeMap::new();
         kept.iter().for_each(|(resource, _)| *counts.entry(resource.clone()).or_default() += 1);
         self.throttling -= usize::from(!host.active.is_empty());
@@ -177,7 +180,9 @@ impl Governor {
         for (key, want) in throttles {
             let is_new = !host.active.contains_key(&key);
             let has_room = self.throttling < self.rules.max_hosts;
-            if let Some(why) = host.why_refused(&key, has_room, &self.rules).filter(|_| is_new) {
+            let refusal =
+                host.why_refused(&key, &want).or_else(|| host.why_full(has_room, &self.rules));
+            if let Some(why) = refusal.filter(|_| is_new) {
                 if host.refused.len() < MAX_THROTTLES_PER_HOST
                     && host.refused.insert(key.clone(), now).is_none()
                 {
@@ -283,7 +288,8 @@ impl Governor {
     fn policy_view(&mut self, sample: &Sample, backends: &HostBackends, now: Seconds) -> Sample {
         let mut seen = sample.grouped(|workflow| backends.subject(workflow, &self.rules));
         seen.is_shadow = self.is_shadow;
-        for user in seen.resources.iter_mut().flat_map(|resource| &mut resource.users) {
+        let resources = seen.resources.iter_mut().chain(&mut seen.memory.resources);
+        for user in resources.flat_map(|resource| &mut resource.users) {
             user.is_protected |= !self.rules.may_throttle(&user.workflow)
                 || backends.caller_of(&user.workflow).is_some();
         }
@@ -336,31 +342,41 @@ impl Host {
         self.active.keys().any(|key| key.1 == *workflow) && self.sample.is_active(workflow)
     }
 
-    /// Why a new throttle may not begin.
+    /// Why a new throttle may not begin on this workflow.
     fn why_refused(
         &self,
         (resource, workflow): &(Label, Workflow),
-        has_room: bool,
-        rules: &Rules,
+        want: &Throttle,
     ) -> Option<String> {
+        if want.is_protection() {
+            return None;
+        }
         if let Some(caller) = self.backends.caller_of(workflow) {
             return Some(backend_of(caller));
+        }
+        if want.size.is_some() {
+            return (!self.sample.memory.can_be_capped(workflow)).then(|| "it is protected".into());
         }
         match self.sample.resource(resource).and_then(|resource| resource.user(workflow)) {
             Some(user) if user.is_protected => Some("it is protected".into()),
             Some(user) if user.flows.is_empty() => {
                 Some("it passes no control point on its way there".into())
             }
-            Some(user) if user.load > 0.0 => match (has_room, self.active.len()) {
-                (false, _) => {
-                    Some(format!("max_hosts is {}, and so many have throttles", rules.max_hosts))
-                }
-                (_, MAX_THROTTLES_PER_HOST..) => {
-                    Some(format!("the host has {MAX_THROTTLES_PER_HOST} throttles"))
-                }
-                _ => None,
-            },
+            Some(user) if user.load > 0.0 => None,
             _ => Some("it has no load there".into()),
+        }
+    }
+
+    /// Why no further throttle may begin here. `has_room` is whether one more host may have any.
+    fn why_full(&self, has_room: bool, rules: &Rules) -> Option<String> {
+        match (has_room, self.active.len()) {
+            (false, _) => {
+                Some(format!("max_hosts is {}, and so many have throttles", rules.max_hosts))
+            }
+            (_, MAX_THROTTLES_PER_HOST..) => {
+                Some(format!("the host has {MAX_THROTTLES_PER_HOST} throttles"))
+            }
+            _ => None,
         }
     }
 

@@ -11,7 +11,7 @@ mod unmet_demand;
 
 use std::collections::BTreeMap;
 
-use tenantry_model::{Label, LowPriority, Untimed, Workflow};
+use tenantry_model::{Label, LowPriority, Point, Untimed, Workflow};
 
 use crate::{Kind, Rules, Sample};
 
@@ -32,6 +32,8 @@ pub struct Throttle {
     pub load: f64,
     /// The load for each unit of rate by which the ceiling becomes a limit, if not as measured.
     pub cost: Option<f64>,
+    /// For memory, the point and the bytes, which do not follow from a load.
+    pub size: Option<(Point, f64)>,
     /// Set if it is also to let all others go first.
     pub low_priority: Option<LowPriority>,
     /// The evidence, for a person.
@@ -41,7 +43,12 @@ pub struct Throttle {
 impl Throttle {
     /// A ceiling at normal priority.
     pub fn new(load: f64, reason: String) -> Self {
-        Self { load, cost: None, low_priority: None, reason }
+        Self { load, cost: None, size: None, low_priority: None, reason }
+    }
+
+    /// Whether it protects its workflow's memory, and so holds nothing back.
+    pub fn is_protection(&self) -> bool {
+        matches!(self.size, Some((Point::MemoryLow, _)))
     }
 }
 

@@ -52,7 +52,9 @@ pub fn waits(reader: &mut Reader, query: &Query, host: &Label) -> anyhow::Result
         for waiter in waiters(name) {
             let sum = sums.entry((waiter, resource, "")).or_default();
             sum.wait += (wait - at_limit).max(0.0) / 1e6;
-            *sum.service.get_or_insert(0.0) += hold / 1e6;
+            if !resource.parse().is_ok_and(|name: Label| name.is_of_memory()) {
+                *sum.service.get_or_insert(0.0) += hold / 1e6;
+            }
         }
     }
     for row in stalls.rows() {

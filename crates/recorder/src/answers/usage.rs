@@ -29,11 +29,22 @@ pub fn levels(reader: &mut Reader, view: &View) -> anyhow::Result<Vec<Level>> {
     let totals =
         reader.grouped(&LEVELS, &renaming(|name| view.row_of(name).map(|_| name.clone())))?;
     let level = |row: Row| {
-        let [kib, cpu, memory, io] = row.values().map(|value| Some(value).filter(|it| *it >= 0.0));
+        let [all, cpu, memory, io, anon, cached, swap] =
+            row.values().map(|value| Some(value).filter(|it| *it >= 0.0));
         let [cpu_pressure, memory_pressure, io_pressure] =
             [cpu, memory, io].map(|points| points.map(|points| points / BASIS_POINTS));
-        let memory_bytes = kib.map(|kib| (kib as u64) << 10);
-        let levels = Levels { memory_bytes, cpu_pressure, memory_pressure, io_pressure };
+        let [memory_bytes, anon_bytes, cached_bytes, swap_bytes] =
+            [all, anon, cached, swap].map(|kib| kib.map(|kib| (kib as u64) << 10));
+        let levels = Levels {
+            memory_bytes,
+            anon_bytes,
+            cached_bytes,
+            reclaimable_bytes: None,
+            swap_bytes,
+            cpu_pressure,
+            memory_pressure,
+            io_pressure,
+        };
         Some(Level::new(&row.texts::<1>()[0].parse().ok()?, &levels))
     };
     Ok(totals.rows().filter_map(level).collect())

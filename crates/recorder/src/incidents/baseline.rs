@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use tenantry_model::{Label, Latencies, Statistic, Workflow};
+use tenantry_policy::Resource;
 
 use crate::blame::Blame;
 
@@ -15,9 +16,14 @@ const MIN_OTHERS_LOAD: f64 = 0.5;
 /// and where the waiter's own load has grown by this factor, or has no history, more than all of it.
 const GROWTH: f64 = 2.0;
 const CLEARLY_HEAVIER: f64 = 3.0;
-/// With fewer seconds than this, nothing is usual yet, and the ratio has to be this large.
+/// With fewer seconds than this, nothing is usual yet. Then the ratio has to be this large, and the
+/// resource this full. Brief work waits many times as long as it runs on a CPU that is half idle.
 const MIN_SECONDS: u32 = 2;
 const MIN_RATIO_WITHOUT_HISTORY: f64 = 3.0;
+const FULL: f64 = 0.85;
+/// Memory serves nobody, so there the wait behind others has to be this long, and this part of all.
+const MIN_MEMORY_WAIT: f64 = 0.1;
+const MIN_MEMORY_PART: f64 = 0.5;
 /// The usual is the mean of about so many active seconds.
 const WINDOW: u32 = 600;
 /// Unusual seconds are not learnt from, until there have been this many more of them than of others.
@@ -54,8 +60,8 @@ pub struct Verdict {
 
 impl Baselines {
     /// Also learns from the second.
-    pub fn judge(&mut self, resource: &Label, blame: &Blame, now: u64) -> Verdict {
-        let (user, key) = (blame.user, (blame.user.workflow.clone(), resource.clone()));
+    pub fn judge(&mut self, resource: &Resource, blame: &Blame, now: u64) -> Verdict {
+        let (user, key) = (blame.user, (blame.user.workflow.clone(), resource.name.clone()));
         let mut untracked = Baseline::default();
         let usual = match self.all.len() < MAX_BASELINES || self.all.contains_key(&key) {
             true => self.all.entry(key).or_default(),
@@ -63,14 +69,23 @@ impl Baselines {
         };
         let behind_others = user.wait - blame.own;
         let has_history = usual.seconds >= MIN_SECONDS && usual.hold > 0.0;
+        let capacity =
+            if user.cpus.is_any() { resource.min_capacity } else { user.cpus.count().into() };
         let min_ratio = match has_history {
             true => MIN_RATIO.max(TIMES_USUAL * usual.behind_others / usual.hold),
-            false => MIN_RATIO_WITHOUT_HISTORY,
+            false if blame.others_load + user.load >= FULL * capacity => MIN_RATIO_WITHOUT_HISTORY,
+            false => f64::MAX,
         };
         let is_steady = has_history && user.load <= GROWTH * usual.load;
         let min_load = user.load * if is_steady { MIN_OTHERS_LOAD } else { CLEARLY_HEAVIER };
-        let is_unusual =
-            behind_others >= MIN_WAIT.max(min_ratio * user.hold) && blame.others_load >= min_load;
+        let is_unusual = if resource.name.is_of_memory() {
+            // A workflow is seen here only while it waits, so its first seconds say nothing.
+            let usual = if usual.seconds < WINDOW { 0.0 } else { usual.behind_others };
+            behind_others
+                >= MIN_MEMORY_WAIT.max(MIN_MEMORY_PART * user.wait).max(TIMES_USUAL * usual)
+        } else {
+            behind_others >= MIN_WAIT.max(min_ratio * user.hold) && blame.others_load >= min_load
+        };
         let usual_slowdown = has_history.then(|| 1.0 + usual.wait / usual.hold);
 
         usual.seen_at = now;

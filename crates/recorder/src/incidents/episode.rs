@@ -185,9 +185,13 @@ impl Episode {
                 remedy(name, (point, amount / seconds), resource, &self.chain)
             });
         }
-        let needs_policy = incident.remedy.is_some() && self.target.is_none();
+        // Only a target makes a policy act on memory.
+        let is_of_memory = self.main_resource().is_some_and(|(name, _)| name.is_of_memory());
+        let needs_policy = incident.remedy.is_some()
+            && self.target.is_none()
+            && (self.usual_p99.is_some() || !is_of_memory);
         incident.policy = needs_policy.then(|| policy(&key.0, self.usual_p99));
-        Incident { summary: summary(&incident, self.span), ..incident }
+        Incident { summary: summary(&incident, self.span, is_of_memory), ..incident }
     }
 }
 
@@ -229,7 +233,7 @@ fn policy(victim: &Workflow, usual_p99: Option<f64>) -> String {
     format!("kind = \"{kind}\"\n\n[workflow.\"{victim}\"]\n{setting}\n")
 }
 
-fn summary(incident: &Incident, span: Span) -> String {
+fn summary(incident: &Incident, span: Span, is_of_memory: bool) -> String {
     let Incident { workflow, host, resource, slowdown, target, .. } = incident;
     let length = match span.length().div_ceil(1000) {
         seconds @ ..120 => format!("{seconds} s"),
@@ -245,6 +249,7 @@ fn summary(incident: &Incident, span: Span) -> String {
             )
         }
         (None, Some(slowdown)) => format!("was slowed {slowdown:.1} times on {host} for {length}"),
+        (None, None) if is_of_memory => format!("was short of memory on {host} for {length}"),
         (None, None) => format!("was not served on {host} for {length}"),
     };
     let cause = match resource.as_ref().zip(incident.culprits.first()) {

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use tenantry_api::time;
 use tenantry_api::v1::{Incident, TargetMiss};
-use tenantry_model::{Label, Workflow};
+use tenantry_model::{Label, Point, Workflow};
 use tenantry_policy::{Resource, Sample};
 use tenantry_usage::Span;
 
@@ -84,11 +84,13 @@ impl Detector {
     pub fn observe(&mut self, resource: &Resource, blame: &Blame) {
         let waiter = &blame.user.workflow;
         // Tenantry has put it behind the others itself.
-        let is_deferred = self.limits.iter().any(|it| it.is_policy && it.workflow.covers(waiter));
+        let is_deferred = self.limits.iter().any(|it| {
+            it.is_policy && it.point != Point::MemoryLow.into() && it.workflow.covers(waiter)
+        });
         if waiter.is_reserved() || is_deferred {
             return;
         }
-        let verdict = self.baselines.judge(&resource.name, blame, self.elapsed_ms);
+        let verdict = self.baselines.judge(resource, blame, self.elapsed_ms);
         for victim in &self.missing {
             let episode = self.bad.get_mut(&(victim.clone(), None));
             if let Some(episode) = episode.filter(|it| it.is_about(waiter)) {

@@ -1,7 +1,7 @@
 use tenantry_api::v1::MissedTarget;
 use tenantry_model::Counter::{CpuTime, CpuWait};
-use tenantry_model::{Point, Stat};
-use tenantry_usage::host_sample::examples::host_state;
+use tenantry_model::{CpuSet, Stat};
+use tenantry_usage::host_sample::examples::host_state_on;
 
 use super::*;
 use crate::Recording;
@@ -19,6 +19,7 @@ struct Host {
     limits: Vec<EnforcedLimit>,
     misses: Vec<TargetMiss>,
     stats: Vec<(&'static str, Stat, u64)>,
+    cpus: CpuSet,
     versions: Vec<Incident>,
 }
 
@@ -27,7 +28,7 @@ impl Host {
         let times = uses
             .iter()
             .flat_map(|&(name, time, wait)| [(name, CpuTime, time), (name, CpuWait, wait)]);
-        let state = host_state(&Vec::from_iter(times), &self.stats);
+        let state = host_state_on(&self.cpus, &Vec::from_iter(times), &self.stats);
         for _ in 0..seconds {
             self.second += 1;
             let second = self.recording.add(
@@ -56,6 +57,28 @@ impl Host {
         };
         latest_versions(self.versions.clone()).into_iter().rev().map(line).collect()
     }
+}
+
+#[test]
+fn a_newcomer_has_an_incident_only_where_the_resource_is_full() {
+    let beside = |load| {
+        let mut host = Host { cpus: CpuSet::from_words(&[1]), ..Host::default() };
+        host.run(60, &[("job", 20, 100), ("web", load, 0)]).incidents()
+    };
+    assert_eq!([beside(400), beside(950)], [vec![], vec!["job web 0.."]]);
+}
+
+#[test]
+fn a_wait_for_the_cache_is_an_incident_if_it_is_mostly_behind_others() {
+    let behind = |culprit: &str, milliseconds: u64| {
+        let behind = Stat::Behind(Label::cache(), Workflow::sanitized(culprit));
+        [behind, Stat::Wait(Label::cache())].map(|stat| ("web", stat, milliseconds * 1_000_000))
+    };
+    let with = |own| {
+        let stats = [behind("backup", 300), behind("web", own)].concat();
+        Host { stats, ..Host::default() }.run(20, &[CALM]).incidents()
+    };
+    assert_eq!([with(900), with(100)], [vec![], vec!["web backup 0.."]]);
 }
 
 #[test]

@@ -19,7 +19,7 @@ const IDLE_WHEN_FULL_MS: u64 = 1500;
 const MAX_EVICTED: usize = MAX_SERIES / 10;
 const EVICT_EVERY_MS: u64 = 60_000;
 
-const COUNTERS: [(Counter, &str, &str); 13] = [
+const COUNTERS: [(Counter, &str, &str); 16] = [
     (CpuTime, "cpu_seconds", "Time on a CPU."),
     (CpuWait, "cpu_wait_seconds", "Time runnable but not running, summed over threads."),
     (DiskReadBytes, "disk_read_bytes", "Bytes read from a device."),
@@ -33,12 +33,22 @@ const COUNTERS: [(Counter, &str, &str); 13] = [
     (NetSentPackets, "net_sent_packets", "Packets sent."),
     (NetReceivedPackets, "net_received_packets", "Packets received."),
     (NetDroppedPackets, "net_dropped_packets", "Packets that a limit dropped."),
+    (RefaultBytes, "memory_refault_bytes", "Bytes read again after they were evicted."),
+    (MemoryStall, "memory_stall_seconds", "Time stalled for memory, summed over cgroups."),
+    (OomKills, "oom_kills", "Processes that the kernel killed for want of memory."),
 ];
 
 type Reading = fn(&Levels) -> Option<f64>;
 
-const GAUGES: [(Reading, &str, &str); 4] = [
+const GAUGES: [(Reading, &str, &str); 7] = [
     (|levels| levels.memory_bytes.map(|bytes| bytes as f64), "memory_bytes", "Memory charged."),
+    (|levels| levels.anon_bytes.map(|it| it as f64), "memory_anon_bytes", "Anonymous memory."),
+    (
+        |levels| levels.cached_bytes.map(|it| it as f64),
+        "memory_cached_bytes",
+        "Page cache, with tmpfs and shared memory.",
+    ),
+    (|levels| levels.swap_bytes.map(|it| it as f64), "memory_swap_bytes", "Memory in swap."),
     (
         |levels| levels.cpu_pressure,
         "cpu_pressure_ratio",

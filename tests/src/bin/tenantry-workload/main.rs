@@ -33,6 +33,8 @@ enum Workload {
     Churn { parent: PathBuf, first: u32, count: u32, milliseconds: f64 },
     /// Make brief connections to itself, on port 7000
     Connect { count: u32, bytes: usize },
+    /// Allocate so many MiB, print the seconds that it took, and keep them
+    Allocate { mib: usize },
     /// Park threads on a condition variable
     Park { threads: u32, seconds: f64 },
     /// Ten times a second, wake up and send a packet to itself
@@ -82,6 +84,7 @@ fn main() -> Result<()> {
             churn(&parent, first..first + count, work)?;
         }
         Workload::Connect { count, bytes } => connect(count, bytes)?,
+        Workload::Allocate { mib } => allocate(mib),
         Workload::Park { threads, seconds } => park(threads, Duration::from_secs_f64(seconds)),
         Workload::Tick { seconds } => tick(seconds)?,
         Workload::PingPong { seconds } => ping_pong(Duration::from_secs_f64(seconds))?,
@@ -189,6 +192,14 @@ fn connect(count: u32, bytes: usize) -> Result<()> {
         listener.accept()?.0.read_exact(&mut message)?;
     }
     Ok(())
+}
+
+fn allocate(mib: usize) {
+    let (mut memory, began) = (vec![0_u8; mib << 20], Instant::now());
+    memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
+    std::hint::black_box(&mut memory);
+    println!("{}", began.elapsed().as_secs_f64());
+    sleep(Duration::from_secs(900));
 }
 
 fn park(threads: u32, period: Duration) {

@@ -9,13 +9,14 @@ use crate::host::cgroupfs;
 use crate::overrides::settings::{Rates, Setting};
 use crate::undo::{Entry, Record, UndoLock};
 
-/// Writeback is charged to a cgroup only if it has the memory controller too.
-const FOR_WRITEBACK: &str = "memory";
+const MEMORY: &str = "memory";
 
 /// Those that the files of these settings need.
 pub fn needed_for(rates: &Rates) -> BTreeSet<&'static str> {
     let needs = |setting: &Setting| match setting {
-        Setting::Disk(limit, _) if limit.is_on_writes() => &["io", FOR_WRITEBACK][..],
+        // Writeback is charged to a cgroup only if it has the memory controller too.
+        Setting::Disk(limit, _) if limit.is_on_writes() => &["io", MEMORY][..],
+        Setting::MemoryHigh | Setting::MemoryLow => &[MEMORY],
         Setting::Disk(..) | Setting::IoAccounting => &["io"],
         _ => &["cpu"],
     };
@@ -37,11 +38,11 @@ impl Controllers {
     ) -> anyhow::Result<()> {
         for controller in needed_for(rates) {
             if !cgroupfs::lists(&dir.join("cgroup.controllers"), controller) {
-                // Without the memory controller, the limit's caveat tells of what escapes.
+                // Without the memory controller, a disk limit's caveat tells of what escapes.
+                let is_optional =
+                    controller == MEMORY && !rates.keys().any(|setting| setting.is_of_memory());
                 let enabled = self.enable(controller, dir, root, journal);
-                enabled.or_else(
-                    |error| if controller == FOR_WRITEBACK { Ok(()) } else { Err(error) },
-                )?;
+                enabled.or_else(|error| if is_optional { Ok(()) } else { Err(error) })?;
             }
         }
         Ok(())

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use super::super::planner::memory_ceiling::MemoryReading;
 use crate::host::cgroupfs;
+use crate::host::memory::{self, MemoryStat};
 use crate::overrides::files::by_device;
 use crate::overrides::settings::{DiskLimit, Setting, Target};
 use crate::throttle::demand_estimator::Reading;
@@ -44,6 +46,18 @@ impl<'a> Counters<'a> {
     pub fn unwritten(&mut self) -> Option<u64> {
         let stat = if self.target.is_v1 { "" } else { self.text("memory.stat") };
         Some(cgroupfs::field(stat, "file_dirty")? + cgroupfs::field(stat, "file_writeback")?)
+    }
+
+    /// None if the cgroup lacks the memory controller, or is not there.
+    pub fn memory(&self) -> Option<MemoryReading> {
+        let number = |file: &str| memory::number(&self.target.dir().join(file));
+        let (stat, (_, free_swap)) =
+            (MemoryStat::read(self.target.dir())?, memory::total_and_free_swap());
+        let own_room = (free_swap > 0).then(|| {
+            Some(number("memory.swap.max")?.saturating_sub(number("memory.swap.current")?))
+        });
+        let swap_room = own_room.flatten().map_or(free_swap, |own| own.min(free_swap));
+        Some(MemoryReading { stat, swap_room, high: number("memory.high") })
     }
 
     fn of_cpu(&mut self) -> Reading {

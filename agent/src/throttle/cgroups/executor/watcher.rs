@@ -12,7 +12,7 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::overrides::settings::{Setting, Target};
 
-const SETTINGS: [&str; 3] = ["cpu.", "io.max", "blkio.throttle."];
+const SETTINGS: [&str; 5] = ["cpu.", "io.max", "blkio.throttle.", "memory.high", "memory.low"];
 
 /// Watches are limited for each user. A target that gets none is left to the audit.
 pub struct Watcher {

@@ -18,7 +18,7 @@ use crate::overrides::settings::{DISK_SLICE, DiskLimit, Rates, Setting, Target};
 use crate::throttle::Share;
 use crate::throttle::demand_estimator::Reading;
 
-const MAX_TARGETS: usize = 16_384;
+pub(super) const MAX_TARGETS: usize = 16_384;
 /// An idle cgroup stands by with at least this part of a disk limit, however many there are.
 const MAX_STANDBY_DIVISOR: usize = 8;
 
@@ -63,12 +63,9 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// For the kernel of this release. It goes by version, since the only test is to cause the stall.
-    pub fn new(kernel_release: &str) -> Self {
-        let mut numbers =
-            kernel_release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
-        let pauses_before_cuts =
-            matches!((numbers.next(), numbers.next()), (Some(Ok(6)), Some(Ok(1..=5))));
+    /// For a kernel of this series. It goes by version, since the only test is to cause the stall.
+    pub fn new(kernel_series: (u32, u32)) -> Self {
+        let pauses_before_cuts = matches!(kernel_series, (6, 1..=5));
         Self { pauses_before_cuts, ..Self::default() }
     }
 
@@ -438,8 +435,8 @@ mod tests {
 
     #[test]
     fn only_the_kernels_with_the_fault_pause_requests_before_a_cut() {
-        let cut_on = |release: &str| {
-            let (mut allocation, start) = (Allocation::new(release), Instant::now());
+        let cut_on = |series| {
+            let (mut allocation, start) = (Allocation::new(series), Instant::now());
             let disk = Device {
                 name: "sda".parse().unwrap(),
                 number: DeviceNumber::new(8, 0),
@@ -462,11 +459,11 @@ mod tests {
                 .map(|(_, rates)| rates.into_values().collect())
                 .collect::<Vec<Vec<_>>>()
         };
-        for release in ["6.1.0-41-amd64", "6.5-rc1"] {
-            assert_eq!(cut_on(release), [vec![400.0, 0.0], vec![100.0]]);
+        for series in [(6, 1), (6, 5)] {
+            assert_eq!(cut_on(series), [vec![400.0, 0.0], vec![100.0]]);
         }
-        for release in ["6.6.1", "6.12.57+deb12", "7.1"] {
-            assert_eq!(cut_on(release), [[100.0]]);
+        for series in [(6, 6), (6, 12), (7, 1)] {
+            assert_eq!(cut_on(series), [[100.0]]);
         }
     }
 }

@@ -10,6 +10,8 @@
 //! 3. **Give back what is not needed.** Raise the throttle while the latency is further below the
 //!    target than its noise reaches, but not up to the load at which the target was last missed.
 //! 4. **Release** a throttle that holds nothing back, or whose protected workflows have left.
+//!
+//! Memory has rules of its own, in `working_set`.
 
 mod control;
 mod culprit;
@@ -17,6 +19,7 @@ mod reading;
 mod search;
 mod target;
 mod trial;
+mod working_set;
 
 use std::collections::BTreeMap;
 
@@ -26,6 +29,7 @@ use self::control::Control;
 use self::reading::Reading;
 use self::target::TargetState;
 use self::trial::{Backoff, Outcome, Trial};
+use self::working_set::WorkingSets;
 use super::{Plan, Policy, SloState, SloStatus, Throttles};
 use crate::{Rules, Sample, Seconds};
 
@@ -48,6 +52,7 @@ type Controls = BTreeMap<Label, Control>;
 pub struct LatencySlo {
     targets: BTreeMap<Workflow, TargetState>,
     controls: Controls,
+    working_sets: WorkingSets,
     /// The steps that have yet to show that they help.
     trial: Option<Trial>,
     /// Workflows whose throttles have done harm, and until when they are left alone.
@@ -101,6 +106,7 @@ impl Policy for LatencySlo {
         }
         let throttles = self.controls.values().flat_map(|one| one.throttles(sample, rules));
         plan.throttles.extend(throttles);
+        plan.throttles.extend(self.working_sets.throttles(&sample.memory, active));
         plan
     }
 }
@@ -113,6 +119,7 @@ impl LatencySlo {
 
     fn is_served(&self, victim: &Workflow) -> bool {
         self.controls.values().any(|control| control.victims.contains(victim))
+            || self.working_sets.serves(victim)
     }
 
     fn adjust(&mut self, readings: &[Reading], sample: &Sample, rules: &Rules, to: &mut Plan) {
@@ -130,9 +137,12 @@ impl LatencySlo {
         let before = self.controls.clone();
         let in_need = readings.iter().filter(|reading| self.targets[reading.victim].needs_help());
         let in_need: Vec<_> = in_need.collect();
+        // These go on missing until they have read their data back, which is no reason to give up.
+        let refilling = in_need.iter().filter(|it| self.working_sets.help(it, sample, rules));
+        let refilling: Vec<_> = refilling.map(|reading| reading.victim).collect();
         let (helped, mut stuck): (Vec<_>, Vec<_>) =
             in_need.into_iter().partition(|reading| self.step(reading, &before, rules, now));
-        stuck.retain(|reading| self.targets[reading.victim].is_missed());
+        stuck.retain(|it| self.targets[it.victim].is_missed() && !refilling.contains(&it.victim));
         if !helped.is_empty() {
             let trial = self.trial.get_or_insert_with(|| Trial::new(before, readings));
             trial.note_step(helped.iter().map(|reading| reading.victim));
@@ -277,6 +287,7 @@ impl LatencySlo {
             gone.extend(is_gone.then(|| (victim.clone(), format!("{victim} {why}"))));
             !is_gone
         });
+        self.working_sets.release(&gone, sample, active, plan);
         self.trial.take_if(|trial| {
             gone.keys().for_each(|victim| trial.forget(victim));
             !trial.has_victims()

@@ -135,11 +135,16 @@ impl<'a> Reading<'a> {
         self.min_material.is_infinite()
     }
 
+    /// Whether so many seconds of waiting a second could explain a miss.
+    pub fn is_material(&self, wait: f64) -> bool {
+        wait >= self.min_material
+    }
+
     /// Where throttles could end a miss.
     pub fn causes(&self) -> impl Iterator<Item = &Contention<'a>> {
         self.contentions.iter().filter(|one| {
             let culprits = one.culprits.iter().map(|(_, wait)| wait);
-            !one.culprits.is_empty() && culprits.sum::<f64>() >= self.min_material
+            !one.culprits.is_empty() && self.is_material(culprits.sum())
         })
     }
 

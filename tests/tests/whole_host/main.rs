@@ -1,5 +1,8 @@
 //! Tenantry on a whole machine with pure cgroup v2. These run only in guests.
 
+mod eviction;
+mod memory;
+
 use rustix::process::Signal;
 use serde_json::Value;
 use tenantry_tests::*;

@@ -1,0 +1,271 @@
+//! Memory: each cgroup's counters, and from their differences who has evicted whom.
+//!
+//! No probe runs for this. kswapd evicts for nobody in particular, so a tracepoint in reclaim would
+//! not name a culprit, and those for growth fire on every page. `levels` says when a cgroup is read.
+
+mod blame;
+mod evictions;
+mod growth;
+
+use std::collections::HashMap;
+use std::mem::take;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use tenantry_api::v1::HostMemory;
+use tenantry_model::Counter::*;
+use tenantry_model::{Levels, Stats, Usage, Workflow};
+
+use self::blame::{Blame, Interval, Reads, Shortage};
+use self::growth::Change;
+use crate::host::memory::{self, HostStat, MemoryStat};
+use crate::host::mounts::Mounts;
+use crate::tree::{Cgroup, CgroupId, Tree};
+
+/// A stall that goes on after reclaim has ended is seen for this long.
+const ALERT_FOR: Duration = Duration::from_secs(3);
+/// The reads of a server's further tenants count as its own.
+const MAX_READERS: usize = 256;
+
+pub struct Memory {
+    /// The tops of the subtrees that are all one workflow.
+    cgroups: HashMap<CgroupId, Followed>,
+    newest: CgroupId,
+    blame: Blame,
+    host: HostStat,
+    earlier_host: HostStat,
+    host_bytes: u64,
+    active_at: Option<Instant>,
+    /// The anonymous memory of the host that was in none of the cgroups, at the last reading.
+    rest_anon: Option<f64>,
+    /// Of the readings under way.
+    ancestor_hits: HashMap<PathBuf, u64>,
+    intervals: Vec<(CgroupId, Interval)>,
+    used: Vec<(CgroupId, Usage)>,
+}
+
+#[derive(Default)]
+struct Followed {
+    /// None until it is read, if it has a past that the agent has not seen.
+    last: Option<Reading>,
+    /// No use of what is measured for it.
+    zero: Usage,
+    /// Its nanoseconds on a CPU and in disk reads since then. It cannot grow or refault without any.
+    activity: u64,
+    reads: HashMap<Workflow, Reads>,
+}
+
+#[derive(Clone, Default)]
+struct Reading {
+    stat: MemoryStat,
+    stalled_us: u64,
+    /// Its own, and then those of its ancestors. Empty unless they were read.
+    limit_hits: Vec<u64>,
+    evicted_on_host: u64,
+}
+
+impl Memory {
+    pub fn new(tree: &Tree) -> Self {
+        let is_whole_host = tree.root().path == Path::new("/");
+        let rest = if is_whole_host { Workflow::unattributed() } else { Workflow::unwatched() };
+        let ((host_bytes, _), host) = (memory::total_and_free_swap(), HostStat::read());
+        Self {
+            cgroups: HashMap::new(),
+            newest: tree.all().map(|cgroup| cgroup.id).max().unwrap_or(0),
+            blame: Blame::new(rest, host_bytes),
+            host,
+            earlier_host: host,
+            host_bytes,
+            active_at: None,
+            rest_anon: None,
+            ancestor_hits: HashMap::new(),
+            intervals: Vec::new(),
+            used: Vec::new(),
+        }
+    }
+
+    /// Says which cgroups are read from now on.
+    pub fn follow<'a>(&mut self, tops: impl Iterator<Item = &'a Cgroup>, tree: &Tree) {
+        let mut earlier = take(&mut self.cgroups);
+        for Cgroup { id, path, name, .. } in tops {
+            let from_start = Reading { evicted_on_host: self.host.evicted, ..Reading::default() };
+            let new = || Followed {
+                last: (*id > self.newest).then_some(from_start),
+                ..Followed::default()
+            };
+            self.cgroups.insert(*id, earlier.remove(id).unwrap_or_else(new));
+            self.blame.name(*id, &name.workflow, path);
+        }
+        earlier.into_keys().for_each(|id| self.blame.forget(id));
+        self.newest = tree.all().map(|cgroup| cgroup.id).fold(self.newest, u64::max);
+    }
+
+    /// Notes what the probes have counted in a cgroup, for its own workflow or for a tenant.
+    /// Returns no use of what is measured for the cgroup.
+    pub fn note_use(
+        &mut self,
+        id: CgroupId,
+        workflow: &Workflow,
+        usage: &Usage,
+        tree: &Tree,
+    ) -> Usage {
+        let top = tree.ancestry(id).find(|cgroup| self.cgroups.contains_key(&cgroup.id));
+        let Some((top, followed)) = top.and_then(|top| Some((top, self.cgroups.get_mut(&top.id)?)))
+        else {
+            return Usage::default();
+        };
+        let [cpu, bytes, nanoseconds] =
+            [CpuTime, DiskReadBytes, DiskReadLatency].map(|it| usage.get(it).unwrap_or(0));
+        followed.activity += cpu + nanoseconds;
+        if bytes + nanoseconds > 0 {
+            let has_room = followed.reads.len() < MAX_READERS;
+            let reader = if has_room { workflow } else { &top.name.workflow };
+            let reads = followed.reads.entry(reader.clone()).or_default();
+            reads.bytes += bytes as f64;
+            reads.nanoseconds += nanoseconds as f64;
+        }
+        followed.zero
+    }
+
+    /// Begins a round of readings. While memory is being reclaimed, it returns up to `count` cgroups
+    /// that are to be among them: those that have been busiest since they were last read.
+    pub fn begin(&mut self, count: usize, now: Instant) -> Vec<CgroupId> {
+        self.earlier_host = std::mem::replace(&mut self.host, HostStat::read());
+        self.ancestor_hits.clear();
+        if self.host.activity != self.earlier_host.activity {
+            self.active_at = Some(now);
+        }
+        self.active_at.take_if(|at| now > *at + ALERT_FOR);
+        let cgroups = self.cgroups.iter().filter(|_| self.active_at.is_some());
+        let mut busy = Vec::from_iter(cgroups.filter(|(_, it)| it.activity > 0));
+        busy.sort_unstable_by_key(|(_, it)| std::cmp::Reverse(it.activity));
+        busy.into_iter().take(count).map(|(id, _)| *id).collect()
+    }
+
+    /// Reads one cgroup, which has been stalled for memory for so long in all. Returns its sizes.
+    pub fn read(&mut self, cgroup: &Cgroup, stalled_us: Option<u64>, mounts: &Mounts) -> Levels {
+        let (stat, swap_bytes) = match &mounts.memory {
+            Some(v1) => {
+                let dir = v1.dir(&cgroup.path);
+                let stat = MemoryStat::read_v1(&dir);
+                (stat, stat.and_then(|_| memory::swapped_v1(&dir)))
+            }
+            None => {
+                let dir = mounts.unified.dir(&cgroup.path);
+                let stat = MemoryStat::read(&dir);
+                (stat, stat.and_then(|_| memory::number(&dir.join("memory.swap.current"))))
+            }
+        };
+        let knows_evictions = stat.is_some() && mounts.memory.is_none();
+        let reading = Reading {
+            stat: stat.unwrap_or_default(),
+            stalled_us: stalled_us.unwrap_or(0),
+            limit_hits: if knows_evictions { self.limit_hits(cgroup, mounts) } else { Vec::new() },
+            evicted_on_host: self.host.evicted,
+        };
+        if let Some(followed) = self.cgroups.get_mut(&cgroup.id) {
+            let measured = [stat.map(|_| RefaultBytes), stalled_us.map(|_| MemoryStall)];
+            followed.zero = measured.into_iter().flatten().map(|counter| (counter, 0)).collect();
+            let earlier = followed.last.replace(reading.clone()).unwrap_or_else(|| reading.clone());
+            let mut interval = reading.since(&earlier, &cgroup.path);
+            (interval.reads, followed.activity) = (take(&mut followed.reads), 0);
+
+            let mut usage = followed.zero;
+            let counts =
+                [(RefaultBytes, interval.change.refaulted), (MemoryStall, interval.stalled)];
+            for (counter, count) in counts.into_iter().filter(|(_, count)| *count > 0.0) {
+                usage.add(counter, count as u64);
+            }
+            self.used.extend((!usage.is_zero()).then_some((cgroup.id, usage)));
+            if !knows_evictions {
+                interval = Interval { stalled: interval.stalled, ..Interval::default() };
+            }
+            self.intervals.push((cgroup.id, interval));
+        }
+        Levels {
+            memory_bytes: stat.map(|stat| stat.current),
+            anon_bytes: stat.map(|stat| stat.anon),
+            cached_bytes: stat.map(|stat| stat.file),
+            reclaimable_bytes: stat.map(|stat| stat.reclaimable),
+            swap_bytes,
+            ..Levels::default()
+        }
+    }
+
+    /// Ends the round. Adds its waits to `stats`, and returns what each cgroup has used.
+    pub fn finish(&mut self, now: Instant, stats: &mut Stats) -> Vec<(CgroupId, Usage)> {
+        let mut intervals = take(&mut self.intervals);
+        if memory::misses_refaults() {
+            intervals.iter_mut().for_each(|(id, it)| self.blame.estimate_refaults(*id, it));
+        }
+        let is_host_short = self.host.evicted != self.earlier_host.evicted;
+        let rest = self.rest(&intervals);
+        self.blame.add_rest(&rest, is_host_short, now, stats);
+        self.blame.add(&intervals, now, stats);
+        take(&mut self.used)
+    }
+
+    /// None unless memory has been reclaimed lately.
+    pub fn of_host(&self) -> Option<HostMemory> {
+        let (total_bytes, available_bytes) = (self.host_bytes, self.host.available);
+        self.active_at.map(|_| HostMemory { total_bytes, available_bytes })
+    }
+
+    /// The change of the host that the cgroups do not account for. An idle cgroup loses cache long
+    /// before it is read, so only anonymous memory counts as held.
+    fn rest(&mut self, intervals: &[(CgroupId, Interval)]) -> Change {
+        let stats = || self.cgroups.values().filter_map(|it| Some(it.last.as_ref()?.stat));
+        let (anon, file) = stats().fold((0, 0), |sum, it| (sum.0 + it.anon, sum.1 + it.file));
+        let anon = self.host.anon as f64 - anon as f64;
+        let grown = anon - self.rest_anon.replace(anon).unwrap_or(anon);
+
+        let charged = |host: &HostStat| (host.anon + host.file + host.evicted) as f64;
+        let on_host = |(_, Interval { change, shortage, .. }): &(CgroupId, Interval)| {
+            if *shortage == Some(Shortage::Host) { change.charged() } else { change.grown }
+        };
+        let known: f64 = intervals.iter().map(on_host).sum();
+        let charged = charged(&self.host) - charged(&self.earlier_host) - known;
+        let cache = self.host.file as f64 - file as f64;
+        Change { grown, evicted: charged - grown, refaulted: 0.0, cache }
+    }
+
+    fn limit_hits(&mut self, cgroup: &Cgroup, mounts: &Mounts) -> Vec<u64> {
+        let read = |path: &Path, file| memory::limit_hits(&mounts.unified.dir(path).join(file));
+        let of_ancestors = cgroup.path.ancestors().skip(1).map(|path| {
+            let known = self.ancestor_hits.entry(path.into());
+            *known.or_insert_with(|| read(path, "memory.events.local"))
+        });
+        [read(&cgroup.path, "memory.events")].into_iter().chain(of_ancestors).collect()
+    }
+}
+
+impl Reading {
+    /// With no reads yet. Counters begin again when a cgroup gets its controller anew.
+    fn since(&self, earlier: &Self, path: &Path) -> Interval {
+        let added = |counter: fn(&MemoryStat) -> u64| {
+            counter(&self.stat).saturating_sub(counter(&earlier.stat)) as f64
+        };
+        let size = |stat: &MemoryStat| (stat.anon + stat.file) as f64;
+        // Of a new cgroup, only its own count is known to have begun at 0.
+        let before = earlier.limit_hits.iter().chain([&0]);
+        let hit = self.limit_hits.iter().zip(before).position(|(now, before)| now > before);
+        let shortage = match hit {
+            Some(0) => Some(Shortage::OwnLimit),
+            Some(depth) => path.ancestors().nth(depth).map(|it| Shortage::Ancestor(it.into())),
+            None => (self.evicted_on_host != earlier.evicted_on_host).then_some(Shortage::Host),
+        };
+        let refaulted = added(|stat| stat.refaulted);
+        Interval {
+            change: Change {
+                grown: size(&self.stat) - size(&earlier.stat),
+                evicted: added(|stat| stat.evicted),
+                refaulted,
+                cache: self.stat.reclaimable as f64,
+            },
+            shortage,
+            stalled: 1e3 * self.stalled_us.saturating_sub(earlier.stalled_us) as f64,
+            restored_part: (added(|stat| stat.restored) / refaulted.max(1.0)).min(1.0),
+            reads: HashMap::new(),
+        }
+    }
+}
