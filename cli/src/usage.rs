@@ -9,7 +9,7 @@ use tenantry_model::Workflow;
 use crate::cluster::{Cluster, answer};
 use crate::flags::{self, By};
 use crate::output::Heading::{Number, Text};
-use crate::output::{self, bytes, or_unknown};
+use crate::output::{self, Column, bytes, or_unknown};
 use crate::period::{self, Selection};
 use crate::spelling;
 
@@ -26,6 +26,9 @@ pub struct Usage {
     /// Break the rows down by host, or by host and resource
     #[arg(long, ignore_case = true)]
     by: Option<By>,
+    /// Show the figures of memory in the table; JSON and CSV always have them
+    #[arg(long)]
+    memory: bool,
     /// The output format
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
@@ -63,7 +66,7 @@ impl Usage {
             Format::Json => output::print_json(&reply),
             Format::Csv => output::print(csv(reply, self.by)?.trim_end()),
             Format::Table if !reply.workflows.is_empty() => {
-                output::print(table(reply, self.by, self.selection.ends_now()))
+                output::print(table(reply, self.by, self.memory, self.selection.ends_now()))
             }
             Format::Table if self.since.is_none() && self.selection.is_latest() => {
                 output::say("nothing has been used yet");
@@ -77,32 +80,54 @@ impl Usage {
     }
 }
 
-fn table(mut reply: UsageReply, by: Option<By>, ends_now: bool) -> String {
-    let names = 1 + usize::from(by.is_some()) + usize::from(by == Some(By::Resource));
-    let figures =
-        ["CPU", "CPU WAIT", "DISK READ", "DISK WRITE", "NET SENT", "NET RECEIVED", "MEMORY"]
-            .map(Number);
-    // Memory is the present figure, which would pass for that of a past period.
-    let figures = &figures[..figures.len() - usize::from(!ends_now)];
-    let headings = [&["WORKFLOW", "HOST", "RESOURCE"].map(Text)[..names], figures].concat();
-    reply
-        .workflows
-        .sort_by(|a, b| b.cpu_seconds.unwrap_or(0.0).total_cmp(&a.cpu_seconds.unwrap_or(0.0)));
-    let cells = |row: UsageRow| {
-        let times = [row.cpu_seconds, row.cpu_wait_seconds]
-            .map(|time| or_unknown(time, |seconds| format!("{seconds:.2} s")));
-        let sizes = [
-            row.disk_read_bytes,
-            row.disk_write_bytes,
-            row.net_sent_bytes,
-            row.net_received_bytes,
-            row.memory_bytes,
-        ];
-        let names = [Some(row.name), row.host, row.resource].into_iter().flatten();
-        let sizes = sizes.map(|size| or_unknown(size, bytes));
-        names.chain(times).chain(sizes).take(headings.len()).collect()
+/// The figures of the period, and those of the present.
+type Columns = [&'static [Column<UsageRow>]; 2];
+
+const USUAL: Columns = [
+    &[
+        (Number("CPU"), |row| seconds(row.cpu_seconds)),
+        (Number("CPU WAIT"), |row| seconds(row.cpu_wait_seconds)),
+        (Number("DISK READ"), |row| or_unknown(row.disk_read_bytes, bytes)),
+        (Number("DISK WRITE"), |row| or_unknown(row.disk_write_bytes, bytes)),
+        (Number("NET SENT"), |row| or_unknown(row.net_sent_bytes, bytes)),
+        (Number("NET RECEIVED"), |row| or_unknown(row.net_received_bytes, bytes)),
+    ],
+    &[(Number("MEMORY"), |row| or_unknown(row.memory_bytes, bytes))],
+];
+
+const OF_MEMORY: Columns = [
+    &[
+        (Number("REFAULTED"), |row| or_unknown(row.memory_refault_bytes, bytes)),
+        (Number("STALLED"), |row| seconds(row.memory_stall_seconds)),
+        (Number("OOM KILLS"), |row| or_unknown(row.oom_kills, |kills| kills.to_string())),
+    ],
+    &[
+        (Number("ANON"), |row| or_unknown(row.memory_anon_bytes, bytes)),
+        (Number("CACHED"), |row| or_unknown(row.memory_cached_bytes, bytes)),
+        (Number("SWAP"), |row| or_unknown(row.memory_swap_bytes, bytes)),
+    ],
+];
+
+fn seconds(time: Option<f64>) -> String {
+    or_unknown(time, |seconds| format!("{seconds:.2} s"))
+}
+
+fn table(mut reply: UsageReply, by: Option<By>, of_memory: bool, ends_now: bool) -> String {
+    let names: &[Column<UsageRow>] = &[
+        (Text("WORKFLOW"), |row| row.name.clone()),
+        (Text("HOST"), |row| row.host().into()),
+        (Text("RESOURCE"), |row| row.resource().into()),
+    ];
+    let names = &names[..1 + usize::from(by.is_some()) + usize::from(by == Some(By::Resource))];
+    let [totals, present] = if of_memory { OF_MEMORY } else { USUAL };
+    // A present figure would pass for that of a past period.
+    let columns = [names, totals, if ends_now { present } else { &[] }].concat();
+    let rank = |row: &UsageRow| match of_memory {
+        true => row.memory_bytes().max(row.memory_refault_bytes()) as f64,
+        false => row.cpu_seconds(),
     };
-    output::table(&headings, reply.workflows.into_iter().map(cells))
+    reply.workflows.sort_by(|a, b| rank(b).total_cmp(&rank(a)));
+    output::table_of(&columns, &reply.workflows)
 }
 
 /// The same fields as the JSON. One that is not measured is empty.

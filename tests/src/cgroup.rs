@@ -81,6 +81,11 @@ impl Cgroup {
         read(self.dir.join(file)).trim().parse().unwrap_or(f64::INFINITY)
     }
 
+    /// Writes a size to such a file, as its owner.
+    pub fn set_mib(&self, file: &str, mib: u64) {
+        write(self.dir.join(file), (mib << 20).to_string());
+    }
+
     /// The processes directly in it.
     pub fn processes(&self) -> Vec<u32> {
         read(self.dir.join("cgroup.procs")).lines().flat_map(str::parse).collect()

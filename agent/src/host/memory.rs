@@ -79,8 +79,9 @@ impl MemoryStat {
 pub struct HostStat {
     pub anon: u64,
     pub file: u64,
-    /// What is free, or can be taken back without swap.
-    pub available: u64,
+    pub free: u64,
+    /// What can be taken back without swap.
+    pub reclaimable: u64,
     /// All that reclaim has taken because the host was short, and not for a cgroup's limit.
     pub evicted: u64,
     /// Grows with any reclaim and with any refault.
@@ -95,16 +96,17 @@ impl HostStat {
             let total = match key {
                 "nr_anon_pages" => &mut stat.anon,
                 "nr_file_pages" => &mut stat.file,
-                "nr_free_pages" | "nr_active_file" | "nr_inactive_file" => &mut stat.available,
+                "nr_free_pages" => &mut stat.free,
+                "nr_active_file" | "nr_inactive_file" => &mut stat.reclaimable,
                 "pgsteal_kswapd" | "pgsteal_direct" | "pgsteal_khugepaged" => &mut stat.evicted,
                 "pgscan_anon" | "pgscan_file" => &mut stat.activity,
-                "workingset_refault_anon" | "workingset_refault_file" => &mut stat.activity,
-                "pswpin" => &mut stat.swapped_in,
+                "workingset_refault_file" => &mut stat.activity,
+                "workingset_refault_anon" => &mut stat.swapped_in,
                 _ => continue,
             };
             *total = total.wrapping_add(bytes_in(pages));
         }
-        stat
+        Self { activity: stat.activity.wrapping_add(stat.swapped_in), ..stat }
     }
 }
 
@@ -121,6 +123,20 @@ pub fn total_and_free_swap() -> (u64, u64) {
     let system = rustix::system::sysinfo();
     let unit = u64::from(system.mem_unit);
     (system.totalram * unit, system.freeswap * unit)
+}
+
+/// How much more a v2 cgroup may have in swap, by the limits on it and above it.
+pub fn swap_room(dir: &Path) -> u64 {
+    let (_, free) = total_and_free_swap();
+    // With that, reclaim for a cgroup's limit never swaps.
+    if free == 0 || number("/proc/sys/vm/swappiness".as_ref()) == Some(0) {
+        return 0;
+    }
+    let room = |dir: &Path| {
+        let most = number(&dir.join("memory.swap.max"))?;
+        Some(most.saturating_sub(number(&dir.join("memory.swap.current"))?))
+    };
+    dir.ancestors().filter_map(room).fold(free, u64::min)
 }
 
 /// How often a limit has forced reclaim, from `memory.events` or `memory.events.local`.

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use tenantry_service::write_atomically;
 
 use super::settings::Setting::{self, *};
-use super::settings::{Rates, Target, UNLIMITED, aligned};
+use super::settings::{Rates, Target, UNLIMITED, is_same_size};
 use super::unit::{Change, Configured, DropIn, Property, Snapshot, UnitOverrides};
 use super::{Backend, files};
 use crate::host::systemd::manager::{self, LoadedUnit};
@@ -19,15 +19,54 @@ use crate::host::{cgroupfs, memory, runtime};
 /// Before it, and on cgroup v1, the least weight has to do in place of `CPUWeight=idle`.
 const FIRST_VERSION_WITH_IDLE: u32 = 252;
 
+/// After a change to any property, systemd writes all of these anew. Each has its property, and the
+/// value that it has without one.
+const MEMORY_FILES: [(&str, Option<&str>, &str); 6] = [
+    ("memory.min", Some("MemoryMin"), "0"),
+    ("memory.low", Some("MemoryLow"), "0"),
+    ("memory.high", Some("MemoryHigh"), "max"),
+    ("memory.max", Some("MemoryMax"), "max"),
+    ("memory.swap.max", Some("MemorySwapMax"), "max"),
+    ("memory.oom.group", None, "0"),
+];
+
 pub struct Unit<'a> {
     target: &'a Target,
     name: &'a str,
     is_transient: bool,
+    /// Those of the files above that somebody has written directly, each with its text.
+    written_directly: Vec<(&'static str, String)>,
 }
 
 impl<'a> Unit<'a> {
     pub fn new(target: &'a Target) -> Self {
-        Self { target, name: target.unit().unwrap_or_default(), is_transient: false }
+        let name = target.unit().unwrap_or_default();
+        Self { target, name, is_transient: false, written_directly: Vec::new() }
+    }
+
+    fn find_direct_writes(&mut self, unit: &LoadedUnit) -> anyhow::Result<()> {
+        self.written_directly.clear();
+        for (file, property, default) in MEMORY_FILES.into_iter().filter(|_| !self.target.is_v1) {
+            let text = cgroupfs::read(&self.target.dir().join(file))?.trim().to_owned();
+            let Some(size) = text.parse().ok().filter(|_| text != default) else { continue };
+            let loaded = property.map(|name| unit.get(name)).transpose()?;
+            if loaded.is_none_or(|loaded| !is_same_size(loaded, size)) {
+                self.written_directly.push((file, text));
+            }
+        }
+        Ok(())
+    }
+
+    fn set(&self, setting: Setting, value: u64) -> anyhow::Result<()> {
+        match setting {
+            IoAccounting => manager::set(self.name, key(setting), value != 0)?,
+            _ => manager::set(self.name, property(setting), value)?,
+        }
+        let mut others =
+            self.written_directly.iter().filter(|(file, _)| *file != setting.file(false));
+        others.try_for_each(|(file, text)| {
+            cgroupfs::unless_gone(cgroupfs::write(&self.target.dir().join(file), text))
+        })
     }
 
     fn drop_in(&self, setting: Setting) -> PathBuf {
@@ -45,7 +84,8 @@ impl<'a> Unit<'a> {
             }
             _ => None,
         };
-        let cgroup = in_kernel.and(files::inode(self.target));
+        let size = if setting.is_of_memory() { files::read(self.target, setting)? } else { None };
+        let cgroup = files::inode(self.target).filter(|_| in_kernel.is_some() || size.is_some());
         let ceiling = (setting == CpuQuota).then(|| files::ceiling(self.target)).flatten();
         let drop_in = self.drop_in(setting);
         let configured =
@@ -57,10 +97,8 @@ impl<'a> Unit<'a> {
             });
         let lacks_idle = setting == CpuWeight
             && (self.target.is_v1 || manager::version()? < FIRST_VERSION_WITH_IDLE);
-        let size = if setting.is_of_memory() { files::read(self.target, setting)? } else { None };
         Ok(Property {
-            is_set_past_systemd: size
-                .is_some_and(|size| aligned(size as f64) != aligned(loaded as f64)),
+            size,
             least: lacks_idle.into(),
             loaded,
             drop_in: read_drop_in(&drop_in, setting)?,
@@ -96,6 +134,7 @@ impl Backend<UnitOverrides> for Unit<'_> {
             return Ok(Snapshot::new());
         };
         self.is_transient = unit.is_transient;
+        self.find_direct_writes(&unit)?;
         let settings: BTreeSet<_> = desired.keys().copied().chain(overrides.settings()).collect();
         settings.into_iter().map(|setting| Ok((setting, self.property(&unit, setting)?))).collect()
     }
@@ -109,15 +148,12 @@ impl Backend<UnitOverrides> for Unit<'_> {
             self.name
         );
         match change {
-            Change::Property(IoAccounting, value) => {
-                manager::set(self.name, key(IoAccounting), *value != 0)
-            }
-            Change::Property(setting, value) => manager::set(self.name, property(*setting), *value),
+            Change::Property(setting, value) => self.set(*setting, *value),
             Change::DropIn(setting, Some(text)) => {
                 Ok(write_atomically(&self.drop_in(*setting), text.as_bytes(), 0o644)?)
             }
             Change::DropIn(setting, None) => unit_files::remove_drop_in(&self.drop_in(*setting)),
-            Change::Quota(quota) => files::write(self.target, CpuQuota, *quota),
+            Change::File(setting, value) => files::write(self.target, *setting, *value),
         }
     }
 

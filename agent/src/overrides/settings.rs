@@ -96,6 +96,11 @@ impl Setting {
     }
 }
 
+/// Whether one of these could be the other, rounded to pages.
+pub fn is_same_size(a: u64, b: u64) -> bool {
+    a.abs_diff(b) < SIZE_ALIGNMENT
+}
+
 /// A size that the kernel will show as it was written.
 pub fn aligned(bytes: f64) -> u64 {
     bytes as u64 / SIZE_ALIGNMENT * SIZE_ALIGNMENT

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Rates, Setting, UNLIMITED, aligned};
+use super::settings::{Rates, Setting, UNLIMITED, aligned, is_same_size};
 use super::{Overrides, Plan};
 
 /// `CPUQuotaPerSecUSec` for one core.
@@ -29,15 +29,14 @@ pub struct Property {
     pub configured: Option<Configured>,
     /// The quota and the period in the cgroup, if it has any.
     pub in_kernel: Option<(u64, u64)>,
+    /// For a setting of memory, the bytes in the cgroup.
+    pub size: Option<u64>,
     /// Cgroup v1 refuses a quota above this many cores, which an ancestor has.
     pub ceiling: Option<f64>,
     /// The inode of that cgroup. Each start of the unit has another.
     pub cgroup: Option<u64>,
     /// The lowest value that systemd takes.
     pub least: u64,
-    /// Whether the cgroup has a size that systemd does not know as the unit's. Setting the property
-    /// would lose that for good.
-    pub is_set_past_systemd: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,8 +61,8 @@ pub enum Change {
     Property(Setting, u64),
     /// Writes or removes the drop-in.
     DropIn(Setting, Option<String>),
-    /// Writes a quota into the cgroup.
-    Quota(u64),
+    /// Writes a quota or a size into the cgroup.
+    File(Setting, u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +70,8 @@ pub struct Override {
     pub setting: Setting,
     pub owner: u64,
     pub owner_drop_in: Option<DropIn>,
-    /// Cores that the owner wrote past systemd, as runc does for what is finer than a percent.
+    /// Cores or bytes that the owner wrote to the cgroup directly, as runc does for what is finer than
+    /// a percent. A slice's `DefaultMemoryLow` shows in the same way.
     pub owner_in_kernel: Option<f64>,
     /// The cgroup that they wrote it to.
     pub cgroup: Option<u64>,
@@ -106,10 +106,12 @@ impl Overrides for UnitOverrides {
             let owner = state.owner_rate();
             plan.owner.extend(desired.get(&setting).and(owner).map(|rate| (setting, rate)));
 
-            let value = desired.get(&setting).filter(|_| !found.is_set_past_systemd);
-            let value = value.map(|rate| value_for(setting, *rate, state.owner).max(found.least));
+            let owners = state.owner_in_kernel.map_or(state.owner, |bytes| bytes as u64);
+            let value = desired
+                .get(&setting)
+                .map(|rate| value_for(setting, *rate, owners).max(found.least));
             let is_tighter = |value: &u64| match setting {
-                Setting::IoAccounting | Setting::MemoryLow => *value > state.owner,
+                Setting::IoAccounting | Setting::MemoryLow => *value > owners,
                 _ => {
                     rate_of(setting, *value)
                         < Some(owner.into_iter().chain(found.ceiling).fold(f64::INFINITY, f64::min))
@@ -133,7 +135,7 @@ impl Override {
             setting,
             owner: found.loaded,
             owner_drop_in: found.drop_in.clone(),
-            owner_in_kernel: found.cores_unlike([found.loaded]),
+            owner_in_kernel: found.rate_unlike([found.loaded]),
             cgroup: found.cgroup,
             configured: found.after_reload(found.drop_in.as_ref()),
             ours: BTreeSet::new(),
@@ -171,9 +173,9 @@ impl Override {
         }
         self.configured = configured.or(self.configured);
         let known = self.ours.iter().copied().chain([self.owner, found.loaded]);
-        self.owner_in_kernel = found.cores_unlike(known).or(self.owner_in_kernel);
+        self.owner_in_kernel = found.rate_unlike(known).or(self.owner_in_kernel);
 
-        if found.cores_unlike([found.loaded]).is_none() {
+        if found.rate_unlike([found.loaded]).is_none() {
             let drop_in = found.drop_in.as_ref().map(|drop_in| drop_in.value);
             self.ours = drop_in.into_iter().chain(is_loaded_ours.then_some(found.loaded)).collect();
         }
@@ -183,7 +185,7 @@ impl Override {
     fn set(&mut self, value: u64, found: &Property) -> Option<Change> {
         let is_in_place = found.loaded == value
             && found.drop_in.as_ref().is_some_and(|drop_in| drop_in.value == value)
-            && found.cores_unlike([value]).is_none();
+            && found.rate_unlike([value]).is_none();
         (!is_in_place).then(|| {
             self.ours.insert(value);
             self.version = None;
@@ -202,10 +204,12 @@ impl Override {
                 if cores == f64::MAX { UNLIMITED } else { (cores * period as f64).round() as u64 };
             (quota != now).then_some(quota)
         });
+        let size = self.owner_in_kernel.zip(found.size).map(|(bytes, now)| (bytes as u64, now));
+        let size = size.filter(|(bytes, now)| bytes != now).map(|(bytes, _)| bytes);
         let change = if found.loaded != self.owner {
             Change::Property(self.setting, self.owner)
-        } else if let Some(quota) = quota {
-            Change::Quota(quota)
+        } else if let Some(value) = quota.or(size) {
+            Change::File(self.setting, value)
         } else if text(&found.drop_in) != text(&self.owner_drop_in) {
             Change::DropIn(self.setting, text(&self.owner_drop_in))
         } else {
@@ -233,9 +237,13 @@ impl Property {
         Some(above.or(drop_in.map(|drop_in| drop_in.value)).unwrap_or(below))
     }
 
-    /// The cores that the kernel allows, unless systemd would write that for one of these values.
+    /// The cores or the bytes that the kernel has, unless systemd would write that for one of these values.
     /// No limit is `f64::MAX`, which JSON can hold.
-    fn cores_unlike(&self, values: impl IntoIterator<Item = u64>) -> Option<f64> {
+    fn rate_unlike(&self, values: impl IntoIterator<Item = u64>) -> Option<f64> {
+        if let Some(size) = self.size {
+            let bytes = if size == UNLIMITED { f64::MAX } else { size as f64 };
+            return (!values.into_iter().any(|value| is_same_size(value, size))).then_some(bytes);
+        }
         let (quota, period) = self.in_kernel?;
         let is_written_for = |value: u64| match value {
             UNLIMITED => quota == UNLIMITED,

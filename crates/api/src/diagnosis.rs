@@ -115,7 +115,7 @@ impl Diagnosis {
                     .into(),
             ],
             None if is_of_memory(resource) => vec![format!(
-                "No limit can take that memory back from {culprit}: it is protected, or what it holds is not page cache."
+                "No limit is proposed: {culprit} has ended, is protected, or holds much that is not page cache."
             )],
             None => vec![format!("No limit can hold {culprit} back there.")],
         };

@@ -19,7 +19,9 @@ pub struct Memory {
     pub uses: BTreeMap<Workflow, MemoryUse>,
     /// All that the host has.
     pub total: f64,
-    /// The part of that which is free, or can be reclaimed without swap.
+    /// The part of that which is free.
+    pub free: f64,
+    /// The same, with what can be reclaimed without swap.
     pub available: f64,
 }
 
@@ -29,9 +31,11 @@ pub struct MemoryUse {
     /// What can be reclaimed without swap.
     pub cache: f64,
     /// The rest.
-    pub pinned: f64,
+    pub unreclaimable: f64,
     /// What it allocates or reads in, in a second.
     pub charged: f64,
+    /// The part of that which it reads again after an eviction.
+    pub refaulted: f64,
     /// What its growth evicts in a second, from others who read theirs again.
     pub evicting: f64,
 }
@@ -59,8 +63,9 @@ impl Memory {
         for (workflow, own) in &self.uses {
             let sum = uses.entry(rename(workflow)).or_default();
             sum.cache += own.cache;
-            sum.pinned += own.pinned;
+            sum.unreclaimable += own.unreclaimable;
             sum.charged += own.charged;
+            sum.refaulted += own.refaulted;
             sum.evicting += own.evicting;
         }
         let resources = self.resources.iter().map(|resource| resource.grouped(&rename)).collect();

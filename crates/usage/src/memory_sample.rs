@@ -1,7 +1,7 @@
 //! The part of a sample that is about memory.
 
 use tenantry_api::v1::HostMemory;
-use tenantry_model::{Point, Reclaim, Stat};
+use tenantry_model::{Counter, Point, Reclaim, Stat};
 use tenantry_policy::{Memory, Resource, Seconds, User};
 
 use crate::{Delta, HostState};
@@ -16,15 +16,22 @@ pub fn memory(
     mut resources: Vec<Resource>,
     length: Seconds,
 ) -> Memory {
-    let Some(HostMemory { total_bytes, available_bytes }) = state.report.memory else {
+    let Some(HostMemory { total_bytes, free_bytes, reclaimable_bytes }) = state.report.memory
+    else {
         return Memory { resources, ..Memory::default() };
     };
-    let (total, available) = (total_bytes.max(1) as f64, available_bytes as f64);
-    let mut memory = Memory { total, available, ..Memory::default() };
+    let (total, free) = (total_bytes.max(1) as f64, free_bytes as f64);
+    let mut memory =
+        Memory { total, free, available: free + reclaimable_bytes as f64, ..Memory::default() };
     for (workflow, levels) in state.levels() {
         if let Some((all, cache)) = levels.memory_bytes.zip(levels.reclaimable_bytes) {
             let own = memory.uses.entry(workflow.clone()).or_default();
-            (own.cache, own.pinned) = (cache as f64, all.saturating_sub(cache) as f64);
+            (own.cache, own.unreclaimable) = (cache as f64, all.saturating_sub(cache) as f64);
+        }
+    }
+    for (key, usage) in delta.rows.iter() {
+        if let Some(bytes @ 1..) = usage.get(Counter::RefaultBytes) {
+            memory.uses.entry(key.workflow.clone()).or_default().refaulted += bytes as f64 / length;
         }
     }
     for (workflow, stat, count) in state.stats() {
@@ -35,7 +42,7 @@ pub fn memory(
             Reclaim::Evicting => own.evicting += count as f64 / length,
             Reclaim::AtLimit => {}
             Reclaim::Growth => {
-                let size = own.cache + own.pinned;
+                let size = own.cache + own.unreclaimable;
                 let flow = (own.cache > MOSTLY_CACHE * size).then(|| (Point::Memory.into(), size));
                 for Resource { users, .. } in &mut resources {
                     let at = users.partition_point(|user| user.workflow < *workflow);

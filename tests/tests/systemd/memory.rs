@@ -14,7 +14,7 @@ fn slow_a_memory_limit_goes_through_systemd_and_the_units_own_comes_back() {
     let service = reader("scan", &disk, "MemoryHigh=50%\nMemoryLow=16M");
     let properties = || ["MemoryHigh", "MemoryLow"].map(|name| service.property(name));
     let own = properties();
-    sleep_until_read(&disk, 300.0);
+    await_reads(&disk, 300.0);
     cluster.tenantry("limit set scan.service --memory 64MiB").ok();
     if is_hybrid() {
         eventually("it says why not", || cluster.caveat().contains("cgroup v1"));
@@ -27,7 +27,7 @@ fn slow_a_memory_limit_goes_through_systemd_and_the_units_own_comes_back() {
     assert_eq!(cluster.limits()[0]["mechanism"], "systemd MemoryHigh");
     for action in ["daemon-reload", "restart scan.service"] {
         systemctl(action);
-        sleep_until_read(&disk, 100.0);
+        await_reads(&disk, 100.0);
         assert_eq!(service.cgroup.bytes("memory.high"), 64.0 * MIB, "{action}");
         assert!(service.cgroup.bytes("memory.current") < 66.0 * MIB, "{action}");
     }
@@ -38,20 +38,29 @@ fn slow_a_memory_limit_goes_through_systemd_and_the_units_own_comes_back() {
 }
 
 #[test]
-fn slow_a_memory_limit_that_was_written_past_systemd_is_left_alone() {
-    if is_hybrid() {
-        return assert!(!Cgroup::at("/system.slice").dir.join("memory.high").exists());
-    }
-    let disk = NullDisk::make(5);
+fn slow_sizes_that_were_written_to_a_units_cgroup_directly_outlast_its_limits() {
+    let (disk, cluster) = (NullDisk::make(5), Cluster::on_whole_host());
     let service = reader("scan", &disk, "");
-    write(service.cgroup.dir.join("memory.high"), "500M");
-    let cluster = Cluster::on_whole_host();
-    cluster.tenantry("limit set scan.service --memory 256MiB").ok();
-    eventually("it says why not", || cluster.caveat().contains("past systemd"));
-    assert_eq!(service.cgroup.bytes("memory.high"), 500.0 * MIB);
+    if is_hybrid() {
+        cluster.limit("scan.service", "--cpu 0.5");
+        return assert!(!service.cgroup.dir.join("memory.high").exists());
+    }
+    let sizes =
+        || ["memory.low", "memory.high", "memory.max"].map(|it| service.cgroup.bytes(it) / MIB);
+    for (file, mib) in [("memory.low", 8), ("memory.high", 500), ("memory.max", 600)] {
+        service.cgroup.set_mib(file, mib);
+    }
+    cluster.limit("scan.service", "--cpu 0.5");
+    assert_eq!(sizes(), [8.0, 500.0, 600.0]);
+    cluster.limit("scan.service", "--memory 256MiB");
+    assert_eq!(sizes(), [8.0, 256.0, 600.0]);
+    service.cgroup.set_mib("memory.high", 400);
+    eventually("the tighter one holds", || sizes()[1] == 256.0);
+    cluster.tenantry("limit clear --all").ok();
+    eventually("the owner's last word holds", || sizes() == [8.0, 400.0, 600.0]);
 }
 
-fn sleep_until_read(disk: &NullDisk, mib: f64) {
+fn await_reads(disk: &NullDisk, mib: f64) {
     let before = disk.read_bytes();
     eventually("it reads", || disk.read_bytes() > before + mib * MIB);
 }

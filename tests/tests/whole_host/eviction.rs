@@ -81,7 +81,7 @@ impl Host {
         (0..3).for_each(|_| _ = self.server.admin.ask("select count(*) from items"));
         self.disk.set_fast(false);
         let reading = rate_over(3.0, || self.disk.totals().read);
-        assert!(reading < 0.2 * MIB, "it is not warm, and reads {reading} bytes a second");
+        assert!(reading < 0.1 * MIB, "it is not warm, and reads {reading} bytes a second");
     }
 
     fn cluster(&self) -> &Cluster {
@@ -89,7 +89,7 @@ impl Host {
     }
 
     fn await_misses(&self) {
-        eventually("it reads again", || rate_over(2.0, || self.disk.totals().read) > 0.5 * MIB);
+        eventually("it reads again", || rate_over(2.0, || self.disk.totals().read) > 0.25 * MIB);
     }
 
     fn assert_blamed(&self, culprit: &str) {
@@ -113,13 +113,19 @@ impl Host {
 
     /// Returns the reader, once the target is met again.
     fn meet_target(&self, disk: &NullDisk, rules: &str) -> Process {
-        let (warm, reader) = (self.p90(5.0), disk.read_in(&self.servers.cgroup("backup")));
+        // The reader takes CPU time too, so what can be had is measured while it evicts nothing.
+        let backup = self.servers.cgroup("backup");
+        backup.set_mib("memory.high", 24);
+        let reader = disk.read_in(&backup);
+        let warm = self.p90(8.0);
+        write(backup.dir.join("memory.high"), "max");
         self.await_misses();
-        sleep(Duration::from_secs(8));
+        eventually("most queries miss", || self.p90(3.0) > 2.5 * warm);
         let free = rate_over(5.0, || disk.read_bytes());
         let evicted = self.p90(5.0);
         let target = (warm * evicted).sqrt();
-        assert!(evicted > 1.5 * warm, "{evicted} against {warm}");
+        println!("{}", self.cluster().tenantry("explain pg/shop --since 5s").ok());
+        assert!(evicted > 2.0 * warm, "{evicted} against {warm}");
         let policy = format!(
             "kind = 'latency-slo'\n{rules}\n[workflow.'pg/shop']\nlatency = '{:.0}us'\npercentile = 90",
             target * 1e6
@@ -153,36 +159,37 @@ fn share_of_cache(cluster: &Cluster, waiter: &str, culprit: &str) -> f64 {
     behind.iter().filter(|it| it["workflow"] == culprit).map(|it| figure(it, "share")).sum()
 }
 
-fn each_evictor_is_blamed(is_multi_generational: bool) {
-    let (disk, mut host) = (NullDisk::make(30), Host::start(is_multi_generational));
-    let reader = disk.read_in(&host.servers.cgroup("reader"));
-    host.assert_blamed("reader");
-    drop(reader);
-    host.warm_up();
-    let writer = disk.write_in(&host.servers.cgroup("writer"));
-    host.assert_blamed("writer");
-    drop(writer);
-    host.warm_up();
-    let mib = (available_mib() - 50.0) as u32;
-    println!("the heap gets {mib} MiB");
-    let _heap = allocate(host.cluster(), &host.servers.cgroup("heap"), mib);
-    host.assert_blamed("heap");
-    assert_eq!(oom_kills(), host.oom_kills);
+/// Each LRU gets a new database. The multi-generational one learns to spare pages that were missed.
+fn is_blamed_under_both_lrus(evictor: &str, start: impl Fn(&Host, &Cgroup, &NullDisk) -> Process) {
+    for is_multi_generational in [false, true] {
+        println!("{evictor}; the LRU is multi-generational: {is_multi_generational}");
+        let (disk, host) = (NullDisk::make(30), Host::start(is_multi_generational));
+        let _evictor = start(&host, &host.servers.cgroup(evictor), &disk);
+        host.assert_blamed(evictor);
+        assert_eq!(oom_kills(), host.oom_kills);
+    }
 }
 
 #[test]
-fn slow_a_reader_a_writer_and_a_heap_are_each_blamed() {
-    each_evictor_is_blamed(false);
+fn slow_a_large_reader_is_blamed() {
+    is_blamed_under_both_lrus("reader", |_, cgroup, disk| disk.read_in(cgroup));
 }
 
 #[test]
-fn slow_a_reader_a_writer_and_a_heap_are_each_blamed_under_the_multi_generational_lru() {
-    each_evictor_is_blamed(true);
+fn slow_a_writer_is_blamed() {
+    is_blamed_under_both_lrus("writer", |_, cgroup, disk| disk.write_in(cgroup));
+}
+
+#[test]
+fn slow_a_process_that_only_allocates_is_blamed() {
+    let mib = || (available_mib() - 50.0) as u32;
+    is_blamed_under_both_lrus("heap", |host, cgroup, _| allocate(host.cluster(), cgroup, mib()).0);
 }
 
 #[test]
 fn slow_a_target_is_met_by_capping_the_readers_cache_until_it_ends() {
-    let (disk, host) = (NullDisk::make(30), Host::start(true));
+    // The multi-generational LRU of 6.12 evicts in bursts, from which the database recovers by itself.
+    let (disk, host) = (NullDisk::make(30), Host::start(false));
     let (mut reader, backup) = (host.meet_target(&disk, ""), host.servers.cgroup("backup"));
     assert!(backup.bytes("memory.high").is_finite());
     host.balloon.deflate();
@@ -199,7 +206,7 @@ fn slow_a_target_is_met_by_capping_the_readers_cache_until_it_ends() {
 fn slow_a_target_is_met_by_protecting_the_database_from_a_reader_that_is_protected() {
     let (disk, mut host) = (NullDisk::make(30), Host::start(false));
     let (pg, scope) = (host.servers.cgroup("pg"), Cgroup::clone(&host.cluster().scope));
-    write(pg.dir.join("memory.low"), "4M");
+    pg.set_mib("memory.low", 4);
     let _reader = host.meet_target(&disk, "workflow.backup.protected = true");
     assert!(host.servers.cgroup("backup").bytes("memory.high").is_infinite());
     assert!(pg.bytes("memory.low") > 100.0 * MIB && scope.bytes("memory.low") > 100.0 * MIB);
@@ -213,7 +220,7 @@ fn slow_a_target_is_met_by_protecting_the_database_from_a_reader_that_is_protect
 fn a_scan_is_blamed_for_what_it_evicts_under_a_limit_that_is_shared() {
     let (disks, cluster) = ([30, 8].map(NullDisk::make), Cluster::start());
     cluster.scope.account_memory();
-    write(cluster.scope.dir.join("memory.max"), "48M");
+    cluster.scope.set_mib("memory.max", 48);
     let random = "exec fio --name=a --thread --rw=randread --bs=64k --size=32M --time_based \
                   --runtime=600 --norandommap --rate_iops=100 --filename=\"$1\" > /dev/null";
     let _db = cluster.scope.child("db").sh(random).arg(disks[1].node()).start();

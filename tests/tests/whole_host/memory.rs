@@ -32,8 +32,8 @@ fn is_enforced(cluster: &Cluster) -> bool {
 fn a_memory_limit_holds_a_reader_yields_to_a_heap_and_ends_with_the_agent() {
     let (disk, mut cluster, killed) = (NullDisk::make(60), start(), oom_kills());
     let etl = cluster.scope.child("etl");
-    write(etl.dir.join("memory.high"), "1G");
-    write(etl.dir.join("memory.low"), "8M");
+    etl.set_mib("memory.high", 1024);
+    etl.set_mib("memory.low", 8);
     let _reader = disk.read_in(&etl);
     eventually("it has a cache", || etl.memory_stat("file") > 100.0 * MIB);
     cluster.tenantry("limit set etl --memory 48MiB").ok();
@@ -60,11 +60,12 @@ fn slow_sizes_refaults_and_stalls_agree_with_the_kernels_own_counts() {
     let (disk, _swap, cluster) = (NullDisk::make(200), Swap::on(128), start());
     let etl = cluster.scope.child("etl");
     let _heap = allocate(&cluster, &etl, 64);
-    write(etl.dir.join("memory.high"), "56M");
+    etl.set_mib("memory.high", 56);
     // The device's cache lasts for as long as it is open.
     let _open = std::fs::File::open(disk.node()).unwrap();
     let passes = "for pass in 1 2 3; do dd if=\"$1\" of=/dev/null bs=128k count=600; done";
     etl.sh(passes).arg(disk.node()).ok();
+    let _second_heap = allocate(&cluster, &etl, 16);
 
     let row = cluster.final_row("etl", "memory_stall_seconds");
     let refaults = ["file", "anon"].map(|it| etl.memory_stat(&format!("workingset_refault_{it}")));
@@ -88,7 +89,7 @@ fn slow_sizes_refaults_and_stalls_agree_with_the_kernels_own_counts() {
 fn slow_an_oom_kill_is_counted_although_its_cgroup_goes_at_once() {
     let cluster = start();
     let job = cluster.scope.child("job");
-    write(job.dir.join("memory.max"), "20M");
+    job.set_mib("memory.max", 20);
     sh(format!("{} tenantry-workload allocate 100 || rmdir \"$0\"", job.enter()))
         .arg(&job.dir)
         .ok();
@@ -148,7 +149,7 @@ fn slow_a_workflow_that_thrashes_in_its_own_limit_is_told_so() {
     let _scan = disks[0].read_in(&scan);
     let _open = std::fs::File::open(disks[1].node()).unwrap();
     let passes = "while :; do dd if=\"$1\" of=/dev/null bs=128k count=400 status=none; done";
-    write(db.dir.join("memory.max"), "24M");
+    db.set_mib("memory.max", 24);
     let _db = db.sh(passes).arg(disks[1].node()).start();
     eventually("the host is short", || scan.memory_stat("pgsteal") > 50_000.0);
     let reply = cluster.tenantry("explain db --since 5s --json").json();

@@ -53,7 +53,9 @@ impl Growth {
     /// `is_short` says whether it has met reclaim meanwhile.
     pub fn add(&mut self, change: &Change, is_short: bool, now: Instant) {
         self.add_estimate(change, is_short, now);
-        self.clamp_at_zero();
+        for sums in [&mut self.all, &mut self.own] {
+            (sums.held, sums.charged) = (sums.held.max(0.0), sums.charged.max(0.0));
+        }
     }
 
     /// For a difference of counters that were read at different times. Its errors cancel out later,
@@ -70,13 +72,6 @@ impl Growth {
             self.own.charged += change.charged() - change.refaulted;
         } else {
             self.own.held += gained.min(0.0);
-            self.clamp_at_zero();
-        }
-    }
-
-    fn clamp_at_zero(&mut self) {
-        for sums in [&mut self.all, &mut self.own] {
-            (sums.held, sums.charged) = (sums.held.max(0.0), sums.charged.max(0.0));
         }
     }
 

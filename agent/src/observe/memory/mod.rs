@@ -96,7 +96,13 @@ impl Memory {
             self.cgroups.insert(*id, earlier.remove(id).unwrap_or_else(new));
             self.blame.name(*id, &name.workflow, path);
         }
-        earlier.into_keys().for_each(|id| self.blame.forget(id));
+        for (id, Followed { last, .. }) in earlier {
+            self.blame.forget(id);
+            // Its memory is the rest's from now on, and no growth of that.
+            if let Some(last) = last.filter(|_| tree.get(id).is_some_and(|it| it.is_live)) {
+                self.rest_anon = self.rest_anon.map(|rest| rest + last.stat.anon as f64);
+            }
+        }
         self.newest = tree.all().map(|cgroup| cgroup.id).fold(self.newest, u64::max);
     }
 
@@ -166,7 +172,10 @@ impl Memory {
         if let Some(followed) = self.cgroups.get_mut(&cgroup.id) {
             let measured = [stat.map(|_| RefaultBytes), stalled_us.map(|_| MemoryStall)];
             followed.zero = measured.into_iter().flatten().map(|counter| (counter, 0)).collect();
-            let earlier = followed.last.replace(reading.clone()).unwrap_or_else(|| reading.clone());
+            let earlier = followed.last.replace(reading.clone()).unwrap_or_else(|| {
+                self.rest_anon = self.rest_anon.map(|rest| rest - reading.stat.anon as f64);
+                reading.clone()
+            });
             let mut interval = reading.since(&earlier, &cgroup.path);
             (interval.reads, followed.activity) = (take(&mut followed.reads), 0);
 
@@ -207,8 +216,11 @@ impl Memory {
 
     /// None unless memory has been reclaimed lately.
     pub fn of_host(&self) -> Option<HostMemory> {
-        let (total_bytes, available_bytes) = (self.host_bytes, self.host.available);
-        self.active_at.map(|_| HostMemory { total_bytes, available_bytes })
+        self.active_at.map(|_| HostMemory {
+            total_bytes: self.host_bytes,
+            free_bytes: self.host.free,
+            reclaimable_bytes: self.host.reclaimable,
+        })
     }
 
     /// The change of the host that the cgroups do not account for. An idle cgroup loses cache long

@@ -150,7 +150,7 @@ impl Host for Unit {
             ceiling: None,
             cgroup: Some(self.cgroup),
             least: 0,
-            is_set_past_systemd: false,
+            size: None,
         };
         [(CpuQuota, property)].into()
     }
@@ -166,7 +166,7 @@ impl Host for Unit {
             Change::DropIn(_, text) => {
                 self.write_drop_in(text.as_ref().map(|text| text.parse().unwrap()))
             }
-            Change::Quota(quota) => self.in_kernel = *quota,
+            Change::File(_, quota) => self.in_kernel = *quota,
         }
         // A call can also take effect, and then time out.
         step()

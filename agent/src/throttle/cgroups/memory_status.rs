@@ -3,11 +3,11 @@
 use tenantry_api::v1::Enforcement;
 use tenantry_model::{Point, Unit};
 
-use super::planner::memory_ceiling::{Ceiling, Shortfall};
+use super::planner::memory_ceiling::Shortfall;
 use super::status::{Inputs, Status, joined, mechanism, of_owner};
 use super::targets::Limit;
 use crate::overrides::files;
-use crate::overrides::settings::{Setting, Target, UNLIMITED, aligned};
+use crate::overrides::settings::{Setting, Target};
 
 impl Inputs<'_> {
     pub(super) fn memory_status(&self, limit: &Limit) -> Option<Status> {
@@ -27,7 +27,8 @@ impl Inputs<'_> {
         let too_many = state.is_truncated.then(|| "the limits cover too many cgroups".into());
         let failed = parts.iter().find_map(|(.., state)| state.failure.clone());
         let unset = parts.iter().find_map(|&(target, _, ceiling, _)| {
-            why_unset(target, ceiling).filter(|_| !self.applier.is_pending(target))
+            let is_read = ceiling.reading.is_some() || self.applier.is_pending(target);
+            (!is_read).then(|| lacks_controller(target))?
         });
         let shortfall = state.shortfall.map(|(target, why)| describe(target, why));
         let owners =
@@ -46,7 +47,7 @@ impl Inputs<'_> {
             limit: id,
             demand: state.demand.rate(),
             least: state.least,
-            failure: limit.failure.clone().or(too_many).or(failed).or(shortfall).or(unset),
+            failure: limit.failure.clone().or(too_many).or(failed).or(unset).or(shortfall),
             caveat: joined(owners.into_iter().chain(unaccounted), "; "),
             mechanism: joined(mechanisms.into_iter().map(String::from), ", "),
             ..Enforcement::default()
@@ -56,20 +57,9 @@ impl Inputs<'_> {
 }
 
 /// systemd accepts a property whether or not the kernel gets it.
-fn why_unset(target: &Target, ceiling: &Ceiling) -> Option<String> {
-    let (unit, wanted) = (target.unit()?, ceiling.applied().filter(|it| it.is_finite())?);
-    let is_set = |high: Option<u64>| high.unwrap_or(UNLIMITED) <= aligned(wanted);
-    if ceiling.reading.is_some_and(|it| is_set(it.high)) || !files::exists(target) {
-        return None;
-    }
-    match files::read(target, Setting::MemoryHigh).ok()? {
-        None => Some(format!("{unit} has no memory controller")),
-        high if is_set(high) => None,
-        Some(_) => Some(format!(
-            "{:?} was set past systemd, which would overwrite it; set MemoryHigh instead",
-            target.file(Setting::MemoryHigh)
-        )),
-    }
+fn lacks_controller(target: &Target) -> Option<String> {
+    let unit = target.unit().filter(|_| files::exists(target))?;
+    (!target.file(Setting::MemoryHigh).exists()).then(|| format!("{unit} has no memory controller"))
 }
 
 fn describe(target: &Target, shortfall: Shortfall) -> String {
@@ -84,6 +74,7 @@ fn describe(target: &Target, shortfall: Shortfall) -> String {
             "it has yielded, since about {} in {dir:?} cannot be reclaimed; that is anonymous, shared or locked memory that cannot go to swap",
             size(bytes)
         ),
+        Shortfall::Stuck => format!("it has yielded, since reclaim makes no progress in {dir:?}"),
         Shortfall::Growing => format!("it is lifted while the anonymous memory in {dir:?} grows"),
         Shortfall::Swapping => {
             "it is lifted for a minute, since memory was being swapped in".into()

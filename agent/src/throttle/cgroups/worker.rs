@@ -250,7 +250,7 @@ impl Worker {
     }
 
     fn sample(&mut self, now: Instant) {
-        self.memory.record_host(|| HostStat::read().swapped_in, now);
+        self.memory.record_host(HostStat::read, now);
         let after = self.last_idle.take().map_or(Bound::Unbounded, Bound::Excluded);
         let has_many = self.sampled.len() > MANY_TARGETS;
         let round_robin: Vec<_> = self

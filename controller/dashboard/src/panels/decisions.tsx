@@ -26,6 +26,8 @@ const KERNEL_UNITS: Partial<Record<string, string>> = {
   "disk-iops": "operations",
   "net-out": "bytes",
   "net-in": "bytes",
+  cache: "size",
+  "memory-low": "size",
 };
 
 function changeIn({ resource, host, limits }: DecisionRow, known: LimitRow[]): string {

@@ -3,7 +3,7 @@
 import type { ActivityRow, UsageRow } from "tenantry-api";
 
 import { figureColumn } from "../components/columns";
-import { bandwidth, bytes, cores, duration, sum, waitRate } from "../text/figures";
+import { bandwidth, bytes, cores, count, duration, sum, waitRate } from "../text/figures";
 
 export const TOTALS = [
   figureColumn<UsageRow>("cpu", "CPU time", (row) => row.cpu_seconds, duration),
@@ -20,6 +20,19 @@ export const TOTALS = [
     (it) => sum(it.net_sent_bytes, it.net_received_bytes),
     bytes,
   ),
+];
+
+/** These are of the present, whatever the period. */
+export const MEMORY_SIZES = [
+  figureColumn<UsageRow>("anon", "Anonymous", (row) => row.memory_anon_bytes, bytes),
+  figureColumn<UsageRow>("cached", "Cached", (row) => row.memory_cached_bytes, bytes),
+  figureColumn<UsageRow>("swap", "Swapped", (row) => row.memory_swap_bytes, bytes),
+];
+
+export const MEMORY_TOTALS = [
+  figureColumn<UsageRow>("refaults", "Refaulted", (row) => row.memory_refault_bytes, bytes),
+  figureColumn<UsageRow>("stall", "Stalled", (row) => row.memory_stall_seconds, duration),
+  figureColumn<UsageRow>("oom", "OOM kills", (row) => row.oom_kills, count),
 ];
 
 export const RATES = [

@@ -7,7 +7,7 @@ import { Table } from "../components/table";
 import { Toggle } from "../components/toggle";
 import { useDashboard } from "../context";
 import { isLive } from "../view/period";
-import { RATES, TOTALS } from "./usage-columns";
+import { MEMORY_SIZES, MEMORY_TOTALS, RATES, TOTALS } from "./usage-columns";
 
 const OPTION = "workflows.show";
 const nameOf = (row: { name: string }) => row.name;
@@ -15,16 +15,21 @@ const nameOf = (row: { name: string }) => row.name;
 export function Workflows() {
   const { workflow, host, period, options } = useDashboard().view;
   const showsRates = isLive(period) && options[OPTION] === "now";
+  const showsMemory = options[OPTION] === "memory";
+  const memory = [...(isLive(period) ? MEMORY_SIZES : []), ...MEMORY_TOTALS];
+  const choices = { "": "Period", ...(isLive(period) && { now: "Now" }), memory: "Memory" };
   const totals = usePeriodQuery("usage", {}, { enabled: !showsRates });
   const rates = usePresentQuery("activity", showsRates ? { workflow, host } : null);
   const query = showsRates ? rates : totals;
   const common = {
     id: "workflows",
     keyOf: nameOf,
-    order: "-cpu",
+    order: showsMemory ? "-refaults" : "-cpu",
     empty: <Nothing period={query.reply?.period}>Nothing ran</Nothing>,
   };
-  const figures = showsRates ? "Rates in the last second" : "Totals for the period";
+  const totalled =
+    showsMemory && isLive(period) ? "Sizes now and totals for the period" : "Totals for the period";
+  const figures = showsRates ? "Rates in the last second" : totalled;
   return (
     <Panel
       id="workflows"
@@ -34,7 +39,7 @@ export function Workflows() {
           ? `${figures}, with each workflow's children.`
           : `${figures}. The row named ${workflow} is its own work, outside any child.`
       }
-      note={isLive(period) && <Toggle option={OPTION} choices={{ "": "Period", now: "Now" }} />}
+      note={<Toggle option={OPTION} choices={choices} />}
       query={query}
       period={query.reply?.period}
     >
@@ -48,7 +53,7 @@ export function Workflows() {
         <Table
           {...common}
           rows={totals.reply?.workflows ?? []}
-          columns={[workflowColumn(nameOf), ...TOTALS]}
+          columns={[workflowColumn(nameOf), ...(showsMemory ? memory : TOTALS)]}
         />
       )}
     </Panel>

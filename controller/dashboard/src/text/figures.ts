@@ -70,5 +70,6 @@ export function elapsed(length: number): string {
 export function rate(figure: Figure, unit: string | null): string {
   if (unit === "cores") return cores(figure);
   if (unit === "bytes") return bandwidth(figure);
+  if (unit === "size") return bytes(figure);
   return figure === null ? UNKNOWN : `${short(figure)}/s`;
 }

@@ -3,6 +3,7 @@
 const KNOWN = new Map([
   ["network", "outgoing traffic"],
   ["memory", "memory reclaim"],
+  ["cache", "reading again what was evicted from memory"],
   ["store.runtime", "the name node's threads that read and answer calls"],
   ["store.handlers", "the name node's threads for long calls"],
   ["store.protected", "the name node's thread for heartbeats and lease renewals"],

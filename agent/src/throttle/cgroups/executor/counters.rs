@@ -50,14 +50,9 @@ impl<'a> Counters<'a> {
 
     /// None if the cgroup lacks the memory controller, or is not there.
     pub fn memory(&self) -> Option<MemoryReading> {
-        let number = |file: &str| memory::number(&self.target.dir().join(file));
-        let (stat, (_, free_swap)) =
-            (MemoryStat::read(self.target.dir())?, memory::total_and_free_swap());
-        let own_room = (free_swap > 0).then(|| {
-            Some(number("memory.swap.max")?.saturating_sub(number("memory.swap.current")?))
-        });
-        let swap_room = own_room.flatten().map_or(free_swap, |own| own.min(free_swap));
-        Some(MemoryReading { stat, swap_room, high: number("memory.high") })
+        let dir = self.target.dir();
+        let (stat, high) = (MemoryStat::read(dir)?, memory::number(&dir.join("memory.high")));
+        Some(MemoryReading { stat, swap_room: memory::swap_room(dir), high })
     }
 
     fn of_cpu(&mut self) -> Reading {

@@ -3,19 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_above};
 
 use super::allocation::{Changes, MAX_TARGETS};
-use super::memory_ceiling::{Allowance, Ceiling, MemoryReading, SWAPPING, Shortfall};
+use super::memory_ceiling::{Allowance, Ceiling, MemoryReading, Shortfall};
+use super::swapping::Swapping;
+use crate::host::memory::HostStat;
 use crate::overrides::settings::{Rates, Setting, Target};
 use crate::throttle::Share;
 
-/// Protections are lifted for this long once the host swaps in, since they may have caused that.
-const HOLD_OFF: Duration = Duration::from_secs(60);
-/// A protection is divided again when a cgroup's part would change by this much of the whole.
+/// A cgroup's part of a protection is rewritten when it would change by this much of itself.
 const DEAD_BAND: f64 = 0.05;
 
 struct Limit {
@@ -56,8 +56,10 @@ pub struct MemoryPlanner {
     members: HashMap<Arc<Target>, Member>,
     stale_limits: BTreeSet<LimitId>,
     stale_targets: HashSet<Arc<Target>>,
-    swapped_in: Option<u64>,
-    swapping_until: Option<Instant>,
+    /// While anything is protected.
+    host: Option<HostStat>,
+    /// Protections are lifted meanwhile, since they may have caused it.
+    swapping: Swapping,
 }
 
 impl MemoryPlanner {
@@ -108,18 +110,18 @@ impl MemoryPlanner {
         member.ceiling.record(read(), now)
     }
 
-    /// Takes the bytes that the host has swapped in, if anything is protected.
-    pub fn record_host(&mut self, swapped_in: impl FnOnce() -> u64, now: Instant) {
+    /// Takes the host's counters, if anything is protected.
+    pub fn record_host(&mut self, read: impl FnOnce() -> HostStat, now: Instant) {
         let protections = self.limits.values().filter(|it| it.share.point == Point::MemoryLow);
         let protections = Vec::from_iter(protections.map(|it| it.share.limit));
-        let total = (!protections.is_empty()).then(swapped_in);
-        let earlier = std::mem::replace(&mut self.swapped_in, total);
-        let was_swapping = self.swapping_until.is_some();
-        self.swapping_until.take_if(|until| now >= *until);
-        if total.zip(earlier).is_some_and(|(total, earlier)| total > earlier + SWAPPING) {
-            self.swapping_until = Some(now + HOLD_OFF);
-        }
-        if was_swapping != self.swapping_until.is_some() {
+        let earlier = std::mem::replace(&mut self.host, (!protections.is_empty()).then(read));
+        // Unless the host is short, whoever swaps does so at a limit of its own.
+        let while_short = self.host.zip(earlier).filter(|(new, old)| new.evicted != old.evicted);
+        let swapped_in =
+            while_short.map_or(0, |(new, old)| new.swapped_in.saturating_sub(old.swapped_in));
+        let was_swapping = self.swapping.is_recent();
+        self.swapping.add(swapped_in, now);
+        if was_swapping != self.swapping.is_recent() {
             self.stale_limits.extend(protections);
         }
     }
@@ -152,7 +154,7 @@ impl MemoryPlanner {
         let shortfall = |(target, member): (_, &Member)| {
             let shortfall = match allowance(share.point, *parts.get(target)?) {
                 Some(allowance) => member.ceiling.shortfall(allowance),
-                None => self.swapping_until.map(|_| Shortfall::Swapping),
+                None => self.swapping.is_recent().then_some(Shortfall::Swapping),
             };
             Some((target, shortfall?))
         };
@@ -193,8 +195,10 @@ impl MemoryPlanner {
             };
             parts.extend(Vec::from_iter(limit.ancestors.iter().map(below)));
             for (target, bytes) in &mut parts {
-                let old =
-                    limit.parts.get(target).filter(|old| (**old - *bytes).abs() < DEAD_BAND * rate);
+                let old = limit
+                    .parts
+                    .get(target)
+                    .filter(|old| (**old - *bytes).abs() < DEAD_BAND * *bytes);
                 *bytes = old.copied().unwrap_or(*bytes);
             }
         }
@@ -214,7 +218,7 @@ impl MemoryPlanner {
         for (limit, bytes) in parts {
             match allowance(limit.share.point, bytes) {
                 Some(allowance) => allowances.push(allowance),
-                None if self.swapping_until.is_some() => {}
+                None if self.swapping.is_recent() => {}
                 None => *rates.entry(Setting::MemoryLow).or_default() += bytes,
             }
             is_exact &= limit.targets.len() == 1;
@@ -282,11 +286,12 @@ mod tests {
         let (mut planner, now) = (MemoryPlanner::default(), Instant::now());
         let (targets, above) = (vec![target("/a/heap"), target("/a/scan")], vec![target("/a")]);
         planner.set_limit(share(1, "a", Point::MemoryLow, 800.0 * MIB), targets, above, read, now);
-        planner.record_host(|| 0, now);
+        planner.record_host(HostStat::default, now);
         assert_eq!(planned(&mut planner, now), [[800.0], [600.0], [200.0]]);
-        planner.record_host(|| 50 << 20, now);
+        let swapping = HostStat { evicted: 1, swapped_in: 50 << 20, ..HostStat::default() };
+        planner.record_host(|| swapping, now);
         assert_eq!(planned(&mut planner, now), [[0.0; 0]; 3]);
-        planner.record_host(|| 50 << 20, now + HOLD_OFF);
+        planner.record_host(|| swapping, now + std::time::Duration::from_secs(60));
         assert_eq!(planned(&mut planner, now).len(), 3);
     }
 }

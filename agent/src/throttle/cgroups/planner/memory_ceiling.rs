@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::swapping::Swapping;
 use crate::host::memory::MemoryStat;
 
 pub const MIB: f64 = 1_048_576.0;
@@ -22,12 +23,11 @@ const MIN_STEP: f64 = 4.0 * MIB;
 const FAST_GROWTH: f64 = 0.25;
 const LIFTED_FOR: Duration = Duration::from_secs(2);
 /// A cgroup is stuck after so many readings in which it is over its ceiling, and reclaim gains less
-/// than that. Pinned pages do that, and swap that the kernel will not use.
+/// than that. Pages that a driver has pinned do that, and dirty pages behind a stalled disk.
 const STUCK_AFTER: u32 = 3;
-/// After that, and after its anonymous memory was swapped for a policy, it is left alone for this long.
-const HOLD_OFF: Duration = Duration::from_secs(60);
-/// Bytes that are swapped in between two readings, and are more than a stray page.
-pub const SWAPPING: u64 = 1 << 20;
+/// After that it is left alone for the first of these, and then for twice as long each time.
+const FIRST_HOLD_OFF: Duration = Duration::from_secs(60);
+const LONGEST_HOLD_OFF: Duration = Duration::from_secs(3600);
 /// A ceiling that has to follow something is rewritten once that has moved by this part of the room.
 const DEAD_BAND: f64 = 0.125;
 
@@ -54,6 +54,8 @@ pub enum Allowance {
 pub enum Shortfall {
     /// So many bytes cannot be reclaimed.
     Unreclaimable(f64),
+    /// Reclaim makes no progress.
+    Stuck,
     /// Its anonymous memory grows quickly.
     Growing,
     /// Its anonymous memory was being swapped.
@@ -74,32 +76,34 @@ pub struct Ceiling {
     /// By how much the memory that needs swap has grown since the reading before.
     growth: f64,
     lifted_until: Option<Instant>,
-    swapped_until: Option<Instant>,
+    swapping: Swapping,
     readings_stuck: u32,
     /// Bytes that should have been reclaimable and were not, and until when they count as such.
     stuck: Option<(f64, Instant)>,
+    hold_off: Duration,
 }
 
 impl Ceiling {
     /// Says whether it is worth reading again soon.
     pub fn record(&mut self, reading: Option<MemoryReading>, now: Instant) -> bool {
-        let (pinned, earlier) = (self.pinned(), std::mem::replace(&mut self.reading, reading));
+        let (before, earlier) = (self.not_cache(), std::mem::replace(&mut self.reading, reading));
         self.stuck.take_if(|(_, until)| now >= *until);
         self.lifted_until.take_if(|until| now >= *until);
-        self.swapped_until.take_if(|until| now >= *until);
         self.may_step = true;
         let Some((new, old)) = reading.zip(earlier).map(|(new, old)| (new.stat, old.stat)) else {
             return reading.is_some();
         };
-        self.growth = self.pinned() - pinned;
-        if new.swapped_in > old.swapped_in + SWAPPING {
-            self.swapped_until = Some(now + HOLD_OFF);
-        }
-        let excess = new.current as f64 - self.applied.unwrap_or(f64::INFINITY);
+        self.growth = self.not_cache() - before;
+        self.swapping.add(new.swapped_in.saturating_sub(old.swapped_in), now);
+        // Only a value of ours that the kernel has can be what holds it.
+        let high = reading.and_then(|it| it.high).map(|high| high as f64);
+        let ours = high.filter(|high| self.applied.is_some_and(|it| (it - high).abs() < MIB));
+        let excess = new.current as f64 - ours.unwrap_or(f64::INFINITY);
         let is_stuck = excess > MIB.max(new.evicted.saturating_sub(old.evicted) as f64);
         self.readings_stuck = if is_stuck { self.readings_stuck + 1 } else { 0 };
         if self.readings_stuck >= STUCK_AFTER {
-            self.stuck = Some((new.reclaimable as f64, now + HOLD_OFF));
+            self.hold_off = (2 * self.hold_off).clamp(FIRST_HOLD_OFF, LONGEST_HOLD_OFF);
+            self.stuck = Some((new.reclaimable as f64, now + self.hold_off));
         }
         let is_waiting = self.is_lowering || is_stuck || self.lifted_until.is_some();
         is_waiting || (new.current, new.evicted) != (old.current, old.evicted)
@@ -114,21 +118,21 @@ impl Ceiling {
     }
 
     pub fn cache(&self) -> f64 {
-        self.current() - self.pinned()
+        self.current() - self.not_cache()
     }
 
     /// The least total to which it can be held.
     pub fn least(&self) -> f64 {
         let swappable = self.reading.map_or(0, |it| it.stat.swappable.min(it.swap_room)) as f64;
         let unreclaimable = match self.stuck {
-            Some((bytes, _)) => self.pinned() + bytes,
-            None => (self.pinned() - swappable).max(0.0),
+            Some((bytes, _)) => self.not_cache() + bytes,
+            None => (self.not_cache() - swappable).max(0.0),
         };
         unreclaimable + RESERVE
     }
 
     /// What cannot be reclaimed without swap.
-    fn pinned(&self) -> f64 {
+    fn not_cache(&self) -> f64 {
         self.reading.map_or(0.0, |it| it.stat.current.saturating_sub(it.stat.reclaimable) as f64)
     }
 
@@ -161,11 +165,16 @@ impl Ceiling {
     }
 
     pub fn shortfall(&self, allowance: Allowance) -> Option<Shortfall> {
+        let is_stuck_above = |bytes: f64| self.stuck.is_some_and(|(stuck, _)| stuck > bytes);
         match allowance {
+            Allowance::Total(bytes) if is_stuck_above(RESERVE) && !self.fits(bytes) => {
+                Some(Shortfall::Stuck)
+            }
+            Allowance::Cache(bytes) if is_stuck_above(bytes) => Some(Shortfall::Stuck),
             Allowance::Total(bytes) if !self.fits(bytes) => {
                 Some(Shortfall::Unreclaimable(self.least() - RESERVE))
             }
-            Allowance::Cache(_) if self.swapped_until.is_some() => Some(Shortfall::Swapping),
+            Allowance::Cache(_) if self.swapping.is_recent() => Some(Shortfall::Swapping),
             Allowance::Cache(_) if self.lifted_until.is_some() => Some(Shortfall::Growing),
             _ => {
                 let is_above = |applied: &f64| self.is_lowering && *applied > self.goal(allowance);
@@ -192,8 +201,8 @@ impl Ceiling {
         match (allowance, self.room(allowance)) {
             (Allowance::Total(bytes) | Allowance::Cache(bytes), None) => bytes,
             _ if self.lifted_until.is_some() => f64::INFINITY,
-            (Allowance::Cache(_), _) if self.swapped_until.is_some() => f64::INFINITY,
-            (Allowance::Cache(_), Some(room)) => (self.pinned() + room).max(self.least()),
+            (Allowance::Cache(_), _) if self.swapping.is_recent() => f64::INFINITY,
+            (Allowance::Cache(_), Some(room)) => (self.not_cache() + room).max(self.least()),
             (Allowance::Total(_), Some(room)) => self.least() + room,
         }
     }
@@ -217,7 +226,8 @@ mod tests {
                 ..MemoryStat::default()
             };
             now += Duration::from_millis(250);
-            ceiling.record(Some(MemoryReading { stat, swap_room: swap << 20, high: None }), now);
+            let high = ceiling.applied().filter(|it| it.is_finite()).map(|it| it as u64);
+            ceiling.record(Some(MemoryReading { stat, swap_room: swap << 20, high }), now);
             ceiling.plan(&[allowance], true, now);
             // Planning again without a new reading takes no further step.
             ceiling.plan(&[allowance], true, now);

@@ -8,5 +8,6 @@ pub mod allocation;
 mod compensation;
 pub mod memory;
 pub mod memory_ceiling;
+mod swapping;
 mod throttle;
 pub mod yields;

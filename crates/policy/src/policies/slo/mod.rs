@@ -106,6 +106,7 @@ impl Policy for LatencySlo {
         }
         let throttles = self.controls.values().flat_map(|one| one.throttles(sample, rules));
         plan.throttles.extend(throttles);
+        self.working_sets.relax(&sample.memory, now);
         plan.throttles.extend(self.working_sets.throttles(&sample.memory, active));
         plan
     }
@@ -138,10 +139,13 @@ impl LatencySlo {
         let in_need = readings.iter().filter(|reading| self.targets[reading.victim].needs_help());
         let in_need: Vec<_> = in_need.collect();
         // These go on missing until they have read their data back, which is no reason to give up.
-        let refilling = in_need.iter().filter(|it| self.working_sets.help(it, sample, rules));
+        let refilling = in_need.iter().filter(|it| {
+            self.working_sets.help(it, sample, rules, |name| self.exempt.contains_key(name))
+        });
         let refilling: Vec<_> = refilling.map(|reading| reading.victim).collect();
-        let (helped, mut stuck): (Vec<_>, Vec<_>) =
-            in_need.into_iter().partition(|reading| self.step(reading, &before, rules, now));
+        let (helped, mut stuck): (Vec<_>, Vec<_>) = in_need
+            .into_iter()
+            .partition(|it| self.step(it, refilling.contains(&it.victim), &before, rules, now));
         stuck.retain(|it| self.targets[it.victim].is_missed() && !refilling.contains(&it.victim));
         if !helped.is_empty() {
             let trial = self.trial.get_or_insert_with(|| Trial::new(before, readings));
@@ -162,12 +166,21 @@ impl LatencySlo {
     }
 
     /// Rule 1. Says whether anything could be tightened.
-    fn step(&mut self, reading: &Reading, before: &Controls, rules: &Rules, now: Seconds) -> bool {
+    fn step(
+        &mut self,
+        reading: &Reading,
+        is_refilling: bool,
+        before: &Controls,
+        rules: &Rules,
+        now: Seconds,
+    ) -> bool {
         let target = &self.targets[reading.victim];
         let mut has_stepped = false;
         for contention in reading.causes() {
             let name = &contention.resource.name;
-            let cut = target.cut_at(name);
+            // That miss says nothing of whether a low priority is enough.
+            let cut =
+                target.cut_at(name).filter(|_| !(is_refilling && contention.resource.has_priority));
             // From how it was, so that two victims of one surge do not cut it twice.
             let earlier = before.get(name).cloned();
             let mut control = earlier.unwrap_or_else(|| Control::new(contention.resource));
@@ -190,7 +203,10 @@ impl LatencySlo {
         };
         let mut has_extended = false;
         for reading in readings.iter().filter(|one| one.ratio() > 1.0) {
-            for contention in reading.causes() {
+            let is_refilling = reading.waits_for_memory && self.working_sets.serves(reading.victim);
+            for contention in
+                reading.causes().filter(|it| !(it.resource.has_priority && is_refilling))
+            {
                 let name = &contention.resource.name;
                 let cut = self.targets[reading.victim].cut_at(name);
                 if let Some(control) = self.controls.get_mut(name) {

@@ -2,6 +2,7 @@
 
 use tenantry_model::{Label, Statistic, Untimed, Workflow, show_time};
 
+use super::working_set::evictors;
 use crate::policies::percent;
 use crate::{Resource, Rules, Sample, Seconds, Target, User};
 
@@ -41,6 +42,8 @@ pub struct Reading<'a> {
     contentions: Vec<Contention<'a>>,
     /// Whether an exempt workflow would otherwise be a culprit.
     pub waits_behind_exempt: bool,
+    /// Whether its wait for memory that others have taken could explain a miss, and is not minor.
+    pub waits_for_memory: bool,
     /// Whether no second reading will follow.
     pub is_shadow: bool,
 }
@@ -81,6 +84,8 @@ impl<'a> Reading<'a> {
         let at = |resource| Contention::at(resource, sample, victim);
         let mut contentions: Vec<_> = sample.resources.iter().filter_map(at).collect();
         let longest = contentions.iter().map(|one| one.wait).fold(0.0, f64::max);
+        let for_memory: f64 = evictors(victim, sample).values().sum();
+        let longest = longest.max(for_memory);
         let mut waits_behind_exempt = false;
         for contention in &mut contentions {
             contention.is_minor = contention.wait < MINOR * longest;
@@ -91,6 +96,10 @@ impl<'a> Reading<'a> {
         let in_requests = requests * latencies.seconds(Statistic::Mean);
         let late_requests = (may_be_late * requests).max(1.0);
         let enough_for_a_miss = late_requests * target.seconds;
+        let min_material = match lies_elsewhere {
+            true => f64::INFINITY,
+            false => (MATERIAL * in_requests).min(enough_for_a_miss).min(ALWAYS_MATERIAL),
+        };
         (count > 0.0).then(|| {
             Ok(Self {
                 victim,
@@ -104,10 +113,8 @@ impl<'a> Reading<'a> {
                     .filter(|unanswered| *unanswered as f64 > may_be_late * count),
                 late_requests,
                 wait_anywhere: spread.map_or(0.0, |all| all.longest_wait),
-                min_material: match lies_elsewhere {
-                    true => f64::INFINITY,
-                    false => (MATERIAL * in_requests).min(enough_for_a_miss).min(ALWAYS_MATERIAL),
-                },
+                min_material,
+                waits_for_memory: for_memory >= min_material.max(MINOR * longest),
                 contentions,
                 waits_behind_exempt,
                 is_shadow: sample.is_shadow,
@@ -135,16 +142,11 @@ impl<'a> Reading<'a> {
         self.min_material.is_infinite()
     }
 
-    /// Whether so many seconds of waiting a second could explain a miss.
-    pub fn is_material(&self, wait: f64) -> bool {
-        wait >= self.min_material
-    }
-
     /// Where throttles could end a miss.
     pub fn causes(&self) -> impl Iterator<Item = &Contention<'a>> {
         self.contentions.iter().filter(|one| {
             let culprits = one.culprits.iter().map(|(_, wait)| wait);
-            !one.culprits.is_empty() && self.is_material(culprits.sum())
+            !one.culprits.is_empty() && culprits.sum::<f64>() >= self.min_material
         })
     }
 
