@@ -66,7 +66,8 @@ impl Drop for Lru {
 pub struct NullDisk(String);
 
 impl NullDisk {
-    /// One that moves so many MiB a second.
+    /// One that moves so many MiB a second, or with 0 any number. A request of more than a fiftieth of
+    /// that never ends.
     pub fn make(mib_per_second: u32) -> Self {
         require_guest();
         let name = format!("null{}", fastrand::u32(..));

@@ -39,6 +39,24 @@ fn a_file_is_applied_whole_or_not_at_all_and_lists_back_as_it_was() {
 }
 
 #[test]
+fn a_size_of_memory_lists_back_as_it_was_typed() {
+    let cluster = Cluster::without_agents();
+    let (file, text) = (
+        cluster.dir().join("limits.toml"),
+        "[[limit]]\nworkflow = \"etl\"\nmemory = \"1536MiB\"\n",
+    );
+    write(&file, text.replace("1536MiB", "1.5 gib"));
+    cluster.tenantry("limit apply").arg(&file).ok();
+    assert_eq!(cluster.tenantry("limit list --format toml").ok(), text);
+    let body = r#"{"workflow": "web", "rates": {"memory": "500MB"}}"#;
+    let reply = cluster.curl("POST", "/v1/limits").args(["--json", body]).json();
+    assert_eq!(
+        (figure(&reply["limits"][0], "rate"), &reply["limits"][0]["unit"]),
+        (5e8, &"size".into())
+    );
+}
+
+#[test]
 fn a_name_that_matches_nothing_gets_the_nearest_and_a_target_with_no_data_shows() {
     let cluster = Cluster::start();
     let _idle = cluster.scope.child("nginx.service").sh("exec sleep 600").start();

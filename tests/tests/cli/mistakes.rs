@@ -96,6 +96,9 @@ fn bad_flags() {
         for (arguments, code, hint) in [
             ("limit set etl --disk-write 10M", 2, "MiB/s"),
             ("limit set etl --net-out 10mbps", 2, "Mbit/s"),
+            ("limit set etl --memory 2G", 2, "2GiB"),
+            ("limit set etl --memory 1MiB", 2, "from 16.0 MiB"),
+            ("limit set etl --point memory-low=1GiB", 2, "no point"),
             ("limit set etl --cpu 0", 2, "0.5"),
             ("limit set etl --cpu -1", 2, "0.5"),
             ("limit set etl", 2, "at least one limit"),

@@ -1,4 +1,4 @@
-//! Past 200 hosts, the history is summed over hosts, and hosts take turns.
+//! Past 200 hosts, the history is summed over hosts, and stored round-robin.
 
 use futures_util::{StreamExt, stream};
 use tenantry_api::v1::fleet_client::FleetClient;
@@ -38,7 +38,13 @@ fn connect_idle_agents(cluster: &Cluster) -> Runtime {
 
 #[test]
 fn totals_stay_exact_a_policy_acts_and_detail_comes_from_the_agents_that_answer() {
-    let cluster = Cluster::start();
+    let mut cluster = Cluster::start();
+    // This host has left before the cluster grows, so only the history has its row.
+    let (elsewhere, url) = (Scope::make(), cluster.url.clone());
+    cluster.start_remote_agent("", "gone", &elsewhere, &url);
+    elsewhere.child("early").sh("tenantry-workload spin 1").ok();
+    let early = figure(&cluster.final_row("early", "cpu_seconds"), "cpu_seconds");
+    cluster.agents[1].end(rustix::process::Signal::TERM);
     let _agents = connect_idle_agents(&cluster);
     cluster.apply_policy("kind = 'bottleneck-fair'\n[workflow.victim]\nweight = 9", "");
     let all = (start_victim(&cluster), start_hog(&cluster, "etl"));
@@ -50,12 +56,14 @@ fn totals_stay_exact_a_policy_acts_and_detail_comes_from_the_agents_that_answer(
     let cpu_of = |rows: &[serde_json::Value]| {
         rows.iter().find(|it| it["name"] == "etl").map_or(0.0, |it| figure(it, "cpu_seconds"))
     };
-    eventually("its turn has come", || cpu_of(&cluster.rows("")) > 0.98 * used);
+    eventually("its totals are stored", || cpu_of(&cluster.rows("")) > 0.98 * used);
     assert_near("the total", cpu_of(&cluster.rows("")), used, 0.02);
 
     let reply = cluster.tenantry("usage --since 5m --host a1 --by host --json").json();
     assert_near("on its host", cpu_of(&rows_in(&reply, "workflows")), used, 0.02);
     assert_eq!(reply["workflows"][0]["host"], "a1");
+    let rows = cluster.rows("--host gone --by host");
+    assert_near("on the host that left", figure(named(&rows, "early"), "cpu_seconds"), early, 0.02);
     let reply = cluster.tenantry("resources --json").json();
     assert!(figure(&reply["period"], "missing_count") >= IDLE_AGENTS as f64, "{}", reply["period"]);
     assert_eq!(reply["resources"][0]["host"], "a1");

@@ -39,7 +39,7 @@ fn slow_a_memory_limit_goes_through_systemd_and_the_units_own_comes_back() {
 
 #[test]
 fn slow_sizes_that_were_written_to_a_units_cgroup_directly_outlast_its_limits() {
-    let (disk, cluster) = (NullDisk::make(5), Cluster::on_whole_host());
+    let (disk, cluster) = (NullDisk::make(30), Cluster::on_whole_host());
     let service = reader("scan", &disk, "");
     if is_hybrid() {
         cluster.limit("scan.service", "--cpu 0.5");

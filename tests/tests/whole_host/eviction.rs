@@ -132,10 +132,9 @@ impl Host {
         );
         self.cluster().apply_policy(&policy, "");
         let decisions = || self.cluster().tenantry("decisions").ok();
-        let is_warm = || rate_over(3.0, || self.disk.totals().read) < 0.15 * MIB;
         let began = std::time::Instant::now();
-        while !is_warm() {
-            assert!(began.elapsed().as_secs() < 240, "it stays cold: {}", decisions());
+        while self.p90(5.0) > 0.85 * target {
+            assert!(began.elapsed().as_secs() < 240, "it stays slow: {}", decisions());
         }
         let (took, before) = (began.elapsed(), disk.read_bytes());
         let met = self.p90(15.0);
@@ -194,7 +193,6 @@ fn slow_a_target_is_met_by_capping_the_readers_cache_until_it_ends() {
     assert!(backup.bytes("memory.high").is_finite());
     host.balloon.deflate();
     let (heap, seconds) = allocate(host.cluster(), &backup, 200);
-    println!("under the cap, 200 MiB were allocated in {seconds:.2} s");
     assert!(seconds < 5.0);
     drop(heap);
     reader.end(Signal::KILL);

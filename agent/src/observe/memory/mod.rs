@@ -57,11 +57,16 @@ struct Followed {
 
 #[derive(Clone, Default)]
 struct Reading {
+    /// Whether it has the memory controller.
+    is_accounted: bool,
+    /// Whether it was idle, and as at the reading before. `memory.stat` lags by up to two seconds.
+    is_settled: bool,
     stat: MemoryStat,
+    swap_bytes: Option<u64>,
     stalled_us: u64,
     /// Its own, and then those of its ancestors. Empty unless they were read.
     limit_hits: Vec<u64>,
-    evicted_on_host: u64,
+    host: HostStat,
 }
 
 impl Memory {
@@ -88,7 +93,7 @@ impl Memory {
     pub fn follow<'a>(&mut self, tops: impl Iterator<Item = &'a Cgroup>, tree: &Tree) {
         let mut earlier = take(&mut self.cgroups);
         for Cgroup { id, path, name, .. } in tops {
-            let from_start = Reading { evicted_on_host: self.host.evicted, ..Reading::default() };
+            let from_start = Reading { host: self.host, ..Reading::default() };
             let new = || Followed {
                 last: (*id > self.newest).then_some(from_start),
                 ..Followed::default()
@@ -150,25 +155,9 @@ impl Memory {
 
     /// Reads one cgroup, which has been stalled for memory for so long in all. Returns its sizes.
     pub fn read(&mut self, cgroup: &Cgroup, stalled_us: Option<u64>, mounts: &Mounts) -> Levels {
-        let (stat, swap_bytes) = match &mounts.memory {
-            Some(v1) => {
-                let dir = v1.dir(&cgroup.path);
-                let stat = MemoryStat::read_v1(&dir);
-                (stat, stat.and_then(|_| memory::swapped_v1(&dir)))
-            }
-            None => {
-                let dir = mounts.unified.dir(&cgroup.path);
-                let stat = MemoryStat::read(&dir);
-                (stat, stat.and_then(|_| memory::number(&dir.join("memory.swap.current"))))
-            }
-        };
+        let reading = self.take_reading(cgroup, stalled_us.unwrap_or(0), mounts);
+        let (stat, swap_bytes) = (reading.is_accounted.then_some(reading.stat), reading.swap_bytes);
         let knows_evictions = stat.is_some() && mounts.memory.is_none();
-        let reading = Reading {
-            stat: stat.unwrap_or_default(),
-            stalled_us: stalled_us.unwrap_or(0),
-            limit_hits: if knows_evictions { self.limit_hits(cgroup, mounts) } else { Vec::new() },
-            evicted_on_host: self.host.evicted,
-        };
         if let Some(followed) = self.cgroups.get_mut(&cgroup.id) {
             let measured = [stat.map(|_| RefaultBytes), stalled_us.map(|_| MemoryStall)];
             followed.zero = measured.into_iter().flatten().map(|counter| (counter, 0)).collect();
@@ -241,6 +230,42 @@ impl Memory {
         Change { grown, evicted: charged - grown, refaulted: 0.0, cache }
     }
 
+    /// On a host with no reclaim, this reads only what can have changed.
+    fn take_reading(&mut self, cgroup: &Cgroup, stalled_us: u64, mounts: &Mounts) -> Reading {
+        let blank = Reading { stalled_us, host: self.host, ..Reading::default() };
+        if let Some(dir) = mounts.memory.as_ref().map(|v1| v1.dir(&cgroup.path)) {
+            let Some(stat) = MemoryStat::read_v1(&dir) else { return blank };
+            return Reading {
+                is_accounted: true,
+                stat,
+                swap_bytes: memory::swapped_v1(&dir),
+                ..blank
+            };
+        }
+        let dir = mounts.unified.dir(&cgroup.path);
+        let followed = self.cgroups.get(&cgroup.id);
+        let calm = followed.and_then(|it| it.last.clone()).filter(|last| {
+            last.is_accounted
+                && (last.host.activity, last.stalled_us) == (self.host.activity, stalled_us)
+        });
+        let is_idle = followed.is_some_and(|it| it.activity == 0);
+        if let Some(last) = calm.as_ref().filter(|_| is_idle)
+            && memory::number(&dir.join("memory.current")) == Some(last.stat.current)
+            && last.is_settled
+        {
+            return last.clone();
+        }
+        let Some(stat) = MemoryStat::read(&dir) else { return blank };
+        let swap_bytes = match calm.as_ref().map(|last| last.swap_bytes) {
+            Some(none @ (None | Some(0))) => none,
+            _ => memory::number(&dir.join("memory.swap.current")),
+        };
+        let is_settled = is_idle && calm.as_ref().is_some_and(|last| last.stat == stat);
+        let limit_hits =
+            calm.map_or_else(|| self.limit_hits(cgroup, mounts), |last| last.limit_hits);
+        Reading { is_accounted: true, is_settled, stat, swap_bytes, limit_hits, ..blank }
+    }
+
     fn limit_hits(&mut self, cgroup: &Cgroup, mounts: &Mounts) -> Vec<u64> {
         let read = |path: &Path, file| memory::limit_hits(&mounts.unified.dir(path).join(file));
         let of_ancestors = cgroup.path.ancestors().skip(1).map(|path| {
@@ -264,7 +289,7 @@ impl Reading {
         let shortage = match hit {
             Some(0) => Some(Shortage::OwnLimit),
             Some(depth) => path.ancestors().nth(depth).map(|it| Shortage::Ancestor(it.into())),
-            None => (self.evicted_on_host != earlier.evicted_on_host).then_some(Shortage::Host),
+            None => (self.host.evicted != earlier.host.evicted).then_some(Shortage::Host),
         };
         let refaulted = added(|stat| stat.refaulted);
         Interval {

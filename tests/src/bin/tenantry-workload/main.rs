@@ -195,7 +195,7 @@ fn connect(count: u32, bytes: usize) -> Result<()> {
 }
 
 fn allocate(mib: usize) {
-    let (mut memory, began) = (vec![0_u8; mib << 20], Instant::now());
+    let (began, mut memory) = (Instant::now(), vec![0_u8; mib << 20]);
     memory.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
     std::hint::black_box(&mut memory);
     println!("{}", began.elapsed().as_secs_f64());

@@ -161,6 +161,8 @@ fn a_wait_at_its_own_limit_is_not_blamed_on_a_neighbour() {
     page.await_text("#limits", &["in this period", "0.05 cores at cpu, by operator"]);
 
     await_loaded(&mut page);
+    page.click("#workflows button[value=memory]");
+    page.await_text("#workflows thead", &["Refaulted", "Stalled", "OOM kills"]);
     page.click("#workflows a[href*='workflow=etl/load']");
     page.await_text("#breadcrumbs", &["Cluster", "Host a1", "etl", "load"]);
     page.await_text("#diagnosis", &["held by its own limit"]);
