@@ -69,7 +69,7 @@ impl Inbox {
             points.push(point);
         }
         for used in work.uses.iter().take(MAX_RESOURCES) {
-            let resource: Label = used.resource.parse()?;
+            let resource = resource_for(&used.resource)?;
             points.iter().for_each(|point| add(Stat::Via(resource.clone(), point.clone()), 1));
             add(Stat::Operations(resource.clone()), used.operations);
             add(Stat::Wait(resource.clone()), used.wait_ns);
@@ -85,7 +85,8 @@ impl Inbox {
         daemon: &Daemon,
         blame: WaitAttribution,
     ) -> anyhow::Result<()> {
-        let stat = Stat::Behind(blame.resource.parse()?, workflow_for(daemon, &blame.holder)?);
+        let stat =
+            Stat::Behind(resource_for(&blame.resource)?, workflow_for(daemon, &blame.holder)?);
         self.record(daemon, workflow_for(daemon, &blame.waiter)?, stat, blame.wait_ns);
         Ok(())
     }
@@ -115,6 +116,12 @@ impl Inbox {
     }
 }
 
+/// A lock called `cache` must not be taken for the page cache.
+fn resource_for(name: &str) -> anyhow::Result<Label> {
+    let label: Label = name.parse()?;
+    Ok(if label.is_of_memory() { format!("daemon:{name}").parse()? } else { label })
+}
+
 /// A daemon whose table is full reports `other`, but none can report for the kernel.
 fn workflow_for(daemon: &Daemon, name: &str) -> anyhow::Result<Workflow> {
     Ok(match name {
@@ -127,6 +134,13 @@ fn workflow_for(daemon: &Daemon, name: &str) -> anyhow::Result<Workflow> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_daemons_resource_is_never_one_of_memory() {
+        let names =
+            ["cache", "memory", "shop.cache"].map(|it| resource_for(it).unwrap().to_string());
+        assert_eq!(names, ["daemon:cache", "daemon:memory", "shop.cache"]);
+    }
 
     #[test]
     fn a_flood_from_one_daemon_leaves_room_for_another() {

@@ -188,6 +188,10 @@ fn usage_report(host: u64, second: u64) -> UsageReport {
         workflow: name(place),
         memory_bytes: Some((1 << 30) + u64::from(place < LEVELS_IN_A_REPORT) * 4096 * second),
         cpu_pressure: Some(0.01),
+        anon_bytes: Some(1 << 29),
+        cached_bytes: Some(1 << 29),
+        reclaimable_bytes: Some(1 << 29),
+        swap_bytes: Some(0),
         memory_pressure: Some(0.0),
         io_pressure: Some(0.02),
     };

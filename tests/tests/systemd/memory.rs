@@ -39,11 +39,15 @@ fn slow_a_memory_limit_goes_through_systemd_and_the_units_own_comes_back() {
 
 #[test]
 fn slow_sizes_that_were_written_to_a_units_cgroup_directly_outlast_its_limits() {
-    let (disk, cluster) = (NullDisk::make(30), Cluster::on_whole_host());
+    let disk = NullDisk::make(30);
     let service = reader("scan", &disk, "");
+    let cluster = Cluster::on_whole_host();
     if is_hybrid() {
-        cluster.limit("scan.service", "--cpu 0.5");
-        return assert!(!service.cgroup.dir.join("memory.high").exists());
+        let limit = service.cgroup.v1_dir("memory").join("memory.limit_in_bytes");
+        write(&limit, (600 << 20).to_string());
+        cluster.tenantry("limit set scan.service --memory 256MiB").ok();
+        eventually("it says why not", || cluster.caveat().contains("cgroup v1"));
+        return assert_eq!(read(limit).trim(), (600 << 20).to_string());
     }
     let sizes =
         || ["memory.low", "memory.high", "memory.max"].map(|it| service.cgroup.bytes(it) / MIB);

@@ -252,12 +252,13 @@ mod tests {
     const NAMES: [&str; 3] = ["db", "big", "light"];
     /// In MiB: grown, evicted, refaulted, and the cache.
     type Second = [f64; 4];
+    type Cgroups = [(Second, Option<Shortage>); 3];
     const IDLE: Second = [0.0; 4];
     const LIGHT: Second = [0.0, 0.5, 0.0, 5.0];
     const THRASHING: Second = [0.0, 4.0, 4.0, 200.0];
 
     /// Plays each phase for so many seconds, and returns the causes of the last one's cache wait.
-    fn blamed(phases: &[(u32, [(Second, Option<Shortage>); 3])]) -> BTreeMap<String, f64> {
+    fn blamed(phases: &[(u32, Cgroups)]) -> BTreeMap<String, f64> {
         let (mut blame, mut now) = (Blame::new(Workflow::unattributed(), 2 << 30), Instant::now());
         for (id, name) in (0..).zip(NAMES) {
             blame.name(id, &Workflow::sanitized(name), &Path::new("/slice").join(name));
@@ -289,7 +290,7 @@ mod tests {
         of_db.filter_map(share).collect()
     }
 
-    fn on_host(seconds: [Second; 3]) -> [(Second, Option<Shortage>); 3] {
+    fn on_host(seconds: [Second; 3]) -> Cgroups {
         seconds.map(|second| (second, Some(Shortage::Host)))
     }
 

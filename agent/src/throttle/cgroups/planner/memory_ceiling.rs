@@ -88,6 +88,7 @@ impl Ceiling {
     pub fn record(&mut self, reading: Option<MemoryReading>, now: Instant) -> bool {
         let (before, earlier) = (self.not_cache(), std::mem::replace(&mut self.reading, reading));
         self.stuck.take_if(|(_, until)| now >= *until);
+        let was_lifted = self.lifted_until.is_some();
         self.lifted_until.take_if(|until| now >= *until);
         self.may_step = true;
         let Some((new, old)) = reading.zip(earlier).map(|(new, old)| (new.stat, old.stat)) else {
@@ -105,7 +106,7 @@ impl Ceiling {
             self.hold_off = (2 * self.hold_off).clamp(FIRST_HOLD_OFF, LONGEST_HOLD_OFF);
             self.stuck = Some((new.reclaimable as f64, now + self.hold_off));
         }
-        let is_waiting = self.is_lowering || is_stuck || self.lifted_until.is_some();
+        let is_waiting = self.is_lowering || is_stuck || was_lifted;
         is_waiting || (new.current, new.evicted) != (old.current, old.evicted)
     }
 

@@ -232,8 +232,8 @@ pub fn evictors(victim: &Workflow, sample: &Sample) -> BTreeMap<Workflow, f64> {
 fn holders(victim: &Workflow, sample: &Sample) -> BTreeSet<Workflow> {
     let holder = |member: &Workflow| {
         let known = member.lineage().filter_map(|name| sample.memory.uses.get_key_value(name));
-        let holding = known.filter(|(_, own)| own.cache + own.unreclaimable > 0.0);
-        holding.last().map(|(name, _)| name.clone())
+        let mut holding = known.filter(|(_, own)| own.cache + own.unreclaimable > 0.0);
+        holding.next_back().map(|(name, _)| name.clone())
     };
     let waits = |member: &&Workflow| {
         let mut users = sample.memory.resources.iter().filter_map(|it| it.user(member));
