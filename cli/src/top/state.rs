@@ -202,7 +202,7 @@ mod tests {
         state.press(KeyCode::Char('r').into());
         assert_eq!((order(&state), state.cursor()), (vec!["b", "a", "c"], 0));
         state.press(KeyCode::Left.into());
-        assert_eq!(COLUMNS[state.sort].key, "stall");
+        assert_eq!(COLUMNS[state.sort].key, "refault");
     }
 
     #[test]

@@ -33,5 +33,5 @@ fn libbpf_loads_and_attaches_every_program() {
             attached += 1;
         }
     }
-    assert_eq!(attached, if has_socket_tracepoints { 24 } else { 22 });
+    assert_eq!(attached, if has_socket_tracepoints { 25 } else { 23 });
 }

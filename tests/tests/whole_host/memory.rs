@@ -17,7 +17,7 @@ pub fn allocate(cluster: &Cluster, cgroup: &Cgroup, mib: u32) -> (Process, f64) 
     let process =
         cgroup.sh(format!("exec tenantry-workload allocate {mib} > \"$1\"")).arg(&log).start();
     eventually("it has its memory", || read(&log).ends_with('\n'));
-    let seconds = read(&log).trim().parse().unwrap();
+    let seconds = read(&log).trim().parse().expect("a time");
     let [anon, high] = [cgroup.memory_stat("anon"), cgroup.bytes("memory.high")].map(|it| it / MIB);
     println!("{mib} MiB took {seconds:.2} s; it has {anon:.0} under a memory.high of {high:.0}");
     (process, seconds)

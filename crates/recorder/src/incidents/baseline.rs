@@ -21,6 +21,8 @@ const CLEARLY_HEAVIER: f64 = 3.0;
 const MIN_SECONDS: u32 = 2;
 const MIN_RATIO_WITHOUT_HISTORY: f64 = 3.0;
 const FULL: f64 = 0.85;
+/// A resource that is filling up looks like that too, so such waits are learnt only after these seconds.
+const MAX_UNDECIDED: u32 = 5;
 /// Memory serves nobody, so there the wait behind others has to be this long, and this part of all.
 const MIN_MEMORY_WAIT: f64 = 0.1;
 const MIN_MEMORY_PART: f64 = 0.5;
@@ -46,6 +48,7 @@ pub struct Baselines {
 struct Baseline {
     seconds: u32,
     unusual_seconds: u32,
+    undecided_seconds: u32,
     hold: f64,
     wait: f64,
     behind_others: f64,
@@ -73,8 +76,7 @@ impl Baselines {
             if user.cpus.is_any() { resource.min_capacity } else { user.cpus.count().into() };
         let min_ratio = match has_history {
             true => MIN_RATIO.max(TIMES_USUAL * usual.behind_others / usual.hold),
-            false if blame.others_load + user.load >= FULL * capacity => MIN_RATIO_WITHOUT_HISTORY,
-            false => f64::MAX,
+            false => MIN_RATIO_WITHOUT_HISTORY,
         };
         let is_steady = has_history && user.load <= GROWTH * usual.load;
         let min_load = user.load * if is_steady { MIN_OTHERS_LOAD } else { CLEARLY_HEAVIER };
@@ -89,6 +91,14 @@ impl Baselines {
         let usual_slowdown = has_history.then(|| 1.0 + usual.wait / usual.hold);
 
         usual.seen_at = now;
+        let has_room =
+            !resource.name.is_of_memory() && blame.others_load + user.load < FULL * capacity;
+        let is_undecided = is_unusual && !has_history && has_room;
+        let is_unusual = is_unusual && !is_undecided;
+        usual.undecided_seconds += u32::from(is_undecided);
+        if is_undecided && usual.undecided_seconds <= MAX_UNDECIDED {
+            return Verdict { is_unusual, usual_slowdown };
+        }
         usual.unusual_seconds =
             usual.unusual_seconds.saturating_add_signed(if is_unusual { 1 } else { -1 });
         if is_unusual && usual.unusual_seconds < USUAL_AFTER {

@@ -69,6 +69,13 @@ fn a_newcomer_has_an_incident_only_where_the_resource_is_full() {
 }
 
 #[test]
+fn the_seconds_in_which_a_resource_fills_up_do_not_become_usual() {
+    let mut host = Host { cpus: CpuSet::from_words(&[1]), ..Host::default() };
+    host.run(3, &[("web", 70, 420), ("etl", 420, 2000)]).run(10, &[SLOWED, ("etl", 900, 5000)]);
+    assert_eq!(host.incidents(), ["web etl 3.."]);
+}
+
+#[test]
 fn a_wait_for_the_cache_is_an_incident_if_it_is_mostly_behind_others() {
     let behind = |culprit: &str, milliseconds: u64| {
         let behind = Stat::Behind(Label::cache(), Workflow::sanitized(culprit));

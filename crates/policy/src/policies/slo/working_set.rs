@@ -57,6 +57,7 @@ struct Step {
     changed_at: Seconds,
     /// When a victim last missed its target for want of memory.
     missed_at: Seconds,
+    /// When an evictor last evicted anybody, and when one was last busy.
     evicted_at: Seconds,
     needed_at: Seconds,
 }
@@ -71,14 +72,14 @@ impl WorkingSets {
         rules: &Rules,
         is_exempt: impl Fn(&Workflow) -> bool,
     ) -> bool {
-        let (victim, memory, now) = (reading.victim, &sample.memory, sample.end());
-        let (blame, holders) = (evictors(victim, sample), holders(victim, sample));
-        let wait: f64 = blame.values().sum();
         if !reading.waits_for_memory {
             return false;
         }
+        let (victim, memory, now) = (reading.victim, &sample.memory, sample.end());
+        let (blame, holders) = (evictors(victim, sample), holders(victim, sample));
+        let wait: f64 = blame.values().sum();
         for (evictor, behind) in blame.iter().filter(|(_, behind)| **behind >= MIN_SHARE * wait) {
-            let MemoryUse { cache, charged, evicting, .. } = memory.use_of(evictor);
+            let MemoryUse { cache, unreclaimable, charged, evicting, .. } = memory.use_of(evictor);
             let floor = MIN_CAP.max(rules.spec(evictor).floor_among(1) * memory.total);
             let key = (Label::cache(), evictor.clone());
             let cap = self.0.get_mut(&key).map(|step| {
@@ -115,7 +116,11 @@ impl WorkingSets {
                 take(key, Point::Cache, (held / 2.0).max(floor), &reason);
                 continue;
             }
-            // Where nobody else has any cache to lose, a protection could only force swapping.
+            // Against a heap, or where nobody else has any cache to lose, a protection could only
+            // force swapping.
+            if unreclaimable > cache && held <= ABOVE_CAP * floor {
+                continue;
+            }
             let reason = format!("{reason}, so its memory is protected");
             let can_gain =
                 |it: &&Workflow| memory.use_of(it).cache < MAX_PROTECTED * memory.available;
@@ -321,6 +326,13 @@ mod tests {
         );
         let at_floor = Host::new("workflow.scan.floor = '50%'", 4.0).run(20);
         assert_eq!(at_floor, ["scan cache 8.0 GiB", "db memory-low 2.5 GiB"]);
+    }
+
+    #[test]
+    fn nothing_is_done_against_a_heap() {
+        let mut host = Host::new("", 0.0);
+        host.scan = MemoryUse { cache: 0.1 * GIB, unreclaimable: 12.0 * GIB, ..host.scan };
+        assert_eq!(host.run(20), [""; 0]);
     }
 
     #[test]
