@@ -94,6 +94,9 @@ pub fn table(headings: &[Heading], rows: impl IntoIterator<Item = Vec<String>>) 
 /// A heading, and the cell that each row has below it.
 pub type Column<T> = (Heading, fn(&T) -> String);
 
+/// The cell of a figure that is not measured.
+pub const UNKNOWN: &str = "n/a";
+
 pub fn table_of<'a, T: 'a>(columns: &[Column<T>], rows: impl IntoIterator<Item = &'a T>) -> String {
     let headings: Vec<_> = columns.iter().map(|(heading, _)| *heading).collect();
     let cells = |row| columns.iter().map(|(_, cell)| cell(row)).collect();
@@ -102,7 +105,7 @@ pub fn table_of<'a, T: 'a>(columns: &[Column<T>], rows: impl IntoIterator<Item =
 
 /// A figure, or `n/a` if it is not measured.
 pub fn or_unknown<T>(figure: Option<T>, show: impl FnOnce(T) -> String) -> String {
-    figure.map_or_else(|| "n/a".into(), show)
+    figure.map_or_else(|| UNKNOWN.into(), show)
 }
 
 pub fn bytes(count: u64) -> String {

@@ -122,6 +122,11 @@ fn table(mut reply: UsageReply, by: Option<By>, of_memory: bool, ends_now: bool)
     let [totals, present] = if of_memory { OF_MEMORY } else { USUAL };
     // A present figure would pass for that of a past period.
     let columns = [names, totals, if ends_now { present } else { &[] }].concat();
+    if by == Some(By::Resource) {
+        // Leave out the resources whose figures are all in the other table.
+        let figures = &columns[names.len()..];
+        reply.workflows.retain(|row| figures.iter().any(|(_, cell)| cell(row) != output::UNKNOWN));
+    }
     let rank = |row: &UsageRow| match of_memory {
         true => row.memory_bytes().max(row.memory_refault_bytes()) as f64,
         false => row.cpu_seconds(),
@@ -153,4 +158,27 @@ fn csv(reply: UsageReply, by: Option<By>) -> anyhow::Result<String> {
     }
     let text = String::from_utf8(writer.into_inner()?)?;
     Ok(if is_empty { text.lines().take(1).collect() } else { text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_by_resource_has_only_the_resources_of_its_columns() {
+        let row = |resource: &str| UsageRow {
+            name: "db".into(),
+            resource: Some(resource.into()),
+            ..UsageRow::default()
+        };
+        let workflows = vec![
+            UsageRow { cpu_seconds: Some(1.0), ..row("cpu") },
+            UsageRow { oom_kills: Some(1), ..row("memory") },
+        ];
+        let reply = UsageReply { workflows, ..UsageReply::default() };
+        for (of_memory, shown, hidden) in [(false, "cpu", "memory"), (true, "memory", "cpu")] {
+            let text = table(reply.clone(), Some(By::Resource), of_memory, true);
+            assert!(text.contains(shown) && !text.contains(hidden), "{text}");
+        }
+    }
 }
