@@ -18,7 +18,7 @@ use crate::agent_link::AgentLink;
 use crate::fleet::AgentId;
 use crate::usage::cursor::{Cursors, Epoch};
 use crate::usage::worker::HistoryHandle;
-use crate::usage::{over_hosts, span_of_report};
+use crate::usage::{over_hosts, span_covering, span_of_report};
 
 /// So many hosts are stored in a second. A larger cluster's history is summed over its hosts.
 pub const HOSTS_PER_SECOND: usize = 200;
@@ -196,11 +196,15 @@ impl Accounting {
             return;
         };
         self.metrics.add(&rows, now);
-        if is_summed_over_hosts {
+        let span = if is_summed_over_hosts {
             rows = rows.grouped(over_hosts);
-        }
+            // Queries by host ask the agents about this span, so it has to hold all of the usage.
+            span_covering(made_at, duration_ms)
+        } else {
+            span_of_report(made_at, duration_ms)
+        };
         let cursor = self.cursors.of_epoch[&report.epoch].clone();
-        self.history.record(span_of_report(made_at, duration_ms), &rows, report.epoch, cursor);
+        self.history.record(span, &rows, report.epoch, cursor);
     }
 
     pub fn expire(&mut self, now: UnixMs) {

@@ -36,12 +36,19 @@ pub enum Pace {
     Months,
 }
 
-/// Where to file usage that took `duration_ms` up to `end`. An ordinary report goes whole into
+/// Where to store usage that took `duration_ms` up to `end`. An ordinary report goes whole into
 /// one second. One that makes up for an outage is spread over it.
 pub fn span_of_report(end: UnixMs, duration_ms: u64) -> Span {
-    let second = Span::step_around(end, SECOND);
+    match duration_ms > 3 * SECOND {
+        true => span_covering(end, duration_ms),
+        false => Span::step_around(end, SECOND),
+    }
+}
+
+/// The whole seconds that hold `duration_ms` up to `end`.
+pub fn span_covering(end: UnixMs, duration_ms: u64) -> Span {
     let start = end.saturating_sub(duration_ms) / SECOND * SECOND;
-    if duration_ms > 3 * SECOND { Span { start, ..second } } else { second }
+    Span { start, ..Span::step_around(end, SECOND) }
 }
 
 /// The spans to merge, under the span that replaces them.

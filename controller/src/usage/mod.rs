@@ -16,7 +16,7 @@ use tenantry_model::Label;
 use tenantry_usage::LocalState;
 use tonic::Status;
 
-pub use self::downsampling::span_of_report;
+pub use self::downsampling::{span_covering, span_of_report};
 pub use self::retention::over_hosts;
 use crate::validate::view;
 
