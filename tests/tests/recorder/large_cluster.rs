@@ -56,11 +56,11 @@ fn totals_stay_exact_a_policy_acts_and_detail_comes_from_the_agents_that_answer(
     let cpu_of = |rows: &[serde_json::Value]| {
         rows.iter().find(|it| it["name"] == "etl").map_or(0.0, |it| figure(it, "cpu_seconds"))
     };
-    eventually("its totals are stored", || cpu_of(&cluster.rows("")) > 0.98 * used);
+    eventually("its totals are stored", || cpu_of(&cluster.rows("")) > 0.998 * used);
     assert_near("the total", cpu_of(&cluster.rows("")), used, 0.02);
 
     let reply = cluster.tenantry("usage --since 5m --host a1 --by host --json").json();
-    assert_near("on its host", cpu_of(&rows_in(&reply, "workflows")), used, 0.02);
+    assert_near("on its host", cpu_of(&rows_in(&reply, "workflows")), used, 0.005);
     assert_eq!(reply["workflows"][0]["host"], "a1");
     let rows = cluster.rows("--host gone --by host");
     assert_near("on the host that left", figure(named(&rows, "early"), "cpu_seconds"), early, 0.02);
