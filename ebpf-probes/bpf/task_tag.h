@@ -11,6 +11,9 @@
 // Work whose tenant is not known yet is held back from the rows, up to this much.
 #define MAX_UNSETTLED_NS 250000000LL
 
+// The longest tick of the scheduler.
+#define MAX_TICK_NS 10000000LL
+
 // In `last_read`, when a thread has read for several tenants and written nothing since.
 #define SEVERAL_TENANTS 0xffffffffU
 
@@ -84,6 +87,18 @@ INLINE u64 owner_of_work(struct task_struct *task)
 {
     u64 cgroup = owner_of_task(task);
     return owner_with_tag(cgroup, tag_if_any(task, cgroup));
+}
+
+// How long the current task has run since the scheduler last reported on it. The clock also counts
+// steal time, which the scheduler leaves out, so no more than a tick is added to the last charge.
+INLINE u64 unreported_time(struct task_tag *tag, u64 now)
+{
+    s64 elapsed = now > tag->counted_at ? now - tag->counted_at : 0;
+    s64 most = MAX_TICK_NS + (tag->unsettled < 0 ? -tag->unsettled : 0);
+    if (elapsed <= most)
+        return elapsed;
+    tag->counted_at = now - most;
+    return most;
 }
 
 // Takes what is due from the balance. `unreported` is CPU time that the scheduler has yet to

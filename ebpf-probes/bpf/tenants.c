@@ -37,10 +37,9 @@ __attribute__((noinline)) int work_for(struct task_tag *tag, u32 tenant, u32 acc
     }
     u32 last = unless_void(tag->tenant);
     bool was_for_this = tag->has_written && (access == WRITE_ANY || last == NO_TENANT);
-    u64 unreported = now > tag->counted_at ? now - tag->counted_at : 0;
     if (tenant != last || tag->has_written || access == WRITE_ANY)
         charge_cpu(with_tenant(tag->server, was_for_this ? tenant : last), CPU_TIME,
-                   take_due(tag, unreported));
+                   take_due(tag, unreported_time(tag, now)));
 
     if (tenant != NO_TENANT && tenant != tag->last_tenant) {
         tag->is_shared |= tag->last_tenant != NO_TENANT;
