@@ -40,6 +40,7 @@ fn each_package_uses_only_the_layers_below_it() {
             "fuzz" => &["hdfs"],
             "tests" => &["meter", "meter-link"],
             "policy" => &["model"],
+            "kubernetes" => &["model", "service"],
             "api" => &["model", "rpc"],
             "usage" => &["api", "model", "policy"],
             "recorder" => &["api", "model", "policy", "service", "usage"],

@@ -1,0 +1,1 @@
+//! What Tenantry reads from a Kubernetes API server, and the Events that it posts there.
