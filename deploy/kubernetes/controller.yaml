@@ -1,12 +1,17 @@
+# Generated from the Helm chart, by deploy/helm/render-manifests.sh.
+---
 apiVersion: v1
 kind: Service
 metadata:
   name: tenantry-controller
-  labels: &labels
+  namespace: tenantry
+  labels:
     app.kubernetes.io/name: tenantry
     app.kubernetes.io/component: controller
 spec:
-  selector: *labels
+  selector:
+    app.kubernetes.io/name: tenantry
+    app.kubernetes.io/component: controller
   ports:
     - { name: api, port: 7420, targetPort: api }
 ---
@@ -14,7 +19,8 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: tenantry-controller
-  labels: &labels
+  namespace: tenantry
+  labels:
     app.kubernetes.io/name: tenantry
     app.kubernetes.io/component: controller
 spec:
@@ -22,12 +28,16 @@ spec:
   replicas: 1
   serviceName: tenantry-controller
   selector:
-    matchLabels: *labels
+    matchLabels:
+      app.kubernetes.io/name: tenantry
+      app.kubernetes.io/component: controller
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: tenantry
+        app.kubernetes.io/component: controller
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: tenantry-controller
       # They would be variables called TENANTRY_CONTROLLER_*.
       enableServiceLinks: false
       securityContext:
@@ -40,20 +50,32 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: controller
-          image: tenantry
-          args: [controller, --listen, "0.0.0.0:7420"]
+          image: "tenantry:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --listen=0.0.0.0:7420
+            - --history-size=768MiB
           env:
             - { name: TENANTRY_TLS, value: /etc/tenantry/tls }
           ports:
             - { name: api, containerPort: 7420 }
-          # Every route needs a credential.
+          startupProbe:
+            httpGet: { path: /healthz, port: api, scheme: HTTPS }
+            periodSeconds: 3
+            timeoutSeconds: 5
+            failureThreshold: 100
           readinessProbe:
-            tcpSocket: { port: api }
+            httpGet: { path: /healthz, port: api, scheme: HTTPS }
+            timeoutSeconds: 5
           livenessProbe:
-            tcpSocket: { port: api }
-            initialDelaySeconds: 30
+            httpGet: { path: /healthz, port: api, scheme: HTTPS }
+            periodSeconds: 20
+            timeoutSeconds: 10
           resources:
-            requests: { cpu: 100m, memory: 256Mi }
+            requests:
+              cpu: 100m
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -63,7 +85,9 @@ spec:
             - { name: tls, mountPath: /etc/tenantry/tls, readOnly: true }
       volumes:
         - name: tls
-          secret: { secretName: tenantry-controller-tls, defaultMode: 0440 }
+          secret:
+            secretName: tenantry-controller-tls
+            defaultMode: 0440
   volumeClaimTemplates:
     - metadata:
         name: data

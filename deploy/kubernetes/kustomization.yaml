@@ -4,6 +4,7 @@ kind: Kustomization
 namespace: tenantry
 resources:
   - namespace.yaml
+  - rbac.yaml
   - controller.yaml
   - agent.yaml
 
