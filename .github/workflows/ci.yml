@@ -32,7 +32,7 @@ jobs:
 
   host:
     name: test (host)
-    # A Debian 12 machine with rustup's Rust, on which the tests may be root. So no fork's code runs here.
+    # A Debian 12 machine with rustup's Rust and micromamba, on which the tests may be root. So no fork's code runs here.
     if: vars.HOST_RUNNER != '' && github.event_name == 'push'
     runs-on: ${{ vars.HOST_RUNNER }}
     timeout-minutes: 60

@@ -9,8 +9,8 @@ use anyhow::Result;
 
 use crate::process;
 use crate::provision::{
-    Bundle, ETCD, GO_CLIENT, MARIADB, NFTABLES, NGINX, PGBOUNCER, POSTGRESQL, PROMETHEUS, SERVERS,
-    STORAGE, tools,
+    Bundle, ETCD, GO_CLIENT, KUBERNETES, MARIADB, NFTABLES, NGINX, PGBOUNCER, POSTGRESQL,
+    PROMETHEUS, SERVERS, STORAGE, tools,
 };
 use crate::workspace::Workspace;
 
@@ -59,12 +59,21 @@ pub fn provision(
 ) -> Result<Vec<PathBuf>> {
     tools::ensure(&[tools::END_TO_END])?;
     let for_clients: &[Bundle] = if with_clients { &[ETCD, GO_CLIENT] } else { &[] };
-    [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER, PROMETHEUS]
-        .iter()
-        .chain(for_clients)
-        .chain(more)
-        .map(|bundle| bundle.launchers(workspace))
-        .collect()
+    let mut directories =
+        [SERVERS, NGINX, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER, PROMETHEUS]
+            .iter()
+            .chain(for_clients)
+            .chain(more)
+            .map(|bundle| bundle.launchers(workspace))
+            .collect::<Result<Vec<_>>>()?;
+    if with_clients {
+        // A machine without micromamba can still run all other tests.
+        let kubernetes = KUBERNETES.programs(workspace).inspect_err(|error| {
+            eprintln!("warning: the tests of Kubernetes will fail: {error:#}");
+        });
+        directories.extend(kubernetes);
+    }
+    Ok(directories)
 }
 
 /// The caller's requests for more output, which must be carried past sudo and into guests.

@@ -81,6 +81,14 @@ pub const DOCKER: Bundle = Bundle {
     programs: &[],
 };
 
+/// Another, which has no daemon.
+pub const PODMAN: Bundle = Bundle {
+    name: "podman",
+    purpose: "what runs containers in a guest without Docker",
+    packages: &["podman", "crun"],
+    programs: &[],
+};
+
 /// The web server whose response times are checked.
 pub const NGINX: Bundle = Bundle {
     name: "nginx",

@@ -1,12 +1,12 @@
 //! Cargo subcommands that Debian does not package. They go under the target directory.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
+use super::conda;
 use super::receipt::once;
-use crate::process::{self, Run};
+use crate::process::Run;
 use crate::workspace::Workspace;
 
 /// One version of a subcommand, which has this name on crates.io and on conda-forge.
@@ -27,13 +27,8 @@ impl CargoTool {
     pub fn ensure(&self, workspace: &Workspace) -> Result<PathBuf> {
         let Self { name, version } = self;
         let (cache, prefix) = (workspace.cache()?, workspace.cache()?.join(name));
-        once(&cache, name, version, || match process::find("micromamba") {
-            Some(micromamba) => Command::new(micromamba)
-                .args(["create", "--yes", "--quiet", "--override-channels", "-c", "conda-forge"])
-                .arg("--prefix")
-                .arg(&prefix)
-                .arg(format!("{name}={version}"))
-                .run(),
+        once(&cache, name, version, || match conda::create(&prefix) {
+            Some(mut create) => create.arg(format!("{name}={version}")).run(),
             None => workspace
                 .cargo()
                 .env_remove("CARGO_TARGET_DIR")

@@ -19,13 +19,13 @@ use crate::vm::{Guest, Job, Series};
 use crate::workspace::Workspace;
 
 const PLAIN_GUESTS: [Guest; 2] = [
-    Guest { kernel: Series::V6_1, systemd: false, hybrid: false },
-    Guest { kernel: Series::V6_12, systemd: false, hybrid: false },
+    Guest { kernel: Series::V6_1, systemd: false, hybrid: false, containers: false },
+    Guest { kernel: Series::V6_12, systemd: false, hybrid: false, containers: false },
 ];
 
 const SYSTEMD_GUESTS: [Guest; 2] = [
-    Guest { kernel: Series::V6_12, systemd: true, hybrid: false },
-    Guest { kernel: Series::V6_1, systemd: true, hybrid: true },
+    Guest { kernel: Series::V6_12, systemd: true, hybrid: false, containers: false },
+    Guest { kernel: Series::V6_1, systemd: true, hybrid: true, containers: false },
 ];
 
 /// How long one suite may take in one guest, without and with `--full`.
@@ -111,7 +111,9 @@ impl<'a> Runner<'a> {
             Stage::Lint | Stage::Unit | Stage::Host => &[],
         };
         let is_wanted = |guest: &Guest| self.options.kernel.is_none_or(|only| only == guest.kernel);
-        all.iter().copied().filter(is_wanted).collect()
+        // Only slow tests run containers.
+        let containers = stage == Stage::Systemd && self.options.full;
+        all.iter().copied().filter(is_wanted).map(|guest| Guest { containers, ..guest }).collect()
     }
 
     /// The guests run side by side. Each suite gets a boot of its own, so none sees what another did

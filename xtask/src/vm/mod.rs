@@ -20,8 +20,8 @@ pub use self::kernel::Series;
 pub use self::qemu::kvm_is_usable;
 use crate::process::Transcript;
 use crate::provision::{
-    DOCKER, GUEST_SYSTEM, MARIADB, NFTABLES, PGBOUNCER, POSTGRESQL, SERVERS, STORAGE, database,
-    tools,
+    COMPOSE, DOCKER, ETCD, GUEST_SYSTEM, KUBELET, KUBERNETES, MARIADB, NFTABLES, PGBOUNCER, PODMAN,
+    POSTGRESQL, SERVERS, STORAGE, database, tools,
 };
 use crate::workspace::Workspace;
 
@@ -37,6 +37,9 @@ pub struct Guest {
     /// Keep the cgroup controllers on v1, beside a v2 tree that has none of them
     #[arg(long)]
     pub hybrid: bool,
+    /// Add Docker, Compose, Podman, Kubernetes and Helm
+    #[arg(long, requires = "systemd")]
+    pub containers: bool,
 }
 
 /// What a guest is booted for.
@@ -86,16 +89,23 @@ impl Guest {
 
     fn fetch(self, workspace: &Workspace) -> Result<Parts> {
         tools::ensure(&[tools::END_TO_END, tools::VM, tools::PACKAGE])?;
-        let bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER]
-            .into_iter()
-            .chain(self.systemd.then_some(DOCKER));
+        let mut bundles = [SERVERS, STORAGE, NFTABLES, POSTGRESQL, MARIADB, PGBOUNCER]
+            .iter()
+            .map(|bundle| bundle.ensure(workspace))
+            .chain([database::ensure(workspace)])
+            .collect::<Result<Vec<_>>>()?;
+        if self.containers {
+            for bundle in [DOCKER, PODMAN, ETCD] {
+                bundles.push(bundle.ensure(workspace)?);
+            }
+            for bundle in [COMPOSE, KUBERNETES, KUBELET] {
+                bundles.push(bundle.ensure(workspace)?);
+            }
+        }
         Ok(Parts {
             kernel: Kernel::ensure(workspace, self.kernel)?,
             system: GUEST_SYSTEM.ensure(workspace)?,
-            bundles: bundles
-                .map(|bundle| bundle.ensure(workspace))
-                .chain([database::ensure(workspace)])
-                .collect::<Result<_>>()?,
+            bundles,
         })
     }
 }
