@@ -22,6 +22,7 @@ mod hadoop;
 mod hosts;
 mod jobs;
 mod json;
+pub mod kubernetes;
 mod load;
 mod memory;
 mod metered;
