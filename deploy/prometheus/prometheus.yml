@@ -25,7 +25,8 @@ scrape_configs:
     #metric_relabel_configs:
     #  - { source_labels: [__name__], regex: "tenantry_(workflow|resource)_.*", action: drop }
 
-  # Agents that run with --metrics-listen. They take the same scheme and credentials.
+  # Agents that run with --metrics-listen. They take the same scheme and credentials, and with TLS
+  # also `server_name: agent.tenantry.invalid` in tls_config.
   #- job_name: tenantry-agents
   #  static_configs:
   #    - targets: [127.0.0.1:7421]

@@ -96,7 +96,12 @@ impl Authority {
     pub fn issue(&self, host: &Host, role: Role, lifetime: Duration) -> anyhow::Result<PathBuf> {
         let (folder, issued) = (self.root.join(&host.name), self.now_for(&host.name)?);
         let cert = || CertSpec::new(&host.name, issued, lifetime);
-        let served = if role == Role::Node { host.all_names() } else { Vec::new() };
+        let served = match role {
+            Role::Node => host.all_names(),
+            // For Prometheus to verify. No daemon is called by this name, so it passes for none.
+            Role::Agent => vec![role.dns_name()],
+            _ => Vec::new(),
+        };
         make_folder(&folder)?;
         self.sign(cert().for_hosts(&served)?.in_role(role), AUTHORITY, &folder, OWN)?;
         if role == Role::Node {

@@ -3,7 +3,8 @@
 use anyhow::Context;
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
-use x509_parser::prelude::{ASN1Time, X509Certificate, parse_x509_certificate};
+use strum::IntoEnumIterator;
+use x509_parser::prelude::{ASN1Time, GeneralName, X509Certificate, parse_x509_certificate};
 
 use crate::Role;
 use crate::certificate::BACKDATE;
@@ -44,16 +45,11 @@ impl Identity {
             Some([issuer]) => Some(parse(*issuer)?),
             Some(_) => anyhow::bail!("a chain has two certificates at most"),
         };
-        let role = || {
-            let mut units = own.subject().iter_organizational_unit();
-            let role = units.find_map(|unit| unit.as_str().ok()?.parse().ok());
-            role.context("the certificate has no role in its organizational unit")
-        };
         let organization = own.subject().iter_organization().next().filter(|_| issuer.is_some());
         Ok(Self {
             name: name(&own)?,
             workflow: organization.and_then(|it| it.as_str().ok()).map(Into::into),
-            role: if issuer.is_some() { Role::Submitter } else { role()? },
+            role: if issuer.is_some() { Role::Submitter } else { role(&own)? },
             issued: issued(&own),
             expires: seconds(own.validity().not_after),
             issuer: issuer.map(|it| name(&it).map(|name| (name, issued(&it)))).transpose()?,
@@ -64,6 +60,20 @@ impl Identity {
 fn name(certificate: &X509Certificate) -> anyhow::Result<String> {
     let name = certificate.subject().iter_common_name().next();
     Ok(name.context("the certificate has no common name")?.as_str()?.into())
+}
+
+/// From an organizational unit, or else from a DNS name, which is all that Helm can set.
+fn role(certificate: &X509Certificate) -> anyhow::Result<Role> {
+    let mut units = certificate.subject().iter_organizational_unit();
+    let by_unit = units.find_map(|unit| unit.as_str().ok()?.parse().ok());
+    let by_dns_name = || {
+        let names = &certificate.subject_alternative_name().ok()??.value.general_names;
+        Role::iter().find(|role| names.contains(&GeneralName::DNSName(&role.dns_name())))
+    };
+    by_unit.or_else(by_dns_name).context(
+        "the certificate has no role, in its organizational unit or as the DNS name \
+         ROLE.tenantry.invalid",
+    )
 }
 
 fn issued(certificate: &X509Certificate) -> u64 {

@@ -57,6 +57,11 @@ impl Role {
         };
         rights.contains(&right)
     }
+
+    /// The DNS name that stands for it in a certificate, and that no host can have.
+    pub(crate) fn dns_name(self) -> String {
+        format!("{self}.tenantry.invalid")
+    }
 }
 
 impl Right {

@@ -4,6 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConnection, Connection, ServerConnection};
 
 use crate::certificate::{self, CertSpec, ISSUER, JOB_HOST, OWN, Signed, unix_now};
@@ -64,6 +66,33 @@ fn mtls_identifies_both_sides_and_rejects_another_authority() {
     assert!(handshake(&reader, &node, "a2").is_err());
     assert!(handshake(&node, &reader, "web").is_err(), "a person's certificate serves nothing");
     assert!(handshake(&issue(&theirs, "web", Role::Operator), &node, "a1").is_err());
+}
+
+#[test]
+fn an_agent_serves_under_the_name_of_its_role_and_under_no_hosts() {
+    let root = tempfile::tempdir().unwrap();
+    let authority = Authority::create(root.path()).unwrap();
+    let (agent, reader) =
+        (issue(&authority, "a1", Role::Agent), issue(&authority, "web", Role::Reader));
+    handshake(&reader, &agent, "agent.tenantry.invalid").unwrap();
+    for host in ["a1", "localhost"] {
+        assert!(handshake(&reader, &agent, host).is_err(), "{host}");
+    }
+}
+
+#[test]
+fn a_dns_name_gives_the_role_only_if_no_organizational_unit_does() {
+    let role_of = |dns_name: &str, unit: Option<Role>| {
+        let cert = CertSpec::new("web", unix_now(), DAY).for_hosts(&[dns_name.into()]).unwrap();
+        let pem = unit.into_iter().fold(cert, CertSpec::in_role).sign(None).unwrap().certificate;
+        let chain = [CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()];
+        Identity::of_chain(&chain, &[]).ok().map(|identity| identity.role)
+    };
+    assert_eq!(role_of("agent.tenantry.invalid", None), Some(Role::Agent));
+    assert_eq!(role_of("operator.tenantry.invalid", Some(Role::Reader)), Some(Role::Reader));
+    for other in ["operator.example", "operator.tenantry.invalid.example", JOB_HOST] {
+        assert_eq!(role_of(other, None), None, "{other}");
+    }
 }
 
 #[test]
