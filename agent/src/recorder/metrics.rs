@@ -1,7 +1,8 @@
-//! This host's metrics, and the port at which Prometheus scrapes them.
+//! This host's metrics, and the port at which Prometheus scrapes them and a kubelet probes the agent.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
@@ -24,12 +25,15 @@ use crate::desired_state::ReceivedState;
 
 /// One scrape is rendered at a time.
 static RENDERING: Semaphore = Semaphore::const_new(1);
+/// As long as systemd's watchdog waits.
+const HUNG_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 pub struct HostMetrics {
     usage: Metrics,
     waits: WaitMetrics,
     live: Live,
+    last_report: Option<Instant>,
     pub ongoing_incidents: usize,
     pub recorder_bytes: u64,
     pub is_recorder_writable: bool,
@@ -51,10 +55,16 @@ impl HostMetrics {
         self.usage.prune(now_ms);
         self.waits.prune(now_ms);
         self.live = live;
+        self.last_report = Some(Instant::now());
+    }
+
+    /// Whether the engine measures. An agent does its job with no controller, so that does not count.
+    fn is_healthy(&self, now: Instant) -> bool {
+        self.last_report.is_some_and(|at| now.duration_since(at) < HUNG_AFTER)
     }
 }
 
-/// Serves `/metrics`, to whoever may read from a controller.
+/// Serves `/metrics`, to whoever may read from a controller, and `/healthz` to anybody.
 #[derive(Clone)]
 pub struct Exporter {
     pub host: Label,
@@ -66,7 +76,8 @@ pub struct Exporter {
 
 impl Exporter {
     pub async fn serve(self, port: Port, stop: Stop) -> anyhow::Result<()> {
-        http::serve(port, Router::new().route("/metrics", get(scrape)).with_state(self), stop).await
+        let routes = Router::new().route("/metrics", get(scrape)).route("/healthz", get(health));
+        http::serve(port, routes.with_state(self), stop).await
     }
 
     fn render(&self, page: &Page) -> prometheus::Result<()> {
@@ -107,6 +118,13 @@ impl Exporter {
     }
 }
 
+async fn health(State(exporter): State<Exporter>) -> (StatusCode, &'static str) {
+    match exporter.metrics.lock().is_healthy(Instant::now()) {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the agent is not measuring\n"),
+    }
+}
+
 async fn scrape(
     State(exporter): State<Exporter>,
     head: Parts,
@@ -120,4 +138,17 @@ async fn scrape(
     let failed = |why: String| (StatusCode::INTERNAL_SERVER_ERROR, why);
     let page = spawn_blocking(render).await.map_err(|why| failed(why.to_string()))?;
     Ok(([(CONTENT_TYPE, Page::CONTENT_TYPE)], page.map_err(|why| failed(why.to_string()))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_is_healthy_from_its_first_report_until_they_have_stopped_for_a_minute() {
+        let (mut metrics, now) = (HostMetrics::default(), Instant::now());
+        assert!(!metrics.is_healthy(now));
+        metrics.last_report = Some(now);
+        assert!(metrics.is_healthy(now + HUNG_AFTER / 2) && !metrics.is_healthy(now + HUNG_AFTER));
+    }
 }

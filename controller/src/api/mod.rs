@@ -4,6 +4,7 @@ mod access;
 mod agent_stream;
 mod dashboard;
 mod grpc;
+mod health;
 mod json;
 
 use std::time::Duration;
@@ -51,6 +52,7 @@ impl Api {
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
         let pages = json::router(self.clone()).merge(dashboard::router()).merge(journal.routes());
+        let for_probes = health::router(self.core.clone());
         let router = Routes::from(pages)
             .add_service(
                 ControllerServer::new(self.clone()).max_decoding_message_size(MAX_REQUEST_BYTES),
@@ -61,7 +63,8 @@ impl Api {
             .add_service(reflection().build_v1alpha()?)
             .into_axum_router()
             .layer(from_fn_with_state(Guard { token, journal: journal.clone() }, access::guard))
-            .merge(journal.routes_for_peers());
+            .merge(journal.routes_for_peers())
+            .merge(for_probes);
 
         let on_tcp = http::serve(tcp, router.clone(), stop.clone());
         let on_unix = axum::serve(unix, router.into_make_service_with_connect_info::<LocalUser>())

@@ -147,6 +147,9 @@ pub fn try_all(fleet: &Fleet) -> usize {
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
 
+    let probe = "curl -sf --cacert tls/admin/ca.pem https://10.77.1.2:7420/healthz";
+    assert_eq!(fleet.sh(probe).ok(), "ok\n", "the one route that needs no credential");
+
     // A browser sends what it holds for any page that asks.
     let operator = r#"curl -s -o /dev/null -w %{http_code} --cacert tls/admin/ca.pem --user "any:$(cat operator.token)""#;
     for (more, status) in [
