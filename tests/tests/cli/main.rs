@@ -1,6 +1,7 @@
 //! The commands and the API, as a user meets them.
 
 mod api;
+mod chart;
 mod commands;
 mod data_folder;
 mod files;

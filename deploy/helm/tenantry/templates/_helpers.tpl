@@ -54,7 +54,9 @@ livenessProbe:
 
 {{- define "tenantry.agentConfig" -}}
 pods = {{ .Values.agent.pods | quote }}
-pod-labels = {{ toJson .Values.agent.podLabels }}
+{{- with .Values.agent.podLabels }}
+pod-labels = {{ toJson . }}
+{{- end }}
 
 # The kubelet, SSH, static pods and pods of the system priority classes need no mention.
 protect = {{ append .Values.agent.protect (print "k8s:" .Release.Namespace) | toJson }}
