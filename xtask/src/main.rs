@@ -7,6 +7,7 @@ mod artifacts;
 mod clean;
 mod fuzz;
 mod host;
+mod image;
 mod package;
 mod process;
 mod provision;
@@ -62,6 +63,8 @@ enum Task {
     },
     /// Build in release mode, and make a .deb and a tarball in target/package
     Package,
+    /// Build the Dockerfile without a registry, as the tests do, and print the archive's path
+    Image,
     /// Fuzz the store's decoders
     Fuzz {
         /// For how long
@@ -92,6 +95,10 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench { filter } => bench(&Workspace::locate()?, filter),
         Task::Experiment { name, runs } => experiment(&Workspace::locate()?, &name, runs),
         Task::Package => package::run(&Workspace::locate()?).map(|()| ExitCode::SUCCESS),
+        Task::Image => {
+            println!("{}", image::build(&Workspace::locate()?)?.display());
+            Ok(ExitCode::SUCCESS)
+        }
         Task::Fuzz { seconds } => {
             fuzz::run(&Workspace::locate()?, seconds).map(|()| ExitCode::SUCCESS)
         }

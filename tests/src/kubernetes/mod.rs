@@ -3,6 +3,12 @@
 mod api_server;
 mod client;
 mod credentials;
+mod node;
+mod node_config;
+mod pod_image;
+mod running_pod;
 
 pub use self::api_server::ApiServer;
 pub use self::client::ApiClient;
+pub use self::node::Node;
+pub use self::running_pod::{RunningPod, script_pod_spec};

@@ -89,6 +89,14 @@ pub const PODMAN: Bundle = Bundle {
     programs: &[],
 };
 
+/// What a Kubernetes node needs besides a container runtime and its own programs.
+pub const POD_NETWORK: Bundle = Bundle {
+    name: "pod-network",
+    purpose: "the network and the DNS of a guest's pods",
+    packages: &["containernetworking-plugins", "dnsmasq-base"],
+    programs: &[],
+};
+
 /// The web server whose response times are checked.
 pub const NGINX: Bundle = Bundle {
     name: "nginx",

@@ -16,7 +16,8 @@ pub mod tools;
 
 pub use bundle::{
     Bundle, DICTIONARY, DOCKER, ETCD, GO_CLIENT, GUEST_SYSTEM, MARIADB, NFTABLES, NGINX, PGBOUNCER,
-    PODMAN, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
+    POD_NETWORK, PODMAN, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
 };
 pub use cargo_tools::{DENY, NEXTEST};
 pub use conda::{COMPOSE, KUBELET, KUBERNETES};
+pub use receipt::once;

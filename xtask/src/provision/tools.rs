@@ -82,6 +82,12 @@ pub const PACKAGE: &[Tool] = &[
     tool("kill", "procps", "the .deb depends on it, and guests have the host's programs"),
 ];
 
+/// To build the container [image](crate::image).
+pub const IMAGE: &[Tool] = &[
+    tool("buildah", "buildah", "runs the Dockerfile"),
+    tool("mmdebstrap", "mmdebstrap", "makes its base images from Debian's packages"),
+];
+
 /// To fuzz.
 pub const FUZZ: &[Tool] = &[tool("c++", "g++", "builds libFuzzer")];
 

@@ -85,6 +85,7 @@ fn shellcheck(workspace: &Workspace) -> Result<()> {
         .arg(".ci/run")
         .args(["postinst", "prerm", "postrm"].map(|script| format!("deploy/debian/{script}")))
         .args(scripts)
+        .args(files(workspace, "deploy/helm", &["sh"])?)
         .args(files(workspace, "examples", &["sh"])?)
         .args(files(workspace, "tests/clients", &["sh"])?)
         .args(files(workspace, "tests/fixtures", &["sh"])?)

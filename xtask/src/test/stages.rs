@@ -12,11 +12,11 @@ use super::nextest::Nextest;
 use super::summary::Summary;
 use super::{Options, Stage, libtest, lint, selection};
 use crate::artifacts::Artifacts;
-use crate::host;
 use crate::process::Run;
 use crate::provision::{clients, tools};
 use crate::vm::{Guest, Job, Series};
 use crate::workspace::Workspace;
+use crate::{host, image};
 
 const PLAIN_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_1, systemd: false, hybrid: false, containers: false },
@@ -27,6 +27,9 @@ const SYSTEMD_GUESTS: [Guest; 2] = [
     Guest { kernel: Series::V6_12, systemd: true, hybrid: false, containers: false },
     Guest { kernel: Series::V6_1, systemd: true, hybrid: true, containers: false },
 ];
+
+/// It runs the container image, in the first of those guests only: its tests need cgroup v2.
+const IMAGE_SUITE: &str = "image";
 
 /// How long one suite may take in one guest, without and with `--full`.
 const GUEST_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
@@ -50,7 +53,7 @@ impl<'a> Runner<'a> {
             Stage::Unit => self.unit(),
             Stage::Host => self.on_host(),
             Stage::Vm => self.in_guests(stage, &["kernel", "whole_host"]),
-            Stage::Systemd => self.in_guests(stage, &["systemd"]),
+            Stage::Systemd => self.in_guests(stage, &["systemd", IMAGE_SUITE]),
         }))
     }
 
@@ -122,7 +125,7 @@ impl<'a> Runner<'a> {
         let (artifacts, _) = self.build()?;
         Ok(Summary::of_parallel(&self.guests(stage), |&guest| {
             let mut summary = Summary::default();
-            for suite in suites {
+            for suite in suites.iter().filter(|suite| **suite != IMAGE_SUITE || !guest.hybrid) {
                 summary.add(suite, or_failure(self.in_guest(artifacts, suite, guest)));
             }
             (guest.kernel.to_string(), summary)
@@ -140,10 +143,17 @@ impl<'a> Runner<'a> {
         if !libtest::selects_any(&binary.path, &arguments)? {
             return Ok(Summary::default());
         }
+        let mut command = Vec::new();
+        if suite == IMAGE_SUITE {
+            announce("the container image");
+            let archive = image::ensure(self.workspace)?;
+            command.extend(["env".into(), format!("{}={}", image::VARIABLE, archive.display())]);
+        }
         announce(&format!("{suite} on {guest}"));
         let program = binary.path.file_name().unwrap_or_default().to_string_lossy();
+        command.extend([program.into_owned()].into_iter().chain(arguments));
         let job = Job {
-            command: [program.into_owned()].into_iter().chain(arguments).collect(),
+            command,
             directory: binary.package().to_owned(),
             tenantry: Some(artifacts.tenantry()?.to_owned()),
             programs: vec![binary.path.clone(), artifacts.workload()?.to_owned()],

@@ -20,8 +20,8 @@ pub use self::kernel::Series;
 pub use self::qemu::kvm_is_usable;
 use crate::process::Transcript;
 use crate::provision::{
-    COMPOSE, DOCKER, ETCD, GUEST_SYSTEM, KUBELET, KUBERNETES, MARIADB, NFTABLES, PGBOUNCER, PODMAN,
-    POSTGRESQL, SERVERS, STORAGE, database, tools,
+    COMPOSE, DOCKER, ETCD, GUEST_SYSTEM, KUBELET, KUBERNETES, MARIADB, NFTABLES, PGBOUNCER,
+    POD_NETWORK, PODMAN, POSTGRESQL, SERVERS, STORAGE, database, tools,
 };
 use crate::workspace::Workspace;
 
@@ -95,7 +95,7 @@ impl Guest {
             .chain([database::ensure(workspace)])
             .collect::<Result<Vec<_>>>()?;
         if self.containers {
-            for bundle in [DOCKER, PODMAN, ETCD] {
+            for bundle in [DOCKER, PODMAN, ETCD, POD_NETWORK] {
                 bundles.push(bundle.ensure(workspace)?);
             }
             for bundle in [COMPOSE, KUBERNETES, KUBELET] {

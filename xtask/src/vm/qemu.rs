@@ -64,7 +64,9 @@ impl Boot<'_> {
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         // Told that string instructions are fast, the kernel copies by the byte, which is three
         // times slower to emulate.
-        qemu.args(["-m", "2G", "-nic", "none", "-cpu", "max,la57=off,erms=off,fsrm=off"]);
+        qemu.args(["-nic", "none", "-cpu", "max,la57=off,erms=off,fsrm=off"]);
+        // Images are unpacked into memory.
+        qemu.args(["-m", if self.guest.containers { "4G" } else { "2G" }]);
         qemu.args(if kvm_is_usable() { ["-accel", "kvm", "-smp", "2"] } else { EMULATION });
 
         qemu.arg("-kernel").arg(self.image).arg("-initrd").arg(self.initramfs);
