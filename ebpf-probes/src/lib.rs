@@ -3,6 +3,7 @@
 //! Each resource has an object of its own, so a kernel that refuses one costs one column. Nothing
 //! is pinned: dropping a probe, or dying, takes its programs and maps out of the kernel.
 
+mod btf;
 mod buckets;
 mod callers;
 mod calls;
@@ -27,6 +28,7 @@ mod tasks;
 mod tenant_limits;
 mod tenants;
 
+pub use btf::relocation_btf;
 pub use buckets::{
     Account, BucketId, BucketReader, BucketState, BucketTotals, Buckets, Direction,
     MAX_BUCKETS_IN_CHAIN, NETWORK_BURST,

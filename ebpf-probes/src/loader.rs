@@ -17,7 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::layout::{MAX_SHARDS, SLOTS};
 use crate::shared::share_map;
-use crate::{CounterMaps, Error};
+use crate::{CounterMaps, Error, relocation_btf};
 
 /// A compiled probe.
 #[derive(Clone, Copy, Debug)]
@@ -98,7 +98,11 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
     let page_size = rustix::param::page_size() as u64;
     let loaded_at = kernel_now().as_nanos() as u64;
     let title_seed = RandomState::new().hash_one(());
+    let btf = relocation_btf();
     let mut loader = EbpfLoader::new();
+    if let Some(btf) = &btf {
+        loader.btf(Some(btf));
+    }
     // aya has no user-side type for task storage, which only the kernel touches.
     loader
         .allow_unsupported_maps()

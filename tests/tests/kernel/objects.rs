@@ -1,8 +1,8 @@
-//! The probes' objects, under the reference loader.
+//! The probes' objects, under the reference loader and with all of the kernel's types.
 
 use libbpf_rs::{ObjectBuilder, ProgramType};
 use std::os::fd::AsRawFd;
-use tenantry_probes::Object;
+use tenantry_probes::{Object, relocation_btf};
 use tenantry_tests::Scope;
 
 #[test]
@@ -34,4 +34,20 @@ fn libbpf_loads_and_attaches_every_program() {
         }
     }
     assert_eq!(attached, if has_socket_tracepoints { 25 } else { 23 });
+}
+
+#[test]
+fn the_subset_of_btf_gives_the_same_instructions_as_the_whole() {
+    let (subset, whole) = (relocation_btf().unwrap(), aya::Btf::from_sys_fs().unwrap());
+    for Object { name, bytes } in Object::ALL {
+        let instructions = |btf: Option<&aya::Btf>| -> Vec<_> {
+            let mut object = aya_obj::Object::parse(bytes).unwrap();
+            btf.inspect(|btf| object.relocate_btf(btf).unwrap());
+            let all = object.functions.values().flat_map(|function| &function.instructions);
+            all.map(|it| (it.code, it.off, it.imm)).collect()
+        };
+        let expected = instructions(Some(&whole));
+        assert!(instructions(None) != expected, "{name} has no relocations");
+        assert!(instructions(Some(&subset)) == expected, "{name} differs");
+    }
 }
