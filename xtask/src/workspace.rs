@@ -33,6 +33,13 @@ impl Workspace {
         self.command(cargo())
     }
 
+    /// Likewise, behind all other work on this machine.
+    pub fn cargo_at_low_priority(&self) -> Command {
+        let mut command = self.command("nice");
+        command.args(["-n", "19"]).arg(cargo());
+        command
+    }
+
     /// A program that calls Cargo, run from the root of the checkout.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = without_package_variables(program);

@@ -15,6 +15,9 @@ const PROBES: &str = "ebpf-probes/bpf";
 /// A lint, which fails if it finds a fault or cannot look for one.
 pub type Lint = fn(&Workspace) -> Result<()>;
 
+/// The one lint that locks the target directory.
+pub const CLIPPY: &str = "clippy";
+
 /// Every lint by name, quickest first.
 pub const ALL: [(&str, Lint); 8] = [
     ("rustfmt", rustfmt),
@@ -24,7 +27,7 @@ pub const ALL: [(&str, Lint); 8] = [
     ("clang-tidy", clang_tidy),
     ("dashboard", dashboard),
     ("clients", clients),
-    ("clippy", clippy),
+    (CLIPPY, clippy),
 ];
 
 /// Installs what the lints need. Clippy runs build scripts, so that includes what the build needs.
@@ -37,9 +40,10 @@ fn rustfmt(workspace: &Workspace) -> Result<()> {
     workspace.cargo().args(["fmt", "--all", "--check"]).run()
 }
 
+/// It measures nothing, so it gets only the CPU time that the guests leave.
 fn clippy(workspace: &Workspace) -> Result<()> {
     let arguments = ["clippy", "--workspace", "--all-targets", "--locked", "--", "-D", "warnings"];
-    workspace.cargo().args(arguments).run()
+    workspace.cargo_at_low_priority().args(arguments).run()
 }
 
 /// Licences, sources and duplicate versions, by `deny.toml`.

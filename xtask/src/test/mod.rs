@@ -34,6 +34,12 @@ pub struct Options {
     filter: Option<String>,
 }
 
+impl Options {
+    fn selects(&self, stage: Stage) -> bool {
+        self.only.is_empty() || self.only.contains(&stage)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Stage {
     /// Formatters and linters for Rust, C, shell, JavaScript, Java and Python
@@ -66,8 +72,7 @@ impl Stage {
 /// Runs the tests that `options` select. The last line printed is the total.
 pub fn run(workspace: &Workspace, options: &Options) -> ExitCode {
     let runner = Runner::new(workspace, options);
-    let is_selected = |stage: &Stage| options.only.is_empty() || options.only.contains(stage);
-    let stages = Stage::value_variants().iter().copied().filter(is_selected);
+    let stages = Stage::value_variants().iter().copied().filter(|&stage| options.selects(stage));
     let (in_order, side_by_side): (Vec<Stage>, Vec<Stage>) =
         stages.partition(|it| it.needs_quiet());
     let run = |stage: Stage| {

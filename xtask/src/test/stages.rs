@@ -40,21 +40,27 @@ pub struct Runner<'a> {
     workspace: &'a Workspace,
     options: &'a Options,
     build: OnceLock<Result<(Artifacts, Nextest)>>,
+    /// Set when `unit` has ended, which is the last stage to use Cargo.
+    cargo_is_free: OnceLock<()>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(workspace: &'a Workspace, options: &'a Options) -> Self {
-        Self { workspace, options, build: OnceLock::new() }
+        Self { workspace, options, build: OnceLock::new(), cargo_is_free: OnceLock::new() }
     }
 
     pub fn run(&self, stage: Stage) -> Summary {
-        or_failure(self.provision(stage).and_then(|()| match stage {
+        let summary = or_failure(self.provision(stage).and_then(|()| match stage {
             Stage::Lint => self.lint(),
             Stage::Unit => self.unit(),
             Stage::Host => self.on_host(),
             Stage::Vm => self.in_guests(stage, &["kernel", "whole_host"]),
             Stage::Systemd => self.in_guests(stage, &["systemd", IMAGE_SUITE]),
-        }))
+        }));
+        if stage == Stage::Unit {
+            self.cargo_is_free.get_or_init(|| ());
+        }
+        summary
     }
 
     /// Installs and fetches what a stage needs, beginning with what the build is waiting for.
@@ -73,6 +79,11 @@ impl<'a> Runner<'a> {
         let mut summary = Summary::default();
         for (name, lint) in lint::ALL.into_iter().filter(|(name, _)| name.contains(filter)) {
             lint::prepare(self.workspace)?;
+            // With Cargo's lock, it would keep the guests from starting. They need to be first, since
+            // they wait a lot and take longest.
+            if name == lint::CLIPPY && self.options.selects(Stage::Unit) {
+                self.cargo_is_free.wait();
+            }
             announce(name);
             summary.add(name, or_failure(lint(self.workspace).map(|()| Summary::pass())));
         }
