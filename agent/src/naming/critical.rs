@@ -13,6 +13,8 @@ const SSH_SERVERS: [&str; 2] = ["sshd", "dropbear"];
 /// The kubelet, and the programs that have it built in.
 const KUBELETS: [&str; 8] =
     ["kubelet", "hyperkube", "k3s", "k3s-agent", "k3s-server", "kubelite", "microshift", "rke2"];
+/// A kubelet whose container runtime is slow reports its node as not ready.
+const RUNTIMES: [&str; 2] = ["containerd", "crio"];
 
 /// A cgroup stays protected for this long without its process, so also through a restart.
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
@@ -53,8 +55,11 @@ impl CriticalCgroups {
         now: Instant,
     ) -> bool {
         let before: Vec<_> = self.0.keys().cloned().collect();
+        let of_root = Vec::from_iter(of_root);
+        let is_node = of_root.iter().any(|(name, _)| KUBELETS.contains(name));
         for (name, cgroup) in of_root {
-            if let Some(name) = critical_name(name, cgroup) {
+            let runtime = RUNTIMES.into_iter().find(|runtime| is_node && *runtime == name);
+            if let Some(name) = critical_name(name, cgroup).or(runtime) {
                 self.0.insert(cgroup.into(), (name, now));
             }
         }
@@ -83,5 +88,14 @@ mod tests {
         );
         assert!(!critical.update([].into_iter(), start + REMEMBER_FOR / 2));
         assert!(critical.update([].into_iter(), start + REMEMBER_FOR));
+    }
+
+    #[test]
+    fn a_container_runtime_is_protected_only_beside_a_kubelet() {
+        let (mut critical, now) = (CriticalCgroups::default(), Instant::now());
+        let [runtime, kubelet] = ["containerd", "kubelet"].map(|name| (name, Path::new(name)));
+        assert!(!critical.update([runtime].into_iter(), now));
+        assert!(critical.update([runtime, kubelet].into_iter(), now));
+        assert_eq!(critical.process_in(runtime.1), Some("containerd"));
     }
 }

@@ -42,8 +42,8 @@ agent:
   pods: by-workload
   # The pod labels that the agents report, such as [team].
   podLabels: []
-  # Workflows that are never throttled, besides the release's own namespace.
-  protect: ["k8s:kube-system", containerd.service, crio.service]
+  # Workflows that are never throttled, besides the release's namespace and the node's own services.
+  protect: []
   # More lines of agent.toml, such as [[rule]] tables.
   extraConfig: ""
   # Your own ConfigMap with an agent.toml, in place of the four values above.

@@ -58,7 +58,8 @@ pods = {{ .Values.agent.pods | quote }}
 pod-labels = {{ toJson . }}
 {{- end }}
 
-# The kubelet, SSH, static pods and pods of the system priority classes need no mention.
+# The kubelet, its container runtime, SSH, kube-system, static pods and pods of the system priority
+# classes need no mention.
 protect = {{ append .Values.agent.protect (print "k8s:" .Release.Namespace) | toJson }}
 {{- with .Values.agent.extraConfig }}
 

@@ -19,7 +19,7 @@ pub fn helm_install(testbed: &mut Testbed) {
     testbed.await_agent();
     let status = testbed.exec("tenantry status").outcome();
     println!("{}{}", status.stdout, status.stderr);
-    assert!(status.code == Some(0) && !status.stdout.contains("API server"), "{status:?}");
+    assert!(status.code == Some(0) && !status.stdout.contains("WARNING"), "{status:?}");
 
     testbed.report.resume();
     testbed.node.until("top has the pod", || {
@@ -57,7 +57,7 @@ pub fn helm_upgrade(testbed: &mut Testbed) {
     let (old_secrets, old_pods) = (secrets(), uids());
     // The test's own service has the control plane, which elsewhere is in static pods.
     let values = "--set controller.nameNeighbours=true \
-                  --set agent.protect={k8s:kube-system,containerd.service,job.service}";
+                  --set agent.protect={job.service}";
     node.helm(&format!("upgrade {RELEASE} {values}")).ok();
     node.until("both pods are new", || uids().iter().all(|uid| !old_pods.contains(uid)));
     node.await_pods(PODS, 2);
