@@ -4,8 +4,8 @@
 #
 #   build-image.sh CHECKOUT FOLDER TOOLCHAIN TAG
 #
-# FOLDER has `sources.list` and `vendor`, and gets `tenantry.tar`. The base file systems and Cargo's
-# target directory stay there for the next build.
+# FOLDER has `sources.list` and `vendor`, and gets `tenantry.tar`. The base file systems and the
+# compiled dependencies stay there for the next build.
 
 set -eu
 checkout=$1 toolchain=$3 tag=$4
@@ -50,6 +50,10 @@ cat > cargo/config.toml <<'END'
 source.crates-io.replace-with = "vendor"
 source.vendor.directory = "/mnt/vendor"
 END
+
+# Cargo goes by modification times, so it would miss a file that was saved between the last build's
+# COPY and its compilation. Only the dependencies are reused.
+rm -rf cargo/target/*/.fingerprint/tenantry-*
 
 buildah build --isolation chroot --pull-never --format docker --tag "$tag" \
     --volume "$toolchain:/mnt/toolchain:ro" --volume "$PWD/vendor:/mnt/vendor:ro" \
