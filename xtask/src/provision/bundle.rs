@@ -85,7 +85,7 @@ pub const DOCKER: Bundle = Bundle {
 pub const PODMAN: Bundle = Bundle {
     name: "podman",
     purpose: "what runs containers in a guest without Docker",
-    packages: &["podman", "crun"],
+    packages: &["crun", "netavark", "podman"],
     programs: &[],
 };
 

@@ -19,5 +19,5 @@ pub use bundle::{
     POD_NETWORK, PODMAN, POSTGRESQL, PROMETHEUS, SERVERS, STORAGE, TRACERS, unpack_once,
 };
 pub use cargo_tools::{DENY, NEXTEST};
-pub use conda::{COMPOSE, KUBELET, KUBERNETES};
+pub use conda::{COMPOSE, KUBELET, KUBERNETES, PODMAN_5};
 pub use receipt::once;

@@ -21,7 +21,7 @@ pub use self::qemu::kvm_is_usable;
 use crate::process::Transcript;
 use crate::provision::{
     COMPOSE, DOCKER, ETCD, GUEST_SYSTEM, KUBELET, KUBERNETES, MARIADB, NFTABLES, PGBOUNCER,
-    POD_NETWORK, PODMAN, POSTGRESQL, SERVERS, STORAGE, database, tools,
+    POD_NETWORK, PODMAN, PODMAN_5, POSTGRESQL, SERVERS, STORAGE, database, tools,
 };
 use crate::workspace::Workspace;
 
@@ -98,7 +98,7 @@ impl Guest {
             for bundle in [DOCKER, PODMAN, ETCD, POD_NETWORK] {
                 bundles.push(bundle.ensure(workspace)?);
             }
-            for bundle in [COMPOSE, KUBERNETES, KUBELET] {
+            for bundle in [COMPOSE, KUBERNETES, KUBELET, PODMAN_5] {
                 bundles.push(bundle.ensure(workspace)?);
             }
         }
