@@ -38,6 +38,12 @@ impl Cgroup {
         Self { path: path.into(), dir: root.join(path.trim_start_matches('/')) }
     }
 
+    /// The one that a process is in.
+    pub fn of_process(pid: u32) -> Self {
+        let cgroups = read(format!("/proc/{pid}/cgroup"));
+        Self::at(cgroups.lines().find_map(|line| line.strip_prefix("0::")).expect("a v2 cgroup"))
+    }
+
     /// Makes a cgroup below this one, with all that lie between.
     pub fn child(&self, name: &str) -> Self {
         let child = Self { path: format!("{}/{name}", self.path), dir: self.dir.join(name) };

@@ -3,7 +3,19 @@
 use std::ffi::OsStr;
 use std::marker::PhantomData;
 
-use crate::{Cgroup, Run, Service, as_owner, read, scratch, sh, words};
+use crate::{Cgroup, Run, Service, as_owner, scratch, sh, words};
+
+/// All that goes before a container's script.
+pub(crate) const RUN_FLAGS: &str = "--stop-signal KILL --network none \
+    --volume /usr:/usr:ro --volume /guest/bin:/sbin:ro busybox /bin/sh -c";
+
+/// Runs a shell's `command`, with the files of the image `busybox` on its input.
+pub(crate) fn with_image_archive(command: &str) {
+    let archive = "mkdir bin tmp; cp /usr/bin/busybox bin; ln -s busybox bin/sh
+                   ln -s usr/lib lib; ln -s usr/lib64 lib64; tar -c .";
+    let image = scratch();
+    sh(format!("{archive} | {command}")).current_dir(&image).ok();
+}
 
 /// Runs `docker`, and returns its output.
 #[track_caller]
@@ -17,6 +29,9 @@ pub struct Docker {
 }
 
 impl Docker {
+    /// For `DOCKER_HOST`.
+    pub const HOST: &str = "unix:///run/docker.sock";
+
     /// Starts it with the cgroup driver `systemd` or `cgroupfs`.
     pub fn start(driver: &str) -> Self {
         let _daemon = Service::start(
@@ -27,21 +42,14 @@ impl Docker {
                  --exec-opt native.cgroupdriver={driver}"
             ),
         );
-        let import = "mkdir bin tmp; cp /usr/bin/busybox bin; ln -s busybox bin/sh
-                      ln -s usr/lib lib; ln -s usr/lib64 lib64
-                      tar -c . | docker import - busybox";
-        let image = scratch();
-        sh(import).current_dir(&image).ok();
+        with_image_archive("docker import - busybox");
         Self { _daemon }
     }
 
     /// Runs a shell script in a new container. It has the guest's `/usr` and the tests' workloads,
     /// and no network but loopback.
     pub fn run(&self, name: &str, flags: &str, script: impl AsRef<OsStr>) -> Container<'_> {
-        let arguments = format!(
-            "run --detach --name {name} --stop-signal KILL --network none {flags} \
-             --volume /usr:/usr:ro --volume /guest/bin:/sbin:ro busybox /bin/sh -c"
-        );
+        let arguments = format!("run --detach --name {name} {flags} {RUN_FLAGS}");
         let id = as_owner(|| words("docker", &arguments).arg(script).ok().trim().to_owned());
         Container { workflow: format!("docker:{name}"), id, daemon: PhantomData }
     }
@@ -64,8 +72,7 @@ impl Container<'_> {
 
     /// Its place in the v2 tree.
     pub fn cgroup(&self) -> Cgroup {
-        let cgroups = read(format!("/proc/{}/cgroup", self.pid()));
-        Cgroup::at(cgroups.lines().find_map(|line| line.strip_prefix("0::")).expect("a v2 cgroup"))
+        Cgroup::of_process(self.pid())
     }
 }
 
