@@ -40,7 +40,7 @@ fn slow_redis_is_freed_from_cpu_hogs_in_other_pods_that_keep_running() {
 }
 
 #[test]
-fn a_target_holds_beside_24_hogs_with_the_cpu_full() {
+fn slow_a_target_holds_beside_24_hogs_with_the_cpu_full() {
     let testbed = Testbed::start(Scenario::of(Server::Threaded { reads: false }, &[(SPINNER, 24)]));
     let (_, target, throttled) = protect(&testbed, 0.25, 10);
     assert!(throttled.met(target) > 0.8 && throttled.rate(0) + throttled.server_cores > 0.85);

@@ -58,7 +58,7 @@ impl Episode {
 }
 
 #[test]
-fn each_of_two_hogs_is_blamed_for_its_own_period_after_a_crash() {
+fn slow_each_of_two_hogs_is_blamed_for_its_own_period_after_a_crash() {
     let mut cluster = Cluster::start();
     let victim = start_victim(&cluster);
     let [first, second] = ["backup", "reindex"].map(|hog| Episode::run(&cluster, hog));
