@@ -11,6 +11,9 @@ use crate::host::systemd::full_unit_name;
 use crate::naming::SplitBy;
 use crate::naming::subnet::Subnet;
 
+/// More would leave no levels for the tenants inside a pod.
+const MAX_POD_LABELS: usize = 3;
+
 /// Everything in it is optional.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,6 +29,9 @@ pub struct Config {
     /// How pods are named: `"by-name"` or `"by-workload"`. [default: `"by-name"`]
     #[serde(default)]
     pub(crate) pods: Pods,
+    /// Up to three labels of pods, such as `["team"]`. Each adds a level `KEY=VALUE` to their names, below the namespace.
+    #[serde(default, rename = "pod-labels", deserialize_with = "label_keys")]
+    pub(crate) pod_labels: Vec<String>,
     /// Rules that assign cgroups, PostgreSQL sessions and addresses to workflows. On one cgroup or session, the first match wins.
     #[serde(default, rename = "rule")]
     pub(crate) rules: Vec<Rule>,
@@ -69,6 +75,20 @@ pub(crate) enum Pods {
     ByName,
     /// `k8s:NAMESPACE/WORKLOAD/POD`, so that one limit covers all replicas and outlasts a rollout.
     ByWorkload,
+}
+
+fn label_keys<'de, D: Deserializer<'de>>(keys: D) -> Result<Vec<String>, D::Error> {
+    let keys =
+        Vec::from_iter(Vec::<String>::deserialize(keys)?.iter().map(|it| it.trim().to_owned()));
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    if keys.len() > MAX_POD_LABELS
+        || keys.iter().any(|it| it.is_empty() || !it.chars().all(is_allowed))
+    {
+        let why =
+            format!("list up to {MAX_POD_LABELS} keys of labels, such as \"team\", with no values");
+        return Err(serde::de::Error::custom(why));
+    }
+    Ok(keys)
 }
 
 /// A user whose daemons may charge their work to any workflow.

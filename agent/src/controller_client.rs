@@ -14,7 +14,8 @@ use tenantry_api::MAX_MESSAGE_BYTES;
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::{
-    AnswerEnvelope, DesiredState, Host, LimitsReport, Report, UsageChanges, UsageReport, command,
+    AnswerEnvelope, Containers, DesiredState, Host, LimitsReport, Report, UsageChanges,
+    UsageReport, command,
 };
 use tenantry_rpc::{Address, Backoff};
 use tenantry_service::journal::Fence;
@@ -40,6 +41,7 @@ pub struct ControllerClient {
     pub spool: Spool,
     pub usage: watch::Receiver<Option<Arc<UsageReport>>>,
     pub limits: watch::Receiver<Option<LimitsReport>>,
+    pub containers: watch::Receiver<Containers>,
     pub desired: watch::Sender<ReceivedState>,
     pub recorder: RecorderHandle,
     pub leader_state: Mutex<LeaderState>,
@@ -170,17 +172,22 @@ impl ControllerClient {
     ) -> impl Stream<Item = Report> + use<> {
         let mut encoder = Encoder::default();
         let spooled = Vec::from_iter(spooled.iter().map(|it| Part::Usage(encoder.encode(it))));
-        let opening = [Part::Hello(self.host.clone())].into_iter().chain(spooled);
+        let mut containers = self.containers.clone();
+        let hello = Report {
+            containers: Some(containers.borrow_and_update().clone()),
+            ..report_of(Part::Hello(self.host.clone()))
+        };
+        let opening = [hello].into_iter().chain(spooled.into_iter().map(report_of));
 
         let health = self.recorder.health.clone();
         let usage = WatchStream::new(self.usage.clone()).filter_map(ready).map(move |report| {
             let (overload, recorder_problem) =
                 (health.borrow().overload(), health.borrow().problem());
-            Some(Part::Usage(UsageChanges {
+            Some(report_of(Part::Usage(UsageChanges {
                 overload,
                 recorder_problem,
                 ..encoder.encode(&report)
-            }))
+            })))
         });
         let limits = WatchStream::new(self.limits.clone()).filter_map(ready).map(Part::Limits);
         let mut sent = 0;
@@ -193,10 +200,17 @@ impl ControllerClient {
             },
         );
         let answers = ReceiverStream::new(answered).map(Part::Answer);
-        let others = stream::select(limits, stream::select(incidents, answers)).map(Some);
-        let parts = stream::select(usage.chain(stream::iter([None])), others);
-        let parts = parts.take_while(|part| ready(part.is_some())).filter_map(ready);
-        let stamp = |part| Report { part: Some(part), unix_ms: unix_ms(SystemTime::now()) };
-        stream::iter(opening).chain(parts).map(stamp)
+        let containers = WatchStream::from_changes(containers)
+            .map(|it| Report { containers: Some(it), ..Report::default() });
+        let others = stream::select(limits, stream::select(incidents, answers)).map(report_of);
+        let others = stream::select(others, containers).map(Some);
+        let reports = stream::select(usage.chain(stream::iter([None])), others);
+        let reports = reports.take_while(|report| ready(report.is_some())).filter_map(ready);
+        let stamp = |report| Report { unix_ms: unix_ms(SystemTime::now()), ..report };
+        stream::iter(opening).chain(reports).map(stamp)
     }
+}
+
+fn report_of(part: Part) -> Report {
+    Report { part: Some(part), ..Report::default() }
 }

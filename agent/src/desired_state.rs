@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{DesiredState, Enforcement, Grant};
-use tenantry_model::{AnyPoint, LimitId, LowPriority};
+use tenantry_model::{AnyPoint, LimitId, LowPriority, Source};
 use tenantry_recorder::EnforcedLimit;
 
 use crate::throttle::Share;
@@ -60,7 +60,7 @@ impl ReceivedState {
                 point,
                 device,
                 rate,
-                is_policy: grant.is_of_policy,
+                source: Source::named(&grant.source),
                 is_binding,
             })
         };
@@ -76,7 +76,7 @@ impl ReceivedState {
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
-            is_paced: grant.is_of_policy,
+            is_paced: Source::named(&grant.source) == Source::Policy,
             low_priority: grant.low_priority.as_ref().map(LowPriority::try_from).transpose()?,
         })
     }

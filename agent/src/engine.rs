@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tenantry_api::v1::{AttachReply, Enforcement, LimitsReport, UsageReport};
+use tenantry_api::v1::{AttachReply, Containers, Enforcement, LimitsReport, UsageReport};
+use tenantry_kubernetes::Objects;
 use tenantry_model::LimitId;
 use tenantry_service::Stop;
 use tenantry_usage::unix_ms;
@@ -24,7 +25,7 @@ use crate::socket_activation::SocketActivation;
 use crate::spool::Spool;
 use crate::throttle::{Throttles, failed};
 use crate::undo::{Heartbeat, Journal, Replayer};
-use crate::{Config, attach, managed_cgroups, split};
+use crate::{Config, attach, inventory, managed_cgroups, split};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// After a step of the policy. The report after this one then shows only what the step has done.
@@ -54,11 +55,13 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Channels {
     pub desired: watch::Receiver<ReceivedState>,
     pub config: watch::Receiver<Config>,
+    pub pods: watch::Receiver<Arc<Objects>>,
     pub calls: mpsc::Receiver<Call>,
     pub splits: mpsc::Receiver<SplitCall>,
     pub usage: watch::Sender<Option<Arc<UsageReport>>>,
     pub readings: mpsc::Sender<Reading>,
     pub limits: watch::Sender<Option<LimitsReport>>,
+    pub containers: watch::Sender<Containers>,
 }
 
 impl Channels {
@@ -77,6 +80,7 @@ enum Event {
     Tick,
     NewDesiredState,
     NewConfig,
+    PodsChanged,
     DaemonsChanged,
     HostChanged,
     Call(Call),
@@ -110,6 +114,8 @@ pub struct Engine {
     /// The reports on the others.
     applied: Vec<Enforcement>,
     is_report_stale: bool,
+    /// The version of the tree whose containers were last reported.
+    inventory_version: Option<u64>,
     report_at: Instant,
     /// As in the last desired state.
     early_reports: u64,
@@ -139,6 +145,7 @@ impl Engine {
             refused: Vec::new(),
             applied: Vec::new(),
             is_report_stale: true,
+            inventory_version: None,
             report_at: Instant::now() + ROUND_EVERY,
             early_reports: 0,
             critical_found_at: None,
@@ -199,6 +206,11 @@ impl Engine {
                     continue;
                 }
                 Event::NewConfig => self.reconfigure(),
+                Event::PodsChanged => {
+                    let objects = self.channels.pods.borrow().clone();
+                    self.observer.tree.set_pods(objects);
+                    self.inventory_version = None;
+                }
                 Event::DaemonsChanged => {
                     schedule_round(AFTER_DAEMON_UPDATE);
                     continue;
@@ -250,6 +262,7 @@ impl Engine {
             () = tokio::time::sleep_until(wake_at.into()) => Event::Tick,
             Ok(()) = self.channels.desired.changed() => Event::NewDesiredState,
             Ok(()) = self.channels.config.changed() => Event::NewConfig,
+            Ok(()) = self.channels.pods.changed() => Event::PodsChanged,
             () = self.observer.daemons.changed() => Event::DaemonsChanged,
             Some(call) = self.channels.calls.recv() => Event::Call(call),
             Some(call) = self.channels.splits.recv() => Event::Split(call),
@@ -335,6 +348,7 @@ impl Engine {
             self.apply_desired_state(now);
         }
         self.observer.follow_cgroups(now);
+        self.report_containers();
         let every = if self.limits.is_empty() { FIND_CRITICAL_EVERY } else { REPORT_EVERY };
         let every =
             (self.critical_cost * FIND_CRITICAL_FACTOR).clamp(every, FIND_CRITICAL_AT_LEAST_EVERY);
@@ -359,6 +373,16 @@ impl Engine {
                 .send_replace(Some(LimitsReport { limits, protect: self.protected_names() }));
         }
         Ok(())
+    }
+
+    fn report_containers(&mut self) {
+        let version = self.observer.tree.version();
+        if self.inventory_version.replace(version) != Some(version) {
+            let containers = inventory::containers(&self.observer.tree);
+            if *self.channels.containers.borrow() != containers {
+                self.channels.containers.send_replace(containers);
+            }
+        }
     }
 
     fn protected_names(&self) -> Vec<String> {

@@ -13,6 +13,7 @@ mod desired_state;
 mod doctor;
 mod engine;
 mod host;
+mod inventory;
 mod local;
 mod managed_cgroups;
 mod naming;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 
 use tenantry_access::Port;
 use tenantry_api::v1::Host;
+use tenantry_kubernetes::{ApiServer, Selection, Watcher};
 use tenantry_model::Label;
 use tenantry_rpc::Address;
 use tenantry_service::{DataDir, Services, Token};
@@ -74,6 +76,8 @@ pub struct Options {
     pub controllers: Vec<Address>,
     /// The file with their token, unless a Unix socket or a certificate stands in for that.
     pub token_file: Option<PathBuf>,
+    /// The kubeconfig with which it watches the pods of the node called `host`. A pod needs none.
+    pub kubeconfig: Option<PathBuf>,
     /// The most disk space for the recorder.
     pub recorder_bytes: u64,
     /// Where it serves `/metrics`, if anywhere.
@@ -90,11 +94,18 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let Options { dir, scope, config, watchdog, host, controllers, token_file, .. } = options;
     require_root("run the agent")?;
     token_file.as_deref().map(Token::read).transpose()?;
+    let api_server = ApiServer::find(options.kubeconfig.as_deref()).await?;
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
     let lock = Arc::new(dir.lock("agent")?);
     let attachments = Attachments::load(&dir.path().join("attachments.json"))?;
     let splits = Splits::load(&dir.path().join("splits.json"))?;
     observer.tree.rename(|namer| (namer.attachments, namer.splits) = (attachments, splits));
+    let watcher =
+        api_server.map(|it| Watcher::new(it, Selection::Node(host.to_string()), dir.path()));
+    let pods =
+        watcher.as_ref().map_or_else(|| watch::channel(Arc::default()).1, Watcher::subscribe);
+    observer.tree.set_pods(pods.borrow().clone());
+    let (containers_sender, containers) = watch::channel(inventory::containers(&observer.tree));
 
     let (mut recorder, readings, recorder_handle) =
         Recorder::new(dir.path().join("recorder"), options.recorder_bytes, host.clone());
@@ -142,11 +153,13 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let channels = Channels {
         desired,
         config,
+        pods,
         calls,
         splits,
         usage: usage_sender,
         readings,
         limits: limits_sender,
+        containers: containers_sender,
     };
     let engine = Engine::new(observer, Journal::start(&dir, watchdog)?, spool.clone(), channels)?;
     tracing::info!("the agent watches {}", host.scope);
@@ -158,6 +171,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         spool,
         usage,
         limits,
+        containers,
         desired: desired_sender,
         recorder: recorder_handle,
         leader_state: Default::default(),
@@ -168,6 +182,9 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("recorder", |stop| recorder.run(stop));
     if let Some((exporter, port)) = exporter {
         services.start("metrics", |stop| exporter.serve(port, stop));
+    }
+    if let Some(watcher) = watcher {
+        services.start("pod watcher", |stop| watcher.run(stop));
     }
     services.start("engine", |stop| engine.run(stop));
     services.start("agent's socket", |stop| local.serve(listener, stop));

@@ -6,13 +6,16 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::mem;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use tenantry_kubernetes::Objects;
 use tenantry_probes::{CgroupEvent, Task};
 
 use crate::host::cgroupfs::{self, Pid};
 use crate::host::mounts::Hierarchy;
+use crate::naming::containers::Container;
 use crate::naming::{Name, Namer};
 
 /// Cgroups beyond these are left out, and count as `other`. Any user with a subtree can make them.
@@ -252,6 +255,15 @@ impl Tree {
         self.renames += 1;
         self.name_again(|_| true);
         outcome
+    }
+
+    /// Takes what the API server says of this node's pods. One that it has forgotten keeps its name.
+    pub fn set_pods(&mut self, objects: Arc<Objects>) {
+        self.namer.runtimes.objects = objects.clone();
+        self.name_again(|cgroup| match cgroup.name.container.as_ref().map(|it| &it.container) {
+            Some(Container::Pod(uid)) => objects.pods.contains_key(uid.as_str()),
+            _ => cgroup.name.provisional,
+        });
     }
 
     /// Takes a list of root's processes, some of which make their cgroups protected.

@@ -1,5 +1,6 @@
 //! `tenantry agent`, `tenantry controller` and the guardian.
 
+use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,6 +42,8 @@ pub struct Agent {
     host: Option<Label>,
     #[command(flatten)]
     recording: Recording,
+    #[command(flatten)]
+    kubernetes: Kubernetes,
     /// Serve the metrics unencrypted on a non-loopback address, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
@@ -61,6 +64,10 @@ pub struct Controller {
     allow_plaintext: bool,
     #[command(flatten)]
     history: History,
+    #[command(flatten)]
+    kubernetes: Kubernetes,
+    #[command(flatten)]
+    events: Events,
     /// The name node's HTTP addresses, for the dashboard [default: the one that runs in --dir]
     #[arg(long, value_name = "URLS", value_delimiter = ',', value_parser = http_address)]
     name_node_http: Vec<String>,
@@ -99,6 +106,29 @@ pub struct History {
     pub incident_webhook: Option<String>,
 }
 
+/// For the agent, the controller and `up`.
+#[derive(Args)]
+pub struct Kubernetes {
+    /// Watch pods through the Kubernetes API server of this kubeconfig [default: in a pod, its own cluster's]
+    #[arg(long, value_name = "FILE", env = "TENANTRY_KUBECONFIG")]
+    pub kubeconfig: Option<PathBuf>,
+}
+
+/// For the controller and `up`.
+#[derive(Args)]
+pub struct Events {
+    /// Let the Events on a pod name workloads outside its namespace
+    #[arg(long)]
+    pub name_neighbours: bool,
+}
+
+impl Kubernetes {
+    /// As arguments for a daemon.
+    pub fn arguments(&self) -> impl Iterator<Item = &OsStr> {
+        self.kubeconfig.iter().flat_map(|file| ["--kubeconfig".as_ref(), file.as_os_str()])
+    }
+}
+
 impl History {
     pub fn webhook(&self) -> Result<Option<Webhook>, Failure> {
         let url = self.incident_webhook.as_deref().filter(|url| !url.trim().is_empty());
@@ -131,6 +161,7 @@ impl Agent {
             config: configs.subscribe(),
             watchdog: heartbeat.clone(),
             controllers,
+            kubeconfig: self.kubernetes.kubeconfig,
             recorder_bytes: self.recording.recorder_size,
             metrics_listen: self.recording.metrics_listen,
             allow_plaintext: self.allow_plaintext,
@@ -157,6 +188,8 @@ impl Controller {
             election: self.election.check(self.allow_plaintext)?,
             history_bytes: self.history.history_size,
             webhook: self.history.webhook()?,
+            kubeconfig: self.kubernetes.kubeconfig,
+            names_neighbours: self.events.name_neighbours,
             masters: MasterAddresses {
                 name_node: self.name_node_http,
                 resource_manager: self.resource_manager,

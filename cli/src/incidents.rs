@@ -124,7 +124,12 @@ fn details(incident: &Incident) -> Vec<String> {
 
 fn show_limit(limit: &RecordedLimit) -> String {
     let RecordedLimit { workflow, point, .. } = limit;
-    let whose = if limit.source == "policy" { "The policy" } else { "An operator" };
+    let whose = match limit.source.as_str() {
+        "policy" => "The policy",
+        "kubernetes" => "An annotation",
+        "label" => "A label",
+        _ => "An operator",
+    };
     let device = limit.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default();
     format!(
         "{whose} limited {workflow} to {point} {}{device} for {}, which held it back for {}.",

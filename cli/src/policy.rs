@@ -16,6 +16,9 @@ use crate::output::{self, Column, or_unknown, printable};
 use crate::period::{self, Selection};
 use crate::{flags, spelling};
 
+const ONLY_ANNOTATIONS: &str =
+    "No policy file is applied. latency-slo runs while a pod has the annotation tenantry/latency.";
+
 #[derive(Subcommand)]
 pub enum Policy {
     /// Validate a policy file and print a summary; needs no controller
@@ -80,9 +83,10 @@ impl Policy {
             Self::Clear => {
                 let reply =
                     answer(cluster.controller().await?.clear_policy(PolicyRequest {})).await?;
-                let cleared = reply
-                    .policy
-                    .map(|policy| format!("cleared {}, and its throttles", policy.kind));
+                let cleared = reply.policy.map(|policy| match policy.text.is_empty() {
+                    true => ONLY_ANNOTATIONS.into(),
+                    false => format!("cleared {}, and its throttles", policy.kind),
+                });
                 output::say(cleared.unwrap_or_else(|| "no policy runs".into()));
                 Ok(())
             }
@@ -164,8 +168,13 @@ fn meaning(rules: &Rules) -> String {
 
 fn status(policy: &RunningPolicy) -> String {
     let file = policy.text.trim_start_matches('\u{feff}').trim().lines();
-    let mut parts =
-        vec![file.map(|line| printable(&line.replace('\t', " "))).collect::<Vec<_>>().join("\n")];
+    let file = file.map(|line| printable(&line.replace('\t', " "))).collect::<Vec<_>>().join("\n");
+    let mut parts = vec![if file.is_empty() { ONLY_ANNOTATIONS.into() } else { file }];
+    if !policy.annotated_weights.is_empty() {
+        let weights = policy.annotated_weights.iter();
+        let rows = weights.map(|(name, weight)| vec![name.clone(), weight.to_string()]);
+        parts.push(output::table(&[Text("NAMESPACE"), Number("ANNOTATED WEIGHT")], rows));
+    }
     if !policy.slos.is_empty() {
         let columns: &[Column<SloRow>] = &[
             (Text("SLO"), |slo| slo.workflow.clone()),

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
-use tenantry_api::v1::{Enforcement, Grant, Host, LimitRow, LimitsReport};
-use tenantry_model::{AnyPoint, Label, Limit, LimitId, Source};
+use tenantry_api::v1::{Containers, Enforcement, Grant, Host, LimitRow, LimitsReport};
+use tenantry_model::{AnyPoint, Label, Limit, LimitId};
 use tenantry_policy::{Demand, split, split_above, split_with_standby};
 use tenantry_usage::unix_ms;
 use tonic::Status;
+
+use crate::declared::Inventory;
 
 const MAX_AGENTS: usize = 14_000;
 
@@ -26,6 +28,7 @@ struct Agent {
     host: Label,
     description: Host,
     enforcement: HashMap<LimitId, Enforcement>,
+    inventory: Inventory,
 }
 
 #[derive(Default)]
@@ -49,7 +52,8 @@ impl Fleet {
         }
         self.departed.remove(&host);
         self.by_host.insert((host.clone(), id));
-        self.agents.insert(id, Agent { host, description, enforcement: HashMap::new() });
+        let (enforcement, inventory) = Default::default();
+        self.agents.insert(id, Agent { host, description, enforcement, inventory });
         Ok(())
     }
 
@@ -100,6 +104,32 @@ impl Fleet {
         }
     }
 
+    /// Says whether they are other than before.
+    pub fn set_containers(&mut self, id: AgentId, containers: Containers) -> bool {
+        self.agents.get_mut(&id).is_some_and(|agent| {
+            let inventory = Inventory::new(containers, &agent.host);
+            std::mem::replace(&mut agent.inventory, inventory) != agent.inventory
+        })
+    }
+
+    pub fn inventory(&self, id: AgentId) -> Option<&Inventory> {
+        self.agents.get(&id).map(|agent| &agent.inventory)
+    }
+
+    pub fn inventories(&self) -> impl Iterator<Item = (&Label, &Inventory)> {
+        self.agents.values().map(|agent| (&agent.host, &agent.inventory))
+    }
+
+    /// The agents on whose hosts a limit binds. A low priority always does.
+    pub fn holding_back(&self, limit: &Limit) -> impl Iterator<Item = (AgentId, &Inventory)> {
+        let binds = |report: &Enforcement| {
+            report.present && (report.demand.is_infinite() || limit.low_priority.is_some())
+        };
+        let agents = self.in_scope(limit);
+        let agents = agents.filter(move |(_, it)| it.enforcement.get(&limit.id).is_some_and(binds));
+        agents.map(|(id, agent)| (*id, &agent.inventory))
+    }
+
     /// Each agent's share of each limit that reaches it. A lease is given as the time of its end.
     pub fn grants<'a>(
         &self,
@@ -138,12 +168,12 @@ impl Fleet {
                 let is_tiny = demand_of(agent).is_some() && share < TINY_SHARE * even;
                 grants.entry(*id).or_default().push(Grant {
                     limit: limit.id,
-                    workflow: limit.workflow.to_string(),
+                    workflow: agent.inventory.aliases.resolve(&limit.workflow).to_string(),
                     point: limit.point.to_string(),
                     device: limit.scope.device().map(ToString::to_string),
                     share: share + loan,
                     fallback_share: if is_tiny { even } else { share },
-                    is_of_policy: limit.source == Source::Policy,
+                    source: limit.source.name().into(),
                     low_priority: limit.low_priority.as_ref().map(Into::into),
                     lease_ms: limit.expires.map(unix_ms),
                 });

@@ -9,7 +9,9 @@
 mod agent_link;
 mod api;
 mod core;
+mod declared;
 mod fleet;
+mod kubernetes;
 mod limits;
 mod masters;
 mod policy_runner;
@@ -27,14 +29,17 @@ mod stored {
 
 use std::fs;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::pin::pin;
 
 use tenantry_access::{Port, check_exposure};
+use tenantry_kubernetes::ApiServer;
 use tenantry_service::journal::{Election, Journal, Master};
 use tenantry_service::{DataDir, Services, Token};
 
 use crate::api::Api;
 use crate::core::Core;
+use crate::kubernetes::Kubernetes;
 use crate::limits::LimitStore;
 pub use crate::limits::{parse_limits, parse_policy, write_limits};
 pub use crate::masters::MasterAddresses;
@@ -63,13 +68,18 @@ pub struct Options {
     pub masters: MasterAddresses,
     /// Whom it tells of incidents.
     pub webhook: Option<Webhook>,
+    /// The kubeconfig with which it watches annotations and posts Events. A pod needs none.
+    pub kubeconfig: Option<PathBuf>,
+    /// Whether those Events may name work outside their own namespace.
+    pub names_neighbours: bool,
 }
 
 /// Runs a controller until `end`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, election, history_bytes, masters, webhook } =
+    let Options { dir, listen, allow_plaintext, election, history_bytes, masters, webhook, .. } =
         options;
     check_exposure(listen, allow_plaintext)?;
+    let api_server = ApiServer::find(options.kubeconfig.as_deref()).await?;
     let lock = Master::Controller.lock(&dir)?;
     let tcp = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (tcp.address()?, pin!(end));
@@ -82,7 +92,10 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         Records::open(&dir.path().join("records"), history_bytes, to_webhook);
     let (worker, history, cursors) = HistoryWorker::open(dir.path(), usage_bytes)?;
     let (stores, sync_loop) = (records.stores.clone(), records.sync_loop());
-    let (core, handle) = Core::new(Streams::new(history, cursors), records);
+    let (kubernetes, events) =
+        api_server.map(|it| Kubernetes::new(it, dir.path(), options.names_neighbours)).unzip();
+    let objects = kubernetes.as_ref().map(Kubernetes::last_known).unwrap_or_default();
+    let (core, handle) = Core::new(Streams::new(history, cursors), records, objects, events);
     let data_folder = std::path::absolute(dir.path())?.to_string_lossy().into_owned();
     let queries =
         Queries::new(handle.clone(), stores, Some(data_folder).filter(|it| it != DataDir::DEFAULT));
@@ -96,6 +109,9 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         services.start("webhook", |stop| webhook.run(incidents, stop));
     }
     services.start("core", |stop| core.run(stop));
+    if let Some(kubernetes) = kubernetes {
+        kubernetes.start(&mut services, handle.clone());
+    }
     let replica = LimitReplica { store: LimitStore::default(), core: handle.clone() };
     services.start("journal", |stop| journal.clone().run(replica, stop));
     let api = |stop| Api { core: handle, queries, journal: journal.clone(), masters, stop };

@@ -101,16 +101,17 @@ impl Records {
         rows.take(count).cloned().collect()
     }
 
-    /// Takes a version of an incident from an agent whose clock is so far ahead.
+    /// Takes a version of an incident from an agent whose clock is so far ahead. Says whether the
+    /// leader has just learnt that it is ongoing.
     pub fn add_incident(
         &mut self,
         incident: Incident,
         clock_offset_ms: i64,
         is_leader: bool,
         now: UnixMs,
-    ) {
+    ) -> bool {
         let Some(span) = incident_span(&incident).map(|span| span.shifted(-clock_offset_ms)) else {
-            return;
+            return false;
         };
         let version = (!incident.ongoing, span.length());
         let known = self.known_incidents.iter().find_map(|known| known.get(&incident.id)).copied();
@@ -119,7 +120,7 @@ impl Records {
             || incident.id.len() > MAX_ID_BYTES
             || incident.encoded_len() > MAX_INCIDENT_BYTES
         {
-            return;
+            return false;
         }
         if self.known_incidents[0].len() >= MAX_KNOWN_INCIDENTS {
             self.known_incidents[1] = std::mem::take(&mut self.known_incidents[0]);
@@ -136,6 +137,7 @@ impl Records {
         {
             tracing::warn!("too many incidents wait for the webhook, so one is not sent");
         }
+        is_leader && known.is_none() && !version.0
     }
 
     pub fn add_latencies(&self, workflow: &Workflow, latencies: &Latencies, now: UnixMs) {

@@ -40,16 +40,25 @@ fn each_package_uses_only_the_layers_below_it() {
             "fuzz" => &["hdfs"],
             "tests" => &["meter", "meter-link"],
             "policy" => &["model"],
-            "kubernetes" => &["model", "service"],
+            "kubernetes" => &["model", "policy", "rpc", "service"],
             "api" => &["model", "rpc"],
             "usage" => &["api", "model", "policy"],
             "recorder" => &["api", "model", "policy", "service", "usage"],
-            "controller" => {
-                &["access", "api", "model", "policy", "recorder", "rpc", "service", "usage"]
-            }
+            "controller" => &[
+                "access",
+                "api",
+                "kubernetes",
+                "model",
+                "policy",
+                "recorder",
+                "rpc",
+                "service",
+                "usage",
+            ],
             "agent" => &[
                 "access",
                 "api",
+                "kubernetes",
                 "meter-link",
                 "model",
                 "policy",

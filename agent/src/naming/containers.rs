@@ -1,19 +1,16 @@
 //! Spots containers and pods by their cgroups, and looks up what they are called.
-//!
-//! Names come from files that the runtimes keep, not from their sockets, so a runtime that hangs
-//! cannot hold up the agent.
 
-use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use tenantry_kubernetes::{Annotations, Objects};
+use tenantry_model::Workflow;
 
-use super::workloads;
-use crate::config::Pods;
+use super::{engines, pods};
+use crate::config::Config;
 
 /// It prints as its name by ID.
-#[derive(Debug, strum::Display)]
+#[derive(Clone, Debug, PartialEq, strum::Display)]
 pub enum Container {
     #[strum(to_string = "docker:{0:.12}")]
     Docker(String),
@@ -21,6 +18,25 @@ pub enum Container {
     Podman(String),
     #[strum(to_string = "k8s:{0:.12}")]
     Pod(String),
+}
+
+/// What its runtime says of one.
+#[derive(Debug, PartialEq)]
+pub struct Description {
+    pub container: Container,
+    pub workflow: Workflow,
+    /// Whether it is a pod that the node or the cluster depends on.
+    pub is_critical: bool,
+    pub compose: Option<Compose>,
+    pub labels: Annotations,
+}
+
+/// A container's place in a Compose project.
+#[derive(Debug, PartialEq)]
+pub struct Compose {
+    pub service: Workflow,
+    /// The name that it would have outside the project, which limits and `protect` can use too.
+    pub alias: Workflow,
 }
 
 impl Container {
@@ -47,66 +63,35 @@ impl Container {
     }
 }
 
-/// The runtimes' files, in their default places.
+impl Description {
+    /// With nothing but a name.
+    pub fn new(container: &Container, name: &str) -> Self {
+        let (container, workflow) = (container.clone(), Workflow::sanitized(name));
+        Self { container, workflow, is_critical: false, compose: None, labels: Default::default() }
+    }
+}
+
+/// The runtimes' files, in their default places, and what the API server says of this node's pods.
 pub struct Runtimes {
     root: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct DockerConfig {
-    #[serde(rename = "Name")]
-    name: String,
-}
-
-#[derive(Deserialize)]
-struct PodmanEntry {
-    id: String,
-    #[serde(default)]
-    names: Vec<String>,
+    pub objects: Arc<Objects>,
 }
 
 impl Runtimes {
     pub fn under(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, objects: Arc::default() }
     }
 
-    pub fn name_of(&self, container: &Container, pods: Pods) -> Option<String> {
+    pub fn describe(&self, container: &Container, config: &Config) -> Option<Description> {
         match container {
-            Container::Docker(id) => {
-                let config: DockerConfig =
-                    self.json(&format!("var/lib/docker/containers/{id}/config.v2.json"))?;
-                Some(format!("docker:{}", config.name.trim_start_matches('/')))
-            }
-            Container::Podman(id) => {
-                let list = |file| {
-                    self.json::<Vec<PodmanEntry>>(&format!(
-                        "var/lib/containers/storage/overlay-containers/{file}"
-                    ))
-                };
-                let mut entries = ["containers.json", "volatile-containers.json"]
-                    .into_iter()
-                    .filter_map(list)
-                    .flatten();
-                Some(format!("podman:{}", entries.find(|entry| entry.id == *id)?.names.first()?))
-            }
-            // The kubelet logs to NAMESPACE_POD_UID, and neither name can hold an underscore.
+            Container::Docker(id) => Some(engines::docker(&self.root, id)?.describe(container)),
+            Container::Podman(id) => Some(engines::podman(&self.root, id)?.describe(container)),
             Container::Pod(uid) => {
-                fs::read_dir(self.root.join("var/log/pods")).ok()?.flatten().find_map(|entry| {
-                    let folder = entry.file_name();
-                    let (namespace, pod) =
-                        folder.to_str()?.strip_suffix(uid)?.strip_suffix('_')?.split_once('_')?;
-                    Some(match (pods, workloads::of(pod)) {
-                        (Pods::ByWorkload, Some(workload)) => {
-                            format!("k8s:{namespace}/{workload}/{pod}")
-                        }
-                        _ => format!("k8s:{namespace}/{pod}"),
-                    })
-                })
+                let known = self.objects.pods.get(uid.as_str()).cloned();
+                let pod = known.or_else(|| pods::from_logs(&self.root, uid).map(Arc::new))?;
+                let named = Description::new(container, &pods::name(&pod, uid, config));
+                Some(Description { is_critical: pods::is_critical(&pod, uid), ..named })
             }
         }
-    }
-
-    fn json<T: DeserializeOwned>(&self, file: &str) -> Option<T> {
-        serde_json::from_slice(&fs::read(self.root.join(file)).ok()?).ok()
     }
 }

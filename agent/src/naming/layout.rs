@@ -4,40 +4,48 @@
 //! and must not be able to charge their work to somebody else.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use tenantry_model::Workflow;
 
+use super::Name;
 use super::containers::{Container, Runtimes};
-use crate::config::Pods;
+use crate::config::Config;
 use crate::host::systemd::{is_slice, is_unit};
 
 /// What runtimes make above their containers. Anywhere else, a container is inside somebody's work.
 const RUNTIMES_OWN: [&str; 5] = ["docker", "libpod_parent", "kubepods", "burstable", "besteffort"];
 
-/// The workflow of the cgroup at `path` below the scope, and whether a better name may yet come.
-pub fn name(path: &Path, runtimes: &Runtimes, pods: Pods) -> (Workflow, bool) {
+/// The name of the cgroup at `path` below the scope.
+pub fn name(path: &Path, runtimes: &Runtimes, config: &Config) -> Name {
     let path = path.to_string_lossy();
     let mut user = None;
     let mut among_slices = true;
     let mut among_runtimes = true;
     let mut above = "";
     let within = |user: Option<&str>, name: &str| {
-        Workflow::sanitized(&format!("{}/{name}", user.unwrap_or_default()))
+        Name::from(Workflow::sanitized(&format!("{}/{name}", user.unwrap_or_default())))
     };
     for part in path.split('/') {
         if let Some(container) = Container::at(above, part).filter(|_| among_runtimes) {
             // Only root's runtimes are asked, so a user's container goes by its ID.
-            let known = if user.is_none() { runtimes.name_of(&container, pods) } else { None };
-            let provisional = known.is_none() && user.is_none();
-            return (within(user, &known.unwrap_or_else(|| container.to_string())), provisional);
+            let known = if user.is_none() { runtimes.describe(&container, config) } else { None };
+            let Some(known) = known else {
+                return Name {
+                    provisional: user.is_none(),
+                    ..within(user, &container.to_string())
+                };
+            };
+            let (protected, named) = (known.is_critical, known.workflow.clone().into());
+            return Name { protected, container: Some(Arc::new(known)), ..named };
         }
         let is_users_manager = user.is_some() && part.starts_with("user@");
         // Each `run` has a scope of its own, which must not become a row of its own.
         if among_slices && above == "tenantry.slice" && part.ends_with(".scope") {
-            return (within(user, "tenantry"), false);
+            return within(user, "tenantry");
         }
         if among_slices && is_unit(part) && !is_users_manager {
-            return (within(user, &part.replace(r"\x2d", "-")), false);
+            return within(user, &part.replace(r"\x2d", "-"));
         }
         if above == "user.slice" && part.starts_with("user-") {
             user = user.or(part.strip_suffix(".slice"));
@@ -46,7 +54,7 @@ pub fn name(path: &Path, runtimes: &Runtimes, pods: Pods) -> (Workflow, bool) {
         among_runtimes &= is_slice(part) || is_users_manager || RUNTIMES_OWN.contains(&part);
         above = part;
     }
-    (Workflow::sanitized(user.unwrap_or(if path.is_empty() { "root" } else { &path })), false)
+    Workflow::sanitized(user.unwrap_or(if path.is_empty() { "root" } else { &path })).into()
 }
 
 #[cfg(test)]
@@ -59,8 +67,8 @@ mod tests {
     const UID: &str = "5f1c2a9e-0b3d-4c7a-9e21-7d6f8a1b2c3d";
 
     fn named(path: &str, root: &Path) -> (String, bool) {
-        let (workflow, provisional) =
-            name(path.as_ref(), &Runtimes::under(root.into()), Pods::ByName);
+        let Name { workflow, provisional, .. } =
+            name(path.as_ref(), &Runtimes::under(root.into()), &Config::default());
         (workflow.to_string(), provisional)
     }
 
@@ -140,8 +148,11 @@ mod tests {
             assert_eq!(named(path, root.path()), (by_name.to_string(), false), "{path}");
         }
         let (pod, runtimes) = (format!("kubepods/pod{UID}"), Runtimes::under(root.path().into()));
-        let (by_workload, _) = name(pod.as_ref(), &runtimes, Pods::ByWorkload);
-        assert_eq!(by_workload.as_str(), "k8s:shop/cart/cart-1");
+        let by_workload = toml::from_str("pods = 'by-workload'").unwrap();
+        assert_eq!(
+            name(pod.as_ref(), &runtimes, &by_workload).workflow.as_str(),
+            "k8s:shop/cart/cart-1"
+        );
         let rootless =
             format!("user.slice/user-7.slice/user@7.service/user.slice/libpod-{ID}.scope");
         assert_eq!(named(&rootless, root.path()), ("user-7/podman:0123456789ab".into(), false));

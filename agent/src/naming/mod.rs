@@ -5,20 +5,23 @@
 //! `tenants` name the work inside a server.
 
 pub mod attachments;
-mod containers;
+pub mod containers;
 pub mod critical;
+mod engines;
 mod layout;
+mod pods;
 pub mod splits;
 pub mod subnet;
 mod tenants;
 mod workloads;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tenantry_model::Workflow;
 
 use self::attachments::Attachments;
-use self::containers::Runtimes;
+use self::containers::{Description, Runtimes};
 use self::critical::{CriticalCgroups, is_protected_unit};
 pub use self::splits::SplitBy;
 use self::splits::Splits;
@@ -33,6 +36,14 @@ pub struct Name {
     pub protected: bool,
     /// A container's runtime has yet to say what it is called, so ask again.
     pub provisional: bool,
+    /// The container or pod that it is named after.
+    pub container: Option<Arc<Description>>,
+}
+
+impl From<Workflow> for Name {
+    fn from(workflow: Workflow) -> Self {
+        Self { workflow, protected: false, provisional: false, container: None }
+    }
 }
 
 pub struct Namer {
@@ -43,7 +54,7 @@ pub struct Namer {
     /// That of this process, unless it is the root, where anything may run.
     own_cgroup: Option<PathBuf>,
     pub critical: CriticalCgroups,
-    runtimes: Runtimes,
+    pub runtimes: Runtimes,
     pub attachments: Attachments,
     pub splits: Splits,
 }
@@ -68,14 +79,9 @@ impl Namer {
 
     pub fn name(&self, path: &Path) -> Name {
         let path = threaded::server_of(path).unwrap_or(path);
-        let (workflow, provisional) =
-            match path.ancestors().find_map(|ancestor| self.given(ancestor)) {
-                Some(workflow) => (workflow, false),
-                None => layout::name(self.within_scope(path), &self.runtimes, self.config.pods),
-            };
-        let protected = self.protected_cgroups.iter().any(|cgroup| cgroup == path)
-            || self.is_listed(path, &workflow);
-        Name { workflow, protected, provisional }
+        let mut name = self.name_of_work(path);
+        name.protected |= self.protected_cgroups.iter().any(|cgroup| cgroup == path);
+        name
     }
 
     /// Whether this is the agent's cgroup, or the controller's service.
@@ -90,13 +96,21 @@ impl Namer {
 
     /// Whether each process in a cgroup is protected. Anything may run beside init or the agent.
     pub fn is_critical(&self, path: &Path) -> bool {
-        self.is_listed(path, &self.name(path).workflow)
+        self.name_of_work(threaded::server_of(path).unwrap_or(path)).protected
     }
 
-    fn is_listed(&self, path: &Path, workflow: &Workflow) -> bool {
-        self.protects(workflow)
+    /// It is protected only for what it is itself, and not for init or the agent.
+    fn name_of_work(&self, path: &Path) -> Name {
+        let mut name = layout::name(self.within_scope(path), &self.runtimes, &self.config);
+        if let Some(workflow) = path.ancestors().find_map(|ancestor| self.given(ancestor)) {
+            name = Name { protected: name.protected, ..workflow.into() };
+        }
+        let compose = name.container.as_ref().and_then(|it| it.compose.as_ref());
+        name.protected |= self.protects(&name.workflow)
+            || compose.is_some_and(|it| self.protects(&it.alias))
             || self.critical.process_in(path).is_some()
-            || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit)
+            || path.ancestors().filter_map(|above| self.unit_at(above)).any(is_protected_unit);
+        name
     }
 
     /// The name that somebody gave to this very cgroup.

@@ -193,7 +193,7 @@ impl Clear {
         }
         if reply.limits.is_empty() {
             output::say(
-                "there was no such limit; those of a policy end with `tenantry policy clear`",
+                "there was no such limit; those of a policy end with `tenantry policy clear`, and those of an annotation or a label when that is removed",
             );
         }
         reply.limits.iter().try_for_each(|limit| print_line!("cleared {}", describe(limit)))

@@ -143,7 +143,9 @@ impl Report {
     async fn ask_controller(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
         let (mut controller, mut agents) = (cluster.controller().await?, BTreeMap::new());
         let mut protected = BTreeSet::new();
-        for host in answer(controller.list_hosts(HostsRequest {})).await?.hosts {
+        let reply = answer(controller.list_hosts(HostsRequest {})).await?;
+        self.warnings.extend(reply.warnings);
+        for host in reply.hosts {
             protected.extend(host.protect.iter().flat_map(|name| name.parse()));
             *agents.entry(host.version).or_default() += 1;
         }

@@ -19,7 +19,7 @@ pub use self::daemon::Daemon;
 use self::scheduler::Scheduler;
 use self::store::Store;
 use crate::cluster::{Cluster, answer};
-use crate::daemons::{DEFAULT_LISTEN, History, Recording};
+use crate::daemons::{DEFAULT_LISTEN, Events, History, Kubernetes, Recording};
 use crate::lifecycle::Lifecycle;
 use crate::output::{self, Failure};
 use crate::ownership::{QueueOwners, WorkflowOwners};
@@ -53,6 +53,10 @@ pub struct Up {
     recording: Recording,
     #[command(flatten)]
     history: History,
+    #[command(flatten)]
+    kubernetes: Kubernetes,
+    #[command(flatten)]
+    events: Events,
     #[command(flatten)]
     lifecycle: Lifecycle,
 }
@@ -178,6 +182,9 @@ impl Daemons {
     async fn start_controller(&mut self, up: &Up, listen: &str) -> anyhow::Result<String> {
         let size = up.history.history_size.to_string();
         let arguments = ["controller", "--listen", listen, "--history-size", &size];
+        let mut arguments = arguments.map(OsStr::new).to_vec();
+        arguments.extend(up.kubernetes.arguments());
+        arguments.extend(up.events.name_neighbours.then_some(OsStr::new("--name-neighbours")));
         let (webhook, file) = (up.history.incident_webhook.as_deref(), self.data.controller_url());
         Daemon::start_master(&mut self.controller, &self.data, &arguments, webhook, &file).await
     }
@@ -189,6 +196,7 @@ impl Daemons {
         let mut arguments = vec![OsStr::new("agent"), "--scope".as_ref(), self.scope.as_os_str()];
         arguments.extend([&size].into_iter().chain(&metrics).map(OsStr::new));
         arguments.extend(up.config.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
+        arguments.extend(up.kubernetes.arguments());
         let mut controller = Cluster::in_dir(self.data.path().into()).controller().await?;
         let scope = self.scope.to_string_lossy();
         let has_joined = async || {

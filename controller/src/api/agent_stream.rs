@@ -33,7 +33,7 @@ impl Fleet for Api {
     ) -> Result<Response<BoxStream<Command>>, Status> {
         let caller = authorize(&request, Right::Report)?.clone();
         let mut reports = request.into_inner();
-        let Some(Report { part: Some(Part::Hello(host)), unix_ms: sent_at }) =
+        let Some(Report { part: Some(Part::Hello(host)), unix_ms: sent_at, containers }) =
             reports.message().await?
         else {
             return Err(Status::invalid_argument("an agent's first report must be a hello"));
@@ -41,15 +41,20 @@ impl Fleet for Api {
         let (link, commands) =
             AgentLink::new(host.name.parse().map_err(|why| invalid("name", why))?, sent_at, now());
         let link = Arc::new(link);
-        let connected = |reply| Event::AgentConnected { host, link: link.clone(), reply };
+        let containers = containers.unwrap_or_default();
+        let connected =
+            |reply| Event::AgentConnected { host, containers, link: link.clone(), reply };
         let (agent, desired) = self.core.ask(connected).await?;
 
         let (core, stop) = (self.core.clone(), self.stop.clone());
         let relay = tokio::spawn({
             let core = core.clone();
             async move {
-                while let Ok(Some(Report { part, unix_ms })) = reports.message().await {
+                while let Ok(Some(Report { part, unix_ms, containers })) = reports.message().await {
                     link.on_message(unix_ms, now());
+                    if let Some(containers) = containers {
+                        _ = core.tell(Event::ContainersChanged(agent, containers)).await;
+                    }
                     match part {
                         Some(Part::Answer(answer)) => link.on_answer(answer),
                         Some(part) => _ = core.tell(Event::AgentReported(agent, part)).await,

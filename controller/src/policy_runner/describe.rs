@@ -14,6 +14,9 @@ impl PolicyRunner {
             shadow: applied.is_shadow,
             text: applied.text.clone(),
             slos: self.slos(),
+            annotated_weights: (self.annotated_weights.iter())
+                .map(|(workflow, weight)| (workflow.to_string(), *weight))
+                .collect(),
             throttles: governor
                 .samples()
                 .flat_map(|sample| throttles(governor, &sample.host))

@@ -11,10 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::DecisionRow;
 use tenantry_model::{AnyPoint, Label, Latencies, Limit, LimitId, Scope, Source, Workflow};
-use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Sample, Seconds};
+use tenantry_policy::{CallGraph, Decision, Governor, LEASE, Rules, Sample, Seconds};
 use tenantry_usage::host_sample::device_of;
 use tenantry_usage::unix_ms;
 
+use crate::declared::Declared;
 use crate::limits::PolicyFile;
 
 /// One instant, by the wall clock and by the monotonic clock.
@@ -27,7 +28,11 @@ pub struct Now {
 type LimitKey = (Workflow, AnyPoint, Scope);
 
 pub struct PolicyRunner {
+    /// Its rules include what annotations add.
     running: Option<(Governor, PolicyFile)>,
+    /// The operator's own rules, and whether they are in shadow.
+    of_file: Option<(Rules, bool)>,
+    annotated_weights: BTreeMap<Workflow, f64>,
     limits: BTreeMap<Label, BTreeMap<LimitKey, Limit>>,
     last_id: LimitId,
     /// Those that have yet to be taken out and stored.
@@ -36,25 +41,43 @@ pub struct PolicyRunner {
 
 impl PolicyRunner {
     pub fn new(now: SystemTime) -> Self {
-        let (running, limits, decisions) = Default::default();
+        let (running, of_file, annotated_weights, limits, decisions) = Default::default();
         // Far from the stored limits' IDs, and an earlier run's, which agents may still know.
-        Self { running, limits, last_id: unix_ms(now) << 20, decisions }
+        Self { running, of_file, annotated_weights, limits, last_id: unix_ms(now) << 20, decisions }
     }
 
-    /// Ends the policy that runs, if it is another, and starts `policy`.
-    pub fn follow(&mut self, policy: Option<&PolicyFile>, now: Now) {
+    /// Runs the operator's policy with what annotations add to it. Pods come and go all the time,
+    /// so the policy begins afresh only for another file or another kind.
+    pub fn follow(&mut self, file: Option<&PolicyFile>, declared: &Declared, now: Now) {
+        let resolved = file.map(|file| {
+            let specs = file.rules.workflows.iter();
+            let workflows = specs.map(|(name, spec)| (declared.aliases.resolve(name), *spec));
+            Rules { workflows: workflows.collect(), ..file.rules }
+        });
+        let policy = declared.additions.to(resolved.as_ref()).map(|rules| PolicyFile {
+            text: file.map(|it| it.text.clone()).unwrap_or_default(),
+            is_shadow: file.is_some_and(|it| it.is_shadow),
+            rules,
+        });
+        self.annotated_weights = declared.additions.weights.clone();
+        self.annotated_weights
+            .retain(|name, _| file.is_none_or(|it| !it.rules.workflows.contains_key(name)));
+        let of_file = file.map(|it| (it.rules.clone(), it.is_shadow));
+        let is_same_file = std::mem::replace(&mut self.of_file, of_file) == self.of_file;
         if let Some((governor, applied)) = &mut self.running
-            && let Some(policy) = policy
-                .filter(|new| new.is_shadow == applied.is_shadow && new.rules == *governor.rules())
+            && let Some(policy) =
+                policy.as_ref().filter(|new| is_same_file && new.rules.kind == applied.rules.kind)
         {
             *applied = policy.clone();
+            if policy.rules != *governor.rules() {
+                self.govern(None, now, |governor| governor.set_rules(policy.rules.clone()));
+            }
             return;
         }
-        let next = policy
-            .map(|policy| (Governor::new(policy.rules.clone(), policy.is_shadow), policy.clone()));
+        let why =
+            if policy.is_some() { "the policy was replaced" } else { "the policy was cleared" };
+        let next = policy.map(|it| (Governor::new(it.rules.clone(), it.is_shadow), it));
         if let Some((governor, applied)) = std::mem::replace(&mut self.running, next) {
-            let why =
-                if policy.is_some() { "the policy was replaced" } else { "the policy was cleared" };
             self.decisions.extend(decisions::rows(governor.end(why), &applied, now.wall));
         }
         self.limits.clear();

@@ -126,7 +126,8 @@ impl Queries {
     }
 
     pub async fn hosts(&self) -> Result<HostsReply, Status> {
-        let (hosts, scope) = (self.core.ask(Event::ListHosts).await?, self.scope(&None).await?);
+        let (hosts, warnings) = self.core.ask(Event::ListHosts).await?;
+        let scope = self.scope(&None).await?;
         self.compute(move || {
             let log = scope.host_log();
             let mut absent = scope.absent(&log, Span::ALL);
@@ -136,7 +137,7 @@ impl Queries {
                 name: host.to_string(),
                 last_seen: time::format(last_seen(runs)),
             });
-            HostsReply { hosts, absent: absent.collect() }
+            HostsReply { hosts, absent: absent.collect(), warnings }
         })
         .await
     }

@@ -79,6 +79,7 @@ impl Queries {
     pub async fn explain(&self, request: ExplainRequest) -> Result<ExplainReply, Status> {
         let workflow: Workflow =
             request.workflow.parse().map_err(|why| invalid("workflow", why))?;
+        let workflow = self.core.ask(|reply| Event::Resolve(workflow, reply)).await?;
         let asked = Asked::new(
             (&request.from, &request.to, request.since_seconds),
             Some(DEFAULT_EXPLAIN_PERIOD),

@@ -101,7 +101,10 @@ impl Diagnosis {
     fn behind(worst: &Culprit, wait: &Wait, longest: &str) -> Self {
         let (Culprit { workflow: culprit, share }, Wait { resource, host, .. }) = (worst, wait);
         let percent = 100.0 * share;
-        let cause = format!("{longest}, {percent:.0}% of it behind {culprit}.");
+        let mut cause = format!("{longest}, {percent:.0}% of it behind {culprit}.");
+        if let Some(Culprit { workflow, share }) = &wait.busiest {
+            cause += &format!(" Of its load there, {:.0}% was {workflow}.", 100.0 * share);
+        }
         let advice = match &wait.remedy {
             Some(_) => vec![format!(
                 "This would halve what {culprit} takes there; `tenantry policy` can find the right rate by itself:"

@@ -9,7 +9,7 @@ use crate::{AnyPoint, Label, Rate, Workflow};
 pub type LimitId = u64;
 
 /// Where a limit applies. All the use within its scope counts against one rate.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     /// Every host.
     Cluster,
@@ -71,7 +71,7 @@ impl fmt::Display for Scope {
 }
 
 /// Who wants a limit. Limits of different sources all apply, and the tightest holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
     /// A person or a script.
     Operator,
@@ -79,6 +79,10 @@ pub enum Source {
     Run(u64),
     /// The policy, for as long as it renews the limit.
     Policy,
+    /// An annotation of a pod or a namespace.
+    Kubernetes,
+    /// A label of a Docker or Podman container.
+    Label,
 }
 
 impl Source {
@@ -88,7 +92,15 @@ impl Source {
             Self::Operator => "operator",
             Self::Run(_) => "run",
             Self::Policy => "policy",
+            Self::Kubernetes => "kubernetes",
+            Self::Label => "label",
         }
+    }
+
+    /// The reverse of [`Self::name`]. A run counts as an operator.
+    pub fn named(name: &str) -> Self {
+        let mut others = [Self::Policy, Self::Kubernetes, Self::Label].into_iter();
+        others.find(|source| source.name() == name).unwrap_or(Self::Operator)
     }
 }
 

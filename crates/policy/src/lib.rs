@@ -7,6 +7,7 @@
 //!   [`CallGraph`] tells it which backends the protected workflows depend on.
 //! - The [`simulator`] runs a governor on a queueing model.
 
+mod additions;
 mod bucket;
 mod calls;
 mod demand;
@@ -19,6 +20,7 @@ mod sample;
 pub mod simulator;
 mod split;
 
+pub use additions::Additions;
 pub use bucket::{Bucket, Ticket};
 pub use calls::{CallGraph, Instance};
 pub use demand::Demand;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::Deserialize;
 use tenantry_model::{Statistic, Workflow, show_time};
 
-const DEFAULT_MAX_HOSTS: usize = 100;
+pub(crate) const DEFAULT_MAX_HOSTS: usize = 100;
 const DEFAULT_PERCENTILE: f64 = 99.0;
 const DEFAULT_FLOOR: f64 = 0.02;
 /// At one resource, the default floors are scaled down so that together they are no more than this.
@@ -67,9 +67,13 @@ pub struct Target {
 }
 
 impl Rules {
-    /// The spec of a workflow, which has the defaults unless the file names it.
+    /// The spec of a workflow. One that is not named has the defaults, and its nearest named
+    /// ancestor's weight.
     pub fn spec(&self, workflow: &Workflow) -> Spec {
-        let own = self.workflows.get(workflow).copied().unwrap_or_default();
+        let own = self.workflows.get(workflow).copied().unwrap_or_else(|| {
+            let above = workflow.lineage().rev().find_map(|name| self.workflows.get(name));
+            Spec { weight: above.map_or(1.0, |spec| spec.weight), ..Spec::default() }
+        });
         let is_protected = |name| self.workflows.get(name).is_some_and(|spec| spec.is_protected);
         Spec { is_protected: workflow.lineage().any(is_protected), ..own }
     }
@@ -97,7 +101,7 @@ impl Rules {
         self.workflows.iter().filter_map(|(workflow, spec)| Some((workflow, spec.target?)))
     }
 
-    fn names_one_below(&self, name: &str) -> bool {
+    pub(crate) fn names_one_below(&self, name: &str) -> bool {
         use std::ops::Bound::{Excluded, Unbounded};
         let later = self.workflows.range::<str, _>((Excluded(name), Unbounded));
         later
@@ -106,7 +110,25 @@ impl Rules {
     }
 }
 
+impl Target {
+    /// For the 99th percentile.
+    pub fn p99(seconds: f64) -> Self {
+        Self { seconds, statistic: Statistic::Percentile(DEFAULT_PERCENTILE) }
+    }
+
+    /// Reads a latency such as `25ms`.
+    pub fn parse_seconds(text: &str) -> Result<f64, &'static str> {
+        Time::try_from(Value::Text(text.into())).map(|time| time.0)
+    }
+}
+
 impl Spec {
+    /// Reads a weight such as `2`.
+    pub fn parse_weight(text: &str) -> Result<f64, &'static str> {
+        let number = text.trim().parse().unwrap_or(f64::NAN);
+        Weight::try_from(Value::Number(number)).map(|weight| weight.0)
+    }
+
     /// The part of a resource's load that it keeps, if so many workflows are throttled there.
     pub fn floor_among(&self, throttled: usize) -> f64 {
         self.floor.unwrap_or(DEFAULT_FLOOR.min(ALL_DEFAULT_FLOORS / throttled as f64))

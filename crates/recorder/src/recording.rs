@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tenantry_api::v1::{Incident, RecordedLimit, TargetMiss};
-use tenantry_model::{AnyPoint, Label, Point, Workflow};
+use tenantry_model::{AnyPoint, Label, Point, Source, Workflow};
 use tenantry_policy::{Resource, User};
 use tenantry_usage::host_sample::{Stall, device_of};
 use tenantry_usage::{Delta, HostSample, HostState, Span, UnixMs};
@@ -27,7 +27,7 @@ pub struct EnforcedLimit {
     /// The one device, if there is one.
     pub device: Option<Label>,
     /// Whether the policy has set it.
-    pub is_policy: bool,
+    pub source: Source,
     /// In the point's unit.
     pub rate: f64,
     /// Whether it holds the workflow back.
@@ -128,17 +128,13 @@ impl Recording {
 }
 
 impl EnforcedLimit {
-    fn source(&self) -> &'static str {
-        if self.is_policy { "policy" } else { "operator" }
-    }
-
     /// With no time yet.
     pub(crate) fn describe(&self) -> RecordedLimit {
         RecordedLimit {
             workflow: self.workflow.to_string(),
             point: self.point.to_string(),
             device: self.device.as_ref().map(ToString::to_string),
-            source: self.source().into(),
+            source: self.source.name().into(),
             unit: self.point.unit().name().map(Into::into),
             ..RecordedLimit::default()
         }
@@ -243,7 +239,7 @@ impl RowWriter {
     fn add_limit(&mut self, limit: &EnforcedLimit) {
         let device = limit.device.as_ref().map_or("", Label::as_str);
         let [workflow, point, device, source] =
-            [limit.workflow.as_str(), limit.point.name(), device, limit.source()]
+            [limit.workflow.as_str(), limit.point.name(), device, limit.source.name()]
                 .map(|it| self.interval.text(it));
         let (length, allowed) =
             (self.amount(1e3), self.amount(limit.rate * amount_scale(&limit.point)));

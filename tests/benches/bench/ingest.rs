@@ -112,6 +112,7 @@ async fn simulate_agent(controller: Address, token: String, host: u64, start: In
     let parts = stream::select(usage, WatchStream::from_changes(changed).map(Part::Limits));
     let parts = stream::iter([hello, Part::Usage(first)]).chain(parts);
     let reports = parts.map(|part| tenantry_api::v1::Report {
+        containers: None,
         part: Some(part),
         unix_ms: unix_ms(SystemTime::now()),
     });

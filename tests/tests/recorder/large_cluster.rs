@@ -25,7 +25,7 @@ fn connect_idle_agents(cluster: &Cluster) -> Runtime {
         let connection =
             runtime.block_on(address.connect(Some(token.trim().into()))).expect("a controller");
         runtime.spawn(async {
-            let reports = parts.map(|part| Report { part: Some(part), unix_ms: 0 });
+            let reports = parts.map(|part| Report { part: Some(part), ..Report::default() });
             let commands = FleetClient::new(connection).follow(reports).await.expect("a reply");
             commands.into_inner().count().await
         });

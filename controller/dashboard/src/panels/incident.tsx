@@ -10,8 +10,14 @@ import { duration, elapsed, factor, rate } from "../text/figures";
 import { range } from "../text/times";
 import { lengthOf } from "./incidents";
 
+const SETTERS: Record<string, string> = {
+  policy: "The policy",
+  kubernetes: "An annotation",
+  label: "A label",
+};
+
 const describeLimit = (limit: RecordedLimit) =>
-  `${limit.source === "policy" ? "The policy" : "An operator"} limited ${limit.workflow} to ` +
+  `${SETTERS[limit.source] ?? "An operator"} limited ${limit.workflow} to ` +
   `${rate(limit.rate, limit.unit)} at ${limit.point}, which held it back for ` +
   `${elapsed(limit.binding_seconds)}.`;
 

@@ -115,6 +115,19 @@ impl Governor {
         &self.rules
     }
 
+    /// Goes on under other rules of the same kind. Only the throttles that they forbid end.
+    pub fn set_rules(&mut self, rules: Rules) -> Vec<Decision> {
+        let forbidden = |(_, workflow): &(Label, Workflow), active: &ActiveThrottle| {
+            (!active.throttle.is_protection() && !rules.may_throttle(workflow))
+                .then(|| "it is protected now, or part of it is".to_owned())
+        };
+        let decisions = self.hosts.values_mut().flat_map(|host| host.release(forbidden)).collect();
+        self.throttling = self.hosts.values().filter(|host| !host.active.is_empty()).count();
+        self.measured.retain(|workflow| rules.spec(workflow).target.is_some());
+        (self.rules, self.backends) = (rules, Backends::default());
+        decisions
+    }
+
     /// Lets the policy decide on a host that has reported.
     pub fn on_report(&mut self, sample: &Sample, calls: &CallGraph, now: Seconds) -> Vec<Decision> {
         self.backends.refresh(calls, &self.rules, now);

@@ -73,8 +73,9 @@ impl RemoteLatencies {
 
     pub fn expire(&mut self, now: Seconds) {
         self.pushed.retain(|_, pushes| pushes.back().is_some_and(|(at, _)| now < at + PUSH_TTL));
-        self.measured
-            .values_mut()
-            .for_each(|hosts| hosts.retain(|_, one| now < one.at + FRESH_FOR));
+        self.measured.retain(|_, hosts| {
+            hosts.retain(|_, one| now < one.at + FRESH_FOR);
+            !hosts.is_empty()
+        });
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use tenantry_api::v1::{Query, Remedy, Wait};
+use tenantry_api::v1::{Culprit, Query, Remedy, Wait};
 use tenantry_model::{AnyPoint, Label, Rate, Workflow};
 use tenantry_usage::busiest::culprits_of;
 use tenantry_usage::host_sample::device_of;
@@ -87,8 +87,41 @@ pub fn waits(reader: &mut Reader, query: &Query, host: &Label) -> anyhow::Result
         point: present(point),
         remedy: sum.remedy(resource, &chain),
         behind: culprits_of(sum.wait, sum.behind),
+        busiest: None,
     };
-    Ok(sums.into_iter().map(wait).collect())
+    let mut waits: Vec<_> = sums.into_iter().map(wait).collect();
+    name_busiest(reader, &mut waits)?;
+    Ok(waits)
+}
+
+/// Blame is recorded for a whole tenant, so this goes by the loads of the workflows in it.
+fn name_busiest(reader: &mut Reader, waits: &mut [Wait]) -> anyhow::Result<()> {
+    let culprit_of = |wait: &Wait| {
+        let worst = wait.behind.first().filter(|it| it.workflow != wait.workflow)?;
+        worst.workflow.parse::<Workflow>().ok()
+    };
+    let culprits: Vec<_> = waits.iter().filter_map(culprit_of).collect();
+    if culprits.is_empty() {
+        return Ok(());
+    }
+    let is_in_one =
+        renaming(|name| culprits.iter().any(|it| it.covers(name)).then(|| name.clone()));
+    let loads = reader.grouped(&WAITS, &is_in_one)?;
+    for wait in waits {
+        let Some(culprit) = culprit_of(wait) else { continue };
+        let parts = loads.rows().filter_map(|row| {
+            let ([name, resource], [_, _, _, load, _]) = (row.texts(), row.values());
+            let is_part = resource == wait.resource && culprit.covers(&name.parse().ok()?);
+            (is_part && load > 0.0).then_some((name, load))
+        });
+        let parts: Vec<_> = parts.collect();
+        let total: f64 = parts.iter().map(|(_, load)| load).sum();
+        let busiest = parts.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        wait.busiest = busiest
+            .filter(|(name, _)| *name != culprit.as_str())
+            .map(|(name, load)| Culprit { workflow: name.into(), share: load / total });
+    }
+    Ok(())
 }
 
 impl Sums {

@@ -152,7 +152,7 @@ fn a_wait_at_a_limit_is_behind_nobody_and_the_limit_is_recorded() {
         workflow: Workflow::sanitized("etl"),
         point,
         device: None,
-        is_policy: false,
+        source: tenantry_model::Source::Operator,
         rate: 20.0,
         is_binding: true,
     };

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use tenantry_api::time;
 use tenantry_api::v1::{Incident, TargetMiss};
-use tenantry_model::{Label, Point, Workflow};
+use tenantry_model::{Label, Point, Source, Workflow};
 use tenantry_policy::{Resource, Sample};
 use tenantry_usage::Span;
 
@@ -85,7 +85,9 @@ impl Detector {
         let waiter = &blame.user.workflow;
         // Tenantry has put it behind the others itself.
         let is_deferred = self.limits.iter().any(|it| {
-            it.is_policy && it.point != Point::MemoryLow.into() && it.workflow.covers(waiter)
+            it.source == Source::Policy
+                && it.point != Point::MemoryLow.into()
+                && it.workflow.covers(waiter)
         });
         if waiter.is_reserved() || is_deferred {
             return;

@@ -184,7 +184,7 @@ fn a_missed_target_has_its_backends_waits_and_the_throttle_that_followed() {
         workflow,
         point,
         device: None,
-        is_policy: true,
+        source: Source::Policy,
         rate: 0.25,
         is_binding: true,
     }];

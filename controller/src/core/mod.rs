@@ -3,12 +3,15 @@
 //! The parts that it drives are deterministic. This shell alone reads the clock, waits for the
 //! journal and writes to channels.
 
+mod kubernetes;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::*;
+use tenantry_kubernetes::Objects;
 use tenantry_model::{Label, Latencies, Limit, LimitId, Workflow};
 use tenantry_policy::Instance;
 use tenantry_service::Stop;
@@ -18,6 +21,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep_until};
 use tonic::Status;
 
 use crate::agent_link::AgentLink;
+use crate::declared::Declared;
+use crate::declared::events::Events;
 use crate::fleet::{AgentId, Fleet};
 use crate::limits::request::Request;
 use crate::limits::{Change, Diff, JournaledStore, LimitStore};
@@ -45,11 +50,14 @@ pub enum Event {
     LostLeadership,
     AgentConnected {
         host: Host,
+        containers: Containers,
         link: Arc<AgentLink>,
         reply: Reply<(AgentId, watch::Receiver<DesiredState>)>,
     },
     AgentReported(AgentId, Part),
+    ContainersChanged(AgentId, Containers),
     AgentLeft(AgentId),
+    KubernetesChanged(Arc<Objects>),
     /// Answered with the limits that were changed, as they then stood.
     ChangeLimits {
         request: Request,
@@ -75,7 +83,10 @@ pub enum Event {
     /// Answered with the calls that a workflow leads to.
     GetCalls(Workflow, Reply<Vec<(Instance, Instance)>>),
     ListWorkflows(Reply<Vec<Workflow>>),
-    ListHosts(Reply<Vec<Host>>),
+    /// Answered with the workflow that a name stands for, which differs for a container of Compose.
+    Resolve(Workflow, Reply<Workflow>),
+    /// Answered with the warnings too.
+    ListHosts(Reply<(Vec<Host>, Vec<String>)>),
     ListAudit(Option<Duration>, Reply<Vec<AuditRow>>),
     GetMetrics(Reply<Box<MetricsSnapshot>>),
     PushLatency(Workflow, Latencies),
@@ -115,6 +126,11 @@ pub struct Core {
     fleet: Fleet,
     streams: Streams,
     last_agent: AgentId,
+    objects: Arc<Objects>,
+    declared: Declared,
+    /// There are none without an API server.
+    events_on_pods: Option<Events>,
+    needs_reconcile: bool,
     needs_resplit: bool,
     next_resplit: Instant,
     records: Records,
@@ -125,7 +141,12 @@ pub struct Core {
 }
 
 impl Core {
-    pub fn new(streams: Streams, records: Records) -> (Self, Handle) {
+    pub fn new(
+        streams: Streams,
+        records: Records,
+        objects: Arc<Objects>,
+        events_on_pods: Option<Events>,
+    ) -> (Self, Handle) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
         let core = Self {
             events,
@@ -133,6 +154,10 @@ impl Core {
             fleet: Fleet::default(),
             streams,
             last_agent: 0,
+            objects,
+            declared: Declared::default(),
+            events_on_pods,
+            needs_reconcile: false,
             needs_resplit: false,
             next_resplit: Instant::now(),
             records,
@@ -179,8 +204,12 @@ impl Core {
                 self.set_leader(Some(*store), now);
             }
             Event::LostLeadership => self.set_leader(None, now),
-            Event::AgentConnected { host, link, reply } => {
-                drop(reply.send(self.register(host, link)));
+            Event::AgentConnected { host, containers, link, reply } => {
+                drop(reply.send(self.register(host, containers, link)));
+            }
+            Event::ContainersChanged(agent, containers) => self.set_containers(agent, containers),
+            Event::KubernetesChanged(objects) => {
+                (self.objects, self.needs_reconcile, self.needs_resplit) = (objects, true, true);
             }
             Event::AgentReported(agent, part) => self.on_report(agent, part, now),
             Event::AgentLeft(agent) => self.disconnect(agent, now),
@@ -212,9 +241,14 @@ impl Core {
             Event::GetSnapshot(reply) => drop(reply.send(Ok(self.snapshot().into()))),
             Event::GetCalls(workflow, reply) => drop(reply.send(Ok(self.calls.of(&workflow)))),
             Event::ListWorkflows(reply) => {
-                drop(reply.send(Ok(self.streams.names.workflows.iter().cloned().collect())));
+                let known =
+                    self.streams.names.workflows.iter().chain(self.declared.aliases.0.keys());
+                drop(reply.send(Ok(known.cloned().collect())));
             }
-            Event::ListHosts(reply) => drop(reply.send(Ok(self.hosts()))),
+            Event::Resolve(name, reply) => {
+                drop(reply.send(Ok(self.declared.aliases.resolve(&name))))
+            }
+            Event::ListHosts(reply) => drop(reply.send(Ok((self.hosts(), self.warnings())))),
             Event::ListAudit(period, reply) => {
                 let audit =
                     self.store().map(|store| store.audit(period.map_or(UNIX_EPOCH, start_of)));
@@ -230,6 +264,7 @@ impl Core {
                 drop(reply.send(Ok(snapshot.into())));
             }
             Event::PushLatency(workflow, latencies) => {
+                let workflow = self.declared.aliases.resolve(&workflow);
                 self.runner.push(&workflow, &latencies, self.at(now));
                 self.records.add_latencies(&workflow, &latencies, unix_ms(now));
                 self.streams.names.workflows.parse(workflow.as_str()).ok();
@@ -279,23 +314,20 @@ impl Core {
     fn set_leader(&mut self, store: Option<JournaledStore>, now: SystemTime) {
         (self.store, self.runner) = (store, PolicyRunner::new(now));
         self.elected_at = unix_ms(now);
-        self.sync_policy(now);
+        self.needs_reconcile = true;
         self.send_desired_state(now);
     }
 
-    /// The operator's and the policy's. Both apply, so the operator's are ceilings.
+    /// Those of every source. All apply, so the operator's are ceilings.
     fn limits(&self) -> impl Iterator<Item = &Limit> + Clone {
-        self.store().into_iter().flat_map(LimitStore::limits).chain(self.runner.limits())
-    }
-
-    fn sync_policy(&mut self, now: SystemTime) {
-        let policy = self.store.as_ref().and_then(|store| store.limits.policy());
-        self.runner.follow(policy, self.at(now));
+        let stored = self.store().into_iter().flat_map(LimitStore::limits);
+        stored.chain(&self.declared.limits).chain(self.runner.limits())
     }
 
     fn register(
         &mut self,
         host: Host,
+        containers: Containers,
         link: Arc<AgentLink>,
     ) -> Result<(AgentId, watch::Receiver<DesiredState>), Status> {
         self.last_agent += 1;
@@ -303,8 +335,13 @@ impl Core {
         tracing::info!("the agent on {} connected", link.host);
         let (stream, receiver) = AgentStream::new(link);
         self.streams.of_agent.insert(self.last_agent, stream);
-        self.needs_resplit = true;
+        self.set_containers(self.last_agent, containers);
         Ok((self.last_agent, receiver))
+    }
+
+    fn set_containers(&mut self, agent: AgentId, containers: Containers) {
+        self.needs_reconcile |= self.fleet.set_containers(agent, containers);
+        self.needs_resplit = true;
     }
 
     fn disconnect(&mut self, agent: AgentId, now: SystemTime) {
@@ -312,8 +349,8 @@ impl Core {
             tracing::info!("the agent on {host} left");
         }
         self.streams.remove(agent);
+        self.set_containers(agent, Containers::default());
         self.fleet.remove(agent, now);
-        self.needs_resplit = true;
     }
 
     fn disconnect_silent(&mut self, now: SystemTime) {
@@ -337,7 +374,9 @@ impl Core {
                 let remedy = validate::remedy(incident.remedy, host);
                 let incident = Incident { host: host.to_string(), remedy, ..incident };
                 let (offset, is_leader) = (stream.link.clock_offset_ms(), self.store.is_some());
-                self.records.add_incident(incident, offset, is_leader, unix_ms(now));
+                if self.records.add_incident(incident.clone(), offset, is_leader, unix_ms(now)) {
+                    self.post_incident(agent, &incident, now);
+                }
             }
             Part::Usage(changes) => match self.streams.on_usage(agent, changes, unix_ms(now)) {
                 Ok(is_due) => self.show_to_policy(agent, is_due, self.at(now)),
@@ -422,7 +461,7 @@ impl Core {
     async fn commit(&mut self, change: Change, now: SystemTime) -> Result<(), Status> {
         let unstored = |error| Status::unavailable(format!("{:#}", anyhow::Error::new(error)));
         self.store.as_mut().ok_or_else(not_leading)?.commit(change).await.map_err(unstored)?;
-        self.sync_policy(now);
+        self.needs_reconcile = true;
         self.send_desired_state(now);
         Ok(())
     }
@@ -430,15 +469,21 @@ impl Core {
     fn describe<'a>(&self, limits: impl Iterator<Item = &'a Limit>) -> ListedLimits {
         let mut limits: Vec<_> = limits.collect();
         limits.sort_by_key(|limit| (&limit.workflow, &limit.point, &limit.scope, limit.source));
+        let resolved = |limit: &Limit| Limit {
+            workflow: self.declared.aliases.resolve(&limit.workflow),
+            ..limit.clone()
+        };
         ListedLimits {
             rows: limits.iter().map(|limit| self.fleet.describe(limit)).collect(),
-            limits: limits.into_iter().cloned().collect(),
+            limits: limits.into_iter().map(resolved).collect(),
             live: self.streams.live(None),
         }
     }
 
     fn send_desired_state(&mut self, now: SystemTime) {
         let began = Instant::now();
+        self.reconcile(now);
+        self.keep_decisions(now);
         let mut grants = self.fleet.grants(self.limits());
         let stored = self.streams.accounting.history.stored();
         let term = self.store.as_ref().map(|store| store.writer.term()).filter(|it| it.is_held());
@@ -470,7 +515,7 @@ impl Core {
         self.disconnect_silent(now);
         self.fleet.forget_departed(now);
         self.runner.expire(self.at(now));
-        self.keep_decisions(now);
+        self.post_events(now);
         self.calls.expire(self.at(now).steady);
         self.records.add_calls(&self.calls.graph, unix_ms(now));
         self.streams.accounting.expire(unix_ms(now));
