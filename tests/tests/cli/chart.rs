@@ -123,7 +123,7 @@ fn a_bad_value_is_refused_by_name() {
 
 #[test]
 fn the_generated_certificates_have_their_roles_and_the_probes_need_none() {
-    let rendered = Rendered::with("");
+    let rendered = Rendered::with("--set agent.podLabels={team}");
     let (cluster, addresses) = rendered.start_daemons();
     let attempt = |holder: &str, command: &str| {
         let mut call = words(&binary(), &format!("{command} --controller {} --tls", cluster.url));

@@ -72,7 +72,6 @@ pub fn helm_upgrade(testbed: &mut Testbed) {
     node.until("the pod's own limits are back", || {
         report.setting("cpu.max") == "40000 100000" && report.setting("memory.high") == "max"
     });
-    testbed.await_event(report, "Released", "");
 }
 
 pub fn no_denial_or_restart(testbed: &mut Testbed) {

@@ -32,7 +32,8 @@ pub fn annotated_pod(testbed: &mut Testbed) {
     testbed.await_limit("k8s:shop/report", "memory");
     assert_near("memory.high", pod.cgroup.bytes("memory.high"), 64.0 * MIB, 0.05);
     assert_same_but_for_the_quota(&kubelets_settings(pod), &before);
-    testbed.await_event(pod, "Throttled", "");
+    testbed.await_event(pod, "Throttled", "tenantry/cpu");
+    testbed.await_event(pod, "Released", "cpu");
 }
 
 pub fn annotated_namespace(testbed: &mut Testbed) {

@@ -51,7 +51,7 @@ pub fn noisy_pod(testbed: &mut Testbed) {
     let wait = &reply["waits"][0];
     let culprit = wait["behind"][0]["workflow"].as_str().unwrap_or_default();
     assert!(wait["resource"] == "cpu" && culprit.starts_with("k8s:analytics"), "{reply}");
-    testbed.await_event(&testbed.web, "Slowed", "analytics");
+    testbed.await_event(&testbed.web, "Slowed", "k8s:analytics/hog");
     testbed.hog.pause();
 }
 
@@ -68,7 +68,7 @@ pub fn latency_target(testbed: &mut Testbed) {
     testbed.annotate("/api/v1/namespaces/shop", &json!({"tenantry/allow-latency": "true"}));
     let target = format!("{:.0}ms", 1e3 * TARGET_SECONDS);
     testbed.annotate(&testbed.web.path, &json!({"tenantry/latency": target}));
-    testbed.await_event(hog, "Throttled", "");
+    testbed.await_event(hog, "Throttled", "policy");
     testbed.node.until("the target is met", || {
         testbed.ask("policy")["policy"]["slos"][0]["state"] == "met"
     });

@@ -12,6 +12,7 @@ use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_with_standby};
 
 use super::compensation::Compensation;
+use super::rounding::to_whole_percent;
 use super::throttle::{Pause, Throttle};
 use crate::host::devices::{Device, Layer};
 use crate::overrides::settings::{DISK_SLICE, DiskLimit, Rates, Setting, Target};
@@ -261,7 +262,11 @@ impl Allocation {
             };
             let throttles: Vec<_> = targets.iter().flat_map(each).collect();
             let observed: Vec<_> = throttles.iter().map(|one| self.demand_at(one, id)).collect();
-            let (shares, demand) = divide(&share, &observed, targets.len());
+            let (mut shares, demand) = divide(&share, &observed, targets.len());
+            if share.point == Point::Cpu {
+                let of_units = shares.iter_mut().zip(&targets).filter(|it| it.1.unit().is_some());
+                to_whole_percent(of_units.map(|(cores, _)| cores));
+            }
             let mut factor = 1.0;
             if share.point == Point::DiskIops {
                 let busy: Vec<_> =
@@ -404,6 +409,18 @@ mod tests {
         allocation.set_limit(share(1, "etl", Point::Cpu, 1.0), vec![target(0), target(1)], vec![]);
         let rates = run(&mut allocation, Instant::now(), &[1.0, 0.0]);
         assert_eq!(rates.into_values().collect::<Vec<_>>(), [[0.99], [0.01]]);
+    }
+
+    #[test]
+    fn the_quotas_of_units_are_whole_percent_and_add_up_to_the_limit() {
+        let unit =
+            |name: &str| Target::new(format!("/{name}"), false, Writer::Systemd(name.into()));
+        let mut allocation = Allocation::default();
+        let units = vec![unit("a.slice"), unit("b.slice")];
+        allocation.set_limit(share(1, "etl", Point::Cpu, 0.15), units, vec![]);
+        let planned = BTreeMap::from_iter(allocation.plan(Instant::now()).targets);
+        let quotas = Vec::from_iter(planned.values().map(|rates| rates[&Setting::CpuQuota]));
+        assert_eq!(quotas, [0.08, 0.07]);
     }
 
     #[test]

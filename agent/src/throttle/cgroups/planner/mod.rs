@@ -8,6 +8,7 @@ pub mod allocation;
 mod compensation;
 pub mod memory;
 pub mod memory_ceiling;
+mod rounding;
 mod swapping;
 mod throttle;
 pub mod yields;
