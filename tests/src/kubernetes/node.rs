@@ -16,6 +16,9 @@ const NODE_TIMEOUT_SECONDS: f64 = 420.0;
 const CONTROLLERS: &str = "daemonset,deployment,endpointslice,garbagecollector,nodelifecycle,\
     persistentvolume-binder,replicaset,root-ca-cert-publisher,serviceaccount,statefulset";
 
+/// Memory is cheaper here than the CPU time of Go's garbage collector.
+const GOGC: &str = "400";
+
 /// How much of each log is shown when a test fails.
 const LOG_LINES: usize = 25;
 
@@ -54,7 +57,7 @@ impl Node {
             "containerd",
             &format!(
                 "Type=notify\nDelegate=yes\nKillMode=process\nTimeoutStartSec=300\n\
-                 ExecStart=/usr/bin/containerd --config {folder}/containerd.toml"
+                 ExecStart=/usr/bin/containerd --config {folder}/containerd.toml\nEnvironment=GOGC={GOGC}"
             ),
         );
         for archive in [&*pod_image::make(api.folder())].iter().chain(archives) {
@@ -64,7 +67,8 @@ impl Node {
         let kubelet = Service::start(
             "kubelet",
             &format!(
-                "ExecStart=/usr/bin/kubelet {client} --config {folder}/kubelet.json --node-ip {address}"
+                "ExecStart=/usr/bin/kubelet {client} --config {folder}/kubelet.json --node-ip {address} \
+                 --housekeeping-interval=1m\nEnvironment=GOGC={GOGC}"
             ),
         );
         let only_one = format!("{client} --leader-elect=false --secure-port=0");
@@ -88,7 +92,7 @@ impl Node {
         ];
         let _programs = Vec::from(programs.map(|(program, flags)| {
             let log = File::create(api.folder().join(format!("{program}.log"))).expect("a log");
-            words(program, &flags).current_dir(api.folder()).stderr(log).start()
+            words(program, &flags).env("GOGC", GOGC).current_dir(api.folder()).stderr(log).start()
         }));
 
         let node = Self { _programs, _services: [kubelet, containerd], api };
@@ -103,7 +107,7 @@ impl Node {
     pub fn until(&self, what: &str, mut holds: impl FnMut() -> bool) {
         within(NODE_TIMEOUT_SECONDS, what, || {
             holds() || {
-                std::thread::sleep(std::time::Duration::from_secs(1));
+                std::thread::sleep(std::time::Duration::from_secs(2));
                 false
             }
         });

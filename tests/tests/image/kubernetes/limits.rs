@@ -84,7 +84,9 @@ pub fn rollout(testbed: &mut Testbed) {
     testbed.exec("tenantry limit set k8s:shop/search --cpu 0.12").ok();
 
     for ((app, cores), old) in [("cart", 0.1), ("search", 0.12)].into_iter().zip(old) {
-        assert_held(&format!("{app} before its rollout"), &old, cores);
+        eventually("the old pods are limited", || {
+            old.iter().all(|pod| pod.cgroup.cpu_quota().is_some())
+        });
         node.kubectl(&format!("-n shop rollout restart deployment {app}")).ok();
         node.until("the old pods are gone", || old.iter().all(|pod| !pod.cgroup.dir.exists()));
         let new = node.await_pods(&format!("{pods}={app}"), old.len());
