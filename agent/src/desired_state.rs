@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{DesiredState, Enforcement, Grant};
 use tenantry_model::{AnyPoint, LimitId, LowPriority, Source};
+use tenantry_policy::Demand;
 use tenantry_recorder::EnforcedLimit;
 
 use crate::throttle::Share;
@@ -53,7 +54,7 @@ impl ReceivedState {
         let enforced = reports.iter().filter(|report| report.present && report.failure.is_none());
         let enforced: HashMap<_, _> = enforced.map(|report| (report.limit, report)).collect();
         let limit = |grant: &Grant| {
-            let is_binding = enforced.get(&grant.limit)?.demand.is_infinite();
+            let demand = Demand::of(enforced.get(&grant.limit)?.demand);
             let Share { workflow, point, device, rate, .. } = self.share(grant).ok()?;
             Some(EnforcedLimit {
                 workflow,
@@ -61,7 +62,7 @@ impl ReceivedState {
                 device,
                 rate,
                 source: Source::named(&grant.source),
-                is_binding,
+                is_binding: demand.exceeds(rate),
             })
         };
         self.message.grants.iter().filter_map(limit).collect()
@@ -85,6 +86,23 @@ impl ReceivedState {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_limit_binds_also_below_a_quota_of_the_cgroups_own() {
+        let grant = Grant {
+            workflow: "etl".into(),
+            point: "cpu".into(),
+            fallback_share: 0.5,
+            ..Grant::default()
+        };
+        let message = DesiredState { grants: vec![grant], ..DesiredState::default() };
+        let desired = ReceivedState { message, ..ReceivedState::empty() };
+        let binds = |demand| {
+            let report = Enforcement { present: true, demand, ..Enforcement::default() };
+            desired.enforced_limits(&[report])[0].is_binding
+        };
+        assert_eq!([f64::INFINITY, 2.0, 0.5].map(binds), [true, true, false]);
+    }
 
     #[test]
     fn without_the_controller_a_limit_keeps_its_lone_share_until_it_expires() {

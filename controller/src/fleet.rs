@@ -120,14 +120,12 @@ impl Fleet {
         self.agents.values().map(|agent| (&agent.host, &agent.inventory))
     }
 
-    /// The agents on whose hosts a limit binds. A low priority always does.
-    pub fn holding_back(&self, limit: &Limit) -> impl Iterator<Item = (AgentId, &Inventory)> {
-        let binds = |report: &Enforcement| {
-            report.present && (report.demand.is_infinite() || limit.low_priority.is_some())
-        };
-        let agents = self.in_scope(limit);
-        let agents = agents.filter(move |(_, it)| it.enforcement.get(&limit.id).is_some_and(binds));
-        agents.map(|(id, agent)| (*id, &agent.inventory))
+    /// Whether an agent's share of a limit holds its workflow back. A low priority always does.
+    pub fn is_binding(&self, id: AgentId, grant: &Grant) -> bool {
+        let report = self.agents.get(&id).and_then(|agent| agent.enforcement.get(&grant.limit));
+        report.filter(|it| it.present).is_some_and(|report| {
+            Demand::of(report.demand).exceeds(grant.share) || grant.low_priority.is_some()
+        })
     }
 
     /// Each agent's share of each limit that reaches it. A lease is given as the time of its end.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tenantry_api::v1::{DesiredState, UsageChanges};
+use tenantry_api::v1::{DesiredState, Grant, UsageChanges};
 use tenantry_model::Label;
 use tenantry_policy::Seconds;
 use tenantry_usage::metrics::Metrics;
@@ -84,6 +84,11 @@ impl AgentStream {
             origin: Seconds::INFINITY,
         };
         (stream, receiver)
+    }
+
+    /// As they were last sent.
+    pub fn grants(&self) -> &[Grant] {
+        &self.sent.grants
     }
 
     pub fn is_silent(&self) -> bool {

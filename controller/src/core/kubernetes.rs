@@ -1,10 +1,9 @@
 //! The core's part in annotations, labels and Events.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 use tenantry_api::v1::Incident;
-use tenantry_model::Point;
 
 use super::Core;
 use crate::declared::{Declared, held};
@@ -54,16 +53,18 @@ impl Core {
         let Some(mut events) = self.events_on_pods.take_if(|_| self.store.is_some()) else {
             return;
         };
+        let limits: HashMap<_, _> = self.limits().map(|limit| (limit.id, limit)).collect();
         let mut held = Vec::new();
-        for limit in self.limits().filter(|limit| limit.point != Point::MemoryLow.into()) {
-            for (agent, inventory) in self.fleet.holding_back(limit) {
-                let Some(stream) = self.streams.of_agent.get(&agent) else { continue };
-                let pods = held::pods_at(limit, inventory, &stream.state);
+        for (agent, stream) in &self.streams.of_agent {
+            let Some(inventory) = self.fleet.inventory(*agent) else { continue };
+            let binding = stream.grants().iter().filter(|it| self.fleet.is_binding(*agent, it));
+            for (limit, share) in binding.filter_map(|it| Some((*limits.get(&it.limit)?, it.share)))
+            {
+                let pods = held::pods_at(limit, share, inventory, &stream.state);
                 held.extend(pods.into_iter().map(|uid| (uid, limit)));
             }
         }
-        let ids: HashSet<_> = self.limits().map(|limit| limit.id).collect();
-        events.on_held(held, |id| ids.contains(&id), &self.objects, self.at(now));
+        events.on_held(held, |id| limits.contains_key(&id), &self.objects, self.at(now));
         events.on_ignored(&self.declared.ignored, self.at(now));
         self.events_on_pods = Some(events);
     }

@@ -32,6 +32,11 @@ impl Demand {
         Self::of(used * HEADROOM)
     }
 
+    /// Whether `share` holds it back. Its demand is finite all the same if a looser limit is further in.
+    pub fn exceeds(self, share: f64) -> bool {
+        self.0 >= share * SATURATED * HEADROOM
+    }
+
     /// The rate wanted.
     pub fn rate(self) -> f64 {
         self.0
