@@ -140,7 +140,12 @@ impl Cluster {
 
     /// Starts the controller again, at the same address.
     pub fn restart_controller(&mut self) {
-        let flags = format!("--listen {}", self.url.trim_start_matches("http://"));
+        self.restart_controller_with("");
+    }
+
+    /// Likewise, with more flags.
+    pub fn restart_controller_with(&mut self, flags: &str) {
+        let flags = format!("--listen {} {flags}", self.url.trim_start_matches("http://"));
         self.controller = Daemon::start("", "controller", self.home.path(), &flags);
         let log = self.controller.log.clone();
         self.controller.await_start(|| read(&log).contains("listens"));

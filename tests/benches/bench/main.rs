@@ -5,6 +5,7 @@ mod client;
 mod hadoop;
 mod ingest;
 mod jobs;
+mod kubernetes;
 mod limits;
 mod meter;
 mod network_limits;
@@ -25,7 +26,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 36] = [
+const BENCHMARKS: [(&str, Benchmark); 37] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -35,6 +36,7 @@ const BENCHMARKS: [(&str, Benchmark); 36] = [
     ("probes", probes::run),
     ("overhead", overhead::run),
     ("ingest", ingest::run),
+    ("kubernetes", kubernetes::run),
     ("recorder-cost", recorder::cost),
     ("recorder-queries", recorder::queries),
     ("meter-costs", meter::costs),

@@ -122,6 +122,11 @@ impl ApiServer {
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// Its process.
+    pub fn id(&self) -> u32 {
+        self.server.as_ref().expect("a running API server").id()
+    }
+
     /// Kills the API server. etcd goes on.
     pub fn stop(&mut self) {
         self.server.take().expect("a running API server").end(Signal::KILL);
