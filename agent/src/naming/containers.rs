@@ -29,6 +29,8 @@ pub struct Description {
     pub is_critical: bool,
     pub compose: Option<Compose>,
     pub labels: Annotations,
+    /// Whether its labels could not be read this time.
+    pub is_partial: bool,
 }
 
 /// A container's place in a Compose project.
@@ -67,7 +69,14 @@ impl Description {
     /// With nothing but a name.
     pub fn new(container: &Container, name: &str) -> Self {
         let (container, workflow) = (container.clone(), Workflow::sanitized(name));
-        Self { container, workflow, is_critical: false, compose: None, labels: Default::default() }
+        Self {
+            container,
+            workflow,
+            is_critical: false,
+            compose: None,
+            labels: Default::default(),
+            is_partial: false,
+        }
     }
 }
 

@@ -8,11 +8,11 @@ use std::fs;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tenantry_kubernetes::{Annotated, Annotations};
 use tenantry_model::Workflow;
 
 use super::containers::{Compose, Container, Description};
+use super::podman;
 
 const PROJECT: &str = "com.docker.compose.project";
 const SERVICE: &str = "com.docker.compose.service";
@@ -27,6 +27,7 @@ pub struct Record {
     engine: &'static str,
     name: String,
     labels: Labels,
+    is_partial: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,38 +44,31 @@ struct DockerConfig {
     labels: Option<Labels>,
 }
 
-#[derive(Deserialize)]
-struct PodmanEntry {
-    id: String,
-    #[serde(default)]
-    names: Vec<String>,
-}
-
 pub fn docker(root: &Path, id: &str) -> Option<Record> {
-    let DockerContainer { name, config } =
-        json(&root.join(format!("var/lib/docker/containers/{id}/config.v2.json")))?;
+    let json =
+        fs::read(root.join(format!("var/lib/docker/containers/{id}/config.v2.json"))).ok()?;
+    let DockerContainer { name, config } = serde_json::from_slice(&json).ok()?;
     let name = name.trim_start_matches('/').to_owned();
-    Some(Record { engine: "docker", name, labels: config.labels.unwrap_or_default() })
+    Some(Record {
+        engine: "docker",
+        name,
+        labels: config.labels.unwrap_or_default(),
+        is_partial: false,
+    })
 }
 
 pub fn podman(root: &Path, id: &str) -> Option<Record> {
-    let folder = root.join("var/lib/containers/storage/overlay-containers");
-    let lists = ["containers.json", "volatile-containers.json"].into_iter();
-    let mut entries =
-        lists.filter_map(|file| json::<Vec<PodmanEntry>>(&folder.join(file))).flatten();
-    let name = entries.find(|entry| entry.id == id)?.names.into_iter().next()?;
-    Some(Record { engine: "podman", name, labels: Labels::new() })
-}
-
-fn json<T: DeserializeOwned>(file: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(file).ok()?).ok()
+    let podman::Config { name, labels, is_partial, .. } = podman::config(root, id)?;
+    Some(Record { engine: "podman", name, labels, is_partial })
 }
 
 impl Record {
     pub fn describe(&self, container: &Container) -> Description {
         let labels = Annotations::parse(&self.labels, Annotated::Container, None);
         let own = Description::new(container, &format!("{}:{}", self.engine, self.name));
-        let Some(service) = self.compose_service() else { return Description { labels, ..own } };
+        let Some(service) = self.compose_service() else {
+            return Description { labels, is_partial: self.is_partial, ..own };
+        };
         let in_project = Description::new(container, &format!("{service}/{}", self.name));
         let compose = Some(Compose { service, alias: own.workflow });
         Description { compose, labels, ..in_project }
@@ -94,8 +88,12 @@ mod tests {
 
     fn describe(labels: &[(&str, &str)]) -> Description {
         let labels = labels.iter().map(|(key, value)| (key.to_string(), value.to_string()));
-        let record =
-            Record { engine: "docker", name: "shop-web-1".into(), labels: labels.collect() };
+        let record = Record {
+            engine: "docker",
+            name: "shop-web-1".into(),
+            labels: labels.collect(),
+            is_partial: false,
+        };
         record.describe(&Container::Docker(String::new()))
     }
 

@@ -36,8 +36,9 @@ pub fn name(path: &Path, runtimes: &Runtimes, config: &Config) -> Name {
                     ..within(user, &container.to_string())
                 };
             };
+            let provisional = known.is_partial;
             let (protected, named) = (known.is_critical, known.workflow.clone().into());
-            return Name { protected, container: Some(Arc::new(known)), ..named };
+            return Name { protected, provisional, container: Some(Arc::new(known)), ..named };
         }
         let is_users_manager = user.is_some() && part.starts_with("user@");
         // Each `run` has a scope of its own, which must not become a row of its own.

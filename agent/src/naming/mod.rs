@@ -9,6 +9,7 @@ pub mod containers;
 pub mod critical;
 mod engines;
 mod layout;
+mod podman;
 mod pods;
 pub mod splits;
 pub mod subnet;
