@@ -1,11 +1,13 @@
 //! Tenantry beside systemd, which is the only writer of its units' cgroups. These run only in guests.
 
 mod audit;
+mod compose;
 mod containers;
 mod memory;
 mod network_limits;
 mod owners;
 mod package;
+mod podman;
 mod priority;
 mod volumes;
 
