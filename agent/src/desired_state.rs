@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::{DesiredState, Enforcement, Grant};
-use tenantry_model::{AnyPoint, LimitId, LowPriority, Source};
+use tenantry_model::{Aliases, AnyPoint, LimitId, LowPriority, Source};
 use tenantry_policy::Demand;
 use tenantry_recorder::EnforcedLimit;
 
@@ -26,13 +26,18 @@ impl ReceivedState {
     /// The shares whose leases have not run out, or why one makes no sense to this agent.
     pub fn shares(
         &self,
+        aliases: &Aliases,
         now: Instant,
     ) -> impl Iterator<Item = (LimitId, anyhow::Result<Share<AnyPoint>>)> {
         let age = now.duration_since(self.received_at);
         let lasts = move |grant: &&Grant| {
             grant.lease_ms.is_none_or(|lease| age < Duration::from_millis(lease))
         };
-        self.message.grants.iter().filter(lasts).map(|grant| (grant.limit, self.share(grant)))
+        self.message
+            .grants
+            .iter()
+            .filter(lasts)
+            .map(|grant| (grant.limit, self.share(grant, aliases)))
     }
 
     /// When the next lease runs out.
@@ -50,12 +55,16 @@ impl ReceivedState {
     }
 
     /// The shares that these reports show to be enforced on something.
-    pub fn enforced_limits(&self, reports: &[Enforcement]) -> Vec<EnforcedLimit> {
+    pub fn enforced_limits(
+        &self,
+        reports: &[Enforcement],
+        aliases: &Aliases,
+    ) -> Vec<EnforcedLimit> {
         let enforced = reports.iter().filter(|report| report.present && report.failure.is_none());
         let enforced: HashMap<_, _> = enforced.map(|report| (report.limit, report)).collect();
         let limit = |grant: &Grant| {
             let demand = Demand::of(enforced.get(&grant.limit)?.demand);
-            let Share { workflow, point, device, rate, .. } = self.share(grant).ok()?;
+            let Share { workflow, point, device, rate, .. } = self.share(grant, aliases).ok()?;
             Some(EnforcedLimit {
                 workflow,
                 point,
@@ -68,12 +77,12 @@ impl ReceivedState {
         self.message.grants.iter().filter_map(limit).collect()
     }
 
-    fn share(&self, grant: &Grant) -> anyhow::Result<Share<AnyPoint>> {
+    fn share(&self, grant: &Grant, aliases: &Aliases) -> anyhow::Result<Share<AnyPoint>> {
         let rate = if self.is_connected { grant.share } else { grant.fallback_share };
         anyhow::ensure!(rate.is_finite() && rate > 0.0, "a share of {rate} is no rate");
         Ok(Share {
             limit: grant.limit,
-            workflow: grant.workflow.parse()?,
+            workflow: aliases.resolve(&grant.workflow.parse()?),
             point: grant.point.parse()?,
             device: grant.device.as_deref().map(str::parse).transpose()?,
             rate,
@@ -99,7 +108,7 @@ mod tests {
         let desired = ReceivedState { message, ..ReceivedState::empty() };
         let binds = |demand| {
             let report = Enforcement { present: true, demand, ..Enforcement::default() };
-            desired.enforced_limits(&[report])[0].is_binding
+            desired.enforced_limits(&[report], &Aliases::default())[0].is_binding
         };
         assert_eq!([f64::INFINITY, 2.0, 0.5].map(binds), [true, true, false]);
     }
@@ -119,7 +128,9 @@ mod tests {
             ..ReceivedState::empty()
         };
         let rates_after = |seconds| {
-            let shares = desired.shares(desired.received_at + Duration::from_secs(seconds));
+            let aliases = Aliases::default();
+            let shares =
+                desired.shares(&aliases, desired.received_at + Duration::from_secs(seconds));
             shares.map(|(_, share)| share.unwrap().rate).collect::<Vec<_>>()
         };
         assert_eq!((rates_after(8), rates_after(9)), (vec![0.5], vec![]));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tenantry_api::v1::{AttachReply, Containers, Enforcement, LimitsReport, UsageReport};
 use tenantry_kubernetes::Objects;
-use tenantry_model::LimitId;
+use tenantry_model::{Aliases, LimitId};
 use tenantry_service::Stop;
 use tenantry_usage::unix_ms;
 use tokio::io::Interest;
@@ -66,9 +66,9 @@ pub struct Channels {
 
 impl Channels {
     /// Hands a report to the controller client and to the recorder, and waits for neither.
-    fn publish(&self, report: UsageReport, applied: &[Enforcement]) {
+    fn publish(&self, report: UsageReport, applied: &[Enforcement], aliases: &Aliases) {
         let (report, desired) = (Arc::new(report), self.desired.borrow());
-        let limits = desired.enforced_limits(applied);
+        let limits = desired.enforced_limits(applied, aliases);
         let misses = if desired.is_connected { desired.message.misses.clone() } else { Vec::new() };
         let at = unix_ms(SystemTime::now());
         self.readings.try_send(Reading { report: report.clone(), at, limits, misses }).ok();
@@ -116,6 +116,7 @@ pub struct Engine {
     is_report_stale: bool,
     /// The version of the tree whose containers were last reported.
     inventory_version: Option<u64>,
+    aliases: Aliases,
     report_at: Instant,
     /// As in the last desired state.
     early_reports: u64,
@@ -146,6 +147,7 @@ impl Engine {
             applied: Vec::new(),
             is_report_stale: true,
             inventory_version: None,
+            aliases: Aliases::default(),
             report_at: Instant::now() + ROUND_EVERY,
             early_reports: 0,
             critical_found_at: None,
@@ -169,7 +171,7 @@ impl Engine {
         self.observer.collect(Instant::now());
         let last = self.observer.report(stored_ms);
         let spooled = self.spool.keep(&last);
-        self.channels.publish(last, &self.applied);
+        self.channels.publish(last, &self.applied, &self.aliases);
         managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
         outcome.and(undone).and(spooled)
     }
@@ -284,7 +286,7 @@ impl Engine {
     /// step, there are other limits than before, or a share has changed by far.
     fn apply_desired_state(&mut self, now: Instant) -> bool {
         let desired = self.channels.desired.borrow();
-        let granted: Vec<_> = desired.shares(now).collect();
+        let granted: Vec<_> = desired.shares(&self.aliases, now).collect();
         self.lease_ends_at = desired.next_expiry(now);
         let early_reports = desired.message.early_reports;
         self.observer.set_wanted_clients(&desired.message.wanted_clients);
@@ -330,7 +332,7 @@ impl Engine {
     fn report_usage(&mut self) {
         let report = self.observer.report(stored_ms(&self.channels, &self.observer));
         self.throttles.measure(&report, Instant::now());
-        self.channels.publish(report, &self.applied);
+        self.channels.publish(report, &self.applied, &self.aliases);
         self.socket_activation.follow(&mut self.observer, Instant::now());
         managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
     }
@@ -348,7 +350,9 @@ impl Engine {
             self.apply_desired_state(now);
         }
         self.observer.follow_cgroups(now);
-        self.report_containers();
+        if self.report_containers() {
+            self.apply_desired_state(now);
+        }
         let every = if self.limits.is_empty() { FIND_CRITICAL_EVERY } else { REPORT_EVERY };
         let every =
             (self.critical_cost * FIND_CRITICAL_FACTOR).clamp(every, FIND_CRITICAL_AT_LEAST_EVERY);
@@ -375,14 +379,18 @@ impl Engine {
         Ok(())
     }
 
-    fn report_containers(&mut self) {
+    /// Says whether an alias stands for another workflow than before.
+    fn report_containers(&mut self) -> bool {
         let version = self.observer.tree.version();
-        if self.inventory_version.replace(version) != Some(version) {
-            let containers = inventory::containers(&self.observer.tree);
-            if *self.channels.containers.borrow() != containers {
-                self.channels.containers.send_replace(containers);
-            }
+        if self.inventory_version.replace(version) == Some(version) {
+            return false;
         }
+        let containers = inventory::containers(&self.observer.tree);
+        let aliases = Aliases::parse(&containers.aliases);
+        if *self.channels.containers.borrow() != containers {
+            self.channels.containers.send_replace(containers);
+        }
+        std::mem::replace(&mut self.aliases, aliases) != self.aliases
     }
 
     fn protected_names(&self) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime};
 
 use tenantry_api::v1::{Containers, Enforcement, Grant, Host, LimitRow, LimitsReport};
-use tenantry_model::{AnyPoint, Label, Limit, LimitId};
+use tenantry_model::{AnyPoint, Label, Limit, LimitId, Scope, Source, Workflow};
 use tenantry_policy::{Demand, split, split_above, split_with_standby};
 use tenantry_usage::unix_ms;
 use tonic::Status;
@@ -35,6 +35,7 @@ struct Agent {
 pub struct Fleet {
     agents: BTreeMap<AgentId, Agent>,
     by_host: BTreeSet<(Label, AgentId)>,
+    by_namespace: BTreeSet<(Workflow, AgentId)>,
     /// Agents that left while they enforced a limit, and when.
     departed: BTreeMap<Label, Departure>,
 }
@@ -57,8 +58,10 @@ impl Fleet {
         Ok(())
     }
 
-    pub fn remove(&mut self, id: AgentId, now: SystemTime) {
-        let Some(agent) = self.agents.remove(&id) else { return };
+    /// Says whether it had any pods or containers.
+    pub fn remove(&mut self, id: AgentId, now: SystemTime) -> bool {
+        let had_containers = self.set_containers(id, Containers::default());
+        let Some(agent) = self.agents.remove(&id) else { return false };
         self.by_host.remove(&(agent.host.clone(), id));
         let same_scope = |other| self.agents[&other].description.scope == agent.description.scope;
         let present = agent.enforcement.values().filter(|report| report.present);
@@ -69,6 +72,7 @@ impl Fleet {
         {
             self.departed.insert(agent.host, Departure { left_at: now, is_recent: true, limits });
         }
+        had_containers
     }
 
     pub fn forget_departed(&mut self, now: SystemTime) {
@@ -106,10 +110,12 @@ impl Fleet {
 
     /// Says whether they are other than before.
     pub fn set_containers(&mut self, id: AgentId, containers: Containers) -> bool {
-        self.agents.get_mut(&id).is_some_and(|agent| {
-            let inventory = Inventory::new(containers, &agent.host);
-            std::mem::replace(&mut agent.inventory, inventory) != agent.inventory
-        })
+        let Some(agent) = self.agents.get_mut(&id) else { return false };
+        let inventory = Inventory::new(containers, &agent.host);
+        let before = std::mem::replace(&mut agent.inventory, inventory);
+        before.namespaces.iter().for_each(|name| _ = self.by_namespace.remove(&(name.clone(), id)));
+        self.by_namespace.extend(agent.inventory.namespaces.iter().map(|name| (name.clone(), id)));
+        before != agent.inventory
     }
 
     pub fn inventory(&self, id: AgentId) -> Option<&Inventory> {
@@ -166,7 +172,7 @@ impl Fleet {
                 let is_tiny = demand_of(agent).is_some() && share < TINY_SHARE * even;
                 grants.entry(*id).or_default().push(Grant {
                     limit: limit.id,
-                    workflow: agent.inventory.aliases.resolve(&limit.workflow).to_string(),
+                    workflow: limit.workflow.to_string(),
                     point: limit.point.to_string(),
                     device: limit.scope.device().map(ToString::to_string),
                     share: share + loan,
@@ -228,7 +234,7 @@ impl Fleet {
         if let Some(departed_host) = self.departed_host(limit, true) {
             return Some(departed_host);
         }
-        if self.in_scope(limit).next().is_none() {
+        if self.in_scope(limit).next().is_none() && !is_of_namespace(limit) {
             return Some("no agent in its scope is connected".into());
         }
         if let Some(agent) = self.unconfirmed(limit).next() {
@@ -243,11 +249,15 @@ impl Fleet {
     }
 
     fn in_scope(&self, limit: &Limit) -> impl Iterator<Item = (&AgentId, &Agent)> {
-        let agents = match limit.scope.host() {
+        let name = &limit.workflow;
+        let of_namespace = is_of_namespace(limit)
+            .then(|| self.by_namespace.range((name.clone(), 0)..=(name.clone(), AgentId::MAX)));
+        let of_hosts = of_namespace.is_none().then(|| match limit.scope.host() {
             Some(host) => self.by_host.range((host.clone(), 0)..=(host.clone(), AgentId::MAX)),
             None => self.by_host.range(..),
-        };
-        agents.map(|(_, id)| (id, &self.agents[id]))
+        });
+        let ids = of_namespace.into_iter().flatten().map(|(_, id)| id);
+        ids.chain(of_hosts.into_iter().flatten().map(|(_, id)| id)).map(|id| (id, &self.agents[id]))
     }
 
     fn unconfirmed(&self, limit: &Limit) -> impl Iterator<Item = &Agent> {
@@ -259,6 +269,12 @@ impl Fleet {
         self.in_scope(limit)
             .filter_map(|(_, agent)| Some((&agent.host, agent.enforcement.get(&limit.id)?)))
     }
+}
+
+/// Such a limit reaches only the hosts that have the namespace's pods. A thousand of them on each
+/// of thousands of hosts would be too many.
+fn is_of_namespace(limit: &Limit) -> bool {
+    limit.source == Source::Kubernetes && limit.scope == Scope::Cluster
 }
 
 fn on_host(host: &Label, remark: &Option<String>) -> Option<String> {
@@ -285,7 +301,7 @@ fn loans_to_servers<'a>(
 mod tests {
     use std::time::UNIX_EPOCH;
 
-    use tenantry_model::{Point, Rate, Scope};
+    use tenantry_model::{Point, Rate};
 
     use super::*;
 
@@ -344,6 +360,17 @@ mod tests {
     fn a_host_limit_reaches_no_other_host() {
         let on_a1 = limit(Scope::Host("a1".parse().unwrap()));
         assert_eq!(shares(&fleet(&[5.0, 5.0]), &on_a1), [(1, 100.0, 100.0)]);
+    }
+
+    #[test]
+    fn a_namespaces_annotation_reaches_only_the_hosts_of_its_pods() {
+        let (mut fleet, limit) = (fleet(&[5.0; 3]), limit(Scope::Cluster));
+        fleet
+            .set_containers(1, Containers { namespaces: vec!["etl".into()], ..Default::default() });
+        let annotated = Limit { id: 2, source: Source::Kubernetes, ..limit };
+        assert_eq!(shares(&fleet, &annotated), [(1, 100.0, 100.0)]);
+        fleet.remove(1, UNIX_EPOCH);
+        assert_eq!(shares(&fleet, &annotated), []);
     }
 
     #[test]

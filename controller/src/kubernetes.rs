@@ -43,7 +43,7 @@ async fn relay(
 ) -> anyhow::Result<()> {
     while let Some(Ok(())) = stop.run_until_cancelled(objects.changed()).await {
         let latest = objects.borrow_and_update().clone();
-        core.tell(Event::KubernetesChanged(latest)).await?;
+        core.ask(|reply| Event::KubernetesChanged(latest, reply)).await?;
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ impl Namer {
     fn name_of_work(&self, path: &Path) -> Name {
         let mut name = layout::name(self.within_scope(path), &self.runtimes, &self.config);
         if let Some(workflow) = path.ancestors().find_map(|ancestor| self.given(ancestor)) {
-            name = Name { protected: name.protected, ..workflow.into() };
+            name = Name { workflow, provisional: false, ..name };
         }
         let compose = name.container.as_ref().and_then(|it| it.compose.as_ref());
         name.protected |= self.protects(&name.workflow)

@@ -36,7 +36,7 @@ pub fn name(pod: &Pod, uid: &str, config: &Config) -> String {
     let above = parts.join("/");
     // Cut off at its end, the name would be the same for all replicas.
     let fits = above.len() + pod.name.len() + 1 < Workflow::MAX_BYTES;
-    if fits { format!("{above}/{}", pod.name) } else { format!("{above}/{uid:.13}") }
+    if fits { format!("{above}/{}", pod.name) } else { format!("{above:.180}/{uid:.13}") }
 }
 
 /// The UID of a static pod is a hash, with no dashes.

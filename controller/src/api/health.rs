@@ -17,8 +17,8 @@ pub fn router(core: Handle) -> Router {
 }
 
 async fn check(State(core): State<Arc<Mutex<Handle>>>) -> (StatusCode, &'static str) {
-    match core.lock().await.ask(Event::GetPolicy).await {
-        Ok(_) => (StatusCode::OK, "ok\n"),
+    match core.lock().await.ask(Event::Ping).await {
+        Ok(()) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the controller is stopping\n"),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::SystemTime;
 
 use tenantry_api::v1::Incident;
+use tenantry_model::Workflow;
 
 use super::Core;
 use crate::declared::{Declared, held};
@@ -23,7 +24,9 @@ impl Core {
         let (file, now) = (store.policy(), self.at(now));
         self.declared =
             Declared::new(&self.objects, self.fleet.inventories(), file.map(|it| &it.rules));
-        self.runner.follow(file, &self.declared, now);
+        let is_seen =
+            |name: &Workflow| self.streams.names.workflows.iter().any(|it| name.covers(it));
+        self.runner.follow(file, &self.declared, is_seen, now);
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {

@@ -57,7 +57,9 @@ pub enum Event {
     AgentReported(AgentId, Part),
     ContainersChanged(AgentId, Containers),
     AgentLeft(AgentId),
-    KubernetesChanged(Arc<Objects>),
+    /// It is answered so that only one such copy waits in the queue.
+    KubernetesChanged(Arc<Objects>, Reply<()>),
+    Ping(Reply<()>),
     /// Answered with the limits that were changed, as they then stood.
     ChangeLimits {
         request: Request,
@@ -208,9 +210,11 @@ impl Core {
                 drop(reply.send(self.register(host, containers, link)));
             }
             Event::ContainersChanged(agent, containers) => self.set_containers(agent, containers),
-            Event::KubernetesChanged(objects) => {
+            Event::KubernetesChanged(objects, reply) => {
                 (self.objects, self.needs_reconcile, self.needs_resplit) = (objects, true, true);
+                drop(reply.send(Ok(())));
             }
+            Event::Ping(reply) => drop(reply.send(Ok(()))),
             Event::AgentReported(agent, part) => self.on_report(agent, part, now),
             Event::AgentLeft(agent) => self.disconnect(agent, now),
             Event::ChangeLimits { request, caller, reply } => {
@@ -242,7 +246,7 @@ impl Core {
             Event::GetCalls(workflow, reply) => drop(reply.send(Ok(self.calls.of(&workflow)))),
             Event::ListWorkflows(reply) => {
                 let known =
-                    self.streams.names.workflows.iter().chain(self.declared.aliases.0.keys());
+                    self.streams.names.workflows.iter().chain(self.declared.aliases.names());
                 drop(reply.send(Ok(known.cloned().collect())));
             }
             Event::Resolve(name, reply) => {
@@ -349,8 +353,8 @@ impl Core {
             tracing::info!("the agent on {host} left");
         }
         self.streams.remove(agent);
-        self.set_containers(agent, Containers::default());
-        self.fleet.remove(agent, now);
+        self.needs_reconcile |= self.fleet.remove(agent, now);
+        self.needs_resplit = true;
     }
 
     fn disconnect_silent(&mut self, now: SystemTime) {

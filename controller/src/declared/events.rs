@@ -16,6 +16,7 @@ use crate::policy_runner::Now;
 
 /// Events a second, and how many may come at once.
 const PER_OBJECT: (f64, f64) = (1.0 / 60.0, 10.0);
+const PER_NAMESPACE: (f64, f64) = (2.0, 50.0);
 const IN_ALL: (f64, f64) = (10.0, 100.0);
 /// A limit has to hold a pod back for so long to be told of, and then not for so long.
 const THROTTLED_AFTER: Seconds = 2.0;
@@ -28,15 +29,21 @@ pub struct Events {
     /// Whether an Event may name work outside its own namespace.
     names_neighbours: bool,
     throttles: BTreeMap<(Uid, AnyPoint), Throttle>,
-    /// When each was posted.
-    ignored: BTreeMap<(Regarding, String), Seconds>,
+    /// The last message on each object, and when it was posted.
+    ignored: BTreeMap<Regarding, (String, Seconds)>,
 }
 
 struct Queue {
     sender: mpsc::Sender<Event>,
-    in_all: Bucket,
     /// With the time of the last Event.
-    per_object: BTreeMap<Uid, (Bucket, Seconds)>,
+    buckets: BTreeMap<Budget, (Bucket, Seconds)>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Budget {
+    Object(Uid),
+    Namespace(String),
+    Cluster,
 }
 
 struct Throttle {
@@ -49,21 +56,21 @@ struct Throttle {
 
 impl Events {
     pub fn new(sender: mpsc::Sender<Event>, names_neighbours: bool) -> Self {
-        let in_all = Bucket::new(IN_ALL.0, IN_ALL.1, Duration::ZERO);
-        let queue = Queue { sender, in_all, per_object: BTreeMap::new() };
+        let queue = Queue { sender, buckets: BTreeMap::new() };
         Self { queue, names_neighbours, throttles: BTreeMap::new(), ignored: BTreeMap::new() }
     }
 
     /// Takes all the annotations that are ignored now.
-    pub fn on_ignored(&mut self, ignored: &[(Regarding, String)], now: Now) {
-        let mut before = std::mem::take(&mut self.ignored);
-        for key @ (regarding, why) in ignored {
-            let posted =
-                before.remove(key).filter(|at| now.steady < at + REPEAT_AFTER).or_else(|| {
-                    let reason = Reason::InvalidAnnotation;
-                    self.queue.post(regarding, reason, why.clone(), now).then_some(now.steady)
-                });
-            self.ignored.extend(posted.map(|at| (key.clone(), at)));
+    pub fn on_ignored(&mut self, ignored: &BTreeMap<Regarding, String>, now: Now) {
+        self.ignored.retain(|regarding, (why, at)| {
+            ignored.get(regarding) == Some(why) && now.steady < *at + REPEAT_AFTER
+        });
+        for (regarding, why) in ignored {
+            if !self.ignored.contains_key(regarding)
+                && self.queue.post(regarding, Reason::InvalidAnnotation, why, now)
+            {
+                self.ignored.insert(regarding.clone(), (why.clone(), now.steady));
+            }
         }
     }
 
@@ -87,7 +94,8 @@ impl Events {
         self.throttles.retain(|(uid, point), throttle| {
             let Some(pod) = objects.pods.get(uid) else { return false };
             let Throttle { limit, since, seen_at, posted } = throttle;
-            let mut post = |reason, note| self.queue.post(&regarding(uid, pod), reason, note, now);
+            let mut post =
+                |reason, note: String| self.queue.post(&regarding(uid, pod), reason, &note, now);
             if *seen_at == now.steady {
                 let is_told =
                     posted.is_some_and(|(id, at)| id == limit.id && now.steady < at + REPEAT_AFTER);
@@ -109,7 +117,7 @@ impl Events {
             !post(Reason::Released, format!("No longer held back at {point}: {why}."))
         });
         let refilled_after = PER_OBJECT.1 / PER_OBJECT.0;
-        self.queue.per_object.retain(|_, (_, at)| now.steady < *at + refilled_after);
+        self.queue.buckets.retain(|_, (_, at)| now.steady < *at + refilled_after);
     }
 
     /// Tells a pod of an incident that has begun.
@@ -140,7 +148,7 @@ impl Events {
             incident.host,
             100.0 * main.share
         );
-        self.queue.post(&regarding(uid, pod), Reason::Slowed, note, now);
+        self.queue.post(&regarding(uid, pod), Reason::Slowed, &note, now);
     }
 }
 
@@ -165,27 +173,43 @@ fn throttled(limit: &Limit, namespace: &str, names_neighbours: bool) -> String {
 
 impl Queue {
     /// Says whether there was room for it.
-    fn post(&mut self, regarding: &Regarding, reason: Reason, note: String, now: Now) -> bool {
-        let at = Duration::from_secs_f64(now.steady);
+    fn post(&mut self, regarding: &Regarding, reason: Reason, note: &str, now: Now) -> bool {
         let Ok(place) = self.sender.try_reserve() else { return false };
-        if !take_token(&mut self.in_all, at) {
+        let (at, budgets) = (
+            Duration::from_secs_f64(now.steady),
+            [
+                (Budget::Cluster, IN_ALL),
+                (Budget::Namespace(regarding.namespace.clone()), PER_NAMESPACE),
+                (Budget::Object(regarding.uid.clone()), PER_OBJECT),
+            ],
+        );
+        let has_room = |(budget, _): &(Budget, _)| {
+            self.buckets.get_mut(budget).is_none_or(|(bucket, _)| has_token(bucket, at))
+        };
+        if !budgets.iter().all(has_room) {
             return false;
         }
-        let new = || (Bucket::new(PER_OBJECT.0, PER_OBJECT.1, at), now.steady);
-        let (own, posted_at) = self.per_object.entry(regarding.uid.clone()).or_insert_with(new);
-        if !take_token(own, at) {
-            self.in_all.refund(1.0);
-            return false;
+        for (budget, (rate, burst)) in budgets {
+            let new = || (Bucket::new(rate, burst, at), now.steady);
+            let (bucket, posted_at) = self.buckets.entry(budget).or_insert_with(new);
+            bucket.spend(1.0, at);
+            *posted_at = now.steady;
         }
-        *posted_at = now.steady;
-        place.send(Event { regarding: regarding.clone(), reason, note, time: now.wall });
+        place.send(Event {
+            regarding: regarding.clone(),
+            reason,
+            note: note.into(),
+            time: now.wall,
+        });
         true
     }
 }
 
-fn take_token(bucket: &mut Bucket, now: Duration) -> bool {
+fn has_token(bucket: &mut Bucket, now: Duration) -> bool {
     let ticket = bucket.spend(1.0, now);
-    bucket.delay(ticket, now).inspect(|_| bucket.refund(1.0)).is_none()
+    let delay = bucket.delay(ticket, now);
+    bucket.refund(1.0);
+    delay.is_none()
 }
 
 #[cfg(test)]
@@ -238,17 +262,18 @@ mod tests {
 
     #[test]
     fn many_bad_annotations_are_all_told_of_in_time_and_once() {
-        let regarding = |number: u32| Regarding {
-            uid: number.to_string().into(),
-            namespace: "shop".into(),
-            pod: None,
-        };
-        let ignored = Vec::from_iter((0..500).map(|number| (regarding(number), String::new())));
-        let count = |seconds| {
+        let count = |namespaces: u32, seconds| {
+            let regarding = |number: u32| Regarding {
+                uid: number.to_string().into(),
+                namespace: (number % namespaces).to_string(),
+                pod: None,
+            };
+            let ignored = (0..500).map(|number| (regarding(number), String::new())).collect();
             posted(false, |it| (0..seconds).for_each(|second| it.on_ignored(&ignored, at(second))))
                 .len()
         };
-        assert_eq!([count(1), count(11), count(100)], [100, 200, 500]);
+        assert_eq!([1, 11, 100].map(|seconds| count(50, seconds)), [100, 200, 500]);
+        assert_eq!([1, 11, 300].map(|seconds| count(1, seconds)), [50, 70, 500]);
     }
 
     #[test]

@@ -7,16 +7,18 @@ pub mod events;
 pub mod held;
 mod inventory;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tenantry_kubernetes::{Namespace, Objects, Pod, Regarding, Uid, WORKFLOW_PREFIX};
-use tenantry_model::{Label, Limit, LimitId, Scope, Source, Workflow};
+use tenantry_model::{Aliases, Label, Limit, LimitId, Scope, Source, Workflow};
 use tenantry_policy::{Additions, Rules};
 
-pub use self::inventory::{Aliases, Inventory};
+pub use self::inventory::Inventory;
 
-const MAX_LIMITS: usize = 100_000;
+const MAX_LIMITS: usize = 500_000;
+/// So that one tenant cannot take all the room.
+const MAX_LIMITS_PER_NAMESPACE: usize = 100_000;
 /// Those of the journal and of the policy are far below this.
 const FIRST_ID: LimitId = 1 << 63;
 
@@ -26,48 +28,51 @@ pub struct Declared {
     pub additions: Additions,
     /// Of all hosts.
     pub aliases: Aliases,
-    /// The annotations that are ignored, each with a message.
-    pub ignored: Vec<(Regarding, String)>,
+    /// The objects that have annotations which are ignored, each with one message.
+    pub ignored: BTreeMap<Regarding, String>,
     /// How many limits there was no room for.
     pub excess: usize,
 }
 
-/// Where the agents have found each pod, and what they call it.
-#[derive(Default)]
-struct Placements<'a> {
-    by_uid: BTreeMap<&'a Uid, (&'a Label, &'a Workflow)>,
-    names: BTreeSet<(&'a Label, &'a str)>,
+/// All that bears on a pod's annotations.
+struct Context<'a> {
+    objects: &'a Objects,
+    /// By host.
+    inventories: BTreeMap<&'a str, Vec<&'a Inventory>>,
+    policy: Option<&'a Rules>,
+    limits_by_namespace: BTreeMap<&'a str, usize>,
 }
 
 impl Declared {
     /// `policy` is the operator's.
     pub fn new<'a>(
-        objects: &Objects,
+        objects: &'a Objects,
         inventories: impl Iterator<Item = (&'a Label, &'a Inventory)>,
-        policy: Option<&Rules>,
+        policy: Option<&'a Rules>,
     ) -> Self {
-        let (mut declared, mut placements) = (Self::default(), Placements::default());
-        for (host, inventory) in inventories {
-            inventory.limits.iter().for_each(|limit| declared.add_limit(limit.clone()));
-            declared.aliases.0.extend(inventory.aliases.0.clone());
-            for (uid, workflow) in &inventory.pods {
-                placements.by_uid.insert(uid, (host, workflow));
-                placements.names.insert((host, workflow.as_str()));
-            }
-        }
+        let mut declared = Self::default();
+        let mut context = Context {
+            objects,
+            inventories: BTreeMap::new(),
+            policy,
+            limits_by_namespace: BTreeMap::new(),
+        };
         for (name, namespace) in &objects.namespaces {
             declared.add_namespace(name, namespace);
         }
+        for (host, inventory) in inventories {
+            inventory.limits.iter().for_each(|limit| declared.add_limit(limit.clone()));
+            declared.aliases.merge(&inventory.aliases);
+            context.inventories.entry(host.as_str()).or_default().push(inventory);
+        }
         for (uid, pod) in &objects.pods {
-            let namespace = objects.namespaces.get(pod.namespace.as_str());
-            let may_have_target = namespace.is_some_and(|it| it.annotations.allows_targets());
             let mut errors = pod.annotations.errors.clone();
             if !pod.annotations.is_empty() {
-                errors.extend(
-                    declared.add_pod((uid, pod), &placements, may_have_target, policy).err(),
-                );
+                errors.extend(declared.add_pod(uid, pod, &mut context).err());
             }
-            declared.ignored.extend(errors.into_iter().map(|why| (regarding(uid, pod), why)));
+            declared
+                .ignored
+                .extend((!errors.is_empty()).then(|| (regarding(uid, pod), errors.join(". "))));
         }
         declared.limits.sort_by_key(|limit| limit.id);
         declared.limits.dedup_by_key(|limit| limit.id);
@@ -81,38 +86,37 @@ impl Declared {
             self.add_limit(Limit { source: Source::Kubernetes, ..limit });
         }
         self.additions.weights.extend(annotations.weight().map(|weight| (workflow, weight)));
-        let regarding = || Regarding { uid: uid.clone(), namespace: name.into(), pod: None };
-        self.ignored.extend(annotations.errors.iter().map(|why| (regarding(), why.clone())));
+        self.additions.expects_targets |= annotations.allows_targets();
+        if !annotations.errors.is_empty() {
+            let regarding = Regarding { uid: uid.clone(), namespace: name.into(), pod: None };
+            self.ignored.insert(regarding, annotations.errors.join(". "));
+        }
     }
 
-    fn add_pod(
+    fn add_pod<'a>(
         &mut self,
-        (uid, pod): (&Uid, &Pod),
-        placements: &Placements,
-        may_have_target: bool,
-        policy: Option<&Rules>,
+        uid: &Uid,
+        pod: &'a Pod,
+        context: &mut Context<'a>,
     ) -> Result<(), String> {
-        let place = placements.of(uid, pod);
-        if let Some((host, workflow)) = &place {
-            if placements.is_shared(host, workflow) {
+        let Some(host) = pod.node.as_ref().and_then(|node| node.parse::<Label>().ok()) else {
+            return Ok(());
+        };
+        let workflow = context.name_of(uid, pod, &host)?;
+        for (point, rate) in pod.annotations.limits() {
+            let count = context.limits_by_namespace.entry(&pod.namespace).or_default();
+            *count += 1;
+            if *count > MAX_LIMITS_PER_NAMESPACE {
                 return Err(format!(
-                    "its annotations are ignored: {workflow} is also the name of a workload; rename the pod"
+                    "its namespace's pods have {MAX_LIMITS_PER_NAMESPACE} limits already"
                 ));
             }
-            for (point, rate) in pod.annotations.limits() {
-                let limit =
-                    Limit::new(workflow.clone(), point.into(), Scope::Host(host.clone()), rate);
-                self.add_limit(Limit { source: Source::Kubernetes, ..limit });
-            }
+            let limit = Limit::new(workflow.clone(), point.into(), Scope::Host(host.clone()), rate);
+            self.add_limit(Limit { source: Source::Kubernetes, ..limit });
         }
         let Some(target) = pod.annotations.target() else { return Ok(()) };
-        let ignored = |why| format!("tenantry/latency is ignored: {why}");
-        if !may_have_target {
-            return Err(ignored(r#"its namespace lacks tenantry/allow-latency: "true""#));
-        }
-        let Some((_, workflow)) = place else { return Ok(()) };
-        if let Some(why) = policy.and_then(|policy| policy.why_no_target(&workflow)) {
-            return Err(ignored(why));
+        if let Some(why) = context.why_no_target(pod, &workflow) {
+            return Err(format!("tenantry/latency is ignored: {why}"));
         }
         self.additions.targets.insert(workflow, target);
         Ok(())
@@ -129,24 +133,43 @@ impl Declared {
     }
 }
 
-impl Placements<'_> {
-    /// Until its agent has found it, a scheduled pod has the default name.
-    fn of(&self, uid: &Uid, pod: &Pod) -> Option<(Label, Workflow)> {
+impl Context<'_> {
+    /// As its node's agent has it, or else the default. It fails if the name covers other work too.
+    fn name_of(&self, uid: &Uid, pod: &Pod, host: &Label) -> Result<Workflow, String> {
+        let on_host = self.inventories.get(host.as_str()).map_or(&[][..], Vec::as_slice);
         let namespace = namespace_workflow(&pod.namespace);
-        let found =
-            self.by_uid.get(uid).filter(|(_, it)| namespace.covers(it) && **it != namespace);
-        found.map(|&(host, workflow)| (host.clone(), workflow.clone())).or_else(|| {
-            let workflow = Workflow::sanitized(&format!("{namespace}/{}", pod.name));
-            Some((pod.node.as_ref()?.parse().ok()?, workflow))
-        })
+        let workflow = on_host.iter().find_map(|inventory| inventory.pods.get(uid)).cloned();
+        let workflow =
+            workflow.unwrap_or_else(|| Workflow::sanitized(&format!("{namespace}/{}", pod.name)));
+        let last = workflow.parts().last().unwrap_or_default();
+        let why = if !namespace.covers(&workflow)
+            || !(pod.name.starts_with(last) || uid.starts_with(last))
+        {
+            "a rule of its node's agent gives it another name".into()
+        } else if has_children(&workflow, on_host) {
+            format!("{workflow} is also the name of a workload; rename the pod")
+        } else {
+            return Ok(workflow);
+        };
+        Err(format!("its annotations are ignored: {why}"))
     }
 
-    /// Whether a limit on this name would cover other pods, as on a pod named like a Deployment.
-    fn is_shared(&self, host: &Label, workflow: &Workflow) -> bool {
-        let prefix = format!("{workflow}/");
-        let next = self.names.range((host, prefix.as_str())..).next();
-        next.is_some_and(|(at, name)| *at == host && name.starts_with(&prefix))
+    fn why_no_target(&self, pod: &Pod, workflow: &Workflow) -> Option<&'static str> {
+        let namespace = self.objects.namespaces.get(pod.namespace.as_str());
+        if !namespace.is_some_and(|it| it.annotations.allows_targets()) {
+            return Some(r#"its namespace lacks tenantry/allow-latency: "true""#);
+        }
+        // A target is for all hosts.
+        if pod.workload.is_none() && self.inventories.values().any(|it| has_children(workflow, it))
+        {
+            return Some("a workload has the same name; rename the pod");
+        }
+        self.policy?.why_no_target(workflow)
     }
+}
+
+fn has_children(workflow: &Workflow, inventories: &[&Inventory]) -> bool {
+    inventories.iter().any(|inventory| inventory.parents.contains(workflow.as_str()))
 }
 
 fn namespace_workflow(name: &str) -> Workflow {
@@ -187,8 +210,10 @@ pub mod tests {
     }
 
     fn declared(objects: &Objects, found: &[(&str, &str)]) -> Declared {
-        let pods = found.iter().map(|&(uid, name)| (uid.into(), Workflow::sanitized(name)));
-        let inventory = Inventory { pods: pods.collect(), ..Inventory::default() };
+        let pods = found.iter().map(|&(uid, name)| (uid.into(), name.into()));
+        let containers =
+            tenantry_api::v1::Containers { pods: pods.collect(), ..Default::default() };
+        let inventory = Inventory::new(containers, &"a1".parse().unwrap());
         Declared::new(objects, [(&"a1".parse().unwrap(), &inventory)].into_iter(), None)
     }
 
@@ -207,8 +232,8 @@ pub mod tests {
             ["k8s:shop cluster 1 core", "k8s:shop/web/cart host:a1 4 cores"]
         );
         for claimed in ["k8s:bank/cart", "k8s:shop"] {
-            let limits = limits(&declared(&objects, &[("1", claimed)]));
-            assert_eq!(limits[1], "k8s:shop/cart host:a1 4 cores");
+            let declared = declared(&objects, &[("1", claimed)]);
+            assert_eq!((declared.limits.len(), declared.ignored.len()), (1, 1));
         }
     }
 

@@ -1,5 +1,7 @@
 //! The running policy, as the API shows it.
 
+use std::collections::BTreeMap;
+
 use tenantry_api::v1::*;
 use tenantry_model::{Label, Workflow};
 use tenantry_policy::{Governor, Resource, Sample, SloState, SloStatus, Target, User};
@@ -28,7 +30,13 @@ impl PolicyRunner {
     pub fn slos(&self) -> Vec<SloRow> {
         let governors = self.running.iter().filter(|(_, applied)| applied.rules.kind.has_targets());
         let rows = governors.flat_map(|(governor, applied)| {
-            applied.rules.targets().map(|(whose, target)| slo(governor, whose, target))
+            let mut statuses: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (host, whose, status) in governor.slos() {
+                statuses.entry(whose).or_default().push((host, status));
+            }
+            applied.rules.targets().map(move |(whose, target)| {
+                slo(governor, whose, target, statuses.remove(whose).unwrap_or_default())
+            })
         });
         rows.collect()
     }
@@ -61,10 +69,15 @@ impl PolicyRunner {
 }
 
 /// Its state on its worst host.
-fn slo(governor: &Governor, workflow: &Workflow, target: Target) -> SloRow {
-    let slos = governor.slos().filter(|(_, whose, _)| *whose == workflow);
+fn slo(
+    governor: &Governor,
+    workflow: &Workflow,
+    target: Target,
+    statuses: Vec<(&Label, &SloStatus)>,
+) -> SloRow {
     let latency = |status: &SloStatus| status.latency.unwrap_or(0.0);
-    let worst = slos
+    let worst = statuses
+        .into_iter()
         .max_by(|(.., a), (.., b)| a.state.cmp(&b.state).then(latency(a).total_cmp(&latency(b))));
     let has_data = governor.has_measured(workflow);
     let (state, reason) = match worst.map(|(.., status)| &status.state) {

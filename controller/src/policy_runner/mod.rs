@@ -48,11 +48,25 @@ impl PolicyRunner {
 
     /// Runs the operator's policy with what annotations add to it. Pods come and go all the time,
     /// so the policy begins afresh only for another file or another kind.
-    pub fn follow(&mut self, file: Option<&PolicyFile>, declared: &Declared, now: Now) {
+    /// `is_seen` says whether any host has work under a name that is an alias on another.
+    pub fn follow(
+        &mut self,
+        file: Option<&PolicyFile>,
+        declared: &Declared,
+        is_seen: impl Fn(&Workflow) -> bool,
+        now: Now,
+    ) {
         let resolved = file.map(|file| {
-            let specs = file.rules.workflows.iter();
-            let workflows = specs.map(|(name, spec)| (declared.aliases.resolve(name), *spec));
-            Rules { workflows: workflows.collect(), ..file.rules }
+            let mut rules = file.rules.clone();
+            for (name, spec) in &file.rules.workflows {
+                for meaning in declared.aliases.meanings(name) {
+                    rules.workflows.entry(meaning).or_insert(*spec);
+                    if !is_seen(name) {
+                        rules.workflows.remove(name);
+                    }
+                }
+            }
+            rules
         });
         let policy = declared.additions.to(resolved.as_ref()).map(|rules| PolicyFile {
             text: file.map(|it| it.text.clone()).unwrap_or_default(),
@@ -64,12 +78,11 @@ impl PolicyRunner {
             .retain(|name, _| file.is_none_or(|it| !it.rules.workflows.contains_key(name)));
         let of_file = file.map(|it| (it.rules.clone(), it.is_shadow));
         let is_same_file = std::mem::replace(&mut self.of_file, of_file) == self.of_file;
-        if let Some((governor, applied)) = &mut self.running
+        if let Some((_, applied)) = &mut self.running
             && let Some(policy) =
                 policy.as_ref().filter(|new| is_same_file && new.rules.kind == applied.rules.kind)
         {
-            *applied = policy.clone();
-            if policy.rules != *governor.rules() {
+            if std::mem::replace(applied, policy.clone()).rules != policy.rules {
                 self.govern(None, now, |governor| governor.set_rules(policy.rules.clone()));
             }
             return;

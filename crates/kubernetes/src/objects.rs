@@ -63,7 +63,12 @@ pub(crate) trait Summary: Sized + PartialEq {
 
     fn key(object: &Self::Of) -> Option<Arc<str>>;
 
-    /// None for one that is of no more interest. `before` is what was kept under its key.
+    /// For a new object with a bad annotation, one of the `others` whose good value it keeps.
+    fn predecessor<'a>(_: &Self::Of, _others: impl Iterator<Item = &'a Self>) -> Option<&'a Self> {
+        None
+    }
+
+    /// None for one that lacks what every object has. `before` has the last good annotations.
     fn of(object: Self::Of, before: Option<&Self>, has_labels: bool) -> Option<Self>;
 }
 
@@ -74,11 +79,24 @@ impl Summary for Pod {
         pod.metadata.uid.as_deref().map(Into::into)
     }
 
-    fn of(pod: core::Pod, before: Option<&Self>, has_labels: bool) -> Option<Self> {
-        let core::Pod { metadata, spec, status } = pod;
-        if matches!(status.and_then(|it| it.phase).as_deref(), Some("Succeeded" | "Failed")) {
-            return None;
-        }
+    /// A typo in a pod template must not roll out replicas with no limit.
+    fn predecessor<'a>(
+        pod: &core::Pod,
+        mut others: impl Iterator<Item = &'a Self>,
+    ) -> Option<&'a Self> {
+        let ObjectMeta { annotations, namespace, .. } = &pod.metadata;
+        Annotations::parse(annotations.as_ref()?, Annotated::Pod, None).errors.first()?;
+        let (namespace, workload) = (namespace.as_ref()?, Some(workload_of(&pod.metadata)?));
+        others.find(|it| {
+            it.namespace == *namespace && it.workload == workload && !it.annotations.is_empty()
+        })
+    }
+
+    fn of(
+        core::Pod { metadata, spec, .. }: core::Pod,
+        before: Option<&Self>,
+        has_labels: bool,
+    ) -> Option<Self> {
         let (workload, spec) = (workload_of(&metadata), spec?);
         let annotations = metadata.annotations.unwrap_or_default();
         Some(Self {
@@ -136,9 +154,9 @@ mod tests {
 
     use super::*;
 
-    fn pod(mut metadata: Value, status: Value) -> Option<Pod> {
+    fn pod(mut metadata: Value) -> Option<Pod> {
         (metadata["namespace"], metadata["name"]) = ("shop".into(), "a".into());
-        let pod = json!({"metadata": metadata, "spec": {"containers": []}, "status": status});
+        let pod = json!({"metadata": metadata, "spec": {"containers": []}});
         Pod::of(from_value(pod).unwrap(), None, false)
     }
 
@@ -156,14 +174,8 @@ mod tests {
         ] {
             let owner = json!({"apiVersion": "", "uid": "", "kind": kind, "name": name, "controller": true});
             let labels = json!({"pod-template-hash": "7d9f8b6c54"});
-            let pod = pod(json!({"ownerReferences": [owner], "labels": labels}), json!({}));
+            let pod = pod(json!({"ownerReferences": [owner], "labels": labels}));
             assert_eq!(pod.unwrap().workload.as_deref(), workload, "{name}");
         }
-    }
-
-    #[test]
-    fn a_finished_pod_is_not_kept() {
-        assert!(pod(json!({}), json!({"phase": "Pending"})).is_some());
-        assert!(pod(json!({}), json!({"phase": "Succeeded"})).is_none());
     }
 }

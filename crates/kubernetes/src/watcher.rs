@@ -23,7 +23,14 @@ use crate::{ApiServer, Namespace, Objects, Pod};
 
 /// Of one kind. Kubernetes is made for 150,000 pods.
 const MAX_OBJECTS: usize = 500_000;
-const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// Each page is held whole, and a pod can have a megabyte.
+const PAGE_SIZE: u32 = 100;
+const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+/// A cluster has one or two controllers, and thousands of agents.
+const CLUSTER_LONGEST_RETRY: Duration = Duration::from_secs(4);
+const NODE_LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// A watch that fails sooner is retried as the same outage, although its list has succeeded.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// Changes are published together, this often at most.
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
 /// A watch is silent whether nothing happens or the API server hangs, so that is asked as well.
@@ -81,8 +88,12 @@ impl Watcher {
         let Self { server, selection, snapshot, objects } = self;
         let saving = snapshot.follow(objects.subscribe());
         let watching = async {
-            let mut backoff = Backoff::up_to(LONGEST_RETRY);
+            let mut backoff = Backoff::up_to(match selection {
+                Selection::Cluster => CLUSTER_LONGEST_RETRY,
+                Selection::Node(_) => NODE_LONGEST_RETRY,
+            });
             loop {
+                let began = Instant::now();
                 let Err(error) = tokio::select! {
                     failure = follow(&server, &selection, &objects) => failure,
                     failure = probe(&server, &selection) => failure,
@@ -93,7 +104,9 @@ impl Watcher {
                     server.url,
                     cause_of(&error)
                 ));
-                before.problem.is_none().then(|| backoff.reset());
+                if began.elapsed() > HEALTHY_AFTER {
+                    backoff.reset();
+                }
                 if let Some(why) = problem.as_ref().filter(|_| problem != before.problem) {
                     tracing::warn!("{why}");
                     objects.send_replace(Objects { problem, ..Objects::clone(&before) }.into());
@@ -114,13 +127,18 @@ async fn follow(
 ) -> anyhow::Result<Infallible> {
     let Objects { pods, namespaces, .. } = Objects::clone(&objects.borrow());
     let (mut pods, mut namespaces) = (Store::<Pod>::new(pods), Store::<Namespace>::new(namespaces));
-    let (all, client) = (watcher::Config::default(), &server.client);
+    let (all, client) = (watcher::Config::default().page_size(PAGE_SIZE), &server.client);
     let (of_pods, namespace_events) = match selection {
-        Selection::Cluster => (all.clone(), watcher(Api::all(client.clone()), all).boxed()),
+        Selection::Cluster => {
+            (all.clone().fields(UNFINISHED), watcher(Api::all(client.clone()), all).boxed())
+        }
         // As a kubelet does, it lists from the API server's cache, and not from etcd.
         Selection::Node(name) => {
             namespaces.is_synced = true;
-            (all.fields(&format!("spec.nodeName={name}")).any_semantic(), stream::pending().boxed())
+            (
+                all.fields(&format!("spec.nodeName={name},{UNFINISHED}")).any_semantic(),
+                stream::pending().boxed(),
+            )
         }
     };
     let has_labels = matches!(selection, Selection::Node(_));
@@ -175,7 +193,9 @@ impl<T: Summary> Store<T> {
         let summarize = |object: T::Of| {
             let key = T::key(&object)?;
             let before = self.current.get(&key).map(Arc::as_ref);
-            Some((key, T::of(object, before, has_labels).map(Arc::new)))
+            let others = self.current.values().map(Arc::as_ref).take_while(|_| self.is_synced);
+            let before = before.or_else(|| T::predecessor(&object, others));
+            Some((key, Arc::new(T::of(object, before, has_labels)?)))
         };
         Ok(match event {
             // The watcher lists again by itself.
@@ -186,18 +206,15 @@ impl<T: Summary> Store<T> {
                 false
             }
             Ok(Event::InitApply(object)) => {
-                self.listed.extend(summarize(object).and_then(|(key, kept)| Some((key, kept?))));
+                self.listed.extend(summarize(object));
                 false
             }
             Ok(Event::InitDone) => {
                 (self.current, self.is_synced) = (std::mem::take(&mut self.listed), true);
                 true
             }
-            Ok(Event::Apply(object)) => match summarize(object) {
-                Some((key, Some(kept))) => self.current.insert(key, kept.clone()) != Some(kept),
-                Some((key, None)) => self.current.remove(&key).is_some(),
-                None => false,
-            },
+            Ok(Event::Apply(object)) => summarize(object)
+                .is_some_and(|(key, kept)| self.current.insert(key, kept.clone()) != Some(kept)),
             Ok(Event::Delete(object)) => {
                 T::key(&object).and_then(|key| self.current.remove(&key)).is_some()
             }

@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. A value of any of these types has been checked, so it
 //! is safe to print and to use as a label. A workflow's name can be joined to a path, too.
 
+mod aliases;
 mod cpu_set;
 mod label;
 mod latencies;
@@ -14,6 +15,7 @@ mod stats;
 mod usage;
 mod workflow;
 
+pub use aliases::Aliases;
 pub use cpu_set::CpuSet;
 pub use label::{Label, LabelError};
 pub use latencies::{Latencies, Statistic, Untimed, show_time};

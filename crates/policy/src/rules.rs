@@ -23,6 +23,9 @@ pub struct Rules {
     pub max_hosts: usize,
     /// The workflows that the file names.
     pub workflows: BTreeMap<Workflow, Spec>,
+    /// The top-level workflows whose children stand for themselves only for an added target's sake.
+    /// Each has the number of busy children that share its weight on the host at hand.
+    pub divided: BTreeMap<Workflow, usize>,
 }
 
 /// The policies.
@@ -67,12 +70,14 @@ pub struct Target {
 }
 
 impl Rules {
-    /// The spec of a workflow. One that is not named has the defaults, and its nearest named
-    /// ancestor's weight.
+    /// The spec of a workflow. One that is not named has the defaults, and its part of the weight of
+    /// its top-level ancestor.
     pub fn spec(&self, workflow: &Workflow) -> Spec {
         let own = self.workflows.get(workflow).copied().unwrap_or_else(|| {
-            let above = workflow.lineage().rev().find_map(|name| self.workflows.get(name));
-            Spec { weight: above.map_or(1.0, |spec| spec.weight), ..Spec::default() }
+            let top = workflow.parts().next().unwrap_or_default();
+            let weight = self.workflows.get(top).map_or(1.0, |spec| spec.weight);
+            let parts = self.divided.get(top).map_or(1, |busy| *busy.max(&1));
+            Spec { weight: weight / parts as f64, ..Spec::default() }
         });
         let is_protected = |name| self.workflows.get(name).is_some_and(|spec| spec.is_protected);
         Spec { is_protected: workflow.lineage().any(is_protected), ..own }
@@ -258,7 +263,12 @@ impl TryFrom<WrittenRules> for Rules {
 
     fn try_from(written: WrittenRules) -> Result<Self, Self::Error> {
         let max_hosts = written.max_hosts.map_or(DEFAULT_MAX_HOSTS, Into::into);
-        let rules = Self { kind: written.kind, max_hosts, workflows: written.workflow };
+        let rules = Self {
+            kind: written.kind,
+            max_hosts,
+            workflows: written.workflow,
+            divided: BTreeMap::new(),
+        };
         if rules.kind.has_targets() && rules.targets().next().is_none() {
             return Err(
                 "latency-slo needs a target: add [workflow.NAME] with latency = \"25ms\"".into()

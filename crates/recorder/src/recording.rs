@@ -26,7 +26,7 @@ pub struct EnforcedLimit {
     pub point: AnyPoint,
     /// The one device, if there is one.
     pub device: Option<Label>,
-    /// Whether the policy has set it.
+    /// Who has set it.
     pub source: Source,
     /// In the point's unit.
     pub rate: f64,

@@ -65,7 +65,10 @@ fn weights_and_targets_join_the_policy(watched: &WatchedCluster, pod: &str, uid:
     assert_eq!(policy()["annotated_weights"], json!({"k8s:shop": 3.0}));
 
     watched.api.delete(pod);
-    eventually("the target has gone", || policy()["kind"] == "bottleneck-fair");
+    eventually("the target has gone", || policy()["slos"] == json!([]));
+    assert_eq!(policy()["kind"], "latency-slo,bottleneck-fair", "it does not begin afresh");
+    watched.annotate(SHOP, json!({"tenantry/allow-latency": null}));
+    eventually("only the file is left", || policy()["kind"] == "bottleneck-fair");
 }
 
 fn each_daemon_has_the_rights_that_it_uses(watched: &WatchedCluster) {
@@ -132,6 +135,14 @@ fn a_limit_follows_a_workload_through_a_rollout_and_spares_critical_pods() {
     });
     assert_eq!(pods.each_ref().map(|pod| pod.cgroup.cpu_quota()), [None; 2]);
     pods.iter().for_each(|pod| watched.api.delete(&pod.path));
+
+    // A typo in the template rolls out replicas that keep the last good limit.
+    let pods = [("v3", "100m"), ("v4", "1oom")].map(|(revision, cpu)| {
+        watched.create_pod("shop", &replica("cart", revision, json!({"tenantry/cpu": cpu})))
+    });
+    watched.api.delete(&pods[0].path);
+    await_limits(&watched, &["k8s:shop/team=pay/cart/replica.v4 cpu host:a1 0.1 kubernetes"]);
+    watched.api.delete(&pods[1].path);
 
     // A pod has a limit from when it is scheduled until it has finished.
     let elsewhere = pod_manifest(json!({"name": "report", "annotations": limited}), "b2");

@@ -133,6 +133,7 @@ impl Governor {
         self.backends.refresh(calls, &self.rules, now);
         let backends = self.backends.on(&sample.host);
         let sample = self.policy_view(sample, &backends, now);
+        self.rules.count_busy(&sample);
         let name = sample.host.clone();
         let host =
             self.hosts.entry(name.clone()).or_insert_with(|| Host::new((self.make)(), &sample));
