@@ -8,6 +8,7 @@ mod annotations;
 mod api_server;
 mod events;
 mod objects;
+mod pod_object;
 mod quantity;
 mod snapshot;
 mod watcher;

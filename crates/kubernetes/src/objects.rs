@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use crate::pod_object::PodObject;
 use crate::{Annotated, Annotations};
 
 /// That of the priority class `system-cluster-critical`. No class of a user's can reach it.
@@ -73,15 +74,15 @@ pub(crate) trait Summary: Sized + PartialEq {
 }
 
 impl Summary for Pod {
-    type Of = core::Pod;
+    type Of = PodObject;
 
-    fn key(pod: &core::Pod) -> Option<Arc<str>> {
+    fn key(pod: &PodObject) -> Option<Arc<str>> {
         pod.metadata.uid.as_deref().map(Into::into)
     }
 
     /// A typo in a pod template must not roll out replicas with no limit.
     fn predecessor<'a>(
-        pod: &core::Pod,
+        pod: &PodObject,
         mut others: impl Iterator<Item = &'a Self>,
     ) -> Option<&'a Self> {
         let ObjectMeta { annotations, namespace, .. } = &pod.metadata;
@@ -93,7 +94,7 @@ impl Summary for Pod {
     }
 
     fn of(
-        core::Pod { metadata, spec, .. }: core::Pod,
+        PodObject { metadata, spec }: PodObject,
         before: Option<&Self>,
         has_labels: bool,
     ) -> Option<Self> {
