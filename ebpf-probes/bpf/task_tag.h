@@ -93,7 +93,7 @@ INLINE u64 owner_of_work(struct task_struct *task)
 // steal time, which the scheduler leaves out, so no more than a tick is added to the last charge.
 INLINE u64 unreported_time(struct task_tag *tag, u64 now)
 {
-    s64 elapsed = now > tag->counted_at ? now - tag->counted_at : 0;
+    s64 elapsed = now > tag->counted_at ? (s64)(now - tag->counted_at) : 0;
     s64 most = MAX_TICK_NS + (tag->unsettled < 0 ? -tag->unsettled : 0);
     if (elapsed <= most)
         return elapsed;

@@ -6,7 +6,7 @@ import { causesOf } from "./causes";
 
 function wait(resource: string, seconds: number, shares: Record<string, number> = {}): Wait {
   const behind = Object.entries(shares).map(([workflow, share]) => ({ workflow, share }));
-  const absent = { service_seconds: null, point: null, remedy: null };
+  const absent = { service_seconds: null, point: null, remedy: null, busiest: null };
   return { workflow: "web", host: "a1", resource, seconds, behind, ...absent };
 }
 

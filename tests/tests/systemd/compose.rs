@@ -18,7 +18,7 @@ fn idle(labels: &Value) -> Value {
 fn replicas() -> [Cgroup; 2] {
     REPLICAS.map(|name| {
         let pid = docker(&format!("inspect --format {{{{.State.Pid}}}} {name}"));
-        Cgroup::of_process(pid.parse().unwrap())
+        Cgroup::of_process(pid.parse().expect("a process ID"))
     })
 }
 
