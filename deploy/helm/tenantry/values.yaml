@@ -40,7 +40,7 @@ controller:
 agent:
   # by-workload is k8s:NAMESPACE/WORKLOAD/POD, and by-name is k8s:NAMESPACE/POD.
   pods: by-workload
-  # The pod labels that the agents report, such as [team].
+  # Pod labels that become part of a pod's name, such as [team].
   podLabels: []
   # Workflows that are never throttled, besides the release's namespace and the node's own services.
   protect: []
