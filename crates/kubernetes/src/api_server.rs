@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
@@ -25,10 +25,9 @@ impl ApiServer {
     /// runs in, if any. A user's own kubeconfig is never used unasked.
     pub async fn find(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Self>> {
         match kubeconfig {
-            Some(file) => Self::of_file(file)
-                .await
-                .map(Some)
-                .with_context(|| format!("cannot use the kubeconfig {}", file.display())),
+            Some(file) => Self::of_file(file).await.map(Some).map_err(|error| {
+                anyhow!("cannot use the kubeconfig {}: {}", file.display(), cause_of(&error))
+            }),
             None if is_in_cluster() => Self::new(Config::incluster()?).map(Some),
             None => Ok(None),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use tenantry_tests::kubernetes::{WatchedCluster, pod_manifest};
+use tenantry_tests::kubernetes::{ApiServer, WatchedCluster, pod_manifest};
 use tenantry_tests::*;
 
 use crate::pods::*;
@@ -153,10 +153,28 @@ fn a_limit_follows_a_workload_through_a_rollout_and_spares_critical_pods() {
 }
 
 #[test]
+fn up_hands_its_kubeconfig_to_both_daemons() {
+    let api = ApiServer::start();
+    let up = Up::start(&format!("--kubeconfig {}", api.kubeconfig().display()));
+    let node = sh("uname -n").ok();
+    let pod =
+        pod_manifest(json!({"name": "web", "annotations": {"tenantry/cpu": "50m"}}), node.trim());
+    let uid = api.create("/api/v1/namespaces/default/pods", &pod)["metadata"]["uid"].take();
+    let scope = Cgroup::at(up.endpoints()["cgroup"].as_str().unwrap());
+    let cgroup = scope.child(&format!("kubepods/pod{}", uid.as_str().unwrap()));
+    let _sleeper = cgroup.sh("exec sleep 60").start();
+    eventually("the annotation is enforced", || {
+        let limit = up.tenantry("limit list --json").json()["limits"][0].take();
+        limit["workflow"] == "k8s:default/web" && limit["enforced"] == true
+    });
+    println!("{}", up.tenantry("limit list").ok());
+}
+
+#[test]
 fn a_kubeconfig_that_cannot_be_used_is_named() {
     let folder = scratch();
     write(folder.path().join("garbage"), "clusters: 7");
-    for (daemon, file) in [("controller", "absent"), ("agent", "garbage")] {
+    for (daemon, file) in [("controller", "absent"), ("agent", "garbage"), ("up", "absent")] {
         let mut command = words(&binary(), &format!("{daemon} --kubeconfig {file} --dir ."));
         let outcome = command.current_dir(folder.path()).outcome();
         assert_eq!(outcome.code, Some(1));
