@@ -164,7 +164,7 @@ pub async fn answer<T>(
         }
         // Only a failure on the way has a source.
         Err(status) if status.source().is_some() => {
-            Err(anyhow!("the daemon is out of reach: {}", status.message()))
+            Err(anyhow!("the daemon is out of reach: {}", anyhow!(status).root_cause()))
         }
         Err(status) => Err(anyhow!("{}", status.message())),
     }
