@@ -67,7 +67,7 @@ spec:
             timeoutSeconds: 10
           resources:
             requests:
-              cpu: 20m
+              cpu: 100m
               memory: 64Mi
           securityContext:
             # Only a privileged container is in the node's cgroup namespace.

@@ -51,8 +51,9 @@ agent:
   # The disk space for each node's recording, in its /var/lib/tenantry.
   recorderSize: 2GiB
   # No limits: an agent that waits for CPU, or is killed for memory, lifts its throttles.
+  # The CPU request is its weight on a saturated node, so it is far above what the agent uses.
   resources:
-    requests: { cpu: 20m, memory: 64Mi }
+    requests: { cpu: 100m, memory: 64Mi }
   priorityClassName: system-node-critical
   nodeSelector:
     kubernetes.io/os: linux
