@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::ApiServer;
 use crate::cgroup::enter;
-use crate::{Cgroup, Cluster, Process, Run, eventually, is_hybrid, rows_in, write};
+use crate::{Cgroup, Cluster, Process, Run, eventually, is_hybrid, rows_in, sh, write};
 
 /// A controller, and the agent of the node `a1`.
 pub struct WatchedCluster {
@@ -27,10 +27,11 @@ pub struct Pod {
 
 impl Pod {
     /// Starts a process that wants so many cores. Under cgroup v1 a kubelet makes the CPU
-    /// controller's cgroup too.
+    /// controller's cgroup too. It joins that first, or the agent might move it to one of its own.
     pub fn spin(&self, cores: f64) -> Process {
         let join = if is_hybrid() { enter(&self.cgroup.v1_dir("cpu")) } else { String::new() };
-        self.cgroup.sh(format!("exec {join} tenantry-workload spin 900 {cores}")).start()
+        sh(format!("exec {join} {} tenantry-workload spin 900 {cores}", self.cgroup.enter()))
+            .start()
     }
 }
 

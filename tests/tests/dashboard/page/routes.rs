@@ -6,16 +6,28 @@ use tenantry_tests::*;
 #[test]
 fn a_series_adds_up_to_what_the_kernel_has_counted() {
     let cluster = Cluster::start();
+    // The step in which the history begins is shorter than `step_seconds`, so the job comes later.
+    cluster.scope.child("earlier").sh("tenantry-workload spin 0.05").ok();
+    eventually("the history has begun", || {
+        cluster.rows("").iter().any(|row| row["cpu_seconds"].as_f64() > Some(0.0))
+    });
+    std::thread::sleep(std::time::Duration::from_secs(2));
     let job = cluster.scope.child("etl/job-1");
     job.sh("tenantry-workload spin 0.3").ok();
     for (query, name) in [("", "etl"), ("&workflow=etl", "etl/job-1")] {
+        let mut last = String::new();
         eventually(&format!("the series has all of {name}"), || {
             let reply = cluster.curl("GET", &format!("/v1/series?since_seconds=60{query}")).json();
-            let row = &reply["workflows"][0];
+            let rows = rows_in(&reply, "workflows");
+            let Some(row) = rows.iter().find(|row| row["name"] == name) else { return false };
             let steps = row["steps"].as_array().into_iter().flatten();
             let cores: f64 = steps.filter_map(|step| step["cpu_cores"].as_f64()).sum();
             let seconds = cores * figure(&reply, "step_seconds");
-            row["name"] == name && (seconds / job.cpu_seconds() - 1.0).abs() < 0.1
+            let seen = format!("{name}: {seconds:.4} s against {:.4}", job.cpu_seconds());
+            if std::mem::replace(&mut last, seen) != last {
+                println!("{last}, among {} rows", rows.len());
+            }
+            (seconds / job.cpu_seconds() - 1.0).abs() < 0.1
         });
     }
 }
