@@ -23,12 +23,15 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:8088";
 
 #[derive(Args)]
 pub struct ResourceManager {
-    /// Where to serve node managers, application masters, `tenantry job` and YARN's REST API
+    /// Where to serve node managers, application masters, `tenantry job`, and YARN's RPC and REST API
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
     /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
     #[arg(long)]
     allow_plaintext: bool,
+    /// Let other hosts submit by YARN's RPC, which believes any user name: whoever reaches the port can run code as any tenant
+    #[arg(long, requires = "allow_plaintext")]
+    allow_remote_yarn: bool,
     /// A queue and its weight; `default` always exists, with weight 1 unless set here
     #[arg(long = "queue", value_name = "NAME=WEIGHT", value_parser = queue)]
     queues: Vec<(String, f64)>,
@@ -62,7 +65,7 @@ pub struct NodeManager {
     /// A copy of the resource manager's scheduler.token [default: the one in --dir]
     #[arg(long, value_name = "FILE")]
     scheduler_token: Option<PathBuf>,
-    /// Where to serve the shuffle and logs
+    /// Where to serve the shuffle, logs and YARN's application masters
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8042")]
     listen: SocketAddr,
     /// Accept unencrypted connections on non-loopback addresses, or in addition to TLS
@@ -80,6 +83,9 @@ pub struct NodeManager {
     /// The maximum local disk space for one job's files and logs [default: half of the disk]
     #[arg(long, value_name = "SIZE", value_parser = flags::size)]
     scratch: Option<u64>,
+    /// The name nodes behind hdfs://NAME/, for jobs in Java whose configuration has a name service
+    #[arg(long = "nameservice", value_name = "NAME=HOST:PORT,...", value_parser = nameservice)]
+    nameservices: Vec<(String, String)>,
     /// Make containers below this cgroup, which must be the agent's --scope [default: a new one]
     #[arg(long, value_name = "CGROUP")]
     scope: Option<PathBuf>,
@@ -99,6 +105,7 @@ impl ResourceManager {
             dir: cluster.data(),
             listen,
             allow_plaintext,
+            allow_remote_yarn: self.allow_remote_yarn,
             election: self.election.check(allow_plaintext)?,
             ownership: Ownership {
                 queues: self.queue_owners.granted_queues,
@@ -134,6 +141,7 @@ impl NodeManager {
                 memory_bytes: self.memory.unwrap_or(whole.memory_bytes),
             },
             scratch_bytes: self.scratch,
+            nameservices: self.nameservices.into_iter().collect(),
             dir,
         };
         let outcome = tenantry_node_manager::run(options, self.lifecycle.begin()?).await;
@@ -148,6 +156,11 @@ pub fn host_resources() -> anyhow::Result<Resources> {
         cores: std::thread::available_parallelism()?.get().try_into()?,
         memory_bytes: system.totalram * u64::from(system.mem_unit) / 4 * 3,
     })
+}
+
+fn nameservice(text: &str) -> anyhow::Result<(String, String)> {
+    let (name, name_nodes) = text.split_once('=').context("write NAME=HOST:PORT,HOST:PORT")?;
+    Ok((name.trim().into(), authority(name_nodes, "hdfs")?))
 }
 
 pub fn queue(text: &str) -> anyhow::Result<(String, f64)> {

@@ -42,6 +42,9 @@ pub struct NameNode {
     /// The heartbeat timeout, after which a data node's blocks are re-replicated
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = flags::dead_after)]
     dead_after: Duration,
+    /// Create /user/NAME for a user when they first write below it
+    #[arg(long)]
+    create_homes: bool,
     /// Reply in arrival order, as HDFS does by default, instead of fair queueing by workflow
     #[arg(long)]
     fifo: bool,
@@ -120,7 +123,12 @@ impl NameNode {
             election: self.election.check(allow_plaintext)?,
             ownership: self.owners.into_ownership(),
             fifo: self.fifo,
-            settings: Settings { replication, block_size, dead_after },
+            settings: Settings {
+                replication,
+                block_size,
+                dead_after,
+                create_homes: self.create_homes,
+            },
         };
         tenantry_name_node::run(options, self.lifecycle.begin()?).await
     }

@@ -87,7 +87,7 @@ row allowed '! find $DIR/ -type f -readable ! -name "*.url" ! -name endpoints.js
 
 # ann's container.
 row 'Permission denied' 'cat $FOLDER/secret'
-row 'Permission denied' 'cat $FOLDER/../files/recipe'
+row 'Permission denied' 'cat $FOLDER/../files/0/recipe'
 row 'Permission denied' 'cat $FOLDER/../shared/secret'
 row 'Permission denied' 'cat /proc/$PID/environ'
 row 'Permission denied' 'head -c 1 /proc/$PID/mem'

@@ -3,24 +3,25 @@
 //! They take their usual ports, so whoever starts them must be in a [`Namespace`](crate::Namespace).
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::clients::sources;
-use crate::{Process, Run, Scope, clients, scratch, words, write};
+use crate::{Process, Run, Scope, clients, scratch, sh, within, words, write};
 
-/// Each daemon, by the name of our counterpart.
-const CLASSES: [(&str, &str); 4] = [
-    ("name-node", "hdfs.server.namenode.NameNode"),
-    ("data-node", "hdfs.server.datanode.DataNode"),
-    ("resource-manager", "yarn.server.resourcemanager.ResourceManager"),
-    ("node-manager", "yarn.server.nodemanager.NodeManager"),
+/// Those of [`Hadoop::DAEMONS`].
+const CLASSES: [&str; 4] = [
+    "hdfs.server.namenode.NameNode",
+    "hdfs.server.datanode.DataNode",
+    "yarn.server.resourcemanager.ResourceManager",
+    "yarn.server.nodemanager.NodeManager",
 ];
 
 /// Beside the defaults. `HOME` and `CLASSPATH` are filled in.
-const SETTINGS: [(&str, &str); 21] = [
+const SETTINGS: [(&str, &str); 22] = [
     ("fs.defaultFS", "hdfs://127.0.0.1:8020"),
     ("hadoop.tmp.dir", "HOME/data"),
     ("ipc.server.listen.queue.size", "4096"),
@@ -43,6 +44,7 @@ const SETTINGS: [(&str, &str); 21] = [
     // With the usual second between heartbeats, a core would idle after each task.
     ("yarn.resourcemanager.nodemanagers.heartbeat-interval-ms", "100"),
     ("yarn.app.mapreduce.am.scheduler.heartbeat.interval-ms", "100"),
+    ("yarn.client.application-client-protocol.poll-interval-ms", "50"),
     ("mapreduce.client.completion.pollinterval", "100"),
     // A reducer that waited for the maps would hold one of the two places.
     ("mapreduce.job.reduce.slowstart.completedmaps", "1"),
@@ -59,6 +61,9 @@ pub struct Hadoop {
 impl Hadoop {
     /// Where its name node listens.
     pub const NAME_NODE: &str = "127.0.0.1:8020";
+
+    /// All of them, by the names of our counterparts.
+    pub const DAEMONS: [&str; 4] = ["name-node", "data-node", "resource-manager", "node-manager"];
 
     /// Formats it, and starts no daemon.
     pub fn install() -> Self {
@@ -79,8 +84,13 @@ impl Hadoop {
         hadoop
     }
 
+    /// Its `HADOOP_CONF_DIR`.
+    pub fn conf(&self) -> &Path {
+        self.home.path()
+    }
+
     fn classpath(&self) -> String {
-        let places = [self.home.path().into(), sources(), clients().join("peer/*")];
+        let places = [self.home.path().into(), sources(), clients().join("jars/*")];
         places.map(|place| place.display().to_string()).join(":")
     }
 
@@ -96,8 +106,15 @@ impl Hadoop {
 
     /// Starts a daemon, and does not wait for it.
     pub fn start(&mut self, daemon: &'static str) {
-        let (_, class) = CLASSES.iter().find(|(name, _)| *name == daemon).expect("a daemon");
+        let class = CLASSES[Self::DAEMONS.iter().position(|it| *it == daemon).expect("a daemon")];
         self.daemons.insert(daemon, self.java(&format!("org.apache.hadoop.{class}")).start());
+    }
+
+    /// Starts these, and waits until a file can be written.
+    pub fn start_all(&mut self, daemons: &[&'static str]) {
+        daemons.iter().for_each(|daemon| self.start(daemon));
+        let put = format!("echo | tenantry fs --name-node {} put -f - /ready", Self::NAME_NODE);
+        within(120.0, "Hadoop serves", || sh(&put).outcome().code == Some(0));
     }
 
     /// Kills a daemon.

@@ -28,6 +28,11 @@ pub fn counter(status: &Value, group: &str, name: &str) -> i64 {
     status["progress"]["counters"][group][name].as_i64().unwrap_or(0)
 }
 
+/// The seconds from a job's submission to its end.
+pub fn duration_of(status: &Value) -> f64 {
+    (figure(status, "ended_ms") - figure(status, "submitted_ms")) / 1e3
+}
+
 /// The daemons, and a local folder in which commands run.
 pub struct Jobs {
     up: Up,
@@ -130,6 +135,20 @@ impl Jobs {
         let reply = self.tenantry("usage --json").json();
         let rows = reply["workflows"].as_array().expect("workflows").iter();
         rows.map(|row| (row["name"].as_str().expect("a name").into(), figure(row, field))).collect()
+    }
+
+    /// The CPU seconds that have left the daemons' row in `usage`, and are not the store's own. They
+    /// have gone to tenants, or came before the agent.
+    pub fn daemons_cpu_for_tenants(&self, usage: &BTreeMap<String, f64>) -> f64 {
+        self.cgroup().child("tenantry").cpu_seconds() - usage["tenantry"] - usage["system"]
+    }
+
+    /// The CPU seconds of all containers, ended ones too.
+    pub fn containers_cpu(&self) -> f64 {
+        let children = self.cgroup().dir.read_dir().expect("a cgroup").flatten();
+        let names = children.map(|entry| entry.file_name().display().to_string());
+        let nodes = names.filter(|name| name.starts_with("tenantry.node-"));
+        nodes.map(|name| self.cgroup().child(&name).cpu_seconds()).sum()
     }
 
     /// Generates, sorts and validates so many records at replication 1, asserts that the checksums

@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: libFuzzer on the store's decoders, with a stable compiler.
+//! `cargo xtask fuzz`: libFuzzer on the decoders of Hadoop's protocols, with a stable compiler.
 
 use std::fs;
 

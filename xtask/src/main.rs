@@ -65,7 +65,7 @@ enum Task {
     Package,
     /// Build the Dockerfile without a registry, as the tests do, and print the archive's path
     Image,
-    /// Fuzz the store's decoders
+    /// Fuzz the decoders of Hadoop's protocols
     Fuzz {
         /// For how long
         #[arg(default_value_t = 60)]
@@ -140,7 +140,7 @@ fn in_guest(
 }
 
 fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
-    let peers = clients::ensure_with_peer(workspace)?;
+    let peers = clients::ensure(workspace, true)?;
     Err(optimised(workspace, "bench", Some(&peers), &[TRACERS])?.args(filter).hand_over())
 }
 

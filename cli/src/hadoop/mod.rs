@@ -48,7 +48,9 @@ impl Hadoop {
                 let file = jar.words.first_mut().context("name the streaming jar")?;
                 ensure!(
                     file.rsplit('/').next().is_some_and(|name| name.contains("streaming")),
-                    "jobs in Java are not supported, only Hadoop Streaming"
+                    "this runs only Hadoop Streaming; run a job in Java with Hadoop's own `hadoop`, and \
+                     HADOOP_CONF_DIR={}",
+                    cluster.data().hadoop_conf().display()
                 );
                 *file = "--log4j".into();
                 builtin::streaming(jar.of("hadoop jar hadoop-streaming.jar", cluster))

@@ -84,6 +84,9 @@ impl JobArgs {
                 .iter()
                 .map(|(stage, done)| format!("{stage}: {}%", (done * 100.0).floor())),
         );
+        let endpoint = job.attempts.last().and_then(|attempt| attempt.endpoint.as_ref());
+        let page = endpoint.filter(|it| !job.state.is_final() && !it.tracking_url.is_empty());
+        lines.extend(page.map(|it| format!("Its web page is at {}", it.tracking_url)));
         lines.extend(progress.tasks.iter().map(|(task, status)| format!("{task}: {status}")));
         lines.push(format!(
             "Its finished containers have used {:.1} s of CPU, and the largest {} of memory.",

@@ -1,6 +1,7 @@
 //! `tenantry up`: every daemon on this machine, each in a process of its own.
 
 mod daemon;
+mod hadoop_conf;
 mod scheduler;
 mod store;
 
@@ -9,6 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use tenantry_agent::{Config, Subtree};
 use tenantry_api::v1::HostsRequest;
@@ -62,6 +64,10 @@ pub struct Up {
 }
 
 impl Up {
+    fn replication(&self) -> u8 {
+        self.nodes.min(3)
+    }
+
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         tenantry_agent::require_root("run the agent")?;
         anyhow::ensure!(
@@ -135,6 +141,7 @@ impl Daemons {
             self.store.start(up, &self.data).await?;
             self.scheduler.start(up, &self.data, &self.scope).await?;
         }
+        self.write_hadoop_conf(up)?;
         self.publish(&url)?;
         if !up.lifecycle.supervised {
             let dir = if self.data.path() == OsStr::new(DataDir::DEFAULT) {
@@ -149,6 +156,8 @@ impl Daemons {
             }
             if let Some(yarn) = &self.scheduler.url {
                 say!("The scheduler is at {yarn}; see `tenantry job{dir} --help`");
+                let folder = std::path::absolute(self.data.hadoop_conf())?;
+                say!("For Spark and Hadoop: export HADOOP_CONF_DIR={}", folder.display());
             }
             say!(
                 "Try `tenantry run{dir} -w NAME -- CMD` and `tenantry top{dir}`. Ctrl-C stops it."
@@ -205,6 +214,15 @@ impl Daemons {
                 && self.data.agent_socket().exists()
         };
         self.agent.insert(Daemon::spawn(&self.data, &arguments)?).wait_until(has_joined).await
+    }
+
+    fn write_hadoop_conf(&self, up: &Up) -> anyhow::Result<()> {
+        let (Some([hdfs, _]), Some(yarn)) = (&self.store.urls, &self.scheduler.url) else {
+            return Ok(());
+        };
+        let folder = self.data.hadoop_conf();
+        hadoop_conf::write(&folder, hdfs, up.replication(), yarn.trim_start_matches("http://"))
+            .with_context(|| format!("cannot write {}", folder.display()))
     }
 
     fn publish(&self, url: &str) -> anyhow::Result<()> {

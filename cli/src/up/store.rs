@@ -82,9 +82,10 @@ impl Store {
         data: &DataDir,
         [rpc, http]: [&str; 2],
     ) -> anyhow::Result<String> {
-        let (file, replication) = (data.name_node_urls(), up.nodes.min(3).to_string());
+        let (file, replication) = (data.name_node_urls(), up.replication().to_string());
         data.lock("name-node")?;
-        let settings = ["--dead-after", DEAD_AFTER, "--replication", &replication];
+        let settings =
+            ["--dead-after", DEAD_AFTER, "--replication", &replication, "--create-homes"];
         let words = ["name-node", "--listen", rpc, "--http", http].into_iter().chain(settings);
         let arguments: Vec<_> = words.map(String::from).chain(up.workflow_owners.flags()).collect();
         let urls =

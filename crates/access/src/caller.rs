@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::{Channel, Denial, Identity, LocalUser, Origin, Peer, Right, Role};
+use crate::{Channel, Denial, Identity, LocalUser, Origin, Peer, Right, Role, local};
 
 /// What a connection and a request have proved. It displays as in the audit trail.
 #[derive(Clone, Debug, derive_more::Display)]
@@ -39,6 +39,17 @@ impl Caller {
             Channel::Secure(None) => Err(Denial::Anonymous),
             Channel::Secure(Some(identity)) => Self::verified(identity.clone(), peer.ip),
         }
+    }
+
+    /// Likewise where a caller can start jobs. A service's account may only read there, and
+    /// being a superuser of the store gives nobody another's Unix user.
+    pub fn submitter(peer: &Peer) -> Result<Self, Denial> {
+        let caller = Self::by_connection(peer)?;
+        Ok(match &peer.origin {
+            Origin::Local(user) if user.may_submit => Self::Local(user.clone()),
+            Origin::Local(user) if !local::is_privileged(user.uid) => Self::Anonymous,
+            _ => caller,
+        })
     }
 
     pub(crate) fn verified(identity: Identity, ip: IpAddr) -> Result<Self, Denial> {
@@ -81,6 +92,11 @@ impl Caller {
         let may_impersonate =
             matches!(self, Self::Verified(it, _) if it.role.may(Right::Impersonate));
         self.name().filter(|_| !may_impersonate)
+    }
+
+    /// Whether it is a system account of this host, which no person logs in as.
+    pub fn is_service_account(&self) -> bool {
+        matches!(self, Self::Local(user) if !user.may_submit)
     }
 
     /// The workflows of the jobs that the call may be from.

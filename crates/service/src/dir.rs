@@ -83,6 +83,11 @@ impl DataDir {
         self.0.join("scheduler.token")
     }
 
+    /// The folder with the settings for Hadoop's and Spark's own commands.
+    pub fn hadoop_conf(&self) -> PathBuf {
+        self.0.join("hadoop-conf")
+    }
+
     /// A file with the URL of the running resource manager.
     pub fn resource_manager_url(&self) -> PathBuf {
         self.0.join("resource-manager.url")

@@ -8,10 +8,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Context;
-use nix::sched::{CloneFlags, unshare};
 use nix::unistd::User;
 use procfs::sys::kernel;
-use rustix::mount::{MountPropagationFlags, mount_bind, mount_change};
+use rustix::mount::mount_bind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_access::local::jobs::RESERVED_UIDS;
 
@@ -79,16 +78,9 @@ impl Account {
         Ok(())
     }
 
-    /// Makes this thread and its children see those copies, in a mount namespace of their own.
+    /// Makes this thread and its children see those copies. It must be in a mount namespace of its own.
     pub fn mount_user_database(&self, folder: &Path) -> anyhow::Result<()> {
-        if !self.is_reserved() {
-            return Ok(());
-        }
-        unshare(CloneFlags::CLONE_NEWNS)
-            .context("cannot make a mount namespace; the node manager needs CAP_SYS_ADMIN")?;
-        // The host's mounts still come and go in here, and none from here reaches the host.
-        mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        for file in USER_DATABASE {
+        for file in USER_DATABASE.into_iter().filter(|_| self.is_reserved()) {
             mount_bind(folder.join(file), Path::new("/etc").join(file))
                 .with_context(|| format!("cannot mount a copy of /etc/{file}"))?;
         }

@@ -2,8 +2,8 @@
 //!
 //! | in it | owner | |
 //! |---|---|---|
-//! | `files/NAME` | the job's user | fetched once, for all its containers |
-//! | `unpacked/NAME/` | the job's user | likewise, from an archive |
+//! | `files/N/NAME` | the job's user | fetched once, for all its containers; N counts earlier files of that name |
+//! | `unpacked/N/NAME/` | the job's user | likewise, from an archive |
 //! | `shared/` | the job's user | what the shuffle serves |
 //! | `tls/` | the job's user | a certificate in the name of the application's user |
 //! | `container_*/` | the job's user | goes with its container |
@@ -12,29 +12,26 @@
 //!
 //! No other user can read what the job's user owns. Root writes only in folders that the job cannot change.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, BufRead, Write};
-use std::os::unix::fs::{
-    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
-};
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
+use ring::hmac;
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use tenantry_access::Credentials;
 use tenantry_access::local::jobs::Job;
 use tenantry_meter::Workflow;
-use tenantry_yarn::messages::{self, Launch};
-use tenantry_yarn::store::Store;
-use tenantry_yarn::{ApplicationId, Name};
+use tenantry_yarn::ApplicationId;
+use tenantry_yarn::messages::Launch;
 
 use crate::Node;
 use crate::account::Account;
-use crate::process::{POLL_INTERVAL, Runner};
+use crate::localizer::Fetched;
 use crate::registry::Registration;
 use crate::runtime_dirs::{make_folder, remove_tree};
 
@@ -48,9 +45,11 @@ pub struct Application {
     pub account: Account,
     /// Why it may no longer run here.
     pub eviction: OnceLock<String>,
+    /// One container fetches while the others wait.
+    pub fetched: Mutex<Fetched>,
+    /// With which the reducers of a MapReduce job in Java sign their fetches. Each of its masters has its own.
+    pub shuffle_key: Mutex<Option<hmac::Key>>,
     _registration: Registration,
-    /// The files that are whole. One container fetches while the others wait.
-    fetched: Mutex<BTreeSet<String>>,
 }
 
 impl Applications {
@@ -66,8 +65,9 @@ impl Applications {
             folder: node.work.join(id.to_string()),
             account,
             eviction: OnceLock::new(),
-            _registration,
             fetched: Mutex::default(),
+            shuffle_key: Mutex::default(),
+            _registration,
         };
         let folders = [app.folder.clone(), app.folder.join("files"), app.folder.join("unpacked")];
         let made = folders.iter().try_for_each(|folder| make_folder(folder));
@@ -121,79 +121,17 @@ impl Application {
     }
 
     /// Opens what a container has put there, and nothing that it has only linked to.
-    pub fn open_shared(&self, name: &Name) -> io::Result<File> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file =
-            File::from(rustix::fs::open(self.shared().join(name.as_str()), flags, Mode::empty())?);
+    pub fn open_shared(&self, path: &Path) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+        let shared = File::open(self.shared())?;
+        let file = File::from(openat2(shared, path, flags, Mode::empty(), resolve)?);
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.uid() == self.account.uid {
             Ok(file)
         } else {
             Err(io::ErrorKind::PermissionDenied.into())
         }
-    }
-
-    /// Makes a container's `folder`, with a link to each of the application's files.
-    pub fn localize(
-        &self,
-        folder: &Path,
-        launch: &Launch,
-        runner: &mut Runner,
-    ) -> anyhow::Result<()> {
-        let store =
-            Store { user: launch.context.user.clone(), workflow: Some(launch.workflow.clone()) };
-        DirBuilder::new().mode(0o700).create(folder)?;
-        for (name, file) in &launch.context.files {
-            let mut fetched = loop {
-                runner.ensure_not_stopped()?;
-                if let Some(lock) = self.fetched.try_lock_for(POLL_INTERVAL) {
-                    break lock;
-                }
-            };
-            if !fetched.contains(name) {
-                self.fetch(name, file, &store, runner)
-                    .with_context(|| format!("cannot fetch {name}"))?;
-                fetched.insert(name.clone());
-            }
-            let place = if file.is_archive { "unpacked" } else { "files" };
-            symlink(self.folder.join(place).join(name), folder.join(name))?;
-        }
-        Ok(chown(folder, Some(runner.account.uid), None)?)
-    }
-
-    fn fetch(
-        &self,
-        name: &str,
-        file: &messages::File,
-        store: &Store,
-        runner: &mut Runner,
-    ) -> anyhow::Result<()> {
-        let path = self.folder.join("files").join(name);
-        let mut copy =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
-        let mut original = store.open(&file.url)?;
-        while let packet @ [_, ..] = original.fill_buf()? {
-            runner.ensure_not_stopped()?;
-            copy.write_all(packet)?;
-            let length = packet.len();
-            original.consume(length);
-        }
-        copy.set_permissions(Permissions::from_mode(0o500))?;
-        self.account.chown(&copy)?;
-        drop(copy);
-        if !file.is_archive {
-            return Ok(());
-        }
-        // An archive is unpacked with the container's rights, at its cost.
-        let target = self.folder.join("unpacked").join(name);
-        remove_tree(&target).ok();
-        runner.account.make_folder(&target)?;
-        let is_zip =
-            [".zip", ".jar", ".whl"].iter().any(|ending| file.url.name().ends_with(ending));
-        let unpack = if is_zip { ["unzip", "-qo"] } else { ["tar", "-xf"] };
-        runner
-            .run(&target, &[], &[OsStr::new(unpack[0]), OsStr::new(unpack[1]), path.as_os_str()])
-            .with_context(|| format!("{} has failed", unpack[0]))
     }
 }
 

@@ -103,6 +103,11 @@ impl Cgroup<'_> {
         ["oom", "oom_kill"].iter().all(|key| field(&self.dir, "memory.events", key) > 0)
     }
 
+    /// Waits for all inside to end, but no longer than this.
+    pub fn await_empty(&self, timeout: Duration) {
+        await_empty(&self.dir, timeout).ok();
+    }
+
     /// Returns once all inside is dead.
     pub fn kill(&self) -> io::Result<()> {
         kill(&self.dir)
@@ -147,9 +152,13 @@ fn field(dir: &Path, file: &str, key: &str) -> u64 {
 
 fn kill(dir: &Path) -> io::Result<()> {
     fs::write(dir.join("cgroup.kill"), "1")?;
+    await_empty(dir, KILL_TIMEOUT)
+}
+
+fn await_empty(dir: &Path, timeout: Duration) -> io::Result<()> {
     let began = Instant::now();
     while field(dir, "cgroup.events", "populated") > 0 {
-        if began.elapsed() > KILL_TIMEOUT {
+        if began.elapsed() > timeout {
             return Err(io::Error::new(ErrorKind::TimedOut, "its processes will not die"));
         }
         sleep(Duration::from_millis(5));

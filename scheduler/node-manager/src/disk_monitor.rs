@@ -90,6 +90,7 @@ pub fn run(node: &Node, limit: Option<u64>, stop: &Stop) {
             evict(node, *id, why);
         }
         if let Some((shortage, since)) = shortage.zip(short_since) {
+            node.cache.shrink_to(0);
             let sizes = match shortage.unit {
                 Unit::Bytes => {
                     node.logs.prune(shortage.reserve, |id| node.apps.get(id).is_none());

@@ -1,15 +1,19 @@
 //! The node manager: it runs containers on one host, each in a cgroup of its job's workflow and as
 //! its tenant's Unix user.
 //!
-//! `status_updater` sends heartbeats, applies the responses, and gives each `container` a thread. `web` serves
-//! the `applications` that have run here. Nothing of a container outlives the node manager: `runtime_dirs`
-//! sees to that.
+//! `status_updater` sends heartbeats and applies the responses to the table of `containers`, in which each
+//! `container` has a thread. `web` lets a master in Java start its own, and serves the `applications` that have
+//! run here. Nothing of a container outlives the node manager: `runtime_dirs` sees to that.
 
 mod account;
 mod applications;
 mod cgroups;
 mod container;
+mod containers;
 mod disk_monitor;
+mod environment;
+mod file_cache;
+mod localizer;
 mod logs;
 mod process;
 mod registry;
@@ -18,6 +22,7 @@ mod status_updater;
 mod temp_files;
 mod web;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -27,9 +32,13 @@ use tenantry_access::Port;
 use tenantry_meter::ControlPoint;
 use tenantry_service::{DataDir, Services, Token, advertised};
 use tenantry_yarn::Resources;
+use tenantry_yarn::hadoop::Tokens;
 
 use crate::applications::Applications;
 use crate::cgroups::Cgroups;
+use crate::containers::Containers;
+use crate::environment::JavaVariables;
+use crate::file_cache::FileCache;
 use crate::logs::Logs;
 use crate::registry::Registry;
 use crate::runtime_dirs::RuntimeDirs;
@@ -58,6 +67,8 @@ pub struct Options {
     pub capacity: Resources,
     /// The most that a job may keep on its disk, if not half of that.
     pub scratch_bytes: Option<u64>,
+    /// The name nodes of each of Hadoop's name services, as `HOST:PORT` with commas.
+    pub nameservices: BTreeMap<String, String>,
 }
 
 /// What the node's threads share.
@@ -65,11 +76,16 @@ struct Node {
     address: String,
     resource_manager: String,
     secret: Token,
+    tokens: Tokens,
+    nameservices: BTreeMap<String, String>,
+    java_variables: JavaVariables,
     registry: Registry,
     /// For programs, and for the applications' folders.
     work: PathBuf,
     cgroups: Cgroups,
     apps: Applications,
+    containers: Containers,
+    cache: FileCache,
     logs: Logs,
     launches: ControlPoint,
     spills: ControlPoint,
@@ -95,12 +111,17 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let node = Arc::new(Node {
         address,
         resource_manager,
+        tokens: Tokens::derive(&secret),
         secret,
+        nameservices: options.nameservices,
+        java_variables: JavaVariables::of_this_host(&options.dir),
         registry: Registry::open(&runtime_dirs.name, options.dir.path())?,
         work: runtime_dirs.work.clone(),
         cgroups: Cgroups::below(runtime_dirs.cgroup.clone()),
         apps: Applications::default(),
-        logs: Logs::open(data.path().join("logs"))?,
+        containers: Containers::default(),
+        cache: FileCache::make(runtime_dirs.work.join("cache"))?,
+        logs: Logs::open(data.path().join("logs"), runtime_dirs.work.join("logs"))?,
         // Between two tries, a container sees whether it is still wanted.
         launches: ControlPoint::operations("jobs.launch").max_delay(Duration::from_secs(2)),
         spills: ControlPoint::bytes("jobs.spill"),

@@ -1,18 +1,20 @@
 //! Running a command without privileges, inside a container's cgroup from its first instruction.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
+use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use tenantry_yarn::exit_code;
 use tenantry_yarn::messages::MEMORY_LIMIT_EXCEEDED;
 
 use crate::account::Account;
@@ -23,13 +25,46 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A process that is about to exec shares its parent's memory, which then counts twice.
 const MAX_POLLS_OVER_LIMIT: u32 = 2;
 
+/// An end that has an exit code: a process's own, or one of YARN's.
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct Failure {
+    pub code: i32,
+    why: String,
+}
+
+/// What other threads ask of a container.
+#[derive(Default)]
+pub struct Control {
+    /// The exit code with which it is to end.
+    stop: OnceLock<i32>,
+    signal: Mutex<Option<Signal>>,
+}
+
+impl Control {
+    pub fn stop(&self, code: i32) {
+        self.stop.get_or_init(|| code);
+    }
+
+    /// It goes to the container's process group, unless another replaces it first.
+    pub fn signal(&self, signal: Signal) {
+        *self.signal.lock() = Some(signal);
+    }
+
+    pub fn ensure_not_stopped(&self) -> Result<(), Failure> {
+        self.stop.get().map_or(Ok(()), |&code| Err(Failure { code, why: "it was stopped".into() }))
+    }
+}
+
 /// Runs commands in one container, one after another.
 pub struct Runner<'a> {
     pub account: &'a Account,
     pub cgroup: Cgroup<'a>,
     pub log: &'a Log,
     pub memory_limit: u64,
-    pub should_stop: &'a AtomicBool,
+    pub control: &'a Control,
+    /// If this is given, a command that is stopped gets SIGTERM, and so long to end.
+    pub stop_timeout: Option<Duration>,
     pub eviction: &'a OnceLock<String>,
     pub peak_memory: u64,
 }
@@ -42,10 +77,10 @@ impl Runner<'_> {
     pub fn run(
         &mut self,
         folder: &Path,
-        variables: &[(&str, String)],
+        variables: &BTreeMap<&str, String>,
         words: &[impl AsRef<OsStr>],
     ) -> anyhow::Result<()> {
-        let export = |(name, value): &(&str, String)| {
+        let export = |(name, value): (&&str, &String)| {
             format!("export {name}='{}'\n", value.replace('\'', r"'\''"))
         };
         let script = format!(
@@ -65,6 +100,10 @@ impl Runner<'_> {
             self.watch(Pid::from_child(&child))
         });
         drop(stdin);
+        if let (Some(timeout), Err(_)) = (self.stop_timeout, self.control.ensure_not_stopped()) {
+            kill_process_group(Pid::from_child(&child), Signal::TERM).ok();
+            self.cgroup.await_empty(timeout);
+        }
         self.cgroup.kill()?;
         let status = child.wait()?;
         ensure!(!self.cgroup.was_oom_killed(), self.over_the_limit());
@@ -73,7 +112,7 @@ impl Runner<'_> {
 
     /// Fails once the container is unwanted, or its job has been evicted.
     pub fn ensure_not_stopped(&self) -> anyhow::Result<()> {
-        ensure!(!self.should_stop.load(Ordering::Relaxed), "it was stopped");
+        self.control.ensure_not_stopped()?;
         self.eviction.get().map_or(Ok(()), |why| Err(anyhow::anyhow!("{why}")))
     }
 
@@ -83,6 +122,9 @@ impl Runner<'_> {
         let mut polls_over_limit = 0;
         while poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&pause)) != Ok(1) {
             self.ensure_not_stopped()?;
+            if let Some(signal) = self.control.signal.lock().take() {
+                kill_process_group(pid, signal).ok();
+            }
             let memory = self.cgroup.memory();
             self.peak_memory = self.peak_memory.max(memory.peak);
             let is_over = !self.cgroup.limits_memory && memory.held > self.memory_limit;
@@ -93,19 +135,20 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn over_the_limit(&self) -> String {
-        format!("{MEMORY_LIMIT_EXCEEDED} its {} of memory", ByteSize(self.memory_limit))
+    fn over_the_limit(&self) -> Failure {
+        let why = format!("{MEMORY_LIMIT_EXCEEDED} its {} of memory", ByteSize(self.memory_limit));
+        Failure { code: exit_code::OUT_OF_MEMORY, why }
     }
 
     fn check_exit_status(&self, status: ExitStatus) -> anyhow::Result<()> {
-        let how = match status.code() {
-            Some(0) => return Ok(()),
-            Some(code) => format!("it exited with {code}"),
-            None => format!("it was killed by signal {}", status.signal().unwrap_or_default()),
+        let (code, how) = match (status.code(), status.signal().unwrap_or_default()) {
+            (Some(0), _) => return Ok(()),
+            (Some(code), _) => (code, format!("it exited with {code}")),
+            (None, signal) => (128 + signal, format!("it was killed by signal {signal}")),
         };
         match self.log.stderr_tail().trim() {
-            "" => anyhow::bail!(how),
-            stderr => anyhow::bail!("{how}, and said:\n{stderr}"),
+            "" => bail!(Failure { code, why: how }),
+            stderr => bail!(Failure { code, why: format!("{how}, and said:\n{stderr}") }),
         }
     }
 }

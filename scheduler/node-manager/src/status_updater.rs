@@ -2,37 +2,21 @@
 //!
 //! While the resource manager is away, everything goes on as it is.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use tenantry_meter::Workflow;
 use tenantry_rpc::{CallError, Client, Status};
 use tenantry_service::Stop;
-use tenantry_service::journal::Fence;
-use tenantry_yarn::messages::{ContainerStatus, Exit, Heartbeat, HeartbeatResponse, Launch};
-use tenantry_yarn::status::Cost;
-use tenantry_yarn::{ContainerId, Resources, Signed, calls};
+use tenantry_yarn::messages::{ContainerStatus, Heartbeat, HeartbeatResponse};
+use tenantry_yarn::{Resources, Signed, calls};
 use tokio::task::spawn_blocking;
 
-use crate::{Node, container, logs};
+use crate::containers::Containers;
+use crate::{Node, logs};
 
 const BUSY_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const LOG_RETENTION_INTERVAL: Duration = Duration::from_secs(60);
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_QUEUED_EXITS: usize = 256;
-
-type Ended = (ContainerId, (Exit, Cost));
-
-struct ContainerHandle {
-    resources: Resources,
-    should_stop: Arc<AtomicBool>,
-    end: Option<(Exit, Cost)>,
-}
 
 pub struct StatusUpdater {
     node: Arc<Node>,
@@ -40,9 +24,6 @@ pub struct StatusUpdater {
     incarnation: u64,
     sequence: u64,
     resource_manager: Client,
-    fence: Fence,
-    containers: BTreeMap<ContainerId, ContainerHandle>,
-    exits: (SyncSender<Ended>, Receiver<Ended>),
 }
 
 impl StatusUpdater {
@@ -53,16 +34,14 @@ impl StatusUpdater {
             capacity,
             incarnation: fastrand::u64(..),
             sequence: 0,
-            fence: Fence::default(),
-            containers: BTreeMap::new(),
-            exits: sync_channel(MAX_QUEUED_EXITS),
         }
     }
 
     pub fn run(mut self, stop: &Stop) -> anyhow::Result<()> {
         let (mut was_connected, mut pruned_at) = (None, Instant::now());
         while !stop.is_cancelled() {
-            let reply = self.send_heartbeat(Some(self.capacity));
+            let reported = self.node.containers.report();
+            let reply = self.send_heartbeat(Some(self.capacity), reported.clone());
             match (&reply, was_connected.replace(reply.is_ok())) {
                 (Err(why), None) if !why.is_transient() => anyhow::bail!("{why}"),
                 (Err(why), None | Some(true)) => {
@@ -77,8 +56,9 @@ impl StatusUpdater {
                 }
                 _ => {}
             }
-            let is_busy = reply
-                .is_ok_and(|it| self.fence.admits(it.epoch, Instant::now()) && self.reconcile(it));
+            let is_busy = reply.is_ok_and(|it| {
+                self.node.containers.admits(it.epoch) && self.reconcile(reported, it)
+            });
             if pruned_at.elapsed() > LOG_RETENTION_INTERVAL {
                 let node = self.node.clone();
                 spawn_blocking(move || {
@@ -86,49 +66,27 @@ impl StatusUpdater {
                 });
                 pruned_at = Instant::now();
             }
-            let first = self.exits.1.recv_timeout(if is_busy {
-                BUSY_HEARTBEAT_INTERVAL
-            } else {
-                IDLE_HEARTBEAT_INTERVAL
-            });
-            for (id, end) in first.into_iter().chain(self.exits.1.try_iter()) {
-                self.containers.entry(id).and_modify(|handle| handle.end = Some(end));
-            }
+            let interval = if is_busy { BUSY_HEARTBEAT_INTERVAL } else { IDLE_HEARTBEAT_INTERVAL };
+            self.node.containers.await_exit(interval);
         }
-        self.shut_down();
+        // It unregisters first, so that nobody waits for its containers.
+        self.send_heartbeat(None, Vec::new()).ok();
+        self.node.containers.close();
         Ok(())
-    }
-
-    /// Unregisters, so that nobody waits for its containers, and lets those clean up before the guardian does.
-    fn shut_down(mut self) {
-        self.send_heartbeat(None).ok();
-        self.containers.retain(|_, handle| handle.end.is_none());
-        self.containers
-            .values()
-            .for_each(|handle| handle.should_stop.store(true, Ordering::Relaxed));
-        while !self.containers.is_empty()
-            && let Ok((id, _)) = self.exits.1.recv_timeout(STOP_TIMEOUT)
-        {
-            self.containers.remove(&id);
-        }
     }
 
     fn send_heartbeat(
         &mut self,
         capacity: Option<Resources>,
+        containers: Vec<ContainerStatus>,
     ) -> Result<HeartbeatResponse, CallError> {
         self.sequence += 1;
-        let status = |(id, handle): (&ContainerId, &ContainerHandle)| ContainerStatus {
-            id: id.clone(),
-            resources: handle.resources,
-            end: handle.end.clone(),
-        };
         let heartbeat = Heartbeat {
             node: self.node.address.clone(),
             incarnation: self.incarnation,
             sequence: self.sequence,
             capacity,
-            containers: self.containers.iter().map(status).collect(),
+            containers,
             applications: self.node.apps.ids(),
         };
         let secret = &self.node.secret;
@@ -143,18 +101,10 @@ impl StatusUpdater {
     }
 
     /// Returns whether to ask again soon.
-    fn reconcile(&mut self, response: HeartbeatResponse) -> bool {
-        // Every end that is known here was in the heartbeat that this answers.
-        self.containers.retain(|id, handle| handle.end.is_none() || response.keep.contains(id));
-        for (_, handle) in self.containers.iter().filter(|(id, _)| !response.keep.contains(id)) {
-            handle.should_stop.store(true, Ordering::Relaxed);
-        }
+    fn reconcile(&self, reported: Vec<ContainerStatus>, response: HeartbeatResponse) -> bool {
+        self.node.containers.reconcile(reported, &response.keep);
         for launch in response.start {
-            let (id, resources, should_stop) =
-                (launch.id.clone(), launch.resources, Arc::default());
-            let failure = self.start(launch, Arc::clone(&should_stop)).err();
-            let end = failure.map(|why| (Exit::Failed(format!("{why:#}")), Cost::default()));
-            self.containers.insert(id, ContainerHandle { resources, should_stop, end });
+            Containers::start(&self.node, launch).unwrap_or_else(|why| tracing::warn!("{why}"));
         }
         // Deleting files can take longer than a heartbeat may.
         for app in
@@ -163,18 +113,5 @@ impl StatusUpdater {
             spawn_blocking(move || app.workflow.clone().scope(|| drop(app)));
         }
         response.is_busy
-    }
-
-    fn start(&self, launch: Launch, should_stop: Arc<AtomicBool>) -> anyhow::Result<()> {
-        // Root makes paths of these.
-        Workflow::new(&launch.workflow)?;
-        launch.context.check()?;
-        let (node, exits) = (self.node.clone(), self.exits.0.clone());
-        let app = node.apps.get_or_create(&launch, &node)?;
-        thread::Builder::new().name("container".into()).spawn(move || {
-            let end = container::run(&node, &app, &launch, &should_stop);
-            exits.send((launch.id, end)).ok();
-        })?;
-        Ok(())
     }
 }

@@ -2,32 +2,39 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use tenantry_hdfs::Exception;
 use tenantry_service::journal::{self, Replica, Writer};
+use tenantry_yarn::hadoop::{AttemptId, wire};
 use tenantry_yarn::messages::{
-    AllocateRequest, Drain, Heartbeat, HeartbeatResponse, Placement, Submission,
+    AllocateRequest, Drain, FinalStatus, Heartbeat, HeartbeatResponse, Placement, Submission,
 };
-use tenantry_yarn::status::{Overview, Status};
+use tenantry_yarn::status::{Endpoint, LiveContainer, Overview, Status};
 use tenantry_yarn::{ApiError, ApplicationId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::cleanup;
-use crate::cluster::{Cluster, Settings};
+use crate::cluster::{Allocation, Cluster, Settings};
 use crate::issued_ids::{IssuedIds, Requester};
 use crate::journal_state::{self, JournalState};
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 const TICK: Duration = Duration::from_millis(200);
 
-pub type Reply<T> = oneshot::Sender<Result<T, ApiError>>;
+pub type Reply<T, E = ApiError> = oneshot::Sender<Result<T, E>>;
 
 pub enum Event {
     NewId(Requester, Reply<ApplicationId>),
     Submit(Box<Submission>, Requester, Reply<()>),
     Kill(ApplicationId, Reply<Status>),
     Allocate(ApplicationId, Box<AllocateRequest>, Reply<Vec<Placement>>),
+    RegisterMaster(AttemptId, Endpoint, Reply<wire::Registered, Exception>),
+    /// The reply has this leader's epoch too.
+    AllocateForYarn(AttemptId, Box<wire::Allocate>, Reply<(Allocation, u64), Exception>),
+    FinishMaster(AttemptId, FinalStatus, Reply<(), Exception>),
     Heartbeat(Heartbeat, Reply<HeartbeatResponse>),
+    Containers(ApplicationId, Reply<Vec<LiveContainer>>),
     Status(ApplicationId, Reply<Status>),
     List(Reply<Vec<Status>>),
     Overview(Reply<Overview>),
@@ -40,7 +47,10 @@ pub enum Event {
 pub struct Handle(mpsc::Sender<Event>);
 
 impl Handle {
-    pub async fn ask<T>(&self, event: impl FnOnce(Reply<T>) -> Event) -> Result<T, ApiError> {
+    pub async fn ask<T, E: From<ApiError>>(
+        &self,
+        event: impl FnOnce(Reply<T, E>) -> Event,
+    ) -> Result<T, E> {
         let (reply, answer) = oneshot::channel();
         let full = |_| ApiError::busy("the resource manager is overloaded or stopping");
         self.0.try_send(event(reply)).map_err(full)?;
@@ -131,7 +141,7 @@ impl Core {
 
     /// Returns the sending of the reply.
     fn handle(&mut self, event: Event) -> Box<dyn FnOnce() + Send> {
-        let cluster = &mut self.cluster;
+        let (cluster, epoch) = (&mut self.cluster, self.writer.term().epoch);
         cluster.set_time(self.started.0 + self.started.1.elapsed());
         match event {
             Event::NewId(requester, reply) => deferred_reply(reply, self.new_id(requester)),
@@ -142,15 +152,23 @@ impl Core {
             Event::Allocate(id, request, reply) => {
                 deferred_reply(reply, cluster.allocate(id, *request))
             }
-            Event::Heartbeat(heartbeat, reply) => {
-                let epoch = self.writer.term().epoch;
-                deferred_reply(
-                    reply,
-                    cluster
-                        .heartbeat(heartbeat)
-                        .map(|response| HeartbeatResponse { epoch, ..response }),
-                )
+            Event::RegisterMaster(attempt, endpoint, reply) => {
+                deferred_reply(reply, cluster.register_master(attempt, endpoint))
             }
+            Event::AllocateForYarn(attempt, request, reply) => deferred_reply(
+                reply,
+                cluster.allocate_for_yarn(attempt, *request).map(|it| (it, epoch)),
+            ),
+            Event::FinishMaster(attempt, final_status, reply) => {
+                deferred_reply(reply, cluster.finish_master(attempt, final_status))
+            }
+            Event::Containers(id, reply) => deferred_reply(reply, Ok(cluster.live_containers(id))),
+            Event::Heartbeat(heartbeat, reply) => deferred_reply(
+                reply,
+                cluster
+                    .heartbeat(heartbeat)
+                    .map(|response| HeartbeatResponse { epoch, ..response }),
+            ),
             Event::Drain(drain, reply) => deferred_reply(reply, cluster.drain(drain)),
             Event::Status(id, reply) => deferred_reply(reply, cluster.status(id)),
             Event::List(reply) => deferred_reply(reply, Ok(cluster.list())),
@@ -211,9 +229,9 @@ impl Core {
     }
 }
 
-fn deferred_reply<T: Send + 'static>(
-    reply: Reply<T>,
-    outcome: Result<T, ApiError>,
+fn deferred_reply<T: Send + 'static, E: Send + 'static>(
+    reply: Reply<T, E>,
+    outcome: Result<T, E>,
 ) -> Box<dyn FnOnce() + Send> {
     Box::new(move || drop(reply.send(outcome)))
 }

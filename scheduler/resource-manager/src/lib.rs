@@ -31,6 +31,8 @@ pub struct Options {
     pub listen: SocketAddr,
     /// Whether that may take plaintext beyond loopback, or beside TLS.
     pub allow_plaintext: bool,
+    /// Whether other hosts may submit by YARN's RPC, as any user that they name.
+    pub allow_remote_yarn: bool,
     /// How it finds other resource managers, if there may be any.
     pub election: Option<Election>,
     /// Whose each workflow and each queue is.
@@ -41,7 +43,8 @@ pub struct Options {
 
 /// Runs a resource manager until `end`. Containers go on without it.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Options { dir, listen, allow_plaintext, election, ownership, settings } = options;
+    let Options { dir, listen, allow_plaintext, allow_remote_yarn, election, ownership, settings } =
+        options;
     let lock = Master::ResourceManager.lock(&dir)?;
     let port = Port::bind(listen, "--listen", allow_plaintext).await?;
     let (address, mut end) = (port.address()?, pin!(end));
@@ -53,7 +56,15 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut services = Services::default();
     services.start("scheduler", |stop| journal.clone().run(replica, stop));
     let concurrency = Concurrency::default();
-    let server = Server { core, journal: journal.clone(), token, secret, ownership, concurrency };
+    let server = Server {
+        core,
+        journal: journal.clone(),
+        token,
+        secret,
+        allow_remote_yarn,
+        ownership,
+        concurrency,
+    };
     services.start("HTTP server", |stop| Arc::new(server).serve(port, stop));
     let url = format!("{}://{}", scheme(), tenantry_service::local(address));
     journal.serve(services, &lock, &dir.resource_manager_url(), &[url], end).await

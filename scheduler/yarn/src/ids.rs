@@ -81,6 +81,9 @@ impl From<ApplicationId> for String {
 pub struct Name(String);
 
 impl Name {
+    /// As in YARN.
+    pub const SEQUENCE_BITS: u32 = 40;
+
     /// That of the master's own container.
     pub fn master() -> Self {
         Self("master".into())
@@ -89,6 +92,28 @@ impl Name {
     /// Whether it is [`Self::master`].
     pub fn is_master(&self) -> bool {
         self.0 == "master"
+    }
+
+    /// For the container that YARN's protocols know by this `number`. The master's is 1. Above
+    /// [`Self::SEQUENCE_BITS`], a number counts how often that master has had to register again.
+    pub fn numbered(number: u64) -> Self {
+        match (number >> Self::SEQUENCE_BITS, number & ((1 << Self::SEQUENCE_BITS) - 1)) {
+            (0, 1) => Self::master(),
+            (0, sequence) => Self(format!("{sequence:06}")),
+            (epoch, sequence) => Self(format!("e{epoch:02}_{sequence:06}")),
+        }
+    }
+
+    /// The reverse of [`Self::numbered`].
+    pub fn number(&self) -> Option<u64> {
+        let (epoch, sequence) = match self.0.strip_prefix('e') {
+            _ if self.is_master() => return Some(1),
+            Some(both) => both.split_once('_')?,
+            None => ("0", self.0.as_str()),
+        };
+        let number =
+            epoch.parse::<u64>().ok()? << Self::SEQUENCE_BITS | sequence.parse::<u64>().ok()?;
+        (Self::numbered(number) == *self).then_some(number)
     }
 
     /// The text.
@@ -122,6 +147,18 @@ pub struct ContainerId {
     pub name: Name,
 }
 
+impl ContainerId {
+    /// As Java parses it, if it has a [number](Name::number).
+    pub fn in_yarn(&self) -> Option<String> {
+        let name = if self.name.number()? == 1 { "000001" } else { self.name.as_str() };
+        let (prefix, sequence) = match name.split_once('_') {
+            Some((epoch, sequence)) => (format!("container_{epoch}"), sequence),
+            None => ("container".into(), name),
+        };
+        Some(format!("{}_{:02}_{sequence}", self.application.with_prefix(&prefix), self.attempt))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -132,6 +169,20 @@ mod tests {
         assert_eq!(id.to_string(), "application_17_0002");
         assert_eq!(id.to_string().parse::<ApplicationId>().unwrap(), id);
         assert!("job_17".parse::<ApplicationId>().is_err());
+    }
+
+    #[test]
+    fn a_numbered_container_has_the_id_that_yarn_would_give_it() {
+        let application = ApplicationId { stamp: 17, number: 2 };
+        for (number, text) in [
+            (1, "container_17_0002_03_000001"),
+            (5, "container_17_0002_03_000005"),
+            ((4 << 40) + 1, "container_e04_17_0002_03_000001"),
+        ] {
+            let id = ContainerId { application, attempt: 3, name: Name::numbered(number) };
+            assert_eq!((id.name.number(), id.in_yarn().unwrap().as_str()), (Some(number), text));
+        }
+        assert_eq!(Name::try_from("0000_0".to_owned()).unwrap().number(), None);
     }
 
     #[test]

@@ -3,13 +3,18 @@
 //! The [`calls`] are gRPC, with JSON for messages. Every message has the full state, of what a master
 //! wants or of what a node runs, so one that is lost or repeated changes nothing, and a new resource
 //! manager learns all that is not in its journal from the next round.
+//!
+//! Unchanged Java applications speak YARN's own RPC instead, which is in [`hadoop`].
 
 mod am_rm_client;
 pub mod calls;
 mod container_env;
 mod error;
+pub mod exit_code;
+pub mod hadoop;
 mod ids;
 mod job_token;
+pub mod launch_script;
 mod mac;
 pub mod messages;
 mod resources;

@@ -42,7 +42,7 @@ pub struct Submission {
     pub command: Vec<String>,
     /// What the master needs.
     pub resources: Resources,
-    /// What all its containers have.
+    /// The master's.
     #[serde(rename = "setting")]
     pub context: LaunchContext,
     /// A directory in the store that is deleted when the application ends, however it does.
@@ -52,23 +52,41 @@ pub struct Submission {
     pub tags: BTreeSet<String>,
 }
 
-/// What is common to the containers of an application.
+/// A container's surroundings. A master in YARN's protocols gives each container its own, and the
+/// containers of any other have their master's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LaunchContext {
     /// Who it is to the store.
     pub user: String,
     /// Variables.
     pub environment: BTreeMap<String, String>,
-    /// What is put into each container's folder, by its name there.
+    /// What is put into each container's folder, by its path there.
     pub files: BTreeMap<String, File>,
+    /// Hadoop's tokens and keys, in Base64. Each container that came by YARN's RPC has these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_file: Option<String>,
 }
 
 impl LaunchContext {
+    /// Whether it came by YARN's RPC, and so expects what YARN gives a container.
+    pub fn is_yarn(&self) -> bool {
+        self.token_file.is_some()
+    }
+
     /// Whether its names are safe in a path and in a shell.
     pub fn check(&self) -> anyhow::Result<()> {
         for name in self.files.keys() {
-            let is_plain = !matches!(name.as_str(), "" | "." | "..") && !name.contains(['/', '\0']);
-            ensure!(is_plain && name.len() <= 255, "{name:?} cannot be the name of a file");
+            let is_plain = |part: &str| !matches!(part, "" | "." | "..") && !part.contains('\0');
+            ensure!(
+                name.len() <= 255 && name.split('/').all(is_plain),
+                "{name:?} cannot be the name of a file"
+            );
+            // Root makes the links, and must not follow one to make the next.
+            let mut folders = name.match_indices('/').map(|(end, _)| &name[..end]);
+            ensure!(
+                folders.all(|folder| !self.files.contains_key(folder)),
+                "{name:?} cannot be the name of a file, since it is inside another"
+            );
         }
         for (name, value) in &self.environment {
             let is_word = name.starts_with(|first: char| !first.is_ascii_digit())
@@ -84,12 +102,25 @@ impl LaunchContext {
 }
 
 /// A file in the store that containers need.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct File {
     /// Where it is.
     pub url: Url,
     /// Whether it is unpacked into a folder.
     pub is_archive: bool,
+    /// If this is given, it must not have been modified at any other time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified_ms: Option<u64>,
+    /// For a jar that stays whole in that folder: a regular expression for the entries to unpack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+}
+
+impl File {
+    /// As it is when a node fetches it.
+    pub fn at(url: Url, is_archive: bool) -> Self {
+        Self { url, is_archive, modified_ms: None, pattern: None }
+    }
 }
 
 /// A master's request for a container. It holds until the master leaves it out, which also stops the
@@ -98,7 +129,7 @@ pub struct File {
 pub struct Ask {
     /// Never used again by this master.
     pub name: Name,
-    /// The program and its arguments.
+    /// The program and its arguments. With none, the master starts the container at its node.
     pub command: Vec<String>,
     /// What it needs.
     pub resources: Resources,
@@ -191,7 +222,18 @@ pub struct ContainerStatus {
     /// What it holds.
     pub resources: Resources,
     /// None while it runs.
-    pub end: Option<(Exit, Cost)>,
+    pub end: Option<Completion>,
+}
+
+/// A container's end, as its node reports it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Completion {
+    /// Whose fault it was, and why.
+    pub exit: Exit,
+    /// The process's own, 128 more than a signal's number, or an [`exit_code`](crate::exit_code).
+    pub code: i32,
+    /// What it has used.
+    pub cost: Cost,
 }
 
 /// The node's desired state.
@@ -229,9 +271,9 @@ pub struct Launch {
     pub command: Vec<String>,
     /// What it holds.
     pub resources: Resources,
-    /// The application's.
+    /// Its user, variables and files.
     pub context: LaunchContext,
-    /// When that was submitted, since 1970.
+    /// When the application was submitted, since 1970.
     pub submitted_ms: Option<u64>,
 }
 

@@ -19,6 +19,20 @@ pub struct Resources {
 impl Resources {
     /// Enough for a master that only keeps track of its containers.
     pub const MASTER: Self = Self { cores: 0, memory_bytes: 256 << 20 };
+    /// Stands for the largest container while the nodes are not known.
+    pub const UNLIMITED: Self = Self { cores: 1024, memory_bytes: 1 << 40 };
+
+    /// With the memory rounded up to whole GiB as YARN does, but not beyond the `largest`
+    /// container. Java's defaults count on what that adds.
+    pub fn rounded_up(self, largest: Self) -> Self {
+        let whole = self.memory_bytes.max(1).div_ceil(1 << 30).saturating_mul(1 << 30);
+        Self { memory_bytes: whole.min(largest.memory_bytes).max(self.memory_bytes), ..self }
+    }
+
+    /// Of several, the one with most memory, and then with most cores.
+    pub fn largest(all: impl Iterator<Item = Self>) -> Option<Self> {
+        all.max_by_key(|it| (it.memory_bytes, it.cores))
+    }
 
     /// Whether there is `room` for this much.
     pub fn fits(self, room: Self) -> bool {

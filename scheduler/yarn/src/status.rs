@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ApplicationId, Resources};
+use crate::{ApplicationId, ContainerId, Resources};
 
 /// Counts, by group and name.
 pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
@@ -37,7 +37,7 @@ pub struct Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
-    /// It waits for resources for its master.
+    /// It waits for resources for its master, or for a master in Java to register.
     Accepted,
     /// It has a master, or is being cleaned up.
     Running,
@@ -129,6 +129,33 @@ pub struct AttemptStatus {
     pub node: Option<String>,
     /// Why another had to follow.
     pub failure: Option<String>,
+    /// Where it serves, if it has registered by YARN's RPC.
+    #[serde(default)]
+    pub endpoint: Option<Endpoint>,
+}
+
+/// What a master has said of itself when it registered.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// Where its client calls it.
+    pub host: String,
+    /// Likewise, or -1.
+    pub rpc_port: i32,
+    /// That of its web page, if it has one.
+    pub tracking_url: String,
+}
+
+/// A container that holds resources.
+#[derive(Clone, Debug)]
+pub struct LiveContainer {
+    /// Which.
+    pub id: ContainerId,
+    /// Its node's address.
+    pub node: String,
+    /// What it holds.
+    pub resources: Resources,
+    /// Since 1970.
+    pub granted_ms: u64,
 }
 
 /// The nodes and the queues.
@@ -140,6 +167,13 @@ pub struct Overview {
     pub nodes: Vec<NodeStatus>,
     /// All that are configured.
     pub queues: Vec<QueueStatus>,
+}
+
+impl Overview {
+    /// The size of the largest node, if there is any.
+    pub fn largest_container(&self) -> Option<Resources> {
+        Resources::largest(self.nodes.iter().map(|node| node.capacity))
+    }
 }
 
 /// One node manager.

@@ -1,49 +1,45 @@
 //! The data node's RPC port: readers ask how long an open block is, and the name node recovers one.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::request::Parts;
-use prost::Message;
-use tenantry_access::{Caller, Right};
+use tenantry_access::{Caller, Peer, Right};
 use tenantry_hdfs::control::{INIT_RECOVERY, UPDATE_REPLICA, admit};
-use tenantry_hdfs::rpc::{Call, Service};
+use tenantry_hdfs::rpc::{Call, Handshake, Service};
 use tenantry_hdfs::wire::{Count, OnBlock, Recover, Replica};
-use tenantry_hdfs::{Key, Kind, Result, bail, calls, system};
-use tenantry_meter::{Within, Workflow, spawn_blocking};
+use tenantry_hdfs::{Kind, Result, calls, system};
+use tenantry_meter::{Within, spawn_blocking};
 
 use crate::Node;
 
 pub struct Methods(pub Arc<Node>);
 
+/// Hadoop's client gives a block's name for the user's here, so its calls stay the node's own work.
 impl Service for Methods {
     type Session = Caller;
 
-    fn key(&self) -> &Key {
-        &self.0.key
+    fn identify(&self, peer: &Peer, proof: Option<Vec<u8>>) -> Result<Caller> {
+        self.0.key.identify(peer, proof)
     }
 
-    async fn open_session(&self, _: String, caller: Caller, _: IpAddr) -> Result<Caller> {
-        Ok(caller)
+    async fn open_session(&self, handshake: Handshake) -> Result<Caller> {
+        Ok(handshake.caller)
     }
 
     async fn admit(&self, caller: &Caller, _: &Call) -> Result<()> {
         Ok(caller.require(Right::Read)?)
     }
 
-    /// Hadoop's client gives a block's name for the user's here, so its calls stay the node's own.
-    fn workflow(&self, _: &Caller, _: &Call) -> Workflow {
-        Workflow::default()
-    }
-
     async fn handle(&self, _: &Caller, call: &Call) -> Result<Vec<u8>> {
         if call.method != calls::VISIBLE_LENGTH.name {
-            bail!(Kind::NoSuchMethod, "{} is not supported", call.method);
+            return Err(call.unsupported());
         }
-        let (node, block) = (self.0.clone(), OnBlock::decode(&*call.body)?.block);
-        let count = blocking(move || node.volume.visible_length(&block)).await?;
-        Ok(Count { count }.encode_to_vec())
+        let node = self.0.clone();
+        call.answer(async |OnBlock { block, .. }| {
+            Ok(Count { count: blocking(move || node.volume.visible_length(&block)).await? })
+        })
+        .await
     }
 }
 

@@ -74,6 +74,15 @@ kinds! {
     Malformed = "org.apache.hadoop.ipc.RpcServerException",
     Standby = "org.apache.hadoop.ipc.StandbyException",
     Denied = "org.apache.hadoop.security.AccessControlException",
+    InvalidToken = "org.apache.hadoop.security.token.SecretManager$InvalidToken",
+    NoApplication = "org.apache.hadoop.yarn.exceptions.ApplicationNotFoundException",
+    NoAttempt = "org.apache.hadoop.yarn.exceptions.ApplicationAttemptNotFoundException",
+    NoContainer = "org.apache.hadoop.yarn.exceptions.ContainerNotFoundException",
+    NotRegistered = "org.apache.hadoop.yarn.exceptions.ApplicationMasterNotRegisteredException",
+    BadMasterRequest = "org.apache.hadoop.yarn.exceptions.InvalidApplicationMasterRequestException",
+    BadResourceRequest = "org.apache.hadoop.yarn.exceptions.InvalidResourceRequestException",
+    BadContainer = "org.apache.hadoop.yarn.exceptions.InvalidContainerException",
+    Yarn = "org.apache.hadoop.yarn.exceptions.YarnException",
 }
 
 impl Kind {

@@ -68,7 +68,7 @@ impl Key {
     }
 
     /// Who is at the other end. A local user who shows [`Self::own_proof`] is a daemon.
-    pub(crate) fn identify(&self, peer: &Peer, proof: Option<Vec<u8>>) -> Result<Caller> {
+    pub fn identify(&self, peer: &Peer, proof: Option<Vec<u8>>) -> Result<Caller> {
         match (Caller::by_connection(peer)?, proof) {
             (Caller::Local(user), Some(proof)) if self.proof_for(user.uid) == *proof => {
                 Ok(Caller::Admin(format!("a daemon with uid {}", user.uid)))

@@ -50,7 +50,7 @@ pub async fn serve(
     let names =
         port.address()?.ip().is_loopback().then(|| advertised.into_iter().chain([own]).collect());
     let router = guarded.layer(from_fn_with_state(Names(names), guard)).merge(open);
-    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), stop).await
+    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), None, stop).await
 }
 
 /// Those by which a port on loopback may be called in plaintext. A web page has another.

@@ -81,11 +81,15 @@ impl Users {
         client_workflow(self.ownership.default_workflow(user))
     }
 
-    /// A caller context may name one of the caller's workflows, anywhere in its text and up to the next space.
+    /// A caller context may name one of the caller's workflows, anywhere in its text and up to the
+    /// next space. Those that Spark and MapReduce set by themselves name a job.
     pub fn workflow_in(&self, caller: &Caller, context: &str) -> Result<Option<Workflow>> {
         let named =
             context.split_once(CONTEXT_KEY).and_then(|(_, rest)| rest.split_whitespace().next());
-        let Some(named) = named.map(client_workflow) else { return Ok(None) };
+        let Some(named) = named.map(client_workflow) else {
+            let own = caller.user.workflow.name().unwrap_or_default();
+            return Ok(job_in(context).and_then(|job| Workflow::new(&format!("{own}/{job}")).ok()));
+        };
         let [own, name] = [&caller.user.workflow, &named].map(|it| it.name().unwrap_or_default());
         self.ownership.check_workflow(&caller.credential, own, name)?;
         Ok(Some(named))
@@ -117,6 +121,16 @@ impl Users {
     }
 }
 
+/// As in `SPARK_TASK_application_17_0002_JId_0`, `mr_attempt_17_0002_m_000001_0` and
+/// `mr_appmaster_appattempt_17_0002_000001`.
+fn job_in(context: &str) -> Option<String> {
+    let (_, rest) = context.split_once("application_").or(context.split_once("attempt_"))?;
+    let mut numbers = rest.split('_');
+    let (stamp, number): (u64, u32) =
+        (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
+    Some(format!("job_{stamp}_{number:04}"))
+}
+
 fn groups_of(name: &str) -> Option<Vec<String>> {
     let ids = tenantry_access::local::group_ids(&unistd::User::from_name(name).ok()??)?;
     Some(ids.into_iter().filter_map(|id| Some(unistd::Group::from_gid(id).ok()??.name)).collect())
@@ -143,6 +157,10 @@ mod tests {
             named("spark", Some("SPARK_DRIVER_tenantry.workflow=etl/7 more")).await,
             "etl/7"
         );
+        for context in ["SPARK_TASK_application_17_0002_JId_0", "mr_attempt_17_0002_m_000001_0"] {
+            assert_eq!(named("spark", Some(context)).await, "etl/job_17_0002");
+        }
+        assert_eq!(named("web", Some("mr_attempt_local17_0002_m_000001_0")).await, "web");
         assert_eq!(named("a b", None).await, "a_b");
         assert_eq!(named("web", Some("tenantry.workflow=/system/scan")).await, "_system/scan");
     }

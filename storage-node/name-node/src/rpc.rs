@@ -1,17 +1,16 @@
 //! The name node's methods in Hadoop's RPC, each with the function that answers it.
 
-use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use prost::Message;
 use rustc_hash::FxHashMap;
-use tenantry_access::Right;
+use tenantry_access::{Peer, Right};
+use tenantry_hdfs::Result;
 use tenantry_hdfs::calls::{self, Method};
-use tenantry_hdfs::rpc::{Call, Service};
+use tenantry_hdfs::rpc::{Call, Handshake, Service};
 use tenantry_hdfs::wire::ha_state::State;
 use tenantry_hdfs::wire::{Boolean, HaState, List, Nothing, OnPath};
-use tenantry_hdfs::{Key, Kind, Result};
 use tenantry_meter::Workflow;
 
 use crate::caller::Caller;
@@ -191,8 +190,7 @@ impl Methods {
     }
 
     fn entry(&self, call: &Call) -> Result<&Entry> {
-        let unknown = || Kind::NoSuchMethod.because(format!("{} is not supported", call.method));
-        self.entries.get(call.method.as_str()).ok_or_else(unknown)
+        self.entries.get(call.method.as_str()).ok_or_else(|| call.unsupported())
     }
 }
 
@@ -216,18 +214,14 @@ async fn list(
 impl Service for Methods {
     type Session = Caller;
 
-    fn key(&self) -> &Key {
-        &self.server.key
+    fn identify(&self, peer: &Peer, proof: Option<Vec<u8>>) -> Result<tenantry_access::Caller> {
+        self.server.key.identify(peer, proof)
     }
 
-    async fn open_session(
-        &self,
-        user: String,
-        credential: tenantry_access::Caller,
-        ip: IpAddr,
-    ) -> Result<Caller> {
+    async fn open_session(&self, handshake: Handshake) -> Result<Caller> {
+        let Handshake { user, caller: credential, peer, .. } = handshake;
         credential.require(Right::Read).and(credential.act_as(&user))?;
-        Ok(Caller { user: self.server.users.find(&user).await?, ip, credential })
+        Ok(Caller { user: self.server.users.find(&user).await?, ip: peer.ip, credential })
     }
 
     fn workflow(&self, caller: &Caller, call: &Call) -> Workflow {

@@ -26,7 +26,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 37] = [
+const BENCHMARKS: [(&str, Benchmark); 38] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -64,6 +64,7 @@ const BENCHMARKS: [(&str, Benchmark); 37] = [
     ("hadoop-terasort", hadoop::jobs::terasort),
     ("hadoop-wordcount", hadoop::jobs::word_count),
     ("hadoop-streaming", hadoop::jobs::streaming),
+    ("hadoop-yarn", hadoop::yarn::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,12 +1,17 @@
 //! Each target gives any bytes to one decoder, which must not panic or take much memory, and says
 //! whether they were accepted.
 
+use std::path::{Component, Path};
+
+use prost::Message;
 use tenantry_hdfs::Scheme;
-use tenantry_hdfs::rpc::Request;
+use tenantry_hdfs::rpc::{DigestResponse, Request};
 use tenantry_hdfs::transfer::{Operation, Packet};
+use tenantry_yarn::hadoop::{launch_of, token_file_with, token_password, wire};
 
 /// All of them.
-pub const TARGETS: [fn(&[u8]) -> bool; 3] = [rpc_frame, operation, packets];
+pub const TARGETS: [fn(&[u8]) -> bool; 7] =
+    [rpc_frame, operation, packets, sasl_response, token_file, shuffle_token, launch_context];
 
 fn rpc_frame(bytes: &[u8]) -> bool {
     Request::decode(bytes.to_vec().into()).is_ok()
@@ -34,14 +39,42 @@ fn packets(all: &[u8]) -> bool {
     false
 }
 
+fn sasl_response(bytes: &[u8]) -> bool {
+    DigestResponse::parse(bytes).is_ok()
+}
+
+fn token_file(bytes: &[u8]) -> bool {
+    let Ok(file) = token_file_with(bytes, Some(wire::Token::default())) else { return false };
+    assert_eq!(token_file_with(&file, None).expect("it is still a token file"), file);
+    true
+}
+
+fn shuffle_token(bytes: &[u8]) -> bool {
+    token_password(bytes).is_ok()
+}
+
+/// Root makes links with the names of its files, so none may lead out of a container's folder.
+fn launch_context(bytes: &[u8]) -> bool {
+    let Ok(context) = wire::LaunchContext::decode(bytes) else { return false };
+    let Ok((_, context)) = launch_of(context, "user".into()) else { return false };
+    let mut parts = context.files.keys().flat_map(|name| Path::new(name).components());
+    assert!(parts.all(|part| matches!(part, Component::Normal(_))));
+    true
+}
+
 #[test]
 fn damaged_copies_of_valid_inputs_are_refused_or_read_without_a_panic() {
     let (mut digest, mut packet) = (Vec::new(), Vec::new());
     Operation::Digest(Default::default()).write(&mut digest).unwrap();
     tenantry_hdfs::transfer::write_packet(&mut packet, 0, 512, b"sums", b"data").unwrap();
     let call = b"\x04\x18\x02\x22\0\x03\x0a\x01m\x02\x08\x01".to_vec();
+    let sasl = br#"username="aWQ=",cnonce="x",digest-uri="/default",response=0"#.to_vec();
+    let (tokens, token) = (b"HDTS\0\0\0".to_vec(), b"\x01i\x01p".to_vec());
+    let launch =
+        b"\x0a\x1b\x0a\x03a/b\x12\x14\x0a\x0d\x0a\x04hdfs\x12\x01h\x22\x02/f\x18\x81\x01\x20\x02\x2a\x02$A".to_vec();
+    let inputs = [call, digest, packet, sasl, tokens, token, launch];
     let mut rng = fastrand::Rng::with_seed(1);
-    for (target, valid) in TARGETS.into_iter().zip([call, digest, packet]) {
+    for (target, valid) in TARGETS.into_iter().zip(inputs) {
         assert!(target(&valid));
         let damaged = |_: &u32| {
             let mut input = valid.clone();

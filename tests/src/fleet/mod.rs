@@ -211,6 +211,11 @@ impl Fleet {
         self.hub.run_inside(work)
     }
 
+    /// The words that run a command there.
+    pub fn launcher(&self) -> String {
+        self.hub.enter()
+    }
+
     /// Hadoop's shell at the hub, which knows the name nodes as `hdfs://fleet`.
     pub fn hadoop(&self, arguments: &str) -> Command {
         let nodes = HOSTS

@@ -5,6 +5,7 @@ mod access;
 mod certificates;
 mod failover;
 mod faults;
+mod java_jobs;
 mod journal;
 mod load;
 mod operations;

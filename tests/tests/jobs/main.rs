@@ -4,11 +4,14 @@
 mod containers;
 mod faults;
 mod hadoop;
+mod java_mapreduce;
 mod mapreduce;
 mod metering;
 mod mistakes;
 mod queues;
 mod scratch;
 mod soak;
+mod spark;
 mod tenants;
 mod tools;
+mod yarn_rpc;

@@ -1,38 +1,17 @@
 //! All that a job causes is its workflow's, and obeys that workflow's limits.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
 use tenantry_tests::*;
-
-fn seconds(status: &Value) -> f64 {
-    (figure(status, "ended_ms") - figure(status, "submitted_ms")) / 1e3
-}
 
 #[test]
 fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
     let jobs = Jobs::start("--nodes 3");
-    // What has left the daemons' row, and is not the store's own, has gone to a job or came before the agent.
-    let unclaimed = |usage: &BTreeMap<String, f64>| {
-        jobs.cgroup().child("tenantry").cpu_seconds() - usage["tenantry"] - usage["system"]
-    };
-    let before = unclaimed(&jobs.usage("cpu_seconds"));
+    let before = jobs.daemons_cpu_for_tenants(&jobs.usage("cpu_seconds"));
     jobs.job("example teragen -w etl -D rows=500000 -output /random");
     jobs.job("example terasort -w etl -input /random -output /sorted -numReduceTasks 3");
     let usage = jobs.usage("cpu_seconds");
 
-    let nodes = jobs
-        .cgroup()
-        .dir
-        .read_dir()
-        .unwrap()
-        .flatten()
-        .map(|entry| entry.file_name().into_string().unwrap());
-    let containers: f64 = nodes
-        .filter(|name| name.starts_with("tenantry.node-"))
-        .map(|name| jobs.cgroup().child(&name).cpu_seconds())
-        .sum();
-    let daemons = unclaimed(&usage) - before;
+    let containers = jobs.containers_cpu();
+    let daemons = jobs.daemons_cpu_for_tenants(&usage) - before;
     println!("containers {containers:.3} s, daemons {daemons:.3} s");
     assert!(daemons > 0.02 * containers && usage["etl"] > containers, "{usage:?}");
     assert_near("the job's CPU", usage["etl"], containers + daemons, 0.05);
@@ -67,7 +46,8 @@ fn a_disk_limit_slows_that_job_and_no_other() {
     jobs.sh("tenantry limit set slow --disk-write 3MB/s --path \"$0\"").arg(&disk.mount).ok();
     disk.sync();
     let written = disk.totals().written;
-    let [slow, free] = [submit("slow"), submit("free")].map(|id| seconds(&jobs.await_success(&id)));
+    let [slow, free] =
+        [submit("slow"), submit("free")].map(|id| duration_of(&jobs.await_success(&id)));
     assert_near("bytes on the disk", disk.totals().written - written, 40e6, 0.15);
     println!("20 MB took {slow} s under 3 MB/s, and {free} s beside that");
     assert!(slow > 5.5 && slow < 14.0 && free < slow / 2.0);
@@ -110,7 +90,7 @@ fn launches_spills_and_the_shuffle_each_obey_their_point() {
     };
     let launch = jobs.job("run --detach -w launch -n 33 --memory 16MiB --cores 0 -- true");
     let [free, spill, shuffle, launch] = [sort("free"), sort("spill"), sort("shuffle"), launch]
-        .map(|id| seconds(&jobs.await_success(&id)));
+        .map(|id| duration_of(&jobs.await_success(&id)));
     println!("free {free} s, spill {spill} s, shuffle {shuffle} s, launch {launch} s");
     assert!([spill, shuffle, launch].iter().all(|held| *held > 3.5 && *held > free + 1.0));
 }

@@ -79,7 +79,7 @@ fn no_way_in_lets_a_plain_user_or_a_container_pass_for_another_tenant() {
         !pid.is_empty()
     });
     let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap();
-    let secrets = ["secret", "../files/recipe", "../shared/secret"];
+    let secrets = ["secret", "../files/0/recipe", "../shared/secret"];
     assert!(secrets.iter().all(|file| read(folder.join(file)).starts_with("private")));
 
     let node = jobs.tenantry("job cluster --json").json()["nodes"][0]["address"].take();

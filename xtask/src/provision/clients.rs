@@ -38,7 +38,7 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
     fs::create_dir_all(home.join("classes"))?;
 
     let pom = sources.join("pom.xml");
-    once(&home, "Hadoop", &fs::read_to_string(&pom)?, || fetch_jars(&pom, &home, "jars", &[]))?;
+    once(&home, "Hadoop", &fs::read_to_string(&pom)?, || fetch_jars(&pom, &home))?;
     let pip = |packages: &[&str]| {
         Command::new(home.join("venv/bin/pip"))
             .args(["install", "--quiet", "--disable-pip-version-check"])
@@ -57,7 +57,15 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
         once(&home, "Spark", &SPARK.join(" "), || pip(&SPARK))?;
     }
 
-    let programs = ["Contract.java", "Differential.java", "FaultClient.java", "RealHdfs.java"];
+    let programs = [
+        "Contract.java",
+        "Differential.java",
+        "FaultClient.java",
+        "RealHdfs.java",
+        "YarnMaster.java",
+        "YarnProtocols.java",
+        "ContainerStarts.java",
+    ];
     let mut recipe = fs::read_to_string(&pom)?;
     for program in programs {
         recipe += &fs::read_to_string(sources.join(program))?;
@@ -81,23 +89,13 @@ pub fn ensure(workspace: &Workspace, with_spark: bool) -> Result<PathBuf> {
     Ok(home)
 }
 
-/// Likewise, with all of Hadoop's daemons in `peer`.
-pub fn ensure_with_peer(workspace: &Workspace) -> Result<PathBuf> {
-    let (home, pom) = (ensure(workspace, false)?, workspace.root.join(SOURCES).join("pom.xml"));
-    once(&home, "YARN", &fs::read_to_string(&pom)?, || {
-        fetch_jars(&pom, &home, "peer", &["-Ppeer"])
-    })?;
-    Ok(home)
-}
-
-fn fetch_jars(pom: &Path, home: &Path, into: &str, flags: &[&str]) -> Result<()> {
-    fs::remove_dir_all(home.join(into)).ok();
-    let places = [("maven.repo.local", "maven"), ("outputDirectory", into)];
+fn fetch_jars(pom: &Path, home: &Path) -> Result<()> {
+    fs::remove_dir_all(home.join("jars")).ok();
+    let places = [("maven.repo.local", "maven"), ("outputDirectory", "jars")];
     let places = places.map(|(name, folder)| format!("-D{name}={}", home.join(folder).display()));
     Command::new("mvn")
         .args(["--batch-mode", "--quiet", "--file"])
         .arg(pom)
-        .args(flags)
         .args(places)
         .arg(MAVEN_GOAL)
         .run()

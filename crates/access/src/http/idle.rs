@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 /// For the whole header of a connection's first request.
-const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Likewise for a later one. Clients keep their idle connections for less.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken as Stop;
 use tower::ServiceExt;
 
 use super::idle::{IDLE_TIMEOUT, Requests};
-use super::request_body;
+use super::{OtherProtocol, request_body};
 use crate::{Accepted, Channel, Denial, Peer, Port};
 
 const MAX_CONNECTIONS: usize = 16_384;
@@ -34,14 +34,16 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Serves until `stop`. Plaintext that is not allowed never reaches the router.
 pub async fn serve(port: Port, router: Router, stop: Stop) -> anyhow::Result<()> {
-    serve_with(port, router, |_| Ok(()), stop).await
+    serve_with(port, router, |_| Ok(()), None, stop).await
 }
 
-/// Likewise, with one more extension that is made from each connection.
+/// Likewise, with one more extension that is made from each connection, and with any `other`
+/// protocol on the same port.
 pub async fn serve_with<T: Clone + Send + Sync + 'static>(
     port: Port,
     router: Router,
     extension: fn(&TcpStream) -> io::Result<T>,
+    other: Option<OtherProtocol>,
     stop: Stop,
 ) -> anyhow::Result<()> {
     // Anybody can connect, so some descriptors are kept for files and for root. The kernel gives
@@ -54,7 +56,8 @@ pub async fn serve_with<T: Clone + Send + Sync + 'static>(
             && (accepted.stream.as_raw_fd() as u64) < fd_limit
             && let Ok(extension) = extension(&accepted.stream)
         {
-            connections.spawn(serve_connection(accepted, router.clone(), extension, stop.clone()));
+            let (router, other, stop) = (router.clone(), other.clone(), stop.clone());
+            connections.spawn(serve_connection(accepted, router, extension, other, stop));
         }
     }
     drop(port);
@@ -66,9 +69,15 @@ async fn serve_connection(
     accepted: Accepted,
     router: Router,
     extension: impl Clone + Send + Sync + 'static,
+    other: Option<OtherProtocol>,
     stop: Stop,
 ) {
     set_tcp_user_timeout(&accepted.stream, SEND_TIMEOUT_MS).ok();
+    let accepted = match other {
+        Some(other) => stop.run_until_cancelled(other.take(accepted)).await.flatten(),
+        None => Some(accepted),
+    };
+    let Some(accepted) = accepted else { return };
     let Some(Ok((stream, peer))) = stop.run_until_cancelled(accepted.open()).await else { return };
     let mut extensions = Extensions::new();
     extensions.insert(extension);

@@ -130,7 +130,7 @@ impl Options {
         let mut files = local_resources.stage(session, &store, &scratch)?;
         let mut add_file = |name: &str| {
             let url = scratch.join(name);
-            files.insert(name.into(), File { url: url.clone(), is_archive: false });
+            files.insert(name.into(), File::at(url.clone(), false));
             url
         };
         if let Program::This = program {

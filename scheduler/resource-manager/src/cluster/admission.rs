@@ -19,6 +19,7 @@ const MIN_MEMORY: u64 = 16 << 20;
 impl Cluster {
     pub fn new_id(&mut self) -> ApplicationId {
         self.last_id.number += 1;
+        self.last_id_at = self.now;
         self.last_id
     }
 
@@ -82,7 +83,6 @@ impl Cluster {
         self.check_container(&submission.command, submission.resources, None)
     }
 
-    /// Whether a container could ever run beside its `master`. With no node yet, any size can wait.
     pub(super) fn check_container(
         &self,
         command: &[String],
@@ -90,18 +90,34 @@ impl Cluster {
         master: Option<&Container>,
     ) -> anyhow::Result<()> {
         ensure!(!command.is_empty(), "a container needs a command");
+        self.check_size(needs, master)
+    }
+
+    /// Whether a container could ever run beside its `master`. With no node yet, any size can wait.
+    pub(super) fn check_size(
+        &self,
+        needs: Resources,
+        master: Option<&Container>,
+    ) -> anyhow::Result<()> {
         ensure!(needs.memory_bytes >= MIN_MEMORY, "a container needs 16 MiB at least");
-        let taken = |node: &String| {
-            master.filter(|it| it.node == *node).map(|it| it.resources).unwrap_or_default()
-        };
-        let capacities = || self.nodes.iter().map(|(address, node)| node.capacity - taken(address));
-        let largest = capacities().max_by_key(|it| (it.memory_bytes, it.cores));
-        if let Some(largest) = largest.filter(|_| !self.is_recovering()) {
+        if let Some(largest) = self.largest_container(master) {
             ensure!(
-                capacities().any(|capacity| needs.fits(capacity)),
+                self.capacities(master).any(|capacity| needs.fits(capacity)),
                 "no node has {needs} for a container; the largest has {largest}"
             );
         }
         Ok(())
+    }
+
+    /// None while the nodes are not known.
+    pub(super) fn largest_container(&self, master: Option<&Container>) -> Option<Resources> {
+        Resources::largest(self.capacities(master)).filter(|_| !self.is_recovering())
+    }
+
+    fn capacities(&self, master: Option<&Container>) -> impl Iterator<Item = Resources> {
+        self.nodes.iter().map(move |(address, node)| {
+            let taken = master.filter(|it| it.node == *address).map(|it| it.resources);
+            node.capacity - taken.unwrap_or_default()
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The allocate call, which is an application master's heartbeat.
+//! The allocate call of our own masters, which is their heartbeat. It lists all that they want.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,6 @@ use super::application::Pending;
 use super::container::{Container, State};
 
 const MAX_PROGRESS_BYTES: usize = 256 << 10;
-const MAX_REASON_BYTES: usize = 16 << 10;
 
 impl Cluster {
     pub fn allocate(
@@ -27,15 +26,15 @@ impl Cluster {
         let application = self.applications.get_mut(&id).filter(|it| it.is_current(attempt));
         let application =
             application.ok_or_else(|| ApiError::gone(format!("this master of {id} is over")))?;
+        if application.record.submission.context.is_yarn() {
+            return Err(ApiError::invalid(format!("{id} has a master that speaks YARN's RPC")));
+        }
         application.last_heartbeat = Some(self.now);
         match checked {
             Ok(()) => application.record.progress = progress,
             Err(why) => _ = final_status.get_or_insert(FinalStatus::Failed(why.to_string())),
         }
-        if let Some(mut final_status) = final_status {
-            if let FinalStatus::Failed(why) = &mut final_status {
-                why.truncate(why.floor_char_boundary(MAX_REASON_BYTES));
-            }
+        if let Some(final_status) = final_status {
             self.set_final_status(id, final_status);
             return Ok(Vec::new());
         }
@@ -84,14 +83,14 @@ impl Cluster {
             let waited = earlier.get(&ask.name).copied();
             self.is_dirty |= waited.is_none();
             let (since, delayed_since) = waited.unwrap_or((self.now, None));
-            application.pending.push(Pending { ask, since, delayed_since });
+            application.pending.push(Pending { ask, since, delayed_since, origin: None });
         }
     }
 
     fn placement(&self, id: ContainerId, was_placed: bool) -> Option<Placement> {
         let (node, end) = match self.containers.get(&id) {
             Some(container) => match &container.state {
-                State::Ended(end) => (container.node.clone(), Some(end.clone())),
+                State::Ended { exit, .. } => (container.node.clone(), Some(exit.clone())),
                 _ => (container.node.clone(), None),
             },
             None if was_placed && !self.is_recovering() => {

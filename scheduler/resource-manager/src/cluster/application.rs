@@ -4,20 +4,25 @@
 //! application   Active ──final status──▶ Ending ──containers gone, scratch deleted──▶ Ended
 //! attempt       Waiting ──master placed──▶ Running ──master ended──▶ Over, and the next begins
 //! ```
+//!
+//! The final status comes from a kill, from the master's last call, or from its exit.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tenantry_yarn::messages::{Ask, Exit, FinalStatus, Submission};
-use tenantry_yarn::status::{Cost, Progress};
+use tenantry_yarn::status::{Cost, Endpoint, Progress};
 use tenantry_yarn::{ApplicationId, ContainerId, Name};
 
 use super::millis;
+use super::yarn_master::Session;
+use super::yarn_requests::Origin;
 
 /// Masters that are lost through no fault of theirs count only against this.
 const MAX_ATTEMPTS: usize = 100;
 const MAX_COMPLETED: usize = 1000;
+const MAX_REASON_BYTES: usize = 16 << 10;
 
 /// What the journal keeps of an application.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +37,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// When a master in YARN's protocol has given the final status.
+    pub fn unregistered_ms(&self) -> Option<u64> {
+        self.attempts.last()?.registration.as_ref()?.finished_ms
+    }
+
     /// Those to forget: all that have ended but the latest.
     pub fn beyond_retention<'a>(all: impl Iterator<Item = &'a Self>) -> Vec<ApplicationId> {
         let ended = all.filter_map(|record| match record.phase {
@@ -61,6 +71,23 @@ pub enum Phase {
 pub struct Attempt {
     pub began_ms: u64,
     pub state: AttemptState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub registration: Option<Registration>,
+}
+
+impl Attempt {
+    fn new(now: Duration) -> Self {
+        Self { began_ms: millis(now), state: AttemptState::Waiting, registration: None }
+    }
+}
+
+/// That of a master in YARN's protocol.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub endpoint: Endpoint,
+    /// With how many earlier leaders it had registered.
+    pub epoch: u32,
+    pub finished_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +104,14 @@ pub struct Pending {
     pub since: Duration,
     /// When it first turned down a node that lacks its data.
     pub delayed_since: Option<Duration>,
+    /// For one that follows from a request in YARN's protocol.
+    pub origin: Option<Origin>,
+}
+
+impl Pending {
+    pub fn new(ask: Ask, now: Duration) -> Self {
+        Self { ask, since: now, delayed_since: None, origin: None }
+    }
 }
 
 pub struct Application {
@@ -84,6 +119,7 @@ pub struct Application {
     pub pending: Vec<Pending>,
     /// When the current master last sent an allocate request. One that is a plain command never does.
     pub last_heartbeat: Option<Duration>,
+    pub session: Option<Session>,
     /// Whether its scratch directory is being deleted.
     pub is_cleaning_up: bool,
 }
@@ -94,7 +130,7 @@ impl Application {
             submission,
             submitted_ms: millis(now),
             phase: Phase::Active,
-            attempts: vec![Attempt { began_ms: millis(now), state: AttemptState::Waiting }],
+            attempts: vec![Attempt::new(now)],
             progress: Progress::default(),
             cost: Cost::default(),
         };
@@ -102,8 +138,13 @@ impl Application {
     }
 
     pub fn recover(record: Record, now: Duration) -> Self {
-        let mut application =
-            Self { record, pending: Vec::new(), last_heartbeat: None, is_cleaning_up: false };
+        let mut application = Self {
+            record,
+            pending: Vec::new(),
+            last_heartbeat: None,
+            session: None,
+            is_cleaning_up: false,
+        };
         if application.is_active() && *application.attempt() == AttemptState::Waiting {
             application.ask_for_master(now);
         }
@@ -142,7 +183,10 @@ impl Application {
     }
 
     /// Decides the application, or begins another attempt.
-    pub fn master_ended(&mut self, node: String, end: Exit, now: Duration) {
+    pub fn master_ended(&mut self, node: String, mut end: Exit, now: Duration) {
+        if end == Exit::Succeeded && self.record.submission.context.is_yarn() {
+            end = Exit::Failed("it exited without unregistering".into());
+        }
         self.set_attempt(AttemptState::Over { node, end: end.clone() });
         let (Exit::Failed(why) | Exit::Interrupted(why)) = end else {
             return self.set_final_status(FinalStatus::Succeeded);
@@ -156,16 +200,20 @@ impl Application {
                 format!("its master has ended on attempt {}, the last: {why}", attempts.len());
             return self.set_final_status(FinalStatus::Failed(why));
         }
-        attempts.push(Attempt { began_ms: millis(now), state: AttemptState::Waiting });
-        (self.record.progress, self.last_heartbeat) = (Progress::default(), None);
+        attempts.push(Attempt::new(now));
+        (self.record.progress, self.last_heartbeat, self.session) =
+            (Progress::default(), None, None);
         self.ask_for_master(now);
     }
 
     /// Only the first final status counts.
-    pub fn set_final_status(&mut self, final_status: FinalStatus) {
+    pub fn set_final_status(&mut self, mut final_status: FinalStatus) {
+        if let FinalStatus::Failed(why) = &mut final_status {
+            why.truncate(why.floor_char_boundary(MAX_REASON_BYTES));
+        }
         if self.is_active() {
             self.record.phase = Phase::Ending { final_status };
-            self.pending.clear();
+            (self.pending, self.session) = (Vec::new(), None);
         }
     }
 
@@ -182,6 +230,11 @@ impl Application {
         self.record.attempts[last].state = state;
     }
 
+    pub fn registration_mut(&mut self) -> &mut Option<Registration> {
+        let last = self.record.attempts.len() - 1;
+        &mut self.record.attempts[last].registration
+    }
+
     fn ask_for_master(&mut self, now: Duration) {
         let Record { submission, attempts, .. } = &self.record;
         let mut ask =
@@ -191,6 +244,6 @@ impl Application {
                 ask.avoid.push(node.clone());
             }
         }
-        self.pending = vec![Pending { ask, since: now, delayed_since: None }];
+        self.pending = vec![Pending::new(ask, now)];
     }
 }

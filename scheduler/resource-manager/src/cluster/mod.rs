@@ -14,6 +14,8 @@ mod preemption;
 #[cfg(test)]
 mod tests;
 mod view;
+mod yarn_master;
+mod yarn_requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -25,11 +27,15 @@ use tenantry_yarn::{ApiError, ApplicationId, ContainerId, Name};
 
 pub use self::application::Record;
 use self::application::{Application, AttemptState, Phase};
-use self::container::Container;
+pub use self::container::START_TIMEOUT;
+use self::container::{Container, StopCause};
 use self::nodes::Node;
+pub use self::yarn_master::Allocation;
 
 /// As in YARN. A master is part of its workflow, and may be throttled hard.
 const MASTER_EXPIRY: Duration = Duration::from_secs(600);
+/// How long a master may run on after it has unregistered. MapReduce's takes five seconds.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Every node that is alive reports within this time.
 const NODE_REPORT_WINDOW: Duration = Duration::from_secs(2);
 
@@ -52,6 +58,7 @@ pub struct Cluster {
     now: Duration,
     started: Duration,
     last_id: ApplicationId,
+    last_id_at: Duration,
     /// Whether the journal had applications that were not over.
     has_recovered: bool,
     applications: BTreeMap<ApplicationId, Application>,
@@ -83,6 +90,7 @@ impl Cluster {
             now,
             started: now,
             last_id: ApplicationId { stamp: millis(now).max(earliest), number: 0 },
+            last_id_at: Duration::ZERO,
             has_recovered: applications.values().any(|it| !it.has_ended()),
             applications,
             containers: BTreeMap::new(),
@@ -115,6 +123,7 @@ impl Cluster {
     pub fn tick(&mut self) {
         self.expire_nodes();
         self.expire_masters();
+        self.containers.values_mut().for_each(|container| container.expire(self.now));
         self.evict_completed();
         self.is_dirty = true;
         self.schedule();
@@ -160,7 +169,7 @@ impl Cluster {
         let unwanted = self.containers_of(id).map(|(id, _)| id.clone()).filter(|id| !wanted(id));
         for id in unwanted.collect::<Vec<_>>() {
             match self.containers.get_mut(&id) {
-                Some(container) if container.is_live() => container.stop(false),
+                Some(container) if container.is_live() => container.stop(StopCause::Released),
                 _ => drop(self.containers.remove(&id)),
             }
         }
@@ -201,17 +210,28 @@ impl Cluster {
 
     fn expire_masters(&mut self) {
         let end_of = |application: &Application| {
-            let is_known = self.containers.contains_key(&application.container(Name::master()));
-            if !is_known && !self.is_recovering() {
+            let master = self.containers.get(&application.container(Name::master()));
+            if master.is_none() && !self.is_recovering() {
                 return Some(Exit::Interrupted("its node did not report after a restart".into()));
             }
-            let is_late =
-                application.last_heartbeat.is_some_and(|at| self.now - at > MASTER_EXPIRY);
+            let must_register = application.record.submission.context.is_yarn();
+            let granted_at = master.filter(|_| must_register).map(|it| it.granted_at);
+            let heard_at = application.last_heartbeat.or(granted_at);
+            let is_late = heard_at.is_some_and(|at| self.now - at > MASTER_EXPIRY);
             is_late.then(|| Exit::Failed("it has been silent for ten minutes".into()))
         };
         let active = self.applications.iter().filter(|(_, it)| it.is_active());
         let ends: Vec<_> = active.filter_map(|(id, it)| Some((*id, end_of(it)?))).collect();
         ends.into_iter().for_each(|(id, end)| self.master_ended(id, end));
+
+        let deadline = millis(self.now.saturating_sub(EXIT_TIMEOUT));
+        let is_late = |it: &&Application| {
+            !it.has_ended() && it.record.unregistered_ms().is_some_and(|at| at < deadline)
+        };
+        let late = self.applications.values().filter(is_late).map(|it| it.record.submission.id);
+        for id in late.collect::<Vec<_>>() {
+            self.prune(id, |_| false);
+        }
     }
 
     /// Does what has become possible.

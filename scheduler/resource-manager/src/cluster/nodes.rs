@@ -8,14 +8,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenantry_yarn::messages::{
-    ContainerStatus, Drain, Exit, Heartbeat, HeartbeatResponse, Launch, host_of,
+    Completion, ContainerStatus, Drain, Exit, Heartbeat, HeartbeatResponse, Launch, host_of,
 };
-use tenantry_yarn::{ApiError, ContainerId, Resources};
+use tenantry_yarn::status::Cost;
+use tenantry_yarn::{ApiError, ApplicationId, ContainerId, Resources, exit_code};
 
 use super::Cluster;
-use super::container::{Container, State};
+use super::container::{Container, State, StopCause};
 
 const MAX_NODES: usize = 10_000;
+/// After an ID has been given out, nodes report often for this long, so that its master starts soon.
+const SUBMISSION_WINDOW: Duration = Duration::from_secs(60);
 
 pub struct Node {
     pub capacity: Resources,
@@ -63,8 +66,8 @@ impl Cluster {
         for id in self.containers_on(&address) {
             let reported = seen.get(&id).map(Option::as_ref);
             let container = self.containers.get_mut(&id).expect("it was just listed");
-            if let Some(end) = container.observe(reported.map(|it| it.map(|(end, _)| end))) {
-                let cost = reported.flatten().map(|(_, cost)| *cost).unwrap_or_default();
+            if let Some(end) = container.observe(reported) {
+                let cost = reported.flatten().map(|end| end.cost).unwrap_or_default();
                 self.container_ended(&id, end, cost);
             }
         }
@@ -74,7 +77,10 @@ impl Cluster {
         // An end is not in the journal, so the node has to remember it until the master has seen it.
         let ended = seen.into_iter().filter_map(|(id, end)| end.map(|_| id));
         response.keep.extend(ended.filter(|id| self.containers.contains_key(id)));
-        let is_over = |id: &_| self.applications.get(id).is_none_or(|it| !it.is_active());
+        let is_over = |id: &ApplicationId| {
+            self.applications.get(id).is_none_or(|it| !it.is_active())
+                && !self.containers_of(*id).any(|(_, container)| container.is_wanted())
+        };
         response.finished_applications = applications.into_iter().filter(is_over).collect();
         Ok(response)
     }
@@ -113,7 +119,8 @@ impl Cluster {
     fn mark_lost(&mut self, address: &str, how: &str) {
         let Some(node) = self.nodes.get_mut(address) else { return };
         node.state = NodeState::Lost;
-        let end = Exit::Interrupted(format!("its node, {address}, {how}"));
+        let exit = Exit::Interrupted(format!("its node, {address}, {how}"));
+        let end = Completion { exit, code: exit_code::ABORTED, cost: Cost::default() };
         for id in self.containers_on(address) {
             let container = self.containers.get_mut(&id);
             if let Some(end) = container.and_then(|it| it.observe(Some(Some(&end)))) {
@@ -142,7 +149,7 @@ impl Cluster {
         if application.is_current(id.attempt) {
             application.pending.retain(|pending| pending.ask.name != id.name);
         } else {
-            container.stop(false);
+            container.stop(StopCause::Released);
         }
         self.containers.insert(id.clone(), container);
     }
@@ -153,11 +160,14 @@ impl Cluster {
     }
 
     fn heartbeat_response(&self, address: &str) -> HeartbeatResponse {
-        let is_busy = self.applications.values().any(|it| !it.has_ended());
+        let is_busy = self.now - self.last_id_at < SUBMISSION_WINDOW
+            || self.applications.values().any(|it| !it.has_ended());
         let mut response = HeartbeatResponse { is_busy, ..HeartbeatResponse::default() };
         for (id, container) in self.containers.iter().filter(|(_, it)| it.node == address) {
             response.keep.extend(container.is_wanted().then(|| id.clone()));
-            if let State::Granted { command } = &container.state {
+            if let State::Granted { command } = &container.state
+                && !command.is_empty()
+            {
                 let application = &self.applications[&id.application];
                 response.start.push(Launch {
                     id: id.clone(),

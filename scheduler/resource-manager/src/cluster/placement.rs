@@ -54,16 +54,18 @@ impl Cluster {
     /// The nodes that would do for an ask if they were empty, with the room that they have.
     pub(super) fn candidates<'a>(
         &self,
-        Pending { ask, since, .. }: &Pending,
+        Pending { ask, since, origin, .. }: &Pending,
         usage: &'a Accounting,
     ) -> Vec<(&'a String, Resources)> {
         if ask.name.is_master() && !usage.admits_master(ask.resources) {
             return Vec::new();
         }
-        let large =
-            usage.free.iter().filter(|(node, _)| ask.resources.fits(self.nodes[*node].capacity));
+        let suitable = usage.free.iter().filter(|(node, _)| {
+            ask.resources.fits(self.nodes[*node].capacity)
+                && origin.as_ref().is_none_or(|origin| origin.admits(ask, node))
+        });
         let honours_avoid_list = self.now - *since < self.settings.locality_wait;
-        let (avoided, others): (Vec<_>, Vec<_>) = large
+        let (avoided, others): (Vec<_>, Vec<_>) = suitable
             .map(|(node, free)| (node, *free))
             .partition(|(node, _)| honours_avoid_list && ask.avoid.contains(node));
         if others.is_empty() { avoided } else { others }
@@ -98,7 +100,11 @@ impl Cluster {
 
     fn grant(&mut self, id: ApplicationId, index: usize, node: String, usage: &mut Accounting) {
         let application = self.applications.get_mut(&id).expect("it has just chosen");
-        let Ask { name, command, resources, .. } = application.pending.remove(index).ask;
+        let Pending { ask, origin, .. } = application.pending.remove(index);
+        let Ask { name, command, resources, .. } = ask;
+        if let Some((session, origin)) = application.session.as_mut().zip(origin) {
+            session.on_grant(name.clone(), origin.key, &node);
+        }
         if name.is_master() {
             application.set_attempt(AttemptState::Running { node: node.clone() });
             self.changed.insert(id);

@@ -11,7 +11,7 @@ use tenantry_yarn::{ContainerId, Resources};
 use super::Cluster;
 use super::accounting::Accounting;
 use super::application::Pending;
-use super::container::State;
+use super::container::{State, StopCause};
 
 /// Shares that are mathematically equal may differ by this much as floating-point numbers.
 const ROUNDING: f64 = 1e-9;
@@ -24,7 +24,7 @@ impl Cluster {
     }
 
     pub(super) fn preempt(&mut self) {
-        if self.containers.values().any(|it| it.state == State::Stopping { is_preempted: true }) {
+        if self.containers.values().any(|it| it.state == State::Stopping(StopCause::Preempted)) {
             return;
         }
         let (usage, mut waiting) = (Accounting::of(self), self.waiting());
@@ -42,7 +42,7 @@ impl Cluster {
         }
         self.starved = starved;
         for id in to_preempt.unwrap_or_default() {
-            self.containers.entry(id).and_modify(|container| container.stop(true));
+            self.containers.entry(id).and_modify(|container| container.stop(StopCause::Preempted));
         }
     }
 

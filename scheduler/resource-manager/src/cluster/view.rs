@@ -2,7 +2,7 @@
 
 use tenantry_yarn::messages::{Exit, FinalStatus};
 use tenantry_yarn::status::{
-    AttemptStatus, NodeStatus, Overview, Progress, QueueStatus, State, Status,
+    AttemptStatus, LiveContainer, NodeStatus, Overview, Progress, QueueStatus, State, Status,
 };
 use tenantry_yarn::{ApiError, ApplicationId};
 
@@ -22,20 +22,26 @@ impl Cluster {
         self.applications.values().map(|it| self.summary(it).without_output()).collect()
     }
 
+    pub fn live_containers(&self, id: ApplicationId) -> Vec<LiveContainer> {
+        let live = self.containers_of(id).filter(|(_, container)| container.is_live());
+        live.map(|(id, container)| container.describe(id)).collect()
+    }
+
+    pub(super) fn node_status(&self, (address, node): (&String, &Node)) -> NodeStatus {
+        let here = || self.containers.values().filter(|it| it.node == *address && it.is_live());
+        NodeStatus {
+            address: address.clone(),
+            is_alive: node.is_alive(),
+            last_heartbeat_ms: millis(node.last_heartbeat),
+            capacity: node.capacity,
+            held: here().map(|container| container.resources).sum(),
+            containers: here().count(),
+            applications: node.applications,
+            is_draining: self.is_drained(address),
+        }
+    }
+
     pub fn overview(&self) -> Overview {
-        let node = |(address, node): (&String, &Node)| {
-            let here = || self.containers.values().filter(|it| it.node == *address && it.is_live());
-            NodeStatus {
-                address: address.clone(),
-                is_alive: node.is_alive(),
-                last_heartbeat_ms: millis(node.last_heartbeat),
-                capacity: node.capacity,
-                held: here().map(|container| container.resources).sum(),
-                containers: here().count(),
-                applications: node.applications,
-                is_draining: self.is_drained(address),
-            }
-        };
         let usage = Accounting::of(self);
         let queue = |(name, weight): (&String, &f64)| {
             let own = self.applications.values().filter(|it| it.queue() == name);
@@ -44,7 +50,7 @@ impl Cluster {
         };
         Overview {
             started_ms: self.last_id.stamp,
-            nodes: self.nodes.iter().map(node).collect(),
+            nodes: self.nodes.iter().map(|node| self.node_status(node)).collect(),
             queues: self.settings.queues.iter().map(queue).collect(),
         }
     }
@@ -52,16 +58,24 @@ impl Cluster {
     fn summary(&self, application: &Application) -> Status {
         let Record { submission, submitted_ms, phase, attempts, progress, cost } =
             &application.record;
-        let (state, message, ended_ms) = match phase {
-            Phase::Ended { final_status, at_ms } => match final_status {
-                FinalStatus::Succeeded => (State::Finished, None, Some(*at_ms)),
-                FinalStatus::Failed(why) => (State::Failed, Some(why.clone()), Some(*at_ms)),
-                FinalStatus::Killed => (State::Killed, None, Some(*at_ms)),
-            },
-            _ if *application.attempt() == AttemptState::Waiting => {
-                (State::Accepted, self.pending_reason(application), None)
+        let unregistered_ms = application.record.unregistered_ms();
+        let end = match phase {
+            Phase::Active => None,
+            Phase::Ending { final_status } => Some(final_status).zip(unregistered_ms),
+            Phase::Ended { final_status, at_ms } => {
+                Some((final_status, unregistered_ms.unwrap_or(*at_ms)))
             }
-            _ => (State::Running, self.pending_reason(application), None),
+        };
+        let has_master = attempts.last().is_some_and(|last| match submission.context.is_yarn() {
+            true => last.registration.is_some(),
+            false => last.state != AttemptState::Waiting,
+        });
+        let (state, message) = match end {
+            Some((FinalStatus::Succeeded, _)) => (State::Finished, None),
+            Some((FinalStatus::Failed(why), _)) => (State::Failed, Some(why.clone())),
+            Some((FinalStatus::Killed, _)) => (State::Killed, None),
+            None if has_master => (State::Running, self.pending_reason(application)),
+            None => (State::Accepted, self.pending_reason(application)),
         };
         let mean = progress.stages.values().sum::<f64>() / progress.stages.len().max(1) as f64;
         let own = || self.containers_of(submission.id).map(|(_, it)| it).filter(|it| it.is_live());
@@ -76,7 +90,7 @@ impl Cluster {
             state,
             message,
             submitted_ms: *submitted_ms,
-            ended_ms,
+            ended_ms: end.map(|(_, at_ms)| at_ms),
             // An empty sum is -0.
             done: if state == State::Finished { 1.0 } else { mean.clamp(0.0, 1.0).abs() },
             attempts: attempts.iter().map(describe).collect(),
@@ -107,7 +121,7 @@ impl Cluster {
     }
 }
 
-fn describe(Attempt { began_ms, state }: &Attempt) -> AttemptStatus {
+fn describe(Attempt { began_ms, state, registration }: &Attempt) -> AttemptStatus {
     let (node, failure) = match state.clone() {
         AttemptState::Waiting => (None, None),
         AttemptState::Running { node } | AttemptState::Over { node, end: Exit::Succeeded } => {
@@ -117,5 +131,6 @@ fn describe(Attempt { began_ms, state }: &Attempt) -> AttemptStatus {
             (Some(node), Some(why))
         }
     };
-    AttemptStatus { began_ms: *began_ms, node, failure }
+    let endpoint = registration.as_ref().map(|it| it.endpoint.clone());
+    AttemptStatus { began_ms: *began_ms, node, failure, endpoint }
 }

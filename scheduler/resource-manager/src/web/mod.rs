@@ -1,14 +1,14 @@
-//! The server: the scheduler's own calls in `rpc`, and YARN's REST API in `rest`.
+//! The server: the scheduler's own calls in `rpc`, YARN's REST API in `rest`, and its RPC in `yarn`.
 
 mod access;
 mod concurrency;
 mod metrics;
 mod rest;
-mod rest_shell;
 mod rest_submission;
 mod rest_views;
 mod rpc;
 mod summary;
+mod yarn;
 
 use std::sync::Arc;
 
@@ -17,6 +17,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use tenantry_access::{Ownership, Port, http};
+use tenantry_hdfs::rpc::serve_beside_http;
 use tenantry_service::journal::Journal;
 use tenantry_service::{Stop, Token};
 use tenantry_yarn::messages::MAX_MESSAGE_BYTES;
@@ -35,6 +36,8 @@ pub struct Server {
     pub token: Token,
     /// The nodes', from which the job tokens are derived.
     pub secret: Token,
+    /// Whether YARN's client protocol is served to other hosts.
+    pub allow_remote_yarn: bool,
     pub ownership: Ownership,
     pub concurrency: Concurrency,
 }
@@ -57,6 +60,7 @@ impl Server {
             .merge(for_daemons)
             .layer(DefaultBodyLimit::max(MAX_MESSAGE_BYTES));
         stop.run_until_cancelled(self.journal.ready()).await;
-        http::serve(port, router.with_state(self), stop).await
+        let yarn = serve_beside_http(Arc::new(yarn::Protocols::new(self.clone())));
+        http::serve_with(port, router.with_state(self), |_| Ok(()), Some(yarn), stop).await
     }
 }

@@ -127,9 +127,7 @@ async fn list(State(server): Shared, Query(filter): Query<Filter>) -> Answer<Val
 }
 
 async fn new_application(server: Shared, caller: Extension<Caller>) -> Answer<Value> {
-    let nodes = server.core.ask(Event::Overview).await?.nodes;
-    let largest =
-        nodes.iter().map(|node| node.capacity).max_by_key(|it| (it.memory_bytes, it.cores));
+    let largest = server.core.ask(Event::Overview).await?.largest_container();
     let id = rpc::new_id(server.0, caller.0, ()).await?;
     Ok(Json(json!({
         "application-id": id,

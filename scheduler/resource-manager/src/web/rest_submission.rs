@@ -5,9 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tenantry_yarn::messages::{DEFAULT_ATTEMPTS, DEFAULT_QUEUE, File, LaunchContext, Submission};
 use tenantry_yarn::store::Url;
-use tenantry_yarn::{ApplicationId, Resources};
-
-use super::rest_shell;
+use tenantry_yarn::{ApplicationId, Resources, launch_script};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,14 +99,16 @@ impl Context {
         );
         let Master { commands, environment, local_resources } = self.am_container_spec;
         let file = |(name, LocalResource { resource, kind })| {
-            (name, File { url: resource, is_archive: kind == "ARCHIVE" })
+            (name, File::at(resource, kind == "ARCHIVE"))
         };
         let (environment, files) =
             (entries(environment).collect(), entries(local_resources).map(file).collect());
-        let mut context = LaunchContext { user, environment, files };
+        let mut context = LaunchContext { user, environment, files, token_file: None };
         context.check()?;
-        let script =
-            rest_shell::script(&commands.command.into_vec().join(" "), &mut context.environment)?;
+        let command = launch_script::for_rest(
+            &commands.command.into_vec().join(" "),
+            &mut context.environment,
+        )?;
         let tags =
             self.application_tags.and_then(|it| it.tag).into_iter().flat_map(OneOrMany::into_vec);
         Ok(Submission {
@@ -127,7 +127,7 @@ impl Context {
                 self.max_app_attempts.as_ref(),
                 DEFAULT_ATTEMPTS,
             )?,
-            command: vec!["/bin/sh".into(), "-c".into(), script],
+            command,
             resources: Resources {
                 cores: number("vCores", self.resource.get("vCores"), 1)?,
                 memory_bytes: u64::from(number("memory", self.resource.get("memory"), 1024)?) << 20,

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use tenantry_yarn::Resources;
+use tenantry_yarn::hadoop::wire;
 use tenantry_yarn::messages::host_of;
 use tenantry_yarn::status::{AttemptStatus, NodeStatus, Overview, QueueStatus, State, Status};
 
@@ -27,12 +28,7 @@ pub fn final_status(state: State) -> &'static str {
 }
 
 pub fn node_state(node: &NodeStatus) -> &'static str {
-    match (node.is_alive, node.is_draining) {
-        (false, _) => "LOST",
-        (true, false) => "RUNNING",
-        (true, true) if node.is_idle() => "DECOMMISSIONED",
-        (true, true) => "DECOMMISSIONING",
-    }
+    wire::NodeReport::from(node).state().as_str_name().trim_start_matches("STATE_")
 }
 
 pub fn info(overview: &Overview) -> Value {

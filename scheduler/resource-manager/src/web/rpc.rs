@@ -1,4 +1,4 @@
-//! The scheduler's own calls. YARN's REST API goes through the same functions.
+//! The scheduler's own calls. YARN's REST API and RPC go through the same functions.
 
 use std::sync::Arc;
 

@@ -3,8 +3,6 @@
 mod monitor;
 mod staging;
 
-use std::collections::BTreeMap;
-
 use anyhow::Context;
 use clap::Args;
 use tenantry_model::Workflow;
@@ -71,7 +69,7 @@ impl Draft {
             context: LaunchContext {
                 user: session.user.clone(),
                 environment,
-                files: BTreeMap::new(),
+                ..LaunchContext::default()
             },
             scratch: None,
             tags: Default::default(),

@@ -61,7 +61,7 @@ impl LocalResources {
                 store.write(&url, file)?;
                 url
             };
-            files.insert(name.into(), File { url, is_archive });
+            files.insert(name.into(), File::at(url, is_archive));
         }
         Ok(files)
     }

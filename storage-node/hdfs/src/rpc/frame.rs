@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use prost::Message;
 
 use crate::wire::reply_header::Outcome;
-use crate::wire::{CallHeader, ConnectionContext, MethodHeader, ReplyHeader};
+use crate::wire::{CallHeader, ConnectionContext, MethodHeader, ReplyHeader, Sasl};
 use crate::{Exception, Kind, Result, bail, ensure};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
@@ -28,8 +28,8 @@ const CLIENT_ID_BYTES: usize = 16;
 pub enum Request {
     /// Keeps the connection alive.
     Ping,
-    /// Offers to authenticate.
-    Sasl(CallHeader),
+    /// Is a step of authentication.
+    Sasl(CallHeader, Sasl),
     /// Says who the user is.
     Context(ConnectionContext),
     /// Calls a method.
@@ -47,6 +47,21 @@ pub struct Call {
     pub body: Bytes,
 }
 
+impl Call {
+    /// Decodes the request, gives it to `method`, and encodes the reply.
+    pub async fn answer<Q: Message + Default, A: Message>(
+        &self,
+        method: impl AsyncFnOnce(Q) -> Result<A>,
+    ) -> Result<Vec<u8>> {
+        Ok(method(Q::decode(&*self.body)?).await?.encode_to_vec())
+    }
+
+    /// The error for a method that is not served.
+    pub fn unsupported(&self) -> Exception {
+        Kind::NoSuchMethod.because(format_args!("{} is not supported", self.method))
+    }
+}
+
 impl Request {
     /// Decodes a frame without its length.
     pub fn decode(mut frame: Bytes) -> Result<Self> {
@@ -56,7 +71,7 @@ impl Request {
         }
         Ok(match header.call {
             PING => Self::Ping,
-            SASL => Self::Sasl(header),
+            SASL => Self::Sasl(header, Sasl::decode(next_part(&mut frame)?)?),
             CONTEXT => Self::Context(ConnectionContext::decode(next_part(&mut frame)?)?),
             _ => {
                 let method = MethodHeader::decode(next_part(&mut frame)?)?.method;

@@ -3,8 +3,12 @@
 mod connection;
 mod frame;
 mod leader;
+mod sasl;
 mod server;
+mod service;
 
 pub use connection::Connection;
 pub use frame::{Call, Request};
-pub use server::{Service, serve};
+pub use sasl::{DigestResponse, TokenKey};
+pub use server::{serve, serve_beside_http};
+pub use service::{Handshake, Service};

@@ -1,29 +1,30 @@
 //! Serving RPC connections, with each call in its workflow. One that opens as HTTP/2 does is gRPC.
 
-use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use prost::Message;
-use tenantry_access::{Accepted, Caller, Duplex, Port, http};
-use tenantry_meter::{Recorder, Wire, Within, Workflow};
+use tenantry_access::http::OtherProtocol;
+use tenantry_access::{Accepted, Duplex, Port, http};
+use tenantry_meter::{Wire, Within, Workflow};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::frame::{self, Call, Request};
+use super::frame::{self, Request};
+use super::sasl::{Challenge, TokenKey};
+use super::service::{DEFAULT_MAX_FRAME_BYTES, Handshake, Service};
 use crate::wire::{ConnectionContext, Sasl};
-use crate::{Exception, Key, Kind, Result, bail, system};
+use crate::{Exception, Kind, Result, bail, system};
 
 /// How that begins. Hadoop's begins with `hrpc`.
 const HTTP2_PREFACE: &[u8] = b"PRI";
 const MAX_CONNECTIONS: usize = 8192;
-const MAX_FRAME_BYTES: u32 = 256 << 10;
 /// A connection is not read while its calls have this much, each counted as at least the second.
 /// That is room for a thousand, so that a throttled thread of a client does not hold up the others.
 const MAX_BYTES_AT_ONCE: usize = 4 << 20;
@@ -35,51 +36,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const LINGER_FOR: Duration = Duration::from_millis(200);
 const SEND_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// With many connections, this is where calls queue.
-static RUNTIME: LazyLock<Recorder> = LazyLock::new(|| Recorder::new("store.runtime"));
-
-/// The methods behind a port.
-pub trait Service: Send + Sync + 'static {
-    /// What is known of a connection.
-    type Session: Send + Sync;
-
-    /// The store's, by which it knows the other daemons.
-    fn key(&self) -> &Key;
-
-    /// Begins a connection.
-    fn open_session(
-        &self,
-        user: String,
-        caller: Caller,
-        peer: IpAddr,
-    ) -> impl Future<Output = Result<Self::Session>> + Send;
-
-    /// Whom a call is for.
-    fn workflow(&self, session: &Self::Session, call: &Call) -> Workflow;
-
-    /// Refuses a call that is not the caller's to make, and waits until the current workflow may make it.
-    fn admit(
-        &self,
-        session: &Self::Session,
-        call: &Call,
-    ) -> impl Future<Output = Result<()>> + Send;
-
-    /// The encoded reply. This is cancelled if the client hangs up.
-    fn handle(
-        &self,
-        session: &Self::Session,
-        call: &Call,
-    ) -> impl Future<Output = Result<Vec<u8>>> + Send;
-
-    /// Sends a reply, through the fair queue if there is one.
-    fn send_fairly(
-        &self,
-        send: impl Future<Output = Result<()>> + Send,
-    ) -> impl Future<Output = Result<()>> + Send {
-        send
-    }
-}
 
 /// Serves until it is dropped. `control` has the routes of the [store's own calls](crate::control).
 pub async fn serve(port: Port, service: Arc<impl Service>, control: Router) {
@@ -95,6 +51,14 @@ pub async fn serve(port: Port, service: Arc<impl Service>, control: Router) {
             accepted.stream.into_std().and_then(refuse).ok();
         }
     }
+}
+
+/// For an HTTP server to hand on the connections that speak Hadoop's RPC.
+pub fn serve_beside_http(service: Arc<impl Service>) -> OtherProtocol {
+    OtherProtocol::new(frame::MAGIC[0], move |accepted| {
+        let service = service.clone();
+        async move { drop(serve_connection(accepted, service, Router::new()).await) }
+    })
 }
 
 /// The half of a connection that its calls share.
@@ -140,13 +104,13 @@ async fn serve_connection(
     let output =
         Output { writer: Mutex::new(writer), wire, answers: Semaphore::new(MAX_ANSWERS_AT_ONCE) };
     let serving = async {
-        let ConnectionContext { user, proof, .. } =
-            timeout(HANDSHAKE_TIMEOUT, handshake(&mut reader, &output))
-                .await
-                .map_err(|_| timed_out())??;
-        let caller = service.key().identify(&peer, proof)?;
+        let opening = handshake(&mut reader, &output, service.token_key());
+        let (ConnectionContext { user, proof, .. }, token) =
+            timeout(HANDSHAKE_TIMEOUT, opening).await.map_err(|_| timed_out())??;
+        let caller = service.identify(&peer, proof)?;
         let user = user.and_then(|user| user.name).unwrap_or_default();
-        let session = service.open_session(user, caller.clone(), peer.ip).await?;
+        let handshake = Handshake { user, caller: caller.clone(), peer: peer.clone(), token };
+        let session = service.open_session(handshake).await?;
         tokio::select! {
             outcome = serve_calls(&mut reader, &output, &session, &*service) => outcome,
             () = caller.revocation() => Ok(()),
@@ -157,12 +121,7 @@ async fn serve_connection(
         outcome => return outcome,
     }
     // Hanging up on a call that has not been read would reset the connection, and lose the reason.
-    timeout(
-        LINGER_FOR,
-        tokio::io::copy(&mut reader.take(MAX_FRAME_BYTES.into()), &mut tokio::io::sink()),
-    )
-    .await
-    .ok();
+    timeout(LINGER_FOR, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await.ok();
     Ok(())
 }
 
@@ -178,7 +137,8 @@ async fn serve_calls<S: Service>(
     // Whose a call is shows only once it is read. Most likely it is the last one's.
     let mut workflow = Workflow::default();
     loop {
-        let reading = RUNTIME.polls(receive(reader)).within(workflow.clone());
+        let reading =
+            S::runtime().polls(receive(reader, S::MAX_FRAME_BYTES)).within(workflow.clone());
         let mut next = pin!(async {
             let (request, size) = reading.await?;
             let began = Instant::now();
@@ -215,33 +175,47 @@ async fn serve_calls<S: Service>(
             });
             service.send_fairly(send).await
         });
-        calls.push(RUNTIME.polls(reply).within(workflow.clone()));
+        calls.push(S::runtime().polls(reply).within(workflow.clone()));
     }
 }
 
-async fn handshake(reader: &mut FrameReader, output: &Output) -> Result<ConnectionContext> {
+/// Returns the identifier of any token that the client holds, too.
+async fn handshake(
+    reader: &mut FrameReader,
+    output: &Output,
+    token_key: Option<&TokenKey>,
+) -> Result<(ConnectionContext, Option<Vec<u8>>)> {
     let mut preamble = [0; 7];
     reader.read_exact(&mut preamble).await?;
     if !preamble.starts_with(frame::MAGIC) || preamble[4] != frame::VERSION {
         bail!(Kind::Malformed, "this port speaks version 9 of Hadoop's RPC");
     }
+    let (mut challenge, mut token) = (None, None);
     loop {
-        match receive(reader).await?.0 {
-            Request::Context(context) => return Ok(context),
-            // A Java client that holds any token asks. Success at once means simple authentication.
-            Request::Sasl(header) => {
-                output.send(&frame::reply(header, Ok(Sasl { state: 0 }.encode_to_vec()))).await?;
-            }
+        let (header, sasl) = match receive(reader, DEFAULT_MAX_FRAME_BYTES).await?.0 {
+            Request::Context(context) => return Ok((context, token)),
+            Request::Sasl(header, sasl) => (header, sasl),
             _ => bail!(Kind::Malformed, "a connection starts with its context"),
-        }
+        };
+        let reply = match (token_key, challenge.take()) {
+            // A Java client that holds any token asks. Success at once means simple authentication.
+            (None, _) => Sasl::default(),
+            (Some(_), None) => challenge.insert(Challenge::new()?).offers(),
+            (Some(key), Some(challenge)) => {
+                let (identifier, reply) = challenge.verify(key, sasl.token())?;
+                token = Some(identifier);
+                reply
+            }
+        };
+        output.send(&frame::reply(header, Ok(reply.encode_to_vec()))).await?;
     }
 }
 
 /// Returns the frame's size too.
-async fn receive(reader: &mut FrameReader) -> Result<(Request, usize)> {
+async fn receive(reader: &mut FrameReader, most_bytes: u32) -> Result<(Request, usize)> {
     let length = reader.read_u32().await?;
-    if length > MAX_FRAME_BYTES {
-        bail!(Kind::Malformed, "a call may have at most {MAX_FRAME_BYTES} bytes, not {length}");
+    if length > most_bytes {
+        bail!(Kind::Malformed, "a call may have at most {most_bytes} bytes, not {length}");
     }
     let mut frame = vec![0; length as usize];
     reader.read_exact(&mut frame).await?;

@@ -49,6 +49,8 @@ pub struct Settings {
     pub block_size: u64,
     /// The heartbeat timeout, after which a data node's replicas are made anew elsewhere.
     pub dead_after: Duration,
+    /// Whether a user's first write below `/user/NAME` creates that directory for them.
+    pub create_homes: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -19,6 +19,7 @@ impl Namesystem {
         request: MakeDirectories,
     ) -> Result<Boolean> {
         self.require_serving()?;
+        self.create_home(caller, &request.path)?;
         let walk = self.walk_to_new(&caller.user, &request.path)?;
         match walk.target() {
             Some(id) if self.tree[id].file().is_some() => {
@@ -41,6 +42,7 @@ impl Namesystem {
     pub fn create(&mut self, caller: &Caller, request: Create) -> Result<MaybeStatus> {
         let (user, has) = (&*caller.user, |flag| request.flags & flag as u32 != 0);
         self.require_serving()?;
+        self.create_home(caller, &request.path)?;
         let mut walk = self.walk_to_new(user, &request.path)?;
         self.require_adding(user, &walk)?;
         limits::check_replication(request.replication)?;
@@ -201,6 +203,26 @@ impl Namesystem {
         self.check_space(id, (length * u64::from(target.replication)).saturating_sub(had))?;
         self.commit(Join { id, sources, time: self.now.millis });
         Ok(Nothing {})
+    }
+
+    /// Gives a tenant their home directory, if `path` is in it and it is missing.
+    fn create_home(&mut self, caller: &Caller, path: &str) -> Result<()> {
+        let user = &*caller.user;
+        let below = path.strip_prefix("/user/").and_then(|rest| rest.split('/').next());
+        let is_tenant = !user.is_super && !caller.credential.is_service_account();
+        if !self.settings.create_homes || below != Some(&user.name) || !is_tenant {
+            return Ok(());
+        }
+        let superuser = User { name: self.tree[self.tree[ROOT].owner].into(), ..User::default() };
+        let home = format!("/user/{}", user.name);
+        for (path, owner, mode) in [("/user", &superuser, 0o755), (&home, user, 0o700)] {
+            let walk = self.walk_to_new(user, path)?;
+            if walk.target().is_none() {
+                self.check_adding(owner, &walk)?;
+                self.add_path(owner, &walk, (mode, None), (Add { mode, ..Add::default() }, None));
+            }
+        }
+        Ok(())
     }
 
     fn check_adding(&self, user: &User, walk: &Walk) -> Result<()> {

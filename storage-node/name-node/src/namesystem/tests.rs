@@ -9,8 +9,12 @@ use super::*;
 use crate::caller::{Caller, User};
 use crate::leases::{HARD_LIMIT, SOFT_LIMIT};
 
-const SETTINGS: Settings =
-    Settings { replication: 3, block_size: 1000, dead_after: Duration::from_secs(3600) };
+const SETTINGS: Settings = Settings {
+    replication: 3,
+    block_size: 1000,
+    dead_after: Duration::from_secs(3600),
+    create_homes: false,
+};
 
 fn root() -> Caller {
     let user = User { name: "root".into(), is_super: true, ..User::default() };

@@ -8,9 +8,8 @@ use super::{Stacks, with_both_stacks};
 use crate::report::Report;
 use crate::samples::{Samples, rounds};
 
-const DAEMONS: [&str; 4] = ["name-node", "data-node", "resource-manager", "node-manager"];
 /// For both. The buffer has room for a block of records to sort.
-const FLAGS: &str =
+pub const FLAGS: &str =
     "-D mapreduce.job.reduces=2 -D mapreduce.task.io.sort.mb=200 -D dfs.replication=1";
 const SIZES: [(&str, u64); 2] = [("200 MB", 200_000_000), ("2 GB", 2_000_000_000)];
 const ROUNDS: usize = 3;
@@ -23,7 +22,7 @@ struct Pair<'a> {
 }
 
 pub fn terasort(report: &mut Report) {
-    with_both_stacks(&DAEMONS, |stacks| {
+    with_both_stacks(&Hadoop::DAEMONS, |stacks| {
         for (size, bytes) in SIZES {
             // Records that are also lines, so that GNU sort can read them.
             stacks.load(&format!("base64 --wrap 99 < /dev/urandom | head -c {bytes}"));
@@ -45,7 +44,7 @@ pub fn terasort(report: &mut Report) {
 }
 
 pub fn word_count(report: &mut Report) {
-    with_both_stacks(&DAEMONS, |stacks| {
+    with_both_stacks(&Hadoop::DAEMONS, |stacks| {
         for (size, bytes) in SIZES {
             stacks.load(&text(bytes));
             let pair =
@@ -58,7 +57,7 @@ pub fn word_count(report: &mut Report) {
 }
 
 pub fn streaming(report: &mut Report) {
-    with_both_stacks(&DAEMONS, |stacks| {
+    with_both_stacks(&Hadoop::DAEMONS, |stacks| {
         stacks.load(&text(200_000_000));
         let options = ["-mapper", r"tr -cs a-z '\n'", "-reducer", "uniq -c"];
         let pair =
@@ -74,13 +73,13 @@ fn text(bytes: u64) -> String {
     format!("{words}; while cat words; do :; done | head -c {bytes}")
 }
 
-fn seconds_of(command: &mut std::process::Command) -> f64 {
+pub fn seconds_of(command: &mut std::process::Command) -> f64 {
     let began = Instant::now();
     command.ok();
     began.elapsed().as_secs_f64()
 }
 
-fn report_speedup(report: &mut Report, what: &str, [ours, hadoops]: [Samples; 2], least: f64) {
+pub fn report_speedup(report: &mut Report, what: &str, [ours, hadoops]: [Samples; 2], least: f64) {
     println!("{what}: {ours:.1} s, and Hadoop's {hadoops:.1}");
     report.median_at_least("  speed, over Hadoop's", &hadoops.over(&ours), least, "x");
 }
@@ -98,6 +97,16 @@ impl Stacks {
         }
     }
 
+    /// Moves `/output` to the local folder `out`, and returns a checksum of what `listing` prints.
+    pub fn take_output(&self, name_node: &str, listing: &str) -> String {
+        let fs = format!("tenantry fs --name-node {name_node}");
+        let script =
+            format!("{fs} get /output out; {fs} rm -r /output; {listing} | cksum; rm -r out");
+        let checksum = self.ours.sh(script).ok();
+        assert!(!checksum.ends_with(" 0\n"), "the output is empty");
+        checksum
+    }
+
     /// The seconds that each takes. `arrange` puts the lines of an output in a fixed order.
     fn time_both(&self, pair: &Pair, arrange: &str) -> [f64; 2] {
         let Pair { ours, class, options } = pair;
@@ -108,11 +117,8 @@ impl Stacks {
             self.hadoop.java(&format!("org.apache.hadoop.{class} {FLAGS} {paths}")),
         ];
         let seconds = commands.map(|mut command| seconds_of(command.args(*options)));
-        let [ours, hadoops] = self.name_nodes().map(|name_node| {
-            let fs = format!("tenantry fs --name-node {name_node}");
-            let script = format!("{fs} get /output out; {fs} rm -r /output; cat out/part* | {arrange} | cksum; rm -r out");
-            self.ours.sh(script).ok()
-        });
+        let listing = format!("cat out/part* | {arrange}");
+        let [ours, hadoops] = self.name_nodes().map(|it| self.take_output(&it, &listing));
         assert_eq!(ours, hadoops, "the outputs differ");
         seconds
     }

@@ -6,6 +6,7 @@ pub mod blocks;
 pub mod calls;
 mod echo;
 pub mod jobs;
+pub mod yarn;
 
 use tenantry_tests::*;
 
@@ -20,9 +21,7 @@ struct Stacks {
 fn with_both_stacks(hadoops: &[&'static str], benchmark: impl FnOnce(&Stacks) + Send) {
     Namespace::make().run_inside(|| {
         let mut stacks = Stacks { ours: Jobs::start("--nodes 1"), hadoop: Hadoop::install() };
-        hadoops.iter().for_each(|daemon| stacks.hadoop.start(daemon));
-        let put = format!("echo | tenantry fs --name-node {} put -f - /ready", Hadoop::NAME_NODE);
-        within(120.0, "Hadoop serves", || stacks.ours.sh(&put).outcome().code == Some(0));
+        stacks.hadoop.start_all(hadoops);
         benchmark(&stacks);
     });
 }

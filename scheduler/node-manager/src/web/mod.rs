@@ -1,8 +1,10 @@
-//! The node's routes, which need a job token: the shuffle, spill throttling, and logs.
+//! The node's routes, which need a job token: the shuffle, spill throttling, and logs. Java's own
+//! protocols are on the same port, in `container_management` and `map_output`.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+mod body;
+mod container_management;
+mod map_output;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -13,35 +15,42 @@ use axum::http::request::Parts;
 use axum::routing::get;
 use serde::Deserialize;
 use tenantry_access::{Port, http};
+use tenantry_hdfs::rpc::serve_beside_http;
 use tenantry_meter::{ControlPoint, Wire, Within};
 use tenantry_rpc::Status;
 use tenantry_service::Stop;
 use tenantry_yarn::{ApiError, ApplicationId, JobToken, Name, calls};
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
 
+use self::body::{Piece, stream};
+use self::container_management::ContainerManagement;
 use crate::Node;
 use crate::applications::Application;
 
-const CHUNK_BYTES: u64 = 256 << 10;
 /// The most that is passed at once, which bounds a workflow's debt at a control point.
 const MAX_PART_BYTES: u64 = 4 << 20;
 
 type Shared = State<Arc<Node>>;
 
 pub async fn serve(port: Port, node: Arc<Node>, stop: Stop) -> anyhow::Result<()> {
+    let yarn = serve_beside_http(Arc::new(ContainerManagement(node.clone())));
     let router = Router::new()
+        .route("/mapOutput", get(map_output::serve))
         .route("/v1/shuffle/{application}/{name}", get(shuffle))
         .route("/v1/logs/{application}/{name}", get(read_log))
         .merge(calls::SPILL.route(job_and_wire, spill))
         .merge(calls::LIST_LOGS.route(job_and_wire, list_logs))
         .with_state(node);
-    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), stop).await
+    http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), Some(yarn), stop)
+        .await
 }
 
 impl Node {
     fn check_job_token(&self, id: ApplicationId, headers: &HeaderMap) -> Result<(), ApiError> {
         JobToken::derive(&self.secret, id).check(headers)
+    }
+
+    fn application(&self, id: ApplicationId) -> Result<Arc<Application>, ApiError> {
+        self.apps.get(id).ok_or_else(|| ApiError::not_found(format!("nothing of {id} is here")))
     }
 
     /// Lets the caller by `point`, and charges its connection to its workflow.
@@ -52,10 +61,7 @@ impl Node {
         point: ControlPoint,
         bytes: u64,
     ) -> Result<Arc<Application>, ApiError> {
-        let app = self
-            .apps
-            .get(id)
-            .ok_or_else(|| ApiError::not_found(format!("nothing of {id} is here")))?;
+        let app = self.application(id)?;
         wire.tag(app.workflow.clone());
         point
             .pass(at_most_a_part(bytes)?)
@@ -78,6 +84,12 @@ struct Part {
     length: u64,
 }
 
+impl Part {
+    fn of(self, file: std::fs::File) -> Piece {
+        Piece { header: Vec::new(), file, offset: self.offset, length: self.length }
+    }
+}
+
 async fn shuffle(
     State(node): Shared,
     ConnectInfo(wire): ConnectInfo<Wire>,
@@ -87,9 +99,9 @@ async fn shuffle(
 ) -> Result<Body, ApiError> {
     node.check_job_token(id, &headers)?;
     let app = node.admit(id, &wire, node.shuffle, part.length).await?;
-    let file = app.open_shared(&name);
+    let file = app.open_shared(name.as_str().as_ref());
     let file = file.map_err(|why| ApiError::not_found(format!("cannot read {name}: {why}")))?;
-    Ok(app.workflow.scope(|| stream(file, part)))
+    Ok(app.workflow.scope(|| stream(vec![part.of(file)], None)))
 }
 
 /// The application whose job token a call bears, and the call's connection.
@@ -124,27 +136,5 @@ async fn read_log(
 ) -> Result<Body, ApiError> {
     node.check_job_token(id, &headers)?;
     at_most_a_part(part.length)?;
-    Ok(stream(node.logs.read(id, &name).map_err(ApiError::not_found)?, part))
-}
-
-/// Reads in the current workflow, and holds no thread while the reader is slow.
-fn stream(file: File, Part { offset, length }: Part) -> Body {
-    let (file, (chunks, body)) = (Arc::new(file), mpsc::channel(2));
-    tenantry_meter::spawn(async move {
-        for done in (0..length).step_by(CHUNK_BYTES as usize) {
-            let file = file.clone();
-            let read = tenantry_meter::spawn_blocking(move || {
-                let mut chunk = vec![0; CHUNK_BYTES.min(length - done) as usize];
-                file.read_exact_at(&mut chunk, offset.saturating_add(done)).map(|()| chunk)
-            });
-            if chunks
-                .send(read.await.unwrap_or_else(|panic| Err(io::Error::other(panic))))
-                .await
-                .is_err()
-            {
-                return;
-            }
-        }
-    });
-    Body::from_stream(ReceiverStream::new(body))
+    Ok(stream(vec![part.of(node.logs.read(id, &name).map_err(ApiError::not_found)?)], None))
 }

@@ -1,3 +1,5 @@
+mod yarn_masters;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -101,7 +103,7 @@ impl World {
             |(id, (resources, end)): (&ContainerId, &(Resources, Option<Exit>))| ContainerStatus {
                 id: id.clone(),
                 resources: *resources,
-                end: end.clone().map(|end| (end, Cost::default())),
+                end: end.clone().map(|exit| Completion { exit, code: 1, cost: Cost::default() }),
             };
         let containers = running.iter().map(reported).collect();
         let heartbeat = Heartbeat {
@@ -128,7 +130,7 @@ impl World {
     }
 
     fn allocate(&mut self, master: ContainerId) {
-        let asks = self.masters.get_mut(&master.application).unwrap();
+        let Some(asks) = self.masters.get_mut(&master.application) else { return };
         let request = AllocateRequest {
             attempt: master.attempt,
             asks: asks.clone(),
@@ -306,7 +308,7 @@ fn the_scratch_directory_goes_after_the_last_container_even_across_a_restart() {
 fn what_could_never_run_is_refused_with_the_reason() {
     let mut world = World::with(&[size(2, 8)]);
     let good = world.submission("a");
-    let file = File { url: "hdfs://n:1/f".parse().unwrap(), is_archive: false };
+    let file = File::at("hdfs://n:1/f".parse().unwrap(), false);
     let context =
         LaunchContext { files: [("../x".into(), file)].into(), ..LaunchContext::default() };
     for (bad, reason) in [
