@@ -135,11 +135,22 @@ pub fn resize(testbed: &mut Testbed) {
     assert_eq!(control.setting("cpu.max"), "50000 100000");
     node.until("it has its own limit", || kubelets_settings(subject) == kubelets_settings(control));
     // systemd then writes what it has on record, which must not be ours.
-    systemctl("daemon-reload");
+    reload_systemd(testbed);
     let quota = |pod: &RunningPod| systemctl(&format!("show -p CPUQuotaPerSecUSec {}", pod.slice));
     assert_eq!(quota(subject), quota(control));
     assert_eq!(kubelets_settings(subject), kubelets_settings(control));
 
     pods.iter().for_each(|pod| node.delete(&pod.path));
     node.until("both are gone", || pods.iter().all(|pod| !pod.cgroup.dir.exists()));
+}
+
+/// A reload also clears `memory.oom.group`, which the runtime has written past systemd. That is put
+/// back, so that the audit still shows whether Tenantry clears it.
+fn reload_systemd(testbed: &Testbed) {
+    let Testbed { report, batch: [import, export], upload, web, hog, .. } = testbed;
+    let pods = [report, import, export, upload, web, hog];
+    let files = pods.map(|pod| pod.container.dir.join("memory.oom.group"));
+    assert_eq!(files.each_ref().map(read), ["1\n"; 6]);
+    systemctl("daemon-reload");
+    files.iter().for_each(|file| write(file, "1"));
 }
