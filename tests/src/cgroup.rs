@@ -22,6 +22,16 @@ pub fn is_hybrid() -> bool {
     mount_point("cgroup", "cpu").is_some()
 }
 
+/// The CPU time of all tasks. The v2 root has it only to the tick, so v1's count is preferred.
+pub fn machine_cpu_seconds() -> f64 {
+    match mount_point("cgroup", "cpuacct") {
+        Some(root) => {
+            read(root.join("cpuacct.usage")).trim().parse::<f64>().expect("a count") / 1e9
+        }
+        None => Cgroup::at("/").cpu_seconds(),
+    }
+}
+
 /// A place in the v2 tree.
 #[derive(Clone)]
 pub struct Cgroup {

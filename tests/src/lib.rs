@@ -45,7 +45,7 @@ mod writers;
 pub use crate::assertions::{assert_near, eventually, in_guest, margin, median, rate_over, within};
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
-pub use crate::cgroup::{Cgroup, Scope, is_hybrid};
+pub use crate::cgroup::{Cgroup, Scope, is_hybrid, machine_cpu_seconds};
 pub use crate::clients::{clients, java, python};
 pub use crate::cluster::{Agent, Cluster};
 pub use crate::compose::ComposeProject;

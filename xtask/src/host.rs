@@ -40,6 +40,7 @@ pub fn command(
         "NEXTEST_SUCCESS_OUTPUT",
         "TENANTRY_TEST_PICTURES",
         "TENANTRY_TEST_REWRITE_DOCS",
+        "TENANTRY_TEST_SECONDS",
         "TENANTRY_TEST_SEED",
         "TENANTRY_TEST_SOAK_MINUTES",
     ]));

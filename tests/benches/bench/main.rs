@@ -26,7 +26,7 @@ use crate::report::Report;
 
 type Benchmark = fn(&mut Report);
 
-const BENCHMARKS: [(&str, Benchmark); 38] = [
+const BENCHMARKS: [(&str, Benchmark); 45] = [
     ("limits", limits::run),
     ("network-limits", network_limits::run),
     ("network-costs", network_limits::costs),
@@ -34,7 +34,14 @@ const BENCHMARKS: [(&str, Benchmark); 38] = [
     ("agent", agent::run),
     ("idle-limits", agent::idle_limits),
     ("probes", probes::run),
-    ("overhead", overhead::run),
+    ("overhead-pgbench", |report| overhead::watched(report, &overhead::PGBENCH)),
+    ("overhead-fio", |report| overhead::watched(report, &overhead::FIO)),
+    ("overhead-iperf3", |report| overhead::watched(report, &overhead::IPERF3)),
+    ("overhead-compile", |report| overhead::watched(report, &overhead::COMPILE)),
+    ("overhead-terasort", overhead::terasort),
+    ("overhead-redis", |report| overhead::watched(report, &overhead::REDIS)),
+    ("overhead-ping-pong", |report| overhead::watched(report, &overhead::PING_PONG)),
+    ("overhead-limits", overhead::unreached_limits),
     ("ingest", ingest::run),
     ("kubernetes", kubernetes::run),
     ("recorder-cost", recorder::cost),

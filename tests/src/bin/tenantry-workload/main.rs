@@ -11,7 +11,6 @@ mod transfer;
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, sleep};
@@ -223,14 +222,14 @@ fn tick(seconds: u32) -> Result<()> {
 }
 
 fn ping_pong(period: Duration) -> Result<()> {
-    let (mut near, far) = UnixStream::pair()?;
-    thread::spawn(move || {
-        while (&far).read_exact(&mut [0]).and_then(|()| (&far).write_all(&[0])).is_ok() {}
-    });
+    let ((mut pings, mut ping), (mut pongs, mut pong)) = (std::io::pipe()?, std::io::pipe()?);
+    thread::spawn(
+        move || while pings.read_exact(&mut [0]).and_then(|()| pong.write_all(&[0])).is_ok() {},
+    );
     let began = Instant::now();
     while began.elapsed() < period {
-        near.write_all(&[0])?;
-        near.read_exact(&mut [0])?;
+        ping.write_all(&[0])?;
+        pongs.read_exact(&mut [0])?;
     }
     Ok(())
 }
