@@ -66,6 +66,9 @@ final class YarnProtocols extends YarnMaster {
     ApplicationSubmissionContext lost = submission("true");
     lost.setQueue("nowhere");
     refused("unknown queue", () -> client.submitApplication(lost));
+    ApplicationSubmissionContext labelled = submission("true");
+    labelled.setNodeLabelExpression("gpu");
+    refused("node label", () -> client.submitApplication(labelled));
   }
 
   private static void wrongMasterCalls() throws Exception {
@@ -96,6 +99,9 @@ final class YarnProtocols extends YarnMaster {
         () -> node(container, forged(nodeToken)).getContainerStatuses(statuses));
     refused("forged container token", () -> start(node, forged(token), context("true")));
     refused("expired container token", () -> start(node, expired(token), context("true")));
+    ContainerLaunchContext needy = context("true");
+    needy.setServiceData(Map.of("spark_shuffle", ByteBuffer.allocate(0)));
+    refused("unknown service", () -> start(node, token, needy));
     start(node, token, context("exit 7"));
     print("exit 7", exitCode(container));
     refused("used container token", () -> start(node, token, context("true")));

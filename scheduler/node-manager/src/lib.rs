@@ -17,6 +17,7 @@ mod localizer;
 mod logs;
 mod process;
 mod registry;
+mod resources;
 mod runtime_dirs;
 mod status_updater;
 mod temp_files;

@@ -11,24 +11,26 @@ use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use tenantry_yarn::hadoop::token_file_with;
-use tenantry_yarn::messages::{self, Launch, host_of};
-use tenantry_yarn::store::{Store, Url};
+use tenantry_yarn::messages::{self, Launch};
 
 use crate::Node;
 use crate::applications::Application;
 use crate::file_cache::Key;
 use crate::process::{POLL_INTERVAL, Runner};
+use crate::resources::{self, MAX_FILES_PER_APPLICATION, base_name};
 use crate::runtime_dirs::{make_folder, remove_tree};
 
 /// In the folder of a YARN container.
 pub const TOKEN_FILE: &str = "container_tokens";
 
-const MAX_FILES_PER_APPLICATION: usize = 65_536;
 /// What MapReduce unpacks of a job's jar, unless it is told otherwise. With another pattern, all is unpacked.
 const JOB_JAR_PATTERN: &str = "(?:classes/|lib/).*";
-/// Most jars have neither folder, for which unzip warns and exits with 11.
-const UNZIP_JOB_JAR: &str = r#"said=$(unzip -qo "$0" 'classes/*' 'lib/*' 2>&1) || [ $? = 11 ] ||
-    { echo "$said" >&2; exit 1; }"#;
+/// unzip exits with 1 after a warning, and with 11 if nothing matches, as in most jobs' jars.
+const UNZIP: &str = r#"said=$(unzip -qo "$0" "$@" 2>&1)
+    case $? in 0 | 1 | 11) ;; *) echo "$said" >&2; exit 1; esac"#;
+const UNTAR: &str = r#"tar -xf "$0" || exit"#;
+/// As YARN does, since a jar has no modes.
+const MAKE_EXECUTABLE: &str = "chmod -R u+rx .";
 
 /// An application's files that are whole, by name. Its containers may give one name to several.
 #[derive(Default)]
@@ -54,12 +56,17 @@ impl Localizer<'_, '_> {
             self.create(&folder.join(TOKEN_FILE))?.write_all(&file)?;
             account.make_folder(&folder.join("tmp"))?;
         }
-        for (name, file) in &context.files {
+        let is_fetched = |name: &str, file: &messages::File| {
+            let fetched = self.app.fetched.try_lock();
+            fetched.is_some_and(|it| {
+                it.by_name.get(base_name(name)).is_some_and(|all| all.contains(file))
+            })
+        };
+        for (name, file) in &resources::files_of(self.node, self.launch, is_fetched)? {
             for parent in name.match_indices('/').map(|(end, _)| folder.join(&name[..end])) {
                 allow_existing(account.make_folder(&parent))?;
             }
-            let base_name = name.rsplit('/').next().unwrap_or(name);
-            let target = self.localize(base_name, file);
+            let target = self.localize(base_name(name), file);
             symlink(target.with_context(|| format!("cannot fetch {name}"))?, folder.join(name))
                 .with_context(|| format!("cannot make the link {name}"))?;
         }
@@ -103,12 +110,8 @@ impl Localizer<'_, '_> {
     }
 
     fn fetch(&self, file: &messages::File, path: &Path) -> anyhow::Result<()> {
-        let Launch { id, workflow, context, .. } = self.launch;
-        let store = Store { user: context.user.clone(), workflow: Some(workflow.clone()) };
-        let url = match self.node.nameservices.get(host_of(file.url.name_node())) {
-            Some(name_nodes) => Url::new(name_nodes.clone(), file.url.path()),
-            None => file.url.clone(),
-        };
+        let (store, url) =
+            (resources::store_of(self.launch), resources::resolve(self.node, &file.url));
         // Also for a cached file, since this checks that the user may still read it.
         let mut original = store.open(&url)?;
         if let Some(expected) = file.modified_ms {
@@ -116,7 +119,7 @@ impl Localizer<'_, '_> {
             ensure!(modified == Some(expected), "{url} has changed since the job was submitted");
         }
         // What is staged for one application is of no use to the next.
-        let is_staged = url.path().contains(&id.application.with_prefix(""));
+        let is_staged = url.path().contains(&self.launch.id.application.with_prefix(""));
         let key = file.modified_ms.filter(|_| !is_staged).map(|modified_ms| Key {
             uid: self.app.account.uid,
             url,
@@ -148,14 +151,14 @@ impl Localizer<'_, '_> {
             symlink(copy, into.join(file.url.name()))?;
         }
         chown(into, Some(self.app.account.uid), Some(self.app.account.gid))?;
-        let is_zip = [".zip", ".jar", ".whl"].iter().any(|it| file.url.name().ends_with(it));
-        let command: &[&str] = match file.pattern.as_deref() {
-            Some(JOB_JAR_PATTERN) => &["sh", "-c", UNZIP_JOB_JAR],
-            _ if is_zip => &["unzip", "-qo"],
-            _ => &["tar", "-xf"],
-        };
-        let words = Vec::from_iter(command.iter().map(OsStr::new).chain([copy.as_os_str()]));
-        let program = if is_zip { "unzip" } else { "tar" };
+        let name = file.url.name().to_lowercase();
+        let is_zip = [".zip", ".jar", ".whl"].iter().any(|it| name.ends_with(it));
+        let (program, unpack) = if is_zip { ("unzip", UNZIP) } else { ("tar", UNTAR) };
+        let script = format!("{unpack}\n{MAKE_EXECUTABLE}");
+        let mut words = vec![OsStr::new("sh"), OsStr::new("-c"), script.as_ref(), copy.as_ref()];
+        if file.pattern.as_deref() == Some(JOB_JAR_PATTERN) {
+            words.extend(["classes/*", "lib/*"].map(OsStr::new));
+        }
         let outcome = self.runner.run(into, &BTreeMap::new(), &words);
         outcome.with_context(|| format!("{program} has failed"))
     }

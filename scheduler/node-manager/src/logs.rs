@@ -91,9 +91,10 @@ impl Logs {
             let name = entry.file_name().display().to_string();
             match entry.metadata() {
                 Ok(file) if file.is_file() => all.push((name, file.len())),
-                _ => {
+                Ok(folder) if folder.is_dir() => {
                     all.extend(files_in(&entry.path()).map(|it| (format!("{name}.{}", it.0), it.1)))
                 }
+                _ => {}
             }
         }
         all
@@ -170,7 +171,12 @@ impl Drop for Log {
     fn drop(&mut self) {
         if let Some(own) = &self.own_folder {
             for (name, _) in Vec::from_iter(files_in(own)) {
-                fs::rename(own.join(&name), own.with_extension(name)).ok();
+                let kept = own.with_extension(&name);
+                fs::rename(own.join(name), &kept).ok();
+                // Another of its user's processes may have put something else there meanwhile.
+                if kept.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+                    fs::remove_file(&kept).or_else(|_| remove_tree(&kept)).ok();
+                }
             }
             fs::remove_dir(own).or_else(|_| remove_tree(own)).ok();
         }

@@ -1,6 +1,6 @@
 //! YARN's placeholders in a command and in variables, as a shell script.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
 
@@ -49,16 +49,19 @@ fn exports(
         pending.len() <= MAX_EXPANDED_VARIABLES,
         "at most {MAX_EXPANDED_VARIABLES} variables may refer to others"
     );
-    let needs: BTreeMap<_, _> =
-        pending.iter().map(|(name, value)| (name.clone(), references(value))).collect();
+    let needs_of = |(name, value): (&String, &String)| {
+        let others = references(value).filter(|it| it != name && pending.contains_key(*it));
+        (name.clone(), others.map(String::from).collect())
+    };
+    let mut needs: BTreeMap<_, BTreeSet<_>> = pending.iter().map(needs_of).collect();
     let mut script = String::new();
     loop {
-        let is_ready =
-            |name: &&String| needs[*name].iter().all(|it| it == *name || !pending.contains_key(it));
-        let next = pending.keys().find(is_ready).or(pending.keys().next()).cloned();
+        let ready = pending.keys().find(|name| needs[*name].is_empty());
+        let next = ready.or(pending.keys().next()).cloned();
         let Some((name, value)) = next.and_then(|name| pending.remove_entry(&name)) else {
             return Ok(script);
         };
+        needs.values_mut().for_each(|others| _ = others.remove(&name));
         script += &format!(
             "eval \"export {name}=\\\"${UNEXPANDED}{name}\\\"\"; unset {UNEXPANDED}{name}\n"
         );
@@ -68,12 +71,12 @@ fn exports(
 }
 
 /// The names after each `$` or `${`.
-fn references(value: &str) -> Vec<String> {
-    let name = |after: &str| {
-        let letters = after.trim_start_matches('{').chars();
-        letters.take_while(|c| c.is_ascii_alphanumeric() || *c == '_').collect()
-    };
-    value.split('$').skip(1).map(name).collect()
+fn references(value: &str) -> impl Iterator<Item = &str> {
+    let ends_name = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    value
+        .split('$')
+        .skip(1)
+        .filter_map(move |it| it.trim_start_matches('{').split(ends_name).next())
 }
 
 /// Turns YARN's placeholders into what a shell understands.

@@ -85,6 +85,25 @@ fn slow_distcp_copies_a_tree_and_then_only_what_has_changed() {
 }
 
 #[test]
+fn slow_tasks_get_the_jars_directories_and_archives_that_are_shipped() {
+    let jobs = Jobs::start("--nodes 1");
+    let clients = JavaClients::of(&jobs);
+    let prepare = r#"mkdir -p tree/deep bin; echo leaf > 'tree/deep/a b'; echo plain > other.war
+        printf '#!/bin/sh\necho tool\n' > bin/tool; jar cfM TOOLS.ZIP bin; jar cf extra.jar tree
+        echo 'cat > /dev/null; cat "tree/deep/a b" other.war; tools/bin/tool; ls extra.jar' > map.sh
+        echo line | tenantry fs put - /in"#;
+    jobs.sh(prepare).current_dir(clients.folder()).ok();
+    let mut streaming = clients.class(
+        "org.apache.hadoop.streaming.HadoopStreaming -D mapreduce.job.maps=1 -libjars extra.jar \
+         -files tree,map.sh -archives TOOLS.ZIP#tools,other.war \
+         -input /in -output /out -numReduceTasks 0 -mapper",
+    );
+    streaming.arg("sh map.sh").ok();
+    let printed = jobs.tenantry("fs cat /out/part-00000").ok();
+    assert_eq!(printed, "leaf\t\nplain\t\ntool\t\nextra.jar\t\n");
+}
+
+#[test]
 fn slow_the_shuffle_of_a_job_in_java_obeys_its_point() {
     let jobs = Jobs::start("--nodes 2");
     let clients = JavaClients::of(&jobs);

@@ -59,8 +59,8 @@ fn slow_in_cluster_mode_its_cpu_is_its_containers_and_what_the_daemons_did_for_i
     let jobs = Jobs::start("--nodes 2");
     let spark = JavaClients::of(&jobs).with_spark();
     let before = jobs.daemons_cpu_for_tenants(&jobs.usage("cpu_seconds"));
-    let mut submit =
-        spark.spark_submit(&format!("--deploy-mode cluster spark_parquet.py out {ROWS}"));
+    let flags = "--deploy-mode cluster --conf spark.dynamicAllocation.enabled=true";
+    let mut submit = spark.spark_submit(&format!("{flags} spark_parquet.py out {ROWS}"));
     submit.env("HADOOP_USER_NAME", "spark").ok();
     assert_sums(&jobs, "/user/spark/out");
     eventually("its containers are gone", || jobs.containers("").is_empty());

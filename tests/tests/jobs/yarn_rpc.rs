@@ -14,6 +14,7 @@ unknown call: RpcNoSuchMethodException
 unknown application: ApplicationNotFoundException
 oversized message: RpcServerException
 unknown queue: YarnException
+node label: YarnException
 master without a token: AccessControlException
 master with a forged token: SecretManager$InvalidToken
 master that has not registered: ApplicationMasterNotRegisteredException
@@ -22,6 +23,7 @@ skipped response: InvalidApplicationMasterRequestException
 forged node token: SecretManager$InvalidToken
 forged container token: SecretManager$InvalidToken
 expired container token: SecretManager$InvalidToken
+unknown service: YarnException
 exit 7: 7
 used container token: YarnException
 stopped: -105, SIGTERM first true

@@ -7,7 +7,7 @@ use prost::Message;
 use ring::hmac;
 use rustix::process::Signal;
 use tenantry_hdfs::rpc::{Call, Handshake, Service, TokenKey};
-use tenantry_hdfs::{Exception, Kind, Result, ensure};
+use tenantry_hdfs::{Exception, Kind, Result, bail, ensure};
 use tenantry_meter::{Recorder, Workflow};
 use tenantry_yarn::hadoop::wire::signal_container::Command;
 use tenantry_yarn::hadoop::{AttemptId, MAX_CALL_BYTES, launch_of, token_password, wire};
@@ -94,7 +94,14 @@ impl Master {
         ensure!(is_current, Kind::BadContainer, "{id} is from an earlier resource manager");
 
         let invalid = |why: anyhow::Error| Kind::Yarn.because(format_args!("{why:#}"));
-        let shuffle = context.service_data.iter().find(|it| it.name == SHUFFLE_SERVICE);
+        if let Some(other) = context.service_data.iter().find(|it| it.name != SHUFFLE_SERVICE) {
+            bail!(
+                Kind::Yarn,
+                "there is no auxiliary service {:?}; for Spark, leave spark.shuffle.service.enabled off",
+                other.name
+            );
+        }
+        let shuffle = context.service_data.first();
         let secret = shuffle.map(|it| token_password(&it.value)).transpose().map_err(invalid)?;
         let key = secret.map(|it| hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, it));
         let (command, context) = launch_of(context, grant.user).map_err(invalid)?;

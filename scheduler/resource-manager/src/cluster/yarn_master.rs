@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use tenantry_hdfs::{Kind, Result, bail, ensure};
 use tenantry_yarn::hadoop::{AttemptId, wire};
-use tenantry_yarn::messages::{FinalStatus, MAX_ASKS};
+use tenantry_yarn::messages::{FinalStatus, MAX_ASKS, host_of};
 use tenantry_yarn::status::{Endpoint, LiveContainer};
 use tenantry_yarn::{ContainerId, Name, Resources};
 
@@ -207,10 +207,13 @@ impl Cluster {
         }
         let room = MAX_ASKS.saturating_sub(self.containers_of(attempt.application).count());
         let (largest, now) = (self.largest_beside(attempt), self.now);
+        let is_local = self.session(attempt)?.requests.names_hosts();
+        let nodes = self.nodes.keys().filter(|_| is_local);
+        let hosts = nodes.map(|address| host_of(address).into()).collect();
         let Application { session, pending, .. } = self.current(attempt)?;
         let session = session.as_mut().ok_or_else(not_registered)?;
         session.grants = grants;
-        *pending = session.requests.asks(std::mem::take(pending), room, largest, now);
+        *pending = session.requests.asks(std::mem::take(pending), room, largest, &hosts, now);
         self.is_dirty |= pending.iter().any(|it| it.since == now);
         Ok(())
     }

@@ -19,6 +19,8 @@ const ANYWHERE: &str = "*";
 const MAX_ROWS: usize = 100_000;
 /// So that the most urgent request leaves room for others. More follow with each heartbeat.
 const MAX_ASKS_PER_REQUEST: usize = 1024;
+/// Of its preferred hosts, an ask has this many. Others follow as those are granted.
+const MAX_HOSTS_PER_ASK: usize = 32;
 
 /// Requests sort by urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,6 +116,10 @@ impl RequestTable {
         Ok(())
     }
 
+    pub fn names_hosts(&self) -> bool {
+        self.requests.values().any(|request| request.count > 0 && !request.hosts.is_empty())
+    }
+
     pub fn on_grant(&mut self, key: RequestKey, node: &str) {
         let Some(request) = self.requests.get_mut(&key) else { return };
         for count in request.hosts.get_mut(host_of(node)).into_iter().chain([&mut request.count]) {
@@ -133,6 +139,7 @@ impl RequestTable {
         earlier: Vec<Pending>,
         room: usize,
         largest: Resources,
+        known_hosts: &BTreeSet<String>,
         now: Duration,
     ) -> Vec<Pending> {
         let mut reusable = BTreeMap::<_, VecDeque<_>>::new();
@@ -144,7 +151,9 @@ impl RequestTable {
         }
         let mut asks = Vec::new();
         for (key, request) in &self.requests {
-            let mut hosts = Vec::from_iter(&request.hosts);
+            let mut hosts = Vec::from_iter(
+                request.hosts.iter().filter(|(host, _)| known_hosts.contains(*host)),
+            );
             for index in 0..request.count.min(MAX_ASKS_PER_REQUEST).min(room - asks.len()) {
                 let reused = reusable.get_mut(&Some(*key)).and_then(VecDeque::pop_front);
                 let mut pending = reused.unwrap_or_else(|| {
@@ -154,7 +163,8 @@ impl RequestTable {
                 });
                 // A host is in as many asks as the master wants containers there.
                 hosts.retain(|(_, count)| **count > index);
-                pending.ask.hosts = hosts.iter().map(|(host, _)| (*host).clone()).collect();
+                pending.ask.hosts =
+                    hosts.iter().take(MAX_HOSTS_PER_ASK).map(|(host, _)| (*host).clone()).collect();
                 pending.origin = Some(Origin {
                     key: *key,
                     needs_its_hosts: request.is_strict && !request.hosts.is_empty(),

@@ -12,6 +12,8 @@ use crate::store::Url;
 
 /// Hadoop's, which a name service's URL gets too.
 const DEFAULT_NAME_NODE_PORT: i32 = 8020;
+/// YARN leaves any other file as it is, even if it is called an archive.
+const ARCHIVES: [&str; 5] = [".jar", ".zip", ".tar", ".tar.gz", ".tgz"];
 
 /// For a container of this `user`.
 pub fn launch_of(
@@ -39,10 +41,11 @@ fn file(resource: wire::LocalResource) -> anyhow::Result<File> {
     );
     let port = port.filter(|port| *port > 0).unwrap_or(DEFAULT_NAME_NODE_PORT);
     let url: Url = format!("hdfs://{host}:{port}{path}").parse()?;
-    let has_pattern = resource.kind() == Kind::Pattern && url.name().ends_with(".jar");
+    let name = url.name().to_lowercase();
+    let has_pattern = resource.kind() == Kind::Pattern && name.ends_with(".jar");
     Ok(File {
         url,
-        is_archive: resource.kind() != Kind::File,
+        is_archive: resource.kind() != Kind::File && ARCHIVES.iter().any(|it| name.ends_with(it)),
         modified_ms: resource.modified.try_into().ok(),
         pattern: has_pattern.then_some(resource.pattern),
     })

@@ -15,6 +15,8 @@ use super::reports;
 use crate::core::Event;
 use crate::web::{Server, rpc};
 
+const MAX_FILTER_VALUES: usize = 1000;
+
 /// A connection without a token.
 pub struct Client {
     pub server: Arc<Server>,
@@ -71,6 +73,11 @@ impl Client {
         largest: Resources,
     ) -> anyhow::Result<Submission> {
         ensure!(!context.is_unmanaged, "an unmanaged master is not supported");
+        let mut labels = context.master_requests.iter().map(|it| it.node_label());
+        ensure!(
+            context.node_label().is_empty() && labels.all(str::is_empty),
+            "there are no node labels"
+        );
         let size = context.master_requests.first().map(|it| it.size).or(context.size);
         // Like our own masters it reserves no core, so that masters alone cannot take them all.
         let resources = Resources { cores: 0, ..size.unwrap_or_default().into() };
@@ -114,6 +121,11 @@ impl Client {
         &self,
         filter: wire::ListApplications,
     ) -> Result<wire::ApplicationReports> {
+        let wire::ListApplications { kinds, queues, states, users, tags, .. } = &filter;
+        if kinds.len() + queues.len() + states.len() + users.len() + tags.len() > MAX_FILTER_VALUES
+        {
+            bail!(Kind::Yarn, "a filter may have {MAX_FILTER_VALUES} values");
+        }
         let all = self.server.core.ask(Event::List).await?;
         let chosen = all.iter().map(reports::application);
         let chosen = chosen.filter(|report| reports::is_listed(report, &filter, &self.user));
