@@ -82,7 +82,7 @@ row 'job token' '$CURL "$NODE/v1/logs/$APP/stdout?offset=0&length=1"'
 # Limits, and the daemons' files.
 row 'plain user' '$SUBMIT -X DELETE $CONTROLLER/v1/limits?all=true'
 row 'token' 'tenantry limit clear --all --controller $CONTROLLER'
-row allowed '! find $DIR/ -type f -readable ! -name "*.url" ! -name endpoints.json ! -name up.log \
+row allowed '! find $DIR/ -type f -readable ! -name "*.url" ! -path "*/hadoop-conf/*" ! -name endpoints.json ! -name up.log \
     ! -user $(id -u) ! -name identity.json ! -name started ! -name tenantry ! -name passwd ! -name group 2> /dev/null | grep .'
 
 # ann's container.

@@ -164,7 +164,7 @@ fn up_hands_its_kubeconfig_to_both_daemons() {
     let cgroup = scope.child(&format!("kubepods/pod{}", uid.as_str().unwrap()));
     let _sleeper = cgroup.sh("exec sleep 60").start();
     eventually("the annotation is enforced", || {
-        let limit = up.tenantry("limit list --json").json()["limits"][0].take();
+        let limit = up.tenantry("limit list --json").json()["limits"][0].clone();
         limit["workflow"] == "k8s:default/web" && limit["enforced"] == true
     });
     println!("{}", up.tenantry("limit list").ok());

@@ -41,10 +41,11 @@ pub async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    let app = node.application(fetch.job)?;
+    let unauthorized = || ApiError::unauthorized("the UrlHash is not that of a job on this node");
+    let app = node.apps.get(fetch.job).ok_or_else(unauthorized)?;
     let signed = format!("{}{uri}", NodeId::of(&node.address).port);
     let reply_hash = app.shuffle_key.lock().as_ref().and_then(|key| verify(key, &signed, &headers));
-    let reply_hash = reply_hash.ok_or_else(|| ApiError::unauthorized("the UrlHash is wrong"))?;
+    let reply_hash = reply_hash.ok_or_else(unauthorized)?;
     let maps = fetch.map.split(',').map(|name| Name::try_from(name.to_owned()));
     let maps: Vec<_> = maps.collect::<Result<_, _>>().map_err(ApiError::invalid)?;
     if maps.len() > MAX_MAPS {
