@@ -62,10 +62,6 @@ struct __sk_buff {
 };
 _Static_assert(__builtin_offsetof(struct __sk_buff, sk) == 168, "as in linux/bpf.h");
 
-struct bpf_tcp_sock {
-    u32 snd_cwnd, srtt_eighths_us, rtt_min_us, snd_ssthresh, rcv_nxt, snd_nxt, snd_una, mss;
-};
-
 struct seq_file;
 struct sock;
 struct task_struct;
@@ -87,13 +83,13 @@ HELPER(79, u64, bpf_skb_cgroup_id, struct __sk_buff *skb);
 HELPER(83, u64, bpf_skb_ancestor_cgroup_id, struct __sk_buff *skb, int level);
 HELPER(88, long, bpf_map_pop_elem, void *map, void *value);
 HELPER(95, struct bpf_sock *, bpf_sk_fullsock, struct bpf_sock *sk);
-HELPER(96, struct bpf_tcp_sock *, bpf_tcp_sock, struct bpf_sock *sk);
 HELPER(107, void *, bpf_sk_storage_get, void *map, void *sk, void *value, u64 flags);
 HELPER(109, long, bpf_send_signal, u32 signal);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 length, const void *from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 length, const void *from);
 HELPER(114, long, bpf_probe_read_user_str, void *to, u32 length, const void *from);
 HELPER(115, long, bpf_probe_read_kernel_str, void *to, u32 length, const void *from);
+HELPER(118, u64, bpf_jiffies64, void);
 HELPER(127, long, bpf_seq_write, struct seq_file *file, const void *data, u32 length);
 HELPER(130, long, bpf_ringbuf_output, void *ring, const void *record, u64 length, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 length, u64 flags);
@@ -122,6 +118,16 @@ INLINE u64 address_of(const void *pointer)
     u64 address = 0;
     bpf_probe_read_kernel(&address, sizeof(address), &pointer);
     return address;
+}
+
+// Tells objects apart. The verifier takes the distance between two pointers for a plain number,
+// which spares the call in address_of().
+INLINE u64 number_of(const void *pointer)
+{
+    static const char origin;
+    u64 number = (u64)pointer;
+    asm("%0 -= %1" : "+r"(number) : "r"(&origin));
+    return number;
 }
 
 // Eight bytes of text as a number. The compiler makes a constant of it.

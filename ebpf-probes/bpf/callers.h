@@ -35,11 +35,9 @@ INLINE struct sender *sender_slot(u32 first_seq)
 }
 
 // For a packet that goes out.
-INLINE void note_sender(struct __sk_buff *skb, u64 cgroup)
+INLINE void note_sender(struct __sk_buff *skb, struct tcp_sock *tcp, u64 cgroup)
 {
-    struct bpf_sock *socket = socket_of(skb);
-    struct tcp_sock *tcp = socket ? bpf_skc_to_tcp_sock(socket) : NULL;
-    if (!tcp || is_accepted(tcp))
+    if (is_accepted(tcp))
         return;
     u32 first_seq = first_sent_by(tcp) + SYN_OR_FIN;
     struct sender *sender = sender_slot(first_seq);
@@ -157,17 +155,13 @@ __attribute__((noinline)) int on_reply_to_caller(struct __sk_buff *skb,
     return note_tenant_flow(skb, OUT, (struct tenant_flow){tag->tenant, state, end_of(segment)});
 }
 
-// The tenant that a packet of a socket in the cgroup `owner` is charged to.
-__attribute__((noinline)) u32 tenant_of_packet(struct __sk_buff *skb, u64 owner, u32 direction)
+// For a connection that a server has accepted, which is split by client and in the cgroup `owner`.
+__attribute__((noinline)) u32 tenant_of_caller(struct __sk_buff *skb, u64 owner, u32 direction)
 {
     struct bpf_sock *socket = socket_of(skb);
     struct tcp_sock *tcp = socket ? bpf_skc_to_tcp_sock(socket) : NULL;
     if (!tcp)
         return NO_TENANT;
-    if (!is_accepted(tcp) || !is_split_by_client(owner)) {
-        struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, socket, NULL, 0);
-        return tag ? unless_void(tag->tenant) : NO_TENANT;
-    }
     struct segment segment = {};
     if (!parse_segment(skb, &segment))
         return NO_TENANT;
@@ -185,4 +179,13 @@ __attribute__((noinline)) u32 tenant_of_packet(struct __sk_buff *skb, u64 owner,
     if (segment.length)
         on_reply_to_caller(skb, &segment, tag, segment.seq == first_sent_by(tcp));
     return unless_void(tag->carried ? tag->carried : tag->tenant);
+}
+
+// The tenant that a packet of a socket in the cgroup `owner` is charged to.
+INLINE u32 tenant_of_packet(struct __sk_buff *skb, struct tcp_sock *tcp, u64 owner, u32 direction)
+{
+    if (is_accepted(tcp) && is_split_by_client(owner))
+        return tenant_of_caller(skb, owner, direction);
+    struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, tcp, NULL, 0);
+    return tag ? unless_void(tag->tenant) : NO_TENANT;
 }

@@ -8,8 +8,7 @@
 
 MAP(call_ends, MAP_ARRAY, u32, struct call_end, 2 * CALL_SLOTS, MAP_MMAPABLE);
 
-// Not static: the verifier then checks it once.
-__attribute__((noinline)) int note_end(u64 connection, u32 role, u64 owner)
+INLINE void note_end(u64 connection, u32 role, u64 owner)
 {
     u32 slot = 2 * (hash24(connection) % CALL_SLOTS) + (role & 1);
     struct call_end *end = bpf_map_lookup_elem(&call_ends, &slot);
@@ -18,7 +17,6 @@ __attribute__((noinline)) int note_end(u64 connection, u32 role, u64 owner)
         end->check = connection ^ (owner * HASH_FACTOR);
         end->connection = connection;
     }
-    return 0;
 }
 
 // For a packet that goes out.

@@ -5,6 +5,7 @@
 #pragma once
 #include "protocols.h"
 #include "requests.h"
+#include "sampling.h"
 #include "tls.h"
 
 #define MILLISECOND 1000000ULL
@@ -31,6 +32,9 @@ struct connection {
     u64 last_data_at; // the client's last data
     u64 left_at;      // when the client closed its side
     u64 paused_ns;    // in this reply, with nothing to send
+    u64 timed_tick;   // in jiffies: when the open request began
+    u64 skipped_tick; // and when the last one that was skipped did
+    u32 to_skip;      // how many more requests after the open one need not be timed
     u32 received;     // the sequence numbers after the last data that was seen, each way
     u32 sent;
     u32 request_end; // and after the last that was not TLS's own
@@ -76,7 +80,7 @@ INLINE void end_answered(struct connection *connection)
     struct open_request *times = &connection->request.times;
     u64 took = times->replied_at - times->began_at;
     if (withdraw_request(&connection->request))
-        count_time(times->owner, took);
+        count_time(times->owner, took, 1 + times->skipped / 2);
 }
 
 // The request counts with the time that its caller waited.
@@ -88,7 +92,7 @@ __attribute__((noinline)) int end_unanswered(struct connection *connection, u64 
     struct open_request *times = &connection->request.times;
     u64 waited = (connection->left_at ? connection->left_at : now) - times->began_at;
     if (withdraw_request(&connection->request)) {
-        count_time(times->owner, waited);
+        count_time(times->owner, waited, 1);
         count_outcome(times->owner, UNANSWERED);
     }
     return 0;
@@ -134,6 +138,7 @@ INLINE void begin_request(struct connection *connection, u64 owner, u64 now)
     connection->left_at = 0;
     connection->request_size = SHORT_WRITE;
     connection->writes = 1;
+    connection->to_skip = 0;
 }
 
 // Whether more data, with no reply in between, is another message and not the rest of the first.
@@ -186,7 +191,11 @@ __attribute__((noinline)) int on_request_data(struct connection *connection,
         now - connection->last_data_at >= MILLISECOND)
         withdraw_request(&connection->request);
     if (!is_open(connection)) {
+        u32 to_skip = events_to_skip(owner, 1 + connection->request.times.skipped / 2, now);
         begin_request(connection, owner, now);
+        connection->timed_tick = bpf_jiffies64();
+        if (!connection->tls.phase && !connection->is_setup && connection->turns > EARLY_TURNS)
+            connection->to_skip = to_skip;
         connection->startup_turns -= connection->startup_turns > 0;
         connection->request_fingerprint = fingerprint;
         connection->request_size =

@@ -49,10 +49,21 @@ struct {
     } * values[];
 } counter_maps SEC(".maps");
 
+// A bit for each daemon's process and one for its cgroup, by the low bits of their IDs. It spares
+// nearly all others the hash tables.
+MAP(daemon_hints, MAP_ARRAY, u32, u64, DAEMON_HINT_WORDS, 0);
+
+INLINE bool may_be_daemon(u64 id)
+{
+    u32 at = id / 64 % DAEMON_HINT_WORDS;
+    u64 *word = bpf_map_lookup_elem(&daemon_hints, &at);
+    return word && (*word >> id % 64 & 1);
+}
+
 INLINE struct counter_map *counter_map_of(u32 process)
 {
     u32 only = 0;
-    void *map = bpf_map_lookup_elem(&counter_maps, &process);
+    void *map = may_be_daemon(process) ? bpf_map_lookup_elem(&counter_maps, &process) : NULL;
     return map ? bpf_map_lookup_elem(map, &only) : NULL;
 }
 

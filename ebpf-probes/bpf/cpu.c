@@ -1,8 +1,11 @@
-// CPU time and run-queue wait. Both are the scheduler's own figures, so they agree with cpu.stat
-// and schedstat; timing switches with a clock is off by far more on short bursts.
+// CPU time and run-queue wait. Both are the scheduler's own totals for each task, so they agree
+// with cpu.stat and schedstat; timing switches with a clock is off by far more on short bursts.
+//
+// Since they are totals, most of a busy task's events can be skipped, and nothing is lost.
 #include "counter_map.h"
 #include "owner.h"
 #include "server_cpu.h"
+#include "stamps.h"
 #include "table.h"
 
 // When the probe was loaded, on the clock of task_struct.start_time. Set by the loader.
@@ -16,13 +19,15 @@ enum { MAX_GROUP_DEPTH = 8, MAX_MASK_WORDS = 8192 / 64 };
 // The time of tasks outside the scope, in a row for each CPU. The loader sets the size.
 MAP(unwatched, MAP_ARRAY, u32, struct row, 1, MAP_MMAPABLE);
 
-struct last_wait {
+// A task's totals, as far as they have been charged.
+struct charged {
+    u64 runtime;
     u64 run_delay;
     u32 throttlings;
-    bool set;
+    bool is_set;
 };
 
-MAP(last_waits, MAP_TASK_STORAGE, int, struct last_wait, 0, MAP_NO_PREALLOC);
+MAP(charged_totals, MAP_TASK_STORAGE, int, struct charged, 0, MAP_NO_PREALLOC);
 
 // Notes the CPUs in one word, after the first, of the mask at this address.
 // Not static: the verifier then checks it once, not once for each turn of the caller's loop.
@@ -45,38 +50,6 @@ INLINE void count_unwatched(struct task_struct *task, u64 nanoseconds)
         ATOMIC_ADD(row->counters[CPU_TIME], nanoseconds);
 }
 
-// The task is not always the current one: a wake-up may update the clock of another CPU.
-SEC("tp_btf/sched_stat_runtime")
-int cpu_ran(const u64 *args)
-{
-    struct task_struct *task = (struct task_struct *)args[0];
-    u64 cgroup = owner_of_task(task);
-    struct task_tag *tag = tag_of_running(task, cgroup);
-    u64 owner = owner_with_tag(cgroup, tag);
-    struct row *row = row_of(owner, 0);
-    if (!row) {
-        count_unwatched(task, args[1]);
-        return 0;
-    }
-    u64 time = tag ? settle_reported(tag, task, args[1]) : args[1];
-    ATOMIC_ADD(row->counters[CPU_TIME], time);
-    debit(owner, POINT_CPU, 0, time);
-    if (tag)
-        pause_if_long(task, tag);
-
-    row->counters[CPU_MASK] |= task->cpus_mask.bits[0];
-    u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;
-    for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
-        add_cpu_mask(owner, mask, word);
-
-    struct thread_counters *counters = counters_of(task);
-    if (counters) {
-        counters->cpu_time = task->se.sum_exec_runtime;
-        counters->cpu_wait = task->sched_info.run_delay;
-    }
-    return 0;
-}
-
 // Grows whenever a period ends in which a quota over this task, anybody's, has run out.
 INLINE u32 throttlings_of(struct task_struct *task)
 {
@@ -91,40 +64,95 @@ INLINE u32 throttlings_of(struct task_struct *task)
     return count;
 }
 
-// Charges the task that leaves the CPU with the wait that came before this turn. A wait for a
-// quota counts as one for a CPU in the scheduler's figure, so it is marked.
-SEC("tp_btf/sched_switch")
-int cpu_waited(const u64 *args)
+// It changes with each 262 us that the task runs or waits, and each 17 ms of the clock.
+INLINE u64 stamp_of(struct task_struct *task)
 {
-    struct task_struct *task = (struct task_struct *)args[1];
-    bool idle = task->pid == 0;
-    u64 owner = idle ? OWNER_NONE : owner_of_task(task);
-    on_switch_in((struct task_struct *)args[2]);
-    if (owner == OWNER_NONE)
-        return 0;
-    struct task_tag *tag = tag_if_any(task, owner);
+    enum { USE_SHIFT = 18, CLOCK_SHIFT = 24, PID_BITS = 22 };
+    u64 use = task->se.sum_exec_runtime + task->sched_info.run_delay;
+    return ((use >> USE_SHIFT) + (task->se.exec_start >> CLOCK_SHIFT)) << PID_BITS | task->pid;
+}
+
+// What the task has used and waited since it was last charged.
+struct use {
+    u64 time;
+    u64 wait;
+    bool was_throttled;
+};
+
+// `reported` is the time in this event.
+INLINE struct use take_use(struct task_struct *task, struct charged *charged, u64 reported)
+{
+    struct charged now = {task->se.sum_exec_runtime, task->sched_info.run_delay,
+                          throttlings_of(task), true};
+    if (!charged->is_set && task->start_time < loaded_at)
+        *charged = (struct charged){now.runtime - reported, now.run_delay, 0, false};
+    struct use use = {now.runtime - charged->runtime, now.run_delay - charged->run_delay,
+                      charged->is_set && now.throttlings != charged->throttlings};
+    *charged = now;
+    return use;
+}
+
+INLINE void note_cpus(struct task_struct *task, u64 owner, struct row *row)
+{
+    row->counters[CPU_MASK] |= task->cpus_mask.bits[0];
+    u64 mask = mask_words > 1 ? address_of(&task->cpus_mask) : 0;
+    for (u32 word = 1; word < mask_words && word < MAX_MASK_WORDS; word++)
+        add_cpu_mask(owner, mask, word);
+}
+
+// Says whether the task's next events may be skipped.
+INLINE bool charge_task(struct task_struct *task, u64 reported)
+{
+    struct charged *charged = bpf_task_storage_get(&charged_totals, task, NULL, STORAGE_CREATE);
+    if (!charged)
+        return false;
+    struct use use = take_use(task, charged, reported);
+    u64 cgroup = owner_of_task(task);
+    struct task_tag *tag = tag_of_running(task, cgroup);
+    u64 owner = owner_with_tag(cgroup, tag);
+    struct row *row = row_of(owner, 0);
+    if (!row) {
+        count_unwatched(task, use.time);
+        return true;
+    }
+    u64 time = tag ? settle_reported(tag, task, use.time) : use.time;
+    ATOMIC_ADD(row->counters[CPU_TIME], time);
+    ATOMIC_ADD(row->counters[CPU_WAIT], use.wait);
+    // A wait for a quota counts as one for a CPU in the scheduler's figure, so it is marked.
+    if (use.was_throttled)
+        ATOMIC_ADD(row->counters[CPU_THROTTLED], use.wait);
+    debit(owner, POINT_CPU, 0, time);
     if (tag)
-        on_switch_out(task, tag);
-    owner = owner_with_tag(owner, tag);
+        pause_if_long(task, tag);
+    note_cpus(task, owner, row);
+    return !tag || has_steady_tenant(tag);
+}
+
+// The task is not always the current one: a wake-up may update the clock of another CPU.
+SEC("tp_btf/sched_stat_runtime")
+int cpu_ran(const u64 *args)
+{
+    struct task_struct *task = (struct task_struct *)args[0];
     struct thread_counters *counters = counters_of(task);
+    if (counters && owner_of_task(task) != OWNER_NONE) {
+        counters->cpu_time = task->se.sum_exec_runtime;
+        counters->cpu_wait = task->sched_info.run_delay;
+    }
+    u64 *handled = stamp_slot(task->pid), stamp = stamp_of(task);
+    if (!handled || (*handled == stamp && !(task->flags & PF_EXITING)))
+        return 0;
+    if (charge_task(task, args[1]))
+        *handled = stamp;
+    return 0;
+}
+
+// This is attached only while there is a metered daemon.
+SEC("tp_btf/sched_switch")
+int daemon_switched(const u64 *args)
+{
+    struct thread_counters *counters = counters_of((struct task_struct *)args[1]);
     if (counters)
         ATOMIC_ADD(counters->events, 1);
-    struct last_wait *last = bpf_task_storage_get(&last_waits, task, NULL, STORAGE_CREATE);
-    if (!last)
-        return 0;
-
-    u64 run_delay = task->sched_info.run_delay;
-    bool predates_probe = !last->set && task->start_time < loaded_at;
-    u64 waited = predates_probe ? 0 : run_delay - last->run_delay;
-    u32 throttlings = throttlings_of(task);
-    bool was_throttled = last->set && throttlings != last->throttlings;
-    *last = (struct last_wait){run_delay, throttlings, true};
-
-    struct row *row = waited ? row_of(owner, 0) : NULL;
-    if (row)
-        ATOMIC_ADD(row->counters[CPU_WAIT], waited);
-    if (row && was_throttled)
-        ATOMIC_ADD(row->counters[CPU_THROTTLED], waited);
     return 0;
 }
 

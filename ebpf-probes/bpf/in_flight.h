@@ -11,16 +11,6 @@ enum { IN_FLIGHT_SETS = 4096 };
 
 MAP(in_flight_sets, MAP_ARRAY, u32, struct in_flight_set, IN_FLIGHT_SETS, MAP_MMAPABLE);
 
-// Tells bios apart. The verifier takes the distance between two pointers for a plain number, which
-// spares the call in address_of().
-INLINE u64 number_of(const struct bio *bio)
-{
-    static const char origin;
-    u64 number = (u64)bio;
-    asm("%0 -= %1" : "+r"(number) : "r"(&origin));
-    return number;
-}
-
 INLINE struct in_flight_set *set_of(u64 bio)
 {
     u32 index = hash24(bio) % IN_FLIGHT_SETS;

@@ -123,6 +123,7 @@ struct sched_info {
 };
 
 struct sched_entity {
+    u64 exec_start;
     u64 sum_exec_runtime;
 };
 
@@ -343,6 +344,14 @@ struct inet_connection_sock {
     struct inet_sock icsk_inet;
 };
 
+struct minmax_sample {
+    u32 v;
+};
+
+struct minmax {
+    struct minmax_sample s[1];
+};
+
 struct tcp_sock {
     struct inet_connection_sock inet_conn;
     u64 bytes_received;
@@ -350,6 +359,10 @@ struct tcp_sock {
     u32 rcv_nxt;
     u32 copied_seq;
     u32 snd_una;
+    u32 snd_nxt;
+    u32 mss_cache;
+    u32 srtt_us; // in eighths
+    struct minmax rtt_min;
     u32 write_seq;
 };
 

@@ -60,7 +60,7 @@ enum { DISK_BYTES = 0, DISK_OPS = 2, DISK_LATENCY = 4, DISK_SERVICE = 6 };
 enum { DISK_DIRTIED = 7 };
 enum { OUT, IN };
 enum {
-    NET_BYTES = 0,
+    NET_BYTES = 0, // these two pairs leave out what is sent over loopback
     NET_PACKETS = 2,
     NET_DROPS = 4, // in both directions
     NET_LOOPBACK_PACKETS = 5,
@@ -97,6 +97,7 @@ struct open_request {
     u64 owner;
     u64 replied_at;  // when the reply's last data left; 0 before its first
     u64 quiet_since; // when the client had all that the server has written; 0 until then
+    u64 skipped;     // the requests and the replies after it that are not timed: see skipped.h
 };
 
 enum { BUCKETS = 16384, NO_BUCKET = 0, MAX_NESTING = 8, COST_SHIFT = 16, BURST_NS = 100000000 };
@@ -148,7 +149,7 @@ struct namespace_state {
     u64 queue; // the agent's answer
 };
 
-enum { MAX_COUNTER_MAPS = 64, MAX_COUNTER_MAPS_IN_CGROUP = 16 };
+enum { MAX_COUNTER_MAPS = 64, MAX_COUNTER_MAPS_IN_CGROUP = 16, DAEMON_HINT_WORDS = 64 };
 
 // The processes in one cgroup that have a counter map, and then zeros.
 struct cgroup_daemons {

@@ -141,10 +141,11 @@ INLINE void note_unlimited(struct __sk_buff *skb, struct bpf_sock *socket, u64 o
 }
 
 // At the socket: charges a packet, or refuses one that is over the limit and could not be queued.
-INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32 direction)
+INLINE bool admit(struct __sk_buff *skb, u64 owner, u32 direction)
 {
     u64 limits_end = lease_end(LIMIT_LEASE);
-    if (limits_end == 0 || !socket)
+    struct bpf_sock *socket = socket_of(skb);
+    if (!socket)
         return true;
     u64 ancestor = known_ancestor_of(skb, owner);
     struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &ancestor);
@@ -194,12 +195,27 @@ INLINE bool admit(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner, u32
     return true;
 }
 
+// Not static: the verifier then checks each once, and it has a stack of its own.
+__attribute__((noinline)) int admit_out(struct __sk_buff *skb, u64 owner)
+{
+    return admit(skb, owner, OUT);
+}
+
+__attribute__((noinline)) int admit_in(struct __sk_buff *skb, u64 owner)
+{
+    return admit(skb, owner, IN);
+}
+
+INLINE bool is_admitted(struct __sk_buff *skb, u64 owner, u32 direction)
+{
+    return !lease_end(LIMIT_LEASE) || (direction == OUT ? admit_out : admit_in)(skb, owner);
+}
+
 // Whether an owner's packets wait at a limit now.
 // Not static: the verifier then checks it once.
 __attribute__((noinline)) int is_held_back(u64 owner, u32 direction)
 {
-    struct owner_buckets *limited =
-        lease_end(LIMIT_LEASE) ? bpf_map_lookup_elem(&buckets_of_owner, &owner) : NULL;
+    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
     struct bucket *bucket = limited ? bucket_at(limited->innermost[direction & 1]) : NULL;
     u64 now = bucket ? bpf_ktime_get_coarse_ns() : 0;
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {

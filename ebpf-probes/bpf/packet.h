@@ -10,3 +10,9 @@ INLINE struct bpf_sock *socket_of(struct __sk_buff *skb)
     struct bpf_sock *socket = skb->sk;
     return socket ? bpf_sk_fullsock(socket) : NULL;
 }
+
+INLINE struct tcp_sock *tcp_socket_of(struct __sk_buff *skb)
+{
+    struct bpf_sock *socket = skb->sk;
+    return socket ? bpf_skc_to_tcp_sock(socket) : NULL;
+}

@@ -31,14 +31,14 @@ __attribute__((noinline)) int count_outcome(u64 owner, u64 outcome)
 }
 
 // Each doubling of time has SUB_BUCKETS buckets, and a row holds ROW_WIDTH of those.
-__attribute__((noinline)) int count_time(u64 owner, u64 nanoseconds)
+__attribute__((noinline)) int count_time(u64 owner, u64 nanoseconds, u64 requests)
 {
     u64 microseconds = (nanoseconds < LONGEST_REQUEST_NS ? nanoseconds : LONGEST_REQUEST_NS) / 1000;
     u64 shift = log2_floor(microseconds / SUB_BUCKETS);
     u64 bucket = shift * SUB_BUCKETS + (microseconds >> shift);
     struct row *row = reply_row_of(owner, bucket / ROW_WIDTH);
     if (row)
-        ATOMIC_ADD(row->counters[bucket % ROW_WIDTH], 1);
+        ATOMIC_ADD(row->counters[bucket % ROW_WIDTH], requests);
     return 0;
 }
 

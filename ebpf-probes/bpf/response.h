@@ -7,6 +7,7 @@
 // does.
 #pragma once
 #include "connection.h"
+#include "skipped.h"
 #include "socket.h"
 
 enum { MAX_EARLY_CONNECTIONS = 4096 };
@@ -22,12 +23,6 @@ struct early_key {
 // With TCP_DEFER_ACCEPT, Fast Open or SYN cookies, the first data comes to the listener, before the
 // connection has a socket. Its state waits here for that.
 MAP(early_connections, MAP_LRU_HASH, struct early_key, struct connection, MAX_EARLY_CONNECTIONS, 0);
-
-INLINE struct tcp_sock *server_side(struct bpf_sock *socket)
-{
-    struct tcp_sock *tcp = bpf_skc_to_tcp_sock(socket);
-    return tcp && is_accepted(tcp) ? tcp : NULL;
-}
 
 INLINE void note_early_data(struct __sk_buff *skb, const struct segment *segment, u64 owner)
 {
@@ -51,10 +46,10 @@ INLINE void publish_if_new(struct connection *connection, const struct segment *
                         hash24((u64)segment->source_port * segment->destination_port));
 }
 
-INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock *tcp,
-                                        const struct segment *segment, u32 direction)
+INLINE struct connection *connection_of(struct tcp_sock *tcp, const struct segment *segment,
+                                        u32 direction)
 {
-    struct connection *connection = bpf_sk_storage_get(&connections, socket, NULL, 0);
+    struct connection *connection = bpf_sk_storage_get(&connections, tcp, NULL, 0);
     if (connection)
         return connection;
     struct early_key key = {
@@ -63,7 +58,7 @@ INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock
         .server_port = direction == IN ? segment->destination_port : segment->source_port,
     };
     struct connection *early = bpf_map_lookup_elem(&early_connections, &key);
-    connection = bpf_sk_storage_get(&connections, socket, early, STORAGE_CREATE);
+    connection = bpf_sk_storage_get(&connections, tcp, early, STORAGE_CREATE);
     if (!connection)
         return NULL;
     connection->sent = tcp->snd_una;
@@ -76,23 +71,33 @@ INLINE struct connection *connection_of(struct bpf_sock *socket, struct tcp_sock
     return connection;
 }
 
-INLINE void note_request(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner)
+INLINE void resume_timing(struct connection *connection, const struct segment *segment,
+                          u32 direction)
 {
-    struct tcp_sock *tcp = server_side(socket);
+    if (is_open(connection) && connection->request.times.skipped)
+        publish_if_new(connection, segment,
+                       stop_skipping(connection, direction == OUT && segment->length));
+}
+
+// Not static, like the next: the verifier then checks it once, and it has a stack of its own.
+__attribute__((noinline)) int note_request(struct __sk_buff *skb, u64 owner)
+{
+    struct tcp_sock *tcp = tcp_socket_of(skb);
     struct segment segment = {};
     if (!tcp || !parse_segment(skb, &segment))
-        return;
-    if (socket->state == TCP_LISTEN) {
+        return 0;
+    if (is_listener(tcp)) {
         if (segment.length)
             note_early_data(skb, &segment, owner);
-        return;
+        return 0;
     }
-    struct connection *connection = connection_of(socket, tcp, &segment, IN);
+    struct connection *connection = connection_of(tcp, &segment, IN);
     if (!connection)
-        return;
+        return 0;
+    resume_timing(connection, &segment, IN);
     bool has_data = segment.length && seq_before(connection->received, end_of(&segment));
     if (!has_data && !is_open(connection))
-        return;
+        return 0;
     u64 now = bpf_ktime_get_ns();
     if (segment.flags & TCP_ACK)
         on_ack(connection, segment.ack, tcp->write_seq, now);
@@ -104,18 +109,19 @@ INLINE void note_request(struct __sk_buff *skb, struct bpf_sock *socket, u64 own
         on_client_reset(connection, now);
     else if (segment.flags & TCP_FIN)
         on_client_close(connection, now);
+    return 0;
 }
 
-INLINE void note_reply(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner)
+__attribute__((noinline)) int note_reply(struct __sk_buff *skb, u64 owner)
 {
-    struct tcp_sock *tcp = server_side(socket);
+    struct tcp_sock *tcp = tcp_socket_of(skb);
     struct segment segment = {};
-    if (!tcp || socket->state == TCP_LISTEN || !parse_segment(skb, &segment) ||
-        (segment.flags & TCP_SYN))
-        return;
-    struct connection *connection = connection_of(socket, tcp, &segment, OUT);
+    if (!tcp || is_listener(tcp) || !parse_segment(skb, &segment) || (segment.flags & TCP_SYN))
+        return 0;
+    struct connection *connection = connection_of(tcp, &segment, OUT);
     if (!connection || connection->is_untimed)
-        return;
+        return 0;
+    resume_timing(connection, &segment, OUT);
     if (segment.length && seq_before(connection->sent, end_of(&segment))) {
         connection->sent = end_of(&segment);
         // A backend's role is not known before it has read its first request.
@@ -126,4 +132,42 @@ INLINE void note_reply(struct __sk_buff *skb, struct bpf_sock *socket, u64 owner
     }
     if (segment.flags & (TCP_FIN | TCP_RST))
         on_server_close(connection, segment.flags & TCP_RST, bpf_ktime_get_ns());
+    return 0;
+}
+
+// Says whether a segment needs nothing more, as most of a bulk transfer do.
+INLINE bool skip_bulk_segment(struct connection *connection, const struct segment *segment,
+                              u32 direction)
+{
+    if (direction == OUT)
+        return connection->is_untimed ||
+               (!segment->length && !(segment->flags & (TCP_FIN | TCP_RST)));
+    if (is_open(connection) || !segment->length)
+        return !is_open(connection);
+    if (!connection->is_untimed && (!connection->is_upload || connection->tls.phase))
+        return false;
+    // One in each jiffy is enough to count the connection as untimed.
+    u64 tick = bpf_jiffies64();
+    if (tick != connection->skipped_tick) {
+        connection->skipped_tick = tick;
+        return false;
+    }
+    if (seq_before(connection->received, end_of(segment)))
+        connection->received = end_of(segment);
+    return true;
+}
+
+// For a packet on a server's socket.
+INLINE void time_response(struct __sk_buff *skb, struct tcp_sock *tcp, u64 owner, u32 direction)
+{
+    struct connection *connection = bpf_sk_storage_get(&connections, tcp, NULL, 0);
+    struct segment segment = {};
+    if (connection && parse_segment(skb, &segment)) {
+        if (direction == IN ? skip_request_segment(connection, &segment, owner)
+                            : skip_reply_segment(connection, &segment, owner, tcp->copied_seq))
+            return;
+        if (skip_bulk_segment(connection, &segment, direction))
+            return;
+    }
+    (direction == IN ? note_request : note_reply)(skb, owner);
 }

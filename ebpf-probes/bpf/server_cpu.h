@@ -1,4 +1,4 @@
-// The scheduler's events, for the threads of split servers.
+// The scheduler's reports of CPU time, for the threads of split servers.
 #pragma once
 #include "mysql_pause.h"
 #include "pg_pause.h"
@@ -60,6 +60,12 @@ INLINE u64 settle_reported(struct task_tag *tag, struct task_struct *task, u64 n
     return is_undecided(tag, task) ? 0 : take_due(tag, 0);
 }
 
+// Whether it makes no difference to the thread's tenant when its time is charged.
+INLINE bool has_steady_tenant(const struct task_tag *tag)
+{
+    return tag->is_identified && !tag->follows_sockets && !limited_tenant(tag->tenant);
+}
+
 // After the scheduler's report has been debited.
 INLINE void pause_if_long(struct task_struct *task, struct task_tag *tag)
 {
@@ -69,32 +75,4 @@ INLINE void pause_if_long(struct task_struct *task, struct task_tag *tag)
         on_backend_ran(task, tag);
     else if (tag->is_mysql)
         on_query_thread_ran(task, tag);
-}
-
-INLINE void on_switch_out(struct task_struct *task, struct task_tag *tag)
-{
-    if (tag->is_session)
-        on_backend_switch(task, tag);
-    else if (tag->is_mysql)
-        on_query_thread_switch(task, tag);
-    if (!tag->follows_sockets || !is_asleep(task))
-        return;
-    tag->woke_at = 0;
-    // A thread that has replied and sleeps is done with that tenant. One that serves only that
-    // tenant may still pass its request on.
-    if (tag->has_written)
-        tag->tenant = NO_TENANT;
-    if (tag->is_shared)
-        tag->last_read = NO_TENANT;
-}
-
-INLINE void on_switch_in(struct task_struct *task)
-{
-    bool may_follow = splits_clients() && may_be_split(cgroup_of_task(task)->kn->id);
-    struct task_tag *tag = may_follow ? bpf_task_storage_get(&task_tags, task, NULL, 0) : NULL;
-    if (!tag || !tag->follows_sockets)
-        return;
-    tag->counted_at = bpf_ktime_get_ns();
-    if (!tag->woke_at)
-        tag->woke_at = tag->counted_at;
 }

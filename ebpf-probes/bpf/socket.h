@@ -11,6 +11,11 @@ INLINE bool is_accepted(struct tcp_sock *tcp)
     return tcp->inet_conn.icsk_inet.sk.sk_max_ack_backlog;
 }
 
+INLINE bool is_listener(struct tcp_sock *tcp)
+{
+    return tcp->inet_conn.icsk_inet.sk.__sk_common.skc_state == TCP_LISTEN;
+}
+
 // Only a client counts its SYN among the bytes that are acknowledged.
 INLINE u32 first_sent_by(struct tcp_sock *tcp)
 {

@@ -43,32 +43,36 @@ INLINE u32 OWN(claim_slot)(const struct key *key)
     return slot;
 }
 
+INLINE u32 *OWN(likely_slot)(u64 owner, u64 detail)
+{
+    u32 hash = hash24(owner + (owner >> 32) + (detail << 16)) % SLOTS;
+    return bpf_map_lookup_elem(&OWN(likely_slots), &hash);
+}
+
 // Not static: the verifier then checks it once, not once for each way to each call.
 __attribute__((noinline)) u32 OWN(slot_of)(u64 owner, u64 detail)
 {
-    u32 hash = hash24(owner + (owner >> 32) + (detail << 16)) % SLOTS;
-    u32 *likely = bpf_map_lookup_elem(&OWN(likely_slots), &hash);
-    if (!likely)
-        return OVERFLOW_SLOT;
-    u32 slot = *likely;
-    struct key *holder = bpf_map_lookup_elem(&OWN(key_of_slot), &slot);
-    if (holder && holder->owner == owner && holder->detail == detail)
-        return slot;
-
     struct key key = {owner, detail};
     u32 *known = bpf_map_lookup_elem(&OWN(slot_of_key), &key);
-    slot = known ? *known : OWN(claim_slot)(&key);
-    *likely = slot;
+    u32 slot = known ? *known : OWN(claim_slot)(&key), *likely = OWN(likely_slot)(owner, detail);
+    if (likely)
+        *likely = slot;
     return slot;
 }
 
+// Most events make no call here.
 INLINE struct row *OWN(row_of)(u64 owner, u64 detail)
 {
-    if (owner == OWNER_NONE)
+    u32 *likely = owner == OWNER_NONE ? NULL : OWN(likely_slot)(owner, detail);
+    if (!likely)
         return NULL;
-    u32 slot = OWN(slot_of)(owner, detail);
-    if (slot == OVERFLOW_SLOT && tenant_in(owner))
-        slot = OWN(slot_of)(cgroup_in(owner), detail);
+    u32 slot = *likely;
+    struct key *holder = bpf_map_lookup_elem(&OWN(key_of_slot), &slot);
+    if (!holder || holder->owner != owner || holder->detail != detail) {
+        slot = OWN(slot_of)(owner, detail);
+        if (slot == OVERFLOW_SLOT && tenant_in(owner))
+            slot = OWN(slot_of)(cgroup_in(owner), detail);
+    }
     u32 index = own_shard() * SLOTS + slot;
     return bpf_map_lookup_elem(&OWN(rows), &index);
 }

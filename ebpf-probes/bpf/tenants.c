@@ -97,7 +97,7 @@ INLINE u64 cgroup_if_split(struct task_struct *task)
 // The current task's tag, if it is a split server's. Says whether that is split by client.
 INLINE struct task_tag *tag_of_server(struct task_struct *task, bool *by_client)
 {
-    u64 cgroup = cgroup_if_split(task);
+    u64 cgroup = is_postgresql(task) || splits_clients() ? cgroup_if_split(task) : OWNER_NONE;
     *by_client = is_split_by_client(cgroup);
     if (cgroup == OWNER_NONE || (!*by_client && !is_postgresql(task)))
         return NULL;
@@ -219,6 +219,46 @@ int socket_connected(const u64 *args)
     struct task_tag *tag = tag_if_any(task, cgroup);
     if (tag && tag->follows_sockets)
         link_connected(bpf_get_cookie_of_sock((struct sock *)args[0]), take_last_read(tag));
+    return 0;
+}
+
+INLINE void on_switch_out(struct task_struct *task, struct task_tag *tag)
+{
+    if (tag->is_session)
+        on_backend_switch(task, tag);
+    else if (tag->is_mysql)
+        on_query_thread_switch(task, tag);
+    if (!tag->follows_sockets || !is_asleep(task))
+        return;
+    tag->woke_at = 0;
+    // A thread that has replied and sleeps is done with that tenant. One that serves only that
+    // tenant may still pass its request on.
+    if (tag->has_written)
+        tag->tenant = NO_TENANT;
+    if (tag->is_shared)
+        tag->last_read = NO_TENANT;
+}
+
+INLINE void on_switch_in(struct task_struct *task)
+{
+    bool may_follow = splits_clients() && may_be_split(cgroup_of_task(task)->kn->id);
+    struct task_tag *tag = may_follow ? bpf_task_storage_get(&task_tags, task, NULL, 0) : NULL;
+    if (!tag || !tag->follows_sockets)
+        return;
+    tag->counted_at = bpf_ktime_get_ns();
+    if (!tag->woke_at)
+        tag->woke_at = tag->counted_at;
+}
+
+SEC("tp_btf/sched_switch")
+int server_switched(const u64 *args)
+{
+    struct task_struct *task = (struct task_struct *)args[1];
+    on_switch_in((struct task_struct *)args[2]);
+    bool may_be_server = is_postgresql(task) || splits_clients();
+    struct task_tag *tag = may_be_server ? tag_if_any(task, cgroup_if_split(task)) : NULL;
+    if (tag)
+        on_switch_out(task, tag);
     return 0;
 }
 

@@ -1,6 +1,9 @@
 //! The CPU probe, `bpf/cpu.c`.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
 
 use crate::layout::{
     CPU_MASK, CPU_QUEUED, CPU_THROTTLED, CPU_TIME, CPU_WAIT, OOM_KILLS, ROW_WIDTH, Row,
@@ -31,7 +34,7 @@ pub struct CpuCounts {
 pub struct CpuProbe {
     table: Table,
     unwatched: SharedArray<Row>,
-    _attached: Attached,
+    _attached: Arc<Mutex<Attached>>,
 }
 
 impl CpuProbe {
@@ -40,11 +43,13 @@ impl CpuProbe {
         let mut object = loader.load(Object::CPU)?;
         let table = Table::open(&mut object)?.with_mask(CPU_MASK);
         let unwatched = SharedArray::open(&object, "unwatched")?;
-        let _attached = object.attach(&[
+        let attached = object.attach(&[
             ("cpu_ran", Hook::Tracepoint("sched_stat_runtime")),
-            ("cpu_waited", Hook::Tracepoint("sched_switch")),
+            ("daemon_switched", Hook::LaterTracepoint("sched_switch")),
             ("process_exited", Hook::Tracepoint("sched_process_exit")),
         ])?;
+        let _attached = Arc::new(Mutex::new(attached));
+        loader.counter_maps.set_cpu_programs(_attached.clone());
         Ok(Self { table, unwatched, _attached })
     }
 

@@ -95,6 +95,7 @@ mirror! {
 
     const MAX_COUNTER_MAPS: usize = 64;
     const MAX_COUNTER_MAPS_IN_CGROUP: usize = 16;
+    const DAEMON_HINT_WORDS: usize = 64;
 
     const CGROUP_CREATED: u64 = 0;
     const CGROUP_POPULATED: u64 = 2;
@@ -154,6 +155,7 @@ mirror! {
         owner: u64,
         replied_at: u64,
         quiet_since: u64,
+        skipped: u64,
     }
 
     struct CallEnd as "call_end" {

@@ -13,7 +13,7 @@ use aya::programs::{BtfTracePoint, CgroupAttachMode, CgroupSkb, CgroupSkbAttachT
 use aya::programs::{Iter, Program, ProgramError, ProgramFd, SocketFilter};
 use aya::{Btf, Ebpf, EbpfError, EbpfLoader};
 use aya_obj::btf::BtfKind;
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use crate::layout::{MAX_SHARDS, SLOTS};
 use crate::shared::share_map;
@@ -57,7 +57,7 @@ pub struct Loader {
     scope: File,
     /// Those that no probe has taken yet, by name.
     objects: HashMap<&'static str, Result<Ebpf, EbpfError>>,
-    counter_maps: CounterMaps,
+    pub(crate) counter_maps: CounterMaps,
 }
 
 impl Loader {
@@ -97,6 +97,7 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
     let shard_mask = shards as u32 - 1;
     let page_size = rustix::param::page_size() as u64;
     let loaded_at = kernel_now().as_nanos() as u64;
+    let tick_ns = clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64;
     let title_seed = RandomState::new().hash_one(());
     let btf = relocation_btf();
     let mut loader = EbpfLoader::new();
@@ -110,6 +111,7 @@ fn relocate_all(scope_id: u64) -> HashMap<&'static str, Result<Ebpf, EbpfError>>
         .override_global("shard_mask", &shard_mask, false)
         .override_global("page_size", &page_size, false)
         .override_global("loaded_at", &loaded_at, false)
+        .override_global("tick_ns", &tick_ns, false)
         .override_global("title_seed", &title_seed, false)
         .override_global("mask_words", &mask_words, false)
         .map_max_entries("unwatched", cpus as u32)

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use aya::maps::{MapData, SkStorage};
+use aya::maps::{Array, MapData, SkStorage};
 use aya::programs::CgroupSkbAttachType::{Egress, Ingress};
 
 use crate::calls::{self, CallEnd};
@@ -58,6 +58,7 @@ pub struct RoundTrips {
 pub struct NetworkProbe {
     table: Table,
     socket_tags: SkStorage<MapData, u64>,
+    has_socket_tags: Array<MapData, u64>,
     /// The limits.
     pub buckets: Buckets,
     queue_maps: Option<(Flows, Namespaces)>,
@@ -86,6 +87,7 @@ impl NetworkProbe {
         Ok(Self {
             table,
             socket_tags,
+            has_socket_tags: object.map("has_socket_tags")?,
             buckets,
             queue_maps,
             queue_drops,
@@ -114,10 +116,17 @@ impl NetworkProbe {
                 bytes: counters[bytes],
                 packets: counters[packets],
             };
+            let (looped, others) = (
+                counts(NET_LOOPBACK_BYTES, NET_LOOPBACK_PACKETS),
+                counts(NET_BYTES + OUT, NET_PACKETS + OUT),
+            );
             let traffic = Traffic {
-                sent: counts(NET_BYTES + OUT, NET_PACKETS + OUT),
+                sent: NetworkCounts {
+                    bytes: looped.bytes + others.bytes,
+                    packets: looped.packets + others.packets,
+                },
                 received: counts(NET_BYTES + IN, NET_PACKETS + IN),
-                looped: counts(NET_LOOPBACK_BYTES, NET_LOOPBACK_PACKETS),
+                looped,
                 unqueued_packets: counters[NET_UNQUEUED_PACKETS],
                 drops: counters[NET_DROPS],
             };
@@ -156,6 +165,7 @@ impl NetworkProbe {
     /// Charges and limits a socket, and those that it accepts from now on, as if it belonged to
     /// `cgroup`. The probe still sees only sockets that were made within its scope.
     pub fn tag(&mut self, socket: BorrowedFd, cgroup: u64) -> Result<(), Error> {
+        self.has_socket_tags.set(0, 1, 0)?;
         Ok(self.socket_tags.insert(&socket.as_raw_fd(), cgroup, 0)?)
     }
 

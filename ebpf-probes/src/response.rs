@@ -84,21 +84,32 @@ impl Responses {
             let quiet_since = field(offset_of!(OpenRequest, quiet_since)).load(Acquire);
             let replied_at = field(offset_of!(OpenRequest, replied_at)).load(Acquire);
             let owner = Owner::decode(field(offset_of!(OpenRequest, owner)).load(Acquire));
-            let outcomes: &[Outcome] = match (replied_at, age >= LONGEST_REQUEST_NS) {
-                (1.., _) if quiet_since != 0 && quiet_since + REPLY_PAUSE_NS < now => {
-                    &[Outcome::Ended(rounded(replied_at.saturating_sub(began_at)))]
-                }
-                (0, true) => &[Outcome::Ended(rounded(age)), Outcome::Unanswered],
-                (1.., true) => &[Outcome::Streamed],
-                (0, false) => {
+            let skipped = field(offset_of!(OpenRequest, skipped)).load(Acquire);
+            let is_quiet = quiet_since != 0 && quiet_since + REPLY_PAUSE_NS < now;
+            // A skipped request that waits has begun within half of that pause after the timed one.
+            let (is_waiting, is_too_old) =
+                (replied_at == 0 || skipped % 2 == 1, age >= LONGEST_REQUEST_NS);
+            if is_waiting && !is_too_old {
+                if replied_at == 0 || age > 2 * REPLY_PAUSE_NS {
                     found(owner, Outcome::Pending(rounded(age)));
-                    continue;
                 }
-                (1.., false) => continue,
-            };
+                continue;
+            }
             let claim = field(offset_of!(OpenRequest, began_at));
-            if claim.compare_exchange(began_at, 0, AcqRel, Relaxed).is_ok() {
-                outcomes.iter().for_each(|outcome| found(owner, *outcome));
+            if !(is_quiet || is_too_old)
+                || claim.compare_exchange(began_at, 0, AcqRel, Relaxed).is_err()
+            {
+                continue;
+            }
+            if replied_at != 0 && is_quiet {
+                let ended = Outcome::Ended(rounded(replied_at.saturating_sub(began_at)));
+                (0..=skipped / 2).for_each(|_| found(owner, ended));
+            } else if !is_waiting {
+                found(owner, Outcome::Streamed);
+            }
+            if is_waiting {
+                found(owner, Outcome::Ended(rounded(age)));
+                found(owner, Outcome::Unanswered);
             }
         }
     }

@@ -24,11 +24,13 @@ const HOOKS: &[(&str, &str)] = &[
     ("socket_written", "sock_send_length"),
     ("socket_connected", "inet_sock_set_state"),
     ("backend_signalled", "signal_generate"),
+    ("server_switched", "sched_switch"),
 ];
 const OLDER_HOOKS: &[(&str, &str)] = &[
     ("tcp_data_read", "tcp_rcv_space_adjust"),
     ("unix_data_read", "consume_skb"),
     ("backend_signalled", "signal_generate"),
+    ("server_switched", "sched_switch"),
 ];
 const ONLY_BY_CLIENT: [&str; 2] = ["socket_written", "socket_connected"];
 

@@ -46,7 +46,7 @@ pub fn run(report: &mut Report) {
         |name, programs, peer| compare(report, agent, &Event { name, programs, peer });
 
     let load = cgroup.sh("exec taskset -c 0 tenantry-workload ping-pong 600").start();
-    compare("a context switch", &["cpu_waited", "cpu_ran"], "runqlat");
+    compare("a report of CPU time", &["cpu_ran"], "runqlat");
     drop(load);
     // A loop device would have the peer see each request twice.
     let folder = scratch();

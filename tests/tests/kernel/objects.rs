@@ -33,7 +33,7 @@ fn libbpf_loads_and_attaches_every_program() {
             attached += 1;
         }
     }
-    assert_eq!(attached, if has_socket_tracepoints { 25 } else { 23 });
+    assert_eq!(attached, if has_socket_tracepoints { 26 } else { 24 });
 }
 
 #[test]

@@ -10,6 +10,8 @@ use serde_json::Value;
 use tenantry_tests::*;
 
 const REQUESTS: usize = 5;
+/// In a row, and so fast that most of them are not timed.
+const BUSY_REQUESTS: usize = 10_000;
 const WAIT: Duration = Duration::from_millis(200);
 
 /// A workflow's name, and what its client does at an address. That returns a time in seconds.
@@ -117,6 +119,50 @@ fn a_request_counts_with_its_callers_time_whether_or_not_it_is_answered() {
             (named(&rows, name), if at < answered.len() { 0 } else { REQUESTS });
         assert!(row["requests"] == REQUESTS && row["unanswered"] == unanswered, "{row}");
         assert_near(name, figure(row, "p50_seconds"), truth, margin(0.1));
+    }
+}
+
+/// Returns the connection, and the median time of its requests.
+fn keep_busy(to: SocketAddr) -> (TcpStream, f64) {
+    let mut stream = send(to, "");
+    let request = |_| {
+        let began = Instant::now();
+        stream.write_all(b"GET /0/10 and no more\n").expect("a server");
+        receive(&stream, 10);
+        began.elapsed().as_secs_f64()
+    };
+    let times = Vec::from_iter((0..BUSY_REQUESTS).map(request));
+    (stream, median(&times))
+}
+
+#[test]
+fn a_busy_servers_requests_are_all_counted_and_a_long_one_among_them_is_timed() {
+    fn then(to: SocketAddr, request: &str, bytes: usize) -> f64 {
+        let (mut stream, _) = keep_busy(to);
+        stream.write_all(request.as_bytes()).unwrap();
+        let took = receive(&stream, bytes);
+        std::mem::forget(stream);
+        took
+    }
+    let cases: [Case; 5] = [
+        ("closed", |to| keep_busy(to).1),
+        ("silent", |to| then(to, "GET /0/10 and no more\n", 10)),
+        ("late", |to| then(to, "GET /200/10 and no more\n", 10)),
+        ("late-part", |to| then(to, "GET /0/10/200 and no more\n", 20)),
+        ("stuck", |to| then(to, "GET /50000/10 and no more\n", 0)),
+    ];
+    let count = |name: &Value| {
+        REQUESTS * (BUSY_REQUESTS + usize::from(name != "closed" && name != "stuck"))
+    };
+    let (times, rows) = run(&cases, |row| match row["name"].as_str() {
+        // Those just before a request that waits are counted when it ends.
+        Some("stuck") => row["pending"] == REQUESTS,
+        _ => row["requests"] == count(&row["name"]),
+    });
+    let usual = figure(named(&rows, "closed"), "p50_seconds");
+    assert!(usual > 0.0 && usual < times[0], "{usual} s, where the client has {}", times[0]);
+    for (at, name) in [(2, "late"), (3, "late-part")] {
+        assert_near(name, figure(named(&rows, name), "max_seconds"), times[at], margin(0.15));
     }
 }
 

@@ -34,6 +34,7 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "owners::an_owner",
     "owners::somebody_elses",
     "paths::",
+    "responses::a_busy_servers",
     "responses::what_cannot_be_timed",
     "sharing::",
 ];
