@@ -72,6 +72,7 @@ pub const END_TO_END: &[Tool] = &[
 pub const CLIENTS: &[Tool] = &[
     tool("javac", "default-jdk-headless", "compiles and runs the tests with Hadoop's client"),
     tool("mvn", "maven", "fetches Hadoop"),
+    tool("unzip", "unzip", "unpacks the jars of Java jobs on the nodes"),
     tool("/usr/share/python-wheels", "python3-venv", "fetches the Python clients"),
 ];
 
