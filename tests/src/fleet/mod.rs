@@ -198,7 +198,7 @@ impl Fleet {
         let is_known = |master: &str| self.masters.keys().any(|(kind, _)| *kind == master);
         let known = names.into_iter().zip(MASTERS).filter(|(_, master)| is_known(master));
         let variables = known.map(|(name, master)| (name, addresses(master))).collect();
-        AdminShell { launcher: self.hub.enter(), home: self.home.path().into(), variables }
+        AdminShell { launcher: self.launcher(), home: self.home.path().into(), variables }
     }
 
     /// See [`AdminShell::sh`].
@@ -225,7 +225,7 @@ impl Fleet {
             -D ipc.client.connect.timeout=1000 -D dfs.client.failover.sleep.max.millis=1000";
         let arguments =
             format!("org.apache.hadoop.fs.FsShell {settings} {} {arguments}", nodes.join(" "));
-        crate::java(&self.hub.enter(), self.home(), &arguments)
+        crate::java(&self.launcher(), self.home(), &arguments)
     }
 
     /// What `tenantry status` finds, well or not.

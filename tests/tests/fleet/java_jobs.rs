@@ -1,4 +1,4 @@
-//! Jobs in Java on several hosts, with the settings that the failover guide gives.
+//! Jobs in Java on several hosts, with the settings that the YARN reference gives.
 
 use std::time::Duration;
 

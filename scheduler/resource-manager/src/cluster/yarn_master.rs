@@ -207,8 +207,8 @@ impl Cluster {
         }
         let room = MAX_ASKS.saturating_sub(self.containers_of(attempt.application).count());
         let (largest, now) = (self.largest_beside(attempt), self.now);
-        let is_local = self.session(attempt)?.requests.names_hosts();
-        let nodes = self.nodes.keys().filter(|_| is_local);
+        let names_hosts = self.session(attempt)?.requests.names_hosts();
+        let nodes = self.nodes.keys().filter(|_| names_hosts);
         let hosts = nodes.map(|address| host_of(address).into()).collect();
         let Application { session, pending, .. } = self.current(attempt)?;
         let session = session.as_mut().ok_or_else(not_registered)?;
