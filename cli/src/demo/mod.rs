@@ -5,7 +5,7 @@ mod reader;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tenantry_model::show_time;
 use tenantry_service::DataDir;
@@ -66,9 +66,7 @@ pub async fn run(Options { scene }: Options) -> anyhow::Result<()> {
         () = interrupted => Err(anyhow::anyhow!("the demo was interrupted")),
     };
     demo.stop_postgresql().await;
-    if let Some(mut reader) = demo.reader {
-        reader.process.kill().await.ok();
-    }
+    demo.stop_reader().await;
     up.stop().await;
     outcome?;
     print("All is cleaned up. To watch your own host: sudo tenantry top")
@@ -122,9 +120,11 @@ impl Demo {
             "the policy has not met the target; `tenantry doctor` shows what this host can enforce"
         );
 
-        print("4. The job gets all the CPU that the reader leaves.")?;
+        // On a noisy host the target may leave the job next to nothing, for as long as the reader stays.
+        print("4. The reader leaves, and the policy lifts the throttle by itself.")?;
+        self.stop_reader().await;
         self.await_success(job.trim()).await?;
-        print_line!("   It has finished, after {} s.\n", began.elapsed().as_secs())
+        print_line!("   The job has finished, after {} s.\n", began.elapsed().as_secs())
     }
 
     /// Returns its size in megabytes.
@@ -146,6 +146,12 @@ impl Demo {
         reader.p99(3).await
     }
 
+    async fn stop_reader(&mut self) {
+        if let Some(mut reader) = self.reader.take() {
+            reader.process.kill().await.ok();
+        }
+    }
+
     async fn await_success(&self, job: &str) -> anyhow::Result<()> {
         let began = Instant::now();
         loop {
@@ -160,7 +166,11 @@ impl Demo {
                 );
                 return Ok(());
             }
-            ensure!(began.elapsed() < JOB_TIMEOUT, "the job does not end");
+            if began.elapsed() > JOB_TIMEOUT {
+                self.show_and_run(&format!("job status {job}")).await?;
+                self.show_and_run("policy show").await?;
+                bail!("the job has not ended in {JOB_TIMEOUT:?}");
+            }
             sleep(Duration::from_secs(1)).await;
         }
     }
