@@ -1,13 +1,16 @@
 //! The agent's end of a stream: from cumulative reports to what each changes.
 
 use foldhash::HashMap;
-use tenantry_api::v1::{Level, LevelChange, Recorded, Series, UsageChanges, UsageReport, recorded};
+use prost::Message;
+use tenantry_api::v1::{Level, LevelChange, Recorded, Series, UsageChanges, UsageReport};
 use tenantry_model::{Levels, Usage};
 
 /// All slots are numbered anew once those that have gone out of use outnumber the others by this.
 const SPARE_SLOTS: usize = 512;
-/// A histogram uses only some of its buckets in each report, so stats get this many times the slots.
-const SLOTS_PER_STAT: usize = 4;
+/// A histogram uses only some of its buckets in each report, so each stat may have this many unused slots.
+const SPARE_SLOTS_PER_STAT: usize = 7;
+/// This bounds the memory at both ends when names never come twice.
+const MAX_SPARE_STAT_SLOTS: usize = 1 << 16;
 
 /// Knows what the other end has been told. Reports may be skipped.
 #[derive(Default)]
@@ -15,8 +18,8 @@ pub struct Encoder {
     /// The epoch and the `elapsed_ms` of the last report.
     last: Option<(u64, u64)>,
     series: HashMap<u64, SentSeries>,
-    stats: HashMap<String, HashMap<recorded::Stat, u32>>,
-    stat_slots: u32,
+    /// By the encoded workflow and stat, which take half the memory of the decoded ones.
+    stats: HashMap<Box<[u8]>, u32>,
     levels: HashMap<String, SentLevel>,
 }
 
@@ -59,15 +62,16 @@ impl Encoder {
             };
             self.add_series(series, before, total, &mut changes);
         }
-        report.recorded.iter().for_each(|recorded| self.add_stat(recorded, &mut changes));
+        self.add_stats(report, &mut changes);
         self.add_levels(report, &mut changes);
         changes
     }
 
     fn is_mostly_unused(&self, report: &UsageReport) -> bool {
-        let slots = self.series.len() + self.levels.len() + self.stat_slots as usize;
-        let used = report.series.len() + report.levels.len();
-        slots > 2 * (used + SLOTS_PER_STAT * report.recorded.len()) + SPARE_SLOTS
+        let slots = self.series.len() + self.levels.len() + self.stats.len();
+        let (used, stats) = (report.series.len() + report.levels.len(), report.recorded.len());
+        let spare_stats = MAX_SPARE_STAT_SLOTS.min(SPARE_SLOTS_PER_STAT * stats);
+        slots > 2 * used + stats + spare_stats + SPARE_SLOTS
     }
 
     /// `before` is its total at the last report, in case it has no slot yet.
@@ -93,16 +97,21 @@ impl Encoder {
         }
     }
 
-    fn add_stat(&mut self, recorded: &Recorded, to: &mut UsageChanges) {
-        let Recorded { workflow, count, stat: Some(stat) } = recorded else { return };
-        let known = self.stats.get(workflow).and_then(|slots| slots.get(stat)).copied();
-        let slot = known.unwrap_or_else(|| {
-            self.stats.entry(workflow.clone()).or_default().insert(stat.clone(), self.stat_slots);
-            to.stats.push(Recorded { count: 0, ..recorded.clone() });
-            self.stat_slots += 1;
-            self.stat_slots - 1
-        });
-        to.recorded.extend([slot.into(), *count]);
+    fn add_stats(&mut self, report: &UsageReport, to: &mut UsageChanges) {
+        let mut key = Vec::new();
+        for recorded in &report.recorded {
+            let Recorded { workflow, count, stat: Some(stat) } = recorded else { continue };
+            key.clear();
+            workflow.encode(&mut key).expect("a vector grows");
+            stat.encode(&mut key);
+            let slot = self.stats.get(&key[..]).copied().unwrap_or_else(|| {
+                let slot = self.stats.len() as u32;
+                self.stats.insert(key[..].into(), slot);
+                to.stats.push(Recorded { count: 0, ..recorded.clone() });
+                slot
+            });
+            to.recorded.extend([slot.into(), *count]);
+        }
     }
 
     fn add_levels(&mut self, report: &UsageReport, to: &mut UsageChanges) {
@@ -203,6 +212,18 @@ mod tests {
             assert_eq!(state.stats().count(), totals.len());
         }
         assert!((2..20).contains(&resets), "{resets}");
+    }
+
+    #[test]
+    fn stats_that_never_come_twice_take_a_bounded_number_of_slots() {
+        const STATS: u64 = 20_000;
+        let (mut encoder, etl) = (Encoder::default(), Workflow::sanitized("etl"));
+        for second in 1..10 {
+            let stat = |at| Recorded::new(&etl, &Stat::Latency(second * STATS + at), 1);
+            let recorded = (0..STATS).map(stat).collect();
+            encoder.encode(&UsageReport { recorded, ..report(second, &BTreeMap::new()) });
+            assert!(encoder.stats.len() <= MAX_SPARE_STAT_SLOTS + 2 * STATS as usize);
+        }
     }
 
     #[test]

@@ -2,18 +2,24 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use prost::Message;
 use tenantry_model::Workflow;
 use tenantry_usage::Span;
 
 use super::interval::{Interval, Record, intern};
-use super::schema::{Column, MAX_KEYS, Table};
+use super::schema::{Column, Table};
 
-/// Past this many rows in a table, those of new workflows count for `other`. Past twice as many,
-/// they are only in the finer tiers.
-const MAX_ROWS: usize = 131_072;
+/// Once a step takes this much memory, which is about 200,000 rows, new rows count for `other`.
+const FULL_BYTES: usize = 16 << 20;
+/// Past this, they are only in the finer tiers.
+const MAX_BYTES: usize = 20 << 20;
+/// What a row and a name take beside their contents.
+const ROW_BYTES: usize = 10;
+const NAME_BYTES: usize = 64;
 
 pub struct Rollup {
     pub span: Span,
@@ -22,8 +28,11 @@ pub struct Rollup {
     /// The size of the records that have gone into it.
     pub added_bytes: usize,
     sum: Interval,
-    /// For each of its tables, where the row with some keys begins.
-    rows: Vec<HashMap<[i64; MAX_KEYS], usize>>,
+    /// About how much memory that takes.
+    sum_bytes: usize,
+    /// For each of its tables, where each row begins, by the hash of its keys.
+    rows: Vec<HashTable<u32>>,
+    hasher: RandomState,
 }
 
 impl Rollup {
@@ -34,7 +43,9 @@ impl Rollup {
             serials: (first.first, first.last),
             added_bytes: 0,
             sum: Interval::default(),
+            sum_bytes: 0,
             rows: Vec::new(),
+            hasher: RandomState::default(),
         }
     }
 
@@ -48,26 +59,30 @@ impl Rollup {
             let at = self.sum.tables.iter().position(|(known, _)| std::ptr::eq(*known, *table));
             let at = at.unwrap_or_else(|| {
                 self.sum.tables.push((table, Vec::new()));
-                self.rows.push(HashMap::default());
+                self.rows.push(HashTable::new());
                 self.rows.len() - 1
             });
             let keys = table.keys();
             for row in batch.cells.chunks_exact_mut(table.columns.len()) {
-                let is_full = self.rows[at].len() >= MAX_ROWS;
                 for (cell, _) in
                     row.iter_mut().zip(table.columns).filter(|it| matches!(it.1, Column::Text(_)))
                 {
                     let name = batch.names[*cell as usize];
-                    *cell = *numbers[*cell as usize].get_or_insert_with(|| match is_full {
-                        true if !self.sum.names.contains(name) => {
-                            self.sum.text(Workflow::other().as_str())
-                        }
-                        _ => self.sum.text(name),
-                    });
+                    *cell = *numbers[*cell as usize].get_or_insert_with(|| self.number_of(name));
                 }
                 self.add_row(at, keys, row);
             }
         }
+    }
+
+    fn number_of(&mut self, name: &str) -> i64 {
+        if self.sum.names.contains(name) {
+            return self.sum.text(name);
+        } else if self.sum_bytes >= FULL_BYTES && !name.is_empty() {
+            return self.sum.text(Workflow::other().as_str());
+        }
+        self.sum_bytes += NAME_BYTES + name.len();
+        self.sum.text(name)
     }
 
     fn add_row(&mut self, at: usize, keys: usize, row: &mut [i64]) {
@@ -75,13 +90,18 @@ impl Rollup {
         if table.has_spans {
             return join_span(cells, row);
         }
-        let key_of = |row: &[i64]| std::array::from_fn(|at| if at < keys { row[at] } else { 0 });
-        if rows.len() >= MAX_ROWS && !rows.contains_key(&key_of(row)) {
+        let find = |row: &[i64]| {
+            let has_keys = |start: &u32| cells[*start as usize..].starts_with(&row[..keys]);
+            rows.find(self.hasher.hash_one(&row[..keys]), has_keys).map(|start| *start as usize)
+        };
+        let mut found = find(row);
+        if found.is_none() && self.sum_bytes >= FULL_BYTES {
             row[0] = intern(&mut self.sum.names, Workflow::other().as_str());
+            found = find(row);
         }
-        match rows.get(&key_of(row)) {
+        match found {
             Some(start) => {
-                let totals = cells[*start..].iter_mut().zip(&*row).zip(table.columns).skip(keys);
+                let totals = cells[start..].iter_mut().zip(&*row).zip(table.columns).skip(keys);
                 for ((total, cell), column) in totals {
                     *total = match column {
                         Column::Max(_) => (*total).max(*cell),
@@ -89,9 +109,12 @@ impl Rollup {
                     };
                 }
             }
-            None if rows.len() < 2 * MAX_ROWS => {
-                rows.insert(key_of(row), cells.len());
+            None if self.sum_bytes < MAX_BYTES => {
+                let start = cells.len() as u32;
                 cells.extend_from_slice(row);
+                let hash = |start: &u32| self.hasher.hash_one(&cells[*start as usize..][..keys]);
+                rows.insert_unique(hash(&start), start, hash);
+                self.sum_bytes += ROW_BYTES + size_of_val(row);
             }
             None => {}
         }
