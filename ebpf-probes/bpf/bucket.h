@@ -47,6 +47,20 @@ INLINE enum level level_of(const struct bucket *bucket, u64 now)
     return full_at <= now + BURST_NS + overdraft ? EMPTY : IN_DEBT;
 }
 
+// Counts a packet that has passed, and takes its tokens if the bucket is short of `charge_until`. A
+// bucket goes into debt for a large packet, which would otherwise starve.
+INLINE void charge_one(struct bucket *bucket, u32 bytes, u32 charge_until, u64 now)
+{
+    // This store can lose another CPU's charge, but only while the bucket is full.
+    if (bucket->is_paced && bucket->full_at + PAUSE_NS < now)
+        bucket->full_at = now + BURST_NS;
+    else if (bucket->full_at < now)
+        bucket->full_at = now;
+    if (level_of(bucket, now) < charge_until)
+        ATOMIC_ADD(bucket->full_at, time_to_refill(bucket, bytes));
+    ATOMIC_ADD(bucket->passed, bytes);
+}
+
 // The rest are not static: the verifier then checks each once, not once for each way to it.
 
 // Whether any bucket in the chain has reached `level`.
@@ -64,20 +78,12 @@ __attribute__((noinline)) int has_reached(u32 innermost, u32 level, u64 now)
     return false;
 }
 
-// Counts a packet that has passed, and takes its tokens from each bucket that is short of
-// `charge_until`. A bucket goes into debt for a large packet, which would otherwise starve.
+// Charges each bucket in the chain.
 __attribute__((noinline)) int charge(u32 innermost, u32 bytes, u32 charge_until, u64 now)
 {
     struct bucket *bucket = bucket_at(innermost);
     for (int depth = 0; depth < MAX_NESTING && bucket; depth++) {
-        // This store can lose another CPU's charge, but only while the bucket is full.
-        if (bucket->is_paced && bucket->full_at + PAUSE_NS < now)
-            bucket->full_at = now + BURST_NS;
-        else if (bucket->full_at < now)
-            bucket->full_at = now;
-        if (level_of(bucket, now) < charge_until)
-            ATOMIC_ADD(bucket->full_at, time_to_refill(bucket, bytes));
-        ATOMIC_ADD(bucket->passed, bytes);
+        charge_one(bucket, bytes, charge_until, now);
         bucket = bucket_at(bucket->parent);
     }
     return 0;

@@ -67,7 +67,7 @@ INLINE u32 throttlings_of(struct task_struct *task)
 // It changes with each 262 us that the task runs or waits, and each 17 ms of the clock.
 INLINE u64 stamp_of(struct task_struct *task)
 {
-    enum { USE_SHIFT = 18, CLOCK_SHIFT = 24, PID_BITS = 22 };
+    enum { USE_SHIFT = 18, PID_BITS = 22 };
     u64 use = task->se.sum_exec_runtime + task->sched_info.run_delay;
     return ((use >> USE_SHIFT) + (task->se.exec_start >> CLOCK_SHIFT)) << PID_BITS | task->pid;
 }

@@ -4,11 +4,14 @@
 // the device much later and from a kernel thread, so its blocks are charged when they turn dirty.
 // The file keeps the balance: writeback is paid from it, and its last writer is charged for any
 // more. What is deleted before writeback is reported as cancelled.
+//
+// Bytes and operations are all counted. Of an owner with very many operations, a sample is timed.
 #include "counter_map.h"
 #include "dirty_files.h"
 #include "in_flight.h"
 #include "iomap.h"
 #include "page_cache.h"
+#include "sampling.h"
 #include "service.h"
 #include "table.h"
 #include "task_tag.h"
@@ -203,6 +206,23 @@ int disk_folio_dropped(const u64 *args)
     return 0;
 }
 
+// How many bios this one stands for, or 0 if it is not to be timed.
+INLINE u32 sample_weight(const struct in_flight_io *io)
+{
+    struct untimed *untimed = untimed_at(io->device);
+    // A flush takes far longer than the rest, and a daemon's thread serves many workflows.
+    if (!untimed || io->bytes == 0 || io->metered_thread)
+        return 1;
+    u64 key = io->owner + io->device * HASH_FACTOR;
+    u64 period = 1 + events_to_skip(key, 1, bpf_jiffies64() * tick_ns);
+    // These hashes are spread evenly, and in step with no pattern of a workload's.
+    if (hash24(untimed->serial++) * period >> 24 == 0)
+        return period;
+    untimed->device = io->device;
+    untimed->count++;
+    return 0;
+}
+
 SEC("tp_btf/block_bio_queue")
 int disk_queued(const u64 *args)
 {
@@ -253,6 +273,11 @@ int disk_queued(const u64 *args)
         add_to_counters(io.metered_thread, io.device, DISK_BYTES + io.direction, bytes);
         add_to_counters(io.metered_thread, io.device, DISK_OPS + io.direction, 1);
     }
+    io.weight = sample_weight(&io);
+    // An earlier bio at this address may have ended unseen, and this one's end is not to count for
+    // it.
+    if (io.weight == 0 && !is_in_flight(number_of(bio)))
+        return 0;
     io.queued_at = bpf_ktime_get_ns();
     begin_io(number_of(bio), &io);
     return 0;
@@ -269,13 +294,11 @@ __attribute__((noinline)) int complete_bio(u64 bio, u32 bytes)
     u64 now = bpf_ktime_get_ns(), latency = now - io.queued_at;
     u32 direction = io.direction & 1, size = bytes > io.bytes ? bytes : io.bytes;
     bool is_flush = io.bytes == 0;
-    u64 service = bytes || is_flush
-                      ? service_time(io.device, direction, is_flush ? 0 : size, io.queued_at, now)
-                      : 0;
+    u64 service = bytes || is_flush ? service_time(&io, is_flush ? 0 : size, now) : 0;
     struct row *row = row_of(io.owner, io.device);
     if (row) {
-        ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency);
-        ATOMIC_ADD(row->counters[DISK_SERVICE], service);
+        ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency * io.weight);
+        ATOMIC_ADD(row->counters[DISK_SERVICE], service * io.weight);
     }
     if (io.metered_thread) {
         add_to_counters(io.metered_thread, io.device, DISK_LATENCY + direction, latency);
@@ -289,6 +312,8 @@ SEC("tp_btf/block_rq_complete")
 int disk_rq_done(const u64 *args)
 {
     struct bio *bio = ((struct request *)args[0])->bio;
+    if (!bio || (!bio->bi_next && !is_in_flight(number_of(bio))))
+        return 0;
     for (int seen = 0; seen < MAX_BIOS_PER_REQUEST && bio; seen++) {
         complete_bio(number_of(bio), seen == 0 ? args[2] : 0);
         bio = bio->bi_next;

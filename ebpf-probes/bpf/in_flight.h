@@ -1,4 +1,4 @@
-// In-flight I/O: the bios that are queued and not yet complete.
+// In-flight I/O: the timed bios that are queued and not yet complete.
 //
 // A hash table would take locks at each start and end, and cost more than the rest of the probe.
 // Here a bio's number picks a small set of slots. If all are taken, the oldest bio loses its slot
@@ -48,6 +48,12 @@ INLINE void begin_io(u64 bio, const struct in_flight_io *io)
     struct in_flight_set *set = set_of(bio);
     if (set)
         set->ios[claim_io_slot(bio) % SLOTS_PER_SET] = *io;
+}
+
+INLINE bool is_in_flight(u64 bio)
+{
+    struct in_flight_set *set = set_of(bio);
+    return set && slot_in(set, bio) < SLOTS_PER_SET;
 }
 
 // Says whether the bio was in flight.

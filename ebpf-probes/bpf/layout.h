@@ -192,7 +192,8 @@ struct in_flight_io {
     u64 queued_at;
     u32 device;
     u32 direction;
-    u64 bytes;
+    u32 bytes;
+    u32 weight;         // how many bios it stands for
     u64 metered_thread; // see metered_thread_of
 };
 

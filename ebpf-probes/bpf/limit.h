@@ -206,9 +206,29 @@ __attribute__((noinline)) int admit_in(struct __sk_buff *skb, u64 owner)
     return admit(skb, owner, IN);
 }
 
-INLINE bool is_admitted(struct __sk_buff *skb, u64 owner, u32 direction)
+// What admit() does for a TCP packet with no limit, or with one that is far off, in two calls where
+// that makes seven. Says whether it was such a packet.
+INLINE bool admit_at_once(struct __sk_buff *skb, u64 owner, u32 direction)
 {
-    return !lease_end(LIMIT_LEASE) || (direction == OUT ? admit_out : admit_in)(skb, owner);
+    if (owner > newest_known())
+        return false;
+    struct owner_buckets *limited = bpf_map_lookup_elem(&buckets_of_owner, &owner);
+    struct bucket *bucket = limited ? bucket_at(limited->innermost[direction]) : NULL;
+    if (!bucket)
+        return true;
+    u64 now = bpf_ktime_get_coarse_ns();
+    if (bucket->parent != NO_BUCKET || now > lease_end(LIMIT_LEASE) ||
+        level_of(bucket, now) != AMPLE)
+        return false;
+    charge_one(bucket, skb->len, LOW, now);
+    return true;
+}
+
+INLINE bool is_admitted(struct __sk_buff *skb, bool is_tcp, u64 owner, u32 direction)
+{
+    if (!lease_end(LIMIT_LEASE) || (is_tcp && admit_at_once(skb, owner, direction)))
+        return true;
+    return (direction == OUT ? admit_out : admit_in)(skb, owner);
 }
 
 // Whether an owner's packets wait at a limit now.

@@ -125,7 +125,7 @@ INLINE bool meter(struct __sk_buff *skb, u32 direction)
         note_sender(skb, tcp, owner);
     if (tcp && may_be_split(owner))
         charged = with_tenant(owner, tenant_of_packet(skb, tcp, owner, direction));
-    if (!is_admitted(skb, owner, direction)) {
+    if (!is_admitted(skb, tcp != NULL, owner, direction)) {
         count_drop(charged);
         return false;
     }
@@ -158,7 +158,6 @@ int unix_message_read(const u64 *args)
         sender->__sk_common.skc_family != AF_UNIX)
         return 0;
     // The agent takes the calls once a second, and this notes each connection every 17 ms.
-    enum { CLOCK_SHIFT = 24 };
     struct task_struct *task = bpf_get_current_task_btf();
     u64 reader = owner_of_work(task), key = number_of(sender) + reader * HASH_FACTOR;
     u64 *handled = stamp_slot(key), stamp = key + (task->se.exec_start >> CLOCK_SHIFT);

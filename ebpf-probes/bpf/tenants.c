@@ -94,10 +94,16 @@ INLINE u64 cgroup_if_split(struct task_struct *task)
     return may_be_split(cgroup_of_task(task)->kn->id) ? owner_of_task(task) : OWNER_NONE;
 }
 
+// The same, and cheaper for most tasks while only PostgreSQL is split.
+INLINE u64 cgroup_if_server(struct task_struct *task)
+{
+    return is_postgresql(task) || splits_clients() ? cgroup_if_split(task) : OWNER_NONE;
+}
+
 // The current task's tag, if it is a split server's. Says whether that is split by client.
 INLINE struct task_tag *tag_of_server(struct task_struct *task, bool *by_client)
 {
-    u64 cgroup = is_postgresql(task) || splits_clients() ? cgroup_if_split(task) : OWNER_NONE;
+    u64 cgroup = cgroup_if_server(task);
     *by_client = is_split_by_client(cgroup);
     if (cgroup == OWNER_NONE || (!*by_client && !is_postgresql(task)))
         return NULL;
@@ -255,8 +261,7 @@ int server_switched(const u64 *args)
 {
     struct task_struct *task = (struct task_struct *)args[1];
     on_switch_in((struct task_struct *)args[2]);
-    bool may_be_server = is_postgresql(task) || splits_clients();
-    struct task_tag *tag = may_be_server ? tag_if_any(task, cgroup_if_split(task)) : NULL;
+    struct task_tag *tag = tag_if_any(task, cgroup_if_server(task));
     if (tag)
         on_switch_out(task, tag);
     return 0;

@@ -282,7 +282,8 @@ mirror! {
         queued_at: u64,
         device: u32,
         direction: u32,
-        bytes: u64,
+        bytes: u32,
+        weight: u32,
         metered_thread: u64,
     }
 

@@ -54,6 +54,8 @@ pub struct DiskTotals {
     pub written: f64,
     /// Reads and writes, before any were merged.
     pub ops: f64,
+    /// Their seconds from start to end, summed.
+    pub latency: f64,
     /// The seconds in which it had any to do.
     pub busy: f64,
 }
@@ -251,7 +253,13 @@ impl Disk {
         let text = read(format!("/sys/block/{}/stat", self.name));
         let stat: Vec<f64> = text.split_whitespace().flat_map(str::parse).collect();
         let ops = stat[0] + stat[1] + stat[4] + stat[5];
-        DiskTotals { read: stat[2] * 512.0, written: stat[6] * 512.0, ops, busy: stat[9] / 1e3 }
+        DiskTotals {
+            read: stat[2] * 512.0,
+            written: stat[6] * 512.0,
+            ops,
+            latency: (stat[3] + stat[7]) / 1e3,
+            busy: stat[9] / 1e3,
+        }
     }
 }
 

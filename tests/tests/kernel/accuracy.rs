@@ -54,6 +54,22 @@ fn disk_operations_and_their_latency_match_what_fio_saw() {
 }
 
 #[test]
+fn a_busy_disks_operations_are_all_counted_and_their_sample_has_the_kernels_latency() {
+    let (disk, cluster) = (Disk::make(), Cluster::start());
+    let (cgroup, file) = (cluster.scope.child("fio"), disk.fill("data", 8));
+    let before = disk.totals();
+    let load = "--rw=randread --bs=4k --direct=1 --ioengine=libaio --iodepth=16 --loops=100";
+    cgroup.sh(format!("fio --thread --name=a --filename='{file}' {load}")).ok();
+    let after = disk.totals();
+
+    let rows = cluster.final_rows("--by resource", "disk_read_ops");
+    let row = rows.iter().find(|row| row["resource"] == format!("disk:{}", disk.name)).unwrap();
+    assert_near("reads", figure(row, "disk_read_ops"), after.ops - before.ops, 0.001);
+    let latency = figure(row, "disk_read_latency_seconds");
+    assert_near("their latency", latency, after.latency - before.latency, 0.15);
+}
+
+#[test]
 fn iperf3_is_charged_what_crosses_its_link_however_it_sends() {
     let (link, cluster) = (Link::make(), Cluster::start());
     let _server = link.far.iperf3_server();

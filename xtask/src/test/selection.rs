@@ -5,6 +5,7 @@ use crate::vm::Series;
 
 /// They test the daemons' own logic, or an interface that this machine's kernel has too.
 const SAME_ON_EVERY_KERNEL: &[&str] = &[
+    "accuracy::a_busy_disks",
     "accuracy::a_compiler_run",
     "accuracy::redis",
     "agent::a_probe_that_cannot_load",
