@@ -33,6 +33,8 @@ tenantry_rpc::methods! { json, MAX_MESSAGE_BYTES;
 tenantry_rpc::methods! { json, 64;
     /// Waits until a task may spill so many bytes.
     SPILL = "/tenantry.v1.NodeManager/Spill": u64 => (),
+    /// Waits until a reducer may read so many bytes of a map's output from this node's disk.
+    LOCAL_SHUFFLE = "/tenantry.v1.NodeManager/LocalShuffle": u64 => (),
     /// The names and the sizes of its logs.
     LIST_LOGS = "/tenantry.v1.NodeManager/ListLogs": () => Vec<(String, u64)>,
 }

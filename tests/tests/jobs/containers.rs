@@ -44,7 +44,8 @@ fn nothing_starts_without_the_token_and_a_job_token_opens_only_its_own_applicati
             grpc $TENANTRY_RESOURCE_MANAGER/tenantry.v1.ResourceManager/$method
         done
         for method in $TENANTRY_RESOURCE_MANAGER/tenantry.v1.ResourceManager/Allocate \
-            $TENANTRY_NODE/tenantry.v1.NodeManager/Spill $TENANTRY_NODE/tenantry.v1.NodeManager/ListLogs; do
+            $TENANTRY_NODE/tenantry.v1.NodeManager/Spill $TENANTRY_NODE/tenantry.v1.NodeManager/LocalShuffle \
+            $TENANTRY_NODE/tenantry.v1.NodeManager/ListLogs; do
             grpc $method --oauth2-bearer $OTHER.${TENANTRY_JOB_TOKEN#*.}
         done
         own "http://$TENANTRY_NODE/v1/logs/$OTHER/stdout?offset=0&length=1"
@@ -55,7 +56,7 @@ fn nothing_starts_without_the_token_and_a_job_token_opens_only_its_own_applicati
     write(jobs.folder().join("secret"), "root's own");
     let codes =
         jobs.job(format!("run -e OTHER={other} -e SECRET=$PWD/secret --file try.sh -- sh try.sh"));
-    assert_eq!(codes, "401 7 16 16 16 16 16 16 401 200 404 404 401");
+    assert_eq!(codes, "401 7 16 16 16 16 16 16 16 401 200 404 404 401");
 
     let elsewhere =
         format!("job run --dir /nonexistent --resource-manager {} -- true", jobs.url("yarn"));

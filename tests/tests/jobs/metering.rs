@@ -94,3 +94,16 @@ fn launches_spills_and_the_shuffle_each_obey_their_point() {
     println!("free {free} s, spill {spill} s, shuffle {shuffle} s, launch {launch} s");
     assert!([spill, shuffle, launch].iter().all(|held| *held > 3.5 && *held > free + 1.0));
 }
+
+#[test]
+fn a_large_output_on_the_reducers_node_is_not_copied_and_obeys_the_shuffles_point() {
+    let jobs = Jobs::start("--nodes 1");
+    jobs.job("example teragen -D rows=40000 -output /random");
+    jobs.tenantry("limit set etl --point jobs.shuffle=1MB/s").ok();
+    let sort = "example terasort --detach -w etl -D mapreduce.task.io.sort.mb=7 -input /random";
+    let status = jobs.await_success(&jobs.job(format!("{sort} -output /sorted -numReduceTasks 1")));
+    let counter = |name| figure(&status["progress"]["counters"]["Map-Reduce Framework"], name);
+    assert_near("spilled", counter("Spilled bytes"), counter("Reduce shuffle bytes"), 0.01);
+    assert!(duration_of(&status) > 2.5, "{status}");
+    assert_eq!(counter("Reduce output records"), 40_000.0);
+}

@@ -56,26 +56,41 @@ impl Segment {
     }
 }
 
-/// Its file goes when this does.
+/// Its file goes when this does, unless it is another task's.
 pub struct Run {
     path: TempPath,
     segments: Vec<Segment>,
 }
 
 impl Run {
+    /// One segment of another task's run, once it has passed its checksum. The `permit` returns when so
+    /// many bytes may be read.
+    pub fn in_place(path: &Path, segment: Segment, permit: impl Fn(usize)) -> Result<Self> {
+        let mut path = TempPath::try_from_path(path)?;
+        path.disable_cleanup(true);
+        let run = Self { path, segments: vec![segment] };
+        let (mut checked, mut buffer) = (run.read(0)?, vec![0; CHUNK_BYTES]);
+        loop {
+            permit(CHUNK_BYTES.min(checked.file.limit() as usize));
+            if checked.read(&mut buffer)? == 0 {
+                return Ok(run);
+            }
+        }
+    }
+
     pub fn length(&self, partition: u32) -> u64 {
         self.segments[partition as usize].length
     }
 
     pub fn open(&self, partition: u32) -> Result<Source> {
+        self.read(partition).map(Source::reading)
+    }
+
+    fn read(&self, partition: u32) -> Result<Checked> {
         let (segment, mut file) = (self.segments[partition as usize], File::open(&self.path)?);
         file.seek(SeekFrom::Start(segment.offset))?;
-        let checked = Checked {
-            file: file.take(segment.length),
-            so_far: Segment::digest(),
-            expected: segment.checksum,
-        };
-        Ok(Source::reading(checked))
+        let (so_far, expected) = (Segment::digest(), segment.checksum);
+        Ok(Checked { file: file.take(segment.length), so_far, expected })
     }
 
     pub fn keep_as(self, path: &Path) -> Result<()> {

@@ -100,8 +100,12 @@ fn a_flipped_bit_in_a_spill_is_found() {
         sort(0, (&plan, &config(1000, 1), &disk), None, |sink| sink.put(b"k", b"v")).unwrap();
     let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
     let mut bytes = std::fs::read(&file).unwrap();
+    let segment = Segment::decode(bytes.first_chunk().unwrap()).unwrap();
+    Run::in_place(&file, segment, drop).unwrap();
+    assert!(file.exists());
     *bytes.last_mut().unwrap() ^= 1;
-    std::fs::write(file, bytes).unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    assert!(Run::in_place(&file, segment, drop).is_err());
     let why = merge::merge_runs(&[run], 1, &plan, &disk).err().unwrap();
     assert!(why.to_string().contains("checksum"), "{why}");
 }

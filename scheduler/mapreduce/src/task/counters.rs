@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tenantry_yarn::status::Counters;
 
@@ -53,7 +54,8 @@ const NAMES: [&str; TaskCounter::KeepAlive as usize] = [
 
 #[derive(Default)]
 pub struct TaskCounters {
-    framework: [AtomicU64; TaskCounter::KeepAlive as usize + 1],
+    /// A map and its spill count records at the same time, on two threads.
+    framework: [CachePadded<AtomicU64>; TaskCounter::KeepAlive as usize + 1],
     /// The bytes of the input.
     pub fetched: Arc<AtomicU64>,
     own: Mutex<Counters>,
@@ -101,8 +103,8 @@ impl TaskCounters {
     }
 
     pub fn snapshot(&self) -> Counters {
-        let named =
-            NAMES.into_iter().zip(&self.framework).chain([("Map input bytes", &*self.fetched)]);
+        let framework = self.framework.iter().map(|counter| &**counter);
+        let named = NAMES.into_iter().zip(framework).chain([("Map input bytes", &*self.fetched)]);
         let framework = named.map(|(name, counter)| {
             (name.to_owned(), counter.load(Ordering::Relaxed).cast_signed())
         });

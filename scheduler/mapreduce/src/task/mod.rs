@@ -12,17 +12,18 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tenantry_rpc::Client;
+use parking_lot::Mutex;
+use tenantry_rpc::{Client, Method};
 use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
-pub use self::definition::{Define, Definition, Stage, StageRunner};
+pub use self::definition::{Combiner, Define, Definition, Stage, StageRunner};
 use self::reporter::Reporter;
 use self::shuffle_scheduler::ShuffleScheduler;
 use crate::format::Sink;
 use crate::protocol::{Assignment, Description};
 use crate::settings::JobConfig;
-use crate::sort::{self, Disk};
+use crate::sort::{self, Disk, HashCombiner};
 use crate::{Input, Records, Split};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -82,18 +83,27 @@ impl Context<'_> {
             fetched: self.counters.fetched.clone(),
         };
         let mut records = plan.input.open(&input)?;
-        let produce = |sink: &mut dyn Sink| self.run_stage(Stage::Map, &mut *records, sink);
+        let mut produce = |sink: &mut dyn Sink| self.run_stage(Stage::Map, &mut *records, sink);
         if self.config.reduces == 0 {
             return output::write_part(self, produce);
         }
+        // The map's thread and a spill's may both want it, and its counters allow one writer.
+        let one_at_a_time = Mutex::new(());
         let combine = |records: &mut dyn Records, sink: &mut dyn Sink| {
+            let _guard = one_at_a_time.lock();
             self.run_stage(Stage::Combine, records, sink)
+        };
+        let fill = |buffer: &mut dyn Sink| {
+            if logic.combiner() != Combiner::AnyOrder || plan.sort.is_some() {
+                return produce(buffer);
+            }
+            let mut combiner = HashCombiner::new(&combine, self.config.buffer_bytes, buffer);
+            produce(&mut combiner).and_then(|()| combiner.flush())
         };
         let disk =
             Disk { folder: self.env.shared.clone(), permit: &|bytes| self.throttle_spill(bytes) };
-        let combine = logic.combines().then_some(&combine as _);
-        let (run, spills) =
-            sort::sort(attempt.task, (plan, &self.config, &disk), combine, produce)?;
+        let combine = (logic.combiner() != Combiner::None).then_some(&combine as _);
+        let (run, spills) = sort::sort(attempt.task, (plan, &self.config, &disk), combine, fill)?;
         self.counters.add(TaskCounter::Spills, spills as u64);
         run.keep_as(&self.env.shared.join(attempt.to_string()))
     }
@@ -125,14 +135,20 @@ impl Context<'_> {
         )
     }
 
-    /// Passes the node manager's control point `jobs.spill`. Without an answer, there is no limit.
     fn throttle_spill(&self, bytes: usize) -> Result<()> {
-        while self.node.call_blocking(calls::SPILL, &(bytes as u64)).is_err_and(|why| why.is_busy())
-        {
-            self.counters.add(TaskCounter::KeepAlive, 1);
-            std::thread::sleep(RETRY_DELAY);
-        }
+        self.pass(|| calls::SPILL, bytes);
         self.counters.add(TaskCounter::SpilledBytes, bytes as u64);
         Ok(())
+    }
+
+    /// Passes one of the node manager's control points. Without an answer, there is no limit.
+    fn pass(&self, point: fn() -> Method<u64, ()>, bytes: usize) {
+        loop {
+            self.counters.add(TaskCounter::KeepAlive, 1);
+            match self.node.call_blocking(point(), &(bytes as u64)) {
+                Err(why) if why.is_busy() => std::thread::sleep(RETRY_DELAY),
+                _ => return,
+            }
+        }
     }
 }

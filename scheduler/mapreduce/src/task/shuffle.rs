@@ -1,7 +1,8 @@
 //! A reducer's fetching of its partition from every map.
 //!
 //! Small segments gather in memory, and are merged to disk when they fill most of the buffer. One
-//! that is large, or finds no room, goes straight to disk, so no fetcher waits for another.
+//! that is large, or finds no room, goes straight to disk, so no fetcher waits for another. If it is on this
+//! node's disk already, it is checked and left there.
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -9,6 +10,7 @@ use std::ops::Deref;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tenantry_rpc::Client;
+use tenantry_yarn::calls;
 
 use super::{Context, RETRY_DELAY, TaskCounter, join};
 use crate::Records;
@@ -110,6 +112,11 @@ impl Shuffle<'_> {
             let mut fetched = self.fetched.lock();
             copied.inspect_err(|_| fetched.reserved -= segment.length as usize)?;
             fetched.in_memory.extend((!bytes.is_empty()).then_some(bytes));
+        } else if output.node == self.context.env.node {
+            let path = self.context.env.shared.join(output.attempt.to_string());
+            let permit = |bytes| self.context.pass(|| calls::LOCAL_SHUFFLE, bytes);
+            let run = Run::in_place(&path, segment, permit).map_err(FetchError::Remote)?;
+            self.fetched.lock().on_disk.push(run);
         } else {
             let mut writer = RunWriter::new(self.disk, 1).map_err(FetchError::Local)?;
             self.copy(node, output, segment, |part| writer.put_encoded(part))?;

@@ -38,6 +38,7 @@ pub async fn serve(port: Port, node: Arc<Node>, stop: Stop) -> anyhow::Result<()
         .route("/v1/shuffle/{application}/{name}", get(shuffle))
         .route("/v1/logs/{application}/{name}", get(read_log))
         .merge(calls::SPILL.route(job_and_wire, spill))
+        .merge(calls::LOCAL_SHUFFLE.route(job_and_wire, local_shuffle))
         .merge(calls::LIST_LOGS.route(job_and_wire, list_logs))
         .with_state(node);
     http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), Some(yarn), stop)
@@ -118,6 +119,15 @@ async fn spill(
     bytes: u64,
 ) -> Result<(), ApiError> {
     node.admit(id, &wire, node.spills, bytes).await.map(drop)
+}
+
+/// Likewise it reads the large outputs of this node's maps itself.
+async fn local_shuffle(
+    node: Arc<Node>,
+    (id, wire): (ApplicationId, Wire),
+    bytes: u64,
+) -> Result<(), ApiError> {
+    node.admit(id, &wire, node.shuffle, bytes).await.map(drop)
 }
 
 async fn list_logs(
