@@ -1,12 +1,13 @@
 //! The ACLs and extended attributes of the few inodes that have any.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use crate::acl::Acl;
-use crate::tree::{InodeId, Principal};
+use crate::inode::{InodeId, Principal};
+use crate::table::Table;
 
 const MAX_XATTR_BYTES: usize = 1 << 30;
 /// What an extended attribute takes beside its name and its value.
@@ -15,40 +16,51 @@ const XATTR_OVERHEAD_BYTES: usize = 128;
 /// By name, with its namespace.
 pub type Xattrs = BTreeMap<String, Vec<u8>>;
 
-#[derive(Default)]
+#[derive(Default, derive_more::Deref)]
 pub struct Attributes {
-    acls: FxHashMap<InodeId, Arc<Acl>>,
-    /// All files below a default ACL have the same one.
-    distinct_acls: HashSet<Arc<Acl>>,
-    /// Each with the owner that it counts for, who is the inode's as of its last change.
-    xattrs: FxHashMap<InodeId, (Principal, Xattrs)>,
+    #[deref]
+    by_inode: ByInode,
+    /// Each with how many inodes have it. All files below a default ACL have the same one.
+    distinct_acls: HashMap<Arc<Acl>, usize>,
     xattr_bytes: FxHashMap<Principal, usize>,
     all_xattr_bytes: usize,
 }
 
-impl Attributes {
+/// The part that is stored.
+#[derive(Clone, Default)]
+pub struct ByInode {
+    acls: Table<Arc<Acl>>,
+    /// Each with the owner that it counts for, who is the inode's as of its last change.
+    xattrs: Table<Arc<(Principal, Xattrs)>>,
+}
+
+impl ByInode {
     pub fn acl(&self, id: InodeId) -> Option<&Acl> {
-        self.acls.get(&id).map(Arc::as_ref)
+        self.acls.get(id).map(Arc::as_ref)
     }
 
     pub fn xattrs(&self, id: InodeId) -> impl Iterator<Item = (&String, &Vec<u8>)> {
-        self.xattrs.get(&id).into_iter().flat_map(|(_, all)| all)
+        self.xattrs.get(id).into_iter().flat_map(|owned| &owned.1)
     }
+}
 
+impl Attributes {
     /// Whether an owner's extended attributes take less memory than is left for everybody's.
     pub fn has_room_for(&self, owner: Principal) -> bool {
         self.xattr_bytes.get(&owner).unwrap_or(&0) + self.all_xattr_bytes < MAX_XATTR_BYTES
     }
 
     pub fn set_acl(&mut self, id: InodeId, acl: Acl) {
-        // Apart from this inode's reference, there is the set's.
-        if let Some(old) = self.acls.remove(&id).filter(|old| Arc::strong_count(old) == 2) {
-            self.distinct_acls.remove(&old);
+        if let Some(old) = self.by_inode.acls.remove(id) {
+            match self.distinct_acls.get_mut(&old) {
+                Some(inodes @ 2..) => *inodes -= 1,
+                _ => drop(self.distinct_acls.remove(&old)),
+            }
         }
         if !acl.is_empty() {
-            let shared = self.distinct_acls.get(&acl).cloned().unwrap_or_else(|| acl.into());
-            self.distinct_acls.insert(shared.clone());
-            self.acls.insert(id, shared);
+            let shared = self.distinct_acls.entry(acl.into());
+            self.by_inode.acls.insert(id, shared.key().clone());
+            *shared.or_default() += 1;
         }
     }
 
@@ -62,7 +74,7 @@ impl Attributes {
         if !all.is_empty() {
             *self.xattr_bytes.entry(owner).or_default() += weight(&all);
             self.all_xattr_bytes += weight(&all);
-            self.xattrs.insert(id, (owner, all));
+            self.by_inode.xattrs.insert(id, (owner, all).into());
         }
     }
 
@@ -72,7 +84,8 @@ impl Attributes {
     }
 
     fn take_xattrs(&mut self, id: InodeId) -> Xattrs {
-        let Some((owner, all)) = self.xattrs.remove(&id) else { return Xattrs::new() };
+        let Some(owned) = self.by_inode.xattrs.remove(id) else { return Xattrs::new() };
+        let (owner, all) = Arc::unwrap_or_clone(owned);
         *self.xattr_bytes.entry(owner).or_default() -= weight(&all);
         self.all_xattr_bytes -= weight(&all);
         all

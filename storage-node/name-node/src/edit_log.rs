@@ -9,70 +9,86 @@ use tokio::sync::{Notify, watch};
 /// More than this waits only if the disk has stalled.
 const MAX_WAITING_BYTES: usize = 64 << 20;
 
-/// Counts the records that have been added in one term.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TxId {
-    term: u64,
-    number: u64,
-}
-
+/// If it is dropped before it is confirmed, its calls fail.
 #[derive(Default)]
 pub struct Batch {
     pub record: Vec<u8>,
     pub parts: Vec<(Workflow, u64)>,
-    pub last: TxId,
+    pub is_synced: watch::Sender<bool>,
+}
+
+/// The outcome of one batch's sync. Each batch has its own, so a sync wakes only those whom it concerns.
+#[derive(Clone, Default)]
+pub struct PendingSync(Option<watch::Receiver<bool>>);
+
+impl PendingSync {
+    pub async fn wait(self) -> Result<()> {
+        let Some(mut is_synced) = self.0 else { return Ok(()) };
+        let synced = is_synced.wait_for(|is_synced| *is_synced).await;
+        synced.map(drop).map_err(|_| Kind::Standby.because("this name node has lost the lead"))
+    }
 }
 
 #[derive(Default)]
 pub struct EditLog {
-    waiting: Mutex<Batch>,
+    state: Mutex<State>,
     filled: Notify,
-    synced: watch::Sender<TxId>,
+}
+
+#[derive(Default)]
+struct State {
+    waiting: Option<Batch>,
+    /// Of the batch with the latest edit in this term.
+    latest: PendingSync,
 }
 
 impl EditLog {
     pub fn check_room(&self) -> Result<()> {
-        let has_room = self.waiting.lock().record.len() < MAX_WAITING_BYTES;
-        has_room.then_some(()).ok_or_else(|| Kind::Busy.because("the journal's disk has stalled"))
+        let bytes = self.state.lock().waiting.as_ref().map_or(0, |batch| batch.record.len());
+        let stalled = || Kind::Busy.because("the journal's disk has stalled");
+        (bytes < MAX_WAITING_BYTES).then_some(()).ok_or_else(stalled)
     }
 
-    /// With an empty record, the ticket is that of the latest edit, which the caller may have seen.
-    pub fn add(&self, record: &[u8]) -> TxId {
-        let mut batch = self.waiting.lock();
+    /// With an empty record, the sync is that of the latest edit, which the caller may have seen.
+    pub fn add(&self, record: &[u8]) -> PendingSync {
+        let State { waiting, latest } = &mut *self.state.lock();
         if !record.is_empty() {
+            let batch = waiting.get_or_insert_with(|| {
+                let batch = Batch::default();
+                *latest = PendingSync(Some(batch.is_synced.subscribe()));
+                self.filled.notify_one();
+                batch
+            });
             batch.record.extend_from_slice(record);
             batch.parts.push((Workflow::current(), record.len() as u64));
-            batch.last.number += 1;
-            self.filled.notify_one();
         }
-        batch.last
-    }
-
-    pub async fn synced(&self, txid: TxId) -> Result<()> {
-        match self.synced.subscribe().wait_for(|synced| *synced >= txid).await {
-            Ok(synced) if synced.term == txid.term => Ok(()),
-            _ => Err(Kind::Standby.because("this name node has lost the lead")),
-        }
+        latest.clone()
     }
 
     /// Ends the term. What has not been synced never will be.
     pub fn abandon(&self) {
-        let mut batch = self.waiting.lock();
-        *batch = Batch { last: TxId { term: batch.last.term + 1, number: 0 }, ..Batch::default() };
-        self.confirm(batch.last);
+        *self.state.lock() = State::default();
     }
 
     pub fn filled(&self) -> impl Future<Output = ()> {
         self.filled.notified()
     }
 
-    pub fn take(&self) -> Batch {
-        let mut batch = self.waiting.lock();
-        let next = Batch { last: batch.last, ..Batch::default() };
-        std::mem::replace(&mut batch, next)
+    pub fn take(&self) -> Option<Batch> {
+        self.state.lock().waiting.take()
     }
+}
 
-    pub fn confirm(&self, txid: TxId) {
-        self.synced.send_replace(txid);
-    }
+#[tokio::test]
+async fn a_call_waits_for_the_latest_edit_and_fails_with_its_batch() {
+    let log = EditLog::default();
+    let (writer, reader) = (log.add(b"first"), log.add(b""));
+    let (first, abandoned) = (log.take().unwrap(), log.add(b"second"));
+    assert!(tokio::time::timeout(Default::default(), reader.clone().wait()).await.is_err());
+    first.is_synced.send_replace(true);
+    drop(first);
+    log.abandon();
+    assert_eq!([writer.wait().await, reader.wait().await], [Ok(()), Ok(())]);
+    assert_eq!(abandoned.wait().await.unwrap_err().kind, Kind::Standby);
+    assert_eq!(log.add(b"").wait().await, Ok(()));
 }

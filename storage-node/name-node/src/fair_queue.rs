@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 /// Top-level workflows are hashed to so many queues. Two that share one are served in order of arrival.
 const QUEUES: usize = 1024;
 /// For each of the runtime's threads, between two looks at the sockets.
-const QUANTUM: usize = 4;
+const QUANTUM: usize = 16;
 
 pub struct FairQueue {
     queues: Vec<TenantQueue>,

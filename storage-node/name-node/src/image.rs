@@ -6,15 +6,13 @@ use tenantry_service::integrity::unknown_format;
 
 use crate::edits::edit::Change;
 use crate::edits::{Edit, Edits, Reply};
-use crate::namesystem::{FORMAT, Namesystem};
+use crate::namesystem::{FORMAT, Namesystem, Snapshot};
 use crate::retry_cache::CallId;
 
 const EDITS_PER_FRAME: usize = 1024;
 
-/// In memory, so that the namespace's lock is never held while a disk takes its time.
-pub fn encode(namesystem: &Namesystem) -> Vec<u8> {
-    let (mut changes, mut replies, mut image) =
-        (namesystem.image(), namesystem.shared_replies(), Vec::new());
+pub fn encode(snapshot: &Snapshot) -> Vec<u8> {
+    let (mut changes, mut replies, mut image) = (snapshot.edits(), snapshot.replies(), Vec::new());
     loop {
         let edits = changes.by_ref().take(EDITS_PER_FRAME).map(|it| Edit { change: Some(it) });
         let replies = replies.by_ref().take(EDITS_PER_FRAME).collect();
@@ -54,7 +52,7 @@ pub fn replay(record: &[u8], namesystem: &mut Namesystem) -> anyhow::Result<()> 
     let Edits { edits, replies } = Edits::decode(record)?;
     for Reply { client, call, reply } in replies {
         let call = CallId::new(&client, call).context("a reply is to no client")?;
-        namesystem.retry_cache.remember(call, reply, namesystem.now.instant);
+        namesystem.retry_cache.remember(call, reply.into(), namesystem.now.instant);
     }
     for edit in edits {
         let change =

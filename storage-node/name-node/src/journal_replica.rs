@@ -45,7 +45,7 @@ impl Replica for JournalReplica {
     }
 
     fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        Ok(block_in_place(|| self.server.view(image::encode)))
+        Ok(block_in_place(|| image::encode(&self.server.view(Namesystem::snapshot))))
     }
 
     fn caught_up(&mut self, as_of: Instant) {
@@ -104,25 +104,32 @@ impl LogWriter {
         }
     }
 
-    async fn append(&mut self, batch: Batch) -> anyhow::Result<()> {
-        if !batch.record.is_empty() {
-            self.writer.append(batch.record).within(Workflow::batch(batch.parts)).await?;
-            self.server.log.confirm(batch.last);
+    async fn append(&mut self, batch: Option<Batch>) -> anyhow::Result<()> {
+        if let Some(Batch { record, parts, is_synced }) = batch {
+            self.writer.append(record).within(Workflow::batch(parts)).await?;
+            is_synced.send_replace(true);
         }
         Ok(())
     }
 
     /// The outer error is the journal's. The inner one has harmed nothing.
     async fn checkpoint(&mut self) -> anyhow::Result<anyhow::Result<()>> {
-        let (server, viewer) = (self.server.clone(), self.server.clone());
-        let capture = move || viewer.view(|state| (viewer.log.take(), image::encode(state)));
-        let (included, image) = spawn_blocking(capture).await?;
+        let server = self.server.clone();
+        let capture = move || server.view(|state| (server.log.take(), state.snapshot()));
+        let (included, snapshot) = spawn_blocking(capture).await?;
         self.append(included).await?;
-        // Calls go on meanwhile.
-        let mut saving = pin!(self.writer.checkpoint(image));
+        let position = self.writer.position();
+        let image = self.append_during(spawn_blocking(move || image::encode(&snapshot))).await??;
+        let saving = self.writer.checkpoint(position, image);
+        self.append_during(saving).await
+    }
+
+    /// Lets calls go on until `work` is done.
+    async fn append_during<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        let (server, mut work) = (self.server.clone(), pin!(work));
         loop {
             tokio::select! {
-                saved = &mut saving => return Ok(saved),
+                done = &mut work => return Ok(done),
                 () = server.log.filled() => self.append(server.log.take()).await?,
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use crate::tree::InodeId;
+use crate::inode::InodeId;
 
 /// After this long with no renewal, another client may take a file over, and after the second the name node does.
 pub const SOFT_LIMIT: Duration = Duration::from_secs(60);

@@ -10,6 +10,7 @@ mod control;
 mod edit_log;
 mod fair_queue;
 mod image;
+mod inode;
 mod journal_replica;
 mod leases;
 mod monitor;
@@ -17,6 +18,7 @@ mod namesystem;
 mod retry_cache;
 mod rpc;
 mod server;
+mod status_encoder;
 mod table;
 mod tree;
 mod web;
@@ -32,14 +34,21 @@ use std::sync::Arc;
 use tenantry_access::{Ownership, Port, scheme};
 use tenantry_hdfs::Key;
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token, local, until_stopped};
+use tenantry_service::{DataDir, Services, Stop, Token, local};
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
 
 use crate::caller::Users;
+use crate::fair_queue::FairQueue;
 use crate::journal_replica::JournalReplica;
 pub use crate::namesystem::Settings;
 use crate::namesystem::{Namesystem, Now};
 use crate::server::Server;
+
+/// Threads that are not all busy wake one another and pass connections back and forth, which costs a
+/// call a third more CPU. And the namespace has one lock, so more would gain little.
+const CPUS_PER_RPC_THREAD: usize = 4;
+const MAX_RPC_THREADS: usize = 8;
 
 /// How to run a name node.
 pub struct Options {
@@ -77,6 +86,8 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut namesystem = Namesystem::new(settings, key.clone(), fastrand::Rng::new(), Now::read());
     namesystem.has_standbys = journal.is_shared();
     tenantry_meter::start_in(dir.path(), "name-node")?;
+    let cpus = std::thread::available_parallelism()?.get();
+    let rpc_threads = cpus.div_ceil(CPUS_PER_RPC_THREAD).min(MAX_RPC_THREADS);
     let (savers, saves) = mpsc::channel(1);
     let server = Arc::new(Server::new(
         namesystem,
@@ -84,7 +95,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         key.clone(),
         journal.clone(),
         savers,
-        !options.fifo,
+        (!options.fifo).then(|| FairQueue::new(rpc_threads)),
     )?);
 
     let mut services = Services::default();
@@ -92,13 +103,11 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     services.start("journal", |stop| journal.clone().run(replica, stop));
     let (methods, gate) = (Arc::new(rpc::Methods::new(server.clone())), journal.clone());
     let control = control::routes(server.clone(), http_address.port());
-    services.start(
-        "RPC server",
-        until_stopped(async move {
-            gate.ready().await;
-            tenantry_hdfs::rpc::serve(rpc, methods, control).await;
-        }),
-    );
+    let serve_rpc = async move {
+        gate.ready().await;
+        tenantry_hdfs::rpc::serve(rpc, methods, control).await;
+    };
+    services.start("RPC server", |stop| on_own_runtime(rpc_threads, serve_rpc, stop));
     services.start("HTTP server", |stop| web::serve(http, options.advertised_host, server, stop));
 
     let hdfs = format!("hdfs://{}", local(rpc_address));
@@ -107,4 +116,20 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
         journal.serve(services, &lock, &dir.name_node_urls(), &[hdfs, webhdfs], end).await;
     tenantry_meter::flush();
     outcome
+}
+
+/// A long call then holds up neither the journal nor the renewal of the leader's lease.
+async fn on_own_runtime(
+    threads: usize,
+    service: impl Future<Output = ()> + Send + 'static,
+    stop: Stop,
+) -> anyhow::Result<()> {
+    let run = move || {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(threads).thread_name("rpc").enable_all().build()?;
+        runtime.block_on(stop.run_until_cancelled(service));
+        runtime.shutdown_background();
+        Ok(())
+    };
+    spawn_blocking(run).await?
 }

@@ -1,6 +1,7 @@
 //! The retry cache: the replies to recent changes, so that a repeated call changes nothing.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::edits::Reply;
@@ -22,29 +23,32 @@ impl CallId {
     }
 }
 
+pub type CachedReply = (CallId, Arc<[u8]>);
+
 #[derive(Default)]
 pub struct RetryCache {
-    replies: HashMap<CallId, Vec<u8>>,
-    oldest_first: VecDeque<(Instant, CallId)>,
+    replies: HashMap<CallId, Arc<[u8]>>,
+    oldest_first: VecDeque<(Instant, CachedReply)>,
 }
 
 impl RetryCache {
-    pub fn reply_to(&self, call: CallId) -> Option<&Vec<u8>> {
-        self.replies.get(&call)
+    pub fn reply_to(&self, call: CallId) -> Option<&[u8]> {
+        self.replies.get(&call).map(Arc::as_ref)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Reply> {
-        self.oldest_first.iter().filter_map(|(_, call)| Some(call.with(self.replies.get(call)?)))
+    /// The oldest first.
+    pub fn all(&self) -> Vec<CachedReply> {
+        self.oldest_first.iter().map(|(_, cached)| cached.clone()).collect()
     }
 
-    pub fn remember(&mut self, call: CallId, reply: Vec<u8>, now: Instant) {
-        while let Some(&(since, oldest)) = self.oldest_first.front()
-            && (now - since > KEEP_FOR || self.replies.len() >= MAX_REPLIES)
+    pub fn remember(&mut self, call: CallId, reply: Arc<[u8]>, now: Instant) {
+        while let Some(&(since, (oldest, _))) = self.oldest_first.front()
+            && (now - since > KEEP_FOR || self.oldest_first.len() >= MAX_REPLIES)
         {
             self.replies.remove(&oldest);
             self.oldest_first.pop_front();
         }
-        self.replies.insert(call, reply);
-        self.oldest_first.push_back((now, call));
+        self.replies.insert(call, reply.clone());
+        self.oldest_first.push_back((now, (call, reply)));
     }
 }

@@ -159,7 +159,7 @@ impl Methods {
         self.add(Qos::Client, Right::Write, method, move |server, caller, id, request| async move {
             let change = move |state: &mut N| {
                 if let Some(reply) = id.and_then(|id| state.retry_cache.reply_to(id)) {
-                    return Ok(reply.clone());
+                    return Ok(reply.into());
                 }
                 let reply = change(state, &caller, request)?.encode_to_vec();
                 id.into_iter().for_each(|id| state.remember_reply(id, &reply));

@@ -1,7 +1,8 @@
 //! The way of a call to the namesystem: the control point, the handlers' queue, the lock, and
 //! afterwards the journal. A call waits at the first and the last without holding anything.
 //!
-//! The trip to a handler costs more than most calls do. So a client's write or short read runs inline if the lock is free. A long change would keep all others from the lock in any case.
+//! The trip to a handler costs more than most calls do. So a client's write or short read runs
+//! inline if the lock is free. A long change would keep all others from the lock in any case.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use tenantry_service::journal::{Epoch, Journal};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::caller::Users;
-use crate::edit_log::{EditLog, TxId};
+use crate::edit_log::{EditLog, PendingSync};
 use crate::fair_queue::FairQueue;
 use crate::namesystem::{Namesystem, Now};
 
@@ -56,7 +57,7 @@ impl Server {
         key: Key,
         journal: Journal,
         saves: mpsc::Sender<Save>,
-        is_fair: bool,
+        fair_queue: Option<FairQueue>,
     ) -> std::io::Result<Self> {
         let cpus = std::thread::available_parallelism()?.get();
         // No handler waits for anything but the lock, so more of them than CPUs would gain nothing.
@@ -66,7 +67,7 @@ impl Server {
             key,
             journal,
             log: EditLog::default(),
-            fair_queue: is_fair.then(|| FairQueue::new(cpus)),
+            fair_queue,
             namesystem: RwLock::new("store.namespace", namesystem),
             point: ControlPoint::operations("store.rpc").max_delay(MAX_DELAY),
             handlers: ThreadPool::new("store.handlers", threads, MAX_QUEUED, None)?,
@@ -129,7 +130,7 @@ impl Server {
             }
             change(namesystem)
         };
-        let (outcome, txid) = 'changed: {
+        let (outcome, sync) = 'changed: {
             if qos == Qos::Client
                 && let Some(mut namesystem) = self.namesystem.try_write()
             {
@@ -139,7 +140,7 @@ impl Server {
             let pool = if qos == Qos::Client { &self.handlers } else { &self.protected };
             pool.run(move || server.apply(&mut server.namesystem.write(), change)).await?
         };
-        self.log.synced(txid).await.and(outcome)
+        sync.wait().await.and(outcome)
     }
 
     /// Takes in what the leader has written.
@@ -168,7 +169,7 @@ impl Server {
         &self,
         namesystem: &mut Namesystem,
         change: impl FnOnce(&mut Namesystem) -> T,
-    ) -> (T, TxId) {
+    ) -> (T, PendingSync) {
         let _guard = AbortOnPanic;
         (namesystem.now, namesystem.is_disk_full) = (Now::read(), self.journal.is_full());
         (change(namesystem), self.log.add(&namesystem.take_record()))

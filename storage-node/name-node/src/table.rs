@@ -1,83 +1,109 @@
-//! A map from IDs to millions of values. The values lie end to end, and the hash table holds only
-//! their 32-bit places, so its spare room and its growth cost a few bytes for each.
+//! A map from IDs to millions of values, which can be cloned in a moment.
+//!
+//! IDs are given out in order, so the values are kept in pages of neighbouring IDs. A value then needs
+//! neither its ID nor a place in a hash table. Clones share each page until one of them writes to it.
 
-use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use hashbrown::HashTable;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 
-/// So large that the allocator maps it apart, and later grows it without leaving copies behind.
-/// Only the part in use is resident.
-const FIRST_CAPACITY: usize = 1 << 20;
-const NEIGHBOURS: u64 = 8;
+const IDS_PER_PAGE: u64 = u128::BITS as u64;
 
+#[derive(Clone)]
 pub struct Table<T> {
-    entries: Vec<(u64, T)>,
-    places: HashTable<u32>,
+    /// No client chooses an ID, so the hash need not resist collisions. No page is empty.
+    pages: FxHashMap<u64, Arc<Page<T>>>,
+    size: usize,
 }
 
-/// No client chooses an ID, so this need not resist collisions. Files that were made together tend
-/// to be used together, so neighbouring IDs get neighbouring places, in the same cache line.
-fn hash(id: u64) -> u64 {
-    // The table takes a place from the low bits, and tells entries apart by the high ones.
-    let (group, member) = (FxBuildHasher.hash_one(id / NEIGHBOURS), id % NEIGHBOURS);
-    group ^ member ^ member.reverse_bits()
+#[derive(Clone)]
+struct Page<T> {
+    /// A bit for each ID that has a value.
+    present: u128,
+    /// In the order of their IDs.
+    values: Vec<T>,
+}
+
+fn bit(id: u64) -> u128 {
+    1 << (id % IDS_PER_PAGE)
+}
+
+impl<T> Page<T> {
+    /// Where the value is, or else would be.
+    fn search(&self, id: u64) -> Result<usize, usize> {
+        let at = (self.present & (bit(id) - 1)).count_ones() as usize;
+        if self.present & bit(id) == 0 { Err(at) } else { Ok(at) }
+    }
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { entries: Vec::with_capacity(FIRST_CAPACITY), places: HashTable::new() }
+        Self { pages: FxHashMap::default(), size: 0 }
     }
 }
 
-impl<T> Table<T> {
+impl<T: Clone> Table<T> {
     pub fn size(&self) -> usize {
-        self.entries.len()
+        self.size
     }
 
     pub fn get(&self, id: u64) -> Option<&T> {
-        self.place(id).map(|place| &self.entries[place].1)
+        let page = self.pages.get(&(id / IDS_PER_PAGE))?;
+        page.values.get(page.search(id).ok()?)
     }
 
     /// Returns the value that was there.
     pub fn insert(&mut self, id: u64, value: T) -> Option<T> {
-        if let Some(place) = self.place(id) {
-            return Some(std::mem::replace(&mut self.entries[place].1, value));
+        let empty = || Arc::new(Page { present: 0, values: Vec::with_capacity(1) });
+        let page = Arc::make_mut(self.pages.entry(id / IDS_PER_PAGE).or_insert_with(empty));
+        match page.search(id) {
+            Ok(at) => Some(std::mem::replace(&mut page.values[at], value)),
+            Err(at) => {
+                if page.values.len() == page.values.capacity() {
+                    let left = IDS_PER_PAGE as usize - page.values.len();
+                    page.values.reserve_exact(page.values.len().min(left));
+                }
+                page.values.insert(at, value);
+                page.present |= bit(id);
+                self.size += 1;
+                None
+            }
         }
-        let place = u32::try_from(self.entries.len()).expect("the bound on objects");
-        self.entries.push((id, value));
-        self.places.insert_unique(hash(id), place, |place| hash(self.entries[*place as usize].0));
-        None
     }
 
-    /// The last entry fills the gap.
     pub fn remove(&mut self, id: u64) -> Option<T> {
-        let is_it = |place: &u32| self.entries[*place as usize].0 == id;
-        let (place, _) = self.places.find_entry(hash(id), is_it).ok()?.remove();
-        let (_, value) = self.entries.swap_remove(place as usize);
-        if let Some((moved, _)) = self.entries.get(place as usize) {
-            let was_last = |old: &u32| *old as usize == self.entries.len();
-            *self.places.find_mut(hash(*moved), was_last).expect("its place") = place;
+        let page = self.pages.get_mut(&(id / IDS_PER_PAGE))?;
+        let (at, page) = (page.search(id).ok()?, Arc::make_mut(page));
+        let value = page.values.remove(at);
+        page.present &= !bit(id);
+        self.size -= 1;
+        if page.values.is_empty() {
+            self.pages.remove(&(id / IDS_PER_PAGE));
+        } else if 2 * page.values.len() <= page.values.capacity() {
+            page.values.shrink_to_fit();
         }
         Some(value)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.entries.iter().map(|(id, value)| (*id, value))
+        self.pages.iter().flat_map(|(number, page)| {
+            let ids = (0..IDS_PER_PAGE).map(move |at| number * IDS_PER_PAGE + at);
+            ids.filter(|id| page.present & bit(*id) != 0).zip(&page.values)
+        })
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.entries.iter_mut().map(|(_, value)| value)
-    }
-
-    fn place(&self, id: u64) -> Option<usize> {
-        let is_it = |place: &u32| self.entries[*place as usize].0 == id;
-        self.places.find(hash(id), is_it).map(|place| *place as usize)
+    /// The values that are `wanted`. A page that has none stays shared.
+    pub fn filter_mut(
+        &mut self,
+        wanted: impl Fn(&T) -> bool + Copy,
+    ) -> impl Iterator<Item = &mut T> {
+        let pages = self.pages.values_mut().filter(move |page| page.values.iter().any(wanted));
+        pages.flat_map(|page| &mut Arc::make_mut(page).values).filter(move |value| wanted(value))
     }
 }
 
-impl<T> Index<u64> for Table<T> {
+impl<T: Clone> Index<u64> for Table<T> {
     type Output = T;
 
     fn index(&self, id: u64) -> &T {
@@ -85,23 +111,36 @@ impl<T> Index<u64> for Table<T> {
     }
 }
 
-impl<T> IndexMut<u64> for Table<T> {
+impl<T: Clone> IndexMut<u64> for Table<T> {
     fn index_mut(&mut self, id: u64) -> &mut T {
-        let place = self.place(id).expect("a known ID");
-        &mut self.entries[place].1
+        let page = Arc::make_mut(self.pages.get_mut(&(id / IDS_PER_PAGE)).expect("a known ID"));
+        let at = page.search(id).expect("a known ID");
+        &mut page.values[at]
     }
 }
 
 #[test]
-fn it_behaves_as_any_map_does() {
-    let (mut table, mut model) = (Table::default(), std::collections::HashMap::new());
-    let mut rng = fastrand::Rng::with_seed(1);
+fn it_behaves_as_any_map_does_and_so_do_its_clones() {
+    use std::collections::BTreeMap;
+
+    let (mut table, mut model) = (Table::default(), BTreeMap::new());
+    let (mut rng, mut clones) = (fastrand::Rng::with_seed(1), Vec::new());
     for value in 0..20_000 {
-        match (rng.u64(..500), rng.bool()) {
-            (id, true) => assert_eq!(table.insert(id, value), model.insert(id, value)),
-            (id, false) => assert_eq!(table.remove(id), model.remove(&id)),
+        let id = rng.u64(..500).wrapping_sub(250);
+        match rng.u8(..100) {
+            0 => clones.push((table.clone(), model.clone())),
+            1 => {
+                table.filter_mut(|it| it % 50 == 0).for_each(|it| *it += 1);
+                model.values_mut().filter(|it| **it % 50 == 0).for_each(|it| *it += 1);
+            }
+            2..10 if model.contains_key(&id) => table[id] = *model.entry(id).insert_entry(0).get(),
+            2..55 => assert_eq!(table.insert(id, value), model.insert(id, value)),
+            _ => assert_eq!(table.remove(id), model.remove(&id)),
         }
     }
-    assert_eq!(table.size(), model.len());
-    assert!(model.iter().all(|(id, value)| table[*id] == *value));
+    for (table, model) in clones.into_iter().chain([(table, model)]) {
+        assert_eq!(table.size(), model.len());
+        assert_eq!(BTreeMap::from_iter(table.iter().map(|(id, value)| (id, *value))), model);
+        assert!(model.iter().all(|(id, value)| table[*id] == *value));
+    }
 }

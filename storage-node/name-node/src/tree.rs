@@ -1,134 +1,22 @@
 //! The directory tree. It checks nothing: it is told what is so.
 
-use std::num::NonZeroU64;
-use std::ops::{Add, Index, Sub};
+use std::ops::Index;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 use indexmap::IndexSet;
-use smallvec::SmallVec;
 
+use crate::inode::{Body, Directory, Inode, InodeId, Principal, Totals};
 use crate::table::Table;
-
-pub type InodeId = u64;
-pub type BlockId = u64;
 
 /// The number that HDFS gives its root.
 pub const ROOT: InodeId = 16_385;
 
-/// A user's or a group's name, of which the tree keeps one copy.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Principal(u32);
-
-/// There are millions of these, so every byte counts. A test holds the size.
-pub struct Inode {
-    pub name: CompactString,
-    pub parent: InodeId,
-    pub owner: Principal,
-    pub group: Principal,
-    pub mode: u16,
-    pub replication: u16,
-    pub modified: u64,
-    pub accessed: u64,
-    pub body: Body,
-}
-
-pub enum Body {
-    File(File),
-    Directory(Box<Directory>),
-}
-
-pub struct File {
-    pub block_size: NonZeroU64,
-    pub blocks: SmallVec<[BlockId; 1]>,
-}
-
-#[derive(Default)]
-pub struct Directory {
-    /// In the order of their names.
-    pub children: Vec<InodeId>,
-    /// Of all that is below it, so that neither a quota nor a summary takes a walk.
-    pub contents: Totals,
-    pub name_quota: Option<u64>,
-    pub space_quota: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    pub files: u64,
-    pub directories: u64,
-    pub length: u64,
-    /// With all replicas, and with a block that is being written counted as full.
-    pub space: u64,
-}
-
-impl Totals {
-    pub const FILE: Self = Self { files: 1, directories: 0, length: 0, space: 0 };
-    pub const DIRECTORY: Self = Self { files: 0, directories: 1, length: 0, space: 0 };
-
-    pub fn names(self) -> u64 {
-        self.files + self.directories
-    }
-
-    fn zip(self, other: Self, combine: fn(u64, u64) -> u64) -> Self {
-        Self {
-            files: combine(self.files, other.files),
-            directories: combine(self.directories, other.directories),
-            length: combine(self.length, other.length),
-            space: combine(self.space, other.space),
-        }
-    }
-}
-
-// Lengths are what clients say, so sums of them must not be able to panic.
-impl Add for Totals {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        self.zip(other, u64::wrapping_add)
-    }
-}
-
-impl Sub for Totals {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        self.zip(other, u64::wrapping_sub)
-    }
-}
-
-impl Inode {
-    pub fn file(&self) -> Option<&File> {
-        match &self.body {
-            Body::File(file) => Some(file),
-            Body::Directory(_) => None,
-        }
-    }
-
-    pub fn directory(&self) -> Option<&Directory> {
-        match &self.body {
-            Body::Directory(directory) => Some(directory),
-            Body::File(_) => None,
-        }
-    }
-
-    pub fn blocks(&self) -> &[BlockId] {
-        self.file().map_or(&[], |file| &file.blocks)
-    }
-
-    /// A directory's is 0.
-    pub fn block_size(&self) -> u64 {
-        self.file().map_or(0, |file| file.block_size.get())
-    }
-
-    pub fn children(&self) -> &[InodeId] {
-        self.directory().map_or(&[], |directory| &directory.children)
-    }
-}
-
-#[derive(Default)]
+/// A clone shares nearly all of its memory.
+#[derive(Clone, Default)]
 pub struct Tree {
     inodes: Table<Inode>,
-    principals: IndexSet<CompactString>,
+    principals: Arc<IndexSet<CompactString>>,
 }
 
 impl Tree {
@@ -147,7 +35,8 @@ impl Tree {
 
     pub fn principal(&mut self, name: &str) -> Principal {
         let known = self.principals.get_index_of(name);
-        Principal(known.unwrap_or_else(|| self.principals.insert_full(name.into()).0) as u32)
+        let add = || Arc::make_mut(&mut self.principals).insert_full(name.into()).0;
+        Principal::new(known.unwrap_or_else(add))
     }
 
     /// How many names there would be with this one.
@@ -230,15 +119,8 @@ impl Tree {
 
     pub fn directory(&mut self, id: InodeId) -> &mut Directory {
         match &mut self.amend(id).body {
-            Body::Directory(directory) => directory,
-            Body::File(_) => panic!("inode {id} is no directory"),
-        }
-    }
-
-    pub fn file(&mut self, id: InodeId) -> &mut File {
-        match &mut self.amend(id).body {
-            Body::File(file) => file,
-            Body::Directory(_) => panic!("inode {id} is no file"),
+            Body::Directory(directory) => Arc::make_mut(directory),
+            _ => panic!("inode {id} is no directory"),
         }
     }
 
@@ -269,11 +151,6 @@ impl Index<Principal> for Tree {
     type Output = str;
 
     fn index(&self, principal: Principal) -> &str {
-        &self.principals[principal.0 as usize]
+        &self.principals[principal.index()]
     }
-}
-
-#[test]
-fn an_inode_stays_small() {
-    assert_eq!(size_of::<Inode>(), 96);
 }

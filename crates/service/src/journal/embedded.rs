@@ -3,24 +3,29 @@
 //! The file's first entry is a checkpoint, and the others are records and epochs. A new checkpoint
 //! replaces the file.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
 use tenantry_meter::spawn_blocking;
 
-use super::log_file::{Corrupt, FIRST_FRAME, Frame, LogFile};
+use super::log_file::{Corrupt, Draft, FIRST_FRAME, Frame, LogFile};
 use super::term::next_epoch;
 use super::{Archive, Epoch, Error, Index, Master, format1};
-use crate::dir::sync_folder;
+use crate::dir::{close_gradually, sync_folder};
 use crate::integrity::{Damaged, checksum};
 use crate::write_atomically;
 
 const IMAGE_PREFIX: &str = "image-";
+/// The records that come during a checkpoint are copied while appends go on, until they are this few,
+const MAX_BYTES_UNDER_LOCK: u64 = 256 << 10;
+/// or there have been this many rounds of that.
+const MAX_COPY_ROUNDS: usize = 8;
 
 #[derive(Message)]
 struct Entry {
@@ -111,14 +116,12 @@ impl Embedded {
         spawn_blocking(move || {
             let Shared { files, state, .. } = &*shared;
             let checkpoint = files.save_snapshot(through, Some(snapshot))?;
-            let (image, mut state) = (checkpoint.image.clone(), state.lock());
-            let replaced = state
-                .records_after(through)
-                .and_then(|later| State::create(&files.log, state.epoch, checkpoint, later));
-            *state =
-                replaced.inspect_err(|_| files.remove_images(|it| Some(it) == image.as_deref()))?;
-            state.log.sync_name()?;
-            drop(state);
+            let image = checkpoint.image.clone();
+            let old = shared.replace_log(checkpoint);
+            let old =
+                old.inspect_err(|_| files.remove_images(|it| Some(it) == image.as_deref()))?;
+            state.lock().log.sync_name()?;
+            close_gradually(old.log.into_file());
             files.remove_images(|it| Some(it) != image.as_deref());
             Ok(())
         })
@@ -188,22 +191,39 @@ impl fmt::Display for Embedded {
     }
 }
 
-impl State {
-    fn create(
-        path: &Path,
-        epoch: Epoch,
-        checkpoint: Checkpoint,
-        records: Vec<Vec<u8>>,
-    ) -> anyhow::Result<Self> {
+impl Shared {
+    /// Starts a new file with `checkpoint` and all that has come after it. Returns the old state.
+    fn replace_log(&self, checkpoint: Checkpoint) -> anyhow::Result<State> {
+        let mut state = self.state.lock();
+        let first_later = state.offsets.get((checkpoint.through - state.through) as usize);
+        let (mut copied_to, epoch) = (first_later.copied().unwrap_or(state.log.end()), state.epoch);
         let through = checkpoint.through;
-        let first = Entry { epoch: Some(epoch), record: None, checkpoint: Some(checkpoint) };
-        let entries =
-            [first.encode_to_vec()].into_iter().chain(records.into_iter().map(encode_record));
-        let (log, mut offsets) = LogFile::create(path, entries)?;
-        offsets.remove(0);
-        Ok(Self { log, epoch, through, offsets })
+        let (mut draft, mut offsets) =
+            (MutexGuard::unlocked(&mut state, || self.files.draft(epoch, checkpoint))?, Vec::new());
+        let mut copy = |draft: &mut Draft, log: &LogFile, from: u64| {
+            for (_, frame) in log.frames_from(from)? {
+                let offset = draft.push(&frame)?;
+                offsets.extend(Entry::decode(&*frame)?.record.map(|_| offset));
+            }
+            anyhow::Ok(())
+        };
+        for _ in 0..MAX_COPY_ROUNDS {
+            let log = state.log.try_clone()?;
+            let from = std::mem::replace(&mut copied_to, log.end());
+            MutexGuard::unlocked(&mut state, || {
+                copy(&mut draft, &log, from).and_then(|()| Ok(draft.sync()?))
+            })?;
+            if state.log.end() - copied_to <= MAX_BYTES_UNDER_LOCK {
+                break;
+            }
+        }
+        copy(&mut draft, &state.log, copied_to)?;
+        let new = State { log: draft.persist()?, epoch: state.epoch, through, offsets };
+        Ok(std::mem::replace(&mut state, new))
     }
+}
 
+impl State {
     fn of(log: LogFile, frames: Vec<Frame>) -> anyhow::Result<Self> {
         let mut state = Self { log, epoch: 0, through: 0, offsets: Vec::new() };
         for (offset, frame) in frames {
@@ -214,15 +234,6 @@ impl State {
         }
         Ok(state)
     }
-
-    fn records_after(&self, index: Index) -> anyhow::Result<Vec<Vec<u8>>> {
-        let Some(offset) = self.offsets.get((index - self.through) as usize) else {
-            return Ok(Vec::new());
-        };
-        let frames = self.log.frames_from(*offset)?;
-        let records = frames.iter().map(|(_, frame)| anyhow::Ok(Entry::decode(&**frame)?.record));
-        records.filter_map(Result::transpose).collect()
-    }
 }
 
 impl Files {
@@ -230,10 +241,20 @@ impl Files {
     fn create(&self, through: Index, archive: Archive, epoch: Epoch) -> anyhow::Result<State> {
         let checkpoint = self.save_snapshot(through, archive.snapshot)?;
         let image = checkpoint.image.clone();
-        let mut state = State::create(&self.log, epoch, checkpoint, archive.records)?;
-        state.log.sync_name()?;
+        let mut draft = self.draft(epoch, checkpoint)?;
+        let records = archive.records.into_iter().map(encode_record);
+        let offsets = records.map(|record| draft.push(&record)).collect::<anyhow::Result<_>>()?;
+        let mut log = draft.persist()?;
+        log.sync_name()?;
         self.remove_images(|it| Some(it) != image.as_deref());
-        Ok(state)
+        Ok(State { log, epoch, through, offsets })
+    }
+
+    /// A new log with its first entry.
+    fn draft(&self, epoch: Epoch, checkpoint: Checkpoint) -> anyhow::Result<Draft> {
+        let first = Entry { epoch: Some(epoch), record: None, checkpoint: Some(checkpoint) };
+        let mut draft = Draft::new(&self.log)?;
+        draft.push(&first.encode_to_vec()).map(|_| draft)
     }
 
     fn save_snapshot(
@@ -281,7 +302,8 @@ impl Files {
     fn remove_images(&self, is_unused: impl Fn(&str) -> bool) {
         let drafts = self.others().filter(|(name, _)| name.starts_with(".tmp"));
         for (_, path) in self.images().filter(|(name, _)| is_unused(name)).chain(drafts) {
-            fs::remove_file(path).ok();
+            let file = File::options().write(true).open(&path);
+            fs::remove_file(path).and(file).map(close_gradually).ok();
         }
     }
 
@@ -328,6 +350,27 @@ mod tests {
             assert!(Master::restore(read(), &dir, false).is_err());
             assert_eq!(Master::restore(read(), &dir, true).unwrap().len(), 1);
             assert_eq!(contents(read()), (2, Some("ab".into()), vec!["c".into()]));
+        }
+    }
+
+    #[tokio::test]
+    async fn records_that_are_appended_during_checkpoints_are_all_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let (dir, master) = (DataDir::new(folder.path().into()), Master::NameNode);
+        let journal = master.open_embedded(&dir).unwrap();
+        let (record, mut last) = (|index: Index| index.to_le_bytes().repeat(20_000), 0);
+        for _ in 0..5 {
+            let (through, saver) = (last, journal.clone());
+            let saving = tokio::spawn(async move { saver.checkpoint(through, "s".into()).await });
+            while !saving.is_finished() && last < through + 200 {
+                last += 1;
+                journal.append(record(last)).await.unwrap();
+            }
+            saving.await.unwrap().unwrap();
+            let expected = (last, Some("s".into()), (through + 1..=last).map(record).collect());
+            for journal in [&journal, &master.open_embedded(&dir).unwrap()] {
+                assert!(contents(journal.read(master).unwrap()) == expected);
+            }
         }
     }
 

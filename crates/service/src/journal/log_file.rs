@@ -15,6 +15,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::dir::{open_private, sync_folder};
 use crate::integrity::{checksum, verified, with_checksum};
@@ -46,28 +47,44 @@ pub struct LogFile {
     unsynced_folder: Option<PathBuf>,
 }
 
-impl LogFile {
-    /// Replaces whatever is at `path`, in one step. Also returns the offsets of the frames.
-    pub fn create(
-        path: &Path,
-        payloads: impl IntoIterator<Item = Vec<u8>>,
-    ) -> anyhow::Result<(Self, Vec<u64>)> {
+/// A file that is to replace the one at some path. It is removed if it is dropped before that.
+pub struct Draft {
+    log: LogFile,
+    temporary: TempPath,
+    path: PathBuf,
+}
+
+impl Draft {
+    pub fn new(path: &Path) -> anyhow::Result<Self> {
         let folder = path.parent().unwrap_or(path);
-        let (file, draft) = tempfile::NamedTempFile::new_in(folder)?.into_parts();
+        let (file, temporary) = NamedTempFile::new_in(folder)?.into_parts();
         let (salt, unsynced_folder) = (getrandom::u64()?, Some(folder.into()));
-        let mut log = Self { file, salt, end: FIRST_FRAME, length: FIRST_FRAME, unsynced_folder };
-        let mut offsets = Vec::new();
-        for payload in payloads {
-            let end = log.write_frame(&payload)?;
-            offsets.push(std::mem::replace(&mut log.end, end));
-        }
-        log.write_header()?;
-        log.fill_reserve()?;
-        log.file.sync_all()?;
-        draft.persist(path)?;
-        Ok((log, offsets))
+        let log = LogFile { file, salt, end: FIRST_FRAME, length: FIRST_FRAME, unsynced_folder };
+        Ok(Self { log, temporary, path: path.into() })
     }
 
+    /// Returns the frame's offset.
+    pub fn push(&mut self, payload: &[u8]) -> anyhow::Result<u64> {
+        let end = self.log.write_frame(payload)?;
+        Ok(std::mem::replace(&mut self.log.end, end))
+    }
+
+    /// Leaves [`Self::persist`] only what is pushed from now on to write.
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.log.write_header()?;
+        self.log.fill_reserve()?;
+        self.log.file.sync_all()
+    }
+
+    /// Replaces the other file, in one step.
+    pub fn persist(mut self) -> anyhow::Result<LogFile> {
+        self.sync()?;
+        self.temporary.persist(self.path)?;
+        Ok(self.log)
+    }
+}
+
+impl LogFile {
     /// Opens a file, and returns its frames too.
     pub fn open(path: &Path) -> anyhow::Result<(Self, Vec<Frame>)> {
         let (mut file, mut bytes) = (open_private(path)?, Vec::new());
@@ -85,6 +102,20 @@ impl LogFile {
         let uncommitted = bytes.get(committed as usize..log.end as usize).unwrap_or_default();
         log.file.write_all_at(uncommitted, committed)?;
         Ok((log, frames))
+    }
+
+    /// Where the next frame will be.
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
+    /// For reading the frames so far while more are appended.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self { file: self.file.try_clone()?, unsynced_folder: None, ..*self })
+    }
+
+    pub fn into_file(self) -> File {
+        self.file
     }
 
     /// Reads and checks the frames from the one at `offset` on.
@@ -106,7 +137,7 @@ impl LogFile {
         Ok(offset)
     }
 
-    /// Makes the rename of [`Self::create`] durable.
+    /// Makes the rename of [`Draft::persist`] durable.
     pub fn sync_name(&mut self) -> anyhow::Result<()> {
         self.unsynced_folder.as_deref().map(sync_folder).transpose()?;
         self.unsynced_folder = None;
@@ -184,6 +215,12 @@ fn parse_header(bytes: &[u8]) -> Option<(&[u8; 16], u64, u64)> {
 mod tests {
     use super::*;
 
+    fn with_first_frame(path: &Path) -> LogFile {
+        let mut draft = Draft::new(path).unwrap();
+        draft.push(b"first").unwrap();
+        draft.persist().unwrap()
+    }
+
     fn payloads(path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
         Ok(LogFile::open(path)?.1.into_iter().map(|(_, payload)| payload).collect())
     }
@@ -192,7 +229,7 @@ mod tests {
     fn an_interrupted_append_is_dropped_and_an_acknowledged_one_never() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let (mut log, _) = LogFile::create(&path, [b"first".to_vec()]).unwrap();
+        let mut log = with_first_frame(&path);
         let end = log.write_frame(b"interrupted").unwrap();
         log.file.write_all_at(b"x", end - 1).unwrap();
         assert_eq!(payloads(&path).unwrap(), [b"first"]);
@@ -207,7 +244,7 @@ mod tests {
     fn a_frame_that_was_synced_before_its_header_is_kept() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("log");
-        let (mut log, _) = LogFile::create(&path, [b"first".to_vec()]).unwrap();
+        let mut log = with_first_frame(&path);
         log.write_frame(b"later").unwrap();
         assert_eq!(payloads(&path).unwrap(), [b"first", b"later"]);
     }

@@ -32,7 +32,7 @@ use self::ha_state::Status;
 pub use self::ha_state::{HaState, Standby};
 pub use self::master::Master;
 pub use self::term::{Epoch, Fence, Term};
-pub use self::writer::Writer;
+pub use self::writer::{Position, Writer};
 use crate::{DataDir, Lock, Services, Stop, write_atomically};
 
 /// A record's place in the log. The first is 1.

@@ -27,6 +27,10 @@ impl LogSize {
     }
 }
 
+/// The end of the log at some moment.
+#[derive(Clone, Copy)]
+pub struct Position(LogSize);
+
 /// Writes for one term. Once another master has been elected, no write of this one's goes in.
 pub struct Writer {
     journal: Journal,
@@ -77,13 +81,21 @@ impl Writer {
         self.size.log_bytes > self.size.snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
     }
 
-    /// Replaces all records so far with a snapshot. Appends go on meanwhile, and failure is harmless.
+    /// Where the log ends now.
+    pub fn position(&self) -> Position {
+        Position(self.size)
+    }
+
+    /// Replaces the records up to a position, which is from after the last checkpoint, with a snapshot.
+    /// Appends go on meanwhile, and failure is harmless.
     pub fn checkpoint(
         &mut self,
+        Position(then): Position,
         snapshot: Vec<u8>,
     ) -> impl Future<Output = anyhow::Result<()>> + use<> {
-        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.size.last);
-        self.size.reset(&snapshot);
+        let (Journal { backend, status, .. }, through) = (self.journal.clone(), then.last);
+        self.size.snapshot_bytes = snapshot.len() as u64;
+        self.size.log_bytes -= then.log_bytes;
         async move {
             match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
@@ -97,7 +109,7 @@ impl Writer {
     /// Makes a checkpoint if one is due.
     pub async fn compact(&mut self, snapshot: impl FnOnce() -> anyhow::Result<Vec<u8>>) {
         if self.wants_checkpoint()
-            && let Err(why) = async { self.checkpoint(snapshot()?).await }.await
+            && let Err(why) = async { self.checkpoint(self.position(), snapshot()?).await }.await
         {
             tracing::warn!("no checkpoint, so the journal grows: {why:#}");
         }

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use futures_util::StreamExt;
+use futures_util::future::{Fuse, FusedFuture};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tenantry_access::http::OtherProtocol;
 use tenantry_access::{Accepted, Duplex, Port, http};
 use tenantry_meter::{Wire, Within, Workflow};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
+use tokio::io::{
+    AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, ReadHalf, WriteHalf,
+};
 use tokio::sync::{Mutex, Semaphore};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::frame::{self, Request};
@@ -63,22 +66,37 @@ pub fn serve_beside_http(service: Arc<impl Service>) -> OtherProtocol {
 
 /// The half of a connection that its calls share.
 struct Output {
-    writer: Mutex<WriteHalf<Duplex>>,
+    writer: Mutex<BufWriter<WriteHalf<Duplex>>>,
     wire: Wire,
     answers: Semaphore,
 }
 
 impl Output {
     async fn send(&self, frame: &[u8]) -> Result<()> {
-        let mut writer = self.writer.lock().await;
         self.wire.sent(frame.len());
-        let send = async { writer.write_all(frame).await.and(writer.flush().await) };
-        let Ok(sent) = timeout(SEND_TIMEOUT, send).await else {
+        self.write(frame, true).await
+    }
+
+    /// Lets the connection's other calls add their replies first, so that one system call sends all.
+    async fn send_batched(&self, frame: &[u8]) -> Result<()> {
+        self.wire.sent(frame.len());
+        self.write(frame, false).await?;
+        yield_now().await;
+        self.write(&[], true).await
+    }
+
+    async fn write(&self, bytes: &[u8], flushes: bool) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        let write = async {
+            writer.write_all(bytes).await?;
+            if flushes { writer.flush().await } else { Ok(()) }
+        };
+        let Ok(written) = timeout(SEND_TIMEOUT, write).await else {
             // Half a frame is out, so nothing may follow it.
-            writer.shutdown().await?;
+            writer.get_mut().shutdown().await?;
             bail!(Kind::Io, "the client does not read its replies");
         };
-        Ok(sent?)
+        Ok(written?)
     }
 }
 
@@ -101,8 +119,11 @@ async fn serve_connection(
         http::serve_opened(stream, peer, control, Default::default(), Default::default()).await;
         return Ok(());
     }
-    let output =
-        Output { writer: Mutex::new(writer), wire, answers: Semaphore::new(MAX_ANSWERS_AT_ONCE) };
+    let output = Output {
+        writer: BufWriter::new(writer).into(),
+        wire,
+        answers: Semaphore::new(MAX_ANSWERS_AT_ONCE),
+    };
     let serving = async {
         let opening = handshake(&mut reader, &output, service.token_key());
         let (ConnectionContext { user, proof, .. }, token) =
@@ -133,22 +154,25 @@ async fn serve_calls<S: Service>(
     service: &S,
 ) -> Result<()> {
     let budget = Semaphore::new(MAX_BYTES_AT_ONCE);
-    let (mut calls, mut idle) = (FuturesUnordered::new(), pin!(sleep(IDLE_TIMEOUT)));
+    let mut idle = pin!(sleep(IDLE_TIMEOUT));
+    // Most connections have one call at a time, which is spared the set's allocation and wake-ups.
+    let (mut first, mut others) = (pin!(terminated()), FuturesUnordered::new());
     // Whose a call is shows only once it is read. Most likely it is the last one's.
     let mut workflow = Workflow::default();
     loop {
-        let reading =
-            S::runtime().polls(receive(reader, S::MAX_FRAME_BYTES)).within(workflow.clone());
+        let last_workflow = workflow.clone();
         let mut next = pin!(async {
-            let (request, size) = reading.await?;
+            let reading = S::runtime().polls(receive(reader, S::MAX_FRAME_BYTES));
+            let (request, size) = reading.within(last_workflow).await?;
             let began = Instant::now();
             let permit = budget.acquire_many(size.max(MIN_CALL_BYTES) as u32).await;
-            Result::<_>::Ok((request, size, began, permit))
+            Result::<_>::Ok((request, size, began, permit, !reader.buffer().is_empty()))
         });
-        let (request, size, began, permit) = loop {
+        let (request, size, began, permit, is_followed) = loop {
             tokio::select! {
                 biased;
-                Some(ended) = calls.next() => ended?,
+                ended = &mut first => ended?,
+                Some(ended) = others.next(), if !others.is_empty() => ended?,
                 arrived = &mut next => break arrived?,
                 () = &mut idle => return Err(timed_out()),
             }
@@ -160,6 +184,7 @@ async fn serve_calls<S: Service>(
             _ => bail!(Kind::Malformed, "the connection has sent its context already"),
         };
         workflow = service.workflow(session, &call);
+        let is_alone = !is_followed && first.is_terminated() && others.is_empty();
         // In a box, so that what goes around it does not copy it again and again.
         let reply = Box::pin(async move {
             output.wire.received(size);
@@ -171,12 +196,18 @@ async fn serve_calls<S: Service>(
             };
             let send = pin!(async {
                 Workflow::current().record_latency(began.elapsed());
-                output.send(&frame::reply(call.header, outcome)).await
+                let frame = frame::reply(call.header, outcome);
+                if is_alone { output.send(&frame).await } else { output.send_batched(&frame).await }
             });
             service.send_fairly(send).await
         });
-        calls.push(S::runtime().polls(reply).within(workflow.clone()));
+        let reply = S::runtime().polls(reply).within(workflow.clone());
+        if first.is_terminated() { first.set(reply.fuse()) } else { others.push(reply) }
     }
+}
+
+fn terminated<F: Future<Output = Result<()>>>() -> Fuse<F> {
+    Fuse::terminated()
 }
 
 /// Returns the identifier of any token that the client holds, too.

@@ -17,13 +17,14 @@ use tenantry_hdfs::wire::replica::State;
 pub use self::nodes::{Health, Node, NodeId, Nodes};
 use self::repair::{Copy, ONLY_MISPLACED};
 use crate::edits::{BlockMeta, IdRange, Writing};
+use crate::inode::{BlockId, InodeId};
 use crate::table::Table;
-use crate::tree::{BlockId, InodeId};
 
 /// One for each term in which a block was written.
 const MAX_SKIPPED_RANGES: usize = 4096;
 
 /// There are millions of these, so every byte counts. A test holds the size.
+#[derive(Clone)]
 pub struct Block {
     pub stamp: u64,
     pub length: u64,
@@ -31,6 +32,12 @@ pub struct Block {
     pub is_open: bool,
     /// The nodes with a healthy replica. An open block has none.
     pub holders: SmallVec<[NodeId; 8]>,
+}
+
+impl Block {
+    pub fn meta(&self, id: BlockId) -> BlockMeta {
+        BlockMeta { id, stamp: self.stamp, length: self.length }
+    }
 }
 
 /// What else is known of a block while it is being written.
@@ -106,7 +113,11 @@ impl Blocks {
     }
 
     pub fn meta(&self, id: BlockId) -> BlockMeta {
-        BlockMeta { id, stamp: self[id].stamp, length: self[id].length }
+        self[id].meta(id)
+    }
+
+    pub fn snapshot(&self) -> Table<Block> {
+        self.all.clone()
     }
 
     /// If no replica has a block's own stamp, the nodes that have the latest of any later ones.
@@ -208,7 +219,7 @@ impl Blocks {
     /// Forgets all that a node has reported, because it is dead or is about to report anew.
     pub fn forget(&mut self, node: NodeId) {
         self.nodes[node].orphans.clear();
-        for block in self.all.values_mut().filter(|block| block.holders.contains(&node)) {
+        for block in self.all.filter_mut(|block| block.holders.contains(&node)) {
             self.counts.count(block, -1);
             block.holders.retain(|holder| *holder != node);
             self.counts.count(block, 1);

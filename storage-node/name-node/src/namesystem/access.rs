@@ -9,7 +9,8 @@ use tenantry_hdfs::{Kind, Result, bail};
 
 use super::{Namesystem, limits};
 use crate::caller::User;
-use crate::tree::{InodeId, ROOT};
+use crate::inode::InodeId;
+use crate::tree::ROOT;
 
 pub const READ: u16 = 4;
 pub const WRITE: u16 = 2;
@@ -99,7 +100,7 @@ impl Namesystem {
         let id = self.walk(user, path)?.existing()?;
         self.require(user, id, access)?;
         let no_file = || Kind::NotFound.because(format!("Path is not a file: {path}"));
-        self.tree[id].file().map(|_| id).ok_or_else(no_file)
+        self.tree[id].is_file().then_some(id).ok_or_else(no_file)
     }
 
     pub(super) fn require(&self, user: &User, id: InodeId, access: u16) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::acl::{Acl, WholeAcl};
 use crate::caller::Caller;
 use crate::edits::edit::Change;
 use crate::edits::{self, SetAcl};
-use crate::tree::InodeId;
+use crate::inode::InodeId;
 
 impl Namesystem {
     pub fn acl(&self, caller: &Caller, request: OnPath) -> Result<AclStatus> {
@@ -55,7 +55,7 @@ impl Namesystem {
     pub(super) fn inherit_acl(&mut self, id: InodeId, unmasked: u32) {
         let (inode, unmasked) = (&self.tree[id], unmasked as u16);
         let above = self.attributes.acl(inode.parent);
-        if let Some(whole) = above.and_then(|it| it.inherited(unmasked, inode.file().is_none())) {
+        if let Some(whole) = above.and_then(|it| it.inherited(unmasked, !inode.is_file())) {
             let (mode, acl) = whole.split();
             self.commit(as_edit(id, unmasked & STICKY | mode, &acl));
         }
@@ -72,10 +72,6 @@ impl Namesystem {
         self.attributes.set_acl(*id, Acl::of(entries.iter().map(entry)));
     }
 
-    pub(super) fn acl_for_image(&self, id: InodeId) -> Option<Change> {
-        self.attributes.acl(id).map(|acl| as_edit(id, self.tree[id].mode, acl))
-    }
-
     fn change_acl(
         &mut self,
         caller: &Caller,
@@ -87,7 +83,7 @@ impl Namesystem {
         self.require_owner(&caller.user, id)?;
         let inode = &self.tree[id];
         let (mode, acl) = change(WholeAcl::of(inode.mode, self.attributes.acl(id)))?.split();
-        if acl.has(Scope::Default) && inode.file().is_some() {
+        if acl.has(Scope::Default) && inode.is_file() {
             bail!(Kind::BadAcl, "Invalid ACL: {path} is a file, and can have no default");
         }
         self.commit(as_edit(id, inode.mode & STICKY | mode, &acl));
@@ -95,7 +91,7 @@ impl Namesystem {
     }
 }
 
-fn as_edit(id: InodeId, mode: u16, acl: &Acl) -> Change {
+pub(super) fn as_edit(id: InodeId, mode: u16, acl: &Acl) -> Change {
     let entry =
         |AclEntry { scope, class, name, access }| edits::AclEntry { scope, class, name, access };
     Change::SetAcl(SetAcl { id, mode: mode.into(), entries: acl.entries().map(entry).collect() })

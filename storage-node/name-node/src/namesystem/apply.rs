@@ -1,11 +1,11 @@
-//! From edits to state, and from state back to the edits that make it.
+//! From edits to state.
 
-use std::num::NonZeroU64;
+use std::sync::Arc;
 
-use super::{FORMAT, Namesystem};
+use super::Namesystem;
 use crate::edits::edit::Change;
-use crate::edits::{Add, Amend, Begin, BlockMeta, Drain, Extend, Join, Open, SetXattr, Writing};
-use crate::tree::{Body, File, Inode, InodeId, ROOT, Totals};
+use crate::edits::{Add, Amend, BlockMeta, Extend, Join, SetXattr, Writing};
+use crate::inode::{Body, Inode, InodeId, Layout, Totals};
 
 impl Namesystem {
     pub fn apply(&mut self, change: &Change) {
@@ -50,33 +50,6 @@ impl Namesystem {
         }
     }
 
-    /// The fewest edits that lead to this state.
-    pub fn image(&self) -> impl Iterator<Item = Change> {
-        let begin = Begin {
-            format: FORMAT,
-            cluster: self.cluster.clone(),
-            last_inode: self.last_inode,
-            last_block: self.blocks.last_id,
-            last_stamp: self.blocks.last_stamp,
-            skipped_blocks: self.blocks.skipped.clone(),
-        };
-        let inodes = self.tree.descend(ROOT).flat_map(|(id, inode)| {
-            let own = [Some(self.as_added(id, inode)), quotas(id, inode), self.acl_for_image(id)];
-            own.into_iter().flatten().chain(self.xattrs_for_image(id))
-        });
-        let open = self.leases.all().flat_map(|(id, holder)| {
-            let open = Change::Open(Open { id, holder: holder.into() });
-            let writing = self.open_block(id).map(|(last, _)| {
-                self.replacing_last(id, vec![self.blocks.meta(last)], Some(self.writing(last)))
-            });
-            [open].into_iter().chain(writing)
-        });
-        let draining = self.blocks.nodes.all().filter(|(_, node)| node.is_draining);
-        let nodes =
-            draining.map(|(_, node)| Drain { node: node.address.id.clone(), is_draining: true });
-        [Change::Begin(begin)].into_iter().chain(inodes).chain(open).chain(nodes.map(Change::Drain))
-    }
-
     /// The totals of an inode, with all that is below it.
     pub(super) fn totals(&self, id: InodeId) -> Totals {
         self.totals_of(&self.tree[id])
@@ -88,7 +61,7 @@ impl Namesystem {
         }
         inode.blocks().iter().map(|id| &self.blocks[*id]).fold(Totals::FILE, |sum, block| {
             let size = if block.is_open { inode.block_size() } else { block.length };
-            let space = size * u64::from(inode.replication);
+            let space = size * u64::from(inode.replication());
             sum + Totals { length: block.length, space, ..Totals::default() }
         })
     }
@@ -114,12 +87,11 @@ impl Namesystem {
             owner: self.tree.principal(&add.owner),
             group: self.tree.principal(&add.group),
             mode: add.mode as u16,
-            replication,
             modified: add.modified,
             accessed: add.accessed,
-            body: match NonZeroU64::new(add.block_size) {
-                Some(block_size) => Body::File(File { block_size, blocks }),
-                None => Body::Directory(Box::default()),
+            body: match add.block_size {
+                0 => Body::Directory(Arc::default()),
+                block_size => Body::file(Layout::new(block_size, replication), blocks),
             },
         };
         let totals = self.totals_of(&inode);
@@ -159,20 +131,22 @@ impl Namesystem {
     }
 
     fn replicate(&mut self, id: InodeId, replication: u16) {
-        self.tree.amend(id).replication = replication;
+        self.tree.amend(id).set_replication(replication);
         for block in self.tree[id].blocks() {
             self.blocks.set_replication(*block, replication);
         }
     }
 
     fn extend(&mut self, Extend { id, keep, blocks, writing }: &Extend) {
-        let (replication, file) = (self.tree[*id].replication, self.tree.file(*id));
-        for old in file.blocks.drain(*keep as usize..) {
-            if !blocks.iter().any(|new| new.id == old) {
-                self.blocks.remove(old);
+        let replication = self.tree[*id].replication();
+        self.tree.amend(*id).change_blocks(|own| {
+            for old in own.drain(*keep as usize..) {
+                if !blocks.iter().any(|new| new.id == old) {
+                    self.blocks.remove(old);
+                }
             }
-        }
-        file.blocks.extend(blocks.iter().map(|block| block.id));
+            own.extend(blocks.iter().map(|block| block.id));
+        });
         for (at, block) in blocks.iter().enumerate() {
             let writing = writing.as_ref().filter(|_| at + 1 == blocks.len());
             self.blocks.put(block, replication, writing.map(|writing| (*id, writing)));
@@ -182,12 +156,14 @@ impl Namesystem {
     fn join(&mut self, Join { id, sources, time }: &Join) {
         let mut moved = Vec::new();
         for source in sources {
-            self.recounting(*source, |this| moved.extend(this.tree.file(*source).blocks.drain(..)));
+            self.recounting(*source, |this| {
+                this.tree.amend(*source).change_blocks(|own| moved.append(own));
+            });
             self.remove(*source, *time);
         }
         self.recounting(*id, |this| {
-            this.tree.file(*id).blocks.extend(moved);
-            this.replicate(*id, this.tree[*id].replication);
+            this.tree.amend(*id).change_blocks(|own| own.extend(moved));
+            this.replicate(*id, this.tree[*id].replication());
         });
         self.tree.amend(*id).modified = *time;
     }
@@ -202,29 +178,4 @@ impl Namesystem {
     fn touch_parent(&mut self, id: InodeId, time: u64) {
         self.tree.amend(self.tree[id].parent).modified = time;
     }
-
-    fn as_added(&self, id: InodeId, inode: &Inode) -> Change {
-        Change::Add(Add {
-            id,
-            parent: inode.parent,
-            name: inode.name.to_string(),
-            owner: self.tree[inode.owner].into(),
-            group: self.tree[inode.group].into(),
-            mode: inode.mode.into(),
-            modified: inode.modified,
-            accessed: inode.accessed,
-            block_size: inode.block_size(),
-            replication: inode.replication.into(),
-            blocks: inode.blocks().iter().map(|block| self.blocks.meta(*block)).collect(),
-            time: None,
-        })
-    }
-}
-
-fn quotas(id: InodeId, inode: &Inode) -> Option<Change> {
-    let directory = inode.directory()?;
-    let [name_quota, space_quota] =
-        [directory.name_quota, directory.space_quota].map(|quota| quota.map(u64::cast_signed));
-    name_quota.or(space_quota)?;
-    Some(Change::Amend(Amend { id, name_quota, space_quota, ..Amend::default() }))
 }

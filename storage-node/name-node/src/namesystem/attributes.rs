@@ -53,10 +53,10 @@ impl Namesystem {
         };
         self.require(&caller.user, id, WRITE)?;
         let inode = &self.tree[id];
-        if inode.file().is_none() {
+        if !inode.is_file() {
             return Ok(Boolean { result: false });
         }
-        let (old, new) = (u64::from(inode.replication), u64::from(request.replication));
+        let (old, new) = (u64::from(inode.replication()), u64::from(request.replication));
         self.check_space(id, self.totals(id).space / old * new.saturating_sub(old))?;
         self.set(Amend { id, replication: Some(request.replication), ..Amend::default() })?;
         Ok(Boolean { result: true })

@@ -15,7 +15,8 @@ use super::{Mode, Namesystem, Recovery};
 use crate::blocks::{Health, Node, NodeId, Nodes};
 use crate::caller::Caller;
 use crate::edits::{self, edit::Change};
-use crate::tree::{ROOT, Totals};
+use crate::inode::Totals;
+use crate::tree::ROOT;
 
 /// Safe mode ends when at most one block in so many is missing.
 const TOLERANCE: u64 = 1000;

@@ -6,7 +6,7 @@ use tenantry_hdfs::{Kind, Result, bail};
 
 use super::Namesystem;
 use crate::caller::MAX_NAME_BYTES;
-use crate::tree::{InodeId, Totals};
+use crate::inode::{InodeId, Totals};
 
 /// With an ID after it, a name for that inode.
 pub const BY_INODE: &str = "/.reserved/.inodes/";

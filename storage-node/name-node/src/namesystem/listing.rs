@@ -8,6 +8,7 @@ use tenantry_hdfs::wire::{FileStatus, List, Listing};
 use super::Namesystem;
 use super::access::{EXECUTE, READ};
 use crate::caller::Caller;
+use crate::status_encoder::Encoder;
 
 /// A page ends after this many entries, or as many located blocks.
 const PAGE: usize = 1000;
@@ -37,7 +38,7 @@ impl Namesystem {
             }
         };
         let mut listing = Vec::with_capacity(rest.len().min(PAGE) * USUAL_ENTRY_BYTES);
-        let (mut entry, mut size) = (FileStatus::default(), 0);
+        let (mut entry, mut encoder, mut size) = (FileStatus::default(), Encoder::default(), 0);
         while size < PAGE
             && let Some(&id) = rest.split_off_first()
         {
@@ -47,7 +48,7 @@ impl Namesystem {
             }
             size += entry.locations.as_ref().map_or(1, |located| located.blocks.len().max(1));
             listing.push(FIRST_FIELD);
-            entry.encode_length_delimited(&mut listing).expect("a vector grows");
+            encoder.encode_length_delimited(&entry, &mut listing);
         }
         let end = Listing { entries: Vec::new(), remaining: rest.len() as u32 };
         end.encode(&mut listing).expect("a vector grows");

@@ -14,6 +14,7 @@ mod listing;
 mod names;
 mod queries;
 mod recovery;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod writing;
@@ -29,13 +30,15 @@ use tenantry_service::journal::Epoch;
 
 pub use self::cluster::Overview;
 pub use self::recovery::Recovery;
+pub use self::snapshot::Snapshot;
 use crate::attributes::Attributes;
 use crate::blocks::{BlockCounts, Blocks};
 use crate::edits::edit::Change;
-use crate::edits::{Add, Begin, Edit, Edits, Reply};
+use crate::edits::{Add, Begin, Edit, Edits};
+use crate::inode::InodeId;
 use crate::leases::Leases;
 use crate::retry_cache::{CallId, RetryCache};
-use crate::tree::{InodeId, ROOT, Tree};
+use crate::tree::{ROOT, Tree};
 
 /// The version of `edits.proto`.
 pub const FORMAT: u32 = 2;
@@ -166,11 +169,6 @@ impl Namesystem {
             self.log(Edits { edits: Vec::new(), replies: vec![call.with(reply)] });
         }
         self.retry_cache.remember(call, reply.into(), self.now.instant);
-    }
-
-    /// Those that belong in an image.
-    pub fn shared_replies(&self) -> impl Iterator<Item = Reply> {
-        self.has_standbys.then(|| self.retry_cache.all()).into_iter().flatten()
     }
 
     pub fn require_lead(&self) -> Result<()> {

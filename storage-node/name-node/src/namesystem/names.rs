@@ -10,7 +10,8 @@ use super::access::{EXECUTE, READ, WRITE, Walk};
 use super::{Namesystem, limits};
 use crate::caller::{Caller, User};
 use crate::edits::{Add, Join, Move, Open, Remove};
-use crate::tree::{InodeId, ROOT, Totals};
+use crate::inode::{InodeId, Totals};
+use crate::tree::ROOT;
 
 impl Namesystem {
     pub fn make_directories(
@@ -22,7 +23,7 @@ impl Namesystem {
         self.create_home(caller, &request.path)?;
         let walk = self.walk_to_new(&caller.user, &request.path)?;
         match walk.target() {
-            Some(id) if self.tree[id].file().is_some() => {
+            Some(id) if self.tree[id].is_file() => {
                 bail!(Kind::Exists, "Path is not a directory: {}", walk.path);
             }
             Some(_) => {}
@@ -153,7 +154,7 @@ impl Namesystem {
             return Err(refuse(Kind::Io, "one is the root, or the second is inside the first"));
         }
         if let Some(there) = to.target().map(|there| &self.tree[there]) {
-            if there.file().is_some() != self.tree[id].file().is_some() {
+            if there.is_file() != self.tree[id].is_file() {
                 return Err(refuse(Kind::Io, "only one of them is a directory"));
             } else if !request.overwrite() {
                 return Err(refuse(Kind::Exists, "it already exists"));
@@ -200,7 +201,7 @@ impl Namesystem {
         } else if self.leases.holder(id).is_some() {
             bail!(Kind::BadArgument, "{} is being written", request.target);
         }
-        self.check_space(id, (length * u64::from(target.replication)).saturating_sub(had))?;
+        self.check_space(id, (length * u64::from(target.replication())).saturating_sub(had))?;
         self.commit(Join { id, sources, time: self.now.millis });
         Ok(Nothing {})
     }

@@ -15,7 +15,7 @@ use super::access::READ;
 use super::{Mode, Namesystem};
 use crate::blocks::NodeId;
 use crate::caller::{Caller, User};
-use crate::tree::{BlockId, InodeId};
+use crate::inode::{BlockId, InodeId};
 
 const DISK: i32 = 1;
 
@@ -64,7 +64,7 @@ impl Namesystem {
         let id = self.walk(&caller.user, &request.path)?.existing()?;
         self.require_list_all(&caller.user, id)?;
         let (totals, [name_quota, space_quota]) = (self.totals(id), self.quotas(id));
-        let crate::tree::Totals { files, directories, length, space } = totals;
+        let crate::inode::Totals { files, directories, length, space } = totals;
         let counts =
             content_summary::Counts { length, files, directories, name_quota, space, space_quota };
         Ok(ContentSummary { counts })
@@ -112,7 +112,7 @@ impl Namesystem {
     /// Overwrites all of a status but its locations, and so needs no allocation the second time.
     pub(super) fn fill_status(&self, id: InodeId, name: &str, status: &mut FileStatus) {
         let inode = &self.tree[id];
-        let is_file = inode.file().is_some();
+        let is_file = inode.is_file();
         status.set_kind(if is_file { FileKind::File } else { FileKind::Directory });
         name.as_bytes().clone_into(&mut status.name);
         status.length = if is_file { self.totals_of(inode).length } else { 0 };
@@ -120,7 +120,7 @@ impl Namesystem {
         self.tree[inode.owner].clone_into(&mut status.owner);
         self.tree[inode.group].clone_into(&mut status.group);
         (status.modified, status.accessed) = (inode.modified, inode.accessed);
-        status.replication = Some(inode.replication.into());
+        status.replication = Some(inode.replication().into());
         status.block_size = Some(inode.block_size());
         (status.id, status.children) = (Some(id), Some(inode.children().len() as i32));
         status.flags = self.attributes.acl(id).map(|_| FileStatus::HAS_ACL);
@@ -173,7 +173,7 @@ impl Namesystem {
     /// For a file's status. Listing a directory gives no right to read its files.
     pub(super) fn locations_shown(&self, caller: &Caller, id: InodeId) -> Option<Box<Locations>> {
         let mut locations =
-            self.tree[id].file().map(|_| self.locations(caller, id, 0, u64::MAX))?;
+            self.tree[id].is_file().then(|| self.locations(caller, id, 0, u64::MAX))?;
         if self.require(&caller.user, id, READ).is_err() {
             let located = locations.blocks.iter_mut().chain(&mut locations.last);
             located.for_each(|located| located.token = Default::default());

@@ -14,8 +14,8 @@ use super::access::WRITE;
 use crate::blocks::{Health, NodeId};
 use crate::caller::Caller;
 use crate::edits::{Amend, BlockMeta, Close, Extend, Open, Writing};
+use crate::inode::{BlockId, InodeId};
 use crate::leases::{RECOVERY, SOFT_LIMIT};
-use crate::tree::{BlockId, InodeId};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const MAX_AT_ONCE: usize = 32;

@@ -121,7 +121,12 @@ impl Fixture {
 #[test]
 fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up() {
     let (mut sim, mut rng) = (Fixture::with_nodes(3), Rng::with_seed(7));
-    for _ in 0..3000 {
+    let mut snapshots = Vec::new();
+    for step in 0..3000 {
+        if step % 100 == 0 {
+            let snapshot = sim.state.snapshot();
+            snapshots.push((Vec::from_iter(snapshot.edits()), snapshot));
+        }
         let [path, to]: [String; 2] = [(); 2]
             .map(|()| (0..rng.u8(1..4)).map(|_| format!("/{}", rng.char('a'..='c'))).collect());
         let (state, caller, length) = (&mut sim.state, &root(), rng.i64(0..1000));
@@ -154,18 +159,21 @@ fn the_journal_and_the_image_both_lead_back_to_the_state_and_its_totals_add_up()
                 )
                 .map(drop),
         };
-        let files = sim.state.tree.descend(ROOT).filter(|(_, inode)| inode.file().is_some());
+        let files = sim.state.tree.descend(ROOT).filter(|(_, inode)| inode.is_file());
         let sum =
-            files.fold(crate::tree::Totals::default(), |sum, (id, _)| sum + sim.state.totals(id));
-        assert_eq!(crate::tree::Totals { directories: 0, ..sim.state.totals(ROOT) }, sum);
+            files.fold(crate::inode::Totals::default(), |sum, (id, _)| sum + sim.state.totals(id));
+        assert_eq!(crate::inode::Totals { directories: 0, ..sim.state.totals(ROOT) }, sum);
     }
-    let image: Vec<_> = sim.state.image().collect();
+    for (edits, snapshot) in snapshots {
+        assert_eq!(Vec::from_iter(snapshot.edits()), edits, "a later call has changed a snapshot");
+    }
+    let image: Vec<_> = sim.state.snapshot().edits().collect();
     let (mut from_journal, mut from_image) = (blank(), blank());
     crate::image::replay(&sim.state.take_record(), &mut from_journal).unwrap();
     image.iter().for_each(|change| from_image.apply(change));
     assert!(sim.state.blocks.size() > 0);
     for copy in [from_journal, from_image] {
-        assert_eq!(copy.image().collect::<Vec<_>>(), image);
+        assert_eq!(copy.snapshot().edits().collect::<Vec<_>>(), image);
         assert_eq!(copy.totals(ROOT), sim.state.totals(ROOT));
     }
 }
@@ -283,7 +291,7 @@ fn a_pause_of_the_name_node_marks_no_node_dead_and_expires_no_lease() {
 #[test]
 fn a_restore_uses_no_id_again_and_keeps_the_later_replicas_whatever_the_clock_says() {
     let mut sim = Fixture::with_nodes(1);
-    let backup = crate::image::encode(&sim.state);
+    let backup = crate::image::encode(&sim.state.snapshot());
     let lost = sim.write("/ann", 100, &[0]).unwrap();
     let mut seen = std::collections::HashSet::from([lost.block]);
     for after_millis in [1000, 2000, -60_000, -120_000] {
@@ -336,7 +344,7 @@ fn replicas_on_one_host_move_to_others_and_then_stay() {
 fn with_standbys_the_safe_mode_of_a_start_asks_clients_to_try_again() {
     let mut sim = Fixture::with_nodes(1);
     sim.write("/file", 100, &[0]).unwrap();
-    let mut sim = Fixture::restored(&crate::image::encode(&sim.state), 1000);
+    let mut sim = Fixture::restored(&crate::image::encode(&sim.state.snapshot()), 1000);
     assert_eq!(sim.create("/new").unwrap_err().kind, Kind::SafeMode);
     sim.state.has_standbys = true;
     assert_eq!(sim.create("/new").unwrap_err().kind, Kind::Busy);
@@ -355,7 +363,7 @@ fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost(
     };
     sim.state.abandon_block(&root(), abandon).unwrap();
 
-    let mut sim = Fixture::restored(&crate::image::encode(&sim.state), 1000);
+    let mut sim = Fixture::restored(&crate::image::encode(&sim.state.snapshot()), 1000);
     let lost = Some(wire::Block { id: first.id + 1, length: Some(100), ..first });
     let add = AddBlock {
         path: path.clone(),

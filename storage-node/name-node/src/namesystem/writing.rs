@@ -14,8 +14,8 @@ use super::access::WRITE;
 use crate::blocks::{NodeId, OpenBlock};
 use crate::caller::Caller;
 use crate::edits::{BlockMeta, Close, Extend, Open, Writing};
+use crate::inode::{BlockId, InodeId};
 use crate::leases::RECOVERY;
-use crate::tree::{BlockId, InodeId};
 
 /// What a client says of the nodes for its block.
 struct Preference<'a> {
@@ -46,7 +46,7 @@ impl Namesystem {
                 bail!(Kind::Io, "no data node has the last block of {}", walk.path);
             }
             let room = inode.block_size() - self.blocks[last].length;
-            self.check_space(id, room * u64::from(inode.replication))?;
+            self.check_space(id, room * u64::from(inode.replication()))?;
             self.blocks.nodes.sort_for(&caller.ip.to_string(), &mut holders);
             let writing = Some(self.writing_to(&holders));
             self.commit(self.replacing_last(id, vec![self.blocks.meta(last)], writing));
@@ -73,10 +73,10 @@ impl Namesystem {
         let finished = open.and(previous).map(|block| self.as_finished(id, block)).transpose()?;
         // The block that ends has been counted as full, and gives back what it has not used.
         let needed = finished.map_or(inode.block_size(), |finished| finished.length);
-        self.check_space(id, needed * u64::from(inode.replication))?;
+        self.check_space(id, needed * u64::from(inode.replication()))?;
         self.check_blocks(count + 1)?;
 
-        let (block, count_wanted) = (self.blocks.last_id + 1, inode.replication.into());
+        let (block, count_wanted) = (self.blocks.last_id + 1, inode.replication().into());
         let preference = Preference {
             writer: request.flags.is_empty().then_some(caller.ip),
             favoured: &request.favoured,

@@ -8,8 +8,7 @@ use super::Namesystem;
 use super::access::{READ, STICKY, WRITE};
 use crate::caller::{Caller, User};
 use crate::edits::SetXattr;
-use crate::edits::edit::Change;
-use crate::tree::InodeId;
+use crate::inode::InodeId;
 
 /// As in HDFS.
 const MAX_PER_INODE: usize = 32;
@@ -86,12 +85,6 @@ impl Namesystem {
         Ok(Nothing {})
     }
 
-    pub(super) fn xattrs_for_image(&self, id: InodeId) -> impl Iterator<Item = Change> {
-        self.attributes.xattrs(id).map(move |(name, value)| {
-            Change::SetXattr(SetXattr { id, name: name.clone(), value: Some(value.clone()) })
-        })
-    }
-
     /// Its inode, its full name, and whether it exists.
     fn xattr_to_change(
         &self,
@@ -103,9 +96,7 @@ impl Namesystem {
         require_namespace(user, xattr)?;
         let (id, name) = (self.walk(user, path)?.existing()?, xattr.full_name());
         match &self.tree[id] {
-            inode if inode.file().is_none() && inode.mode & STICKY != 0 => {
-                self.require_owner(user, id)
-            }
+            inode if !inode.is_file() && inode.mode & STICKY != 0 => self.require_owner(user, id),
             _ => self.require(user, id, WRITE),
         }?;
         let exists = self.attributes.xattrs(id).any(|(stored, _)| *stored == name);
