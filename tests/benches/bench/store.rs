@@ -1,4 +1,4 @@
-//! How many files the name node holds, and how soon it has them back.
+//! How many files the name node holds, how soon it has them back, and what a checkpoint of them delays.
 //!
 //! The files are made over RPC like any others. Only the data nodes are simulated here, since five
 //! million replicas would take hours to sync.
@@ -10,13 +10,16 @@ use rustix::process::Signal;
 use tenantry_hdfs::control;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::replica::State;
-use tenantry_hdfs::wire::{AddBlock, Block, Complete, NodeAddress, Register, Replica};
+use tenantry_hdfs::wire::{
+    AddBlock, Block, Complete, NodeAddress, Nothing, Permission, Register, Replica, SetPermission,
+};
 use tenantry_hdfs::{Key, calls, wire};
 use tenantry_rpc::Client;
 use tenantry_tests::*;
 
 use crate::client::{address, begin_file, connect};
 use crate::report::Report;
+use crate::samples::rounds;
 
 const DIRECTORIES: usize = 5000;
 const FILES_IN_EACH: usize = 1000;
@@ -73,8 +76,7 @@ impl SimulatedNodes {
     fn fill(&self, directory: usize) -> Vec<Replica> {
         let (mut name_node, client) = (self.connect(), format!("client-{directory}"));
         let begin = |number| {
-            let (path, client) =
-                (format!("/data/day-{directory:05}/part-{number:05}.parquet"), client.clone());
+            let (path, client) = (path(directory, number), client.clone());
             let file = begin_file(&mut name_node, &path, &client, 3);
             let add =
                 AddBlock { path: path.clone(), client: client.clone(), file, ..Default::default() };
@@ -134,4 +136,39 @@ pub fn capacity(report: &mut Report) {
     );
     assert_eq!(store.fs("du -s --json /").json()["entries"][0]["files"], files as u64);
     report.at_most("resident memory for each, after that", memory(&store) / files, 250.0, "B");
+
+    let [seconds, during, otherwise] = rounds(5, |_| {
+        nodes.report(&[]);
+        let began = Instant::now();
+        let during = longest_call(&nodes, || {
+            nodes.connect().call(calls::SAVE, Nothing {}).expect("a checkpoint");
+        });
+        let took = began.elapsed();
+        [took.as_secs_f64(), during, longest_call(&nodes, || thread::sleep(took))]
+    });
+    println!(
+        "a checkpoint takes {seconds:.1} s. Without one, the longest call takes {otherwise:.1} ms"
+    );
+    report.median_at_most("the longest call during a checkpoint", &during, 20.0, "ms");
+}
+
+/// In milliseconds, of a client that changes files all over the tree, one after another, during `work`.
+fn longest_call(nodes: &SimulatedNodes, work: impl FnOnce() + Send) -> f64 {
+    let (mut name_node, mut longest) = (nodes.connect(), Duration::ZERO);
+    thread::scope(|threads| {
+        let worker = threads.spawn(work);
+        while !worker.is_finished() {
+            let path = path(fastrand::usize(..DIRECTORIES), fastrand::usize(..FILES_IN_EACH));
+            let (permission, began) = (Permission { mode: fastrand::u32(..0o777) }, Instant::now());
+            name_node
+                .call(calls::SET_PERMISSION, SetPermission { path, permission })
+                .expect("a file");
+            longest = longest.max(began.elapsed());
+        }
+    });
+    1e3 * longest.as_secs_f64()
+}
+
+fn path(directory: usize, file: usize) -> String {
+    format!("/data/day-{directory:05}/part-{file:05}.parquet")
 }

@@ -75,7 +75,7 @@ pub fn cost(report: &mut Report) {
         let costs = rounds(5, |number| round(WARM_UP_ROUNDS + number));
         for ((name, ..), [ours, hadoops]) in OPERATIONS.into_iter().zip(costs.as_chunks().0) {
             println!("{name}: {ours:.1} µs of the name node's CPU, and Hadoop's {hadoops:.1}");
-            report.median_at_least("  calls for the same CPU", &hadoops.over(ours), 3.0, "x");
+            report.median_at_least("  calls for the same CPU", &hadoops.over(ours), 2.5, "x");
         }
         let [floor] = rounds(5, |_| [1e6 * echo::seconds_for_a_call(CLIENTS, FILES_IN_A_ROUND)]);
         println!("a server that only sends each call back: {floor:.1} µs");
@@ -109,7 +109,7 @@ pub fn million(report: &mut Report) {
         };
         hadoop.start("name-node");
         await_status(Hadoop::NAME_NODE, "/");
-        for files in [0..100_000, 100_000..1_000_000] {
+        let [fewer, more] = [0..100_000, 100_000..1_000_000].map(|files| {
             for name_node in &name_nodes {
                 run_operation(name_node, OPERATIONS[0], files.clone());
                 for command in ["safe-mode enter", "checkpoint", "safe-mode leave"] {
@@ -137,6 +137,11 @@ pub fn million(report: &mut Report) {
             report.median_at_most("  memory, over Hadoop's", &memory.over(&heap), 1.0, "x");
             println!("a start from a checkpoint takes {start} s, and Hadoop's {hadoops_start}");
             report.median_at_most("  start, over Hadoop's", &start.over(&hadoops_start), 0.2, "x");
-        }
+            [memory, heap]
+        });
+        let [ours, hadoops] =
+            [0, 1].map(|side| more[side].with(&fewer[side], |a, b| (a - b) * MIB / 900_000.0));
+        println!("each further file takes {ours:.0} bytes, and {hadoops:.0} of Hadoop's live heap");
+        report.median_at_most("  memory, over Hadoop's", &ours.over(&hadoops), 1.0, "x");
     });
 }

@@ -12,7 +12,9 @@ use crate::samples::{Samples, rounds};
 pub const FLAGS: &str =
     "-D mapreduce.job.reduces=2 -D mapreduce.task.io.sort.mb=200 -D dfs.replication=1";
 const SIZES: [(&str, u64); 2] = [("200 MB", 200_000_000), ("2 GB", 2_000_000_000)];
-const ROUNDS: usize = 3;
+/// Spark gets its best case: both cores, in one process, and with no YARN to start it.
+const SPARK_FLAGS: &str = "--master local[2] --driver-memory 2g --conf spark.ui.enabled=false \
+    --conf spark.sql.shuffle.partitions=2 --conf spark.hadoop.dfs.replication=1";
 
 /// One job, as the words after `tenantry job` and as Hadoop's class. Both go on with the same `options`.
 struct Pair<'a> {
@@ -21,37 +23,47 @@ struct Pair<'a> {
     options: &'a [&'a str],
 }
 
+/// Hadoop takes many minutes for each.
+fn round_count() -> usize {
+    std::env::var("TENANTRY_TEST_ROUNDS").map_or(3, |count| count.parse().expect("a number"))
+}
+
 pub fn terasort(report: &mut Report) {
-    with_both_stacks(&Hadoop::DAEMONS, |stacks| {
-        for (size, bytes) in SIZES {
-            // Records that are also lines, so that GNU sort can read them.
-            stacks.load(&format!("base64 --wrap 99 < /dev/urandom | head -c {bytes}"));
-            let pair = Pair {
-                ours: "example terasort",
-                class: "examples.terasort.TeraSort",
-                options: &[],
-            };
-            let [ours, hadoops, reference] = rounds(ROUNDS, |_| {
-                let [ours, hadoops] = stacks.time_both(&pair, "cat");
-                let sort =
-                    "LC_ALL=C sort --buffer-size 400M -T . -o sorted input; sync sorted; rm sorted";
-                [ours, hadoops, seconds_of(&mut stacks.ours.sh(sort))]
-            });
-            println!("GNU sort of {size}: {reference:.1} s");
-            report_speedup(report, &format!("TeraSort of {size}"), [ours, hadoops], 3.0);
-        }
-    });
+    // Records that are also lines, so that Spark can read them as text.
+    let input = |bytes| format!("base64 --wrap 99 < /dev/urandom | head -c {bytes}");
+    let pair = Pair { ours: "example terasort", class: "examples.terasort.TeraSort", options: &[] };
+    beside_hadoop_and_spark(report, &pair, "sort", input, "cat");
 }
 
 pub fn word_count(report: &mut Report) {
-    with_both_stacks(&Hadoop::DAEMONS, |stacks| {
+    let pair = Pair { ours: "example wordcount", class: "examples.WordCount", options: &[] };
+    beside_hadoop_and_spark(report, &pair, "count", text, "LC_ALL=C sort");
+}
+
+/// `input` is a script that prints so many bytes, and `job` is one of `spark_peer.py`.
+fn beside_hadoop_and_spark(
+    report: &mut Report,
+    pair: &Pair,
+    job: &str,
+    input: impl Fn(u64) -> String + Send,
+    arrange: &str,
+) {
+    with_both_stacks(&Hadoop::DAEMONS, move |stacks| {
+        let spark = JavaClients::install(stacks.hadoop.conf(), "").with_spark();
         for (size, bytes) in SIZES {
-            stacks.load(&text(bytes));
-            let pair =
-                Pair { ours: "example wordcount", class: "examples.WordCount", options: &[] };
-            // Hadoop takes many minutes for each.
-            let seconds = rounds(2, |_| stacks.time_both(&pair, "LC_ALL=C sort"));
-            report_speedup(report, &format!("the words of {size}"), seconds, 3.0);
+            stacks.load(&input(bytes));
+            let [ours, hadoops, sparks] = rounds(round_count(), |_| {
+                let ([ours, hadoops], output) = stacks.time_both(pair, arrange);
+                let script = format!("{SPARK_FLAGS} spark_peer.py {job} /input /output");
+                let sparks = seconds_of(&mut spark.spark_submit(&script));
+                let listing = format!("cat out/part* | {arrange}");
+                assert_eq!(stacks.take_output(Hadoop::NAME_NODE, &listing), output, "Spark's");
+                [ours, hadoops, sparks]
+            });
+            let over_sparks = sparks.over(&ours);
+            report_speedup(report, &format!("a {job} of {size}"), [ours, hadoops], 10.0);
+            println!("  Spark takes {sparks:.1} s");
+            report.median_at_least("  speed, over Spark's", &over_sparks, 1.0, "x");
         }
     });
 }
@@ -62,7 +74,7 @@ pub fn streaming(report: &mut Report) {
         let options = ["-mapper", r"tr -cs a-z '\n'", "-reducer", "uniq -c"];
         let pair =
             Pair { ours: "streaming", class: "streaming.HadoopStreaming", options: &options };
-        let seconds = rounds(ROUNDS, |_| stacks.time_both(&pair, "LC_ALL=C sort"));
+        let seconds = rounds(round_count(), |_| stacks.time_both(&pair, "LC_ALL=C sort").0);
         report_speedup(report, "a streaming count of 200 MB", seconds, 1.5);
     });
 }
@@ -107,8 +119,8 @@ impl Stacks {
         checksum
     }
 
-    /// The seconds that each takes. `arrange` puts the lines of an output in a fixed order.
-    fn time_both(&self, pair: &Pair, arrange: &str) -> [f64; 2] {
+    /// The seconds that each takes, and their outputs' checksum. `arrange` puts the lines of an output in a fixed order.
+    fn time_both(&self, pair: &Pair, arrange: &str) -> ([f64; 2], String) {
         let Pair { ours, class, options } = pair;
         let named = "-input /input -output /output";
         let paths = if options.is_empty() { "/input /output" } else { named };
@@ -120,6 +132,6 @@ impl Stacks {
         let listing = format!("cat out/part* | {arrange}");
         let [ours, hadoops] = self.name_nodes().map(|it| self.take_output(&it, &listing));
         assert_eq!(ours, hadoops, "the outputs differ");
-        seconds
+        (seconds, ours)
     }
 }
