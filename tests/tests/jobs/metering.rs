@@ -102,8 +102,8 @@ fn a_large_output_on_the_reducers_node_is_not_copied_and_obeys_the_shuffles_poin
     jobs.tenantry("limit set etl --point jobs.shuffle=1MB/s").ok();
     let sort = "example terasort --detach -w etl -D mapreduce.task.io.sort.mb=7 -input /random";
     let status = jobs.await_success(&jobs.job(format!("{sort} -output /sorted -numReduceTasks 1")));
-    let counter = |name| figure(&status["progress"]["counters"]["Map-Reduce Framework"], name);
-    assert_near("spilled", counter("Spilled bytes"), counter("Reduce shuffle bytes"), 0.01);
+    let count = |name| counter(&status, "Map-Reduce Framework", name) as f64;
+    assert_near("spilled", count("Spilled bytes"), count("Reduce shuffle bytes"), 0.01);
     assert!(duration_of(&status) > 2.5, "{status}");
-    assert_eq!(counter("Reduce output records"), 40_000.0);
+    assert_eq!(count("Reduce output records"), 40_000.0);
 }

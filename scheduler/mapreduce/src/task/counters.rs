@@ -131,13 +131,17 @@ impl TaskCounters {
         }
     }
 
-    /// Each of these counters has one writer at a time, which spares every record a locked addition.
+    /// Most of these counters have one writer, which spares every record a locked addition.
     #[inline]
     fn count_record(&self, (key, value): Record, records: TaskCounter) {
         let add = |counter: TaskCounter, amount: u64| {
             self.framework[counter as usize].store(self.get(counter) + amount, Ordering::Relaxed);
         };
-        add(records, 1);
+        match records {
+            // The map's thread and a spill's may both combine.
+            TaskCounter::CombineInput | TaskCounter::CombineOutput => self.add(records, 1),
+            _ => add(records, 1),
+        }
         let bytes = (key.len() + value.len()) as u64;
         match records {
             TaskCounter::MapOutput => add(TaskCounter::MapOutputBytes, bytes),

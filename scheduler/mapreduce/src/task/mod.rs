@@ -12,7 +12,6 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use parking_lot::Mutex;
 use tenantry_rpc::{Client, Method};
 use tenantry_yarn::{ContainerEnv, calls};
 
@@ -87,10 +86,7 @@ impl Context<'_> {
         if self.config.reduces == 0 {
             return output::write_part(self, produce);
         }
-        // The map's thread and a spill's may both want it, and its counters allow one writer.
-        let one_at_a_time = Mutex::new(());
         let combine = |records: &mut dyn Records, sink: &mut dyn Sink| {
-            let _guard = one_at_a_time.lock();
             self.run_stage(Stage::Combine, records, sink)
         };
         let fill = |buffer: &mut dyn Sink| {

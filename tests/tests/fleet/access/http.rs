@@ -61,7 +61,7 @@ const ROUTES: &[(u16, &str, &str, Allowed)] = &[
     (RESOURCE_MANAGER, "tenantry.v1.ResourceManager", "Allocate", NO_ROLE),
     (NODE_MANAGER, "GET", "/v1/logs/JOB/a?offset=0&length=1 /v1/shuffle/JOB/a?offset=0&length=1", NO_ROLE),
     (NODE_MANAGER, "GET", "/mapOutput?job=JOB&reduce=0&map=a", NO_ROLE),
-    (NODE_MANAGER, "tenantry.v1.NodeManager", "Spill ListLogs", NO_ROLE),
+    (NODE_MANAGER, "tenantry.v1.NodeManager", "Spill LocalShuffle ListLogs", NO_ROLE),
 ];
 
 struct Route {
