@@ -209,17 +209,18 @@ int disk_folio_dropped(const u64 *args)
 // How many bios this one stands for, or 0 if it is not to be timed.
 INLINE u32 sample_weight(const struct in_flight_io *io)
 {
-    struct untimed *untimed = untimed_at(io->device);
+    struct sampled_device *slot = sampling_slot(io->device);
     // A flush takes far longer than the rest, and a daemon's thread serves many workflows.
-    if (!untimed || io->bytes == 0 || io->metered_thread)
+    if (!slot || (slot->device != io->device && is_in_use(slot)) || io->bytes == 0 ||
+        io->metered_thread)
         return 1;
     u64 key = io->owner + io->device * HASH_FACTOR;
     u64 period = 1 + events_to_skip(key, 1, bpf_jiffies64() * tick_ns);
     // These hashes are spread evenly, and in step with no pattern of a workload's.
-    if (hash24(untimed->serial++) * period >> 24 == 0)
+    if (hash24(slot->candidates++) * period >> 24 == 0)
         return period;
-    untimed->device = io->device;
-    untimed->count++;
+    slot->device = io->device;
+    slot->skipped_at = bpf_jiffies64();
     return 0;
 }
 
@@ -294,7 +295,9 @@ __attribute__((noinline)) int complete_bio(u64 bio, u32 bytes)
     u64 now = bpf_ktime_get_ns(), latency = now - io.queued_at;
     u32 direction = io.direction & 1, size = bytes > io.bytes ? bytes : io.bytes;
     bool is_flush = io.bytes == 0;
-    u64 service = bytes || is_flush ? service_time(&io, is_flush ? 0 : size, now) : 0;
+    u64 service = bytes || is_flush
+                      ? service_time(io.device, direction, is_flush ? 0 : size, io.queued_at, now)
+                      : 0;
     struct row *row = row_of(io.owner, io.device);
     if (row) {
         ATOMIC_ADD(row->counters[DISK_LATENCY + direction], latency * io.weight);
@@ -312,8 +315,11 @@ SEC("tp_btf/block_rq_complete")
 int disk_rq_done(const u64 *args)
 {
     struct bio *bio = ((struct request *)args[0])->bio;
-    if (!bio || (!bio->bi_next && !is_in_flight(number_of(bio))))
-        return 0;
+    if (bio && !is_in_flight(number_of(bio))) {
+        note_untimed_end(whole_device(bio->bi_bdev));
+        if (!bio->bi_next)
+            return 0;
+    }
     for (int seen = 0; seen < MAX_BIOS_PER_REQUEST && bio; seen++) {
         complete_bio(number_of(bio), seen == 0 ? args[2] : 0);
         bio = bio->bi_next;
@@ -325,5 +331,9 @@ int disk_rq_done(const u64 *args)
 SEC("tp_btf/block_bio_complete")
 int disk_bio_done(const u64 *args)
 {
-    return complete_bio(number_of((struct bio *)args[1]), 1);
+    struct bio *bio = (struct bio *)args[1];
+    if (is_in_flight(number_of(bio)))
+        return complete_bio(number_of(bio), 1);
+    note_untimed_end(whole_device(bio->bi_bdev));
+    return 0;
 }

@@ -17,21 +17,34 @@ struct service_model {
 
 MAP(service_models, MAP_LRU_HASH, u32, struct service_model, MAX_DEVICES, 0);
 
-// How many of a device's operations have gone untimed since a timed one ended.
-struct untimed {
+// A device on which only a sample of the operations is timed.
+struct sampled_device {
     u32 device;
-    u32 count;
-    u64 serial; // of the last operation that could have
+    u32 untimed;    // how many have ended since a timed one did
+    u64 candidates; // counts those that a sample was taken from
+    u64 skipped_at; // in jiffies
 };
 
-MAP(untimed_by_device, MAP_ARRAY, u32, struct untimed, MAX_DEVICES, 0);
+enum { SAMPLED_FOR_JIFFIES = 100 };
 
-// NULL while another device has the slot.
-INLINE struct untimed *untimed_at(u32 device)
+MAP(sampled_devices, MAP_ARRAY, u32, struct sampled_device, MAX_DEVICES, 0);
+
+INLINE struct sampled_device *sampling_slot(u32 device)
 {
     u32 slot = hash24(device) % MAX_DEVICES;
-    struct untimed *untimed = bpf_map_lookup_elem(&untimed_by_device, &slot);
-    return untimed && (untimed->device == device || untimed->count == 0) ? untimed : NULL;
+    return bpf_map_lookup_elem(&sampled_devices, &slot);
+}
+
+INLINE bool is_in_use(const struct sampled_device *slot)
+{
+    return bpf_jiffies64() - slot->skipped_at < SAMPLED_FOR_JIFFIES;
+}
+
+INLINE void note_untimed_end(u32 device)
+{
+    struct sampled_device *slot = sampling_slot(device);
+    if (slot && slot->device == device && is_in_use(slot))
+        slot->untimed++;
 }
 
 // The estimate rises slowly: the host may have stalled, and a busy device gives no uncontended
@@ -46,11 +59,8 @@ INLINE u64 learn(u64 known, u64 seen)
 }
 
 // Two CPUs may update a device's model at once. One sample is lost then, which does no harm.
-// The operation is a request of so many `bytes`, into which others may have been merged.
-INLINE u64 service_time(const struct in_flight_io *io, u32 bytes, u64 now)
+INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64 now)
 {
-    u32 device = io->device;
-    u64 queued_at = io->queued_at;
     struct service_model *model = bpf_map_lookup_elem(&service_models, &device);
     u64 latency = now - queued_at;
     if (!model) {
@@ -60,23 +70,20 @@ INLINE u64 service_time(const struct in_flight_io *io, u32 bytes, u64 now)
     }
     u64 last_done_at = model->last_done_at;
     model->last_done_at = now;
-    struct untimed *untimed = untimed_at(device);
+    struct sampled_device *slot = sampling_slot(device);
     u64 operations = 1;
-    if (untimed) {
-        operations += untimed->count;
-        untimed->count = 0;
+    if (slot && slot->device == device) {
+        operations += slot->untimed;
+        slot->untimed = 0;
     }
 
     u32 sectors = (bytes >> SECTOR_SHIFT) + 1;
-    u64 *alone = &model->alone_ns_per_sector[io->direction & 1][log2_floor(sectors) % SIZE_CLASSES];
+    u64 *alone = &model->alone_ns_per_sector[direction & 1][log2_floor(sectors) % SIZE_CLASSES];
     if (last_done_at <= queued_at && operations == 1) {
         *alone = learn(*alone, latency / sectors);
         return latency;
     }
-    u64 gap = now > last_done_at ? now - last_done_at : 0;
-    u64 merged = io->bytes ? bytes / io->bytes : 1;
-    if (operations > merged)
-        gap = gap * merged / operations;
+    u64 gap = now > last_done_at ? (now - last_done_at) / operations : 0;
     u64 learned = *alone * sectors;
     u64 service = learned > gap ? learned : gap;
     return service < latency ? service : latency;
