@@ -13,10 +13,10 @@ use tenantry_usage::Span;
 use super::interval::{Interval, Record, intern};
 use super::schema::{Column, Table};
 
-/// Once a step takes this much memory, which is about 200,000 rows, new rows count for `other`.
-const FULL_BYTES: usize = 16 << 20;
+/// Once a table takes this much memory, with the names that it has brought, its new rows count for `other`.
+const FULL_BYTES: usize = 6 << 20;
 /// Past this, they are only in the finer tiers.
-const MAX_BYTES: usize = 20 << 20;
+const MAX_BYTES: usize = 7 << 20;
 /// What a row and a name take beside their contents.
 const ROW_BYTES: usize = 10;
 const NAME_BYTES: usize = 64;
@@ -28,11 +28,17 @@ pub struct Rollup {
     /// The size of the records that have gone into it.
     pub added_bytes: usize,
     sum: Interval,
-    /// About how much memory that takes.
-    sum_bytes: usize,
-    /// For each of its tables, where each row begins, by the hash of its keys.
-    rows: Vec<HashTable<u32>>,
+    /// One for each of its tables.
+    indexes: Vec<Index>,
     hasher: RandomState,
+}
+
+#[derive(Default)]
+struct Index {
+    /// Where each row begins, by the hash of its keys.
+    rows: HashTable<u32>,
+    /// About how much memory the table takes.
+    bytes: usize,
 }
 
 impl Rollup {
@@ -43,8 +49,7 @@ impl Rollup {
             serials: (first.first, first.last),
             added_bytes: 0,
             sum: Interval::default(),
-            sum_bytes: 0,
-            rows: Vec::new(),
+            indexes: Vec::new(),
             hasher: RandomState::default(),
         }
     }
@@ -59,8 +64,8 @@ impl Rollup {
             let at = self.sum.tables.iter().position(|(known, _)| std::ptr::eq(*known, *table));
             let at = at.unwrap_or_else(|| {
                 self.sum.tables.push((table, Vec::new()));
-                self.rows.push(HashTable::new());
-                self.rows.len() - 1
+                self.indexes.push(Index::default());
+                self.indexes.len() - 1
             });
             let keys = table.keys();
             for row in batch.cells.chunks_exact_mut(table.columns.len()) {
@@ -68,25 +73,27 @@ impl Rollup {
                     row.iter_mut().zip(table.columns).filter(|it| matches!(it.1, Column::Text(_)))
                 {
                     let name = batch.names[*cell as usize];
-                    *cell = *numbers[*cell as usize].get_or_insert_with(|| self.number_of(name));
+                    let number = &mut numbers[*cell as usize];
+                    *number = number.or_else(|| self.number_of(name, at));
+                    *cell = number.unwrap_or_else(|| self.sum.text(Workflow::other().as_str()));
                 }
                 self.add_row(at, keys, row);
             }
         }
     }
 
-    fn number_of(&mut self, name: &str) -> i64 {
-        if self.sum.names.contains(name) {
-            return self.sum.text(name);
-        } else if self.sum_bytes >= FULL_BYTES && !name.is_empty() {
-            return self.sum.text(Workflow::other().as_str());
+    /// None if the name is new, and the table `at` has no room for it.
+    fn number_of(&mut self, name: &str, at: usize) -> Option<i64> {
+        if !name.is_empty() && !self.sum.names.contains(name) {
+            let bytes = Some(&mut self.indexes[at].bytes).filter(|it| **it < FULL_BYTES)?;
+            *bytes += NAME_BYTES + name.len();
         }
-        self.sum_bytes += NAME_BYTES + name.len();
-        self.sum.text(name)
+        Some(self.sum.text(name))
     }
 
     fn add_row(&mut self, at: usize, keys: usize, row: &mut [i64]) {
-        let ((table, cells), rows) = (&mut self.sum.tables[at], &mut self.rows[at]);
+        let ((table, cells), Index { rows, bytes }) =
+            (&mut self.sum.tables[at], &mut self.indexes[at]);
         if table.has_spans {
             return join_span(cells, row);
         }
@@ -95,7 +102,7 @@ impl Rollup {
             rows.find(self.hasher.hash_one(&row[..keys]), has_keys).map(|start| *start as usize)
         };
         let mut found = find(row);
-        if found.is_none() && self.sum_bytes >= FULL_BYTES {
+        if found.is_none() && *bytes >= FULL_BYTES {
             row[0] = intern(&mut self.sum.names, Workflow::other().as_str());
             found = find(row);
         }
@@ -109,12 +116,12 @@ impl Rollup {
                     };
                 }
             }
-            None if self.sum_bytes < MAX_BYTES => {
+            None if *bytes < MAX_BYTES => {
                 let start = cells.len() as u32;
                 cells.extend_from_slice(row);
                 let hash = |start: &u32| self.hasher.hash_one(&cells[*start as usize..][..keys]);
                 rows.insert_unique(hash(&start), start, hash);
-                self.sum_bytes += ROW_BYTES + size_of_val(row);
+                *bytes += ROW_BYTES + size_of_val(row);
             }
             None => {}
         }
@@ -141,4 +148,36 @@ fn join_span(cells: &mut Vec<i64>, row: &[i64]) {
         Some(last) if last[1] == row[0] && last[2..] == row[2..] => last[1] = row[1],
         _ => cells.extend_from_slice(row),
     }
+}
+
+#[test]
+fn a_flood_of_names_in_one_table_counts_for_other_there_and_leaves_the_rest_alone() {
+    use crate::tables::{PENDING, STALLS};
+
+    let record = |fill: &dyn Fn(&mut Interval)| {
+        let mut interval = Interval::default();
+        fill(&mut interval);
+        let tables = interval.tables.iter().map(|(table, cells)| (*table, cells));
+        Record::new((1, 1), Span { start: 0, end: 1 }, &interval.names, tables)
+    };
+    let flood = record(&|to| {
+        for number in 0..100_000 {
+            let name = to.text(&number.to_string());
+            to.push(&PENDING, &[name, 1]);
+        }
+    });
+    let late = record(&|to| {
+        let name = to.text("late");
+        to.push(&PENDING, &[name, 1]);
+        to.push(&STALLS, &[name, 0, 0, 1]);
+    });
+    let mut rollup = Rollup::new(flood.span(), &flood);
+    [flood, late].iter().for_each(|record| rollup.add(record, &[&PENDING, &STALLS]));
+    assert!(rollup.indexes[0].bytes < MAX_BYTES);
+    let sum = rollup.record();
+    let last_names = [&PENDING, &STALLS].map(|table| {
+        let batch = sum.batch(table).unwrap().unwrap();
+        batch.names[batch.cells[batch.cells.len() - table.columns.len()] as usize]
+    });
+    assert_eq!(last_names, ["other", "late"]);
 }
