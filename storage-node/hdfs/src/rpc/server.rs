@@ -139,7 +139,8 @@ async fn serve_connection(
     };
     match serving.await {
         Err(why) if why.kind != Kind::Io => output.send(&frame::fatal_reply(why)).await?,
-        outcome => return outcome,
+        // A client that has closed its own half may still read the replies in the buffer.
+        outcome => return outcome.and(output.write(&[], true).await),
     }
     // Hanging up on a call that has not been read would reset the connection, and lose the reason.
     timeout(LINGER_FOR, tokio::io::copy(&mut reader, &mut tokio::io::sink())).await.ok();
