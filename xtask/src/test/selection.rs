@@ -43,19 +43,31 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
 /// They start tens of thousands of processes, which takes an emulated guest most of an hour.
 const NEVER_IN_GUESTS: &[&str] = &["agent::slow_"];
 
-/// They test an interface that both guests have alike, so one guest is enough.
+/// They test an interface that both guests have alike, or that 6.12 has as this machine's kernel does.
+/// So one guest is enough, and 6.1 is the quicker one.
 const ONLY_ON_6_1: &[&str] = &[
     "a_disk_limit_without_a_path",
     "accuracy::disk_operations",
-    "eviction::a_scan_is_blamed",
+    "accuracy::iperf3",
+    "accuracy::waiting_for_a_cpu",
+    "an_idle_host_shows",
+    "attribution::a_moved_process",
     "attribution::cgroups_that_live",
+    "attribution::io_through_stacked",
+    "attribution::two_writers",
     "escapes::a_real_time_task",
+    "eviction::a_scan_is_blamed",
     "limits::a_cpu_limit_holds",
     "limits::a_disk_read_limit",
+    "limits::a_net_in_limit",
+    "meter::a_daemon_in_a_pid_namespace",
     "meter::four_workflows",
     "owners::a_quota_with_a_burst",
+    "package::the_deb",
+    "responses::a_request_counts",
     "tenants::a_role_of_postgresql",
     "top_and_doctor",
+    "waits::a_server_is_timed",
 ];
 const ONLY_ON_6_12: &[&str] = &[
     "escapes::rsync",
