@@ -41,17 +41,6 @@ fn a_job_of_ones_own_and_the_examples_run_and_a_small_one_needs_one_container() 
 }
 
 #[test]
-fn words_that_are_combined_while_the_buffer_spills_are_all_counted() {
-    let jobs = Jobs::start("--nodes 1");
-    jobs.sh("seq 100000 | sed 's/.*/& & &/' | tenantry fs put - /words").ok();
-    let flags = "-D io.sort.mb=1 -D mapreduce.map.sort.spill.percent=1 -D mapreduce.job.maps=1";
-    let id = jobs.job(format!("example wordcount --detach {flags} -input /words -output /counts"));
-    assert!(counter(&jobs.await_success(&id), "Map-Reduce Framework", "Map spills") > 2);
-    let counts = text(&jobs.parts("/counts"));
-    assert!(counts.lines().count() == 100_000 && counts.lines().all(|it| it.ends_with("\t3")));
-}
-
-#[test]
 fn a_command_has_its_files_and_settings_and_its_counts_are_kept() {
     let jobs = Jobs::start("--nodes 1");
     let script = r#"#!/bin/sh

@@ -10,7 +10,7 @@ use anyhow::Result;
 pub use self::datum::Datum;
 pub use self::values::Values;
 use crate::format::Sink;
-use crate::task::{Combiner, Context, Definition, Stage, StageRunner};
+use crate::task::{Context, Definition, Stage, StageRunner};
 use crate::{Plan, Records, Settings};
 
 /// The functions of a job. Each task works on a clone, which may keep state from record to record.
@@ -136,8 +136,8 @@ impl<J: Job> StageRunner for Typed<J> {
         }
     }
 
-    fn combiner(&self) -> Combiner {
-        if J::COMBINES { Combiner::AnyOrder } else { Combiner::None }
+    fn combines(&self) -> bool {
+        J::COMBINES
     }
 }
 

@@ -6,7 +6,7 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use anyhow::{Result, ensure};
 
 use super::batch::Batch;
-use super::{Combine, Disk, Merge, Run, RunWriter, merge_down};
+use super::{Disk, Merge, Run, RunWriter, merge_down};
 use crate::format::Sink;
 use crate::settings::JobConfig;
 use crate::task::join;
@@ -14,6 +14,8 @@ use crate::{Plan, Records};
 
 /// With fewer spills, combining them again is not worth its cost.
 const SPILLS_TO_COMBINE: usize = 3;
+
+type Combine<'a> = &'a (dyn Fn(&mut dyn Records, &mut dyn Sink) -> Result<()> + Sync);
 
 /// Sorts all that `produce` puts out into one run, and says how many spills that took.
 pub fn sort(

@@ -1,7 +1,5 @@
 //! A k-way merge of sorted runs.
 
-use std::cmp::Ordering;
-
 use anyhow::Result;
 
 use super::{Disk, Run, RunWriter, Source, prefix};
@@ -89,10 +87,7 @@ impl<'a> Merge<'a> {
             self.ranks[a] < self.ranks[b]
         } else {
             let (first, second) = (&self.sources[a], &self.sources[b]);
-            let by_key = match self.plan.sort.is_none() && prefix::is_whole(self.ranks[a]) {
-                true => Ordering::Equal,
-                false => self.plan.compare(first.key(), second.key()),
-            };
+            let by_key = self.plan.compare(first.key(), second.key());
             by_key.then((first.map, a).cmp(&(second.map, b))).is_lt()
         };
         std::hint::select_unpredictable(is_first, [a, b], [b, a])

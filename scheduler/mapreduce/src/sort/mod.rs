@@ -6,7 +6,6 @@
 
 mod batch;
 mod buffer;
-mod hash_combiner;
 mod merge;
 mod prefix;
 mod run;
@@ -15,12 +14,6 @@ mod source;
 mod tests;
 
 pub use self::buffer::sort;
-pub use self::hash_combiner::HashCombiner;
 pub use self::merge::{Merge, merge_down};
 pub use self::run::{Disk, Run, RunWriter, Segment};
 pub use self::source::Source;
-use crate::Records;
-use crate::format::Sink;
-
-/// Runs a job's combiner on records in which equal keys are neighbours.
-type Combine<'a> = &'a (dyn Fn(&mut dyn Records, &mut dyn Sink) -> anyhow::Result<()> + Sync);

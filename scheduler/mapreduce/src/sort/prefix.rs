@@ -8,19 +8,8 @@ pub const BITS: u32 = 8 * (BYTES as u32 + 1);
 /// Prefixes that differ are in the order of their keys' bytes.
 #[inline]
 pub fn of(key: &[u8]) -> u128 {
-    let start = match (key.first_chunk(), key.first_chunk().zip(key.last_chunk())) {
-        (Some(start), _) => u64::from_be_bytes(*start),
-        // Two loads that overlap, which take a fraction of the time of a loop.
-        (None, Some((first, last))) => {
-            let [first, last] = [first, last].map(|half| u64::from(u32::from_be_bytes(*half)));
-            first << 32 | last << (8 * (BYTES - key.len()))
-        }
-        (None, None) if key.is_empty() => 0,
-        (None, None) => {
-            let byte = |at: usize| u64::from(key[at]) << (56 - 8 * at);
-            byte(0) | byte(key.len() / 2) | byte(key.len() - 1)
-        }
-    };
+    let padded = || (0..).zip(key).map(|(at, byte)| u64::from(*byte) << (56 - 8 * at)).sum();
+    let start = key.first_chunk().map_or_else(padded, |start| u64::from_be_bytes(*start));
     u128::from(start) << 8 | key.len().min(BYTES + 1) as u128
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::{COMBINER, MAPPER, REDUCER, command};
 use crate::format::{Lines, Sink};
-use crate::task::{Combiner, Context, Stage, StageRunner, TaskCounters, join};
+use crate::task::{Context, Stage, StageRunner, TaskCounters, join};
 use crate::{Datum, Record, Records, Settings};
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -126,8 +126,8 @@ impl StageRunner for Pipes {
         Ok(())
     }
 
-    fn combiner(&self) -> Combiner {
-        if self.combine.words.is_some() { Combiner::Sorted } else { Combiner::None }
+    fn combines(&self) -> bool {
+        self.combine.words.is_some()
     }
 }
 

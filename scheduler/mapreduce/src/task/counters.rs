@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
-use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tenantry_yarn::status::Counters;
 
@@ -54,8 +53,7 @@ const NAMES: [&str; TaskCounter::KeepAlive as usize] = [
 
 #[derive(Default)]
 pub struct TaskCounters {
-    /// A map and its spill count records at the same time, on two threads.
-    framework: [CachePadded<AtomicU64>; TaskCounter::KeepAlive as usize + 1],
+    framework: [AtomicU64; TaskCounter::KeepAlive as usize + 1],
     /// The bytes of the input.
     pub fetched: Arc<AtomicU64>,
     own: Mutex<Counters>,
@@ -103,8 +101,8 @@ impl TaskCounters {
     }
 
     pub fn snapshot(&self) -> Counters {
-        let framework = self.framework.iter().map(|counter| &**counter);
-        let named = NAMES.into_iter().zip(framework).chain([("Map input bytes", &*self.fetched)]);
+        let named =
+            NAMES.into_iter().zip(&self.framework).chain([("Map input bytes", &*self.fetched)]);
         let framework = named.map(|(name, counter)| {
             (name.to_owned(), counter.load(Ordering::Relaxed).cast_signed())
         });
@@ -131,17 +129,13 @@ impl TaskCounters {
         }
     }
 
-    /// Most of these counters have one writer, which spares every record a locked addition.
+    /// Each of these counters has one writer at a time, which spares every record a locked addition.
     #[inline]
     fn count_record(&self, (key, value): Record, records: TaskCounter) {
         let add = |counter: TaskCounter, amount: u64| {
             self.framework[counter as usize].store(self.get(counter) + amount, Ordering::Relaxed);
         };
-        match records {
-            // The map's thread and a spill's may both combine.
-            TaskCounter::CombineInput | TaskCounter::CombineOutput => self.add(records, 1),
-            _ => add(records, 1),
-        }
+        add(records, 1);
         let bytes = (key.len() + value.len()) as u64;
         match records {
             TaskCounter::MapOutput => add(TaskCounter::MapOutputBytes, bytes),

@@ -13,16 +13,6 @@ pub enum Stage {
     Reduce,
 }
 
-/// What a job's combiner asks of its input.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Combiner {
-    None,
-    /// It is a process, which expects a whole partition in order.
-    Sorted,
-    /// It is a function, which takes one key at a time.
-    AnyOrder,
-}
-
 pub trait StageRunner: Sync {
     /// Handles all of a split, of a partition of a spill, or of a reducer's share.
     fn run(
@@ -32,7 +22,7 @@ pub trait StageRunner: Sync {
         input: &mut dyn Records,
         output: &mut dyn Sink,
     ) -> Result<()>;
-    fn combiner(&self) -> Combiner;
+    fn combines(&self) -> bool;
 }
 
 pub struct Definition {

@@ -16,13 +16,13 @@ use tenantry_rpc::{Client, Method};
 use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
-pub use self::definition::{Combiner, Define, Definition, Stage, StageRunner};
+pub use self::definition::{Define, Definition, Stage, StageRunner};
 use self::reporter::Reporter;
 use self::shuffle_scheduler::ShuffleScheduler;
 use crate::format::Sink;
 use crate::protocol::{Assignment, Description};
 use crate::settings::JobConfig;
-use crate::sort::{self, Disk, HashCombiner};
+use crate::sort::{self, Disk};
 use crate::{Input, Records, Split};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -82,24 +82,18 @@ impl Context<'_> {
             fetched: self.counters.fetched.clone(),
         };
         let mut records = plan.input.open(&input)?;
-        let mut produce = |sink: &mut dyn Sink| self.run_stage(Stage::Map, &mut *records, sink);
+        let produce = |sink: &mut dyn Sink| self.run_stage(Stage::Map, &mut *records, sink);
         if self.config.reduces == 0 {
             return output::write_part(self, produce);
         }
         let combine = |records: &mut dyn Records, sink: &mut dyn Sink| {
             self.run_stage(Stage::Combine, records, sink)
         };
-        let fill = |buffer: &mut dyn Sink| {
-            if logic.combiner() != Combiner::AnyOrder || plan.sort.is_some() {
-                return produce(buffer);
-            }
-            let mut combiner = HashCombiner::new(&combine, self.config.buffer_bytes, buffer);
-            produce(&mut combiner).and_then(|()| combiner.flush())
-        };
         let disk =
             Disk { folder: self.env.shared.clone(), permit: &|bytes| self.throttle_spill(bytes) };
-        let combine = (logic.combiner() != Combiner::None).then_some(&combine as _);
-        let (run, spills) = sort::sort(attempt.task, (plan, &self.config, &disk), combine, fill)?;
+        let combine = logic.combines().then_some(&combine as _);
+        let (run, spills) =
+            sort::sort(attempt.task, (plan, &self.config, &disk), combine, produce)?;
         self.counters.add(TaskCounter::Spills, spills as u64);
         run.keep_as(&self.env.shared.join(attempt.to_string()))
     }
