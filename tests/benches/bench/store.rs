@@ -137,7 +137,7 @@ pub fn capacity(report: &mut Report) {
     assert_eq!(store.fs("du -s --json /").json()["entries"][0]["files"], files as u64);
     report.at_most("resident memory for each, after that", memory(&store) / files, 250.0, "B");
 
-    let [seconds, during, otherwise] = rounds(5, |_| {
+    let [seconds, during, after] = rounds(5, |_| {
         nodes.report(&[]);
         let began = Instant::now();
         let during = longest_call(&nodes, || {
@@ -146,10 +146,9 @@ pub fn capacity(report: &mut Report) {
         let took = began.elapsed();
         [took.as_secs_f64(), during, longest_call(&nodes, || thread::sleep(took))]
     });
-    println!(
-        "a checkpoint takes {seconds:.1} s. Without one, the longest call takes {otherwise:.1} ms"
-    );
+    println!("a checkpoint takes {seconds:.1} s");
     report.median_at_most("the longest call during a checkpoint", &during, 20.0, "ms");
+    report.median_at_most("the longest call in as long a time after it", &after, 20.0, "ms");
 }
 
 /// In milliseconds, of a client that changes files all over the tree, one after another, during `work`.
