@@ -43,7 +43,8 @@ impl Diagnosis {
         let longest = all[0];
         let upstream =
             all.iter().copied().find(|wait| is_own(wait) == Some(false)).filter(|wait| {
-                is_own(longest) == Some(true) && wait.seconds >= UPSTREAM * longest.seconds
+                is_own(longest) == Some(true)
+                    && (wait.seconds >= UPSTREAM * longest.seconds || starves(wait, longest))
             });
         let wait @ Wait { resource, host, .. } = upstream.unwrap_or(longest);
         let which = if upstream.is_some() { " behind others" } else { "" };
@@ -129,6 +130,18 @@ impl Diagnosis {
     fn new(cause: &str, lines: impl IntoIterator<Item = String>) -> Self {
         Self { cause: cause.into(), lines: lines.into_iter().collect(), command: None }
     }
+}
+
+/// Whether a wait for the CPU accounts for the `backlog` at a daemon's threads or lock. These are held
+/// through that wait, and once they fall behind, their queue outgrows its cause by any factor.
+fn starves(wait: &Wait, backlog: &Wait) -> bool {
+    let at = backlog.resource.as_str();
+    let is_in_daemon =
+        !(["cpu", "network"].contains(&at) || at.starts_with("disk:") || is_of_memory(at));
+    is_in_daemon
+        && wait.resource == "cpu"
+        && wait.host == backlog.host
+        && wait.seconds >= backlog.service_seconds()
 }
 
 fn is_of_memory(resource: &str) -> bool {
@@ -241,6 +254,19 @@ mod tests {
             (vec![wait("cpu", 0.05, &[("batch", 1.0)])], "none"),
             (vec![], "idle"),
         ] {
+            assert_eq!(of(&waits, None).cause, cause, "{waits:?}");
+        }
+    }
+
+    #[test]
+    fn a_backlog_in_a_daemon_that_is_short_of_cpu_is_the_neighbours_fault() {
+        for (backlog, on_cpu, cause) in [
+            ("store.runtime", 4.0, "neighbour"),
+            ("store.runtime", 0.5, "itself"),
+            ("disk:sda", 4.0, "itself"),
+        ] {
+            let waits =
+                [wait(backlog, 70.0, &[("web", 1.0)]), wait("cpu", on_cpu, &[("batch", 1.0)])];
             assert_eq!(of(&waits, None).cause, cause, "{waits:?}");
         }
     }
