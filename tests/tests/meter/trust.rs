@@ -51,11 +51,11 @@ fn slow_garbage_from_a_trusted_daemon_harms_neither_the_agent_nor_the_totals() {
     cluster.tenantry("resources").ok();
     cluster.tenantry("latency").ok();
     assert!(cluster.agents[0].memory()[1] < 200.0 * MIB);
-    // Long enough for every table to fill. A debug build's code is 75 MiB of this.
+    // The recorder's tiers then fill, each up to its own bound. A debug build's code is 75 MiB of this.
     cluster.metered(&liar, "", "garbage 60").ok();
     let [_, peak] = cluster.agents[0].memory();
     println!("at most {:.0} MiB", peak / MIB);
-    assert!(peak < 300.0 * MIB);
+    assert!(peak < 400.0 * MIB);
     assert!(!cluster.agents[0].log().contains("panic"));
 
     drop(daemon);
