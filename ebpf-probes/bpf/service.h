@@ -1,9 +1,9 @@
 // How long a disk operation would have taken with the device to itself.
 //
-// An operation during which no other one ended had nobody ahead of it. From those, each device's
-// time is learned by direction and size. Until it is, and at the least, an operation is charged
-// with the time since the one before it ended, which is exact for a device that does one at a time.
-// Operations that are not timed get equal parts of that time.
+// Each device's time is learned, by direction and size, from operations that overlapped no other.
+// Until it is, and at the least, an operation is charged with the time since the one before it
+// ended, which is exact for a device that does one at a time. Operations that are not timed get
+// equal parts of that time.
 #pragma once
 #include "layout.h"
 #include "log2.h"
@@ -12,7 +12,10 @@ enum { MAX_DEVICES = 1024, SIZE_CLASSES = 16, SECTOR_SHIFT = 9 };
 
 struct service_model {
     u64 last_done_at;
-    u64 alone_ns_per_sector[2][SIZE_CLASSES];
+    u64 alone_ns_per_sector[2 * SIZE_CLASSES];
+    // The last operation's, if none ended during it. The next to end shows whether any began.
+    u64 last_ns_per_sector;
+    u64 last_class;
 };
 
 MAP(service_models, MAP_LRU_HASH, u32, struct service_model, MAX_DEVICES, 0);
@@ -58,6 +61,16 @@ INLINE u64 learn(u64 known, u64 seen)
     return known + (seen - known) / 16;
 }
 
+// The first of a batch waits while the rest are submitted, so its time is only an upper bound.
+INLINE void learn_from_last(struct service_model *model, bool was_alone)
+{
+    u64 *known = &model->alone_ns_per_sector[model->last_class % (2 * SIZE_CLASSES)];
+    u64 seen = model->last_ns_per_sector;
+    if (seen && (was_alone || seen < *known))
+        *known = learn(*known, seen);
+    model->last_ns_per_sector = 0;
+}
+
 // Two CPUs may update a device's model at once. One sample is lost then, which does no harm.
 INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64 now)
 {
@@ -77,14 +90,17 @@ INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64
         slot->untimed = 0;
     }
 
+    bool was_first = last_done_at <= queued_at && operations == 1;
+    learn_from_last(model, was_first);
     u32 sectors = (bytes >> SECTOR_SHIFT) + 1;
-    u64 *alone = &model->alone_ns_per_sector[direction & 1][log2_floor(sectors) % SIZE_CLASSES];
-    if (last_done_at <= queued_at && operations == 1) {
-        *alone = learn(*alone, latency / sectors);
+    u64 class = (direction & 1) * SIZE_CLASSES + log2_floor(sectors) % SIZE_CLASSES;
+    if (was_first) {
+        model->last_ns_per_sector = latency / sectors;
+        model->last_class = class;
         return latency;
     }
     u64 gap = now > last_done_at ? (now - last_done_at) / operations : 0;
-    u64 learned = *alone * sectors;
+    u64 learned = model->alone_ns_per_sector[class] * sectors;
     u64 service = learned > gap ? learned : gap;
     return service < latency ? service : latency;
 }

@@ -70,6 +70,21 @@ fn a_busy_disks_operations_are_all_counted_and_their_sample_has_the_kernels_late
 }
 
 #[test]
+fn a_busy_disks_service_time_leaves_out_the_wait_for_a_batch_to_be_submitted() {
+    let (disk, cluster) = (Disk::make(), Cluster::start());
+    let (cgroup, file) = (cluster.scope.child("fio"), disk.fill("data", 8));
+    let load = "--rw=randread --bs=4k --direct=1 --ioengine=libaio --time_based --runtime=3 \
+                --iodepth=128 --iodepth_batch_submit=128 --iodepth_batch_complete_min=128";
+    cgroup.sh(format!("fio --thread --name=a --filename='{file}' {load}")).ok();
+
+    cluster.final_rows("--by resource", "disk_read_ops");
+    let resources = rows_in(&cluster.tenantry("resources --since 1m --json").json(), "resources");
+    let users = rows_in(named(&resources, &format!("disk:{}", disk.name)), "workflows");
+    let service = figure(named(&users, "fio"), "load_seconds");
+    assert!((1.0..4.5).contains(&service), "{service} s of service in 3 s");
+}
+
+#[test]
 fn iperf3_is_charged_what_crosses_its_link_however_it_sends() {
     let (link, cluster) = (Link::make(), Cluster::start());
     let _server = link.far.iperf3_server();
