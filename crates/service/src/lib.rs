@@ -5,6 +5,7 @@ pub mod config;
 #[doc(hidden)]
 pub mod damage;
 mod dir;
+mod durable;
 pub mod integrity;
 pub mod journal;
 pub mod json_file;
@@ -15,9 +16,8 @@ pub mod store;
 mod token;
 
 pub use address::{advertised, local};
-pub use dir::{
-    DataDir, DirError, Lock, make_private_folder, set_aside, sync_folder, write_atomically,
-};
+pub use dir::{DataDir, DirError, Lock, make_private_folder};
+pub use durable::{set_aside, sync_folder, write_atomically};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
 pub use space::Space;
 pub use token::Token;

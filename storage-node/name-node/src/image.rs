@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use prost::Message;
 use tenantry_service::integrity::unknown_format;
+use tenantry_service::journal;
 
 use crate::edits::edit::Change;
 use crate::edits::{Edit, Edits, Reply};
@@ -11,18 +12,18 @@ use crate::retry_cache::CallId;
 
 const EDITS_PER_FRAME: usize = 1024;
 
-pub fn encode(snapshot: &Snapshot) -> Vec<u8> {
-    let (mut changes, mut replies, mut image) = (snapshot.edits(), snapshot.replies(), Vec::new());
-    loop {
-        let edits = changes.by_ref().take(EDITS_PER_FRAME).map(|it| Edit { change: Some(it) });
-        let replies = replies.by_ref().take(EDITS_PER_FRAME).collect();
-        let frame = Edits { edits: edits.collect(), replies }.encode_to_vec();
-        let head = [frame.len() as u32, crc_fast::crc32_iscsi(&frame)].map(u32::to_le_bytes);
-        image.extend(head.as_flattened());
-        image.extend(&frame);
-        if frame.is_empty() {
-            return image;
-        }
+impl journal::Snapshot for Snapshot {
+    fn pieces(&self) -> impl Iterator<Item = impl AsRef<[u8]>> {
+        let (mut changes, mut replies) = (self.edits(), self.replies());
+        let frames = std::iter::repeat_with(move || {
+            let edits = changes.by_ref().take(EDITS_PER_FRAME).map(|it| Edit { change: Some(it) });
+            let replies = replies.by_ref().take(EDITS_PER_FRAME).collect();
+            Edits { edits: edits.collect(), replies }.encode_to_vec()
+        });
+        frames.take_while(|frame| !frame.is_empty()).chain([Vec::new()]).map(|frame| {
+            let head = [frame.len() as u32, crc_fast::crc32_iscsi(&frame)].map(u32::to_le_bytes);
+            [head.as_flattened(), &frame].concat()
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tenantry_hdfs::system;
 use tenantry_meter::{Within, Workflow, spawn_blocking};
-use tenantry_service::journal::{Replica, Writer};
+use tenantry_service::journal::{Replica, Snapshot, Writer};
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
@@ -45,7 +45,7 @@ impl Replica for JournalReplica {
     }
 
     fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        Ok(block_in_place(|| image::encode(&self.server.view(Namesystem::snapshot))))
+        Ok(block_in_place(|| self.server.view(Namesystem::snapshot).to_bytes()))
     }
 
     fn caught_up(&mut self, as_of: Instant) {
@@ -118,9 +118,7 @@ impl LogWriter {
         let capture = move || server.view(|state| (server.log.take(), state.snapshot()));
         let (included, snapshot) = spawn_blocking(capture).await?;
         self.append(included).await?;
-        let position = self.writer.position();
-        let image = self.append_during(spawn_blocking(move || image::encode(&snapshot))).await??;
-        let saving = self.writer.checkpoint(position, image);
+        let saving = self.writer.checkpoint(self.writer.position(), snapshot);
         self.append_during(saving).await
     }
 

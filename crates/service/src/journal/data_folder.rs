@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use anyhow::ensure;
 
 use super::{Archive, Embedded, Master};
-use crate::dir::{open_private, sync_folder};
+use crate::dir::open_private;
+use crate::durable::sync_folder;
 use crate::{DataDir, make_private_folder, set_aside};
 
 impl Master {

@@ -10,16 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
+use crc_fast::{CrcAlgorithm, Digest};
 use parking_lot::{Mutex, MutexGuard};
 use prost::Message;
 use tenantry_meter::spawn_blocking;
 
 use super::log_file::{Corrupt, Draft, FIRST_FRAME, Frame, LogFile};
 use super::term::next_epoch;
-use super::{Archive, Epoch, Error, Index, Master, format1};
-use crate::dir::{close_gradually, sync_folder};
+use super::{Archive, Epoch, Error, Index, Master, Snapshot, format1};
+use crate::durable::{close_gradually, sync_folder, write_pieces_atomically};
 use crate::integrity::{Damaged, checksum};
-use crate::write_atomically;
 
 const IMAGE_PREFIX: &str = "image-";
 /// The records that come during a checkpoint are copied while appends go on, until they are this few,
@@ -111,11 +111,12 @@ impl Embedded {
         .await
     }
 
-    pub async fn checkpoint(&self, through: Index, snapshot: Vec<u8>) -> anyhow::Result<()> {
+    /// Returns the snapshot's size.
+    pub async fn checkpoint(&self, through: Index, snapshot: impl Snapshot) -> anyhow::Result<u64> {
         let shared = self.0.clone();
         spawn_blocking(move || {
             let Shared { files, state, .. } = &*shared;
-            let checkpoint = files.save_snapshot(through, Some(snapshot))?;
+            let (checkpoint, bytes) = files.save_snapshot(through, snapshot)?;
             let image = checkpoint.image.clone();
             let old = shared.replace_log(checkpoint);
             let old =
@@ -123,7 +124,7 @@ impl Embedded {
             state.lock().log.sync_name()?;
             close_gradually(old.log.into_file());
             files.remove_images(|it| Some(it) != image.as_deref());
-            Ok(())
+            Ok(bytes)
         })
         .await?
     }
@@ -239,7 +240,10 @@ impl State {
 impl Files {
     /// A new log with the contents of an `archive`, whose snapshot stands for the records up to `through`.
     fn create(&self, through: Index, archive: Archive, epoch: Epoch) -> anyhow::Result<State> {
-        let checkpoint = self.save_snapshot(through, archive.snapshot)?;
+        let checkpoint = match archive.snapshot {
+            Some(snapshot) => self.save_snapshot(through, snapshot)?.0,
+            None => Checkpoint { through, ..Checkpoint::default() },
+        };
         let image = checkpoint.image.clone();
         let mut draft = self.draft(epoch, checkpoint)?;
         let records = archive.records.into_iter().map(encode_record);
@@ -257,23 +261,25 @@ impl Files {
         draft.push(&first.encode_to_vec()).map(|_| draft)
     }
 
+    /// Also returns the snapshot's size.
     fn save_snapshot(
         &self,
         through: Index,
-        snapshot: Option<Vec<u8>>,
-    ) -> anyhow::Result<Checkpoint> {
-        let (Some(folder), Some(image)) = (&self.images, &snapshot) else {
-            return Ok(Checkpoint { through, snapshot, ..Checkpoint::default() });
+        snapshot: impl Snapshot,
+    ) -> anyhow::Result<(Checkpoint, u64)> {
+        let blank = Checkpoint { through, ..Checkpoint::default() };
+        let Some(folder) = &self.images else {
+            let snapshot = snapshot.to_bytes();
+            let bytes = snapshot.len() as u64;
+            return Ok((Checkpoint { snapshot: Some(snapshot), ..blank }, bytes));
         };
         let name = format!("{IMAGE_PREFIX}{:016x}", getrandom::u64()?);
-        let written = write_atomically(&folder.join(&name), image, 0o600).and(sync_folder(folder));
-        written.context("cannot write an image")?;
-        Ok(Checkpoint {
-            through,
-            snapshot: None,
-            image: Some(name),
-            image_checksum: checksum(&[image]),
-        })
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        let pieces = snapshot.pieces().inspect(|piece| digest.update(piece.as_ref()));
+        let written = write_pieces_atomically(&folder.join(&name), pieces, 0o600);
+        written.and(sync_folder(folder)).context("cannot write an image")?;
+        let image_checksum = digest.finalize() as u32;
+        Ok((Checkpoint { image: Some(name), image_checksum, ..blank }, digest.get_amount()))
     }
 
     fn load_snapshot(&self, checkpoint: Checkpoint) -> anyhow::Result<Option<Vec<u8>>> {
@@ -342,7 +348,7 @@ mod tests {
                 journal.append(record.into()).await.unwrap();
                 journal.claim().await.unwrap();
             }
-            journal.checkpoint(2, "ab".into()).await.unwrap();
+            journal.checkpoint(2, b"ab".to_vec()).await.unwrap();
             drop(journal);
 
             let read = || master.open_embedded(&dir).unwrap().read(master).unwrap();
@@ -361,7 +367,8 @@ mod tests {
         let (record, mut last) = (|index: Index| index.to_le_bytes().repeat(20_000), 0);
         for _ in 0..5 {
             let (through, saver) = (last, journal.clone());
-            let saving = tokio::spawn(async move { saver.checkpoint(through, "s".into()).await });
+            let saving =
+                tokio::spawn(async move { saver.checkpoint(through, b"s".to_vec()).await });
             while !saving.is_finished() && last < through + 200 {
                 last += 1;
                 journal.append(record(last)).await.unwrap();
@@ -382,7 +389,7 @@ mod tests {
         for index in 1..=40_u8 {
             journal.append(vec![index; 30]).await.unwrap();
         }
-        journal.checkpoint(10, (0..=255).collect()).await.unwrap();
+        journal.checkpoint(10, Vec::from_iter(0..=255_u8)).await.unwrap();
         journal.append("last".into()).await.unwrap();
         let expected = contents(journal.read(master).unwrap());
         let files = [journal.0.files.log.clone(), journal.0.files.images().next().unwrap().1];
@@ -414,7 +421,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let dir = DataDir::new(folder.path().into());
         let journal = Master::NameNode.open_embedded(&dir).unwrap();
-        journal.checkpoint(0, "image".into()).await.unwrap();
+        journal.checkpoint(0, b"image".to_vec()).await.unwrap();
         fs::remove_file(&journal.0.files.log).unwrap();
         assert!(Master::NameNode.open_embedded(&dir).err().unwrap().is::<Damaged>());
     }

@@ -17,7 +17,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::dir::{open_private, sync_folder};
+use crate::dir::open_private;
+use crate::durable::sync_folder;
 use crate::integrity::{checksum, verified, with_checksum};
 
 const MAGIC: &[u8; 16] = b"tenantry log 2\n\0";

@@ -12,6 +12,7 @@ mod ha_state;
 mod log_file;
 mod master;
 mod routes;
+mod snapshot;
 mod term;
 mod writer;
 
@@ -31,6 +32,7 @@ use self::etcd::Etcd;
 use self::ha_state::Status;
 pub use self::ha_state::{HaState, Standby};
 pub use self::master::Master;
+pub use self::snapshot::Snapshot;
 pub use self::term::{Epoch, Fence, Term};
 pub use self::writer::{Position, Writer};
 use crate::{DataDir, Lock, Services, Stop, write_atomically};

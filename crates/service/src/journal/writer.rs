@@ -1,6 +1,11 @@
 //! The leader's end of the journal.
 
-use super::{Backend, Error, Index, Journal, Term};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tenantry_meter::spawn_blocking;
+
+use super::{Backend, Error, Index, Journal, Snapshot, Term};
 
 /// A record's overhead beside its bytes, so that many small ones also trigger a checkpoint.
 const RECORD_BYTES: u64 = 1 << 10;
@@ -36,13 +41,16 @@ pub struct Writer {
     journal: Journal,
     term: Term,
     size: LogSize,
+    /// Takes the place of that in `size`, since a checkpoint learns it only at its end.
+    snapshot_bytes: Arc<AtomicU64>,
     checkpoint_after_bytes: u64,
 }
 
 impl Writer {
     pub(super) fn new(journal: Journal, term: Term, size: LogSize, threshold: u64) -> Self {
         journal.status.send_modify(|status| status.index = size.last);
-        Self { journal, term, size, checkpoint_after_bytes: threshold }
+        let snapshot_bytes = Arc::new(size.snapshot_bytes.into());
+        Self { journal, term, size, snapshot_bytes, checkpoint_after_bytes: threshold }
     }
 
     /// Its term.
@@ -78,7 +86,8 @@ impl Writer {
     /// Whether the log has grown enough since the last attempt.
     pub fn wants_checkpoint(&self) -> bool {
         let most = if self.journal.is_shared() { MAX_SHARED_BYTES } else { u64::MAX };
-        self.size.log_bytes > self.size.snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
+        let snapshot_bytes = self.snapshot_bytes.load(Ordering::Relaxed);
+        self.size.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
     }
 
     /// Where the log ends now.
@@ -88,19 +97,24 @@ impl Writer {
 
     /// Replaces the records up to a position, which is from after the last checkpoint, with a snapshot.
     /// Appends go on meanwhile, and failure is harmless.
-    pub fn checkpoint(
+    pub fn checkpoint<S: Snapshot>(
         &mut self,
         Position(then): Position,
-        snapshot: Vec<u8>,
-    ) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        snapshot: S,
+    ) -> impl Future<Output = anyhow::Result<()>> + use<S> {
         let (Journal { backend, status, .. }, through) = (self.journal.clone(), then.last);
-        self.size.snapshot_bytes = snapshot.len() as u64;
+        let snapshot_bytes = self.snapshot_bytes.clone();
         self.size.log_bytes -= then.log_bytes;
         async move {
-            match backend {
+            let bytes = match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
-                Backend::Etcd(etcd) => etcd.checkpoint(through, snapshot).await?,
-            }
+                Backend::Etcd(etcd) => {
+                    let snapshot = spawn_blocking(move || snapshot.to_bytes()).await?;
+                    let bytes = snapshot.len() as u64;
+                    etcd.checkpoint(through, snapshot).await.map(|()| bytes)?
+                }
+            };
+            snapshot_bytes.store(bytes, Ordering::Relaxed);
             status.send_modify(|status| status.checkpoint = through);
             Ok(())
         }

@@ -9,7 +9,7 @@ use tenantry_meter::spawn_blocking;
 use tenantry_rpc::Client;
 
 use super::{Etcd, Member, View};
-use crate::dir::sync_folder;
+use crate::durable::sync_folder;
 use crate::journal::routes::CHECKPOINT;
 use crate::journal::{Archive, Index};
 use crate::write_atomically;
