@@ -26,7 +26,7 @@ pub fn sort(
 ) -> Result<(Run, usize)> {
     let spiller = Spiller { map, plan, config, disk, combine };
     let runs = thread::scope(|threads| {
-        let batch = Batch::with_room(config.buffer_bytes);
+        let batch = Batch::with_room(config.buffer_bytes, plan);
         let mut buffer =
             Buffer { spiller: &spiller, threads, batch, spilling: None, runs: Vec::new() };
         produce(&mut buffer)?;
@@ -47,6 +47,9 @@ struct Buffer<'scope, 'env> {
 
 impl Sink for Buffer<'_, '_> {
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        if self.batch.repeat(key, value) {
+            return Ok(());
+        }
         let Spiller { plan, config, .. } = self.spiller;
         let partition = plan.partitioner.partition(key, config.reduces);
         ensure!(
@@ -61,7 +64,8 @@ impl Sink for Buffer<'_, '_> {
         self.batch.push(partition, key, value)?;
         if self.batch.size() as f64 >= config.spill_at * config.buffer_bytes as f64 {
             self.await_spill()?;
-            let full = std::mem::replace(&mut self.batch, Batch::with_room(config.buffer_bytes));
+            let full =
+                std::mem::replace(&mut self.batch, Batch::with_room(config.buffer_bytes, plan));
             let (size, spiller) = (full.size(), self.spiller);
             self.spilling = Some((self.threads.spawn(move || spiller.spill(full)), size));
         }
@@ -79,7 +83,7 @@ impl Buffer<'_, '_> {
 
     fn finish(mut self) -> Result<Vec<Run>> {
         self.await_spill()?;
-        if self.batch.size() > 0 || self.runs.is_empty() {
+        if !self.batch.is_empty() || self.runs.is_empty() {
             self.runs.push(self.spiller.spill(self.batch)?);
         }
         Ok(self.runs)
