@@ -13,6 +13,7 @@ mod network;
 mod overuse;
 mod priority;
 mod tenants;
+mod wakeup;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;

@@ -3,18 +3,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, eventfd};
 use tenantry_model::LimitId;
 use tokio::sync::Notify;
 
 use super::Status;
 use super::targets::CoveredShare;
 use crate::host::cgroupfs::Pid;
+use crate::throttle::wakeup::Wakeup;
 use crate::tree::CgroupId;
 
 /// Beyond this many cgroups and processes in one request, the worker looks at all of them.
@@ -49,17 +49,16 @@ pub struct Response {
 /// Its descriptor is readable once the worker has been woken.
 pub struct Mailbox {
     request: Mutex<Request>,
-    wakeup: OwnedFd,
+    wakeup: Wakeup,
     response: Mutex<Response>,
     pub responded: Notify,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
-        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self {
             request: Mutex::default(),
-            wakeup,
+            wakeup: Wakeup::new()?,
             response: Mutex::default(),
             responded: Notify::new(),
         })
@@ -82,12 +81,12 @@ impl Mailbox {
     }
 
     pub fn wake(&self) {
-        rustix::io::write(&self.wakeup, &1u64.to_ne_bytes()).ok();
+        self.wakeup.wake();
     }
 
     /// Makes the descriptor unreadable again, and says whether the worker is to end.
     pub fn acknowledge(&self) -> bool {
-        rustix::io::read(&self.wakeup, &mut [0; 8]).ok();
+        self.wakeup.clear();
         self.request.lock().is_stopping
     }
 

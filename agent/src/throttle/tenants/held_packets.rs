@@ -1,16 +1,16 @@
 //! The packets of requests that wait in a netfilter queue for their tenant's limit.
 
 use std::collections::HashMap;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, eventfd};
 use tenantry_probes::{FlowId, HeldFlows, TenantId, TenantLimits};
 
 use crate::netfilter::{Queue, Verdict};
 use crate::observe::probes::Probes;
+use crate::throttle::wakeup::Wakeup;
 
 /// Further requests pass. This leaves half of a queue to the network limits.
 const MAX_PACKETS: usize = 1 << 15;
@@ -31,11 +31,11 @@ struct Requests {
 }
 
 /// Shared by the thread that reads the queues and the one that releases requests. Its descriptor is
-/// readable while the second has news.
+/// readable once the latter has been woken.
 pub struct HeldPackets {
     requests: Mutex<Requests>,
     limits: Option<Arc<TenantLimits>>,
-    news: OwnedFd,
+    wakeup: Wakeup,
 }
 
 impl HeldPackets {
@@ -43,7 +43,7 @@ impl HeldPackets {
         Ok(Self {
             requests: Mutex::default(),
             limits: probes.tenants.as_ref().ok().map(|probe| probe.limits.clone()),
-            news: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            wakeup: Wakeup::new()?,
         })
     }
 
@@ -76,12 +76,12 @@ impl HeldPackets {
     }
 
     pub fn wake(&self) {
-        rustix::io::write(&self.news, &1u64.to_ne_bytes()).ok();
+        self.wakeup.wake();
     }
 
     /// The requests that have come since the last call.
     pub fn take_new(&self) -> Vec<(FlowId, TenantId)> {
-        rustix::io::read(&self.news, &mut [0; 8]).ok();
+        self.wakeup.clear();
         std::mem::take(&mut self.requests.lock().new)
     }
 
@@ -105,6 +105,6 @@ impl HeldPackets {
 
 impl AsFd for HeldPackets {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.news.as_fd()
+        self.wakeup.as_fd()
     }
 }

@@ -155,9 +155,9 @@ impl Worker {
             if self.waiters.is_empty() && self.spared.is_empty() {
                 let timeout = Timespec::try_from(RENEW_EVERY).ok().filter(|_| is_needed);
                 let (pauses, held) = (&self.pauses, &*self.held);
-                let mut news =
+                let mut ready =
                     [PollFd::new(pauses, PollFlags::IN), PollFd::new(held, PollFlags::IN)];
-                poll(&mut news, timeout.as_ref()).ok();
+                poll(&mut ready, timeout.as_ref()).ok();
             } else {
                 std::thread::sleep(STEP);
             }
