@@ -79,9 +79,13 @@ impl HeldPackets {
         self.wakeup.wake();
     }
 
+    /// Makes the descriptor unreadable again.
+    pub fn acknowledge(&self) {
+        self.wakeup.clear();
+    }
+
     /// The requests that have come since the last call.
     pub fn take_new(&self) -> Vec<(FlowId, TenantId)> {
-        self.wakeup.clear();
         std::mem::take(&mut self.requests.lock().new)
     }
 

@@ -131,6 +131,8 @@ impl Worker {
     fn run(mut self) {
         let mut renew_at = Duration::ZERO;
         loop {
+            // Before the flags are read, so that a later change of theirs ends the next poll.
+            self.held.acknowledge();
             let now = kernel_now();
             self.flags.alive_at.store(now.as_secs(), Relaxed);
             let is_stopping = self.flags.is_stopping.load(Relaxed);
