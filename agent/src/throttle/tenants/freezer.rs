@@ -27,7 +27,16 @@ struct Thread {
     /// None until it has been moved, and if that has failed.
     cgroup: Option<(PathBuf, Entry)>,
     is_frozen: bool,
-    frozen_at: Instant,
+    /// When it was last moved or frozen. None while it waits for the mover.
+    used_at: Option<Instant>,
+}
+
+impl Thread {
+    const QUEUED: Self = Self { cgroup: None, is_frozen: false, used_at: None };
+
+    fn is_idle(&self, now: Instant) -> bool {
+        !self.is_frozen && self.used_at.is_some_and(|at| now > at + KEEP_FOR)
+    }
 }
 
 type Threads = Arc<Mutex<HashMap<Pid, Thread>>>;
@@ -59,15 +68,14 @@ impl Freezer {
         let has_room = threads.len() < MAX_THREADS;
         match threads.get_mut(&id) {
             // A thread that it has started is in its cgroup too, and may serve everybody.
-            Some(Thread { cgroup: Some((dir, _)), is_frozen: is_frozen @ false, frozen_at }) => {
+            Some(Thread { cgroup: Some((dir, _)), is_frozen: is_frozen @ false, used_at }) => {
                 *is_frozen =
                     threaded::threads(dir) == [id] && threaded::set_frozen(dir, true).is_ok();
-                *frozen_at = if *is_frozen { Instant::now() } else { *frozen_at };
+                *used_at = if *is_frozen { Some(Instant::now()) } else { *used_at };
                 *is_frozen
             }
             None if has_room && self.to_move.try_send(id).is_ok() => {
-                let thread = Thread { cgroup: None, is_frozen: false, frozen_at: Instant::now() };
-                threads.insert(id, thread);
+                threads.insert(id, Thread::QUEUED);
                 false
             }
             _ => false,
@@ -89,7 +97,12 @@ impl Mover {
         loop {
             let timeout = if self.threads.lock().is_empty() { Duration::MAX } else { REVIEW_EVERY };
             let outcome = match requests.recv_timeout(timeout) {
-                Ok(id) => self.move_in(id),
+                Ok(id) => {
+                    let moved = self.move_in(id);
+                    let now = Instant::now();
+                    self.threads.lock().entry(id).and_modify(|thread| thread.used_at = Some(now));
+                    moved
+                }
                 Err(RecvTimeoutError::Timeout) => Ok(()),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
@@ -121,9 +134,24 @@ impl Mover {
     fn move_idle_back(&self) -> anyhow::Result<()> {
         // Without the lock there is a replay, which moves them all.
         let Some(lock) = self.journal.try_lock()? else { return Ok(()) };
-        let is_idle = |thread: &Thread| !thread.is_frozen && thread.frozen_at.elapsed() > KEEP_FOR;
-        let idle: Vec<_> = self.threads.lock().extract_if(|_, thread| is_idle(thread)).collect();
+        let now = Instant::now();
+        let idle: Vec<_> =
+            self.threads.lock().extract_if(|_, thread| thread.is_idle(now)).collect();
         let entries = idle.into_iter().filter_map(|(_, thread)| Some(thread.cgroup?.1));
         entries.map(|entry| lock.undo(entry)).fold(Ok(()), Result::and)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_is_not_forgotten_while_it_waits_to_be_moved() {
+        let start = Instant::now();
+        let (queued, later) = (Thread::QUEUED, start + 2 * KEEP_FOR);
+        assert!(!queued.is_idle(later));
+        let moved = Thread { used_at: Some(start), ..queued };
+        assert_eq!([start, later].map(|now| moved.is_idle(now)), [false, true]);
     }
 }
