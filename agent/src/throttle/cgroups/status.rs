@@ -13,7 +13,7 @@ use super::planner::allocation::{Allocation, is_rate};
 use super::planner::memory::MemoryPlanner;
 use super::planner::yields::{Yield, Yields};
 use super::targets::{Limit, Targets};
-use super::waiters::resource_of;
+use super::waiters::is_among;
 use crate::overrides::settings::{DISK_SLICE, Setting, Target};
 
 /// The least that the kernel hands out at once, in core-seconds.
@@ -120,10 +120,8 @@ impl Inputs<'_> {
     }
 
     fn last_yield(&self, limit: &Limit) -> Option<&Yield> {
-        let Limit { share, .. } = limit;
-        let of_it = self.yields.recent().iter().filter(|((workflow, resource), _)| {
-            Some(*resource) == resource_of(share.point) && share.workflow.covers(workflow)
-        });
+        let of_it =
+            self.yields.recent().iter().filter(|(suspect, _)| is_among(&limit.share, suspect));
         of_it.map(|(_, last)| last).max_by_key(|last| last.ended_at + last.hold_off)
     }
 

@@ -12,6 +12,7 @@ use super::targets::Targets;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
 use crate::overrides::settings::DiskLimit;
+use crate::throttle::Share;
 use crate::tree::CgroupId;
 
 /// How often to scan while a disk limit holds requests, and while a limited workflow merely runs;
@@ -175,8 +176,14 @@ impl Scanner {
     }
 }
 
+/// Whether `share` is one of the limits that `suspect` stands for.
+pub fn is_among(share: &Share, suspect: &BlockingLimit) -> bool {
+    let (workflow, resource) = suspect;
+    resource_of(share.point) == Some(*resource) && share.workflow.covers(workflow)
+}
+
 /// None for a point whose limits do not yield to a neighbour.
-pub fn resource_of(point: Point) -> Option<Resource> {
+fn resource_of(point: Point) -> Option<Resource> {
     match point.resource() {
         tenantry_model::Resource::Cpu => Some(Resource::Cpu),
         tenantry_model::Resource::Disk => Some(Resource::Disk),

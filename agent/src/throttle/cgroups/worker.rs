@@ -24,7 +24,7 @@ use super::planner::memory::MemoryPlanner;
 use super::planner::yields::{BlockingLimit, Yields};
 use super::status::Inputs;
 use super::targets::Targets;
-use super::waiters::{Scanner, resource_of};
+use super::waiters::{Scanner, is_among};
 use crate::host::devices::{self, Layer};
 use crate::host::memory::HostStat;
 use crate::host::mounts::zfs_mount;
@@ -354,10 +354,7 @@ impl Worker {
             self.is_confirmed.keys().filter_map(|id| Some((*id, self.targets.limit(*id)?)))
         {
             let is_in = |suspects: &Vec<BlockingLimit>| {
-                suspects.iter().any(|(workflow, resource)| {
-                    Some(*resource) == resource_of(limit.share.point)
-                        && limit.share.workflow.covers(workflow)
-                })
+                suspects.iter().any(|suspect| is_among(&limit.share, suspect))
             };
             self.allocation.lift(id, is_in(&self.lifted));
             if earlier.iter().chain([&self.lifted, &self.yielded]).any(is_in) {
