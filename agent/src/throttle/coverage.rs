@@ -1,4 +1,7 @@
 //! Which cgroups a limit on a workflow covers.
+//!
+//! A throttle on a cgroup holds all that is below it. So it goes on each *top*: the root of a largest
+//! subtree that holds nothing but this workflow, and nothing protected.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -25,7 +28,6 @@ pub struct Member {
 
 #[derive(Default)]
 pub struct Coverage {
-    /// The largest subtrees that hold nothing but this workflow, and nothing protected.
     tops: Vec<CgroupId>,
     /// Those that are in no top.
     mixed: Vec<CgroupId>,

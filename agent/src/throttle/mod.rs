@@ -129,7 +129,7 @@ impl Throttles {
         !self.on_network.is_empty() || (has_parties && !self.shares.is_empty())
     }
 
-    /// Whether a thread that has to undo or release something does not get on.
+    /// Whether a thread that has to undo or release something has stopped making progress.
     pub fn is_stuck(&self) -> bool {
         self.cgroups.is_stuck() || self.tenants.is_stuck()
     }

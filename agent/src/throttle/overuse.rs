@@ -3,7 +3,6 @@
 //! A throttle can be in place and still be escaped, so this is what "enforced" rests on.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tenantry_api::v1::UsageReport;
@@ -24,6 +23,8 @@ const LARGE_REQUEST_BYTES: f64 = 2e6;
 const SETTLING: Duration = Duration::from_millis(500);
 /// Each new cgroup starts with a full allowance, so short-lived ones are given less, down to this.
 const MIN_CORRECTION: f64 = 0.25;
+/// A limit counts as having short-lived cgroups for this many reports after each new one.
+const CHURN_REPORTS: u32 = 3;
 
 #[derive(Clone, Copy)]
 struct Period {
@@ -113,12 +114,12 @@ impl Overuse {
         self.windows.values_mut().for_each(|window| window.since = now);
     }
 
-    pub fn note_members(&mut self, limit: LimitId, members: &Arc<[Member]>) {
+    pub fn note_members(&mut self, limit: LimitId, members: &[Member]) {
         let newest = members.iter().map(|member| member.id).max().unwrap_or(0);
         if let Some(window) =
             self.windows.get_mut(&limit).filter(|window| newest > window.newest_member)
         {
-            window.churning_for = if window.newest_member == 0 { 0 } else { 3 };
+            window.churning_for = if window.newest_member == 0 { 0 } else { CHURN_REPORTS };
             window.newest_member = newest;
         }
     }

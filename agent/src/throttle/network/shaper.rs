@@ -17,8 +17,8 @@ use crate::throttle::tenants::HeldPackets;
 
 /// If this thread stops for so long, the kernel lets new packets pass.
 const LEASE: Duration = Duration::from_secs(2);
-const REVIEW_EVERY: Duration = Duration::from_millis(100);
-const IDLE_REVIEW_EVERY: Duration = Duration::from_millis(500);
+const REFRESH_EVERY: Duration = Duration::from_millis(100);
+const IDLE_REFRESH_EVERY: Duration = Duration::from_millis(500);
 /// At a high rate, packets leave in batches this far apart.
 const MIN_SLEEP: Duration = Duration::from_millis(1);
 /// How long the kernel drops for a UDP socket whose queue is full.
@@ -53,7 +53,7 @@ impl Shaper {
     pub fn run(mut self) {
         let buckets = self.buckets.clone();
         let read = |bucket| buckets.state(bucket);
-        let (mut events, mut review_at) = (Vec::with_capacity(MAX_EVENTS), Duration::ZERO);
+        let (mut events, mut refresh_at) = (Vec::with_capacity(MAX_EVENTS), Duration::ZERO);
         while !self.queues.are_closing.load(Relaxed) {
             let mut tokens = Tokens::new(kernel_now(), &read);
             let now = tokens.now;
@@ -61,14 +61,14 @@ impl Shaper {
             for epoll::Event { data, .. } in events.drain(..) {
                 self.receive(data.u64(), &mut tokens);
             }
-            if now >= review_at {
+            if now >= refresh_at {
                 self.refresh(is_quiet, &mut tokens);
-                let pause = if self.queues.is_empty() { IDLE_REVIEW_EVERY } else { REVIEW_EVERY };
-                review_at = now + pause;
+                let pause = if self.queues.is_empty() { IDLE_REFRESH_EVERY } else { REFRESH_EVERY };
+                refresh_at = now + pause;
             }
             let sleep = match self.scheduler.dequeue(&mut tokens) {
                 Some(next) if next <= now => Duration::ZERO,
-                next => (next.unwrap_or(review_at).min(review_at) - now).max(MIN_SLEEP),
+                next => (next.unwrap_or(refresh_at).min(refresh_at) - now).max(MIN_SLEEP),
             };
             self.send_verdicts(now);
             let timeout = Timespec::try_from(sleep).unwrap_or_default();

@@ -14,7 +14,7 @@ pub struct Coverage {
     /// Those that it holds, each with the cgroup of its server.
     pub tenants: Vec<(TenantId, CgroupId)>,
     /// Why it does not hold some others.
-    pub refusal: Option<String>,
+    pub failure: Option<String>,
     pub caveat: Option<String>,
 }
 
@@ -50,11 +50,11 @@ pub fn of_shares(
             }
             let coverage = coverages.entry(share.limit).or_default();
             if name.is_protected {
-                coverage.refusal = Some(format!("{workflow} is protected, and never throttled"));
+                coverage.failure = Some(format!("{workflow} is protected, and never throttled"));
             } else if name.is_inseparable {
-                coverage.refusal = Some(format!("{workflow} is held only with all of its server"));
+                coverage.failure = Some(format!("{workflow} is held only with all of its server"));
             } else if count >= MAX_LIMITS_ON_TENANT {
-                coverage.refusal = Some(format!("{count} other limits cover {workflow}"));
+                coverage.failure = Some(format!("{count} other limits cover {workflow}"));
             } else {
                 coverage.tenants.push((id, server.id));
             }

@@ -4,12 +4,12 @@
 //! metered one does. Each share is a token bucket in the probes, which debit it and hold the next
 //! request of a tenant in debt. `releaser` lets those requests go, when `waiters` says.
 
+mod costs;
 mod coverage;
 mod freezer;
 mod held_packets;
 mod inversion;
 mod pausing;
-mod prices;
 mod releaser;
 mod waiters;
 
@@ -144,7 +144,7 @@ impl TenantThrottles {
             let needs_queue = |(_, server): &_| observer.tenants.is_split_by_client(*server);
             let no_queue =
                 no_queues.as_ref().filter(|_| limit.coverage.tenants.iter().any(needs_queue));
-            let failure = (limit.coverage.refusal.clone())
+            let failure = (limit.coverage.failure.clone())
                 .or(no_queue.map(|why| format!("requests cannot be queued: {why}")))
                 .or_else(|| {
                     limit.coverage.tenants.iter().find_map(|(_, it)| self.pausing.failure(*it))
@@ -237,7 +237,7 @@ impl TenantThrottles {
             limit.bucket = Some(Bucket { index, scale, share: (0.0, 0.0), estimator });
         }
         let Some(bucket) = &mut limit.bucket else {
-            limit.coverage.refusal =
+            limit.coverage.failure =
                 Some(format!("this host has {MAX_TENANT_LIMITS} limits on tenants"));
             return;
         };

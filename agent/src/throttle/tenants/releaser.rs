@@ -16,9 +16,9 @@ use tenantry_probes::{
 };
 
 use super::HeldPackets;
+use super::costs::Costs;
 use super::freezer::Freezer;
 use super::inversion::{Need, Sleep, is_awaited, need_of};
-use super::prices::Prices;
 use super::waiters::{MAX_HOLD, SHORT_HOLD, STEP, Waiter, Waiters};
 use crate::host::cgroupfs::Pid;
 use crate::host::postgresql;
@@ -65,7 +65,7 @@ struct Worker {
     journal: Journal,
     flags: Arc<Flags>,
     waiters: Waiters<Request>,
-    prices: Prices,
+    costs: Costs,
     /// When each backend or thread that was stopped halfway has last gone on.
     resumed_at: HashMap<Pid, Duration>,
     /// The tenants whose requests run on because somebody waits, with their servers.
@@ -82,7 +82,7 @@ impl Releaser {
         freezer: Freezer,
         journal: Journal,
     ) -> anyhow::Result<Self> {
-        let (flags, waiters, prices, resumed_at, spared, halfway_until, reviewed_at) =
+        let (flags, waiters, costs, resumed_at, spared, halfway_until, reviewed_at) =
             Default::default();
         let (kernel, pauses) =
             (probe.limits.clone(), probe.take_pauses().context("it ran before")?);
@@ -94,7 +94,7 @@ impl Releaser {
             journal,
             flags,
             waiters,
-            prices,
+            costs,
             resumed_at,
             spared,
             halfway_until,
@@ -218,15 +218,15 @@ impl Worker {
         if is_urgent || (now >= self.reviewed_at + REVIEW_EVERY && !self.waiters.is_empty()) {
             self.review(now);
         }
-        let Self { kernel, prices, waiters, .. } = self;
-        let price = |&Waiter { tenant, ran_since, .. }: &Waiter<_>| {
+        let Self { kernel, costs, waiters, .. } = self;
+        let cost = |&Waiter { tenant, ran_since, .. }: &Waiter<_>| {
             // A task that wakes preempts others, so a long request runs seldom and for longer.
             let saved = |limit| ran_since.map_or(Duration::ZERO, |_| kernel.burst(limit) / 3);
             let is_in_debt = kernel.of(tenant).any(|it| kernel.due_at(it) + saved(it) > now);
-            let dearest = kernel.of(tenant).map(|limit| prices.of(limit, kernel, now)).max();
-            (!is_in_debt).then_some(dearest.unwrap_or_default())
+            let highest = kernel.of(tenant).map(|limit| costs.of(limit, kernel, now)).max();
+            (!is_in_debt).then_some(highest.unwrap_or_default())
         };
-        let released = waiters.step(now, price);
+        let released = waiters.step(now, cost);
         self.release(released, now);
     }
 

@@ -78,20 +78,20 @@ impl<R> Waiters<R> {
         released
     }
 
-    /// Takes out those whose turn it is. `price` is the average cost of a request like this one,
+    /// Takes out those whose turn it is. `cost` is the average cost of a request like this one,
     /// as the time that its limits take to allow it, or none while it has to wait.
     pub fn step(
         &mut self,
         now: Duration,
-        mut price: impl FnMut(&Waiter<R>) -> Option<Duration>,
+        mut cost: impl FnMut(&Waiter<R>) -> Option<Duration>,
     ) -> Vec<Waiter<R>> {
         let mut released = Vec::new();
         self.0.retain(|_, Queue { waiters, next_at }| {
-            if let Some(price) = waiters.front().and_then(&mut price) {
+            if let Some(cost) = waiters.front().and_then(&mut cost) {
                 *next_at = (*next_at).max(now.saturating_sub(STEP));
                 while let Some(waiter) = waiters.pop_front_if(|_| *next_at <= now) {
                     released.push(waiter);
-                    *next_at += price.mul_f64(PACE).min(MAX_INTERVAL);
+                    *next_at += cost.mul_f64(PACE).min(MAX_INTERVAL);
                 }
             }
             !waiters.is_empty() || *next_at > now
@@ -104,7 +104,7 @@ impl<R> Waiters<R> {
 mod tests {
     use super::*;
 
-    fn released(price_us: u64, steps_in_debt: u32, steps: u32) -> Vec<Vec<u32>> {
+    fn released(cost_us: u64, steps_in_debt: u32, steps: u32) -> Vec<Vec<u32>> {
         let mut waiters = Waiters::default();
         for request in 0..100 {
             let (tenant, since) = (TenantId(2), Duration::ZERO);
@@ -113,8 +113,8 @@ mod tests {
             waiters.add(vec![LimitIndex(1)], waiter);
         }
         let step = |at: u32| {
-            let price = (at > steps_in_debt).then_some(Duration::from_micros(price_us));
-            waiters.step(STEP * at, |_| price).into_iter().map(|it| it.request).collect()
+            let cost = (at > steps_in_debt).then_some(Duration::from_micros(cost_us));
+            waiters.step(STEP * at, |_| cost).into_iter().map(|it| it.request).collect()
         };
         (1..=steps).map(step).collect()
     }

@@ -152,8 +152,8 @@ impl Ceiling {
             return;
         };
         let old = self.applied.unwrap_or(f64::INFINITY);
-        let slack = room.or((!is_exact).then(|| goal - self.least()));
-        let is_near = slack.is_some_and(|slack| (goal - old).abs() < DEAD_BAND * slack);
+        let margin = room.or((!is_exact).then(|| goal - self.least()));
+        let is_near = margin.is_some_and(|margin| (goal - old).abs() < DEAD_BAND * margin);
         if is_near && !self.is_lowering {
             return;
         }

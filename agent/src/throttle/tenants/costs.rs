@@ -9,7 +9,7 @@ const UPDATE_EVERY: Duration = Duration::from_millis(50);
 /// The weight that an update leaves to those before it.
 const DECAY: f64 = 0.7;
 
-struct Price {
+struct Cost {
     last: LimitTotals,
     updated_at: Duration,
     /// Sums that fade with each update.
@@ -19,25 +19,25 @@ struct Price {
 
 /// It has an entry for each index at most.
 #[derive(Default)]
-pub struct Prices(HashMap<LimitIndex, Price>);
+pub struct Costs(HashMap<LimitIndex, Cost>);
 
-impl Prices {
+impl Costs {
     /// As the time that the limit takes to allow it.
     pub fn of(&mut self, limit: LimitIndex, kernel: &TenantLimits, now: Duration) -> Duration {
         let totals = kernel.totals(limit);
         let (used, requests) = (totals.used as f64, totals.requests as f64);
-        let first = || Price { last: totals, updated_at: now, used, requests };
-        let price = self.0.entry(limit).or_insert_with(first);
-        if totals.requests < price.last.requests {
+        let first = || Cost { last: totals, updated_at: now, used, requests };
+        let cost = self.0.entry(limit).or_insert_with(first);
+        if totals.requests < cost.last.requests {
             // The index is another limit's now.
-            *price = first();
-        } else if now >= price.updated_at + UPDATE_EVERY && totals.requests > price.last.requests {
-            *price = Price {
-                used: DECAY * price.used + used - price.last.used as f64,
-                requests: DECAY * price.requests + requests - price.last.requests as f64,
+            *cost = first();
+        } else if now >= cost.updated_at + UPDATE_EVERY && totals.requests > cost.last.requests {
+            *cost = Cost {
+                used: DECAY * cost.used + used - cost.last.used as f64,
+                requests: DECAY * cost.requests + requests - cost.last.requests as f64,
                 ..first()
             };
         }
-        kernel.time_for(limit, price.used / price.requests.max(1.0))
+        kernel.time_for(limit, cost.used / cost.requests.max(1.0))
     }
 }
