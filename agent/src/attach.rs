@@ -43,7 +43,7 @@ fn cgroup(
 ) -> anyhow::Result<PathBuf> {
     let path = match observer.mounts.unified.resolve(typed) {
         // The name of a cgroup that is gone can still be taken away.
-        Err(_) if workflow.is_none() => Path::new("/").join(typed),
+        Err(_) if workflow.is_none() => observer.mounts.unified.path_of(typed),
         resolved => resolved?,
     };
     let scope = &observer.tree.root().path;

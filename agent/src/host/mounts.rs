@@ -27,9 +27,14 @@ impl Hierarchy {
         &self.0
     }
 
-    /// The path of an existing cgroup, from the path or the dir that somebody typed.
+    /// The path of a cgroup, from the path or the dir that somebody typed.
+    pub fn path_of(&self, typed: &Path) -> PathBuf {
+        Path::new("/").join(typed.strip_prefix(&self.0).unwrap_or(typed))
+    }
+
+    /// As [`Self::path_of`], for a cgroup that must exist.
     pub fn resolve(&self, typed: &Path) -> anyhow::Result<PathBuf> {
-        let path = Path::new("/").join(typed.strip_prefix(&self.0).unwrap_or(typed));
+        let path = self.path_of(typed);
         let is_plain = path.components().all(|part| part != Component::ParentDir);
         ensure!(
             is_plain && self.dir(&path).is_dir(),
@@ -136,5 +141,13 @@ mod tests {
         }
         assert!(tree.resolve("/a/../..".as_ref()).is_err());
         assert!(tree.resolve("/b".as_ref()).is_err());
+    }
+
+    #[test]
+    fn a_cgroup_that_is_gone_has_one_path_however_it_is_typed() {
+        let tree = Hierarchy::at("/cg/two".into());
+        for typed in ["gone", "/gone", "/cg/two/gone"] {
+            assert_eq!(tree.path_of(typed.as_ref()), Path::new("/gone"));
+        }
     }
 }
