@@ -62,10 +62,15 @@ pub fn is_populated(dir: &Path) -> bool {
     read(&dir.join("cgroup.events")).is_ok_and(|events| field(&events, "populated") == Some(1))
 }
 
-/// The processes in a cgroup itself. Those of another PID namespace show as 0, which in a write
-/// would mean the writer, so they are left out.
+/// The processes in a cgroup itself.
 pub fn processes(dir: &Path) -> Vec<Pid> {
-    let listed = fs::read_to_string(dir.join("cgroup.procs")).unwrap_or_default();
+    members(&dir.join("cgroup.procs"))
+}
+
+/// The IDs in a `cgroup.procs` or a `cgroup.threads`. Those of another PID namespace show as 0,
+/// which in a write would mean the writer, so they are left out.
+pub fn members(file: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(file).unwrap_or_default();
     listed.lines().filter_map(|line| line.parse().ok()).filter(|pid| *pid != 0).collect()
 }
 
@@ -94,12 +99,17 @@ pub fn cgroup_of(pid: Pid, controller: Option<&str>) -> Option<PathBuf> {
 
 /// Moves every process from a cgroup to `destination`, and removes the cgroup.
 pub fn evacuate(dir: &Path, destination: &Path) -> anyhow::Result<()> {
-    // A process may fork meanwhile, and one that is exiting cannot be moved.
+    evacuate_by("cgroup.procs", dir, destination)
+}
+
+/// As [`evacuate`], where `list` is `cgroup.procs` or `cgroup.threads`.
+pub fn evacuate_by(list: &str, dir: &Path, destination: &Path) -> anyhow::Result<()> {
+    // A task may start another meanwhile, and one that is exiting cannot be moved.
     const ATTEMPTS: u32 = 50;
     let mut attempt = 0;
     loop {
-        for pid in processes(dir) {
-            unless_gone(move_process(pid, destination))?;
+        for member in members(&dir.join(list)) {
+            unless_gone(write(&destination.join(list), &member.to_string()))?;
         }
         attempt += 1;
         match fs::remove_dir(dir) {

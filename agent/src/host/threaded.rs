@@ -4,9 +4,7 @@
 //! its server. It works on a hybrid host too.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 
@@ -32,8 +30,7 @@ pub fn create(dir: &Path, thread: Pid) -> anyhow::Result<()> {
 }
 
 pub fn threads(dir: &Path) -> Vec<Pid> {
-    let listed = fs::read_to_string(dir.join("cgroup.threads")).unwrap_or_default();
-    listed.lines().filter_map(|line| line.parse().ok()).filter(|thread| *thread != 0).collect()
+    cgroupfs::members(&dir.join("cgroup.threads"))
 }
 
 pub fn set_frozen(dir: &Path, is_frozen: bool) -> anyhow::Result<()> {
@@ -42,23 +39,7 @@ pub fn set_frozen(dir: &Path, is_frozen: bool) -> anyhow::Result<()> {
 
 /// Thaws the cgroup, moves its threads back and removes it.
 pub fn remove(dir: &Path) -> anyhow::Result<()> {
-    // A thread may start another meanwhile, and one that is exiting cannot be moved.
-    const ATTEMPTS: u32 = 50;
-    let back = dir.parent().context("a child cgroup has no parent")?.join("cgroup.threads");
+    let parent = dir.parent().context("a child cgroup has no parent")?;
     cgroupfs::unless_gone(set_frozen(dir, false))?;
-    for attempt in 1.. {
-        for thread in threads(dir) {
-            cgroupfs::unless_gone(cgroupfs::write(&back, &thread.to_string()))?;
-        }
-        match fs::remove_dir(dir) {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy && attempt < ATTEMPTS => {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                return Err(error).with_context(|| format!("cannot remove {}", dir.display()));
-            }
-            _ => break,
-        }
-    }
-    Ok(())
+    cgroupfs::evacuate_by("cgroup.threads", dir, parent)
 }
