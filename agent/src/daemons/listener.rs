@@ -23,6 +23,7 @@ use super::connection::{Connection, read_message};
 use super::{Daemons, Peer};
 use crate::Config;
 use crate::host::cgroupfs::{self, Pid};
+use crate::host::has_host_pids;
 use crate::host::mounts::Hierarchy;
 use crate::local::Call;
 
@@ -30,8 +31,6 @@ use crate::local::Call;
 const MAX_CONNECTIONS: usize = 128;
 /// After a rejected connection, so that repeated attempts cannot keep the agent busy.
 const PAUSE: Duration = Duration::from_millis(1);
-/// `PROC_PID_INIT_INO` in the kernel.
-const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct MeterListener {
     pub lock: Arc<Lock>,
@@ -86,10 +85,7 @@ impl MeterListener {
         let peer = stream.peer_cred()?;
         ensure!(self.config.borrow().trusts(peer.uid()), messages::untrusted(peer.uid()));
         ensure!(connections < MAX_CONNECTIONS, "{MAX_CONNECTIONS} daemons are connected");
-        ensure!(
-            std::fs::metadata("/proc/self/ns/pid")?.ino() == HOSTS_PID_NAMESPACE,
-            "the agent must be in the host's PID namespace to serve daemons"
-        );
+        ensure!(has_host_pids()?, "the agent must be in the host's PID namespace to serve daemons");
         Ok(peer.pid().context("the daemon's process is unknown")?.try_into()?)
     }
 

@@ -1,17 +1,18 @@
 //! Block devices, by name, by number and by what is stored on them.
 
 use std::collections::BTreeSet;
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use procfs::process::{MountInfo, Process};
+use procfs::process::MountInfo;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, major, minor, statx};
 use tenantry_model::Label;
 use tenantry_probes::DeviceNumber;
 
 use super::entries;
+use super::mounts::mount_table;
 
 /// As in the kernel.
 const MAX_OVERLAY_DEPTH: usize = 2;
@@ -75,8 +76,7 @@ fn number_in(dir: &Path) -> Option<DeviceNumber> {
 /// The whole device that stores `path`, or that `path` is a node of. In a stack such as LVM or
 /// dm-crypt that is the top one, so a limit on it leaves the disk's other volumes alone.
 pub fn device_under(path: &Path) -> anyhow::Result<Label> {
-    let mounts = Process::myself().and_then(|myself| myself.mountinfo());
-    let mounts = mounts.context("cannot read the mounts in /proc/self/mountinfo")?.0;
+    let mounts = mount_table()?;
     let mut place = path.to_owned();
     for _ in 0..=MAX_OVERLAY_DEPTH {
         let file = statx(CWD, &place, AtFlags::empty(), StatxFlags::TYPE | StatxFlags::MNT_ID)

@@ -10,6 +10,7 @@ pub mod systemd;
 pub mod threaded;
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -33,13 +34,14 @@ pub fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Fails unless this process knows others by the IDs that the probes give.
-pub fn require_host_pids() -> anyhow::Result<()> {
-    use std::os::unix::fs::MetadataExt;
-
-    /// The kernel fixes the inode number of the first one.
+/// Whether this process knows others by the IDs that the probes give.
+pub fn has_host_pids() -> std::io::Result<bool> {
+    /// `PROC_PID_INIT_INO` in the kernel.
     const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
-    let is_hosts = std::fs::metadata("/proc/self/ns/pid")?.ino() == HOST_PID_NAMESPACE;
-    anyhow::ensure!(is_hosts, "it is not in the host's PID namespace");
+    Ok(fs::metadata("/proc/self/ns/pid")?.ino() == HOST_PID_NAMESPACE)
+}
+
+pub fn require_host_pids() -> anyhow::Result<()> {
+    ensure!(has_host_pids()?, "it is not in the host's PID namespace");
     Ok(())
 }

@@ -58,8 +58,7 @@ pub struct Mounts {
 
 impl Mounts {
     pub fn find() -> anyhow::Result<Self> {
-        let table = Process::myself().and_then(|myself| myself.mountinfo());
-        Self::among(&table.context("cannot read the mounts in /proc/self/mountinfo")?.0)
+        Self::among(&mount_table()?)
     }
 
     fn among(table: &[MountInfo]) -> anyhow::Result<Self> {
@@ -85,11 +84,16 @@ impl Mounts {
     }
 }
 
+pub fn mount_table() -> anyhow::Result<Vec<MountInfo>> {
+    let table = Process::myself().and_then(|myself| myself.mountinfo());
+    Ok(table.context("cannot read the mounts in /proc/self/mountinfo")?.0)
+}
+
 /// Where a ZFS file system is mounted, if any is. Its own threads issue all of its I/O.
 pub fn zfs_mount() -> Option<PathBuf> {
     // Some hosts have thousands of mounts, so the table is read only where it can have one.
     Path::new("/sys/module/zfs").exists().then_some(())?;
-    first_zfs(Process::myself().ok()?.mountinfo().ok()?.0)
+    first_zfs(mount_table().ok()?)
 }
 
 fn first_zfs(table: Vec<MountInfo>) -> Option<PathBuf> {
