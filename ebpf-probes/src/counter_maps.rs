@@ -104,7 +104,7 @@ impl CounterMaps {
         if self.cgroup_of_process.is_empty() {
             self.switch_link = None;
         } else if let (None, Some(programs)) = (&self.switch_link, &self.cpu_programs) {
-            self.switch_link = Some(programs.lock().follow("daemon_switched")?);
+            self.switch_link = Some(programs.lock().attach_now("daemon_switched")?);
         }
         let mut processes = [0; MAX_COUNTER_MAPS_IN_CGROUP];
         processes.iter_mut().zip(self.cgroup_daemons(cgroup)).for_each(|(place, one)| *place = one);

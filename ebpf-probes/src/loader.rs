@@ -154,7 +154,7 @@ pub fn kernel_now() -> Duration {
 /// Where a program runs.
 pub(crate) enum Hook {
     Tracepoint(&'static str),
-    /// Only after a call of [`Attached::follow`].
+    /// Only after a call of [`Attached::attach_now`].
     LaterTracepoint(&'static str),
     Packets(CgroupSkbAttachType),
     /// Over all tasks, at each call of [`Attached::iterate`].
@@ -174,25 +174,21 @@ pub(crate) struct Attached {
 
 impl Attached {
     /// Runs a program at its tracepoint until the link is dropped.
-    pub(crate) fn follow(&mut self, name: &'static str) -> Result<BtfTracePointLink, Error> {
-        let start = |program: &mut Program| {
+    pub(crate) fn attach_now(&mut self, name: &'static str) -> Result<BtfTracePointLink, Error> {
+        with_program(&mut self.programs, name, |program| {
             let program: &mut BtfTracePoint = program.try_into()?;
             let link = program.attach()?;
             program.take_link(link)
-        };
-        start(self.programs.program_mut(name).ok_or(Error::Missing(name))?)
-            .map_err(|error| Error::Program(name, Box::new(error)))
+        })
     }
 
     /// Starts an iterator, which runs as the file is read.
     pub(crate) fn iterate(&mut self, name: &'static str) -> Result<File, Error> {
-        let start = |program: &mut Program| {
+        let link = with_program(&mut self.programs, name, |program| {
             let program: &mut Iter = program.try_into()?;
             let link = program.attach()?;
             program.take_link(link)
-        };
-        let link = start(self.programs.program_mut(name).ok_or(Error::Missing(name))?);
-        let link = link.map_err(|error| Error::Program(name, Box::new(error)))?;
+        })?;
         link.into_file().map_err(|error| Error::Scan(std::io::Error::other(error)))
     }
 }
@@ -213,24 +209,30 @@ impl Loaded<'_> {
 
     /// Loads a socket filter, which runs only where its descriptor is handed to the kernel.
     pub(crate) fn filter(&mut self, name: &'static str) -> Result<ProgramFd, Error> {
-        let load = |program: &mut Program| {
+        with_program(&mut self.ebpf, name, |program| {
             let program: &mut SocketFilter = program.try_into()?;
             program.load()?;
             Ok(program.fd()?.try_clone()?)
-        };
-        load(self.ebpf.program_mut(name).ok_or(Error::Missing(name))?)
-            .map_err(|error| Error::Program(name, Box::new(error)))
+        })
     }
 
     pub(crate) fn attach(mut self, hooks: &[(&'static str, Hook)]) -> Result<Attached, Error> {
         for (name, hook) in hooks {
-            let program = self.ebpf.program_mut(name).ok_or(Error::Missing(name))?;
-            attach(self.loader, program, hook)
-                .map_err(|error| Error::Program(name, Box::new(error)))?;
+            with_program(&mut self.ebpf, name, |program| attach(self.loader, program, hook))?;
         }
         self.loader.counter_maps.adopt(&mut self.ebpf)?;
         Ok(Attached { programs: self.ebpf })
     }
+}
+
+/// Runs `action` on a program, with the program's name in any error.
+fn with_program<T>(
+    ebpf: &mut Ebpf,
+    name: &'static str,
+    action: impl FnOnce(&mut Program) -> Result<T, ProgramError>,
+) -> Result<T, Error> {
+    let program = ebpf.program_mut(name).ok_or(Error::Missing(name))?;
+    action(program).map_err(|error| Error::Program(name, Box::new(error)))
 }
 
 fn attach(loader: &Loader, program: &mut Program, hook: &Hook) -> Result<(), ProgramError> {

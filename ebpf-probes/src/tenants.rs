@@ -137,7 +137,7 @@ impl TenantProbe {
         self.links.retain(|(name, _)| is_needed(name));
         for (name, _) in self.hooks.iter().filter(|(name, _)| is_needed(name)) {
             if !self.links.iter().any(|(attached, _)| attached == name) {
-                self.links.push((name, self.programs.follow(name)?));
+                self.links.push((name, self.programs.attach_now(name)?));
             }
         }
         let field = |offset| self.limits.state.field(0, offset);
