@@ -1,5 +1,5 @@
-//! The thread that reads the probes and directs the throttles. It waits neither for the network nor
-//! for systemd.
+//! The thread that reads the probes and directs the throttles. It never waits for the network,
+//! and for systemd only to get a scope for a process that it moves.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;

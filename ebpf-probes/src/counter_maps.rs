@@ -24,7 +24,7 @@ pub struct CounterMaps {
     /// Each probe has a map of its own.
     of_process: Vec<HashOfMaps<MapData, u32, CounterMap>>,
     hints: Vec<Array<MapData, u64>>,
-    /// Those of the CPU probe, of which one runs only while there is a daemon.
+    /// The CPU probe's programs. The one on `sched_switch` runs only while there is a daemon.
     cpu_programs: Option<Arc<Mutex<Attached>>>,
     switch_link: Option<BtfTracePointLink>,
     daemons_in_cgroup: Option<HashMap<MapData, u64, [u32; MAX_COUNTER_MAPS_IN_CGROUP]>>,

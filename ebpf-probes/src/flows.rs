@@ -8,8 +8,9 @@ use std::time::Duration;
 use aya::maps::MapData;
 use parking_lot::Mutex;
 
-use crate::layout::{FLOW_HASHES, Flow, FlowKey, HASH_FACTOR, QUEUE_LEASE};
-use crate::layout::{FLOW_HELD, FLOW_IN_REQUEST, TenantFlow};
+use crate::layout::{
+    FLOW_HASHES, FLOW_HELD, FLOW_IN_REQUEST, Flow, FlowKey, HASH_FACTOR, QUEUE_LEASE, TenantFlow,
+};
 use crate::loader::Loaded;
 use crate::shared::SharedArray;
 use crate::{Account, Direction, Error, NamespaceId, TenantId};

@@ -25,7 +25,7 @@ pub enum PauseKind {
     LongQuery,
 }
 
-/// News of a backend or a thread whose tenant is in debt.
+/// An event for a backend or a thread whose tenant is in debt.
 #[derive(Clone, Copy, Debug)]
 pub struct Pause {
     /// What it is.
@@ -36,7 +36,7 @@ pub struct Pause {
     pub owner: Owner,
 }
 
-/// Tells of those. Its descriptor is readable while there is news.
+/// The ring buffer of those events. Its descriptor is readable while it has one.
 pub struct Pauses(pub(crate) RingBuf<MapData>);
 
 impl Pauses {

@@ -70,7 +70,7 @@ impl Responses {
     }
 
     /// Ends the requests whose connections have fallen silent, and passes on each with its owner.
-    /// So it does with those that have waited for a while, but they stay open.
+    /// Those that have waited for a while are passed on as pending, and stay open.
     pub fn sweep(&mut self, mut found: impl FnMut(Owner, Outcome)) {
         let now = kernel_now().as_nanos() as u64;
         for slot in 0..OPEN_REQUESTS {

@@ -3,6 +3,7 @@
 use std::mem::offset_of;
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use aya::maps::{HashMap, MapData, Queue};
@@ -10,7 +11,6 @@ use aya::programs::tp_btf::BtfTracePointLink;
 
 use crate::layout::{self, *};
 use crate::loader::{Attached, Hook};
-use crate::shared::SharedArray;
 use crate::{CpuProbe, Error, Loader, Object, Owner, Pauses, TenantLimits};
 
 /// How many tenants a host can have at once.
@@ -18,7 +18,7 @@ pub const MAX_TENANTS: usize = TENANTS;
 /// How many of those one server can have.
 pub const MAX_TENANTS_PER_SERVER: usize = TENANTS_PER_SERVER;
 
-/// Programs, with their tracepoints. The first two of those came with Linux 6.3.
+/// Programs, with their tracepoints. The first two tracepoints need Linux 6.3.
 const HOOKS: &[(&str, &str)] = &[
     ("socket_read", "sock_recv_length"),
     ("socket_written", "sock_send_length"),
@@ -218,17 +218,17 @@ impl TenantProbe {
         }
     }
 
-    /// What tells of stopped backends. Only the first caller gets it.
+    /// The events for stopped backends. Only the first caller gets it.
     pub fn take_pauses(&mut self) -> Option<Pauses> {
         self.pauses.take()
     }
 
-    fn id_at(&self, index: usize) -> &std::sync::atomic::AtomicU64 {
+    fn id_at(&self, index: usize) -> &AtomicU64 {
         self.limits.tenants.field(index, offset_of!(layout::Tenant, id))
     }
 
     fn entry(&self, id: TenantId) -> layout::Tenant {
-        let table: &SharedArray<_> = &self.limits.tenants;
+        let table = &self.limits.tenants;
         let words: Vec<_> = table.words(id.index()).iter().map(|word| word.load(Acquire)).collect();
         *bytemuck::from_bytes(bytemuck::cast_slice(&words))
     }

@@ -9,7 +9,7 @@ use tenantry_probes::DeviceNumber;
 use super::Daemon;
 use crate::tree::CgroupId;
 
-/// What further claims are for stays in the daemon's own row.
+/// The usage of any further claims stays in the daemon's own row.
 const MAX_CLAIMS: usize = 49_152;
 const MAX_STATS: usize = 65_536;
 /// So many of a daemon's reports after a reading may still tell of work from before it.

@@ -38,13 +38,13 @@ pub struct Daemon {
     pub cgroup: CgroupId,
     /// The workflow of its cgroup.
     pub own: Workflow,
-    /// Its last, and when that came.
+    /// Its last status, and when that came.
     pub status: Option<(Status, Instant)>,
     pub desired: watch::Sender<DesiredState>,
     pub sent_at: Option<Instant>,
-    /// The reports that it has ended since the probes were last read.
+    /// How many reports it has sent since the probes were last read.
     pub reports: u32,
-    /// What limits are listed as enforced by.
+    /// The mechanism that is listed for the limits that it enforces.
     pub mechanism: &'static str,
     /// Why it does not hold all the work that a limit covers.
     pub failures: BTreeMap<LimitId, String>,

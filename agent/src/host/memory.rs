@@ -128,7 +128,7 @@ pub fn total_and_free_swap() -> (u64, u64) {
 /// How much more a v2 cgroup may have in swap, by the limits on it and above it.
 pub fn swap_room(dir: &Path) -> u64 {
     let (_, free) = total_and_free_swap();
-    // With that, reclaim for a cgroup's limit never swaps.
+    // At swappiness 0, reclaim for a cgroup's limit never swaps.
     if free == 0 || number("/proc/sys/vm/swappiness".as_ref()) == Some(0) {
         return 0;
     }

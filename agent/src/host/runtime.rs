@@ -13,7 +13,7 @@ const MAX_PROCESSES: usize = 4;
 /// A runtime that has taken longer than this has hung, and its container is limited anyway.
 const START_TIMEOUT_SECONDS: u64 = 30;
 
-/// It is while the cgroup has a child of a runtime outside it that has yet to exec the command.
+/// Whether the cgroup has a child of a runtime outside it that has yet to exec the command.
 pub fn is_starting(dir: &Path) -> bool {
     let processes = cgroupfs::processes(dir);
     let is_init = |pid: u32| -> ProcResult<bool> {

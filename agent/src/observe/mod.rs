@@ -301,7 +301,7 @@ impl Observer {
         self.daemons.lock().daemons.values().map(|one| one.cgroup).collect()
     }
 
-    /// Only once for each report, which is to have each pending request once.
+    /// Call it once for each report, or a pending request would be counted twice.
     fn sweep_requests(&mut self) {
         let metered = self.metered_cgroups();
         let Ok(probe) = &mut self.probes.network else { return };
@@ -359,7 +359,7 @@ impl Observer {
         reading
     }
 
-    /// With whether no limit can touch it. Nobody, if the owner is outside the scope.
+    /// The owner's workflow, and whether that is protected. None if it is outside the scope.
     fn workflow_of(&mut self, owner: Owner, now: Instant) -> Option<(Workflow, bool)> {
         let id = match owner {
             Owner::Cgroup(id) => id,

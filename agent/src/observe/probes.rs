@@ -68,7 +68,7 @@ impl Probes {
         Ok(())
     }
 
-    /// No use of all that is measured.
+    /// A 0 for each resource that is measured, so that those do not show as `n/a`.
     pub fn zero_usage(&self) -> Usage {
         let loaded = [
             (CpuTime, self.cpu.is_ok()),

@@ -17,7 +17,7 @@ pub fn stat_of(outcome: Outcome) -> Stat {
     }
 }
 
-/// What the probe could not time casts no doubt on the latencies that a daemon has `metered`.
+/// The `probed` stats, without the untimed requests of workflows whose latency a daemon has `metered`.
 pub fn beside<'a>(
     probed: &'a Stats,
     metered: &'a Stats,

@@ -81,7 +81,8 @@ impl Journal {
         Ok((journal, Heartbeat { dir, guardian, watchdog, alive }))
     }
 
-    /// Undoes what was left at the start, if need be. Until then it would pass for its owner's.
+    /// Retries the journals that could not be undone at the start. Until they are, their settings
+    /// would be taken for the cgroups' owners'.
     pub fn undo_earlier(&self) -> anyhow::Result<()> {
         undo_earlier(&self.earlier)
     }

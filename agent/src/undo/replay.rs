@@ -68,7 +68,7 @@ pub(super) fn replay(dir: &Path, replayer: Replayer) -> anyhow::Result<usize> {
 
     let mut records: Vec<_> =
         entries(dir).filter(|file| file.extension() == Some("json".as_ref())).collect();
-    // The newest first, but a controller after all the settings that need it.
+    // They are undone from the end: by stage, and the newest of each stage first.
     records.sort();
     records
         .sort_by_cached_key(|file| Reverse(Record::load(file).map_or(0, |record| record.stage())));

@@ -48,7 +48,7 @@ pub struct Account {
 pub struct AdmissionGate {
     pub passed: Counters<1>,
     pub waiting: AtomicUsize,
-    /// With whether the last one to be first gave up.
+    /// Held by the head of the queue. It is true if the previous head timed out or was cancelled.
     pub first: tokio::sync::Mutex<bool>,
 }
 

@@ -17,7 +17,7 @@ use crate::clock;
 pub const RECHECK_EVERY: Duration = Duration::from_millis(50);
 /// The weight that a report leaves to those before it, in the average cost.
 const DECAY: f64 = 0.9;
-/// A deposit that no cost has used up after this many reviews is paid back.
+/// A deposit that no cost has used up after this many reports is paid back.
 const DEPOSIT_PERIODS: usize = 5;
 
 pub struct Throttle {
@@ -116,8 +116,8 @@ impl Throttle {
         let [last, before] = state.periods;
         state.periods = [Period::from(now), last];
         let used = (last.used + before.used) / now.saturating_sub(before.began).as_secs_f64();
-        let anyone = state.bucket.spend(0.0, now);
-        let is_in_debt = state.bucket.delay(anyone, now).is_some();
+        let ticket = state.bucket.spend(0.0, now);
+        let is_in_debt = state.bucket.delay(ticket, now).is_some();
         Demand::observed(used, state.rate, is_in_debt || last.has_held_back || before.has_held_back)
     }
 }

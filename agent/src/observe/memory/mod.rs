@@ -48,7 +48,7 @@ pub struct Memory {
 struct Followed {
     /// None until it is read, if it has a past that the agent has not seen.
     last: Option<Reading>,
-    /// No use of what is measured for it.
+    /// A 0 for each counter that is measured for it, so that those do not show as `n/a`.
     zero: Usage,
     /// Its nanoseconds on a CPU and in disk reads since then. It cannot grow or refault without any.
     activity: u64,
@@ -112,7 +112,7 @@ impl Memory {
     }
 
     /// Notes what the probes have counted in a cgroup, for its own workflow or for a tenant.
-    /// Returns no use of what is measured for the cgroup.
+    /// Returns a 0 for each memory counter that is measured for the cgroup.
     pub fn note_use(
         &mut self,
         id: CgroupId,
