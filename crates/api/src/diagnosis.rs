@@ -135,9 +135,7 @@ impl Diagnosis {
 /// Whether a wait for the CPU accounts for the `backlog` at a daemon's threads or lock. These are held
 /// through that wait, and once they fall behind, their queue outgrows its cause by any factor.
 fn starves(wait: &Wait, backlog: &Wait) -> bool {
-    let at = backlog.resource.as_str();
-    let is_in_daemon =
-        !(["cpu", "network"].contains(&at) || at.starts_with("disk:") || is_of_memory(at));
+    let is_in_daemon = backlog.resource.parse().is_ok_and(|it: Label| it.host_resource().is_none());
     is_in_daemon
         && wait.resource == "cpu"
         && wait.host == backlog.host

@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use crate::{Resource, Workflow};
+
 const MAX_BYTES: usize = 253;
 const SERVER_PREFIX: &str = "server:";
 const MEMORY: &str = "memory";
@@ -23,13 +25,16 @@ pub struct Label(Arc<str>);
 pub struct LabelError;
 
 impl Label {
+    /// The resource that is a block device has this before the device's name.
+    pub const DISK_PREFIX: &str = "disk:";
+
     /// The name.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
     /// The resource that is the threads of an unmodified server.
-    pub fn of_server(server: &crate::Workflow) -> Self {
+    pub fn of_server(server: &Workflow) -> Self {
         let name = server.as_str().replace('/', ".").replace(|c| !is_allowed(c), "_");
         Self([SERVER_PREFIX, &name].concat().into())
     }
@@ -46,7 +51,16 @@ impl Label {
 
     /// Whether it is one of those two.
     pub fn is_of_memory(&self) -> bool {
-        [MEMORY, CACHE].contains(&self.as_str())
+        self.host_resource() == Some(Resource::Memory)
+    }
+
+    /// The kind of the resource with this name, unless it is inside a daemon or a server.
+    pub fn host_resource(&self) -> Option<Resource> {
+        match self.as_str() {
+            MEMORY | CACHE => Some(Resource::Memory),
+            name if name.starts_with(Self::DISK_PREFIX) => Some(Resource::Disk),
+            name => [Resource::Cpu, Resource::Network].into_iter().find(|it| it.name() == name),
+        }
     }
 
     /// Stands for all hosts in a sum over them. No host can have this name.

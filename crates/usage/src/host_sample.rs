@@ -1,12 +1,13 @@
 //! One report, in the terms of the policies: resources, with each workflow's wait and load.
 //!
-//! Apart from `memory_sample`, this is the only place that knows what kind of thing each resource is.
+//! Apart from `memory_sample`, this is the only place that knows how each kind of resource is measured.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use tenantry_api::v1::{RoundTrip, Unwatched};
 use tenantry_model::Counter::*;
+use tenantry_model::Resource::{Cpu, Disk};
 use tenantry_model::{
     AnyPoint, CpuSet, Label, Latencies, Limit, Point, Reclaim, Stat, Usage, Workflow,
 };
@@ -30,7 +31,6 @@ const NOMINAL_BYTES_PER_SECOND: f64 = 1.25e8;
 const CPU: &str = "cpu";
 const NETWORK: &str = "network";
 const MEMORY: &str = "memory";
-const DISK_PREFIX: &str = "disk:";
 
 /// One host during one report. Figures are per second.
 pub struct HostSample {
@@ -53,7 +53,7 @@ pub enum Stall {
 
 /// The device, if this resource is one.
 pub fn device_of(resource: &Label) -> Option<Label> {
-    resource.as_str().strip_prefix(DISK_PREFIX)?.parse().ok()
+    resource.as_str().strip_prefix(Label::DISK_PREFIX)?.parse().ok()
 }
 
 /// The slowdown above which the resource of this name is overloaded.
@@ -124,7 +124,7 @@ impl HostSample {
 /// The load on a resource from outside the agent's scope.
 fn unwatched_at(resource: &Label, unwatched: &Unwatched, length: Seconds) -> Vec<f64> {
     let load = |nanoseconds: &u64| *nanoseconds as f64 / 1e9 / length;
-    match resource.as_str().strip_prefix(DISK_PREFIX) {
+    match resource.as_str().strip_prefix(Label::DISK_PREFIX) {
         Some(device) => unwatched.disk_service.get(device).map(load).into_iter().collect(),
         None if resource.as_str() == CPU => unwatched.cpu_time.iter().map(load).collect(),
         None => Vec::new(),
@@ -134,13 +134,12 @@ fn unwatched_at(resource: &Label, unwatched: &Unwatched, length: Seconds) -> Vec
 fn resource(name: Label, users: Vec<User>, unwatched: Vec<f64>) -> Resource {
     let mut cpus = CpuSet::any();
     users.iter().for_each(|user| cpus.insert_all(&user.cpus));
-    let (min_capacity, has_priority) = match name.as_str() {
-        CPU => (cpus.count().into(), true),
-        disk if disk.starts_with(DISK_PREFIX) => (1.0, false),
-        _ => (0.0, false),
+    let (min_capacity, min_full_load, has_priority) = match name.host_resource() {
+        Some(Cpu) => (cpus.count().into(), FULL_CPU, true),
+        Some(Disk) => (1.0, 0.0, false),
+        _ => (0.0, 0.0, false),
     };
     let threshold = threshold_of(name.as_str());
-    let min_full_load = if name.as_str() == CPU { FULL_CPU } else { 0.0 };
     Resource { name, threshold, min_capacity, min_full_load, has_priority, users, unwatched }
 }
 
@@ -192,7 +191,7 @@ impl Builder {
             flows: flows(&[Point::DiskRead, Point::DiskWrite], second),
             ..User::new(workflow.clone())
         };
-        self.add(&[DISK_PREFIX, device.as_str()].concat(), user);
+        self.add(&[Label::DISK_PREFIX, device.as_str()].concat(), user);
     }
 
     /// A packet whose connection shows a queue is taken to meet the one that the busy senders see.
