@@ -27,7 +27,10 @@ pub fn pods_at<'a>(
     else {
         return Vec::new();
     };
-    let rates = state.added().map(|(key, usage)| (&key.workflow, point.share_of(&usage)));
+    let seconds = state.duration_ms.max(1) as f64 / 1e3;
+    let in_scope = state.added().filter(|(key, _)| limit.scope.has_device(key.device.as_ref()));
+    let rates =
+        in_scope.map(|(key, usage)| (&key.workflow, point.share_of(&usage).map(|it| it / seconds)));
     let sizes =
         state.levels().map(|(name, levels)| (name, point.size_of(levels).map(|it| it as f64)));
     for (workflow, amount) in rates.chain(sizes) {
@@ -62,4 +65,43 @@ pub fn busiest_culprit(incident: &Incident, state: &HostState) -> Option<Workflo
         own.max_by(|a, b| a.load.total_cmp(&b.load)).map(|user| user.workflow.clone())
     };
     busiest().or(Some(culprit.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_api::v1::{Series, UsageReport};
+    use tenantry_model::{Counter, Rate, Scope, Usage};
+    use tenantry_usage::LocalState;
+
+    use super::*;
+
+    /// How many pods a limit of 1 MB/s on `sda` holds, after a report in which one has written.
+    fn held_pods(device: &str, bytes: u64, duration_ms: u64) -> usize {
+        let pod = Workflow::sanitized("k8s:shop/cart");
+        let series = Series {
+            workflow: pod.to_string(),
+            device: Some(device.into()),
+            usage: Usage::from_iter([(Counter::DiskWriteBytes, bytes)]).to_words(),
+            ..Series::default()
+        };
+        let report = UsageReport {
+            elapsed_ms: duration_ms,
+            recorded_ms: duration_ms,
+            series: vec![series],
+            ..UsageReport::default()
+        };
+        let scope = Scope::new("a1".parse().ok(), "sda".parse().ok());
+        let rate = Rate::new(1e6, Point::DiskWrite.unit()).unwrap();
+        let limit = Limit::new(pod.clone(), Point::DiskWrite.into(), scope, rate);
+        let inventory = Inventory { pods: [(Uid::from("1"), pod)].into(), ..Inventory::default() };
+        let mut local = LocalState::new("a1".parse().unwrap());
+        pods_at(&limit, 1e6, &inventory, local.on_report(&report)).len()
+    }
+
+    #[test]
+    fn a_pod_is_held_by_its_rate_on_the_limits_device_however_long_the_report_is() {
+        assert_eq!(held_pods("sda", 500_000, 500), 1);
+        assert_eq!(held_pods("sda", 1_000_000, 2000), 0);
+        assert_eq!(held_pods("sdb", 1_000_000, 1000), 0);
+    }
 }
