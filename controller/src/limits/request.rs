@@ -1,5 +1,6 @@
 //! Checks a request about limits or the policy, and works out the change that it asks for.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use tenantry_api::v1::{
@@ -63,9 +64,13 @@ fn set(req: &SetLimitsRequest, store: &LimitStore, now: SystemTime) -> Result<Ve
     req.reason.as_deref().map(reason).transpose()?;
 
     let source = req.run.map_or(Source::Operator, Source::Run);
-    let mut limits = Vec::new();
+    let (mut limits, mut points) = (Vec::new(), BTreeSet::new());
     for ((point, rate), id) in req.rates.iter().zip(store.last_id + 1..) {
         let point = AnyPoint::for_operator(point).map_err(|why| invalid("rates", why))?;
+        // Letter case does not matter, so two keys can name one point.
+        if !points.insert(point.clone()) {
+            return Err(invalid("rates", format!("{point} is given twice")));
+        }
         let scope = scope(req, &point)?;
         let rate = Rate::new(*rate, point.unit()).map_err(|why| invalid(point.name(), why))?;
         let limit = Limit::new(workflow.clone(), point, scope, rate);
@@ -79,7 +84,7 @@ fn set(req: &SetLimitsRequest, store: &LimitStore, now: SystemTime) -> Result<Ve
         return Err(invalid("device", "narrows only disk limits, and none is given"));
     }
     let own = store.limits().filter(|old| old.workflow == workflow);
-    let present: Vec<_> = own.map(Limit::key).collect();
+    let present: BTreeSet<_> = own.map(Limit::key).collect();
     let added = limits.iter().filter(|new| !present.contains(&new.key()));
     check_count(store.limits().len() + added.count()).map(|()| limits)
 }
@@ -181,6 +186,7 @@ mod tests {
         for (req, field) in [
             (json!({"workflow": "a b", "rates": {"cpu": 1}}), "workflow: "),
             (json!({"workflow": "w", "rates": {}}), "rates: "),
+            (json!({"workflow": "w", "rates": {"cpu": 1, "CPU": 2}}), "rates: "),
             (json!({"workflow": "w", "rates": {"cpu": 1, "net-in": 0}}), "net-in: "),
             (json!({"workflow": "w", "rates": {"cpu": 1}, "reason": "\u{1b}[2J"}), "reason: "),
             (json!({"workflow": "w", "rates": {"cpu": 1}, "duration_seconds": 1e300}), "duration_"),
