@@ -21,7 +21,7 @@ use crate::usage::worker::HistoryHandle;
 use crate::usage::{over_hosts, span_covering, span_of_report};
 
 /// So many hosts are stored in a second. A larger cluster's history is summed over its hosts.
-pub const HOSTS_PER_SECOND: usize = 200;
+const HOSTS_PER_SECOND: usize = 200;
 /// Agents report every second. One that is silent this long is disconnected, as its throttles lapse.
 const AGENT_TIMEOUT: Duration = Duration::from_secs(7);
 /// An agent reports its own epoch, and those of earlier runs that left usage unsent.

@@ -49,7 +49,7 @@ impl Queries {
         Self { core, stores, data_folder, computing, fan_outs }
     }
 
-    pub async fn compute<T: Send + 'static>(
+    async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Status> {

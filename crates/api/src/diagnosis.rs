@@ -195,7 +195,7 @@ pub fn shell_flag(name: &str, value: &str) -> String {
 }
 
 /// `text`, quoted if a shell would act on any of it.
-pub fn shell_word(text: &str) -> String {
+fn shell_word(text: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+=,%".contains(c);
     match !text.is_empty() && text.chars().all(is_plain) {
         true => text.into(),

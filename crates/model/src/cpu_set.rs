@@ -28,7 +28,7 @@ impl CpuSet {
     }
 
     /// Makes known some of the CPUs from `64 * at` on.
-    pub fn insert_word(&mut self, at: usize, bits: u64) {
+    fn insert_word(&mut self, at: usize, bits: u64) {
         if bits != 0 && at < Self::MAX_WORDS {
             self.0.resize(self.0.len().max(at + 1), 0);
             self.0[at] |= bits;

@@ -73,7 +73,7 @@ impl Latencies {
     }
 
     /// Notes that `count` of the requests that were added had no reply.
-    pub fn add_unanswered(&mut self, count: u64) {
+    fn add_unanswered(&mut self, count: u64) {
         add(&mut self.unanswered, count);
     }
 
@@ -168,11 +168,6 @@ impl Latencies {
                 self.add_unanswered(count);
             }
         }
-    }
-
-    /// How many different times they took.
-    pub fn buckets(&self) -> usize {
-        self.ended.len() + self.pending.len()
     }
 
     /// In seconds, and 0 if there were no requests.

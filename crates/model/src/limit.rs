@@ -49,11 +49,6 @@ impl Scope {
         }
     }
 
-    /// Whether any of the scope is on `host`.
-    pub fn has_host(&self, host: &Label) -> bool {
-        self.host().is_none_or(|own| own == host)
-    }
-
     /// Whether it covers the use of `device`, or of no device, on a host that it includes.
     pub fn has_device(&self, device: Option<&Label>) -> bool {
         self.device().is_none_or(|only| device == Some(only))
