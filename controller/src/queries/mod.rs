@@ -2,8 +2,11 @@
 //!
 //! The core only hands out snapshots. All that takes time for each row runs on other threads.
 
-mod events;
+mod decisions;
+mod explain;
 mod fan_out;
+mod hosts;
+mod incidents;
 mod limits;
 mod metrics;
 mod period;
@@ -19,7 +22,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tonic::Status;
 
-pub use self::fan_out::Scope;
+pub use self::hosts::Scope;
 pub use self::limits::ListedLimits;
 pub use self::metrics::MetricsSnapshot;
 pub use self::summary::Snapshot;

@@ -8,9 +8,9 @@ use tenantry_model::{Label, Usage};
 use tenantry_usage::{Detail, Live, RowKey, Rows, Series, Span, Steps, UnixMs};
 use tonic::Status;
 
-use super::fan_out::{Scope, TIMEOUT, query};
+use super::fan_out::{TIMEOUT, query};
 use super::period::{Asked, Coverage};
-use super::{Queries, summary};
+use super::{Queries, Scope, summary};
 use crate::core::{Event, stopping};
 use crate::usage::worker::{FromHistory, Total};
 use crate::validate::view;
