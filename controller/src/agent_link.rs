@@ -1,4 +1,4 @@
-//! The way to one agent for all but its desired state. Queries take it without the core.
+//! Sends queries and decisions to one agent, and tracks its clock. Queries use it without the core.
 
 use std::time::Duration;
 

@@ -30,7 +30,7 @@ impl Core {
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let away = self
+        let outage = self
             .objects
             .problem
             .iter()
@@ -43,7 +43,7 @@ impl Core {
             Some(pod) => format!("the pod {}/{pod}: {why}", regarding.namespace),
             None => format!("the namespace {}: {why}", regarding.namespace),
         });
-        let mut all = away.chain(excess).chain(of_hosts).chain(ignored);
+        let mut all = outage.chain(excess).chain(of_hosts).chain(ignored);
         let mut warnings: Vec<_> = all.by_ref().take(MAX_WARNINGS).collect();
         warnings.extend(
             Some(all.count()).filter(|it| *it > 0).map(|count| format!("and {count} more")),

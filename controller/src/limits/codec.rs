@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Context;
 use prost::Message;
 use tenantry_model::{AnyPoint, Limit, Rate, Scope, Source};
+use tenantry_usage::unix_ms;
 
 use super::PolicyFile;
 use super::store::{Change, LimitStore};
 use crate::stored::{StoredChange, StoredLimit, StoredPolicy, StoredState};
-use tenantry_usage::unix_ms;
 
 pub fn encode_change(change: &Change) -> Vec<u8> {
     stored_change(change).encode_to_vec()

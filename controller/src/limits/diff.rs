@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use tenantry_model::{Limit, Source};
+use tenantry_usage::unix_ms;
 use tonic::Status;
 
 use super::request::check_count;
 use super::store::{Action, Change, LimitStore};
-use tenantry_usage::unix_ms;
 
 pub struct Diff {
     /// Each limit as it is and as it will be. One of the two may be missing.

@@ -29,7 +29,7 @@ impl Asked {
         let since = since_seconds.map(|seconds| duration("since_seconds", seconds)).transpose()?;
         let (since, now) = (since.or(default.filter(|_| from.is_none())), ZonedDateTime::now());
         let (start, end) =
-            time::resolve(from.as_deref(), to.as_deref(), since, &now).map_err(refusal)?;
+            time::resolve(from.as_deref(), to.as_deref(), since, &now).map_err(invalid_time)?;
         let span = Span { start: start.map_or(0, unix_ms), end: unix_ms(end) };
         Ok(Self { span, now: unix_ms(now.timestamp()) })
     }
@@ -37,7 +37,7 @@ impl Asked {
     /// The `length_ms` up to a request's `at`.
     pub fn ending_at(at: &str, length_ms: u64) -> Result<Self, Status> {
         let now = ZonedDateTime::now();
-        let end = time::parse_past(at, &now).map_err(|why| refusal(why.in_field("at")))?;
+        let end = time::parse_past(at, &now).map_err(|why| invalid_time(why.in_field("at")))?;
         Ok(Self { span: Span::ending_at(unix_ms(end), length_ms), now: unix_ms(now.timestamp()) })
     }
 
@@ -52,7 +52,7 @@ impl Asked {
     }
 }
 
-fn refusal(why: time::TimeError) -> Status {
+fn invalid_time(why: time::TimeError) -> Status {
     Status::invalid_argument(why.to_string())
 }
 

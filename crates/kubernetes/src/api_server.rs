@@ -41,7 +41,7 @@ impl ApiServer {
     fn new(mut config: Config) -> anyhow::Result<Self> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
-        // Its callers retry, and report meanwhile that it is away.
+        // Its callers retry, and report meanwhile that it is unreachable.
         config.default_retry = false;
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         Ok(Self { client: config.try_into()?, url })

@@ -1,4 +1,4 @@
-//! Posts Events, in order, and holds them while the API server is away.
+//! Posts Events, in order, and holds them while the API server is unreachable.
 
 use std::time::{Duration, SystemTime};
 
@@ -135,6 +135,6 @@ impl EventSender {
 
 /// Whether the API server has refused this very Event, as it does in a namespace that is being deleted.
 fn is_final(error: &anyhow::Error) -> bool {
-    let is_refusal = |code: u16| (400..500).contains(&code) && code != 429;
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if is_refusal(status.code))
+    let is_client_error = |code: u16| (400..500).contains(&code) && code != 429;
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if is_client_error(status.code))
 }

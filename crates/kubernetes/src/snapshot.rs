@@ -1,4 +1,4 @@
-//! The last known objects, in a file, for a daemon that starts while the API server is away.
+//! The last known objects, in a file, for a daemon that starts while the API server is unreachable.
 
 use std::path::PathBuf;
 use std::sync::Arc;

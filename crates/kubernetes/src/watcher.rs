@@ -1,4 +1,4 @@
-//! Follows pods and namespaces. While the API server is away, the last known ones stay.
+//! Follows pods and namespaces. While the API server is unreachable, the last known ones stay.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -33,7 +33,7 @@ const NODE_LONGEST_RETRY: Duration = Duration::from_secs(15);
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 /// Changes are published together, this often at most.
 const PUBLISH_EVERY: Duration = Duration::from_millis(100);
-/// A watch is silent whether nothing happens or the API server hangs, so that is asked as well.
+/// A watch is silent whether nothing happens or the API server hangs, so the server is probed too.
 const CLUSTER_PROBE_EVERY: Duration = Duration::from_secs(5);
 const NODE_PROBE_EVERY: Duration = Duration::from_secs(60);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -36,7 +36,7 @@ pub enum Stat {
     Reclaim(Reclaim),
 }
 
-/// What is counted for a workflow while the kernel reclaims memory. The order is sent.
+/// What is counted for a workflow while the kernel reclaims memory. Reports have these by their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reclaim {
     /// Bytes that it has allocated, or brought into the page cache.

@@ -43,7 +43,7 @@ type ReplyBody<'a, T> = BoxFuture<'a, Result<T, Status>>;
 #[derive(Clone)]
 pub struct Client {
     pub(crate) peers: Arc<[Peer]>,
-    /// The place among those of the one that has answered last.
+    /// The index of the peer that has answered last.
     leader: Arc<Mutex<Option<usize>>>,
     pub(crate) server: Server,
     pub(crate) authorization: Option<String>,

@@ -85,7 +85,7 @@ pub fn denied(denial: Denial) -> Status {
     }
 }
 
-/// What is around it says no more than "transport error".
+/// The innermost error's message. The outer ones say no more than "transport error".
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error).to_string()
 }
