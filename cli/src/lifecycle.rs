@@ -32,7 +32,6 @@ impl Lifecycle {
     /// Its first poll tells systemd that the daemon is ready, so that must come once the services
     /// have started. From then on it feeds the watchdog, and must be polled to the end.
     pub fn begin(&self) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        raise_open_file_limit()?;
         self.begin_with(|| Ok(()), None)
     }
 
@@ -43,6 +42,7 @@ impl Lifecycle {
         reload: R,
         heartbeat: Option<Arc<Notify>>,
     ) -> anyhow::Result<impl Future<Output = ()> + use<R>> {
+        raise_open_file_limit()?;
         let end = self.end(has_terminal())?;
         let hangups = signal(SignalKind::hangup())?;
         // A supervised daemon has only inherited its parent's line to systemd.
@@ -145,4 +145,18 @@ impl Systemd {
 pub fn raise_open_file_limit() -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_daemon_with_a_config_to_reload_raises_its_limit_on_open_files_too() {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: Some(256), maximum }).unwrap();
+        let lifecycle = Lifecycle { supervised: true };
+        let _end = lifecycle.begin_with(|| Ok(()), None).unwrap();
+        assert_eq!(getrlimit(Resource::Nofile).current, maximum);
+    }
 }
