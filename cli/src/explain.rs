@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::v1::{Call, Diagnosis, ExplainReply, ExplainRequest, LatencyRow, Wait};
+use tenantry_api::v1::{Call, ExplainReply, ExplainRequest, LatencyRow, Wait};
 use tenantry_model::{Workflow, show_time};
 
 use crate::cluster::{Cluster, answer};
@@ -52,8 +52,7 @@ impl Explain {
 fn describe(reply: &ExplainReply, is_latest: bool) -> String {
     let ExplainReply { workflow, seconds, waits, latency, calls, backend_waits, period, .. } =
         reply;
-    // A controller of an earlier version sends none.
-    let diagnosis = reply.diagnosis.clone().unwrap_or_else(|| Diagnosis::of(reply));
+    let diagnosis = reply.diagnosis.clone().unwrap_or_default();
     let (latency, length) = (latency.as_ref().map(response_times), show_length(*seconds));
     if waits.is_empty() {
         let is_whole = period.as_ref().is_none_or(|period| period.missing.is_empty());
