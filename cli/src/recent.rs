@@ -106,7 +106,7 @@ impl Recent {
 }
 
 fn if_watched(user: &ResourceUser, figure: String) -> String {
-    if user.name == Workflow::unwatched().as_str() { "n/a".into() } else { figure }
+    if user.name == Workflow::unwatched().as_str() { output::UNKNOWN.into() } else { figure }
 }
 
 /// Why the times are missing, and the requests that they do not tell of.

@@ -80,8 +80,8 @@ impl Fsck {
         let mut all = Findings::default();
         session.descend(&session.resolve(&self.path)?, true, |_, entry| {
             if let Some(file) = Finding::of(entry) {
-                (all.files, all.open_files) =
-                    (all.files + 1, all.open_files + u64::from(file.is_open));
+                all.files += 1;
+                all.open_files += u64::from(file.is_open);
                 all.blocks += file.blocks.len();
                 all.missing_blocks += file.missing_blocks;
                 all.under_replicated_blocks += file.under_replicated_blocks;

@@ -186,8 +186,7 @@ impl Clear {
         };
         let mut controller = cluster.controller().await?;
         let reply = answer(controller.clear_limits(request)).await?;
-        spelling::warn(&mut controller, self.workflow.iter().filter(|_| reply.limits.is_empty()))
-            .await;
+        spelling::warn_if(reply.limits.is_empty(), &mut controller, &self.workflow).await;
         if self.json {
             return output::print_json(&reply);
         }
@@ -246,7 +245,7 @@ pub fn table(limits: &[LimitRow]) -> String {
         (Number("MEASURED"), |limit| or_unknown(limit.measured, |rate| show_rate(limit, rate))),
         (Number("BURST"), show_burst),
         (Text("ENFORCED"), |limit| match limit.enforced {
-            true => format!("by {}", limit.mechanism.as_deref().unwrap_or("n/a")),
+            true => format!("by {}", limit.mechanism.as_deref().unwrap_or(output::UNKNOWN)),
             false => "no".into(),
         }),
         (Text("SOURCE"), |limit| limit.source.clone()),

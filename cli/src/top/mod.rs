@@ -145,7 +145,7 @@ async fn interact(
         reaction = tokio::select! {
             _ = refresh.tick() => {
                 source.advance();
-                if state.may_change() { Reaction::Fetch } else { Reaction::Nothing }
+                if state.may_change() { Reaction::Fetch } else { Reaction::Draw }
             }
             Some(event) = events.recv() => match event? {
                 Event::Key(key) => state.press(key),

@@ -16,8 +16,9 @@ const PAGE: usize = 20;
 /// What a key calls for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reaction {
-    Nothing,
+    /// Draw the rows that are there.
     Draw,
+    /// Ask for new rows first.
     Fetch,
     Quit,
 }
@@ -122,11 +123,11 @@ impl State {
                 self.position = Position::Live;
                 Reaction::Fetch
             }
-            KeyCode::Char(key) if self.has_past => step_of(key).map_or(Reaction::Nothing, |step| {
+            KeyCode::Char(key) if self.has_past => step_of(key).map_or(Reaction::Draw, |step| {
                 self.position.step(step, self.shown());
                 Reaction::Fetch
             }),
-            _ => Reaction::Nothing,
+            _ => Reaction::Draw,
         }
     }
 

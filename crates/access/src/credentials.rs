@@ -79,12 +79,12 @@ impl Identity {
     /// Whether it is still valid, which can change while a connection lasts.
     pub(crate) fn check(&self) -> Result<(), Denial> {
         let is_revoked = |own: Arc<Credentials>| own.revoked.covers(self);
-        match () {
-            () if self.expires < unix_now() => Err(Denial::Expired(self.name.clone())),
-            () if Credentials::current().is_some_and(is_revoked) => {
-                Err(Denial::Revoked(self.name.clone()))
-            }
-            () => Ok(()),
+        if self.expires < unix_now() {
+            Err(Denial::Expired(self.name.clone()))
+        } else if Credentials::current().is_some_and(is_revoked) {
+            Err(Denial::Revoked(self.name.clone()))
+        } else {
+            Ok(())
         }
     }
 

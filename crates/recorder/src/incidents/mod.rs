@@ -218,7 +218,9 @@ impl Track {
     }
 
     fn absorb_successor(&mut self) {
-        self.successor.take().into_iter().for_each(|successor| self.current.absorb(successor));
+        if let Some(successor) = self.successor.take() {
+            self.current.absorb(successor);
+        }
     }
 
     fn end(mut self, key: &Key, host: &Label) -> Incident {

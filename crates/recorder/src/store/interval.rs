@@ -1,6 +1,6 @@
 //! The rows of one stretch of time: as they are made, as they are logged, and as they are read.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use indexmap::IndexSet;
 use prost::Message;
 use prost::encoding::{decode_varint, encode_varint};
@@ -135,10 +135,7 @@ impl Record {
         for (at, _) in table.columns.iter().enumerate().filter(|it| matches!(it.1, Column::Text(_)))
         {
             let mut cells = batch.cells.iter().skip(at).step_by(table.columns.len());
-            cells
-                .all(|cell| (*cell as usize) < batch.names.len())
-                .then_some(())
-                .context("a name is missing")?;
+            ensure!(cells.all(|cell| (*cell as usize) < batch.names.len()), "a name is missing");
         }
         Ok(Some(batch))
     }
