@@ -1,15 +1,113 @@
-//! The `fs` commands for ACLs and extended attributes.
+//! The `fs` commands for modes, owners, replication, ACLs and extended attributes.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{ArgGroup, Args};
 use serde_json::json;
 use tenantry_hdfs::calls;
 use tenantry_hdfs::wire::acl_entry::{Class, Scope};
-use tenantry_hdfs::wire::{AclEntry, ChangeAcl, ChangeXattr, GetXattrs, OnPath, Xattr, XattrFlag};
+use tenantry_hdfs::wire::{
+    AclEntry, ChangeAcl, ChangeXattr, GetXattrs, OnPath, Permission, SetOwner, SetPermission,
+    SetReplication, Xattr, XattrFlag,
+};
 
-use super::Session;
-use super::names::Targets;
+use super::{Entry, Session};
 use crate::output::{self, printable};
+
+/// The paths that a command changes.
+#[derive(Args)]
+struct Targets {
+    #[arg(required = true)]
+    paths: Vec<String>,
+    /// Apply the change recursively
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+impl Targets {
+    fn change(
+        &self,
+        session: &mut Session,
+        change: impl Fn(&mut Session, Entry) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        for typed in &self.paths {
+            let top = session.entry(typed)?;
+            if self.recursive && top.is_directory() {
+                session.descend(&top.path, false, &change)?;
+            }
+            change(session, top)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Chmod {
+    /// In octal, such as 750 or 1777
+    #[arg(value_parser = mode)]
+    mode: u32,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+fn mode(text: &str) -> anyhow::Result<u32> {
+    u32::from_str_radix(text, 8)
+        .ok()
+        .filter(|mode| *mode <= 0o1777)
+        .context("write it in octal, such as 750")
+}
+
+impl Chmod {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        self.targets.change(session, |session, Entry { path, .. }| {
+            let request = SetPermission { path, permission: Permission { mode: self.mode } };
+            Ok(session.name_node.call(calls::SET_PERMISSION, request).map(drop)?)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Chown {
+    /// OWNER, OWNER:GROUP or :GROUP
+    owner: String,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Chown {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        let names = self.owner.split_once(':').unwrap_or((&self.owner, ""));
+        let [owner, group] =
+            <[&str; 2]>::from(names).map(|name| (!name.is_empty()).then(|| name.to_owned()));
+        ensure!(owner.is_some() || group.is_some(), "name an owner, a group or both");
+        self.targets.change(session, |session, Entry { path, .. }| {
+            let request = SetOwner { path, owner: owner.clone(), group: group.clone() };
+            Ok(session.name_node.call(calls::SET_OWNER, request).map(drop)?)
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct Setrep {
+    /// The number of replicas
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=512))]
+    replication: u32,
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Setrep {
+    pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
+        self.targets.change(session, |session, entry| {
+            ensure!(
+                self.targets.recursive || !entry.is_directory(),
+                "{} is a directory; add -R",
+                entry.path
+            );
+            let request = SetReplication { path: entry.path, replication: self.replication };
+            Ok(session.name_node.call(calls::SET_REPLICATION, request).map(drop)?)
+        })
+    }
+}
 
 #[derive(Args)]
 pub struct Getfacl {

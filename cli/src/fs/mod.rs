@@ -59,9 +59,9 @@ enum Command {
     /// List files with missing or under-replicated blocks; exit with 1 if a block is missing
     Fsck(fsck::Fsck),
     /// Set permission bits
-    Chmod(names::Chmod),
+    Chmod(attributes::Chmod),
     /// Set the owner, the group or both
-    Chown(names::Chown),
+    Chown(attributes::Chown),
     /// Show access control lists
     Getfacl(attributes::Getfacl),
     /// Change access control lists
@@ -71,7 +71,7 @@ enum Command {
     /// Set or remove an extended attribute
     Setfattr(attributes::Setfattr),
     /// Set the replication factor of files
-    Setrep(names::Setrep),
+    Setrep(attributes::Setrep),
     /// Set a directory's name quota and space quota
     Quota(admin::Quota),
     /// Recover the lease of a file whose writer has died, or the last block of one that changed after a restored backup
