@@ -20,7 +20,7 @@ use tonic::{Code, Response, Status};
 
 use crate::output::Failure;
 
-/// Twice what the controller itself waits for agents, and then some.
+/// More than twice the controller's own timeout for agents.
 const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 /// Longer than an election takes.
 const FIND_LEADER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -65,7 +65,7 @@ impl Cluster {
         connect.open(self.data(), self.token_file.as_deref())
     }
 
-    /// The flags that make another `tenantry` find the same.
+    /// The flags that make another `tenantry` find the same cluster.
     pub fn flags(&self) -> Vec<OsString> {
         let controller = (!self.controller.is_empty()).then(|| OsString::from(self.controllers()));
         let flags = [
@@ -81,7 +81,7 @@ impl Cluster {
             .collect()
     }
 
-    /// Those that were named, as a list.
+    /// The addresses of `--controller`, separated by commas.
     pub fn controllers(&self) -> String {
         self.controller.iter().map(Address::to_string).collect::<Vec<_>>().join(",")
     }

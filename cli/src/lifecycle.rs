@@ -45,7 +45,7 @@ impl Lifecycle {
         raise_open_file_limit()?;
         let end = self.end(has_terminal())?;
         let hangups = signal(SignalKind::hangup())?;
-        // A supervised daemon has only inherited its parent's line to systemd.
+        // A supervised daemon has only inherited its parent's NOTIFY_SOCKET.
         let systemd = Systemd { is_ours: !self.supervised };
         Ok(async move {
             systemd.notify(&[NotifyState::Ready]);
@@ -83,7 +83,7 @@ impl Lifecycle {
     }
 }
 
-/// At a terminal, SIGHUP means that its user has gone. `nohup` leaves a program none of these.
+/// At a terminal, SIGHUP means that its user has gone. `nohup` redirects all three streams.
 fn has_terminal() -> bool {
     io::stdin().is_terminal() || io::stdout().is_terminal() || io::stderr().is_terminal()
 }

@@ -58,7 +58,7 @@ pub struct Decisions {
 impl Policy {
     pub async fn run(self, cluster: &Cluster) -> anyhow::Result<()> {
         match self {
-            Self::Check { file } => output::print(meaning(&read(&file)?.1)),
+            Self::Check { file } => output::print(summary(&read(&file)?.1)),
             Self::Apply { file, shadow } => {
                 let (text, rules) = read(&file)?;
                 let request = ApplyPolicyRequest { text, shadow };
@@ -67,7 +67,7 @@ impl Policy {
                 spelling::warn(&mut controller, rules.workflows.keys()).await;
                 let how = if shadow { "in shadow, and throttles nothing" } else { "now" };
                 say!("the policy runs {how}; `tenantry decisions` shows what it decides");
-                output::print(meaning(&rules))
+                output::print(summary(&rules))
             }
             Self::Show { json } => {
                 let mut controller = cluster.controller().await?;
@@ -143,7 +143,7 @@ fn read(file: &Path) -> anyhow::Result<(String, Rules)> {
     Ok((text, rules))
 }
 
-fn meaning(rules: &Rules) -> String {
+fn summary(rules: &Rules) -> String {
     let cells = |(workflow, terms): (&Workflow, &Spec)| {
         let ignored =
             if rules.kind.has_targets() { "" } else { ", which only latency-slo acts on" };

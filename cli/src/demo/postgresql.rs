@@ -167,7 +167,7 @@ fn command(program: impl AsRef<OsStr>) -> Command {
 async fn output(command: &mut Command) -> anyhow::Result<String> {
     let name = Path::new(command.as_std().get_program()).display().to_string();
     let output = command.output().await.with_context(|| format!("cannot start {name}"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{name} has failed: {}", complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{name} has failed: {}", stderr.trim());
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }

@@ -94,12 +94,12 @@ impl Fs {
             user: self.user,
             ..ConnectOptions::default()
         };
-        let found = cluster.session(connect)?;
+        let resolver = cluster.session(connect)?;
         let workflow = self.workflow.as_ref().map(Workflow::as_str);
         let name_node =
-            Connection::new(&address, calls::NAME_NODE, &found.user).for_workflow(workflow);
-        let workflow = workflow.unwrap_or(&found.user).to_owned();
-        let session = &mut Session { name_node, address, workflow, found };
+            Connection::new(&address, calls::NAME_NODE, &resolver.user).for_workflow(workflow);
+        let workflow = workflow.unwrap_or(&resolver.user).to_owned();
+        let session = &mut Session { name_node, address, workflow, resolver };
         match self.command {
             Command::Ls(ls) => ls.run(session),
             Command::Put(put) => put.run(session),
@@ -131,9 +131,10 @@ impl Fs {
 struct Session {
     name_node: Connection,
     address: String,
-    /// As far as a client can know it.
+    /// The one that was named, or else the user's name. The name node may map that to another.
     workflow: String,
-    found: tenantry_yarn::Session,
+    /// Turns what is typed into URLs.
+    resolver: tenantry_yarn::Session,
 }
 
 /// Something in the store, with its whole path.
@@ -163,7 +164,7 @@ fn make_directory(name_node: &mut Connection, path: &str, parents: bool) -> anyh
 impl Session {
     /// The whole path for what the user typed.
     fn resolve(&self, typed: &str) -> anyhow::Result<String> {
-        let url = self.found.resolve(typed).map_err(|why| Failure::BadUsage(why.to_string()))?;
+        let url = self.resolver.resolve(typed).map_err(|why| Failure::BadUsage(why.to_string()))?;
         let elsewhere = format!("for another store, add --name-node {}", url.name_node());
         ensure!(url.name_node() == self.address, Failure::BadUsage(elsewhere));
         Ok(url.path().into())

@@ -30,7 +30,7 @@ struct Shell<'a> {
     session: Session,
     store: Store,
     flags: &'a [String],
-    accepts_absence: bool,
+    ignores_missing: bool,
 }
 
 /// As in Hadoop, a message begins with the command's name.
@@ -42,8 +42,8 @@ pub fn run(words: &[String], cluster: &Cluster) -> anyhow::Result<()> {
     let session = cluster.session(connect)?;
     let (verb, store) =
         (verb.trim_start_matches('-'), session.store(workflow.map(|name| name.to_string())));
-    let accepts_absence = verb == "rm" && flags.iter().any(|flag| flag == "-f");
-    let shell = Shell { cluster, session, store, flags, accepts_absence };
+    let ignores_missing = verb == "rm" && flags.iter().any(|flag| flag == "-f");
+    let shell = Shell { cluster, session, store, flags, ignores_missing };
     shell.run(verb, paths).map_err(|why| {
         if why.is::<Failure>() {
             return why;
@@ -78,7 +78,7 @@ impl Shell<'_> {
         };
         match verb {
             "ls" => self.matches(paths)?.into_iter().try_for_each(|entry| self.list(entry)),
-            "du" => self.matches(paths)?.into_iter().try_for_each(|entry| self.measure(entry)),
+            "du" => self.matches(paths)?.into_iter().try_for_each(|entry| self.du(entry)),
             "cat" => self.native("cat", urls(paths)?),
             "mkdir" => self.native("mkdir", paths.into()),
             "put" | "copyFromLocal" => self.native("put", paths.into()),
@@ -91,9 +91,10 @@ impl Shell<'_> {
                 .map_or(Ok(()), |urls| self.native("rm", urls)),
             "touchz" => paths.iter().try_for_each(|path| self.touch(path)),
             _ => {
-                let is_so = |it: &Entry| !self.has(if it.is_directory() { "-f" } else { "-d" });
+                let is_of_kind =
+                    |it: &Entry| !self.has(if it.is_directory() { "-f" } else { "-d" });
                 let found = self.store.glob(&self.session.resolve(last)?)?;
-                if found.iter().any(is_so) { Ok(()) } else { Err(Failure::Quiet(1).into()) }
+                if found.iter().any(is_of_kind) { Ok(()) } else { Err(Failure::Quiet(1).into()) }
             }
         }
     }
@@ -107,7 +108,7 @@ impl Shell<'_> {
         for typed in patterns {
             let found = self.store.glob(&self.session.resolve(typed)?)?;
             ensure!(
-                !found.is_empty() || self.accepts_absence,
+                !found.is_empty() || self.ignores_missing,
                 "`{typed}': No such file or directory"
             );
             all.extend(found);
@@ -163,7 +164,7 @@ impl Shell<'_> {
         Ok(())
     }
 
-    fn measure(&self, top: Entry) -> anyhow::Result<()> {
+    fn du(&self, top: Entry) -> anyhow::Result<()> {
         for Entry { url, .. } in
             if self.has("-s") { vec![top] } else { self.store.list(&top.url)? }
         {

@@ -67,7 +67,7 @@ impl Simulate {
         );
 
         let mut runs = vec![Outcome::new("Tenantry".into(), simulator::run(&scenario))];
-        runs.extend(self.baseline.then(|| best_as_printed(&scenario, kind)).flatten());
+        runs.extend(self.baseline.then(|| best_baseline(&scenario, kind)).flatten());
         let report = Report {
             kind: kind.name(),
             groups: scenario.groups().map(ToString::to_string).collect(),
@@ -87,8 +87,8 @@ impl Outcome {
     }
 }
 
-/// The one that settles first, or else the one with the least error.
-fn best_as_printed(scenario: &Scenario, kind: Kind) -> Option<Outcome> {
+/// The paper's algorithm, with the parameters that settle first, or else have the least error.
+fn best_baseline(scenario: &Scenario, kind: Kind) -> Option<Outcome> {
     let attempt = |tuning @ Tuning { alpha, beta, threshold }| {
         let threshold =
             if kind == Kind::LatencySlo { String::new() } else { format!(" T={threshold}") };

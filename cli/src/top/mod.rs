@@ -82,7 +82,7 @@ impl Top {
         state.position = at.map_or(Position::Live, Position::Requested);
         state.has_past = source.has_past();
         if self.json || self.once || !io::stdout().is_terminal() {
-            if source.needs_time() {
+            if source.needs_warm_up() {
                 sleep(REFRESH_INTERVAL).await;
             }
             source.advance();

@@ -72,8 +72,8 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Whether it has only just begun to count.
-    pub fn needs_time(&self) -> bool {
+    /// Whether its probes have to count for a second before there are rates.
+    pub fn needs_warm_up(&self) -> bool {
         matches!(self, Self::Standalone(_))
     }
 

@@ -98,7 +98,7 @@ impl Authority {
         let cert = || CertSpec::new(&host.name, issued, lifetime);
         let served = match role {
             Role::Node => host.all_names(),
-            // For Prometheus to verify. No daemon is called by this name, so it passes for none.
+            // For Prometheus to verify. No daemon is called by this name, so it cannot pose as one.
             Role::Agent => vec![role.dns_name()],
             _ => Vec::new(),
         };
@@ -155,7 +155,7 @@ impl Authority {
 }
 
 impl Host {
-    /// With those by which commands on the host itself call it.
+    /// Its name, its aliases, and loopback for commands on the host itself.
     fn all_names(&self) -> Vec<String> {
         let own = [&self.name].into_iter().chain(&self.aliases).map(String::as_str);
         own.chain(["localhost", "127.0.0.1", "::1"]).map(Into::into).collect()

@@ -17,7 +17,7 @@ use crate::Role;
 
 /// A certificate is valid from this long before it was made, since clocks differ.
 pub const BACKDATE: Duration = Duration::from_secs(3600);
-/// The only host name that a node can put into a job's certificate, which so passes for no daemon's.
+/// The only host name that a node can put into a job's certificate, so that a job cannot pose as a daemon.
 pub const JOB_HOST: &str = "job.tenantry.invalid";
 
 pub type Signer = Issuer<'static, KeyPair>;

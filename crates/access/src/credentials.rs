@@ -41,7 +41,8 @@ pub struct Credentials {
     issuer: Option<Signed>,
 }
 
-/// Loads the credentials in `folder`, or else those that the environment names. The first stay.
+/// Loads the credentials in `folder`, or else those that the environment names. A later call changes
+/// nothing once some are loaded.
 pub fn init(folder: Option<&Path>) -> anyhow::Result<()> {
     let named = std::env::var_os(VARIABLE).map(PathBuf::from);
     let folder = folder.or(named.as_deref()).filter(|folder| !folder.as_os_str().is_empty());
@@ -56,12 +57,12 @@ pub fn reload() -> anyhow::Result<()> {
     Credentials::current().map_or(Ok(()), |old| install(&old.folder))
 }
 
-/// That of the URLs that this process serves and calls.
+/// The scheme of the URLs that this process serves and calls.
 pub fn scheme() -> &'static str {
     if Credentials::current().is_some() { "https" } else { "http" }
 }
 
-/// Refuses to take an `https` in `urls` for plaintext, in which a token would be there for all to read.
+/// Refuses `https` URLs if this process has no credentials: it would send its token in plaintext.
 pub fn check_scheme(urls: &str) -> anyhow::Result<()> {
     let can = !urls.contains("https://") || Credentials::current().is_some();
     ensure!(can, "calling {urls} takes the certificates of --tls");

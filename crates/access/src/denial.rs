@@ -24,7 +24,7 @@ pub enum Denial {
     /// It does not speak TLS.
     #[error("this port takes only TLS; name your certificates with --tls")]
     Plaintext,
-    /// It speaks TLS, and shows nothing.
+    /// It speaks TLS, with neither a certificate nor a token.
     #[error("this takes a certificate or a token; `tenantry certs` makes them")]
     Anonymous,
     /// Its token is not one of ours.

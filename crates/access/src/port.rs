@@ -116,7 +116,7 @@ impl Port {
         self.listener.local_addr()
     }
 
-    /// Waits for the next connection, through any lack of descriptors.
+    /// Waits for the next connection, and retries while descriptors are lacking.
     pub async fn accept(&self) -> Accepted {
         loop {
             match self.listener.accept().await {

@@ -34,7 +34,7 @@ pub enum Right {
     Submit,
     /// To change limits and policies, and to run the masters.
     Operate,
-    /// To tell of latencies.
+    /// To push latencies.
     Measure,
     /// To speak as a host's agent.
     Report,

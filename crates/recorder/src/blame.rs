@@ -1,4 +1,4 @@
-//! Who was in the way of each waiter at a resource, in time that grows in line with their number.
+//! Who was in the way of each waiter at a resource, in time linear in the number of waiters.
 //!
 //! It divides a wait as [`Resource::blame`] does. A culprit is named by its widest ancestor that is
 //! not the waiter's too, so a thousand small jobs of one tenant count as that tenant. The name for
@@ -73,7 +73,7 @@ pub fn divide<'a>(resource: &'a Resource, mut visitor: impl FnMut(&Blame<'a>)) {
             match user.behind.is_empty() {
                 _ if user.wait < MIN_WAIT => {}
                 true => tree.by_load(tree.leaves[*at], &loads, unwatched, &mut blame),
-                false => tree.as_known(&mut blame),
+                false => tree.by_holder(&mut blame),
             }
             blame.culprits.sort_by(|a, b| b.wait.total_cmp(&a.wait));
             let notable = blame.culprits.partition_point(|it| it.wait >= MIN_SHARE * user.wait);
@@ -173,7 +173,7 @@ impl<'a> Tree<'a> {
     }
 
     /// For a resource that knows who held it.
-    fn as_known(&self, blame: &mut Blame<'a>) {
+    fn by_holder(&self, blame: &mut Blame<'a>) {
         let user = blame.user;
         let total: f64 = user.behind.iter().map(|(_, wait)| wait).sum();
         let mut waits: HashMap<&str, f64> = HashMap::default();

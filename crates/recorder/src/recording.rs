@@ -121,14 +121,14 @@ impl Recording {
         self.detector.ongoing()
     }
 
-    /// Ends those.
+    /// Ends the ongoing incidents, and returns their last versions.
     pub fn end(self, host: &Label) -> Vec<Incident> {
         self.detector.end(host)
     }
 }
 
 impl EnforcedLimit {
-    /// With no time yet.
+    /// As an incident lists it, with its rate and its times still 0.
     pub(crate) fn describe(&self) -> RecordedLimit {
         RecordedLimit {
             workflow: self.workflow.to_string(),

@@ -1,4 +1,4 @@
-//! From a request to its caller. No web page gets to use what its browser can reach or holds.
+//! From a request to its caller. Cross-origin requests and DNS rebinding are refused.
 
 use std::net::IpAddr;
 

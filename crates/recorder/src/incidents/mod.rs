@@ -49,8 +49,8 @@ pub struct Detector {
     span: Span,
     limits: Vec<EnforcedLimit>,
     bad: HashMap<Key, Episode>,
-    /// Those that miss their targets in it.
-    missing: Vec<Workflow>,
+    /// The workflows that miss their targets in it.
+    missing_targets: Vec<Workflow>,
     /// Time recorded so far, which does not jump with the clock.
     elapsed_ms: u64,
 }
@@ -67,7 +67,7 @@ impl Detector {
     pub fn begin(&mut self, span: Span, limits: &[EnforcedLimit], misses: &[TargetMiss]) {
         (self.span, self.limits) = (span, limits.to_vec());
         self.elapsed_ms += span.length();
-        self.missing.clear();
+        self.missing_targets.clear();
         for TargetMiss { workflow, backends, target } in misses {
             let Ok(victim) = workflow.parse::<Workflow>() else { continue };
             let chain =
@@ -76,7 +76,7 @@ impl Detector {
                 (victim.clone(), None),
                 Episode::new(span, chain.collect(), target.clone()),
             );
-            self.missing.push(victim);
+            self.missing_targets.push(victim);
         }
     }
 
@@ -93,7 +93,7 @@ impl Detector {
             return;
         }
         let verdict = self.baselines.judge(resource, blame, self.elapsed_ms);
-        for victim in &self.missing {
+        for victim in &self.missing_targets {
             let episode = self.bad.get_mut(&(victim.clone(), None));
             if let Some(episode) = episode.filter(|it| it.is_about(waiter)) {
                 episode.add_wait(&resource.name, blame, verdict.usual_slowdown);

@@ -58,12 +58,12 @@ impl Table {
 pub struct Tier {
     /// Its folder.
     pub name: &'static str,
-    /// The length of its intervals, a multiple of the last tier's. The first keeps them as they come.
+    /// The length of its intervals, a multiple of the previous tier's. The first keeps them as they come.
     pub step_ms: u64,
     /// How much time goes into a segment, unless that is full sooner.
     pub segment_ms: u64,
     pub retention_ms: u64,
-    /// Its claim on a store that is full, beside those of the other tiers.
+    /// Its share of a full store, relative to the other tiers' weights.
     pub weight: u64,
 }
 

@@ -18,7 +18,7 @@ use super::segment::Segment;
 use super::wal::Wal;
 use super::{Files, Store, TierState};
 
-/// With the second under way and the time to sync, a crash loses under five.
+/// With the second under way and the time to sync, a crash loses under five seconds.
 const SYNC_EVERY: Duration = Duration::from_secs(3);
 /// A daemon that is stopping waits this long for a disk that hangs.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -133,7 +133,7 @@ impl Store {
     }
 
     fn prune(&self, max_bytes: u64) -> anyhow::Result<()> {
-        while let Some(segment) = self.take_surplus(max_bytes) {
+        while let Some(segment) = self.take_next_to_delete(max_bytes) {
             match fs::remove_dir_all(&segment.path) {
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
                 removed => {
@@ -146,7 +146,7 @@ impl Store {
 
     /// Retention goes by how much time has been recorded since, and not by the clock. So a clock
     /// that jumps ahead deletes nothing.
-    fn take_surplus(&self, max_bytes: u64) -> Option<Arc<Segment>> {
+    fn take_next_to_delete(&self, max_bytes: u64) -> Option<Arc<Segment>> {
         let mut memory = self.memory.lock();
         let is_full = memory.tiers.iter().map(TierState::bytes).sum::<u64>() > max_bytes;
         let tiers = memory.tiers.iter_mut().zip(self.schema.tiers);
