@@ -18,7 +18,7 @@ use crate::workspace::Workspace;
 pub const TENANTRY_BIN: &str = "TENANTRY_BIN";
 
 /// A command that runs `program` as root, after fetching the tools that it calls.
-/// `clients` is the folder of the store's, if it needs them, and `more` has tools that few need.
+/// `clients` is the folder of Hadoop's and other clients, if it needs them. `more` are extra bundles.
 pub fn command(
     workspace: &Workspace,
     program: &Path,

@@ -117,7 +117,7 @@ fn demo(workspace: &Workspace) -> Result<ExitCode> {
     let mut variables = host::diagnostic_variables();
     variables
         .push(("PATH", env::join_paths(postgresql.into_iter().chain(process::search_path()))?));
-    Err(process::as_root(built.tenantry()?, &variables)?.arg("demo").hand_over())
+    Err(process::as_root(built.tenantry()?, &variables)?.arg("demo").exec_or_fail())
 }
 
 fn in_guest(
@@ -141,7 +141,7 @@ fn in_guest(
 
 fn bench(workspace: &Workspace, filter: Option<String>) -> Result<ExitCode> {
     let peers = clients::ensure(workspace, true)?;
-    Err(optimised(workspace, "bench", Some(&peers), &[TRACERS])?.args(filter).hand_over())
+    Err(optimised(workspace, "bench", Some(&peers), &[TRACERS])?.args(filter).exec_or_fail())
 }
 
 fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
@@ -150,7 +150,7 @@ fn experiment(workspace: &Workspace, name: &str, runs: u8) -> Result<ExitCode> {
     let results = workspace.cache()?.with_file_name("experiments");
     std::fs::create_dir_all(&results)?;
     let mut command = optimised(workspace, "experiment", hadoop.transpose()?.as_deref(), &[])?;
-    Err(command.args([name, "--runs", &runs.to_string(), "--into"]).arg(results).hand_over())
+    Err(command.args([name, "--runs", &runs.to_string(), "--into"]).arg(results).exec_or_fail())
 }
 
 /// A command for one of the programs in `tests/benches`, built as the packages are.
@@ -171,5 +171,5 @@ fn clean(workspace: &Workspace) -> Result<ExitCode> {
     let variables =
         [("TMPDIR", env::temp_dir().into()), ("PATH", env::join_paths(process::search_path())?)];
     let mut sweep = process::as_root(env::current_exe()?, &variables)?;
-    Err(sweep.arg("sweep").args(workspace.built_tenantry()).hand_over())
+    Err(sweep.arg("sweep").args(workspace.built_tenantry()).exec_or_fail())
 }

@@ -40,7 +40,7 @@ pub trait Run {
     fn follow_as(&mut self, label: &str, limit: Duration) -> Result<Transcript>;
 
     /// Replaces xtask with the program, which then gets our signals and sets our exit code.
-    fn hand_over(&mut self) -> Error;
+    fn exec_or_fail(&mut self) -> Error;
 }
 
 impl Run for Command {
@@ -52,8 +52,8 @@ impl Run for Command {
 
     fn read(&mut self) -> Result<String> {
         let output = self.output().with_context(|| cannot_start(self))?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "`{}` failed: {}", describe(self), complaint.trim());
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{}` failed: {}", describe(self), stderr.trim());
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
@@ -68,7 +68,7 @@ impl Run for Command {
         transcript
     }
 
-    fn hand_over(&mut self) -> Error {
+    fn exec_or_fail(&mut self) -> Error {
         Error::new(self.exec()).context(cannot_start(self))
     }
 }

@@ -33,7 +33,7 @@ pub fn take_down(temp: &Path) -> Result<()> {
             break;
         }
         ensure!(Instant::now() < deadline, "still in use: {}", names.join(", "));
-        remains.loosen();
+        remains.try_take_down();
         thread::sleep(RETRY);
     }
     for path in found.paths() {
@@ -62,7 +62,7 @@ impl Leftovers {
     }
 
     /// One round. Errors are dropped, because the next round finds whatever is still there.
-    fn loosen(&self) {
+    fn try_take_down(&self) {
         for place in self.mount_points.iter().rev() {
             let _ = unmount(place, UnmountFlags::NOFOLLOW);
         }

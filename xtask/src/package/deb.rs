@@ -33,7 +33,7 @@ pub fn build(workspace: &Workspace, root: &Path, purpose: Purpose, into: &Path) 
     let template = fs::read_to_string(&control)?;
     fs::write(
         control,
-        fields.iter().fold(template, |text, (gap, value)| text.replace(gap, value)),
+        fields.iter().fold(template, |text, (placeholder, value)| text.replace(placeholder, value)),
     )?;
     Command::new("sh").args(["-ec", INDEX]).current_dir(root).run()?;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::conda;
-use super::receipt::once;
+use super::stamp::once;
 use crate::process::Run;
 use crate::workspace::Workspace;
 

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::receipt::once;
+use super::stamp::once;
 use crate::process::{self, Run};
 use crate::workspace::Workspace;
 

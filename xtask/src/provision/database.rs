@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{POSTGRESQL, receipt};
+use super::{POSTGRESQL, stamp};
 use crate::process::Run;
 use crate::workspace::Workspace;
 
@@ -21,7 +21,7 @@ const SCRIPT: &str = "
 pub fn ensure(workspace: &Workspace) -> Result<PathBuf> {
     let initdb = POSTGRESQL.launchers(workspace)?.join("initdb");
     let tree = workspace.cache()?.join("postgresql-data");
-    receipt::once(&tree, "an empty database", SCRIPT, || {
+    stamp::once(&tree, "an empty database", SCRIPT, || {
         let scratch = tempfile::tempdir()?;
         Command::new("sh")
             .args(["-ec", SCRIPT])

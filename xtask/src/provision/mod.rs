@@ -11,7 +11,7 @@ pub mod clients;
 mod conda;
 pub mod database;
 pub mod npm;
-mod receipt;
+mod stamp;
 pub mod tools;
 
 pub use bundle::{
@@ -20,4 +20,4 @@ pub use bundle::{
 };
 pub use cargo_tools::{DENY, NEXTEST};
 pub use conda::{COMPOSE, KUBELET, KUBERNETES, PODMAN_5};
-pub use receipt::once;
+pub use stamp::once;

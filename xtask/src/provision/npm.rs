@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::receipt::once;
+use super::stamp::once;
 use super::tools;
 use crate::process::Run;
 use crate::workspace::Workspace;

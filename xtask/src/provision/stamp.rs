@@ -1,4 +1,4 @@
-//! Fetching a thing only once.
+//! Stamp files, by which a thing is fetched only once.
 
 use std::fs;
 use std::path::Path;
@@ -13,14 +13,14 @@ pub fn once(
     recipe: &str,
     fetch: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    let receipt = home.join(format!("{what}.fetched"));
+    let stamp = home.join(format!("{what}.fetched"));
     // Stages run side by side, and two may want the same thing.
     static FETCHING: Mutex<()> = Mutex::new(());
     let _lock = FETCHING.lock();
-    if fs::read_to_string(&receipt).is_ok_and(|earlier| earlier == recipe) {
+    if fs::read_to_string(&stamp).is_ok_and(|earlier| earlier == recipe) {
         return Ok(());
     }
     eprintln!("Putting {what} into {}, to test with", home.display());
     fetch()?;
-    Ok(fs::write(receipt, recipe)?)
+    Ok(fs::write(stamp, recipe)?)
 }
