@@ -52,6 +52,7 @@ impl Hadoop {
                      HADOOP_CONF_DIR={}",
                     cluster.data().hadoop_conf().display()
                 );
+                // The jar is not needed. This flag takes its place, since tools parse Hadoop's log lines.
                 *file = "--log4j".into();
                 builtin::streaming(jar.of("hadoop jar hadoop-streaming.jar", cluster))
             }
