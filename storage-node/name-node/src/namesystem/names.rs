@@ -214,6 +214,10 @@ impl Namesystem {
         if !self.settings.create_homes || below != Some(&user.name) || !is_tenant {
             return Ok(());
         }
+        let homes = self.tree.child(ROOT, "user");
+        if homes.and_then(|homes| self.tree.child(homes, &user.name)).is_some() {
+            return Ok(());
+        }
         let superuser = User { name: self.tree[self.tree[ROOT].owner].into(), ..User::default() };
         let home = format!("/user/{}", user.name);
         for (path, owner, mode) in [("/user", &superuser, 0o755), (&home, user, 0o700)] {

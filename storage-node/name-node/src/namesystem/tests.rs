@@ -379,3 +379,17 @@ fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost(
         assert!(why.unwrap().message.contains("is not the file's last"));
     }
 }
+
+#[test]
+fn a_home_is_made_at_its_users_first_write_and_only_then() {
+    let mut state = Fixture::with_nodes(0).state;
+    state.settings.create_homes = true;
+    let ann = Caller { user: Arc::new(User { name: "ann".into(), ..User::default() }), ..root() };
+    let mut make = |path: &str| {
+        let request = MakeDirectories { path: path.into(), ..Default::default() };
+        state.make_directories(&ann, request).map(|_| state.tree.size()).map_err(|why| why.kind)
+    };
+    assert_eq!(make("/user/ann/first"), Ok(4));
+    assert_eq!(make("/user/ann/second"), Ok(5));
+    assert_eq!(make("/user/bob"), Err(Kind::Denied));
+}
