@@ -5,9 +5,10 @@
 
 mod access;
 mod acls;
+mod admin;
 mod apply;
 mod attributes;
-mod cluster;
+mod heartbeats;
 mod ids;
 mod limits;
 mod listing;
@@ -28,7 +29,7 @@ use tenantry_access::local::SUPERGROUP;
 use tenantry_hdfs::{Key, Kind, Result, bail};
 use tenantry_service::journal::Epoch;
 
-pub use self::cluster::Overview;
+pub use self::admin::Overview;
 pub use self::recovery::Recovery;
 pub use self::snapshot::Snapshot;
 use crate::attributes::Attributes;

@@ -13,7 +13,7 @@ use tenantry_meter::Workflow;
 
 use super::access::READ;
 use super::{Mode, Namesystem};
-use crate::blocks::NodeId;
+use crate::blocks::{Health, NodeId};
 use crate::caller::{Caller, User};
 use crate::inode::{BlockId, InodeId};
 
@@ -58,6 +58,27 @@ impl Namesystem {
             );
         }
         Ok(MaybeLocations { locations: Some(locations) })
+    }
+
+    /// A healthy node to serve a WebHDFS request: one with the bytes at `offset`, if there are any.
+    pub fn gateway(
+        &self,
+        caller: &Caller,
+        reading: Option<(String, u64)>,
+    ) -> Result<wire::NodeAddress> {
+        let locate = |(path, offset)| self.locate(caller, Locate { path, offset, length: 1 });
+        let locations = reading.map(locate).transpose()?.and_then(|reply| reply.locations);
+        if let Some(node) =
+            locations.iter().flat_map(|it| &it.blocks).flat_map(|it| &it.nodes).next()
+        {
+            return Ok(node.address.clone());
+        }
+        let nodes = &self.blocks.nodes;
+        let mut alive: Vec<_> =
+            nodes.all().filter(|(_, it)| it.health != Health::Dead).map(|it| it.0).collect();
+        nodes.sort_for(&caller.ip.to_string(), &mut alive);
+        let best = alive.first().ok_or_else(|| Kind::Io.because("no data node is alive"))?;
+        Ok(nodes[*best].address.clone())
     }
 
     pub fn content_summary(&self, caller: &Caller, request: OnPath) -> Result<ContentSummary> {
