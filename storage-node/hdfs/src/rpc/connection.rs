@@ -14,7 +14,7 @@ use super::{frame, leader};
 use crate::calls::Method;
 use crate::control::DECOMMISSION;
 use crate::dial::connect;
-use crate::liveness::{PROBE_AFTER, responds};
+use crate::liveness::{PROBE_AFTER, probe_on_stall};
 use crate::wire::reply_header::Outcome;
 use crate::wire::{
     CallHeader, CallerContext, ConnectionContext, Decommission, MethodHeader, Nodes, ReplyHeader,
@@ -185,8 +185,7 @@ impl Connection {
     fn watch(&self, stream: &Stream) -> io::Result<()> {
         let (address, timeout) = (self.address.clone(), self.timeout);
         if !self.has_standbys() {
-            let keep_waiting = move |idle| idle < timeout && responds(&address);
-            return stream.on_stall(PROBE_AFTER.min(timeout), keep_waiting);
+            return probe_on_stall(stream, address, timeout);
         }
         let addresses = self.addresses.clone();
         stream.on_stall(LEADER_CHECK_EVERY, move |idle| {

@@ -9,7 +9,7 @@ use tenantry_meter::{Wire, Workflow};
 
 use crate::Result;
 use crate::dial::{connect, prepare};
-use crate::liveness::{PROBE_AFTER, responds};
+use crate::liveness::probe_on_stall;
 use crate::wire::NodeAddress;
 
 /// Enough for headers and acks. Data is read past it, with no copy.
@@ -35,8 +35,7 @@ impl Link {
     pub fn to(node: &NodeAddress, timeout: Duration) -> Result<Self> {
         let address = node.at(node.transfer_port);
         let link = Self::over(connect(&address, timeout)?)?;
-        let keep_waiting = move |idle| idle < timeout && responds(&address);
-        link.output.on_stall(PROBE_AFTER.min(timeout), keep_waiting)?;
+        probe_on_stall(&link.output, address, timeout)?;
         link.charge_to(Workflow::current());
         Ok(link)
     }
