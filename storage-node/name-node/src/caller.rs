@@ -9,7 +9,7 @@ use nix::unistd;
 use parking_lot::Mutex;
 use tenantry_access::local::SUPERGROUP;
 use tenantry_access::{Ownership, Right};
-use tenantry_hdfs::{Kind, Result, bail, client_workflow};
+use tenantry_hdfs::{Kind, Result, bail, client_workflow, ensure};
 use tenantry_meter::Workflow;
 
 pub const MAX_NAME_BYTES: usize = 255;
@@ -52,9 +52,8 @@ impl User {
     }
 
     pub fn require_super(&self, action: &str) -> Result<()> {
-        let error =
-            || Kind::Denied.because(format!("{} is no superuser, and may not {action}", self.name));
-        self.is_super.then_some(()).ok_or_else(error)
+        ensure!(self.is_super, Kind::Denied, "{} is no superuser, and may not {action}", self.name);
+        Ok(())
     }
 }
 

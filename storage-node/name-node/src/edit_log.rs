@@ -2,7 +2,7 @@
 //! it. Whatever gathers during one sync goes out in the next, as a batch of those who added to it.
 
 use parking_lot::Mutex;
-use tenantry_hdfs::{Kind, Result};
+use tenantry_hdfs::{Kind, Result, ensure};
 use tenantry_meter::Workflow;
 use tokio::sync::{Notify, watch};
 
@@ -45,8 +45,8 @@ struct State {
 impl EditLog {
     pub fn check_room(&self) -> Result<()> {
         let bytes = self.state.lock().waiting.as_ref().map_or(0, |batch| batch.record.len());
-        let stalled = || Kind::Busy.because("the journal's disk has stalled");
-        (bytes < MAX_WAITING_BYTES).then_some(()).ok_or_else(stalled)
+        ensure!(bytes < MAX_WAITING_BYTES, Kind::Busy, "the journal's disk has stalled");
+        Ok(())
     }
 
     /// With an empty record, the sync is that of the latest edit, which the caller may have seen.

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use smallvec::{SmallVec, smallvec};
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::wire::acl_entry::Scope;
-use tenantry_hdfs::{Kind, Result, bail};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 
 use super::{Namesystem, limits};
 use crate::caller::User;
@@ -99,8 +99,8 @@ impl Namesystem {
     pub(super) fn file_at(&self, user: &User, path: &str, access: u16) -> Result<InodeId> {
         let id = self.walk(user, path)?.existing()?;
         self.require(user, id, access)?;
-        let no_file = || Kind::NotFound.because(format!("Path is not a file: {path}"));
-        self.tree[id].is_file().then_some(id).ok_or_else(no_file)
+        ensure!(self.tree[id].is_file(), Kind::NotFound, "Path is not a file: {path}");
+        Ok(id)
     }
 
     pub(super) fn require(&self, user: &User, id: InodeId, access: u16) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tenantry_hdfs::{Kind, Result, bail};
+use tenantry_hdfs::{Kind, Result, bail, ensure};
 
 use super::Namesystem;
 use crate::caller::MAX_NAME_BYTES;
@@ -22,7 +22,8 @@ const MAX_OPEN_FILES: usize = 1 << 20;
 const MAX_PRINCIPALS: usize = 1 << 20;
 
 fn at_most(count: usize, max: usize, kind: Kind, what: &str) -> Result<()> {
-    (count <= max).then_some(()).ok_or_else(|| kind.because(format!("the limit is {max} {what}")))
+    ensure!(count <= max, kind, "the limit is {max} {what}");
+    Ok(())
 }
 
 pub fn check_levels(count: usize) -> Result<()> {
@@ -32,8 +33,8 @@ pub fn check_levels(count: usize) -> Result<()> {
 pub fn check_path(path: &str) -> Result<()> {
     at_most(path.len(), MAX_PATH_BYTES, Kind::Io, "bytes in a path")?;
     check_levels(path.matches('/').count())?;
-    let relative = || Kind::InvalidPath.because(format!("a path must start with a slash: {path}"));
-    path.starts_with('/').then_some(()).ok_or_else(relative)
+    ensure!(path.starts_with('/'), Kind::InvalidPath, "a path must start with a slash: {path}");
+    Ok(())
 }
 
 /// What a path must be like for anything to be made at it.
@@ -64,8 +65,10 @@ pub fn check_replication(replication: u32) -> Result<()> {
 }
 
 pub fn check_block_size(size: u64) -> Result<()> {
-    let why = || format!("the block size must be from 1 byte to 1 TiB, not {size}");
-    (1..=MAX_BLOCK_SIZE).contains(&size).then_some(()).ok_or_else(|| Kind::Io.because(why()))
+    if !(1..=MAX_BLOCK_SIZE).contains(&size) {
+        bail!(Kind::Io, "the block size must be from 1 byte to 1 TiB, not {size}");
+    }
+    Ok(())
 }
 
 impl Namesystem {

@@ -273,8 +273,8 @@ impl Namesystem {
 
     fn held_by(&self, id: InodeId, client: &str) -> Result<InodeId> {
         let is_held = client != RECOVERY && self.leases.holder(id) == Some(client);
-        let why = || Kind::NoLease.because(format!("{client} has no lease on file {id}"));
-        is_held.then_some(id).ok_or_else(why)
+        ensure!(is_held, Kind::NoLease, "{client} has no lease on file {id}");
+        Ok(id)
     }
 
     /// Whether the file is closed just as this call would have left it.
