@@ -16,7 +16,7 @@ tenantry_rpc::methods! { protobuf, 256 << 10;
     DECOMMISSION = "/tenantry.v1.NameNode/Decommission": Decommission => Nodes,
     /// The first step of a block's recovery.
     INIT_RECOVERY = "/tenantry.v1.DataNode/InitRecovery": Recover => Replica,
-    /// The second.
+    /// The second step of a block's recovery.
     UPDATE_REPLICA = "/tenantry.v1.DataNode/UpdateReplica": Recover => (),
 }
 
@@ -25,7 +25,7 @@ tenantry_rpc::methods! { protobuf, 0;
     HA_STATUS = "/tenantry.v1.NameNode/GetHaStatus": () => HaStatus,
 }
 
-/// With which one of the store's daemons calls another, at `HOST:PORT`.
+/// The client with which one of the store's daemons calls another, at `HOST:PORT`.
 pub fn daemon_client(address: &str, key: &Key) -> Client {
     Client::new(address, Some(hex::encode(key.own_proof())))
 }

@@ -10,7 +10,7 @@ use crate::Result;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// Connects to `HOST:PORT`. That, and then each read and write, has `timeout` or eight seconds.
+/// Connects to `HOST:PORT`. That, and then each read and write, has `timeout`, up to eight seconds.
 pub fn connect(address: &str, timeout: Duration) -> Result<Stream> {
     let timeout = CONNECT_TIMEOUT.min(timeout);
     let mut outcome = Err(io::Error::other("the host has no address"));

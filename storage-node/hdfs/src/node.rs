@@ -1,4 +1,4 @@
-//! A data node, in words.
+//! A data node's addresses and state, as text.
 
 use crate::wire::node::AdminState;
 use crate::wire::{Node, NodeAddress};

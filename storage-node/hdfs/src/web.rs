@@ -53,7 +53,7 @@ pub async fn serve(
     http::serve_with(port, router, |stream| Wire::of(stream).map(ConnectInfo), None, stop).await
 }
 
-/// Those by which a port on loopback may be called in plaintext. A web page has another.
+/// The `Host` names that a loopback port accepts in plaintext, against DNS rebinding. None allows any.
 #[derive(Clone)]
 struct Names(Option<Vec<String>>);
 

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use crate::inode::InodeId;
 
-/// After this long with no renewal, another client may take a file over, and after the second the name node does.
+/// After this long with no renewal, another client may take a file over.
 pub const SOFT_LIMIT: Duration = Duration::from_secs(60);
+/// After this long, the name node recovers and closes the file.
 pub const HARD_LIMIT: Duration = Duration::from_secs(20 * 60);
 
 /// The holder of the files that are being recovered. No client can have this name.

@@ -1,4 +1,4 @@
-//! The directory tree. It checks nothing: it is told what is so.
+//! The directory tree. It checks nothing: the namesystem validates each change first.
 
 use std::ops::Index;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use crate::{Exception, Kind, Result, bail, ensure};
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const VERSION: u8 = 9;
 
-/// Call numbers that are no calls.
+/// The call numbers that are reserved for frames other than calls.
 pub const CONTEXT: i32 = -3;
 const PING: i32 = -4;
 const SASL: i32 = -33;

@@ -25,10 +25,10 @@ use super::service::{DEFAULT_MAX_FRAME_BYTES, Handshake, Service};
 use crate::wire::{ConnectionContext, Sasl};
 use crate::{Exception, Kind, Result, bail, system};
 
-/// How that begins. Hadoop's begins with `hrpc`.
+/// The first bytes of an HTTP/2 connection. Those of Hadoop's RPC are `hrpc`.
 const HTTP2_PREFACE: &[u8] = b"PRI";
 const MAX_CONNECTIONS: usize = 8192;
-/// A connection is not read while its calls have this much, each counted as at least the second.
+/// A connection is not read while its calls have this much, each counted as at least `MIN_CALL_BYTES`.
 /// That is room for a thousand, so that a throttled thread of a client does not hold up the others.
 const MAX_BYTES_AT_ONCE: usize = 4 << 20;
 const MIN_CALL_BYTES: usize = 4 << 10;

@@ -17,9 +17,9 @@ const BUFFER_BYTES: usize = 1024;
 
 /// The two directions can be used from two threads.
 pub struct Link {
-    /// The way in.
+    /// The reading half.
     pub input: BufReader<Stream>,
-    /// The way out.
+    /// The writing half.
     pub output: Stream,
     wire: Wire,
 }

@@ -85,11 +85,11 @@ pub struct Blocks {
     open: HashMap<BlockId, OpenBlock>,
     /// Each with the replica's stamp.
     corrupt: HashMap<BlockId, Vec<(NodeId, u64)>>,
-    /// Blocks that may need a replica more or less, after how many they have.
+    /// Blocks that may need a replica more or less, each after its priority.
     to_repair: BTreeSet<(usize, BlockId)>,
     /// How far the rounds of repair have got in those.
     cursor: (usize, BlockId),
-    /// Whether that may be true of any block, since the nodes have changed.
+    /// Whether the nodes have changed, so that any block may need repair.
     must_rescan: bool,
     copies: HashMap<BlockId, Copy>,
     last_copy: u64,

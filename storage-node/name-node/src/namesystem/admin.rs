@@ -18,7 +18,7 @@ use crate::tree::ROOT;
 /// A summary of the store's state.
 pub struct Overview {
     pub cluster: String,
-    pub is_safe: bool,
+    pub is_in_safe_mode: bool,
     pub totals: Totals,
     pub blocks: usize,
     pub open_files: usize,
@@ -99,7 +99,7 @@ impl Namesystem {
         let live_nodes = known.clone().filter(|(_, node)| node.health != Health::Dead).count();
         Overview {
             cluster: self.cluster.clone(),
-            is_safe: self.is_in_safe_mode(),
+            is_in_safe_mode: self.is_in_safe_mode(),
             totals: self.totals(ROOT),
             blocks: self.blocks.size(),
             open_files: self.leases.count(),

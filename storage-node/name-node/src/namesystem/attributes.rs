@@ -1,4 +1,4 @@
-//! Calls that change what is said about a file or a directory.
+//! Calls that set an inode's permissions, owner, times, replication or quotas.
 
 use tenantry_hdfs::calls::{KEEP_QUOTA, NO_QUOTA};
 use tenantry_hdfs::wire::{

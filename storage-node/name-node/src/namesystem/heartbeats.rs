@@ -11,9 +11,9 @@ use super::{Mode, Namesystem, Recovery};
 use crate::blocks::{Health, Node, NodeId, Nodes};
 
 /// Safe mode ends when at most one block in so many is missing.
-const TOLERANCE: u64 = 1000;
-/// Time for every running node to find a new name node, before their absence is made up for.
-const GRACE: Duration = Duration::from_secs(5);
+const BLOCKS_PER_MISSING: u64 = 1000;
+/// Time for every running node to find a new name node, before any block is replicated anew.
+const REPAIR_DELAY: Duration = Duration::from_secs(5);
 const REMOVALS_PER_REPORT: usize = 1000;
 
 impl Namesystem {
@@ -26,7 +26,9 @@ impl Namesystem {
         }
         let is_reporting =
             |(_, node): (_, &Node)| node.health == Health::Live && !node.has_reported;
-        if self.now.instant - self.started > GRACE && !self.blocks.nodes.all().any(is_reporting) {
+        if self.now.instant - self.started > REPAIR_DELAY
+            && !self.blocks.nodes.all().any(is_reporting)
+        {
             self.blocks.repair(&mut self.rng);
         }
         self.begin_recoveries()
@@ -100,7 +102,7 @@ impl Namesystem {
     /// Whether the data nodes have reported nearly every block, now or at some time before.
     pub fn knows_its_blocks(&self) -> bool {
         let counts = self.blocks.counts;
-        self.mode != Mode::Starting || counts.missing <= counts.finished / TOLERANCE
+        self.mode != Mode::Starting || counts.missing <= counts.finished / BLOCKS_PER_MISSING
     }
 
     pub(super) fn leave_safe_mode_if_ready(&mut self) {

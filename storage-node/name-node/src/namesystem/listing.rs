@@ -12,6 +12,7 @@ use crate::status_encoder::Encoder;
 
 /// A page ends after this many entries, or as many located blocks.
 const PAGE: usize = 1000;
+/// The most entries of a directory that is listed inline.
 const SHORT: usize = 128;
 const USUAL_ENTRY_BYTES: usize = 96;
 /// Protobuf's key for a message in field 1, where a listing has its entries and a reply its listing.

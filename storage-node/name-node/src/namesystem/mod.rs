@@ -74,9 +74,9 @@ impl Now {
 /// In safe mode nothing can be changed, and no replica is copied or removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
-    /// Safe, until the data nodes have reported nearly every block.
+    /// Safe mode, until the data nodes have reported nearly every block.
     Starting,
-    /// Safe, until a superuser says otherwise.
+    /// Safe mode, until a superuser says otherwise.
     Manual,
     Serving,
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use tenantry_hdfs::calls::NO_QUOTA;
 use tenantry_hdfs::wire::file_status::Kind as FileKind;
 use tenantry_hdfs::wire::{
     self, Boolean, CheckAccess, ContentSummary, Count, Defaults, FileStatus, Grant, Locate,
@@ -40,8 +41,8 @@ impl Namesystem {
     pub fn locate(&self, caller: &Caller, request: Locate) -> Result<MaybeLocations> {
         // In this call HDFS tells anybody that there is no such file, before it looks at permissions.
         let id = self.file_at(&caller.user, &request.path, READ).map_err(|why| {
-            let anybody = User { is_super: true, ..User::default() };
-            let seen = self.file_at(&anybody, &request.path, READ).err();
+            let superuser = User { is_super: true, ..User::default() };
+            let seen = self.file_at(&superuser, &request.path, READ).err();
             // Any other error may name what the caller is not to see.
             seen.filter(|it| it.kind == Kind::NotFound).unwrap_or(why)
         })?;
@@ -244,6 +245,6 @@ impl Namesystem {
     fn quotas(&self, id: InodeId) -> [i64; 2] {
         let quotas =
             self.tree[id].directory().map_or([None; 2], |it| [it.name_quota, it.space_quota]);
-        quotas.map(|quota| quota.map_or(-1, u64::cast_signed))
+        quotas.map(|quota| quota.map_or(NO_QUOTA, u64::cast_signed))
     }
 }

@@ -10,7 +10,7 @@ use crate::namesystem::Overview;
 pub fn metrics(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
     let Overview { totals, statistics, .. } = overview;
     [
-        ("safe_mode", "In safe mode", overview.is_safe.into()),
+        ("safe_mode", "In safe mode", overview.is_in_safe_mode.into()),
         ("files", "Files", totals.files),
         ("open_files", "Files being written", overview.open_files as u64),
         ("directories", "Directories", totals.directories),
@@ -35,7 +35,7 @@ pub fn metrics(overview: &Overview) -> [(&'static str, &'static str, u64); 15] {
 /// Those of them that the controller shows.
 pub fn health(overview: &Overview) -> StoreHealth {
     StoreHealth {
-        safe_mode: overview.is_safe,
+        safe_mode: overview.is_in_safe_mode,
         live_nodes: overview.live_nodes as u64,
         dead_nodes: overview.dead_nodes as u64,
         files: overview.totals.files,

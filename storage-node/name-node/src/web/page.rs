@@ -14,7 +14,7 @@ const STYLE: &str = ":root{color-scheme:light dark}body{font:16px system-ui;marg
 pub fn render(overview: &Overview, nodes: &[(Node, bool)]) -> String {
     let metric = |(name, meaning, value): (&str, &str, u64)| {
         let value = match name {
-            "safe_mode" => if overview.is_safe { "yes" } else { "no" }.into(),
+            "safe_mode" => if overview.is_in_safe_mode { "yes" } else { "no" }.into(),
             _ if name.ends_with("_bytes") => ByteSize(value).to_string(),
             _ => value.to_string(),
         };
