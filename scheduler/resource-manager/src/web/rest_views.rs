@@ -19,16 +19,11 @@ pub fn state(state: State) -> String {
 }
 
 pub fn final_status(state: State) -> &'static str {
-    match state {
-        State::Accepted | State::Running => "UNDEFINED",
-        State::Finished => "SUCCEEDED",
-        State::Failed => "FAILED",
-        State::Killed => "KILLED",
-    }
+    wire::FinalStatus::from(state).as_str_name().trim_start_matches("FINAL_STATUS_")
 }
 
 pub fn node_state(node: &NodeStatus) -> &'static str {
-    wire::NodeReport::from(node).state().as_str_name().trim_start_matches("STATE_")
+    wire::node_report::State::from(node).as_str_name().trim_start_matches("STATE_")
 }
 
 pub fn info(overview: &Overview) -> Value {

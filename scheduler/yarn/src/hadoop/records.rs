@@ -1,11 +1,11 @@
-//! Our IDs, sizes and errors as YARN's records, and back.
+//! Our IDs, sizes, states and errors as YARN's records, and back.
 
 use axum::http::StatusCode;
 use tenantry_hdfs::{Exception, Kind};
 
 use super::wire;
 use crate::messages::{Exit, host_of};
-use crate::status::NodeStatus;
+use crate::status::{NodeStatus, State};
 use crate::{ApiError, ApplicationId, ContainerId, Name, Resources};
 
 /// One of an application's masters.
@@ -106,15 +106,30 @@ impl wire::ContainerStatus {
     }
 }
 
+impl From<State> for wire::FinalStatus {
+    fn from(state: State) -> Self {
+        match state {
+            State::Accepted | State::Running => Self::Undefined,
+            State::Finished => Self::Succeeded,
+            State::Failed => Self::Failed,
+            State::Killed => Self::Killed,
+        }
+    }
+}
+
+impl From<&NodeStatus> for wire::node_report::State {
+    fn from(node: &NodeStatus) -> Self {
+        match (node.is_alive, node.is_draining) {
+            (false, _) => Self::Lost,
+            (true, false) => Self::Running,
+            (true, true) if node.is_idle() => Self::Decommissioned,
+            (true, true) => Self::Decommissioning,
+        }
+    }
+}
+
 impl From<&NodeStatus> for wire::NodeReport {
     fn from(node: &NodeStatus) -> Self {
-        use wire::node_report::State;
-        let state = match (node.is_alive, node.is_draining) {
-            (false, _) => State::Lost,
-            (true, false) => State::Running,
-            (true, true) if node.is_idle() => State::Decommissioned,
-            (true, true) => State::Decommissioning,
-        };
         Self {
             id: wire::NodeId::of(&node.address),
             http_address: node.address.clone(),
@@ -122,7 +137,7 @@ impl From<&NodeStatus> for wire::NodeReport {
             used: node.held.into(),
             capacity: node.capacity.into(),
             containers: node.containers as i32,
-            state: state.into(),
+            state: wire::node_report::State::from(node).into(),
             last_heartbeat: node.last_heartbeat_ms.cast_signed(),
         }
     }

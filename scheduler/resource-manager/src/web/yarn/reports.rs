@@ -21,13 +21,13 @@ fn endpoint(attempt: Option<&AttemptStatus>) -> Endpoint {
 /// In YARN, an application whose master reports a failure is FINISHED. Here it is FAILED, since
 /// with no history server MapReduce's client takes any FINISHED job for a success.
 pub fn application(status: &Status) -> wire::ApplicationReport {
-    use wire::{ApplicationState as Yarn, FinalStatus};
-    let (state, final_status) = match status.state {
-        State::Accepted => (Yarn::Accepted, FinalStatus::Undefined),
-        State::Running => (Yarn::Running, FinalStatus::Undefined),
-        State::Finished => (Yarn::Finished, FinalStatus::Succeeded),
-        State::Failed => (Yarn::Failed, FinalStatus::Failed),
-        State::Killed => (Yarn::Killed, FinalStatus::Killed),
+    use wire::ApplicationState as Yarn;
+    let state = match status.state {
+        State::Accepted => Yarn::Accepted,
+        State::Running => Yarn::Running,
+        State::Finished => Yarn::Finished,
+        State::Failed => Yarn::Failed,
+        State::Killed => Yarn::Killed,
     };
     let Endpoint { host, rpc_port, tracking_url } = endpoint(status.attempts.last());
     let attempt = AttemptId { application: status.id, number: status.attempts.len() as u32 };
@@ -45,7 +45,7 @@ pub fn application(status: &Status) -> wire::ApplicationReport {
         started: status.submitted_ms.cast_signed(),
         submitted: status.submitted_ms.cast_signed(),
         finished: status.ended_ms.unwrap_or(0).cast_signed(),
-        final_status: final_status.into(),
+        final_status: wire::FinalStatus::from(status.state).into(),
         usage: wire::application_report::Usage {
             containers: status.containers as i32,
             used: status.held.into(),
