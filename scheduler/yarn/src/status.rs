@@ -174,6 +174,12 @@ impl Overview {
     pub fn largest_container(&self) -> Option<Resources> {
         Resources::largest(self.nodes.iter().map(|node| node.capacity))
     }
+
+    /// The capacity of the nodes that are alive, and what of that is held.
+    pub fn totals(&self) -> (Resources, Resources) {
+        let alive = || self.nodes.iter().filter(|node| node.is_alive);
+        (alive().map(|node| node.capacity).sum(), alive().map(|node| node.held).sum())
+    }
 }
 
 /// One node manager.

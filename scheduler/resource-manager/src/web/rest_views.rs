@@ -33,15 +33,9 @@ pub fn info(overview: &Overview) -> Value {
     })
 }
 
-/// What the nodes that are alive have, and what of that is held.
-fn totals(overview: &Overview) -> (Resources, Resources) {
-    let alive = || overview.nodes.iter().filter(|node| node.is_alive);
-    (alive().map(|node| node.capacity).sum(), alive().map(|node| node.held).sum())
-}
-
 pub fn metrics(overview: &Overview, applications: &[Status]) -> Value {
     let count = |state| applications.iter().filter(|status| status.state == state).count();
-    let ((total, held), nodes) = (totals(overview), &overview.nodes);
+    let ((total, held), nodes) = (overview.totals(), &overview.nodes);
     let alive = nodes.iter().filter(|node| node.is_alive).count();
     json!({
         "appsSubmitted": applications.len(), "appsPending": count(State::Accepted),
@@ -57,7 +51,7 @@ pub fn metrics(overview: &Overview, applications: &[Status]) -> Value {
 
 /// In the shape of YARN's fair scheduler.
 pub fn scheduler(overview: &Overview) -> Value {
-    let (total, held) = totals(overview);
+    let (total, held) = overview.totals();
     let queue = |queue: &QueueStatus| {
         json!({
             "type": "fairSchedulerLeafQueueInfo", "queueName": queue.name, "schedulingPolicy": "DRF",

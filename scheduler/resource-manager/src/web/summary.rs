@@ -16,8 +16,9 @@ const MAX_JOBS: usize = 5000;
 const MAX_TEXT_BYTES: usize = 500;
 
 pub async fn get(server: Arc<Server>, _: Caller, (): ()) -> Result<SchedulerSummary, ApiError> {
-    let nodes = server.core.ask(Event::Overview).await?.nodes;
-    let (live, dead): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is_alive);
+    let overview = server.core.ask(Event::Overview).await?;
+    let (total, held) = overview.totals();
+    let (live, dead): (Vec<_>, Vec<_>) = overview.nodes.into_iter().partition(|node| node.is_alive);
     let mut jobs = server.core.ask(Event::List).await?;
     jobs.sort_by_key(|job| {
         (job.ended_ms.map(Reverse), job.state != State::Running, job.submitted_ms)
@@ -25,8 +26,8 @@ pub async fn get(server: Arc<Server>, _: Caller, (): ()) -> Result<SchedulerSumm
     Ok(SchedulerSummary {
         live_nodes: live.len() as u32,
         dead_nodes: dead.len() as u32,
-        cores: live.iter().map(|node| u64::from(node.capacity.cores)).sum(),
-        held_cores: live.iter().map(|node| u64::from(node.held.cores)).sum(),
+        cores: total.cores.into(),
+        held_cores: held.cores.into(),
         job_count: jobs.len() as u32,
         jobs: jobs.into_iter().take(MAX_JOBS).map(row).collect(),
     })

@@ -141,8 +141,7 @@ pub fn queue(
     overview: &Overview,
     applications: &[Status],
 ) -> Option<wire::QueueInfo> {
-    let alive = overview.nodes.iter().filter(|node| node.is_alive);
-    let total: Resources = alive.map(|node| node.capacity).sum();
+    let (total, _) = overview.totals();
     let weights: f64 = overview.queues.iter().map(|queue| queue.weight).sum();
     let info = |name: &str, path: String, weight: f64, held: Resources| {
         let own = applications.iter().filter(|it| name == ROOT_QUEUE || it.queue == name);
