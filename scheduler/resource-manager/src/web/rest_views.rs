@@ -36,7 +36,7 @@ pub fn info(overview: &Overview) -> Value {
 pub fn metrics(overview: &Overview, applications: &[Status]) -> Value {
     let count = |state| applications.iter().filter(|status| status.state == state).count();
     let ((total, held), nodes) = (overview.totals(), &overview.nodes);
-    let alive = nodes.iter().filter(|node| node.is_alive).count();
+    let nodes_in = |state: &str| nodes.iter().filter(|node| node_state(node) == state).count();
     json!({
         "appsSubmitted": applications.len(), "appsPending": count(State::Accepted),
         "appsRunning": count(State::Running), "appsCompleted": count(State::Finished),
@@ -45,7 +45,9 @@ pub fn metrics(overview: &Overview, applications: &[Status]) -> Value {
         "totalVirtualCores": total.cores, "allocatedVirtualCores": held.cores,
         "availableVirtualCores": (total - held).cores,
         "containersAllocated": nodes.iter().map(|node| node.containers).sum::<usize>(),
-        "totalNodes": nodes.len(), "activeNodes": alive, "lostNodes": nodes.len() - alive,
+        "totalNodes": nodes.len(), "activeNodes": nodes_in("RUNNING"), "lostNodes": nodes_in("LOST"),
+        "decommissioningNodes": nodes_in("DECOMMISSIONING"),
+        "decommissionedNodes": nodes_in("DECOMMISSIONED"),
     })
 }
 
@@ -100,4 +102,33 @@ pub fn attempts(status: &Status) -> Value {
         })
     };
     status.attempts.iter().zip(1..).map(attempt).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drained_node_is_not_counted_as_active() {
+        let node_with = |is_alive, is_draining, containers| NodeStatus {
+            address: "h:1".into(),
+            is_alive,
+            last_heartbeat_ms: 0,
+            capacity: Resources::default(),
+            held: Resources::default(),
+            containers,
+            applications: 0,
+            is_draining,
+        };
+        let nodes = vec![
+            node_with(true, false, 0),
+            node_with(true, true, 1),
+            node_with(true, true, 0),
+            node_with(false, false, 0),
+        ];
+        let counts = metrics(&Overview { started_ms: 0, nodes, queues: Vec::new() }, &[]);
+        for name in ["activeNodes", "decommissioningNodes", "decommissionedNodes", "lostNodes"] {
+            assert_eq!(counts[name].as_u64(), Some(1), "{name}");
+        }
+    }
 }
