@@ -67,14 +67,15 @@ pub fn is_listed(
     user: &str,
 ) -> bool {
     let lists = |list: &[String], own: &str| {
-        list.is_empty()
-            || list.iter().any(|it| it.trim_start_matches("root.").eq_ignore_ascii_case(own))
+        list.is_empty() || list.iter().any(|it| it.eq_ignore_ascii_case(own))
     };
+    let is_own_queue =
+        |name: &String| name.trim_start_matches("root.").eq_ignore_ascii_case(&report.queue);
     let is_between = |time: i64, from: Option<i64>, to: Option<i64>| {
         (from.unwrap_or(0)..=to.unwrap_or(i64::MAX)).contains(&time)
     };
     lists(&filter.kinds, &report.kind)
-        && lists(&filter.queues, &report.queue)
+        && (filter.queues.is_empty() || filter.queues.iter().any(is_own_queue))
         && (filter.states.is_empty() || filter.states.contains(&report.state))
         && (filter.users.is_empty() || filter.users.contains(&report.user))
         && (filter.tags.is_empty() || report.tags.iter().any(|tag| lists(&filter.tags, tag)))
@@ -166,4 +167,24 @@ pub fn queue(
     let children = overview.queues.iter().filter(|_| request.with_children).map(leaf).collect();
     let held = overview.queues.iter().map(|queue| queue.held).sum();
     Some(wire::QueueInfo { children, ..info(ROOT_QUEUE, ROOT_QUEUE.into(), weights, held) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filter_drops_root_from_a_queue_and_not_from_a_tag() {
+        let report = wire::ApplicationReport {
+            queue: "etl".into(),
+            tags: vec!["root.cause".into()],
+            ..wire::ApplicationReport::default()
+        };
+        let filter = wire::ListApplications {
+            queues: vec!["root.etl".into()],
+            tags: vec!["root.cause".into()],
+            ..wire::ListApplications::default()
+        };
+        assert!(is_listed(&report, &filter, "ann"));
+    }
 }
