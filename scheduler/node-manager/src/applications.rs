@@ -77,7 +77,7 @@ impl Applications {
             .with_context(|| format!("cannot make {}", app.folder.display()))?;
         if let Some(own) = Credentials::current() {
             DirBuilder::new().mode(0o700).create(app.tls())?;
-            own.sign_job(&job, launch.submitted_ms.map(|time| time / 1000), &app.tls())?;
+            own.sign_job(&job, Some(launch.submitted_ms / 1000), &app.tls())?;
             for file in fs::read_dir(app.tls())? {
                 chown(file?.path(), Some(app.account.uid), None)?;
             }

@@ -116,7 +116,7 @@ fn yarn_variables(
         // MapReduce finds its staging directory by this.
         ("USER", launch.context.user.clone()),
         ("LOGNAME", launch.context.user.clone()),
-        ("APP_SUBMIT_TIME_ENV", launch.submitted_ms.unwrap_or(0).to_string()),
+        ("APP_SUBMIT_TIME_ENV", launch.submitted_ms.to_string()),
         ("APPLICATION_WEB_PROXY_BASE", String::new()),
     ])
 }

@@ -102,7 +102,7 @@ impl LaunchContext {
 }
 
 /// A file in the store that containers need.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
     /// Where it is.
     pub url: Url,
@@ -274,7 +274,7 @@ pub struct Launch {
     /// Its user, variables and files.
     pub context: LaunchContext,
     /// When the application was submitted, since 1970.
-    pub submitted_ms: Option<u64>,
+    pub submitted_ms: u64,
 }
 
 /// The host in an address like `HOST:PORT`.

@@ -77,7 +77,6 @@ pub struct Status {
     /// Where it competes.
     pub queue: String,
     /// To search for it by.
-    #[serde(default)]
     pub tags: BTreeSet<String>,
     /// Its current state.
     pub state: State,
@@ -130,7 +129,6 @@ pub struct AttemptStatus {
     /// Why another had to follow.
     pub failure: Option<String>,
     /// Where it serves, if it has registered by YARN's RPC.
-    #[serde(default)]
     pub endpoint: Option<Endpoint>,
 }
 
@@ -199,10 +197,8 @@ pub struct NodeStatus {
     /// How many they are.
     pub containers: usize,
     /// How many applications it keeps files for.
-    #[serde(default)]
     pub applications: usize,
     /// Whether it gets no new containers.
-    #[serde(default)]
     pub is_draining: bool,
 }
 

@@ -106,7 +106,7 @@ impl Master {
         let key = secret.map(|it| hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, it));
         let (command, context) = launch_of(context, grant.user).map_err(invalid)?;
         let (workflow, resources) = (grant.workflow, grant.size.into());
-        let submitted_ms = Some(grant.submitted);
+        let submitted_ms = grant.submitted;
         let launch = Launch { id, workflow, command, resources, context, submitted_ms };
         Containers::start(node, launch).map_err(invalid)?;
         if let Some((key, app)) = key.zip(node.apps.get(self.attempt.application)) {

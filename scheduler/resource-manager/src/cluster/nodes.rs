@@ -175,7 +175,7 @@ impl Cluster {
                     command: command.clone(),
                     resources: container.resources,
                     context: application.record.submission.context.clone(),
-                    submitted_ms: Some(application.record.submitted_ms),
+                    submitted_ms: application.record.submitted_ms,
                 });
             }
         }
