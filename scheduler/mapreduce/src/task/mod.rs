@@ -12,7 +12,7 @@ use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tenantry_rpc::{Client, Method};
+use tenantry_rpc::{CallError, Client, Method};
 use tenantry_yarn::{ContainerEnv, calls};
 
 pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounters};
@@ -133,11 +133,16 @@ impl Context<'_> {
 
     /// Passes one of the node manager's control points. Without an answer, there is no limit.
     fn pass(&self, point: fn() -> Method<u64, ()>, bytes: usize) {
+        self.retry_while_busy(|| self.node.call_blocking(point(), &(bytes as u64))).ok();
+    }
+
+    /// A node is busy while the job is over a limit. That wait does not count towards the task's timeout.
+    fn retry_while_busy<T>(&self, call: impl Fn() -> Result<T, CallError>) -> Result<T, CallError> {
         loop {
             self.counters.add(TaskCounter::KeepAlive, 1);
-            match self.node.call_blocking(point(), &(bytes as u64)) {
+            match call() {
                 Err(why) if why.is_busy() => std::thread::sleep(RETRY_DELAY),
-                _ => return,
+                reply => return reply,
             }
         }
     }

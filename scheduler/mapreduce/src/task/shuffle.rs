@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tenantry_rpc::Client;
 use tenantry_yarn::calls;
 
-use super::{Context, RETRY_DELAY, TaskCounter, join};
+use super::{Context, TaskCounter, join};
 use crate::Records;
 use crate::protocol::MapOutput;
 use crate::sort::{Disk, Merge, Run, RunWriter, Segment, Source, merge_down};
@@ -168,13 +168,7 @@ impl Shuffle<'_> {
         let application = self.context.env.application;
         let route =
             format!("/v1/shuffle/{application}/{}?offset={offset}&length={length}", output.attempt);
-        let part = loop {
-            self.context.counters.add(TaskCounter::KeepAlive, 1);
-            match node.download(&route) {
-                Err(why) if why.is_busy() => std::thread::sleep(RETRY_DELAY),
-                reply => break reply?,
-            }
-        };
+        let part = self.context.retry_while_busy(|| node.download(&route))?;
         ensure!(part.len() == length, "the node has sent {} bytes and not {length}", part.len());
         Ok(part)
     }
