@@ -68,10 +68,10 @@ impl Account {
         let entries =
             [format!("{name}:x:{uid}:{gid}::/nonexistent:/bin/sh\n"), format!("{name}:x:{gid}:\n")];
         for (file, entry) in USER_DATABASE.into_iter().zip(entries).filter(|_| self.is_reserved()) {
-            let hosts = fs::read(Path::new("/etc").join(file))?;
+            let original = fs::read(Path::new("/etc").join(file))?;
             fs::write(
                 folder.join(file),
-                [hosts.trim_ascii_end(), b"\n", entry.as_bytes()].concat(),
+                [original.trim_ascii_end(), b"\n", entry.as_bytes()].concat(),
             )?;
             fs::set_permissions(folder.join(file), Permissions::from_mode(0o644))?;
         }

@@ -99,6 +99,7 @@ struct Node {
 /// [`guard`]. Containers find this program as `tenantry`.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { listen, resource_manager, capacity, scratch_bytes, .. } = options;
+    // Refuses a bad address before anything is locked or bound. The port is known only afterwards.
     advertised(options.advertised_host.clone(), listen)?;
     let secret = Token::read(&options.token_file)?;
     let data = DataDir::new(options.data);

@@ -114,6 +114,7 @@ impl Localizer<'_, '_> {
             (resources::store_of(self.launch), resources::resolve(self.node, &file.url));
         // Also for a cached file, since this checks that the user may still read it.
         let mut original = store.open(&url)?;
+        // The lookup in `files_of` will not do: the file may have been replaced between that and the open.
         if let Some(expected) = file.modified_ms {
             let modified = store.entry(&url)?.map(|entry| entry.status.modified);
             ensure!(modified == Some(expected), "{url} has changed since the job was submitted");

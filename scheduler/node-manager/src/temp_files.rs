@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use crate::account::{Account, PATH};
 
 const FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
-/// The user can stop a process of theirs.
+/// The user can send SIGSTOP to a `find` that runs as them, so it is killed after this.
 const FINISH_TIMEOUT: &str = "10s";
 
 /// On one `device`, and if a file is given, only in those that were written after it.

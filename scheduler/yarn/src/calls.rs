@@ -21,7 +21,7 @@ tenantry_rpc::methods! { json, MAX_MESSAGE_BYTES;
     JOB_TOKEN = "/tenantry.v1.ResourceManager/GetJobToken": ApplicationId => JobToken,
     /// The nodes and the queues.
     OVERVIEW = "/tenantry.v1.ResourceManager/GetOverview": () => Overview,
-    /// Keeps new containers from a host, or lets them in again.
+    /// Stops placing new containers on a host, or resumes that.
     DRAIN = "/tenantry.v1.ResourceManager/Drain": Drain => (),
     /// The heartbeat of the master whose job token it bears.
     ALLOCATE = "/tenantry.v1.ResourceManager/Allocate": AllocateRequest => Vec<Placement>,

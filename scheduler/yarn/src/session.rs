@@ -13,7 +13,7 @@ use tenantry_service::{DataDir, Token};
 use crate::messages::host_of;
 use crate::store::{Store, Url, authority};
 
-/// A resource manager holds no request.
+/// A resource manager answers at once: none of its calls is a long poll.
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than an election takes.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(20);

@@ -88,7 +88,7 @@ pub struct Status {
     pub ended_ms: Option<u64>,
     /// From 0 to 1.
     pub done: f64,
-    /// Its masters, the first first.
+    /// Its masters, the oldest first.
     pub attempts: Vec<AttemptStatus>,
     /// How many it has now.
     pub containers: usize,

@@ -1,4 +1,4 @@
-//! Submitting a job, and telling the user how it goes. All that can be refused early is.
+//! Submitting a job, and telling the user how it goes. Bad settings and paths are refused first.
 
 mod options;
 mod splits;

@@ -54,7 +54,7 @@ impl Node {
         self.apps.get(id).ok_or_else(|| ApiError::not_found(format!("nothing of {id} is here")))
     }
 
-    /// Lets the caller by `point`, and charges its connection to its workflow.
+    /// Waits at the control `point`, and charges the caller's connection to its workflow.
     async fn admit(
         &self,
         id: ApplicationId,

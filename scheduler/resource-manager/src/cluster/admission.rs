@@ -42,7 +42,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Insists that a user has fewer applications than there is still room for.
+    /// Refuses a user who has as many unfinished applications as there are free slots, so none takes all.
     pub fn check_share(&self, user: &str) -> Result<(), ApiError> {
         let unfinished = self.applications.values().filter(|it| !it.has_ended());
         let own = unfinished.clone().filter(|it| it.record.submission.context.user == user).count();

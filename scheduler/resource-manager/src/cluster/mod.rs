@@ -216,8 +216,8 @@ impl Cluster {
             }
             let must_register = application.record.submission.context.is_yarn();
             let granted_at = master.filter(|_| must_register).map(|it| it.granted_at);
-            let heard_at = application.last_heartbeat.or(granted_at);
-            let is_late = heard_at.is_some_and(|at| self.now - at > MASTER_EXPIRY);
+            let last_contact = application.last_heartbeat.or(granted_at);
+            let is_late = last_contact.is_some_and(|at| self.now - at > MASTER_EXPIRY);
             is_late.then(|| Exit::Failed("it has been silent for ten minutes".into()))
         };
         let active = self.applications.iter().filter(|(_, it)| it.is_active());

@@ -32,9 +32,9 @@ type Shared = State<Arc<Server>>;
 pub struct Server {
     pub core: Handle,
     pub journal: Journal,
-    /// Its owner's.
+    /// The one in the data folder, which gives a caller every right.
     pub token: Token,
-    /// The nodes', from which the job tokens are derived.
+    /// Shared with the node managers. Job tokens and MACs are derived from it.
     pub secret: Token,
     /// Whether YARN's client protocol is served to other hosts.
     pub allow_remote_yarn: bool,

@@ -43,13 +43,11 @@ pub fn follow(
 
 fn updates(status: &Status) -> Vec<((&'static str, usize), String)> {
     let (progress, mut updates) = (&status.progress, Vec::new());
-    for (at, attempt) in status.attempts.iter().enumerate().rev().skip(1).rev() {
-        updates.extend(
-            attempt
-                .failure
-                .iter()
-                .map(|why| (("master", at), format!("Starting another master: {why}"))),
-        );
+    let replaced = status.attempts.len().saturating_sub(1);
+    for (at, attempt) in status.attempts.iter().enumerate().take(replaced) {
+        if let Some(why) = &attempt.failure {
+            updates.push((("master", at), format!("Starting another master: {why}")));
+        }
     }
     updates.extend(
         progress
@@ -67,7 +65,7 @@ fn updates(status: &Status) -> Vec<((&'static str, usize), String)> {
     updates
 }
 
-/// Why an application has not succeeded, in one or more [`escape_controls`] lines.
+/// Why an application has not succeeded, in one or more lines. Control characters are escaped.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct JobFailure(pub String);
