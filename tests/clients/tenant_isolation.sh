@@ -13,11 +13,13 @@
 count=0
 row() {
     count=$((count + 1))
-    if output=$(sh -ec "$2" 2>&1); then output=allowed; fi
-    case $output in
-        *"$1"*) ;;
-        *) echo "$2: not \"$1\" but $output" ;;
-    esac
+    if output=$(sh -ec "$2" 2>&1); then
+        [ "$1" = allowed ] && return
+        output=allowed
+    elif [ "$1" != allowed ]; then
+        case $output in *"$1"*) return ;; esac
+    fi
+    echo "$2: not \"$1\" but $output"
 }
 
 unset TENANTRY_WORKFLOW HADOOP_USER_NAME

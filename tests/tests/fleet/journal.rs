@@ -121,7 +121,7 @@ fn slow_a_master_stops_at_an_etcd_that_has_gone_back_in_time() {
     fleet.sh("tenantry limit set etl --cpu 0.5").ok();
     let standby = fleet.leader("controller") % 3 + 1;
     eventually("a standby has the record", || {
-        fleet.status()["masters"][usize::from(standby) - 1]["standing"]["index"] != 0
+        fleet.status()["masters"][usize::from(standby) - 1]["standing"]["index"].as_u64() > Some(0)
     });
     fleet.etcd.control(1, "del --prefix /tenantry/controller/log/").ok();
     eventually("it refuses", || fleet.log("controller", standby).contains("deleted or replaced"));

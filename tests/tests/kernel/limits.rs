@@ -153,11 +153,11 @@ fn a_cgroup_is_protected_for_running_the_kubelet_but_not_for_a_users_namesake() 
     {
         let reply =
             cluster.tenantry(&format!("limit set {unit} --cpu 0.1 --net-out 1kB/s --json")).json();
-        for limit in reply["limits"].as_array().unwrap() {
-            assert!(
-                limit["enforced"] == false && limit["mechanism"] != "cpu.cfs_quota_us",
-                "{limit}"
-            );
+        let limits = rows_in(&reply, "limits");
+        assert_eq!(limits.len(), 2, "{reply}");
+        for limit in limits {
+            let has_quota = limit["mechanism"].to_string().to_lowercase().contains("cpu");
+            assert!(limit["enforced"] == false && !has_quota, "{limit}");
             assert!(limit["caveat"].as_str().unwrap().contains(why), "{limit}");
         }
     }

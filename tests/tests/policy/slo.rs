@@ -25,8 +25,9 @@ fn slo(cluster: &Cluster) -> Value {
 fn assert_only_throttled(testbed: &Testbed, group: usize) {
     let hogs = testbed.workflows(group);
     let decisions = testbed.cluster.decisions();
-    let mut throttled = decisions.iter().filter(|one| one["action"] == "throttle");
-    assert!(throttled.all(|one| hogs.iter().any(|hog| one["workflow"] == *hog)));
+    let throttles: Vec<_> = decisions.iter().filter(|one| one["action"] == "throttle").collect();
+    let is_right = throttles.iter().all(|one| hogs.iter().any(|hog| one["workflow"] == *hog));
+    assert!(is_right && !throttles.is_empty(), "{decisions:?}");
 }
 
 #[test]

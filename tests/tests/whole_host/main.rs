@@ -160,7 +160,9 @@ fn limits_hold_and_release_needs_no_folder() {
 fn the_root_cgroup_is_never_throttled() {
     let reply =
         Cluster::on_whole_host().tenantry("limit set root --cpu 0.1 --net-in 1kB/s --json").json();
-    for limit in reply["limits"].as_array().unwrap() {
+    let limits = rows_in(&reply, "limits");
+    assert_eq!(limits.len(), 2, "{reply}");
+    for limit in limits {
         assert_eq!(limit["enforced"], false);
         assert!(limit["caveat"].as_str().unwrap().contains("protected"), "{limit}");
     }
