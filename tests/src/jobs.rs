@@ -83,10 +83,8 @@ impl Jobs {
     pub fn await_success(&self, id: &str) -> Value {
         within(180.0, "the job ends", || {
             std::thread::sleep(std::time::Duration::from_millis(100));
-            self.tenantry(&format!("job status {id} --json"))
-                .outcome()
-                .stdout
-                .contains("\"ended_ms\": 1")
+            let reply = self.tenantry(&format!("job status {id} --json")).outcome().stdout;
+            serde_json::from_str::<Value>(&reply).is_ok_and(|status| status["ended_ms"].is_u64())
         });
         let status = self.status(id);
         assert_eq!(status["state"], "finished", "{status:#}");
