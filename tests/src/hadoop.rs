@@ -114,7 +114,7 @@ impl Hadoop {
     pub fn start_all(&mut self, daemons: &[&'static str]) {
         daemons.iter().for_each(|daemon| self.start(daemon));
         let put = format!("echo | tenantry fs --name-node {} put -f - /ready", Self::NAME_NODE);
-        within(120.0, "Hadoop serves", || sh(&put).outcome().code == Some(0));
+        within(120.0, "Hadoop serves", || sh(&put).succeeds());
     }
 
     /// Kills a daemon.

@@ -42,6 +42,8 @@ pub struct Outcome {
 pub trait Run {
     /// Runs it to its end, however that is.
     fn outcome(&mut self) -> Outcome;
+    /// Runs it, and says whether it has exited with 0.
+    fn succeeds(&mut self) -> bool;
     /// Runs it, asserts success, and returns its output.
     fn ok(&mut self) -> String;
     /// As [`Self::ok`], for JSON.
@@ -57,6 +59,11 @@ impl Run for Command {
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
         Outcome { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    fn succeeds(&mut self) -> bool {
+        self.outcome().code == Some(0)
     }
 
     #[track_caller]

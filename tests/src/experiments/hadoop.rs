@@ -105,9 +105,7 @@ fn start_hadoop(testbed: &Testbed, control: Control) -> Process {
     };
     name_node().arg("-format").ok();
     let process = name_node().start();
-    crate::eventually("Hadoop serves", || {
-        testbed.tenantry("fs chmod 777 /").outcome().code == Some(0)
-    });
+    crate::eventually("Hadoop serves", || testbed.tenantry("fs chmod 777 /").succeeds());
     run_trial(TrialRunner::new(testbed, control), WARM_UP);
     process
 }

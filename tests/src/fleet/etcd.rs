@@ -37,7 +37,7 @@ impl Etcd {
         let (flags, members, watchers) = Default::default();
         let mut etcd = Self { flags, members, watchers, launchers, home: home.into() };
         HOSTS.into_iter().for_each(|host| etcd.ensure_running(host));
-        eventually("etcd has a quorum", || etcd.control(1, "get /").outcome().code == Some(0));
+        eventually("etcd has a quorum", || etcd.control(1, "get /").succeeds());
         etcd
     }
 

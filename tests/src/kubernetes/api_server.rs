@@ -46,7 +46,7 @@ impl ApiServer {
     /// With `flags` that add to ours or replace them, and more `names` and addresses in its certificate.
     pub fn start_with(flags: &str, names: &[&str]) -> Self {
         assert!(
-            sh("command -v kube-apiserver").outcome().code == Some(0),
+            sh("command -v kube-apiserver").succeeds(),
             "no kube-apiserver; `cargo xtask test` fetches it if micromamba is on PATH"
         );
         let folder = scratch();

@@ -115,7 +115,7 @@ fn create_table(network: &Namespace, disk: &Disk) {
         "{} psql --host 127.0.0.1 --username postgres -c '{create}' -c checkpoint",
         network.enter()
     );
-    eventually("the database has its table", || sh(&psql).outcome().code == Some(0));
+    eventually("the database has its table", || sh(&psql).succeeds());
     disk.sync();
     disk.set_fast(false);
 }

@@ -50,9 +50,7 @@ fn on_a_full_disk_limits_can_be_cleared_even_after_a_restart_and_status_tells() 
     up.tenantry("limit clear a").ok();
 
     signal(up.pids("controller")[0], Signal::KILL);
-    eventually("another controller clears one", || {
-        up.tenantry("limit clear b").outcome().code == Some(0)
-    });
+    eventually("another controller clears one", || up.tenantry("limit clear b").succeeds());
     assert!(is_alive(up.pids("agent")[0]));
     assert_eq!(up.tenantry("limit list --json").json()["limits"], serde_json::json!([]));
 }

@@ -33,7 +33,7 @@ fn a_file_is_applied_whole_or_not_at_all_and_lists_back_as_it_was() {
     assert_eq!(apply(&cluster, FILE, "--prune").stdout, "- cpu 1 core for old (cluster)\n");
     cluster.end_controller(rustix::process::Signal::KILL);
     cluster.restart_controller();
-    eventually("it leads", || cluster.tenantry("limit list").outcome().code == Some(0));
+    eventually("it leads", || cluster.tenantry("limit list").succeeds());
     assert_eq!(listed(&cluster), FILE);
     assert_eq!(apply(&cluster, FILE, "--prune").stdout, "");
 }

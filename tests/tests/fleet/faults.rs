@@ -146,7 +146,7 @@ fn seconds_until_writable(shell: &AdminShell, began: Instant, number: usize) -> 
     scope(|threads| {
         let probe = |change: String| {
             threads.spawn(move || {
-                within(60.0, &change, || shell.sh(&change).outcome().code == Some(0));
+                within(60.0, &change, || shell.sh(&change).succeeds());
                 began.elapsed().as_secs_f64()
             })
         };

@@ -148,9 +148,7 @@ fn slow_the_guide_brings_back_an_etcd_that_is_at_its_quota() {
         for host in HOSTS {
             fleet.etcd.signal(host, Signal::KILL);
             fleet.etcd.ensure_running(host);
-            eventually("it is back", || {
-                fleet.etcd.control(host, "get /").outcome().code == Some(0)
-            });
+            eventually("it is back", || fleet.etcd.control(host, "get /").succeeds());
         }
     };
     restart_etcd(&mut fleet, 4 << 20);

@@ -57,10 +57,6 @@ impl Drop for Clients {
     }
 }
 
-fn succeeds(shell: &AdminShell, script: &str) -> bool {
-    shell.sh(script).outcome().code == Some(0)
-}
-
 fn column(reply: &Value, list: &str, field: &str) -> BTreeSet<String> {
     reply[list].as_array().unwrap().iter().map(|row| row[field].as_str().unwrap().into()).collect()
 }
@@ -74,15 +70,14 @@ struct Limits {
 impl Client for Limits {
     fn step(&mut self, shell: &AdminShell, number: usize) {
         let name = format!("w{number}");
-        if !succeeds(
-            shell,
-            &format!("tenantry limit set {name} --cpu 0.5 --host h{}", number % 3 + 1),
-        ) {
+        let set = format!("tenantry limit set {name} --cpu 0.5 --host h{}", number % 3 + 1);
+        if !shell.sh(set).succeeds() {
             return;
         }
         if number.is_multiple_of(3) {
-            self.cleared
-                .extend(succeeds(shell, &format!("tenantry limit clear {name}")).then_some(name));
+            self.cleared.extend(
+                shell.sh(format!("tenantry limit clear {name}")).succeeds().then_some(name),
+            );
         } else {
             self.set.insert(name);
         }
@@ -131,7 +126,7 @@ impl Client for Policies {
         let apply = format!(
             "printf '# {number} %0100000d\\nkind = \"external\"' 0 > policy.toml; tenantry policy apply policy.toml"
         );
-        if self.is_kept(shell) && succeeds(shell, &apply) {
+        if self.is_kept(shell) && shell.sh(apply).succeeds() {
             (self.latest, self.count) = (number, self.count + 1);
         }
     }
@@ -155,7 +150,8 @@ fn contents(number: usize) -> String {
 
 impl Client for Files {
     fn step(&mut self, shell: &AdminShell, number: usize) {
-        if succeeds(shell, &format!("{} | tenantry fs put - /draft-{number}", contents(number))) {
+        let put = format!("{} | tenantry fs put - /draft-{number}", contents(number));
+        if shell.sh(put).succeeds() {
             let moved =
                 shell.sh(format!("tenantry fs mv /draft-{number} /file-{number}")).outcome();
             assert!(
@@ -165,7 +161,7 @@ impl Client for Files {
             if moved.code == Some(0) { &mut self.moved } else { &mut self.written }.push(number);
         }
         if number.is_multiple_of(20) {
-            succeeds(shell, "tenantry fs checkpoint");
+            shell.sh("tenantry fs checkpoint").outcome();
         }
     }
 

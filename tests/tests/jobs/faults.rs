@@ -21,7 +21,7 @@ fn submit(jobs: &Jobs, output: &str, flags: &str) -> String {
 
 /// Runs the job once undisturbed and once with a `fault`, which comes when five maps are done.
 fn survive(jobs: &Jobs, name: &str, flags: &str, fault: impl FnOnce(&str)) -> Value {
-    if jobs.tenantry("fs ls /baseline").outcome().code != Some(0) {
+    if !jobs.tenantry("fs ls /baseline").succeeds() {
         jobs.sh("seq 100 30099 | tenantry fs put - /in").ok();
         jobs.await_success(&submit(jobs, "/baseline", ""));
     }
@@ -80,9 +80,8 @@ fn slow_a_job_outlives_a_node_manager_with_its_map_output_and_nothing_of_that_no
         survive(&jobs, "node", "-D mapreduce.job.reduce.slowstart.completedmaps=1", |id| {
             let master = jobs.status(id)["attempts"][0]["node"].as_str().unwrap().to_owned();
             let data = |number: usize| jobs.dir().join(format!("node-manager-{number}"));
-            let has_output = |number: usize| {
-                jobs.sh("ls \"$0\"/work/*/shared/m_*").arg(data(number)).outcome().code == Some(0)
-            };
+            let has_output =
+                |number: usize| jobs.sh("ls \"$0\"/work/*/shared/m_*").arg(data(number)).succeeds();
             let victim = (1..=3)
                 .find(|number| {
                     !master.starts_with(&format!("127.0.1.{number}")) && has_output(*number)

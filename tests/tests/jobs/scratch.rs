@@ -30,8 +30,7 @@ fn a_job_that_fills_the_disk_fails_and_every_daemon_goes_on() {
             jobs.sh("timeout 60 tenantry job run -w hog -- sh -c \"$0\"").arg(&script).outcome();
         assert!(outcome.code == Some(1) && outcome.stderr.contains(why), "{script}: {outcome:?}");
         eventually("the store takes a file", || {
-            jobs.sh("tenantry fs put -f --block-size 1MiB /etc/passwd /file").outcome().code
-                == Some(0)
+            jobs.sh("tenantry fs put -f --block-size 1MiB /etc/passwd /file").succeeds()
         });
     }
     assert_eq!(jobs.job("run -- echo fine"), "fine");

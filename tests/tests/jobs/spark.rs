@@ -21,7 +21,7 @@ fn start_scan(jobs: &Jobs, spark: &JavaClients, flags: &str) -> Process {
     let client = spark.spark_submit(&arguments).env("HADOOP_USER_NAME", "spark").start();
     within(240.0, "the table is written", || {
         std::thread::sleep(Duration::from_secs(1));
-        jobs.tenantry("fs ls /user/spark/table/_SUCCESS").outcome().code == Some(0)
+        jobs.tenantry("fs ls /user/spark/table/_SUCCESS").succeeds()
     });
     client
 }

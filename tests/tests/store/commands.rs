@@ -80,7 +80,7 @@ fn acls_and_extended_attributes_are_set_shown_and_kept() {
     let attributes = store.fs("getfattr /shared/file").ok();
     assert!(attributes.contains("trusted.note=\"hello\"\nuser.origin=0s/wA=\n"), "{attributes}");
     assert!(!store.fs("--user bob getfattr /shared/file").ok().contains("trusted"));
-    let may = |arguments: &str| store.fs(arguments).outcome().code == Some(0);
+    let may = |arguments: &str| store.fs(arguments).succeeds();
     assert!(may("--user bob cat /shared/file") && !may("--user eve cat /shared/file"));
     assert!(!may("--user bob put --append /etc/passwd /shared/file"));
     assert!(!may("--user bob setfacl -b /shared/file") && may("setfacl -b /shared/file"));

@@ -74,6 +74,6 @@ fn a_file_that_was_appended_to_after_its_backup_can_be_recovered() {
     store.fs("safe-mode leave").ok();
     assert_eq!(store.fs("fsck").outcome().code, Some(1));
     store.fs("recover /file").ok();
-    eventually("it is whole", || store.fs("fsck").outcome().code == Some(0));
+    eventually("it is whole", || store.fs("fsck").succeeds());
     assert!(store.contents("/file") == [first, more].concat());
 }

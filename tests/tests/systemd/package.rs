@@ -104,7 +104,7 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
     systemctl(&format!("start {ALL_UNITS}"));
     write("/tmp/words", "b a b\n");
     eventually("the store takes a file", || {
-        tenantry("fs -w etl put -f /tmp/words /words").outcome().code == Some(0)
+        tenantry("fs -w etl put -f /tmp/words /words").succeeds()
     });
     let job = "job streaming -w etl -input /words -output /counts -D dfs.replication=1";
     tenantry(job).args(["-mapper", "xargs -rn 1", "-reducer", "uniq -c"]).ok();
@@ -128,7 +128,7 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
     }
 
     tenantry("job run --detach -- sleep 601").ok();
-    let sleeps = || words("pgrep", "--full --exact sleep.601").outcome().code == Some(0);
+    let sleeps = || words("pgrep", "--full --exact sleep.601").succeeds();
     eventually("a container runs", sleeps);
     systemctl("kill --signal=KILL tenantry-node-manager");
     eventually("it has gone with its node manager", || !sleeps());
@@ -223,7 +223,7 @@ fn slow_the_packaged_agent_limits_a_role_of_a_postgresql_unit_and_lets_go_when_k
         command
     };
     let create = "create role analytics login";
-    eventually("it is ready", || psql("postgres", create).outcome().code == Some(0));
+    eventually("it is ready", || psql("postgres", create).succeeds());
     systemctl("start tenantry-controller tenantry-agent");
     tenantry("attach --unit database.service -w pg").ok();
     let _query = psql("analytics", "do $$ begin loop end loop; end $$").start();

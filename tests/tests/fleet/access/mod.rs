@@ -43,7 +43,7 @@ fn every_route_and_call_takes_the_roles_that_it_should_and_no_others() {
         fleet.dir(1).display(),
         &job.trim()[3..]
     );
-    eventually("the job has a certificate", || sh(&keys).outcome().code == Some(0));
+    eventually("the job has a certificate", || sh(&keys).succeeds());
     let key = sh(keys).ok();
     let in_a_job = |command: &str| format!("tenantry job run --tls tls/other -- {command}");
     for (script, refusal) in [
