@@ -19,6 +19,17 @@ pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
     within(if in_guest() { 120.0 } else { 40.0 }, what, holds);
 }
 
+/// As [`eventually`], until `find` has a value to return.
+#[track_caller]
+pub fn await_some<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let mut found = None;
+    eventually(what, || {
+        found = find();
+        found.is_some()
+    });
+    found.expect("a value")
+}
+
 /// Waits for something that is promised within so many seconds.
 #[track_caller]
 pub fn within(seconds: f64, what: &str, mut holds: impl FnMut() -> bool) {

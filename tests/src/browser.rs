@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, Run, eventually, read, scratch, sh, words, write};
+use crate::{Process, Run, await_some, eventually, read, scratch, sh, words, write};
 
 /// Chromium reads commands from descriptor 3 and answers on 4. It can look up no host, so a page
 /// that asks for one is found out without reaching it.
@@ -207,12 +207,9 @@ impl Browser {
             }})",
             json!(selector)
         );
-        let mut point = None;
-        eventually(&format!("there is a {selector}"), || {
-            point = serde_json::from_value(self.evaluate(&script)).ok();
-            point.is_some()
-        });
-        point.expect("a point")
+        await_some(&format!("there is a {selector}"), || {
+            serde_json::from_value(self.evaluate(&script)).ok()
+        })
     }
 
     fn mouse(&mut self, kind: &str, x: f64, y: f64) {

@@ -8,7 +8,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Cgroup, Run, Up, eventually, figure, scratch, sh, within};
+use crate::{Cgroup, Run, Up, await_some, figure, scratch, sh, within};
 
 /// The files of a directory, by name.
 pub type Parts = BTreeMap<String, Vec<u8>>;
@@ -114,16 +114,13 @@ impl Jobs {
 
     /// Waits for such a container to have a process, and returns the first.
     pub fn await_process(&self, text: &str) -> u32 {
-        let mut found = None;
-        eventually("such a container runs", || {
+        await_some("such a container runs", || {
             let listed = self
                 .containers(text)
                 .into_iter()
                 .flat_map(|dir| std::fs::read_to_string(dir.join("cgroup.procs")));
-            found = listed.filter_map(|pids| pids.lines().flat_map(str::parse).min()).next();
-            found.is_some()
-        });
-        found.expect("a process")
+            listed.filter_map(|pids| pids.lines().flat_map(str::parse::<u32>).min()).next()
+        })
     }
 
     /// A `field` of each top-level workflow, with all that had happened when this was called.

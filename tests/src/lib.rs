@@ -42,7 +42,9 @@ mod up;
 mod volumes;
 mod writers;
 
-pub use crate::assertions::{assert_near, eventually, in_guest, margin, median, rate_over, within};
+pub use crate::assertions::{
+    assert_near, await_some, eventually, in_guest, margin, median, rate_over, within,
+};
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid, machine_cpu_seconds};

@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::HOSTS;
-use crate::{Process, Run, eventually, read, sh, signal};
+use crate::{Process, Run, await_some, eventually, read, sh, signal};
 
 /// They take only clients and peers that have a certificate from `tenantry certs`.
 pub struct Etcd {
@@ -97,12 +97,7 @@ impl Etcd {
                 &self.control(*host, "endpoint status --write-out json").json()[0]["Status"];
             status["leader"] == status["header"]["member_id"]
         };
-        let mut leader = None;
-        eventually("a member leads", || {
-            leader = HOSTS.into_iter().find(leads);
-            leader.is_some()
-        });
-        leader.expect("a leader")
+        await_some("a member leads", || HOSTS.into_iter().find(leads))
     }
 
     /// Begins to record. Each member is watched, since the history is compacted while one is away.

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 pub use self::etcd::{Etcd, Write};
 use crate::daemon::Daemon;
-use crate::{Cgroup, Namespace, Run, Scope, eventually, read, scratch, sh, signal, within};
+use crate::{Cgroup, Namespace, Run, Scope, await_some, read, scratch, sh, signal, within};
 
 /// The hosts' numbers.
 pub const HOSTS: [u8; 3] = [1, 2, 3];
@@ -236,15 +236,12 @@ impl Fleet {
 
     /// Waits for one to lead, and returns its host.
     pub fn leader(&self, master: &str) -> u8 {
-        let mut leader = None;
-        eventually(&format!("a {master} leads"), || {
+        let position = await_some(&format!("a {master} leads"), || {
             let status = self.status();
             let rows = status["masters"].as_array().expect("masters").iter();
-            leader =
-                rows.filter(|row| row["daemon"] == master).position(|row| row["state"] == "leader");
-            leader.is_some()
+            rows.filter(|row| row["daemon"] == master).position(|row| row["state"] == "leader")
         });
-        HOSTS[leader.expect("a leader")]
+        HOSTS[position]
     }
 
     /// Waits until `tenantry status` finds no problem, and has heard of every worker.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::ApiServer;
 use crate::cgroup::enter;
-use crate::{Cgroup, Cluster, Process, Run, eventually, is_hybrid, rows_in, sh, write};
+use crate::{Cgroup, Cluster, Process, Run, await_some, eventually, is_hybrid, rows_in, sh, write};
 
 /// A controller, and the agent of the node `a1`.
 pub struct WatchedCluster {
@@ -116,13 +116,12 @@ impl WatchedCluster {
     /// Waits for an Event with this reason and this text in its message, and returns it.
     #[track_caller]
     pub fn await_event(&self, namespace: &str, uid: &str, reason: &str, text: &str) -> Value {
-        let mut found = None;
-        eventually(&format!("there is an Event {reason} with {text:?}"), || {
+        let event = await_some(&format!("there is an Event {reason} with {text:?}"), || {
             let has_text = |it: &Value| it["message"].as_str().is_some_and(|it| it.contains(text));
             let mut events = self.events_on(namespace, uid).into_iter();
-            found = events.find(|event| event["reason"] == reason && has_text(event));
-            found.is_some()
+            events.find(|event| event["reason"] == reason && has_text(event))
         });
-        found.inspect(|event| println!("{reason}: {}", event["message"])).expect("an Event")
+        println!("{reason}: {}", event["message"]);
+        event
     }
 }

@@ -73,10 +73,9 @@ fn no_way_in_lets_a_plain_user_or_a_container_pass_for_another_tenant() {
         host.public.path().display()
     );
     let job = host.sh_as(ANN, &anns).ok().trim().to_owned();
-    let mut pid = String::new();
-    eventually("ann's job sleeps", || {
-        pid = words("pgrep", &format!("--uid {ANN} --exact sleep")).outcome().stdout.trim().into();
-        !pid.is_empty()
+    let pid = await_some("ann's job sleeps", || {
+        let found = words("pgrep", &format!("--uid {ANN} --exact sleep")).outcome().stdout;
+        (!found.is_empty()).then(|| found.trim().to_owned())
     });
     let folder = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap();
     let secrets = ["secret", "../files/0/recipe", "../shared/secret"];

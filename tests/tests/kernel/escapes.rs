@@ -4,11 +4,10 @@ use tenantry_tests::*;
 
 /// The cause, once the only limit is listed as not enforced.
 fn await_not_enforced(cluster: &Cluster) -> String {
-    let mut caveat = String::new();
-    eventually("it is listed as not enforced", || {
+    let caveat = await_some("it is listed as not enforced", || {
         let limit = cluster.limits().remove(0);
-        caveat = limit["caveat"].as_str().unwrap_or_default().into();
-        limit["enforced"] == false && caveat.contains("stays above the limit")
+        let caveat = limit["caveat"].as_str()?.to_owned();
+        (limit["enforced"] == false && caveat.contains("stays above the limit")).then_some(caveat)
     });
     let metrics = cluster.curl("GET", "/metrics").ok();
     assert!(metrics.contains("tenantry_limits{enforced=\"false\"} 1\n"), "{metrics}");

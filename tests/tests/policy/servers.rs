@@ -52,14 +52,11 @@ fn curl(servers: &Servers, flags: &str, url: &str, count: usize) -> Vec<f64> {
 
 /// A workflow's row of `latency`, once it tells of so many requests or messages.
 fn latency(servers: &Servers, workflow: &str, count: usize) -> Value {
-    let mut found = None;
-    eventually(&format!("{workflow} has {count} requests"), || {
+    await_some(&format!("{workflow} has {count} requests"), || {
         let reply = servers.cluster.tenantry("latency --since 1m --json").json();
-        found = rows_in(&reply, "workflows").into_iter().find(|row| row["name"] == workflow);
-        let seen = |row| figure(row, "requests") + figure(row, "untimed");
-        found.as_ref().is_some_and(|row| seen(row) >= count as f64)
-    });
-    found.expect("a row")
+        let row = rows_in(&reply, "workflows").into_iter().find(|row| row["name"] == workflow);
+        row.filter(|row| figure(row, "requests") + figure(row, "untimed") >= count as f64)
+    })
 }
 
 #[track_caller]

@@ -11,12 +11,7 @@ use crate::hogs::{start_hog, start_victim};
 
 /// Waits for a request, answers it with `status`, and returns its body.
 fn answer(listener: &TcpListener, status: &str) -> Value {
-    let mut accepted = None;
-    eventually("the webhook is called", || {
-        accepted = listener.accept().ok();
-        accepted.is_some()
-    });
-    let (stream, _) = accepted.expect("a connection");
+    let (stream, _) = await_some("the webhook is called", || listener.accept().ok());
     stream.set_read_timeout(Some(Duration::from_secs(10))).expect("a timeout");
     let mut reader = BufReader::new(&stream);
     let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());

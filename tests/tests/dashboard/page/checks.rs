@@ -36,12 +36,9 @@ pub fn colour_of(page: &mut Browser, selector: &str, name: &str) -> String {
         "[...document.querySelectorAll('{selector} .swatch')]
             .find(it => it.parentElement.textContent == '{name}')?.style.backgroundColor"
     );
-    let mut colour = None;
-    eventually(&format!("{selector} has {name}"), || {
-        colour = page.evaluate(&script).as_str().map(str::to_owned);
-        colour.is_some()
-    });
-    colour.expect("a colour")
+    await_some(&format!("{selector} has {name}"), || {
+        page.evaluate(&script).as_str().map(str::to_owned)
+    })
 }
 
 /// How many pixels of a chart have this colour.
