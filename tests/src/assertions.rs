@@ -8,6 +8,12 @@ pub fn in_guest() -> bool {
     std::env::var_os("TENANTRY_TEST_VM").is_some()
 }
 
+/// Fails a test that would change the whole machine, unless that is a guest.
+#[track_caller]
+pub fn require_guest() {
+    assert!(in_guest(), "this test takes over the machine; `cargo xtask test` runs it in a guest");
+}
+
 /// The margin `on_host`, or a quarter under emulation.
 pub fn margin(on_host: f64) -> f64 {
     if in_guest() { on_host.max(0.25) } else { on_host }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{eventually, fresh_name, in_guest, number_after, read, sh, write};
+use crate::{eventually, fresh_name, number_after, read, require_guest, sh, write};
 
 /// Where the first hierarchy of this type, with this option, is mounted.
 fn mount_point(kind: &str, option: &str) -> Option<PathBuf> {
@@ -80,7 +80,7 @@ impl Cgroup {
 
     /// Gives its children the memory controller, which only a guest allows.
     pub fn account_memory(&self) {
-        assert!(in_guest(), "this test makes memory cgroups; run it with `cargo xtask test`");
+        require_guest();
         let dirs = self.dir.ancestors().take_while(|dir| dir.join("cgroup.procs").exists());
         for dir in Vec::from_iter(dirs).into_iter().rev() {
             write(dir.join("cgroup.subtree_control"), "+memory");

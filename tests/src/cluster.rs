@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use crate::daemon::Daemon;
 use crate::{
-    Cgroup, Run, Scope, binary, eventually, in_guest, named, number_after, read, rows_in, scratch,
-    words, write,
+    Cgroup, Run, Scope, binary, eventually, in_guest, named, number_after, read, require_guest,
+    rows_in, scratch, words, write,
 };
 
 /// An agent of a [`Cluster`].
@@ -84,7 +84,7 @@ impl Cluster {
 
     /// A cluster whose agent watches the whole machine, which has to be a guest.
     pub fn on_whole_host() -> Self {
-        assert!(in_guest(), "this test takes over the machine; run it with `cargo xtask test`");
+        require_guest();
         let mut cluster = Self::without_agents();
         cluster.start_agent("", "--scope /");
         cluster

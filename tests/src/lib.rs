@@ -43,7 +43,7 @@ mod volumes;
 mod writers;
 
 pub use crate::assertions::{
-    assert_near, await_some, eventually, in_guest, margin, median, rate_over, within,
+    assert_near, await_some, eventually, in_guest, margin, median, rate_over, require_guest, within,
 };
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;

@@ -1,13 +1,9 @@
 //! Memory pressure, in a guest.
 
-use crate::{Cgroup, Process, Run, in_guest, number_after, read, sh, write};
+use crate::{Cgroup, Process, Run, number_after, read, require_guest, sh, write};
 
 const HUGE_PAGES: &str = "/proc/sys/vm/nr_hugepages";
 const LRU_GEN: &str = "/sys/kernel/mm/lru_gen/enabled";
-
-fn require_guest() {
-    assert!(in_guest(), "this test takes over the machine; run it with `cargo xtask test`");
-}
 
 /// The kernel's estimate of what can be had without swapping.
 pub fn available_mib() -> f64 {

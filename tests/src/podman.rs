@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::docker::{RUN_FLAGS, with_image_archive};
-use crate::{Cgroup, Run, Service, as_owner, eventually, in_guest, sh, words, write};
+use crate::{Cgroup, Run, Service, as_owner, eventually, require_guest, sh, words, write};
 
 /// Where its Docker API is served.
 const SOCKET: &str = "/run/podman.sock";
@@ -26,7 +26,7 @@ impl Podman {
     }
 
     fn start(program: &'static str) -> Self {
-        assert!(in_guest(), "this test runs containers; run `cargo xtask test --only systemd`");
+        require_guest();
         std::fs::create_dir_all("/etc/containers").expect("a folder");
         write(
             "/etc/containers/policy.json",

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::{Cgroup, Run, as_owner, in_guest, rate_over, sh, signal, words, write};
+use crate::{Cgroup, Run, as_owner, rate_over, require_guest, sh, signal, words, write};
 
 /// Runs `systemctl`, and returns its output.
 #[track_caller]
@@ -21,7 +21,7 @@ pub struct Service {
 impl Service {
     /// Starts one that has these lines under `[Service]`.
     pub fn start(name: &str, settings: &str) -> Self {
-        assert!(in_guest(), "this test adds units; run `cargo xtask test --only systemd`");
+        require_guest();
         let name = format!("{name}.service");
         let service = Self { cgroup: Cgroup::at(&format!("/system.slice/{name}")), name };
         service.write_unit_file(settings);

@@ -1,6 +1,6 @@
 //! Logical volumes and encrypted ones. They need the device-mapper, and so a guest.
 
-use crate::{Disk, FileSystem, Run, fresh_name, in_guest, sh, words};
+use crate::{Disk, FileSystem, Run, fresh_name, require_guest, sh, words};
 
 /// Guests have no udev, so LVM has to make the device nodes.
 const WITHOUT_UDEV: &str = "--config 'activation { udev_sync = 0 udev_rules = 0 }'";
@@ -15,7 +15,7 @@ pub struct VolumeGroup {
 impl VolumeGroup {
     /// Makes one.
     pub fn make() -> Self {
-        assert!(in_guest(), "this test needs the device-mapper; run it with `cargo xtask test`");
+        require_guest();
         let group = Self { name: fresh_name(), disk: Disk::blank(1024) };
         words("vgcreate", &format!("{} {}", group.name, group.disk.node())).ok();
         group
@@ -33,7 +33,7 @@ impl VolumeGroup {
 impl Disk {
     /// Makes and mounts a dm-crypt volume on a [blank](Self::blank) disk, which must outlive it.
     pub fn encrypted(lower: &Self, file_system: FileSystem) -> Self {
-        assert!(in_guest(), "this test needs the device-mapper; run it with `cargo xtask test`");
+        require_guest();
         let name = fresh_name();
         let key = "--cipher aes-xts-plain64 --key-size 256 --key-file /dev/urandom";
         sh(format!("cryptsetup open --type plain {key} {} {name}", lower.node())).ok();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::{ApiServer, node_config, pod_image};
-use crate::{Process, Run, Service, in_guest, sh, within, words, write};
+use crate::{Process, Run, Service, require_guest, sh, within, words, write};
 
 /// How long anything that involves the kubelet may take under emulation.
 const NODE_TIMEOUT_SECONDS: f64 = 420.0;
@@ -37,7 +37,7 @@ impl Node {
 
     /// Starts it with the image of test pods and those in these archives, and waits until it is ready.
     pub fn start(archives: &[&Path]) -> Self {
-        assert!(in_guest(), "this test takes over the machine; run it with `cargo xtask test`");
+        require_guest();
         let address = Self::ADDRESS;
         sh(format!(
             "modprobe --all dummy br_netfilter; ip link add node type dummy

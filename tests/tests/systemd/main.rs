@@ -75,7 +75,7 @@ fn the_guardian_outlives_the_whole_of_the_agents_service() {
 
 #[test]
 fn run_works_in_a_delegated_scope_under_an_agent_and_under_up() {
-    assert!(in_guest(), "this test adds units; run `cargo xtask test --only systemd`");
+    require_guest();
     let limited_run = |mut run: std::process::Command| {
         let process = run.args(["--cpu", "0.2", "--", "tenantry-workload", "spin", "600"]).start();
         let own = |file| read(format!("/proc/{}/{file}", process.id()));

@@ -17,7 +17,7 @@ struct Installed {
 
 impl Installed {
     fn deb() -> Self {
-        assert!(in_guest(), "this test installs a package; run `cargo xtask test --only systemd`");
+        require_guest();
         let installed = Self { _audit: Audit::begin() };
         // The guest has systemd from outside dpkg's database.
         sh("dpkg --install --ignore-depends=systemd /guest/packages/*.deb").ok();
@@ -182,7 +182,7 @@ fn slow_the_agents_unit_reloads_throttles_all_it_should_and_cleans_up_without_a_
 
 #[test]
 fn slow_the_tarball_runs_from_usr_local() {
-    assert!(in_guest(), "this test installs a package; run `cargo xtask test --only systemd`");
+    require_guest();
     let _audit = Audit::begin();
     let install =
         "tar -C /usr/local --strip-components=1 --no-overwrite-dir -xf /guest/packages/*.tar

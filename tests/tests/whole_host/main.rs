@@ -201,7 +201,7 @@ fn the_kernel_holds_a_container_to_its_memory() {
 
 #[test]
 fn top_and_doctor_need_nothing_else_to_be_running() {
-    assert!(in_guest(), "this test watches the whole machine");
+    require_guest();
     let scope = Scope::make();
     let (_load, _audit) = (Load::start(Point::Cpu, &scope), Audit::begin());
     let reply = words(&binary(), "top --json").json();
