@@ -1,9 +1,10 @@
 //! Hadoop and the other outside programs, which xtask has fetched.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::words;
+use crate::{words, write};
 
 /// The folder that has them.
 pub fn clients() -> PathBuf {
@@ -15,6 +16,18 @@ pub fn clients() -> PathBuf {
 /// `tests/clients`, which has Hadoop's settings for logging too.
 pub fn sources() -> PathBuf {
     std::path::absolute("clients").expect("the folder of the tests")
+}
+
+/// Writes Hadoop's config files into `folder`. Each has all the `settings`, by name and value.
+pub fn write_hadoop_conf(folder: &Path, settings: &[(impl Display, impl Display)]) {
+    let mut properties = String::new();
+    for (name, value) in settings {
+        properties += &format!("<property><name>{name}</name><value>{value}</value></property>\n");
+    }
+    for file in ["core-site", "hdfs-site", "yarn-site", "mapred-site", "capacity-scheduler"] {
+        let text = format!("<configuration>{properties}</configuration>");
+        write(folder.join(format!("{file}.xml")), text);
+    }
 }
 
 /// Java, with Hadoop and the programs of `tests/clients`, behind a `launcher` and in a `scratch` folder.

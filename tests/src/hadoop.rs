@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::clients::sources;
-use crate::{Process, Run, Scope, clients, scratch, sh, within, words, write};
+use crate::{Process, Run, Scope, clients, scratch, sh, within, words, write_hadoop_conf};
 
 /// Those of [`Hadoop::DAEMONS`].
 const CLASSES: [&str; 4] = [
@@ -69,17 +69,11 @@ impl Hadoop {
     pub fn install() -> Self {
         let hadoop = Self { daemons: BTreeMap::new(), scope: Scope::make(), home: scratch() };
         let home = hadoop.home.path();
-        let property = |(name, value): (&str, &str)| {
+        let fill_in = |value: &str| {
             let value = value.replace("HOME", &home.display().to_string());
-            let value = value.replace("CLASSPATH", &hadoop.classpath().replace(':', ","));
-            format!("<property><name>{name}</name><value>{value}</value></property>\n")
+            value.replace("CLASSPATH", &hadoop.classpath().replace(':', ","))
         };
-        let settings =
-            format!("<configuration>{}</configuration>", SETTINGS.map(property).concat());
-        for part in ["core", "hdfs", "yarn", "mapred"] {
-            write(home.join(format!("{part}-site.xml")), &settings);
-        }
-        write(home.join("capacity-scheduler.xml"), &settings);
+        write_hadoop_conf(home, &SETTINGS.map(|(name, value)| (name, fill_in(value))));
         hadoop.java("org.apache.hadoop.hdfs.server.namenode.NameNode -format").ok();
         hadoop
     }

@@ -48,7 +48,7 @@ pub use crate::assertions::{
 pub use crate::audit::{Audit, as_owner, expect_like};
 pub use crate::browser::Browser;
 pub use crate::cgroup::{Cgroup, Scope, is_hybrid, machine_cpu_seconds};
-pub use crate::clients::{clients, java, python};
+pub use crate::clients::{clients, java, python, write_hadoop_conf};
 pub use crate::cluster::{Agent, Cluster};
 pub use crate::compose::ComposeProject;
 pub use crate::contention::{Bottleneck, Contention, jain};

@@ -216,15 +216,25 @@ impl Fleet {
         self.hub.enter()
     }
 
-    /// Hadoop's shell at the hub, which knows the name nodes as `hdfs://fleet`.
+    /// What Hadoop's clients need to know the name nodes as `hdfs://fleet`, each as `NAME=VALUE`.
+    pub fn hdfs_settings() -> Vec<String> {
+        let common = [
+            "fs.defaultFS=hdfs://fleet",
+            "dfs.nameservices=fleet",
+            "dfs.ha.namenodes.fleet=h1,h2,h3",
+            "dfs.client.failover.proxy.provider.fleet=org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
+            "dfs.client.failover.sleep.max.millis=1000",
+            "ipc.client.connect.timeout=1000",
+        ];
+        let address =
+            |host: u8| format!("dfs.namenode.rpc-address.fleet.h{host}=10.77.{host}.2:8020");
+        common.into_iter().map(String::from).chain(HOSTS.map(address)).collect()
+    }
+
+    /// Hadoop's shell at the hub, with those settings.
     pub fn hadoop(&self, arguments: &str) -> Command {
-        let nodes = HOSTS
-            .map(|host| format!("-D dfs.namenode.rpc-address.fleet.h{host}=10.77.{host}.2:8020"));
-        let settings = "-D fs.defaultFS=hdfs://fleet -D dfs.nameservices=fleet -D dfs.ha.namenodes.fleet=h1,h2,h3 \
-            -D dfs.client.failover.proxy.provider.fleet=org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider \
-            -D ipc.client.connect.timeout=1000 -D dfs.client.failover.sleep.max.millis=1000";
-        let arguments =
-            format!("org.apache.hadoop.fs.FsShell {settings} {} {arguments}", nodes.join(" "));
+        let settings = Self::hdfs_settings().join(" -D ");
+        let arguments = format!("org.apache.hadoop.fs.FsShell -D {settings} {arguments}");
         crate::java(&self.launcher(), self.home(), &arguments)
     }
 

@@ -8,15 +8,9 @@ use tenantry_tests::*;
 
 const NAME_NODES: &str = "10.77.1.2:8020,10.77.2.2:8020,10.77.3.2:8020";
 
-fn settings() -> String {
-    let mut settings = String::from(
-        "fs.defaultFS=hdfs://fleet
-        dfs.nameservices=fleet
-        dfs.ha.namenodes.fleet=h1,h2,h3
-        dfs.client.failover.proxy.provider.fleet=org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider
-        dfs.client.failover.sleep.max.millis=1000
-        ipc.client.connect.timeout=1000
-        hadoop.caller.context.enabled=true
+/// Each as `NAME=VALUE`.
+fn settings() -> Vec<String> {
+    let yarn = "hadoop.caller.context.enabled=true
         yarn.resourcemanager.ha.enabled=true
         yarn.resourcemanager.ha.rm-ids=h1,h2,h3
         yarn.resourcemanager.connect.retry-interval.ms=1000
@@ -26,23 +20,19 @@ fn settings() -> String {
         mapreduce.application.classpath=${java.class.path}
         mapreduce.jobhistory.address=${env.NM_HOST:-}
         mapreduce.jobhistory.intermediate-done-dir=${mapreduce.job.dir}/history
-        yarn.app.mapreduce.am.staging-dir=/user",
-    );
+        yarn.app.mapreduce.am.staging-dir=/user";
+    let mut settings = Fleet::hdfs_settings();
+    settings.extend(yarn.split_whitespace().map(String::from));
     // These hosts have no DNS server, and Java would wait for one.
     for part in ["yarn.app.mapreduce.am", "mapreduce.map", "mapreduce.reduce"] {
-        settings += &format!("\n{part}.env=JAVA_TOOL_OPTIONS=-Djdk.net.hosts.file=/etc/hosts");
+        settings.push(format!("{part}.env=JAVA_TOOL_OPTIONS=-Djdk.net.hosts.file=/etc/hosts"));
     }
     for host in HOSTS {
-        settings += &format!("\ndfs.namenode.rpc-address.fleet.h{host}=10.77.{host}.2:8020");
         for name in ["address", "scheduler.address", "webapp.address"] {
-            settings += &format!("\nyarn.resourcemanager.{name}.h{host}=10.77.{host}.2:8088");
+            settings.push(format!("yarn.resourcemanager.{name}.h{host}=10.77.{host}.2:8088"));
         }
     }
-    let property = |line: &str| {
-        let (name, value) = line.trim().split_once('=').unwrap();
-        format!("<property><name>{name}</name><value>{value}</value></property>\n")
-    };
-    format!("<configuration>{}</configuration>", settings.lines().map(property).collect::<String>())
+    settings
 }
 
 fn start() -> (Fleet, JavaClients) {
@@ -56,9 +46,11 @@ fn start() -> (Fleet, JavaClients) {
     fleet.start_all(&["name-node", "resource-manager", "data-node", "node-manager"]);
     let conf = fleet.home().join("conf");
     std::fs::create_dir(&conf).unwrap();
-    for part in ["core", "hdfs", "yarn", "mapred"] {
-        write(conf.join(format!("{part}-site.xml")), settings());
-    }
+    let settings = settings();
+    write_hadoop_conf(
+        &conf,
+        &Vec::from_iter(settings.iter().map(|it| it.split_once('=').unwrap())),
+    );
     let clients = JavaClients::install(&conf, &fleet.launcher());
     (fleet, clients)
 }
