@@ -1,6 +1,6 @@
 //! The Helm chart and the plain manifests, without a node. The suite `image` runs them on one.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tenantry_tests::kubernetes::ApiServer;
 use tenantry_tests::*;
+
+use crate::prometheus::Prometheus;
 
 const CHART: &str = "../deploy/helm/tenantry";
 const MANIFESTS: &str = "../deploy/kubernetes";
@@ -182,25 +184,12 @@ fn assert_prometheus_scrapes_both(rendered: &Rendered) {
         folder.join("prometheus.yml"),
         json!({"scrape_configs": Vec::from_iter(jobs)}).to_string(),
     );
-    let log = folder.join("prometheus.log");
-    let flags = "--config.file=prometheus.yml --storage.tsdb.path=data";
-    let _prometheus = words("prometheus", &format!("{flags} --web.listen-address=127.0.0.1:0"))
-        .current_dir(folder)
-        .stderr(File::create(&log).expect("a log"))
-        .start();
-    eventually("Prometheus is ready", || read(&log).contains("Server is ready"));
-    let log = read(&log);
-    let address = log.split_once("\"Listening on\" address=").and_then(|it| it.1.lines().next());
-    let query = format!("-sSf --noproxy * http://{}/api/v1/query", address.expect(&log));
+    let prometheus = Prometheus::start(folder);
     for series in [
         r#"tenantry_agents{job="tenantry"} == 1"#,
         r#"tenantry_agent_connected{job="tenantry-agents"} == 1"#,
     ] {
-        eventually(series, || {
-            let reply =
-                words("curl", &query).arg("--data-urlencode").arg(format!("query={series}")).json();
-            !rows_in(&reply["data"], "result").is_empty()
-        });
+        eventually(series, || prometheus.finds(series));
     }
 }
 

@@ -8,6 +8,7 @@ mod files;
 mod guides;
 mod mistakes;
 mod monitoring;
+mod prometheus;
 mod reference;
 mod reload;
 mod run;

@@ -1,10 +1,11 @@
 //! The metrics, the alerts and the Grafana dashboard, before a real Prometheus.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 
 use serde_json::Value;
 use tenantry_tests::*;
+
+use crate::prometheus::Prometheus;
 
 const PROMETHEUS: &str = "../deploy/prometheus";
 const DASHBOARD: &str = "../deploy/grafana/tenantry.json";
@@ -22,42 +23,14 @@ const ABSENT: [&str; 2] = [
 ];
 
 /// A Prometheus with the example's config, but for the ports and the pace.
-struct Prometheus {
-    _process: Process,
-    address: String,
-}
-
-impl Prometheus {
-    fn scraping(jobs: &Jobs) -> Self {
-        let mut config = read(format!("{PROMETHEUS}/prometheus.yml")).replace("15s", "500ms");
-        for (master, usual) in MASTERS {
-            config = config.replace(usual, jobs.url(master).trim_start_matches("http://"));
-        }
-        write(jobs.folder().join("prometheus.yml"), config);
-        write(jobs.folder().join("alerts.yml"), read(format!("{PROMETHEUS}/alerts.yml")));
-        let log = jobs.folder().join("prometheus.log");
-        let flags = "--config.file=prometheus.yml --storage.tsdb.path=data";
-        let _process = jobs
-            .sh(format!("exec prometheus {flags} --web.listen-address=127.0.0.1:0"))
-            .stderr(File::create(&log).expect("a log"))
-            .start();
-        let address = || {
-            let log = Some(read(&log)).filter(|log| log.contains("Server is ready"))?;
-            Some(log.split_once("\"Listening on\" address=")?.1.lines().next()?.to_owned())
-        };
-        eventually("Prometheus is ready", || address().is_some());
-        Self { _process, address: address().expect("an address") }
+fn start_prometheus(jobs: &Jobs) -> Prometheus {
+    let mut config = read(format!("{PROMETHEUS}/prometheus.yml")).replace("15s", "500ms");
+    for (master, usual) in MASTERS {
+        config = config.replace(usual, jobs.url(master).trim_start_matches("http://"));
     }
-
-    fn get(&self, route: &str, parameter: &str) -> Value {
-        let call =
-            format!("-sS --noproxy * --fail-with-body -G http://{}/api/v1/{route}", self.address);
-        words("curl", &call).args(["--data-urlencode", parameter]).json()["data"].take()
-    }
-
-    fn finds(&self, query: &str) -> bool {
-        !list(&self.get("query", &format!("query={query}"))["result"]).is_empty()
-    }
+    write(jobs.folder().join("prometheus.yml"), config);
+    write(jobs.folder().join("alerts.yml"), read(format!("{PROMETHEUS}/alerts.yml")));
+    Prometheus::start(jobs.folder())
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -97,7 +70,7 @@ fn promtool_accepts_the_config_and_each_alert_passes_its_test() {
 #[test]
 fn prometheus_scrapes_every_master_and_has_data_for_every_panel_and_alert() {
     let jobs = Jobs::start("--nodes 1");
-    let prometheus = Prometheus::scraping(&jobs);
+    let prometheus = start_prometheus(&jobs);
     let policy = "kind = 'latency-slo'\nworkflow.web.latency = '10s'";
     write(jobs.folder().join("policy.toml"), policy);
     jobs.sh("tenantry policy apply policy.toml --shadow").ok();
