@@ -6,10 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Process, Run, await_some, eventually, read, scratch, sh, words, write};
+use crate::{Process, Run, await_some, eventually, read, scratch, sh, write};
 
 /// Chromium reads commands from descriptor 3 and answers on 4. It can look up no host, so a page
 /// that asks for one is found out without reaching it.
@@ -190,10 +192,8 @@ impl Browser {
     pub fn screenshot(&mut self, name: &str) {
         let Some(folder) = std::env::var_os("TENANTRY_TEST_PICTURES") else { return };
         let picture = self.call("Page.captureScreenshot", json!({}));
-        let encoded = self.profile.path().join("picture");
-        write(&encoded, picture["data"].as_str().expect("a picture"));
-        let file = std::fs::File::create(Path::new(&folder).join(format!("{name}.png")));
-        words("base64", "--decode").arg(encoded).stdout(file.expect("a folder for pictures")).ok();
+        let png = BASE64_STANDARD.decode(picture["data"].as_str().expect("a picture"));
+        write(Path::new(&folder).join(format!("{name}.png")), png.expect("base64"));
     }
 
     /// Scrolls to an element, and gives the point at a `part` of its width, halfway down.

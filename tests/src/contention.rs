@@ -141,10 +141,7 @@ impl Contention {
         let link = Link::make();
         link.shape("200mbit");
         for ((name, connections), port) in workflows.iter().zip(5201..) {
-            let server =
-                sh(format!("exec {} iperf3 --server --port {port} 2> /dev/null", link.far.enter()))
-                    .start();
-            link.far.await_listener(port);
+            let server = link.far.iperf3_server_at(port);
             let client = link
                 .near
                 .iperf3_client(&format!("10.77.0.2 --port {port} --parallel {connections}"));

@@ -118,12 +118,10 @@ impl Route {
 /// Runs transfers side by side, each in its cgroup.
 pub fn transfer_together(transfers: &[(Transfer, Cgroup)]) -> Vec<Transferred> {
     std::thread::scope(|threads| {
-        let start = |one| threads.spawn(move || run(one));
-        let running: Vec<_> = transfers.iter().map(start).collect();
+        let running: Vec<_> = transfers
+            .iter()
+            .map(|(transfer, cgroup)| threads.spawn(move || transfer.run(cgroup)))
+            .collect();
         running.into_iter().map(|thread| thread.join().expect("a transfer")).collect()
     })
-}
-
-fn run((transfer, cgroup): &(Transfer, Cgroup)) -> Transferred {
-    transfer.run(cgroup)
 }

@@ -35,9 +35,7 @@ fn new_rules_and_protections_move_throttles_and_a_bad_file_changes_nothing() {
 
     reload(&cluster, &format!("protect = ['etl']\n{rule}"));
     eventually("it runs free", || load.runs_free());
-    eventually("the limit says why", || {
-        cluster.limits()[0]["caveat"].to_string().contains("protected")
-    });
+    eventually("the limit says why", || cluster.caveat().contains("protected"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use prost::encoding::decode_varint;
 use rustix::process::Signal;
 use tenantry_tests::*;
 
@@ -174,8 +175,8 @@ fn check_writers(etcd: &Etcd) {
                     (epoch, elections) = (next, elections + 1);
                 }
                 Some(Ok(("log", index))) => {
-                    let (index, writer): (u64, _) =
-                        (index.parse().unwrap(), first_varint(&head[1..]));
+                    let index: u64 = index.parse().unwrap();
+                    let writer = decode_varint(&mut &head[1..]).unwrap();
                     assert_eq!(writer, epoch, "{key} is from a deposed leader");
                     // A request that was slow may have gone in twice.
                     assert!(
@@ -194,9 +195,4 @@ fn check_writers(etcd: &Etcd) {
         writes.len(),
         elections - MASTERS.len()
     );
-}
-
-fn first_varint(bytes: &[u8]) -> u64 {
-    let length = bytes.iter().position(|byte| *byte < 0x80).unwrap() + 1;
-    bytes[..length].iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f))
 }

@@ -15,22 +15,12 @@ fn a_jobs_cpu_is_that_of_its_containers_and_what_the_daemons_did_for_it() {
     println!("containers {containers:.3} s, daemons {daemons:.3} s");
     assert!(daemons > 0.02 * containers && usage["etl"] > containers, "{usage:?}");
     assert_near("the job's CPU", usage["etl"], containers + daemons, 0.05);
-    let listed = jobs.tenantry("job list --json").json();
-    let reported = listed["jobs"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|job| figure(&job["cost"], "cpu_seconds"))
-        .sum();
+    let listed = rows_in(&jobs.tenantry("job list --json").json(), "jobs");
+    let reported = listed.iter().map(|job| figure(&job["cost"], "cpu_seconds")).sum();
     assert_near("what `job list` says", reported, containers, 0.01);
 
-    let rows = jobs.tenantry("usage --json -w etl").json();
-    let sort = rows["workflows"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|row| row["name"] == listed["jobs"][1]["workflow"])
-        .unwrap();
+    let rows = rows_in(&jobs.tenantry("usage --json -w etl").json(), "workflows");
+    let sort = named(&rows, listed[1]["workflow"].as_str().unwrap());
     // It reads its input, shuffles it, and writes three replicas. The spills reach the page cache too.
     assert_near("bytes sent", figure(sort, "net_sent_bytes"), 5.0 * 50e6, 0.15);
     assert_near("bytes written", figure(sort, "disk_write_bytes"), 4.0 * 50e6, 0.15);

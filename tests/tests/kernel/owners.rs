@@ -96,7 +96,7 @@ fn an_owner_who_sets_the_very_quota_of_the_limit_keeps_it() {
     cluster.limit("etl", "--cpu 0.25");
     assert_near("ours", managed.load.rate_over(1.0), 0.25, 0.3);
     managed.set(0.25);
-    eventually("it is seen", || cluster.limits()[0]["caveat"].to_string().contains("someone else"));
+    eventually("it is seen", || cluster.caveat().contains("someone else"));
     cluster.tenantry("limit clear etl").ok();
     assert_near("theirs", managed.load.rate_over(1.0), 0.25, 0.3);
     assert_eq!(managed.cores(), 0.25);

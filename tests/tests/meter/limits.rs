@@ -70,9 +70,7 @@ fn a_limit_that_a_daemon_cannot_enforce_says_so() {
         Steady::start(cluster.dir(), &cluster.scope.child("daemon"), "", ["", "--unthrottled"]);
     eventually("it runs", || daemon.total() > 0.0);
     cluster.tenantry("limit set etl --cpu 0.1").ok();
-    eventually("it is told", || {
-        cluster.limits()[0]["caveat"].as_str().is_some_and(|why| why.contains("no control point"))
-    });
+    eventually("it is told", || cluster.caveat().contains("no control point"));
     assert_eq!(cluster.limits()[0]["enforced"], false);
 }
 

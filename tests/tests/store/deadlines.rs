@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, Signal, Uid, getrlimit, setrlimit};
+use rustix::process::{Signal, Uid};
 use tenantry_tests::*;
 
 const PER_PEER: usize = 2048;
@@ -20,8 +20,7 @@ fn within_15_seconds(command: &mut Command) -> Outcome {
 
 /// The kernel gives a socket to the user of the thread that makes it.
 fn connect_as(uid: u32, address: &str, count: usize) -> Vec<TcpStream> {
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
+    tenants::allow_many_connections();
     let address = address.rsplit('/').next().unwrap().to_owned();
     let connect = move || {
         rustix::thread::set_thread_uid(Uid::from_raw(uid)).unwrap();

@@ -78,13 +78,12 @@ fn run_works_in_a_delegated_scope_under_an_agent_and_under_up() {
     require_guest();
     let limited_run = |mut run: std::process::Command| {
         let process = run.args(["--cpu", "0.2", "--", "tenantry-workload", "spin", "600"]).start();
-        let own = |file| read(format!("/proc/{}/{file}", process.id()));
-        eventually("it is the command", || own("comm").starts_with("tenantry-work"));
-        let cgroups = own("cgroup");
-        let path = cgroups.lines().find_map(|line| line.strip_prefix("0::")).unwrap();
-        assert!(path.starts_with("/tenantry.slice/tenantry-"), "{path}");
+        let name = format!("/proc/{}/comm", process.id());
+        eventually("it is the command", || read(&name).starts_with("tenantry-work"));
+        let cgroup = Cgroup::of_process(process.id());
+        assert!(cgroup.path.starts_with("/tenantry.slice/tenantry-"), "{}", cgroup.path);
         systemctl("daemon-reload");
-        assert_near("cores", rate_over(3.0, || Cgroup::at(path).cpu_seconds()), 0.2, 0.25);
+        assert_near("cores", rate_over(3.0, || cgroup.cpu_seconds()), 0.2, 0.25);
     };
     limited_run(Cluster::on_whole_host().tenantry("run -w etl"));
     let mut up = Up::start("");

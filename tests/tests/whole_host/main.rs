@@ -37,15 +37,10 @@ fn all_rows_add_up_to_what_the_device_and_the_cpus_did() {
     disk.sync();
 
     let rows = cluster.final_rows("--by resource", "disk_write_bytes");
-    let sum = |resource: &str, field, only: Option<&str>| -> f64 {
-        let rows = rows.iter().filter(|row| row["resource"] == resource);
-        let rows = rows.filter(|row| only.is_none_or(|name| row["name"] == name));
-        rows.map(|row| figure(row, field)).sum()
-    };
-    let bytes = |only| sum(&format!("disk:{}", disk.name), "disk_write_bytes", only);
-    assert_near("bytes", bytes(None), disk.totals().written - written, 0.02);
-    assert_near("the writer's", bytes(Some(name_of(&cluster.scope))), 33.2 * MIB, 0.02);
-    assert!(bytes(Some("unattributed")) > MIB, "the journal's writes are shown");
+    let [all, own] = written_to(&disk, &rows, name_of(&cluster.scope));
+    assert_near("bytes", all, disk.totals().written - written, 0.02);
+    assert_near("the writer's", own, 33.2 * MIB, 0.02);
+    assert!(written_to(&disk, &rows, "unattributed")[1] > MIB, "the journal's writes are shown");
 
     let cpus = std::thread::available_parallelism().unwrap().get();
     let _hogs: Vec<_> = (0..cpus).map(|_| sh("exec tenantry-workload spin 600").start()).collect();

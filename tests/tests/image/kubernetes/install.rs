@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 use tenantry_tests::kubernetes::RunningPod;
 use tenantry_tests::*;
@@ -35,7 +37,7 @@ pub fn dashboard(testbed: &mut Testbed) {
     let secret = testbed.node.get("/api/v1/namespaces/tenantry/secrets/tenantry-controller-tls");
     let ca = testbed.node.folder().join("tenantry-ca.pem");
     let encoded = secret["data"]["ca.pem"].as_str().expect("a CA");
-    write(&ca, sh(format!("echo {encoded} | base64 -d")).ok());
+    write(&ca, BASE64_STANDARD.decode(encoded).expect("base64"));
     let _forward =
         testbed.node.kubectl("-n tenantry port-forward service/tenantry-controller 7420").start();
     let status = |flags: &str| {
