@@ -67,7 +67,9 @@ pub use crate::memory::{Balloon, Lru, NullDisk, Swap, available_mib, oom_kills};
 pub use crate::metered::{Churn, Comparison, NOBODY, Steady, TwoWriters, compare_four_workflows};
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::podman::Podman;
-pub use crate::process::{Outcome, Process, Run, binary, is_alive, sh, signal, words};
+pub use crate::process::{
+    Outcome, Process, Run, binary, highest_cpus, is_alive, sh, signal, words,
+};
 pub use crate::servers::Servers;
 pub use crate::service::{Service, systemctl};
 pub use crate::store::{DaemonSpec, Store};

@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value;
 
 use crate::eventually;
@@ -138,6 +139,12 @@ impl Drop for Process {
 /// Signals a process that a test has started, or one of theirs.
 pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).expect("a process ID"), signal).ok();
+}
+
+/// The CPUs that this thread may run on, from the highest down.
+pub fn highest_cpus() -> impl Iterator<Item = usize> {
+    let allowed = sched_getaffinity(None).expect("a CPU mask");
+    (0..CpuSet::MAX_CPU).rev().filter(move |cpu| allowed.is_set(*cpu))
 }
 
 /// Whether a process exists, and is no zombie.

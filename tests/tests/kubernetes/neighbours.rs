@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::json;
 use tenantry_tests::kubernetes::{Pod, WatchedCluster};
 use tenantry_tests::*;
@@ -12,8 +11,7 @@ use crate::pods::*;
 
 /// All of them share one CPU.
 fn spin_pinned(pod: &Pod, cores: f64) -> Process {
-    let allowed = sched_getaffinity(None).expect("a CPU mask");
-    let cpu = (0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).expect("a CPU");
+    let cpu = highest_cpus().next().expect("a CPU");
     pod.cgroup.sh(format!("exec taskset -c {cpu} tenantry-workload spin 120 {cores}")).start()
 }
 

@@ -1,6 +1,5 @@
 //! Who is named, and who is not.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::Value;
 use tenantry_tests::*;
 
@@ -64,8 +63,7 @@ fn in_a_pool_the_hog_is_named() {
 fn a_heavier_workflow_on_another_cpu_is_not_blamed() {
     let cluster = Cluster::start();
     // The highest two, which on a large host are beyond the first word of a mask.
-    let allowed = sched_getaffinity(None).unwrap();
-    let mut cpus = (0..CpuSet::MAX_CPU).rev().filter(|cpu| allowed.is_set(*cpu));
+    let mut cpus = highest_cpus();
     let [shared, other] = [(); 2].map(|()| cpus.next().expect("two CPUs"));
     let _all = [("victim", shared), ("hog", shared), ("innocent", other)].map(|(name, cpu)| {
         cluster

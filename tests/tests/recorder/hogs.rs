@@ -2,7 +2,6 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::thread::{CpuSet, sched_getaffinity};
 use tenantry_tests::*;
 
 /// The present, as replies have it. Such times sort as text.
@@ -26,8 +25,7 @@ pub fn start_hog(cluster: &Cluster, name: &str) -> [Process; 6] {
 }
 
 fn spin(cluster: &Cluster, workflow: &str, cores: f64) -> Process {
-    let allowed = sched_getaffinity(None).expect("a CPU mask");
-    let cpu = (0..CpuSet::MAX_CPU).rfind(|cpu| allowed.is_set(*cpu)).expect("a CPU");
+    let cpu = highest_cpus().next().expect("a CPU");
     let script = format!("exec taskset -c {cpu} tenantry-workload spin 120 {cores}");
     cluster.scope.child(workflow).sh(script).start()
 }
