@@ -28,6 +28,7 @@ pub mod kubernetes;
 mod load;
 mod memory;
 mod metered;
+mod metered_runs;
 mod network;
 mod podman;
 mod process;
@@ -64,7 +65,8 @@ pub use crate::jobs::{Jobs, Parts, counter, duration_of, parts_in};
 pub use crate::json::{figure, json_lines, named, rows_in};
 pub use crate::load::{Load, Point};
 pub use crate::memory::{Balloon, Lru, NullDisk, Swap, available_mib, oom_kills};
-pub use crate::metered::{Churn, Comparison, NOBODY, Steady, TwoWriters, compare_four_workflows};
+pub use crate::metered::{NOBODY, Steady};
+pub use crate::metered_runs::{Churn, Comparison, TwoWriters, compare_four_workflows};
 pub use crate::network::{Link, Namespace, Traffic};
 pub use crate::podman::Podman;
 pub use crate::process::{

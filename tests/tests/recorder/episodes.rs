@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tenantry_tests::*;
 
-use crate::hogs::now;
+use crate::clock::now;
 
 const EPISODES_PER_RESOURCE: usize = 10;
 

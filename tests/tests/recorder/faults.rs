@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tenantry_tests::*;
 
-use crate::hogs::{now, seconds_ago};
+use crate::clock::{now, seconds_ago};
 
 /// A cluster whose agent records on this disk, and its workflow `etl`, which spins.
 fn recording_on(disk: &Disk) -> (Cluster, Process) {

@@ -1,5 +1,6 @@
 //! Questions about the past: the recording, periods, incidents and the webhook.
 
+mod clock;
 mod episodes;
 mod faults;
 mod files;

@@ -7,7 +7,8 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tenantry_tests::*;
 
-use crate::hogs::{now, seconds_ago, start_hog, start_victim};
+use crate::clock::{now, seconds_ago};
+use crate::hogs::{start_hog, start_victim};
 
 /// The most that a crash may lose.
 const AT_RISK: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use tenantry_api::v1::RecentRequest;
 use tenantry_api::v1::controller_client::ControllerClient;
 use tenantry_tests::*;
 
-use crate::hogs::seconds_ago;
+use crate::clock::seconds_ago;
 
 /// In 2025 its clocks skipped 02:00 to 03:00 on 9 March, and repeated 01:00 to 02:00 on 2 November.
 const NEW_YORK: &str = "EST5EDT,M3.2.0,M11.1.0";
