@@ -130,8 +130,7 @@ impl Store {
         eventually("the store serves", || self.fs("safe-mode").ok().contains("off"));
     }
 
-    /// Waits only for the first.
-    pub fn await_nodes(&self) {
+    fn await_nodes(&self) {
         eventually("every data node has reported", || {
             let is_ready = |node: &&Value| node["state"] != "dead" && node["capacity_bytes"] != 0;
             self.nodes().iter().filter(is_ready).count() == self.daemons.len() - 1

@@ -108,7 +108,7 @@ impl WatchedCluster {
     }
 
     /// The Events on an object, as `kubectl describe` finds them.
-    pub fn events_on(&self, namespace: &str, uid: &str) -> Vec<Value> {
+    fn events_on(&self, namespace: &str, uid: &str) -> Vec<Value> {
         let selector = format!("fieldSelector=involvedObject.uid%3D{uid}");
         self.api.list(&format!("/api/v1/namespaces/{namespace}/events?{selector}"))
     }

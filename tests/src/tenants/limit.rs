@@ -2,7 +2,7 @@
 
 use crate::{Cluster, Run, eventually};
 
-/// Sets one, and waits until it is enforced. That takes a tenant that the agent has seen.
+/// Sets one, and waits until it is enforced. The agent must have seen the tenant.
 #[track_caller]
 pub fn set_limit(cluster: &Cluster, row: &str, cores: f64) {
     cluster.tenantry(&format!("limit set {row} --cpu {cores}")).ok();

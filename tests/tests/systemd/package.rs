@@ -122,6 +122,7 @@ fn slow_all_six_units_run_a_metered_job_under_their_hardening() {
     systemctl(&format!("reload {ALL_UNITS}"));
     let log = || words("journalctl", "--output=cat --unit=tenantry-*").ok();
     eventually("all have reloaded", || log().matches("INFO reloaded").count() >= 6);
+    // systemd says the second when it drops a notification from another process than the main one.
     assert!(!log().contains("did not load") && !log().contains("reception only"), "{}", log());
     for unit in ALL_UNITS.split_whitespace() {
         assert_eq!([show(unit, "ActiveState"), show(unit, "NRestarts")], ["active", "0"], "{unit}");

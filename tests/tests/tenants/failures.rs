@@ -72,7 +72,7 @@ fn slow_a_long_query_runs_free_when_the_agent_is_killed_or_hangs() {
             hold_to(&servers.cluster, &subject.rows[0], 0.1, cores_over);
             signal(servers.cluster.agents[0].id(), fault);
             within(12.0, "it runs free", || cores_over(0.3) > 0.5);
-            assert_eq!(heavy.count(), 0, "the query has ended");
+            assert_eq!(heavy.count(), 0, "the query has ended too soon");
         }
     }
 }

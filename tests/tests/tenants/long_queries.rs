@@ -5,7 +5,7 @@ use tenantry_tests::*;
 
 use crate::checks::{LIMIT, LIMIT_MARGIN, WINDOW, start};
 
-/// The query is held to the limit, and the light tenant is no slower. It outlasts the test.
+/// A query that outlasts the test is held to the limit, and the light tenant is no slower.
 pub fn assert_limited(servers: &Servers, subject: &Subject) {
     let [short, long] = [1, 100_000].map(|units| subject.admin.protocol.work(units));
     let network = &servers.network;
@@ -27,7 +27,7 @@ pub fn assert_limited(servers: &Servers, subject: &Subject) {
     let limited = wait_ms_since(began);
     println!("the other tenant waits {limited:.2} ms beside the limit, and {free:.2} without it");
     assert!(limited <= 1.2 * free + 1.0);
-    assert_eq!(heavy.count(), 0, "the query has ended");
+    assert_eq!(heavy.count(), 0, "the query has ended too soon");
 }
 
 #[test]

@@ -68,7 +68,7 @@ impl<M: DiskModel> Filesystem for Disk<M> {
     }
 
     fn fsync(&mut self, _: &Request, _: u64, _: u64, _: bool, reply: ReplyEmpty) {
-        // After a refusal the kernel sends no more flushes.
+        // After ENOSYS the kernel sends no more flushes.
         match self.model.flush() {
             true => reply.ok(),
             false => reply.error(rustix::io::Errno::NOSYS.raw_os_error()),
