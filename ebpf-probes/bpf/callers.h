@@ -158,17 +158,14 @@ __attribute__((noinline)) int on_reply_to_caller(struct __sk_buff *skb,
 // For a connection that a server has accepted, which is split by client and in the cgroup `owner`.
 __attribute__((noinline)) u32 tenant_of_caller(struct __sk_buff *skb, u64 owner, u32 direction)
 {
-    struct bpf_sock *socket = socket_of(skb);
-    struct tcp_sock *tcp = socket ? bpf_skc_to_tcp_sock(socket) : NULL;
-    if (!tcp)
-        return NO_TENANT;
+    struct tcp_sock *tcp = tcp_socket_of(skb);
     struct segment segment = {};
-    if (!parse_segment(skb, &segment))
+    if (!tcp || !parse_segment(skb, &segment))
         return NO_TENANT;
-    if (socket->state == TCP_LISTEN)
+    if (is_listener(tcp))
         return direction == IN ? on_new_caller(skb, &segment, owner) : NO_TENANT;
 
-    struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, socket, NULL, STORAGE_CREATE);
+    struct socket_tag *tag = bpf_sk_storage_get(&socket_tenants, tcp, NULL, STORAGE_CREATE);
     if (!tag)
         return NO_TENANT;
     if (direction == IN) {

@@ -45,7 +45,7 @@ __attribute__((noinline)) int debit_limits(u32 id, u32 point, u32 device, u64 am
 
 INLINE void debit(u64 owner, u32 point, u32 device, u64 amount)
 {
-    if (tenant_in(owner) != NO_TENANT)
+    if (limited_tenant(tenant_in(owner)))
         debit_limits(tenant_in(owner), point, device, amount);
 }
 

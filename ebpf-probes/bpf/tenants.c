@@ -9,6 +9,7 @@
 #include "pg_title.h"
 #include "socket.h"
 #include "socket_tag.h"
+#include "stamps.h"
 #include "table.h" // the CPU probe's
 
 enum access { READ_REQUEST, READ_NOTHING, READ_REPLY, WRITE_ANY };
@@ -132,6 +133,11 @@ INLINE bool is_unix_stream(struct sock *socket)
 INLINE int on_read(struct task_struct *task, struct task_tag *tag, bool by_client,
                    struct sock *socket, u32 bytes)
 {
+    // A backend has one client, whose socket needs no new tag for each request.
+    u64 stamp =
+        number_of(socket) + tag->tenant * HASH_FACTOR + (task->se.exec_start >> CLOCK_SHIFT);
+    if (!by_client && tag->read_stamp == stamp && !limited_tenant(tag->tenant))
+        return 0;
     struct tcp_sock *tcp = bpf_skc_to_tcp_sock(socket);
     bool is_unix = !tcp && is_unix_stream(socket);
     enum access access = bytes ? READ_REQUEST : READ_NOTHING;
@@ -152,6 +158,7 @@ INLINE int on_read(struct task_struct *task, struct task_tag *tag, bool by_clien
             connection->arrived_at = 0;
         } else {
             connection->tenant = tag->tenant;
+            tag->read_stamp = stamp;
         }
     } else if (by_client && is_unix && listener_of(address_of(socket))) {
         u32 tenant = tenant_of_unix_client(tag, peer_of(socket));
