@@ -32,29 +32,33 @@ pub(crate) static COVERAGE: Table = Table {
     ..Table::new("coverage", &[Number("from_ms"), Number("to_ms"), Number("measured")])
 };
 
-pub(crate) static USAGE: Table = Table::new(
-    "usage",
-    &[
-        Text("workflow"),
-        Text("device"),
-        Sum("cpu_us"),
-        Sum("cpu_wait_us"),
-        Sum("disk_read_bytes"),
-        Sum("disk_write_bytes"),
-        Sum("disk_read_ops"),
-        Sum("disk_write_ops"),
-        Sum("disk_read_latency_us"),
-        Sum("disk_write_latency_us"),
-        Sum("net_sent_bytes"),
-        Sum("net_received_bytes"),
-        Sum("net_sent_packets"),
-        Sum("net_received_packets"),
-        Sum("net_dropped_packets"),
-        Sum("memory_refault_bytes"),
-        Sum("memory_stall_us"),
-        Sum("oom_kills"),
-    ],
-);
+pub(crate) static USAGE: Table = Table {
+    // For a day of 130,000 short jobs.
+    long_step_bytes: Some(32 << 20),
+    ..Table::new(
+        "usage",
+        &[
+            Text("workflow"),
+            Text("device"),
+            Sum("cpu_us"),
+            Sum("cpu_wait_us"),
+            Sum("disk_read_bytes"),
+            Sum("disk_write_bytes"),
+            Sum("disk_read_ops"),
+            Sum("disk_write_ops"),
+            Sum("disk_read_latency_us"),
+            Sum("disk_write_latency_us"),
+            Sum("net_sent_bytes"),
+            Sum("net_received_bytes"),
+            Sum("net_sent_packets"),
+            Sum("net_received_packets"),
+            Sum("net_dropped_packets"),
+            Sum("memory_refault_bytes"),
+            Sum("memory_stall_us"),
+            Sum("oom_kills"),
+        ],
+    )
+};
 
 /// For each value of [`USAGE`], its counter and how many of that make one.
 pub(crate) const USAGE_COUNTERS: [(Counter, u64); 16] = [

@@ -15,8 +15,9 @@ use super::schema::{Column, Table};
 
 /// Once a table takes this much memory, with the names that it has brought, its new rows count for `other`.
 const FULL_BYTES: usize = 6 << 20;
-/// Past this, they are only in the finer tiers.
-const MAX_BYTES: usize = 7 << 20;
+/// With this much more, they are only in the finer tiers.
+const OTHER_BYTES: usize = 1 << 20;
+const LONG_STEP_MS: u64 = 3_600_000;
 /// What a row and a name take beside their contents.
 const ROW_BYTES: usize = 10;
 const NAME_BYTES: usize = 64;
@@ -33,12 +34,12 @@ pub struct Rollup {
     hasher: RandomState,
 }
 
-#[derive(Default)]
 struct Index {
     /// Where each row begins, by the hash of its keys.
     rows: HashTable<u32>,
     /// About how much memory the table takes.
     bytes: usize,
+    full_bytes: usize,
 }
 
 impl Rollup {
@@ -64,7 +65,9 @@ impl Rollup {
             let at = self.sum.tables.iter().position(|(known, _)| std::ptr::eq(*known, *table));
             let at = at.unwrap_or_else(|| {
                 self.sum.tables.push((table, Vec::new()));
-                self.indexes.push(Index::default());
+                let is_long = self.span.end - self.span.start >= LONG_STEP_MS;
+                let full_bytes = table.long_step_bytes.filter(|_| is_long).unwrap_or(FULL_BYTES);
+                self.indexes.push(Index { rows: HashTable::new(), bytes: 0, full_bytes });
                 self.indexes.len() - 1
             });
             let keys = table.keys();
@@ -85,14 +88,14 @@ impl Rollup {
     /// None if the name is new, and the table `at` has no room for it.
     fn number_of(&mut self, name: &str, at: usize) -> Option<i64> {
         if !name.is_empty() && !self.sum.names.contains(name) {
-            let bytes = Some(&mut self.indexes[at].bytes).filter(|it| **it < FULL_BYTES)?;
-            *bytes += NAME_BYTES + name.len();
+            let index = Some(&mut self.indexes[at]).filter(|it| it.bytes < it.full_bytes)?;
+            index.bytes += NAME_BYTES + name.len();
         }
         Some(self.sum.text(name))
     }
 
     fn add_row(&mut self, at: usize, keys: usize, row: &mut [i64]) {
-        let ((table, cells), Index { rows, bytes }) =
+        let ((table, cells), Index { rows, bytes, full_bytes }) =
             (&mut self.sum.tables[at], &mut self.indexes[at]);
         if table.has_spans {
             return join_span(cells, row);
@@ -102,7 +105,7 @@ impl Rollup {
             rows.find(self.hasher.hash_one(&row[..keys]), has_keys).map(|start| *start as usize)
         };
         let mut found = find(row);
-        if found.is_none() && *bytes >= FULL_BYTES {
+        if found.is_none() && bytes >= full_bytes {
             row[0] = intern(&mut self.sum.names, Workflow::other().as_str());
             found = find(row);
         }
@@ -116,7 +119,7 @@ impl Rollup {
                     };
                 }
             }
-            None if *bytes < MAX_BYTES => {
+            None if *bytes < *full_bytes + OTHER_BYTES => {
                 let start = cells.len() as u32;
                 cells.extend_from_slice(row);
                 let hash = |start: &u32| self.hasher.hash_one(&cells[*start as usize..][..keys]);
@@ -150,34 +153,55 @@ fn join_span(cells: &mut Vec<i64>, row: &[i64]) {
     }
 }
 
-#[test]
-fn a_flood_of_names_in_one_table_counts_for_other_there_and_leaves_the_rest_alone() {
-    use crate::tables::{PENDING, STALLS};
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tables::{PENDING, STALLS, USAGE};
 
-    let record = |fill: &dyn Fn(&mut Interval)| {
+    fn record(fill: impl Fn(&mut Interval)) -> Record {
         let mut interval = Interval::default();
         fill(&mut interval);
         let tables = interval.tables.iter().map(|(table, cells)| (*table, cells));
         Record::new((1, 1), Span { start: 0, end: 1 }, &interval.names, tables)
-    };
-    let flood = record(&|to| {
-        for number in 0..100_000 {
-            let name = to.text(&number.to_string());
+    }
+
+    #[test]
+    fn a_flood_of_names_in_one_table_counts_for_other_there_and_leaves_the_rest_alone() {
+        let flood = record(|to| {
+            for number in 0..100_000 {
+                let name = to.text(&number.to_string());
+                to.push(&PENDING, &[name, 1]);
+            }
+        });
+        let late = record(|to| {
+            let name = to.text("late");
             to.push(&PENDING, &[name, 1]);
-        }
-    });
-    let late = record(&|to| {
-        let name = to.text("late");
-        to.push(&PENDING, &[name, 1]);
-        to.push(&STALLS, &[name, 0, 0, 1]);
-    });
-    let mut rollup = Rollup::new(flood.span(), &flood);
-    [flood, late].iter().for_each(|record| rollup.add(record, &[&PENDING, &STALLS]));
-    assert!(rollup.indexes[0].bytes < MAX_BYTES);
-    let sum = rollup.record();
-    let last_names = [&PENDING, &STALLS].map(|table| {
-        let batch = sum.batch(table).unwrap().unwrap();
-        batch.names[batch.cells[batch.cells.len() - table.columns.len()] as usize]
-    });
-    assert_eq!(last_names, ["other", "late"]);
+            to.push(&STALLS, &[name, 0, 0, 1]);
+        });
+        let mut rollup = Rollup::new(flood.span(), &flood);
+        [flood, late].iter().for_each(|record| rollup.add(record, &[&PENDING, &STALLS]));
+        assert!(rollup.indexes[0].bytes < FULL_BYTES + OTHER_BYTES);
+        let sum = rollup.record();
+        let last_names = [&PENDING, &STALLS].map(|table| {
+            let batch = sum.batch(table).unwrap().unwrap();
+            batch.names[batch.cells[batch.cells.len() - table.columns.len()] as usize]
+        });
+        assert_eq!(last_names, ["other", "late"]);
+    }
+
+    #[test]
+    fn a_day_keeps_the_usage_of_130_000_jobs_by_name() {
+        let jobs = record(|to| {
+            for number in 0..130_000 {
+                let mut row = vec![1; USAGE.columns.len()];
+                (row[0], row[1]) =
+                    (to.text(&format!("ci/job_1798761600000_{number}")), to.text(""));
+                to.push(&USAGE, &row);
+            }
+        });
+        let mut rollup = Rollup::new(Span { start: 0, end: 24 * LONG_STEP_MS }, &jobs);
+        rollup.add(&jobs, &[&USAGE]);
+        assert_eq!(rollup.indexes[0].rows.len(), 130_000);
+        assert!(!rollup.sum.names.contains("other"));
+    }
 }

@@ -41,11 +41,13 @@ pub struct Table {
     /// Of the rows that share their first two keys, a downsampled interval keeps this many: those
     /// with the largest first value.
     pub largest: Option<usize>,
+    /// Its memory in an open step of an hour or more, if that is above the usual.
+    pub long_step_bytes: Option<usize>,
 }
 
 impl Table {
     pub const fn new(name: &'static str, columns: &'static [Column]) -> Self {
-        Self { name, columns, has_spans: false, largest: None }
+        Self { name, columns, has_spans: false, largest: None, long_step_bytes: None }
     }
 
     pub fn keys(&self) -> usize {
