@@ -24,7 +24,9 @@ const SLICE: Duration = Duration::from_millis(25);
 /// For the kernel to patch its code, and for caches to fill again.
 const SETTLING: Duration = Duration::from_millis(5);
 const AGENT_PERIOD: Duration = Duration::from_secs(5);
-const UNREACHED: &str = "--cpu 64 --disk-iops 5000000/s --net-out 900Gbit/s --net-in 900Gbit/s";
+/// The kernel's own throttles enforce the first two, and the probes the others.
+const IN_KERNEL: &str = "--cpu 64 --disk-iops 5000000/s";
+const IN_PROBES: &str = "--net-out 900Gbit/s --net-in 900Gbit/s";
 
 const OFF: [usize; 2] = [0, 1];
 const EMPTY: usize = 2;
@@ -101,21 +103,20 @@ pub fn unreached_limits(report: &mut Report) {
     for workload in [&PGBENCH, &FIO, &IPERF3, &REDIS] {
         let cluster = Cluster::start();
         let running = workload.start(&cluster.scope);
-        let mut is_limited = false;
-        let rounds = Rounds::<2>::measure(period(), |state| {
-            match (std::mem::replace(&mut is_limited, state == 1), state == 1) {
-                (false, true) => {
-                    _ = cluster
-                        .limit("load", &format!("{UNREACHED} --device {}", running.disk.name))
-                }
-                (true, false) => _ = cluster.tenantry("limit clear load").ok(),
-                _ => {}
-            }
+        let in_kernel = format!("{IN_KERNEL} --device {}", running.disk.name);
+        let limits = [None, Some(in_kernel.clone()), Some(format!("{in_kernel} {IN_PROBES}"))];
+        let rounds = Rounds::<3>::measure(period(), |state| {
+            let limit = limits[state].as_ref().map(|flags| cluster.limit("load", flags));
             sleep(4 * SLICE);
-            running.cost(4 * SLICE)
+            let cost = running.cost(4 * SLICE);
+            if limit.is_some() {
+                cluster.tenantry("limit clear load").ok();
+            }
+            cost
         });
-        let more = rounds.excess(1, &[0]);
-        println!("{}, in {} rounds: {more}", workload.name, rounds.count());
+        let [floor, more] = [1, 2].map(|state| rounds.excess(state, &[0]));
+        println!("{}, in {} rounds:", workload.name, rounds.count());
+        println!("  the kernel's two throttles {floor}, all four limits {more}");
         report.at_most("  more CPU under four limits", more.percent.max(0.0), 0.5, "%");
     }
 }
