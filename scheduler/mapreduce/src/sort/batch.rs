@@ -77,9 +77,10 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The most memory that a record takes in a batch.
-    pub fn cost(key: &[u8], value: &[u8]) -> usize {
-        size_of::<Entry>() + COUNT_BYTES + HEAD_BYTES + key.len() + value.len()
+    /// The memory that a record would take.
+    pub fn cost(&self, key: &[u8], value: &[u8]) -> usize {
+        let count_bytes = if self.latest.is_empty() { 0 } else { COUNT_BYTES };
+        size_of::<Entry>() + count_bytes + HEAD_BYTES + key.len() + value.len()
     }
 
     /// One that never has to move. Pages cost nothing until they are used.
@@ -118,7 +119,7 @@ impl Batch {
 
     pub fn push(&mut self, partition: u32, key: &[u8], value: &[u8]) -> Result<()> {
         let mut offset = self.bytes.len();
-        u32::try_from(offset + Self::cost(key, value)).context("a record is too large to sort")?;
+        u32::try_from(offset + self.cost(key, value)).context("a record is too large to sort")?;
         if let Some(latest) = self.latest_of(key) {
             offset += COUNT_BYTES;
             *latest = offset as u32;

@@ -58,7 +58,7 @@ impl Sink for Buffer<'_, '_> {
             config.reduces
         );
         let taken = self.spilling.as_ref().map_or(0, |(_, size)| *size);
-        if taken + self.batch.size() + Batch::cost(key, value) > config.buffer_bytes {
+        if taken + self.batch.size() + self.batch.cost(key, value) > config.buffer_bytes {
             self.await_spill()?;
         }
         self.batch.push(partition, key, value)?;

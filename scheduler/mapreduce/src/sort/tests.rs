@@ -77,16 +77,21 @@ fn the_map_goes_on_during_a_spill_until_the_buffer_is_full() {
         Ok(())
     };
     let disk = Disk { folder: folder.path().into(), permit: &permit };
-    // Each record takes a hundredth of the buffer.
-    sort(0, (&Plan::default(), &config(10_000, 1), &disk), None, |sink| {
-        let when_full = when_full;
-        (1..=110).try_for_each(|count| {
-            sink.put(b"k", &[0; 75])?;
-            put.store(count, Ordering::Relaxed);
-            (count == 100).then(|| when_full.send(()));
-            Ok(())
-        })
-    })
+    // Each record takes a hundredth of the buffer. In a job's own order, no repeats are looked for.
+    sort(
+        0,
+        (&Plan::default().sorted_by(|a, b| a.cmp(b)), &config(10_000, 1), &disk),
+        None,
+        |sink| {
+            let when_full = when_full;
+            (1..=110).try_for_each(|count| {
+                sink.put(b"k", &[0; 75])?;
+                put.store(count, Ordering::Relaxed);
+                (count == 100).then(|| when_full.send(()));
+                Ok(())
+            })
+        },
+    )
     .unwrap();
     assert_eq!(*seen.lock(), [100]);
 }
