@@ -77,7 +77,10 @@ impl JavaClients {
         let mut command =
             self.command(&format!("pyspark/bin/spark-submit --master yarn {arguments}"));
         command.env("SPARK_HOME", self.folder().join("pyspark")).env("TMPDIR", self.folder());
-        command.env("SPARK_LOCAL_IP", "127.0.0.1");
+        match self.conf.join("spark-env.sh").exists() {
+            true => command.env("SPARK_CONF_DIR", &self.conf),
+            false => command.env("SPARK_LOCAL_IP", "127.0.0.1"),
+        };
         // Not the Python on the PATH, which may be in somebody's home.
         command.env("PYSPARK_PYTHON", "/usr/bin/python3");
         command

@@ -1,4 +1,4 @@
-//! The folder to which Hadoop's and Spark's users point `HADOOP_CONF_DIR`.
+//! The folder to which Hadoop's and Spark's users point `HADOOP_CONF_DIR` and `SPARK_CONF_DIR`.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -19,6 +19,16 @@ log4j.appender.console.layout.ConversionPattern=%d{ISO8601} %p %c{2}: %m%n
 
 /// Hadoop's scripts stop without this variable.
 const ENVIRONMENT: &str = r#"export JAVA_HOME="${JAVA_HOME:-$(dirname "$(dirname "$(readlink -f "$(command -v java)")")")}"
+"#;
+
+/// Without the first, any local user can run code in an application. Its pages have no login.
+const SPARK_SETTINGS: &str = "\
+spark.authenticate true
+spark.ui.enabled false
+";
+
+/// For a driver in client mode, which would open its ports to the network.
+const SPARK_ENVIRONMENT: &str = r#"export SPARK_LOCAL_IP="${SPARK_LOCAL_IP:-127.0.0.1}"
 "#;
 
 /// `store` is a URL, and `resource_manager` is `HOST:PORT`.
@@ -62,6 +72,8 @@ pub fn write(
         ("mapred-site.xml", site_file(&mapreduce)),
         ("log4j.properties", format!("# {NOTICE}\n{LOGGING}")),
         ("hadoop-env.sh", format!("# {NOTICE}\n{ENVIRONMENT}")),
+        ("spark-defaults.conf", format!("# {NOTICE}\n{SPARK_SETTINGS}")),
+        ("spark-env.sh", format!("# {NOTICE}\n{SPARK_ENVIRONMENT}")),
     ];
     fs::create_dir_all(folder)?;
     fs::set_permissions(folder, Permissions::from_mode(0o755))?;

@@ -157,7 +157,10 @@ impl Daemons {
             if let Some(yarn) = &self.scheduler.url {
                 say!("The scheduler is at {yarn}; see `tenantry job{dir} --help`");
                 let folder = std::path::absolute(self.data.hadoop_conf())?;
-                say!("For Spark and Hadoop: export HADOOP_CONF_DIR={}", folder.display());
+                let folder = folder.display();
+                say!(
+                    "For Spark and Hadoop: export HADOOP_CONF_DIR={folder} SPARK_CONF_DIR={folder}"
+                );
             }
             say!(
                 "Try `tenantry run{dir} -w NAME -- CMD` and `tenantry top{dir}`. Ctrl-C stops it."

@@ -43,6 +43,13 @@ fn slow_in_client_mode_it_writes_parquet_and_outlives_an_executor() {
         busy = containers.find(|dir| read(dir.join("cgroup.procs")).lines().any(is_python));
         busy.is_some()
     });
+    let listeners = sh(format!("ss -Hltnp | grep -F 'pid={},'", driver.id())).ok();
+    assert!(listeners.lines().all(|line| line.contains("127.0.0.1")), "{listeners}");
+    assert!(!listeners.contains(":4040 "), "{listeners}");
+    let id = rows_in(&jobs.tenantry("job list --json").json(), "jobs")[0]["id"].clone();
+    let logs = jobs.job(&format!("logs {}", id.as_str().unwrap()));
+    assert!(logs.contains("authentication enabled") && !logs.contains("authentication disabled"));
+
     let killed = busy.unwrap();
     let processes = read(killed.join("cgroup.procs"));
     processes.lines().for_each(|pid| signal(pid.parse().unwrap(), Signal::KILL));
@@ -80,7 +87,7 @@ fn slow_in_cluster_mode_its_cpu_is_its_containers_and_what_the_daemons_did_for_i
 fn slow_its_pages_are_on_loopback_and_a_cpu_limit_holds_it() {
     let jobs = Jobs::start("--nodes 2");
     let spark = JavaClients::of(&jobs).with_spark();
-    let _client = start_scan(&jobs, &spark, "");
+    let _client = start_scan(&jobs, &spark, "--conf spark.ui.enabled=true");
     let status = jobs.tenantry("job list --json").json()["jobs"][0].take();
     let pages = status["attempts"][0]["endpoint"]["tracking_url"].as_str().unwrap();
     assert!(pages.starts_with("http://127.0.1."), "{pages}");
