@@ -18,8 +18,6 @@ use crate::namesystem::Namesystem;
 use crate::server::{Qos, Server};
 
 pub fn routes(server: Arc<Server>, http_port: u16) -> Router {
-    let data_node =
-        |server: &Arc<Server>, head: &Parts| Ok(admit(head, &server.key, Right::Serve)?);
     let reader = |server: &Arc<Server>, head: &Parts| Ok(admit(head, &server.key, Right::Read)?);
     let ha_status = move |server: Arc<Server>, _, ()| async move {
         Result::<_>::Ok(HaStatus {
@@ -28,7 +26,7 @@ pub fn routes(server: Arc<Server>, http_port: u16) -> Router {
         })
     };
     REGISTER
-        .route(data_node, |server, _, request| report(server, |it| it.register(request)))
+        .route(data_node, |server, ip, request| report(server, move |it| it.register(request, ip)))
         .merge(
             HEARTBEAT
                 .route(data_node, |server, _, request| report(server, |it| it.report(request))),
@@ -46,6 +44,11 @@ async fn report<T: Send + 'static>(
     let outcome = server.write(Qos::Reports, change).within(workflow.clone()).await;
     workflow.record_latency(began.elapsed());
     outcome
+}
+
+fn data_node(server: &Arc<Server>, head: &Parts) -> Result<IpAddr, Status> {
+    admit(head, &server.key, Right::Serve)?;
+    Ok(http::peer(head).map_err(denied)?.ip)
 }
 
 fn operator(server: &Arc<Server>, head: &Parts) -> Result<(Credential, IpAddr), Status> {

@@ -1,6 +1,7 @@
 //! The data nodes, as their heartbeats show them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
 
@@ -29,7 +30,11 @@ pub enum Health {
 
 #[derive(Default)]
 pub struct Node {
+    /// As it is advertised, so its `ip` may be a host name.
     pub address: NodeAddress,
+    /// Those that a client on its host may call from: the one that it has registered from, and any
+    /// that it advertises.
+    pub host_ips: Vec<IpAddr>,
     pub rack: String,
     pub health: Health,
     pub session: u64,

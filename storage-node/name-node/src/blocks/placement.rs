@@ -3,6 +3,7 @@
 //! Before all of that, no two share a host while another host can take one.
 
 use std::cmp::Reverse;
+use std::net::IpAddr;
 
 use fastrand::Rng;
 
@@ -27,7 +28,7 @@ impl Nodes {
         &self,
         chosen: &mut Vec<NodeId>,
         count: usize,
-        writer: Option<&str>,
+        writer: Option<IpAddr>,
         eligible: impl Fn(NodeId) -> bool,
         rng: &mut Rng,
     ) {
@@ -39,7 +40,7 @@ impl Nodes {
         rng.shuffle(&mut free);
         while chosen.len() < count && !free.is_empty() {
             let is_ideal = |node: &Node| match **chosen {
-                [] => writer == Some(&node.address.ip),
+                [] => writer.is_some_and(|ip| node.host_ips.contains(&ip)),
                 [first, ..] if self.share_one_rack(chosen) => node.rack != self[first].rack,
                 [_, second] => node.rack == self[second].rack,
                 _ => true,
@@ -84,13 +85,14 @@ impl Nodes {
     }
 
     /// Sorts for a reader: the healthy first, and among them those on its host and then in its rack.
-    pub fn sort_for(&self, reader: &str, nodes: &mut [NodeId]) {
-        let neighbour = self.all().find(|(_, node)| node.address.ip == reader);
+    pub fn sort_for(&self, reader: IpAddr, nodes: &mut [NodeId]) {
+        let is_local = |node: &Node| node.host_ips.contains(&reader);
+        let neighbour = self.all().find(|&(_, node)| is_local(node));
         let rack = neighbour.map(|(_, node)| &node.rack);
         fastrand::shuffle(nodes);
         nodes.sort_by_key(|id| {
             let node = &self[*id];
-            (node.health, node.is_draining, node.address.ip != reader, Some(&node.rack) != rack)
+            (node.health, node.is_draining, !is_local(node), Some(&node.rack) != rack)
         });
     }
 
@@ -114,13 +116,19 @@ impl Nodes {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use super::*;
+
+    /// Where the clients on the host `a2` call from.
+    const A2: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
 
     fn three_racks() -> Nodes {
         let mut nodes = Nodes::default();
         for name in ["a1", "a2", "a3", "b1", "b2", "b3", "c1", "c2"] {
             let id = nodes.get_or_add(name);
             (nodes[id].address.ip, nodes[id].rack) = (name.into(), name[..1].into());
+            nodes[id].host_ips.extend((name == "a2").then_some(A2));
         }
         nodes
     }
@@ -130,11 +138,21 @@ mod tests {
         let nodes = three_racks();
         for seed in 0..50 {
             let mut chosen = Vec::new();
-            nodes.place(&mut chosen, 3, Some("a2"), |_| true, &mut Rng::with_seed(seed));
+            nodes.place(&mut chosen, 3, Some(A2), |_| true, &mut Rng::with_seed(seed));
             let [first, second, third] = [0, 1, 2].map(|at| &nodes[chosen[at]]);
             assert_eq!(first.address.ip, "a2");
             assert!(second.rack != "a" && second.rack == third.rack && chosen[1] != chosen[2]);
             assert_ne!(nodes.choose_excess(&chosen), Some(chosen[0]));
+        }
+    }
+
+    #[test]
+    fn a_reader_gets_its_host_first_and_then_its_rack() {
+        let nodes = three_racks();
+        for _ in 0..50 {
+            let mut holders = ["b1", "c1", "a3", "a2"].map(|name| nodes.find(name).unwrap());
+            nodes.sort_for(A2, &mut holders);
+            assert_eq!([0, 1].map(|at| nodes[holders[at]].address.ip.as_str()), ["a2", "a3"]);
         }
     }
 
@@ -147,7 +165,7 @@ mod tests {
         }
         for seed in 0..400 {
             let mut chosen = Vec::new();
-            nodes.place(&mut chosen, 3, Some("h1"), |_| true, &mut Rng::with_seed(seed));
+            nodes.place(&mut chosen, 3, None, |_| true, &mut Rng::with_seed(seed));
             assert_eq!(nodes.spread_of(&chosen).hosts, 3);
         }
     }

@@ -1,5 +1,6 @@
 //! The data nodes' registrations and heartbeats, and the periodic checks.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use tenantry_hdfs::wire::{
@@ -42,7 +43,7 @@ impl Namesystem {
         }
     }
 
-    pub fn register(&mut self, request: Register) -> Result<Registered> {
+    pub fn register(&mut self, request: Register, peer: IpAddr) -> Result<Registered> {
         self.key.admit(&request.proof)?;
         ensure!(self.tree.size() != 0, Kind::Standby, "this name node has no namespace yet");
         if let Some(other) = request.cluster.filter(|cluster| *cluster != self.cluster) {
@@ -67,6 +68,7 @@ impl Namesystem {
         died.into_iter().for_each(|node| self.blocks.forget(node));
 
         let (node, session) = (&mut self.blocks.nodes[id], self.rng.u64(..));
+        node.host_ips = request.address.ip.parse::<IpAddr>().into_iter().chain([peer]).collect();
         (node.address, node.rack, node.session) = (request.address, request.rack, session);
         (node.last_seen, node.has_reported, node.available) = (Some(self.now.instant), false, 0);
         self.check_heartbeats();

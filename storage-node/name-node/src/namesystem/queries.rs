@@ -77,7 +77,7 @@ impl Namesystem {
         let nodes = &self.blocks.nodes;
         let mut alive: Vec<_> =
             nodes.all().filter(|(_, it)| it.health != Health::Dead).map(|it| it.0).collect();
-        nodes.sort_for(&caller.ip.to_string(), &mut alive);
+        nodes.sort_for(caller.ip, &mut alive);
         let best = alive.first().ok_or_else(|| Kind::Io.because("no data node is alive"))?;
         Ok(nodes[*best].address.clone())
     }
@@ -204,12 +204,11 @@ impl Namesystem {
     }
 
     fn locations(&self, caller: &Caller, id: InodeId, offset: u64, length: u64) -> Locations {
-        let reader = caller.ip.to_string();
         let locate = |(block, start): (BlockId, u64)| {
             let known = &self.blocks[block];
             let mut nodes =
                 if known.is_open { self.sources(block) } else { known.holders.to_vec() };
-            self.blocks.nodes.sort_for(&reader, &mut nodes);
+            self.blocks.nodes.sort_for(caller.ip, &mut nodes);
             if let Some(open) = self.blocks.open(block) {
                 // A reader takes the length from the first that answers. One that has restarted may have lost some.
                 nodes.sort_by_key(|node| {

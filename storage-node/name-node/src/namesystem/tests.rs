@@ -1,5 +1,6 @@
 //! The namesystem by itself, with simulated data nodes and a clock that jumps.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use tenantry_hdfs::wire::replica::State;
@@ -24,6 +25,11 @@ fn root() -> Caller {
         ip: [127, 0, 0, 1].into(),
         credential: tenantry_access::Caller::Admin("test".into()),
     }
+}
+
+/// Where a data node calls from.
+fn ip_of(node: usize) -> IpAddr {
+    [10, 0, 0, node as u8].into()
 }
 
 fn blank() -> Namesystem {
@@ -59,7 +65,7 @@ impl Fixture {
         let (id, ip, transfer_port) = (node.to_string(), host.into(), node as u32);
         let address = NodeAddress { id, ip, transfer_port, ..Default::default() };
         let request = Register { proof: self.state.key.proof(), address, ..Default::default() };
-        self.sessions.push(self.state.register(request).unwrap().session);
+        self.sessions.push(self.state.register(request, ip_of(node)).unwrap().session);
         self.report(node, &[]);
     }
 
@@ -85,6 +91,10 @@ impl Fixture {
     }
 
     fn create(&mut self, path: &str) -> Result<wire::Block> {
+        Ok(self.create_as(&root(), path)?.block)
+    }
+
+    fn create_as(&mut self, caller: &Caller, path: &str) -> Result<LocatedBlock> {
         let (path, client) = (path.to_owned(), "writer".to_owned());
         let create = Create {
             flags: 3,
@@ -94,12 +104,8 @@ impl Fixture {
             ..Default::default()
         };
         self.state
-            .create(&root(), Create { path: path.clone(), client: client.clone(), ..create })?;
-        Ok(self
-            .state
-            .add_block(&root(), AddBlock { path, client, ..Default::default() })?
-            .located
-            .block)
+            .create(caller, Create { path: path.clone(), client: client.clone(), ..create })?;
+        Ok(self.state.add_block(caller, AddBlock { path, client, ..Default::default() })?.located)
     }
 
     fn write(&mut self, path: &str, length: u64, nodes: &[usize]) -> Result<Replica> {
@@ -307,6 +313,21 @@ fn a_restore_uses_no_id_again_and_keeps_the_later_replicas_whatever_the_clock_sa
         // With a clock that is behind, its ID can be above the last.
         let removals = sim.report(0, &[]).removals.len();
         assert_eq!(removals, usize::from(lost.block < written.block));
+    }
+}
+
+#[test]
+fn a_node_that_advertises_a_name_is_local_to_the_clients_on_its_host() {
+    let (mut sim, hosts) = (Fixture::with_nodes(0), ["n0", "n1", "n2"]);
+    hosts.into_iter().for_each(|host| sim.add_node(host));
+    sim.write("/file", 100, &[0, 1, 2]).unwrap();
+    for (node, host) in hosts.into_iter().enumerate() {
+        let caller = Caller { ip: ip_of(node), ..root() };
+        let written = sim.create_as(&caller, &format!("/{host}")).unwrap();
+        assert_eq!(written.nodes[0].address.ip, host);
+        let whole = Locate { path: "/file".into(), offset: 0, length: 100 };
+        let read = sim.state.locate(&caller, whole).unwrap().locations.unwrap();
+        assert_eq!(read.blocks[0].nodes[0].address.ip, host);
     }
 }
 

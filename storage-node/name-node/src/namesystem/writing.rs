@@ -47,7 +47,7 @@ impl Namesystem {
             }
             let room = inode.block_size() - self.blocks[last].length;
             self.check_space(id, room * u64::from(inode.replication()))?;
-            self.blocks.nodes.sort_for(&caller.ip.to_string(), &mut holders);
+            self.blocks.nodes.sort_for(caller.ip, &mut holders);
             let writing = Some(self.writing_to(&holders));
             self.commit(self.replacing_last(id, vec![self.blocks.meta(last)], writing));
         }
@@ -224,7 +224,6 @@ impl Namesystem {
         let excluded = self.known(excluded.iter().map(|node| &node.address));
         let (all, room) = (&self.blocks.nodes, self.tree[file].block_size());
         let is_eligible = |node| !excluded.contains(&node) && all.can_take(node, block, room);
-        let writer = writer.map(|ip| ip.to_string());
         if !favoured.is_empty() {
             // Java gives the name that it has found for the address.
             let is_favoured = |node| {
@@ -233,9 +232,9 @@ impl Namesystem {
                     |name: &String| favoured.contains(&format!("{name}:{transfer_port}"));
                 is_eligible(node) && (is_named(ip) || is_named(host))
             };
-            all.place(nodes, count, writer.as_deref(), is_favoured, &mut self.rng);
+            all.place(nodes, count, writer, is_favoured, &mut self.rng);
         }
-        all.place(nodes, count, writer.as_deref(), is_eligible, &mut self.rng);
+        all.place(nodes, count, writer, is_eligible, &mut self.rng);
     }
 
     fn known<'a>(&self, addresses: impl Iterator<Item = &'a wire::NodeAddress>) -> Vec<NodeId> {
