@@ -59,6 +59,10 @@ impl DataStreamer {
         Ok(())
     }
 
+    pub fn keep_alive(&mut self) {
+        self.pipeline.keep_alive();
+    }
+
     /// Also returns the nodes that have failed on the way.
     pub fn finish(mut self, name_node: &mut Connection) -> Result<(Block, Vec<Node>)> {
         self.drain(name_node)?;

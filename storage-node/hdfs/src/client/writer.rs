@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,8 @@ use crate::wire::{
 use crate::{Kind, Result, Scheme, bail, calls};
 
 const RENEW_EVERY: Duration = Duration::from_secs(20);
+/// As Hadoop's client, whose data nodes hang up after a minute.
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(30);
 const COMPLETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// By then the name node knows whether a node has stopped.
 const EXCLUDE_FOR: Duration = Duration::from_secs(60);
@@ -46,13 +49,17 @@ pub struct Writer {
     client: String,
     status: FileStatus,
     previous: Option<Block>,
-    current: Option<DataStreamer>,
+    current: Arc<CurrentBlock>,
     /// The data of the next packet.
     buffer: Vec<u8>,
     /// The nodes that have failed lately, and when.
     excluded: Vec<(Node, Instant)>,
     _renewal: mpsc::Sender<()>,
+    _keep_alive: mpsc::Sender<()>,
 }
+
+/// The block that is being written, shared with the thread that keeps its pipeline open.
+type CurrentBlock = Mutex<Option<DataStreamer>>;
 
 impl Writer {
     /// Creates a file, and the directories above it unless the layout needs its parent.
@@ -85,8 +92,8 @@ impl Writer {
         let mut writer = Self::new(name_node, path, client, opened.status)?;
         match opened.last {
             Some(last) => {
-                writer.current =
-                    Some(DataStreamer::append(&mut writer.name_node, &writer.client, last)?);
+                let streamer = DataStreamer::append(&mut writer.name_node, &writer.client, last)?;
+                *lock(&writer.current) = Some(streamer);
             }
             None => writer.previous = writer.name_node.locate(path)?.last.map(|last| last.block),
         }
@@ -100,14 +107,16 @@ impl Writer {
         status: Option<FileStatus>,
     ) -> Result<Self> {
         let status = status.filter(|status| status.block_size() > 0);
+        let current = Arc::new(CurrentBlock::default());
         Ok(Self {
             status: status.ok_or_else(|| Kind::Malformed.because("the file has no block size"))?,
             _renewal: keep_lease(name_node.sibling(), client.clone())?,
+            _keep_alive: keep_pipeline(&current, KEEP_ALIVE_EVERY)?,
             name_node,
             path: path.into(),
             client,
             previous: None,
-            current: None,
+            current,
             buffer: Vec::new(),
             excluded: Vec::new(),
         })
@@ -130,7 +139,7 @@ impl Writer {
 
     /// How much the next packet can hold. One that starts inside a chunk ends with that chunk.
     fn packet_size(&self) -> usize {
-        let length = self.current.as_ref().map_or(0, DataStreamer::length);
+        let length = lock(&self.current).as_ref().map_or(0, DataStreamer::length);
         let most = match length % Scheme::DEFAULT.chunk_size() {
             0 => PACKET_BYTES as u64,
             begun => Scheme::DEFAULT.chunk_size() - begun,
@@ -142,10 +151,14 @@ impl Writer {
         if self.buffer.is_empty() {
             return Ok(());
         }
-        let streamer = self.current.take().map_or_else(|| self.begin_block(), Ok)?;
-        let streamer = self.current.insert(streamer);
+        let begun = lock(&self.current).take();
+        let streamer = begun.map_or_else(|| self.begin_block(), Ok)?;
+        let mut current = lock(&self.current);
+        let streamer = current.insert(streamer);
         self.buffer = streamer.send(&mut self.name_node, std::mem::take(&mut self.buffer))?;
-        if streamer.length() >= self.status.block_size() { self.end_block() } else { Ok(()) }
+        let is_full = streamer.length() >= self.status.block_size();
+        drop(current);
+        if is_full { self.end_block() } else { Ok(()) }
     }
 
     fn begin_block(&mut self) -> Result<DataStreamer> {
@@ -181,7 +194,8 @@ impl Writer {
     }
 
     fn end_block(&mut self) -> Result<()> {
-        if let Some(streamer) = self.current.take() {
+        let begun = lock(&self.current).take();
+        if let Some(streamer) = begun {
             let (block, failed) = streamer.finish(&mut self.name_node)?;
             self.previous = Some(block);
             self.excluded.extend(failed.into_iter().map(|node| (node, Instant::now())));
@@ -204,7 +218,8 @@ impl Write for Writer {
     /// Makes all that has been written visible to new readers.
     fn flush(&mut self) -> io::Result<()> {
         self.send()?;
-        Ok(self.current.as_mut().map_or(Ok(()), |streamer| streamer.drain(&mut self.name_node))?)
+        let mut current = lock(&self.current);
+        Ok(current.as_mut().map_or(Ok(()), |streamer| streamer.drain(&mut self.name_node))?)
     }
 }
 
@@ -212,14 +227,70 @@ fn new_client() -> String {
     format!("tenantry-{:016x}", fastrand::u64(..))
 }
 
+fn lock(current: &CurrentBlock) -> MutexGuard<'_, Option<DataStreamer>> {
+    current.lock().expect("no panic while a block is written")
+}
+
 /// Renews a lease until the sender is dropped.
 fn keep_lease(mut name_node: Connection, client: String) -> io::Result<mpsc::Sender<()>> {
+    repeat("lease", RENEW_EVERY, move || {
+        // If the lease is lost, the writer's next call says so.
+        name_node.call(calls::RENEW_LEASE, RenewLease { client: client.clone() }).ok();
+    })
+}
+
+/// Sends keep-alives until the sender is dropped. They have a thread of their own, since they wait
+/// for the acks of throttled packets, and the lease cannot.
+fn keep_pipeline(current: &Arc<CurrentBlock>, period: Duration) -> io::Result<mpsc::Sender<()>> {
+    let current = Arc::downgrade(current);
+    repeat("keep-alive", period, move || {
+        let Some(shared) = current.upgrade() else { return };
+        // A writer that has the lock is not idle.
+        let Ok(mut idle) = shared.try_lock() else { return };
+        if let Some(streamer) = idle.as_mut() {
+            streamer.keep_alive();
+        }
+    })
+}
+
+/// Does `work` on a new thread after each `period`, until the sender is dropped.
+fn repeat(
+    name: &str,
+    period: Duration,
+    mut work: impl FnMut() + Send + 'static,
+) -> io::Result<mpsc::Sender<()>> {
     let (guard, dropped) = mpsc::channel();
-    thread::Builder::new().name("lease".into()).spawn(move || {
-        while dropped.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
-            // If the lease is lost, the writer's next call says so.
-            name_node.call(calls::RENEW_LEASE, RenewLease { client: client.clone() }).ok();
+    thread::Builder::new().name(name.into()).spawn(move || {
+        while dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+            work();
         }
     })?;
     Ok(guard)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transfer::{Packet, mock, write_message};
+    use crate::wire::{Ack, LocatedBlock, OpResponse, Status};
+
+    #[test]
+    fn an_idle_writer_sends_keep_alives_that_do_not_end_its_block() {
+        let (sender, received) = mpsc::channel();
+        let node = mock::data_node(move |_, stream| {
+            write_message(stream, &OpResponse::default()).unwrap();
+            let mut packet = Packet::default();
+            while packet.read(stream).is_ok() {
+                let (number, statuses) = (packet.header.number, vec![Status::Success as i32]);
+                sender.send((number, packet.header.is_last)).ok();
+                write_message(stream, &Ack { number, statuses }).ok();
+            }
+        });
+        let located = LocatedBlock { nodes: vec![node], ..LocatedBlock::default() };
+        let current = Arc::new(Mutex::new(Some(DataStreamer::create("test", located).unwrap())));
+        let _keep_alive = keep_pipeline(&current, Duration::from_millis(1)).unwrap();
+        for _ in 0..3 {
+            assert_eq!(received.recv_timeout(Duration::from_secs(10)), Ok((-1, false)));
+        }
+    }
 }

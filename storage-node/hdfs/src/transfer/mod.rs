@@ -1,6 +1,8 @@
 //! Hadoop's data transfer: an operation, an answer, and then packets one way and acks the other.
 
 mod link;
+#[cfg(test)]
+pub(crate) mod mock;
 mod operation;
 mod packet;
 mod pipeline;

@@ -15,6 +15,9 @@ use crate::{Kind, Result, ensure};
 /// The data in the packets that we send.
 pub const PACKET_BYTES: usize = 128 << 10;
 
+/// The number of an empty packet that only keeps its connection open, and of its ack.
+pub const KEEP_ALIVE: i64 = -1;
+
 /// As Hadoop's.
 const MAX_PACKET_BYTES: usize = 16 << 20;
 /// The first length counts itself, the checksums and the data. The second counts the header.
@@ -80,7 +83,7 @@ impl Packet {
     }
 }
 
-/// Sends data with its checksums. A packet with none ends the block.
+/// Sends data with its checksums. A packet with none ends the block, unless it is a keep-alive.
 pub fn write_packet(
     output: &mut impl Write,
     number: i64,
@@ -127,7 +130,7 @@ fn head(number: i64, offset: u64, sums: &[u8], length: usize) -> Vec<u8> {
     let header = PacketHeader {
         offset: offset.cast_signed(),
         number,
-        is_last: length == 0,
+        is_last: length == 0 && number != KEEP_ALIVE,
         length: length as i32,
         sync: None,
     };

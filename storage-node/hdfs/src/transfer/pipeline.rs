@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::packet::KEEP_ALIVE;
 use super::{Link, Operation, read_message, write_packet};
 use crate::wire::{Ack, Node, OpResponse, Status, WriteBlock};
 use crate::{Exception, Kind};
@@ -47,12 +48,14 @@ pub struct Pipeline {
     link: Link,
     sent: i64,
     acknowledged: i64,
+    /// What a keep-alive has found, until the next call returns it.
+    failure: Option<NodeError>,
 }
 
 impl Pipeline {
     /// As [`open_pipeline`].
     pub fn open(request: WriteBlock) -> Result<Self, NodeError> {
-        Ok(Self { link: open_pipeline(request)?, sent: 0, acknowledged: 0 })
+        Ok(Self { link: open_pipeline(request)?, sent: 0, acknowledged: 0, failure: None })
     }
 
     /// How many of the latest packets have not been acknowledged.
@@ -82,20 +85,64 @@ impl Pipeline {
         self.drain()
     }
 
+    /// Keeps the nodes from timing out while there is nothing to send. If one has failed, the next
+    /// call says so.
+    pub fn keep_alive(&mut self) {
+        let outcome = self.drain().and_then(|()| {
+            write_packet(&mut self.link.output, KEEP_ALIVE, 0, &[], &[])?;
+            self.await_ack(KEEP_ALIVE)
+        });
+        self.failure = outcome.err();
+    }
+
     fn await_acks(&mut self, most_in_flight: i64) -> Result<(), NodeError> {
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
         while self.sent - self.acknowledged > most_in_flight {
-            let ack: Ack = read_message(&mut self.link.input)?;
-            if let Some(node) = ack.statuses.iter().position(|it| *it != Status::Success as i32) {
-                return Err(NodeError {
-                    node,
-                    why: Kind::Io.because("it could not store a packet"),
-                });
-            }
-            if ack.number != self.acknowledged {
-                return Err(Kind::Malformed.because("an ack is out of order").into());
-            }
+            self.await_ack(self.acknowledged)?;
             self.acknowledged += 1;
         }
         Ok(())
+    }
+
+    fn await_ack(&mut self, number: i64) -> Result<(), NodeError> {
+        let ack: Ack = read_message(&mut self.link.input)?;
+        if let Some(node) = ack.statuses.iter().position(|it| *it != Status::Success as i32) {
+            return Err(NodeError { node, why: Kind::Io.because("it could not store a packet") });
+        }
+        if ack.number != number {
+            return Err(Kind::Malformed.because("an ack is out of order").into());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transfer::{Packet, mock, write_message};
+
+    #[test]
+    fn a_node_that_fails_during_a_pause_is_the_one_that_is_blamed_after_it() {
+        let first = mock::data_node(|_, stream| {
+            write_message(stream, &OpResponse::default()).unwrap();
+            let mut packet = Packet::default();
+            for second in [Status::Success, Status::Success, Status::Success, Status::Error] {
+                packet.read(stream).unwrap();
+                let statuses = vec![Status::Success as i32, second as i32];
+                write_message(stream, &Ack { number: packet.header.number, statuses }).unwrap();
+            }
+        });
+        let request = WriteBlock { downstream: vec![first], ..WriteBlock::default() };
+        let mut pipeline = Pipeline::open(request).unwrap();
+        pipeline.send(0, b"sums", b"data").unwrap();
+        pipeline.keep_alive();
+        pipeline.send(4, b"sums", b"data").unwrap();
+        pipeline.drain().unwrap();
+
+        pipeline.keep_alive();
+        pipeline.keep_alive();
+        assert_eq!(pipeline.send(8, b"sums", b"data").unwrap_err().node, 1);
     }
 }
