@@ -2,8 +2,9 @@
 
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use crate::liveness::PROBE_AFTER;
 use crate::rpc::Connection;
 use crate::transfer::{Link, Operation, Packet, read_message};
 use crate::wire::{LocatedBlock, Locations, Node, OnBlock, OpResponse, ReadBlock};
@@ -92,11 +93,16 @@ impl Reader {
         let located = &self.blocks[at];
         let from = self.wanted.start - located.offset;
         let until = (self.wanted.end - located.offset).min(located.block.length());
-        let (mut link, scheme) =
-            self.source.take().map_or_else(|| ask(node, located, from..until), Ok)?;
+        let (packet, began) = (&mut self.packet, Instant::now());
+        let mut read_from =
+            |mut source: (Link, Scheme)| packet.read(&mut source.0.input).map(|()| source);
+        // A node hangs up on a reader that pauses for long. That shows at once, and is no failure.
+        let (mut link, scheme) = match self.source.take().map(&mut read_from) {
+            Some(Err(why)) if began.elapsed() > PROBE_AFTER => return Err(why),
+            Some(Ok(source)) => source,
+            _ => read_from(ask(node, located, from..until)?)?,
+        };
 
-        let packet = &mut self.packet;
-        packet.read(&mut link.input)?;
         scheme.verify(packet.data(), packet.sums(), packet.offset())?;
         let has = packet.offset()..packet.offset() + packet.data().len() as u64;
         ensure!(has.contains(&from), Kind::Malformed, "it has sent another part of the block");
@@ -158,5 +164,44 @@ impl Read for Reader {
         let amount = self.fill_buf()?.read(buffer)?;
         self.consume(amount);
         Ok(amount)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transfer::{mock, write_message, write_packet};
+    use crate::wire::Block;
+    use crate::wire::op_response::ReadInfo;
+
+    /// Of a block of three chunks, from a node that hangs up after each of the first `available`.
+    fn read_with(available: u64) -> io::Result<Vec<u8>> {
+        let node = mock::data_node(move |operation, stream| {
+            let Operation::Read(ReadBlock { offset, .. }) = operation else { return };
+            let info = Some(ReadInfo { checksums: Scheme::DEFAULT.into(), offset });
+            write_message(stream, &OpResponse { info, ..OpResponse::default() }).unwrap();
+            if offset / 512 < available {
+                let data = [(offset / 512) as u8; 512];
+                let sums: Vec<u8> = Scheme::DEFAULT.sums(&data).flatten().collect();
+                write_packet(stream, 0, offset, &sums, &data).unwrap();
+            }
+        });
+        let block = Block { length: Some(3 * 512), ..Block::default() };
+        let mut reader = Reader {
+            name_node: (Connection::new("", calls::NAME_NODE, CLIENT), String::new()),
+            wanted: 0..block.length(),
+            blocks: vec![LocatedBlock { block, nodes: vec![node], ..LocatedBlock::default() }],
+            source: None,
+            packet: Packet::default(),
+            unread: 0..0,
+        };
+        let mut bytes = Vec::new();
+        reader.read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    #[test]
+    fn a_node_that_has_hung_up_is_asked_again_for_as_long_as_it_sends_more() {
+        assert_eq!(read_with(3).unwrap(), [[0_u8; 512], [1; 512], [2; 512]].concat());
+        assert!(read_with(2).is_err());
     }
 }
