@@ -82,10 +82,7 @@ impl Reader {
 
     fn renew_tokens(&mut self) -> Result<()> {
         let (name_node, path) = &mut self.name_node;
-        for (old, new) in self.blocks.iter_mut().zip(name_node.locate(path)?.blocks) {
-            // If the path has come to name another file, its tokens fit none of these blocks.
-            old.token = new.token;
-        }
+        replace_tokens(&mut self.blocks, name_node.locate(path)?);
         Ok(())
     }
 
@@ -115,6 +112,14 @@ impl Reader {
             Packet::default().read(&mut link.input).ok();
         }
         Ok(())
+    }
+}
+
+fn replace_tokens(blocks: &mut [LocatedBlock], fresh: Locations) {
+    // A block that is being written may be only in `last`.
+    for (old, new) in blocks.iter_mut().zip(fresh.blocks.into_iter().chain(fresh.last)) {
+        // If the path has come to name another file, its tokens fit none of these blocks.
+        old.token = new.token;
     }
 }
 
@@ -203,5 +208,13 @@ mod tests {
     fn a_node_that_has_hung_up_is_asked_again_for_as_long_as_it_sends_more() {
         assert_eq!(read_with(3).unwrap(), [[0_u8; 512], [1; 512], [2; 512]].concat());
         assert!(read_with(2).is_err());
+    }
+
+    #[test]
+    fn the_block_that_is_being_written_gets_a_new_token_too() {
+        let (mut blocks, mut last) = ([LocatedBlock::default()], LocatedBlock::default());
+        last.token.signature = b"new".to_vec();
+        replace_tokens(&mut blocks, Locations { last: Some(last), ..Locations::default() });
+        assert_eq!(blocks[0].token.signature, b"new");
     }
 }
