@@ -13,7 +13,7 @@ use tenantry_hdfs::{Kind, Result, system};
 use tenantry_rpc::{Backoff, Client};
 use tenantry_service::Stop;
 
-use crate::block_reports::NameNodeId;
+use crate::block_reports::{BlockReport, NameNodeId};
 use crate::{Node, transfers};
 
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
@@ -71,8 +71,8 @@ impl Reporter {
                 backoff.reset();
                 continue;
             }
-            if last_reply.elapsed() > KEEP_REPORTS_FOR && self.session.take().is_some() {
-                self.node.volume.reports.unsubscribe(self.nn_id);
+            if last_reply.elapsed() > KEEP_REPORTS_FOR {
+                self.end_session();
             }
             thread::sleep(backoff.delay());
         }
@@ -124,22 +124,33 @@ impl Reporter {
             epoch: Some(epoch),
         };
         match self.name_node.call_blocking(HEARTBEAT, &report) {
-            Ok(reply) if reply.must_register => self.session = None,
-            Ok(reply) => {
-                self.copies.retain(|serial| !batch.ended_copies.contains(serial));
-                let node = self.node.clone();
-                let mut fence = node.fence.lock();
-                if !reply.is_standby() && fence.admits(reply.epoch(), Instant::now()) {
-                    node.volume.reports.confirm(&batch);
-                    self.run_commands(reply);
-                }
-            }
+            Ok(reply) => self.on_reply(&batch, reply),
             Err(why) => {
                 volume.reports.put_back(self.nn_id, batch);
                 return Err(why.into());
             }
         }
         Ok(())
+    }
+
+    fn on_reply(&mut self, batch: &BlockReport, reply: HeartbeatResponse) {
+        if reply.must_register {
+            self.end_session();
+            return;
+        }
+        self.copies.retain(|serial| !batch.ended_copies.contains(serial));
+        let node = self.node.clone();
+        let mut fence = node.fence.lock();
+        if !reply.is_standby() && fence.admits(reply.epoch(), Instant::now()) {
+            node.volume.reports.confirm(batch);
+            self.run_commands(reply);
+        }
+    }
+
+    /// The next one starts with a full report, so no changes are queued until then.
+    fn end_session(&mut self) {
+        self.session = None;
+        self.node.volume.reports.unsubscribe(self.nn_id);
     }
 
     fn run_commands(&mut self, reply: HeartbeatResponse) {
@@ -171,4 +182,43 @@ fn copy(Copy { serial, to }: Copy, nn_id: NameNodeId, node: &Node) {
         thread::sleep(HEARTBEAT_EVERY);
     }
     node.volume.reports.end_copy(nn_id, serial);
+}
+
+#[cfg(test)]
+mod tests {
+    use tenantry_hdfs::Key;
+    use tenantry_hdfs::wire::Replica;
+
+    use super::*;
+    use crate::identity::Identity;
+    use crate::transfers::Throttler;
+    use crate::volume::Volume;
+
+    #[test]
+    fn no_changes_are_queued_for_a_name_node_that_has_ended_the_session() {
+        let folder = tempfile::tempdir().unwrap();
+        let blocks = folder.path().join("blocks");
+        let node = Arc::new(Node {
+            identity: Identity::load(folder.path(), &blocks).unwrap().into(),
+            volume: Volume::open(&blocks).unwrap(),
+            key: Key::derive("test"),
+            name_nodes: String::new(),
+            fence: Default::default(),
+            threads: Default::default(),
+            reads: Throttler::new("store.block-read"),
+            writes: Throttler::new("store.block-write"),
+        });
+        let is_queued = || {
+            node.volume.reports.add(Replica::default());
+            !node.volume.reports.take(0, Duration::ZERO).replicas.is_empty()
+        };
+        let mut reporter =
+            Reporter::new(node.clone(), (0, ""), NodeAddress::default(), String::new());
+        node.volume.report_all(0);
+        assert!(is_queued());
+
+        let reply = HeartbeatResponse { must_register: true, ..HeartbeatResponse::default() };
+        reporter.on_reply(&BlockReport::default(), reply);
+        assert!(!is_queued());
+    }
 }
