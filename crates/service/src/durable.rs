@@ -1,18 +1,21 @@
 //! Changes to files that outlast a crash whole, and do not hold up other syncs on their disk.
 
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
 use rustix::fs::{Advice, fadvise};
+use tempfile::NamedTempFile;
 
 use crate::DirError;
 
 /// All at once, a large file would hold up every other sync on its disk.
 pub(crate) const SYNC_EVERY_BYTES: usize = 1 << 20;
+/// Starts the name of every draft: a file or folder that is renamed into place when it is whole.
+pub(crate) const DRAFT: &str = ".tmp";
 
 /// Replaces a file whole, so that no reader and no crash sees a part of it.
 pub fn write_atomically(path: &Path, contents: &[u8], mode: u32) -> Result<(), DirError> {
@@ -26,7 +29,7 @@ pub(crate) fn write_pieces_atomically(
     mode: u32,
 ) -> Result<(), DirError> {
     let write = || {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        let mut file = new_draft(path)?;
         let mut unsynced = 0;
         for piece in pieces {
             if unsynced >= SYNC_EVERY_BYTES {
@@ -43,6 +46,39 @@ pub(crate) fn write_pieces_atomically(
         Ok(())
     };
     write().map_err(|error| DirError::Io(path.to_owned(), error))
+}
+
+/// A temporary file beside `path`, to replace it.
+pub(crate) fn new_draft(path: &Path) -> io::Result<NamedTempFile> {
+    NamedTempFile::with_prefix_in(draft_prefix(path), path.parent().unwrap_or(path))
+}
+
+/// Says whose a draft is, since daemons share folders. The name is cut, so that any will fit.
+pub(crate) fn draft_prefix(path: &Path) -> String {
+    format!("{DRAFT}-{:.32}-", path.file_name().unwrap_or_default().to_string_lossy())
+}
+
+/// Removes the drafts of `path` that crashes have left. Nobody may be writing one.
+pub fn remove_drafts(path: &Path) {
+    remove_prefixed(path.parent().unwrap_or(path), &draft_prefix(path));
+}
+
+/// Removes all in `folder` whose name starts with `prefix`.
+pub(crate) fn remove_prefixed(folder: &Path, prefix: &str) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for entry in entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)) {
+        if entry.file_type().is_ok_and(|it| it.is_file()) {
+            remove_gradually(&entry.path());
+        } else {
+            fs::remove_dir_all(entry.path()).ok();
+        }
+    }
+}
+
+/// Deletes a file, and frees it as [`close_gradually`] does.
+pub(crate) fn remove_gradually(path: &Path) {
+    let file = File::options().write(true).open(path);
+    fs::remove_file(path).and(file).map(close_gradually).ok();
 }
 
 /// Closes a file, and if it has been deleted, frees it in pieces. All at once, a large one would hold

@@ -17,7 +17,7 @@ mod token;
 
 pub use address::{advertised, local};
 pub use dir::{DataDir, DirError, Lock, make_private_folder};
-pub use durable::{set_aside, sync_folder, write_atomically};
+pub use durable::{remove_drafts, set_aside, sync_folder, write_atomically};
 pub use lifecycle::{Services, Stop, termination, until_stopped};
 pub use space::Space;
 pub use token::Token;

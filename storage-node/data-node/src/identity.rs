@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tenantry_service::integrity::{Damaged, checksum};
-use tenantry_service::write_atomically;
+use tenantry_service::{remove_drafts, write_atomically};
 
 /// The version of the whole folder.
 const FORMAT: u32 = 1;
@@ -26,6 +26,7 @@ pub struct Identity {
 impl Identity {
     pub fn load(folder: &Path, blocks: &Path) -> anyhow::Result<Self> {
         let file = folder.join("identity.json");
+        remove_drafts(&file);
         if !file.exists() {
             ensure!(
                 !blocks.exists(),

@@ -8,7 +8,7 @@ use anyhow::ensure;
 
 use super::{Archive, Embedded, Master};
 use crate::dir::open_private;
-use crate::durable::sync_folder;
+use crate::durable::{draft_prefix, sync_folder};
 use crate::{DataDir, make_private_folder, set_aside};
 
 impl Master {
@@ -56,6 +56,7 @@ impl Master {
             );
         }
         let _lock = dir.lock(master.name())?;
+        master.remove_drafts(dir);
         let mut present = vec![master.embedded(dir), master.checkpoint(dir)];
         present.retain(|path| path.exists());
         ensure!(
@@ -64,7 +65,8 @@ impl Master {
             dir.path().display()
         );
         // It is made whole to one side, so that no daemon ever starts on a part of it.
-        let staging = tempfile::tempdir_in(dir.path())?;
+        let staging =
+            tempfile::TempDir::with_prefix_in(draft_prefix(&master.embedded(dir)), dir.path())?;
         let unfinished = DataDir::new(staging.path().into());
         master.open_embedded(&unfinished)?.fill(backup)?;
         let kept =

@@ -3,7 +3,6 @@
 //! The file's first entry is a checkpoint, and the others are records and epochs. A new checkpoint
 //! replaces the file.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,7 +17,7 @@ use tenantry_meter::spawn_blocking;
 use super::log_file::{Corrupt, Draft, FIRST_FRAME, Frame, LogFile};
 use super::term::next_epoch;
 use super::{Archive, Epoch, Error, Index, Master, Snapshot, format1};
-use crate::durable::{close_gradually, sync_folder, write_pieces_atomically};
+use crate::durable::{close_gradually, remove_gradually, sync_folder, write_pieces_atomically};
 use crate::integrity::{Damaged, checksum};
 
 const IMAGE_PREFIX: &str = "image-";
@@ -294,22 +293,17 @@ impl Files {
         Ok(Some(image))
     }
 
-    /// The names of the files beside the log, where that has a folder to itself.
-    fn others(&self) -> impl Iterator<Item = (String, PathBuf)> {
-        let entries = self.images.iter().flat_map(fs::read_dir).flatten().flatten();
-        entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-    }
-
+    /// Their names and paths.
     fn images(&self) -> impl Iterator<Item = (String, PathBuf)> {
-        self.others().filter(|(name, _)| name.starts_with(IMAGE_PREFIX))
+        let entries = self.images.iter().flat_map(fs::read_dir).flatten().flatten();
+        entries
+            .map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
+            .filter(|(name, _)| name.starts_with(IMAGE_PREFIX))
     }
 
-    /// Also removes what a crash leaves of a file that was being written.
     fn remove_images(&self, is_unused: impl Fn(&str) -> bool) {
-        let drafts = self.others().filter(|(name, _)| name.starts_with(".tmp"));
-        for (_, path) in self.images().filter(|(name, _)| is_unused(name)).chain(drafts) {
-            let file = File::options().write(true).open(&path);
-            fs::remove_file(path).and(file).map(close_gradually).ok();
+        for (_, path) in self.images().filter(|(name, _)| is_unused(name)) {
+            remove_gradually(&path);
         }
     }
 

@@ -15,10 +15,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 use crate::dir::open_private;
-use crate::durable::sync_folder;
+use crate::durable::{new_draft, sync_folder};
 use crate::integrity::{checksum, verified, with_checksum};
 
 const MAGIC: &[u8; 16] = b"tenantry log 2\n\0";
@@ -58,7 +58,7 @@ pub struct Draft {
 impl Draft {
     pub fn new(path: &Path) -> anyhow::Result<Self> {
         let folder = path.parent().unwrap_or(path);
-        let (file, temporary) = NamedTempFile::new_in(folder)?.into_parts();
+        let (file, temporary) = new_draft(path)?.into_parts();
         let (salt, unsynced_folder) = (getrandom::u64()?, Some(folder.into()));
         let log = LogFile { file, salt, end: FIRST_FRAME, length: FIRST_FRAME, unsynced_folder };
         Ok(Self { log, temporary, path: path.into() })

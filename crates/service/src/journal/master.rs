@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::durable::{DRAFT, remove_drafts, remove_prefixed};
 use crate::{DataDir, DirError, Lock};
 
 /// A daemon that has a journal.
@@ -26,9 +27,22 @@ impl Master {
         self.into()
     }
 
-    /// Takes `dir` for a master that is starting, and frees the space that its last run set aside.
+    /// Takes `dir` for a master that is starting, and frees what its last run set aside or left unfinished.
     pub fn lock(self, dir: &DataDir) -> Result<Lock, DirError> {
-        dir.lock(self.name()).inspect(Lock::release_space)
+        let lock = dir.lock(self.name())?;
+        lock.release_space();
+        self.remove_drafts(dir);
+        Ok(lock)
+    }
+
+    /// Removes what a crash leaves of a checkpoint or a restore. The caller has the lock.
+    pub(super) fn remove_drafts(self, dir: &DataDir) {
+        remove_drafts(&self.embedded(dir));
+        remove_drafts(&self.checkpoint(dir));
+        if self == Self::NameNode {
+            // It has this folder to itself.
+            remove_prefixed(&self.embedded(dir), DRAFT);
+        }
     }
 
     /// The file or folder with all of its embedded journal.
@@ -52,5 +66,38 @@ impl Master {
             Self::NameNode => vec![dir.store_token()],
             Self::ResourceManager => vec![dir.token(), dir.scheduler_token()],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::durable::{draft_prefix, new_draft};
+
+    #[test]
+    fn a_start_removes_the_drafts_of_its_own_master_and_of_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let dir = DataDir::new(folder.path().into());
+        let images = Master::NameNode.embedded(&dir);
+        fs::create_dir(&images).unwrap();
+        let abandon = |path: PathBuf| new_draft(&path).unwrap().keep().unwrap().1;
+        let drafts = Master::ALL.map(|master| {
+            let staging = folder.path().join(draft_prefix(&master.embedded(&dir)) + "restore");
+            fs::create_dir_all(staging.join("inside")).unwrap();
+            let own = if master == Master::NameNode {
+                images.join("image-1")
+            } else {
+                master.embedded(&dir)
+            };
+            [abandon(own), abandon(master.checkpoint(&dir)), staging]
+        });
+        for (master, drafts) in Master::ALL.into_iter().zip(drafts) {
+            assert!(drafts.iter().all(|draft| draft.exists()), "{master}");
+            master.lock(&dir).unwrap();
+            assert!(!drafts.iter().any(|draft| draft.exists()), "{master}");
+        }
+        assert!(images.exists());
     }
 }
