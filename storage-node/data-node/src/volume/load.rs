@@ -88,10 +88,15 @@ fn verify_marks(root: &Path, name: Name) -> Result<(Files, Scheme, Watermark)> {
     let files = Files::open(root, name, true)?;
     let header = files.header()?;
     let scheme = header.scheme()?;
-    let holds =
-        |mark: &Watermark| mark_of(&files, scheme, mark.length()).is_ok_and(|it| it == *mark);
-    let mark = [header.written, header.synced].into_iter().find(holds);
-    Ok((files, scheme, mark.ok_or_else(|| Kind::Checksum.because("what was synced has changed"))?))
+    for mark in [header.written, header.synced] {
+        match mark_of(&files, scheme, mark.length()) {
+            Ok(found) if found == mark => return Ok((files, scheme, mark)),
+            // A transient error says nothing about the data.
+            Err(why) if why.kind != Kind::Checksum => return Err(why),
+            _ => {}
+        }
+    }
+    Err(Kind::Checksum.because("what was synced has changed"))
 }
 
 fn mark_of(files: &Files, scheme: Scheme, length: u64) -> Result<Watermark> {

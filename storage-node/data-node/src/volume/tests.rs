@@ -1,6 +1,8 @@
 use std::fs;
 use std::path::Path;
 
+use rustix::fs::{CWD, Mode, mkfifoat};
+
 use super::*;
 
 fn block(stamp: u64, length: u64) -> Block {
@@ -69,6 +71,22 @@ fn a_restart_keeps_what_was_written_and_a_power_cut_what_was_synced() {
 
     alter_data(folder.path(), |data| data[5] ^= 1);
     assert_eq!(Volume::open(folder.path()).unwrap().init_recovery(7, 2).state(), State::Corrupt);
+}
+
+#[test]
+fn a_transient_read_error_fails_the_start_and_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let volume = Volume::open(folder.path()).unwrap();
+    let mut writer = volume.create(&block(1, 0), Scheme::DEFAULT).unwrap();
+    send(&mut writer, 0..600).unwrap();
+
+    // A FIFO can be opened, but not read at an offset.
+    let [data, aside] = ["07/7", "aside"].map(|name| folder.path().join(name));
+    fs::rename(&data, &aside).unwrap();
+    mkfifoat(CWD, &data, Mode::RWXU).unwrap();
+    assert!(Volume::open(folder.path()).is_err());
+    fs::rename(&aside, &data).unwrap();
+    assert_eq!(contents(&Volume::open(folder.path()).unwrap()), Ok(bytes(600)));
 }
 
 #[test]
