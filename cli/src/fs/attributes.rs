@@ -10,7 +10,7 @@ use tenantry_hdfs::wire::{
     SetReplication, Xattr, XattrFlag,
 };
 
-use super::{Entry, Session};
+use super::{Entry, IfVanished, Session};
 use crate::output::{self, printable};
 
 /// The paths that a command changes.
@@ -32,7 +32,7 @@ impl Targets {
         for typed in &self.paths {
             let top = session.entry(typed)?;
             if self.recursive && top.is_directory() {
-                session.descend(&top.path, false, &change)?;
+                session.descend(&top.path, false, IfVanished::Skip, &change)?;
             }
             change(session, top)?;
         }

@@ -12,7 +12,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tenantry_hdfs::client::{Layout, Reader, Writer};
 use tenantry_hdfs::transfer::PACKET_BYTES;
 
-use super::{Entry, Session, join, make_directory};
+use super::{Entry, IfVanished, Session, join, make_directory};
 use crate::{output, store};
 
 /// Hadoop's name for a file that is not whole yet.
@@ -138,7 +138,7 @@ impl Get {
             let to = if is_into { destination.join(top.name()) } else { destination.clone() };
             self.get(session, &top, &to)?;
             if top.is_directory() {
-                session.descend(&top.path, false, |session, entry| {
+                session.descend(&top.path, false, IfVanished::Fail, |session, entry| {
                     self.get(
                         session,
                         &entry,

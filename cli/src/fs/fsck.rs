@@ -4,7 +4,7 @@ use clap::Args;
 use serde::Serialize;
 use tenantry_hdfs::wire::LocatedBlock;
 
-use super::{Entry, Session};
+use super::{Entry, IfVanished, Session};
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, Column, Failure};
 
@@ -78,7 +78,7 @@ impl Fsck {
     /// Fails if any block is missing.
     pub(super) fn run(self, session: &mut Session) -> anyhow::Result<()> {
         let mut all = Findings::default();
-        session.descend(&session.resolve(&self.path)?, true, |_, entry| {
+        session.descend(&session.resolve(&self.path)?, true, IfVanished::Skip, |_, entry| {
             if let Some(file) = Finding::of(entry) {
                 all.files += 1;
                 all.open_files += u64::from(file.is_open);

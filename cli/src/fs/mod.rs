@@ -9,11 +9,11 @@ mod names;
 
 use anyhow::ensure;
 use clap::{Args, Subcommand};
-use tenantry_hdfs::calls;
 use tenantry_hdfs::client::not_found;
 use tenantry_hdfs::rpc::Connection;
 use tenantry_hdfs::wire::FileStatus;
 use tenantry_hdfs::wire::file_status::Kind;
+use tenantry_hdfs::{Exception, calls};
 use tenantry_model::Workflow;
 use tenantry_yarn::ConnectOptions;
 
@@ -153,6 +153,17 @@ impl Entry {
     }
 }
 
+/// What to do about an entry that has been deleted or moved since it was listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfVanished {
+    Skip,
+    Fail,
+}
+
+fn is_not_found(why: &anyhow::Error) -> bool {
+    why.downcast_ref::<Exception>().is_some_and(|it| it.kind == tenantry_hdfs::Kind::NotFound)
+}
+
 fn join(directory: &str, name: &str) -> String {
     format!("{}/{name}", directory.trim_end_matches('/'))
 }
@@ -203,6 +214,7 @@ impl Session {
         &mut self,
         path: &str,
         with_locations: bool,
+        if_vanished: IfVanished,
         mut visit: impl FnMut(&mut Self, Entry) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut levels = vec![self.list(path, with_locations)?.into_iter()];
@@ -211,10 +223,15 @@ impl Session {
                 levels.pop();
                 continue;
             };
-            if entry.is_directory() {
-                levels.push(self.list(&entry.path, with_locations)?.into_iter());
+            let inside = if entry.is_directory() {
+                self.list(&entry.path, with_locations)
+            } else {
+                Ok(Vec::new())
+            };
+            match inside.and_then(|inside| visit(self, entry).map(|()| inside)) {
+                Err(why) if if_vanished == IfVanished::Skip && is_not_found(&why) => {}
+                inside => levels.push(inside?.into_iter()),
             }
-            visit(self, entry)?;
         }
         Ok(())
     }

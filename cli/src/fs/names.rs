@@ -9,7 +9,7 @@ use tenantry_hdfs::calls;
 use tenantry_hdfs::wire::file_status::Kind;
 use tenantry_hdfs::wire::{FileStatus, OnPath};
 
-use super::{Entry, Session, join, make_directory};
+use super::{Entry, IfVanished, Session, join, make_directory};
 use crate::output::Heading::{Number, Text};
 use crate::output::{self, Column, bytes};
 
@@ -31,7 +31,7 @@ impl Ls {
         for typed in &self.paths {
             let path = session.resolve(typed)?;
             if self.recursive {
-                session.descend(&path, false, |_, entry| {
+                session.descend(&path, false, IfVanished::Skip, |_, entry| {
                     entries.push(entry);
                     Ok(())
                 })?;
@@ -114,13 +114,17 @@ impl Du {
         let mut summaries = Vec::new();
         for typed in &self.paths {
             let top = session.entry(typed)?;
-            for Entry { path, .. } in
-                if self.summary { vec![top] } else { session.list(&top.path, false)? }
-            {
-                let figures = session
-                    .name_node
-                    .call(calls::CONTENT_SUMMARY, OnPath { path: path.clone() })?
-                    .counts;
+            let given = top.path.clone();
+            let entries = if self.summary { vec![top] } else { session.list(&given, false)? };
+            for Entry { path, .. } in entries {
+                let request = OnPath { path: path.clone() };
+                let figures = match session.name_node.call(calls::CONTENT_SUMMARY, request) {
+                    // It has vanished since it was listed.
+                    Err(why) if why.kind == tenantry_hdfs::Kind::NotFound && path != given => {
+                        continue;
+                    }
+                    summary => summary?.counts,
+                };
                 let quotas =
                     [figures.name_quota, figures.space_quota].map(|it| u64::try_from(it).ok());
                 summaries.push((path, figures, quotas));

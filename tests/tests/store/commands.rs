@@ -32,6 +32,23 @@ fn a_folder_goes_in_and_comes_out_the_same() {
 }
 
 #[test]
+fn what_vanishes_below_the_given_path_is_skipped() {
+    let store = Store::start(1, "");
+    // The last go first, so that they are gone before a walk reaches them.
+    let paths = Vec::from_iter((0..200).rev().map(|number| format!("/top/{number:03}"))).join(" ");
+    for command in ["fsck", "ls -R", "du", "chmod -R 700"] {
+        store.fs(&format!("mkdir -p {paths}")).ok();
+        std::thread::scope(|threads| {
+            let remover = threads.spawn(|| store.fs(&format!("rm -r {paths}")).ok());
+            while !remover.is_finished() {
+                store.fs(&format!("{command} /top")).ok();
+            }
+        });
+        refused(&store, &format!("{command} /top/000"), "does not exist");
+    }
+}
+
+#[test]
 fn owners_and_quotas_hold_and_survive_a_checkpoint_and_a_kill() {
     let mut store = Store::start(1, "--block-size 1MiB --replication 1");
     let bytes = store.sample("file", 1_500_000);
