@@ -121,7 +121,7 @@ impl Reporter {
             replicas: batch.replicas.clone(),
             has_more: batch.has_more,
             ended_copies: batch.ended_copies.clone(),
-            epoch: Some(epoch),
+            epoch,
         };
         match self.name_node.call_blocking(HEARTBEAT, &report) {
             Ok(reply) => self.on_reply(&batch, reply),

@@ -66,6 +66,8 @@ impl SimulatedNodes {
                 session,
                 replicas,
                 available: 1 << 50,
+                // They run no commands, and so have fenced off every leader.
+                epoch: u64::MAX,
                 ..Default::default()
             };
             let reply = self.control.call_blocking(control::HEARTBEAT, &report).expect("a reply");

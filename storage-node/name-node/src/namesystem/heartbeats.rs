@@ -89,8 +89,7 @@ impl Namesystem {
             (report.capacity, report.used, report.available);
         (node.transfers, node.last_seen, node.health) =
             (report.transfers, Some(self.now.instant), Health::Live);
-        node.has_reported |=
-            !report.has_more && (report.epoch.is_none() || report.epoch >= self.epoch);
+        node.has_reported |= !report.has_more && self.epoch.is_none_or(|own| report.epoch >= own);
         report.replicas.into_iter().for_each(|replica| self.blocks.on_report(id, replica));
         self.blocks.end_copies(&report.ended_copies);
         self.leave_safe_mode_if_ready();

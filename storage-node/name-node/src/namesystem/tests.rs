@@ -78,6 +78,7 @@ impl Fixture {
             session,
             replicas,
             available: 1 << 30,
+            epoch: self.state.epoch.unwrap_or_default(),
             ..Default::default()
         };
         self.state.report(report).unwrap()
