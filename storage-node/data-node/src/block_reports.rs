@@ -8,6 +8,8 @@ use tenantry_hdfs::wire::Replica;
 
 /// So that a report fits into a call.
 const REPLICAS_PER_REPORT: usize = 4000;
+/// As long as Hadoop's client sleeps after a close that has come too early.
+const ACK_TIMEOUT: Duration = Duration::from_millis(400);
 
 /// A name node, by its place in the list of them.
 pub type NameNodeId = usize;
@@ -109,14 +111,10 @@ impl BlockReports {
         }
     }
 
-    /// Waits briefly for the leader's ack, since a client whose first close fails sleeps far longer.
+    /// Waits briefly for the leader's ack, so that the client's first close succeeds.
     pub fn await_ack(&self, number: u64) {
         let mut state = self.state.lock();
-        self.acked.wait_while_for(
-            &mut state,
-            |state| state.acked < number,
-            Duration::from_millis(400),
-        );
+        self.acked.wait_while_for(&mut state, |state| state.acked < number, ACK_TIMEOUT);
     }
 
     fn amend(&self, nn_id: NameNodeId, change: impl FnOnce(&mut Backlog)) {

@@ -1,12 +1,12 @@
 //! Who a data node is and which store its replicas belong to, kept beside them.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
-use tenantry_service::integrity::{Damaged, checksum};
-use tenantry_service::{remove_drafts, write_atomically};
+use tenantry_service::integrity::{Damaged, checksum, unknown_format};
+use tenantry_service::{remove_drafts, sync_folder, write_atomically};
 
 /// The version of the whole folder.
 const FORMAT: u32 = 1;
@@ -40,12 +40,7 @@ impl Identity {
         let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let identity = serde_json::from_slice(&bytes).map_err(|why| Damaged::new(&file, why))?;
         let mut identity = Self { folder: folder.into(), ..identity };
-        let found = identity.format;
-        ensure!(
-            found == FORMAT,
-            "{} has format {found} and this Tenantry reads {FORMAT}",
-            file.display()
-        );
+        ensure!(identity.format == FORMAT, unknown_format(file.display(), identity.format, FORMAT));
         match identity.crc32c {
             Some(sum) => {
                 ensure!(sum == identity.checksum(), Damaged::new(&file, "it fails its checksum"))
@@ -80,7 +75,7 @@ impl Identity {
             &serde_json::to_vec_pretty(self)?,
             0o644,
         )?;
-        Ok(self.folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
+        Ok(self.folder.ancestors().take(2).try_for_each(sync_folder)?)
     }
 }
 

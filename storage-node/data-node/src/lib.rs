@@ -21,7 +21,9 @@ use tenantry_access::Port;
 use tenantry_hdfs::wire::NodeAddress;
 use tenantry_hdfs::{Key, system};
 use tenantry_service::journal::Fence;
-use tenantry_service::{DataDir, Services, Token, advertised, make_private_folder, until_stopped};
+use tenantry_service::{
+    DataDir, Services, Token, advertised, make_private_folder, sync_folder, until_stopped,
+};
 
 use crate::identity::Identity;
 use crate::reporter::Reporter;
@@ -75,6 +77,7 @@ struct Node {
 /// Runs a data node until `end`. Transfers that are under way end with the process.
 pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Result<()> {
     let Options { data, listen, allow_plaintext, scan_every, .. } = options;
+    // Only a check: a host that nobody can reach, or that the certificate lacks, fails the start.
     advertised(options.advertised_host.clone(), listen)?;
     let key = Key::derive(&Token::read(&options.token_file)?.reveal());
     let _lock = DataDir::new(data.clone()).lock("data-node")?;
@@ -89,7 +92,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let blocks = data.join("blocks");
     let identity = Identity::load(&data, &blocks)?;
     make_private_folder(&blocks)?;
-    std::fs::File::open(&data)?.sync_all()?;
+    sync_folder(&data)?;
     let bound = [transfer.address()?, rpc.address()?, http.address()?].map(|it| it.port());
     let [transfer_port, rpc_port, http_port] =
         options.advertised_ports.unwrap_or(bound).map(u32::from);

@@ -12,20 +12,27 @@ const MAX_THREADS: usize = 4096;
 /// So that one tenant, whose transfers pile up under a limit, leaves room for the rest.
 const MAX_PER_TENANT: usize = 1024;
 
-/// Counts by name: the threads under the empty one, and each tenant's transfers under its own.
 #[derive(Clone, Default)]
-pub struct Threads(Arc<Mutex<HashMap<String, usize>>>);
+pub struct Threads(Arc<Mutex<HashMap<Counter, usize>>>);
 
-pub struct Permit(Threads, String);
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Counter {
+    /// All the threads.
+    Total,
+    /// The transfers of one top-level workflow.
+    Tenant(String),
+}
+
+pub struct Permit(Threads, Counter);
 
 impl Threads {
     pub fn count(&self) -> usize {
-        self.0.lock().get("").copied().unwrap_or(0)
+        self.0.lock().get(&Counter::Total).copied().unwrap_or(0)
     }
 
     /// Runs `work` on a new thread, in the current workflow.
     pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        let permit = self.take("", MAX_THREADS)?;
+        let permit = self.take(Counter::Total, MAX_THREADS)?;
         let work = tenantry_meter::bind(move || (work(), drop(permit)));
         Ok(thread::Builder::new().name("transfer".into()).spawn(work).map(drop)?)
     }
@@ -33,18 +40,16 @@ impl Threads {
     /// Counts a transfer of the current workflow.
     pub fn take_for_tenant(&self) -> Result<Permit> {
         let workflow = Workflow::current();
-        self.take(
-            workflow.name().and_then(|name| name.split('/').next()).unwrap_or("/"),
-            MAX_PER_TENANT,
-        )
+        let tenant = workflow.name().and_then(|name| name.split('/').next()).unwrap_or_default();
+        self.take(Counter::Tenant(tenant.into()), MAX_PER_TENANT)
     }
 
-    fn take(&self, name: &str, max: usize) -> Result<Permit> {
+    fn take(&self, counter: Counter, max: usize) -> Result<Permit> {
         let mut counts = self.0.lock();
-        let count = counts.entry(name.into()).or_default();
+        let count = counts.entry(counter.clone()).or_default();
         ensure!(*count < max, Kind::Busy, "this node has {max} such transfers already");
         *count += 1;
-        Ok(Permit(self.clone(), name.into()))
+        Ok(Permit(self.clone(), counter))
     }
 }
 

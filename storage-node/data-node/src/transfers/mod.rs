@@ -41,10 +41,9 @@ impl Throttler {
 pub async fn serve(port: Port, node: Arc<Node>) {
     loop {
         let accepted = port.accept().await.into_blocking();
-        let host = node.clone();
         let started = accepted.map_err(Into::into).and_then(|open| {
-            node.threads
-                .spawn(move || _ = open().map(|(stream, peer)| serve_ops(stream, &peer, &host)))
+            let (threads, node) = (&node.threads, node.clone());
+            threads.spawn(move || _ = open().map(|(stream, peer)| serve_ops(stream, &peer, &node)))
         });
         if let Err(why) = started {
             tracing::warn!("a transfer has been rejected: {why}");

@@ -15,6 +15,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use crc_fast::{CrcAlgorithm, Digest};
 use tenantry_hdfs::wire::Checksums;
 use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_service::sync_folder;
 
 pub const FOLDERS: u64 = 256;
 /// The folder of copies that are not whole yet.
@@ -133,8 +134,9 @@ impl Name {
     }
 
     /// Makes the names in its folder durable.
-    pub fn sync(self, root: &Path) -> io::Result<()> {
-        File::open(folder(root, self.block))?.sync_all()
+    pub fn sync(self, root: &Path) -> Result<()> {
+        sync_folder(&folder(root, self.block))
+            .map_err(|why| Kind::Io.because(format!("{:#}", anyhow::Error::from(why))))
     }
 
     /// The checksums go last, so that what a crash leaves is still a replica, and is removed again.

@@ -1,12 +1,13 @@
 //! Finding the replicas at a start, and salvaging those that were open.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use tenantry_hdfs::{Kind, Result, Scheme};
+use tenantry_service::sync_folder;
 
 use super::files::{FOLDERS, Files, INCOMING, Name, Phase, Watermark, folder, read_error};
 use super::reader::pieces;
@@ -23,7 +24,7 @@ impl Volume {
         }
         fs::remove_dir_all(root.join(INCOMING)).ok();
         fs::create_dir_all(root.join(INCOMING))?;
-        File::open(root)?.sync_all()?;
+        sync_folder(root)?;
         Ok(Self {
             reports: Default::default(),
             drops_cache: false,

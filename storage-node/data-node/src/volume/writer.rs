@@ -77,7 +77,8 @@ impl Volume {
         replica.epoch += 1;
         replica.progress = (!replica.name.is_finished())
             .then(|| Box::new(Progress { is_salvaged: false, ..*progress }));
-        renamed.and_then(|()| replica.name.sync(&self.root))?;
+        renamed?;
+        replica.name.sync(&self.root)?;
         Ok(files)
     }
 
