@@ -58,16 +58,15 @@ impl Store {
 
     fn reopen(&self) -> anyhow::Result<Database> {
         let Self { path, version, migration, .. } = self;
-        let damaged = |why: &dyn std::fmt::Display| Damaged::new(path, why);
-        ensure!(path.metadata().ok().is_none_or(|it| it.len() > 0), damaged(&"it is empty"));
-        let (database, found) = match catch_panic(|| open_checked(path)) {
-            Ok(Ok(opened)) => opened,
+        let is_empty = path.metadata().is_ok_and(|it| it.len() == 0);
+        ensure!(!is_empty, Damaged::new(path, "it is empty"));
+        let opened = match catch_panic(|| open_checked(path)) {
             Ok(Err(why)) if !is_damage(&why) => {
                 return Err(why).with_context(|| format!("cannot open {}", path.display()));
             }
-            Ok(Err(why)) => return Err(damaged(&why).into()),
-            Err(why) => return Err(damaged(&why).into()),
+            outcome => outcome.and_then(|opened| opened.map_err(|why| why.to_string())),
         };
+        let (database, found) = opened.map_err(|why| Damaged::new(path, why))?;
         if let Some(found) = found.filter(|found| found > version) {
             anyhow::bail!(unknown_format(path.display(), found, version));
         }

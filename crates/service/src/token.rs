@@ -1,4 +1,5 @@
-//! The secret that allows changes over TCP.
+//! Secrets in files: the token that allows changes, and those that the store's and the scheduler's
+//! daemons share.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

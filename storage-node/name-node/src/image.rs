@@ -1,4 +1,6 @@
 //! The namespace image: frames of edits, each with a length and a checksum. An empty one ends it.
+//!
+//! A record of the journal has the same contents as a frame, so [`replay`] applies both.
 
 use anyhow::{Context, ensure};
 use prost::Message;

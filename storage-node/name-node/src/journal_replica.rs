@@ -77,7 +77,7 @@ struct LogWriter {
 
 impl LogWriter {
     async fn run(&mut self, saves: &mut mpsc::Receiver<Save>) -> anyhow::Result<()> {
-        let (server, over) = (self.server.clone(), self.writer.term().ended().clone());
+        let (server, ended) = (self.server.clone(), self.writer.term().ended().clone());
         let (mut warm, mut is_active) = (pin!(timeout(WARM_UP_FOR, warm_up(&server))), false);
         loop {
             self.append(server.log.take()).await?;
@@ -88,7 +88,7 @@ impl LogWriter {
             }
             tokio::select! {
                 biased;
-                () = over.cancelled() => return Ok(()),
+                () = ended.cancelled() => return Ok(()),
                 _ = &mut warm, if !is_active => {
                     self.writer.set_active();
                     is_active = true;

@@ -11,7 +11,7 @@ use crate::integrity::{Damaged, checksum};
 use crate::journal::{Archive, Epoch, Error, Index, Term};
 
 /// A third of what etcd takes in one request.
-const PIECE_BYTES: usize = 512 << 10;
+const PART_BYTES: usize = 512 << 10;
 /// At most 16 MiB, which has to arrive within the four seconds that a request gets.
 pub const RECORDS_PER_PAGE: usize = 32;
 /// Each takes seconds. Longer than a lease, these fail only if etcd is full or refuses us.
@@ -22,10 +22,11 @@ struct Entry {
     /// Whose it is, for anybody who audits the log.
     #[prost(uint64, tag = "1")]
     epoch: Epoch,
+    /// How many come before the last, each under a key of its own.
     #[prost(uint32, tag = "2")]
     parts: u32,
     #[prost(bytes, tag = "3")]
-    last_piece: Vec<u8>,
+    last_part: Vec<u8>,
     /// Of its index and the whole record. The first release wrote none.
     #[prost(fixed32, optional, tag = "4")]
     checksum: Option<u32>,
@@ -38,13 +39,13 @@ fn checksum_of(index: Index, record: &[u8]) -> u32 {
 impl Etcd {
     /// If it cannot tell whether the record went in, the term ends, and whoever leads next finds out.
     pub async fn append(&self, term: &Term, index: Index, record: &[u8]) -> Result<(), Error> {
-        let mut pieces: Vec<_> = record.chunks(PIECE_BYTES).collect();
-        let last_piece = pieces.pop().unwrap_or_default().into();
+        let mut parts: Vec<_> = record.chunks(PART_BYTES).collect();
+        let last_part = parts.pop().unwrap_or_default().into();
         let checksum = Some(checksum_of(index, record));
-        let entry = Entry { epoch: term.epoch, parts: pieces.len() as u32, last_piece, checksum };
+        let entry = Entry { epoch: term.epoch, parts: parts.len() as u32, last_part, checksum };
         let write = async {
-            for (number, piece) in (0..).zip(pieces) {
-                self.put(term, TxnOp::put(self.part(index, number), piece, None)).await?;
+            for (number, part) in (0..).zip(parts) {
+                self.put(term, TxnOp::put(self.part(index, number), part, None)).await?;
             }
             self.put(term, TxnOp::put(self.entry(index), entry.encode_to_vec(), None)).await
         };
@@ -99,7 +100,7 @@ impl Etcd {
             ensure!(view.trimmed < index, "a record has just been trimmed");
             record.extend(part.first().map(KeyValue::value).ok_or_else(damaged)?);
         }
-        record.extend(entry.last_piece);
+        record.extend(entry.last_part);
         let is_intact = entry.checksum.is_none_or(|sum| sum == checksum_of(index, &record));
         ensure!(is_intact && !record.is_empty(), damaged());
         Ok(record)
