@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use tenantry_yarn::messages::{AllocateRequest, Ask, Exit, FinalStatus, MAX_ASKS, Placement};
 use tenantry_yarn::status::Progress;
 use tenantry_yarn::{ApiError, ApplicationId, ContainerId, Name};
@@ -11,6 +11,7 @@ use super::Cluster;
 use super::application::Pending;
 use super::container::{Container, State};
 
+/// As JSON, in which a control character takes six bytes.
 const MAX_PROGRESS_BYTES: usize = 256 << 10;
 
 impl Cluster {
@@ -22,7 +23,7 @@ impl Cluster {
         let AllocateRequest { attempt, asks, progress, mut final_status } = request;
         let master =
             self.containers.get(&ContainerId { application: id, attempt, name: Name::master() });
-        let checked = self.check_request(&asks, &progress, master);
+        let checked = self.check_asks(&asks, master).and_then(|()| trim_progress(progress));
         let application = self.applications.get_mut(&id).filter(|it| it.is_current(attempt));
         let application =
             application.ok_or_else(|| ApiError::gone(format!("this master of {id} is over")))?;
@@ -31,7 +32,7 @@ impl Cluster {
         }
         application.last_heartbeat = Some(self.now);
         match checked {
-            Ok(()) => application.record.progress = progress,
+            Ok(progress) => application.record.progress = progress,
             Err(why) => _ = final_status.get_or_insert(FinalStatus::Failed(why.to_string())),
         }
         if let Some(final_status) = final_status {
@@ -52,17 +53,8 @@ impl Cluster {
         Ok(asks.iter().filter_map(|ask| self.placement(container(ask), ask.is_placed)).collect())
     }
 
-    fn check_request(
-        &self,
-        asks: &[Ask],
-        progress: &Progress,
-        master: Option<&Container>,
-    ) -> anyhow::Result<()> {
+    fn check_asks(&self, asks: &[Ask], master: Option<&Container>) -> anyhow::Result<()> {
         ensure!(asks.len() <= MAX_ASKS, "a master may want {MAX_ASKS} containers at a time");
-        ensure!(
-            serde_json::to_vec(progress)?.len() <= MAX_PROGRESS_BYTES,
-            "a master's progress and counters may come to 256 KiB"
-        );
         let mut names = BTreeSet::new();
         for Ask { name, command, resources, is_placed, .. } in asks {
             ensure!(!name.is_master() && names.insert(name), "two containers are called {name}");
@@ -101,4 +93,22 @@ impl Cluster {
         };
         Some(Placement { name: id.name, node, end })
     }
+}
+
+/// Leaves out the diagnostics and the tasks' statuses that do not fit, since they must not fail a job.
+fn trim_progress(progress: Progress) -> anyhow::Result<Progress> {
+    let Progress { stages, counters, diagnostics, tasks } = progress;
+    let mut kept = Progress { stages, counters, ..Progress::default() };
+    let room = MAX_PROGRESS_BYTES.checked_sub(serde_json::to_vec(&kept)?.len());
+    let mut room = room.context("a master's progress and counters may come to 256 KiB")?;
+    let mut fits = |json: serde_json::Result<Vec<u8>>| {
+        // With its comma.
+        let left = json.ok().and_then(|json| room.checked_sub(json.len() + 1));
+        room = left.unwrap_or(room);
+        left.is_some()
+    };
+    kept.diagnostics =
+        diagnostics.into_iter().take_while(|it| fits(serde_json::to_vec(it))).collect();
+    kept.tasks = tasks.into_iter().take_while(|it| fits(serde_json::to_vec(it))).collect();
+    Ok(kept)
 }

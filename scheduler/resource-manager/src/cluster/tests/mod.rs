@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tenantry_yarn::messages::*;
-use tenantry_yarn::status::{Cost, State};
+use tenantry_yarn::status::{Cost, Progress, State};
 use tenantry_yarn::{ApplicationId, ContainerId, Name, Resources};
 
 use super::{Cluster, Record, Settings};
@@ -328,6 +328,29 @@ fn what_could_never_run_is_refused_with_the_reason() {
     let greedy = world.submit("a", 1, size(1, 9));
     world.run(1);
     assert_eq!(world.state(greedy), State::Failed);
+}
+
+#[test]
+fn diagnostics_that_do_not_fit_are_left_out_and_only_counters_can_fail_a_job() {
+    let mut world = World::with(&[size(1, 8)]);
+    let id = world.submit("a", 0, size(1, 1));
+    world.run(1);
+    let report = |world: &mut World, progress| {
+        let request = AllocateRequest { attempt: 1, progress, ..AllocateRequest::default() };
+        world.cluster.allocate(id, request).unwrap();
+        let kept = world.cluster.status(id).unwrap().progress;
+        world.run(3);
+        kept
+    };
+    let diagnostics = vec!["\0".repeat(4096); 20];
+    let tasks = (0..20).map(|task| (task.to_string(), "\0".repeat(256))).collect();
+    let kept = report(&mut world, Progress { diagnostics, tasks, ..Progress::default() });
+    assert_eq!((world.state(id), kept.diagnostics.len()), (State::Running, 10));
+    assert!(!kept.tasks.is_empty() && serde_json::to_vec(&kept).unwrap().len() <= 256 << 10);
+
+    let counters = [("g".repeat(256 << 10), BTreeMap::new())].into();
+    report(&mut world, Progress { counters, ..Progress::default() });
+    assert_eq!(world.state(id), State::Failed);
 }
 
 #[test]
