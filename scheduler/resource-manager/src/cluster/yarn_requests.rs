@@ -58,11 +58,18 @@ impl Origin {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Request {
     count: usize,
     is_strict: bool,
     hosts: BTreeMap<String, usize>,
+}
+
+impl Request {
+    /// Zero once nothing is wanted.
+    fn rows(&self) -> usize {
+        if self.count == 0 && self.hosts.is_empty() { 0 } else { 1 + self.hosts.len() }
+    }
 }
 
 pub struct RequestTable {
@@ -84,19 +91,17 @@ impl RequestTable {
         requests: Vec<wire::ResourceRequest>,
         blacklist: wire::allocate::Blacklist,
     ) -> anyhow::Result<()> {
-        let known: usize = self.requests.values().map(|it| 1 + it.hosts.len()).sum();
-        let added = requests.iter().filter(|it| it.count > 0).count() + blacklist.additions.len();
-        ensure!(
-            known + self.blacklist.len() + added <= MAX_ROWS,
-            "a master may have {MAX_ROWS} requests and blacklisted hosts"
-        );
         let mut places = requests.iter().map(|it| &it.place).chain(&blacklist.additions);
         ensure!(
             places.all(|place| place.len() <= MAX_TEXT_BYTES),
             "a host's name has at most {MAX_TEXT_BYTES} bytes"
         );
+        // Only the result tells how many rows there are, so the changes are made to copies.
+        let mut updated = BTreeMap::<RequestKey, Request>::new();
         for changed in requests {
-            let request = self.requests.entry(RequestKey::of(&changed)).or_default();
+            let request = updated
+                .entry(RequestKey::of(&changed))
+                .or_insert_with_key(|key| self.requests.get(key).cloned().unwrap_or_default());
             match usize::try_from(changed.count).unwrap_or(0) {
                 count if changed.place == ANYWHERE => {
                     (request.count, request.is_strict) = (count, !changed.relaxes_locality());
@@ -107,12 +112,21 @@ impl RequestTable {
                 count => _ = request.hosts.insert(changed.place, count),
             }
         }
-        self.requests.retain(|_, request| request.count > 0 || !request.hosts.is_empty());
+        let mut blacklisted = self.blacklist.clone();
         if !blacklist.additions.is_empty() || !blacklist.removals.is_empty() {
-            let hosts = Arc::make_mut(&mut self.blacklist);
+            let hosts = Arc::make_mut(&mut blacklisted);
             hosts.extend(blacklist.additions);
             blacklist.removals.iter().for_each(|host| _ = hosts.remove(host));
         }
+        let untouched = self.requests.iter().filter(|(key, _)| !updated.contains_key(*key));
+        let rows: usize = untouched.chain(&updated).map(|(_, request)| request.rows()).sum();
+        ensure!(
+            rows + blacklisted.len() <= MAX_ROWS,
+            "a master may have {MAX_ROWS} requests and blacklisted hosts"
+        );
+        self.requests.extend(updated);
+        self.requests.retain(|_, request| request.rows() > 0);
+        self.blacklist = blacklisted;
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use tenantry_yarn::status::{Endpoint, State};
 
 use super::{World, size};
 use crate::cluster::Allocation;
+use crate::cluster::yarn_requests::RequestTable;
 
 struct Master {
     attempt: AttemptId,
@@ -88,6 +89,21 @@ fn a_preferred_host_is_used_and_a_blacklisted_one_is_not() {
     let mut request = asking(vec![want(9, 2, "*")]);
     request.blacklist.additions = vec!["h0".into(), "h2".into()];
     assert_eq!(master.run(&mut world, 60, request), ["h1 2", "h1 2"]);
+}
+
+#[test]
+fn only_the_rows_that_an_update_leaves_count_towards_the_limit() {
+    let mut table = RequestTable::new(0);
+    let mut update = |hosts: std::ops::Range<u32>, count, blacklisted: u32| {
+        let additions = (0..blacklisted).map(|at| format!("b{at}")).collect();
+        let blacklist = wire::allocate::Blacklist { additions, removals: Vec::new() };
+        table.update(hosts.map(|at| want(count, 1, &format!("h{at}"))).collect(), blacklist).is_ok()
+    };
+    assert!(update(0..60_000, 1, 30_000));
+    assert!(update(0..50_000, 2, 30_000), "none of these is new");
+    assert!(!update(60_000..70_000, 1, 0), "with the row for anywhere, that is one too many");
+    assert!(update(70_000..79_999, 1, 0), "the refused update has left nothing");
+    assert!(update(0..10, 0, 30_010), "what it removes makes room for what it adds");
 }
 
 #[test]
