@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::sync::OnceLock;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -104,8 +105,7 @@ impl Runner<'_> {
             kill_process_group(Pid::from_child(&child), Signal::TERM).ok();
             self.cgroup.await_empty(timeout);
         }
-        self.cgroup.kill()?;
-        let status = child.wait()?;
+        let status = reap(child, self.cgroup.kill())?;
         ensure!(!self.cgroup.was_oom_killed(), self.over_the_limit());
         watched.and_then(|()| self.check_exit_status(status))
     }
@@ -149,6 +149,35 @@ impl Runner<'_> {
         match self.log.stderr_tail().trim() {
             "" => bail!(Failure { code, why: how }),
             stderr => bail!(Failure { code, why: format!("{how}, and said:\n{stderr}") }),
+        }
+    }
+}
+
+/// Waits for a child whose cgroup has been `killed`. If that has failed, the child may be stuck in
+/// the kernel for any time, so a thread waits in the container's place, and no zombie is left.
+fn reap(mut child: Child, killed: io::Result<()>) -> io::Result<ExitStatus> {
+    let Err(why) = killed else { return child.wait() };
+    child.kill().ok();
+    thread::Builder::new().name("reaper".into()).spawn(move || child.wait())?;
+    Err(why)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn a_child_is_reaped_even_if_killing_its_cgroup_times_out() {
+        let child = Command::new("sleep").arg("60").spawn().unwrap();
+        let (entry, began) = (format!("/proc/{}", child.id()), Instant::now());
+        let why = reap(child, Err(io::ErrorKind::TimedOut.into())).unwrap_err();
+        assert_eq!(why.kind(), io::ErrorKind::TimedOut);
+        while Path::new(&entry).exists() {
+            assert!(began.elapsed() < Duration::from_secs(30), "it is still there");
+            thread::sleep(Duration::from_millis(5));
         }
     }
 }
