@@ -1,7 +1,7 @@
 //! A cluster's certificate authority: a folder with its keys in `authority/`, and beside that a
 //! folder for each host and each person.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{DirBuilder, File, TryLockError};
 use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -108,7 +108,7 @@ impl Authority {
             self.sign(cert().for_signing_jobs(), AUTHORITY, &folder, ISSUER)?;
         }
         if let Ok(list) = certificate::read(&self.folder(), revoked::FILE) {
-            certificate::write(folder.join(revoked::FILE), &list, 0o644)?;
+            certificate::replace(folder.join(revoked::FILE), &list, 0o644)?;
         }
         Ok(folder)
     }
@@ -131,10 +131,20 @@ impl Authority {
     /// Revokes all that has been issued to a name so far. Returns the file that the daemons need.
     pub fn revoke(&self, holder: &Host) -> anyhow::Result<PathBuf> {
         let (file, now) = (self.folder().join(revoked::FILE), time_at(self.now_for(&holder.name)?));
-        let earlier = fs::read_to_string(&file).unwrap_or_default();
+        // Of two at once, the later would drop the other's line.
+        let lock = File::open(self.folder())?;
+        ensure!(
+            !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)),
+            "another `certs revoke` is changing {}; try again",
+            file.display()
+        );
+        let earlier = match file.try_exists()? {
+            true => certificate::read(&self.folder(), revoked::FILE)?,
+            false => String::new(),
+        };
         let line = format!("{} {}", holder.name, humantime::format_rfc3339_seconds(now));
         let list: String = earlier.lines().chain([&*line]).flat_map(|it| [it, "\n"]).collect();
-        certificate::write(file.clone(), &list, 0o644).map(|()| file)
+        certificate::replace(file.clone(), &list, 0o644).map(|()| file)
     }
 
     fn folder(&self) -> PathBuf {
@@ -150,7 +160,7 @@ impl Authority {
     fn sign(&self, cert: CertSpec, by: Files, folder: &Path, files: Files) -> anyhow::Result<()> {
         let authority = Signed::load(&self.folder(), by)?;
         cert.sign(Some(&authority.signer()?))?.save(folder, files)?;
-        certificate::write(folder.join(by.0), &authority.certificate, 0o644)
+        certificate::replace(folder.join(by.0), &authority.certificate, 0o644)
     }
 }
 

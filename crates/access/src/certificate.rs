@@ -1,8 +1,8 @@
 //! Making certificates, and the pairs of files that they are kept in.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -119,8 +119,8 @@ impl Signed {
     }
 
     pub fn save(&self, folder: &Path, Files(certificate, key): Files) -> anyhow::Result<()> {
-        write(folder.join(key), &self.key, 0o600)?;
-        write(folder.join(certificate), &self.certificate, 0o644)
+        replace(folder.join(key), &self.key, 0o600)?;
+        replace(folder.join(certificate), &self.certificate, 0o644)
     }
 
     pub fn signer(&self) -> anyhow::Result<Signer> {
@@ -133,7 +133,30 @@ pub fn read(folder: &Path, name: &str) -> anyhow::Result<String> {
     fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))
 }
 
-pub fn write(file: PathBuf, text: &str, mode: u32) -> anyhow::Result<()> {
+/// Writes a file whole, so that no reader and no crash sees a part of it. One that is there already
+/// keeps its owner and its mode, and a symbolic link to it stays.
+pub fn replace(file: PathBuf, text: &str, mode: u32) -> anyhow::Result<()> {
+    let target = fs::canonicalize(&file).unwrap_or_else(|_| file.clone());
+    let folder = target.parent().unwrap_or(&target);
+    let through_temporary = || -> io::Result<()> {
+        let mut new = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)?;
+        if let Ok(old) = target.metadata() {
+            // Only root may give a file away.
+            fchown(new.as_file(), Some(old.uid()), Some(old.gid())).ok();
+            new.as_file().set_permissions(old.permissions())?;
+        }
+        new.write_all(text.as_bytes())?;
+        new.as_file().sync_all()?;
+        new.persist(&target)?;
+        File::open(folder)?.sync_all()
+    };
+    through_temporary().with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// For a job's files, which nothing reads yet and no crash needs. It does not wait for the disk.
+pub fn write_unsynced(file: PathBuf, text: &str, mode: u32) -> anyhow::Result<()> {
     let opened = File::options().write(true).create(true).truncate(true).mode(mode).open(&file);
     let written = opened.and_then(|mut opened| opened.write_all(text.as_bytes()));
     written.with_context(|| format!("cannot write {}", file.display()))

@@ -167,8 +167,9 @@ impl Credentials {
         let cert = cert.in_role(Role::Submitter).in_workflow(&job.workflow);
         let mut signed = cert.sign(Some(&issuer.signer()?))?;
         signed.certificate += &issuer.certificate;
-        signed.save(folder, OWN)?;
-        certificate::write(folder.join(AUTHORITY.0), &self.authorities, 0o644)
+        certificate::write_unsynced(folder.join(OWN.1), &signed.key, 0o600)?;
+        certificate::write_unsynced(folder.join(OWN.0), &signed.certificate, 0o644)?;
+        certificate::write_unsynced(folder.join(AUTHORITY.0), &self.authorities, 0o644)
     }
 
     /// Refuses a `host` by which nobody could call this process.

@@ -1,6 +1,7 @@
 //! Real handshakes, in memory, between the folders that an authority has made.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -138,6 +139,24 @@ fn a_revocation_covers_earlier_certificates_and_the_nodes_jobs() {
     let new = issue(&Authority::open(root.path()).unwrap(), "a1", Role::Node);
     let revoked = |it: &Credentials| new.revoked.covers(it.identity.as_ref().unwrap());
     assert!(revoked(&old) && revoked(&Credentials::load(job.path()).unwrap()) && !revoked(&new));
+}
+
+#[test]
+fn the_revocation_list_is_replaced_whole_by_one_writer_and_keeps_its_mode() {
+    let root = tempfile::tempdir().unwrap();
+    let authority = Authority::create(root.path()).unwrap();
+    let revoke = |name: &str| authority.revoke(&name.parse().unwrap());
+    let list = revoke("a1").unwrap();
+    fs::set_permissions(&list, fs::Permissions::from_mode(0o640)).unwrap();
+    let (first, old_file) = (fs::read_to_string(&list).unwrap(), fs::File::open(&list).unwrap());
+    revoke("a2").unwrap();
+    assert_eq!(std::io::read_to_string(old_file).unwrap(), first, "it was rewritten in place");
+    assert!(fs::read_to_string(&list).unwrap().starts_with(&format!("{first}a2 ")));
+    assert_eq!(list.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+
+    let other_writer = fs::File::open(list.parent().unwrap()).unwrap();
+    other_writer.lock().unwrap();
+    assert!(revoke("a3").unwrap_err().to_string().contains("try again"));
 }
 
 #[test]
