@@ -92,8 +92,33 @@ impl Authority {
         Ok(Self { root: root.into(), revoked: Revoked::load(&folder)? })
     }
 
-    /// Makes or renews the folder of a person or a host, and returns it.
+    /// Makes or renews the folder of a person or a host, and returns it. It refuses a folder with
+    /// keys that it would not renew: they would expire unseen, or give the holder more than its role.
     pub fn issue(&self, host: &Host, role: Role, lifetime: Duration) -> anyhow::Result<PathBuf> {
+        let folder = self.root.join(&host.name);
+        let refuse =
+            |Files(certificate, key): Files, whose: &str, flags: &str| -> anyhow::Result<()> {
+                ensure!(
+                    !folder.join(certificate).exists() && !folder.join(key).exists(),
+                    "{} is a {whose}'s folder; renew it with {flags}, or to change its role, run \
+                     `tenantry certs revoke` and delete the folder first",
+                    folder.display()
+                );
+                Ok(())
+            };
+        refuse(ETCD, "master", "--role node --master")?;
+        if role != Role::Node {
+            refuse(ISSUER, "node", "--role node")?;
+        }
+        self.issue_for_role(host, role, lifetime)
+    }
+
+    fn issue_for_role(
+        &self,
+        host: &Host,
+        role: Role,
+        lifetime: Duration,
+    ) -> anyhow::Result<PathBuf> {
         let (folder, issued) = (self.root.join(&host.name), self.now_for(&host.name)?);
         let cert = || CertSpec::new(&host.name, issued, lifetime);
         let served = match role {
@@ -115,7 +140,7 @@ impl Authority {
 
     /// As [`Self::issue`] for a node, with what an etcd member and its clients need.
     pub fn issue_master(&self, host: &Host, lifetime: Duration) -> anyhow::Result<PathBuf> {
-        let folder = self.issue(host, Role::Node, lifetime)?;
+        let folder = self.issue_for_role(host, Role::Node, lifetime)?;
         let cert = CertSpec::new(&host.name, unix_now(), lifetime).for_hosts(&host.all_names())?;
         self.sign(cert, ETCD_AUTHORITY, &folder, ETCD).map(|()| folder)
     }

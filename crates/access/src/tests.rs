@@ -114,6 +114,26 @@ fn a_node_can_sign_for_a_submitter_but_for_no_operator_and_no_daemon() {
 }
 
 #[test]
+fn a_folder_is_not_reissued_for_less_than_it_holds() {
+    let root = tempfile::tempdir().unwrap();
+    let (authority, host) =
+        (Authority::create(root.path()).unwrap(), "a1".parse::<Host>().unwrap());
+    let own = || certificate::read(&root.path().join("a1"), OWN.0).unwrap();
+    let refusal = |role| authority.issue(&host, role, DAY).unwrap_err().to_string();
+    for role in [Role::Reader, Role::Agent, Role::Node, Role::Node] {
+        authority.issue(&host, role, DAY).unwrap();
+    }
+    assert!(refusal(Role::Agent).contains("a node's folder"));
+
+    authority.issue_master(&host, DAY).unwrap();
+    let before = own();
+    assert!([Role::Node, Role::Agent].map(refusal).iter().all(|why| why.contains("--master")));
+    assert_eq!(own(), before);
+    authority.issue_master(&host, DAY).unwrap();
+    assert_ne!(own(), before);
+}
+
+#[test]
 fn a_token_is_valid_only_as_it_was_signed() {
     let [ours, theirs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [ours, theirs] = [&ours, &theirs].map(|root| Authority::create(root.path()).unwrap());

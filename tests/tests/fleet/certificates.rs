@@ -69,7 +69,7 @@ fn a_data_node_that_has_reloaded_a_new_certificate_outlives_the_old_one() {
     let mut fleet = Fleet::bare();
     fleet.is_embedded = true;
     fleet.start("name-node", 1);
-    let issue = "tenantry certs issue tls h2=10.77.2.2 --role node";
+    let issue = "tenantry certs issue tls h2=10.77.2.2 --role node --master";
     fleet.sh(format!("{issue} --for 8s; cp -r tls/h2 old")).ok();
     let token = fleet.dir(1).join("store.token");
     fleet.flags.insert("data-node", format!("--store-token {}", token.display()));
