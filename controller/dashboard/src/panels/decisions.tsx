@@ -44,7 +44,7 @@ export function Decisions() {
   const { view, summary } = useDashboard();
   const enabled = useWantsDetail() || view.workflow !== null;
   const query = usePeriodQuery("decisions", {}, { enabled });
-  // Times are whole seconds, so the order of the reply decides between equal ones.
+  // Several decisions can have the same time, so rows sort by their place in the reply.
   const decisions = enabled ? (query.reply?.decisions ?? []) : summary.decisions.toReversed();
   const rows = decisions.map((row, number) => ({ ...row, number }));
   const empty = `No decision is recorded in this period.${summary.policy ? "" : " No policy is running."}`;

@@ -89,7 +89,7 @@ export function Jobs() {
   return (
     <Panel id="jobs" title="Jobs" note={note} query={query}>
       {scheduler && <JobTable jobs={scheduler.jobs} />}
-      {problem && <p class="problem">The resource manager cannot be read at {problem}</p>}
+      {problem && <p class="problem">Cannot query the resource manager: {problem}</p>}
       {!scheduler && !problem && (
         <p class="empty">
           <Sentence text="The controller knows of no resource manager. If you run the scheduler, name it: `tenantry controller --resource-manager URL`" />

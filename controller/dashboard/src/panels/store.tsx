@@ -54,7 +54,7 @@ export function Store() {
   return (
     <Panel id="store" title="Store" note={note} query={query}>
       {health && <Health health={health} />}
-      {problem && <p class="problem">The name node cannot be read at {problem}</p>}
+      {problem && <p class="problem">Cannot query the name node: {problem}</p>}
       {!health && !problem && (
         <p class="empty">
           <Sentence text="The controller knows of no name node. If you run the store, name it: `tenantry controller --name-node-http URL`" />
