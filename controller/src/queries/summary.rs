@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tenantry_api::v1::query::Kind;
 use tenantry_api::v1::*;
-use tenantry_model::Workflow;
 use tenantry_policy::{Resource, Seconds};
 use tenantry_usage::View;
 use tenantry_usage::busiest::{self, Rates, culprits};
@@ -109,9 +108,10 @@ fn rates(row: &ActivityRow) -> Rates {
 }
 
 /// The overloaded ones first, by how far they are above their threshold. The rows are of `seconds`.
+/// The rule is that of [`Resource::is_overloaded`], which the policies act on.
 pub(super) fn resources(rows: &[ResourceRow], seconds: Seconds) -> Vec<ResourceSummary> {
     let summary = |row: &ResourceRow| {
-        let users = row.workflows.iter().filter(|user| user.name != Workflow::unwatched().as_str());
+        let users = row.workflows.iter();
         let wait = users.clone().map(|user| user.wait_seconds).sum::<f64>() / seconds;
         ResourceSummary {
             name: row.name.clone(),
@@ -151,7 +151,7 @@ fn waits(rows: &[ResourceRow]) -> Vec<WaitSummary> {
 
 #[cfg(test)]
 mod tests {
-    use tenantry_model::{Limit, Point, Rate, Scope};
+    use tenantry_model::{Limit, Point, Rate, Scope, Workflow};
 
     use super::*;
 
@@ -186,6 +186,21 @@ mod tests {
         let rows = cpu(&[("etl", 0.001, 0.015, 1.0)]);
         assert_eq!((1e4 * waits(&rows)[0].wait).round(), 15.0);
         assert!(rows[0].slowdown > Some(10.0) && !resources(&rows, 10.0)[0].overloaded);
+    }
+
+    #[test]
+    fn a_wait_at_a_limit_counts_towards_an_overload_and_unwatched_work_towards_the_load() {
+        let mut rows = cpu(&[("etl", 1.0, 5.0, 1.0)]);
+        let users = &mut rows[0].workflows;
+        (users[0].load_seconds, users[0].wait_at_limit_seconds) = (1.0, 5.0);
+        users.push(ResourceUser {
+            name: "unwatched".into(),
+            load_seconds: 3.0,
+            ..Default::default()
+        });
+        let summary = resources(&rows, 10.0).remove(0);
+        assert!(summary.overloaded);
+        assert_eq!(summary.workflows[0], Culprit { workflow: "unwatched".into(), share: 0.75 });
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tenantry_api::v1::query::Kind;
 use tenantry_api::v1::*;
-use tenantry_model::{Label, Usage};
+use tenantry_model::{Label, Usage, Workflow};
 use tenantry_usage::{Detail, Live, RowKey, Rows, Series, Span, Steps, UnixMs};
 use tonic::Status;
 
@@ -115,6 +115,10 @@ impl Queries {
                 }
                 resources.append(&mut answer.resources);
             });
+            // As in the present, a bottleneck names only workflows that a limit can hold back.
+            for row in &mut resources {
+                row.workflows.retain(|user| user.name != Workflow::unwatched().as_str());
+            }
             let worst = summary::resources(&resources, period.seconds())
                 .into_iter()
                 .find(|it| it.overloaded);

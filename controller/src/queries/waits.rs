@@ -12,7 +12,7 @@ use tonic::Status;
 
 use super::fan_out::{TIMEOUT, query};
 use super::period::{Asked, Coverage};
-use super::{Queries, Scope, unreadable};
+use super::{Queries, Scope, summary, unreadable};
 use crate::validate::view;
 
 const DEFAULT_PERIOD: Duration = Duration::from_secs(10);
@@ -38,7 +38,12 @@ impl Queries {
                 resources.extend(answer.resources)
             });
             resources.sort_by(|a, b| a.name.cmp(&b.name));
-            ResourcesReply { seconds: period.seconds(), resources, period: coverage.finish() }
+            let seconds = period.seconds();
+            let summaries = match view.parent {
+                None => summary::resources(&resources, seconds),
+                Some(_) => Vec::new(),
+            };
+            ResourcesReply { seconds, resources, summaries, period: coverage.finish() }
         })
         .await
     }

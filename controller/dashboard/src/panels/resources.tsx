@@ -1,6 +1,6 @@
 // Each resource's slowdown on each host, and whose load is on it.
 
-import type { ResourceRow, ResourceSummary, ResourcesReply } from "tenantry-api";
+import type { ResourceSummary, ResourcesReply } from "tenantry-api";
 
 import type { Query } from "../api/use-poll";
 import { Badge } from "../components/badge";
@@ -9,30 +9,14 @@ import { Detail, hostColumn, resourceColumn } from "../components/columns";
 import { Nothing, Panel } from "../components/panel";
 import { Table } from "../components/table";
 import { useDashboard } from "../context";
-import { factor, total } from "../text/figures";
-
-/** In seconds a second. With less waiting, a high slowdown comes from a few stray operations. */
-const LEAST_OVERLOAD = 0.02;
-
-function summarize({ workflows, ...row }: ResourceRow, seconds: number): ResourceSummary {
-  const load = total(workflows.map((user) => user.load_seconds));
-  const wait = total(workflows.map((user) => user.wait_seconds - user.wait_at_limit_seconds));
-  const loaders = workflows.filter((user) => user.load_seconds > 0).slice(0, 10);
-  return {
-    ...row,
-    workflows: loaders.map((user) => ({ workflow: user.name, share: user.load_seconds / load })),
-    overloaded: (row.slowdown ?? 0) > row.threshold && wait >= LEAST_OVERLOAD * seconds,
-  };
-}
+import { factor } from "../text/figures";
 
 /** With no query, it shows the summary's rows. */
 export function Resources({ query }: { query: Query<ResourcesReply> | null }) {
   const { view, summary } = useDashboard();
   const reply = query?.reply;
   const period = query ? reply?.period : summary.period;
-  const rows = query
-    ? reply?.resources.map((row) => summarize(row, reply.seconds))
-    : summary.resources;
+  const rows = query ? reply?.summaries : summary.resources;
   return (
     <Panel
       id="resources"
