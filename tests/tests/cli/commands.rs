@@ -90,6 +90,8 @@ fn the_log_follows_rust_log_and_can_be_json() {
     let first: serde_json::Value = serde_json::from_str(log.lines().next().unwrap()).unwrap();
     assert!(first["level"] == "INFO" && first["message"].as_str().unwrap().contains("listens on"));
     assert_eq!(log_of("RUST_LOG=error"), "");
-    let wrong = sh("RUST_LOG=a=loud tenantry controller --dir /nonexistent/dir").outcome();
+    let folder = scratch();
+    let start = "RUST_LOG=a=loud timeout 20 tenantry controller --listen 127.0.0.1:0 --dir \"$0\"";
+    let wrong = sh(start).arg(folder.path()).outcome();
     assert!(wrong.code == Some(2) && wrong.stderr.contains("RUST_LOG"), "{wrong:?}");
 }

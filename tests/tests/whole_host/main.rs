@@ -152,9 +152,19 @@ fn limits_hold_and_release_needs_no_folder() {
 }
 
 #[test]
-fn the_root_cgroup_is_never_throttled() {
-    let reply =
-        Cluster::on_whole_host().tenantry("limit set root --cpu 0.1 --net-in 1kB/s --json").json();
+fn the_root_cgroup_is_never_throttled_and_what_would_endanger_the_host_is_refused() {
+    let cluster = Cluster::on_whole_host();
+    let cgroup_of_init = read("/proc/1/cgroup");
+    for (arguments, hint) in [
+        ("attach -w web --pid 1 --move", "protected"),
+        ("controller --listen 0.0.0.0:0", "--allow-plaintext"),
+    ] {
+        let outcome = cluster.tenantry(arguments).outcome();
+        assert!(outcome.code == Some(1) && outcome.stderr.contains(hint), "{outcome:?}");
+    }
+    assert_eq!(read("/proc/1/cgroup"), cgroup_of_init);
+
+    let reply = cluster.tenantry("limit set root --cpu 0.1 --net-in 1kB/s --json").json();
     let limits = rows_in(&reply, "limits");
     assert_eq!(limits.len(), 2, "{reply}");
     for limit in limits {
