@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use prost::encoding::decode_varint;
 use rustix::process::Signal;
+use serde_json::Value;
 use tenantry_tests::*;
 
 use crate::load::Clients;
@@ -86,7 +87,7 @@ fn run(seed: u64, faults: &[Fault]) {
     }
     shell.sh("tenantry backup backups").ok();
     clients.stop_and_check(&shell);
-    shell.sh("tenantry fs fsck /").outcome().stdout.lines().for_each(|line| println!("{line}"));
+    await_healthy_files(&shell);
     check_writers(&fleet.etcd);
     for (fault, waits) in &mut waits {
         waits.sort_by(f64::total_cmp);
@@ -153,6 +154,23 @@ fn seconds_until_writable(shell: &AdminShell, began: Instant, number: usize) -> 
         };
         changes.map(probe).map(|thread| thread.join().unwrap())
     })
+}
+
+/// A `put` that has failed may leave an open file, which is settled only when its lease expires.
+fn await_healthy_files(shell: &AdminShell) {
+    let mut last = None;
+    within(120.0, "every closed file has all its replicas", || {
+        sleep(Duration::from_millis(200));
+        let report = shell.sh("tenantry fs fsck --json /").outcome().stdout;
+        let Ok(findings) = serde_json::from_str::<Value>(&report) else { return false };
+        // It lists the files that are open, and those that lack a block or a replica.
+        let mut unhealthy = rows_in(&findings, "details");
+        unhealthy.retain(|file| file["is_open"] == false);
+        if last.replace(unhealthy.len()) != Some(unhealthy.len()) {
+            println!("fsck: {} unhealthy files, such as {:?}", unhealthy.len(), unhealthy.first());
+        }
+        unhealthy.is_empty() && figure(&findings, "blocks") > 0.0
+    });
 }
 
 /// By etcd's own order of things: each record is from whoever was elected last, and takes the next place.
