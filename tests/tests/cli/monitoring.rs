@@ -22,6 +22,9 @@ const ABSENT: [&str; 2] = [
     "tenantry_workflow_memory_bytes",
 ];
 
+/// This alert is right to fire if the disk that the tests run on is nearly full.
+const DEPENDS_ON_THE_HOST: &str = "TenantryStoreNearlyFull";
+
 /// A Prometheus with the example's config, but for the ports and the pace.
 fn start_prometheus(jobs: &Jobs) -> Prometheus {
     let mut config = read(format!("{PROMETHEUS}/prometheus.yml")).replace("15s", "500ms");
@@ -90,8 +93,11 @@ fn prometheus_scrapes_every_master_and_has_data_for_every_panel_and_alert() {
         let may_be_empty = ABSENT.iter().any(|absent| query.contains(absent));
         eventually(query, || prometheus.finds(query) || may_be_empty);
     }
-    for rule in rules() {
-        assert!(rule["health"] == "ok" && rule["state"] != "firing", "{rule:#}");
+    eventually("every rule is evaluated", || rules().iter().all(|rule| rule["health"] == "ok"));
+    // No test lasts as long as an alert's `for`, so this asks for the condition itself.
+    for rule in rules().iter().filter(|rule| rule["name"] != DEPENDS_ON_THE_HOST) {
+        let condition = text(&rule["query"]);
+        eventually(&format!("{} is quiet", rule["name"]), || !prometheus.finds(&condition));
     }
 
     for (master, _) in MASTERS {
