@@ -21,6 +21,15 @@ pub struct Method<Request, Reply> {
     pub reply: Encoding<Reply>,
 }
 
+// Deriving these would ask the same of the messages.
+impl<Request, Reply> Copy for Method<Request, Reply> {}
+
+impl<Request, Reply> Clone for Method<Request, Reply> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
 /// Declares [`Method`]s that have one [`Encoding`], and one limit on a request's size.
 #[macro_export]
 macro_rules! methods {
@@ -40,6 +49,14 @@ macro_rules! methods {
 pub struct Encoding<T> {
     pub(crate) encode: fn(&T) -> Result<Vec<u8>, String>,
     pub(crate) decode: fn(Bytes) -> Result<T, String>,
+}
+
+impl<T> Copy for Encoding<T> {}
+
+impl<T> Clone for Encoding<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 impl<T: Message + Default> Encoding<T> {

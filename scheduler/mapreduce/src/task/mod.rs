@@ -126,14 +126,14 @@ impl Context<'_> {
     }
 
     fn throttle_spill(&self, bytes: usize) -> Result<()> {
-        self.pass(|| calls::SPILL, bytes);
+        self.pass(calls::SPILL, bytes);
         self.counters.add(TaskCounter::SpilledBytes, bytes as u64);
         Ok(())
     }
 
     /// Passes one of the node manager's control points. Without an answer, there is no limit.
-    fn pass(&self, point: fn() -> Method<u64, ()>, bytes: usize) {
-        self.retry_while_busy(|| self.node.call_blocking(point(), &(bytes as u64))).ok();
+    fn pass(&self, point: Method<u64, ()>, bytes: usize) {
+        self.retry_while_busy(|| self.node.call_blocking(point, &(bytes as u64))).ok();
     }
 
     /// A node is busy while the job is over a limit. That wait does not count towards the task's timeout.

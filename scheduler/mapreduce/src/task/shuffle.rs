@@ -114,7 +114,7 @@ impl Shuffle<'_> {
             fetched.in_memory.extend((!bytes.is_empty()).then_some(bytes));
         } else if output.node == self.context.env.node {
             let path = self.context.env.shared.join(output.attempt.to_string());
-            let permit = |bytes| self.context.pass(|| calls::LOCAL_SHUFFLE, bytes);
+            let permit = |bytes| self.context.pass(calls::LOCAL_SHUFFLE, bytes);
             let run = Run::in_place(&path, segment, permit).map_err(FetchError::Remote)?;
             self.fetched.lock().on_disk.push(run);
         } else {
