@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use tenantry_api::diagnosis::{shell_command, shell_flag};
+use tenantry_api::shell::{shell_command, shell_flag};
 use tenantry_api::v1::{Incident, IncidentsRequest, MissedTarget, RecordedLimit};
 use tenantry_model::{Unit, Workflow, show_time};
 

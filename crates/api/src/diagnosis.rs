@@ -2,6 +2,7 @@
 
 use tenantry_model::{Label, Point, Unit, Workflow, show_time};
 
+use crate::shell::{shell_command, shell_flag};
 use crate::v1::{Culprit, Diagnosis, ExplainReply, Remedy, Wait};
 
 /// Waiting for less than this part of the time in service is not worth a remedy.
@@ -177,29 +178,6 @@ impl Remedy {
         let flags =
             format!("{limit} {}{} --for 1h", shell_flag("host", host), device.unwrap_or_default());
         format!("sudo {}", shell_command("limit set", workflow, &flags))
-    }
-}
-
-/// A `tenantry` command about one workflow, for a shell.
-pub fn shell_command(subcommand: &str, workflow: &str, flags: &str) -> String {
-    match workflow.starts_with('-') {
-        true => format!("tenantry {subcommand} {flags} -- {}", shell_word(workflow)),
-        false => format!("tenantry {subcommand} {} {flags}", shell_word(workflow)),
-    }
-}
-
-/// A flag and its value, for a shell.
-pub fn shell_flag(name: &str, value: &str) -> String {
-    let separator = if value.starts_with('-') { '=' } else { ' ' };
-    format!("--{name}{separator}{}", shell_word(value))
-}
-
-/// `text`, quoted if a shell would act on any of it.
-fn shell_word(text: &str) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./:@+=,%".contains(c);
-    match !text.is_empty() && text.chars().all(is_plain) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
 

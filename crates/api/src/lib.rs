@@ -4,6 +4,7 @@ mod convert;
 pub mod diagnosis;
 mod json;
 pub mod masters;
+pub mod shell;
 pub mod time;
 
 /// The messages and services of `proto/tenantry/v1`.
