@@ -44,7 +44,7 @@ use tokio::runtime::Builder;
 
 use crate::cluster::Cluster;
 
-/// Measures and limits the CPU, disk and network use of workloads on shared Linux hosts.
+/// Measures and limits the CPU, memory, disk and network use of workloads on shared Linux hosts.
 #[derive(Parser)]
 #[command(name = "tenantry", version, max_term_width = 100)]
 struct Arguments {

@@ -18,7 +18,7 @@ pub struct DistributedShell {
     /// The number of containers
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=MAX_ASKS as i64))]
     pub containers: u16,
-    /// The cores reserved for each container; not enforced
+    /// How many cores to reserve on a node for each container. A container can use more, unless `limit set --cpu` caps its workflow
     #[arg(long, value_name = "COUNT", default_value_t = 1)]
     cores: u32,
     /// The memory limit of each container

@@ -18,7 +18,7 @@ pub struct Apply {
     /// Print the difference, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Also clear the limits that are not in the file, except those set by `run` or by the policy
+    /// Also clear the limits that are not in the file, except those set by `run`, the policy, an annotation or a label
     #[arg(long)]
     prune: bool,
     /// Print JSON
