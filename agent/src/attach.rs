@@ -13,77 +13,98 @@ use tenantry_model::Workflow;
 use tenantry_probes::NetworkProbe;
 
 use crate::host::cgroupfs::{self, Pid};
+use crate::host::mounts::Hierarchy;
 use crate::host::systemd::full_unit_name;
-use crate::managed_cgroups;
-use crate::naming::attachments::AttachTarget;
+use crate::managed_cgroups::{self, Destination};
+use crate::naming::attachments::{AttachTarget, Attachments};
 use crate::naming::critical::critical_name;
 use crate::observe::Observer;
-use crate::tree::CgroupId;
+use crate::tree::{CgroupId, Tree};
 
 const MAX_GENERATIONS: usize = 1024;
 const MAX_PASSES: usize = 16;
 
-pub fn attach(observer: &mut Observer, request: AttachRequest) -> anyhow::Result<AttachReply> {
-    let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
-    let path = match request.target.context("name a cgroup, a unit or a process")? {
-        Target::Cgroup(typed) => cgroup(observer, typed.as_ref(), workflow)?,
-        Target::Unit(typed) => unit(observer, &typed, workflow)?,
-        Target::Pid(pid) => process_tree(observer, pid, &workflow.context("name a workflow")?)?,
-        Target::Caller(pid) => {
-            processes(observer, pid, &workflow.context("name a workflow")?, |_, _| Vec::new())?
-        }
-    };
-    Ok(AttachReply { cgroup: path.to_string_lossy().into() })
+/// Does the part of each attachment that waits for systemd or for a disk.
+pub struct Attacher {
+    pub unified: Hierarchy,
+    pub scope: PathBuf,
+    pub attachments: Attachments,
 }
 
-fn cgroup(
-    observer: &mut Observer,
-    typed: &Path,
-    workflow: Option<Workflow>,
-) -> anyhow::Result<PathBuf> {
-    let path = match observer.mounts.unified.resolve(typed) {
-        // The name of a cgroup that is gone can still be taken away.
-        Err(_) if workflow.is_none() => observer.mounts.unified.path_of(typed),
-        resolved => resolved?,
-    };
-    let scope = &observer.tree.root().path;
-    ensure!(
-        workflow.is_none() || path.starts_with(scope),
-        "this agent watches only {scope:?}; `tenantry up --scope /` or `tenantry agent` watch the whole host"
-    );
-    rename(observer, &AttachTarget::Cgroup(path.clone()), workflow)?;
-    Ok(path)
+/// The part that is left for the engine.
+pub enum Attachment {
+    /// All the names, as they were saved after a change to this target's.
+    Names(Attachments, AttachTarget),
+    ProcessTree(Pid, Destination),
+    Process(Pid, Destination),
 }
 
-/// A unit that is not running has no cgroup yet, so its path is empty.
-fn unit(
-    observer: &mut Observer,
-    typed: &str,
-    workflow: Option<Workflow>,
-) -> anyhow::Result<PathBuf> {
+impl Attacher {
+    pub fn prepare(&mut self, request: AttachRequest) -> anyhow::Result<Attachment> {
+        let workflow = request.workflow.as_deref().map(Workflow::chosen).transpose()?;
+        let destination =
+            || Destination::prepare(&self.scope, workflow.clone().context("name a workflow")?);
+        let target = match request.target.context("name a cgroup, a unit or a process")? {
+            Target::Cgroup(typed) => self.cgroup(typed.as_ref(), workflow.is_none())?,
+            Target::Unit(typed) => unit(&typed)?,
+            Target::Pid(pid) => return Ok(Attachment::ProcessTree(pid, destination()?)),
+            Target::Caller(pid) => return Ok(Attachment::Process(pid, destination()?)),
+        };
+        self.attachments.set(&target, workflow)?;
+        Ok(Attachment::Names(self.attachments.clone(), target))
+    }
+
+    fn cgroup(&self, typed: &Path, is_removal: bool) -> anyhow::Result<AttachTarget> {
+        let path = match self.unified.resolve(typed) {
+            // The name of a cgroup that is gone can still be taken away.
+            Err(_) if is_removal => self.unified.path_of(typed),
+            resolved => resolved?,
+        };
+        let scope = &self.scope;
+        ensure!(
+            is_removal || path.starts_with(scope),
+            "this agent watches only {scope:?}; `tenantry up --scope /` or `tenantry agent` watch the whole host"
+        );
+        Ok(AttachTarget::Cgroup(path))
+    }
+}
+
+fn unit(typed: &str) -> anyhow::Result<AttachTarget> {
     let unit = full_unit_name(typed);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || r":-_.\@".contains(c);
     ensure!(
         !typed.is_empty() && unit.len() < 256 && unit.chars().all(is_plain),
         "{typed:?} is not the name of a systemd unit"
     );
-    rename(observer, &AttachTarget::Unit(unit.clone()), workflow)?;
-    let tree = &observer.tree;
-    let running = tree
-        .top_down()
-        .into_iter()
-        .find(|cgroup| tree.namer().unit_at(&cgroup.path) == Some(&unit));
-    Ok(running.map(|cgroup| cgroup.path.clone()).unwrap_or_default())
+    Ok(AttachTarget::Unit(unit))
 }
 
-fn rename(
-    observer: &mut Observer,
-    target: &AttachTarget,
-    workflow: Option<Workflow>,
-) -> anyhow::Result<()> {
-    // What was used so far belongs to the old name.
-    observer.collect(Instant::now());
-    observer.tree.rename(|namer| namer.attachments.set(target, workflow))
+pub fn attach(observer: &mut Observer, attachment: Attachment) -> anyhow::Result<AttachReply> {
+    let path = match attachment {
+        Attachment::Names(attachments, target) => {
+            // What was used so far belongs to the old name.
+            observer.collect(Instant::now());
+            observer.tree.rename(|namer| namer.attachments = attachments);
+            path_of(target, &observer.tree)
+        }
+        Attachment::ProcessTree(pid, to) => process_tree(observer, pid, to)?,
+        Attachment::Process(pid, to) => processes(observer, pid, to, |_, _| Vec::new())?,
+    };
+    Ok(AttachReply { cgroup: path.to_string_lossy().into() })
+}
+
+/// A unit that is not running has no cgroup yet, so its path is empty.
+fn path_of(target: AttachTarget, tree: &Tree) -> PathBuf {
+    match target {
+        AttachTarget::Cgroup(path) => path,
+        AttachTarget::Unit(unit) => {
+            let running = tree
+                .top_down()
+                .into_iter()
+                .find(|cgroup| tree.namer().unit_at(&cgroup.path) == Some(&unit));
+            running.map(|cgroup| cgroup.path.clone()).unwrap_or_default()
+        }
+    }
 }
 
 /// Whether a process is init, one of Tenantry's own, or part of protected work.
@@ -101,10 +122,10 @@ fn is_critical(observer: &Observer, pid: Pid) -> bool {
 }
 
 /// Moves a process, and those of its descendants that are in the same cgroup.
-fn process_tree(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyhow::Result<PathBuf> {
+fn process_tree(observer: &mut Observer, pid: Pid, to: Destination) -> anyhow::Result<PathBuf> {
     observer.find_critical_cgroups(Instant::now());
     ensure!(!is_critical(observer, pid), "process {pid} is protected, and cannot be moved");
-    processes(observer, pid, workflow, |observer, origin| {
+    processes(observer, pid, to, |observer, origin| {
         let parent_of = |pid: &Pid| {
             Some(Process::new(pid.cast_signed()).ok()?.stat().ok()?.ppid.cast_unsigned())
         };
@@ -121,14 +142,14 @@ fn process_tree(observer: &mut Observer, pid: Pid, workflow: &Workflow) -> anyho
 fn processes(
     observer: &mut Observer,
     pid: Pid,
-    workflow: &Workflow,
+    to: Destination,
     followers: impl Fn(&Observer, &Path) -> Vec<Pid>,
 ) -> anyhow::Result<PathBuf> {
     let origin =
         cgroupfs::cgroup_of(pid, None).with_context(|| format!("there is no process {pid}"))?;
     let (unified, scope) = (&observer.mounts.unified, &observer.tree.root().path);
     let (origin_dir, was_watched) = (unified.dir(&origin), origin.starts_with(scope));
-    let leaf = managed_cgroups::adopt(unified, scope, workflow, pid, origin)?;
+    let leaf = managed_cgroups::adopt(unified, to, pid, origin)?;
 
     let mut moved = vec![pid];
     // One that has yet to be moved may fork meanwhile.

@@ -1,5 +1,5 @@
 //! The thread that reads the probes and directs the throttles. It never waits for the network,
-//! and for systemd only to get a scope for a process that it moves.
+//! for systemd or for a sync to disk, until it stops.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::future::pending;
@@ -7,7 +7,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use tenantry_api::v1::{AttachReply, Containers, Enforcement, LimitsReport, UsageReport};
+use tenantry_api::v1::{
+    AttachReply, Containers, Enforcement, LimitsReport, SplitReply, UsageReport,
+};
 use tenantry_kubernetes::Objects;
 use tenantry_model::{Aliases, LimitId};
 use tenantry_service::Stop;
@@ -17,8 +19,10 @@ use tokio::io::unix::AsyncFd;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 
+use crate::attach::Attachment;
+use crate::call_queue::{self, Reply};
 use crate::desired_state::ReceivedState;
-use crate::local::{Call, Reply, SplitCall};
+use crate::naming::splits::Splits;
 use crate::observe::Observer;
 use crate::recorder::Reading;
 use crate::socket_activation::SocketActivation;
@@ -56,8 +60,8 @@ pub struct Channels {
     pub desired: watch::Receiver<ReceivedState>,
     pub config: watch::Receiver<Config>,
     pub pods: watch::Receiver<Arc<Objects>>,
-    pub calls: mpsc::Receiver<Call>,
-    pub splits: mpsc::Receiver<SplitCall>,
+    pub calls: call_queue::Receiver<Attachment, AttachReply>,
+    pub splits: call_queue::Receiver<Option<Splits>, SplitReply>,
     pub usage: watch::Sender<Option<Arc<UsageReport>>>,
     pub readings: mpsc::Sender<Reading>,
     pub limits: watch::Sender<Option<LimitsReport>>,
@@ -83,8 +87,8 @@ enum Event {
     PodsChanged,
     DaemonsChanged,
     HostChanged,
-    Call(Call),
-    Split(SplitCall),
+    Call((Attachment, Reply<AttachReply>)),
+    Split((Option<Splits>, Reply<SplitReply>)),
     Stop,
 }
 
@@ -93,7 +97,7 @@ struct Unconfirmed {
     serial: u64,
     deadline: Instant,
     answer: AttachReply,
-    reply: Reply,
+    reply: Reply<AttachReply>,
 }
 
 pub struct Engine {
@@ -221,13 +225,13 @@ impl Engine {
                     schedule_round(if self.limits.is_empty() { ROUND_EVERY } else { cooldown });
                     continue;
                 }
-                Event::Split((request, reply)) => {
-                    let outcome = split::split(&mut self.observer, request);
+                Event::Split((changed, reply)) => {
+                    let answer = split::split(&mut self.observer, changed);
                     self.observer.follow_cgroups(Instant::now());
-                    _ = reply.send(outcome);
+                    _ = reply.send(Ok(answer));
                 }
-                Event::Call((request, reply)) => {
-                    match attach::attach(&mut self.observer, request) {
+                Event::Call((attachment, reply)) => {
+                    match attach::attach(&mut self.observer, attachment) {
                         Ok(answer) => attached = Some((answer, reply)),
                         Err(error) => _ = reply.send(Err(error)),
                     }
@@ -421,7 +425,7 @@ impl Engine {
     }
 
     /// Replies to each attachment once the workflow's limits apply to it.
-    fn confirm(&mut self, attached: Option<(AttachReply, Reply)>, now: Instant) {
+    fn confirm(&mut self, attached: Option<(AttachReply, Reply<AttachReply>)>, now: Instant) {
         if let Some((answer, reply)) = attached {
             self.serial += 1;
             self.throttles.sync(self.serial);

@@ -6,6 +6,7 @@
 //! controller, to commands and to metered daemons. `recorder` keeps what it has reported.
 
 mod attach;
+mod call_queue;
 mod config;
 mod controller_client;
 mod daemons;
@@ -38,8 +39,9 @@ use tenantry_kubernetes::{ApiServer, Selection, Watcher};
 use tenantry_model::Label;
 use tenantry_rpc::Address;
 use tenantry_service::{DataDir, Services, Token};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, watch};
 
+use crate::attach::Attacher;
 pub use crate::config::Config;
 use crate::controller_client::ControllerClient;
 use crate::daemons::MeterListener;
@@ -57,8 +59,6 @@ use crate::recorder::{Exporter, Recorder};
 use crate::spool::Spool;
 use crate::undo::Journal;
 pub use crate::undo::{guard, release};
-
-const MAX_QUEUED_CALLS: usize = 256;
 
 /// How to run an agent.
 pub struct Options {
@@ -98,8 +98,10 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let mut observer = Observer::start(&scope, config.borrow().clone())?;
     let lock = Arc::new(dir.lock("agent")?);
     let attachments = Attachments::load(&dir.path().join("attachments.json"))?;
-    let splits = Splits::load(&dir.path().join("splits.json"))?;
-    observer.tree.rename(|namer| (namer.attachments, namer.splits) = (attachments, splits));
+    let mut splits = Splits::load(&dir.path().join("splits.json"))?;
+    observer.tree.rename(|namer| {
+        (namer.attachments, namer.splits) = (attachments.clone(), splits.clone());
+    });
     let watcher =
         api_server.map(|it| Watcher::new(it, Selection::Node(host.to_string()), dir.path()));
     let pods =
@@ -134,8 +136,15 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     };
     host.problems.iter().for_each(|problem| tracing::warn!("{problem}"));
     let (usage_sender, usage) = watch::channel(None);
-    let (call_sender, calls) = mpsc::channel(MAX_QUEUED_CALLS);
-    let (split_sender, splits) = mpsc::channel(MAX_QUEUED_CALLS);
+    let mut attacher = Attacher {
+        unified: observer.mounts.unified.clone(),
+        scope: observer.tree.root().path.clone(),
+        attachments,
+    };
+    let (call_sender, calls) =
+        call_queue::start("attach", move |request| attacher.prepare(request))?;
+    let (split_sender, splits) =
+        call_queue::start("split", move |request| split::prepare(&mut splits, request))?;
     let spool = Spool::in_folder(dir.path());
     let listener = lock.listen(&dir.agent_socket(), 0o600)?;
     let meter_socket = dir.path().join(tenantry_meter_link::SOCKET);

@@ -11,14 +11,14 @@ use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 
-pub type Reply<T = AttachReply> = oneshot::Sender<anyhow::Result<T>>;
-pub type Call = (AttachRequest, Reply);
-pub type SplitCall = (SplitRequest, Reply<SplitReply>);
+use crate::call_queue::{self, Reply};
+
+pub type Call = (AttachRequest, Reply<AttachReply>);
 
 pub struct Local {
     pub host: Host,
     pub calls: mpsc::Sender<Call>,
-    pub splits: mpsc::Sender<SplitCall>,
+    pub splits: call_queue::Sender<SplitRequest, SplitReply>,
 }
 
 impl Local {
@@ -48,7 +48,7 @@ impl Agent for Local {
 }
 
 async fn ask_engine<Q, A>(
-    calls: &mpsc::Sender<(Q, Reply<A>)>,
+    calls: &call_queue::Sender<Q, A>,
     request: Request<Q>,
 ) -> Result<Response<A>, Status> {
     let stopping = || Status::unavailable("the agent is stopping");

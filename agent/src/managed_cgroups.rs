@@ -32,21 +32,35 @@ pub fn workflow_at(path: &Path) -> Option<Workflow> {
     Workflow::chosen(&parts?.join("/")).ok()
 }
 
+/// Where a process is to be moved.
+pub struct Destination {
+    workflow: Workflow,
+    /// The cgroup below which the workflow's is made.
+    top: PathBuf,
+    delegated: Option<DelegatedScope>,
+}
+
+impl Destination {
+    /// For an agent that watches the whole host, this waits for systemd.
+    pub fn prepare(scope: &Path, workflow: Workflow) -> anyhow::Result<Self> {
+        let needs_scope = scope == Path::new("/") && systemd::is_running();
+        let delegated = needs_scope.then(|| DelegatedScope::start("run")).transpose()?;
+        let top = delegated
+            .as_ref()
+            .map_or_else(|| scope.join(WORKFLOWS_DIR), |scope| scope.path.clone());
+        Ok(Self { workflow, top, delegated })
+    }
+}
+
 /// Moves a process from `origin` into its workflow's cgroup, and returns the new path.
 pub fn adopt(
     tree: &Hierarchy,
-    scope: &Path,
-    workflow: &Workflow,
+    Destination { workflow, top, delegated }: Destination,
     pid: Pid,
     origin: PathBuf,
 ) -> anyhow::Result<PathBuf> {
     // One that comes from another managed cgroup still belongs where it was before that.
     let origin = origin_of(&tree.dir(&origin)).unwrap_or(origin);
-    let needs_scope = scope == Path::new("/") && systemd::is_running();
-    let delegated = needs_scope.then(|| DelegatedScope::start("run")).transpose()?;
-    let top =
-        delegated.as_ref().map_or_else(|| scope.join(WORKFLOWS_DIR), |scope| scope.path.clone());
-
     let mut leaf = top.clone();
     leaf.extend(workflow.parts().map(|part| format!("{part}{SUFFIX}")));
     leaf.push(format!("from-{}", tree.dir(&origin).metadata().map_or(0, |dir| dir.ino())));

@@ -153,6 +153,7 @@ fn slow_reports_go_on_while_systemd_does_not_answer() {
 
     let stopped = StoppedSystemd::stop();
     let _setter = cluster.tenantry("limit set patient.service --cpu 0.2").start();
+    let _run = cluster.tenantry("run -w late -- true").start();
     eventually("the limit is stored", || !cluster.limits().is_empty());
     for _ in 0..10 {
         let reported = seconds();

@@ -6,13 +6,18 @@ pub mod unit_files;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 use super::cgroupfs;
 
 /// The kinds of unit that have processes.
 const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
+/// A command waits for the agent for longer than this, and so learns the cause.
+const SCOPE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub fn is_running() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -51,7 +56,8 @@ pub struct DelegatedScope {
 impl DelegatedScope {
     pub fn start(purpose: &str) -> anyhow::Result<Self> {
         let unit = format!("--unit=tenantry-{purpose}-{:08x}", fastrand::u32(..));
-        let mut placeholder = Command::new("systemd-run")
+        let mut command = Command::new("systemd-run");
+        command
             // It would report there as it exits, which is not its to use.
             .env_remove("NOTIFY_SOCKET")
             .args([
@@ -61,30 +67,41 @@ impl DelegatedScope {
                 "--slice=tenantry.slice",
                 "--property=Delegate=yes",
             ])
-            .args([&unit, "cat"])
+            .args([&unit, "cat"]);
+        Self::spawn(command, SCOPE_TIMEOUT)
+    }
+
+    fn spawn(mut command: Command, timeout: Duration) -> anyhow::Result<Self> {
+        let poll_timeout = Timespec::try_from(timeout)?;
+        let mut placeholder = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .context("cannot run systemd-run")?;
         // An echo proves that `cat` runs, which it does only inside the scope.
+        let mut is_late = false;
         let mut echo = || {
             placeholder.stdin.as_mut()?.write_all(b"\n").ok()?;
-            placeholder.stdout.as_mut()?.read_exact(&mut [0]).ok()
+            let output = placeholder.stdout.as_mut()?;
+            let wait = || poll(&mut [PollFd::new(&*output, PollFlags::IN)], Some(&poll_timeout));
+            is_late = retry_on_intr(wait).ok()? == 0;
+            if is_late { None } else { output.read_exact(&mut [0]).ok() }
         };
-        match echo().and_then(|()| cgroupfs::cgroup_of(placeholder.id(), None)) {
-            Some(path) => Ok(Self { path, placeholder }),
-            None => {
-                let stderr = placeholder.wait_with_output()?.stderr;
-                bail!("systemd refused a scope: {}", String::from_utf8_lossy(&stderr).trim())
-            }
+        if let Some(path) = echo().and_then(|()| cgroupfs::cgroup_of(placeholder.id(), None)) {
+            return Ok(Self { path, placeholder });
         }
+        placeholder.kill().ok();
+        let stderr = placeholder.wait_with_output()?.stderr;
+        ensure!(!is_late, "systemd has not made a scope in {} seconds", timeout.as_secs());
+        bail!("systemd refused a scope: {}", String::from_utf8_lossy(&stderr).trim())
     }
 }
 
 impl Drop for DelegatedScope {
     fn drop(&mut self) {
-        // Waiting closes its input, which ends it.
+        // Closing its input would not end it while it is stopped or frozen.
+        self.placeholder.kill().ok();
         self.placeholder.wait().ok();
     }
 }
@@ -101,5 +118,13 @@ mod tests {
         assert_eq!(unit("/user.slice/user-7.slice/user@7.service/ssh.service"), None);
         assert_eq!(unit("/system.slice/nginx.service/workers"), None);
         assert_eq!(unit("/"), None);
+    }
+
+    #[test]
+    fn the_wait_for_a_scope_has_a_timeout() {
+        let mut silent = Command::new("sleep");
+        silent.arg("600");
+        let error = DelegatedScope::spawn(silent, Duration::from_millis(10)).err().unwrap();
+        assert!(error.to_string().contains("has not made a scope"), "{error}");
     }
 }
