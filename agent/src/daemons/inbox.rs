@@ -116,10 +116,8 @@ impl Inbox {
     }
 }
 
-/// A lock called `cache` must not be taken for the page cache.
 fn resource_for(name: &str) -> anyhow::Result<Label> {
-    let label: Label = name.parse()?;
-    Ok(if label.is_of_memory() { format!("daemon:{name}").parse()? } else { label })
+    Ok(Label::in_daemon(name.parse()?))
 }
 
 /// A daemon whose table is full reports `other`, but none can report for the kernel.
@@ -136,10 +134,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_daemons_resource_is_never_one_of_memory() {
-        let names =
-            ["cache", "memory", "shop.cache"].map(|it| resource_for(it).unwrap().to_string());
-        assert_eq!(names, ["daemon:cache", "daemon:memory", "shop.cache"]);
+    fn a_daemons_resource_is_never_the_hosts_or_a_servers() {
+        let named = |name: &str| resource_for(name).unwrap().to_string();
+        for name in ["cache", "memory", "cpu", "network", "disk:sda", "server:db"] {
+            assert_eq!(named(name), format!("daemon:{name}"));
+        }
+        assert_eq!(["shop.cache", "disk"].map(named), ["shop.cache", "disk"]);
+        assert!(named(&format!("disk:{}", "a".repeat(248))).parse::<Label>().is_ok());
     }
 
     #[test]

@@ -11,6 +11,7 @@ use crate::{Resource, Workflow};
 
 const MAX_BYTES: usize = 253;
 const SERVER_PREFIX: &str = "server:";
+const DAEMON_PREFIX: &str = "daemon:";
 const MEMORY: &str = "memory";
 const CACHE: &str = "cache";
 
@@ -37,6 +38,17 @@ impl Label {
     pub fn of_server(server: &Workflow) -> Self {
         let name = server.as_str().replace('/', ".").replace(|c| !is_allowed(c), "_");
         Self([SERVER_PREFIX, &name].concat().into())
+    }
+
+    /// The resource that a metered daemon calls `name`. A lock called `cpu` must not be taken for
+    /// the CPUs, so a name that a host's or a server's resource can have gets a prefix.
+    pub fn in_daemon(name: Self) -> Self {
+        if name.host_resource().is_none() && !name.is_server() {
+            return name;
+        }
+        let mut prefixed = [DAEMON_PREFIX, name.as_str()].concat();
+        prefixed.truncate(MAX_BYTES);
+        Self(prefixed.into())
     }
 
     /// The resource that a workflow waits for while it is stalled in reclaim.
