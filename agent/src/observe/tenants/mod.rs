@@ -3,6 +3,7 @@
 
 mod callers;
 mod eviction;
+mod followed;
 mod names;
 pub mod queueing;
 
@@ -14,6 +15,7 @@ use tenantry_probes::{Error, Identity, Owner, Split, Tenant, TenantId, TenantPro
 
 use self::callers::Callers;
 use self::eviction::Candidate;
+use self::followed::{Due, Followed};
 use self::names::Names;
 pub use self::names::TenantName;
 use super::probes::{Probes, in_one_line};
@@ -37,8 +39,7 @@ pub struct Tenants {
     /// As the probes have them.
     splits: HashMap<CgroupId, Split>,
     pub callers: Callers,
-    /// The tree's version and renames that those are for.
-    followed: Option<(u64, u64)>,
+    followed: Followed,
     version: u64,
     last_failure: String,
 }
@@ -145,8 +146,8 @@ impl Tenants {
         if probe.is_active() {
             self.learn(probe, tree, now);
         }
-        let earlier = self.followed.replace((tree.version(), tree.renames()));
-        if earlier.is_none_or(|(_, renames)| renames != tree.renames()) {
+        let due = self.followed.take_due(tree, metered);
+        if due == Due::All {
             if let Ok(network) = network
                 && self.callers.follow_rules(tree.namer(), &mut network.callers)?
             {
@@ -161,8 +162,7 @@ impl Tenants {
             }
             self.version += 1;
         }
-        let is_misjudged = metered.iter().any(|cgroup| self.is_split_by_client(*cgroup));
-        if earlier != self.followed || is_misjudged {
+        if due != Due::Nothing {
             self.follow_splits(probe, tree, metered, now)?;
         }
         let by_client = self.splits.values().any(|split| *split == Split::ByClient);
