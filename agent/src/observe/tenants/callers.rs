@@ -13,6 +13,8 @@ use crate::naming::Namer;
 #[derive(Default)]
 pub struct Callers {
     rules: Vec<(IpAddr, u8, u64)>,
+    /// Whether a write has failed since those, so that the probes may have any part of the rules.
+    is_incomplete: bool,
     of_rules: HashMap<u64, Workflow>,
     connections: HashMap<u64, u64>,
     /// Those of this list of connections, and of the one before, whose tenants may be yet to come.
@@ -32,12 +34,13 @@ impl Callers {
     ) -> Result<bool, Error> {
         let rule = |(network, prefix, workflow)| (network, prefix, number_of(workflow));
         let rules: Vec<_> = namer.address_rules().map(rule).collect();
-        if rules == self.rules {
+        if rules == self.rules && !self.is_incomplete {
             return Ok(false);
         }
         self.of_rules = namer.address_rules().map(|(.., to)| (number_of(to), to.clone())).collect();
+        self.is_incomplete = true;
         kernel.set_rules(&rules)?;
-        self.rules = rules;
+        (self.rules, self.is_incomplete) = (rules, false);
         Ok(true)
     }
 

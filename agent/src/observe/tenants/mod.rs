@@ -146,15 +146,16 @@ impl Tenants {
         if probe.is_active() {
             self.learn(probe, tree, now);
         }
-        let due = self.followed.take_due(tree, metered);
+        let (due, mut outcome) = (self.followed.take_due(tree, metered, now), Ok(()));
         if due == Due::All {
-            if let Ok(network) = network
-                && self.callers.follow_rules(tree.namer(), &mut network.callers)?
-            {
+            if let Ok(network) = network {
                 let by_rule = |_, known: &Known| {
                     matches!(known.tenant.identity, Identity::Address(_) | Identity::Named(_))
                 };
-                self.take_back(probe, by_rule, now)?;
+                outcome = match self.callers.follow_rules(tree.namer(), &mut network.callers) {
+                    Ok(true) => self.take_back(probe, by_rule, now),
+                    unchanged => unchanged.map(drop),
+                };
             }
             let mut names = Names::default();
             for Known { tenant, name, .. } in self.known.values_mut() {
@@ -163,10 +164,13 @@ impl Tenants {
             self.version += 1;
         }
         if due != Due::Nothing {
-            self.follow_splits(probe, tree, metered, now)?;
+            outcome = outcome.and(self.follow_splits(probe, tree, metered, now));
+        }
+        if outcome.is_err() {
+            self.followed.retry_later(now);
         }
         let by_client = self.splits.values().any(|split| *split == Split::ByClient);
-        probe.set_needs(!self.known.is_empty(), by_client)
+        outcome.and(probe.set_needs(!self.known.is_empty(), by_client))
     }
 
     fn learn(&mut self, probe: &TenantProbe, tree: &Tree, now: Instant) {
