@@ -129,7 +129,8 @@ impl Memory {
             [CpuTime, DiskReadBytes, DiskReadLatency].map(|it| usage.get(it).unwrap_or(0));
         followed.activity += cpu + nanoseconds;
         if bytes + nanoseconds > 0 {
-            let has_room = followed.reads.len() < MAX_READERS;
+            let has_room =
+                followed.reads.len() < MAX_READERS || followed.reads.contains_key(workflow);
             let reader = if has_room { workflow } else { &top.name.workflow };
             let reads = followed.reads.entry(reader.clone()).or_default();
             reads.bytes += bytes as f64;
@@ -304,5 +305,25 @@ impl Reading {
             restored_part: (added(|stat| stat.restored) / refaulted.max(1.0)).min(1.0),
             reads: HashMap::new(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tree::tests::tree_of;
+
+    #[test]
+    fn a_known_reader_keeps_its_reads_when_the_table_is_full() {
+        let tree = tree_of("", &["/db"]);
+        let (mut memory, server) = (Memory::new(&tree), tree.top_down()[1]);
+        memory.follow([server].into_iter(), &tree);
+        let tenant = |number: usize| Workflow::sanitized(&format!("db/{number}"));
+        let one_byte = Usage::from_iter([(DiskReadBytes, 1)]);
+        for number in (0..=MAX_READERS).chain([0]) {
+            memory.note_use(server.id, &tenant(number), &one_byte, &tree);
+        }
+        let reads = &memory.cgroups[&server.id].reads;
+        assert_eq!([reads[&tenant(0)].bytes, reads[&server.name.workflow].bytes], [2.0, 1.0]);
     }
 }
