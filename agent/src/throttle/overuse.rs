@@ -66,7 +66,7 @@ pub struct Overuse {
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
     /// Those with any use in their periods.
     active: HashSet<LimitId>,
-    /// By series, as of the last report.
+    /// By series, as of the last report. They are kept with no limit too, for the first one's sake.
     totals: HashMap<u64, Usage>,
 }
 
@@ -181,9 +181,6 @@ impl Overuse {
 
     fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, Use> {
         let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
-        if self.windows.is_empty() {
-            return used;
-        }
         for series in &report.series {
             let total = Usage::from_words(&series.usage);
             let delta = earlier.get(&series.id).map_or(total, |before| total.since(before));
@@ -250,6 +247,16 @@ mod tests {
 
     use super::*;
 
+    fn report_of(total: &Usage) -> UsageReport {
+        let series = Series {
+            id: 1,
+            workflow: "etl/job".into(),
+            usage: total.to_words(),
+            ..Series::default()
+        };
+        UsageReport { recorded_ms: 1000, series: vec![series], ..UsageReport::default() }
+    }
+
     /// Whether a limit of 5 MB/s is said to be escaped, after each of these seconds. Each has the
     /// megabytes that were written, and those that were in the page cache at its end.
     fn verdicts(seconds: &[(u64, u64)]) -> String {
@@ -259,22 +266,24 @@ mod tests {
         let mut total = Usage::default();
         let second = |(at, &(written, unwritten)): (u64, &(u64, u64))| {
             total.add(DiskWriteBytes, written * 1_000_000);
-            let series = Series {
-                id: 1,
-                workflow: "etl/job".into(),
-                usage: total.to_words(),
-                ..Series::default()
-            };
-            let report =
-                UsageReport { recorded_ms: 1000, series: vec![series], ..UsageReport::default() };
             overuse.measure(
-                &report,
+                &report_of(&total),
                 |_| Some(unwritten * 1_000_000),
                 start + Duration::from_secs(at),
             );
             if overuse.verdict(1, None).is_some() { 'X' } else { '.' }
         };
         (1..).zip(seconds).map(second).collect()
+    }
+
+    #[test]
+    fn the_first_report_under_the_first_limit_counts_only_its_own_second() {
+        let (mut overuse, now) = (Overuse::default(), Instant::now());
+        overuse.measure(&report_of(&Usage::from_iter([(DiskWriteBytes, 900)])), |_| None, now);
+        let share = crate::throttle::example_share(1, "etl", Point::DiskWrite.into(), 5e6);
+        overuse.set_shares(&[share], now);
+        overuse.measure(&report_of(&Usage::from_iter([(DiskWriteBytes, 905)])), |_| None, now);
+        assert_eq!(overuse.last_use(1).unwrap().total, 5.0);
     }
 
     #[test]
