@@ -63,20 +63,42 @@ impl UnitThread {
     }
 }
 
-/// Units go by name, since one that restarts in another slice is another target.
+/// A unit's name, and whether the settings are those that it has on cgroup v1.
+type Key = (String, bool);
+
+/// It has no path, since a unit that restarts in another slice keeps its properties. A unit with
+/// controllers on both cgroup versions is two targets, each with settings of its own.
+fn key_of(target: &Target) -> Key {
+    (target.unit().unwrap_or_default().into(), target.is_v1)
+}
+
 fn converge(
-    units: &mut HashMap<String, Journaled<UnitOverrides>>,
+    units: &mut HashMap<Key, Journaled<UnitOverrides>>,
     target: &Target,
     rates: &Rates,
     journal: &Journal,
 ) -> anyhow::Result<Rates> {
     journal.undo_earlier()?;
     let guard = journal.try_lock()?.context("the undo journal is being replayed")?;
-    let name = target.unit().unwrap_or_default();
-    let unit = units.entry(name.into()).or_default();
+    let unit = units.entry(key_of(target)).or_default();
     let owner = unit.converge(target, rates, &mut Unit::new(target), &guard, Record::Unit)?;
     if rates.is_empty() {
-        units.remove(name);
+        units.remove(&key_of(target));
     }
     Ok(owner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::overrides::settings::Writer;
+
+    #[test]
+    fn a_units_overrides_follow_it_to_another_slice_but_not_to_another_cgroup_version() {
+        let key = |dir: &str, is_v1| {
+            key_of(&Target::new(dir, is_v1, Writer::Systemd("etl.service".into())))
+        };
+        assert_eq!(key("/a.slice/etl.service", false), key("/b.slice/etl.service", false));
+        assert_ne!(key("/a.slice/etl.service", false), key("/cpu/a.slice/etl.service", true));
+    }
 }
