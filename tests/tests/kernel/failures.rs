@@ -118,6 +118,7 @@ fn slow_an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twic
         });
         let (programs, guardian) = (cluster.agents[0].programs(), cluster.agents[0].guardian());
         let v1_child = v1_child_of(load.id());
+        assert_eq!(v1_child.is_some(), is_hybrid(), "whether it is in a v1 child cgroup");
         assert!(!programs.is_empty());
         cluster.agents[0].end(Signal::KILL);
         within(10.0, "all is as it was", || settings() == untouched && !is_alive(guardian));
@@ -133,7 +134,8 @@ fn slow_an_agent_that_is_killed_ten_times_leaves_nothing_and_counts_nothing_twic
 /// The v1 cgroup that throttles a process, on a hybrid host.
 fn v1_child_of(pid: u32) -> Option<std::path::PathBuf> {
     let cgroups = read(format!("/proc/{pid}/cgroup"));
-    let path = cgroups.lines().find(|line| line.contains("tenantry-pen"))?.rsplit(':').next()?;
+    let path =
+        cgroups.lines().find(|line| line.contains("tenantry-throttle-"))?.rsplit(':').next()?;
     Some(Cgroup::at("/").v1_dir("cpu").join(&path[1..]))
 }
 

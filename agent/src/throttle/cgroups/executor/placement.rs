@@ -265,7 +265,7 @@ impl Placement {
         group: &Workflow,
         journal: &UndoLock,
     ) -> anyhow::Result<Child> {
-        let dir = parent.join(format!("tenantry-pen-{:012x}", fastrand::u64(..1 << 48)));
+        let dir = parent.join(format!("tenantry-throttle-{:012x}", fastrand::u64(..1 << 48)));
         let entry = journal.record(None, &Record::V1Child { dir: dir.clone().into() })?;
         let make = || {
             fs::create_dir(&dir).with_context(|| format!("cannot make {dir:?}"))?;
