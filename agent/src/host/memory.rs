@@ -118,16 +118,20 @@ pub fn misses_refaults() -> bool {
         && fs::read_to_string("/sys/kernel/mm/lru_gen/enabled").is_ok_and(is_enabled)
 }
 
-/// The host's memory, and the room that is left in its swap.
-pub fn total_and_free_swap() -> (u64, u64) {
+/// The host's RAM.
+pub fn total_ram() -> u64 {
     let system = rustix::system::sysinfo();
-    let unit = u64::from(system.mem_unit);
-    (system.totalram * unit, system.freeswap * unit)
+    system.totalram * u64::from(system.mem_unit)
+}
+
+fn free_swap() -> u64 {
+    let system = rustix::system::sysinfo();
+    system.freeswap * u64::from(system.mem_unit)
 }
 
 /// How much more a v2 cgroup may have in swap, by the limits on it and above it.
 pub fn swap_room(dir: &Path) -> u64 {
-    let (_, free) = total_and_free_swap();
+    let free = free_swap();
     // At swappiness 0, reclaim for a cgroup's limit never swaps.
     if free == 0 || number("/proc/sys/vm/swappiness".as_ref()) == Some(0) {
         return 0;

@@ -205,7 +205,7 @@ pub fn parse(setting: Setting, text: &str) -> Option<u64> {
 fn parse_size(text: &str) -> Option<u64> {
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     if let Some(percent) = number.strip_suffix('%') {
-        let (page, (total, _)) = (rustix::param::page_size() as u64, memory::total_and_free_swap());
+        let (page, total) = (rustix::param::page_size() as u64, memory::total_ram());
         let permyriad = (percent.parse::<f64>().ok()? * 100.0).round() as u64;
         return Some(total / page * permyriad / 10_000 * page);
     }

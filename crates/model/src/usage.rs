@@ -3,7 +3,7 @@
 use std::ops::AddAssign;
 
 /// A kind of thing that workflows share. Each has a probe, which may be missing on some host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
     /// The processors.
     Cpu,

@@ -73,7 +73,7 @@ impl Memory {
     pub fn new(tree: &Tree) -> Self {
         let is_whole_host = tree.root().path == Path::new("/");
         let rest = if is_whole_host { Workflow::unattributed() } else { Workflow::unwatched() };
-        let ((host_bytes, _), host) = (memory::total_and_free_swap(), HostStat::read());
+        let (host_bytes, host) = (memory::total_ram(), HostStat::read());
         Self {
             cgroups: HashMap::new(),
             newest: tree.all().map(|cgroup| cgroup.id).max().unwrap_or(0),

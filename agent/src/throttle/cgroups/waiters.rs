@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
-use tenantry_model::{LimitId, Point};
+use tenantry_model::{LimitId, Resource};
 use tenantry_probes::{DeviceNumber, InFlight, Task, TaskKind, TaskProbe};
 
-use super::planner::yields::{self, BlockingLimit, Resource, Wait, Waiter};
+use super::planner::yields::{self, BlockingLimit, Wait, Waiter};
 use super::targets::Targets;
 use crate::host::cgroupfs;
 use crate::host::mounts::Mounts;
@@ -75,7 +75,7 @@ impl Scanner {
             let on = |resource: Resource| {
                 targets
                     .limits_of(task.cgroup)
-                    .filter(move |share| resource_of(share.point) == Some(resource))
+                    .filter(move |share| share.point.resource() == resource)
             };
             match task.kind {
                 TaskKind::RealTime => targets.note_real_time(task.cgroup),
@@ -179,16 +179,7 @@ impl Scanner {
 /// Whether `share` is one of the limits that `suspect` stands for.
 pub fn is_among(share: &Share, suspect: &BlockingLimit) -> bool {
     let (workflow, resource) = suspect;
-    resource_of(share.point) == Some(*resource) && share.workflow.covers(workflow)
-}
-
-/// None for a point whose limits do not yield to a neighbour.
-fn resource_of(point: Point) -> Option<Resource> {
-    match point.resource() {
-        tenantry_model::Resource::Cpu => Some(Resource::Cpu),
-        tenantry_model::Resource::Disk => Some(Resource::Disk),
-        _ => None,
-    }
+    share.point.resource() == *resource && share.workflow.covers(workflow)
 }
 
 fn waiter(task: &Task, name: String, wait: Wait, suspects: Vec<BlockingLimit>) -> Waiter {

@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use tenantry_model::Workflow;
+use tenantry_model::{Resource, Workflow};
 use tenantry_probes::DeviceNumber;
 
 /// A wait on something else than a page, such as an inode's lock, counts after this long, if the
@@ -38,14 +38,9 @@ const MAX_HOLD_OFF: Duration = Duration::from_secs(8);
 /// For how long a limit's status tells of a yield.
 const REMEMBER_FOR: Duration = Duration::from_secs(60);
 
-/// The limits on one resource that cover a workflow: its own and its ancestors'.
+/// The limits on one resource that cover a workflow: its own and its ancestors'. Only those on
+/// CPU and disks yield.
 pub type BlockingLimit = (Workflow, Resource);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Resource {
-    Cpu,
-    Disk,
-}
 
 /// A task that is in uninterruptible sleep, or has been killed.
 #[derive(Clone, Debug)]

@@ -313,7 +313,7 @@ impl Control {
     ) -> impl Iterator<Item = ((Label, Workflow), Throttle)> {
         let ahead = self.victims.iter().flat_map(|victim| sample.with_backends(victim));
         let ahead: Vec<_> = ahead.collect::<BTreeSet<_>>().into_iter().cloned().collect();
-        let spares: Vec<_> = self.protected.keys().cloned().collect();
+        let protected: Vec<_> = self.protected.keys().cloned().collect();
         let limited: BTreeSet<_> = self.limited().collect();
         self.culprits.iter().map(move |(name, culprit)| {
             let level = if limited.contains(name) { self.level_of(name) } else { f64::INFINITY };
@@ -328,7 +328,7 @@ impl Control {
                     low_priority: Some(LowPriority {
                         behind: ahead.clone(),
                         // A parent is protected too where its children stand for themselves.
-                        spared: spares.iter().filter(|one| !one.covers(name)).cloned().collect(),
+                        spared: protected.iter().filter(|one| !one.covers(name)).cloned().collect(),
                     }),
                     ..Throttle::new(load, self.reason.clone())
                 },

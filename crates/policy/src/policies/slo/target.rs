@@ -36,9 +36,9 @@ const REPEAT_WINDOW: Seconds = 10.0;
 /// So many misses in a row make a target unattainable, and so many hits attainable again.
 const IN_A_ROW: u32 = 3;
 /// The latency that was reached, times this, stands in for a target that was not.
-const SUBSTITUTE_MARGIN: f64 = 1.5;
-/// Nothing is given back up to the substitute for this long, since the misses may pass.
-const SUBSTITUTE_DELAY: Seconds = 10.0;
+const FALLBACK_MARGIN: f64 = 1.5;
+/// Nothing is given back up to the fallback target for this long, since the misses may pass.
+const FALLBACK_DELAY: Seconds = 10.0;
 
 /// Latencies are in targets.
 #[derive(Default)]
@@ -64,7 +64,7 @@ pub struct TargetState {
     /// Its wait behind others while it meets the target, once it has.
     usual_wait: Option<f64>,
     has_wait_grown: bool,
-    substitute: Option<FallbackTarget>,
+    fallback: Option<FallbackTarget>,
     backoff: Backoff,
     /// Why throttling does not meet the target.
     miss_reason: Option<&'static str>,
@@ -84,11 +84,11 @@ impl TargetState {
         self.hits = if self.ratio <= 1.0 { self.hits + 1 } else { 0 };
         self.near_misses = if self.ratio > NEAR_MISS { self.near_misses + 1 } else { 0 };
         self.least = Some(self.least.map_or(self.ratio, |least| least.min(self.ratio)));
-        let ended = self.substitute.take_if(|one| {
-            let is_far_better = SUBSTITUTE_MARGIN * self.ratio < one.ratio / SUBSTITUTE_MARGIN;
+        let ended = self.fallback.take_if(|one| {
+            let is_far_better = FALLBACK_MARGIN * self.ratio < one.ratio / FALLBACK_MARGIN;
             now >= one.until || self.hits >= IN_A_ROW || is_far_better
         });
-        self.miss_reason.take_if(|_| self.hits > 0 && self.substitute.is_none());
+        self.miss_reason.take_if(|_| self.hits > 0 && self.fallback.is_none());
 
         let wait = reading.wait();
         self.has_wait_grown = self.usual_wait.is_none_or(|usual| wait > GROWN_WAIT * usual);
@@ -147,7 +147,7 @@ impl TargetState {
     pub fn needs_help(&self) -> bool {
         match self.is_missed() {
             true => self.is_miss_repeated || self.has_wait_grown,
-            false => self.near_misses > 1 && self.substitute.is_none(),
+            false => self.near_misses > 1 && self.fallback.is_none(),
         }
     }
 
@@ -172,9 +172,9 @@ impl TargetState {
     /// The factor by which the latency's excess over its lowest may grow, or has to shrink. None
     /// while nothing is to change.
     pub fn headroom(&self, now: Seconds) -> Option<f64> {
-        let allowed = match &self.substitute {
+        let allowed = match &self.fallback {
             _ if self.misses > 0 => return None,
-            Some(one) if self.ratio > 1.0 && now < one.since + SUBSTITUTE_DELAY => return None,
+            Some(one) if self.ratio > 1.0 && now < one.since + FALLBACK_DELAY => return None,
             Some(one) if self.ratio > 1.0 => one.ratio,
             _ => 1.0,
         };
@@ -201,8 +201,8 @@ impl TargetState {
             }
         });
         if is_served || best.is_some() {
-            let ratio = SUBSTITUTE_MARGIN * best.unwrap_or(self.ratio).max(1.0);
-            self.substitute =
+            let ratio = FALLBACK_MARGIN * best.unwrap_or(self.ratio).max(1.0);
+            self.fallback =
                 Some(FallbackTarget { ratio, since: now, until: now + self.backoff.next(now) });
         }
     }
@@ -216,7 +216,7 @@ impl TargetState {
         let state = match why {
             _ if reading.ratio() <= 1.0 => SloState::Met,
             Some(why) if !is_served => SloState::Unattainable(why),
-            Some(why) => SloState::Missed(Some(match &self.substitute {
+            Some(why) => SloState::Missed(Some(match &self.fallback {
                 Some(one) => {
                     let bound = show_time(one.ratio * reading.target.seconds);
                     format!("{why}; the throttles that helped stay, and hold it below {bound}")
@@ -230,6 +230,6 @@ impl TargetState {
     }
 
     fn allowed(&self) -> f64 {
-        self.substitute.as_ref().map_or(1.0, |one| one.ratio)
+        self.fallback.as_ref().map_or(1.0, |one| one.ratio)
     }
 }
