@@ -152,7 +152,7 @@ impl TryFrom<Written> for Scenario {
             tenants <= hosts * MAX_TENANTS_PER_HOST
                 && (1..=MAX_STEPS).contains(&tenants.saturating_mul(*rounds)),
             format!(
-                "a host may have {MAX_TENANTS_PER_HOST} workflows, and workflows times their hosts times rounds is from 1 to {MAX_STEPS}"
+                "a scenario may have on average {MAX_TENANTS_PER_HOST} workflows per host, and workflows times their hosts times rounds is from 1 to {MAX_STEPS}"
             ),
         )?;
         Ok(Self(written))
