@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use prost::Message;
 use tenantry_service::integrity::{verified, with_checksum};
-use tenantry_service::{set_aside, sync_folder, write_atomically};
+use tenantry_service::{remove_drafts, set_aside, sync_folder, write_atomically};
 
 use super::interval::Record;
 
@@ -25,6 +25,7 @@ pub struct Wal {
 impl Wal {
     /// Also returns its records. Damaged ones are left out.
     pub fn open(path: PathBuf) -> (Self, Vec<Record>) {
+        remove_drafts(&path);
         let bytes = fs::read(&path).unwrap_or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
                 tracing::error!("cannot read {}: {error}", path.display());
