@@ -1,33 +1,41 @@
-//! The end-to-end tests that guests leave out. An emulated guest takes about 15 seconds for
-//! a test, so guests repeat only those whose outcome depends on the kernel's version.
+//! The end-to-end tests that guests leave out without `--full`. An emulated guest takes about
+//! 15 seconds for a test, so guests repeat only those that depend on the kernel's version.
 
 use crate::vm::Series;
 
-/// They test the daemons' own logic, or an interface that this machine's kernel has too.
-const SAME_ON_EVERY_KERNEL: &[&str] = &[
+/// They test the daemons' own logic, or an interface that this machine's kernel has too or that
+/// another test covers in a guest.
+const ONLY_ON_THE_HOST: &[&str] = &[
     "accuracy::a_busy_disks",
     "accuracy::a_compiler_run",
+    "accuracy::disk_operations",
     "accuracy::redis",
     "agent::a_probe_that_cannot_load",
     "agent::cgroups_",
     "agent::rules_and_known_layouts",
+    "attribution::a_moved_process",
     "attribution::brief_connections",
+    "attribution::cgroups_that_live",
     "attribution::parked_threads",
+    "attribution::two_writers",
     "disk_bytes::deleted_data",
     "disk_bytes::on_btrfs",
-    "escapes::attaching_a_process",
-    "escapes::short_tasks",
+    "escapes::",
     "failures::release_beside",
     "failures::throttles_end_with",
     "failures::throttles_lapse_when",
     "failures::usage_outlasts",
     "failures::without_the_controller",
     "limits::a_cgroup_is_protected_for",
+    "limits::a_disk_iops_limit",
+    "limits::a_disk_limit_that_is_cut",
     "limits::a_folder_on_a_partition",
     "limits::a_limit_holds_on_loopback",
     "limits::a_net_out_limit",
     "limits::one_limit_covers",
+    "limits::one_request_of_8_mib",
     "limits::protected_work",
+    "meter::a_daemon_in_a_pid_namespace",
     "neighbours::a_killed_task",
     "network_limits::",
     "network_queues::",
@@ -38,46 +46,58 @@ const SAME_ON_EVERY_KERNEL: &[&str] = &[
     "responses::a_busy_servers",
     "responses::what_cannot_be_timed",
     "sharing::",
+    "waits::a_server_is_timed",
 ];
 
 /// They start tens of thousands of processes, which takes an emulated guest most of an hour.
 const NEVER_IN_GUESTS: &[&str] = &["agent::slow_"];
 
-/// They test an interface that both guests have alike, or that 6.12 has as this machine's kernel does.
-/// So one guest is enough, and 6.1 is the quicker one.
+/// One guest is enough for these. 6.1 differs most from this machine's kernel, and with systemd it has
+/// hybrid cgroups.
 const ONLY_ON_6_1: &[&str] = &[
+    "a_deferring_service",
+    "a_disk_limit_holds_for_writeback",
     "a_disk_limit_without_a_path",
-    "accuracy::disk_operations",
+    "a_units_own_quota",
     "accuracy::iperf3",
     "accuracy::waiting_for_a_cpu",
+    "all_rows_add_up",
     "an_idle_host_shows",
-    "attribution::a_moved_process",
-    "attribution::cgroups_that_live",
+    "attribution::buffered_writes",
     "attribution::io_through_stacked",
-    "attribution::two_writers",
-    "escapes::a_real_time_task",
     "eviction::a_scan_is_blamed",
     "limits::a_cpu_limit_holds",
     "limits::a_disk_read_limit",
     "limits::a_net_in_limit",
-    "meter::a_daemon_in_a_pid_namespace",
     "meter::four_workflows",
-    "owners::a_quota_with_a_burst",
+    "neighbours::a_neighbour_is_not_held",
+    "objects::the_subset_of_btf",
     "package::the_deb",
     "responses::a_request_counts",
     "tenants::a_role_of_postgresql",
+    "the_guardian_outlives",
     "top_and_doctor",
-    "waits::a_server_is_timed",
 ];
 const ONLY_ON_6_12: &[&str] = &[
-    "escapes::rsync",
+    "a_mirror_is_counted_once",
+    "a_real_time_task_is_charged",
+    "audit::each_kind",
     "failures::release_works",
-    "limits::a_disk_iops_limit",
-    "limits::a_disk_limit_that_is_cut",
     "limits::a_disk_write_limit",
-    "limits::one_request_of_8_mib",
+    "limits_hold_and_release",
     "memory::a_memory_limit_holds",
+    "memory_and_pressure_come",
+    "neighbours::a_neighbours_fsync",
+    "owners::a_quota_that_is_set",
+    "owners::a_quota_with_a_burst",
+    "priority::a_hog_in_user_slice",
+    "run_works_in_a_delegated_scope",
     "tenants::a_caller_of_redis",
+    "the_kernel_holds_a_container",
+    "the_root_cgroup_is_never",
+    "volumes::a_limit_on_a_logical",
+    "waits::a_deferring_workflow",
+    "waits::the_wait_for_a_quota",
 ];
 
 /// Parts of the names of the tests to skip in a guest.
@@ -88,6 +108,6 @@ pub fn skipped(kernel: Series, is_full: bool) -> Vec<&'static str> {
     };
     match is_full {
         true => NEVER_IN_GUESTS.to_vec(),
-        false => [&["slow_"], SAME_ON_EVERY_KERNEL, on_the_other].concat(),
+        false => [&["slow_"], ONLY_ON_THE_HOST, on_the_other].concat(),
     }
 }
