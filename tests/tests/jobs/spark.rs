@@ -47,7 +47,7 @@ fn slow_in_client_mode_it_writes_parquet_and_outlives_an_executor() {
     assert!(listeners.lines().all(|line| line.contains("127.0.0.1")), "{listeners}");
     assert!(!listeners.contains(":4040 "), "{listeners}");
     let id = rows_in(&jobs.tenantry("job list --json").json(), "jobs")[0]["id"].clone();
-    let logs = jobs.job(&format!("logs {}", id.as_str().unwrap()));
+    let logs = jobs.job(format!("logs {}", id.as_str().unwrap()));
     assert!(logs.contains("authentication enabled") && !logs.contains("authentication disabled"));
 
     let killed = busy.unwrap();
