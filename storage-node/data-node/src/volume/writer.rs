@@ -9,6 +9,7 @@ use parking_lot::MutexGuard;
 use tenantry_hdfs::wire::Block;
 use tenantry_hdfs::{Kind, Result, Scheme, bail};
 
+use super::cache::WriteBehind;
 use super::files::{Files, Name, Phase, Watermark};
 use super::reader::Snapshot;
 use super::{Progress, Replica, Slot, Volume, cache};
@@ -22,6 +23,7 @@ pub struct Writer<'a> {
     slot: Arc<Slot>,
     epoch: u64,
     files: Files,
+    write_behind: WriteBehind,
 }
 
 impl Volume {
@@ -54,9 +56,9 @@ impl Volume {
         let files =
             self.resume(&mut replica, new_stamp).map_err(|why| self.on_error(&mut replica, why))?;
         slot.acknowledged.store(*lengths.start(), Ordering::Relaxed);
-        let epoch = replica.epoch;
+        let (epoch, write_behind) = (replica.epoch, WriteBehind::new(block.id, replica.length));
         drop(replica);
-        Ok(Writer { volume: self, slot, epoch, files })
+        Ok(Writer { volume: self, slot, epoch, files, write_behind })
     }
 
     /// Finalizes a replica under recovery at the length of `block`, under a new stamp.
@@ -120,7 +122,7 @@ impl<'a> Writer<'a> {
             .inspect_err(|_| _ = volume.discard(&slot, &mut replica))?;
         let epoch = replica.epoch;
         drop(replica);
-        Ok(Self { volume, slot, epoch, files })
+        Ok(Self { volume, slot, epoch, files, write_behind: WriteBehind::new(name.block, 0) })
     }
 
     /// A way to say, from any thread, how much the whole pipeline has.
@@ -159,10 +161,9 @@ impl<'a> Writer<'a> {
         }
         progress.mark = mark;
         replica.length = mark.length();
-        let block = replica.name.block;
         // Readers need not wait for the disk too.
         drop(replica);
-        Ok(cache::write_behind(&self.files.data, block, length..mark.length())?)
+        Ok(self.write_behind.advance(&self.files.data, mark.length())?)
     }
 
     /// Makes all that has been written durable.
