@@ -42,7 +42,8 @@ fn postgresql(report: &mut Report, writes: bool) {
     let hogs = [(Work::Disk { writes, kib: 256, depth: 32 }, 1)];
     let mut testbed = Testbed::start(Scenario::of(Server::Postgresql, &hogs));
     let free = testbed.measure(10);
-    let best = testbed.best_static_run(&free, TARGET).map_or(0.0, |fixed| fixed.rate(0));
+    // If no static limit meets the target, there is nothing to compare with, which counts as a miss.
+    let best = testbed.best_static_run(&free, TARGET).map_or(f64::NAN, |fixed| fixed.rate(0));
     testbed.limit(&[]);
     let throttled = protect(report, &mut testbed, &free, TARGET);
     println!(

@@ -28,6 +28,7 @@ impl<const N: usize> Rounds<N> {
             // A slice in which no work has ended has no cost.
             rounds.extend(Some(costs).filter(|costs| costs.iter().all(|cost| cost.is_normal())));
         }
+        assert!(!rounds.is_empty(), "the workload has done no work");
         Self(rounds)
     }
 
