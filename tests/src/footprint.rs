@@ -19,10 +19,14 @@ pub fn resident_bytes_of(process: u32) -> f64 {
     number_after(&read(format!("/proc/{process}/status")), "VmRSS:") * 1024.0
 }
 
+/// The fdinfo of each of its file descriptors.
+pub fn fdinfos_of(process: u32) -> impl Iterator<Item = String> {
+    let files = fs::read_dir(format!("/proc/{process}/fdinfo")).expect("a process");
+    files.flatten().flat_map(|file| fs::read_to_string(file.path()))
+}
+
 /// For each object that it holds open and that has an `id`, the figure `field` of its fdinfo.
 pub fn descriptors_of(process: u32, id: &str, field: &str) -> BTreeMap<u32, f64> {
-    let files = fs::read_dir(format!("/proc/{process}/fdinfo")).expect("a process");
-    let infos = files.flatten().flat_map(|file| fs::read_to_string(file.path()));
-    let infos = infos.filter(|info| info.contains(id));
+    let infos = fdinfos_of(process).filter(|info| info.contains(id));
     infos.map(|info| (number_after(&info, id) as u32, number_after(&info, field))).collect()
 }

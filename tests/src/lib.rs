@@ -57,7 +57,7 @@ pub use crate::disk::{Disk, DiskTotals, FileSystem};
 pub use crate::docker::{Container, Docker, docker};
 pub use crate::files::{client_latencies, number_after, read, scratch, scratch_in, write};
 pub use crate::fleet::{AdminShell, Etcd, Fleet, HOSTS, MASTERS, WORKERS, Write};
-pub use crate::footprint::{cpu_seconds_of, descriptors_of, resident_bytes_of};
+pub use crate::footprint::{cpu_seconds_of, descriptors_of, fdinfos_of, resident_bytes_of};
 pub use crate::hadoop::Hadoop;
 pub use crate::hosts::TwoHosts;
 pub use crate::java_clients::JavaClients;

@@ -1,7 +1,5 @@
 //! What the agent costs on a host with many cgroups.
 
-use std::path::Path;
-
 use tenantry_tests::*;
 
 use crate::report::Report;
@@ -26,15 +24,8 @@ impl Measured {
     /// Of a core, over the next seconds. The guardian leaves that cgroup, and is added.
     fn percent(&self, seconds: f64) -> f64 {
         let guardian = self.cluster.agents[0].guardian();
-        let guardian_seconds = || run_seconds(format!("/proc/{guardian}").as_ref());
-        100.0 * rate_over(seconds, || self.own.cpu_seconds() + guardian_seconds())
+        100.0 * rate_over(seconds, || self.own.cpu_seconds() + cpu_seconds_of(guardian))
     }
-}
-
-/// The CPU time of the thread that has this folder in `/proc`.
-pub fn run_seconds(thread: &Path) -> f64 {
-    let stat = read(thread.join("schedstat"));
-    stat.split(' ').flat_map(str::parse::<f64>).next().expect("a run time") / 1e9
 }
 
 /// Limits on cgroups that each have a sleeping process.
@@ -95,12 +86,15 @@ pub fn run(report: &mut Report) {
     let cluster = &measured.cluster;
     let _tenants = start_busy_cgroups(cluster, &network);
 
-    let (agent, percent) = (&cluster.agents[0], || measured.percent(30.0));
+    let percent = || measured.percent(30.0);
     report.at_most("1,000 busy cgroups: part of a core", percent(), 1.0, "%");
     cluster.limit("tenant-7", "--cpu 0.5 --net-out 1MB/s");
     report.at_most("the same, with two limits set", percent(), 1.0, "%");
     assert_eq!(busy_cgroups(cluster), CGROUPS);
+    report_memory(report, &cluster.agents[0]);
+}
 
+pub fn report_memory(report: &mut Report, agent: &Agent) {
     let [resident, peak] = agent.memory().map(|bytes| bytes / MIB);
     report.at_most("resident memory", resident, 50.0, "MiB");
     report.at_most("resident memory at its peak", peak, 50.0, "MiB");

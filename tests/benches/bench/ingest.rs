@@ -4,13 +4,13 @@
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, stream};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tenantry_api::v1::fleet_client::FleetClient;
 use tenantry_api::v1::report::Part;
 use tenantry_api::v1::*;
 use tenantry_model::Counter::*;
 use tenantry_model::Usage;
 use tenantry_rpc::Address;
+use tenantry_tests::tenants::allow_many_connections;
 use tenantry_tests::*;
 use tenantry_usage::{Encoder, HostSample, LocalState, unix_ms};
 use tokio::sync::watch;
@@ -34,8 +34,7 @@ const SECONDS: u64 = WARM_UP_SECONDS + MEASURED_SECONDS;
 const CPU_NANOSECONDS: u64 = 80_000_000;
 
 pub fn run(report: &mut Report) {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).expect("a soft limit");
+    allow_many_connections();
     let [few, _, _, many, memory, delay] = rounds(3, |_| {
         let ([a, b, c], [d, e, f]) = (measure(1000), measure(10_000));
         [a, b, c, d, e, f]
@@ -54,14 +53,9 @@ fn measure(agents: u64) -> [f64; 3] {
     cluster.apply_policy("kind = 'bottleneck-fair'", "");
     let (address, token) = (cluster.url.parse().expect("a URL"), read(cluster.dir().join("token")));
     let start = Instant::now();
-    let at = |seconds| {
-        std::thread::sleep(
-            (start + Duration::from_secs(seconds)).into_std() - std::time::Instant::now(),
-        )
-    };
     let figures = std::thread::scope(|threads| {
         threads.spawn(|| simulate_fleet(&address, token.trim(), agents, start));
-        at(WARM_UP_SECONDS);
+        std::thread::sleep(Duration::from_secs(WARM_UP_SECONDS));
         let busy = rate_over(MEASURED_SECONDS as f64, || cpu_seconds_of(cluster.controller_id()));
         let began = Instant::now();
         cluster.limit("team-7", "--cpu 0.5 --host host-1");

@@ -7,10 +7,11 @@ use tenantry_api::v1::{Level, Recorded, Series, UsageReport};
 use tenantry_model::Counter::*;
 use tenantry_model::{Resource, Stat, Usage, Workflow};
 use tenantry_recorder::{Recording, Store, tables};
+use tenantry_tests::tenants::task_seconds;
 use tenantry_tests::*;
 use tenantry_usage::{LocalState, unix_ms};
 
-use crate::agent::{run_seconds, start_busy_cgroups};
+use crate::agent::start_busy_cgroups;
 use crate::report::Report;
 use crate::samples::rounds;
 
@@ -31,17 +32,16 @@ pub fn cost(report: &mut Report) {
     let (network, cluster) = (Namespace::make(), Cluster::start());
     let _tenants = start_busy_cgroups(&cluster, &network);
     let agent = cluster.agents[0].id();
-    let recorder_seconds = || {
-        let threads = std::fs::read_dir(format!("/proc/{agent}/task")).expect("an agent").flatten();
-        let is_recorder = |thread: &_| {
-            std::fs::read_to_string(Path::join(thread, "comm"))
-                .is_ok_and(|it| it.starts_with("recorder"))
-        };
-        let threads =
-            Vec::from_iter(threads.map(|it| it.path()).filter(|it| is_recorder(it.as_path())));
-        assert_eq!(threads.len(), 2);
-        threads.iter().map(|thread| run_seconds(thread)).sum()
-    };
+    let threads = std::fs::read_dir(format!("/proc/{agent}/task")).expect("an agent").flatten();
+    let threads: Vec<u32> = threads
+        .filter(|thread| {
+            std::fs::read_to_string(thread.path().join("comm"))
+                .is_ok_and(|name| name.starts_with("recorder"))
+        })
+        .map(|thread| thread.file_name().to_string_lossy().parse().expect("a thread ID"))
+        .collect();
+    assert_eq!(threads.len(), 2);
+    let recorder_seconds = || threads.iter().copied().map(task_seconds).sum::<f64>();
     // Long enough for several segments.
     let percent = 100.0 * rate_over(240.0, recorder_seconds);
     report.at_most("1,000 busy cgroups: the recorder's part of a core", percent, 0.5, "%");

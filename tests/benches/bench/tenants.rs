@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tenantry_tests::tenants::*;
 use tenantry_tests::*;
 
+use crate::agent::report_memory;
 use crate::report::Report;
 use crate::samples::{Samples, rounds};
 
@@ -114,11 +115,7 @@ fn agent_costs(
         let guardian = agent.guardian();
         let cores = rate_over(30.0, || cpu_seconds_of(agent.id()) + cpu_seconds_of(guardian));
         report.at_most("the agent's part of a core", 100.0 * cores, 1.0, "%");
-        let [resident, peak] = agent.memory().map(|bytes| bytes / MIB);
-        report.at_most("resident memory", resident, 50.0, "MiB");
-        report.at_most("resident memory at its peak", peak, 50.0, "MiB");
-        let maps = descriptors_of(agent.id(), "map_id:", "memlock:").values().sum::<f64>() / MIB;
-        report.at_most("resident memory and the probes' maps", resident + maps, 50.0, "MiB");
+        report_memory(report, agent);
     };
     thread::scope(|threads| {
         let measurement = threads.spawn(measure);

@@ -1,6 +1,6 @@
 //! Sets of BPF programs that can be attached and detached in milliseconds.
 
-use std::fs::{self, File};
+use std::fs::File;
 
 use aya::programs::CgroupSkbAttachType::{self, Egress, Ingress};
 use aya::programs::{
@@ -32,9 +32,7 @@ pub type Links = Vec<Box<dyn std::any::Any>>;
 impl Programs {
     /// Those that an agent has attached now. It watches `scope`.
     pub fn of_agent(agent: u32, scope: &Cgroup) -> Self {
-        let files = fs::read_dir(format!("/proc/{agent}/fdinfo")).expect("an agent");
-        let infos = files.flatten().flat_map(|file| fs::read_to_string(file.path()));
-        let linked = infos.filter_map(|info| {
+        let linked = fdinfos_of(agent).filter_map(|info| {
             let word = |key: &str| info.split_whitespace().skip_while(|it| *it != key).nth(1);
             let hook = match (word("link_type:")?, word("attach_type:")) {
                 ("raw_tracepoint", _) => Hook::Tracepoint(word("tp_name:")?.into()),

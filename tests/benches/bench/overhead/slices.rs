@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-/// Of the rounds, at each end. An interruption spoils a slice, whatever its state.
+/// Of the rounds, at each end. An interruption makes an outlier of a slice, whatever its state.
 const TRIMMED: f64 = 0.2;
 
 /// Each round has one cost for each of `N` states.
