@@ -119,10 +119,15 @@ fn agent_costs(
     };
     thread::scope(|threads| {
         let measurement = threads.spawn(measure);
+        let (began, mut requests) = (Instant::now(), 0);
         while !measurement.is_finished() {
             let due = Instant::now() + Duration::from_secs(1);
             connections.iter_mut().for_each(|connection| _ = connection.ask(ask));
+            requests += connections.len();
             sleep(due.saturating_duration_since(Instant::now()));
         }
+        // A slow server would lower the load, and with it the agent's cost.
+        let rate = requests as f64 / began.elapsed().as_secs_f64();
+        println!("the connections have made {rate:.0} requests a second");
     });
 }
