@@ -3,6 +3,7 @@
 use tenantry_tests::*;
 
 use crate::report::Report;
+use crate::size::scaled;
 
 const CGROUPS: usize = 1000;
 
@@ -33,13 +34,13 @@ pub fn idle_limits(report: &mut Report) {
     let disk = Disk::make();
     let on_disk = format!("--disk-write 1MB/s --device {}", disk.name);
     let cases = [
-        ("5,000 CPU limits", 5000, true, "--cpu 0.5"),
-        ("5,000 disk limits", 5000, true, &on_disk),
-        ("4,000 network limits", 4000, true, "--net-out 1MB/s"),
-        ("one CPU limit over 2,000 children", 2000, false, "--cpu 0.5"),
+        ("CPU limits", 5000, true, "--cpu 0.5"),
+        ("disk limits", 5000, true, &on_disk),
+        ("network limits", 4000, true, "--net-out 1MB/s"),
+        ("children under one CPU limit", 2000, false, "--cpu 0.5"),
     ];
     for (name, cgroups, is_each_limited, flags) in cases {
-        let measured = Measured::start();
+        let (cgroups, measured) = (scaled::<usize>(cgroups), Measured::start());
         let cluster = &measured.cluster;
         let names: Vec<_> = (0..cgroups).map(|number| format!("idle/{number}")).collect();
         let _tenants: Vec<_> = names
@@ -58,7 +59,12 @@ pub fn idle_limits(report: &mut Report) {
         });
         // Setting the last of them is not part of holding them.
         std::thread::sleep(std::time::Duration::from_secs(8));
-        report.at_most(&format!("{name}: part of a core"), measured.percent(20.0), 2.0, "%");
+        report.at_most(
+            &format!("{cgroups} {name}: part of a core"),
+            measured.percent(20.0),
+            2.0,
+            "%",
+        );
         if flags.contains("--cpu") {
             let _busy =
                 cluster.scope.child("idle/7").sh("exec tenantry-workload spin 600 0.2").start();
@@ -69,10 +75,10 @@ pub fn idle_limits(report: &mut Report) {
 
 /// Starts processes that each use the CPU and the network in every second, in a cgroup of their own.
 pub fn start_busy_cgroups(cluster: &Cluster, network: &Namespace) -> Vec<Process> {
-    let tick = format!("exec {} tenantry-workload tick 600", network.enter());
+    let tick = format!("exec {} tenantry-workload tick 3600", network.enter());
     let start = |number| cluster.scope.child(&format!("tenant-{number}")).sh(&tick).start();
-    let tenants = (0..CGROUPS).map(start).collect();
-    eventually("all are busy", || busy_cgroups(cluster) == CGROUPS);
+    let tenants = (0..scaled(CGROUPS)).map(start).collect();
+    eventually("all are busy", || busy_cgroups(cluster) == scaled(CGROUPS));
     tenants
 }
 
@@ -84,13 +90,13 @@ fn busy_cgroups(cluster: &Cluster) -> usize {
 pub fn run(report: &mut Report) {
     let (network, measured) = (Namespace::make(), Measured::start());
     let cluster = &measured.cluster;
-    let _tenants = start_busy_cgroups(cluster, &network);
+    let tenants = start_busy_cgroups(cluster, &network);
 
     let percent = || measured.percent(30.0);
-    report.at_most("1,000 busy cgroups: part of a core", percent(), 1.0, "%");
+    report.at_most(&format!("{} busy cgroups: part of a core", tenants.len()), percent(), 1.0, "%");
     cluster.limit("tenant-7", "--cpu 0.5 --net-out 1MB/s");
     report.at_most("the same, with two limits set", percent(), 1.0, "%");
-    assert_eq!(busy_cgroups(cluster), CGROUPS);
+    assert_eq!(busy_cgroups(cluster), tenants.len());
     report_memory(report, &cluster.agents[0]);
 }
 

@@ -35,11 +35,14 @@ const CPU_NANOSECONDS: u64 = 80_000_000;
 
 pub fn run(report: &mut Report) {
     allow_many_connections();
-    let [few, _, _, many, memory, delay] = rounds(3, |_| {
+    let [few, memory_of_few, delay_of_few, many, memory, delay] = rounds(3, |_| {
         let ([a, b, c], [d, e, f]) = (measure(1000), measure(10_000));
         [a, b, c, d, e, f]
     });
     report.median_at_most("1,000 agents: part of a core", &few, 100.0, "%");
+    println!(
+        "  a limit is confirmed in {delay_of_few} ms, and the controller has {memory_of_few} MiB"
+    );
     report.median_at_most("10,000 agents: part of a core", &many, 100.0, "%");
     let growth = many.with(&few, |many, few| many / few / 10.0);
     report.median_at_most("an agent's cost at 10,000, over 1,000", &growth, 1.25, "x");

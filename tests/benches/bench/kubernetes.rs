@@ -1,4 +1,4 @@
-//! The controller beside an API server with 10,000 annotated pods.
+//! The controller beside an API server with many annotated pods.
 
 use std::time::Instant;
 
@@ -7,19 +7,20 @@ use tenantry_tests::kubernetes::{ApiServer, WatchedCluster, pod_manifest};
 use tenantry_tests::*;
 
 use crate::report::Report;
+use crate::size::scaled;
 
 const PODS: usize = 10_000;
 const NAMESPACES: usize = 100;
-const NODES: usize = 100;
+const PODS_ON_A_NODE: usize = 100;
 const CHANGES: u32 = 20;
 
-/// Some 6 kB, as a Deployment's usually is. One in a hundred is on the agent's node.
+/// Some 6 kB, as a Deployment's usually is.
 fn pod(number: usize) -> Value {
     let annotations = json!({"tenantry/cpu": "500m", "example.com/config": "x".repeat(1000)});
     let labels = json!({"app": format!("app-{}", number % 1000), "tier": "backend"});
     let metadata =
         json!({"name": format!("pod-{number}"), "annotations": annotations, "labels": labels});
-    let mut pod = pod_manifest(metadata, &format!("a{}", number / NAMESPACES % NODES));
+    let mut pod = pod_manifest(metadata, &format!("a{}", number / PODS_ON_A_NODE));
     let variables =
         (0..25).map(|at| json!({"name": format!("SETTING_{at}"), "value": "y".repeat(40)}));
     pod["spec"]["containers"][0]["env"] = variables.collect();
@@ -31,11 +32,12 @@ pub fn run(report: &mut Report) {
     for number in 0..NAMESPACES {
         api.create_namespace(&namespace(number), &json!({"tenantry/cpu": "20"}));
     }
-    api.create_many(PODS, |at| (format!("/api/v1/namespaces/{}/pods", namespace(at)), pod(at)));
+    let pods = scaled(PODS);
+    api.create_many(pods, |at| (format!("/api/v1/namespaces/{}/pods", namespace(at)), pod(at)));
     let began = Instant::now();
     let mut watched = WatchedCluster::on(api, "pods = 'by-workload'");
-    println!("the daemons have started and listed all pods in {:.1?}", began.elapsed());
-    assert_eq!(watched.cluster.limits().len(), PODS + NAMESPACES);
+    println!("the daemons have started and listed {pods} pods in {:.1?}", began.elapsed());
+    assert_eq!(watched.cluster.limits().len(), pods + NAMESPACES);
 
     let pod = watched.create_pod("team-0", &pod_manifest(json!({"name": "timed"}), "a1"));
     let _spinner = pod.spin(1.0);

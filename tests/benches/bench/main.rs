@@ -17,6 +17,7 @@ mod report;
 mod samples;
 mod scenarios;
 mod sharing;
+mod size;
 mod store;
 mod tenants;
 

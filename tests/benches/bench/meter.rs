@@ -3,6 +3,7 @@
 use tenantry_tests::*;
 
 use crate::report::Report;
+use crate::size::scaled;
 
 pub fn costs(report: &mut Report) {
     // With the probes loaded the clock is slower, which would flatter us.
@@ -66,7 +67,8 @@ pub fn limits(report: &mut Report) {
 pub fn backlog(report: &mut Report) {
     let cluster = Cluster::start();
     cluster.tenantry("limit set etl --point test.request=20/s").ok();
-    let flood = cluster.metered(&cluster.scope.child("daemon"), "", "flood 10200 10").json();
+    let role = format!("flood {} 10", scaled(10_200_u32));
+    let flood = cluster.metered(&cluster.scope.child("daemon"), "", &role).json();
     println!(
         "{} requests wait, in {:.1} MiB",
         flood["waiting"],

@@ -1,7 +1,7 @@
 //! What recording costs, and how long queries about a day and a month take.
 
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tenantry_api::v1::{Level, Recorded, Series, UsageReport};
 use tenantry_model::Counter::*;
@@ -14,6 +14,7 @@ use tenantry_usage::{LocalState, unix_ms};
 use crate::agent::start_busy_cgroups;
 use crate::report::Report;
 use crate::samples::rounds;
+use crate::size::scaled;
 
 const WORKFLOWS: u64 = 1000;
 /// Of the generated workflows, one in so many serves requests, with so many different times a second.
@@ -24,13 +25,16 @@ const HOGS: u64 = 3;
 const MINUTE_MS: u64 = 60_000;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
 const DAY_MS: u64 = 1440 * MINUTE_MS;
+/// So much of the end of the generated month is in reports of a second, and in reports of a minute.
+const IN_SECONDS_MS: u64 = 6 * MINUTE_MS;
+const IN_MINUTES_MS: u64 = DAY_MS + 2 * HOUR_MS;
 /// The agent's default.
 const MAX_BYTES: u64 = 2 << 30;
 
-/// A real agent with a thousand busy cgroups.
+/// A real agent with many busy cgroups.
 pub fn cost(report: &mut Report) {
     let (network, cluster) = (Namespace::make(), Cluster::start());
-    let _tenants = start_busy_cgroups(&cluster, &network);
+    let tenants = start_busy_cgroups(&cluster, &network);
     let agent = cluster.agents[0].id();
     let threads = std::fs::read_dir(format!("/proc/{agent}/task")).expect("an agent").flatten();
     let threads: Vec<u32> = threads
@@ -42,10 +46,15 @@ pub fn cost(report: &mut Report) {
         .collect();
     assert_eq!(threads.len(), 2);
     let recorder_seconds = || threads.iter().copied().map(task_seconds).sum::<f64>();
-    // Long enough for several segments.
-    let percent = 100.0 * rate_over(240.0, recorder_seconds);
-    report.at_most("1,000 busy cgroups: the recorder's part of a core", percent, 0.5, "%");
-    println!("their seconds take {:.0} MiB a day", bytes_a_day(cluster.dir(), "1s") / MIB);
+    let (before, began) = (recorder_seconds(), Instant::now());
+    // At full size, that is long enough for several segments. Fewer cgroups take longer to fill one.
+    std::thread::sleep(Duration::from_secs(240));
+    let bytes = || bytes_a_day(cluster.dir(), "1s", 0);
+    within(480.0, "a segment is written", || bytes().is_some());
+    let percent = 100.0 * (recorder_seconds() - before) / began.elapsed().as_secs_f64();
+    let what = format!("{} busy cgroups: the recorder's part of a core", tenants.len());
+    report.at_most(&what, percent, 0.5, "%");
+    println!("their seconds take {:.0} MiB a day", bytes().expect("a segment") / MIB);
 }
 
 /// A real agent and controller, on a generated month. It is as fine as a recorded one wherever the
@@ -54,8 +63,13 @@ pub fn queries(report: &mut Report) {
     let mut cluster = Cluster::without_agents();
     let now = unix_ms(SystemTime::now());
     generate(&cluster.dir().join("recorder/series"), now);
-    for tier in ["1s", "1m", "10m", "1h"] {
-        println!("the tier {tier} takes {:.1} MiB a day", bytes_a_day(cluster.dir(), tier) / MIB);
+    println!("a month of {} workflows", scaled(WORKFLOWS));
+    let (seconds, minutes) = (now - IN_SECONDS_MS, now - IN_MINUTES_MS);
+    for (tier, since) in [("1s", seconds), ("1m", minutes), ("10m", minutes), ("1h", 0)] {
+        match bytes_a_day(cluster.dir(), tier, since) {
+            Some(bytes) => println!("the tier {tier} takes {:.1} MiB a day", bytes / MIB),
+            None => println!("the tier {tier} has no whole segment at its own resolution"),
+        }
     }
     cluster.start_agent("", "");
     let routes = [
@@ -93,12 +107,13 @@ pub fn queries(report: &mut Report) {
     }
 }
 
-/// From the name of a tier's last segment.
-fn bytes_a_day(data: &Path, tier: &str) -> f64 {
-    let segments = std::fs::read_dir(data.join("recorder/series/v1").join(tier)).expect("segments");
-    let last = segments.flatten().map(|segment| segment.file_name()).max().expect("a segment");
+/// From the name of a tier's last segment, if that starts at `since_ms` or later.
+fn bytes_a_day(data: &Path, tier: &str, since_ms: u64) -> Option<f64> {
+    let segments = std::fs::read_dir(data.join("recorder/series/v1").join(tier)).ok()?;
+    let last = segments.flatten().map(|segment| segment.file_name()).max()?;
     let numbers = Vec::from_iter(last.to_string_lossy().split('-').flat_map(str::parse::<f64>));
-    numbers[4] / (numbers[3] - numbers[2]) * DAY_MS as f64
+    let [_, _, start, end, bytes] = numbers[..] else { panic!("{last:?} is not a segment") };
+    (start >= since_ms as f64).then(|| bytes / (end - start) * DAY_MS as f64)
 }
 
 fn generate(folder: &Path, now: u64) {
@@ -112,10 +127,8 @@ fn generate(folder: &Path, now: u64) {
         let is_near = |days: u64, within: u64| at.abs_diff(now - days * DAY_MS) < within;
         report.recorded_ms = match at {
             _ if at >= now => break,
-            _ if is_near(0, 6 * MINUTE_MS) || is_near(1, 6 * MINUTE_MS) => 1000,
-            _ if at + DAY_MS + 2 * HOUR_MS > now || is_near(30, 2 * HOUR_MS) => {
-                MINUTE_MS - at % MINUTE_MS
-            }
+            _ if is_near(0, IN_SECONDS_MS) || is_near(1, IN_SECONDS_MS) => 1000,
+            _ if at + IN_MINUTES_MS > now || is_near(30, 2 * HOUR_MS) => MINUTE_MS - at % MINUTE_MS,
             _ => HOUR_MS - at % HOUR_MS,
         };
         report.elapsed_ms += report.recorded_ms;
@@ -148,8 +161,8 @@ fn first_report() -> UsageReport {
     let level =
         |number| Level { workflow: name(number), cpu_pressure: Some(0.01), ..Level::default() };
     UsageReport {
-        series: (0..2 * WORKFLOWS).map(series).collect(),
-        levels: (0..WORKFLOWS).map(level).collect(),
+        series: (0..2 * scaled(WORKFLOWS)).map(series).collect(),
+        levels: (0..scaled(WORKFLOWS)).map(level).collect(),
         zero_usage: Usage::measuring(Resource::ALL).to_words(),
         ..UsageReport::default()
     }
@@ -181,8 +194,8 @@ fn advance(report: &mut UsageReport, random: &mut fastrand::Rng) {
         series.usage = usage.to_words();
     }
     for _ in 0..32 {
-        report.levels[random.usize(..WORKFLOWS as usize)].memory_bytes =
-            Some(random.u64(1 << 28..1 << 29));
+        let at = random.usize(..report.levels.len());
+        report.levels[at].memory_bytes = Some(random.u64(1 << 28..1 << 29));
     }
     report.recorded.clear();
     for level in report.levels.iter().step_by(SERVER_EVERY as usize) {

@@ -20,6 +20,7 @@ use tenantry_tests::*;
 use crate::client::{address, begin_file, connect};
 use crate::report::Report;
 use crate::samples::rounds;
+use crate::size::scaled;
 
 const DIRECTORIES: usize = 5000;
 const FILES_IN_EACH: usize = 1000;
@@ -103,12 +104,13 @@ impl SimulatedNodes {
 }
 
 pub fn capacity(report: &mut Report) {
-    let (mut store, files) = (Store::start(0, ""), (DIRECTORIES * FILES_IN_EACH) as f64);
+    let directories = scaled(DIRECTORIES);
+    let (mut store, files) = (Store::start(0, ""), (directories * FILES_IN_EACH) as f64);
     let memory = |store: &Store| resident_bytes_of(store.id(0));
     let (nodes, began) = (SimulatedNodes::register(&store), Instant::now());
     nodes.report(&[]);
     let write = |writer| -> Vec<_> {
-        (writer..DIRECTORIES).step_by(WRITERS).flat_map(|it| nodes.fill(it)).collect()
+        (writer..directories).step_by(WRITERS).flat_map(|it| nodes.fill(it)).collect()
     };
     let mut replicas: Vec<_> = thread::scope(|threads| {
         let writers: Vec<_> =
@@ -120,7 +122,12 @@ pub fn capacity(report: &mut Report) {
         writers.into_iter().flat_map(|writer| writer.join().expect("its files")).collect()
     });
     println!("made {:.0} files a second", files / began.elapsed().as_secs_f64());
-    report.at_most("5 million files: resident memory for each", memory(&store) / files, 250.0, "B");
+    report.at_most(
+        &format!("{files} files: resident memory for each"),
+        memory(&store) / files,
+        250.0,
+        "B",
+    );
 
     replicas.sort_by_key(|replica| std::cmp::Reverse(replica.block));
     store.end(0, Signal::KILL);
@@ -156,10 +163,11 @@ pub fn capacity(report: &mut Report) {
 /// In milliseconds, of a client that changes files all over the tree, one after another, during `work`.
 fn longest_call(nodes: &SimulatedNodes, work: impl FnOnce() + Send) -> f64 {
     let (mut name_node, mut longest) = (nodes.connect(), Duration::ZERO);
+    let directories = scaled(DIRECTORIES);
     thread::scope(|threads| {
         let worker = threads.spawn(work);
         while !worker.is_finished() {
-            let path = path(fastrand::usize(..DIRECTORIES), fastrand::usize(..FILES_IN_EACH));
+            let path = path(fastrand::usize(..directories), fastrand::usize(..FILES_IN_EACH));
             let (permission, began) = (Permission { mode: fastrand::u32(..0o777) }, Instant::now());
             name_node
                 .call(calls::SET_PERMISSION, SetPermission { path, permission })

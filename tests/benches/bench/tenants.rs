@@ -10,10 +10,12 @@ use tenantry_tests::*;
 use crate::agent::report_memory;
 use crate::report::Report;
 use crate::samples::{Samples, rounds};
+use crate::size::scaled;
 
 /// The machine's speed drifts within seconds, so there are many short slices.
 const ROUNDS: usize = 60;
 const TENANTS: u32 = 1000;
+const CONNECTIONS: u32 = 10_000;
 
 /// How much more a slice costs with the split on than off, in percent. The two take turns to go first.
 fn added_percent(
@@ -79,10 +81,10 @@ pub fn roles(report: &mut Report) {
     let spec = PostgresqlSpec { settings: "max_connections = 1100", ..Default::default() };
     let mut server = Postgresql::start(&mut servers, spec);
     server.await_split(&servers);
-    let roles: Vec<_> = (0..TENANTS).map(|number| format!("role{number}")).collect();
+    let roles: Vec<_> = (0..scaled(TENANTS)).map(|number| format!("role{number}")).collect();
     server.add_roles(&roles);
     let callers: Vec<_> = roles.iter().map(|role| Postgresql::caller(role)).collect();
-    println!("1,000 roles, each with a query a second");
+    println!("{} roles, each with a query a second", roles.len());
     agent_costs(report, &servers, "pg", &callers, "select 1");
 }
 
@@ -91,10 +93,13 @@ pub fn connections(report: &mut Report) {
     let mut servers = Servers::on(Cluster::start());
     let admin = Subject::start(&mut servers, Kind::Redis).admin;
     let first = Ipv4Addr::new(127, 1, 0, 1).to_bits();
+    let (addresses, connections) = (scaled(TENANTS), scaled(CONNECTIONS));
     let caller =
-        |number: u32| Caller { address: (first + number % TENANTS).into(), ..admin.clone() };
-    let callers: Vec<_> = (0..10_000).map(caller).collect();
-    println!("10,000 connections to Redis from 1,000 addresses, each with a request a second");
+        |number: u32| Caller { address: (first + number % addresses).into(), ..admin.clone() };
+    let callers: Vec<_> = (0..connections).map(caller).collect();
+    println!(
+        "{connections} connections to Redis from {addresses} addresses, each with a request a second"
+    );
     agent_costs(report, &servers, "redis", &callers, "ping");
 }
 
@@ -110,7 +115,7 @@ fn agent_costs(
     let agent = &cluster.agents[0];
     let measure = || {
         eventually("all have rows", || {
-            Usage::of(cluster).tenants_of(server).len() >= TENANTS as usize
+            Usage::of(cluster).tenants_of(server).len() >= scaled(TENANTS) as usize
         });
         let guardian = agent.guardian();
         let cores = rate_over(30.0, || cpu_seconds_of(agent.id()) + cpu_seconds_of(guardian));

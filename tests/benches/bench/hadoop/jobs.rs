@@ -7,6 +7,7 @@ use tenantry_tests::*;
 use super::{Stacks, with_both_stacks};
 use crate::report::Report;
 use crate::samples::{Samples, rounds};
+use crate::size::scaled;
 
 /// For both. The buffer has room for a block of records to sort.
 pub const FLAGS: &str =
@@ -70,12 +71,13 @@ fn beside_hadoop_and_spark(
 
 pub fn streaming(report: &mut Report) {
     with_both_stacks(&Hadoop::DAEMONS, |stacks| {
-        stacks.load(&text(200_000_000));
+        let megabytes = scaled(200_u64);
+        stacks.load(&text(megabytes * 1_000_000));
         let options = ["-mapper", r"tr -cs a-z '\n'", "-reducer", "uniq -c"];
         let pair =
             Pair { ours: "streaming", class: "streaming.HadoopStreaming", options: &options };
         let seconds = rounds(round_count(), |_| stacks.time_both(&pair, "LC_ALL=C sort").0);
-        report_speedup(report, "a streaming count of 200 MB", seconds, 1.5);
+        report_speedup(report, &format!("a streaming count of {megabytes} MB"), seconds, 1.5);
     });
 }
 

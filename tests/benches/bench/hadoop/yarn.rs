@@ -8,8 +8,10 @@ use super::jobs::{FLAGS, report_speedup, seconds_of};
 use super::{Stacks, with_both_stacks};
 use crate::report::Report;
 use crate::samples::rounds;
+use crate::size::scaled;
 
 const ROUNDS: usize = 5;
+/// Of 100 bytes each.
 const SORTED_ROWS: u32 = 5_000_000;
 const SPARK_ROWS: u32 = 50_000_000;
 /// The first half warms the JVMs.
@@ -22,8 +24,9 @@ pub fn run(report: &mut Report) {
         let clients = clients.map(JavaClients::with_spark);
         container_starts(report, &clients);
 
+        let (sorted_rows, spark_rows) = (scaled(SORTED_ROWS), scaled(SPARK_ROWS));
         for side in &clients {
-            side.example(&format!("teragen {SORTED_ROWS} /input")).ok();
+            side.example(&format!("teragen {sorted_rows} /input")).ok();
         }
         let sort = format!(
             "terasort {FLAGS} -D mapreduce.job.reduce.slowstart.completedmaps=1 /input /output"
@@ -31,17 +34,18 @@ pub fn run(report: &mut Report) {
         let seconds = rounds(ROUNDS, |round| {
             time_both(stacks, round, "part*", |side| clients[side].example(&sort))
         });
-        report_speedup(report, "TeraSort in Java, of 500 MB", seconds, 1.0);
+        let what = format!("TeraSort in Java, of {} MB", sorted_rows / 10_000);
+        report_speedup(report, &what, seconds, 1.0);
 
         let query = |side: usize| {
             let jars = clients[side].local_spark_jars();
             clients[side].spark_submit(&format!(
                 "--deploy-mode cluster --num-executors 1 --executor-cores 2 {jars} \
-                 --conf spark.yarn.report.interval=100ms spark_parquet.py /output {SPARK_ROWS}"
+                 --conf spark.yarn.report.interval=100ms spark_parquet.py /output {spark_rows}"
             ))
         };
         let seconds = rounds(ROUNDS, |round| time_both(stacks, round, "sums/part*", query));
-        report_speedup(report, "a Spark query", seconds, 1.0);
+        report_speedup(report, &format!("a Spark query of {spark_rows} rows"), seconds, 1.0);
         memory(report, stacks);
     });
 }
