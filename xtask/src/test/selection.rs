@@ -4,7 +4,8 @@
 use crate::vm::Series;
 
 /// They test the daemons' own logic, or an interface that this machine's kernel has too or that
-/// another test covers in a guest.
+/// another test covers in a guest. Each must match only in the `kernel` suite, since this machine
+/// does not run the guests' other suites.
 const ONLY_ON_THE_HOST: &[&str] = &[
     "accuracy::a_busy_disks",
     "accuracy::a_compiler_run",
@@ -37,7 +38,13 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "limits::protected_work",
     "meter::a_daemon_in_a_pid_namespace",
     "neighbours::a_killed_task",
-    "network_limits::",
+    "network_limits::a_flood_of_udp",
+    "network_limits::a_new_child_cgroup",
+    "network_limits::a_reply_that_waits",
+    "network_limits::lookups_and_small",
+    "network_limits::many_connections",
+    "network_limits::neither_a_neighbour",
+    "network_limits::nested_limits",
     "network_queues::",
     "owners::a_quota_that_is_changed",
     "owners::an_owner",
@@ -81,6 +88,7 @@ const ONLY_ON_6_1: &[&str] = &[
 const ONLY_ON_6_12: &[&str] = &[
     "a_mirror_is_counted_once",
     "a_real_time_task_is_charged",
+    "a_socket_activated_service",
     "audit::each_kind",
     "failures::release_works",
     "limits::a_disk_write_limit",
@@ -110,4 +118,10 @@ pub fn skipped(kernel: Series, is_full: bool) -> Vec<&'static str> {
         true => NEVER_IN_GUESTS.to_vec(),
         false => [&["slow_"], ONLY_ON_THE_HOST, on_the_other].concat(),
     }
+}
+
+#[test]
+fn a_systemd_test_is_not_skipped_for_sharing_its_modules_name_with_the_hosts() {
+    let name = "network_limits::a_socket_activated_service_is_charged";
+    assert!(!skipped(Series::V6_12, false).iter().any(|part| name.contains(part)));
 }
