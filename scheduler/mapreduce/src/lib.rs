@@ -19,6 +19,7 @@
 mod api;
 #[doc(hidden)]
 pub mod builtin;
+mod config;
 mod examples;
 mod format;
 mod master;

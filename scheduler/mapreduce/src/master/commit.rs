@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use tenantry_hdfs::client::Layout;
 use tenantry_yarn::store::{Store, Url};
 
+use crate::config::JobConfig;
 use crate::protocol::Description;
-use crate::settings::JobConfig;
 
 const SUCCESS: &str = "_SUCCESS";
 /// All the work is done, so it is worth waiting for a name node to come back.

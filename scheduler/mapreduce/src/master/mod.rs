@@ -24,8 +24,8 @@ use tenantry_yarn::{AmRmClient, ContainerEnv};
 
 use self::tracker::{TaskRequest, Tracker};
 use self::uber::Uber;
+use crate::config::JobConfig;
 use crate::protocol::{Assignment, Description, TASK};
-use crate::settings::JobConfig;
 
 pub fn run() -> Result<()> {
     let (description, env) = (Description::read()?, ContainerEnv::from_env()?);

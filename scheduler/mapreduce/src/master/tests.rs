@@ -3,8 +3,8 @@ use std::time::Duration;
 use tenantry_yarn::messages::{Exit, Placement};
 
 use super::tracker::Tracker;
+use crate::config::JobConfig;
 use crate::protocol::{Attempt, Kind, Report};
-use crate::settings::JobConfig;
 use crate::{Settings, Split};
 
 fn job(maps: u64, reduces: u32) -> Tracker {

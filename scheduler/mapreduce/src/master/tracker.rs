@@ -14,8 +14,8 @@ use tenantry_yarn::messages::{Exit, MAX_ASKS, MEMORY_LIMIT_EXCEEDED, Placement, 
 use tenantry_yarn::status::Counters;
 
 use crate::Split;
+use crate::config::{JobConfig, TaskConfig};
 use crate::protocol::{Attempt, Kind, MapOutput, Report};
-use crate::settings::{JobConfig, TaskConfig};
 use crate::task::{FRAMEWORK_GROUP, MAX_COUNTERS};
 
 /// Each master of a job numbers its attempts from a multiple of this, as in Hadoop.

@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::batch::Batch;
 use super::{Disk, Merge, Run, RunWriter, merge_down};
+use crate::config::JobConfig;
 use crate::format::Sink;
-use crate::settings::JobConfig;
 use crate::task::join;
 use crate::{Plan, Records};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::settings::JobConfig;
+use crate::config::JobConfig;
 use crate::{Plan, Records, Settings};
 
 fn config(buffer_bytes: usize, reduces: u32) -> JobConfig {

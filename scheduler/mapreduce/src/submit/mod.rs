@@ -16,8 +16,9 @@ use tenantry_yarn::{ApplicationId, Resources, Session};
 pub use self::options::{Options, parse};
 use self::splits::InputSplits;
 use crate::Settings;
+use crate::config::JobConfig;
 use crate::protocol::{DESCRIPTION, Description, MASTER};
-use crate::settings::{CMDENV_NAMES, JobConfig, REDUCES};
+use crate::settings::{CMDENV_NAMES, REDUCES};
 use crate::task::Define;
 
 const PROGRAM: &str = ".tenantry-program";

@@ -19,9 +19,9 @@ pub use self::counters::{FRAMEWORK_GROUP, MAX_COUNTERS, TaskCounter, TaskCounter
 pub use self::definition::{Define, Definition, Stage, StageRunner};
 use self::reporter::Reporter;
 use self::shuffle_scheduler::ShuffleScheduler;
+use crate::config::JobConfig;
 use crate::format::Sink;
 use crate::protocol::{Assignment, Description};
-use crate::settings::JobConfig;
 use crate::sort::{self, Disk};
 use crate::{Input, Records, Split};
 
