@@ -22,7 +22,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 pub struct Disk<'a> {
     pub folder: PathBuf,
     /// Returns when so many bytes may be written.
-    pub permit: &'a (dyn Fn(usize) -> Result<()> + Sync),
+    pub permit: &'a (dyn Fn(usize) + Sync),
 }
 
 /// One partition's part of a run.
@@ -181,7 +181,7 @@ impl<'a> RunWriter<'a> {
     fn flush(&mut self) -> Result<()> {
         self.sum();
         for chunk in self.pending.chunks(2 * CHUNK_BYTES) {
-            (self.disk.permit)(chunk.len())?;
+            (self.disk.permit)(chunk.len());
             self.file.write_all(chunk).context("cannot spill")?;
         }
         self.pending.clear();

@@ -20,7 +20,7 @@ fn config(buffer_bytes: usize, reduces: u32) -> JobConfig {
 #[test]
 fn any_number_of_spills_and_maps_gives_a_stable_sort() {
     let folder = tempfile::tempdir().unwrap();
-    let disk = Disk { folder: folder.path().into(), permit: &|_| Ok(()) };
+    let disk = Disk { folder: folder.path().into(), permit: &|_| () };
     let mut most_spills = 0;
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -74,7 +74,6 @@ fn the_map_goes_on_during_a_spill_until_the_buffer_is_full() {
             std::thread::sleep(Duration::from_millis(50));
             seen.lock().push(put.load(Ordering::Relaxed));
         }
-        Ok(())
     };
     let disk = Disk { folder: folder.path().into(), permit: &permit };
     // Each record takes a hundredth of the buffer. In a job's own order, no repeats are looked for.
@@ -99,8 +98,7 @@ fn the_map_goes_on_during_a_spill_until_the_buffer_is_full() {
 #[test]
 fn a_flipped_bit_in_a_spill_is_found() {
     let folder = tempfile::tempdir().unwrap();
-    let (disk, plan) =
-        (Disk { folder: folder.path().into(), permit: &|_| Ok(()) }, Plan::default());
+    let (disk, plan) = (Disk { folder: folder.path().into(), permit: &|_| () }, Plan::default());
     let (run, _) =
         sort(0, (&plan, &config(1000, 1), &disk), None, |sink| sink.put(b"k", b"v")).unwrap();
     let file = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();

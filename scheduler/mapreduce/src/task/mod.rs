@@ -125,10 +125,9 @@ impl Context<'_> {
         )
     }
 
-    fn throttle_spill(&self, bytes: usize) -> Result<()> {
+    fn throttle_spill(&self, bytes: usize) {
         self.pass(calls::SPILL, bytes);
         self.counters.add(TaskCounter::SpilledBytes, bytes as u64);
-        Ok(())
     }
 
     /// Passes one of the node manager's control points. Without an answer, there is no limit.
