@@ -60,7 +60,8 @@ pub trait OutputFormat: Sync {
 
 /// Picks the reducer for a key.
 pub trait Partitioner: Sync {
-    /// A number below `reducers`.
+    /// A number below `reducers`, and always the same for one key: a repeated record may go to the
+    /// same reducer without another call.
     fn partition(&self, key: &[u8], reducers: u32) -> u32;
 }
 
