@@ -45,13 +45,11 @@ enum {
 enum { MAP_NO_PREALLOC = 1 << 0, MAP_CLONE = 1 << 9, MAP_MMAPABLE = 1 << 10 };
 enum { UPDATE_ANY = 0, UPDATE_IF_ABSENT = 1 };
 enum { STORAGE_CREATE = 1 };
-enum { RINGBUF_NO_WAKEUP = 1 };
 enum { RINGBUF_UNREAD_BYTES = 0 };
 
 // Program contexts. These are stable, and must not be marked relocatable.
 struct bpf_sock {
     u32 bound_dev_if, family, type, protocol;
-    u32 unused[14], state;
 };
 
 struct __sk_buff {

@@ -13,7 +13,8 @@ enum { MAX_DEVICES = 1024, SIZE_CLASSES = 16, SECTOR_SHIFT = 9 };
 struct service_model {
     u64 last_done_at;
     u64 alone_ns_per_sector[2 * SIZE_CLASSES];
-    // The last operation's, if none ended during it. The next to end shows whether any began.
+    // A sample from the last operation, if none ended during it, or 0. It is learned once the next
+    // has ended, which shows whether the two overlapped.
     u64 last_ns_per_sector;
     u64 last_class;
 };

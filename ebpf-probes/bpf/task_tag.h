@@ -27,7 +27,7 @@ struct task_tag {
     u64 title_hash;  // of the title that was last read, and when
     u64 title_read_at;
     u64 leader_noted_at;
-    u64 read_stamp; // of a backend's last read from its client
+    u64 read_stamp; // of a backend's last read from its TCP client: see stamps.h
     u64 unanswered; // the socket that it has last read a request from
     u32 written_to; // and how much had been written to that by then
     u32 tenant;
