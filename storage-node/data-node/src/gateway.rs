@@ -26,7 +26,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use crate::Node;
 
-/// For a client to take more.
+/// For a client to read the next piece of a download.
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// Hadoop's. Only the first three change what a file holds, and the others are ignored.
 const CREATE_FLAGS: [&str; 10] = [
@@ -130,7 +130,7 @@ fn download(
         let (offset, length) = (req.value("offset")?.unwrap_or(0), req.value("length")?);
         let mut reader =
             Reader::open(&mut name_node, &req.path)?.part(offset, length.unwrap_or(u64::MAX))?;
-        // So far a failure can still be told in words.
+        // Until the response has begun, a failure can still be sent as an error.
         reader.fill_buf()?;
         Ok(reader)
     };

@@ -18,7 +18,7 @@ pub fn run(node: &Node, period: Duration) -> ! {
     loop {
         let (began, mut blocks) = (Instant::now(), node.volume.blocks());
         let rate = (node.volume.used() as f64 / period.as_secs_f64()).max(MIN_BYTES_PER_SECOND);
-        // No place is kept over a restart, so no replica may always come last.
+        // A restart begins the scan anew, so in a fixed order the last replicas might never be read.
         fastrand::shuffle(&mut blocks);
         // The volume itself reports what is corrupt.
         blocks.into_iter().for_each(|id| _ = scan(node, id, rate));

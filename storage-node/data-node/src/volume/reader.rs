@@ -113,7 +113,7 @@ impl Reader<'_> {
     }
 
     /// Whether the kernel can send a piece from the file, once it has passed. It holds the pages
-    /// until the reader has them. So they must not be cut, as an open replica's can be, or be dropped.
+    /// until the reader has them. So they must not be truncated, as an open replica's can be, or dropped.
     pub fn can_splice(&self) -> bool {
         self.is_finished && !self.volume.drops_cache
     }

@@ -188,7 +188,7 @@ impl<'a> Writer<'a> {
         let (mut replica, root) = (self.lock()?, &self.volume.root);
         let Progress { scheme, mark, tail, .. } =
             replica.progress.as_deref().expect("an open replica");
-        // A write that failed, or a cut, may have left more than there is.
+        // A failed write or a truncation may have left bytes and checksums beyond the mark.
         self.files.write_sums_of(tail, *scheme, scheme.chunk_start(mark.length()))?;
         self.files.truncate(*scheme, mark.length())?;
         self.files.sync(*mark)?;
@@ -224,7 +224,7 @@ impl<'a> Writer<'a> {
         // The marks move before the data goes, so that they hold whenever the power fails.
         self.files.sync(progress.mark)?;
         (replica.length, replica.progress) = (length, Some(Box::new(progress)));
-        // Readers from before must not take the cut for damage.
+        // Readers from before must not take the truncation for damage.
         replica.epoch += 1;
         drop(replica);
         self.epoch += 1;
