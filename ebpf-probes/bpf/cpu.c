@@ -69,7 +69,7 @@ INLINE u64 stamp_of(struct task_struct *task)
 {
     enum { USE_SHIFT = 18, PID_BITS = 22 };
     u64 use = task->se.sum_exec_runtime + task->sched_info.run_delay;
-    return ((use >> USE_SHIFT) + (task->se.exec_start >> CLOCK_SHIFT)) << PID_BITS | task->pid;
+    return ((use >> USE_SHIFT) + coarse_time_of(task)) << PID_BITS | task->pid;
 }
 
 // What the task has used and waited since it was last charged.

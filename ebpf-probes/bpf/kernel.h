@@ -367,3 +367,10 @@ struct tcp_sock {
 };
 
 #pragma clang attribute pop
+
+// Changes every 17 ms. It reads the scheduler's clock as of the task's last update, with no call.
+INLINE u64 coarse_time_of(struct task_struct *task)
+{
+    enum { CLOCK_SHIFT = 24 };
+    return task->se.exec_start >> CLOCK_SHIFT;
+}

@@ -160,7 +160,7 @@ int unix_message_read(const u64 *args)
     // The agent takes the calls once a second, and this notes each connection every 17 ms.
     struct task_struct *task = bpf_get_current_task_btf();
     u64 reader = owner_of_work(task), key = number_of(sender) + reader * HASH_FACTOR;
-    u64 *handled = stamp_slot(key), stamp = key + (task->se.exec_start >> CLOCK_SHIFT);
+    u64 *handled = stamp_slot(key), stamp = key + coarse_time_of(task);
     if (!handled || *handled == stamp)
         return 0;
     *handled = stamp;

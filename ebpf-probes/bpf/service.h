@@ -8,11 +8,12 @@
 #include "layout.h"
 #include "log2.h"
 
-enum { MAX_DEVICES = 1024, SIZE_CLASSES = 16, SECTOR_SHIFT = 9 };
+// A class is a direction and a size.
+enum { MAX_DEVICES = 1024, SIZES = 16, CLASSES = 2 * SIZES, SECTOR_SHIFT = 9 };
 
 struct service_model {
     u64 last_done_at;
-    u64 alone_ns_per_sector[2 * SIZE_CLASSES];
+    u64 alone_ns_per_sector[CLASSES];
     // A sample from the last operation, if none ended during it, or 0. It is learned once the next
     // has ended, which shows whether the two overlapped.
     u64 last_ns_per_sector;
@@ -62,10 +63,17 @@ INLINE u64 learn(u64 known, u64 seen)
     return known + (seen - known) / 16;
 }
 
+INLINE u64 *estimate_for(struct service_model *model, u64 class)
+{
+    // Keeps the mask, which shows the verifier the bounds.
+    asm volatile("" : "+r"(class));
+    return &model->alone_ns_per_sector[class % CLASSES];
+}
+
 // The first of a batch waits while the rest are submitted, so its time is only an upper bound.
 INLINE void learn_from_last(struct service_model *model, bool was_alone)
 {
-    u64 *known = &model->alone_ns_per_sector[model->last_class % (2 * SIZE_CLASSES)];
+    u64 *known = estimate_for(model, model->last_class);
     u64 seen = model->last_ns_per_sector;
     if (seen && (was_alone || seen < *known))
         *known = learn(*known, seen);
@@ -94,14 +102,14 @@ INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64
     bool was_first = last_done_at <= queued_at && operations == 1;
     learn_from_last(model, was_first);
     u32 sectors = (bytes >> SECTOR_SHIFT) + 1;
-    u64 class = (direction & 1) * SIZE_CLASSES + log2_floor(sectors) % SIZE_CLASSES;
+    u64 class = (u64)(direction & 1) * SIZES + log2_floor(sectors) % SIZES;
     if (was_first) {
         model->last_ns_per_sector = latency / sectors;
         model->last_class = class;
         return latency;
     }
     u64 gap = now > last_done_at ? (now - last_done_at) / operations : 0;
-    u64 learned = model->alone_ns_per_sector[class] * sectors;
+    u64 learned = *estimate_for(model, class) * sectors;
     u64 service = learned > gap ? learned : gap;
     return service < latency ? service : latency;
 }

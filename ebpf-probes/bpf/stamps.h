@@ -6,8 +6,6 @@
 #include "layout.h"
 
 enum { STAMPS = 8192 };
-// A stretch of the clock is 17 ms.
-enum { CLOCK_SHIFT = 24 };
 
 MAP(stamps, MAP_ARRAY, u32, u64, STAMPS, 0);
 

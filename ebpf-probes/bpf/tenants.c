@@ -9,7 +9,6 @@
 #include "pg_title.h"
 #include "socket.h"
 #include "socket_tag.h"
-#include "stamps.h"
 #include "table.h" // the CPU probe's
 
 enum access { READ_REQUEST, READ_NOTHING, READ_REPLY, WRITE_ANY };
@@ -134,8 +133,7 @@ INLINE int on_read(struct task_struct *task, struct task_tag *tag, bool by_clien
                    struct sock *socket, u32 bytes)
 {
     // A backend has one client, whose socket needs no new tag for each request.
-    u64 stamp =
-        number_of(socket) + tag->tenant * HASH_FACTOR + (task->se.exec_start >> CLOCK_SHIFT);
+    u64 stamp = number_of(socket) + tag->tenant * HASH_FACTOR + coarse_time_of(task);
     if (!by_client && tag->read_stamp == stamp && !limited_tenant(tag->tenant))
         return 0;
     struct tcp_sock *tcp = bpf_skc_to_tcp_sock(socket);

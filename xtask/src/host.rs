@@ -40,9 +40,11 @@ pub fn command(
         "NEXTEST_SUCCESS_OUTPUT",
         "TENANTRY_TEST_PICTURES",
         "TENANTRY_TEST_REWRITE_DOCS",
+        "TENANTRY_TEST_ROUNDS",
         "TENANTRY_TEST_SECONDS",
         "TENANTRY_TEST_SEED",
         "TENANTRY_TEST_SOAK_MINUTES",
+        "TENANTRY_TEST_TENTH",
     ]));
     // Root borrows the caller's toolchain, but not their CARGO_HOME, which it would write to.
     variables.extend(inherited(&["TMPDIR", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]));

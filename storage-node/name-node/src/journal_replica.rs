@@ -118,7 +118,7 @@ impl LogWriter {
         let capture = move || server.view(|state| (server.log.take(), state.snapshot()));
         let (included, snapshot) = spawn_blocking(capture).await?;
         self.append(included).await?;
-        let saving = self.writer.checkpoint(self.writer.position(), snapshot);
+        let saving = self.writer.checkpoint(snapshot);
         self.append_during(saving).await
     }
 

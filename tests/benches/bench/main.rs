@@ -18,6 +18,7 @@ mod samples;
 mod scenarios;
 mod sharing;
 mod size;
+mod slices;
 mod store;
 mod tenants;
 
@@ -77,7 +78,9 @@ const BENCHMARKS: [(&str, Benchmark); 45] = [
 
 fn main() -> ExitCode {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| name.contains(&filter)).collect();
+    let is_a_name = BENCHMARKS.iter().any(|(name, _)| *name == filter);
+    let matches = |name: &str| if is_a_name { name == filter } else { name.contains(&filter) };
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| matches(name)).collect();
     if chosen.is_empty() {
         eprintln!("error: the benchmarks are {}", BENCHMARKS.map(|(name, _)| name).join(", "));
         return ExitCode::FAILURE;

@@ -34,7 +34,7 @@ pub use self::ha_state::{HaState, Standby};
 pub use self::master::Master;
 pub use self::snapshot::Snapshot;
 pub use self::term::{Epoch, Fence, Term};
-pub use self::writer::{Position, Writer};
+pub use self::writer::Writer;
 use crate::{DataDir, Lock, Services, Stop, write_atomically};
 
 /// A record's place in the log. The first is 1.

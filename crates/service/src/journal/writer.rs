@@ -32,10 +32,6 @@ impl LogSize {
     }
 }
 
-/// The end of the log at some moment.
-#[derive(Clone, Copy)]
-pub struct Position(LogSize);
-
 /// Writes for one term. Once another master has been elected, no write of this one's goes in.
 pub struct Writer {
     journal: Journal,
@@ -90,21 +86,14 @@ impl Writer {
         self.size.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
     }
 
-    /// Where the log ends now.
-    pub fn position(&self) -> Position {
-        Position(self.size)
-    }
-
-    /// Replaces the records up to a position, which is from after the last checkpoint, with a snapshot.
-    /// Appends go on meanwhile, and failure is harmless.
+    /// Replaces the records so far with a snapshot. Appends go on meanwhile, and failure is harmless.
     pub fn checkpoint<S: Snapshot>(
         &mut self,
-        Position(then): Position,
         snapshot: S,
     ) -> impl Future<Output = anyhow::Result<()>> + use<S> {
-        let (Journal { backend, status, .. }, through) = (self.journal.clone(), then.last);
+        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.size.last);
         let snapshot_bytes = self.snapshot_bytes.clone();
-        self.size.log_bytes -= then.log_bytes;
+        self.size.log_bytes = 0;
         async move {
             let bytes = match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
@@ -123,7 +112,7 @@ impl Writer {
     /// Makes a checkpoint if one is due.
     pub async fn compact(&mut self, snapshot: impl FnOnce() -> anyhow::Result<Vec<u8>>) {
         if self.wants_checkpoint()
-            && let Err(why) = async { self.checkpoint(self.position(), snapshot()?).await }.await
+            && let Err(why) = async { self.checkpoint(snapshot()?).await }.await
         {
             tracing::warn!("no checkpoint, so the journal grows: {why:#}");
         }

@@ -48,7 +48,9 @@ impl WriteBehind {
         sync_range(file, earlier.clone(), libc::SYNC_FILE_RANGE_WAIT_BEFORE)?;
         let now = Instant::now();
         if let Some(before) = self.sent_at.replace(now) {
-            self.stride = next_stride(earlier.end - earlier.start, now - before);
+            // In this time the disk has written the one, and the other has arrived.
+            let bytes = (earlier.end - earlier.start).min(end - earlier.end);
+            self.stride = next_stride(bytes, now - before);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The name node: what its calls cost, and what a million files do.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tenantry_hdfs::calls;
@@ -12,6 +12,7 @@ use super::{echo, with_both_stacks};
 use crate::client::{address, begin_file, connect, run_clients};
 use crate::report::Report;
 use crate::samples::rounds;
+use crate::slices::Rounds;
 
 const CLIENTS: usize = 50;
 const FILES_IN_A_DIRECTORY: usize = 100;
@@ -84,20 +85,24 @@ pub fn cost(report: &mut Report) {
 
 /// Without an agent no probe runs and nothing is reported, though the library still counts.
 pub fn metering(report: &mut Report) {
-    let (metered, unmetered) = (Jobs::start("--nodes 1"), Store::start(0, ""));
+    const STATS_IN_A_SLICE: usize = 5000;
+    let (metered, unmetered) = (Jobs::start("--nodes 1"), Store::start(1, ""));
     let id = metered.pids("name-node")[0];
     let sides = [(metered.url("hdfs"), id), (unmetered.url.clone(), unmetered.id(0))];
-    let nanoseconds = |operation| {
-        sides.each_ref().map(|(url, id)| {
-            let before = cpu_seconds_of(*id);
-            run_operation(&address(url), operation, 0..FILES_IN_A_ROUND);
-            1e9 * (cpu_seconds_of(*id) - before) / FILES_IN_A_ROUND as f64
-        })
+    let nanoseconds = |side: usize, operation| {
+        let (url, id) = &sides[side];
+        let before = cpu_seconds_of(*id);
+        run_operation(&address(url), operation, 0..STATS_IN_A_SLICE);
+        1e9 * (cpu_seconds_of(*id) - before) / STATS_IN_A_SLICE as f64
     };
-    nanoseconds(OPERATIONS[0]);
-    let [with, without] = rounds(15, |_| nanoseconds(OPERATIONS[1]));
-    println!("stat: {with:.0} ns of the name node's CPU, and {without:.0} with no agent");
-    report.median_at_most("  the difference", &with.with(&without, |a, b| a - b), 350.0, "ns");
+    (0..2).for_each(|side| _ = nanoseconds(side, OPERATIONS[0]));
+    let stat = |side| nanoseconds(side, OPERATIONS[1]);
+    let more = Rounds::<2>::measure(Duration::from_secs(60), stat).excess(0, &[1]);
+    let without = median(&[(); 15].map(|()| stat(1)));
+    println!(
+        "stat: {without:.0} ns of the name node's CPU with no agent, and {more} more with one"
+    );
+    report.at_most("  the difference", without * more.percent / 100.0, 350.0, "ns");
 }
 
 pub fn million(report: &mut Report) {

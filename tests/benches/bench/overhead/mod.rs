@@ -5,7 +5,6 @@
 //! same hooks. Two of the four states have nothing attached, and show the error of the method.
 
 mod programs;
-mod slices;
 mod workloads;
 
 use std::thread::sleep;
@@ -15,9 +14,9 @@ use rustix::process::Signal;
 use tenantry_tests::*;
 
 use self::programs::Programs;
-use self::slices::Rounds;
 pub use self::workloads::*;
 use crate::report::Report;
+use crate::slices::Rounds;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const SLICE: Duration = Duration::from_millis(25);
