@@ -62,7 +62,7 @@ fn words_in_awkward_files_are_counted_as_on_hadoop() {
 }
 
 #[test]
-fn offsets_as_keys_and_a_reducer_with_no_input_are_as_on_hadoop() {
+fn slow_offsets_as_keys_and_a_reducer_with_no_input_are_as_on_hadoop() {
     let jobs = start();
     jobs.sh("seq 300 > lines").ok();
     let identity = "-mapper org.apache.hadoop.mapred.lib.IdentityMapper -numReduceTasks 3";

@@ -35,7 +35,7 @@ fn slow_threads_buy_no_more_of_a_lock() {
 }
 
 #[test]
-fn dominant_shares_follow_the_weights() {
+fn slow_dominant_shares_follow_the_weights() {
     let contention = Contention::of_two_resources(16, 8);
     let shares =
         contention.rates_under("kind = 'dominant-resource-fair'\nworkflow.scan.weight = 2", 6.0);

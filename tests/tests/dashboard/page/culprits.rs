@@ -57,7 +57,7 @@ impl Episode {
 
 /// Other tests would take part of the blame. With `a_busy_cluster` in its name, it runs alone.
 #[test]
-fn after_a_busy_cluster_is_killed_each_of_two_hogs_is_blamed_for_its_own_period() {
+fn slow_after_a_busy_cluster_is_killed_each_of_two_hogs_is_blamed_for_its_own_period() {
     let mut cluster = Cluster::start();
     let victim = on_one_cpu(&cluster, "checkout", "spin 600 0.3");
     let episodes = ["backup", "reindex"].map(|hog| Episode::run(&cluster, hog));
