@@ -223,7 +223,7 @@ fn top_and_doctor_need_nothing_else_to_be_running() {
 }
 
 #[test]
-fn a_real_time_task_is_charged_like_any_other() {
+fn slow_a_real_time_task_is_charged_like_any_other() {
     let cluster = Cluster::on_whole_host();
     cluster.scope.sh("chrt --fifo 1 tenantry-workload spin 2 0.5").ok();
     let rows = || cluster.rows(&format!("-w {}", name_of(&cluster.scope)));
@@ -233,7 +233,7 @@ fn a_real_time_task_is_charged_like_any_other() {
 }
 
 #[test]
-fn a_mirror_is_counted_once_and_gets_the_whole_of_a_limit() {
+fn slow_a_mirror_is_counted_once_and_gets_the_whole_of_a_limit() {
     let (home, cluster) = (scratch(), Cluster::on_whole_host());
     // An array with no superblock can be put together through sysfs alone.
     let build = "modprobe raid1; echo md_mirror > /sys/module/md_mod/parameters/new_array; \
