@@ -15,7 +15,8 @@ use crate::samples::rounds;
 
 /// tcptop needs kprobes, which not every kernel has. This sums the same: bytes by process and direction.
 const PACKETS_PEER: &str =
-    "unshare --mount sh -ec 'mount -t tracefs none /sys/kernel/tracing; exec bpftrace -e \"$0\"' '
+    "unshare --mount sh -ec 'mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing
+    exec bpftrace -e \"$0\"' '
     tracepoint:net:net_dev_queue { @sent[pid] = sum(args->len) }
     tracepoint:net:netif_receive_skb { @received[pid] = sum(args->len) }'";
 

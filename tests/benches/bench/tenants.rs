@@ -114,7 +114,8 @@ fn agent_costs(
     let cluster = &servers.cluster;
     let agent = &cluster.agents[0];
     let measure = || {
-        eventually("all have rows", || {
+        // Past 256 tenants, a new address gets a row with one request in 64.
+        within(180.0, "all have rows", || {
             Usage::of(cluster).tenants_of(server).len() >= scaled(TENANTS) as usize
         });
         let guardian = agent.guardian();
