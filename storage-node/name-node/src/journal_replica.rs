@@ -45,7 +45,7 @@ impl Replica for JournalReplica {
     }
 
     fn snapshot(&self) -> anyhow::Result<Vec<u8>> {
-        Ok(block_in_place(|| self.server.view(Namesystem::snapshot).to_bytes()))
+        Ok(block_in_place(|| self.server.view(Namesystem::snapshot).into_bytes()))
     }
 
     fn caught_up(&mut self, as_of: Instant) {

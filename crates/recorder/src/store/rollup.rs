@@ -65,7 +65,7 @@ impl Rollup {
             let at = self.sum.tables.iter().position(|(known, _)| std::ptr::eq(*known, *table));
             let at = at.unwrap_or_else(|| {
                 self.sum.tables.push((table, Vec::new()));
-                let is_long = self.span.end - self.span.start >= LONG_STEP_MS;
+                let is_long = self.span.length() >= LONG_STEP_MS;
                 let full_bytes = table.long_step_bytes.filter(|_| is_long).unwrap_or(FULL_BYTES);
                 self.indexes.push(Index { rows: HashTable::new(), bytes: 0, full_bytes });
                 self.indexes.len() - 1

@@ -268,7 +268,7 @@ impl Files {
     ) -> anyhow::Result<(Checkpoint, u64)> {
         let blank = Checkpoint { through, ..Checkpoint::default() };
         let Some(folder) = &self.images else {
-            let snapshot = snapshot.to_bytes();
+            let snapshot = snapshot.into_bytes();
             let bytes = snapshot.len() as u64;
             return Ok((Checkpoint { snapshot: Some(snapshot), ..blank }, bytes));
         };

@@ -3,12 +3,12 @@
 use crate::durable::SYNC_EVERY_BYTES;
 
 /// A state that is encoded as it is written, off the runtime's threads.
-pub trait Snapshot: Send + 'static {
+pub trait Snapshot: Sized + Send + 'static {
     /// Its bytes, in pieces of about a megabyte at most.
     fn pieces(&self) -> impl Iterator<Item = impl AsRef<[u8]>>;
 
     /// Its bytes, all at once.
-    fn to_bytes(&self) -> Vec<u8> {
+    fn into_bytes(self) -> Vec<u8> {
         let mut bytes = Vec::new();
         self.pieces().for_each(|piece| bytes.extend(piece.as_ref()));
         bytes
@@ -18,5 +18,9 @@ pub trait Snapshot: Send + 'static {
 impl Snapshot for Vec<u8> {
     fn pieces(&self) -> impl Iterator<Item = impl AsRef<[u8]>> {
         self.chunks(SYNC_EVERY_BYTES)
+    }
+
+    fn into_bytes(self) -> Vec<u8> {
+        self
     }
 }

@@ -98,7 +98,7 @@ impl Writer {
             let bytes = match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
                 Backend::Etcd(etcd) => {
-                    let snapshot = spawn_blocking(move || snapshot.to_bytes()).await?;
+                    let snapshot = spawn_blocking(move || snapshot.into_bytes()).await?;
                     let bytes = snapshot.len() as u64;
                     etcd.checkpoint(through, snapshot).await.map(|()| bytes)?
                 }

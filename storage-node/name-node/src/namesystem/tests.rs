@@ -299,7 +299,7 @@ fn a_pause_of_the_name_node_marks_no_node_dead_and_expires_no_lease() {
 #[test]
 fn a_restore_uses_no_id_again_and_keeps_the_later_replicas_whatever_the_clock_says() {
     let mut sim = Fixture::with_nodes(1);
-    let backup = sim.state.snapshot().to_bytes();
+    let backup = sim.state.snapshot().into_bytes();
     let lost = sim.write("/ann", 100, &[0]).unwrap();
     let mut seen = std::collections::HashSet::from([lost.block]);
     for after_millis in [1000, 2000, -60_000, -120_000] {
@@ -367,7 +367,7 @@ fn replicas_on_one_host_move_to_others_and_then_stay() {
 fn with_standbys_the_safe_mode_of_a_start_asks_clients_to_try_again() {
     let mut sim = Fixture::with_nodes(1);
     sim.write("/file", 100, &[0]).unwrap();
-    let mut sim = Fixture::restored(&sim.state.snapshot().to_bytes(), 1000);
+    let mut sim = Fixture::restored(&sim.state.snapshot().into_bytes(), 1000);
     assert_eq!(sim.create("/new").unwrap_err().kind, Kind::SafeMode);
     sim.state.has_standbys = true;
     assert_eq!(sim.create("/new").unwrap_err().kind, Kind::Busy);
@@ -386,7 +386,7 @@ fn a_writer_that_outlives_a_restore_cannot_go_on_past_the_blocks_that_were_lost(
     };
     sim.state.abandon_block(&root(), abandon).unwrap();
 
-    let mut sim = Fixture::restored(&sim.state.snapshot().to_bytes(), 1000);
+    let mut sim = Fixture::restored(&sim.state.snapshot().into_bytes(), 1000);
     let lost = Some(wire::Block { id: first.id + 1, length: Some(100), ..first });
     let add = AddBlock {
         path: path.clone(),
