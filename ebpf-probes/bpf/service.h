@@ -11,9 +11,14 @@
 // A class is a direction and a size.
 enum { MAX_DEVICES = 1024, SIZES = 16, CLASSES = 2 * SIZES, SECTOR_SHIFT = 9 };
 
+struct estimate {
+    u64 ns_per_sector; // 0 until there have been two samples
+    u64 first_sample;
+};
+
 struct service_model {
     u64 last_done_at;
-    u64 alone_ns_per_sector[CLASSES];
+    struct estimate estimates[CLASSES];
     // A sample from the last operation, if none ended during it, or 0. It is learned once the next
     // has ended, which shows whether the two overlapped.
     u64 last_ns_per_sector;
@@ -53,30 +58,32 @@ INLINE void note_untimed_end(u32 device)
 }
 
 // The estimate rises slowly: the host may have stalled, and a busy device gives no uncontended
-// samples, so a wrong estimate would stay.
-INLINE u64 learn(u64 known, u64 seen)
+// samples, so a wrong estimate would stay. For the same reason it starts from the lower of two.
+INLINE void learn(struct estimate *estimate, u64 seen)
 {
-    if (seen < known)
-        return known - (known - seen) / 4;
-    if (known && seen > 4 * known)
-        seen = 4 * known;
-    return known + (seen - known) / 16;
+    u64 known = estimate->ns_per_sector, most = known ? 4 * known : estimate->first_sample;
+    if (most == 0)
+        estimate->first_sample = seen;
+    else if (seen < known)
+        estimate->ns_per_sector = known - (known - seen) / 4;
+    else // rounded up, or a fast disk's estimate would stay at a few nanoseconds
+        estimate->ns_per_sector = known + ((seen < most ? seen : most) - known + 15) / 16;
 }
 
-INLINE u64 *estimate_for(struct service_model *model, u64 class)
+INLINE struct estimate *estimate_for(struct service_model *model, u64 class)
 {
     // Keeps the mask, which shows the verifier the bounds.
     asm volatile("" : "+r"(class));
-    return &model->alone_ns_per_sector[class % CLASSES];
+    return &model->estimates[class % CLASSES];
 }
 
 // The first of a batch waits while the rest are submitted, so its time is only an upper bound.
 INLINE void learn_from_last(struct service_model *model, bool was_alone)
 {
-    u64 *known = estimate_for(model, model->last_class);
+    struct estimate *estimate = estimate_for(model, model->last_class);
     u64 seen = model->last_ns_per_sector;
-    if (seen && (was_alone || seen < *known))
-        *known = learn(*known, seen);
+    if (seen && (was_alone || seen < estimate->ns_per_sector))
+        learn(estimate, seen);
     model->last_ns_per_sector = 0;
 }
 
@@ -109,7 +116,7 @@ INLINE u64 service_time(u32 device, u32 direction, u32 bytes, u64 queued_at, u64
         return latency;
     }
     u64 gap = now > last_done_at ? (now - last_done_at) / operations : 0;
-    u64 learned = *estimate_for(model, class) * sectors;
+    u64 learned = estimate_for(model, class)->ns_per_sector * sectors;
     u64 service = learned > gap ? learned : gap;
     return service < latency ? service : latency;
 }

@@ -2,10 +2,12 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Process, Run, eventually, read, scratch, sh, write};
+use crate::{Process, Run, eventually, read, scratch, sh, signal, write};
 
 /// On the second CPU, away from the workloads. An emulated guest has only one.
 const SLOW: &str = "taskset -c $(($(nproc --all) > 1)) nice -n -20 tenantry-workload slow-disk";
@@ -161,6 +163,14 @@ impl Disk {
     /// Makes a slow disk as fast as it can be, or slow again.
     pub fn set_fast(&self, is_fast: bool) {
         self.send_command(if is_fast { "fast" } else { "slow" });
+    }
+
+    /// A slow disk serves nothing for so long.
+    pub fn stall(&self, length: Duration) {
+        let server = self.server.as_ref().expect("a slow disk").id();
+        signal(server, Signal::STOP);
+        std::thread::sleep(length);
+        signal(server, Signal::CONT);
     }
 
     /// A disk of 256 MiB with a write cache, whose power can be cut.

@@ -1,5 +1,7 @@
 //! Ordinary programs, measured by Tenantry and by the kernel.
 
+use std::time::{Duration, Instant};
+
 use tenantry_tests::*;
 
 fn assert_cpu(cluster: &Cluster, name: &str, cgroup: &Cgroup) -> serde_json::Value {
@@ -69,19 +71,50 @@ fn a_busy_disks_operations_are_all_counted_and_their_sample_has_the_kernels_late
     assert_near("their latency", latency, after.latency - before.latency, 0.15);
 }
 
-#[test]
-fn a_busy_disks_service_time_leaves_out_the_wait_for_a_batch_to_be_submitted() {
-    let (disk, cluster) = (Disk::make(), Cluster::start());
-    let (cgroup, file) = (cluster.scope.child("fio"), disk.fill("data", 8));
-    let load = "--rw=randread --bs=4k --direct=1 --ioengine=libaio --time_based --runtime=3 \
-                --iodepth=128 --iodepth_batch_submit=128 --iodepth_batch_complete_min=128";
-    cgroup.sh(format!("fio --thread --name=a --filename='{file}' {load}")).ok();
-
+fn service_seconds(cluster: &Cluster, disk: &Disk, workflow: &str) -> f64 {
     cluster.final_rows("--by resource", "disk_read_ops");
     let resources = rows_in(&cluster.tenantry("resources --since 1m --json").json(), "resources");
     let users = rows_in(named(&resources, &format!("disk:{}", disk.name)), "workflows");
-    let service = figure(named(&users, "fio"), "load_seconds");
-    assert!((1.0..4.5).contains(&service), "{service} s of service in 3 s");
+    figure(named(&users, workflow), "load_seconds")
+}
+
+#[test]
+fn a_busy_disks_service_time_leaves_out_the_wait_for_a_batch_to_be_submitted() {
+    // The agent starts last, so it sees no read that has the disk to itself.
+    let disk = Disk::make();
+    let (file, cluster) = (disk.fill("data", 8), Cluster::start());
+    let (cgroup, before) = (cluster.scope.child("fio"), Instant::now());
+    let load = "--rw=randread --bs=4k --direct=1 --ioengine=libaio --time_based --runtime=3 \
+                --iodepth=128 --iodepth_batch_submit=128 --iodepth_batch_complete_min=128";
+    cgroup.sh(format!("fio --thread --name=a --filename='{file}' {load}")).ok();
+    let seconds = before.elapsed().as_secs_f64();
+
+    let service = service_seconds(&cluster, &disk, "fio");
+    assert!((1.0..1.5 * seconds).contains(&service), "{service} s of service in {seconds} s");
+}
+
+#[test]
+fn a_busy_disks_service_time_does_not_follow_a_first_read_that_stalled() {
+    let disk = Disk::slow();
+    let (file, cluster) = (disk.fill("data", 8), Cluster::start());
+    let read = |name, blocks| {
+        let script = format!("dd if='{file}' of=/dev/null iflag=direct {blocks}");
+        cluster.scope.child(name).sh(script).ok();
+    };
+    // Nothing is learned from a device's first operation, and each size has its own estimate.
+    read("alone", "bs=4k count=1");
+    std::thread::scope(|threads| {
+        threads.spawn(|| disk.stall(Duration::from_secs(2)));
+        read("stalled", "bs=16k count=1");
+    });
+    read("after", "bs=16k count=2");
+    let (cgroup, before) = (cluster.scope.child("fio"), disk.totals());
+    let load = "--rw=randread --bs=16k --direct=1 --ioengine=libaio --iodepth=16 --loops=2";
+    cgroup.sh(format!("fio --thread --name=a --filename='{file}' {load}")).ok();
+    let busy = disk.totals().busy - before.busy;
+
+    assert!(service_seconds(&cluster, &disk, "stalled") > 0.2, "the first read has not stalled");
+    assert_near("service", service_seconds(&cluster, &disk, "fio"), busy, 0.25);
 }
 
 #[test]
