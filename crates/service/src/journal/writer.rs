@@ -36,8 +36,10 @@ impl LogSize {
 pub struct Writer {
     journal: Journal,
     term: Term,
-    size: LogSize,
-    /// Takes the place of that in `size`, since a checkpoint learns it only at its end.
+    last: Index,
+    /// Since the last attempt at a checkpoint.
+    log_bytes: u64,
+    /// A checkpoint sets this when it ends.
     snapshot_bytes: Arc<AtomicU64>,
     checkpoint_after_bytes: u64,
 }
@@ -45,8 +47,9 @@ pub struct Writer {
 impl Writer {
     pub(super) fn new(journal: Journal, term: Term, size: LogSize, threshold: u64) -> Self {
         journal.status.send_modify(|status| status.index = size.last);
-        let snapshot_bytes = Arc::new(size.snapshot_bytes.into());
-        Self { journal, term, size, snapshot_bytes, checkpoint_after_bytes: threshold }
+        let LogSize { last, snapshot_bytes, log_bytes } = size;
+        let snapshot_bytes = Arc::new(snapshot_bytes.into());
+        Self { journal, term, last, log_bytes, snapshot_bytes, checkpoint_after_bytes: threshold }
     }
 
     /// Its term.
@@ -69,12 +72,12 @@ impl Writer {
 
     /// Adds a record, which is durable once this returns.
     pub async fn append(&mut self, record: Vec<u8>) -> Result<(), Error> {
-        let (index, bytes) = (self.size.last + 1, record.len());
+        let (index, bytes) = (self.last + 1, record.len());
         match &self.journal.backend {
             Backend::Embedded(embedded) => embedded.append(record).await?,
             Backend::Etcd(etcd) => etcd.append(&self.term, index, &record).await?,
         }
-        self.size.add(bytes);
+        (self.last, self.log_bytes) = (index, self.log_bytes + bytes as u64 + RECORD_BYTES);
         self.journal.status.send_modify(|status| status.index = index);
         Ok(())
     }
@@ -83,7 +86,7 @@ impl Writer {
     pub fn wants_checkpoint(&self) -> bool {
         let most = if self.journal.is_shared() { MAX_SHARED_BYTES } else { u64::MAX };
         let snapshot_bytes = self.snapshot_bytes.load(Ordering::Relaxed);
-        self.size.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
+        self.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
     }
 
     /// Replaces the records so far with a snapshot. Appends go on meanwhile, and failure is harmless.
@@ -91,9 +94,9 @@ impl Writer {
         &mut self,
         snapshot: S,
     ) -> impl Future<Output = anyhow::Result<()>> + use<S> {
-        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.size.last);
+        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.last);
         let snapshot_bytes = self.snapshot_bytes.clone();
-        self.size.log_bytes = 0;
+        self.log_bytes = 0;
         async move {
             let bytes = match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
