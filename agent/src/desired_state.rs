@@ -1,8 +1,8 @@
 //! The last desired state from the controller, and the expiry of its leases.
 
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tenantry_api::v1::{DesiredState, Enforcement, Grant};
 use tenantry_model::{Aliases, AnyPoint, LimitId, LowPriority, Source};
 use tenantry_policy::Demand;

@@ -70,8 +70,8 @@ pub struct Channels {
 
 impl Channels {
     /// Hands a report to the controller client and to the recorder, and waits for neither.
-    fn publish(&self, report: UsageReport, applied: &[Enforcement], aliases: &Aliases) {
-        let (report, desired) = (Arc::new(report), self.desired.borrow());
+    fn publish(&self, report: Arc<UsageReport>, applied: &[Enforcement], aliases: &Aliases) {
+        let desired = self.desired.borrow();
         let limits = desired.enforced_limits(applied, aliases);
         let misses = if desired.is_connected { desired.message.misses.clone() } else { Vec::new() };
         let at = unix_ms(SystemTime::now());
@@ -175,7 +175,7 @@ impl Engine {
         self.observer.collect(Instant::now());
         let last = self.observer.report(stored_ms);
         let spooled = self.spool.keep(&last);
-        self.channels.publish(last, &self.applied, &self.aliases);
+        self.channels.publish(last.into(), &self.applied, &self.aliases);
         managed_cgroups::prune(&self.observer.mounts.unified, &self.observer.tree.root().path);
         outcome.and(undone).and(spooled)
     }
@@ -334,7 +334,7 @@ impl Engine {
     }
 
     fn report_usage(&mut self) {
-        let report = self.observer.report(stored_ms(&self.channels, &self.observer));
+        let report = Arc::new(self.observer.report(stored_ms(&self.channels, &self.observer)));
         self.throttles.measure(&report, Instant::now());
         self.channels.publish(report, &self.applied, &self.aliases);
         self.socket_activation.follow(&mut self.observer, Instant::now());

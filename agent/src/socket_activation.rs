@@ -5,9 +5,9 @@
 //! are searched for sockets that they share with their manager. Those are tagged, and connections
 //! inherit the tag from then on.
 
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use procfs::process::{FDTarget, Process};
 use rustix::net::{AddressFamily, sockopt};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
@@ -55,7 +55,7 @@ impl SocketActivation {
         let services = tree.all().filter(|cgroup| cgroup.is_live && is_unit(cgroup, &[".service"]));
         let due: Vec<_> = services.filter(is_due).take(MAX_SEARCHES_AT_ONCE).collect();
 
-        let mut managers = HashMap::new();
+        let mut managers = HashMap::default();
         for service in due {
             let backoff = self.searched.get(&service.id).map(|(_, backoff)| 2 * *backoff);
             let backoff = backoff.unwrap_or(FIRST_BACKOFF).min(MAX_BACKOFF);

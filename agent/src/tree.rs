@@ -2,7 +2,7 @@
 //!
 //! A removed cgroup is remembered for a while, since its sockets and dirty pages outlive it.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::mem;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use foldhash::{HashMap, HashSet};
 use tenantry_kubernetes::Objects;
 use tenantry_probes::{CgroupEvent, Task};
 
@@ -95,7 +96,7 @@ impl Tree {
             hierarchy,
             namer,
             root,
-            cgroups: HashMap::new(),
+            cgroups: HashMap::default(),
             removed: VecDeque::new(),
             version: 0,
             renames: 0,

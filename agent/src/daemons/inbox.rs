@@ -1,7 +1,6 @@
 //! What the daemons have reported since the probes were last read.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenantry_meter_link::messages::{Cost, MAX_POINTS, MAX_RESOURCES, WaitAttribution, Work};
 use tenantry_model::{Label, Stat, Stats, Usage, Workflow};
 use tenantry_probes::DeviceNumber;

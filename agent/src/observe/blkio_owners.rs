@@ -1,8 +1,9 @@
 //! Whose I/O it is when the probe knows only a v1 blkio cgroup, as after a v1 throttle.
 
-use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+
+use foldhash::HashMap;
 
 use crate::host::mounts::Hierarchy;
 use crate::tree::{CgroupId, Tree};

@@ -3,9 +3,10 @@
 
 mod sampling;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use foldhash::HashMap;
 use tenantry_api::v1::{LocalCall, RemoteEnds};
 use tenantry_model::Workflow;
 use tenantry_probes::CallEnd;

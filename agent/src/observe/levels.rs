@@ -3,12 +3,13 @@
 //! These files cover a cgroup's children too, so they are read at the top of each subtree that is
 //! all one workflow. Those subtrees do not overlap.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::ops::Bound;
 use std::path::Path;
 use std::time::Instant;
 
+use foldhash::{HashMap, HashSet};
 use tenantry_api::v1::Level;
 use tenantry_model::Workflow;
 
@@ -41,7 +42,7 @@ impl Levels {
         memory: &mut Memory,
         now: Instant,
     ) -> Vec<Level> {
-        let mut stale = HashSet::new();
+        let mut stale = HashSet::default();
         if self.tree_version != tree.version() {
             self.tree_version = tree.version();
             self.tops = tops(tree)
@@ -83,8 +84,8 @@ impl Levels {
 }
 
 fn tops(tree: &Tree) -> HashSet<CgroupId> {
-    let mut tops = HashSet::new();
-    let mut uniform = HashSet::new();
+    let mut tops = HashSet::default();
+    let mut uniform = HashSet::default();
     for cgroup in tree.top_down().into_iter().rev() {
         let is_same_workflow = |child: &Cgroup| {
             uniform.contains(&child.id) && child.name.workflow == cgroup.name.workflow

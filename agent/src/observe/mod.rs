@@ -12,10 +12,10 @@ mod responses;
 mod series;
 pub mod tenants;
 
-use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
+use foldhash::{HashMap, HashSet};
 use tenantry_api::v1::{Caller, Level, Recorded, RoundTrip, Unwatched, UsageReport};
 use tenantry_model::{Counter, CpuSet, Label, Stats, Usage, Workflow};
 use tenantry_probes::{CallEnd, CgroupEvent, DeviceNumber, Outcome, Owner, TaskProbe};
@@ -330,7 +330,7 @@ impl Observer {
         let metered: HashSet<_> = daemons.chain(claims.keys().map(|(cgroup, _)| *cgroup)).collect();
         drop(table);
 
-        let mut fresh: HashMap<Pool, Usage> = HashMap::new();
+        let mut fresh: HashMap<Pool, Usage> = HashMap::default();
         reading.retain(|Used { owner, device, usage, .. }| match owner {
             Owner::Cgroup(cgroup) if metered.contains(cgroup) => {
                 *fresh.entry((*cgroup, *device)).or_default() += usage;

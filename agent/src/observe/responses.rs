@@ -1,7 +1,6 @@
 //! The response times of unmodified servers, from the probe's counts by cgroup.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use tenantry_model::{Stat, Stats, Untimed, Workflow};
 use tenantry_probes::Outcome;
 

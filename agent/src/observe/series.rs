@@ -1,7 +1,6 @@
 //! Running totals by workflow and device, in bounded number.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenantry_api::v1;
 use tenantry_model::{CpuSet, Label, Usage, Workflow};
 

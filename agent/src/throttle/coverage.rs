@@ -3,10 +3,11 @@
 //! A throttle on a cgroup holds all that is below it. So it goes on each *top*: the root of a largest
 //! subtree that holds nothing but this workflow, and nothing protected.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::Workflow;
 
 use super::Share;
@@ -191,13 +192,13 @@ fn coverage_of(cgroups: &[&Cgroup]) -> Coverage {
     // A child's path is longer than its parent's.
     members.sort_unstable_by_key(|cgroup| (cgroup.path.as_os_str().len(), cgroup.id));
 
-    let mut whole = HashSet::new();
+    let mut whole = HashSet::default();
     for cgroup in members.iter().rev() {
         if cgroup.children.iter().all(|child| whole.contains(child)) {
             whole.insert(cgroup.id);
         }
     }
-    let mut top_of = HashMap::new();
+    let mut top_of = HashMap::default();
     let describe = |cgroup: &&Cgroup| {
         let above = cgroup.parent.and_then(|parent| top_of.get(&parent).copied());
         let top = above.or(whole.get(&cgroup.id).copied());

@@ -4,9 +4,10 @@
 //! kernel point is split among the daemons that work for the workflow, and its own cgroups as one
 //! more party.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tenantry_api::v1::Enforcement;
 use tenantry_meter_link::messages::{self, DesiredState};
 use tenantry_model::{AnyPoint, LimitId, Point, Unit};
@@ -71,7 +72,7 @@ impl Meters {
             daemon.own =
                 tree.get(daemon.cgroup).map_or(&daemon.own, |own| &own.name.workflow).clone();
         }
-        let mut granted: HashMap<Pid, Vec<messages::Share>> = HashMap::new();
+        let mut granted: HashMap<Pid, Vec<messages::Share>> = HashMap::default();
         self.distributions = shares
             .iter()
             .map(|share| self.distribute_one(share, daemons, &mut granted, tree, now))

@@ -15,11 +15,12 @@ mod priority;
 mod tenants;
 mod wakeup;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_api::v1::{Enforcement, UsageReport};
 use tenantry_model::{AnyPoint, Label, LimitId, LowPriority, Point, Resource, Workflow};
 
@@ -100,14 +101,14 @@ impl Throttles {
             has_daemons: false,
             tenants: TenantThrottles::new(held.clone()),
             coverages: Coverages::default(),
-            on_cgroups: HashMap::new(),
-            by_workflow: HashMap::new(),
+            on_cgroups: HashMap::default(),
+            by_workflow: HashMap::default(),
             priorities: Priorities::default(),
             deferring: Vec::new(),
             network: NetworkLimits::new(held),
             on_network: Vec::new(),
             overuse: Overuse::default(),
-            in_kernel: HashMap::new(),
+            in_kernel: HashMap::default(),
             unreported: BTreeSet::new(),
             has_new_demand: false,
             reported_at: Instant::now(),
@@ -201,7 +202,7 @@ impl Throttles {
     }
 
     /// Compares a usage report with the limits.
-    pub fn measure(&mut self, report: &UsageReport, now: Instant) {
+    pub fn measure(&mut self, report: &Arc<UsageReport>, now: Instant) {
         let unwritten = |id| Some(self.on_cgroups.get(&id)?.1.as_ref()?.unwritten);
         let changes = self.overuse.measure(report, unwritten, now);
         self.unreported.extend(changes.verdicts);
@@ -233,7 +234,7 @@ impl Throttles {
         let had_daemons = std::mem::replace(&mut self.has_daemons, !daemons.is_empty());
         let is_stale = take(&mut self.is_stale);
         if !is_stale && !had_daemons && !self.has_daemons {
-            return (false, HashSet::new());
+            return (false, HashSet::default());
         }
         let for_kernel = self.meters.distribute(&self.shares, daemons, &observer.tree, now);
         let (on_network, on_cgroups): (Vec<_>, Vec<_>) =
@@ -252,7 +253,7 @@ impl Throttles {
         let defers = |share: &&Share| share.point == Point::Cpu && !share.behind().is_empty();
         self.deferring = on_cgroups.iter().filter(defers).cloned().collect();
 
-        let (mut earlier, mut changed) = (take(&mut self.on_cgroups), HashSet::new());
+        let (mut earlier, mut changed) = (take(&mut self.on_cgroups), HashSet::default());
         for mut share in on_cgroups {
             share.rate *= self.overuse.correction(share.limit);
             let (old, status) = earlier.remove(&share.limit).unzip();

@@ -2,9 +2,11 @@
 //!
 //! A throttle can be in place and still be escaped, so this is what "enforced" rests on.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_api::v1::UsageReport;
 use tenantry_model::{AnyPoint, Label, LimitId, Point, Resource, Usage, Workflow};
 
@@ -66,8 +68,8 @@ pub struct Overuse {
     by_workflow: HashMap<Workflow, Vec<LimitId>>,
     /// Those with any use in their periods.
     active: HashSet<LimitId>,
-    /// By series, as of the last report. They are kept with no limit too, for the first one's sake.
-    totals: HashMap<u64, Usage>,
+    /// It is kept with no limit too, for the first one's sake.
+    last_report: Arc<UsageReport>,
 }
 
 /// What a report has changed.
@@ -152,11 +154,15 @@ impl Overuse {
     /// `unwritten` is as in a [`Status`](super::cgroups::Status), and none before a limit is applied.
     pub fn measure(
         &mut self,
-        report: &UsageReport,
+        report: &Arc<UsageReport>,
         unwritten: impl Fn(LimitId) -> Option<u64>,
         now: Instant,
     ) -> Changes {
-        let mut used = self.used_since_last(report);
+        let earlier = std::mem::replace(&mut self.last_report, report.clone());
+        if self.windows.is_empty() {
+            return Changes::default();
+        }
+        let mut used = self.used_between(&earlier, report);
         self.active.extend(used.keys());
         let (mut changes, length) = (Changes::default(), Duration::from_millis(report.recorded_ms));
         self.active.retain(|id| {
@@ -179,16 +185,16 @@ impl Overuse {
         changes
     }
 
-    fn used_since_last(&mut self, report: &UsageReport) -> HashMap<LimitId, Use> {
-        let (earlier, mut used) = (std::mem::take(&mut self.totals), HashMap::new());
+    fn used_between(&self, earlier: &UsageReport, report: &UsageReport) -> HashMap<LimitId, Use> {
+        let earlier: HashMap<_, _> = earlier.series.iter().map(|it| (it.id, &it.usage)).collect();
+        let mut used = HashMap::default();
         for series in &report.series {
-            let total = Usage::from_words(&series.usage);
-            let delta = earlier.get(&series.id).map_or(total, |before| total.since(before));
-            self.totals.insert(series.id, total);
             let name = series.workflow.as_str();
             let lineage = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name]);
             for id in lineage.filter_map(|name| self.by_workflow.get(name)).flatten() {
                 let UsageWindow { point, device, .. } = &self.windows[id];
+                let before = earlier.get(&series.id).map(|words| Usage::from_words(words));
+                let delta = Usage::from_words(&series.usage).since(&before.unwrap_or_default());
                 let is_covered = device
                     .as_ref()
                     .is_none_or(|only| Some(only.as_str()) == series.device.as_deref());
@@ -247,14 +253,14 @@ mod tests {
 
     use super::*;
 
-    fn report_of(total: &Usage) -> UsageReport {
+    fn report_of(total: &Usage) -> Arc<UsageReport> {
         let series = Series {
             id: 1,
             workflow: "etl/job".into(),
             usage: total.to_words(),
             ..Series::default()
         };
-        UsageReport { recorded_ms: 1000, series: vec![series], ..UsageReport::default() }
+        UsageReport { recorded_ms: 1000, series: vec![series], ..UsageReport::default() }.into()
     }
 
     /// Whether a limit of 5 MB/s is said to be escaped, after each of these seconds. Each has the

@@ -4,11 +4,12 @@
 //! for a service in `system.slice`, it is `user.slice` that must be idle. That also puts the hog's
 //! neighbours behind the service, so it ends if one of them is starved.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::{LimitId, Workflow};
 
 use super::Share;

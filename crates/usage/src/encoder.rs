@@ -1,8 +1,9 @@
 //! The agent's end of a stream: from cumulative reports to what each changes.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
-use prost::Message;
-use tenantry_api::v1::{Level, LevelChange, Recorded, Series, UsageChanges, UsageReport};
+use tenantry_api::v1::{Level, LevelChange, Recorded, Series, UsageChanges, UsageReport, recorded};
 use tenantry_model::{Levels, Usage};
 
 /// All slots are numbered anew once those that have gone out of use outnumber the others by this.
@@ -18,8 +19,8 @@ pub struct Encoder {
     /// The epoch and the `elapsed_ms` of the last report.
     last: Option<(u64, u64)>,
     series: HashMap<u64, SentSeries>,
-    /// By the encoded workflow and stat, which take half the memory of the decoded ones.
-    stats: HashMap<Box<[u8]>, u32>,
+    stats: HashMap<String, StatSlots>,
+    stat_slots: u32,
     levels: HashMap<String, SentLevel>,
 }
 
@@ -28,6 +29,27 @@ struct SentSeries {
     total: Usage,
     cpus: Vec<u64>,
     flags: [bool; 3],
+}
+
+/// Those of one workflow.
+#[derive(Default)]
+struct StatSlots {
+    /// Most stats are these, and a lookup here misses the cache once for all of a workflow's.
+    latencies: BTreeMap<u64, u32>,
+    /// By the encoded stat, which takes half the memory of the decoded one.
+    others: HashMap<Vec<u8>, u32>,
+}
+
+impl StatSlots {
+    /// The slot of `stat`, which is `next` if it has had none.
+    fn get_or_insert(&mut self, stat: &recorded::Stat, next: u32) -> u32 {
+        if let recorded::Stat::Latency(microseconds) = stat {
+            return *self.latencies.entry(*microseconds).or_insert(next);
+        }
+        let mut key = Vec::with_capacity(stat.encoded_len());
+        stat.encode(&mut key);
+        *self.others.entry(key).or_insert(next)
+    }
 }
 
 struct SentLevel {
@@ -68,7 +90,7 @@ impl Encoder {
     }
 
     fn is_mostly_unused(&self, report: &UsageReport) -> bool {
-        let slots = self.series.len() + self.levels.len() + self.stats.len();
+        let slots = self.series.len() + self.levels.len() + self.stat_slots as usize;
         let (used, stats) = (report.series.len() + report.levels.len(), report.recorded.len());
         let spare_stats = MAX_SPARE_STAT_SLOTS.min(SPARE_SLOTS_PER_STAT * stats);
         slots > 2 * used + stats + spare_stats + SPARE_SLOTS
@@ -98,19 +120,17 @@ impl Encoder {
     }
 
     fn add_stats(&mut self, report: &UsageReport, to: &mut UsageChanges) {
-        let mut key = Vec::new();
-        for recorded in &report.recorded {
-            let Recorded { workflow, count, stat: Some(stat) } = recorded else { continue };
-            key.clear();
-            workflow.encode(&mut key).expect("a vector grows");
-            stat.encode(&mut key);
-            let slot = self.stats.get(&key[..]).copied().unwrap_or_else(|| {
-                let slot = self.stats.len() as u32;
-                self.stats.insert(key[..].into(), slot);
-                to.stats.push(Recorded { count: 0, ..recorded.clone() });
-                slot
-            });
-            to.recorded.extend([slot.into(), *count]);
+        for of_workflow in report.recorded.chunk_by(|a, b| a.workflow == b.workflow) {
+            let slots = self.stats.entry(of_workflow[0].workflow.clone()).or_default();
+            for recorded in of_workflow {
+                let Some(stat) = &recorded.stat else { continue };
+                let slot = slots.get_or_insert(stat, self.stat_slots);
+                if slot == self.stat_slots {
+                    self.stat_slots += 1;
+                    to.stats.push(Recorded { count: 0, ..recorded.clone() });
+                }
+                to.recorded.extend([slot.into(), recorded.count]);
+            }
         }
     }
 
@@ -154,8 +174,6 @@ fn without_lists(report: &UsageReport) -> UsageReport {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
-
     use tenantry_model::{Counter::CpuTime, Stat, Workflow};
 
     use super::*;
@@ -222,7 +240,7 @@ mod tests {
             let stat = |at| Recorded::new(&etl, &Stat::Latency(second * STATS + at), 1);
             let recorded = (0..STATS).map(stat).collect();
             encoder.encode(&UsageReport { recorded, ..report(second, &BTreeMap::new()) });
-            assert!(encoder.stats.len() <= MAX_SPARE_STAT_SLOTS + 2 * STATS as usize);
+            assert!(encoder.stat_slots as usize <= MAX_SPARE_STAT_SLOTS + 2 * STATS as usize);
         }
     }
 

@@ -3,9 +3,10 @@
 //! It takes no lock, since that would hold up Podman or wait for it. A lookup that meets a write
 //! may find nothing, or the wrong row. Podman uses no write-ahead log, so all rows are in this file.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+
+use foldhash::HashSet;
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
 /// It is at the start of page 1, which is the root of the table of tables.
@@ -42,7 +43,7 @@ impl Database<'_> {
     /// Scans a table for the row that begins with `keys`. They must be short, so that they are
     /// never on an overflow page.
     fn find(&self, root: usize, keys: &[&str]) -> Option<Row> {
-        let (mut to_visit, mut visited) = (vec![root], HashSet::new());
+        let (mut to_visit, mut visited) = (vec![root], HashSet::default());
         while let Some(id) = to_visit.pop().filter(|id| visited.insert(*id)) {
             let page = self.page(id)?;
             let header = &page[if id == 1 { FILE_HEADER } else { 0 }..];

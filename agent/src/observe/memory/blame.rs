@@ -1,10 +1,10 @@
 //! Divides evictions, and the waits that follow from them, among those whose growth forced them.
 //! Nothing here has I/O or reads a clock.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use foldhash::HashMap;
 use tenantry_model::{Label, Reclaim, Stat, Stats, Workflow};
 
 use super::evictions::{Cause, Causes, Evictions};
@@ -66,7 +66,7 @@ pub struct Blame {
 impl Blame {
     pub fn new(rest: Workflow, host_bytes: u64) -> Self {
         Self {
-            accounts: HashMap::new(),
+            accounts: HashMap::default(),
             rest: (rest, Growth::default()),
             host_bytes: host_bytes as f64,
         }
@@ -120,7 +120,7 @@ impl Blame {
                 to.add(account.workflow.clone(), charged, change.charged() as u64);
             }
         }
-        let mut growers = HashMap::new();
+        let mut growers = HashMap::default();
         for (id, interval) in intervals {
             let Change { evicted, refaulted, .. } = interval.change;
             if evicted + refaulted + interval.stalled == 0.0 {
@@ -135,7 +135,7 @@ impl Blame {
                 account.add_waits(interval, &causes, to);
             }
         }
-        let mut weights = HashMap::new();
+        let mut weights = HashMap::default();
         for (workflow, bytes) in growers.into_values().flatten() {
             weights.entry(workflow).and_modify(|most| *most = bytes.max(*most)).or_insert(bytes);
         }
@@ -146,7 +146,7 @@ impl Blame {
 
     /// Those whose growth adds to a shortage, with their weights.
     fn growers(&mut self, shortage: &Shortage, now: Instant) -> Vec<(Workflow, f64)> {
-        let mut weights: HashMap<&Workflow, f64> = HashMap::new();
+        let mut weights: HashMap<&Workflow, f64> = HashMap::default();
         let within = match shortage {
             Shortage::OwnLimit => return Vec::new(),
             Shortage::Ancestor(path) => Some(path),
@@ -272,7 +272,10 @@ mod tests {
                     let interval = Interval {
                         change: Change { grown, evicted, refaulted, cache },
                         shortage: shortage.clone(),
-                        reads: [(Workflow::sanitized(NAMES[id as usize]), reads)].into(),
+                        reads: HashMap::from_iter([(
+                            Workflow::sanitized(NAMES[id as usize]),
+                            reads,
+                        )]),
                         ..Interval::default()
                     };
                     (id, interval)

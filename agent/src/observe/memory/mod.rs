@@ -7,11 +7,11 @@ mod blame;
 mod evictions;
 mod growth;
 
-use std::collections::HashMap;
 use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tenantry_api::v1::HostMemory;
 use tenantry_model::Counter::*;
 use tenantry_model::{Levels, Stats, Usage, Workflow};
@@ -75,7 +75,7 @@ impl Memory {
         let rest = if is_whole_host { Workflow::unattributed() } else { Workflow::unwatched() };
         let (host_bytes, host) = (memory::total_ram(), HostStat::read());
         Self {
-            cgroups: HashMap::new(),
+            cgroups: HashMap::default(),
             newest: tree.all().map(|cgroup| cgroup.id).max().unwrap_or(0),
             blame: Blame::new(rest, host_bytes),
             host,
@@ -83,7 +83,7 @@ impl Memory {
             host_bytes,
             active_at: None,
             rest_anon: None,
-            ancestor_hits: HashMap::new(),
+            ancestor_hits: HashMap::default(),
             intervals: Vec::new(),
             used: Vec::new(),
         }
@@ -303,7 +303,7 @@ impl Reading {
             shortage,
             stalled: 1e3 * self.stalled_us.saturating_sub(earlier.stalled_us) as f64,
             restored_part: (added(|stat| stat.restored) / refaulted.max(1.0)).min(1.0),
-            reads: HashMap::new(),
+            reads: HashMap::default(),
         }
     }
 }

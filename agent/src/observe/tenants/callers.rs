@@ -1,9 +1,9 @@
 //! Tells the probes of the callers that are not on this host: by rules on their addresses, and by
 //! the connections whose other ends the controller has found.
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 
+use foldhash::HashMap;
 use tenantry_model::Workflow;
 use tenantry_probes::{Callers as KernelCallers, Error};
 
@@ -50,7 +50,7 @@ impl Callers {
         callers: impl Iterator<Item = (Workflow, &'a [u64])>,
         kernel: &mut KernelCallers,
     ) {
-        let (mut wanted, mut names) = (HashMap::new(), HashMap::new());
+        let (mut wanted, mut names) = (HashMap::default(), HashMap::default());
         for (workflow, connections) in callers {
             let number = number_of(&workflow);
             wanted.extend(connections.iter().map(|connection| (*connection, number)));

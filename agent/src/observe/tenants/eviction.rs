@@ -3,9 +3,9 @@
 //! Busy tenants always keep theirs, so a flood of names or addresses displaces none of them.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use tenantry_probes::{MAX_TENANTS, MAX_TENANTS_PER_SERVER, TenantId};
 
 use crate::tree::CgroupId;
@@ -26,7 +26,7 @@ pub struct Candidate {
 }
 
 pub fn choose(mut candidates: Vec<Candidate>) -> HashSet<TenantId> {
-    let mut counts: HashMap<CgroupId, usize> = HashMap::new();
+    let mut counts: HashMap<CgroupId, usize> = HashMap::default();
     candidates.iter().for_each(|one| *counts.entry(one.server).or_default() += 1);
     let mut total = candidates.len();
     candidates.retain(|one| {
@@ -66,6 +66,6 @@ mod tests {
     fn with_room_only_the_long_idle_and_those_of_a_server_that_is_gone_go() {
         let orphan = Candidate { is_orphan: true, ..idle_for(3, 2, 1) };
         let evicted = choose(vec![idle_for(1, 1, 599), idle_for(2, 1, 600), orphan]);
-        assert_eq!(evicted, [TenantId(2), TenantId(3)].into());
+        assert_eq!(evicted, HashSet::from_iter([TenantId(2), TenantId(3)]));
     }
 }

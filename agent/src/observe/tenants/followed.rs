@@ -1,7 +1,8 @@
 //! When the names of tenants, and the probes' address rules and splits, have to be made again.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
+
+use foldhash::HashSet;
 
 use crate::tree::{CgroupId, Tree};
 
@@ -65,10 +66,10 @@ mod tests {
     #[test]
     fn all_is_due_once_more_a_while_after_a_failure() {
         let (tree, mut followed, start) = (tree_of("", &[]), Followed::default(), Instant::now());
-        followed.take_due(&tree, &HashSet::new(), start);
+        followed.take_due(&tree, &HashSet::default(), start);
         followed.retry_later(start);
         let due_after = |seconds| {
-            followed.take_due(&tree, &HashSet::new(), start + Duration::from_secs(seconds))
+            followed.take_due(&tree, &HashSet::default(), start + Duration::from_secs(seconds))
         };
         assert_eq!([4, 5, 10].map(due_after), [Due::Nothing, Due::All, Due::Nothing]);
     }

@@ -7,9 +7,9 @@ mod followed;
 mod names;
 pub mod queueing;
 
-use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::Workflow;
 use tenantry_probes::{Error, Identity, Owner, Split, Tenant, TenantId, TenantProbe};
 
@@ -232,7 +232,7 @@ impl Tenants {
         is_due: impl Fn(TenantId, &Known) -> bool,
         now: Instant,
     ) -> Result<(), Error> {
-        let (mut counts, mut outcome) = (HashMap::new(), Ok(()));
+        let (mut counts, mut outcome) = (HashMap::default(), Ok(()));
         for (id, known) in self.known.extract_if(|id, known| is_due(*id, known)) {
             outcome = outcome.and(probe.take_back(id));
             counts.insert(known.tenant.server, 0);

@@ -1,7 +1,6 @@
 //! From what the probes know a tenant by to its workflow.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenantry_model::Workflow;
 use tenantry_probes::{Identity, Tenant};
 

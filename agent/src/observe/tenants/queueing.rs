@@ -1,8 +1,7 @@
 //! A server's threads as a resource. A request that waits in its socket while an event loop serves
 //! others is in no run queue, so it would not show as a wait for a CPU.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenantry_model::{Label, Stat, Stats, Workflow};
 
 /// What each workflow has had of each server that is split by client, in one reading.

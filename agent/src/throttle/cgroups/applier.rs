@@ -2,10 +2,12 @@
 //!
 //! A target is looked at when its rates change, when anybody writes to it, and after a failure.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
 
 use super::executor::Journaled;
 use super::executor::controllers::Controllers;
@@ -95,8 +97,8 @@ impl Applier {
     pub fn new(unified_root: PathBuf, units: UnitThread) -> anyhow::Result<Self> {
         Ok(Self {
             unified_root,
-            states: HashMap::new(),
-            due: HashSet::new(),
+            states: HashMap::default(),
+            due: HashSet::default(),
             retries: BTreeSet::new(),
             submitted: 0,
             has_spare_controllers: false,

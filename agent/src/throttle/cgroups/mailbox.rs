@@ -1,12 +1,12 @@
 //! What the engine and the worker tell each other. A newer message on the same thing replaces an
 //! older one, so nothing piles up while either is busy.
 
-use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tenantry_model::LimitId;
 use tokio::sync::Notify;

@@ -1,10 +1,11 @@
 //! A limit's status, in words for the operator.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::HashMap;
 use tenantry_api::v1::Enforcement;
 use tenantry_model::{LimitId, Point, Resource};
 

@@ -1,12 +1,13 @@
 //! Finds the targets that enforce each limit on CPU, disk or memory: units, v2 cgroups or v1 cgroups.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::{LimitId, Point, Resource};
 
 use super::executor::placement::{Assignment, Placement, target_at};

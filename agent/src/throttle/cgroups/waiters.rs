@@ -1,8 +1,9 @@
 //! Scans the host for tasks that may be waiting behind a throttle.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use rustix::time::{ClockId, clock_gettime};
 use tenantry_model::{LimitId, Resource};
 use tenantry_probes::{DeviceNumber, InFlight, Task, TaskKind, TaskProbe};
@@ -95,7 +96,7 @@ impl Scanner {
         }
         waiters.extend(self.stalled_neighbours(neighbours, targets, is_on));
 
-        let in_flight = if waiters.is_empty() { HashMap::new() } else { self.read_in_flight() };
+        let in_flight = if waiters.is_empty() { HashMap::default() } else { self.read_in_flight() };
         // That says something only of a wait that began before it was read, and is not over yet.
         if waiters.iter().any(|waiter| matches!(waiter.wait, Wait::Page(_))) {
             let still: HashSet<_> = self
@@ -130,7 +131,7 @@ impl Scanner {
             |task: &&Task| matches!(task.kind, TaskKind::OnPage { is_kernel: true, .. });
         tasks.sort_by_key(|task| task.kind == TaskKind::Blocked);
         tasks.truncate(if self.holding.is_empty() { 0 } else { MAX_WAITERS });
-        let mut throttled = HashMap::<CgroupId, bool>::new();
+        let mut throttled = HashMap::<CgroupId, bool>::default();
         tasks.retain(|task| {
             is_kernel(task)
                 || !*throttled.entry(task.cgroup).or_insert_with(|| self.has_own_limit(task))

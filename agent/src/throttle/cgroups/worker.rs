@@ -3,13 +3,14 @@
 //! It sleeps until the engine has a request, somebody writes a setting or a timer is due. Four
 //! times a second it reads the counters of the targets that are in use, and of a few idle ones.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{replace, take};
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 use tenantry_model::{LimitId, Point, Resource};
 use tenantry_policy::Demand;
@@ -97,11 +98,11 @@ impl Worker {
             lifted: Vec::new(),
             yielded: Vec::new(),
             sampled: BTreeMap::new(),
-            busy: HashMap::new(),
+            busy: HashMap::default(),
             last_idle: None,
-            unwritten: HashMap::new(),
+            unwritten: HashMap::default(),
             sample_at: Instant::now(),
-            is_confirmed: HashMap::new(),
+            is_confirmed: HashMap::default(),
             unpublished: BTreeSet::new(),
             disk_limits: BTreeSet::new(),
             devices_listed_at: None,
@@ -379,7 +380,7 @@ impl Worker {
             unwritten: &self.unwritten,
             zfs_mount: self.zfs_mount.as_deref(),
         };
-        let mut statuses = HashMap::new();
+        let mut statuses = HashMap::default();
         self.unpublished.retain(|id| {
             let Some(is_confirmed) = self.is_confirmed.get_mut(id) else { return false };
             // A limit is confirmed only once it has been read back.

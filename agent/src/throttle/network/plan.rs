@@ -1,7 +1,6 @@
 //! Which buckets each cgroup's packets draw on. There is no I/O and no clock in here.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use tenantry_model::{LimitId, Workflow};
 use tenantry_probes::{Direction, MAX_BUCKETS_IN_CHAIN};
 
@@ -28,7 +27,7 @@ pub struct Plan {
 pub fn plan(mut limits: Vec<Wanted>) -> Plan {
     // Outermost first, so that each cgroup ends up with its innermost limit.
     limits.sort_by_cached_key(|wanted| (wanted.workflow.parts().count(), wanted.limit));
-    let mut chains: HashMap<(&str, Direction), (LimitId, usize)> = HashMap::new();
+    let mut chains: HashMap<(&str, Direction), (LimitId, usize)> = HashMap::default();
     let mut plan = Plan::default();
     for Wanted { limit, workflow, direction, members } in limits {
         let outer = workflow.lineage().rev().find_map(|name| chains.get(&(name, direction)));
@@ -62,8 +61,11 @@ mod tests {
     #[test]
     fn a_cgroup_starts_at_its_innermost_limit_in_each_direction() {
         let plan = plan_of(&[("etl/a/1", Out, &[7]), ("etl", Out, &[6, 7]), ("etl/a", In, &[7])]);
-        assert_eq!(plan.parents, [(0, Some(1)), (1, None), (2, None)].into());
-        assert_eq!(plan.innermost, [((7, Out), 0), ((6, Out), 1), ((7, In), 2)].into());
+        assert_eq!(plan.parents, HashMap::from_iter([(0, Some(1)), (1, None), (2, None)]));
+        assert_eq!(
+            plan.innermost,
+            HashMap::from_iter([((7, Out), 0), ((6, Out), 1), ((7, In), 2)])
+        );
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! The thread that gives a network namespace a queue when a limit is near there, and takes
 //! it away again. Both wait for the kernel, and so are kept from the thread that serves packets.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
+use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tenantry_probes::{BucketReader, NamespaceId, Namespaces, QueueRequest, kernel_now};
 
@@ -45,7 +45,7 @@ impl Provisioner {
         held: Arc<HeldPackets>,
         journal: Journal,
     ) -> Self {
-        Self { kernel, buckets, queues, held, journal, states: HashMap::new(), last_id: 0 }
+        Self { kernel, buckets, queues, held, journal, states: HashMap::default(), last_id: 0 }
     }
 
     pub fn run(mut self) {

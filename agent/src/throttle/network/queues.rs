@@ -1,10 +1,11 @@
 //! The queues that exist, as the threads of network limits share them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use rustix::event::epoll;
 use tenantry_probes::NamespaceId;

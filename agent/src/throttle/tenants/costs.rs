@@ -1,8 +1,8 @@
 //! What a request under each limit has cost lately, on average.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tenantry_probes::{LimitIndex, LimitTotals, TenantLimits};
 
 const UPDATE_EVERY: Duration = Duration::from_millis(50);

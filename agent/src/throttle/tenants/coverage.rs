@@ -1,7 +1,8 @@
 //! Which tenants a limit on a workflow covers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use tenantry_model::{AnyPoint, LimitId, Workflow};
 use tenantry_probes::{Identity, MAX_LIMITS_ON_TENANT, TenantId};
 
@@ -24,7 +25,7 @@ pub fn of_shares(
     tenants: &Tenants,
     tree: &Tree,
 ) -> BTreeMap<LimitId, Coverage> {
-    let mut by_workflow: HashMap<&str, Vec<&Share<AnyPoint>>> = HashMap::new();
+    let mut by_workflow: HashMap<&str, Vec<&Share<AnyPoint>>> = HashMap::default();
     for share in shares.iter().filter(|it| it.point.kernel().is_some() && !it.point.is_memory()) {
         by_workflow.entry(share.workflow.as_str()).or_default().push(share);
     }

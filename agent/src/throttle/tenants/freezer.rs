@@ -3,13 +3,13 @@
 //! Moving a thread is slow, so a thread of the agent's does that, and each one keeps its cgroup for
 //! a while.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::host::cgroupfs::{self, Pid};

@@ -1,10 +1,10 @@
 //! The packets of requests that wait in a netfilter queue for their tenant's limit.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tenantry_probes::{FlowId, HeldFlows, TenantId, TenantLimits};
 

@@ -13,10 +13,11 @@ mod pausing;
 mod releaser;
 mod waiters;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_meter_link::messages::{self, Status};
 use tenantry_model::{AnyPoint, LimitId, Point, Workflow};
 use tenantry_policy::Demand;
@@ -191,7 +192,7 @@ impl TenantThrottles {
         if let Some(daemon) = observer.daemons.lock().daemons.get(&SERVERS) {
             daemon.desired.borrow().shares.iter().for_each(|share| self.set_share(share, &kernel));
         }
-        let mut wanted: HashMap<_, (Vec<_>, CgroupId)> = HashMap::new();
+        let mut wanted: HashMap<_, (Vec<_>, CgroupId)> = HashMap::default();
         for Limit { coverage, bucket, .. } in self.limits.values() {
             for (tenant, server) in &coverage.tenants {
                 let (indexes, _) = wanted.entry(*tenant).or_insert((Vec::new(), *server));

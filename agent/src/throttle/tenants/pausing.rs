@@ -1,10 +1,10 @@
 //! The servers whose backends the probes may stop. Each needs an undo record first, and proof that
 //! the agent can continue them.
 
-use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_probes::{Identity, Pausing};
 
 use crate::host::cgroupfs::Pid;

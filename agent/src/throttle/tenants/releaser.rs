@@ -1,7 +1,6 @@
 //! The thread that lets held requests go on: it continues stopped backends, thaws threads and
 //! accepts queued packets. The probes hold nothing unless it renews their lease.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -9,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use foldhash::{HashMap, HashSet};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tenantry_probes::{
     FlowId, Owner, Pause, PauseKind, Pauses, Sleeper, TenantId, TenantLimits, TenantProbe,
@@ -170,7 +170,7 @@ impl Worker {
         for (flow, tenant) in self.held.take_new() {
             self.add(Request::Packets(flow), self.kernel.server_of(tenant), tenant, None, now);
         }
-        let mut max_holds = HashMap::new();
+        let mut max_holds = HashMap::default();
         while let Some(Pause { kind, thread, owner }) = self.pauses.next_event() {
             let (backend, server) = (Request::Backend(thread), owner.cgroup().unwrap_or_default());
             let tenant = if let Owner::Tenant(_, id) = owner { id } else { TenantId::OTHERS };

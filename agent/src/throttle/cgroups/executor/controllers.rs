@@ -1,9 +1,10 @@
 //! Passes v2 controllers down to the cgroups that need them, and takes them back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use foldhash::HashSet;
 
 use crate::host::cgroupfs;
 use crate::overrides::settings::{Rates, Setting};
@@ -94,7 +95,7 @@ impl Controllers {
         if self.0.is_empty() {
             return;
         }
-        let mut needed = HashSet::new();
+        let mut needed = HashSet::default();
         for (dir, rates) in in_use {
             for controller in needed_for(rates) {
                 // Once one ancestor is in the set, so are those above it.

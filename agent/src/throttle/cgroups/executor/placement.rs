@@ -4,7 +4,7 @@
 //! cgroup at the same path, that one is used. Other processes are moved into a new child of the v1
 //! cgroup that they are in, and go back when the limit ends.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use foldhash::HashMap;
 use procfs::process::{Process, StatFlags, Task};
 use rustix::io::Errno;
 use tenantry_model::Workflow;

@@ -1,6 +1,5 @@
 //! The thread that waits for systemd, so that no other has to.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, anyhow};
+use foldhash::HashMap;
 
 use super::Journaled;
 use crate::overrides::properties::Unit;
@@ -34,7 +34,7 @@ impl UnitThread {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let stop = is_stopping.clone();
         let work = move || {
-            let mut units = HashMap::new();
+            let mut units = HashMap::default();
             for (target, rates) in queue.iter().take_while(|_| !stop.load(Relaxed)) {
                 let outcome = converge(&mut units, &target, &rates, &journal);
                 report.send((target, outcome)).ok();

@@ -1,6 +1,5 @@
 //! Tells when anybody writes a setting of a target, so that nothing has to be polled.
 
-use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use foldhash::HashMap;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::overrides::settings::{Setting, Target};
@@ -37,7 +37,7 @@ pub type Writes = HashMap<Arc<Target>, bool>;
 impl Watcher {
     pub fn new() -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
-        Ok(Self { inotify, by_watch: HashMap::new(), watches: HashMap::new() })
+        Ok(Self { inotify, by_watch: HashMap::default(), watches: HashMap::default() })
     }
 
     /// Watches the files that the target has now.
@@ -72,7 +72,7 @@ impl Watcher {
     pub fn writes(&mut self) -> Writes {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-        let mut on_quota = HashMap::<Arc<Target>, u32>::new();
+        let mut on_quota = HashMap::<Arc<Target>, u32>::default();
         while let Ok(event) = events.next() {
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 on_quota.extend(self.watches.keys().map(|target| (target.clone(), 0)));

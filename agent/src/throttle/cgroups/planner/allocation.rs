@@ -3,11 +3,12 @@
 //! Only what has changed is planned again, so a limit on an idle workflow costs nothing.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_with_standby};
 
@@ -82,7 +83,7 @@ impl Allocation {
             share: share.clone(),
             targets: Vec::new(),
             ancestors: Vec::new(),
-            throttles: HashSet::new(),
+            throttles: HashSet::default(),
             compensation: BTreeMap::new(),
             demand: Demand::UNBOUNDED,
             failure: None,

@@ -1,10 +1,11 @@
 //! Splits each limit on memory, and each protection, across the cgroups that it covers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::{HashMap, HashSet};
 use tenantry_model::{LimitId, Point};
 use tenantry_policy::{Demand, split, split_above};
 
@@ -90,7 +91,7 @@ impl MemoryPlanner {
 
     /// Returns its parts.
     pub fn remove_limit(&mut self, id: LimitId) -> HashMap<Arc<Target>, f64> {
-        let Some(limit) = self.limits.remove(&id) else { return HashMap::new() };
+        let Some(limit) = self.limits.remove(&id) else { return HashMap::default() };
         for target in limit.targets.into_iter().chain(limit.ancestors) {
             self.members.get_mut(&target).map(|member| member.limits.remove(&id));
             self.stale_targets.insert(target);

@@ -8,9 +8,10 @@
 //! device has nothing older in flight is behind one, so the suspects are lifted in turn until the
 //! wait ends.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use tenantry_model::{Resource, Workflow};
 use tenantry_probes::DeviceNumber;
 
