@@ -63,23 +63,28 @@ fn a_probe_that_cannot_load_costs_only_its_own_columns() {
     assert!(disk["detail"].as_str().unwrap().contains("block_bio_queue"), "{disk}");
 }
 
-/// Makes and removes cgroups in batches, and returns the agent's memory after each.
-fn churn(cluster: &Cluster, jobs: &Cgroup, batches: u32, size: u32) -> Vec<f64> {
-    let batch = |number| {
-        let script = format!("tenantry-workload churn \"$1\" {} {size} 0.02", number * size);
+/// Makes and removes cgroups in batches, whose names count from `firsts`. Returns the agent's memory after each.
+fn churn(
+    cluster: &Cluster,
+    jobs: &Cgroup,
+    firsts: impl IntoIterator<Item = u32>,
+    size: u32,
+) -> Vec<f64> {
+    let batch = |first| {
+        let script = format!("tenantry-workload churn \"$1\" {first} {size} 0.02");
         jobs.sh(script).arg(&jobs.dir).ok();
         let total = figure(&cluster.final_row("jobs", "cpu_seconds"), "cpu_seconds");
         let other = cluster.rows("-w other").first().map(|row| figure(row, "cpu_seconds"));
         assert_near("all", total + other.unwrap_or(0.0), jobs.cpu_seconds(), margin(0.01));
         cluster.agents[0].memory()[0]
     };
-    (0..batches).map(batch).collect()
+    firsts.into_iter().map(batch).collect()
 }
 
 #[test]
 fn cgroups_that_come_and_go_lose_no_time_and_add_no_metrics() {
     let cluster = Cluster::start();
-    churn(&cluster, &cluster.scope.child("jobs"), 1, if in_guest() { 500 } else { 10_000 });
+    churn(&cluster, &cluster.scope.child("jobs"), [0], if in_guest() { 500 } else { 10_000 });
     let metrics = cluster.curl("GET", "/metrics").ok();
     assert!(metrics.contains("workflow=\"jobs\"") && metrics.lines().count() < 100, "{metrics}");
 }
@@ -115,9 +120,18 @@ fn slow_idle_cgroups_keep_no_new_workflow_out() {
 #[test]
 fn slow_memory_levels_off_as_cgroups_come_and_go() {
     let cluster = Cluster::start();
-    let memory = churn(&cluster, &cluster.scope.child("jobs"), 5, 10_000);
-    // Each batch would add 4 MiB if its names were kept.
-    assert!(memory[4] < memory[2] + 4.0 * MIB, "{memory:?}");
+    let memory = churn(&cluster, &cluster.scope.child("jobs"), [0; 10], 10_000);
+    // Each batch would add 4 MiB if its cgroups were kept. In a few, the recorder begins a step.
+    let growth: Vec<_> = memory[2..].windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert!(median(&growth) < MIB, "{memory:?}");
+}
+
+#[test]
+fn slow_names_that_never_come_twice_take_no_more_than_the_recorders_open_steps() {
+    let (cluster, firsts) = (Cluster::start(), (0..200_000).step_by(10_000));
+    let memory = churn(&cluster, &cluster.scope.child("jobs"), firsts, 10_000);
+    // Up to three tiers fill three tables of 7 MiB each, and hold the records that have gone into them.
+    assert!(memory[19] < memory[0] + 90.0 * MIB, "{memory:?}");
 }
 
 #[test]
