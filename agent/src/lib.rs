@@ -38,7 +38,7 @@ use tenantry_api::v1::Host;
 use tenantry_kubernetes::{ApiServer, Selection, Watcher};
 use tenantry_model::Label;
 use tenantry_rpc::Address;
-use tenantry_service::{DataDir, Services, Token};
+use tenantry_service::{DataDir, Services, Token, heap, until_stopped};
 use tokio::sync::{Notify, watch};
 
 use crate::attach::Attacher;
@@ -187,6 +187,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     };
 
     let mut services = Services::default();
+    services.start("heap trimming", until_stopped(heap::trim_periodically()));
     services.start("controller client", |stop| controller_client.run(stop));
     services.start("recorder", |stop| recorder.run(stop));
     if let Some((exporter, port)) = exporter {

@@ -35,7 +35,7 @@ use std::pin::pin;
 use tenantry_access::{Port, check_exposure};
 use tenantry_kubernetes::ApiServer;
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token};
+use tenantry_service::{DataDir, Services, Token, heap, until_stopped};
 
 use crate::api::Api;
 use crate::core::Core;
@@ -103,6 +103,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let unix = lock.listen(&dir.controller_socket(), 0o600)?;
 
     let mut services = Services::default();
+    services.start("heap trimming", until_stopped(heap::trim_periodically()));
     services.start("history", |stop| worker.run(stop));
     services.start("records", |stop| sync_loop.run(stop));
     if let Some(webhook) = webhook {

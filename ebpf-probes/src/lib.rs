@@ -14,7 +14,6 @@ mod cpu;
 mod disk;
 mod error;
 mod flows;
-mod heap;
 mod in_flight;
 mod layout;
 mod loader;

@@ -74,9 +74,6 @@ impl Loader {
 
     /// Ends the loading. Returns the daemons' counter maps, which the loaded probes update.
     pub fn into_counter_maps(self) -> CounterMaps {
-        drop((self.btf, self.objects));
-        crate::heap::lower_mmap_threshold();
-        crate::heap::trim();
         self.counter_maps
     }
 

@@ -6,6 +6,7 @@ pub mod config;
 pub mod damage;
 mod dir;
 mod durable;
+pub mod heap;
 pub mod integrity;
 pub mod journal;
 pub mod json_file;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use tenantry_access::{Ownership, Port, scheme};
 use tenantry_service::journal::{Election, Journal, Master};
-use tenantry_service::{DataDir, Services, Token};
+use tenantry_service::{DataDir, Services, Token, heap, until_stopped};
 
 pub use crate::cluster::Settings;
 use crate::core::SchedulerReplica;
@@ -54,6 +54,7 @@ pub async fn run(options: Options, end: impl Future<Output = ()>) -> anyhow::Res
     let (replica, core) = SchedulerReplica::new(settings);
 
     let mut services = Services::default();
+    services.start("heap trimming", until_stopped(heap::trim_periodically()));
     services.start("scheduler", |stop| journal.clone().run(replica, stop));
     let concurrency = Concurrency::default();
     let server = Server {
