@@ -120,9 +120,9 @@ fn slow_idle_cgroups_keep_no_new_workflow_out() {
 #[test]
 fn slow_memory_levels_off_as_cgroups_come_and_go() {
     let cluster = Cluster::start();
-    let memory = churn(&cluster, &cluster.scope.child("jobs"), [0; 10], 10_000);
-    // Each batch would add 4 MiB if its cgroups were kept. In a few, the recorder begins a step.
-    let growth: Vec<_> = memory[2..].windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let memory = churn(&cluster, &cluster.scope.child("jobs"), [0; 40], 10_000);
+    // Each batch would add 4 MiB if its cgroups were kept. The first half is for the recorder to fill up.
+    let growth: Vec<_> = memory[20..].windows(2).map(|pair| pair[1] - pair[0]).collect();
     assert!(median(&growth) < MIB, "{memory:?}");
 }
 
