@@ -23,6 +23,9 @@ const SHALLOWEST_DEEP_CUT: f64 = 0.25;
 const USABLE: f64 = 0.93;
 /// Others have taken the room that a cut made if the load is still this part of what it was.
 const REFILLED: f64 = 0.7;
+/// Of the load in an early report, the resource has carried at least this part. The rest may have
+/// gone into its queue.
+const CARRIED: f64 = 0.8;
 /// A rate on top of a low priority is dropped once less than this part of it is used.
 const SPARE: f64 = 0.7;
 /// A throttle that holds nothing back ends after this long, or sooner if its processes have ended.
@@ -40,8 +43,8 @@ pub struct Control {
     protected: BTreeMap<Workflow, Seconds>,
     /// Its level is infinite while priority does the job.
     search: Search,
-    /// Everybody's load at the first cut. It caps the missed load when more culprits join, since an
-    /// early report is too short to measure that.
+    /// Everybody's load at the first cut. When more culprits join, it is the best guess of the missed
+    /// load, since an early report is too short to measure that closely.
     load_at_cut: f64,
 }
 
@@ -138,7 +141,8 @@ impl Control {
             new.extend((is_new || was_exempt).then_some(name));
         }
         // The load of the miss was theirs too.
-        let load = self.load(resource).min(self.load_at_cut);
+        let reported = self.load(resource);
+        let load = self.load_at_cut.clamp(CARRIED * reported, reported);
         if self.search.missed_load().is_some_and(|missed| !new.is_empty() && load > missed) {
             self.search.note_miss(load, now);
         }

@@ -510,6 +510,24 @@ fn an_unknown_capacity_is_not_taken_from_a_second_that_was_filled_in_part() {
 }
 
 #[test]
+fn an_unknown_capacity_is_not_taken_from_the_first_of_two_hogs_to_start() {
+    let mut host = Host::new(2, "");
+    let unknown = |sample: &mut Sample| sample.resources[0].min_capacity = 0.0;
+    let with = |loads: [f64; 2]| {
+        move |sample: &mut Sample| {
+            unknown(sample);
+            sample.resources[0].users.iter_mut().zip(loads).for_each(|(hog, load)| hog.load = load);
+        }
+    };
+    host.run_with(2, |_| 200.0, with([0.3, 0.02]));
+    host.run_with(1, |_| 100.0, with([0.04, 0.86]));
+    assert_eq!(host.log, ["throttle hog0", "throttle hog1"]);
+    let cliff = |loads: &Loads| if loads.competing < 0.85 { 2.0 } else { 200.0 };
+    assert_eq!(misses(&host.run_with(15, cliff, unknown)), 0);
+    assert!(host.loads().competing > 0.6, "{}", host.loads().competing);
+}
+
+#[test]
 fn a_rise_that_comes_with_a_longer_wait_on_another_host_takes_nothing_back_here() {
     let mut host = Host::new(1, "");
     let web = "web".parse().unwrap();
