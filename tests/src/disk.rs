@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -185,10 +186,15 @@ impl Disk {
 
     /// Mounts a volatile disk again as it was when its power was cut.
     pub fn restore_power(&self) {
-        let script =
-            "umount \"$1\"; test ! -e \"$2\"; blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
-        let command = self.home.path().join("served/restore");
-        sh(script).arg(self.node()).args([&self.mount, &command]).ok();
+        // A copy of the mount in another test's namespace would keep the file system alive while
+        // its disk changes. Removing the mount point takes those copies away.
+        sh("umount \"$0\"; rmdir \"$0\"; mkdir \"$0\"").arg(&self.mount).ok();
+        eventually("the file system has let go of the disk", || {
+            rustix::fs::open(self.node(), OFlags::EXCL | OFlags::CLOEXEC, Mode::empty()).is_ok()
+        });
+        self.send_command("restore");
+        let mount = "blockdev --flushbufs \"$0\"; mount \"$0\" \"$1\"";
+        sh(mount).arg(self.node()).arg(&self.mount).ok();
     }
 
     /// The FUSE server takes the lookup of a name for a command.

@@ -288,6 +288,10 @@ fn the_volatile_disk_keeps_what_was_flushed_and_not_the_rest() {
     };
     overwrite(&kept, "conv=notrunc,fsync");
     overwrite(&lost, "conv=notrunc");
+    let holder = sh("exec unshare --mount sleep 60").start();
+    eventually("another namespace has the mount", || {
+        read(format!("/proc/{}/comm", holder.id())) == "sleep\n"
+    });
     disk.cut_power();
     disk.restore_power();
     assert!(!read(kept).contains('\0'));
