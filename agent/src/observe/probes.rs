@@ -37,7 +37,7 @@ impl Probes {
     pub fn load(scope_dir: &Path) -> anyhow::Result<Self> {
         let mut loader = Loader::new(scope_dir)?;
         let cpu = CpuProbe::load(&mut loader).map_err(in_one_line);
-        let probes = Self {
+        Ok(Self {
             tenants: TenantProbe::load(&mut loader, cpu.as_ref().ok()).map_err(in_one_line),
             cgroups: CgroupProbe::load(&mut loader).map_err(in_one_line),
             cpu,
@@ -45,10 +45,7 @@ impl Probes {
             network: NetworkProbe::load(&mut loader).map_err(in_one_line),
             tasks: TaskProbe::load(&mut loader).map_err(in_one_line),
             counter_maps: loader.into_counter_maps(),
-        };
-        // The loader has freed the kernel's types, which are many megabytes of small allocations.
-        tenantry_service::heap::trim();
-        Ok(probes)
+        })
     }
 
     /// Each probe's name, and why it is missing if it is.

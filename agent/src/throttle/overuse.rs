@@ -2,6 +2,7 @@
 //!
 //! A throttle can be in place and still be escaped, so this is what "enforced" rests on.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -191,10 +192,12 @@ impl Overuse {
         for series in &report.series {
             let name = series.workflow.as_str();
             let lineage = name.match_indices('/').map(|(end, _)| &name[..end]).chain([name]);
+            let delta = LazyCell::new(|| {
+                let before = earlier.get(&series.id).map(|words| Usage::from_words(words));
+                Usage::from_words(&series.usage).since(&before.unwrap_or_default())
+            });
             for id in lineage.filter_map(|name| self.by_workflow.get(name)).flatten() {
                 let UsageWindow { point, device, .. } = &self.windows[id];
-                let before = earlier.get(&series.id).map(|words| Usage::from_words(words));
-                let delta = Usage::from_words(&series.usage).since(&before.unwrap_or_default());
                 let is_covered = device
                     .as_ref()
                     .is_none_or(|only| Some(only.as_str()) == series.device.as_deref());

@@ -8,23 +8,19 @@ use std::time::Duration;
 
 const TRIM_EVERY: Duration = Duration::from_secs(60);
 
-/// Gives back the free pages, and keeps large blocks out of the heaps from now on.
-pub fn trim() {
+/// Never ends. Allocations wait during a trim, so this is not for a daemon whose calls must not pause.
+pub async fn trim_periodically() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: these take no pointer, lock the arenas, and touch only settings and free memory.
+    // SAFETY: these take no pointer, lock the arenas, and change only settings.
     unsafe {
         // Unless they are set, both rise with the largest block that has been freed.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
-        libc::malloc_trim(0);
     }
-}
-
-/// Never ends. Allocations wait during a trim, so this is not for a daemon with a very large heap
-/// and calls that must not pause.
-pub async fn trim_periodically() {
     loop {
-        tokio::task::spawn_blocking(trim).await.ok();
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer, locks the arenas, and touches only free memory.
+        tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await.ok();
         tokio::time::sleep(TRIM_EVERY).await;
     }
 }

@@ -251,12 +251,7 @@ impl Builder {
                 Stat::Reclaim(_) => {}
                 Stat::Via(at, point) => routes.push((at, (workflow, point))),
                 Stat::Latency(_) | Stat::Unanswered | Stat::Pending(_) | Stat::Untimed(_) => {
-                    // They come in order, so this saves most searches.
-                    let latencies = match self.latencies.last_entry() {
-                        Some(last) if *last.key() == workflow => last.into_mut(),
-                        _ => self.latencies.entry(workflow).or_default(),
-                    };
-                    latencies.add_stat(stat, count);
+                    self.latencies.entry(workflow).or_default().add_stat(stat, count);
                 }
             }
         }

@@ -13,11 +13,12 @@ const RECORD_BYTES: u64 = 1 << 10;
 const MAX_SHARED_BYTES: u64 = 128 << 20;
 
 /// How much of a journal there is.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct LogSize {
     pub last: Index,
-    pub snapshot_bytes: u64,
-    /// Since the snapshot.
+    /// A checkpoint sets this when it ends.
+    pub snapshot_bytes: Arc<AtomicU64>,
+    /// Since the snapshot, or the last attempt at one.
     pub log_bytes: u64,
 }
 
@@ -28,7 +29,8 @@ impl LogSize {
     }
 
     pub fn reset(&mut self, snapshot: &[u8]) {
-        (self.snapshot_bytes, self.log_bytes) = (snapshot.len() as u64, 0);
+        self.snapshot_bytes.store(snapshot.len() as u64, Ordering::Relaxed);
+        self.log_bytes = 0;
     }
 }
 
@@ -36,20 +38,14 @@ impl LogSize {
 pub struct Writer {
     journal: Journal,
     term: Term,
-    last: Index,
-    /// Since the last attempt at a checkpoint.
-    log_bytes: u64,
-    /// A checkpoint sets this when it ends.
-    snapshot_bytes: Arc<AtomicU64>,
+    size: LogSize,
     checkpoint_after_bytes: u64,
 }
 
 impl Writer {
     pub(super) fn new(journal: Journal, term: Term, size: LogSize, threshold: u64) -> Self {
         journal.status.send_modify(|status| status.index = size.last);
-        let LogSize { last, snapshot_bytes, log_bytes } = size;
-        let snapshot_bytes = Arc::new(snapshot_bytes.into());
-        Self { journal, term, last, log_bytes, snapshot_bytes, checkpoint_after_bytes: threshold }
+        Self { journal, term, size, checkpoint_after_bytes: threshold }
     }
 
     /// Its term.
@@ -72,12 +68,12 @@ impl Writer {
 
     /// Adds a record, which is durable once this returns.
     pub async fn append(&mut self, record: Vec<u8>) -> Result<(), Error> {
-        let (index, bytes) = (self.last + 1, record.len());
+        let (index, bytes) = (self.size.last + 1, record.len());
         match &self.journal.backend {
             Backend::Embedded(embedded) => embedded.append(record).await?,
             Backend::Etcd(etcd) => etcd.append(&self.term, index, &record).await?,
         }
-        (self.last, self.log_bytes) = (index, self.log_bytes + bytes as u64 + RECORD_BYTES);
+        self.size.add(bytes);
         self.journal.status.send_modify(|status| status.index = index);
         Ok(())
     }
@@ -85,8 +81,8 @@ impl Writer {
     /// Whether the log has grown enough since the last attempt.
     pub fn wants_checkpoint(&self) -> bool {
         let most = if self.journal.is_shared() { MAX_SHARED_BYTES } else { u64::MAX };
-        let snapshot_bytes = self.snapshot_bytes.load(Ordering::Relaxed);
-        self.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
+        let snapshot_bytes = self.size.snapshot_bytes.load(Ordering::Relaxed);
+        self.size.log_bytes > snapshot_bytes.clamp(self.checkpoint_after_bytes, most)
     }
 
     /// Replaces the records so far with a snapshot. Appends go on meanwhile, and failure is harmless.
@@ -94,9 +90,9 @@ impl Writer {
         &mut self,
         snapshot: S,
     ) -> impl Future<Output = anyhow::Result<()>> + use<S> {
-        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.last);
-        let snapshot_bytes = self.snapshot_bytes.clone();
-        self.log_bytes = 0;
+        let (Journal { backend, status, .. }, through) = (self.journal.clone(), self.size.last);
+        let snapshot_bytes = self.size.snapshot_bytes.clone();
+        self.size.log_bytes = 0;
         async move {
             let bytes = match backend {
                 Backend::Embedded(embedded) => embedded.checkpoint(through, snapshot).await?,
