@@ -22,7 +22,6 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use parking_lot::Mutex;
 use ring::hmac;
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use tenantry_access::Credentials;
 use tenantry_access::local::jobs::Job;
 use tenantry_meter::Workflow;
@@ -31,6 +30,7 @@ use tenantry_yarn::messages::Launch;
 
 use crate::Node;
 use crate::account::Account;
+use crate::beneath::open_beneath;
 use crate::localizer::Fetched;
 use crate::registry::Registration;
 use crate::runtime_dirs::{make_folder, remove_tree};
@@ -122,10 +122,7 @@ impl Application {
 
     /// Opens what a container has put there, and nothing that it has only linked to.
     pub fn open_shared(&self, path: &Path) -> io::Result<File> {
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let shared = File::open(self.shared())?;
-        let file = File::from(openat2(shared, path, flags, Mode::empty(), resolve)?);
+        let file = open_beneath(&self.shared(), path)?;
         let metadata = file.metadata()?;
         if metadata.is_file() && metadata.uid() == self.account.uid {
             Ok(file)

@@ -7,6 +7,7 @@
 
 mod account;
 mod applications;
+mod beneath;
 mod cgroups;
 mod container;
 mod containers;
