@@ -81,9 +81,14 @@ impl Cgroup {
     /// Gives its children the memory controller, which only a guest allows.
     pub fn account_memory(&self) {
         require_guest();
+        self.enable_controller("memory");
+    }
+
+    /// Gives its children a controller of cgroup v2.
+    pub fn enable_controller(&self, name: &str) {
         let dirs = self.dir.ancestors().take_while(|dir| dir.join("cgroup.procs").exists());
         for dir in Vec::from_iter(dirs).into_iter().rev() {
-            write(dir.join("cgroup.subtree_control"), "+memory");
+            write(dir.join("cgroup.subtree_control"), format!("+{name}"));
         }
     }
 

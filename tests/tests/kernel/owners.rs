@@ -18,9 +18,7 @@ impl Managed {
             write(cgroup.v1_dir("cpu").join("cgroup.procs"), load.id().to_string());
             return Self { load, dir: cgroup.v1_dir("cpu") };
         }
-        for above in [&Cgroup::at(""), &*cluster.scope] {
-            write(above.dir.join("cgroup.subtree_control"), "+cpu");
-        }
+        cluster.scope.enable_controller("cpu");
         Self { load, dir: cgroup.dir }
     }
 

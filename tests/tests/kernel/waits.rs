@@ -47,9 +47,7 @@ fn a_deferring_workflow_is_idle_and_gets_its_own_weight_back_when_the_agent_is_k
     let (dir, weight) = match is_hybrid() {
         true => (cgroup.v1_dir("cpu"), "cpu.shares"),
         false => {
-            for above in [&Cgroup::at(""), &*cluster.scope] {
-                write(above.dir.join("cgroup.subtree_control"), "+cpu");
-            }
+            cluster.scope.enable_controller("cpu");
             (cgroup.dir.clone(), "cpu.weight")
         }
     };

@@ -176,7 +176,7 @@ fn the_root_cgroup_is_never_throttled_and_what_would_endanger_the_host_is_refuse
 #[test]
 fn memory_and_pressure_come_from_the_cgroup() {
     let cluster = Cluster::on_whole_host();
-    write(Cgroup::at("").dir.join("cgroup.subtree_control"), "+memory");
+    Cgroup::at("").account_memory();
     let script = "dd if=/dev/zero of=\"$1\" bs=1M count=48 status=none; \
                   for hog in 1 2 3 4; do tenantry-workload spin 600 & done; wait";
     let _hogs = cluster.scope.sh(script).arg(cluster.dir().join("in-memory")).start();
@@ -192,7 +192,7 @@ fn memory_and_pressure_come_from_the_cgroup() {
 #[test]
 fn the_kernel_holds_a_container_to_its_memory() {
     let cluster = Cluster::on_whole_host();
-    write(Cgroup::at("").dir.join("cgroup.subtree_control"), "+memory");
+    Cgroup::at("").account_memory();
     let mut master = cluster.tenantry("resource-manager --listen 127.0.0.1:0").start();
     eventually("it listens", || cluster.dir().join("resource-manager.url").exists());
     let mut node = cluster.tenantry("node-manager --listen 127.0.0.1:0").start();

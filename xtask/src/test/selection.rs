@@ -54,7 +54,6 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "owners::an_owner",
     "owners::somebody_elses",
     "paths::",
-    "responses::a_busy_servers",
     "responses::what_cannot_be_timed",
     "sharing::",
     "tenants::a_caller_of_redis",
@@ -62,8 +61,12 @@ const ONLY_ON_THE_HOST: &[&str] = &[
     "waits::the_wait_for_a_quota",
 ];
 
-/// They start tens of thousands of processes, which takes an emulated guest most of an hour.
-const NEVER_IN_GUESTS: &[&str] = &["agent::slow_"];
+const NEVER_IN_GUESTS: &[&str] = &[
+    // They start tens of thousands of processes, which takes an emulated guest most of an hour.
+    "agent::slow_",
+    // An emulated guest cannot reach the rate of requests from which only some are timed.
+    "responses::a_busy_servers",
+];
 
 /// One guest is enough for these. 6.1 differs most from this machine's kernel, and with systemd it has
 /// hybrid cgroups.
@@ -115,7 +118,7 @@ pub fn skipped(kernel: Series, is_full: bool) -> Vec<&'static str> {
     };
     match is_full {
         true => NEVER_IN_GUESTS.to_vec(),
-        false => [&["slow_"], ONLY_ON_THE_HOST, on_the_other].concat(),
+        false => [&["slow_"], NEVER_IN_GUESTS, ONLY_ON_THE_HOST, on_the_other].concat(),
     }
 }
 
