@@ -10,7 +10,7 @@ use tenantry_probes::DeviceNumber;
 use super::Backend;
 use super::cgroup::{CgroupOverrides, Snapshot};
 use super::settings::Setting::{self, *};
-use super::settings::{Rates, Target, UNLIMITED, Writer};
+use super::settings::{DEFAULT_CPU_WEIGHT, Rates, Target, UNLIMITED, Writer};
 use crate::host::cgroupfs;
 
 pub struct Files<'a> {
@@ -53,7 +53,7 @@ impl Backend<CgroupOverrides> for Files<'_> {
             values,
             is_quota_rewritten: std::mem::take(&mut self.is_quota_rewritten),
             ceiling: has_quota.then(|| ceiling(target)).flatten(),
-            default_weight: if target.is_v1 { 1024 } else { 100 },
+            default_weight: if target.is_v1 { 1024 } else { DEFAULT_CPU_WEIGHT },
         })
     }
 

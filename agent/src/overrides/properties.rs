@@ -85,6 +85,8 @@ impl<'a> Unit<'a> {
             _ => None,
         };
         let size = if setting.is_of_memory() { files::read(self.target, setting)? } else { None };
+        let has_weight = setting == CpuWeight && !self.target.is_v1;
+        let weight = if has_weight { files::read(self.target, setting)? } else { None };
         let cgroup = files::inode(self.target).filter(|_| in_kernel.is_some() || size.is_some());
         let ceiling = (setting == CpuQuota).then(|| files::ceiling(self.target)).flatten();
         let drop_in = self.drop_in(setting);
@@ -99,6 +101,7 @@ impl<'a> Unit<'a> {
             && (self.target.is_v1 || manager::version()? < FIRST_VERSION_WITH_IDLE);
         Ok(Property {
             size,
+            weight,
             least: lacks_idle.into(),
             loaded,
             drop_in: read_drop_in(&drop_in, setting)?,

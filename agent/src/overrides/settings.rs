@@ -13,6 +13,8 @@ use tenantry_probes::DeviceNumber;
 pub const UNLIMITED: u64 = u64::MAX;
 /// The kernel's default, in microseconds.
 pub const DEFAULT_CPU_PERIOD: u64 = 100_000;
+/// On cgroup v2.
+pub const DEFAULT_CPU_WEIGHT: u64 = 100;
 /// The block throttle hands out this many seconds' worth at once.
 pub const DISK_SLICE: f64 = 0.1;
 /// The kernel keeps sizes in pages. This is a multiple of every page size.

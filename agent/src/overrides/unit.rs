@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::{Rates, Setting, UNLIMITED, aligned, is_same_size};
+use super::settings::{DEFAULT_CPU_WEIGHT, Rates, Setting, UNLIMITED, aligned, is_same_size};
 use super::{Overrides, Plan};
 
 /// `CPUQuotaPerSecUSec` for one core.
@@ -31,6 +31,8 @@ pub struct Property {
     pub in_kernel: Option<(u64, u64)>,
     /// For a setting of memory, the bytes in the cgroup.
     pub size: Option<u64>,
+    /// For `CPUWeight` on cgroup v2, the weight in the cgroup.
+    pub weight: Option<u64>,
     /// Cgroup v1 refuses a quota above this many cores, which an ancestor has.
     pub ceiling: Option<f64>,
     /// The inode of that cgroup. Each start of the unit has another.
@@ -61,7 +63,7 @@ pub enum Change {
     Property(Setting, u64),
     /// Writes or removes the drop-in.
     DropIn(Setting, Option<String>),
-    /// Writes a quota or a size into the cgroup.
+    /// Writes a quota, a size or a weight into the cgroup.
     File(Setting, u64),
 }
 
@@ -157,9 +159,11 @@ impl Override {
         if let Some(drop_in) = &found.drop_in {
             let is_ours = self.ours.contains(&drop_in.value)
                 && self.version.is_none_or(|version| version == drop_in.version);
-            // Restoring the owner's value through systemd leaves a drop-in with it.
-            let owner = edited.unwrap_or(self.owner);
-            let is_leftover = found.loaded == owner && self.is_near(drop_in.value, owner);
+            // Restoring the owner's value through systemd leaves a drop-in with it, and they may
+            // have configured another since.
+            let owners = [self.owner, edited.unwrap_or(self.owner)];
+            let is_leftover = owners.contains(&found.loaded)
+                && owners.iter().any(|owner| self.is_near(drop_in.value, *owner));
             (is_ours || is_leftover).then_some(())?;
             self.version = Some(drop_in.version);
         }
@@ -199,16 +203,22 @@ impl Override {
             return None;
         }
         let text = |drop_in: &Option<DropIn>| drop_in.as_ref().map(|drop_in| drop_in.text.clone());
-        let quota = self.owner_in_kernel.zip(found.in_kernel).and_then(|(cores, (now, period))| {
+        // If a unit needs a controller no more, systemd turns that off and leaves its files alone.
+        // Where some other cgroup keeps it on, they would still have our values.
+        let unset = if self.setting == Setting::MemoryLow { 0.0 } else { f64::MAX };
+        let is_unset = self.owner == unset as u64;
+        let owners = self.owner_in_kernel.or(is_unset.then_some(unset));
+        let weight = (is_unset && found.weight == Some(found.least)).then_some(DEFAULT_CPU_WEIGHT);
+        let quota = owners.zip(found.in_kernel).and_then(|(cores, (now, period))| {
             let quota =
                 if cores == f64::MAX { UNLIMITED } else { (cores * period as f64).round() as u64 };
             (quota != now).then_some(quota)
         });
-        let size = self.owner_in_kernel.zip(found.size).map(|(bytes, now)| (bytes as u64, now));
+        let size = owners.zip(found.size).map(|(bytes, now)| (bytes as u64, now));
         let size = size.filter(|(bytes, now)| bytes != now).map(|(bytes, _)| bytes);
         let change = if found.loaded != self.owner {
             Change::Property(self.setting, self.owner)
-        } else if let Some(value) = quota.or(size) {
+        } else if let Some(value) = quota.or(size).or(weight) {
             Change::File(self.setting, value)
         } else if text(&found.drop_in) != text(&self.owner_drop_in) {
             Change::DropIn(self.setting, text(&self.owner_drop_in))

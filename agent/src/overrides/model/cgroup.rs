@@ -9,11 +9,10 @@ use tenantry_probes::DeviceNumber;
 use super::{Host, check};
 use crate::overrides::cgroup::{CgroupOverrides, Snapshot};
 use crate::overrides::settings::Setting::{self, *};
-use crate::overrides::settings::{DiskLimit, Rates, UNLIMITED};
+use crate::overrides::settings::{DEFAULT_CPU_WEIGHT, DiskLimit, Rates, UNLIMITED};
 
 const READS: Setting = Disk(DiskLimit::ReadBytes, DeviceNumber(1));
 const WRITES: Setting = Disk(DiskLimit::WriteBytes, DeviceNumber(1));
-const DEFAULT_WEIGHT: u64 = 100;
 
 #[derive(Clone, Debug)]
 struct Cgroup {
@@ -25,7 +24,8 @@ struct Cgroup {
 
 impl Cgroup {
     fn new(ceiling: Option<f64>) -> Self {
-        let values = [(CpuBurst, 0), (CpuPeriod, 100_000), (CpuWeight, DEFAULT_WEIGHT)].into_iter();
+        let values =
+            [(CpuBurst, 0), (CpuPeriod, 100_000), (CpuWeight, DEFAULT_CPU_WEIGHT)].into_iter();
         let values = values.chain([CpuQuota, READS, WRITES].map(|setting| (setting, UNLIMITED)));
         Self { values: values.collect(), ceiling, is_quota_rewritten: false }
     }
@@ -78,7 +78,7 @@ impl Host for Cgroup {
             values: self.values.clone(),
             is_quota_rewritten,
             ceiling: self.ceiling,
-            default_weight: DEFAULT_WEIGHT,
+            default_weight: DEFAULT_CPU_WEIGHT,
         }
     }
 
@@ -89,7 +89,7 @@ impl Host for Cgroup {
     ) -> anyhow::Result<()> {
         if setting == CpuWeight && value != 0 && self.values[&CpuWeight] == 0 {
             step()?;
-            self.values.insert(CpuWeight, DEFAULT_WEIGHT);
+            self.values.insert(CpuWeight, DEFAULT_CPU_WEIGHT);
         }
         step()?;
         self.set(setting, value)

@@ -13,6 +13,8 @@ use crate::overrides::unit::{
 struct Unit {
     /// Like a container's scope, which is made anew at each start.
     is_transient: bool,
+    /// Whether a cgroup that is not systemd's keeps the CPU controller on.
+    is_controller_kept: bool,
     in_file: u64,
     /// What a container's runtime would start it with.
     next_start: u64,
@@ -45,9 +47,10 @@ fn quota_for(value: u64) -> u64 {
 }
 
 impl Unit {
-    fn new((is_transient, value): (bool, u64)) -> Self {
+    fn new((is_transient, is_controller_kept, value): (bool, bool, u64)) -> Self {
         Self {
             is_transient,
+            is_controller_kept,
             in_file: value,
             next_start: value,
             persistent: None,
@@ -151,6 +154,7 @@ impl Host for Unit {
             cgroup: Some(self.cgroup),
             least: 0,
             size: None,
+            weight: None,
         };
         [(CpuQuota, property)].into()
     }
@@ -162,7 +166,13 @@ impl Host for Unit {
     ) -> anyhow::Result<()> {
         step()?;
         match change {
-            Change::Property(_, value) => self.set_runtime(*value),
+            Change::Property(_, value) => {
+                let before = self.in_kernel;
+                self.set_runtime(*value);
+                if *value == UNLIMITED && self.is_controller_kept {
+                    self.in_kernel = before;
+                }
+            }
             Change::DropIn(_, text) => {
                 self.write_drop_in(text.as_ref().map(|text| text.parse().unwrap()))
             }
@@ -204,6 +214,7 @@ fn a_unit_holds_the_tighter_limit_and_ends_as_its_owner_left_it() {
     let cores =
         prop::option::weighted(0.8, (1..1000u32).prop_map(|half| f64::from(2 * half) / 100.0));
     let rates = cores.prop_map(|cores| cores.map(|cores| (CpuQuota, cores)).into_iter().collect());
-    let units = (any::<bool>(), prop_oneof![Just(UNLIMITED), percent()]).prop_map(Unit::new);
+    let units =
+        (any::<bool>(), any::<bool>(), prop_oneof![Just(UNLIMITED), percent()]).prop_map(Unit::new);
     check(units, rates, actions.boxed());
 }
