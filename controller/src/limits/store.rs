@@ -74,6 +74,7 @@ impl LimitStore {
             }
         }
         if change.action != Action::Renew {
+            change.limits.shrink_to_fit();
             self.audit.push_back(change);
             let mut limits: usize = self.audit.iter().map(Change::len).sum();
             while self.audit.len() > MAX_AUDIT || limits > MAX_AUDITED_LIMITS {

@@ -2,7 +2,11 @@
 //!
 //! The daemons remember things for a while: removed cgroups for 10 minutes, idle series for 15, and
 //! 1,000 ended jobs, which this load makes in 14. So they may grow in the first half. Flat means
-//! that the last sixth of the run holds no more than the sixth after the middle did.
+//! that the last sixth of the run holds no more than the sixth after the middle did, apart from
+//! two things that take hours to reach their bounds: what the recorder keeps of each workflow of
+//! the day, and the controller's audit trail.
+//!
+//! A sixth counts with its lowest sample, since a daemon gives freed memory back only once a minute.
 
 mod footprint;
 
@@ -13,8 +17,11 @@ use tenantry_tests::*;
 
 use self::footprint::{Footprint, Measure};
 
-const ROUND: Duration = Duration::from_secs(5);
+/// It does not divide a minute, so the samples follow those moments at every distance.
+const ROUND: Duration = Duration::from_millis(4900);
 const JOBS_PER_ROUND: usize = 6;
+/// What is kept of one workflow, or of one change to the limits.
+const KIB_PER_RECORD: usize = 2;
 
 /// Every name in it is new, and nothing that it makes is there at its end.
 const WORK: &str = r#"
@@ -42,12 +49,18 @@ fn allowance(measure: Measure) -> f64 {
     }
 }
 
-fn medians(samples: &[Footprint]) -> Footprint {
-    let middle = |key| {
-        let values: Vec<f64> = samples.iter().map(|sample| sample[key]).collect();
-        median(&values)
-    };
-    samples[0].keys().map(|key| (key.clone(), middle(key))).collect()
+/// The new workflows, and the changes to the limits, in one round.
+fn records_per_round(daemon: &str) -> usize {
+    match daemon {
+        "agent 1" => JOBS_PER_ROUND + 3,
+        "controller 1" => 4,
+        _ => 0,
+    }
+}
+
+fn minima(samples: &[Footprint]) -> Footprint {
+    let lowest = |key| samples.iter().map(|sample| sample[key]).fold(f64::INFINITY, f64::min);
+    samples[0].keys().map(|key| (key.clone(), lowest(key))).collect()
 }
 
 fn run_round(jobs: &Jobs, round: usize) {
@@ -68,7 +81,7 @@ fn slow_soak_leaves_memory_descriptors_and_maps_flat() {
         let minutes = minutes.parse().ok().filter(|minutes| *minutes > 0);
         minutes.expect("a whole number of minutes in TENANTRY_TEST_SOAK_MINUTES")
     });
-    let rounds = minutes * 60 / ROUND.as_secs() as usize;
+    let rounds = minutes * 10_000 / ROUND.as_millis() as usize * 6;
     let jobs = Jobs::start("--nodes 3");
     jobs.sh("mkdir files; for n in $(seq 5); do seq $n 5000 > files/$n; done").ok();
     let (pids, began) = (jobs.endpoints()["pids"].take(), Instant::now());
@@ -80,18 +93,22 @@ fn slow_soak_leaves_memory_descriptors_and_maps_flat() {
         footprint::of(&jobs)
     };
     let samples: Vec<_> = (1..=rounds).map(sample).collect();
-    let sixths: Vec<_> = samples.chunks(rounds / 6).map(medians).collect();
+    let sixths: Vec<_> = samples.chunks(rounds / 6).map(minima).collect();
 
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), jobs.cgroup().cpu_seconds());
     println!(
-        "{rounds} rounds in {seconds:.0} s, on {:.2} cores; medians of each sixth:",
+        "{rounds} rounds in {seconds:.0} s, on {:.2} cores; minima of each sixth:",
         cpu / seconds
     );
     let mut growing = Vec::new();
     for key @ (daemon, measure) in sixths[0].keys() {
         let row: String = sixths.iter().map(|sixth| format!("{:8}", sixth[key])).collect();
         println!("{daemon:20}{:12}{row}", format!("{measure:?}"));
-        if sixths[5][key] > sixths[3][key] + allowance(*measure) {
+        let kept = match measure {
+            Measure::MemoryKib => rounds / 3 * records_per_round(daemon) * KIB_PER_RECORD,
+            _ => 0,
+        };
+        if sixths[5][key] > sixths[3][key] + kept as f64 + allowance(*measure) {
             growing.push(key);
         }
     }
