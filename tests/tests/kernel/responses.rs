@@ -17,9 +17,9 @@ const WAIT: Duration = Duration::from_millis(200);
 /// A workflow's name, and what its client does at an address. That returns a time in seconds.
 type Case = (&'static str, fn(SocketAddr) -> f64);
 
-/// Gives each case a server, and runs it `REQUESTS` times. Returns each one's median time, and the
-/// rows of `latency` once they are `complete`.
-fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Value>) {
+/// Gives each case a server, and runs it `REQUESTS` times. Returns each one's times, and the rows
+/// of `latency` once they are `complete`.
+fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<[f64; REQUESTS]>, Vec<Value>) {
     let (cluster, network) = (Cluster::start(), Namespace::make());
     // Fast Open on every listener, without a cookie.
     network.tune("tcp_fastopen", 0x607);
@@ -30,10 +30,9 @@ fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Valu
     let _servers: Vec<_> = cases.iter().zip(7000..).map(serve).collect();
     (7000..).take(cases.len()).for_each(|port| network.await_listener(port));
     let measure = |(_, client): &Case, port: u16| {
-        network
-            .run_inside(|| median(&[(); REQUESTS].map(|()| client(([127, 0, 0, 1], port).into()))))
+        network.run_inside(|| [(); REQUESTS].map(|()| client(([127, 0, 0, 1], port).into())))
     };
-    let medians = thread::scope(|threads| {
+    let times = thread::scope(|threads| {
         let clients = cases.iter().zip(7000..);
         let clients: Vec<_> =
             clients.map(|(case, port)| threads.spawn(move || measure(case, port))).collect();
@@ -48,7 +47,7 @@ fn run(cases: &[Case], complete: impl Fn(&Value) -> bool) -> (Vec<f64>, Vec<Valu
         rows = now;
         rows.len() == cases.len() && rows.iter().all(&complete)
     });
-    (medians, rows)
+    (times, rows)
 }
 
 fn send(to: SocketAddr, request: &str) -> TcpStream {
@@ -113,12 +112,12 @@ fn a_request_counts_with_its_callers_time_whether_or_not_it_is_answered() {
         ("reset", |to| give_up(send(to, "GET /900/10\n"), Some(Duration::ZERO))),
     ];
     let cases = [&answered[..], &abandoned].concat();
-    let (medians, rows) = run(&cases, |row| figure(row, "requests") >= REQUESTS as f64);
-    for (at, ((name, _), truth)) in cases.iter().zip(medians).enumerate() {
+    let (times, rows) = run(&cases, |row| figure(row, "requests") >= REQUESTS as f64);
+    for (at, ((name, _), times)) in cases.iter().zip(times).enumerate() {
         let (row, unanswered) =
             (named(&rows, name), if at < answered.len() { 0 } else { REQUESTS });
         assert!(row["requests"] == REQUESTS && row["unanswered"] == unanswered, "{row}");
-        assert_near(name, figure(row, "p50_seconds"), truth, margin(0.1));
+        assert_near(name, figure(row, "p50_seconds"), median(&times), margin(0.1));
     }
 }
 
@@ -159,10 +158,11 @@ fn a_busy_servers_requests_are_all_counted_and_a_long_one_among_them_is_timed() 
         Some("stuck") => row["pending"] == REQUESTS,
         _ => row["requests"] == count(&row["name"]),
     });
-    let usual = figure(named(&rows, "closed"), "p50_seconds");
-    assert!(usual > 0.0 && usual < times[0], "{usual} s, where the client has {}", times[0]);
+    let (usual, clients) = (figure(named(&rows, "closed"), "p50_seconds"), median(&times[0]));
+    assert!(usual > 0.0 && usual < clients, "{usual} s, where the client has {clients}");
     for (at, name) in [(2, "late"), (3, "late-part")] {
-        assert_near(name, figure(named(&rows, name), "max_seconds"), times[at], margin(0.15));
+        let longest = times[at].into_iter().fold(0.0, f64::max);
+        assert_near(name, figure(named(&rows, name), "max_seconds"), longest, margin(0.15));
     }
 }
 
