@@ -18,6 +18,8 @@ use crate::{
 pub const MASTER: &str = "10.77.1.2";
 pub const NAME_NODE_CPU: &str = "taskset -c 0";
 const DISK_BUSY_AT_REST: f64 = 0.02;
+/// The numbers of the links to the client hosts other than the hub.
+const CLIENT_LINKS: [u8; 2] = [101, 102];
 
 /// What a testbed is made of, besides its masters.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +41,8 @@ pub struct Testbed {
     pub cluster: Cluster,
     pub disks: Vec<Disk>,
     pub hosts: Vec<Host>,
+    /// For the clients of a workload that has more connections than one address may open.
+    client_hosts: [Namespace; CLIENT_LINKS.len()],
     hub: Namespace,
     pub memory: TempDir,
     /// Where clients go.
@@ -57,13 +61,15 @@ impl Testbed {
     pub fn start(config: TestbedConfig) -> Self {
         let hub = Namespace::make();
         hub.forward();
+        let client_hosts = CLIENT_LINKS.map(|number| behind(&hub, number));
         // The ports of earlier trials' clients would stay taken, and make each connection slow to open.
-        hub.tune("tcp_max_tw_buckets", 0);
+        client_hosts.iter().chain([&hub]).for_each(|host| host.tune("tcp_max_tw_buckets", 0));
         let cluster = Cluster::launch(&hub.enter(), "--listen 0.0.0.0:7420 --allow-plaintext");
         let (nodes, masters, disks, hosts) = Default::default();
         let memory = scratch_in(Path::new("/dev/shm"));
         let name_node = format!("hdfs://{MASTER}:8020");
-        let mut testbed = Self { nodes, masters, cluster, disks, hosts, hub, memory, name_node };
+        let mut testbed =
+            Self { nodes, masters, cluster, disks, hosts, client_hosts, hub, memory, name_node };
         testbed.add_host("master");
         testbed.start_masters(config);
         for number in 1..=config.workers {
@@ -79,9 +85,8 @@ impl Testbed {
     }
 
     fn add_host(&mut self, name: &str) {
-        let (number, network) = (self.hosts.len() as u8 + 1, Namespace::make());
-        self.hub.join(&network, number);
-        network.route_through(number);
+        let number = self.hosts.len() as u8 + 1;
+        let network = behind(&self.hub, number);
         let (cgroup, dir) = (self.cluster.scope.child(name), self.cluster.dir().join(name));
         if number == 1 {
             let folder = self.memory.path().join(name);
@@ -129,7 +134,13 @@ impl Testbed {
 
     /// A script that runs among the clients, where `tenantry` finds the masters.
     pub fn sh(&self, script: impl AsRef<str>) -> Command {
-        let mut command = sh(format!("exec {} taskset -c 1 sh -ec \"$0\"", self.hub.enter()));
+        self.sh_on(0, script)
+    }
+
+    /// Likewise, on the client host of this index. The first is the hub.
+    pub fn sh_on(&self, index: usize, script: impl AsRef<str>) -> Command {
+        let host = index.checked_sub(1).map_or(&self.hub, |index| &self.client_hosts[index]);
+        let mut command = sh(format!("exec {} taskset -c 1 sh -ec \"$0\"", host.enter()));
         command.arg(script.as_ref()).env("TENANTRY_DIR", self.cluster.dir());
         command.env("TENANTRY_NAME_NODE", &self.name_node);
         command
@@ -161,6 +172,14 @@ impl Testbed {
             self.disks.is_empty() || rate_over(0.5, || self.busy()) < DISK_BUSY_AT_REST
         });
     }
+}
+
+/// A new namespace that reaches the others through `hub`, over the link of this number.
+fn behind(hub: &Namespace, number: u8) -> Namespace {
+    let network = Namespace::make();
+    hub.join(&network, number);
+    network.route_through(number);
+    network
 }
 
 impl Host {

@@ -24,7 +24,7 @@ pub struct Workload {
 pub enum Work {
     /// `tenantry fs load` with these arguments, ahead of the other clients on their CPU.
     Light(&'static str),
-    /// Likewise, behind them, and once for each of these.
+    /// Likewise, behind them, and once for each of these, each from another address.
     Heavy(&'static [&'static str]),
     /// TeraSort, over and over.
     Sort,
@@ -100,12 +100,11 @@ impl Workload {
         let mut running =
             RunningWorkload { workload: *self, processes, logs, jobs, bytes_so_far: 0.0 };
         running.advance(testbed);
-        for load in self.loads() {
+        for (host, load) in self.loads().iter().enumerate() {
             let log = testbed.memory.path().join(format!("{workflow}-{:08x}", fastrand::u32(..)));
             crate::write(&log, "");
-            running
-                .processes
-                .push(testbed.sh(format!("{load} --for 10m --json > {}", log.display())).start());
+            let script = format!("{load} --for 10m --json > {}", log.display());
+            running.processes.push(testbed.sh_on(host, script).start());
             running.logs.push((log, 0));
         }
         match self.work {
