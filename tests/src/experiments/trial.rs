@@ -105,11 +105,7 @@ impl<'a> TrialRunner<'a> {
             await_next_second();
             let (before, now) = (self.totals, totals(testbed));
             self.totals = now;
-            let workloads = self
-                .running
-                .iter_mut()
-                .map(|one| (one.workload.workflow, one.advance(testbed)))
-                .collect();
+            let workloads = self.advance_workloads();
             let resources = testbed.cluster.tenantry("resources --since 1s --json").json();
             let throttles =
                 testbed.cluster.limits().into_iter().filter(|row| row["source"] == "policy");
@@ -126,6 +122,19 @@ impl<'a> TrialRunner<'a> {
             });
         }
         first..first + seconds
+    }
+
+    /// Returns what each workload got in the latest second, and adds late reports to earlier ones.
+    fn advance_workloads(&mut self) -> BTreeMap<&'static str, WorkloadSample> {
+        let mut latest: BTreeMap<&'static str, WorkloadSample> = BTreeMap::new();
+        for one in &mut self.running {
+            let earlier = self.trial.samples.iter_mut().rev().map(|sample| &mut sample.workloads);
+            let seconds = [&mut latest].into_iter().chain(earlier);
+            for (second, got) in seconds.zip(one.advance(self.testbed)) {
+                *second.entry(one.workload.workflow).or_default() += got;
+            }
+        }
+        latest
     }
 
     pub fn end(mut self) -> Trial {

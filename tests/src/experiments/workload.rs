@@ -1,6 +1,7 @@
 //! The workloads. Each is measured from its own side, and never by what Tenantry reports of it.
 
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 use std::path::PathBuf;
 
 use rustix::process::Signal;
@@ -41,6 +42,14 @@ pub struct WorkloadSample {
     pub bytes: f64,
     /// In seconds, if any request ended.
     pub p99: Option<f64>,
+}
+
+impl AddAssign for WorkloadSample {
+    fn add_assign(&mut self, more: Self) {
+        self.requests += more.requests;
+        self.bytes += more.bytes;
+        self.p99 = self.p99.into_iter().chain(more.p99).reduce(f64::max);
+    }
 }
 
 /// A workload at work.
@@ -134,8 +143,8 @@ impl Workload {
 }
 
 impl RunningWorkload {
-    /// What it has got since the last call.
-    pub fn advance(&mut self, testbed: &Testbed) -> WorkloadSample {
+    /// What it has got since the last call: in the latest second, then in the one before, and so on.
+    pub fn advance(&mut self, testbed: &Testbed) -> Vec<WorkloadSample> {
         assert!(
             !self.processes.iter_mut().any(Process::has_ended),
             "{} has ended",
@@ -150,27 +159,30 @@ impl RunningWorkload {
                 .first()
                 .map_or(0.0, |fio| number_after(&read(format!("/proc/{}/io", fio.id())), "rchar:")),
         };
-        WorkloadSample {
-            bytes: bytes - std::mem::replace(&mut self.bytes_so_far, bytes),
-            ..WorkloadSample::default()
-        }
+        let bytes = bytes - std::mem::replace(&mut self.bytes_so_far, bytes);
+        vec![WorkloadSample { bytes, ..WorkloadSample::default() }]
     }
 
-    fn read_lines(&mut self) -> WorkloadSample {
-        let mut second = WorkloadSample::default();
+    /// A load that is short of CPU prints one line for several seconds, and its work is spread over them.
+    fn read_lines(&mut self) -> Vec<WorkloadSample> {
+        let mut seconds = vec![WorkloadSample::default()];
         for (log, seen) in &mut self.logs {
             let text = read(log);
             for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')).skip(*seen) {
                 let line: Value = serde_json::from_str(line).expect("JSON");
                 assert_eq!(line["errors"], 0, "requests of {} have failed", self.workload.workflow);
-                second.requests += figure(&line, "requests");
-                second.bytes += figure(&line, "bytes");
-                second.p99 =
-                    line["p99_seconds"].as_f64().into_iter().chain(second.p99).reduce(f64::max);
+                let length = figure(&line, "seconds").round().max(1.0);
+                let [requests, bytes] =
+                    ["requests", "bytes"].map(|sum| figure(&line, sum) / length);
+                let part = WorkloadSample { requests, bytes, p99: None };
+                seconds.resize(seconds.len().max(length as usize), WorkloadSample::default());
+                seconds[..length as usize].iter_mut().for_each(|second| *second += part);
+                let p99 = line["p99_seconds"].as_f64();
+                seconds[0] += WorkloadSample { p99, ..WorkloadSample::default() };
                 *seen += 1;
             }
         }
-        second
+        seconds
     }
 
     /// What all jobs have read from the store and written to it, by their own counters.
