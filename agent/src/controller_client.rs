@@ -181,8 +181,8 @@ impl ControllerClient {
 
         let health = self.recorder.health.clone();
         let usage = WatchStream::new(self.usage.clone()).filter_map(ready).map(move |report| {
-            let (overload, recorder_problem) =
-                (health.borrow().overload(), health.borrow().problem());
+            // One borrow: a second would wait behind the recorder's update, which waits for the first.
+            let (overload, recorder_problem) = health.borrow().overload_and_problem();
             Some(report_of(Part::Usage(UsageChanges {
                 overload,
                 recorder_problem,
@@ -213,4 +213,53 @@ impl ControllerClient {
 
 fn report_of(part: Part) -> Report {
     Report { part: Some(part), ..Report::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::thread;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::recorder::Health;
+
+    #[test]
+    fn reports_go_on_while_the_recorder_updates_its_health() {
+        const REPORTS: usize = 100_000;
+        let folder = tempfile::tempdir().unwrap();
+        let (usage_sender, usage) = watch::channel(None);
+        let (health_sender, health) = watch::channel(Health::default());
+        let client = ControllerClient {
+            controllers: Vec::new(),
+            token_file: None,
+            host: Host::default(),
+            spool: Spool::in_folder(folder.path()),
+            usage,
+            limits: watch::channel(None).1,
+            containers: watch::channel(Containers::default()).1,
+            desired: watch::channel(ReceivedState::empty()).0,
+            recorder: RecorderHandle {
+                requests: mpsc::channel(1).0,
+                health,
+                incidents: watch::channel(Vec::new()).1,
+            },
+            leader_state: Mutex::default(),
+        };
+        let (done, made) = std::sync::mpsc::channel();
+        thread::spawn(move || while health_sender.send(Health::default()).is_ok() {});
+        thread::spawn(move || {
+            let (mut reports, mut count) =
+                (pin!(client.reports(Vec::new(), mpsc::channel(1).1)), 0);
+            for _ in 0..REPORTS {
+                usage_sender.send_replace(Some(Arc::default()));
+                while let Some(Some(report)) = reports.next().now_or_never() {
+                    count += usize::from(matches!(report.part, Some(Part::Usage(_))));
+                }
+            }
+            done.send(count)
+        });
+        assert_eq!(made.recv_timeout(Duration::from_secs(60)), Ok(REPORTS), "a deadlock");
+    }
 }

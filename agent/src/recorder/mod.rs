@@ -53,12 +53,16 @@ impl Default for Health {
 }
 
 impl Health {
+    pub fn overload_and_problem(&self) -> (f64, Option<String>) {
+        (self.overload(), self.problem())
+    }
+
     /// While it is not known, the host counts as overloaded, so that the policy sees every report.
-    pub fn overload(&self) -> f64 {
+    fn overload(&self) -> f64 {
         if self.updated_at.elapsed() < STALE_AFTER { self.overload } else { 1.0 }
     }
 
-    pub fn problem(&self) -> Option<String> {
+    fn problem(&self) -> Option<String> {
         let is_stuck = self.updated_at.elapsed() > STUCK_AFTER;
         is_stuck.then(|| "it takes no reports".into()).or(self.problem.clone())
     }
