@@ -71,9 +71,10 @@ impl Namespace {
         sh(script).ok();
     }
 
-    /// Sends all that is for other networks to the near end of the link of this number.
-    pub fn route_through(&self, number: u8) {
-        words("ip", &format!("-n {} route add default via 10.77.{number}.1", self.name)).ok();
+    /// As [`Self::join`], and makes this the default gateway of `far`.
+    pub fn join_as_gateway(&self, far: &Self, number: u8) {
+        self.join(far, number);
+        words("ip", &format!("-n {} route add default via 10.77.{number}.1", far.name)).ok();
     }
 
     /// Passes packets on from one link to another.

@@ -105,8 +105,7 @@ impl Route {
         let [near, router, far] = [(); 3].map(|()| Namespace::make());
         router.forward();
         for (end, number) in [(&near, 0), (&far, 1)] {
-            router.join(end, number);
-            end.route_through(number);
+            router.join_as_gateway(end, number);
             if self == Self::RoutedWithoutOffload {
                 sh(format!("{} ip link set link{number} gso_max_segs 1", end.enter())).ok();
             }

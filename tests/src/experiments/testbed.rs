@@ -1,6 +1,6 @@
 //! A cluster on one machine. Each host is a network namespace and a cgroup subtree with an agent.
 //!
-//! The controller and the clients are in a hub, which routes between the hosts. The name node has
+//! The controller and most clients are in a hub, which routes between the hosts. The name node has
 //! the first CPU to itself, as far as clients go, and its journal is in memory: a shared machine's
 //! own disk would add its neighbours' stalls to every change.
 
@@ -61,7 +61,10 @@ impl Testbed {
     pub fn start(config: TestbedConfig) -> Self {
         let hub = Namespace::make();
         hub.forward();
-        let client_hosts = CLIENT_LINKS.map(|number| behind(&hub, number));
+        let client_hosts = CLIENT_LINKS.map(|_| Namespace::make());
+        for (host, number) in client_hosts.iter().zip(CLIENT_LINKS) {
+            hub.join_as_gateway(host, number);
+        }
         // The ports of earlier trials' clients would stay taken, and make each connection slow to open.
         client_hosts.iter().chain([&hub]).for_each(|host| host.tune("tcp_max_tw_buckets", 0));
         let cluster = Cluster::launch(&hub.enter(), "--listen 0.0.0.0:7420 --allow-plaintext");
@@ -85,8 +88,8 @@ impl Testbed {
     }
 
     fn add_host(&mut self, name: &str) {
-        let number = self.hosts.len() as u8 + 1;
-        let network = behind(&self.hub, number);
+        let (number, network) = (self.hosts.len() as u8 + 1, Namespace::make());
+        self.hub.join_as_gateway(&network, number);
         let (cgroup, dir) = (self.cluster.scope.child(name), self.cluster.dir().join(name));
         if number == 1 {
             let folder = self.memory.path().join(name);
@@ -172,14 +175,6 @@ impl Testbed {
             self.disks.is_empty() || rate_over(0.5, || self.busy()) < DISK_BUSY_AT_REST
         });
     }
-}
-
-/// A new namespace that reaches the others through `hub`, over the link of this number.
-fn behind(hub: &Namespace, number: u8) -> Namespace {
-    let network = Namespace::make();
-    hub.join(&network, number);
-    network.route_through(number);
-    network
 }
 
 impl Host {

@@ -76,8 +76,7 @@ impl Fleet {
         let (home, hub, hosts) = (scratch(), Namespace::make(), HOSTS.map(|_| Namespace::make()));
         hub.forward();
         for (number, host) in HOSTS.into_iter().zip(&hosts) {
-            hub.join(host, number);
-            host.route_through(number);
+            hub.join_as_gateway(host, number);
         }
         let create = "tenantry certs create tls --masters h1=10.77.1.2,h2=10.77.2.2,h3=10.77.3.2";
         sh(create).current_dir(home.path()).ok();

@@ -65,8 +65,7 @@ impl FaultTest {
         let hosts = [(); DAEMONS].map(|()| Namespace::make());
         hosts[0].forward();
         for (number, host) in hosts.iter().enumerate().skip(1) {
-            hosts[0].join(host, number as u8);
-            host.route_through(number as u8);
+            hosts[0].join_as_gateway(host, number as u8);
         }
         sh(format!("{} ip address add 10.77.0.1/32 dev lo", hosts[0].enter())).ok();
         let store = Store::at((0..DAEMONS).map(|number| DaemonSpec {
