@@ -19,10 +19,15 @@ pub fn margin(on_host: f64) -> f64 {
     if in_guest() { on_host.max(0.25) } else { on_host }
 }
 
+/// The seconds to wait for something that has no deadline of its own.
+pub(crate) fn default_timeout() -> f64 {
+    if in_guest() { 120.0 } else { 40.0 }
+}
+
 /// Waits for something that has no deadline of its own.
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    within(if in_guest() { 120.0 } else { 40.0 }, what, holds);
+    within(default_timeout(), what, holds);
 }
 
 /// As [`eventually`], until `find` has a value to return.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
+use crate::assertions::default_timeout;
 use crate::{Audit, Process, Run, eventually, read, sh, signal};
 
 /// A daemon that logs to a file, which is shown if the test fails.
@@ -42,10 +43,14 @@ impl Drop for Daemon {
     fn drop(&mut self) {
         if !self.process.has_ended() {
             signal(self.process.id(), Signal::CONT);
-            self.process.end(Signal::TERM);
+            signal(self.process.id(), Signal::TERM);
+            self.process.await_end_for(default_timeout());
         }
-        if std::thread::panicking() {
+        let (has_ended, has_failed) = (self.process.has_ended(), std::thread::panicking());
+        if has_failed || !has_ended {
             println!("{}:\n{}", self.log.display(), read(&self.log));
         }
+        // A second panic would abort the test before it has cleaned up.
+        assert!(has_ended || has_failed, "the daemon did not end on SIGTERM");
     }
 }

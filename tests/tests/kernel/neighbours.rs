@@ -9,14 +9,21 @@ fn is_blocked(process: &Process) -> bool {
     read(format!("/proc/{}/status", process.id())).contains("State:\tD")
 }
 
+/// Starts a command that waits for `SIGCONT`, so that a limit can be set on it first. With cgroup v1
+/// a process that comes later runs unthrottled until the agent has moved it.
+fn start_stopped(cgroup: &Cgroup, command: &str) -> Process {
+    let process = cgroup.sh(format!("kill -STOP $$; exec {command}")).start();
+    eventually("it stops", || read(format!("/proc/{}/status", process.id())).contains("State:\tT"));
+    process
+}
+
 #[test]
 fn a_neighbour_is_not_held_at_the_pages_that_a_throttled_reader_has_asked_for() {
     let (disk, cluster) = (Disk::make(), Cluster::start());
     let [etl, web] = ["etl", "web"].map(|name| cluster.scope.child(name));
     let (shared, own) = (disk.fill("shared", 16), disk.fill("own", 64));
     let _resident = etl.sh("exec sleep 600").start();
-    let mut reader = etl.sh(format!("kill -STOP $$; exec cat {shared}")).start();
-    eventually("it is there", || read(format!("/proc/{}/status", reader.id())).contains("stopped"));
+    let mut reader = start_stopped(&etl, &format!("cat {shared}"));
     cluster.limit("etl", &format!("--disk-read 100kB/s --device {}", disk.name));
     signal(reader.id(), Signal::CONT);
     eventually("it waits", || is_blocked(&reader));
@@ -115,16 +122,14 @@ fn a_neighbours_fsync_does_not_wait_for_throttled_writeback() {
     let remount = "umount \"$1\"; mount -o dioread_lock \"$0\" \"$1\"";
     sh(remount).arg(disk.node()).arg(&disk.mount).ok();
     let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
-    let _resident = hog.sh("exec sleep 600").start();
-    eventually("it is there", || !hog.processes().is_empty());
+    let file = disk.mount.join("hog");
+    let write = format!("dd if=/dev/zero of={} bs=1M count=24 conv=fsync", file.display());
+    let mut writer = start_stopped(&hog, &write);
     cluster.limit("hog", &format!("--disk-write 200kB/s --device {}", disk.name));
-    let mut writer = hog
-        .sh("exec dd if=/dev/zero of=hog bs=1M count=24 conv=fsync status=none")
-        .current_dir(&disk.mount)
-        .start();
+    signal(writer.id(), Signal::CONT);
     eventually("its data waits", || {
-        is_blocked(&writer)
-            && disk.mount.join("hog").metadata().is_ok_and(|file| file.len() == 24 << 20)
+        assert!(!writer.has_ended(), "the writer was not throttled");
+        is_blocked(&writer) && file.metadata().is_ok_and(|file| file.len() == 24 << 20)
     });
 
     // At the limit's rate, that data would take two minutes.
