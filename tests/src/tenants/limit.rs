@@ -17,8 +17,8 @@ pub fn set_limit(cluster: &Cluster, row: &str, cores: f64) {
 pub fn hold_to(cluster: &Cluster, row: &str, cores: f64, cores_over: impl Fn(f64) -> f64) {
     eventually("it takes far more when it is free", || cores_over(0.3) > 1.5 * cores);
     set_limit(cluster, row, cores);
-    // After the burst it may have a debt to pay, and get nothing. One window can span the change
-    // from the first to the second, and so look right.
+    // After the burst it may have a debt to pay, and get nothing. A window with part of each
+    // can average out at the limit, so two in a row must be near it.
     let is_near = || (0.5 * cores..1.3 * cores).contains(&cores_over(0.5));
     eventually("it is held back", || (0..2).all(|_| is_near()));
 }
