@@ -122,6 +122,8 @@ fn a_neighbours_fsync_does_not_wait_for_throttled_writeback() {
     let remount = "umount \"$1\"; mount -o dioread_lock \"$0\" \"$1\"";
     sh(remount).arg(disk.node()).arg(&disk.mount).ok();
     let [hog, neighbour] = ["hog", "db"].map(|name| cluster.scope.child(name));
+    // The writer ends once the limit yields, and a workflow with no process has another caveat.
+    let _resident = hog.sh("exec sleep 600").start();
     let file = disk.mount.join("hog");
     let write = format!("dd if=/dev/zero of={} bs=1M count=24 conv=fsync", file.display());
     let mut writer = start_stopped(&hog, &write);
