@@ -264,6 +264,12 @@ impl Disk {
         rustix::fs::syncfs(mount).expect("a healthy disk");
     }
 
+    /// Also writes what is only in the journal so far. After a mere sync, XFS does that up to half a
+    /// minute later.
+    pub fn sync_metadata(&self) {
+        sh("fsfreeze --freeze \"$0\"; fsfreeze --unfreeze \"$0\"").arg(&self.mount).ok();
+    }
+
     /// The device's own counts.
     pub fn totals(&self) -> DiskTotals {
         let text = read(format!("/sys/block/{}/stat", self.name));

@@ -49,8 +49,7 @@ impl Writer {
             }
         };
         on_disk(sh(script), disk, home).ok();
-        // After a mere sync, XFS would write the new inodes half a minute later, during some run.
-        sh("fsfreeze --freeze \"$0\"; fsfreeze --unfreeze \"$0\"").arg(&disk.mount).ok();
+        disk.sync_metadata();
     }
 
     /// Does its work in `cgroup`, and returns the bytes that the device has written for it.

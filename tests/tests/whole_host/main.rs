@@ -65,7 +65,10 @@ fn slow_the_rows_of_databases_and_rsync_and_the_journal_add_up_to_the_device() {
         Writer::ALL.iter().for_each(|writer| writer.prepare(&disk, home.path()));
         let (cluster, mut counted) = (Cluster::on_whole_host(), 0.0);
         for writer in Writer::ALL {
-            let truth = writer.run(&cluster.scope.child(writer.name()), &disk, home.path());
+            let before = disk.totals().written;
+            writer.run(&cluster.scope.child(writer.name()), &disk, home.path());
+            disk.sync_metadata();
+            let truth = disk.totals().written - before;
             let rows = cluster.final_rows("--by resource", "disk_write_bytes");
             let [all, unattributed] = written_to(&disk, &rows, "unattributed");
             let what = format!("{writer:?} on {kind:?}, with {unattributed} unattributed so far");
