@@ -226,8 +226,9 @@ struct tenant_key {
 };
 
 struct tenant {
-    u64 id;           // 0 while it is free
-    u64 spared_until; // no process is paused in mid-request before then, since somebody waits
+    u64 id;             // 0 while it is free
+    u64 spared_until;   // no process is paused in mid-request before then, since somebody waits
+    u64 no_queue_until; // set while its server has no netfilter queue to hold its requests in
     u64 may_pause;  // set once the agent has made sure that it can continue the server's processes
     u64 holdoff_at; // where PostgreSQL has InterruptHoldoffCount, from the start of its code
     u64 unheld;

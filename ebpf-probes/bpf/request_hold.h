@@ -21,7 +21,13 @@ INLINE int note_tenant_flow(struct __sk_buff *skb, u32 direction, struct tenant_
         return 0;
     u64 net = net_of_socket(socket);
     headers.key.namespace = namespace_at(net);
-    need_queue(headers.key.namespace, net, bpf_ktime_get_coarse_ns());
+    u64 now = bpf_ktime_get_coarse_ns();
+    bool has_queue = need_queue(headers.key.namespace, net, now) == SERVED;
+    // This expires, since the queue may come during a long request.
+    u64 no_queue_until = has_queue ? 0 : now + QUEUE_SETUP_NS;
+    struct tenant *tenant = tenant_at(flow.tenant);
+    if (tenant && tenant->no_queue_until != no_queue_until)
+        tenant->no_queue_until = no_queue_until;
 
     struct tenant_flow *known = bpf_map_lookup_elem(&tenant_flows, &headers.key);
     if (known)

@@ -17,11 +17,19 @@ INLINE struct tenant_limit *limit_at(u32 index)
     return index == NO_LIMIT ? NULL : bpf_map_lookup_elem(&tenant_limits, &index);
 }
 
-// Not static, like the others below: the verifier then checks it once.
-__attribute__((noinline)) int debit_limit(u32 index, u32 point, u32 device, u64 amount)
+// Whether the agent is there to let held work go on, and has a queue for it if it needs one.
+INLINE bool can_hold(const struct tenant *tenant, u64 now)
 {
+    struct split_state *state = state_of_splits();
+    return state && now <= state->lease_end && now >= tenant->no_queue_until;
+}
+
+// Not static, like the others below: the verifier then checks it once.
+__attribute__((noinline)) int debit_limit(u32 id, u32 index, u32 point, u32 device, u64 amount)
+{
+    struct tenant *tenant = tenant_at(id);
     struct tenant_limit *limit = limit_at(index);
-    if (!limit || limit->point != point || (limit->device && limit->device != device))
+    if (!tenant || !limit || limit->point != point || (limit->device && limit->device != device))
         return 0;
     u64 now = bpf_ktime_get_ns(), cost = limit->cost | 1;
     u64 time =
@@ -29,7 +37,9 @@ __attribute__((noinline)) int debit_limit(u32 index, u32 point, u32 device, u64 
     // This store can lose another CPU's debit, but only while the bucket is full.
     if (limit->full_at < now)
         limit->full_at = now;
-    if (limit->full_at < now + MAX_DEBT_NS)
+    // Debt from a time in which nothing could be held would stop the tenant for seconds afterwards.
+    if (limit->full_at <= now + limit->burst_ns ||
+        (limit->full_at < now + MAX_DEBT_NS && can_hold(tenant, now)))
         ATOMIC_ADD(limit->full_at, time);
     ATOMIC_ADD(limit->used, amount);
     return 0;
@@ -39,7 +49,7 @@ __attribute__((noinline)) int debit_limits(u32 id, u32 point, u32 device, u64 am
 {
     struct tenant *tenant = limited_tenant(id);
     for (int at = 0; tenant && at < LIMITS_PER_TENANT && tenant->limits[at] != NO_LIMIT; at++)
-        debit_limit(tenant->limits[at], point, device, amount);
+        debit_limit(id, tenant->limits[at], point, device, amount);
     return 0;
 }
 

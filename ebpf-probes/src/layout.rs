@@ -230,6 +230,7 @@ mirror! {
     struct Tenant as "tenant" {
         id: u64,
         spared_until: u64,
+        no_queue_until: u64,
         may_pause: u64,
         holdoff_at: u64,
         unheld: u64,

@@ -15,7 +15,7 @@ mod usage;
 pub use self::caller::{Caller, Protocol, allow_many_connections};
 pub use self::clients::{Clients, mean, task_seconds};
 pub use self::connection::Connection;
-pub use self::limit::{hold_to, set_limit};
+pub use self::limit::{assert_no_stall, await_held, hold_to, set_limit};
 pub use self::pair::Pair;
 pub use self::postgresql::{Postgresql, PostgresqlSpec};
 pub use self::subject::{Kind, Subject};

@@ -16,6 +16,7 @@ fn is_charged_and_limited(kind: Kind) {
     let pair = Pair::paced(&servers, &subject);
     hold_to(&servers.cluster, heavy, LIMIT, |seconds| pair.heavy_cores_over(seconds));
     assert_near("under its limit", pair.heavy_cores_over(3.0), LIMIT, margin(0.2));
+    assert_no_stall(&pair.heavy.latencies_since(0));
     pair.heavy.stop();
     pair.light.stop();
 }

@@ -51,6 +51,23 @@ fn tenants_run_free_when_the_agent_is_killed_and_are_held_again_by_the_next() {
 }
 
 #[test]
+fn a_tenant_does_not_repay_what_it_used_while_the_agent_hung() {
+    let (servers, subject) = crate::checks::start(Kind::Redis);
+    let (pair, agent) = (Pair::paced(&servers, &subject), servers.cluster.agents[0].id());
+    let cores_over = |seconds| pair.heavy_cores_over(seconds);
+    hold_to(&servers.cluster, &subject.rows[0], 0.05, cores_over);
+    signal(agent, Signal::STOP);
+    within(12.0, "it runs free", || {
+        let rounds = pair.heavy.rounds();
+        cores_over(1.0) > 0.4 && have_all_advanced(&pair.heavy, &rounds)
+    });
+    signal(agent, Signal::CONT);
+    let count = pair.heavy.count();
+    await_held(0.05, cores_over);
+    assert_no_stall(&pair.heavy.latencies_since(count));
+}
+
+#[test]
 fn slow_tenants_run_free_when_the_agent_hangs_or_is_stopped() {
     fail_open(&[Kind::Postgresql, Kind::Mariadb, Kind::Redis], [Signal::STOP, Signal::TERM]);
 }
