@@ -112,7 +112,7 @@ impl Recording {
             rows.add_stall(&workflow, THROTTLE, point.name(), wait);
         }
         let overload = host.sample.bottleneck().map_or(0.0, Resource::overload);
-        let incidents = self.detector.finish(&host.sample);
+        let incidents = self.detector.finish(&host.sample, limits);
         Second { span, interval: rows.interval, delta, overload, incidents }
     }
 

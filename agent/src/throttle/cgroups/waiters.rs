@@ -34,22 +34,25 @@ pub struct Scanner {
     mounts: Mounts,
     /// When each disk limit was last seen to hold requests.
     holding: BTreeMap<LimitId, Instant>,
+    /// The latest of those times.
+    held_at: Option<Instant>,
     /// When the last scan was, and the CPU time that it took.
     last: Option<(Instant, Duration)>,
 }
 
 impl Scanner {
     pub fn new(tasks: TaskProbe, in_flight: InFlight, mounts: Mounts) -> Self {
-        Self { tasks, in_flight, mounts, holding: BTreeMap::new(), last: None }
+        Self { tasks, in_flight, mounts, holding: BTreeMap::new(), held_at: None, last: None }
     }
 
     pub fn note_holding(&mut self, limit: LimitId, now: Instant) {
         self.holding.insert(limit, now);
+        self.held_at = Some(now);
     }
 
     /// None if there is no need. `is_urgent` says that somebody may be waiting already.
     pub fn next_scan(&self, is_any_busy: bool, is_urgent: bool, now: Instant) -> Option<Instant> {
-        let is_quick = is_urgent || self.holding.values().any(|seen| now < *seen + HOLDING_FOR);
+        let is_quick = is_urgent || self.held_at.is_some_and(|at| now < at + HOLDING_FOR);
         let (period, factor) = if is_quick { QUICKLY } else { SLOWLY };
         let due = self
             .last
@@ -89,7 +92,7 @@ impl Scanner {
                     }));
                 }
                 _ if on(Resource::Disk).next().is_some() => {
-                    self.holding.extend(on(Resource::Disk).map(|share| (share.limit, now)))
+                    on(Resource::Disk).for_each(|share| self.note_holding(share.limit, now))
                 }
                 _ => neighbours.push(task),
             }

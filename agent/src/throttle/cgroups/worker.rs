@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use rustix::event::{PollFd, PollFlags, poll};
 use tenantry_model::{LimitId, Point, Resource};
-use tenantry_policy::Demand;
 use tenantry_probes::DeviceNumber;
 
 use super::applier::Applier;
@@ -292,12 +291,7 @@ impl Worker {
                     .targets
                     .limit(**id)
                     .is_some_and(|limit| limit.share.point != Point::DiskRead);
-                (has_writes && unwritten > Some(0))
-                    || (is_busy
-                        && self
-                            .allocation
-                            .state_of(**id)
-                            .is_some_and(|(demand, _)| demand == Demand::UNBOUNDED))
+                (has_writes && unwritten > Some(0)) || (is_busy && self.allocation.is_holding(**id))
             };
             for id in on_disks().filter(is_holding) {
                 self.scanner.iter_mut().for_each(|scanner| scanner.note_holding(*id, now));

@@ -47,9 +47,10 @@ pub struct Detector {
     tracks: BTreeMap<Key, Track>,
     /// The second under way, and what is bad in it.
     span: Span,
-    limits: Vec<EnforcedLimit>,
     bad: HashMap<Key, Episode>,
-    /// The workflows that miss their targets in it.
+    /// The workflows that a policy puts behind the others in it.
+    deferred: Vec<Workflow>,
+    /// Those that miss their targets in it.
     missing_targets: Vec<Workflow>,
     /// Time recorded so far, which does not jump with the clock.
     elapsed_ms: u64,
@@ -65,7 +66,11 @@ struct Track {
 
 impl Detector {
     pub fn begin(&mut self, span: Span, limits: &[EnforcedLimit], misses: &[TargetMiss]) {
-        (self.span, self.limits) = (span, limits.to_vec());
+        let defers = |limit: &&EnforcedLimit| {
+            limit.source == Source::Policy && limit.point != Point::MemoryLow.into()
+        };
+        self.deferred = limits.iter().filter(defers).map(|it| it.workflow.clone()).collect();
+        self.span = span;
         self.elapsed_ms += span.length();
         self.missing_targets.clear();
         for TargetMiss { workflow, backends, target } in misses {
@@ -83,13 +88,7 @@ impl Detector {
     /// Takes one workflow's wait at one resource, unless that is at a limit of its own.
     pub fn observe(&mut self, resource: &Resource, blame: &Blame) {
         let waiter = &blame.user.workflow;
-        // Tenantry has put it behind the others itself.
-        let is_deferred = self.limits.iter().any(|it| {
-            it.source == Source::Policy
-                && it.point != Point::MemoryLow.into()
-                && it.workflow.covers(waiter)
-        });
-        if waiter.is_reserved() || is_deferred {
+        if waiter.is_reserved() || self.deferred.iter().any(|it| it.covers(waiter)) {
             return;
         }
         let verdict = self.baselines.judge(resource, blame, self.elapsed_ms);
@@ -108,7 +107,7 @@ impl Detector {
     }
 
     /// Ends the second, and returns the incidents that have begun, grown or ended.
-    pub fn finish(&mut self, sample: &Sample) -> Vec<Incident> {
+    pub fn finish(&mut self, sample: &Sample, limits: &[EnforcedLimit]) -> Vec<Incident> {
         let host = &sample.host;
         let (now, mut incidents) = (self.elapsed_ms, Vec::new());
         let slowed: HashSet<_> = self.bad.keys().map(|(victim, _)| victim).collect();
@@ -141,7 +140,7 @@ impl Detector {
         let mut tracks = Vec::from_iter(std::mem::take(&mut self.tracks));
         tracks.sort_by(|a, b| b.1.current.wait().total_cmp(&a.1.current.wait()));
         for (key, mut track) in tracks {
-            track.current.add_limits(&self.limits, self.span.seconds());
+            track.current.add_limits(limits, self.span.seconds());
             let timing = if key.1.is_some() { &OF_WAITS } else { &OF_TARGETS };
             let calm_ms = now - track.bad_at;
             let is_due = match track.published_at {

@@ -181,6 +181,15 @@ impl Allocation {
         self.limits.get(&id).map(|limit| (limit.demand, limit.failure.as_ref()))
     }
 
+    /// Whether one of a limit's throttles has been read to hold requests. The demand of a new one
+    /// is also unbounded, but only because it is not known yet.
+    pub fn is_holding(&self, id: LimitId) -> bool {
+        let is_read = |one| self.throttle(one).is_some_and(|it| it.demand().is_some());
+        self.limits.get(&id).is_some_and(|limit| {
+            limit.demand == Demand::UNBOUNDED && limit.throttles.iter().any(is_read)
+        })
+    }
+
     /// A limit's throttles, each with the rate that the limit gives it.
     pub fn throttles_of(&self, id: LimitId) -> impl Iterator<Item = (&Arc<Target>, Setting, f64)> {
         let throttles = self.limits.get(&id).into_iter().flat_map(|limit| &limit.throttles);
@@ -422,6 +431,18 @@ mod tests {
         let planned = BTreeMap::from_iter(allocation.plan(Instant::now()).targets);
         let quotas = Vec::from_iter(planned.values().map(|rates| rates[&Setting::CpuQuota]));
         assert_eq!(quotas, [0.08, 0.07]);
+    }
+
+    #[test]
+    fn a_limit_is_holding_only_once_it_has_been_read_at_its_rate() {
+        for (used, is_holding) in [(0.0, false), (1.0, true)] {
+            let mut allocation = Allocation::default();
+            allocation.set_limit(share(1, "etl", Point::Cpu, 1.0), vec![target(0)], vec![]);
+            allocation.plan(Instant::now());
+            assert!(!allocation.is_holding(1));
+            run(&mut allocation, Instant::now(), &[used]);
+            assert_eq!(allocation.is_holding(1), is_holding);
+        }
     }
 
     #[test]
