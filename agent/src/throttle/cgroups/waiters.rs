@@ -34,7 +34,7 @@ pub struct Scanner {
     mounts: Mounts,
     /// When each disk limit was last seen to hold requests.
     holding: BTreeMap<LimitId, Instant>,
-    /// The latest of those times.
+    /// The latest of those times, cached because there can be thousands.
     held_at: Option<Instant>,
     /// When the last scan was, and the CPU time that it took.
     last: Option<(Instant, Duration)>,

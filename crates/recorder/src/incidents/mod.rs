@@ -48,7 +48,7 @@ pub struct Detector {
     /// The second under way, and what is bad in it.
     span: Span,
     bad: HashMap<Key, Episode>,
-    /// The workflows that a policy puts behind the others in it.
+    /// The workflows that a policy throttles in it, whose waits are therefore no incidents.
     deferred: Vec<Workflow>,
     /// Those that miss their targets in it.
     missing_targets: Vec<Workflow>,

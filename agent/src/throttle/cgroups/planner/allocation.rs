@@ -181,8 +181,8 @@ impl Allocation {
         self.limits.get(&id).map(|limit| (limit.demand, limit.failure.as_ref()))
     }
 
-    /// Whether one of a limit's throttles has been read to hold requests. The demand of a new one
-    /// is also unbounded, but only because it is not known yet.
+    /// Whether the kernel's counters show that a limit delays requests. A new limit's demand is
+    /// unbounded too, but only because it has not been measured yet.
     pub fn is_holding(&self, id: LimitId) -> bool {
         let is_read = |one| self.throttle(one).is_some_and(|it| it.demand().is_some());
         self.limits.get(&id).is_some_and(|limit| {
